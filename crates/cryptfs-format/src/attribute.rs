@@ -52,6 +52,11 @@ impl AttributeCipher {
     }
 }
 
+/// Whether `stored_name` is shaped like the name of a sealed attribute, and not another program's.
+pub fn looks_stored(stored_name: &[u8]) -> bool {
+    stored_name.len() == encoding::encoded_len(TAG_LEN) && !stored_name.contains(&b'.')
+}
+
 /// The name's ciphertext and the sealed value.
 fn split(stored_value: &[u8]) -> Result<(&[u8], &[u8]), NotAuthentic> {
     let (&steps, rest) = stored_value.split_first().ok_or(NotAuthentic)?;

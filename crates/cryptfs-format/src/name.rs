@@ -184,7 +184,8 @@ fn long_stem(stored: &[u8]) -> Option<&[u8]> {
     (marked && !is_unfinished_transfer(stored) && encoding::decode(stem).is_some()).then_some(stem)
 }
 
-/// Other temporary names begin with a dot, and so fail to decode.
-fn is_unfinished_transfer(stored: &[u8]) -> bool {
+/// Whether a sync tool is still writing `stored`. Other temporary names begin with a dot, and so
+/// fail to decode.
+pub fn is_unfinished_transfer(stored: &[u8]) -> bool {
     stored.ends_with(b".partial")
 }

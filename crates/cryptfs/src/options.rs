@@ -10,6 +10,7 @@ pub enum Word {
     Rw,
     AllowOther,
     Shared,
+    Strict,
     Suid,
     Nosuid,
     Dev,
@@ -36,6 +37,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether the layer is to be strict, which is no business of the mount's.
+    pub fn is_strict(&self) -> bool {
+        self.words.contains(&Word::Strict)
+    }
+
     /// The settings that the words add up to.
     pub fn settings(&self) -> wrapfs::MountOptions {
         let mut settings = wrapfs::MountOptions::default();
@@ -44,6 +50,7 @@ impl Options {
                 Word::Ro | Word::Rw => settings.read_only = word == Word::Ro,
                 Word::AllowOther => settings.allow_other = true,
                 Word::Shared => settings.shared = true,
+                Word::Strict => {}
                 Word::Suid | Word::Nosuid => settings.suid = word == Word::Suid,
                 Word::Dev | Word::Nodev => settings.dev = word == Word::Dev,
                 Word::Exec | Word::Noexec => settings.noexec = word == Word::Noexec,

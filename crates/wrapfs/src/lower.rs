@@ -55,7 +55,8 @@ pub trait LowerFolder {
     /// Creates or replaces such a file. It and its name are synced when this returns.
     fn write_side_file(&self, name: &StoredName, contents: &[u8]) -> Result<()>;
 
-    /// Removes such a file, if it is there.
+    /// Removes such a file, if it is there. The folder is synced first, so that a crash cannot
+    /// bring back an entry without its side file.
     fn remove_side_file(&self, name: &StoredName) -> Result<()>;
 }
 
@@ -85,6 +86,13 @@ pub trait LowerFile: Sync {
 
     /// Waits so that a range can be changed without racing its way to the disk.
     fn settle(&self, range: Range<u64>, how: Settle) -> Result<()>;
+
+    /// Whether some of a range has been changed, and not sent to the disk since. Also true where
+    /// that cannot be told.
+    fn is_dirty(&self, range: Range<u64>) -> bool {
+        let _ = range;
+        true
+    }
 
     /// Makes the file durable, as `fsync` does, or as `fdatasync` if `data_only`.
     fn sync(&self, data_only: bool) -> Result<()>;

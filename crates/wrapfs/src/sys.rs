@@ -106,16 +106,22 @@ pub(crate) fn getxattrat(
     check(len as libc::c_int).map(|len| len as usize)
 }
 
-/// Whether any page of a range is in the kernel's cache. Needs Linux 6.5.
-pub(crate) fn is_cached(file: BorrowedFd<'_>, offset: u64, len: u64) -> Result<bool> {
+/// Counts of the kernel's pages.
+pub(crate) struct CacheState {
+    pub(crate) cached: u64,
+    pub(crate) dirty: u64,
+}
+
+/// What the kernel's cache holds of a range that is not empty. Needs Linux 6.5.
+pub(crate) fn cache_state(file: BorrowedFd<'_>, range: Range<u64>) -> Result<CacheState> {
     /// `cachestat`, numbered as [`getxattrat`] is.
     const NUMBER: libc::c_long = 451;
-    // `struct cachestat_range`, and `struct cachestat`, which begins with the cached pages.
-    let range = [offset, len];
+    // `struct cachestat_range`, and `struct cachestat`, which begins with those two counts.
+    let range = [range.start, range.end - range.start];
     let mut counts = [0u64; 5];
     // SAFETY: both arrays are laid out as those structures are, and outlive the call.
     let result = unsafe { libc::syscall(NUMBER, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };
-    check(result as libc::c_int).map(|_| counts[0] > 0)
+    check(result as libc::c_int).map(|_| CacheState { cached: counts[0], dirty: counts[1] })
 }
 
 /// Gives this thread a umask of its own.

@@ -8,7 +8,7 @@ use std::io::{Error, ErrorKind, Result};
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use cryptfs_format::attribute::AttributeCipher;
+use cryptfs_format::attribute::{self, AttributeCipher};
 use cryptfs_format::link::{self, LinkCipher};
 use cryptfs_format::name::{self, NameCipher};
 use cryptfs_format::page::PageCipher;
@@ -26,6 +26,7 @@ pub struct Native {
     links: LinkCipher,
     attributes: AttributeCipher,
     synced: SyncedPages,
+    strict: bool,
 }
 
 impl Native {
@@ -37,7 +38,13 @@ impl Native {
             links: LinkCipher::new(&key.master),
             attributes: AttributeCipher::new(&key.master),
             synced: SyncedPages::new(),
+            strict: false,
         }
+    }
+
+    /// Whether to refuse zero pages and endings that were not sealed, and so to store no holes.
+    pub fn strict(self, strict: bool) -> Self {
+        Self { strict, ..self }
     }
 
     fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Names<'a> {
@@ -45,7 +52,7 @@ impl Native {
     }
 
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {
-        Contents { cipher: &self.pages, synced: &self.synced, state, below }
+        Contents { cipher: &self.pages, synced: &self.synced, strict: self.strict, state, below }
     }
 }
 
@@ -125,7 +132,11 @@ impl Layer for Native {
         stored: &[u8],
         value: &dyn Fn() -> Result<Vec<u8>>,
     ) -> Result<Option<Vec<u8>>> {
-        Ok(self.attributes.open_name(stored, &value()?).ok())
+        let name = self.attributes.open_name(stored, &value()?).ok();
+        if name.is_none() && attribute::looks_stored(stored) {
+            tracing::error!("an attribute is hidden, as its name does not authenticate");
+        }
+        Ok(name)
     }
 
     fn stored_attribute_value(&self, name: &[u8], value: &[u8]) -> Result<Vec<u8>> {

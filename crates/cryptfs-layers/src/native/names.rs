@@ -34,12 +34,10 @@ impl Names<'_> {
     /// The entry that has the clear name, or the one to create for it.
     pub(super) fn stored(&self, name: &[u8]) -> Result<StoredName> {
         let known = &mut *self.scanned()?;
-        let own_name = || self.below.name();
         let id = match known.ids.first() {
             Some(&only) if known.ids.len() == 1 => only,
-            Some(&lowest) if own_name().is_some() => lowest,
-            _ => own_name()
-                .map_or_else(|| self.cipher.root_id(), |own| self.cipher.id_of_empty_folder(own.as_bytes())),
+            Some(&lowest) if self.below.name().is_some() => lowest,
+            _ => self.own_id(),
         };
         let may_be_copy = name::looks_like_conflict(name);
         if (known.ids.len() > 1 || may_be_copy)
@@ -55,7 +53,27 @@ impl Names<'_> {
 
     /// The name that an entry shows under, if it is this key's.
     pub(super) fn shown(&self, stored: &StoredName) -> Result<Option<Vec<u8>>> {
-        self.shown_with(&mut *self.scanned()?, stored)
+        let known = &mut *self.scanned()?;
+        let shown = self.shown_with(known, stored)?;
+        if shown.is_none() && self.is_damaged(known, stored) {
+            let stored = stored.as_bytes().escape_ascii();
+            tracing::error!(%stored, "an entry is hidden, as its name does not authenticate");
+        }
+        Ok(shown)
+    }
+
+    /// Tells a damaged name from another key's, by the folder ID that it begins with.
+    fn is_damaged(&self, known: &Known, stored: &StoredName) -> bool {
+        let stored = stored.as_bytes();
+        name::entry_of_side_file(stored).is_none()
+            && !name::is_unfinished_transfer(stored)
+            && FolderId::claimed_by(stored).is_some_and(|id| known.ids.contains(&id) || id == self.own_id())
+    }
+
+    /// The ID that the folder takes while it is empty.
+    fn own_id(&self) -> FolderId {
+        let own = self.below.name();
+        own.map_or_else(|| self.cipher.root_id(), |own| self.cipher.id_of_empty_folder(own.as_bytes()))
     }
 
     /// The clear names that may lead elsewhere now that `stored` has come, gone or changed.

@@ -28,15 +28,19 @@ fn a_page_with_synced_bytes_is_written_out_before_it_is_resealed() {
     let layer = layer();
     let file = MemoryFile::holding(&layer, &noise(PAYLOAD));
     file.open(&layer).sync();
-    file.open(&layer).write(&noise(PAYLOAD), PAYLOAD).unwrap();
+    file.open(&layer).write(&noise(2 * PAYLOAD), PAYLOAD).unwrap();
     file.take_calls();
 
-    file.open(&layer).write(b"ab", PAYLOAD - 1).unwrap();
-    assert_eq!(file.take_calls(), [Settle(0..PAGE, Flush), Settle(PAGE..2 * PAGE, Wait), Write(0..2 * PAGE)]);
+    // The kernel reads the last synced bytes together with the start of the next page.
+    let rewrite = |layer| file.open(layer).write(&noise(PAYLOAD + 2), PAYLOAD - 1).unwrap();
+    rewrite(&layer);
+    let (synced, unsynced) = (Settle(0..2 * PAGE, Flush), Settle(2 * PAGE..3 * PAGE, Wait));
+    assert_eq!(file.take_calls(), [synced, unsynced, Write(0..3 * PAGE)]);
 
     // A new mount cannot know what was synced.
-    file.open(&crate::layer()).write(b"ab", PAYLOAD - 1).unwrap();
-    assert_eq!(file.take_calls(), [Settle(0..2 * PAGE, Flush), Write(0..2 * PAGE)]);
+    let remounted = crate::layer();
+    rewrite(&remounted);
+    assert_eq!(file.take_calls(), [Settle(0..3 * PAGE, Flush), Write(0..3 * PAGE)]);
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! The daemon's log. A slow reader loses lines and never holds up a request.
 
+use std::cell::Cell;
+use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::os::unix::net::UnixDatagram;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tracing::field::Field;
+use parking_lot::Mutex;
+use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
@@ -15,6 +18,15 @@ use crate::output::escape;
 
 /// How many lines may wait for the reader.
 const BACKLOG: usize = 256;
+/// The kernel and programs try a damaged page again and again. A line is not repeated for this long.
+const QUIET_TIME: Duration = Duration::from_secs(600);
+/// How many different lines that holds for.
+const REMEMBERED: usize = 4096;
+
+thread_local! {
+    /// The node that this thread's request is about. For most, that is the inode number.
+    static NODE: Cell<Option<u64>> = const { Cell::new(None) };
+}
 
 /// Where lines go.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +49,10 @@ impl Log {
     pub fn start(destination: Destination) -> Self {
         let (queue, items) = mpsc::sync_channel(BACKLOG);
         std::thread::spawn(move || write_out(items, destination));
-        let _ = tracing::subscriber::set_global_default(Collector(queue.clone()));
+        let _ = tracing::subscriber::set_global_default(Collector {
+            queue: queue.clone(),
+            said: Mutex::default(),
+        });
         if destination == Destination::Syslog {
             // A panic's message could quote a clear name, so only its place is kept.
             std::panic::set_hook(Box::new(|panic| {
@@ -80,12 +95,40 @@ fn write_out(items: Receiver<Item>, destination: Destination) {
     }
 }
 
-/// Turns each event into one line. Spans are not recorded.
-struct Collector(SyncSender<Item>);
+/// Turns each event into one line. The only span is a request's, and its ID is the node's.
+struct Collector {
+    queue: SyncSender<Item>,
+    said: Mutex<HashMap<String, Instant>>,
+}
+
+impl Collector {
+    fn say(&self, level: Level, line: String) {
+        let mut said = self.said.lock();
+        if said.get(&line).is_some_and(|when| when.elapsed() < QUIET_TIME) {
+            return;
+        }
+        if said.len() == REMEMBERED {
+            said.clear();
+        }
+        if self.queue.try_send(Item::Line(level, line.clone())).is_ok() {
+            said.insert(line, Instant::now());
+        }
+    }
+}
+
+struct Node(u64);
+
+impl Visit for Node {
+    fn record_u64(&mut self, _: &Field, node: u64) {
+        self.0 = node;
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
+}
 
 impl Subscriber for Collector {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= Level::INFO
+        (metadata.is_event() || metadata.name() == "request") && *metadata.level() <= Level::INFO
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -100,18 +143,27 @@ impl Subscriber for Collector {
                 name => write!(line, " {name}={value:?}"),
             };
         });
-        let _ = self.0.try_send(Item::Line(*event.metadata().level(), escape(line.trim_start())));
+        if let Some(node) = NODE.get().filter(|_| event.metadata().fields().field("node").is_none()) {
+            let _ = write!(line, " node={node}");
+        }
+        self.say(*event.metadata().level(), escape(line.trim_start()));
     }
 
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
+    fn new_span(&self, span: &span::Attributes<'_>) -> span::Id {
+        let mut node = Node(0);
+        span.record(&mut node);
+        span::Id::from_u64(node.0.max(1))
     }
 
     fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
 
     fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
 
-    fn enter(&self, _: &span::Id) {}
+    fn enter(&self, span: &span::Id) {
+        NODE.set(Some(span.into_u64()));
+    }
 
-    fn exit(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {
+        NODE.set(None);
+    }
 }

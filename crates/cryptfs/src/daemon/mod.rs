@@ -62,13 +62,14 @@ impl Service {
     pub fn start(plan: &Plan, lower: OwnedFd, key: VolumeKey, destination: Destination) -> Result<Self> {
         // Before the first thread starts, so that all of them inherit the mask.
         let signals = ending_signals();
-        signals.thread_block().map_err(Error::system("block signals"))?;
+        // With SIGXFSZ held back, a file that outgrows `ulimit -f` fails with EFBIG and ends nothing.
+        (signals | Signal::SIGXFSZ).thread_block().map_err(Error::system("block signals"))?;
         let log = Log::start(destination);
 
         let mut settings = plan.options.settings();
         settings.kind = mounts::KIND.into();
         settings.source = plan.dir.to_string_lossy().into_owned();
-        let layer = cryptfs_layers::Native::new(&key);
+        let layer = cryptfs_layers::Native::new(&key).strict(plan.options.is_strict());
         let mount = lower.try_clone().and_then(|lower| wrapfs::mount(layer, lower, &plan.view, &settings));
         let mount = Arc::new(mount.context("mount on", &plan.view)?);
         let server = Arc::new(announce(plan, &lower, &key).inspect_err(|_| drop(mount.stop()))?);

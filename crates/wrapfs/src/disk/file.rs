@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustix::fs::{self, FallocateFlags, SeekFrom};
 use rustix::io::{Errno, pread, pwrite};
+use rustix::process::{Resource, getrlimit};
 
 use super::retry;
 use super::stream::{Readahead, drop_behind, read_direct};
@@ -29,6 +30,15 @@ impl DiskFile {
     fn fallocate(&self, flags: FallocateFlags, range: Range<u64>) -> Result<()> {
         let flags = flags | FallocateFlags::KEEP_SIZE;
         Ok(retry(|| fs::fallocate(self, flags, range.start, range.end - range.start))?)
+    }
+}
+
+/// The kernel would cut a write at this process's `ulimit -f`, leaving a part of it done.
+fn check_size_limit(end: u64) -> Result<()> {
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit) {
+        Err(Errno::FBIG.into())
+    } else {
+        Ok(())
     }
 }
 
@@ -57,6 +67,7 @@ impl LowerFile for DiskFile {
     }
 
     fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
+        check_size_limit(offset.saturating_add(data.len() as u64))?;
         let mut done = 0;
         while done < data.len() {
             match retry(|| pwrite(self, &data[done..], offset + done as u64))? {
@@ -105,6 +116,10 @@ impl LowerFile for DiskFile {
             }
         };
         Ok(retry(|| sys::sync_file_range(self.as_fd(), range.clone(), flags))?)
+    }
+
+    fn is_dirty(&self, range: Range<u64>) -> bool {
+        sys::cache_state(self.as_fd(), range).map_or(true, |pages| pages.dirty > 0)
     }
 
     fn sync(&self, data_only: bool) -> Result<()> {

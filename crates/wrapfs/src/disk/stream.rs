@@ -45,7 +45,9 @@ impl Readahead {
 pub(super) fn read_direct(file: BorrowedFd<'_>, buffer: &mut [u8], offset: u64) -> usize {
     let len = buffer.len();
     let is_aligned = (buffer.as_ptr().addr() | len | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
-    if len < DIRECT_TRANSFER || !is_aligned || sys::is_cached(file, offset, len as u64) != Ok(false) {
+    let is_uncached =
+        || sys::cache_state(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
+    if len < DIRECT_TRANSFER || !is_aligned || !is_uncached() {
         return 0;
     }
     fcntl_getfl(file)

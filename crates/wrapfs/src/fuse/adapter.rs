@@ -15,11 +15,11 @@ use fuser::*;
 use rustix::fs::FileType;
 
 use super::background::Job;
-use super::caller;
 use super::convert::{self, Found, id};
 use super::pace::Weight;
 use super::reply::Reply;
 use super::server::{Server, attempt};
+use super::{caller, handles};
 use crate::tree::{Changes, NewEntry};
 use crate::{Layer, Region};
 
@@ -73,8 +73,8 @@ impl<L: Layer> Filesystem for Server<L> {
         });
     }
 
-    fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.answer(node, reply, || self.tree.metadata(id(node)));
+    fn getattr(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
+        self.answer(node, reply, || self.metadata(id(node), handle));
     }
 
     #[rustfmt::skip]
@@ -137,7 +137,7 @@ impl<L: Layer> Filesystem for Server<L> {
         let flags = OpenFlags(flags);
         self.answer(parent, reply, || {
             let entry = caller::creating(owner, mode, umask, |mode| self.create(id(parent), name, mode, flags))?;
-            Ok((entry, convert::handle(convert::access(flags))))
+            Ok((entry, self.handles.open(convert::access(flags))))
         });
     }
 
@@ -148,7 +148,7 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         let access = convert::access(OpenFlags(flags));
         let create = |mode| self.tree.create_unnamed(id(parent), mode, access);
-        self.answer(parent, reply, || Ok((caller::creating(owner, mode, umask, create)?, convert::handle(access))));
+        self.answer(parent, reply, || Ok((caller::creating(owner, mode, umask, create)?, self.handles.open(access))));
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -180,7 +180,7 @@ impl<L: Layer> Filesystem for Server<L> {
         drop_privileges: bool,
         reply: ReplyOpen,
     ) {
-        let handle = convert::handle(convert::access(flags));
+        let handle = self.handles.open(convert::access(flags));
         self.answer(node, reply, || Ok((handle, self.open(request, id(node), flags, drop_privileges)?)));
     }
 
@@ -204,7 +204,11 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         self.pace.serve(weight(data.len()), || reply.send(attempt(node, || {
             self.drop_privileges_if(flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID), request, id(node))?;
-            self.tree.write(id(node), data, offset)?;
+            let result = self.tree.write(id(node), data, offset);
+            if flags.contains(WriteFlags::FUSE_WRITE_CACHE) && !self.tree.is_shared() {
+                self.handles.written_back(id(node), data.len(), &result);
+            }
+            result?;
             Ok(data.len() as u32)
         })));
     }
@@ -215,13 +219,16 @@ impl<L: Layer> Filesystem for Server<L> {
         reply: ReplyEmpty,
     ) {
         self.answer_to_the_end(node, reply, || {
-            self.tree.close(id(node), convert::handle_access(handle));
+            if self.tree.close(id(node), handles::access(handle)) {
+                self.handles.forget(id(node));
+            }
             Ok(())
         });
     }
 
-    fn fsync(&self, _: &Request, node: INodeNo, _: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.answer_to_the_end(node, reply, || self.tree.sync(id(node), data_only));
+    fn fsync(&self, _: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        let sync = || self.tree.sync(id(node), data_only);
+        self.answer_to_the_end(node, reply, || self.handles.synced(id(node), handle, sync()));
     }
 
     #[rustfmt::skip]

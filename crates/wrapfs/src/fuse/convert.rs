@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fuser::{FileAttr, FileHandle, INodeNo, OpenAccMode, OpenFlags, TimeOrNow};
+use fuser::{FileAttr, INodeNo, OpenAccMode, OpenFlags, TimeOrNow};
 use rustix::fs::{FileType, Timespec, UTIME_NOW, major, makedev, minor};
 
 use crate::tree::{Access, Entry, NodeId};
@@ -118,13 +118,4 @@ pub(super) fn timespec(time: TimeOrNow) -> Timespec {
 
 pub(super) fn access(flags: OpenFlags) -> Access {
     if flags.acc_mode() == OpenAccMode::O_RDONLY { Access::Read } else { Access::Write }
-}
-
-/// A file handle says no more than what the file was opened for.
-pub(super) fn handle(access: Access) -> FileHandle {
-    FileHandle((access == Access::Write).into())
-}
-
-pub(super) fn handle_access(handle: FileHandle) -> Access {
-    if handle.0 == 0 { Access::Read } else { Access::Write }
 }

@@ -5,6 +5,7 @@ mod background;
 mod caller;
 mod closing;
 mod convert;
+mod handles;
 mod listings;
 mod options;
 mod pace;
@@ -27,6 +28,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::background::Job;
 use self::closing::Closing;
+use self::handles::Handles;
 use self::listings::Listings;
 pub use self::options::MountOptions;
 use self::pace::Pace;
@@ -88,6 +90,7 @@ pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOpt
         pace: Arc::clone(&pace),
         seeks,
         kernel: Arc::clone(&kernel),
+        handles: Handles::default(),
         listings: Listings::default(),
     };
 

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use super::background::{Job, notify};
 use super::closing::Closing;
+use super::handles::Handles;
 use super::listings::Listings;
 use super::pace::Pace;
 use super::{caller, convert};
@@ -28,23 +29,25 @@ pub(super) struct Server<L: Layer> {
     /// name can wait for a program that wants that lock.
     pub(super) seeks: Sender<Job>,
     pub(super) kernel: Arc<OnceLock<Notifier>>,
+    pub(super) handles: Handles,
     pub(super) listings: Listings,
     pub(super) closing: Arc<Closing>,
 }
 
 /// Runs an operation on `node`, and turns its failure or panic into an errno. This is the one
-/// place that logs errors, and it logs no names.
+/// place that logs errors, and it logs no names. What a layer logs is within the span too.
 pub(super) fn attempt<T>(
     node: INodeNo,
     operation: impl FnOnce() -> io::Result<T>,
 ) -> Result<T, fuser::Errno> {
+    let _span = tracing::error_span!("request", node = node.0).entered();
     let result = catch_unwind(AssertUnwindSafe(operation)).unwrap_or_else(|_| Err(io::Error::other("panic")));
     result.map_err(|error| match error.raw_os_error() {
         // The kernel would never send the operation again, and take some for done.
         Some(libc::ENOSYS) => fuser::Errno::EOPNOTSUPP,
         Some(errno) if errno != libc::EIO => fuser::Errno::from_i32(errno),
         _ => {
-            tracing::error!(node = node.0, "{error}");
+            tracing::error!("{error}");
             fuser::Errno::EIO
         }
     })
@@ -87,7 +90,7 @@ impl<L: Layer> Server<L> {
         if flags.contains(OFlags::TRUNC) {
             self.drop_privileges_if(drop_privileges, request, id)
                 .and_then(|()| self.tree.truncate(id, 0))
-                .inspect_err(|_| self.tree.close(id, access))?;
+                .inspect_err(|_| _ = self.tree.close(id, access))?;
         }
         if unchanged {
             return Ok(FopenFlags::FOPEN_KEEP_CACHE);
@@ -111,6 +114,12 @@ impl<L: Layer> Server<L> {
             }
             result => result,
         }
+    }
+
+    pub(super) fn metadata(&self, id: NodeId, handle: Option<FileHandle>) -> io::Result<Entry> {
+        let room = || self.tree.space().map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
+        handle.map_or(Ok(()), |handle| self.handles.stop_runaway(id, handle, room))?;
+        self.tree.metadata(id)
     }
 
     pub(super) fn change(

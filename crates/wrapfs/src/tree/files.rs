@@ -53,18 +53,20 @@ impl<L: Layer> Tree<L> {
         };
         // The watch misses writes through a mapping, and through links in other folders.
         let status = status.and_then(|status| self.check_unchanged(&node, &status).map(|()| status));
-        let status = status.inspect_err(|_| self.close(id, access))?;
+        let status = status.inspect_err(|_| _ = self.close(id, access))?;
         self.opened(&node, status.size, prefill);
         let stamp = status.stamp();
         Ok(!self.is_shared() || std::mem::replace(&mut node.state.lock().stamp, stamp) == stamp)
     }
 
-    pub(crate) fn close(&self, id: NodeId, access: Access) {
-        let Some(node) = self.table.lock().get(id) else { return };
+    /// Returns whether that was the file's last handle.
+    pub(crate) fn close(&self, id: NodeId, access: Access) -> bool {
+        let Some(node) = self.table.lock().get(id) else { return true };
         let mut state = node.state.lock();
         state.handles = state.handles.saturating_sub(1);
         state.writers = state.writers.saturating_sub((access == Access::Write).into());
-        if state.handles == 0 {
+        let was_last = state.handles == 0;
+        if was_last {
             let open = state.open.take();
             if let Some(parent) = state.parent() {
                 self.count_closed(&parent);
@@ -76,6 +78,7 @@ impl<L: Layer> Tree<L> {
             drop(state);
             drop(open);
         }
+        was_last
     }
 
     /// Whether the kernel may hold written data that it has not sent yet. A mapping causes that in

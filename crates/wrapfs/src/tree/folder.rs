@@ -99,7 +99,7 @@ impl<L: Layer> Folder<'_, L> {
     pub(super) fn tidy_after(&self, stored: &StoredName) {
         match self.tree.layer.after_remove(&self.state, self, stored) {
             Ok(names) => self.expire(names),
-            Err(error) => tracing::warn!(node = self.node.id.0, %error, "could not remove a side file"),
+            Err(error) => tracing::warn!(%error, "could not remove a side file"),
         }
     }
 
@@ -137,6 +137,7 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
     }
 
     fn remove_side_file(&self, name: &StoredName) -> Result<()> {
+        side_file::sync_folder(self.as_fd())?;
         side_file::remove(self.as_fd(), name)
     }
 }

@@ -9,6 +9,7 @@ mod range_lock;
 mod read;
 mod resize;
 mod sparse;
+mod strict;
 mod synced;
 mod vote;
 mod write;
@@ -47,6 +48,7 @@ struct Facts {
 pub(super) struct Contents<'a> {
     pub(super) cipher: &'a PageCipher,
     pub(super) synced: &'a SyncedPages,
+    pub(super) strict: bool,
     pub(super) state: &'a FileState,
     pub(super) below: &'a dyn LowerFile,
 }
@@ -58,7 +60,7 @@ impl Contents<'_> {
         if let Ok(size) = self.size()
             && let Some(id) = self.id(size)?
         {
-            self.synced.raise(id, PageIndex::after(size));
+            self.synced.raise(id, size);
         }
         drop(held);
         self.below.sync(data_only)
@@ -94,7 +96,7 @@ impl Contents<'_> {
         let mut facts = self.state.facts.lock();
         let id = self.id_in(&mut facts, size)?.unwrap_or_else(FileId::generate);
         facts.id = Some(Some(id));
-        self.synced.introduce(id, PageIndex::after(size));
+        self.synced.introduce(id, size);
         Ok(id)
     }
 

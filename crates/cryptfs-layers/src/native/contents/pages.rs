@@ -53,16 +53,17 @@ impl Contents<'_> {
     }
 
     /// Reads and opens a page of the file `id`, with whatever lies past the file's end.
-    pub(super) fn load_whole(&self, page: &mut Page, index: PageIndex, id: FileId) -> Result<()> {
+    pub(super) fn load_whole(&self, page: &mut Page, index: PageIndex, id: FileId) -> Result<Option<Label>> {
         self.fetch(std::slice::from_mut(page), index)?;
-        check_owner(self.open(page, index)?, index, Some(id))
+        let label = self.open(page, index)?;
+        check_owner(label, index, Some(id)).map(|()| label)
     }
 
     /// Gives `page` the payload that it has in a file of `size` bytes, with zeros past the end.
     pub(super) fn load(&self, page: &mut Page, index: PageIndex, id: FileId, size: u64) -> Result<()> {
         let used = index.used(size);
         if used > 0 {
-            self.load_whole(page, index, id)?;
+            self.vouch(self.load_whole(page, index, id)?, index, used, self.size()?)?;
         }
         page[PAYLOAD][used..].fill(0);
         Ok(())
@@ -75,7 +76,34 @@ impl Contents<'_> {
     /// Seals and writes one page of a file of `size` bytes.
     pub(super) fn store(&self, page: &mut Page, index: PageIndex, id: FileId, size: u64) -> Result<()> {
         self.seal(page, index, id, index.end_mark(size));
-        self.below.write_at(page, index.stored_start().0)
+        self.put(std::slice::from_ref(page), index)
+    }
+
+    /// Writes sealed pages.
+    pub(super) fn put(&self, pages: &[Page], first: PageIndex) -> Result<()> {
+        self.below.write_at(pages.as_flattened(), first.stored_start().0).inspect_err(|_| {
+            // The first error is the one to report.
+            let _ = self.mend_torn(pages, first);
+        })
+    }
+
+    /// A write that fails can stop inside a page, and that would cost the page's older bytes too.
+    fn mend_torn(&self, pages: &[Page], first: PageIndex) -> Result<()> {
+        let mut found = [0; PAGE_LEN];
+        for (n, page) in pages.iter().enumerate() {
+            self.fetch(std::slice::from_mut(&mut found), first + n)?;
+            if found == *page {
+                continue;
+            }
+            let landed = found.iter().zip(page).take_while(|(found, sealed)| found == sealed).count();
+            let was_hole = found[landed..].iter().all(|&byte| byte == 0);
+            if self.open(&mut found, first + n).is_ok() {
+                break;
+            }
+            let (bytes, start) = (if was_hole { &[0; PAGE_LEN][..landed] } else { page }, first + n);
+            return self.below.write_at(bytes, start.stored_start().0);
+        }
+        Ok(())
     }
 
     /// Must precede overwriting stored pages. One that changes while the kernel writes it back
@@ -83,6 +111,11 @@ impl Contents<'_> {
     pub(super) fn settle(&self, pages: Range<PageIndex>, id: FileId) -> Result<()> {
         if pages.is_empty() {
             return Ok(());
+        }
+        // `sync` and the kernel's own writeback never reach us, but they leave pages clean.
+        let unsynced = self.synced.end(id).max(pages.start);
+        if unsynced < pages.end && !self.below.is_dirty(stored_range(unsynced..unsynced + 1)) {
+            self.synced.raise(id, self.size()?);
         }
         let synced_end = self.synced.end(id).clamp(pages.start, pages.end);
         for (part, how) in [(pages.start..synced_end, Settle::Flush), (synced_end..pages.end, Settle::Wait)] {

@@ -28,7 +28,7 @@ impl Contents<'_> {
             let count = (PageIndex::after(end) - first).min(BATCH as u64) as usize;
             with_scratch(count, |pages| {
                 self.fetch(pages, first)?;
-                self.open_all(pages, first, size)?;
+                self.open_all(pages, first, end, size)?;
                 for (n, page) in pages.iter().enumerate() {
                     let index = first + n;
                     let bytes = &page[PAYLOAD][index.used(at)..index.used(end)];
@@ -41,7 +41,7 @@ impl Contents<'_> {
         Ok((at - offset) as usize)
     }
 
-    fn open_all(&self, pages: &mut [Page], first: PageIndex, size: u64) -> Result<()> {
+    fn open_all(&self, pages: &mut [Page], first: PageIndex, end: u64, size: u64) -> Result<()> {
         let mut labels: [Option<Label>; BATCH] = [None; BATCH];
         let labels = &mut labels[..pages.len()];
         for (n, page) in pages.iter_mut().enumerate() {
@@ -59,8 +59,9 @@ impl Contents<'_> {
         for (n, &label) in labels.iter().enumerate() {
             let index = first + n;
             check_owner(label, index, id)?;
+            self.vouch(label, index, index.used(end), size)?;
             let end_mark = label.map_or(0, |label| label.end_mark);
-            if index == last_page(size) && end_mark != index.end_mark(size) {
+            if !self.strict && index == last_page(size) && end_mark != index.end_mark(size) {
                 tracing::warn!(
                     size,
                     end_mark,

@@ -58,6 +58,7 @@ impl Contents<'_> {
         self.below.set_size(Stored::size_for(new).0)?;
         let written = left_behind
             .map_or(Ok(()), |mut page| self.store(&mut page, old_last, id, new))
+            .and_then(|()| self.fill_hole(old_last + 1..first, id))
             .and_then(|()| write());
         self.set_facts(new, written.is_ok());
         if written.is_err() {

@@ -28,7 +28,10 @@ impl Contents<'_> {
         // The file's first and last page stay sealed: they decide its ID, and mark its end.
         let whole = PageIndex::after(range.start).max(PageIndex::FIRST + 1)
             ..PageIndex::holding(end).min(last_page(size));
-        if !whole.is_empty() {
+        if self.strict {
+            self.settle(whole.clone(), id)?;
+            self.fill_hole(whole.clone(), id)?;
+        } else if !whole.is_empty() {
             self.below.punch_hole(stored_range(whole.clone()))?;
         }
         let (first, last) = (touched.start, last_page(end));
@@ -45,6 +48,10 @@ impl Contents<'_> {
         let (_held, size) = self.lock(Mode::Shared, |_| first..NO_END)?;
         if offset >= size {
             return Ok(None);
+        }
+        if self.strict {
+            // A program would take a hole for zeros without reading it.
+            return Ok(Some(if region == Region::Data { offset } else { size }));
         }
         let mut from = first.stored_start();
         Ok(match region {

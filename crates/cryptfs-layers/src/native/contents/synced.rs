@@ -24,12 +24,13 @@ impl SyncedPages {
         self.0.lock()[slot(id)].filter(|&(owner, _)| owner == id).map_or(NO_END, |(_, end)| end)
     }
 
-    /// If nothing is known of the file, takes the `pages` that it has now to be synced.
-    pub(super) fn introduce(&self, id: FileId, pages: PageIndex) {
-        self.update(id, |end| end.unwrap_or(pages));
+    /// If nothing is known of the file, takes the `size` bytes that it has now to be synced.
+    pub(super) fn introduce(&self, id: FileId, size: u64) {
+        self.update(id, |end| end.unwrap_or(pages_needed(size)));
     }
 
-    pub(super) fn raise(&self, id: FileId, pages: PageIndex) {
+    pub(super) fn raise(&self, id: FileId, size: u64) {
+        let pages = pages_needed(size);
         self.update(id, |end| end.map_or(pages, |end| end.max(pages)));
     }
 
@@ -37,6 +38,12 @@ impl SyncedPages {
         let slot = &mut self.0.lock()[slot(id)];
         *slot = Some((id, change(slot.filter(|&(owner, _)| owner == id).map(|(_, end)| end))));
     }
+}
+
+/// The kernel reads whole pages of its own, so the last synced bytes need the page that follows
+/// them to open as well.
+fn pages_needed(size: u64) -> PageIndex {
+    PageIndex::after(size.next_multiple_of(rustix::param::page_size() as u64))
 }
 
 /// IDs are random, so any two of their bytes will do as a hash.

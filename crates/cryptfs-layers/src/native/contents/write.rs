@@ -53,7 +53,7 @@ impl Contents<'_> {
             self.seal_edge(span, pages, pages.len() - 1, id, size)?;
         }
 
-        let write = || self.below.write_at(pages.as_flattened(), span.pages.start.stored_start().0);
+        let write = || self.put(pages, span.pages.start);
         if span.end > size {
             return self.grow(id, size, span.end, span.pages.start, write);
         }
