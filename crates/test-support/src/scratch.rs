@@ -109,13 +109,27 @@ impl Sandbox {
 
     /// Mounts a new ext4 image with 4 KiB blocks at `name`. Needs root.
     pub fn ext4(&self, name: &str, mebibytes: u64) -> PathBuf {
-        let mkfs = require_tool("mkfs.ext4");
+        self.image(name, mebibytes, "mkfs.ext4", &["-b", "4096", "-I", "256", "-m", "0"])
+    }
+
+    /// Mounts a new btrfs image at `name`. It needs room even to overwrite. Needs root.
+    pub fn btrfs(&self, name: &str, mebibytes: u64) -> PathBuf {
+        if !fs::read_to_string("/proc/filesystems").unwrap().contains("btrfs")
+            && !Path::new("/dev/btrfs-control").exists()
+        {
+            crate::skip("this kernel has no btrfs");
+        }
+        self.image(name, mebibytes, "mkfs.btrfs", &[])
+    }
+
+    fn image(&self, name: &str, mebibytes: u64, mkfs: &str, arguments: &[&str]) -> PathBuf {
+        let mkfs = require_tool(mkfs);
         if !Path::new("/dev/loop-control").exists() {
             crate::skip("this machine has no loop devices");
         }
         let image = self.join(format!("{name}.img"));
         File::create_new(&image).unwrap().set_len(mebibytes << 20).unwrap();
-        self.command(mkfs).args(["-q", "-b", "4096", "-I", "256", "-m", "0"]).arg(&image).succeeds();
+        self.command(mkfs).arg("-q").args(arguments).arg(&image).succeeds();
         let point = self.folder(name);
         // The kernel frees a loop device that mount(8) set up as soon as its mount goes.
         self.command("mount").args(["-o", "loop"]).arg(&image).arg(&point).succeeds();

@@ -1,0 +1,123 @@
+//! The daemon's own system calls fail, by strace's doing.
+
+use std::fs::{self, File};
+use std::io::{Result, Write};
+use std::os::unix::fs::{FileExt, symlink};
+use std::path::Path;
+use std::process::Child;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process};
+use test_support::{Daemon, Sandbox, eventually, require_tool};
+
+use crate::common::*;
+
+const LOWER_CALLS: &str = "pread64,pwrite64,ftruncate,fallocate,fsync,fdatasync,sync_file_range,lseek,%%stat,\
+    openat,getdents64,renameat,renameat2,unlinkat,mkdirat,linkat,symlinkat,readlinkat,utimensat,fchmod,/xattr$";
+
+struct Injection(Child);
+
+impl Injection {
+    /// `when` is in strace's terms, and counts for each call and thread.
+    fn start(sandbox: &Sandbox, daemon: Daemon, calls: &str, errno: &str, when: &str) -> Self {
+        let mut strace = sandbox.command(require_tool("strace"));
+        strace.args(["-qf", "-o", "trace", "-p", &daemon.pid().to_string()]);
+        strace.args([format!("--trace={calls}"), format!("--inject={calls}:error={errno}:when={when}")]);
+        let injection = Self(strace.spawn().unwrap());
+        eventually("strace holds every thread", || {
+            list(daemon.proc("task")).into_iter().all(|task| {
+                let status = fs::read_to_string(daemon.proc("task").join(task).join("status"));
+                status.is_ok_and(|status| !status.contains("TracerPid:\t0"))
+            })
+        });
+        injection
+    }
+
+    /// Gives the number of calls that were made to fail.
+    fn stop(mut self, sandbox: &Sandbox) -> usize {
+        kill_process(Pid::from_child(&self.0), Signal::INT).unwrap();
+        self.0.wait().unwrap();
+        fs::read_to_string(sandbox.join("trace")).unwrap().matches("(INJECTED)").count()
+    }
+}
+
+/// Appends to `log`, and gives the outcome of that and of every other kind of operation.
+fn work(view: &Path, round: usize, log: &mut Vec<u8>) -> Vec<Result<()>> {
+    let (folder, more) = (view.join(format!("folder {round}")), noise(round as u64, 5000));
+    let (file, long) = (folder.join("file"), folder.join("x".repeat(200)));
+    let open = |path: &Path| File::options().read(true).write(true).create(true).truncate(false).open(path);
+    let append = open(&view.join("log")).and_then(|file| {
+        file.write_all_at(&more, log.len() as u64)?;
+        file.sync_all().map(|()| log.extend(&more))
+    });
+    vec![
+        append,
+        fs::create_dir(&folder),
+        open(&file).and_then(|mut file| file.write_all(&more).and_then(|()| file.set_len(100))),
+        set_attribute(&file, "user.a", "b").map_err(Into::into),
+        fs::hard_link(&file, folder.join("link")),
+        symlink("file", folder.join("symlink")),
+        fs::rename(&file, &long),
+        fs::read_dir(&folder).and_then(|mut entries| entries.try_for_each(|entry| entry.map(drop))),
+        super::read_uncached(&view.join("log"), 0..log.len()).map(|found| assert_same(&found, log, "log")),
+        fs::remove_file(&long),
+    ]
+}
+
+/// Gives the number of operations that failed.
+fn work_under(sandbox: &Sandbox, errno: &str, periods: &[usize]) -> usize {
+    let mut view = sandbox.volume("lower").mount("");
+    let (daemon, mut log) = (view.daemon(), noise(0, 100));
+    write_synced(view.join("log"), &log);
+    let (mut rounds, mut failures) = (0.., 0);
+    for period in periods {
+        let injection = Injection::start(sandbox, daemon, LOWER_CALLS, errno, &format!("2+{period}"));
+        for round in rounds.by_ref().take(12) {
+            failures += work(&view, round, &mut log).iter().filter(|result| result.is_err()).count();
+        }
+        assert!(injection.stop(sandbox) > 10);
+        work(&view, rounds.next().unwrap(), &mut log).into_iter().for_each(Result::unwrap);
+    }
+    assert_eq!(view.daemon().pid(), daemon.pid());
+
+    view.remount();
+    assert_same(&fs::read(view.join("log")).unwrap()[..log.len()], &log, "log");
+    for path in walk(&view).into_iter().rev().map(|path| view.join(path)) {
+        if stat(&path).is_file() {
+            fs::read(&path).unwrap();
+        }
+        if stat(&path).is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }.unwrap();
+    }
+    failures
+}
+
+#[test]
+fn eio_fails_requests_and_loses_nothing_that_was_synced() {
+    run(|sandbox| assert!(work_under(sandbox, "EIO", &[3, 7, 19, 53]) > 10));
+}
+
+#[test]
+fn enospc_at_any_call_loses_nothing_that_was_synced() {
+    run(|sandbox| assert!(work_under(sandbox, "ENOSPC", &[11, 29]) > 10));
+}
+
+#[test]
+fn eintr_fails_no_request() {
+    run(|sandbox| assert_eq!(work_under(sandbox, "EINTR", &[2, 3]), 0));
+}
+
+#[test]
+fn a_failed_sync_is_reported_once_to_each_descriptor_that_was_open() {
+    run(|sandbox| {
+        let view = sandbox.volume("lower").mount("");
+        let (mut writer, other) = (open_rw(view.join("file")), open_rw(view.join("file")));
+        let injection = Injection::start(sandbox, view.daemon(), "fsync", "EIO", "1+");
+        writer.write_all(b"text").unwrap();
+        assert_fails(other.sync_all(), Errno::IO);
+        injection.stop(sandbox);
+
+        open_rw(view.join("file")).sync_all().unwrap();
+        assert_fails(writer.sync_all(), Errno::IO);
+        writer.sync_all().and(other.sync_all()).unwrap();
+    });
+}
