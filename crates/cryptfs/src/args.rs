@@ -43,6 +43,8 @@ pub enum Command {
     },
     #[command(hide = true)]
     Daemon(Plan),
+    #[command(hide = true)]
+    Guard { device: u64 },
 }
 
 #[derive(Args)]

@@ -43,5 +43,6 @@ fn run(command: Command) -> Result<()> {
         Command::Unmount { view } => commands::unmount::run(&view),
         Command::Status { view, json } => commands::status::run(view.as_deref(), json),
         Command::Daemon(plan) => daemon::background::run(&plan),
+        Command::Guard { device } => daemon::guard::run(device),
     }
 }

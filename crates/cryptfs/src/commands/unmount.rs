@@ -40,7 +40,8 @@ pub fn run(view: &Path) -> Result<()> {
 
 /// Takes away a view whose daemon has died.
 pub fn clear(view: &MountEntry) -> Result<()> {
-    fuse::detach(&view.point)?;
+    fuse::detach(view)?;
+    Daemon::await_death(view);
     Warning::DeadViewCleared(&view.point).show();
     Ok(())
 }

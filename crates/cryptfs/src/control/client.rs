@@ -4,21 +4,22 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::{Reply, Request, Status, address, new_socket, peer, receive, send};
-use crate::system::fuse;
 use crate::system::mounts::MountEntry;
+use crate::system::{self, fuse, is_ready_within};
 
 /// How long a daemon may take over an answer.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a killed daemon may take to go, before it counts as stuck.
+const DYING_TIME: Duration = Duration::from_secs(1);
 
 /// What became of a view's daemon.
 pub enum Daemon {
     /// It listens.
     Listening(Connection),
-    /// It has gone, and the kernel fails every request to the view.
+    /// It has gone, or has been killed and cannot go. No request to the view will succeed.
     Dead,
     /// It has no socket here, yet the view is not known to be dead: the daemon is starting, or is
     /// in another network namespace, or was another user's.
@@ -28,16 +29,26 @@ pub enum Daemon {
 impl Daemon {
     /// Looks for the daemon of `view`.
     pub fn of(view: &MountEntry) -> Self {
-        let connect = |address| {
-            let socket = new_socket().ok()?;
-            rustix::net::connect(&socket, &address).ok()?;
-            let peer = peer(&socket).ok().filter(|peer| Some(peer.uid()) == view.owner)?;
-            Some(Connection { socket, pid: Pid::from_raw(peer.pid()) })
-        };
-        match address::candidates(view.device).into_iter().find_map(connect) {
+        let mut connection = Connection::to(view);
+        if connection.as_ref().is_some_and(Connection::is_ending) {
+            // It may be an earlier view's daemon with the same number. After this wait, that one has
+            // gone or this view's own is listening.
+            Self::await_death(view);
+            connection = Connection::to(view);
+        }
+        match connection {
+            Some(connection) if connection.is_ending() => Self::Dead,
             Some(connection) => Self::Listening(connection),
             None if fuse::is_disconnected(&view.point) => Self::Dead,
             None => Self::Unreachable,
+        }
+    }
+
+    /// If the daemon of `view` has been killed, gives it a moment to go.
+    pub fn await_death(view: &MountEntry) {
+        if let Some(process) = Connection::to(view).filter(Connection::is_ending).and_then(|it| it.process())
+        {
+            is_ready_within(process, Some(DYING_TIME));
         }
     }
 }
@@ -49,6 +60,20 @@ pub struct Connection {
 }
 
 impl Connection {
+    fn to(view: &MountEntry) -> Option<Self> {
+        address::candidates(view.device).into_iter().find_map(|address| {
+            let socket = new_socket().ok()?;
+            rustix::net::connect(&socket, &address).ok()?;
+            let peer = peer(&socket).ok().filter(|peer| Some(peer.uid()) == view.owner)?;
+            Some(Self { socket, pid: Pid::from_raw(peer.pid()) })
+        })
+    }
+
+    /// The socket of a killed daemon takes connections until its last thread has left the kernel.
+    fn is_ending(&self) -> bool {
+        self.pid().is_some_and(system::is_ending)
+    }
+
     /// The daemon's process ID, unless it lies outside our PID namespace.
     pub fn pid(&self) -> Option<i32> {
         self.pid.map(Pid::as_raw_pid)
@@ -65,9 +90,13 @@ impl Connection {
     /// Asks to be told of the daemon's end.
     pub fn watch(self) -> io::Result<Watch> {
         // Opened first: an answer then proves that the ID had not passed to another process.
-        let process = self.pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        let process = self.process();
         self.ask(&Request::Watch)?;
         Ok(Watch { socket: self.socket, process })
+    }
+
+    fn process(&self) -> Option<OwnedFd> {
+        rustix::process::pidfd_open(self.pid?, PidfdFlags::empty()).ok()
     }
 
     fn ask(&self, request: &Request) -> io::Result<Reply> {
@@ -109,10 +138,4 @@ impl Watch {
         is_ready_within(self.process.as_ref().unwrap_or(&self.socket), None);
         error.map_or(Ok(()), Err)
     }
-}
-
-fn is_ready_within(descriptor: &OwnedFd, time: Option<Duration>) -> bool {
-    let time = time.and_then(|time| Timespec::try_from(time).ok());
-    let poll = || rustix::event::poll(&mut [PollFd::new(descriptor, PollFlags::IN)], time.as_ref());
-    rustix::io::retry_on_intr(poll) == Ok(1)
 }

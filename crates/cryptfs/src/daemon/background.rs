@@ -41,12 +41,19 @@ pub fn start(plan: &Plan, lower: OwnedFd, key: &VolumeKey) -> Result<()> {
 fn spawn(plan: &Plan, lower: OwnedFd) -> io::Result<(Child, OwnedFd)> {
     let (ours, theirs) =
         rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    // This path still leads to our own version after an upgrade has replaced the file.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0(PROGRAM).arg("daemon").args([&plan.dir, &plan.view]).args(["--scope", plan.scope.name()]);
+    let mut command = own_program("daemon");
+    command.args([&plan.dir, &plan.view]).args(["--scope", plan.scope.name()]);
     command.args(plan.options.words.iter().map(|word| format!("-o{}", word.name())));
     command.args(plan.header.map(|Mark(mark)| format!("--header={mark}")));
-    Ok((command.current_dir("/").stdin(theirs).stdout(lower).stderr(Stdio::null()).spawn()?, ours))
+    Ok((command.stdin(theirs).stdout(lower).spawn()?, ours))
+}
+
+/// A new run of this program that keeps no folder busy and has nobody to complain to.
+pub(super) fn own_program(subcommand: &str) -> Command {
+    // This path still leads to our own version after an upgrade has replaced the file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(PROGRAM).arg(subcommand).current_dir("/").stderr(Stdio::null());
+    command
 }
 
 /// The daemon's side.

@@ -2,6 +2,7 @@
 //! happens, and never uses a path that could lead into its own view.
 
 pub mod background;
+pub mod guard;
 mod log;
 
 use std::io;
@@ -72,7 +73,7 @@ impl Service {
         let layer = cryptfs_layers::Native::new(&key).strict(plan.options.is_strict());
         let mount = lower.try_clone().and_then(|lower| wrapfs::mount(layer, lower, &plan.view, &settings));
         let mount = Arc::new(mount.context("mount on", &plan.view)?);
-        let server = Arc::new(announce(plan, &lower, &key).inspect_err(|_| drop(mount.stop()))?);
+        let server = Arc::new(announce(plan, &lower, &key, &mount).inspect_err(|_| drop(mount.stop()))?);
 
         let (report, events) = mpsc::channel();
         let status = Status {
@@ -126,9 +127,10 @@ impl Service {
     }
 }
 
-/// Makes the new mount known to rivals and to commands.
-fn announce(plan: &Plan, lower: &OwnedFd, key: &VolumeKey) -> Result<Server> {
+/// Makes the new mount known to its guard, to rivals and to commands.
+fn announce(plan: &Plan, lower: &OwnedFd, key: &VolumeKey, mount: &wrapfs::Mount) -> Result<Server> {
     let view = mounts::view_at(&plan.view)?.ok_or_else(|| Error::NotAView(plan.view.clone()))?;
+    guard::start(mount.connection(), view.device).map_err(Error::system("start the daemon's guard"))?;
     for mark in plan.header.into_iter().chain([Mark::of_key(key)]) {
         Claim::new(lower, mark).advertise(&view).context("lock", &plan.dir)?;
     }

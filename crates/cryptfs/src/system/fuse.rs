@@ -1,7 +1,7 @@
 //! What FUSE needs of the machine, and unmounting with or without root.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::is_root;
+use super::mounts::MountEntry;
 use crate::error::{Error, Result};
 
 /// Checks that this user can mount, and with `allow_other` if that is wanted.
@@ -65,9 +66,33 @@ pub fn unmount(point: &Path) -> Result<bool> {
     }
 }
 
-/// Takes a dead view away, even from under programs that are still inside it.
-pub fn detach(point: &Path) -> Result<()> {
-    remove(point, true)
+/// Takes a dead view away, even from under programs that are still inside it. Its connection is
+/// ended too, since a killed daemon can be stuck in the kernel and keep that open.
+pub fn detach(view: &MountEntry) -> Result<()> {
+    let forced = UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE;
+    if rustix::mount::unmount(&view.point, forced).is_ok() {
+        return Ok(());
+    }
+    // Nearly always the connection has ended already.
+    let _ = Abort::open(view.device).and_then(Abort::trigger);
+    remove(&view.point, true)
+}
+
+/// The control file that fails every request to one view. Its owner may write to it, on a machine
+/// that has `fusectl` mounted. Once open, it never passes to a later view with the same number.
+pub struct Abort(File);
+
+impl Abort {
+    /// Opens that of the view with this device number.
+    pub fn open(device: u64) -> io::Result<Self> {
+        let path = format!("/sys/fs/fuse/connections/{}/abort", rustix::fs::minor(device));
+        File::options().write(true).open(path).map(Self)
+    }
+
+    /// Ends the connection.
+    pub fn trigger(mut self) -> io::Result<()> {
+        self.0.write_all(b"1")
+    }
 }
 
 fn remove(point: &Path, lazily: bool) -> Result<()> {

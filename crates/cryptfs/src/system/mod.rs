@@ -7,7 +7,10 @@ pub mod programs;
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
 /// Keeps this process's memory out of core dumps, and from debuggers of the same user.
@@ -49,4 +52,18 @@ pub fn process_status(process: &str, key: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// Whether a process has been killed or has exited, although threads of it may remain.
+pub fn is_ending(process: i32) -> bool {
+    let field = |key| process_status(&process.to_string(), key).unwrap_or_default();
+    let pending = u128::from_str_radix(&field("ShdPnd"), 16).unwrap_or(0);
+    pending & 1 << (libc::SIGKILL - 1) != 0 || field("State").starts_with('Z')
+}
+
+/// Whether a socket has something to say, or the process behind a pidfd ends, within `time`.
+pub fn is_ready_within(descriptor: impl AsFd, time: Option<Duration>) -> bool {
+    let time = time.and_then(|time| Timespec::try_from(time).ok());
+    let poll = || rustix::event::poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], time.as_ref());
+    rustix::io::retry_on_intr(poll) == Ok(1)
 }

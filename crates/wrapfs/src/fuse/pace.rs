@@ -40,7 +40,7 @@ impl Weight {
 }
 
 pub(super) struct Pace {
-    device: OnceLock<OwnedFd>,
+    device: OnceLock<Arc<OwnedFd>>,
     may_poll: bool,
     state: Mutex<State>,
     wake: Condvar,
@@ -83,7 +83,7 @@ impl Pace {
         Self { device: OnceLock::new(), may_poll: cores > 1, state: Mutex::default(), wake: Condvar::new() }
     }
 
-    pub(super) fn attach(&self, device: OwnedFd) {
+    pub(super) fn attach(&self, device: Arc<OwnedFd>) {
         self.device.get_or_init(|| device);
     }
 

@@ -1,0 +1,120 @@
+//! A small second process that frees a view's programs when its daemon dies and cannot go.
+//!
+//! The kernel fails a view's requests once the last thread of its daemon has gone. But a thread that
+//! drops the kernel's caches waits for locks, and no signal ends that wait. If a lock's holder waits
+//! for the daemon, both would stay for ever, with the key in memory and the volume claimed.
+//!
+//! The guard's standard input is the view's `/dev/fuse`, and its standard output is a pidfd of the
+//! daemon. It holds no key, and sleeps until the daemon dies.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::CommandExt;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{self, PidfdFlags, Signal};
+use rustix::stdio;
+
+use super::background::own_program;
+use crate::error::{Error, Result};
+use crate::system::fuse::Abort;
+use crate::system::is_ready_within;
+
+/// How long the daemon gets to go by itself, at first and after each attempt to free it.
+const PAUSE: Duration = Duration::from_millis(50);
+/// The kernel refuses a buffer that could not take the largest write that was agreed.
+const REQUEST_ROOM: usize = 17 << 20;
+/// `FUSE_NOTIFY_RESEND`, of Linux 6.9: queues again what the daemon had read and not answered.
+const RESEND: i32 = 7;
+
+/// Starts the guard of the view with this connection and device number.
+pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
+    let mut command = own_program("guard");
+    command.arg(device.to_string()).process_group(0).stdin(connection.try_clone_to_owned()?);
+    command.stdout(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
+    let (report, started) = mpsc::channel();
+    // The guard is signalled when the thread that started it ends. This one ends only with the
+    // daemon, and is never the one that is stuck.
+    thread::Builder::new().name("guard".into()).spawn(move || {
+        let guard = command.spawn();
+        drop(command);
+        match guard {
+            Ok(mut guard) => {
+                let _ = report.send(Ok(()));
+                let _ = guard.wait();
+                tracing::warn!("the daemon's guard has ended");
+            }
+            Err(error) => drop(report.send(Err(error))),
+        }
+    })?;
+    started.recv().map_err(io::Error::other)?
+}
+
+/// The guard's side. Returns when the daemon has gone.
+pub fn run(device: u64) -> Result<()> {
+    let (connection, daemon) = (stdio::stdin(), stdio::stdout());
+    await_death(daemon).map_err(Error::system("watch the daemon"))?;
+    if is_ready_within(daemon, Some(PAUSE)) {
+        return Ok(());
+    }
+    // In this order, because the number passes to another view only after the connection has ended.
+    let abort = Abort::open(device);
+    if has_ended(connection) || abort.and_then(Abort::trigger).is_ok() {
+        return Ok(());
+    }
+    thread::spawn(move || refuse_requests(connection));
+    while !is_ready_within(daemon, Some(PAUSE)) {
+        // Repeated, since a dying thread can still take a request.
+        let _ = send(connection, 0, RESEND);
+    }
+    Ok(())
+}
+
+/// A pidfd alone would not do: it tells nothing until the last thread has gone.
+fn await_death(daemon: BorrowedFd<'_>) -> io::Result<()> {
+    SigSet::all().thread_block()?;
+    let signals = SignalFd::new(&SigSet::all())?;
+    process::set_parent_process_death_signal(Some(Signal::USR1))?;
+    // Without "cryptfs" in it, so that killing daemons by name spares their guards.
+    rustix::thread::set_name(c"wrapfs-guard")?;
+    let parent = process::getppid().map(|parent| parent.as_raw_pid() as u32);
+    loop {
+        let mut polled = [PollFd::new(&daemon, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut polled, None))?;
+        // A signal from anyone else must not end a view that works.
+        if !polled[0].revents().is_empty()
+            || signals.read_signal()?.is_some_and(|it| Some(it.ssi_pid) == parent)
+        {
+            return Ok(());
+        }
+    }
+}
+
+fn has_ended(connection: BorrowedFd<'_>) -> bool {
+    poll(&mut [PollFd::new(&connection, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+}
+
+/// Gives each request the answer that it would get from a connection that has ended.
+fn refuse_requests(connection: BorrowedFd<'_>) {
+    let mut request = vec![0; REQUEST_ROOM];
+    while matches!(rustix::io::read(connection, &mut request[..]), Ok(16..) | Err(Errno::INTR | Errno::NOENT))
+    {
+        let id = u64::from_ne_bytes(request[8..16].try_into().expect("eight bytes"));
+        // Some requests take no answer.
+        let _ = send(connection, id, -libc::ENOTCONN);
+    }
+}
+
+/// Writes a bare `fuse_out_header`: an error for the request `id`, or with 0 a notification.
+fn send(connection: BorrowedFd<'_>, id: u64, code: i32) -> rustix::io::Result<usize> {
+    rustix::io::write(
+        connection,
+        &[&16_u32.to_ne_bytes()[..], &code.to_ne_bytes(), &id.to_ne_bytes()].concat(),
+    )
+}
