@@ -78,6 +78,19 @@ fn a_damaged_page_refuses_a_partial_write_and_is_mended_by_a_whole_one() {
 }
 
 #[test]
+fn bytes_in_the_tail_do_not_become_a_page_after_a_shrink_within_the_last_page() {
+    let (layer, mut data) = (layer(), noise(500));
+    let file = MemoryFile::holding(&layer, &data);
+    file.bytes.lock()[PAGE..].fill(0xee);
+    let open = file.open(&layer);
+    open.set_size(100).unwrap();
+    open.set_size(3 * PAYLOAD).unwrap();
+    data.truncate(100);
+    data.resize(3 * PAYLOAD, 0);
+    assert_eq!(open.read_all().unwrap(), data);
+}
+
+#[test]
 fn a_file_shorter_than_a_page_fails_to_read_and_can_be_emptied() {
     let layer = layer();
     let file = MemoryFile::holding(&layer, b"text");

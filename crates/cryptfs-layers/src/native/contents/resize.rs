@@ -72,6 +72,8 @@ impl Contents<'_> {
         let last = last_page(new);
         let mut page = [0; PAGE_LEN];
         self.load(&mut page, last, id, new)?;
+        // Within one page the old tail stays, with whatever a crash left in it.
+        let tail_is_clean = last < last_page(old) || self.state.facts.lock().end_is_clean;
         if last < last_page(old) {
             // Cutting to the boundary first makes the tail a hole, not the start of a page.
             let boundary = last + 1;
@@ -82,7 +84,7 @@ impl Contents<'_> {
         self.set_facts(new, false);
         self.settle(last..last + 1, id)?;
         self.store(&mut page, last, id, new)?;
-        self.set_facts(new, true);
+        self.set_facts(new, tail_is_clean);
         Ok(())
     }
 
