@@ -1,6 +1,8 @@
 //! A header's values as TOML, and as the bytes that its MAC and checksum cover.
 
 use toml::{Table, Value};
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 use super::{Damage, HeaderError, MAX_LEN};
 use crate::{FORMAT, text};
@@ -14,6 +16,9 @@ const PREAMBLE: &str = "\
 /// text, so the cap on size does not bound memory well enough.
 const PUNCTUATION: [char; 5] = ['=', ',', '.', '[', '{'];
 const MAX_PUNCTUATION: usize = 4096;
+/// The cap on dots between the parts of keys. The parser limits brackets and dots each on its own,
+/// and together they can nest deeply enough to overflow the stack.
+const MAX_KEY_DOTS: usize = 64;
 
 /// The order in which fields are written. Any others follow.
 const ORDER: [&str; 9] =
@@ -27,7 +32,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Table, HeaderError> {
     if let Some(format) = declared_format(&text).filter(|&format| format > FORMAT.into()) {
         return Err(HeaderError::NewerFormat(format));
     }
-    if bytes.len() > MAX_LEN || text.matches(PUNCTUATION).count() > MAX_PUNCTUATION {
+    if bytes.len() > MAX_LEN || !is_within_caps(&text) {
         return Err(HeaderError::Damaged(Damage::TooLarge));
     }
     let table = text.parse::<Table>().ok().filter(|table| complete && table.values().all(is_plain));
@@ -36,11 +41,18 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Table, HeaderError> {
 
 /// Every format keeps this one line, whatever becomes of the rest.
 fn declared_format(text: &str) -> Option<u64> {
-    let line = text.lines().map(str::trim).find(|line| line.starts_with("format"))?;
+    let line = text.lines().map(str::trim).find(|line| line.starts_with("format"));
+    let line = line.filter(|line| is_within_caps(line))?;
     line.parse::<Table>().ok()?.get("format")?.as_integer()?.try_into().ok()
 }
 
-/// The parser limits nesting, which bounds the recursion here and below.
+/// Must hold of any text that is given to the parser.
+fn is_within_caps(text: &str) -> bool {
+    let dots = Source::new(text).lex().filter(|token| token.kind() == TokenKind::Dot);
+    text.matches(PUNCTUATION).count() <= MAX_PUNCTUATION && dots.count() <= MAX_KEY_DOTS
+}
+
+/// Nesting is limited, which bounds the recursion here and below.
 fn is_plain(value: &Value) -> bool {
     match value {
         Value::String(_) | Value::Integer(_) => true,

@@ -215,9 +215,10 @@ fn size_and_nesting_are_bounded() {
         [dots(4096), dots(4097)],
         [Damage::Checksum, Damage::TooLarge].map(HeaderError::Damaged).map(Some)
     );
-    let deep =
-        [format!("a = {}{}", "[".repeat(2000), "]".repeat(2000)), format!("{}a = 1", "a.".repeat(2000))];
-    for text in deep.iter().map(String::as_str).chain(["a = 1.5", "a = [true]", "a.b = 1998-06-01"]) {
+    let key_dots = |count| parse(&format!("{}a = '.'", "a.".repeat(count))).err();
+    assert_eq!([key_dots(64), key_dots(65)], [dots(4096), dots(4097)]);
+    let deep = format!("a = {}{}", "[".repeat(2000), "]".repeat(2000));
+    for text in [&deep, "a = 1.5", "a = [true]", "a.b = 1998-06-01"] {
         assert_eq!(parse(text).err(), Some(HeaderError::Damaged(Damage::Syntax)));
     }
 }
