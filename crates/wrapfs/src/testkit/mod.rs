@@ -2,6 +2,7 @@
 
 mod client;
 mod compare;
+mod driver;
 mod steps;
 
 use std::fs;
@@ -10,6 +11,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use self::client::Client;
+pub use self::driver::{Driver, DriverFile};
 use self::steps::Run;
 use crate::Layer;
 

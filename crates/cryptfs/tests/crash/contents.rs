@@ -1,0 +1,250 @@
+//! Growing, shrinking and overwriting one file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::Path;
+
+use cryptfs_format::size::Stored;
+use fastrand::Rng;
+
+use self::Step::*;
+use crate::driver;
+use crate::replay::{self, Crash, Verdict, without};
+use crate::trace::{Call, record, step_done};
+
+const PAGE: usize = 4048;
+const SIZE: &str = "the file has a size that it never had";
+const UNREADABLE: &str = "synced bytes do not read";
+const WRONG: &str = "bytes are wrong";
+const UNCUT: &str = "bytes that were cut off are back";
+const GROWTH: &str = "growing the file does not add plain zeros";
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    /// From and to.
+    Write(usize, usize),
+    Punch(usize, usize),
+    Resize(usize),
+    Sync,
+    /// As `sync` does it, behind the daemon's back.
+    SyncBelow,
+    Reopen,
+    Remount,
+    /// An earlier crash kept the pages and this smaller size.
+    Crashed(usize),
+}
+
+fn perform(steps: &[Step], folder: &Path, shared: bool) {
+    let first = driver(folder, shared);
+    drop(first.create("file").unwrap());
+    first.sync().unwrap();
+    step_done(folder);
+    let stored = fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
+    let stored = File::options().write(true).open(stored).unwrap();
+    let mut steps = steps.iter().zip(1..).peekable();
+    while steps.peek().is_some() {
+        let driver = driver(folder, shared);
+        let mut file = driver.open("file").unwrap();
+        for (&step, fill) in steps.by_ref() {
+            match step {
+                Write(from, to) => file.write(&vec![fill; to - from], from as u64).unwrap(),
+                Punch(from, to) => file.punch_hole(from as u64..to as u64).unwrap(),
+                Resize(size) => file.set_size(size as u64).unwrap(),
+                Sync => file.sync().unwrap(),
+                SyncBelow => stored.sync_all().unwrap(),
+                Reopen => {
+                    drop(file);
+                    file = driver.open("file").unwrap();
+                }
+                Crashed(size) => {
+                    stored.set_len(Stored::size_for(size as u64).0).and(stored.sync_all()).unwrap()
+                }
+                Remount => {}
+            }
+            step_done(folder);
+            if matches!(step, Remount | Crashed(_)) {
+                break;
+            }
+        }
+    }
+}
+
+/// What the file holds at first, and after each step.
+fn versions(steps: &[Step]) -> Vec<Vec<u8>> {
+    let mut versions = vec![Vec::new()];
+    for (&step, fill) in steps.iter().zip(1..) {
+        let mut bytes = versions.last().unwrap().clone();
+        let len = bytes.len();
+        match step {
+            Write(from, to) => {
+                bytes.resize(len.max(to), 0);
+                bytes[from..to].fill(fill);
+            }
+            Punch(from, to) => bytes[from.min(len)..to.min(len)].fill(0),
+            Resize(size) | Crashed(size) => bytes.resize(size, 0),
+            Sync | SyncBelow | Reopen | Remount => {}
+        }
+        versions.push(bytes);
+    }
+    versions
+}
+
+fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash) -> Verdict {
+    let done = crash.steps_done - 1;
+    let synced = steps[..done].iter().rposition(|step| matches!(step, Sync | SyncBelow | Crashed(_)));
+    let synced = synced.map_or(0, |step| step + 1);
+    let possible = &versions[synced..versions.len().min(done + 2)];
+    let landed = &versions[synced..crash.steps_landed.max(synced + 1)];
+
+    let driver = driver(crash.folder, true);
+    let file = driver.open("file").unwrap();
+    let size = file.size().unwrap() as usize;
+    if possible.iter().all(|version| version.len() < size)
+        || possible.iter().all(|version| version.len() > size)
+    {
+        return Err(SIZE);
+    }
+    // The kernel reads whole pages of its own.
+    let must_read = landed.iter().map(Vec::len).min().unwrap().next_multiple_of(4096);
+    let edges = steps.iter().flat_map(|step| match *step {
+        Write(from, to) | Punch(from, to) => [from, to],
+        Resize(size) | Crashed(size) => [size; 2],
+        _ => [0; 2],
+    });
+    let edges = edges.chain((0..size).step_by(PAGE)).filter(|&edge| edge < size).chain([size]);
+    let edges = Vec::from_iter(BTreeSet::from_iter(edges));
+    for part in edges.windows(2) {
+        let Ok(found) = file.read(part[0] as u64..part[1] as u64) else {
+            if part[0] < must_read { return Err(UNREADABLE) } else { continue }
+        };
+        // Between two edges every version holds one value.
+        let fits = |version: &Vec<u8>| found == vec![*version.get(part[0]).unwrap_or(&0); part[1] - part[0]];
+        let cut = landed.iter().position(|version| version.len() <= part[0]).unwrap_or(0);
+        if !possible[cut..].iter().any(fits) {
+            return Err(if possible.iter().any(fits) { UNCUT } else { WRONG });
+        }
+    }
+
+    if let Ok(mut expected) = file.read(0..size as u64) {
+        expected.resize(size + 3 * PAGE, 0);
+        let grown = file.set_size(expected.len() as u64).and_then(|()| file.read(0..expected.len() as u64));
+        if grown.ok() != Some(expected) {
+            return Err(GROWTH);
+        }
+    }
+    driver.unlink("file").map_err(|_| "the file cannot be deleted")
+}
+
+fn faults(steps: &[Step], calls: &[Call], limit: usize) -> BTreeMap<&'static str, usize> {
+    let versions = versions(steps);
+    replay::faults(calls, 1, limit, |crash| judge(steps, &versions, crash))
+}
+
+#[track_caller]
+fn assert_survives(scenes: &[Vec<Step>], shared: bool, limit: usize) {
+    for (steps, calls) in scenes.iter().zip(record(scenes, |steps, folder| perform(steps, folder, shared))) {
+        assert_eq!(faults(steps, &calls, limit), BTreeMap::new(), "{steps:?}");
+    }
+}
+
+/// Each change that has an order of its own, and each twice over, on files that end in each way.
+fn pairs_of_changes() -> Vec<Vec<Step>> {
+    let mut scenes = Vec::new();
+    for end in [PAGE + 100, 2 * PAGE] {
+        let changes = [
+            [Write(end, end + 10), Write(end + 10, end + PAGE)],
+            [Write(end + 2 * PAGE, end + 2 * PAGE + 5), Write(end - 5, end + 5)],
+            [Write(10, PAGE + 10), Write(20, PAGE + 20)],
+            [Resize(end + PAGE), Resize(end - 1)],
+            [Resize(end - 50), Resize(end + PAGE)],
+            [Resize(50), Write(2 * PAGE, 2 * PAGE + 5)],
+            [Resize(0), Write(0, end)],
+            [Resize(3 * PAGE), Punch(5, 2 * PAGE + 5)],
+        ];
+        for [first, second] in changes {
+            scenes.push(vec![Write(0, end), Sync, first, second, Sync]);
+            scenes.push(vec![Write(0, end), Sync, first, Remount, second]);
+            scenes.push(vec![Write(0, end + PAGE), Crashed(end), first, second]);
+        }
+    }
+    scenes
+}
+
+fn random_steps(seed: u64) -> Vec<Step> {
+    let mut rng = Rng::with_seed(seed);
+    let mut step = || {
+        let mut offset = || rng.usize(..4) * PAGE + [0, 0, 1, PAGE - 1, rng.usize(..PAGE)][rng.usize(..5)];
+        let (a, b) = (offset(), offset());
+        let (from, to) = (a.min(b), a.max(b) + 1);
+        let steps = [Write(from, to), Write(a, a + 9), Resize(a), Punch(from, to), Sync, Reopen, Remount];
+        steps[[0, 0, 1, 1, 2, 2, 2, 3, 4, 4, 5, 6][rng.usize(..12)]]
+    };
+    (0..12).map(|_| step()).collect()
+}
+
+/// `CRYPTFS_CRASH_SEEDS=1000` makes a long run of these.
+fn random_scenes(first_seed: u64) -> Vec<Vec<Step>> {
+    let seeds = std::env::var("CRYPTFS_CRASH_SEEDS").map_or(8, |count| count.parse().unwrap());
+    (first_seed..).take(seeds).map(random_steps).collect()
+}
+
+#[test]
+fn every_state_of_each_kind_of_change_keeps_what_was_synced() {
+    assert_survives(&pairs_of_changes(), false, usize::MAX);
+}
+
+#[test]
+fn random_changes_keep_what_was_synced() {
+    assert_survives(&random_scenes(0), false, 12);
+}
+
+#[test]
+fn random_changes_keep_what_was_synced_in_shared_mode() {
+    assert_survives(&random_scenes(1 << 32), true, 12);
+}
+
+/// Needs Linux 6.5, and a build folder on a disk.
+#[test]
+fn a_page_that_plain_sync_wrote_is_not_torn() {
+    assert_survives(
+        &[vec![Write(0, 2 * PAGE), SyncBelow, Write(5, 10), Write(5, PAGE + 10)]],
+        false,
+        usize::MAX,
+    );
+}
+
+fn size_after_pages(calls: &[Call]) -> Vec<Call> {
+    let mut calls = calls.to_vec();
+    for at in 1..calls.len() {
+        if matches!(calls[at - 1..=at], [Call::SetSize { .. }, Call::Write { .. }]) {
+            calls.swap(at - 1, at);
+        }
+    }
+    calls
+}
+
+#[test]
+fn each_break_of_the_write_order_is_caught() {
+    type Break = fn(&[Call]) -> Vec<Call>;
+    let no_flush: Break = |calls| without(calls, |rest| matches!(rest, [Call::Flush { .. }, ..]));
+    let no_cut_at_the_boundary: Break =
+        |calls| without(calls, |rest| matches!(rest, [Call::SetSize { .. }, Call::SetSize { .. }, ..]));
+    let no_sync_after_clearing: Break =
+        |calls| without(calls, |rest| matches!(rest, [Call::Sync { .. }, Call::SetSize { .. }, ..]));
+    let (start, end) = (Write(0, PAGE + 100), PAGE + 100);
+    let cases: [(Break, &[Step], &str); 6] = [
+        (size_after_pages, &[start, Sync, Write(end, 3 * PAGE - 9)], SIZE),
+        // The page that is sealed again while the kernel writes it back.
+        (no_flush, &[start, Sync, Write(5, 10), Write(10, 15)], UNREADABLE),
+        (no_flush, &[start, Sync, Write(end, end + 5), Write(end + 5, end + 10)], UNREADABLE),
+        (no_flush, &[start, Sync, Resize(50), Resize(90)], UNCUT),
+        (no_cut_at_the_boundary, &[start, Sync, Resize(50), Resize(3 * PAGE), Sync], UNREADABLE),
+        (no_sync_after_clearing, &[start, Crashed(50), Resize(90)], WRONG),
+    ];
+    let records = record(&cases, |(_, steps, _), folder| perform(steps, folder, false));
+    for ((broken, steps, fault), calls) in cases.into_iter().zip(records) {
+        assert_eq!(faults(steps, &calls, usize::MAX), BTreeMap::new(), "{steps:?}");
+        let found = faults(steps, &broken(&calls), usize::MAX);
+        assert!(found.contains_key(fault), "{steps:?}: expected {fault:?} among {found:?}");
+    }
+}
