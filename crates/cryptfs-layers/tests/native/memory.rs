@@ -26,6 +26,8 @@ pub struct MemoryFile {
     pub calls: Mutex<Vec<Call>>,
     /// Writes stop here with ENOSPC.
     pub full_at: Mutex<Option<usize>>,
+    /// One write stops here with EIO.
+    pub hiccup_at: Mutex<Option<usize>>,
     /// Reads that touch this fail with EIO.
     pub unreadable: Mutex<Range<usize>>,
 }
@@ -115,6 +117,9 @@ impl LowerFile for MemoryFile {
         for (piece, at) in data.chunks(PAGE / 2).zip((offset..).step_by(PAGE / 2)) {
             if self.full_at.lock().is_some_and(|full| at >= full) {
                 return Err(Errno::NOSPC.into());
+            }
+            if self.hiccup_at.lock().take_if(|hiccup| at >= *hiccup).is_some() {
+                return Err(Errno::IO.into());
             }
             self.bytes.lock()[at..][..piece.len()].copy_from_slice(piece);
             std::thread::yield_now();

@@ -3,22 +3,33 @@ use cryptfs_layers::Native;
 use wrapfs::testkit::compare_with_plain_folder;
 
 /// `CRYPTFS_MODEL_SEEDS=1000` makes a long run of these.
-fn compare(key: &VolumeKey, first_seed: u64) {
+fn compare(key: &VolumeKey, strict: bool, first_seed: u64) {
     let seeds = std::env::var("CRYPTFS_MODEL_SEEDS").map_or(3, |count| count.parse().unwrap());
     for seed in (first_seed..).take(seeds) {
-        compare_with_plain_folder(|| Native::new(key), tempfile::tempdir().unwrap().path(), seed, 1000);
+        compare_with_plain_folder(
+            || Native::new(key).strict(strict),
+            tempfile::tempdir().unwrap().path(),
+            seed,
+            1000,
+        );
     }
 }
 
 #[test]
 fn aegis_behaves_as_a_plain_folder() {
-    compare(&crate::key(), 0);
+    compare(&crate::key(), false, 0);
+}
+
+#[test]
+fn strict_mode_refuses_nothing_that_it_wrote() {
+    compare(&crate::key(), true, 1 << 16);
 }
 
 #[test]
 fn xchacha_with_the_lowest_name_limit_behaves_as_a_plain_folder() {
     compare(
         &VolumeKey { cipher: Cipher::XChaCha20Poly1305, name_limit: NameLimit::MIN, ..crate::key() },
+        false,
         1 << 32,
     );
 }

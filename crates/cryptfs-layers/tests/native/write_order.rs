@@ -87,3 +87,28 @@ fn a_write_that_runs_out_of_space_leaves_the_old_file() {
         assert_eq!(file.open(&layer).read_all().unwrap(), [data, vec![0; 9000]].concat());
     }
 }
+
+#[test]
+fn a_write_that_stops_inside_a_page_costs_none_of_its_older_bytes() {
+    let (layer, old) = (layer(), noise(2 * PAYLOAD + 9));
+    let file = MemoryFile::holding(&layer, &old);
+    *file.hiccup_at.lock() = Some(2 * PAGE + PAGE / 2);
+    assert!(file.open(&layer).write(b"appended", old.len()).is_err());
+    assert_eq!(file.open(&layer).read_all().unwrap(), old);
+
+    *file.hiccup_at.lock() = Some(PAGE + PAGE / 2);
+    assert!(file.open(&layer).write(b"ab", PAYLOAD - 1).is_err());
+    assert_eq!(
+        file.open(&layer).read_all().unwrap(),
+        [&old[..PAYLOAD - 1], b"ab", &old[PAYLOAD + 1..]].concat()
+    );
+}
+
+#[test]
+fn a_hole_that_is_filled_only_in_part_stays_a_hole() {
+    let (layer, file) = (layer(), MemoryFile::default());
+    file.open(&layer).set_size(3 * PAYLOAD).unwrap();
+    *file.full_at.lock() = Some(PAGE + PAGE / 2);
+    assert!(file.open(&layer).write(b"text", PAYLOAD).is_err());
+    assert_eq!(file.open(&layer).read_all().unwrap(), [0; 3 * PAYLOAD]);
+}
