@@ -73,6 +73,45 @@ fn seeking_finds_the_data_and_the_holes() {
 }
 
 #[test]
+fn data_and_holes_are_found_in_whole_blocks() {
+    const BLOCK: u64 = 4096;
+    // Block 84 takes in a whole stored page, and 253 begins where a page does.
+    let written = [0..1, 7..9, 84..85, 120..253, 300..301].map(|run| run.start * BLOCK..run.end * BLOCK);
+    with_view(|view| {
+        let file = open_rw(view.join("file"));
+        for range in &written {
+            file.write_all_at(&vec![1; (range.end - range.start) as usize], range.start).unwrap();
+        }
+        drop(file);
+        now_and_after_remount(view, |view| {
+            let file = File::open(view.join("file")).unwrap();
+            assert_eq!(data_ranges(&file), written);
+            for offset in (0..301 * BLOCK).step_by(1021) {
+                let next = written.iter().find(|range| offset < range.end).unwrap();
+                let hole = if next.contains(&offset) { next.end } else { offset };
+                assert_eq!(seek(&file, SeekFrom::Data(offset)), Ok(next.start.max(offset)));
+                assert_eq!(seek(&file, SeekFrom::Hole(offset)), Ok(hole));
+            }
+        });
+    });
+}
+
+#[test]
+fn a_damaged_page_beside_a_hole_is_found_as_data() {
+    with_view(|view| {
+        let stored = stored_by(view, || {
+            let file = open_rw(view.join("file"));
+            file.write_all_at(&[1; 4096], 40 * 4096).unwrap();
+            file.set_len(M).unwrap();
+        });
+        // Page 40 begins in block 39, after a hole.
+        open_rw(stored).write_all_at(b"damage", 40 * 4096 + 100).unwrap();
+        view.remount();
+        assert_eq!(seek(File::open(view.join("file")).unwrap(), SeekFrom::Data(8192)), Ok(39 * 4096));
+    });
+}
+
+#[test]
 fn seeking_does_not_skip_data_that_is_not_flushed_yet() {
     with_view(|view| {
         let (writer, _) = islands(&view.join("file"));

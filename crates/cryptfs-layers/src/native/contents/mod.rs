@@ -8,6 +8,7 @@ mod pages;
 mod range_lock;
 mod read;
 mod resize;
+mod seek;
 mod sparse;
 mod strict;
 mod synced;

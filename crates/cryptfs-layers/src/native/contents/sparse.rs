@@ -4,11 +4,10 @@ use std::io::Result;
 use std::ops::Range;
 
 use cryptfs_format::page::{self, FileId, PAGE_LEN, PAYLOAD};
-use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex, Stored};
-use wrapfs::Region;
+use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex};
 
 use super::range_lock::Mode;
-use super::{Contents, NO_END, checked_end, last_page, stored_range};
+use super::{Contents, checked_end, last_page, stored_range};
 
 impl Contents<'_> {
     pub(in crate::native) fn reserve(&self, range: Range<u64>) -> Result<()> {
@@ -41,37 +40,6 @@ impl Contents<'_> {
             }
         }
         Ok(())
-    }
-
-    pub(in crate::native) fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
-        let first = PageIndex::holding(offset);
-        let (_held, size) = self.lock(Mode::Shared, |_| first..NO_END)?;
-        if offset >= size {
-            return Ok(None);
-        }
-        if self.strict {
-            // A program would take a hole for zeros without reading it.
-            return Ok(Some(if region == Region::Data { offset } else { size }));
-        }
-        let mut from = first.stored_start();
-        Ok(match region {
-            Region::Data => {
-                let data = self.below.find(Region::Data, from.0)?;
-                data.map(|data| Stored(data).page().clear_start().max(offset)).filter(|&data| data < size)
-            }
-            // Where blocks are smaller than pages, a hole counts only if it takes in a whole page.
-            Region::Hole => loop {
-                let Some(hole) = self.below.find(Region::Hole, from.0)? else { break Some(size) };
-                let index = Stored(hole).next_page();
-                if index.clear_start() >= size {
-                    break Some(size);
-                }
-                from = (index + 1).stored_start();
-                if self.below.find(Region::Data, index.stored_start().0)?.is_none_or(|data| data >= from.0) {
-                    break Some(index.clear_start().max(offset));
-                }
-            },
-        })
     }
 
     fn zero(&self, index: PageIndex, part: Range<usize>, id: FileId, size: u64) -> Result<()> {
