@@ -40,8 +40,7 @@ pub fn run(view: &Path) -> Result<()> {
 
 /// Takes away a view whose daemon has died.
 pub fn clear(view: &MountEntry) -> Result<()> {
-    fuse::detach(view)?;
-    Daemon::await_death(view);
+    Daemon::await_death(view, || fuse::detach(view))?;
     Warning::DeadViewCleared(&view.point).show();
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::system::{self, fuse, is_ready_within};
 /// How long a daemon may take over an answer.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// How long a killed daemon may take to go, before it counts as stuck.
-const DYING_TIME: Duration = Duration::from_secs(1);
+const DYING_TIME: Duration = Duration::from_secs(2);
 
 /// What became of a view's daemon.
 pub enum Daemon {
@@ -33,7 +33,7 @@ impl Daemon {
         if connection.as_ref().is_some_and(Connection::is_ending) {
             // It may be an earlier view's daemon with the same number. After this wait, that one has
             // gone or this view's own is listening.
-            Self::await_death(view);
+            Self::await_death(view, || ());
             connection = Connection::to(view);
         }
         match connection {
@@ -44,12 +44,15 @@ impl Daemon {
         }
     }
 
-    /// If the daemon of `view` has been killed, gives it a moment to go.
-    pub fn await_death(view: &MountEntry) {
-        if let Some(process) = Connection::to(view).filter(Connection::is_ending).and_then(|it| it.process())
-        {
+    /// Runs `release`. If the daemon of `view` had been killed and was still there, waits for it to go.
+    pub fn await_death<T>(view: &MountEntry, release: impl FnOnce() -> T) -> T {
+        // Found first, since its socket can close before its claim on the volume has gone.
+        let process = Connection::to(view).filter(Connection::is_ending).and_then(|it| it.process());
+        let released = release();
+        if let Some(process) = process {
             is_ready_within(process, Some(DYING_TIME));
         }
+        released
     }
 }
 
