@@ -32,7 +32,7 @@ mod volume;
 mod wait;
 
 pub use command::Run;
-pub use daemon::{Daemon, Paused};
+pub use daemon::{Daemon, Paused, Thread};
 pub use isolate::{sandbox, sandbox_within};
 pub use mounts::is_mounted;
 pub use scratch::{PASSPHRASE, Sandbox};

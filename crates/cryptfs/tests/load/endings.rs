@@ -1,0 +1,56 @@
+//! The daemon is ended under load, again and again on the same volume.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use test_support::{Sandbox, User, is_mounted};
+
+use crate::common::{LONG, list};
+use crate::jobs::Role;
+use crate::team::{Team, sound};
+use crate::worker::Keeps;
+use crate::{run, seed, setting};
+
+const ROLES: [(usize, Role); 3] = [(6, Role::Owner), (3, Role::Crowd), (2, Role::Database)];
+
+/// Half of the rounds are root's, and half an ordinary user's.
+fn end_repeatedly(sandbox: &Sandbox, rounds: u64, signal: Signal, keeps: Keeps) {
+    let (mut moments, began, mut steps) = (fastrand::Rng::with_seed(seed()), Instant::now(), 0);
+    for user in [User::current(), User::nobody()] {
+        let mut team = Team::start(sandbox, user, &ROLES, seed());
+        let untouched = stored_names(&team) - ROLES.len();
+        for round in 1..=rounds / 2 {
+            let round = format!("round {round} of seed {} as user {}", seed(), team.user.uid);
+            team.work_on(moments.u64(..400), keeps);
+            sound(team.end_daemon(signal), &round);
+            assert_eq!(is_mounted(&team.view), signal == Signal::KILL, "{round}");
+            team.mount();
+            sound(team.check(), format!("after {round}"));
+        }
+        team.delete_all();
+        assert_eq!(stored_names(&team), untouched);
+        steps += team.steps();
+    }
+    let name = if signal == Signal::KILL { "SIGKILL" } else { "SIGTERM" };
+    println!("soak: {rounds} times {name} in {steps} steps and {:.0?}", began.elapsed());
+}
+
+fn stored_names(team: &Team) -> usize {
+    list(team.view.lower()).len()
+}
+
+#[test]
+fn a_killed_daemon_loses_nothing_that_was_synced() {
+    let rounds = setting("CRYPTFS_SOAK_ENDINGS").unwrap_or(50);
+    run(LONG + Duration::from_secs(rounds), |sandbox| {
+        end_repeatedly(sandbox, rounds, Signal::KILL, Keeps::Synced)
+    });
+}
+
+#[test]
+fn a_terminated_daemon_loses_nothing_that_was_written() {
+    let rounds = setting("CRYPTFS_SOAK_ENDINGS").unwrap_or(10);
+    run(LONG + Duration::from_secs(rounds), |sandbox| {
+        end_repeatedly(sandbox, rounds, Signal::TERM, Keeps::Written)
+    });
+}

@@ -1,0 +1,83 @@
+//! 64 processes and four SQLite writers on one daemon, in rounds with a full check after each.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use test_support::{User, eventually_eq};
+
+use crate::common::{LONG, stat, walk};
+use crate::files::read_stored;
+use crate::jobs::Role;
+use crate::team::{Team, sound};
+use crate::{run, seed, setting};
+
+const ROLES: [(usize, Role); 4] =
+    [(32, Role::Crowd), (24, Role::Twins), (8, Role::Owner), (4, Role::Database)];
+
+#[test]
+fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
+    let duration = setting("CRYPTFS_SOAK_MINUTES").map(|minutes| Duration::from_secs(60 * minutes));
+    run(LONG + duration.unwrap_or_default(), |sandbox| {
+        let mut team = Team::start(sandbox, User::current(), &ROLES, seed());
+        let (began, mut memory) = (Instant::now(), Vec::new());
+        let idle = own_descriptors(&team);
+        while memory.len() < 2 || duration.is_some_and(|duration| began.elapsed() < duration) {
+            let round = format!("round {} of seed {}", memory.len() + 1, seed());
+            sound(team.work(if duration.is_some() { 300 } else { 60 }), &round);
+            sound(team.check(), format!("after {round}"));
+            eventually_eq(|| leaked_descriptors(&team), Vec::<PathBuf>::new());
+            eventually_eq(|| own_descriptors(&team), idle);
+            memory.push(team.daemon.memory_kib());
+        }
+
+        let cached = inventory(&team.view);
+        team.view.unmount();
+        team.mount();
+        assert_eq!(cached, inventory(&team.view), "a remount changed what the view shows");
+        sound(team.check(), "after a remount");
+        team.delete_all();
+
+        let third = memory.len().div_ceil(3);
+        let peak = |rounds: &[u64]| *rounds.iter().max().unwrap();
+        let (early, late) = (peak(&memory[..third]), peak(&memory[memory.len() - third..]));
+        println!("soak: {} steps in {} rounds and {:.0?}", team.steps(), memory.len(), began.elapsed());
+        println!("soak: {idle} descriptors after every round, besides those of folders that exist");
+        println!("soak: at most {early} KiB in the first third of the rounds, {late} KiB in the last");
+        // Each thread's buffers fill by chance, so a little growth is no leak.
+        assert!(duration.is_none() || late <= early + early / 4, "memory grew: {memory:?}");
+    });
+}
+
+/// The daemon's descriptors that lead to nothing inside the lower folder.
+fn own_descriptors(team: &Team) -> usize {
+    let is_inside = |path: &PathBuf| path.parent().is_some_and(|it| it.starts_with(team.view.lower()));
+    team.daemon.descriptors().iter().filter(|path| !is_inside(path)).count()
+}
+
+/// With nothing open in the view, the daemon may keep one descriptor for each folder that exists.
+pub fn leaked_descriptors(team: &Team) -> Vec<PathBuf> {
+    let mut seen = Vec::new();
+    let mut descriptors = team.daemon.descriptors();
+    descriptors.retain(|path| {
+        let is_cached_folder = path.is_dir() && !seen.contains(path);
+        seen.push(path.clone());
+        path.parent().is_some_and(|it| it.starts_with(team.view.lower())) && !is_cached_folder
+    });
+    descriptors
+}
+
+/// The inode number, links, size and a hash of the contents of everything in the view.
+fn inventory(view: &Path) -> BTreeMap<PathBuf, (u64, u64, u64, u64)> {
+    let describe = |path: PathBuf| {
+        let (status, mut hasher) = (stat(view.join(&path)), DefaultHasher::new());
+        if status.is_file() {
+            read_stored(&File::open(view.join(&path)).unwrap()).unwrap().hash(&mut hasher);
+        }
+        (path, (status.ino(), status.nlink(), status.len(), hasher.finish()))
+    };
+    walk(view).into_iter().map(describe).collect()
+}

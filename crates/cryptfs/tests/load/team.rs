@@ -1,0 +1,189 @@
+//! The test's side of the load: a view, and the processes that work in it.
+
+use std::fs;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use test_support::{Daemon, Sandbox, User, View};
+
+use crate::board::Board;
+use crate::common::{assert_empty, list};
+use crate::jobs::{Role, database};
+use crate::worker::{ASSIGNMENT_VAR, Assignment, Keeps, Order};
+
+pub struct Team {
+    members: Vec<Member>,
+    pub view: View,
+    pub daemon: Daemon,
+    pub user: User,
+    board: Board,
+    /// How long nobody may take a step before that counts as a deadlock.
+    pub patience: Duration,
+}
+
+struct Member {
+    role: Role,
+    process: Child,
+    line: BufReader<UnixStream>,
+}
+
+impl Team {
+    /// Has `user` mount a new volume, and start so many workers of each role.
+    pub fn start(sandbox: &Sandbox, user: User, roles: &[(usize, Role)], seed: u64) -> Self {
+        let name = format!("{}-{seed}", user.uid);
+        let shared = sandbox.tmpfs(format!("board-{name}"), 64);
+        std::os::unix::fs::chown(&shared, Some(user.uid), None).unwrap();
+        let (view, board, members) = user.run(|| {
+            let view = sandbox.volume(format!("lower-{name}")).mount("");
+            let board = Board::create(&shared, seed);
+            for &(_, role) in roles {
+                fs::create_dir(view.join(role.folder())).unwrap();
+                if role == Role::Database {
+                    database::create(&view.join(role.folder()));
+                }
+            }
+            let mut seeds = fastrand::Rng::with_seed(seed);
+            let roles = roles.iter().flat_map(|&(count, role)| vec![role; count]).enumerate();
+            let members = roles.map(|(number, role)| {
+                let (view, board) = (view.to_path_buf(), shared.clone());
+                Member::start(&Assignment { role, number, seed: seeds.u64(..), view, board })
+            });
+            let members = members.collect();
+            (view, board, members)
+        });
+        Self { members, daemon: view.daemon(), view, user, board, patience: Duration::from_secs(60) }
+    }
+
+    pub fn order(&mut self, order: Order) {
+        let line = serde_json::to_string(&order).unwrap() + "\n";
+        self.members.iter_mut().for_each(|member| member.line.get_mut().write_all(line.as_bytes()).unwrap());
+    }
+
+    /// Has everybody take `steps` steps.
+    pub fn work(&mut self, steps: u64) -> Result<(), String> {
+        self.order(Order::Work { steps, keeps: Keeps::Written });
+        self.gather()
+    }
+
+    pub fn check(&mut self) -> Result<(), String> {
+        self.order(Order::Check);
+        self.gather()
+    }
+
+    /// Has everybody work until the daemon fails them, and returns once all have begun and have
+    /// taken `steps` more between them.
+    pub fn work_on(&mut self, steps: u64, keeps: Keeps) {
+        let before = self.counts();
+        self.order(Order::Work { steps: u64::MAX, keeps });
+        // If one of these never comes true, `gather` tells why.
+        let deadline = Instant::now() + self.patience;
+        let wait_until = |holds: &dyn Fn() -> bool| {
+            while !holds() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_micros(500));
+            }
+        };
+        wait_until(&|| self.counts().iter().zip(&before).all(|(now, before)| now > before));
+        let goal = self.steps() + steps;
+        wait_until(&|| self.steps() >= goal);
+    }
+
+    /// Signals the daemon, and lets the workers take errors for its end.
+    pub fn signal(&self, signal: Signal) {
+        self.board.set_doomed(true);
+        self.daemon.signal(signal);
+    }
+
+    /// Signals the daemon under working programs, and waits until it has gone and they have stopped.
+    pub fn end_daemon(&mut self, signal: Signal) -> Result<(), String> {
+        self.signal(signal);
+        self.gather()?;
+        self.daemon.wait_for_exit();
+        self.board.set_doomed(false);
+        Ok(())
+    }
+
+    pub fn mount(&mut self) {
+        self.view.mount();
+        self.daemon = self.view.daemon();
+    }
+
+    /// The steps that all have begun so far.
+    pub fn steps(&self) -> u64 {
+        self.counts().iter().sum()
+    }
+
+    fn counts(&self) -> Vec<u64> {
+        (0..self.members.len()).map(|number| self.board.progress(number).0).collect()
+    }
+
+    /// Waits for every answer, and fails with all faults, or with the stacks of a deadlock.
+    pub fn gather(&mut self) -> Result<(), String> {
+        let mut faults = String::new();
+        let (mut steps, mut since) = (self.steps(), Instant::now());
+        for number in 0..self.members.len() {
+            let mut answer = String::new();
+            while let Err(error) = self.members[number].line.read_line(&mut answer) {
+                assert_eq!(error.kind(), ErrorKind::WouldBlock, "worker {number}");
+                if steps != self.steps() {
+                    (steps, since) = (self.steps(), Instant::now());
+                } else if since.elapsed() > self.patience {
+                    return Err(format!(
+                        "{faults}no progress for {:?}\n{}",
+                        self.patience,
+                        self.stacks(number)
+                    ));
+                }
+            }
+            since = Instant::now();
+            if let Some(fault) = serde_json::from_str(&answer).unwrap_or(Some("it died".to_owned())) {
+                faults += &format!("{}: {fault}\n", self.label(number));
+            }
+        }
+        if faults.is_empty() { Ok(()) } else { Err(faults) }
+    }
+
+    fn label(&self, number: usize) -> String {
+        let (count, step) = self.board.progress(number);
+        format!("{:?} {number}, step {count} ({step})", self.members[number].role)
+    }
+
+    fn stacks(&self, first_busy: usize) -> String {
+        let mut text = format!("the daemon:\n{}", self.daemon.stacks());
+        for (number, member) in self.members.iter().enumerate().skip(first_busy) {
+            text += &format!("{}:\n{}", self.label(number), Daemon::new(member.process.id() as i32).stacks());
+        }
+        text
+    }
+
+    /// Lists and deletes everything. Workers must not be given further orders.
+    pub fn delete_all(&self) {
+        self.user.run(|| {
+            list(&self.view).iter().for_each(|name| fs::remove_dir_all(self.view.join(name)).unwrap());
+            assert_empty(&self.view);
+        });
+    }
+}
+
+impl Member {
+    fn start(assignment: &Assignment) -> Self {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        ours.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        let mut command = Command::new("/proc/self/exe");
+        command.args(std::env::args_os().skip(1)).current_dir("/");
+        command.env(ASSIGNMENT_VAR, serde_json::to_string(assignment).unwrap());
+        let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn().unwrap();
+        Self { role: assignment.role, process, line: BufReader::new(ours) }
+    }
+}
+
+/// Prints a team's faults line by line, which `unwrap` would not.
+#[track_caller]
+pub fn sound(outcome: Result<(), String>, when: impl std::fmt::Display) {
+    if let Err(faults) = outcome {
+        panic!("{when}:\n{faults}");
+    }
+}
