@@ -53,23 +53,17 @@ impl Passphrase {
     /// The first line of a file or pipe, given all of it or its first
     /// [`MAX_INPUT_LEN`](Self::MAX_INPUT_LEN) bytes.
     pub fn from_file_bytes(bytes: &[u8]) -> Result<Self, PassphraseError> {
-        let bytes = &bytes[..bytes.len().min(Self::MAX_INPUT_LEN)];
-        if let Some((encoding, rest)) = Encoding::from_mark(bytes) {
-            return Self::from_first_line(encoding, rest);
-        }
-        let mut orders =
-            [Encoding::Utf16Le, Encoding::Utf16Be].into_iter().filter(|&order| suggests_utf16(order, bytes));
-        // One stray NUL beside the line end of UTF-8 text looks like a line end in UTF-16.
-        let is_also_utf8 = |order| Self::from_first_line(Encoding::Utf8, first_line(order, bytes)).is_ok();
-        match (orders.next(), orders.next()) {
-            (None, _) => Self::from_first_line(Encoding::Utf8, bytes),
-            (Some(order), None) if !is_also_utf8(order) => Self::from_first_line(order, bytes),
-            _ => Err(PassphraseError::NotText),
-        }
+        let (encoding, bytes) = encoding_of(&bytes[..bytes.len().min(Self::MAX_INPUT_LEN)])?;
+        Self::from_first_line(encoding, bytes)
+    }
+
+    /// Whether `bytes` reach the end of their first line, in the encoding that they seem to have.
+    pub fn line_has_ended(bytes: &[u8]) -> bool {
+        encoding_of(bytes).is_ok_and(|(encoding, bytes)| encoding.first_line(bytes).len() < bytes.len())
     }
 
     fn from_first_line(encoding: Encoding, bytes: &[u8]) -> Result<Self, PassphraseError> {
-        match encoding.decode(first_line(encoding, bytes)) {
+        match encoding.decode(encoding.first_line(bytes)) {
             (text, true) => Self::new(&text),
             // The limit on input may have cut a character in two.
             (text, false) if text.len() > Self::MAX_INPUT_LEN / 4 => Err(PassphraseError::TooLong),
@@ -87,15 +81,27 @@ impl Passphrase {
     }
 }
 
-fn first_line(encoding: Encoding, bytes: &[u8]) -> &[u8] {
-    let end = encoding.units(bytes).position(|unit| matches!(unit, 0x0a | 0x0d));
-    end.map_or(bytes, |units| &bytes[..units * encoding.unit_len()])
+/// The encoding of a file or pipe, and its bytes after any byte order mark.
+fn encoding_of(bytes: &[u8]) -> Result<(Encoding, &[u8]), PassphraseError> {
+    if let Some(marked) = Encoding::from_mark(bytes) {
+        return Ok(marked);
+    }
+    let mut orders =
+        [Encoding::Utf16Le, Encoding::Utf16Be].into_iter().filter(|&order| suggests_utf16(order, bytes));
+    // One stray NUL beside the line end of UTF-8 text looks like a line end in UTF-16.
+    let is_also_utf8 =
+        |order: Encoding| Passphrase::from_first_line(Encoding::Utf8, order.first_line(bytes)).is_ok();
+    match (orders.next(), orders.next()) {
+        (None, _) => Ok((Encoding::Utf8, bytes)),
+        (Some(order), None) if !is_also_utf8(order) => Ok((order, bytes)),
+        _ => Err(PassphraseError::NotText),
+    }
 }
 
 /// Nearly any bytes decode as UTF-16, so it takes a sign that UTF-8 text cannot give: a line end
 /// of two bytes, or a line that is mostly Latin.
 fn suggests_utf16(encoding: Encoding, bytes: &[u8]) -> bool {
-    let line = first_line(encoding, bytes);
+    let line = encoding.first_line(bytes);
     let latin = encoding.units(line).filter(|&unit| unit <= 0xff).count();
     line.len() < bytes.len() || latin * 2 > encoding.units(line).count()
 }

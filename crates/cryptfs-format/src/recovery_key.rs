@@ -4,7 +4,8 @@ use bech32::primitives::decode::CheckedHrpstring;
 use bech32::{Bech32m, Hrp};
 use zeroize::Zeroizing;
 
-use crate::{Cipher, FORMAT, MasterKey, NameLimit, VolumeKey, text};
+use crate::text::Encoding;
+use crate::{Cipher, FORMAT, MasterKey, NameLimit, VolumeKey};
 
 const PREFIX: Hrp = Hrp::parse_unchecked("cryptfs");
 /// Format, cipher, name limit and master key. They fill 56 characters with no bit to spare.
@@ -38,7 +39,26 @@ impl RecoveryKey {
 
     /// Reads a key in any case, with white space and hyphens anywhere, in UTF-8 or UTF-16.
     pub fn parse(input: impl AsRef<[u8]>) -> Result<Self, RecoveryKeyError> {
-        let (text, complete) = text::decode_ascii_led(input.as_ref());
+        let (encoding, bytes) = Encoding::of_ascii_led(input.as_ref());
+        Self::decode(encoding, bytes)
+    }
+
+    /// Like [`parse`](Self::parse), but the key may also have a line to itself among other text.
+    pub fn find(input: &[u8]) -> Result<Self, RecoveryKeyError> {
+        let (encoding, bytes) = Encoding::of_ascii_led(input);
+        let mut first_fault = RecoveryKeyError::NotARecoveryKey;
+        for part in [bytes].into_iter().chain(encoding.lines(bytes)) {
+            match Self::decode(encoding, part) {
+                Ok(key) => return Ok(key),
+                Err(fault) if first_fault == RecoveryKeyError::NotARecoveryKey => first_fault = fault,
+                Err(_) => {}
+            }
+        }
+        Err(first_fault)
+    }
+
+    fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Self, RecoveryKeyError> {
+        let (text, complete) = encoding.decode(bytes);
         let mut compact = Zeroizing::new(String::with_capacity(text.len()));
         compact.extend(text.chars().filter(|&character| !character.is_whitespace() && character != '-'));
         compact.make_ascii_lowercase();

@@ -20,7 +20,17 @@ impl Encoding {
         }
     }
 
-    pub(crate) fn unit_len(self) -> usize {
+    /// Like [`from_mark`](Self::from_mark), for text whose first character is ASCII and so betrays
+    /// the encoding.
+    pub(crate) fn of_ascii_led(bytes: &[u8]) -> (Self, &[u8]) {
+        Self::from_mark(bytes).unwrap_or(match bytes {
+            [0, ..] => (Self::Utf16Be, bytes),
+            [_, 0, ..] => (Self::Utf16Le, bytes),
+            _ => (Self::Utf8, bytes),
+        })
+    }
+
+    fn unit_len(self) -> usize {
         if self == Self::Utf8 { 1 } else { 2 }
     }
 
@@ -30,6 +40,22 @@ impl Encoding {
             Self::Utf8 => unit[0].into(),
             Self::Utf16Le => u16::from_le_bytes([unit[0], unit[1]]),
             Self::Utf16Be => u16::from_be_bytes([unit[0], unit[1]]),
+        })
+    }
+
+    /// The bytes before the first CR or LF. In UTF-16 those bytes are also halves of other characters.
+    pub(crate) fn first_line(self, bytes: &[u8]) -> &[u8] {
+        let end = self.units(bytes).position(|unit| matches!(unit, 0x0a | 0x0d));
+        end.map_or(bytes, |units| &bytes[..units * self.unit_len()])
+    }
+
+    /// Every line, without its end. A CRLF gives an empty line too.
+    pub(crate) fn lines(self, bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+        let mut rest = Some(bytes);
+        std::iter::from_fn(move || {
+            let line = self.first_line(rest?);
+            rest = rest?.get(line.len() + self.unit_len()..);
+            Some(line)
         })
     }
 
@@ -48,12 +74,8 @@ impl Encoding {
     }
 }
 
-/// Like [`Encoding::decode`], for text whose first character is ASCII and so betrays the encoding.
+/// Like [`Encoding::decode`], for text whose first character is ASCII.
 pub(crate) fn decode_ascii_led(bytes: &[u8]) -> (Zeroizing<String>, bool) {
-    let (encoding, bytes) = Encoding::from_mark(bytes).unwrap_or(match bytes {
-        [0, ..] => (Encoding::Utf16Be, bytes),
-        [_, 0, ..] => (Encoding::Utf16Le, bytes),
-        _ => (Encoding::Utf8, bytes),
-    });
+    let (encoding, bytes) = Encoding::of_ascii_led(bytes);
     encoding.decode(bytes)
 }

@@ -1,22 +1,21 @@
 //! Getting a secret from a file, else a pipe, else the person at the terminal.
 
+mod stream;
 mod terminal;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::path::Path;
 
-use cryptfs_volume::{Passphrase, RecoveryKey, RecoveryKeyError};
+use cryptfs_volume::{Passphrase, RecoveryKey};
 use zeroize::Zeroizing;
 
+use self::stream::Secret;
 use crate::error::{Context, Error, Result};
 use crate::output::escape;
 
 /// The fewest characters in a new passphrase, unless a flag allows fewer.
 pub const MIN_CHARACTERS: usize = 16;
-
-type Bytes = Zeroizing<Vec<u8>>;
 
 /// Where a secret comes from.
 #[derive(Clone, Copy)]
@@ -48,7 +47,7 @@ impl<'a> Source<'a> {
             return Err(Error::ShortPassphrase);
         }
         if matches!(self, Self::Terminal) {
-            let again = Passphrase::from_file_bytes(&self.read("Type it again: ")?);
+            let again = Passphrase::from_file_bytes(&self.read(Secret::Passphrase, "Type it again: ")?);
             if again.as_ref() != Ok(&passphrase) {
                 return Err(Error::PassphrasesDiffer);
             }
@@ -58,12 +57,8 @@ impl<'a> Source<'a> {
 
     /// The recovery key, alone or on a line among others, as in the saved output of `init`.
     pub fn recovery_key(self, dir: &Path) -> Result<RecoveryKey> {
-        let bytes = self.read(&format!("Recovery key for {}: ", escape(dir)))?;
-        let lines = bytes.split(|&byte| byte == b'\n' || byte == b'\r');
-        let mut readings = [&bytes[..]].into_iter().chain(lines).map(RecoveryKey::parse);
-        let first_fault = || readings.clone().filter_map(Result::err).find(|&fault| !is_other_text(fault));
-        let fault = first_fault().unwrap_or(RecoveryKeyError::NotARecoveryKey);
-        readings.find_map(Result::ok).ok_or(Error::UnusableRecoveryKey(fault))
+        let bytes = self.read(Secret::RecoveryKey, &format!("Recovery key for {}: ", escape(dir)))?;
+        RecoveryKey::find(&bytes).map_err(Error::UnusableRecoveryKey)
     }
 
     fn ask_passphrase(self, prompt: &str) -> Result<Passphrase> {
@@ -72,43 +67,15 @@ impl<'a> Source<'a> {
             Self::Pipe => "standard input".into(),
             Self::Terminal => "the terminal".into(),
         };
-        Passphrase::from_file_bytes(&self.read(prompt)?)
+        Passphrase::from_file_bytes(&self.read(Secret::Passphrase, prompt)?)
             .map_err(|fault| Error::UnusablePassphrase { origin, fault })
     }
 
-    fn read(self, prompt: &str) -> Result<Bytes> {
+    fn read(self, secret: Secret, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
         match self {
-            Self::File(file) => File::open(file).and_then(read_past_line_end).context("read", file),
-            Self::Pipe => read_past_line_end(io::stdin()).map_err(Error::system("read standard input")),
+            Self::File(file) => File::open(file).and_then(|file| secret.read(file)).context("read", file),
+            Self::Pipe => secret.read(io::stdin()).map_err(Error::system("read standard input")),
             Self::Terminal => terminal::ask(prompt).map_err(Error::system("ask at the terminal")),
         }
-    }
-}
-
-fn is_other_text(fault: RecoveryKeyError) -> bool {
-    fault == RecoveryKeyError::NotARecoveryKey
-}
-
-/// Stops at the first read that brings a line end, since the writer may keep a pipe open. It reads
-/// unbuffered, because a buffer would keep a copy.
-fn read_past_line_end(source: impl AsFd) -> io::Result<Bytes> {
-    let mut bytes = Zeroizing::new(vec![0; Passphrase::MAX_INPUT_LEN]);
-    let mut length = 0;
-    while length < bytes.len() && !has_line_end(&bytes[..length]) {
-        match rustix::io::retry_on_intr(|| rustix::io::read(&source, &mut bytes[length..]))? {
-            0 => break,
-            read => length += read,
-        }
-    }
-    bytes.truncate(length);
-    Ok(bytes)
-}
-
-/// In UTF-16 the byte of a line end is also half of other characters.
-fn has_line_end(bytes: &[u8]) -> bool {
-    match bytes {
-        [0xff, 0xfe, text @ ..] => text.chunks(2).any(|unit| matches!(unit, [b'\n' | b'\r', 0])),
-        [0xfe, 0xff, text @ ..] => text.chunks(2).any(|unit| matches!(unit, [0, b'\n' | b'\r'])),
-        _ => bytes.iter().any(|byte| matches!(byte, b'\n' | b'\r')),
     }
 }
