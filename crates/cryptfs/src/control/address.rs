@@ -3,7 +3,10 @@
 //! An abstract name needs no runtime folder, lies in no view, and goes when its daemon does. Anyone
 //! can take one, so the random part keeps others from taking it first, and clients find it in the
 //! kernel's list. A daemon in its last sync may share DEVICE with a newer mount: TIME tells which.
+//!
+//! `crates/fuzz` compiles this file too, so it names nothing by `crate::`.
 
+use std::collections::BTreeSet;
 use std::{fs, io};
 
 use rustix::net::SocketAddrUnix;
@@ -26,16 +29,15 @@ pub fn generate(device: u64) -> io::Result<SocketAddrUnix> {
 
 /// The addresses that claim to serve this device, newest first.
 pub fn candidates(device: u64) -> Vec<SocketAddrUnix> {
-    let prefix = prefix(device);
-    let mut names = Vec::new();
     // The list comes a page at a time, and can skip a line when other sockets close meanwhile.
-    for _ in 0..2 {
-        let list = fs::read("/proc/net/unix").unwrap_or_default();
-        let list = String::from_utf8_lossy(&list);
-        let listed = list.lines().filter_map(|line| Some(line.split_once(" @")?.1));
-        names.extend(listed.filter(|name| name.starts_with(&prefix)).map(str::to_owned));
-    }
-    names.sort_unstable();
-    names.dedup();
+    let list = || fs::read("/proc/net/unix").unwrap_or_default();
+    listed(&[list(), list()].concat(), device)
+}
+
+/// Names are listed unescaped, so another program's can add lines, but cannot take any away.
+pub fn listed(list: &[u8], device: u64) -> Vec<SocketAddrUnix> {
+    let (list, prefix) = (String::from_utf8_lossy(list), prefix(device));
+    let names = list.lines().filter_map(|line| Some(line.split_once(" @")?.1));
+    let names: BTreeSet<_> = names.filter(|name| name.starts_with(&prefix)).collect();
     names.iter().rev().filter_map(|name| SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()).collect()
 }

@@ -1,52 +1,21 @@
 //! The control socket, through which commands talk to a daemon.
 //!
-//! A message is one packet of JSON, and a connection carries one request. Each end learns who the
-//! other is from the kernel (`SO_PEERCRED`), never from a message or an address.
+//! A connection carries one request. Each end learns who the other is from the kernel
+//! (`SO_PEERCRED`), never from a message or an address.
 
 mod address;
 pub mod client;
+mod message;
 pub mod server;
 
-use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
+pub use self::message::{Reply, Request, Status, receive, send};
 use crate::warning::ClearFiles;
-
-/// The longest message, which has room for the longest path.
-const MESSAGE_LIMIT: usize = 32 * 1024;
-
-/// What a command asks of a daemon.
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// Answered by [`Reply::Status`].
-    Status,
-    /// Answered by [`Reply::Accepted`], then by [`Reply::Finished`] just before the daemon exits.
-    Watch,
-}
-
-/// What a daemon answers.
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    Status(Status),
-    Accepted,
-    Finished { error: Option<String> },
-}
-
-/// What only the daemon knows about its mount.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Status {
-    pub lower: OsString,
-    pub cipher: String,
-    pub scope: String,
-    pub shared: bool,
-    pub clear_files: ClearFiles,
-}
 
 fn new_socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -55,20 +24,4 @@ fn new_socket() -> io::Result<OwnedFd> {
 
 fn peer(socket: &OwnedFd) -> io::Result<UnixCredentials> {
     Ok(getsockopt(socket, sockopt::PeerCredentials)?)
-}
-
-/// Sends one packet.
-pub fn send(socket: impl AsFd, message: &impl Serialize) -> io::Result<()> {
-    rustix::net::send(socket, &serde_json::to_vec(message)?, SendFlags::NOSIGNAL)?;
-    Ok(())
-}
-
-/// Receives one packet.
-pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<T> {
-    let mut packet = vec![0; MESSAGE_LIMIT];
-    match rustix::net::recv(socket, &mut packet[..], RecvFlags::TRUNC)? {
-        (0, _) => Err(io::ErrorKind::UnexpectedEof.into()),
-        (kept, sent) if kept < sent => Err(io::ErrorKind::InvalidData.into()),
-        (kept, _) => Ok(serde_json::from_slice(&packet[..kept])?),
-    }
 }
