@@ -4,12 +4,15 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
+use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketType};
-use test_support::{Daemon, User};
+use test_support::{Daemon, Run, User};
 
 use crate::shell::{MOUNT_NEW, as_root};
 
 const STATUS: &[u8] = br#""Status""#;
+/// About the most that the kernel takes as one packet.
+const HUGE: usize = 2 << 20;
 
 /// The abstract name of this very daemon's socket.
 fn name_of(daemon: Daemon) -> String {
@@ -39,7 +42,10 @@ fn connect(name: &str) -> OwnedFd {
 
 fn is_answered(name: &str, request: &[u8]) -> bool {
     let socket = connect(name);
-    let _ = net::send(&socket, request, SendFlags::NOSIGNAL);
+    // Only root may, and only root's requests need it.
+    let _ = net::sockopt::set_socket_send_buffer_size_force(&socket, 2 * HUGE);
+    let sent = net::send(&socket, request, SendFlags::NOSIGNAL);
+    assert!(matches!(sent, Ok(_) | Err(Errno::PIPE | Errno::CONNRESET)), "{sent:?}");
     net::recv(&socket, &mut [0; 64], RecvFlags::empty()).is_ok_and(|(length, _)| length > 0)
 }
 
@@ -65,6 +71,29 @@ fn silence_nonsense_and_long_messages_stall_nobody() {
             assert!(!is_answered(&name, &request));
         }
         assert!(daemon.descriptors().len() <= descriptors + 17);
+        assert_eq!(shell.status("view")["state"], "mounted");
+        shell.ok("unmount view");
+    });
+}
+
+#[test]
+fn huge_and_deep_messages_take_no_memory() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        let daemon = shell.daemon("view");
+        // The answer shows that the daemon's threads have started, and have their memory.
+        let name = name_of(daemon);
+        assert!(is_answered(&name, STATUS));
+        let status = fs::read_to_string(daemon.proc("status")).unwrap();
+        let mut words = status.split_whitespace().skip_while(|&word| word != "VmData:");
+        let limit = (words.nth(1).unwrap().parse::<usize>().unwrap() << 10) + HUGE / 2;
+        shell.program(&format!("prlimit --pid {} --data={limit}", daemon.pid())).succeeds();
+
+        for request in
+            [[STATUS, &vec![b' '; HUGE]].concat(), br#"{"Status":"#.repeat(3000), vec![b'['; 30_000]]
+        {
+            assert!(!is_answered(&name, &request));
+        }
         assert_eq!(shell.status("view")["state"], "mounted");
         shell.ok("unmount view");
     });
