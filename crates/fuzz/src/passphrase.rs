@@ -1,0 +1,86 @@
+//! Passphrase files, whole and through a pipe.
+
+use cryptfs_format::{Passphrase, PassphraseError};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::input::{Input, field};
+use crate::text::{Secret, encodings, marked_encodings, piped};
+use crate::{Outcome, Target};
+
+pub const TARGET: Target = Target {
+    name: "passphrase",
+    max_len: 1024,
+    seeds,
+    quick_runs: 1500,
+    outcomes: &["passphrase", "empty", "not text", "too long"],
+    check,
+};
+
+fn seeds() -> Vec<Vec<u8>> {
+    // In UTF-16, one byte of 上 and of 不 is that of a line end.
+    let texts =
+        ["open sesame", "cre\u{300}me 上 不 🔑\r\nsecond line\n", "\u{1112}\u{1161}\t\u{212b} a\n", "\n"];
+    let files = texts.into_iter().flat_map(|text| [encodings(text), marked_encodings(text)]).flatten();
+    let mut seeds: Vec<_> = files.map(|file| [field([1; 24]), vec![0; 2], file].concat()).collect();
+    for filler in [4095, 4096, u16::MAX] {
+        seeds.push([&field([9]), &filler.to_le_bytes()[..], b"a\n"].concat());
+    }
+    seeds
+}
+
+fn check(mut input: Input<'_>) -> Outcome {
+    // Filler reaches the limits without long inputs, which would slow the fuzzer down.
+    let (pieces, filler) = (input.field(), input.u16());
+    let filler = if filler > 0xff00 { filler } else { filler % 4100 };
+    let file = [&vec![b'x'; filler.into()], input.rest()].concat();
+
+    let whole = Passphrase::from_file_bytes(&file);
+    if let Ok(passphrase) = &whole {
+        let in_pieces = Passphrase::from_file_bytes(&piped(Secret::Passphrase, &file, pieces));
+        assert_eq!(in_pieces, whole, "the pieces change the passphrase");
+        assert!(readings(&file).any(|line| Passphrase::new(&line).as_ref() == Ok(passphrase)));
+    }
+    if let Ok(text) = str::from_utf8(&file) {
+        check_text(text, &whole);
+    }
+    match whole {
+        Ok(_) => "passphrase",
+        Err(PassphraseError::Empty) => "empty",
+        Err(PassphraseError::NotText) => "not text",
+        Err(PassphraseError::TooLong) => "too long",
+    }
+}
+
+/// The first line in each encoding in which it is valid, with no byte replaced or left out.
+fn readings(file: &[u8]) -> impl Iterator<Item = String> {
+    let utf8 = file.split(|byte| b"\r\n".contains(byte)).next().and_then(|line| str::from_utf8(line).ok());
+    let utf16 = |from_bytes: fn([u8; 2]) -> u16| {
+        let units = file.as_chunks().0.iter().map(|&unit| from_bytes(unit));
+        let line: Vec<_> = units.take_while(|unit| !matches!(unit, 0x0a | 0x0d)).collect();
+        String::from_utf16(&line).ok().filter(|_| line.len() * 2 + 1 != file.len())
+    };
+    let lines = [utf8.map(String::from), utf16(u16::from_le_bytes), utf16(u16::from_be_bytes)];
+    lines.into_iter().flatten().map(|line| line.strip_prefix('\u{feff}').unwrap_or(&line).into())
+}
+
+/// One line gives one passphrase however it is composed and saved, and only within the limits.
+fn check_text(text: &str, whole: &Result<Passphrase, PassphraseError>) {
+    let line = text.split(['\r', '\n']).next().unwrap();
+    if line.len() > 2 * Passphrase::MAX_LEN {
+        return;
+    }
+    let (expected, composed) = (Passphrase::new(line), String::from_iter(line.nfc()));
+    let is_allowed =
+        (1..=4096).contains(&composed.len()) && !line.chars().any(|c| c.is_control() && c != '\t');
+    assert_eq!(
+        expected.as_ref().ok().map(Passphrase::char_count),
+        is_allowed.then(|| composed.chars().count())
+    );
+    assert_eq!(Passphrase::new(&String::from_iter(line.nfd())), expected);
+    for saved in marked_encodings(&format!("{line}\r\nmore")) {
+        assert_eq!(Passphrase::from_file_bytes(&saved), expected);
+    }
+    if !text.contains('\0') && !text.starts_with('\u{feff}') {
+        assert_eq!(*whole, expected, "plain UTF-8 is taken for something else");
+    }
+}
