@@ -85,3 +85,13 @@ fn a_valid_checksum_is_not_enough() {
         assert_eq!(respell(other), Err(NotARecoveryKey));
     }
 }
+
+#[test]
+fn it_is_found_among_other_lines_however_they_were_saved() {
+    let find = |bytes: &[u8]| RecoveryKey::find(bytes).map(|key| key.to_text().to_string());
+    for form in saved_forms(&format!("Keys 上\nCRYPTFS1OLD\n\n    {}\nKeep it.\n", text())) {
+        assert_eq!(find(&form), Ok(text()));
+    }
+    assert_eq!(find(&[b"Latin-1: \xe9\n", text().as_bytes()].concat()), Ok(text()));
+    assert_eq!([find(b"Key\nCRYPTFS1OLD\n"), find(b"Key\n")], [Err(Mistyped), Err(NotARecoveryKey)]);
+}
