@@ -174,9 +174,12 @@ fn check_find(model: &Model, region: Region, offset: u64, found: Result<Option<u
     assert_eq!(found.is_ok(), model.size.is_some());
     let (Some(size), Ok(found)) = (model.size, found) else { return };
     assert!(found.is_none_or(|found| offset < size && (offset..=size).contains(&found)));
+    assert!(found.is_none_or(|found| found % 4096 == 0 || found == offset || found == size));
     match (region, found) {
         (Region::Data, _) => assert!(found != Some(size) && model.is_blank(offset..found.unwrap_or(size))),
-        (Region::Hole, Some(hole)) => assert!(model.is_blank(hole..size.min(hole + 1))),
+        (Region::Hole, Some(hole)) => {
+            assert!(model.is_blank(hole..size.min((hole + 1).next_multiple_of(4096))))
+        }
         (Region::Hole, None) => assert!(offset >= size),
     }
 }

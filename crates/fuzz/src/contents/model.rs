@@ -9,7 +9,7 @@ use wrapfs::LowerFile;
 
 use super::sparse_file::SparseFile;
 
-pub const ZEROS: &[u8] = &[0; PAYLOAD_LEN];
+const ZEROS: &[u8] = &[0; PAYLOAD_LEN];
 
 #[derive(Clone, PartialEq)]
 pub struct Model {
@@ -82,10 +82,12 @@ impl Model {
         self.pages.get(&PageIndex::holding(offset)) == Some(&None)
     }
 
-    /// Whether all of `range` reads as zeros, by whole pages.
+    /// Whether all of `range` reads as zeros. It may be far too long to read.
     pub fn is_blank(&self, range: Range<u64>) -> bool {
-        range.is_empty()
-            || self.pages.range(PageIndex::holding(range.start)..PageIndex::after(range.end)).count() == 0
+        self.pages.iter().all(|(index, page)| {
+            let part = index.used(range.start)..index.used(range.end);
+            part.is_empty() || page.as_ref().is_some_and(|payload| payload[part.clone()] == ZEROS[part])
+        })
     }
 
     /// Only bytes that replace all of a damaged page mend it.
