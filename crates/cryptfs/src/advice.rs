@@ -124,7 +124,8 @@ fn for_error(error: &Error) -> String {
             );
         }
         LastSyncFailed { .. } => {
-            "recent changes may be lost: check the storage and the system log, then mount and check them"
+            "recent changes may be lost, though the error can be an older one of any file on that file system: \
+             check the storage and the system log, then mount and check them"
         }
 
         Io { source, .. } | System { source, .. } => for_io(source),
@@ -185,6 +186,7 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         RecoveryKeyNotPrinted(_) => "it is not shown again: write it down, and keep it away from the volume",
         ShellLeftUnder(_) => "run `cd \"$PWD\"` there before saving anything, or it is stored unencrypted",
         ProgramsLeftUnder { .. } => "restart them, or what they save is stored unencrypted",
+        LowerDeleted(_) => "save open files elsewhere, unmount, and mount a restored copy of the folder",
         DeadView => "`cryptfs unmount` or `cryptfs mount` clears the view",
         DeadViewCleared(_) => "check the files that were being written: what was not synced may be lost",
         DaemonUnreachable => "if it has died, `cryptfs unmount` clears the view",

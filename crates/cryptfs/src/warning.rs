@@ -19,6 +19,7 @@ pub enum Warning<'a> {
     RecoveryKeyNotPrinted(&'a str),
     ShellLeftUnder(&'a Path),
     ProgramsLeftUnder { dir: &'a Path, programs: &'a [Program] },
+    LowerDeleted(&'a Path),
     DeadView,
     DeadViewCleared(&'a Path),
     DaemonUnreachable,
@@ -62,6 +63,9 @@ impl fmt::Display for Warning<'_> {
                     escape(dir),
                     some_of(programs, programs.len())
                 )
+            }
+            Self::LowerDeleted(dir) => {
+                write!(f, "{} has been deleted, so nothing can be stored", escape(dir))
             }
             Self::DeadView => f.write_str("the daemon has died"),
             Self::DeadViewCleared(view) => {

@@ -99,6 +99,9 @@ impl View {
         match self.state {
             State::Dead => Some(Warning::DeadView),
             State::Unreachable => Some(Warning::DaemonUnreachable),
+            State::Mounted if self.status.as_ref()?.lower_deleted => {
+                Some(Warning::LowerDeleted(self.lower()))
+            }
             State::Mounted => self.status.as_ref()?.clear_files.warning(self.lower()),
         }
     }

@@ -40,6 +40,8 @@ pub struct Status {
     pub scope: String,
     pub shared: bool,
     pub clear_files: ClearFiles,
+    #[serde(default)]
+    pub lower_deleted: bool,
 }
 
 /// Sends one packet.

@@ -14,6 +14,7 @@ use std::thread;
 
 use cryptfs_volume::VolumeKey;
 use nix::sys::signal::{SigSet, Signal};
+use rustix::io::Errno;
 
 use crate::args::Scope;
 use crate::claim::{Claim, Mark};
@@ -82,6 +83,7 @@ impl Service {
             scope: plan.scope.name().into(),
             shared: mount.is_shared(),
             clear_files: ClearFiles::default(),
+            lower_deleted: false,
         };
         let (listening, handler) = (server.clone(), Control { status, lower });
         thread::spawn(move || listening.run(&handler));
@@ -155,6 +157,9 @@ struct Control {
 
 impl Handler for Control {
     fn status(&self) -> Status {
-        Status { clear_files: ClearFiles::find(&self.lower), ..self.status.clone() }
+        // A folder that was only moved still works. A network file system calls a deleted one stale.
+        let links = rustix::fs::fstat(&self.lower).map(|status| status.st_nlink);
+        let lower_deleted = matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT));
+        Status { clear_files: ClearFiles::find(&self.lower), lower_deleted, ..self.status.clone() }
     }
 }

@@ -103,3 +103,19 @@ fn mount_and_status_warn_of_clear_files() {
         assert!(shell.status("lower")["warnings"][0].as_str().unwrap().ends_with(words));
     });
 }
+
+#[test]
+fn it_warns_when_the_lower_folder_was_deleted_but_not_when_it_was_moved() {
+    as_both(|shell| {
+        shell.ok(MOUNT_NEW);
+        shell.write("view/note", "text");
+        shell.program("mv lower moved").succeeds();
+        assert_eq!(shell.status("view")["warnings"], json!([]));
+        shell.program("rm -r moved").succeeds();
+        // A new folder at the old path is not the one that the daemon has.
+        shell.program("mkdir lower").succeeds();
+        assert!(shell.status("view")["warnings"][0].as_str().unwrap().contains("lower has been deleted"));
+        assert!(shell.ok("status view").contains("hint:"));
+        shell.ok("unmount view");
+    });
+}
