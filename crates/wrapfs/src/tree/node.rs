@@ -175,7 +175,7 @@ impl<L: Layer> State<L> {
         parent: &Arc<Node<L>>,
         name: &StoredName,
         last: Option<Status>,
-        fd: Option<OwnedFd>,
+        fd: Option<Arc<OwnedFd>>,
     ) {
         self.remove_link(parent, name);
         if let Some(status) = last {
@@ -184,7 +184,7 @@ impl<L: Layer> State<L> {
         }
         // Holding it for links that were dropped could take any number of descriptors.
         if self.links.is_empty() && (last.is_some() || !self.links_dropped) && self.held.is_none() {
-            self.held = fd.map(Arc::new);
+            self.held = fd;
         }
     }
 

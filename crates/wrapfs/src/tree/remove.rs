@@ -117,7 +117,7 @@ impl<L: Layer> Tree<L> {
         state: &mut State<L>,
         folder: &Folder<'_, L>,
         stored: &StoredName,
-        hold: Option<OwnedFd>,
+        hold: Option<Arc<OwnedFd>>,
     ) {
         state.unlinked(&folder.node, stored, occupant.last, hold);
         if occupant.last.is_some() {
@@ -133,12 +133,16 @@ impl<L: Layer> Tree<L> {
         folder: &Folder<'_, L>,
         stored: &StoredName,
         occupant: Option<&Occupant<L>>,
-    ) -> Option<OwnedFd> {
+    ) -> Option<Arc<OwnedFd>> {
         occupant
             .filter(|occupant| {
                 !self.is_shared() && occupant.last.is_none_or(|last| last.blocks * 512 <= LARGE_FILE)
             })
-            .and_then(|_| disk::open_at(folder.as_fd(), stored, OFlags::PATH, 0).ok())
+            .and_then(|occupant| match occupant.node.open_file() {
+                // A second one would halve the number of temporary files that can be open.
+                Some(open) => Some(open.fd()),
+                None => disk::open_at(folder.as_fd(), stored, OFlags::PATH, 0).ok().map(Arc::new),
+            })
     }
 
     /// Runs `remove`, and again if nothing but litter kept the folder `stored` from going.

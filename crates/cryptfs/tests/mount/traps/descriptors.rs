@@ -86,6 +86,29 @@ fn a_node_is_found_again_after_its_folders_moved_and_left_the_cache() {
     });
 }
 
+#[test]
+fn a_file_unlinked_while_open_takes_one_descriptor() {
+    run(|sandbox| {
+        limit_descriptors();
+        User::nobody().run(|| {
+            let view = sandbox.volume("lower").mount("");
+            let path = view.join("temporary");
+            let unlinked = |_| {
+                let file = open_rw(&path);
+                fs::remove_file(&path).unwrap();
+                file
+            };
+            let files: Vec<File> = (0..900).map(unlinked).collect();
+
+            // It stays within reach once it is closed.
+            fs::write(path_of(&files[0]), "text").unwrap();
+            let first = open(path_of(&files[0]), OFlags::PATH).unwrap();
+            drop(files);
+            assert_eq!(fs::read(path_of(&first)).unwrap(), b"text");
+        });
+    });
+}
+
 fn work_and_clear_up(view: &Path) {
     let folder = view.join("work");
     for number in 0..100 {
