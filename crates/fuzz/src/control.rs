@@ -40,6 +40,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
         scope: "user".into(),
         shared: false,
         clear_files: ClearFiles { count: 7, first: vec!["letter".into()] },
+        strict: false,
         lower_deleted: false,
     })
 }

@@ -85,13 +85,14 @@ impl View {
         self.entry.owner.map(system::user_name)
     }
 
-    /// Taken from the kernel, which is right after a remount too.
+    /// The kernel's are taken from it, which is right after a remount too.
     fn options(&self) -> Vec<&'static str> {
         let has = |word: &str| self.entry.options.iter().any(|option| option == word);
         let mut options = vec![if has("ro") { "ro" } else { "rw" }];
         options.extend(
             ["allow_other", "nosuid", "nodev", "noexec", "noatime"].into_iter().filter(|word| has(word)),
         );
+        options.extend(self.status.as_ref().is_some_and(|status| status.strict).then_some("strict"));
         options
     }
 

@@ -39,8 +39,8 @@ pub struct Status {
     pub cipher: String,
     pub scope: String,
     pub shared: bool,
+    pub strict: bool,
     pub clear_files: ClearFiles,
-    #[serde(default)]
     pub lower_deleted: bool,
 }
 

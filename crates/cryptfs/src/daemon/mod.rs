@@ -82,6 +82,7 @@ impl Service {
             cipher: key.cipher.name().into(),
             scope: plan.scope.name().into(),
             shared: mount.is_shared(),
+            strict: plan.options.is_strict(),
             clear_files: ClearFiles::default(),
             lower_deleted: false,
         };

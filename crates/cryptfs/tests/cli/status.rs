@@ -18,11 +18,11 @@ fn it_describes_each_view() {
         );
         shell.refuses("status --json view", &["not a Cryptfs view"]);
 
-        shell.ok("mount --init --kdf-cost low lower view --cipher aegis-256 -o shared");
+        shell.ok("mount --init --kdf-cost low lower view --cipher aegis-256 -o shared,strict");
         let (view, lower, pid) = (shell.path("view"), shell.path("lower"), shell.daemon("view").pid());
         let expected = json!({
             "view": view, "lower": lower, "user": "root", "uid": 0, "state": "mounted", "pid": pid,
-            "cipher": "aegis-256", "scope": "user", "options": ["rw", "nosuid", "nodev"], "shared": true,
+            "cipher": "aegis-256", "scope": "user", "options": ["rw", "nosuid", "nodev", "strict"], "shared": true,
             "warnings": [],
         });
         assert_eq!(shell.status("view"), expected);
