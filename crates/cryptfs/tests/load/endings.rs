@@ -11,7 +11,8 @@ use crate::team::{Team, sound};
 use crate::worker::Keeps;
 use crate::{run, seed, setting};
 
-const ROLES: [(usize, Role); 3] = [(6, Role::Owner), (3, Role::Crowd), (2, Role::Database)];
+const ROLES: [(usize, Role); 4] =
+    [(6, Role::Owner), (3, Role::Crowd), (2, Role::Database), (1, Role::Outsider)];
 
 /// Half of the rounds are root's, and half an ordinary user's.
 fn end_repeatedly(sandbox: &Sandbox, rounds: u64, signal: Signal, keeps: Keeps) {

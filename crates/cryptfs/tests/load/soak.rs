@@ -15,8 +15,8 @@ use crate::jobs::Role;
 use crate::team::{Team, sound};
 use crate::{run, seed, setting};
 
-const ROLES: [(usize, Role); 4] =
-    [(32, Role::Crowd), (24, Role::Twins), (8, Role::Owner), (4, Role::Database)];
+const ROLES: [(usize, Role); 5] =
+    [(32, Role::Crowd), (24, Role::Twins), (8, Role::Owner), (4, Role::Database), (1, Role::Outsider)];
 
 #[test]
 fn many_processes_meet_no_wrong_byte_and_leak_nothing() {

@@ -38,7 +38,8 @@ impl Team {
         let shared = sandbox.tmpfs(format!("board-{name}"), 64);
         std::os::unix::fs::chown(&shared, Some(user.uid), None).unwrap();
         let (view, board, members) = user.run(|| {
-            let view = sandbox.volume(format!("lower-{name}")).mount("");
+            let options = std::env::var("CRYPTFS_SOAK_OPTIONS").unwrap_or_default();
+            let view = sandbox.volume(format!("lower-{name}")).mount(&options);
             let board = Board::create(&shared, seed);
             for &(_, role) in roles {
                 fs::create_dir(view.join(role.folder())).unwrap();
@@ -49,8 +50,8 @@ impl Team {
             let mut seeds = fastrand::Rng::with_seed(seed);
             let roles = roles.iter().flat_map(|&(count, role)| vec![role; count]).enumerate();
             let members = roles.map(|(number, role)| {
-                let (view, board) = (view.to_path_buf(), shared.clone());
-                Member::start(&Assignment { role, number, seed: seeds.u64(..), view, board })
+                let (view, lower, board) = (view.to_path_buf(), view.lower().to_owned(), shared.clone());
+                Member::start(&Assignment { role, number, seed: seeds.u64(..), view, lower, board })
             });
             let members = members.collect();
             (view, board, members)

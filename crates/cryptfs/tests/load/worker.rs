@@ -21,6 +21,7 @@ pub struct Assignment {
     pub number: usize,
     pub seed: u64,
     pub view: PathBuf,
+    pub lower: PathBuf,
     pub board: PathBuf,
 }
 
@@ -64,6 +65,7 @@ pub struct Worker {
     pub number: usize,
     pub rng: Rng,
     pub board: Board,
+    pub lower: PathBuf,
     pub keeps: Keeps,
     steps: u64,
 }
@@ -108,11 +110,12 @@ impl Worker {
 /// Does not return in a process that was started as a worker.
 pub fn serve_if_asked() {
     let Ok(assignment) = env::var(ASSIGNMENT_VAR) else { return };
-    let Assignment { role, number, seed, view, board } = serde_json::from_str(&assignment).unwrap();
+    let Assignment { role, number, seed, view, lower, board } = serde_json::from_str(&assignment).unwrap();
     // SQLite gets SIGBUS when the daemon dies.
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
     let board = Board::open(&board);
-    let mut worker = Worker { number, rng: Rng::with_seed(seed), board, keeps: Keeps::Written, steps: 0 };
+    let mut worker =
+        Worker { number, rng: Rng::with_seed(seed), board, lower, keeps: Keeps::Written, steps: 0 };
     let mut job = role.job();
     let mut answers = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().unwrap());
     for order in io::stdin().lock().lines().map_while(Result::ok) {

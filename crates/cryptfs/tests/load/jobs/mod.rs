@@ -3,6 +3,7 @@
 mod crowd;
 pub mod database;
 mod history;
+mod outsider;
 mod owner;
 mod seeker;
 mod twins;
@@ -29,6 +30,7 @@ pub enum Role {
     Owner,
     Database,
     Seeker,
+    Outsider,
 }
 
 impl Role {
@@ -39,6 +41,7 @@ impl Role {
             Self::Owner => Box::<owner::Owner>::default(),
             Self::Database => Box::<database::Database>::default(),
             Self::Seeker => Box::new(seeker::Seeker),
+            Self::Outsider => Box::new(outsider::Outsider),
         }
     }
 

@@ -180,15 +180,12 @@ impl Owner {
             Step::Seek => {
                 let data = files::seek_data(file, 0)?.unwrap_or(size);
                 let missed = files::first_stray(&history.newest()[..data], &[], 0);
-                // What a dying daemon could not be sent is a hole to it.
-                ensure(missed.is_none() || worker.board.is_doomed(), || format!("a seek missed {missed:?}"))?;
+                ensure(missed.is_none(), || format!("a seek missed {missed:?}"))?;
             }
             Step::Read => {
                 let found = files::read_stored(file)?;
                 let complaint = History::new(history.newest().to_vec()).complaint(&found);
-                ensure(complaint.is_none() || worker.board.is_doomed(), || {
-                    format!("{path:?}: {complaint:?}")
-                })?;
+                ensure(complaint.is_none(), || format!("{path:?}: {complaint:?}"))?;
             }
             _ => {
                 if worker.rng.bool() { file.sync_all() } else { file.sync_data() }?;
