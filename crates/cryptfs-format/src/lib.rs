@@ -15,12 +15,14 @@ pub mod page;
 mod passphrase;
 pub mod random;
 mod recovery_key;
+pub mod rescue;
 mod siv;
 pub mod size;
 #[cfg(test)]
 mod tests;
 mod text;
 mod volume_key;
+pub mod vote;
 
 pub use key::MasterKey;
 pub use passphrase::{Passphrase, PassphraseError};

@@ -4,7 +4,7 @@ use toml::{Table, Value};
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-use super::{Damage, HeaderError, MAX_LEN};
+use super::{CHECKSUM, Damage, HeaderError, MAX_LEN, checksum_of};
 use crate::{FORMAT, text};
 
 const PREAMBLE: &str = "\
@@ -29,14 +29,23 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Table, HeaderError> {
     let (text, complete) = text::decode_ascii_led(&bytes[..bytes.len().min(MAX_LEN)]);
     // No value holds a line end, so the blank lines that this makes of CRLF change nothing.
     let text = text.replace('\r', "\n");
-    if let Some(format) = declared_format(&text).filter(|&format| format > FORMAT.into()) {
-        return Err(HeaderError::NewerFormat(format));
+    let table = if bytes.len() > MAX_LEN || !is_within_caps(&text) {
+        Err(Damage::TooLarge)
+    } else {
+        let table = text.parse::<Table>().ok();
+        table.filter(|table| complete && table.values().all(is_plain)).ok_or(Damage::Syntax)
+    };
+    match declared_format(&text).filter(|&format| format > FORMAT.into()) {
+        None => table.map_err(HeaderError::Damaged),
+        Some(_) if table.is_ok_and(was_of_this_format) => Err(HeaderError::Damaged(Damage::Checksum)),
+        Some(format) => Err(HeaderError::NewerFormat(format)),
     }
-    if bytes.len() > MAX_LEN || !is_within_caps(&text) {
-        return Err(HeaderError::Damaged(Damage::TooLarge));
-    }
-    let table = text.parse::<Table>().ok().filter(|table| complete && table.values().all(is_plain));
-    table.ok_or(HeaderError::Damaged(Damage::Syntax))
+}
+
+/// A later format's checksum would cover its own number, so one that fits ours shows a changed digit.
+fn was_of_this_format(mut values: Table) -> bool {
+    values.insert("format".into(), FORMAT.into());
+    values.remove(CHECKSUM) == Some(checksum_of(&values))
 }
 
 /// Every format keeps this one line, whatever becomes of the rest.

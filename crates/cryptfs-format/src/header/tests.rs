@@ -104,7 +104,7 @@ fn damage_is_found_without_a_key() {
     for changed in bit_flips(&text).chain(cuts) {
         match Header::parse(&changed) {
             Ok(same) => assert_eq!((&same.values, same.mac), (&header.values, header.mac)),
-            Err(HeaderError::Damaged(_) | HeaderError::NewerFormat(3 | 5 | 9)) => {}
+            Err(HeaderError::Damaged(_)) => {}
             Err(other) => panic!("{other}: {}", changed.escape_ascii()),
         }
     }
@@ -130,7 +130,11 @@ fn a_mended_checksum_does_not_pass_the_mac() {
 #[test]
 fn a_newer_format_is_not_damage() {
     let huge = format!("format = 2\n{}", "#".repeat(MAX_LEN));
-    for text in [&header().to_text().replace("format = 1", "format = 2"), "# x\n format=2 # y\n{{{", &huge] {
+    for text in [
+        &header().to_text().replace("format = 1", "format = 2\nnovelty = 1"),
+        "# x\n format=2 # y\n{{{",
+        &huge,
+    ] {
         assert_eq!(parse(text).err(), Some(HeaderError::NewerFormat(2)));
     }
     for form in saved_forms("# x\nformat = 300\n") {

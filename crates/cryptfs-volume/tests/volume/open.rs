@@ -75,8 +75,17 @@ fn with_both_copies_damaged_the_error_names_one_that_exists() {
 fn a_newer_header_is_refused_though_its_spare_would_open() {
     let place = Place::new();
     place.create().unwrap();
-    edit(&place.location.header_path(), "format = 1", "format = 2");
+    edit(&place.location.header_path(), "format = 1", "format = 2\nnovelty = 1");
     assert_fits!(place.open(), Err(Error::NewerFormat { format: 2, .. }));
+}
+
+#[test]
+fn a_flipped_bit_in_the_format_number_is_damage_and_the_spare_stands_in() {
+    let place = Place::new();
+    place.create().unwrap();
+    edit(&place.location.header_path(), "format = 1", "format = 3");
+    let volume = place.open().unwrap();
+    assert_fits!(&volume.spare_in_use().unwrap().fault, HeaderFault::Damaged(Damage::Checksum));
 }
 
 #[test]

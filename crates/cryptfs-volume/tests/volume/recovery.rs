@@ -47,7 +47,7 @@ fn a_damaged_or_replaced_header_does_not_shut_it_out_but_a_newer_one_does() {
     assert_fits!(recover(&place, &created.recovery_key), Ok(()));
     fs::copy(other.location.header_path(), &header).unwrap();
     assert_fits!(recover(&place, &created.recovery_key), Ok(()));
-    edit(&header, "format = 1", "format = 2");
+    edit(&header, "format = 1", "format = 2\nnovelty = 1");
     assert_fits!(recover(&place, &created.recovery_key), Err(Error::NewerFormat { .. }));
 }
 
