@@ -5,8 +5,12 @@ use cryptfs_format::name;
 /// Ends the name of a header that is not yet in place.
 pub(crate) const UNFINISHED: &str = ".tmp";
 
-/// What file systems and sync tools keep at the top of a folder. A star stands for any bytes.
-const HOUSEKEEPING: [&str; 22] = [
+/// The folder in which repairs keep the originals of what they change.
+pub const KEPT: &str = "cryptfs.damaged";
+
+/// What repairs, file systems and sync tools keep at the top of a folder. A star stands for any bytes.
+const HOUSEKEEPING: [&str; 23] = [
+    KEPT,
     "lost+found",
     // Syncthing
     ".stfolder",

@@ -1,4 +1,4 @@
-//! What people do to a Cryptfs volume: create it and unlock it.
+//! What people do to a Cryptfs volume: create, unlock, check and repair it.
 //!
 //! Errors carry paths and causes, and leave advice to the caller. Secrets are asked for only after
 //! every check that needs none.
@@ -8,12 +8,15 @@
 #![forbid(unsafe_code)]
 
 mod calibrate;
+pub mod check;
 mod create;
+mod disk;
 mod entries;
 mod error;
 mod location;
 mod memory;
 mod publish;
+pub mod repair;
 mod survey;
 mod volume;
 
@@ -22,6 +25,7 @@ pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
     Cipher, FORMAT, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
 };
+pub use entries::KEPT;
 pub use error::{Error, HeaderFault};
 pub use location::Location;
 pub use survey::clear_files;

@@ -1,19 +1,18 @@
 //! Looking through the top level of a lower folder.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::name::{self, MAX_REST_LEN, NameCipher};
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::Error;
 use crate::entries::Kind;
+use crate::{Error, disk};
 
 /// How many entries a look that only informs may cost.
 const GLANCE: usize = 10_000;
@@ -121,11 +120,8 @@ impl<'a> Folder<'a> {
     }
 }
 
-fn names(dir: BorrowedFd<'_>) -> io::Result<impl Iterator<Item = io::Result<OsString>> + use<>> {
-    let own =
-        rustix::fs::openat(dir, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-    let names = Dir::new(own)?.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
-    Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| name == "." || name == "..")))
+fn names(dir: BorrowedFd<'_>) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
+    Ok(disk::names(dir)?.map(|name| name.map(OsString::from_vec)))
 }
 
 #[derive(Clone, Copy)]
@@ -149,11 +145,8 @@ pub(crate) fn read_regular(
     if FileType::from_raw_mode(rustix::fs::statat(dir, path, stat_flags)?.st_mode) != FileType::RegularFile {
         return Ok(None);
     }
-    // The file may have been swapped for a pipe since.
-    let flags = open_flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = disk::open_quietly(dir, path.as_os_str().as_bytes(), open_flags | OFlags::RDONLY)?;
     let mut bytes = Vec::new();
-    File::from(rustix::fs::openat(dir, path, flags, Mode::empty())?)
-        .take(limit as u64 + 1)
-        .read_to_end(&mut bytes)?;
+    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(Some(bytes))
 }

@@ -81,6 +81,28 @@ impl Volume {
         }
     }
 
+    /// Like [`unlock`](Self::unlock), but also turns to the spare if the header is well formed and yet
+    /// not this volume's. A mount must not do that, as the spare could be an old one that was put back.
+    pub fn unlock_for_check(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
+        let first = self.unlock(passphrase);
+        let spare = load(&self.location.spare_path()).ok().and_then(Result::ok);
+        let Some(spare) = spare.filter(|spare| spare.to_text() != self.header.to_text()) else {
+            return first;
+        };
+        let folder = Folder::existing(&self.location.dir)?;
+        let fits_names = |key: &VolumeKey| folder.judge(key).map(|verdict| verdict != Verdict::OpensNone);
+        if let Ok(key) = &first
+            && fits_names(key)?
+        {
+            return first;
+        }
+        match spare.unlock(passphrase, memory::available()) {
+            // If the header is authentic too, this passphrase has been taken out of it on purpose.
+            Ok(key) if self.header.verify(key.master.clone()).is_err() && fits_names(&key)? => Ok(key),
+            _ => first,
+        }
+    }
+
     /// Only the stored names tie an outside header to a folder.
     fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
         Ok(self.location.header.is_some()
@@ -112,7 +134,7 @@ pub fn unlock_with_recovery_key(location: &Location, recovery_key: &RecoveryKey)
 
 /// The inner error leaves room for the other copy. The outer one is final: the other copy could
 /// only be the same or out of date.
-fn load(path: &Path) -> Result<Result<Header, HeaderFault>, Error> {
+pub(crate) fn load(path: &Path) -> Result<Result<Header, HeaderFault>, Error> {
     let bytes = match survey::read_regular(CWD, path, Links::Follow, header::MAX_LEN) {
         Ok(Some(bytes)) => bytes,
         Ok(None) => return Ok(Err(HeaderFault::NotAFile)),

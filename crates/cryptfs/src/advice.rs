@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use cryptfs_volume::{Error as VolumeError, PassphraseError, RecoveryKeyError};
+use cryptfs_volume::{Error as VolumeError, HeaderFault, PassphraseError, RecoveryKeyError};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -15,6 +15,7 @@ const FAILED: u8 = 1;
 pub const USAGE: u8 = 2;
 /// The same as gocryptfs's, which front ends rely on.
 const WRONG_KEY: u8 = 12;
+const DAMAGE: u8 = 26;
 
 const UPGRADE: &str = "install a newer version of Cryptfs";
 
@@ -48,6 +49,7 @@ fn exit_code(error: &Error) -> u8 {
             WRONG_KEY
         }
         Error::SecretInArguments => USAGE,
+        Error::FaultsFound { .. } | Error::FaultsRemain { .. } => DAMAGE,
         Error::Relayed(report) => report.code,
         _ => FAILED,
     }
@@ -125,7 +127,19 @@ fn for_error(error: &Error) -> String {
         }
         LastSyncFailed { .. } => {
             "recent changes may be lost, though the error can be an older one of any file on that file system: \
-             check the storage and the system log, then mount and check them"
+             check the storage and the system log, then run `cryptfs check`"
+        }
+
+        Covered(_) | RepairOfMounted { .. } => "run `cryptfs unmount` on the view first",
+        ViewForLower { .. } => "name the encrypted folder",
+        BeingRepaired(_) => "wait until `cryptfs check --repair` has ended, then try again",
+        FaultsFound { .. } => {
+            "restore those files from a backup if you have one, or run the command with --repair, \
+             which keeps the originals"
+        }
+        FaultsRemain { .. } => "the report gives each cause: remove it, then repair again",
+        NotAllChecked(_) => {
+            "the report gives each cause: run it as the files' owner or root, with no view mounted"
         }
 
         Io { source, .. } | System { source, .. } => for_io(source),
@@ -141,6 +155,9 @@ fn for_volume(error: &VolumeError) -> &'static str {
         }
         HeaderMissing { .. } => {
             "name it with --header, restore it from a backup, or mount with --recovery-key"
+        }
+        HeaderDamaged { fault: HeaderFault::NotAuthentic, .. } => {
+            "restore it from its spare with `cryptfs check --repair` or from a backup, or mount with --recovery-key"
         }
         HeaderDamaged { .. } | OverCap { .. } => "restore it from a backup, or mount with --recovery-key",
         NewerFormat { .. } | Unsupported { .. } => UPGRADE,
@@ -180,17 +197,20 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         ClearFiles { .. } => {
             "move them into the view; if it covers the folder, unmount and move them aside first"
         }
-        SpareHeader(_) => "copy the spare over the header, so that there are two again",
+        SpareHeader(_) => "unmount, then run `cryptfs check --repair`, so that there are two again",
         LittleMemory { .. } => "use a long passphrase, or make the volume again with 256 MiB free",
         ReadOnlyStorage(_) => "pass -o ro to say that this is meant",
         RecoveryKeyNotPrinted(_) => "it is not shown again: write it down, and keep it away from the volume",
         ShellLeftUnder(_) => "run `cd \"$PWD\"` there before saving anything, or it is stored unencrypted",
         ProgramsLeftUnder { .. } => "restart them, or what they save is stored unencrypted",
         LowerDeleted(_) => "save open files elsewhere, unmount, and mount a restored copy of the folder",
-        DeadView => "`cryptfs unmount` or `cryptfs mount` clears the view",
-        DeadViewCleared(_) => "check the files that were being written: what was not synced may be lost",
+        DeadView => "`cryptfs unmount` or `cryptfs mount` clears the view; then run `cryptfs check`",
+        DeadViewCleared(_) => {
+            "what was not synced may be lost: `cryptfs check` names the files whose writes were cut off"
+        }
         DaemonUnreachable => "if it has died, `cryptfs unmount` clears the view",
         SyncUnconfirmed(_) => "run `sync` before removing the storage",
+        CheckingInUse(_) => "for a sure result, unmount it first",
         StillMountedAt(_) => "the daemon keeps the key until that is unmounted too",
     }
 }

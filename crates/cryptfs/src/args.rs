@@ -14,9 +14,11 @@ use crate::error::Error;
 use crate::options::Options;
 use crate::{PROGRAM, output};
 
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
+
 /// Encrypts a folder where it lies, and shows the clear text to those who hold the key
 #[derive(Parser)]
-#[command(name = PROGRAM, version, after_help = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key.")]
+#[command(name = PROGRAM, version, after_help = EXIT_CODES)]
 struct CommandLine {
     #[command(subcommand)]
     command: Command,
@@ -41,6 +43,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Look for damage in a volume, and repair it if asked
+    #[command(after_help = EXIT_CODES)]
+    Check(Check),
     #[command(hide = true)]
     Daemon(Plan),
     #[command(hide = true)]
@@ -82,6 +87,24 @@ pub struct Mount {
     pub force: bool,
     #[command(flatten)]
     pub new: NewVolume,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// Read the recovery key in place of the passphrase; needs no header
+    #[arg(long)]
+    pub recovery_key: bool,
+    /// Mend what is found, and keep the damaged originals; the volume must not be mounted
+    #[arg(long)]
+    pub repair: bool,
+    /// Count every hole and page of zeros as a fault, as `mount -o strict` does
+    #[arg(long)]
+    pub strict: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 /// Which volume, and where its secret comes from.

@@ -1,4 +1,4 @@
-//! One daemon for each key and lower folder.
+//! One daemon or repair for each key and lower folder.
 //!
 //! The claim is a read lock on the folder itself, at an offset that the key's fingerprint gives. So
 //! it holds for every user and every path, writes nothing, works on read-only storage, and goes when
@@ -23,6 +23,8 @@ use crate::{output, system};
 const RANGE_BITS: u32 = 30;
 /// The length of a lock whose holder has not mounted yet.
 const UNMOUNTED: i64 = 1;
+/// The length of a repair's lock, which is longer than any view's.
+const REPAIRING: i64 = 1 << RANGE_BITS;
 
 /// How long an unmount may take to reach other namespaces.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -59,9 +61,12 @@ impl<'a> Claim<'a> {
         Self { lower: lower.as_fd(), start: i64::from(mark.0) << RANGE_BITS }
     }
 
-    /// Fails if a holder serves a view that can be seen from here. `dir` is for messages.
+    /// Fails if a holder repairs the volume, or serves a view that can be seen from here. `dir` is for messages.
     pub fn check_unserved(&self, dir: &Path) -> Result<()> {
         let Some(rival) = self.rival().context("lock", dir)? else { return Ok(()) };
+        if rival == REPAIRING {
+            return Err(Error::BeingRepaired(dir.to_owned()));
+        }
         match mounts::views()?.into_iter().find(|view| length_for(view) == rival) {
             Some(view) => Err(Error::AlreadyMounted { dir: dir.to_owned(), view: view.point }),
             None => Ok(()),
@@ -97,6 +102,16 @@ impl<'a> Claim<'a> {
     /// Lets rivals find `view`, so that they are refused at once and do not wait for it to finish.
     pub fn advertise(&self, view: &MountEntry) -> io::Result<()> {
         self.set(libc::F_RDLCK, length_for(view))
+    }
+
+    /// Likewise for a repair.
+    pub fn advertise_repair(&self) -> io::Result<()> {
+        self.set(libc::F_RDLCK, REPAIRING)
+    }
+
+    /// Whether anyone else has the claim.
+    pub fn is_held(&self, dir: &Path) -> Result<bool> {
+        Ok(self.rival().context("lock", dir)?.is_some())
     }
 
     /// Takes the claim, or gives the length of a rival's lock.

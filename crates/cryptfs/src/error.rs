@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use cryptfs_volume::{PassphraseError, RecoveryKeyError};
 
 use crate::advice::Report;
-use crate::output::{escape, some_of};
+use crate::output::{count, escape, some_of};
 use crate::secret::MIN_CHARACTERS;
 use crate::system::programs::Program;
 
@@ -84,6 +84,21 @@ pub enum Error {
     #[error("the last sync of {} failed: {reason}", escape(.dir))]
     LastSyncFailed { dir: PathBuf, reason: String },
 
+    #[error("{} is covered by its own view, which hides the encrypted files", escape(.0))]
+    Covered(PathBuf),
+    #[error("{} is a view, and its encrypted folder is {}", escape(.view), escape(.dir))]
+    ViewForLower { view: PathBuf, dir: PathBuf },
+    #[error("cannot repair the volume in {}: it is mounted on {}", escape(.dir), escape(.view))]
+    RepairOfMounted { dir: PathBuf, view: PathBuf },
+    #[error("the volume in {} is being repaired", escape(.0))]
+    BeingRepaired(PathBuf),
+    #[error("found {} in {}", count(*.faults, "fault"), escape(.dir))]
+    FaultsFound { dir: PathBuf, faults: u64 },
+    #[error("{} in {} could not be repaired", count(*.faults, "fault"), escape(.dir))]
+    FaultsRemain { dir: PathBuf, faults: u64 },
+    #[error("found no fault in {}, but not all of it could be checked", escape(.0))]
+    NotAllChecked(PathBuf),
+
     #[error("cannot {action} {}: {}", escape(.path), reason(.source))]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot {action}: {}", reason(.source))]
@@ -94,6 +109,14 @@ impl Error {
     /// For `map_err`, where no path is involved. `action` follows "cannot".
     pub fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |source| Self::System { action, source: source.into() }
+    }
+
+    /// Rewords a refused claim for a repair.
+    pub fn for_repair(self) -> Self {
+        match self {
+            Self::AlreadyMounted { dir, view } => Self::RepairOfMounted { dir, view },
+            other => other,
+        }
     }
 }
 

@@ -42,6 +42,7 @@ fn run(command: Command) -> Result<()> {
         Command::Mount(args) => commands::mount::run(&args),
         Command::Unmount { view } => commands::unmount::run(&view),
         Command::Status { view, json } => commands::status::run(view.as_deref(), json),
+        Command::Check(args) => commands::check::run(&args),
         Command::Daemon(plan) => daemon::background::run(&plan),
         Command::Guard { device } => daemon::guard::run(device),
     }

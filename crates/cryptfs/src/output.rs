@@ -34,8 +34,17 @@ fn steers_layout(character: char) -> bool {
 
 /// JSON in printable ASCII. Other characters occur only within strings, where `\u` means the same.
 pub fn ascii_json(value: &serde_json::Value) -> String {
+    to_ascii(&format!("{value:#}\n"))
+}
+
+/// The same on one line, without a line end.
+pub fn ascii_json_line(value: &serde_json::Value) -> String {
+    to_ascii(&value.to_string())
+}
+
+fn to_ascii(text: &str) -> String {
     let mut json = String::new();
-    for character in format!("{value:#}\n").chars() {
+    for character in text.chars() {
         if character <= '~' {
             json.push(character);
         } else {
@@ -45,6 +54,21 @@ pub fn ascii_json(value: &serde_json::Value) -> String {
         }
     }
     json
+}
+
+/// Sets a JSON field to a name or path. If that is not UTF-8, `FIELD_hex` has its exact bytes.
+pub fn set_name(item: &mut serde_json::Value, field: &str, name: impl AsRef<OsStr>) {
+    let name = name.as_ref();
+    item[field] = name.to_string_lossy().into();
+    if name.to_str().is_none() {
+        let hex: String = name.as_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
+        item[format!("{field}_hex")] = hex.into();
+    }
+}
+
+/// A number with its noun, which takes an s in the plural.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The first few of `total` items, and how many are left out.

@@ -25,6 +25,7 @@ pub enum Warning<'a> {
     DaemonUnreachable,
     SyncUnconfirmed(&'a Path),
     StillMountedAt(&'a Path),
+    CheckingInUse(&'a Path),
 }
 
 impl Warning<'_> {
@@ -74,6 +75,13 @@ impl fmt::Display for Warning<'_> {
             Self::DaemonUnreachable => f.write_str("the daemon does not answer"),
             Self::SyncUnconfirmed(view) => {
                 write!(f, "unmounted {}, but found no daemon to confirm the last sync", escape(view))
+            }
+            Self::CheckingInUse(dir) => {
+                write!(
+                    f,
+                    "{} is mounted or being repaired, so a write under way may look like a fault",
+                    escape(dir)
+                )
             }
             Self::StillMountedAt(view) => write!(f, "the same view is still mounted on {}", escape(view)),
         }

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod check;
 pub mod init;
 pub mod mount;
 pub mod status;

@@ -2,7 +2,6 @@
 
 use std::fmt::Write as _;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -144,13 +143,8 @@ impl View {
             "shared": status.map(|status| status.shared),
             "warnings": warning.as_slice(),
         });
-        for (name, path) in [("view", self.entry.point.as_path()), ("lower", self.lower())] {
-            item[name] = path.to_string_lossy().into();
-            if path.to_str().is_none() {
-                let hex = path.as_os_str().as_bytes().iter().map(|byte| format!("{byte:02x}"));
-                item[format!("{name}_hex")] = hex.collect::<String>().into();
-            }
-        }
+        output::set_name(&mut item, "view", &self.entry.point);
+        output::set_name(&mut item, "lower", self.lower());
         item
     }
 }

@@ -1,0 +1,155 @@
+//! What a check reports, in terms that no stored format owns.
+
+use std::ffi::OsString;
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+/// Which entry is meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Paths {
+    /// Its path in the view, which is `.` for the root. A damaged name appears as the one that a repair
+    /// would give. A header has none.
+    pub clear: Option<PathBuf>,
+    /// Its path from the lower folder. An outside header has the path that it was given by.
+    pub stored: PathBuf,
+}
+
+/// One thing to say about an entry.
+#[derive(Debug)]
+pub enum Finding {
+    /// It is not as it was written.
+    Fault(Fault),
+    /// It could not be checked, for this reason.
+    Unchecked(io::Error),
+    /// It changed while it was read, so nothing can be said of it.
+    Changing,
+    /// This many of its zero pages take up room. They are no fault, but zeroing leaves such pages.
+    AllocatedZeros(u64),
+}
+
+/// Damage, or the trace of an interrupted write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// What is wrong.
+    pub kind: FaultKind,
+    /// The clear bytes that it concerns.
+    pub bytes: Option<Range<u64>>,
+    /// What a repair would do.
+    pub remedy: Remedy,
+}
+
+/// What is wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// Pages that do not authenticate.
+    DamagedPage,
+    /// Authentic pages of another file.
+    ForeignPage,
+    /// The file's own pages, at the wrong index.
+    MisplacedPage,
+    /// Pages that the storage fails to read.
+    UnreadablePage,
+    /// Zeros where there must be a sealed page.
+    ZeroPage,
+    /// The stored file is shorter than one page.
+    ShortFile,
+    /// An ending that a crash leaves.
+    InterruptedWrite,
+    /// The stored file ends in the middle of one of its pages.
+    CutShort,
+    /// Bytes that are not the file's follow its sealed end.
+    Lengthened,
+    /// An ending that a crash and damage both leave.
+    UnclearEnding,
+    /// A link's target does not authenticate.
+    DamagedLink,
+    /// An attribute does not authenticate. This is its clear name, if that does.
+    DamagedAttribute(Option<OsString>),
+    /// The entry is this key's, and its name does not authenticate.
+    DamagedName,
+    /// A long name has no side file.
+    MissingSideFile,
+    /// A long name does not authenticate with its side file.
+    DamagedSideFile,
+    /// The header or its spare is absent.
+    MissingHeader,
+    /// The header or its spare is of no use.
+    DamagedHeader,
+}
+
+/// What a repair would do about a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Replace the pages with sealed zeros.
+    Zero,
+    /// Copy the pages to a new file beside this one, then replace them with sealed zeros.
+    MoveOut,
+    /// Put the pages where they belong.
+    PutBack,
+    /// Store the same clear bytes properly.
+    Reseal,
+    /// Let the file end at this clear size.
+    Resize(u64),
+    /// Give back the true name, link target or header.
+    Restore,
+    /// Give the entry a new name.
+    Rename,
+    /// Point the link at [`LOST_TARGET`](crate::repair::LOST_TARGET).
+    ReplaceLink,
+    /// Remove the attribute.
+    RemoveAttribute,
+    /// Nothing: the file has pages that cannot be read, which may be authentic and cannot be kept.
+    LeaveUnreadable,
+    /// Nothing: there is no sound copy of the header to restore it from.
+    LeaveHeader,
+}
+
+impl Remedy {
+    /// Whether a repair does anything.
+    pub fn mends(self) -> bool {
+        !matches!(self, Self::LeaveUnreadable | Self::LeaveHeader)
+    }
+}
+
+impl Fault {
+    pub(crate) fn whole(kind: FaultKind, remedy: Remedy) -> Self {
+        Self { kind, bytes: None, remedy }
+    }
+}
+
+impl From<io::Error> for Finding {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Changing } else { Self::Unchecked(error) }
+    }
+}
+
+/// What has been checked so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Entries other than folders. Each hard link counts.
+    pub files: u64,
+    /// Folders, without the root.
+    pub folders: u64,
+    /// Stored bytes of pages that are not holes.
+    pub bytes: u64,
+    /// Pages of zeros, allocated or not.
+    pub zero_pages: u64,
+    /// Entries that are another key's, a sync tool's or litter.
+    pub passed_over: u64,
+    /// Originals that repairs have kept.
+    pub kept: u64,
+    /// Findings that are faults.
+    pub faults: u64,
+    /// Findings that say that something was not checked.
+    pub unchecked: u64,
+}
+
+/// Hears of a check as it goes, in the same order in every run, on the caller's thread.
+pub trait Observer {
+    /// There is something to say about an entry.
+    fn found(&mut self, paths: &Paths, finding: &Finding);
+
+    /// More has been checked.
+    fn progress(&mut self, _totals: &Totals) {}
+}

@@ -1,0 +1,184 @@
+//! Takes the results of jobs in order, and reports, counts and remembers them.
+
+use std::fs::File;
+use std::io::{ErrorKind, Result};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cryptfs_format::page::PAGE_LEN;
+
+use super::native::Judge;
+use super::native::contents::{Contents, Opening};
+use super::native::pages::Scan;
+use super::place::Place;
+use super::{Fault, Finding, Observer, Paths, Totals};
+use crate::disk::{self, Stamp};
+
+/// On a mounted volume, a file that was changed this recently may be in the middle of a write.
+const FRESH: Duration = Duration::from_secs(2);
+/// Far longer than a write takes, unless the storage stalls.
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// What a job has found out.
+pub(super) enum Done {
+    Entry(Box<Entry>),
+    /// The next pages of a large file.
+    Part(Result<Scan>),
+    /// The large file whose parts came last.
+    Large {
+        entry: Box<Entry>,
+        file: Arc<File>,
+        opening: Opening,
+        mounted: bool,
+    },
+}
+
+/// An entry that has faults, as a repair needs it.
+pub(crate) struct Faulty {
+    pub(crate) place: Arc<Place>,
+    /// How many of them a repair can mend.
+    pub(crate) mendable: u64,
+    pub(crate) name: bool,
+    pub(crate) link: bool,
+    pub(crate) attributes: bool,
+    /// Only if they can be mended.
+    pub(crate) contents: Option<Box<Contents>>,
+}
+
+/// What has been found out about one entry.
+pub(super) struct Entry {
+    pub(super) faulty: Faulty,
+    findings: Vec<Finding>,
+    pages_read: u64,
+    zero_pages: u64,
+}
+
+impl Entry {
+    pub(super) fn new(place: Arc<Place>) -> Box<Self> {
+        let faulty =
+            Faulty { place, mendable: 0, name: false, link: false, attributes: false, contents: None };
+        Box::new(Self { faulty, findings: Vec::new(), pages_read: 0, zero_pages: 0 })
+    }
+
+    pub(super) fn has_findings(&self) -> bool {
+        !self.findings.is_empty()
+    }
+
+    pub(super) fn add_fault(&mut self, fault: Fault) {
+        self.faulty.mendable += u64::from(fault.remedy.mends());
+        self.findings.push(Finding::Fault(fault));
+    }
+
+    /// Notes a failure to check. An entry that has been removed meanwhile needs no check.
+    pub(super) fn attempt<T>(&mut self, result: Result<T>) -> Option<T> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            result => result.map_err(|error| self.findings.push(error.into())).ok(),
+        }
+    }
+
+    pub(super) fn add_attributes(&mut self, judge: &Judge, file: &File) {
+        let damaged = judge.damaged_attributes(file, self.faulty.place.is_root());
+        for attribute in self.attempt(damaged).unwrap_or_default() {
+            self.faulty.attributes = true;
+            self.add_fault(attribute.fault());
+        }
+    }
+
+    pub(super) fn add_contents(
+        &mut self,
+        judge: &Judge,
+        file: &File,
+        first: Result<Contents>,
+        mounted: bool,
+    ) {
+        let Some(contents) = self.attempt(confirmed(judge, file, first, mounted)) else { return };
+        (self.pages_read, self.zero_pages) = (contents.scan.pages_read, contents.scan.zero_pages);
+        let faults = contents.faults();
+        let is_mendable = faults.iter().any(|fault| fault.remedy.mends());
+        if contents.scan.allocated_zeros > 0 && faults.is_empty() {
+            self.findings.push(Finding::AllocatedZeros(contents.scan.allocated_zeros));
+        }
+        faults.into_iter().for_each(|fault| self.add_fault(fault));
+        self.faulty.contents = is_mendable.then(|| contents.into());
+    }
+}
+
+/// A write under way looks like an interrupted one, and a page that is being replaced like a damaged
+/// one. So a fault counts only in a file that has kept still.
+fn confirmed(judge: &Judge, file: &File, first: Result<Contents>, mounted: bool) -> Result<Contents> {
+    let first = first?;
+    if first.faults().is_empty() {
+        return Ok(first);
+    }
+    let age = file.metadata()?.modified()?.elapsed().unwrap_or_else(|ahead| ahead.duration());
+    if mounted && age < FRESH {
+        std::thread::sleep(PAUSE);
+    }
+    if Stamp::of(&file.metadata()?) == first.stamp && !(mounted && age < FRESH) {
+        return Ok(first);
+    }
+    let second = judge.contents(file)?;
+    let faults = second.faults();
+    let is_still = Stamp::of(&file.metadata()?) == first.stamp && faults == first.faults();
+    if faults.is_empty() || is_still { Ok(second) } else { Err(disk::changed()) }
+}
+
+pub(super) struct Gatherer<'a> {
+    judge: &'a Judge,
+    observer: &'a mut dyn Observer,
+    pub(super) totals: Totals,
+    pub(super) faulty: Option<Vec<Faulty>>,
+    /// The parts of the large file that is being read.
+    parts: Result<Scan>,
+}
+
+impl<'a> Gatherer<'a> {
+    pub(super) fn new(judge: &'a Judge, observer: &'a mut dyn Observer, remember: bool) -> Self {
+        let (totals, faulty) = (Totals::default(), remember.then(Vec::new));
+        Self { judge, observer, totals, faulty, parts: Ok(Scan::default()) }
+    }
+
+    pub(super) fn report(&mut self, paths: &Paths, finding: &Finding) {
+        match finding {
+            Finding::Fault(_) => self.totals.faults += 1,
+            Finding::Unchecked(_) | Finding::Changing => self.totals.unchecked += 1,
+            Finding::AllocatedZeros(_) => {}
+        }
+        self.observer.found(paths, finding);
+    }
+
+    pub(super) fn take(&mut self, done: Done) {
+        match done {
+            Done::Entry(entry) => self.finish(*entry),
+            Done::Part(Ok(part)) => {
+                self.totals.bytes += part.pages_read * PAGE_LEN as u64;
+                if let Ok(parts) = &mut self.parts {
+                    parts.append(part);
+                }
+            }
+            Done::Part(failed) => self.parts = failed,
+            Done::Large { mut entry, file, opening, mounted } => {
+                let scan = std::mem::replace(&mut self.parts, Ok(Scan::default()));
+                let contents = scan.and_then(|scan| self.judge.conclude(&file, opening, scan));
+                entry.add_contents(self.judge, &file, contents, mounted);
+                // Its parts have been counted.
+                entry.pages_read = 0;
+                self.finish(*entry);
+            }
+        }
+        self.observer.progress(&self.totals);
+    }
+
+    fn finish(&mut self, entry: Entry) {
+        self.totals.bytes += entry.pages_read * PAGE_LEN as u64;
+        self.totals.zero_pages += entry.zero_pages;
+        if entry.has_findings() {
+            let paths = entry.faulty.place.paths();
+            entry.findings.iter().for_each(|finding| self.report(&paths, finding));
+        }
+        if let Some(faulty) = self.faulty.as_mut().filter(|_| entry.faulty.mendable > 0) {
+            faulty.push(entry.faulty);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Checking a volume without a mount. Nothing here writes.
+//!
+//! `walk` lists the tree and `pool` spreads the reading over the cores. `visit` turns entries into jobs,
+//! and `gather` reports their results in order. What is sound is for `native` alone to say.
+
+mod finding;
+mod gather;
+pub(crate) mod native;
+pub(crate) mod place;
+mod pool;
+mod visit;
+mod walk;
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+
+use cryptfs_format::VolumeKey;
+use rustix::fs::{CWD, OFlags};
+
+pub use self::finding::{Fault, FaultKind, Finding, Observer, Paths, Remedy, Totals};
+pub(crate) use self::gather::Faulty;
+use self::gather::Gatherer;
+use self::native::Judge;
+use self::native::header::{self, BadHeader};
+use crate::entries::KEPT;
+use crate::{Error, Location, disk};
+
+/// How to check.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Every zero page is a fault.
+    pub strict: bool,
+    /// A daemon may be writing, so faults in files that were just changed get a second look.
+    pub mounted: bool,
+}
+
+/// Checks everything that `key` opens. Fails only if the lower folder cannot be opened.
+pub fn check(
+    location: &Location,
+    key: &VolumeKey,
+    options: Options,
+    observer: &mut dyn Observer,
+) -> Result<Totals, Error> {
+    Ok(run(location, key, options, observer, false)?.totals)
+}
+
+/// What a check leaves for a repair.
+pub(crate) struct Checked {
+    pub(crate) root: File,
+    pub(crate) judge: Judge,
+    pub(crate) totals: Totals,
+    pub(crate) headers: Vec<BadHeader>,
+    /// Each folder comes before what it holds. Empty unless `remember` was set.
+    pub(crate) faulty: Vec<Faulty>,
+}
+
+pub(crate) fn run(
+    location: &Location,
+    key: &VolumeKey,
+    options: Options,
+    observer: &mut dyn Observer,
+    remember: bool,
+) -> Result<Checked, Error> {
+    let root =
+        disk::open_quietly(CWD, location.dir.as_os_str().as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY)
+            .map_err(Error::at(&location.dir))?;
+    let judge = Judge::new(key, options.strict);
+    let mut gatherer = Gatherer::new(&judge, observer, remember);
+    let headers = header::judge(location, key);
+    headers.iter().for_each(|bad| gatherer.report(&bad.paths, &bad.finding));
+    let kept = disk::open_folder(&root, KEPT.as_bytes()).and_then(disk::names);
+    gatherer.totals.kept = kept.map_or(0, |names| names.map_while(Result::ok).count() as u64);
+    visit::tree(&root, &judge, options.mounted, &mut gatherer);
+    let Gatherer { totals, faulty, .. } = gatherer;
+    Ok(Checked { root, judge, totals, headers, faulty: faulty.unwrap_or_default() })
+}

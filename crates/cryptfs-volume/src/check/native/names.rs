@@ -1,0 +1,197 @@
+//! Tells this key's entries from the rest, also where their names are damaged.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Result;
+
+use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, OpenedName};
+use cryptfs_format::rescue;
+use cryptfs_format::size::Stored;
+use rustix::fs::{FileType, OFlags, Stat};
+
+use super::Judge;
+pub(crate) use super::guess::SideFix;
+use crate::check::place::Place;
+use crate::check::{Fault, FaultKind, Remedy};
+use crate::disk;
+use crate::entries::Kind;
+
+/// How many pages or children are asked whether an entry is ours. Another key's must stay cheap.
+const WITNESSES: usize = 64;
+
+/// The folder IDs that a folder's names are, or would be, sealed with.
+pub(crate) struct FolderIds {
+    used: BTreeSet<FolderId>,
+    derived: FolderId,
+    is_root: bool,
+}
+
+impl FolderIds {
+    pub(super) fn all(&self) -> impl Iterator<Item = FolderId> {
+        self.used.iter().copied().chain([self.derived])
+    }
+
+    pub(crate) fn for_new_entry(&self) -> FolderId {
+        self.used.first().copied().filter(|_| !self.is_root).unwrap_or(self.derived)
+    }
+}
+
+pub(crate) enum Name {
+    /// It shows in the view under this name.
+    Sound(Vec<u8>),
+    Damaged(DamagedName),
+    /// A header or a side file, which is judged elsewhere.
+    Auxiliary,
+    /// Another key's, a sync tool's, or litter.
+    Other,
+}
+
+pub(crate) struct DamagedName {
+    pub(crate) fault: Fault,
+    /// The clear name to give the entry, and the ID to seal it with.
+    pub(crate) clear: Vec<u8>,
+    pub(crate) folder: FolderId,
+    /// Set if only the side file is wrong, and can be put right.
+    pub(crate) side: Option<SideFix>,
+}
+
+/// The names of one open folder.
+pub(crate) struct Names<'a> {
+    pub(crate) judge: &'a Judge,
+    pub(crate) dir: &'a File,
+    pub(crate) ids: &'a FolderIds,
+}
+
+impl Judge {
+    pub(crate) fn folder_ids(&self, dir: &File, place: &Place) -> Result<FolderIds> {
+        let is_root = place.is_root();
+        let derived =
+            if is_root { self.names.root_id() } else { self.names.id_of_empty_folder(&place.stored) };
+        let mut used = BTreeSet::new();
+        for stored in disk::names(dir)? {
+            let stored = stored?;
+            if FolderId::claimed_by(&stored).is_some_and(|id| !used.contains(&id)) {
+                used.extend(self.open_name(dir, &stored).ok().flatten().map(|opened| opened.folder));
+            }
+        }
+        Ok(FolderIds { used, derived, is_root })
+    }
+
+    /// Fails if a side file is there and cannot be read: the name may well be sound.
+    pub(super) fn open_name(&self, dir: &File, stored: &[u8]) -> Result<Option<OpenedName>> {
+        if let Ok(opened) = self.names.open(stored) {
+            return Ok(Some(opened));
+        }
+        let Some(side) = name::side_file(stored) else { return Ok(None) };
+        let rest = disk::unless_absent(disk::read_small(dir, &side, MAX_REST_LEN))?.flatten();
+        Ok(rest.and_then(|rest| self.names.open_long(stored, &rest).ok()))
+    }
+}
+
+impl Names<'_> {
+    pub(crate) fn judge(&self, stored: &[u8]) -> Result<Name> {
+        if let Some(opened) = self.judge.open_name(self.dir, stored)? {
+            return Ok(Name::Sound(self.shown(opened, stored)?));
+        }
+        match Kind::of(stored) {
+            Kind::Header if self.ids.is_root => return Ok(Name::Auxiliary),
+            Kind::Header | Kind::Housekeeping | Kind::InTransit => return Ok(Name::Other),
+            Kind::Stored | Kind::Clear => {}
+        }
+        let stat = disk::stat(self.dir, stored)?;
+        if is_side_file(stored, &stat) {
+            return Ok(Name::Auxiliary);
+        }
+        let claims_our_id =
+            FolderId::claimed_by(stored).is_some_and(|id| self.ids.all().any(|own| own == id));
+        let is_ours = claims_our_id || self.holds_ours(stored, &stat);
+        // Below the root no other key has entries, and a renamed folder's ID cannot be derived.
+        let worth_a_search = is_ours || (!self.ids.is_root && name::looks_stored(stored));
+        let guess = self.guess(stored, worth_a_search);
+        if !is_ours && guess.is_none() {
+            return Ok(Name::Other);
+        }
+
+        let kind = match (name::side_file(stored), &guess) {
+            (None, _) | (_, Some((_, None))) => FaultKind::DamagedName,
+            (Some(side), _) if disk::exists(self.dir, &side)? => FaultKind::DamagedSideFile,
+            (Some(_), _) => FaultKind::MissingSideFile,
+        };
+        let (remedy, folder, clear, side) = match guess {
+            Some((opened, Some(side))) => {
+                (Remedy::Restore, opened.folder, self.shown(opened, stored)?, Some(side))
+            }
+            Some((opened, None)) if self.holder(&opened.name)?.is_none() => {
+                (Remedy::Restore, opened.folder, opened.name, None)
+            }
+            _ => {
+                let taken = guess.map(|(opened, _)| opened.name).unwrap_or_default();
+                (Remedy::Rename, self.ids.for_new_entry(), self.vacant(&taken, stored)?, None)
+            }
+        };
+        Ok(Name::Damaged(DamagedName { fault: Fault::whole(kind, remedy), clear, folder, side }))
+    }
+
+    /// The entry that has this clear name in the view.
+    pub(crate) fn holder(&self, clear: &[u8]) -> Result<Option<Vec<u8>>> {
+        for id in self.ids.all() {
+            let entry = self.judge.names.seal(id, clear).entry.into_bytes();
+            if disk::exists(self.dir, &entry)? {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
+    fn shown(&self, opened: OpenedName, stored: &[u8]) -> Result<Vec<u8>> {
+        let is_copy = opened.altered
+            || (self.ids.used.len() > 1 && self.holder(&opened.name)?.is_some_and(|holder| holder != stored));
+        Ok(if is_copy { name::conflict_name(&opened.name, stored) } else { opened.name })
+    }
+
+    fn vacant(&self, taken: &[u8], stored: &[u8]) -> Result<Vec<u8>> {
+        for clear in rescue::names(taken, "rescued", stored) {
+            if self.holder(&clear)?.is_none() {
+                return Ok(clear);
+            }
+        }
+        Err(std::io::ErrorKind::AlreadyExists.into())
+    }
+
+    /// Whether an entry's pages, link target or children authenticate. Another user's cannot be read,
+    /// and then count as another key's.
+    fn holds_ours(&self, stored: &[u8], stat: &Stat) -> bool {
+        let Self { judge, dir, .. } = *self;
+        let ask = || -> Result<bool> {
+            Ok(match disk::kind(stat) {
+                FileType::RegularFile => {
+                    let file = disk::open_file(dir, stored, OFlags::RDONLY)?;
+                    let end = Stored(stat.st_size as u64).page();
+                    let first = (0..end.0.min(WITNESSES as u64)).map(cryptfs_format::size::PageIndex);
+                    first.chain([end.previous()]).any(|index| {
+                        disk::read_page(&file, index)
+                            .is_ok_and(|mut it| judge.pages.open(&mut it, index).is_ok())
+                    })
+                }
+                FileType::Symlink => judge.links.open(&disk::link_target(dir, stored)?).is_ok(),
+                FileType::Directory => {
+                    let inner = disk::open_folder(dir, stored)?;
+                    let mut children = disk::names(&inner)?.map_while(Result::ok).take(WITNESSES);
+                    children.any(|child| matches!(judge.open_name(&inner, &child), Ok(Some(_))))
+                }
+                _ => false,
+            })
+        };
+        ask().unwrap_or(false)
+    }
+}
+
+/// A side file, a sync tool's copy of one, or one whose own name is damaged. No stored file is as short.
+fn is_side_file(stored: &[u8], stat: &Stat) -> bool {
+    const NAME_LEN: usize = 39;
+    let is_marked = stored.windows(5).any(|window| window == b".name") && name::looks_stored(stored);
+    let could_be = name::side_file(stored).is_none()
+        && (is_marked || (stored.len() == NAME_LEN && stat.st_size > 0 && stat.st_size % 16 == 0));
+    name::entry_of_side_file(stored).is_some()
+        || (could_be && disk::kind(stat) == FileType::RegularFile && stat.st_size <= MAX_REST_LEN as _)
+}

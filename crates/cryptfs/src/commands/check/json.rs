@@ -1,0 +1,127 @@
+//! The items of `check --json`. Every field and every word here is a lasting promise.
+
+use std::ops::Range;
+
+use cryptfs_volume::check::{FaultKind, Finding, Paths, Remedy};
+use cryptfs_volume::repair::Change;
+use serde_json::{Value, json};
+
+use super::printer::Summary;
+use super::words;
+use crate::output::set_name;
+
+pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
+    let (level, kind) = match finding {
+        Finding::Fault(fault) => ("fault", kind(&fault.kind)),
+        Finding::Unchecked(_) => ("unchecked", "error"),
+        Finding::Changing => ("unchecked", "changing"),
+        Finding::AllocatedZeros(_) => ("note", "allocated-zeros"),
+    };
+    let mut item = json!({ "level": level, "kind": kind, "message": words::message(finding) });
+    if let Finding::Fault(fault) = finding {
+        item["repair"] = remedy(fault.remedy).into();
+        if let Some(bytes) = &fault.bytes {
+            set_bytes(&mut item, bytes);
+        }
+        if let Remedy::Resize(size) = fault.remedy {
+            item["size"] = size.into();
+        }
+        if let FaultKind::DamagedAttribute(Some(name)) = &fault.kind {
+            set_name(&mut item, "attribute", name);
+        }
+    }
+    with_paths(item, paths)
+}
+
+pub(super) fn change(paths: &Paths, change: &Change) -> Value {
+    let mut item = json!({ "message": words::change(change).trim() });
+    match change {
+        Change::Zeroed(bytes) | Change::PutBack(bytes) => set_bytes(&mut item, bytes),
+        Change::Kept(path) | Change::MovedOut(path) => set_name(&mut item, "to", path),
+        Change::Resized(size) => item["size"] = (*size).into(),
+        _ => {}
+    }
+    let action = match *change {
+        Change::Kept(_) => Some("keep"),
+        Change::NoRoom { .. } | Change::Failed(_) => Some("failed"),
+        Change::Zeroed(_) => remedy(Remedy::Zero),
+        Change::PutBack(_) => remedy(Remedy::PutBack),
+        Change::MovedOut(_) => remedy(Remedy::MoveOut),
+        Change::Resealed => remedy(Remedy::Reseal),
+        Change::Resized(size) => remedy(Remedy::Resize(size)),
+        Change::Restored => remedy(Remedy::Restore),
+        Change::Renamed => remedy(Remedy::Rename),
+        Change::LinkReplaced => remedy(Remedy::ReplaceLink),
+        Change::AttributeRemoved => remedy(Remedy::RemoveAttribute),
+    };
+    item["action"] = action.into();
+    with_paths(item, paths)
+}
+
+pub(super) fn summary(Summary { totals, mounted, remaining, .. }: &Summary) -> Value {
+    json!({
+        "files": totals.files,
+        "folders": totals.folders,
+        "bytes": totals.bytes,
+        "zero_pages": totals.zero_pages,
+        "passed_over": totals.passed_over,
+        "kept": totals.kept,
+        "faults": totals.faults,
+        "remaining": remaining,
+        "unchecked": totals.unchecked,
+        "mounted": mounted,
+    })
+}
+
+fn with_paths(mut item: Value, paths: &Paths) -> Value {
+    item["path"] = Value::Null;
+    if let Some(clear) = &paths.clear {
+        set_name(&mut item, "path", clear);
+    }
+    set_name(&mut item, "stored", &paths.stored);
+    item
+}
+
+fn set_bytes(item: &mut Value, bytes: &Range<u64>) {
+    item["offset"] = bytes.start.into();
+    item["length"] = (bytes.end - bytes.start).into();
+}
+
+pub(super) fn kind(kind: &FaultKind) -> &'static str {
+    use FaultKind::*;
+    match kind {
+        DamagedPage => "damaged-page",
+        ForeignPage => "foreign-page",
+        MisplacedPage => "misplaced-page",
+        UnreadablePage => "unreadable-page",
+        ZeroPage => "zero-page",
+        ShortFile => "short-file",
+        InterruptedWrite => "interrupted-write",
+        CutShort => "cut-short",
+        Lengthened => "lengthened",
+        UnclearEnding => "unclear-ending",
+        DamagedLink => "damaged-link",
+        DamagedAttribute(_) => "damaged-attribute",
+        DamagedName => "damaged-name",
+        MissingSideFile => "missing-side-file",
+        DamagedSideFile => "damaged-side-file",
+        MissingHeader => "missing-header",
+        DamagedHeader => "damaged-header",
+    }
+}
+
+fn remedy(remedy: Remedy) -> Option<&'static str> {
+    use Remedy::*;
+    Some(match remedy {
+        Zero => "zero",
+        MoveOut => "move-out",
+        PutBack => "put-back",
+        Reseal => "reseal",
+        Resize(_) => "resize",
+        Restore => "restore",
+        Rename => "rename",
+        ReplaceLink => "replace-link",
+        RemoveAttribute => "remove-attribute",
+        LeaveUnreadable | LeaveHeader => return None,
+    })
+}

@@ -1,0 +1,129 @@
+//! `cryptfs check`: every refusal that needs no secret, then the key, then the check or the repair.
+
+mod json;
+mod printer;
+mod words;
+
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use cryptfs_volume::check::{self, Options};
+use cryptfs_volume::repair::Plan;
+use cryptfs_volume::{Error as VolumeError, Location, Volume, VolumeKey};
+
+use self::printer::{Printer, Summary};
+use super::init;
+use crate::args::Check;
+use crate::claim::{Claim, Mark};
+use crate::error::{Context, Error, Result};
+use crate::output;
+use crate::secret::Source;
+use crate::system::{mounts, paths};
+use crate::warning::Warning;
+
+/// Checks a volume, and fails unless all of it was checked and no fault is left.
+pub fn run(args: &Check) -> Result<()> {
+    let location = init::locate(&args.volume)?;
+    let dir = &location.dir;
+    let volume = open(&location, args.recovery_key)?;
+    let lower = paths::open_folder(dir).context("open", dir)?;
+    if args.repair
+        && let Some(mark) = Mark::of_header(&location)
+    {
+        Claim::new(&lower, mark).check_unserved(dir).map_err(Error::for_repair)?;
+    }
+
+    let source = Source::new(args.volume.passphrase_file.as_deref());
+    let key = match volume {
+        Some(volume) => volume.unlock_for_check(&source.passphrase(dir)?)?,
+        None => cryptfs_volume::unlock_with_recovery_key(&location, &source.recovery_key(dir)?)?,
+    };
+    let summary = if args.repair {
+        repair(args, &location, &lower, &key)?
+    } else {
+        look(args, &location, &lower, &key)?
+    };
+    let dir = dir.clone();
+    match summary {
+        Summary { remaining: faults @ 1.., repaired: false, .. } => Err(Error::FaultsFound { dir, faults }),
+        Summary { remaining: faults @ 1.., .. } => Err(Error::FaultsRemain { dir, faults }),
+        Summary { totals, .. } if totals.unchecked > 0 => Err(Error::NotAllChecked(dir)),
+        _ => Ok(()),
+    }
+}
+
+/// The volume that a passphrase must unlock, or `None` for the recovery key.
+fn open(location: &Location, recovery_key: bool) -> Result<Option<Volume>> {
+    let dir = &location.dir;
+    let view = mounts::view_at(dir)?;
+    if view.as_ref().is_some_and(|view| view.is_view_of(dir)) {
+        return Err(Error::Covered(dir.clone()));
+    }
+    // A view can hold another volume, whose header is then in it or named.
+    if let Some(view) = view.filter(|_| !holds_volume(location)) {
+        return Err(Error::ViewForLower { view: view.point, dir: view.source });
+    }
+    match Volume::open(location) {
+        Ok(volume) if !recovery_key => Ok(volume.check_memory().map(|()| Some(volume))?),
+        Err(
+            error @ (VolumeError::NoVolume { .. }
+            | VolumeError::NewerFormat { .. }
+            | VolumeError::Unsupported { .. }),
+        ) => Err(error.into()),
+        Err(error) if !recovery_key => Err(error.into()),
+        _ => Ok(None),
+    }
+}
+
+/// An outside header says nothing of the folder, so this goes by the folder alone.
+fn holds_volume(location: &Location) -> bool {
+    let bare = Location { dir: location.dir.clone(), header: None };
+    !matches!(Volume::open(&bare), Err(VolumeError::NoVolume { .. } | VolumeError::Io { .. }))
+}
+
+fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -> Result<Summary> {
+    let dir = &location.dir;
+    let claim = Claim::new(lower, Mark::of_key(key));
+    let in_use_before = is_in_use(&claim, dir)?;
+    let mut printer = Printer::new(args);
+    let options = Options { strict: args.strict, mounted: in_use_before };
+    let totals = check::check(location, key, options, &mut printer)?;
+    printer.end_of_findings(&totals);
+    let mounted = in_use_before || is_in_use(&claim, dir)?;
+    printer.finish(Summary { totals, mounted, repaired: false, remaining: totals.faults })
+}
+
+/// Warns if it is.
+fn is_in_use(claim: &Claim<'_>, dir: &Path) -> Result<bool> {
+    let held = claim.is_held(dir)?;
+    if held {
+        Warning::CheckingInUse(dir).show();
+    }
+    Ok(held)
+}
+
+fn repair(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -> Result<Summary> {
+    let dir = &location.dir;
+    // It is held until `lower` is closed.
+    let claim = Claim::new(lower, Mark::of_key(key));
+    claim.take(dir).map_err(Error::for_repair)?;
+    claim.advertise_repair().context("lock", dir)?;
+
+    let mut printer = Printer::new(args);
+    let plan = Plan::make(location, key, args.strict, &mut printer)?;
+    let totals = plan.totals();
+    printer.end_of_findings(&totals);
+    printer.check_printed()?;
+    let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed(plan.mendable())?;
+    let remaining = if repaired { plan.carry_out(&mut printer) } else { totals.faults };
+    printer.finish(Summary { totals, mounted: false, repaired, remaining })
+}
+
+fn is_confirmed(faults: u64) -> Result<bool> {
+    let mut answer = Vec::new();
+    write!(io::stderr(), "Repair {}? [y/N] ", output::count(faults, "fault"))
+        .and_then(|()| io::stdin().lock().read_until(b'\n', &mut answer))
+        .map_err(Error::system("ask at the terminal"))?;
+    Ok(matches!(&*answer.trim_ascii().to_ascii_lowercase(), b"y" | b"yes"))
+}

@@ -1,0 +1,166 @@
+//! A check's findings and a repair's changes, as people read them.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+
+use cryptfs_volume::KEPT;
+use cryptfs_volume::check::{Fault, FaultKind, Finding, Paths, Remedy, Totals};
+use cryptfs_volume::repair::{Change, LOST_TARGET};
+use indicatif::HumanBytes;
+
+use super::json;
+use super::printer::Summary;
+use crate::error::reason;
+use crate::output::{count, escape};
+
+pub(super) fn heading(Paths { clear, stored }: &Paths) -> String {
+    match clear {
+        Some(clear) => format!("{}\n  stored as {}\n", escape(clear), escape(stored)),
+        None => escape(stored) + "\n",
+    }
+}
+
+pub(super) fn finding(finding: &Finding) -> String {
+    let message = message(finding);
+    match finding {
+        Finding::Fault(fault) => {
+            let place = fault.bytes.as_ref().map(|bytes| format!(", {}", range(bytes))).unwrap_or_default();
+            format!("  {}{place}: {message}\n    repair: {}\n", json::kind(&fault.kind), remedy(fault))
+        }
+        Finding::Unchecked(_) | Finding::Changing => format!("  not checked: {message}\n"),
+        Finding::AllocatedZeros(_) => format!("  note: {message}\n"),
+    }
+}
+
+pub(super) fn message(finding: &Finding) -> String {
+    use FaultKind::*;
+    let fault = match finding {
+        Finding::Fault(fault) => fault,
+        Finding::Unchecked(error) if error.kind() == ErrorKind::Unsupported => {
+            return "it needs a newer version of Cryptfs".into();
+        }
+        Finding::Unchecked(error) => return reason(error),
+        Finding::Changing => return "it changed while it was read".into(),
+        Finding::AllocatedZeros(pages) => {
+            let pages = count(*pages, "zero page");
+            return format!(
+                "{pages} stored as data, not as a hole: a copy that filled holes, or zeroed data"
+            );
+        }
+    };
+    match &fault.kind {
+        DamagedPage => "the stored data does not authenticate",
+        ForeignPage => "the stored data is authentic, but another file's",
+        MisplacedPage => "the stored data belongs elsewhere in this file",
+        UnreadablePage => "the storage cannot read the data",
+        ZeroPage => "zeros that are not sealed: a hole, an interrupted write, or zeroed data",
+        ShortFile => "the stored file was cut to less than one page",
+        InterruptedWrite => "a write was interrupted; nothing that was synced is lost",
+        CutShort => "the stored file was cut short, and the rest of it is not here",
+        Lengthened => "something was added to the stored file after its end",
+        UnclearEnding => {
+            "the file does not end as it was sealed; whether a write was interrupted (then nothing that was \
+             synced is lost) or the stored file was changed cannot be told"
+        }
+        DamagedLink => "the link's target does not authenticate",
+        DamagedAttribute(Some(name)) => {
+            return format!("the attribute {} does not authenticate", escape(name));
+        }
+        DamagedAttribute(None) => "an attribute's name does not authenticate",
+        DamagedName => "the name does not authenticate, so the view hides this entry",
+        MissingSideFile => "the long name's .name file is missing, so the view hides this entry",
+        DamagedSideFile => "the long name or its .name file is damaged, so the view hides this entry",
+        MissingHeader => "this copy of the header is missing",
+        DamagedHeader => "this copy of the header is damaged, or not this key's",
+    }
+    .into()
+}
+
+fn remedy(fault: &Fault) -> String {
+    match (fault.remedy, &fault.kind) {
+        (Remedy::Zero, _) => "replace these bytes with zeros",
+        (Remedy::MoveOut, _) => "move these bytes to a new file beside this one, and leave zeros",
+        (Remedy::PutBack, _) => "put the data back, leave zeros where none fits, and end the file as sealed",
+        (Remedy::Reseal, _) => "seal it anew; the file will read the same",
+        (Remedy::Resize(size), _) => {
+            let grows = fault.bytes.as_ref().is_some_and(|bytes| bytes.end == size);
+            let effect = if grows { "give back these authentic bytes" } else { "trim these bytes, none of them authentic" };
+            return format!("{effect}, so that the file has {}", count(size, "byte"));
+        }
+        (Remedy::Restore, FaultKind::MissingHeader | FaultKind::DamagedHeader) => "restore it from the other copy",
+        (Remedy::Restore, FaultKind::DamagedLink) => "restore its true target",
+        (Remedy::Restore, _) => "restore its true name, shown above",
+        (Remedy::Rename, _) => "give it the new name shown above",
+        (Remedy::ReplaceLink, _) => return format!("point the link at {LOST_TARGET}"),
+        (Remedy::RemoveAttribute, _) => "remove the attribute",
+        (Remedy::LeaveUnreadable, _) => {
+            "none, as unreadable data may be sound; copy the folder to sound storage (ddrescue), and repair that"
+        }
+        (Remedy::LeaveHeader, _) => {
+            "none, as no copy is known to be this volume's; restore it from a backup, or name it with --header"
+        }
+    }
+    .into()
+}
+
+pub(super) fn change(change: &Change) -> String {
+    let line = match change {
+        Change::Kept(path) => format!("kept the original as {}", escape(path)),
+        Change::Zeroed(bytes) => format!("{} are now zeros", range(bytes)),
+        Change::PutBack(bytes) => format!("put the pages of {} back in place", range(bytes)),
+        Change::MovedOut(path) => format!("moved another file's data to {}", escape(path)),
+        Change::Resealed => "sealed anew, with the same bytes".into(),
+        Change::Resized(size) => format!("the file now has {}", count(*size, "byte")),
+        Change::Restored => "restored".into(),
+        Change::Renamed => "given this new name".into(),
+        Change::LinkReplaced => format!("the link now points at {LOST_TARGET}"),
+        Change::AttributeRemoved => "removed a damaged attribute".into(),
+        Change::NoRoom { needed } => {
+            format!("left as it is: keeping the original and repairing it needs {} free", HumanBytes(*needed))
+        }
+        Change::Failed(error) if error.kind() == ErrorKind::UnexpectedEof => {
+            "not repaired: it has changed since it was checked".into()
+        }
+        Change::Failed(error) => format!("not repaired: {}", reason(error)),
+    };
+    format!("  {line}\n")
+}
+
+pub(super) fn totals(totals: &Totals) -> String {
+    let mut text = format!(
+        "Checked {} and {} ({}, {}): {}.\n",
+        count(totals.files, "file"),
+        count(totals.folders, "folder"),
+        HumanBytes(totals.bytes),
+        count(totals.zero_pages, "zero page"),
+        count(totals.faults, "fault"),
+    );
+    if totals.passed_over > 0 {
+        let names = count(totals.passed_over, "name");
+        text += &format!("Passed over {names} of other keys, sync tools or other programs.\n");
+    }
+    if totals.kept > 0 {
+        let originals = count(totals.kept, "damaged original");
+        text += &format!("{KEPT} holds {originals} from earlier repairs, to delete when no longer needed.\n");
+    }
+    text
+}
+
+pub(super) fn conclusion(summary: &Summary) -> String {
+    match summary.totals.faults {
+        0 => String::new(),
+        faults if summary.repaired => {
+            format!("Repaired {} of {}.\n", faults - summary.remaining, count(faults, "fault"))
+        }
+        _ if summary.mounted => {
+            "The volume is in use, so a write under way may look like a fault: unmount it and check again.\n"
+                .into()
+        }
+        _ => String::new(),
+    }
+}
+
+/// The first and the last byte, counted from zero.
+fn range(bytes: &Range<u64>) -> String {
+    format!("bytes {}-{}", bytes.start, bytes.end - 1)
+}

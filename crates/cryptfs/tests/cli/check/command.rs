@@ -1,0 +1,162 @@
+//! What the command prints, asks and refuses.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use rustix::pty::{self, OpenptFlags};
+
+use super::lab::{Lab, PAGE, Report, data, put};
+use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
+
+fn terminal() -> (File, OwnedFd) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let ours = pty::openpt(flags).unwrap();
+    pty::unlockpt(&ours).unwrap();
+    let theirs = pty::ioctl_tiocgptpeer(&ours, flags).unwrap();
+    (ours.into(), theirs)
+}
+
+fn damaged<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
+    let lab = Lab::new(shell, |view| put(view, "papers/letter", data(1, 9000)));
+    lab.edit("papers/letter", |it| it[PAGE + 99] ^= 1);
+    lab
+}
+
+#[test]
+fn a_fault_is_named_with_both_paths_its_bytes_and_its_remedy() {
+    as_both(|shell| {
+        let lab = damaged(shell);
+        let outcome = shell.unchanged_by(|| shell.run("check lower"));
+        outcome.fails(26, &["1 fault", "--repair"]);
+        let stored = lab.stored("papers/letter").strip_prefix(lab.lower()).unwrap().display().to_string();
+        let expected = format!(
+            "papers/letter\n  stored as {stored}\n  \
+             damaged-page, bytes 4048-8095: the stored data does not authenticate\n    \
+             repair: replace these bytes with zeros\n\n\
+             Checked 1 file and 1 folder (12.00 KiB, 0 zero pages): 1 fault.\n"
+        );
+        assert_eq!(outcome.stdout, expected);
+        assert_eq!(lab.check("", 26).0["findings"][0]["stored"], stored);
+        shell
+            .unchanged_by(|| shell.run_with("check lower --repair", "wrong"))
+            .fails(12, &["wrong passphrase"]);
+
+        let text = shell.ok("check lower --repair");
+        assert!(text.starts_with(&expected) && text.ends_with("Repaired 1 of 1 fault.\n"), "{text}");
+        assert!(text.contains("  bytes 4048-8095 are now zeros\n  kept the original as cryptfs.damaged/"));
+    });
+}
+
+#[test]
+fn names_are_escaped() {
+    as_root(|shell| {
+        let name = OsStr::from_bytes(b"a\n\x1b[2J\xff");
+        let lab = Lab::new(shell, |view| put(view, name, "text"));
+        fs::write(lab.stored(name), "short").unwrap();
+        assert!(shell.run("check lower").stdout.starts_with("a\\n\\u{1b}[2J\\xff\n"));
+        assert_eq!(lab.check("", 26).0["findings"][0]["path_hex"], "610a1b5b324aff");
+    });
+}
+
+#[test]
+fn views_and_mounted_volumes_get_clear_answers() {
+    as_both(|shell| {
+        shell.refuses("check absent", &["no volume"]);
+        shell.ok(MOUNT_NEW);
+        shell.write("view/note", "text");
+        shell.run("check lower").warns(&["is mounted", "write under way"]);
+        shell.refuses("check lower --repair", &["cannot repair", "mounted on", "cryptfs unmount"]);
+        shell.refuses("check view", &["is a view", "lower"]);
+        // Without the header to go by, the key's own claim refuses it.
+        fs::remove_file(shell.path("lower/cryptfs.toml")).unwrap();
+        shell.unchanged_by(|| shell.run("check lower --repair")).fails(1, &["cannot repair"]);
+        shell.ok("unmount view");
+        shell.ok("check lower --repair");
+        shell.ok("mount lower");
+        shell.refuses("check lower", &["covered", "cryptfs unmount"]);
+    });
+}
+
+#[test]
+fn writes_under_way_are_not_called_damage_without_a_word() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        let (done, log) = (AtomicBool::new(false), shell.path("view/log"));
+        let outcomes = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    fs::write(&log, [1; 200_000]).unwrap();
+                }
+            });
+            let outcomes = [(); 5].map(|()| shell.run("check lower --json"));
+            done.store(true, Ordering::Relaxed);
+            outcomes
+        });
+        for outcome in outcomes {
+            assert!(outcome.stderr.contains("write under way"));
+            let code = outcome.code.unwrap();
+            let report = Report::of(outcome, code);
+            assert_eq!(report.0["summary"]["mounted"], true);
+            // Only a daemon that stalls in the middle of a write leaves a fault that keeps still.
+            assert!(report.findings().iter().all(|it| it == "log changing" || code == 26), "{report:?}");
+        }
+    });
+}
+
+#[test]
+fn at_a_terminal_a_repair_shows_its_plan_holds_the_volume_and_asks() {
+    as_root(|shell| {
+        let lab = damaged(shell);
+        let line =
+            format!("check lower --repair --passphrase-file {}", shell.sandbox.passphrase_file().display());
+        for (answer, code) in [("\n", 26), ("yes\n", 0)] {
+            let (mut ours, theirs) = terminal();
+            let mut repair = shell.command(&line).stdin(theirs).spawn().unwrap();
+            let mut output = BufReader::new(repair.stdout.take().unwrap());
+            let plan: Vec<_> = output.by_ref().lines().map(Result::unwrap).take(6).collect();
+            assert!(
+                plan[3].contains("repair: replace")
+                    && plan[5].starts_with("Checked")
+                    && lab.kept().is_empty()
+            );
+            shell.run("mount lower view").fails(1, &["being repaired"]);
+            shell.run("check lower --repair").fails(1, &["being repaired"]);
+            ours.write_all(answer.as_bytes()).unwrap();
+            let outcome = Outcome::from(repair.wait_with_output().unwrap());
+            assert!(
+                outcome.code == Some(code) && outcome.stderr.starts_with("Repair 1 fault? "),
+                "{outcome:?}"
+            );
+            lab.check("", code);
+        }
+    });
+}
+
+#[test]
+fn a_plan_that_cannot_be_printed_is_not_carried_out() {
+    as_root(|shell| {
+        damaged(shell);
+        let mut repair = shell.command("check lower --repair");
+        repair.stdout(File::create("/dev/full").unwrap());
+        shell.unchanged_by(|| Outcome::of(&mut repair)).fails(1, &["standard output"]);
+    });
+}
+
+#[test]
+fn progress_is_shown_on_a_terminal() {
+    as_root(|shell| {
+        damaged(shell);
+        let (mut ours, theirs) = terminal();
+        let outcome = Outcome::of(shell.command("check lower --json").env("TERM", "xterm").stderr(theirs));
+        let mut screen = Vec::new();
+        // It ends with an error, once the other side is closed.
+        let _ = ours.read_to_end(&mut screen);
+        assert!(String::from_utf8_lossy(&screen).contains("checking"));
+        assert_eq!(Report::of(outcome, 26).total("faults"), 1);
+    });
+}

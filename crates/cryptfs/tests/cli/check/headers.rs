@@ -1,0 +1,93 @@
+//! The header and its spare.
+
+use std::fs;
+
+use super::lab::{KEPT, Lab, Report, kept_in, put};
+use crate::shell::{MOUNT_NEW, as_both, as_root};
+
+const COPIES: [&str; 2] = ["cryptfs.toml", "cryptfs.toml.spare"];
+
+#[test]
+fn each_copy_is_restored_from_the_other() {
+    as_both(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "note", "text"));
+        let sound = shell.read("lower/cryptfs.toml");
+        let flipped = sound.replace("format = 1", "format = 3");
+        for copy in COPIES {
+            let path = lab.lower().join(copy);
+            fs::remove_file(&path).unwrap();
+            assert_eq!(lab.repair("").findings(), [format!("{copy} missing-header restore")]);
+            fs::write(&path, &flipped).unwrap();
+            assert_eq!(lab.repair("").findings(), [format!("{copy} damaged-header restore")]);
+            assert_eq!(fs::read_to_string(path).unwrap(), sound);
+        }
+        assert_eq!(lab.kept(), [flipped.as_bytes(); 2]);
+        shell.ok("mount lower view");
+    });
+}
+
+#[test]
+fn a_well_formed_header_of_another_key_gives_way_to_the_spare() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "note", "text"));
+        let sound = shell.read("lower/cryptfs.toml");
+        shell.ok("init twin --kdf-cost low");
+        shell.run_with("init stranger --kdf-cost low", "quite another passphrase").quiet_success();
+        for other in ["twin", "stranger"] {
+            shell.write("lower/cryptfs.toml", shell.read(&format!("{other}/cryptfs.toml")));
+            assert_eq!(lab.repair("").findings(), ["cryptfs.toml damaged-header restore"]);
+            assert_eq!(shell.read("lower/cryptfs.toml"), sound);
+        }
+
+        // The stranger's key opens no name here, so it must not replace the last true header.
+        shell.write("lower/cryptfs.toml", shell.read("stranger/cryptfs.toml"));
+        let repair = || shell.run_with("check lower --repair --json", "quite another passphrase");
+        assert_eq!(
+            Report::of(shell.unchanged_by(repair), 26).findings(),
+            ["cryptfs.toml.spare damaged-header"]
+        );
+    });
+}
+
+#[test]
+fn a_newer_spare_is_not_replaced() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |_| {});
+        shell.write("lower/cryptfs.toml.spare", "format = 2\n");
+        assert_eq!(shell.unchanged_by(|| lab.check("--repair", 1)).findings(), ["cryptfs.toml.spare error"]);
+    });
+}
+
+#[test]
+fn a_damaged_outside_header_stays_out_of_the_lower_folder() {
+    as_root(|shell| {
+        fs::create_dir(shell.path("keys")).unwrap();
+        shell.ok("init lower --kdf-cost low --header keys/key");
+        let sound = shell.read("keys/key");
+        shell.write("keys/key", &sound[..300]);
+        let text = shell.ok("check lower --repair --header keys/key");
+        assert!(text.contains(&format!("kept the original as keys/{KEPT}/")), "{text}");
+        assert_eq!(
+            (shell.read("keys/key"), kept_in(&shell.path("keys"))),
+            (sound.clone(), vec![sound[..300].into()])
+        );
+        assert_eq!(fs::read_dir(shell.path("lower")).unwrap().count(), 0);
+    });
+}
+
+#[test]
+fn the_recovery_key_checks_a_volume_without_any_header() {
+    as_root(|shell| {
+        let created = shell.run(MOUNT_NEW);
+        shell.write("view/note", "text");
+        shell.ok("unmount view");
+        COPIES.iter().for_each(|copy| fs::remove_file(shell.path("lower").join(copy)).unwrap());
+        shell.refuses("check lower", &["missing", "--recovery-key"]);
+        let report = Report::of(
+            shell.run_with("check lower --recovery-key --repair --json", created.recovery_key()),
+            26,
+        );
+        assert_eq!(report.findings(), COPIES.map(|copy| format!("{copy} missing-header")));
+        assert_eq!((report.total("files"), report.total("remaining")), (1, 2));
+    });
+}

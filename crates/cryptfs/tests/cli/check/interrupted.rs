@@ -1,0 +1,168 @@
+//! Repairs that are cut off, and then run again.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+
+use cryptfs_volume::check::{self, Finding, Observer, Options, Paths};
+use cryptfs_volume::repair::{Change, Plan, Watcher};
+use cryptfs_volume::{Location, Passphrase, Volume};
+use rustix::fs::{XattrFlags, setxattr};
+use test_support::{PASSPHRASE, Run};
+
+use super::lab::{KEPT, Lab, PAGE, PAYLOAD, below, data, kept_in, misspell, pages, put, tree, without};
+use crate::shell::{Shell, as_root};
+
+/// Lets this many steps pass, and then fails one or ends the repair on the spot.
+struct Cut {
+    steps: usize,
+    dies: bool,
+}
+
+impl Watcher for Cut {
+    fn changed(&mut self, _: &Paths, _: &Change) {}
+
+    fn step(&mut self) -> io::Result<()> {
+        self.steps = self.steps.wrapping_sub(1);
+        match self.steps {
+            // A repair does nothing while it unwinds, so this is what a kill leaves.
+            usize::MAX if self.dies => panic::resume_unwind(Box::new(())),
+            usize::MAX => Err(ErrorKind::StorageFull.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+struct Deaf;
+
+impl Observer for Deaf {
+    fn found(&mut self, _: &Paths, _: &Finding) {}
+}
+
+/// One fault for each thing that a repair does.
+fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
+    shell.sandbox.tmpfs(shell.path("disk"), 256);
+    let long = "n".repeat(200);
+    let lab = Lab::at(shell, "disk/lower", "--name-limit 55", |view| {
+        for (seed, name) in (1..).zip(["d/donor", "d/mixed", "gap", "cut"]) {
+            put(view, name, data(seed, 5 * PAYLOAD + 9));
+        }
+        put(view, "junk", data(9, PAYLOAD + 9));
+        put(view, &long, "long");
+        symlink("target", view.join("link")).unwrap();
+    });
+    // Trimming this file too early would let its foreign pages win the vote.
+    let foreign = [0, 5].map(|index| lab.page("d/donor", index));
+    lab.edit("d/mixed", |it| {
+        it[pages(3, 5)].rotate_left(PAGE);
+        it[pages(0, 1)].copy_from_slice(&foreign[0]);
+        it[pages(5, 6)].copy_from_slice(&foreign[1]);
+        it.resize(8 * PAGE + 1, 0);
+    });
+    lab.edit("gap", |it| drop(it.drain(pages(2, 3))));
+    lab.edit("cut", |it| it.truncate(2 * PAGE + 500));
+    lab.edit("junk", |it| it.fill(3));
+    setxattr(lab.stored("cut"), "user.q3Zk-0Lw_9aBxcD7eFgHiA", b"junk", XattrFlags::empty()).unwrap();
+    fs::remove_file(lab.stored("link")).unwrap();
+    symlink("!".repeat(300), lab.stored("link")).unwrap();
+    let side = lab.stored(&long).with_extension("name");
+    let mut rest = fs::read(&side).unwrap();
+    rest[0] ^= 1;
+    fs::write(side, rest).unwrap();
+    misspell(lab.stored("d"), &[13]);
+    shell.write("disk/lower/cryptfs.toml", "damaged");
+    lab
+}
+
+fn cut_at_every_step(dies: bool) {
+    as_root(|shell| {
+        let lab = wreck(shell);
+        let locate = |dir: &Path| Location { dir: dir.into(), header: None };
+        let key = Volume::open(&locate(&lab.lower()))
+            .unwrap()
+            .unlock(&Passphrase::new(PASSPHRASE).unwrap())
+            .unwrap();
+        let repair = |dir: &Path, cut: &mut Cut| {
+            Plan::make(&locate(dir), &key, false, &mut Deaf).unwrap().carry_out(cut)
+        };
+        let copy = |name: &str| {
+            shell.program(&format!("cp -a disk/lower disk/{name}")).succeeds();
+            shell.path("disk").join(name)
+        };
+        let never = usize::MAX - 1;
+        let (whole, mut count) = (copy("whole"), Cut { steps: never, dies });
+        assert_eq!(repair(&whole, &mut count), 0);
+        let (steps, kept, entries) = (never - count.steps, kept_in(&whole), below(&whole).len());
+        assert!(steps > 100 && kept.len() == 8, "{steps} steps, {} originals", kept.len());
+
+        // Each outcome becomes a folder of one volume, so that one mount can show them all.
+        shell.ok("mount disk/whole view");
+        let expected = tree(&shell.path("view"));
+        assert!(expected["d/mixed"] == without(data(2, 6 * PAYLOAD), &[0, 5]) && expected.len() == 9);
+        (0..steps).for_each(|step| fs::create_dir(shell.path(format!("view/{step}"))).unwrap());
+        shell.ok("unmount view");
+        let is_empty_folder = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut it| it.next().is_none());
+        for (step, folder) in below(&whole).into_iter().filter(is_empty_folder).enumerate() {
+            let dir = copy("trial");
+            let first =
+                panic::catch_unwind(AssertUnwindSafe(|| repair(&dir, &mut Cut { steps: step, dies })));
+            assert_eq!(first.is_err(), dies, "step {step}");
+            assert!(Volume::open(&locate(&dir)).is_ok(), "step {step}");
+            assert_eq!(repair(&dir, &mut Cut { steps: never, dies }), 0, "step {step}");
+            assert_eq!(check::check(&locate(&dir), &key, Options::default(), &mut Deaf).unwrap().faults, 0);
+            assert!(kept_in(&dir) == kept && below(&dir).len() == entries, "step {step}: {:#?}", below(&dir));
+            assert!(
+                below(&dir.join(KEPT)).iter().all(|path| path.extension().is_none_or(|it| it != "mending"))
+            );
+            fs::rename(dir, folder).unwrap();
+        }
+        shell.ok("mount disk/whole view");
+        (0..steps).for_each(|step| assert!(tree(&shell.path(format!("view/{step}"))) == expected));
+    });
+}
+
+#[test]
+fn a_repair_that_dies_at_any_step_is_finished_by_the_next() {
+    cut_at_every_step(true);
+}
+
+#[test]
+fn a_repair_that_runs_out_of_room_at_any_step_is_finished_by_the_next() {
+    cut_at_every_step(false);
+}
+
+#[test]
+fn a_repair_that_is_killed_again_and_again_gets_there() {
+    as_root(|shell| {
+        let names: Vec<_> = (0..40).map(|number| number.to_string()).collect();
+        let contents = data(1, 10 * PAYLOAD);
+        let lab = Lab::new(shell, |view| names.iter().for_each(|name| put(view, name, &contents)));
+        let damage = |it: &mut Vec<u8>| {
+            it[pages(1, 3)].rotate_left(PAGE);
+            it[pages(5, 7)].fill(1);
+        };
+        let mut originals: Vec<_> = names.iter().map(|name| lab.edit(name, damage)).collect();
+        let mut kills = 0;
+        for lines in 1..=8 {
+            let mut repair = shell.command("check lower --repair").spawn().unwrap();
+            let mut output = BufReader::new(repair.stdout.take().unwrap()).lines().map(Result::unwrap);
+            output
+                .by_ref()
+                .filter(|line| line.contains("back in place") || line.contains("now zeros"))
+                .nth(lines);
+            repair.kill().unwrap();
+            kills += u32::from(repair.wait().unwrap().signal() == Some(9));
+        }
+        assert!(kills > 0);
+        lab.check("--repair", 0);
+        lab.check("", 0);
+        let (shown, mended) = (lab.shown(), without(contents, &[5, 6]));
+        originals.sort();
+        assert!(
+            shown.len() == names.len() && shown.values().all(|it| *it == mended) && lab.kept() == originals
+        );
+    });
+}

@@ -1,0 +1,11 @@
+//! `cryptfs check` and `cryptfs check --repair`.
+
+mod command;
+mod contents;
+mod headers;
+mod interrupted;
+mod lab;
+mod names;
+mod random;
+mod storage;
+mod trees;

@@ -1,0 +1,176 @@
+//! Damaged names, link targets and attributes, and entries that are not this key's.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, XattrFlags, getxattr, listxattr, mkfifoat, setxattr};
+
+use super::lab::{Lab, PAGE, below, data, misspell, put, tree, without};
+use crate::shell::{as_both, as_root};
+
+#[test]
+fn a_name_with_one_wrong_character_gets_its_true_name_back() {
+    as_both(|shell| {
+        let long = ["a", "b", "c"].map(|letter| letter.repeat(200));
+        let mut whole = None;
+        let lab = Lab::new(shell, |view| {
+            put(view, "folder/inner", "text");
+            put(view, "empty", "");
+            put(view, "old/alone", "");
+            fs::rename(view.join("old"), view.join("moved")).unwrap();
+            long.iter().for_each(|name| put(view, name, name));
+            mkfifoat(CWD, view.join("pipe"), Mode::RWXU).unwrap();
+            whole = Some(tree(view));
+        });
+        misspell(lab.stored("folder/inner"), &[20]);
+        let folder = misspell(lab.stored("folder"), &[54]);
+        fs::set_permissions(&folder, Permissions::from_mode(0o555)).unwrap();
+        misspell(lab.stored("empty"), &[3]);
+        misspell(lab.stored("moved/alone"), &[30]);
+        misspell(lab.stored("pipe"), &[40]);
+        misspell(lab.stored(&long[0]), &[25]);
+        misspell(&lab.stored(&long[1]).with_extension("name"), &[37]);
+        let side = lab.stored(&long[2]).with_extension("name");
+        let mut rest = fs::read(&side).unwrap();
+        rest[100] ^= 4;
+        fs::write(&side, &rest).unwrap();
+
+        let kinds = ["damaged-name", "missing-side-file", "damaged-side-file"];
+        let short = ["empty", "folder", "folder/inner", "moved/alone", "pipe"].map(|name| (name, kinds[0]));
+        let all = long.iter().map(String::as_str).zip(kinds).chain(short);
+        let expected: Vec<_> = all.map(|(name, kind)| format!("{name} {kind} restore")).collect();
+        assert_eq!(lab.repair("").findings(), expected);
+        assert_eq!((Some(lab.shown()), lab.kept()), (whole, vec![rest]));
+        assert_eq!(lab.stored("folder").metadata().unwrap().permissions().mode() & 0o777, 0o555);
+    });
+}
+
+#[test]
+fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
+    as_root(|shell| {
+        let long = format!("top/{}", "n".repeat(200));
+        let lab = Lab::new(shell, |view| {
+            put(view, "top/folder/inner", data(1, 9000));
+            put(view, "top/file", "by its pages");
+            put(view, "top/empty", "");
+            put(view, &long, "without a side file");
+            symlink("by its target", view.join("top/link")).unwrap();
+        });
+        lab.edit("top/folder/inner", |it| it[PAGE + 40] ^= 1);
+        for name in ["folder", "file", "link"] {
+            fs::rename(lab.stored(format!("top/{name}")), lab.stored("top").join(format!("{name}.chk")))
+                .unwrap();
+        }
+        misspell(lab.stored("top/empty"), &[20, 30]);
+        fs::remove_file(lab.stored(&long).with_extension("name")).unwrap();
+        lab.view(|view| assert!(below(view).len() == 1 && fs::remove_dir_all(view.join("top")).is_err()));
+
+        let report = lab.repair("");
+        let shown = lab.shown();
+        let announced: Vec<_> =
+            report.findings().iter().map(|it| it.split(' ').next().unwrap().to_owned()).collect();
+        assert!(announced.iter().all(|path| path.starts_with("top/rescued-")));
+        assert_eq!(shown.keys().skip(1).cloned().collect::<Vec<_>>(), announced);
+        let inner = without(data(1, 9000), &[1]);
+        for contents in [&b"by its pages"[..], b"by its target", b"without a side file", &inner] {
+            assert!(shown.values().any(|bytes| bytes == contents));
+        }
+        lab.view(|view| fs::remove_dir_all(view.join("top")).unwrap());
+    });
+}
+
+#[test]
+fn a_true_name_that_is_taken_is_left_to_its_holder() {
+    as_root(|shell| {
+        let lab = Lab::at(shell, "lower", "--name-limit 55", |view| put(view, "note.txt", "old"));
+        misspell(lab.stored("note.txt"), &[30]);
+        lab.view(|view| put(view, "note.txt", "new"));
+        lab.repair("");
+        let shown: Vec<_> = lab.shown().into_iter().collect();
+        assert!(shown[0].0.starts_with("note.rescued-") && shown[0].1 == b"old" && shown[1].1 == b"new");
+        assert!(below(&lab.lower()).iter().all(|path| path.file_name().unwrap().len() <= 55));
+    });
+}
+
+#[test]
+fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
+    as_root(|shell| {
+        let long = "l".repeat(200);
+        let fill = |view: &Path| {
+            ["file", "folder/inner", &long].iter().for_each(|name| put(view, name, "text"));
+            put(view, "empty", "");
+            symlink("target", view.join("link")).unwrap();
+        };
+        let (lab, other) = (Lab::new(shell, fill), Lab::at(shell, "other", "", fill));
+        for entry in fs::read_dir(other.lower()).unwrap().flatten() {
+            let name = entry.file_name().into_string().unwrap().replace("cryptfs.", "cryptfs.other.");
+            fs::rename(entry.path(), lab.lower().join(name)).unwrap();
+        }
+        for shape in
+            [".syncthing.@.tmp", ".@.Ab12Cd", "@.partial", "._@", ".stversions/@", "@ (conflicted copy)"]
+        {
+            let name = shape.replace('@', lab.stored("file").file_name().unwrap().to_str().unwrap());
+            put(&lab.lower(), name, fs::read(lab.stored("file")).unwrap());
+        }
+        let side = lab.stored(&long).with_extension("name");
+        fs::copy(&side, side.with_extension("sync-conflict-20240101-000000-ABCDEFG.name")).unwrap();
+        put(lab.stored("folder"), ".DS_Store", "litter");
+        put(&lab.lower(), "README.txt", "clear");
+        setxattr(lab.stored("file"), "user.com.dropbox.attributes", &[1; 80], XattrFlags::empty()).unwrap();
+
+        let report = shell.unchanged_by(|| lab.check("--repair", 0));
+        assert_eq!(["files", "folders", "passed_over", "faults"].map(|it| report.total(it)), [6, 1, 12, 0]);
+    });
+}
+
+#[test]
+fn damaged_links_and_attributes_are_kept_and_mended() {
+    as_both(|shell| {
+        let lab = Lab::new(shell, |view| {
+            ["near", "far"].iter().for_each(|name| symlink("target", view.join(name)).unwrap());
+            put(view, "folder/file", "text");
+            for (name, attribute) in [("folder", "user.a"), ("folder/file", "user.b")] {
+                setxattr(view.join(name), attribute, b"value", XattrFlags::empty()).unwrap();
+            }
+        });
+        let mut originals = Vec::new();
+        for (name, wrong) in [("near", "!"), ("far", "!!")] {
+            let mut target = fs::read_link(lab.stored(name)).unwrap().to_str().unwrap().to_owned();
+            target.replace_range(9..9 + wrong.len(), wrong);
+            fs::remove_file(lab.stored(name)).unwrap();
+            symlink(&target, lab.stored(name)).unwrap();
+            originals.push(target.into_bytes());
+        }
+        // The first flip hits the sealed name, the second the sealed value.
+        for (name, at) in [("folder", 5), ("folder/file", 50)] {
+            let (mut list, mut value) = ([0; 99], vec![0; 99]);
+            let len = listxattr(lab.stored(name), &mut list).unwrap();
+            let attribute = &list[..len - 1];
+            let len = getxattr(lab.stored(name), attribute, &mut value[..]).unwrap();
+            value.truncate(len);
+            value[at] ^= 1;
+            setxattr(lab.stored(name), attribute, &value, XattrFlags::empty()).unwrap();
+            originals.push(value);
+        }
+        lab.view(|view| {
+            setxattr(view.join("folder/file"), "user.sound", b"yes", XattrFlags::empty()).unwrap()
+        });
+
+        assert!(shell.run("check lower").stdout.contains("the attribute user.b does not authenticate"));
+        let faults = [
+            "far damaged-link replace-link",
+            "folder damaged-attribute remove-attribute",
+            "folder/file damaged-attribute remove-attribute",
+            "near damaged-link restore",
+        ];
+        assert_eq!(lab.repair("").findings(), faults);
+        let shown = lab.shown();
+        assert!(shown["near"] == b"target" && shown["far"] == b"target-lost-to-damage");
+        lab.view(|view| {
+            assert_eq!(listxattr(view.join("folder/file"), &mut [0; 99]), Ok("user.sound\0".len()))
+        });
+        originals.sort();
+        assert_eq!(lab.kept(), originals);
+    });
+}

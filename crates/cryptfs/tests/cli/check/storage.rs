@@ -1,0 +1,78 @@
+//! Storage that is full, read-only or failing.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use test_support::Run;
+
+use super::lab::{Lab, PAGE, PAYLOAD, data, put, tree, without};
+use crate::shell::as_root;
+
+#[test]
+fn on_a_full_disk_nothing_is_changed_and_a_later_repair_finishes() {
+    as_root(|shell| {
+        shell.sandbox.ext4("root/disk", 8);
+        let contents = data(1, 100 * PAYLOAD);
+        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", &contents));
+        lab.edit("file", |it| it[PAGE + 50] ^= 1);
+        shell.write("disk/lower/cryptfs.toml", "damaged");
+        shell.write("disk/little", [1; 40 * PAGE]);
+        let mut filler = File::create(shell.path("disk/filler")).unwrap();
+        for size in [64 * PAGE, PAGE] {
+            while filler.write_all(&vec![1; size]).and_then(|()| filler.sync_all()).is_ok() {}
+        }
+        drop(filler);
+
+        let before = tree(&lab.lower());
+        assert_eq!(lab.check("--repair", 26).repairs(), ["cryptfs.toml failed", "file failed"]);
+        assert!(tree(&lab.lower()) == before);
+
+        // Enough for the header, but not for a copy of the file.
+        fs::remove_file(shell.path("disk/little")).unwrap();
+        let outcome = shell.run("check disk/lower --repair");
+        outcome.fails(26, &["1 fault", "could not be repaired"]);
+        assert!(outcome.stdout.contains("left as it is") && lab.kept() == [b"damaged"], "{outcome:?}");
+
+        fs::remove_file(shell.path("disk/filler")).unwrap();
+        lab.repair("");
+        assert!(lab.shown()["file"] == without(contents, &[1]) && lab.kept().len() == 2);
+    });
+}
+
+#[test]
+fn read_only_storage_is_checked_and_not_repaired() {
+    as_root(|shell| {
+        shell.sandbox.tmpfs(shell.path("disk"), 8);
+        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", "text"));
+        lab.edit("file", |it| it[50] ^= 1);
+        shell.program("mount -o remount,ro disk").succeeds();
+        assert_eq!(lab.check("", 26).findings(), ["file damaged-page 0+4 zero"]);
+        assert_eq!(
+            lab.check("--repair", 26).0["repairs"][0]["message"],
+            "not repaired: Read-only file system"
+        );
+    });
+}
+
+/// The failing storage is the view of another volume, with a damaged page.
+#[test]
+fn a_page_that_the_storage_cannot_read_is_the_fault_and_is_not_written_over() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "file", data(1, 60 * PAYLOAD)));
+        let damaged = lab.edit("file", |it| it[50 * PAGE + 50] ^= 1);
+        let outer = Lab::at(shell, "outer", "", |view| {
+            shell.program("cp -a lower").arg(view).succeeds();
+        });
+        let stored = lab.stored("file").strip_prefix(shell.path("")).unwrap().to_str().unwrap();
+        let failing = outer.edit(stored, |it| it[10 * PAGE + 50] ^= 1);
+        outer.view(|view| {
+            let report = super::lab::Report::of(shell.run("check view/lower --json --repair"), 26);
+            assert_eq!(
+                report.findings(),
+                ["file unreadable-page 36432+8096", "file damaged-page 202400+4048"]
+            );
+            assert_eq!(view.join(stored).metadata().unwrap().len(), damaged.len() as u64);
+        });
+        assert!(fs::read(outer.stored(stored)).unwrap() == failing);
+    });
+}
