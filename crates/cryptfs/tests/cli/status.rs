@@ -29,7 +29,7 @@ fn it_describes_each_view() {
         let (view, lower) = (view.display(), lower.display());
         let expected = format!(
             "{view}\n  lower:   {lower}\n  user:    root\n  state:   mounted\n  pid:     {pid}\n  \
-             cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev\n  shared:  yes\n"
+             cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n"
         );
         assert_eq!(shell.ok("status"), expected);
 
