@@ -12,6 +12,7 @@ mod worker;
 
 mod endings;
 mod oracles;
+mod replace;
 mod soak;
 mod wedged;
 

@@ -43,7 +43,13 @@ impl<L: Layer> Server<L> {
         reply: impl Reply<T>,
         operation: impl FnOnce() -> io::Result<T>,
     ) {
-        self.pace.serve(Weight::Light, || reply.send(attempt(node, operation)));
+        self.pace.serve(Weight::Light, || {
+            let result = attempt(node, operation);
+            if result.as_ref().is_err_and(|errno| errno.code() == libc::ESTALE) {
+                self.tree.expect_retry();
+            }
+            reply.send(result);
+        });
     }
 }
 

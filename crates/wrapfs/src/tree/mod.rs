@@ -25,6 +25,7 @@ use std::io::Result;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustix::fs::{FileType, OFlags, StatVfs};
@@ -70,6 +71,8 @@ pub(crate) struct Tree<L: Layer> {
     watch: Option<Watch>,
     watched: Mutex<HashMap<WatchId, Weak<Node<L>>>>,
     reaper: Reaper,
+    /// When a request was last answered with `ESTALE`.
+    last_stale: Mutex<Option<Instant>>,
     scout: Scout,
     /// Rises as files are used, and falls as folders are.
     recent_openings: AtomicU32,
@@ -103,6 +106,7 @@ impl<L: Layer> Tree<L> {
             watch: if shared { None } else { Watch::new().ok() },
             watched: Mutex::default(),
             reaper: Reaper::start()?,
+            last_stale: Mutex::default(),
             scout: Scout::start()?,
             recent_openings: AtomicU32::new(0),
             atime_flag: if settings.keep_atime { OFlags::NOATIME } else { OFlags::empty() },

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::Result;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 use rustix::fs::{self, AtFlags, FileType, OFlags, RenameFlags};
@@ -17,6 +18,8 @@ use crate::{Layer, StoredName};
 
 /// The space of a larger file is free when `unlink` returns. A smaller one's follows shortly.
 const LARGE_FILE: u64 = 1 << 20;
+/// For this long after a request has met a stale node, large files are kept like small ones.
+const RETRY_TIME: Duration = Duration::from_secs(10);
 
 /// The node that an entry leads to.
 struct Occupant<L: Layer> {
@@ -54,6 +57,13 @@ impl<L: Layer> Tree<L> {
         })?;
         old_folder.tidy_if_gone(&old);
         Ok(())
+    }
+
+    /// To be called before `ESTALE` is sent. A program that had just found a large file when it was
+    /// deleted gets that, and the kernel then follows the path again, but only once. So whatever
+    /// the second attempt finds must stay within reach.
+    pub(crate) fn expect_retry(&self) {
+        *self.last_stale.lock() = Some(Instant::now());
     }
 
     fn remove(&self, folder: &Folder<'_, L>, stored: &StoredName, flags: AtFlags) -> Result<()> {
@@ -119,7 +129,10 @@ impl<L: Layer> Tree<L> {
         stored: &StoredName,
         hold: Option<Arc<OwnedFd>>,
     ) {
-        state.unlinked(&folder.node, stored, occupant.last, hold);
+        // Decided only now that the name has gone, so no second attempt can have found it unseen.
+        let is_kept = occupant.last.is_none_or(|last| last.blocks * 512 <= LARGE_FILE)
+            || self.last_stale.lock().is_some_and(|time| time.elapsed() < RETRY_TIME);
+        state.unlinked(&folder.node, stored, occupant.last, hold.filter(|_| is_kept));
         if occupant.last.is_some() {
             // Its number may go to a new inode before the kernel has forgotten this one.
             self.table.lock().detach(&occupant.node);
@@ -134,15 +147,11 @@ impl<L: Layer> Tree<L> {
         stored: &StoredName,
         occupant: Option<&Occupant<L>>,
     ) -> Option<Arc<OwnedFd>> {
-        occupant
-            .filter(|occupant| {
-                !self.is_shared() && occupant.last.is_none_or(|last| last.blocks * 512 <= LARGE_FILE)
-            })
-            .and_then(|occupant| match occupant.node.open_file() {
-                // A second one would halve the number of temporary files that can be open.
-                Some(open) => Some(open.fd()),
-                None => disk::open_at(folder.as_fd(), stored, OFlags::PATH, 0).ok().map(Arc::new),
-            })
+        occupant.filter(|_| !self.is_shared()).and_then(|occupant| match occupant.node.open_file() {
+            // A second one would halve the number of temporary files that can be open.
+            Some(open) => Some(open.fd()),
+            None => disk::open_at(folder.as_fd(), stored, OFlags::PATH, 0).ok().map(Arc::new),
+        })
     }
 
     /// Runs `remove`, and again if nothing but litter kept the folder `stored` from going.
