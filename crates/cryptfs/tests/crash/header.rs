@@ -10,15 +10,17 @@ use crate::trace::{Call, record, step_done};
 const DAMAGED: &str = "a copy of the header is damaged";
 const LOST: &str = "a copy of the header is lost";
 
-fn passphrase() -> Passphrase {
-    Passphrase::new("a passphrase for tests").unwrap()
+pub const PASSPHRASE: &str = "a passphrase for tests";
+
+pub fn passphrase() -> Passphrase {
+    Passphrase::new(PASSPHRASE).unwrap()
 }
 
-fn location(folder: &Path) -> Location {
+pub fn location(folder: &Path) -> Location {
     Location { dir: folder.join("new/volume"), header: None }
 }
 
-fn create(location: &Location) -> Result<(), Error> {
+pub fn create(location: &Location) -> Result<(), Error> {
     let options = CreateOptions { kdf_cost: KdfCost::Low, ..CreateOptions::default() };
     cryptfs_volume::create(location, &options, || Ok(passphrase())).map(drop)
 }

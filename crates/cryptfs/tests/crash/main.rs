@@ -5,6 +5,7 @@ mod contents;
 mod disk;
 mod header;
 mod names;
+mod repair;
 mod replay;
 mod trace;
 

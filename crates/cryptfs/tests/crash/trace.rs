@@ -191,8 +191,13 @@ impl Scene {
         let place = |path: &Option<PathBuf>| self.place(path.as_ref()?);
         let call =
             Call::Name { inode, is_folder: self.made[inode].is_folder, from: place(&from), to: place(&to) };
-        from.map(|from| self.inodes.remove(&from));
-        to.map(|to| self.inodes.insert(to, inode));
+        if let Some(from) = from {
+            let moved: Vec<_> = self.inodes.extract_if(|path, _| path.starts_with(&from)).collect();
+            for (path, inode) in moved {
+                self.inodes.extend(to.as_ref().map(|to| (to.join(path.strip_prefix(&from).unwrap()), inode)));
+            }
+        }
+        self.inodes.extend(to.map(|to| (to, inode)));
         call
     }
 }
