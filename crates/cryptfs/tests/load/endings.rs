@@ -14,17 +14,23 @@ use crate::{run, seed, setting};
 const ROLES: [(usize, Role); 4] =
     [(6, Role::Owner), (3, Role::Crowd), (2, Role::Database), (1, Role::Outsider)];
 
+/// What `cryptfs check` may say of a file whose size was being changed. It must not call that damage.
+const UNFINISHED: [&str; 2] = ["interrupted-write", "unclear-ending"];
+
 /// Half of the rounds are root's, and half an ordinary user's.
 fn end_repeatedly(sandbox: &Sandbox, rounds: u64, signal: Signal, keeps: Keeps) {
     let (mut moments, began, mut steps) = (fastrand::Rng::with_seed(seed()), Instant::now(), 0);
     for user in [User::current(), User::nobody()] {
         let mut team = Team::start(sandbox, user, &ROLES, seed());
         let untouched = stored_names(&team) - ROLES.len();
-        for round in 1..=rounds / 2 {
-            let round = format!("round {round} of seed {} as user {}", seed(), team.user.uid);
+        for number in 1..=rounds / 2 {
+            let round = format!("round {number} of seed {} as user {}", seed(), team.user.uid);
             team.work_on(moments.u64(..400), keeps);
             sound(team.end_daemon(signal), &round);
             assert_eq!(is_mounted(&team.view), signal == Signal::KILL, "{round}");
+            if number % 5 == 0 {
+                sound(team.check_stored(sandbox, &UNFINISHED), format!("cryptfs check after {round}"));
+            }
             team.mount();
             sound(team.check(), format!("after {round}"));
         }

@@ -62,6 +62,7 @@ fn damage_below_the_views_cache_is_found() {
         let path = stored.max_by_key(|path| stat(path).len()).unwrap();
         open_rw(path).write_all_at(b"damage", 100).unwrap();
         assert_found(team.check(), Role::Twins, "Input/output error");
+        assert!(team.check_stored(sandbox, &[]).unwrap_err().contains("damaged-page"));
     });
 }
 

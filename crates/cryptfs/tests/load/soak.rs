@@ -36,6 +36,8 @@ fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
 
         let cached = inventory(&team.view);
         team.view.unmount();
+        sound(team.check_stored(sandbox, &[]), "cryptfs check");
+        println!("soak: cryptfs check finds no fault");
         team.mount();
         assert_eq!(cached, inventory(&team.view), "a remount changed what the view shows");
         sound(team.check(), "after a remount");

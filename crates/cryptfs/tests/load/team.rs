@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
+use serde_json::Value;
 use test_support::{Daemon, Sandbox, User, View};
 
 use crate::board::Board;
@@ -110,6 +111,20 @@ impl Team {
     pub fn mount(&mut self) {
         self.view.mount();
         self.daemon = self.view.daemon();
+    }
+
+    /// Runs `cryptfs check`, which must read everything and find no fault but of these kinds.
+    pub fn check_stored(&self, sandbox: &Sandbox, allowed: &[&str]) -> Result<(), String> {
+        let mut check = sandbox.cryptfs();
+        check.args(["check", "--json"]).arg(self.view.lower());
+        let output = check.arg("--passphrase-file").arg(sandbox.passphrase_file()).output().unwrap();
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+        assert!(report["summary"]["files"].as_u64() > Some(0), "{report}");
+        let is_harmless =
+            |it: &&Value| it["level"] == "note" || allowed.iter().any(|kind| it["kind"] == *kind);
+        let findings = report["findings"].as_array().unwrap().iter().filter(|it| !is_harmless(it));
+        let faults: String = findings.map(|finding| format!("{finding}\n")).collect();
+        if faults.is_empty() { Ok(()) } else { Err(faults) }
     }
 
     /// The steps that all have begun so far.
