@@ -43,6 +43,8 @@ fn seeds() -> Vec<Vec<u8>> {
             seeds.push([vec![n, first / 2], field(layout), vec![n, first * 2], steps.collect()].concat());
         }
     }
+    // A seek through a huge file that has no authentic page.
+    seeds.push([vec![0, 3], field([3, 3, 7]), vec![5, 0], vec![6, 254, 0, 0, 0]].concat());
     seeds
 }
 

@@ -66,7 +66,7 @@ impl Contents<'_> {
         let pages = (PageIndex::holding(block.start).0..PageIndex::after(block.end).0).map(PageIndex);
         for index in pages.clone() {
             if self.is_stored_hole(index)? {
-                return Ok(pages.clone().all(|other| other == index || self.is_zero(other, &block, size)));
+                return Ok(pages.clone().all(|other| self.is_zero(other, &block, size)));
             }
         }
         Ok(false)
@@ -74,6 +74,10 @@ impl Contents<'_> {
 
     /// A page that cannot be read counts as data, so that a program that copies it meets the error.
     fn is_zero(&self, index: PageIndex, block: &Range<u64>, size: u64) -> bool {
+        // A file with no authentic page has no ID, and still has holes.
+        if self.is_stored_hole(index).unwrap_or(false) {
+            return true;
+        }
         let mut page = [0; PAGE_LEN];
         matches!(self.id(size), Ok(Some(id)) if self.load(&mut page, index, id, size).is_ok())
             && page[PAYLOAD][index.used(block.start)..index.used(block.end)].iter().all(|&byte| byte == 0)
