@@ -36,7 +36,7 @@ pub use daemon::{Daemon, Paused, Thread};
 pub use isolate::{sandbox, sandbox_within};
 pub use mounts::is_mounted;
 pub use scratch::{PASSPHRASE, Sandbox};
-pub use skip::{require_tool, skip};
+pub use skip::{report_skip, require_tool, skip};
 pub use user::User;
 pub use volume::{View, Volume};
 pub use wait::{eventually, eventually_eq};

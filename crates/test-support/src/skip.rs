@@ -21,6 +21,11 @@ pub fn require_tool(name: &str) -> PathBuf {
         .unwrap_or_else(|| skip(&format!("{name} is not installed; scripts/test installs it")))
 }
 
+/// Like [`skip`], for a test without a sandbox, which must then return.
+pub fn report_skip(reason: &str) {
+    report(std::thread::current().name().unwrap_or_default(), reason);
+}
+
 pub(crate) fn in_ci() -> bool {
     env::var_os("CI").is_some_and(|value| !value.is_empty())
 }

@@ -203,9 +203,14 @@ fn random_changes_keep_what_was_synced_in_shared_mode() {
     assert_survives(&random_scenes(1 << 32), true, 12);
 }
 
-/// Needs Linux 6.5, and a build folder on a disk.
 #[test]
 fn a_page_that_plain_sync_wrote_is_not_torn() {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    let storage = rustix::fs::statfs(env!("CARGO_TARGET_TMPDIR")).unwrap().f_type;
+    if version < vec![6, 5] || [libc::TMPFS_MAGIC, libc::OVERLAYFS_SUPER_MAGIC].contains(&storage) {
+        return test_support::report_skip("it needs Linux 6.5, and a build folder straight on a disk");
+    }
     assert_survives(
         &[vec![Write(0, 2 * PAGE), SyncBelow, Write(5, 10), Write(5, PAGE + 10)]],
         false,
@@ -226,7 +231,15 @@ fn size_after_pages(calls: &[Call]) -> Vec<Call> {
 #[test]
 fn each_break_of_the_write_order_is_caught() {
     type Break = fn(&[Call]) -> Vec<Call>;
-    let no_flush: Break = |calls| without(calls, |rest| matches!(rest, [Call::Flush { .. }, ..]));
+    // On overlayfs a sync stands in for it.
+    let no_flush: Break = |calls| {
+        without(calls, |rest| {
+            matches!(
+                rest,
+                [Call::Flush { .. }, ..] | [Call::Sync { .. }, Call::Write { .. } | Call::SetSize { .. }, ..]
+            )
+        })
+    };
     let no_cut_at_the_boundary: Break =
         |calls| without(calls, |rest| matches!(rest, [Call::SetSize { .. }, Call::SetSize { .. }, ..]));
     let no_sync_after_clearing: Break =

@@ -3,28 +3,51 @@
 use std::io::Result;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use rustix::fs::{self, FallocateFlags, SeekFrom};
 use rustix::io::{Errno, pread, pwrite};
 use rustix::process::{Resource, getrlimit};
 
-use super::retry;
 use super::stream::{Readahead, drop_behind, read_direct};
+use super::{is_stacked, retry};
 use crate::{LowerFile, Region, Settle, sys};
 
 pub(crate) struct DiskFile {
     fd: Arc<OwnedFd>,
     readahead: Readahead,
+    hides_cache: OnceLock<bool>,
+    failure: Mutex<Option<Errno>>,
 }
 
 impl DiskFile {
     pub(crate) fn new(fd: OwnedFd) -> Self {
-        Self { fd: Arc::new(fd), readahead: Readahead::default() }
+        Self {
+            fd: Arc::new(fd),
+            readahead: Readahead::default(),
+            hides_cache: OnceLock::new(),
+            failure: Mutex::default(),
+        }
     }
 
     pub(crate) fn shared_fd(&self) -> Arc<OwnedFd> {
         Arc::clone(&self.fd)
+    }
+
+    /// The error of a call that waited for the disk. The kernel reports lost data only once, and
+    /// that call may not have been the `fsync` of the program that wrote it.
+    pub(crate) fn take_failure(&self) -> Option<Errno> {
+        self.failure.lock().take()
+    }
+
+    fn wait_for_disk(&self, call: impl FnMut() -> rustix::io::Result<()>) -> Result<()> {
+        Ok(retry(call).inspect_err(|&errno| *self.failure.lock() = Some(errno))?)
+    }
+
+    /// Whether the pages are cached for another file, out of reach of calls on a range.
+    fn hides_cache(&self) -> bool {
+        *self.hides_cache.get_or_init(|| is_stacked(self.as_fd()).unwrap_or(true))
     }
 
     fn fallocate(&self, flags: FallocateFlags, range: Range<u64>) -> Result<()> {
@@ -109,20 +132,21 @@ impl LowerFile for DiskFile {
         }
         let flags = match how {
             Settle::Wait => libc::SYNC_FILE_RANGE_WAIT_BEFORE,
+            Settle::Flush if self.hides_cache() => return self.sync(true),
             Settle::Flush => {
                 libc::SYNC_FILE_RANGE_WAIT_BEFORE
                     | libc::SYNC_FILE_RANGE_WRITE
                     | libc::SYNC_FILE_RANGE_WAIT_AFTER
             }
         };
-        Ok(retry(|| sys::sync_file_range(self.as_fd(), range.clone(), flags))?)
+        self.wait_for_disk(|| sys::sync_file_range(self.as_fd(), range.clone(), flags))
     }
 
     fn is_dirty(&self, range: Range<u64>) -> bool {
-        sys::cache_state(self.as_fd(), range).map_or(true, |pages| pages.dirty > 0)
+        sys::cache_state(self.as_fd(), range).map_or(true, |pages| pages.dirty > 0 || self.hides_cache())
     }
 
     fn sync(&self, data_only: bool) -> Result<()> {
-        Ok(retry(|| if data_only { fs::fdatasync(self) } else { fs::fsync(self) })?)
+        self.wait_for_disk(|| if data_only { fs::fdatasync(self) } else { fs::fsync(self) })
     }
 }

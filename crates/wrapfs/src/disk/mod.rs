@@ -78,3 +78,10 @@ pub(crate) fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
     ];
     Ok(MAGIC_NUMBERS.contains(&(retry(|| rustix::fs::fstatfs(fd))?.f_type as u32)))
 }
+
+/// Whether the file system lies over another one in the kernel.
+fn is_stacked(fd: BorrowedFd<'_>) -> Result<bool> {
+    const OVERLAYFS: u32 = 0x794c_7630;
+    const ECRYPTFS: u32 = 0x0000_f15f;
+    Ok([OVERLAYFS, ECRYPTFS].contains(&(retry(|| rustix::fs::fstatfs(fd))?.f_type as u32)))
+}

@@ -103,7 +103,11 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn sync(&self, id: NodeId, data_only: bool) -> Result<()> {
-        self.using(id, |file, below| self.layer.sync(file, below, data_only))
+        let node = self.node(id)?;
+        let open = node.open_file().ok_or(Errno::BADF)?;
+        let result = self.using(id, |file, below| self.layer.sync(file, below, data_only));
+        let earlier = self.unreported.lock().remove(&node.lasting_identity());
+        result.and(open.below.take_failure().or(earlier).map_or(Ok(()), |errno| Err(errno.into())))
     }
 
     pub(crate) fn write(&self, id: NodeId, data: &[u8], offset: u64) -> Result<()> {
@@ -189,6 +193,9 @@ impl<L: Layer> Tree<L> {
         } else {
             call(&open.io.read(), &open.below)
         };
+        if let Some(errno) = open.below.take_failure() {
+            self.unreported.lock().insert(node.lasting_identity(), errno);
+        }
         // The kernel takes a write as done and any other change as not done. It may be half done.
         if result.as_ref().is_err_and(|error| errno(error) != Some(Errno::NOTSUP)) {
             self.diverge(&node);

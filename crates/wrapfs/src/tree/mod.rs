@@ -42,7 +42,7 @@ pub(crate) use self::node::NodeId;
 use self::reaper::Reaper;
 use self::table::Table;
 use crate::Layer;
-use crate::disk::{self, Scout, Status};
+use crate::disk::{self, Identity, Scout, Status};
 use crate::watch::{Watch, WatchId};
 
 /// The longest clear name.
@@ -70,6 +70,8 @@ pub(crate) struct Tree<L: Layer> {
     /// `None` in shared mode.
     watch: Option<Watch>,
     watched: Mutex<HashMap<WatchId, Weak<Node<L>>>>,
+    /// Files that may have lost data, which their next `fsync` must report.
+    unreported: Mutex<HashMap<(Identity, u64), Errno>>,
     reaper: Reaper,
     /// When a request was last answered with `ESTALE`.
     last_stale: Mutex<Option<Instant>>,
@@ -105,6 +107,7 @@ impl<L: Layer> Tree<L> {
             max_cached_folders: settings.max_cached_folders,
             watch: if shared { None } else { Watch::new().ok() },
             watched: Mutex::default(),
+            unreported: Mutex::default(),
             reaper: Reaper::start()?,
             last_stale: Mutex::default(),
             scout: Scout::start()?,

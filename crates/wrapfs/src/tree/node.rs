@@ -117,6 +117,11 @@ impl<L: Layer> Node<L> {
         (self.identity, self.birth, self.kind) == (status.identity, status.birth, status.kind)
     }
 
+    /// What stays the same when the node is retired and the inode gets another.
+    pub(super) fn lasting_identity(&self) -> (Identity, u64) {
+        (self.identity, self.birth)
+    }
+
     pub(super) fn open_file(&self) -> Option<Arc<OpenFile<L>>> {
         self.state.lock().open.clone()
     }

@@ -8,7 +8,7 @@ use std::process::Child;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{Daemon, Sandbox, eventually, require_tool};
+use test_support::{Daemon, Run, Sandbox, eventually, require_tool};
 
 use crate::common::*;
 
@@ -76,6 +76,8 @@ fn work_under(sandbox: &Sandbox, errno: &str, periods: &[usize]) -> usize {
             failures += work(&view, round, &mut log).iter().filter(|result| result.is_err()).count();
         }
         assert!(injection.stop(sandbox) > 10);
+        // One error may still be owed to the next sync.
+        let _ = open_rw(view.join("log")).sync_all();
         work(&view, rounds.next().unwrap(), &mut log).into_iter().for_each(Result::unwrap);
     }
     assert_eq!(view.daemon().pid(), daemon.pid());
@@ -119,5 +121,46 @@ fn a_failed_sync_is_reported_once_to_each_descriptor_that_was_open() {
         open_rw(view.join("file")).sync_all().unwrap();
         assert_fails(writer.sync_all(), Errno::IO);
         writer.sync_all().and(other.sync_all()).unwrap();
+    });
+}
+
+/// The kernel reports a failed writeback to the first call that waits for the disk, and to no other.
+#[test]
+fn lost_data_that_another_request_met_first_still_fails_fsync() {
+    run(|sandbox| {
+        let view = sandbox.volume("lower").mount("");
+        for stays_open in [true, false] {
+            let path = view.join(stays_open.to_string());
+            write_synced(&path, "text");
+            let writer = stays_open.then(|| open_rw(&path));
+            let injection = Injection::start(sandbox, view.daemon(), "sync_file_range", "EIO", "1+");
+            assert_fails(open_rw(&path).set_len(100), Errno::IO);
+            injection.stop(sandbox);
+
+            let writer = writer.unwrap_or_else(|| open_rw(&path));
+            assert_fails(writer.sync_all(), Errno::IO);
+            writer.sync_all().unwrap();
+        }
+    });
+}
+
+/// `sync_file_range` succeeds there, and does nothing.
+#[test]
+fn on_overlayfs_a_synced_page_is_written_out_by_fdatasync() {
+    run(|sandbox| {
+        let disk = sandbox.ext4("disk", 16);
+        let [lower, upper, work] = ["lower", "upper", "work"].map(|it| sandbox.folder(disk.join(it)));
+        let layers =
+            format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
+        let overlay = sandbox.folder("overlay");
+        sandbox.command("mount").args(["-t", "overlay", "-o", &layers, "overlay"]).arg(&overlay).succeeds();
+        let view = sandbox.volume(overlay.join("lower")).mount("");
+        write_synced(view.join("synced"), "text");
+        fs::write(view.join("new"), "text").unwrap();
+
+        let injection = Injection::start(sandbox, view.daemon(), "fdatasync", "EIO", "1+");
+        open_rw(view.join("new")).set_len(100).unwrap();
+        assert_fails(open_rw(view.join("synced")).set_len(100), Errno::IO);
+        injection.stop(sandbox);
     });
 }
