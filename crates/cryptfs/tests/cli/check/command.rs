@@ -103,8 +103,19 @@ fn writes_under_way_are_not_called_damage_without_a_word() {
             let report = Report::of(outcome, code);
             assert_eq!(report.0["summary"]["mounted"], true);
             // Only a daemon that stalls in the middle of a write leaves a fault that keeps still.
-            assert!(report.findings().iter().all(|it| it == "log changing" || code == 26), "{report:?}");
+            let harmless = ["log changing", "log interrupted-write", "log unclear-ending"];
+            let is_harmless = |line: &String| harmless.iter().any(|it| line.starts_with(it));
+            assert!(report.findings().iter().all(is_harmless), "{report:?}");
         }
+    });
+}
+
+#[test]
+fn damage_is_found_on_a_mounted_volume_too() {
+    as_root(|shell| {
+        let outcome = damaged(shell).view(|_| shell.run("check lower"));
+        assert!(outcome.code == Some(26) && outcome.stdout.contains("damaged-page"), "{outcome:?}");
+        assert!(outcome.stdout.ends_with("unmount it and check again.\n"));
     });
 }
 

@@ -30,13 +30,13 @@ fn damage(rng: &mut Rng, bytes: &mut Vec<u8>, donor: &[u8]) {
     }
 }
 
-/// Set `CRYPTFS_DAMAGE_SEEDS` for a longer run.
+/// It takes two seeds, and `CRYPTFS_DAMAGE_SEED` gives the first.
 #[test]
 fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte() {
-    let seeds = std::env::var("CRYPTFS_DAMAGE_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
+    let first = std::env::var("CRYPTFS_DAMAGE_SEED").map_or(0, |seed| seed.parse().unwrap());
     as_root(|shell| {
         shell.sandbox.tmpfs(shell.path("disk"), 256);
-        for seed in 0..seeds {
+        for seed in first..first + 2 {
             let mut rng = Rng::with_seed(seed);
             let flags = if seed % 2 == 0 { "" } else { "--strict" };
             let size = |rng: &mut Rng| {

@@ -40,6 +40,22 @@ fn on_a_full_disk_nothing_is_changed_and_a_later_repair_finishes() {
 }
 
 #[test]
+fn with_reflinks_the_kept_original_takes_next_to_no_room() {
+    as_root(|shell| {
+        let disk = File::open(shell.sandbox.btrfs("root/disk", 128)).unwrap();
+        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", data(1, 8 << 20)));
+        let original = lab.edit("file", |it| it[PAGE + 50] ^= 1);
+        let free = || {
+            rustix::fs::syncfs(&disk).unwrap();
+            rustix::fs::fstatvfs(&disk).map(|it| it.f_bfree * it.f_frsize).unwrap()
+        };
+        let before = free();
+        lab.repair("");
+        assert!(free() + (4 << 20) > before && lab.kept() == [original]);
+    });
+}
+
+#[test]
 fn read_only_storage_is_checked_and_not_repaired() {
     as_root(|shell| {
         shell.sandbox.tmpfs(shell.path("disk"), 8);
