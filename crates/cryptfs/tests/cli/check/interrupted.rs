@@ -74,6 +74,8 @@ fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
     fs::write(side, rest).unwrap();
     misspell(lab.stored("d"), &[13]);
     shell.write("disk/lower/cryptfs.toml", "damaged");
+    // A file that was written this very second would take one step more.
+    shell.program("find disk/lower -exec touch -h -d @1000 {} +").succeeds();
     lab
 }
 
