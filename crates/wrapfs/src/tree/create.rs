@@ -74,7 +74,7 @@ impl<L: Layer> Tree<L> {
         let node = self.adopt(&folder, &stored, status)?.0;
         self.add_handle(&node, access, Some((fd, Access::Write)));
         self.opened(&node, 0, None);
-        Ok(self.entry(&node, status))
+        Ok(self.entry(&node, self.backdated(status)))
     }
 
     /// Creates and opens a file without a name, as `O_TMPFILE` does. Counts a lookup.
@@ -91,6 +91,15 @@ impl<L: Layer> Tree<L> {
         let node = self.table.lock().acquire(&status);
         self.add_handle(&node, access, Some((fd, Access::Write)));
         self.opened(&node, 0, None);
-        Ok(self.entry(&node, status))
+        Ok(self.entry(&node, self.backdated(status)))
+    }
+
+    /// The kernel sends a written file's times only if the write changed them, and one in the
+    /// clock tick of the creation would not. The stored time would then be that of the flush.
+    fn backdated(&self, mut status: Status) -> Status {
+        if !self.is_shared() && status.changed.tv_nsec > 0 {
+            status.changed.tv_nsec -= 1;
+        }
+        status
     }
 }

@@ -120,3 +120,24 @@ test_as_root_and_user!(
     a_late_flush_keeps_the_time_that_was_set,
     a_late_flush_keeps_the_setuid_bit_that_was_set,
 );
+
+#[test]
+fn a_late_flush_keeps_the_time_of_a_write_just_after_creation() {
+    with_view(|view| {
+        let names = || (0..20).map(|number| number.to_string());
+        let files: Vec<_> = names()
+            .map(|name| {
+                let file = open_rw(view.join(name));
+                rustix::io::write(&file, b"text").unwrap();
+                file
+            })
+            .collect();
+        let written: Vec<_> = files.iter().map(|file| file.metadata().unwrap().modified().unwrap()).collect();
+        std::thread::sleep(std::time::Duration::from_millis(30));
+        drop(files);
+        now_and_after_remount(view, |view| {
+            let found: Vec<_> = names().map(|name| stat(view.join(name)).modified().unwrap()).collect();
+            assert_eq!(found, written);
+        });
+    });
+}
