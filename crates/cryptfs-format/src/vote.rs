@@ -1,13 +1,18 @@
-//! Decides which file a stored file's pages belong to, so that one stray page cannot disown
+//! Decides which file a stored file's pages belong to, so that a few stray pages cannot disown
 //! the rest.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use crate::page::FileId;
 use crate::size::PageIndex;
 
-/// The first ID that two authentic pages have, asking the first and the last page before the
-/// others. Failing that, the ID of the earliest authentic page.
+/// How many inner pages are asked. A crash leaves a last page that does not vote, and opening such
+/// a file must not take reading all of it.
+const SAMPLE: u64 = 64;
+
+/// The ID that the first and the last page agree on. Failing that, the one that most have among them
+/// and a sample of the others, and on a tie that of the earliest page.
 ///
 /// `end` is the number of pages. `owner` gives a page's ID if it is authentic, and fails if it
 /// cannot be read. `next_data` gives the first page from some index on that may not be a hole, since
@@ -20,40 +25,49 @@ pub fn decide<E>(
     if end == PageIndex::FIRST {
         return Ok(None);
     }
-    let mut seen = HashSet::new();
-    let mut earliest: Option<(PageIndex, FileId)> = None;
     // A page that cannot be read does not vote, but may be authentic.
     let mut unreadable = None;
-    // Counts a page's vote, and returns its ID if that makes two.
-    let mut ask = |index| {
-        let id = owner(index).map_err(|error| unreadable = Some(error)).ok()??;
-        if earliest.is_none_or(|(earliest, _)| index < earliest) {
-            earliest = Some((index, id));
-        }
-        (!seen.insert(id)).then_some(id)
-    };
+    let mut ask = |index| Some((owner(index).map_err(|error| unreadable = Some(error)).ok()??, index));
 
     let last = end.previous();
-    ask(PageIndex::FIRST);
-    if last != PageIndex::FIRST
-        && let Some(id) = ask(last)
+    let first_vote = ask(PageIndex::FIRST);
+    let last_vote = if last == PageIndex::FIRST { first_vote } else { ask(last) };
+    if let (Some((id, _)), Some((other, _))) = (first_vote, last_vote)
+        && id == other
     {
         return Ok(Some(id));
     }
-    let mut index = PageIndex::FIRST + 1;
-    while index < last {
-        let Some(data) = next_data(index)? else { break };
-        index = data.max(index);
-        if index < last
-            && let Some(id) = ask(index)
-        {
-            return Ok(Some(id));
-        }
-        index = index + 1;
+
+    let mut votes = Vec::from_iter(first_vote.into_iter().chain(last_vote));
+    let mut inner =
+        |from: PageIndex| Ok(next_data(from)?.map(|data| data.max(from)).filter(|&data| data < last));
+    let mut next = PageIndex::FIRST + 1;
+    for n in 0..SAMPLE {
+        // A sparse file's pages can all lie before the next even step.
+        let step = PageIndex(n * last.0 / SAMPLE).max(next);
+        let Some(index) = inner(step)?.map_or_else(|| inner(next), |index| Ok(Some(index)))? else { break };
+        votes.extend(ask(index));
+        next = index + 1;
     }
-    match (earliest, unreadable) {
+    next = PageIndex::FIRST + 1;
+    while votes.is_empty()
+        && let Some(index) = inner(next)?
+    {
+        votes.extend(ask(index));
+        next = index + 1;
+    }
+    match (majority(votes), unreadable) {
         // A fresh ID would disown pages that only a passing fault has hidden.
         (None, Some(error)) => Err(error),
-        (earliest, _) => Ok(earliest.map(|(_, id)| id)),
+        (id, _) => Ok(id),
     }
+}
+
+fn majority(votes: Vec<(FileId, PageIndex)>) -> Option<FileId> {
+    let mut tally = HashMap::new();
+    for (id, index) in votes {
+        let (count, earliest) = tally.entry(id).or_insert((0, index));
+        (*count, *earliest) = (*count + 1, index.min(*earliest));
+    }
+    tally.into_iter().max_by_key(|&(_, (count, earliest))| (count, Reverse(earliest))).map(|(id, _)| id)
 }

@@ -44,6 +44,28 @@ fn a_page_from_another_file_or_place_costs_one_page() {
 }
 
 #[test]
+fn a_run_of_another_files_pages_at_either_end_costs_only_itself() {
+    for (len, run) in [(5, 0..2), (5, 3..5), (300, 0..100), (300, 200..300)] {
+        let data = noise(len * PAYLOAD);
+        let file = MemoryFile::holding(&layer(), &data);
+        let other = MemoryFile::holding(&layer(), &noise(len * PAYLOAD - 1));
+        run.clone().for_each(|index| file.set_page(index, &other.page(index)));
+        assert_eq!(readable(&file, &data), Vec::from_iter((0..len).map(|index| !run.contains(&index))));
+    }
+}
+
+#[test]
+fn one_authentic_page_keeps_the_files_id_wherever_it_lies() {
+    let data = noise(300 * PAYLOAD);
+    for index in 100..106 {
+        let file = MemoryFile::holding(&layer(), &data);
+        (0..300).filter(|&other| other != index).for_each(|other| file.set_page(other, &[1; PAGE]));
+        let range = index * PAYLOAD..(index + 1) * PAYLOAD;
+        assert!(file.open(&layer()).read(range.clone()).unwrap() == data[range]);
+    }
+}
+
+#[test]
 fn on_a_tie_the_earliest_page_decides() {
     let data = noise(2 * PAYLOAD);
     let file = MemoryFile::holding(&layer(), &data);

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{Error, Result};
 use std::os::unix::fs::MetadataExt;
 
-use cryptfs_format::page::{FileId, Label, PAGE_LEN, Page};
+use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, Page};
 use cryptfs_format::random;
 use cryptfs_format::size::{PageIndex, Stored};
 use rustix::fs::{self, Mode, OFlags, XattrFlags};
@@ -143,6 +143,11 @@ impl Mender<'_, '_> {
                     .steps
                     .tell(Change::Zeroed(pages.start.clear_start()..pages.end.clear_start().min(size))),
             }
+        }
+        let last = PageIndex::after(size).previous();
+        if size > 0 && page::is_hole(&disk::read_page(file, last)?) {
+            self.store(file, &mut [0; PAGE_LEN], last, id, size)?;
+            sealed_holes = true;
         }
         Ok(sealed_holes)
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
@@ -120,6 +120,13 @@ impl Mender<'_, '_> {
             Name::Sound(_) => return Ok(()),
             Name::Auxiliary | Name::Other => return Err(disk::changed()),
         };
+        if damaged.fault.remedy == Remedy::Rename {
+            // The old name may yet be worked out. A full disk must not keep the entry hidden for that.
+            match self.keep.bytes(self.steps, stored, stored) {
+                Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {}
+                result => result?,
+            }
+        }
         match (damaged.side, name::side_file(stored)) {
             (Some(fix), Some(side)) => self.side_file(&side, &fix)?,
             _ => self.give_name(stored, damaged.folder, &damaged.clear)?,

@@ -116,10 +116,12 @@ fn touched(range: &Range<u64>) -> impl Iterator<Item = PageIndex> + use<> {
     if range.is_empty() { 0..0 } else { pages }.map(PageIndex)
 }
 
-/// The first ID to get two votes, with the first and last page voting first. Else the earliest.
-fn vote(mut votes: Vec<(PageIndex, FileId)>, last: PageIndex) -> Option<FileId> {
-    let earliest = votes.first()?.1;
-    votes.sort_by_key(|&(index, _)| (index != PageIndex::FIRST, index != last));
-    let ids: Vec<_> = votes.into_iter().map(|(_, id)| id).collect();
-    Some((0..ids.len()).find(|&n| ids[..n].contains(&ids[n])).map_or(earliest, |n| ids[n]))
+/// The ID of both the first and the last page. Else the most common, and of those the earliest.
+fn vote(votes: Vec<(PageIndex, FileId)>, last: PageIndex) -> Option<FileId> {
+    let (earliest, id) = *votes.first()?;
+    if earliest == PageIndex::FIRST && votes.contains(&(last, id)) {
+        return Some(id);
+    }
+    let ids = votes.iter().map(|&(_, id)| id);
+    ids.clone().rev().max_by_key(|&id| ids.clone().filter(|&other| other == id).count())
 }

@@ -125,8 +125,12 @@ impl Contents {
             }
         }
         if let Some(ending) = ending {
-            let remedy = if new_size == size { Remedy::Reseal } else { Remedy::Resize(new_size) };
-            add(ending.kind.clone(), size.min(new_size)..size.max(new_size), remedy);
+            let filled = self.scan.last_filled.map_or(0, |page| (page + 1).clear_start());
+            if new_size == size {
+                add(ending.kind.clone(), filled..size, Remedy::Reseal);
+            } else {
+                add(ending.kind.clone(), size.min(new_size)..size.max(new_size), Remedy::Resize(new_size));
+            }
         }
         if !faults.is_empty() && self.is_unreadable() {
             faults.iter_mut().for_each(|fault| fault.remedy = Remedy::LeaveUnreadable);

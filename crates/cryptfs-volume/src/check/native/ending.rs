@@ -15,7 +15,7 @@ const FULL: u64 = PAYLOAD_LEN as u64;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ending {
     pub(crate) kind: FaultKind,
-    /// The clear size that keeps every authentic byte, and nothing that was never sealed.
+    /// The clear size that keeps every authentic byte, and nothing past the end that was sealed.
     pub(crate) size: u64,
 }
 
@@ -74,10 +74,9 @@ pub(super) fn judge(stored: Stored, id: Option<FileId>, scan: &Scan, tail: &[u8]
             };
             (kind, sealed)
         }
-        // The last pages were never written, or have been zeroed.
-        _ if scan.last_filled != Some(last) => {
-            (UnclearEnding, scan.last_filled.map_or(0, |page| end_of(page, FULL)))
-        }
+        // The last pages were never written, or have been zeroed. Or they are holes that were synced,
+        // and a shrink has not sealed its new last page. So with no end mark, the size stands.
+        _ if scan.last_filled != Some(last) => (UnclearEnding, size),
         // The last page is a fault of its own, and has taken the end mark along.
         _ => match tail {
             Tail::Hole | Tail::Absent => return None,

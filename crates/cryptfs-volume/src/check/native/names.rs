@@ -104,11 +104,11 @@ impl Names<'_> {
         }
         let claims_our_id =
             FolderId::claimed_by(stored).is_some_and(|id| self.ids.all().any(|own| own == id));
-        let is_ours = claims_our_id || self.holds_ours(stored, &stat);
+        let seems_ours = claims_our_id || self.holds_ours(stored, &stat);
         // Below the root no other key has entries, and a renamed folder's ID cannot be derived.
-        let worth_a_search = is_ours || (!self.ids.is_root && name::looks_stored(stored));
+        let worth_a_search = seems_ours || (!self.ids.is_root && name::looks_stored(stored));
         let guess = self.guess(stored, worth_a_search);
-        if !is_ours && guess.is_none() {
+        if guess.is_none() && (!seems_ours || is_a_tools_name(stored)) {
             return Ok(Name::Other);
         }
 
@@ -174,16 +174,33 @@ impl Names<'_> {
                     })
                 }
                 FileType::Symlink => judge.links.open(&disk::link_target(dir, stored)?).is_ok(),
-                FileType::Directory => {
-                    let inner = disk::open_folder(dir, stored)?;
-                    let mut children = disk::names(&inner)?.map_while(Result::ok).take(WITNESSES);
-                    children.any(|child| matches!(judge.open_name(&inner, &child), Ok(Some(_))))
-                }
+                FileType::Directory => self.is_our_folder(&disk::open_folder(dir, stored)?)?,
                 _ => false,
             })
         };
         ask().unwrap_or(false)
     }
+
+    /// One of our files can stray into another key's folder, so most must be ours. A folder with
+    /// the root's entries is someone's copy of the volume.
+    fn is_our_folder(&self, folder: &File) -> Result<bool> {
+        let (mut ours, mut others) = (0, 0);
+        let is_entry = |name: &Vec<u8>| name::looks_stored(name) && name::entry_of_side_file(name).is_none();
+        for child in disk::names(folder)?.map_while(Result::ok).filter(is_entry).take(WITNESSES) {
+            match self.judge.open_name(folder, &child) {
+                Ok(Some(opened)) if opened.folder == self.judge.names.root_id() => return Ok(false),
+                Ok(Some(_)) => ours += 1,
+                _ => others += 1,
+            }
+        }
+        Ok(ours > others)
+    }
+}
+
+/// How programs and file servers begin the names of their trash, snapshots and drafts, which can
+/// hold our files. No stored name begins so.
+fn is_a_tools_name(stored: &[u8]) -> bool {
+    stored.first().is_some_and(|first| b".~#@$".contains(first))
 }
 
 /// A side file, a sync tool's copy of one, or one whose own name is damaged. No stored file is as short.

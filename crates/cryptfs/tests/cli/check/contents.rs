@@ -104,7 +104,7 @@ fn endings_are_told_apart_and_keep_every_authentic_byte() {
                 "grown interrupted-write 16292+50 resize",
                 "inner-mark interrupted-write 4058+4038 reseal",
                 "junk lengthened 16292+4952 resize",
-                "last-zero unclear-ending 16192+100 resize",
+                "last-zero unclear-ending 16192+100 reseal",
                 "nibbled unclear-ending 16252+40 resize",
                 "unsized interrupted-write 8126+4018 resize",
             ]
@@ -119,7 +119,7 @@ fn endings_are_told_apart_and_keep_every_authentic_byte() {
             ("grown", sample()),
             ("inner-mark", inner_mark),
             ("junk", sample()),
-            ("last-zero", front(4)),
+            ("last-zero", without(sample(), &[4])),
             ("nibbled", sample()),
             ("unsized", front(3)),
         ]);
@@ -233,5 +233,25 @@ fn damage_to_a_repaired_file_is_kept_anew_and_nothing_clear_is_stored() {
         // No warning of clear files, and nothing new in the view.
         shell.ok("mount lower view");
         assert_eq!(fs::read_dir(shell.path("view")).unwrap().count(), 1);
+    });
+}
+
+#[test]
+fn a_sparse_file_keeps_its_size_after_an_interrupted_shrink() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| {
+            put(view, "image", "text");
+            File::options().write(true).open(view.join("image")).unwrap().set_len(1 << 30).unwrap();
+        });
+        File::options()
+            .write(true)
+            .open(lab.stored("image"))
+            .unwrap()
+            .set_len(100 * PAGE as u64 + 7)
+            .unwrap();
+        lab.repair("");
+        let mut expected = b"text".to_vec();
+        expected.resize(99 * PAYLOAD + 7, 0);
+        assert!(lab.shown()["image"] == expected);
     });
 }

@@ -48,18 +48,18 @@ fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
     let long = "n".repeat(200);
     let lab = Lab::at(shell, "disk/lower", "--name-limit 55", |view| {
         for (seed, name) in (1..).zip(["d/donor", "d/mixed", "gap", "cut"]) {
-            put(view, name, data(seed, 5 * PAYLOAD + 9));
+            put(view, name, data(seed, 6 * PAYLOAD + 9));
         }
         put(view, "junk", data(9, PAYLOAD + 9));
         put(view, &long, "long");
         symlink("target", view.join("link")).unwrap();
     });
-    // Trimming this file too early would let its foreign pages win the vote.
-    let foreign = [0, 5].map(|index| lab.page("d/donor", index));
+    // Its own pages win the vote narrowly, and must do so at every step.
+    let foreign = [0, 6].map(|index| lab.page("d/donor", index));
     lab.edit("d/mixed", |it| {
         it[pages(3, 5)].rotate_left(PAGE);
         it[pages(0, 1)].copy_from_slice(&foreign[0]);
-        it[pages(5, 6)].copy_from_slice(&foreign[1]);
+        it[pages(6, 7)].copy_from_slice(&foreign[1]);
         it.resize(8 * PAGE + 1, 0);
     });
     lab.edit("gap", |it| drop(it.drain(pages(2, 3))));
@@ -103,7 +103,7 @@ fn cut_at_every_step(dies: bool) {
         // Each outcome becomes a folder of one volume, so that one mount can show them all.
         shell.ok("mount disk/whole view");
         let expected = tree(&shell.path("view"));
-        assert!(expected["d/mixed"] == without(data(2, 6 * PAYLOAD), &[0, 5]) && expected.len() == 9);
+        assert!(expected["d/mixed"] == without(data(2, 7 * PAYLOAD + 1), &[0, 6, 7]) && expected.len() == 9);
         (0..steps).for_each(|step| fs::create_dir(shell.path(format!("view/{step}"))).unwrap());
         shell.ok("unmount view");
         let is_empty_folder = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut it| it.next().is_none());

@@ -67,6 +67,7 @@ fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
         lab.view(|view| assert!(below(view).len() == 1 && fs::remove_dir_all(view.join("top")).is_err()));
 
         let report = lab.repair("");
+        assert!(lab.kept().contains(&b"file.chk".to_vec()));
         let shown = lab.shown();
         let announced: Vec<_> =
             report.findings().iter().map(|it| it.split(' ').next().unwrap().to_owned()).collect();
@@ -113,6 +114,13 @@ fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
             let name = shape.replace('@', lab.stored("file").file_name().unwrap().to_str().unwrap());
             put(&lab.lower(), name, fs::read(lab.stored("file")).unwrap());
         }
+        // Copies in a trash, a draft and a backup, and one that strayed into the other key's folder.
+        let theirs = other.stored("folder").file_name().unwrap().to_str().unwrap();
+        for (place, clear) in [(".Trash-0", "folder/inner"), ("backup", "file"), (theirs, "folder/inner")] {
+            let stored = lab.stored(clear);
+            put(&lab.lower().join(place), stored.file_name().unwrap(), fs::read(stored).unwrap());
+        }
+        fs::copy(lab.stored("file"), lab.lower().join(".goutputstream-AB12CD")).unwrap();
         let side = lab.stored(&long).with_extension("name");
         fs::copy(&side, side.with_extension("sync-conflict-20240101-000000-ABCDEFG.name")).unwrap();
         put(lab.stored("folder"), ".DS_Store", "litter");
@@ -120,7 +128,7 @@ fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
         setxattr(lab.stored("file"), "user.com.dropbox.attributes", &[1; 80], XattrFlags::empty()).unwrap();
 
         let report = shell.unchanged_by(|| lab.check("--repair", 0));
-        assert_eq!(["files", "folders", "passed_over", "faults"].map(|it| report.total(it)), [6, 1, 12, 0]);
+        assert_eq!(["files", "folders", "passed_over", "faults"].map(|it| report.total(it)), [6, 1, 15, 0]);
     });
 }
 
