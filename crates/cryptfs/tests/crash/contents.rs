@@ -1,100 +1,24 @@
 //! Growing, shrinking and overwriting one file.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs;
 
-use cryptfs_format::size::Stored;
-use fastrand::Rng;
-
-use self::Step::*;
 use crate::driver;
 use crate::replay::{self, Crash, Verdict, without};
-use crate::trace::{Call, record, step_done};
+use crate::steps::Step::{self, *};
+use crate::steps::{PAGE, pairs_of_changes, perform, possible, random_scenes, versions};
+use crate::trace::{Call, record};
 
-const PAGE: usize = 4048;
 const SIZE: &str = "the file has a size that it never had";
 const UNREADABLE: &str = "synced bytes do not read";
 const WRONG: &str = "bytes are wrong";
 const UNCUT: &str = "bytes that were cut off are back";
 const GROWTH: &str = "growing the file does not add plain zeros";
 
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    /// From and to.
-    Write(usize, usize),
-    Punch(usize, usize),
-    Resize(usize),
-    Sync,
-    /// As `sync` does it, behind the daemon's back.
-    SyncBelow,
-    Reopen,
-    Remount,
-    /// An earlier crash kept the pages and this smaller size.
-    Crashed(usize),
-}
-
-fn perform(steps: &[Step], folder: &Path, shared: bool) {
-    let first = driver(folder, shared);
-    drop(first.create("file").unwrap());
-    first.sync().unwrap();
-    step_done(folder);
-    let stored = fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
-    let stored = File::options().write(true).open(stored).unwrap();
-    let mut steps = steps.iter().zip(1..).peekable();
-    while steps.peek().is_some() {
-        let driver = driver(folder, shared);
-        let mut file = driver.open("file").unwrap();
-        for (&step, fill) in steps.by_ref() {
-            match step {
-                Write(from, to) => file.write(&vec![fill; to - from], from as u64).unwrap(),
-                Punch(from, to) => file.punch_hole(from as u64..to as u64).unwrap(),
-                Resize(size) => file.set_size(size as u64).unwrap(),
-                Sync => file.sync().unwrap(),
-                SyncBelow => stored.sync_all().unwrap(),
-                Reopen => {
-                    drop(file);
-                    file = driver.open("file").unwrap();
-                }
-                Crashed(size) => {
-                    stored.set_len(Stored::size_for(size as u64).0).and(stored.sync_all()).unwrap()
-                }
-                Remount => {}
-            }
-            step_done(folder);
-            if matches!(step, Remount | Crashed(_)) {
-                break;
-            }
-        }
-    }
-}
-
-/// What the file holds at first, and after each step.
-fn versions(steps: &[Step]) -> Vec<Vec<u8>> {
-    let mut versions = vec![Vec::new()];
-    for (&step, fill) in steps.iter().zip(1..) {
-        let mut bytes = versions.last().unwrap().clone();
-        let len = bytes.len();
-        match step {
-            Write(from, to) => {
-                bytes.resize(len.max(to), 0);
-                bytes[from..to].fill(fill);
-            }
-            Punch(from, to) => bytes[from.min(len)..to.min(len)].fill(0),
-            Resize(size) | Crashed(size) => bytes.resize(size, 0),
-            Sync | SyncBelow | Reopen | Remount => {}
-        }
-        versions.push(bytes);
-    }
-    versions
-}
-
 fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash) -> Verdict {
-    let done = crash.steps_done - 1;
-    let synced = steps[..done].iter().rposition(|step| matches!(step, Sync | SyncBelow | Crashed(_)));
-    let synced = synced.map_or(0, |step| step + 1);
-    let possible = &versions[synced..versions.len().min(done + 2)];
-    let landed = &versions[synced..crash.steps_landed.max(synced + 1)];
+    let possible = possible(steps, crash);
+    let landed = &versions[possible.start..crash.steps_landed.max(possible.start + 1)];
+    let possible = &versions[possible];
 
     let driver = driver(crash.folder, true);
     let file = driver.open("file").unwrap();
@@ -145,47 +69,6 @@ fn assert_survives(scenes: &[Vec<Step>], shared: bool, limit: usize) {
     for (steps, calls) in scenes.iter().zip(record(scenes, |steps, folder| perform(steps, folder, shared))) {
         assert_eq!(faults(steps, &calls, limit), BTreeMap::new(), "{steps:?}");
     }
-}
-
-/// Each change that has an order of its own, and each twice over, on files that end in each way.
-fn pairs_of_changes() -> Vec<Vec<Step>> {
-    let mut scenes = Vec::new();
-    for end in [PAGE + 100, 2 * PAGE] {
-        let changes = [
-            [Write(end, end + 10), Write(end + 10, end + PAGE)],
-            [Write(end + 2 * PAGE, end + 2 * PAGE + 5), Write(end - 5, end + 5)],
-            [Write(10, PAGE + 10), Write(20, PAGE + 20)],
-            [Resize(end + PAGE), Resize(end - 1)],
-            [Resize(end - 50), Resize(end + PAGE)],
-            [Resize(50), Write(2 * PAGE, 2 * PAGE + 5)],
-            [Resize(0), Write(0, end)],
-            [Resize(3 * PAGE), Punch(5, 2 * PAGE + 5)],
-        ];
-        for [first, second] in changes {
-            scenes.push(vec![Write(0, end), Sync, first, second, Sync]);
-            scenes.push(vec![Write(0, end), Sync, first, Remount, second]);
-            scenes.push(vec![Write(0, end + PAGE), Crashed(end), first, second]);
-        }
-    }
-    scenes
-}
-
-fn random_steps(seed: u64) -> Vec<Step> {
-    let mut rng = Rng::with_seed(seed);
-    let mut step = || {
-        let mut offset = || rng.usize(..4) * PAGE + [0, 0, 1, PAGE - 1, rng.usize(..PAGE)][rng.usize(..5)];
-        let (a, b) = (offset(), offset());
-        let (from, to) = (a.min(b), a.max(b) + 1);
-        let steps = [Write(from, to), Write(a, a + 9), Resize(a), Punch(from, to), Sync, Reopen, Remount];
-        steps[[0, 0, 1, 1, 2, 2, 2, 3, 4, 4, 5, 6][rng.usize(..12)]]
-    };
-    (0..12).map(|_| step()).collect()
-}
-
-/// `CRYPTFS_CRASH_SEEDS=1000` makes a long run of these.
-fn random_scenes(first_seed: u64) -> Vec<Vec<Step>> {
-    let seeds = std::env::var("CRYPTFS_CRASH_SEEDS").map_or(8, |count| count.parse().unwrap());
-    (first_seed..).take(seeds).map(random_steps).collect()
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! Power cuts, without a mount: the real system calls are recorded, and the states that a crash
 //! could leave on the disk are built from them and checked. `docs/durability.md` has the model.
 
+mod aftermath;
 mod contents;
 mod disk;
 mod header;
 mod names;
 mod repair;
 mod replay;
+mod steps;
 mod trace;
 
 use std::path::Path;

@@ -12,9 +12,9 @@ use wrapfs::testkit::Driver;
 
 use crate::header::{PASSPHRASE, create, location, passphrase};
 use crate::replay::{self, Crash, Verdict, without};
+use crate::steps::PAGE;
 use crate::trace::{Call, record, step_done};
 
-const PAGE: usize = 4048;
 const NOT_KEPT: &str = "the damaged original is not kept";
 
 fn driver(folder: &Path) -> Driver<Native> {

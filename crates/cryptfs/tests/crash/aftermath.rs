@@ -1,0 +1,51 @@
+//! A repair of what a crash has left.
+
+use cryptfs_layers::Native;
+use cryptfs_volume::Location;
+use cryptfs_volume::check::{Finding, Observer, Paths};
+use cryptfs_volume::repair::{Change, Plan, Watcher};
+use wrapfs::testkit::Driver;
+
+use crate::key;
+use crate::replay::{self, Crash, Verdict};
+use crate::steps::Step::*;
+use crate::steps::{PAGE, pairs_of_changes, perform, possible, versions};
+use crate::trace::record;
+
+struct Deaf;
+
+impl Observer for Deaf {
+    fn found(&mut self, _: &Paths, _: &Finding) {}
+}
+
+impl Watcher for Deaf {
+    fn changed(&mut self, _: &Paths, _: &Change) {}
+}
+
+/// The first `kept` bytes must read after the repair as they did before it.
+fn judge(crash: &Crash, kept: usize, strict: bool) -> Verdict {
+    let read = |strict, len| {
+        Driver::new(Native::new(&key()).strict(strict), crash.folder, true)?.open("file")?.read(0..len)
+    };
+    let before = read(false, kept as u64).unwrap();
+    let location = Location { dir: crash.folder.into(), header: None };
+    Plan::make(&location, &key(), strict, &mut Deaf).unwrap().carry_out(&mut Deaf);
+    let after = read(strict, 9 * PAGE as u64).map_err(|_| "the repaired file does not read")?;
+    if after.starts_with(&before) { Ok(()) } else { Err("the repair has taken synced bytes") }
+}
+
+#[test]
+fn a_repair_keeps_what_was_synced_and_can_make_the_file_fit_for_strict_mode() {
+    let mut scenes = pairs_of_changes();
+    scenes.retain(|steps| matches!(steps[..], [.., Sync]));
+    scenes.push(vec![Write(0, 5), Resize(5 * PAGE), Sync, Resize(3 * PAGE + 5)]);
+    scenes.push(vec![Write(0, 3 * PAGE), Sync, Resize(5 * PAGE), Punch(PAGE, 4 * PAGE)]);
+    for (steps, calls) in scenes.iter().zip(record(&scenes, |steps, folder| perform(steps, folder, false))) {
+        let versions = versions(steps);
+        let kept = |crash: &Crash| versions[possible(steps, crash)].iter().map(Vec::len).min().unwrap();
+        for strict in [false, true] {
+            let faults = replay::faults(&calls, 1, 16, |crash| judge(crash, kept(crash), strict));
+            assert_eq!(faults, [].into(), "{steps:?}, strict: {strict}");
+        }
+    }
+}
