@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use cryptfs_format::size::Stored;
 use test_support::{User, eventually_eq};
 
 use crate::common::{LONG, stat, walk};
@@ -29,6 +30,7 @@ fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
             let round = format!("round {} of seed {}", memory.len() + 1, seed());
             sound(team.work(if duration.is_some() { 300 } else { 60 }), &round);
             sound(team.check(), format!("after {round}"));
+            assert_eq!(wrong_sizes(&team), [Path::new(""); 0], "after {round}");
             eventually_eq(|| leaked_descriptors(&team), Vec::<PathBuf>::new());
             eventually_eq(|| own_descriptors(&team), idle);
             memory.push(team.daemon.memory_kib());
@@ -52,6 +54,19 @@ fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
         // Each thread's buffers fill by chance, so a little growth is no leak.
         assert!(duration.is_none() || late <= early + early / 4, "memory grew: {memory:?}");
     });
+}
+
+/// The kernel keeps a size of its own for each file, which must be the stored one once it is flushed.
+fn wrong_sizes(team: &Team) -> Vec<PathBuf> {
+    let (view, lower) = (&team.view, team.view.lower());
+    let mut files: Vec<_> = walk(view).into_iter().map(|path| view.join(path)).collect();
+    files.retain(|path| stat(path).is_file());
+    // Closing a file flushes it.
+    files.iter().for_each(|path| drop(File::open(path).unwrap()));
+    let stored = walk(lower).into_iter().map(|path| stat(lower.join(path)));
+    let sizes: BTreeMap<_, _> = stored.map(|it| (it.ino(), Stored(it.len()).clear_size())).collect();
+    files.retain(|path| sizes[&stat(path).ino()] != Some(stat(path).len()));
+    files
 }
 
 /// The daemon's descriptors that lead to nothing inside the lower folder.

@@ -178,16 +178,9 @@ impl<L: Layer> Filesystem for Server<L> {
         });
     }
 
-    fn open(
-        &self,
-        request: &Request,
-        node: INodeNo,
-        flags: OpenFlags,
-        drop_privileges: bool,
-        reply: ReplyOpen,
-    ) {
+    fn open(&self, _: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let handle = self.handles.open(convert::access(flags));
-        self.answer(node, reply, || Ok((handle, self.open(request, id(node), flags, drop_privileges)?)));
+        self.answer(node, reply, || Ok((handle, self.open(id(node), flags)?)));
     }
 
     #[rustfmt::skip]

@@ -56,10 +56,10 @@ pub(super) fn attempt<T>(
 impl<L: Layer> Server<L> {
     pub(super) fn negotiate(&self, config: &mut KernelConfig) -> io::Result<()> {
         let needed = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_POSIX_ACL | InitFlags::FUSE_DONT_MASK;
-        let mut wanted = InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_ATOMIC_O_TRUNC
-            | InitFlags::FUSE_HANDLE_KILLPRIV_V2
-            | InitFlags::FUSE_ASYNC_DIO;
+        // Not ATOMIC_O_TRUNC: with it the kernel empties its own copy a second time, after letting go
+        // of the file's lock, and so can lose track of what was stored in between.
+        let mut wanted =
+            InitFlags::FUSE_PARALLEL_DIROPS | InitFlags::FUSE_HANDLE_KILLPRIV_V2 | InitFlags::FUSE_ASYNC_DIO;
         wanted |= if self.tree.is_shared() {
             InitFlags::FUSE_AUTO_INVAL_DATA
         } else {
@@ -73,26 +73,14 @@ impl<L: Layer> Server<L> {
         Ok(())
     }
 
-    pub(super) fn open(
-        &self,
-        request: &Request,
-        id: NodeId,
-        flags: OpenFlags,
-        drop_privileges: bool,
-    ) -> io::Result<FopenFlags> {
+    pub(super) fn open(&self, id: NodeId, flags: OpenFlags) -> io::Result<FopenFlags> {
         let access = convert::access(flags);
         let flags = OFlags::from_bits_retain(flags.0 as u32);
         // A refusal only means that the kernel will ask.
         let store =
             |contents: &[u8]| drop(self.kernel.get().map(|kernel| kernel.store(INodeNo(id.0), 0, contents)));
-        let will_read = access == Access::Read && !flags.intersects(OFlags::TRUNC | OFlags::DIRECT);
-        let unchanged = self.tree.open(id, access, will_read.then_some(&store))?;
-        if flags.contains(OFlags::TRUNC) {
-            self.drop_privileges_if(drop_privileges, request, id)
-                .and_then(|()| self.tree.truncate(id, 0))
-                .inspect_err(|_| _ = self.tree.close(id, access))?;
-        }
-        if unchanged {
+        let will_read = access == Access::Read && !flags.contains(OFlags::DIRECT);
+        if self.tree.open(id, access, will_read.then_some(&store))? {
             return Ok(FopenFlags::FOPEN_KEEP_CACHE);
         }
         self.expire_attributes(id);
@@ -193,7 +181,7 @@ impl<L: Layer> Server<L> {
     }
 
     pub(super) fn forget_lookups(&self, id: NodeId, lookups: u64) {
-        self.tree.forget(id, self.listings.real_lookups(id, lookups));
+        self.tree.evicted(id, self.listings.real_lookups(id, lookups));
     }
 
     pub(super) fn open_listing(&self, id: NodeId) -> (FileHandle, FopenFlags) {

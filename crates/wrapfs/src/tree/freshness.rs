@@ -76,6 +76,23 @@ impl<L: Layer> Tree<L> {
         Ok(change)
     }
 
+    /// Notes that a lookup is about to give `status`.
+    pub(super) fn count_told(&self, node: &Node<L>, status: &Status) {
+        let mut state = node.state.lock();
+        let is_fresh = state.stamp == status.stamp();
+        state.fresh_lookups = if is_fresh { state.fresh_lookups.saturating_add(1) } else { 0 };
+    }
+
+    /// The kernel has dropped its inode. Any lookups that are left are still on their way, and the
+    /// first to arrive gives the next inode a size that it will never ask about again.
+    pub(crate) fn evicted(&self, id: NodeId, lookups: u64) {
+        self.forget(id, lookups);
+        let Some((node, left)) = self.table.lock().with_lookups(id) else { return };
+        if lookups > 0 && self.keeps_stamp(&node) && left > node.state.lock().fresh_lookups.into() {
+            self.diverge(&node);
+        }
+    }
+
     pub(super) fn retire(&self, node: &Node<L>, state: &mut State<L>) {
         if node.id != NodeId::ROOT && !std::mem::replace(&mut state.retired, true) {
             state.warn_of_writers(node.id);
@@ -120,7 +137,10 @@ impl<L: Layer> OwnChange<'_, L> {
         if std::mem::take(&mut self.counted) {
             state.changing -= 1;
             state.changes = state.changes.wrapping_add(1);
-            state.stamp = status?.stamp();
+            let stamp = status?.stamp();
+            if std::mem::replace(&mut state.stamp, stamp) != stamp {
+                state.fresh_lookups = 0;
+            }
         }
         status
     }

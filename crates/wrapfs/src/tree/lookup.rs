@@ -75,6 +75,7 @@ impl<L: Layer> Tree<L> {
                     status = self.status(&node).unwrap_or(status);
                 }
                 if self.check_unchanged(&node, &status).is_ok() {
+                    self.count_told(&node, &status);
                     return Ok((node, status));
                 }
             }

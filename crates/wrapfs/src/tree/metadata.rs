@@ -69,7 +69,7 @@ impl<L: Layer> Tree<L> {
     }
 
     /// Works whether or not the file is open.
-    pub(crate) fn truncate(&self, id: NodeId, size: u64) -> Result<()> {
+    pub(super) fn truncate(&self, id: NodeId, size: u64) -> Result<()> {
         self.open(id, Access::Write, None)?;
         let result = self.set_size(id, size);
         self.close(id, Access::Write);

@@ -70,6 +70,8 @@ pub(super) struct State<L: Layer> {
     pub(super) changing: u32,
     /// Counts those that have ended.
     pub(super) changes: u32,
+    /// How many of the latest lookups gave the size and time that the file has now.
+    pub(super) fresh_lookups: u32,
     /// The kernel's size or times may be wrong, so the node is retired at its last close.
     pub(super) diverged: bool,
     /// The node answers `ESTALE`, and the inode gets a new one when it is next looked up.
@@ -98,6 +100,7 @@ impl<L: Layer> Node<L> {
             stamp: status.stamp(),
             changing: 0,
             changes: 0,
+            fresh_lookups: 0,
             diverged: false,
             retired: false,
         };

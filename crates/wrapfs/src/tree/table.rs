@@ -55,6 +55,10 @@ impl<L: Layer> Table<L> {
         self.nodes.get(&id).map(|(node, _)| Arc::clone(node))
     }
 
+    pub(super) fn with_lookups(&self, id: NodeId) -> Option<(Arc<Node<L>>, u64)> {
+        self.nodes.get(&id).cloned()
+    }
+
     /// The inode's current node.
     pub(super) fn find(&self, identity: Identity) -> Option<Arc<Node<L>>> {
         let id = self.aliases.get(&identity).copied().unwrap_or(Some(self.natural_id(identity)))?;

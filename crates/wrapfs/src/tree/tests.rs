@@ -165,3 +165,18 @@ fn equal_inode_numbers_on_different_devices_are_shown_apart() {
     assert_eq!(number(7), 12);
     assert!(number(8) != 12 && number(9) != 12 && number(8) != number(9));
 }
+
+#[test]
+fn a_lookup_that_a_write_and_an_eviction_overtook_is_not_trusted() {
+    for is_overtaken in [false, true] {
+        let fixture = Fixture::with_files(&["file"]);
+        let (tree, held) = (&fixture.tree, fixture.look_up("file"));
+        let early = is_overtaken.then(|| fixture.look_up("file"));
+        tree.open(held.id, Access::Write, None).unwrap();
+        tree.write(held.id, b"more", 4).unwrap();
+        tree.close(held.id, Access::Write);
+        let on_its_way = early.unwrap_or_else(|| fixture.look_up("file"));
+        tree.evicted(held.id, 1);
+        assert_eq!(fixture.is_stale(on_its_way), is_overtaken);
+    }
+}
