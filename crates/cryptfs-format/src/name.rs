@@ -155,6 +155,12 @@ pub fn is_litter(stored: &[u8]) -> bool {
         || stored.eq_ignore_ascii_case(b"Thumbs.db")
 }
 
+/// Whether `stored` may be deleted when only such files keep a folder from being removed. A side
+/// file counts, since that folder has no entry that needs one.
+pub fn goes_with_its_folder(stored: &[u8]) -> bool {
+    is_litter(stored) || entry_of_side_file(stored).is_some()
+}
+
 /// Whether `stored` is shaped like an entry or a side file of some key, altered or not. This is a
 /// guess for messages and safety checks: only opening a name proves anything.
 pub fn looks_stored(stored: &[u8]) -> bool {

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::encoding;
 use crate::name::{FolderId, MAX_NAME_LEN};
-use crate::page::{FileId, Page};
+use crate::page::{FileId, PAGE_LEN, Page};
 
 /// What stored names and link targets are made of.
 const ALPHABET: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.";
@@ -49,6 +49,17 @@ pub fn with_folder_id(stored: &[u8], id: FolderId) -> Option<Vec<u8>> {
 /// The file ID that a stored page begins with, which nothing has vouched for yet.
 pub fn claimed_file(page: &Page) -> FileId {
     FileId(*page.first_chunk().expect("a page is longer than an ID"))
+}
+
+/// Where in the first of two stored pages a page of the file `id` may begin. With no ID, the clue is
+/// that the next page begins with the same bytes.
+pub fn page_starts(window: &[u8; 2 * PAGE_LEN], id: Option<FileId>) -> impl Iterator<Item = usize> {
+    let front = |at: usize| window.get(at..at + size_of::<FileId>());
+    (0..PAGE_LEN).filter(move |&at| match id {
+        Some(id) => window[at] == id.0[0] && front(at) == Some(&id.0),
+        // An ID is random, and filler is not.
+        None => at == 0 || front(at) == front(at + PAGE_LEN) && front(at) != front(at + 1),
+    })
 }
 
 /// Whether a `user.` attribute is named like a stored one, give or take a character.

@@ -104,6 +104,14 @@ pub(crate) fn read_page(file: &File, index: PageIndex) -> Result<Page> {
     Ok(page)
 }
 
+/// The bytes from a page's start on, with zeros past the file's end.
+pub(crate) fn read_padded<const N: usize>(file: &File, index: PageIndex) -> Result<[u8; N]> {
+    let (mut bytes, start) = ([0; N], index.stored_start().0);
+    let len = file.metadata()?.len().saturating_sub(start).min(N as u64);
+    file.read_exact_at(&mut bytes[..len as usize], start)?;
+    Ok(bytes)
+}
+
 /// The first page from `index` on that may not be a hole.
 pub(crate) fn next_data(file: &File, index: PageIndex) -> Option<PageIndex> {
     match retry_on_intr(|| fs::seek(file, SeekFrom::Data(index.stored_start().0))) {

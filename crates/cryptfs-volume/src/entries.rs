@@ -8,6 +8,9 @@ pub(crate) const UNFINISHED: &str = ".tmp";
 /// The folder in which repairs keep the originals of what they change.
 pub const KEPT: &str = "cryptfs.damaged";
 
+/// Ends the name of a kept original that an unfinished repair still needs.
+pub(crate) const MENDING: &str = ".mending";
+
 /// What repairs, file systems and sync tools keep at the top of a folder. A star stands for any bytes.
 const HOUSEKEEPING: [&str; 23] = [
     KEPT,

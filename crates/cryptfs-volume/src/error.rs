@@ -66,7 +66,8 @@ pub enum Error {
         /// The folder.
         dir: PathBuf,
     },
-    /// An outside header's key opens none of the folder's stored names.
+    /// An outside header's key opens none of the folder's stored names. Or the spare is of another key,
+    /// and the header's opens fewer than half.
     #[error("{path:?} is not the header of {dir:?}")]
     ForeignHeader {
         /// The header.

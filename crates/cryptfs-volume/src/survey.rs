@@ -110,6 +110,19 @@ impl<'a> Folder<'a> {
         Ok(verdict)
     }
 
+    /// How many more of the stored names the key opens than it does not.
+    pub(crate) fn lead(&self, key: &VolumeKey) -> Result<i64, Error> {
+        let cipher = NameCipher::new(&key.master, key.name_limit);
+        let mut lead = 0;
+        for entry in self.entries()? {
+            let (kind, name) = entry?;
+            if kind == Kind::Stored && name::entry_of_side_file(name.as_bytes()).is_none() {
+                lead += if self.opens(&cipher, name.as_bytes()) { 1 } else { -1 };
+            }
+        }
+        Ok(lead)
+    }
+
     fn opens(&self, cipher: &NameCipher, stored: &[u8]) -> bool {
         let rest = || {
             let side = name::side_file(stored)?;

@@ -67,7 +67,18 @@ impl Volume {
 
     /// The key that `passphrase` gives.
     pub fn unlock(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
-        let path = self.spare.as_ref().map_or_else(|| self.location.header_path(), |used| used.spare.clone());
+        let key = self.unlock_header(passphrase)?;
+        // Another volume's header has been copied over this one's. New files would get its key.
+        if self.other_spare().is_some_and(|spare| spare.verify(key.master.clone()).is_err())
+            && self.lead(&key)? < 0
+        {
+            return Err(Error::ForeignHeader { path: self.path(), dir: self.location.dir.clone() });
+        }
+        Ok(key)
+    }
+
+    fn unlock_header(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
+        let path = self.path();
         match self.header.unlock(passphrase, memory::available()) {
             Ok(key) if self.is_foreign(&key)? => {
                 Err(Error::ForeignHeader { path, dir: self.location.dir.clone() })
@@ -84,23 +95,31 @@ impl Volume {
     /// Like [`unlock`](Self::unlock), but also turns to the spare if the header is well formed and yet
     /// not this volume's. A mount must not do that, as the spare could be an old one that was put back.
     pub fn unlock_for_check(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
-        let first = self.unlock(passphrase);
-        let spare = load(&self.location.spare_path()).ok().and_then(Result::ok);
-        let Some(spare) = spare.filter(|spare| spare.to_text() != self.header.to_text()) else {
-            return first;
-        };
-        let folder = Folder::existing(&self.location.dir)?;
-        let fits_names = |key: &VolumeKey| folder.judge(key).map(|verdict| verdict != Verdict::OpensNone);
-        if let Ok(key) = &first
-            && fits_names(key)?
-        {
+        let first = self.unlock_header(passphrase);
+        let Some(spare) = self.other_spare() else { return first };
+        let lead = first.as_ref().map_or(Ok(-1), |key| self.lead(key))?;
+        if lead >= 0 {
             return first;
         }
         match spare.unlock(passphrase, memory::available()) {
             // If the header is authentic too, this passphrase has been taken out of it on purpose.
-            Ok(key) if self.header.verify(key.master.clone()).is_err() && fits_names(&key)? => Ok(key),
+            Ok(key) if self.header.verify(key.master.clone()).is_err() && self.lead(&key)? > lead => Ok(key),
             _ => first,
         }
+    }
+
+    /// The copy that was read.
+    fn path(&self) -> PathBuf {
+        self.spare.as_ref().map_or_else(|| self.location.header_path(), |used| used.spare.clone())
+    }
+
+    /// The spare, if it is well formed and differs from the header.
+    fn other_spare(&self) -> Option<Header> {
+        load(&self.location.spare_path()).ok()?.ok().filter(|spare| spare.to_text() != self.header.to_text())
+    }
+
+    fn lead(&self, key: &VolumeKey) -> Result<i64, Error> {
+        Folder::existing(&self.location.dir)?.lead(key)
     }
 
     /// Only the stored names tie an outside header to a folder.

@@ -137,9 +137,9 @@ fn for_error(error: &Error) -> String {
             "restore those files from a backup if you have one, or run the command with --repair, \
              which keeps the originals"
         }
-        FaultsRemain { .. } => "the report gives each cause: remove it, then repair again",
+        FaultsRemain { .. } => "the report says why for each; once that is put right, repair again",
         NotAllChecked(_) => {
-            "the report gives each cause: run it as the files' owner or root, with no view mounted"
+            "the report says why; most often, run it as the files' owner or root, with no view mounted"
         }
 
         Io { source, .. } | System { source, .. } => for_io(source),
@@ -153,19 +153,19 @@ fn for_volume(error: &VolumeError) -> &'static str {
         NoVolume { .. } => {
             "check the path, or create one with `cryptfs init`; a header kept elsewhere needs --header"
         }
-        HeaderMissing { .. } => {
-            "name it with --header, restore it from a backup, or mount with --recovery-key"
-        }
+        HeaderMissing { .. } => "name it with --header, restore it from a backup, or pass --recovery-key",
         HeaderDamaged { fault: HeaderFault::NotAuthentic, .. } => {
-            "restore it from its spare with `cryptfs check --repair` or from a backup, or mount with --recovery-key"
+            "restore it from its spare with `cryptfs check --repair` or from a backup, or pass --recovery-key"
         }
-        HeaderDamaged { .. } | OverCap { .. } => "restore it from a backup, or mount with --recovery-key",
+        HeaderDamaged { .. } | OverCap { .. } => "restore it from a backup, or pass --recovery-key",
         NewerFormat { .. } | Unsupported { .. } => UPGRADE,
         WrongPassphrase { .. } => {
-            "try again (spaces count, also at the line's end); if it is lost, mount with --recovery-key"
+            "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key"
         }
         WrongRecoveryKey { .. } => "each volume has a recovery key of its own: check the folder and the key",
-        ForeignHeader { .. } => "check the folder and --header",
+        ForeignHeader { .. } => {
+            "check the folder and --header; `cryptfs check --repair` restores it from a sound spare"
+        }
         VolumeExists { .. } => "open it with `cryptfs mount`, or name another folder",
         NotEmpty { .. } => {
             "create the volume in an empty or new folder, mount it, and move the files into the view"

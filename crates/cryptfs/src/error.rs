@@ -96,7 +96,7 @@ pub enum Error {
     FaultsFound { dir: PathBuf, faults: u64 },
     #[error("{} in {} could not be repaired", count(*.faults, "fault"), escape(.dir))]
     FaultsRemain { dir: PathBuf, faults: u64 },
-    #[error("found no fault in {}, but not all of it could be checked", escape(.0))]
+    #[error("not all of {} could be checked", escape(.0))]
     NotAllChecked(PathBuf),
 
     #[error("cannot {action} {}: {}", escape(.path), reason(.source))]

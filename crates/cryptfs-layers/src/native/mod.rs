@@ -106,9 +106,8 @@ impl Layer for Native {
         Ok(self.names(folder, below).removed(stored)?.into_iter().map(OsString::from_vec).collect())
     }
 
-    /// A side file counts, since a folder that holds only litter has no entry that needs one.
     fn is_litter(&self, stored: &StoredName) -> bool {
-        name::is_litter(stored.as_bytes()) || name::entry_of_side_file(stored.as_bytes()).is_some()
+        name::goes_with_its_folder(stored.as_bytes())
     }
 
     fn stored_target(&self, target: &[u8]) -> Result<Vec<u8>> {

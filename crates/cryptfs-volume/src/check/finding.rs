@@ -24,6 +24,10 @@ pub enum Finding {
     Unchecked(io::Error),
     /// It changed while it was read, so nothing can be said of it.
     Changing,
+    /// The root has stored names, and the key opens none of them.
+    NothingOpens,
+    /// It is not known to be this key's, so the view hides it, and cannot remove its folder.
+    InTheWay,
     /// This many of its zero pages take up room. They are no fault, but zeroing leaves such pages.
     AllocatedZeros(u64),
 }
@@ -139,6 +143,8 @@ pub struct Totals {
     pub passed_over: u64,
     /// Originals that repairs have kept.
     pub kept: u64,
+    /// Originals that an unfinished repair still needs.
+    pub mending: u64,
     /// Findings that are faults.
     pub faults: u64,
     /// Findings that say that something was not checked.

@@ -64,6 +64,10 @@ impl Entry {
         !self.findings.is_empty()
     }
 
+    pub(super) fn add_note(&mut self, note: Finding) {
+        self.findings.push(note);
+    }
+
     pub(super) fn add_fault(&mut self, fault: Fault) {
         self.faulty.mendable += u64::from(fault.remedy.mends());
         self.findings.push(Finding::Fault(fault));
@@ -142,8 +146,8 @@ impl<'a> Gatherer<'a> {
     pub(super) fn report(&mut self, paths: &Paths, finding: &Finding) {
         match finding {
             Finding::Fault(_) => self.totals.faults += 1,
-            Finding::Unchecked(_) | Finding::Changing => self.totals.unchecked += 1,
-            Finding::AllocatedZeros(_) => {}
+            Finding::Unchecked(_) | Finding::Changing | Finding::NothingOpens => self.totals.unchecked += 1,
+            Finding::InTheWay | Finding::AllocatedZeros(_) => {}
         }
         self.observer.found(paths, finding);
     }

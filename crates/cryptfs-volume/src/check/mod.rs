@@ -22,7 +22,9 @@ pub(crate) use self::gather::Faulty;
 use self::gather::Gatherer;
 use self::native::Judge;
 use self::native::header::{self, BadHeader};
-use crate::entries::KEPT;
+use self::place::Place;
+use crate::entries::{KEPT, MENDING};
+use crate::survey::{Folder, Verdict};
 use crate::{Error, Location, disk};
 
 /// How to check.
@@ -69,8 +71,16 @@ pub(crate) fn run(
     let headers = header::judge(location, key);
     headers.iter().for_each(|bad| gatherer.report(&bad.paths, &bad.finding));
     let kept = disk::open_folder(&root, KEPT.as_bytes()).and_then(disk::names);
-    gatherer.totals.kept = kept.map_or(0, |names| names.map_while(Result::ok).count() as u64);
+    for item in kept.into_iter().flatten().map_while(Result::ok) {
+        let totals = &mut gatherer.totals;
+        *if item.ends_with(MENDING.as_bytes()) { &mut totals.mending } else { &mut totals.kept } += 1;
+    }
     visit::tree(&root, &judge, options.mounted, &mut gatherer);
+    if gatherer.totals.files + gatherer.totals.folders == 0
+        && Folder::existing(&location.dir)?.judge(key)? == Verdict::OpensNone
+    {
+        gatherer.report(&Place::root().paths(), &Finding::NothingOpens);
+    }
     let Gatherer { totals, faulty, .. } = gatherer;
     Ok(Checked { root, judge, totals, headers, faulty: faulty.unwrap_or_default() })
 }

@@ -5,9 +5,11 @@ use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::fs::File;
 use std::sync::Arc;
 
+use cryptfs_format::name;
 use cryptfs_format::size::PageIndex;
 use rustix::fs::{FileType, OFlags, Stat};
 
+use super::Finding;
 use super::gather::{Done, Entry, Gatherer};
 use super::native::Judge;
 use super::native::names::{FolderIds, Name, Names};
@@ -71,8 +73,15 @@ impl Visitor<'_, '_, '_> {
         let (clear, fault) = match (Names { judge: self.judge, dir: &dir, ids: &ids }).judge(&stored) {
             Ok(Name::Sound(clear)) => (clear, None),
             Ok(Name::Damaged(damaged)) => (damaged.clear, Some(damaged.fault)),
-            Ok(Name::Auxiliary) => return,
-            Ok(Name::Other) => return self.gatherer.totals.passed_over += 1,
+            Ok(hidden @ (Name::Auxiliary | Name::Other)) => {
+                self.gatherer.totals.passed_over += u64::from(matches!(hidden, Name::Other));
+                if !folder.is_root() && !name::goes_with_its_folder(&stored) {
+                    let mut entry = Entry::new(folder.child(stored, b"?".into()));
+                    entry.add_note(Finding::InTheWay);
+                    self.pass(entry);
+                }
+                return;
+            }
             Err(error) => return self.give_up(folder.child(stored, b"?".into()), error),
         };
         let place = folder.child(stored, clear);

@@ -115,11 +115,16 @@ impl Mender<'_, '_> {
             }
             for (index, home) in each(&stray.pages).zip(each(&(stray.home..stray.home_end()))) {
                 if !self.is_own(file, home, before.id)? {
-                    self.steps.write(file, &disk::read_page(original, index)?, home.stored_start().0)?;
+                    self.steps.write(file, &stray.read(original, index)?, home.stored_start().0)?;
                     wrote = true;
                 }
             }
-            self.steps.tell(Change::PutBack(stray.home.clear_start()..stray.home_end().clear_start()));
+            let last = stray.home_end().previous();
+            let end = match self.names.judge.state(&mut disk::read_page(file, last)?, last, before.id) {
+                State::Own(mark @ 1..) => last.clear_start() + u64::from(mark),
+                _ => stray.home_end().clear_start(),
+            };
+            self.steps.tell(Change::PutBack(stray.home.clear_start()..end));
         }
         Ok(wrote)
     }

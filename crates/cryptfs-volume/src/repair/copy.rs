@@ -4,7 +4,7 @@ use std::fs::{File, FileTimes};
 use std::io::{ErrorKind, Result};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use cryptfs_format::page::{self, PAGE_LEN, Page};
+use cryptfs_format::page::{self, PAGE_LEN};
 use cryptfs_format::size::PageIndex;
 
 use super::entry::Mender;
@@ -113,18 +113,10 @@ fn copy_data(steps: &mut Steps<'_>, file: &File, copy: &File, len: u64) -> Resul
 fn covers(copy: &File, file: &File, now: &Contents) -> Result<bool> {
     let doomed = now.scan.pages(State::Damaged).chain(now.scan.pages(State::Foreign(0)));
     for index in doomed.chain([now.stamp.size.page()]) {
-        let page = padded_page(file, index)?;
-        if !page::is_hole(&page) && page != padded_page(copy, index)? {
+        let page = disk::read_padded(file, index)?;
+        if !page::is_hole(&page) && page != disk::read_padded(copy, index)? {
             return Ok(false);
         }
     }
     Ok(true)
-}
-
-/// A page with zeros past the file's end, so that a tail can be compared too.
-fn padded_page(file: &File, index: PageIndex) -> Result<Page> {
-    let (mut page, start) = ([0; PAGE_LEN], index.stored_start().0);
-    let len = file.metadata()?.len().saturating_sub(start).min(PAGE_LEN as u64);
-    file.read_exact_at(&mut page[..len as usize], start)?;
-    Ok(page)
 }

@@ -21,9 +21,7 @@ use rustix::fs::OFlags;
 use super::Change;
 use super::steps::Steps;
 use crate::disk;
-use crate::entries::KEPT;
-
-const MENDING: &str = ".mending";
+use crate::entries::{KEPT, MENDING};
 
 pub(super) struct Keep<'a> {
     parent: &'a File,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::VolumeKey;
 
 use crate::check::{Fault, FaultKind, Finding, Paths, Remedy};
-use crate::survey::{Folder, Verdict};
+use crate::survey::Folder;
 use crate::{Error, HeaderFault, Location, disk, volume};
 
 /// A copy that is not sound.
@@ -22,12 +22,12 @@ pub(crate) fn judge(location: &Location, key: &VolumeKey) -> Vec<BadHeader> {
     let copies = [location.header_path(), location.spare_path()];
     let mut states = copies.each_ref().map(|path| state(path, key));
     let sound = states.iter().position(|state| matches!(state, Ok(None)));
-    // If the key opens no name, the copy that it does not fit may be the only one of the true header.
+    // Unless the key opens most names, the copy that it does not fit may be the only one of the true header.
     let is_disputed = || {
         states.iter().any(|state| matches!(state, Ok(Some(HeaderFault::NotAuthentic))))
             && !Folder::existing(&location.dir)
-                .and_then(|it| it.judge(key))
-                .is_ok_and(|it| it != Verdict::OpensNone)
+                .and_then(|it| Ok(it.lead(key)? > 0 || !it.has_stored_names()?))
+                .unwrap_or(false)
     };
     let source = sound.filter(|_| !is_disputed()).map(|sound| copies[sound].clone());
 

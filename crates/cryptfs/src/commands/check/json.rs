@@ -15,6 +15,8 @@ pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
         Finding::Fault(fault) => ("fault", kind(&fault.kind)),
         Finding::Unchecked(_) => ("unchecked", "error"),
         Finding::Changing => ("unchecked", "changing"),
+        Finding::NothingOpens => ("unchecked", "nothing-opens"),
+        Finding::InTheWay => ("note", "in-the-way"),
         Finding::AllocatedZeros(_) => ("note", "allocated-zeros"),
     };
     let mut item = json!({ "level": level, "kind": kind, "message": words::message(finding) });
@@ -66,6 +68,7 @@ pub(super) fn summary(Summary { totals, mounted, remaining, .. }: &Summary) -> V
         "zero_pages": totals.zero_pages,
         "passed_over": totals.passed_over,
         "kept": totals.kept,
+        "mending": totals.mending,
         "faults": totals.faults,
         "remaining": remaining,
         "unchecked": totals.unchecked,

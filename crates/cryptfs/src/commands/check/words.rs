@@ -27,8 +27,10 @@ pub(super) fn finding(finding: &Finding) -> String {
             let place = fault.bytes.as_ref().map(|bytes| format!(", {}", range(bytes))).unwrap_or_default();
             format!("  {}{place}: {message}\n    repair: {}\n", json::kind(&fault.kind), remedy(fault))
         }
-        Finding::Unchecked(_) | Finding::Changing => format!("  not checked: {message}\n"),
-        Finding::AllocatedZeros(_) => format!("  note: {message}\n"),
+        Finding::Unchecked(_) | Finding::Changing | Finding::NothingOpens => {
+            format!("  not checked: {message}\n")
+        }
+        Finding::InTheWay | Finding::AllocatedZeros(_) => format!("  note: {message}\n"),
     }
 }
 
@@ -41,6 +43,16 @@ pub(super) fn message(finding: &Finding) -> String {
         }
         Finding::Unchecked(error) => return reason(error),
         Finding::Changing => return "it changed while it was read".into(),
+        Finding::NothingOpens => {
+            return "the key opens none of the stored names, so the header may be another volume's; \
+                    restore it from a backup, or pass --recovery-key"
+                .into();
+        }
+        Finding::InTheWay => {
+            return "this is not known to be this key's, so the view hides it and cannot remove its folder; \
+                    if no sync tool needs it, move or delete the stored path"
+                .into();
+        }
         Finding::AllocatedZeros(pages) => {
             let pages = count(*pages, "zero page");
             return format!(
@@ -50,7 +62,7 @@ pub(super) fn message(finding: &Finding) -> String {
     };
     match &fault.kind {
         DamagedPage => "the stored data does not authenticate",
-        ForeignPage => "the stored data is authentic, but another file's",
+        ForeignPage => "the stored data is authentic, but of another file than the rest (on a tie, the earlier part stays)",
         MisplacedPage => "the stored data belongs elsewhere in this file",
         UnreadablePage => "the storage cannot read the data",
         ZeroPage => "zeros that are not sealed: a hole, an interrupted write, or zeroed data",
@@ -81,7 +93,7 @@ fn remedy(fault: &Fault) -> String {
         (Remedy::Zero, _) => "replace these bytes with zeros",
         (Remedy::MoveOut, _) => "move these bytes to a new file beside this one, and leave zeros",
         (Remedy::PutBack, _) => "put the data back, leave zeros where none fits, and end the file as sealed",
-        (Remedy::Reseal, _) => "seal it anew; the file will read the same",
+        (Remedy::Reseal, _) => "seal the file as it reads now; whatever was zeroed or cut off stays lost",
         (Remedy::Resize(size), _) => {
             let grows = fault.bytes.as_ref().is_some_and(|bytes| bytes.end == size);
             let effect = if grows { "give back these authentic bytes" } else { "trim these bytes, none of them authentic" };
@@ -97,7 +109,8 @@ fn remedy(fault: &Fault) -> String {
             "none, as unreadable data may be sound; copy the folder to sound storage (ddrescue), and repair that"
         }
         (Remedy::LeaveHeader, _) => {
-            "none, as no copy is known to be this volume's; restore it from a backup, or name it with --header"
+            "none, as no copy is known to be this volume's; restore it from a backup, or name it with --header; \
+             until then, mount with --recovery-key"
         }
     }
     .into()
@@ -109,7 +122,7 @@ pub(super) fn change(change: &Change) -> String {
         Change::Zeroed(bytes) => format!("{} are now zeros", range(bytes)),
         Change::PutBack(bytes) => format!("put the pages of {} back in place", range(bytes)),
         Change::MovedOut(path) => format!("moved another file's data to {}", escape(path)),
-        Change::Resealed => "sealed anew, with the same bytes".into(),
+        Change::Resealed => "sealed as it reads now; whatever was zeroed or cut off stays lost".into(),
         Change::Resized(size) => format!("the file now has {}", count(*size, "byte")),
         Change::Restored => "restored".into(),
         Change::Renamed => "given this new name".into(),
@@ -139,9 +152,12 @@ pub(super) fn totals(totals: &Totals) -> String {
         let names = count(totals.passed_over, "name");
         text += &format!("Passed over {names} of other keys, sync tools or other programs.\n");
     }
-    if totals.kept > 0 {
+    if totals.kept > 0 && totals.mending == 0 {
         let originals = count(totals.kept, "damaged original");
         text += &format!("{KEPT} holds {originals} from earlier repairs, to delete when no longer needed.\n");
+    }
+    if totals.mending > 0 {
+        text += &format!("A repair is unfinished and needs {KEPT}: keep that until --repair has ended.\n");
     }
     text
 }

@@ -255,3 +255,21 @@ fn a_sparse_file_keeps_its_size_after_an_interrupted_shrink() {
         assert!(lab.shown()["image"] == expected);
     });
 }
+
+#[test]
+fn pages_that_lost_or_added_bytes_have_shifted_go_back() {
+    as_root(|shell| {
+        let whole = data(1, 9 * PAYLOAD + 100);
+        let names = ["byte", "front", "restarted", "sector"];
+        let lab = Lab::new(shell, |view| names.iter().for_each(|name| put(view, name, &whole)));
+        lab.edit("byte", |it| it.insert(3 * PAGE + 50, 7));
+        lab.edit("front", |it| drop(it.splice(..0, [7; 333])));
+        lab.edit("restarted", |it| *it = [&it[..20_000], it].concat());
+        lab.edit("sector", |it| drop(it.drain(2 * PAGE..2 * PAGE + 512)));
+        let report = lab.repair("");
+        assert!(report.repairs().contains(&format!("front put-back 0+{}", whole.len())), "{report:?}");
+        let lost: [&[usize]; 4] = [&[3], &[], &[], &[2]];
+        let expected: [_; 4] = std::array::from_fn(|n| (names[n], without(whole.clone(), lost[n])));
+        assert!(lab.shown() == tree(expected));
+    });
+}

@@ -44,7 +44,7 @@ fn a_well_formed_header_of_another_key_gives_way_to_the_spare() {
         let repair = || shell.run_with("check lower --repair --json", "quite another passphrase");
         assert_eq!(
             Report::of(shell.unchanged_by(repair), 26).findings(),
-            ["cryptfs.toml.spare damaged-header"]
+            ["cryptfs.toml.spare damaged-header", ". nothing-opens"]
         );
     });
 }
@@ -89,5 +89,29 @@ fn the_recovery_key_checks_a_volume_without_any_header() {
         );
         assert_eq!(report.findings(), COPIES.map(|copy| format!("{copy} missing-header")));
         assert_eq!((report.total("files"), report.total("remaining")), (1, 2));
+    });
+}
+
+#[test]
+fn another_volumes_header_neither_mounts_nor_wins_by_one_file() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| ["a", "b", "c"].iter().for_each(|name| put(view, name, "text")));
+        let twin = Lab::at(shell, "twin", "", |view| put(view, "stray", "text"));
+        let sound = shell.read("lower/cryptfs.toml");
+        fs::copy(twin.stored("stray"), lab.lower().join(twin.stored("stray").file_name().unwrap())).unwrap();
+        shell.write("lower/cryptfs.toml", shell.read("twin/cryptfs.toml"));
+        shell.run("mount lower view").fails(1, &["does not belong", "check --repair"]);
+        assert_eq!(lab.repair("").findings(), ["cryptfs.toml damaged-header restore"]);
+        assert_eq!(COPIES.map(|copy| shell.read(&format!("lower/{copy}"))), [&*sound; 2]);
+    });
+}
+
+#[test]
+fn a_key_that_opens_nothing_does_not_pass() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "note", "text"));
+        shell.ok("init twin --kdf-cost low");
+        COPIES.iter().for_each(|copy| shell.write(format!("lower/{copy}"), shell.read("twin/cryptfs.toml")));
+        assert_eq!(lab.check("", 1).findings(), [". nothing-opens"]);
     });
 }

@@ -42,6 +42,25 @@ impl Observer for Deaf {
     fn found(&mut self, _: &Paths, _: &Finding) {}
 }
 
+#[test]
+fn check_says_that_an_unfinished_repair_needs_its_copies() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "file", data(1, 5 * PAYLOAD)));
+        lab.edit("file", |it| drop(it.drain(pages(2, 3))));
+        let location = Location { dir: lab.lower(), header: None };
+        let key = Volume::open(&location).unwrap().unlock(&Passphrase::new(PASSPHRASE).unwrap()).unwrap();
+        let is_mending = |steps| {
+            Plan::make(&location, &key, false, &mut Deaf).unwrap().carry_out(&mut Cut { steps, dies: false });
+            lab.check("", 26).total("mending") == 1
+        };
+        assert!((0..50).any(is_mending));
+        let text = shell.run("check lower").stdout;
+        assert!(text.contains("unfinished") && !text.contains("to delete"), "{text}");
+        lab.check("--repair", 0);
+        assert_eq!(["mending", "kept"].map(|it| lab.check("", 0).total(it)), [0, 1]);
+    });
+}
+
 /// One fault for each thing that a repair does.
 fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
     shell.sandbox.tmpfs(shell.path("disk"), 256);

@@ -133,6 +133,19 @@ fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
 }
 
 #[test]
+fn a_hidden_entry_that_keeps_a_folder_from_being_removed_is_named() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "folder/file", "text"));
+        let partial = lab.stored("folder/file").with_extension("partial");
+        fs::rename(lab.stored("folder/file"), &partial).unwrap();
+        put(lab.stored("folder"), ".DS_Store", "litter");
+        let report = shell.unchanged_by(|| lab.check("--repair", 0));
+        assert_eq!(report.findings(), ["folder/? in-the-way"]);
+        assert_eq!(lab.lower().join(report.0["findings"][0]["stored"].as_str().unwrap()), partial);
+    });
+}
+
+#[test]
 fn damaged_links_and_attributes_are_kept_and_mended() {
     as_both(|shell| {
         let lab = Lab::new(shell, |view| {

@@ -85,7 +85,7 @@ fn what_an_ordinary_user_cannot_read_is_reported_as_not_checked() {
             for (name, mode) in [("a", 0o200), ("b", 0), ("c", 0o300)] {
                 fs::set_permissions(lab.stored(name), Permissions::from_mode(mode)).unwrap();
             }
-            shell.run("check lower").fails(1, &["not all of it"]);
+            shell.run("check lower").fails(1, &["not all of"]);
             assert_eq!(lab.check("", 1).findings(), ["a error", "b error", "c error"]);
             lab.edit("d", |it| it[50] ^= 1);
             lab.check("", 26);
