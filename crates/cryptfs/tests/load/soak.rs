@@ -30,7 +30,7 @@ fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
             let round = format!("round {} of seed {}", memory.len() + 1, seed());
             sound(team.work(if duration.is_some() { 300 } else { 60 }), &round);
             sound(team.check(), format!("after {round}"));
-            assert_eq!(wrong_sizes(&team), [Path::new(""); 0], "after {round}");
+            assert_eq!(wrong_sizes(&team), Vec::<PathBuf>::new(), "after {round}");
             eventually_eq(|| leaked_descriptors(&team), Vec::<PathBuf>::new());
             eventually_eq(|| own_descriptors(&team), idle);
             memory.push(team.daemon.memory_kib());
