@@ -15,7 +15,8 @@ const ROLES: [(usize, Role); 4] =
     [(6, Role::Owner), (3, Role::Crowd), (2, Role::Database), (1, Role::Outsider)];
 
 /// What `cryptfs check` may say of a file whose size was being changed. It must not call that damage.
-const UNFINISHED: [&str; 2] = ["interrupted-write", "unclear-ending"];
+/// A new file has its size before its first page.
+const UNFINISHED: [&str; 3] = ["interrupted-write", "unclear-ending", "zero-page"];
 
 /// Half of the rounds are root's, and half an ordinary user's.
 fn end_repeatedly(sandbox: &Sandbox, rounds: u64, signal: Signal, keeps: Keeps) {

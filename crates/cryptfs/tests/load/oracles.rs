@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use test_support::{Run, User};
+use test_support::{Run, User, eventually};
 
 use crate::common::{LONG, open_rw, stat, walk};
 use crate::jobs::{Role, database};
@@ -61,7 +61,8 @@ fn damage_below_the_views_cache_is_found() {
         let stored = walk(team.view.lower()).into_iter().map(|path| team.view.lower().join(path));
         let path = stored.max_by_key(|path| stat(path).len()).unwrap();
         open_rw(path).write_all_at(b"damage", 100).unwrap();
-        assert_found(team.check(), Role::Twins, "Input/output error");
+        // While the daemon hears of the change, the file can be stale instead.
+        eventually("a worker meets the damage", || team.check().unwrap_err().contains("Input/output error"));
         assert!(team.check_stored(sandbox, &[]).unwrap_err().contains("damaged-page"));
     });
 }
