@@ -102,8 +102,7 @@ impl<'a> Folder<'a> {
             if self.opens(&cipher, name.as_bytes()) {
                 return Ok(Verdict::OpensOne);
             }
-            // A side file can outlive its entry, and no key opens it then.
-            if kind == Kind::Stored && name::entry_of_side_file(name.as_bytes()).is_none() {
+            if is_stored_entry(kind, &name) {
                 verdict = Verdict::OpensNone;
             }
         }
@@ -116,7 +115,7 @@ impl<'a> Folder<'a> {
         let mut lead = 0;
         for entry in self.entries()? {
             let (kind, name) = entry?;
-            if kind == Kind::Stored && name::entry_of_side_file(name.as_bytes()).is_none() {
+            if is_stored_entry(kind, &name) {
                 lead += if self.opens(&cipher, name.as_bytes()) { 1 } else { -1 };
             }
         }
@@ -131,6 +130,11 @@ impl<'a> Folder<'a> {
         };
         cipher.open(stored).is_ok() || rest().is_some_and(|rest| cipher.open_long(stored, &rest).is_ok())
     }
+}
+
+/// A side file does not count: it can outlive its entry, and no key opens it then.
+fn is_stored_entry(kind: Kind, name: &OsStr) -> bool {
+    kind == Kind::Stored && name::entry_of_side_file(name.as_bytes()).is_none()
 }
 
 fn names(dir: BorrowedFd<'_>) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {

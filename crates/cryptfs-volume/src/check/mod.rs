@@ -72,8 +72,11 @@ pub(crate) fn run(
     headers.iter().for_each(|bad| gatherer.report(&bad.paths, &bad.finding));
     let kept = disk::open_folder(&root, KEPT.as_bytes()).and_then(disk::names);
     for item in kept.into_iter().flatten().map_while(Result::ok) {
-        let totals = &mut gatherer.totals;
-        *if item.ends_with(MENDING.as_bytes()) { &mut totals.mending } else { &mut totals.kept } += 1;
+        if item.ends_with(MENDING.as_bytes()) {
+            gatherer.totals.mending += 1;
+        } else {
+            gatherer.totals.kept += 1;
+        }
     }
     visit::tree(&root, &judge, options.mounted, &mut gatherer);
     if gatherer.totals.files + gatherer.totals.folders == 0

@@ -120,7 +120,7 @@ impl Mender<'_, '_> {
                 }
             }
             let last = stray.home_end().previous();
-            let end = match self.names.judge.state(&mut disk::read_page(file, last)?, last, before.id) {
+            let end = match self.state(file, last, before.id)? {
                 State::Own(mark @ 1..) => last.clear_start() + u64::from(mark),
                 _ => stray.home_end().clear_start(),
             };
@@ -178,7 +178,11 @@ impl Mender<'_, '_> {
     }
 
     fn is_own(&self, file: &File, index: PageIndex, id: Option<FileId>) -> Result<bool> {
-        Ok(matches!(self.names.judge.state(&mut disk::read_page(file, index)?, index, id), State::Own(_)))
+        Ok(matches!(self.state(file, index, id)?, State::Own(_)))
+    }
+
+    fn state(&self, file: &File, index: PageIndex, id: Option<FileId>) -> Result<State> {
+        Ok(self.names.judge.state(&mut disk::read_page(file, index)?, index, id))
     }
 
     fn store(&mut self, file: &File, page: &mut Page, index: PageIndex, id: FileId, size: u64) -> Result<()> {

@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use cryptfs_volume::{CreateOptions, Error, KdfCost, Location, Passphrase, Volume};
+use test_support::PASSPHRASE;
 
 use crate::replay::{self, Crash, Verdict, without};
 use crate::trace::{Call, record, step_done};
 
 const DAMAGED: &str = "a copy of the header is damaged";
 const LOST: &str = "a copy of the header is lost";
-
-pub const PASSPHRASE: &str = "a passphrase for tests";
 
 pub fn passphrase() -> Passphrase {
     Passphrase::new(PASSPHRASE).unwrap()

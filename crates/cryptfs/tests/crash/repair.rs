@@ -8,9 +8,10 @@ use std::process::{Command, Stdio};
 
 use cryptfs_layers::Native;
 use cryptfs_volume::{KEPT, Volume};
+use test_support::PASSPHRASE;
 use wrapfs::testkit::Driver;
 
-use crate::header::{PASSPHRASE, create, location, passphrase};
+use crate::header::{create, location, passphrase};
 use crate::replay::{self, Crash, Verdict, without};
 use crate::steps::PAGE;
 use crate::trace::{Call, record, step_done};

@@ -76,12 +76,16 @@ pub(crate) fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
         0x7461_636f, // OCFS2
         0x0bd0_0bd0, // Lustre
     ];
-    Ok(MAGIC_NUMBERS.contains(&(retry(|| rustix::fs::fstatfs(fd))?.f_type as u32)))
+    Ok(MAGIC_NUMBERS.contains(&magic_number(fd)?))
 }
 
 /// Whether the file system lies over another one in the kernel.
 fn is_stacked(fd: BorrowedFd<'_>) -> Result<bool> {
     const OVERLAYFS: u32 = 0x794c_7630;
     const ECRYPTFS: u32 = 0x0000_f15f;
-    Ok([OVERLAYFS, ECRYPTFS].contains(&(retry(|| rustix::fs::fstatfs(fd))?.f_type as u32)))
+    Ok([OVERLAYFS, ECRYPTFS].contains(&magic_number(fd)?))
+}
+
+fn magic_number(fd: BorrowedFd<'_>) -> Result<u32> {
+    Ok(retry(|| rustix::fs::fstatfs(fd))?.f_type as u32)
 }

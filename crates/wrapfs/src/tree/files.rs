@@ -105,7 +105,7 @@ impl<L: Layer> Tree<L> {
     pub(crate) fn sync(&self, id: NodeId, data_only: bool) -> Result<()> {
         let node = self.node(id)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
-        let result = self.using(id, |file, below| self.layer.sync(file, below, data_only));
+        let result = self.using_open(&open, |file, below| self.layer.sync(file, below, data_only));
         let earlier = self.unreported.lock().remove(&node.lasting_identity());
         result.and(open.below.take_failure().or(earlier).map_or(Ok(()), |errno| Err(errno.into())))
     }
@@ -169,9 +169,17 @@ impl<L: Layer> Tree<L> {
         Ok(self.reach(node, reopen, by_name).or_else(|_| reopen(self.fd(node)?))?)
     }
 
-    /// In shared mode nothing that the layer learned is trusted in the next call.
     fn using<T>(&self, id: NodeId, call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>) -> Result<T> {
         let open = self.node(id)?.open_file().ok_or(Errno::BADF)?;
+        self.using_open(&open, call)
+    }
+
+    /// In shared mode nothing that the layer learned is trusted in the next call.
+    fn using_open<T>(
+        &self,
+        open: &OpenFile<L>,
+        call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>,
+    ) -> Result<T> {
         let file = open.io.read();
         if self.is_shared() { call(&L::File::default(), &open.below) } else { call(&file, &open.below) }
     }

@@ -66,7 +66,7 @@ impl Contents<'_> {
         let pages = (PageIndex::holding(block.start).0..PageIndex::after(block.end).0).map(PageIndex);
         for index in pages.clone() {
             if self.is_stored_hole(index)? {
-                return Ok(pages.clone().all(|other| self.is_zero(other, &block, size)));
+                return Ok(pages.clone().all(|other| other == index || self.is_zero(other, &block, size)));
             }
         }
         Ok(false)
