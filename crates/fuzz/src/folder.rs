@@ -9,7 +9,7 @@ use cryptfs_format::name::{self, FolderId, NameCipher};
 use cryptfs_format::{Cipher, VolumeKey};
 use cryptfs_layers::Native;
 use parking_lot::Mutex;
-use wrapfs::{Layer, LowerFolder, StoredName};
+use wrapfs::{Durability, Layer, LowerFolder, StoredName};
 
 use crate::input::{Edit, Input, field};
 use crate::names::limit_from;
@@ -118,7 +118,7 @@ fn listing_of(layer: &Native, cipher: &NameCipher, folder: &Folder) -> BTreeMap<
 }
 
 impl LowerFolder for Folder {
-    fn name(&self) -> Option<StoredName> {
+    fn name_on_disk(&self) -> Option<StoredName> {
         self.name.clone()
     }
 
@@ -136,11 +136,11 @@ impl LowerFolder for Folder {
         Ok(self.entries.lock().get(name.as_bytes()).filter(|rest| rest.len() <= limit).cloned())
     }
 
-    fn write_side_file(&self, _: &StoredName, _: &[u8]) -> Result<()> {
+    fn write_side_file(&self, _: &StoredName, _: &[u8], _: Durability) -> Result<()> {
         panic!("listing and deleting write nothing");
     }
 
-    fn remove_side_file(&self, name: &StoredName) -> Result<()> {
+    fn remove_side_file(&self, name: &StoredName, _: Durability) -> Result<()> {
         self.entries.lock().remove(name.as_bytes());
         Ok(())
     }

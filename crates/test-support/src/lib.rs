@@ -27,6 +27,7 @@ mod mounts;
 mod namespace;
 mod scratch;
 mod skip;
+mod suites;
 mod user;
 mod volume;
 mod wait;

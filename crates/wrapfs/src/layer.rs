@@ -7,24 +7,58 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::{LowerFile, LowerFolder, Region, StoredName};
 
-/// Says how names, link targets, attributes, sizes and contents are stored. Every method passes
-/// through by default.
+/// Says how names, link targets, attributes, sizes and contents are stored. *Clear* is what
+/// programs see, and *stored* is what the level below holds. Every method passes through by
+/// default.
 ///
-/// Methods are called from several threads at once, also for one file or folder, except that
-/// entries are created in and removed from a folder one at a time.
+/// | To change | Write |
+/// |---|---|
+/// | names | [`stored_name`](Self::stored_name), [`clear_name`](Self::clear_name) |
+/// | link targets | [`stored_target`](Self::stored_target), [`clear_target`](Self::clear_target), [`target_len`](Self::target_len) |
+/// | attributes | the four methods with `attribute` in their names |
+/// | bytes, leaving zeros and offsets alone | [`read`](Self::read), [`write`](Self::write) |
+/// | zeros, offsets or sizes | also [`file_size`](Self::file_size), [`set_size`](Self::set_size), [`reserve`](Self::reserve), [`punch_hole`](Self::punch_hole), [`find`](Self::find) |
 ///
-/// An error made from an `errno` reaches the program as it is. Any other error is logged and
-/// becomes `EIO`, as does a panic.
+/// Modes, owners, times, ACLs, hard links and special files always pass through.
+///
+/// # Threads
+///
+/// Methods are called from several threads at once, also for one folder or file. But entries are
+/// created in and removed from a folder one at a time, and a call that changes a file's contents
+/// has the file to itself, unless the layer [`writes_in_parallel`](Self::writes_in_parallel).
+///
+/// # Errors
+///
+/// An error made from an `errno` reaches the program as it is. So does an
+/// [`ErrorKind`](std::io::ErrorKind) from this table:
+///
+/// | Kind | `errno` |
+/// |---|---|
+/// | `NotFound` | `ENOENT` |
+/// | `PermissionDenied` | `EACCES` |
+/// | `AlreadyExists` | `EEXIST` |
+/// | `InvalidInput` | `EINVAL` |
+/// | `InvalidFilename` | `ENAMETOOLONG` |
+/// | `Unsupported` | `EOPNOTSUPP` |
+/// | `ReadOnlyFilesystem` | `EROFS` |
+/// | `StorageFull` | `ENOSPC` |
+/// | `QuotaExceeded` | `EDQUOT` |
+/// | `FileTooLarge` | `EFBIG` |
+///
+/// Any other error is logged through `tracing` and becomes `EIO`. So does a panic, after which the
+/// state that the call was given is replaced. Either way only that request fails.
 #[allow(unused_variables)]
 pub trait Layer: Send + Sync + 'static {
-    /// What the layer remembers about a folder. It may be replaced by a default one at any time.
+    /// What the layer remembers about a folder, or `()`. It is a cache: it may be replaced by a
+    /// default one at any time.
     type Folder: Default + Send + Sync;
 
-    /// What the layer remembers about an open file, shared by all who have it open. It may be
-    /// replaced by a default one whenever no call is using it.
+    /// What the layer remembers about an open file, or `()`. All who have the file open share it.
+    /// It is a cache: it may be replaced by a default one whenever no call is using it.
     type File: Default + Send + Sync;
 
-    /// The stored name that the entry `name` has, or would get if it were created now.
+    /// The stored name that the entry `name` has, or would get if it were created now. This is
+    /// asked for every use of a name, which has at most 255 bytes.
     fn stored_name(
         &self,
         folder: &Self::Folder,
@@ -34,7 +68,8 @@ pub trait Layer: Send + Sync + 'static {
         StoredName::new(name.as_bytes())
     }
 
-    /// The clear name of a stored entry, or `None` to hide it.
+    /// The clear name of a stored entry, or `None` to leave it out of listings. An error fails the
+    /// listing.
     fn clear_name(
         &self,
         folder: &Self::Folder,
@@ -46,6 +81,9 @@ pub trait Layer: Send + Sync + 'static {
 
     /// Another program created, changed or removed `stored`. Returns the clear names that this
     /// concerns, so that the kernel stops trusting what it has cached under them.
+    ///
+    /// The default asks [`clear_name`](Self::clear_name), which is enough unless names depend on
+    /// side files.
     fn changed_outside(
         &self,
         folder: &Self::Folder,
@@ -55,7 +93,8 @@ pub trait Layer: Send + Sync + 'static {
         Ok(self.clear_name(folder, below, stored)?.into_iter().collect())
     }
 
-    /// Called before an entry is created or renamed to `stored`, for writing side files.
+    /// Called before an entry is created or renamed to `stored`, for writing side files. An error
+    /// refuses the entry.
     fn before_create(
         &self,
         folder: &Self::Folder,
@@ -66,8 +105,9 @@ pub trait Layer: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Called once `stored` has been removed or renamed away, or could not be created. Returns
-    /// the clear names that other entries have lost or won by that.
+    /// Called once `stored` has been removed or renamed away, or could not be created, for removing
+    /// side files. Returns the clear names that other entries have lost or won by that. An error is
+    /// only logged.
     fn after_remove(
         &self,
         folder: &Self::Folder,
@@ -77,13 +117,21 @@ pub trait Layer: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// Whether a file may be deleted when it keeps its folder from being removed. Say so only of
-    /// files that [`clear_name`](Self::clear_name) hides.
-    fn is_litter(&self, stored: &StoredName) -> bool {
-        false
+    /// Called on a folder that has just been made, before any program sees it, for writing side
+    /// files. After an error the folder is removed again. The root is never passed: preparing it is
+    /// for whoever sets up the storage.
+    fn furnish_folder(&self, folder: &Self::Folder, below: &dyn LowerFolder) -> Result<()> {
+        Ok(())
     }
 
-    /// How a symbolic link's target is stored.
+    /// Whether a file may be deleted when nothing else keeps its folder from being removed. Say so
+    /// only of files that [`clear_name`](Self::clear_name) hides. If the folder stays after all,
+    /// those of up to 1,024 bytes are put back.
+    fn is_litter(&self, folder: &Self::Folder, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// How a symbolic link's target is stored. The result may hold no NUL.
     fn stored_target(&self, target: &[u8]) -> Result<Vec<u8>> {
         Ok(target.to_vec())
     }
@@ -98,8 +146,11 @@ pub trait Layer: Send + Sync + 'static {
         stored_len
     }
 
-    /// How the name of a `user.*` attribute is stored. Neither name includes that prefix. Other
-    /// attributes pass through.
+    /// How the name of an extended attribute is stored. Both names are whole, as in `user.colour`.
+    /// Attributes in `system.`, which are ACLs, never reach a layer.
+    ///
+    /// The level below interprets `security.` attributes, and refuses namespaces that it does not
+    /// know. So store a changed name or value under `user.`, and leave the others as they are.
     fn stored_attribute_name(&self, name: &[u8]) -> Result<Vec<u8>> {
         Ok(name.to_vec())
     }
@@ -123,12 +174,14 @@ pub trait Layer: Send + Sync + 'static {
         Ok(stored.to_vec())
     }
 
-    /// A regular file's clear size, from its stored size.
+    /// A regular file's clear size, from its stored size alone. A new file is stored empty, so zero
+    /// must give zero.
     fn file_size(&self, stored_size: u64) -> u64 {
         stored_size
     }
 
-    /// [`LowerFile::read_at`] for the clear contents.
+    /// Fills `buffer` with the clear bytes from `offset` on, and returns how many. That is less
+    /// than its length only where the file ends.
     fn read(
         &self,
         file: &Self::File,
@@ -139,27 +192,42 @@ pub trait Layer: Send + Sync + 'static {
         below.read_at(buffer, offset)
     }
 
-    /// [`LowerFile::write_at`] for the clear contents.
+    /// Stores all of `data` at the clear `offset`. If that is past the end of the file, the gap
+    /// must read as zeros.
+    ///
+    /// The kernel gathers what programs write, and sends it later and in any order. So they hear
+    /// of an error at `fsync` or `close`.
     fn write(&self, file: &Self::File, below: &dyn LowerFile, data: &[u8], offset: u64) -> Result<()> {
         below.write_at(data, offset)
     }
 
-    /// [`LowerFile::set_size`] for the clear contents.
+    /// Whether [`write`](Self::write), [`set_size`](Self::set_size) and
+    /// [`punch_hole`](Self::punch_hole) may run beside any other call on the same file. The layer
+    /// then does its own locking.
+    fn writes_in_parallel(&self) -> bool {
+        false
+    }
+
+    /// Cuts the file to a clear size, or lengthens it with clear zeros.
     fn set_size(&self, file: &Self::File, below: &dyn LowerFile, size: u64) -> Result<()> {
         below.set_size(size)
     }
 
-    /// [`LowerFile::reserve`] for the clear contents.
+    /// Reserves the space for a clear range, leaving the size and contents as they are. A layer
+    /// that cannot may fail with `Unsupported`.
     fn reserve(&self, file: &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
         below.reserve(range)
     }
 
-    /// [`LowerFile::punch_hole`] for the clear contents.
+    /// Makes a clear range read as zeros, leaving the size as it is. The range may reach past the
+    /// end. A layer that cannot may fail with `Unsupported`.
     fn punch_hole(&self, file: &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
         below.punch_hole(range)
     }
 
-    /// [`LowerFile::find`] for the clear contents.
+    /// The first clear offset from `offset` on that is in such a region, or `None` if the file ends
+    /// first. The end of the file counts as a hole. Zeros may be called data, but `cp` and `tar`
+    /// skip whatever is called a hole.
     fn find(
         &self,
         file: &Self::File,
@@ -170,7 +238,7 @@ pub trait Layer: Send + Sync + 'static {
         below.find(region, offset)
     }
 
-    /// [`LowerFile::sync`] for the clear contents.
+    /// Makes the file durable, as `fsync` does, or as `fdatasync` if `data_only`.
     fn sync(&self, file: &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {
         below.sync(data_only)
     }

@@ -19,14 +19,17 @@
 
 mod disk;
 mod fuse;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub mod internal;
 mod layer;
 mod lower;
 mod sys;
-#[cfg(any(test, feature = "testkit"))]
+#[cfg(feature = "testkit")]
 pub mod testkit;
 mod tree;
 mod watch;
 
 pub use fuse::{Mount, MountOptions, mount};
 pub use layer::Layer;
-pub use lower::{LowerFile, LowerFolder, Region, Settle, StoredName};
+pub use lower::{Durability, LowerFile, LowerFolder, Region, Settle, StoredName};

@@ -13,6 +13,8 @@ use rustix::io::Errno;
 pub struct StoredName(Box<OsStr>);
 
 impl StoredName {
+    /// The name with these bytes.
+    ///
     /// # Errors
     /// `EINVAL` if `bytes` is empty, `.` or `..`, or holds a slash or a NUL.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
@@ -38,9 +40,11 @@ pub(crate) fn is_valid_name(name: &[u8]) -> bool {
 }
 
 /// A folder in the level below.
+///
+/// A *side file* is a small file that the layer keeps for itself, and hides from listings.
 pub trait LowerFolder {
-    /// The folder's own name in its parent, or `None` for the root.
-    fn name(&self) -> Option<StoredName>;
+    /// The name that the folder has on disk, beneath every layer, or `None` for the root.
+    fn name_on_disk(&self) -> Option<StoredName>;
 
     /// Calls `visit` with each entry but `.` and `..`, and stops at its first error.
     fn for_each(&self, visit: &mut dyn FnMut(&StoredName) -> Result<()>) -> Result<()>;
@@ -48,16 +52,24 @@ pub trait LowerFolder {
     /// Whether there is an entry of this name.
     fn contains(&self, name: &StoredName) -> Result<bool>;
 
-    /// The contents of a small file that the layer keeps for itself, or `None` if there is no
-    /// regular file of that name and at most `limit` bytes.
+    /// The contents of a side file, or `None` if there is no regular file of that name and at most
+    /// `limit` bytes.
     fn read_side_file(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>>;
 
-    /// Creates or replaces such a file. It and its name are synced when this returns.
-    fn write_side_file(&self, name: &StoredName, contents: &[u8]) -> Result<()>;
+    /// Creates or replaces a side file. One that has these contents already is left as it is.
+    fn write_side_file(&self, name: &StoredName, contents: &[u8], durability: Durability) -> Result<()>;
 
-    /// Removes such a file, if it is there. The folder is synced first, so that a crash cannot
-    /// bring back an entry without its side file.
-    fn remove_side_file(&self, name: &StoredName) -> Result<()>;
+    /// Removes a side file, if it is there.
+    fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()>;
+}
+
+/// Whether a crash may part a side file from the entry that needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// It may not. The file and its name are synced after writing, and the folder before removing.
+    Synced,
+    /// It may, and nothing waits for the disk.
+    Unsynced,
 }
 
 /// An open file in the level below. Interrupted and short transfers are already retried.

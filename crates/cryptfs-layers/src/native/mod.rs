@@ -19,6 +19,9 @@ use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 use self::contents::{Contents, FileState, SyncedPages};
 use self::names::{FolderState, Names};
 
+/// Attributes in other namespaces are for the kernel to read, and pass through.
+const USER: &[u8] = b"user.";
+
 /// Format 1 under one key.
 pub struct Native {
     pages: PageCipher,
@@ -106,8 +109,8 @@ impl Layer for Native {
         Ok(self.names(folder, below).removed(stored)?.into_iter().map(OsString::from_vec).collect())
     }
 
-    fn is_litter(&self, stored: &StoredName) -> bool {
-        name::goes_with_its_folder(stored.as_bytes())
+    fn is_litter(&self, _: &FolderState, _: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
+        Ok(name::goes_with_its_folder(stored.as_bytes()))
     }
 
     fn stored_target(&self, target: &[u8]) -> Result<Vec<u8>> {
@@ -123,7 +126,8 @@ impl Layer for Native {
     }
 
     fn stored_attribute_name(&self, name: &[u8]) -> Result<Vec<u8>> {
-        Ok(self.attributes.stored_name(name).into_bytes())
+        let Some(name) = name.strip_prefix(USER) else { return Ok(name.to_vec()) };
+        Ok([USER, self.attributes.stored_name(name).as_bytes()].concat())
     }
 
     fn clear_attribute_name(
@@ -131,18 +135,21 @@ impl Layer for Native {
         stored: &[u8],
         value: &dyn Fn() -> Result<Vec<u8>>,
     ) -> Result<Option<Vec<u8>>> {
+        let Some(stored) = stored.strip_prefix(USER) else { return Ok(Some(stored.to_vec())) };
         let name = self.attributes.open_name(stored, &value()?).ok();
         if name.is_none() && attribute::looks_stored(stored) {
             tracing::error!("an attribute is hidden, as its name does not authenticate");
         }
-        Ok(name)
+        Ok(name.map(|name| [USER, &name].concat()))
     }
 
     fn stored_attribute_value(&self, name: &[u8], value: &[u8]) -> Result<Vec<u8>> {
+        let Some(name) = name.strip_prefix(USER) else { return Ok(value.to_vec()) };
         Ok(self.attributes.seal(name, value, random::public()))
     }
 
     fn clear_attribute_value(&self, name: &[u8], stored: &[u8]) -> Result<Vec<u8>> {
+        let Some(name) = name.strip_prefix(USER) else { return Ok(stored.to_vec()) };
         self.attributes.open_value(name, stored).map_err(|_| damage("an attribute does not authenticate"))
     }
 
@@ -157,6 +164,10 @@ impl Layer for Native {
 
     fn write(&self, file: &FileState, below: &dyn LowerFile, data: &[u8], offset: u64) -> Result<()> {
         self.contents(file, below).write(data, offset)
+    }
+
+    fn writes_in_parallel(&self) -> bool {
+        true
     }
 
     fn set_size(&self, file: &FileState, below: &dyn LowerFile, size: u64) -> Result<()> {

@@ -6,7 +6,7 @@ use std::io::Result;
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
-use wrapfs::{LowerFolder, StoredName};
+use wrapfs::{Durability, LowerFolder, StoredName};
 
 /// What has been learned about a folder. It holds no clear names.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Names<'_> {
         let known = &mut *self.scanned()?;
         let id = match known.ids.first() {
             Some(&only) if known.ids.len() == 1 => only,
-            Some(&lowest) if self.below.name().is_some() => lowest,
+            Some(&lowest) if self.below.name_on_disk().is_some() => lowest,
             _ => self.own_id(),
         };
         let may_be_copy = name::looks_like_conflict(name);
@@ -72,7 +72,7 @@ impl Names<'_> {
 
     /// The ID that the folder takes while it is empty.
     fn own_id(&self) -> FolderId {
-        let own = self.below.name();
+        let own = self.below.name_on_disk();
         own.map_or_else(|| self.cipher.root_id(), |own| self.cipher.id_of_empty_folder(own.as_bytes()))
     }
 
@@ -102,7 +102,7 @@ impl Names<'_> {
         let sealed = self.cipher.seal(id, name);
         // Where they differ, a conflict copy is being replaced, which has its side file.
         if let Some(rest) = sealed.rest.filter(|_| sealed.entry.as_bytes() == stored.as_bytes()) {
-            self.below.write_side_file(&side, &rest)?;
+            self.below.write_side_file(&side, &rest, Durability::Synced)?;
             self.state.0.lock().rests.insert(side, rest);
         }
         Ok(())
@@ -124,7 +124,7 @@ impl Names<'_> {
         if !needed {
             known.shared_side_files.remove(&side);
             known.rests.remove(&side);
-            self.below.remove_side_file(&side)?;
+            self.below.remove_side_file(&side, Durability::Synced)?;
         }
         Ok(affected)
     }
@@ -133,7 +133,7 @@ impl Names<'_> {
     fn scanned(&self) -> Result<MutexGuard<'_, Known>> {
         let mut known = self.state.0.lock();
         if !known.scanned {
-            if self.below.name().is_none() {
+            if self.below.name_on_disk().is_none() {
                 known.ids.insert(self.cipher.root_id());
             }
             self.below.for_each(&mut |stored| {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use cryptfs_layers::Native;
 use parking_lot::Mutex;
 use rustix::io::Errno;
-use wrapfs::{Layer, LowerFile, LowerFolder, Region, Settle, StoredName};
+use wrapfs::{Durability, Layer, LowerFile, LowerFolder, Region, Settle, StoredName};
 
 pub const PAGE: usize = 4096;
 pub const PAYLOAD: usize = 4048;
@@ -164,7 +164,7 @@ pub struct MemoryFolder {
 }
 
 impl LowerFolder for MemoryFolder {
-    fn name(&self) -> Option<StoredName> {
+    fn name_on_disk(&self) -> Option<StoredName> {
         self.name.clone()
     }
 
@@ -181,12 +181,12 @@ impl LowerFolder for MemoryFolder {
         Ok(self.entries.lock().get(name.as_bytes()).filter(|contents| contents.len() <= limit).cloned())
     }
 
-    fn write_side_file(&self, name: &StoredName, contents: &[u8]) -> Result<()> {
+    fn write_side_file(&self, name: &StoredName, contents: &[u8], _: Durability) -> Result<()> {
         self.entries.lock().insert(name.as_bytes().to_vec(), contents.to_vec());
         Ok(())
     }
 
-    fn remove_side_file(&self, name: &StoredName) -> Result<()> {
+    fn remove_side_file(&self, name: &StoredName, _: Durability) -> Result<()> {
         self.entries.lock().remove(name.as_bytes());
         Ok(())
     }

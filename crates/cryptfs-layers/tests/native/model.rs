@@ -1,18 +1,11 @@
 use cryptfs_format::{Cipher, NameLimit, VolumeKey};
 use cryptfs_layers::Native;
-use wrapfs::testkit::compare_with_plain_folder;
+use wrapfs::testkit::ModelTest;
 
 /// `CRYPTFS_MODEL_SEEDS=1000` makes a long run of these.
 fn compare(key: &VolumeKey, strict: bool, first_seed: u64) {
     let seeds = std::env::var("CRYPTFS_MODEL_SEEDS").map_or(3, |count| count.parse().unwrap());
-    for seed in (first_seed..).take(seeds) {
-        compare_with_plain_folder(
-            || Native::new(key).strict(strict),
-            tempfile::tempdir().unwrap().path(),
-            seed,
-            1000,
-        );
-    }
+    ModelTest::default().seeds(first_seed..first_seed + seeds).run(|_| Native::new(key).strict(strict));
 }
 
 #[test]

@@ -133,7 +133,8 @@ impl Service {
 /// Makes the new mount known to its guard, to rivals and to commands.
 fn announce(plan: &Plan, lower: &OwnedFd, key: &VolumeKey, mount: &wrapfs::Mount) -> Result<Server> {
     let view = mounts::view_at(&plan.view)?.ok_or_else(|| Error::NotAView(plan.view.clone()))?;
-    guard::start(mount.connection(), view.device).map_err(Error::system("start the daemon's guard"))?;
+    guard::start(wrapfs::internal::connection(mount), view.device)
+        .map_err(Error::system("start the daemon's guard"))?;
     for mark in plan.header.into_iter().chain([Mark::of_key(key)]) {
         Claim::new(lower, mark).advertise(&view).context("lock", &plan.dir)?;
     }

@@ -4,7 +4,7 @@ use cryptfs_layers::Native;
 use cryptfs_volume::Location;
 use cryptfs_volume::check::{Finding, Observer, Paths};
 use cryptfs_volume::repair::{Change, Plan, Watcher};
-use wrapfs::testkit::Driver;
+use wrapfs::internal::Driver;
 
 use crate::key;
 use crate::replay::{self, Crash, Verdict};

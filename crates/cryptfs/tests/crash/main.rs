@@ -15,7 +15,7 @@ use std::path::Path;
 
 use cryptfs_format::{Cipher, MasterKey, NameLimit, VolumeKey};
 use cryptfs_layers::Native;
-use wrapfs::testkit::Driver;
+use wrapfs::internal::Driver;
 
 fn key() -> VolumeKey {
     VolumeKey {

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use cryptfs_layers::Native;
 use cryptfs_volume::{KEPT, Volume};
 use test_support::PASSPHRASE;
-use wrapfs::testkit::Driver;
+use wrapfs::internal::Driver;
 
 use crate::header::{create, location, passphrase};
 use crate::replay::{self, Crash, Verdict, without};

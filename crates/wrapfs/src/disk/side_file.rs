@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{DiskFile, Status, as_owner, open_at, reopen, retry, set_mode};
-use crate::{LowerFile, StoredName};
+use crate::{Durability, LowerFile, StoredName};
 
 /// Whoever may list the folder must be able to read them, whatever their creator's umask.
 const MODE: u32 = 0o644;
@@ -16,22 +16,29 @@ pub(crate) fn read(folder: BorrowedFd<'_>, name: &StoredName, limit: usize) -> R
     Ok(open(folder, name, limit)?.map(|(_, contents)| contents))
 }
 
-pub(crate) fn write(folder: BorrowedFd<'_>, name: &StoredName, contents: &[u8]) -> Result<()> {
+pub(crate) fn write(
+    folder: BorrowedFd<'_>,
+    name: &StoredName,
+    contents: &[u8],
+    durability: Durability,
+) -> Result<()> {
     let file = match open(folder, name, contents.len())? {
         // An entry may depend on it, so it is never rewritten while it is right.
         Some((file, old)) if old == contents => file,
         _ => {
             remove(folder, name)?;
-            let file =
-                DiskFile::new(open_at(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, MODE)?);
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+            let file = DiskFile::new(as_owner(folder, Mode::RWXU, || open_at(folder, name, flags, MODE))?);
             // Storage without modes refuses this, and does not need it.
             let _ = set_mode(file.as_fd(), MODE);
             file.write_at(contents, 0)?;
             file
         }
     };
-    file.sync(false)?;
-    sync_folder(folder)
+    match durability {
+        Durability::Synced => file.sync(false).and_then(|()| sync_folder(folder)),
+        Durability::Unsynced => Ok(()),
+    }
 }
 
 pub(crate) fn remove(folder: BorrowedFd<'_>, name: &StoredName) -> Result<()> {

@@ -70,12 +70,12 @@ impl<L: Layer> Filesystem for Server<L> {
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        self.pace.serve(Weight::Light, || self.forget_lookups(id(node), lookups));
+        self.pace.serve(Weight::Light, || self.forget_lookups(node, lookups));
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
         self.pace.serve(Weight::Light, || {
-            nodes.iter().for_each(|node| self.forget_lookups(id(node.ino()), node.nlookup()))
+            nodes.iter().for_each(|node| self.forget_lookups(node.ino(), node.nlookup()))
         });
     }
 

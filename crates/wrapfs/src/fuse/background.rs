@@ -1,7 +1,7 @@
 //! The threads that keep the kernel's caches true.
 //!
 //! Dropping names or pages waits for locks that a request may hold, so no thread that serves
-//! requests may do it. No signal ends that wait: see [`Mount::connection`](super::Mount::connection).
+//! requests may do it. No signal ends that wait: see `internal::connection`.
 
 use std::io;
 use std::os::fd::OwnedFd;

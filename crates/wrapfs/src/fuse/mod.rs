@@ -15,7 +15,7 @@ mod server;
 use std::fs::File;
 use std::io::Result;
 use std::num::NonZero;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
@@ -45,7 +45,8 @@ pub struct Mount {
     view: PathBuf,
     /// The view's device, as major and minor number.
     device: (u32, u32),
-    connection: Arc<OwnedFd>,
+    #[cfg(feature = "internal")]
+    pub(crate) connection: Arc<OwnedFd>,
     shared: bool,
     unmounter: Mutex<SessionUnmounter>,
     session: Mutex<Option<JoinHandle<Result<()>>>>,
@@ -129,6 +130,7 @@ pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOpt
     let mount = Mount {
         view,
         device,
+        #[cfg(feature = "internal")]
         connection,
         shared: tree.is_shared(),
         unmounter,
@@ -147,14 +149,6 @@ impl Mount {
     /// Whether the mount runs as with [`MountOptions::shared`].
     pub fn is_shared(&self) -> bool {
         self.shared
-    }
-
-    /// The open `/dev/fuse`, for a second process that ends the connection when this one dies.
-    ///
-    /// The kernel does that by itself once every thread has gone. But a thread that is dropping
-    /// the kernel's caches cannot be killed, and may wait for a request that nobody answers any more.
-    pub fn connection(&self) -> BorrowedFd<'_> {
-        self.connection.as_fd()
     }
 
     /// Waits until the view is unmounted, then syncs the lower file system.

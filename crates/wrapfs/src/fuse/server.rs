@@ -180,8 +180,13 @@ impl<L: Layer> Server<L> {
         }
     }
 
-    pub(super) fn forget_lookups(&self, id: NodeId, lookups: u64) {
-        self.tree.evicted(id, self.listings.real_lookups(id, lookups));
+    /// This drops the layer's state, which could panic. The kernel expects no answer.
+    pub(super) fn forget_lookups(&self, node: INodeNo, lookups: u64) {
+        let id = convert::id(node);
+        let _ = attempt(node, || {
+            self.tree.evicted(id, self.listings.real_lookups(id, lookups));
+            Ok(())
+        });
     }
 
     pub(super) fn open_listing(&self, id: NodeId) -> (FileHandle, FopenFlags) {

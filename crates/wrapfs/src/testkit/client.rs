@@ -6,6 +6,8 @@ use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::compare::explain;
+use super::trail;
 use crate::Layer;
 use crate::tree::{Entry, NodeId, Settings, Tree};
 
@@ -34,7 +36,7 @@ impl<L: Layer> Client<L> {
         if let Some(&(id, _)) = self.known.get(&plain_metadata(path).ino()) {
             return id;
         }
-        self.look_up(path).unwrap_or_else(|| panic!("{path:?} is missing")).id
+        self.look_up(path).unwrap_or_else(|| panic!("{} is missing", self.show(path))).id
     }
 
     pub(super) fn place<'a>(&mut self, path: &'a Path) -> (NodeId, &'a OsStr) {
@@ -43,8 +45,13 @@ impl<L: Layer> Client<L> {
 
     pub(super) fn look_up(&mut self, path: &Path) -> Option<Entry> {
         let (parent, name) = self.place(path);
-        let entry = self.tree.lookup(parent, name).expect("lookup");
-        assert_eq!(entry.is_some(), path.symlink_metadata().is_ok(), "whether {path:?} exists");
+        let (found, shown) = (self.tree.lookup(parent, name), self.show(path));
+        let entry = found.unwrap_or_else(|error| panic!("looking up {shown} failed: {}", explain(&error)));
+        match (&entry, path.symlink_metadata()) {
+            (Some(_), Err(_)) => panic!("stored_name leads from {shown}, which nobody made, to an entry"),
+            (None, Ok(_)) => panic!("stored_name no longer leads from {shown} to its entry"),
+            _ => {}
+        }
         entry.inspect(|entry| self.count(path, entry))
     }
 
@@ -53,8 +60,12 @@ impl<L: Layer> Client<L> {
         let plain = plain_metadata(path);
         self.compare_metadata(entry, &plain);
         let (id, lookups) = self.known.entry(plain.ino()).or_insert((entry.id, 0));
-        assert_eq!(*id, entry.id, "{path:?} has two nodes");
+        assert_eq!(*id, entry.id, "one file has two nodes");
         *lookups += 1;
+    }
+
+    pub(super) fn show(&self, path: &Path) -> String {
+        trail::show(path.strip_prefix(&self.root).unwrap_or(path))
     }
 
     pub(super) fn forget(&mut self, plain_inode: u64) {

@@ -1,11 +1,13 @@
 //! Compares what the tree shows with the plain folder.
 
 use std::fs::{self, File, Metadata};
-use std::io::Result;
+use std::io::{Error, Result};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
 
 use super::client::{Client, plain_children, plain_metadata};
 use crate::disk::attributes;
@@ -20,8 +22,28 @@ pub(super) fn agree<A, B>(
     match (ours, plain.map_err(Into::into)) {
         (Ok(ours), Ok(plain)) => Some((ours, plain)),
         (Err(ours), Err(plain)) if ours.raw_os_error() == plain.raw_os_error() => None,
-        (ours, plain) => panic!("the layer gave {:?}, the plain folder {:?}", ours.err(), plain.err()),
+        (Ok(_), Err(plain)) => panic!("the layer succeeded, and the plain folder failed: {plain}"),
+        (Err(ours), Ok(_)) => panic!("the layer failed, and the plain folder did not: {}", explain(&ours)),
+        (Err(ours), Err(plain)) => {
+            panic!("the plain folder failed with {plain}, the layer with {}", explain(&ours))
+        }
     }
+}
+
+/// For what a layer need not offer.
+pub(super) fn agree_if_supported(ours: Result<()>, plain: impl FnOnce() -> rustix::io::Result<()>) {
+    if !ours.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::NOTSUP)) {
+        agree(ours, plain());
+    }
+}
+
+pub(super) fn explain(error: &Error) -> String {
+    let setting = match Errno::from_io_error(error) {
+        Some(Errno::NAMETOOLONG) => "longest_name",
+        Some(Errno::RANGE) => "longest_attribute_name",
+        _ => return error.to_string(),
+    };
+    format!("{error}. If the layer lengthens names, tell ModelTest::{setting} what it can store")
 }
 
 impl<L: Layer> Client<L> {
@@ -37,7 +59,8 @@ impl<L: Layer> Client<L> {
         self.compare_metadata(&self.tree.metadata(id).expect("metadata"), &plain);
         if plain.is_symlink() {
             let target = fs::read_link(path).expect("the plain link reads");
-            assert_eq!(self.tree.read_link(id).expect("read_link"), target.as_os_str().as_bytes());
+            let ours = self.tree.read_link(id).expect("clear_target");
+            assert!(ours == target.as_os_str().as_bytes(), "clear_target does not undo stored_target");
         } else if plain.is_dir() {
             self.compare_listing(path, entries_per_reply);
             self.compare_attributes(id, path);
@@ -56,7 +79,8 @@ impl<L: Layer> Client<L> {
         assert_eq!(ours.kind.as_raw_mode() | ours.mode, plain.mode(), "mode");
         assert_eq!(u64::from(ours.links), plain.nlink(), "links");
         if !plain.is_dir() {
-            assert_eq!(ours.size, plain.len(), "size");
+            let (method, size) = (if plain.is_symlink() { "target_len" } else { "file_size" }, plain.len());
+            assert!(ours.size == size, "{method} gives {}, and the size should be {size}", ours.size);
         }
     }
 
@@ -64,9 +88,17 @@ impl<L: Layer> Client<L> {
         let mut ours = vec![0xaa; len];
         let len = self.tree.read(id, &mut ours, offset).expect("read");
         let size = plain.metadata().expect("the plain file has metadata").len();
-        assert_eq!(len as u64, size.saturating_sub(offset).min(ours.len() as u64), "length read");
-        let difference = ours.iter().zip(read(plain, offset, len)).position(|(&ours, plain)| ours != plain);
-        assert_eq!(difference, None, "first wrong byte of a read at {offset}");
+        let due = size.saturating_sub(offset).min(ours.len() as u64);
+        assert!(
+            len as u64 == due,
+            "a read at {offset} in a file of {size} bytes gave {len} bytes, not {due}"
+        );
+        let plain = read(plain, offset, len);
+        if ours[..len] != plain {
+            let n = ours.iter().zip(&plain).take_while(|(ours, plain)| ours == plain).count();
+            let at = offset + n as u64;
+            panic!("byte {at} of {size} reads as {:#04x}, and should be {:#04x}", ours[n], plain[n]);
+        }
     }
 
     /// A layer may place holes differently, but must never call data a hole.
@@ -76,15 +108,15 @@ impl<L: Layer> Client<L> {
         let mut at = 0;
         while at < size {
             let data = find(Region::Data, at).unwrap_or(size);
-            assert!(
-                read(plain, at, (data - at) as usize).iter().all(|&byte| byte == 0),
-                "data in a hole at {at}"
-            );
+            assert!((at..=size).contains(&data), "find puts the data after {at} at {data}, in {size} bytes");
+            let is_zeros = read(plain, at, (data - at) as usize).iter().all(|&byte| byte == 0);
+            assert!(is_zeros, "find calls {at}..{data} a hole, and it holds data");
             let hole = find(Region::Hole, data).unwrap_or(size);
-            assert!(at < hole && hole <= size, "the hole after {at} is at {hole}");
+            assert!(at < hole && hole <= size, "find puts the hole after {data} at {hole}, in {size} bytes");
             at = hole;
         }
-        assert_eq!((find(Region::Data, size), find(Region::Hole, size)), (None, None));
+        let at_end = (find(Region::Data, size), find(Region::Hole, size));
+        assert!(at_end == (None, None), "find must give None at the end of a file, and gives {at_end:?}");
     }
 
     fn compare_listing(&mut self, path: &Path, entries_per_reply: usize) {
@@ -106,12 +138,17 @@ impl<L: Layer> Client<L> {
             }
             for (name, _, entry) in reply.into_iter().filter(|(name, ..)| name != "." && name != "..") {
                 let child = path.join(name);
-                self.count(&child, &entry.expect("listed entries have nodes"));
+                let shown = self.show(&child);
+                assert!(child.symlink_metadata().is_ok(), "clear_name lists {shown}, which nobody made");
+                self.count(&child, &entry.unwrap_or_else(|| panic!("{shown} is listed, and has no status")));
                 found.push(child);
             }
         }
         found.sort();
-        assert_eq!(found, plain_children(path));
+        let shown =
+            |paths: &[PathBuf]| paths.iter().map(|path| self.show(path)).collect::<Vec<_>>().join(" ");
+        let due = plain_children(path);
+        assert!(found == due, "clear_name lists [{}], and should list [{}]", shown(&found), shown(&due));
     }
 
     fn compare_attributes(&self, id: NodeId, path: &Path) {
@@ -121,10 +158,11 @@ impl<L: Layer> Client<L> {
         let mut names = self.tree.attribute_names(id).expect("attribute_names");
         expected.sort();
         names.sort();
-        assert_eq!(names, expected);
+        assert!(names == expected, "clear_attribute_name does not undo stored_attribute_name");
         for name in names {
             let (ours, plain) = (self.tree.attribute(id, &name), attributes::get(plain.as_fd(), &name));
-            assert_eq!(ours.expect("attribute"), plain.expect("the plain attribute reads"));
+            let is_same = ours.expect("clear_attribute_value") == plain.expect("the plain attribute reads");
+            assert!(is_same, "clear_attribute_value does not undo stored_attribute_value");
         }
     }
 }

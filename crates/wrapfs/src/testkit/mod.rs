@@ -1,91 +1,130 @@
-//! Tests a layer without a mount or root.
+//! Tests a layer without a mount or root. Needs the feature `testkit`.
 
 mod client;
 mod compare;
-mod driver;
+mod draw;
+mod files;
 mod steps;
+mod trail;
 
 use std::fs;
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
 use self::client::Client;
-pub use self::driver::{Driver, DriverFile};
+use self::draw::{Draw, Limits};
 use self::steps::Run;
+use self::trail::Trail;
 use crate::Layer;
+
+const STEPS_PER_MOUNT: usize = 250;
 
 /// Makes the same seeded random operations through a layer and on a plain folder, and compares
 /// every result. From time to time it starts afresh on what is stored, as a new mount would, and
 /// compares the whole trees.
 ///
-/// `scratch` is an empty folder on a file system with hard links and `user.*` attributes. What
-/// the layer stored is left in its subfolder `lower`.
+/// ```
+/// struct Null;
 ///
-/// # Panics
-/// At the first difference, or if a node is never let go. The steps taken are printed.
-pub fn compare_with_plain_folder<L: Layer>(
-    new_layer: impl Fn() -> L,
-    scratch: &Path,
-    seed: u64,
+/// impl wrapfs::Layer for Null {
+///     type Folder = ();
+///     type File = ();
+/// }
+///
+/// wrapfs::testkit::ModelTest::default().run(|_lower| Null);
+/// ```
+///
+/// The operations are on files, folders, links, pipes, holes and `user.*` attributes, one at a
+/// time. Names and contents are any bytes. A layer may refuse reserving, punching holes and
+/// attributes with `Unsupported`.
+#[derive(Clone, Debug)]
+#[must_use = "nothing is tested until `run` is called"]
+pub struct ModelTest {
+    seeds: Range<u64>,
     steps: usize,
-) {
-    const STEPS_PER_MOUNT: usize = 250;
-    let (lower, plain) = (scratch.join("lower"), scratch.join("plain"));
-    for folder in [&lower, &plain] {
-        fs::create_dir(folder).expect("the scratch folder must be empty and writable");
-    }
-    let mut rng = Rng::with_seed(seed);
-    for first in (0..steps).step_by(STEPS_PER_MOUNT) {
-        let shared = rng.u8(..4) == 0;
-        println!("seed {seed}: mount at step {first}, shared: {shared}");
-        let mut run = Run::new(Client::new(new_layer(), &lower, &plain, shared), rng.fork());
-        for _ in first..steps.min(first + STEPS_PER_MOUNT) {
-            run.step();
-        }
-        run.finish();
+    limits: Limits,
+    kept: Option<PathBuf>,
+}
 
-        let mut client = Client::new(new_layer(), &lower, &plain, false);
-        client.compare_tree(&plain);
-        client.finish();
+impl Default for ModelTest {
+    fn default() -> Self {
+        Self { seeds: 0..4, steps: 1000, limits: Limits { name: 255, attribute_name: 255 }, kept: None }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::io::Result;
-
-    use super::compare_with_plain_folder;
-    use crate::{Layer, LowerFile};
-
-    struct Unchanged;
-
-    impl Layer for Unchanged {
-        type Folder = ();
-        type File = ();
+impl ModelTest {
+    /// Makes one run for each of these seeds, in place of `0..4`.
+    pub fn seeds(self, seeds: Range<u64>) -> Self {
+        Self { seeds, ..self }
     }
 
-    #[test]
-    fn the_template_behaves_as_a_plain_folder() {
-        for seed in 0..4 {
-            compare_with_plain_folder(|| Unchanged, tempfile::tempdir().unwrap().path(), seed, 1000);
+    /// Takes this many steps in each run, in place of 1,000.
+    pub fn steps(self, steps: usize) -> Self {
+        Self { steps, ..self }
+    }
+
+    /// Uses names of at most this many bytes, in place of 255, for a layer that lengthens them.
+    pub fn longest_name(mut self, bytes: usize) -> Self {
+        self.limits.name = bytes;
+        self
+    }
+
+    /// The same for the names of attributes, with their `user.` counted.
+    pub fn longest_attribute_name(mut self, bytes: usize) -> Self {
+        self.limits.attribute_name = bytes;
+        self
+    }
+
+    /// Works in `folder`, in place of a temporary one, and leaves `SEED/lower` and `SEED/plain` there.
+    pub fn keep_in(self, folder: impl Into<PathBuf>) -> Self {
+        Self { kept: Some(folder.into()), ..self }
+    }
+
+    /// Runs the test. `new_layer` is called for each fresh start, with the lower folder. That is
+    /// empty at the first call of each seed.
+    ///
+    /// # Panics
+    /// At the first difference, after printing the seed and the last steps. Also if there is nothing
+    /// to run, or the limits leave no room for a name.
+    pub fn run<L: Layer>(&self, mut new_layer: impl FnMut(&Path) -> L) {
+        assert!(!self.seeds.is_empty() && self.steps > 0, "the model test needs a seed and a step");
+        self.limits.check();
+        for seed in self.seeds.clone() {
+            match &self.kept {
+                Some(kept) => self.run_seed(&mut new_layer, &kept.join(seed.to_string()), seed),
+                None => {
+                    let scratch = tempfile::tempdir().expect("a temporary folder can be made");
+                    self.run_seed(&mut new_layer, scratch.path(), seed);
+                }
+            }
         }
     }
 
-    struct NeverPunches;
-
-    impl Layer for NeverPunches {
-        type Folder = ();
-        type File = ();
-
-        fn punch_hole(&self, _: &(), _: &dyn LowerFile, _: std::ops::Range<u64>) -> Result<()> {
-            Ok(())
+    fn run_seed<L: Layer>(&self, new_layer: &mut impl FnMut(&Path) -> L, scratch: &Path, seed: u64) {
+        let (lower, plain) = (scratch.join("lower"), scratch.join("plain"));
+        for folder in [&lower, &plain] {
+            fs::create_dir_all(scratch)
+                .and_then(|()| fs::create_dir(folder))
+                .unwrap_or_else(|error| panic!("cannot make {folder:?}: {error}"));
         }
-    }
+        let trail = Trail::new(seed);
+        let mut rng = Rng::with_seed(seed);
+        for first in (0..self.steps).step_by(STEPS_PER_MOUNT) {
+            let shared = rng.u8(..4) == 0;
+            trail.add(format!("start afresh{}", if shared { ", in shared mode" } else { "" }));
+            let client = Client::new(new_layer(&lower), &lower, &plain, shared);
+            let mut run = Run::new(client, Draw::new(rng.fork(), self.limits), &trail);
+            for _ in first..self.steps.min(first + STEPS_PER_MOUNT) {
+                run.step();
+            }
+            run.finish();
 
-    #[test]
-    #[should_panic(expected = "first wrong byte")]
-    fn a_faulty_layer_is_caught() {
-        compare_with_plain_folder(|| NeverPunches, tempfile::tempdir().unwrap().path(), 0, 1000);
+            trail.add("start afresh, and compare the whole tree".into());
+            let mut client = Client::new(new_layer(&lower), &lower, &plain, false);
+            client.compare_tree(&plain);
+            client.finish();
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Extended attributes. Those in the `user.` namespace go through the layer.
+//! Extended attributes. All but ACLs go through the layer.
 
 use std::borrow::Cow;
 use std::io::Result;
@@ -13,7 +13,10 @@ use super::{Tree, errno};
 use crate::Layer;
 use crate::disk::{Status, attributes};
 
-const USER: &[u8] = b"user.";
+/// The kernel and the lower file system must both be able to read these.
+fn passes_through(name: &[u8]) -> bool {
+    name.starts_with(b"system.")
+}
 
 impl<L: Layer> Tree<L> {
     pub(crate) fn attribute(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {
@@ -25,9 +28,10 @@ impl<L: Layer> Tree<L> {
             Err(Errno::NODATA) if name == b"security.selinux" => Err(Errno::NOTSUP),
             result => result,
         }?;
-        match name.strip_prefix(USER) {
-            Some(name) => self.layer.clear_attribute_value(name, &stored),
-            None => Ok(stored),
+        if passes_through(name) {
+            Ok(stored)
+        } else {
+            self.ask(|layer| layer.clear_attribute_value(name, &stored))
         }
     }
 
@@ -40,9 +44,10 @@ impl<L: Layer> Tree<L> {
     ) -> Result<()> {
         let fd = self.fd(&self.node(id)?)?;
         let stored_name = self.stored_attribute_name(name)?;
-        let value = match name.strip_prefix(USER) {
-            Some(name) => Cow::Owned(self.layer.stored_attribute_value(name, value)?),
-            None => Cow::Borrowed(value),
+        let value = if passes_through(name) {
+            Cow::Borrowed(value)
+        } else {
+            Cow::Owned(self.ask(|layer| layer.stored_attribute_value(name, value))?)
         };
         Ok(attributes::set(fd.as_fd(), &stored_name, &value, flags)?)
     }
@@ -56,12 +61,14 @@ impl<L: Layer> Tree<L> {
         let fd = self.fd(&self.node(id)?)?;
         let mut names = Vec::new();
         for stored in attributes::list(fd.as_fd())?.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
-            let Some(suffix) = stored.strip_prefix(USER) else {
+            if passes_through(stored) {
                 names.push(stored.to_vec());
                 continue;
-            };
-            match self.layer.clear_attribute_name(suffix, &|| Ok(attributes::get(fd.as_fd(), stored)?)) {
-                Ok(name) => names.extend(name.map(|name| [USER, &name].concat())),
+            }
+            let value = || Ok(attributes::get(fd.as_fd(), stored)?);
+            match self.ask(|layer| layer.clear_attribute_name(stored, &value)) {
+                // A NUL would split the name in the kernel's list, and an empty one would fail it.
+                Ok(name) => names.extend(name.filter(|name| !name.is_empty() && !name.contains(&0))),
                 // Removed since it was listed, or on a file that this daemon may not read.
                 Err(error) if matches!(errno(&error), Some(Errno::NODATA | Errno::ACCESS)) => {}
                 Err(error) => return Err(error),
@@ -83,10 +90,10 @@ impl<L: Layer> Tree<L> {
     }
 
     fn stored_attribute_name<'a>(&self, name: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        Ok(match name.strip_prefix(USER) {
-            Some(b"") => return Err(Errno::INVAL.into()),
-            Some(name) => Cow::Owned([USER, &self.layer.stored_attribute_name(name)?].concat()),
-            None => Cow::Borrowed(name),
+        Ok(match name {
+            b"user." => return Err(Errno::INVAL.into()),
+            name if passes_through(name) => Cow::Borrowed(name),
+            name => Cow::Owned(self.ask(|layer| layer.stored_attribute_name(name))?),
         })
     }
 }

@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 use std::io::Result;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 
-use super::node::NodeId;
+use super::node::{Node, NodeId};
 use super::{Access, Entry, Tree};
 use crate::Layer;
 use crate::disk::{self, Status, retry};
@@ -47,7 +48,7 @@ impl<L: Layer> Tree<L> {
                     )
                 }),
                 NewEntry::Symlink { target } => {
-                    let target = self.layer.stored_target(target)?;
+                    let target = self.ask(|layer| layer.stored_target(target))?;
                     retry(|| fs::symlinkat(target.as_slice(), &folder, path))
                 }
                 NewEntry::HardLink { to } => {
@@ -59,8 +60,22 @@ impl<L: Layer> Tree<L> {
                 }
             }?)
         })?;
-        let (node, status) = self.adopt(&folder, &stored, Status::at(folder.as_fd(), &stored)?)?;
-        Ok(self.entry(&node, status))
+        let (node, mut status) = self.adopt(&folder, &stored, Status::at(folder.as_fd(), &stored)?)?;
+        if matches!(new, NewEntry::Folder { .. }) {
+            status = self.furnish(&node).inspect_err(|_| {
+                // The first error is the one to report.
+                let _ = self.remove_stored_folder(&folder, &stored);
+                self.forget(node.id, 1);
+            })?;
+        }
+        self.counted_entry(&node, status)
+    }
+
+    /// The kernel holds the parent's lock until `mkdir` is answered, so nobody looks inside yet.
+    fn furnish(&self, node: &Arc<Node<L>>) -> Result<Status> {
+        let folder = self.folder(Arc::clone(node))?;
+        folder.ask(|layer, state| layer.furnish_folder(state, &folder))?;
+        Ok(Status::of(folder.as_fd())?)
     }
 
     /// Creates a regular file that must not exist, and opens it. Counts a lookup.
@@ -72,9 +87,7 @@ impl<L: Layer> Tree<L> {
         })?;
         let status = Status::of(fd.as_fd())?;
         let node = self.adopt(&folder, &stored, status)?.0;
-        self.add_handle(&node, access, Some((fd, Access::Write)));
-        self.opened(&node, 0, None);
-        Ok(self.entry(&node, self.backdated(status)))
+        self.open_new(&node, fd, status, access)
     }
 
     /// Creates and opens a file without a name, as `O_TMPFILE` does. Counts a lookup.
@@ -89,9 +102,16 @@ impl<L: Layer> Tree<L> {
             self.retire(&earlier, &mut earlier.state.lock());
         }
         let node = self.table.lock().acquire(&status);
-        self.add_handle(&node, access, Some((fd, Access::Write)));
-        self.opened(&node, 0, None);
-        Ok(self.entry(&node, self.backdated(status)))
+        self.open_new(&node, fd, status, access)
+    }
+
+    fn open_new(&self, node: &Arc<Node<L>>, fd: OwnedFd, status: Status, access: Access) -> Result<Entry> {
+        self.add_handle(node, access, Some((fd, Access::Write)));
+        self.opened(node, 0, None);
+        self.entry(node, self.backdated(status)).inspect_err(|_| {
+            self.close(node.id, access);
+            self.forget(node.id, 1);
+        })
     }
 
     /// The kernel sends a written file's times only if the write changed them, and one in the

@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
+use super::contain::contain;
 use super::node::{Node, NodeId};
 use super::prefill::Prefill;
 use super::{Tree, errno};
@@ -34,6 +35,10 @@ pub(super) struct OpenFile<L: Layer> {
 impl<L: Layer> OpenFile<L> {
     pub(super) fn fd(&self) -> Arc<OwnedFd> {
         self.below.shared_fd()
+    }
+
+    fn forget_state(&self) {
+        *self.io.write() = L::File::default();
     }
 }
 
@@ -136,7 +141,7 @@ impl<L: Layer> Tree<L> {
 
     pub(super) fn forget_layer_state(&self, node: &Node<L>) {
         if let Some(open) = node.open_file() {
-            *open.io.write() = L::File::default();
+            open.forget_state();
         }
     }
 
@@ -180,8 +185,11 @@ impl<L: Layer> Tree<L> {
         open: &OpenFile<L>,
         call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>,
     ) -> Result<T> {
-        let file = open.io.read();
-        if self.is_shared() { call(&L::File::default(), &open.below) } else { call(&file, &open.below) }
+        let locked = || {
+            let file = open.io.read();
+            if self.is_shared() { call(&L::File::default(), &open.below) } else { call(&file, &open.below) }
+        };
+        contain(locked, || open.forget_state())
     }
 
     fn changing(
@@ -193,14 +201,17 @@ impl<L: Layer> Tree<L> {
         let node = self.node(id)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
         let _change = self.begin_change(&node, &open.fd())?;
-        let result = if self.is_shared() {
-            let _alone = open.io.write();
-            call(&L::File::default(), &open.below)
-        } else if alone {
-            call(&open.io.write(), &open.below)
-        } else {
-            call(&open.io.read(), &open.below)
+        let locked = || {
+            if self.is_shared() {
+                let _alone = open.io.write();
+                call(&L::File::default(), &open.below)
+            } else if alone || !self.writes_in_parallel {
+                call(&open.io.write(), &open.below)
+            } else {
+                call(&open.io.read(), &open.below)
+            }
         };
+        let result = contain(locked, || open.forget_state());
         if let Some(errno) = open.below.take_failure() {
             self.unreported.lock().insert(node.lasting_identity(), errno);
         }

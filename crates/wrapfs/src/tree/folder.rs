@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use super::contain::contain;
 use super::node::{Node, NodeId};
 use super::{MAX_NAME_LEN, Notice, Tree};
 use crate::disk::{FolderReader, Status, side_file};
 use crate::lower::is_valid_name;
-use crate::{Layer, LowerFolder, StoredName};
+use crate::{Durability, Layer, LowerFolder, StoredName};
 
 /// How long a layer's state is trusted in a folder that is not watched.
 const UNWATCHED_TRUST: Duration = Duration::from_secs(1);
@@ -23,7 +24,7 @@ pub(super) struct Folder<'a, L: Layer> {
     tree: &'a Tree<L>,
     pub(super) node: Arc<Node<L>>,
     pub(super) fd: Arc<OwnedFd>,
-    pub(super) state: Arc<L::Folder>,
+    state: Arc<L::Folder>,
 }
 
 impl<L: Layer> Tree<L> {
@@ -36,7 +37,7 @@ impl<L: Layer> Tree<L> {
             return Err(Errno::INVAL.into());
         }
         let folder = self.folder(self.node(parent)?)?;
-        let stored = self.layer.stored_name(&folder.state, &folder, name)?;
+        let stored = folder.ask(|layer, state| layer.stored_name(state, &folder, name))?;
         Ok((folder, stored))
     }
 
@@ -60,6 +61,11 @@ impl<L: Layer> Tree<L> {
 }
 
 impl<L: Layer> Folder<'_, L> {
+    /// Calls the layer. A panic may leave its state half changed, or a lock in it poisoned.
+    pub(super) fn ask<T>(&self, call: impl FnOnce(&L, &L::Folder) -> Result<T>) -> Result<T> {
+        contain(|| call(&self.tree.layer, &self.state), || self.node.forget_folder_state())
+    }
+
     /// The status of an entry, or `None` if there is none.
     pub(super) fn status_of(&self, name: &StoredName) -> Result<Option<Status>> {
         match Status::at(self.as_fd(), name) {
@@ -70,7 +76,7 @@ impl<L: Layer> Folder<'_, L> {
 
     /// A name that the kernel would refuse would fail the whole listing, so it is hidden too.
     pub(super) fn clear_name(&self, stored: &StoredName) -> Result<Option<OsString>> {
-        let name = self.tree.layer.clear_name(&self.state, self, stored)?;
+        let name = self.ask(|layer, state| layer.clear_name(state, self, stored))?;
         Ok(name.filter(|name| name.len() <= MAX_NAME_LEN && is_valid_name(name.as_bytes())))
     }
 
@@ -81,7 +87,8 @@ impl<L: Layer> Folder<'_, L> {
         stored: &StoredName,
         create: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let result = self.tree.layer.before_create(&self.state, self, name, stored).and_then(|()| create());
+        let result =
+            self.ask(|layer, state| layer.before_create(state, self, name, stored)).and_then(|()| create());
         if result.is_err() {
             self.tidy_if_gone(stored);
         }
@@ -97,7 +104,7 @@ impl<L: Layer> Folder<'_, L> {
     /// Lets the layer tidy up after an entry. Its failure only leaves litter, and must not be
     /// reported as the failure of an operation that took place.
     pub(super) fn tidy_after(&self, stored: &StoredName) {
-        match self.tree.layer.after_remove(&self.state, self, stored) {
+        match self.ask(|layer, state| layer.after_remove(state, self, stored)) {
             Ok(names) => self.expire(names),
             Err(error) => tracing::warn!(%error, "could not remove a side file"),
         }
@@ -116,12 +123,20 @@ impl<L: Layer> AsFd for Folder<'_, L> {
 }
 
 impl<L: Layer> LowerFolder for Folder<'_, L> {
-    fn name(&self) -> Option<StoredName> {
+    fn name_on_disk(&self) -> Option<StoredName> {
         self.node.state.lock().links().last().map(|link| link.name.clone())
     }
 
     fn for_each(&self, visit: &mut dyn FnMut(&StoredName) -> Result<()>) -> Result<()> {
-        self.tree.for_each_entry(self.as_fd(), visit)
+        // No program asked for this listing, so it leaves the access time alone.
+        let mut reader = self.tree.making_room(|| FolderReader::open(self.as_fd(), 0, OFlags::NOATIME))?;
+        while let Some(entry) = reader.peek()? {
+            if let Ok(name) = StoredName::new(entry.name.as_slice()) {
+                visit(&name)?;
+            }
+            reader.advance();
+        }
+        Ok(())
     }
 
     fn contains(&self, name: &StoredName) -> Result<bool> {
@@ -132,30 +147,14 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
         side_file::read(self.as_fd(), name, limit)
     }
 
-    fn write_side_file(&self, name: &StoredName, contents: &[u8]) -> Result<()> {
-        side_file::write(self.as_fd(), name, contents)
+    fn write_side_file(&self, name: &StoredName, contents: &[u8], durability: Durability) -> Result<()> {
+        side_file::write(self.as_fd(), name, contents, durability)
     }
 
-    fn remove_side_file(&self, name: &StoredName) -> Result<()> {
-        side_file::sync_folder(self.as_fd())?;
-        side_file::remove(self.as_fd(), name)
-    }
-}
-
-impl<L: Layer> Tree<L> {
-    /// No program asked for this listing, so it leaves the access time alone.
-    pub(super) fn for_each_entry(
-        &self,
-        folder: BorrowedFd<'_>,
-        visit: &mut dyn FnMut(&StoredName) -> Result<()>,
-    ) -> Result<()> {
-        let mut reader = self.making_room(|| FolderReader::open(folder, 0, OFlags::NOATIME))?;
-        while let Some(entry) = reader.peek()? {
-            if let Ok(name) = StoredName::new(entry.name.as_slice()) {
-                visit(&name)?;
-            }
-            reader.advance();
+    fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()> {
+        if durability == Durability::Synced {
+            side_file::sync_folder(self.as_fd())?;
         }
-        Ok(())
+        side_file::remove(self.as_fd(), name)
     }
 }

@@ -50,7 +50,12 @@ impl<L: Layer> Tree<L> {
     pub(super) fn entry_at(&self, folder: &Folder<'_, L>, name: &StoredName) -> Result<Option<Entry>> {
         let Some(status) = folder.status_of(name)? else { return Ok(None) };
         let (node, status) = self.adopt(folder, name, status)?;
-        Ok(Some(self.entry(&node, status)))
+        self.counted_entry(&node, status).map(Some)
+    }
+
+    /// Gives the lookup back if there is no entry to go with it.
+    pub(super) fn counted_entry(&self, node: &Arc<Node<L>>, status: Status) -> Result<Entry> {
+        self.entry(node, status).inspect_err(|_| self.forget(node.id, 1))
     }
 
     /// Counts a lookup of the inode that was just seen under `name`.
@@ -90,10 +95,10 @@ impl<L: Layer> Tree<L> {
         Err(Errno::STALE.into())
     }
 
-    pub(super) fn entry(&self, node: &Arc<Node<L>>, mut status: Status) -> Entry {
+    pub(super) fn entry(&self, node: &Arc<Node<L>>, mut status: Status) -> Result<Entry> {
         match status.kind {
-            FileType::RegularFile => status.size = self.layer.file_size(status.size),
-            FileType::Symlink => status.size = self.layer.target_len(status.size),
+            FileType::RegularFile => status.size = self.ask(|layer| Ok(layer.file_size(status.size)))?,
+            FileType::Symlink => status.size = self.ask(|layer| Ok(layer.target_len(status.size)))?,
             _ => {}
         }
         let state = node.state.lock();
@@ -103,11 +108,11 @@ impl<L: Layer> Tree<L> {
             status.blocks = status.blocks.max(1);
         }
         let parent_watched = state.parent().is_none_or(|parent| parent.is_watched());
-        Entry {
+        Ok(Entry {
             id: node.id,
             inode: table::inode_number(node.identity, self.root.identity.device),
             status,
             watched: !self.is_shared() && parent_watched && (node.folder.is_none() || node.is_watched()),
-        }
+        })
     }
 }

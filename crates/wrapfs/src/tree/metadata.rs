@@ -29,10 +29,10 @@ impl<L: Layer> Tree<L> {
         let node = self.node(id)?;
         let status = match self.status(&node) {
             Ok(status) => status,
-            Err(error) => return Ok(self.entry(&node, node.tombstone().ok_or(error)?)),
+            Err(error) => return self.entry(&node, node.tombstone().ok_or(error)?),
         };
         self.check_unchanged(&node, &status)?;
-        Ok(self.entry(&node, status))
+        self.entry(&node, status)
     }
 
     pub(crate) fn change(&self, id: NodeId, changes: &Changes) -> Result<Entry> {
@@ -43,7 +43,7 @@ impl<L: Layer> Tree<L> {
         let fd = match self.fd(&node) {
             Ok(fd) => fd,
             // The kernel sends a deleted file's times, and would report a failure at `syncfs`.
-            Err(error) => return Ok(self.entry(&node, node.tombstone().ok_or(error)?)),
+            Err(error) => return self.entry(&node, node.tombstone().ok_or(error)?),
         };
         if changes.uid.is_some() || changes.gid.is_some() {
             let (uid, gid) = (changes.uid.map(Uid::from_raw), changes.gid.map(Gid::from_raw));
@@ -63,9 +63,9 @@ impl<L: Layer> Tree<L> {
             if !change.before.as_ref().is_some_and(is_echo) {
                 set_times(fd.as_fd(), changes)?;
             }
-            return Ok(self.entry(&node, change.finish()?));
+            return self.entry(&node, change.finish()?);
         }
-        Ok(self.entry(&node, Status::of(fd.as_fd())?))
+        self.entry(&node, Status::of(fd.as_fd())?)
     }
 
     /// Works whether or not the file is open.
@@ -78,7 +78,8 @@ impl<L: Layer> Tree<L> {
 
     pub(crate) fn read_link(&self, id: NodeId) -> Result<Vec<u8>> {
         let fd = self.fd(&self.node(id)?)?;
-        self.layer.clear_target(retry(|| fs::readlinkat(&fd, c"", Vec::new()))?.as_bytes())
+        let stored = retry(|| fs::readlinkat(&fd, c"", Vec::new()))?;
+        self.ask(|layer| layer.clear_target(stored.as_bytes()))
     }
 }
 

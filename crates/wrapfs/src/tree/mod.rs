@@ -4,11 +4,13 @@
 //! one of the tree's own locks. None but the first two is held while a layer is called.
 
 mod attributes;
+mod contain;
 mod create;
 mod files;
 mod folder;
 mod freshness;
 mod listing;
+mod litter;
 mod lookup;
 mod metadata;
 mod node;
@@ -60,6 +62,7 @@ pub(crate) struct Settings {
 
 pub(crate) struct Tree<L: Layer> {
     layer: L,
+    writes_in_parallel: bool,
     root: Arc<Node<L>>,
     /// Taken before the view is mounted, which may cover the lower folder.
     root_fd: Arc<OwnedFd>,
@@ -99,6 +102,7 @@ impl<L: Layer> Tree<L> {
         root.state.lock().held = Some(Arc::clone(&root_fd));
         let shared = settings.shared || disk::is_remote(root_fd.as_fd())?;
         let mut tree = Self {
+            writes_in_parallel: layer.writes_in_parallel(),
             layer,
             table: Mutex::new(Table::new(Arc::clone(&root))),
             root,

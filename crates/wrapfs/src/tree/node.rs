@@ -135,6 +135,12 @@ impl<L: Layer> Node<L> {
         state.tombstone.as_deref().copied().filter(|_| state.fd().is_none())
     }
 
+    pub(super) fn forget_folder_state(&self) {
+        if let Some(folder) = &self.folder {
+            folder.layer_state.lock().0 = Arc::default();
+        }
+    }
+
     pub(super) fn is_watched(&self) -> bool {
         self.folder.as_ref().is_some_and(|folder| folder.watch.get().is_some())
     }

@@ -34,7 +34,7 @@ impl<L: Layer> Tree<L> {
         watch.add(fd.as_fd())?;
         watched.insert(id, Arc::downgrade(node));
         drop(watched);
-        part.layer_state.lock().0 = Arc::default();
+        node.forget_folder_state();
         part.watch.get_or_init(|| id);
         Ok(())
     }
@@ -80,7 +80,7 @@ impl<L: Layer> Tree<L> {
     }
 
     fn entry_changed(&self, folder: &Folder<'_, L>, stored: &StoredName, written: bool) -> Result<()> {
-        let names = self.layer.changed_outside(&folder.state, folder, stored)?;
+        let names = folder.ask(|layer, state| layer.changed_outside(state, folder, stored))?;
         if let Ok(Some(status)) = folder.status_of(stored) {
             let node = self.table.lock().find(status.identity);
             if let Some(node) = node.filter(|node| node.is(&status) && node.id != self.root.id) {
@@ -106,11 +106,7 @@ impl<L: Layer> Tree<L> {
     fn distrust_everything(&self) {
         let ids = self.table.lock().ids();
         let known = || ids.iter().filter_map(|&id| self.node(id).ok());
-        for node in known() {
-            if let Some(part) = &node.folder {
-                part.layer_state.lock().0 = Arc::default();
-            }
-        }
+        known().for_each(|node| node.forget_folder_state());
         for folder in known().filter_map(|node| self.folder(node).ok()) {
             // What cannot be read now fails again when a program asks for it.
             let _ = folder.for_each(&mut |stored| {

@@ -27,10 +27,7 @@ impl<L: Layer> Tree<L> {
         node.first_opening.call_once_force(|_| {
             let Some(prefill) = prefill.filter(|_| !self.is_shared()) else { return };
             self.scout.read();
-            let size = self.layer.file_size(stored_size);
-            if size == 0 || size > LARGEST {
-                return;
-            }
+            let Ok(size @ 1..=LARGEST) = self.ask(|layer| Ok(layer.file_size(stored_size))) else { return };
             let mut buffer = BUFFER.take();
             buffer.resize(buffer.len().max(size as usize), 0);
             let contents = &mut buffer[..size as usize];

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 use rustix::fs::{self, AtFlags, FileType, OFlags, RenameFlags};
-use rustix::io::Errno;
 
+use super::Tree;
 use super::folder::Folder;
 use super::node::{Node, NodeId, State};
-use super::{Tree, errno};
-use crate::disk::{self, Status, retry, side_file};
+use crate::disk::{self, Status, retry};
 use crate::{Layer, StoredName};
 
 /// The space of a larger file is free when `unlink` returns. A smaller one's follows shortly.
@@ -36,7 +35,11 @@ impl<L: Layer> Tree<L> {
 
     pub(crate) fn remove_folder(&self, parent: NodeId, name: &OsStr) -> Result<()> {
         let (folder, stored) = self.locate(parent, name)?;
-        self.despite_litter(&folder, &stored, || self.remove(&folder, &stored, AtFlags::REMOVEDIR))
+        self.remove_stored_folder(&folder, &stored)
+    }
+
+    pub(super) fn remove_stored_folder(&self, parent: &Folder<'_, L>, stored: &StoredName) -> Result<()> {
+        self.despite_litter(parent, stored, || self.remove(parent, stored, AtFlags::REMOVEDIR))
     }
 
     pub(crate) fn rename(
@@ -152,35 +155,6 @@ impl<L: Layer> Tree<L> {
             Some(open) => Some(open.fd()),
             None => disk::open_at(folder.as_fd(), stored, OFlags::PATH, 0).ok().map(Arc::new),
         })
-    }
-
-    /// Runs `remove`, and again if nothing but litter kept the folder `stored` from going.
-    fn despite_litter(
-        &self,
-        parent: &Folder<'_, L>,
-        stored: &StoredName,
-        remove: impl Fn() -> Result<()>,
-    ) -> Result<()> {
-        let error = match remove() {
-            Err(error) if matches!(errno(&error), Some(Errno::NOTEMPTY | Errno::EXIST)) => error,
-            result => return result,
-        };
-        self.sweep(parent, stored).map_err(|_| error)?;
-        remove()
-    }
-
-    /// Deletes a folder's litter, unless it holds anything else.
-    fn sweep(&self, parent: &Folder<'_, L>, stored: &StoredName) -> Result<()> {
-        let folder = disk::open_at(parent.as_fd(), stored, OFlags::PATH | OFlags::DIRECTORY, 0)?;
-        let mut litter = Vec::new();
-        self.for_each_entry(folder.as_fd(), &mut |name| {
-            if !self.layer.is_litter(name) {
-                return Err(Errno::NOTEMPTY.into());
-            }
-            litter.push(name.clone());
-            Ok(())
-        })?;
-        litter.iter().try_for_each(|name| side_file::remove(folder.as_fd(), name))
     }
 }
 

@@ -1,18 +1,27 @@
-//! Makes chosen operations through a layer, in the root of a lower folder.
+//! What Cryptfs alone needs. Nothing here is promised: it may change in any release.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Result;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
-use crate::Layer;
 use crate::tree::{Access, Listing, NodeId, Settings, Tree};
+use crate::{Layer, Mount};
 
-/// Makes the calls that a mount would make on the lower folder, for one request at a time.
+/// The open `/dev/fuse`, for a second process that ends the connection when this one dies.
+///
+/// The kernel does that by itself once every thread has gone. But a thread that is dropping the
+/// kernel's caches cannot be killed, and may wait for a request that nobody answers any more.
+pub fn connection(mount: &Mount) -> BorrowedFd<'_> {
+    mount.connection.as_fd()
+}
+
+/// Makes the calls that a mount would make in the root of a lower folder, one request at a time.
 pub struct Driver<L: Layer>(Tree<L>);
 
 /// A file that is open for reading and writing.

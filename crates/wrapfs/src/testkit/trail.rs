@@ -1,0 +1,47 @@
+//! The last steps of a run, which are printed if it fails.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const REMEMBERED: usize = 12;
+/// Longer names are shown by their start and length.
+const SHOWN: usize = 16;
+
+pub(super) struct Trail {
+    seed: u64,
+    steps: RefCell<VecDeque<String>>,
+}
+
+impl Trail {
+    pub(super) fn new(seed: u64) -> Self {
+        Self { seed, steps: RefCell::default() }
+    }
+
+    pub(super) fn add(&self, step: String) {
+        let mut steps = self.steps.borrow_mut();
+        if steps.len() == REMEMBERED {
+            steps.pop_front();
+        }
+        steps.push_back(step);
+    }
+}
+
+/// A relative path, escaped and shortened.
+pub(super) fn show(path: &Path) -> String {
+    let names = path.iter().map(|name| match name.as_bytes() {
+        long if long.len() > SHOWN => format!("{}…({} bytes)", long[..4].escape_ascii(), long.len()),
+        short => short.escape_ascii().to_string(),
+    });
+    format!("\"/{}\"", names.collect::<Vec<_>>().join("/"))
+}
+
+impl Drop for Trail {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The model test failed with seed {}, at the last of these steps:", self.seed);
+            self.steps.get_mut().iter().for_each(|step| eprintln!("  {step}"));
+        }
+    }
+}
