@@ -5,12 +5,8 @@ use std::io::{ErrorKind, Result};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cryptfs_format::page::PAGE_LEN;
-
-use super::native::Judge;
-use super::native::contents::{Contents, Opening};
-use super::native::pages::Scan;
 use super::place::Place;
+use super::rules::{Rules, Scanned, Verdict};
 use super::{Fault, Finding, Observer, Paths, Totals};
 use crate::disk::{self, Stamp};
 
@@ -20,21 +16,21 @@ const FRESH: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// What a job has found out.
-pub(super) enum Done {
-    Entry(Box<Entry>),
+pub(super) enum Done<F: Rules> {
+    Entry(Box<Entry<F>>),
     /// The next pages of a large file.
-    Part(Result<Scan>),
+    Part(Result<F::Scan>),
     /// The large file whose parts came last.
     Large {
-        entry: Box<Entry>,
+        entry: Box<Entry<F>>,
         file: Arc<File>,
-        opening: Opening,
+        opening: F::Opening,
         mounted: bool,
     },
 }
 
 /// An entry that has faults, as a repair needs it.
-pub(crate) struct Faulty {
+pub(crate) struct Faulty<F: Rules> {
     pub(crate) place: Arc<Place>,
     /// How many of them a repair can mend.
     pub(crate) mendable: u64,
@@ -42,22 +38,22 @@ pub(crate) struct Faulty {
     pub(crate) link: bool,
     pub(crate) attributes: bool,
     /// Only if they can be mended.
-    pub(crate) contents: Option<Box<Contents>>,
+    pub(crate) contents: Option<Box<F::Contents>>,
 }
 
 /// What has been found out about one entry.
-pub(super) struct Entry {
-    pub(super) faulty: Faulty,
+pub(super) struct Entry<F: Rules> {
+    pub(super) faulty: Faulty<F>,
     findings: Vec<Finding>,
-    pages_read: u64,
+    bytes_read: u64,
     zero_pages: u64,
 }
 
-impl Entry {
+impl<F: Rules> Entry<F> {
     pub(super) fn new(place: Arc<Place>) -> Box<Self> {
         let faulty =
             Faulty { place, mendable: 0, name: false, link: false, attributes: false, contents: None };
-        Box::new(Self { faulty, findings: Vec::new(), pages_read: 0, zero_pages: 0 })
+        Box::new(Self { faulty, findings: Vec::new(), bytes_read: 0, zero_pages: 0 })
     }
 
     pub(super) fn has_findings(&self) -> bool {
@@ -81,66 +77,64 @@ impl Entry {
         }
     }
 
-    pub(super) fn add_attributes(&mut self, judge: &Judge, file: &File) {
-        let damaged = judge.damaged_attributes(file, self.faulty.place.is_root());
-        for attribute in self.attempt(damaged).unwrap_or_default() {
+    pub(super) fn add_attributes(&mut self, judge: &F, file: &File) {
+        let faults = judge.attribute_faults(file, &self.faulty.place);
+        for fault in self.attempt(faults).unwrap_or_default() {
             self.faulty.attributes = true;
-            self.add_fault(attribute.fault());
+            self.add_fault(fault);
         }
     }
 
-    pub(super) fn add_contents(
-        &mut self,
-        judge: &Judge,
-        file: &File,
-        first: Result<Contents>,
-        mounted: bool,
-    ) {
-        let Some(contents) = self.attempt(confirmed(judge, file, first, mounted)) else { return };
-        (self.pages_read, self.zero_pages) = (contents.scan.pages_read, contents.scan.zero_pages);
-        let faults = contents.faults();
-        let is_mendable = faults.iter().any(|fault| fault.remedy.mends());
-        if contents.scan.allocated_zeros > 0 && faults.is_empty() {
-            self.findings.push(Finding::AllocatedZeros(contents.scan.allocated_zeros));
+    pub(super) fn add_contents(&mut self, judge: &F, file: &File, first: Judged<F>, mounted: bool) {
+        let Some(verdict) = self.attempt(confirmed(judge, file, first, mounted)) else { return };
+        (self.bytes_read, self.zero_pages) = (verdict.bytes_read, verdict.zero_pages);
+        let is_mendable = verdict.faults.iter().any(|fault| fault.remedy.mends());
+        if verdict.allocated_zeros > 0 && verdict.faults.is_empty() {
+            self.findings.push(Finding::AllocatedZeros(verdict.allocated_zeros));
         }
-        faults.into_iter().for_each(|fault| self.add_fault(fault));
-        self.faulty.contents = is_mendable.then(|| contents.into());
+        verdict.faults.into_iter().for_each(|fault| self.add_fault(fault));
+        self.faulty.contents = is_mendable.then(|| verdict.contents.into());
     }
+}
+
+type Judged<F> = Result<Verdict<<F as Rules>::Contents>>;
+
+/// If a daemon may be in the middle of changing this file or folder, gives it the time to finish.
+pub(super) fn waited_for(file: &File, mounted: bool) -> Result<bool> {
+    let age = file.metadata()?.modified()?.elapsed().unwrap_or_else(|ahead| ahead.duration());
+    let waits = mounted && age < FRESH;
+    if waits {
+        std::thread::sleep(PAUSE);
+    }
+    Ok(waits)
 }
 
 /// A write under way looks like an interrupted one, and a page that is being replaced like a damaged
 /// one. So a fault counts only in a file that has kept still.
-fn confirmed(judge: &Judge, file: &File, first: Result<Contents>, mounted: bool) -> Result<Contents> {
+fn confirmed<F: Rules>(judge: &F, file: &File, first: Judged<F>, mounted: bool) -> Judged<F> {
     let first = first?;
-    if first.faults().is_empty() {
+    if first.faults.is_empty() || (!waited_for(file, mounted)? && Stamp::of(&file.metadata()?) == first.stamp)
+    {
         return Ok(first);
     }
-    let age = file.metadata()?.modified()?.elapsed().unwrap_or_else(|ahead| ahead.duration());
-    if mounted && age < FRESH {
-        std::thread::sleep(PAUSE);
-    }
-    if Stamp::of(&file.metadata()?) == first.stamp && !(mounted && age < FRESH) {
-        return Ok(first);
-    }
-    let second = judge.contents(file)?;
-    let faults = second.faults();
-    let is_still = Stamp::of(&file.metadata()?) == first.stamp && faults == first.faults();
-    if faults.is_empty() || is_still { Ok(second) } else { Err(disk::changed()) }
+    let second = judge.whole(file)?;
+    let is_still = Stamp::of(&file.metadata()?) == first.stamp && second.faults == first.faults;
+    if second.faults.is_empty() || is_still { Ok(second) } else { Err(disk::changed()) }
 }
 
-pub(super) struct Gatherer<'a> {
-    judge: &'a Judge,
+pub(super) struct Gatherer<'a, F: Rules> {
+    judge: &'a F,
     observer: &'a mut dyn Observer,
     pub(super) totals: Totals,
-    pub(super) faulty: Option<Vec<Faulty>>,
+    pub(super) faulty: Option<Vec<Faulty<F>>>,
     /// The parts of the large file that is being read.
-    parts: Result<Scan>,
+    parts: Result<F::Scan>,
 }
 
-impl<'a> Gatherer<'a> {
-    pub(super) fn new(judge: &'a Judge, observer: &'a mut dyn Observer, remember: bool) -> Self {
+impl<'a, F: Rules> Gatherer<'a, F> {
+    pub(super) fn new(judge: &'a F, observer: &'a mut dyn Observer, remember: bool) -> Self {
         let (totals, faulty) = (Totals::default(), remember.then(Vec::new));
-        Self { judge, observer, totals, faulty, parts: Ok(Scan::default()) }
+        Self { judge, observer, totals, faulty, parts: Ok(F::Scan::default()) }
     }
 
     pub(super) fn report(&mut self, paths: &Paths, finding: &Finding) {
@@ -152,30 +146,30 @@ impl<'a> Gatherer<'a> {
         self.observer.found(paths, finding);
     }
 
-    pub(super) fn take(&mut self, done: Done) {
+    pub(super) fn take(&mut self, done: Done<F>) {
         match done {
             Done::Entry(entry) => self.finish(*entry),
             Done::Part(Ok(part)) => {
-                self.totals.bytes += part.pages_read * PAGE_LEN as u64;
+                self.totals.bytes += part.bytes_read();
                 if let Ok(parts) = &mut self.parts {
                     parts.append(part);
                 }
             }
             Done::Part(failed) => self.parts = failed,
             Done::Large { mut entry, file, opening, mounted } => {
-                let scan = std::mem::replace(&mut self.parts, Ok(Scan::default()));
-                let contents = scan.and_then(|scan| self.judge.conclude(&file, opening, scan));
+                let scan = std::mem::replace(&mut self.parts, Ok(F::Scan::default()));
+                let contents = scan.and_then(|scan| self.judge.end(&file, opening, scan));
                 entry.add_contents(self.judge, &file, contents, mounted);
                 // Its parts have been counted.
-                entry.pages_read = 0;
+                entry.bytes_read = 0;
                 self.finish(*entry);
             }
         }
         self.observer.progress(&self.totals);
     }
 
-    fn finish(&mut self, entry: Entry) {
-        self.totals.bytes += entry.pages_read * PAGE_LEN as u64;
+    fn finish(&mut self, entry: Entry<F>) {
+        self.totals.bytes += entry.bytes_read;
         self.totals.zero_pages += entry.zero_pages;
         if entry.has_findings() {
             let paths = entry.faulty.place.paths();

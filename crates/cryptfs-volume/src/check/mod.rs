@@ -1,13 +1,14 @@
 //! Checking a volume without a mount. Nothing here writes.
 //!
 //! `walk` lists the tree and `pool` spreads the reading over the cores. `visit` turns entries into jobs,
-//! and `gather` reports their results in order. What is sound is for `native` alone to say.
+//! and `gather` reports their results in order. What is sound is for a format's `Rules` alone to say.
 
 mod finding;
 mod gather;
 pub(crate) mod native;
 pub(crate) mod place;
 mod pool;
+mod rules;
 mod visit;
 mod walk;
 
@@ -18,7 +19,6 @@ use cryptfs_format::VolumeKey;
 use rustix::fs::{CWD, OFlags};
 
 pub use self::finding::{Fault, FaultKind, Finding, Observer, Paths, Remedy, Totals};
-pub(crate) use self::gather::Faulty;
 use self::gather::Gatherer;
 use self::native::Judge;
 use self::native::header::{self, BadHeader};
@@ -26,6 +26,8 @@ use self::place::Place;
 use crate::entries::{KEPT, MENDING};
 use crate::survey::{Folder, Verdict};
 use crate::{Error, Location, disk};
+
+pub(crate) type Faulty = gather::Faulty<Judge>;
 
 /// How to check.
 #[derive(Clone, Copy, Debug, Default)]

@@ -3,36 +3,36 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use cryptfs_format::name;
-use cryptfs_format::size::PageIndex;
 use rustix::fs::{FileType, OFlags, Stat};
 
-use super::Finding;
-use super::gather::{Done, Entry, Gatherer};
-use super::native::Judge;
-use super::native::names::{FolderIds, Name, Names};
+use super::gather::{Done, Entry, Gatherer, waited_for};
 use super::place::Place;
 use super::pool::Pool;
+use super::rules::{Named, Rules};
 use super::walk::{Step, Walk};
+use super::{Fault, Finding};
 use crate::disk;
-use crate::entries::KEPT;
 
 /// The pages in one job. Small parts keep the threads close together, so that the disk sees one stream.
-const PART: usize = 2048;
+const PART: u64 = 2048;
+/// The stored size up to which a file is one job.
+const SMALL: u64 = PART * 4096;
 
-struct Visitor<'a, 'scope, 'g> {
-    judge: &'scope Judge,
+struct Visitor<'a, 'scope, 'g, F: Rules> {
+    judge: &'scope F,
     mounted: bool,
-    walk: Walk<'a, FolderIds>,
-    pool: Pool<'scope, Done>,
-    gatherer: &'a mut Gatherer<'g>,
+    walk: Walk<'a, F::Folder>,
+    pool: Pool<'scope, Done<F>>,
+    gatherer: &'a mut Gatherer<'g, F>,
     /// Files that have been read, by device and inode, with how many of their names are still to come.
     links: HashMap<(u64, u64), u64>,
 }
 
-pub(super) fn tree(root: &File, judge: &Judge, mounted: bool, gatherer: &mut Gatherer<'_>) {
+pub(super) fn tree<F: Rules>(root: &File, judge: &F, mounted: bool, gatherer: &mut Gatherer<'_, F>) {
     std::thread::scope(|scope| {
         let (walk, pool) = (Walk::new(root), Pool::new(scope));
         let mut visitor = Visitor { judge, mounted, walk, pool, gatherer, links: HashMap::new() };
@@ -47,35 +47,33 @@ pub(super) fn tree(root: &File, judge: &Judge, mounted: bool, gatherer: &mut Gat
     });
 }
 
-impl Visitor<'_, '_, '_> {
+impl<F: Rules> Visitor<'_, '_, '_, F> {
     fn gather(&mut self) {
         while let Some(done) = self.pool.due() {
             self.gatherer.take(done);
         }
     }
 
-    fn pass(&mut self, entry: Box<Entry>) {
+    fn pass(&mut self, entry: Box<Entry<F>>) {
         self.pool.pass(Done::Entry(entry));
     }
 
-    fn give_up(&mut self, place: Arc<Place>, error: std::io::Error) {
+    fn give_up(&mut self, place: Arc<Place>, error: io::Error) {
         let mut entry = Entry::new(place);
         entry.attempt::<()>(Err(error));
         self.pass(entry);
     }
 
-    fn entry(&mut self, Step { place: folder, state: ids, entry }: Step<FolderIds>) {
+    fn entry(&mut self, Step { place: folder, state, entry }: Step<F::Folder>) {
         let (dir, stored) = match entry {
-            Ok((_, stored)) if folder.is_root() && stored == KEPT.as_bytes() => return,
             Ok(entry) => entry,
             Err(error) => return self.give_up(folder, error),
         };
-        let (clear, fault) = match (Names { judge: self.judge, dir: &dir, ids: &ids }).judge(&stored) {
-            Ok(Name::Sound(clear)) => (clear, None),
-            Ok(Name::Damaged(damaged)) => (damaged.clear, Some(damaged.fault)),
-            Ok(hidden @ (Name::Auxiliary | Name::Other)) => {
-                self.gatherer.totals.passed_over += u64::from(matches!(hidden, Name::Other));
-                if !folder.is_root() && !name::goes_with_its_folder(&stored) {
+        let (clear, fault) = match self.judge.name(&dir, &state, &stored) {
+            Ok(Named::Entry { clear, fault }) => (clear, fault),
+            Ok(Named::Hidden { passed_over, in_the_way }) => {
+                self.gatherer.totals.passed_over += u64::from(passed_over);
+                if in_the_way {
                     let mut entry = Entry::new(folder.child(stored, b"?".into()));
                     entry.add_note(Finding::InTheWay);
                     self.pass(entry);
@@ -102,20 +100,20 @@ impl Visitor<'_, '_, '_> {
         let (judge, mounted) = (self.judge, self.mounted);
         match disk::kind(&stat) {
             FileType::RegularFile if self.has_been_read(&stat) => self.pass(entry),
-            FileType::RegularFile if stat.st_size as u64 > PageIndex(PART as u64).stored_start().0 => {
+            FileType::RegularFile if stat.st_size as u64 > SMALL => {
                 self.large_file(entry, &dir);
             }
             FileType::RegularFile => self.pool.submit(move || {
                 if let Some(file) = entry.attempt(disk::open_file(&dir, &place.stored, OFlags::RDONLY)) {
                     entry.add_attributes(judge, &file);
-                    entry.add_contents(judge, &file, judge.contents(&file), mounted);
+                    entry.add_contents(judge, &file, judge.whole(&file), mounted);
                 }
                 Done::Entry(entry)
             }),
             FileType::Symlink => self.pool.submit(move || {
-                if let Some(link) = entry.attempt(judge.damaged_link(&dir, &place.stored)).flatten() {
+                if let Some(fault) = entry.attempt(judge.link_fault(&dir, &place.stored)).flatten() {
                     entry.faulty.link = true;
-                    entry.add_fault(link.fault());
+                    entry.add_fault(fault);
                 }
                 Done::Entry(entry)
             }),
@@ -124,30 +122,43 @@ impl Visitor<'_, '_, '_> {
         }
     }
 
-    fn folder(&mut self, mut entry: Box<Entry>, parent: &File) {
+    fn folder(&mut self, mut entry: Box<Entry<F>>, parent: &File) {
         let place = entry.faulty.place.clone();
         if let Some(dir) = entry.attempt(disk::open_folder(parent, &place.stored))
-            && let Some(ids) = entry.attempt(self.judge.folder_ids(&dir, &place))
+            && let Some((state, fault)) = entry.attempt(self.settled_folder(&dir, &place))
         {
+            fault.into_iter().for_each(|fault| entry.add_fault(fault));
             entry.add_attributes(self.judge, &dir);
-            self.walk.enter(place, dir, ids);
+            self.walk.enter(place, dir, state);
         }
         self.pass(entry);
     }
 
-    fn large_file(&mut self, mut entry: Box<Entry>, dir: &File) {
+    /// Where a folder has a file of its own, a daemon takes two steps to make or remove it.
+    fn settled_folder(&self, dir: &File, place: &Place) -> io::Result<(F::Folder, Option<Fault>)> {
+        let first = self.judge.folder(dir, place)?;
+        if first.1.is_none() || !waited_for(dir, self.mounted)? {
+            return Ok(first);
+        }
+        if dir.metadata()?.nlink() == 0 {
+            Err(io::ErrorKind::NotFound.into())
+        } else {
+            self.judge.folder(dir, place)
+        }
+    }
+
+    fn large_file(&mut self, mut entry: Box<Entry<F>>, dir: &File) {
         let judge = self.judge;
         let opened = disk::open_file(dir, &entry.faulty.place.stored, OFlags::RDONLY)
-            .and_then(|file| Ok((judge.opening(&file)?, Arc::new(file))));
-        let Some((opening, file)) = entry.attempt(opened) else { return self.pass(entry) };
+            .and_then(|file| Ok((judge.begin(&file)?, Arc::new(file))));
+        let Some(((opening, pages), file)) = entry.attempt(opened) else { return self.pass(entry) };
         entry.add_attributes(judge, &file);
-        let mut start = PageIndex::FIRST;
-        while start < opening.end() {
+        let mut start = 0;
+        while start < pages {
             // A hole of any length joins the part that follows it.
-            let end =
-                disk::next_data(&file, start).map_or(opening.end(), |data| opening.end().min(data + PART));
+            let end = judge.next_data(&file, start).map_or(pages, |data| pages.min(data + PART));
             let file = file.clone();
-            self.pool.submit(move || Done::Part(judge.scan(&file, opening.id, start..end)));
+            self.pool.submit(move || Done::Part(judge.scan_part(&file, opening, start..end)));
             self.gather();
             start = end;
         }

@@ -7,6 +7,7 @@ mod guess;
 pub(crate) mod header;
 pub(crate) mod names;
 pub(crate) mod pages;
+mod rules;
 pub(crate) mod strays;
 
 use cryptfs_format::VolumeKey;

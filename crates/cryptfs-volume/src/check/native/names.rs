@@ -23,7 +23,7 @@ const WITNESSES: usize = 64;
 pub(crate) struct FolderIds {
     used: BTreeSet<FolderId>,
     derived: FolderId,
-    is_root: bool,
+    pub(super) is_root: bool,
 }
 
 impl FolderIds {

@@ -11,6 +11,7 @@ use cryptfs_format::size::PageIndex;
 use cryptfs_format::vote;
 
 use super::Judge;
+use crate::check::rules::Scanned;
 use crate::disk;
 
 /// Pages in one read: few enough to be still in the processor's cache when they are opened.
@@ -52,9 +53,8 @@ pub(crate) struct Scan {
     pub(crate) pages_read: u64,
 }
 
-impl Scan {
-    /// Adds the scan of the pages that follow.
-    pub(crate) fn append(&mut self, next: Self) {
+impl Scanned for Scan {
+    fn append(&mut self, next: Self) {
         next.runs.into_iter().for_each(|run| self.add_run(run));
         self.last_own = next.last_own.or(self.last_own);
         self.last_filled = next.last_filled.or(self.last_filled);
@@ -63,6 +63,12 @@ impl Scan {
         self.pages_read += next.pages_read;
     }
 
+    fn bytes_read(&self) -> u64 {
+        self.pages_read * PAGE_LEN as u64
+    }
+}
+
+impl Scan {
     pub(crate) fn pages(&self, state: State) -> impl Iterator<Item = PageIndex> {
         self.runs.iter().filter(move |run| run.state == state).flat_map(|run| each(&run.pages))
     }
