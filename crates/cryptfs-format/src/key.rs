@@ -70,9 +70,13 @@ impl MasterKey {
 
     /// Boxed, so that moving the owner leaves no copy behind.
     pub(crate) fn subkey<const N: usize>(&self, purpose: Purpose) -> Subkey<N> {
+        self.labelled(purpose.label())
+    }
+
+    pub(crate) fn labelled<const N: usize>(&self, label: &str) -> Subkey<N> {
         let mut subkey = Box::new(Zeroizing::new([0; N]));
         Hkdf::<Sha256>::new(None, self.bytes())
-            .expand(purpose.label().as_bytes(), subkey.as_mut_slice())
+            .expand(label.as_bytes(), subkey.as_mut_slice())
             .expect("subkeys are far shorter than HKDF's limit");
         subkey
     }

@@ -6,6 +6,7 @@
 
 pub mod attribute;
 mod encoding;
+pub mod gocryptfs;
 pub mod header;
 pub mod kdf;
 mod key;

@@ -1,0 +1,4 @@
+mod configs;
+mod keys;
+mod round_trips;
+mod vectors;
