@@ -22,6 +22,7 @@
 
 mod command;
 mod daemon;
+mod gocryptfs;
 mod isolate;
 mod mounts;
 mod namespace;
@@ -34,6 +35,7 @@ mod wait;
 
 pub use command::Run;
 pub use daemon::{Daemon, Paused, Thread};
+pub use gocryptfs::{GocryptfsView, GocryptfsVolume};
 pub use isolate::{sandbox, sandbox_within};
 pub use mounts::is_mounted;
 pub use scratch::{PASSPHRASE, Sandbox};

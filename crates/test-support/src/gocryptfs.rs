@@ -1,0 +1,123 @@
+//! Volumes of gocryptfs, made, mounted and checked by the real program.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{env, thread};
+
+use crate::{Run, Sandbox, User, Volume, eventually, is_mounted, require_tool};
+
+/// A volume that gocryptfs made, which opens with the sandbox's passphrase.
+///
+/// The program is the one on `PATH`, or the one that the variable `GOCRYPTFS` gives the full path of.
+#[derive(Clone, Debug)]
+pub struct GocryptfsVolume {
+    sandbox: Sandbox,
+    lower: PathBuf,
+    printed: String,
+}
+
+fn program() -> PathBuf {
+    env::var_os("GOCRYPTFS").map_or_else(|| require_tool("gocryptfs"), PathBuf::from)
+}
+
+impl Sandbox {
+    /// Runs `gocryptfs -init` with `options`, separated by spaces, on `lower`, which is absolute or
+    /// relative to the scratch folder.
+    pub fn gocryptfs_volume(&self, lower: impl AsRef<Path>, options: &str) -> GocryptfsVolume {
+        let lower = self.folder(lower);
+        // It prints the master key only to a terminal.
+        let line = format!(r#""$PROGRAM" -init -scryptn 10 -passfile "$PASSFILE" {options} "$LOWER""#);
+        let printed = self
+            .command(require_tool("script"))
+            .args(["--quiet", "--return", "--command", &line, "/dev/null"])
+            .envs([("PROGRAM", &program()), ("PASSFILE", &self.passphrase_file()), ("LOWER", &lower)])
+            .succeeds();
+        GocryptfsVolume { sandbox: self.clone(), lower, printed }
+    }
+}
+
+impl GocryptfsVolume {
+    /// The lower folder.
+    pub fn lower(&self) -> &Path {
+        &self.lower
+    }
+
+    /// What `gocryptfs -init` printed, with its colours and the master key.
+    pub fn init_output(&self) -> &str {
+        &self.printed
+    }
+
+    /// The same folder, for `cryptfs mount`.
+    pub fn for_cryptfs(&self) -> Volume {
+        Volume::at(&self.sandbox, &self.lower)
+    }
+
+    /// Has gocryptfs mount it on a new folder, with ACLs, as the calling user.
+    pub fn mount_with_gocryptfs(&self) -> GocryptfsView {
+        static VIEWS: AtomicUsize = AtomicUsize::new(1);
+        let point = self.sandbox.folder(format!("gocryptfs-view-{}", VIEWS.fetch_add(1, Ordering::Relaxed)));
+        let mut mount = self.command();
+        mount.args(["-fg", "-acl"]).arg(&self.lower).arg(&point).stdin(Stdio::null());
+        let daemon = mount.spawn().unwrap();
+        let mut view = GocryptfsView { sandbox: self.sandbox.clone(), point, daemon, owner: User::current() };
+        eventually("gocryptfs has mounted", || {
+            assert_eq!(view.daemon.try_wait().unwrap(), None, "gocryptfs ended");
+            is_mounted(&view.point)
+        });
+        view
+    }
+
+    /// Panics unless `gocryptfs -fsck` passes it without a warning.
+    #[track_caller]
+    pub fn assert_fsck_is_clean(&self) {
+        let mut fsck = self.command();
+        let output = fsck.env("TMPDIR", self.sandbox.home()).arg("-fsck").arg(&self.lower).output().unwrap();
+        let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(
+            output.status.success() && printed.is_empty(),
+            "gocryptfs -fsck: {}\n{printed}",
+            output.status
+        );
+    }
+
+    fn command(&self) -> Command {
+        let mut command = self.sandbox.command(program());
+        command.args(["-quiet", "-nosyslog", "-passfile"]).arg(self.sandbox.passphrase_file());
+        command
+    }
+}
+
+/// A volume that gocryptfs has mounted, usable as the path of its mount point. Unmounted when dropped.
+#[derive(Debug)]
+pub struct GocryptfsView {
+    sandbox: Sandbox,
+    point: PathBuf,
+    daemon: Child,
+    owner: User,
+}
+
+impl Deref for GocryptfsView {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.point
+    }
+}
+
+impl AsRef<Path> for GocryptfsView {
+    fn as_ref(&self) -> &Path {
+        &self.point
+    }
+}
+
+impl Drop for GocryptfsView {
+    fn drop(&mut self) {
+        // After a failure the sandbox clears what is left.
+        if !thread::panicking() {
+            self.owner.run(|| self.sandbox.command("fusermount3").arg("-u").arg(&self.point).succeeds());
+            assert!(self.daemon.wait().unwrap().success(), "gocryptfs failed");
+        }
+    }
+}
