@@ -126,7 +126,7 @@ pub trait Layer: Send + Sync + 'static {
 
     /// Whether a file may be deleted when nothing else keeps its folder from being removed. Say so
     /// only of files that [`clear_name`](Self::clear_name) hides. If the folder stays after all,
-    /// those of up to 1,024 bytes are put back.
+    /// those of up to 8 KiB are put back, up to 16 MiB in all.
     fn is_litter(&self, folder: &Self::Folder, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
         Ok(false)
     }

@@ -1,21 +1,33 @@
-//! A template for stackable file systems over FUSE.
+//! A template for stackable file systems over FUSE, on Linux.
 //!
 //! A [`Layer`] says how names, link targets, attributes and contents are stored in a lower
 //! folder. `wrapfs` does the rest: nodes and hard links, descriptors, permissions, and kernel
 //! caching that stays true when other programs change the lower folder.
 //!
-//! ```no_run
-//! struct Unchanged;
+//! This is a whole file system, which passes everything through:
 //!
-//! impl wrapfs::Layer for Unchanged {
+//! ```no_run
+//! struct Null;
+//!
+//! impl wrapfs::Layer for Null {
 //!     type Folder = ();
 //!     type File = ();
 //! }
 //!
-//! let lower = std::fs::File::open("lower")?;
-//! wrapfs::mount(Unchanged, lower.into(), "view".as_ref(), &Default::default())?.wait()?;
-//! # Ok::<(), std::io::Error>(())
+//! fn main() -> std::process::ExitCode {
+//!     wrapfs::run(Null, std::env::args_os())
+//! }
 //! ```
+//!
+//! `TUTORIAL.md`, beside this crate's `Cargo.toml`, goes on from there.
+//!
+//! | To | Use |
+//! |---|---|
+//! | reach the level below from a layer | [`LowerFolder`], [`LowerFile`] |
+//! | mount from a command line | [`run`] |
+//! | mount from a larger program | [`mount`] |
+//! | put one layer over another | [`Stack`] |
+//! | test a layer without a mount | `testkit::ModelTest`, with the feature `testkit` |
 
 mod disk;
 mod fuse;
@@ -24,6 +36,8 @@ mod fuse;
 pub mod internal;
 mod layer;
 mod lower;
+mod run;
+mod stack;
 mod sys;
 #[cfg(feature = "testkit")]
 pub mod testkit;
@@ -33,3 +47,5 @@ mod watch;
 pub use fuse::{Mount, MountOptions, mount};
 pub use layer::Layer;
 pub use lower::{Durability, LowerFile, LowerFolder, Region, Settle, StoredName};
+pub use run::run;
+pub use stack::Stack;

@@ -141,3 +141,11 @@ pub(crate) fn set_file_owner(uid: u32, gid: u32) -> Result<()> {
     };
     if now == (uid, gid) { Ok(()) } else { Err(Errno::PERM) }
 }
+
+pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`. With no new action, the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

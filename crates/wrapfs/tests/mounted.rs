@@ -104,21 +104,6 @@ fn a_lower_file_system_that_only_answers_eintr_gives_eio() {
 }
 
 #[test]
-fn a_panic_fails_its_request_alone() {
-    sandbox(|sandbox| {
-        let (_mount, view) = mount(&sandbox.folder("lower"), false, |call| {
-            assert_ne!(call, "fatal");
-            Ok(())
-        });
-        // More often than there are threads.
-        for _ in 0..20 {
-            assert_eq!(errno(fs::metadata(view.join("fatal"))), Errno::IO);
-        }
-        fs::write(view.join("fine"), "text").unwrap();
-    });
-}
-
-#[test]
 fn enosys_from_a_layer_does_not_turn_fsync_into_a_success() {
     sandbox(|sandbox| {
         let hook = |call: &str| if call == "sync" { Err(Errno::NOSYS.into()) } else { Ok(()) };

@@ -22,5 +22,6 @@ mod rename;
 mod secrecy;
 mod source_tree;
 mod sparse;
+mod stack;
 mod suites;
 mod traps;

@@ -13,9 +13,9 @@ mod reply;
 mod server;
 
 use std::fs::File;
-use std::io::Result;
+use std::io::{Error, ErrorKind, Result};
 use std::num::NonZero;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
@@ -64,9 +64,10 @@ pub struct Mount {
 /// in `lower` by other means are taken for the view's own, and so may not show.
 ///
 /// # Errors
-/// If `lower` is no folder, or the kernel or `fusermount3` refuses the mount.
+/// If either is no folder, `view` lies inside `lower`, or the kernel or `fusermount3` refuses the mount.
 pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOptions) -> Result<Mount> {
     let view = view.canonicalize()?;
+    check_place(lower.as_fd(), &view)?;
     let limit = getrlimit(Resource::Nofile);
     // The soft limit still works, only for fewer open files.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -187,6 +188,20 @@ impl Drop for Mount {
             tracing::error!(%error, "could not unmount");
         }
     }
+}
+
+/// A view inside its lower folder would hold itself, and requests would wait for each other.
+fn check_place(lower: BorrowedFd<'_>, view: &Path) -> Result<()> {
+    if !view.metadata()?.is_dir() {
+        return Err(ErrorKind::NotADirectory.into());
+    }
+    let lower = rustix::fs::fstat(lower)?;
+    let is_lower =
+        |path| rustix::fs::stat(path).is_ok_and(|it| (it.st_dev, it.st_ino) == (lower.st_dev, lower.st_ino));
+    if view.ancestors().skip(1).any(is_lower) {
+        return Err(Error::new(ErrorKind::InvalidInput, "the view lies inside the lower folder"));
+    }
+    Ok(())
 }
 
 /// Sends no request, so it works before the session runs.

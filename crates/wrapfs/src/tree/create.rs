@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 
+use super::folder::Folder;
 use super::node::{Node, NodeId};
 use super::{Access, Entry, Tree};
-use crate::Layer;
 use crate::disk::{self, Status, retry};
+use crate::{Layer, StoredName};
 
 #[derive(Clone, Copy)]
 pub(crate) enum NewEntry<'a> {
@@ -60,15 +61,21 @@ impl<L: Layer> Tree<L> {
                 }
             }?)
         })?;
-        let (node, mut status) = self.adopt(&folder, &stored, Status::at(folder.as_fd(), &stored)?)?;
-        if matches!(new, NewEntry::Folder { .. }) {
-            status = self.furnish(&node).inspect_err(|_| {
-                // The first error is the one to report.
-                let _ = self.remove_stored_folder(&folder, &stored);
-                self.forget(node.id, 1);
-            })?;
-        }
-        self.counted_entry(&node, status)
+        let (node, status) = self.adopt(&folder, &stored, Status::at(folder.as_fd(), &stored)?)?;
+        let status = if matches!(new, NewEntry::Folder { .. }) { self.furnish(&node) } else { Ok(status) };
+        status
+            .and_then(|status| self.entry(&node, status))
+            .inspect_err(|_| self.undo(&folder, &stored, &node))
+    }
+
+    /// Removes an entry that the layer failed to finish. The kernel goes on taking it for absent.
+    fn undo(&self, folder: &Folder<'_, L>, stored: &StoredName, node: &Node<L>) {
+        // The first error is the one to report.
+        let _ = match node.kind {
+            FileType::Directory => self.remove_stored_folder(folder, stored),
+            _ => self.remove(folder, stored, AtFlags::empty()),
+        };
+        self.forget(node.id, 1);
     }
 
     /// The kernel holds the parent's lock until `mkdir` is answered, so nobody looks inside yet.
@@ -87,7 +94,7 @@ impl<L: Layer> Tree<L> {
         })?;
         let status = Status::of(fd.as_fd())?;
         let node = self.adopt(&folder, &stored, status)?.0;
-        self.open_new(&node, fd, status, access)
+        self.open_new(&node, fd, status, access).inspect_err(|_| self.undo(&folder, &stored, &node))
     }
 
     /// Creates and opens a file without a name, as `O_TMPFILE` does. Counts a lookup.
@@ -102,16 +109,13 @@ impl<L: Layer> Tree<L> {
             self.retire(&earlier, &mut earlier.state.lock());
         }
         let node = self.table.lock().acquire(&status);
-        self.open_new(&node, fd, status, access)
+        self.open_new(&node, fd, status, access).inspect_err(|_| self.forget(node.id, 1))
     }
 
     fn open_new(&self, node: &Arc<Node<L>>, fd: OwnedFd, status: Status, access: Access) -> Result<Entry> {
         self.add_handle(node, access, Some((fd, Access::Write)));
         self.opened(node, 0, None);
-        self.entry(node, self.backdated(status)).inspect_err(|_| {
-            self.close(node.id, access);
-            self.forget(node.id, 1);
-        })
+        self.entry(node, self.backdated(status)).inspect_err(|_| _ = self.close(node.id, access))
     }
 
     /// The kernel sends a written file's times only if the write changed them, and one in the

@@ -10,8 +10,9 @@ use super::{Tree, errno};
 use crate::disk::side_file;
 use crate::{Durability, Layer, LowerFolder, StoredName};
 
-/// Files up to this size are put back if their folder stays.
-const RESTORABLE: usize = 1024;
+/// Files up to this size are put back if their folder stays, until they add up to the second.
+const RESTORABLE: usize = 8 << 10;
+const RESTORABLE_IN_ALL: usize = 16 << 20;
 
 impl<L: Layer> Tree<L> {
     /// Runs `remove`, and again if nothing but litter kept the folder `stored` from going.
@@ -53,9 +54,10 @@ impl<L: Layer> Folder<'_, L> {
 
     /// A folder that stays may need its side files, as may an entry that has just arrived in it.
     fn without(&self, litter: &[StoredName], remove: impl Fn() -> Result<()>) -> Result<()> {
-        let mut removed = Vec::new();
+        let (mut removed, mut room) = (Vec::new(), RESTORABLE_IN_ALL);
         let swept = litter.iter().try_for_each(|name| {
-            let contents = side_file::read(self.as_fd(), name, RESTORABLE).ok().flatten();
+            let contents = side_file::read(self.as_fd(), name, RESTORABLE.min(room)).ok().flatten();
+            room -= contents.as_ref().map_or(0, Vec::len);
             side_file::remove(self.as_fd(), name).map_err(|_| Errno::NOTEMPTY)?;
             removed.extend(contents.map(|contents| (name, contents)));
             Ok(())

@@ -50,12 +50,7 @@ impl<L: Layer> Tree<L> {
     pub(super) fn entry_at(&self, folder: &Folder<'_, L>, name: &StoredName) -> Result<Option<Entry>> {
         let Some(status) = folder.status_of(name)? else { return Ok(None) };
         let (node, status) = self.adopt(folder, name, status)?;
-        self.counted_entry(&node, status).map(Some)
-    }
-
-    /// Gives the lookup back if there is no entry to go with it.
-    pub(super) fn counted_entry(&self, node: &Arc<Node<L>>, status: Status) -> Result<Entry> {
-        self.entry(node, status).inspect_err(|_| self.forget(node.id, 1))
+        self.entry(&node, status).inspect_err(|_| self.forget(node.id, 1)).map(Some)
     }
 
     /// Counts a lookup of the inode that was just seen under `name`.

@@ -69,7 +69,7 @@ impl<L: Layer> Tree<L> {
         *self.last_stale.lock() = Some(Instant::now());
     }
 
-    fn remove(&self, folder: &Folder<'_, L>, stored: &StoredName, flags: AtFlags) -> Result<()> {
+    pub(super) fn remove(&self, folder: &Folder<'_, L>, stored: &StoredName, flags: AtFlags) -> Result<()> {
         let occupant = self.occupant(folder, stored)?;
         let hold = self.hold(folder, stored, occupant.as_ref());
         let state = occupant.as_ref().map(|occupant| occupant.node.state.lock());

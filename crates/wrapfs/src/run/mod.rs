@@ -1,0 +1,98 @@
+//! A whole program around a layer.
+
+mod args;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Error, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag;
+use signal_hook::iterator::Signals;
+
+use self::args::{Request, USAGE};
+use crate::{Layer, Mount, mount, sys};
+
+/// The `main` of a file system: mounts `layer` as the command line says, and serves it until the
+/// view is unmounted or the process is told to end. What programs have written is stored first.
+///
+/// `arguments` are usually [`std::env::args_os()`]: the program's name, then
+/// `LOWER VIEW [-o OPTIONS]`. The options, separated by commas, are `ro`, `allow_other`, `shared`,
+/// `suid`, `dev`, `noexec` and `noatime`, as in [`MountOptions`](crate::MountOptions).
+///
+/// The log goes to standard error, unless the program has a `tracing` subscriber already. The exit
+/// code is 0, or 1 after a failure, or 2 for a wrong command line. For more control use [`mount`].
+pub fn run<L: Layer>(layer: L, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let mut arguments = arguments.into_iter().map(Into::into);
+    let program = arguments.next().unwrap_or_default();
+    let program = Path::new(&program).file_name().map_or("wrapfs".into(), |name| name.to_string_lossy());
+    let (text, code) = match Request::parse(arguments) {
+        Ok(None) => {
+            let _ = writeln!(io::stdout(), "Usage: {program} {USAGE}");
+            return ExitCode::SUCCESS;
+        }
+        Ok(Some(request)) => match serve(layer, request) {
+            Ok(()) => return ExitCode::SUCCESS,
+            Err(text) => (text, 1),
+        },
+        Err(text) => (format!("{text}\n\nUsage: {program} {USAGE}"), 2),
+    };
+    let _ = writeln!(io::stderr(), "{program}: {text}");
+    ExitCode::from(code)
+}
+
+fn serve<L: Layer>(layer: L, Request { lower, view, mut options }: Request) -> Result<(), String> {
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time();
+    let _ = log.log_internal_errors(false).try_init();
+    let mut signals = catch_ending_signals().map_err(|error| format!("cannot catch signals: {error}"))?;
+    let folder = File::open(&lower).map_err(|error| format!("cannot open {lower:?}: {error}"))?;
+    options.source = lower.canonicalize().as_ref().unwrap_or(&lower).to_string_lossy().into_owned();
+    let mount = mount(layer, folder.into(), &view, &options)
+        .map_err(|error| format!("cannot show {lower:?} at {view:?}: {error}{}", advice(&error)))?;
+    tracing::info!("showing {lower:?} at {view:?}; Ctrl-C unmounts");
+    until_the_end(mount, &mut signals).map_err(|error| format!("the last writes may be lost: {error}"))
+}
+
+/// A second signal ends the process at once, in case a layer hangs.
+fn catch_ending_signals() -> io::Result<Signals> {
+    let caught = Arc::new(AtomicBool::new(false));
+    // Catching a signal that is ignored would undo `nohup`.
+    let signals = [SIGINT, SIGTERM].into_iter().chain((!sys::is_ignored(SIGHUP)).then_some(SIGHUP));
+    for signal in signals.clone() {
+        flag::register_conditional_default(signal, Arc::clone(&caught))?;
+        flag::register(signal, Arc::clone(&caught))?;
+    }
+    Signals::new(signals)
+}
+
+fn until_the_end(mount: Mount, signals: &mut Signals) -> io::Result<()> {
+    let mount = Arc::new(mount);
+    let (waiting, handle) = (Arc::clone(&mount), signals.handle());
+    let unmounted = thread::Builder::new().spawn(move || {
+        let result = waiting.wait();
+        handle.close();
+        result
+    })?;
+    match signals.forever().next() {
+        // Programs may keep files open for ever, so the thread is not waited for.
+        Some(_) => mount.stop(),
+        None => unmounted.join().expect("waiting does not panic"),
+    }
+}
+
+fn advice(error: &Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::NotConnected => "\nA dead mount is there. Remove it with `fusermount3 -u`.",
+        ErrorKind::NotFound => "\nThe view must be a folder that exists, and FUSE 3 must be installed.",
+        ErrorKind::NotADirectory => "\nBoth must be folders.",
+        ErrorKind::PermissionDenied => {
+            "\nYou must be allowed to write to the view's folder and to /dev/fuse."
+        }
+        _ => "",
+    }
+}
