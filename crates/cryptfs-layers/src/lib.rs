@@ -4,6 +4,32 @@
 
 #![forbid(unsafe_code)]
 
+mod gocryptfs;
 mod native;
+mod range_lock;
+mod scratch;
 
+use std::io::{Error, ErrorKind, Result};
+
+use rustix::io::Errno;
+use wrapfs::{LowerFolder, StoredName};
+
+pub use gocryptfs::Gocryptfs;
 pub use native::Native;
+
+/// `wrapfs` logs this and answers `EIO`.
+fn damage(what: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidData, what.into())
+}
+
+/// Reads a long name's side file. A fault of this one file must not take the folder's other
+/// entries with it.
+fn read_long_name(below: &dyn LowerFolder, side: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
+    match below.read_side_file(side, limit) {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::IO | Errno::ACCESS)) => {
+            tracing::warn!(%error, "a long name is hidden, as its side file cannot be read");
+            Ok(None)
+        }
+        result => result,
+    }
+}

@@ -9,6 +9,7 @@ use eme_mode::DynamicEme;
 use sha2::{Digest, Sha256};
 
 use super::{Base64, Key, Names};
+use crate::encoding::encoded_len;
 use crate::name::MAX_NAME_LEN;
 use crate::{NotAuthentic, random};
 
@@ -91,6 +92,24 @@ impl<'a> Shape<'a> {
 /// The name of the side file of a [`Shape::Long`] entry.
 pub fn side_file(entry: &[u8]) -> Vec<u8> {
     [entry, SIDE.as_bytes()].concat()
+}
+
+/// Whether `stored` may be deleted when only such files keep a folder from being removed, in a
+/// volume with encrypted names.
+pub fn goes_with_its_folder(stored: &[u8]) -> bool {
+    // gocryptfs moves a folder's IV to the parent while it removes the folder, and a crash leaves it there.
+    let parked_iv =
+        stored.strip_prefix(FOLDER_IV_FILE.as_bytes()).and_then(|rest| rest.strip_prefix(b".rmdir."));
+    matches!(Shape::of(stored), Shape::FolderIv | Shape::SideFileOf(_))
+        || parked_iv.is_some_and(|number| number.iter().all(u8::is_ascii_digit))
+        || crate::name::is_litter(stored)
+}
+
+/// Whether `stored` begins as an encrypted name does. This is a guess, for messages.
+pub fn looks_stored(stored: &[u8]) -> bool {
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+    stored.starts_with(LONG.as_bytes())
+        || stored.get(..encoded_len(STEP)).is_some_and(|front| front.iter().all(is_base64))
 }
 
 /// Encrypts and decrypts names.

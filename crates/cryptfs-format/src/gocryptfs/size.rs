@@ -8,10 +8,13 @@ const BLOCK: u64 = BLOCK_LEN as u64;
 const HEADER: u64 = HEADER_LEN as u64;
 
 /// A block's place in its file, counted from zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BlockIndex(pub u64);
 
 impl BlockIndex {
+    /// The first block.
+    pub const FIRST: Self = Self(0);
+
     /// The block that holds the clear byte at `offset`.
     pub fn holding(offset: u64) -> Self {
         Self(offset / BLOCK)

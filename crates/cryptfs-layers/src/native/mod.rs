@@ -4,7 +4,7 @@ mod contents;
 mod names;
 
 use std::ffi::{OsStr, OsString};
-use std::io::{Error, ErrorKind, Result};
+use std::io::Result;
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
@@ -18,6 +18,7 @@ use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
 use self::contents::{Contents, FileState, SyncedPages};
 use self::names::{FolderState, Names};
+use crate::damage;
 
 /// Attributes in other namespaces are for the kernel to read, and pass through.
 const USER: &[u8] = b"user.";
@@ -57,11 +58,6 @@ impl Native {
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {
         Contents { cipher: &self.pages, synced: &self.synced, strict: self.strict, state, below }
     }
-}
-
-/// `wrapfs` logs this and answers `EIO`.
-fn damage(what: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidData, what.into())
 }
 
 impl Layer for Native {

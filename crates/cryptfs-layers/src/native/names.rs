@@ -5,8 +5,9 @@ use std::io::Result;
 
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
 use parking_lot::{Mutex, MutexGuard};
-use rustix::io::Errno;
 use wrapfs::{Durability, LowerFolder, StoredName};
+
+use crate::read_long_name;
 
 /// What has been learned about a folder. It holds no clear names.
 #[derive(Default)]
@@ -167,15 +168,7 @@ impl Names<'_> {
         if let Some(rest) = known.rests.get(&side) {
             return Ok(self.cipher.open_long(stored.as_bytes(), rest).ok());
         }
-        let rest = match self.below.read_side_file(&side, MAX_REST_LEN) {
-            // A fault of this one file must not take the folder's other entries with it.
-            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::IO | Errno::ACCESS)) => {
-                tracing::warn!(%error, "a long name is hidden, as its side file cannot be read");
-                None
-            }
-            result => result?,
-        };
-        let Some(rest) = rest else { return Ok(None) };
+        let Some(rest) = read_long_name(self.below, &side, MAX_REST_LEN)? else { return Ok(None) };
         let opened = self.cipher.open_long(stored.as_bytes(), &rest).ok();
         if opened.is_some() {
             known.rests.insert(side, rest);

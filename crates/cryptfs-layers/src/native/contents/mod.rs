@@ -5,7 +5,6 @@
 //! lock or alone, never around one.
 
 mod pages;
-mod range_lock;
 mod read;
 mod resize;
 mod seek;
@@ -24,16 +23,16 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use wrapfs::LowerFile;
 
-use self::range_lock::{Held, Mode, RangeLock};
 pub(super) use self::synced::SyncedPages;
-use super::damage;
+use crate::damage;
+use crate::range_lock::{Held, Mode, RangeLock};
 
 const NO_END: PageIndex = PageIndex(u64::MAX);
 
 /// What has been learned about an open file.
 #[derive(Default)]
 pub struct FileState {
-    ranges: RangeLock,
+    ranges: RangeLock<PageIndex>,
     facts: Mutex<Facts>,
 }
 
@@ -76,16 +75,12 @@ impl Contents<'_> {
     }
 
     /// Locks the pages that `range` gives for the file's size, and returns that size.
-    fn lock(&self, mode: Mode, range: impl Fn(u64) -> Range<PageIndex>) -> Result<(Held<'_>, u64)> {
-        loop {
-            let wanted = range(self.size()?);
-            let held = self.state.ranges.lock(wanted.clone(), mode);
-            let size = self.size()?;
-            let needed = range(size);
-            if wanted.start <= needed.start && needed.end <= wanted.end {
-                return Ok((held, size));
-            }
-        }
+    fn lock(
+        &self,
+        mode: Mode,
+        range: impl Fn(u64) -> Range<PageIndex>,
+    ) -> Result<(Held<'_, PageIndex>, u64)> {
+        self.state.ranges.lock_by_size(mode, || self.size(), range)
     }
 
     /// The caller holds some range. No page changes during the vote, as every writer needs the ID.

@@ -1,6 +1,5 @@
 //! Single pages on their way to and from the lower file.
 
-use std::cell::Cell;
 use std::io::Result;
 use std::ops::Range;
 
@@ -10,24 +9,11 @@ use cryptfs_format::size::PageIndex;
 use wrapfs::Settle;
 
 use super::{Contents, stored_range};
-use crate::native::damage;
+use crate::{damage, scratch};
 
-thread_local! {
-    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
-
-/// Lends out pages of arbitrary contents without allocating. A layer below this one, which finds
-/// them taken, gets its own.
+/// Lends out pages of arbitrary contents.
 pub(super) fn with_scratch<T>(count: usize, work: impl FnOnce(&mut [Page]) -> T) -> T {
-    let mut bytes = SCRATCH.take();
-    // They are aligned, so that the disk can fill them directly.
-    let len = (count + 1) * PAGE_LEN;
-    bytes.reserve_exact(len.saturating_sub(bytes.len()));
-    bytes.resize(bytes.len().max(len), 0);
-    let start = bytes.as_ptr().addr().wrapping_neg() % PAGE_LEN;
-    let result = work(&mut bytes[start..].as_chunks_mut().0[..count]);
-    SCRATCH.set(bytes);
-    result
+    scratch::lend(count * PAGE_LEN, |bytes| work(bytes.as_chunks_mut().0))
 }
 
 impl Contents<'_> {

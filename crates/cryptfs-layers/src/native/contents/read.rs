@@ -6,8 +6,8 @@ use cryptfs_format::page::{Label, PAYLOAD, Page};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex};
 
 use super::pages::{check_owner, with_scratch};
-use super::range_lock::Mode;
 use super::{Contents, last_page};
+use crate::range_lock::Mode;
 
 /// Longer reads are split, which bounds the scratch space. The kernel asks for at most 1 MiB.
 const BATCH: usize = 261;

@@ -8,8 +8,8 @@ use std::io::Result;
 use cryptfs_format::page::{FileId, PAGE_LEN, PAYLOAD};
 use cryptfs_format::size::{PageIndex, Stored};
 
-use super::range_lock::Mode;
 use super::{Contents, Facts, NO_END, checked_end, last_page};
+use crate::range_lock::Mode;
 
 impl Contents<'_> {
     pub(in crate::native) fn set_size(&self, new: u64) -> Result<()> {

@@ -11,8 +11,8 @@ use cryptfs_format::page::{PAGE_LEN, PAYLOAD};
 use cryptfs_format::size::{PageIndex, Stored};
 use wrapfs::Region;
 
-use super::range_lock::Mode;
 use super::{Contents, NO_END};
+use crate::range_lock::Mode;
 
 /// The block size that a view reports.
 const BLOCK: u64 = 4096;

@@ -6,8 +6,8 @@ use std::ops::Range;
 use cryptfs_format::page::{self, FileId, PAGE_LEN, PAYLOAD};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex};
 
-use super::range_lock::Mode;
 use super::{Contents, checked_end, last_page, stored_range};
+use crate::range_lock::Mode;
 
 impl Contents<'_> {
     pub(in crate::native) fn reserve(&self, range: Range<u64>) -> Result<()> {

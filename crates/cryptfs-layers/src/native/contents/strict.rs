@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::pages::with_scratch;
 use super::{Contents, stored_range};
-use crate::native::damage;
+use crate::damage;
 
 const BATCH: u64 = 256;
 

@@ -7,8 +7,8 @@ use cryptfs_format::page::{FileId, PAYLOAD, Page};
 use cryptfs_format::size::PageIndex;
 
 use super::pages::with_scratch;
-use super::range_lock::Mode;
 use super::{Contents, NO_END, checked_end, last_page};
+use crate::range_lock::Mode;
 
 /// Longer writes are split, which bounds the scratch space. The kernel sends none.
 const MAX_WRITE: usize = 1 << 20;

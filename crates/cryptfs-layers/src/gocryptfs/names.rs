@@ -1,0 +1,161 @@
+//! Encrypted names, with the side files that hold a folder's IV and its long names.
+
+use std::collections::HashMap;
+use std::io::Result;
+
+use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_NAME_LEN, NameCipher, Shape};
+use parking_lot::Mutex;
+use wrapfs::{Durability, LowerFolder, StoredName};
+
+use crate::{damage, read_long_name};
+
+/// What has been learned about a folder. It holds no clear names.
+#[derive(Default)]
+pub struct FolderState {
+    ivs: Mutex<Ivs>,
+    /// The contents of side files, by their entries. An entry deleted from outside takes its side
+    /// file along, yet its clear name is needed to tell the kernel.
+    full_names: Mutex<HashMap<StoredName, Vec<u8>>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Ivs {
+    /// The lack of one is never remembered, since a sync tool may still deliver it.
+    current: Option<FolderIv>,
+    /// The one before a change from outside. The kernel may still have names that it gave.
+    former: Option<FolderIv>,
+}
+
+pub(super) struct Names<'a> {
+    pub(super) cipher: &'a NameCipher,
+    pub(super) folder_ivs: bool,
+    pub(super) state: &'a FolderState,
+    pub(super) below: &'a dyn LowerFolder,
+}
+
+impl Names<'_> {
+    /// The entry that has the clear name, or the one to create for it.
+    pub(super) fn stored(&self, name: &[u8]) -> Result<StoredName> {
+        let sealed = self.cipher.seal(self.iv()?, name);
+        let stored = StoredName::new(sealed.entry)?;
+        if let Some(full) = sealed.full
+            && self.below.contains(&stored)?
+        {
+            self.state.full_names.lock().insert(stored.clone(), full.into_bytes());
+        }
+        Ok(stored)
+    }
+
+    /// The name that an entry shows under. Only what may be an entry needs the IV, so a folder
+    /// that has neither lists as empty, and `rm -r` gets rid of it.
+    pub(super) fn shown(&self, stored: &StoredName) -> Result<Option<Vec<u8>>> {
+        if !name::looks_stored(stored.as_bytes()) || name::goes_with_its_folder(stored.as_bytes()) {
+            return Ok(None);
+        }
+        let shown = self.open(self.iv()?, stored)?;
+        if shown.is_none() {
+            // Not named, as it may be a file that somebody put here in the clear.
+            tracing::error!("an entry is hidden, as its name does not decrypt");
+        }
+        Ok(shown)
+    }
+
+    /// The clear names that may lead elsewhere now that `stored` has come, gone or changed.
+    pub(super) fn affected_by(&self, stored: &StoredName) -> Result<Vec<Vec<u8>>> {
+        let entry = match Shape::of(stored.as_bytes()) {
+            Shape::FolderIv => return self.affected_by_iv(),
+            Shape::SideFileOf(entry) => &StoredName::new(entry)?,
+            Shape::Long | Shape::Other => stored,
+        };
+        let names = self.under_either_iv(entry)?;
+        if Shape::of(entry.as_bytes()) == Shape::Long && !self.below.contains(entry)? {
+            self.state.full_names.lock().remove(entry);
+        }
+        Ok(names)
+    }
+
+    fn affected_by_iv(&self) -> Result<Vec<Vec<u8>>> {
+        let before = {
+            let ivs = &mut *self.state.ivs.lock();
+            let before = ivs.current.take();
+            ivs.former = before.or(ivs.former);
+            before
+        };
+        let mut names = Vec::new();
+        if self.iv().ok() != before {
+            self.below
+                .for_each(&mut |stored| self.under_either_iv(stored).map(|found| names.extend(found)))?;
+        }
+        Ok(names)
+    }
+
+    fn under_either_iv(&self, stored: &StoredName) -> Result<Vec<Vec<u8>>> {
+        let current = self.iv().ok();
+        let former = self.state.ivs.lock().former.filter(|&former| Some(former) != current);
+        [current, former].into_iter().flatten().filter_map(|iv| self.open(iv, stored).transpose()).collect()
+    }
+
+    /// Makes ready for an entry that is about to appear.
+    pub(super) fn prepare(&self, name: &[u8], stored: &StoredName) -> Result<()> {
+        let Some(side) = side_file(stored)? else { return Ok(()) };
+        let sealed = self.cipher.seal(self.iv()?, name);
+        let full = sealed.full.filter(|_| sealed.entry.as_bytes() == stored.as_bytes());
+        let full = full.ok_or_else(|| damage("the folder's IV was replaced during the request"))?;
+        self.below.write_side_file(&side, full.as_bytes(), Durability::Unsynced)?;
+        self.state.full_names.lock().insert(stored.clone(), full.into_bytes());
+        Ok(())
+    }
+
+    /// Tidies up after an entry.
+    pub(super) fn removed(&self, stored: &StoredName) -> Result<()> {
+        let Some(side) = side_file(stored)? else { return Ok(()) };
+        self.state.full_names.lock().remove(stored);
+        self.below.remove_side_file(&side, Durability::Unsynced)
+    }
+
+    /// Gives a new folder its IV. No other folder ever gets one: if its own arrived later, the
+    /// names under one of the two would be lost.
+    pub(super) fn furnish(&self) -> Result<()> {
+        if self.folder_ivs {
+            let iv = FolderIv::generate();
+            self.below.write_side_file(
+                &StoredName::new(FOLDER_IV_FILE)?,
+                iv.bytes(),
+                Durability::Unsynced,
+            )?;
+            self.state.ivs.lock().current = Some(iv);
+        }
+        Ok(())
+    }
+
+    fn iv(&self) -> Result<FolderIv> {
+        if !self.folder_ivs {
+            return Ok(FolderIv::DETERMINISTIC);
+        }
+        // Read under the lock, so that an IV from before a change is not kept after it.
+        let current = &mut self.state.ivs.lock().current;
+        if current.is_none() {
+            let contents = self.below.read_side_file(&StoredName::new(FOLDER_IV_FILE)?, FolderIv::LEN)?;
+            *current = contents.and_then(|contents| FolderIv::parse(&contents));
+        }
+        current.ok_or_else(|| damage("the folder's gocryptfs.diriv is missing or damaged"))
+    }
+
+    fn open(&self, iv: FolderIv, stored: &StoredName) -> Result<Option<Vec<u8>>> {
+        let Some(side) = side_file(stored)? else { return Ok(self.cipher.open(iv, stored.as_bytes()).ok()) };
+        if let Some(full) = self.state.full_names.lock().get(stored) {
+            return Ok(self.cipher.open_long(iv, stored.as_bytes(), full).ok());
+        }
+        let Some(full) = read_long_name(self.below, &side, MAX_FULL_NAME_LEN)? else { return Ok(None) };
+        let name = self.cipher.open_long(iv, stored.as_bytes(), &full).ok();
+        if name.is_some() {
+            self.state.full_names.lock().insert(stored.clone(), full);
+        }
+        Ok(name)
+    }
+}
+
+fn side_file(stored: &StoredName) -> Result<Option<StoredName>> {
+    let is_long = Shape::of(stored.as_bytes()) == Shape::Long;
+    is_long.then(|| StoredName::new(name::side_file(stored.as_bytes()))).transpose()
+}
