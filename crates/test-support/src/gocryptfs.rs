@@ -75,11 +75,9 @@ impl GocryptfsVolume {
         let mut fsck = self.command();
         let output = fsck.env("TMPDIR", self.sandbox.home()).arg("-fsck").arg(&self.lower).output().unwrap();
         let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(
-            output.status.success() && printed.is_empty(),
-            "gocryptfs -fsck: {}\n{printed}",
-            output.status
-        );
+        // Some releases look for a syslog whatever they are told.
+        let is_silent = printed.lines().all(|line| line.contains("Syslog: "));
+        assert!(output.status.success() && is_silent, "gocryptfs -fsck: {}\n{printed}", output.status);
     }
 
     fn command(&self) -> Command {
