@@ -6,6 +6,7 @@ mod attributes;
 mod contents;
 mod control;
 mod folder;
+mod gocryptfs;
 mod header;
 mod input;
 mod links;
@@ -39,6 +40,10 @@ pub const TARGETS: &[Target] = &[
     passphrase::TARGET,
     control::TARGET,
     sockets::TARGET,
+    gocryptfs::config::TARGET,
+    gocryptfs::master_key::TARGET,
+    gocryptfs::names::TARGET,
+    gocryptfs::contents::TARGET,
 ];
 
 /// One parser, with what must hold of it for any input.

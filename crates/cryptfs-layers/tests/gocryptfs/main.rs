@@ -1,6 +1,7 @@
 //! The gocryptfs layer, without a mount.
 
 mod model;
+mod threads;
 
 use cryptfs_format::MasterKey;
 use cryptfs_format::gocryptfs::{Key, Settings};
