@@ -4,7 +4,9 @@
 use std::fs::{File, Metadata};
 use std::io::{Error, ErrorKind, Read, Result};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 use cryptfs_format::page::Page;
 use cryptfs_format::size::{PageIndex, Stored};
@@ -22,6 +24,12 @@ pub(crate) fn open_quietly(dir: impl AsFd, path: &[u8], flags: OFlags) -> Result
         opened => opened,
     }?
     .into())
+}
+
+/// Opens a lower folder by the path that the user gave, which may lead through links.
+pub(crate) fn open_root(path: &Path) -> std::result::Result<File, crate::Error> {
+    open_quietly(fs::CWD, path.as_os_str().as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY)
+        .map_err(crate::Error::at(path))
 }
 
 pub(crate) fn open_folder(dir: impl AsFd, name: &[u8]) -> Result<File> {
@@ -114,11 +122,15 @@ pub(crate) fn read_padded<const N: usize>(file: &File, index: PageIndex) -> Resu
 
 /// The first page from `index` on that may not be a hole.
 pub(crate) fn next_data(file: &File, index: PageIndex) -> Option<PageIndex> {
-    match retry_on_intr(|| fs::seek(file, SeekFrom::Data(index.stored_start().0))) {
-        Ok(offset) => Some(Stored(offset).page().max(index)),
+    data_from(file, index.stored_start().0).map(|offset| Stored(offset).page().max(index))
+}
+
+/// The first offset from `offset` on that may not lie in a hole.
+pub(crate) fn data_from(file: &File, offset: u64) -> Option<u64> {
+    match retry_on_intr(|| fs::seek(file, SeekFrom::Data(offset))) {
         Err(Errno::NXIO) => None,
         // Reading will tell, where the storage cannot.
-        Err(_) => Some(index),
+        found => Some(found.unwrap_or(offset)),
     }
 }
 

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::header::{Cap, Damage};
 use cryptfs_format::kdf::OutOfMemory;
 
+use crate::gocryptfs::Refusal;
+
 /// Why a volume could not be created or unlocked. Nothing has been changed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -74,6 +76,20 @@ pub enum Error {
         path: PathBuf,
         /// The folder.
         dir: PathBuf,
+    },
+    /// The folder has a sound header of each format, and the caller has named neither.
+    #[error("{dir:?} has headers of both formats")]
+    TwoFormats {
+        /// The folder.
+        dir: PathBuf,
+    },
+    /// A gocryptfs volume cannot be opened.
+    #[error("{path:?}: {refusal}")]
+    Gocryptfs {
+        /// The config or the folder.
+        path: PathBuf,
+        /// Why not.
+        refusal: Refusal,
     },
     /// A new volume would land on an existing one.
     #[error("{found:?} belongs to an existing volume")]

@@ -1,5 +1,7 @@
 //! What people do to a Cryptfs volume: create, unlock, check and repair it.
 //!
+//! [`Locked`] is the way in for a volume of either format. [`Volume`] is a native volume's header.
+//!
 //! Errors carry paths and causes, and leave advice to the caller. Secrets are asked for only after
 //! every check that needs none.
 //!
@@ -9,17 +11,23 @@
 
 mod calibrate;
 pub mod check;
+mod clear_files;
 mod create;
 mod disk;
 mod entries;
 mod error;
+pub mod gocryptfs;
+mod key;
 mod location;
+mod locked;
 mod memory;
 mod publish;
+mod recognise;
 pub mod repair;
 mod survey;
 mod volume;
 
+pub use clear_files::{Naming, clear_files};
 pub use create::{CreateOptions, Created, KdfCost, create};
 pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
@@ -27,6 +35,7 @@ pub use cryptfs_format::{
 };
 pub use entries::KEPT;
 pub use error::{Error, HeaderFault};
+pub use key::{Format, Key};
 pub use location::Location;
-pub use survey::clear_files;
+pub use locked::{Locked, Secrets, Unlocked};
 pub use volume::{SpareInUse, Volume, unlock_with_recovery_key};

@@ -2,19 +2,32 @@
 
 use std::path::{Path, PathBuf};
 
+use cryptfs_format::gocryptfs;
+
+use crate::Format;
+
 /// A volume's folder, and its header if that is kept elsewhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
     /// The lower folder.
     pub dir: PathBuf,
-    /// An outside header. Without one, the header is `cryptfs.toml` in the folder.
+    /// An outside header. Without one, the header is `cryptfs.toml` or `gocryptfs.conf` in the folder.
     pub header: Option<PathBuf>,
 }
 
 impl Location {
-    /// The header's file.
+    /// The file that holds the key: a native volume's header, or a gocryptfs volume's config.
+    pub fn header_path_in(&self, format: Format) -> PathBuf {
+        let own = match format {
+            Format::Native => "cryptfs.toml",
+            Format::Gocryptfs => gocryptfs::config::FILE_NAME,
+        };
+        self.header.clone().unwrap_or_else(|| self.dir.join(own))
+    }
+
+    /// A native volume's header.
     pub fn header_path(&self) -> PathBuf {
-        self.header.clone().unwrap_or_else(|| self.dir.join("cryptfs.toml"))
+        self.header_path_in(Format::Native)
     }
 
     /// The spare copy, beside the header.

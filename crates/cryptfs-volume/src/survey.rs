@@ -12,24 +12,10 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::entries::Kind;
-use crate::{Error, disk};
+use crate::{Error, disk, gocryptfs};
 
 /// How many entries a look that only informs may cost.
-const GLANCE: usize = 10_000;
-
-/// The entries at the top of `dir` that look like clear files, sorted. Only the first 10,000
-/// entries are looked at. `dir` may be an `O_PATH` descriptor, and its position is left alone.
-pub fn clear_files(dir: BorrowedFd<'_>) -> io::Result<Vec<OsString>> {
-    let mut clear = Vec::new();
-    for name in names(dir)?.take(GLANCE) {
-        let name = name?;
-        if Kind::of(name.as_bytes()) == Kind::Clear {
-            clear.push(name);
-        }
-    }
-    clear.sort();
-    Ok(clear)
-}
+pub(crate) const GLANCE: usize = 10_000;
 
 /// What the stored names in a folder say of a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +67,9 @@ impl<'a> Folder<'a> {
         for (seen, entry) in self.entries()?.enumerate() {
             match entry? {
                 (Kind::Header | Kind::Stored, name) => {
+                    return Err(Error::VolumeExists { found: self.path.join(name) });
+                }
+                (Kind::Clear, name) if gocryptfs::names::is_reserved(name.as_bytes()) => {
                     return Err(Error::VolumeExists { found: self.path.join(name) });
                 }
                 (Kind::Clear | Kind::InTransit, name) => occupant = occupant.or(Some(name)),

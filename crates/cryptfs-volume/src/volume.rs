@@ -8,9 +8,9 @@ use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
 use rustix::fs::CWD;
 
 use crate::survey::{self, Folder, Links, Verdict};
-use crate::{Error, HeaderFault, Location, memory};
+use crate::{Error, HeaderFault, Location, memory, recognise};
 
-/// A volume with a sound header, still locked.
+/// A native volume with a sound header, still locked.
 #[derive(Debug)]
 pub struct Volume {
     location: Location,
@@ -124,8 +124,13 @@ impl Volume {
 
     /// Only the stored names tie an outside header to a folder.
     fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
+        let dir = &self.location.dir;
         Ok(self.location.header.is_some()
-            && Folder::existing(&self.location.dir)?.judge(key)? == Verdict::OpensNone)
+            && match Folder::existing(dir)?.judge(key)? {
+                Verdict::OpensOne => false,
+                Verdict::OpensNone => true,
+                Verdict::NoStoredNames => recognise::is_gocryptfs_alone(dir),
+            })
     }
 }
 

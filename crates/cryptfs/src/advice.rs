@@ -3,12 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
+use cryptfs_volume::gocryptfs::{Doubt, PassphraseError as RawFault, Refusal};
 use cryptfs_volume::{Error as VolumeError, HeaderFault, PassphraseError, RecoveryKeyError};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::output;
 use crate::warning::Warning;
+use crate::{gocryptfs, output};
 
 const FAILED: u8 = 1;
 /// The exit code for a command line that makes no sense.
@@ -17,7 +18,7 @@ pub const USAGE: u8 = 2;
 const WRONG_KEY: u8 = 12;
 const DAMAGE: u8 = 26;
 
-const UPGRADE: &str = "install a newer version of Cryptfs";
+pub const UPGRADE: &str = "install a newer version of Cryptfs";
 
 /// An error as people see it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ impl Report {
 fn exit_code(error: &Error) -> u8 {
     match error {
         Error::Volume(VolumeError::WrongPassphrase { .. } | VolumeError::WrongRecoveryKey { .. })
+        | Error::Volume(VolumeError::Gocryptfs { refusal: Refusal::WrongMasterKey, .. })
+        | Error::UnusableMasterKey(_)
         | Error::UnusableRecoveryKey(RecoveryKeyError::Mistyped | RecoveryKeyError::NotARecoveryKey) => {
             WRONG_KEY
         }
@@ -60,13 +63,14 @@ fn for_error(error: &Error) -> String {
     let pid_of = |pid: &Option<i32>| pid.map_or("PID".into(), |pid| pid.to_string());
     match error {
         Volume(error) => for_volume(error),
-        UnusablePassphrase { fault: PassphraseError::Empty, .. } => {
+        UnusablePassphrase { fault: PassphraseError::Empty, .. }
+        | UnusableRawPassphrase { fault: RawFault::Empty, .. } => {
             "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file"
         }
         UnusablePassphrase { fault: PassphraseError::NotText, .. } => {
             "save it as UTF-8; at a prompt, do not use the arrow keys"
         }
-        UnusablePassphrase { fault: PassphraseError::TooLong, .. } => "check that this is the right file",
+        UnusablePassphrase { fault: PassphraseError::TooLong, .. } | UnusableRawPassphrase { .. } => "check that this is the right file",
         ShortPassphrase => {
             "whoever gets the folder can guess without limit: use five or more random words, \
              or pass --allow-short-passphrase"
@@ -74,6 +78,7 @@ fn for_error(error: &Error) -> String {
         PassphrasesDiffer => "run the command again, and type the same passphrase twice",
         UnusableRecoveryKey(RecoveryKeyError::NewerFormat(_)) => UPGRADE,
         UnusableRecoveryKey(_) => "compare it with your copy: it has 70 characters and begins with CRYPTFS1",
+        UnusableMasterKey(_) => "compare it with your copy: it has eight groups of eight hexadecimal digits",
         SecretInArguments => {
             "--recovery-key takes no value, and asks for the key; clear this from your shell's history"
         }
@@ -106,6 +111,8 @@ fn for_error(error: &Error) -> String {
         EarlierDaemonRemains(_) => {
             "wait for its sync to end; after a lazy unmount, close the programs that still use the old view"
         }
+        MountedByGocryptfs { .. } => "two writers would damage files: run `fusermount3 -u` on that first, or pass -o ro",
+        StrictNeedsNative(_) => "leave strict out, or copy the files into a volume made by `cryptfs init`",
         DaemonEnded(_) => "run it again with --foreground to see why",
         Relayed(report) => &report.hint,
 
@@ -133,6 +140,12 @@ fn for_error(error: &Error) -> String {
         Covered(_) | RepairOfMounted { .. } => "run `cryptfs unmount` on the view first",
         ViewForLower { .. } => "name the encrypted folder",
         BeingRepaired(_) => "wait until `cryptfs check --repair` has ended, then try again",
+        RepairNeedsNative(_) => {
+            "run the command without --repair, then restore the stored files that it names from a backup"
+        }
+        FaultsFound { repairable: false, .. } => {
+            "restore those stored files from a backup; or copy out what still reads, and delete them"
+        }
         FaultsFound { .. } => {
             "restore those files from a backup if you have one, or run the command with --repair, \
              which keeps the originals"
@@ -173,6 +186,8 @@ fn for_volume(error: &VolumeError) -> &'static str {
         OutOfMemory { .. } => {
             "close other programs or raise the memory limit; --recovery-key needs no such memory"
         }
+        TwoFormats { .. } => "name the one that you mean with --header, or move the other out of the folder",
+        Gocryptfs { refusal, .. } => gocryptfs::advise(refusal),
         Io { source, .. } => for_io(source),
     }
 }
@@ -211,6 +226,13 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         DaemonUnreachable => "if it has died, `cryptfs unmount` clears the view",
         SyncUnconfirmed(_) => "run `sync` before removing the storage",
         CheckingInUse(_) => "for a sure result, unmount it first",
+        NoCrashPromise(_) => "keep a backup: only a volume made by `cryptfs init` has the crash promise",
+        ReadOnlyInDoubt { doubt: Doubt::NameLimit, .. } => {
+            "to write, restore gocryptfs.conf from a backup, or copy the files into a new volume"
+        }
+        ReadOnlyInDoubt { doubt: Doubt::MixedKeys, .. } => {
+            "check that the key is this volume's; `cryptfs check` names the files that it does not open"
+        }
         StillMountedAt(_) => "the daemon keeps the key until that is unmounted too",
     }
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use cryptfs_volume::{Cipher, NameLimit, RecoveryKey};
+use cryptfs_volume::{Cipher, NameLimit, RecoveryKey, gocryptfs};
 
 use crate::advice::{self, Report};
 use crate::daemon::Plan;
@@ -71,8 +71,8 @@ pub struct Mount {
     /// Create the volume first, if DIR is absent or empty
     #[arg(long)]
     pub init: bool,
-    /// Read the recovery key in place of the passphrase; needs no header
-    #[arg(long, conflicts_with_all = ["init", "header"])]
+    /// Read the recovery key (gocryptfs: the master key) in place of the passphrase; needs no header
+    #[arg(long, conflicts_with = "init")]
     pub recovery_key: bool,
     /// Who may use the view
     #[arg(long, default_value = "user")]
@@ -93,7 +93,7 @@ pub struct Mount {
 pub struct Check {
     #[command(flatten)]
     pub volume: VolumeArgs,
-    /// Read the recovery key in place of the passphrase; needs no header
+    /// Read the recovery key (gocryptfs: the master key) in place of the passphrase; needs no header
     #[arg(long)]
     pub recovery_key: bool,
     /// Mend what is found, and keep the damaged originals; the volume must not be mounted
@@ -115,7 +115,7 @@ pub struct VolumeArgs {
     /// Read the passphrase from the first line of FILE [default: a pipe, else a prompt]
     #[arg(long, value_name = "FILE")]
     pub passphrase_file: Option<PathBuf>,
-    /// Keep the volume's header in FILE, not in DIR
+    /// Keep the volume's header (gocryptfs: its config) in FILE, not in DIR
     #[arg(long, value_name = "FILE")]
     pub header: Option<PathBuf>,
 }
@@ -167,11 +167,22 @@ fn name_limit(text: &str) -> Result<NameLimit, String> {
     limit.ok_or_else(|| format!("give a number from {} to {}", NameLimit::MIN.get(), NameLimit::MAX.get()))
 }
 
+/// A key would be taken for VIEW, and be written to the disk as a folder's name.
+fn holds_key(arguments: &[String]) -> bool {
+    let is_expected = arguments.iter().any(|argument| argument.starts_with("--recovery-key"));
+    arguments.iter().filter_map(|argument| argument.rsplit('=').next()).any(|text| {
+        // Many folders are named by a hash, which differs from a master key only in having no hyphens.
+        let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        RecoveryKey::parse(text).is_ok()
+            || (is_hex
+                && (is_expected || text.contains('-'))
+                && gocryptfs::parse_master_key(text.as_bytes()).is_ok())
+    })
+}
+
 /// The command to run, or the exit code once help or a usage error has been printed.
 pub fn parse() -> Result<Command, ExitCode> {
-    // It would be taken for VIEW, and be written to the disk as a folder's name.
-    let mut values = std::env::args_os().filter_map(|argument| argument.into_string().ok());
-    if values.any(|value| value.rsplit('=').next().is_some_and(|text| RecoveryKey::parse(text).is_ok())) {
+    if holds_key(&Vec::from_iter(std::env::args_os().filter_map(|argument| argument.into_string().ok()))) {
         return Err(Report::from(Error::SecretInArguments).show());
     }
     CommandLine::try_parse().map(|line| line.command).map_err(|error| {

@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use cryptfs_volume::{Location, VolumeKey};
+use cryptfs_volume::Key;
 use nix::fcntl::{FcntlArg, fcntl};
 
 use crate::error::{Context, Error, Result};
@@ -37,14 +37,14 @@ pub struct Mark(pub u32);
 
 impl Mark {
     /// The mark that decides.
-    pub fn of_key(key: &VolumeKey) -> Self {
-        let [a, b, c, d, ..] = key.master.fingerprint();
+    pub fn of_key(key: &Key) -> Self {
+        let [a, b, c, d, ..] = key.fingerprint();
         Self(u32::from_le_bytes([a, b, c, d]))
     }
 
     /// Stands for the header's file. It lets most second mounts be refused before a secret is asked for.
-    pub fn of_header(location: &Location) -> Option<Self> {
-        let file = std::fs::metadata(location.header_path()).ok()?;
+    pub fn of_header(header: &Path) -> Option<Self> {
+        let file = std::fs::metadata(header).ok()?;
         Some(Self(hash((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())) as u32))
     }
 }

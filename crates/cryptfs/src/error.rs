@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use cryptfs_volume::{PassphraseError, RecoveryKeyError};
+use cryptfs_volume::{PassphraseError, RecoveryKeyError, gocryptfs};
 
 use crate::advice::Report;
 use crate::output::{count, escape, some_of};
@@ -26,6 +26,10 @@ pub enum Error {
     PassphrasesDiffer,
     #[error(transparent)]
     UnusableRecoveryKey(RecoveryKeyError),
+    #[error("{fault} (read from {origin})")]
+    UnusableRawPassphrase { origin: String, fault: gocryptfs::PassphraseError },
+    #[error("cannot use this as the master key: {0}")]
+    UnusableMasterKey(gocryptfs::MasterKeyError),
     #[error("a recovery key was given as an argument, which every user of the machine can see")]
     SecretInArguments,
 
@@ -61,6 +65,10 @@ pub enum Error {
     MountedInOtherNamespace { dir: PathBuf, pid: i32 },
     #[error("an earlier daemon still holds the volume in {}", escape(.0))]
     EarlierDaemonRemains(PathBuf),
+    #[error("gocryptfs has the volume in {} mounted on {}", escape(.dir), escape(.view))]
+    MountedByGocryptfs { dir: PathBuf, view: PathBuf },
+    #[error("{} is a gocryptfs volume, and that format has no strict mode", escape(.0))]
+    StrictNeedsNative(PathBuf),
     #[error("the daemon ended before the view was ready ({0})")]
     DaemonEnded(ExitStatus),
     /// The daemon's own error, already put into words.
@@ -90,10 +98,12 @@ pub enum Error {
     ViewForLower { view: PathBuf, dir: PathBuf },
     #[error("cannot repair the volume in {}: it is mounted on {}", escape(.dir), escape(.view))]
     RepairOfMounted { dir: PathBuf, view: PathBuf },
+    #[error("{} is a gocryptfs volume, and only Cryptfs's own format can be repaired", escape(.0))]
+    RepairNeedsNative(PathBuf),
     #[error("the volume in {} is being repaired", escape(.0))]
     BeingRepaired(PathBuf),
     #[error("found {} in {}", count(*.faults, "fault"), escape(.dir))]
-    FaultsFound { dir: PathBuf, faults: u64 },
+    FaultsFound { dir: PathBuf, faults: u64, repairable: bool },
     #[error("{} in {} could not be repaired", count(*.faults, "fault"), escape(.dir))]
     FaultsRemain { dir: PathBuf, faults: u64 },
     #[error("not all of {} could be checked", escape(.0))]
@@ -169,6 +179,8 @@ fn describe(error: &cryptfs_volume::Error) -> String {
         OutOfMemory { needed } => {
             format!("deriving the key needs {} MiB of free memory", needed.div_ceil(1 << 20))
         }
+        TwoFormats { dir } => format!("{} holds both a Cryptfs header and a gocryptfs config", escape(dir)),
+        Gocryptfs { path, refusal } => crate::gocryptfs::describe(path, refusal),
         Io { path, source } => format!("cannot use {}: {}", escape(path), reason(source)),
     }
 }

@@ -10,6 +10,7 @@ mod commands;
 mod control;
 mod daemon;
 mod error;
+mod gocryptfs;
 mod options;
 mod output;
 mod secret;

@@ -4,7 +4,8 @@ use std::fmt;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use cryptfs_volume::SpareInUse;
+use cryptfs_volume::gocryptfs::Doubt;
+use cryptfs_volume::{Naming, SpareInUse};
 use serde::{Deserialize, Serialize};
 
 use crate::advice;
@@ -26,6 +27,8 @@ pub enum Warning<'a> {
     SyncUnconfirmed(&'a Path),
     StillMountedAt(&'a Path),
     CheckingInUse(&'a Path),
+    NoCrashPromise(&'a Path),
+    ReadOnlyInDoubt { dir: &'a Path, doubt: Doubt },
 }
 
 impl Warning<'_> {
@@ -83,6 +86,20 @@ impl fmt::Display for Warning<'_> {
                     escape(dir)
                 )
             }
+            Self::NoCrashPromise(dir) => {
+                write!(
+                    f,
+                    "{} is a gocryptfs volume: a crash during a write can damage data that was synced",
+                    escape(dir)
+                )
+            }
+            Self::ReadOnlyInDoubt { dir, doubt } => {
+                let why = match doubt {
+                    Doubt::NameLimit => "without its config, its -longnamemax cannot be told",
+                    Doubt::MixedKeys => "most of the files that were tried do not open with this key",
+                };
+                write!(f, "the view of {} is read-only: {why}", escape(dir))
+            }
             Self::StillMountedAt(view) => write!(f, "the same view is still mounted on {}", escape(view)),
         }
     }
@@ -98,8 +115,8 @@ pub struct ClearFiles {
 
 impl ClearFiles {
     /// Looks through `lower`. A folder that cannot be listed gives no warning.
-    pub fn find(lower: impl AsFd) -> Self {
-        let names = cryptfs_volume::clear_files(lower.as_fd()).unwrap_or_default();
+    pub fn find(lower: impl AsFd, naming: Naming) -> Self {
+        let names = cryptfs_volume::clear_files(lower.as_fd(), naming).unwrap_or_default();
         Self { count: names.len(), first: names.iter().take(NAMED).map(escape).collect() }
     }
 

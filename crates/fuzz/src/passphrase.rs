@@ -34,6 +34,7 @@ fn check(mut input: Input<'_>) -> Outcome {
     let filler = if filler > 0xff00 { filler } else { filler % 4100 };
     let file = [&vec![b'x'; filler.into()], input.rest()].concat();
 
+    check_gocryptfs(&file, pieces);
     let whole = Passphrase::from_file_bytes(&file);
     if let Ok(passphrase) = &whole {
         let in_pieces = Passphrase::from_file_bytes(&piped(Secret::Passphrase, &file, pieces));
@@ -83,4 +84,13 @@ fn check_text(text: &str, whole: &Result<Passphrase, PassphraseError>) {
     if !text.contains('\0') && !text.starts_with('\u{feff}') {
         assert_eq!(*whole, expected, "plain UTF-8 is taken for something else");
     }
+}
+
+/// Reading goes on until a gocryptfs volume's secret is whole, wherever the pieces end.
+fn check_gocryptfs(file: &[u8], pieces: &[u8]) {
+    let file = &file[..file.len().min(Passphrase::MAX_INPUT_LEN)];
+    let read = piped(Secret::RawPassphrase, file, pieces);
+    assert!(read == file || read.contains(&b'\n'), "the pieces cut a raw passphrase");
+    let read = piped(Secret::MasterKey, file, pieces);
+    assert!(read == file || cryptfs_volume::gocryptfs::parse_master_key(&read).is_ok());
 }

@@ -76,6 +76,12 @@ pub enum FaultKind {
     MissingSideFile,
     /// A long name does not authenticate with its side file.
     DamagedSideFile,
+    /// A gocryptfs file does not begin with a header.
+    DamagedFileHeader,
+    /// A gocryptfs folder lacks the side file with its IV.
+    MissingFolderIv,
+    /// That side file holds no IV.
+    DamagedFolderIv,
     /// The header or its spare is absent.
     MissingHeader,
     /// The header or its spare is of no use.
@@ -107,12 +113,14 @@ pub enum Remedy {
     LeaveUnreadable,
     /// Nothing: there is no sound copy of the header to restore it from.
     LeaveHeader,
+    /// Nothing: only native volumes are repaired.
+    LeaveFormat,
 }
 
 impl Remedy {
     /// Whether a repair does anything.
     pub fn mends(self) -> bool {
-        !matches!(self, Self::LeaveUnreadable | Self::LeaveHeader)
+        !matches!(self, Self::LeaveUnreadable | Self::LeaveHeader | Self::LeaveFormat)
     }
 }
 

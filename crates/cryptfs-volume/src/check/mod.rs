@@ -5,6 +5,7 @@
 
 mod finding;
 mod gather;
+mod gocryptfs;
 pub(crate) mod native;
 pub(crate) mod place;
 mod pool;
@@ -13,10 +14,8 @@ mod visit;
 mod walk;
 
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::VolumeKey;
-use rustix::fs::{CWD, OFlags};
 
 pub use self::finding::{Fault, FaultKind, Finding, Observer, Paths, Remedy, Totals};
 use self::gather::Gatherer;
@@ -25,14 +24,14 @@ use self::native::header::{self, BadHeader};
 use self::place::Place;
 use crate::entries::{KEPT, MENDING};
 use crate::survey::{Folder, Verdict};
-use crate::{Error, Location, disk};
+use crate::{Error, Key, Location, disk};
 
 pub(crate) type Faulty = gather::Faulty<Judge>;
 
 /// How to check.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Every zero page is a fault.
+    /// Every zero page is a fault. Only native volumes have a strict mode.
     pub strict: bool,
     /// A daemon may be writing, so faults in files that were just changed get a second look.
     pub mounted: bool,
@@ -41,11 +40,21 @@ pub struct Options {
 /// Checks everything that `key` opens. Fails only if the lower folder cannot be opened.
 pub fn check(
     location: &Location,
-    key: &VolumeKey,
+    key: &Key,
     options: Options,
     observer: &mut dyn Observer,
 ) -> Result<Totals, Error> {
-    Ok(run(location, key, options, observer, false)?.totals)
+    let judge = match key {
+        Key::Native(key) => return Ok(run(location, key, options, observer, false)?.totals),
+        Key::Gocryptfs(key) => gocryptfs::Judge::new(key),
+    };
+    let root = disk::open_root(&location.dir)?;
+    let mut gatherer = Gatherer::new(&judge, observer, false);
+    if let Some((paths, finding)) = judge.config(location) {
+        gatherer.report(&paths, &finding);
+    }
+    visit::tree(&root, &judge, options.mounted, &mut gatherer);
+    Ok(gatherer.totals)
 }
 
 /// What a check leaves for a repair.
@@ -65,9 +74,7 @@ pub(crate) fn run(
     observer: &mut dyn Observer,
     remember: bool,
 ) -> Result<Checked, Error> {
-    let root =
-        disk::open_quietly(CWD, location.dir.as_os_str().as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY)
-            .map_err(Error::at(&location.dir))?;
+    let root = disk::open_root(&location.dir)?;
     let judge = Judge::new(key, options.strict);
     let mut gatherer = Gatherer::new(&judge, observer, remember);
     let headers = header::judge(location, key);

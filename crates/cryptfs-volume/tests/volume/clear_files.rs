@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 
-use cryptfs_volume::clear_files;
+use cryptfs_volume::{Naming, clear_files};
 use rustix::fs::{Mode, OFlags};
 
 use crate::Place;
@@ -25,8 +25,12 @@ fn only_clear_files_are_listed() {
 
     for flags in [OFlags::RDONLY, OFlags::PATH] {
         let dir = rustix::fs::open(&place.location.dir, flags, Mode::empty()).unwrap();
-        assert_eq!(clear_files(dir.as_fd()).unwrap(), clear);
-        assert_eq!(clear_files(dir.as_fd()).unwrap(), clear, "the caller's position has moved");
+        assert_eq!(clear_files(dir.as_fd(), Naming::Native).unwrap(), clear);
+        assert_eq!(
+            clear_files(dir.as_fd(), Naming::Native).unwrap(),
+            clear,
+            "the caller's position has moved"
+        );
     }
 }
 
@@ -38,5 +42,5 @@ fn a_large_folder_is_not_read_to_its_end() {
     for number in 0..10_010 {
         fs::hard_link(dir.join("first"), dir.join(number.to_string())).unwrap();
     }
-    assert_eq!(clear_files(File::open(dir).unwrap().as_fd()).unwrap().len(), 10_000);
+    assert_eq!(clear_files(File::open(dir).unwrap().as_fd(), Naming::Native).unwrap().len(), 10_000);
 }

@@ -4,7 +4,6 @@ mod sync_tools;
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::Access;
@@ -55,12 +54,8 @@ fn separate_view(dir: &Path, view: &Path) -> Result<()> {
     }
 }
 
-/// Compares inodes as well as paths, since a bind mount gives a folder a second path.
 fn lies_within(inner: &Path, outer: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-    inner.starts_with(outer)
-        || identity(outer)
-            .is_some_and(|outer| inner.ancestors().any(|folder| identity(folder) == Some(outer)))
+    inner.starts_with(outer) || inner.ancestors().any(|folder| paths::is_same(folder, outer))
 }
 
 /// A program that is already inside `dir` stays under the mount, and writes clear text there.

@@ -1,8 +1,9 @@
 //! `cryptfs mount`: every check that needs no secret, then the key, then the daemon.
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use cryptfs_volume::{Error as VolumeError, Location, Volume, VolumeKey};
+use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, Unlocked};
 use rustix::fs::StatVfsMountFlags;
 
 use super::{init, unmount};
@@ -21,8 +22,7 @@ use crate::warning::{ClearFiles, Warning};
 /// How the key will be had.
 enum Opening {
     Create,
-    Passphrase(Box<Volume>),
-    RecoveryKey,
+    Unlock(Box<Locked>),
 }
 
 /// Mounts a volume. Returns once the view works or, in the foreground, once it has gone.
@@ -37,26 +37,26 @@ pub fn run(args: &Mount) -> Result<()> {
         checks::header(header, dir, &view)?;
     }
     checks::view(dir, &view, args.force)?;
+    let header = location.header_path_in(opening.format());
     if let Ok(lower) = paths::open_folder(dir)
-        && let Some(mark) = Mark::of_header(&location)
+        && let Some(mark) = Mark::of_header(&header)
     {
         Claim::new(&lower, mark).check_unserved(dir)?;
     }
+    check_format(opening.format(), dir, &args.options)?;
 
-    let key = opening.key(&location, args)?;
+    let unlocked = opening.unlock(&location, args)?;
+    let key = &unlocked.key;
+    // A prompt can stand open for hours.
+    check_format(key.format(), dir, &args.options)?;
     let lower = paths::open_folder(dir).context("open", dir)?;
-    Claim::new(&lower, Mark::of_key(&key)).take(dir)?;
-    if let Some(warning) = ClearFiles::find(&lower).warning(dir) {
+    Claim::new(&lower, Mark::of_key(key)).take(dir)?;
+    if let Some(warning) = ClearFiles::find(&lower, key.naming()).warning(dir) {
         warning.show();
     }
-    let mut options = args.options.clone();
-    let storage = rustix::fs::fstatvfs(&lower).map_err(Into::into).context("examine", dir)?;
-    if storage.f_flag.contains(StatVfsMountFlags::RDONLY) && !options.settings().read_only {
-        Warning::ReadOnlyStorage(dir).show();
-        options.words.push(Word::Ro);
-    }
+    let options = final_options(&args.options, &unlocked, &lower, dir)?;
 
-    let header = Mark::of_header(&location);
+    let (header, key) = (Mark::of_header(&header), unlocked.key);
     let plan = Plan { dir: location.dir, view, scope: args.scope, options, header };
     let mut made = TrialFolders::make(&plan.view)?;
     if args.foreground {
@@ -80,6 +80,38 @@ fn check_options(options: &Options) -> Result<()> {
     fuse::check_available(settings.allow_other)
 }
 
+/// Refuses what only the gocryptfs format rules out.
+fn check_format(format: Format, dir: &Path, options: &Options) -> Result<()> {
+    if format == Format::Native {
+        return Ok(());
+    }
+    if options.is_strict() {
+        return Err(Error::StrictNeedsNative(dir.to_owned()));
+    }
+    match mounts::gocryptfs_mount_of(dir)?.filter(|_| !options.settings().read_only) {
+        Some(view) => Err(Error::MountedByGocryptfs { dir: dir.to_owned(), view }),
+        None => Ok(()),
+    }
+}
+
+/// Makes the view read-only where writing is impossible or unsafe, and says what writing risks.
+fn final_options(asked: &Options, unlocked: &Unlocked, lower: &OwnedFd, dir: &Path) -> Result<Options> {
+    let mut options = asked.clone();
+    let storage = rustix::fs::fstatvfs(lower).map_err(Into::into).context("examine", dir)?;
+    if options.settings().read_only {
+        return Ok(options);
+    }
+    let on_storage =
+        storage.f_flag.contains(StatVfsMountFlags::RDONLY).then_some(Warning::ReadOnlyStorage(dir));
+    if let Some(reason) = on_storage.or(unlocked.doubt.map(|doubt| Warning::ReadOnlyInDoubt { dir, doubt })) {
+        reason.show();
+        options.words.push(Word::Ro);
+    } else if unlocked.key.format() == Format::Gocryptfs {
+        Warning::NoCrashPromise(dir).show();
+    }
+    Ok(options)
+}
+
 /// Clears dead views from both paths, and refuses live ones that are in the way.
 fn check_unmounted(dir: &Path, view: &Path) -> Result<()> {
     for point in [dir, view] {
@@ -101,39 +133,39 @@ fn check_unmounted(dir: &Path, view: &Path) -> Result<()> {
 
 impl Opening {
     fn choose(args: &Mount, location: &Location) -> Result<Self> {
-        match Volume::open(location) {
-            Ok(_) if args.recovery_key => Ok(Self::RecoveryKey),
+        match Locked::open(location, args.recovery_key) {
             Ok(volume) => {
-                volume.check_memory()?;
-                Ok(Self::Passphrase(volume.into()))
+                volume.check_usable()?;
+                Ok(Self::Unlock(volume.into()))
             }
             // Creating refuses a folder that is not empty.
             Err(VolumeError::NoVolume { .. }) if args.init => Ok(Self::Create),
             Err(VolumeError::HeaderMissing { .. }) if args.init && location.header.is_some() => {
                 Ok(Self::Create)
             }
-            Err(error @ (VolumeError::NoVolume { .. } | VolumeError::NewerFormat { .. })) => {
-                Err(error.into())
-            }
-            Err(error @ VolumeError::Unsupported { .. }) => Err(error.into()),
-            Err(_) if args.recovery_key => Ok(Self::RecoveryKey),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn key(self, location: &Location, args: &Mount) -> Result<VolumeKey> {
+    fn format(&self) -> Format {
+        match self {
+            Self::Create => Format::Native,
+            Self::Unlock(volume) => volume.format(),
+        }
+    }
+
+    fn unlock(self, location: &Location, args: &Mount) -> Result<Unlocked> {
         let source = Source::new(args.volume.passphrase_file.as_deref());
         match self {
-            Self::Create => init::create(location, &args.new, source),
-            Self::RecoveryKey => {
-                Ok(cryptfs_volume::unlock_with_recovery_key(location, &source.recovery_key(&location.dir)?)?)
+            Self::Create => {
+                Ok(Unlocked { key: Key::Native(init::create(location, &args.new, source)?), doubt: None })
             }
-            Self::Passphrase(volume) => {
-                let key = volume.unlock(&source.passphrase(&location.dir)?)?;
+            Self::Unlock(volume) => {
+                let unlocked = volume.unlock(&source)?;
                 if let Some(spare) = volume.spare_in_use() {
                     Warning::SpareHeader(spare).show();
                 }
-                Ok(key)
+                Ok(unlocked)
             }
         }
     }

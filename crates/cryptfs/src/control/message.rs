@@ -36,6 +36,8 @@ pub enum Reply {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {
     pub lower: OsString,
+    /// A daemon that was started before there was a second format does not say.
+    pub format: Option<String>,
     pub cipher: String,
     pub scope: String,
     pub shared: bool,

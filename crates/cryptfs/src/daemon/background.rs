@@ -1,6 +1,6 @@
 //! Both ends of starting a daemon in the background.
 //!
-//! The daemon is a new run of this program, so it never holds the passphrase or Argon2's memory. Its
+//! The daemon is a new run of this program, so it never holds the passphrase or a KDF's memory. Its
 //! standard input is a socket to `mount` and its standard output is the open lower folder. It says
 //! when its memory is protected, is sent the key, and answers with the outcome of the mount.
 
@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use cryptfs_volume::{RecoveryKey, VolumeKey};
+use cryptfs_volume::Key;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::stdio;
 use zeroize::Zeroizing;
@@ -26,10 +26,10 @@ use crate::{PROGRAM, system};
 type Failure = Option<Report>;
 
 /// Starts the daemon, and returns once its view works.
-pub fn start(plan: &Plan, lower: OwnedFd, key: &VolumeKey) -> Result<()> {
+pub fn start(plan: &Plan, lower: OwnedFd, key: &Key) -> Result<()> {
     let (mut daemon, socket) = spawn(plan, lower).map_err(Error::system("start the daemon"))?;
     let outcome = receive::<()>(&socket).and_then(|()| {
-        rustix::net::send(&socket, RecoveryKey::new(key).to_text().as_bytes(), SendFlags::NOSIGNAL)?;
+        rustix::net::send(&socket, &key.to_bytes(), SendFlags::NOSIGNAL)?;
         receive::<Failure>(&socket)
     });
     let Some(failure) = outcome.transpose() else { return Ok(()) };
@@ -89,12 +89,12 @@ fn leave_caller() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(handed)
 }
 
-fn receive_key(socket: &OwnedFd) -> Result<VolumeKey> {
-    let mut text = Zeroizing::new([0; 512]);
+fn receive_key(socket: &OwnedFd) -> Result<Key> {
+    let mut bytes = Zeroizing::new([0; 512]);
     let mut exchange = || {
         send(socket, &())?;
-        let (length, _) = rustix::net::recv(socket, &mut text[..], RecvFlags::empty())?;
-        RecoveryKey::parse(&text[..length]).map(|key| key.unverified_key().clone()).map_err(io::Error::other)
+        let (length, _) = rustix::net::recv(socket, &mut bytes[..], RecvFlags::empty())?;
+        Key::from_bytes(&bytes[..length]).ok_or(io::Error::from(io::ErrorKind::InvalidData))
     };
     exchange().map_err(Error::system("pass the key to the daemon"))
 }

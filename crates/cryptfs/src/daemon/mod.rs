@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use cryptfs_volume::VolumeKey;
+use cryptfs_layers::{Gocryptfs, Native};
+use cryptfs_volume::{Key, Naming};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
 
@@ -61,7 +62,7 @@ pub struct Service {
 
 impl Service {
     /// Mounts the view. `lower` is the open lower folder, with its [`Claim`] taken.
-    pub fn start(plan: &Plan, lower: OwnedFd, key: VolumeKey, destination: Destination) -> Result<Self> {
+    pub fn start(plan: &Plan, lower: OwnedFd, key: Key, destination: Destination) -> Result<Self> {
         // Before the first thread starts, so that all of them inherit the mask.
         let signals = ending_signals();
         // With SIGXFSZ held back, a file that outgrows `ulimit -f` fails with EFBIG and ends nothing.
@@ -71,22 +72,22 @@ impl Service {
         let mut settings = plan.options.settings();
         settings.kind = mounts::KIND.into();
         settings.source = plan.dir.to_string_lossy().into_owned();
-        let layer = cryptfs_layers::Native::new(&key).strict(plan.options.is_strict());
-        let mount = lower.try_clone().and_then(|lower| wrapfs::mount(layer, lower, &plan.view, &settings));
+        let mount = lower.try_clone().and_then(|lower| mount_layer(plan, lower, &key, &settings));
         let mount = Arc::new(mount.context("mount on", &plan.view)?);
         let server = Arc::new(announce(plan, &lower, &key, &mount).inspect_err(|_| drop(mount.stop()))?);
 
         let (report, events) = mpsc::channel();
         let status = Status {
             lower: plan.dir.clone().into(),
-            cipher: key.cipher.name().into(),
+            format: Some(key.format().name().into()),
+            cipher: key.cipher_name().into(),
             scope: plan.scope.name().into(),
             shared: mount.is_shared(),
             strict: plan.options.is_strict(),
             clear_files: ClearFiles::default(),
             lower_deleted: false,
         };
-        let (listening, handler) = (server.clone(), Control { status, lower });
+        let (listening, handler) = (server.clone(), Control { status, lower, naming: key.naming() });
         thread::spawn(move || listening.run(&handler));
         let (serving, unmounted) = (mount.clone(), report.clone());
         thread::spawn(move || unmounted.send(Event::Unmounted(serving.wait())));
@@ -130,8 +131,22 @@ impl Service {
     }
 }
 
+fn mount_layer(
+    plan: &Plan,
+    lower: OwnedFd,
+    key: &Key,
+    settings: &wrapfs::MountOptions,
+) -> io::Result<wrapfs::Mount> {
+    match key {
+        Key::Native(key) => {
+            wrapfs::mount(Native::new(key).strict(plan.options.is_strict()), lower, &plan.view, settings)
+        }
+        Key::Gocryptfs(key) => wrapfs::mount(Gocryptfs::new(key), lower, &plan.view, settings),
+    }
+}
+
 /// Makes the new mount known to its guard, to rivals and to commands.
-fn announce(plan: &Plan, lower: &OwnedFd, key: &VolumeKey, mount: &wrapfs::Mount) -> Result<Server> {
+fn announce(plan: &Plan, lower: &OwnedFd, key: &Key, mount: &wrapfs::Mount) -> Result<Server> {
     let view = mounts::view_at(&plan.view)?.ok_or_else(|| Error::NotAView(plan.view.clone()))?;
     guard::start(wrapfs::internal::connection(mount), view.device)
         .map_err(Error::system("start the daemon's guard"))?;
@@ -155,6 +170,7 @@ fn ending_signals() -> SigSet {
 struct Control {
     status: Status,
     lower: OwnedFd,
+    naming: Naming,
 }
 
 impl Handler for Control {
@@ -162,6 +178,10 @@ impl Handler for Control {
         // A folder that was only moved still works. A network file system calls a deleted one stale.
         let links = rustix::fs::fstat(&self.lower).map(|status| status.st_nlink);
         let lower_deleted = matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT));
-        Status { clear_files: ClearFiles::find(&self.lower), lower_deleted, ..self.status.clone() }
+        Status {
+            clear_files: ClearFiles::find(&self.lower, self.naming),
+            lower_deleted,
+            ..self.status.clone()
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use cryptfs_volume::{Passphrase, RecoveryKey};
+use cryptfs_volume::{Passphrase, RecoveryKey, Secrets, gocryptfs};
 use zeroize::Zeroizing;
 
 use self::stream::Secret;
@@ -35,11 +35,6 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// The passphrase of the volume in `dir`.
-    pub fn passphrase(self, dir: &Path) -> Result<Passphrase> {
-        self.ask_passphrase(&format!("Passphrase for {}: ", escape(dir)))
-    }
-
     /// A passphrase for a new volume in `dir`. A person types it twice.
     pub fn new_passphrase(self, dir: &Path, allow_short: bool) -> Result<Passphrase> {
         let passphrase = self.ask_passphrase(&format!("New passphrase for {}: ", escape(dir)))?;
@@ -55,20 +50,17 @@ impl<'a> Source<'a> {
         Ok(passphrase)
     }
 
-    /// The recovery key, alone or on a line among others, as in the saved output of `init`.
-    pub fn recovery_key(self, dir: &Path) -> Result<RecoveryKey> {
-        let bytes = self.read(Secret::RecoveryKey, &format!("Recovery key for {}: ", escape(dir)))?;
-        RecoveryKey::find(&bytes).map_err(Error::UnusableRecoveryKey)
+    fn ask_passphrase(self, prompt: &str) -> Result<Passphrase> {
+        Passphrase::from_file_bytes(&self.read(Secret::Passphrase, prompt)?)
+            .map_err(|fault| Error::UnusablePassphrase { origin: self.origin(), fault })
     }
 
-    fn ask_passphrase(self, prompt: &str) -> Result<Passphrase> {
-        let origin = match self {
+    fn origin(self) -> String {
+        match self {
             Self::File(file) => file.display().to_string(),
             Self::Pipe => "standard input".into(),
             Self::Terminal => "the terminal".into(),
-        };
-        Passphrase::from_file_bytes(&self.read(Secret::Passphrase, prompt)?)
-            .map_err(|fault| Error::UnusablePassphrase { origin, fault })
+        }
     }
 
     fn read(self, secret: Secret, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
@@ -78,4 +70,42 @@ impl<'a> Source<'a> {
             Self::Terminal => terminal::ask(prompt).map_err(Error::system("ask at the terminal")),
         }
     }
+}
+
+impl Secrets for Source<'_> {
+    type Error = Error;
+
+    fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
+        self.ask_passphrase(&prompt("Passphrase", dir))
+    }
+
+    /// It may stand on a line among others, as in the saved output of `init`.
+    fn recovery_key(&self, dir: &Path) -> Result<RecoveryKey> {
+        RecoveryKey::find(&self.read(Secret::RecoveryKey, &prompt("Recovery key", dir))?)
+            .map_err(Error::UnusableRecoveryKey)
+    }
+
+    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::Passphrase> {
+        let bytes = self.read(Secret::RawPassphrase, &prompt("Passphrase", dir))?;
+        match self {
+            Self::Terminal => gocryptfs::Passphrase::from_typed_line(&bytes),
+            Self::File(_) | Self::Pipe => gocryptfs::Passphrase::from_file_bytes(&bytes),
+        }
+        .map_err(|fault| Error::UnusableRawPassphrase { origin: self.origin(), fault })
+    }
+
+    fn master_key(&self, dir: &Path) -> Result<gocryptfs::MasterKey> {
+        let prompt = prompt("Master key", dir);
+        let mut bytes = self.read(Secret::MasterKey, &prompt)?;
+        // gocryptfs prints it on two lines, and whatever is pasted and not read goes to the shell.
+        if matches!(self, Self::Terminal) && bytes.trim_ascii_end().ends_with(b"-") {
+            let rest = self.read(Secret::MasterKey, "Its second line: ")?;
+            bytes = Zeroizing::new([&bytes[..], &rest[..]].concat());
+        }
+        gocryptfs::parse_master_key(&bytes).map_err(Error::UnusableMasterKey)
+    }
+}
+
+fn prompt(secret: &str, dir: &Path) -> String {
+    format!("{secret} for {}: ", escape(dir))
 }

@@ -5,7 +5,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use cryptfs_volume::{Passphrase, RecoveryKey};
+use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use zeroize::Zeroizing;
@@ -19,6 +19,9 @@ const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 pub enum Secret {
     Passphrase,
     RecoveryKey,
+    /// A gocryptfs volume's, which only LF ends.
+    RawPassphrase,
+    MasterKey,
 }
 
 impl Secret {
@@ -47,6 +50,8 @@ impl Secret {
                 !Passphrase::line_has_ended(bytes)
             }
             Self::RecoveryKey if RecoveryKey::find(bytes).is_ok() => false,
+            Self::RawPassphrase => !bytes.contains(&b'\n'),
+            Self::MasterKey if gocryptfs::parse_master_key(bytes).is_ok() => false,
             _ => {
                 let mut polled = [PollFd::new(&source, PollFlags::IN)];
                 retry_on_intr(|| rustix::event::poll(&mut polled, Some(&PATIENCE)))? > 0

@@ -1,9 +1,10 @@
-//! The kernel's mount table. Reading it never calls into a file system, so it works on dead views.
+//! The kernel's mount table. Finding views in it never calls into a file system, so it works on dead views.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use super::paths;
 use crate::error::{Context, Error, Result};
 
 /// The subtype that marks our mounts: the kernel shows them as `fuse.cryptfs`.
@@ -22,6 +23,8 @@ pub struct MountEntry {
     pub source: PathBuf,
     /// For a Cryptfs view, and only then: the user who mounted it.
     pub owner: Option<u32>,
+    /// Whether the gocryptfs program serves it, in forward mode.
+    is_gocryptfs: bool,
     /// The options of the mount, then those of its file system.
     pub options: Vec<String>,
 }
@@ -53,6 +56,7 @@ impl MountEntry {
             point: unescape(point),
             source: unescape(source),
             owner: owner.filter(|_| kind.strip_prefix(b"fuse.") == Some(KIND.as_bytes())),
+            is_gocryptfs: *kind == b"fuse.gocryptfs",
             options,
         })
     }
@@ -99,6 +103,18 @@ pub fn seen_by(process: i32) -> Vec<MountEntry> {
 /// The view at the resolved path `point`, unless another kind of mount lies on top of it.
 pub fn view_at(point: &Path) -> Result<Option<MountEntry>> {
     Ok(topmost(&all()?, point).filter(|entry| entry.is_view()).cloned())
+}
+
+/// Where the gocryptfs program has mounted the folder with the resolved path `dir`. It gives the
+/// path as it was typed, made absolute and with `_` for each comma, unless it was told another name.
+pub fn gocryptfs_mount_of(dir: &Path) -> Result<Option<PathBuf>> {
+    let spelt = dir.as_os_str().as_bytes().iter().map(|&byte| if byte == b',' { b'_' } else { byte });
+    let spelt = PathBuf::from(OsString::from_vec(spelt.collect()));
+    let names_it = |source: &Path| source == spelt || (source.is_absolute() && paths::is_same(source, dir));
+    Ok(all()?
+        .into_iter()
+        .find(|entry| entry.is_gocryptfs && names_it(&entry.source))
+        .map(|entry| entry.point))
 }
 
 /// The view that a person has named by its resolved path.

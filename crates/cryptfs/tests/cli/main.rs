@@ -4,6 +4,7 @@ mod check;
 mod control;
 mod cover;
 mod daemon;
+mod gocryptfs;
 mod headers;
 mod init;
 mod mount;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};
@@ -13,19 +13,22 @@ use test_support::PASSPHRASE;
 use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
 
 /// A command whose standard input is a terminal.
-struct Session {
+pub struct Session {
     terminal: File,
     child: Child,
     screen: String,
 }
 
 impl Session {
-    fn start(shell: &Shell, line: &str) -> Self {
+    pub fn start(shell: &Shell, line: &str) -> Self {
+        Self::of(shell.command(line))
+    }
+
+    pub fn of(mut command: Command) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let terminal = pty::openpt(flags).unwrap();
         pty::unlockpt(&terminal).unwrap();
-        let child =
-            shell.command(line).stdin(pty::ioctl_tiocgptpeer(&terminal, flags).unwrap()).spawn().unwrap();
+        let child = command.stdin(pty::ioctl_tiocgptpeer(&terminal, flags).unwrap()).spawn().unwrap();
         Self { terminal: terminal.into(), child, screen: String::new() }
     }
 
@@ -44,7 +47,7 @@ impl Session {
         }
     }
 
-    fn answer(mut self, prompt: &str, text: &str) -> Self {
+    pub fn answer(mut self, prompt: &str, text: &str) -> Self {
         self.expect(prompt);
         self.terminal.write_all(format!("{text}\r").as_bytes()).unwrap();
         self
@@ -54,7 +57,7 @@ impl Session {
         tcgetattr(&self.terminal).unwrap().local_modes.contains(LocalModes::ECHO)
     }
 
-    fn finish(mut self) -> Outcome {
+    pub fn finish(mut self) -> Outcome {
         while self.read() {}
         assert!(self.echoes());
         assert!(!self.screen.contains(PASSPHRASE) && !self.screen.contains("CRYPTFS1"), "{}", self.screen);

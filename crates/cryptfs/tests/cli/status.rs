@@ -23,13 +23,13 @@ fn it_describes_each_view() {
         let expected = json!({
             "view": view, "lower": lower, "user": "root", "uid": 0, "state": "mounted", "pid": pid,
             "cipher": "aegis-256", "scope": "user", "options": ["rw", "nosuid", "nodev", "strict"], "shared": true,
-            "warnings": [],
+            "format": "cryptfs", "warnings": [],
         });
         assert_eq!(shell.status("view"), expected);
         let (view, lower) = (view.display(), lower.display());
         let expected = format!(
             "{view}\n  lower:   {lower}\n  user:    root\n  state:   mounted\n  pid:     {pid}\n  \
-             cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n"
+             format:  cryptfs\n  cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n"
         );
         assert_eq!(shell.ok("status"), expected);
 
@@ -51,7 +51,7 @@ fn root_sees_all_of_a_users_view_and_a_stranger_only_what_is_public() {
         assert_eq!(root.status("../user/view"), own);
 
         let mut public = own;
-        for private in ["cipher", "scope", "shared"] {
+        for private in ["format", "cipher", "scope", "shared"] {
             public[private] = Value::Null;
         }
         public["warnings"] = json!([]);

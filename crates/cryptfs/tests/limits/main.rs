@@ -1,5 +1,6 @@
 //! Input that is huge, endless or costly, given to the real binary with too little memory to hold it.
 
+mod gocryptfs;
 mod headers;
 mod secrets;
 #[allow(dead_code)] // The command line's tests use the rest.

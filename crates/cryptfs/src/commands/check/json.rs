@@ -108,6 +108,9 @@ pub(super) fn kind(kind: &FaultKind) -> &'static str {
         DamagedName => "damaged-name",
         MissingSideFile => "missing-side-file",
         DamagedSideFile => "damaged-side-file",
+        DamagedFileHeader => "damaged-file-header",
+        MissingFolderIv => "missing-folder-iv",
+        DamagedFolderIv => "damaged-folder-iv",
         MissingHeader => "missing-header",
         DamagedHeader => "damaged-header",
     }
@@ -125,6 +128,6 @@ fn remedy(remedy: Remedy) -> Option<&'static str> {
         Rename => "rename",
         ReplaceLink => "replace-link",
         RemoveAttribute => "remove-attribute",
-        LeaveUnreadable | LeaveHeader => return None,
+        LeaveUnreadable | LeaveHeader | LeaveFormat => return None,
     })
 }

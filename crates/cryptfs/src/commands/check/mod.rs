@@ -10,7 +10,7 @@ use std::path::Path;
 
 use cryptfs_volume::check::{self, Options};
 use cryptfs_volume::repair::Plan;
-use cryptfs_volume::{Error as VolumeError, Location, Volume, VolumeKey};
+use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, VolumeKey};
 
 use self::printer::{Printer, Summary};
 use super::init;
@@ -28,33 +28,38 @@ pub fn run(args: &Check) -> Result<()> {
     let dir = &location.dir;
     let volume = open(&location, args.recovery_key)?;
     let lower = paths::open_folder(dir).context("open", dir)?;
+    let repairable = volume.format() == Format::Native;
+    if args.repair && !repairable {
+        return Err(Error::RepairNeedsNative(dir.clone()));
+    }
+    if args.strict && volume.format() != Format::Native {
+        return Err(Error::StrictNeedsNative(dir.clone()));
+    }
     if args.repair
-        && let Some(mark) = Mark::of_header(&location)
+        && let Some(mark) = Mark::of_header(&location.header_path())
     {
         Claim::new(&lower, mark).check_unserved(dir).map_err(Error::for_repair)?;
     }
 
-    let source = Source::new(args.volume.passphrase_file.as_deref());
-    let key = match volume {
-        Some(volume) => volume.unlock_for_check(&source.passphrase(dir)?)?,
-        None => cryptfs_volume::unlock_with_recovery_key(&location, &source.recovery_key(dir)?)?,
-    };
-    let summary = if args.repair {
-        repair(args, &location, &lower, &key)?
-    } else {
-        look(args, &location, &lower, &key)?
+    let key = volume.unlock_for_check(&Source::new(args.volume.passphrase_file.as_deref()))?;
+    let summary = match &key {
+        Key::Native(native) if args.repair => {
+            repair(args, &location, Claim::new(&lower, Mark::of_key(&key)), native)?
+        }
+        _ => look(args, &location, &lower, &key)?,
     };
     let dir = dir.clone();
     match summary {
-        Summary { remaining: faults @ 1.., repaired: false, .. } => Err(Error::FaultsFound { dir, faults }),
+        Summary { remaining: faults @ 1.., repaired: false, .. } => {
+            Err(Error::FaultsFound { dir, faults, repairable })
+        }
         Summary { remaining: faults @ 1.., .. } => Err(Error::FaultsRemain { dir, faults }),
         Summary { totals, .. } if totals.unchecked > 0 => Err(Error::NotAllChecked(dir)),
         _ => Ok(()),
     }
 }
 
-/// The volume that a passphrase must unlock, or `None` for the recovery key.
-fn open(location: &Location, recovery_key: bool) -> Result<Option<Volume>> {
+fn open(location: &Location, recovery_key: bool) -> Result<Locked> {
     let dir = &location.dir;
     let view = mounts::view_at(dir)?;
     if view.as_ref().is_some_and(|view| view.is_view_of(dir)) {
@@ -64,25 +69,16 @@ fn open(location: &Location, recovery_key: bool) -> Result<Option<Volume>> {
     if let Some(view) = view.filter(|_| !holds_volume(location)) {
         return Err(Error::ViewForLower { view: view.point, dir: view.source });
     }
-    match Volume::open(location) {
-        Ok(volume) if !recovery_key => Ok(volume.check_memory().map(|()| Some(volume))?),
-        Err(
-            error @ (VolumeError::NoVolume { .. }
-            | VolumeError::NewerFormat { .. }
-            | VolumeError::Unsupported { .. }),
-        ) => Err(error.into()),
-        Err(error) if !recovery_key => Err(error.into()),
-        _ => Ok(None),
-    }
+    Ok(Locked::open(location, recovery_key)?)
 }
 
 /// An outside header says nothing of the folder, so this goes by the folder alone.
 fn holds_volume(location: &Location) -> bool {
     let bare = Location { dir: location.dir.clone(), header: None };
-    !matches!(Volume::open(&bare), Err(VolumeError::NoVolume { .. } | VolumeError::Io { .. }))
+    !matches!(Locked::open(&bare, false), Err(VolumeError::NoVolume { .. } | VolumeError::Io { .. }))
 }
 
-fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -> Result<Summary> {
+fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &Key) -> Result<Summary> {
     let dir = &location.dir;
     let claim = Claim::new(lower, Mark::of_key(key));
     let in_use_before = is_in_use(&claim, dir)?;
@@ -96,17 +92,16 @@ fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -> 
 
 /// Warns if it is.
 fn is_in_use(claim: &Claim<'_>, dir: &Path) -> Result<bool> {
-    let held = claim.is_held(dir)?;
+    let held = claim.is_held(dir)? || mounts::gocryptfs_mount_of(dir)?.is_some();
     if held {
         Warning::CheckingInUse(dir).show();
     }
     Ok(held)
 }
 
-fn repair(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -> Result<Summary> {
+fn repair(args: &Check, location: &Location, claim: Claim<'_>, key: &VolumeKey) -> Result<Summary> {
     let dir = &location.dir;
-    // It is held until `lower` is closed.
-    let claim = Claim::new(lower, Mark::of_key(key));
+    // It is held until the lower folder is closed.
     claim.take(dir).map_err(Error::for_repair)?;
     claim.advertise_repair().context("lock", dir)?;
 

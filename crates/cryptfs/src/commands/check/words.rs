@@ -79,9 +79,12 @@ pub(super) fn message(finding: &Finding) -> String {
             return format!("the attribute {} does not authenticate", escape(name));
         }
         DamagedAttribute(None) => "an attribute's name does not authenticate",
-        DamagedName => "the name does not authenticate, so the view hides this entry",
+        DamagedName => "the name does not open with the key, so the view hides this entry",
         MissingSideFile => "the long name's .name file is missing, so the view hides this entry",
         DamagedSideFile => "the long name or its .name file is damaged, so the view hides this entry",
+        DamagedFileHeader => "the stored file does not begin with a sound header, so none of it can be read",
+        MissingFolderIv => "the folder's gocryptfs.diriv is missing, so the names in it cannot be read",
+        DamagedFolderIv => "the folder's gocryptfs.diriv is damaged, so the names in it cannot be read",
         MissingHeader => "this copy of the header is missing",
         DamagedHeader => "this copy of the header is damaged, or not this key's",
     }
@@ -108,6 +111,7 @@ fn remedy(fault: &Fault) -> String {
         (Remedy::LeaveUnreadable, _) => {
             "none, as unreadable data may be sound; copy the folder to sound storage (ddrescue), and repair that"
         }
+        (Remedy::LeaveFormat, _) => "none in a gocryptfs volume",
         (Remedy::LeaveHeader, _) => {
             "none, as no copy is known to be this volume's; restore it from a backup, or name it with --header; \
              until then, mount with --recovery-key"

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_volume::check::{self, Finding, Observer, Options, Paths};
 use cryptfs_volume::repair::{Change, Plan, Watcher};
-use cryptfs_volume::{Location, Passphrase, Volume};
+use cryptfs_volume::{Key, Location, Passphrase, Volume};
 use rustix::fs::{XattrFlags, setxattr};
 use test_support::{PASSPHRASE, Run};
 
@@ -133,7 +133,12 @@ fn cut_at_every_step(dies: bool) {
             assert_eq!(first.is_err(), dies, "step {step}");
             assert!(Volume::open(&locate(&dir)).is_ok(), "step {step}");
             assert_eq!(repair(&dir, &mut Cut { steps: never, dies }), 0, "step {step}");
-            assert_eq!(check::check(&locate(&dir), &key, Options::default(), &mut Deaf).unwrap().faults, 0);
+            assert_eq!(
+                check::check(&locate(&dir), &Key::Native(key.clone()), Options::default(), &mut Deaf)
+                    .unwrap()
+                    .faults,
+                0
+            );
             assert!(kept_in(&dir) == kept && below(&dir).len() == entries, "step {step}: {:#?}", below(&dir));
             assert!(
                 below(&dir.join(KEPT)).iter().all(|path| path.extension().is_none_or(|it| it != "mending"))

@@ -31,15 +31,23 @@ impl<'a> Lab<'a> {
     pub fn at(shell: &'a Shell<'a>, lower: &'a str, flags: &str, fill: impl FnOnce(&Path)) -> Self {
         shell.ok(&format!("init --kdf-cost low {lower} {flags}"));
         let mut lab = Self { shell, lower, stored: BTreeMap::new() };
-        let inode = |path: &Path| fs::symlink_metadata(path).unwrap().ino();
-        lab.stored = lab.view(|view| {
-            fill(view);
-            let stored: BTreeMap<_, _> = below(&lab.lower()).into_iter().map(|it| (inode(&it), it)).collect();
-            let pair =
-                |clear: PathBuf| (clear.strip_prefix(view).unwrap().into(), stored[&inode(&clear)].clone());
-            below(view).into_iter().map(pair).collect()
-        });
+        lab.stored = lab.view(|view| lab.filled(view, fill));
         lab
+    }
+
+    /// Lets `fill` write into a view of the existing volume `lower`.
+    pub fn through(shell: &'a Shell<'a>, lower: &'a str, view: &Path, fill: impl FnOnce(&Path)) -> Self {
+        let lab = Self { shell, lower, stored: BTreeMap::new() };
+        Self { stored: lab.filled(view, fill), ..lab }
+    }
+
+    fn filled(&self, view: &Path, fill: impl FnOnce(&Path)) -> BTreeMap<PathBuf, PathBuf> {
+        fill(view);
+        let inode = |path: &Path| fs::symlink_metadata(path).unwrap().ino();
+        let stored: BTreeMap<_, _> = below(&self.lower()).into_iter().map(|it| (inode(&it), it)).collect();
+        let pair =
+            |clear: PathBuf| (clear.strip_prefix(view).unwrap().into(), stored[&inode(&clear)].clone());
+        below(view).into_iter().map(pair).collect()
     }
 
     pub fn lower(&self) -> PathBuf {

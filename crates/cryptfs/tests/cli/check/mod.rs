@@ -4,7 +4,7 @@ mod command;
 mod contents;
 mod headers;
 mod interrupted;
-mod lab;
+pub mod lab;
 mod names;
 mod random;
 mod storage;

@@ -1,0 +1,76 @@
+//! Opening the volumes of gocryptfs.
+//!
+//! Nothing there ties a config to its folder, and a master key has no checksum. So `evidence` tries
+//! each key on what is stored, and `config` and `recover` decide what the result allows.
+
+mod config;
+mod evidence;
+pub(crate) mod names;
+mod passphrase;
+mod recover;
+mod signs;
+mod stroll;
+
+use std::path::Path;
+
+pub use cryptfs_format::MasterKey;
+pub use cryptfs_format::gocryptfs::config::ConfigError;
+pub use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
+
+pub(crate) use self::config::{Config, REVERSE_CONFIG, is_config};
+pub(crate) use self::evidence::file_id;
+pub(crate) use self::names::check_root;
+pub use self::passphrase::{Passphrase, PassphraseError};
+pub(crate) use self::recover::recover;
+pub(crate) use self::signs::seems_stored;
+use crate::Error;
+
+/// Why a gocryptfs volume cannot be opened. Each is about the config, unless it says otherwise.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// There is no such file.
+    #[error("the config is missing")]
+    ConfigMissing,
+    /// It is a folder, a pipe or a device.
+    #[error("the config is not a regular file")]
+    ConfigNotAFile,
+    /// It is damaged, or asks for what this program cannot do.
+    #[error(transparent)]
+    Config(ConfigError),
+    /// No passphrase opens it.
+    #[error("a FIDO2 token guards the key")]
+    Fido2,
+    /// The stored files contradict its key or its settings.
+    #[error("the config does not fit the stored files")]
+    ForeignConfig,
+    /// It is kept elsewhere, and nothing stored shows that it is this folder's.
+    #[error("nothing ties the config to the folder")]
+    UnprovenConfig,
+    /// The folder holds the clear files of `gocryptfs -reverse`.
+    #[error("the folder is for reverse mode")]
+    Reverse,
+    /// The folder's own IV is missing or damaged.
+    #[error("the root has no sound IV")]
+    RootIv,
+    /// The master key opens nothing in the folder.
+    #[error("wrong master key")]
+    WrongMasterKey,
+    /// Nothing was found in the folder to try a master key on.
+    #[error("nothing can prove the master key")]
+    UnprovenMasterKey,
+}
+
+impl Refusal {
+    pub(crate) fn at(self, path: &Path) -> Error {
+        Error::Gocryptfs { path: path.into(), refusal: self }
+    }
+}
+
+/// Why a key that reads a volume is not safe to write it with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The config is lost, and the stored names do not show from which length on they are hashed.
+    NameLimit,
+    /// Most of what the key was tried on did not open.
+    MixedKeys,
+}

@@ -1,0 +1,137 @@
+//! Stored names: what they look like, and what they say of a key.
+
+use std::fs::File;
+use std::io::Result;
+use std::path::Path;
+
+use cryptfs_format::gocryptfs::config::FILE_NAME;
+use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_NAME_LEN, NameCipher, Shape};
+use cryptfs_format::gocryptfs::{Base64, Key, Names, Settings};
+
+use super::Refusal;
+use crate::check::FaultKind;
+use crate::survey::GLANCE;
+use crate::{Error, disk};
+
+/// Names are padded to a multiple of this before they are encrypted.
+const STEP: usize = 16;
+/// How many of the root's names a key is tried on.
+const SAMPLE: usize = 64;
+
+/// The lengths that an encrypted name can have, in rising order.
+pub(super) fn lengths(base64: Base64) -> impl Iterator<Item = usize> {
+    (1..=16).map(|steps| steps * STEP).map(move |bytes| match base64 {
+        Base64::Unpadded => (bytes * 4).div_ceil(3),
+        Base64::Padded => bytes.div_ceil(3) * 4,
+    })
+}
+
+pub(super) fn is_base64(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_=".contains(byte)
+}
+
+/// Whether it could be an encrypted name that stands alone.
+pub(super) fn is_encrypted(stored: &[u8]) -> bool {
+    let mut possible =
+        lengths(Base64::Unpadded).chain(lengths(Base64::Padded).filter(|_| stored.ends_with(b"=")));
+    stored.iter().all(is_base64) && possible.any(|len| len == stored.len())
+}
+
+/// Whether it is the config, a side file or a long name, or a draft or copy of one.
+pub(crate) fn is_reserved(stored: &[u8]) -> bool {
+    let stored = stored.strip_prefix(b".").unwrap_or(stored);
+    let is_like = |own: &str| stored.starts_with(own.as_bytes());
+    // A conflict copy has its text in front of the extension.
+    let is_copy = is_like("gocryptfs") && (stored.ends_with(b".conf") || stored.ends_with(b".diriv"));
+    is_copy || [FILE_NAME, FOLDER_IV_FILE, "gocryptfs.longname."].into_iter().any(is_like)
+}
+
+/// Whether it is one of the format's names, perhaps with a sync tool's text around it.
+pub(crate) fn looks_stored(stored: &[u8]) -> bool {
+    let stored = stored.strip_prefix(b".").unwrap_or(stored);
+    let can_end = |&len: &usize| stored.get(len).is_none_or(|next| *next == b'-' || !is_base64(next));
+    is_reserved(stored) || (1..=stored.len()).filter(can_end).any(|len| is_encrypted(&stored[..len]))
+}
+
+pub(super) fn has_ivs(settings: Settings) -> bool {
+    matches!(settings.names, Names::Encrypted { folder_ivs: true, .. })
+}
+
+/// The IV of a folder's names, or what is wrong with its side file.
+pub(crate) fn folder_iv(dir: &File, settings: Settings) -> Result<std::result::Result<FolderIv, FaultKind>> {
+    if !has_ivs(settings) {
+        return Ok(Ok(FolderIv::DETERMINISTIC));
+    }
+    Ok(match disk::unless_absent(disk::read_small(dir, FOLDER_IV_FILE.as_bytes(), FolderIv::LEN))? {
+        None => Err(FaultKind::MissingFolderIv),
+        Some(bytes) => bytes.and_then(|bytes| FolderIv::parse(&bytes)).ok_or(FaultKind::DamagedFolderIv),
+    })
+}
+
+/// Whether a folder has a sound IV, whatever the volume's settings.
+pub(super) fn holds_iv(dir: &File) -> bool {
+    matches!(folder_iv(dir, Settings::default()), Ok(Ok(_)))
+}
+
+/// Without the root's IV a view could neither list nor make a name.
+pub(crate) fn check_root(dir: &Path, settings: Settings) -> std::result::Result<(), Error> {
+    let iv = folder_iv(&disk::open_root(dir)?, settings).map_err(Error::at(&dir.join(FOLDER_IV_FILE)))?;
+    iv.map(drop).map_err(|_| Refusal::RootIv.at(dir))
+}
+
+/// The clear name of an entry, or what is wrong with its name.
+pub(crate) fn open(
+    cipher: &NameCipher,
+    dir: &File,
+    iv: FolderIv,
+    stored: &[u8],
+) -> Result<std::result::Result<Vec<u8>, FaultKind>> {
+    if Shape::of(stored) != Shape::Long {
+        return Ok(cipher.open(iv, stored).map_err(|_| FaultKind::DamagedName));
+    }
+    Ok(match disk::unless_absent(disk::read_small(dir, &name::side_file(stored), MAX_FULL_NAME_LEN))? {
+        None => Err(FaultKind::MissingSideFile),
+        Some(full) => {
+            full.and_then(|full| cipher.open_long(iv, stored, &full).ok()).ok_or(FaultKind::DamagedSideFile)
+        }
+    })
+}
+
+/// How a key fares with the root's names. They have no tag, so only their padding speaks.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    opened: u32,
+    pub(super) failed: u32,
+    /// The bytes of padding that were right. A wrong key gets each right once in 256 times.
+    padding: usize,
+}
+
+impl Tally {
+    pub(super) fn of(root: &File, key: &Key) -> Self {
+        let mut tally = Self::default();
+        let Ok(Ok(iv)) = folder_iv(root, key.settings) else { return tally };
+        let cipher = NameCipher::new(key);
+        let listed = disk::names(root).into_iter().flatten().map_while(Result::ok).take(GLANCE);
+        let is_entry = |stored: &Vec<u8>| is_encrypted(stored) || Shape::of(stored) == Shape::Long;
+        for stored in
+            listed.filter(|stored| key.settings.names != Names::Plain && is_entry(stored)).take(SAMPLE)
+        {
+            if let Ok(Ok(clear)) = open(&cipher, root, iv, &stored) {
+                tally.opened += 1;
+                tally.padding += STEP - clear.len() % STEP;
+            } else {
+                tally.failed += 1;
+            }
+        }
+        tally
+    }
+
+    /// Whether chance is ruled out.
+    pub(super) fn is_sure(self) -> bool {
+        self.opened >= self.failed && self.padding >= 4
+    }
+
+    pub(super) fn is_likely(self) -> bool {
+        self.is_sure() || (self.opened > 0 && self.failed == 0)
+    }
+}

@@ -1,0 +1,66 @@
+//! Passphrases as gocryptfs takes them: bytes, in no encoding.
+
+use std::fmt;
+
+use zeroize::Zeroizing;
+
+const BACKSPACE: u8 = 8;
+
+/// Wiped when dropped.
+pub struct Passphrase(Zeroizing<Vec<u8>>);
+
+/// Why some input is no passphrase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PassphraseError {
+    /// The first line has no bytes.
+    #[error("the passphrase is empty")]
+    Empty,
+    /// It is longer than [`Passphrase::MAX_LEN`].
+    #[error("the passphrase is longer than {} bytes", Passphrase::MAX_LEN)]
+    TooLong,
+}
+
+impl Passphrase {
+    /// The most bytes that gocryptfs takes from a file or pipe. A typed line can be longer.
+    pub const MAX_LEN: usize = 2048;
+
+    /// All of a file or pipe before its first LF, with any CR or byte order mark.
+    pub fn from_file_bytes(bytes: &[u8]) -> Result<Self, PassphraseError> {
+        match first_line(bytes) {
+            line if line.len() > Self::MAX_LEN => Err(PassphraseError::TooLong),
+            line => Self::new(Zeroizing::new(line.to_vec())),
+        }
+    }
+
+    /// A line from a terminal, where gocryptfs drops CR, and lets a backspace take one byte away.
+    pub fn from_typed_line(bytes: &[u8]) -> Result<Self, PassphraseError> {
+        // Growing would leave a copy behind.
+        let mut kept = Zeroizing::new(Vec::with_capacity(bytes.len()));
+        for &byte in first_line(bytes) {
+            match byte {
+                BACKSPACE => drop(kept.pop()),
+                b'\r' => {}
+                byte => kept.push(byte),
+            }
+        }
+        Self::new(kept)
+    }
+
+    fn new(bytes: Zeroizing<Vec<u8>>) -> Result<Self, PassphraseError> {
+        if bytes.is_empty() { Err(PassphraseError::Empty) } else { Ok(Self(bytes)) }
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+fn first_line(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == b'\n').next().unwrap_or_default()
+}
+
+impl fmt::Debug for Passphrase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Passphrase(..)")
+    }
+}

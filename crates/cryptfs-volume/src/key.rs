@@ -1,0 +1,88 @@
+//! A volume's key, in either format.
+
+use cryptfs_format::{RecoveryKey, VolumeKey, gocryptfs};
+use zeroize::Zeroizing;
+
+use crate::Naming;
+
+/// How a volume is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Cryptfs's own.
+    Native,
+    /// Format 2 of gocryptfs.
+    Gocryptfs,
+}
+
+impl Format {
+    /// The spelling in `cryptfs status`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "cryptfs",
+            Self::Gocryptfs => "gocryptfs",
+        }
+    }
+}
+
+/// Everything needed to read and write a volume's files.
+#[derive(Clone, Debug)]
+pub enum Key {
+    /// Of a native volume.
+    Native(VolumeKey),
+    /// Of a gocryptfs volume.
+    Gocryptfs(gocryptfs::Key),
+}
+
+impl Key {
+    /// The format that it is for.
+    pub fn format(&self) -> Format {
+        match self {
+            Self::Native(_) => Format::Native,
+            Self::Gocryptfs(_) => Format::Gocryptfs,
+        }
+    }
+
+    /// The cipher for file contents.
+    pub fn cipher_name(&self) -> &'static str {
+        match self {
+            Self::Native(key) => key.cipher.name(),
+            Self::Gocryptfs(key) => key.settings.cipher.name(),
+        }
+    }
+
+    /// Tells master keys apart, and is no secret.
+    pub fn fingerprint(&self) -> [u8; 16] {
+        match self {
+            Self::Native(key) => key.master.fingerprint(),
+            Self::Gocryptfs(key) => key.master.fingerprint(),
+        }
+    }
+
+    /// What its stored names look like.
+    pub fn naming(&self) -> Naming {
+        match self {
+            Self::Native(_) => Naming::Native,
+            Self::Gocryptfs(key) if key.settings.names == gocryptfs::Names::Plain => Naming::Plain,
+            Self::Gocryptfs(_) => Naming::Gocryptfs,
+        }
+    }
+
+    /// The key as bytes for another process of the same program. This is no stored format.
+    pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
+        let tag = &[self.format() as u8][..];
+        Zeroizing::new(match self {
+            Self::Native(key) => [tag, RecoveryKey::new(key).to_text().as_bytes()].concat(),
+            Self::Gocryptfs(key) => [tag, &key.to_bytes()].concat(),
+        })
+    }
+
+    /// The key that [`to_bytes`](Self::to_bytes) gave these bytes for.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (&tag, rest) = bytes.split_first()?;
+        if tag == Format::Native as u8 {
+            RecoveryKey::parse(rest).ok().map(|key| Self::Native(key.unverified_key().clone()))
+        } else {
+            gocryptfs::Key::from_bytes(rest).map(Self::Gocryptfs)
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Telling which format a folder holds.
+//!
+//! A header counts by what is in it, not by its name: a gocryptfs volume with plain names can hold a
+//! user's file of any name, but that file is then ciphertext.
+
+use std::path::Path;
+
+use cryptfs_format::gocryptfs::config::FILE_NAME;
+
+use crate::gocryptfs::{self, REVERSE_CONFIG, Refusal, is_config};
+use crate::survey::Folder;
+use crate::{Error, Format, Location, disk, volume};
+
+/// A folder that shows no sign of gocryptfs is left to the native code, which says what it lacks.
+pub(crate) fn format(location: &Location) -> Result<Format, Error> {
+    let dir = &location.dir;
+    Folder::existing(dir)?;
+    let config = dir.join(FILE_NAME);
+    let has_config = config.symlink_metadata().is_ok();
+    let names_config = location.header.as_deref().is_some_and(is_config);
+    if !names_config {
+        if location.header.is_some() && has_native_header(location) {
+            return Ok(Format::Native);
+        }
+        if has_own_native_header(dir) {
+            return if is_config(&config) {
+                Err(Error::TwoFormats { dir: dir.clone() })
+            } else {
+                Ok(Format::Native)
+            };
+        }
+    }
+    if !has_config && is_config(&dir.join(REVERSE_CONFIG)) {
+        return Err(Refusal::Reverse.at(dir));
+    }
+    let is_gocryptfs =
+        names_config || has_config || disk::open_root(dir).is_ok_and(|root| gocryptfs::seems_stored(&root));
+    Ok(if is_gocryptfs { Format::Gocryptfs } else { Format::Native })
+}
+
+/// Whether the folder, taken by itself, is a gocryptfs volume and no native one.
+pub(crate) fn is_gocryptfs_alone(dir: &Path) -> bool {
+    matches!(format(&Location { dir: dir.into(), header: None }), Ok(Format::Gocryptfs))
+}
+
+fn has_own_native_header(dir: &Path) -> bool {
+    has_native_header(&Location { dir: dir.into(), header: None })
+}
+
+/// Whether either copy is well formed, though perhaps too new or too costly.
+fn has_native_header(location: &Location) -> bool {
+    [location.header_path(), location.spare_path()]
+        .iter()
+        .any(|path| !matches!(volume::load(path), Ok(Err(_))))
+}

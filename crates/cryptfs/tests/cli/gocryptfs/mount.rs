@@ -1,0 +1,115 @@
+//! Mounting, `status` and the guards against a second writer.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+use test_support::eventually;
+
+use super::{KINDS, MOUNT, assert_writable, empty, make, samples};
+use crate::check::lab::tree;
+use crate::shell::{Outcome, as_both, as_root};
+
+#[test]
+fn each_kind_is_read_and_written_and_status_names_it() {
+    as_root(|shell| {
+        let ciphers = ["aes-256-gcm", "xchacha20-poly1305", "aes-256-siv", "aes-256-gcm"];
+        for (options, cipher) in KINDS.into_iter().zip(ciphers) {
+            let (_, volume) = make(shell, "lower", options, samples);
+            let mut expected = tree(&volume.mount_with_gocryptfs());
+            assert_writable(shell, shell.run(MOUNT));
+            assert_eq!(tree(&shell.path("view")), expected);
+            shell.write("view/folder/new", "ours");
+
+            let status = shell.status("view");
+            let told = json!([status["format"], status["cipher"], status["warnings"]]);
+            assert_eq!(told, json!(["gocryptfs", cipher, []]));
+            assert!(shell.ok("status").contains("format:  gocryptfs\n"));
+            shell.ok("unmount view");
+            expected.insert("folder/new".into(), "ours".into());
+            assert_eq!(tree(&volume.mount_with_gocryptfs()), expected);
+        }
+    });
+}
+
+#[test]
+fn it_is_served_in_the_foreground_and_over_its_own_folder() {
+    as_both(|shell| {
+        make(shell, "lower", "", samples);
+        let mount = shell.command("mount lower view --foreground").spawn().unwrap();
+        eventually("it answers", || shell.run("status view").stdout.contains("gocryptfs"));
+        shell.write("view/private-name", "text");
+        shell.ok("unmount view");
+        let Outcome { code, stderr: log, .. } = mount.wait_with_output().unwrap().into();
+        assert!(code == Some(0) && log.matches("a crash").count() == 1 && !log.contains("private"), "{log}");
+
+        // Nothing is at risk in a read-only view, so nothing is said.
+        shell.ok("mount lower -o ro");
+        assert_eq!(shell.read("lower/private-name"), "text");
+        shell.ok("unmount lower");
+    });
+}
+
+#[test]
+fn there_is_one_daemon_whatever_config_is_named() {
+    as_root(|shell| {
+        empty(shell, "lower", "");
+        fs::copy(shell.path(super::CONFIG), shell.path("copy")).unwrap();
+        assert_writable(shell, shell.run(MOUNT));
+        shell.refuses("mount lower second", &["already mounted"]);
+        shell.unchanged_by(|| shell.run("mount lower second --header copy")).fails(1, &["already mounted"]);
+    });
+}
+
+#[test]
+fn what_gocryptfs_has_mounted_is_only_read() {
+    as_root(|shell| {
+        let (_, volume) = make(shell, "low,er", "", samples);
+        let theirs = volume.mount_with_gocryptfs();
+        shell.refuses("mount low,er view", &["gocryptfs has", "-o ro"]);
+        shell.ok("mount low,er view -o ro");
+        assert_eq!(shell.read("view/note"), "text");
+        shell.ok("unmount view");
+        shell.run("check low,er").warns(&["is mounted"]);
+        drop(theirs);
+
+        fs::rename(shell.path("low,er"), shell.path("lower")).unwrap();
+        symlink("lower", shell.path("alias")).unwrap();
+        let mut by_alias = shell.program("gocryptfs -q alias view -passfile");
+        assert!(by_alias.arg(shell.sandbox.passphrase_file()).status().unwrap().success());
+        shell.refuses("mount lower second", &["gocryptfs has"]);
+        shell.plain_unmount("view");
+    });
+}
+
+#[test]
+fn strict_mode_and_repair_are_refused_before_the_prompt() {
+    as_root(|shell| {
+        empty(shell, "lower", "");
+        shell.refuses("mount lower view -o strict", &["no strict mode"]);
+        shell.refuses("check lower --strict", &["no strict mode"]);
+        shell.refuses("check lower --repair", &["gocryptfs", "backup"]);
+    });
+}
+
+#[test]
+fn only_clear_files_are_warned_of() {
+    as_root(|shell| {
+        for options in ["", "-plaintextnames"] {
+            let (lab, _) = make(shell, "lower", options, samples);
+            fs::copy(lab.stored("note"), format!("{} (conflicted copy)", lab.stored("note").display()))
+                .unwrap();
+            for name in ["gocryptfs.conf.bak", ".stfolder/marker", ".DS_Store"] {
+                shell.write(format!("lower/{name}"), "clear");
+            }
+            shell.ok("mount lower view -o ro");
+            shell.ok("unmount view");
+            shell.write("lower/my_holiday_photos_2024_final.zip", "clear");
+            shell
+                .run("mount lower view -o ro")
+                .warns(&["unencrypted files: my_holiday_photos_2024_final.zip\n"]);
+            assert_eq!(shell.status("view")["warnings"].as_array().unwrap().len(), 1);
+            shell.ok("unmount view");
+        }
+    });
+}
