@@ -141,9 +141,14 @@ impl<F: Rules> Visitor<'_, '_, '_, F> {
             return Ok(first);
         }
         if dir.metadata()?.nlink() == 0 {
-            Err(io::ErrorKind::NotFound.into())
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let second = self.judge.folder(dir, place)?;
+        // A daemon that has stalled between the steps leaves nothing else in it.
+        if second.1.is_some() && disk::names(dir)?.nth(1).is_none() {
+            Err(disk::changed())
         } else {
-            self.judge.folder(dir, place)
+            Ok(second)
         }
     }
 

@@ -53,6 +53,23 @@ impl Judge {
         }
     }
 
+    /// A side file is made before its entry and removed after it. So on a mounted volume it is at
+    /// fault only if it still is once the entry has been seen.
+    fn open_name(
+        &self,
+        dir: &File,
+        iv: FolderIv,
+        stored: &[u8],
+    ) -> Result<std::result::Result<Vec<u8>, FaultKind>> {
+        let open = || names::open(&self.names, dir, iv, stored);
+        match open()? {
+            Err(FaultKind::MissingSideFile | FaultKind::DamagedSideFile) => {
+                disk::stat(dir, stored).and_then(|_| open())
+            }
+            opened => Ok(opened),
+        }
+    }
+
     /// What is wrong with the config, which only a master key gets past.
     pub(super) fn config(&self, location: &Location) -> Option<(Paths, Finding)> {
         let finding = match Config::load(location) {
@@ -100,7 +117,7 @@ impl Rules for Judge {
         let opened = match (Shape::of(stored), folder.iv) {
             (Shape::FolderIv | Shape::SideFileOf(_), _) => return Ok(own),
             (Shape::Other, _) if is_foreign() || is_leftover(stored) => return Ok(foreign),
-            (_, Some(iv)) => names::open(&self.names, dir, iv, stored)?.map_err(Some),
+            (_, Some(iv)) => self.open_name(dir, iv, stored)?.map_err(Some),
             (_, None) => Err(None),
         };
         Ok(match opened {

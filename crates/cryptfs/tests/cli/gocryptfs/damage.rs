@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use test_support::Run;
 
 use super::{long_name, make, samples, set_attribute};
-use crate::check::lab::{Lab, data, misspell, put};
+use crate::check::lab::{Lab, Report, data, misspell, put};
 use crate::shell::as_root;
 
 const HEADER: usize = 18;
@@ -123,5 +123,19 @@ fn under_a_lost_name_and_across_the_parts_of_a_large_file() {
         let text = shell.run("check lower");
         text.fails(26, &["found 3 faults", "backup"]);
         assert!(text.stdout.contains("repair: none") && !text.stderr.contains("--repair"), "{text:?}");
+    });
+}
+
+/// The failing storage is the view of a native volume, with a damaged page.
+#[test]
+fn where_the_storage_fails_only_those_blocks_are_lost() {
+    as_root(|shell| {
+        let (lab, _) = make(shell, "lower", "-plaintextnames", |view| put(view, BLOCKS, data(1, 60 * 4096)));
+        flip(&lab, HEADER + 20 * BLOCK);
+        let outer = Lab::at(shell, "outer", "", |_| drop(shell.program("cp -a lower view").succeeds()));
+        outer.edit(&format!("lower/{BLOCKS}"), |bytes| bytes[10 * 4096 + 50] ^= 1);
+        let report = outer.view(|_| Report::of(shell.run("check view/lower --json"), 26));
+        let expected = ["folder/blocks unreadable-page 32768+12288", "folder/blocks damaged-page 81920+4096"];
+        assert_eq!(report.findings(), expected);
     });
 }
