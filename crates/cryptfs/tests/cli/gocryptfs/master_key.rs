@@ -4,7 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
 
-use super::{CONFIG, KINDS, assert_read_only, assert_writable, make, master_key, samples, set_attribute};
+use super::{
+    CONFIG, KINDS, assert_read_only, assert_writable, make, master_key, samples, set_attribute,
+    with_gocryptfs,
+};
 use crate::check::lab::{Report, put, tree};
 use crate::prompts::Session;
 use crate::shell::as_root;
@@ -81,7 +84,7 @@ fn without_a_config_all_is_read_and_writing_needs_every_setting_known() {
     as_root(|shell| {
         for options in KINDS {
             let (_, volume) = make(shell, "lower", options, samples);
-            let (key, expected) = (master_key(&volume), tree(&volume.mount_with_gocryptfs()));
+            let (key, expected) = (master_key(&volume), with_gocryptfs(shell, "lower", tree));
             fs::remove_file(shell.path(CONFIG)).unwrap();
             shell.unchanged_by(|| shell.run_with(RECOVER, mistyped(&key))).fails(12, &["opens nothing"]);
             match options {
@@ -111,8 +114,8 @@ fn names_on_both_sides_of_the_limit_settle_it() {
         shell.ok("unmount view");
 
         shell.write(CONFIG, config);
-        let theirs = volume.mount_with_gocryptfs();
-        lengths.for_each(|len| assert_eq!(fs::read(theirs.join("n".repeat(len))).unwrap(), b"new"));
+        let theirs = with_gocryptfs(shell, "lower", tree);
+        lengths.for_each(|len| assert_eq!(theirs[&"n".repeat(len)], b"new"));
     });
 }
 

@@ -32,8 +32,18 @@ fn make<'a>(
     fill: impl FnOnce(&Path),
 ) -> (Lab<'a>, GocryptfsVolume) {
     let volume = empty(shell, lower, options);
-    let view = volume.mount_with_gocryptfs();
-    (Lab::through(shell, lower, &view, fill), volume)
+    (with_gocryptfs(shell, lower, |view| Lab::through(shell, lower, view, fill)), volume)
+}
+
+/// Has gocryptfs mount `what`, which may begin with options, for the length of `work`.
+fn with_gocryptfs<T>(shell: &Shell, what: &str, work: impl FnOnce(&Path) -> T) -> T {
+    let view = shell.sandbox.folder(shell.path("theirs"));
+    // It goes into the background only once the view is ready, and may keep a pipe open there.
+    let mut mount = shell.program(&format!("gocryptfs -q {what} theirs -passfile"));
+    assert!(mount.arg(shell.sandbox.passphrase_file()).status().unwrap().success());
+    let result = work(&view);
+    shell.plain_unmount("theirs");
+    result
 }
 
 /// Replaces whatever has that name.

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 use test_support::eventually;
 
-use super::{KINDS, MOUNT, assert_writable, empty, make, samples};
+use super::{KINDS, MOUNT, assert_writable, empty, make, samples, with_gocryptfs};
 use crate::check::lab::tree;
 use crate::shell::{Outcome, as_both, as_root};
 
@@ -15,8 +15,8 @@ fn each_kind_is_read_and_written_and_status_names_it() {
     as_root(|shell| {
         let ciphers = ["aes-256-gcm", "xchacha20-poly1305", "aes-256-siv", "aes-256-gcm"];
         for (options, cipher) in KINDS.into_iter().zip(ciphers) {
-            let (_, volume) = make(shell, "lower", options, samples);
-            let mut expected = tree(&volume.mount_with_gocryptfs());
+            make(shell, "lower", options, samples);
+            let mut expected = with_gocryptfs(shell, "lower", tree);
             assert_writable(shell, shell.run(MOUNT));
             assert_eq!(tree(&shell.path("view")), expected);
             shell.write("view/folder/new", "ours");
@@ -27,7 +27,7 @@ fn each_kind_is_read_and_written_and_status_names_it() {
             assert!(shell.ok("status").contains("format:  gocryptfs\n"));
             shell.ok("unmount view");
             expected.insert("folder/new".into(), "ours".into());
-            assert_eq!(tree(&volume.mount_with_gocryptfs()), expected);
+            assert_eq!(with_gocryptfs(shell, "lower", tree), expected);
         }
     });
 }
@@ -64,21 +64,18 @@ fn there_is_one_daemon_whatever_config_is_named() {
 #[test]
 fn what_gocryptfs_has_mounted_is_only_read() {
     as_root(|shell| {
-        let (_, volume) = make(shell, "low,er", "", samples);
-        let theirs = volume.mount_with_gocryptfs();
-        shell.refuses("mount low,er view", &["gocryptfs has", "-o ro"]);
-        shell.ok("mount low,er view -o ro");
-        assert_eq!(shell.read("view/note"), "text");
-        shell.ok("unmount view");
-        shell.run("check low,er").warns(&["is mounted"]);
-        drop(theirs);
+        make(shell, "low,er", "", samples);
+        with_gocryptfs(shell, "low,er", |_| {
+            shell.run_with("mount low,er view", "").fails(1, &["gocryptfs has", "-o ro"]);
+            shell.ok("mount low,er view -o ro");
+            assert_eq!(shell.read("view/note"), "text");
+            shell.ok("unmount view");
+            shell.run("check low,er").warns(&["is mounted"]);
+        });
 
         fs::rename(shell.path("low,er"), shell.path("lower")).unwrap();
         symlink("lower", shell.path("alias")).unwrap();
-        let mut by_alias = shell.program("gocryptfs -q alias view -passfile");
-        assert!(by_alias.arg(shell.sandbox.passphrase_file()).status().unwrap().success());
-        shell.refuses("mount lower second", &["gocryptfs has"]);
-        shell.plain_unmount("view");
+        with_gocryptfs(shell, "alias", |_| shell.refuses(MOUNT, &["gocryptfs has"]));
     });
 }
 

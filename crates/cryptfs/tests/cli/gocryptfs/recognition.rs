@@ -4,7 +4,7 @@ use std::fs;
 
 use test_support::Run;
 
-use super::{CONFIG, KINDS, MOUNT, assert_writable, empty, make, master_key, samples};
+use super::{CONFIG, KINDS, MOUNT, assert_writable, empty, make, master_key, samples, with_gocryptfs};
 use crate::check::lab::put;
 use crate::shell::{MOUNT_NEW, as_root};
 
@@ -107,11 +107,7 @@ fn a_reverse_folder_is_refused_and_a_copy_of_its_view_is_a_volume() {
         {
             shell.refuses(line, &["reverse mode"]);
         }
-        fs::create_dir(shell.path("shown")).unwrap();
-        let mut reverse = shell.program("gocryptfs -q -reverse clear shown -passfile");
-        assert!(reverse.arg(shell.sandbox.passphrase_file()).status().unwrap().success());
-        shell.program("cp -r shown lower").succeeds();
-        shell.plain_unmount("shown");
+        with_gocryptfs(shell, "-reverse clear", |_| shell.program("cp -r theirs lower").succeeds());
 
         assert!(shell.ok("check lower").starts_with("Checked 2 files"));
         assert_writable(shell, shell.run(MOUNT));
