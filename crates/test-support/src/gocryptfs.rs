@@ -1,12 +1,13 @@
 //! Volumes of gocryptfs, made, mounted and checked by the real program.
 
+use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, thread};
 
-use crate::{Run, Sandbox, User, Volume, eventually, is_mounted, require_tool};
+use crate::{Run, Sandbox, User, Volume, require_tool};
 
 /// A volume that gocryptfs made, which opens with the sandbox's passphrase.
 ///
@@ -59,21 +60,24 @@ impl GocryptfsVolume {
         static VIEWS: AtomicUsize = AtomicUsize::new(1);
         let point = self.sandbox.folder(format!("gocryptfs-view-{}", VIEWS.fetch_add(1, Ordering::Relaxed)));
         let mut mount = self.command();
-        mount.args(["-fg", "-acl"]).arg(&self.lower).arg(&point).stdin(Stdio::null());
-        let daemon = mount.spawn().unwrap();
-        let mut view = GocryptfsView { sandbox: self.sandbox.clone(), point, daemon, owner: User::current() };
-        eventually("gocryptfs has mounted", || {
-            assert_eq!(view.daemon.try_wait().unwrap(), None, "gocryptfs ended");
-            is_mounted(&view.point)
-        });
-        view
+        mount.args(["-fg", "-acl"]).arg(&self.lower).arg(&point).stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut daemon = mount.spawn().unwrap();
+        // The mount is in the table before gocryptfs has finished with it, and is busy until then.
+        let mut printed = BufReader::new(daemon.stdout.as_mut().unwrap()).lines();
+        assert!(printed.any(|line| line.unwrap().contains("mounted and ready")), "gocryptfs did not mount");
+        GocryptfsView { sandbox: self.sandbox.clone(), point, daemon, owner: User::current() }
     }
 
     /// Panics unless `gocryptfs -fsck` passes it without a warning.
     #[track_caller]
     pub fn assert_fsck_is_clean(&self) {
         let mut fsck = self.command();
-        let output = fsck.env("TMPDIR", self.sandbox.home()).arg("-fsck").arg(&self.lower).output().unwrap();
+        let output = fsck
+            .env("TMPDIR", self.sandbox.home())
+            .args(["-quiet", "-fsck"])
+            .arg(&self.lower)
+            .output()
+            .unwrap();
         let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         // Some releases look for a syslog whatever they are told.
         let is_silent = printed.lines().all(|line| line.contains("Syslog: "));
@@ -82,7 +86,7 @@ impl GocryptfsVolume {
 
     fn command(&self) -> Command {
         let mut command = self.sandbox.command(program());
-        command.args(["-quiet", "-nosyslog", "-passfile"]).arg(self.sandbox.passphrase_file());
+        command.args(["-nosyslog", "-passfile"]).arg(self.sandbox.passphrase_file());
         command
     }
 }
