@@ -14,5 +14,5 @@ impl wrapfs::Layer for Null {
 }
 
 fn main() -> std::process::ExitCode {
-    wrapfs::run(Null, std::env::args_os())
+    wrapfs::run(std::env::args_os(), |_lower| Ok(Null))
 }

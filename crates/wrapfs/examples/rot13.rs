@@ -57,10 +57,10 @@ impl Layer for Rot13 {
 }
 
 fn main() -> ExitCode {
-    wrapfs::run(Rot13, std::env::args_os())
+    wrapfs::run(std::env::args_os(), |_lower| Ok(Rot13))
 }
 
 #[test]
 fn rot13_behaves_as_a_plain_folder() {
-    wrapfs::testkit::ModelTest::default().run(|_lower| Rot13);
+    wrapfs::testkit::ModelTest::default().run(|_lower| Ok(Rot13));
 }

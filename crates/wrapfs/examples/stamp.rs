@@ -107,10 +107,10 @@ impl Layer for Notes {
 }
 
 fn main() -> ExitCode {
-    wrapfs::run(Stack::new(Notes, Stamp), std::env::args_os())
+    wrapfs::run(std::env::args_os(), |_lower| Ok(Stack::new(Notes, Stamp)))
 }
 
 #[test]
 fn the_stack_behaves_as_a_plain_folder() {
-    wrapfs::testkit::ModelTest::default().run(|_lower| Stack::new(Notes, Stamp));
+    wrapfs::testkit::ModelTest::default().run(|_lower| Ok(Stack::new(Notes, Stamp)));
 }

@@ -1,7 +1,6 @@
 //! What Cryptfs alone needs. Nothing here is promised: it may change in any release.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io::Result;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,7 +9,7 @@ use std::path::Path;
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
-use crate::tree::{Access, Listing, NodeId, Settings, Tree};
+use crate::tree::{Access, NodeId, Tree};
 use crate::{Layer, Mount};
 
 /// The open `/dev/fuse`, for a second process that ends the connection when this one dies.
@@ -37,21 +36,12 @@ fn place(name: &str) -> (NodeId, &OsStr) {
 impl<L: Layer> Driver<L> {
     /// Starts on what is stored in `lower`. `shared` is as in [`MountOptions`](crate::MountOptions).
     pub fn new(layer: L, lower: &Path, shared: bool) -> Result<Self> {
-        let settings = Settings { shared, keep_atime: false, max_cached_folders: 2 };
-        Tree::new(layer, File::open(lower)?.into(), settings, drop).map(Self)
+        Tree::unmounted(layer, lower, shared, drop).map(Self)
     }
 
     /// The clear names.
     pub fn names(&self) -> Result<Vec<OsString>> {
-        let mut names = Vec::new();
-        self.0.list(NodeId::ROOT, &mut Listing::default(), 0, &mut |listed| {
-            if let Some(entry) = listed.entry {
-                names.push(listed.name.to_owned());
-                self.0.forget(entry.id, 1);
-            }
-            true
-        })?;
-        Ok(names)
+        self.0.names(NodeId::ROOT)
     }
 
     /// Makes a new file.

@@ -1,7 +1,7 @@
 //! The trait that a stackable file system implements.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Result;
+use std::io::{Error, Result};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
@@ -45,8 +45,10 @@ use crate::{LowerFile, LowerFolder, Region, StoredName};
 /// | `QuotaExceeded` | `EDQUOT` |
 /// | `FileTooLarge` | `EFBIG` |
 ///
-/// Any other error is logged through `tracing` and becomes `EIO`. So does a panic, after which the
-/// state that the call was given is replaced. Either way only that request fails.
+/// Any other error becomes `EIO`. So does a panic, after which the state that the call was given is
+/// replaced. Either way only that request fails.
+///
+/// An error's message is logged through `tracing`, in a span with the stored entry's inode number.
 #[allow(unused_variables)]
 pub trait Layer: Send + Sync + 'static {
     /// What the layer remembers about a folder, or `()`. It is a cache: it may be replaced by a
@@ -83,7 +85,9 @@ pub trait Layer: Send + Sync + 'static {
     /// concerns, so that the kernel stops trusting what it has cached under them.
     ///
     /// The default asks [`clear_name`](Self::clear_name), which is enough unless names depend on
-    /// side files.
+    /// side files. Those may be gone by now, so remember such names in [`Folder`](Self::Folder).
+    /// Short of a panic, that is not replaced while the kernel counts on this method. After an
+    /// error, all of the folder's names are checked again, which is slow.
     fn changed_outside(
         &self,
         folder: &Self::Folder,
@@ -106,8 +110,8 @@ pub trait Layer: Send + Sync + 'static {
     }
 
     /// Called once `stored` has been removed or renamed away, or could not be created, for removing
-    /// side files. Returns the clear names that other entries have lost or won by that. An error is
-    /// only logged.
+    /// side files. Returns the clear names that now lead to another entry because of that, as when
+    /// one entry hid another. Most layers have none. An error is only logged.
     fn after_remove(
         &self,
         folder: &Self::Folder,
@@ -124,9 +128,9 @@ pub trait Layer: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Whether a file may be deleted when nothing else keeps its folder from being removed. Say so
-    /// only of files that [`clear_name`](Self::clear_name) hides. If the folder stays after all,
-    /// those of up to 8 KiB are put back, up to 16 MiB in all.
+    /// Whether a file that [`clear_name`](Self::clear_name) hides may be deleted when nothing else
+    /// keeps its folder from being removed. If the folder stays after all, those of up to 8 KiB
+    /// are put back, up to 16 MiB in all.
     fn is_litter(&self, folder: &Self::Folder, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
         Ok(false)
     }
@@ -180,8 +184,10 @@ pub trait Layer: Send + Sync + 'static {
         stored_size
     }
 
-    /// Fills `buffer` with the clear bytes from `offset` on, and returns how many. That is less
-    /// than its length only where the file ends.
+    /// Puts the clear bytes from `offset` on into `buffer`, and returns how many. If that leaves
+    /// room it is asked for the rest, until it returns zero for the end of the file.
+    ///
+    /// The kernel reads whole pages, so an error costs programs at least 4 KiB.
     fn read(
         &self,
         file: &Self::File,
@@ -242,4 +248,25 @@ pub trait Layer: Send + Sync + 'static {
     fn sync(&self, file: &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {
         below.sync(data_only)
     }
+}
+
+/// [`Layer::read`] until `buffer` is full or the file ends. The kernel would fill the rest with zeros.
+pub(crate) fn read_fully<L: Layer>(
+    layer: &L,
+    file: &L::File,
+    below: &dyn LowerFile,
+    buffer: &mut [u8],
+    offset: u64,
+) -> Result<usize> {
+    let mut done = 0;
+    while done < buffer.len() {
+        match layer.read(file, below, &mut buffer[done..], offset + done as u64)? {
+            0 => break,
+            len if len > buffer.len() - done => {
+                return Err(Error::other("the layer read more than it had room for"));
+            }
+            len => done += len,
+        }
+    }
+    Ok(done)
 }

@@ -15,7 +15,7 @@
 //! }
 //!
 //! fn main() -> std::process::ExitCode {
-//!     wrapfs::run(Null, std::env::args_os())
+//!     wrapfs::run(std::env::args_os(), |_lower| Ok(Null))
 //! }
 //! ```
 //!

@@ -1,26 +1,27 @@
 //! The handles through which a layer reaches the level below it.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Result;
+use std::io::{Error, ErrorKind, Result};
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use rustix::io::Errno;
-
 /// The name of an entry in the level below. Clear names are plain [`OsStr`]s, so that mixing the
 /// two does not compile.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StoredName(Box<OsStr>);
 
 impl StoredName {
     /// The name with these bytes.
     ///
     /// # Errors
-    /// `EINVAL` if `bytes` is empty, `.` or `..`, or holds a slash or a NUL.
+    /// `InvalidInput` if `bytes` is empty, `.` or `..`, or holds a slash or a NUL.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
         let bytes = bytes.into();
         if !is_valid_name(&bytes) {
-            return Err(Errno::INVAL.into());
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "a stored name is empty, . or .., or holds / or NUL",
+            ));
         }
         Ok(Self(OsString::from_vec(bytes).into()))
     }
@@ -42,8 +43,11 @@ pub(crate) fn is_valid_name(name: &[u8]) -> bool {
 /// A folder in the level below.
 ///
 /// A *side file* is a small file that the layer keeps for itself, and hides from listings.
+///
+/// Tests may implement this trait and [`LowerFile`], so any method that is added will have a default.
 pub trait LowerFolder {
-    /// The name that the folder has on disk, beneath every layer, or `None` for the root.
+    /// The name that the folder has on disk, beneath every layer, or `None` for the root. It serves
+    /// to tell the root, and to derive a value that all copies of a folder agree on.
     fn name_on_disk(&self) -> Option<StoredName>;
 
     /// Calls `visit` with each entry but `.` and `..`, and stops at its first error.
@@ -65,6 +69,7 @@ pub trait LowerFolder {
 
 /// Whether a crash may part a side file from the entry that needs it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Durability {
     /// It may not. The file and its name are synced after writing, and the folder before removing.
     Synced,
@@ -96,11 +101,13 @@ pub trait LowerFile: Sync {
     /// first. The end of the file counts as a hole.
     fn find(&self, region: Region, offset: u64) -> Result<Option<u64>>;
 
-    /// Waits so that a range can be changed without racing its way to the disk.
+    /// Waits so that a range can be changed without racing its way to the disk. Only a layer whose
+    /// blocks must survive a power cut needs this: one that changes on its way there can arrive torn.
     fn settle(&self, range: Range<u64>, how: Settle) -> Result<()>;
 
     /// Whether some of a range has been changed, and not sent to the disk since. Also true where
-    /// that cannot be told.
+    /// that cannot be told. A range that is clean may hold synced bytes, which [`settle`](Self::settle)
+    /// protects.
     fn is_dirty(&self, range: Range<u64>) -> bool {
         let _ = range;
         true

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use rustix::fs::{FallocateFlags, SeekFrom, XattrFlags};
 use rustix::io::Errno;
-use test_support::{Sandbox, eventually_eq};
+use test_support::{Run, Sandbox, eventually_eq};
 use wrapfs::{Durability, Layer, LowerFile, LowerFolder, Mount, Region, StoredName};
 
 type Fault = fn() -> Error;
@@ -41,6 +41,7 @@ impl Drop for State {
     }
 }
 
+/// It also reads three bytes at a time, and calls everything litter.
 struct Fragile;
 
 #[rustfmt::skip]
@@ -53,7 +54,7 @@ impl Layer for Fragile {
     }
     fn clear_name(&self, state: &State, _: &dyn LowerFolder, stored: &StoredName) -> Result<Option<OsString>> {
         state.call("clear_name")?;
-        Ok((stored.as_bytes() != b"side").then(|| OsStr::from_bytes(stored.as_bytes()).into()))
+        Ok((!stored.as_bytes().starts_with(b"side")).then(|| OsStr::from_bytes(stored.as_bytes()).into()))
     }
     fn before_create(&self, state: &State, _: &dyn LowerFolder, _: &OsStr, _: &StoredName) -> Result<()> {
         state.call("before_create")
@@ -61,12 +62,15 @@ impl Layer for Fragile {
     fn after_remove(&self, state: &State, _: &dyn LowerFolder, _: &StoredName) -> Result<Vec<OsString>> {
         state.call("after_remove").map(|()| Vec::new())
     }
+    fn changed_outside(&self, state: &State, below: &dyn LowerFolder, stored: &StoredName) -> Result<Vec<OsString>> {
+        state.call("changed_outside").and_then(|()| self.clear_name(state, below, stored)).map(Vec::from_iter)
+    }
     fn furnish_folder(&self, state: &State, below: &dyn LowerFolder) -> Result<()> {
         below.write_side_file(&StoredName::new("side")?, b"needed", Durability::Unsynced)?;
         state.call("furnish_folder")
     }
-    fn is_litter(&self, state: &State, _: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
-        state.call("is_litter").map(|()| stored.as_bytes().starts_with(b"side"))
+    fn is_litter(&self, state: &State, _: &dyn LowerFolder, _: &StoredName) -> Result<bool> {
+        state.call("is_litter").map(|()| true)
     }
     fn stored_target(&self, target: &[u8]) -> Result<Vec<u8>> {
         call("stored_target").map(|()| target.into())
@@ -93,7 +97,8 @@ impl Layer for Fragile {
         call("file_size").map(|()| size).unwrap()
     }
     fn read(&self, state: &State, below: &dyn LowerFile, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        state.call("read").and_then(|()| below.read_at(buffer, offset))
+        let len = buffer.len().min(3);
+        state.call("read").and_then(|()| below.read_at(&mut buffer[..len], offset))
     }
     fn write(&self, state: &State, below: &dyn LowerFile, data: &[u8], offset: u64) -> Result<()> {
         state.call("write").and_then(|()| below.write_at(data, offset))
@@ -245,6 +250,9 @@ fn a_folder_that_stays_keeps_its_side_files() {
         fs::create_dir(&folder).unwrap();
         let refused = failing("is_litter", || panic!("broken"), || fs::remove_dir(&folder));
         assert_eq!(errno(refused), Some(Errno::NOTEMPTY));
+        fs::write(folder.join("visible"), "").unwrap();
+        assert_eq!(errno(fs::remove_dir(&folder)), Some(Errno::NOTEMPTY));
+        fs::remove_file(folder.join("visible")).unwrap();
         // These pass for litter, and cannot be deleted as files.
         for n in 0..20 {
             let obstacle = stored.join(format!("side {n}"));
@@ -254,5 +262,24 @@ fn a_folder_that_stays_keeps_its_side_files() {
             fs::remove_dir(obstacle).unwrap();
         }
         fs::remove_dir(&folder).unwrap();
+    });
+}
+
+#[test]
+fn a_change_from_outside_shows_though_the_layer_cannot_name_it() {
+    with_mount(|sandbox, view| {
+        let (old, new) = (view.join("old"), view.join("new"));
+        fs::write(&old, "").unwrap();
+        assert_eq!((old.exists(), new.exists()), (true, false));
+        failing(
+            "changed_outside",
+            || panic!("broken"),
+            || {
+                sandbox.command("mv").args(["lower/old", "lower/new"]).succeeds();
+                eventually_eq(|| new.exists(), true);
+                sandbox.command("rm").arg("lower/new").succeeds();
+                eventually_eq(|| (old.exists(), new.exists()), (false, false));
+            },
+        );
     });
 }

@@ -8,13 +8,16 @@ use std::panic::catch_unwind;
 
 use test_support::User;
 use wrapfs::testkit::ModelTest;
-use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
+use wrapfs::{Durability, Layer, LowerFile, LowerFolder, Region, StoredName};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mistake {
     None,
     FoldsCase,
     ListsNothing,
+    RefusesPercent,
+    LeaksSideFiles,
+    IgnoresOutside,
     LengthensNames,
     MiscountsTargets,
     LosesValues,
@@ -38,6 +41,7 @@ impl Layer for Mistake {
     fn stored_name(&self, _: &(), _: &dyn LowerFolder, name: &OsStr) -> Result<StoredName> {
         StoredName::new(match self {
             Self::FoldsCase => name.as_bytes().to_ascii_lowercase(),
+            Self::RefusesPercent if name.as_bytes().contains(&b'%') => Vec::new(),
             Self::LengthensNames => name.as_bytes().repeat(2),
             _ => name.as_bytes().to_vec(),
         })
@@ -46,7 +50,22 @@ impl Layer for Mistake {
     fn clear_name(&self, _: &(), _: &dyn LowerFolder, stored: &StoredName) -> Result<Option<OsString>> {
         let stored = stored.as_bytes();
         let len = if *self == Self::LengthensNames { stored.len() / 2 } else { stored.len() };
-        Ok((*self != Self::ListsNothing).then(|| OsStr::from_bytes(&stored[..len]).into()))
+        Ok((*self != Self::ListsNothing && !stored.starts_with(b"side "))
+            .then(|| OsStr::from_bytes(&stored[..len]).into()))
+    }
+
+    fn before_create(&self, _: &(), below: &dyn LowerFolder, name: &OsStr, _: &StoredName) -> Result<()> {
+        let side = StoredName::new(format!("side {}", name.len()))?;
+        if *self == Self::LeaksSideFiles {
+            below.write_side_file(&side, b"", Durability::Unsynced)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn changed_outside(&self, _: &(), below: &dyn LowerFolder, stored: &StoredName) -> Result<Vec<OsString>> {
+        let is_missed = *self == Self::IgnoresOutside && !below.contains(stored)?;
+        Ok(self.clear_name(&(), below, stored)?.filter(|_| !is_missed).into_iter().collect())
     }
 
     fn target_len(&self, len: u64) -> u64 {
@@ -85,19 +104,22 @@ impl Layer for Mistake {
 #[test]
 fn the_template_behaves_as_a_plain_folder_for_an_ordinary_user() {
     test_support::sandbox(std::env::current_exe().unwrap(), |_| {
-        User::nobody().run(|| ModelTest::default().run(|_| Mistake::None));
+        User::nobody().run(|| ModelTest::default().run(|_| Ok(Mistake::None)));
     });
 }
 
 #[test]
 fn a_layer_that_lengthens_names_passes_within_its_limit() {
-    ModelTest::default().seeds(0..1).longest_name(127).run(|_| Mistake::LengthensNames);
+    ModelTest::default().seeds(0..1).longest_name(127).run(|_| Ok(Mistake::LengthensNames));
 }
 
 #[test]
 fn each_mistake_is_caught_and_named() {
     for (mistake, words) in [
-        (Mistake::FoldsCase, ""),
+        (Mistake::FoldsCase, "should list that name alone"),
+        (Mistake::RefusesPercent, "Invalid argument"),
+        (Mistake::LeaksSideFiles, "a side file outlives its entry"),
+        (Mistake::IgnoresOutside, "that another program removed"),
         (Mistake::ListsNothing, "clear_name lists []"),
         (Mistake::LengthensNames, "ModelTest::longest_name"),
         (Mistake::MiscountsTargets, "target_len gives"),
@@ -107,7 +129,7 @@ fn each_mistake_is_caught_and_named() {
         (Mistake::NeverPunches, "and should be 0x00"),
         (Mistake::SeesOnlyHoles, "a hole, and it holds data"),
     ] {
-        let panic = catch_unwind(|| ModelTest::default().run(|_| mistake)).expect_err(words);
+        let panic = catch_unwind(|| ModelTest::default().run(|_| Ok(mistake))).expect_err(words);
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         assert!(message.unwrap().contains(words), "{mistake:?}: {message:?}");
     }
@@ -116,5 +138,5 @@ fn each_mistake_is_caught_and_named() {
 #[test]
 #[should_panic(expected = "needs a seed and a step")]
 fn a_test_of_nothing_is_refused() {
-    ModelTest::default().seeds(3..3).run(|_| Mistake::None);
+    ModelTest::default().seeds(3..3).run(|_| Ok(Mistake::None));
 }

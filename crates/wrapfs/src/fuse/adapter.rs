@@ -44,7 +44,7 @@ impl<L: Layer> Server<L> {
         operation: impl FnOnce() -> io::Result<T>,
     ) {
         self.pace.serve(Weight::Light, || {
-            let result = attempt(node, operation);
+            let result = attempt(&self.tree, node, operation);
             if result.as_ref().is_err_and(|errno| errno.code() == libc::ESTALE) {
                 self.tree.expect_retry();
             }
@@ -191,8 +191,8 @@ impl<L: Layer> Filesystem for Server<L> {
         let size = size as usize;
         self.pace.serve(weight(size), || READ_BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size), 0);
-            let len = attempt(node, || self.tree.read(id(node), &mut buffer[..size], offset));
-            reply.send(len.map(|len| &buffer[..len.min(size)]));
+            let len = attempt(&self.tree, node, || self.tree.read(id(node), &mut buffer[..size], offset));
+            reply.send(len.map(|len| &buffer[..len]));
         }));
     }
 
@@ -201,7 +201,7 @@ impl<L: Layer> Filesystem for Server<L> {
         &self, request: &Request, node: INodeNo, _: FileHandle, offset: u64, data: &[u8], flags: WriteFlags,
         _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        self.pace.serve(weight(data.len()), || reply.send(attempt(node, || {
+        self.pace.serve(weight(data.len()), || reply.send(attempt(&self.tree, node, || {
             self.drop_privileges_if(flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID), request, id(node))?;
             let result = self.tree.write(id(node), data, offset);
             if flags.contains(WriteFlags::FUSE_WRITE_CACHE) && !self.tree.is_shared() {
@@ -243,7 +243,7 @@ impl<L: Layer> Filesystem for Server<L> {
         let seek = move || {
             let past_end = rustix::io::Errno::NXIO;
             let find = || tree.find(id(node), region, offset.try_into().map_err(|_| past_end)?);
-            reply.send(attempt(node, || Ok(find()?.ok_or(past_end)?)));
+            reply.send(attempt(&tree, node, || Ok(find()?.ok_or(past_end)?)));
         };
         self.pace.serve(Weight::Light, || {
             if !self.tree.may_be_dirty(id(node)) {
@@ -265,7 +265,7 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         self.pace.serve(Weight::Light, || {
             let fill = |()| self.listings.fill(&self.tree, id(node), handle, offset, &mut reply);
-            let result = attempt(node, || self.closing.admit().and_then(fill));
+            let result = attempt(&self.tree, node, || self.closing.admit().and_then(fill));
             match result {
                 Ok(()) => reply.ok(),
                 Err(errno) => reply.error(errno),

@@ -36,11 +36,12 @@ pub(super) struct Server<L: Layer> {
 
 /// Runs an operation on `node`, and turns its failure or panic into an errno. This is the one
 /// place that logs errors, and it logs no names. What a layer logs is within the span too.
-pub(super) fn attempt<T>(
+pub(super) fn attempt<L: Layer, T>(
+    tree: &Tree<L>,
     node: INodeNo,
     operation: impl FnOnce() -> io::Result<T>,
 ) -> Result<T, fuser::Errno> {
-    let _span = tracing::error_span!("request", node = node.0).entered();
+    let _span = tracing::error_span!("request", inode = tree.inode_number(convert::id(node))).entered();
     let result = catch_unwind(AssertUnwindSafe(operation)).unwrap_or_else(|_| Err(io::Error::other("panic")));
     result.map_err(|error| match error.raw_os_error() {
         // The kernel would never send the operation again, and take some for done.
@@ -183,7 +184,7 @@ impl<L: Layer> Server<L> {
     /// This drops the layer's state, which could panic. The kernel expects no answer.
     pub(super) fn forget_lookups(&self, node: INodeNo, lookups: u64) {
         let id = convert::id(node);
-        let _ = attempt(node, || {
+        let _ = attempt(&self.tree, node, || {
             self.tree.evicted(id, self.listings.real_lookups(id, lookups));
             Ok(())
         });

@@ -9,7 +9,14 @@ use crate::MountOptions;
 pub(super) const USAGE: &str = "LOWER VIEW [-o OPTIONS]
 
 Shows the folder LOWER at the folder VIEW, until Ctrl-C or `fusermount3 -u VIEW`.
-OPTIONS, separated by commas: ro, allow_other, shared, suid, dev, noexec, noatime";
+
+Options, separated by commas:
+  ro           refuse every change
+  allow_other  let other users in
+  shared       cache for a second only, as other machines change LOWER too
+  suid, dev    honour set-ID bits and device files (needs root)
+  noexec       refuse to run programs
+  noatime      leave access times as they are";
 
 pub(super) struct Request {
     pub(super) lower: PathBuf,

@@ -18,16 +18,21 @@ use signal_hook::iterator::Signals;
 use self::args::{Request, USAGE};
 use crate::{Layer, Mount, mount, sys};
 
-/// The `main` of a file system: mounts `layer` as the command line says, and serves it until the
+/// The `main` of a file system: mounts a layer as the command line says, and serves it until the
 /// view is unmounted or the process is told to end. What programs have written is stored first.
 ///
 /// `arguments` are usually [`std::env::args_os()`]: the program's name, then
 /// `LOWER VIEW [-o OPTIONS]`. The options, separated by commas, are `ro`, `allow_other`, `shared`,
 /// `suid`, `dev`, `noexec` and `noatime`, as in [`MountOptions`](crate::MountOptions).
 ///
+/// `new_layer` is given LOWER once that has been opened. It can read settings from there, or prepare it.
+///
 /// The log goes to standard error, unless the program has a `tracing` subscriber already. The exit
 /// code is 0, or 1 after a failure, or 2 for a wrong command line. For more control use [`mount`].
-pub fn run<L: Layer>(layer: L, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+pub fn run<L: Layer>(
+    arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    new_layer: impl FnOnce(&Path) -> io::Result<L>,
+) -> ExitCode {
     let mut arguments = arguments.into_iter().map(Into::into);
     let program = arguments.next().unwrap_or_default();
     let program = Path::new(&program).file_name().map_or("wrapfs".into(), |name| name.to_string_lossy());
@@ -36,7 +41,7 @@ pub fn run<L: Layer>(layer: L, arguments: impl IntoIterator<Item = impl Into<OsS
             let _ = writeln!(io::stdout(), "Usage: {program} {USAGE}");
             return ExitCode::SUCCESS;
         }
-        Ok(Some(request)) => match serve(layer, request) {
+        Ok(Some(request)) => match serve(request, new_layer) {
             Ok(()) => return ExitCode::SUCCESS,
             Err(text) => (text, 1),
         },
@@ -46,11 +51,16 @@ pub fn run<L: Layer>(layer: L, arguments: impl IntoIterator<Item = impl Into<OsS
     ExitCode::from(code)
 }
 
-fn serve<L: Layer>(layer: L, Request { lower, view, mut options }: Request) -> Result<(), String> {
+fn serve<L: Layer>(
+    Request { lower, view, mut options }: Request,
+    new_layer: impl FnOnce(&Path) -> io::Result<L>,
+) -> Result<(), String> {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time();
     let _ = log.log_internal_errors(false).try_init();
-    let mut signals = catch_ending_signals().map_err(|error| format!("cannot catch signals: {error}"))?;
     let folder = File::open(&lower).map_err(|error| format!("cannot open {lower:?}: {error}"))?;
+    let layer = new_layer(&lower).map_err(|error| format!("cannot use {lower:?}: {error}"))?;
+    // Only now, so that Ctrl-C still ends a layer that asks for a passphrase.
+    let mut signals = catch_ending_signals().map_err(|error| format!("cannot catch signals: {error}"))?;
     options.source = lower.canonicalize().as_ref().unwrap_or(&lower).to_string_lossy().into_owned();
     let mount = mount(layer, folder.into(), &view, &options)
         .map_err(|error| format!("cannot show {lower:?} at {view:?}: {error}{}", advice(&error)))?;

@@ -3,6 +3,7 @@
 use std::io::Result;
 use std::ops::Range;
 
+use crate::layer::read_fully;
 use crate::{Layer, LowerFile, Region, Settle};
 
 pub(super) struct MiddleFile<'a, L: Layer> {
@@ -17,7 +18,7 @@ impl<L: Layer> LowerFile for MiddleFile<'_, L> {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        self.layer.read(self.state, self.below, buffer, offset)
+        read_fully(self.layer, self.state, self.below, buffer, offset)
     }
 
     /// A layer may count on what the kernel sends, which is never empty.

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use rustix::io::Errno;
 
 use super::memory::MemoryFile;
+use crate::layer::read_fully;
 use crate::tree::MAX_NAME_LEN;
 use crate::{Durability, Layer, LowerFolder, StoredName};
 
@@ -42,7 +43,7 @@ impl<L: Layer> MiddleFolder<'_, L> {
             return Ok(None);
         }
         let (file, mut contents) = (MemoryFile::new(bytes), vec![0; size as usize]);
-        let len = self.layer.read(&L::File::default(), &file, &mut contents, 0)?;
+        let len = read_fully(self.layer, &L::File::default(), &file, &mut contents, 0)?;
         contents.truncate(len);
         Ok(Some((file, contents)))
     }

@@ -21,7 +21,7 @@ use crate::{Layer, LowerFile, LowerFolder, Region, StoredName};
 /// # struct Null;
 /// # impl wrapfs::Layer for Null { type Folder = (); type File = (); }
 /// # let (top, bottom) = (Null, Null);
-/// wrapfs::run(wrapfs::Stack::new(top, bottom), std::env::args_os());
+/// wrapfs::run(std::env::args_os(), |_lower| Ok(wrapfs::Stack::new(top, bottom)));
 /// ```
 ///
 /// `bottom` may store a side file of `top` in up to twice its size and 64 KiB.

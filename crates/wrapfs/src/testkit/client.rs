@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::compare::explain;
 use super::trail;
 use crate::Layer;
-use crate::tree::{Entry, NodeId, Settings, Tree};
+use crate::tree::{Entry, NodeId, Tree};
 
 /// Entries are named by their paths in the plain folder.
 pub(super) struct Client<L: Layer> {
@@ -21,10 +21,7 @@ pub(super) struct Client<L: Layer> {
 
 impl<L: Layer> Client<L> {
     pub(super) fn new(layer: L, lower: &Path, plain: &Path, shared: bool) -> Self {
-        // So few that folders must be found again by name all the time.
-        let settings = Settings { shared, keep_atime: false, max_cached_folders: 2 };
-        let lower = File::open(lower).expect("the lower folder opens");
-        let tree = Tree::new(layer, lower.into(), settings, drop).expect("the tree opens");
+        let tree = Tree::unmounted(layer, lower, shared, drop).expect("the lower folder opens");
         Self { tree, root: plain.to_owned(), known: HashMap::new() }
     }
 

@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 
 use fastrand::Rng;
 
+use crate::lower::is_valid_name;
+
 const USER: &[u8] = b"user.";
 
 /// The longest names that the layer can store.
@@ -23,19 +25,42 @@ impl Limits {
     }
 }
 
+/// Every byte in some name, and a name of every length.
+pub(super) fn many_names(rng: &mut Rng, longest: usize) -> Vec<OsString> {
+    let bytes = (1..=u8::MAX).flat_map(|byte| [vec![byte], vec![byte, b'4', b'1', byte]]);
+    let mut names: Vec<_> = bytes.filter(|name| is_valid_name(name) && name.len() <= longest).collect();
+    names.extend((1..=longest).map(|len| random_name(rng, len)));
+    names.into_iter().map(OsString::from_vec).collect()
+}
+
+/// So few that they collide.
+pub(super) fn few_names(rng: &mut Rng, longest: usize) -> Vec<OsString> {
+    let lengths = [3, rng.usize(1..=longest), rng.usize(1..=longest), longest];
+    let random = lengths.map(|len| random_name(rng, len.min(longest)));
+    [b"a".to_vec(), b"A".to_vec()].into_iter().chain(random).map(OsString::from_vec).collect()
+}
+
+/// Of letters, of ASCII or of any bytes.
+fn random_name(rng: &mut Rng, len: usize) -> Vec<u8> {
+    let alphabet = [b'a'..=b'z', b' '..=b'~', 1..=u8::MAX][rng.usize(..3)].clone();
+    let mut byte = || Some(rng.u8(alphabet.clone())).filter(|&byte| byte != b'/').unwrap_or(b'_');
+    let name: Vec<_> = (0..len).map(|_| byte()).collect();
+    if is_valid_name(&name) { name } else { vec![b'_'; len] }
+}
+
 pub(super) struct Draw {
     pub(super) rng: Rng,
+    names: Vec<OsString>,
     limits: Limits,
 }
 
 impl Draw {
-    pub(super) fn new(rng: Rng, limits: Limits) -> Self {
-        Self { rng, limits }
+    pub(super) fn new(rng: Rng, names: Vec<OsString>, limits: Limits) -> Self {
+        Self { rng, names, limits }
     }
 
     pub(super) fn name(&mut self) -> OsString {
-        let names: [&[u8]; 6] = [b"a", b"A", b"\xff\n.c", &[b'm'; 128], &[b'l'; 129], &[b'x'; 255]];
-        OsString::from_vec(self.pick(&names).iter().copied().take(self.limits.name).collect())
+        self.names[self.rng.usize(..self.names.len())].clone()
     }
 
     pub(super) fn attribute_name(&mut self) -> Vec<u8> {

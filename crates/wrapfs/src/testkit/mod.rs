@@ -4,10 +4,13 @@ mod client;
 mod compare;
 mod draw;
 mod files;
+mod names;
 mod steps;
 mod trail;
 
+use std::ffi::OsString;
 use std::fs;
+use std::io::Result;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +18,7 @@ use fastrand::Rng;
 
 use self::client::Client;
 use self::draw::{Draw, Limits};
+use self::names::passed;
 use self::steps::Run;
 use self::trail::Trail;
 use crate::Layer;
@@ -33,24 +37,29 @@ const STEPS_PER_MOUNT: usize = 250;
 ///     type File = ();
 /// }
 ///
-/// wrapfs::testkit::ModelTest::default().run(|_lower| Null);
+/// wrapfs::testkit::ModelTest::default().run(|_lower| Ok(Null));
 /// ```
 ///
 /// The operations are on files, folders, links, pipes, holes and `user.*` attributes, one at a
 /// time. Names and contents are any bytes. A layer may refuse reserving, punching holes and
 /// attributes with `Unsupported`.
+///
+/// The first run begins with names of every byte and every length. A second instance of the layer
+/// makes and removes them, so that [`Layer::changed_outside`] is tested too.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is tested until `run` is called"]
 pub struct ModelTest {
     seeds: Range<u64>,
     steps: usize,
     limits: Limits,
+    names: Vec<OsString>,
     kept: Option<PathBuf>,
 }
 
 impl Default for ModelTest {
     fn default() -> Self {
-        Self { seeds: 0..4, steps: 1000, limits: Limits { name: 255, attribute_name: 255 }, kept: None }
+        let limits = Limits { name: 255, attribute_name: 255 };
+        Self { seeds: 0..4, steps: 1000, limits, names: Vec::new(), kept: None }
     }
 }
 
@@ -77,6 +86,12 @@ impl ModelTest {
         self
     }
 
+    /// Also uses these names, which the layer must be able to store. Give its hard cases.
+    pub fn names(mut self, names: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.names.extend(names.into_iter().map(Into::into));
+        self
+    }
+
     /// Works in `folder`, in place of a temporary one, and leaves `SEED/lower` and `SEED/plain` there.
     pub fn keep_in(self, folder: impl Into<PathBuf>) -> Self {
         Self { kept: Some(folder.into()), ..self }
@@ -88,7 +103,7 @@ impl ModelTest {
     /// # Panics
     /// At the first difference, after printing the seed and the last steps. Also if there is nothing
     /// to run, or the limits leave no room for a name.
-    pub fn run<L: Layer>(&self, mut new_layer: impl FnMut(&Path) -> L) {
+    pub fn run<L: Layer>(&self, mut new_layer: impl FnMut(&Path) -> Result<L>) {
         assert!(!self.seeds.is_empty() && self.steps > 0, "the model test needs a seed and a step");
         self.limits.check();
         for seed in self.seeds.clone() {
@@ -102,7 +117,7 @@ impl ModelTest {
         }
     }
 
-    fn run_seed<L: Layer>(&self, new_layer: &mut impl FnMut(&Path) -> L, scratch: &Path, seed: u64) {
+    fn run_seed<L: Layer>(&self, new_layer: &mut impl FnMut(&Path) -> Result<L>, scratch: &Path, seed: u64) {
         let (lower, plain) = (scratch.join("lower"), scratch.join("plain"));
         for folder in [&lower, &plain] {
             fs::create_dir_all(scratch)
@@ -111,18 +126,25 @@ impl ModelTest {
         }
         let trail = Trail::new(seed);
         let mut rng = Rng::with_seed(seed);
+        let with_own = |names: Vec<OsString>| [names, self.names.clone()].concat();
+        let few = with_own(draw::few_names(&mut rng, self.limits.name));
+        if seed == self.seeds.start {
+            // With numbers of its own, so that a seed takes the same steps wherever it comes.
+            let many = with_own(draw::many_names(&mut rng.clone(), self.limits.name));
+            names::try_each([(); 2].map(|()| passed(new_layer(&lower))), &lower, &many, &trail);
+        }
         for first in (0..self.steps).step_by(STEPS_PER_MOUNT) {
             let shared = rng.u8(..4) == 0;
             trail.add(format!("start afresh{}", if shared { ", in shared mode" } else { "" }));
-            let client = Client::new(new_layer(&lower), &lower, &plain, shared);
-            let mut run = Run::new(client, Draw::new(rng.fork(), self.limits), &trail);
+            let client = Client::new(passed(new_layer(&lower)), &lower, &plain, shared);
+            let mut run = Run::new(client, Draw::new(rng.fork(), few.clone(), self.limits), &trail);
             for _ in first..self.steps.min(first + STEPS_PER_MOUNT) {
                 run.step();
             }
             run.finish();
 
             trail.add("start afresh, and compare the whole tree".into());
-            let mut client = Client::new(new_layer(&lower), &lower, &plain, false);
+            let mut client = Client::new(passed(new_layer(&lower)), &lower, &plain, false);
             client.compare_tree(&plain);
             client.finish();
         }

@@ -76,7 +76,8 @@ impl<'a, L: Layer> Run<'a, L> {
         self.say("create", path);
         let (parent, name) = self.client.place(path);
         let plain = OpenOptions::new().read(true).write(true).create_new(true).mode(0o640).open(path);
-        if let Some((entry, file)) = agree(self.client.tree.create(parent, name, 0o640, Access::Write), plain)
+        if let Some((entry, file)) =
+            self.trail.outcome(agree(self.client.tree.create(parent, name, 0o640, Access::Write), plain))
         {
             self.client.count(path, &entry);
             self.keep_open(entry.id, file, path);
@@ -105,7 +106,8 @@ impl<'a, L: Layer> Run<'a, L> {
                 (NewEntry::HardLink { to: self.client.node(existing) }, fs::hard_link(existing, path))
             }
         };
-        if let Some((entry, ())) = agree(self.client.tree.make(parent, name, new), plain) {
+        if let Some((entry, ())) = self.trail.outcome(agree(self.client.tree.make(parent, name, new), plain))
+        {
             self.client.count(path, &entry);
         }
     }
@@ -121,7 +123,7 @@ impl<'a, L: Layer> Run<'a, L> {
         self.say(&format!("rename {}{how} to", self.client.show(from)), to);
         let (old, new) = (self.client.place(from), self.client.place(to));
         self.losing(to, |client| {
-            agree(client.tree.rename(old, new, flags), rustix::fs::renameat_with(CWD, from, CWD, to, flags));
+            agree(client.tree.rename(old, new, flags), rustix::fs::renameat_with(CWD, from, CWD, to, flags))
         });
     }
 
@@ -131,17 +133,17 @@ impl<'a, L: Layer> Run<'a, L> {
         let (parent, name) = self.client.place(path);
         self.losing(path, |client| {
             if as_folder {
-                agree(client.tree.remove_folder(parent, name), fs::remove_dir(path));
+                agree(client.tree.remove_folder(parent, name), fs::remove_dir(path))
             } else {
-                agree(client.tree.unlink(parent, name), fs::remove_file(path));
+                agree(client.tree.unlink(parent, name), fs::remove_file(path))
             }
         });
     }
 
     /// Runs an operation that may delete what is at `path`, which the kernel would then forget.
-    fn losing(&mut self, path: &Path, operation: impl FnOnce(&Client<L>)) {
+    fn losing(&mut self, path: &Path, operation: impl FnOnce(&Client<L>) -> Option<((), ())>) {
         let lost = path.symlink_metadata().ok();
-        operation(&self.client);
+        self.trail.outcome(operation(&self.client));
         let Some(lost) = lost else { return };
         let stays = lost.is_dir() && contains_inode(&self.client.root, lost.ino());
         if !stays {

@@ -26,6 +26,14 @@ impl Trail {
         }
         steps.push_back(step);
     }
+
+    /// Takes what [`agree`](super::compare::agree) gave for the last step.
+    pub(super) fn outcome<T>(&self, outcome: Option<T>) -> Option<T> {
+        if outcome.is_none() {
+            self.steps.borrow_mut().back_mut().expect("a step was added").push_str(" (rightly refused)");
+        }
+        outcome
+    }
 }
 
 /// A relative path, escaped and shortened.
@@ -42,6 +50,7 @@ impl Drop for Trail {
         if std::thread::panicking() {
             eprintln!("The model test failed with seed {}, at the last of these steps:", self.seed);
             self.steps.get_mut().iter().for_each(|step| eprintln!("  {step}"));
+            eprintln!("ModelTest::keep_in keeps the folders.");
         }
     }
 }

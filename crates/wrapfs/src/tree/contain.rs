@@ -47,5 +47,8 @@ fn with_errno(error: Error) -> Error {
         (None, ErrorKind::FileTooLarge) => Errno::FBIG,
         (None, _) => return error,
     };
+    if let Some(message) = error.get_ref() {
+        tracing::warn!("{message}");
+    }
     errno.into()
 }

@@ -14,6 +14,7 @@ use super::node::{Node, NodeId};
 use super::prefill::Prefill;
 use super::{Tree, errno};
 use crate::disk::{self, DiskFile, Status};
+use crate::layer::read_fully;
 use crate::{Layer, LowerFile, Region};
 
 /// Only this much of a program's flags goes down. A layer reads in order to write, at offsets and
@@ -100,7 +101,7 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn read(&self, id: NodeId, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        self.using(id, |file, below| self.layer.read(file, below, buffer, offset))
+        self.using(id, |file, below| read_fully(&self.layer, file, below, buffer, offset))
     }
 
     pub(crate) fn find(&self, id: NodeId, region: Region, offset: u64) -> Result<Option<u64>> {

@@ -95,7 +95,7 @@ impl<L: Layer> Tree<L> {
 
     pub(super) fn retire(&self, node: &Node<L>, state: &mut State<L>) {
         if node.id != NodeId::ROOT && !std::mem::replace(&mut state.retired, true) {
-            state.warn_of_writers(node.id);
+            state.warn_of_writers(node);
             self.table.lock().detach(node);
             (self.notify)(Notice::Contents(node.id));
         }
@@ -118,9 +118,12 @@ impl<L: Layer> Tree<L> {
 }
 
 impl<L: Layer> State<L> {
-    pub(super) fn warn_of_writers(&self, id: NodeId) {
+    pub(super) fn warn_of_writers(&self, node: &Node<L>) {
         if self.writers > 0 {
-            tracing::warn!(node = id.0, "a file was changed from outside while it was open for writing");
+            tracing::warn!(
+                inode = node.identity.inode,
+                "a file was changed from outside while it was open for writing"
+            );
         }
     }
 }

@@ -43,7 +43,10 @@ impl<L: Layer> Folder<'_, L> {
     fn litter(&self) -> Result<Vec<StoredName>> {
         let mut litter = Vec::new();
         self.for_each(&mut |name| {
-            if !self.ask(|layer, state| layer.is_litter(state, self, name))? {
+            // Whatever the layer says, nothing that programs can see is deleted.
+            if !self.ask(|layer, state| layer.is_litter(state, self, name))?
+                || matches!(self.clear_name(name), Ok(Some(_)))
+            {
                 return Err(Errno::NOTEMPTY.into());
             }
             litter.push(name.clone());

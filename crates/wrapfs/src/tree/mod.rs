@@ -20,6 +20,8 @@ mod reach;
 mod reaper;
 mod remove;
 mod table;
+#[cfg(any(feature = "testkit", feature = "internal"))]
+mod unmounted;
 mod wear;
 
 use std::collections::{HashMap, VecDeque};
@@ -136,6 +138,12 @@ impl<L: Layer> Tree<L> {
 
     pub(crate) fn node_count(&self) -> usize {
         self.table.lock().len()
+    }
+
+    /// The number that `find -inum` knows the node by. Most IDs are that already.
+    pub(crate) fn inode_number(&self, id: NodeId) -> u64 {
+        let node = (id == NodeId::ROOT || id.0 >= table::FIRST_ALIAS).then(|| self.table.lock().get(id));
+        node.flatten().map_or(id.0, |node| node.identity.inode)
     }
 
     pub(crate) fn space(&self) -> Result<StatVfs> {

@@ -68,7 +68,14 @@ impl<L: Layer> Tree<L> {
             Event::Entry { folder, name, listed, written } => {
                 let Some(node) = watched(folder) else { return Ok(()) };
                 let id = node.id;
-                let result = self.folder(node).and_then(|folder| self.entry_changed(&folder, name, *written));
+                let result = self.folder(Arc::clone(&node)).and_then(|folder| {
+                    self.entry_changed(&folder, name, *written).or_else(|error| {
+                        let inode = node.identity.inode;
+                        tracing::error!(inode, "could not tell what changed in a folder: {error}");
+                        // Taken anew, since a panic has replaced the layer's state.
+                        self.folder(node).map(|folder| self.distrust_folder(&folder))
+                    })
+                });
                 if *listed || *written {
                     // Writing a side file can make an entry appear.
                     (self.notify)(Notice::Contents(id));
@@ -79,8 +86,13 @@ impl<L: Layer> Tree<L> {
         Ok(())
     }
 
-    fn entry_changed(&self, folder: &Folder<'_, L>, stored: &StoredName, written: bool) -> Result<()> {
-        let names = folder.ask(|layer, state| layer.changed_outside(state, folder, stored))?;
+    pub(super) fn entry_changed(
+        &self,
+        folder: &Folder<'_, L>,
+        stored: &StoredName,
+        written: bool,
+    ) -> Result<()> {
+        let names = folder.ask(|layer, state| layer.changed_outside(state, folder, stored));
         if let Ok(Some(status)) = folder.status_of(stored) {
             let node = self.table.lock().find(status.identity);
             if let Some(node) = node.filter(|node| node.is(&status) && node.id != self.root.id) {
@@ -90,15 +102,32 @@ impl<L: Layer> Tree<L> {
                     && node.kind == FileType::RegularFile
                 {
                     // The stamp is newer than the write, or was set back after it.
-                    node.state.lock().warn_of_writers(node.id);
+                    node.state.lock().warn_of_writers(&node);
                     self.forget_layer_state(&node);
                     self.diverge(&node);
                 }
                 (self.notify)(Notice::Attributes(node.id));
             }
         }
-        folder.expire(names);
+        folder.expire(names?);
         Ok(())
+    }
+
+    /// Expires the names that exist. One that has gone can no longer be named, but its node then
+    /// fails to give attributes, on which the kernel looks again.
+    fn distrust_folder(&self, folder: &Folder<'_, L>) {
+        // What cannot be read now fails again when a program asks for it.
+        let _ = folder.for_each(&mut |stored| {
+            folder.expire(folder.clear_name(stored).unwrap_or_default());
+            Ok(())
+        });
+        let ids = self.table.lock().ids();
+        for node in ids.into_iter().filter_map(|id| self.node(id).ok()) {
+            if node.state.lock().links().iter().any(|link| link.parent.as_ptr() == Arc::as_ptr(&folder.node))
+            {
+                (self.notify)(Notice::Attributes(node.id));
+            }
+        }
     }
 
     /// The kernel cannot be asked which absent names it remembers. Only those that now exist

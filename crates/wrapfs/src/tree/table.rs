@@ -8,7 +8,7 @@ use crate::Layer;
 use crate::disk::{Identity, Status};
 
 /// Where the IDs that are not inode numbers begin.
-const FIRST_ALIAS: u64 = 1 << 63;
+pub(super) const FIRST_ALIAS: u64 = 1 << 63;
 
 /// One node for each lower inode, so hard links share one cache in the kernel.
 ///

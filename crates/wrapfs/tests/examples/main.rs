@@ -8,5 +8,8 @@ mod tutorial;
 #[path = "../../examples/rot13.rs"]
 mod rot13;
 #[expect(dead_code, reason = "its `main` runs in the example")]
+#[path = "../../examples/short_names.rs"]
+mod short_names;
+#[expect(dead_code, reason = "its `main` runs in the example")]
 #[path = "../../examples/stamp.rs"]
 mod stamp;

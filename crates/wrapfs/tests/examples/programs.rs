@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::Duration;
@@ -107,7 +107,8 @@ fn a_stack_stores_side_files_through_its_bottom_layer_and_logs_errors() {
         assert_eq!(fs::read_dir(view.join("folder")).unwrap().count(), 0);
         fs::remove_dir(view.join("folder")).unwrap();
         assert_eq!(fs::read(view.join("bare")).unwrap_err().raw_os_error(), Some(libc::EIO));
-        assert!(end(daemon, &view, Signal::TERM).contains("a file has no stamp"));
+        let line = format!("inode={}}}: a file has no stamp", lower.join("bare").metadata().unwrap().ino());
+        assert!(end(daemon, &view, Signal::TERM).contains(&line));
     });
 }
 

@@ -2,7 +2,8 @@
 
 const TUTORIAL: &str = include_str!("../../TUTORIAL.md");
 const ROT13: &str = include_str!("../../examples/rot13.rs");
-const STAMP: &str = include_str!("../../examples/stamp.rs");
+const EXAMPLES: [&str; 3] =
+    [ROT13, include_str!("../../examples/stamp.rs"), include_str!("../../examples/short_names.rs")];
 
 fn code(text: &str) -> impl Iterator<Item = &str> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with("//!"))
@@ -20,14 +21,14 @@ fn is_from(block: &str, example: &str) -> bool {
 #[test]
 fn each_block_is_from_an_example() {
     for block in blocks() {
-        assert!(is_from(block, ROT13) || is_from(block, STAMP), "no example has:\n{block}");
+        assert!(EXAMPLES.iter().any(|example| is_from(block, example)), "no example has:\n{block}");
     }
 }
 
 #[test]
 fn the_blocks_add_up_to_the_examples() {
     let mut shown: Vec<_> = blocks().flat_map(code).collect();
-    let mut compiled: Vec<_> = code(ROT13).chain(code(STAMP)).collect();
+    let mut compiled: Vec<_> = EXAMPLES.into_iter().flat_map(code).collect();
     shown.sort_unstable();
     compiled.sort_unstable();
     assert_eq!(shown, compiled);
