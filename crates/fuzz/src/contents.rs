@@ -112,7 +112,7 @@ fn check(mut input: Input<'_>) -> Outcome {
             }),
             6 => {
                 for region in [Region::Data, Region::Hole] {
-                    check_find(&model, region, offset, layer.find(&state, &file, region, offset));
+                    check_find(&model, region, offset, layer.find_region(&state, &file, region, offset));
                 }
                 (layer.sync(&state, &file, false), &|_| {})
             }

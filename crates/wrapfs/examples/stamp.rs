@@ -41,7 +41,7 @@ impl Layer for Stamp {
     type Folder = ();
     type File = Checked;
 
-    fn file_size(&self, stored_size: u64) -> u64 {
+    fn clear_size(&self, stored_size: u64) -> u64 {
         stored_size.saturating_sub(SHIFT)
     }
 
@@ -72,8 +72,14 @@ impl Layer for Stamp {
     }
 
     /// Calling the whole file data is always right.
-    fn find(&self, _: &Checked, below: &dyn LowerFile, region: Region, offset: u64) -> Result<Option<u64>> {
-        let size = self.file_size(below.size()?);
+    fn find_region(
+        &self,
+        _: &Checked,
+        below: &dyn LowerFile,
+        region: Region,
+        offset: u64,
+    ) -> Result<Option<u64>> {
+        let size = self.clear_size(below.size()?);
         Ok((offset < size).then_some(if region == Region::Data { offset } else { size }))
     }
 }

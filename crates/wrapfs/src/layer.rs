@@ -14,10 +14,10 @@ use crate::{LowerFile, LowerFolder, Region, StoredName};
 /// | To change | Write |
 /// |---|---|
 /// | names | [`stored_name`](Self::stored_name), [`clear_name`](Self::clear_name) |
-/// | link targets | [`stored_target`](Self::stored_target), [`clear_target`](Self::clear_target), [`target_len`](Self::target_len) |
+/// | link targets | [`stored_target`](Self::stored_target), [`clear_target`](Self::clear_target), [`clear_target_len`](Self::clear_target_len) |
 /// | attributes | the four methods with `attribute` in their names |
 /// | bytes, leaving zeros and offsets alone | [`read`](Self::read), [`write`](Self::write) |
-/// | zeros, offsets or sizes | also [`file_size`](Self::file_size), [`set_size`](Self::set_size), [`reserve`](Self::reserve), [`punch_hole`](Self::punch_hole), [`find`](Self::find) |
+/// | zeros, offsets or sizes | also [`clear_size`](Self::clear_size), [`set_size`](Self::set_size), [`reserve`](Self::reserve), [`punch_hole`](Self::punch_hole), [`find_region`](Self::find_region) |
 ///
 /// Modes, owners, times, ACLs, hard links and special files always pass through.
 ///
@@ -146,7 +146,7 @@ pub trait Layer: Send + Sync + 'static {
     }
 
     /// The length of a link's clear target, from that of the stored one.
-    fn target_len(&self, stored_len: u64) -> u64 {
+    fn clear_target_len(&self, stored_len: u64) -> u64 {
         stored_len
     }
 
@@ -180,7 +180,7 @@ pub trait Layer: Send + Sync + 'static {
 
     /// A regular file's clear size, from its stored size alone. A new file is stored empty, so zero
     /// must give zero.
-    fn file_size(&self, stored_size: u64) -> u64 {
+    fn clear_size(&self, stored_size: u64) -> u64 {
         stored_size
     }
 
@@ -234,14 +234,14 @@ pub trait Layer: Send + Sync + 'static {
     /// The first clear offset from `offset` on that is in such a region, or `None` if the file ends
     /// first. The end of the file counts as a hole. Zeros may be called data, but `cp` and `tar`
     /// skip whatever is called a hole.
-    fn find(
+    fn find_region(
         &self,
         file: &Self::File,
         below: &dyn LowerFile,
         region: Region,
         offset: u64,
     ) -> Result<Option<u64>> {
-        below.find(region, offset)
+        below.find_region(region, offset)
     }
 
     /// Makes the file durable, as `fsync` does, or as `fdatasync` if `data_only`.

@@ -99,7 +99,7 @@ pub trait LowerFile: Sync {
 
     /// The first offset from `offset` on that is in such a region, or `None` if the file ends
     /// first. The end of the file counts as a hole.
-    fn find(&self, region: Region, offset: u64) -> Result<Option<u64>>;
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>>;
 
     /// Waits so that a range can be changed without racing its way to the disk. Only a layer whose
     /// blocks must survive a power cut needs this: one that changes on its way there can arrive torn.

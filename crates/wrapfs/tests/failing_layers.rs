@@ -78,8 +78,8 @@ impl Layer for Fragile {
     fn clear_target(&self, stored: &[u8]) -> Result<Vec<u8>> {
         call("clear_target").map(|()| stored.into())
     }
-    fn target_len(&self, len: u64) -> u64 {
-        call("target_len").map(|()| len).unwrap()
+    fn clear_target_len(&self, len: u64) -> u64 {
+        call("clear_target_len").map(|()| len).unwrap()
     }
     fn stored_attribute_name(&self, name: &[u8]) -> Result<Vec<u8>> {
         call("stored_attribute_name").map(|()| name.into())
@@ -93,8 +93,8 @@ impl Layer for Fragile {
     fn clear_attribute_value(&self, _: &[u8], stored: &[u8]) -> Result<Vec<u8>> {
         call("clear_attribute_value").map(|()| stored.into())
     }
-    fn file_size(&self, size: u64) -> u64 {
-        call("file_size").map(|()| size).unwrap()
+    fn clear_size(&self, size: u64) -> u64 {
+        call("clear_size").map(|()| size).unwrap()
     }
     fn read(&self, state: &State, below: &dyn LowerFile, buffer: &mut [u8], offset: u64) -> Result<usize> {
         let len = buffer.len().min(3);
@@ -112,8 +112,8 @@ impl Layer for Fragile {
     fn punch_hole(&self, state: &State, _: &dyn LowerFile, _: Range<u64>) -> Result<()> {
         state.call("punch_hole")
     }
-    fn find(&self, state: &State, below: &dyn LowerFile, region: Region, offset: u64) -> Result<Option<u64>> {
-        state.call("find").and_then(|()| below.find(region, offset))
+    fn find_region(&self, state: &State, below: &dyn LowerFile, region: Region, offset: u64) -> Result<Option<u64>> {
+        state.call("find_region").and_then(|()| below.find_region(region, offset))
     }
     fn sync(&self, state: &State, _: &dyn LowerFile, _: bool) -> Result<()> {
         state.call("sync")
@@ -162,18 +162,18 @@ const ACTIONS: [(&str, Action); 19] = [
     ("furnish_folder", |at, _| fs::create_dir(at.join("new"))),
     ("stored_target", |at, _| symlink("file", at.join("new"))),
     ("clear_target", |at, _| fs::read_link(at.join("link")).map(drop)),
-    ("target_len", |at, _| symlink("file", at.join("new"))),
+    ("clear_target_len", |at, _| symlink("file", at.join("new"))),
     ("stored_attribute_name", |_, file| Ok(rustix::fs::fremovexattr(file, "user.a")?)),
     ("clear_attribute_name", |_, file| Ok(rustix::fs::flistxattr(file, &mut [0; 99]).map(drop)?)),
     ("stored_attribute_value", |_, file| Ok(rustix::fs::fsetxattr(file, "user.b", b"", XattrFlags::CREATE)?)),
     ("clear_attribute_value", |_, file| Ok(rustix::fs::fgetxattr(file, "user.a", &mut [0; 9]).map(drop)?)),
-    ("file_size", |at, _| fs::write(at.join("new"), "")),
+    ("clear_size", |at, _| fs::write(at.join("new"), "")),
     ("read", |_, file| file.read_exact_at(&mut [0; 4], 0)),
     ("write", |_, file| file.write_all_at(b"text", 0).and_then(|()| file.sync_all())),
     ("set_size", |_, file| file.set_len(4)),
     ("reserve", |_, file| Ok(rustix::fs::fallocate(file, FallocateFlags::empty(), 0, 4)?)),
     ("punch_hole", |_, file| Ok(rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 9, 4)?)),
-    ("find", |_, file| Ok(rustix::fs::seek(file, SeekFrom::Hole(0)).map(drop)?)),
+    ("find_region", |_, file| Ok(rustix::fs::seek(file, SeekFrom::Hole(0)).map(drop)?)),
     ("sync", |_, file| file.sync_all()),
 ];
 

@@ -68,7 +68,7 @@ impl Layer for Mistake {
         Ok(self.clear_name(&(), below, stored)?.filter(|_| !is_missed).into_iter().collect())
     }
 
-    fn target_len(&self, len: u64) -> u64 {
+    fn clear_target_len(&self, len: u64) -> u64 {
         len + u64::from(*self == Self::MiscountsTargets)
     }
 
@@ -76,7 +76,7 @@ impl Layer for Mistake {
         Ok(if *self == Self::LosesValues { Vec::new() } else { stored.to_vec() })
     }
 
-    fn file_size(&self, size: u64) -> u64 {
+    fn clear_size(&self, size: u64) -> u64 {
         if *self == Self::MiscountsSizes { size.next_multiple_of(2) } else { size }
     }
 
@@ -96,8 +96,8 @@ impl Layer for Mistake {
         if *self == Self::NeverPunches { Ok(()) } else { below.punch_hole(range) }
     }
 
-    fn find(&self, _: &(), below: &dyn LowerFile, region: Region, offset: u64) -> Result<Option<u64>> {
-        if *self == Self::SeesOnlyHoles { Ok(None) } else { below.find(region, offset) }
+    fn find_region(&self, _: &(), below: &dyn LowerFile, region: Region, offset: u64) -> Result<Option<u64>> {
+        if *self == Self::SeesOnlyHoles { Ok(None) } else { below.find_region(region, offset) }
     }
 }
 
@@ -122,9 +122,9 @@ fn each_mistake_is_caught_and_named() {
         (Mistake::IgnoresOutside, "that another program removed"),
         (Mistake::ListsNothing, "clear_name lists []"),
         (Mistake::LengthensNames, "ModelTest::longest_name"),
-        (Mistake::MiscountsTargets, "target_len gives"),
+        (Mistake::MiscountsTargets, "clear_target_len gives"),
         (Mistake::LosesValues, "clear_attribute_value does not undo"),
-        (Mistake::MiscountsSizes, "file_size gives"),
+        (Mistake::MiscountsSizes, "clear_size gives"),
         (Mistake::InvertsBytes, "reads as 0xff, and should be 0x00"),
         (Mistake::NeverPunches, "and should be 0x00"),
         (Mistake::SeesOnlyHoles, "a hole, and it holds data"),

@@ -130,7 +130,7 @@ impl Layer for Gocryptfs {
         self.links.open(stored).map_err(|_| damage("the link's target does not authenticate"))
     }
 
-    fn target_len(&self, stored_len: u64) -> u64 {
+    fn clear_target_len(&self, stored_len: u64) -> u64 {
         self.links.clear_len(stored_len)
     }
 
@@ -159,7 +159,7 @@ impl Layer for Gocryptfs {
         self.attributes.open_value(stored).map_err(|_| damage("an attribute does not authenticate"))
     }
 
-    fn file_size(&self, stored_size: u64) -> u64 {
+    fn clear_size(&self, stored_size: u64) -> u64 {
         self.blocks.cipher().clear_size(Stored(stored_size))
     }
 
@@ -187,13 +187,13 @@ impl Layer for Gocryptfs {
         self.contents(file, below).punch_hole(range)
     }
 
-    fn find(
+    fn find_region(
         &self,
         file: &FileState,
         below: &dyn LowerFile,
         region: Region,
         offset: u64,
     ) -> Result<Option<u64>> {
-        self.contents(file, below).find(region, offset)
+        self.contents(file, below).find_region(region, offset)
     }
 }

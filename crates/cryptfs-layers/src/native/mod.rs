@@ -117,7 +117,7 @@ impl Layer for Native {
         self.links.open(stored).map_err(|_| damage("the link's target does not authenticate"))
     }
 
-    fn target_len(&self, stored_len: u64) -> u64 {
+    fn clear_target_len(&self, stored_len: u64) -> u64 {
         link::clear_len(stored_len)
     }
 
@@ -150,7 +150,7 @@ impl Layer for Native {
     }
 
     /// A file too short for a page keeps its size, so that reading it fails rather than ends.
-    fn file_size(&self, stored_size: u64) -> u64 {
+    fn clear_size(&self, stored_size: u64) -> u64 {
         Stored(stored_size).clear_size().unwrap_or(stored_size)
     }
 
@@ -178,14 +178,14 @@ impl Layer for Native {
         self.contents(file, below).punch_hole(range)
     }
 
-    fn find(
+    fn find_region(
         &self,
         file: &FileState,
         below: &dyn LowerFile,
         region: Region,
         offset: u64,
     ) -> Result<Option<u64>> {
-        self.contents(file, below).find(region, offset)
+        self.contents(file, below).find_region(region, offset)
     }
 
     fn sync(&self, file: &FileState, below: &dyn LowerFile, data_only: bool) -> Result<()> {

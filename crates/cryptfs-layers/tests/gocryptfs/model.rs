@@ -11,9 +11,9 @@ fn compare(settings: Settings, first_seed: u64) {
     let test = ModelTest::default().seeds(first_seed..first_seed + seeds);
     test.longest_attribute_name(attribute::MAX_NAME_LEN).run(|lower| {
         if matches!(settings.names, Names::Encrypted { folder_ivs: true, .. }) {
-            fs::write(lower.join(FOLDER_IV_FILE), [1; 16]).unwrap();
+            fs::write(lower.join(FOLDER_IV_FILE), [1; 16])?;
         }
-        crate::layer_with(settings)
+        Ok(crate::layer_with(settings))
     });
 }
 

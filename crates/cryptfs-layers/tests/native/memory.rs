@@ -66,7 +66,7 @@ impl MemoryFile {
 
 impl Opened<'_> {
     pub fn size(&self) -> usize {
-        self.layer.file_size(self.below.size().unwrap()) as usize
+        self.layer.clear_size(self.below.size().unwrap()) as usize
     }
 
     pub fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
@@ -142,7 +142,7 @@ impl LowerFile for MemoryFile {
         Ok(())
     }
 
-    fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let size = self.size()?;
         Ok((offset < size).then_some(if region == Region::Data { offset } else { size }))
     }

@@ -5,7 +5,7 @@ use wrapfs::testkit::ModelTest;
 /// `CRYPTFS_MODEL_SEEDS=1000` makes a long run of these.
 fn compare(key: &VolumeKey, strict: bool, first_seed: u64) {
     let seeds = std::env::var("CRYPTFS_MODEL_SEEDS").map_or(3, |count| count.parse().unwrap());
-    ModelTest::default().seeds(first_seed..first_seed + seeds).run(|_| Native::new(key).strict(strict));
+    ModelTest::default().seeds(first_seed..first_seed + seeds).run(|_| Ok(Native::new(key).strict(strict)));
 }
 
 #[test]

@@ -8,10 +8,11 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use cryptfs_format::{Cipher, MasterKey, NameLimit, Passphrase, VolumeKey};
-use cryptfs_layers::Native;
+use cryptfs_format::{Cipher, MasterKey, NameLimit, Passphrase, VolumeKey, gocryptfs};
+use cryptfs_layers::{Gocryptfs, Native};
 use cryptfs_volume::{Location, Volume};
 use test_support::{PASSPHRASE, Run, eventually_eq};
+use wrapfs::internal::Driver;
 use wrapfs::testkit::ModelTest;
 use wrapfs::{Layer, Mount, Stack};
 
@@ -71,13 +72,29 @@ fn rot13_over_the_native_layer_stores_what_two_mounts_would() {
 
 #[test]
 fn rot13_over_the_native_layer_behaves_as_a_plain_folder() {
-    ModelTest::default().seeds(0..1).run(|_| Stack::new(Rot13, native(1)));
+    ModelTest::default().seeds(0..1).run(|_| Ok(Stack::new(Rot13, native(1))));
 }
 
 /// Long names then have side files at both levels, and so do the side files.
 #[test]
 fn three_layers_behave_as_a_plain_folder() {
-    ModelTest::default().seeds(0..1).run(|_| Stack::new(native(1), Stack::new(native(2), Rot13)));
+    ModelTest::default().seeds(0..1).run(|_| Ok(Stack::new(native(1), Stack::new(native(2), Rot13))));
+}
+
+/// Each folder's IV is then a sealed side file, which must go with the folder.
+#[test]
+fn gocryptfs_over_the_native_layer_behaves_as_a_plain_folder() {
+    let key = gocryptfs::Key { master: MasterKey::from_bytes(&[2; 32]), settings: Default::default() };
+    ModelTest::default().seeds(0..1).longest_attribute_name(gocryptfs::attribute::MAX_NAME_LEN).run(
+        |lower| {
+            if fs::read_dir(lower)?.next().is_none() {
+                Driver::new(native(1), lower, true)?
+                    .create(gocryptfs::name::FOLDER_IV_FILE)?
+                    .write(&[1; 16], 0)?;
+            }
+            Ok(Stack::new(Gocryptfs::new(&key), native(1)))
+        },
+    );
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl LowerFile for SparseFile {
         Ok(())
     }
 
-    fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let (size, pages) = (self.size()?, self.pages.lock());
         let index = match region {
             Region::Data => pages.range(offset / PAGE..).next().map(|(&index, _)| index),

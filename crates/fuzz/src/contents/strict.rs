@@ -64,7 +64,7 @@ fn check(mut input: Input<'_>) -> Outcome {
         }
     }
 
-    let (state, size) = (Default::default(), layer.file_size(file.size().unwrap()) as usize);
+    let (state, size) = (Default::default(), layer.clear_size(file.size().unwrap()) as usize);
     let mut is_whole = true;
     // Not the length of a page, so that reads end in many places.
     for (start, buffer) in (0..).step_by(3000).zip(vec![0xaa; size].chunks_mut(3000)) {

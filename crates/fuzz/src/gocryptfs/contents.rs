@@ -40,7 +40,7 @@ fn check(mut input: Input<'_>) -> Outcome {
     let changed = input.edited(&original);
     below.0.lock().clone_from(&changed);
 
-    let (state, size) = (Default::default(), layer.file_size(changed.len() as u64) as usize);
+    let (state, size) = (Default::default(), layer.clear_size(changed.len() as u64) as usize);
     let stored_len = key.settings.cipher.stored_block_len();
     let block = |file: &[u8], index| Some(file.get(HEADER_LEN..)?.chunks(stored_len).nth(index)?.to_vec());
     let mut is_damaged = false;
@@ -91,7 +91,7 @@ impl LowerFile for MemoryFile {
         Err(Errno::NOTSUP.into())
     }
 
-    fn find(&self, _: Region, _: u64) -> Result<Option<u64>> {
+    fn find_region(&self, _: Region, _: u64) -> Result<Option<u64>> {
         Err(Errno::NOTSUP.into())
     }
 

@@ -114,7 +114,7 @@ impl LowerFile for DiskFile {
         self.fallocate(FallocateFlags::PUNCH_HOLE, range)
     }
 
-    fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let target = match region {
             Region::Data => SeekFrom::Data(offset),
             Region::Hole => SeekFrom::Hole(offset),

@@ -242,7 +242,7 @@ impl<L: Layer> Filesystem for Server<L> {
         let tree = Arc::clone(&self.tree);
         let seek = move || {
             let past_end = rustix::io::Errno::NXIO;
-            let find = || tree.find(id(node), region, offset.try_into().map_err(|_| past_end)?);
+            let find = || tree.find_region(id(node), region, offset.try_into().map_err(|_| past_end)?);
             reply.send(attempt(&tree, node, || Ok(find()?.ok_or(past_end)?)));
         };
         self.pace.serve(Weight::Light, || {

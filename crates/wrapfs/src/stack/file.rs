@@ -14,7 +14,7 @@ pub(super) struct MiddleFile<'a, L: Layer> {
 
 impl<L: Layer> LowerFile for MiddleFile<'_, L> {
     fn size(&self) -> Result<u64> {
-        Ok(self.layer.file_size(self.below.size()?))
+        Ok(self.layer.clear_size(self.below.size()?))
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
@@ -38,8 +38,8 @@ impl<L: Layer> LowerFile for MiddleFile<'_, L> {
         if range.is_empty() { Ok(()) } else { self.layer.punch_hole(self.state, self.below, range) }
     }
 
-    fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
-        self.layer.find(self.state, self.below, region, offset)
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+        self.layer.find_region(self.state, self.below, region, offset)
     }
 
     /// Only the layer knows where a range is stored, so this settles the whole file.

@@ -38,7 +38,7 @@ impl<L: Layer> MiddleFolder<'_, L> {
     fn load(&self, stored: &StoredName, limit: usize) -> Result<Option<(MemoryFile, Vec<u8>)>> {
         let stored_limit = limit.saturating_mul(2).saturating_add(64 << 10);
         let Some(bytes) = self.below.read_side_file(stored, stored_limit)? else { return Ok(None) };
-        let size = self.layer.file_size(bytes.len() as u64);
+        let size = self.layer.clear_size(bytes.len() as u64);
         if size > limit as u64 {
             return Ok(None);
         }

@@ -60,7 +60,7 @@ impl LowerFile for MemoryFile {
         Ok(())
     }
 
-    fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let size = self.size()?;
         Ok((offset < size).then_some(if region == Region::Data { offset } else { size }))
     }

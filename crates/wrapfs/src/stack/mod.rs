@@ -153,8 +153,8 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
         self.top.clear_target(&self.bottom.clear_target(stored)?)
     }
 
-    fn target_len(&self, stored_len: u64) -> u64 {
-        self.top.target_len(self.bottom.target_len(stored_len))
+    fn clear_target_len(&self, stored_len: u64) -> u64 {
+        self.top.clear_target_len(self.bottom.clear_target_len(stored_len))
     }
 
     fn stored_attribute_name(&self, name: &[u8]) -> Result<Vec<u8>> {
@@ -180,8 +180,8 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
         self.top.clear_attribute_value(name, &self.bottom.clear_attribute_value(&middle, stored)?)
     }
 
-    fn file_size(&self, stored_size: u64) -> u64 {
-        self.top.file_size(self.bottom.file_size(stored_size))
+    fn clear_size(&self, stored_size: u64) -> u64 {
+        self.top.clear_size(self.bottom.clear_size(stored_size))
     }
 
     fn read(
@@ -220,14 +220,14 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
         self.top.punch_hole(top, &self.file(bottom, below), range)
     }
 
-    fn find(
+    fn find_region(
         &self,
         (top, bottom): &Self::File,
         below: &dyn LowerFile,
         region: Region,
         offset: u64,
     ) -> Result<Option<u64>> {
-        self.top.find(top, &self.file(bottom, below), region, offset)
+        self.top.find_region(top, &self.file(bottom, below), region, offset)
     }
 
     fn sync(&self, (top, bottom): &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {

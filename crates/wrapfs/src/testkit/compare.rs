@@ -79,7 +79,8 @@ impl<L: Layer> Client<L> {
         assert_eq!(ours.kind.as_raw_mode() | ours.mode, plain.mode(), "mode");
         assert_eq!(u64::from(ours.links), plain.nlink(), "links");
         if !plain.is_dir() {
-            let (method, size) = (if plain.is_symlink() { "target_len" } else { "file_size" }, plain.len());
+            let (method, size) =
+                (if plain.is_symlink() { "clear_target_len" } else { "clear_size" }, plain.len());
             assert!(ours.size == size, "{method} gives {}, and the size should be {size}", ours.size);
         }
     }
@@ -104,19 +105,28 @@ impl<L: Layer> Client<L> {
     /// A layer may place holes differently, but must never call data a hole.
     fn compare_holes(&self, id: NodeId, plain: &File) {
         let size = plain.metadata().expect("the plain file has metadata").len();
-        let find = |region, offset| self.tree.find(id, region, offset).expect("find");
+        let find = |region, offset| self.tree.find_region(id, region, offset).expect("find_region");
         let mut at = 0;
         while at < size {
             let data = find(Region::Data, at).unwrap_or(size);
-            assert!((at..=size).contains(&data), "find puts the data after {at} at {data}, in {size} bytes");
+            assert!(
+                (at..=size).contains(&data),
+                "find_region puts the data after {at} at {data}, in {size} bytes"
+            );
             let is_zeros = read(plain, at, (data - at) as usize).iter().all(|&byte| byte == 0);
-            assert!(is_zeros, "find calls {at}..{data} a hole, and it holds data");
+            assert!(is_zeros, "find_region calls {at}..{data} a hole, and it holds data");
             let hole = find(Region::Hole, data).unwrap_or(size);
-            assert!(at < hole && hole <= size, "find puts the hole after {data} at {hole}, in {size} bytes");
+            assert!(
+                at < hole && hole <= size,
+                "find_region puts the hole after {data} at {hole}, in {size} bytes"
+            );
             at = hole;
         }
         let at_end = (find(Region::Data, size), find(Region::Hole, size));
-        assert!(at_end == (None, None), "find must give None at the end of a file, and gives {at_end:?}");
+        assert!(
+            at_end == (None, None),
+            "find_region must give None at the end of a file, and gives {at_end:?}"
+        );
     }
 
     fn compare_listing(&mut self, path: &Path, entries_per_reply: usize) {

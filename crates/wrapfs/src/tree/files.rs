@@ -104,8 +104,8 @@ impl<L: Layer> Tree<L> {
         self.using(id, |file, below| read_fully(&self.layer, file, below, buffer, offset))
     }
 
-    pub(crate) fn find(&self, id: NodeId, region: Region, offset: u64) -> Result<Option<u64>> {
-        self.using(id, |file, below| self.layer.find(file, below, region, offset))
+    pub(crate) fn find_region(&self, id: NodeId, region: Region, offset: u64) -> Result<Option<u64>> {
+        self.using(id, |file, below| self.layer.find_region(file, below, region, offset))
     }
 
     pub(crate) fn sync(&self, id: NodeId, data_only: bool) -> Result<()> {
@@ -133,7 +133,7 @@ impl<L: Layer> Tree<L> {
         // Alone, or a write that grew the file just then would be cut off.
         self.changing(id, true, |file, below| {
             self.layer.reserve(file, below, range.clone())?;
-            if grow && self.layer.file_size(below.size()?) < range.end {
+            if grow && self.layer.clear_size(below.size()?) < range.end {
                 self.layer.set_size(file, below, range.end)?;
             }
             Ok(())

@@ -92,8 +92,8 @@ impl<L: Layer> Tree<L> {
 
     pub(super) fn entry(&self, node: &Arc<Node<L>>, mut status: Status) -> Result<Entry> {
         match status.kind {
-            FileType::RegularFile => status.size = self.ask(|layer| Ok(layer.file_size(status.size)))?,
-            FileType::Symlink => status.size = self.ask(|layer| Ok(layer.target_len(status.size)))?,
+            FileType::RegularFile => status.size = self.ask(|layer| Ok(layer.clear_size(status.size)))?,
+            FileType::Symlink => status.size = self.ask(|layer| Ok(layer.clear_target_len(status.size)))?,
             _ => {}
         }
         let state = node.state.lock();

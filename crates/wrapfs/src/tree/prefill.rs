@@ -27,7 +27,7 @@ impl<L: Layer> Tree<L> {
         node.first_opening.call_once_force(|_| {
             let Some(prefill) = prefill.filter(|_| !self.is_shared()) else { return };
             self.scout.read();
-            let Ok(size @ 1..=LARGEST) = self.ask(|layer| Ok(layer.file_size(stored_size))) else { return };
+            let Ok(size @ 1..=LARGEST) = self.ask(|layer| Ok(layer.clear_size(stored_size))) else { return };
             let mut buffer = BUFFER.take();
             buffer.resize(buffer.len().max(size as usize), 0);
             let contents = &mut buffer[..size as usize];

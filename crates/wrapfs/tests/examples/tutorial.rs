@@ -31,7 +31,8 @@ fn the_blocks_add_up_to_the_examples() {
     let mut compiled: Vec<_> = EXAMPLES.into_iter().flat_map(code).collect();
     shown.sort_unstable();
     compiled.sort_unstable();
-    assert_eq!(shown, compiled);
+    let difference = shown.iter().zip(&compiled).find(|(shown, compiled)| shown != compiled);
+    assert_eq!((difference, shown.len()), (None, compiled.len()));
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Contents<'_> {
 
     /// A block is called a hole only if a stored hole takes in all of it. The first block and a
     /// short last one are always data: zeros there are damage, which a copying program must meet.
-    pub(in crate::gocryptfs) fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+    pub(in crate::gocryptfs) fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let from = BlockIndex::holding(offset);
         let (_held, size) = self.lock(Mode::Shared, |_| from..NO_END)?;
         if offset >= size {
@@ -86,7 +86,7 @@ impl Contents<'_> {
         if from == BlockIndex::FIRST {
             return Ok(from);
         }
-        let found = self.below.find(Region::Data, self.layout.stored_start(from).0)?;
+        let found = self.below.find_region(Region::Data, self.layout.stored_start(from).0)?;
         Ok(found.map_or(NO_END, |found| self.layout.block_at(Stored(found))))
     }
 
@@ -96,7 +96,7 @@ impl Contents<'_> {
                 return Ok(Some(blocks.start));
             }
             let next = self.layout.stored_start(blocks.start.next()).0;
-            let Some(hole) = self.below.find(Region::Hole, next)? else { break };
+            let Some(hole) = self.below.find_region(Region::Hole, next)? else { break };
             // The first block that starts at or after the stored hole.
             blocks.start = self.layout.block_at(Stored(hole.max(next) - 1)).next();
         }

@@ -18,7 +18,7 @@ use crate::range_lock::Mode;
 const BLOCK: u64 = 4096;
 
 impl Contents<'_> {
-    pub(in crate::native) fn find(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+    pub(in crate::native) fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let mut from = offset - offset % BLOCK;
         let (_held, size) = self.lock(Mode::Shared, |_| PageIndex::holding(from)..NO_END)?;
         if offset >= size {
@@ -44,7 +44,7 @@ impl Contents<'_> {
 
     /// The first stored page of that kind from `first` on.
     fn find_page(&self, region: Region, mut first: PageIndex) -> Result<Option<PageIndex>> {
-        while let Some(found) = self.below.find(region, first.stored_start().0)?.map(Stored) {
+        while let Some(found) = self.below.find_region(region, first.stored_start().0)?.map(Stored) {
             if region == Region::Data {
                 return Ok(Some(found.page()));
             }
@@ -58,7 +58,7 @@ impl Contents<'_> {
 
     /// Where the lower blocks are smaller than pages, a hole counts only if it takes in a whole page.
     fn is_stored_hole(&self, index: PageIndex) -> Result<bool> {
-        let data = self.below.find(Region::Data, index.stored_start().0)?;
+        let data = self.below.find_region(Region::Data, index.stored_start().0)?;
         Ok(data.is_none_or(|data| Stored(data).page() > index))
     }
 

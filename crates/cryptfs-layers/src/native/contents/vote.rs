@@ -17,7 +17,7 @@ impl Contents<'_> {
             Ok(self.open(&mut page[0], index).ok().flatten().map(|label| label.file))
         };
         vote::decide(PageIndex::after(size), owner, |index| {
-            Ok(self.below.find(Region::Data, index.stored_start().0)?.map(|data| Stored(data).page()))
+            Ok(self.below.find_region(Region::Data, index.stored_start().0)?.map(|data| Stored(data).page()))
         })
     }
 }
