@@ -24,8 +24,8 @@ const QUIET_TIME: Duration = Duration::from_secs(600);
 const REMEMBERED: usize = 4096;
 
 thread_local! {
-    /// The node that this thread's request is about. For most, that is the inode number.
-    static NODE: Cell<Option<u64>> = const { Cell::new(None) };
+    /// The stored inode that this thread's request is about.
+    static INODE: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
 /// Where lines go.
@@ -95,7 +95,7 @@ fn write_out(items: Receiver<Item>, destination: Destination) {
     }
 }
 
-/// Turns each event into one line. The only span is a request's, and its ID is the node's.
+/// Turns each event into one line. The only span is a request's, and its ID is the inode's.
 struct Collector {
     queue: SyncSender<Item>,
     said: Mutex<HashMap<String, Instant>>,
@@ -116,11 +116,11 @@ impl Collector {
     }
 }
 
-struct Node(u64);
+struct Inode(u64);
 
-impl Visit for Node {
-    fn record_u64(&mut self, _: &Field, node: u64) {
-        self.0 = node;
+impl Visit for Inode {
+    fn record_u64(&mut self, _: &Field, inode: u64) {
+        self.0 = inode;
     }
 
     fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
@@ -143,16 +143,16 @@ impl Subscriber for Collector {
                 name => write!(line, " {name}={value:?}"),
             };
         });
-        if let Some(node) = NODE.get().filter(|_| event.metadata().fields().field("node").is_none()) {
-            let _ = write!(line, " node={node}");
+        if let Some(inode) = INODE.get().filter(|_| event.metadata().fields().field("inode").is_none()) {
+            let _ = write!(line, " inode={inode}");
         }
         self.say(*event.metadata().level(), escape(line.trim_start()));
     }
 
     fn new_span(&self, span: &span::Attributes<'_>) -> span::Id {
-        let mut node = Node(0);
-        span.record(&mut node);
-        span::Id::from_u64(node.0.max(1))
+        let mut inode = Inode(0);
+        span.record(&mut inode);
+        span::Id::from_u64(inode.0.max(1))
     }
 
     fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
@@ -160,10 +160,10 @@ impl Subscriber for Collector {
     fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
 
     fn enter(&self, span: &span::Id) {
-        NODE.set(Some(span.into_u64()));
+        INODE.set(Some(span.into_u64()));
     }
 
     fn exit(&self, _: &span::Id) {
-        NODE.set(None);
+        INODE.set(None);
     }
 }

@@ -68,7 +68,7 @@ fn a_flipped_foreign_or_misplaced_page_fails_alone_and_is_logged_once() {
                 fs::rename(view.join("secret 2"), view.join("secret")).unwrap();
             });
             assert_one_line(&lines, &format!("page {index} "));
-            assert_one_line(&lines, &format!("node={}", stat(&stored).ino()));
+            assert_one_line(&lines, &format!("inode={}", stat(&stored).ino()));
             view.mount();
             fs::remove_file(view.join("secret")).unwrap();
         }
