@@ -21,6 +21,9 @@ use crate::{LowerFile, LowerFolder, Region, StoredName};
 ///
 /// Modes, owners, times, ACLs, hard links and special files always pass through.
 ///
+/// A method that a later version adds will by default call these, do nothing, or fail with
+/// `Unsupported`. It will not take data past a layer that does not know of it.
+///
 /// # Threads
 ///
 /// Methods are called from several threads at once, also for one folder or file. But entries are
@@ -29,7 +32,8 @@ use crate::{LowerFile, LowerFolder, Region, StoredName};
 ///
 /// # Errors
 ///
-/// An error made from an `errno` reaches the program as it is. So does an
+/// An error made from an `errno` reaches the program as it is, except that `ENOSYS` becomes
+/// `EOPNOTSUPP`. So does an
 /// [`ErrorKind`](std::io::ErrorKind) from this table:
 ///
 /// | Kind | `errno` |
@@ -51,12 +55,14 @@ use crate::{LowerFile, LowerFolder, Region, StoredName};
 /// An error's message is logged through `tracing`, in a span with the stored entry's inode number.
 #[allow(unused_variables)]
 pub trait Layer: Send + Sync + 'static {
-    /// What the layer remembers about a folder, or `()`. It is a cache: it may be replaced by a
-    /// default one at any time.
+    /// What the layer remembers about a folder, or `()`. It is a cache: a default one may replace it
+    /// at any time, while calls that are under way go on with the old one.
     type Folder: Default + Send + Sync;
 
-    /// What the layer remembers about an open file, or `()`. All who have the file open share it.
-    /// It is a cache: it may be replaced by a default one whenever no call is using it.
+    /// What the layer remembers about an open file, or `()`. It is a cache, and must never hold
+    /// bytes that are yet to be stored: a default one may replace it whenever no call is using it.
+    /// All who have the file open share it, but in [shared](crate::MountOptions::shared) mode each
+    /// call gets a new one.
     type File: Default + Send + Sync;
 
     /// The stored name that the entry `name` has, or would get if it were created now. This is
@@ -86,8 +92,7 @@ pub trait Layer: Send + Sync + 'static {
     ///
     /// The default asks [`clear_name`](Self::clear_name), which is enough unless names depend on
     /// side files. Those may be gone by now, so remember such names in [`Folder`](Self::Folder).
-    /// Short of a panic, that is not replaced while the kernel counts on this method. After an
-    /// error, all of the folder's names are checked again, which is slow.
+    /// After an error, all of the folder's names are checked again, which is slow.
     fn changed_outside(
         &self,
         folder: &Self::Folder,
@@ -129,8 +134,7 @@ pub trait Layer: Send + Sync + 'static {
     }
 
     /// Whether a file that [`clear_name`](Self::clear_name) hides may be deleted when nothing else
-    /// keeps its folder from being removed. If the folder stays after all, those of up to 8 KiB
-    /// are put back, up to 16 MiB in all.
+    /// keeps its folder from being removed. If the folder stays after all, small ones are put back.
     fn is_litter(&self, folder: &Self::Folder, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
         Ok(false)
     }

@@ -45,9 +45,11 @@ pub(crate) fn is_valid_name(name: &[u8]) -> bool {
 /// A *side file* is a small file that the layer keeps for itself, and hides from listings.
 ///
 /// Tests may implement this trait and [`LowerFile`], so any method that is added will have a default.
+/// That default will say that it is not supported, and never pretend to succeed.
 pub trait LowerFolder {
-    /// The name that the folder has on disk, beneath every layer, or `None` for the root. It serves
-    /// to tell the root, and to derive a value that all copies of a folder agree on.
+    /// The name that the folder has on disk, beneath every layer. `None` for the root, and for a
+    /// folder that has been removed. It serves to tell the root, and to derive a value that all
+    /// copies of a folder agree on.
     fn name_on_disk(&self) -> Option<StoredName>;
 
     /// Calls `visit` with each entry but `.` and `..`, and stops at its first error.
@@ -105,12 +107,12 @@ pub trait LowerFile: Sync {
     /// blocks must survive a power cut needs this: one that changes on its way there can arrive torn.
     fn settle(&self, range: Range<u64>, how: Settle) -> Result<()>;
 
-    /// Whether some of a range has been changed, and not sent to the disk since. Also true where
-    /// that cannot be told. A range that is clean may hold synced bytes, which [`settle`](Self::settle)
-    /// protects.
-    fn is_dirty(&self, range: Range<u64>) -> bool {
+    /// Whether some of a range has been changed and not sent to the disk since, or `None` where
+    /// that cannot be told. A range that is clean may hold synced bytes, which
+    /// [`settle`](Self::settle) protects.
+    fn is_dirty(&self, range: Range<u64>) -> Option<bool> {
         let _ = range;
-        true
+        None
     }
 
     /// Makes the file durable, as `fsync` does, or as `fdatasync` if `data_only`.

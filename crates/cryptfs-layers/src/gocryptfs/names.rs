@@ -2,12 +2,17 @@
 
 use std::collections::HashMap;
 use std::io::Result;
+use std::time::{Duration, Instant};
 
 use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_NAME_LEN, NameCipher, Shape};
 use parking_lot::Mutex;
 use wrapfs::{Durability, LowerFolder, StoredName};
 
 use crate::{damage, read_long_name};
+
+/// In a folder that is not watched, nothing tells of an IV that is restored in place. Names that were
+/// made under the old one would be lost.
+const IV_TRUST: Duration = Duration::from_secs(1);
 
 /// What has been learned about a folder. It holds no clear names.
 #[derive(Default)]
@@ -24,6 +29,9 @@ struct Ivs {
     current: Option<FolderIv>,
     /// The one before a change from outside. The kernel may still have names that it gave.
     former: Option<FolderIv>,
+    /// Whether the kernel has yet to hear of that change.
+    has_changed: bool,
+    read_at: Option<Instant>,
 }
 
 pub(super) struct Names<'a> {
@@ -75,14 +83,11 @@ impl Names<'_> {
     }
 
     fn affected_by_iv(&self) -> Result<Vec<Vec<u8>>> {
-        let before = {
-            let ivs = &mut *self.state.ivs.lock();
-            let before = ivs.current.take();
-            ivs.former = before.or(ivs.former);
-            before
-        };
+        self.state.ivs.lock().read_at = None;
+        // A fault of the IV is for the next request to report.
+        let _ = self.iv();
         let mut names = Vec::new();
-        if self.iv().ok() != before {
+        if std::mem::take(&mut self.state.ivs.lock().has_changed) {
             self.below
                 .for_each(&mut |stored| self.under_either_iv(stored).map(|found| names.extend(found)))?;
         }
@@ -123,7 +128,8 @@ impl Names<'_> {
                 iv.bytes(),
                 Durability::Unsynced,
             )?;
-            self.state.ivs.lock().current = Some(iv);
+            *self.state.ivs.lock() =
+                Ivs { current: Some(iv), read_at: Some(Instant::now()), ..Ivs::default() };
         }
         Ok(())
     }
@@ -133,12 +139,19 @@ impl Names<'_> {
             return Ok(FolderIv::DETERMINISTIC);
         }
         // Read under the lock, so that an IV from before a change is not kept after it.
-        let current = &mut self.state.ivs.lock().current;
-        if current.is_none() {
-            let contents = self.below.read_side_file(&StoredName::new(FOLDER_IV_FILE)?, FolderIv::LEN)?;
-            *current = contents.and_then(|contents| FolderIv::parse(&contents));
+        let ivs = &mut *self.state.ivs.lock();
+        if ivs.current.is_none() || ivs.read_at.is_none_or(|time| time.elapsed() > IV_TRUST) {
+            let read = match self.below.read_side_file(&StoredName::new(FOLDER_IV_FILE)?, FolderIv::LEN) {
+                Ok(contents) => contents.and_then(|contents| FolderIv::parse(&contents)),
+                // A lack of descriptors says nothing against the one that is known.
+                Err(error) => return ivs.current.ok_or(error),
+            };
+            if read != ivs.current {
+                *ivs = Ivs { current: read, former: ivs.current.or(ivs.former), has_changed: true, ..*ivs };
+            }
+            ivs.read_at = Some(Instant::now());
         }
-        current.ok_or_else(|| damage("the folder's gocryptfs.diriv is missing or damaged"))
+        ivs.current.ok_or_else(|| damage("the folder's gocryptfs.diriv is missing or damaged"))
     }
 
     fn open(&self, iv: FolderIv, stored: &StoredName) -> Result<Option<Vec<u8>>> {

@@ -76,3 +76,21 @@ fn names_follow_an_iv_that_is_replaced() {
         assert_holds(view.join("one/other"), "other");
     });
 }
+
+#[test]
+fn shared_mode_follows_an_iv_that_is_restored_in_place() {
+    run(|sandbox| {
+        let mut view = sandbox.gocryptfs_volume("lower", "").for_cryptfs().mount("shared");
+        let added = added_by(view.lower(), || fs::create_dir(view.join("folder")).unwrap());
+        let stored = view.lower().join(&added[1]);
+        fs::write(view.join("folder/file"), "text").unwrap();
+        let iv = fs::read(&stored).unwrap();
+        view.unmount();
+        fs::write(&stored, [1; 16]).unwrap();
+        view.mount();
+        assert!(!view.join("folder/file").exists());
+
+        fs::write(&stored, iv).unwrap();
+        eventually("the names are those under the true IV", || view.join("folder/file").exists());
+    });
+}

@@ -142,8 +142,9 @@ impl LowerFile for DiskFile {
         self.wait_for_disk(|| sys::sync_file_range(self.as_fd(), range.clone(), flags))
     }
 
-    fn is_dirty(&self, range: Range<u64>) -> bool {
-        sys::cache_state(self.as_fd(), range).map_or(true, |pages| pages.dirty > 0 || self.hides_cache())
+    fn is_dirty(&self, range: Range<u64>) -> Option<bool> {
+        let pages = sys::cache_state(self.as_fd(), range).ok()?;
+        if pages.dirty > 0 { Some(true) } else { (!self.hides_cache()).then_some(false) }
     }
 
     fn sync(&self, data_only: bool) -> Result<()> {

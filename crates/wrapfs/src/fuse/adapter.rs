@@ -204,8 +204,10 @@ impl<L: Layer> Filesystem for Server<L> {
         self.pace.serve(weight(data.len()), || reply.send(attempt(&self.tree, node, || {
             self.drop_privileges_if(flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID), request, id(node))?;
             let result = self.tree.write(id(node), data, offset);
-            if flags.contains(WriteFlags::FUSE_WRITE_CACHE) && !self.tree.is_shared() {
-                self.handles.written_back(id(node), data.len(), &result);
+            let was_cached = flags.contains(WriteFlags::FUSE_WRITE_CACHE) && !self.tree.is_shared();
+            if was_cached && self.handles.written_back(id(node), data.len(), &result) {
+                // The thread for notices may be chasing this very writer's pages.
+                self.expire_attributes(id(node));
             }
             result?;
             Ok(data.len() as u32)

@@ -65,17 +65,19 @@ impl Handles {
         result
     }
 
-    /// Notes how it went with bytes that the kernel had already accepted from a program.
-    pub(super) fn written_back(&self, file: NodeId, len: usize, result: &Result<()>) {
+    /// Notes how it went with bytes that the kernel had already accepted from a program. Returns
+    /// whether that program is to be [stopped](Self::stop_runaway).
+    pub(super) fn written_back(&self, file: NodeId, len: usize, result: &Result<()>) -> bool {
         let mut failed = self.failed_writes.lock();
-        let lost = failed.remove(&file).map_or(0, |(_, lost)| lost);
+        let lost = failed.remove(&file).map_or(0, |(_, lost)| lost) + len as u64;
         if let Err(error) = result {
-            failed.insert(file, (errno_of(error), lost + len as u64));
+            failed.insert(file, (errno_of(error), lost));
         }
+        result.is_err() && lost >= RUNAWAY
     }
 
     /// The kernel goes on taking writes that it cannot store, so `cat /dev/zero` would never end.
-    /// But a failed write expires the attributes, and the next `write` asks for them with its
+    /// But once the attributes are expired, the next `write` asks for them with its
     /// handle, which `stat` does not. Failing that request fails the `write`.
     pub(super) fn stop_runaway(
         &self,

@@ -212,7 +212,7 @@ impl<L: Layer> Server<L> {
     }
 
     /// Unlike other notices this takes no lock that a request holds, so it can precede the reply.
-    fn expire_attributes(&self, id: NodeId) {
+    pub(super) fn expire_attributes(&self, id: NodeId) {
         if let Some(kernel) = self.kernel.get() {
             notify(kernel, Notice::Attributes(id));
         }

@@ -11,7 +11,7 @@ pub(super) const USAGE: &str = "LOWER VIEW [-o OPTIONS]
 Shows the folder LOWER at the folder VIEW, until Ctrl-C or `fusermount3 -u VIEW`.
 
 Options, separated by commas:
-  ro           refuse every change
+  ro, rw       refuse every change, or not
   allow_other  let other users in
   shared       cache for a second only, as other machines change LOWER too
   suid, dev    honour set-ID bits and device files (needs root)
@@ -45,8 +45,9 @@ impl Request {
 
 fn set(options: &mut MountOptions, words: &[u8]) -> Result<(), String> {
     for word in words.split(|&byte| byte == b',') {
+        let wanted = word != b"rw";
         *match word {
-            b"ro" => &mut options.read_only,
+            b"ro" | b"rw" => &mut options.read_only,
             b"allow_other" => &mut options.allow_other,
             b"shared" => &mut options.shared,
             b"suid" => &mut options.suid,
@@ -54,7 +55,7 @@ fn set(options: &mut MountOptions, words: &[u8]) -> Result<(), String> {
             b"noexec" => &mut options.noexec,
             b"noatime" => &mut options.noatime,
             _ => return Err(format!("unknown option \"{}\"", word.escape_ascii())),
-        } = true;
+        } = wanted;
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ use crate::{Layer, Mount, mount, sys};
 /// view is unmounted or the process is told to end. What programs have written is stored first.
 ///
 /// `arguments` are usually [`std::env::args_os()`]: the program's name, then
-/// `LOWER VIEW [-o OPTIONS]`. The options, separated by commas, are `ro`, `allow_other`, `shared`,
+/// `LOWER VIEW [-o OPTIONS]`. The options, separated by commas, are `ro`, `rw`, `allow_other`, `shared`,
 /// `suid`, `dev`, `noexec` and `noatime`, as in [`MountOptions`](crate::MountOptions).
 ///
 /// `new_layer` is given LOWER once that has been opened. It can read settings from there, or prepare it.

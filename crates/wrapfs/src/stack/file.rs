@@ -47,6 +47,10 @@ impl<L: Layer> LowerFile for MiddleFile<'_, L> {
         self.below.settle(0..self.below.size()?, how)
     }
 
+    fn is_dirty(&self, _: Range<u64>) -> Option<bool> {
+        self.below.is_dirty(0..self.below.size().ok()?).filter(|is_dirty| !is_dirty)
+    }
+
     fn sync(&self, data_only: bool) -> Result<()> {
         self.layer.sync(self.state, self.below, data_only)
     }

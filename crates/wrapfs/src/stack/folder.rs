@@ -22,6 +22,11 @@ pub(super) fn as_stored(name: OsString) -> Option<StoredName> {
     StoredName::new(name.into_vec()).ok().filter(|name| name.as_bytes().len() <= MAX_NAME_LEN)
 }
 
+/// How large a side file of `len` bytes may be once it is stored.
+fn stored_limit(len: usize) -> usize {
+    len.saturating_mul(2).saturating_add(64 << 10)
+}
+
 impl<L: Layer> MiddleFolder<'_, L> {
     pub(super) fn stored_name(&self, name: &StoredName) -> Result<StoredName> {
         if name.as_bytes().len() > MAX_NAME_LEN {
@@ -36,8 +41,7 @@ impl<L: Layer> MiddleFolder<'_, L> {
 
     /// A side file as it is stored, and its contents.
     fn load(&self, stored: &StoredName, limit: usize) -> Result<Option<(MemoryFile, Vec<u8>)>> {
-        let stored_limit = limit.saturating_mul(2).saturating_add(64 << 10);
-        let Some(bytes) = self.below.read_side_file(stored, stored_limit)? else { return Ok(None) };
+        let Some(bytes) = self.below.read_side_file(stored, stored_limit(limit))? else { return Ok(None) };
         let size = self.layer.clear_size(bytes.len() as u64);
         if size > limit as u64 {
             return Ok(None);
@@ -83,6 +87,9 @@ impl<L: Layer> LowerFolder for MiddleFolder<'_, L> {
     fn write_side_file(&self, name: &StoredName, contents: &[u8], durability: Durability) -> Result<()> {
         let stored = self.stored_name(name)?;
         let bytes = self.stored_form(&stored, contents)?;
+        if bytes.len() > stored_limit(contents.len()) {
+            return Err(Errno::FBIG.into());
+        }
         self.layer.before_create(self.state, self.below, name.as_os_str(), &stored)?;
         self.below.write_side_file(&stored, &bytes, durability)
     }

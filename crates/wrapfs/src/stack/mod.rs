@@ -14,8 +14,9 @@ use crate::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
 /// One layer over another, in one process and one mount. A stack is a layer, so stacks nest.
 ///
-/// What `top` stores, side files included, is clear text to `bottom`. The lower folder ends up
-/// as it would with two mounts, one over the other.
+/// What `top` stores, side files included, is clear text to `bottom`. Two mounts, one over the
+/// other, can read and write the same lower folder. What `top` promises about crashes holds only as
+/// far as `bottom` keeps its writes whole and in order.
 ///
 /// ```no_run
 /// # struct Null;
@@ -24,12 +25,17 @@ use crate::{Layer, LowerFile, LowerFolder, Region, StoredName};
 /// wrapfs::run(std::env::args_os(), |_lower| Ok(wrapfs::Stack::new(top, bottom)));
 /// ```
 ///
-/// `bottom` may store a side file of `top` in up to twice its size and 64 KiB.
+/// `bottom` may store a side file of `top` in up to twice its size and 64 KiB. Past that, writing
+/// it fails with `EFBIG`.
 #[derive(Clone, Debug)]
 pub struct Stack<Top, Bottom> {
     top: Top,
     bottom: Bottom,
 }
+
+/// What the two layers remember. Other crates cannot name it, so it can change.
+#[derive(Default)]
+pub struct States<Top, Bottom>(Top, Bottom);
 
 impl<Top: Layer, Bottom: Layer> Stack<Top, Bottom> {
     /// Programs see `top`, and the lower folder holds what `bottom` stores.
@@ -65,12 +71,12 @@ impl<Top: Layer, Bottom: Layer> Stack<Top, Bottom> {
 }
 
 impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
-    type Folder = (Top::Folder, Bottom::Folder);
-    type File = (Top::File, Bottom::File);
+    type Folder = States<Top::Folder, Bottom::Folder>;
+    type File = States<Top::File, Bottom::File>;
 
     fn stored_name(
         &self,
-        (top, bottom): &Self::Folder,
+        States(top, bottom): &Self::Folder,
         below: &dyn LowerFolder,
         name: &OsStr,
     ) -> Result<StoredName> {
@@ -80,7 +86,7 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
 
     fn clear_name(
         &self,
-        (top, bottom): &Self::Folder,
+        States(top, bottom): &Self::Folder,
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Option<OsString>> {
@@ -90,7 +96,7 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
 
     fn changed_outside(
         &self,
-        (top, bottom): &Self::Folder,
+        States(top, bottom): &Self::Folder,
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Vec<OsString>> {
@@ -99,7 +105,7 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
 
     fn before_create(
         &self,
-        (top, bottom): &Self::Folder,
+        States(top, bottom): &Self::Folder,
         below: &dyn LowerFolder,
         name: &OsStr,
         stored: &StoredName,
@@ -113,7 +119,7 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
 
     fn after_remove(
         &self,
-        (top, bottom): &Self::Folder,
+        States(top, bottom): &Self::Folder,
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Vec<OsString>> {
@@ -127,14 +133,14 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
         Ok(names)
     }
 
-    fn furnish_folder(&self, (top, bottom): &Self::Folder, below: &dyn LowerFolder) -> Result<()> {
+    fn furnish_folder(&self, States(top, bottom): &Self::Folder, below: &dyn LowerFolder) -> Result<()> {
         self.bottom.furnish_folder(bottom, below)?;
         self.top.furnish_folder(top, &self.folder(bottom, below))
     }
 
     fn is_litter(
         &self,
-        (top, bottom): &Self::Folder,
+        States(top, bottom): &Self::Folder,
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<bool> {
@@ -186,7 +192,7 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
 
     fn read(
         &self,
-        (top, bottom): &Self::File,
+        States(top, bottom): &Self::File,
         below: &dyn LowerFile,
         buffer: &mut [u8],
         offset: u64,
@@ -196,7 +202,7 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
 
     fn write(
         &self,
-        (top, bottom): &Self::File,
+        States(top, bottom): &Self::File,
         below: &dyn LowerFile,
         data: &[u8],
         offset: u64,
@@ -208,21 +214,31 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
         self.top.writes_in_parallel() && self.bottom.writes_in_parallel()
     }
 
-    fn set_size(&self, (top, bottom): &Self::File, below: &dyn LowerFile, size: u64) -> Result<()> {
+    fn set_size(&self, States(top, bottom): &Self::File, below: &dyn LowerFile, size: u64) -> Result<()> {
         self.top.set_size(top, &self.file(bottom, below), size)
     }
 
-    fn reserve(&self, (top, bottom): &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
+    fn reserve(
+        &self,
+        States(top, bottom): &Self::File,
+        below: &dyn LowerFile,
+        range: Range<u64>,
+    ) -> Result<()> {
         self.top.reserve(top, &self.file(bottom, below), range)
     }
 
-    fn punch_hole(&self, (top, bottom): &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
+    fn punch_hole(
+        &self,
+        States(top, bottom): &Self::File,
+        below: &dyn LowerFile,
+        range: Range<u64>,
+    ) -> Result<()> {
         self.top.punch_hole(top, &self.file(bottom, below), range)
     }
 
     fn find_region(
         &self,
-        (top, bottom): &Self::File,
+        States(top, bottom): &Self::File,
         below: &dyn LowerFile,
         region: Region,
         offset: u64,
@@ -230,7 +246,7 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
         self.top.find_region(top, &self.file(bottom, below), region, offset)
     }
 
-    fn sync(&self, (top, bottom): &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {
+    fn sync(&self, States(top, bottom): &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {
         self.top.sync(top, &self.file(bottom, below), data_only)
     }
 }

@@ -61,8 +61,13 @@ impl<L: Layer> Tree<L> {
                 }
             }?)
         })?;
-        let (node, status) = self.adopt(&folder, &stored, Status::at(folder.as_fd(), &stored)?)?;
-        let status = if matches!(new, NewEntry::Folder { .. }) { self.furnish(&node) } else { Ok(status) };
+        let is_folder = matches!(new, NewEntry::Folder { .. });
+        let adopt = || self.adopt(&folder, &stored, Status::at(folder.as_fd(), &stored)?);
+        let (node, status) = adopt().inspect_err(|_| {
+            // A folder that was never furnished may be of no use.
+            let _ = is_folder.then(|| self.remove(&folder, &stored, AtFlags::REMOVEDIR));
+        })?;
+        let status = if is_folder { self.furnish(&node) } else { Ok(status) };
         status
             .and_then(|status| self.entry(&node, status))
             .inspect_err(|_| self.undo(&folder, &stored, &node))

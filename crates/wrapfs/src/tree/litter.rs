@@ -59,7 +59,11 @@ impl<L: Layer> Folder<'_, L> {
     fn without(&self, litter: &[StoredName], remove: impl Fn() -> Result<()>) -> Result<()> {
         let (mut removed, mut room) = (Vec::new(), RESTORABLE_IN_ALL);
         let swept = litter.iter().try_for_each(|name| {
-            let contents = side_file::read(self.as_fd(), name, RESTORABLE.min(room)).ok().flatten();
+            let contents = match side_file::read(self.as_fd(), name, RESTORABLE.min(room)) {
+                // What cannot be read for good is lost already, and must not keep the folder.
+                Err(error) if matches!(errno(&error), Some(Errno::IO | Errno::ACCESS)) => None,
+                read => read?,
+            };
             room -= contents.as_ref().map_or(0, Vec::len);
             side_file::remove(self.as_fd(), name).map_err(|_| Errno::NOTEMPTY)?;
             removed.extend(contents.map(|contents| (name, contents)));

@@ -100,7 +100,7 @@ impl Contents<'_> {
         }
         // `sync` and the kernel's own writeback never reach us, but they leave pages clean.
         let unsynced = self.synced.end(id).max(pages.start);
-        if unsynced < pages.end && !self.below.is_dirty(stored_range(unsynced..unsynced + 1)) {
+        if unsynced < pages.end && self.below.is_dirty(stored_range(unsynced..unsynced + 1)) == Some(false) {
             self.synced.raise(id, self.size()?);
         }
         let synced_end = self.synced.end(id).clamp(pages.start, pages.end);

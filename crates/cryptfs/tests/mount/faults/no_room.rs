@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{Result, Write};
 use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -118,6 +119,22 @@ fn a_writer_that_never_syncs_or_closes_is_stopped() {
         eventually("the earlier errors have all been reported", || file.sync_all().is_ok());
         file.write_all_at(&bytes, 0).and_then(|()| file.sync_all()).unwrap();
         assert_holds(view.join("file"), &bytes);
+    });
+}
+
+/// At such a pace the kernel never finishes dropping the file's pages.
+#[test]
+fn a_steady_writer_is_stopped() {
+    run(|sandbox| {
+        let view = sandbox.volume(sandbox.ext4("disk", 16).join("lower")).mount("");
+        let bytes = noise(1, MIB);
+        for pause in [2, 5, 10].map(Duration::from_millis) {
+            let mut file = open_rw(view.join("file"));
+            let write = || file.write_all(&bytes).map(|()| std::thread::sleep(pause));
+            assert_fails(std::iter::repeat_with(write).find(Result::is_err).unwrap(), Errno::NOSPC);
+            drop(file);
+            fs::remove_file(view.join("file")).unwrap();
+        }
     });
 }
 
