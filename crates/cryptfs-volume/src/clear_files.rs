@@ -6,6 +6,8 @@ use std::io::Result;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 
+use cryptfs_format::gocryptfs::{Names, Settings};
+
 use crate::entries::Kind;
 use crate::survey::GLANCE;
 use crate::{disk, gocryptfs};
@@ -22,6 +24,12 @@ pub enum Naming {
     Gocryptfs,
     /// Like any others: gocryptfs's `-plaintextnames`.
     Plain,
+}
+
+impl Naming {
+    pub(crate) fn of(settings: Settings) -> Self {
+        if settings.names == Names::Plain { Self::Plain } else { Self::Gocryptfs }
+    }
 }
 
 /// The entries at the top of `dir` that look like clear files, sorted. Only the first 10,000 entries

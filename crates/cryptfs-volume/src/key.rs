@@ -62,8 +62,7 @@ impl Key {
     pub fn naming(&self) -> Naming {
         match self {
             Self::Native(_) => Naming::Native,
-            Self::Gocryptfs(key) if key.settings.names == gocryptfs::Names::Plain => Naming::Plain,
-            Self::Gocryptfs(_) => Naming::Gocryptfs,
+            Self::Gocryptfs(key) => Naming::of(key.settings),
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use cryptfs_format::{MasterKey, Passphrase, RecoveryKey};
 
 use crate::gocryptfs::{self, Doubt};
-use crate::{Error, Format, Key, Location, SpareInUse, Volume, recognise, unlock_with_recovery_key};
+use crate::{Error, Format, Key, Location, Naming, SpareInUse, Volume, recognise, unlock_with_recovery_key};
 
 /// Gets the secret of the volume in `dir`. One of these is called, once.
 pub trait Secrets {
@@ -75,6 +75,15 @@ impl Locked {
         match self.way {
             Way::Passphrase(_) | Way::RecoveryKey => Format::Native,
             Way::RawPassphrase(_) | Way::MasterKey(_) => Format::Gocryptfs,
+        }
+    }
+
+    /// How its names are stored, unless only the key can tell.
+    pub fn naming(&self) -> Option<Naming> {
+        match &self.way {
+            Way::Passphrase(_) | Way::RecoveryKey => Some(Naming::Native),
+            Way::RawPassphrase(config) => Some(Naming::of(config.settings())),
+            Way::MasterKey(_) => None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use cryptfs_volume::gocryptfs::{Doubt, PassphraseError as RawFault, Refusal};
+use cryptfs_volume::gocryptfs::{PassphraseError as RawFault, Refusal};
 use cryptfs_volume::{Error as VolumeError, HeaderFault, PassphraseError, RecoveryKeyError};
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,9 @@ pub const USAGE: u8 = 2;
 const WRONG_KEY: u8 = 12;
 const DAMAGE: u8 = 26;
 
-pub const UPGRADE: &str = "install a newer version of Cryptfs";
+const UPGRADE: &str = "install a newer version of Cryptfs";
+pub const NOT_A_FILE: &str =
+    "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
 
 /// An error as people see it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,12 +48,15 @@ impl Report {
 fn exit_code(error: &Error) -> u8 {
     match error {
         Error::Volume(VolumeError::WrongPassphrase { .. } | VolumeError::WrongRecoveryKey { .. })
-        | Error::Volume(VolumeError::Gocryptfs { refusal: Refusal::WrongMasterKey, .. })
+        | Error::Volume(VolumeError::Gocryptfs {
+            refusal: Refusal::WrongMasterKey | Refusal::WrongPassphrase | Refusal::MasterKeyForPassphrase,
+            ..
+        })
         | Error::UnusableMasterKey(_)
         | Error::UnusableRecoveryKey(RecoveryKeyError::Mistyped | RecoveryKeyError::NotARecoveryKey) => {
             WRONG_KEY
         }
-        Error::SecretInArguments => USAGE,
+        Error::SecretInArguments | Error::FlagOfGocryptfs(_) => USAGE,
         Error::FaultsFound { .. } | Error::FaultsRemain { .. } => DAMAGE,
         Error::Relayed(report) => report.code,
         _ => FAILED,
@@ -82,6 +87,7 @@ fn for_error(error: &Error) -> String {
         SecretInArguments => {
             "--recovery-key takes no value, and asks for the key; clear this from your shell's history"
         }
+        FlagOfGocryptfs(flag) => flag.advice,
 
         NoFuseDevice(source) if source.kind() == ErrorKind::PermissionDenied => {
             "ask the administrator for access to /dev/fuse (its usual mode is 0666)"
@@ -96,6 +102,7 @@ fn for_error(error: &Error) -> String {
             "name a VIEW apart from the encrypted folder, or none to cover that folder itself"
         }
         HeaderInsideView { .. } => "the mount would hide it: keep it elsewhere",
+        ConfigInView(_) => gocryptfs::CONFIG_IN_VIEW,
         ViewNotWritable { .. } => "name a VIEW in a folder that you can write to",
         ViewIsSynced { .. } => {
             "keep the encrypted folder there and name a VIEW outside it, as in `cryptfs mount DIR ~/Clear`; \
@@ -117,6 +124,7 @@ fn for_error(error: &Error) -> String {
         Relayed(report) => &report.hint,
 
         NotAView(_) => "`cryptfs status` lists the views",
+        ViewOfGocryptfs(_) => gocryptfs::THEIR_VIEW,
         LowerForView { .. } => "name the view",
         OthersView { .. } => "only that user or root can unmount it",
         Busy { programs, .. } if programs.is_empty() => "run the command as root to have the program named",
@@ -143,9 +151,7 @@ fn for_error(error: &Error) -> String {
         RepairNeedsNative(_) => {
             "run the command without --repair, then restore the stored files that it names from a backup"
         }
-        FaultsFound { repairable: false, .. } => {
-            "restore those stored files from a backup; or copy out what still reads, and delete them"
-        }
+        FaultsFound { repairable: false, .. } => gocryptfs::FAULTS,
         FaultsFound { .. } => {
             "restore those files from a backup if you have one, or run the command with --repair, \
              which keeps the originals"
@@ -155,6 +161,9 @@ fn for_error(error: &Error) -> String {
             "the report says why; most often, run it as the files' owner or root, with no view mounted"
         }
 
+        Io { action: "mount on" | "unmount", source, .. } if source.kind() == ErrorKind::PermissionDenied => {
+            "check the owner and permissions; in a container, the right to mount too"
+        }
         Io { source, .. } | System { source, .. } => for_io(source),
     }
     .into()
@@ -170,6 +179,7 @@ fn for_volume(error: &VolumeError) -> &'static str {
         HeaderDamaged { fault: HeaderFault::NotAuthentic, .. } => {
             "restore it from its spare with `cryptfs check --repair` or from a backup, or pass --recovery-key"
         }
+        HeaderDamaged { fault: HeaderFault::NotAFile, .. } => NOT_A_FILE,
         HeaderDamaged { .. } | OverCap { .. } => "restore it from a backup, or pass --recovery-key",
         NewerFormat { .. } | Unsupported { .. } => UPGRADE,
         WrongPassphrase { .. } => {
@@ -195,9 +205,7 @@ fn for_volume(error: &VolumeError) -> &'static str {
 fn for_io(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory => "check the path",
-        ErrorKind::PermissionDenied => {
-            "check the owner and permissions; in a container, the right to mount too"
-        }
+        ErrorKind::PermissionDenied => "check the owner and permissions",
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space, then try again",
         ErrorKind::ReadOnlyFilesystem => "name a place that can be written to",
         ErrorKind::NotConnected => "a mount on this path has lost its daemon: unmount that first",
@@ -226,13 +234,8 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         DaemonUnreachable => "if it has died, `cryptfs unmount` clears the view",
         SyncUnconfirmed(_) => "run `sync` before removing the storage",
         CheckingInUse(_) => "for a sure result, unmount it first",
-        NoCrashPromise(_) => "keep a backup: only a volume made by `cryptfs init` has the crash promise",
-        ReadOnlyInDoubt { doubt: Doubt::NameLimit, .. } => {
-            "to write, restore gocryptfs.conf from a backup, or copy the files into a new volume"
-        }
-        ReadOnlyInDoubt { doubt: Doubt::MixedKeys, .. } => {
-            "check that the key is this volume's; `cryptfs check` names the files that it does not open"
-        }
+        NoCrashPromise { .. } => "keep a backup: only a volume made by `cryptfs init` has the crash promise",
+        ReadOnlyInDoubt { doubt, .. } => gocryptfs::advise_doubt(*doubt),
         StillMountedAt(_) => "the daemon keeps the key until that is unmounted too",
     }
 }

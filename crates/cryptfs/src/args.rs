@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::error::{ContextKind, ContextValue};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use cryptfs_volume::{Cipher, NameLimit, RecoveryKey, gocryptfs};
 
 use crate::advice::{self, Report};
 use crate::daemon::Plan;
 use crate::error::Error;
+use crate::gocryptfs::Flag;
 use crate::options::Options;
 use crate::{PROGRAM, output};
 
@@ -180,16 +182,36 @@ fn holds_key(arguments: &[String]) -> bool {
     })
 }
 
+/// clap suggests and lists them like any other.
+fn forget_hidden_commands(error: &mut clap::Error) {
+    let line = CommandLine::command();
+    for kind in [ContextKind::SuggestedSubcommand, ContextKind::ValidSubcommand] {
+        if let Some(ContextValue::Strings(mut names)) = error.remove(kind) {
+            names.retain(|name| !line.find_subcommand(name).is_some_and(clap::Command::is_hide_set));
+            if !names.is_empty() {
+                error.insert(kind, ContextValue::Strings(names));
+            }
+        }
+    }
+}
+
 /// The command to run, or the exit code once help or a usage error has been printed.
 pub fn parse() -> Result<Command, ExitCode> {
-    if holds_key(&Vec::from_iter(std::env::args_os().filter_map(|argument| argument.into_string().ok()))) {
+    let arguments =
+        Vec::from_iter(std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()));
+    // This comes before clap, whose message could quote a mistyped key.
+    if let Some(flag) = Flag::among(&arguments) {
+        return Err(Report::from(Error::FlagOfGocryptfs(flag)).show());
+    }
+    if holds_key(&arguments) {
         return Err(Report::from(Error::SecretInArguments).show());
     }
-    CommandLine::try_parse().map(|line| line.command).map_err(|error| {
+    CommandLine::try_parse().map(|line| line.command).map_err(|mut error| {
         if !error.use_stderr() {
             let _ = error.print();
             return ExitCode::SUCCESS;
         }
+        forget_hidden_commands(&mut error);
         // The text quotes arguments, which a wildcard may have filled with others' file names.
         let text: String = error.to_string().lines().map(|line| output::escape(line) + "\n").collect();
         let _ = io::stderr().write_all(text.as_bytes());

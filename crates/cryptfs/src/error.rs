@@ -32,6 +32,8 @@ pub enum Error {
     UnusableMasterKey(gocryptfs::MasterKeyError),
     #[error("a recovery key was given as an argument, which every user of the machine can see")]
     SecretInArguments,
+    #[error("-{} is a flag of gocryptfs, not of Cryptfs", .0.name)]
+    FlagOfGocryptfs(crate::gocryptfs::Flag),
 
     #[error("FUSE is not available: cannot open /dev/fuse: {}", reason(.0))]
     NoFuseDevice(io::Error),
@@ -50,6 +52,8 @@ pub enum Error {
     LowerInsideView { view: PathBuf, dir: PathBuf },
     #[error("the header {} lies inside the view {}", escape(.header), escape(.view))]
     HeaderInsideView { view: PathBuf, header: PathBuf },
+    #[error("this volume has plain names, so its view could change or delete the config {}", escape(.0))]
+    ConfigInView(PathBuf),
     #[error("cannot use {} as a view: {}", escape(.view), reason(.source))]
     ViewNotWritable { view: PathBuf, source: io::Error },
     #[error("{tool} syncs {}, and would upload the clear text in {}", escape(.top), escape(.view))]
@@ -77,6 +81,8 @@ pub enum Error {
 
     #[error("{} is not a Cryptfs view", escape(.0))]
     NotAView(PathBuf),
+    #[error("{} is not a Cryptfs view: gocryptfs has mounted it", escape(.0))]
+    ViewOfGocryptfs(PathBuf),
     #[error("{} is an encrypted folder, and its view is {}", escape(.dir), escape(.view))]
     LowerForView { dir: PathBuf, view: PathBuf },
     #[error("{} was mounted by {user}", escape(.view))]

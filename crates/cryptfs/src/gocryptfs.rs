@@ -1,11 +1,46 @@
-//! Why a gocryptfs volume is refused, and what to do next.
+//! Why a gocryptfs volume or flag is refused or a view is read-only, and what to do next.
 
 use std::path::Path;
 
-use cryptfs_volume::gocryptfs::{ConfigError, Refusal};
+use cryptfs_volume::gocryptfs::{ConfigError, Doubt, Refusal};
 
-use crate::advice::UPGRADE;
+use crate::advice::NOT_A_FILE;
 use crate::output::escape;
+
+pub const CONFIG_IN_VIEW: &str =
+    "move it out of the encrypted folder, or to the top of it as gocryptfs.conf; or pass -o ro";
+pub const THEIR_VIEW: &str = "to unmount it, run `fusermount3 -u` on it";
+pub const FAULTS: &str = "restore what the report names from a backup, or copy the files into a new volume; \
+                          keep this one, since what its view hides may be sound";
+
+/// A flag of gocryptfs that has another name here.
+#[derive(Clone, Copy, Debug)]
+pub struct Flag {
+    /// Without hyphens.
+    pub name: &'static str,
+    pub advice: &'static str,
+}
+
+/// The first is told of first, as it may have left a key in the history.
+const FLAGS: [Flag; 4] = [
+    Flag {
+        name: "masterkey",
+        advice: "pass --recovery-key, which asks for the key; if you gave one here, clear it from your shell's history",
+    },
+    Flag { name: "passfile", advice: "pass --passphrase-file FILE" },
+    Flag { name: "config", advice: "pass --header FILE" },
+    Flag { name: "ro", advice: "pass -o ro to `cryptfs mount`" },
+];
+
+impl Flag {
+    /// gocryptfs takes one hyphen or two, and a value after `=`.
+    pub fn among(arguments: &[String]) -> Option<Self> {
+        let names = arguments.iter().take_while(|it| *it != "--").filter_map(|argument| {
+            argument.strip_prefix("--").or(argument.strip_prefix('-'))?.split('=').next()
+        });
+        FLAGS.into_iter().find(|flag| names.clone().any(|name| name == flag.name))
+    }
+}
 
 /// One line that says what failed and where.
 pub fn describe(path: &Path, refusal: &Refusal) -> String {
@@ -21,6 +56,8 @@ pub fn describe(path: &Path, refusal: &Refusal) -> String {
         }
         Config(fault) => format!("cannot use the gocryptfs config {path}: {fault}"),
         Fido2 => format!("the gocryptfs config {path} needs a FIDO2 token, which this program cannot use"),
+        WrongPassphrase => format!("wrong passphrase for {path}"),
+        MasterKeyForPassphrase => format!("wrong passphrase for {path}: this looks like a master key"),
         ForeignConfig => format!("the gocryptfs config {path} does not belong to the files in this folder"),
         UnprovenConfig => {
             format!("nothing in this folder shows that the gocryptfs config {path} belongs to it")
@@ -44,14 +81,20 @@ pub fn advise(refusal: &Refusal) -> &'static str {
             "name the volume's top folder, name the config with --header, restore it from a backup, \
              or pass --recovery-key and give the master key"
         }
-        Config(ConfigError::UnknownFlag(_) | ConfigError::Version(3..)) => UPGRADE,
+        Config(ConfigError::UnknownFlag(_) | ConfigError::Version(3..)) => {
+            "use gocryptfs, or install a newer version of Cryptfs"
+        }
         Config(ConfigError::Version(_) | ConfigError::MissingFlag(_)) => {
             "if a gocryptfs before 0.7 made it, copy the files out with that version; else restore it from a backup"
         }
-        Config(_) | ConfigNotAFile => {
-            "restore it from a backup, or pass --recovery-key and give the master key"
-        }
+        ConfigNotAFile => NOT_A_FILE,
+        Config(_) => "restore it from a backup, or pass --recovery-key and give the master key",
         Fido2 => "pass --recovery-key and give the master key, or mount it with gocryptfs",
+        WrongPassphrase => {
+            "try again (spaces count, also at the line's end); a damaged config looks the same, \
+             so restore it from a backup, or pass --recovery-key and give the master key"
+        }
+        MasterKeyForPassphrase => "pass --recovery-key to give a master key",
         ForeignConfig => {
             "check the folder and --header, restore the config from a backup, \
              or pass --recovery-key and give the master key"
@@ -64,6 +107,35 @@ pub fn advise(refusal: &Refusal) -> &'static str {
         WrongMasterKey => "it has no checksum, so compare every digit with your copy; and check the folder",
         UnprovenMasterKey => {
             "use the passphrase, or run the command as the files' owner; `gocryptfs -masterkey` needs no proof"
+        }
+    }
+}
+
+/// Why the view is read-only.
+pub fn describe_doubt(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::NameLimit => "without a config that fits the stored names, its -longnamemax cannot be told",
+        Doubt::MixedKeys => "most of the files that were tried do not open with this key",
+        Doubt::FewNames => "too little is stored to show that this config is its own",
+        Doubt::EncryptedNames => "its config says that names are not encrypted, but the stored ones look so",
+    }
+}
+
+/// The next step.
+pub fn advise_doubt(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::NameLimit => {
+            "to write, restore gocryptfs.conf from a backup, or copy the files into a new volume"
+        }
+        Doubt::MixedKeys => {
+            "check that the key is this volume's; `cryptfs check` names the files that it does not open"
+        }
+        Doubt::FewNames => {
+            "check the folder and --header; if both are right, store a first file with gocryptfs"
+        }
+        Doubt::EncryptedNames => {
+            "restore gocryptfs.conf and gocryptfs.diriv from a backup; \
+             if those names are your own, move them into a subfolder of the encrypted folder"
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What people should know although the command goes on. `advice` adds the next step.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -8,9 +9,9 @@ use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::{Naming, SpareInUse};
 use serde::{Deserialize, Serialize};
 
-use crate::advice;
 use crate::output::{self, NAMED, escape, some_of};
 use crate::system::programs::Program;
+use crate::{advice, gocryptfs};
 
 pub enum Warning<'a> {
     ClearFiles { dir: &'a Path, found: &'a ClearFiles },
@@ -27,7 +28,7 @@ pub enum Warning<'a> {
     SyncUnconfirmed(&'a Path),
     StillMountedAt(&'a Path),
     CheckingInUse(&'a Path),
-    NoCrashPromise(&'a Path),
+    NoCrashPromise { dir: &'a Path, naming: Naming },
     ReadOnlyInDoubt { dir: &'a Path, doubt: Doubt },
 }
 
@@ -86,19 +87,16 @@ impl fmt::Display for Warning<'_> {
                     escape(dir)
                 )
             }
-            Self::NoCrashPromise(dir) => {
+            Self::NoCrashPromise { dir, naming } => {
+                let names = if naming == Naming::Plain { " whose names are not encrypted" } else { "" };
                 write!(
                     f,
-                    "{} is a gocryptfs volume: a crash during a write can damage data that was synced",
+                    "{} is a gocryptfs volume{names}: a crash during a write can damage data that was synced",
                     escape(dir)
                 )
             }
             Self::ReadOnlyInDoubt { dir, doubt } => {
-                let why = match doubt {
-                    Doubt::NameLimit => "without its config, its -longnamemax cannot be told",
-                    Doubt::MixedKeys => "most of the files that were tried do not open with this key",
-                };
-                write!(f, "the view of {} is read-only: {why}", escape(dir))
+                write!(f, "the view of {} is read-only: {}", escape(dir), gocryptfs::describe_doubt(doubt))
             }
             Self::StillMountedAt(view) => write!(f, "the same view is still mounted on {}", escape(view)),
         }
@@ -114,9 +112,11 @@ pub struct ClearFiles {
 }
 
 impl ClearFiles {
-    /// Looks through `lower`. A folder that cannot be listed gives no warning.
-    pub fn find(lower: impl AsFd, naming: Naming) -> Self {
-        let names = cryptfs_volume::clear_files(lower.as_fd(), naming).unwrap_or_default();
+    /// Looks through `lower`. A folder that cannot be listed gives no warning. Nor do `header_entries`:
+    /// moved into the view, the key would be locked inside its own volume.
+    pub fn find(lower: impl AsFd, naming: Naming, header_entries: &[OsString]) -> Self {
+        let mut names = cryptfs_volume::clear_files(lower.as_fd(), naming).unwrap_or_default();
+        names.retain(|name| !header_entries.contains(name));
         Self { count: names.len(), first: names.iter().take(NAMED).map(escape).collect() }
     }
 

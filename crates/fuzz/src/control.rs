@@ -36,7 +36,7 @@ pub struct ClearFiles {
 fn status(lower: &[u8], text: &str) -> Reply {
     Reply::Status(Status {
         lower: OsString::from_vec(lower.into()),
-        format: Some(text.into()),
+        format: text.into(),
         cipher: text.into(),
         scope: "user".into(),
         shared: false,

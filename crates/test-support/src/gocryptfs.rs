@@ -10,8 +10,6 @@ use std::{env, thread};
 use crate::{Run, Sandbox, User, Volume, require_tool};
 
 /// A volume that gocryptfs made, which opens with the sandbox's passphrase.
-///
-/// The program is the one on `PATH`, or the one that the variable `GOCRYPTFS` gives the full path of.
 #[derive(Clone, Debug)]
 pub struct GocryptfsVolume {
     sandbox: Sandbox,
@@ -19,7 +17,8 @@ pub struct GocryptfsVolume {
     printed: String,
 }
 
-fn program() -> PathBuf {
+/// The program that the variable `GOCRYPTFS` gives the full path of, else the one on `PATH`.
+pub fn gocryptfs_program() -> PathBuf {
     env::var_os("GOCRYPTFS").map_or_else(|| require_tool("gocryptfs"), PathBuf::from)
 }
 
@@ -33,7 +32,11 @@ impl Sandbox {
         let printed = self
             .command(require_tool("script"))
             .args(["--quiet", "--return", "--command", &line, "/dev/null"])
-            .envs([("PROGRAM", &program()), ("PASSFILE", &self.passphrase_file()), ("LOWER", &lower)])
+            .envs([
+                ("PROGRAM", &gocryptfs_program()),
+                ("PASSFILE", &self.passphrase_file()),
+                ("LOWER", &lower),
+            ])
             .succeeds();
         GocryptfsVolume { sandbox: self.clone(), lower, printed }
     }
@@ -85,7 +88,7 @@ impl GocryptfsVolume {
     }
 
     fn command(&self) -> Command {
-        let mut command = self.sandbox.command(program());
+        let mut command = self.sandbox.command(gocryptfs_program());
         command.args(["-nosyslog", "-passfile"]).arg(self.sandbox.passphrase_file());
         command
     }

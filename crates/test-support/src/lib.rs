@@ -35,7 +35,7 @@ mod wait;
 
 pub use command::Run;
 pub use daemon::{Daemon, Paused, Thread};
-pub use gocryptfs::{GocryptfsView, GocryptfsVolume};
+pub use gocryptfs::{GocryptfsView, GocryptfsVolume, gocryptfs_program};
 pub use isolate::{sandbox, sandbox_within};
 pub use mounts::is_mounted;
 pub use scratch::{PASSPHRASE, Sandbox};

@@ -105,11 +105,20 @@ pub fn goes_with_its_folder(stored: &[u8]) -> bool {
         || crate::name::is_litter(stored)
 }
 
-/// Whether `stored` begins as an encrypted name does. This is a guess, for messages.
-pub fn looks_stored(stored: &[u8]) -> bool {
+/// Whether `stored` begins as an encrypted name does. A view hides all else without trying the key, so
+/// this must hold for every entry that [`NameCipher::seal`] gives.
+pub fn may_be_entry(stored: &[u8]) -> bool {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
     stored.starts_with(LONG.as_bytes())
         || stored.get(..encoded_len(STEP)).is_some_and(|front| front.iter().all(is_base64))
+}
+
+/// Whether `stored` has the exact form of an entry, and both cases of letters. All but one in 30,000
+/// encrypted names do, and few that people or programs choose.
+pub fn looks_random(stored: &[u8]) -> bool {
+    let decodes = |base64: Base64| base64.decode(stored).is_some_and(|it| it.len().is_multiple_of(STEP));
+    let is_mixed = stored.iter().any(u8::is_ascii_uppercase) && stored.iter().any(u8::is_ascii_lowercase);
+    Shape::of(stored) == Shape::Long || (is_mixed && (decodes(Base64::Unpadded) || decodes(Base64::Padded)))
 }
 
 /// Encrypts and decrypts names.

@@ -57,7 +57,7 @@ impl Names<'_> {
     /// The name that an entry shows under. Only what may be an entry needs the IV, so a folder
     /// that has neither lists as empty, and `rm -r` gets rid of it.
     pub(super) fn shown(&self, stored: &StoredName) -> Result<Option<Vec<u8>>> {
-        if !name::looks_stored(stored.as_bytes()) || name::goes_with_its_folder(stored.as_bytes()) {
+        if !name::may_be_entry(stored.as_bytes()) || name::goes_with_its_folder(stored.as_bytes()) {
             return Ok(None);
         }
         let shown = self.open(self.iv()?, stored)?;

@@ -72,6 +72,8 @@ pub enum FaultKind {
     DamagedAttribute(Option<OsString>),
     /// The entry is this key's, and its name does not authenticate.
     DamagedName,
+    /// A sync tool's copy of the gocryptfs entry with this clear name.
+    ConflictCopy(OsString),
     /// A long name has no side file.
     MissingSideFile,
     /// A long name does not authenticate with its side file.

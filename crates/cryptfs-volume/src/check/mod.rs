@@ -46,7 +46,7 @@ pub fn check(
 ) -> Result<Totals, Error> {
     let judge = match key {
         Key::Native(key) => return Ok(run(location, key, options, observer, false)?.totals),
-        Key::Gocryptfs(key) => gocryptfs::Judge::new(key),
+        Key::Gocryptfs(key) => gocryptfs::Judge::new(key, location),
     };
     let root = disk::open_root(&location.dir)?;
     let mut gatherer = Gatherer::new(&judge, observer, false);

@@ -93,11 +93,16 @@ impl Config {
 
     pub(crate) fn unlock(&self, dir: &Path, passphrase: &Passphrase) -> Result<Unlocked, Error> {
         let key = self.parsed.unlock(passphrase.bytes()).map_err(|error| match error {
-            UnlockError::WrongPassphrase => Error::WrongPassphrase { path: self.path.clone() },
+            UnlockError::WrongPassphrase if passphrase.looks_like_master_key() => {
+                Refusal::MasterKeyForPassphrase.at(&self.path)
+            }
+            UnlockError::WrongPassphrase => Refusal::WrongPassphrase.at(&self.path),
             UnlockError::NeedsFido2 => Refusal::Fido2.at(&self.path),
             UnlockError::OutOfMemory(cause) => cause.into(),
         })?;
-        let doubt = self.judge(&disk::open_root(dir)?, &key).map_err(|refusal| refusal.at(&self.path))?;
+        let root = disk::open_root(dir)?;
+        let doubt = self.judge(&root, &key).map_err(|refusal| refusal.at(&self.path))?;
+        let doubt = doubt.or_else(|| names::doubt_plain(&root, key.settings));
         Ok(Unlocked { key: Key::Gocryptfs(key), doubt })
     }
 
@@ -110,6 +115,9 @@ impl Config {
             Fit::Contradicted => Err(Refusal::ForeignConfig),
             Fit::Minority if !is_own => Ok(Some(Doubt::MixedKeys)),
             Fit::Proven | Fit::Minority | Fit::NamesOpen => Ok(None),
+            Fit::NamesMayOpen { sealed: 0 } => Ok((!is_own).then_some(Doubt::FewNames)),
+            Fit::NamesMayOpen { sealed } if is_own && sealed < MANY => Ok(Some(Doubt::MixedKeys)),
+            Fit::NamesMayOpen { .. } => Err(Refusal::ForeignConfig),
             Fit::NothingOpens { sealed: 0, names: 0 } => {
                 // Only where folders have IVs does an empty volume look like one.
                 let is_blank =

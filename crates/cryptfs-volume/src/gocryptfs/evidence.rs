@@ -53,6 +53,8 @@ pub(super) enum Fit {
     Minority,
     /// It opens nothing that is sealed, but the root's names.
     NamesOpen,
+    /// Likewise, but so few names that it may be chance. It has failed on this many sealed things.
+    NamesMayOpen { sealed: u32 },
     /// It has failed on this many sealed things and names.
     NothingOpens { sealed: u32, names: u32 },
     /// What is stored was written with other settings.
@@ -103,9 +105,10 @@ impl Evidence {
                 })
         };
         match opened {
-            _ if !names.is_likely() && has_other_names() => Fit::Contradicted,
+            _ if !names.is_sure() && has_other_names() => Fit::Contradicted,
             0 if self.best().is_some() => Fit::Contradicted,
-            0 if names.is_likely() => Fit::NamesOpen,
+            0 if names.is_sure() => Fit::NamesOpen,
+            0 if names.is_likely() => Fit::NamesMayOpen { sealed: self.tried },
             0 => Fit::NothingOpens { sealed: self.tried, names: names.failed },
             _ if opened * 2 < self.tried => Fit::Minority,
             _ => Fit::Proven,

@@ -14,7 +14,7 @@ mod stroll;
 use std::path::Path;
 
 pub use cryptfs_format::MasterKey;
-pub use cryptfs_format::gocryptfs::config::ConfigError;
+pub use cryptfs_format::gocryptfs::config::{ConfigError, FILE_NAME as CONFIG_NAME};
 pub use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 
 pub(crate) use self::config::{Config, REVERSE_CONFIG, is_config};
@@ -40,6 +40,12 @@ pub enum Refusal {
     /// No passphrase opens it.
     #[error("a FIDO2 token guards the key")]
     Fido2,
+    /// The passphrase does not open it, which damage can cause too.
+    #[error("wrong passphrase")]
+    WrongPassphrase,
+    /// Likewise, and what was given has the form of a master key.
+    #[error("a master key was given as the passphrase")]
+    MasterKeyForPassphrase,
     /// The stored files contradict its key or its settings.
     #[error("the config does not fit the stored files")]
     ForeignConfig,
@@ -69,8 +75,12 @@ impl Refusal {
 /// Why a key that reads a volume is not safe to write it with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
-    /// The config is lost, and the stored names do not show from which length on they are hashed.
+    /// The config is lost or contradicted, and the stored names do not show from which length on they are hashed.
     NameLimit,
     /// Most of what the key was tried on did not open.
     MixedKeys,
+    /// The config is kept elsewhere, and all that speaks for it could be chance.
+    FewNames,
+    /// The config says that names are plain, and the stored ones look encrypted.
+    EncryptedNames,
 }

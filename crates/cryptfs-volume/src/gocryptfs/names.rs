@@ -8,8 +8,9 @@ use cryptfs_format::gocryptfs::config::FILE_NAME;
 use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_NAME_LEN, NameCipher, Shape};
 use cryptfs_format::gocryptfs::{Base64, Key, Names, Settings};
 
-use super::Refusal;
+use super::{Doubt, Refusal};
 use crate::check::FaultKind;
+use crate::entries::Kind;
 use crate::survey::GLANCE;
 use crate::{Error, disk};
 
@@ -17,6 +18,8 @@ use crate::{Error, disk};
 const STEP: usize = 16;
 /// How many of the root's names a key is tried on.
 const SAMPLE: usize = 64;
+/// Begins a long name, before the dot.
+const LONG: &str = "gocryptfs.longname";
 
 /// The lengths that an encrypted name can have, in rising order.
 pub(super) fn lengths(base64: Base64) -> impl Iterator<Item = usize> {
@@ -49,8 +52,39 @@ pub(crate) fn is_reserved(stored: &[u8]) -> bool {
 /// Whether it is one of the format's names, perhaps with a sync tool's text around it.
 pub(crate) fn looks_stored(stored: &[u8]) -> bool {
     let stored = stored.strip_prefix(b".").unwrap_or(stored);
+    is_reserved(stored) || fronts(stored).any(is_encrypted)
+}
+
+/// `stored`, and each start of it that a sync tool's text may follow.
+fn fronts(stored: &[u8]) -> impl Iterator<Item = &[u8]> {
     let can_end = |&len: &usize| stored.get(len).is_none_or(|next| *next == b'-' || !is_base64(next));
-    is_reserved(stored) || (1..=stored.len()).filter(can_end).any(|len| is_encrypted(&stored[..len]))
+    (1..=stored.len()).rev().filter(can_end).map(|len| &stored[..len])
+}
+
+/// The entries that a sync tool could have named a copy `stored` after.
+pub(crate) fn originals(stored: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    // The text goes in front of the extension, which in a long name is the hash.
+    let hash = stored.strip_prefix(LONG.as_bytes()).and_then(|rest| rest.rsplit(|&byte| byte == b'.').next());
+    let long = hash.map(|hash| [LONG.as_bytes(), b".", hash].concat());
+    let all = fronts(stored).map(<[u8]>::to_vec).chain(long);
+    all.filter(move |name| name != stored && (is_encrypted(name) || Shape::of(name) == Shape::Long))
+}
+
+/// Of the root's first entries, how many pass `test` and how many do not.
+pub(super) fn count_in_root(root: &File, test: fn(&[u8]) -> bool) -> (usize, usize) {
+    let listed = disk::names(root).into_iter().flatten().map_while(Result::ok).take(GLANCE);
+    let entries = listed.filter(|name| {
+        Kind::of(name) != Kind::Housekeeping && (!is_reserved(name) || Shape::of(name) == Shape::Long)
+    });
+    entries.fold((0, 0), |(yes, no), name| if test(&name) { (yes + 1, no) } else { (yes, no + 1) })
+}
+
+/// Flags are not authenticated, and without the root's IV no name can be tried. A user's own names can
+/// look the same, so this is no reason to keep anyone from reading.
+pub(super) fn doubt_plain(root: &File, settings: Settings) -> Option<Doubt> {
+    let (random, other) =
+        (settings.names == Names::Plain).then(|| count_in_root(root, name::looks_random))?;
+    (random >= other.max(1)).then_some(Doubt::EncryptedNames)
 }
 
 pub(super) fn has_ivs(settings: Settings) -> bool {

@@ -4,6 +4,8 @@ use std::fmt;
 
 use zeroize::Zeroizing;
 
+use super::{MasterKeyError, parse_master_key};
+
 const BACKSPACE: u8 = 8;
 
 /// Wiped when dropped.
@@ -48,6 +50,14 @@ impl Passphrase {
 
     fn new(bytes: Zeroizing<Vec<u8>>) -> Result<Self, PassphraseError> {
         if bytes.is_empty() { Err(PassphraseError::Empty) } else { Ok(Self(bytes)) }
+    }
+
+    /// Or like the first of the two lines that gocryptfs prints one on.
+    pub(super) fn looks_like_master_key(&self) -> bool {
+        match parse_master_key(&self.0) {
+            Err(MasterKeyError::Length(32)) => self.0.trim_ascii_end().ends_with(b"-"),
+            parsed => parsed.is_ok(),
+        }
     }
 
     pub(super) fn bytes(&self) -> &[u8] {

@@ -12,8 +12,6 @@ use super::evidence::{Evidence, Fit, THOROUGH};
 use super::names::{self, Tally};
 use super::stroll::Stroll;
 use super::{Config, Doubt, Refusal};
-use crate::entries::Kind;
-use crate::survey::GLANCE;
 use crate::{Error, Key, Unlocked, disk};
 
 /// The lowest `-longnamemax` that gocryptfs accepts.
@@ -30,15 +28,19 @@ pub(crate) fn recover(dir: &Path, config: Option<&Config>, master: MasterKey) ->
     let mut doubt = (opened * 2 < evidence.tried).then_some(Doubt::MixedKeys);
     let mut key = format::Key { master, settings: config.map_or(sealing, Config::settings) };
     // A config that was overwritten must not shut out the key to the files.
-    if config.is_none() || !matches!(evidence.fit(&root, &key), Fit::Proven) {
+    if config.is_none()
+        || !matches!(evidence.fit(&root, &key), Fit::Proven)
+        || !limit_fits(&root, key.settings)
+    {
         key.settings = sealing;
         key.settings = naming(&root, &key);
         if let Names::Encrypted { long_name_max, .. } = &mut key.settings.names {
-            let is_certain;
-            (*long_name_max, is_certain) = name_limit(&root, key.settings.base64);
-            doubt = doubt.or((!is_certain).then_some(Doubt::NameLimit));
+            let bounds = Bounds::of(&root, key.settings.base64, usize::MAX);
+            *long_name_max = bounds.limit();
+            doubt = doubt.or((!bounds.are_certain()).then_some(Doubt::NameLimit));
         }
     }
+    let doubt = doubt.or_else(|| names::doubt_plain(&root, key.settings));
     Ok(Unlocked { key: Key::Gocryptfs(key), doubt })
 }
 
@@ -59,42 +61,72 @@ pub(super) fn namings(root: &File, key: &format::Key) -> impl Iterator<Item = (S
 /// The key's settings, with the way in which the root's names are stored.
 fn naming(root: &File, key: &format::Key) -> Settings {
     let likely = namings(root, key).filter(|(_, tally)| tally.is_likely());
-    if let Some((settings, _)) = likely.min_by_key(|(_, tally)| tally.failed) {
+    if let Some((settings, _)) = likely.min_by_key(|(_, tally)| (!tally.is_sure(), tally.failed)) {
         return settings;
     }
     // Names that look encrypted and do not open have lost their IV. Plain ones must not be put beside them.
-    let listed = disk::names(root).into_iter().flatten().map_while(Result::ok).take(GLANCE);
-    let entries = listed.filter(|name| {
-        Kind::of(name) != Kind::Housekeeping && (!names::is_reserved(name) || Shape::of(name) == Shape::Long)
-    });
-    let lead: i32 = entries.map(|name| if names::looks_stored(&name) { 1 } else { -1 }).sum();
-    if lead >= 0 || names::holds_iv(root) {
+    let (stored, other) = names::count_in_root(root, names::looks_stored);
+    if stored >= other || names::holds_iv(root) {
         return key.settings;
     }
     Settings { names: Names::Plain, base64: Base64::Padded, ..key.settings }
 }
 
-/// A limit under which every stored name is found, and whether it treats all new names as the true
-/// one does. That is so once the longest name that stands alone and the shortest that is hashed have
-/// no possible length between them. Until then, the whole tree is listed.
-fn name_limit(root: &File, base64: Base64) -> (NonZeroU8, bool) {
-    let (mut longest_alone, mut shortest_hashed) =
-        (usize::from(LOWEST_LIMIT.get()), usize::from(u8::MAX) + 1);
-    let mut is_open = true;
-    for seen in Stroll::new(root).flatten() {
-        let is_possible = |len| len > LOWEST_LIMIT.get().into() && names::lengths(base64).any(|it| it == len);
-        match (Shape::of(&seen.name), seen.stat.st_size as usize) {
-            (Shape::SideFileOf(_), len) if is_possible(len) => shortest_hashed = shortest_hashed.min(len),
-            (Shape::Other, _) if names::is_encrypted(&seen.name) => {
-                longest_alone = longest_alone.max(seen.name.len())
+/// Where the stored names put `-longnamemax`.
+struct Bounds {
+    longest_alone: usize,
+    shortest_hashed: usize,
+    /// Whether a possible length lies between the two.
+    is_open: bool,
+}
+
+impl Bounds {
+    /// Lists up to `entries` of the tree, and stops once no more is to be learnt.
+    fn of(root: &File, base64: Base64, entries: usize) -> Self {
+        let lowest = usize::from(LOWEST_LIMIT.get());
+        let mut found =
+            Self { longest_alone: lowest, shortest_hashed: usize::from(u8::MAX) + 1, is_open: true };
+        let is_possible = |len| len > lowest && names::lengths(base64).any(|it| it == len);
+        for seen in Stroll::new(root).take(entries).flatten() {
+            match (Shape::of(&seen.name), seen.stat.st_size as usize) {
+                (Shape::SideFileOf(_), len) if is_possible(len) => {
+                    found.shortest_hashed = found.shortest_hashed.min(len)
+                }
+                (Shape::Other, _) if names::is_encrypted(&seen.name) => {
+                    found.longest_alone = found.longest_alone.max(seen.name.len())
+                }
+                _ => continue,
             }
-            _ => continue,
+            found.is_open =
+                names::lengths(base64).any(|len| found.longest_alone < len && len < found.shortest_hashed);
+            if !found.is_open {
+                break;
+            }
         }
-        is_open = names::lengths(base64).any(|len| longest_alone < len && len < shortest_hashed);
-        if !is_open {
-            break;
+        found
+    }
+
+    /// A limit under which every stored name is found.
+    fn limit(&self) -> NonZeroU8 {
+        NonZeroU8::new((self.shortest_hashed - 1) as u8).unwrap_or(NonZeroU8::MAX)
+    }
+
+    fn allow(&self, limit: NonZeroU8) -> bool {
+        (self.longest_alone..self.shortest_hashed).contains(&limit.get().into())
+    }
+
+    /// Whether [`limit`](Self::limit) treats all new names as the true one does.
+    fn are_certain(&self) -> bool {
+        !self.is_open && self.allow(self.limit())
+    }
+}
+
+/// A master key does not show that the config is its own, and long names can lie in any folder.
+fn limit_fits(root: &File, settings: Settings) -> bool {
+    match settings.names {
+        Names::Plain => true,
+        Names::Encrypted { long_name_max, .. } => {
+            Bounds::of(root, settings.base64, THOROUGH).allow(long_name_max)
         }
     }
-    let limit = NonZeroU8::new((shortest_hashed - 1) as u8).unwrap_or(NonZeroU8::MAX);
-    (limit, !is_open && longest_alone < shortest_hashed)
 }

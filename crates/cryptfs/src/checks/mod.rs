@@ -6,6 +6,8 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use cryptfs_volume::Naming;
+use cryptfs_volume::gocryptfs::CONFIG_NAME;
 use rustix::fs::Access;
 
 use crate::error::{Context, Error, Result};
@@ -37,6 +39,18 @@ pub fn header(header: &Path, dir: &Path, view: &Path) -> Result<()> {
         return Err(Error::HeaderInsideView { view: view.to_owned(), header });
     }
     Ok(())
+}
+
+/// With plain names a view shows every file but the top `gocryptfs.conf`, and `rm` there could take the key.
+pub fn config_hidden(config: &Path, dir: &Path, naming: Naming) -> Result<()> {
+    if naming != Naming::Plain {
+        return Ok(());
+    }
+    let config = paths::resolve(config)?;
+    match paths::entry_towards(&config, dir) {
+        Some(entry) if entry != CONFIG_NAME && !paths::is_absent(&config) => Err(Error::ConfigInView(config)),
+        _ => Ok(()),
+    }
 }
 
 fn separate_view(dir: &Path, view: &Path) -> Result<()> {

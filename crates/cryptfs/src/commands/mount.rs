@@ -1,9 +1,10 @@
 //! `cryptfs mount`: every check that needs no secret, then the key, then the daemon.
 
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, Unlocked};
+use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, Naming, Unlocked};
 use rustix::fs::StatVfsMountFlags;
 
 use super::{init, unmount};
@@ -44,20 +45,27 @@ pub fn run(args: &Mount) -> Result<()> {
         Claim::new(&lower, mark).check_unserved(dir)?;
     }
     check_format(opening.format(), dir, &args.options)?;
+    let check_config = |naming| match naming {
+        Some(naming) if !args.options.settings().read_only => checks::config_hidden(&header, dir, naming),
+        _ => Ok(()),
+    };
+    check_config(opening.naming())?;
 
     let unlocked = opening.unlock(&location, args)?;
     let key = &unlocked.key;
     // A prompt can stand open for hours.
     check_format(key.format(), dir, &args.options)?;
+    check_config(Some(key.naming()))?;
     let lower = paths::open_folder(dir).context("open", dir)?;
     Claim::new(&lower, Mark::of_key(key)).take(dir)?;
-    if let Some(warning) = ClearFiles::find(&lower, key.naming()).warning(dir) {
+    let header_entries = header_entries(&location, key.format());
+    if let Some(warning) = ClearFiles::find(&lower, key.naming(), &header_entries).warning(dir) {
         warning.show();
     }
     let options = final_options(&args.options, &unlocked, &lower, dir)?;
 
     let (header, key) = (Mark::of_header(&header), unlocked.key);
-    let plan = Plan { dir: location.dir, view, scope: args.scope, options, header };
+    let plan = Plan { dir: location.dir, view, scope: args.scope, options, header, header_entries };
     let mut made = TrialFolders::make(&plan.view)?;
     if args.foreground {
         std::env::set_current_dir("/").context("enter", Path::new("/"))?;
@@ -69,6 +77,19 @@ pub fn run(args: &Mount) -> Result<()> {
         made.keep();
         Ok(())
     }
+}
+
+/// The entries at the top of the lower folder that the header and its spare are reached through.
+fn header_entries(location: &Location, format: Format) -> Vec<OsString> {
+    let spare = (format == Format::Native).then(|| location.spare_path());
+    let given = [location.header_path_in(format)].into_iter().chain(spare);
+    // A link and its target are both needed.
+    let ways = given.flat_map(|path| [std::path::absolute(&path).ok(), paths::resolve(&path).ok()]).flatten();
+    let mut entries = Vec::from_iter(
+        ways.filter_map(|path| paths::entry_towards(&path, &location.dir).map(OsString::from)),
+    );
+    entries.dedup();
+    entries
 }
 
 fn check_options(options: &Options) -> Result<()> {
@@ -88,7 +109,7 @@ fn check_format(format: Format, dir: &Path, options: &Options) -> Result<()> {
     if options.is_strict() {
         return Err(Error::StrictNeedsNative(dir.to_owned()));
     }
-    match mounts::gocryptfs_mount_of(dir)?.filter(|_| !options.settings().read_only) {
+    match mounts::gocryptfs_writer_of(dir)?.filter(|_| !options.settings().read_only) {
         Some(view) => Err(Error::MountedByGocryptfs { dir: dir.to_owned(), view }),
         None => Ok(()),
     }
@@ -107,7 +128,7 @@ fn final_options(asked: &Options, unlocked: &Unlocked, lower: &OwnedFd, dir: &Pa
         reason.show();
         options.words.push(Word::Ro);
     } else if unlocked.key.format() == Format::Gocryptfs {
-        Warning::NoCrashPromise(dir).show();
+        Warning::NoCrashPromise { dir, naming: unlocked.key.naming() }.show();
     }
     Ok(options)
 }
@@ -151,6 +172,13 @@ impl Opening {
         match self {
             Self::Create => Format::Native,
             Self::Unlock(volume) => volume.format(),
+        }
+    }
+
+    fn naming(&self) -> Option<Naming> {
+        match self {
+            Self::Create => Some(Naming::Native),
+            Self::Unlock(volume) => volume.naming(),
         }
     }
 

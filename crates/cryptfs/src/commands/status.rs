@@ -113,7 +113,7 @@ impl View {
             ("user", self.user()),
             ("state", Some(self.state.name().into())),
             ("pid", self.pid.map(|pid| pid.to_string())),
-            ("format", status.and_then(|status| status.format.clone())),
+            ("format", status.map(|status| status.format.clone())),
             ("cipher", status.map(|status| status.cipher.clone())),
             ("scope", status.map(|status| status.scope.clone())),
             ("options", Some(self.options().join(","))),

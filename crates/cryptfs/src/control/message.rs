@@ -36,8 +36,7 @@ pub enum Reply {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {
     pub lower: OsString,
-    /// A daemon that was started before there was a second format does not say.
-    pub format: Option<String>,
+    pub format: String,
     pub cipher: String,
     pub scope: String,
     pub shared: bool,

@@ -4,6 +4,7 @@
 //! standard input is a socket to `mount` and its standard output is the open lower folder. It says
 //! when its memory is protected, is sent the key, and answers with the outcome of the mount.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -45,6 +46,10 @@ fn spawn(plan: &Plan, lower: OwnedFd) -> io::Result<(Child, OwnedFd)> {
     command.args([&plan.dir, &plan.view]).args(["--scope", plan.scope.name()]);
     command.args(plan.options.words.iter().map(|word| format!("-o{}", word.name())));
     command.args(plan.header.map(|Mark(mark)| format!("--header={mark}")));
+    // Joined by `=`, a name may begin with a hyphen.
+    command.args(
+        plan.header_entries.iter().map(|name| OsString::from_iter(["--header-entry=".as_ref(), &**name])),
+    );
     Ok((command.stdin(theirs).stdout(lower).spawn()?, ours))
 }
 

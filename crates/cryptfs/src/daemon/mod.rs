@@ -5,6 +5,7 @@ pub mod background;
 pub mod guard;
 mod log;
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -42,6 +43,9 @@ pub struct Plan {
     /// The mark of the header's file, if there is one.
     #[arg(long, value_parser = |text: &str| text.parse().map(Mark))]
     pub header: Option<Mark>,
+    /// The entries at the top of the lower folder that are the header or hold it.
+    #[arg(long = "header-entry")]
+    pub header_entries: Vec<OsString>,
 }
 
 enum Event {
@@ -79,7 +83,7 @@ impl Service {
         let (report, events) = mpsc::channel();
         let status = Status {
             lower: plan.dir.clone().into(),
-            format: Some(key.format().name().into()),
+            format: key.format().name().into(),
             cipher: key.cipher_name().into(),
             scope: plan.scope.name().into(),
             shared: mount.is_shared(),
@@ -87,7 +91,9 @@ impl Service {
             clear_files: ClearFiles::default(),
             lower_deleted: false,
         };
-        let (listening, handler) = (server.clone(), Control { status, lower, naming: key.naming() });
+        let handler =
+            Control { status, lower, naming: key.naming(), header_entries: plan.header_entries.clone() };
+        let listening = server.clone();
         thread::spawn(move || listening.run(&handler));
         let (serving, unmounted) = (mount.clone(), report.clone());
         thread::spawn(move || unmounted.send(Event::Unmounted(serving.wait())));
@@ -171,6 +177,7 @@ struct Control {
     status: Status,
     lower: OwnedFd,
     naming: Naming,
+    header_entries: Vec<OsString>,
 }
 
 impl Handler for Control {
@@ -179,7 +186,7 @@ impl Handler for Control {
         let links = rustix::fs::fstat(&self.lower).map(|status| status.st_nlink);
         let lower_deleted = matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT));
         Status {
-            clear_files: ClearFiles::find(&self.lower, self.naming),
+            clear_files: ClearFiles::find(&self.lower, self.naming, &self.header_entries),
             lower_deleted,
             ..self.status.clone()
         }

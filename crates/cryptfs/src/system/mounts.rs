@@ -9,6 +9,8 @@ use crate::error::{Context, Error, Result};
 
 /// The subtype that marks our mounts: the kernel shows them as `fuse.cryptfs`.
 pub const KIND: &str = "cryptfs";
+/// The type of the gocryptfs program's mounts. In reverse mode, `-reverse` follows.
+const GOCRYPTFS: &[u8] = b"fuse.gocryptfs";
 
 /// One line of the table.
 #[derive(Clone, Debug)]
@@ -23,8 +25,8 @@ pub struct MountEntry {
     pub source: PathBuf,
     /// For a Cryptfs view, and only then: the user who mounted it.
     pub owner: Option<u32>,
-    /// Whether the gocryptfs program serves it, in forward mode.
-    is_gocryptfs: bool,
+    /// The type of its file system.
+    kind: Vec<u8>,
     /// The options of the mount, then those of its file system.
     pub options: Vec<String>,
 }
@@ -56,7 +58,7 @@ impl MountEntry {
             point: unescape(point),
             source: unescape(source),
             owner: owner.filter(|_| kind.strip_prefix(b"fuse.") == Some(KIND.as_bytes())),
-            is_gocryptfs: *kind == b"fuse.gocryptfs",
+            kind: kind.to_vec(),
             options,
         })
     }
@@ -105,16 +107,15 @@ pub fn view_at(point: &Path) -> Result<Option<MountEntry>> {
     Ok(topmost(&all()?, point).filter(|entry| entry.is_view()).cloned())
 }
 
-/// Where the gocryptfs program has mounted the folder with the resolved path `dir`. It gives the
+/// Where the gocryptfs program can write to the folder with the resolved path `dir`. It gives the
 /// path as it was typed, made absolute and with `_` for each comma, unless it was told another name.
-pub fn gocryptfs_mount_of(dir: &Path) -> Result<Option<PathBuf>> {
+pub fn gocryptfs_writer_of(dir: &Path) -> Result<Option<PathBuf>> {
     let spelt = dir.as_os_str().as_bytes().iter().map(|&byte| if byte == b',' { b'_' } else { byte });
     let spelt = PathBuf::from(OsString::from_vec(spelt.collect()));
     let names_it = |source: &Path| source == spelt || (source.is_absolute() && paths::is_same(source, dir));
-    Ok(all()?
-        .into_iter()
-        .find(|entry| entry.is_gocryptfs && names_it(&entry.source))
-        .map(|entry| entry.point))
+    // A read-only bind mount of a writable file system has both `ro` and `rw`.
+    let writes = |entry: &MountEntry| entry.kind == GOCRYPTFS && entry.options.iter().any(|it| it == "rw");
+    Ok(all()?.into_iter().find(|entry| writes(entry) && names_it(&entry.source)).map(|entry| entry.point))
 }
 
 /// The view that a person has named by its resolved path.
@@ -124,6 +125,9 @@ pub fn named_view(point: PathBuf) -> Result<MountEntry> {
     }
     Err(match views()?.into_iter().find(|view| view.is_view_of(&point) && view.point != point) {
         Some(view) => Error::LowerForView { dir: point, view: view.point },
+        None if topmost(&all()?, &point).is_some_and(|entry| entry.kind.starts_with(GOCRYPTFS)) => {
+            Error::ViewOfGocryptfs(point)
+        }
         None => Error::NotAView(point),
     })
 }

@@ -1,5 +1,6 @@
 //! Paths as the mount table spells them, and folders that are made on trial.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -56,6 +57,11 @@ pub fn open_folder(path: &Path) -> io::Result<OwnedFd> {
 pub fn is_same(one: &Path, other: &Path) -> bool {
     let identity = |path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
     identity(one).is_some_and(|one| identity(other) == Some(one))
+}
+
+/// The name of the entry of `dir` that `path` is, or leads through.
+pub fn entry_towards<'a>(path: &'a Path, dir: &Path) -> Option<&'a OsStr> {
+    path.ancestors().find(|it| it.parent().is_some_and(|parent| is_same(parent, dir)))?.file_name()
 }
 
 /// Whether nothing at all has this path.

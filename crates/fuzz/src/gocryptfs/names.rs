@@ -50,7 +50,7 @@ fn check(mut input: Input<'_>) -> Outcome {
     assert!(is_valid(&opened));
     assert_eq!(cipher.seal(iv, &opened).entry.as_bytes(), entry);
     assert!(
-        name::looks_stored(&entry) && !name::goes_with_its_folder(&entry),
+        name::may_be_entry(&entry) && !name::goes_with_its_folder(&entry),
         "it could be hidden or deleted"
     );
     if is_long { "long" } else { "short" }

@@ -126,7 +126,7 @@ impl Opening {
         let of_header = match (self.id, self.stamp.size.0) {
             (_, 0) => None,
             (None, _) => Some(FaultKind::DamagedFileHeader),
-            (Some(_), len) => (len == HEADER_LEN as u64).then_some(FaultKind::InterruptedWrite),
+            (Some(_), len) => (len == HEADER_LEN as u64).then_some(FaultKind::UnclearEnding),
         };
         let of_blocks = scan.runs.into_iter().map(|(blocks, kind)| {
             let bytes =

@@ -15,6 +15,7 @@ use cryptfs_format::gocryptfs::link::LinkCipher;
 use cryptfs_format::gocryptfs::name::{FolderIv, NameCipher, Shape};
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use cryptfs_format::name::is_litter;
+use rustix::fs::Stat;
 
 use self::blocks::{Opening, Scan};
 use super::place::Place;
@@ -22,7 +23,7 @@ use super::rules::{Named, Rules, Verdict};
 use super::{Fault, FaultKind, Finding, Paths, Remedy};
 use crate::entries::Kind;
 use crate::gocryptfs::{Config, Refusal, names, seems_stored};
-use crate::{Error, Location, disk};
+use crate::{Error, Format, Location, disk};
 
 /// Old releases encrypted these too, and no later one reads them.
 const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
@@ -34,6 +35,8 @@ pub(super) struct Judge {
     names: NameCipher,
     links: LinkCipher,
     attributes: AttributeCipher,
+    /// The name and status of the config in use, which can lie anywhere in the folder.
+    config: Option<(Vec<u8>, Stat)>,
 }
 
 pub(super) struct Folder {
@@ -43,14 +46,33 @@ pub(super) struct Folder {
 }
 
 impl Judge {
-    pub(super) fn new(key: &Key) -> Self {
+    pub(super) fn new(key: &Key, location: &Location) -> Self {
+        let path = location.header_path_in(Format::Gocryptfs).canonicalize().ok();
+        let config = path.and_then(|path| {
+            Some((path.file_name()?.as_encoded_bytes().to_vec(), rustix::fs::stat(&path).ok()?))
+        });
         Self {
             settings: key.settings,
             blocks: BlockCipher::new(key),
             names: NameCipher::new(key),
             links: LinkCipher::new(key),
             attributes: AttributeCipher::new(key),
+            config,
         }
+    }
+
+    fn is_config(&self, dir: &File, stored: &[u8]) -> bool {
+        self.config.as_ref().is_some_and(|(name, config)| {
+            name == stored
+                && disk::stat(dir, stored)
+                    .is_ok_and(|it| (it.st_dev, it.st_ino) == (config.st_dev, config.st_ino))
+        })
+    }
+
+    /// Tells a sync tool's copy from a name that is damaged.
+    fn name_fault(&self, dir: &File, iv: FolderIv, stored: &[u8]) -> FaultKind {
+        let clear = names::originals(stored).find_map(|it| names::open(&self.names, dir, iv, &it).ok()?.ok());
+        clear.map_or(FaultKind::DamagedName, |clear| FaultKind::ConflictCopy(OsString::from_vec(clear)))
     }
 
     /// A side file is made before its entry and removed after it. So on a mounted volume it is at
@@ -102,7 +124,7 @@ impl Rules for Judge {
 
     fn name(&self, dir: &File, folder: &Folder, stored: &[u8]) -> Result<Named> {
         let own = Named::Hidden { passed_over: false, in_the_way: false };
-        if folder.is_root && stored == FILE_NAME.as_bytes() {
+        if (folder.is_root && stored == FILE_NAME.as_bytes()) || self.is_config(dir, stored) {
             return Ok(own);
         }
         let is_foreign = || matches!(Kind::of(stored), Kind::Housekeeping | Kind::InTransit);
@@ -117,7 +139,9 @@ impl Rules for Judge {
         let opened = match (Shape::of(stored), folder.iv) {
             (Shape::FolderIv | Shape::SideFileOf(_), _) => return Ok(own),
             (Shape::Other, _) if is_foreign() || is_leftover(stored) => return Ok(foreign),
-            (_, Some(iv)) => self.open_name(dir, iv, stored)?.map_err(Some),
+            (_, Some(iv)) => self.open_name(dir, iv, stored)?.map_err(|kind| {
+                Some(if kind == FaultKind::DamagedName { self.name_fault(dir, iv, stored) } else { kind })
+            }),
             (_, None) => Err(None),
         };
         Ok(match opened {
@@ -170,7 +194,8 @@ fn holds_ciphertext(dir: &File, stored: &[u8]) -> bool {
     }
 }
 
-/// A copy or draft of the config, or an IV that was put aside while its folder was being removed.
+/// A copy or draft of the config or of a side file, or an IV that was put aside while its folder was being removed.
 fn is_leftover(stored: &[u8]) -> bool {
-    names::is_reserved(stored) && !stored.starts_with(b"gocryptfs.longname.")
+    let is_side_file = stored.windows(5).any(|window| window == b".name");
+    names::is_reserved(stored) && (is_side_file || !stored.starts_with(b"gocryptfs.longname."))
 }

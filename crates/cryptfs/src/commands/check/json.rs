@@ -106,6 +106,7 @@ pub(super) fn kind(kind: &FaultKind) -> &'static str {
         DamagedLink => "damaged-link",
         DamagedAttribute(_) => "damaged-attribute",
         DamagedName => "damaged-name",
+        ConflictCopy(_) => "conflict-copy",
         MissingSideFile => "missing-side-file",
         DamagedSideFile => "damaged-side-file",
         DamagedFileHeader => "damaged-file-header",

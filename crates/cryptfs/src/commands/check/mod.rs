@@ -92,7 +92,7 @@ fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &Key) -> Result
 
 /// Warns if it is.
 fn is_in_use(claim: &Claim<'_>, dir: &Path) -> Result<bool> {
-    let held = claim.is_held(dir)? || mounts::gocryptfs_mount_of(dir)?.is_some();
+    let held = claim.is_held(dir)? || mounts::gocryptfs_writer_of(dir)?.is_some();
     if held {
         Warning::CheckingInUse(dir).show();
     }

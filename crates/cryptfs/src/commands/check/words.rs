@@ -13,6 +13,8 @@ use super::printer::Summary;
 use crate::error::reason;
 use crate::output::{count, escape};
 
+const HIDDEN: &str = "its contents may be sound (see \"Getting hidden files back\" in docs/gocryptfs.md)";
+
 pub(super) fn heading(Paths { clear, stored }: &Paths) -> String {
     match clear {
         Some(clear) => format!("{}\n  stored as {}\n", escape(clear), escape(stored)),
@@ -50,7 +52,7 @@ pub(super) fn message(finding: &Finding) -> String {
         }
         Finding::InTheWay => {
             return "this is not known to be this key's, so the view hides it and cannot remove its folder; \
-                    if no sync tool needs it, move or delete the stored path"
+                    if no sync tool needs it, move the stored path out of the encrypted folder"
                 .into();
         }
         Finding::AllocatedZeros(pages) => {
@@ -60,7 +62,11 @@ pub(super) fn message(finding: &Finding) -> String {
             );
         }
     };
+    let is_gocryptfs = fault.remedy == Remedy::LeaveFormat;
     match &fault.kind {
+        UnclearEnding if is_gocryptfs => "only the file's header is left; if it had contents, they are lost",
+        MissingHeader if is_gocryptfs => "the config is missing",
+        DamagedHeader if is_gocryptfs => "the config is damaged, or does not fit the stored files",
         DamagedPage => "the stored data does not authenticate",
         ForeignPage => "the stored data is authentic, but of another file than the rest (on a tie, the earlier part stays)",
         MisplacedPage => "the stored data belongs elsewhere in this file",
@@ -80,6 +86,9 @@ pub(super) fn message(finding: &Finding) -> String {
         }
         DamagedAttribute(None) => "an attribute's name does not authenticate",
         DamagedName => "the name does not open with the key, so the view hides this entry",
+        ConflictCopy(name) => {
+            return format!("a sync tool's copy of {}, which the view hides; it may hold other changes", escape(name));
+        }
         MissingSideFile => "the long name's .name file is missing, so the view hides this entry",
         DamagedSideFile => "the long name or its .name file is damaged, so the view hides this entry",
         DamagedFileHeader => "the stored file does not begin with a sound header, so none of it can be read",
@@ -111,6 +120,16 @@ fn remedy(fault: &Fault) -> String {
         (Remedy::LeaveUnreadable, _) => {
             "none, as unreadable data may be sound; copy the folder to sound storage (ddrescue), and repair that"
         }
+        (Remedy::LeaveFormat, FaultKind::MissingHeader | FaultKind::DamagedHeader) => {
+            "none; restore it from a backup, or mount with --recovery-key and copy the files out"
+        }
+        (Remedy::LeaveFormat, FaultKind::MissingFolderIv | FaultKind::DamagedFolderIv) => {
+            return format!("none; restore that file from a backup, and keep the folder: {HIDDEN}");
+        }
+        (
+            Remedy::LeaveFormat,
+            FaultKind::ConflictCopy(_) | FaultKind::DamagedName | FaultKind::MissingSideFile | FaultKind::DamagedSideFile,
+        ) => return format!("none; keep it: {HIDDEN}"),
         (Remedy::LeaveFormat, _) => "none in a gocryptfs volume",
         (Remedy::LeaveHeader, _) => {
             "none, as no copy is known to be this volume's; restore it from a backup, or name it with --header; \

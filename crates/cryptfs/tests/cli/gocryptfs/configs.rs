@@ -19,7 +19,9 @@ fn move_config_out(shell: &Shell) {
 #[test]
 fn an_outside_config_opens_its_own_volume_and_no_other() {
     as_root(|shell| {
-        let only_names = |view: &Path| put(view, "folder/empty", "");
+        // A wrong key opens one name in 270, and two hardly ever.
+        let only_names =
+            |view: &Path| ["folder/empty", "other"].into_iter().for_each(|name| put(view, name, ""));
         let cases = KINDS.map(|options| (options, samples as fn(&Path)));
         for (options, fill) in cases.into_iter().chain([("", only_names as _)]) {
             empty(shell, "other", options);
@@ -97,7 +99,7 @@ fn what_is_unknown_is_refused_by_name_before_the_prompt() {
         ] {
             edit_config(shell, from, to);
             for line in [MOUNT, "mount lower view --recovery-key", "check lower"] {
-                shell.refuses(line, &[words, "newer version"]);
+                shell.refuses(line, &[words, "use gocryptfs", "newer version"]);
             }
             shell.write(CONFIG, &sound);
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use test_support::Run;
 
-use super::{long_name, make, samples, set_attribute};
+use super::{gocryptfs, long_name, make, samples, set_attribute};
 use crate::check::lab::{Lab, Report, data, misspell, put};
 use crate::shell::as_root;
 
@@ -44,12 +44,12 @@ fn assert_found(cases: &[Case]) {
         for (expected, damage) in cases {
             damage(&lab);
             assert_eq!(shell.unchanged_by(|| lab.check("", 26)).findings(), [*expected]);
-            let mut fsck = shell.program("gocryptfs -q -fsck lower -passfile");
+            let mut fsck = gocryptfs(shell, "-q -fsck lower -passfile");
             let fsck =
                 fsck.arg(shell.sandbox.passphrase_file()).env("TMPDIR", shell.path("")).output().unwrap();
             // It sees an empty file there, and the kernel need not ask it to read.
             let may_miss =
-                ["folder/blocks interrupted-write", "folder/blocks damaged-file-header"].contains(expected);
+                ["folder/blocks unclear-ending", "folder/blocks damaged-file-header"].contains(expected);
             assert!(fsck.status.code() == Some(26) || may_miss, "{expected}: {fsck:?}");
             fs::remove_dir_all(lab.lower()).unwrap();
             shell.program("cp -a sound lower").succeeds();
@@ -72,7 +72,7 @@ fn in_contents() {
         ("folder/blocks cut-short 4096+1", |lab| cut(lab, HEADER + BLOCK + 32)),
         ("folder/blocks damaged-file-header", |lab| flip(lab, 1)),
         ("folder/blocks damaged-file-header", |lab| cut(lab, HEADER - 1)),
-        ("folder/blocks interrupted-write", |lab| cut(lab, HEADER)),
+        ("folder/blocks unclear-ending", |lab| cut(lab, HEADER)),
     ]);
 }
 

@@ -3,17 +3,22 @@
 mod check;
 mod configs;
 mod damage;
+mod doubts;
+mod habits;
+mod hidden;
 mod master_key;
 mod mount;
+mod own_header;
 mod passphrases;
 mod recognition;
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
 
 use rustix::fs::XattrFlags;
-use test_support::GocryptfsVolume;
+use test_support::{GocryptfsVolume, gocryptfs_program};
 
 use crate::check::lab::{Lab, data, put};
 use crate::shell::{Outcome, Shell};
@@ -35,11 +40,18 @@ fn make<'a>(
     (with_gocryptfs(shell, lower, |view| Lab::through(shell, lower, view, fill)), volume)
 }
 
+/// The real program, with its arguments.
+fn gocryptfs(shell: &Shell, line: &str) -> Command {
+    let mut command = shell.sandbox.command(gocryptfs_program());
+    command.args(line.split_whitespace()).current_dir(shell.path(""));
+    command
+}
+
 /// Has gocryptfs mount `what`, which may begin with options, for the length of `work`.
 fn with_gocryptfs<T>(shell: &Shell, what: &str, work: impl FnOnce(&Path) -> T) -> T {
     let view = shell.sandbox.folder(shell.path("theirs"));
     // It goes into the background only once the view is ready, and may keep a pipe open there.
-    let mut mount = shell.program(&format!("gocryptfs -q {what} theirs -passfile"));
+    let mut mount = gocryptfs(shell, &format!("-q {what} theirs -passfile"));
     assert!(mount.arg(shell.sandbox.passphrase_file()).status().unwrap().success());
     let result = work(&view);
     shell.plain_unmount("theirs");

@@ -80,6 +80,30 @@ fn what_gocryptfs_has_mounted_is_only_read() {
 }
 
 #[test]
+fn a_read_only_mount_by_gocryptfs_is_no_writer() {
+    as_root(|shell| {
+        make(shell, "lower", "", samples);
+        with_gocryptfs(shell, "-ro lower", |_| {
+            shell.ok("check lower");
+            assert_writable(shell, shell.run(MOUNT));
+        });
+    });
+}
+
+#[test]
+fn a_writable_view_says_if_names_are_not_encrypted() {
+    as_root(|shell| {
+        for (options, is_said) in [("", false), ("-plaintextnames", true)] {
+            empty(shell, "lower", options);
+            let mounted = shell.run(MOUNT);
+            assert_eq!(mounted.stderr.contains("names are not encrypted"), is_said);
+            assert_writable(shell, mounted);
+            shell.ok("unmount view");
+        }
+    });
+}
+
+#[test]
 fn strict_mode_and_repair_are_refused_before_the_prompt() {
     as_root(|shell| {
         empty(shell, "lower", "");

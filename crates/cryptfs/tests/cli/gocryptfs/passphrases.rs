@@ -4,15 +4,15 @@ use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
-use test_support::{Run, eventually, require_tool};
+use test_support::{Run, eventually, gocryptfs_program};
 
+use super::gocryptfs;
 use crate::prompts::Session;
 use crate::shell::{Outcome, Shell, as_root};
 
-const INIT: &str = "gocryptfs -q -init -scryptn 10 lower";
+const INIT: &str = "-q -init -scryptn 10 lower";
 
 fn vacate(shell: &Shell) {
-    require_tool("gocryptfs");
     let _ = fs::remove_dir_all(shell.path("lower"));
     fs::create_dir(shell.path("lower")).unwrap();
 }
@@ -33,7 +33,7 @@ fn a_file_or_pipe_gives_all_bytes_before_the_first_line_feed() {
         for (right, wrong) in cases {
             vacate(shell);
             shell.write("secret", right);
-            shell.program(INIT).args(["-passfile", "secret"]).succeeds();
+            gocryptfs(shell, INIT).args(["-passfile", "secret"]).succeeds();
             shell.ok("check lower --passphrase-file secret");
             shell.run_with("check lower", right).quiet_success();
             shell.unchanged_by(|| shell.run_with("mount lower view", wrong)).fails(12, &["wrong passphrase"]);
@@ -48,7 +48,7 @@ fn a_pipe_may_pause_after_a_carriage_return_and_stay_open() {
     as_root(|shell| {
         vacate(shell);
         shell.write("secret", "wo\rrd");
-        shell.program(INIT).args(["-passfile", "secret"]).succeeds();
+        gocryptfs(shell, INIT).args(["-passfile", "secret"]).succeeds();
         let mut check = shell.command("check lower").stdin(Stdio::piped()).spawn().unwrap();
         let mut pipe = check.stdin.take().unwrap();
         pipe.write_all(b"wo\r").unwrap();
@@ -65,7 +65,7 @@ fn the_same_keystrokes_give_the_same_passphrase() {
         let typed = format!("cafe\u{301}x\x08\x16\r\x1b[D{}", "y".repeat(2100));
         vacate(shell);
         let mut init = shell.program("sh -c");
-        init.arg(format!("{INIT} 2>&0")).stdout(Stdio::piped());
+        init.arg(format!(r#""$0" {INIT} 2>&0"#)).arg(gocryptfs_program()).stdout(Stdio::piped());
         Session::of(init).answer("Password", &typed).answer("Repeat", &typed).finish().quiet_success();
         Session::start(shell, "check lower").answer("Passphrase for", &typed).finish().quiet_success();
     });
