@@ -35,12 +35,18 @@ impl Sandbox {
         assert!(count(" passed,") >= PJDFSTEST_CASES);
     }
 
-    /// Asserts that fsx passes on a new `file`. It syncs thousands of times, so store that in memory.
+    /// Asserts that fsx passes on `file`. It syncs thousands of times, so store that in memory.
+    ///
+    /// fsx 0.3.2 never unmaps what it has read, so a run's time grows with the square of its length.
+    /// The operations are therefore split into runs, with seeds from `seed` on.
     pub fn fsx(&self, file: &Path, operations: u32, seed: u32) {
-        let mut fsx = self.command(suite("fsx"));
+        const LONGEST_RUN: u32 = 5000;
         fs::write(self.join("fsx.toml"), include_str!("fsx.toml")).unwrap();
-        fsx.args(["-N", &operations.to_string(), "-S", &seed.to_string(), "-f", "fsx.toml", "-P", "."]);
-        let report = fsx.arg(file).succeeds();
-        assert!(report.contains("All operations completed A-OK"), "{report}");
+        for (done, seed) in (0..operations).step_by(LONGEST_RUN as usize).zip(seed..) {
+            let (mut fsx, count) = (self.command(suite("fsx")), LONGEST_RUN.min(operations - done));
+            fsx.args(["-N", &count.to_string(), "-S", &seed.to_string(), "-f", "fsx.toml", "-P", "."]);
+            let report = fsx.arg(file).succeeds();
+            assert!(report.contains("All operations completed A-OK"), "seed {seed}: {report}");
+        }
     }
 }
