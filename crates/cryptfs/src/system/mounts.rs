@@ -113,8 +113,12 @@ pub fn gocryptfs_writer_of(dir: &Path) -> Result<Option<PathBuf>> {
     let spelt = dir.as_os_str().as_bytes().iter().map(|&byte| if byte == b',' { b'_' } else { byte });
     let spelt = PathBuf::from(OsString::from_vec(spelt.collect()));
     let names_it = |source: &Path| source == spelt || (source.is_absolute() && paths::is_same(source, dir));
-    // A read-only bind mount of a writable file system has both `ro` and `rw`.
-    let writes = |entry: &MountEntry| entry.kind == GOCRYPTFS && entry.options.iter().any(|it| it == "rw");
+    // The file system's own word comes last, and decides: a bind mount can say `ro` of one that is
+    // written elsewhere, and gocryptfs 2.6 leaves `rw` on the mount of a read-only one.
+    let writes = |entry: &MountEntry| {
+        entry.kind == GOCRYPTFS
+            && entry.options.iter().rfind(|it| *it == "ro" || *it == "rw").is_none_or(|it| it == "rw")
+    };
     Ok(all()?.into_iter().find(|entry| writes(entry) && names_it(&entry.source)).map(|entry| entry.point))
 }
 
