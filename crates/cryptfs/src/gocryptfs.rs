@@ -12,6 +12,7 @@ pub const CONFIG_IN_VIEW: &str =
 pub const THEIR_VIEW: &str = "to unmount it, run `fusermount3 -u` on it";
 pub const FAULTS: &str = "restore what the report names from a backup, or copy the files into a new volume; \
                           keep this one, since what its view hides may be sound";
+const UNPROVEN: &str = "check the folder and --header; if both are right, store a first file with gocryptfs";
 
 /// A flag of gocryptfs that has another name here.
 #[derive(Clone, Copy, Debug)]
@@ -99,9 +100,7 @@ pub fn advise(refusal: &Refusal) -> &'static str {
             "check the folder and --header, restore the config from a backup, \
              or pass --recovery-key and give the master key"
         }
-        UnprovenConfig => {
-            "check the folder and --header; if both are right, store a first file with gocryptfs"
-        }
+        UnprovenConfig => UNPROVEN,
         Reverse => "use `gocryptfs -reverse` here; Cryptfs mounts a copy of what that shows",
         RootIv => "check the folder and --header, or restore that file from a backup: a new one would not do",
         WrongMasterKey => "it has no checksum, so compare every digit with your copy; and check the folder",
@@ -130,9 +129,7 @@ pub fn advise_doubt(doubt: Doubt) -> &'static str {
         Doubt::MixedKeys => {
             "check that the key is this volume's; `cryptfs check` names the files that it does not open"
         }
-        Doubt::FewNames => {
-            "check the folder and --header; if both are right, store a first file with gocryptfs"
-        }
+        Doubt::FewNames => UNPROVEN,
         Doubt::EncryptedNames => {
             "restore gocryptfs.conf and gocryptfs.diriv from a backup; \
              if those names are your own, move them into a subfolder of the encrypted folder"

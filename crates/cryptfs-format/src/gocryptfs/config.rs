@@ -36,7 +36,6 @@ const OLD_NONCE_LEN: usize = 12;
 /// A configuration whose every flag is known.
 #[derive(Clone, Debug)]
 pub struct Config {
-    creator: String,
     settings: Settings,
     fido2: bool,
     scrypt: Scrypt,
@@ -73,13 +72,7 @@ impl Config {
         let sealed_key = field(&root, "EncryptedKey", |key| {
             binary(key).filter(|key| key.len() == nonce_len + KEY_LEN + TAG_LEN)
         })?;
-        let creator = root["Creator"].as_str().unwrap_or_default().to_owned();
-        Ok(Self { creator, settings, fido2: flags.fido2(), scrypt, sealed_key })
-    }
-
-    /// The program that made the volume. The text is the file's, so escape it before showing it.
-    pub fn creator(&self) -> &str {
-        &self.creator
+        Ok(Self { settings, fido2: flags.fido2(), scrypt, sealed_key })
     }
 
     /// What the flags say.

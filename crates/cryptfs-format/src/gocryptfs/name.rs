@@ -17,11 +17,14 @@ use crate::{NotAuthentic, random};
 pub const FOLDER_IV_FILE: &str = "gocryptfs.diriv";
 /// The longest contents of a long name's side file.
 pub const MAX_FULL_NAME_LEN: usize = PADDED_MAX.div_ceil(3) * 4;
+/// Names are padded to a multiple of this before they are encrypted.
+pub const STEP: usize = 16;
+/// What a long name's entry begins with, before its hash.
+pub const LONG: &str = "gocryptfs.longname.";
+/// What its side file adds to that.
+pub const SIDE: &str = ".name";
 
-const STEP: usize = 16;
 const PADDED_MAX: usize = MAX_NAME_LEN + 1;
-const LONG: &str = "gocryptfs.longname.";
-const SIDE: &str = ".name";
 
 /// What keeps equal names in different folders apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +90,14 @@ impl<'a> Shape<'a> {
             _ => Self::Other,
         }
     }
+}
+
+/// The lengths that an encrypted name can have, in rising order.
+pub fn lengths(base64: Base64) -> impl Iterator<Item = usize> {
+    (STEP..=PADDED_MAX).step_by(STEP).map(move |bytes| match base64 {
+        Base64::Unpadded => encoded_len(bytes),
+        Base64::Padded => encoded_len(bytes).next_multiple_of(4),
+    })
 }
 
 /// The name of the side file of a [`Shape::Long`] entry.

@@ -5,7 +5,9 @@ use std::io::Result;
 use std::path::Path;
 
 use cryptfs_format::gocryptfs::config::FILE_NAME;
-use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_NAME_LEN, NameCipher, Shape};
+use cryptfs_format::gocryptfs::name::{
+    self, FOLDER_IV_FILE, FolderIv, LONG, MAX_FULL_NAME_LEN, NameCipher, STEP, Shape, lengths,
+};
 use cryptfs_format::gocryptfs::{Base64, Key, Names, Settings};
 
 use super::{Doubt, Refusal};
@@ -14,20 +16,8 @@ use crate::entries::Kind;
 use crate::survey::GLANCE;
 use crate::{Error, disk};
 
-/// Names are padded to a multiple of this before they are encrypted.
-const STEP: usize = 16;
 /// How many of the root's names a key is tried on.
 const SAMPLE: usize = 64;
-/// Begins a long name, before the dot.
-const LONG: &str = "gocryptfs.longname";
-
-/// The lengths that an encrypted name can have, in rising order.
-pub(super) fn lengths(base64: Base64) -> impl Iterator<Item = usize> {
-    (1..=16).map(|steps| steps * STEP).map(move |bytes| match base64 {
-        Base64::Unpadded => (bytes * 4).div_ceil(3),
-        Base64::Padded => bytes.div_ceil(3) * 4,
-    })
-}
 
 pub(super) fn is_base64(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-_=".contains(byte)
@@ -46,7 +36,7 @@ pub(crate) fn is_reserved(stored: &[u8]) -> bool {
     let is_like = |own: &str| stored.starts_with(own.as_bytes());
     // A conflict copy has its text in front of the extension.
     let is_copy = is_like("gocryptfs") && (stored.ends_with(b".conf") || stored.ends_with(b".diriv"));
-    is_copy || [FILE_NAME, FOLDER_IV_FILE, "gocryptfs.longname."].into_iter().any(is_like)
+    is_copy || [FILE_NAME, FOLDER_IV_FILE, LONG].into_iter().any(is_like)
 }
 
 /// Whether it is one of the format's names, perhaps with a sync tool's text around it.
@@ -64,16 +54,22 @@ fn fronts(stored: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// The entries that a sync tool could have named a copy `stored` after.
 pub(crate) fn originals(stored: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     // The text goes in front of the extension, which in a long name is the hash.
-    let hash = stored.strip_prefix(LONG.as_bytes()).and_then(|rest| rest.rsplit(|&byte| byte == b'.').next());
-    let long = hash.map(|hash| [LONG.as_bytes(), b".", hash].concat());
+    let hash = stored
+        .strip_prefix(LONG.trim_end_matches('.').as_bytes())
+        .and_then(|rest| rest.rsplit(|&byte| byte == b'.').next());
+    let long = hash.map(|hash| [LONG.as_bytes(), hash].concat());
     let all = fronts(stored).map(<[u8]>::to_vec).chain(long);
     all.filter(move |name| name != stored && (is_encrypted(name) || Shape::of(name) == Shape::Long))
 }
 
+/// The first names in a folder, as far as it can be listed.
+fn glance(dir: &File) -> impl Iterator<Item = Vec<u8>> {
+    disk::names(dir).into_iter().flatten().map_while(Result::ok).take(GLANCE)
+}
+
 /// Of the root's first entries, how many pass `test` and how many do not.
 pub(super) fn count_in_root(root: &File, test: fn(&[u8]) -> bool) -> (usize, usize) {
-    let listed = disk::names(root).into_iter().flatten().map_while(Result::ok).take(GLANCE);
-    let entries = listed.filter(|name| {
+    let entries = glance(root).filter(|name| {
         Kind::of(name) != Kind::Housekeeping && (!is_reserved(name) || Shape::of(name) == Shape::Long)
     });
     entries.fold((0, 0), |(yes, no), name| if test(&name) { (yes + 1, no) } else { (yes, no + 1) })
@@ -145,10 +141,9 @@ impl Tally {
         let mut tally = Self::default();
         let Ok(Ok(iv)) = folder_iv(root, key.settings) else { return tally };
         let cipher = NameCipher::new(key);
-        let listed = disk::names(root).into_iter().flatten().map_while(Result::ok).take(GLANCE);
         let is_entry = |stored: &Vec<u8>| is_encrypted(stored) || Shape::of(stored) == Shape::Long;
         for stored in
-            listed.filter(|stored| key.settings.names != Names::Plain && is_entry(stored)).take(SAMPLE)
+            glance(root).filter(|stored| key.settings.names != Names::Plain && is_entry(stored)).take(SAMPLE)
         {
             if let Ok(Ok(clear)) = open(&cipher, root, iv, &stored) {
                 tally.opened += 1;

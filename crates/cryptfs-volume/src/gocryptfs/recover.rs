@@ -5,7 +5,7 @@ use std::num::NonZeroU8;
 use std::path::Path;
 
 use cryptfs_format::MasterKey;
-use cryptfs_format::gocryptfs::name::Shape;
+use cryptfs_format::gocryptfs::name::{Shape, lengths};
 use cryptfs_format::gocryptfs::{self as format, Base64, Names, Settings};
 
 use super::evidence::{Evidence, Fit, THOROUGH};
@@ -86,7 +86,7 @@ impl Bounds {
         let lowest = usize::from(LOWEST_LIMIT.get());
         let mut found =
             Self { longest_alone: lowest, shortest_hashed: usize::from(u8::MAX) + 1, is_open: true };
-        let is_possible = |len| len > lowest && names::lengths(base64).any(|it| it == len);
+        let is_possible = |len| len > lowest && lengths(base64).any(|it| it == len);
         for seen in Stroll::new(root).take(entries).flatten() {
             match (Shape::of(&seen.name), seen.stat.st_size as usize) {
                 (Shape::SideFileOf(_), len) if is_possible(len) => {
@@ -98,7 +98,7 @@ impl Bounds {
                 _ => continue,
             }
             found.is_open =
-                names::lengths(base64).any(|len| found.longest_alone < len && len < found.shortest_hashed);
+                lengths(base64).any(|len| found.longest_alone < len && len < found.shortest_hashed);
             if !found.is_open {
                 break;
             }

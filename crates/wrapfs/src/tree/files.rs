@@ -206,7 +206,7 @@ impl<L: Layer> Tree<L> {
             if self.is_shared() {
                 let _alone = open.io.write();
                 call(&L::File::default(), &open.below)
-            } else if alone || !self.writes_in_parallel {
+            } else if alone || !self.layer.writes_in_parallel() {
                 call(&open.io.write(), &open.below)
             } else {
                 call(&open.io.read(), &open.below)

@@ -64,7 +64,6 @@ pub(crate) struct Settings {
 
 pub(crate) struct Tree<L: Layer> {
     layer: L,
-    writes_in_parallel: bool,
     root: Arc<Node<L>>,
     /// Taken before the view is mounted, which may cover the lower folder.
     root_fd: Arc<OwnedFd>,
@@ -104,7 +103,6 @@ impl<L: Layer> Tree<L> {
         root.state.lock().held = Some(Arc::clone(&root_fd));
         let shared = settings.shared || disk::is_remote(root_fd.as_fd())?;
         let mut tree = Self {
-            writes_in_parallel: layer.writes_in_parallel(),
             layer,
             table: Mutex::new(Table::new(Arc::clone(&root))),
             root,
@@ -142,8 +140,13 @@ impl<L: Layer> Tree<L> {
 
     /// The number that `find -inum` knows the node by. Most IDs are that already.
     pub(crate) fn inode_number(&self, id: NodeId) -> u64 {
-        let node = (id == NodeId::ROOT || id.0 >= table::FIRST_ALIAS).then(|| self.table.lock().get(id));
-        node.flatten().map_or(id.0, |node| node.identity.inode)
+        match id {
+            NodeId::ROOT => self.root.identity.inode,
+            NodeId(table::FIRST_ALIAS..) => {
+                self.table.lock().get(id).map_or(id.0, |node| node.identity.inode)
+            }
+            NodeId(inode) => inode,
+        }
     }
 
     pub(crate) fn space(&self) -> Result<StatVfs> {

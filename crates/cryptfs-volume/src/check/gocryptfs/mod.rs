@@ -12,7 +12,7 @@ use cryptfs_format::gocryptfs::attribute::{AttributeCipher, STORED_PREFIX};
 use cryptfs_format::gocryptfs::block::{BlockCipher, FileId, HEADER_LEN};
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 use cryptfs_format::gocryptfs::link::LinkCipher;
-use cryptfs_format::gocryptfs::name::{FolderIv, NameCipher, Shape};
+use cryptfs_format::gocryptfs::name::{FolderIv, LONG, NameCipher, SIDE, Shape};
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use cryptfs_format::name::is_litter;
 use rustix::fs::Stat;
@@ -196,6 +196,6 @@ fn holds_ciphertext(dir: &File, stored: &[u8]) -> bool {
 
 /// A copy or draft of the config or of a side file, or an IV that was put aside while its folder was being removed.
 fn is_leftover(stored: &[u8]) -> bool {
-    let is_side_file = stored.windows(5).any(|window| window == b".name");
-    names::is_reserved(stored) && (is_side_file || !stored.starts_with(b"gocryptfs.longname."))
+    let is_side_file = stored.windows(SIDE.len()).any(|window| window == SIDE.as_bytes());
+    names::is_reserved(stored) && (is_side_file || !stored.starts_with(LONG.as_bytes()))
 }
