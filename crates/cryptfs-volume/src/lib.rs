@@ -18,6 +18,7 @@ mod entries;
 mod error;
 pub mod gocryptfs;
 mod key;
+mod key_name;
 mod location;
 mod locked;
 mod memory;
@@ -36,6 +37,7 @@ pub use cryptfs_format::{
 pub use entries::KEPT;
 pub use error::{Error, HeaderFault};
 pub use key::{Format, Key};
+pub use key_name::KeyName;
 pub use location::Location;
 pub use locked::{Locked, Secrets, Unlocked};
 pub use volume::{SpareInUse, Volume, unlock_with_recovery_key};

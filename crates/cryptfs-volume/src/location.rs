@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::gocryptfs;
 
-use crate::Format;
+use crate::{Format, KeyName};
 
 /// A volume's folder, and its header if that is kept elsewhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,14 +13,22 @@ pub struct Location {
     pub dir: PathBuf,
     /// An outside header. Without one, the header is `cryptfs.toml` or `gocryptfs.conf` in the folder.
     pub header: Option<PathBuf>,
+    /// Which of the folder's further keys, whose header is `cryptfs.NAME.toml`.
+    pub name: Option<KeyName>,
 }
 
 impl Location {
+    /// The volume that has `dir` to itself, or was there first.
+    pub fn of(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), header: None, name: None }
+    }
+
     /// The file that holds the key: a native volume's header, or a gocryptfs volume's config.
     pub fn header_path_in(&self, format: Format) -> PathBuf {
-        let own = match format {
-            Format::Native => "cryptfs.toml",
-            Format::Gocryptfs => gocryptfs::config::FILE_NAME,
+        let own = match (format, &self.name) {
+            (Format::Native, None) => "cryptfs.toml".into(),
+            (Format::Native, Some(name)) => format!("cryptfs.{}.toml", name.as_str()),
+            (Format::Gocryptfs, _) => gocryptfs::config::FILE_NAME.into(),
         };
         self.header.clone().unwrap_or_else(|| self.dir.join(own))
     }

@@ -40,11 +40,11 @@ pub(crate) fn format(location: &Location) -> Result<Format, Error> {
 
 /// Whether the folder, taken by itself, is a gocryptfs volume and no native one.
 pub(crate) fn is_gocryptfs_alone(dir: &Path) -> bool {
-    matches!(format(&Location { dir: dir.into(), header: None }), Ok(Format::Gocryptfs))
+    matches!(format(&Location::of(dir)), Ok(Format::Gocryptfs))
 }
 
 fn has_own_native_header(dir: &Path) -> bool {
-    has_native_header(&Location { dir: dir.into(), header: None })
+    has_native_header(&Location::of(dir))
 }
 
 /// Whether either copy is well formed, though perhaps too new or too costly.

@@ -4,12 +4,12 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use cryptfs_volume::gocryptfs::{PassphraseError as RawFault, Refusal};
-use cryptfs_volume::{Error as VolumeError, HeaderFault, PassphraseError, RecoveryKeyError};
+use cryptfs_volume::{Error as VolumeError, PassphraseError, RecoveryKeyError};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::warning::Warning;
-use crate::{gocryptfs, output};
+use crate::{gocryptfs, output, volume_words};
 
 const FAILED: u8 = 1;
 /// The exit code for a command line that makes no sense.
@@ -18,7 +18,7 @@ pub const USAGE: u8 = 2;
 const WRONG_KEY: u8 = 12;
 const DAMAGE: u8 = 26;
 
-const UPGRADE: &str = "install a newer version of Cryptfs";
+pub const UPGRADE: &str = "install a newer version of Cryptfs";
 pub const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
 
@@ -67,7 +67,7 @@ fn for_error(error: &Error) -> String {
     use Error::*;
     let pid_of = |pid: &Option<i32>| pid.map_or("PID".into(), |pid| pid.to_string());
     match error {
-        Volume(error) => for_volume(error),
+        Volume(error) => volume_words::advise(error),
         UnusablePassphrase { fault: PassphraseError::Empty, .. }
         | UnusableRawPassphrase { fault: RawFault::Empty, .. } => {
             "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file"
@@ -169,40 +169,8 @@ fn for_error(error: &Error) -> String {
     .into()
 }
 
-fn for_volume(error: &VolumeError) -> &'static str {
-    use VolumeError::*;
-    match error {
-        NoVolume { .. } => {
-            "check the path, or create one with `cryptfs init`; a header kept elsewhere needs --header"
-        }
-        HeaderMissing { .. } => "name it with --header, restore it from a backup, or pass --recovery-key",
-        HeaderDamaged { fault: HeaderFault::NotAuthentic, .. } => {
-            "restore it from its spare with `cryptfs check --repair` or from a backup, or pass --recovery-key"
-        }
-        HeaderDamaged { fault: HeaderFault::NotAFile, .. } => NOT_A_FILE,
-        HeaderDamaged { .. } | OverCap { .. } => "restore it from a backup, or pass --recovery-key",
-        NewerFormat { .. } | Unsupported { .. } => UPGRADE,
-        WrongPassphrase { .. } => {
-            "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key"
-        }
-        WrongRecoveryKey { .. } => "each volume has a recovery key of its own: check the folder and the key",
-        ForeignHeader { .. } => {
-            "check the folder and --header; `cryptfs check --repair` restores it from a sound spare"
-        }
-        VolumeExists { .. } => "open it with `cryptfs mount`, or name another folder",
-        NotEmpty { .. } => {
-            "create the volume in an empty or new folder, mount it, and move the files into the view"
-        }
-        OutOfMemory { .. } => {
-            "close other programs or raise the memory limit; --recovery-key needs no such memory"
-        }
-        TwoFormats { .. } => "name the one that you mean with --header, or move the other out of the folder",
-        Gocryptfs { refusal, .. } => gocryptfs::advise(refusal),
-        Io { source, .. } => for_io(source),
-    }
-}
-
-fn for_io(error: &io::Error) -> &'static str {
+/// The next step after a failed system call.
+pub fn for_io(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory => "check the path",
         ErrorKind::PermissionDenied => "check the owner and permissions",

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue};
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use cryptfs_volume::{Cipher, NameLimit, RecoveryKey, gocryptfs};
+use cryptfs_volume::{Cipher, KeyName, NameLimit, RecoveryKey, gocryptfs};
 
 use crate::advice::{self, Report};
 use crate::daemon::Plan;
@@ -120,6 +120,9 @@ pub struct VolumeArgs {
     /// Keep the volume's header (gocryptfs: its config) in FILE, not in DIR
     #[arg(long, value_name = "FILE")]
     pub header: Option<PathBuf>,
+    /// Use the further key NAME in DIR, which has files of its own
+    #[arg(long, value_parser = key_name, conflicts_with = "header")]
+    pub name: Option<KeyName>,
 }
 
 #[derive(Args)]
@@ -162,6 +165,12 @@ impl Scope {
 fn cipher() -> impl TypedValueParser<Value = Cipher> {
     PossibleValuesParser::new(Cipher::ALL.map(Cipher::name))
         .map(|name| Cipher::from_name(&name).expect("the name is a cipher's"))
+}
+
+fn key_name(text: &str) -> Result<KeyName, String> {
+    KeyName::new(text).ok_or_else(|| {
+        format!("give up to {} small letters, digits, hyphens and underscores", KeyName::MAX_LEN)
+    })
 }
 
 fn name_limit(text: &str) -> Result<NameLimit, String> {

@@ -15,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}", describe(.0))]
+    #[error("{}", crate::volume_words::describe(.0))]
     Volume(#[from] cryptfs_volume::Error),
 
     #[error("{fault} (read from {origin})")]
@@ -159,34 +159,5 @@ fn list(programs: &[Program]) -> String {
         "a program that this user cannot see".into()
     } else {
         some_of(programs, programs.len())
-    }
-}
-
-fn describe(error: &cryptfs_volume::Error) -> String {
-    use cryptfs_volume::Error::*;
-    match error {
-        NoVolume { dir } => format!("there is no volume in {}", escape(dir)),
-        HeaderMissing { path } => format!("the header {} is missing", escape(path)),
-        HeaderDamaged { path, fault } => format!("the header {} is damaged: {fault}", escape(path)),
-        NewerFormat { path, format } => {
-            format!("the header {} is of format {format}, which is newer than this program", escape(path))
-        }
-        Unsupported { path, feature } => {
-            format!("the header {} uses {feature:?}, which is newer than this program", escape(path))
-        }
-        OverCap { path, cap } => format!("the header {} exceeds the limit on {cap}", escape(path)),
-        WrongPassphrase { path } => format!("wrong passphrase for {}", escape(path)),
-        WrongRecoveryKey { dir } => format!("this is not the recovery key of {}", escape(dir)),
-        ForeignHeader { path, dir } => {
-            format!("the header {} does not belong to the files in {}", escape(path), escape(dir))
-        }
-        VolumeExists { found } => format!("there is already a volume here: found {}", escape(found)),
-        NotEmpty { dir, example } => format!("{} is not empty: it holds {}", escape(dir), escape(example)),
-        OutOfMemory { needed } => {
-            format!("deriving the key needs {} MiB of free memory", needed.div_ceil(1 << 20))
-        }
-        TwoFormats { dir } => format!("{} holds both a Cryptfs header and a gocryptfs config", escape(dir)),
-        Gocryptfs { path, refusal } => crate::gocryptfs::describe(path, refusal),
-        Io { path, source } => format!("cannot use {}: {}", escape(path), reason(source)),
     }
 }

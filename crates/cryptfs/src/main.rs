@@ -15,6 +15,7 @@ mod options;
 mod output;
 mod secret;
 mod system;
+mod volume_words;
 mod warning;
 
 use std::process::ExitCode;

@@ -42,7 +42,7 @@ struct Place {
 impl Place {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        Self { location: Location { dir: root.path().join("volume"), header: None }, root }
+        Self { location: Location::of(root.path().join("volume")), root }
     }
 
     fn with_outside_header() -> Self {

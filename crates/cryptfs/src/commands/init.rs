@@ -23,7 +23,7 @@ pub fn run(args: &Init) -> Result<()> {
 
 /// The volume that the arguments name, by its resolved path.
 pub fn locate(args: &VolumeArgs) -> Result<Location> {
-    Ok(Location { dir: paths::resolve(&args.dir)?, header: args.header.clone() })
+    Ok(Location { dir: paths::resolve(&args.dir)?, header: args.header.clone(), name: args.name.clone() })
 }
 
 /// Creates the volume, and shows its recovery key before anything else can fail.

@@ -28,7 +28,7 @@ fn judge(crash: &Crash, kept: usize, strict: bool) -> Verdict {
         Driver::new(Native::new(&key()).strict(strict), crash.folder, true)?.open("file")?.read(0..len)
     };
     let before = read(false, kept as u64).unwrap();
-    let location = Location { dir: crash.folder.into(), header: None };
+    let location = Location::of(crash.folder);
     Plan::make(&location, &key(), strict, &mut Deaf).unwrap().carry_out(&mut Deaf);
     let after = read(strict, 9 * PAGE as u64).map_err(|_| "the repaired file does not read")?;
     if after.starts_with(&before) { Ok(()) } else { Err("the repair has taken synced bytes") }

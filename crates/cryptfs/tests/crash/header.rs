@@ -16,7 +16,7 @@ pub fn passphrase() -> Passphrase {
 }
 
 pub fn location(folder: &Path) -> Location {
-    Location { dir: folder.join("new/volume"), header: None }
+    Location::of(folder.join("new/volume"))
 }
 
 pub fn create(location: &Location) -> Result<(), Error> {

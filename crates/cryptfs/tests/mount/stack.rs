@@ -25,7 +25,7 @@ fn native(byte: u8) -> Native {
 }
 
 fn layer_of(dir: &Path) -> Native {
-    let volume = Volume::open(&Location { dir: dir.into(), header: None }).unwrap();
+    let volume = Volume::open(&Location::of(dir)).unwrap();
     Native::new(&volume.unlock(&Passphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap()).unwrap())
 }
 

@@ -74,7 +74,7 @@ fn open(location: &Location, recovery_key: bool) -> Result<Locked> {
 
 /// An outside header says nothing of the folder, so this goes by the folder alone.
 fn holds_volume(location: &Location) -> bool {
-    let bare = Location { dir: location.dir.clone(), header: None };
+    let bare = Location::of(location.dir.clone());
     !matches!(Locked::open(&bare, false), Err(VolumeError::NoVolume { .. } | VolumeError::Io { .. }))
 }
 

@@ -47,7 +47,7 @@ fn check_says_that_an_unfinished_repair_needs_its_copies() {
     as_root(|shell| {
         let lab = Lab::new(shell, |view| put(view, "file", data(1, 5 * PAYLOAD)));
         lab.edit("file", |it| drop(it.drain(pages(2, 3))));
-        let location = Location { dir: lab.lower(), header: None };
+        let location = Location::of(lab.lower());
         let key = Volume::open(&location).unwrap().unlock(&Passphrase::new(PASSPHRASE).unwrap()).unwrap();
         let is_mending = |steps| {
             Plan::make(&location, &key, false, &mut Deaf).unwrap().carry_out(&mut Cut { steps, dies: false });
@@ -101,7 +101,7 @@ fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
 fn cut_at_every_step(dies: bool) {
     as_root(|shell| {
         let lab = wreck(shell);
-        let locate = |dir: &Path| Location { dir: dir.into(), header: None };
+        let locate = |dir: &Path| Location::of(dir);
         let key = Volume::open(&locate(&lab.lower()))
             .unwrap()
             .unlock(&Passphrase::new(PASSPHRASE).unwrap())
