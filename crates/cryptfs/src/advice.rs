@@ -11,7 +11,8 @@ use crate::error::Error;
 use crate::warning::Warning;
 use crate::{gocryptfs, output, volume_words};
 
-const FAILED: u8 = 1;
+/// The exit code for any other failure.
+pub const FAILED: u8 = 1;
 /// The exit code for a command line that makes no sense.
 pub const USAGE: u8 = 2;
 /// The same as gocryptfs's, which front ends rely on.
@@ -37,6 +38,12 @@ impl From<Error> for Report {
 }
 
 impl Report {
+    /// For a module that words its own errors. Returned as [`Error::Relayed`].
+    #[allow(dead_code)]
+    pub fn new(line: impl Into<String>, hint: impl Into<String>, code: u8) -> Self {
+        Self { line: line.into(), hint: hint.into(), code }
+    }
+
     /// Prints the error and its hint.
     pub fn show(&self) -> ExitCode {
         output::tell("error", &self.line);

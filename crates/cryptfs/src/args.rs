@@ -14,7 +14,7 @@ use crate::daemon::Plan;
 use crate::error::Error;
 use crate::gocryptfs::Flag;
 use crate::options::Options;
-use crate::{PROGRAM, output};
+use crate::{PROGRAM, login, mount_helper, output};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
 
@@ -48,6 +48,8 @@ pub enum Command {
     /// Look for damage in a volume, and repair it if asked
     #[command(after_help = EXIT_CODES)]
     Check(Check),
+    #[command(hide = true, subcommand)]
+    Login(login::Step),
     #[command(hide = true)]
     Daemon(Plan),
     #[command(hide = true)]
@@ -191,6 +193,12 @@ fn holds_key(arguments: &[String]) -> bool {
     })
 }
 
+/// Whether `word` is one of the commands.
+#[allow(dead_code)]
+pub fn is_command(word: &std::ffi::OsStr) -> bool {
+    word == "help" || CommandLine::command().find_subcommand(word).is_some()
+}
+
 /// clap suggests and lists them like any other.
 fn forget_hidden_commands(error: &mut clap::Error) {
     let line = CommandLine::command();
@@ -215,7 +223,9 @@ pub fn parse() -> Result<Command, ExitCode> {
     if holds_key(&arguments) {
         return Err(Report::from(Error::SecretInArguments).show());
     }
-    CommandLine::try_parse().map(|line| line.command).map_err(|mut error| {
+    let arguments =
+        mount_helper::translate(std::env::args_os().collect()).map_err(|error| Report::from(error).show())?;
+    CommandLine::try_parse_from(arguments).map(|line| line.command).map_err(|mut error| {
         if !error.use_stderr() {
             let _ = error.print();
             return ExitCode::SUCCESS;

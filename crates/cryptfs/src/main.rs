@@ -11,6 +11,8 @@ mod control;
 mod daemon;
 mod error;
 mod gocryptfs;
+mod login;
+mod mount_helper;
 mod options;
 mod output;
 mod secret;
@@ -45,6 +47,7 @@ fn run(command: Command) -> Result<()> {
         Command::Unmount { view } => commands::unmount::run(&view),
         Command::Status { view, json } => commands::status::run(view.as_deref(), json),
         Command::Check(args) => commands::check::run(&args),
+        Command::Login(step) => login::run(step),
         Command::Daemon(plan) => daemon::background::run(&plan),
         Command::Guard { device } => daemon::guard::run(device),
     }

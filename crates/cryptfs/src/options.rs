@@ -9,6 +9,7 @@ pub enum Word {
     Ro,
     Rw,
     AllowOther,
+    AllowGranted,
     Shared,
     Strict,
     Suid,
@@ -48,7 +49,7 @@ impl Options {
         for &word in &self.words {
             match word {
                 Word::Ro | Word::Rw => settings.read_only = word == Word::Ro,
-                Word::AllowOther => settings.allow_other = true,
+                Word::AllowOther | Word::AllowGranted => settings.allow_other = true,
                 Word::Shared => settings.shared = true,
                 Word::Strict => {}
                 Word::Suid | Word::Nosuid => settings.suid = word == Word::Suid,
