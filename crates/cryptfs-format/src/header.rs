@@ -29,15 +29,19 @@ const MAC: &str = "mac";
 const CHECKSUM: &str = "checksum";
 
 /// A header that is well formed and undamaged. Only a key can tell whether it is authentic.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Header {
     /// Every value but the MAC and the checksum, slots of unknown kinds included.
     values: Table,
     mac: [u8; 32],
     cipher: Cipher,
     name_limit: NameLimit,
-    slots: Vec<PassphraseSlot>,
+    slots: Vec<(SlotIndex, PassphraseSlot)>,
 }
+
+/// A slot's place among all of a header's slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SlotIndex(usize);
 
 impl Header {
     /// The header of a new volume, with one passphrase slot.
@@ -57,8 +61,28 @@ impl Header {
             ("name_limit", key.name_limit.get().into()),
             ("slot", vec![slot].into()),
         ]);
-        let mac = mac_of(&values, &key.master).finalize().into_bytes().into();
-        Ok(Self::from_values(values, mac).expect("these are the values of a header"))
+        Ok(Self::sealed(values, &key.master))
+    }
+
+    /// This header with `passphrase` in one slot, which keeps its label and cost. The key and the slot
+    /// must have come from [`open_slot`](Self::open_slot).
+    pub fn with_passphrase(
+        &self,
+        key: &VolumeKey,
+        index: SlotIndex,
+        passphrase: &Passphrase,
+    ) -> Result<Self, OutOfMemory> {
+        let (_, old) = self.slots.iter().find(|(at, _)| *at == index).expect("the slot is this header's");
+        let volume_id = Fields::of(&self.values).bytes("volume_id").expect("the fields have been checked");
+        let mut values = self.values.clone();
+        values["slot"][index.0] =
+            slot::wrap(&key.master, &volume_id, &old.label, passphrase, old.cost)?.into();
+        Ok(Self::sealed(values, &key.master))
+    }
+
+    fn sealed(values: Table, master: &MasterKey) -> Self {
+        let mac = mac_of(&values, master).finalize().into_bytes().into();
+        Self::from_values(values, mac).expect("these are the values of a header")
     }
 
     /// Reads a header, given all of its file or more than [`MAX_LEN`] bytes of it.
@@ -87,11 +111,11 @@ impl Header {
         if tables.len() > MAX_SLOTS {
             return Err(HeaderError::OverCap(Cap::Slots));
         }
-        let slots: Vec<_> = tables
-            .into_iter()
-            .filter_map(|table| PassphraseSlot::read(table).transpose())
-            .collect::<Result<_, _>>()?;
-        if slots.iter().map(|slot| slot.cost.work_kib()).sum::<u64>() > Cost::MAX_WORK_KIB {
+        let mut slots = Vec::new();
+        for (index, table) in tables.into_iter().enumerate() {
+            slots.extend(PassphraseSlot::read(table)?.map(|slot| (SlotIndex(index), slot)));
+        }
+        if slots.iter().map(|(_, slot)| slot.cost.work_kib()).sum::<u64>() > Cost::MAX_WORK_KIB {
             return Err(HeaderError::OverCap(Cap::Work));
         }
         Ok(Self { values, mac, cipher, name_limit, slots })
@@ -107,15 +131,29 @@ impl Header {
 
     /// The least memory, in bytes, in which a passphrase can be tried.
     pub fn least_memory(&self) -> u64 {
-        self.slots.iter().map(|slot| slot.cost.memory()).min().unwrap_or(0)
+        self.slots.iter().map(|(_, slot)| slot.cost.memory()).min().unwrap_or(0)
     }
 
     /// Tries `passphrase` on every slot that needs at most `memory` bytes.
     pub fn unlock(&self, passphrase: &Passphrase, memory: u64) -> Result<VolumeKey, UnlockError> {
+        self.open_slot(passphrase, memory).map(|(_, key)| key)
+    }
+
+    /// Like [`unlock`](Self::unlock), and also tells the first slot that opened.
+    pub fn open_slot(
+        &self,
+        passphrase: &Passphrase,
+        memory: u64,
+    ) -> Result<(SlotIndex, VolumeKey), UnlockError> {
         let mut failure = UnlockError::WrongPassphrase;
-        for slot in &self.slots {
+        for (index, slot) in &self.slots {
             match slot.open(passphrase, memory) {
-                Ok(master) => return self.verify(master).map_err(|NotAuthentic| UnlockError::NotAuthentic),
+                Ok(master) => {
+                    return Ok((
+                        *index,
+                        self.verify(master).map_err(|NotAuthentic| UnlockError::NotAuthentic)?,
+                    ));
+                }
                 Err(UnlockError::WrongPassphrase) => {}
                 Err(other) => failure = other,
             }

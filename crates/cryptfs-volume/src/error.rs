@@ -9,7 +9,7 @@ use cryptfs_format::kdf::OutOfMemory;
 
 use crate::gocryptfs::Refusal;
 
-/// Why a volume could not be created or unlocked. Nothing has been changed.
+/// Why a volume could not be created, unlocked or changed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The folder is absent, or has neither a header nor stored names.
@@ -82,6 +82,18 @@ pub enum Error {
     TwoFormats {
         /// The folder.
         dir: PathBuf,
+    },
+    /// The folder is a gocryptfs volume, and only a native one will do.
+    #[error("{dir:?} is a gocryptfs volume")]
+    NotNative {
+        /// The folder.
+        dir: PathBuf,
+    },
+    /// Another program keeps the header locked, or has changed it during an edit.
+    #[error("{path:?} is being changed by another program")]
+    HeaderBusy {
+        /// The header or its spare.
+        path: PathBuf,
     },
     /// A gocryptfs volume cannot be opened.
     #[error("{path:?}: {refusal}")]

@@ -14,6 +14,7 @@ pub mod check;
 mod clear_files;
 mod create;
 mod disk;
+mod edit;
 mod entries;
 mod error;
 pub mod gocryptfs;
@@ -34,6 +35,7 @@ pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
     Cipher, FORMAT, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
 };
+pub use edit::change_passphrase;
 pub use entries::KEPT;
 pub use error::{Error, HeaderFault};
 pub use key::{Format, Key};

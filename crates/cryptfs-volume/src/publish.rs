@@ -40,8 +40,7 @@ impl Changes {
 
     /// Of several callers with one `path`, all but one get [`Error::VolumeExists`].
     pub(crate) fn publish(&mut self, path: &Path, contents: &[u8]) -> Result<(), Error> {
-        let unique = u32::from_le_bytes(random::public());
-        let draft = with_suffix(path, &format!(".{unique:08x}{UNFINISHED}"));
+        let draft = draft_of(path);
         let mut file = create_new(&draft).map_err(Error::at(path))?;
         let written = file.write_all(contents).and_then(|()| file.sync_all());
         // Network file systems may refuse to rename a file that is open.
@@ -72,7 +71,19 @@ impl Drop for Changes {
     }
 }
 
-fn create_new(path: &Path) -> io::Result<File> {
+/// A name of its own for a file that is to become `path`.
+pub(crate) fn draft_of(path: &Path) -> PathBuf {
+    with_suffix(path, &format!(".{:08x}{UNFINISHED}", u32::from_le_bytes(random::public())))
+}
+
+/// Whether [`draft_of`] could have given this name, in the folder of `path`.
+pub(crate) fn is_draft_of(name: &[u8], path: &Path) -> bool {
+    let added = name.strip_prefix(path.file_name().unwrap_or_default().as_encoded_bytes());
+    let unique = added.and_then(|added| added.strip_prefix(b".")?.strip_suffix(UNFINISHED.as_bytes()));
+    unique.is_some_and(|unique| unique.len() == 8 && unique.iter().all(u8::is_ascii_hexdigit))
+}
+
+pub(crate) fn create_new(path: &Path) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
@@ -114,7 +125,7 @@ pub(crate) fn check_absent(path: &Path) -> Result<(), Error> {
     }
 }
 
-fn sync_folder(path: &Path) -> Result<(), Error> {
+pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     match File::open(path).and_then(|folder| folder.sync_all()) {
         // Some file systems cannot sync a folder, and one that we may not read cannot be opened.

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::header::{self, Header, HeaderError, UnlockError};
+use cryptfs_format::header::{self, Header, HeaderError, SlotIndex, UnlockError};
 use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
 use rustix::fs::CWD;
 
@@ -67,23 +67,31 @@ impl Volume {
 
     /// The key that `passphrase` gives.
     pub fn unlock(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
-        let key = self.unlock_header(passphrase)?;
+        self.open_slot(passphrase).map(|(_, key)| key)
+    }
+
+    pub(crate) fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub(crate) fn open_slot(&self, passphrase: &Passphrase) -> Result<(SlotIndex, VolumeKey), Error> {
+        let (slot, key) = self.unlock_header(passphrase)?;
         // Another volume's header has been copied over this one's. New files would get its key.
         if self.other_spare().is_some_and(|spare| spare.verify(key.master.clone()).is_err())
             && self.lead(&key)? < 0
         {
             return Err(Error::ForeignHeader { path: self.path(), dir: self.location.dir.clone() });
         }
-        Ok(key)
+        Ok((slot, key))
     }
 
-    fn unlock_header(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
+    fn unlock_header(&self, passphrase: &Passphrase) -> Result<(SlotIndex, VolumeKey), Error> {
         let path = self.path();
-        match self.header.unlock(passphrase, memory::available()) {
-            Ok(key) if self.is_foreign(&key)? => {
+        match self.header.open_slot(passphrase, memory::available()) {
+            Ok((_, key)) if self.is_foreign(&key)? => {
                 Err(Error::ForeignHeader { path, dir: self.location.dir.clone() })
             }
-            Ok(key) => Ok(key),
+            Ok(opened) => Ok(opened),
             Err(UnlockError::WrongPassphrase) => Err(Error::WrongPassphrase { path }),
             Err(UnlockError::NotAuthentic) => {
                 Err(Error::HeaderDamaged { path, fault: HeaderFault::NotAuthentic })
@@ -95,7 +103,7 @@ impl Volume {
     /// Like [`unlock`](Self::unlock), but also turns to the spare if the header is well formed and yet
     /// not this volume's. A mount must not do that, as the spare could be an old one that was put back.
     pub fn unlock_for_check(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
-        let first = self.unlock_header(passphrase);
+        let first = self.unlock_header(passphrase).map(|(_, key)| key);
         let Some(spare) = self.other_spare() else { return first };
         let lead = first.as_ref().map_or(Ok(-1), |key| self.lead(key))?;
         if lead >= 0 {
@@ -109,7 +117,7 @@ impl Volume {
     }
 
     /// The copy that was read.
-    fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         self.spare.as_ref().map_or_else(|| self.location.header_path(), |used| used.spare.clone())
     }
 
@@ -176,7 +184,7 @@ pub(crate) fn load(path: &Path) -> Result<Result<Header, HeaderFault>, Error> {
 }
 
 /// A header that cannot be read, most often for lack of permission, need not be damaged.
-fn unusable(path: PathBuf, fault: HeaderFault) -> Error {
+pub(crate) fn unusable(path: PathBuf, fault: HeaderFault) -> Error {
     match fault {
         HeaderFault::Unreadable(source) => Error::Io { path, source },
         fault => Error::HeaderDamaged { path, fault },

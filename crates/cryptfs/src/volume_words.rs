@@ -32,6 +32,8 @@ pub fn describe(error: &VolumeError) -> String {
             format!("deriving the key needs {} MiB of free memory", needed.div_ceil(1 << 20))
         }
         TwoFormats { dir } => format!("{} holds both a Cryptfs header and a gocryptfs config", escape(dir)),
+        NotNative { dir } => format!("{} is a gocryptfs volume", escape(dir)),
+        HeaderBusy { path } => format!("another program is changing the header {}", escape(path)),
         Gocryptfs { path, refusal } => gocryptfs::describe(path, refusal),
         Io { path, source } => format!("cannot use {}: {}", escape(path), reason(source)),
     }
@@ -66,6 +68,8 @@ pub fn advise(error: &VolumeError) -> &'static str {
             "close other programs or raise the memory limit; --recovery-key needs no such memory"
         }
         TwoFormats { .. } => "name the one that you mean with --header, or move the other out of the folder",
+        NotNative { .. } => "change its passphrase with `gocryptfs -passwd`",
+        HeaderBusy { .. } => "wait until that has ended, then try again",
         Gocryptfs { refusal, .. } => gocryptfs::advise(refusal),
         Io { source, .. } => for_io(source),
     }

@@ -41,8 +41,9 @@ impl Default for SlotLabel {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct PassphraseSlot {
+    pub(super) label: SlotLabel,
     pub(super) cost: Cost,
     salt: [u8; SALT_LEN],
     wrapped_key: Vec<u8>,
@@ -51,7 +52,7 @@ pub(super) struct PassphraseSlot {
 impl PassphraseSlot {
     /// Gives `None` for a slot of another kind, which leaves the others usable.
     pub(super) fn read(fields: Fields<'_>) -> Result<Option<Self>, HeaderError> {
-        SlotLabel::new(fields.text("label")?).ok_or(fields::invalid("label"))?;
+        let label = SlotLabel::new(fields.text("label")?).ok_or(fields::invalid("label"))?;
         if fields.text("kind")? != KIND {
             return Ok(None);
         }
@@ -70,7 +71,7 @@ impl PassphraseSlot {
         if wrapped_key.len() > MAX_WRAPPED_LEN {
             return Err(fields::invalid("wrapped_key"));
         }
-        Ok(Some(Self { cost: read_cost(fields)?, salt: fields.bytes("salt")?, wrapped_key }))
+        Ok(Some(Self { label, cost: read_cost(fields)?, salt: fields.bytes("salt")?, wrapped_key }))
     }
 
     /// The key in the slot, which the header's MAC has yet to vouch for.

@@ -254,3 +254,24 @@ proptest! {
         prop_assert_eq!(document::parse(document::render(&table).as_bytes()), Ok(table));
     }
 }
+
+#[test]
+fn a_new_passphrase_changes_its_own_slot_and_nothing_else() {
+    let (other, new) = (Passphrase::new("other").unwrap(), Passphrase::new("new").unwrap());
+    let before = rewritten(|values| {
+        let cost = Cost::new(64, 3, 2).unwrap();
+        let slot = slot::wrap(&master(), &[0; 16], &SlotLabel::new("second").unwrap(), &other, cost).unwrap();
+        slots(values).insert(0, fields::table([("label", "token".into()), ("kind", "later".into())]).into());
+        slots(values).push(slot.into());
+    });
+    let (slot, key) = before.open_slot(&other, u64::MAX).unwrap();
+    let mut after = parse(&before.with_passphrase(&key, slot, &new).unwrap().to_text()).unwrap();
+    assert_eq!(unlock(&after), Ok(*master().bytes()));
+    assert_eq!(after.open_slot(&new, u64::MAX).unwrap().0, slot);
+    assert_eq!(after.unlock(&other, u64::MAX).err(), Some(UnlockError::WrongPassphrase));
+    for field in ["salt", "recipient", "wrapped_key"] {
+        let old = &before.values["slot"][2][field];
+        assert_ne!(&std::mem::replace(&mut slots(&mut after.values)[2][field], old.clone()), old);
+    }
+    assert_eq!(after.values, before.values);
+}

@@ -22,6 +22,7 @@ use self::entry::OpenFolder;
 use self::keep::Keep;
 use self::steps::Steps;
 use crate::check::{self, Checked, Observer, Options, Paths, Totals};
+use crate::edit::HeaderLock;
 use crate::{Error, Location};
 
 /// What a link points at once its own target is lost.
@@ -75,6 +76,7 @@ pub trait Watcher {
 
 /// The faults that a check has found, ready to be mended.
 pub struct Plan {
+    location: Location,
     key: VolumeKey,
     checked: Checked,
 }
@@ -88,7 +90,7 @@ impl Plan {
         observer: &mut dyn Observer,
     ) -> Result<Self, Error> {
         let checked = check::run(location, key, Options { strict, mounted: false }, observer, true)?;
-        Ok(Self { key: key.clone(), checked })
+        Ok(Self { location: location.clone(), key: key.clone(), checked })
     }
 
     /// What the check has counted.
@@ -120,7 +122,11 @@ impl Plan {
         for bad in &headers {
             let Some(source) = &bad.source else { continue };
             steps.paths = bad.paths.clone();
-            let outcome = header::restore(steps, &self.key, bad, source);
+            // Else a passphrase that is being changed could come back in the restored copy.
+            let outcome = match HeaderLock::take(&self.location) {
+                Err(Error::HeaderBusy { .. }) => Err(io::ErrorKind::ResourceBusy.into()),
+                _lock => header::restore(steps, &self.key, bad, source),
+            };
             settle(steps, 1, outcome.map_err(Change::Failed));
         }
         // Backwards, so that no folder is renamed before what it holds has been mended.

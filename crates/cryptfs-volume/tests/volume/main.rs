@@ -1,5 +1,6 @@
 //! Creating, opening and surveying volumes in real folders.
 
+mod change;
 mod clear_files;
 mod create;
 mod open;

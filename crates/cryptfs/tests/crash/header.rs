@@ -55,3 +55,51 @@ fn a_new_volume_is_whole_or_absent_and_each_of_its_syncs_is_needed() {
         assert_eq!(faults(&without(&calls, |rest| rest[0] == Call::Sync { inode })), [LOST]);
     }
 }
+
+const UNFINISHED: &str = "the change is done, and a copy opens with the old passphrase";
+
+fn change(location: &Location) -> Result<(), Error> {
+    cryptfs_volume::change_passphrase(location, &passphrase(), &Passphrase::new("the next one").unwrap())
+}
+
+fn judge_change(crash: &Crash) -> Verdict {
+    let location = location(crash.folder);
+    let old_opens = |copy: &Path| -> Result<bool, &str> {
+        let alone = Location { header: Some(copy.into()), ..location.clone() };
+        let volume = Volume::open(&alone).ok().filter(|volume| volume.spare_in_use().is_none());
+        Ok(volume.ok_or(DAMAGED)?.unlock(&passphrase()).is_ok())
+    };
+    match [old_opens(&location.header_path())?, old_opens(&location.spare_path())?] {
+        [false, true] => return Err(UNFINISHED),
+        [true, _] if crash.steps_done > 1 => return Err(UNFINISHED),
+        _ => {}
+    }
+    change(&location).map_err(|_| "the change cannot be finished")?;
+    let files: Vec<_> = location.dir.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    if files.len() == 2 && !old_opens(&files[0])? && !old_opens(&files[1])? {
+        Ok(())
+    } else {
+        Err(UNFINISHED)
+    }
+}
+
+#[test]
+fn a_change_of_passphrase_can_always_be_finished_and_its_syncs_are_needed() {
+    let calls = record(&[()], |(), folder| {
+        for step in [create, change] {
+            step(&location(folder)).unwrap();
+            step_done(folder);
+        }
+    })
+    .remove(0);
+    let faults =
+        |calls: &[Call]| Vec::from_iter(replay::faults(calls, 1, usize::MAX, judge_change).into_keys());
+    assert_eq!(faults(&calls), [""; 0]);
+
+    // The first header and spare are inodes 3 and 4.
+    assert_eq!(faults(&without(&calls, |rest| matches!(rest, [Call::Sync { inode: 5.. }, ..]))), [DAMAGED]);
+    let is_late_sync = |rest: &[Call]| {
+        rest[0] == Call::Sync { inode: 2 } && rest.iter().filter(|call| **call == Call::StepDone).count() == 1
+    };
+    assert_eq!(faults(&without(&calls, is_late_sync)), [UNFINISHED]);
+}

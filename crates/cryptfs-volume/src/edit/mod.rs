@@ -1,0 +1,54 @@
+//! Changing a native volume's header.
+//!
+//! No path is resolved here, so the folder may be `/proc/self/fd/N`, beneath a view that covers it.
+
+mod copy;
+mod lock;
+
+use cryptfs_format::header::Header;
+use cryptfs_format::{Passphrase, VolumeKey};
+
+use self::copy::HeaderCopy;
+pub(crate) use self::lock::HeaderLock;
+use crate::{Error, Format, Location, Volume, recognise};
+
+/// Gives the slot that `old` opens to `new`, with the same label and cost. Other slots stay.
+///
+/// After a crash or an error, either `old` or `new` opens the volume, and the same call finishes the
+/// change. So it also succeeds if only `new` opens the volume.
+pub fn change_passphrase(location: &Location, old: &Passphrase, new: &Passphrase) -> Result<(), Error> {
+    edit(location, |volume| match volume.open_slot(old) {
+        Ok((slot, key)) => Ok((volume.header().with_passphrase(&key, slot, new)?, key)),
+        Err(Error::WrongPassphrase { .. }) => Ok((volume.header().clone(), volume.unlock(new)?)),
+        Err(error) => Err(error),
+    })
+}
+
+/// Replaces both copies with the header that `change` makes of the present one. `change` also gives
+/// the key that it has proven. Others wait meanwhile, so it must not prompt.
+pub(crate) fn edit(
+    location: &Location,
+    change: impl FnOnce(&Volume) -> Result<(Header, VolumeKey), Error>,
+) -> Result<(), Error> {
+    if recognise::format(location)? != Format::Native {
+        return Err(Error::NotNative { dir: location.dir.clone() });
+    }
+    // Says what is missing better than a lock that cannot be had.
+    Volume::open(location)?;
+    let _lock = HeaderLock::take(location)?;
+    // The spare goes first: by the time that the header shows the change, no copy is left without it.
+    let mut copies =
+        vec![HeaderCopy::read(&location.spare_path())?, HeaderCopy::read(&location.header_path())?];
+    copies.dedup_by(|header, spare| header.is_at_same_place(spare));
+    let volume = Volume::open(location)?;
+    let (header, key) = change(&volume)?;
+
+    copies.iter().try_for_each(|copy| copy.check_replaceable(&key))?;
+    let (text, model) = (header.to_text(), volume.path());
+    // Both are written before either is placed, so that a full disk changes nothing.
+    let drafts: Vec<_> =
+        copies.iter().map(|copy| copy.draft(text.as_bytes(), &model)).collect::<Result<_, _>>()?;
+    // The lock does not reach other machines, nor a sync tool.
+    copies.iter().try_for_each(HeaderCopy::check_unchanged)?;
+    drafts.into_iter().try_for_each(copy::Draft::place)
+}

@@ -1,0 +1,60 @@
+//! Reaching a volume beneath the view that covers it, through a descriptor from before the mount.
+
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use cryptfs_volume::gocryptfs::{self, MasterKey};
+use cryptfs_volume::{Error, Format, Location, Locked, Passphrase, RecoveryKey, Secrets};
+use rustix::fs::{Mode, OFlags};
+use test_support::PASSPHRASE;
+
+use crate::shell::{Shell, as_both};
+
+struct Typed;
+
+impl Secrets for Typed {
+    type Error = Error;
+
+    fn passphrase(&self, _: &Path) -> Result<Passphrase, Error> {
+        Ok(Passphrase::new(PASSPHRASE).unwrap())
+    }
+
+    fn raw_passphrase(&self, _: &Path) -> Result<gocryptfs::Passphrase, Error> {
+        Ok(gocryptfs::Passphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap())
+    }
+
+    fn recovery_key(&self, _: &Path) -> Result<RecoveryKey, Error> {
+        unreachable!("a passphrase was offered")
+    }
+
+    fn master_key(&self, _: &Path) -> Result<MasterKey, Error> {
+        unreachable!("a passphrase was offered")
+    }
+}
+
+fn while_covered(shell: &Shell, lower: &str, work: impl FnOnce(&Location)) {
+    let folder = rustix::fs::open(shell.path(lower), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).unwrap();
+    assert_eq!(shell.run(&format!("mount --force {lower}")).code, Some(0));
+    shell.write(format!("{lower}/note"), "text");
+    work(&Location::of(format!("/proc/self/fd/{}", folder.as_raw_fd())));
+    shell.ok(&format!("unmount {lower}"));
+}
+
+#[test]
+fn a_covered_volume_of_either_format_unlocks_and_a_native_one_takes_a_new_passphrase() {
+    as_both(|shell| {
+        shell.ok("init native --kdf-cost low");
+        shell.sandbox.gocryptfs_volume(shell.path("theirs"), "");
+        for (lower, format) in [("native", Format::Native), ("theirs", Format::Gocryptfs)] {
+            while_covered(shell, lower, |location| {
+                let unlocked = Locked::open(location, false).unwrap().unlock(&Typed).unwrap();
+                assert_eq!((unlocked.key.format(), unlocked.doubt), (format, None));
+            });
+        }
+        let [old, new] = [PASSPHRASE, "the next one"].map(|text| Passphrase::new(text).unwrap());
+        while_covered(shell, "native", |it| cryptfs_volume::change_passphrase(it, &old, &new).unwrap());
+        shell.run("mount native").fails(12, &["wrong passphrase"]);
+        shell.run_with("mount native", "the next one").quiet_success();
+        assert_eq!(shell.read("native/note"), "text");
+    });
+}
