@@ -1,12 +1,13 @@
 //! The master key and the subkeys derived from it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use hkdf::Hkdf;
 use sha2::Sha256;
-use zeroize::Zeroizing;
 
 use crate::random;
+use crate::secret::Secret;
 
 /// What a subkey is for. No subkey serves two purposes.
 #[derive(Clone, Copy)]
@@ -21,6 +22,7 @@ pub(crate) enum Purpose {
     HeaderMac,
     Recipients,
     Fingerprint,
+    Identity,
 }
 
 impl Purpose {
@@ -36,53 +38,64 @@ impl Purpose {
             Self::HeaderMac => "cryptfs 1 header mac",
             Self::Recipients => "cryptfs 1 recipients",
             Self::Fingerprint => "cryptfs 1 fingerprint",
+            Self::Identity => "cryptfs 1 identity ",
         }
     }
 }
 
-/// The random secret that everything in a volume is sealed under. Wiped when dropped.
+/// The random secret that everything in a volume is sealed under. Its clones share one copy in locked
+/// memory, which is wiped when the last is dropped.
 #[derive(Clone)]
-pub struct MasterKey(Box<Zeroizing<[u8; 32]>>);
+pub struct MasterKey(Arc<Subkey<32>>);
 
 impl MasterKey {
     /// A new key from the operating system's generator.
     pub fn generate() -> Self {
-        let mut key = Self(Box::default());
-        random::fill_secret(key.0.as_mut_slice());
-        key
+        Self(Subkey::filled(|key| random::fill_secret(key)).into())
     }
 
     /// The key with these bytes.
     pub fn from_bytes(bytes: &[u8; 32]) -> Self {
-        let mut key = Self(Box::default());
-        key.0.copy_from_slice(bytes);
-        key
+        Self(Subkey::filled(|key| key.copy_from_slice(bytes)).into())
     }
 
     /// A public value that tells this key from others and reveals nothing of it.
     pub fn fingerprint(&self) -> [u8; 16] {
-        **self.subkey(Purpose::Fingerprint)
+        let mut fingerprint = [0; _];
+        self.expand(&[Purpose::Fingerprint.label().as_bytes()], &mut fingerprint);
+        fingerprint
+    }
+
+    /// Likewise for this key together with the `settings` of a volume in some `format`.
+    pub(crate) fn identity(&self, format: &str, settings: &[u8]) -> [u8; 32] {
+        let mut identity = [0; _];
+        self.expand(
+            &[Purpose::Identity.label().as_bytes(), format.as_bytes(), b"\0", settings],
+            &mut identity,
+        );
+        identity
     }
 
     pub(crate) fn bytes(&self) -> &[u8; 32] {
         &self.0
     }
 
-    /// Boxed, so that moving the owner leaves no copy behind.
     pub(crate) fn subkey<const N: usize>(&self, purpose: Purpose) -> Subkey<N> {
         self.labelled(purpose.label())
     }
 
     pub(crate) fn labelled<const N: usize>(&self, label: &str) -> Subkey<N> {
-        let mut subkey = Box::new(Zeroizing::new([0; N]));
+        Subkey::filled(|subkey| self.expand(&[label.as_bytes()], subkey))
+    }
+
+    fn expand(&self, label: &[&[u8]], output: &mut [u8]) {
         Hkdf::<Sha256>::new(None, self.bytes())
-            .expand(label.as_bytes(), subkey.as_mut_slice())
+            .expand_multi_info(label, output)
             .expect("subkeys are far shorter than HKDF's limit");
-        subkey
     }
 }
 
-pub(crate) type Subkey<const N: usize> = Box<Zeroizing<[u8; N]>>;
+pub(crate) type Subkey<const N: usize> = Secret<[u8; N]>;
 
 impl fmt::Debug for MasterKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -17,6 +17,7 @@ mod passphrase;
 pub mod random;
 mod recovery_key;
 pub mod rescue;
+mod secret;
 mod siv;
 pub mod size;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub mod vote;
 pub use key::MasterKey;
 pub use passphrase::{Passphrase, PassphraseError};
 pub use recovery_key::{RecoveryKey, RecoveryKeyError};
+pub use secret::keys_are_locked;
 pub use volume_key::{Cipher, NameLimit, VolumeKey};
 
 /// The number of the format that this crate reads and writes.

@@ -108,7 +108,7 @@ impl PageCipher {
     }
 
     fn xchacha(&self) -> XChaCha20Poly1305 {
-        XChaCha20Poly1305::new((&**self.key).into())
+        XChaCha20Poly1305::new((&*self.key).into())
     }
 }
 

@@ -19,7 +19,7 @@ impl Siv {
     }
 
     fn cipher(&self) -> Aes256Siv {
-        Aes256Siv::new((&**self.0).into())
+        Aes256Siv::new((&*self.0).into())
     }
 
     /// Returns tag ‖ ciphertext.

@@ -1,5 +1,7 @@
 //! Everything needed to read and write a volume's files.
 
+use zeroize::Zeroizing;
+
 use crate::MasterKey;
 
 /// The master key with the volume's settings.
@@ -11,6 +13,32 @@ pub struct VolumeKey {
     pub cipher: Cipher,
     /// The longest stored name.
     pub name_limit: NameLimit,
+}
+
+impl VolumeKey {
+    /// The key as bytes for another process of the same program. This is no stored format.
+    pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
+        Zeroizing::new([&self.master.bytes()[..], &self.settings()].concat())
+    }
+
+    /// The key that [`to_bytes`](Self::to_bytes) gave these bytes for.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (master, &[cipher, name_limit]) = bytes.split_first_chunk()? else { return None };
+        Some(Self {
+            cipher: Cipher::ALL.into_iter().find(|&known| known as u8 == cipher)?,
+            name_limit: NameLimit::new(name_limit)?,
+            master: MasterKey::from_bytes(master),
+        })
+    }
+
+    /// A public value that differs if the master key or a setting does.
+    pub fn identity(&self) -> [u8; 32] {
+        self.master.identity("cryptfs", &self.settings())
+    }
+
+    fn settings(&self) -> [u8; 2] {
+        [self.cipher as u8, self.name_limit.get()]
+    }
 }
 
 /// The cipher for file contents.

@@ -1,6 +1,6 @@
 //! A volume's key, in either format.
 
-use cryptfs_format::{RecoveryKey, VolumeKey, gocryptfs};
+use cryptfs_format::{VolumeKey, gocryptfs};
 use zeroize::Zeroizing;
 
 use crate::Naming;
@@ -58,6 +58,15 @@ impl Key {
         }
     }
 
+    /// Equal exactly if the format, the master key and all settings are. It is no secret, and so no proof
+    /// that its bearer has the key.
+    pub fn identity(&self) -> [u8; 32] {
+        match self {
+            Self::Native(key) => key.identity(),
+            Self::Gocryptfs(key) => key.identity(),
+        }
+    }
+
     /// What its stored names look like.
     pub fn naming(&self) -> Naming {
         match self {
@@ -70,7 +79,7 @@ impl Key {
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
         let tag = &[self.format() as u8][..];
         Zeroizing::new(match self {
-            Self::Native(key) => [tag, RecoveryKey::new(key).to_text().as_bytes()].concat(),
+            Self::Native(key) => [tag, &key.to_bytes()].concat(),
             Self::Gocryptfs(key) => [tag, &key.to_bytes()].concat(),
         })
     }
@@ -78,10 +87,9 @@ impl Key {
     /// The key that [`to_bytes`](Self::to_bytes) gave these bytes for.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (&tag, rest) = bytes.split_first()?;
-        if tag == Format::Native as u8 {
-            RecoveryKey::parse(rest).ok().map(|key| Self::Native(key.unverified_key().clone()))
-        } else {
-            gocryptfs::Key::from_bytes(rest).map(Self::Gocryptfs)
+        match [Format::Native, Format::Gocryptfs].into_iter().find(|&format| format as u8 == tag)? {
+            Format::Native => VolumeKey::from_bytes(rest).map(Self::Native),
+            Format::Gocryptfs => gocryptfs::Key::from_bytes(rest).map(Self::Gocryptfs),
         }
     }
 }

@@ -34,6 +34,7 @@ pub use create::{CreateOptions, Created, KdfCost, create};
 pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
     Cipher, FORMAT, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
+    keys_are_locked,
 };
 pub use edit::change_passphrase;
 pub use entries::KEPT;

@@ -9,6 +9,7 @@ use chacha20poly1305::XChaCha20Poly1305;
 use super::size::BlockIndex;
 use super::{Cipher, FORMAT, Key};
 use crate::key::Subkey;
+use crate::secret::Secret;
 use crate::{NotAuthentic, random};
 
 /// The clear bytes in each block but the last, which has from one up to this many.
@@ -69,10 +70,9 @@ impl Place {
     }
 }
 
-/// Boxed, so that moving the owner leaves no copy of a key behind.
 enum Keyed {
-    Gcm(Box<AesGcm<aes::Aes256, U16>>),
-    XChaCha(Box<XChaCha20Poly1305>),
+    Gcm(Secret<AesGcm<aes::Aes256, U16>>),
+    XChaCha(Secret<XChaCha20Poly1305>),
     /// The library's cipher has state, so each use makes its own.
     Siv(Subkey<64>),
 }
@@ -90,11 +90,11 @@ impl BlockCipher {
         let keyed = match cipher {
             Cipher::AesGcm => {
                 let subkey = key.subkey("AES-GCM file content encryption");
-                Keyed::Gcm(Box::new(AesGcm::new((&**subkey).into())))
+                Keyed::Gcm(Secret::new(AesGcm::new((&*subkey).into())))
             }
             Cipher::XChaCha20Poly1305 => {
                 let subkey = key.subkey("XChaCha20-Poly1305 file content encryption");
-                Keyed::XChaCha(Box::new(XChaCha20Poly1305::new((&**subkey).into())))
+                Keyed::XChaCha(Secret::new(XChaCha20Poly1305::new((&*subkey).into())))
             }
             Cipher::AesSiv => Keyed::Siv(key.double_subkey("AES-SIV file content encryption")),
         };
@@ -166,7 +166,7 @@ impl BlockCipher {
             Keyed::Gcm(gcm) => gcm.encrypt_inout_detached(sized(nonce), place.bytes(), body),
             Keyed::XChaCha(xchacha) => xchacha.encrypt_inout_detached(sized(nonce), place.bytes(), body),
             Keyed::Siv(key) => {
-                Aes256Siv::new((&***key).into()).encrypt_inout_detached([place.bytes(), nonce], body)
+                Aes256Siv::new((&**key).into()).encrypt_inout_detached([place.bytes(), nonce], body)
             }
         };
         stored[tag_at..][..TAG_LEN].copy_from_slice(&tag.expect("a block is far below the cipher's limit"));
@@ -184,7 +184,7 @@ impl BlockCipher {
             Keyed::Gcm(gcm) => gcm.decrypt_inout_detached(sized(nonce), place.bytes(), body, tag),
             Keyed::XChaCha(xchacha) => xchacha.decrypt_inout_detached(sized(nonce), place.bytes(), body, tag),
             Keyed::Siv(key) => {
-                Aes256Siv::new((&***key).into()).decrypt_inout_detached([place.bytes(), nonce], body, tag)
+                Aes256Siv::new((&**key).into()).decrypt_inout_detached([place.bytes(), nonce], body, tag)
             }
         }
         .map_err(|_| NotAuthentic)

@@ -111,13 +111,21 @@ impl Key {
 
     /// The key as bytes for another process of the same program. This is no stored format.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
+        Zeroizing::new([&self.master.bytes()[..], &self.settings_as_bytes()].concat())
+    }
+
+    /// A public value that differs if the master key or a setting does.
+    pub fn identity(&self) -> [u8; 32] {
+        self.master.identity("gocryptfs", &self.settings_as_bytes())
+    }
+
+    fn settings_as_bytes(&self) -> [u8; 5] {
         let Settings { cipher, names, base64, hkdf } = self.settings;
         let (folder_ivs, long_name_max) = match names {
             Names::Plain => (false, 0),
             Names::Encrypted { folder_ivs, long_name_max } => (folder_ivs, long_name_max.get()),
         };
-        let settings = [cipher as u8, folder_ivs.into(), long_name_max, base64 as u8, hkdf.into()];
-        Zeroizing::new([&self.master.bytes()[..], &settings].concat())
+        [cipher as u8, folder_ivs.into(), long_name_max, base64 as u8, hkdf.into()]
     }
 
     /// The key that [`to_bytes`](Self::to_bytes) gave these bytes for.
@@ -145,17 +153,13 @@ impl Key {
         if self.settings.hkdf {
             return self.master.labelled(label);
         }
-        let mut subkey = Subkey::<32>::default();
-        subkey.copy_from_slice(self.master.bytes());
-        subkey
+        Subkey::filled(|subkey| subkey.copy_from_slice(self.master.bytes()))
     }
 
     pub(super) fn double_subkey(&self, label: &str) -> Subkey<64> {
         if self.settings.hkdf {
             return self.master.labelled(label);
         }
-        let mut subkey = Box::new(Zeroizing::new([0; 64]));
-        Sha512::new_with_prefix(self.master.bytes()).finalize_into((&mut **subkey).into());
-        subkey
+        Subkey::filled(|subkey| Sha512::new_with_prefix(self.master.bytes()).finalize_into(subkey.into()))
     }
 }

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use super::{Base64, Key, Names};
 use crate::encoding::encoded_len;
 use crate::name::MAX_NAME_LEN;
+use crate::secret::Secret;
 use crate::{NotAuthentic, random};
 
 /// The side file that holds a folder's IV.
@@ -134,7 +135,7 @@ pub fn looks_random(stored: &[u8]) -> bool {
 
 /// Encrypts and decrypts names.
 pub struct NameCipher {
-    aes: Box<Aes256>,
+    aes: Secret<Aes256>,
     base64: Base64,
     long_name_max: usize,
 }
@@ -147,7 +148,7 @@ impl NameCipher {
             Names::Encrypted { long_name_max, .. } => long_name_max.get().into(),
         };
         let subkey = key.subkey("EME filename encryption");
-        Self { aes: Box::new(Aes256::new((&**subkey).into())), base64: key.settings.base64, long_name_max }
+        Self { aes: Secret::new(Aes256::new((&*subkey).into())), base64: key.settings.base64, long_name_max }
     }
 
     /// Encrypts a name of 1 to 255 bytes, none of them NUL or a slash.

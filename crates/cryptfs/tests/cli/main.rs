@@ -8,6 +8,7 @@ mod daemon;
 mod gocryptfs;
 mod headers;
 mod init;
+mod keys_in_memory;
 mod mount;
 mod one_daemon;
 mod passphrases;
