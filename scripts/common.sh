@@ -20,13 +20,14 @@ as_root() {
 }
 
 # Each argument is PACKAGE:PROOF, where PROOF is a command or an absolute path that the Debian
-# package provides. Whatever is already there, from any source, is left alone.
+# package provides. The path may hold a wildcard. Whatever is already there, from any source, is
+# left alone.
 ensure_packages() {
     local pair proof missing=()
     for pair in "$@"; do
         proof=${pair#*:}
         if [[ $proof == /* ]]; then
-            [[ -e $proof ]] && continue
+            compgen -G "$proof" >/dev/null && continue
         else
             command -v "$proof" >/dev/null && continue
         fi
@@ -44,6 +45,30 @@ ensure_packages() {
     # Standard input may hold the caller's passphrase.
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq -y --no-install-recommends "${missing[@]}" </dev/null >&2
+}
+
+# Unpacks Debian packages into the folder $1 without installing them, unless it exists.
+unpack_packages() {
+    local folder=$1 work package
+    shift
+    [[ -e $folder ]] && return
+    echo "Unpacking $*" >&2
+    mkdir -p -- "${folder%/*}"
+    work=$(mktemp -d -- "$folder.XXXXXX")
+    (
+        cd -- "$work" || exit
+        # The lists of packages may be missing or stale.
+        apt-get download -qq "$@" 2>/dev/null || {
+            as_root apt-get update -qq || true
+            apt-get download -qq "$@"
+        }
+    ) </dev/null >&2
+    for package in "$work"/*.deb; do
+        dpkg-deb -x "$package" "$work/files"
+    done
+    # Only a whole folder gets the name.
+    mv -- "$work/files" "$folder"
+    rm -r -- "$work"
 }
 
 # What building and mounting need. The aegis crate compiles C, and Rust links through cc.

@@ -43,6 +43,20 @@ impl Flag {
     }
 }
 
+/// What to write in an fstab line in place of gocryptfs's option `name`.
+pub fn advise_option(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "masterkey" => {
+            "every user of the machine can see options: remove it, and run `cryptfs mount --recovery-key`"
+        }
+        "passfile" => "write passphrase-file=FILE",
+        "extpass" => "write passphrase-file=FILE, or leave it out to be asked",
+        "config" => "write header=FILE",
+        "sharedstorage" => "write cryptfs.shared",
+        _ => return None,
+    })
+}
+
 /// One line that says what failed and where.
 pub fn describe(path: &Path, refusal: &Refusal) -> String {
     use Refusal::*;

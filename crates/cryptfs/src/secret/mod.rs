@@ -1,11 +1,13 @@
-//! Getting a secret from a file, else a pipe, else the person at the terminal.
+//! Getting a secret from a file, else a pipe, else the person at the terminal or a password agent.
 
+mod agent;
 mod stream;
 mod terminal;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cryptfs_volume::{Passphrase, RecoveryKey, Secrets, gocryptfs};
 use zeroize::Zeroizing;
@@ -17,12 +19,21 @@ use crate::output::escape;
 /// The fewest characters in a new passphrase, unless a flag allows fewer.
 pub const MIN_CHARACTERS: usize = 16;
 
+static MAY_ASK_AGENTS: AtomicBool = AtomicBool::new(false);
+
+/// Lets this process ask systemd's password agents if it has no input. That is not for every
+/// command, since a script that forgot the passphrase should fail at once.
+pub fn allow_agents() {
+    MAY_ASK_AGENTS.store(true, Ordering::Relaxed);
+}
+
 /// Where a secret comes from.
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
     File(&'a Path),
     Pipe,
     Terminal,
+    Agent,
 }
 
 impl<'a> Source<'a> {
@@ -31,6 +42,7 @@ impl<'a> Source<'a> {
         match file {
             Some(file) => Self::File(file),
             None if io::stdin().is_terminal() => Self::Terminal,
+            None if MAY_ASK_AGENTS.load(Ordering::Relaxed) && agent::is_due() => Self::Agent,
             None => Self::Pipe,
         }
     }
@@ -60,6 +72,7 @@ impl<'a> Source<'a> {
             Self::File(file) => file.display().to_string(),
             Self::Pipe => "standard input".into(),
             Self::Terminal => "the terminal".into(),
+            Self::Agent => agent::PROGRAM.into(),
         }
     }
 
@@ -68,6 +81,7 @@ impl<'a> Source<'a> {
             Self::File(file) => File::open(file).and_then(|file| secret.read(file)).context("read", file),
             Self::Pipe => secret.read(io::stdin()).map_err(Error::system("read standard input")),
             Self::Terminal => terminal::ask(prompt).map_err(Error::system("ask at the terminal")),
+            Self::Agent => agent::ask(secret, prompt),
         }
     }
 }
@@ -89,7 +103,7 @@ impl Secrets for Source<'_> {
         let bytes = self.read(Secret::RawPassphrase, &prompt("Passphrase", dir))?;
         match self {
             Self::Terminal => gocryptfs::Passphrase::from_typed_line(&bytes),
-            Self::File(_) | Self::Pipe => gocryptfs::Passphrase::from_file_bytes(&bytes),
+            Self::File(_) | Self::Pipe | Self::Agent => gocryptfs::Passphrase::from_file_bytes(&bytes),
         }
         .map_err(|fault| Error::UnusableRawPassphrase { origin: self.origin(), fault })
     }

@@ -1,0 +1,11 @@
+//! Mounting through the system's own programs: mount(8), pam_mount and systemd's.
+
+mod agents;
+mod arguments;
+mod fstab;
+mod machine;
+mod pam_mount;
+#[allow(dead_code)]
+#[path = "../cli/shell.rs"]
+mod shell;
+mod units;
