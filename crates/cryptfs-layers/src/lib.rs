@@ -22,11 +22,15 @@ fn damage(what: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidData, what.into())
 }
 
+fn is_fault_of_one_file(error: &Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::ACCESS))
+}
+
 /// Reads a long name's side file. A fault of this one file must not take the folder's other
 /// entries with it.
 fn read_long_name(below: &dyn LowerFolder, side: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
     match below.read_side_file(side, limit) {
-        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::IO | Errno::ACCESS)) => {
+        Err(error) if is_fault_of_one_file(&error) => {
             tracing::warn!(%error, "a long name is hidden, as its side file cannot be read");
             Ok(None)
         }

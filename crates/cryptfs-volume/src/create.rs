@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use crate::location::parent_of;
 use crate::publish::{Changes, check_absent};
 use crate::survey::Folder;
-use crate::{Error, Location, calibrate, memory};
+use crate::{Error, Location, calibrate, memory, recognise};
 
 /// The choices that are fixed when a volume is made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +46,8 @@ pub struct Created {
     pub reduced_memory_mib: Option<u32>,
 }
 
-/// Makes a volume in a folder that is absent or empty. On any failure nothing is changed.
+/// Makes a volume in a folder that is absent or empty, or beside those of other keys. On any failure
+/// nothing is changed.
 pub fn create<E: From<Error>>(
     location: &Location,
     options: &CreateOptions,
@@ -80,7 +81,13 @@ fn check_place(location: &Location) -> Result<(), Error> {
     check_absent(&location.header_path())?;
     check_absent(&location.spare_path())?;
     match folder {
-        Some(folder) => folder.check_vacant().and_then(|()| check_writable(&location.dir))?,
+        Some(folder) => {
+            if location.name.is_some() {
+                // Refuses a gocryptfs volume.
+                recognise::format(location)?;
+            }
+            folder.check_room_for(location).and_then(|()| check_writable(&location.dir))?;
+        }
         None => check_writable(nearest_existing(&location.dir)?)?,
     }
     location.header.as_deref().map_or(Ok(()), |header| check_writable(parent_of(header)))

@@ -1,19 +1,18 @@
 //! What an entry of a lower folder's top level is, judged by its name alone.
 
-use cryptfs_format::name;
+use cryptfs_format::{VolumeKey, name};
 
 /// Ends the name of a header that is not yet in place.
 pub(crate) const UNFINISHED: &str = ".tmp";
 
-/// The folder in which repairs keep the originals of what they change.
+/// The folder in which repairs keep the originals of what they change, for the key without a name.
 pub const KEPT: &str = "cryptfs.damaged";
 
 /// Ends the name of a kept original that an unfinished repair still needs.
 pub(crate) const MENDING: &str = ".mending";
 
-/// What repairs, file systems and sync tools keep at the top of a folder. A star stands for any bytes.
-const HOUSEKEEPING: [&str; 23] = [
-    KEPT,
+/// What file systems and sync tools keep at the top of a folder. A star stands for any bytes.
+const HOUSEKEEPING: [&str; 22] = [
     "lost+found",
     // Syncthing
     ".stfolder",
@@ -67,6 +66,7 @@ impl Kind {
     pub(crate) fn of(name: &[u8]) -> Self {
         let is_any = |patterns: &[&str]| patterns.iter().any(|pattern| fits(name, pattern));
         if name::is_litter(name)
+            || is_kept(name)
             || is_any(&HOUSEKEEPING)
             || (is_header(name) && name.ends_with(UNFINISHED.as_bytes()))
         {
@@ -81,6 +81,16 @@ impl Kind {
             Self::Clear
         }
     }
+}
+
+/// Keeps a key's temporary and kept names apart from those of other keys in the same folder.
+pub(crate) fn tag_of(key: &VolumeKey) -> String {
+    key.master.fingerprint()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Whether `name` is that of some key's folder of kept originals.
+pub(crate) fn is_kept(name: &[u8]) -> bool {
+    name == KEPT.as_bytes() || fits(name, "cryptfs.*.damaged")
 }
 
 /// Further keys and conflict copies put their text in front of the extension.

@@ -7,22 +7,31 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::header::{Cap, Damage};
 use cryptfs_format::kdf::OutOfMemory;
 
+use crate::KeyName;
 use crate::gocryptfs::Refusal;
 
 /// Why a volume could not be created, unlocked or changed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The folder is absent, or has neither a header nor stored names.
+    /// The folder is absent, or has neither this key's header nor stored names that call for it.
     #[error("no volume in {dir:?}")]
     NoVolume {
         /// The folder.
         dir: PathBuf,
+        /// The key that was asked for, if the folder exists.
+        name: Option<KeyName>,
+        /// The keys that are there. `None` is the one without a name.
+        keys: Vec<Option<KeyName>>,
     },
     /// There is neither header nor spare, though stored names or the caller say there should be.
     #[error("no header at {path:?}")]
     HeaderMissing {
         /// Where the header belongs.
         path: PathBuf,
+        /// The key that was asked for.
+        name: Option<KeyName>,
+        /// The keys that are there, unless the header is an outside one.
+        keys: Vec<Option<KeyName>>,
     },
     /// Neither the header nor its spare is usable.
     #[error("damaged header {path:?}: {fault}")]
@@ -67,9 +76,11 @@ pub enum Error {
     WrongRecoveryKey {
         /// The folder.
         dir: PathBuf,
+        /// The header that it does fit, if that is another key's in the folder.
+        fits: Option<PathBuf>,
     },
     /// An outside header's key opens none of the folder's stored names. Or the spare is of another key,
-    /// and the header's opens fewer than half.
+    /// and the stored names speak against the header's.
     #[error("{path:?} is not the header of {dir:?}")]
     ForeignHeader {
         /// The header.

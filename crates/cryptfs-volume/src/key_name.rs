@@ -1,7 +1,7 @@
 //! The name of one of several keys in a folder.
 
 /// Part of a header's file name. It has no capitals, since storage may not tell them apart.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyName(String);
 
 impl KeyName {
@@ -13,6 +13,16 @@ impl KeyName {
         let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
         ((1..=Self::MAX_LEN).contains(&text.len()) && text.bytes().all(is_allowed) && !text.starts_with('-'))
             .then(|| Self(text.into()))
+    }
+
+    /// If `file` is named like a header or spare, whose it is. The inner `None` is the key without a name.
+    pub(crate) fn of_header(file: &[u8]) -> Option<Option<Self>> {
+        let header = file.strip_suffix(b".spare").unwrap_or(file);
+        match header.strip_prefix(b"cryptfs")?.strip_suffix(b".toml")? {
+            [] => Some(None),
+            [b'.', name @ ..] => Self::new(str::from_utf8(name).ok()?).map(Some),
+            _ => None,
+        }
     }
 
     /// Its spelling.

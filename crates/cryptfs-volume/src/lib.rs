@@ -23,10 +23,12 @@ mod key_name;
 mod location;
 mod locked;
 mod memory;
+mod neighbours;
 mod publish;
 mod recognise;
 pub mod repair;
 mod survey;
+mod tally;
 mod volume;
 
 pub use clear_files::{Naming, clear_files};
@@ -43,4 +45,4 @@ pub use key::{Format, Key};
 pub use key_name::KeyName;
 pub use location::Location;
 pub use locked::{Locked, Secrets, Unlocked};
-pub use volume::{SpareInUse, Volume, unlock_with_recovery_key};
+pub use volume::{SpareInUse, Volume, neighbour_with, unlock_with_recovery_key};

@@ -18,17 +18,16 @@ pub struct Location {
 }
 
 impl Location {
-    /// The volume that has `dir` to itself, or was there first.
+    /// The volume in `dir` whose key has no name.
     pub fn of(dir: impl Into<PathBuf>) -> Self {
         Self { dir: dir.into(), header: None, name: None }
     }
 
     /// The file that holds the key: a native volume's header, or a gocryptfs volume's config.
     pub fn header_path_in(&self, format: Format) -> PathBuf {
-        let own = match (format, &self.name) {
-            (Format::Native, None) => "cryptfs.toml".into(),
-            (Format::Native, Some(name)) => format!("cryptfs.{}.toml", name.as_str()),
-            (Format::Gocryptfs, _) => gocryptfs::config::FILE_NAME.into(),
+        let own = match format {
+            Format::Native => self.own_entry("toml"),
+            Format::Gocryptfs => gocryptfs::config::FILE_NAME.into(),
         };
         self.header.clone().unwrap_or_else(|| self.dir.join(own))
     }
@@ -41,6 +40,24 @@ impl Location {
     /// The spare copy, beside the header.
     pub fn spare_path(&self) -> PathBuf {
         with_suffix(&self.header_path(), ".spare")
+    }
+
+    /// The name of the folder in which repairs keep the originals of what they change. Each key has its
+    /// own, since it is closed to other users.
+    pub fn kept_folder(&self) -> String {
+        self.own_entry("damaged")
+    }
+
+    /// What a prompt names: the folder, or the header of a further key.
+    pub fn subject(&self) -> PathBuf {
+        if self.name.is_some() { self.header_path() } else { self.dir.clone() }
+    }
+
+    fn own_entry(&self, extension: &str) -> String {
+        match &self.name {
+            None => format!("cryptfs.{extension}"),
+            Some(name) => format!("cryptfs.{}.{extension}", name.as_str()),
+        }
     }
 }
 

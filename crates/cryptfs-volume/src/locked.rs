@@ -7,7 +7,7 @@ use cryptfs_format::{MasterKey, Passphrase, RecoveryKey};
 use crate::gocryptfs::{self, Doubt};
 use crate::{Error, Format, Key, Location, Naming, SpareInUse, Volume, recognise, unlock_with_recovery_key};
 
-/// Gets the secret of the volume in `dir`. One of these is called, once.
+/// Gets the secret of the volume in `dir`, which is the header for a named key. One of these is called, once.
 pub trait Secrets {
     /// Also carries this crate's errors to the caller.
     type Error: From<Error>;
@@ -57,6 +57,8 @@ impl Locked {
                 Way::Passphrase(volume.into())
             }
             (Format::Native, true) => match Volume::open(location) {
+                // The key may be a neighbour's, or that of files which were put down to one.
+                Err(Error::NoVolume { keys, .. }) if !keys.is_empty() => Way::RecoveryKey,
                 Err(
                     error @ (Error::NoVolume { .. } | Error::NewerFormat { .. } | Error::Unsupported { .. }),
                 ) => {
@@ -126,8 +128,10 @@ impl Locked {
         let (location, dir) = (&self.location, &self.location.dir);
         let native = |key| Unlocked { key: Key::Native(key), doubt: None };
         Ok(match &self.way {
-            Way::Passphrase(volume) => native(unlock(volume, &secrets.passphrase(dir)?)?),
-            Way::RecoveryKey => native(unlock_with_recovery_key(location, &secrets.recovery_key(dir)?)?),
+            Way::Passphrase(volume) => native(unlock(volume, &secrets.passphrase(&location.subject())?)?),
+            Way::RecoveryKey => {
+                native(unlock_with_recovery_key(location, &secrets.recovery_key(&location.subject())?)?)
+            }
             Way::RawPassphrase(config) => config.unlock(dir, &secrets.raw_passphrase(dir)?)?,
             Way::MasterKey(config) => gocryptfs::recover(dir, config.as_ref(), secrets.master_key(dir)?)?,
         })

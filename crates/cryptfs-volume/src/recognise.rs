@@ -19,7 +19,7 @@ pub(crate) fn format(location: &Location) -> Result<Format, Error> {
     let has_config = config.symlink_metadata().is_ok();
     let names_config = location.header.as_deref().is_some_and(is_config);
     if !names_config {
-        if location.header.is_some() && has_native_header(location) {
+        if (location.header.is_some() || location.name.is_some()) && has_native_header(location) {
             return Ok(Format::Native);
         }
         if has_own_native_header(dir) {
@@ -35,6 +35,9 @@ pub(crate) fn format(location: &Location) -> Result<Format, Error> {
     }
     let is_gocryptfs =
         names_config || has_config || disk::open_root(dir).is_ok_and(|root| gocryptfs::seems_stored(&root));
+    if is_gocryptfs && location.name.is_some() {
+        return Err(Error::NotNative { dir: dir.clone() });
+    }
     Ok(if is_gocryptfs { Format::Gocryptfs } else { Format::Native })
 }
 

@@ -1,5 +1,6 @@
 //! Looking through the top level of a lower folder.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,7 +13,8 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::entries::Kind;
-use crate::{Error, disk, gocryptfs};
+use crate::tally::Tally;
+use crate::{Error, KeyName, Location, disk, gocryptfs};
 
 /// How many entries a look that only informs may cost.
 pub(crate) const GLANCE: usize = 10_000;
@@ -44,7 +46,7 @@ impl<'a> Folder<'a> {
     }
 
     pub(crate) fn existing(path: &'a Path) -> Result<Self, Error> {
-        Self::open(path)?.ok_or_else(|| Error::NoVolume { dir: path.into() })
+        Self::open(path)?.ok_or_else(|| Error::NoVolume { dir: path.into(), name: None, keys: Vec::new() })
     }
 
     fn entries(&self) -> Result<impl Iterator<Item = Result<(Kind, OsString), Error>>, Error> {
@@ -53,7 +55,7 @@ impl<'a> Folder<'a> {
     }
 
     pub(crate) fn has_stored_names(&self) -> Result<bool, Error> {
-        for entry in self.entries()?.take(GLANCE) {
+        for entry in self.entries()? {
             if entry?.0 == Kind::Stored {
                 return Ok(true);
             }
@@ -61,24 +63,45 @@ impl<'a> Folder<'a> {
         Ok(false)
     }
 
-    /// Refuses a folder that holds anything but housekeeping.
-    pub(crate) fn check_vacant(&self) -> Result<(), Error> {
-        let mut occupant = None;
+    /// The keys that have a header or spare here, sorted.
+    pub(crate) fn keys(&self) -> Result<Vec<Option<KeyName>>, Error> {
+        let mut keys = BTreeSet::new();
+        for entry in self.entries()? {
+            keys.extend(KeyName::of_header(entry?.1.as_bytes()));
+        }
+        Ok(keys.into_iter().collect())
+    }
+
+    /// Refuses a folder in which `new` cannot be made.
+    ///
+    /// A named key joins any others. The key without a name joins only named ones that have no files yet,
+    /// since any file could be its own, from a header that was lost.
+    pub(crate) fn check_room_for(&self, new: &Location) -> Result<(), Error> {
+        let (mut clear, mut in_transit, mut is_shared) = (None, None, false);
         for (seen, entry) in self.entries()?.enumerate() {
-            match entry? {
-                (Kind::Header | Kind::Stored, name) => {
+            let (kind, name) = entry?;
+            let is_neighbour = || {
+                new.name.is_some()
+                    || (new.header.is_none() && matches!(KeyName::of_header(name.as_bytes()), Some(Some(_))))
+            };
+            match kind {
+                Kind::Header | Kind::Stored if is_neighbour() => is_shared = true,
+                Kind::Header | Kind::Stored => {
                     return Err(Error::VolumeExists { found: self.path.join(name) });
                 }
-                (Kind::Clear, name) if gocryptfs::names::is_reserved(name.as_bytes()) => {
+                Kind::Clear if gocryptfs::names::is_reserved(name.as_bytes()) => {
                     return Err(Error::VolumeExists { found: self.path.join(name) });
                 }
-                (Kind::Clear | Kind::InTransit, name) => occupant = occupant.or(Some(name)),
-                (Kind::Housekeeping, _) => {}
+                Kind::Clear => clear = clear.or(Some(name)),
+                Kind::InTransit => in_transit = in_transit.or(Some(name)),
+                Kind::Housekeeping => {}
             }
-            if occupant.is_some() && seen >= GLANCE {
+            if clear.is_some() && seen >= GLANCE {
                 break;
             }
         }
+        // Files come and go in a folder that is in use.
+        let occupant = clear.or(in_transit.filter(|_| !is_shared || new.name.is_none()));
         occupant.map_or(Ok(()), |example| Err(Error::NotEmpty { dir: self.path.into(), example }))
     }
 
@@ -98,17 +121,21 @@ impl<'a> Folder<'a> {
         Ok(verdict)
     }
 
-    /// How many more of the stored names the key opens than it does not.
-    pub(crate) fn lead(&self, key: &VolumeKey) -> Result<i64, Error> {
-        let cipher = NameCipher::new(&key.master, key.name_limit);
-        let mut lead = 0;
+    pub(crate) fn tally(&self, key: Option<&VolumeKey>) -> Result<Tally, Error> {
+        let cipher = key.map(|key| NameCipher::new(&key.master, key.name_limit));
+        let mut tally = Tally::default();
         for entry in self.entries()? {
             let (kind, name) = entry?;
-            if is_stored_entry(kind, &name) {
-                lead += if self.opens(&cipher, name.as_bytes()) { 1 } else { -1 };
+            if !is_stored_entry(kind, &name) {
+                continue;
+            }
+            if cipher.as_ref().is_some_and(|cipher| self.opens(cipher, name.as_bytes())) {
+                tally.opened += 1;
+            } else {
+                tally.add_other(name.as_bytes());
             }
         }
-        Ok(lead)
+        Ok(tally)
     }
 
     fn opens(&self, cipher: &NameCipher, stored: &[u8]) -> bool {

@@ -7,6 +7,7 @@ use cryptfs_format::header::{self, Header, HeaderError, SlotIndex, UnlockError};
 use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
 use rustix::fs::CWD;
 
+use crate::neighbours::Neighbours;
 use crate::survey::{self, Folder, Links, Verdict};
 use crate::{Error, HeaderFault, Location, memory, recognise};
 
@@ -32,7 +33,7 @@ pub struct SpareInUse {
 impl Volume {
     /// Reads the header, or its spare if the header is missing or damaged.
     pub fn open(location: &Location) -> Result<Self, Error> {
-        let folder = Folder::existing(&location.dir)?;
+        Folder::existing(&location.dir)?;
         let (path, spare) = (location.header_path(), location.spare_path());
         let volume = |header, spare| Ok(Self { location: location.clone(), header, spare });
         let fault = match load(&path)? {
@@ -41,13 +42,7 @@ impl Volume {
         };
         match (fault, load(&spare)?) {
             (fault, Ok(header)) => volume(header, Some(SpareInUse { header: path, fault, spare })),
-            (HeaderFault::Missing, Err(HeaderFault::Missing)) => {
-                if location.header.is_some() || folder.has_stored_names()? {
-                    Err(Error::HeaderMissing { path })
-                } else {
-                    Err(Error::NoVolume { dir: location.dir.clone() })
-                }
-            }
+            (HeaderFault::Missing, Err(HeaderFault::Missing)) => Err(absence(location)?),
             (HeaderFault::Missing, Err(fault)) => Err(unusable(spare, fault)),
             (fault, Err(_)) => Err(unusable(path, fault)),
         }
@@ -127,16 +122,16 @@ impl Volume {
     }
 
     fn lead(&self, key: &VolumeKey) -> Result<i64, Error> {
-        Folder::existing(&self.location.dir)?.lead(key)
+        Neighbours::of(&self.location)?.lead(key)
     }
 
-    /// Only the stored names tie an outside header to a folder.
+    /// Only the stored names, or a header of the same key there, tie an outside header to a folder.
     fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
         let dir = &self.location.dir;
         Ok(self.location.header.is_some()
             && match Folder::existing(dir)?.judge(key)? {
                 Verdict::OpensOne => false,
-                Verdict::OpensNone => true,
+                Verdict::OpensNone => Neighbours::of(&self.location)?.owner_of(key).is_none(),
                 Verdict::NoStoredNames => recognise::is_gocryptfs_alone(dir),
             })
     }
@@ -146,7 +141,7 @@ impl Volume {
 /// volume's. With neither a sound header nor a stored name, the error is that of [`Volume::open`].
 pub fn unlock_with_recovery_key(location: &Location, recovery_key: &RecoveryKey) -> Result<VolumeKey, Error> {
     let claimed = recovery_key.unverified_key();
-    let wrong_key = || Error::WrongRecoveryKey { dir: location.dir.clone() };
+    let wrong_key = || Error::WrongRecoveryKey { dir: location.dir.clone(), fits: None };
     let unproven = match Volume::open(location) {
         Ok(volume) => match volume.header.verify(claimed.master.clone()) {
             Ok(key) if volume.is_foreign(&key)? => return Err(wrong_key()),
@@ -157,11 +152,50 @@ pub fn unlock_with_recovery_key(location: &Location, recovery_key: &RecoveryKey)
         Err(error @ (Error::NewerFormat { .. } | Error::Unsupported { .. })) => return Err(error),
         Err(error) => error,
     };
+    if let Some(owner) = neighbour_with(location, claimed) {
+        // With no name given, the key itself says which of the folder's volumes is meant.
+        return match location.name {
+            None => Ok(claimed.clone()),
+            Some(_) => {
+                Err(Error::WrongRecoveryKey { dir: owner.dir.clone(), fits: Some(owner.header_path()) })
+            }
+        };
+    }
     match Folder::existing(&location.dir)?.judge(claimed)? {
         Verdict::OpensOne => Ok(claimed.clone()),
         Verdict::OpensNone => Err(wrong_key()),
         Verdict::NoStoredNames => Err(unproven),
     }
+}
+
+/// Where the header of `key` lies, if that is in the folder under another name than `location` has.
+pub fn neighbour_with(location: &Location, key: &VolumeKey) -> Option<Location> {
+    if location.header.is_some() || vouches_for(location, key) {
+        return None;
+    }
+    Neighbours::of(location).ok()?.owner_of(key)
+}
+
+/// Whether either copy of the header was written with `key`.
+pub(crate) fn vouches_for(location: &Location, key: &VolumeKey) -> bool {
+    [location.header_path(), location.spare_path()]
+        .iter()
+        .any(|path| matches!(load(path), Ok(Ok(header)) if header.verify(key.master.clone()).is_ok()))
+}
+
+/// Tells a header that is lost from one that never was, which a caller may go on to make.
+fn absence(location: &Location) -> Result<Error, Error> {
+    let (path, name) = (location.header_path(), location.name.clone());
+    if location.header.is_some() {
+        return Ok(Error::HeaderMissing { path, name, keys: Vec::new() });
+    }
+    let neighbours = Neighbours::of(location)?;
+    let is_lost = match name {
+        None => Folder::existing(&location.dir)?.has_stored_names()?,
+        Some(_) => neighbours.leave_files_unexplained()?,
+    };
+    let (dir, keys) = (location.dir.clone(), neighbours.keys);
+    Ok(if is_lost { Error::HeaderMissing { path, name, keys } } else { Error::NoVolume { dir, name, keys } })
 }
 
 /// The inner error leaves room for the other copy. The outer one is final: the other copy could

@@ -1,6 +1,6 @@
 //! The words for what `cryptfs-volume` refuses.
 
-use cryptfs_volume::{Error as VolumeError, HeaderFault};
+use cryptfs_volume::{Error as VolumeError, HeaderFault, KeyName};
 
 use crate::advice::{NOT_A_FILE, UPGRADE, for_io};
 use crate::error::reason;
@@ -11,8 +11,17 @@ use crate::output::escape;
 pub fn describe(error: &VolumeError) -> String {
     use VolumeError::*;
     match error {
-        NoVolume { dir } => format!("there is no volume in {}", escape(dir)),
-        HeaderMissing { path } => format!("the header {} is missing", escape(path)),
+        NoVolume { dir, keys, .. } if keys.is_empty() => format!("there is no volume in {}", escape(dir)),
+        NoVolume { dir, name: Some(name), keys } => {
+            format!("{} has no key named {}, only: {}", escape(dir), name.as_str(), list(keys))
+        }
+        NoVolume { dir, keys, .. } => format!("{} has only named keys: {}", escape(dir), list(keys)),
+        HeaderMissing { path, keys, .. } if keys.is_empty() => {
+            format!("the header {} is missing", escape(path))
+        }
+        HeaderMissing { path, keys, .. } => {
+            format!("the header {} is missing; the keys in that folder are: {}", escape(path), list(keys))
+        }
         HeaderDamaged { path, fault } => format!("the header {} is damaged: {fault}", escape(path)),
         NewerFormat { path, format } => {
             format!("the header {} is of format {format}, which is newer than this program", escape(path))
@@ -22,7 +31,10 @@ pub fn describe(error: &VolumeError) -> String {
         }
         OverCap { path, cap } => format!("the header {} exceeds the limit on {cap}", escape(path)),
         WrongPassphrase { path } => format!("wrong passphrase for {}", escape(path)),
-        WrongRecoveryKey { dir } => format!("this is not the recovery key of {}", escape(dir)),
+        WrongRecoveryKey { fits: Some(header), .. } => {
+            format!("this is the recovery key of {}", escape(header))
+        }
+        WrongRecoveryKey { dir, .. } => format!("this is not the recovery key of {}", escape(dir)),
         ForeignHeader { path, dir } => {
             format!("the header {} does not belong to the files in {}", escape(path), escape(dir))
         }
@@ -39,12 +51,27 @@ pub fn describe(error: &VolumeError) -> String {
     }
 }
 
+fn list(keys: &[Option<KeyName>]) -> String {
+    let names: Vec<_> = keys.iter().map(|key| key.as_ref().map_or("(no name)", KeyName::as_str)).collect();
+    names.join(", ")
+}
+
 /// The next step.
 pub fn advise(error: &VolumeError) -> &'static str {
     use VolumeError::*;
     match error {
+        NoVolume { keys, .. } if !keys.is_empty() => {
+            "choose one with --name, or add a key with `cryptfs init --name`; if the header is lost, pass --recovery-key"
+        }
         NoVolume { .. } => {
             "check the path, or create one with `cryptfs init`; a header kept elsewhere needs --header"
+        }
+        HeaderMissing { name: Some(_), .. } => {
+            "some files there have no header: check --name, restore the header from a backup, or pass \
+             --recovery-key; `cryptfs init --name` adds a new key all the same"
+        }
+        HeaderMissing { keys, .. } if !keys.is_empty() => {
+            "choose one with --name; if there was a key without a name, restore its header or pass --recovery-key"
         }
         HeaderMissing { .. } => "name it with --header, restore it from a backup, or pass --recovery-key",
         HeaderDamaged { fault: HeaderFault::NotAuthentic, .. } => {
@@ -56,11 +83,16 @@ pub fn advise(error: &VolumeError) -> &'static str {
         WrongPassphrase { .. } => {
             "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key"
         }
+        WrongRecoveryKey { fits: Some(_), .. } => {
+            "leave --name out, or give the recovery key of the key that it names"
+        }
         WrongRecoveryKey { .. } => "each volume has a recovery key of its own: check the folder and the key",
         ForeignHeader { .. } => {
             "check the folder and --header; `cryptfs check --repair` restores it from a sound spare"
         }
-        VolumeExists { .. } => "open it with `cryptfs mount`, or name another folder",
+        VolumeExists { .. } => {
+            "open it with `cryptfs mount`, name another folder, or add a key with a new --name"
+        }
         NotEmpty { .. } => {
             "create the volume in an empty or new folder, mount it, and move the files into the view"
         }
@@ -68,7 +100,9 @@ pub fn advise(error: &VolumeError) -> &'static str {
             "close other programs or raise the memory limit; --recovery-key needs no such memory"
         }
         TwoFormats { .. } => "name the one that you mean with --header, or move the other out of the folder",
-        NotNative { .. } => "change its passphrase with `gocryptfs -passwd`",
+        NotNative { .. } => {
+            "that format has one key, which takes no --name; `gocryptfs -passwd` changes its passphrase"
+        }
         HeaderBusy { .. } => "wait until that has ended, then try again",
         Gocryptfs { refusal, .. } => gocryptfs::advise(refusal),
         Io { source, .. } => for_io(source),

@@ -1,5 +1,6 @@
 //! The layer that stores Cryptfs's own format, as `docs/format.md` specifies it.
 
+mod company;
 mod contents;
 mod names;
 
@@ -16,6 +17,7 @@ use cryptfs_format::size::Stored;
 use cryptfs_format::{VolumeKey, random};
 use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
+use self::company::Company;
 use self::contents::{Contents, FileState, SyncedPages};
 use self::names::{FolderState, Names};
 use crate::damage;
@@ -30,6 +32,7 @@ pub struct Native {
     links: LinkCipher,
     attributes: AttributeCipher,
     synced: SyncedPages,
+    company: Company,
     strict: bool,
 }
 
@@ -42,6 +45,7 @@ impl Native {
             links: LinkCipher::new(&key.master),
             attributes: AttributeCipher::new(&key.master),
             synced: SyncedPages::new(),
+            company: Company::default(),
             strict: false,
         }
     }
@@ -52,7 +56,7 @@ impl Native {
     }
 
     fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Names<'a> {
-        Names { cipher: &self.names, state, below }
+        Names { cipher: &self.names, company: &self.company, state, below }
     }
 
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {
@@ -133,7 +137,7 @@ impl Layer for Native {
     ) -> Result<Option<Vec<u8>>> {
         let Some(stored) = stored.strip_prefix(USER) else { return Ok(Some(stored.to_vec())) };
         let name = self.attributes.open_name(stored, &value()?).ok();
-        if name.is_none() && attribute::looks_stored(stored) {
+        if name.is_none() && attribute::looks_stored(stored) && self.company.is_alone() {
             tracing::error!("an attribute is hidden, as its name does not authenticate");
         }
         Ok(name.map(|name| [USER, &name].concat()))

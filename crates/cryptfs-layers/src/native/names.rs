@@ -7,7 +7,8 @@ use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName}
 use parking_lot::{Mutex, MutexGuard};
 use wrapfs::{Durability, LowerFolder, StoredName};
 
-use crate::read_long_name;
+use super::company::Company;
+use crate::{is_fault_of_one_file, read_long_name};
 
 /// What has been learned about a folder. It holds no clear names.
 #[derive(Default)]
@@ -27,6 +28,7 @@ struct Known {
 
 pub(super) struct Names<'a> {
     pub(super) cipher: &'a NameCipher,
+    pub(super) company: &'a Company,
     pub(super) state: &'a FolderState,
     pub(super) below: &'a dyn LowerFolder,
 }
@@ -71,6 +73,10 @@ impl Names<'_> {
             && FolderId::claimed_by(stored).is_some_and(|id| known.ids.contains(&id) || id == self.own_id())
     }
 
+    fn is_root(&self) -> bool {
+        self.below.name_on_disk().is_none()
+    }
+
     /// The ID that the folder takes while it is empty.
     fn own_id(&self) -> FolderId {
         let own = self.below.name_on_disk();
@@ -79,6 +85,9 @@ impl Names<'_> {
 
     /// The clear names that may lead elsewhere now that `stored` has come, gone or changed.
     pub(super) fn affected_by(&self, stored: &StoredName) -> Result<Vec<Vec<u8>>> {
+        if self.is_root() {
+            self.company.see(stored);
+        }
         let known = &mut *self.state.0.lock();
         let entry = name::entry_of_side_file(stored.as_bytes()).map(StoredName::new).transpose()?;
         let stored = entry.as_ref().unwrap_or(stored);
@@ -134,10 +143,14 @@ impl Names<'_> {
     fn scanned(&self) -> Result<MutexGuard<'_, Known>> {
         let mut known = self.state.0.lock();
         if !known.scanned {
-            if self.below.name_on_disk().is_none() {
+            let is_root = self.is_root();
+            if is_root {
                 known.ids.insert(self.cipher.root_id());
             }
             self.below.for_each(&mut |stored| {
+                if is_root {
+                    self.company.see(stored);
+                }
                 let new_id =
                     FolderId::claimed_by(stored.as_bytes()).is_some_and(|id| !known.ids.contains(&id));
                 if new_id || name::is_altered_long(stored.as_bytes()) {
@@ -146,6 +159,9 @@ impl Names<'_> {
                 Ok(())
             })?;
             known.scanned = true;
+            if is_root {
+                self.company.root_is_known();
+            }
         }
         Ok(known)
     }
@@ -168,7 +184,17 @@ impl Names<'_> {
         if let Some(rest) = known.rests.get(&side) {
             return Ok(self.cipher.open_long(stored.as_bytes(), rest).ok());
         }
-        let Some(rest) = read_long_name(self.below, &side, MAX_REST_LEN)? else { return Ok(None) };
+        let is_known = |id| known.ids.contains(&id) || id == self.own_id();
+        let rest = if self.is_root() && !FolderId::claimed_by(stored.as_bytes()).is_some_and(is_known) {
+            // Most likely another key's, whose faults are not for this log.
+            match self.below.read_side_file(&side, MAX_REST_LEN) {
+                Err(error) if is_fault_of_one_file(&error) => None,
+                read => read?,
+            }
+        } else {
+            read_long_name(self.below, &side, MAX_REST_LEN)?
+        };
+        let Some(rest) = rest else { return Ok(None) };
         let opened = self.cipher.open_long(stored.as_bytes(), &rest).ok();
         if opened.is_some() {
             known.rests.insert(side, rest);

@@ -22,7 +22,8 @@ use self::gather::Gatherer;
 use self::native::Judge;
 use self::native::header::{self, BadHeader};
 use self::place::Place;
-use crate::entries::{KEPT, MENDING};
+use crate::entries::{MENDING, tag_of};
+use crate::neighbours::Neighbours;
 use crate::survey::{Folder, Verdict};
 use crate::{Error, Key, Location, disk};
 
@@ -79,8 +80,9 @@ pub(crate) fn run(
     let mut gatherer = Gatherer::new(&judge, observer, remember);
     let headers = header::judge(location, key);
     headers.iter().for_each(|bad| gatherer.report(&bad.paths, &bad.finding));
-    let kept = disk::open_folder(&root, KEPT.as_bytes()).and_then(disk::names);
-    for item in kept.into_iter().flatten().map_while(Result::ok) {
+    let kept = disk::open_folder(&root, location.kept_folder().as_bytes()).and_then(disk::names);
+    let tag = tag_of(key);
+    for item in kept.into_iter().flatten().map_while(Result::ok).filter(|it| it.starts_with(tag.as_bytes())) {
         if item.ends_with(MENDING.as_bytes()) {
             gatherer.totals.mending += 1;
         } else {
@@ -90,6 +92,7 @@ pub(crate) fn run(
     visit::tree(&root, &judge, options.mounted, &mut gatherer);
     if gatherer.totals.files + gatherer.totals.folders == 0
         && Folder::existing(&location.dir)?.judge(key)? == Verdict::OpensNone
+        && Neighbours::of(location)?.leave_files_unexplained()?
     {
         gatherer.report(&Place::root().paths(), &Finding::NothingOpens);
     }

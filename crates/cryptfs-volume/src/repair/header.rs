@@ -13,13 +13,19 @@ use super::Change;
 use super::keep::Keep;
 use super::steps::Steps;
 use crate::check::native::header::BadHeader;
-use crate::disk;
 use crate::entries::UNFINISHED;
 use crate::location::parent_of;
 use crate::survey::{self, Links};
+use crate::{Location, disk};
 
 /// The sound copy is only read. The other is touched once its replacement is on the disk.
-pub(super) fn restore(steps: &mut Steps<'_>, key: &VolumeKey, bad: &BadHeader, source: &Path) -> Result<()> {
+pub(super) fn restore(
+    steps: &mut Steps<'_>,
+    location: &Location,
+    key: &VolumeKey,
+    bad: &BadHeader,
+    source: &Path,
+) -> Result<()> {
     let is_sound =
         |bytes: &Vec<u8>| Header::parse(bytes).is_ok_and(|it| it.verify(key.master.clone()).is_ok());
     let bytes = survey::read_regular(CWD, source, Links::Follow, MAX_LEN)?.filter(is_sound);
@@ -32,7 +38,7 @@ pub(super) fn restore(steps: &mut Steps<'_>, key: &VolumeKey, bad: &BadHeader, s
         .draft(&dir, &draft, (&status, status.mode() & 0o666), |steps, file| steps.write(file, &bytes, 0))?;
 
     // A header that was kept away from the storage must not land there now, damaged or not.
-    let keep = Keep::new(&dir, bad.paths.stored.parent().map(Path::to_owned).unwrap_or_default());
+    let keep = Keep::new(&dir, location, bad.paths.stored.parent().map(Path::to_owned).unwrap_or_default());
     let mut place = || {
         if disk::exists(&dir, name)? {
             keep.take(steps, &dir, name)?;

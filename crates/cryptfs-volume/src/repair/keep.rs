@@ -9,7 +9,7 @@
 //! | `TAG-HASH` | The user's, to keep or delete. |
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -20,23 +20,29 @@ use rustix::fs::OFlags;
 
 use super::Change;
 use super::steps::Steps;
-use crate::disk;
-use crate::entries::{KEPT, MENDING};
+use crate::entries::MENDING;
+use crate::{Location, disk};
 
 pub(super) struct Keep<'a> {
     parent: &'a File,
+    name: String,
+    /// The key's header, if a user has it in the volume: a folder with several keys may be another's.
+    owner: Option<Metadata>,
     /// What the paths that are reported begin with.
     shown_as: PathBuf,
 }
 
 impl<'a> Keep<'a> {
-    pub(super) fn new(parent: &'a File, shown_as: PathBuf) -> Self {
-        Self { parent, shown_as }
+    pub(super) fn new(parent: &'a File, location: &Location, shown_as: PathBuf) -> Self {
+        let copies = [location.header_path(), location.spare_path()];
+        let owner = copies.iter().find_map(|copy| copy.symlink_metadata().ok());
+        let owner = owner.filter(|it| location.header.is_none() && it.uid() != 0);
+        Self { parent, name: location.kept_folder(), owner, shown_as }
     }
 
     /// Keeps a few bytes as the file `name`, unless an earlier repair has.
     pub(super) fn bytes(&self, steps: &mut Steps<'_>, name: &[u8], bytes: &[u8]) -> Result<()> {
-        let top = steps.folder(self.parent, KEPT.as_bytes())?;
+        let top = self.make_top(steps)?;
         let holds_them =
             |folder: &File| Ok(disk::read_small(folder, name, bytes.len())?.as_deref() == Some(bytes));
         let item = vacant_or(steps, &top, &[name, bytes].concat(), holds_them)?;
@@ -49,7 +55,7 @@ impl<'a> Keep<'a> {
 
     /// Moves an entry of any kind here.
     pub(super) fn take(&self, steps: &mut Steps<'_>, dir: &File, name: &[u8]) -> Result<()> {
-        let top = steps.folder(self.parent, KEPT.as_bytes())?;
+        let top = self.make_top(steps)?;
         let item = vacant_or(steps, &top, name, |folder| Ok(disk::names(folder)?.next().is_none()))?;
         let folder = steps.folder(&top, &item)?;
         steps.rename(dir, name, &folder, name)?;
@@ -78,7 +84,8 @@ impl<'a> Keep<'a> {
 
     /// Hands the copy of `file` over to the user.
     pub(super) fn release(&self, steps: &mut Steps<'_>, file: &File) -> Result<()> {
-        let (top, mending) = (disk::open_folder(self.parent, KEPT.as_bytes())?, mending_name(steps, file)?);
+        let (top, mending) =
+            (disk::open_folder(self.parent, self.name.as_bytes())?, mending_name(steps, file)?);
         let item = finish(steps, &top, &mending)?;
         if let Some((_, name)) = only_entry(&top, &item)? {
             self.tell(steps, &item, &name);
@@ -97,13 +104,20 @@ impl<'a> Keep<'a> {
             finish(steps, &top, item)?;
         }
         if disk::names(&top)?.next().is_none() {
-            steps.remove(self.parent, KEPT.as_bytes())?;
+            steps.remove(self.parent, self.name.as_bytes())?;
         }
         Ok(())
     }
 
+    fn make_top(&self, steps: &mut Steps<'_>) -> Result<File> {
+        match &self.owner {
+            Some(owner) => steps.folder_for(owner, self.parent, self.name.as_bytes()),
+            None => steps.folder(self.parent, self.name.as_bytes()),
+        }
+    }
+
     fn top(&self) -> Result<Option<File>> {
-        disk::unless_absent(disk::open_folder(self.parent, KEPT.as_bytes()))
+        disk::unless_absent(disk::open_folder(self.parent, self.name.as_bytes()))
     }
 
     fn add(
@@ -113,7 +127,7 @@ impl<'a> Keep<'a> {
         name: &[u8],
         fill: impl FnOnce(&mut Steps<'_>, &File) -> Result<()>,
     ) -> Result<File> {
-        let top = steps.folder(self.parent, KEPT.as_bytes())?;
+        let top = self.make_top(steps)?;
         discard_draft(steps, &top)?;
         let draft = draft_name(steps);
         let folder = steps.folder(&top, &draft)?;
@@ -125,7 +139,7 @@ impl<'a> Keep<'a> {
     }
 
     fn tell(&self, steps: &mut Steps<'_>, item: &[u8], name: &[u8]) {
-        let path = self.shown_as.join(KEPT).join(OsStr::from_bytes(item)).join(OsStr::from_bytes(name));
+        let path = self.shown_as.join(&self.name).join(OsStr::from_bytes(item)).join(OsStr::from_bytes(name));
         steps.tell(Change::Kept(path));
     }
 }

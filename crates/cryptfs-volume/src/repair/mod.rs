@@ -109,7 +109,7 @@ impl Plan {
     pub fn carry_out(self, watcher: &mut dyn Watcher) -> u64 {
         let Checked { root, judge, totals, headers, faulty } = self.checked;
         let steps = &mut Steps::new(watcher, &self.key);
-        let keep = Keep::new(&root, PathBuf::new());
+        let keep = Keep::new(&root, &self.location, PathBuf::new());
         let mut remaining = totals.faults;
         let mut all_mended = true;
         let mut settle = |steps: &mut Steps<'_>, faults, outcome: Outcome| match outcome {
@@ -125,7 +125,7 @@ impl Plan {
             // Else a passphrase that is being changed could come back in the restored copy.
             let outcome = match HeaderLock::take(&self.location) {
                 Err(Error::HeaderBusy { .. }) => Err(io::ErrorKind::ResourceBusy.into()),
-                _lock => header::restore(steps, &self.key, bad, source),
+                _lock => header::restore(steps, &self.location, &self.key, bad, source),
             };
             settle(steps, 1, outcome.map_err(Change::Failed));
         }

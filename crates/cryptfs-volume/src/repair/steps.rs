@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::{Change, Watcher};
 use crate::check::Paths;
 use crate::disk;
+use crate::entries::tag_of;
 
 pub(super) struct Steps<'a> {
     watcher: &'a mut dyn Watcher,
@@ -24,8 +25,7 @@ pub(super) struct Steps<'a> {
 
 impl<'a> Steps<'a> {
     pub(super) fn new(watcher: &'a mut dyn Watcher, key: &VolumeKey) -> Self {
-        let tag = key.master.fingerprint()[..4].iter().map(|byte| format!("{byte:02x}")).collect();
-        Self { watcher, paths: Paths { clear: None, stored: PathBuf::new() }, tag }
+        Self { watcher, paths: Paths { clear: None, stored: PathBuf::new() }, tag: tag_of(key) }
     }
 
     pub(super) fn tell(&mut self, change: Change) {
@@ -73,12 +73,17 @@ impl<'a> Steps<'a> {
 
     /// Opens a folder, which is made for the owner of `dir` if it is absent.
     pub(super) fn folder(&mut self, dir: &File, name: &[u8]) -> Result<File> {
+        self.folder_for(&dir.metadata()?, dir, name)
+    }
+
+    /// Likewise for the owner of another file.
+    pub(super) fn folder_for(&mut self, owner: &Metadata, dir: &File, name: &[u8]) -> Result<File> {
         if let Some(folder) = disk::unless_absent(disk::open_folder(dir, name))? {
             return Ok(folder);
         }
         self.change(dir, || Ok(fs::mkdirat(dir, name, Mode::RWXU)?))?;
         let folder = disk::open_folder(dir, name)?;
-        adopt(&folder, &dir.metadata()?, 0o700);
+        adopt(&folder, owner, 0o700);
         self.sync(dir)?;
         Ok(folder)
     }

@@ -66,8 +66,7 @@ fn an_outside_header_leaves_the_folder_empty() {
 #[test]
 fn any_remnant_of_a_volume_is_refused() {
     let key = other_key();
-    for name in ["cryptfs.toml", "cryptfs.toml.spare", "cryptfs.work.toml", "cryptfs (conflicted copy).toml"]
-    {
+    for name in ["cryptfs.toml", "cryptfs.toml.spare", "cryptfs (conflicted copy).toml"] {
         for place in [Place::new(), Place::with_outside_header()] {
             place.put(name);
             place.put("clear.txt");

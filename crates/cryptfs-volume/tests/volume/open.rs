@@ -27,7 +27,7 @@ fn no_volume_is_told_from_a_lost_header() {
     let place = Place::with_outside_header();
     place.create().unwrap();
     place.remove_headers();
-    assert_fits!(place.open(), Err(Error::HeaderMissing { path }) if path.ends_with("key"));
+    assert_fits!(place.open(), Err(Error::HeaderMissing { path, .. }) if path.ends_with("key"));
 }
 
 #[test]

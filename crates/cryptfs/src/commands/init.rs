@@ -1,7 +1,5 @@
 //! `cryptfs init`.
 
-use std::path::Path;
-
 use cryptfs_volume::{CreateOptions, KdfCost, Location, RecoveryKey, VolumeKey};
 
 use crate::args::{Cost, Init, NewVolume, VolumeArgs};
@@ -16,7 +14,10 @@ pub fn run(args: &Init) -> Result<()> {
     let location = locate(&args.volume)?;
     // A view that covers its folder hides the header, and can look empty.
     if mounts::view_at(&location.dir)?.is_some_and(|view| view.is_view_of(&location.dir)) {
-        return Err(cryptfs_volume::Error::VolumeExists { found: location.dir }.into());
+        return Err(match location.name {
+            Some(_) => Error::Covered(location.dir),
+            None => cryptfs_volume::Error::VolumeExists { found: location.dir }.into(),
+        });
     }
     create(&location, &args.new, Source::new(args.volume.passphrase_file.as_deref())).map(drop)
 }
@@ -36,20 +37,22 @@ pub fn create(location: &Location, new: &NewVolume, source: Source) -> Result<Vo
             None => KdfCost::Calibrated,
         },
     };
-    let ask = || source.new_passphrase(&location.dir, new.allow_short_passphrase);
+    let ask = || source.new_passphrase(&location.subject(), new.allow_short_passphrase);
     let created = cryptfs_volume::create::<Error>(location, &options, ask)?;
-    show_recovery_key(&location.dir, &created.recovery_key);
+    show_recovery_key(location, &created.recovery_key);
     if let Some(mib) = created.reduced_memory_mib {
         Warning::LittleMemory { mib }.show();
     }
     Ok(created.key)
 }
 
-fn show_recovery_key(dir: &Path, key: &RecoveryKey) {
+fn show_recovery_key(location: &Location, key: &RecoveryKey) {
+    let named = location.name.as_ref().map(|name| format!(" with --name {}", name.as_str()));
+    let volume = escape(&location.dir) + &named.unwrap_or_default();
     let key = key.to_text();
     let text = zeroize::Zeroizing::new(
         [
-            &format!("Created a volume in {}. Its recovery key is:\n\n    ", escape(dir)),
+            &format!("Created a volume in {volume}. Its recovery key is:\n\n    "),
             key.as_str(),
             "\n\nIt opens the volume if the passphrase or the header is lost:\n\
              `cryptfs mount --recovery-key`. Anyone who has it can read every file. It is\n\

@@ -13,6 +13,7 @@ mod mount;
 mod one_daemon;
 mod passphrases;
 mod prompts;
+mod several_keys;
 mod shell;
 mod status;
 mod sync_tools;

@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::VolumeKey;
 
 use crate::check::{Fault, FaultKind, Finding, Paths, Remedy};
+use crate::neighbours::Neighbours;
 use crate::survey::Folder;
 use crate::{Error, HeaderFault, Location, disk, volume};
+
+/// Stands for a lost header whose name is not known.
+const UNKNOWN_HEADER: &str = "cryptfs.NAME.toml";
 
 /// A copy that is not sound.
 pub(crate) struct BadHeader {
@@ -22,13 +26,14 @@ pub(crate) fn judge(location: &Location, key: &VolumeKey) -> Vec<BadHeader> {
     let copies = [location.header_path(), location.spare_path()];
     let mut states = copies.each_ref().map(|path| state(path, key));
     let sound = states.iter().position(|state| matches!(state, Ok(None)));
-    // Unless the key opens most names, the copy that it does not fit may be the only one of the true header.
-    let is_disputed = || {
-        states.iter().any(|state| matches!(state, Ok(Some(HeaderFault::NotAuthentic))))
-            && !Folder::existing(&location.dir)
-                .and_then(|it| Ok(it.lead(key)? > 0 || !it.has_stored_names()?))
-                .unwrap_or(false)
-    };
+    let has_stranger = states.iter().any(|state| matches!(state, Ok(Some(HeaderFault::NotAuthentic))));
+    if sound.is_none() && is_of_another_key(location, has_stranger, key).unwrap_or(false) {
+        let finding = Finding::Fault(Fault::whole(FaultKind::MissingHeader, Remedy::LeaveHeader));
+        let paths = Paths { clear: None, stored: UNKNOWN_HEADER.into() };
+        return vec![BadHeader { path: location.dir.join(UNKNOWN_HEADER), paths, finding, source: None }];
+    }
+    // Unless the names speak for the key, the copy that it does not fit may be the only one of the true header.
+    let is_disputed = || has_stranger && !has_the_lead(location, key).unwrap_or(false);
     let source = sound.filter(|_| !is_disputed()).map(|sound| copies[sound].clone());
 
     let mut bad = Vec::new();
@@ -47,6 +52,20 @@ pub(crate) fn judge(location: &Location, key: &VolumeKey) -> Vec<BadHeader> {
         bad.push(BadHeader { path, paths, finding, source });
     }
     bad
+}
+
+/// Whether a recovery key that came without a name seems to be a further key's, so that `cryptfs.toml` is
+/// none of its business: that header is well formed, and there are files for it.
+fn is_of_another_key(location: &Location, has_stranger: bool, key: &VolumeKey) -> Result<bool, Error> {
+    if location.header.is_some() || location.name.is_some() || !has_stranger {
+        return Ok(false);
+    }
+    Ok(!Folder::existing(&location.dir)?.tally(Some(key))?.others().is_empty())
+}
+
+fn has_the_lead(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
+    let lead = Neighbours::of(location)?.lead(key)?;
+    Ok(lead > 0 || (lead == 0 && !Folder::existing(&location.dir)?.has_stored_names()?))
 }
 
 /// What is wrong with one copy. Fails if that cannot be told.

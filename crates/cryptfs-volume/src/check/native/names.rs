@@ -90,7 +90,14 @@ impl Judge {
 
 impl Names<'_> {
     pub(crate) fn judge(&self, stored: &[u8]) -> Result<Name> {
-        if let Some(opened) = self.judge.open_name(self.dir, stored)? {
+        let claims_our_id =
+            FolderId::claimed_by(stored).is_some_and(|id| self.ids.all().any(|own| own == id));
+        let opened = match self.judge.open_name(self.dir, stored) {
+            // Another key's side file need not be readable.
+            Err(_) if self.ids.is_root && !claims_our_id => None,
+            opened => opened?,
+        };
+        if let Some(opened) = opened {
             return Ok(Name::Sound(self.shown(opened, stored)?));
         }
         match Kind::of(stored) {
@@ -102,8 +109,6 @@ impl Names<'_> {
         if is_side_file(stored, &stat) {
             return Ok(Name::Auxiliary);
         }
-        let claims_our_id =
-            FolderId::claimed_by(stored).is_some_and(|id| self.ids.all().any(|own| own == id));
         let seems_ours = claims_our_id || self.holds_ours(stored, &stat);
         // Below the root no other key has entries, and a renamed folder's ID cannot be derived.
         let worth_a_search = seems_ours || (!self.ids.is_root && name::looks_stored(stored));

@@ -16,7 +16,7 @@ use crate::check::Fault;
 use crate::check::place::Place;
 use crate::check::rules::{Named, Rules, Scanned, Verdict};
 use crate::disk;
-use crate::entries::KEPT;
+use crate::entries::is_kept;
 
 impl Rules for Judge {
     type Folder = FolderIds;
@@ -30,7 +30,7 @@ impl Rules for Judge {
 
     fn name(&self, dir: &File, ids: &FolderIds, stored: &[u8]) -> Result<Named> {
         let in_the_way = !ids.is_root && !name::goes_with_its_folder(stored);
-        if ids.is_root && stored == KEPT.as_bytes() {
+        if ids.is_root && is_kept(stored) {
             return Ok(Named::Hidden { passed_over: false, in_the_way });
         }
         Ok(match (Names { judge: self, dir, ids }).judge(stored)? {

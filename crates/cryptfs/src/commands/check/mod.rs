@@ -10,7 +10,7 @@ use std::path::Path;
 
 use cryptfs_volume::check::{self, Options};
 use cryptfs_volume::repair::Plan;
-use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, VolumeKey};
+use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, VolumeKey, neighbour_with};
 
 use self::printer::{Printer, Summary};
 use super::init;
@@ -35,13 +35,20 @@ pub fn run(args: &Check) -> Result<()> {
     if args.strict && volume.format() != Format::Native {
         return Err(Error::StrictNeedsNative(dir.clone()));
     }
+    // A recovery key can be another key's than the header's.
     if args.repair
+        && !args.recovery_key
         && let Some(mark) = Mark::of_header(&location.header_path())
     {
         Claim::new(&lower, mark).check_unserved(dir).map_err(Error::for_repair)?;
     }
 
     let key = volume.unlock_for_check(&Source::new(args.volume.passphrase_file.as_deref()))?;
+    let location = match &key {
+        Key::Native(key) => neighbour_with(&location, key),
+        Key::Gocryptfs(_) => None,
+    }
+    .unwrap_or_else(|| location.clone());
     let summary = match &key {
         Key::Native(native) if args.repair => {
             repair(args, &location, Claim::new(&lower, Mark::of_key(&key)), native)?
@@ -75,14 +82,18 @@ fn open(location: &Location, recovery_key: bool) -> Result<Locked> {
 /// An outside header says nothing of the folder, so this goes by the folder alone.
 fn holds_volume(location: &Location) -> bool {
     let bare = Location::of(location.dir.clone());
-    !matches!(Locked::open(&bare, false), Err(VolumeError::NoVolume { .. } | VolumeError::Io { .. }))
+    match Locked::open(&bare, false) {
+        Err(VolumeError::NoVolume { keys, .. }) => !keys.is_empty(),
+        Err(VolumeError::Io { .. }) => false,
+        _ => true,
+    }
 }
 
 fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &Key) -> Result<Summary> {
     let dir = &location.dir;
     let claim = Claim::new(lower, Mark::of_key(key));
     let in_use_before = is_in_use(&claim, dir)?;
-    let mut printer = Printer::new(args);
+    let mut printer = Printer::new(args, location);
     let options = Options { strict: args.strict, mounted: in_use_before };
     let totals = check::check(location, key, options, &mut printer)?;
     printer.end_of_findings(&totals);
@@ -105,7 +116,7 @@ fn repair(args: &Check, location: &Location, claim: Claim<'_>, key: &VolumeKey) 
     claim.take(dir).map_err(Error::for_repair)?;
     claim.advertise_repair().context("lock", dir)?;
 
-    let mut printer = Printer::new(args);
+    let mut printer = Printer::new(args, location);
     let plan = Plan::make(location, key, args.strict, &mut printer)?;
     let totals = plan.totals();
     printer.end_of_findings(&totals);

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use cryptfs_volume::Location;
 use cryptfs_volume::check::{Finding, Observer, Paths, Totals};
 use cryptfs_volume::repair::{Change, Watcher};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
@@ -26,6 +27,7 @@ pub(super) struct Summary {
 
 pub(super) struct Printer {
     json: bool,
+    kept_folder: String,
     /// Draws on standard error, and only if that is a terminal.
     spinner: ProgressBar,
     /// In text, the entry whose heading was printed last. In JSON, whether the list has an item.
@@ -34,8 +36,14 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub(super) fn new(args: &Check) -> Self {
-        let mut printer = Self { json: args.json, spinner: spinner("checking"), last: None, failure: None };
+    pub(super) fn new(args: &Check, location: &Location) -> Self {
+        let mut printer = Self {
+            json: args.json,
+            kept_folder: location.kept_folder(),
+            spinner: spinner("checking"),
+            last: None,
+            failure: None,
+        };
         if printer.json {
             printer.print("{\n  \"findings\": [");
         }
@@ -48,7 +56,7 @@ impl Printer {
         self.print(&if self.json {
             "\n  ],\n  \"repairs\": [".into()
         } else {
-            gap.to_owned() + &words::totals(totals)
+            gap.to_owned() + &words::totals(totals, &self.kept_folder)
         });
     }
 

@@ -3,7 +3,6 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 
-use cryptfs_volume::KEPT;
 use cryptfs_volume::check::{Fault, FaultKind, Finding, Paths, Remedy, Totals};
 use cryptfs_volume::repair::{Change, LOST_TARGET};
 use indicatif::HumanBytes;
@@ -162,7 +161,7 @@ pub(super) fn change(change: &Change) -> String {
     format!("  {line}\n")
 }
 
-pub(super) fn totals(totals: &Totals) -> String {
+pub(super) fn totals(totals: &Totals, kept: &str) -> String {
     let mut text = format!(
         "Checked {} and {} ({}, {}): {}.\n",
         count(totals.files, "file"),
@@ -177,10 +176,10 @@ pub(super) fn totals(totals: &Totals) -> String {
     }
     if totals.kept > 0 && totals.mending == 0 {
         let originals = count(totals.kept, "damaged original");
-        text += &format!("{KEPT} holds {originals} from earlier repairs, to delete when no longer needed.\n");
+        text += &format!("{kept} holds {originals} from earlier repairs, to delete when no longer needed.\n");
     }
     if totals.mending > 0 {
-        text += &format!("A repair is unfinished and needs {KEPT}: keep that until --repair has ended.\n");
+        text += &format!("A repair is unfinished and needs {kept}: keep that until --repair has ended.\n");
     }
     text
 }
