@@ -9,6 +9,11 @@ use std::path::Path;
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
+pub use crate::fuse::controls::{Controls, Served};
+pub use crate::fuse::gate::{Gate, Pass, Right};
+pub use crate::fuse::usage::Pauses;
+pub use crate::fuse::{Site, serve};
+pub use crate::residue::without_residue;
 use crate::tree::{Access, NodeId, Tree};
 use crate::{Layer, Mount};
 

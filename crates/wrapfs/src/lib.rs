@@ -29,6 +29,9 @@
 //! | put one layer over another | [`Stack`] |
 //! | test a layer without a mount | `testkit::ModelTest`, with the feature `testkit` |
 
+// Locking and the gate are reached through `internal` only.
+#![cfg_attr(not(feature = "internal"), allow(dead_code))]
+
 mod disk;
 mod fuse;
 #[cfg(feature = "internal")]
@@ -36,6 +39,7 @@ mod fuse;
 pub mod internal;
 mod layer;
 mod lower;
+mod residue;
 mod run;
 mod stack;
 mod sys;

@@ -12,6 +12,7 @@ use std::time::Duration;
 use fuser::{INodeNo, Notifier};
 use rustix::event::{PollFd, PollFlags, poll};
 
+use crate::residue::without_residue;
 use crate::tree::{NodeId, Notice, Tree};
 use crate::watch::Event;
 use crate::{Layer, disk};
@@ -49,7 +50,7 @@ pub(super) fn run_jobs(kernel: &Notifier, jobs: &Receiver<Job>) {
             Job::Notify(notice) => notify(kernel, notice),
             Job::Flush(file, run) => {
                 notify(kernel, Notice::Contents(file));
-                run();
+                without_residue(run);
             }
             Job::Stop => return,
         }
@@ -66,7 +67,9 @@ pub(super) fn follow_changes<L: Layer>(tree: &Tree<L>, stop: &OwnedFd) -> io::Re
             return Ok(());
         }
         while let Some(events) = watch.read()? {
-            events.iter().for_each(|event| handle(tree, event));
+            if !events.is_empty() {
+                without_residue(|| events.iter().for_each(|event| handle(tree, event)));
+            }
         }
         std::thread::sleep(BATCH_TIME);
     }

@@ -15,6 +15,10 @@ pub(super) fn lifetime(watched: bool) -> Duration {
     if watched { LONG } else { BRIEF }
 }
 
+pub(super) fn attribute_lifetime(entry: &Entry) -> Duration {
+    if entry.volatile { Duration::ZERO } else { lifetime(entry.watched) }
+}
+
 pub(super) fn id(node: INodeNo) -> NodeId {
     NodeId(node.0)
 }
@@ -31,7 +35,8 @@ impl Found {
         let name_for = lifetime(entry.watched);
         // fuser sends one number as both node ID and inode number. Where they differ, the
         // attributes expire at once, so that `stat` asks for the true ones.
-        let attributes_for = if entry.id.0 == entry.inode { name_for } else { Duration::ZERO };
+        let attributes_for =
+            if entry.id.0 == entry.inode { attribute_lifetime(entry) } else { Duration::ZERO };
         Self {
             attributes: FileAttr { ino: INodeNo(entry.id.0), ..attributes(entry) },
             attributes_for,

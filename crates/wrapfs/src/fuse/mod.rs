@@ -1,59 +1,71 @@
 //! Mounts a tree through FUSE.
 
 mod adapter;
+mod admission;
 mod background;
 mod caller;
-mod closing;
+pub(crate) mod controls;
 mod convert;
+mod door;
+pub(crate) mod gate;
 mod handles;
 mod listings;
 mod options;
 mod pace;
+mod place;
 mod reply;
 mod server;
+pub(crate) mod usage;
 
-use std::fs::File;
-use std::io::{Error, ErrorKind, Result};
+use std::io::Result;
 use std::num::NonZero;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
-use fuser::{Notifier, Session, SessionUnmounter};
+use fuser::{Session, SessionUnmounter};
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::background::Job;
-use self::closing::Closing;
+use self::controls::{Controls, Served};
+use self::door::Door;
+use self::gate::{Gate, Passes};
 use self::handles::Handles;
 use self::listings::Listings;
 pub use self::options::MountOptions;
 use self::pace::Pace;
+use self::place::Place;
 use self::server::Server;
+use self::usage::Usage;
 use crate::Layer;
 use crate::tree::{NodeId, Settings, Tree};
 
 /// Each can hold 3 MiB of buffers.
 const THREADS: usize = 8;
-const READAHEAD_KIB: u32 = 4096;
 
 /// A mounted view. Dropping it detaches the view.
 pub struct Mount {
-    view: PathBuf,
-    /// The view's device, as major and minor number.
-    device: (u32, u32),
-    #[cfg(feature = "internal")]
     pub(crate) connection: Arc<OwnedFd>,
     shared: bool,
     unmounter: Mutex<SessionUnmounter>,
     session: Mutex<Option<JoinHandle<Result<()>>>>,
-    kernel: Notifier,
-    closing: Arc<Closing>,
-    dirty_files: Box<dyn Fn() -> Vec<NodeId> + Send + Sync>,
-    sync_lower: Box<dyn Fn() -> Result<()> + Send + Sync>,
+    controls: Arc<dyn Controls>,
+}
+
+/// Where a view is to be.
+pub enum Site<'a> {
+    /// On this folder.
+    Folder(&'a Path),
+    /// Another process has mounted it, in a mount namespace of its own. It is never detached.
+    Mounted {
+        /// The open `/dev/fuse`, from which nothing has been read.
+        connection: OwnedFd,
+        /// The view's device number.
+        device: u64,
+    },
 }
 
 /// Shows the folder `lower` through `layer` at `view`, which may be that same folder. Returns
@@ -66,8 +78,20 @@ pub struct Mount {
 /// # Errors
 /// If either is no folder, `view` lies inside `lower`, or the kernel or `fusermount3` refuses the mount.
 pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOptions) -> Result<Mount> {
-    let view = view.canonicalize()?;
-    check_place(lower.as_fd(), &view)?;
+    serve(layer, lower, Site::Folder(view), options, None).map(|(mount, _)| mount)
+}
+
+/// Like [`mount`], with a gate and the controls.
+pub fn serve<L: Layer>(
+    layer: L,
+    lower: OwnedFd,
+    site: Site<'_>,
+    options: &MountOptions,
+    gate: Option<Arc<dyn Gate>>,
+) -> Result<(Mount, Arc<Served<L>>)> {
+    if let Site::Folder(view) = site {
+        place::check(lower.as_fd(), &view.canonicalize()?)?;
+    }
     let limit = getrlimit(Resource::Nofile);
     // The soft limit still works, only for fewer open files.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -84,11 +108,18 @@ pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOpt
     // Sending fails only once the mount is gone.
     let tree =
         Arc::new(Tree::new(layer, lower, settings, move |notice| drop(notices.send(Job::Notify(notice))))?);
-    let pace = Arc::new(Pace::new(thread::available_parallelism().map_or(1, NonZero::get)));
+    if gate.is_some() {
+        tree.make_volatile(NodeId::ROOT);
+    }
+    let pace = Arc::new(Pace::new(THREADS, thread::available_parallelism().map_or(1, NonZero::get)));
     let kernel = Arc::new(OnceLock::new());
-    let closing = Arc::<Closing>::default();
+    let (door, usage, passes) =
+        (Arc::<Door>::default(), Arc::<Usage>::default(), Arc::new(Passes::new(gate)));
+    usage.restart();
     let server = Server {
-        closing: Arc::clone(&closing),
+        door: Arc::clone(&door),
+        passes: Arc::clone(&passes),
+        usage: Arc::clone(&usage),
         tree: Arc::clone(&tree),
         pace: Arc::clone(&pace),
         seeks,
@@ -97,8 +128,7 @@ pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOpt
         listings: Listings::default(),
     };
 
-    let mut session = Session::new(server, &view, &options.config(THREADS))?;
-    let device = device_of(&view)?;
+    let (mut session, place) = connect(server, site, options)?;
     let connection = Arc::new(session.as_fd().try_clone_to_owned()?);
     pace.attach(Arc::clone(&connection));
     let notifier = kernel.get_or_init(|| session.notifier()).clone();
@@ -122,28 +152,33 @@ pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOpt
         result
     })?;
 
-    // The kernel caps what FUSE negotiates at 128 KiB. Only root can raise that.
-    let _ = std::fs::write(
-        format!("/sys/class/bdi/{}:{}/read_ahead_kb", device.0, device.1),
-        READAHEAD_KIB.to_string(),
-    );
-    let (read_only, written_tree) = (options.read_only, Arc::clone(&tree));
-    let mount = Mount {
-        view,
-        device,
-        #[cfg(feature = "internal")]
-        connection,
-        shared: tree.is_shared(),
-        unmounter,
-        session: Mutex::new(Some(session)),
-        kernel: notifier,
-        closing,
-        dirty_files: Box::new(move || written_tree.dirty_files()),
-        sync_lower: Box::new(move || if read_only { Ok(()) } else { tree.sync_all() }),
-    };
+    place.raise_readahead();
+    let (shared, read_only) = (tree.is_shared(), options.read_only);
+    let served = Arc::new(Served { tree, door, passes, usage, pace, kernel: notifier, place, read_only });
+    let mount =
+        Mount { connection, shared, unmounter, session: Mutex::new(Some(session)), controls: served.clone() };
     // Until it has asked, the kernel takes the view's root to be root's.
-    mount.view.metadata()?;
-    Ok(mount)
+    served.place.path.as_ref().map(|view| view.metadata()).transpose()?;
+    Ok((mount, served))
+}
+
+fn connect<L: Layer>(
+    server: Server<L>,
+    site: Site<'_>,
+    options: &MountOptions,
+) -> Result<(Session<Server<L>>, Place)> {
+    let config = options.config(THREADS);
+    Ok(match site {
+        Site::Folder(view) => {
+            let view = view.canonicalize()?;
+            let session = Session::new(server, &view, &config)?;
+            (session, Place { device: place::device_of(&view)?, path: Some(view) })
+        }
+        Site::Mounted { connection, device } => {
+            let device = (rustix::fs::major(device), rustix::fs::minor(device));
+            (Session::from_fd(server, connection, config.acl, config)?, Place { device, path: None })
+        }
+    })
 }
 
 impl Mount {
@@ -160,7 +195,7 @@ impl Mount {
         let mut session = self.session.lock();
         let served =
             session.take().map_or(Ok(()), |session| session.join().expect("requests catch their panics"));
-        (self.sync_lower)().and(served)
+        self.controls.sync_lower().and(served)
     }
 
     /// Detaches the view, writes back what the kernel holds and syncs the lower file system.
@@ -169,14 +204,8 @@ impl Mount {
     /// # Errors
     /// The first of those steps to fail. The others are still taken.
     pub fn stop(&self) -> Result<()> {
-        // Something else may have been mounted there since.
-        let is_ours = device_of(&self.view).is_ok_and(|device| device == self.device);
-        let view = is_ours.then(|| File::open(&self.view).ok()).flatten();
-        let detached = if is_ours { self.unmounter.lock().unmount() } else { Ok(()) };
-        let syncfs = || view.as_ref().map_or(Ok(()), |view| Ok(rustix::fs::syncfs(view)?));
-        let flushed = self.closing.drain(&self.kernel, &self.dirty_files, syncfs);
-        let synced = (self.sync_lower)();
-        detached.and(flushed).and(synced)
+        let ended = self.controls.end(&|| self.unmounter.lock().unmount());
+        ended.and(self.controls.sync_lower())
     }
 }
 
@@ -188,26 +217,6 @@ impl Drop for Mount {
             tracing::error!(%error, "could not unmount");
         }
     }
-}
-
-/// A view inside its lower folder would hold itself, and requests would wait for each other.
-fn check_place(lower: BorrowedFd<'_>, view: &Path) -> Result<()> {
-    if !view.metadata()?.is_dir() {
-        return Err(ErrorKind::NotADirectory.into());
-    }
-    let lower = rustix::fs::fstat(lower)?;
-    let is_lower =
-        |path| rustix::fs::stat(path).is_ok_and(|it| (it.st_dev, it.st_ino) == (lower.st_dev, lower.st_ino));
-    if view.ancestors().skip(1).any(is_lower) {
-        return Err(Error::new(ErrorKind::InvalidInput, "the view lies inside the lower folder"));
-    }
-    Ok(())
-}
-
-/// Sends no request, so it works before the session runs.
-fn device_of(path: &Path) -> Result<(u32, u32)> {
-    let status = rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
-    Ok((status.stx_dev_major, status.stx_dev_minor))
 }
 
 fn spawn<T: Send + 'static>(name: &str, run: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {

@@ -4,14 +4,18 @@
 //! briefly while requests are dense, and handles what it gets. The others are parked here, where
 //! the kernel does not wake them. One is let go when requests queue up, when a large transfer
 //! starts, or when a request turns out to be slow. An idle mount has no timer and no polling.
+//!
+//! A thread wipes its [residue] before it sleeps, where nothing could make it do so.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::residue;
 
 /// How long the listener polls before it sleeps.
 const POLL_TIME: Duration = Duration::from_micros(60);
@@ -61,6 +65,11 @@ struct State {
     dense: bool,
     wants_listener: bool,
     has_standby: bool,
+    /// Threads that have never had a request. They may take the one that a listener has seen coming.
+    newcomers: usize,
+    /// Threads that have served a request since they last wiped their residue.
+    soiled: usize,
+    wants_wipe: bool,
     closed: bool,
 }
 
@@ -69,6 +78,16 @@ struct CloseOnExit(Arc<Pace>);
 
 thread_local! {
     static CLOSE_ON_EXIT: RefCell<Option<CloseOnExit>> = const { RefCell::new(None) };
+    static IS_SOILED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl State {
+    fn wipe_this_thread(&mut self) {
+        if IS_SOILED.replace(false) {
+            residue::wipe();
+            self.soiled -= 1;
+        }
+    }
 }
 
 impl Drop for CloseOnExit {
@@ -79,8 +98,20 @@ impl Drop for CloseOnExit {
 }
 
 impl Pace {
-    pub(super) fn new(cores: usize) -> Self {
-        Self { device: OnceLock::new(), may_poll: cores > 1, state: Mutex::default(), wake: Condvar::new() }
+    pub(super) fn new(threads: usize, cores: usize) -> Self {
+        let state = Mutex::new(State { newcomers: threads, ..State::default() });
+        Self { device: OnceLock::new(), may_poll: cores > 1, state, wake: Condvar::new() }
+    }
+
+    /// Waits until no thread has residue of the requests so far.
+    pub(super) fn await_wiped(&self) {
+        self.state.lock().wants_wipe = true;
+        // Under a flood some thread is always busy, but each has wiped many times by then.
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while self.state.lock().soiled > 0 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.state.lock().wants_wipe = false;
     }
 
     pub(super) fn attach(&self, device: Arc<OwnedFd>) {
@@ -91,12 +122,14 @@ impl Pace {
     pub(super) fn serve(self: &Arc<Self>, weight: Weight, handle: impl FnOnce()) {
         CLOSE_ON_EXIT.with_borrow_mut(|guard| {
             guard.get_or_insert_with(|| {
-                self.state.lock().listeners += 1;
+                let mut state = self.state.lock();
+                state.listeners += 1;
+                state.newcomers -= 1;
                 CloseOnExit(Arc::clone(self))
             });
         });
         self.begin(weight);
-        handle();
+        residue::apart(handle);
         self.wait_for_turn();
     }
 
@@ -104,6 +137,7 @@ impl Pace {
         let mut state = self.state.lock();
         state.listeners -= 1;
         state.begun += 1;
+        state.soiled += usize::from(!IS_SOILED.replace(true));
         if let Some(since) = state.asleep_since.take() {
             state.dense = since.elapsed() < POLL_TIME;
         }
@@ -120,6 +154,7 @@ impl Pace {
         let mut parked = false;
         while state.listeners > 0 && !state.closed || parked && !state.wants_listener && !state.closed {
             parked = true;
+            state.wipe_this_thread();
             if state.has_standby || state.listeners > 0 && state.asleep_since.is_some() {
                 self.wake.wait(&mut state);
                 continue;
@@ -158,6 +193,9 @@ impl Pace {
         state.streak = if was_waiting { state.streak.saturating_add(1) } else { 0 };
         if !arrived {
             state.asleep_since = Some(start);
+        }
+        if !arrived || state.newcomers > 0 || state.wants_wipe {
+            state.wipe_this_thread();
         }
     }
 

@@ -37,7 +37,7 @@ replies! {
     ReplyWrite: |reply, len: u32| reply.written(len);
     ReplyLseek: |reply, offset: u64| reply.offset(offset as i64);
     ReplyOpen: |reply, (handle, flags): (FileHandle, FopenFlags)| reply.opened(handle, flags);
-    ReplyAttr: |reply, entry: Entry| reply.attr(&convert::lifetime(entry.watched), &convert::attributes(&entry));
+    ReplyAttr: |reply, entry: Entry| reply.attr(&convert::attribute_lifetime(&entry), &convert::attributes(&entry));
     ReplyEntry: |reply, entry: Entry| reply.send(Ok(Found::new(&entry)));
     ReplyEntry: |reply, found: Found| {
         reply.entry_with_ttls(&found.attributes_for, &found.name_for, &found.attributes, GENERATION)

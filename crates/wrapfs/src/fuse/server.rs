@@ -6,15 +6,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 
-use fuser::{FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request};
+use fuser::{
+    FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request, WriteFlags,
+};
 use rustix::fs::{FallocateFlags, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::background::{Job, notify};
-use super::closing::Closing;
+use super::door::Door;
+use super::gate::Passes;
 use super::handles::Handles;
 use super::listings::Listings;
 use super::pace::Pace;
+use super::usage::Usage;
 use super::{caller, convert};
 use crate::Layer;
 use crate::tree::{Access, Changes, Entry, NodeId, Notice, Tree};
@@ -31,7 +35,9 @@ pub(super) struct Server<L: Layer> {
     pub(super) kernel: Arc<OnceLock<Notifier>>,
     pub(super) handles: Handles,
     pub(super) listings: Listings,
-    pub(super) closing: Arc<Closing>,
+    pub(super) door: Arc<Door>,
+    pub(super) passes: Arc<Passes>,
+    pub(super) usage: Arc<Usage>,
 }
 
 /// Runs an operation on `node`, and turns its failure or panic into an errno. This is the one
@@ -66,6 +72,10 @@ impl<L: Layer> Server<L> {
         } else {
             InitFlags::FUSE_WRITEBACK_CACHE | InitFlags::FUSE_CACHE_SYMLINKS
         };
+        if self.passes.has_gate() {
+            // A stranger who gets inside the view would read the cached targets.
+            wanted -= InitFlags::FUSE_CACHE_SYMLINKS;
+        }
         config
             .add_capabilities(needed | (wanted & config.capabilities()))
             .map_err(|missing| io::Error::other(format!("this kernel's FUSE lacks {missing:?}")))?;
@@ -105,6 +115,24 @@ impl<L: Layer> Server<L> {
         }
     }
 
+    pub(super) fn write(
+        &self,
+        request: &Request,
+        id: NodeId,
+        data: &[u8],
+        offset: u64,
+        flags: WriteFlags,
+    ) -> io::Result<()> {
+        self.drop_privileges_if(flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID), request, id)?;
+        let result = self.tree.write(id, data, offset);
+        let was_cached = flags.contains(WriteFlags::FUSE_WRITE_CACHE) && !self.tree.is_shared();
+        if was_cached && self.handles.written_back(id, data.len(), &result) {
+            // The thread for notices may be chasing this very writer's pages.
+            self.expire_attributes(id);
+        }
+        result
+    }
+
     pub(super) fn metadata(&self, id: NodeId, handle: Option<FileHandle>) -> io::Result<Entry> {
         let room = || self.tree.space().map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
         handle.map_or(Ok(()), |handle| self.handles.stop_runaway(id, handle, room))?;
@@ -118,8 +146,7 @@ impl<L: Layer> Server<L> {
         changes: &Changes,
         drop_privileges: bool,
     ) -> io::Result<Entry> {
-        let Changes { uid, gid, size, mode, accessed, modified, .. } = *changes;
-        let empty = uid.or(gid).or(mode).is_none() && size.is_none() && accessed.or(modified).is_none();
+        let empty = !changes.is_more_than_times() && changes.accessed.or(changes.modified).is_none();
         // This is how the kernel passes on `chown(-1, -1)`, and the loss of privileges that
         // `fallocate` causes.
         let implied = empty && (changes.kernel_keeps_times || !caller::is_root(request));

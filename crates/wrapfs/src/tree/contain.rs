@@ -15,7 +15,7 @@ const MAX_ERRNO: i32 = 511;
 impl<L: Layer> Tree<L> {
     /// For the calls that take none of the layer's state.
     pub(super) fn ask<T>(&self, call: impl FnOnce(&L) -> Result<T>) -> Result<T> {
-        contain(|| call(&self.layer), || ())
+        contain(|| call(&*self.layer.get()?), || ())
     }
 }
 

@@ -74,6 +74,7 @@ impl<L: Layer> Tree<L> {
         let was_last = state.handles == 0;
         if was_last {
             let open = state.open.take();
+            state.volatile = false;
             if let Some(parent) = state.parent() {
                 self.count_closed(&parent);
             }
@@ -95,46 +96,46 @@ impl<L: Layer> Tree<L> {
 
     /// The files that [may be dirty](Self::may_be_dirty).
     pub(crate) fn dirty_files(&self) -> Vec<NodeId> {
-        let mut ids = self.table.lock().ids();
+        let mut ids = self.node_ids();
         ids.retain(|&id| self.may_be_dirty(id));
         ids
     }
 
     pub(crate) fn read(&self, id: NodeId, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        self.using(id, |file, below| read_fully(&self.layer, file, below, buffer, offset))
+        self.using(id, |layer, file, below| read_fully(layer, file, below, buffer, offset))
     }
 
     pub(crate) fn find_region(&self, id: NodeId, region: Region, offset: u64) -> Result<Option<u64>> {
-        self.using(id, |file, below| self.layer.find_region(file, below, region, offset))
+        self.using(id, |layer, file, below| layer.find_region(file, below, region, offset))
     }
 
     pub(crate) fn sync(&self, id: NodeId, data_only: bool) -> Result<()> {
         let node = self.node(id)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
-        let result = self.using_open(&open, |file, below| self.layer.sync(file, below, data_only));
+        let result = self.using_open(&open, |layer, file, below| layer.sync(file, below, data_only));
         let earlier = self.unreported.lock().remove(&node.lasting_identity());
         result.and(open.below.take_failure().or(earlier).map_or(Ok(()), |errno| Err(errno.into())))
     }
 
     pub(crate) fn write(&self, id: NodeId, data: &[u8], offset: u64) -> Result<()> {
-        self.changing(id, false, |file, below| self.layer.write(file, below, data, offset))
+        self.changing(id, false, |layer, file, below| layer.write(file, below, data, offset))
     }
 
     pub(crate) fn set_size(&self, id: NodeId, size: u64) -> Result<()> {
-        self.changing(id, false, |file, below| self.layer.set_size(file, below, size))
+        self.changing(id, false, |layer, file, below| layer.set_size(file, below, size))
     }
 
     pub(crate) fn punch_hole(&self, id: NodeId, range: Range<u64>) -> Result<()> {
-        self.changing(id, false, |file, below| self.layer.punch_hole(file, below, range))
+        self.changing(id, false, |layer, file, below| layer.punch_hole(file, below, range))
     }
 
     /// Reserves space, and if `grow`, makes the file reach to its end.
     pub(crate) fn allocate(&self, id: NodeId, range: Range<u64>, grow: bool) -> Result<()> {
         // Alone, or a write that grew the file just then would be cut off.
-        self.changing(id, true, |file, below| {
-            self.layer.reserve(file, below, range.clone())?;
-            if grow && self.layer.clear_size(below.size()?) < range.end {
-                self.layer.set_size(file, below, range.end)?;
+        self.changing(id, true, |layer, file, below| {
+            layer.reserve(file, below, range.clone())?;
+            if grow && layer.clear_size(below.size()?) < range.end {
+                layer.set_size(file, below, range.end)?;
             }
             Ok(())
         })
@@ -175,7 +176,11 @@ impl<L: Layer> Tree<L> {
         Ok(self.reach(node, reopen, by_name).or_else(|_| reopen(self.fd(node)?))?)
     }
 
-    fn using<T>(&self, id: NodeId, call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>) -> Result<T> {
+    fn using<T>(
+        &self,
+        id: NodeId,
+        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<T>,
+    ) -> Result<T> {
         let open = self.node(id)?.open_file().ok_or(Errno::BADF)?;
         self.using_open(&open, call)
     }
@@ -184,11 +189,16 @@ impl<L: Layer> Tree<L> {
     fn using_open<T>(
         &self,
         open: &OpenFile<L>,
-        call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>,
+        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<T>,
     ) -> Result<T> {
         let locked = || {
+            let layer = &*self.layer.get()?;
             let file = open.io.read();
-            if self.is_shared() { call(&L::File::default(), &open.below) } else { call(&file, &open.below) }
+            if self.is_shared() {
+                call(layer, &L::File::default(), &open.below)
+            } else {
+                call(layer, &file, &open.below)
+            }
         };
         contain(locked, || open.forget_state())
     }
@@ -197,19 +207,20 @@ impl<L: Layer> Tree<L> {
         &self,
         id: NodeId,
         alone: bool,
-        call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<()>,
+        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>,
     ) -> Result<()> {
         let node = self.node(id)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
         let _change = self.begin_change(&node, &open.fd())?;
         let locked = || {
+            let layer = &*self.layer.get()?;
             if self.is_shared() {
                 let _alone = open.io.write();
-                call(&L::File::default(), &open.below)
-            } else if alone || !self.layer.writes_in_parallel() {
-                call(&open.io.write(), &open.below)
+                call(layer, &L::File::default(), &open.below)
+            } else if alone || !layer.writes_in_parallel() {
+                call(layer, &open.io.write(), &open.below)
             } else {
-                call(&open.io.read(), &open.below)
+                call(layer, &open.io.read(), &open.below)
             }
         };
         let result = contain(locked, || open.forget_state());

@@ -63,7 +63,7 @@ impl<L: Layer> Tree<L> {
 impl<L: Layer> Folder<'_, L> {
     /// Calls the layer. A panic may leave its state half changed, or a lock in it poisoned.
     pub(super) fn ask<T>(&self, call: impl FnOnce(&L, &L::Folder) -> Result<T>) -> Result<T> {
-        contain(|| call(&self.tree.layer, &self.state), || self.node.forget_folder_state())
+        contain(|| call(&*self.tree.layer.get()?, &self.state), || self.node.forget_folder_state())
     }
 
     /// The status of an entry, or `None` if there is none.

@@ -22,6 +22,8 @@ pub(crate) struct Entry {
     pub(crate) status: Status,
     /// Whether a change from outside would be heard of, so that this may be cached for long.
     pub(crate) watched: bool,
+    /// Whether the kernel must ask for the attributes at every use.
+    pub(crate) volatile: bool,
 }
 
 impl<L: Layer> Tree<L> {
@@ -39,6 +41,18 @@ impl<L: Layer> Tree<L> {
             if let Some(fd) = state.held.take().filter(|_| state.links().is_empty()) {
                 self.reaper.close(fd);
             }
+        }
+    }
+
+    /// How many lookups of the node the kernel holds.
+    pub(crate) fn lookups(&self, id: NodeId) -> u64 {
+        self.table.lock().with_lookups(id).map_or(0, |(_, lookups)| lookups)
+    }
+
+    /// Makes the node [volatile](Entry::volatile): a file until its last close, a folder for good.
+    pub(crate) fn make_volatile(&self, id: NodeId) {
+        if let Ok(node) = self.node(id) {
+            node.state.lock().volatile = true;
         }
     }
 
@@ -108,6 +122,7 @@ impl<L: Layer> Tree<L> {
             inode: table::inode_number(node.identity, self.root.identity.device),
             status,
             watched: !self.is_shared() && parent_watched && (node.folder.is_none() || node.is_watched()),
+            volatile: state.volatile,
         })
     }
 }

@@ -24,6 +24,20 @@ pub(crate) struct Changes {
     pub(crate) kernel_keeps_times: bool,
 }
 
+impl Changes {
+    /// Whether this looks as the kernel's writing back of a file's times does. So does `touch -m`.
+    pub(crate) fn is_times_only(&self) -> bool {
+        self.kernel_keeps_times
+            && self.modified.is_some()
+            && self.accessed.is_none()
+            && !self.is_more_than_times()
+    }
+
+    pub(crate) fn is_more_than_times(&self) -> bool {
+        self.uid.or(self.gid).or(self.mode).is_some() || self.size.is_some()
+    }
+}
+
 impl<L: Layer> Tree<L> {
     pub(crate) fn metadata(&self, id: NodeId) -> Result<Entry> {
         let node = self.node(id)?;

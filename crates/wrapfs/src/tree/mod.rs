@@ -23,6 +23,7 @@ mod table;
 #[cfg(any(feature = "testkit", feature = "internal"))]
 mod unmounted;
 mod wear;
+mod withdraw;
 
 use std::collections::{HashMap, VecDeque};
 use std::io::Result;
@@ -45,6 +46,7 @@ use self::node::Node;
 pub(crate) use self::node::NodeId;
 use self::reaper::Reaper;
 use self::table::Table;
+use self::withdraw::Slot;
 use crate::Layer;
 use crate::disk::{self, Identity, Scout, Status};
 use crate::watch::{Watch, WatchId};
@@ -63,7 +65,7 @@ pub(crate) struct Settings {
 }
 
 pub(crate) struct Tree<L: Layer> {
-    layer: L,
+    layer: Slot<L>,
     root: Arc<Node<L>>,
     /// Taken before the view is mounted, which may cover the lower folder.
     root_fd: Arc<OwnedFd>,
@@ -103,7 +105,7 @@ impl<L: Layer> Tree<L> {
         root.state.lock().held = Some(Arc::clone(&root_fd));
         let shared = settings.shared || disk::is_remote(root_fd.as_fd())?;
         let mut tree = Self {
-            layer,
+            layer: Slot::new(layer),
             table: Mutex::new(Table::new(Arc::clone(&root))),
             root,
             root_fd,

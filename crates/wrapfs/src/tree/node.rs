@@ -74,6 +74,8 @@ pub(super) struct State<L: Layer> {
     pub(super) fresh_lookups: u32,
     /// The kernel's size or times may be wrong, so the node is retired at its last close.
     pub(super) diverged: bool,
+    /// The kernel must not cache the attributes. A file's last close ends that.
+    pub(super) volatile: bool,
     /// The node answers `ESTALE`, and the inode gets a new one when it is next looked up.
     pub(super) retired: bool,
 }
@@ -102,6 +104,7 @@ impl<L: Layer> Node<L> {
             changes: 0,
             fresh_lookups: 0,
             diverged: false,
+            volatile: false,
             retired: false,
         };
         Self {

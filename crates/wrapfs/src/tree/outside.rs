@@ -55,6 +55,8 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn handle_event(&self, event: &Event) -> Result<()> {
+        // What happens while the layer is away is looked for when it returns.
+        let Ok(_layer) = self.layer.get() else { return Ok(()) };
         let watched = |id| self.watched.lock().get(id).and_then(Weak::upgrade);
         match event {
             Event::Lost => self.distrust_everything(),
@@ -121,7 +123,7 @@ impl<L: Layer> Tree<L> {
             folder.expire(folder.clear_name(stored).unwrap_or_default());
             Ok(())
         });
-        let ids = self.table.lock().ids();
+        let ids = self.node_ids();
         for node in ids.into_iter().filter_map(|id| self.node(id).ok()) {
             if node.state.lock().links().iter().any(|link| link.parent.as_ptr() == Arc::as_ptr(&folder.node))
             {
@@ -132,8 +134,8 @@ impl<L: Layer> Tree<L> {
 
     /// The kernel cannot be asked which absent names it remembers. Only those that now exist
     /// matter, so every known folder is listed.
-    fn distrust_everything(&self) {
-        let ids = self.table.lock().ids();
+    pub(super) fn distrust_everything(&self) {
+        let ids = self.node_ids();
         let known = || ids.iter().filter_map(|&id| self.node(id).ok());
         known().for_each(|node| node.forget_folder_state());
         for folder in known().filter_map(|node| self.folder(node).ok()) {
@@ -144,21 +146,11 @@ impl<L: Layer> Tree<L> {
             });
         }
         for node in known() {
-            self.expire_names(&node);
+            for known in self.known_names(node.id) {
+                (self.notify)(Notice::Name(known.parent, known.name));
+            }
             self.forget_layer_state(&node);
             (self.notify)(Notice::Contents(node.id));
-        }
-    }
-
-    fn expire_names(&self, node: &Node<L>) {
-        let links: Vec<_> =
-            node.state.lock().links().iter().map(|link| (link.parent.upgrade(), link.name.clone())).collect();
-        for (parent, stored) in links {
-            if let Some(Ok(folder)) = parent.map(|parent| self.folder(parent))
-                && let Ok(Some(name)) = folder.clear_name(&stored)
-            {
-                folder.expire([name]);
-            }
         }
     }
 }

@@ -1,0 +1,110 @@
+//! Which requests are served, and for whom.
+
+use std::ffi::OsStr;
+use std::io::Result;
+
+use fuser::{FileHandle, Request};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use super::convert::{self, Found};
+use super::gate::{Asker, Right};
+use super::handles;
+use super::server::Server;
+use crate::Layer;
+use crate::tree::{Access, Changes, NodeId};
+
+pub(super) fn reader(request: &Request) -> Asker<'_> {
+    Asker::Caller(request, Access::Read)
+}
+
+pub(super) fn writer(request: &Request) -> Asker<'_> {
+    Asker::Caller(request, Access::Write)
+}
+
+/// The lower folder shows the status of files to anyone, and `fstat` names no handle, so that it
+/// would fail on a descriptor that was passed to another session.
+pub(super) fn for_status(request: &Request, node: NodeId, handle: Option<FileHandle>) -> Asker<'_> {
+    handle.map_or(if node == NodeId::ROOT { reader(request) } else { Asker::Anyone }, Asker::Handle)
+}
+
+/// The kernel reads ACLs and capabilities for itself, in the name of whoever uses a descriptor.
+pub(super) fn for_attribute<'a>(request: &'a Request, name: &[u8]) -> Asker<'a> {
+    if name.starts_with(b"system.") || name == b"security.capability" {
+        Asker::Anyone
+    } else {
+        reader(request)
+    }
+}
+
+impl<L: Layer> Server<L> {
+    /// Runs `operation` if the mount takes requests and `asker` has the right.
+    pub(super) fn admitted<T>(&self, asker: Asker<'_>, operation: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _inside = self.door.enter(false)?;
+        self.passes.check(asker)?;
+        if !matches!(asker, Asker::Anyone) {
+            self.usage.note();
+        }
+        operation()
+    }
+
+    /// Programs run from an ending view for as long as they can.
+    pub(super) fn read_for(
+        &self,
+        handle: FileHandle,
+        id: NodeId,
+        buffer: &mut [u8],
+        at: u64,
+    ) -> Result<usize> {
+        let _inside = self.door.enter(true)?;
+        self.passes.check(Asker::Handle(handle))?;
+        self.tree.read(id, buffer, at)
+    }
+
+    /// A stranger gets here only from inside the view, and is told what the kernel knows already.
+    /// Refused such a name, the kernel would drop it for everyone, with all that is mounted below it.
+    pub(super) fn lookup_for(&self, request: &Request, parent: NodeId, name: &OsStr) -> Result<Found> {
+        let _inside = self.door.enter(false)?;
+        let found = self.tree.lookup(parent, name);
+        if self.passes.right_of(request) == Right::None {
+            let entry = found.ok().flatten().ok_or(Errno::ACCESS)?;
+            if self.tree.lookups(entry.id) > 1 {
+                return Ok(Found::new(&entry));
+            }
+            self.tree.forget(entry.id, 1);
+            return Err(Errno::ACCESS.into());
+        }
+        self.usage.note();
+        Ok(match found? {
+            Some(entry) => Found::new(&entry),
+            None => Found::nothing(FileType::Unknown, convert::lifetime(self.tree.is_watched(parent))),
+        })
+    }
+
+    /// Whether this is the kernel storing the times of a write that it has accepted already. It does
+    /// that in the name of any process, and with a handle while the file is open for writing.
+    pub(super) fn is_writeback(
+        &self,
+        request: &Request,
+        handle: Option<FileHandle>,
+        changes: &Changes,
+    ) -> bool {
+        changes.is_times_only() && (handle.is_some() || self.passes.right_of(request) != Right::Read)
+    }
+
+    /// The handle for a file that has just been opened.
+    pub(super) fn opened(&self, request: &Request, file: NodeId, access: Access) -> FileHandle {
+        let handle = self.handles.open(access);
+        self.passes.keep(request, handle, file);
+        self.usage.opened();
+        handle
+    }
+
+    pub(super) fn closed(&self, file: NodeId, handle: FileHandle) {
+        self.passes.discard(handle);
+        self.usage.closed();
+        if self.tree.close(file, handles::access(handle)) {
+            self.handles.forget(file);
+        }
+    }
+}

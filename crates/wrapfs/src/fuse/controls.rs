@@ -1,0 +1,142 @@
+//! What can be done to a mount from outside its requests: flushing it, locking it, and emptying its caches.
+//!
+//! All of it waits for the kernel, which waits for requests. So no thread that serves those may call it.
+
+use std::fs::File;
+use std::io::Result;
+use std::sync::Arc;
+
+use fuser::{INodeNo, Notifier};
+
+use super::background::notify;
+use super::door::Door;
+use super::gate::Passes;
+use super::pace::Pace;
+use super::place::Place;
+use super::usage::{Pauses, Usage};
+use crate::Layer;
+use crate::tree::{NodeId, Notice, Tree};
+
+/// The controls that do not depend on the layer's type.
+pub trait Controls: Send + Sync {
+    /// Stores what programs have written, drops the kernel's caches, and drops the layer. The view
+    /// then answers `ENOKEY`. It is locked even if storing fails.
+    fn lock(&self) -> Result<()>;
+
+    /// Has the kernel send what programs have written.
+    fn flush(&self) -> Result<()>;
+
+    /// Syncs the lower file system.
+    fn sync_lower(&self) -> Result<()>;
+
+    /// Whether any file is open for writing.
+    fn has_writers(&self) -> bool;
+
+    /// To be called when a [`Pass`](super::gate::Pass) has lost a right.
+    fn enforce_passes(&self);
+
+    /// Since the mount, or since it was last unlocked.
+    fn pauses(&self) -> Pauses;
+
+    /// Refuses requests for good, runs `detach`, and stores what programs have written.
+    fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()>;
+}
+
+/// A mount's [`Controls`].
+pub struct Served<L: Layer> {
+    pub(super) tree: Arc<Tree<L>>,
+    pub(super) door: Arc<Door>,
+    pub(super) passes: Arc<Passes>,
+    pub(super) usage: Arc<Usage>,
+    pub(super) pace: Arc<Pace>,
+    pub(super) kernel: Notifier,
+    pub(super) place: Place,
+    pub(super) read_only: bool,
+}
+
+impl<L: Layer> Served<L> {
+    /// Undoes [`Controls::lock`]. `layer` must store everything as the one before it did.
+    pub fn unlock(&self, layer: L) {
+        self.tree.restore_layer(layer);
+        self.usage.restart();
+        self.door.unlock();
+    }
+
+    fn notify_dirty(&self, notice: fn(NodeId) -> Notice) {
+        self.tree.dirty_files().into_iter().for_each(|file| notify(&self.kernel, notice(file)));
+    }
+
+    /// Waits until the written data has arrived. Without the open `view` it comes a page at a time.
+    fn drain(&self, view: Option<&File>) -> Result<()> {
+        let syncfs = || view.map_or(Ok(()), rustix::fs::syncfs);
+        // The kernel would go on taking writes into its cache, for ever if they are fast. With the
+        // attributes gone it asks for them before the next write, and a shut door refuses.
+        self.notify_dirty(Notice::Attributes);
+        // This sends the data in large requests, but on FUSE it does not wait for them.
+        let sent = syncfs();
+        self.notify_dirty(Notice::Contents);
+        // This sends the times, and reports what failed.
+        Ok(sent.and(syncfs())?)
+    }
+
+    /// The kernel cannot be told to drop the names that lead nowhere. They are out of reach once
+    /// their folder's attributes are gone.
+    fn empty_caches(&self) {
+        let nodes = self.tree.node_ids();
+        nodes.iter().for_each(|&node| notify(&self.kernel, Notice::Contents(node)));
+        for known in nodes.into_iter().flat_map(|node| self.tree.known_names(node)) {
+            if known.may_be_in_use {
+                // Dropping it would break `getcwd` there, even after the unlock.
+                let _ = self.kernel.expire_entry(INodeNo(known.parent.0), &known.name);
+            } else {
+                let _ = self.kernel.inval_entry(INodeNo(known.parent.0), &known.name);
+            }
+        }
+    }
+}
+
+impl<L: Layer> Controls for Served<L> {
+    fn lock(&self) -> Result<()> {
+        let view = self.place.open();
+        self.door.lock();
+        notify(&self.kernel, Notice::Attributes(NodeId::ROOT));
+        let drained = self.drain(view.as_ref());
+        self.empty_caches();
+        // A `write` that had begun may have added pages since.
+        let drained = drained.and(self.drain(view.as_ref()));
+        self.tree.withdraw_layer();
+        self.pace.await_wiped();
+        drained
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.drain(self.place.open().as_ref())
+    }
+
+    fn sync_lower(&self) -> Result<()> {
+        if self.read_only { Ok(()) } else { self.tree.sync_all() }
+    }
+
+    fn has_writers(&self) -> bool {
+        !self.tree.dirty_files().is_empty()
+    }
+
+    fn enforce_passes(&self) {
+        for file in self.passes.void_files() {
+            // The kernel then names the handle before each `write`, and each `read` that reaches the end.
+            self.tree.make_volatile(file);
+            notify(&self.kernel, Notice::Contents(file));
+        }
+    }
+
+    fn pauses(&self) -> Pauses {
+        self.usage.pauses()
+    }
+
+    fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()> {
+        let view = self.place.open();
+        let detached = if self.place.is_ours() { detach() } else { Ok(()) };
+        self.door.end();
+        detached.and(self.drain(view.as_ref()))
+    }
+}

@@ -1,0 +1,85 @@
+//! Takes the layer out of a tree that stays mounted, and puts another in its place.
+
+use std::ffi::OsString;
+use std::io::Result;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use super::{NodeId, Tree};
+use crate::Layer;
+
+pub(super) struct Slot<L> {
+    layer: RwLock<Option<Arc<L>>>,
+    /// Whether the layer was wanted while it was away, so that a change may have gone unnoticed.
+    missed: AtomicBool,
+}
+
+/// A name that the kernel may have cached.
+pub(crate) struct KnownName {
+    pub(crate) parent: NodeId,
+    pub(crate) name: OsString,
+    /// A program may have it open, work in it or have mounted something on it.
+    pub(crate) may_be_in_use: bool,
+}
+
+impl<L> Slot<L> {
+    pub(super) fn new(layer: L) -> Self {
+        Self { layer: RwLock::new(Some(Arc::new(layer))), missed: AtomicBool::new(false) }
+    }
+
+    /// To be held for one call.
+    pub(super) fn get(&self) -> Result<Arc<L>> {
+        let layer = self.layer.read();
+        layer.clone().ok_or_else(|| {
+            self.missed.store(true, Ordering::Relaxed);
+            Errno::NOKEY.into()
+        })
+    }
+}
+
+impl<L: Layer> Tree<L> {
+    /// Returns once the layer and all of its state have been dropped. Whatever needs it then fails
+    /// with `ENOKEY`.
+    pub(crate) fn withdraw_layer(&self) {
+        let layer = self.layer.layer.write().take();
+        while layer.as_ref().is_some_and(|layer| Arc::strong_count(layer) > 1) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        drop(layer);
+        for node in self.node_ids().into_iter().filter_map(|id| self.table.lock().get(id)) {
+            node.forget_folder_state();
+            self.forget_layer_state(&node);
+        }
+    }
+
+    /// `layer` must store everything as the one before it did.
+    pub(crate) fn restore_layer(&self, layer: L) {
+        *self.layer.layer.write() = Some(Arc::new(layer));
+        if self.layer.missed.swap(false, Ordering::Relaxed) && !self.is_shared() {
+            self.distrust_everything();
+        }
+    }
+
+    /// Retired nodes too.
+    pub(crate) fn node_ids(&self) -> Vec<NodeId> {
+        self.table.lock().ids()
+    }
+
+    pub(crate) fn known_names(&self, id: NodeId) -> Vec<KnownName> {
+        let Some(node) = self.table.lock().get(id) else { return Vec::new() };
+        let may_be_in_use =
+            !matches!(node.kind, FileType::RegularFile | FileType::Symlink) || node.state.lock().handles > 0;
+        let links: Vec<_> =
+            node.state.lock().links().iter().map(|link| (link.parent.upgrade(), link.name.clone())).collect();
+        let known = links.into_iter().filter_map(|(parent, stored)| {
+            let folder = self.folder(parent?).ok()?;
+            Some(KnownName { parent: folder.node.id, name: folder.clear_name(&stored).ok()??, may_be_in_use })
+        });
+        known.collect()
+    }
+}
