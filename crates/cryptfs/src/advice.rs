@@ -3,20 +3,21 @@
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use cryptfs_volume::gocryptfs::{PassphraseError as RawFault, Refusal};
+use cryptfs_volume::gocryptfs::{PassphraseError as RawFault, Refusal as Theirs};
 use cryptfs_volume::{Error as VolumeError, PassphraseError, RecoveryKeyError};
 use serde::{Deserialize, Serialize};
 
+use crate::control::Refusal;
 use crate::error::Error;
 use crate::warning::Warning;
-use crate::{gocryptfs, output, volume_words};
+use crate::{gocryptfs, output, refusals, volume_words};
 
 /// The exit code for any other failure.
 pub const FAILED: u8 = 1;
 /// The exit code for a command line that makes no sense.
 pub const USAGE: u8 = 2;
 /// The same as gocryptfs's, which front ends rely on.
-const WRONG_KEY: u8 = 12;
+pub const WRONG_KEY: u8 = 12;
 const DAMAGE: u8 = 26;
 
 pub const UPGRADE: &str = "install a newer version of Cryptfs";
@@ -24,11 +25,11 @@ pub const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
 
 /// An error as people see it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub line: String,
     hint: String,
-    code: u8,
+    pub code: u8,
 }
 
 impl From<Error> for Report {
@@ -56,16 +57,20 @@ fn exit_code(error: &Error) -> u8 {
     match error {
         Error::Volume(VolumeError::WrongPassphrase { .. } | VolumeError::WrongRecoveryKey { .. })
         | Error::Volume(VolumeError::Gocryptfs {
-            refusal: Refusal::WrongMasterKey | Refusal::WrongPassphrase | Refusal::MasterKeyForPassphrase,
+            refusal: Theirs::WrongMasterKey | Theirs::WrongPassphrase | Theirs::MasterKeyForPassphrase,
             ..
         })
         | Error::UnusableMasterKey(_)
+        | Error::Refused { refusal: Refusal::WrongKey, .. }
         | Error::UnusableRecoveryKey(RecoveryKeyError::Mistyped | RecoveryKeyError::NotARecoveryKey) => {
             WRONG_KEY
         }
         Error::SecretInArguments | Error::FlagOfGocryptfs(_) => USAGE,
         Error::FaultsFound { .. } | Error::FaultsRemain { .. } => DAMAGE,
         Error::Relayed(report) => report.code,
+        // As a shell has them.
+        Error::CannotRun { source, .. } if source.kind() == ErrorKind::NotFound => 127,
+        Error::CannotRun { .. } => 126,
         _ => FAILED,
     }
 }
@@ -133,7 +138,7 @@ fn for_error(error: &Error) -> String {
         NotAView(_) => "`cryptfs status` lists the views",
         ViewOfGocryptfs(_) => gocryptfs::THEIR_VIEW,
         LowerForView { .. } => "name the view",
-        OthersView { .. } => "only that user or root can unmount it",
+        OthersView { .. } => "only that user or root can do this",
         Busy { programs, .. } if programs.is_empty() => "run the command as root to have the program named",
         Busy { .. } => "close them or move them out of the view (a shell: `cd /`), then try again",
         MountInside { .. } => "unmount that first",
@@ -147,6 +152,19 @@ fn for_error(error: &Error) -> String {
                  `kill -KILL {pid}` ends it, and loses what was not synced"
             );
         }
+        DaemonDead(_) => for_warning(&Warning::DeadView),
+        DaemonGone(_) => "`cryptfs status` shows what became of the view",
+        Refused { refusal, .. } => refusals::advise(refusal),
+        OpenForWriting { .. } => refusals::advise(&Refusal::Writers),
+        NotAllLocked(_) => "the errors above say why; those views still have their keys",
+        HeaderCovered(_) => "ask its owner for `cryptfs grant`, or to mount it on a separate VIEW",
+        HeldByRun(_) => "wait until that command has ended",
+        JoinedIsWritable(_) => "leave out ro, or wait until the volume is unmounted",
+        NoNamespace(_) if crate::system::is_root() => "a container needs CAP_SYS_ADMIN for this; else use `cryptfs mount`",
+        NoNamespace(_) => "this machine may forbid user namespaces: use `cryptfs mount --scope session` instead",
+        OutputInLower(_) => "redirect within the command, as in `cryptfs run DIR -- sh -c 'COMMAND > FILE'`",
+        CannotRun { .. } => "check the command, which comes after `--`",
+        CiphertextOverlaps { .. } => "name a folder apart from the encrypted folder and the view",
         LastSyncFailed { .. } => {
             "recent changes may be lost, though the error can be an older one of any file on that file system: \
              check the storage and the system log, then run `cryptfs check`"
@@ -211,6 +229,12 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         CheckingInUse(_) => "for a sure result, unmount it first",
         NoCrashPromise { .. } => "keep a backup: only a volume made by `cryptfs init` has the crash promise",
         ReadOnlyInDoubt { doubt, .. } => gocryptfs::advise_doubt(*doubt),
+        CoverHidesCiphertext(_) => "--ciphertext PATH shows what to back up",
+        CiphertextShutToRoot(_) => "add the line user_allow_other to /etc/fuse.conf, then mount again",
+        KeyMaySwap => "raise the limit on locked memory (`ulimit -l`) to 64 KiB, or use encrypted swap",
+        NewFilesAreOwners { .. } => "for files of their own, have root mount the volume",
+        ModesKeepOut(_) => "holding the key is not owning the files: open them with chmod or setfacl",
+        AlsoClearAt(_) => "unmount that view first, if only the command is to see the clear text",
         StillMountedAt(_) => "the daemon keeps the key until that is unmounted too",
     }
 }

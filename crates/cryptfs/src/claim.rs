@@ -32,8 +32,8 @@ const SETTLING: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// What a lock stands for, and so where it lies.
-#[derive(Clone, Copy)]
-pub struct Mark(pub u32);
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct Mark(u32);
 
 impl Mark {
     /// The mark that decides.
@@ -67,7 +67,7 @@ impl<'a> Claim<'a> {
         if rival == REPAIRING {
             return Err(Error::BeingRepaired(dir.to_owned()));
         }
-        match mounts::views()?.into_iter().find(|view| length_for(view) == rival) {
+        match mounts::views()?.into_iter().find(|view| length_for(view.device, &view.source) == rival) {
             Some(view) => Err(Error::AlreadyMounted { dir: dir.to_owned(), view: view.point }),
             None => Ok(()),
         }
@@ -81,7 +81,8 @@ impl<'a> Claim<'a> {
             self.check_unserved(dir)?;
             if !settled && began.elapsed() > SETTLING {
                 settled = true;
-                let is_rivals = |entry: &MountEntry| entry.is_view() && length_for(entry) == rival;
+                let is_rivals =
+                    |entry: &MountEntry| entry.is_view() && length_for(entry.device, &entry.source) == rival;
                 let sees_it = |&pid: &i32| mounts::seen_by(pid).iter().any(is_rivals);
                 if let Some(pid) = system::numbered_entries("/proc").into_iter().find(sees_it) {
                     return Err(Error::MountedInOtherNamespace { dir: dir.to_owned(), pid });
@@ -99,9 +100,9 @@ impl<'a> Claim<'a> {
         Ok(())
     }
 
-    /// Lets rivals find `view`, so that they are refused at once and do not wait for it to finish.
-    pub fn advertise(&self, view: &MountEntry) -> io::Result<()> {
-        self.set(libc::F_RDLCK, length_for(view))
+    /// Lets rivals find the view of `dir`, so that they are refused at once and do not wait for it to finish.
+    pub fn advertise(&self, device: u64, dir: &Path) -> io::Result<()> {
+        self.set(libc::F_RDLCK, length_for(device, dir))
     }
 
     /// Likewise for a repair.
@@ -142,8 +143,8 @@ impl<'a> Claim<'a> {
 }
 
 /// The device number alone would not do: the kernel gives it to the next mount at once.
-fn length_for(view: &MountEntry) -> i64 {
-    UNMOUNTED + 1 + (hash((view.device, &view.source)) >> (u64::BITS - (RANGE_BITS - 1))) as i64
+fn length_for(device: u64, dir: &Path) -> i64 {
+    UNMOUNTED + 1 + (hash((device, dir.to_string_lossy())) >> (u64::BITS - (RANGE_BITS - 1))) as i64
 }
 
 /// If two builds hash differently, a second mount is refused later and less clearly, but still refused.

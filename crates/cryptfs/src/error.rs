@@ -7,6 +7,7 @@ use std::process::ExitStatus;
 use cryptfs_volume::{PassphraseError, RecoveryKeyError, gocryptfs};
 
 use crate::advice::Report;
+use crate::control::Refusal;
 use crate::output::{count, escape, some_of};
 use crate::secret::MIN_CHARACTERS;
 use crate::system::programs::Program;
@@ -95,6 +96,30 @@ pub enum Error {
     BusyInOtherNamespace { view: PathBuf, programs: Vec<Program>, pid: Option<i32> },
     #[error("the daemon of {} does not answer", escape(.view))]
     DaemonSilent { view: PathBuf, pid: Option<i32> },
+    #[error("the daemon of {} has died", escape(.0))]
+    DaemonDead(PathBuf),
+    #[error("the daemon of {} ended before it answered", escape(.0))]
+    DaemonGone(PathBuf),
+    #[error("{}", crate::refusals::describe(.view, .refusal))]
+    Refused { view: PathBuf, refusal: Refusal },
+    #[error("files in {} are open for writing, by {}", escape(.view), list(.programs))]
+    OpenForWriting { view: PathBuf, programs: Vec<Program> },
+    #[error("could not lock {}", count(*.0, "view"))]
+    NotAllLocked(u64),
+    #[error("{} covers the volume's header, which only its owner and root can reach now", escape(.0))]
+    HeaderCovered(PathBuf),
+    #[error("`cryptfs run` has the volume in {} to itself", escape(.0))]
+    HeldByRun(PathBuf),
+    #[error("the volume in {} is mounted writable already, and its options hold for this command too", escape(.0))]
+    JoinedIsWritable(PathBuf),
+    #[error("cannot make a mount namespace: {}", reason(.0))]
+    NoNamespace(io::Error),
+    #[error("the command's output goes to a file in {}, and would be stored unencrypted", escape(.0))]
+    OutputInLower(PathBuf),
+    #[error("cannot run {}: {}", escape(.program), reason(.source))]
+    CannotRun { program: PathBuf, source: io::Error },
+    #[error("the folder for the ciphertext, {}, overlaps {}", escape(.path), escape(.other))]
+    CiphertextOverlaps { path: PathBuf, other: PathBuf },
     #[error("the last sync of {} failed: {reason}", escape(.dir))]
     LastSyncFailed { dir: PathBuf, reason: String },
 

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod advice;
 mod args;
 mod checks;
@@ -15,6 +16,7 @@ mod login;
 mod mount_helper;
 mod options;
 mod output;
+mod refusals;
 mod secret;
 mod system;
 mod volume_words;
@@ -23,6 +25,8 @@ mod warning;
 use std::process::ExitCode;
 
 use args::Command;
+use control::Request;
+use control::reach::Found;
 use error::{Error, Result};
 
 /// The name in messages, in the log and in process lists.
@@ -40,15 +44,26 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    system::protect_memory().map_err(Error::system("turn off core dumps"))?;
+    // `run` sees no secret, and its command is to have the caller's limits.
+    if !matches!(command, Command::Run(_)) {
+        system::protect_memory().map_err(Error::system("turn off core dumps"))?;
+    }
     match command {
         Command::Init(args) => commands::init::run(&args),
         Command::Mount(args) => commands::mount::run(&args),
         Command::Unmount { view } => commands::unmount::run(&view),
+        Command::Lock(args) => commands::lock::run(&args),
+        Command::Unlock(args) => commands::unlock::run(&args),
+        Command::Grant(args) => commands::grant::run(&args),
+        Command::Revoke(args) => Found::of_view(&args.view)?.order(&Request::Revoke(args.whom.party())),
+        Command::Sync { view } => Found::of_view(&view)?.order(&Request::Sync),
+        Command::Run(args) => commands::run::run(&args),
+        Command::UnlockForRun(args) => commands::run::unlock(args),
+        Command::Prompt { device, command } => daemon::prompt::run(device, &command),
         Command::Status { view, json } => commands::status::run(view.as_deref(), json),
         Command::Check(args) => commands::check::run(&args),
         Command::Login(step) => login::run(step),
-        Command::Daemon(plan) => daemon::background::run(&plan),
+        Command::Daemon(plan) => daemon::launch::run(&plan),
         Command::Guard { device } => daemon::guard::run(device),
     }
 }

@@ -27,6 +27,12 @@ pub enum Warning<'a> {
     DaemonUnreachable,
     SyncUnconfirmed(&'a Path),
     StillMountedAt(&'a Path),
+    CoverHidesCiphertext(&'a Path),
+    CiphertextShutToRoot(&'a Path),
+    KeyMaySwap,
+    NewFilesAreOwners { owner: u32 },
+    ModesKeepOut(&'a Path),
+    AlsoClearAt(&'a Path),
     CheckingInUse(&'a Path),
     NoCrashPromise { dir: &'a Path, naming: Naming },
     ReadOnlyInDoubt { dir: &'a Path, doubt: Doubt },
@@ -35,6 +41,10 @@ pub enum Warning<'a> {
 impl Warning<'_> {
     /// Prints the warning and its hint.
     pub fn show(&self) {
+        if let Self::CoverHidesCiphertext(_) = self {
+            // It comes with every covering mount, and nothing is wrong yet.
+            return output::tell("note", &format!("{self}; {}", advice::for_warning(self)));
+        }
         output::tell("warning", &self.to_string());
         output::tell("hint", advice::for_warning(self));
     }
@@ -97,6 +107,24 @@ impl fmt::Display for Warning<'_> {
             }
             Self::ReadOnlyInDoubt { dir, doubt } => {
                 write!(f, "the view of {} is read-only: {}", escape(dir), gocryptfs::describe_doubt(doubt))
+            }
+            Self::CoverHidesCiphertext(dir) => write!(
+                f,
+                "the view hides the ciphertext in {}, so a backup of it would copy clear text",
+                escape(dir)
+            ),
+            Self::CiphertextShutToRoot(path) => {
+                write!(f, "only you can read {}, and root cannot", escape(path))
+            }
+            Self::KeyMaySwap => f.write_str("the key cannot be locked in memory, and may reach the swap"),
+            Self::NewFilesAreOwners { owner } => write!(
+                f,
+                "files that they create will belong to {}: only a daemon of root's can give them away",
+                crate::system::user_name(owner)
+            ),
+            Self::ModesKeepOut(view) => write!(f, "the mode of {} still keeps other users out", escape(view)),
+            Self::AlsoClearAt(view) => {
+                write!(f, "the volume is mounted already, and shows on {} too", escape(view))
             }
             Self::StillMountedAt(view) => write!(f, "the same view is still mounted on {}", escape(view)),
         }

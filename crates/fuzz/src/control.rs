@@ -2,13 +2,16 @@
 
 #[path = "../../cryptfs/src/control/message.rs"]
 mod message;
+#[allow(dead_code)]
+#[path = "../../cryptfs/src/control/packet.rs"]
+mod packet;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use message::{Reply, Request, Status, receive, send};
+use message::{Access, Party, Purpose, Refusal, Reply, Request, Status};
+use packet::{Message, receive, send_with};
 use rustix::net::{self, SendFlags};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::input::Input;
@@ -24,8 +27,6 @@ pub const TARGET: Target = Target {
     check,
 };
 
-const LIMIT: usize = 32 * 1024;
-
 /// Has the fields of the program's own type, which cannot be compiled apart from the program.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ClearFiles {
@@ -36,6 +37,7 @@ pub struct ClearFiles {
 fn status(lower: &[u8], text: &str) -> Reply {
     Reply::Status(Status {
         lower: OsString::from_vec(lower.into()),
+        name: None,
         format: text.into(),
         cipher: text.into(),
         scope: "user".into(),
@@ -43,6 +45,20 @@ fn status(lower: &[u8], text: &str) -> Reply {
         clear_files: ClearFiles { count: 7, first: vec!["letter".into()] },
         strict: false,
         lower_deleted: false,
+        locked: false,
+        logins: 1,
+        key_may_swap: false,
+        has_gate: true,
+        access: vec![Access {
+            party: Party::Session(7),
+            uid: Some(0),
+            granted: true,
+            read_only: true,
+            seconds_left: None,
+        }],
+        idle_seconds: Some(1),
+        seconds_left: None,
+        ciphertext: None,
     })
 }
 
@@ -52,23 +68,30 @@ fn json(message: &impl Serialize) -> Vec<u8> {
 
 fn seeds() -> Vec<Vec<u8>> {
     let finished = |error: Option<&str>| Reply::Finished { error: error.map(Into::into) };
-    let replies = [status(b"/a\xff", "é\n\u{1b}"), Reply::Accepted, finished(None), finished(Some("full"))];
-    let requests = [json(&Request::Status), json(&Request::Watch)];
+    let replies = [
+        status(b"/a\xff", "é\n\u{1b}"),
+        Reply::Refused(Refusal::Locked),
+        finished(None),
+        finished(Some("full")),
+    ];
+    let grant = Request::Grant { to: Party::Group(5), read_only: true, seconds: Some(9) };
+    let unlock = [&json(&Request::Unlock(Purpose::Login(7)))[..], b"\0a key\0"].concat();
+    let requests = [json(&Request::Status), json(&grant), unlock];
     let nested = [r#"{"Finished":{"more":"#, &"[".repeat(900)].concat().into_bytes();
     let packets = requests.into_iter().chain(replies.iter().map(json)).chain([nested]);
-    packets.flat_map(|packet| [0, 0, 1, 2].map(|padding| [&[padding], &packet[..]].concat())).collect()
+    packets.flat_map(|packet| [0, 0, 1, 2, 3].map(|padding| [&[padding], &packet[..]].concat())).collect()
 }
 
 fn check(mut input: Input<'_>) -> Outcome {
-    let padded_len = input.choose(&[0, LIMIT, LIMIT + 1]);
+    let padded_len = input.choose(&[0, Request::LIMIT, Request::LIMIT + 1, Reply::LIMIT + 1]);
     let bytes = input.rest();
     let text = String::from_utf8_lossy(bytes);
-    assert_arrives(&status(bytes, &text));
+    assert_arrives(&status(bytes, &text), bytes);
 
     let mut packet = bytes.to_vec();
     packet.resize(padded_len.max(bytes.len()), b' ');
     match (understands::<Request>(&packet), understands::<Reply>(&packet)) {
-        (false, false) if packet.len() > LIMIT => "too long",
+        (false, false) if packet.len() > Reply::LIMIT => "too long",
         (false, false) => "refused",
         (true, false) => "request",
         (false, true) => "reply",
@@ -76,17 +99,23 @@ fn check(mut input: Input<'_>) -> Outcome {
     }
 }
 
-fn understands<T: Serialize + DeserializeOwned>(packet: &[u8]) -> bool {
+fn understands<T: Message>(packet: &[u8]) -> bool {
     let (writer, reader) = socket_pair();
     net::send(&writer, packet, SendFlags::DONTWAIT).unwrap();
     let received = receive::<T>(&reader).ok();
-    let sent = (packet.len() <= LIMIT).then(|| serde_json::from_slice::<T>(packet).ok()).flatten();
-    assert_eq!(received.as_ref().map(json), sent.as_ref().map(json));
-    received.inspect(assert_arrives).is_some()
+    let (text, key) = packet.split_at(packet.iter().position(|&byte| byte == 0).unwrap_or(packet.len()));
+    let sent = (packet.len() <= T::LIMIT).then(|| serde_json::from_slice::<T>(text).ok()).flatten();
+    assert_eq!(received.as_ref().map(|it| json(&it.message)), sent.as_ref().map(json));
+    let Some(received) = received else { return false };
+    assert_eq!(*received.key, key.get(1..).unwrap_or_default());
+    assert_arrives(&received.message, &[]);
+    true
 }
 
-fn assert_arrives<T: Serialize + DeserializeOwned>(message: &T) {
+fn assert_arrives<T: Message>(message: &T, key: &[u8]) {
     let (writer, reader) = socket_pair();
-    send(&writer, message).unwrap();
-    assert_eq!(json(&receive::<T>(&reader).unwrap()), json(message));
+    send_with(&writer, message, key, &[]).unwrap();
+    let received = receive::<T>(&reader).unwrap();
+    assert_eq!((json(&received.message), &received.key[..]), (json(message), key));
+    assert!(received.descriptors.is_empty());
 }

@@ -29,7 +29,7 @@ fn line(name: &[u8]) -> Vec<u8> {
 
 fn check(mut input: Input<'_>) -> Outcome {
     let list = [line(input.field()), line(DAEMON), line(input.field())].concat();
-    let found = address::listed(&list, 51);
+    let found = address::listed(&list, Some(51));
     let names: Vec<_> = found.iter().map(|address| address.abstract_name().unwrap()).collect();
     assert!(names.contains(&DAEMON), "another name hides the daemon's");
     assert!(names.iter().all(|name| name.starts_with(b"cryptfs/51/")));

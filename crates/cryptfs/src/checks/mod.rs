@@ -20,16 +20,30 @@ pub fn view(dir: &Path, view: &Path, force: bool) -> Result<()> {
     if view != dir {
         separate_view(dir, view)?;
     }
-    if !system::is_root() {
-        // `fusermount3` demands this of a mount point, and making a missing one takes the same.
-        let nearest = view.ancestors().find(|folder| !paths::is_absent(folder)).unwrap_or(view);
-        rustix::fs::access(nearest, Access::WRITE_OK)
-            .map_err(|errno| Error::ViewNotWritable { view: view.to_owned(), source: errno.into() })?;
-    }
+    check_writable(view)?;
     if !force && let Some((tool, top)) = sync_tools::watching(view) {
         return Err(Error::ViewIsSynced { view: view.to_owned(), tool, top });
     }
     if view == dir { cover(dir, force) } else { Ok(()) }
+}
+
+/// Checks that `point` can show the ciphertext of `dir`, beside `view`. All are resolved.
+pub fn ciphertext(dir: &Path, view: &Path, point: &Path) -> Result<()> {
+    if let Some(other) = [dir, view].into_iter().find(|it| lies_within(point, it) || lies_within(it, point)) {
+        return Err(Error::CiphertextOverlaps { path: point.to_owned(), other: other.to_owned() });
+    }
+    check_empty(point).and_then(|()| check_writable(point))
+}
+
+/// `fusermount3` demands this of a mount point, and making a missing one takes the same.
+fn check_writable(view: &Path) -> Result<()> {
+    let nearest = view.ancestors().find(|folder| !paths::is_absent(folder)).unwrap_or(view);
+    match rustix::fs::access(nearest, Access::WRITE_OK) {
+        Err(errno) if !system::is_root() => {
+            Err(Error::ViewNotWritable { view: view.to_owned(), source: errno.into() })
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The view would hide a new header, which would keep it from being empty at the next mount.
@@ -60,6 +74,10 @@ fn separate_view(dir: &Path, view: &Path) -> Result<()> {
     if lies_within(dir, view) {
         return Err(Error::LowerInsideView { view: view.to_owned(), dir: dir.to_owned() });
     }
+    check_empty(view)
+}
+
+fn check_empty(view: &Path) -> Result<()> {
     match fs::read_dir(view).map(|mut entries| entries.next()) {
         Ok(None) => Ok(()),
         Ok(Some(_)) => Err(Error::ViewNotEmpty(view.to_owned())),

@@ -1,7 +1,12 @@
 //! One module for each command.
 
 pub mod check;
+pub mod grant;
 pub mod init;
+mod join;
+pub mod lock;
 pub mod mount;
+pub mod run;
 pub mod status;
+pub mod unlock;
 pub mod unmount;

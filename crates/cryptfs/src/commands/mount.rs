@@ -4,20 +4,26 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, Naming, Unlocked};
+use cryptfs_volume::{
+    Error as VolumeError, Format, Key, KeyName, Location, Locked, Naming, Unlocked, neighbour_with,
+};
 use rustix::fs::StatVfsMountFlags;
 
-use super::{init, unmount};
-use crate::args::Mount;
+use super::{init, join, unmount};
+use crate::access::Session;
+use crate::args::{Mount, Scope};
 use crate::checks;
 use crate::claim::{Claim, Mark};
 use crate::control::client::Daemon;
-use crate::daemon::{Destination, Plan, Service, background};
+use crate::control::reach::Found;
+use crate::control::{Purpose, Refusal};
+use crate::daemon::launch::{self, Starting};
+use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result};
 use crate::options::{Options, Word};
 use crate::secret::Source;
-use crate::system::paths::{self, TrialFolders};
-use crate::system::{self, fuse, mounts};
+use crate::system::process::{Process, own_pid};
+use crate::system::{self, fuse, mounts, namespace, paths};
 use crate::warning::{ClearFiles, Warning};
 
 /// How the key will be had.
@@ -28,19 +34,42 @@ enum Opening {
 
 /// Mounts a volume. Returns once the view works or, in the foreground, once it has gone.
 pub fn run(args: &Mount) -> Result<()> {
+    match args.login {
+        Some(pid) => join::join_or_mount(args, Purpose::Login(pid)),
+        None => start(args, Purpose::Caller, &mut None),
+    }
+}
+
+/// Starts a daemon. After a failure `unlocked` has the key if it got that far, and serves a second try.
+pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlocked>) -> Result<()> {
+    let is_private = matches!(purpose, Purpose::Run(_));
     let location = init::locate(&args.volume)?;
     let dir = &location.dir;
     let view = args.view.as_deref().map_or_else(|| Ok(dir.clone()), paths::resolve)?;
-    check_options(&args.options)?;
-    check_unmounted(dir, &view)?;
+    let ciphertext = args.ciphertext.as_deref().map(paths::resolve).transpose()?;
+    check_options(&args.options, is_private)?;
+    check_unmounted(&location, &view)?;
     let opening = Opening::choose(args, &location)?;
     if let Some(header) = &location.header {
         checks::header(header, dir, &view)?;
     }
-    checks::view(dir, &view, args.force)?;
+    if let Some(point) = &ciphertext {
+        unmount::clear_ciphertext(|mount| mount.point == *point)?;
+        checks::ciphertext(dir, &view, point)?;
+    }
+    // Nobody else gets to see a private view, neither a program in the folder nor a sync tool.
+    if !is_private {
+        checks::view(dir, &view, args.force)?;
+    }
+    let is_fleeting = || Process::of(own_pid()).and_then(|own| Session::outlasting(&own)).is_none();
+    if args.scope == Scope::Session && purpose == Purpose::Caller && is_fleeting() {
+        return Err(Error::Refused { view, refusal: Refusal::FleetingSession });
+    }
     let header = location.header_path_in(opening.format());
+    // A recovery key can be another key's than the header's.
+    let header_mark = || Mark::of_header(&header).filter(|_| !args.recovery_key);
     if let Ok(lower) = paths::open_folder(dir)
-        && let Some(mark) = Mark::of_header(&header)
+        && let Some(mark) = header_mark()
     {
         Claim::new(&lower, mark).check_unserved(dir)?;
     }
@@ -51,8 +80,11 @@ pub fn run(args: &Mount) -> Result<()> {
     };
     check_config(opening.naming())?;
 
-    let unlocked = opening.unlock(&location, args)?;
-    let key = &unlocked.key;
+    let opened = match unlocked {
+        Some(opened) => opened,
+        None => unlocked.insert(opening.unlock(&location, args)?),
+    };
+    let key = &opened.key;
     // A prompt can stand open for hours.
     check_format(key.format(), dir, &args.options)?;
     check_config(Some(key.naming()))?;
@@ -62,21 +94,56 @@ pub fn run(args: &Mount) -> Result<()> {
     if let Some(warning) = ClearFiles::find(&lower, key.naming(), &header_entries).warning(dir) {
         warning.show();
     }
-    let options = final_options(&args.options, &unlocked, &lower, dir)?;
+    let options = final_options(&args.options, opened, &lower, dir)?;
 
-    let (header, key) = (Mark::of_header(&header), unlocked.key);
-    let plan = Plan { dir: location.dir, view, scope: args.scope, options, header, header_entries };
-    let mut made = TrialFolders::make(&plan.view)?;
-    if args.foreground {
-        std::env::set_current_dir("/").context("enter", Path::new("/"))?;
-        let service = Service::start(&plan, lower, key, Destination::StandardError)?;
-        made.keep();
-        service.run()
-    } else {
-        background::start(&plan, lower, &key)?;
-        made.keep();
-        Ok(())
+    let named = match key {
+        Key::Native(key) if args.recovery_key => neighbour_with(&location, key),
+        _ => None,
+    };
+    let named = named.unwrap_or_else(|| location.clone());
+    let terms = Terms {
+        scope: args.scope,
+        purpose,
+        caller: own_pid(),
+        idle: args.timeouts.idle,
+        expire: args.timeouts.expire,
+        on_timeout: args.timeouts.on_timeout.clone(),
+        ciphertext: ciphertext.map(Into::into),
+        header: location.header.as_deref().and_then(|it| std::path::absolute(it).ok()).map(Into::into),
+        name: named.name.map(|name| name.as_str().into()),
+        header_mark: header_mark(),
+        header_entries,
+        private_device: None,
+    };
+    let plan = Plan { dir: location.dir, view, options, foreground: args.foreground };
+    launch(&plan, terms, lower, unlocked.take().expect("it was just unlocked").key)
+}
+
+fn launch(plan: &Plan, mut terms: Terms, lower: OwnedFd, key: Key) -> Result<()> {
+    match &terms.ciphertext {
+        Some(point) if !fuse::may_allow_others() => Warning::CiphertextShutToRoot(point.as_ref()).show(),
+        None if plan.view == plan.dir && terms.purpose == Purpose::Caller => {
+            Warning::CoverHidesCiphertext(&plan.dir).show();
+        }
+        _ => {}
     }
+    if !cryptfs_volume::keys_are_locked() {
+        Warning::KeyMaySwap.show();
+    }
+    if plan.foreground {
+        return launch::become_daemon(plan, lower, &terms, key);
+    }
+    let daemon = Starting::spawn(plan, lower)?;
+    let mut descriptors = Vec::new();
+    if let Purpose::Run(_) = terms.purpose {
+        namespace::enter_new().map_err(Error::NoNamespace)?;
+        descriptors.push(
+            namespace::mount_unserved(&plan.dir, &plan.options.settings()).context("mount on", &plan.dir)?,
+        );
+        descriptors.extend(namespace::own().map_err(Error::NoNamespace)?);
+        terms.private_device = Some(mounts::named_view(plan.dir.clone())?.device);
+    }
+    daemon.finish(&terms, &key, &descriptors)
 }
 
 /// The entries at the top of the lower folder that the header and its spare are reached through.
@@ -92,13 +159,13 @@ fn header_entries(location: &Location, format: Format) -> Vec<OsString> {
     entries
 }
 
-fn check_options(options: &Options) -> Result<()> {
+fn check_options(options: &Options, is_private: bool) -> Result<()> {
     let settings = options.settings();
     // `fusermount3` would drop these and mount all the same.
     if !system::is_root() && (settings.suid || settings.dev) {
         return Err(Error::OptionNeedsRoot(if settings.suid { "suid" } else { "dev" }));
     }
-    fuse::check_available(settings.allow_other)
+    if is_private { fuse::check_device() } else { fuse::check_available(settings.allow_other) }
 }
 
 /// Refuses what only the gocryptfs format rules out.
@@ -134,13 +201,18 @@ fn final_options(asked: &Options, unlocked: &Unlocked, lower: &OwnedFd, dir: &Pa
 }
 
 /// Clears dead views from both paths, and refuses live ones that are in the way.
-fn check_unmounted(dir: &Path, view: &Path) -> Result<()> {
-    for point in [dir, view] {
+fn check_unmounted(Location { dir, name, .. }: &Location, view: &Path) -> Result<()> {
+    let is_other_key = |point| {
+        Found::of_view(point).is_ok_and(|it| it.volume.name.as_deref() != name.as_ref().map(KeyName::as_str))
+    };
+    for point in [dir.as_path(), view] {
         while let Some(found) = mounts::view_at(point)? {
             if matches!(Daemon::of(&found), Daemon::Dead) {
                 unmount::clear(&found)?;
-            } else if found.is_view_of(dir) {
+            } else if found.is_view_of(dir) && !is_other_key(point) {
                 return Err(Error::AlreadyMounted { dir: dir.to_owned(), view: found.point });
+            } else if found.is_view_of(dir) && point == dir {
+                return Err(Error::Covered(dir.to_owned()));
             } else if point == view {
                 return Err(Error::ViewTaken { view: found.point, dir: found.source });
             } else {

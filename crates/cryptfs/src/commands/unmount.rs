@@ -42,7 +42,14 @@ pub fn run(view: &Path) -> Result<()> {
 pub fn clear(view: &MountEntry) -> Result<()> {
     Daemon::await_death(view, || fuse::detach(view))?;
     Warning::DeadViewCleared(&view.point).show();
-    Ok(())
+    clear_ciphertext(|mount| mount.source == view.source)
+}
+
+/// Takes away the chosen mounts of `--ciphertext`, if their daemons have died.
+pub fn clear_ciphertext(is_chosen: impl Fn(&MountEntry) -> bool) -> Result<()> {
+    let is_dead =
+        |it: &&MountEntry| it.shows_ciphertext() && is_chosen(it) && fuse::is_disconnected(&it.point);
+    mounts::all()?.iter().filter(is_dead).try_for_each(fuse::detach)
 }
 
 fn remove(view: &MountEntry) -> Result<()> {

@@ -13,8 +13,8 @@ use rustix::net::SocketAddrUnix;
 use rustix::rand::GetRandomFlags;
 use rustix::time::ClockId;
 
-fn prefix(device: u64) -> String {
-    format!("cryptfs/{device}/")
+fn prefix(device: Option<u64>) -> String {
+    device.map_or("cryptfs/".into(), |device| format!("cryptfs/{device}/"))
 }
 
 /// A new address for the daemon of the view with this device number.
@@ -23,19 +23,24 @@ pub fn generate(device: u64) -> io::Result<SocketAddrUnix> {
     let mut random = [0; 8];
     rustix::rand::getrandom(&mut random, GetRandomFlags::empty())?;
     let random = u64::from_ne_bytes(random);
-    let name = format!("{}{:012}{:09}/{random:016x}", prefix(device), now.tv_sec, now.tv_nsec);
+    let name = format!("{}{:012}{:09}/{random:016x}", prefix(Some(device)), now.tv_sec, now.tv_nsec);
     Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
 }
 
-/// The addresses that claim to serve this device, newest first.
-pub fn candidates(device: u64) -> Vec<SocketAddrUnix> {
+/// The addresses that claim to serve this device, newest first. Without a device, any.
+pub fn candidates(device: Option<u64>) -> Vec<SocketAddrUnix> {
     // The list comes a page at a time, and can skip a line when other sockets close meanwhile.
     let list = || fs::read("/proc/net/unix").unwrap_or_default();
     listed(&[list(), list()].concat(), device)
 }
 
+/// The device that an address claims to serve.
+pub fn device(address: &SocketAddrUnix) -> Option<u64> {
+    std::str::from_utf8(address.abstract_name()?).ok()?.split('/').nth(1)?.parse().ok()
+}
+
 /// Names are listed unescaped, so another program's can add lines, but cannot take any away.
-pub fn listed(list: &[u8], device: u64) -> Vec<SocketAddrUnix> {
+pub fn listed(list: &[u8], device: Option<u64>) -> Vec<SocketAddrUnix> {
     let (list, prefix) = (String::from_utf8_lossy(list), prefix(device));
     let names = list.lines().filter_map(|line| Some(line.split_once(" @")?.1));
     let names: BTreeSet<_> = names.filter(|name| name.starts_with(&prefix)).collect();

@@ -4,14 +4,19 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustix::net::SocketAddrUnix;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use super::{Reply, Request, Status, address, new_socket, peer, receive, send};
+use super::packet::{Packet, receive, send, send_with};
+use super::{Refusal, Reply, Request, Status, Volume, address, new_socket, peer};
 use crate::system::mounts::MountEntry;
 use crate::system::{self, fuse, is_ready_within};
 
 /// How long a daemon may take over an answer.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long it may take to accept a connection.
+const QUEUEING_TIME: Duration = Duration::from_millis(500);
 /// How long a killed daemon may take to go, before it counts as stuck.
 const DYING_TIME: Duration = Duration::from_secs(2);
 
@@ -60,16 +65,49 @@ impl Daemon {
 pub struct Connection {
     socket: OwnedFd,
     pid: Option<Pid>,
+    uid: u32,
+    device: u64,
 }
 
 impl Connection {
     fn to(view: &MountEntry) -> Option<Self> {
-        address::candidates(view.device).into_iter().find_map(|address| {
-            let socket = new_socket().ok()?;
-            rustix::net::connect(&socket, &address).ok()?;
-            let peer = peer(&socket).ok().filter(|peer| Some(peer.uid()) == view.owner)?;
-            Some(Self { socket, pid: Pid::from_raw(peer.pid()) })
+        Self::to_device(view.device, view.owner?)
+    }
+
+    /// To the daemon of `owner` that serves the view with this device number, in any mount namespace.
+    pub fn to_device(device: u64, owner: u32) -> Option<Self> {
+        address::candidates(Some(device)).iter().filter_map(Self::at).find(|it| it.uid == owner)
+    }
+
+    /// To every daemon of this user. With `of_others`, to those of all users.
+    pub fn to_all(of_others: bool) -> impl Iterator<Item = Self> {
+        let is_wanted = move |it: &Self| (of_others || it.uid == system::own_user()) && !it.is_ending();
+        address::candidates(None).into_iter().filter_map(|address| Self::at(&address)).filter(is_wanted)
+    }
+
+    fn at(address: &SocketAddrUnix) -> Option<Self> {
+        let socket = new_socket().ok()?;
+        // A flood of connections fills the daemon's queue, and only a caller that waits gets a turn.
+        rustix::io::ioctl_fionbio(&socket, false).ok()?;
+        set_socket_timeout(&socket, Timeout::Send, Some(QUEUEING_TIME)).ok()?;
+        rustix::net::connect(&socket, address).ok()?;
+        let peer = peer(&socket).ok()?;
+        Some(Self {
+            socket,
+            pid: Pid::from_raw(peer.pid()),
+            uid: peer.uid(),
+            device: address::device(address)?,
         })
+    }
+
+    /// The device number of its view.
+    pub fn device(&self) -> u64 {
+        self.device
+    }
+
+    /// The daemon's user.
+    pub fn uid(&self) -> u32 {
+        self.uid
     }
 
     /// The socket of a killed daemon takes connections until its last thread has left the kernel.
@@ -84,10 +122,25 @@ impl Connection {
 
     /// Asks about the mount. Only its owner and root get an answer.
     pub fn status(self) -> io::Result<Status> {
-        match self.ask(&Request::Status)? {
+        match self.ask(&Request::Status)?.message {
             Reply::Status(status) => Ok(status),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
+    }
+
+    /// Asks what the daemon serves.
+    pub fn describe(self) -> io::Result<(Volume, Vec<OwnedFd>)> {
+        match self.ask(&Request::Describe)? {
+            Packet { message: Reply::Volume(volume), descriptors, .. } => Ok((volume, descriptors)),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    /// Asks for a change, and does not wait for it. `key` may be empty.
+    pub fn order(self, request: &Request, key: &[u8]) -> io::Result<Pending> {
+        let process = self.process();
+        send_with(&self.socket, request, key, &[])?;
+        Ok(Pending { socket: self.socket, process })
     }
 
     /// Asks to be told of the daemon's end.
@@ -102,12 +155,36 @@ impl Connection {
         rustix::process::pidfd_open(self.pid?, PidfdFlags::empty()).ok()
     }
 
-    fn ask(&self, request: &Request) -> io::Result<Reply> {
+    fn ask(&self, request: &Request) -> io::Result<Packet<Reply>> {
         send(&self.socket, request)?;
         if !is_ready_within(&self.socket, Some(PATIENCE)) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         receive(&self.socket)
+    }
+}
+
+/// A change that a daemon has been asked for.
+pub struct Pending {
+    socket: OwnedFd,
+    process: Option<OwnedFd>,
+}
+
+impl Pending {
+    /// Waits for the answer, and for the daemon's end if that is the answer. A sync can take any time.
+    pub fn outcome(self, patience: Option<Duration>) -> io::Result<Result<(), Refusal>> {
+        if !is_ready_within(&self.socket, patience) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        match receive(&self.socket)?.message {
+            Reply::Accepted => Ok(Ok(())),
+            Reply::Refused(refusal) => Ok(Err(refusal)),
+            Reply::Finished { error } => {
+                is_ready_within(self.process.as_ref().unwrap_or(&self.socket), patience);
+                Ok(error.map_or(Ok(()), |reason| Err(Refusal::NotStored(reason))))
+            }
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
     }
 }
 
@@ -134,7 +211,7 @@ impl Watch {
     /// Waits until the daemon has gone, and gives the reason if its last sync is in doubt.
     pub fn outcome(self) -> Result<(), String> {
         is_ready_within(&self.socket, None);
-        let Ok(Reply::Finished { error }) = receive(&self.socket) else {
+        let Ok(Packet { message: Reply::Finished { error }, .. }) = receive(&self.socket) else {
             return Err("the daemon ended without confirming it".into());
         };
         // The socket closes a moment before the daemon has let go of the lower file system.

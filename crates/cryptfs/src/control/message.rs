@@ -1,41 +1,103 @@
-//! What goes over the control socket: one packet of JSON for each message.
+//! What commands and daemons say to each other.
 //!
 //! `crates/fuzz` compiles this file too, so it names nothing by `crate::`.
 
 use std::ffi::OsString;
-use std::io;
-use std::os::fd::AsFd;
 
-use rustix::net::{RecvFlags, SendFlags};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::ClearFiles;
+use super::packet::Message;
 
-/// The longest message, which has room for the longest path.
-const MESSAGE_LIMIT: usize = 32 * 1024;
-
-/// What a command asks of a daemon.
+/// What a command asks of a daemon. The answer is [`Reply::Accepted`] or [`Reply::Refused`], unless
+/// another is named.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Answered by [`Reply::Status`].
     Status,
-    /// Answered by [`Reply::Accepted`], then by [`Reply::Finished`] just before the daemon exits.
+    /// Answered by [`Reply::Volume`]. For the owner and root that comes with the lower folder, and
+    /// then the namespaces of a private view.
+    Describe,
+    /// Accepted, and answered again by [`Reply::Finished`] just before the daemon exits.
     Watch,
+    /// Comes with the key.
+    Unlock(Purpose),
+    /// Counts this process as a login, if the view is one that logins have unlocked.
+    Login(i32),
+    Logout(i32),
+    /// From `cryptfs run`, whose command has ended. Answered by [`Reply::Finished`] if the daemon ends too.
+    Leave,
+    Lock {
+        force: bool,
+    },
+    Sync,
+    Grant {
+        to: Party,
+        read_only: bool,
+        seconds: Option<u32>,
+    },
+    /// Without a party, every grant.
+    Revoke(Option<Party>),
+}
+
+/// For whom a view is unlocked.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// The caller's user or session, as the view's scope says.
+    Caller,
+    /// The login that this process manages.
+    Login(i32),
+    /// What descends from this process.
+    Run(i32),
+}
+
+/// Someone who can be let in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Party {
+    User(u32),
+    Group(u32),
+    /// That of this process.
+    Session(i32),
 }
 
 /// What a daemon answers.
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Status(Status),
+    Volume(Volume),
     Accepted,
+    Refused(Refusal),
     Finished { error: Option<String> },
+}
+
+/// Why a request was not met.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// It is for the owner, root or a holder of the key.
+    Stranger,
+    NotHolder,
+    WrongKey,
+    TooManyGuesses,
+    Locked,
+    Writers,
+    /// The kernel keeps other users out.
+    ShutToOthers,
+    /// Nobody is kept out whom a grant could let in.
+    NoGate,
+    NoSuchSession,
+    FleetingSession,
+    NotListed,
+    Full,
+    Busy,
+    /// It was done, but what had been written could not all be stored.
+    NotStored(String),
 }
 
 /// What only the daemon knows about its mount.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {
     pub lower: OsString,
+    pub name: Option<String>,
     pub format: String,
     pub cipher: String,
     pub scope: String,
@@ -43,20 +105,51 @@ pub struct Status {
     pub strict: bool,
     pub clear_files: ClearFiles,
     pub lower_deleted: bool,
+    pub locked: bool,
+    pub logins: usize,
+    pub key_may_swap: bool,
+    /// Whether the daemon judges callers. If not, the kernel's `allow_other` alone decides.
+    pub has_gate: bool,
+    pub access: Vec<Access>,
+    pub idle_seconds: Option<u64>,
+    /// Until `--expire` locks it.
+    pub seconds_left: Option<u64>,
+    pub ciphertext: Option<OsString>,
 }
 
-/// Sends one packet.
-pub fn send(socket: impl AsFd, message: &impl Serialize) -> io::Result<()> {
-    rustix::net::send(socket, &serde_json::to_vec(message)?, SendFlags::NOSIGNAL)?;
-    Ok(())
+/// Someone who has been let in.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Access {
+    pub party: Party,
+    /// Whose session it is.
+    pub uid: Option<u32>,
+    pub granted: bool,
+    pub read_only: bool,
+    pub seconds_left: Option<u64>,
 }
 
-/// Receives one packet.
-pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<T> {
-    let mut packet = vec![0; MESSAGE_LIMIT];
-    match rustix::net::recv(socket, &mut packet[..], RecvFlags::TRUNC)? {
-        (0, _) => Err(io::ErrorKind::UnexpectedEof.into()),
-        (kept, sent) if kept < sent => Err(io::ErrorKind::InvalidData.into()),
-        (kept, _) => Ok(serde_json::from_slice(&packet[..kept])?),
-    }
+/// What it takes to find a view's key, or to join its daemon.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Volume {
+    pub dir: OsString,
+    /// The lower folder's device and inode.
+    pub identity: (u64, u64),
+    pub header: Option<OsString>,
+    pub name: Option<String>,
+    pub view: OsString,
+    pub device: u64,
+    /// Whether the view is in a namespace that `cryptfs run` made.
+    pub private: bool,
+    pub session_scope: bool,
+    pub read_only: bool,
+    pub locked: bool,
+}
+
+impl Message for Request {
+    const LIMIT: usize = 1 << 10;
+}
+
+impl Message for Reply {
+    /// Room for the longest paths and list.
+    const LIMIT: usize = 128 << 10;
 }

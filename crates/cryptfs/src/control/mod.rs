@@ -6,6 +6,8 @@
 mod address;
 pub mod client;
 mod message;
+pub mod packet;
+pub mod reach;
 pub mod server;
 
 use std::io;
@@ -14,7 +16,7 @@ use std::os::fd::OwnedFd;
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-pub use self::message::{Reply, Request, Status, receive, send};
+pub use self::message::{Access, Party, Purpose, Refusal, Reply, Request, Status, Volume};
 use crate::warning::ClearFiles;
 
 fn new_socket() -> io::Result<OwnedFd> {

@@ -10,6 +10,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
+use std::process::Stdio;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -21,10 +22,9 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, PidfdFlags, Signal};
 use rustix::stdio;
 
-use super::background::own_program;
 use crate::error::{Error, Result};
 use crate::system::fuse::Abort;
-use crate::system::is_ready_within;
+use crate::system::{is_ready_within, own_program};
 
 /// How long the daemon gets to go by itself, at first and after each attempt to free it.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -37,7 +37,7 @@ const RESEND: i32 = 7;
 pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
     let mut command = own_program("guard");
     command.arg(device.to_string()).process_group(0).stdin(connection.try_clone_to_owned()?);
-    command.stdout(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
+    command.stderr(Stdio::null()).stdout(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
     let (report, started) = mpsc::channel();
     // The guard is signalled when the thread that started it ends. This one ends only with the
     // daemon, and is never the one that is stuck.

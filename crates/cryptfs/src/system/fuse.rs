@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 
 /// Checks that this user can mount, and with `allow_other` if that is wanted.
 pub fn check_available(allow_other: bool) -> Result<()> {
-    File::options().read(true).write(true).open("/dev/fuse").map_err(Error::NoFuseDevice)?;
+    check_device()?;
     if is_root() {
         return Ok(());
     }
@@ -29,6 +29,11 @@ pub fn check_available(allow_other: bool) -> Result<()> {
     Ok(())
 }
 
+/// Checks all that mounting needs in a namespace of this user's own.
+pub fn check_device() -> Result<()> {
+    File::options().read(true).write(true).open("/dev/fuse").map(drop).map_err(Error::NoFuseDevice)
+}
+
 /// The setuid program through which ordinary users mount and unmount.
 fn helper() -> Result<PathBuf> {
     let search = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
@@ -36,6 +41,11 @@ fn helper() -> Result<PathBuf> {
         .map(|folder| folder.join("fusermount3"))
         .find(|path| path.is_absolute() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
         .ok_or(Error::NoFusermount)
+}
+
+/// Whether this user may mount with `allow_other`.
+pub fn may_allow_others() -> bool {
+    is_root() || users_may_allow_others()
 }
 
 fn users_may_allow_others() -> bool {

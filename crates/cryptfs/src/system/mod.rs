@@ -1,13 +1,18 @@
 //! What Linux tells about mounts, paths and processes, and the calls that change them.
 
+pub mod clock;
 pub mod fuse;
 pub mod mounts;
+pub mod namespace;
 pub mod paths;
+pub mod process;
 pub mod programs;
 
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -35,6 +40,27 @@ pub fn user_name(user: u32) -> String {
         Ok(Some(entry)) => entry.name,
         _ => user.to_string(),
     }
+}
+
+/// The name of `group`, or the number if it has none.
+pub fn group_name(group: u32) -> String {
+    match nix::unistd::Group::from_gid(group.into()) {
+        Ok(Some(entry)) => entry.name,
+        _ => group.to_string(),
+    }
+}
+
+/// Whether this process ignores `signal`, as `nohup` makes it. Blocking or catching it would undo that.
+pub fn ignores(signal: i32) -> bool {
+    let ignored = process_status("self", "SigIgn").and_then(|mask| u128::from_str_radix(&mask, 16).ok());
+    ignored.unwrap_or(0) & 1 << (signal - 1) != 0
+}
+
+/// A new run of this program. The path still leads to our own version after an upgrade has replaced the file.
+pub fn own_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(crate::PROGRAM).arg(subcommand);
+    command
 }
 
 /// The entries of a folder under `/proc` that are numbers: processes or descriptors.

@@ -9,6 +9,8 @@ use crate::error::{Context, Error, Result};
 
 /// The subtype that marks our mounts: the kernel shows them as `fuse.cryptfs`.
 pub const KIND: &str = "cryptfs";
+/// The subtype of the mounts that `--ciphertext` adds.
+pub const STORED_KIND: &str = "cryptfs-stored";
 /// The type of the gocryptfs program's mounts. In reverse mode, `-reverse` follows.
 const GOCRYPTFS: &[u8] = b"fuse.gocryptfs";
 
@@ -40,6 +42,16 @@ impl MountEntry {
     /// Whether this is a view whose lower folder had the path `dir`.
     pub fn is_view_of(&self, dir: &Path) -> bool {
         self.is_view() && self.source.as_os_str() == &*dir.to_string_lossy()
+    }
+
+    /// Whether this shows a volume's ciphertext.
+    pub fn shows_ciphertext(&self) -> bool {
+        self.kind.strip_prefix(b"fuse.") == Some(STORED_KIND.as_bytes())
+    }
+
+    /// Whether the mount or its file system has this option.
+    pub fn has(&self, option: &str) -> bool {
+        self.options.iter().any(|it| it == option)
     }
 
     fn parse(line: &[u8]) -> Option<Self> {

@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, iter};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev};
 
+use super::process::own_pid;
 use super::{numbered_entries, process_status};
 use crate::output::escape;
 
@@ -27,6 +29,8 @@ pub struct Program {
     pub name: String,
     /// False if it has only its working folder there.
     pub holds_files: bool,
+    /// Whether it has a file open for writing there, or a shared mapping that it can write to.
+    pub writes: bool,
 }
 
 impl fmt::Display for Program {
@@ -50,10 +54,6 @@ impl Program {
     }
 }
 
-fn own_pid() -> i32 {
-    rustix::process::getpid().as_raw_pid()
-}
-
 impl Place<'_> {
     /// Every other process with its working folder, an open file or a mapping here.
     pub fn programs(self) -> Vec<Program> {
@@ -64,17 +64,28 @@ impl Place<'_> {
     fn program(self, pid: i32) -> Option<Program> {
         let holds = |link: &str| self.holds_target_of(&PathBuf::from(format!("/proc/{pid}/{link}")));
         let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        let holds_files =
-            maps.split(|&byte| byte == b'\n').any(|line| self.holds_mapping(line) == Some(true))
-                || numbered_entries(&format!("/proc/{pid}/fd")).iter().any(|fd| holds(&format!("fd/{fd}")));
+        let mappings = Vec::from_iter(
+            maps.split(|&byte| byte == b'\n').filter(|line| self.holds_mapping(line) == Some(true)),
+        );
+        let mut files = numbered_entries(&format!("/proc/{pid}/fd"));
+        files.retain(|fd| holds(&format!("fd/{fd}")));
+        let holds_files = !mappings.is_empty() || !files.is_empty();
         if !holds_files && !holds("cwd") {
             return None;
         }
         let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-        Some(Program { pid, name: escape(OsStr::from_bytes(name.trim_ascii_end())), holds_files })
+        // The mode of a descriptor's link tells how it was opened.
+        let is_writable = |fd| {
+            fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|link| link.mode() & 0o200 != 0)
+        };
+        let is_shared =
+            |line: &[u8]| matches!(line.split(|&byte| byte == b' ').nth(1), Some([_, b'w', _, b's']));
+        let writes = files.into_iter().any(is_writable) || mappings.into_iter().any(is_shared);
+        Some(Program { pid, name: escape(OsStr::from_bytes(name.trim_ascii_end())), holds_files, writes })
     }
 
-    fn holds_target_of(self, link: &Path) -> bool {
+    /// Whether one of the links in `/proc` leads here.
+    pub fn holds_target_of(self, link: &Path) -> bool {
         match self {
             Self::Folder(folder) => fs::read_link(link).is_ok_and(|target| target.starts_with(folder)),
             // Asked for nothing, the kernel gives the device without waiting for a server or daemon,

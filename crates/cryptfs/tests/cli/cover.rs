@@ -9,7 +9,9 @@ use crate::shell::{Outcome, Running, as_both, as_root};
 #[test]
 fn without_a_view_the_folder_itself_shows_the_clear_text() {
     as_both(|shell| {
-        shell.ok("mount --init --kdf-cost low lower");
+        let mounted = shell.run("mount --init --kdf-cost low lower");
+        assert!(mounted.cover_note.contains("backup") && mounted.cover_note.contains("--ciphertext"));
+        mounted.quiet_success();
         shell.write("lower/note", "text");
         assert_eq!(fs::read_dir(shell.path("lower")).unwrap().count(), 1);
         shell.refuses("mount lower view", &["already mounted"]);

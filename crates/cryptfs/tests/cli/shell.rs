@@ -38,6 +38,8 @@ pub struct Outcome {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+    /// What every covering mount says, which `stderr` is without.
+    pub cover_note: String,
 }
 
 impl<'a> Shell<'a> {
@@ -163,7 +165,16 @@ fn tree(top: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
 impl From<Output> for Outcome {
     fn from(Output { status, stdout, stderr }: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).expect("output is always UTF-8");
-        Self { code: status.code(), stdout: text(stdout), stderr: text(stderr) }
+        let (notes, stderr): (Vec<String>, Vec<_>) = text(stderr)
+            .split_inclusive('\n')
+            .map(Into::into)
+            .partition(|line: &String| line.contains(": note: the view hides"));
+        Self {
+            code: status.code(),
+            stdout: text(stdout),
+            stderr: stderr.concat(),
+            cover_note: notes.concat(),
+        }
     }
 }
 

@@ -23,13 +23,15 @@ fn it_describes_each_view() {
         let expected = json!({
             "view": view, "lower": lower, "user": "root", "uid": 0, "state": "mounted", "pid": pid,
             "cipher": "aegis-256", "scope": "user", "options": ["rw", "nosuid", "nodev", "strict"], "shared": true,
-            "format": "cryptfs", "warnings": [],
+            "format": "cryptfs", "warnings": [], "name": null, "ciphertext": null, "idle_seconds": null, "expires": null,
+            "access": [{ "kind": "user", "id": 0, "name": "root", "granted": false, "read_only": false, "until": null }],
         });
         assert_eq!(shell.status("view"), expected);
         let (view, lower) = (view.display(), lower.display());
         let expected = format!(
             "{view}\n  lower:   {lower}\n  user:    root\n  state:   mounted\n  pid:     {pid}\n  \
-             format:  cryptfs\n  cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n"
+             format:  cryptfs\n  cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n  \
+             access:  user root has the key\n"
         );
         assert_eq!(shell.ok("status"), expected);
 
@@ -51,7 +53,7 @@ fn root_sees_all_of_a_users_view_and_a_stranger_only_what_is_public() {
         assert_eq!(root.status("../user/view"), own);
 
         let mut public = own;
-        for private in ["format", "cipher", "scope", "shared"] {
+        for private in ["format", "cipher", "scope", "shared", "access"] {
             public[private] = Value::Null;
         }
         public["warnings"] = json!([]);

@@ -1,11 +1,14 @@
 //! `cryptfs status`.
 
+mod access;
+
 use std::fmt::Write as _;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
+use self::access::Line;
 use crate::advice;
 use crate::control::Status;
 use crate::control::client::Daemon;
@@ -39,6 +42,7 @@ pub fn run(view: Option<&Path>, json: bool) -> Result<()> {
 #[derive(Clone, Copy)]
 enum State {
     Mounted,
+    Locked,
     Dead,
     Unreachable,
 }
@@ -47,6 +51,7 @@ impl State {
     fn name(self) -> &'static str {
         match self {
             Self::Mounted => "mounted",
+            Self::Locked => "locked",
             Self::Dead => "dead",
             Self::Unreachable => "unreachable",
         }
@@ -69,7 +74,9 @@ impl View {
             Daemon::Unreachable => (State::Unreachable, None, None),
             Daemon::Listening(daemon) if !may_ask => (State::Mounted, daemon.pid(), None),
             Daemon::Listening(daemon) => match (daemon.pid(), daemon.status()) {
-                (pid, Ok(status)) => (State::Mounted, pid, Some(status)),
+                (pid, Ok(status)) => {
+                    (if status.locked { State::Locked } else { State::Mounted }, pid, Some(status))
+                }
                 (pid, Err(_)) => (State::Unreachable, pid, None),
             },
         };
@@ -86,23 +93,37 @@ impl View {
 
     /// The kernel's are taken from it, which is right after a remount too.
     fn options(&self) -> Vec<&'static str> {
-        let has = |word: &str| self.entry.options.iter().any(|option| option == word);
-        let mut options = vec![if has("ro") { "ro" } else { "rw" }];
-        options.extend(
-            ["allow_other", "nosuid", "nodev", "noexec", "noatime"].into_iter().filter(|word| has(word)),
-        );
+        let mut options = vec![if self.entry.has("ro") { "ro" } else { "rw" }];
+        let has_gate = self.status.as_ref().is_some_and(|status| status.has_gate);
+        options.extend(self.entry.has("allow_other").then_some(if has_gate {
+            "allow_granted"
+        } else {
+            "allow_other"
+        }));
+        options
+            .extend(["nosuid", "nodev", "noexec", "noatime"].into_iter().filter(|word| self.entry.has(word)));
         options.extend(self.status.as_ref().is_some_and(|status| status.strict).then_some("strict"));
         options
+    }
+
+    fn access(&self) -> Option<Vec<Line<'_>>> {
+        let status = self.status.as_ref()?;
+        let is_open = self.entry.has("allow_other") && !status.has_gate && !status.locked;
+        Some(status.access.iter().map(Line::Listed).chain(is_open.then_some(Line::Everyone)).collect())
     }
 
     fn warning(&self) -> Option<Warning<'_>> {
         match self.state {
             State::Dead => Some(Warning::DeadView),
             State::Unreachable => Some(Warning::DaemonUnreachable),
-            State::Mounted if self.status.as_ref()?.lower_deleted => {
-                Some(Warning::LowerDeleted(self.lower()))
+            _ if self.status.as_ref()?.lower_deleted => Some(Warning::LowerDeleted(self.lower())),
+            _ => {
+                let status = self.status.as_ref()?;
+                status
+                    .clear_files
+                    .warning(self.lower())
+                    .or(status.key_may_swap.then_some(Warning::KeyMaySwap))
             }
-            State::Mounted => self.status.as_ref()?.clear_files.warning(self.lower()),
         }
     }
 
@@ -110,6 +131,7 @@ impl View {
         let (status, warning) = (self.status.as_ref(), self.warning());
         let rows = [
             ("lower", Some(escape(self.lower()))),
+            ("name", status.and_then(|status| status.name.clone())),
             ("user", self.user()),
             ("state", Some(self.state.name().into())),
             ("pid", self.pid.map(|pid| pid.to_string())),
@@ -118,11 +140,16 @@ impl View {
             ("scope", status.map(|status| status.scope.clone())),
             ("options", Some(self.options().join(","))),
             ("shared", status.map(|status| if status.shared { "yes" } else { "no" }.into())),
+            ("stored", status.and_then(|status| Some(escape(status.ciphertext.as_ref()?)))),
+            ("locks", status.and_then(access::timeouts)),
+        ];
+        let access = self.access().into_iter().flatten().map(|line| ("access", Some(line.text())));
+        let warnings = [
             ("warning", warning.as_ref().map(Warning::to_string)),
             ("hint", warning.as_ref().map(|warning| advice::for_warning(warning).into())),
         ];
         let mut text = escape(&self.entry.point) + "\n";
-        for (label, value) in rows {
+        for (label, value) in rows.into_iter().chain(access).chain(warnings) {
             if let Some(value) = value {
                 let _ = writeln!(text, "  {:9}{}", format!("{label}:"), escape(value));
             }
@@ -138,15 +165,23 @@ impl View {
             "user": self.user(),
             "state": self.state.name(),
             "pid": self.pid,
+            "name": status.and_then(|status| status.name.as_ref()),
             "format": status.map(|status| &status.format),
             "cipher": status.map(|status| &status.cipher),
             "scope": status.map(|status| &status.scope),
             "options": self.options(),
             "shared": status.map(|status| status.shared),
+            "access": self.access().map(|lines| Vec::from_iter(lines.iter().map(Line::json))),
+            "idle_seconds": status.and_then(|status| status.idle_seconds),
+            "expires": status.and_then(|status| status.seconds_left).map(access::time_after),
+            "ciphertext": null,
             "warnings": warning.as_slice(),
         });
         output::set_name(&mut item, "view", &self.entry.point);
         output::set_name(&mut item, "lower", self.lower());
+        if let Some(path) = status.and_then(|status| status.ciphertext.as_ref()) {
+            output::set_name(&mut item, "ciphertext", path);
+        }
         item
     }
 }

@@ -1,5 +1,8 @@
 //! The command line. Every visible flag here is a lasting promise.
 
+mod access;
+
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,6 +12,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use cryptfs_volume::{Cipher, KeyName, NameLimit, RecoveryKey, gocryptfs};
 
+pub use self::access::{Grant, Lock, Revoke, Run, Scope, Timeouts, Unlock};
 use crate::advice::{self, Report};
 use crate::daemon::Plan;
 use crate::error::Error;
@@ -37,7 +41,22 @@ pub enum Command {
         /// The folder that shows the clear text
         view: PathBuf,
     },
-    /// List the mounted views
+    /// Take the key out of a view, which stays mounted
+    Lock(Lock),
+    /// Show the key to a locked view, or let this session into one
+    Unlock(Unlock),
+    /// Let a user, group or session into a view without the passphrase
+    Grant(Grant),
+    /// Take back what `grant` gave, or what another session has unlocked
+    Revoke(Revoke),
+    /// Run a command that alone sees a volume's clear text
+    Run(Run),
+    /// Put all that has been written to a view on disk
+    Sync {
+        /// The folder that shows the clear text
+        view: PathBuf,
+    },
+    /// List the mounted views, and who has access
     Status {
         /// Show only this view, and fail if it is not one
         view: Option<PathBuf>,
@@ -54,6 +73,10 @@ pub enum Command {
     Daemon(Plan),
     #[command(hide = true)]
     Guard { device: u64 },
+    #[command(hide = true)]
+    Prompt { device: u64, command: OsString },
+    #[command(hide = true)]
+    UnlockForRun(Run),
 }
 
 #[derive(Args)]
@@ -83,12 +106,20 @@ pub struct Mount {
     pub scope: Scope,
     #[command(flatten)]
     pub options: Options,
+    /// Show the encrypted files read-only at PATH too, for backups
+    #[arg(long, value_name = "PATH")]
+    pub ciphertext: Option<PathBuf>,
     /// Stay in the foreground and log to standard error
     #[arg(long)]
     pub foreground: bool,
     /// Mount even inside a synced folder, or over a folder that programs work in
     #[arg(long)]
     pub force: bool,
+    /// For the login that this process manages. Joins a daemon that is there.
+    #[arg(long, hide = true, conflicts_with = "foreground")]
+    pub login: Option<i32>,
+    #[command(flatten)]
+    pub timeouts: Timeouts,
     #[command(flatten)]
     pub new: NewVolume,
 }
@@ -127,7 +158,7 @@ pub struct VolumeArgs {
     pub name: Option<KeyName>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "For a new volume")]
 pub struct NewVolume {
     /// The cipher for file contents [default: the faster one on this processor]
@@ -147,21 +178,6 @@ pub struct NewVolume {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Cost {
     Low,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Scope {
-    /// Every process of the user who mounts it
-    User,
-}
-
-impl Scope {
-    /// The spelling on the command line.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::User => "user",
-        }
-    }
 }
 
 fn cipher() -> impl TypedValueParser<Value = Cipher> {

@@ -1,0 +1,90 @@
+//! The processes of one user in one session, with their descendants.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+
+use crate::system::process::{Anchor, Process};
+
+/// How many descendants are remembered. Past that, one that loses its parent loses its access.
+const REMEMBERED: usize = 256;
+
+/// It ends with its head.
+pub struct Session {
+    uid: u32,
+    /// `None` for all that descends from the head, in any session.
+    id: Option<i32>,
+    /// The leader. Where that cannot be seen, the oldest ancestor in the session.
+    head: Anchor,
+    /// Descendants that belong by their ancestors alone, which they can lose.
+    seen: Mutex<HashMap<i32, Anchor>>,
+}
+
+impl Session {
+    /// The session that `process` is in.
+    pub fn of(process: &Process) -> Option<Self> {
+        let id = process.session?;
+        let eldest = || process.lineage().into_iter().take_while(|it| it.session == Some(id)).last();
+        // No new process gets the session's ID while `process` is in it.
+        let head = Anchor::of_process(id).or_else(|| Anchor::of_process(eldest()?.pid))?;
+        Some(Self { uid: process.uid, id: Some(id), head, seen: Mutex::default() })
+    }
+
+    /// The session of a command, which is of no use if it ends with that command.
+    pub fn outlasting(command: &Process) -> Option<Self> {
+        Self::of(command).filter(|session| session.head.pid() != command.pid)
+    }
+
+    /// The processes of `uid` that descend from `head`.
+    pub fn family(uid: u32, head: i32) -> Option<Self> {
+        Some(Self { uid, id: None, head: Anchor::of_process(head)?, seen: Mutex::default() })
+    }
+
+    /// The user whose processes these are.
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// The process that it ends with.
+    pub fn head(&self) -> &Anchor {
+        &self.head
+    }
+
+    /// Whether the two take in the same processes.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.uid, self.id, self.head.pid()) == (other.uid, other.id, other.head.pid())
+            && self.head.is_alive()
+    }
+
+    /// Whether `process` belongs without regard to its ancestors.
+    pub fn has_member(&self, process: &Process) -> bool {
+        let leader = Some(self.head.pid());
+        (process.uid, process.session, self.id) == (self.uid, leader, leader) && self.head.is_alive()
+    }
+
+    /// Whether the first process of `lineage` belongs.
+    pub fn holds(&self, lineage: &[Process]) -> bool {
+        let mut seen = self.seen.lock();
+        let descends = |from: usize| {
+            let process = &lineage[from];
+            process.uid == self.uid
+                && (self.id.is_none() || process.session == self.id)
+                && lineage[from..].iter().any(|ancestor| ancestor.pid == self.head.pid())
+        };
+        let was_seen = |process: &Process| seen.get(&process.pid).is_some_and(Anchor::is_alive);
+        let belongs = |&at: &usize| self.has_member(&lineage[at]) || was_seen(&lineage[at]) || descends(at);
+        // The head is checked last: only then were the IDs still its own.
+        let Some(member) = (0..lineage.len()).find(belongs).filter(|_| self.head.is_alive()) else {
+            return false;
+        };
+        for descendant in &lineage[..member] {
+            if seen.len() == REMEMBERED {
+                seen.retain(|_, process| process.is_alive());
+            }
+            if seen.len() < REMEMBERED {
+                seen.extend(Anchor::of_process(descendant.pid).map(|anchor| (descendant.pid, anchor)));
+            }
+        }
+        true
+    }
+}

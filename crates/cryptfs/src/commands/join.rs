@@ -1,0 +1,65 @@
+//! A login or a `run` joins the daemon that serves its volume, and starts one only if there is none.
+
+use std::time::{Duration, Instant};
+
+use cryptfs_volume::{Location, Unlocked};
+
+use super::{init, mount, unlock};
+use crate::args::Mount;
+use crate::control::reach::Found;
+use crate::control::{Purpose, Request};
+use crate::error::{Error, Result};
+use crate::secret::Source;
+
+/// How long another daemon may take to start listening, or to end.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Returns once the volume is unlocked for `purpose`. The secret is read once at most.
+pub fn join_or_mount(args: &Mount, purpose: Purpose) -> Result<()> {
+    let location = init::locate(&args.volume)?;
+    let (mut unlocked, mut first_failure) = (None, None);
+    loop {
+        let result = match Found::serving(&location)? {
+            Some(found) => join(&found, args, &location, purpose, &mut unlocked),
+            None => mount::start(args, purpose, &mut unlocked),
+        };
+        let has_raced = matches!(
+            result,
+            Err(Error::AlreadyMounted { .. } | Error::MountedInOtherNamespace { .. } | Error::DaemonGone(_))
+        );
+        if !has_raced || first_failure.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            return result;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+fn join(
+    found: &Found,
+    args: &Mount,
+    location: &Location,
+    purpose: Purpose,
+    unlocked: &mut Option<Unlocked>,
+) -> Result<()> {
+    if let Purpose::Login(pid) = purpose {
+        if found.volume.private {
+            return Err(Error::HeldByRun(location.dir.clone()));
+        }
+        found.order(&Request::Login(pid))?;
+        // Asked anew: the last logout may have come in between.
+        let is_open = Found::serving(location)?.is_some_and(|found| !found.volume.locked);
+        if is_open && !found.volume.session_scope {
+            return Ok(());
+        }
+    } else if args.options.settings().read_only && !found.volume.read_only {
+        return Err(Error::JoinedIsWritable(location.dir.clone()));
+    }
+    let unlocked = match unlocked {
+        Some(unlocked) => unlocked,
+        None => {
+            let source = Source::new(args.volume.passphrase_file.as_deref());
+            unlocked.insert(unlock::key_of(&found.reach(None)?, args.recovery_key, source)?)
+        }
+    };
+    found.unlock(purpose, &unlocked.key)
+}

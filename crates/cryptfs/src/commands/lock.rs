@@ -1,0 +1,54 @@
+//! `cryptfs lock`.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::advice::Report;
+use crate::args::Lock;
+use crate::control::client::Connection;
+use crate::control::reach::Found;
+use crate::control::{Refusal, Request};
+use crate::error::{Error, Result};
+use crate::system::programs::Place;
+use crate::system::{self, mounts};
+
+/// How long `--all` waits, so that one daemon cannot keep the machine from sleeping.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Returns once the key has gone and the lower file system is synced.
+pub fn run(args: &Lock) -> Result<()> {
+    let request = args.logout.map_or(Request::Lock { force: args.force }, Request::Logout);
+    let Some(view) = &args.view else { return lock_all(&request) };
+    let found = Found::of_view(view)?;
+    found.order(&request).map_err(|error| name_writers(error, found.volume.device))
+}
+
+/// All are asked before any is waited for.
+fn lock_all(request: &Request) -> Result<()> {
+    let views = mounts::views()?;
+    let ask = |daemon: Connection| (daemon.device(), daemon.uid(), daemon.pid(), daemon.order(request, &[]));
+    let asked = Vec::from_iter(Connection::to_all(system::is_root()).map(ask));
+    let deadline = Instant::now() + PATIENCE;
+    let mut failures = 0;
+    for (device, owner, pid, pending) in asked {
+        let seen = views.iter().find(|view| (view.device, view.owner) == (device, Some(owner)));
+        let unseen = || PathBuf::from(format!("a private view of {}", system::user_name(owner)));
+        let view = seen.map_or_else(unseen, |view| view.point.clone());
+        let error = match pending.and_then(|it| it.outcome(Some(deadline - Instant::now().min(deadline)))) {
+            Ok(Ok(())) => continue,
+            Ok(Err(refusal)) => name_writers(Error::Refused { view, refusal }, device),
+            Err(error) if error.kind() == std::io::ErrorKind::TimedOut => Error::DaemonSilent { view, pid },
+            // It has ended, and its key with it.
+            Err(_) => continue,
+        };
+        Report::from(error).show();
+        failures += 1;
+    }
+    if failures == 0 { Ok(()) } else { Err(Error::NotAllLocked(failures)) }
+}
+
+fn name_writers(error: Error, device: u64) -> Error {
+    let Error::Refused { view, refusal: Refusal::Writers } = error else { return error };
+    let programs = Place::Device(device).programs().into_iter().filter(|program| program.writes).collect();
+    Error::OpenForWriting { view, programs }
+}

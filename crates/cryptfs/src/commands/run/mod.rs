@@ -1,0 +1,99 @@
+//! `cryptfs run`. A child gets the key to a daemon, so that this process, which stays, never has a secret.
+
+mod child;
+
+use std::path::Path;
+
+use cryptfs_volume::Location;
+use rustix::process::{self, Pid};
+
+use super::{init, join};
+use crate::args::{Mount, Run, Scope};
+use crate::control::reach::Found;
+use crate::control::{Purpose, Request};
+use crate::error::{Context, Error, Result};
+use crate::system::programs::Place;
+use crate::system::{self, mounts, namespace};
+use crate::warning::Warning;
+
+/// Ends this process as the command ended, unless something else has failed.
+pub fn run(args: &Run) -> Result<()> {
+    let location = init::locate(&args.volume)?;
+    check_output(&location.dir)?;
+    // There are no flags before the command's name.
+    let unlocking = system::own_program("unlock-for-run").args(std::env::args_os().skip(2)).status();
+    let unlocking = unlocking.map_err(Error::system("start a process"))?;
+    if !unlocking.success() {
+        child::end_like(unlocking);
+    }
+    let found = Found::serving(&location)?.ok_or_else(|| Error::DaemonGone(location.dir.clone()))?;
+    let ending = enter(&found, &location).and_then(|()| child::supervise(&args.command));
+    // Or this process would keep the view busy.
+    let _ = std::env::set_current_dir("/");
+    found.order(&Request::Leave)?;
+    child::end_like(ending?)
+}
+
+/// The child's side.
+pub fn unlock(Run { volume, recovery_key, options, .. }: Run) -> Result<()> {
+    // Process lists would show "exe".
+    let _ = rustix::thread::set_name(c"cryptfs");
+    let args = Mount {
+        volume,
+        view: None,
+        init: false,
+        recovery_key,
+        scope: Scope::Session,
+        options,
+        ciphertext: None,
+        foreground: false,
+        force: false,
+        login: None,
+        timeouts: Default::default(),
+        new: Default::default(),
+    };
+    join::join_or_mount(&args, Purpose::Run(Pid::as_raw(process::getppid())))
+}
+
+/// The caller's shell has opened `> DIR/FILE` in the bare folder.
+fn check_output(dir: &Path) -> Result<()> {
+    let is_inside =
+        |number| Place::Folder(dir).holds_target_of(Path::new(&format!("/proc/self/fd/{number}")));
+    if [1, 2].into_iter().any(is_inside) && mounts::view_at(dir)?.is_none() {
+        return Err(Error::OutputInLower(dir.to_owned()));
+    }
+    Ok(())
+}
+
+/// Makes the daemon's view show at the volume's folder, for this process.
+fn enter(found: &Found, Location { dir, .. }: &Location) -> Result<()> {
+    let is_at =
+        |point| mounts::view_at(point).map(|it| it.is_some_and(|it| it.device == found.volume.device));
+    let working_folder = std::env::current_dir().ok();
+    if !found.volume.private {
+        Warning::AlsoClearAt(&found.view).show();
+    }
+    if !is_at(dir)? {
+        if found.volume.private {
+            namespace::enter(&found.namespaces).map_err(Error::NoNamespace)?;
+        }
+        // A private view can be of the same folder by another path.
+        if !is_at(dir)? {
+            if !is_at(&found.view)? {
+                return Err(Error::MountedInOtherNamespace { dir: dir.clone(), pid: found.pid.unwrap_or(0) });
+            }
+            namespace::enter_new().map_err(Error::NoNamespace)?;
+            rustix::mount::mount_bind_recursive(&found.view, dir)
+                .map_err(Into::into)
+                .context("mount on", dir)?;
+        }
+    }
+    // A folder that is inside the encrypted one has another name in the view.
+    match working_folder {
+        Some(folder) if folder.starts_with(dir) => std::env::set_current_dir(&folder)
+            .or_else(|_| std::env::set_current_dir(dir))
+            .context("enter", dir),
+        Some(folder) => std::env::set_current_dir(&folder).context("enter", &folder),
+        None => Ok(()),
+    }
+}

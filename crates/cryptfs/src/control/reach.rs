@@ -1,0 +1,144 @@
+//! Finding a running daemon, and through it a lower folder that its view covers.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cryptfs_volume::{Key, KeyName, Location};
+
+use super::client::{Connection, Daemon};
+use super::{Purpose, Request, Volume};
+use crate::advice::Report;
+use crate::error::{Error, Result};
+use crate::output::escape;
+use crate::system::{self, mounts, paths};
+
+/// A daemon that has answered.
+pub struct Found {
+    pub volume: Volume,
+    /// The path by which messages name the view.
+    pub view: PathBuf,
+    pub owner: u32,
+    pub pid: Option<i32>,
+    /// Given to the owner and root only.
+    lower: Option<OwnedFd>,
+    /// Those of a private view.
+    pub namespaces: Vec<OwnedFd>,
+}
+
+impl Found {
+    /// The daemon at the other end.
+    pub fn at(connection: Connection) -> Option<Self> {
+        let (owner, pid) = (connection.uid(), connection.pid());
+        let (volume, descriptors) = connection.describe().ok()?;
+        let mut descriptors = descriptors.into_iter();
+        let (view, lower) = (volume.view.clone().into(), descriptors.next());
+        Some(Self { volume, view, owner, pid, lower, namespaces: descriptors.collect() })
+    }
+
+    /// The daemon of the view that a person has named.
+    pub fn of_view(view: &Path) -> Result<Self> {
+        let entry = mounts::named_view(paths::resolve(view)?)?;
+        let view = entry.point.clone();
+        let is_heard = |owner| owner == system::own_user() || system::is_root() || entry.has("allow_other");
+        if let Some(owner) = entry.owner.filter(|&owner| !is_heard(owner)) {
+            return Err(Error::OthersView { view, user: system::user_name(owner) });
+        }
+        match Daemon::of(&entry) {
+            Daemon::Dead => Err(Error::DaemonDead(view)),
+            Daemon::Unreachable => Err(Error::DaemonSilent { view, pid: None }),
+            Daemon::Listening(connection) => match (connection.pid(), Self::at(connection)) {
+                (_, Some(found)) => Ok(Self { view, ..found }),
+                (pid, None) => Err(Error::DaemonSilent { view, pid }),
+            },
+        }
+    }
+
+    /// This user's daemon for the volume, wherever its view is.
+    pub fn serving(location: &Location) -> Result<Option<Self>> {
+        let cover = mounts::view_at(&location.dir)?.filter(|view| view.is_view_of(&location.dir));
+        // On a view, `stat` would wait for the daemon.
+        let lower = if cover.is_some() { None } else { location.dir.metadata().ok() };
+        let header = location.header.as_deref().map(std::path::absolute).transpose().ok().flatten();
+        let is_it = |Self { volume, .. }: &Self| {
+            (cover.as_ref().is_some_and(|cover| cover.source == Path::new(&*volume.dir.to_string_lossy()))
+                || lower.as_ref().is_some_and(|lower| (lower.dev(), lower.ino()) == volume.identity))
+                && volume.name.as_deref() == location.name.as_ref().map(KeyName::as_str)
+                && match (&volume.header, &header) {
+                    (Some(one), Some(other)) => other == one || paths::is_same(one.as_ref(), other),
+                    (one, other) => one.is_none() && other.is_none(),
+                }
+        };
+        Ok(Connection::to_all(false).filter_map(Self::at).find(is_it))
+    }
+
+    /// The volume as the daemon has it open. `header` stands in for the one that it was mounted with.
+    pub fn reach(&self, header: Option<&Path>) -> Result<Reached> {
+        let location = Location {
+            dir: self.volume.dir.clone().into(),
+            header: header.map(Into::into).or(self.volume.header.clone().map(Into::into)),
+            name: self.volume.name.as_deref().and_then(KeyName::new),
+        };
+        match &self.lower {
+            Some(lower) => Reached::through(lower, location),
+            None if self.volume.dir == self.volume.view => Err(Error::HeaderCovered(self.view.clone())),
+            None => Ok(Reached { shown: location.dir.clone(), location, _lower: None }),
+        }
+    }
+
+    /// Asks for a change, and waits for it.
+    pub fn order(&self, request: &Request) -> Result<()> {
+        self.order_with(request, &[])
+    }
+
+    /// Shows the daemon the key.
+    pub fn unlock(&self, purpose: Purpose, key: &Key) -> Result<()> {
+        self.order_with(&Request::Unlock(purpose), &key.to_bytes())
+    }
+
+    fn order_with(&self, request: &Request, key: &[u8]) -> Result<()> {
+        // A later view can have the same device number.
+        let connection =
+            Connection::to_device(self.volume.device, self.owner).filter(|it| it.pid() == self.pid);
+        let outcome = connection.and_then(|it| it.order(request, key).and_then(|it| it.outcome(None)).ok());
+        outcome
+            .ok_or_else(|| Error::DaemonGone(self.view.clone()))?
+            .map_err(|refusal| Error::Refused { view: self.view.clone(), refusal })
+    }
+}
+
+/// A volume by a path that no view covers.
+pub struct Reached {
+    pub location: Location,
+    /// The path that people know the lower folder by.
+    pub shown: PathBuf,
+    _lower: Option<OwnedFd>,
+}
+
+impl Reached {
+    /// `location` itself, unless a view covers its folder.
+    #[allow(dead_code)]
+    pub fn of(location: &Location) -> Result<Self> {
+        if mounts::view_at(&location.dir)?.is_some_and(|view| view.is_view_of(&location.dir))
+            && let Some(lower) = Found::of_view(&location.dir)?.lower
+        {
+            return Self::through(&lower, location.clone());
+        }
+        Ok(Self { location: location.clone(), shown: location.dir.clone(), _lower: None })
+    }
+
+    fn through(lower: &OwnedFd, Location { dir: shown, header, name }: Location) -> Result<Self> {
+        let lower = lower.try_clone().map_err(Error::system("keep the encrypted folder open"))?;
+        let dir = PathBuf::from(format!("/proc/self/fd/{}", lower.as_raw_fd()));
+        let header =
+            header.map(|header| header.strip_prefix(&shown).map_or(header.clone(), |rest| dir.join(rest)));
+        Ok(Self { location: Location { dir, header, name }, shown, _lower: Some(lower) })
+    }
+
+    /// Puts the known path into an error.
+    pub fn reword(&self, error: Error) -> Error {
+        let mut report = Report::from(error);
+        report.line = report.line.replace(&escape(&self.location.dir), &escape(&self.shown));
+        Error::Relayed(report)
+    }
+}

@@ -1,0 +1,31 @@
+//! The read-only mount of `--ciphertext`.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use wrapfs::{Mount, MountOptions};
+
+use crate::error::{Context, Result};
+use crate::system::{fuse, mounts};
+
+struct AsStored;
+
+impl wrapfs::Layer for AsStored {
+    type Folder = ();
+    type File = ();
+}
+
+/// Shows `lower`, whose path was `dir`, at `point` until the mount is dropped.
+pub fn show(lower: &OwnedFd, dir: &Path, point: &Path) -> Result<Mount> {
+    let mut options = MountOptions::default();
+    options.kind = mounts::STORED_KIND.into();
+    options.source = dir.to_string_lossy().into_owned();
+    options.read_only = true;
+    options.allow_other = fuse::may_allow_others();
+    // A watch passes over the changes that this process makes, and here those are the ones that count.
+    options.shared = true;
+    lower
+        .try_clone()
+        .and_then(|lower| wrapfs::mount(AsStored, lower, point, &options))
+        .context("mount on", point)
+}

@@ -1,0 +1,185 @@
+//! Who may ask what of a daemon. Questions are answered here, and changes go to the keeper.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cryptfs_volume::Key;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use wrapfs::internal::Right;
+
+use super::events::Post;
+use super::holder::{Holder, Login};
+use super::keeper::{Custody, Order};
+use super::keyed::{KeyFacts, Layer};
+use crate::access::{Basis, Entry, Session, Whom};
+use crate::args::Scope;
+use crate::control::packet::send_with;
+use crate::control::server::{Client, Handler};
+use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Status, Volume};
+use crate::system::clock::Moment;
+use crate::system::own_user;
+use crate::system::process::Process;
+use crate::warning::ClearFiles;
+
+/// A user who has shown this many wrong keys is not heard until the minute of the first is over.
+const GUESSES: u32 = 5;
+const GUESSING_TIME: Duration = Duration::from_secs(60);
+
+pub struct Desk {
+    /// As they were at the mount.
+    pub status: Status,
+    pub volume: Volume,
+    pub scope: Scope,
+    pub allows_others: bool,
+    pub key: KeyFacts,
+    pub lower: OwnedFd,
+    pub namespaces: Vec<OwnedFd>,
+    pub header_entries: Vec<OsString>,
+    pub custody: Arc<Custody>,
+    pub keeper: Post,
+    /// For each user: when the count starts again, and the count.
+    pub wrong_keys: HashMap<u32, (Moment, u32)>,
+}
+
+impl Handler for Desk {
+    fn hears_others(&self) -> bool {
+        self.allows_others
+    }
+
+    fn answer(&mut self, client: Client, request: Request, key: &[u8]) {
+        match request {
+            Request::Status if client.is_master() => client.reply(&Reply::Status(self.status())),
+            Request::Describe => self.describe(&client),
+            request => match self.order(&client, request, key) {
+                Ok(order) => self.keeper.order(order, client),
+                Err(refusal) => client.reply(&Reply::Refused(refusal)),
+            },
+        }
+    }
+}
+
+fn require(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(refusal) }
+}
+
+impl Desk {
+    fn order(&mut self, client: &Client, request: Request, key: &[u8]) -> Result<Order, Refusal> {
+        let caller = client.process().ok_or(Refusal::NoSuchSession)?;
+        let is_owner = caller.uid == own_user();
+        let holds_key = || self.custody.list.matching(&caller).iter().any(|entry| entry.holds_key());
+        // The owner and root could end the daemon, which takes away more than these requests do.
+        let may_restrict = || require(client.is_master() || holds_key(), Refusal::Stranger);
+        match request {
+            Request::Unlock(purpose) => {
+                require(is_owner || purpose == Purpose::Caller, Refusal::Stranger)?;
+                let is_let_in = is_owner || self.allows_others;
+                require(is_let_in || self.scope == Scope::User, Refusal::ShutToOthers)?;
+                let layer = self.layer_for(client.uid(), key)?;
+                Ok(Order::Unlock(
+                    layer,
+                    match Holder::new(purpose, &caller, self.scope, &self.custody.list)? {
+                        Holder::User(_) if !is_let_in => Holder::User(own_user()),
+                        holder => holder,
+                    },
+                ))
+            }
+            Request::Login(pid) if is_owner => Ok(Order::Login(Login::of(pid))),
+            Request::Logout(pid) if is_owner => Ok(Order::Logout(pid)),
+            Request::Leave if is_owner => Ok(Order::Leave(caller.pid)),
+            Request::Lock { force } => may_restrict().map(|()| Order::Lock { force }),
+            Request::Sync => may_restrict().map(|()| Order::Sync),
+            Request::Revoke(party) => may_restrict().map(|()| Order::Revoke(party)),
+            Request::Grant { to, read_only, seconds } => {
+                require(!self.custody.state.lock().locked, Refusal::Locked)?;
+                require(holds_key(), Refusal::NotHolder)?;
+                let right = if read_only { Right::Read } else { Right::Write };
+                let time = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+                Ok(Order::Grant { whom: self.grantee(to)?, right, time })
+            }
+            _ => Err(Refusal::Stranger),
+        }
+    }
+
+    /// Refuses a grant that would change nothing.
+    fn grantee(&self, party: Party) -> Result<Whom, Refusal> {
+        let (whom, uid) = match party {
+            Party::User(uid) => (Whom::User(uid), Some(uid)),
+            Party::Group(gid) => (Whom::Group(gid), None),
+            Party::Session(pid) => {
+                let session =
+                    Process::of(pid).and_then(|it| Session::of(&it)).ok_or(Refusal::NoSuchSession)?;
+                let uid = session.uid();
+                (Whom::Session(session), Some(uid))
+            }
+        };
+        let is_owner = uid == Some(own_user());
+        require(is_owner || self.allows_others, Refusal::ShutToOthers)?;
+        require(self.status.has_gate && !(is_owner && self.scope == Scope::User), Refusal::NoGate)?;
+        Ok(whom)
+    }
+
+    fn layer_for(&mut self, uid: u32, key: &[u8]) -> Result<Layer, Refusal> {
+        self.wrong_keys.retain(|_, (until, _)| !until.has_passed());
+        require(
+            self.wrong_keys.get(&uid).is_none_or(|&(_, count)| count < GUESSES),
+            Refusal::TooManyGuesses,
+        )?;
+        let Some(key) = Key::from_bytes(key).filter(|key| key.identity() == self.key.identity) else {
+            self.wrong_keys.entry(uid).or_insert((Moment::now() + GUESSING_TIME, 0)).1 += 1;
+            tracing::warn!(uid, "a wrong key was shown");
+            return Err(Refusal::WrongKey);
+        };
+        Ok(Layer::new(&key, self.status.strict))
+    }
+
+    fn describe(&self, client: &Client) {
+        let volume = Volume { locked: self.custody.state.lock().locked, ..self.volume.clone() };
+        // Opened anew, or it would share the daemon's claim. Others would get past the folders above it.
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let lower = client.is_master().then(|| rustix::fs::openat(&self.lower, ".", flags, Mode::empty()));
+        let descriptors = match &lower {
+            Some(Ok(lower)) => Vec::from_iter([lower].into_iter().chain(&self.namespaces).map(AsFd::as_fd)),
+            _ => Vec::new(),
+        };
+        let _ = send_with(&client.socket, &Reply::Volume(volume), &[], &descriptors);
+    }
+
+    fn status(&self) -> Status {
+        // A folder that was only moved still works. A network file system calls a deleted one stale.
+        let links = rustix::fs::fstat(&self.lower).map(|status| status.st_nlink);
+        let state = *self.custody.state.lock();
+        Status {
+            clear_files: ClearFiles::find(&self.lower, self.key.naming, &self.header_entries),
+            lower_deleted: matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT)),
+            locked: state.locked,
+            logins: state.logins,
+            key_may_swap: !cryptfs_volume::keys_are_locked(),
+            access: self.custody.list.entries().iter().filter_map(|entry| access(entry)).collect(),
+            seconds_left: state.expires.map(seconds_left),
+            ..self.status.clone()
+        }
+    }
+}
+
+fn access(entry: &Entry) -> Option<Access> {
+    let right = Some(entry.right()).filter(|&right| right != Right::None)?;
+    Some(Access {
+        party: match &entry.whom {
+            Whom::User(uid) => Party::User(*uid),
+            Whom::Group(gid) => Party::Group(*gid),
+            Whom::Session(session) => Party::Session(session.head().pid()),
+        },
+        uid: entry.whom.session().map(Session::uid),
+        granted: entry.basis == Basis::Grant,
+        read_only: right == Right::Read,
+        seconds_left: entry.until().map(seconds_left),
+    })
+}
+
+fn seconds_left(moment: Moment) -> u64 {
+    moment.time_left().as_secs_f64().ceil() as u64
+}

@@ -1,0 +1,266 @@
+//! Decides when a view is locked, and for whom it is not. One thread does that, so nothing here races.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wrapfs::internal::Right;
+
+use super::holder::{Holder, Login};
+use super::keyed::{Keyed, Layer};
+use super::prompt::Prompt;
+use crate::access::{Basis, Entry, List, MAX_ENTRIES, Whom};
+use crate::control::{Party, Refusal};
+use crate::system::clock::Moment;
+use crate::system::process::{Anchor, session_of};
+use crate::{error, system};
+
+/// The kernel tells of a closed file a moment after `close` has returned.
+const CLOSING_TIME: Duration = Duration::from_millis(20);
+
+/// A request from someone who may make it.
+pub enum Order {
+    Unlock(Layer, Holder),
+    Login(Login),
+    Logout(i32),
+    /// The command of the `run` with this ID has ended.
+    Leave(i32),
+    Lock {
+        force: bool,
+    },
+    Sync,
+    Grant {
+        whom: Whom,
+        right: Right,
+        time: Option<Duration>,
+    },
+    Revoke(Option<Party>),
+}
+
+/// What other threads may read.
+#[derive(Default)]
+pub struct Custody {
+    pub list: Arc<List>,
+    pub state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct State {
+    pub locked: bool,
+    pub expires: Option<Moment>,
+    pub logins: usize,
+}
+
+pub struct Keeper {
+    pub view: Keyed,
+    pub custody: Arc<Custody>,
+    pub idle: Option<Duration>,
+    pub expire: Option<Duration>,
+    pub prompt: Option<Prompt>,
+    pub logins: Vec<Login>,
+    /// Those who held the key when the view last timed out.
+    pub interrupted: Vec<Arc<Entry>>,
+}
+
+type Outcome = Result<(), Refusal>;
+
+fn stored(result: io::Result<()>) -> Outcome {
+    result.map_err(|error| Refusal::NotStored(error::reason(&error)))
+}
+
+impl Keeper {
+    /// Returns once it has taken effect.
+    pub fn obey(&mut self, order: Order) -> Outcome {
+        let obeyed = match order {
+            Order::Unlock(layer, holder) => self.unlock(layer, holder),
+            // Or a passing cron job would lock a view that was mounted by hand.
+            Order::Login(_) if self.logins.is_empty() => Ok(()),
+            Order::Login(login) => self.count(login),
+            Order::Logout(pid) => {
+                let is_own = |login: &Login| login.pid == pid;
+                let own = self.logins.iter().position(is_own);
+                let login = own.or_else(|| self.logins.iter().position(|login| !login.is_attended()));
+                login.into_iter().for_each(|login| self.log_out(login));
+                Ok(())
+            }
+            Order::Leave(pid) => {
+                self.remove(|entry| entry.basis == Basis::Run && is_headed_by(entry, pid));
+                Ok(())
+            }
+            Order::Lock { force } if !force && self.has_writers() => Err(Refusal::Writers),
+            Order::Lock { .. } => self.lock("on request"),
+            Order::Sync => stored(self.view.controls().flush().and(self.view.controls().sync_lower())),
+            Order::Grant { whom, right, time } => self.grant(whom, right, time),
+            Order::Revoke(party) => self.revoke(party),
+        };
+        obeyed.and(self.review())
+    }
+
+    /// Acts on what has ended or run out.
+    pub fn review(&mut self) -> Outcome {
+        let is_over = |login: &Login| login.leader.as_ref().is_some_and(|leader| !leader.is_alive());
+        while let Some(login) = self.logins.iter().position(is_over) {
+            self.log_out(login);
+        }
+        self.remove(Entry::is_over);
+        let holders = self.holders();
+        let is_idle = self.idle.is_some_and(|idle| self.view.controls().pauses().longest >= idle);
+        if self.state().locked {
+            Ok(())
+        } else if holders.is_empty() {
+            self.lock("as its last holder has gone")
+        } else if is_idle || self.state().expires.is_some_and(Moment::has_passed) {
+            self.interrupted = holders;
+            let locked = self.lock("after a timeout");
+            self.prompt.iter().for_each(Prompt::show);
+            locked
+        } else {
+            Ok(())
+        }
+    }
+
+    /// When to [review](Self::review) at the latest.
+    pub fn next_review(&self) -> Option<Moment> {
+        let pause = || self.view.controls().pauses().present;
+        let idle = self
+            .idle
+            .filter(|_| !self.state().locked)
+            .map(|idle| Moment::now() + idle.saturating_sub(pause()));
+        let grants = self.custody.list.entries().into_iter().filter_map(|entry| entry.until());
+        grants.chain(idle).chain(self.state().expires).min()
+    }
+
+    /// The processes whose end calls for a review. `entries` are the list's.
+    pub fn anchors<'a>(&'a self, entries: &'a [Arc<Entry>]) -> impl Iterator<Item = &'a Anchor> {
+        let heads = entries.iter().filter_map(|entry| Some(entry.whom.session()?.head()));
+        heads.chain(self.logins.iter().filter_map(|login| login.leader.as_ref()))
+    }
+
+    /// Whether any `cryptfs run` is left, even one that has been locked out.
+    pub fn has_runs(&self) -> bool {
+        self.custody.list.entries().iter().any(|entry| entry.basis == Basis::Run)
+    }
+
+    /// Lets `holder` in, and starts the time of `--expire` again.
+    pub fn admit(&mut self, holder: Holder) -> Outcome {
+        let custody = self.custody.clone();
+        let entry = |whom, basis| custody.list.entry(whom, basis).ok_or(Refusal::Full);
+        let owner = || entry(Whom::User(system::own_user()), Basis::Key);
+        let entries = match holder {
+            Holder::User(uid) => vec![owner()?, entry(Whom::User(uid), Basis::Key)?],
+            Holder::Session(session) => vec![entry(Whom::Session(session), Basis::Key)?],
+            Holder::Run(family) => vec![entry(Whom::Session(family), Basis::Run)?],
+            Holder::Login(login, family) => {
+                self.count(login)?;
+                vec![family.map_or_else(owner, |family| entry(Whom::Session(family), Basis::Key))?]
+            }
+            Holder::Again(entries) => entries,
+            Holder::Interrupted => std::mem::take(&mut self.interrupted),
+        };
+        // One that has left the list stays void, for the files that were opened under it.
+        let listed = custody.list.entries();
+        for entry in entries.iter().filter(|entry| listed.iter().any(|it| Arc::ptr_eq(it, entry))) {
+            entry.set(Right::Write, None);
+        }
+        custody.state.lock().expires = self.expire.map(|expire| Moment::now() + expire);
+        Ok(())
+    }
+
+    fn unlock(&mut self, layer: Layer, holder: Holder) -> Outcome {
+        self.admit(holder)?;
+        if self.state().locked {
+            self.view.unlock(layer);
+            self.view.controls().enforce_passes();
+            self.custody.state.lock().locked = false;
+            tracing::info!("unlocked");
+        }
+        Ok(())
+    }
+
+    fn lock(&mut self, reason: &str) -> Outcome {
+        if self.state().locked {
+            return Ok(());
+        }
+        let flushed = self.view.lock();
+        self.holders().iter().for_each(|entry| entry.set(Right::None, None));
+        *self.custody.state.lock() = State { locked: true, expires: None, logins: self.logins.len() };
+        tracing::info!("locked {reason}");
+        let synced = flushed.and(self.view.controls().sync_lower());
+        stored(
+            synced.inspect_err(|error| tracing::error!("not all that was written could be stored: {error}")),
+        )
+    }
+
+    fn grant(&self, whom: Whom, right: Right, time: Option<Duration>) -> Outcome {
+        if self.state().locked {
+            return Err(Refusal::Locked);
+        }
+        let entry = self.custody.list.entry(whom, Basis::Grant).ok_or(Refusal::Full)?;
+        entry.set(right, time.map(|time| Moment::now() + time));
+        self.view.controls().enforce_passes();
+        Ok(())
+    }
+
+    fn revoke(&self, party: Option<Party>) -> Outcome {
+        let is_named = |entry: &Entry| match (party, &entry.whom) {
+            (None, _) => entry.basis == Basis::Grant,
+            (Some(Party::User(uid)), Whom::User(listed)) => {
+                uid == *listed && (entry.basis == Basis::Grant || uid != system::own_user())
+            }
+            (Some(Party::Group(gid)), Whom::Group(listed)) => gid == *listed,
+            (Some(Party::Session(pid)), _) => {
+                is_headed_by(entry, pid) || session_of(pid).is_some_and(|leader| is_headed_by(entry, leader))
+            }
+            _ => false,
+        };
+        if self.remove(is_named) || party.is_none() { Ok(()) } else { Err(Refusal::NotListed) }
+    }
+
+    fn count(&mut self, login: Login) -> Outcome {
+        if !self.logins.iter().any(|known| known.pid == login.pid && known.is_attended()) {
+            if self.logins.len() == MAX_ENTRIES {
+                return Err(Refusal::Full);
+            }
+            self.logins.push(login);
+        }
+        self.custody.state.lock().logins = self.logins.len();
+        Ok(())
+    }
+
+    fn log_out(&mut self, index: usize) {
+        let login = self.logins.remove(index);
+        self.custody.state.lock().logins = self.logins.len();
+        self.remove(|entry| {
+            entry.basis == Basis::Key && (self.logins.is_empty() || is_headed_by(entry, login.pid))
+        });
+    }
+
+    /// Returns whether any went.
+    fn remove(&self, goes: impl Fn(&Entry) -> bool) -> bool {
+        let any_went = self.custody.list.remove(goes);
+        // Without a holder a lock follows, which does more.
+        if any_went && !self.holders().is_empty() {
+            self.view.controls().enforce_passes();
+        }
+        any_went
+    }
+
+    fn has_writers(&self) -> bool {
+        let still_has =
+            |_| self.view.controls().has_writers().then(|| std::thread::sleep(CLOSING_TIME)).is_some();
+        !self.state().locked && (0..5).all(still_has)
+    }
+
+    fn holders(&self) -> Vec<Arc<Entry>> {
+        self.custody.list.entries().into_iter().filter(|entry| entry.holds_key()).collect()
+    }
+
+    fn state(&self) -> State {
+        *self.custody.state.lock()
+    }
+}
+
+fn is_headed_by(entry: &Entry, pid: i32) -> bool {
+    entry.whom.session().is_some_and(|session| session.head().pid() == pid)
+}

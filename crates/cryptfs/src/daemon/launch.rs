@@ -1,0 +1,140 @@
+//! Both ends of starting a daemon.
+//!
+//! The daemon is a new run of this program, even in the foreground, so it never holds the passphrase
+//! or a KDF's memory. Its standard input is a socket to `mount` and its standard output is the open
+//! lower folder. In the background it says when its memory is protected, is sent the key, and answers
+//! with the outcome of the mount.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use cryptfs_volume::Key;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::stdio;
+use serde::{Deserialize, Serialize};
+use wrapfs::internal::without_residue;
+
+use super::keyed::{KeyFacts, Layer};
+use super::setup::Setup;
+use super::{Plan, Terms};
+use crate::advice::Report;
+use crate::control::packet::{Message, Packet, receive, send, send_with};
+use crate::error::{Error, Result};
+use crate::system;
+
+#[derive(Serialize, Deserialize)]
+enum Progress {
+    Protected,
+    Mounted,
+    Failed(Report),
+}
+
+impl Message for Progress {
+    const LIMIT: usize = 128 << 10;
+}
+
+/// A daemon in the background that waits for its key. It ends if this is dropped.
+pub struct Starting {
+    daemon: Child,
+    socket: OwnedFd,
+}
+
+impl Starting {
+    /// The daemon stays in the namespaces that this process has now.
+    pub fn spawn(plan: &Plan, lower: OwnedFd) -> Result<Self> {
+        let spawn = |(mut command, socket): (Command, _)| {
+            Ok(Self { daemon: command.stderr(Stdio::null()).spawn()?, socket })
+        };
+        command(plan, lower).and_then(spawn).map_err(Error::system("start the daemon"))
+    }
+
+    /// Returns once the view works.
+    pub fn finish(mut self, terms: &Terms, key: &Key, descriptors: &[OwnedFd]) -> Result<()> {
+        let descriptors = Vec::from_iter(descriptors.iter().map(AsFd::as_fd));
+        let outcome = receive::<Progress>(&self.socket)
+            .and_then(|_| send_with(&self.socket, terms, &key.to_bytes(), &descriptors))
+            .and_then(|()| receive(&self.socket));
+        let report = match outcome.map(|packet| packet.message) {
+            Ok(Progress::Mounted) => return Ok(()),
+            Ok(Progress::Failed(report)) => Some(report),
+            _ => None,
+        };
+        drop(self.socket);
+        let ending = self.daemon.wait().map_err(Error::system("wait for the daemon"))?;
+        Err(report.map_or(Error::DaemonEnded(ending), Error::Relayed))
+    }
+}
+
+/// Turns this process into the daemon, and returns only if that fails.
+pub fn become_daemon(plan: &Plan, lower: OwnedFd, terms: &Terms, key: Key) -> Result<()> {
+    let replace = |(mut command, socket): (Command, OwnedFd)| {
+        send_with(&socket, terms, &key.to_bytes(), &[])?;
+        drop(key);
+        Err(command.arg("--foreground").exec())
+    };
+    command(plan, lower).and_then(replace).map_err(Error::system("start the daemon"))
+}
+
+fn command(plan: &Plan, lower: OwnedFd) -> io::Result<(Command, OwnedFd)> {
+    let (ours, theirs) =
+        rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let mut command = system::own_program("daemon");
+    command
+        .args([&plan.dir, &plan.view])
+        .args(plan.options.words.iter().map(|word| format!("-o{}", word.name())));
+    command.current_dir("/").stdin(theirs).stdout(lower);
+    Ok((command, ours))
+}
+
+/// The daemon's side.
+pub fn run(plan: &Plan) -> Result<()> {
+    let (socket, lower) = take_streams(plan).map_err(Error::system("detach the daemon"))?;
+    // Before any thread starts, which would inherit this one's registers.
+    let received = without_residue(|| receive_key(plan, &socket, lower));
+    let started = received
+        .map_err(Error::system("pass the key to the daemon"))
+        .and_then(|(setup, layer)| setup.start(layer));
+    match started {
+        Ok(service) if plan.foreground => service.run(),
+        Err(error) if plan.foreground => Err(error),
+        Ok(service) => {
+            let told = send(socket, &Progress::Mounted);
+            // If `mount` was interrupted, nobody knows that the volume is open.
+            if told.is_ok() { service.run() } else { service.stop(Ok(())) }
+        }
+        Err(error) => {
+            let report = Report::from(error);
+            let _ = send(socket, &Progress::Failed(report.clone()));
+            Err(Error::Relayed(report))
+        }
+    }
+}
+
+/// Returns the socket and the lower folder. In the background it lets go of the caller's other descriptors.
+fn take_streams(plan: &Plan) -> io::Result<(OwnedFd, OwnedFd)> {
+    // Nothing in this process has opened a descriptor yet, so none of these has an owner.
+    let inherited = system::numbered_entries("/proc/self/fd").into_iter();
+    for number in inherited.filter(|&number| number > 2 && !plan.foreground) {
+        let _ = nix::unistd::close(number);
+    }
+    // Process lists would show "exe".
+    rustix::thread::set_name(c"cryptfs")?;
+    let handed = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(&null)?;
+    stdio::dup2_stdout(&null)?;
+    Ok(handed)
+}
+
+fn receive_key<'a>(plan: &'a Plan, socket: &OwnedFd, lower: OwnedFd) -> io::Result<(Setup<'a>, Layer)> {
+    if !plan.foreground {
+        send(socket, &Progress::Protected)?;
+    }
+    let Packet { message: terms, key, descriptors } = receive(socket)?;
+    let key = Key::from_bytes(&key).ok_or(io::ErrorKind::InvalidData)?;
+    let setup = Setup { plan, terms, lower, key: KeyFacts::of(&key), descriptors };
+    Ok((setup, Layer::new(&key, plan.options.is_strict())))
+}

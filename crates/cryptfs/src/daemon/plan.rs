@@ -1,0 +1,60 @@
+//! What a daemon is to do. None of it is secret.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::args::Scope;
+use crate::claim::Mark;
+use crate::control::Purpose;
+use crate::control::packet::Message;
+use crate::options::{Options, Word};
+
+/// The daemon's command line, which shows in process lists.
+#[derive(clap::Args)]
+pub struct Plan {
+    /// The resolved path of the lower folder, for messages only.
+    pub dir: PathBuf,
+    /// The resolved path of the view.
+    pub view: PathBuf,
+    #[command(flatten)]
+    pub options: Options,
+    #[arg(long)]
+    pub foreground: bool,
+}
+
+/// The rest, which comes with the key.
+#[derive(Serialize, Deserialize)]
+pub struct Terms {
+    pub scope: Scope,
+    pub purpose: Purpose,
+    /// The process of the command that has the key.
+    pub caller: i32,
+    pub idle: Option<Duration>,
+    pub expire: Option<Duration>,
+    pub on_timeout: Option<OsString>,
+    /// Where the ciphertext is to show.
+    pub ciphertext: Option<OsString>,
+    /// The absolute path of an outside header.
+    pub header: Option<OsString>,
+    pub name: Option<String>,
+    /// The mark of the header's file, if there is one.
+    pub header_mark: Option<Mark>,
+    /// The entries at the top of the lower folder that are the header or hold it.
+    pub header_entries: Vec<OsString>,
+    /// The device of a view that the command has mounted itself. Its connection and its namespaces come along.
+    pub private_device: Option<u64>,
+}
+
+impl Message for Terms {
+    const LIMIT: usize = 128 << 10;
+}
+
+impl Terms {
+    /// Whether the daemon judges callers. That costs a request for each path, so it is not the rule.
+    pub fn has_gate(&self, options: &Options) -> bool {
+        self.scope == Scope::Session || options.words.contains(&Word::AllowGranted)
+    }
+}

@@ -1,0 +1,202 @@
+//! From the key to a running [`Service`].
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use nix::sys::signal::{SigSet, Signal};
+use wrapfs::internal::{self, Site};
+
+use super::desk::Desk;
+use super::events::{self, Event};
+use super::holder::Holder;
+use super::keeper::{Custody, Keeper};
+use super::keyed::{KeyFacts, Keyed, Layer};
+use super::log::{Destination, Log};
+use super::prompt::Prompt;
+use super::{Plan, Service, Terms, ciphertext, guard};
+use crate::access::Gate;
+use crate::args::Scope;
+use crate::claim::Claim;
+use crate::control::server::Server;
+use crate::control::{Refusal, Status, Volume};
+use crate::error::{Context, Error, Result};
+use crate::system::clock::Alarm;
+use crate::system::paths::TrialFolders;
+use crate::system::process::Process;
+use crate::system::{self, mounts};
+use crate::warning::ClearFiles;
+
+/// All that a daemon starts from.
+pub struct Setup<'a> {
+    pub plan: &'a Plan,
+    pub terms: Terms,
+    /// The open lower folder, with its [`Claim`] taken.
+    pub lower: OwnedFd,
+    pub key: KeyFacts,
+    /// Of a private view: its connection, then its namespaces.
+    pub descriptors: Vec<OwnedFd>,
+}
+
+impl Setup<'_> {
+    /// Mounts the view. After a failure nothing of it is left.
+    pub(super) fn start(mut self, layer: Layer) -> Result<Service> {
+        // Before the first thread starts, so that all of them inherit the mask.
+        let signals = ending_signals();
+        // With SIGXFSZ held back, a file that outgrows `ulimit -f` fails with EFBIG and ends nothing.
+        (signals | Signal::SIGXFSZ).thread_block().map_err(Error::system("block signals"))?;
+        let plan = self.plan;
+        let log = Log::start(if plan.foreground { Destination::StandardError } else { Destination::Syslog });
+        let (post, inbox) = events::channel().map_err(Error::system("start the daemon"))?;
+        let alarm = Alarm::new().map_err(Error::system("start the daemon"))?;
+        let custody = Arc::<Custody>::default();
+        let refused = |refusal| Error::Refused { view: plan.view.clone(), refusal };
+        let holder = self.holder(&custody).map_err(refused)?;
+
+        let second = self.terms.ciphertext.clone();
+        let second = second.as_deref().map(Path::new);
+        let points = second.into_iter().chain([&*plan.view]);
+        let mut made = points.map(TrialFolders::make).collect::<Result<Vec<_>>>()?;
+        let ciphertext = second.map(|point| ciphertext::show(&self.lower, &plan.dir, point)).transpose()?;
+        let (mount, view) = self.mount(layer, &custody).context("mount on", &plan.view)?;
+        // Not before: an automounter keeps everyone else off the path until the mount is there.
+        if !plan.foreground {
+            rustix::process::setsid().map_err(Error::system("detach the daemon"))?;
+        }
+        let device = match self.terms.private_device {
+            Some(device) => device,
+            None => mounts::view_at(&plan.view)?.ok_or_else(|| Error::NotAView(plan.view.clone()))?.device,
+        };
+        let server = Arc::new(self.announce(&mount, device)?);
+        let mut keeper = Keeper {
+            view,
+            custody: custody.clone(),
+            idle: self.terms.idle,
+            expire: self.terms.expire,
+            prompt: self.terms.on_timeout.take().map(|command| Prompt::new(device, command)),
+            logins: Vec::new(),
+            interrupted: Vec::new(),
+        };
+        keeper.admit(holder).map_err(refused)?;
+
+        let is_private = self.terms.private_device.is_some();
+        let desk = Desk {
+            status: self.status(mount.is_shared()),
+            volume: self.volume(device).context("examine", &plan.dir)?,
+            scope: self.terms.scope,
+            allows_others: plan.options.settings().allow_other,
+            key: self.key,
+            lower: self.lower,
+            namespaces: self.descriptors,
+            header_entries: self.terms.header_entries,
+            custody,
+            keeper: post.clone(),
+            wrong_keys: HashMap::new(),
+        };
+        let mount = Arc::new(mount);
+        let (listening, serving, unmounted) = (server.clone(), mount.clone(), post.clone());
+        thread::spawn(move || listening.run(desk));
+        thread::spawn(move || unmounted.send(Event::Unmounted(serving.wait())));
+        thread::spawn(move || signals.wait().map(|_| post.send(Event::StopAsked)));
+
+        made.iter_mut().for_each(TrialFolders::keep);
+        tracing::info!("mounted {} on {}", plan.dir.display(), plan.view.display());
+        let (dir, is_foreground) = (plan.dir.clone(), plan.foreground);
+        Ok(Service {
+            dir,
+            mount,
+            ciphertext,
+            keeper,
+            server,
+            inbox,
+            alarm,
+            is_private,
+            is_foreground,
+            _log: log,
+        })
+    }
+
+    /// The command waits for the daemon, or has become it.
+    fn holder(&self, custody: &Custody) -> Result<Holder, Refusal> {
+        let gid = rustix::process::getgid().as_raw();
+        let caller = Process::asking(self.terms.caller, system::own_user(), gid);
+        Holder::new(self.terms.purpose, &caller, self.terms.scope, &custody.list)
+    }
+
+    fn mount(&mut self, layer: Layer, custody: &Custody) -> io::Result<(wrapfs::Mount, Keyed)> {
+        let mut settings = self.plan.options.settings();
+        settings.kind = mounts::KIND.into();
+        settings.source = self.plan.dir.to_string_lossy().into_owned();
+        let site = match self.terms.private_device {
+            Some(device) => Site::Mounted { connection: self.descriptors.remove(0), device },
+            None => Site::Folder(&self.plan.view),
+        };
+        let gate = || -> Arc<dyn internal::Gate> { Arc::new(Gate::new(custody.list.clone())) };
+        layer.mount(
+            self.lower.try_clone()?,
+            site,
+            &settings,
+            self.terms.has_gate(&self.plan.options).then(gate),
+        )
+    }
+
+    /// Makes the new mount known to its guard, to rivals and to commands.
+    fn announce(&self, mount: &wrapfs::Mount, device: u64) -> Result<Server> {
+        let dir = &self.plan.dir;
+        guard::start(internal::connection(mount), device)
+            .map_err(Error::system("start the daemon's guard"))?;
+        for mark in self.terms.header_mark.into_iter().chain([self.key.mark]) {
+            Claim::new(&self.lower, mark).advertise(device, dir).context("lock", dir)?;
+        }
+        Server::bind(device).map_err(Error::system("open the control socket"))
+    }
+
+    fn status(&self, shared: bool) -> Status {
+        Status {
+            lower: self.plan.dir.clone().into(),
+            name: self.terms.name.clone(),
+            format: self.key.format.into(),
+            cipher: self.key.cipher.into(),
+            scope: self.terms.scope.name().into(),
+            shared,
+            strict: self.plan.options.is_strict(),
+            clear_files: ClearFiles::default(),
+            lower_deleted: false,
+            locked: false,
+            logins: 0,
+            key_may_swap: false,
+            has_gate: self.terms.has_gate(&self.plan.options),
+            access: Vec::new(),
+            idle_seconds: self.terms.idle.map(|idle| idle.as_secs()),
+            seconds_left: None,
+            ciphertext: self.terms.ciphertext.clone(),
+        }
+    }
+
+    fn volume(&self, device: u64) -> io::Result<Volume> {
+        let lower = rustix::fs::fstat(&self.lower)?;
+        Ok(Volume {
+            dir: self.plan.dir.clone().into(),
+            identity: (lower.st_dev, lower.st_ino),
+            header: self.terms.header.clone(),
+            name: self.terms.name.clone(),
+            view: self.plan.view.clone().into(),
+            device,
+            private: self.terms.private_device.is_some(),
+            session_scope: self.terms.scope == Scope::Session,
+            read_only: self.plan.options.settings().read_only,
+            locked: false,
+        })
+    }
+}
+
+fn ending_signals() -> SigSet {
+    let mut signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    if !system::ignores(libc::SIGHUP) {
+        signals.add(Signal::SIGHUP);
+    }
+    signals
+}

@@ -1,0 +1,47 @@
+//! The words for what a daemon refuses.
+
+use std::path::Path;
+
+use crate::access::MAX_ENTRIES;
+use crate::control::Refusal::{self, *};
+use crate::output::escape;
+
+/// What failed, and where.
+pub fn describe(view: &Path, refusal: &Refusal) -> String {
+    let view = escape(view);
+    match refusal {
+        Stranger => format!("{view} is another user's view"),
+        NotHolder => format!("this session has not shown the key of {view}"),
+        WrongKey => format!("this is not the key that {view} was mounted with"),
+        TooManyGuesses => format!("the daemon of {view} has been shown too many wrong keys"),
+        Locked => format!("{view} is locked"),
+        Writers => format!("files in {view} are open for writing"),
+        ShutToOthers => format!("the kernel keeps other users out of {view}"),
+        NoGate => format!("{view} is open to them already, as far as the modes allow"),
+        NoSuchSession => "there is no such process".into(),
+        FleetingSession => format!("this command is a session of its own, so {view} would lock as it ends"),
+        NotListed => format!("they have not been let into {view}"),
+        Full => format!("{view} has {MAX_ENTRIES} sessions, logins or grants already"),
+        Busy => format!("the daemon of {view} has too many requests waiting"),
+        NotStored(reason) => format!("not all that was written to {view} could be stored: {reason}"),
+    }
+}
+
+/// The next step.
+pub fn advise(refusal: &Refusal) -> &'static str {
+    match refusal {
+        Stranger => "ask the user who mounted it, or show the key with `cryptfs unlock`",
+        NotHolder | Locked => "run `cryptfs unlock` on it first",
+        WrongKey => "if its header has been replaced, unmount it and mount it again",
+        TooManyGuesses => "wait for a minute, then try again",
+        Writers => "close them, or pass --force to store what they have written and fail their next write",
+        ShutToOthers => "mount it again with -o allow_granted",
+        NoGate => "to let in only some, mount it again with -o allow_granted or --scope session",
+        NoSuchSession => "give the ID of a process in that session, such as `echo $$` prints there",
+        FleetingSession => "run it from a shell that stays, or use `cryptfs run` or --scope user",
+        NotListed => "`cryptfs status` lists who has access",
+        Full => "revoke some, or grant a group in place of its members",
+        Busy => "try again; if it stays so, check the storage",
+        NotStored(_) => "check the storage and the system log, then run `cryptfs check`",
+    }
+}

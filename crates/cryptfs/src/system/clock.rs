@@ -1,0 +1,63 @@
+//! The clock that goes on while the machine sleeps, and that nobody can set.
+
+use std::io;
+use std::ops::Add;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
+    timerfd_create, timerfd_settime,
+};
+
+/// A time since the machine started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(Duration);
+
+impl Moment {
+    /// The present.
+    pub fn now() -> Self {
+        Self(clock_gettime(ClockId::Boottime).try_into().expect("the machine has started"))
+    }
+
+    /// Zero once it has passed.
+    pub fn time_left(self) -> Duration {
+        self.0.saturating_sub(Self::now().0)
+    }
+
+    /// Whether it has come.
+    pub fn has_passed(self) -> bool {
+        self <= Self::now()
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self(self.0 + time)
+    }
+}
+
+/// A descriptor that is readable from a given moment on.
+pub struct Alarm(OwnedFd);
+
+impl Alarm {
+    /// One that is not set.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?))
+    }
+
+    /// Replaces the earlier setting.
+    pub fn set(&self, moment: Option<Moment>) {
+        let it_value = moment.and_then(|moment| moment.0.try_into().ok()).unwrap_or_default();
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        timerfd_settime(&self.0, TimerfdTimerFlags::ABSTIME, &setting).expect("the setting is a valid one");
+    }
+}
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
