@@ -210,7 +210,6 @@ fn holds_key(arguments: &[String]) -> bool {
 }
 
 /// Whether `word` is one of the commands.
-#[allow(dead_code)]
 pub fn is_command(word: &std::ffi::OsStr) -> bool {
     word == "help" || CommandLine::command().find_subcommand(word).is_some()
 }

@@ -117,7 +117,6 @@ pub struct Reached {
 
 impl Reached {
     /// `location` itself, unless a view covers its folder.
-    #[allow(dead_code)]
     pub fn of(location: &Location) -> Result<Self> {
         if mounts::view_at(&location.dir)?.is_some_and(|view| view.is_view_of(&location.dir))
             && let Some(lower) = Found::of_view(&location.dir)?.lower

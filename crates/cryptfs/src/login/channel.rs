@@ -1,0 +1,131 @@
+//! The socket to `pam_cryptfs`, which is this process's standard input. Each message is one packet.
+//!
+//! | From | Packet | Meaning |
+//! |---|---|---|
+//! | here | `G` | The greeting. It may bring the mount namespace that the host is to enter. |
+//! | the module | password, NUL, old password | Either may be empty. |
+//! | here | `L` and a line | For the system's log. |
+//! | here | `T` and a line | For the person. |
+//! | here | `D` | Done. |
+
+use std::fs::File;
+use std::io::{self, IoSlice, Seek};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use cryptfs_volume::Passphrase;
+use rustix::fs::MemfdFlags;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::stdio;
+use zeroize::Zeroizing;
+
+use crate::advice::Report;
+use crate::error::Error;
+use crate::output::escape;
+
+/// The most that PAM promises to show of a line.
+const LINE_LIMIT: usize = 511;
+
+pub struct Channel {
+    socket: OwnedFd,
+    /// Standard error.
+    printed: File,
+    greeted: bool,
+    has_passwords: bool,
+}
+
+/// The packet from the module.
+pub struct Passwords(Zeroizing<Vec<u8>>);
+
+impl Passwords {
+    /// The password that was typed, or has been set.
+    pub fn current(&self) -> Option<&[u8]> {
+        self.part(0)
+    }
+
+    /// The one that it replaces.
+    pub fn old(&self) -> Option<&[u8]> {
+        self.part(1)
+    }
+
+    fn part(&self, index: usize) -> Option<&[u8]> {
+        self.0.split(|&byte| byte == 0).nth(index).filter(|part| !part.is_empty())
+    }
+}
+
+impl Channel {
+    /// Moves the socket off standard input, so that no other program inherits it, and catches standard error.
+    pub fn take() -> io::Result<Self> {
+        let socket = stdio::stdin().try_clone_to_owned()?;
+        stdio::dup2_stdin(File::open("/dev/null")?)?;
+        let printed = File::from(rustix::fs::memfd_create("messages", MemfdFlags::CLOEXEC)?);
+        stdio::dup2_stderr(&printed)?;
+        Ok(Self { socket, printed, greeted: false, has_passwords: false })
+    }
+
+    /// Only root may pass a namespace here.
+    pub fn greet(&mut self, namespace: Option<OwnedFd>) -> io::Result<()> {
+        self.greeted = true;
+        let descriptors = Vec::from_iter(namespace.as_ref().map(AsFd::as_fd));
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut extras = SendAncillaryBuffer::new(&mut space);
+        if !descriptors.is_empty() {
+            extras.push(SendAncillaryMessage::ScmRights(&descriptors));
+        }
+        net::sendmsg(&self.socket, &[IoSlice::new(b"G")], &mut extras, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// Receives the answer to the greeting.
+    pub fn passwords(&mut self) -> io::Result<Passwords> {
+        self.has_passwords = true;
+        let mut packet = Zeroizing::new(vec![0; Passphrase::MAX_INPUT_LEN]);
+        match net::recv(&self.socket, &mut packet[..], RecvFlags::TRUNC)? {
+            (0, _) => Err(io::ErrorKind::UnexpectedEof.into()),
+            (kept, sent) if kept < sent => Err(io::ErrorKind::InvalidData.into()),
+            (kept, _) => {
+                packet.truncate(kept);
+                Ok(Passwords(packet))
+            }
+        }
+    }
+
+    /// Tells the person of an error, and logs it.
+    pub fn report(&self, error: Error) {
+        let report = Report::from(error);
+        self.send(b'L', &report.line);
+        report.show();
+        self.pass_on();
+    }
+
+    /// Tells the person what has been written to standard error since the last time.
+    pub fn pass_on(&self) {
+        let mut printed = &self.printed;
+        let text = printed.rewind().and_then(|()| io::read_to_string(printed)).unwrap_or_default();
+        let _ = printed.set_len(0).and_then(|()| printed.rewind());
+        text.lines().for_each(|line| self.send(b'T', line));
+    }
+
+    /// Ends the exchange, however far it has come.
+    pub fn finish(mut self, error: Option<Error>) {
+        if !self.greeted {
+            let _ = self.greet(None);
+        }
+        // If a packet were left unread, the module would get an error in place of our last ones.
+        if !self.has_passwords {
+            let _ = self.passwords();
+        }
+        self.pass_on();
+        if let Some(error) = error {
+            self.report(error);
+        }
+        self.send(b'D', "");
+    }
+
+    fn send(&self, kind: u8, line: &str) {
+        let line = escape(line);
+        let line = &line.as_bytes()[..line.floor_char_boundary(LINE_LIMIT)];
+        // The module may have stopped waiting.
+        let _ = net::send(&self.socket, &[&[kind], line].concat(), SendFlags::NOSIGNAL);
+    }
+}

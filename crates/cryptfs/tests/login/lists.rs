@@ -1,0 +1,123 @@
+//! What a list of volumes can say, and which lists are refused.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+
+use rustix::fs::{CWD, FileType, Mode};
+use test_support::eventually_eq;
+
+use crate::machine::{PASSWORD, TEAM, VAULT, run};
+
+#[test]
+fn every_key_of_an_entry_reaches_the_mount() {
+    run(|machine| {
+        let header = machine.home("header.toml");
+        machine.user.run(|| {
+            machine.sandbox.volume(machine.home("Shared"));
+            machine.sandbox.volume_with(machine.home("Shared"), &["--name", "work"]);
+            machine.sandbox.volume_with(machine.home("-Bare"), &["--header", header.to_str().unwrap()]);
+            machine.sandbox.gocryptfs_volume(machine.home("Old"), "");
+        });
+        machine.list(
+            "[[volume]]\ndir = '~/Shared'\nview = '~/Work'\nname = 'work'\noptions = 'noexec,noatime'\n\
+             [[volume]]\ndir = '~/Shared'\nview = '~/Main'\nexpire = '1s'\n\
+             [[volume]]\ndir = '~/-Bare'\nheader = '~/header.toml'\n\
+             [[volume]]\ndir = '~/Old'\nview = '~/Idle'\nidle = '1s'\n",
+        );
+        machine.log_in(PASSWORD).passes();
+        for view in ["Main", "Idle"] {
+            eventually_eq(|| machine.status(view)["state"].clone(), "locked".into());
+        }
+        machine.assert_open("-Bare");
+        machine.assert_open("Work");
+        let options = machine.status("Work")["options"].to_string();
+        assert!(options.contains("noexec") && options.contains("noatime"), "{options}");
+    });
+}
+
+#[test]
+fn the_administrators_list_unlocks_the_home_folder_itself() {
+    run(|machine| {
+        machine.user.run(|| machine.sandbox.volume(machine.home("")));
+        machine.administrators_list("[[volume]]\ndir = '~'\n");
+        for _ in 0..2 {
+            machine.log_in(PASSWORD).is_quiet();
+            machine.log_in(PASSWORD).is_quiet();
+            machine.log_out();
+            machine.assert_open("");
+            machine.log_out();
+            machine.assert_locked("");
+        }
+        machine.log_in(PASSWORD).is_quiet();
+        machine.list(VAULT);
+        machine.log_in(PASSWORD).tells(&["login.toml is ignored"]);
+    });
+}
+
+#[test]
+fn a_view_may_not_hide_its_own_list() {
+    run(|machine| {
+        machine.user.run(|| machine.sandbox.volume(machine.home("")));
+        machine.list("[[volume]]\ndir = '~'\n");
+        machine.log_in(PASSWORD).tells(&["would hide the list", "/etc/cryptfs/login/www-data.toml"]);
+        assert!(machine.status("").is_null());
+    });
+}
+
+#[test]
+fn a_bad_list_is_named_and_the_login_goes_on() {
+    run(|machine| {
+        machine.with_vault("");
+        machine.log_in(PASSWORD).is_quiet();
+        for (text, words) in [
+            ("\n[[volume".into(), "line 2"),
+            ("[[volume]]\nview = '/v'".into(), "missing field `dir`"),
+            (format!("{VAULT}scope = 'session'"), "line 4: unknown field `scope`"),
+            (format!("{VAULT}options = 'fast'"), "'fast'"),
+            (format!("{VAULT}idle = 'soon'"), "'soon'"),
+            (format!("{VAULT}name = '../x'"), "no name for a key"),
+            ("[[volume]]\ndir = 'Vault'".into(), "neither / nor ~/"),
+            (VAULT.repeat(9), "more than 8 volumes"),
+            (format!("{VAULT}{}", "#".repeat(65536)), "longer than 65536 bytes"),
+        ] {
+            machine.list(&text);
+            machine.log_in(PASSWORD).tells(&["login.toml", words, "hint"]);
+        }
+
+        let list = machine.home(".config/cryptfs/login.toml");
+        machine.list(VAULT);
+        fs::set_permissions(&list, Permissions::from_mode(0o666)).unwrap();
+        machine.log_in(PASSWORD).tells(&["other users can change it"]);
+        fs::remove_file(&list).unwrap();
+        rustix::fs::mknodat(CWD, &list, FileType::Fifo, Mode::from_raw_mode(0o644), 0).unwrap();
+        machine.log_in(PASSWORD).tells(&["it is not a file"]);
+        assert!(machine.status("Clear").is_null());
+    });
+}
+
+#[test]
+fn a_volume_that_fails_does_not_stop_the_next() {
+    run(|machine| {
+        machine.with_vault(&format!("[[volume]]\ndir = \"~/Gone\\u001b[2J\"\n{VAULT}"));
+        machine.log_in(PASSWORD).tells(&[r"Gone\u{1b}[2J"]);
+        machine.assert_open("Clear");
+    });
+}
+
+#[test]
+fn the_list_is_read_with_the_users_rights_and_groups() {
+    run(|machine| {
+        machine.with_vault("");
+        let (list, target) = (machine.home(".config/cryptfs/login.toml"), machine.sandbox.join("roots.toml"));
+        fs::write(&target, VAULT).unwrap();
+        fs::set_permissions(&target, Permissions::from_mode(0o640)).unwrap();
+        fs::remove_file(&list).unwrap();
+        symlink(&target, &list).unwrap();
+        machine.log_in(PASSWORD).tells(&["Permission denied"]);
+        assert!(machine.status("Clear").is_null());
+
+        chown(&target, None, Some(TEAM)).unwrap();
+        machine.log_in(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+    });
+}

@@ -1,0 +1,11 @@
+//! `pam_cryptfs` under pamtester, `su` and `passwd`, beside the real `pam_unix`.
+
+mod failures;
+mod hosts;
+mod lists;
+mod machine;
+mod outcome;
+mod passwords;
+mod private;
+mod sessions;
+mod terminal;

@@ -1,0 +1,168 @@
+//! Which logins unlock a volume, and which logout locks it.
+
+use std::fs;
+
+use test_support::{Daemon, eventually_eq};
+
+use crate::machine::{OTHER, PASSWORD, USER, VAULT, run};
+use crate::terminal::Terminal;
+
+#[test]
+fn the_first_login_unlocks_and_the_last_logout_locks() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.log_in(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+        let daemon = machine.status("Clear")["pid"].clone();
+        machine.log_in(PASSWORD).is_quiet();
+        machine.log_out();
+        machine.assert_open("Clear");
+        machine.log_out();
+        machine.assert_locked("Clear");
+
+        machine.log_in(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+        assert_eq!(machine.status("Clear")["pid"], daemon);
+        machine.log_out();
+        machine.assert_locked("Clear");
+    });
+}
+
+#[test]
+fn real_logins_end_in_any_order_and_also_without_a_logout() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        let [first, mut second, third] = [(); 3].map(|()| Terminal::open(machine, &["-", USER]));
+        machine.assert_open("Clear");
+        third.close();
+        first.close();
+        assert_eq!(second.run("cat Clear/note"), "clear text");
+        second.kill();
+        eventually_eq(|| machine.status("Clear")["state"].clone(), "locked".into());
+    });
+}
+
+#[test]
+fn the_last_logout_stores_what_a_program_left_open() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.log_in(PASSWORD).is_quiet();
+        let mut file = machine.user.run(|| fs::File::create(machine.home("Clear/note")).unwrap());
+        std::io::Write::write_all(&mut file, b"clear text").unwrap();
+        machine.log_out();
+        machine.assert_locked("Clear");
+        drop(file);
+        machine.log_in(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+    });
+}
+
+#[test]
+fn a_login_without_a_password_unlocks_nothing_but_counts() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        let with_a_key = || machine.pamtester(&format!("login {USER} open_session"), &[]).is_quiet();
+        with_a_key();
+        assert!(machine.status("Clear").is_null());
+        machine.log_out();
+
+        machine.log_in(PASSWORD).is_quiet();
+        with_a_key();
+        machine.log_out();
+        machine.assert_open("Clear");
+        machine.log_out();
+        machine.assert_locked("Clear");
+        with_a_key();
+        machine.assert_locked("Clear");
+    });
+}
+
+#[test]
+fn the_users_service_manager_is_no_login() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.log_in(PASSWORD).is_quiet();
+        machine.pamtester(&format!("systemd-user {USER} close_session"), &[]).is_quiet();
+        machine.assert_open("Clear");
+        machine.pamtester(&format!("systemd-user {USER} open_session"), &[]).is_quiet();
+        machine.log_out();
+        machine.assert_locked("Clear");
+    });
+}
+
+#[test]
+fn a_logout_spares_other_users_and_views_that_were_mounted_by_hand() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        let by_hand = machine.user.run(|| machine.sandbox.volume("other").mount_at(machine.home("Hand"), ""));
+        machine.log_in(PASSWORD).is_quiet();
+        machine
+            .pamtester(&format!("login {OTHER} authenticate open_session close_session"), &[PASSWORD])
+            .is_quiet();
+        machine.assert_open("Clear");
+        // What the login has unlocked is locked, whatever has become of the list.
+        machine.list("");
+        machine.log_out();
+        machine.assert_locked("Clear");
+        machine.assert_open("Hand");
+        machine.user.run(|| drop(by_hand));
+    });
+}
+
+#[test]
+fn a_screen_locker_unlocks_what_was_locked_under_a_login() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        // Without `requisite`, a wrong password reaches the module too.
+        machine.service(
+            "locker",
+            &format!("auth required pam_unix.so nodelay\nauth required {}\n", machine.module()),
+        );
+        let locker = |password| {
+            machine.user.run(|| machine.pamtester(&format!("locker {USER} authenticate"), &[password]))
+        };
+        machine.log_in(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+        machine.cryptfs("lock", &machine.home("Clear"), &[]).passes();
+
+        let refused = locker("a wrong password");
+        assert!(!refused.success && !refused.text.contains("cryptfs:"), "{refused:?}");
+        machine.assert_locked("Clear");
+        locker(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+
+        // With nobody logged in, no logout would lock it again.
+        machine.log_out();
+        locker(PASSWORD).is_quiet();
+        machine.assert_locked("Clear");
+    });
+}
+
+#[test]
+fn a_login_replaces_a_daemon_that_has_died() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.log_in(PASSWORD).is_quiet();
+        Daemon::new(machine.status("Clear")["pid"].as_i64().unwrap() as i32).kill();
+        machine.log_out();
+        machine.log_in(PASSWORD).passes();
+        machine.assert_open("Clear");
+    });
+}
+
+#[test]
+fn logins_at_the_same_moment_all_count() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| machine.log_in(PASSWORD).is_quiet());
+            }
+        });
+        for _ in 0..4 {
+            machine.assert_open("Clear");
+            machine.log_out();
+        }
+        machine.assert_locked("Clear");
+    });
+}

@@ -1,0 +1,157 @@
+//! Running `cryptfs login`, whose `channel.rs` describes the messages.
+//!
+//! The outcome comes over a socket, because the host may ignore `SIGCHLD` or reap every child itself.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketFlags,
+    SocketType,
+};
+
+use crate::options::Options;
+
+/// Where `fusermount3` is looked for. Nothing of the host's environment is passed on.
+const ENVIRONMENT: [&CStr; 1] = [c"PATH=/usr/local/bin:/usr/bin:/bin"];
+/// PAM's limit on a message, less the closing NUL, and the letter that says what it is.
+const PACKET_LIMIT: usize = 512;
+
+/// What the child has to say once it has the passwords.
+pub enum Message {
+    Log(String),
+    Tell(String),
+    Done,
+}
+
+pub struct Child {
+    pid: Pid,
+    socket: OwnedFd,
+    seconds: u32,
+    deadline: Instant,
+}
+
+impl Child {
+    /// Starts `step` for a user's login.
+    pub fn start(options: &Options, step: &CStr, user: &[u8], login: u32) -> io::Result<Self> {
+        let seconds = options.seconds;
+        let deadline = Instant::now() + Duration::from_secs(seconds.into());
+        let mut arguments = vec![c"cryptfs".to_owned(), c"login".into(), step.into()];
+        arguments.push(CString::new([b"--user=", user].concat())?);
+        arguments.push(CString::new(format!("--login={login}"))?);
+        arguments.push(CString::new(format!("--seconds={seconds}"))?);
+        arguments.extend(options.private.then(|| c"--private".into()));
+
+        let (socket, theirs) = socket_pair()?;
+        let null = renumber(File::options().write(true).open("/dev/null")?.into())?;
+        let mut actions = PosixSpawnFileActions::init()?;
+        actions.add_dup2(theirs.as_raw_fd(), 0)?;
+        actions.add_dup2(null.as_raw_fd(), 1)?;
+        actions.add_dup2(null.as_raw_fd(), 2)?;
+        // Ignored and blocked signals would pass through `exec`, all the way to the daemon.
+        let mut attributes = PosixSpawnAttr::init()?;
+        attributes.set_sigdefault(&SigSet::all())?;
+        attributes.set_sigmask(&SigSet::empty())?;
+        attributes
+            .set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK)?;
+        let pid = posix_spawn(options.program(), &actions, &attributes, &arguments, &ENVIRONMENT)?;
+        Ok(Self { pid, socket, seconds, deadline })
+    }
+
+    /// Waits for the first message, and gives the mount namespace that came with it. No later message
+    /// may bring one: by then the child runs as the user.
+    pub fn greeting(&self) -> io::Result<Option<OwnedFd>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut extras = RecvAncillaryBuffer::new(&mut space);
+        if self.packet(&mut extras)? != b"G" {
+            return Err(io::Error::other("it does not fit this version of pam_cryptfs"));
+        }
+        Ok(extras.drain().find_map(|extra| match extra {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        }))
+    }
+
+    /// Sends the password and the old one, without making a copy.
+    pub fn send(&self, [password, old]: [&[u8]; 2]) -> io::Result<()> {
+        let parts = [password, b"\0", old].map(IoSlice::new);
+        net::sendmsg(
+            &self.socket,
+            &parts,
+            &mut Default::default(),
+            SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
+        )?;
+        Ok(())
+    }
+
+    /// Waits for the next message.
+    pub fn receive(&self) -> io::Result<Message> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match &self.packet(&mut RecvAncillaryBuffer::default())?[..] {
+            [b'L', line @ ..] => Ok(Message::Log(text(line))),
+            [b'T', line @ ..] => Ok(Message::Tell(text(line))),
+            b"D" => Ok(Message::Done),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    fn packet(&self, extras: &mut RecvAncillaryBuffer) -> io::Result<Vec<u8>> {
+        let is_ready = retry_on_intr(|| {
+            let left = Timespec::try_from(self.time_left()).map_err(|_| Errno::INVAL)?;
+            poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&left))
+        })? > 0;
+        if !is_ready || self.time_left().is_zero() {
+            let line = format!("it did not finish in {} s", self.seconds);
+            return Err(io::Error::new(io::ErrorKind::TimedOut, line));
+        }
+        let mut packet = vec![0; PACKET_LIMIT];
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        match net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut packet)], extras, flags)
+            .map(|it| it.bytes)
+        {
+            Ok(0) | Err(Errno::CONNRESET) => Err(io::Error::other("it ended early")),
+            Ok(length) => Ok(packet[..length.min(PACKET_LIMIT)].to_vec()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+}
+
+/// Leaves the host no child of ours: `login` takes the end of any child for the end of the shell.
+/// This one only starts the process that does the work, so it is never stuck in the user's storage.
+impl Drop for Child {
+    fn drop(&mut self) {
+        for _ in 0..1000 {
+            if waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) != Ok(WaitStatus::StillAlive) {
+                return;
+            }
+            let _ = kill(self.pid, Signal::SIGKILL);
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (one, other) =
+        net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    Ok((renumber(one)?, renumber(other)?))
+}
+
+/// Keeps clear of the standard descriptors, which the host may have closed and yet write to.
+fn renumber(descriptor: OwnedFd) -> io::Result<OwnedFd> {
+    Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, 3)?)
+}
