@@ -40,7 +40,6 @@ impl From<Error> for Report {
 
 impl Report {
     /// For a module that words its own errors. Returned as [`Error::Relayed`].
-    #[allow(dead_code)]
     pub fn new(line: impl Into<String>, hint: impl Into<String>, code: u8) -> Self {
         Self { line: line.into(), hint: hint.into(), code }
     }

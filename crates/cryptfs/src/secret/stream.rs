@@ -14,6 +14,9 @@ use zeroize::Zeroizing;
 /// way, or the writer may be waiting to be told that it is wrong.
 const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
+/// Room for the longest line, in UTF-8. Past it the reads grow, since each is followed by a search.
+const BYTEWISE: usize = 4100;
+
 /// What is being read, which decides when there is enough.
 #[derive(Clone, Copy)]
 pub enum Secret {
@@ -26,15 +29,21 @@ pub enum Secret {
 
 impl Secret {
     /// Reads until the secret is whole, so that it does not depend on where the pieces end. It
-    /// reads unbuffered, because a buffer would keep a copy.
+    /// reads unbuffered, because a buffer would keep a copy, and leaves what follows for `run`'s command.
     pub fn read(self, source: impl AsFd) -> io::Result<Zeroizing<Vec<u8>>> {
         let mut bytes = Zeroizing::new(vec![0; Passphrase::MAX_INPUT_LEN]);
         let mut length = 0;
         while length < bytes.len() && self.wants_more(&bytes[..length], &source)? {
-            match retry_on_intr(|| rustix::io::read(&source, &mut bytes[length..]))? {
+            let end = if length < BYTEWISE { length + 1 } else { bytes.len() };
+            match retry_on_intr(|| rustix::io::read(&source, &mut bytes[length..end]))? {
                 0 => break,
                 read => length += read,
             }
+        }
+        if bytes[..length].ends_with(b"\r") && rustix::io::ioctl_fionread(&source).is_ok_and(|left| left > 0)
+        {
+            // The LF of a CRLF.
+            let _ = rustix::io::read(&source, &mut [0]);
         }
         bytes.truncate(length);
         Ok(bytes)

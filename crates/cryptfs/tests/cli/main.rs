@@ -1,5 +1,6 @@
 //! The command line, through the real binary and real mounts.
 
+mod access;
 mod beneath;
 mod check;
 mod control;
