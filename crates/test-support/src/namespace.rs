@@ -1,4 +1,4 @@
-//! The mount and PID namespaces that a test lives in.
+//! The mount, PID and network namespaces that a test lives in.
 
 use std::env;
 use std::fs::{self, File, Permissions};
@@ -24,6 +24,8 @@ pub(crate) fn unshare() -> Command {
     let mut command = Command::new("unshare");
     command
         .args(["--mount", "--propagation", "private", "--pid", "--fork", "--kill-child", "--mount-proc"])
+        // Control sockets belong to it, so `lock --all` reaches no daemon but the test's own.
+        .arg("--net")
         .env(OUTER_NAMESPACE_VAR, mount_namespace())
         .env("PATH", path);
     command
@@ -44,7 +46,7 @@ pub(crate) fn obstacle() -> Option<&'static str> {
         } else if !Path::new(FUSE_CONF).exists() {
             Some("the package fuse3 is not installed")
         } else if !unshare().arg("true").output().is_ok_and(|output| output.status.success()) {
-            Some("unshare cannot make mount and PID namespaces here")
+            Some("unshare cannot make mount, PID and network namespaces here")
         } else {
             None
         }
