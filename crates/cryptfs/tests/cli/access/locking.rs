@@ -156,11 +156,12 @@ fn all_means_the_callers_views_and_for_root_everyones() {
         assert_eq!(states(), ["mounted", "locked"]);
         root.as_user(|shell| shell.ok("unlock view"));
 
-        let _writer = File::create(root.path("view/draft")).unwrap();
+        let writer = File::create(root.path("view/draft")).unwrap();
         assert_eq!(root.run("lock --all").code, Some(1));
         assert_eq!(states(), ["mounted", "locked"]);
         root.ok("lock --all --force");
         assert_eq!(states(), ["locked", "locked"]);
+        drop(writer);
         root.ok("unmount view");
     });
 }
@@ -169,12 +170,14 @@ fn all_means_the_callers_views_and_for_root_everyones() {
 fn unlock_takes_the_recovery_key_and_no_other_volumes_key() {
     as_both(|shell| {
         let made = shell.run("mount --init --kdf-cost low --header header lower view");
+        shell.ok("init --kdf-cost low --header foreign elsewhere");
+        shell.ok("lock view");
+        // No stored name gives it away yet, so it is the daemon that refuses.
+        shell.run("unlock --header foreign view").fails(12, &["not the key"]);
+        shell.ok("unlock view");
         shell.write("view/note", NOTE);
         shell.ok("lock view");
-        shell.ok("unlock view");
-        shell.ok("lock view");
-        shell.ok("init --kdf-cost low --header foreign elsewhere");
-        shell.run("unlock --header foreign view").fails(12, &["key"]);
+        shell.run("unlock --header foreign view").fails(1, &["does not belong"]);
         shell.run_with("unlock --recovery-key view", made.recovery_key()).quiet_success();
         assert_eq!(shell.read("view/note"), NOTE);
     });
