@@ -41,12 +41,18 @@ fn connect(name: &str) -> OwnedFd {
 }
 
 fn is_answered(name: &str, request: &[u8]) -> bool {
-    let socket = connect(name);
+    !answer(&connect(name), request).is_empty()
+}
+
+/// The start of it.
+fn answer(socket: &OwnedFd, request: &[u8]) -> String {
     // Only root may, and only root's requests need it.
-    let _ = net::sockopt::set_socket_send_buffer_size_force(&socket, 2 * HUGE);
-    let sent = net::send(&socket, request, SendFlags::NOSIGNAL);
+    let _ = net::sockopt::set_socket_send_buffer_size_force(socket, 2 * HUGE);
+    let sent = net::send(socket, request, SendFlags::NOSIGNAL);
     assert!(matches!(sent, Ok(_) | Err(Errno::PIPE | Errno::CONNRESET)), "{sent:?}");
-    net::recv(&socket, &mut [0; 64], RecvFlags::empty()).is_ok_and(|(length, _)| length > 0)
+    let mut reply = [0; 64];
+    let length = net::recv(socket, &mut reply, RecvFlags::empty()).map_or(0, |(length, _)| length);
+    String::from_utf8_lossy(&reply[..length]).into()
 }
 
 #[test]
@@ -73,6 +79,40 @@ fn silence_nonsense_and_long_messages_stall_nobody() {
         assert!(daemon.descriptors().len() <= descriptors + 17);
         assert_eq!(shell.status("view")["state"], "mounted");
         shell.ok("unmount view");
+    });
+}
+
+#[test]
+fn a_strangers_connections_displace_none_of_the_owners() {
+    as_root(|shell| {
+        shell.ok(&format!("{MOUNT_NEW} -o allow_granted"));
+        let name = name_of(shell.daemon("view"));
+        let waiting = connect(&name);
+        let _silent = User::nobody().run(|| {
+            let silent = Vec::from_iter((0..200).map(|_| connect(&name)));
+            assert!(answer(&connect(&name), STATUS).contains("Stranger"));
+            silent
+        });
+        assert!(answer(&waiting, STATUS).starts_with(r#"{"Status""#));
+    });
+}
+
+#[test]
+fn wrong_keys_shut_out_only_the_user_who_shows_them() {
+    as_root(|shell| {
+        shell.ok(&format!("{MOUNT_NEW} -o allow_granted"));
+        shell.ok("lock view");
+        let name = name_of(shell.daemon("view"));
+        let guess = || answer(&connect(&name), b"{\"Unlock\":\"Caller\"}\0not the key");
+        User::nobody().run(|| {
+            (0..5).for_each(|_| assert!(guess().contains("WrongKey")));
+            assert!(guess().contains("TooManyGuesses"));
+        });
+        assert_eq!(shell.status("view")["state"], "locked");
+        shell.ok("unlock view");
+
+        (0..5).for_each(|_| assert!(guess().contains("WrongKey")));
+        shell.run("unlock view").fails(1, &["too many wrong keys", "wait for a minute"]);
     });
 }
 

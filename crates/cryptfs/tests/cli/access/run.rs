@@ -11,6 +11,8 @@ use crate::shell::{Shell, as_both, as_root};
 
 const RUN: &str = "cryptfs run vault --passphrase-file $PASS --";
 const DAEMONS: &str = "grep -las '^cryptfs.daemon' /proc/[0-9]*/cmdline";
+/// A request is aborted if it comes before the daemon's guard has ended too.
+const COUNT_CUT_OFF: &str = "grep -c -e 'not connected' -e 'connection abort' said";
 
 /// Runs `test` in a terminal of an ordinary user and in one of root, each with a volume that holds a note.
 fn with_vault(test: impl Fn(&Shell, &User, &mut Terminal)) {
@@ -125,7 +127,7 @@ fn a_program_that_outlives_the_command_reads_and_saves_nothing() {
             "exec 3< vault/folder/note; (read line < go; cat <&3; echo clear > vault/late; echo > ready) &";
         terminal.ok(&format!("{RUN} sh -c '{late}' > said 2>&1"));
         assert_eq!(terminal.run(DAEMONS).1, "");
-        assert_eq!(terminal.ok("echo > go; read < ready; grep -c 'not connected' said"), "2\n");
+        assert_eq!(terminal.ok(&format!("echo > go; read < ready; {COUNT_CUT_OFF}")), "2\n");
         terminal.ok("test ! -e vault/late");
     });
 }
@@ -136,7 +138,7 @@ fn the_key_goes_even_if_run_is_killed() {
         start(terminal, "exec 3> vault/draft; echo kept >&3", "cat vault/folder/note; echo > ready");
         terminal.ok("kill -KILL $!; wait");
         eventually("the daemon has gone", || terminal.run(DAEMONS).1.is_empty());
-        assert!(terminal.ok("echo > go; read < ready; cat said").contains("not connected"));
+        assert_eq!(terminal.ok(&format!("echo > go; read < ready; {COUNT_CUT_OFF}")), "1\n");
         assert_eq!(terminal.ok(&format!("{RUN} cat vault/draft")), "kept\n");
     });
 }

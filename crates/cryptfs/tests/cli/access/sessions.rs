@@ -62,7 +62,7 @@ fn descendants_get_in_from_sessions_of_their_own() {
         let mut owner = owner_with_view(root, SESSION);
         assert_eq!(owner.ok("setsid --fork --wait setsid --fork --wait cat view/note"), NOTE);
         // An orphan is still in the session.
-        owner.ok("mkfifo go done; (sh -c 'read < go; cat view/note > done' &)");
+        owner.ok("mkfifo go done; (sh -c 'read line < go; cat view/note > done' &)");
         assert_eq!(owner.ok("echo > go; cat done"), NOTE);
     });
 }
@@ -73,7 +73,7 @@ fn a_daemon_that_leaves_the_tree_stays_in_if_it_was_seen_or_is_granted() {
         let mut owner = owner_with_view(root, SESSION);
         owner.ok("mkfifo seen go done");
         let mut start = |first: &str| {
-            let script = format!("{first}; echo $$ > seen; read < go; cat view/note > done 2>&1");
+            let script = format!("{first}; echo $$ > seen; read line < go; cat view/note > done 2>&1");
             owner.ok(&format!("(setsid sh -c '{script}' 2> /dev/null & cat seen > pid)"));
             if first == "granted=yes" {
                 owner.ok("cryptfs grant view --session $(cat pid)");
