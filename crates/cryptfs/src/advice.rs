@@ -151,6 +151,7 @@ fn for_error(error: &Error) -> String {
                  `kill -KILL {pid}` ends it, and loses what was not synced"
             );
         }
+        DaemonElsewhere(_) => "run this in the network namespace in which the view was mounted",
         DaemonDead(_) => for_warning(&Warning::DeadView),
         DaemonGone(_) => "`cryptfs status` shows what became of the view",
         Refused { refusal, .. } => refusals::advise(refusal),

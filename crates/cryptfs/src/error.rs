@@ -96,6 +96,8 @@ pub enum Error {
     BusyInOtherNamespace { view: PathBuf, programs: Vec<Program>, pid: Option<i32> },
     #[error("the daemon of {} does not answer", escape(.view))]
     DaemonSilent { view: PathBuf, pid: Option<i32> },
+    #[error("the daemon of {} cannot be reached from here", escape(.0))]
+    DaemonElsewhere(PathBuf),
     #[error("the daemon of {} has died", escape(.0))]
     DaemonDead(PathBuf),
     #[error("the daemon of {} ended before it answered", escape(.0))]

@@ -38,7 +38,9 @@ pub fn advise(refusal: &Refusal) -> &'static str {
         ShutToOthers => "mount it again with -o allow_granted",
         NoGate => "to let in only some, mount it again with -o allow_granted or --scope session",
         NoSuchSession => "give the ID of a process in that session, such as `echo $$` prints there",
-        FleetingSession => "run it from a shell that stays, or use `cryptfs run` or --scope user",
+        FleetingSession => {
+            "run it from a shell that stays (`sudo -s` gives one), or use `cryptfs run` or --scope user"
+        }
         NotListed => "`cryptfs status` lists who has access",
         Full => "revoke some, or grant a group in place of its members",
         Busy => "try again; if it stays so, check the storage",

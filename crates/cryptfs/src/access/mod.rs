@@ -58,6 +58,11 @@ impl Whom {
         }
     }
 
+    /// The user, also of a session.
+    pub fn user(&self) -> Option<u32> {
+        if let Self::User(uid) = self { Some(*uid) } else { self.session().map(Session::uid) }
+    }
+
     /// The session, if it is one.
     pub fn session(&self) -> Option<&Session> {
         if let Self::Session(session) = self { Some(session) } else { None }

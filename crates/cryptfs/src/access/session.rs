@@ -32,7 +32,10 @@ impl Session {
 
     /// The session of a command, which is of no use if it ends with that command.
     pub fn outlasting(command: &Process) -> Option<Self> {
-        Self::of(command).filter(|session| session.head.pid() != command.pid)
+        // With `use_pty`, its default, sudo leads a new session for each command.
+        let sudo = command.parent().filter(|parent| matches!(&*parent.name, "sudo" | "sudo-rs"));
+        let ends_with_it = [Some(command.pid), sudo.map(|sudo| sudo.pid)];
+        Self::of(command).filter(|session| !ends_with_it.contains(&Some(session.head.pid())))
     }
 
     /// The processes of `uid` that descend from `head`.

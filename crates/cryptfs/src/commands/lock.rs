@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use crate::advice::Report;
 use crate::args::Lock;
-use crate::control::client::Connection;
+use crate::control::client::{Connection, Daemon};
 use crate::control::reach::Found;
 use crate::control::{Refusal, Request};
 use crate::error::{Error, Result};
+use crate::system::mounts::MountEntry;
 use crate::system::programs::Place;
 use crate::system::{self, mounts};
 
@@ -30,6 +31,14 @@ fn lock_all(request: &Request) -> Result<()> {
     let asked = Vec::from_iter(Connection::to_all(system::is_root()).map(ask));
     let deadline = Instant::now() + PATIENCE;
     let mut failures = 0;
+    let is_ours = |view: &&MountEntry| system::is_root() || view.owner == Some(system::own_user());
+    let was_asked = |view: &MountEntry| asked.iter().any(|&(device, ..)| device == view.device);
+    for view in views.iter().filter(is_ours).filter(|view| !was_asked(view)) {
+        if matches!(Daemon::of(view), Daemon::Unreachable) {
+            Report::from(Error::DaemonElsewhere(view.point.clone())).show();
+            failures += 1;
+        }
+    }
     for (device, owner, pid, pending) in asked {
         let seen = views.iter().find(|view| (view.device, view.owner) == (device, Some(owner)));
         let unseen = || PathBuf::from(format!("a private view of {}", system::user_name(owner)));

@@ -46,7 +46,7 @@ impl Found {
         }
         match Daemon::of(&entry) {
             Daemon::Dead => Err(Error::DaemonDead(view)),
-            Daemon::Unreachable => Err(Error::DaemonSilent { view, pid: None }),
+            Daemon::Unreachable => Err(Error::DaemonElsewhere(view)),
             Daemon::Listening(connection) => match (connection.pid(), Self::at(connection)) {
                 (_, Some(found)) => Ok(Self { view, ..found }),
                 (pid, None) => Err(Error::DaemonSilent { view, pid }),

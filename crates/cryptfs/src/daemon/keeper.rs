@@ -205,8 +205,8 @@ impl Keeper {
     fn revoke(&self, party: Option<Party>) -> Outcome {
         let is_named = |entry: &Entry| match (party, &entry.whom) {
             (None, _) => entry.basis == Basis::Grant,
-            (Some(Party::User(uid)), Whom::User(listed)) => {
-                uid == *listed && (entry.basis == Basis::Grant || uid != system::own_user())
+            (Some(Party::User(uid)), whom) => {
+                whom.user() == Some(uid) && (entry.basis == Basis::Grant || uid != system::own_user())
             }
             (Some(Party::Group(gid)), Whom::Group(listed)) => gid == *listed,
             (Some(Party::Session(pid)), _) => {

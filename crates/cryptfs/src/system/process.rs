@@ -15,6 +15,8 @@ const MAX_DEPTH: usize = 256;
 pub struct Process {
     /// 0 outside our PID namespace.
     pub pid: i32,
+    /// The program's, as far as the kernel keeps it. Any process can choose its own.
+    pub name: String,
     /// 0 if there is none that we can see.
     parent: i32,
     /// `None` outside our PID namespace, and 0 if only the leader is.
@@ -36,6 +38,7 @@ impl Process {
         };
         Some(Self {
             pid: numbers("Tgid:").next()?.try_into().ok()?,
+            name: status.lines().find_map(|line| line.strip_prefix("Name:\t"))?.into(),
             parent: numbers("PPid:").next()?.try_into().ok()?,
             session: session_of(thread),
             uid: numbers("Uid:").next()?,
@@ -45,18 +48,27 @@ impl Process {
 
     /// The sender of a request. The IDs that the kernel sent along stand in where `/proc` hides it.
     pub fn asking(thread: i32, uid: u32, gid: u32) -> Self {
-        let hidden = || Self { pid: thread, parent: 0, session: session_of(thread), uid, groups: vec![gid] };
+        let hidden = || Self {
+            pid: thread,
+            name: String::new(),
+            parent: 0,
+            session: session_of(thread),
+            uid,
+            groups: vec![gid],
+        };
         Self::of(thread).unwrap_or_else(hidden)
+    }
+
+    /// `None` if there is none that we can see.
+    pub fn parent(&self) -> Option<Self> {
+        let parent = Self::of(self.parent)?;
+        // Had the parent died and its ID passed on, the child would have another by now.
+        (Self::of(self.pid)?.parent == parent.pid).then_some(parent)
     }
 
     /// This process, then its parent, and so on.
     pub fn lineage(&self) -> Vec<Self> {
-        let parent = |child: &Self| {
-            let parent = Self::of(child.parent)?;
-            // Had the parent died and its ID passed on, the child would have another by now.
-            (Self::of(child.pid)?.parent == parent.pid).then_some(parent)
-        };
-        std::iter::successors(Some(self.clone()), parent).take(MAX_DEPTH).collect()
+        std::iter::successors(Some(self.clone()), Self::parent).take(MAX_DEPTH).collect()
     }
 }
 

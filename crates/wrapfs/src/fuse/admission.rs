@@ -82,14 +82,20 @@ impl<L: Layer> Server<L> {
     }
 
     /// Whether this is the kernel storing the times of a write that it has accepted already. It does
-    /// that in the name of any process, and with a handle while the file is open for writing.
+    /// that in the name of any process, and with a handle while the file is open for writing. Without
+    /// one it looks the same as `touch`, and comes from a worker of root's or from a caller who was let in.
     pub(super) fn is_writeback(
         &self,
         request: &Request,
         handle: Option<FileHandle>,
         changes: &Changes,
     ) -> bool {
-        changes.is_times_only() && (handle.is_some() || self.passes.right_of(request) != Right::Read)
+        let may_be_kernel = || match self.passes.right_of(request) {
+            Right::Write => true,
+            Right::Read => false,
+            Right::None => request.uid().is_none_or(|uid| uid == 0) || !self.door.is_open(),
+        };
+        changes.is_times_only() && (handle.is_some() || may_be_kernel())
     }
 
     /// The handle for a file that has just been opened.

@@ -152,6 +152,19 @@ fn another_user_gets_in_by_the_key() {
 }
 
 #[test]
+fn revoking_a_user_shuts_out_their_sessions() {
+    as_root(|root| {
+        let (mut owner, mut guest) = (owner_with_view(root, "--scope session -o allow_granted"), guest(root));
+        owner.ok("install -m 644 lower/cryptfs.toml copy");
+        guest.ok("cryptfs unlock --header copy view < $PASS");
+        warm(&mut guest);
+        owner.ok("cryptfs revoke view --user www-data");
+        guest.fails("cat view/note", DENIED);
+        warm(&mut owner);
+    });
+}
+
+#[test]
 fn a_grant_that_would_change_nothing_is_refused() {
     as_root(|shell| {
         shell.ok(MOUNT_NEW);

@@ -13,7 +13,7 @@ use test_support::{Run, User, eventually};
 
 use super::terminal::{NO_KEY, Terminal};
 use super::{NOTE, assert_no_key, owner_with_view, read_start};
-use crate::shell::{MOUNT_NEW, as_both, as_root};
+use crate::shell::{MOUNT_NEW, Outcome, as_both, as_root};
 
 /// Has the kernel copy the bytes, so that a page that cannot be had is an error and no signal.
 fn peek(bytes: &[u8]) -> Result<Vec<u8>, Errno> {
@@ -200,5 +200,15 @@ fn sync_stores_what_is_still_in_the_kernels_cache() {
         let mut start = [0; 3];
         File::open(shell.path("view/note")).unwrap().read_exact_at(&mut start, 0).unwrap();
         assert_eq!(&start, b"new");
+    });
+}
+
+#[test]
+fn locking_all_fails_if_a_daemon_is_out_of_reach() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        let mut lock = shell.program("unshare --net");
+        let said = Outcome::of(lock.arg(shell.sandbox.binary()).args(["lock", "--all"]));
+        assert!(said.code == Some(1) && said.stderr.contains("network namespace"), "{said:#?}");
     });
 }

@@ -46,9 +46,14 @@ fn through_proc_nothing_opens() {
         let (mut owner, mut other) = (owner_with_view(root, SESSION), another(root));
         owner.ok("cd view/folder; cp ../note .; ln -s note link; cat link; exec 3< note");
         let proc = format!("/proc/{}", owner.pid());
-        for act in
-            ["cat $P/cwd/note", "ls $P/cwd/", "readlink -v $P/cwd/link", "rm $P/cwd/note", "cat $P/fd/3"]
-        {
+        for act in [
+            "cat $P/cwd/note",
+            "ls $P/cwd/",
+            "readlink -v $P/cwd/link",
+            "rm $P/cwd/note",
+            "cat $P/fd/3",
+            "touch -cmd 2001-01-01 $P/cwd/note",
+        ] {
             other.fails(&act.replace("$P", &proc), DENIED);
         }
         // The exception that the threat model names.
@@ -189,8 +194,12 @@ fn callers_are_judged_by_their_real_user() {
 fn a_session_that_ends_with_the_command_is_refused() {
     as_root(|shell| {
         shell.ok("init --kdf-cost low lower");
-        let mut mount = shell.program("setsid");
-        mount.arg(shell.sandbox.binary()).args(["mount", "--scope", "session", "lower", "view"]);
-        shell.unchanged_by(|| Outcome::of(&mut mount)).fails(1, &["session of its own", "cryptfs run"]);
+        // Like sudo, `timeout` stays as the parent of its command.
+        fs::copy("/usr/bin/timeout", shell.path("sudo")).unwrap();
+        for wrapper in ["setsid", "setsid ./sudo 60"] {
+            let mut mount = shell.program(wrapper);
+            mount.arg(shell.sandbox.binary()).args(["mount", "--scope", "session", "lower", "view"]);
+            shell.unchanged_by(|| Outcome::of(&mut mount)).fails(1, &["session of its own", "cryptfs run"]);
+        }
     });
 }
