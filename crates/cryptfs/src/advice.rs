@@ -159,7 +159,7 @@ fn for_error(error: &Error) -> String {
         NotAllLocked(_) => "the errors above say why; those views still have their keys",
         HeaderCovered(_) => "ask its owner for `cryptfs grant`, or to mount it on a separate VIEW",
         HeldByRun(_) => "wait until that command has ended",
-        JoinedIsWritable(_) => "leave out ro, or wait until the volume is unmounted",
+        JoinedWithout { .. } => "leave the option out, or wait until the volume is unmounted",
         NoNamespace(_) if crate::system::is_root() => "a container needs CAP_SYS_ADMIN for this; else use `cryptfs mount`",
         NoNamespace(_) => "this machine may forbid user namespaces: use `cryptfs mount --scope session` instead",
         OutputInLower(_) => "redirect within the command, as in `cryptfs run DIR -- sh -c 'COMMAND > FILE'`",
@@ -214,6 +214,7 @@ pub fn for_warning(warning: &Warning) -> &'static str {
             "move them into the view; if it covers the folder, unmount and move them aside first"
         }
         SpareHeader(_) => "unmount, then run `cryptfs check --repair`, so that there are two again",
+        MountedElsewhere { .. } => "use that view; or unmount it, and log in again",
         LittleMemory { .. } => "use a long passphrase, or make the volume again with 256 MiB free",
         ReadOnlyStorage(_) => "pass -o ro to say that this is meant",
         RecoveryKeyNotPrinted(_) => "it is not shown again: write it down, and keep it away from the volume",

@@ -112,8 +112,8 @@ pub enum Error {
     HeaderCovered(PathBuf),
     #[error("`cryptfs run` has the volume in {} to itself", escape(.0))]
     HeldByRun(PathBuf),
-    #[error("the volume in {} is mounted writable already, and its options hold for this command too", escape(.0))]
-    JoinedIsWritable(PathBuf),
+    #[error("the volume in {} is mounted without {option} already, and its options hold for this command too", escape(.dir))]
+    JoinedWithout { dir: PathBuf, option: String },
     #[error("cannot make a mount namespace: {}", reason(.0))]
     NoNamespace(io::Error),
     #[error("the command's output goes to a file in {}, and would be stored unencrypted", escape(.0))]

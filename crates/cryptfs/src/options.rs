@@ -43,6 +43,17 @@ impl Options {
         self.words.contains(&Word::Strict)
     }
 
+    /// The options in force that refuse something, beyond the defaults.
+    pub fn safeguards(&self) -> Vec<String> {
+        let settings = self.settings();
+        let all = [
+            (Word::Ro, settings.read_only),
+            (Word::Noexec, settings.noexec),
+            (Word::Strict, self.is_strict()),
+        ];
+        all.into_iter().filter(|&(_, applies)| applies).map(|(word, _)| word.name()).collect()
+    }
+
     /// The settings that the words add up to.
     pub fn settings(&self) -> wrapfs::MountOptions {
         let mut settings = wrapfs::MountOptions::default();

@@ -33,6 +33,7 @@ pub enum Warning<'a> {
     NewFilesAreOwners { owner: u32 },
     ModesKeepOut(&'a Path),
     AlsoClearAt(&'a Path),
+    MountedElsewhere { listed: &'a Path, view: &'a Path },
     CheckingInUse(&'a Path),
     NoCrashPromise { dir: &'a Path, naming: Naming },
     ReadOnlyInDoubt { dir: &'a Path, doubt: Doubt },
@@ -59,6 +60,12 @@ impl fmt::Display for Warning<'_> {
             Self::SpareHeader(SpareInUse { header, fault, spare }) => {
                 write!(f, "using the spare {}, not the header {}: {fault}", escape(spare), escape(header))
             }
+            Self::MountedElsewhere { listed, view } => write!(
+                f,
+                "the volume is mounted on {}, so what is saved in {} is not encrypted",
+                escape(view),
+                escape(listed)
+            ),
             Self::LittleMemory { mib } => {
                 write!(f, "memory is short, so a guess at the passphrase takes only {mib} MiB")
             }

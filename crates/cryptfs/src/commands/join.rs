@@ -10,6 +10,8 @@ use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
 use crate::error::{Error, Result};
 use crate::secret::Source;
+use crate::system::paths;
+use crate::warning::Warning;
 
 /// How long another daemon may take to start listening, or to end.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -46,13 +48,19 @@ fn join(
             return Err(Error::HeldByRun(location.dir.clone()));
         }
         found.order(&Request::Login(pid))?;
+        let listed = args.view.as_deref().map_or_else(|| Ok(location.dir.clone()), paths::resolve)?;
+        if listed != found.view {
+            Warning::MountedElsewhere { listed: &listed, view: &found.view }.show();
+        }
         // Asked anew: the last logout may have come in between.
         let is_open = Found::serving(location)?.is_some_and(|found| !found.volume.locked);
         if is_open && !found.volume.session_scope {
             return Ok(());
         }
-    } else if args.options.settings().read_only && !found.volume.read_only {
-        return Err(Error::JoinedIsWritable(location.dir.clone()));
+    } else if let Some(option) =
+        args.options.safeguards().into_iter().find(|it| !found.volume.safeguards.contains(it))
+    {
+        return Err(Error::JoinedWithout { dir: location.dir.clone(), option });
     }
     let unlocked = match unlocked {
         Some(unlocked) => unlocked,

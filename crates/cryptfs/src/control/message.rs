@@ -22,7 +22,7 @@ pub enum Request {
     Watch,
     /// Comes with the key.
     Unlock(Purpose),
-    /// Counts this process as a login, if the view is one that logins have unlocked.
+    /// Counts this process as a login.
     Login(i32),
     Logout(i32),
     /// From `cryptfs run`, whose command has ended. Answered by [`Reply::Finished`] if the daemon ends too.
@@ -141,7 +141,8 @@ pub struct Volume {
     /// Whether the view is in a namespace that `cryptfs run` made.
     pub private: bool,
     pub session_scope: bool,
-    pub read_only: bool,
+    /// Those of its options that refuse something.
+    pub safeguards: Vec<String>,
     pub locked: bool,
 }
 

@@ -59,6 +59,7 @@ pub struct Keeper {
     pub expire: Option<Duration>,
     pub prompt: Option<Prompt>,
     pub logins: Vec<Login>,
+    pub has_had_logins: bool,
     /// Those who held the key when the view last timed out.
     pub interrupted: Vec<Arc<Entry>>,
 }
@@ -74,8 +75,6 @@ impl Keeper {
     pub fn obey(&mut self, order: Order) -> Outcome {
         let obeyed = match order {
             Order::Unlock(layer, holder) => self.unlock(layer, holder),
-            // Or a passing cron job would lock a view that was mounted by hand.
-            Order::Login(_) if self.logins.is_empty() => Ok(()),
             Order::Login(login) => self.count(login),
             Order::Logout(pid) => {
                 let is_own = |login: &Login| login.pid == pid;
@@ -223,6 +222,7 @@ impl Keeper {
                 return Err(Refusal::Full);
             }
             self.logins.push(login);
+            self.has_had_logins = true;
         }
         self.custody.state.lock().logins = self.logins.len();
         Ok(())

@@ -103,7 +103,7 @@ pub fn run(plan: &Plan) -> Result<()> {
         Ok(service) => {
             let told = send(socket, &Progress::Mounted);
             // If `mount` was interrupted, nobody knows that the volume is open.
-            if told.is_ok() { service.run() } else { service.stop(Ok(())) }
+            if told.is_ok() { service.run() } else { service.stop() }
         }
         Err(error) => {
             let report = Report::from(error);

@@ -53,17 +53,18 @@ impl Service {
             let event = self.inbox.wait(anchors.chain([self.alarm.as_fd()]));
             let (outcome, client) = match event {
                 Some(Event::Unmounted(synced)) => return self.finish(synced),
-                Some(Event::StopAsked) => return self.stop(Ok(())),
+                // Its commands may have got the same signal, and save on it. It ends with them.
+                Some(Event::StopAsked) if self.is_private => (Ok(()), None),
+                Some(Event::StopAsked) if self.keeper.has_had_logins || self.keeper.has_runs() => {
+                    return self.abandon(Ok(()));
+                }
+                Some(Event::StopAsked) => return self.stop(),
                 Some(Event::Order(order, client)) => (self.keeper.obey(order), Some(client)),
                 None => (self.keeper.review(), None),
             };
             if self.is_private && !self.keeper.has_runs() {
                 client.into_iter().for_each(|client| self.server.add_watcher(client));
-                // The mount stays behind, dead, so that a program that is left there saves nothing.
-                return match outcome.and(self.keeper.obey(Order::Lock { force: true })) {
-                    Err(Refusal::NotStored(reason)) => self.stop(Err(io::Error::other(reason))),
-                    _ => self.stop(Ok(())),
-                };
+                return self.abandon(outcome);
             }
             if let Some(client) = client {
                 client.reply(&outcome.map_or_else(Reply::Refused, |()| Reply::Accepted));
@@ -71,15 +72,24 @@ impl Service {
         }
     }
 
+    /// Locks the view, and leaves it behind dead. So programs that go on working there save nothing.
+    fn abandon(mut self, so_far: std::result::Result<(), Refusal>) -> Result<()> {
+        let stored = match so_far.and(self.keeper.obey(Order::Lock { force: true })) {
+            Err(Refusal::NotStored(reason)) => Err(io::Error::other(reason)),
+            _ => Ok(()),
+        };
+        self.finish(stored)
+    }
+
     /// Flushes and detaches the view.
-    fn stop(self, so_far: io::Result<()>) -> Result<()> {
+    fn stop(self) -> Result<()> {
         let stopped = self.mount.stop();
         // The kernel reports a write error once, and the waiting thread may have been the one told.
         let synced = self.inbox.drain().try_for_each(|event| match event {
             Event::Unmounted(synced) => synced,
             Event::StopAsked | Event::Order(..) => Ok(()),
         });
-        self.finish(so_far.and(stopped).and(synced))
+        self.finish(stopped.and(synced))
     }
 
     fn finish(mut self, synced: io::Result<()>) -> Result<()> {

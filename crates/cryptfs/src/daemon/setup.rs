@@ -78,6 +78,7 @@ impl Setup<'_> {
             expire: self.terms.expire,
             prompt: self.terms.on_timeout.take().map(|command| Prompt::new(device, command)),
             logins: Vec::new(),
+            has_had_logins: false,
             interrupted: Vec::new(),
         };
         keeper.admit(holder).map_err(refused)?;
@@ -187,7 +188,7 @@ impl Setup<'_> {
             device,
             private: self.terms.private_device.is_some(),
             session_scope: self.terms.scope == Scope::Session,
-            read_only: self.plan.options.settings().read_only,
+            safeguards: self.plan.options.safeguards(),
             locked: false,
         })
     }

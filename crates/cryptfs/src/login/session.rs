@@ -2,21 +2,20 @@
 
 use std::ffi::OsString;
 
-use cryptfs_volume::Error as VolumeError;
-use cryptfs_volume::gocryptfs::Refusal;
-
 use super::account::Account;
 use super::channel::Channel;
 use super::list::{self, Entry};
 use super::{commands, failure};
-use crate::control::Status;
+use crate::advice::{Report, WRONG_KEY};
 use crate::control::client::Daemon;
+use crate::control::reach::Found;
+use crate::control::{Request, Status};
 use crate::error::{Error, Result};
 use crate::output::{self, escape};
 use crate::system::mounts::{self, MountEntry};
 use crate::system::{self, paths};
 
-/// Mounts or joins the listed volumes. Without a password it only joins those that are unlocked.
+/// Mounts or joins the listed volumes. Without a password it only counts as a login.
 pub fn open(account: &Account, login: i32, password: Option<&[u8]>, channel: &Channel) -> Result<()> {
     for entry in list::read(account)? {
         if let Err(error) = open_one(account, &entry, login, password, channel) {
@@ -40,7 +39,11 @@ fn open_one(
     password: Option<&[u8]>,
     channel: &Channel,
 ) -> Result<()> {
-    if password.is_none() && status_of_entry(entry)?.is_none_or(|status| status.locked) {
+    if password.is_none() {
+        // A passing cron job must not lock a view that only a person has unlocked.
+        if status_of_entry(entry)?.is_some_and(|status| status.locked || status.logins > 0) {
+            Found::of_view(&entry.view()?)?.order(&Request::Login(login))?;
+        }
         return Ok(());
     }
     if entry.hides_list()? {
@@ -55,15 +58,12 @@ fn open_one(
         Err(Error::AlreadyMounted { .. }) => commands::run(&arguments, password, channel),
         outcome => outcome,
     };
-    match outcome {
-        Err(Error::Volume(
-            VolumeError::WrongPassphrase { .. }
-            | VolumeError::Gocryptfs { refusal: Refusal::WrongPassphrase, .. },
-        )) => Err(failure(
+    match outcome.map_err(Report::from) {
+        Err(report) if report.code == WRONG_KEY => Err(failure(
             format!("the login password does not open the volume in {}", escape(entry.location()?.dir)),
             format!("open it with `cryptfs mount` or `cryptfs unlock`; {}", super::password::CATCH_UP),
         )),
-        outcome => outcome,
+        outcome => outcome.map_err(Error::Relayed),
     }
 }
 

@@ -15,9 +15,13 @@ use nix::unistd::{self, User};
 use self::call::Call;
 use self::fstab::Request;
 use crate::advice::{FAILED, Report, USAGE};
-use crate::args::Mount;
+use crate::args::{Mount, Scope};
+use crate::commands::init;
+use crate::control::Status;
 use crate::control::client::Daemon;
+use crate::control::reach::Found;
 use crate::error::{Error, Result};
+use crate::options::Word;
 use crate::output::{self, escape};
 use crate::system::{self, mounts, paths};
 use crate::{PROGRAM, secret};
@@ -47,8 +51,9 @@ pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
         become_user(name)?;
     }
     let (dir, view) = (paths::resolve(&call.dir)?, paths::resolve(&call.view)?);
-    if is_mounted_as_asked(&mount, &dir, &view)? {
-        finish(&format!("{} is mounted already, and stays as it is", escape(&view)));
+    if let Some(status) = mounted_as_asked(&mount, &view)? {
+        let state = if status.locked { "locked until `cryptfs unlock`" } else { "as it is" };
+        finish(&format!("{} is mounted already, and stays {state}", escape(&view)));
     }
     if request.may_be_absent && paths::is_absent(&dir) {
         finish(&format!("{} is missing, so nothing is mounted on {}", escape(&dir), escape(&view)));
@@ -68,8 +73,11 @@ fn usage(line: impl Into<String>, hint: impl Into<String>) -> Error {
 
 /// `mount -a` and pam_mount look for their source in the mount table, which never has `cryptfs#DIR`.
 /// So they call again at each run or login.
-fn is_mounted_as_asked(mount: &Mount, dir: &Path, view: &Path) -> Result<bool> {
-    let Some(found) = mounts::view_at(view)? else { return Ok(false) };
+fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
+    let Some(found) = mounts::view_at(view)? else { return Ok(None) };
+    let serving = Found::serving(&init::locate(&mount.volume)?)?;
+    let (Some(serving), Daemon::Listening(daemon)) = (serving, Daemon::of(&found)) else { return Ok(None) };
+    let has_gate = mount.options.words.contains(&Word::AllowGranted) || mount.scope == Scope::Session;
     let asked = mount.options.settings();
     let flags = [
         ("ro", asked.read_only),
@@ -78,10 +86,9 @@ fn is_mounted_as_asked(mount: &Mount, dir: &Path, view: &Path) -> Result<bool> {
         ("nodev", !asked.dev),
         ("noexec", asked.noexec),
     ];
-    Ok(found.is_view_of(dir)
-        && found.owner == Some(system::own_user())
-        && flags.iter().all(|&(flag, wanted)| found.options.iter().any(|it| it == flag) == wanted)
-        && !matches!(Daemon::of(&found), Daemon::Dead))
+    let is_same = serving.volume.device == found.device
+        && flags.iter().all(|&(flag, wanted)| found.options.iter().any(|it| it == flag) == wanted);
+    Ok(daemon.status().ok().filter(|status| is_same && status.has_gate == has_gate))
 }
 
 /// What `mount.fuse3` does for `setuid=`, so that a line means the same once a link bypasses it.

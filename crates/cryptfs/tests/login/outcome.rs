@@ -36,7 +36,7 @@ impl Outcome {
 
     /// It passed, without a word from us.
     #[track_caller]
-    pub fn is_quiet(self) {
+    pub fn is_quiet(&self) {
         assert!(self.success && !self.text.contains("cryptfs:"), "{self:?}");
     }
 

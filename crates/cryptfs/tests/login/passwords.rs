@@ -88,6 +88,10 @@ fn after_a_reset_by_root_the_advice_brings_the_volume_back_in_step() {
         root_sets(machine, NEW).is_quiet();
         machine.log_in(NEW).is_quiet();
         machine.assert_open("Clear");
+
+        machine.log_out();
+        root_sets(machine, THIRD).passes();
+        machine.log_in(THIRD).tells(&["the login password does not open"]);
     });
 }
 

@@ -78,6 +78,51 @@ fn a_login_without_a_password_unlocks_nothing_but_counts() {
 }
 
 #[test]
+fn a_view_that_is_unlocked_by_hand_locks_at_the_last_logout() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        let unlock = || machine.cryptfs("unlock", &machine.home("Clear"), &[PASSWORD]).passes();
+        machine.log_in(PASSWORD).is_quiet();
+        machine.log_out();
+        machine.pamtester(&format!("login {USER} open_session"), &[]).is_quiet();
+        unlock();
+        machine.log_out();
+        machine.assert_locked("Clear");
+
+        unlock();
+        machine.pamtester(&format!("login {USER} open_session close_session"), &[]).is_quiet();
+        machine.assert_open("Clear");
+        machine.log_in(PASSWORD).is_quiet();
+        machine.log_out();
+        machine.assert_locked("Clear");
+    });
+}
+
+#[test]
+fn a_daemon_that_is_told_to_end_leaves_no_bare_folder_to_its_logins() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.log_in(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+        let daemon = Daemon::new(machine.status("Clear")["pid"].as_i64().unwrap() as i32);
+        daemon.signal(rustix::process::Signal::TERM);
+        daemon.wait_for_exit();
+        assert!(machine.user.run(|| fs::write(machine.home("Clear/late"), "clear text")).is_err());
+        machine.log_in(PASSWORD).passes();
+        assert_eq!(machine.user.run(|| fs::read(machine.home("Clear/note")).unwrap()), b"clear text");
+    });
+}
+
+#[test]
+fn a_login_warns_if_the_volume_is_mounted_at_another_path() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.cryptfs("mount", &machine.home("Vault"), &[PASSWORD]).passes();
+        machine.log_in(PASSWORD).tells(&["Clear is not encrypted"]);
+    });
+}
+
+#[test]
 fn the_users_service_manager_is_no_login() {
     run(|machine| {
         machine.with_vault(VAULT);

@@ -2,7 +2,8 @@
 
 mod child;
 
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use cryptfs_volume::Location;
 use rustix::process::{self, Pid};
@@ -57,9 +58,15 @@ pub fn unlock(Run { volume, recovery_key, options, .. }: Run) -> Result<()> {
 
 /// The caller's shell has opened `> DIR/FILE` in the bare folder.
 fn check_output(dir: &Path) -> Result<()> {
-    let is_inside =
-        |number| Place::Folder(dir).holds_target_of(Path::new(&format!("/proc/self/fd/{number}")));
-    if [1, 2].into_iter().any(is_inside) && mounts::view_at(dir)?.is_none() {
+    let writes_inside = |number: i32| {
+        let link = PathBuf::from(format!("/proc/self/fd/{number}"));
+        // The link's own mode says how the file was opened.
+        link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+            && Place::Folder(dir).holds_target_of(&link)
+    };
+    if system::numbered_entries("/proc/self/fd").into_iter().any(writes_inside)
+        && mounts::view_at(dir)?.is_none()
+    {
         return Err(Error::OutputInLower(dir.to_owned()));
     }
     Ok(())

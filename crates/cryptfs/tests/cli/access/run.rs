@@ -184,3 +184,22 @@ fn locking_everything_reaches_a_run() {
         assert_eq!(finish(terminal), format!("cat: vault/folder/note: {NO_KEY}\n{NOTE}"));
     });
 }
+
+#[test]
+fn a_command_can_save_on_a_signal_that_its_daemon_gets_too() {
+    with_vault(|_, _, terminal| {
+        start(terminal, "true", "echo saved > vault/last");
+        terminal.ok(&format!("kill $({DAEMONS} | cut -d / -f 3)"));
+        terminal.fails("cryptfs run vault -o noexec -- true", "without noexec");
+        assert_eq!(finish(terminal), "");
+        assert_eq!(terminal.ok(&format!("{RUN} cat vault/last")), "saved\n");
+    });
+}
+
+#[test]
+fn any_descriptor_that_writes_into_the_bare_folder_is_refused() {
+    with_vault(|_, _, terminal| {
+        terminal.fails(&format!("{RUN} true 7> vault/leak"), "stored unencrypted");
+        terminal.ok(&format!("rm vault/leak; {RUN} true 7< vault/cryptfs.toml"));
+    });
+}
