@@ -3,7 +3,7 @@
 use cryptfs_format::{Passphrase, PassphraseError};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::input::{Input, field};
+use crate::input::Input;
 use crate::text::{Secret, encodings, marked_encodings, piped};
 use crate::{Outcome, Target};
 
@@ -21,24 +21,24 @@ fn seeds() -> Vec<Vec<u8>> {
     let texts =
         ["open sesame", "cre\u{300}me 上 不 🔑\r\nsecond line\n", "\u{1112}\u{1161}\t\u{212b} a\n", "\n"];
     let files = texts.into_iter().flat_map(|text| [encodings(text), marked_encodings(text)]).flatten();
-    let mut seeds: Vec<_> = files.map(|file| [field([1; 24]), vec![0; 2], file].concat()).collect();
+    let mut seeds: Vec<_> = files.map(|file| [vec![0; 2], file].concat()).collect();
     for filler in [4095, 4096, u16::MAX] {
-        seeds.push([&field([9]), &filler.to_le_bytes()[..], b"a\n"].concat());
+        seeds.push([&filler.to_le_bytes()[..], b"a\n"].concat());
     }
     seeds
 }
 
 fn check(mut input: Input<'_>) -> Outcome {
     // Filler reaches the limits without long inputs, which would slow the fuzzer down.
-    let (pieces, filler) = (input.field(), input.u16());
+    let filler = input.u16();
     let filler = if filler > 0xff00 { filler } else { filler % 4100 };
     let file = [&vec![b'x'; filler.into()], input.rest()].concat();
 
-    check_gocryptfs(&file, pieces);
+    check_gocryptfs(&file);
     let whole = Passphrase::from_file_bytes(&file);
     if let Ok(passphrase) = &whole {
-        let in_pieces = Passphrase::from_file_bytes(&piped(Secret::Passphrase, &file, pieces));
-        assert_eq!(in_pieces, whole, "the pieces change the passphrase");
+        let read = Passphrase::from_file_bytes(&piped(Secret::Passphrase, &file));
+        assert_eq!(read, whole, "a pipe changes the passphrase");
         assert!(readings(&file).any(|line| Passphrase::new(&line).as_ref() == Ok(passphrase)));
     }
     if let Ok(text) = str::from_utf8(&file) {
@@ -86,11 +86,11 @@ fn check_text(text: &str, whole: &Result<Passphrase, PassphraseError>) {
     }
 }
 
-/// Reading goes on until a gocryptfs volume's secret is whole, wherever the pieces end.
-fn check_gocryptfs(file: &[u8], pieces: &[u8]) {
+/// Reading goes on until a gocryptfs volume's secret is whole.
+fn check_gocryptfs(file: &[u8]) {
     let file = &file[..file.len().min(Passphrase::MAX_INPUT_LEN)];
-    let read = piped(Secret::RawPassphrase, file, pieces);
-    assert!(read == file || read.contains(&b'\n'), "the pieces cut a raw passphrase");
-    let read = piped(Secret::MasterKey, file, pieces);
+    let read = piped(Secret::RawPassphrase, file);
+    assert!(read == file || read.contains(&b'\n'), "a pipe cuts a raw passphrase");
+    let read = piped(Secret::MasterKey, file);
     assert!(read == file || cryptfs_volume::gocryptfs::parse_master_key(&read).is_ok());
 }

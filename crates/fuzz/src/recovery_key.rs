@@ -24,7 +24,7 @@ fn seeds() -> Vec<Vec<u8>> {
         for edit in Edit::samples().chain([Edit::Insert.at(9, b'-'), Edit::Cut.at(3, 0)]) {
             let payload = field([&settings[..], &KEY].concat());
             let form = vec![seeds.len() as u8 / 6, seeds.len() as u8];
-            seeds.push([payload, edit, form, field([7; 12]), "Zoë's key 上:".into()].concat());
+            seeds.push([payload, edit, form, "Zoë's key 上:".into()].concat());
         }
     }
     seeds
@@ -66,9 +66,9 @@ fn check(mut input: Input<'_>) -> Outcome {
     }
 }
 
-/// The key is found however it was saved, and wherever the pieces of a pipe end.
+/// The key is found however it was saved.
 fn check_saved(key: &str, mut input: Input<'_>) {
-    let (is_wrapped, form, pieces) = (input.choose(&[false, true]), input.byte(), input.field());
+    let (is_wrapped, form) = (input.choose(&[false, true]), input.byte());
     // Without the digit of `CRYPTFS1`, a note holds no second key. A NUL would suggest UTF-16.
     let note = String::from_utf8_lossy(input.rest()).replace(['1', '\0'], "");
     let saved = if is_wrapped {
@@ -77,6 +77,6 @@ fn check_saved(key: &str, mut input: Input<'_>) {
         format!("#{note}\r\n\n    {key}\r\n{note}")
     };
     let file = &[encodings(&saved), marked_encodings(&saved)].concat()[usize::from(form % 6)];
-    let found = RecoveryKey::find(&piped(Secret::RecoveryKey, file, pieces));
+    let found = RecoveryKey::find(&piped(Secret::RecoveryKey, file));
     assert_eq!(spelt(found).as_deref(), Ok(key));
 }

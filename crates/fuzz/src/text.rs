@@ -3,9 +3,12 @@
 #[path = "../../cryptfs/src/secret/stream.rs"]
 mod stream;
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 
-use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 pub use stream::Secret;
 
 /// `text` in UTF-8, UTF-16LE and UTF-16BE.
@@ -24,18 +27,9 @@ pub fn socket_pair() -> (OwnedFd, OwnedFd) {
     net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap()
 }
 
-/// What the program takes of `bytes` if they arrive in pieces of these lengths, and then the rest.
-pub fn piped(secret: Secret, mut bytes: &[u8], lengths: &[u8]) -> Vec<u8> {
-    // More would not fit the socket's buffer.
-    const MAX_PIECES: usize = 64;
-    let (writer, reader) = socket_pair();
-    for len in lengths.iter().take(MAX_PIECES).map(|&len| len.into()).chain([usize::MAX]) {
-        let piece;
-        (piece, bytes) = bytes.split_at(len.min(bytes.len()));
-        if !piece.is_empty() {
-            net::send(&writer, piece, SendFlags::DONTWAIT).unwrap();
-        }
-    }
-    drop(writer);
-    secret.read(reader).unwrap().to_vec()
+/// What the program takes of `bytes`. It reads them one by one, as the slowest pipe would bring them.
+pub fn piped(secret: Secret, bytes: &[u8]) -> Vec<u8> {
+    let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).unwrap());
+    file.write_all_at(bytes, 0).unwrap();
+    secret.read(file).unwrap().to_vec()
 }
