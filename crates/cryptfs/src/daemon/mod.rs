@@ -84,15 +84,15 @@ impl Service {
     /// Flushes and detaches the view.
     fn stop(self) -> Result<()> {
         let stopped = self.mount.stop();
-        // The kernel reports a write error once, and the waiting thread may have been the one told.
-        let synced = self.inbox.drain().try_for_each(|event| match event {
-            Event::Unmounted(synced) => synced,
-            Event::StopAsked | Event::Order(..) => Ok(()),
-        });
-        self.finish(stopped.and(synced))
+        self.finish(stopped)
     }
 
     fn finish(mut self, synced: io::Result<()>) -> Result<()> {
+        // The kernel reports a write error once, and the waiting thread may have been the one told.
+        let synced = synced.and(self.inbox.drain().try_for_each(|event| match event {
+            Event::Unmounted(synced) => synced,
+            Event::StopAsked | Event::Order(..) => Ok(()),
+        }));
         self.ciphertext = None;
         let reason = synced.err().as_ref().map(error::reason);
         self.server.finish(reason.clone());
