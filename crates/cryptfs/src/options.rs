@@ -2,6 +2,8 @@
 
 use clap::{Args, ValueEnum};
 
+use crate::args::Scope;
+
 /// One mount option, spelt as `mount(8)` spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -41,6 +43,11 @@ impl Options {
     /// Whether the layer is to be strict, which is no business of the mount's.
     pub fn is_strict(&self) -> bool {
         self.words.contains(&Word::Strict)
+    }
+
+    /// Whether the daemon judges callers. That costs a request for each path, so it is not the rule.
+    pub fn has_gate(&self, scope: Scope) -> bool {
+        scope == Scope::Session || self.words.contains(&Word::AllowGranted)
     }
 
     /// The options in force that refuse something, beyond the defaults.

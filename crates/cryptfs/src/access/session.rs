@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 
 use crate::system::process::{Anchor, Process};
+use crate::system::programs::name_of;
 
 /// How many descendants are remembered. Past that, one that loses its parent loses its access.
 const REMEMBERED: usize = 256;
@@ -33,7 +34,9 @@ impl Session {
     /// The session of a command, which is of no use if it ends with that command.
     pub fn outlasting(command: &Process) -> Option<Self> {
         // With `use_pty`, its default, sudo leads a new session for each command.
-        let sudo = command.parent().filter(|parent| matches!(&*parent.name, "sudo" | "sudo-rs"));
+        let sudo = command
+            .parent()
+            .filter(|parent| matches!(name_of(parent.pid).as_deref(), Some("sudo" | "sudo-rs")));
         let ends_with_it = [Some(command.pid), sudo.map(|sudo| sudo.pid)];
         Self::of(command).filter(|session| !ends_with_it.contains(&Some(session.head.pid())))
     }

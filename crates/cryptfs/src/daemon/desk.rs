@@ -106,17 +106,14 @@ impl Desk {
 
     /// Refuses a grant that would change nothing.
     fn grantee(&self, party: Party) -> Result<Whom, Refusal> {
-        let (whom, uid) = match party {
-            Party::User(uid) => (Whom::User(uid), Some(uid)),
-            Party::Group(gid) => (Whom::Group(gid), None),
+        let whom = match party {
+            Party::User(uid) => Whom::User(uid),
+            Party::Group(gid) => Whom::Group(gid),
             Party::Session(pid) => {
-                let session =
-                    Process::of(pid).and_then(|it| Session::of(&it)).ok_or(Refusal::NoSuchSession)?;
-                let uid = session.uid();
-                (Whom::Session(session), Some(uid))
+                Whom::Session(Process::of(pid).and_then(|it| Session::of(&it)).ok_or(Refusal::NoSuchSession)?)
             }
         };
-        let is_owner = uid == Some(own_user());
+        let is_owner = whom.user() == Some(own_user());
         require(is_owner || self.allows_others, Refusal::ShutToOthers)?;
         require(self.status.has_gate && !(is_owner && self.scope == Scope::User), Refusal::NoGate)?;
         Ok(whom)

@@ -10,7 +10,7 @@ use crate::args::Scope;
 use crate::claim::Mark;
 use crate::control::Purpose;
 use crate::control::packet::Message;
-use crate::options::{Options, Word};
+use crate::options::Options;
 
 /// The daemon's command line, which shows in process lists.
 #[derive(clap::Args)]
@@ -50,11 +50,4 @@ pub struct Terms {
 
 impl Message for Terms {
     const LIMIT: usize = 128 << 10;
-}
-
-impl Terms {
-    /// Whether the daemon judges callers. That costs a request for each path, so it is not the rule.
-    pub fn has_gate(&self, options: &Options) -> bool {
-        self.scope == Scope::Session || options.words.contains(&Word::AllowGranted)
-    }
 }

@@ -140,7 +140,7 @@ impl Setup<'_> {
             self.lower.try_clone()?,
             site,
             &settings,
-            self.terms.has_gate(&self.plan.options).then(gate),
+            self.plan.options.has_gate(self.terms.scope).then(gate),
         )
     }
 
@@ -169,7 +169,7 @@ impl Setup<'_> {
             locked: false,
             logins: 0,
             key_may_swap: false,
-            has_gate: self.terms.has_gate(&self.plan.options),
+            has_gate: self.plan.options.has_gate(self.terms.scope),
             access: Vec::new(),
             idle_seconds: self.terms.idle.map(|idle| idle.as_secs()),
             seconds_left: None,

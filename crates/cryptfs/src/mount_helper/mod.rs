@@ -15,13 +15,12 @@ use nix::unistd::{self, User};
 use self::call::Call;
 use self::fstab::Request;
 use crate::advice::{FAILED, Report, USAGE};
-use crate::args::{Mount, Scope};
+use crate::args::Mount;
 use crate::commands::init;
 use crate::control::Status;
 use crate::control::client::Daemon;
 use crate::control::reach::Found;
 use crate::error::{Error, Result};
-use crate::options::Word;
 use crate::output::{self, escape};
 use crate::system::{self, mounts, paths};
 use crate::{PROGRAM, secret};
@@ -77,7 +76,7 @@ fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
     let Some(found) = mounts::view_at(view)? else { return Ok(None) };
     let serving = Found::serving(&init::locate(&mount.volume)?)?;
     let (Some(serving), Daemon::Listening(daemon)) = (serving, Daemon::of(&found)) else { return Ok(None) };
-    let has_gate = mount.options.words.contains(&Word::AllowGranted) || mount.scope == Scope::Session;
+    let has_gate = mount.options.has_gate(mount.scope);
     let asked = mount.options.settings();
     let flags = [
         ("ro", asked.read_only),

@@ -15,8 +15,6 @@ const MAX_DEPTH: usize = 256;
 pub struct Process {
     /// 0 outside our PID namespace.
     pub pid: i32,
-    /// The program's, as far as the kernel keeps it. Any process can choose its own.
-    pub name: String,
     /// 0 if there is none that we can see.
     parent: i32,
     /// `None` outside our PID namespace, and 0 if only the leader is.
@@ -38,7 +36,6 @@ impl Process {
         };
         Some(Self {
             pid: numbers("Tgid:").next()?.try_into().ok()?,
-            name: status.lines().find_map(|line| line.strip_prefix("Name:\t"))?.into(),
             parent: numbers("PPid:").next()?.try_into().ok()?,
             session: session_of(thread),
             uid: numbers("Uid:").next()?,
@@ -48,14 +45,7 @@ impl Process {
 
     /// The sender of a request. The IDs that the kernel sent along stand in where `/proc` hides it.
     pub fn asking(thread: i32, uid: u32, gid: u32) -> Self {
-        let hidden = || Self {
-            pid: thread,
-            name: String::new(),
-            parent: 0,
-            session: session_of(thread),
-            uid,
-            groups: vec![gid],
-        };
+        let hidden = || Self { pid: thread, parent: 0, session: session_of(thread), uid, groups: vec![gid] };
         Self::of(thread).unwrap_or_else(hidden)
     }
 

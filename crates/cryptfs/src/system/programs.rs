@@ -54,6 +54,17 @@ impl Program {
     }
 }
 
+/// What a process calls itself, escaped.
+pub fn name_of(pid: i32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(escape(OsStr::from_bytes(name.trim_ascii_end())))
+}
+
+/// The mode of a descriptor's link in `/proc` tells how it was opened.
+pub fn is_open_for_writing(link: &Path) -> bool {
+    link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+}
+
 impl Place<'_> {
     /// Every other process with its working folder, an open file or a mapping here.
     pub fn programs(self) -> Vec<Program> {
@@ -73,15 +84,12 @@ impl Place<'_> {
         if !holds_files && !holds("cwd") {
             return None;
         }
-        let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-        // The mode of a descriptor's link tells how it was opened.
-        let is_writable = |fd| {
-            fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|link| link.mode() & 0o200 != 0)
-        };
+        let name = name_of(pid)?;
+        let is_writable = |fd| is_open_for_writing(Path::new(&format!("/proc/{pid}/fd/{fd}")));
         let is_shared =
             |line: &[u8]| matches!(line.split(|&byte| byte == b' ').nth(1), Some([_, b'w', _, b's']));
         let writes = files.into_iter().any(is_writable) || mappings.into_iter().any(is_shared);
-        Some(Program { pid, name: escape(OsStr::from_bytes(name.trim_ascii_end())), holds_files, writes })
+        Some(Program { pid, name, holds_files, writes })
     }
 
     /// Whether one of the links in `/proc` leads here.

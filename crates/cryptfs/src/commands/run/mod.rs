@@ -2,7 +2,6 @@
 
 mod child;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cryptfs_volume::Location;
@@ -13,7 +12,7 @@ use crate::args::{Mount, Run, Scope};
 use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
 use crate::error::{Context, Error, Result};
-use crate::system::programs::Place;
+use crate::system::programs::{Place, is_open_for_writing};
 use crate::system::{self, mounts, namespace};
 use crate::warning::Warning;
 
@@ -60,9 +59,7 @@ pub fn unlock(Run { volume, recovery_key, options, .. }: Run) -> Result<()> {
 fn check_output(dir: &Path) -> Result<()> {
     let writes_inside = |number: i32| {
         let link = PathBuf::from(format!("/proc/self/fd/{number}"));
-        // The link's own mode says how the file was opened.
-        link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
-            && Place::Folder(dir).holds_target_of(&link)
+        is_open_for_writing(&link) && Place::Folder(dir).holds_target_of(&link)
     };
     if system::numbered_entries("/proc/self/fd").into_iter().any(writes_inside)
         && mounts::view_at(dir)?.is_none()
