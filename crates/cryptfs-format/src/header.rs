@@ -1,8 +1,13 @@
-//! The header: a volume's settings, and its master key wrapped for each passphrase.
+//! The header: a volume's settings, and its master key wrapped for each slot.
 
+mod attempt;
+mod change;
 mod document;
+mod envelope;
 mod error;
 mod fields;
+mod holder;
+mod member;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -11,22 +16,29 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 
-use crate::kdf::{Cost, OutOfMemory};
+use crate::kdf::{Cost, Factors, OutOfMemory};
 use crate::key::Purpose;
 use crate::{Cipher, FORMAT, MasterKey, NameLimit, NotAuthentic, Passphrase, VolumeKey, encoding, random};
+use envelope::{DERIVED_ONLY, Envelope, Seal};
 use fields::Fields;
-use slot::PassphraseSlot;
+use slot::Slot;
 
-pub use error::{Cap, Damage, HeaderError, UnlockError};
-pub use slot::SlotLabel;
+pub use attempt::{Attempt, Offer, Shortfall};
+pub use change::{MAX_RETIRED, NewSlot};
+pub use envelope::Wrap;
+pub use error::{Cap, Damage, HeaderError, UnlockError, WrapError};
+pub use holder::{Holder, HolderKind};
+pub use member::Member;
+pub use slot::{Access, SlotLabel};
 
 /// The cap on a header's size in bytes, as it is stored.
 pub const MAX_LEN: usize = 256 << 10;
-/// The cap on the number of slots.
+/// The cap on the number of slots. A slot that is split counts once for each share.
 pub const MAX_SLOTS: usize = 32;
 
 const MAC: &str = "mac";
 const CHECKSUM: &str = "checksum";
+const RETIRED: &str = "retired_keys";
 
 /// A header that is well formed and undamaged. Only a key can tell whether it is authentic.
 #[derive(Clone, Debug)]
@@ -36,53 +48,59 @@ pub struct Header {
     mac: [u8; 32],
     cipher: Cipher,
     name_limit: NameLimit,
-    slots: Vec<(SlotIndex, PassphraseSlot)>,
+    volume_id: [u8; 16],
+    generation: u64,
+    slots: Vec<Slot>,
+    /// Sealed, or empty if there are none.
+    retired: Vec<u8>,
 }
 
 /// A slot's place among all of a header's slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SlotIndex(usize);
+pub struct SlotIndex(pub usize);
+
+/// Which volume a header is of, and which of its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lineage {
+    /// Stays through every change of the header.
+    pub volume_id: [u8; 16],
+    /// Counts the master keys, from 1.
+    pub generation: u64,
+}
+
+impl Lineage {
+    /// That of a new volume.
+    pub fn generate() -> Self {
+        Self { volume_id: random::public(), generation: 1 }
+    }
+}
 
 impl Header {
-    /// The header of a new volume, with one passphrase slot.
+    /// A header with one slot.
     pub fn new(
         key: &VolumeKey,
+        Lineage { volume_id, generation }: Lineage,
         label: &SlotLabel,
-        passphrase: &Passphrase,
+        factors: &Factors,
         cost: Cost,
     ) -> Result<Self, OutOfMemory> {
-        let volume_id = random::public();
-        let slot = slot::wrap(&key.master, &volume_id, label, passphrase, cost)?;
+        let access = Access::of(Holder::derived(factors, cost)?);
+        let slot = NewSlot::new(key, volume_id, &access, DERIVED_ONLY).expect("X25519 can wrap any key");
         let values = fields::table([
             ("format", FORMAT.into()),
             ("volume_id", encoding::encode(&volume_id).into()),
-            ("generation", 1.into()),
+            ("generation", i64::try_from(generation.max(1)).unwrap_or(i64::MAX).into()),
             ("cipher", key.cipher.name().into()),
             ("name_limit", key.name_limit.get().into()),
-            ("slot", vec![slot].into()),
+            ("slot", vec![slot.labelled(label)].into()),
         ]);
-        Ok(Self::sealed(values, &key.master))
+        Ok(Self::sealed(values, &key.master).expect("these are the values of a header"))
     }
 
-    /// This header with `passphrase` in one slot, which keeps its label and cost. The key and the slot
-    /// must have come from [`open_slot`](Self::open_slot).
-    pub fn with_passphrase(
-        &self,
-        key: &VolumeKey,
-        index: SlotIndex,
-        passphrase: &Passphrase,
-    ) -> Result<Self, OutOfMemory> {
-        let (_, old) = self.slots.iter().find(|(at, _)| *at == index).expect("the slot is this header's");
-        let volume_id = Fields::of(&self.values).bytes("volume_id").expect("the fields have been checked");
-        let mut values = self.values.clone();
-        values["slot"][index.0] =
-            slot::wrap(&key.master, &volume_id, &old.label, passphrase, old.cost)?.into();
-        Ok(Self::sealed(values, &key.master))
-    }
-
-    fn sealed(values: Table, master: &MasterKey) -> Self {
+    /// Goes by way of the text, so that no header is made that could not be read again.
+    fn sealed(values: Table, master: &MasterKey) -> Result<Self, HeaderError> {
         let mac = mac_of(&values, master).finalize().into_bytes().into();
-        Self::from_values(values, mac).expect("these are the values of a header")
+        Self::parse(Self::from_values(values, mac)?.to_text().as_bytes())
     }
 
     /// Reads a header, given all of its file or more than [`MAX_LEN`] bytes of it.
@@ -99,10 +117,14 @@ impl Header {
 
     fn from_values(values: Table, mac: [u8; 32]) -> Result<Self, HeaderError> {
         let fields = Fields::of(&values);
-        fields.allow_only(&["format", "volume_id", "generation", "cipher", "name_limit", "slot"])?;
+        fields.allow_only(&["format", "volume_id", "generation", "cipher", "name_limit", "slot", RETIRED])?;
         fields.integer("format", |format: u8| (format == FORMAT).then_some(()))?;
-        fields.bytes::<[u8; 16]>("volume_id")?;
-        fields.integer("generation", |generation: u64| (generation > 0).then_some(()))?;
+        let volume_id = fields.bytes("volume_id")?;
+        let generation = fields.integer("generation", |number: u64| (number > 0).then_some(number))?;
+        let retired = if values.contains_key(RETIRED) { fields.bytes(RETIRED)? } else { Vec::new() };
+        if retired.len() > change::MAX_RETIRED_LEN {
+            return Err(fields::invalid(RETIRED));
+        }
         let name_limit = fields.integer("name_limit", NameLimit::new)?;
         let cipher = fields.text("cipher")?;
         let cipher = Cipher::from_name(cipher).ok_or_else(|| HeaderError::Unsupported(cipher.into()))?;
@@ -111,14 +133,36 @@ impl Header {
         if tables.len() > MAX_SLOTS {
             return Err(HeaderError::OverCap(Cap::Slots));
         }
-        let mut slots = Vec::new();
-        for (index, table) in tables.into_iter().enumerate() {
-            slots.extend(PassphraseSlot::read(table)?.map(|slot| (SlotIndex(index), slot)));
+        let slots: Vec<_> = tables.into_iter().map(Slot::read).collect::<Result<_, _>>()?;
+        if slots.iter().map(|slot| slot.envelopes().len().max(1)).sum::<usize>() > MAX_SLOTS {
+            return Err(HeaderError::OverCap(Cap::Slots));
         }
-        if slots.iter().map(|(_, slot)| slot.cost.work_kib()).sum::<u64>() > Cost::MAX_WORK_KIB {
+        let header = Self { values, mac, cipher, name_limit, volume_id, generation, slots, retired };
+        let costs = header.envelopes().filter_map(|envelope| Some(envelope.derivation?.cost));
+        if costs.map(Cost::work_kib).sum::<u64>() > Cost::MAX_WORK_KIB {
             return Err(HeaderError::OverCap(Cap::Work));
         }
-        Ok(Self { values, mac, cipher, name_limit, slots })
+        Ok(header)
+    }
+
+    fn envelopes(&self) -> impl Iterator<Item = &Envelope> {
+        self.slots.iter().flat_map(Slot::envelopes)
+    }
+
+    /// Its volume and generation.
+    pub fn lineage(&self) -> Lineage {
+        Lineage { volume_id: self.volume_id, generation: self.generation }
+    }
+
+    /// Its slots, in their order. Without the key nothing vouches for them, and recipients stay sealed.
+    pub fn members(&self, key: Option<&VolumeKey>) -> Vec<Member> {
+        let seal = key.map(|key| Seal::new(&key.master, self.volume_id));
+        self.slots.iter().map(|slot| Member::of(slot, seal.as_ref())).collect()
+    }
+
+    /// Whether any slot or share is of this kind.
+    pub fn takes(&self, kind: HolderKind) -> bool {
+        self.envelopes().any(|envelope| envelope.kind == kind)
     }
 
     /// The header's file.
@@ -129,9 +173,12 @@ impl Header {
         document::render(&values)
     }
 
-    /// The least memory, in bytes, in which a passphrase can be tried.
+    /// The least memory, in bytes, in which a secret can be tried.
     pub fn least_memory(&self) -> u64 {
-        self.slots.iter().map(|(_, slot)| slot.cost.memory()).min().unwrap_or(0)
+        self.envelopes()
+            .map(|envelope| envelope.derivation.map_or(0, |it| it.cost.memory()))
+            .min()
+            .unwrap_or(0)
     }
 
     /// Tries `passphrase` on every slot that needs at most `memory` bytes.
@@ -139,26 +186,18 @@ impl Header {
         self.open_slot(passphrase, memory).map(|(_, key)| key)
     }
 
-    /// Like [`unlock`](Self::unlock), and also tells the first slot that opened.
+    /// Like [`unlock`](Self::unlock), and also tells the first slot that opened. A split slot does not count.
     pub fn open_slot(
         &self,
         passphrase: &Passphrase,
         memory: u64,
     ) -> Result<(SlotIndex, VolumeKey), UnlockError> {
-        let mut failure = UnlockError::WrongPassphrase;
-        for (index, slot) in &self.slots {
-            match slot.open(passphrase, memory) {
-                Ok(master) => {
-                    return Ok((
-                        *index,
-                        self.verify(master).map_err(|NotAuthentic| UnlockError::NotAuthentic)?,
-                    ));
-                }
-                Err(UnlockError::WrongPassphrase) => {}
-                Err(other) => failure = other,
-            }
+        let mut attempt = Attempt::new(self, memory);
+        match attempt.offer(Offer::Factors(&passphrase.clone().into())) {
+            Ok(Some((index, key))) if self.slots[index.0].threshold().is_none() => Ok((index, key)),
+            Ok(_) => Err(attempt.failure()),
+            Err(NotAuthentic) => Err(UnlockError::NotAuthentic),
         }
-        Err(failure)
     }
 
     /// Joins `master` to the header's settings, if the header was written with that key.

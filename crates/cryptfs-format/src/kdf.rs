@@ -3,9 +3,26 @@
 use argon2::{Algorithm, Argon2, Block, Params, Version};
 use zeroize::Zeroizing;
 
-use crate::Passphrase;
+use crate::{KeyFile, Passphrase};
 
 pub(crate) const SALT_LEN: usize = 16;
+
+/// The secrets that an identity is derived from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Factors {
+    /// A passphrase.
+    Passphrase(Passphrase),
+    /// A key file.
+    KeyFile(KeyFile),
+    /// Both together.
+    Both(Passphrase, KeyFile),
+}
+
+impl From<Passphrase> for Factors {
+    fn from(passphrase: Passphrase) -> Self {
+        Self::Passphrase(passphrase)
+    }
+}
 
 /// What one derivation costs. It is always within the caps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +70,7 @@ impl Cost {
     /// Does the work of one derivation, so that the caller can time it.
     pub fn rehearse(self) -> Result<(), OutOfMemory> {
         let passphrase = Passphrase::new("rehearsal").expect("this is a line of text");
-        std::hint::black_box(self.derive(&passphrase, &[0; SALT_LEN])).map(drop)
+        std::hint::black_box(self.derive(&passphrase.into(), &[0; SALT_LEN])).map(drop)
     }
 
     /// Memory in KiB, passes and lanes.
@@ -67,9 +84,14 @@ impl Cost {
 
     pub(crate) fn derive(
         self,
-        passphrase: &Passphrase,
+        factors: &Factors,
         salt: &[u8; SALT_LEN],
     ) -> Result<Zeroizing<[u8; 32]>, OutOfMemory> {
+        let (password, pepper): (&[u8], &[u8]) = match factors {
+            Factors::Passphrase(passphrase) => (passphrase.bytes(), &[]),
+            Factors::KeyFile(file) => (&[], file.digest()),
+            Factors::Both(passphrase, file) => (passphrase.bytes(), file.digest()),
+        };
         let params =
             Params::new(self.memory_kib, self.passes, self.lanes, None).expect("`new` checked the cost");
         // The last blocks give the result away, so the memory is ours to wipe.
@@ -77,13 +99,15 @@ impl Cost {
         blocks.try_reserve_exact(params.block_count()).map_err(|_| OutOfMemory { needed: self.memory() })?;
         blocks.resize(params.block_count(), Block::new());
         let mut secret = Zeroizing::new([0; 32]);
-        Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-            .hash_password_into_with_memory(
-                passphrase.bytes(),
-                salt,
-                secret.as_mut_slice(),
-                blocks.as_mut_slice(),
-            )
+        Argon2::new_with_secret(pepper, Algorithm::Argon2id, Version::V0x13, params)
+            .and_then(|argon2| {
+                argon2.hash_password_into_with_memory(
+                    password,
+                    salt,
+                    secret.as_mut_slice(),
+                    blocks.as_mut_slice(),
+                )
+            })
             .expect("all lengths are within Argon2's limits");
         Ok(secret)
     }

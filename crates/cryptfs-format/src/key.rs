@@ -21,6 +21,7 @@ pub(crate) enum Purpose {
     AttributeValues,
     HeaderMac,
     Recipients,
+    RetiredKeys,
     Fingerprint,
     Identity,
 }
@@ -37,6 +38,7 @@ impl Purpose {
             Self::AttributeValues => "cryptfs 1 attribute values",
             Self::HeaderMac => "cryptfs 1 header mac",
             Self::Recipients => "cryptfs 1 recipients",
+            Self::RetiredKeys => "cryptfs 1 retired keys",
             Self::Fingerprint => "cryptfs 1 fingerprint",
             Self::Identity => "cryptfs 1 identity ",
         }

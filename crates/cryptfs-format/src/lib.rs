@@ -10,6 +10,7 @@ pub mod gocryptfs;
 pub mod header;
 pub mod kdf;
 mod key;
+mod key_file;
 pub mod link;
 pub mod name;
 pub mod page;
@@ -27,6 +28,7 @@ mod volume_key;
 pub mod vote;
 
 pub use key::MasterKey;
+pub use key_file::{KeyFile, KeyFileError};
 pub use passphrase::{Passphrase, PassphraseError};
 pub use recovery_key::{RecoveryKey, RecoveryKeyError};
 pub use secret::keys_are_locked;

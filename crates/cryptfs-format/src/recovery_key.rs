@@ -9,7 +9,8 @@ use crate::{Cipher, FORMAT, MasterKey, NameLimit, VolumeKey};
 
 const PREFIX: Hrp = Hrp::parse_unchecked("cryptfs");
 /// Format, cipher, name limit and master key. They fill 56 characters with no bit to spare.
-const PAYLOAD_LEN: usize = 3 + 32;
+const PAYLOAD_LEN: usize = 1 + PARTS_LEN;
+pub(crate) const PARTS_LEN: usize = 2 + 32;
 /// Bech32m is sure to catch four wrong characters only in a text of up to 90.
 const TEXT_LEN: usize = 70;
 
@@ -73,26 +74,18 @@ impl RecoveryKey {
         payload.extend(checked.byte_iter());
         match payload[..] {
             [format, ..] if format > FORMAT => Err(RecoveryKeyError::NewerFormat(format)),
-            [FORMAT, cipher, limit, ref master @ ..] if compact.len() == TEXT_LEN => {
-                Self::from_parts(cipher, limit, master).ok_or(RecoveryKeyError::Mistyped)
+            [FORMAT, ref parts @ ..] if compact.len() == TEXT_LEN => {
+                from_parts(parts).map(Self).ok_or(RecoveryKeyError::Mistyped)
             }
             _ => Err(RecoveryKeyError::Mistyped),
         }
     }
 
-    fn from_parts(cipher: u8, limit: u8, master: &[u8]) -> Option<Self> {
-        Some(Self(VolumeKey {
-            master: MasterKey::from_bytes(master.try_into().ok()?),
-            cipher: Cipher::ALL.into_iter().find(|&known| number_of(known) == cipher)?,
-            name_limit: NameLimit::new(limit)?,
-        }))
-    }
-
     /// The key as one word of 70 capitals and digits.
     pub fn to_text(&self) -> Zeroizing<String> {
         let mut payload = Zeroizing::new([0; PAYLOAD_LEN]);
-        payload[..3].copy_from_slice(&[FORMAT, number_of(self.0.cipher), self.0.name_limit.get()]);
-        payload[3..].copy_from_slice(self.0.master.bytes());
+        payload[0] = FORMAT;
+        payload[1..].copy_from_slice(parts_of(&self.0).as_slice());
         let mut text = Zeroizing::new(String::with_capacity(TEXT_LEN));
         bech32::encode_upper_to_fmt::<Bech32m, String>(&mut text, PREFIX, payload.as_slice())
             .expect("the key is within Bech32's length");
@@ -103,6 +96,23 @@ impl RecoveryKey {
     pub fn unverified_key(&self) -> &VolumeKey {
         &self.0
     }
+}
+
+/// Cipher, name limit and master key, as they are stored.
+pub(crate) fn parts_of(key: &VolumeKey) -> Zeroizing<[u8; PARTS_LEN]> {
+    let mut parts = Zeroizing::new([0; PARTS_LEN]);
+    parts[..2].copy_from_slice(&[number_of(key.cipher), key.name_limit.get()]);
+    parts[2..].copy_from_slice(key.master.bytes());
+    parts
+}
+
+pub(crate) fn from_parts(parts: &[u8]) -> Option<VolumeKey> {
+    let (&[cipher, limit], master) = parts.split_first_chunk()?;
+    Some(VolumeKey {
+        master: MasterKey::from_bytes(master.try_into().ok()?),
+        cipher: Cipher::ALL.into_iter().find(|&known| number_of(known) == cipher)?,
+        name_limit: NameLimit::new(limit)?,
+    })
 }
 
 fn number_of(cipher: Cipher) -> u8 {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use cryptfs_format::header::{Header, SlotLabel};
-use cryptfs_format::kdf::Cost;
+use cryptfs_format::header::{Header, Holder, Lineage, SlotLabel};
+use cryptfs_format::kdf::{Cost, Factors};
 use cryptfs_format::{Cipher, MasterKey, NameLimit, Passphrase, RecoveryKey, VolumeKey};
 use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
@@ -35,7 +35,40 @@ pub enum KdfCost {
     Low,
 }
 
-/// A new volume's secrets.
+/// What a new slot of a passphrase or key file will cost, as far as is known before the secret is.
+#[derive(Clone, Copy, Debug)]
+pub struct Pricing {
+    /// `None` for the low cost.
+    memory_kib: Option<u32>,
+}
+
+impl Pricing {
+    /// Fails if the machine has too little memory.
+    pub fn of(cost: KdfCost) -> Result<Self, Error> {
+        let memory_kib = match cost {
+            KdfCost::Calibrated => Some(calibrate::memory_kib(memory::has)?),
+            KdfCost::Low => None,
+        };
+        Ok(Self { memory_kib })
+    }
+
+    /// The MiB that a guess takes, if the machine lacks the usual amount.
+    pub fn reduced_memory_mib(self) -> Option<u32> {
+        self.memory_kib.filter(|&kib| kib < calibrate::FULL_MEMORY_KIB).map(|kib| kib >> 10)
+    }
+
+    /// A holder for each of `secrets`, at one cost.
+    pub fn holders(self, secrets: &[Factors]) -> Result<Vec<Holder>, Error> {
+        let cost = self.cost()?;
+        secrets.iter().map(|factors| Ok(Holder::derived(factors, cost)?)).collect()
+    }
+
+    fn cost(self) -> Result<Cost, Error> {
+        Ok(self.memory_kib.map_or(Ok(Cost::LOW), calibrate::cost)?)
+    }
+}
+
+/// A new header and its secrets.
 #[derive(Debug)]
 pub struct Created {
     /// The key to mount it with.
@@ -44,36 +77,79 @@ pub struct Created {
     pub recovery_key: RecoveryKey,
     /// The MiB that a guess at the passphrase takes, if the machine lacked the usual amount.
     pub reduced_memory_mib: Option<u32>,
+    header: Header,
 }
 
-/// Makes a volume in a folder that is absent or empty, or beside those of other keys. On any failure
-/// nothing is changed.
-pub fn create<E: From<Error>>(
-    location: &Location,
-    options: &CreateOptions,
-    ask: impl FnOnce() -> Result<Passphrase, E>,
-) -> Result<Created, E> {
-    check_place(location)?;
-    let memory_kib = match options.kdf_cost {
-        KdfCost::Calibrated => Some(calibrate::memory_kib(memory::has).map_err(Error::from)?),
-        KdfCost::Low => None,
-    };
-    let passphrase = ask()?;
+impl Created {
+    /// A header for `key`, in memory. Without a label, its slot is named by its kind.
+    pub fn for_key(
+        key: VolumeKey,
+        lineage: Lineage,
+        label: Option<&SlotLabel>,
+        factors: &Factors,
+        pricing: Pricing,
+    ) -> Result<Self, Error> {
+        let label = label.cloned().unwrap_or_else(|| SlotLabel::of(factors));
+        let header = Header::new(&key, lineage, &label, factors, pricing.cost()?)?;
+        let reduced_memory_mib = pricing.reduced_memory_mib();
+        Ok(Self { recovery_key: RecoveryKey::new(&key), key, reduced_memory_mib, header })
+    }
 
+    /// Writes the header and then its spare, whatever else the folder holds. It replaces neither, and on
+    /// any failure nothing is changed.
+    ///
+    /// Whoever publishes the header has won. With an outside header the winner's folder stays empty,
+    /// so only the winner may make it: a loser would take it away again.
+    pub fn publish(&self, location: &Location) -> Result<(), Error> {
+        let (mut changes, text) = (Changes::default(), self.header.to_text());
+        if location.header.is_none() {
+            changes.make_folder(&location.dir)?;
+        }
+        changes.publish(&location.header_path(), text.as_bytes())?;
+        changes.publish(&location.spare_path(), text.as_bytes())?;
+        changes.make_folder(&location.dir)?;
+        changes.keep();
+        Ok(())
+    }
+}
+
+/// Makes a key and its header in memory, and writes nothing.
+pub fn prepare<E: From<Error>>(
+    options: &CreateOptions,
+    ask: impl FnOnce() -> Result<Factors, E>,
+) -> Result<Created, E> {
+    let pricing = Pricing::of(options.kdf_cost)?;
+    let factors = ask()?;
     let key = VolumeKey {
         master: MasterKey::generate(),
         cipher: options.cipher.unwrap_or_else(Cipher::for_this_processor),
         name_limit: options.name_limit,
     };
-    let header = memory_kib
-        .map_or(Ok(Cost::LOW), calibrate::cost)
-        .and_then(|cost| Header::new(&key, &SlotLabel::default(), &passphrase, cost))
-        .map_err(Error::from)?;
+    Ok(Created::for_key(key, Lineage::generate(), None, &factors, pricing)?)
+}
+
+/// Makes a volume in a folder that is absent or empty, or beside those of other keys. On any failure
+/// nothing is changed.
+pub fn create_with<E: From<Error>>(
+    location: &Location,
+    options: &CreateOptions,
+    ask: impl FnOnce() -> Result<Factors, E>,
+) -> Result<Created, E> {
+    check_place(location)?;
+    let created = prepare(options, ask)?;
     // A prompt can stand open for hours.
     check_place(location)?;
-    write(location, header.to_text().as_bytes())?;
-    let reduced_memory_mib = memory_kib.filter(|&kib| kib < calibrate::FULL_MEMORY_KIB).map(|kib| kib >> 10);
-    Ok(Created { recovery_key: RecoveryKey::new(&key), key, reduced_memory_mib })
+    created.publish(location)?;
+    Ok(created)
+}
+
+/// Like [`create_with`], for a passphrase.
+pub fn create<E: From<Error>>(
+    location: &Location,
+    options: &CreateOptions,
+    ask: impl FnOnce() -> Result<Passphrase, E>,
+) -> Result<Created, E> {
+    create_with(location, options, || ask().map(Factors::from))
 }
 
 fn check_place(location: &Location) -> Result<(), Error> {
@@ -104,18 +180,4 @@ fn nearest_existing(path: &Path) -> Result<&Path, Error> {
 fn check_writable(folder: &Path) -> Result<(), Error> {
     rustix::fs::accessat(CWD, folder, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS)
         .map_err(Error::at(folder))
-}
-
-/// Whoever publishes the header has won. With an outside header the winner's folder stays empty,
-/// so only the winner may make it: a loser would take it away again.
-fn write(location: &Location, header: &[u8]) -> Result<(), Error> {
-    let mut changes = Changes::default();
-    if location.header.is_none() {
-        changes.make_folder(&location.dir)?;
-    }
-    changes.publish(&location.header_path(), header)?;
-    changes.publish(&location.spare_path(), header)?;
-    changes.make_folder(&location.dir)?;
-    changes.keep();
-    Ok(())
 }

@@ -106,6 +106,14 @@ pub enum Error {
         /// The header or its spare.
         path: PathBuf,
     },
+    /// The slots gave no key, or were not changed.
+    #[error("{path:?}: {refusal:?}")]
+    Slots {
+        /// The header.
+        path: PathBuf,
+        /// Why not.
+        refusal: crate::keys::Refusal,
+    },
     /// A gocryptfs volume cannot be opened.
     #[error("{path:?}: {refusal}")]
     Gocryptfs {

@@ -20,6 +20,7 @@ mod error;
 pub mod gocryptfs;
 mod key;
 mod key_name;
+pub mod keys;
 mod location;
 mod locked;
 mod memory;
@@ -27,12 +28,13 @@ mod neighbours;
 mod publish;
 mod recognise;
 pub mod repair;
+mod standing;
 mod survey;
 mod tally;
 mod volume;
 
 pub use clear_files::{Naming, clear_files};
-pub use create::{CreateOptions, Created, KdfCost, create};
+pub use create::{CreateOptions, Created, KdfCost, Pricing, create, create_with, prepare};
 pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
     Cipher, FORMAT, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
@@ -44,5 +46,6 @@ pub use error::{Error, HeaderFault};
 pub use key::{Format, Key};
 pub use key_name::KeyName;
 pub use location::Location;
-pub use locked::{Locked, Secrets, Unlocked};
+pub use locked::{Locked, Secrets, Unlocked, unlock_header_alone};
+pub use standing::{Standing, is_stranger_to_names};
 pub use volume::{SpareInUse, Volume, neighbour_with, unlock_with_recovery_key};

@@ -2,18 +2,31 @@
 
 use std::path::Path;
 
-use cryptfs_format::{MasterKey, Passphrase, RecoveryKey};
+use cryptfs_format::{MasterKey, Passphrase, RecoveryKey, VolumeKey};
 
 use crate::gocryptfs::{self, Doubt};
+use crate::keys::{Credentials, Keys, Member, Shortfall};
 use crate::{Error, Format, Key, Location, Naming, SpareInUse, Volume, recognise, unlock_with_recovery_key};
 
-/// Gets the secret of the volume in `dir`, which is the header for a named key. One of these is called, once.
+/// Gets the secret of the volume in `dir`, which is the header for a named key.
 pub trait Secrets {
     /// Also carries this crate's errors to the caller.
     type Error: From<Error>;
 
     /// A native volume's passphrase.
     fn passphrase(&self, dir: &Path) -> Result<Passphrase, Self::Error>;
+    /// The key files and identities to try on a native volume, before any passphrase.
+    fn keys(&self) -> Result<Keys, Self::Error> {
+        Ok(Keys::default())
+    }
+    /// A passphrase to go with a key file or, with `shortfall`, for one more share. There may be none.
+    fn further_passphrase(
+        &self,
+        _dir: &Path,
+        _shortfall: Option<&Shortfall>,
+    ) -> Result<Option<Passphrase>, Self::Error> {
+        Ok(None)
+    }
     /// A native volume's recovery key.
     fn recovery_key(&self, dir: &Path) -> Result<RecoveryKey, Self::Error>;
     /// A gocryptfs volume's passphrase.
@@ -31,7 +44,7 @@ pub struct Locked {
 
 #[derive(Debug)]
 enum Way {
-    Passphrase(Box<Volume>),
+    Slots(Box<Volume>),
     RecoveryKey,
     RawPassphrase(gocryptfs::Config),
     MasterKey(Option<gocryptfs::Config>),
@@ -54,7 +67,7 @@ impl Locked {
             (Format::Native, false) => {
                 let volume = Volume::open(location)?;
                 volume.check_memory()?;
-                Way::Passphrase(volume.into())
+                Way::Slots(volume.into())
             }
             (Format::Native, true) => match Volume::open(location) {
                 // The key may be a neighbour's, or that of files which were put down to one.
@@ -75,7 +88,7 @@ impl Locked {
     /// How the volume is stored.
     pub fn format(&self) -> Format {
         match self.way {
-            Way::Passphrase(_) | Way::RecoveryKey => Format::Native,
+            Way::Slots(_) | Way::RecoveryKey => Format::Native,
             Way::RawPassphrase(_) | Way::MasterKey(_) => Format::Gocryptfs,
         }
     }
@@ -83,7 +96,7 @@ impl Locked {
     /// How its names are stored, unless only the key can tell.
     pub fn naming(&self) -> Option<Naming> {
         match &self.way {
-            Way::Passphrase(_) | Way::RecoveryKey => Some(Naming::Native),
+            Way::Slots(_) | Way::RecoveryKey => Some(Naming::Native),
             Way::RawPassphrase(config) => Some(Naming::of(config.settings())),
             Way::MasterKey(_) => None,
         }
@@ -92,7 +105,7 @@ impl Locked {
     /// Why the spare was read instead of the header, if it was.
     pub fn spare_in_use(&self) -> Option<&SpareInUse> {
         match &self.way {
-            Way::Passphrase(volume) => volume.spare_in_use(),
+            Way::Slots(volume) => volume.spare_in_use(),
             _ => None,
         }
     }
@@ -108,32 +121,50 @@ impl Locked {
 
     /// Asks for the secret, and gives the key to read and write the volume with.
     pub fn unlock<S: Secrets>(&self, secrets: &S) -> Result<Unlocked, S::Error> {
-        let unlocked = self.ask(secrets, Volume::unlock)?;
+        Ok(self.unlock_slot(secrets)?.0)
+    }
+
+    /// Also gives the slot that opened, if it was a native volume's slot.
+    pub fn unlock_slot<S: Secrets>(&self, secrets: &S) -> Result<(Unlocked, Option<Member>), S::Error> {
+        let (unlocked, slot) = self.ask(secrets)?;
         if let Key::Gocryptfs(key) = &unlocked.key {
             gocryptfs::check_root(&self.location.dir, key.settings)?;
         }
-        Ok(unlocked)
+        Ok((unlocked, slot))
     }
 
     /// Like [`unlock`](Self::unlock), but puts up with the damage that a check is to report.
     pub fn unlock_for_check<S: Secrets>(&self, secrets: &S) -> Result<Key, S::Error> {
-        Ok(self.ask(secrets, Volume::unlock_for_check)?.key)
+        match &self.way {
+            Way::Slots(volume) => volume
+                .open_for_check(&mut Credentials::new(secrets, &self.location.subject())?)
+                .map(Key::Native),
+            _ => Ok(self.ask(secrets)?.0.key),
+        }
     }
 
-    fn ask<S: Secrets>(
-        &self,
-        secrets: &S,
-        unlock: fn(&Volume, &Passphrase) -> Result<crate::VolumeKey, Error>,
-    ) -> Result<Unlocked, S::Error> {
-        let (location, dir) = (&self.location, &self.location.dir);
+    fn ask<S: Secrets>(&self, secrets: &S) -> Result<(Unlocked, Option<Member>), S::Error> {
+        let (location, dir, subject) = (&self.location, &self.location.dir, self.location.subject());
         let native = |key| Unlocked { key: Key::Native(key), doubt: None };
-        Ok(match &self.way {
-            Way::Passphrase(volume) => native(unlock(volume, &secrets.passphrase(&location.subject())?)?),
-            Way::RecoveryKey => {
-                native(unlock_with_recovery_key(location, &secrets.recovery_key(&location.subject())?)?)
+        let unlocked = match &self.way {
+            Way::Slots(volume) => {
+                let (slot, key) = volume.open_with(&mut Credentials::new(secrets, &subject)?)?;
+                return Ok((native(key), Some(slot)));
             }
+            Way::RecoveryKey => native(unlock_with_recovery_key(location, &secrets.recovery_key(&subject)?)?),
             Way::RawPassphrase(config) => config.unlock(dir, &secrets.raw_passphrase(dir)?)?,
             Way::MasterKey(config) => gocryptfs::recover(dir, config.as_ref(), secrets.master_key(dir)?)?,
-        })
+        };
+        Ok((unlocked, None))
     }
+}
+
+/// The key in a native header's file or its spare, and then its retired keys, the latest first. No folder
+/// vouches for them, so they are for reading only.
+pub fn unlock_header_alone<S: Secrets>(header: &Path, secrets: &S) -> Result<Vec<VolumeKey>, S::Error> {
+    let volume = Volume::read(&Location { header: Some(header.into()), ..Location::of("") })?;
+    volume.check_memory()?;
+    let (_, key) = Credentials::new(secrets, header)?.open(volume.header(), &volume.path())??;
+    let retired = volume.retired_keys(&key)?;
+    Ok([vec![key], retired].concat())
 }

@@ -7,9 +7,10 @@ use cryptfs_format::header::{self, Header, HeaderError, SlotIndex, UnlockError};
 use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
 use rustix::fs::CWD;
 
+use crate::keys::{Credentials, Lineage, Member, Outcome, Refusal};
 use crate::neighbours::Neighbours;
 use crate::survey::{self, Folder, Links, Verdict};
-use crate::{Error, HeaderFault, Location, memory, recognise};
+use crate::{Error, HeaderFault, Location, Secrets, memory, recognise};
 
 /// A native volume with a sound header, still locked.
 #[derive(Debug)]
@@ -34,6 +35,11 @@ impl Volume {
     /// Reads the header, or its spare if the header is missing or damaged.
     pub fn open(location: &Location) -> Result<Self, Error> {
         Folder::existing(&location.dir)?;
+        Self::read(location)
+    }
+
+    /// The same without a look at the folder, which an outside header does not need.
+    pub(crate) fn read(location: &Location) -> Result<Self, Error> {
         let (path, spare) = (location.header_path(), location.spare_path());
         let volume = |header, spare| Ok(Self { location: location.clone(), header, spare });
         let fault = match load(&path)? {
@@ -65,50 +71,105 @@ impl Volume {
         self.open_slot(passphrase).map(|(_, key)| key)
     }
 
+    /// Its volume and generation, which nothing vouches for without the key.
+    pub fn lineage(&self) -> Lineage {
+        self.header.lineage()
+    }
+
+    /// Its slots as the header claims them, without their public keys and fingerprints.
+    pub fn claimed_members(&self) -> Vec<Member> {
+        self.header.members(None)
+    }
+
+    /// Its slots. Fails if the header is not `key`'s.
+    pub fn members(&self, key: &VolumeKey) -> Result<Vec<Member>, Error> {
+        Ok(self.header_of(key)?.members(Some(key)))
+    }
+
+    /// The keys of earlier generations, the latest first. Fails if the header is not `key`'s.
+    pub fn retired_keys(&self, key: &VolumeKey) -> Result<Vec<VolumeKey>, Error> {
+        Ok(self.header_of(key)?.retired_keys(key))
+    }
+
     pub(crate) fn header(&self) -> &Header {
         &self.header
     }
 
-    pub(crate) fn open_slot(&self, passphrase: &Passphrase) -> Result<(SlotIndex, VolumeKey), Error> {
-        let (slot, key) = self.unlock_header(passphrase)?;
+    pub(crate) fn header_of(&self, key: &VolumeKey) -> Result<&Header, Error> {
+        self.header
+            .verify(key.master.clone())
+            .map(|_| &self.header)
+            .map_err(|_| Refusal::OtherKey.at(&self.path()))
+    }
+
+    pub(crate) fn open_slot(&self, passphrase: &Passphrase) -> Outcome {
+        let path = self.path();
+        let opened = self.header.open_slot(passphrase, memory::available()).map_err(|error| match error {
+            UnlockError::WrongPassphrase => Error::WrongPassphrase { path },
+            UnlockError::NotAuthentic => Error::HeaderDamaged { path, fault: HeaderFault::NotAuthentic },
+            UnlockError::OutOfMemory(cause) => cause.into(),
+        });
+        self.vet(opened?)
+    }
+
+    /// The key that `credentials` give, and the slot that they open.
+    pub(crate) fn open_with<S: Secrets>(
+        &self,
+        credentials: &mut Credentials<'_, S>,
+    ) -> Result<(Member, VolumeKey), S::Error> {
+        let (slot, key) = self.vet(credentials.open(&self.header, &self.path())??)?;
+        Ok((self.header.members(Some(&key)).swap_remove(slot.0), key))
+    }
+
+    /// Like [`open_with`](Self::open_with), but also turns to the spare if the header is well formed and yet
+    /// not this volume's. A mount must not do that, as the spare could be an old one that was put back.
+    pub(crate) fn open_for_check<S: Secrets>(
+        &self,
+        credentials: &mut Credentials<'_, S>,
+    ) -> Result<VolumeKey, S::Error> {
+        let first =
+            credentials.open(&self.header, &self.path())?.and_then(|(_, key)| self.unless_foreign(key));
+        let Some(spare) = self.other_spare() else { return Ok(first?) };
+        let lead = match &first {
+            Ok(key) if self.owns(&spare, key) => 0,
+            Ok(key) => self.lead(key)?,
+            Err(_) => -1,
+        };
+        if lead >= 0 {
+            return Ok(first?);
+        }
+        match credentials.open(&spare, &self.location.spare_path())? {
+            // If the header is authentic too, this secret has been taken out of it on purpose.
+            Ok((_, key)) if self.header_of(&key).is_err() && self.lead(&key)? > lead => Ok(key),
+            _ => Ok(first?),
+        }
+    }
+
+    /// Refuses the key of a header that is in the wrong place.
+    fn vet(&self, (slot, key): (SlotIndex, VolumeKey)) -> Outcome {
+        let key = self.unless_foreign(key)?;
         // Another volume's header has been copied over this one's. New files would get its key.
-        if self.other_spare().is_some_and(|spare| spare.verify(key.master.clone()).is_err())
-            && self.lead(&key)? < 0
-        {
-            return Err(Error::ForeignHeader { path: self.path(), dir: self.location.dir.clone() });
+        if self.other_spare().is_some_and(|spare| !self.owns(&spare, &key)) && self.lead(&key)? < 0 {
+            return Err(self.foreign());
         }
         Ok((slot, key))
     }
 
-    fn unlock_header(&self, passphrase: &Passphrase) -> Result<(SlotIndex, VolumeKey), Error> {
-        let path = self.path();
-        match self.header.open_slot(passphrase, memory::available()) {
-            Ok((_, key)) if self.is_foreign(&key)? => {
-                Err(Error::ForeignHeader { path, dir: self.location.dir.clone() })
-            }
-            Ok(opened) => Ok(opened),
-            Err(UnlockError::WrongPassphrase) => Err(Error::WrongPassphrase { path }),
-            Err(UnlockError::NotAuthentic) => {
-                Err(Error::HeaderDamaged { path, fault: HeaderFault::NotAuthentic })
-            }
-            Err(UnlockError::OutOfMemory(cause)) => Err(cause.into()),
-        }
+    fn unless_foreign(&self, key: VolumeKey) -> Result<VolumeKey, Error> {
+        if self.is_foreign(&key)? { Err(self.foreign()) } else { Ok(key) }
     }
 
-    /// Like [`unlock`](Self::unlock), but also turns to the spare if the header is well formed and yet
-    /// not this volume's. A mount must not do that, as the spare could be an old one that was put back.
-    pub fn unlock_for_check(&self, passphrase: &Passphrase) -> Result<VolumeKey, Error> {
-        let first = self.unlock_header(passphrase).map(|(_, key)| key);
-        let Some(spare) = self.other_spare() else { return first };
-        let lead = first.as_ref().map_or(Ok(-1), |key| self.lead(key))?;
-        if lead >= 0 {
-            return first;
-        }
-        match spare.unlock(passphrase, memory::available()) {
-            // If the header is authentic too, this passphrase has been taken out of it on purpose.
-            Ok(key) if self.header.verify(key.master.clone()).is_err() && self.lead(&key)? > lead => Ok(key),
-            _ => first,
-        }
+    fn foreign(&self) -> Error {
+        Error::ForeignHeader { path: self.path(), dir: self.location.dir.clone() }
+    }
+
+    /// `key` and the one before it, which the spare and the files still have if a change of key was cut off.
+    fn recent_keys(&self, key: &VolumeKey) -> impl Iterator<Item = VolumeKey> {
+        [key.clone()].into_iter().chain(self.header.retired_keys(key).into_iter().take(1))
+    }
+
+    fn owns(&self, spare: &Header, key: &VolumeKey) -> bool {
+        self.recent_keys(key).any(|key| spare.verify(key.master).is_ok())
     }
 
     /// The copy that was read.
@@ -128,12 +189,17 @@ impl Volume {
     /// Only the stored names, or a header of the same key there, tie an outside header to a folder.
     fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
         let dir = &self.location.dir;
-        Ok(self.location.header.is_some()
-            && match Folder::existing(dir)?.judge(key)? {
-                Verdict::OpensOne => false,
-                Verdict::OpensNone => Neighbours::of(&self.location)?.owner_of(key).is_none(),
-                Verdict::NoStoredNames => recognise::is_gocryptfs_alone(dir),
-            })
+        if self.location.header.is_none() {
+            return Ok(false);
+        }
+        for key in self.recent_keys(key) {
+            match Folder::existing(dir)?.judge(&key)? {
+                Verdict::OpensOne => return Ok(false),
+                Verdict::OpensNone => {}
+                Verdict::NoStoredNames => return Ok(recognise::is_gocryptfs_alone(dir)),
+            }
+        }
+        Ok(Neighbours::of(&self.location)?.owner_of(key).is_none())
     }
 }
 
@@ -178,9 +244,14 @@ pub fn neighbour_with(location: &Location, key: &VolumeKey) -> Option<Location> 
 
 /// Whether either copy of the header was written with `key`.
 pub(crate) fn vouches_for(location: &Location, key: &VolumeKey) -> bool {
+    written_with(location, key).is_some()
+}
+
+/// The first such copy.
+pub(crate) fn written_with(location: &Location, key: &VolumeKey) -> Option<Header> {
     [location.header_path(), location.spare_path()]
         .iter()
-        .any(|path| matches!(load(path), Ok(Ok(header)) if header.verify(key.master.clone()).is_ok()))
+        .find_map(|path| load(path).ok()?.ok().filter(|header| header.verify(key.master.clone()).is_ok()))
 }
 
 /// Tells a header that is lost from one that never was, which a caller may go on to make.

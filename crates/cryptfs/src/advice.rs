@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::Refusal;
 use crate::error::Error;
 use crate::warning::Warning;
-use crate::{gocryptfs, output, refusals, volume_words};
+use crate::{gocryptfs, key_words, output, refusals, volume_words};
 
 /// The exit code for any other failure.
 pub const FAILED: u8 = 1;
@@ -64,6 +64,7 @@ fn exit_code(error: &Error) -> u8 {
         | Error::UnusableRecoveryKey(RecoveryKeyError::Mistyped | RecoveryKeyError::NotARecoveryKey) => {
             WRONG_KEY
         }
+        Error::Volume(VolumeError::Slots { refusal, .. }) if key_words::is_wrong_key(refusal) => WRONG_KEY,
         Error::SecretInArguments | Error::FlagOfGocryptfs(_) => USAGE,
         Error::FaultsFound { .. } | Error::FaultsRemain { .. } => DAMAGE,
         Error::Relayed(report) => report.code,

@@ -148,6 +148,12 @@ pub enum Error {
     System { action: &'static str, source: io::Error },
 }
 
+impl From<Report> for Error {
+    fn from(report: Report) -> Self {
+        Self::Relayed(report)
+    }
+}
+
 impl Error {
     /// For `map_err`, where no path is involved. `action` follows "cannot".
     pub fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {

@@ -12,13 +12,16 @@ mod control;
 mod daemon;
 mod error;
 mod gocryptfs;
+mod key_words;
 mod login;
 mod mount_helper;
+mod open;
 mod options;
 mod output;
 mod refusals;
 mod secret;
 mod system;
+mod trust;
 mod volume_words;
 mod warning;
 
@@ -61,6 +64,7 @@ fn run(command: Command) -> Result<()> {
         Command::UnlockForRun(args) => commands::run::unlock(args),
         Command::Prompt { device, command } => daemon::prompt::run(device, &command),
         Command::Status { view, json } => commands::status::run(view.as_deref(), json),
+        Command::Key(command) => commands::key::run(command),
         Command::Check(args) => commands::check::run(&args),
         Command::Login(step) => login::run(step),
         Command::Daemon(plan) => daemon::launch::run(&plan),

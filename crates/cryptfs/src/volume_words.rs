@@ -4,8 +4,8 @@ use cryptfs_volume::{Error as VolumeError, HeaderFault, KeyName};
 
 use crate::advice::{NOT_A_FILE, UPGRADE, for_io};
 use crate::error::reason;
-use crate::gocryptfs;
 use crate::output::escape;
+use crate::{gocryptfs, key_words};
 
 /// What failed, and where.
 pub fn describe(error: &VolumeError) -> String {
@@ -46,6 +46,7 @@ pub fn describe(error: &VolumeError) -> String {
         TwoFormats { dir } => format!("{} holds both a Cryptfs header and a gocryptfs config", escape(dir)),
         NotNative { dir } => format!("{} is a gocryptfs volume", escape(dir)),
         HeaderBusy { path } => format!("another program is changing the header {}", escape(path)),
+        Slots { path, refusal } => key_words::describe(path, refusal),
         Gocryptfs { path, refusal } => gocryptfs::describe(path, refusal),
         Io { path, source } => format!("cannot use {}: {}", escape(path), reason(source)),
     }
@@ -61,27 +62,31 @@ pub fn advise(error: &VolumeError) -> &'static str {
     use VolumeError::*;
     match error {
         NoVolume { keys, .. } if !keys.is_empty() => {
-            "choose one with --name, or add a key with `cryptfs init --name`; if the header is lost, pass --recovery-key"
+            "choose one with --name, or add a key with `cryptfs init --name`; if the header is lost, pass --recovery-key, or run `cryptfs key recover`"
         }
         NoVolume { .. } => {
             "check the path, or create one with `cryptfs init`; a header kept elsewhere needs --header"
         }
         HeaderMissing { name: Some(_), .. } => {
-            "some files there have no header: check --name, restore the header from a backup, or pass \
-             --recovery-key; `cryptfs init --name` adds a new key all the same"
+            "some files there have no header: check --name, restore the header from a backup, pass \
+             --recovery-key, or run `cryptfs key recover`; `cryptfs init --name` adds a new key all the same"
         }
         HeaderMissing { keys, .. } if !keys.is_empty() => {
-            "choose one with --name; if there was a key without a name, restore its header or pass --recovery-key"
+            "choose one with --name; if there was a key without a name, restore its header, pass --recovery-key, or run `cryptfs key recover`"
         }
-        HeaderMissing { .. } => "name it with --header, restore it from a backup, or pass --recovery-key",
+        HeaderMissing { .. } => {
+            "name it with --header, restore it from a backup, pass --recovery-key, or rebuild it with `cryptfs key recover`"
+        }
         HeaderDamaged { fault: HeaderFault::NotAuthentic, .. } => {
             "restore it from its spare with `cryptfs check --repair` or from a backup, or pass --recovery-key"
         }
         HeaderDamaged { fault: HeaderFault::NotAFile, .. } => NOT_A_FILE,
-        HeaderDamaged { .. } | OverCap { .. } => "restore it from a backup, or pass --recovery-key",
+        HeaderDamaged { .. } | OverCap { .. } => {
+            "restore it from a backup, pass --recovery-key, or rebuild it with `cryptfs key recover`"
+        }
         NewerFormat { .. } | Unsupported { .. } => UPGRADE,
         WrongPassphrase { .. } => {
-            "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key"
+            "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key, or run `cryptfs key recover`"
         }
         WrongRecoveryKey { fits: Some(_), .. } => {
             "leave --name out, or give the recovery key of the key that it names"
@@ -104,6 +109,7 @@ pub fn advise(error: &VolumeError) -> &'static str {
             "that format has one key, which takes no --name; `gocryptfs -passwd` changes its passphrase"
         }
         HeaderBusy { .. } => "wait until that has ended, then try again",
+        Slots { refusal, .. } => key_words::advise(refusal),
         Gocryptfs { refusal, .. } => gocryptfs::advise(refusal),
         Io { source, .. } => for_io(source),
     }

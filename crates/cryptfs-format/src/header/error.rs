@@ -54,9 +54,32 @@ pub enum Cap {
     /// [`Cost::MAX_WORK_KIB`](crate::kdf::Cost::MAX_WORK_KIB).
     #[error("total Argon2 work")]
     Work,
+    /// [`MAX_LEN`](super::MAX_LEN), less the room that a change of the master key may need.
+    #[error("size")]
+    Size,
 }
 
-/// Why a passphrase gave no key.
+/// Why a key could not be wrapped for a slot.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WrapError {
+    /// The slot is a later version's.
+    #[error("its kind is unknown")]
+    UnknownKind,
+    /// Its recipient does not unseal, or is none that age takes.
+    #[error("its recipient is invalid")]
+    BadRecipient,
+    /// The result is past the cap on a wrapped key, or on the header.
+    #[error("the wrapped key is too large")]
+    TooLarge,
+    /// The program of this name is not installed.
+    #[error("{0} is missing")]
+    PluginMissing(String),
+    /// A plugin failed, in these words.
+    #[error("{0}")]
+    PluginFailed(String),
+}
+
+/// Why a secret gave no key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnlockError {
     /// Every slot was tried, and it opens none.

@@ -1,24 +1,18 @@
-//! Slots: the master key, encrypted with age to one way of unlocking.
+//! Slots: the master key for one holder, or split among several.
 
-use std::io::Read;
-use std::iter;
+use std::slice;
 
-use age::{DecryptError, Decryptor, x25519};
-use bech32::{Bech32, Hrp};
-use toml::Table;
+use blahaj::Sharks;
+use toml::{Table, Value};
 use zeroize::Zeroizing;
 
+use super::envelope::{Envelope, Seal, Wrap};
 use super::fields::{self, Fields};
-use super::{Cap, HeaderError, UnlockError};
-use crate::kdf::{Cost, OutOfMemory, SALT_LEN};
-use crate::key::Purpose;
-use crate::siv::Siv;
-use crate::{MasterKey, Passphrase, encoding, random};
+use super::{HeaderError, Holder, HolderKind, WrapError};
+use crate::MasterKey;
+use crate::kdf::Factors;
 
-const KIND: &str = "passphrase";
-/// An age file for one X25519 recipient is a few hundred bytes, and the time that age takes to
-/// read one grows faster than its length.
-const MAX_WRAPPED_LEN: usize = 2048;
+const THRESHOLD: &str = "threshold";
 
 /// What people call a slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,124 +27,131 @@ impl SlotLabel {
         ((1..=Self::MAX_LEN).contains(&text.len()) && !text.chars().any(char::is_control))
             .then(|| Self(text.into()))
     }
+
+    /// The label of a first slot, which is the name of its kind.
+    pub fn of(factors: &Factors) -> Self {
+        Self(HolderKind::of(factors).name().into())
+    }
+
+    /// Its text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
-impl Default for SlotLabel {
-    fn default() -> Self {
-        Self(KIND.into())
+/// Who is to open a slot.
+#[derive(Clone)]
+pub struct Access {
+    /// Without one, there is one holder.
+    threshold: Option<u8>,
+    holders: Vec<Holder>,
+}
+
+impl Access {
+    /// One holder alone.
+    pub fn of(holder: Holder) -> Self {
+        Self { threshold: None, holders: vec![holder] }
     }
+
+    /// Any `threshold` of `holders` together, if that is from two to all of them.
+    pub fn shared(threshold: u8, holders: Vec<Holder>) -> Option<Self> {
+        (is_threshold_of(threshold, holders.len()) && holders.len() <= super::MAX_SLOTS)
+            .then_some(Self { threshold: Some(threshold), holders })
+    }
+
+    /// The slot's kind, as headers spell it.
+    pub fn kind(&self) -> &'static str {
+        if self.threshold.is_some() { THRESHOLD } else { self.holders[0].kind.name() }
+    }
+
+    /// The public key that opens it alone, if there is one.
+    pub fn public_key(&self) -> Option<&str> {
+        self.holders[0].public_key().filter(|_| self.threshold.is_none())
+    }
+
+    /// The values of a slot, but for its label.
+    pub(super) fn write(&self, master: &MasterKey, seal: &Seal, wrap: Wrap) -> Result<Table, WrapError> {
+        let Some(threshold) = self.threshold else {
+            return Envelope::write(&self.holders[0], master.bytes(), seal, wrap);
+        };
+        let mut shares = Vec::new();
+        // The dealer counts from 1, and puts that number first. Here a share's place gives it.
+        for (holder, share) in self.holders.iter().zip(Sharks(threshold).dealer(master.bytes())) {
+            let share = Zeroizing::new(Vec::from(&share));
+            shares.push(Value::from(Envelope::write(holder, &share[1..], seal, wrap)?));
+        }
+        Ok(fields::table([
+            ("kind", THRESHOLD.into()),
+            (THRESHOLD, threshold.into()),
+            ("share", shares.into()),
+        ]))
+    }
+}
+
+fn is_threshold_of(threshold: u8, shares: usize) -> bool {
+    (2..=shares).contains(&threshold.into())
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct PassphraseSlot {
+pub(super) struct Slot {
     pub(super) label: SlotLabel,
-    pub(super) cost: Cost,
-    salt: [u8; SALT_LEN],
-    wrapped_key: Vec<u8>,
+    pub(super) kind: String,
+    body: Body,
 }
 
-impl PassphraseSlot {
-    /// Gives `None` for a slot of another kind, which leaves the others usable.
-    pub(super) fn read(fields: Fields<'_>) -> Result<Option<Self>, HeaderError> {
+#[derive(Clone, Debug)]
+enum Body {
+    One(Envelope),
+    Shared(u8, Vec<Envelope>),
+    /// A later version's, which leaves the others usable.
+    Unknown,
+}
+
+impl Slot {
+    pub(super) fn read(fields: Fields<'_>) -> Result<Self, HeaderError> {
         let label = SlotLabel::new(fields.text("label")?).ok_or(fields::invalid("label"))?;
-        if fields.text("kind")? != KIND {
-            return Ok(None);
-        }
-        fields.allow_only(&[
-            "label",
-            "kind",
-            "memory_kib",
-            "passes",
-            "lanes",
-            "salt",
-            "recipient",
-            "wrapped_key",
-        ])?;
-        fields.bytes::<Vec<u8>>("recipient")?;
-        let wrapped_key: Vec<u8> = fields.bytes("wrapped_key")?;
-        if wrapped_key.len() > MAX_WRAPPED_LEN {
-            return Err(fields::invalid("wrapped_key"));
-        }
-        Ok(Some(Self { label, cost: read_cost(fields)?, salt: fields.bytes("salt")?, wrapped_key }))
+        let kind = fields.text("kind")?;
+        let body = match HolderKind::from_name(kind) {
+            Some(kind) => Body::One(Envelope::read(fields, kind, &["label"])?),
+            None if kind == THRESHOLD => Self::read_shares(fields)?,
+            None => Body::Unknown,
+        };
+        Ok(Self { label, kind: kind.into(), body })
     }
 
-    /// The key in the slot, which the header's MAC has yet to vouch for.
-    pub(super) fn open(&self, passphrase: &Passphrase, memory: u64) -> Result<MasterKey, UnlockError> {
-        let decryptor =
-            Decryptor::new_buffered(&self.wrapped_key[..]).map_err(|_| UnlockError::NotAuthentic)?;
-        if self.cost.memory() > memory {
-            return Err(OutOfMemory { needed: self.cost.memory() }.into());
+    fn read_shares(fields: Fields<'_>) -> Result<Body, HeaderError> {
+        fields.allow_only(&["label", "kind", THRESHOLD, "share"])?;
+        let mut shares = Vec::new();
+        for share in fields.tables("share")? {
+            let Some(kind) = HolderKind::from_name(share.text("kind")?) else { return Ok(Body::Unknown) };
+            shares.push(Envelope::read(share, kind, &[])?);
         }
-        let identity = identity(passphrase, &self.salt, self.cost)?;
-        let mut clear = decryptor.decrypt(iter::once(&identity as _)).map_err(|error| match error {
-            DecryptError::NoMatchingKeys => UnlockError::WrongPassphrase,
-            _ => UnlockError::NotAuthentic,
-        })?;
-        let mut key = Zeroizing::new([0; 32]);
-        match clear.read_exact(key.as_mut_slice()).and_then(|()| clear.read(&mut [0])) {
-            Ok(0) => Ok(MasterKey::from_bytes(&key)),
-            _ => Err(UnlockError::NotAuthentic),
+        let threshold =
+            fields.integer(THRESHOLD, |it: u8| is_threshold_of(it, shares.len()).then_some(it))?;
+        Ok(Body::Shared(threshold, shares))
+    }
+
+    pub(super) fn envelopes(&self) -> &[Envelope] {
+        match &self.body {
+            Body::One(envelope) => slice::from_ref(envelope),
+            Body::Shared(_, shares) => shares,
+            Body::Unknown => &[],
         }
     }
-}
 
-fn read_cost(fields: Fields<'_>) -> Result<Cost, HeaderError> {
-    let capped = |name, most: u32, cap| {
-        let value = fields.integer(name, |value: u64| (value > 0).then_some(value))?;
-        u32::try_from(value).ok().filter(|&value| value <= most).ok_or(HeaderError::OverCap(cap))
-    };
-    let memory_kib = capped("memory_kib", Cost::MAX_MEMORY_KIB, Cap::Memory)?;
-    let passes = capped("passes", Cost::MAX_PASSES, Cap::Passes)?;
-    let lanes = capped("lanes", Cost::MAX_LANES, Cap::Lanes)?;
-    if u64::from(memory_kib) * u64::from(passes) > Cost::MAX_WORK_KIB {
-        return Err(HeaderError::OverCap(Cap::Work));
+    pub(super) fn threshold(&self) -> Option<u8> {
+        match self.body {
+            Body::Shared(threshold, _) => Some(threshold),
+            _ => None,
+        }
     }
-    Cost::new(memory_kib, passes, lanes).ok_or(fields::invalid("memory_kib"))
-}
 
-/// The values of a new passphrase slot.
-pub(super) fn wrap(
-    master: &MasterKey,
-    volume_id: &[u8; 16],
-    label: &SlotLabel,
-    passphrase: &Passphrase,
-    cost: Cost,
-) -> Result<Table, OutOfMemory> {
-    let salt = random::public();
-    // age deprecates X25519 because a quantum computer could find the identity from the
-    // recipient. This recipient is stored only sealed under the master key.
-    #[allow(deprecated)]
-    let recipient: x25519::Recipient = identity(passphrase, &salt, cost)?.to_public();
-    let wrapped_key = age::encrypt(&recipient, master.bytes()).expect("X25519 can wrap any key");
-    let recipient = Siv::new(master, Purpose::Recipients).seal_with_nonce(
-        volume_id,
-        random::public(),
-        Zeroizing::new(recipient.to_string()).as_bytes(),
-    );
-    let [memory_kib, passes, lanes] = cost.parameters();
-    Ok(fields::table([
-        ("label", label.0.as_str().into()),
-        ("kind", KIND.into()),
-        ("memory_kib", memory_kib.into()),
-        ("passes", passes.into()),
-        ("lanes", lanes.into()),
-        ("salt", encoding::encode(&salt).into()),
-        ("recipient", encoding::encode(&recipient).into()),
-        ("wrapped_key", encoding::encode(&wrapped_key).into()),
-    ]))
-}
-
-/// age takes an identity only in its text form.
-fn identity(
-    passphrase: &Passphrase,
-    salt: &[u8; SALT_LEN],
-    cost: Cost,
-) -> Result<x25519::Identity, OutOfMemory> {
-    const PREFIX: Hrp = Hrp::parse_unchecked("AGE-SECRET-KEY-");
-    const TEXT_LEN: usize = 74;
-    let secret = cost.derive(passphrase, salt)?;
-    let mut text = Zeroizing::new(String::with_capacity(TEXT_LEN));
-    bech32::encode_upper_to_fmt::<Bech32, String>(&mut text, PREFIX, secret.as_slice())
-        .expect("an identity is within Bech32's length");
-    Ok(text.parse().expect("any 32 bytes are an identity"))
+    /// Whom it was made for.
+    pub(super) fn access(&self, seal: &Seal) -> Result<Access, WrapError> {
+        if matches!(self.body, Body::Unknown) {
+            return Err(WrapError::UnknownKind);
+        }
+        let holders = self.envelopes().iter().map(|envelope| envelope.holder(seal)).collect::<Option<_>>();
+        Ok(Access { threshold: self.threshold(), holders: holders.ok_or(WrapError::BadRecipient)? })
+    }
 }

@@ -10,7 +10,8 @@ fn passphrase() -> Passphrase {
 }
 
 fn header() -> Header {
-    Header::new(&volume_key(), &SlotLabel::new("Zoë's \"🔑\" \\").unwrap(), &passphrase(), Cost::LOW).unwrap()
+    let label = SlotLabel::new("Zoë's \"🔑\" \\").unwrap();
+    Header::new(&volume_key(), Lineage::generate(), &label, &passphrase().into(), Cost::LOW).unwrap()
 }
 
 fn parse(text: &str) -> Result<Header, HeaderError> {
@@ -76,7 +77,7 @@ fn the_sealed_recipient_lets_a_member_rewrap_without_the_passphrase() {
     let header = rewritten(|values| {
         let text =
             String::from_utf8(recipient(&Header::from_values(values.clone(), [0; 32]).unwrap())).unwrap();
-        #[allow(deprecated)] // See `slot::wrap`.
+        #[allow(deprecated)] // See `Envelope::write`.
         let recipient: age::x25519::Recipient = text.parse().unwrap();
         slots(values)[0]["wrapped_key"] =
             encoding::encode(&age::encrypt(&recipient, master().bytes()).unwrap()).into();
@@ -260,9 +261,10 @@ fn a_new_passphrase_changes_its_own_slot_and_nothing_else() {
     let (other, new) = (Passphrase::new("other").unwrap(), Passphrase::new("new").unwrap());
     let before = rewritten(|values| {
         let cost = Cost::new(64, 3, 2).unwrap();
-        let slot = slot::wrap(&master(), &[0; 16], &SlotLabel::new("second").unwrap(), &other, cost).unwrap();
+        let access = Access::of(Holder::derived(&other.clone().into(), cost).unwrap());
+        let slot = NewSlot::new(&volume_key(), [0; 16], &access, DERIVED_ONLY).unwrap();
         slots(values).insert(0, fields::table([("label", "token".into()), ("kind", "later".into())]).into());
-        slots(values).push(slot.into());
+        slots(values).push(slot.labelled(&SlotLabel::new("second").unwrap()));
     });
     let (slot, key) = before.open_slot(&other, u64::MAX).unwrap();
     let mut after = parse(&before.with_passphrase(&key, slot, &new).unwrap().to_text()).unwrap();

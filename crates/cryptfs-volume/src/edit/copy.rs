@@ -48,9 +48,9 @@ impl HeaderCopy {
     }
 
     /// Refuses what could be the only copy of something else.
-    pub(super) fn check_replaceable(&self, key: &VolumeKey) -> Result<(), Error> {
+    pub(super) fn check_replaceable(&self, keys: &[VolumeKey]) -> Result<(), Error> {
         let fault = match volume::load(&self.path)? {
-            Ok(header) if header.verify(key.master.clone()).is_ok() => return Ok(()),
+            Ok(header) if keys.iter().any(|key| header.verify(key.master.clone()).is_ok()) => return Ok(()),
             Ok(_) => HeaderFault::NotAuthentic,
             // A link can lead to any file, or to a disk that is not plugged in.
             Err(HeaderFault::Missing | HeaderFault::Damaged(_)) if !self.is_linked => return Ok(()),

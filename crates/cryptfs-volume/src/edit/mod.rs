@@ -10,13 +10,18 @@ use cryptfs_format::{Passphrase, VolumeKey};
 
 use self::copy::HeaderCopy;
 pub(crate) use self::lock::HeaderLock;
+use crate::keys::Edited;
 use crate::{Error, Format, Location, Volume, recognise};
 
 /// Gives the slot that `old` opens to `new`, with the same label and cost. Other slots stay.
 ///
 /// After a crash or an error, either `old` or `new` opens the volume, and the same call finishes the
 /// change. So it also succeeds if only `new` opens the volume.
-pub fn change_passphrase(location: &Location, old: &Passphrase, new: &Passphrase) -> Result<(), Error> {
+pub fn change_passphrase(
+    location: &Location,
+    old: &Passphrase,
+    new: &Passphrase,
+) -> Result<(VolumeKey, Edited), Error> {
     edit(location, |volume| match volume.open_slot(old) {
         Ok((slot, key)) => Ok((volume.header().with_passphrase(&key, slot, new)?, key)),
         Err(Error::WrongPassphrase { .. }) => Ok((volume.header().clone(), volume.unlock(new)?)),
@@ -29,26 +34,64 @@ pub fn change_passphrase(location: &Location, old: &Passphrase, new: &Passphrase
 pub(crate) fn edit(
     location: &Location,
     change: impl FnOnce(&Volume) -> Result<(Header, VolumeKey), Error>,
-) -> Result<(), Error> {
-    if recognise::format(location)? != Format::Native {
-        return Err(Error::NotNative { dir: location.dir.clone() });
-    }
-    // Says what is missing better than a lock that cannot be had.
-    Volume::open(location)?;
-    let _lock = HeaderLock::take(location)?;
-    // The spare goes first: by the time that the header shows the change, no copy is left without it.
-    let mut copies =
-        vec![HeaderCopy::read(&location.spare_path())?, HeaderCopy::read(&location.header_path())?];
-    copies.dedup_by(|header, spare| header.is_at_same_place(spare));
-    let volume = Volume::open(location)?;
-    let (header, key) = change(&volume)?;
+) -> Result<(VolumeKey, Edited), Error> {
+    let editing = Editing::begin(location)?;
+    let (header, key) = change(&editing.volume)?;
+    editing.check_replaceable(&header, &key)?;
+    let edited = Edited::between(editing.volume.header(), &header, &key);
+    editing.replace(&header, Order::SpareFirst)?;
+    Ok((key, edited))
+}
 
-    copies.iter().try_for_each(|copy| copy.check_replaceable(&key))?;
-    let (text, model) = (header.to_text(), volume.path());
-    // Both are written before either is placed, so that a full disk changes nothing.
-    let drafts: Vec<_> =
-        copies.iter().map(|copy| copy.draft(text.as_bytes(), &model)).collect::<Result<_, _>>()?;
-    // The lock does not reach other machines, nor a sync tool.
-    copies.iter().try_for_each(HeaderCopy::check_unchanged)?;
-    drafts.into_iter().try_for_each(copy::Draft::place)
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// By the time that the header shows the change, no copy is left without it.
+    SpareFirst,
+    HeaderFirst,
+}
+
+/// A header under its lock.
+pub(crate) struct Editing {
+    volume: Volume,
+    /// The spare, then the header.
+    copies: Vec<HeaderCopy>,
+    _lock: HeaderLock,
+}
+
+impl Editing {
+    pub(crate) fn begin(location: &Location) -> Result<Self, Error> {
+        if recognise::format(location)? != Format::Native {
+            return Err(Error::NotNative { dir: location.dir.clone() });
+        }
+        // Says what is missing better than a lock that cannot be had.
+        Volume::open(location)?;
+        let _lock = HeaderLock::take(location)?;
+        let mut copies =
+            vec![HeaderCopy::read(&location.spare_path())?, HeaderCopy::read(&location.header_path())?];
+        copies.dedup_by(|header, spare| header.is_at_same_place(spare));
+        Ok(Self { volume: Volume::open(location)?, copies, _lock })
+    }
+
+    pub(crate) fn volume(&self) -> &Volume {
+        &self.volume
+    }
+
+    /// A copy may be of `key`, or of one that the new `header` keeps as retired.
+    pub(crate) fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<(), Error> {
+        let keys = [vec![key.clone()], header.retired_keys(key)].concat();
+        self.copies.iter().try_for_each(|copy| copy.check_replaceable(&keys))
+    }
+
+    pub(crate) fn replace(mut self, header: &Header, order: Order) -> Result<(), Error> {
+        if order == Order::HeaderFirst {
+            self.copies.reverse();
+        }
+        let (text, model) = (header.to_text(), self.volume.path());
+        // Both are written before either is placed, so that a full disk changes nothing.
+        let drafts: Vec<_> =
+            self.copies.iter().map(|copy| copy.draft(text.as_bytes(), &model)).collect::<Result<_, _>>()?;
+        // The lock does not reach other machines, nor a sync tool.
+        self.copies.iter().try_for_each(HeaderCopy::check_unchanged)?;
+        drafts.into_iter().try_for_each(copy::Draft::place)
+    }
 }

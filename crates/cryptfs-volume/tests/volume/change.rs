@@ -23,7 +23,7 @@ fn created() -> Place {
 }
 
 fn change(place: &Place) -> Result<(), Error> {
-    change_passphrase(&place.location, &passphrase(), &new())
+    change_passphrase(&place.location, &passphrase(), &new()).map(drop)
 }
 
 fn assert_changed(place: &Place) {
@@ -153,7 +153,7 @@ fn of_many_changes_at_once_one_wins_and_the_others_are_told() {
         let new = Passphrase::new(&format!("passphrase {number}")).unwrap();
         start.wait();
         match change_passphrase(&place.location, &passphrase(), &new) {
-            Ok(()) => Some(new),
+            Ok(_) => Some(new),
             Err(Error::WrongPassphrase { .. }) => None,
             Err(other) => panic!("{other}"),
         }

@@ -5,6 +5,7 @@ mod clear_files;
 mod create;
 mod open;
 mod recovery;
+mod rotate;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args, ValueEnum};
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Serialize};
 
-use super::VolumeArgs;
+use super::{SecretArgs, VolumeArgs};
 use crate::control::Party;
 use crate::options::Options;
 
@@ -67,15 +67,11 @@ pub struct Lock {
 pub struct Unlock {
     /// The folder that shows the clear text
     pub view: PathBuf,
-    /// Read the passphrase from the first line of FILE [default: a pipe, else a prompt]
-    #[arg(long, value_name = "FILE")]
-    pub passphrase_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub secrets: SecretArgs,
     /// Read the header from FILE [default: the one that was mounted]
     #[arg(long, value_name = "FILE")]
     pub header: Option<PathBuf>,
-    /// Read the recovery key (gocryptfs: the master key) in place of the passphrase
-    #[arg(long)]
-    pub recovery_key: bool,
 }
 
 #[derive(Args)]
@@ -130,9 +126,6 @@ pub struct Revoke {
 pub struct Run {
     #[command(flatten)]
     pub volume: VolumeArgs,
-    /// Read the recovery key (gocryptfs: the master key) in place of the passphrase; needs no header
-    #[arg(long)]
-    pub recovery_key: bool,
     #[command(flatten)]
     pub options: Options,
     /// The program and its arguments

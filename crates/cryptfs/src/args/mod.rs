@@ -1,6 +1,8 @@
 //! The command line. Every visible flag here is a lasting promise.
 
 mod access;
+pub mod key;
+mod secrets;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -13,11 +15,14 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use cryptfs_volume::{Cipher, KeyName, NameLimit, RecoveryKey, gocryptfs};
 
 pub use self::access::{Grant, Lock, Revoke, Run, Scope, Timeouts, Unlock};
+pub use self::key::KeyCommand;
+pub use self::secrets::{SecretArgs, hide_ways_in};
 use crate::advice::{self, Report};
 use crate::daemon::Plan;
 use crate::error::Error;
 use crate::gocryptfs::Flag;
 use crate::options::Options;
+use crate::trust::Fingerprint;
 use crate::{PROGRAM, login, mount_helper, output};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
@@ -64,6 +69,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List, add, remove and change the ways to unlock a volume
+    #[command(subcommand)]
+    Key(KeyCommand),
     /// Look for damage in a volume, and repair it if asked
     #[command(after_help = EXIT_CODES)]
     Check(Check),
@@ -80,6 +88,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
+#[command(mut_args = hide_ways_in)]
 pub struct Init {
     #[command(flatten)]
     pub volume: VolumeArgs,
@@ -96,11 +105,8 @@ pub struct Mount {
     /// The empty folder that will show the clear text, made if missing [default: DIR itself]
     pub view: Option<PathBuf>,
     /// Create the volume first, if DIR is absent or empty
-    #[arg(long)]
+    #[arg(long, conflicts_with = "recovery_key")]
     pub init: bool,
-    /// Read the recovery key (gocryptfs: the master key) in place of the passphrase; needs no header
-    #[arg(long, conflicts_with = "init")]
-    pub recovery_key: bool,
     /// Who may use the view
     #[arg(long, default_value = "user")]
     pub scope: Scope,
@@ -128,9 +134,6 @@ pub struct Mount {
 pub struct Check {
     #[command(flatten)]
     pub volume: VolumeArgs,
-    /// Read the recovery key (gocryptfs: the master key) in place of the passphrase; needs no header
-    #[arg(long)]
-    pub recovery_key: bool,
     /// Mend what is found, and keep the damaged originals; the volume must not be mounted
     #[arg(long)]
     pub repair: bool,
@@ -147,15 +150,17 @@ pub struct Check {
 pub struct VolumeArgs {
     /// The folder that holds the encrypted files
     pub dir: PathBuf,
-    /// Read the passphrase from the first line of FILE [default: a pipe, else a prompt]
-    #[arg(long, value_name = "FILE")]
-    pub passphrase_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub secrets: SecretArgs,
     /// Keep the volume's header (gocryptfs: its config) in FILE, not in DIR
     #[arg(long, value_name = "FILE")]
     pub header: Option<PathBuf>,
     /// Use the further key NAME in DIR, which has files of its own
     #[arg(long, value_parser = key_name, conflicts_with = "header")]
     pub name: Option<KeyName>,
+    /// Trust the master key or slot with this fingerprint, though it is new to you or old
+    #[arg(long, value_name = "FINGERPRINT", value_parser = secrets::fingerprint)]
+    pub accept_key: Vec<Fingerprint>,
 }
 
 #[derive(Args, Default)]

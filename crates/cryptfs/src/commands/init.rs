@@ -1,16 +1,22 @@
 //! `cryptfs init`.
 
-use cryptfs_volume::{CreateOptions, KdfCost, Location, RecoveryKey, VolumeKey};
+use cryptfs_volume::{CreateOptions, Created, KdfCost, Location, RecoveryKey, VolumeKey};
 
-use crate::args::{Cost, Init, NewVolume, VolumeArgs};
+use crate::advice::{Report, USAGE};
+use crate::args::{Cost, Init, NewVolume, SecretArgs, VolumeArgs};
 use crate::error::{Error, Result};
 use crate::output::{self, escape};
-use crate::secret::Source;
+use crate::secret::Asking;
 use crate::system::{mounts, paths};
+use crate::trust;
 use crate::warning::Warning;
 
 /// Creates a volume.
 pub fn run(args: &Init) -> Result<()> {
+    if args.volume.secrets.recovery_key {
+        let hint = "to give an existing volume a new header, run `cryptfs key recover`";
+        return Err(Report::new("a new volume gets a new recovery key", hint, USAGE).into());
+    }
     let location = locate(&args.volume)?;
     // A view that covers its folder hides the header, and can look empty.
     if mounts::view_at(&location.dir)?.is_some_and(|view| view.is_view_of(&location.dir)) {
@@ -19,7 +25,7 @@ pub fn run(args: &Init) -> Result<()> {
             None => cryptfs_volume::Error::VolumeExists { found: location.dir }.into(),
         });
     }
-    create(&location, &args.new, Source::new(args.volume.passphrase_file.as_deref())).map(drop)
+    create(&location, &args.new, &args.volume.secrets).map(drop)
 }
 
 /// The volume that the arguments name, by its resolved path.
@@ -28,35 +34,67 @@ pub fn locate(args: &VolumeArgs) -> Result<Location> {
 }
 
 /// Creates the volume, and shows its recovery key before anything else can fail.
-pub fn create(location: &Location, new: &NewVolume, source: Source) -> Result<VolumeKey> {
-    let options = CreateOptions {
-        cipher: new.cipher,
-        name_limit: new.name_limit.unwrap_or_default(),
-        kdf_cost: match new.kdf_cost {
-            Some(Cost::Low) => KdfCost::Low,
-            None => KdfCost::Calibrated,
-        },
-    };
-    let ask = || source.new_passphrase(&location.subject(), new.allow_short_passphrase);
-    let created = cryptfs_volume::create::<Error>(location, &options, ask)?;
-    show_recovery_key(location, &created.recovery_key);
-    if let Some(mib) = created.reduced_memory_mib {
-        Warning::LittleMemory { mib }.show();
-    }
+pub fn create(location: &Location, new: &NewVolume, secrets: &SecretArgs) -> Result<VolumeKey> {
+    let ask = || Asking::new(secrets).new_factors(location, new.allow_short_passphrase);
+    let created = cryptfs_volume::create_with(location, &options(new), ask)?;
+    show_recovery_key(
+        &format!("Created a volume in {}. Its recovery key is:", title(location)),
+        &created.recovery_key,
+    );
+    warn_of_cost(created.reduced_memory_mib);
+    trust::remember(location, &created.key);
     Ok(created.key)
 }
 
-fn show_recovery_key(location: &Location, key: &RecoveryKey) {
+/// Asks for a new volume's secret, and makes its key and header in memory. The caller shows the recovery key,
+/// publishes the header and has `trust` remember it.
+#[allow(dead_code)]
+pub fn prepare(location: &Location, new: &NewVolume, secrets: &SecretArgs) -> Result<Created> {
+    let ask = || Asking::new(secrets).new_factors(location, new.allow_short_passphrase);
+    let created = cryptfs_volume::prepare(&options(new), ask)?;
+    warn_of_cost(created.reduced_memory_mib);
+    Ok(created)
+}
+
+/// What the flags for a new volume ask for.
+pub fn options(new: &NewVolume) -> CreateOptions {
+    let name_limit = new.name_limit.unwrap_or_default();
+    CreateOptions { cipher: new.cipher, name_limit, kdf_cost: kdf_cost(new.kdf_cost) }
+}
+
+/// What `--kdf-cost` asks for.
+pub fn kdf_cost(flag: Option<Cost>) -> KdfCost {
+    match flag {
+        Some(Cost::Low) => KdfCost::Low,
+        None => KdfCost::Calibrated,
+    }
+}
+
+/// Warns if a new slot has had to do with less memory.
+pub fn warn_of_cost(reduced_memory_mib: Option<u32>) {
+    if let Some(mib) = reduced_memory_mib {
+        Warning::LittleMemory { mib }.show();
+    }
+}
+
+/// The volume within a sentence: its folder, and the name of a further key.
+pub fn title(location: &Location) -> String {
     let named = location.name.as_ref().map(|name| format!(" with --name {}", name.as_str()));
-    let volume = escape(&location.dir) + &named.unwrap_or_default();
+    escape(&location.dir) + &named.unwrap_or_default()
+}
+
+/// Prints the sentence `lead`, the key, and what to do with it.
+pub fn show_recovery_key(lead: &str, key: &RecoveryKey) {
     let key = key.to_text();
     let text = zeroize::Zeroizing::new(
         [
-            &format!("Created a volume in {volume}. Its recovery key is:\n\n    "),
+            lead,
+            "\n\n    ",
             key.as_str(),
             "\n\nIt opens the volume if the passphrase or the header is lost:\n\
-             `cryptfs mount --recovery-key`. Anyone who has it can read every file. It is\n\
-             shown only this once: write it down, and keep it away from the volume.\n",
+             `cryptfs mount --recovery-key`, or `cryptfs key recover`. Anyone who has it can\n\
+             read every file. It is shown only this once: write it down, and keep it away\n\
+             from the volume.\n",
         ]
         .concat(),
     );

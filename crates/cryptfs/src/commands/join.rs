@@ -9,7 +9,6 @@ use crate::args::Mount;
 use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
 use crate::error::{Error, Result};
-use crate::secret::Source;
 use crate::system::paths;
 use crate::warning::Warning;
 
@@ -64,10 +63,7 @@ fn join(
     }
     let unlocked = match unlocked {
         Some(unlocked) => unlocked,
-        None => {
-            let source = Source::new(args.volume.passphrase_file.as_deref());
-            unlocked.insert(unlock::key_of(&found.reach(None)?, args.recovery_key, source)?)
-        }
+        None => unlocked.insert(unlock::key_of(&found.reach(None)?, &args.volume.secrets)?),
     };
     found.unlock(purpose, &unlocked.key)
 }

@@ -4,6 +4,7 @@ pub mod check;
 pub mod grant;
 pub mod init;
 mod join;
+pub mod key;
 pub mod lock;
 pub mod mount;
 pub mod run;

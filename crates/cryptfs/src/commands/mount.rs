@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use cryptfs_volume::{
-    Error as VolumeError, Format, Key, KeyName, Location, Locked, Naming, Unlocked, neighbour_with,
+    Error as VolumeError, Format, Key, KeyName, Location, Naming, Unlocked, neighbour_with,
 };
 use rustix::fs::StatVfsMountFlags;
 
@@ -20,16 +20,17 @@ use crate::control::{Purpose, Refusal};
 use crate::daemon::launch::{self, Starting};
 use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result};
+use crate::open::{self, Opened};
 use crate::options::{Options, Word};
-use crate::secret::Source;
 use crate::system::process::{Process, own_pid};
 use crate::system::{self, fuse, mounts, namespace, paths};
+use crate::trust;
 use crate::warning::{ClearFiles, Warning};
 
 /// How the key will be had.
-enum Opening {
+enum Opening<'a> {
     Create,
-    Unlock(Box<Locked>),
+    Unlock(Box<open::Opening<'a>>),
 }
 
 /// Mounts a volume. Returns once the view works or, in the foreground, once it has gone.
@@ -67,7 +68,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     }
     let header = location.header_path_in(opening.format());
     // A recovery key can be another key's than the header's.
-    let header_mark = || Mark::of_header(&header).filter(|_| !args.recovery_key);
+    let header_mark = || Mark::of_header(&header).filter(|_| !args.volume.secrets.recovery_key);
     if let Ok(lower) = paths::open_folder(dir)
         && let Some(mark) = header_mark()
     {
@@ -80,6 +81,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     };
     check_config(opening.naming())?;
 
+    trust::keep_out_of(&view);
     let opened = match unlocked {
         Some(opened) => opened,
         None => unlocked.insert(opening.unlock(&location, args)?),
@@ -97,10 +99,13 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     let options = final_options(&args.options, opened, &lower, dir)?;
 
     let named = match key {
-        Key::Native(key) if args.recovery_key => neighbour_with(&location, key),
+        Key::Native(key) if args.volume.secrets.recovery_key => neighbour_with(&location, key),
         _ => None,
     };
     let named = named.unwrap_or_else(|| location.clone());
+    if let Key::Native(key) = key {
+        trust::settle(&named, key);
+    }
     let terms = Terms {
         scope: args.scope,
         purpose,
@@ -224,11 +229,11 @@ fn check_unmounted(Location { dir, name, .. }: &Location, view: &Path) -> Result
     Ok(())
 }
 
-impl Opening {
-    fn choose(args: &Mount, location: &Location) -> Result<Self> {
-        match Locked::open(location, args.recovery_key) {
+impl<'a> Opening<'a> {
+    fn choose(args: &'a Mount, location: &Location) -> Result<Self> {
+        match open::Opening::at(&args.volume, location) {
             Ok(volume) => {
-                volume.check_usable()?;
+                volume.locked.check_usable()?;
                 Ok(Self::Unlock(volume.into()))
             }
             // Creating refuses a folder that is not empty.
@@ -243,30 +248,24 @@ impl Opening {
     fn format(&self) -> Format {
         match self {
             Self::Create => Format::Native,
-            Self::Unlock(volume) => volume.format(),
+            Self::Unlock(volume) => volume.locked.format(),
         }
     }
 
     fn naming(&self) -> Option<Naming> {
         match self {
             Self::Create => Some(Naming::Native),
-            Self::Unlock(volume) => volume.naming(),
+            Self::Unlock(volume) => volume.locked.naming(),
         }
     }
 
     fn unlock(self, location: &Location, args: &Mount) -> Result<Unlocked> {
-        let source = Source::new(args.volume.passphrase_file.as_deref());
         match self {
             Self::Create => {
-                Ok(Unlocked { key: Key::Native(init::create(location, &args.new, source)?), doubt: None })
+                let key = init::create(location, &args.new, &args.volume.secrets)?;
+                Ok(Unlocked { key: Key::Native(key), doubt: None })
             }
-            Self::Unlock(volume) => {
-                let unlocked = volume.unlock(&source)?;
-                if let Some(spare) = volume.spare_in_use() {
-                    Warning::SpareHeader(spare).show();
-                }
-                Ok(unlocked)
-            }
+            Self::Unlock(volume) => volume.unlock().map(|Opened { key, doubt, .. }| Unlocked { key, doubt }),
         }
     }
 }

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nix::sys::signal::SigSet;
 
 use crate::advice::{Report, WRONG_KEY};
+use crate::args::SecretArgs;
 use crate::commands::unlock;
 use crate::control::client::Connection;
 use crate::control::reach::Found;
 use crate::error::{Error, Result};
-use crate::secret::Source;
 use crate::system::{self, is_ready_within};
 
 /// How often it is run while it gives a wrong passphrase.
@@ -76,7 +76,7 @@ fn attempt(found: &Found, command: &OsStr) -> Result<()> {
         Ok(())
     } else {
         rustix::stdio::dup2_stdin(&output).map_err(Error::system("read the command's output"))?;
-        unlock::show_key(found, None, false, Source::Pipe)
+        unlock::show_key(found, None, &SecretArgs::default())
     };
     let _ = child.wait();
     unlocked

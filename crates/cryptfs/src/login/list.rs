@@ -14,6 +14,7 @@ use super::{commands, failure};
 use crate::error::{Context, Error, Result};
 use crate::output::escape;
 use crate::system::paths;
+use crate::trust;
 
 const MAX_BYTES: u64 = 64 << 10;
 /// Each costs a run of the KDF, within the time limit of one step.
@@ -79,7 +80,11 @@ pub fn read(account: &Account) -> Result<Vec<Entry>> {
         return Err(unusable(&path, format!("it has more than {MAX_VOLUMES} volumes")));
     }
     let entry = |fields| Entry { source: path.clone(), home: account.home().to_owned(), fields };
-    Ok(document.volume.into_iter().map(entry).collect())
+    let entries: Vec<Entry> = document.volume.into_iter().map(entry).collect();
+    // The user's home may be one of these, and may not be mounted yet.
+    trust::serve_login();
+    entries.iter().filter_map(|entry| entry.view().ok()).for_each(|view| trust::keep_out_of(&view));
+    Ok(entries)
 }
 
 fn load(path: &Path, account: &Account) -> Result<String> {

@@ -10,10 +10,11 @@ use crate::control::reach::Reached;
 use crate::error::{Error, Result};
 use crate::output::{self, escape};
 use crate::secret::MIN_CHARACTERS;
+use crate::trust::{self, Sighting};
 
-/// How a volume comes to have the login password again. The first of the two changes finds it in step.
-pub const CATCH_UP: &str = "to have logins open it, run `passwd` yourself twice: \
-                            first to set your password to the volume's passphrase, then to a new one";
+/// How a volume comes to have the login password again.
+pub const CATCH_UP: &str =
+    "to have logins open it, run `cryptfs key change` on it, with the login password as the new passphrase";
 
 /// Changes the passphrase of each listed volume, or says that it stays.
 pub fn change(account: &Account, passwords: &Passwords, channel: &Channel) -> Result<()> {
@@ -53,6 +54,9 @@ fn change_one(location: &Location, old: Option<&Passphrase>, new: Option<&Passph
     // Without the old one, this still finds out whether the volume has the new one already.
     let outcome = Reached::of(location).and_then(|reached| {
         let changed = cryptfs_volume::change_passphrase(&reached.location, old.unwrap_or(new), new);
+        let changed = changed.map(|(key, edited)| {
+            trust::note(Sighting { place: location, reached: &reached.location, key: &key }, &edited);
+        });
         changed.map_err(|error| match error {
             VolumeError::WrongPassphrase { .. } | VolumeError::NotNative { .. } => error.into(),
             other => reached.reword(other.into()),

@@ -14,7 +14,18 @@ use crate::output::{self, escape};
 pub const NO_DROP_PRIVILEGES: &str = "the option drop_privileges is not supported";
 
 /// The flags that are spelt `NAME=VALUE`.
-const FLAGS: [&str; 7] = ["passphrase-file", "header", "name", "scope", "idle", "expire", "ciphertext"];
+const FLAGS: [&str; 10] = [
+    "passphrase-file",
+    "key-file",
+    "identity",
+    "accept-key",
+    "header",
+    "name",
+    "scope",
+    "idle",
+    "expire",
+    "ciphertext",
+];
 
 /// These take the prefix `cryptfs.`. `mount(8)` keeps a plain `shared` for itself, and `mount.fuse3`
 /// adds the others to every line that does not have their opposites.

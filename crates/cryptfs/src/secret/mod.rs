@@ -1,6 +1,7 @@
 //! Getting a secret from a file, else a pipe, else the person at the terminal or a password agent.
 
 mod agent;
+mod asking;
 mod stream;
 mod terminal;
 
@@ -9,10 +10,12 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cryptfs_volume::{Passphrase, RecoveryKey, Secrets, gocryptfs};
+use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs};
 use zeroize::Zeroizing;
 
+pub use self::asking::{Asking, new_key_file};
 use self::stream::Secret;
+pub use self::terminal::confirm;
 use crate::error::{Context, Error, Result};
 use crate::output::escape;
 
@@ -83,14 +86,6 @@ impl<'a> Source<'a> {
             Self::Terminal => terminal::ask(prompt).map_err(Error::system("ask at the terminal")),
             Self::Agent => agent::ask(secret, prompt),
         }
-    }
-}
-
-impl Secrets for Source<'_> {
-    type Error = Error;
-
-    fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
-        self.ask_passphrase(&prompt("Passphrase", dir))
     }
 
     /// It may stand on a line among others, as in the saved output of `init`.

@@ -1,6 +1,6 @@
-//! Asking at the terminal on standard input, without echo.
+//! Asking at the terminal on standard input.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 /// The kernel's limit on a typed line, with its end.
 const LINE_LIMIT: usize = 4096;
 
-/// Shows `prompt` and returns the line that is typed.
+/// Shows `prompt` and returns the line that is typed, without echo.
 pub fn ask(prompt: &str) -> io::Result<Zeroizing<Vec<u8>>> {
     use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
     let signals = SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP]);
@@ -33,6 +33,20 @@ pub fn ask(prompt: &str) -> io::Result<Zeroizing<Vec<u8>>> {
             return Ok(line);
         }
     }
+}
+
+/// The same with echo. It reads unbuffered, since a secret may have been typed ahead.
+pub fn ask_openly(prompt: &str) -> io::Result<String> {
+    show(prompt);
+    let mut line = vec![0; LINE_LIMIT];
+    let length = rustix::io::retry_on_intr(|| rustix::io::read(stdin(), &mut line[..]))?;
+    Ok(String::from_utf8_lossy(&line[..length]).trim().into())
+}
+
+/// The answer to a question of yes or no, if there is a person to ask.
+pub fn confirm(question: &str) -> Option<bool> {
+    let answer = io::stdin().is_terminal().then(|| ask_openly(&format!("{question} [y/N] ")).ok())??;
+    Some(matches!(&*answer.to_lowercase(), "y" | "yes"))
 }
 
 /// Writes to the terminal itself, so that a redirection does not hide the prompt.

@@ -52,7 +52,7 @@ fn a_covered_volume_of_either_format_unlocks_and_a_native_one_takes_a_new_passph
             });
         }
         let [old, new] = [PASSPHRASE, "the next one"].map(|text| Passphrase::new(text).unwrap());
-        while_covered(shell, "native", |it| cryptfs_volume::change_passphrase(it, &old, &new).unwrap());
+        while_covered(shell, "native", |it| drop(cryptfs_volume::change_passphrase(it, &old, &new).unwrap()));
         shell.run("mount native").fails(12, &["wrong passphrase"]);
         shell.run_with("mount native", "the next one").quiet_success();
         assert_eq!(shell.read("native/note"), "text");

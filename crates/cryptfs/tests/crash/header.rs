@@ -60,6 +60,7 @@ const UNFINISHED: &str = "the change is done, and a copy opens with the old pass
 
 fn change(location: &Location) -> Result<(), Error> {
     cryptfs_volume::change_passphrase(location, &passphrase(), &Passphrase::new("the next one").unwrap())
+        .map(drop)
 }
 
 fn judge_change(crash: &Crash) -> Verdict {

@@ -77,14 +77,14 @@ fn after_a_reset_by_root_the_advice_brings_the_volume_back_in_step() {
         root_sets(machine, NEW).tells(&[
             "Vault keeps its old passphrase",
             "not asked for",
-            "`passwd` yourself twice",
+            "`cryptfs key change`",
         ]);
-        machine.log_in(NEW).tells(&["the login password does not open", "`passwd` yourself twice"]);
+        machine.log_in(NEW).tells(&["the login password does not open", "`cryptfs key change`"]);
         assert!(machine.status("Clear").is_null());
         passwd(machine, NEW, THIRD).tells(&["keeps its old passphrase: the old password does not open it"]);
 
-        passwd(machine, THIRD, PASSWORD).is_quiet();
-        passwd(machine, PASSWORD, NEW).is_quiet();
+        machine.cryptfs("key change --kdf-cost low", &machine.home("Vault"), &[PASSWORD, THIRD]).passes();
+        passwd(machine, THIRD, NEW).is_quiet();
         root_sets(machine, NEW).is_quiet();
         machine.log_in(NEW).is_quiet();
         machine.assert_open("Clear");

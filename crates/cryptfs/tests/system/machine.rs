@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use rustix::mount::{MountFlags, mount, mount_bind};
-use test_support::{require_tool, skip};
+use test_support::{User, require_tool, skip};
 
 use crate::shell::{Outcome, Shell, as_root};
 
 const FSTAB: &str = "/etc/fstab";
+const PASSWD: &str = "/etc/passwd";
 
 /// Runs `test` as root, with `cryptfs` on the default path, and an empty `/run` and `/etc/fstab`.
 pub fn installed(test: impl FnOnce(&Shell)) {
@@ -24,8 +25,24 @@ pub fn installed(test: impl FnOnce(&Shell)) {
         symlink(root.sandbox.binary(), "/usr/local/bin/cryptfs").unwrap();
         fs::write("/run/fstab", "").unwrap();
         mount_bind("/run/fstab", FSTAB).unwrap();
+        move_homes(root);
         test(root);
     });
+}
+
+/// `mount(8)` passes no `HOME` on, so its helper would keep its state in the accounts' real homes.
+fn move_homes(root: &Shell) {
+    let home = |shell: &Shell| (User::current().uid.to_string(), shell.sandbox.home().display().to_string());
+    let (homes, mut accounts) = ([home(root), root.as_user(home)], String::new());
+    for line in fs::read_to_string(PASSWD).unwrap().lines() {
+        let mut fields: Vec<_> = line.split(':').collect();
+        if let Some((_, home)) = homes.iter().find(|(uid, _)| fields.get(2) == Some(&uid.as_str())) {
+            fields[5] = home;
+        }
+        accounts += &(fields.join(":") + "\n");
+    }
+    fs::write("/run/passwd", accounts).unwrap();
+    mount_bind("/run/passwd", PASSWD).unwrap();
 }
 
 /// Runs `test` with `mount.fuse3` as the helper, then with links that take its place.

@@ -10,23 +10,22 @@ use std::path::Path;
 
 use cryptfs_volume::check::{self, Options};
 use cryptfs_volume::repair::Plan;
-use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, VolumeKey, neighbour_with};
+use cryptfs_volume::{Format, Key, Location, VolumeKey};
 
 use self::printer::{Printer, Summary};
-use super::init;
 use crate::args::Check;
 use crate::claim::{Claim, Mark};
 use crate::error::{Context, Error, Result};
+use crate::open::{Opened, Opening};
 use crate::output;
-use crate::secret::Source;
 use crate::system::{mounts, paths};
 use crate::warning::Warning;
 
 /// Checks a volume, and fails unless all of it was checked and no fault is left.
 pub fn run(args: &Check) -> Result<()> {
-    let location = init::locate(&args.volume)?;
+    let opening = Opening::new(&args.volume)?;
+    let Opening { location, locked: volume, .. } = &opening;
     let dir = &location.dir;
-    let volume = open(&location, args.recovery_key)?;
     let lower = paths::open_folder(dir).context("open", dir)?;
     let repairable = volume.format() == Format::Native;
     if args.repair && !repairable {
@@ -37,18 +36,13 @@ pub fn run(args: &Check) -> Result<()> {
     }
     // A recovery key can be another key's than the header's.
     if args.repair
-        && !args.recovery_key
+        && !args.volume.secrets.recovery_key
         && let Some(mark) = Mark::of_header(&location.header_path())
     {
         Claim::new(&lower, mark).check_unserved(dir).map_err(Error::for_repair)?;
     }
 
-    let key = volume.unlock_for_check(&Source::new(args.volume.passphrase_file.as_deref()))?;
-    let location = match &key {
-        Key::Native(key) => neighbour_with(&location, key),
-        Key::Gocryptfs(_) => None,
-    }
-    .unwrap_or_else(|| location.clone());
+    let Opened { location, key, .. } = opening.unlock_for_check()?;
     let summary = match &key {
         Key::Native(native) if args.repair => {
             repair(args, &location, Claim::new(&lower, Mark::of_key(&key)), native)?
@@ -63,29 +57,6 @@ pub fn run(args: &Check) -> Result<()> {
         Summary { remaining: faults @ 1.., .. } => Err(Error::FaultsRemain { dir, faults }),
         Summary { totals, .. } if totals.unchecked > 0 => Err(Error::NotAllChecked(dir)),
         _ => Ok(()),
-    }
-}
-
-fn open(location: &Location, recovery_key: bool) -> Result<Locked> {
-    let dir = &location.dir;
-    let view = mounts::view_at(dir)?;
-    if view.as_ref().is_some_and(|view| view.is_view_of(dir)) {
-        return Err(Error::Covered(dir.clone()));
-    }
-    // A view can hold another volume, whose header is then in it or named.
-    if let Some(view) = view.filter(|_| !holds_volume(location)) {
-        return Err(Error::ViewForLower { view: view.point, dir: view.source });
-    }
-    Ok(Locked::open(location, recovery_key)?)
-}
-
-/// An outside header says nothing of the folder, so this goes by the folder alone.
-fn holds_volume(location: &Location) -> bool {
-    let bare = Location::of(location.dir.clone());
-    match Locked::open(&bare, false) {
-        Err(VolumeError::NoVolume { keys, .. }) => !keys.is_empty(),
-        Err(VolumeError::Io { .. }) => false,
-        _ => true,
     }
 }
 

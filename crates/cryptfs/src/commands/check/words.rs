@@ -132,7 +132,7 @@ fn remedy(fault: &Fault) -> String {
         (Remedy::LeaveFormat, _) => "none in a gocryptfs volume",
         (Remedy::LeaveHeader, _) => {
             "none, as no copy is known to be this volume's; restore it from a backup, or name it with --header; \
-             until then, mount with --recovery-key"
+             or rebuild it with `cryptfs key recover`; until then, mount with --recovery-key"
         }
     }
     .into()

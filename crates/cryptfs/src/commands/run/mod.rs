@@ -35,14 +35,13 @@ pub fn run(args: &Run) -> Result<()> {
 }
 
 /// The child's side.
-pub fn unlock(Run { volume, recovery_key, options, .. }: Run) -> Result<()> {
+pub fn unlock(Run { volume, options, .. }: Run) -> Result<()> {
     // Process lists would show "exe".
     let _ = rustix::thread::set_name(c"cryptfs");
     let args = Mount {
         volume,
         view: None,
         init: false,
-        recovery_key,
         scope: Scope::Session,
         options,
         ciphertext: None,

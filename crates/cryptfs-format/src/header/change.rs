@@ -1,0 +1,128 @@
+//! What a holder of the key can make of a header. The key must have come from that header's check.
+
+use toml::{Table, Value};
+use zeroize::Zeroizing;
+
+use super::envelope::{DERIVED_ONLY, Wrap};
+use super::{
+    Access, Cap, Header, HeaderError, Holder, MAX_LEN, RETIRED, Seal, SlotIndex, SlotLabel, WrapError,
+};
+use crate::kdf::{Factors, OutOfMemory};
+use crate::key::Purpose;
+use crate::recovery_key::{self, PARTS_LEN};
+use crate::siv::{NONCE_LEN, Siv, TAG_LEN};
+use crate::{Passphrase, VolumeKey, encoding, random};
+
+/// The most retired keys that a header keeps. Past it, the oldest goes.
+pub const MAX_RETIRED: usize = 64;
+pub(super) const MAX_RETIRED_LEN: usize = NONCE_LEN + TAG_LEN + MAX_RETIRED * PARTS_LEN;
+/// What a new slot must leave free, since wrapping anew can take more room, and retired keys do.
+const RESERVE: usize = 32 << 10;
+
+/// A slot that has its key and lacks only a label and a place.
+pub struct NewSlot(Table);
+
+impl NewSlot {
+    pub(super) fn labelled(&self, label: &SlotLabel) -> Value {
+        let mut values = self.0.clone();
+        values.insert("label".into(), label.as_str().into());
+        values.into()
+    }
+
+    pub(super) fn new(key: &VolumeKey, id: [u8; 16], access: &Access, wrap: Wrap) -> Result<Self, WrapError> {
+        access.write(&key.master, &Seal::new(&key.master, id), wrap).map(Self)
+    }
+}
+
+impl Header {
+    /// Wraps the key for a further slot of this header.
+    pub fn new_slot(&self, key: &VolumeKey, access: &Access, wrap: Wrap) -> Result<NewSlot, WrapError> {
+        NewSlot::new(key, self.volume_id, access, wrap)
+    }
+
+    /// This header with `slot` in the place of another, or after the last.
+    pub fn with_slot(
+        &self,
+        key: &VolumeKey,
+        place: Option<SlotIndex>,
+        label: &SlotLabel,
+        slot: &NewSlot,
+    ) -> Result<Self, Cap> {
+        let header = self.with_slots(key, |slots| match place {
+            Some(SlotIndex(index)) => slots[index] = slot.labelled(label),
+            None => slots.push(slot.labelled(label)),
+        });
+        match header {
+            Ok(header) if header.to_text().len() <= MAX_LEN - RESERVE => Ok(header),
+            Err(HeaderError::OverCap(cap)) => Err(cap),
+            _ => Err(Cap::Size),
+        }
+    }
+
+    /// This header without one slot, unless that leaves none which this version can open.
+    pub fn without_slot(&self, key: &VolumeKey, SlotIndex(index): SlotIndex) -> Option<Self> {
+        let header = self.with_slots(key, |slots| drop(slots.remove(index))).ok()?;
+        Some(header).filter(|header| header.envelopes().next().is_some())
+    }
+
+    /// This header with `passphrase` in the slot that [`open_slot`](Self::open_slot) gave, which keeps its
+    /// label and cost.
+    pub fn with_passphrase(
+        &self,
+        key: &VolumeKey,
+        SlotIndex(index): SlotIndex,
+        passphrase: &Passphrase,
+    ) -> Result<Self, OutOfMemory> {
+        let old = &self.slots[index];
+        let cost = old.envelopes()[0].derivation.expect("a passphrase has opened it").cost;
+        let access = Access::of(Holder::derived(&Factors::Passphrase(passphrase.clone()), cost)?);
+        let slot = self.new_slot(key, &access, DERIVED_ONLY).expect("X25519 can wrap any key");
+        let header = self.with_slots(key, |slots| slots[index] = slot.labelled(&old.label));
+        Ok(header.expect("the slot is like the one before"))
+    }
+
+    fn with_slots(&self, key: &VolumeKey, change: impl FnOnce(&mut Vec<Value>)) -> Result<Self, HeaderError> {
+        let mut values = self.values.clone();
+        change(values["slot"].as_array_mut().expect("the fields have been checked"));
+        Self::sealed(values, &key.master)
+    }
+
+    /// The next generation: `new` in every slot, and `old` among the retired keys. An error names the slot
+    /// that it could not be wrapped for.
+    pub fn rotated(
+        &self,
+        old: &VolumeKey,
+        new: &VolumeKey,
+        wrap: Wrap,
+    ) -> Result<Self, (SlotLabel, WrapError)> {
+        let seal = Seal::new(&old.master, self.volume_id);
+        let mut slots = Vec::new();
+        for slot in &self.slots {
+            let wrapped = slot.access(&seal).and_then(|access| self.new_slot(new, &access, wrap));
+            slots.push(wrapped.map_err(|error| (slot.label.clone(), error))?.labelled(&slot.label));
+        }
+        let mut retired = Zeroizing::new(Vec::with_capacity(MAX_RETIRED * PARTS_LEN));
+        for key in [old].into_iter().chain(&self.retired_keys(old)).take(MAX_RETIRED) {
+            retired.extend_from_slice(recovery_key::parts_of(key).as_slice());
+        }
+        let cipher = Siv::new(&new.master, Purpose::RetiredKeys);
+        let retired = cipher.seal_with_nonce(&self.volume_id, random::public(), &retired);
+
+        let mut values = self.values.clone();
+        values["slot"] = slots.into();
+        // A member who set the highest number must not keep the others from shutting them out.
+        values["generation"] = i64::try_from(self.generation + 1).unwrap_or(i64::MAX).into();
+        values["cipher"] = new.cipher.name().into();
+        values["name_limit"] = new.name_limit.get().into();
+        values.insert(RETIRED.into(), encoding::encode(&retired).into());
+        Self::sealed(values, &new.master).map_err(|_| (self.slots[0].label.clone(), WrapError::TooLarge))
+    }
+
+    /// The keys of earlier generations, the latest first.
+    pub fn retired_keys(&self, key: &VolumeKey) -> Vec<VolumeKey> {
+        let cipher = Siv::new(&key.master, Purpose::RetiredKeys);
+        let clear =
+            Zeroizing::new(cipher.open_with_nonce(&self.volume_id, &self.retired).unwrap_or_default());
+        clear.chunks(PARTS_LEN).filter_map(recovery_key::from_parts).collect()
+    }
+}

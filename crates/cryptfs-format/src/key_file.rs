@@ -1,0 +1,82 @@
+//! Key files, which are binary and used whole.
+
+use std::fmt;
+use std::io::{self, ErrorKind, Read};
+
+use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
+
+use crate::secret::Secret;
+
+/// The digest of a key file. Wiped when dropped.
+pub struct KeyFile {
+    digest: Secret<[u8; 32]>,
+    len: u64,
+}
+
+/// Why some input is no key file.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyFileError {
+    /// It has no bytes.
+    #[error("it is empty")]
+    Empty,
+    /// It is longer than [`KeyFile::MAX_LEN`].
+    #[error("it is larger than {} MiB", KeyFile::MAX_LEN >> 20)]
+    TooLong,
+    /// Its source failed.
+    #[error(transparent)]
+    Unreadable(io::Error),
+}
+
+impl KeyFile {
+    /// The most bytes that a key file has.
+    pub const MAX_LEN: u64 = 64 << 20;
+
+    /// The key file whose bytes `source` gives.
+    pub fn from_reader(mut source: impl Read) -> Result<Self, KeyFileError> {
+        let (mut hash, mut piece, mut len) = (Sha256::new(), Zeroizing::new(vec![0; 64 << 10]), 0);
+        while len <= Self::MAX_LEN {
+            match source.read(&mut piece) {
+                Ok(0) if len == 0 => return Err(KeyFileError::Empty),
+                Ok(0) => {
+                    let digest = Secret::filled(|digest: &mut [u8; 32]| hash.finalize_into(digest.into()));
+                    return Ok(Self { digest, len });
+                }
+                Ok(read) => {
+                    hash.update(&piece[..read]);
+                    len += read as u64;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(KeyFileError::Unreadable(error)),
+            }
+        }
+        Err(KeyFileError::TooLong)
+    }
+
+    /// The number of bytes, for judging its strength.
+    pub fn byte_count(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn digest(&self) -> &[u8; 32] {
+        &self.digest
+    }
+}
+
+impl Clone for KeyFile {
+    fn clone(&self) -> Self {
+        Self { digest: Secret::filled(|digest| digest.copy_from_slice(self.digest())), len: self.len }
+    }
+}
+
+impl PartialEq for KeyFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
+impl fmt::Debug for KeyFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("KeyFile(..)")
+    }
+}

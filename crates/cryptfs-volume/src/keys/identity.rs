@@ -1,0 +1,93 @@
+//! Identity files: age's, plain or under a passphrase, and SSH private keys.
+//!
+//! A plugin runs only because such a file names it, and never because a header does.
+
+use std::io::Read;
+use std::iter;
+use std::sync::Arc;
+
+use age::armor::ArmoredReader;
+use age::plugin::ResolveError;
+use age::secrecy::SecretString;
+use age::{DecryptError, Decryptor, IdentityFile, scrypt, ssh};
+use zeroize::Zeroizing;
+
+use super::Dialogue;
+use super::dialogue::Callbacks;
+
+/// The private keys in one file.
+pub struct Identity(pub(super) Vec<Box<dyn age::Identity>>);
+
+/// Why a file gives no identity.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum IdentityError {
+    /// It holds something else.
+    NotAnIdentity,
+    /// It is longer than [`Identity::MAX_LEN`], or has more than [`Identity::MAX_KEYS`] keys.
+    TooLarge,
+    /// It is an SSH key of a type or under a cipher that age does not take.
+    UnsupportedSsh,
+    /// It is under a passphrase, and none was given.
+    NoPassphrase,
+    /// It is under another passphrase.
+    WrongPassphrase,
+    /// The program of this name is not installed.
+    PluginMissing(String),
+}
+
+impl Identity {
+    /// The most bytes in an identity file.
+    pub const MAX_LEN: usize = 64 << 10;
+    /// The most keys in one.
+    pub const MAX_KEYS: usize = 64;
+
+    /// Reads a file's bytes. `passphrase` is called if they are under one.
+    pub fn parse(
+        bytes: &[u8],
+        passphrase: impl FnOnce() -> Option<Zeroizing<String>>,
+        dialogue: &Arc<dyn Dialogue>,
+    ) -> Result<Self, IdentityError> {
+        if bytes.len() > Self::MAX_LEN {
+            return Err(IdentityError::TooLarge);
+        }
+        let passphrase = || passphrase().map(|it| it.as_str().into()).ok_or(IdentityError::NoPassphrase);
+        if let Some(file) =
+            Decryptor::new_buffered(ArmoredReader::new(bytes)).ok().filter(Decryptor::is_scrypt)
+        {
+            return Self::of_age(&decrypt(file, passphrase()?)?, dialogue);
+        }
+        let key = match ssh::Identity::from_buffer(bytes, None) {
+            Ok(ssh::Identity::Unencrypted(key)) => key,
+            Ok(ssh::Identity::Encrypted(key)) => {
+                key.decrypt(passphrase()?).map_err(|_| IdentityError::WrongPassphrase)?
+            }
+            Ok(ssh::Identity::Unsupported(_)) => return Err(IdentityError::UnsupportedSsh),
+            Err(_) => return Self::of_age(bytes, dialogue),
+        };
+        Ok(Self(vec![Box::new(ssh::Identity::from(key))]))
+    }
+
+    fn of_age(bytes: &[u8], dialogue: &Arc<dyn Dialogue>) -> Result<Self, IdentityError> {
+        let file = IdentityFile::from_buffer(bytes).map_err(|_| IdentityError::NotAnIdentity)?;
+        match file.with_callbacks(Callbacks(dialogue.clone())).into_identities() {
+            Ok(keys) if keys.len() > Self::MAX_KEYS => Err(IdentityError::TooLarge),
+            Ok(keys) if !keys.is_empty() => Ok(Self(keys.into_iter().map(|key| key as _).collect())),
+            Err(DecryptError::PluginResolve(ResolveError::MissingPlugin { binary_name })) => {
+                Err(IdentityError::PluginMissing(binary_name))
+            }
+            _ => Err(IdentityError::NotAnIdentity),
+        }
+    }
+}
+
+fn decrypt(
+    file: Decryptor<impl Read>,
+    passphrase: SecretString,
+) -> Result<Zeroizing<Vec<u8>>, IdentityError> {
+    let identity = scrypt::Identity::new(passphrase);
+    let mut reader = file.decrypt(iter::once(&identity as _)).map_err(|_| IdentityError::WrongPassphrase)?;
+    // Growing would leave a copy behind.
+    let mut clear = Zeroizing::new(Vec::with_capacity(Identity::MAX_LEN));
+    reader.read_to_end(&mut clear).map_err(|_| IdentityError::NotAnIdentity)?;
+    Ok(clear)
+}

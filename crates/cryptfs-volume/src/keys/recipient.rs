@@ -1,0 +1,94 @@
+//! Public keys: reading them, and wrapping a key for one.
+
+// age deprecates all but its post-quantum recipients, and people have the others.
+#![allow(deprecated)]
+
+use std::io::Write;
+use std::iter;
+use std::sync::Arc;
+
+use age::plugin::{self, RecipientPluginV1};
+use age::ssh::{self, ParseRecipientKeyError};
+use age::{Encryptor, pq, tag, tagpq, x25519};
+
+use super::dialogue::Callbacks;
+use super::{Dialogue, Holder, HolderKind, WrapError};
+
+/// A mistyped recipient of these must not be taken for a plugin's.
+const NATIVE_NAMES: [&str; 3] = ["pq", "tag", "tagpq"];
+
+/// Why some text is no public key that a slot can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecipientError {
+    /// It is mistyped, or something else.
+    Invalid,
+    /// It is an SSH key, but neither Ed25519 nor RSA of a size that age takes.
+    UnsupportedSsh,
+    /// It is longer than [`Holder::MAX_RECIPIENT_LEN`].
+    TooLong,
+}
+
+enum Recipient {
+    Native(Box<dyn age::Recipient>),
+    Plugin(plugin::Recipient),
+}
+
+/// The holder of an age recipient, or of an SSH public key with or without its comment. Runs no plugin.
+pub fn parse_recipient(text: &str) -> Result<Holder, RecipientError> {
+    let (kind, text, _) = parse(text.trim())?;
+    Holder::public(kind, &text).ok_or(RecipientError::TooLong)
+}
+
+/// Also gives the one spelling of the key.
+fn parse(text: &str) -> Result<(HolderKind, String, Recipient), RecipientError> {
+    fn native(
+        kind: HolderKind,
+        key: impl age::Recipient + ToString + 'static,
+    ) -> (HolderKind, String, Recipient) {
+        (kind, key.to_string(), Recipient::Native(Box::new(key)))
+    }
+    let age = (text.parse().map(|key: x25519::Recipient| native(HolderKind::Age, key)).ok())
+        .or_else(|| text.parse().map(|key: pq::Recipient| native(HolderKind::Age, key)).ok())
+        .or_else(|| text.parse().map(|key: tag::Recipient| native(HolderKind::Age, key)).ok())
+        .or_else(|| text.parse().map(|key: tagpq::Recipient| native(HolderKind::Age, key)).ok());
+    if let Some(age) = age {
+        return Ok(age);
+    }
+    if let Some(key) =
+        text.parse::<plugin::Recipient>().ok().filter(|key| !NATIVE_NAMES.contains(&key.plugin()))
+    {
+        return Ok((HolderKind::Plugin, key.to_string(), Recipient::Plugin(key)));
+    }
+    match text.parse::<ssh::Recipient>() {
+        Ok(key) => Ok(native(HolderKind::Ssh, key)),
+        Err(ParseRecipientKeyError::Invalid(_) | ParseRecipientKeyError::Ignore) => {
+            Err(RecipientError::Invalid)
+        }
+        Err(_) => Err(RecipientError::UnsupportedSsh),
+    }
+}
+
+/// The age file of `secret`. This may run a plugin, so `recipient` must be the user's own word, or have
+/// come from a header that they trust.
+pub(super) fn wrap(
+    recipient: &str,
+    secret: &[u8],
+    dialogue: &Arc<dyn Dialogue>,
+) -> Result<Vec<u8>, WrapError> {
+    let recipient = match parse(recipient).map_err(|_| WrapError::BadRecipient)?.2 {
+        Recipient::Native(key) => key,
+        Recipient::Plugin(key) => {
+            let name = key.plugin().to_owned();
+            let plugin = RecipientPluginV1::new(&name, &[key], &[], Callbacks(dialogue.clone()));
+            Box::new(plugin.map_err(|_| WrapError::PluginMissing(format!("age-plugin-{name}")))?)
+        }
+    };
+    let encryptor = Encryptor::with_recipients(iter::once(&*recipient))
+        .map_err(|error| WrapError::PluginFailed(error.to_string()))?;
+    let written = encryptor.wrap_output(Vec::new()).and_then(|mut file| {
+        file.write_all(secret)?;
+        file.finish()
+    });
+    // Only a plugin can give a stanza that cannot be written.
+    written.map_err(|error| WrapError::PluginFailed(error.to_string()))
+}

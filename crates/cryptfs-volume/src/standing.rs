@@ -1,0 +1,39 @@
+//! What speaks for a key that has been had, for those who remember volumes.
+
+use cryptfs_format::VolumeKey;
+
+use crate::keys::{Lineage, Member};
+use crate::neighbours::Neighbours;
+use crate::survey::{Folder, Verdict};
+use crate::{Error, Location, volume};
+
+/// What a header says under its key.
+#[derive(Clone, Debug)]
+pub struct Standing {
+    /// Its volume and generation.
+    pub lineage: Lineage,
+    /// Its slots.
+    pub members: Vec<Member>,
+}
+
+impl Standing {
+    /// From the first copy of the header that `key` has written.
+    pub fn of(location: &Location, key: &VolumeKey) -> Option<Self> {
+        let header = volume::written_with(location, key)?;
+        Some(Self { lineage: header.lineage(), members: header.members(Some(key)) })
+    }
+}
+
+/// Whether the folder has stored names that should be `key`'s, and it opens none. A further key may have no
+/// files yet, as long as the other headers account for those that are there.
+pub fn is_stranger_to_names(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
+    if Folder::existing(&location.dir)?.judge(key)? != Verdict::OpensNone {
+        return Ok(false);
+    }
+    match location.name {
+        Some(_) => Neighbours::of(location)?.leave_files_unexplained(),
+        // The header of a further key can be named by its path too.
+        None if location.header.is_some() => Ok(Neighbours::of(location)?.owner_of(key).is_none()),
+        None => Ok(true),
+    }
+}

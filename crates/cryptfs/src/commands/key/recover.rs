@@ -1,0 +1,53 @@
+//! `cryptfs key recover`.
+
+use cryptfs_volume::Created;
+use cryptfs_volume::keys::{Lineage, Placing, header_is_lost, rebuild_header};
+
+use super::new_slot::Plan;
+use super::{Unlocked, slots};
+use crate::advice::{Report, USAGE};
+use crate::args::key::Recover;
+use crate::commands::init;
+use crate::error::Result;
+use crate::open::Opening;
+use crate::output::{self, escape};
+use crate::trust;
+
+/// Writes nothing until the header's MAC or a stored name has shown that the key is this volume's.
+pub(super) fn run(args: &Recover, opening: &Opening<'_>) -> Result<()> {
+    if !args.volume.secrets.key_file.is_empty() || !args.volume.secrets.identity.is_empty() {
+        let hint = "a key file for the new slot takes --new-key-file";
+        return Err(Report::new("`key recover` unlocks with the recovery key only", hint, USAGE).into());
+    }
+    let plan = Plan::of_secrets(&args.new, &opening.location.dir)?;
+    let pricing = plan.pricing()?;
+    let unlocked = Unlocked::of(opening)?;
+    let title = unlocked.title();
+    if !header_is_lost(&unlocked.reached, &unlocked.key)? {
+        let edited = slots::put(&unlocked, Placing::Last(args.label.as_ref()), &plan)?;
+        let text = format!(
+            "The header of {title} is not lost. It keeps its slots, and has a new one:\n{}\
+             `cryptfs key remove` takes away a slot whose secret is lost.\n",
+            slots::new_member(&edited)
+        );
+        unlocked.finish(&edited, &text);
+        return Ok(());
+    }
+
+    let factors = plan.factors(&unlocked.place)?.remove(0);
+    let lineage = trust::lineage_of(unlocked.sighting()).unwrap_or_else(Lineage::generate);
+    let new = Created::for_key(unlocked.key.clone(), lineage, args.label.as_ref(), &factors, pricing)?;
+    let kept = rebuild_header(&unlocked.reached, &new)?;
+    init::warn_of_cost(new.reduced_memory_mib);
+    trust::remember_sighting(unlocked.sighting());
+    let mut text = format!(
+        "Rebuilt the header of {title}, with one slot. The recovery key stays the same.\n\
+         Any other slots went with the old header: `cryptfs key add` makes them again.\n"
+    );
+    for name in kept.iter().filter_map(|path| path.file_name()) {
+        text += &format!("A damaged copy is kept beside it as {}.\n", escape(name));
+    }
+    // The header is in place, and a script must not take that for failed.
+    let _ = output::print(&text);
+    Ok(())
+}

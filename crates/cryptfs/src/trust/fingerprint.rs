@@ -1,0 +1,50 @@
+//! Fingerprints of keys and slots, and volume IDs, as people and the records spell them.
+
+use std::fmt;
+
+use cryptfs_volume::VolumeKey;
+use cryptfs_volume::keys::Member;
+use serde::{Deserialize, Serialize};
+
+/// 16 public bytes, as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Fingerprint(pub [u8; 16]);
+
+impl Fingerprint {
+    /// That of a master key.
+    pub fn of(key: &VolumeKey) -> Self {
+        Self(key.master.fingerprint())
+    }
+
+    /// That of a slot, if it was read with the key.
+    pub fn of_slot(member: &Member) -> Option<Self> {
+        member.fingerprint.map(Self)
+    }
+
+    /// Takes either case.
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_hex = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        u128::from_str_radix(text, 16).ok().filter(|_| is_hex).map(|number| Self(number.to_be_bytes()))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("not a fingerprint")
+    }
+}

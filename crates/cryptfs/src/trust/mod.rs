@@ -1,0 +1,203 @@
+//! Remembering volumes as ssh remembers hosts. `docs/keys.md` has the rules.
+//!
+//! Whoever knows a recipient can forge a header around a key of their own, and anyone can put an old header
+//! back. A revoked member knows the key before, so nothing in the folder can vouch for the next.
+
+mod fingerprint;
+mod records;
+mod store;
+mod words;
+
+use cryptfs_volume::keys::{Edited, Lineage, Member};
+use cryptfs_volume::{Location, Standing, Volume, VolumeKey, is_stranger_to_names};
+
+pub use self::fingerprint::Fingerprint;
+use self::records::{Records, Verdict};
+use self::store::Store;
+pub use self::store::{keep_out_of, serve_login};
+use self::words::Doubt;
+use crate::error::Result;
+use crate::output::escape;
+use crate::system::paths;
+
+/// A key that has been had from a volume.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    /// As the user named it.
+    pub place: &'a Location,
+    /// The same by a path that no view covers.
+    pub reached: &'a Location,
+    pub key: &'a VolumeKey,
+}
+
+impl<'a> Sighting<'a> {
+    /// In a folder that no view covers.
+    pub fn at(location: &'a Location, key: &'a VolumeKey) -> Self {
+        Self { place: location, reached: location, key }
+    }
+
+    fn store(self) -> Store {
+        Store::beside(&self.place.dir)
+    }
+
+    /// Reads the header anew under the records' lock, or it could seem to lack a slot that has just been noted.
+    fn update(self, change: impl Fn(&mut Records, &str, Fingerprint, &Standing)) {
+        self.store().update(|records| {
+            if let Some(standing) = Standing::of(self.reached, self.key) {
+                change(records, &name_of(self.place), Fingerprint::of(self.key), &standing);
+            }
+        });
+    }
+}
+
+/// Links in the folder are the storage's, so only the way to an outside header is resolved.
+fn name_of(place: &Location) -> String {
+    let Some(header) = &place.header else { return escape(place.header_path()) };
+    let header = std::path::absolute(header).unwrap_or_else(|_| header.clone());
+    let folder = header.parent().and_then(|folder| paths::resolve(folder).ok()).unwrap_or_default();
+    escape(folder.join(header.file_name().unwrap_or_default()))
+}
+
+/// Refuses a key that this user has reason to doubt, unless it is `accepted` or confirmed at a prompt. A
+/// recovery key is the user's own word, and is doubted only for being an old one.
+pub fn admit(sighting: Sighting<'_>, accepted: &[Fingerprint], is_recovery_key: bool) -> Result<()> {
+    let (place, key) = (name_of(sighting.place), Fingerprint::of(sighting.key));
+    let standing = Standing::of(sighting.reached, sighting.key);
+    let verdict = sighting.store().read().judge(&place, key, standing.as_ref());
+    let doubt = match verdict {
+        Verdict::Older(known) => Some(Doubt::Older { known }),
+        _ if is_recovery_key => None,
+        Verdict::Known | Verdict::Excused => None,
+        Verdict::NewKey => Some(Doubt::NewKey),
+        Verdict::OtherVolume => Some(Doubt::OtherVolume),
+        Verdict::FirstSight => {
+            is_stranger_to_names(sighting.reached, sighting.key)?.then_some(Doubt::OpensNone)
+        }
+    };
+    if let Some(doubt) = doubt.filter(|_| !accepted.contains(&key)) {
+        words::settle_key(&sighting.place.subject(), key, doubt)?;
+    }
+    match verdict {
+        Verdict::Excused => {}
+        Verdict::Older(_) => sighting.store().update(|records| records.excuse(&place, key)),
+        Verdict::Known => sighting.update(Records::meet),
+        _ => sighting.update(|records, place, key, standing| {
+            if !records.allow_at(place, key) {
+                records.learn(place, key, standing);
+            }
+        }),
+    }
+    if let Some(standing) = standing.filter(|_| verdict != Verdict::Excused) {
+        review_slots(sighting, &standing, accepted);
+    }
+    Ok(())
+}
+
+/// Under the same key a slot lets in nobody who could not get in before, so this only warns.
+fn review_slots(sighting: Sighting<'_>, standing: &Standing, accepted: &[Fingerprint]) {
+    let is_in = |set: &[Fingerprint], member: &Member| {
+        Fingerprint::of_slot(member).is_some_and(|it| set.contains(&it))
+    };
+    let named: Vec<_> = standing.members.iter().filter(|member| is_in(accepted, member)).cloned().collect();
+    if !named.is_empty() {
+        note_slots(sighting, &named, &[]);
+    }
+    let mut records = sighting.store().read();
+    let Some(known) = records.of(Fingerprint::of(sighting.key), standing) else { return };
+    let removed = Vec::from_iter(known.removed_slots.iter().copied());
+    for member in standing.members.iter().filter(|member| is_in(&removed, member) && !is_in(accepted, member))
+    {
+        words::warn_of_return(&sighting.place.subject(), member);
+    }
+}
+
+fn note_slots(sighting: Sighting<'_>, added: &[Member], removed: &[Member]) {
+    sighting.update(|records, _, key, standing| {
+        let Some(known) = records.of(key, standing) else { return };
+        for slot in removed.iter().filter_map(Fingerprint::of_slot) {
+            known.slots.remove(&slot);
+            known.removed_slots.insert(slot);
+        }
+        for slot in added.iter().filter_map(Fingerprint::of_slot) {
+            known.removed_slots.remove(&slot);
+            known.slots.insert(slot);
+        }
+    });
+}
+
+/// Notes a change that this user has made to the slots.
+pub fn note(sighting: Sighting<'_>, edited: &Edited) {
+    note_slots(sighting, edited.added.as_slice(), edited.removed.as_slice());
+}
+
+/// The slots that a rekey is to give the new key, for `Rotation::members`. Refuses one that this user has
+/// not added, found at first sight, `accepted` or confirmed at a prompt: whoever is being shut out has the
+/// present key, and can add a slot or put a removed one back.
+#[allow(dead_code)]
+pub fn members_for_rekey(
+    location: &Location,
+    key: &VolumeKey,
+    accepted: &[Fingerprint],
+) -> Result<Vec<Member>> {
+    let (sighting, volume) = (Sighting::at(location, key), Volume::open(location)?);
+    let standing = Standing { lineage: volume.lineage(), members: volume.members(key)? };
+    if let Some(known) = sighting.store().read().of(Fingerprint::of(key), &standing) {
+        let is_new = |member: &&Member| {
+            Fingerprint::of_slot(member)
+                .is_none_or(|it| !known.slots.contains(&it) && !accepted.contains(&it))
+        };
+        let new: Vec<_> = standing.members.iter().filter(is_new).cloned().collect();
+        if !new.is_empty() {
+            words::settle_slots(&location.subject(), &new)?;
+            note_slots(sighting, &new, &[]);
+        }
+    }
+    Ok(standing.members)
+}
+
+/// Makes `new` as acceptable as `old`, until [`remember`] or a mount with `new`. Call it before the header
+/// changes.
+#[allow(dead_code)]
+pub fn expect(location: &Location, old: &VolumeKey, new: &VolumeKey) {
+    Sighting::at(location, old).update(|records, _, key, standing| {
+        if let Some(known) = records.of(key, standing) {
+            known.expected_keys.insert(Fingerprint::of(new));
+        }
+    });
+}
+
+/// Takes the header that this user has just written for the only one at its place. The key before is refused
+/// from now on.
+pub fn remember(location: &Location, key: &VolumeKey) {
+    remember_sighting(Sighting::at(location, key));
+}
+
+/// The same for a folder that may be covered.
+pub fn remember_sighting(sighting: Sighting<'_>) {
+    sighting.update(|records, place, key, standing| {
+        records.forget(place);
+        records.learn(place, key, standing);
+    });
+}
+
+/// Ends the wait of [`expect`] if `key` is the new one, since someone else may have finished the rekey.
+pub fn settle(location: &Location, key: &VolumeKey) {
+    Sighting::at(location, key).update(|records, place, key, standing| {
+        if records.of(key, standing).is_some_and(|known| known.expected_keys.contains(&key)) {
+            records.learn(place, key, standing);
+        }
+    });
+}
+
+/// Lets any volume be at this place. What is known of the volume itself stays, for its copies.
+#[allow(dead_code)]
+pub fn forget(location: &Location) {
+    Store::beside(&location.dir).update(|records| records.forget(&name_of(location)));
+}
+
+/// The volume ID and generation that this user knows `key` by.
+pub fn lineage_of(sighting: Sighting<'_>) -> Option<Lineage> {
+    let (Fingerprint(volume_id), generation) =
+        sighting.store().read().id_of_key(Fingerprint::of(sighting.key))?;
+    Some(Lineage { volume_id, generation })
+}

@@ -1,0 +1,148 @@
+//! What a user knows of volumes, and what follows from it. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cryptfs_volume::Standing;
+use serde::{Deserialize, Serialize};
+
+use super::Fingerprint;
+
+type Set = BTreeSet<Fingerprint>;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Records {
+    /// By volume ID.
+    volumes: BTreeMap<Fingerprint, Known>,
+    /// By the path of the header. A forger can choose a new ID, but not the place that the user names.
+    places: BTreeMap<String, Place>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Known {
+    pub(super) generation: u64,
+    key: Fingerprint,
+    /// The new keys of this user's own unfinished rekeys.
+    pub(super) expected_keys: Set,
+    former_keys: Set,
+    /// Those that a rekey may give the next key without a question.
+    pub(super) slots: Set,
+    /// Those that this user has taken away.
+    pub(super) removed_slots: Set,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Place {
+    /// More than one where disks take turns.
+    volumes: Set,
+    /// An older key that was accepted here on purpose, such as a backup's.
+    excused_key: Option<Fingerprint>,
+}
+
+/// What the records say of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Known,
+    Excused,
+    FirstSight,
+    /// The volume has been seen in this later generation.
+    Older(u64),
+    /// A known volume with a key that is not.
+    NewKey,
+    /// Another volume than this place had.
+    OtherVolume,
+}
+
+impl Known {
+    fn has(&self, key: Fingerprint) -> bool {
+        self.key == key || self.expected_keys.contains(&key)
+    }
+}
+
+impl Records {
+    pub(super) fn judge(&self, place: &str, key: Fingerprint, standing: Option<&Standing>) -> Verdict {
+        let place = self.places.get(place);
+        let is_here = |id| place.is_none_or(|place| place.volumes.contains(id));
+        if place.is_some_and(|place| place.excused_key == Some(key)) {
+            return Verdict::Excused;
+        }
+        // Whatever the header claims: a revoked member can write any ID and generation under the old key.
+        if let Some(known) = self.volumes.values().find(|known| known.former_keys.contains(&key)) {
+            return Verdict::Older(known.generation);
+        }
+        if self.volumes.iter().any(|(id, known)| known.has(key) && is_here(id)) {
+            return Verdict::Known;
+        }
+        let lineage = standing.map(|it| (Fingerprint(it.lineage.volume_id), it.lineage.generation));
+        match lineage.as_ref().and_then(|(id, generation)| Some((id, *generation, self.volumes.get(id)?))) {
+            Some((_, generation, known)) if generation < known.generation => Verdict::Older(known.generation),
+            Some((id, ..)) if is_here(id) => Verdict::NewKey,
+            None if place.is_none() => Verdict::FirstSight,
+            _ => Verdict::OtherVolume,
+        }
+    }
+
+    /// Takes `key` for the volume's present one, and its slots as they are.
+    pub(super) fn learn(&mut self, place: &str, key: Fingerprint, standing: &Standing) {
+        let (id, slots) = (Fingerprint(standing.lineage.volume_id), slots_of(standing));
+        let (mut former_keys, mut removed_slots) = (Set::new(), Set::new());
+        if let Some(before) = self.volumes.remove(&id) {
+            former_keys = before.former_keys;
+            former_keys.insert(before.key);
+            removed_slots = &before.removed_slots - &slots;
+        }
+        let (generation, expected_keys) = (standing.lineage.generation, Set::new());
+        self.volumes.insert(id, Known { generation, key, expected_keys, former_keys, slots, removed_slots });
+        for known in self.volumes.values_mut() {
+            known.former_keys.remove(&key);
+        }
+        let place = self.places.entry(place.into()).or_default();
+        place.volumes.insert(id);
+        place.excused_key = None;
+    }
+
+    /// Notes a known key at this place. Slots that have gone are forgotten, and new ones are not taken on trust.
+    pub(super) fn meet(&mut self, place: &str, key: Fingerprint, standing: &Standing) {
+        let id = Fingerprint(standing.lineage.volume_id);
+        let Some(known) = self.of_key(key) else { return };
+        known.slots = &known.slots & &slots_of(standing);
+        // A header that was rebuilt elsewhere has a new ID, and counts from 1 again.
+        let rebuilt = Known { generation: standing.lineage.generation, ..known.clone() };
+        if self.volumes.entry(id).or_insert(rebuilt).has(key) {
+            self.places.entry(place.into()).or_default().volumes.insert(id);
+        }
+    }
+
+    /// Notes that the user wants the volume at this place too, if it is known with this key.
+    pub(super) fn allow_at(&mut self, place: &str, key: Fingerprint) -> bool {
+        let ids: Set = self.volumes.iter().filter(|(_, known)| known.has(key)).map(|(id, _)| *id).collect();
+        self.places.entry(place.into()).or_default().volumes.extend(&ids);
+        !ids.is_empty()
+    }
+
+    pub(super) fn excuse(&mut self, place: &str, key: Fingerprint) {
+        self.places.entry(place.into()).or_default().excused_key = Some(key);
+    }
+
+    pub(super) fn forget(&mut self, place: &str) {
+        self.places.remove(place);
+    }
+
+    /// The record of the header's volume, else of any with this key.
+    pub(super) fn of(&mut self, key: Fingerprint, standing: &Standing) -> Option<&mut Known> {
+        let id = Fingerprint(standing.lineage.volume_id);
+        if self.volumes.contains_key(&id) { self.volumes.get_mut(&id) } else { self.of_key(key) }
+    }
+
+    pub(super) fn id_of_key(&self, key: Fingerprint) -> Option<(Fingerprint, u64)> {
+        let (id, known) = self.volumes.iter().find(|(_, known)| known.has(key))?;
+        Some((*id, known.generation.saturating_add((known.key != key).into())))
+    }
+
+    fn of_key(&mut self, key: Fingerprint) -> Option<&mut Known> {
+        self.volumes.values_mut().find(|known| known.has(key))
+    }
+}
+
+fn slots_of(standing: &Standing) -> Set {
+    standing.members.iter().filter_map(Fingerprint::of_slot).collect()
+}
