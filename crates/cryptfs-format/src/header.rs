@@ -10,6 +10,8 @@ mod holder;
 mod member;
 mod slot;
 #[cfg(test)]
+mod slot_tests;
+#[cfg(test)]
 mod tests;
 
 use hmac::{Hmac, KeyInit, Mac};

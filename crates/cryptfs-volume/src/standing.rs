@@ -37,3 +37,8 @@ pub fn is_stranger_to_names(location: &Location, key: &VolumeKey) -> Result<bool
         None => Ok(true),
     }
 }
+
+/// Whether the folder has stored names, no other key's header, and nothing that `key` opens.
+pub fn is_alone_and_opens_nothing(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
+    Ok(Neighbours::of(location)?.keys.is_empty() && is_stranger_to_names(location, key)?)
+}

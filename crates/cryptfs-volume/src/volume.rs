@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::header::{self, Header, HeaderError, SlotIndex, UnlockError};
-use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
+use cryptfs_format::{Passphrase, VolumeKey};
 use rustix::fs::CWD;
 
 use crate::keys::{Credentials, Lineage, Member, Outcome, Refusal};
@@ -187,7 +187,7 @@ impl Volume {
     }
 
     /// Only the stored names, or a header of the same key there, tie an outside header to a folder.
-    fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
+    pub(crate) fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
         let dir = &self.location.dir;
         if self.location.header.is_none() {
             return Ok(false);
@@ -201,45 +201,6 @@ impl Volume {
         }
         Ok(Neighbours::of(&self.location)?.owner_of(key).is_none())
     }
-}
-
-/// The key in `recovery_key`, once the header's MAC or a stored name has shown that it is this
-/// volume's. With neither a sound header nor a stored name, the error is that of [`Volume::open`].
-pub fn unlock_with_recovery_key(location: &Location, recovery_key: &RecoveryKey) -> Result<VolumeKey, Error> {
-    let claimed = recovery_key.unverified_key();
-    let wrong_key = || Error::WrongRecoveryKey { dir: location.dir.clone(), fits: None };
-    let unproven = match Volume::open(location) {
-        Ok(volume) => match volume.header.verify(claimed.master.clone()) {
-            Ok(key) if volume.is_foreign(&key)? => return Err(wrong_key()),
-            Ok(key) => return Ok(key),
-            // A header that was forged or overwritten must not shut out the key to the files.
-            Err(_) => wrong_key(),
-        },
-        Err(error @ (Error::NewerFormat { .. } | Error::Unsupported { .. })) => return Err(error),
-        Err(error) => error,
-    };
-    if let Some(owner) = neighbour_with(location, claimed) {
-        // With no name given, the key itself says which of the folder's volumes is meant.
-        return match location.name {
-            None => Ok(claimed.clone()),
-            Some(_) => {
-                Err(Error::WrongRecoveryKey { dir: owner.dir.clone(), fits: Some(owner.header_path()) })
-            }
-        };
-    }
-    match Folder::existing(&location.dir)?.judge(claimed)? {
-        Verdict::OpensOne => Ok(claimed.clone()),
-        Verdict::OpensNone => Err(wrong_key()),
-        Verdict::NoStoredNames => Err(unproven),
-    }
-}
-
-/// Where the header of `key` lies, if that is in the folder under another name than `location` has.
-pub fn neighbour_with(location: &Location, key: &VolumeKey) -> Option<Location> {
-    if location.header.is_some() || vouches_for(location, key) {
-        return None;
-    }
-    Neighbours::of(location).ok()?.owner_of(key)
 }
 
 /// Whether either copy of the header was written with `key`.

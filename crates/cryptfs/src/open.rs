@@ -5,7 +5,7 @@ use std::path::Path;
 use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::keys::Member;
 use cryptfs_volume::{
-    Error as VolumeError, Key, Location, Locked, Secrets, Unlocked, VolumeKey, is_stranger_to_names,
+    Error as VolumeError, Key, Location, Locked, Secrets, Unlocked, VolumeKey, is_alone_and_opens_nothing,
     neighbour_with, unlock_header_alone,
 };
 
@@ -94,9 +94,7 @@ impl<'a> Opening<'a> {
         let key = self.locked.unlock_for_check(&self.asking())?;
         let location = match &key {
             // The check will say so and fail, and such a key mends nothing. It is not remembered either.
-            Key::Native(key) if self.location.name.is_none() && is_stranger_to_names(&self.reached, key)? => {
-                neighbour_with(&self.reached, key).unwrap_or_else(|| self.reached.clone())
-            }
+            Key::Native(key) if is_alone_and_opens_nothing(&self.reached, key)? => self.reached.clone(),
             _ => self.admit(&key)?,
         };
         Ok(Opened { location, key, doubt: None, slot: None })
@@ -111,6 +109,7 @@ impl<'a> Opening<'a> {
         let Key::Native(key) = key else { return Ok(self.reached.clone()) };
         let reached = neighbour_with(&self.reached, key).unwrap_or_else(|| self.reached.clone());
         let place = Location { name: reached.name.clone(), ..self.location.clone() };
+        let place = trust::place_of(place, &self.args.dir);
         let sighting = Sighting { place: &place, reached: &reached, key };
         trust::admit(sighting, &self.args.accept_key, self.args.secrets.recovery_key)?;
         Ok(reached)

@@ -1,6 +1,7 @@
 //! The header, in three depths: any bytes, any fields under a fitting checksum, and any age file.
 
 mod reference;
+pub mod shares;
 
 use cryptfs_format::header::{Damage, Header, HeaderError, UnlockError};
 use toml::{Table, Value};
@@ -49,7 +50,7 @@ fn text_seeds() -> Vec<Vec<u8>> {
 }
 
 fn field_seeds() -> Vec<Vec<u8>> {
-    let text = without(&["mac", "checksum"]);
+    let text = without(&PUBLISHED.text, &["mac", "checksum"]);
     let slot = &text[text.find("[[slot]]").unwrap()..];
     let changes = [
         ("aegis-256", "xchacha20-poly1305"),
@@ -66,7 +67,7 @@ fn field_seeds() -> Vec<Vec<u8>> {
     texts.push(text.clone() + slot);
     texts.push((text.clone() + slot).replace("256\npasses = 3", "2097152\npasses = 33"));
     texts.push(text.clone() + &"[[slot]]\nlabel='a'\nkind='b'\n".repeat(32));
-    let forged = without(&["checksum"]).replace("generation = 1", "generation = 2");
+    let forged = without(&PUBLISHED.text, &["checksum"]).replace("generation = 1", "generation = 2");
     let with_key = texts.iter().map(|text| format!("\x01{text}"));
     with_key.chain([format!("\0{forged}")]).map(String::into_bytes).collect()
 }
@@ -110,7 +111,11 @@ fn check_fields(mut input: Input<'_>) -> Outcome {
 
 fn check_age_file(input: Input<'_>) -> Outcome {
     let file = input.rest();
-    let text = format!("{}wrapped_key = '{}'", without(&["mac", "checksum", "wrapped_key"]), b64(file));
+    let text = format!(
+        "{}wrapped_key = '{}'",
+        without(&PUBLISHED.text, &["mac", "checksum", "wrapped_key"]),
+        b64(file)
+    );
     let text = completed(&text, true).unwrap();
     let parsed = Header::parse(text.as_bytes());
     assert_eq!(parsed.is_ok(), file.len() <= 2048);
@@ -134,17 +139,20 @@ fn work_within_caps(values: &Table) -> i64 {
     assert_eq!(bytes(&values["volume_id"]).unwrap().len(), 16);
     let slots = values["slot"].as_array().unwrap();
     assert!((1..=32).contains(&slots.len()));
-    let mut work = 0;
+    let (mut work, mut count) = (0, 0);
     for slot in slots {
         let label = slot["label"].as_str().unwrap();
         assert!((1..=128).contains(&label.len()) && !label.contains(char::is_control));
-        if slot["kind"].as_str() == Some("passphrase") {
-            let [memory, passes, lanes] = ["memory_kib", "passes", "lanes"].map(|name| number(&slot[name]));
+        let holders = shares::holders_of(slot);
+        count += holders.len().max(1);
+        for holder in holders.iter().filter(|holder| holder.get("salt").is_some()) {
+            let [memory, passes, lanes] = ["memory_kib", "passes", "lanes"].map(|name| number(&holder[name]));
             assert!((1..=256).contains(&passes) && (1..=16).contains(&lanes));
             assert!((8 * lanes..=2 << 20).contains(&memory));
             work += memory * passes;
         }
     }
+    assert!(count <= 32);
     assert!(work <= 128 << 20);
     work
 }

@@ -28,6 +28,7 @@ pub const TARGETS: &[Target] = &[
     header::TEXT,
     header::FIELDS,
     header::AGE_FILE,
+    header::shares::TARGET,
     names::TARGET,
     folder::TARGET,
     pages::PAGES,

@@ -66,6 +66,7 @@ fn subkeys() {
         long(AttributeValues),
         short(HeaderMac),
         long(Recipients),
+        long(RetiredKeys),
         master().fingerprint().to_vec(),
     ];
     assert_eq!(vectors("subkey").iter().map(|vector| vector.bytes("key")).collect::<Vec<_>>(), ours);

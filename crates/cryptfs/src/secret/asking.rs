@@ -92,6 +92,11 @@ impl Asking {
     }
 
     fn identity(&self, path: &Path) -> Result<Identity> {
+        if path.to_string_lossy().contains("AGE-SECRET-KEY-") {
+            let line = "a private key was given as an argument, which every user of the machine can see";
+            let hint = "--identity takes the path of a file; clear this from your shell's history";
+            return Err(Report::new(line, hint, USAGE).into());
+        }
         // Growing would leave a copy behind.
         let mut bytes = Zeroizing::new(Vec::with_capacity(2 * Identity::MAX_LEN));
         let file = File::open(path).context("read", path)?;

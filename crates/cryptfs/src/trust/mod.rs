@@ -8,6 +8,9 @@ mod records;
 mod store;
 mod words;
 
+use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
+
 use cryptfs_volume::keys::{Edited, Lineage, Member};
 use cryptfs_volume::{Location, Standing, Volume, VolumeKey, is_stranger_to_names};
 
@@ -58,6 +61,18 @@ fn name_of(place: &Location) -> String {
     escape(folder.join(header.file_name().unwrap_or_default()))
 }
 
+/// The place to judge a volume by: as the user has `typed` its folder if a volume was known there, since
+/// whoever holds the storage can put a link in a folder's place.
+pub fn place_of(resolved: Location, typed: &Path) -> Location {
+    let typed = std::path::absolute(typed).unwrap_or_default();
+    let last_as_typed = || Some(paths::resolve(typed.parent()?).ok()?.join(typed.file_name()?));
+    let mut others = [last_as_typed(), Some(typed.components().collect())].into_iter().flatten();
+    let records = LazyCell::new(|| Store::beside(&resolved.dir).read());
+    let at = |dir: &PathBuf| Location { dir: dir.clone(), ..resolved.clone() };
+    let known = others.find(|dir| *dir != resolved.dir && records.has_place(&name_of(&at(dir))));
+    known.as_ref().map_or_else(|| resolved.clone(), at)
+}
+
 /// Refuses a key that this user has reason to doubt, unless it is `accepted` or confirmed at a prompt. A
 /// recovery key is the user's own word, and is doubted only for being an old one.
 pub fn admit(sighting: Sighting<'_>, accepted: &[Fingerprint], is_recovery_key: bool) -> Result<()> {
@@ -79,7 +94,9 @@ pub fn admit(sighting: Sighting<'_>, accepted: &[Fingerprint], is_recovery_key: 
     }
     match verdict {
         Verdict::Excused => {}
-        Verdict::Older(_) => sighting.store().update(|records| records.excuse(&place, key)),
+        Verdict::Older(_) => {
+            sighting.store().update(|records| records.excuse(&place, key, standing.as_ref()))
+        }
         Verdict::Known => sighting.update(Records::meet),
         _ => sighting.update(|records, place, key, standing| {
             if !records.allow_at(place, key) {
@@ -103,7 +120,7 @@ fn review_slots(sighting: Sighting<'_>, standing: &Standing, accepted: &[Fingerp
         note_slots(sighting, &named, &[]);
     }
     let mut records = sighting.store().read();
-    let Some(known) = records.of(Fingerprint::of(sighting.key), standing) else { return };
+    let Some(known) = records.of(Fingerprint::of(sighting.key), standing).next() else { return };
     let removed = Vec::from_iter(known.removed_slots.iter().copied());
     for member in standing.members.iter().filter(|member| is_in(&removed, member) && !is_in(accepted, member))
     {
@@ -113,14 +130,15 @@ fn review_slots(sighting: Sighting<'_>, standing: &Standing, accepted: &[Fingerp
 
 fn note_slots(sighting: Sighting<'_>, added: &[Member], removed: &[Member]) {
     sighting.update(|records, _, key, standing| {
-        let Some(known) = records.of(key, standing) else { return };
-        for slot in removed.iter().filter_map(Fingerprint::of_slot) {
-            known.slots.remove(&slot);
-            known.removed_slots.insert(slot);
-        }
-        for slot in added.iter().filter_map(Fingerprint::of_slot) {
-            known.removed_slots.remove(&slot);
-            known.slots.insert(slot);
+        for known in records.of(key, standing) {
+            for slot in removed.iter().filter_map(Fingerprint::of_slot) {
+                known.slots.remove(&slot);
+                known.removed_slots.insert(slot);
+            }
+            for slot in added.iter().filter_map(Fingerprint::of_slot) {
+                known.removed_slots.remove(&slot);
+                known.slots.insert(slot);
+            }
         }
     });
 }
@@ -141,7 +159,7 @@ pub fn members_for_rekey(
 ) -> Result<Vec<Member>> {
     let (sighting, volume) = (Sighting::at(location, key), Volume::open(location)?);
     let standing = Standing { lineage: volume.lineage(), members: volume.members(key)? };
-    if let Some(known) = sighting.store().read().of(Fingerprint::of(key), &standing) {
+    if let Some(known) = sighting.store().read().of(Fingerprint::of(key), &standing).next() {
         let is_new = |member: &&Member| {
             Fingerprint::of_slot(member)
                 .is_none_or(|it| !known.slots.contains(&it) && !accepted.contains(&it))
@@ -160,7 +178,7 @@ pub fn members_for_rekey(
 #[allow(dead_code)]
 pub fn expect(location: &Location, old: &VolumeKey, new: &VolumeKey) {
     Sighting::at(location, old).update(|records, _, key, standing| {
-        if let Some(known) = records.of(key, standing) {
+        for known in records.of(key, standing) {
             known.expected_keys.insert(Fingerprint::of(new));
         }
     });
@@ -183,7 +201,7 @@ pub fn remember_sighting(sighting: Sighting<'_>) {
 /// Ends the wait of [`expect`] if `key` is the new one, since someone else may have finished the rekey.
 pub fn settle(location: &Location, key: &VolumeKey) {
     Sighting::at(location, key).update(|records, place, key, standing| {
-        if records.of(key, standing).is_some_and(|known| known.expected_keys.contains(&key)) {
+        if records.of(key, standing).any(|known| known.expected_keys.contains(&key)) {
             records.learn(place, key, standing);
         }
     });

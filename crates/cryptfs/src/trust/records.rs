@@ -85,16 +85,19 @@ impl Records {
     pub(super) fn learn(&mut self, place: &str, key: Fingerprint, standing: &Standing) {
         let (id, slots) = (Fingerprint(standing.lineage.volume_id), slots_of(standing));
         let (mut former_keys, mut removed_slots) = (Set::new(), Set::new());
-        if let Some(before) = self.volumes.remove(&id) {
-            former_keys = before.former_keys;
-            former_keys.insert(before.key);
-            removed_slots = &before.removed_slots - &slots;
+        let before = self.volumes.get(&id).map(|known| known.key);
+        let is_same_volume = |known: &Known| Some(known.key) == before || known.has(key);
+        for known in self.volumes.values().filter(|known| is_same_volume(known)) {
+            former_keys.extend(known.former_keys.iter().chain([&known.key]));
+            removed_slots.extend(&known.removed_slots - &slots);
         }
+        former_keys.remove(&key);
         let (generation, expected_keys) = (standing.lineage.generation, Set::new());
-        self.volumes.insert(id, Known { generation, key, expected_keys, former_keys, slots, removed_slots });
-        for known in self.volumes.values_mut() {
-            known.former_keys.remove(&key);
+        let learnt = Known { generation, key, expected_keys, former_keys, slots, removed_slots };
+        for known in self.volumes.values_mut().filter(|known| is_same_volume(known)) {
+            known.clone_from(&learnt);
         }
+        self.volumes.insert(id, learnt);
         let place = self.places.entry(place.into()).or_default();
         place.volumes.insert(id);
         place.excused_key = None;
@@ -102,14 +105,14 @@ impl Records {
 
     /// Notes a known key at this place. Slots that have gone are forgotten, and new ones are not taken on trust.
     pub(super) fn meet(&mut self, place: &str, key: Fingerprint, standing: &Standing) {
-        let id = Fingerprint(standing.lineage.volume_id);
-        let Some(known) = self.of_key(key) else { return };
-        known.slots = &known.slots & &slots_of(standing);
+        let (id, present) = (Fingerprint(standing.lineage.volume_id), slots_of(standing));
+        self.of(key, standing).for_each(|known| known.slots.retain(|slot| present.contains(slot)));
         // A header that was rebuilt elsewhere has a new ID, and counts from 1 again.
-        let rebuilt = Known { generation: standing.lineage.generation, ..known.clone() };
-        if self.volumes.entry(id).or_insert(rebuilt).has(key) {
-            self.places.entry(place.into()).or_default().volumes.insert(id);
+        if let Some(known) = self.volumes.values().find(|known| known.has(key)) {
+            let rebuilt = Known { generation: standing.lineage.generation, ..known.clone() };
+            self.volumes.entry(id).or_insert(rebuilt);
         }
+        self.allow_at(place, key);
     }
 
     /// Notes that the user wants the volume at this place too, if it is known with this key.
@@ -119,27 +122,36 @@ impl Records {
         !ids.is_empty()
     }
 
-    pub(super) fn excuse(&mut self, place: &str, key: Fingerprint) {
-        self.places.entry(place.into()).or_default().excused_key = Some(key);
+    pub(super) fn excuse(&mut self, place: &str, key: Fingerprint, standing: Option<&Standing>) {
+        let place = self.places.entry(place.into()).or_default();
+        place.volumes.extend(standing.map(|it| Fingerprint(it.lineage.volume_id)));
+        place.excused_key = Some(key);
+    }
+
+    pub(super) fn has_place(&self, place: &str) -> bool {
+        self.places.contains_key(place)
     }
 
     pub(super) fn forget(&mut self, place: &str) {
         self.places.remove(place);
     }
 
-    /// The record of the header's volume, else of any with this key.
-    pub(super) fn of(&mut self, key: Fingerprint, standing: &Standing) -> Option<&mut Known> {
+    /// The records with this key, else that of the header's volume. A member can give the header any ID, so
+    /// the records of one key must all be changed alike.
+    pub(super) fn of(
+        &mut self,
+        key: Fingerprint,
+        standing: &Standing,
+    ) -> impl Iterator<Item = &mut Known> + use<'_> {
+        let is_known = self.volumes.values().any(|known| known.has(key));
         let id = Fingerprint(standing.lineage.volume_id);
-        if self.volumes.contains_key(&id) { self.volumes.get_mut(&id) } else { self.of_key(key) }
+        let fits = move |other, known: &Known| if is_known { known.has(key) } else { other == id };
+        self.volumes.iter_mut().filter(move |(other, known)| fits(**other, known)).map(|(_, known)| known)
     }
 
     pub(super) fn id_of_key(&self, key: Fingerprint) -> Option<(Fingerprint, u64)> {
         let (id, known) = self.volumes.iter().find(|(_, known)| known.has(key))?;
         Some((*id, known.generation.saturating_add((known.key != key).into())))
-    }
-
-    fn of_key(&mut self, key: Fingerprint) -> Option<&mut Known> {
-        self.volumes.values_mut().find(|known| known.has(key))
     }
 }
 

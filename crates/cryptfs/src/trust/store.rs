@@ -48,6 +48,7 @@ impl Store {
             warn("this user has no home folder");
             return Self { folder: None };
         };
+        let dir = &paths::resolve(dir).unwrap_or_else(|_| dir.into());
         let is_bare = |top: &Path| folder.starts_with(top) && !matches!(mounts::view_at(top), Ok(Some(_)));
         if is_bare(dir) || FUTURE_VIEWS.lock().iter().any(|view| is_bare(view)) {
             if !is_login() {

@@ -9,6 +9,7 @@ mod daemon;
 mod gocryptfs;
 mod headers;
 mod init;
+mod keys;
 mod keys_in_memory;
 mod mount;
 mod one_daemon;

@@ -9,3 +9,4 @@ mod passwords;
 mod private;
 mod sessions;
 mod terminal;
+mod trust;

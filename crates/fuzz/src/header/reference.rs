@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use cryptfs_format::Passphrase;
+use cryptfs_format::{KeyFile, Passphrase};
 use hkdf::Hkdf;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
@@ -17,12 +17,21 @@ pub struct Published {
     pub text: String,
     pub values: Table,
     pub passphrase: Passphrase,
+    /// The one with a split slot, which the passphrase and the key file open.
+    pub shared_text: String,
+    pub key_file: KeyFile,
 }
 
 pub static PUBLISHED: LazyLock<Published> = LazyLock::new(|| {
     let vectors: Table = include_str!("../../../cryptfs-format/tests/vectors.toml").parse().unwrap();
     let field = |name| vectors["header"][0][name].as_str().unwrap();
+    let shared = |name| vectors["shared_header"][0][name].as_str().unwrap();
+    let hex = shared("key_file_hex");
+    let key_file =
+        Vec::from_iter((0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()));
     Published {
+        shared_text: shared("text").into(),
+        key_file: KeyFile::from_reader(&key_file[..]).unwrap(),
         text: field("text").into(),
         values: field("text").parse().unwrap(),
         passphrase: Passphrase::new(field("passphrase")).unwrap(),
@@ -74,8 +83,8 @@ pub fn completed(text: &str, with_key: bool) -> Option<String> {
     Some(format!("checksum = \"{}\"\n{text}", b64(&Sha256::digest(enc(&values.into())))))
 }
 
-/// The published header without the lines of these fields.
-pub fn without(fields: &[&str]) -> String {
+/// `text` without the lines of these fields.
+pub fn without(text: &str, fields: &[&str]) -> String {
     let is_kept = |line: &&str| !fields.iter().any(|field| line.starts_with(&format!("{field} = ")));
-    PUBLISHED.text.split_inclusive('\n').filter(is_kept).collect()
+    text.split_inclusive('\n').filter(is_kept).collect()
 }

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use cryptfs_volume::keys::{Access, Factors, Holder, KeyFile, MAX_SLOTS};
-use cryptfs_volume::{Location, Pricing};
+use cryptfs_volume::{Location, Passphrase, PassphraseError, Pricing};
 
 use super::public_key;
 use crate::advice::{FAILED, Report, USAGE};
 use crate::args::key::{NewSecrets, NewSlot};
 use crate::commands::init;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::secret::{Source, new_key_file};
 
 /// All that is known of a new slot before a passphrase is asked for.
@@ -73,7 +73,7 @@ impl<'a> Plan<'a> {
 
     /// Asks for the passphrases, and gives one secret for each holder that is not a public key.
     pub(super) fn factors(&self, place: &Location) -> Result<Vec<Factors>> {
-        let ask = |file| Source::new(file).new_passphrase(&place.subject(), self.args.allow_short_passphrase);
+        let ask = |file| new_passphrase(Source::new(file), place, self.args.allow_short_passphrase);
         if let (None, [file], [key_file]) = (self.threshold, &self.passphrases[..], &self.key_files[..]) {
             return Ok(vec![Factors::Both(ask(*file)?, key_file.clone())]);
         }
@@ -97,6 +97,18 @@ impl<'a> Plan<'a> {
             Some(threshold) => Access::shared(threshold, holders).expect("the counts have been checked"),
             None => Access::of(holders.remove(0)),
         })
+    }
+}
+
+fn new_passphrase(source: Source<'_>, place: &Location, allow_short: bool) -> Result<Passphrase> {
+    match source.new_passphrase(&place.subject(), allow_short) {
+        Err(Error::UnusablePassphrase { fault: PassphraseError::Empty, .. })
+            if matches!(source, Source::Pipe) =>
+        {
+            let hint = "give it on the line after the present secret, or with --new-passphrase-file";
+            Err(Report::new("standard input has no new passphrase", hint, FAILED).into())
+        }
+        answer => answer,
     }
 }
 
