@@ -159,16 +159,11 @@ pub fn members_for_rekey(
 ) -> Result<Vec<Member>> {
     let (sighting, volume) = (Sighting::at(location, key), Volume::open(location)?);
     let standing = Standing { lineage: volume.lineage(), members: volume.members(key)? };
-    if let Some(known) = sighting.store().read().of(Fingerprint::of(key), &standing).next() {
-        let is_new = |member: &&Member| {
-            Fingerprint::of_slot(member)
-                .is_none_or(|it| !known.slots.contains(&it) && !accepted.contains(&it))
-        };
-        let new: Vec<_> = standing.members.iter().filter(is_new).cloned().collect();
-        if !new.is_empty() {
-            words::settle_slots(&location.subject(), &new)?;
-            note_slots(sighting, &new, &[]);
-        }
+    let mut new = sighting.store().read().unseen_slots(Fingerprint::of(key), &standing);
+    new.retain(|member| Fingerprint::of_slot(member).is_none_or(|it| !accepted.contains(&it)));
+    if !new.is_empty() {
+        words::settle_slots(&location.subject(), &new)?;
+        note_slots(sighting, &new, &[]);
     }
     Ok(standing.members)
 }

@@ -1,8 +1,12 @@
 //! What a user knows of volumes, and what follows from it. No I/O.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use cryptfs_volume::Standing;
+use cryptfs_volume::keys::Member;
 use serde::{Deserialize, Serialize};
 
 use super::Fingerprint;
@@ -147,6 +151,14 @@ impl Records {
         let id = Fingerprint(standing.lineage.volume_id);
         let fits = move |other, known: &Known| if is_known { known.has(key) } else { other == id };
         self.volumes.iter_mut().filter(move |(other, known)| fits(**other, known)).map(|(_, known)| known)
+    }
+
+    /// The slots that a rekey must ask about. Without a record there is nothing to compare them with.
+    pub(super) fn unseen_slots(&mut self, key: Fingerprint, standing: &Standing) -> Vec<Member> {
+        let Some(known) = self.of(key, standing).next() else { return Vec::new() };
+        let is_seen =
+            |member: &Member| Fingerprint::of_slot(member).is_some_and(|it| known.slots.contains(&it));
+        standing.members.iter().filter(|member| !is_seen(member)).cloned().collect()
     }
 
     pub(super) fn id_of_key(&self, key: Fingerprint) -> Option<(Fingerprint, u64)> {

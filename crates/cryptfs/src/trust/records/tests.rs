@@ -1,0 +1,77 @@
+use cryptfs_volume::keys::{Lineage, SlotLabel};
+
+use super::*;
+
+const PLACE: &str = "/vault/cryptfs.toml";
+const OLD: Fingerprint = Fingerprint([1; 16]);
+const NEW: Fingerprint = Fingerprint([2; 16]);
+
+/// Each letter is a slot.
+fn header(id: u8, generation: u64, slots: &str) -> Standing {
+    let member = |letter: u8| Member {
+        label: SlotLabel::new(&char::from(letter).to_string()).unwrap(),
+        kind: "age".into(),
+        threshold: None,
+        holders: Vec::new(),
+        fingerprint: Some([letter; 16]),
+    };
+    Standing {
+        lineage: Lineage { volume_id: [id; 16], generation },
+        members: slots.bytes().map(member).collect(),
+    }
+}
+
+fn knowing(slots: &str) -> Records {
+    let mut records = Records::default();
+    records.learn(PLACE, OLD, &header(1, 1, slots));
+    records
+}
+
+/// What a command that unlocks and then rekeys would ask about.
+fn asked_about(records: &mut Records, header: &Standing) -> String {
+    assert_eq!(records.judge(PLACE, OLD, Some(header)), Verdict::Known);
+    records.meet(PLACE, OLD, header);
+    records.unseen_slots(OLD, header).iter().map(|member| member.label.as_str()).collect()
+}
+
+#[test]
+fn a_rekey_asks_about_slots_that_others_added_or_that_came_back() {
+    let mut records = knowing("ab");
+    assert_eq!(asked_about(&mut records, &header(1, 1, "ab")), "");
+    assert_eq!(asked_about(&mut records, &header(1, 1, "ac")), "c");
+    assert_eq!(asked_about(&mut records, &header(1, 1, "abc")), "bc");
+}
+
+#[test]
+fn another_volume_id_does_not_bring_a_removed_slot_back() {
+    for (at_removal, at_rekey) in [(2, 1), (1, 2), (1, 3)] {
+        let mut records = knowing("ab");
+        assert_eq!(asked_about(&mut records, &header(2, 1, "ab")), "");
+        assert_eq!(asked_about(&mut records, &header(at_removal, 1, "a")), "");
+        assert_eq!(asked_about(&mut records, &header(at_rekey, 1, "ab")), "b");
+    }
+}
+
+#[test]
+fn both_keys_serve_during_a_rekey_and_the_old_one_under_no_header_after_it() {
+    let (mut records, before, after) = (knowing("a"), header(1, 1, "a"), header(1, 2, "a"));
+    assert_eq!(records.judge(PLACE, NEW, Some(&after)), Verdict::NewKey);
+    records.of(OLD, &before).for_each(|known| known.expected_keys.extend([NEW]));
+    for (key, header) in [(NEW, &after), (OLD, &before), (NEW, &after)] {
+        assert_eq!(records.judge(PLACE, key, Some(header)), Verdict::Known);
+        records.meet(PLACE, key, header);
+        assert_eq!(records.unseen_slots(key, header), []);
+    }
+    records.learn(PLACE, NEW, &after);
+    for header in [Some(before), Some(header(1, 9, "a")), Some(header(7, 1, "a")), None] {
+        assert_eq!(records.judge("/elsewhere", OLD, header.as_ref()), Verdict::Older(2));
+    }
+}
+
+#[test]
+fn a_place_that_is_forgotten_takes_any_volume() {
+    let (mut records, other) = (knowing("a"), header(2, 1, "a"));
+    assert_eq!(records.judge(PLACE, NEW, Some(&other)), Verdict::OtherVolume);
+    records.forget(PLACE);
+    assert_eq!(records.judge(PLACE, NEW, Some(&other)), Verdict::FirstSight);
+}
