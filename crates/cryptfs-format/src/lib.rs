@@ -12,6 +12,7 @@ pub mod kdf;
 mod key;
 mod key_file;
 pub mod link;
+pub mod marker;
 pub mod name;
 pub mod page;
 mod passphrase;

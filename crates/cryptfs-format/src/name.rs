@@ -85,10 +85,15 @@ impl NameCipher {
         FolderId(*digest.first_chunk().expect("the digest is longer than an ID"))
     }
 
+    /// Whether a name of this length needs a side file.
+    pub fn is_long(&self, len: usize) -> bool {
+        encoded_len(STEM_BYTES + len.next_multiple_of(NAME_STEP)) > self.limit
+    }
+
     /// Seals a name of 1 to 255 bytes, none of them NUL or a slash.
     pub fn seal(&self, folder: FolderId, name: &[u8]) -> SealedName {
         let mut bytes = [&folder.0[..], &self.siv.seal_name(&folder.0, name)].concat();
-        if encoded_len(bytes.len()) <= self.limit {
+        if !self.is_long(name.len()) {
             return SealedName { entry: encoding::encode(&bytes), rest: None };
         }
         let rest = bytes.split_off(STEM_BYTES);

@@ -16,7 +16,12 @@ pub struct VolumeKey {
 }
 
 impl VolumeKey {
-    /// The key as bytes for another process of the same program. This is no stored format.
+    /// A new master key, with the same settings.
+    pub fn successor(&self) -> Self {
+        Self { master: MasterKey::generate(), ..*self }
+    }
+
+    /// The key as bytes, for another process or for a move's marker.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
         Zeroizing::new([&self.master.bytes()[..], &self.settings()].concat())
     }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod any;
 mod gocryptfs;
 mod native;
 mod range_lock;
@@ -14,6 +15,7 @@ use std::io::{Error, ErrorKind, Result};
 use rustix::io::Errno;
 use wrapfs::{LowerFolder, StoredName};
 
+pub use any::AnyLayer;
 pub use gocryptfs::Gocryptfs;
 pub use native::Native;
 

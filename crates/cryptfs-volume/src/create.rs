@@ -154,6 +154,7 @@ pub fn create<E: From<Error>>(
 
 fn check_place(location: &Location) -> Result<(), Error> {
     let folder = Folder::open(&location.dir)?;
+    crate::moving::check_none(location)?;
     check_absent(&location.header_path())?;
     check_absent(&location.spare_path())?;
     match folder {

@@ -67,6 +67,7 @@ impl Kind {
         let is_any = |patterns: &[&str]| patterns.iter().any(|pattern| fits(name, pattern));
         if name::is_litter(name)
             || is_kept(name)
+            || is_marker(name)
             || is_any(&HOUSEKEEPING)
             || (is_header(name) && name.ends_with(UNFINISHED.as_bytes()))
         {
@@ -91,6 +92,11 @@ pub(crate) fn tag_of(key: &VolumeKey) -> String {
 /// Whether `name` is that of some key's folder of kept originals.
 pub(crate) fn is_kept(name: &[u8]) -> bool {
     name == KEPT.as_bytes() || fits(name, "cryptfs.*.damaged")
+}
+
+/// Whether `name` is that of some key's marker of an unfinished move.
+pub(crate) fn is_marker(name: &[u8]) -> bool {
+    name == b"cryptfs.moving" || fits(name, "cryptfs.*.moving")
 }
 
 /// Further keys and conflict copies put their text in front of the extension.

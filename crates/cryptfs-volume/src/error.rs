@@ -94,6 +94,14 @@ pub enum Error {
         /// The folder.
         dir: PathBuf,
     },
+    /// Some of the files are in one form and some in another, until the move is finished.
+    #[error("{dir:?} has an unfinished move")]
+    Moving {
+        /// The folder.
+        dir: PathBuf,
+        /// `None` if the marker cannot be read.
+        kind: Option<crate::moving::Kind>,
+    },
     /// The folder is a gocryptfs volume, and only a native one will do.
     #[error("{dir:?} is a gocryptfs volume")]
     NotNative {

@@ -75,7 +75,7 @@ impl Key {
         }
     }
 
-    /// The key as bytes for another process of the same program. This is no stored format.
+    /// The key as bytes, for another process or for a move's marker.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
         let tag = &[self.format() as u8][..];
         Zeroizing::new(match self {

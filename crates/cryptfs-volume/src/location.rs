@@ -48,6 +48,11 @@ impl Location {
         self.own_entry("damaged")
     }
 
+    /// The file that says that a move is unfinished.
+    pub fn marker_path(&self) -> PathBuf {
+        self.dir.join(self.own_entry("moving"))
+    }
+
     /// What a prompt names: the folder, or the header of a further key.
     pub fn subject(&self) -> PathBuf {
         if self.name.is_some() { self.header_path() } else { self.dir.clone() }

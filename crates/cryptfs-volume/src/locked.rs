@@ -63,6 +63,12 @@ impl Locked {
     /// Finds out the volume's format and reads its header. With `recovery_key` the master key will be
     /// asked for in place of the passphrase, and the header may be lost.
     pub fn open(location: &Location, recovery_key: bool) -> Result<Self, Error> {
+        crate::moving::check_none(location)?;
+        Self::open_midway(location, recovery_key)
+    }
+
+    /// The same despite an unfinished move, for the command that finishes it.
+    pub fn open_midway(location: &Location, recovery_key: bool) -> Result<Self, Error> {
         let way = match (recognise::format(location)?, recovery_key) {
             (Format::Native, false) => {
                 let volume = Volume::open(location)?;

@@ -18,7 +18,8 @@ pub const FAILED: u8 = 1;
 pub const USAGE: u8 = 2;
 /// The same as gocryptfs's, which front ends rely on.
 pub const WRONG_KEY: u8 = 12;
-const DAMAGE: u8 = 26;
+/// The exit code for damage that was found.
+pub const DAMAGE: u8 = 26;
 
 pub const UPGRADE: &str = "install a newer version of Cryptfs";
 pub const NOT_A_FILE: &str =
@@ -173,7 +174,7 @@ fn for_error(error: &Error) -> String {
 
         Covered(_) | RepairOfMounted { .. } => "run `cryptfs unmount` on the view first",
         ViewForLower { .. } => "name the encrypted folder",
-        BeingRepaired(_) => "wait until `cryptfs check --repair` has ended, then try again",
+        BeingRepaired(_) => "wait until that repair, import or move has ended, then try again",
         RepairNeedsNative(_) => {
             "run the command without --repair, then restore the stored files that it names from a backup"
         }

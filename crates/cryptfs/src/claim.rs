@@ -105,7 +105,7 @@ impl<'a> Claim<'a> {
         self.set(libc::F_RDLCK, length_for(device, dir))
     }
 
-    /// Likewise for a repair.
+    /// Likewise for a repair, or any other work on the stored files.
     pub fn advertise_repair(&self) -> io::Result<()> {
         self.set(libc::F_RDLCK, REPAIRING)
     }

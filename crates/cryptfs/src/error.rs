@@ -133,7 +133,7 @@ pub enum Error {
     RepairOfMounted { dir: PathBuf, view: PathBuf },
     #[error("{} is a gocryptfs volume, and only Cryptfs's own format can be repaired", escape(.0))]
     RepairNeedsNative(PathBuf),
-    #[error("the volume in {} is being repaired", escape(.0))]
+    #[error("the volume in {} is being repaired or changed by another cryptfs", escape(.0))]
     BeingRepaired(PathBuf),
     #[error("found {} in {}", count(*.faults, "fault"), escape(.dir))]
     FaultsFound { dir: PathBuf, faults: u64, repairable: bool },

@@ -58,7 +58,6 @@ fn holder((kind, public_key): &(HolderKind, Option<String>)) -> String {
 }
 
 /// What the person who has run `rekey` must pass on.
-#[allow(dead_code)]
 pub fn new_fingerprint(key: &VolumeKey) -> String {
     format!(
         "The new key's fingerprint is {}.\nOther members, and you on other machines, will be asked to confirm it.\n",

@@ -5,14 +5,16 @@ use std::path::Path;
 use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::keys::Member;
 use cryptfs_volume::{
-    Error as VolumeError, Key, Location, Locked, Secrets, Unlocked, VolumeKey, is_alone_and_opens_nothing,
-    neighbour_with, unlock_header_alone,
+    Error as VolumeError, Key, Location, Locked, Secrets, Standing, Unlocked, VolumeKey,
+    is_alone_and_opens_nothing, moving, neighbour_with, unlock_header_alone,
 };
 
+use crate::advice::{FAILED, Report};
 use crate::args::{SecretArgs, VolumeArgs};
 use crate::commands::init;
 use crate::control::reach::Reached;
 use crate::error::{Error, Result};
+use crate::output::escape;
 use crate::secret::Asking;
 use crate::system::mounts;
 use crate::trust::{self, Sighting};
@@ -30,14 +32,12 @@ pub struct Opened {
 }
 
 /// Asks for the secret of a volume that no view covers.
-#[allow(dead_code)]
 pub fn open(args: &VolumeArgs) -> Result<Opened> {
     Opening::new(args)?.unlock()
 }
 
 /// The key in a header's file and then its retired keys, or the recovery key alone, which needs no `header`.
 /// No folder vouches for them, so they are for reading only.
-#[allow(dead_code)]
 pub fn keys_without_folder(header: &Path, secrets: &SecretArgs) -> Result<Vec<VolumeKey>> {
     let asking = Asking::new(secrets);
     if secrets.recovery_key {
@@ -114,6 +114,18 @@ impl<'a> Opening<'a> {
         trust::admit(sighting, &self.args.accept_key, self.args.secrets.recovery_key)?;
         Ok(reached)
     }
+}
+
+/// For a command that has waited at a prompt or for a claim: fails if a move has taken `key` away meanwhile.
+pub fn confirm(location: &Location, key: &Key, args: &VolumeArgs) -> Result<()> {
+    moving::check_none_with(location, key)?;
+    let is_current = args.secrets.recovery_key
+        || match key {
+            Key::Native(key) => Standing::of(location, key).is_some(),
+            Key::Gocryptfs(_) => location.header_path_in(key.format()).exists(),
+        };
+    let line = || format!("the volume in {} has changed its key meanwhile", escape(&location.dir));
+    if is_current { Ok(()) } else { Err(Report::new(line(), "run the command again", FAILED).into()) }
 }
 
 /// A view can hold another volume, whose header is then in it or named. An outside header says nothing of

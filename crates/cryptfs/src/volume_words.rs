@@ -44,6 +44,10 @@ pub fn describe(error: &VolumeError) -> String {
             format!("deriving the key needs {} MiB of free memory", needed.div_ceil(1 << 20))
         }
         TwoFormats { dir } => format!("{} holds both a Cryptfs header and a gocryptfs config", escape(dir)),
+        Moving { dir, kind } => {
+            let what = kind.map_or("move".into(), |kind| format!("`{}`", command_for(kind)));
+            format!("{} is shut, as it has an unfinished {what}", escape(dir))
+        }
         NotNative { dir } => format!("{} is a gocryptfs volume", escape(dir)),
         HeaderBusy { path } => format!("another program is changing the header {}", escape(path)),
         Slots { path, refusal } => key_words::describe(path, refusal),
@@ -105,6 +109,12 @@ pub fn advise(error: &VolumeError) -> &'static str {
             "close other programs or raise the memory limit; --recovery-key needs no such memory"
         }
         TwoFormats { .. } => "name the one that you mean with --header, or move the other out of the folder",
+        Moving { kind: Some(_), .. } => {
+            "unless that is still running, run it again: it goes on where it ended"
+        }
+        Moving { kind: None, .. } => {
+            "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again"
+        }
         NotNative { .. } => {
             "that format has one key, which takes no --name; `gocryptfs -passwd` changes its passphrase"
         }
@@ -112,5 +122,16 @@ pub fn advise(error: &VolumeError) -> &'static str {
         Slots { refusal, .. } => key_words::advise(refusal),
         Gocryptfs { refusal, .. } => gocryptfs::advise(refusal),
         Io { source, .. } => for_io(source),
+    }
+}
+
+/// What begins a move, and resumes it.
+fn command_for(kind: cryptfs_volume::moving::Kind) -> &'static str {
+    use cryptfs_volume::moving::Kind;
+    match kind {
+        Kind::Encrypt | Kind::Migrate => "cryptfs encrypt",
+        Kind::Decrypt => "cryptfs decrypt",
+        Kind::Rekey => "cryptfs rekey",
+        Kind::Adopt => "cryptfs import --retired",
     }
 }

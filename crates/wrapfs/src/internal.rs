@@ -9,6 +9,8 @@ use std::path::Path;
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
+pub use crate::direct::{Entry, Folder, NewEntry};
+pub use crate::disk::{Identity, Status};
 pub use crate::fuse::controls::{Controls, Served};
 pub use crate::fuse::gate::{Gate, Pass, Right};
 pub use crate::fuse::usage::Pauses;

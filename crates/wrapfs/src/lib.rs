@@ -32,6 +32,8 @@
 // Locking and the gate are reached through `internal` only.
 #![cfg_attr(not(feature = "internal"), allow(dead_code))]
 
+#[cfg(feature = "internal")]
+mod direct;
 mod disk;
 mod fuse;
 #[cfg(feature = "internal")]

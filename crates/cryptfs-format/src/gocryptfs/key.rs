@@ -109,7 +109,7 @@ impl Key {
     /// The length of [`to_bytes`](Self::to_bytes).
     pub const LEN: usize = 37;
 
-    /// The key as bytes for another process of the same program. This is no stored format.
+    /// The key as bytes, for another process or for a move's marker.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
         Zeroizing::new([&self.master.bytes()[..], &self.settings_as_bytes()].concat())
     }

@@ -55,6 +55,12 @@ impl Native {
         Self { strict, ..self }
     }
 
+    /// Fails unless the last page vouches for the clear `size`, as a strict read would.
+    pub(crate) fn check_ending(&self, file: &FileState, below: &dyn LowerFile, size: u64) -> Result<()> {
+        let Some(last) = size.checked_sub(1) else { return Ok(()) };
+        Contents { strict: true, ..self.contents(file, below) }.read(&mut [0], last).map(drop)
+    }
+
     fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Names<'a> {
         Names { cipher: &self.names, company: &self.company, state, below }
     }

@@ -34,6 +34,11 @@ impl Passphrase {
         }
     }
 
+    /// What the same file or line would be to a native volume.
+    pub fn to_native(&self) -> Result<crate::Passphrase, crate::PassphraseError> {
+        crate::Passphrase::from_file_bytes(&self.0)
+    }
+
     /// A line from a terminal, where gocryptfs drops CR, and lets a backspace take one byte away.
     pub fn from_typed_line(bytes: &[u8]) -> Result<Self, PassphraseError> {
         // Growing would leave a copy behind.

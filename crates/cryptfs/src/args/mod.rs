@@ -2,6 +2,7 @@
 
 mod access;
 pub mod key;
+mod offline;
 mod secrets;
 
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ use cryptfs_volume::{Cipher, KeyName, NameLimit, RecoveryKey, gocryptfs};
 
 pub use self::access::{Grant, Lock, Revoke, Run, Scope, Timeouts, Unlock};
 pub use self::key::KeyCommand;
+pub use self::offline::{Cat, Encrypt, Export, Import, List, Locate, Move};
 pub use self::secrets::{SecretArgs, hide_ways_in};
 use crate::advice::{self, Report};
 use crate::daemon::Plan;
@@ -26,6 +28,7 @@ use crate::trust::Fingerprint;
 use crate::{PROGRAM, login, mount_helper, output};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
+const LONE_FILE: &str = "DIR may also be one stored file, as from a backup, with --header or --recovery-key.";
 
 /// Encrypts a folder where it lies, and shows the clear text to those who hold the key
 #[derive(Parser)]
@@ -75,6 +78,25 @@ pub enum Command {
     /// Look for damage in a volume, and repair it if asked
     #[command(after_help = EXIT_CODES)]
     Check(Check),
+    /// Move every file to a new master key, and shut out whoever has no slot now
+    Rekey(Move),
+    /// Turn a folder of clear files, or a gocryptfs volume, into a volume where it lies
+    Encrypt(Encrypt),
+    /// Turn a volume into clear files where it lies
+    Decrypt(Move),
+    /// Copy clear files into a volume, without a mount
+    Import(Import),
+    /// Copy clear files out of a volume, without a mount
+    #[command(after_help = LONE_FILE)]
+    Export(Export),
+    /// List a volume's files, without a mount
+    #[command(after_help = LONE_FILE)]
+    Ls(List),
+    /// Print files of a volume, without a mount
+    #[command(after_help = LONE_FILE)]
+    Cat(Cat),
+    /// Give the stored path of a clear one, or the clear path of a stored one
+    Locate(Locate),
     #[command(hide = true, subcommand)]
     Login(login::Step),
     #[command(hide = true)]

@@ -1,6 +1,6 @@
 //! The reasons to refuse a mount that can be found without a secret. None of them changes anything.
 
-mod sync_tools;
+pub mod sync_tools;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -86,7 +86,8 @@ fn check_empty(view: &Path) -> Result<()> {
     }
 }
 
-fn lies_within(inner: &Path, outer: &Path) -> bool {
+/// Whether the resolved path `inner` is `outer` or leads through it.
+pub fn lies_within(inner: &Path, outer: &Path) -> bool {
     inner.starts_with(outer) || inner.ancestors().any(|folder| paths::is_same(folder, outer))
 }
 

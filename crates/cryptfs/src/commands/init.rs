@@ -48,7 +48,6 @@ pub fn create(location: &Location, new: &NewVolume, secrets: &SecretArgs) -> Res
 
 /// Asks for a new volume's secret, and makes its key and header in memory. The caller shows the recovery key,
 /// publishes the header and has `trust` remember it.
-#[allow(dead_code)]
 pub fn prepare(location: &Location, new: &NewVolume, secrets: &SecretArgs) -> Result<Created> {
     let ask = || Asking::new(secrets).new_factors(location, new.allow_short_passphrase);
     let created = cryptfs_volume::prepare(&options(new), ask)?;

@@ -7,6 +7,8 @@ mod join;
 pub mod key;
 pub mod lock;
 pub mod mount;
+pub mod moving;
+pub mod offline;
 pub mod run;
 pub mod status;
 pub mod unlock;

@@ -92,6 +92,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     check_config(Some(key.naming()))?;
     let lower = paths::open_folder(dir).context("open", dir)?;
     Claim::new(&lower, Mark::of_key(key)).take(dir)?;
+    open::confirm(&location, key, &args.volume)?;
     let header_entries = header_entries(&location, key.format());
     if let Some(warning) = ClearFiles::find(&lower, key.naming(), &header_entries).warning(dir) {
         warning.show();

@@ -65,6 +65,12 @@ pub fn is_open_for_writing(link: &Path) -> bool {
     link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
 }
 
+/// Whether this process has the descriptor `number` open for writing, on a file under the resolved path `dir`.
+pub fn writes_inside(dir: &Path, number: i32) -> bool {
+    let link = PathBuf::from(format!("/proc/self/fd/{number}"));
+    is_open_for_writing(&link) && Place::Folder(dir).holds_target_of(&link)
+}
+
 impl Place<'_> {
     /// Every other process with its working folder, an open file or a mapping here.
     pub fn programs(self) -> Vec<Program> {

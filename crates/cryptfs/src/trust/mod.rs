@@ -151,7 +151,6 @@ pub fn note(sighting: Sighting<'_>, edited: &Edited) {
 /// The slots that a rekey is to give the new key, for `Rotation::members`. Refuses one that this user has
 /// not added, found at first sight, `accepted` or confirmed at a prompt: whoever is being shut out has the
 /// present key, and can add a slot or put a removed one back.
-#[allow(dead_code)]
 pub fn members_for_rekey(
     location: &Location,
     key: &VolumeKey,
@@ -170,7 +169,6 @@ pub fn members_for_rekey(
 
 /// Makes `new` as acceptable as `old`, until [`remember`] or a mount with `new`. Call it before the header
 /// changes.
-#[allow(dead_code)]
 pub fn expect(location: &Location, old: &VolumeKey, new: &VolumeKey) {
     Sighting::at(location, old).update(|records, _, key, standing| {
         for known in records.of(key, standing) {
@@ -203,7 +201,6 @@ pub fn settle(location: &Location, key: &VolumeKey) {
 }
 
 /// Lets any volume be at this place. What is known of the volume itself stays, for its copies.
-#[allow(dead_code)]
 pub fn forget(location: &Location) {
     Store::beside(&location.dir).update(|records| records.forget(&name_of(location)));
 }

@@ -12,6 +12,7 @@ mod init;
 mod keys;
 mod keys_in_memory;
 mod mount;
+mod offline;
 mod one_daemon;
 mod passphrases;
 mod prompts;

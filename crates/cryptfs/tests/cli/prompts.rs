@@ -47,6 +47,11 @@ impl Session {
         }
     }
 
+    pub fn waiting_at(mut self, prompt: &str) -> Self {
+        self.expect(prompt);
+        self
+    }
+
     pub fn answer(mut self, prompt: &str, text: &str) -> Self {
         self.expect(prompt);
         self.terminal.write_all(format!("{text}\r").as_bytes()).unwrap();

@@ -156,7 +156,7 @@ fn tree(top: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
             if entry.metadata().is_ok_and(|it| it.is_dir() && it.dev() == device) {
                 folders.push(entry.path());
             }
-            found.insert(entry.path(), fs::read(entry.path()).ok());
+            found.insert(entry.path(), entry.path().is_file().then(|| fs::read(entry.path()).ok()).flatten());
         }
     }
     found

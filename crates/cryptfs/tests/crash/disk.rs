@@ -1,6 +1,6 @@
 //! What a disk may hold after a power cut. It promises less than ext4 or XFS do.
 //!
-//! - `fsync` keeps a file's size and contents, or a folder's entries, and nothing else.
+//! - `fsync` keeps a file's size and contents, or a folder's entries, and nothing else. `syncfs` keeps all.
 //! - Changes to one file's size and holes land in order. So do changes to one name.
 //! - Each page lands on its own, in any version since its last sync. One that was changed while
 //!   dirty can land torn.
@@ -62,8 +62,12 @@ pub fn after_crash(calls: &[Call], choose: Choose) -> Image {
     image
 }
 
+fn syncs(call: &Call, inode: Inode) -> bool {
+    [Call::Sync { inode }, Call::SyncAll].contains(call)
+}
+
 fn last_sync(calls: &[Call], inode: Inode) -> usize {
-    calls.iter().rposition(|call| *call == Call::Sync { inode }).unwrap_or(0)
+    calls.iter().rposition(|call| syncs(call, inode)).unwrap_or(0)
 }
 
 fn names(calls: &[Call], choose: Choose) -> BTreeMap<Place, (Inode, bool)> {
@@ -145,7 +149,7 @@ fn page_versions(calls: &[Call], file: Inode, start: usize, landed: usize) -> Ve
                     versions = vec![cached.clone()];
                 }
             }
-            Call::Sync { inode } if inode == file => (versions, is_dirty) = (vec![cached.clone()], false),
+            _ if syncs(call, file) => (versions, is_dirty) = (vec![cached.clone()], false),
             _ => {}
         }
     }

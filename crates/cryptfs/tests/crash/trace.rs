@@ -15,7 +15,7 @@ use crate::replay;
 const STAGE_VAR: &str = "CRYPTFS_TEST_STAGE";
 const STEP_DONE: &str = "step done";
 const TRACED: &str = "openat,mkdirat,?mkdir,linkat,?renameat,renameat2,?rename,unlinkat,?unlink,write,pwrite64,\
-    ftruncate,fallocate,sync_file_range,fsync,fdatasync,faccessat,faccessat2,?access";
+    ftruncate,fallocate,sync_file_range,fsync,fdatasync,syncfs,faccessat,faccessat2,?access";
 
 /// Inodes are numbered as they are made. The scene's own folder is 0.
 pub type Inode = usize;
@@ -51,6 +51,8 @@ pub enum Call {
     Sync {
         inode: Inode,
     },
+    /// `syncfs`.
+    SyncAll,
     StepDone,
 }
 
@@ -179,6 +181,7 @@ impl Scene {
                 Call::Flush { inode, range: line.range(1) }
             }
             "fsync" | "fdatasync" => Call::Sync { inode },
+            "syncfs" => Call::SyncAll,
             _ => return None,
         })
     }

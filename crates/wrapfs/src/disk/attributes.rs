@@ -9,6 +9,11 @@ use rustix::path::Arg;
 use super::{as_owner, owner_access, proc_path, retry};
 use crate::{StoredName, sys};
 
+/// The kernel and the lower file system must both be able to read these, so no layer sees them.
+pub(crate) fn passes_through(name: &[u8]) -> bool {
+    name.starts_with(b"system.")
+}
+
 pub(crate) fn get(fd: BorrowedFd<'_>, name: &[u8]) -> Result<Vec<u8>> {
     read_whole(|buffer| {
         as_owner(fd, Mode::RUSR, || match fs::fgetxattr(fd, name, &mut *buffer) {

@@ -9,10 +9,11 @@ use super::{owner_access, retry};
 use crate::StoredName;
 
 /// Tells inodes apart for as long as they exist. A deleted one's number is given out again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Identity {
-    pub(crate) device: u64,
-    pub(crate) inode: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub struct Identity {
+    pub device: u64,
+    pub inode: u64,
 }
 
 /// Changes when a file's contents do.
@@ -22,23 +23,25 @@ pub(crate) struct Stamp {
     modified: u64,
 }
 
+/// As `statx` gives it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Status {
-    pub(crate) identity: Identity,
+#[allow(missing_docs)]
+pub struct Status {
+    pub identity: Identity,
     /// Tells an inode from an earlier one with its number. Zero where no birth time is kept.
-    pub(crate) birth: u64,
-    pub(crate) kind: FileType,
+    pub birth: u64,
+    pub kind: FileType,
     /// Without the bits for the kind.
-    pub(crate) mode: u32,
-    pub(crate) links: u32,
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
-    pub(crate) special_device: u64,
-    pub(crate) size: u64,
-    pub(crate) blocks: u64,
-    pub(crate) accessed: Timespec,
-    pub(crate) modified: Timespec,
-    pub(crate) changed: Timespec,
+    pub mode: u32,
+    pub links: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub special_device: u64,
+    pub size: u64,
+    pub blocks: u64,
+    pub accessed: Timespec,
+    pub modified: Timespec,
+    pub changed: Timespec,
 }
 
 impl Status {

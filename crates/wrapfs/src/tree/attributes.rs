@@ -11,12 +11,8 @@ use rustix::io::Errno;
 use super::node::{Node, NodeId};
 use super::{Tree, errno};
 use crate::Layer;
-use crate::disk::{Status, attributes};
-
-/// The kernel and the lower file system must both be able to read these.
-fn passes_through(name: &[u8]) -> bool {
-    name.starts_with(b"system.")
-}
+use crate::disk::Status;
+use crate::disk::attributes::{self, passes_through};
 
 impl<L: Layer> Tree<L> {
     pub(crate) fn attribute(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {

@@ -86,6 +86,7 @@ fn repair(args: &Check, location: &Location, claim: Claim<'_>, key: &VolumeKey) 
     // It is held until the lower folder is closed.
     claim.take(dir).map_err(Error::for_repair)?;
     claim.advertise_repair().context("lock", dir)?;
+    cryptfs_volume::moving::check_none_with(location, &Key::Native(key.clone()))?;
 
     let mut printer = Printer::new(args, location);
     let plan = Plan::make(location, key, args.strict, &mut printer)?;

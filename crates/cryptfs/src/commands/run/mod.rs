@@ -2,7 +2,7 @@
 
 mod child;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use cryptfs_volume::Location;
 use rustix::process::{self, Pid};
@@ -12,7 +12,7 @@ use crate::args::{Mount, Run, Scope};
 use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
 use crate::error::{Context, Error, Result};
-use crate::system::programs::{Place, is_open_for_writing};
+use crate::system::programs::writes_inside;
 use crate::system::{self, mounts, namespace};
 use crate::warning::Warning;
 
@@ -56,11 +56,7 @@ pub fn unlock(Run { volume, options, .. }: Run) -> Result<()> {
 
 /// The caller's shell has opened `> DIR/FILE` in the bare folder.
 fn check_output(dir: &Path) -> Result<()> {
-    let writes_inside = |number: i32| {
-        let link = PathBuf::from(format!("/proc/self/fd/{number}"));
-        is_open_for_writing(&link) && Place::Folder(dir).holds_target_of(&link)
-    };
-    if system::numbered_entries("/proc/self/fd").into_iter().any(writes_inside)
+    if system::numbered_entries("/proc/self/fd").into_iter().any(|number| writes_inside(dir, number))
         && mounts::view_at(dir)?.is_none()
     {
         return Err(Error::OutputInLower(dir.to_owned()));

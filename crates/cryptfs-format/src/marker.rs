@@ -1,0 +1,204 @@
+//! The file that says that a volume's files are on their way from one layer to another.
+
+use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
+
+use crate::key::Purpose;
+use crate::siv::Siv;
+use crate::{MasterKey, NotAuthentic};
+
+/// The length of a [`Head`], with which the file begins.
+pub const HEAD_LEN: usize = 128;
+/// The length of each [`Record`] that follows. None spans two of the disk's pages.
+pub const RECORD_LEN: usize = 64;
+
+const MAGIC: &[u8; 14] = b"cryptfs move 1";
+const CHECKED_LEN: usize = HEAD_LEN - 8;
+
+/// From where to where.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// From clear files to a new key.
+    Encrypt = 1,
+    /// From a volume of gocryptfs to a new key.
+    Migrate = 2,
+    /// From a volume of either format to clear files.
+    Decrypt = 3,
+    /// From the volume's key to a new one.
+    Rekey = 4,
+    /// From a retired key to the volume's.
+    Adopt = 5,
+}
+
+/// How far it has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The new header may be written. No file has moved.
+    Begun = 1,
+    /// Files are moving.
+    Moving = 2,
+    /// All have moved, and the old header may be gone.
+    Moved = 3,
+}
+
+/// What a move is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    /// From where to where.
+    pub kind: Kind,
+    /// How far it has come.
+    pub phase: Phase,
+    /// Whether something stays in the folder that may need the old header.
+    pub keeps_header: bool,
+    /// Whether the source is a volume of gocryptfs.
+    pub from_gocryptfs: bool,
+    /// The fingerprint of the key that resumes it: the target's, or the source's if the target has none.
+    pub lead: [u8; 16],
+    /// The fingerprint of the source's key if both sides have one, else zeros.
+    pub other: [u8; 16],
+    sealed: Vec<u8>,
+}
+
+impl Head {
+    /// `other` is the source's key if both sides have one, and that key as at most 54 bytes.
+    pub fn new(kind: Kind, lead: &MasterKey, other: Option<(&MasterKey, &[u8])>) -> Self {
+        let (other, bytes) = other.map_or(([0; 16], &[][..]), |(key, bytes)| (key.fingerprint(), bytes));
+        let sealed = Siv::new(lead, Purpose::Moves).seal(&[&[kind as u8], &other], bytes);
+        Self {
+            kind,
+            phase: Phase::Begun,
+            keeps_header: false,
+            from_gocryptfs: false,
+            lead: lead.fingerprint(),
+            other,
+            sealed,
+        }
+    }
+
+    /// Proves that the holder of `lead` began the move, and gives the bytes of the other key.
+    pub fn open(&self, lead: &MasterKey) -> Result<Zeroizing<Vec<u8>>, NotAuthentic> {
+        Siv::new(lead, Purpose::Moves)
+            .open(&[&[self.kind as u8], &self.other], &self.sealed)
+            .map(Zeroizing::new)
+    }
+
+    /// As it is stored.
+    pub fn to_bytes(&self) -> [u8; HEAD_LEN] {
+        let flags = u8::from(self.keeps_header) | u8::from(self.from_gocryptfs) << 1;
+        let (state, extra) = ([self.kind as u8, self.phase as u8], [flags, self.sealed.len() as u8]);
+        let mut bytes = padded(&[MAGIC, &state, &self.lead, &self.other, &extra, &self.sealed]);
+        let checksum = Sha256::digest(&bytes[..CHECKED_LEN]);
+        bytes[CHECKED_LEN..].copy_from_slice(&checksum[..HEAD_LEN - CHECKED_LEN]);
+        bytes
+    }
+
+    /// Accepts only what [`to_bytes`](Self::to_bytes) gives.
+    pub fn parse(bytes: &[u8; HEAD_LEN]) -> Option<Self> {
+        let (&[kind, phase], rest) = bytes[..CHECKED_LEN].strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (&lead, rest) = rest.split_first_chunk()?;
+        let (&other, rest) = rest.split_first_chunk()?;
+        let (&[flags, len], rest) = rest.split_first_chunk()?;
+        let kinds = [Kind::Encrypt, Kind::Migrate, Kind::Decrypt, Kind::Rekey, Kind::Adopt];
+        let head = Self {
+            kind: kinds.into_iter().find(|&known| known as u8 == kind)?,
+            phase: [Phase::Begun, Phase::Moving, Phase::Moved]
+                .into_iter()
+                .find(|&known| known as u8 == phase)?,
+            keeps_header: flags & 1 != 0,
+            from_gocryptfs: flags & 2 != 0,
+            lead,
+            other,
+            sealed: rest.get(..len.into())?.to_vec(),
+        };
+        (head.to_bytes() == *bytes).then_some(head)
+    }
+}
+
+/// Stands for a folder's stored path. The root's is all zeros but for a first byte of 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PathHash([u8; 16]);
+
+impl PathHash {
+    /// The root's.
+    pub const ROOT: Self = Self([1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+
+    /// That of the folder with this stored name in this one.
+    pub fn child(self, stored: &[u8]) -> Self {
+        Self(
+            *Sha256::new_with_prefix(self.0)
+                .chain_update(stored)
+                .finalize()
+                .first_chunk()
+                .expect("it has 32 bytes"),
+        )
+    }
+}
+
+/// A source folder as it was before the move changed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Which folder.
+    pub path: PathHash,
+    /// Its mode, without the bits for the kind.
+    pub mode: u32,
+    /// When it was accessed and modified, in seconds and nanoseconds.
+    pub times: [(i64, u32); 2],
+}
+
+impl Record {
+    /// As it is stored.
+    pub fn to_bytes(&self) -> [u8; RECORD_LEN] {
+        let [accessed, modified] =
+            self.times.map(|(seconds, nanos)| padded::<12>(&[&seconds.to_le_bytes(), &nanos.to_le_bytes()]));
+        padded(&[&self.path.0, &self.mode.to_le_bytes(), &accessed, &modified])
+    }
+
+    /// The zeros that a crash leaves give a record of no folder.
+    pub fn parse(bytes: &[u8; RECORD_LEN]) -> Self {
+        fn at<const N: usize>(bytes: &[u8], start: usize) -> [u8; N] {
+            *bytes[start..].first_chunk().expect("the field lies within the record")
+        }
+        let time = |start| (i64::from_le_bytes(at(bytes, start)), u32::from_le_bytes(at(bytes, start + 8)));
+        Self {
+            path: PathHash(at(bytes, 0)),
+            mode: u32::from_le_bytes(at(bytes, 16)),
+            times: [time(20), time(32)],
+        }
+    }
+}
+
+fn padded<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
+    let (parts, mut bytes) = (parts.concat(), [0; N]);
+    bytes[..parts.len()].copy_from_slice(&parts);
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_opens_only_whole_and_with_its_key() {
+        let (lead, other) = (MasterKey::from_bytes(&[1; 32]), MasterKey::from_bytes(&[2; 32]));
+        let head = Head::new(Kind::Rekey, &lead, Some((&other, &[7; 54])));
+        assert_eq!(Head::parse(&head.to_bytes()).as_ref(), Some(&head));
+        assert_eq!(*head.open(&lead).unwrap(), [7; 54]);
+        assert_eq!(head.open(&other), Err(NotAuthentic));
+        assert_eq!(Head { kind: Kind::Adopt, ..head.clone() }.open(&lead), Err(NotAuthentic));
+        for at in 0..HEAD_LEN {
+            let mut bytes = head.to_bytes();
+            bytes[at] ^= 1;
+            assert_eq!(Head::parse(&bytes), None, "byte {at}");
+        }
+    }
+
+    #[test]
+    fn a_record_keeps_times_before_1970() {
+        let record = Record {
+            path: PathHash::ROOT.child(b"a"),
+            mode: 0o2750,
+            times: [(-5, 999_999_999), (1 << 40, 1)],
+        };
+        assert_eq!(Record::parse(&record.to_bytes()), record);
+    }
+}

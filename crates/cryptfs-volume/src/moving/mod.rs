@@ -1,0 +1,188 @@
+//! The one resumable move behind `encrypt`, `decrypt`, `rekey` and the migration from gocryptfs.
+//!
+//! Both trees lie in the volume's folder at once, and their names keep them apart. Which files have moved is
+//! written nowhere: an original that is still there has not. The [`Marker`] holds only what cannot be seen.
+//!
+//! The steps: [`Marker::take`], [`Move::plan`], [`Move::begin`], the new header, [`Move::finish`].
+
+mod leftovers;
+mod marker;
+mod preflight;
+mod sides;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+
+pub use cryptfs_format::marker::{Head, Kind, Phase};
+
+pub use self::marker::{Marker, check_none, check_none_with};
+use self::sides::Sides;
+use crate::location::{parent_of, with_suffix};
+use crate::offline::engine::{Engine, Existing, Rules};
+use crate::offline::inventory::{Choice, Inventory};
+use crate::offline::report::Reporter;
+use crate::offline::tree::Form;
+use crate::offline::{Error, Observer, Tally};
+use crate::publish::{Changes, sync_folder};
+use crate::volume::vouches_for;
+use crate::{Key, Location, VolumeKey};
+
+/// How often entries that changed under the move are tried.
+const ROUNDS: u32 = 3;
+
+/// What is to be moved.
+pub struct Order<'a> {
+    /// From where to where.
+    pub kind: Kind,
+    /// The volume as it is, or as it will be if the files are clear.
+    pub location: &'a Location,
+    /// `None` for clear files.
+    pub from: Option<&'a Key>,
+    /// Likewise.
+    pub to: Option<&'a VolumeKey>,
+    /// The keys that the volume has had, whose files are no damage.
+    pub retired: &'a [VolumeKey],
+    /// Whether to begin despite little room, or what would stay under the old key.
+    pub force: bool,
+    /// Whether to move an entry whose owner or attributes cannot be kept.
+    pub may_lose_metadata: bool,
+}
+
+/// A move that has passed its checks.
+pub struct Move<'a> {
+    order: &'a Order<'a>,
+    marker: Marker,
+    head: Head,
+    sides: Sides,
+    inventory: Inventory,
+    reporter: Reporter<'a>,
+}
+
+/// How a move has ended.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Of this run.
+    pub tally: Tally,
+    /// If not, the same move has to be made again.
+    pub is_finished: bool,
+    /// Where originals were set aside, or the old header was kept.
+    pub kept: Option<PathBuf>,
+    /// How many of the files have a further name outside the folder, which keeps the original.
+    pub linked_outside: u64,
+    /// The entries of file systems and sync tools that were left as they are.
+    pub left: Vec<OsString>,
+}
+
+impl<'a> Move<'a> {
+    /// Looks through the source, and refuses what could not be finished. It goes on with the move that
+    /// `marker` has, if that has the same key. Nothing is written.
+    pub fn plan(marker: Marker, order: &'a Order<'a>, observer: &'a dyn Observer) -> Result<Self, Error> {
+        let (sides, reporter) = (Sides::open(order)?, Reporter::new(observer));
+        let fresh = marker::head_for(order);
+        let resumed =
+            marker.head().filter(|head| head.phase != Phase::Begun || head.lead == fresh.lead).cloned();
+        let (head, inventory) = match resumed {
+            Some(head) => (
+                marker.confirm(head, &fresh)?,
+                Inventory::take(&sides.source, &Choice::All, &reporter, &mut |_| Ok(()))?,
+            ),
+            None => {
+                let inventory = preflight::inventory(order, &sides, &marker, &reporter)?;
+                let mut head = fresh;
+                head.keeps_header = leftovers::need_header(order, &sides)?;
+                (head, inventory)
+            }
+        };
+        Ok(Self { order, marker, head, sides, inventory, reporter })
+    }
+
+    /// Writes the marker. From here on the volume opens for nothing but this move.
+    pub fn begin(&mut self) -> Result<(), Error> {
+        self.marker.write(&self.head)?;
+        self.marker.remember(&mut self.inventory)
+    }
+
+    /// Takes the marker away again after the new header has failed, unless a copy of that is there.
+    pub fn abandon(self) {
+        let location = &target_location(self.order.location, self.order.kind);
+        if self.head.phase == Phase::Begun && !self.order.to.is_some_and(|key| vouches_for(location, key)) {
+            // If it stays, the next run starts over.
+            let _ = self.marker.remove();
+        }
+    }
+
+    /// Moves the files. The header must be the target's by now.
+    pub fn finish(self) -> Result<Outcome, Error> {
+        let Self { order, mut marker, mut head, sides, mut inventory, reporter } = self;
+        if head.phase == Phase::Begun && matches!(order.kind, Kind::Encrypt | Kind::Migrate) {
+            complete_header(&target_location(order.location, order.kind))?;
+        }
+        head.phase = Phase::Moving;
+        marker.write(&head)?;
+        let outside = inventory.groups().filter(|links| links.len() < links[0].count as usize);
+        let mut outcome = Outcome { linked_outside: outside.count() as u64, ..Outcome::default() };
+        let rules = Rules { existing: Existing::KeepBoth, moves: true, keeps_all: !order.may_lose_metadata };
+        for round in 1..=ROUNDS {
+            reporter.will_retry.store(round < ROUNDS, Ordering::Relaxed);
+            Engine::run((&sides.source, &sides.target), &inventory, rules, &reporter)?;
+            drop(inventory);
+            inventory = Inventory::take(&sides.source, &Choice::All, &reporter, &mut |_| Ok(()))?;
+            // A sealed folder stays if it holds what cannot be read.
+            let folders =
+                if sides.source.form == Form::Clear { 0 } else { inventory.folders.len() as u64 - 1 };
+            outcome.is_finished = inventory.amount.entries == folders;
+            if outcome.is_finished || reporter.tally.lock().failed > 0 {
+                break;
+            }
+            marker.remember(&mut inventory)?;
+        }
+        if outcome.is_finished {
+            sides.move_root_attributes(rules.keeps_all, &reporter)?;
+        }
+        outcome.tally = *reporter.tally.lock();
+        outcome.is_finished &= outcome.tally.failed == 0;
+        if outcome.is_finished {
+            outcome.kept = leftovers::set_aside(order, &sides, head.keeps_header)?;
+            outcome.left = leftovers::housekeeping(&sides)?;
+            head.phase = Phase::Moved;
+            marker.write(&head)?;
+            conclude(marker, order.location)?;
+        }
+        Ok(outcome)
+    }
+}
+
+/// The last step of a move in [`Phase::Moved`], which needs no key: the old header goes, then the marker.
+pub fn conclude(marker: Marker, location: &Location) -> Result<(), Error> {
+    if let Some(head) = marker.head().filter(|head| head.phase == Phase::Moved) {
+        leftovers::remove_old_header(head, location)?;
+        marker.remove()?;
+    }
+    Ok(())
+}
+
+/// Where the target's header lies. A config of gocryptfs that was kept outside gets the new header beside it.
+pub fn target_location(location: &Location, kind: Kind) -> Location {
+    let beside = location.header.as_deref().filter(|_| kind == Kind::Migrate);
+    Location {
+        header: beside.map(|config| with_suffix(config, ".toml")).or(location.header.clone()),
+        ..location.clone()
+    }
+}
+
+/// An earlier run may have ended before the new header had its spare, or was synced.
+fn complete_header(location: &Location) -> Result<(), Error> {
+    let (header, spare) = (location.header_path(), location.spare_path());
+    if !spare.exists() {
+        let mut changes = Changes::default();
+        changes.publish(&spare, &std::fs::read(&header).map_err(Error::at(&header))?)?;
+        changes.keep();
+    }
+    Ok(sync_folder(parent_of(&header))?)
+}
+
+/// Whether the root of the volume has an entry under `key`.
+pub fn has_files_of(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
+    Ok(crate::survey::Folder::existing(&location.dir)?.judge(key)? == crate::survey::Verdict::OpensOne)
+}

@@ -1,0 +1,128 @@
+//! What keeps a move from beginning: whatever would stop it halfway.
+
+use std::os::unix::ffi::OsStrExt;
+
+use cryptfs_format::gocryptfs;
+use cryptfs_format::name::NameCipher;
+use rustix::process::{getegid, geteuid, getgroups};
+use wrapfs::{Layer, StoredName};
+
+use super::sides::{Sides, is_own};
+use super::{Kind, Marker, Order};
+use crate::Naming;
+use crate::entries::Kind as Shape;
+use crate::offline::inventory::{Choice, Inventory, Sight};
+use crate::offline::report::Reporter;
+use crate::offline::tree::Form;
+use crate::offline::{Error, Refusal, room};
+
+/// The longest link target that is at most 4,095 bytes long once it is sealed.
+const MAX_LINK_TARGET: u64 = 3039;
+/// For the header, the marker and the file system's own records.
+const SLACK: u64 = 1 << 20;
+const SIDE_FILE: u64 = 4096;
+
+/// The source's inventory, unless the move is refused.
+pub(super) fn inventory(
+    order: &Order<'_>,
+    sides: &Sides,
+    marker: &Marker,
+    reporter: &Reporter<'_>,
+) -> Result<Inventory, Error> {
+    let Sides { source, target, .. } = sides;
+    let dir = &source.path;
+    if order.to.is_none() && source.form == Form::Gocryptfs(Naming::Plain) {
+        return Err(Refusal::PlainNames.at(dir));
+    }
+    let kept = dir.join(order.location.kept_folder());
+    if order.kind == Kind::Rekey && !order.force && kept.read_dir().is_ok_and(|mut it| it.next().is_some()) {
+        return Err(Refusal::KeptOriginals.at(kept));
+    }
+    // These would be taken for the new volume's own, and be left out.
+    if matches!(source.form, Form::Clear | Form::Gocryptfs(Naming::Plain)) && marker.head().is_none() {
+        for name in source.root.stored_names().map_err(Error::at(dir))?.flatten() {
+            if crate::KeyName::of_header(name.as_bytes()).is_some() {
+                return Err(Refusal::NameReserved.at(dir.join(std::ffi::OsStr::from_bytes(name.as_bytes()))));
+            }
+        }
+    }
+    let device = source.root.entry().status().map_err(Error::at(dir))?.identity.device;
+    let can_own = ownable(order, marker);
+    let names = order.to.map(|key| NameCipher::new(&key.master, key.name_limit));
+    let (from, to) = (source.root.entry().layer(), target.root.entry().layer());
+    let (mut largest, mut growth) = (0, 0u64);
+    let inventory = Inventory::take(source, &Choice::All, reporter, &mut |sight| {
+        let status = sight.status;
+        let Some(clear) = sight.clear else {
+            return if order.kind == Kind::Rekey && !order.force {
+                Err(Refusal::DamagedName)
+            } else {
+                Ok(())
+            };
+        };
+        if status.kind.is_dir() && status.identity.device != device {
+            return Err(Refusal::OtherDevice);
+        }
+        if !can_own(status.uid, status.gid) {
+            return Err(Refusal::OthersEntry);
+        }
+        if status.kind.is_symlink()
+            && order.to.is_some()
+            && from.clear_target_len(status.size) > MAX_LINK_TARGET
+        {
+            return Err(Refusal::LinkTooLong);
+        }
+        if sight.is_in_root {
+            check_root_name(order, sides, sight, clear.as_bytes())?;
+        }
+        // Folders and side files stay in both forms until the end.
+        let needed = room::needed(from, to, status);
+        let freed = if status.kind.is_dir() { 0 } else { room::taken(status) };
+        let is_long = |names: &NameCipher| names.is_long(clear.len());
+        let side_file = if names.as_ref().is_some_and(is_long) { SIDE_FILE } else { 0 };
+        growth = growth.saturating_add(needed.saturating_sub(freed) + side_file);
+        largest = largest.max(needed.min(freed));
+        Ok(())
+    })?;
+    let needed = growth.saturating_add(largest).saturating_add(SLACK);
+    match room::free(&target.root).map_err(Error::at(dir))? {
+        Some(free) if free < needed && !order.force => Err(Refusal::NoRoom { needed, free }.at(dir)),
+        _ => Ok(inventory),
+    }
+}
+
+fn check_root_name(order: &Order<'_>, sides: &Sides, sight: &Sight<'_>, clear: &[u8]) -> Result<(), Refusal> {
+    let source = &sides.source;
+    match order.kind {
+        Kind::Encrypt if !order.force && Shape::of(clear) == Shape::Stored => Err(Refusal::LooksEncrypted),
+        Kind::Decrypt => {
+            let is_entry = || StoredName::new(clear).and_then(|name| sight.folder.clear_name(&name));
+            let is_taken = match source.form {
+                Form::Native(_) => source.form.claims(clear),
+                _ => {
+                    crate::gocryptfs::names::is_reserved(clear)
+                        || clear.starts_with(gocryptfs::name::LONG.as_bytes())
+                }
+            };
+            if is_own(clear) || is_taken || matches!(is_entry(), Ok(Some(_))) {
+                Err(Refusal::NameReserved)
+            } else {
+                Ok(())
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether this user's copy can have an owner and a group.
+fn ownable(order: &Order<'_>, marker: &Marker) -> impl Fn(u32, u32) -> bool + use<> {
+    let (user, of_new_files) = (geteuid(), marker.owner());
+    let mut groups = getgroups().unwrap_or_default();
+    groups.push(getegid());
+    let is_free = user.is_root() || order.may_lose_metadata;
+    move |uid, gid| {
+        is_free
+            || of_new_files == Some((uid, gid))
+            || (uid == user.as_raw() && groups.iter().any(|group| group.as_raw() == gid))
+    }
+}

@@ -1,0 +1,74 @@
+//! The two trees that share a volume's folder during a move.
+
+use std::path::PathBuf;
+
+use cryptfs_format::name;
+
+use super::{Kind, Order};
+use crate::check::Paths;
+use crate::entries::{self, Kind as Shape};
+use crate::offline::report::Reporter;
+use crate::offline::tree::{Form, Tree, is_draft};
+use crate::offline::{Error, Metadata, Trouble};
+use crate::{Key, KeyName};
+
+pub(super) struct Sides {
+    pub(super) source: Tree,
+    pub(super) target: Tree,
+    /// Whether other keys have files in the folder.
+    pub(super) has_neighbours: bool,
+}
+
+impl Sides {
+    pub(super) fn open(order: &Order<'_>) -> Result<Self, Error> {
+        let (dir, native) = (&order.location.dir, |key: &_| Key::Native(Clone::clone(key)));
+        let target = Tree::open(dir, order.to.map(native).as_ref())?;
+        let mut source =
+            order.from.map_or_else(|| Tree::open(dir, None), |key| Tree::of_volume(order.location, key))?;
+        let has_neighbours = source.has_company;
+        // Clear names can look like anything, and so can late files of other retired keys.
+        source.has_company |= matches!(order.kind, Kind::Decrypt | Kind::Adopt);
+
+        let mut others = Vec::from_iter(order.retired.iter().map(|key| Form::of(Some(&native(key)))));
+        others.push(target.form);
+        others.retain(|&form| form != source.form);
+        source.is_outside = Box::new(move |name| {
+            is_own(name) || is_housekeeping(name) || others.iter().any(|form| form.claims(name))
+        });
+        Ok(Self { source, target, has_neighbours })
+    }
+
+    /// Both sides have the same root, so its attributes are stored twice until the old ones are removed.
+    pub(super) fn move_root_attributes(&self, keeps_all: bool, reporter: &Reporter<'_>) -> Result<(), Error> {
+        let (source, target) = (self.source.root.entry(), self.target.root.entry());
+        let is_moved = |stored: &[u8]| matches!(target.attribute(stored), Ok(Some(_)));
+        let work = || {
+            for stored in source.stored_attribute_names()? {
+                if !stored.starts_with(b"user.") || (self.source.form == Form::Clear && is_moved(&stored)) {
+                    continue;
+                }
+                let Ok(Some((name, value))) = source.attribute(&stored) else { continue };
+                if let Err(error) = target.set_attribute(&name, &value) {
+                    let trouble = if keeps_all { Trouble::WouldLose } else { Trouble::Lost };
+                    let paths = Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() };
+                    reporter.tell([paths], trouble(Metadata::Attribute, error));
+                    continue;
+                }
+                self.target.root.sync()?;
+                source.remove_attribute(&stored)?;
+            }
+            std::io::Result::Ok(())
+        };
+        work().map_err(Error::at(&self.source.path))
+    }
+}
+
+/// Whether a volume needs this name in its root for itself.
+pub(super) fn is_own(name: &[u8]) -> bool {
+    KeyName::of_header(name).is_some() || entries::is_marker(name) || entries::is_kept(name) || is_draft(name)
+}
+
+/// What belongs to the folder itself, whichever form its files have. A desktop's litter is among the files.
+pub(super) fn is_housekeeping(name: &[u8]) -> bool {
+    Shape::of(name) == Shape::Housekeeping && !name::is_litter(name)
+}

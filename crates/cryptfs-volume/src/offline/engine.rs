@@ -1,0 +1,230 @@
+//! Walks through an inventory, and gathers its entries into batches.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use wrapfs::StoredName;
+use wrapfs::internal::Status;
+
+use super::inventory::{Index, Inventory, Link, ROOT};
+use super::pairs::{Pairs, vanished};
+use super::report::Reporter;
+use super::tree::{Seen, Tree};
+use super::{Amount, Damage, Error, Trouble, room};
+use crate::check::Paths;
+
+/// A batch holds at most so many inodes, and passes so many bytes by at most one file.
+const BATCH_FILES: usize = 4096;
+const BATCH_BYTES: u64 = 256 << 20;
+
+/// What becomes of an entry whose name the target has for something else.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    Refuse,
+    Replace,
+    KeepBoth,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub(crate) existing: Existing,
+    /// Whether the two trees share their root, and originals go once their copies are verified.
+    pub(crate) moves: bool,
+    /// Whether an entry is left out rather than copied without some of its metadata.
+    pub(crate) keeps_all: bool,
+}
+
+pub(crate) struct Engine<'a> {
+    pub(super) source: &'a Tree,
+    pub(super) target: &'a Tree,
+    pub(super) inventory: &'a Inventory,
+    pub(super) rules: Rules,
+    pub(super) reporter: &'a Reporter<'a>,
+    pub(super) pairs: Pairs<'a>,
+    pub(super) threads: usize,
+    /// Opened before the first write, since `syncfs` reports only the errors that came after that.
+    storage: Option<OwnedFd>,
+}
+
+/// An inode that is no folder, with all its names.
+pub(super) struct Job {
+    pub(super) names: Vec<Name>,
+    pub(super) status: Status,
+}
+
+pub(super) struct Name {
+    pub(super) folder: Index,
+    pub(super) stored: StoredName,
+    pub(super) clear: OsString,
+}
+
+/// What a batch has, and has room for.
+struct Batch {
+    jobs: Vec<Job>,
+    files_left: usize,
+    folders_left: usize,
+    bytes_left: u64,
+}
+
+impl<'a> Engine<'a> {
+    /// Copies what `inventory` has of `source`.
+    pub(crate) fn run(
+        (source, target): (&'a Tree, &'a Tree),
+        inventory: &'a Inventory,
+        rules: Rules,
+        reporter: &'a Reporter<'a>,
+    ) -> Result<(), Error> {
+        let run = || {
+            let storage = target.root.storage()?;
+            let device = target.root.entry().status()?.identity.device;
+            let roots = (Arc::clone(&source.root), Arc::clone(&target.root));
+            let pairs = Pairs::new(inventory, roots, rules.existing, storage.as_ref().map(|_| device))?;
+            let engine = Engine {
+                source,
+                target,
+                inventory,
+                rules,
+                reporter,
+                pairs,
+                threads: room::threads(),
+                storage,
+            };
+            reporter.observer.begin(inventory.amount);
+            engine.copy_entries().and_then(|()| engine.finish_folders())
+        };
+        run().map_err(Error::at(&target.path))
+    }
+
+    fn copy_entries(&self) -> io::Result<()> {
+        let mut batch = self.new_batch()?;
+        for index in 0..self.inventory.folders.len() as Index {
+            if self.pairs.has(self.inventory.node(index).parent) {
+                self.read_folder(index, &mut batch)?;
+                self.reporter.check_room()?;
+            }
+        }
+        for links in self.inventory.groups() {
+            if let Some(job) = self.job_for(links) {
+                self.add(job, &mut batch)?;
+            }
+        }
+        self.carry_out(batch.jobs)
+    }
+
+    /// Fails only for what ends the whole copy.
+    fn read_folder(&self, index: Index, batch: &mut Batch) -> io::Result<()> {
+        let tell = |trouble| self.reporter.tell([self.inventory.paths(index)], trouble);
+        let opened = self
+            .pairs
+            .get(index)
+            .and_then(|pair| Ok((self.inventory.stored_names(index, &pair.source)?, pair)));
+        let Ok((names, pair)) = opened.map_err(tell) else { return Ok(()) };
+        if let Some(name) = &pair.renamed {
+            tell(Trouble::Renamed(name.clone()));
+        }
+        self.reporter.observer.advance(Amount { entries: (index != ROOT).into(), bytes: 0 });
+        let mut subfolders = 0;
+        for stored in names {
+            let Ok(stored) = stored.map_err(|error| tell(error.into())) else { break };
+            let tell = |clear, trouble| {
+                self.reporter.tell([self.inventory.paths_in(index, &stored, clear)], trouble)
+            };
+            let clear = match self.inventory.see(self.source, index, &pair.source, &stored) {
+                Ok(Seen::Entry(clear)) => Some(clear),
+                Ok(Seen::Unreadable) => None,
+                Ok(Seen::Foreign | Seen::Other) => continue,
+                Err(error) => {
+                    tell(None, error.into());
+                    continue;
+                }
+            };
+            let status = pair.source.status_of(&stored).map_err(|error| tell(clear.as_deref(), error.into()));
+            let Ok(Some(status)) = status else { continue };
+            if self.reporter.settled.lock().contains(&status.identity) {
+                continue;
+            }
+            match clear {
+                None => {
+                    let paths = self.inventory.paths_in(index, &stored, None);
+                    self.reporter.tell([paths], Trouble::Damaged(Damage::Name));
+                    // Its other names may open.
+                    if self.rules.moves && !self.inventory.has_group(status.identity) {
+                        self.reporter.settled.lock().insert(status.identity);
+                    }
+                }
+                Some(_) if status.kind.is_dir() => subfolders += 1,
+                Some(_) if self.inventory.has_group(status.identity) => {}
+                Some(clear) => {
+                    self.add(Job { names: vec![Name { folder: index, stored, clear }], status }, batch)?
+                }
+            }
+        }
+        if subfolders > self.inventory.node(index).subfolders {
+            tell(Trouble::Changed);
+        }
+        Ok(())
+    }
+
+    /// All names of an inode go in one batch. Once one original is gone, nothing would tell that they were one.
+    fn job_for(&self, links: &[Link]) -> Option<Job> {
+        let (mut names, mut status) = (Vec::new(), None);
+        for link in links.iter().filter(|link| self.pairs.has(link.folder)) {
+            let (folder, stored) = (link.folder, self.inventory.name_of(link));
+            let found = self.pairs.get(folder).and_then(|pair| {
+                let now = pair.source.status_of(&stored).map_err(vanished)?;
+                match (now, self.inventory.see(self.source, folder, &pair.source, &stored)?) {
+                    (Some(now), Seen::Entry(clear)) if now.identity == link.identity => Ok((now, clear)),
+                    _ => Err(Trouble::Changed),
+                }
+            });
+            match found {
+                Ok((now, clear)) => {
+                    status = Some(now);
+                    names.push(Name { folder, stored, clear });
+                }
+                Err(trouble) => self.reporter.tell([self.inventory.paths_in(folder, &stored, None)], trouble),
+            }
+        }
+        Some(Job { names, status: status? })
+    }
+
+    fn new_batch(&self) -> io::Result<Batch> {
+        let root = &self.target.root;
+        let inodes = room::free_inodes(root).map_or(usize::MAX, |free| (free / 2) as usize);
+        Ok(Batch {
+            jobs: Vec::new(),
+            files_left: BATCH_FILES.min(room::allow_descriptors() / 5).min(inodes),
+            folders_left: self.pairs.capacity / 2,
+            bytes_left: room::free(root)?.map_or(BATCH_BYTES, |free| BATCH_BYTES.min(free / 2)),
+        })
+    }
+
+    fn add(&self, job: Job, batch: &mut Batch) -> io::Result<()> {
+        let bytes =
+            room::needed(self.source.root.entry().layer(), self.target.root.entry().layer(), &job.status);
+        if !batch.jobs.is_empty()
+            && (batch.files_left == 0 || batch.folders_left == 0 || bytes > batch.bytes_left)
+        {
+            self.carry_out(std::mem::take(&mut batch.jobs))?;
+            *batch = self.new_batch()?;
+        }
+        let last_folder = batch.jobs.last().map(|last| last.names[0].folder);
+        let folders = job.names.iter().filter(|name| Some(name.folder) != last_folder).count();
+        batch.folders_left = batch.folders_left.saturating_sub(folders);
+        batch.files_left = batch.files_left.saturating_sub(1);
+        batch.bytes_left = batch.bytes_left.saturating_sub(bytes);
+        batch.jobs.push(job);
+        Ok(())
+    }
+
+    /// Makes all that has been written durable, but for folders that [sync alone](super::pairs::Pair).
+    pub(super) fn sync_storage(&self) -> io::Result<()> {
+        Ok(self.storage.as_ref().map_or(Ok(()), rustix::fs::syncfs)?)
+    }
+
+    pub(super) fn paths_of(&self, name: &Name) -> Paths {
+        self.inventory.paths_in(name.folder, &name.stored, Some(&name.clear))
+    }
+}

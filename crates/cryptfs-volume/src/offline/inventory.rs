@@ -1,0 +1,255 @@
+//! What must be known of a source before it is copied: its folders, its hard links and its size.
+//!
+//! Other entries are only counted, so that they cost no memory. What cannot be read is passed over, and is
+//! reported when the copy meets it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::FileType;
+use wrapfs::StoredName;
+use wrapfs::internal::{Identity, Status};
+
+use super::metadata::Look;
+use super::report::Reporter;
+use super::tree::{Folder, Seen, Tree};
+use super::{Amount, Error, Refusal, room};
+use crate::check::Paths;
+
+/// The deepest nesting of folders. No path that the kernel takes whole is deeper.
+pub const MAX_DEPTH: u16 = 2048;
+
+/// A folder's place in the inventory. A parent's is lower than its children's.
+pub(crate) type Index = u32;
+pub(crate) const ROOT: Index = 0;
+
+/// Which entries of a folder are wanted.
+pub(crate) enum Choice {
+    All,
+    Only(BTreeMap<StoredName, Choice>),
+}
+
+pub(crate) struct Inventory {
+    pub(crate) folders: Vec<Node>,
+    /// The names of inodes that have several, sorted by inode.
+    pub(crate) links: Vec<Link>,
+    pub(crate) amount: Amount,
+    /// Every name here, each ended by a NUL. A folder's clear name follows its stored one.
+    names: Vec<u8>,
+    chosen: HashMap<Index, Vec<StoredName>>,
+}
+
+pub(crate) struct Node {
+    pub(crate) parent: Index,
+    pub(crate) depth: u16,
+    pub(super) entries: u32,
+    pub(super) subfolders: u32,
+    pub(crate) look: Look,
+    name: usize,
+}
+
+pub(crate) struct Link {
+    pub(crate) identity: Identity,
+    pub(super) folder: Index,
+    /// How many names the inode has, in the tree or not.
+    pub(crate) count: u32,
+    name: usize,
+}
+
+/// An entry that the inventory has come to.
+pub(crate) struct Sight<'a> {
+    pub(crate) folder: &'a Folder,
+    pub(crate) is_in_root: bool,
+    /// `None` if its name does not open.
+    pub(crate) clear: Option<&'a OsStr>,
+    pub(crate) status: &'a Status,
+}
+
+impl Inventory {
+    /// `judge` may refuse the whole job for the sake of one entry.
+    pub(crate) fn take(
+        tree: &Tree,
+        choice: &Choice,
+        reporter: &Reporter<'_>,
+        judge: &mut dyn FnMut(&Sight<'_>) -> Result<(), Refusal>,
+    ) -> Result<Self, Error> {
+        room::allow_descriptors();
+        let mut this = Self {
+            folders: Vec::new(),
+            links: Vec::new(),
+            amount: Amount::default(),
+            names: Vec::new(),
+            chosen: HashMap::new(),
+        };
+        let status = tree.root.entry().status().map_err(Error::at(&tree.path))?;
+        this.add_folder(ROOT, 0, &status, [b"", b""]);
+        let mut pending = vec![(ROOT, Arc::clone(&tree.root), choice)];
+        while let Some((index, parent, choice)) = pending.pop() {
+            let folder =
+                if index == ROOT { Ok(parent) } else { parent.folder(&this.stored(index)).map(Arc::new) };
+            let Ok(folder) = folder else { continue };
+            if let Choice::Only(chosen) = choice {
+                this.chosen.insert(index, chosen.keys().cloned().collect());
+            }
+            let first = this.folders.len() as Index;
+            this.read(tree, index, &folder, reporter, judge)?;
+            pending.extend((first..this.folders.len() as Index).rev().map(|child| {
+                let choice =
+                    if let Choice::Only(chosen) = choice { &chosen[&this.stored(child)] } else { choice };
+                (child, Arc::clone(&folder), choice)
+            }));
+        }
+        this.links.sort_unstable_by_key(|link| (link.identity, link.name));
+        Ok(this)
+    }
+
+    fn read(
+        &mut self,
+        tree: &Tree,
+        index: Index,
+        folder: &Folder,
+        reporter: &Reporter<'_>,
+        judge: &mut dyn FnMut(&Sight<'_>) -> Result<(), Refusal>,
+    ) -> Result<(), Error> {
+        let depth = self.node(index).depth + 1;
+        for stored in self.stored_names(index, folder).into_iter().flatten().flatten() {
+            let clear = match self.see(tree, index, folder, &stored) {
+                Ok(Seen::Entry(clear)) => Some(clear),
+                Ok(Seen::Unreadable) => None,
+                _ => continue,
+            };
+            let Ok(Some(status)) = folder.status_of(&stored) else { continue };
+            if reporter.settled.lock().contains(&status.identity) {
+                continue;
+            }
+            let clear = clear.as_deref();
+            let is_folder = status.kind == FileType::Directory;
+            if is_folder && depth > MAX_DEPTH {
+                return Err(Refusal::TooDeep.at(&tree.path));
+            }
+            judge(&Sight { folder, is_in_root: index == ROOT, clear, status: &status }).map_err(
+                |refusal| {
+                    let Paths { clear, stored } = self.paths_in(index, &stored, clear);
+                    refusal.at(tree.path.join(clear.unwrap_or(stored)))
+                },
+            )?;
+            let Some(clear) = clear else { continue };
+            let node = &mut self.folders[index as usize];
+            node.entries = node.entries.saturating_add(1);
+            node.subfolders += u32::from(is_folder);
+            self.amount.entries += 1;
+            if is_folder {
+                self.add_folder(index, depth, &status, [stored.as_bytes(), clear.as_bytes()]);
+            } else {
+                self.amount.bytes +=
+                    room::data_len(folder.entry().layer(), &status) / u64::from(status.links.max(1));
+                if status.links > 1 {
+                    let name = self.add_name(stored.as_bytes());
+                    self.links.push(Link {
+                        identity: status.identity,
+                        folder: index,
+                        count: status.links,
+                        name,
+                    });
+                }
+            }
+            reporter.observer.counting(self.amount.entries);
+        }
+        Ok(())
+    }
+
+    fn add_folder(&mut self, parent: Index, depth: u16, status: &Status, names: [&[u8]; 2]) {
+        let [name, _] = names.map(|name| self.add_name(name));
+        self.folders.push(Node { parent, depth, entries: 0, subfolders: 0, look: Look::of(status), name });
+    }
+
+    fn add_name(&mut self, name: &[u8]) -> usize {
+        let start = self.names.len();
+        self.names.extend_from_slice(name);
+        self.names.push(0);
+        start
+    }
+
+    fn name_at(&self, start: usize, nth: usize) -> &[u8] {
+        self.names[start..].split(|&byte| byte == 0).nth(nth).unwrap_or_default()
+    }
+
+    pub(crate) fn node(&self, index: Index) -> &Node {
+        &self.folders[index as usize]
+    }
+
+    /// The stored name of a folder other than the root.
+    pub(crate) fn stored(&self, index: Index) -> StoredName {
+        StoredName::new(self.name_at(self.node(index).name, 0)).expect("it was read from a folder")
+    }
+
+    pub(super) fn clear(&self, index: Index) -> &OsStr {
+        OsStr::from_bytes(self.name_at(self.node(index).name, 1))
+    }
+
+    pub(super) fn name_of(&self, link: &Link) -> StoredName {
+        StoredName::new(self.name_at(link.name, 0)).expect("it was read from a folder")
+    }
+
+    /// The names of each inode that has several.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &[Link]> {
+        self.links.chunk_by(|one, other| one.identity == other.identity)
+    }
+
+    pub(super) fn has_group(&self, identity: Identity) -> bool {
+        self.links.binary_search_by_key(&identity, |link| link.identity).is_ok()
+    }
+
+    /// Those that are wanted.
+    pub(super) fn stored_names(
+        &self,
+        index: Index,
+        folder: &Folder,
+    ) -> io::Result<Box<dyn Iterator<Item = io::Result<StoredName>>>> {
+        Ok(match self.chosen.get(&index) {
+            Some(chosen) => Box::new(chosen.clone().into_iter().map(Ok)),
+            None => Box::new(folder.stored_names()?),
+        })
+    }
+
+    /// An entry that was asked for by a stored name that does not open is copied under that name.
+    pub(super) fn see(
+        &self,
+        tree: &Tree,
+        index: Index,
+        folder: &Folder,
+        stored: &StoredName,
+    ) -> io::Result<Seen> {
+        Ok(match tree.see(folder, stored)? {
+            Seen::Unreadable | Seen::Foreign | Seen::Other if self.chosen.contains_key(&index) => {
+                Seen::Entry(OsStr::from_bytes(stored.as_bytes()).into())
+            }
+            seen => seen,
+        })
+    }
+
+    pub(super) fn paths(&self, index: Index) -> Paths {
+        let up = std::iter::successors(Some(index), |&index| Some(self.node(index).parent));
+        let chain = Vec::from_iter(up.take_while(|&index| index != ROOT));
+        let path = |nth| -> PathBuf {
+            chain
+                .iter()
+                .rev()
+                .map(|&index| OsStr::from_bytes(self.name_at(self.node(index).name, nth)))
+                .collect()
+        };
+        Paths { clear: Some(path(1)), stored: path(0) }
+    }
+
+    pub(super) fn paths_in(&self, index: Index, stored: &StoredName, clear: Option<&OsStr>) -> Paths {
+        let folder = self.paths(index);
+        Paths {
+            clear: folder.clear.zip(clear).map(|(folder, name)| folder.join(name)),
+            stored: folder.stored.join(OsStr::from_bytes(stored.as_bytes())),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Gives a copy the owner, attributes, mode and times of its original.
+
+use std::io;
+
+use rustix::fs::{FileType, Timespec, Timestamps};
+use wrapfs::internal::Status;
+
+use super::error::is_damage;
+use super::tree::{Entry, Form};
+use super::{Damage, Metadata, Trouble};
+
+pub(super) const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
+const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
+/// The system gives one to every new file, and may not let it be changed.
+const LABEL: &[u8] = b"security.selinux";
+const SET_IDS: u32 = 0o6000;
+
+/// What working in a folder changes of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Look {
+    pub(crate) mode: u32,
+    pub(crate) accessed: Timespec,
+    pub(crate) modified: Timespec,
+}
+
+impl Look {
+    pub(super) fn of(status: &Status) -> Self {
+        Self { mode: status.mode, accessed: status.accessed, modified: status.modified }
+    }
+
+    pub(crate) fn times(&self) -> Timestamps {
+        Timestamps { last_access: self.accessed, last_modification: self.modified }
+    }
+}
+
+pub(super) struct Original<'a> {
+    pub(super) entry: &'a Entry,
+    pub(super) status: &'a Status,
+    pub(super) look: Look,
+    /// The form that it is stored in, if no other key can have attributes on it.
+    pub(super) sole_form: Option<Form>,
+}
+
+impl Original<'_> {
+    /// Does all that it can, and gives what it could not. `may_have_acl` is about the copy.
+    pub(super) fn dress(&self, copy: &Entry, may_have_acl: bool) -> Vec<Trouble> {
+        let (Status { uid, gid, kind, .. }, mut mode) = (*self.status, self.look.mode);
+        let mut troubles = Vec::new();
+        // Storage without owners or modes refuses to set even those that it shows.
+        let shows = |is_so: &dyn Fn(Status) -> bool| copy.status().is_ok_and(is_so);
+        // A new owner clears capabilities and the set-ID bits, so it comes first.
+        if let Err(error) = copy.set_owner(Some(uid), Some(gid))
+            && !shows(&|now| (now.uid, now.gid) == (uid, gid))
+        {
+            let _ = copy.set_owner(None, Some(gid));
+            mode &= !SET_IDS;
+            troubles.push(Trouble::Lost(Metadata::Owner, error));
+        }
+        if let Err(error) =
+            self.copy_attributes(copy, may_have_acl && kind != FileType::Symlink, &mut troubles)
+        {
+            troubles.push(Trouble::Lost(Metadata::Attribute, error));
+        }
+        if let Err(error) = copy.set_times(&self.look.times()) {
+            troubles.push(Trouble::Lost(Metadata::Times, error));
+        }
+        // The mode says that a folder is finished, so it comes last.
+        if kind != FileType::Symlink
+            && let Err(error) = copy.set_mode(mode)
+            && !shows(&|now| now.mode == mode)
+        {
+            troubles.push(Trouble::Lost(Metadata::Mode, error));
+        }
+        troubles
+    }
+
+    fn copy_attributes(
+        &self,
+        copy: &Entry,
+        may_have_acl: bool,
+        troubles: &mut Vec<Trouble>,
+    ) -> io::Result<()> {
+        if may_have_acl {
+            copy.remove_attribute(ACCESS_ACL)?;
+            if self.status.kind == FileType::Directory {
+                copy.remove_attribute(DEFAULT_ACL)?;
+            }
+        }
+        for stored in self.entry.stored_attribute_names()? {
+            let damaged = Trouble::Damaged(Damage::Attribute);
+            troubles.extend(match self.entry.attribute(&stored) {
+                Ok(Some((name, value))) => {
+                    let error = copy.set_attribute(&name, &value).err().filter(|_| name != LABEL);
+                    error.map(|error| Trouble::Lost(Metadata::Attribute, error))
+                }
+                Ok(None) => {
+                    self.sole_form.is_some_and(|form| form.seals_attribute(&stored)).then_some(damaged)
+                }
+                Err(error) if is_damage(&error) && self.sole_form != Some(Form::Clear) => Some(damaged),
+                Err(error) => Some(Trouble::Lost(Metadata::Attribute, error)),
+            });
+        }
+        Ok(())
+    }
+}

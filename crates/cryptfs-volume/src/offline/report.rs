@@ -1,0 +1,150 @@
+//! What a copy tells its caller.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use wrapfs::internal::Identity;
+
+use super::error::is_full;
+use crate::check::Paths;
+
+/// Hears of the work as it goes, from several threads.
+pub trait Observer: Sync {
+    /// So many entries have been counted so far.
+    fn counting(&self, entries: u64);
+    /// The copying begins, or begins again with what is left.
+    fn begin(&self, total: Amount);
+    /// So much more is done.
+    fn advance(&self, done: Amount);
+    /// `paths` are those in the source.
+    fn trouble(&self, paths: &Paths, trouble: &Trouble);
+}
+
+/// A measure of work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    /// Names of any kind.
+    pub entries: u64,
+    /// Clear bytes outside holes.
+    pub bytes: u64,
+}
+
+/// What went wrong with one entry.
+#[derive(Debug)]
+pub enum Trouble {
+    /// All that could be read of it has been copied.
+    Damaged(Damage),
+    /// It was not copied.
+    Failed(io::Error),
+    /// It was not copied, as something else has its name.
+    Exists,
+    /// It changed meanwhile, and was not copied.
+    Changed,
+    /// It is open for writing, and was not moved.
+    InUse,
+    /// Its copy read back wrong, and was removed.
+    BadCopy,
+    /// It was not moved, as this could not be kept.
+    WouldLose(Metadata, io::Error),
+    /// It was copied without this.
+    Lost(Metadata, io::Error),
+    /// Something else has its name, so it got this one.
+    Renamed(OsString),
+}
+
+/// Which part of an entry does not authenticate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    /// The entry was left out.
+    Name,
+    /// Zeros stand for what was lost, first at this offset.
+    Contents(u64),
+    /// The file was cut short or lengthened.
+    Ending,
+    /// The link was left out.
+    Link,
+    /// The attribute was left out.
+    Attribute,
+}
+
+/// What a copy is to have beside its contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Metadata {
+    Owner,
+    Attribute,
+    Mode,
+    Times,
+}
+
+/// How a copy has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Names that were made, folders aside, and their bytes.
+    pub copied: Amount,
+    /// Names that were there already, with the same contents.
+    pub present: u64,
+    /// Troubles that are damage.
+    pub damaged: u64,
+    /// Entries that were left out for any other reason.
+    pub failed: u64,
+}
+
+impl Tally {
+    /// Takes note of a trouble.
+    pub fn count(&mut self, trouble: &Trouble) {
+        match trouble {
+            Trouble::Damaged(_) => self.damaged += 1,
+            Trouble::Lost(..) | Trouble::Renamed(_) => {}
+            _ => self.failed += 1,
+        }
+    }
+}
+
+impl From<io::Error> for Trouble {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(crate) struct Reporter<'a> {
+    pub(crate) observer: &'a dyn Observer,
+    pub(crate) tally: Mutex<Tally>,
+    /// While this is set, entries that changed are passed over in silence.
+    pub(crate) will_retry: AtomicBool,
+    /// Damaged originals that a move has dealt with, and leaves where they are.
+    pub(crate) settled: Mutex<HashSet<Identity>>,
+    full: Mutex<Option<io::Error>>,
+}
+
+impl<'a> Reporter<'a> {
+    pub(crate) fn new(observer: &'a dyn Observer) -> Self {
+        Self {
+            observer,
+            tally: Mutex::default(),
+            will_retry: AtomicBool::new(false),
+            settled: Mutex::default(),
+            full: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn tell(&self, paths: impl IntoIterator<Item = Paths>, trouble: Trouble) {
+        match trouble {
+            // That is no fault of the entry's, and is said once.
+            Trouble::Failed(error) if is_full(&error) => return *self.full.lock() = Some(error),
+            Trouble::Changed | Trouble::InUse if self.will_retry.load(Ordering::Relaxed) => return,
+            _ => {}
+        }
+        for paths in paths {
+            self.tally.lock().count(&trouble);
+            self.observer.trouble(&paths, &trouble);
+        }
+    }
+
+    pub(super) fn check_room(&self) -> io::Result<()> {
+        self.full.lock().take().map_or(Ok(()), Err)
+    }
+}

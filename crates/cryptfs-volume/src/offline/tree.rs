@@ -1,0 +1,139 @@
+//! One side of a copy: a folder, the layer that it is stored in, and which of its entries belong to it.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cryptfs_format::name::{FolderId, NameCipher};
+use cryptfs_format::{attribute, gocryptfs, random};
+use cryptfs_layers::{AnyLayer, Gocryptfs, Native};
+use wrapfs::StoredName;
+
+use super::Error;
+use super::error::is_damage;
+use crate::entries::Kind;
+use crate::neighbours::Neighbours;
+use crate::{Format, Key, Location, Naming};
+
+pub(crate) type Folder = wrapfs::internal::Folder<AnyLayer>;
+pub(crate) type Entry = wrapfs::internal::Entry<AnyLayer>;
+
+/// A view takes this for litter, so a draft that is left never shows, nor keeps a folder from going.
+const DRAFT: &str = "._cryptfs-copy-";
+const DRAFT_DIGITS: usize = 16;
+
+pub(crate) struct Tree {
+    /// For messages.
+    pub(crate) path: PathBuf,
+    pub(crate) root: Arc<Folder>,
+    pub(crate) form: Form,
+    /// Says which entries of the root are left alone, whatever the layer makes of them.
+    pub(crate) is_outside: Box<dyn Fn(&[u8]) -> bool + Send + Sync>,
+    /// Whether a name in the root may look encrypted without being this key's.
+    pub(crate) has_company: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Clear,
+    /// With the ID that the names in the root begin with.
+    Native(FolderId),
+    Gocryptfs(Naming),
+}
+
+/// What a stored entry is to its tree.
+pub(crate) enum Seen {
+    /// An entry, with its clear name.
+    Entry(OsString),
+    /// Most likely an entry, whose name does not open.
+    Unreadable,
+    /// An entry of some other key, in the root.
+    Foreign,
+    /// A side file, a header or some tool's file.
+    Other,
+}
+
+impl Tree {
+    /// `key` is `None` for clear files.
+    pub(crate) fn open(path: &Path, key: Option<&Key>) -> Result<Self, Error> {
+        let layer = match key {
+            None => AnyLayer::Clear,
+            Some(Key::Native(key)) => AnyLayer::Native(Native::new(key).into()),
+            Some(Key::Gocryptfs(key)) => AnyLayer::Gocryptfs(Gocryptfs::new(key).into()),
+        };
+        let root = Folder::root(layer.into(), path).map_err(Error::at(path))?.into();
+        Ok(Self {
+            path: path.into(),
+            root,
+            form: Form::of(key),
+            is_outside: Box::new(|_| false),
+            has_company: false,
+        })
+    }
+
+    /// The volume at `location`, which may share its folder with other keys.
+    pub(crate) fn of_volume(location: &Location, key: &Key) -> Result<Self, Error> {
+        let has_company = key.format() == Format::Native && !Neighbours::of(location)?.keys.is_empty();
+        Ok(Self { has_company, ..Self::open(&location.dir, Some(key))? })
+    }
+
+    pub(crate) fn see(&self, folder: &Folder, stored: &StoredName) -> io::Result<Seen> {
+        let (name, is_root) = (stored.as_bytes(), std::ptr::eq(folder, &*self.root));
+        if is_root && (self.is_outside)(name) {
+            return Ok(Seen::Other);
+        }
+        match folder.clear_name(stored) {
+            Ok(Some(clear)) => return Ok(Seen::Entry(clear)),
+            Err(error) if !is_damage(&error) => return Err(error),
+            _ if folder.is_litter(stored)? => return Ok(Seen::Other),
+            _ => {}
+        }
+        let (kind, is_claimed) = (Kind::of(name), self.form.claims(name));
+        Ok(match kind {
+            Kind::Housekeeping | Kind::InTransit => Seen::Other,
+            _ if !is_root || (is_claimed && matches!(self.form, Form::Native(_))) => Seen::Unreadable,
+            _ if !is_claimed && kind != Kind::Stored => Seen::Other,
+            _ if self.has_company => Seen::Foreign,
+            _ => Seen::Unreadable,
+        })
+    }
+}
+
+impl Form {
+    pub(crate) fn of(key: Option<&Key>) -> Self {
+        match key {
+            None => Self::Clear,
+            Some(Key::Native(key)) => Self::Native(NameCipher::new(&key.master, key.name_limit).root_id()),
+            Some(key) => Self::Gocryptfs(key.naming()),
+        }
+    }
+
+    /// Whether a name in the root has the shape of this key's entries or their side files.
+    pub(crate) fn claims(self, name: &[u8]) -> bool {
+        match self {
+            Self::Native(root) => FolderId::claimed_by(name) == Some(root),
+            Self::Gocryptfs(Naming::Gocryptfs) => gocryptfs::name::may_be_entry(name),
+            Self::Gocryptfs(_) | Self::Clear => false,
+        }
+    }
+
+    /// Whether an attribute's stored name has the shape of a sealed one.
+    pub(super) fn seals_attribute(self, name: &[u8]) -> bool {
+        match self {
+            Self::Native(_) => name.strip_prefix(b"user.").is_some_and(attribute::looks_stored),
+            Self::Gocryptfs(_) => name.starts_with(gocryptfs::attribute::STORED_PREFIX.as_bytes()),
+            Self::Clear => false,
+        }
+    }
+}
+
+pub(super) fn draft_name() -> StoredName {
+    let unique = u64::from_le_bytes(random::public());
+    StoredName::new(format!("{DRAFT}{unique:0DRAFT_DIGITS$x}")).expect("it has no slash")
+}
+
+pub(crate) fn is_draft(name: &[u8]) -> bool {
+    let unique = name.strip_prefix(DRAFT.as_bytes());
+    unique.is_some_and(|unique| unique.len() == DRAFT_DIGITS && unique.iter().all(u8::is_ascii_hexdigit))
+}

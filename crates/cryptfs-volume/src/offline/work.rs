@@ -1,0 +1,262 @@
+//! The steps of copying one inode that is no folder.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+
+use rustix::fs::FileType;
+use wrapfs::internal::{NewEntry, Status};
+use wrapfs::{Layer, StoredName};
+
+use super::contents::{Source, pieces};
+use super::engine::{Engine, Existing, Job, Name};
+use super::error::is_damage;
+use super::metadata::{Look, Original};
+use super::pairs::{Draft, names_for, vanished};
+use super::tree::{Entry, Form};
+use super::{Amount, Damage, Metadata, Trouble};
+
+pub(super) struct Work {
+    pub(super) source: Source,
+    /// A draft, or what was found under one of the names with the same contents.
+    pub(super) copy: Entry,
+    pub(super) draft: Option<Draft>,
+    /// One for each of the job's names.
+    places: Vec<Place>,
+    /// What is said only if the work succeeds.
+    remarks: Vec<Trouble>,
+}
+
+struct Place {
+    clear: OsString,
+    stored: StoredName,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Free,
+    /// By something that is to be replaced.
+    Taken,
+    /// It has had the same contents from the start.
+    Present,
+}
+
+impl Work {
+    /// Whether nobody has touched the original since it was opened.
+    pub(super) fn is_as_seen(&self) -> io::Result<bool> {
+        let stamp = |status: Status| (status.size, status.modified, status.changed);
+        Ok(stamp(self.source.entry.status()?) == stamp(self.source.status))
+    }
+
+    /// Makes the next reads of a synced draft come from the storage.
+    pub(super) fn forget(&mut self) -> Result<(), Trouble> {
+        if self.source.status.kind.is_file() {
+            self.copy.forget();
+        }
+        if has_same_outline(&self.source, &self.copy)? { Ok(()) } else { Err(Trouble::BadCopy) }
+    }
+}
+
+impl Engine<'_> {
+    /// Opens the original, finds a place for each name, and makes an empty draft unless the copy is there.
+    pub(super) fn begin(&self, job: &Job) -> Result<Work, Trouble> {
+        let first = &job.names[0];
+        let entry =
+            self.pairs.get(first.folder)?.source.open(&first.stored, job.status.kind).map_err(vanished)?;
+        let source = Source::new(entry, self.source.form != Form::Clear)?;
+        let Status { identity, kind, links, special_device, .. } = source.status;
+        let has_new_names = links > 1 && !self.inventory.has_group(identity);
+        if kind != job.status.kind || (self.rules.moves && (identity != job.status.identity || has_new_names))
+        {
+            return Err(Trouble::Changed);
+        }
+        let link = match kind {
+            FileType::Symlink => source.entry.target().map_err(|error| match is_damage(&error) {
+                true if self.source.form != Form::Clear => Trouble::Damaged(Damage::Link),
+                _ => error.into(),
+            })?,
+            _ => Vec::new(),
+        };
+        let mut found = None;
+        let places = job.names.iter().map(|name| self.find_place(name, &source, &mut found));
+        let places = places.collect::<Result<_, _>>()?;
+        if let Some(copy) = found {
+            self.reporter.observer.advance(Amount { entries: 0, bytes: self.data_len(&source) });
+            return Ok(Work { source, copy, draft: None, places, remarks: Vec::new() });
+        }
+        let draft = Draft::new(self.pairs.get(first.folder)?);
+        let new = match kind {
+            FileType::RegularFile => NewEntry::File,
+            FileType::Symlink => NewEntry::Symlink(&link),
+            _ => NewEntry::Special(kind, special_device),
+        };
+        let copy = draft.pair.target.make(&draft.name, new)?;
+        if source.size > 0 && pieces([&source.entry], source.size).next() != Some(0..source.size) {
+            copy.set_size(source.size)?;
+        }
+        Ok(Work { source, copy, draft: Some(draft), places, remarks: Vec::new() })
+    }
+
+    fn find_place(&self, name: &Name, source: &Source, found: &mut Option<Entry>) -> Result<Place, Trouble> {
+        let pair = self.pairs.get(name.folder)?;
+        for clear in names_for(&name.clear) {
+            let stored = pair.target.stored_name(&clear)?;
+            let mut is_same = |there: &Status| -> Result<bool, Trouble> {
+                if found
+                    .as_ref()
+                    .map(Entry::status)
+                    .transpose()?
+                    .is_some_and(|it| it.identity == there.identity)
+                {
+                    return Ok(true);
+                }
+                let entry = pair.target.open(&stored, there.kind)?;
+                let is_same = has_same_outline(source, &entry)? && has_same_contents(source, &entry)?;
+                *found = found.take().or(is_same.then_some(entry));
+                Ok(is_same)
+            };
+            let state = match if pair.is_new { None } else { pair.target.status_of(&stored)? } {
+                None => State::Free,
+                Some(there) if there.kind == source.status.kind && is_same(&there)? => State::Present,
+                Some(_) if self.rules.existing == Existing::KeepBoth => continue,
+                Some(there) if self.rules.existing == Existing::Replace && !there.kind.is_dir() => {
+                    State::Taken
+                }
+                Some(_) => break,
+            };
+            pair.target.prepare(&clear, &stored, pair.durability())?;
+            return Ok(Place { clear, stored, state });
+        }
+        Err(Trouble::Exists)
+    }
+
+    /// Gives the copy its metadata, once it has its contents.
+    pub(super) fn dress(&self, job: &Job, work: &mut Work) -> Result<(), Trouble> {
+        let Work { source, copy, draft, remarks, .. } = work;
+        remarks.extend(source.damage()?.map(Trouble::Damaged));
+        let pair = self.pairs.get(job.names[0].folder)?;
+        if draft.is_some() || self.rules.existing != Existing::Refuse {
+            let (entry, status) = (&source.entry, &source.status);
+            let original =
+                Original { entry, status, look: Look::of(status), sole_form: Some(self.source.form) };
+            remarks.extend(self.tolerate(original.dress(copy, pair.hands_down_acl || draft.is_none()))?);
+        }
+        if pair.syncs_alone && source.status.kind.is_file() {
+            copy.sync()?;
+        }
+        // A file that is written while it is read can look damaged.
+        let is_damaged = remarks.iter().any(|remark| matches!(remark, Trouble::Damaged(_)));
+        if is_damaged && !work.is_as_seen()? { Err(Trouble::Changed) } else { Ok(()) }
+    }
+
+    /// Fails for lost metadata if all must be kept, and else gives what is worth saying.
+    pub(super) fn tolerate(&self, troubles: Vec<Trouble>) -> Result<Vec<Trouble>, Trouble> {
+        let remarks = troubles.into_iter().filter_map(|trouble| match trouble {
+            Trouble::Lost(what, error) if self.rules.keeps_all => Some(Err(Trouble::WouldLose(what, error))),
+            // An ordinary user's copies are that user's, as with `cp -a`.
+            Trouble::Lost(Metadata::Owner, _) if !rustix::process::geteuid().is_root() => None,
+            trouble => Some(Ok(trouble)),
+        });
+        remarks.collect()
+    }
+
+    /// Gives the synced copy its names.
+    pub(super) fn place(&self, job: &Job, work: &mut Work) -> Result<(), Trouble> {
+        for (name, place) in job.names.iter().zip(&work.places) {
+            let (pair, replace) = (self.pairs.get(name.folder)?, place.state == State::Taken);
+            let placed = match (work.draft.take(), place.state) {
+                (Some(draft), _) => draft.place(&place.stored, replace),
+                (None, State::Present) => Ok(()),
+                (None, State::Free) => pair.target.link(&work.copy, &place.stored),
+                (None, State::Taken) => {
+                    let draft = Draft::new(pair);
+                    draft
+                        .pair
+                        .target
+                        .link(&work.copy, &draft.name)
+                        .and_then(|()| draft.place(&place.stored, true))
+                }
+            };
+            placed.map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists if self.rules.moves => Trouble::Changed,
+                ErrorKind::AlreadyExists => Trouble::Exists,
+                _ => error.into(),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Removes the original if this is a move, and says what there is to say.
+    pub(super) fn conclude(&self, job: &Job, work: Work) -> Result<(), Trouble> {
+        if self.rules.moves {
+            if work.remarks.iter().any(|remark| matches!(remark, Trouble::Damaged(_))) {
+                self.reporter.settled.lock().insert(job.status.identity);
+            } else {
+                self.remove_original(job, &work)?;
+            }
+        }
+        let made = work.places.iter().filter(|place| place.state != State::Present).count() as u64;
+        let mut tally = self.reporter.tally.lock();
+        tally.present += work.places.len() as u64 - made;
+        tally.copied.entries += made;
+        tally.copied.bytes += if made > 0 { work.source.size } else { 0 };
+        drop(tally);
+        for (name, place) in
+            job.names.iter().zip(work.places).filter(|(name, place)| name.clear != place.clear)
+        {
+            self.reporter.tell([self.paths_of(name)], Trouble::Renamed(place.clear));
+        }
+        work.remarks
+            .into_iter()
+            .for_each(|remark| self.reporter.tell([self.paths_of(&job.names[0])], remark));
+        Ok(())
+    }
+
+    fn remove_original(&self, job: &Job, work: &Work) -> Result<(), Trouble> {
+        let seen = &work.source.status;
+        let has_writers = seen.kind.is_file() && work.source.entry.has_writers();
+        let is_as_seen = work.is_as_seen()?;
+        for (name, place) in job.names.iter().zip(&work.places) {
+            let pair = self.pairs.get(name.folder)?;
+            // Whoever has removed the original may count on the copy.
+            let Some(now) = pair.source.status_of(&name.stored)? else { continue };
+            let is_untouched =
+                (now.identity, now.size, now.modified) == (seen.identity, seen.size, seen.modified);
+            if is_untouched && is_as_seen && !has_writers {
+                pair.source.remove(&name.stored)?;
+                continue;
+            }
+            // The name is for the version that is copied next.
+            if place.state == State::Free {
+                pair.target.remove(&place.stored)?;
+            }
+            self.reporter
+                .tell([self.paths_of(name)], if has_writers { Trouble::InUse } else { Trouble::Changed });
+        }
+        Ok(())
+    }
+
+    fn data_len(&self, source: &Source) -> u64 {
+        super::room::data_len(source.entry.layer(), &source.status)
+    }
+}
+
+/// Compares all but a regular file's bytes.
+fn has_same_outline(source: &Source, copy: &Entry) -> io::Result<bool> {
+    let status = copy.status()?;
+    Ok(status.kind == source.status.kind
+        && match status.kind {
+            FileType::RegularFile => copy.layer().clear_size(status.size) == source.size,
+            FileType::Symlink => copy.target().ok() == Some(source.entry.target()?),
+            _ => status.special_device == source.status.special_device,
+        })
+}
+
+fn has_same_contents(source: &Source, copy: &Entry) -> Result<bool, Trouble> {
+    for piece in pieces([&source.entry, copy], source.size) {
+        if !source.matches_piece(copy, piece)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,102 @@
+//! The commands that work without a mount.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{NewVolume, VolumeArgs};
+
+#[derive(Args)]
+pub struct Import {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// A folder whose contents to copy, or a single file
+    #[arg(required_unless_present = "retired")]
+    pub from: Option<PathBuf>,
+    /// Copy into this folder of the volume, made if missing [default: its root]
+    #[arg(long, value_name = "PATH")]
+    pub into: Option<PathBuf>,
+    /// Replace files of the same name that differ
+    #[arg(long)]
+    pub replace: bool,
+    /// Take in the files in DIR that arrived under an earlier key, after a rekey
+    #[arg(long, conflicts_with_all = ["from", "into", "replace"])]
+    pub retired: bool,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// The folder for the clear files, made if missing
+    pub to: PathBuf,
+    /// Copy only these files and folders of the volume
+    pub paths: Vec<PathBuf>,
+    /// Replace files of the same name that differ
+    #[arg(long)]
+    pub replace: bool,
+    /// Write even into a folder that a sync tool watches
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct List {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// A file or folder of the volume [default: its root]
+    pub path: Option<PathBuf>,
+    /// Show modes, owners, sizes, times and link targets
+    #[arg(short, long)]
+    pub long: bool,
+    /// List the folders within too
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+    /// Print JSON
+    #[arg(long, conflicts_with = "long")]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Cat {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// Files of the volume; none if DIR is itself one stored file
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Locate {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// Clear paths, or stored ones
+    #[arg(required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// What `encrypt`, `decrypt` and `rekey` have in common.
+#[derive(Args)]
+pub struct Move {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// Go ahead despite what a refusal has named, where its hint offers this
+    #[arg(long)]
+    pub force: bool,
+    /// Move a file even if its owner or attributes cannot be kept
+    #[arg(long)]
+    pub allow_metadata_loss: bool,
+}
+
+#[derive(Args)]
+pub struct Encrypt {
+    #[command(flatten)]
+    pub common: Move,
+    /// For a gocryptfs volume, read the new passphrase from FILE [default: keep the old one]
+    #[arg(long, value_name = "FILE")]
+    pub new_passphrase_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub new: NewVolume,
+}

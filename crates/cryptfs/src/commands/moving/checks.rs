@@ -1,0 +1,73 @@
+//! Reasons not to move a folder's files that lie outside the files themselves.
+
+use std::path::{Path, PathBuf};
+
+use super::Site;
+use crate::args::SecretArgs;
+use crate::checks::lies_within;
+use crate::commands::offline::words::failure;
+use crate::error::Result;
+use crate::output::{escape, some_of};
+use crate::system::programs::{self, Place};
+use crate::system::{mounts, paths};
+
+impl Site<'_> {
+    /// A move would take the files of a mount within for the folder's own, and delete them there.
+    pub(super) fn check_no_mounts(&self) -> Result<()> {
+        let dir = &self.location.dir;
+        match mounts::all()?.into_iter().find(|mount| mount.point != *dir && mount.point.starts_with(dir)) {
+            Some(mount) => Err(failure(
+                format!("{} is mounted inside {}", escape(mount.point), escape(dir)),
+                "unmount it first",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A program would go on with files that are no longer there.
+    pub(super) fn check_unused(&self) -> Result<()> {
+        let dir = &self.location.dir;
+        let mut inside = if self.force { Vec::new() } else { Place::Folder(dir).programs() };
+        inside.retain(|program| {
+            program.name != crate::PROGRAM && (program.holds_files || !program.is_caller())
+        });
+        if inside.is_empty() {
+            return Ok(());
+        }
+        Err(failure(
+            format!("{} is in use by {}", escape(dir), some_of(&inside, inside.len())),
+            "close them or move them out of the folder, or pass --force",
+        ))
+    }
+
+    /// What opens the new volume must not be locked in it.
+    pub(super) fn check_secrets_outside(&self, further: Option<&PathBuf>) -> Result<()> {
+        let dir = &self.location.dir;
+        let inside = |what: &str, path: &Path| {
+            let line = format!(
+                "{what} {} lies inside {}, and would be encrypted with it",
+                escape(path),
+                escape(dir)
+            );
+            Err(failure(line, "keep it outside that folder"))
+        };
+        let SecretArgs { passphrase_file, key_file, identity, .. } = &self.args.secrets;
+        let files = passphrase_file.iter().chain(further).map(|path| ("the passphrase file", path));
+        let files = files.chain(key_file.iter().chain(identity).map(|path| ("the key file", path)));
+        for (what, path) in files.chain(self.location.header.iter().map(|path| ("the header", path))) {
+            if lies_within(&paths::resolve(path)?, dir) {
+                return inside(what, path);
+            }
+        }
+        if Place::Folder(dir).holds_target_of(Path::new("/proc/self/fd/0")) {
+            return inside("the passphrase file", Path::new("/dev/stdin"));
+        }
+        if (1..=2).any(|stream| programs::writes_inside(dir, stream)) {
+            return Err(failure(
+                format!("the output, with the recovery key, goes to a file inside {}", escape(dir)),
+                "send it to a file elsewhere",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! What is said when a move ends.
+
+use cryptfs_volume::moving::{Kind, Order, Outcome};
+
+use crate::advice::{DAMAGE, Report};
+use crate::checks::sync_tools;
+use crate::commands::offline::progress::Progress;
+use crate::commands::offline::words::{self, failure};
+use crate::error::Result;
+use crate::output::{self, escape, some_of};
+
+const LINGERS: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
+    space, snapshots, backups and an SSD's spare blocks. Only wiping it all removes that.\n";
+
+/// While it runs, and when it is done.
+pub(super) fn verbs(kind: Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::Encrypt => ("encrypting", "Encrypted"),
+        Kind::Migrate => ("migrating", "Migrated"),
+        Kind::Decrypt => ("decrypting", "Decrypted"),
+        Kind::Rekey => ("rekeying", "Rekeyed"),
+        Kind::Adopt => ("importing", "Imported"),
+    }
+}
+
+pub(super) fn tell(order: &Order<'_>, outcome: &Outcome, progress: &Progress) -> Result<()> {
+    let dir = escape(&order.location.dir);
+    progress.end(&words::summary(verbs(order.kind).1, &outcome.tally));
+    if !outcome.is_finished {
+        return Err(failure(
+            format!("not all files in {dir} could be moved, so it stays shut"),
+            "nothing is lost: mend the causes named above, stop what writes there, and run the same command again",
+        ));
+    }
+    if order.kind == Kind::Encrypt {
+        let _ = output::print(LINGERS);
+    }
+    if matches!(order.kind, Kind::Encrypt | Kind::Rekey) {
+        warn_of_what_stays(order, outcome);
+    }
+    match (&outcome.kept, outcome.tally.damaged) {
+        (kept, faults @ 1..) => {
+            let hint = match kept {
+                Some(kept) => format!(
+                    "the originals are in {}, under the old key; delete it when you no longer need them",
+                    escape(kept)
+                ),
+                None => "restore what is named above from a backup".into(),
+            };
+            let line = format!(
+                "all that could be read has been moved, but {dir} had {}",
+                output::count(faults, "fault")
+            );
+            return Err(Report::new(line, hint, DAMAGE).into());
+        }
+        (Some(kept), 0) => warn(
+            &format!("{dir} has files that could not be moved, and may need the old key"),
+            &format!(
+                "{} has what is left of the old volume; delete it when you no longer need it",
+                escape(kept)
+            ),
+        ),
+        (None, 0) => {}
+    }
+    Ok(())
+}
+
+fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
+    let state = if order.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
+    let holds_files = |name: &&std::ffi::OsString| {
+        let inside = order.location.dir.join(name).read_dir();
+        *name != ".stfolder" && inside.is_ok_and(|mut inside| inside.next().is_some())
+    };
+    let left = Vec::from_iter(outcome.left.iter().filter(holds_files).map(escape));
+    if !left.is_empty() {
+        warn(
+            &format!(
+                "what is in {} stays {state}, as it belongs to another program",
+                some_of(&left, left.len())
+            ),
+            "it can hold old versions of your files: empty it",
+        );
+    }
+    if outcome.linked_outside > 0 {
+        let verb = if outcome.linked_outside == 1 { "has" } else { "have" };
+        warn(
+            &format!(
+                "{} {verb} a further name outside the folder, which stays {state}",
+                output::count(outcome.linked_outside, "file")
+            ),
+            "delete those hard links, which a backup tool or `cp -l` may have made",
+        );
+    }
+    if let Some((tool, _)) = sync_tools::watching(&order.location.dir) {
+        warn(
+            &format!("{tool} syncs this folder, so copies that are {state} may remain elsewhere"),
+            "delete the old versions and the trash there, and let other machines catch up before they write",
+        );
+    }
+}
+
+fn warn(line: &str, hint: &str) {
+    output::tell("warning", line);
+    output::tell("hint", hint);
+}

@@ -1,0 +1,139 @@
+//! `cryptfs encrypt`, `decrypt` and `rekey`: what the three do alike, around the move itself.
+
+mod checks;
+pub mod decrypt;
+pub mod encrypt;
+mod ending;
+pub mod rekey;
+
+use cryptfs_volume::moving::{self, Head, Kind, Marker, Move, Order, Phase};
+use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, Volume, VolumeKey};
+
+use super::init;
+use super::offline::opening;
+use super::offline::progress::Progress;
+use super::offline::words::failure;
+use crate::advice::{Report, WRONG_KEY};
+use crate::args::{SecretArgs, VolumeArgs};
+use crate::error::{Context, Error, Result};
+use crate::open::{self, Opening};
+use crate::output::escape;
+use crate::secret::Asking;
+use crate::system::{mounts, paths};
+use crate::trust::{self, Sighting};
+
+/// A volume's folder, with the marker in hand.
+struct Site<'a> {
+    args: &'a VolumeArgs,
+    location: Location,
+    marker: Marker,
+    force: bool,
+    may_lose_metadata: bool,
+}
+
+/// Both ends of a move. `None` stands for clear files.
+struct Ends {
+    kind: Kind,
+    from: Option<Key>,
+    to: Option<VolumeKey>,
+}
+
+impl<'a> Site<'a> {
+    /// Refuses a folder in which a move of other `kinds` is unfinished.
+    fn enter(args: &'a VolumeArgs, kinds: &[Kind], force: bool, may_lose_metadata: bool) -> Result<Self> {
+        let location = init::locate(args)?;
+        let dir = &location.dir;
+        match mounts::view_at(dir)? {
+            Some(view) if view.is_view_of(dir) => return Err(Error::Covered(dir.clone())),
+            _ => open::check_no_view(&location)?,
+        }
+        paths::open_folder(dir).context("open", dir)?;
+        let marker = Marker::take(&location)?;
+        if let Some(head) = marker.head().filter(|head| !kinds.contains(&head.kind)) {
+            return Err(VolumeError::Moving { dir: dir.clone(), kind: Some(head.kind) }.into());
+        }
+        Ok(Self { args, location, marker, force, may_lose_metadata })
+    }
+
+    fn has_phase(&self, phase: Phase) -> bool {
+        self.marker.head().is_some_and(|head| head.phase == phase)
+    }
+
+    /// The key of a volume that has no unfinished move.
+    fn unlock(&self, opening: &Opening<'_>) -> Result<Key> {
+        let opened = opening::for_writing(opening, self.args)?;
+        match opened.location.name.filter(|name| Some(name) != self.location.name.as_ref()) {
+            Some(name) => Err(failure(
+                format!("this is the recovery key of another key in {}", escape(&self.location.dir)),
+                format!("to work on that one, pass --name {}", name.as_str()),
+            )),
+            None => Ok(opened.key),
+        }
+    }
+
+    /// The key in the header that an unfinished move has. The marker proves it, since the stored names
+    /// may all be of the other side.
+    fn unlock_midway(&self, head: &Head, secrets: &SecretArgs) -> Result<Key> {
+        if head.from_gocryptfs && head.kind == Kind::Decrypt {
+            opening::check_unmounted(&self.location, Format::Gocryptfs, self.args)?;
+            return Ok(Locked::open_midway(&self.location, secrets.recovery_key)?
+                .unlock_for_check(&Asking::new(secrets))?);
+        }
+        let location = moving::target_location(&self.location, head.kind);
+        let key = open::keys_without_folder(&location.header_path(), secrets)?.remove(0);
+        let fingerprint = key.master.fingerprint();
+        let is_ours = fingerprint == head.lead || (fingerprint == head.other && head.phase == Phase::Begun);
+        if secrets.recovery_key && !is_ours {
+            let line =
+                format!("this is not the recovery key for the unfinished move in {}", escape(&location.dir));
+            return Err(Report::new(line, "give the one that was shown last", WRONG_KEY).into());
+        }
+        trust::admit(Sighting::at(&location, &key), &self.args.accept_key, secrets.recovery_key)?;
+        Ok(Key::Native(key))
+    }
+
+    /// The ends of the unfinished move, from the key that [`unlock_midway`](Self::unlock_midway) gave.
+    fn ends_midway(&self, kind: Kind, lead: Key) -> Result<Ends> {
+        let other = self.marker.other_key(&lead)?;
+        Ok(match lead {
+            Key::Native(lead) if kind != Kind::Decrypt => Ends { kind, from: other, to: Some(lead) },
+            lead => Ends { kind, from: Some(lead), to: None },
+        })
+    }
+
+    /// Makes the move, or goes on with it. `set_header` runs once the marker is written, and before any
+    /// file has moved.
+    fn run(self, ends: &Ends, set_header: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Self { args, location, marker, force, may_lose_metadata } = self;
+        let (is_new, to) = (marker.head().is_none(), ends.to.clone().map(Key::Native));
+        let _claim = opening::claim(&location, ends.from.iter().chain(&to))?;
+        if let Some(key) = if ends.kind == Kind::Adopt { &to } else { &ends.from }.as_ref().filter(|_| is_new)
+        {
+            open::confirm(&location, key, args)?;
+        }
+        let retired = [&to, &ends.from].into_iter().find_map(|key| retired_keys(&location, key.as_ref()?));
+        let order = Order {
+            kind: ends.kind,
+            location: &location,
+            from: ends.from.as_ref(),
+            to: ends.to.as_ref(),
+            retired: &retired.unwrap_or_default(),
+            force,
+            may_lose_metadata,
+        };
+        let progress = Progress::new(ending::verbs(ends.kind).0, ends.from.as_ref().map(|_| &*location.dir));
+        let mut planned = Move::plan(marker, &order, &progress)?;
+        if let Err(error) = planned.begin().map_err(Error::from).and_then(|()| progress.aside(set_header)) {
+            planned.abandon();
+            return Err(error);
+        }
+        let outcome = planned.finish()?;
+        ending::tell(&order, &outcome, &progress)
+    }
+}
+
+/// Those in the header, if it is `key`'s.
+fn retired_keys(location: &Location, key: &Key) -> Option<Vec<VolumeKey>> {
+    let Key::Native(key) = key else { return None };
+    Volume::open(location).and_then(|volume| volume.retired_keys(key)).ok()
+}

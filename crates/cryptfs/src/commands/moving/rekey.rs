@@ -1,0 +1,116 @@
+//! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
+
+use cryptfs_volume::keys::{Rotation, rotate_key};
+use cryptfs_volume::moving::{self, Kind, Phase};
+use cryptfs_volume::{Error as VolumeError, Format, Key, RecoveryKey, Standing, Volume, VolumeKey};
+
+use super::{Ends, Site};
+use crate::args::{Move, VolumeArgs};
+use crate::commands::init;
+use crate::commands::offline::words::failure;
+use crate::error::Result;
+use crate::open::Opening;
+use crate::output::escape;
+use crate::secret::Asking;
+use crate::{key_words, output, trust};
+
+/// Moves every file to a new master key.
+pub fn run(args: &Move) -> Result<()> {
+    let site = Site::enter(&args.volume, &[Kind::Rekey], args.force, args.allow_metadata_loss)?;
+    if site.has_phase(Phase::Moved) {
+        return Ok(moving::conclude(site.marker, &site.location)?);
+    }
+    site.check_no_mounts()?;
+    let (ends, is_new) = match site.marker.head() {
+        None => (fresh_ends(unlock_native(&site)?), true),
+        Some(head) => match site.unlock_midway(head, &args.volume.secrets)? {
+            // The header was never replaced, so the key that was to follow is void.
+            Key::Native(old) if head.phase == Phase::Begun && old.master.fingerprint() == head.other => {
+                (fresh_ends(old), true)
+            }
+            lead => (site.ends_midway(Kind::Rekey, lead)?, false),
+        },
+    };
+    let (Some(Key::Native(old)), Some(new)) = (&ends.from, &ends.to) else {
+        return Err(VolumeError::NotNative { dir: site.location.dir }.into());
+    };
+    if site.has_phase(Phase::Moving) {
+        return site.run(&ends, || Ok(()));
+    }
+    let (location, was_begun) = (site.location.clone(), site.has_phase(Phase::Begun));
+    let members = match Standing::of(&location, new) {
+        Some(standing) => standing.members,
+        None => trust::members_for_rekey(&location, old, &args.volume.accept_key)?,
+    };
+    let dialogue = Asking::new(&args.volume.secrets).dialogue();
+    let rotate = |dry_run| {
+        rotate_key(&location, old, new, &Rotation { members: &members, dialogue: dialogue.clone(), dry_run })
+    };
+    rotate(true)?;
+    site.run(&ends, || {
+        if is_new {
+            let void = if was_begun { "The one that the interrupted run showed is void.\n" } else { "" };
+            let lead = format!(
+                "{void}The volume in {} gets a new master key. Its recovery key is:",
+                init::title(&location)
+            );
+            init::show_recovery_key(&lead, &RecoveryKey::new(new));
+        }
+        trust::expect(&location, old, new);
+        let rotated = rotate(false)?;
+        trust::remember(&location, new);
+        let members = key_words::members(&rotated.members);
+        let _ =
+            output::print(&format!("\nThese slots open it:\n{members}\n{}", key_words::new_fingerprint(new)));
+        if rotated.dropped_oldest {
+            output::tell("note", "the header has no room for its oldest retired key, which is dropped");
+        }
+        Ok(())
+    })
+}
+
+fn fresh_ends(old: VolumeKey) -> Ends {
+    Ends { kind: Kind::Rekey, to: Some(old.successor()), from: Some(Key::Native(old)) }
+}
+
+fn unlock_native(site: &Site<'_>) -> Result<VolumeKey> {
+    let opening = Opening::new(site.args)?;
+    let key = (opening.locked.format() == Format::Native).then(|| site.unlock(&opening)).transpose()?;
+    let Some(Key::Native(key)) = key else {
+        return Err(failure(
+            format!("{} is a gocryptfs volume, whose master key cannot change", escape(&site.location.dir)),
+            "`cryptfs encrypt` migrates it to a new key, in Cryptfs's own format",
+        ));
+    };
+    Ok(key)
+}
+
+/// Moves the files that are under retired keys to the present one.
+pub fn adopt(args: &VolumeArgs) -> Result<()> {
+    let enter = || Site::enter(args, &[Kind::Adopt], false, false);
+    let site = enter()?;
+    site.check_no_mounts()?;
+    let location = site.location.clone();
+    let mut has_moved = site.marker.head().is_some();
+    let key = match site.marker.head() {
+        None => unlock_native(&site).inspect(|_| drop(site))?,
+        Some(head) => {
+            let ends = site.ends_midway(Kind::Adopt, site.unlock_midway(head, &args.secrets)?)?;
+            site.run(&ends, || Ok(()))?;
+            ends.to.expect("the target of this move is a volume")
+        }
+    };
+    for retired in Volume::open(&location)?.retired_keys(&key)? {
+        if moving::has_files_of(&location, &retired)? {
+            let ends = Ends { kind: Kind::Adopt, from: Some(Key::Native(retired)), to: Some(key.clone()) };
+            enter()?.run(&ends, || Ok(()))?;
+            has_moved = true;
+        }
+    }
+    let said = match has_moved {
+        true => "Whoever had a retired key could have written these files, so look them over.\n",
+        false => "No files are under a retired key.\n",
+    };
+    let _ = output::print(said);
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! `cryptfs import` and `cryptfs export`.
+
+use std::path::Path;
+
+use cryptfs_volume::offline;
+
+use super::opening;
+use super::progress::Progress;
+use super::words::{self, failure};
+use crate::args::{Export, Import};
+use crate::checks::lies_within;
+use crate::commands::{init, moving};
+use crate::error::{Context, Result};
+use crate::open::{self, Opening};
+use crate::output::escape;
+use crate::system::paths;
+
+const LEFT_OUT: &str = "all else was copied; mend the causes named above and run the same command again, \
+    with --replace to overwrite files that differ";
+
+/// Copies clear files into a volume.
+pub fn import(args: &Import) -> Result<()> {
+    let Some(given) = &args.from else { return moving::rekey::adopt(&args.volume) };
+    let location = init::locate(&args.volume)?;
+    let dir = &location.dir;
+    let from = if given.is_dir() { paths::resolve(given)? } else { given.clone() };
+    std::fs::symlink_metadata(&from).context("read", given)?;
+    if from.is_dir() {
+        check_apart(dir, &from)?;
+    }
+    let opened = opening::for_writing(&Opening::new(&args.volume)?, &args.volume)?;
+    let (key, _claim) = (&opened.key, opening::claim(&opened.location, [&opened.key])?);
+    open::confirm(&opened.location, key, &args.volume)?;
+    let progress = Progress::new("importing", None);
+    let into = args.into.as_deref().unwrap_or(Path::new(""));
+    let tally = offline::import((dir, key), &from, into, args.replace, &progress)?;
+    progress.end(&words::summary("Imported", &tally));
+    words::verdict(dir, &tally, LEFT_OUT)
+}
+
+/// Copies clear files out of a volume.
+pub fn export(args: &Export) -> Result<()> {
+    let (dir, to) = (paths::resolve(&args.volume.dir)?, paths::resolve(&args.to)?);
+    if lies_within(&to, &dir) {
+        return Err(failure(
+            format!("{} lies inside the encrypted folder {}", escape(&to), escape(&dir)),
+            "choose a folder outside it; `cryptfs decrypt` turns a volume into clear files where it lies",
+        ));
+    }
+    if dir.is_dir() {
+        check_apart(&dir, &to)?;
+    }
+    if !paths::is_absent(&to) {
+        paths::open_folder(&to).context("export into", &to)?;
+    }
+    opening::check_unsynced(&to, args.force)?;
+    let (reader, stored_in) = opening::for_reading(&args.volume)?;
+    let progress = Progress::new("exporting", Some(&stored_in));
+    let tally = offline::export(&reader, &args.paths, &to, args.replace, &progress)?;
+    progress.end(&words::summary("Exported", &tally));
+    words::verdict(&dir, &tally, LEFT_OUT)
+}
+
+fn check_apart(dir: &Path, clear: &Path) -> Result<()> {
+    if lies_within(dir, clear) || lies_within(clear, dir) {
+        return Err(failure(
+            format!("the encrypted folder {} overlaps {}", escape(dir), escape(clear)),
+            "choose folders of which neither lies inside the other",
+        ));
+    }
+    Ok(())
+}

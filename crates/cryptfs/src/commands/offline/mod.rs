@@ -1,0 +1,8 @@
+//! `cryptfs import`, `export`, `ls`, `cat` and `locate`, which need no mount.
+
+pub mod copy;
+pub mod list;
+pub(super) mod opening;
+pub(super) mod progress;
+pub mod read;
+pub(super) mod words;

@@ -1,0 +1,100 @@
+//! `cryptfs cat` and `cryptfs locate`.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use cryptfs_volume::offline::{self, Found, OpenFile, Reader, Refusal, Tally, Trouble};
+use serde_json::json;
+
+use super::opening;
+use super::words::{self, failure};
+use crate::args::{Cat, Locate};
+use crate::error::{Error, Result};
+use crate::output::{self, escape};
+use crate::system::paths;
+
+/// Prints files, with zeros for what is damaged.
+pub fn cat(args: &Cat) -> Result<()> {
+    if args.paths.is_empty() && args.volume.dir.is_dir() {
+        return Err(Error::Relayed(crate::advice::Report::new(
+            "no file was named",
+            "give its path from the volume's root after DIR",
+            crate::advice::USAGE,
+        )));
+    }
+    let (reader, dir) = opening::for_reading(&args.volume)?;
+    let (whole, mut tally) = ([PathBuf::new()], Tally::default());
+    for path in if args.paths.is_empty() { &whole[..] } else { &args.paths } {
+        let found = reader.find(path)?;
+        match print_file(reader.read(&found)?) {
+            Ok(Ok(())) => {}
+            Ok(Err(trouble)) => {
+                words::tell(Some(&dir), &found.paths, &trouble);
+                tally.count(&trouble);
+            }
+            Err(error) => return unless_reader_left(error),
+        }
+    }
+    words::verdict(&dir, &tally, "mend the cause named above, and try again")
+}
+
+fn print_file(mut file: OpenFile) -> io::Result<Result<(), Trouble>> {
+    let mut stdout = std::fs::File::from(rustix::io::dup(io::stdout())?);
+    loop {
+        match file.next_bytes() {
+            Ok([]) => return Ok(file.check()),
+            Ok(bytes) => stdout.write_all(bytes)?,
+            Err(trouble) => return Ok(Err(trouble)),
+        }
+    }
+}
+
+/// A reader such as `head` has seen all that it wants.
+pub(super) fn unless_reader_left(error: io::Error) -> Result<()> {
+    if error.kind() == ErrorKind::BrokenPipe {
+        Ok(())
+    } else {
+        Err(Error::system("write to standard output")(error))
+    }
+}
+
+/// Prints the stored path for each clear one, and the clear path for each stored one.
+pub fn locate(args: &Locate) -> Result<()> {
+    let (reader, dir) = opening::for_reading(&args.volume)?;
+    let (mut lines, mut items) = (String::new(), Vec::new());
+    for path in &args.paths {
+        let (found, was_clear) = match reader.find(path) {
+            Err(offline::Error::Refused { refusal: Refusal::NoSuchPath | Refusal::PathLeadsUp, .. }) => {
+                (find_stored(&reader, &dir, path)?, false)
+            }
+            found => (found?, true),
+        };
+        if found.paths.clear.is_none() {
+            return Err(failure(
+                format!("{} has no clear path, as a name in it does not decrypt", escape(path)),
+                "it is damaged, another key's, or no part of the volume; `cryptfs check` tells which",
+            ));
+        }
+        let stored = Some(found.paths.stored.as_path()).filter(|it| !it.as_os_str().is_empty());
+        let (clear, stored) = (found.path(), stored.unwrap_or(Path::new(".")));
+        lines += &(escape(if was_clear { stored } else { clear }) + "\n");
+        let mut item = json!({});
+        output::set_name(&mut item, "path", clear);
+        output::set_name(&mut item, "stored", stored);
+        items.push(item);
+    }
+    output::print(&if args.json { output::ascii_json(&json!({ "entries": items })) } else { lines })
+        .or_else(unless_reader_left)
+}
+
+/// `path` starts at `dir`, or leads there as another program has printed it. It may be a link itself.
+fn find_stored(reader: &Reader, dir: &Path, path: &Path) -> Result<Found> {
+    let whole = path.parent().zip(path.file_name()).and_then(|(parent, name)| {
+        let parent = paths::resolve(&Path::new(".").join(parent)).ok()?;
+        Some(parent.strip_prefix(dir).ok()?.join(name))
+    });
+    match whole.map(|inner| reader.find_stored(&inner)) {
+        Some(Ok(found)) => Ok(found),
+        _ => Ok(reader.find_stored(path)?),
+    }
+}

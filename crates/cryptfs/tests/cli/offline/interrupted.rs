@@ -1,0 +1,133 @@
+//! Each command is killed, or finds the disk full, at each system call that changes something.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+
+use test_support::Run;
+
+use super::migration::written_by_gocryptfs;
+use super::moves::traced;
+use super::sample::*;
+use crate::shell::{Shell, as_root};
+
+const CHANGES: &str = "openat,?mkdir,mkdirat,symlinkat,linkat,?rename,?renameat,renameat2,?unlink,unlinkat,\
+    write,pwrite64,ftruncate,fchownat,fchmod,?chmod,fchmodat,utimensat,setxattr,removexattr,fsync,syncfs";
+const NEED_ROOM: [&str; 10] = [
+    "openat",
+    "mkdirat",
+    "symlinkat",
+    "linkat",
+    "renameat2",
+    "write",
+    "pwrite64",
+    "ftruncate",
+    "fsync",
+    "syncfs",
+];
+
+/// The calls of `line` that can change `disk/dir`, each with its number among those of its name.
+fn steps(shell: &Shell, line: &str) -> Vec<(String, usize)> {
+    traced(shell, &format!("-y -o trace -e trace={CHANGES}"), line).succeeds();
+    let mut counts = BTreeMap::new();
+    let trace = shell.read("trace");
+    let steps = trace.lines().filter_map(|call| {
+        let name = call.split_once('(')?.0;
+        let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+        let is_ours = call.contains("disk/") || call.contains("/proc/self/fd/");
+        (is_ours && (name != "openat" || call.contains("O_CREAT"))).then(|| (name.to_owned(), count))
+    });
+    steps.collect()
+}
+
+/// `prepare` makes `start`, which `line` gets a copy of as `disk/dir`. `found` says what that holds in the end.
+fn at_every_step(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> Snapshot) {
+    as_root(|shell| {
+        shell.sandbox.tmpfs(shell.path("disk"), 64);
+        shell.sandbox.tmpfs(shell.sandbox.home(), 8);
+        small(shell, "clear");
+        prepare(shell);
+        let expected = without_root(snapshot(shell.path("clear")));
+        let reset = || {
+            shell.program("find disk -mindepth 1 -delete").succeeds();
+            shell.program("find -mindepth 1 -delete").current_dir(shell.sandbox.home()).succeeds();
+            shell.program("cp -a start disk/dir").succeeds();
+        };
+        reset();
+        let steps = steps(shell, line);
+        assert!(steps.len() > 25, "{steps:?}");
+        for (call, when) in steps {
+            let faults = if NEED_ROOM.contains(&&*call) {
+                &["signal=KILL", "error=ENOSPC"][..]
+            } else {
+                &["signal=KILL"]
+            };
+            for fault in faults {
+                println!("{fault} at {call} {when}");
+                reset();
+                let options = format!("-o /dev/null -e trace={call} -e inject={call}:{fault}:when={when}");
+                let status = traced(shell, &options, line).output().unwrap().status;
+                assert!(
+                    status.signal() == Some(9)
+                        || (fault.contains("ENOSPC") && matches!(status.code(), Some(0 | 1))),
+                    "{status}"
+                );
+                // Its last step is past, and nothing is left to decrypt.
+                let is_done = line.starts_with("decrypt")
+                    && !["cryptfs.moving", "cryptfs.toml"]
+                        .iter()
+                        .any(|it| shell.path("disk/dir").join(it).exists());
+                if !is_done {
+                    let outcome = shell.run(line);
+                    assert_eq!(outcome.code, Some(0), "{outcome:#?}");
+                }
+                assert_same(&without_root(found(shell)), &expected);
+            }
+        }
+    });
+}
+
+fn exported(shell: &Shell) -> Snapshot {
+    assert_sealed(&shell.path("disk/dir"));
+    // The root, two headers, five entries and a side file.
+    assert_eq!(everything_in(&shell.path("disk/dir")).len(), 9);
+    shell.ok("export disk/dir disk/out");
+    snapshot(shell.path("disk/out"))
+}
+
+fn copy_clear(shell: &Shell) {
+    shell.program("cp -a clear start").succeeds();
+}
+
+fn encrypted(shell: &Shell) {
+    copy_clear(shell);
+    shell.ok(&format!("encrypt start {NEW}"));
+}
+
+#[test]
+fn encrypt() {
+    at_every_step(&format!("encrypt disk/dir {NEW}"), copy_clear, exported);
+}
+
+#[test]
+fn decrypt() {
+    at_every_step("decrypt disk/dir", encrypted, |shell| snapshot(shell.path("disk/dir")));
+}
+
+#[test]
+fn rekey() {
+    at_every_step("rekey disk/dir", encrypted, exported);
+}
+
+#[test]
+fn migration() {
+    at_every_step(
+        &format!("encrypt disk/dir {NEW}"),
+        |shell| drop(written_by_gocryptfs(shell, "start", "")),
+        exported,
+    );
+}
+
+#[test]
+fn import() {
+    at_every_step("import disk/dir clear", |shell| drop(shell.ok(&format!("init start {NEW}"))), exported);
+}

@@ -1,0 +1,10 @@
+//! The commands that need no mount.
+
+mod copying;
+mod interrupted;
+mod migration;
+mod moves;
+mod reading;
+mod refusals;
+mod rekey;
+mod sample;

@@ -1,0 +1,128 @@
+//! What is refused before anything changes.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use test_support::Run;
+
+use super::copying::imported;
+use super::sample::*;
+use crate::shell::{Outcome, Shell, as_root};
+
+#[track_caller]
+fn refuses(shell: &Shell, line: &str, words: &[&str]) {
+    shell.unchanged_by(|| shell.run(line)).fails(1, words);
+}
+
+#[test]
+fn a_mounted_volume_can_be_read_but_not_changed() {
+    as_root(|shell| {
+        imported(shell, small);
+        shell.ok("mount lower view");
+        for line in ["decrypt lower", "rekey lower", "import lower clear"] {
+            refuses(shell, line, &["is mounted on"]);
+        }
+        refuses(shell, &format!("encrypt view {NEW}"), &["is a view"]);
+        assert_eq!(shell.ok("cat lower twin"), SECRET);
+        shell.ok("unmount view");
+        shell.ok("mount lower");
+        for line in ["decrypt lower", "ls lower", &format!("encrypt lower {NEW}")] {
+            refuses(shell, line, &["covered"]);
+        }
+    });
+}
+
+#[test]
+fn clear_text_goes_into_a_synced_folder_only_by_force() {
+    as_root(|shell| {
+        small(shell, "synced/dir");
+        fs::create_dir(shell.path("synced/.stfolder")).unwrap();
+        shell.run(&format!("encrypt synced/dir {NEW}")).warns(&["Syncthing"]);
+        for line in ["export synced/dir synced/out", "decrypt synced/dir"] {
+            shell.refuses(line, &["Syncthing", "--force"]);
+            shell.ok(&format!("{line} --force"));
+        }
+        assert_eq!([shell.read("synced/out/twin"), shell.read("synced/dir/twin")], [SECRET; 2]);
+    });
+}
+
+#[test]
+fn folders_that_overlap_are_refused() {
+    as_root(|shell| {
+        imported(shell, small);
+        shell.refuses("export lower lower/out", &["inside"]);
+        shell.refuses("export lower .", &["overlaps"]);
+        shell.refuses("import lower .", &["overlaps"]);
+        shell.refuses("import lower missing", &["missing", "No such file"]);
+        shell.refuses("export lower clear/twin", &["Not a directory"]);
+    });
+}
+
+#[test]
+fn encrypt_refuses_what_it_could_not_finish_or_would_lock_away() {
+    as_root(|shell| {
+        small(shell, "dir");
+        let encrypt = &format!("encrypt dir {NEW}");
+        shell.refuses(&format!("encrypt missing {NEW}"), &["missing"]);
+
+        symlink("x".repeat(3040), shell.path("dir/folder/far")).unwrap();
+        refuses(shell, encrypt, &["folder/far", "too long"]);
+        fs::remove_file(shell.path("dir/folder/far")).unwrap();
+
+        shell.sandbox.tmpfs(shell.path("dir/mounted"), 1);
+        shell.refuses(encrypt, &["dir/mounted"]);
+        shell.program("umount dir/mounted").succeeds();
+
+        let sleeper = shell.sleeper_in("dir/folder");
+        shell.refuses(encrypt, &[&sleeper.label("sleep")]);
+        drop(sleeper);
+
+        shell.write("dir/folder/passphrase", test_support::PASSPHRASE);
+        shell.refuses(
+            &format!("{encrypt} --passphrase-file dir/folder/passphrase"),
+            &["passphrase", "inside"],
+        );
+        shell.refuses(&format!("{encrypt} --header dir/folder/header"), &["header", "inside"]);
+        let saved = fs::File::create(shell.path("dir/recovery.txt")).unwrap();
+        Outcome::of(shell.command(encrypt).stdout(saved)).fails(1, &["output"]);
+
+        shell.write("dir/cryptfs.other.toml", "somebody's file");
+        refuses(shell, encrypt, &["cryptfs.other.toml"]);
+    });
+}
+
+#[test]
+fn encrypt_does_not_take_a_volume_for_clear_files() {
+    as_root(|shell| {
+        imported(shell, small);
+        shell.write("lower/stray", "written past the view");
+        refuses(shell, &format!("encrypt lower {NEW}"), &["volume already", "stray", "cryptfs import"]);
+        shell.program("rm lower/cryptfs.toml lower/cryptfs.toml.spare").succeeds();
+        refuses(shell, &format!("encrypt lower {NEW}"), &["--recovery-key"]);
+    });
+}
+
+#[test]
+fn another_users_file_needs_root_or_leave_to_lose_its_owner() {
+    as_root(|root| {
+        let path = root.as_user(|shell| {
+            small(shell, "dir");
+            shell.path("dir/roots")
+        });
+        fs::write(path, "root's").unwrap();
+        root.as_user(|shell| {
+            refuses(shell, &format!("encrypt dir {NEW}"), &["dir/roots", "--allow-metadata-loss"]);
+            shell.ok(&format!("encrypt dir {NEW} --allow-metadata-loss"));
+            assert_eq!(shell.ok("cat dir roots"), "root's");
+        });
+    });
+}
+
+#[test]
+fn decrypt_refuses_a_file_that_would_land_on_the_header() {
+    as_root(|shell| {
+        shell.write("clear/cryptfs.toml", "a user's file");
+        imported(shell, small);
+        refuses(shell, "decrypt lower", &["cryptfs.toml", "rename it"]);
+    });
+}

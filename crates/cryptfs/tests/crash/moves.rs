@@ -1,0 +1,82 @@
+//! A move that is cut off, and then run again.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use test_support::PASSPHRASE;
+
+use crate::replay::{self, Crash, Verdict, without};
+use crate::trace::{Call, record, step_done};
+
+const LOST: &str = "a file is lost or wrong";
+const LINES: [&str; 3] = ["encrypt --kdf-cost low", "rekey", "decrypt"];
+
+fn files() -> [(String, Vec<u8>); 2] {
+    [("top".into(), vec![1; 5000]), (format!("folder/{}", "x".repeat(200)), vec![2; 9])]
+}
+
+/// It runs in one thread, whose calls the record has in order.
+fn succeeds(line: &str, folder: &Path, more: &[&Path]) -> bool {
+    let mut command = Command::new("taskset");
+    command.args(["-c", &rustix::thread::sched_getcpu().to_string(), env!("CARGO_BIN_EXE_cryptfs")]);
+    command
+        .args(line.split(' '))
+        .arg(folder.join("dir"))
+        .args(more)
+        .env("XDG_STATE_HOME", folder.join("state"));
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    // The last step needs no secret.
+    let _ = child.stdin.take().unwrap().write_all(PASSPHRASE.as_bytes());
+    child.wait().unwrap().success()
+}
+
+fn judge(line: &str, crash: &Crash) -> Verdict {
+    let dir = crash.folder.join("dir");
+    let is_clear = || !dir.join("cryptfs.toml").exists() && !dir.join("cryptfs.moving").exists();
+    if crash.steps_done > 1 && (dir.join("cryptfs.moving").exists() || is_clear() != (line == "decrypt")) {
+        return Err("a move that has ended is undone");
+    }
+    if crash.steps_done == 1 && !(line == "decrypt" && is_clear()) && !succeeds(line, crash.folder, &[]) {
+        return Err("the same command does not finish the job");
+    }
+    let clear = if is_clear() { dir.clone() } else { crash.folder.join("out") };
+    if !is_clear() && !succeeds("export", crash.folder, &[&clear]) {
+        return Err(LOST);
+    }
+    let count = |folder: &Path| fs::read_dir(folder).into_iter().flatten().count();
+    if files().iter().any(|(path, contents)| fs::read(clear.join(path)).ok().as_ref() != Some(contents)) {
+        Err(LOST)
+    } else if [count(&dir), count(&clear), count(&clear.join("folder"))]
+        != [if is_clear() { 2 } else { 4 }, 2, 1]
+    {
+        Err("something is left over")
+    } else {
+        Ok(())
+    }
+}
+
+#[test]
+fn the_same_command_finishes_a_move_from_any_state() {
+    let records = record(&LINES, |&line, folder| {
+        fs::create_dir_all(folder.join("dir/folder")).unwrap();
+        files()
+            .iter()
+            .for_each(|(path, contents)| fs::write(folder.join("dir").join(path), contents).unwrap());
+        assert!(line == LINES[0] || succeeds(LINES[0], folder, &[]));
+        rustix::fs::syncfs(File::open(folder).unwrap()).unwrap();
+        step_done(folder);
+        assert!(succeeds(line, folder, &[]));
+        step_done(folder);
+    });
+    for (line, calls) in LINES.iter().zip(&records) {
+        assert_eq!(replay::faults(calls, 1, 6, |crash| judge(line, crash)), [].into(), "{line}");
+    }
+
+    let (before, during) =
+        records[0].split_at(records[0].iter().position(|it| *it == Call::StepDone).unwrap());
+    let unsynced = [before, &without(during, |rest| rest[0] == Call::SyncAll)].concat();
+    assert!(replay::faults(&unsynced, 1, 1, |crash| judge(LINES[0], crash)).contains_key(LOST));
+}

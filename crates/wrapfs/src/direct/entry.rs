@@ -1,0 +1,195 @@
+//! An open entry: its contents and its metadata.
+
+use std::io::Result;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{self, Advice, AtFlags, CWD, Gid, Mode, Timestamps, Uid, XattrFlags};
+use rustix::io::Errno;
+
+use crate::disk::attributes::{self, passes_through};
+use crate::disk::{self, DiskFile, Status, as_owner, proc_path, retry};
+use crate::layer::read_fully;
+use crate::{Layer, LowerFile, Region, Settle, sys};
+
+/// A stored entry under a layer. Only a file that [`Folder::make`](super::Folder::make) has made can be
+/// written, and it must have no synced bytes yet: a power cut may tear any page that is written twice.
+pub struct Entry<L: Layer> {
+    layer: Arc<L>,
+    below: Unsettled,
+    state: L::File,
+}
+
+impl<L: Layer> Entry<L> {
+    pub(super) fn new(layer: Arc<L>, fd: OwnedFd) -> Self {
+        Self { layer, below: Unsettled(DiskFile::new(fd)), state: L::File::default() }
+    }
+
+    /// The layer that it is read through.
+    pub fn layer(&self) -> &Arc<L> {
+        &self.layer
+    }
+
+    /// Lends out what a call of the layer on this file takes.
+    pub fn with_layer<T>(&self, call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> T) -> T {
+        call(&self.layer, &self.state, &self.below)
+    }
+
+    /// Its status, with the stored size.
+    pub fn status(&self) -> Result<Status> {
+        Ok(Status::of(self.as_fd())?)
+    }
+
+    /// Fills `buffer`, or as much of it as the file holds.
+    pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        read_fully(&*self.layer, &self.state, &self.below, buffer, offset)
+    }
+
+    /// As [`Layer::write`].
+    pub fn write(&self, data: &[u8], offset: u64) -> Result<()> {
+        self.layer.write(&self.state, &self.below, data, offset)
+    }
+
+    /// As [`Layer::set_size`].
+    pub fn set_size(&self, size: u64) -> Result<()> {
+        self.layer.set_size(&self.state, &self.below, size)
+    }
+
+    /// As [`Layer::find_region`].
+    pub fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+        self.layer.find_region(&self.state, &self.below, region, offset)
+    }
+
+    /// As `fsync`, for a regular file.
+    pub fn sync(&self) -> Result<()> {
+        self.below.sync(false)
+    }
+
+    /// Drops what the layer and the kernel remember of a synced file, so that reads come from the storage.
+    pub fn forget(&mut self) {
+        self.state = L::File::default();
+        // Storage that has no cache may refuse.
+        let _ = fs::fadvise(self.as_fd(), 0, None, Advice::DontNeed);
+    }
+
+    /// Whether a program has this regular file open or mapped for writing, as far as the kernel tells. If
+    /// not, one that tries is held up until the entry is dropped.
+    pub fn has_writers(&self) -> bool {
+        // A network file system gives the same answer whenever its server has granted nothing.
+        sys::take_read_lease(self.as_fd()) == Err(Errno::AGAIN) && disk::is_remote(self.as_fd()) != Ok(true)
+    }
+
+    /// A link's clear target.
+    pub fn target(&self) -> Result<Vec<u8>> {
+        self.layer.clear_target(retry(|| fs::readlinkat(self, c"", Vec::new()))?.as_bytes())
+    }
+
+    /// The stored names of its attributes.
+    pub fn stored_attribute_names(&self) -> Result<Vec<Vec<u8>>> {
+        let list = match attributes::list(self.as_fd()) {
+            Err(Errno::NOTSUP | Errno::NOSYS) => Vec::new(),
+            list => list?,
+        };
+        Ok(list.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(<[u8]>::to_vec).collect())
+    }
+
+    /// The clear name and value of a stored attribute, or `None` if the layer hides it.
+    pub fn attribute(&self, stored: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        let value = attributes::get(self.as_fd(), stored)?;
+        if passes_through(stored) {
+            return Ok(Some((stored.to_vec(), value)));
+        }
+        let Some(name) = self.layer.clear_attribute_name(stored, &|| Ok(value.clone()))? else {
+            return Ok(None);
+        };
+        self.layer.clear_attribute_value(&name, &value).map(|value| Some((name, value)))
+    }
+
+    /// Sets an attribute by its clear name, and gives the stored one.
+    pub fn set_attribute(&self, name: &[u8], value: &[u8]) -> Result<Vec<u8>> {
+        if passes_through(name) {
+            attributes::set(self.as_fd(), name, value, XattrFlags::empty())?;
+            return Ok(name.to_vec());
+        }
+        let (stored, value) =
+            (self.layer.stored_attribute_name(name)?, self.layer.stored_attribute_value(name, value)?);
+        let path = proc_path(self.as_fd());
+        as_owner(self.as_fd(), Mode::WUSR, || fs::setxattr(&path, &stored[..], &value, XattrFlags::empty()))?;
+        Ok(stored)
+    }
+
+    /// Removes an attribute by its stored name, if it is there.
+    pub fn remove_attribute(&self, stored: &[u8]) -> Result<()> {
+        match as_owner(self.as_fd(), Mode::WUSR, || attributes::remove(self.as_fd(), stored)) {
+            Err(Errno::NODATA | Errno::NOTSUP) => Ok(()),
+            result => Ok(result?),
+        }
+    }
+
+    /// Sets the owner, the group or both.
+    pub fn set_owner(&self, user: Option<u32>, group: Option<u32>) -> Result<()> {
+        let (user, group) = (user.map(Uid::from_raw_unchecked), group.map(Gid::from_raw_unchecked));
+        Ok(retry(|| fs::chownat(self, c"", user, group, AtFlags::EMPTY_PATH))?)
+    }
+
+    /// Sets the mode of anything but a link.
+    pub fn set_mode(&self, mode: u32) -> Result<()> {
+        Ok(disk::set_mode(self.as_fd(), mode)?)
+    }
+
+    /// Sets both times.
+    pub fn set_times(&self, times: &Timestamps) -> Result<()> {
+        Ok(retry(|| match fs::futimens(self, times) {
+            Err(Errno::BADF) => fs::utimensat(CWD, proc_path(self.as_fd()), times, AtFlags::empty()),
+            result => result,
+        })?)
+    }
+}
+
+impl<L: Layer> AsFd for Entry<L> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.below.0.as_fd()
+    }
+}
+
+/// A file that never waits for the disk before it is written.
+struct Unsettled(DiskFile);
+
+impl LowerFile for Unsettled {
+    fn size(&self) -> Result<u64> {
+        self.0.size()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.0.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
+        self.0.write_at(data, offset)
+    }
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.0.set_size(size)
+    }
+
+    fn reserve(&self, range: Range<u64>) -> Result<()> {
+        self.0.reserve(range)
+    }
+
+    fn punch_hole(&self, range: Range<u64>) -> Result<()> {
+        self.0.punch_hole(range)
+    }
+
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+        self.0.find_region(region, offset)
+    }
+
+    fn settle(&self, _: Range<u64>, _: Settle) -> Result<()> {
+        Ok(())
+    }
+
+    fn sync(&self, data_only: bool) -> Result<()> {
+        self.0.sync(data_only)
+    }
+}

@@ -1,0 +1,262 @@
+//! An open folder, and the names in it.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Result;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::Entry;
+use crate::disk::{self, FolderReader, Status, as_owner, open_at, retry, side_file};
+use crate::lower::is_valid_name;
+use crate::tree::MAX_NAME_LEN;
+use crate::{Durability, Layer, LowerFolder, StoredName};
+
+/// A stored folder under a layer.
+pub struct Folder<L: Layer> {
+    entry: Entry<L>,
+    name: Option<StoredName>,
+    state: L::Folder,
+}
+
+/// What [`Folder::make`] makes, open to its owner alone.
+#[derive(Clone, Copy)]
+pub enum NewEntry<'a> {
+    /// An empty regular file.
+    File,
+    /// A link with this clear target.
+    Symlink(&'a [u8]),
+    /// A pipe, a socket, or a device with this number.
+    Special(FileType, u64),
+}
+
+impl<L: Layer> Folder<L> {
+    /// The top of a tree. `path` may lead through links.
+    pub fn root(layer: Arc<L>, path: &Path) -> Result<Self> {
+        let fd = retry(|| fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()))?;
+        Ok(Self { entry: Entry::new(layer, fd), name: None, state: L::Folder::default() })
+    }
+
+    /// Opens a folder in this one.
+    pub fn folder(&self, stored: &StoredName) -> Result<Self> {
+        let entry = self.adopt(self.open_fd(stored, OFlags::PATH | OFlags::DIRECTORY)?);
+        Ok(Self { entry, name: Some(stored.clone()), state: L::Folder::default() })
+    }
+
+    /// The folder's own metadata.
+    pub fn entry(&self) -> &Entry<L> {
+        &self.entry
+    }
+
+    /// The stored names, read as they are asked for.
+    pub fn stored_names(&self) -> Result<impl Iterator<Item = Result<StoredName>> + use<L>> {
+        let mut reader = Some(FolderReader::open(self.as_fd(), 0, OFlags::NOATIME)?);
+        Ok(std::iter::from_fn(move || {
+            loop {
+                let name = match reader.as_mut()?.peek() {
+                    Ok(entry) => StoredName::new(entry?.name.as_slice()),
+                    Err(errno) => return reader.take().map(|_| Err(errno.into())),
+                };
+                reader.as_mut()?.advance();
+                if name.is_ok() {
+                    return Some(name);
+                }
+            }
+        }))
+    }
+
+    /// As [`Layer::clear_name`], but never a name that could lead out of a folder.
+    pub fn clear_name(&self, stored: &StoredName) -> Result<Option<OsString>> {
+        let name = self.layer().clear_name(&self.state, &self.below(), stored)?;
+        Ok(name.filter(|name| name.len() <= MAX_NAME_LEN && is_valid_name(name.as_bytes())))
+    }
+
+    /// As [`Layer::stored_name`].
+    pub fn stored_name(&self, name: &OsStr) -> Result<StoredName> {
+        match name.len() {
+            0..=MAX_NAME_LEN if is_valid_name(name.as_bytes()) => {
+                self.layer().stored_name(&self.state, &self.below(), name)
+            }
+            0..=MAX_NAME_LEN => Err(Errno::INVAL.into()),
+            _ => Err(Errno::NAMETOOLONG.into()),
+        }
+    }
+
+    /// As [`Layer::is_litter`].
+    pub fn is_litter(&self, stored: &StoredName) -> Result<bool> {
+        self.layer().is_litter(&self.state, &self.below(), stored)
+    }
+
+    /// As [`Layer::before_create`]. With `Unsynced`, the caller syncs before the entry appears.
+    pub fn prepare(&self, name: &OsStr, stored: &StoredName, durability: Durability) -> Result<()> {
+        self.layer().before_create(&self.state, &Below { folder: self, durability }, name, stored)
+    }
+
+    /// As [`Layer::furnish_folder`].
+    pub fn furnish(&self, durability: Durability) -> Result<()> {
+        self.layer().furnish_folder(&self.state, &Below { folder: self, durability })
+    }
+
+    /// The status of an entry, with its stored size, or `None` if there is none.
+    pub fn status_of(&self, stored: &StoredName) -> Result<Option<Status>> {
+        let found = match Status::at(self.as_fd(), stored) {
+            Err(Errno::ACCESS) => self.open_fd(stored, OFlags::PATH).and_then(|fd| Status::of(fd.as_fd())),
+            found => found,
+        };
+        match found {
+            Err(Errno::NOENT) => Ok(None),
+            result => Ok(Some(result?)),
+        }
+    }
+
+    /// Opens an entry that has been seen to be of this kind. A regular file is opened for reading.
+    pub fn open(&self, stored: &StoredName, kind: FileType) -> Result<Entry<L>> {
+        let path = || self.open_fd(stored, OFlags::PATH);
+        if kind != FileType::RegularFile {
+            return Ok(self.adopt(path()?));
+        }
+        Ok(self.adopt(match open_at(self.as_fd(), stored, OFlags::RDONLY | OFlags::NOATIME, 0) {
+            Err(Errno::PERM | Errno::ACCESS) => {
+                disk::reopen(path()?.as_fd(), OFlags::RDONLY | OFlags::NOATIME)
+            }
+            opened => opened,
+        }?))
+    }
+
+    /// Makes an entry that must not exist, and opens it.
+    pub fn make(&self, stored: &StoredName, new: NewEntry<'_>) -> Result<Entry<L>> {
+        let (name, private) = (stored.as_os_str(), Mode::RUSR | Mode::WUSR);
+        let kind = match new {
+            NewEntry::File => {
+                let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::NOATIME;
+                return Ok(self.adopt(self.change(|| open_at(self.as_fd(), stored, flags, private.bits()))?));
+            }
+            NewEntry::Symlink(target) => {
+                let target = self.layer().stored_target(target)?;
+                self.change(|| fs::symlinkat(target.as_slice(), self, name)).map(|()| FileType::Symlink)?
+            }
+            NewEntry::Special(kind, device) => {
+                self.change(|| fs::mknodat(self, name, kind, private, device)).map(|()| kind)?
+            }
+        };
+        // Another user of the folder may have swapped it, for a file that must not get a new owner.
+        let entry = self.open(stored, kind)?;
+        let found = entry.status()?;
+        if found.kind == kind && found.links == 1 { Ok(entry) } else { Err(Errno::EXIST.into()) }
+    }
+
+    /// Makes a folder, which the caller has to furnish.
+    pub fn make_folder(&self, stored: &StoredName, mode: u32) -> Result<()> {
+        Ok(self.change(|| fs::mkdirat(self, stored.as_os_str(), Mode::from_raw_mode(mode)))?)
+    }
+
+    /// Gives `entry` a further name.
+    pub fn link(&self, entry: &Entry<L>, stored: &StoredName) -> Result<()> {
+        // This follows the link in /proc to the inode, and no further.
+        let path = disk::proc_path(entry.as_fd());
+        Ok(self.change(|| fs::linkat(CWD, &path, self, stored.as_os_str(), AtFlags::SYMLINK_FOLLOW))?)
+    }
+
+    /// Renames an entry into `folder`. Unless it may `replace`, it fails if the name is taken.
+    pub fn rename(&self, from: &StoredName, folder: &Self, to: &StoredName, replace: bool) -> Result<()> {
+        let rename =
+            |flags| self.change(|| fs::renameat_with(self, from.as_os_str(), folder, to.as_os_str(), flags));
+        Ok(match rename(if replace { RenameFlags::empty() } else { RenameFlags::NOREPLACE }) {
+            // Network and FUSE file systems may lack the flag.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) if !replace => match folder.status_of(to)? {
+                None => rename(RenameFlags::empty()),
+                Some(_) => Err(Errno::EXIST),
+            },
+            result => result,
+        }?)
+    }
+
+    /// Removes an entry that is no folder, if it is there. Its side files stay.
+    pub fn remove(&self, stored: &StoredName) -> Result<()> {
+        side_file::remove(self.as_fd(), stored)
+    }
+
+    /// Removes an empty folder.
+    pub fn remove_folder(&self, stored: &StoredName) -> Result<()> {
+        Ok(self.change(|| fs::unlinkat(self, stored.as_os_str(), AtFlags::REMOVEDIR))?)
+    }
+
+    /// Makes the names in it durable.
+    pub fn sync(&self) -> Result<()> {
+        side_file::sync_folder(self.as_fd())
+    }
+
+    /// A descriptor that `syncfs` takes, unless the storage is of a kind that this call may not reach.
+    pub fn storage(&self) -> Result<Option<OwnedFd>> {
+        if disk::is_remote(self.as_fd())? {
+            return Ok(None);
+        }
+        Ok(Some(disk::reopen(self.as_fd(), OFlags::RDONLY | OFlags::DIRECTORY)?))
+    }
+
+    /// The folder as a layer sees it.
+    pub fn below(&self) -> impl LowerFolder {
+        Below { folder: self, durability: Durability::Synced }
+    }
+
+    fn layer(&self) -> &L {
+        self.entry.layer()
+    }
+
+    fn adopt(&self, fd: OwnedFd) -> Entry<L> {
+        Entry::new(Arc::clone(self.entry.layer()), fd)
+    }
+
+    fn open_fd(&self, stored: &StoredName, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        as_owner(self.as_fd(), Mode::XUSR, || open_at(self.as_fd(), stored, flags, 0))
+    }
+
+    fn change<T>(&self, call: impl FnMut() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
+        as_owner(self.as_fd(), Mode::RWXU, call)
+    }
+}
+
+impl<L: Layer> AsFd for Folder<L> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.entry.as_fd()
+    }
+}
+
+/// Writes side files with the caller's durability, not with the layer's.
+struct Below<'a, L: Layer> {
+    folder: &'a Folder<L>,
+    durability: Durability,
+}
+
+impl<L: Layer> LowerFolder for Below<'_, L> {
+    fn name_on_disk(&self) -> Option<StoredName> {
+        self.folder.name.clone()
+    }
+
+    fn for_each(&self, visit: &mut dyn FnMut(&StoredName) -> Result<()>) -> Result<()> {
+        self.folder.stored_names()?.try_for_each(|name| visit(&name?))
+    }
+
+    fn contains(&self, name: &StoredName) -> Result<bool> {
+        Ok(self.folder.status_of(name)?.is_some())
+    }
+
+    fn read_side_file(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
+        side_file::read(self.folder.as_fd(), name, limit)
+    }
+
+    fn write_side_file(&self, name: &StoredName, contents: &[u8], _: Durability) -> Result<()> {
+        side_file::write(self.folder.as_fd(), name, contents, self.durability)
+    }
+
+    fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()> {
+        if durability == Durability::Synced {
+            self.folder.sync()?;
+        }
+        self.folder.remove(name)
+    }
+}
