@@ -1,7 +1,7 @@
 //! The file that keeps a volume shut while it is in two forms, and lets one process at a time go on.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -177,14 +177,17 @@ impl Marker {
                 paths[at].2 = true;
             }
         }
-        let mut file = BufWriter::new(&self.file);
-        file.seek(SeekFrom::Start(end))?;
-        for (path, index, _) in paths.into_iter().filter(|&(.., is_recorded)| !is_recorded) {
-            let Look { mode, accessed, modified } = inventory.node(index).look;
-            let times = [accessed, modified].map(|time| (time.tv_sec, time.tv_nsec as u32));
-            file.write_all(&Record { path, mode, times }.to_bytes())?;
+        paths.retain(|&(.., is_recorded)| !is_recorded);
+        for some in paths.chunks(1024) {
+            let records = Vec::from_iter(some.iter().flat_map(|&(path, index, _)| {
+                let Look { mode, accessed, modified } = inventory.node(index).look;
+                let times = [accessed, modified].map(|time| (time.tv_sec, time.tv_nsec as u32));
+                Record { path, mode, times }.to_bytes()
+            }));
+            self.file.write_all_at(&records, end)?;
+            end += records.len() as u64;
         }
-        file.flush().and_then(|()| self.file.sync_all())
+        self.file.sync_all()
     }
 
     fn records(&self) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
