@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::sync::OnceLock;
+use std::thread;
 
-use super::contents::{PIECE, pieces};
 use super::engine::{Engine, Job};
 use super::room::in_parallel;
 use super::work::Work;
@@ -15,21 +16,56 @@ use super::{Amount, Damage, Trouble};
 const RUN: usize = 32;
 
 /// A job, with its work while that goes well.
-type Task = (Job, Option<Work>);
+pub(super) type Task = (Job, Option<Work>);
+/// What is done with each piece of a file.
+type Pass<'a> = &'a (dyn Fn(&Work, Range<u64>) -> Result<(), Trouble> + Sync);
 
 impl Engine<'_> {
-    pub(super) fn carry_out(&self, jobs: Vec<Job>) -> io::Result<()> {
-        let tasks = &mut Vec::from_iter(jobs.into_iter().map(|job| (job, None)))[..];
-        self.each(tasks, |job, work| self.begin(job).map(|begun| *work = Some(begun)));
-        self.each_piece(tasks, |work, piece| work.source.copy_piece(&work.copy, piece));
-        self.step(tasks, |job, work| self.dress(job, work));
+    /// Makes the drafts of `jobs`, and commits those that are `waiting` from the batch before.
+    pub(super) fn carry_out(&self, jobs: Vec<Job>, waiting: &mut Vec<Task>) -> io::Result<()> {
+        // A move needs the room that its originals take.
+        if self.rules.moves || self.threads == 1 || std::env::var_os("SERIAL").is_some() {
+            return self.commit(&mut self.draft(jobs));
+        }
+        let mut before = std::mem::take(waiting);
+        thread::scope(|scope| {
+            let committing = thread::Builder::new().spawn_scoped(scope, || self.commit(&mut before))?;
+            *waiting = self.draft(jobs);
+            committing.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    }
+
+    fn draft(&self, jobs: Vec<Job>) -> Vec<Task> {
+        let mut tasks = Vec::from_iter(jobs.into_iter().map(|job| (job, None)));
+        let copy = |work: &Work, piece| work.source.copy_piece(&work.copy, piece);
+        self.each(&mut tasks, |job, slot| {
+            let work = slot.insert(self.begin(job)?);
+            if work.is_large() {
+                Ok(())
+            } else {
+                self.alone(work, &copy).and_then(|()| self.dress(job, work))
+            }
+        });
+        self.together(&mut tasks, &copy);
+        self.step(&mut tasks, |job, work| if work.is_large() { self.dress(job, work) } else { Ok(()) });
+        tasks
+    }
+
+    pub(super) fn commit(&self, tasks: &mut [Task]) -> io::Result<()> {
+        if tasks.is_empty() {
+            return Ok(());
+        }
         self.sync_storage()?;
         if self.rules.moves {
-            self.step(tasks, |_, work| work.forget());
-            self.each_piece(tasks, |work, piece| match work.source.matches_piece(&work.copy, piece)? {
+            let verify = |work: &Work, piece| match work.source.matches_piece(&work.copy, piece)? {
                 true => Ok(()),
                 false => Err(Trouble::BadCopy),
+            };
+            self.step(tasks, |_, work| {
+                work.forget()?;
+                if work.is_large() { Ok(()) } else { self.alone(work, &verify) }
             });
+            self.together(tasks, &verify);
         }
         self.step(tasks, |job, work| self.place(job, work));
         let folders = tasks.iter().flat_map(|(job, _)| &job.names).map(|name| name.folder);
@@ -65,32 +101,28 @@ impl Engine<'_> {
         self.each(tasks, |job, work| work.as_mut().map_or(Ok(()), |work| step(job, work)));
     }
 
-    /// Goes through the contents of every draft. Threads share small files out, and work on a large one together.
-    fn each_piece(&self, tasks: &mut [Task], step: impl Fn(&Work, Range<u64>) -> Result<(), Trouble> + Sync) {
-        let passes = 1 + u64::from(self.rules.moves);
-        let step = |work: &Work, piece: Range<u64>| {
-            let bytes = (piece.end - piece.start) / passes;
-            step(work, piece).map(|()| self.reporter.observer.advance(Amount { entries: 0, bytes }))
-        };
-        let is_large = |work: &Work| work.source.size > 4 * PIECE;
-        self.step(tasks, |_, work| {
-            let size = if work.draft.is_some() && !is_large(work) { work.source.size } else { 0 };
-            pieces([&work.source.entry], size).try_for_each(|piece| step(work, piece))
-        });
+    /// Goes through the contents of a draft.
+    fn alone(&self, work: &Work, pass: Pass<'_>) -> Result<(), Trouble> {
+        work.pieces().try_for_each(|piece| self.counted(work, piece, pass))
+    }
+
+    /// Has all threads go through each large draft.
+    fn together(&self, tasks: &mut [Task], pass: Pass<'_>) {
         for (job, slot) in tasks {
-            let Some(work) = slot.as_ref().filter(|work| work.draft.is_some() && is_large(work)) else {
-                continue;
-            };
+            let Some(work) = slot.as_ref().filter(|work| work.is_large()) else { continue };
             let failure = OnceLock::new();
-            let pieces =
-                pieces([&work.source.entry], work.source.size).take_while(|_| failure.get().is_none());
-            in_parallel(self.threads, pieces, |piece| {
-                let _ = step(work, piece).map_err(|trouble| failure.set(trouble));
+            in_parallel(self.threads, work.pieces().take_while(|_| failure.get().is_none()), |piece| {
+                let _ = self.counted(work, piece, pass).map_err(|trouble| failure.set(trouble));
             });
             if let Some(trouble) = failure.into_inner() {
                 self.give_up(job, slot, trouble);
             }
         }
+    }
+
+    fn counted(&self, work: &Work, piece: Range<u64>, pass: Pass<'_>) -> Result<(), Trouble> {
+        let bytes = (piece.end - piece.start) / (1 + u64::from(self.rules.moves));
+        pass(work, piece).map(|()| self.reporter.observer.advance(Amount { entries: 0, bytes }))
     }
 
     fn give_up(&self, job: &Job, work: &mut Option<Work>, trouble: Trouble) {

@@ -14,8 +14,6 @@ use super::{Damage, Trouble};
 
 /// 256 pages of the native format, and 253 of the kernel's. So no page of either is written twice.
 pub(super) const PIECE: u64 = 256 * 4048;
-/// A file of at most this size is not searched for holes.
-const DENSE: u64 = 4096;
 /// What direct reads need.
 const ALIGNMENT: usize = 4096;
 
@@ -35,6 +33,11 @@ impl Source {
         let status = entry.status()?;
         let size = if status.kind.is_file() { entry.layer().clear_size(status.size) } else { 0 };
         Ok(Self { entry, status, size, salvages, first_lost: AtomicU64::new(u64::MAX) })
+    }
+
+    /// Whether it is one piece that takes too much space to have a hole, so that none need be looked for.
+    pub(super) fn is_dense(&self) -> bool {
+        self.size <= PIECE && self.status.blocks / 8 >= self.status.size / 4096
     }
 
     /// Fills all of `buffer`.
@@ -106,8 +109,9 @@ fn with_buffers<T>(piece: &Range<u64>, work: impl FnOnce(&mut [u8], &mut [u8]) -
 pub(super) fn pieces<const N: usize>(
     files: [&Entry; N],
     size: u64,
+    is_dense: bool,
 ) -> impl Iterator<Item = Range<u64>> + Send {
-    let mut data = 0..if size <= DENSE { size } else { 0 };
+    let mut data = 0..if is_dense { size } else { 0 };
     std::iter::from_fn(move || {
         if data.is_empty() {
             // Where holes cannot be found, reading will tell.

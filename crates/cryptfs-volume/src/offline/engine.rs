@@ -8,6 +8,7 @@ use std::sync::Arc;
 use wrapfs::StoredName;
 use wrapfs::internal::Status;
 
+use super::batch::Task;
 use super::inventory::{Index, Inventory, Link, ROOT};
 use super::pairs::{Pairs, vanished};
 use super::report::Reporter;
@@ -63,6 +64,8 @@ pub(super) struct Name {
 /// What a batch has, and has room for.
 struct Batch {
     jobs: Vec<Job>,
+    /// The drafts of the batch before.
+    waiting: Vec<Task>,
     files_left: usize,
     folders_left: usize,
     bytes_left: u64,
@@ -91,6 +94,7 @@ impl<'a> Engine<'a> {
                 threads: room::threads(),
                 storage,
             };
+            room::reserve_descriptors(&target.root);
             reporter.observer.begin(inventory.amount);
             engine.copy_entries().and_then(|()| engine.finish_folders())
         };
@@ -98,7 +102,7 @@ impl<'a> Engine<'a> {
     }
 
     fn copy_entries(&self) -> io::Result<()> {
-        let mut batch = self.new_batch()?;
+        let mut batch = self.new_batch(Vec::new())?;
         for index in 0..self.inventory.folders.len() as Index {
             if self.pairs.has(self.inventory.node(index).parent) {
                 self.read_folder(index, &mut batch)?;
@@ -110,7 +114,8 @@ impl<'a> Engine<'a> {
                 self.add(job, &mut batch)?;
             }
         }
-        self.carry_out(batch.jobs)
+        self.carry_out(batch.jobs, &mut batch.waiting)?;
+        self.commit(&mut batch.waiting)
     }
 
     /// Fails only for what ends the whole copy.
@@ -190,13 +195,17 @@ impl<'a> Engine<'a> {
         Some(Job { names, status: status? })
     }
 
-    fn new_batch(&self) -> io::Result<Batch> {
+    fn new_batch(&self, waiting: Vec<Task>) -> io::Result<Batch> {
         let root = &self.target.root;
         let inodes = room::free_inodes(root).map_or(usize::MAX, |free| (free / 2) as usize);
         Ok(Batch {
             jobs: Vec::new(),
-            files_left: BATCH_FILES.min(room::allow_descriptors() / 5).min(inodes),
-            folders_left: self.pairs.capacity / 2,
+            waiting,
+            files_left: std::env::var("BF")
+                .map_or(BATCH_FILES, |it| it.parse().unwrap())
+                .min(room::allow_descriptors() / 8)
+                .min(inodes),
+            folders_left: self.pairs.capacity / 3,
             bytes_left: room::free(root)?.map_or(BATCH_BYTES, |free| BATCH_BYTES.min(free / 2)),
         })
     }
@@ -207,8 +216,8 @@ impl<'a> Engine<'a> {
         if !batch.jobs.is_empty()
             && (batch.files_left == 0 || batch.folders_left == 0 || bytes > batch.bytes_left)
         {
-            self.carry_out(std::mem::take(&mut batch.jobs))?;
-            *batch = self.new_batch()?;
+            self.carry_out(std::mem::take(&mut batch.jobs), &mut batch.waiting)?;
+            *batch = self.new_batch(std::mem::take(&mut batch.waiting))?;
         }
         let last_folder = batch.jobs.last().map(|last| last.names[0].folder);
         let folders = job.names.iter().filter(|name| Some(name.folder) != last_folder).count();

@@ -58,11 +58,17 @@ pub(super) fn allow_descriptors() -> usize {
     (if is_raised { wanted } else { current.min(DESCRIPTORS) }) as usize
 }
 
+/// Makes the table of descriptors large at once. With several threads, each doubling takes the kernel many
+/// milliseconds.
+pub(super) fn reserve_descriptors(any: &Folder) {
+    let _ = rustix::io::fcntl_dupfd_cloexec(any, allow_descriptors() as i32 - 1);
+}
+
 /// Two threads for each processor if there are several, so that some work while others wait for the disk.
 pub(super) fn threads() -> usize {
     match thread::available_parallelism().map_or(1, usize::from) {
         1 => 1,
-        processors => (2 * processors).min(32),
+        processors => std::env::var("TH").map_or((2 * processors).min(32), |it| it.parse().unwrap()),
     }
 }
 

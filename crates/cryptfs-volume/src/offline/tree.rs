@@ -23,13 +23,15 @@ pub(crate) type Entry = wrapfs::internal::Entry<AnyLayer>;
 const DRAFT: &str = "._cryptfs-copy-";
 const DRAFT_DIGITS: usize = 16;
 
+type NameTest = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
+
 pub(crate) struct Tree {
     /// For messages.
     pub(crate) path: PathBuf,
     pub(crate) root: Arc<Folder>,
     pub(crate) form: Form,
     /// Says which entries of the root are left alone, whatever the layer makes of them.
-    pub(crate) is_outside: Box<dyn Fn(&[u8]) -> bool + Send + Sync>,
+    pub(crate) is_outside: NameTest,
     /// Whether a name in the root may look encrypted without being this key's.
     pub(crate) has_company: bool,
 }

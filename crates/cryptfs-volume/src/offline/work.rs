@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 
 use rustix::fs::FileType;
 use wrapfs::internal::{NewEntry, Status};
 use wrapfs::{Layer, StoredName};
 
-use super::contents::{Source, pieces};
+use super::contents::{PIECE, Source, pieces};
 use super::engine::{Engine, Existing, Job, Name};
 use super::error::is_damage;
 use super::metadata::{Look, Original};
@@ -42,6 +43,17 @@ enum State {
 }
 
 impl Work {
+    /// Whether it is worth several threads.
+    pub(super) fn is_large(&self) -> bool {
+        self.draft.is_some() && self.source.size > 4 * PIECE
+    }
+
+    /// What there is to write.
+    pub(super) fn pieces(&self) -> impl Iterator<Item = Range<u64>> + Send {
+        let size = if self.draft.is_some() { self.source.size } else { 0 };
+        pieces([&self.source.entry], size, self.source.is_dense())
+    }
+
     /// Whether nobody has touched the original since it was opened.
     pub(super) fn is_as_seen(&self) -> io::Result<bool> {
         let stamp = |status: Status| (status.size, status.modified, status.changed);
@@ -91,7 +103,7 @@ impl Engine<'_> {
             _ => NewEntry::Special(kind, special_device),
         };
         let copy = draft.pair.target.make(&draft.name, new)?;
-        if source.size > 0 && pieces([&source.entry], source.size).next() != Some(0..source.size) {
+        if !source.is_dense() {
             copy.set_size(source.size)?;
         }
         Ok(Work { source, copy, draft: Some(draft), places, remarks: Vec::new() })
@@ -253,7 +265,7 @@ fn has_same_outline(source: &Source, copy: &Entry) -> io::Result<bool> {
 }
 
 fn has_same_contents(source: &Source, copy: &Entry) -> Result<bool, Trouble> {
-    for piece in pieces([&source.entry, copy], source.size) {
+    for piece in pieces([&source.entry, copy], source.size, source.is_dense()) {
         if !source.matches_piece(copy, piece)? {
             return Ok(false);
         }
