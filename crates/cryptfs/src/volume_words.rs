@@ -110,7 +110,7 @@ pub fn advise(error: &VolumeError) -> &'static str {
         }
         TwoFormats { .. } => "name the one that you mean with --header, or move the other out of the folder",
         Moving { kind: Some(_), .. } => {
-            "unless that is still running, run it again: it goes on where it ended"
+            "unless that is still running, run it again: it goes on where it ended; `cryptfs export` reads it meanwhile"
         }
         Moving { kind: None, .. } => {
             "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again"

@@ -124,14 +124,16 @@ pub(crate) fn cache_state(file: BorrowedFd<'_>, range: Range<u64>) -> Result<Cac
     check(result as libc::c_int).map(|_| CacheState { cached: counts[0], dirty: counts[1] })
 }
 
-/// Takes a read lease, which goes with the descriptor. `EAGAIN` means that the file is open for writing.
-pub(crate) fn take_read_lease(file: BorrowedFd<'_>) -> Result<()> {
+/// Takes a read lease and gives it back. `EAGAIN` means that the file is open for writing.
+pub(crate) fn try_read_lease(file: BorrowedFd<'_>) -> Result<()> {
     const F_SETSIG: libc::c_int = 10;
-    // A writer that comes later is announced by a signal. SIGIO would end the process, and SIGURG is ignored.
+    // A writer that comes between is announced by a signal. SIGIO would end the process, and SIGURG is ignored.
     // SAFETY: the call takes integers only.
     check(unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) })?;
     // SAFETY: likewise.
-    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) }).map(drop)
+    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) })?;
+    // SAFETY: likewise.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_UNLCK) }).map(drop)
 }
 
 /// Gives this thread a umask of its own.

@@ -10,39 +10,60 @@ use cryptfs_format::gocryptfs::name::{self as theirs, FOLDER_IV_FILE};
 use cryptfs_format::name;
 use wrapfs::{Durability, LowerFolder, StoredName};
 
-use super::sides::{Sides, is_housekeeping, is_own};
+use super::sides::Sides;
 use super::{Head, Kind, Order};
 use crate::offline::Error;
-use crate::offline::tree::{Folder, Form, Seen, Tree};
+use crate::offline::probe::holds_sealed;
+use crate::offline::tree::{Folder, Form, Seen, Tree, is_draft};
 use crate::publish::{is_draft_of, sync_folder};
 use crate::{Format, Location, Naming, disk};
 
 /// More than any side file or header.
 const SMALL: usize = 1 << 20;
 
-/// Whether something will stay in the root that only the old header may open.
-pub(super) fn need_header(order: &Order<'_>, sides: &Sides) -> Result<bool, Error> {
-    let source = &sides.source;
-    let needs_it = |stored: io::Result<StoredName>| {
-        let stored = stored?;
-        let name = stored.as_bytes();
-        io::Result::Ok(match source.form {
-            Form::Clear => false,
-            // Such a name may be a tool's, or that of a file in the volume.
-            Form::Gocryptfs(Naming::Plain) => is_housekeeping(name) && !is_own(name) && name != b"lost+found",
-            // Syncthing keeps old versions of stored files in the second.
-            _ if name == order.location.kept_folder().as_bytes() || name == b".stversions" => true,
-            _ => {
-                let is_retired = (source.is_outside)(name) && name::looks_stored(name);
-                is_retired
-                    || (!sides.has_neighbours && matches!(source.see(&source.root, &stored)?, Seen::Foreign))
-            }
-        })
-    };
-    let mut names = source.root.stored_names().map_err(Error::at(&source.path))?;
-    names
-        .try_fold(false, |so_far, name| Ok(so_far || needs_it(name)?))
-        .map_err(Error::at::<io::Error>(&source.path))
+/// What is in the root and will not move, though it is clear text or needs the source's key.
+pub(super) fn staying(order: &Order<'_>, sides: &Sides) -> Result<Vec<OsString>, Error> {
+    let Sides { source, target, retired } = sides;
+    let mut staying = Vec::new();
+    for stored in source.root.stored_names().map_err(Error::at(&source.path))? {
+        let stored = stored.map_err(Error::at(&source.path))?;
+        let (name, path) = (stored.as_bytes(), source.path.join(OsStr::from_bytes(stored.as_bytes())));
+        let is_new = target.form.claims(name) || is_draft(name) || path == order.location.marker_path();
+        if is_new
+            || is_header(order.location, name)
+            || !matches!(source.see(&source.root, &stored), Ok(Seen::Other))
+        {
+            continue;
+        }
+        let stays = match source.form {
+            Form::Clear if name == b".stfolder" => has_more_than_syncthings_note(&path),
+            Form::Clear => has_contents(&path),
+            _ => [source]
+                .into_iter()
+                .chain(retired)
+                .any(|tree| holds_sealed(tree.form, &tree.root, &stored, usize::MAX)),
+        };
+        staying.extend(stays.then(|| OsStr::from_bytes(name).to_owned()));
+    }
+    staying.sort();
+    Ok(staying)
+}
+
+fn is_header(location: &Location, name: &[u8]) -> bool {
+    let is_it = |copy: &PathBuf| copy.file_name() == Some(OsStr::from_bytes(name)) || is_draft_of(name, copy);
+    [location.header_path(), location.spare_path()].iter().any(is_it)
+}
+
+fn has_contents(path: &Path) -> bool {
+    match path.read_dir() {
+        Ok(mut inside) => inside.next().is_some(),
+        Err(_) => path.symlink_metadata().is_ok_and(|status| !status.is_dir() && status.len() > 0),
+    }
+}
+
+fn has_more_than_syncthings_note(path: &Path) -> bool {
+    let mut inside = path.read_dir().into_iter().flatten().flatten();
+    inside.any(|entry| !entry.file_name().as_bytes().starts_with(b"syncthing-folder-"))
 }
 
 /// Moves what could not be read into a folder of its own, which is a volume with the old header. Gives
@@ -148,16 +169,6 @@ fn remove_side_files(source: &Tree) -> io::Result<()> {
         }
     }
     source.root.sync()
-}
-
-/// The names in the root that no move touches.
-pub(super) fn housekeeping(sides: &Sides) -> Result<Vec<OsString>, Error> {
-    let names = sides.source.root.stored_names().map_err(Error::at(&sides.source.path))?.flatten();
-    let names =
-        names.filter(|name| is_housekeeping(name.as_bytes()) && !name.as_bytes().starts_with(b"cryptfs."));
-    let mut names = Vec::from_iter(names.map(|name| OsString::from(OsStr::from_bytes(name.as_bytes()))));
-    names.sort();
-    Ok(names)
 }
 
 /// A header that is kept elsewhere is its owner's to delete.

@@ -39,6 +39,21 @@ pub fn check_none(location: &Location) -> Result<(), crate::Error> {
     })
 }
 
+/// The move that is unfinished at `location`, for those who only read.
+pub fn unfinished(location: &Location) -> Option<Head> {
+    read(CWD, &location.marker_path())?
+}
+
+/// Checks that the holder of `lead` began the move, and gives the source's key if that is another one.
+pub fn other_key(location: &Location, head: &Head, lead: &Key) -> Result<Option<Key>, Error> {
+    if head.lead != lead.fingerprint() {
+        return Err(Refusal::OtherHeader.at(&location.dir));
+    }
+    let unusable = || Refusal::MarkerUnusable.at(location.marker_path());
+    let bytes = head.open(master(lead)).map_err(|_| unusable())?;
+    (!bytes.is_empty()).then(|| Key::from_bytes(&bytes).ok_or_else(unusable)).transpose()
+}
+
 /// Fails if `key` has a part in an unfinished move in the folder, under whichever name.
 pub fn check_none_with(Location { dir, .. }: &Location, key: &Key) -> Result<(), crate::Error> {
     let Ok(root) = disk::open_root(dir) else { return Ok(()) };
@@ -116,23 +131,16 @@ impl Marker {
         self.head.as_ref()
     }
 
-    /// Checks that the holder of `lead` began the unfinished move, and gives the source's key if that is
-    /// another one.
-    pub fn other_key(&self, lead: &Key) -> Result<Option<Key>, Error> {
-        let Some(head) = &self.head else { return Ok(None) };
-        if head.lead != lead.fingerprint() {
-            return Err(Refusal::OtherHeader.at(parent_of(&self.path)));
-        }
-        let unusable = || Refusal::MarkerUnusable.at(&self.path);
-        let bytes = head.open(master(lead)).map_err(|_| unusable())?;
-        (!bytes.is_empty()).then(|| Key::from_bytes(&bytes).ok_or_else(unusable)).transpose()
-    }
-
     /// Gives `found` back if it is the move `wanted`, at whatever stage.
     pub(super) fn confirm(&self, found: Head, wanted: &Head) -> Result<Head, Error> {
         let mut wanted = wanted.clone();
         (wanted.phase, wanted.keeps_header) = (found.phase, found.keeps_header);
         if found == wanted { Ok(found) } else { Err(Refusal::OtherHeader.at(parent_of(&self.path))) }
+    }
+
+    /// Whether a file here can be so long. Only a position is set.
+    pub(super) fn can_reach(&self, size: u64) -> bool {
+        rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Start(size)) != Err(rustix::io::Errno::INVAL)
     }
 
     /// The owner and group that a new file gets here.

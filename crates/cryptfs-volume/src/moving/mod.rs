@@ -16,14 +16,14 @@ use std::sync::atomic::Ordering;
 
 pub use cryptfs_format::marker::{Head, Kind, Phase};
 
-pub use self::marker::{Marker, check_none, check_none_with};
+pub use self::marker::{Marker, check_none, check_none_with, other_key, unfinished};
 use self::sides::Sides;
 use crate::location::{parent_of, with_suffix};
 use crate::offline::engine::{Engine, Existing, Rules};
 use crate::offline::inventory::{Choice, Inventory};
 use crate::offline::report::Reporter;
-use crate::offline::tree::Form;
-use crate::offline::{Error, Observer, Tally};
+use crate::offline::tree::{Company, Form, Tree};
+use crate::offline::{Error, Observer, Reader, Tally};
 use crate::publish::{Changes, sync_folder};
 use crate::volume::vouches_for;
 use crate::{Key, Location, VolumeKey};
@@ -56,6 +56,7 @@ pub struct Move<'a> {
     head: Head,
     sides: Sides,
     inventory: Inventory,
+    staying: Vec<OsString>,
     reporter: Reporter<'a>,
 }
 
@@ -70,8 +71,8 @@ pub struct Outcome {
     pub kept: Option<PathBuf>,
     /// How many of the files have a further name outside the folder, which keeps the original.
     pub linked_outside: u64,
-    /// The entries of file systems and sync tools that were left as they are.
-    pub left: Vec<OsString>,
+    /// Entries of the root that were not moved, and hold clear text or what an old key opens.
+    pub staying: Vec<OsString>,
 }
 
 impl<'a> Move<'a> {
@@ -82,19 +83,21 @@ impl<'a> Move<'a> {
         let fresh = marker::head_for(order);
         let resumed =
             marker.head().filter(|head| head.phase != Phase::Begun || head.lead == fresh.lead).cloned();
+        // Once there are clear files, they cannot be told from what stays.
+        let is_known = resumed.is_none() || order.kind != Kind::Decrypt;
+        let staying = if is_known { leftovers::staying(order, &sides)? } else { Vec::new() };
         let (head, inventory) = match resumed {
             Some(head) => (
                 marker.confirm(head, &fresh)?,
                 Inventory::take(&sides.source, &Choice::All, &reporter, &mut |_| Ok(()))?,
             ),
             None => {
-                let inventory = preflight::inventory(order, &sides, &marker, &reporter)?;
                 let mut head = fresh;
-                head.keeps_header = leftovers::need_header(order, &sides)?;
-                (head, inventory)
+                head.keeps_header = !staying.is_empty();
+                (head, preflight::inventory(order, &sides, &marker, &reporter)?)
             }
         };
-        Ok(Self { order, marker, head, sides, inventory, reporter })
+        Ok(Self { order, marker, head, sides, inventory, staying, reporter })
     }
 
     /// Writes the marker. From here on the volume opens for nothing but this move.
@@ -114,14 +117,14 @@ impl<'a> Move<'a> {
 
     /// Moves the files. The header must be the target's by now.
     pub fn finish(self) -> Result<Outcome, Error> {
-        let Self { order, mut marker, mut head, sides, mut inventory, reporter } = self;
+        let Self { order, mut marker, mut head, sides, mut inventory, staying, reporter } = self;
         if head.phase == Phase::Begun && matches!(order.kind, Kind::Encrypt | Kind::Migrate) {
             complete_header(&target_location(order.location, order.kind))?;
         }
         head.phase = Phase::Moving;
         marker.write(&head)?;
         let outside = inventory.groups().filter(|links| links.len() < links[0].count as usize);
-        let mut outcome = Outcome { linked_outside: outside.count() as u64, ..Outcome::default() };
+        let mut outcome = Outcome { linked_outside: outside.count() as u64, staying, ..Outcome::default() };
         let rules = Rules { existing: Existing::KeepBoth, moves: true, keeps_all: !order.may_lose_metadata };
         for round in 1..=ROUNDS {
             reporter.will_retry.store(round < ROUNDS, Ordering::Relaxed);
@@ -144,7 +147,6 @@ impl<'a> Move<'a> {
         outcome.is_finished &= outcome.tally.failed == 0;
         if outcome.is_finished {
             outcome.kept = leftovers::set_aside(order, &sides, head.keeps_header)?;
-            outcome.left = leftovers::housekeeping(&sides)?;
             head.phase = Phase::Moved;
             marker.write(&head)?;
             conclude(marker, order.location)?;
@@ -180,6 +182,21 @@ fn complete_header(location: &Location) -> Result<(), Error> {
         changes.keep();
     }
     Ok(sync_folder(parent_of(&header))?)
+}
+
+/// Readers for the sides of an unfinished move that have a key, from the source on.
+pub fn readers(location: &Location, keys: &[Key]) -> Result<Vec<Reader>, Error> {
+    let reader = |key| {
+        let mut tree = Tree::open(&location.dir, Some(key))?;
+        tree.company = Company::ClearFiles;
+        let others =
+            Vec::from_iter(keys.iter().map(|key| Form::of(Some(key))).filter(|&form| form != tree.form));
+        let claims =
+            move |name: &[u8]| others.iter().any(|form| matches!(form, Form::Native(_)) && form.claims(name));
+        tree.is_outside = Box::new(move |name| sides::is_own(name) || claims(name));
+        Ok(Reader::of_tree(tree))
+    };
+    keys.iter().map(reader).collect()
 }
 
 /// Whether the root of the volume has an entry under `key`.

@@ -1,5 +1,6 @@
 //! What keeps a move from beginning: whatever would stop it halfway.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::gocryptfs;
@@ -9,17 +10,20 @@ use wrapfs::{Layer, StoredName};
 
 use super::sides::{Sides, is_own};
 use super::{Kind, Marker, Order};
-use crate::Naming;
 use crate::entries::Kind as Shape;
 use crate::offline::inventory::{Choice, Inventory, Sight};
+use crate::offline::probe::holds_sealed;
 use crate::offline::report::Reporter;
-use crate::offline::tree::Form;
+use crate::offline::tree::{Form, GLANCE, Seen};
 use crate::offline::{Error, Refusal, room};
+use crate::{KeyName, Naming};
+use cryptfs_format::size::{MAX_CLEAR_SIZE, Stored};
 
 /// The longest link target that is at most 4,095 bytes long once it is sealed.
 const MAX_LINK_TARGET: u64 = 3039;
 /// For the header, the marker and the file system's own records.
 const SLACK: u64 = 1 << 20;
+const SPARE_INODES: u64 = 8;
 const SIDE_FILE: u64 = 4096;
 
 /// The source's inventory, unless the move is refused.
@@ -38,19 +42,14 @@ pub(super) fn inventory(
     if order.kind == Kind::Rekey && !order.force && kept.read_dir().is_ok_and(|mut it| it.next().is_some()) {
         return Err(Refusal::KeptOriginals.at(kept));
     }
-    // These would be taken for the new volume's own, and be left out.
-    if matches!(source.form, Form::Clear | Form::Gocryptfs(Naming::Plain)) && marker.head().is_none() {
-        for name in source.root.stored_names().map_err(Error::at(dir))?.flatten() {
-            if crate::KeyName::of_header(name.as_bytes()).is_some() {
-                return Err(Refusal::NameReserved.at(dir.join(std::ffi::OsStr::from_bytes(name.as_bytes()))));
-            }
-        }
+    if marker.head().is_none() {
+        check_root(order, sides)?;
     }
     let device = source.root.entry().status().map_err(Error::at(dir))?.identity.device;
     let can_own = ownable(order, marker);
     let names = order.to.map(|key| NameCipher::new(&key.master, key.name_limit));
     let (from, to) = (source.root.entry().layer(), target.root.entry().layer());
-    let (mut largest, mut growth) = (0, 0u64);
+    let (mut largest, mut growth, mut inodes) = (0, 0u64, SPARE_INODES);
     let inventory = Inventory::take(source, &Choice::All, reporter, &mut |sight| {
         let status = sight.status;
         let Some(clear) = sight.clear else {
@@ -72,6 +71,14 @@ pub(super) fn inventory(
         {
             return Err(Refusal::LinkTooLong);
         }
+        let size = from.clear_size(status.size).min(MAX_CLEAR_SIZE);
+        if order.to.is_some()
+            && status.kind.is_file()
+            && size >> 30 > 0
+            && !marker.can_reach(Stored::size_for(size).0)
+        {
+            return Err(Refusal::FileTooLarge);
+        }
         if sight.is_in_root {
             check_root_name(order, sides, sight, clear.as_bytes())?;
         }
@@ -81,14 +88,42 @@ pub(super) fn inventory(
         let is_long = |names: &NameCipher| names.is_long(clear.len());
         let side_file = if names.as_ref().is_some_and(is_long) { SIDE_FILE } else { 0 };
         growth = growth.saturating_add(needed.saturating_sub(freed) + side_file);
+        inodes += u64::from(status.kind.is_dir()) + u64::from(side_file > 0);
         largest = largest.max(needed.min(freed));
         Ok(())
     })?;
+    if room::free_inodes(&target.root).is_some_and(|free| free < inodes) && !order.force {
+        return Err(Refusal::NoInodes(inodes).at(dir));
+    }
     let needed = growth.saturating_add(largest).saturating_add(SLACK);
     match room::free(&target.root).map_err(Error::at(dir))? {
         Some(free) if free < needed && !order.force => Err(Refusal::NoRoom { needed, free }.at(dir)),
         _ => Ok(inventory),
     }
+}
+
+/// For what the inventory passes over.
+fn check_root(order: &Order<'_>, Sides { source, .. }: &Sides) -> Result<(), Error> {
+    for stored in source.root.stored_names().map_err(Error::at(&source.path))?.flatten() {
+        let name = stored.as_bytes();
+        let is_stray = || {
+            matches!(Shape::of(name), Shape::Clear | Shape::Stored)
+                && !matches!(source.see(&source.root, &stored), Ok(Seen::Entry(_)))
+                && !source.root.is_litter(&stored).unwrap_or(false)
+                && holds_sealed(source.form, &source.root, &stored, GLANCE)
+        };
+        let refusal = match source.form {
+            // It would be taken for the new volume's own.
+            Form::Clear | Form::Gocryptfs(Naming::Plain) if KeyName::of_header(name).is_some() => {
+                Refusal::NameReserved
+            }
+            // Among clear files, nothing would tell what it is.
+            _ if order.kind == Kind::Decrypt && !order.force && is_stray() => Refusal::DamagedName,
+            _ => continue,
+        };
+        return Err(refusal.at(source.path.join(OsStr::from_bytes(name))));
+    }
+    Ok(())
 }
 
 fn check_root_name(order: &Order<'_>, sides: &Sides, sight: &Sight<'_>, clear: &[u8]) -> Result<(), Refusal> {

@@ -8,15 +8,15 @@ use super::{Kind, Order};
 use crate::check::Paths;
 use crate::entries::{self, Kind as Shape};
 use crate::offline::report::Reporter;
-use crate::offline::tree::{Form, Tree, is_draft};
+use crate::offline::tree::{Company, Form, Tree, is_draft};
 use crate::offline::{Error, Metadata, Trouble};
 use crate::{Key, KeyName};
 
 pub(super) struct Sides {
     pub(super) source: Tree,
     pub(super) target: Tree,
-    /// Whether other keys have files in the folder.
-    pub(super) has_neighbours: bool,
+    /// The folder under each earlier key that this move leaves alone.
+    pub(super) retired: Vec<Tree>,
 }
 
 impl Sides {
@@ -25,17 +25,19 @@ impl Sides {
         let target = Tree::open(dir, order.to.map(native).as_ref())?;
         let mut source =
             order.from.map_or_else(|| Tree::open(dir, None), |key| Tree::of_volume(order.location, key))?;
-        let has_neighbours = source.has_company;
-        // Clear names can look like anything, and so can late files of other retired keys.
-        source.has_company |= matches!(order.kind, Kind::Decrypt | Kind::Adopt);
-
-        let mut others = Vec::from_iter(order.retired.iter().map(|key| Form::of(Some(&native(key)))));
-        others.push(target.form);
-        others.retain(|&form| form != source.form);
+        match order.kind {
+            Kind::Decrypt => source.company = Company::ClearFiles,
+            Kind::Adopt => source.company = Company::Keys,
+            _ => {}
+        }
+        let retired = order.retired.iter().map(|key| Tree::open(dir, Some(&native(key))));
+        let mut retired = retired.collect::<Result<Vec<_>, _>>()?;
+        retired.retain(|tree| tree.form != source.form);
+        let others = Vec::from_iter(retired.iter().chain([&target]).map(|tree| tree.form));
         source.is_outside = Box::new(move |name| {
             is_own(name) || is_housekeeping(name) || others.iter().any(|form| form.claims(name))
         });
-        Ok(Self { source, target, has_neighbours })
+        Ok(Self { source, target, retired })
     }
 
     /// Both sides have the same root, so its attributes are stored twice until the old ones are removed.
@@ -69,6 +71,6 @@ pub(super) fn is_own(name: &[u8]) -> bool {
 }
 
 /// What belongs to the folder itself, whichever form its files have. A desktop's litter is among the files.
-pub(super) fn is_housekeeping(name: &[u8]) -> bool {
+fn is_housekeeping(name: &[u8]) -> bool {
     Shape::of(name) == Shape::Housekeeping && !name::is_litter(name)
 }

@@ -1,6 +1,6 @@
 //! Takes a batch through its steps. Their order is what keeps a crash from losing anything.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::panic::resume_unwind;
@@ -24,7 +24,7 @@ impl Engine<'_> {
     /// Makes the drafts of `jobs`, and commits those that are `waiting` from the batch before.
     pub(super) fn carry_out(&self, jobs: Vec<Job>, waiting: &mut Vec<Task>) -> io::Result<()> {
         // A move needs the room that its originals take.
-        if self.rules.moves || self.threads == 1 || std::env::var_os("SERIAL").is_some() {
+        if self.rules.moves || self.threads == 1 {
             return self.commit(&mut self.draft(jobs));
         }
         let mut before = std::mem::take(waiting);
@@ -67,9 +67,18 @@ impl Engine<'_> {
             });
             self.together(tasks, &verify);
         }
-        self.step(tasks, |job, work| self.place(job, work));
-        let folders = tasks.iter().flat_map(|(job, _)| &job.names).map(|name| name.folder);
-        for pair in BTreeSet::from_iter(folders).into_iter().map(|index| self.pairs.get(index)) {
+        let folders =
+            BTreeSet::from_iter(tasks.iter().flat_map(|(job, _)| &job.names).map(|name| name.folder));
+        // Files that have left with their folder are no longer this move's to delete.
+        let mut known = HashMap::new();
+        let gone = BTreeSet::from_iter(
+            folders.iter().filter(|&&it| self.rules.moves && !self.is_in_place(it, &mut known)),
+        );
+        self.step(tasks, |job, work| match job.names.iter().any(|name| gone.contains(&name.folder)) {
+            true => Err(Trouble::Changed),
+            false => self.place(job, work),
+        });
+        for pair in folders.iter().map(|&index| self.pairs.get(index)) {
             match pair {
                 Ok(pair) if pair.syncs_alone => pair.target.sync()?,
                 Err(Trouble::Failed(error)) => return Err(error),

@@ -139,7 +139,7 @@ impl<'a> Engine<'a> {
             let clear = match self.inventory.see(self.source, index, &pair.source, &stored) {
                 Ok(Seen::Entry(clear)) => Some(clear),
                 Ok(Seen::Unreadable) => None,
-                Ok(Seen::Foreign | Seen::Other) => continue,
+                Ok(Seen::Other) => continue,
                 Err(error) => {
                     tell(None, error.into());
                     continue;
@@ -201,10 +201,7 @@ impl<'a> Engine<'a> {
         Ok(Batch {
             jobs: Vec::new(),
             waiting,
-            files_left: std::env::var("BF")
-                .map_or(BATCH_FILES, |it| it.parse().unwrap())
-                .min(room::allow_descriptors() / 8)
-                .min(inodes),
+            files_left: BATCH_FILES.min(room::allow_descriptors() / 8).min(inodes),
             folders_left: self.pairs.capacity / 3,
             bytes_left: room::free(root)?.map_or(BATCH_BYTES, |free| BATCH_BYTES.min(free / 2)),
         })

@@ -65,6 +65,10 @@ pub enum Refusal {
         /// For this user.
         free: u64,
     },
+    /// There are fewer free inodes than this.
+    NoInodes(u64),
+    /// Sealed, it would be longer than the storage allows.
+    FileTooLarge,
     /// Another process is moving this volume's files.
     MoveRuns,
     /// The record of an unfinished move is damaged, of a later version, or not this key's.

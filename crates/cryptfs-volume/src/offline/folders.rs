@@ -7,6 +7,7 @@ use super::Trouble;
 use super::engine::{Engine, Existing};
 use super::inventory::{Index, ROOT};
 use super::metadata::Original;
+use super::pairs::vanished;
 
 const STICKY: u32 = 0o1000;
 
@@ -94,7 +95,7 @@ impl Engine<'_> {
         }
         match parent.source.remove_folder(&self.inventory.stored(index)) {
             Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
-            removed => Ok(removed?),
+            removed => removed.map_err(vanished),
         }
     }
 }

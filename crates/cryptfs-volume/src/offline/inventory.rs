@@ -225,7 +225,7 @@ impl Inventory {
         stored: &StoredName,
     ) -> io::Result<Seen> {
         Ok(match tree.see(folder, stored)? {
-            Seen::Unreadable | Seen::Foreign | Seen::Other if self.chosen.contains_key(&index) => {
+            Seen::Unreadable | Seen::Other if self.chosen.contains_key(&index) => {
                 Seen::Entry(OsStr::from_bytes(stored.as_bytes()).into())
             }
             seen => seen,

@@ -13,7 +13,7 @@ use wrapfs::{Durability, StoredName};
 use super::engine::Existing;
 use super::inventory::{Index, Inventory, ROOT};
 use super::metadata::DEFAULT_ACL;
-use super::tree::{Folder, draft_name, is_draft};
+use super::tree::{Folder, draft_name, is_draft, is_other_spelling};
 use super::{Trouble, room};
 
 /// The mode of a folder that has yet to get its own. It lets a second run finish what the first has made.
@@ -128,6 +128,9 @@ impl<'a> Pairs<'a> {
             if is_new || (sweep(&pair.target)? && pair.is_unfinished) {
                 pair.target.furnish(pair.durability())?;
             }
+            if !is_new && self.existing == Existing::KeepBoth {
+                sweep(&pair.source)?;
+            }
             if parent.syncs_alone {
                 parent.target.sync()?;
             }
@@ -140,10 +143,11 @@ impl<'a> Pairs<'a> {
     fn place(&self, parent: &Folder, clear: &OsStr) -> Result<(OsString, StoredName, bool), Trouble> {
         for name in names_for(clear) {
             let stored = parent.stored_name(&name)?;
-            match parent.status_of(&stored)? {
-                Some(found) if !found.kind.is_dir() && self.existing == Existing::KeepBoth => {}
-                Some(found) if !found.kind.is_dir() => break,
-                found => return Ok((name, stored, found.is_some())),
+            let Some(found) = parent.status_of(&stored)? else { return Ok((name, stored, false)) };
+            match self.existing {
+                Existing::KeepBoth if !found.kind.is_dir() || is_other_spelling(parent, &stored)? => {}
+                _ if found.kind.is_dir() => return Ok((name, stored, true)),
+                _ => break,
             }
         }
         Err(Trouble::Exists)

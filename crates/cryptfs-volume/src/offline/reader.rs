@@ -54,8 +54,12 @@ pub struct OpenFile {
 impl Reader {
     /// A volume, or any folder of one.
     pub fn open(location: &Location, key: &Key) -> Result<Self, Error> {
+        Tree::of_volume(location, key).map(Self::of_tree)
+    }
+
+    pub(crate) fn of_tree(tree: Tree) -> Self {
         room::allow_descriptors();
-        Ok(Self { tree: Tree::of_volume(location, key)?, lone: None })
+        Self { tree, lone: None }
     }
 
     /// A volume that holds nothing but the stored entry at `path`.
@@ -133,7 +137,7 @@ impl Reader {
             match self.tree.see(&folder, &stored).map_err(Error::at(found.path()))? {
                 Seen::Entry(clear) => names.push((Some(clear.into_boxed_os_str()), stored)),
                 Seen::Unreadable => names.push((None, stored)),
-                Seen::Foreign | Seen::Other => {}
+                Seen::Other => {}
             }
         }
         names.sort_unstable();

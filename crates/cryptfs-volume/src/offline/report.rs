@@ -64,6 +64,8 @@ pub enum Damage {
     Contents(u64),
     /// The file was cut short or lengthened.
     Ending,
+    /// Some part, so it was left out rather than replace what has its name.
+    NotReplacing,
     /// The link was left out.
     Link,
     /// The attribute was left out.
@@ -94,6 +96,15 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Adds that of another copy.
+    pub fn add(&mut self, other: Self) {
+        self.copied.entries += other.copied.entries;
+        self.copied.bytes += other.copied.bytes;
+        self.present += other.present;
+        self.damaged += other.damaged;
+        self.failed += other.failed;
+    }
+
     /// Takes note of a trouble.
     pub fn count(&mut self, trouble: &Trouble) {
         match trouble {

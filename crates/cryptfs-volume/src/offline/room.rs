@@ -45,7 +45,7 @@ pub(crate) fn free(folder: &Folder) -> io::Result<Option<u64>> {
 }
 
 /// How many more inodes the storage can hold, if it has a limit.
-pub(super) fn free_inodes(folder: &Folder) -> Option<u64> {
+pub(crate) fn free_inodes(folder: &Folder) -> Option<u64> {
     rustix::fs::fstatvfs(folder).ok().filter(|storage| storage.f_files > 0).map(|storage| storage.f_favail)
 }
 
@@ -68,7 +68,7 @@ pub(super) fn reserve_descriptors(any: &Folder) {
 pub(super) fn threads() -> usize {
     match thread::available_parallelism().map_or(1, usize::from) {
         1 => 1,
-        processors => std::env::var("TH").map_or((2 * processors).min(32), |it| it.parse().unwrap()),
+        processors => (2 * processors).min(32),
     }
 }
 

@@ -12,6 +12,7 @@ use wrapfs::StoredName;
 
 use super::Error;
 use super::error::is_damage;
+use super::probe::holds_sealed;
 use crate::entries::Kind;
 use crate::neighbours::Neighbours;
 use crate::{Format, Key, Location, Naming};
@@ -23,6 +24,9 @@ pub(crate) type Entry = wrapfs::internal::Entry<AnyLayer>;
 const DRAFT: &str = "._cryptfs-copy-";
 const DRAFT_DIGITS: usize = 16;
 
+/// A folder whose name is damaged shows what it is in its first few entries.
+pub(crate) const GLANCE: usize = 64;
+
 type NameTest = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
 
 pub(crate) struct Tree {
@@ -32,8 +36,17 @@ pub(crate) struct Tree {
     pub(crate) form: Form,
     /// Says which entries of the root are left alone, whatever the layer makes of them.
     pub(crate) is_outside: NameTest,
-    /// Whether a name in the root may look encrypted without being this key's.
-    pub(crate) has_company: bool,
+    pub(crate) company: Company,
+}
+
+/// What else may lie in the root.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Company {
+    Nothing,
+    /// Other keys' entries.
+    Keys,
+    /// The tree's own files in the clear, which can have any name and hold anything.
+    ClearFiles,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,9 +63,7 @@ pub(crate) enum Seen {
     Entry(OsString),
     /// Most likely an entry, whose name does not open.
     Unreadable,
-    /// An entry of some other key, in the root.
-    Foreign,
-    /// A side file, a header or some tool's file.
+    /// A side file, a header, a draft, another key's entry or some tool's file.
     Other,
 }
 
@@ -70,19 +81,20 @@ impl Tree {
             root,
             form: Form::of(key),
             is_outside: Box::new(|_| false),
-            has_company: false,
+            company: Company::Nothing,
         })
     }
 
     /// The volume at `location`, which may share its folder with other keys.
     pub(crate) fn of_volume(location: &Location, key: &Key) -> Result<Self, Error> {
         let has_company = key.format() == Format::Native && !Neighbours::of(location)?.keys.is_empty();
-        Ok(Self { has_company, ..Self::open(&location.dir, Some(key))? })
+        let company = if has_company { Company::Keys } else { Company::Nothing };
+        Ok(Self { company, ..Self::open(&location.dir, Some(key))? })
     }
 
     pub(crate) fn see(&self, folder: &Folder, stored: &StoredName) -> io::Result<Seen> {
         let (name, is_root) = (stored.as_bytes(), std::ptr::eq(folder, &*self.root));
-        if is_root && (self.is_outside)(name) {
+        if is_draft(name) || (is_root && (self.is_outside)(name)) {
             return Ok(Seen::Other);
         }
         match folder.clear_name(stored) {
@@ -95,9 +107,10 @@ impl Tree {
         Ok(match kind {
             Kind::Housekeeping | Kind::InTransit => Seen::Other,
             _ if !is_root || (is_claimed && matches!(self.form, Form::Native(_))) => Seen::Unreadable,
-            _ if !is_claimed && kind != Kind::Stored => Seen::Other,
-            _ if self.has_company => Seen::Foreign,
-            _ => Seen::Unreadable,
+            _ if self.company == Company::ClearFiles => Seen::Other,
+            _ if self.company == Company::Nothing && (is_claimed || kind == Kind::Stored) => Seen::Unreadable,
+            _ if holds_sealed(self.form, folder, stored, GLANCE) => Seen::Unreadable,
+            _ => Seen::Other,
         })
     }
 }
@@ -138,4 +151,17 @@ pub(super) fn draft_name() -> StoredName {
 pub(crate) fn is_draft(name: &[u8]) -> bool {
     let unique = name.strip_prefix(DRAFT.as_bytes());
     unique.is_some_and(|unique| unique.len() == DRAFT_DIGITS && unique.iter().all(u8::is_ascii_hexdigit))
+}
+
+/// Whether `stored` leads to an entry only because the storage ignores case.
+pub(super) fn is_other_spelling(folder: &Folder, stored: &StoredName) -> io::Result<bool> {
+    let Ok(name) = str::from_utf8(stored.as_bytes()) else { return Ok(false) };
+    let Some(other) = [name.to_uppercase(), name.to_lowercase()].into_iter().find(|other| other != name)
+    else {
+        return Ok(false);
+    };
+    if !folder.status_of(&StoredName::new(other)?).is_ok_and(|found| found.is_some()) {
+        return Ok(false);
+    }
+    folder.stored_names()?.try_fold(true, |is_unlisted, listed| Ok(is_unlisted && listed? != *stored))
 }

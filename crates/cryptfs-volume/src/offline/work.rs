@@ -1,18 +1,17 @@
 //! The steps of copying one inode that is no folder.
 
-use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 
 use rustix::fs::FileType;
 use wrapfs::internal::{NewEntry, Status};
-use wrapfs::{Layer, StoredName};
 
 use super::contents::{PIECE, Source, pieces};
-use super::engine::{Engine, Existing, Job, Name};
+use super::engine::{Engine, Existing, Job};
 use super::error::is_damage;
 use super::metadata::{Look, Original};
-use super::pairs::{Draft, names_for, vanished};
+use super::pairs::{Draft, vanished};
+use super::places::{Place, State, has_same_outline};
 use super::tree::{Entry, Form};
 use super::{Amount, Damage, Metadata, Trouble};
 
@@ -22,24 +21,9 @@ pub(super) struct Work {
     pub(super) copy: Entry,
     pub(super) draft: Option<Draft>,
     /// One for each of the job's names.
-    places: Vec<Place>,
+    pub(super) places: Vec<Place>,
     /// What is said only if the work succeeds.
     remarks: Vec<Trouble>,
-}
-
-struct Place {
-    clear: OsString,
-    stored: StoredName,
-    state: State,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Free,
-    /// By something that is to be replaced.
-    Taken,
-    /// It has had the same contents from the start.
-    Present,
 }
 
 impl Work {
@@ -90,7 +74,7 @@ impl Engine<'_> {
             _ => Vec::new(),
         };
         let mut found = None;
-        let places = job.names.iter().map(|name| self.find_place(name, &source, &mut found));
+        let places = job.names.iter().map(|name| self.find_place(job, name, &source, &mut found));
         let places = places.collect::<Result<_, _>>()?;
         if let Some(copy) = found {
             self.reporter.observer.advance(Amount { entries: 0, bytes: self.data_len(&source) });
@@ -109,39 +93,6 @@ impl Engine<'_> {
         Ok(Work { source, copy, draft: Some(draft), places, remarks: Vec::new() })
     }
 
-    fn find_place(&self, name: &Name, source: &Source, found: &mut Option<Entry>) -> Result<Place, Trouble> {
-        let pair = self.pairs.get(name.folder)?;
-        for clear in names_for(&name.clear) {
-            let stored = pair.target.stored_name(&clear)?;
-            let mut is_same = |there: &Status| -> Result<bool, Trouble> {
-                if found
-                    .as_ref()
-                    .map(Entry::status)
-                    .transpose()?
-                    .is_some_and(|it| it.identity == there.identity)
-                {
-                    return Ok(true);
-                }
-                let entry = pair.target.open(&stored, there.kind)?;
-                let is_same = has_same_outline(source, &entry)? && has_same_contents(source, &entry)?;
-                *found = found.take().or(is_same.then_some(entry));
-                Ok(is_same)
-            };
-            let state = match if pair.is_new { None } else { pair.target.status_of(&stored)? } {
-                None => State::Free,
-                Some(there) if there.kind == source.status.kind && is_same(&there)? => State::Present,
-                Some(_) if self.rules.existing == Existing::KeepBoth => continue,
-                Some(there) if self.rules.existing == Existing::Replace && !there.kind.is_dir() => {
-                    State::Taken
-                }
-                Some(_) => break,
-            };
-            pair.target.prepare(&clear, &stored, pair.durability())?;
-            return Ok(Place { clear, stored, state });
-        }
-        Err(Trouble::Exists)
-    }
-
     /// Gives the copy its metadata, once it has its contents.
     pub(super) fn dress(&self, job: &Job, work: &mut Work) -> Result<(), Trouble> {
         let Work { source, copy, draft, remarks, .. } = work;
@@ -158,7 +109,12 @@ impl Engine<'_> {
         }
         // A file that is written while it is read can look damaged.
         let is_damaged = remarks.iter().any(|remark| matches!(remark, Trouble::Damaged(_)));
-        if is_damaged && !work.is_as_seen()? { Err(Trouble::Changed) } else { Ok(()) }
+        if is_damaged && !work.is_as_seen()? {
+            return Err(Trouble::Changed);
+        }
+        // What has the name may be the last good copy.
+        let would_replace = work.places.iter().any(|place| place.state == State::Taken);
+        if is_damaged && would_replace { Err(Trouble::Damaged(Damage::NotReplacing)) } else { Ok(()) }
     }
 
     /// Fails for lost metadata if all must be kept, and else gives what is worth saying.
@@ -224,51 +180,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn remove_original(&self, job: &Job, work: &Work) -> Result<(), Trouble> {
-        let seen = &work.source.status;
-        let has_writers = seen.kind.is_file() && work.source.entry.has_writers();
-        let is_as_seen = work.is_as_seen()?;
-        for (name, place) in job.names.iter().zip(&work.places) {
-            let pair = self.pairs.get(name.folder)?;
-            // Whoever has removed the original may count on the copy.
-            let Some(now) = pair.source.status_of(&name.stored)? else { continue };
-            let is_untouched =
-                (now.identity, now.size, now.modified) == (seen.identity, seen.size, seen.modified);
-            if is_untouched && is_as_seen && !has_writers {
-                pair.source.remove(&name.stored)?;
-                continue;
-            }
-            // The name is for the version that is copied next.
-            if place.state == State::Free {
-                pair.target.remove(&place.stored)?;
-            }
-            self.reporter
-                .tell([self.paths_of(name)], if has_writers { Trouble::InUse } else { Trouble::Changed });
-        }
-        Ok(())
-    }
-
     fn data_len(&self, source: &Source) -> u64 {
         super::room::data_len(source.entry.layer(), &source.status)
     }
-}
-
-/// Compares all but a regular file's bytes.
-fn has_same_outline(source: &Source, copy: &Entry) -> io::Result<bool> {
-    let status = copy.status()?;
-    Ok(status.kind == source.status.kind
-        && match status.kind {
-            FileType::RegularFile => copy.layer().clear_size(status.size) == source.size,
-            FileType::Symlink => copy.target().ok() == Some(source.entry.target()?),
-            _ => status.special_device == source.status.special_device,
-        })
-}
-
-fn has_same_contents(source: &Source, copy: &Entry) -> Result<bool, Trouble> {
-    for piece in pieces([&source.entry, copy], source.size, source.is_dense()) {
-        if !source.matches_piece(copy, piece)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

@@ -73,11 +73,10 @@ impl<L: Layer> Entry<L> {
         let _ = fs::fadvise(self.as_fd(), 0, None, Advice::DontNeed);
     }
 
-    /// Whether a program has this regular file open or mapped for writing, as far as the kernel tells. If
-    /// not, one that tries is held up until the entry is dropped.
+    /// Whether a program has this regular file open or mapped for writing, as far as the kernel tells.
     pub fn has_writers(&self) -> bool {
         // A network file system gives the same answer whenever its server has granted nothing.
-        sys::take_read_lease(self.as_fd()) == Err(Errno::AGAIN) && disk::is_remote(self.as_fd()) != Ok(true)
+        sys::try_read_lease(self.as_fd()) == Err(Errno::AGAIN) && disk::is_remote(self.as_fd()) != Ok(true)
     }
 
     /// A link's clear target.

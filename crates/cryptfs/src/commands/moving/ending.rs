@@ -35,9 +35,7 @@ pub(super) fn tell(order: &Order<'_>, outcome: &Outcome, progress: &Progress) ->
     if order.kind == Kind::Encrypt {
         let _ = output::print(LINGERS);
     }
-    if matches!(order.kind, Kind::Encrypt | Kind::Rekey) {
-        warn_of_what_stays(order, outcome);
-    }
+    warn_of_what_stays(order, outcome);
     match (&outcome.kept, outcome.tally.damaged) {
         (kept, faults @ 1..) => {
             let hint = match kept {
@@ -54,9 +52,9 @@ pub(super) fn tell(order: &Order<'_>, outcome: &Outcome, progress: &Progress) ->
             return Err(Report::new(line, hint, DAMAGE).into());
         }
         (Some(kept), 0) => warn(
-            &format!("{dir} has files that could not be moved, and may need the old key"),
+            &format!("{dir} has something that only the old key opens"),
             &format!(
-                "{} has what is left of the old volume; delete it when you no longer need it",
+                "keep {} as long as you need that: it has the old header, or what was set aside",
                 escape(kept)
             ),
         ),
@@ -67,19 +65,19 @@ pub(super) fn tell(order: &Order<'_>, outcome: &Outcome, progress: &Progress) ->
 
 fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
     let state = if order.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
-    let holds_files = |name: &&std::ffi::OsString| {
-        let inside = order.location.dir.join(name).read_dir();
-        *name != ".stfolder" && inside.is_ok_and(|mut inside| inside.next().is_some())
-    };
-    let left = Vec::from_iter(outcome.left.iter().filter(holds_files).map(escape));
-    if !left.is_empty() {
-        warn(
-            &format!(
-                "what is in {} stays {state}, as it belongs to another program",
-                some_of(&left, left.len())
-            ),
-            "it can hold old versions of your files: empty it",
-        );
+    let staying = Vec::from_iter(outcome.staying.iter().map(escape));
+    if !staying.is_empty() && order.kind != Kind::Adopt {
+        let hint = match order.kind {
+            Kind::Encrypt => {
+                "such names are other programs', or the volume's own: delete what tells of your files"
+            }
+            Kind::Rekey => "delete it, or take in files that arrived late with `cryptfs import --retired`",
+            _ => "it is no entry of the volume; `cryptfs cat` reads one stored file with the old header",
+        };
+        warn(&format!("this stays {state}: {}", some_of(&staying, staying.len())), hint);
+    }
+    if !matches!(order.kind, Kind::Encrypt | Kind::Rekey) {
+        return;
     }
     if outcome.linked_outside > 0 {
         let verb = if outcome.linked_outside == 1 { "has" } else { "have" };

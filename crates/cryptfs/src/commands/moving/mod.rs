@@ -7,20 +7,17 @@ mod ending;
 pub mod rekey;
 
 use cryptfs_volume::moving::{self, Head, Kind, Marker, Move, Order, Phase};
-use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, Volume, VolumeKey};
+use cryptfs_volume::{Error as VolumeError, Key, Location, Volume, VolumeKey};
 
 use super::init;
 use super::offline::opening;
 use super::offline::progress::Progress;
 use super::offline::words::failure;
-use crate::advice::{Report, WRONG_KEY};
 use crate::args::{SecretArgs, VolumeArgs};
 use crate::error::{Context, Error, Result};
 use crate::open::{self, Opening};
 use crate::output::escape;
-use crate::secret::Asking;
 use crate::system::{mounts, paths};
-use crate::trust::{self, Sighting};
 
 /// A volume's folder, with the marker in hand.
 struct Site<'a> {
@@ -71,30 +68,18 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// The key in the header that an unfinished move has. The marker proves it, since the stored names
-    /// may all be of the other side.
     fn unlock_midway(&self, head: &Head, secrets: &SecretArgs) -> Result<Key> {
-        if head.from_gocryptfs && head.kind == Kind::Decrypt {
-            opening::check_unmounted(&self.location, Format::Gocryptfs, self.args)?;
-            return Ok(Locked::open_midway(&self.location, secrets.recovery_key)?
-                .unlock_for_check(&Asking::new(secrets))?);
-        }
-        let location = moving::target_location(&self.location, head.kind);
-        let key = open::keys_without_folder(&location.header_path(), secrets)?.remove(0);
-        let fingerprint = key.master.fingerprint();
-        let is_ours = fingerprint == head.lead || (fingerprint == head.other && head.phase == Phase::Begun);
-        if secrets.recovery_key && !is_ours {
-            let line =
-                format!("this is not the recovery key for the unfinished move in {}", escape(&location.dir));
-            return Err(Report::new(line, "give the one that was shown last", WRONG_KEY).into());
-        }
-        trust::admit(Sighting::at(&location, &key), &self.args.accept_key, secrets.recovery_key)?;
-        Ok(Key::Native(key))
+        opening::unlock_midway(&self.location, head, secrets, &self.args.accept_key)
     }
 
     /// The ends of the unfinished move, from the key that [`unlock_midway`](Self::unlock_midway) gave.
     fn ends_midway(&self, kind: Kind, lead: Key) -> Result<Ends> {
-        let other = self.marker.other_key(&lead)?;
+        let other = self
+            .marker
+            .head()
+            .map(|head| moving::other_key(&self.location, head, &lead))
+            .transpose()?
+            .flatten();
         Ok(match lead {
             Key::Native(lead) if kind != Kind::Decrypt => Ends { kind, from: other, to: Some(lead) },
             lead => Ends { kind, from: Some(lead), to: None },

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use cryptfs_volume::offline;
+use cryptfs_volume::offline::{self, Tally};
 
-use super::opening;
+use super::opening::{self, Readable};
 use super::progress::Progress;
 use super::words::{self, failure};
 use crate::args::{Export, Import};
@@ -54,9 +54,15 @@ pub fn export(args: &Export) -> Result<()> {
         paths::open_folder(&to).context("export into", &to)?;
     }
     opening::check_unsynced(&to, args.force)?;
-    let (reader, stored_in) = opening::for_reading(&args.volume)?;
-    let progress = Progress::new("exporting", Some(&stored_in));
-    let tally = offline::export(&reader, &args.paths, &to, args.replace, &progress)?;
+    let readable = Readable::open(&args.volume)?;
+    args.paths.iter().try_for_each(|path| readable.find(path).map(drop))?;
+    let (progress, mut tally) = (Progress::new("exporting", Some(&readable.dir)), Tally::default());
+    for reader in &readable.readers {
+        let paths = Vec::from_iter(args.paths.iter().filter(|path| reader.find(path).is_ok()).cloned());
+        if args.paths.is_empty() || !paths.is_empty() {
+            tally.add(offline::export(reader, &paths, &to, args.replace, &progress)?);
+        }
+    }
     progress.end(&words::summary("Exported", &tally));
     words::verdict(&dir, &tally, LEFT_OUT)
 }

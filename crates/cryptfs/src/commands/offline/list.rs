@@ -9,45 +9,57 @@ use cryptfs_volume::offline::{self, Found, Listed, Reader, Tally, Trouble};
 use rustix::fs::FileType;
 use serde_json::json;
 
+use super::opening::Readable;
 use super::read::unless_reader_left;
-use super::{opening, words};
+use super::words;
 use crate::args::List;
 use crate::error::Result;
 use crate::output::{self, escape};
 
 /// Lists a folder, or shows one entry.
 pub fn run(args: &List) -> Result<()> {
-    let (reader, dir) = opening::for_reading(&args.volume)?;
-    let top = reader.find(args.path.as_deref().unwrap_or(Path::new("")))?;
-    let first: Box<dyn Iterator<Item = Listed>> = match top.status.kind {
-        FileType::Directory => Box::new(reader.list(&top)?),
-        _ => Box::new([Listed::Entry(top.clone())].into_iter()),
-    };
-    let mut listing = Listing { args, dir: &dir, top: &top, tally: Tally::default(), is_first: true };
-    if let Err(error) = listing.print(&reader, first) {
-        return unless_reader_left(error);
+    let readable = Readable::open(&args.volume)?;
+    let mut parts = Vec::new();
+    for (reader, top) in readable.find(args.path.as_deref().unwrap_or(Path::new("")))? {
+        let first: Items = match top.status.kind {
+            FileType::Directory => Box::new(reader.list(&top)?),
+            _ => Box::new([Listed::Entry(top.clone())].into_iter()),
+        };
+        parts.push((reader, top, first));
     }
-    words::verdict(&dir, &listing.tally, "mend the causes named above, and try again")
+    let mut listing = Listing { args, dir: &readable.dir, tally: Tally::default(), is_first: true };
+    let mut out = BufWriter::new(io::stdout().lock());
+    let [opening, closing] = if args.json { ["{\n  \"entries\": [", "\n  ]\n}\n"] } else { ["", ""] };
+    let printed = write!(out, "{opening}")
+        .and_then(|()| {
+            parts
+                .into_iter()
+                .try_for_each(|(reader, top, first)| listing.print(&mut out, reader, &top, first))
+        })
+        .and_then(|()| write!(out, "{closing}"))
+        .and_then(|()| out.flush());
+    printed.or_else(unless_reader_left)?;
+    words::verdict(&readable.dir, &listing.tally, "mend the causes named above, and try again")
 }
+
+type Items = Box<dyn Iterator<Item = Listed>>;
 
 struct Listing<'a> {
     args: &'a List,
     dir: &'a Path,
-    top: &'a Found,
     tally: Tally,
     is_first: bool,
 }
 
 impl Listing<'_> {
-    fn print(&mut self, reader: &Reader, first: Box<dyn Iterator<Item = Listed>>) -> io::Result<()> {
-        let (mut out, mut open) = (BufWriter::new(io::stdout().lock()), vec![first]);
-        out.write_all(if self.args.json { b"{\n  \"entries\": [" } else { b"" })?;
+    fn print(&mut self, out: &mut impl Write, reader: &Reader, top: &Found, first: Items) -> io::Result<()> {
+        let mut open = vec![first];
         while let Some(folder) = open.last_mut() {
             match folder.next() {
                 None => drop(open.pop()),
                 Some(Listed::Trouble(paths, trouble)) => self.tell(&paths, &trouble),
                 Some(Listed::Entry(found)) => {
-                    out.write_all(self.text(&found).as_bytes())?;
+                    out.write_all(self.text(top, &found).as_bytes())?;
                     if self.args.recursive && found.status.kind == FileType::Directory {
                         match reader.list(&found) {
                             Ok(inner) => open.push(Box::new(inner)),
@@ -57,8 +69,7 @@ impl Listing<'_> {
                 }
             }
         }
-        out.write_all(if self.args.json { b"\n  ]\n}\n" } else { b"" })?;
-        out.flush()
+        Ok(())
     }
 
     fn tell(&mut self, paths: &cryptfs_volume::check::Paths, trouble: &Trouble) {
@@ -66,7 +77,7 @@ impl Listing<'_> {
         self.tally.count(trouble);
     }
 
-    fn text(&mut self, found: &Found) -> String {
+    fn text(&mut self, top: &Found, found: &Found) -> String {
         let target = found.target().filter(|_| self.args.json || self.args.long);
         let target =
             target.and_then(|target| target.map_err(|trouble| self.tell(&found.paths, &trouble)).ok());
@@ -74,7 +85,7 @@ impl Listing<'_> {
             let comma = if std::mem::take(&mut self.is_first) { "" } else { "," };
             return format!("{comma}\n    {}", output::ascii_json_line(&item(found, target)));
         }
-        let inner = found.path().strip_prefix(self.top.path()).ok().filter(|it| !it.as_os_str().is_empty());
+        let inner = found.path().strip_prefix(top.path()).ok().filter(|it| !it.as_os_str().is_empty());
         let name = escape(inner.unwrap_or(found.path()));
         if !self.args.long {
             return name + "\n";

@@ -3,26 +3,93 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::offline::Reader;
+use cryptfs_volume::moving::{self, Head, Kind, Phase};
+use cryptfs_volume::offline::{self, Found, Reader};
 use cryptfs_volume::{Format, Key, Location, Locked};
 
 use super::words::failure;
 use crate::advice::{Report, WRONG_KEY};
-use crate::args::VolumeArgs;
+use crate::args::{SecretArgs, VolumeArgs};
 use crate::checks::sync_tools;
 use crate::claim::{Claim, Mark};
+use crate::commands::init;
 use crate::error::{Context, Error, Result};
 use crate::open::{self, Opened, Opening};
 use crate::output::{self, escape};
+use crate::secret::Asking;
 use crate::system::{mounts, paths};
+use crate::trust::{self, Fingerprint, Sighting};
 
-/// Also gives the folder that stored paths start from.
-pub fn for_reading(args: &VolumeArgs) -> Result<(Reader, PathBuf)> {
-    if args.dir.symlink_metadata().is_ok() && !args.dir.is_dir() {
-        return lone_file(args);
+/// What there is to read.
+pub struct Readable {
+    /// The folder that stored paths start from.
+    pub dir: PathBuf,
+    /// One, or during a move one for each side that has a key.
+    pub readers: Vec<Reader>,
+}
+
+impl Readable {
+    /// `args` may name a volume, one with an unfinished move, or one stored file.
+    pub fn open(args: &VolumeArgs) -> Result<Self> {
+        if args.dir.symlink_metadata().is_ok() && !args.dir.is_dir() {
+            return lone_file(args).map(|(reader, dir)| Self { dir, readers: vec![reader] });
+        }
+        let location = init::locate(args)?;
+        let Some(head) = moving::unfinished(&location) else {
+            let Opened { location, key, .. } = open::open(args)?;
+            return Ok(Self { readers: vec![Reader::open(&location, &key)?], dir: location.dir });
+        };
+        let lead = unlock_midway(&location, &head, &args.secrets, &args.accept_key)?;
+        let other =
+            if lead.fingerprint() == head.other { None } else { moving::other_key(&location, &head, &lead)? };
+        let hint = match head.kind {
+            Kind::Encrypt | Kind::Decrypt => {
+                "only the encrypted files are read: the others lie there in the clear"
+            }
+            _ => "both halves are read in turn, so a name may come twice",
+        };
+        output::tell("warning", &format!("{} has an unfinished move", escape(&location.dir)));
+        output::tell("hint", hint);
+        let keys = Vec::from_iter(other.into_iter().chain([lead]));
+        Ok(Self { readers: moving::readers(&location, &keys)?, dir: location.dir })
     }
-    let Opened { location, key, .. } = open::open(args)?;
-    Ok((Reader::open(&location, &key)?, location.dir))
+
+    /// The entry with a clear path, from each reader that has one. There is at least one.
+    pub fn find(&self, path: &Path) -> Result<Vec<(&Reader, Found)>, offline::Error> {
+        let (mut all, mut failure) = (Vec::new(), None);
+        for reader in &self.readers {
+            match reader.find(path) {
+                Ok(found) => all.push((reader, found)),
+                Err(error @ offline::Error::Refused { .. }) => failure = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        failure.filter(|_| all.is_empty()).map_or(Ok(all), Err)
+    }
+}
+
+/// The key in the header of a volume with an unfinished move. The marker proves it, since the stored names
+/// may all be of the other side.
+pub fn unlock_midway(
+    location: &Location,
+    head: &Head,
+    secrets: &SecretArgs,
+    accepted: &[Fingerprint],
+) -> Result<Key> {
+    if head.from_gocryptfs && head.kind == Kind::Decrypt {
+        return Locked::open_midway(location, secrets.recovery_key)?.unlock_for_check(&Asking::new(secrets));
+    }
+    let location = moving::target_location(location, head.kind);
+    let key = open::keys_without_folder(&location.header_path(), secrets)?.remove(0);
+    let fingerprint = key.master.fingerprint();
+    let is_ours = fingerprint == head.lead || (fingerprint == head.other && head.phase == Phase::Begun);
+    if secrets.recovery_key && !is_ours {
+        let line =
+            format!("this is not the recovery key for the unfinished move in {}", escape(&location.dir));
+        return Err(Report::new(line, "give the one that was shown last", WRONG_KEY).into());
+    }
+    trust::admit(Sighting::at(&location, &key), accepted, secrets.recovery_key)?;
+    Ok(Key::Native(key))
 }
 
 fn lone_file(args: &VolumeArgs) -> Result<(Reader, PathBuf)> {

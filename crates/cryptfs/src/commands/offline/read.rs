@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::offline::{self, Found, OpenFile, Reader, Refusal, Tally, Trouble};
 use serde_json::json;
 
-use super::opening;
+use super::opening::Readable;
 use super::words::{self, failure};
 use crate::args::{Cat, Locate};
 use crate::error::{Error, Result};
@@ -22,20 +22,21 @@ pub fn cat(args: &Cat) -> Result<()> {
             crate::advice::USAGE,
         )));
     }
-    let (reader, dir) = opening::for_reading(&args.volume)?;
+    let readable = Readable::open(&args.volume)?;
+    let dir = &readable.dir;
     let (whole, mut tally) = ([PathBuf::new()], Tally::default());
     for path in if args.paths.is_empty() { &whole[..] } else { &args.paths } {
-        let found = reader.find(path)?;
+        let (reader, found) = readable.find(path)?.remove(0);
         match print_file(reader.read(&found)?) {
             Ok(Ok(())) => {}
             Ok(Err(trouble)) => {
-                words::tell(Some(&dir), &found.paths, &trouble);
+                words::tell(Some(dir), &found.paths, &trouble);
                 tally.count(&trouble);
             }
             Err(error) => return unless_reader_left(error),
         }
     }
-    words::verdict(&dir, &tally, "mend the cause named above, and try again")
+    words::verdict(dir, &tally, "mend the cause named above, and try again")
 }
 
 fn print_file(mut file: OpenFile) -> io::Result<Result<(), Trouble>> {
@@ -60,14 +61,21 @@ pub(super) fn unless_reader_left(error: io::Error) -> Result<()> {
 
 /// Prints the stored path for each clear one, and the clear path for each stored one.
 pub fn locate(args: &Locate) -> Result<()> {
-    let (reader, dir) = opening::for_reading(&args.volume)?;
+    let readable = Readable::open(&args.volume)?;
+    let dir = &readable.dir;
     let (mut lines, mut items) = (String::new(), Vec::new());
     for path in &args.paths {
-        let (found, was_clear) = match reader.find(path) {
+        let (found, was_clear) = match readable.find(path) {
             Err(offline::Error::Refused { refusal: Refusal::NoSuchPath | Refusal::PathLeadsUp, .. }) => {
-                (find_stored(&reader, &dir, path)?, false)
+                let mut all = readable
+                    .readers
+                    .iter()
+                    .map(|reader| find_stored(reader, dir, path))
+                    .collect::<Result<Vec<_>>>()?;
+                all.sort_by_key(|found| found.paths.clear.is_none());
+                (all.remove(0), false)
             }
-            found => (found?, true),
+            found => (found?.remove(0).1, true),
         };
         if found.paths.clear.is_none() {
             return Err(failure(

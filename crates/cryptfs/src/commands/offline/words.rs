@@ -25,7 +25,7 @@ impl From<offline::Error> for Error {
             }
             offline::Error::Full { path, source } => failure(
                 format!("cannot write to {}: {}", escape(path), reason(&source)),
-                "nothing is lost: free some space, and run the same command again",
+                "nothing is lost: free some space, or go on with a `cp -a` of the folder on larger storage, and run the same command again",
             ),
         }
     }
@@ -75,7 +75,7 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
         ),
         Refusal::DamagedName => (
             format!("the name of {path} does not decrypt, so it would stay under the old key"),
-            "run `cryptfs check --repair` first, or pass --force to have it set aside",
+            "run `cryptfs check --repair` first, or pass --force to go on without it",
         ),
         Refusal::KeptOriginals => (
             format!("{path} holds originals that would stay under the old key"),
@@ -88,6 +88,14 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
         Refusal::NoRoom { needed, free } => (
             format!("{path} has {} free, and needs {}", HumanBytes(*free), HumanBytes(*needed)),
             "that is its largest file, and what all files grow by: free some space, or pass --force to try anyway",
+        ),
+        Refusal::NoInodes(needed) => (
+            format!("the storage of {path} has fewer than the {needed} free inodes that it needs"),
+            "every folder exists twice until the end: delete other files, or copy the folder to larger storage",
+        ),
+        Refusal::FileTooLarge => (
+            format!("{path} would be too large for this file system once it is encrypted"),
+            "split it, or move it out of the folder",
         ),
         Refusal::MoveRuns => (format!("another cryptfs is moving the files in {path}"), "wait for it to end"),
         Refusal::MarkerUnusable => {
@@ -135,6 +143,9 @@ fn describe(trouble: &Trouble) -> String {
         }
         Trouble::Damaged(Damage::Ending) => {
             "its end is damaged: it was cut short, or a write was interrupted".into()
+        }
+        Trouble::Damaged(Damage::NotReplacing) => {
+            "damaged, so it does not replace the file that has its name".into()
         }
         Trouble::Damaged(Damage::Link) => "the link's target is damaged, so it is left out".into(),
         Trouble::Damaged(Damage::Attribute) => "an attribute is damaged, and is left out".into(),

@@ -135,6 +135,25 @@ fn export_carries_on_past_damage_and_names_it() {
 }
 
 #[test]
+fn replacing_spares_a_good_file_for_a_damaged_one_and_names_outside_the_target() {
+    as_root(|shell| {
+        shell.write("clear/text", "x".repeat(9000));
+        shell.write("clear/shared", "the same");
+        imported(shell, small);
+        flip(&stored(shell, "lower", "text"), 5000);
+        fs::hard_link(shell.path("clear/shared"), shell.path("snapshot")).unwrap();
+        chmod(shell.path("snapshot"), 0o600);
+        let outcome = shell.run("export lower clear --replace");
+        assert!(outcome.code == Some(26) && outcome.stderr.contains("does not replace"), "{outcome:#?}");
+        assert!(shell.read("clear/text") == "x".repeat(9000));
+        assert_eq!(
+            ["clear/shared", "snapshot"].map(|it| fs::metadata(shell.path(it)).unwrap().mode() & 0o777),
+            [0o644, 0o600]
+        );
+    });
+}
+
+#[test]
 fn a_full_target_gets_only_whole_files_and_the_same_command_goes_on() {
     as_root(|shell| {
         let expected = imported(shell, rich);

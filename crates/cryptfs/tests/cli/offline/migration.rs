@@ -62,7 +62,7 @@ fn the_other_commands_take_such_a_volume_too() {
         let volume = shell.sandbox.gocryptfs_volume(shell.path("dir"), "");
         shell.ok("import dir clear");
         volume.assert_fsck_is_clean();
-        assert_same(&without_root(snapshot(&volume.mount_with_gocryptfs())), &expected);
+        assert_same(&without_root(snapshot(volume.mount_with_gocryptfs())), &expected);
         assert_eq!(shell.ok("cat dir twin"), SECRET);
         shell.refuses("rekey dir", &["gocryptfs", "cryptfs encrypt"]);
         shell.ok("export dir out");

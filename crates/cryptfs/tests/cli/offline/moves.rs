@@ -23,7 +23,11 @@ pub fn traced(shell: &Shell, options: &str, line: &str) -> std::process::Command
 
 /// Starts a command that stops after its `nth` `syncfs`, and gives it with the way to let it go on.
 pub fn paused(shell: &Shell, nth: usize, line: &str) -> (Child, impl FnOnce() + use<>) {
-    let options = format!("-o trace -e trace=syncfs -e inject=syncfs:signal=STOP:when={nth}");
+    paused_after(shell, "syncfs", nth, line)
+}
+
+fn paused_after(shell: &Shell, call: &str, nth: usize, line: &str) -> (Child, impl FnOnce() + use<>) {
+    let options = format!("-o trace -e trace={call} -e inject={call}:signal=STOP:when={nth}");
     let mut command = traced(shell, &options, line);
     let child =
         command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped()).spawn().unwrap();
@@ -81,12 +85,15 @@ fn an_outside_header_short_names_and_another_key_in_the_folder_all_work() {
 fn what_stays_readable_is_named() {
     as_root(|shell| {
         small(shell, "dir");
+        shell.write("dir/.stignore", "a name");
         shell.write("dir/.stversions/old", "an old version");
         fs::hard_link(shell.path("dir/twin"), shell.path("outside")).unwrap();
         let outcome = shell.run(&format!("encrypt dir {NEW}"));
         assert_eq!(outcome.code, Some(0));
         assert!(
-            [".stversions", "1 file has a further name"].iter().all(|it| outcome.stderr.contains(it)),
+            [": .stignore, .stversions\n", "1 file has a further name"]
+                .iter()
+                .all(|it| outcome.stderr.contains(it)),
             "{outcome:#?}"
         );
         assert_eq!([shell.read("dir/.stversions/old"), shell.read("outside")], ["an old version", SECRET]);
@@ -119,6 +126,35 @@ fn an_original_that_changes_is_never_deleted_in_its_old_version() {
             );
             assert!(!shell.ok(&format!("ls {dir}")).contains("conflict"));
         }
+    });
+}
+
+#[test]
+fn a_change_at_the_last_moment_is_kept_too() {
+    as_root(|shell| {
+        // Two renames make the header and one places the copy. The fourth takes the original's name away.
+        shell.write("dir/file", "old");
+        let (child, resume) = paused_after(shell, "renameat2", 4, &format!("encrypt dir {NEW}"));
+        let aside =
+            everything_in(&shell.path("dir")).into_iter().find(|it| it.to_str().unwrap().contains("copy-"));
+        // As by a program that had found the file just before.
+        File::options().append(true).open(aside.unwrap()).unwrap().write_all(b", longer").unwrap();
+        shell.write("dir/file", "new");
+        resume();
+        Outcome::from(child.wait_with_output().unwrap()).quiet_success();
+        assert_eq!(shell.ok(&format!("cat dir {}", shell.ok("ls dir"))), "newold, longer");
+    });
+}
+
+#[test]
+fn a_folder_that_is_taken_out_meanwhile_keeps_its_files() {
+    as_root(|shell| {
+        shell.write("dir/project/inner/file", "text");
+        let (child, resume) = paused(shell, 1, &format!("encrypt dir {NEW}"));
+        fs::rename(shell.path("dir/project"), shell.path("out")).unwrap();
+        resume();
+        Outcome::from(child.wait_with_output().unwrap()).quiet_success();
+        assert_eq!(shell.read("out/inner/file"), "text");
     });
 }
 

@@ -103,6 +103,21 @@ fn encrypt_does_not_take_a_volume_for_clear_files() {
 }
 
 #[test]
+fn too_few_inodes_and_a_file_that_would_grow_too_large_are_refused() {
+    as_root(|shell| {
+        shell.sandbox.tmpfs(shell.path("few"), 64);
+        (0..20).for_each(|number| shell.write(format!("few/dir/{number}/file"), "text"));
+        shell.program("mount -o remount,nr_inodes=55 few").succeeds();
+        refuses(shell, &format!("encrypt few/dir {NEW}"), &["inodes"]);
+
+        let disk = shell.sandbox.ext4("disk", 32);
+        fs::create_dir(disk.join("dir")).unwrap();
+        fs::File::create(disk.join("dir/huge")).unwrap().set_len(16_300 << 30).unwrap();
+        refuses(shell, &format!("encrypt ../disk/dir {NEW}"), &["huge", "too large"]);
+    });
+}
+
+#[test]
 fn another_users_file_needs_root_or_leave_to_lose_its_owner() {
     as_root(|root| {
         let path = root.as_user(|shell| {
