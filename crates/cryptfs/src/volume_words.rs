@@ -103,7 +103,7 @@ pub fn advise(error: &VolumeError) -> &'static str {
             "open it with `cryptfs mount`, name another folder, or add a key with a new --name"
         }
         NotEmpty { .. } => {
-            "create the volume in an empty or new folder, mount it, and move the files into the view"
+            "name an empty or new folder, or have `cryptfs encrypt` turn this one into a volume"
         }
         OutOfMemory { .. } => {
             "close other programs or raise the memory limit; --recovery-key needs no such memory"

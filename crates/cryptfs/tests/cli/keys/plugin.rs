@@ -68,6 +68,17 @@ fn a_plugin_that_is_missing_or_fails_changes_nothing() {
 }
 
 #[test]
+fn rekey_needs_the_plugin_and_not_the_token() {
+    as_root(|shell| {
+        volume(shell);
+        run(shell, &format!("{ADD} --recipient {}", install(shell)), PASSPHRASE).quiet_success();
+        shell.unchanged_by(|| shell.run("rekey lower")).fails(1, &[PROGRAM, "missing"]);
+        run(shell, "rekey lower", PASSPHRASE).quiet_success();
+        assert_eq!(run(shell, "cat lower note --identity token", "1998\n").quiet_success(), "kept");
+    });
+}
+
+#[test]
 fn a_header_alone_starts_no_plugin() {
     as_root(|shell| {
         volume(shell);
