@@ -51,5 +51,7 @@ pub use key_name::KeyName;
 pub use location::Location;
 pub use locked::{Locked, Secrets, Unlocked, unlock_header_alone};
 pub use recovery::{neighbour_with, unlock_with_recovery_key};
-pub use standing::{Standing, is_alone_and_opens_nothing, is_stranger_to_names};
+pub use standing::{
+    Standing, copies_differ, has_names_of_unknown_key, is_alone_and_opens_nothing, is_stranger_to_names,
+};
 pub use volume::{SpareInUse, Volume};

@@ -1,5 +1,7 @@
 //! What speaks for a key that has been had, for those who remember volumes.
 
+use std::path::PathBuf;
+
 use cryptfs_format::VolumeKey;
 
 use crate::keys::{Lineage, Member};
@@ -41,4 +43,22 @@ pub fn is_stranger_to_names(location: &Location, key: &VolumeKey) -> Result<bool
 /// Whether the folder has stored names, no other key's header, and nothing that `key` opens.
 pub fn is_alone_and_opens_nothing(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
     Ok(Neighbours::of(location)?.keys.is_empty() && is_stranger_to_names(location, key)?)
+}
+
+/// Whether the root has names of `key`, and of more other keys than have a header there. A move has that by design.
+pub fn has_names_of_unknown_key(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
+    let tally = Folder::existing(&location.dir)?.tally(Some(key))?;
+    let is_moving = crate::moving::check_none(location).is_err();
+    Ok(!is_moving && tally.opened > 0 && tally.others().len() > Neighbours::of(location)?.keys.len())
+}
+
+/// Whether `key` has written both copies of the header, with different slots.
+pub fn copies_differ(location: &Location, key: &VolumeKey) -> bool {
+    let members = |path: PathBuf| {
+        let header = volume::load(&path).ok()?.ok()?;
+        header.verify(key.master.clone()).is_ok().then(|| header.members(Some(key)))
+    };
+    members(location.header_path())
+        .zip(members(location.spare_path()))
+        .is_some_and(|(one, other)| one != other)
 }

@@ -230,7 +230,9 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         DaemonUnreachable => "if it has died, `cryptfs unmount` clears the view",
         SyncUnconfirmed(_) => "run `sync` before removing the storage",
         CheckingInUse(_) => "for a sure result, unmount it first",
-        NoCrashPromise { .. } => "keep a backup, or migrate it with `cryptfs encrypt`: only the native format has the crash promise",
+        NoCrashPromise { .. } => {
+            "keep a backup, or migrate it with `cryptfs encrypt`: only the native format has the crash promise"
+        }
         ReadOnlyInDoubt { doubt, .. } => gocryptfs::advise_doubt(*doubt),
         CoverHidesCiphertext(_) => "--ciphertext PATH shows what to back up",
         CiphertextShutToRoot(_) => "add the line user_allow_other to /etc/fuse.conf, then mount again",

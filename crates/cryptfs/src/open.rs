@@ -5,7 +5,7 @@ use std::path::Path;
 use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::keys::Member;
 use cryptfs_volume::{
-    Error as VolumeError, Key, Location, Locked, Secrets, Standing, Unlocked, VolumeKey,
+    Error as VolumeError, Key, Location, Locked, Secrets, Standing, Unlocked, VolumeKey, copies_differ,
     is_alone_and_opens_nothing, moving, neighbour_with, unlock_header_alone,
 };
 
@@ -14,7 +14,7 @@ use crate::args::{SecretArgs, VolumeArgs};
 use crate::commands::init;
 use crate::control::reach::Reached;
 use crate::error::{Error, Result};
-use crate::output::escape;
+use crate::output::{self, escape};
 use crate::secret::Asking;
 use crate::system::mounts;
 use crate::trust::{self, Sighting};
@@ -92,6 +92,13 @@ impl<'a> Opening<'a> {
     /// Like [`unlock`](Self::unlock), but puts up with the damage that a check is to report.
     pub fn unlock_for_check(&self) -> Result<Opened> {
         let key = self.locked.unlock_for_check(&self.asking())?;
+        if matches!(&key, Key::Native(key) if copies_differ(&self.reached, key)) {
+            let header = escape(self.location.header_path());
+            output::warn(
+                &format!("{header} and its spare have different slots, so one of them is an old copy"),
+                "compare them with `cryptfs key list --header FILE`, and copy the right one over the other",
+            );
+        }
         let location = match &key {
             // The check will say so and fail, and such a key mends nothing. It is not remembered either.
             Key::Native(key) if is_alone_and_opens_nothing(&self.reached, key)? => self.reached.clone(),

@@ -93,6 +93,12 @@ pub fn tell(label: &str, line: &str) {
     let _ = io::stderr().write_all(format!("cryptfs: {label}: {}\n", escape(line)).as_bytes());
 }
 
+/// Writes a warning and its hint.
+pub fn warn(line: &str, hint: &str) {
+    tell("warning", line);
+    tell("hint", hint);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -54,15 +54,15 @@ impl Asking {
                 Report::new(line, "give it further keys afterwards, with `cryptfs key add`", USAGE).into()
             );
         }
-        let (dir, source) = (&location.dir, Source::new(passphrase_file.first().map(AsRef::as_ref)));
+        let source = Source::new(passphrase_file.first().map(AsRef::as_ref));
         let passphrase = || source.new_passphrase(&location.subject(), allow_short);
         Ok(match key_file.first() {
             None => Factors::Passphrase(passphrase()?),
             Some(path) if passphrase_file.is_empty() => {
-                Factors::KeyFile(new_key_file(path, dir, allow_short)?)
+                Factors::KeyFile(new_key_file(path, location, allow_short)?)
             }
             Some(path) => {
-                let file = new_key_file(path, dir, allow_short)?;
+                let file = new_key_file(path, location, allow_short)?;
                 Factors::Both(passphrase()?, file)
             }
         })
@@ -136,13 +136,23 @@ fn lies_in_volume(path: &Path, dir: &Path) -> Result<bool> {
     Ok(path.starts_with(dir) || mounts::views()?.iter().any(shows_it))
 }
 
-/// A key file for a new slot of the volume in `dir`.
-pub fn new_key_file(path: &Path, dir: &Path, allow_short: bool) -> Result<KeyFile> {
-    if lies_in_volume(path, dir)? {
+/// A key file for a new slot of the volume at `location`.
+pub fn new_key_file(path: &Path, location: &Location, allow_short: bool) -> Result<KeyFile> {
+    if [location.header_path(), location.spare_path()].iter().any(|copy| paths::is_same(copy, path)) {
+        let line = format!("the key file {} is the header, which is about to change", escape(path));
+        return Err(Report::new(line, "name a file that stays as it is", FAILED).into());
+    }
+    if lies_in_volume(path, &location.dir)? {
         let line = format!("the key file {} lies in the volume that it is to open", escape(path));
         return Err(Report::new(line, "keep it outside the encrypted folder and its view", FAILED).into());
     }
     let file = key_file(path)?;
+    if !path.is_file() {
+        output::warn(
+            &format!("the key file {} is a pipe or a device", escape(path)),
+            "the slot opens only with the very same bytes: make sure that you can get them again",
+        );
+    }
     if file.byte_count() < MIN_CHARACTERS as u64 && !allow_short {
         let line = format!("the key file {} has fewer than {MIN_CHARACTERS} bytes", escape(path));
         let hint = "make one with `head -c 32 /dev/urandom > FILE`, or pass --allow-short-passphrase";

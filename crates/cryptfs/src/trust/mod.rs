@@ -12,7 +12,7 @@ use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use cryptfs_volume::keys::{Edited, Lineage, Member};
-use cryptfs_volume::{Location, Standing, Volume, VolumeKey, is_stranger_to_names};
+use cryptfs_volume::{Location, Standing, Volume, VolumeKey, has_names_of_unknown_key, is_stranger_to_names};
 
 pub use self::fingerprint::Fingerprint;
 use self::records::{Records, Verdict};
@@ -92,6 +92,12 @@ pub fn admit(sighting: Sighting<'_>, accepted: &[Fingerprint], is_recovery_key: 
     if let Some(doubt) = doubt.filter(|_| !accepted.contains(&key)) {
         words::settle_key(&sighting.place.subject(), key, doubt)?;
     }
+    if verdict == Verdict::FirstSight
+        && doubt.is_none()
+        && has_names_of_unknown_key(sighting.reached, sighting.key)?
+    {
+        words::warn_of_other_names(&sighting.place.subject(), key);
+    }
     match verdict {
         Verdict::Excused => {}
         Verdict::Older(_) => {
@@ -135,10 +141,7 @@ fn note_slots(sighting: Sighting<'_>, added: &[Member], removed: &[Member]) {
                 known.slots.remove(&slot);
                 known.removed_slots.insert(slot);
             }
-            for slot in added.iter().filter_map(Fingerprint::of_slot) {
-                known.removed_slots.remove(&slot);
-                known.slots.insert(slot);
-            }
+            known.trust(added);
         }
     });
 }
@@ -188,6 +191,7 @@ pub fn remember_sighting(sighting: Sighting<'_>) {
     sighting.update(|records, place, key, standing| {
         records.forget(place);
         records.learn(place, key, standing);
+        records.of(key, standing).for_each(|known| known.trust(&standing.members));
     });
 }
 

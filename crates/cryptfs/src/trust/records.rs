@@ -57,6 +57,13 @@ pub(super) enum Verdict {
 }
 
 impl Known {
+    pub(super) fn trust(&mut self, members: &[Member]) {
+        for slot in members.iter().filter_map(Fingerprint::of_slot) {
+            self.removed_slots.remove(&slot);
+            self.slots.insert(slot);
+        }
+    }
+
     fn has(&self, key: Fingerprint) -> bool {
         self.key == key || self.expected_keys.contains(&key)
     }
@@ -85,15 +92,17 @@ impl Records {
         }
     }
 
-    /// Takes `key` for the volume's present one, and its slots as they are.
+    /// Takes `key` for the volume's present one. Its slots are taken as they are only at first sight: another
+    /// member's rekey may have carried over one that was slipped in or put back.
     pub(super) fn learn(&mut self, place: &str, key: Fingerprint, standing: &Standing) {
-        let (id, slots) = (Fingerprint(standing.lineage.volume_id), slots_of(standing));
+        let (id, mut slots) = (Fingerprint(standing.lineage.volume_id), slots_of(standing));
         let (mut former_keys, mut removed_slots) = (Set::new(), Set::new());
         let before = self.volumes.get(&id).map(|known| known.key);
         let is_same_volume = |known: &Known| Some(known.key) == before || known.has(key);
         for known in self.volumes.values().filter(|known| is_same_volume(known)) {
             former_keys.extend(known.former_keys.iter().chain([&known.key]));
-            removed_slots.extend(&known.removed_slots - &slots);
+            removed_slots.extend(&known.removed_slots);
+            slots.retain(|slot| known.slots.contains(slot));
         }
         former_keys.remove(&key);
         let (generation, expected_keys) = (standing.lineage.generation, Set::new());

@@ -81,3 +81,12 @@ pub(super) fn warn_of_return(subject: &Path, member: &Member) {
     let hint = "someone may have put an old header back: remove or change it again, then run `cryptfs rekey`";
     output::tell("hint", &format!("{hint}{}", flag.unwrap_or_default()));
 }
+
+pub(super) fn warn_of_other_names(subject: &Path, key: Fingerprint) {
+    output::tell(
+        "warning",
+        &format!("the key of {} is new to you, and opens only some of the names there", escape(subject)),
+    );
+    let hint = "it may be from before a `cryptfs rekey`: before you write, check with a member that the fingerprint is";
+    output::tell("hint", &format!("{hint} {key}"));
+}

@@ -25,22 +25,22 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Reads the public keys and key files, for the volume in `dir`.
-    pub(super) fn of(args: &'a NewSlot, dir: &Path) -> Result<Self> {
+    /// Reads the public keys and key files, for the volume at `place`.
+    pub(super) fn of(args: &'a NewSlot, place: &Location) -> Result<Self> {
         let public_keys = args.recipient.iter().map(|key| public_key::read(key)).collect::<Result<_>>()?;
-        Self::new(&args.secrets, args.threshold, public_keys, dir)
+        Self::new(&args.secrets, args.threshold, public_keys, place)
     }
 
     /// The same for a slot of a passphrase, a key file or both.
-    pub(super) fn of_secrets(args: &'a NewSecrets, dir: &Path) -> Result<Self> {
-        Self::new(args, None, Vec::new(), dir)
+    pub(super) fn of_secrets(args: &'a NewSecrets, place: &Location) -> Result<Self> {
+        Self::new(args, None, Vec::new(), place)
     }
 
     fn new(
         args: &'a NewSecrets,
         threshold: Option<u8>,
         public_keys: Vec<Holder>,
-        dir: &Path,
+        place: &Location,
     ) -> Result<Self> {
         let mut passphrases =
             Vec::from_iter(args.new_passphrase_file.iter().map(|file| Some(file.as_path())));
@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
         let is_default = public_keys.is_empty() && args.new_key_file.is_empty() && passphrases.is_empty();
         passphrases.extend(is_default.then_some(None));
         let key_files =
-            args.new_key_file.iter().map(|file| new_key_file(file, dir, args.allow_short_passphrase));
+            args.new_key_file.iter().map(|file| new_key_file(file, place, args.allow_short_passphrase));
         let key_files: Vec<_> = key_files.collect::<Result<_>>()?;
         check_distinct(&Vec::from_iter(public_keys.iter().map(Holder::public_key)))?;
         check_distinct(&key_files)?;
@@ -64,6 +64,16 @@ impl<'a> Plan<'a> {
     /// Whether a passphrase alone or a key file alone is to open it.
     pub(super) fn has_one_factor(&self) -> bool {
         self.threshold.is_none() && self.key_files.len() + self.passphrases.len() == 1
+    }
+
+    /// Whether it takes several members together.
+    pub(super) fn is_split(&self) -> bool {
+        self.threshold.is_some()
+    }
+
+    /// Whether nothing has shown that anyone can open it.
+    pub(super) fn has_public_key(&self) -> bool {
+        !self.public_keys.is_empty()
     }
 
     /// Fails if the machine has too little memory to derive a key.

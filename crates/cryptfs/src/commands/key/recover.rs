@@ -19,7 +19,7 @@ pub(super) fn run(args: &Recover, opening: &Opening<'_>) -> Result<()> {
         let hint = "a key file for the new slot takes --new-key-file";
         return Err(Report::new("`key recover` unlocks with the recovery key only", hint, USAGE).into());
     }
-    let plan = Plan::of_secrets(&args.new, &opening.location.dir)?;
+    let plan = Plan::of_secrets(&args.new, &opening.location)?;
     let pricing = plan.pricing()?;
     let unlocked = Unlocked::of(opening)?;
     let title = unlocked.title();

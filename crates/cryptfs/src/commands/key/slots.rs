@@ -13,14 +13,14 @@ use crate::args::key::{Put, Remove};
 use crate::error::{Error, Result};
 use crate::key_words::{self, quoted};
 use crate::open::Opening;
-use crate::output::{escape, some_of};
+use crate::output::{self, escape, some_of};
 use crate::secret::Asking;
 
 const ONLY_REKEY: &str = "The master key is the same, so a copy of the old header still opens the volume as it did.\n\
                           Only `cryptfs rekey` shuts out someone who has kept one.\n";
 
 pub(super) fn add(args: &Put, opening: &Opening<'_>) -> Result<()> {
-    let plan = Plan::of(&args.new, &opening.location.dir)?;
+    let plan = Plan::of(&args.new, &opening.location)?;
     if let Some(members) = claimed(&args.volume, opening)? {
         if let Some(taken) = members.iter().find(|member| Some(&member.label) == args.label.as_ref()) {
             return Err(refused(opening, Refusal::LabelTaken(taken.label.clone())));
@@ -54,7 +54,7 @@ pub(super) fn remove(args: &Remove, opening: &Opening<'_>) -> Result<()> {
 }
 
 pub(super) fn change(args: &Put, opening: &Opening<'_>) -> Result<()> {
-    let plan = Plan::of(&args.new, &opening.location.dir)?;
+    let plan = Plan::of(&args.new, &opening.location)?;
     if let (Some(label), Some(members)) = (&args.label, claimed(&args.volume, opening)?) {
         check_replacement(labelled(label, &members, opening)?, &plan)?;
     }
@@ -70,10 +70,24 @@ pub(super) fn change(args: &Put, opening: &Opening<'_>) -> Result<()> {
     };
     check_replacement(old, &plan)?;
     let edited = put(&unlocked, Placing::Over(old), &plan)?;
-    unlocked.finish(
-        &edited,
-        &format!("Changed a slot of {}:\n{}{ONLY_REKEY}", unlocked.title(), new_member(&edited)),
-    );
+    let mut text = format!("Changed a slot of {}:\n{}{ONLY_REKEY}", unlocked.title(), new_member(&edited));
+    let has_passphrase =
+        |member: &Member| member.holders.iter().any(|(kind, _)| *kind == HolderKind::Passphrase);
+    let others =
+        Vec::from_iter(members.iter().filter(|member| *member != old && has_passphrase(member)).cloned());
+    if has_passphrase(old) && !others.is_empty() {
+        text += &format!(
+            "If another slot has the old passphrase too, change that as well: {}.\n",
+            labels(&others)
+        );
+    }
+    unlocked.finish(&edited, &text);
+    if members.len() == 1 && plan.has_public_key() {
+        output::warn(
+            "the only slot now takes a private key, which has not been tried",
+            "try it now, with `cryptfs key list --identity FILE`; if that fails, you need `cryptfs key recover`",
+        );
+    }
     Ok(())
 }
 
@@ -97,6 +111,10 @@ fn check_replacement(old: &Member, plan: &Plan<'_>) -> Result<()> {
         [(HolderKind::Both, _)] if plan.has_one_factor() => (
             format!("the slot {label} takes a passphrase and a key file"),
             "name both, also if one stays: --new-key-file with --new-passphrase or --new-passphrase-file",
+        ),
+        _ if old.threshold.is_some() && !plan.is_split() => (
+            format!("the slot {label} takes several members together, and is replaced as a whole"),
+            "name all of them again, with --threshold; for a slot of another kind, use `key add` and `key remove`",
         ),
         _ if plan.is_default => (
             format!("the slot {label} is not a passphrase's"),

@@ -7,7 +7,7 @@ use crate::checks::sync_tools;
 use crate::commands::offline::progress::Progress;
 use crate::commands::offline::words::{self, failure};
 use crate::error::Result;
-use crate::output::{self, escape, some_of};
+use crate::output::{self, escape, some_of, warn};
 
 const LINGERS: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
     space, snapshots, backups and an SSD's spare blocks. Only wiping it all removes that.\n";
@@ -95,9 +95,4 @@ fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
             "delete the old versions and the trash there, and let other machines catch up before they write",
         );
     }
-}
-
-fn warn(line: &str, hint: &str) {
-    output::tell("warning", line);
-    output::tell("hint", hint);
 }

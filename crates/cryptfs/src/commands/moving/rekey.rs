@@ -35,11 +35,17 @@ pub fn run(args: &Move) -> Result<()> {
         return Err(VolumeError::NotNative { dir: site.location.dir }.into());
     };
     if site.has_phase(Phase::Moving) {
+        if Standing::of(&site.location, new).is_none() {
+            output::warn("the new key's header is lost", "run `cryptfs key recover` when this has ended");
+        }
         return site.run(&ends, || Ok(()));
     }
     let (location, was_begun) = (site.location.clone(), site.has_phase(Phase::Begun));
     let members = match Standing::of(&location, new) {
         Some(standing) => standing.members,
+        None if Standing::of(&location, old).is_none() => {
+            return Err(failure("the volume's header is lost", "run `cryptfs key recover` first"));
+        }
         None => trust::members_for_rekey(&location, old, &args.volume.accept_key)?,
     };
     let dialogue = Asking::new(&args.volume.secrets).dialogue();

@@ -48,8 +48,7 @@ impl Readable {
             }
             _ => "both halves are read in turn, so a name may come twice",
         };
-        output::tell("warning", &format!("{} has an unfinished move", escape(&location.dir)));
-        output::tell("hint", hint);
+        output::warn(&format!("{} has an unfinished move", escape(&location.dir)), hint);
         let keys = Vec::from_iter(other.into_iter().chain([lead]));
         Ok(Self { readers: moving::readers(&location, &keys)?, dir: location.dir })
     }
@@ -126,9 +125,8 @@ fn lone_file(args: &VolumeArgs) -> Result<(Reader, PathBuf)> {
             output::tell("note", "the file is under a retired key, which former members have too");
         }
         if reader.find(Path::new(""))?.paths.clear.is_none() {
-            output::tell("warning", &format!("the name of {} does not decrypt", escape(&file)));
-            output::tell(
-                "hint",
+            output::warn(
+                &format!("the name of {} does not decrypt", escape(&file)),
                 "it was renamed or damaged, or is a long one that needs its .name file beside it",
             );
         }

@@ -159,3 +159,22 @@ fn each_header_has_its_own_slots() {
         shell.refuses("mount theirs view --identity bob", &["takes no key file or identity"]);
     });
 }
+
+#[test]
+fn a_change_that_could_weaken_a_slot_or_shut_everyone_out_is_refused_or_pointed_out() {
+    as_root(|shell| {
+        let change = "key change lower --header header --kdf-cost low";
+        shell.ok("init lower --header header --kdf-cost low");
+        shell.refuses(&format!("{change} --new-key-file header"), &["is the header"]);
+        let recipient = super::age_key(shell, "ann");
+        shell.run(&format!("{change} --recipient {recipient}")).warns(&["has not been tried"]);
+        let piped = format!("{change} --identity ann --new-key-file /dev/stdin");
+        shell.run_with(&piped, [7; 32]).warns(&["pipe"]);
+
+        shell.write("one", [7; 32]);
+        shell.write("two", [8; 32]);
+        shell.ok(&format!("{change} --key-file one --threshold 2 --new-key-file one --new-key-file two"));
+        let weaker = format!("{change} --key-file one --key-file two --new-key-file one");
+        shell.unchanged_by(|| shell.run(&weaker)).fails(2, &["--threshold"]);
+    });
+}

@@ -126,7 +126,7 @@ fn the_new_recovery_key_alone_finishes_a_rekey_and_meanwhile_it_can_only_be_read
         shell.write("lower/cryptfs.moving", marker);
 
         shell.program("rm lower/cryptfs.toml lower/cryptfs.toml.spare").succeeds();
-        shell.run_with("rekey lower --recovery-key", killed.recovery_key()).quiet_success();
+        shell.run_with("rekey lower --recovery-key", killed.recovery_key()).warns(&["key recover"]);
         shell.run_with("export lower out --recovery-key", killed.recovery_key()).quiet_success();
         assert_same(&without_root(snapshot(shell.path("out"))), &expected);
     });
@@ -204,5 +204,30 @@ fn a_removed_member_is_shut_out_and_the_others_stay_in_once_they_accept_the_new_
         assert_eq!(as_ann(&format!("cat lower twin --accept-key {fingerprint}")).quiet_success(), SECRET);
         shell.program("cp old.toml lower/cryptfs.toml").succeeds();
         assert_eq!(as_ann("ls lower").code, Some(1));
+    });
+}
+
+#[test]
+fn a_slot_that_was_put_back_is_still_doubted_after_another_members_rekey() {
+    as_root(|shell| {
+        imported(shell, small);
+        shell.write("bob", "the passphrase of somebody who leaves");
+        shell.ok(&format!("key add lower --label bob --new-passphrase-file bob {NEW}"));
+        shell.program("cp -a lower before").succeeds();
+        shell.ok("key remove lower --label bob");
+        shell.program("cp before/cryptfs.toml lower").succeeds();
+        assert!(shell.run("check lower").stderr.contains("different slots"));
+
+        let elsewhere = |state: &str, line: &str| {
+            Outcome::of(shell.command(line).env("XDG_STATE_HOME", shell.path(state)))
+        };
+        let said = elsewhere("cys", "rekey lower").quiet_success();
+        let fingerprint = said.split("fingerprint is ").nth(1).unwrap().split('.').next().unwrap();
+        shell.run(&format!("ls lower --accept-key {fingerprint}")).warns(&["bob", "is back"]);
+        assert_eq!(shell.unchanged_by(|| shell.run("rekey lower")).code, Some(1));
+
+        // Even a newcomer hears of an old header that is put back with its files.
+        shell.program("cp -a before/. lower").succeeds();
+        elsewhere("newcomers", "key list lower --verify").warns(&["only some"]);
     });
 }
