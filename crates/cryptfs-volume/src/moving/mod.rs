@@ -123,7 +123,7 @@ impl<'a> Move<'a> {
         }
         head.phase = Phase::Moving;
         marker.write(&head)?;
-        let outside = inventory.groups().filter(|links| links.len() < links[0].count as usize);
+        let outside = inventory.groups().into_iter().filter(|links| links.len() < links[0].count as usize);
         let mut outcome = Outcome { linked_outside: outside.count() as u64, staying, ..Outcome::default() };
         let rules = Rules { existing: Existing::KeepBoth, moves: true, keeps_all: !order.may_lose_metadata };
         for round in 1..=ROUNDS {

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::panic::resume_unwind;
 use std::sync::OnceLock;
+use std::sync::mpsc::sync_channel;
 use std::thread;
 
 use super::engine::{Engine, Job};
@@ -16,22 +17,27 @@ use super::{Amount, Damage, Trouble};
 const RUN: usize = 32;
 
 /// A job, with its work while that goes well.
-pub(super) type Task = (Job, Option<Work>);
+type Task = (Job, Option<Work>);
 /// What is done with each piece of a file.
 type Pass<'a> = &'a (dyn Fn(&Work, Range<u64>) -> Result<(), Trouble> + Sync);
 
 impl Engine<'_> {
-    /// Makes the drafts of `jobs`, and commits those that are `waiting` from the batch before.
-    pub(super) fn carry_out(&self, jobs: Vec<Job>, waiting: &mut Vec<Task>) -> io::Result<()> {
-        // A move needs the room that its originals take.
+    /// A copy gathers one batch while it writes the one before, and syncs the one before that. A move takes them
+    /// in turn, as it needs the room of its originals.
+    pub(super) fn copy_entries(&self) -> io::Result<()> {
         if self.rules.moves || self.threads == 1 {
-            return self.commit(&mut self.draft(jobs));
+            return self.gather(&|jobs| self.commit(&mut self.draft(jobs)));
         }
-        let mut before = std::mem::take(waiting);
+        let ((to_draft, gathered), (to_commit, drafted)) = (sync_channel(0), sync_channel(0));
         thread::scope(|scope| {
-            let committing = thread::Builder::new().spawn_scoped(scope, || self.commit(&mut before))?;
-            *waiting = self.draft(jobs);
-            committing.join().unwrap_or_else(|panic| resume_unwind(panic))
+            let draft = move || gathered.iter().try_for_each(|jobs| to_commit.send(self.draft(jobs))).is_ok();
+            let commit = move || drafted.iter().try_for_each(|mut tasks: Vec<Task>| self.commit(&mut tasks));
+            thread::Builder::new().spawn_scoped(scope, draft)?;
+            let committing = thread::Builder::new().spawn_scoped(scope, commit)?;
+            // The stages hang up only after an error, which is the one to report.
+            let gathering =
+                self.gather(&move |jobs| to_draft.send(jobs).map_err(|_| io::ErrorKind::BrokenPipe.into()));
+            committing.join().unwrap_or_else(|panic| resume_unwind(panic)).and(gathering)
         })
     }
 
@@ -51,7 +57,7 @@ impl Engine<'_> {
         tasks
     }
 
-    pub(super) fn commit(&self, tasks: &mut [Task]) -> io::Result<()> {
+    fn commit(&self, tasks: &mut [Task]) -> io::Result<()> {
         if tasks.is_empty() {
             return Ok(());
         }

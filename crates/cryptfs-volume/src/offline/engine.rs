@@ -1,5 +1,6 @@
 //! Walks through an inventory, and gathers its entries into batches.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,7 +9,6 @@ use std::sync::Arc;
 use wrapfs::StoredName;
 use wrapfs::internal::Status;
 
-use super::batch::Task;
 use super::inventory::{Index, Inventory, Link, ROOT};
 use super::pairs::{Pairs, vanished};
 use super::report::Reporter;
@@ -16,7 +16,8 @@ use super::tree::{Seen, Tree};
 use super::{Amount, Damage, Error, Trouble, room};
 use crate::check::Paths;
 
-/// A batch holds at most so many inodes, and passes so many bytes by at most one file.
+/// A batch holds at most so many inodes, and passes so many bytes by at most one file. Those of a copy
+/// overlap, and so are smaller.
 const BATCH_FILES: usize = 4096;
 const BATCH_BYTES: u64 = 256 << 20;
 
@@ -61,13 +62,14 @@ pub(super) struct Name {
     pub(super) clear: OsString,
 }
 
+type CarryOut<'a> = &'a dyn Fn(Vec<Job>) -> io::Result<()>;
+
 /// What a batch has, and has room for.
-struct Batch {
+struct Batch<'a> {
     jobs: Vec<Job>,
-    /// The drafts of the batch before.
-    waiting: Vec<Task>,
+    carry_out: CarryOut<'a>,
     files_left: usize,
-    folders_left: usize,
+    folders: HashSet<Index>,
     bytes_left: u64,
 }
 
@@ -101,8 +103,8 @@ impl<'a> Engine<'a> {
         run().map_err(Error::at(&target.path))
     }
 
-    fn copy_entries(&self) -> io::Result<()> {
-        let mut batch = self.new_batch(Vec::new())?;
+    pub(super) fn gather(&self, carry_out: CarryOut<'_>) -> io::Result<()> {
+        let mut batch = self.new_batch(carry_out)?;
         for index in 0..self.inventory.folders.len() as Index {
             if self.pairs.has(self.inventory.node(index).parent) {
                 self.read_folder(index, &mut batch)?;
@@ -114,12 +116,11 @@ impl<'a> Engine<'a> {
                 self.add(job, &mut batch)?;
             }
         }
-        self.carry_out(batch.jobs, &mut batch.waiting)?;
-        self.commit(&mut batch.waiting)
+        carry_out(batch.jobs)
     }
 
     /// Fails only for what ends the whole copy.
-    fn read_folder(&self, index: Index, batch: &mut Batch) -> io::Result<()> {
+    fn read_folder(&self, index: Index, batch: &mut Batch<'_>) -> io::Result<()> {
         let tell = |trouble| self.reporter.tell([self.inventory.paths(index)], trouble);
         let opened = self
             .pairs
@@ -195,30 +196,31 @@ impl<'a> Engine<'a> {
         Some(Job { names, status: status? })
     }
 
-    fn new_batch(&self, waiting: Vec<Task>) -> io::Result<Batch> {
+    fn new_batch<'b>(&self, carry_out: CarryOut<'b>) -> io::Result<Batch<'b>> {
         let root = &self.target.root;
+        let files = if self.rules.moves { BATCH_FILES } else { BATCH_FILES / 4 };
         let inodes = room::free_inodes(root).map_or(usize::MAX, |free| (free / 2) as usize);
         Ok(Batch {
             jobs: Vec::new(),
-            waiting,
-            files_left: BATCH_FILES.min(room::allow_descriptors() / 8).min(inodes),
-            folders_left: self.pairs.capacity / 3,
+            carry_out,
+            files_left: files.min(room::allow_descriptors() / 8).min(inodes),
+            folders: HashSet::new(),
             bytes_left: room::free(root)?.map_or(BATCH_BYTES, |free| BATCH_BYTES.min(free / 2)),
         })
     }
 
-    fn add(&self, job: Job, batch: &mut Batch) -> io::Result<()> {
+    fn add(&self, job: Job, batch: &mut Batch<'_>) -> io::Result<()> {
         let bytes =
             room::needed(self.source.root.entry().layer(), self.target.root.entry().layer(), &job.status);
         if !batch.jobs.is_empty()
-            && (batch.files_left == 0 || batch.folders_left == 0 || bytes > batch.bytes_left)
+            && (batch.files_left == 0
+                || batch.folders.len() >= self.pairs.capacity / 4
+                || bytes > batch.bytes_left)
         {
-            self.carry_out(std::mem::take(&mut batch.jobs), &mut batch.waiting)?;
-            *batch = self.new_batch(std::mem::take(&mut batch.waiting))?;
+            (batch.carry_out)(std::mem::take(&mut batch.jobs))?;
+            *batch = self.new_batch(batch.carry_out)?;
         }
-        let last_folder = batch.jobs.last().map(|last| last.names[0].folder);
-        let folders = job.names.iter().filter(|name| Some(name.folder) != last_folder).count();
-        batch.folders_left = batch.folders_left.saturating_sub(folders);
+        batch.folders.extend(job.names.iter().map(|name| name.folder));
         batch.files_left = batch.files_left.saturating_sub(1);
         batch.bytes_left = batch.bytes_left.saturating_sub(bytes);
         batch.jobs.push(job);

@@ -195,9 +195,11 @@ impl Inventory {
         StoredName::new(self.name_at(link.name, 0)).expect("it was read from a folder")
     }
 
-    /// The names of each inode that has several.
-    pub(crate) fn groups(&self) -> impl Iterator<Item = &[Link]> {
-        self.links.chunk_by(|one, other| one.identity == other.identity)
+    /// The names of each inode that has several, in the order of the folders. That of the inodes can leap about.
+    pub(crate) fn groups(&self) -> Vec<&[Link]> {
+        let mut groups = Vec::from_iter(self.links.chunk_by(|one, other| one.identity == other.identity));
+        groups.sort_unstable_by_key(|links| links[0].name);
+        groups
     }
 
     pub(super) fn has_group(&self, identity: Identity) -> bool {
