@@ -1,6 +1,6 @@
 //! A volume's key, in either format.
 
-use cryptfs_format::{VolumeKey, gocryptfs};
+use cryptfs_format::{MasterKey, VolumeKey, gocryptfs};
 use zeroize::Zeroizing;
 
 use crate::Naming;
@@ -52,9 +52,13 @@ impl Key {
 
     /// Tells master keys apart, and is no secret.
     pub fn fingerprint(&self) -> [u8; 16] {
+        self.master().fingerprint()
+    }
+
+    pub(crate) fn master(&self) -> &MasterKey {
         match self {
-            Self::Native(key) => key.master.fingerprint(),
-            Self::Gocryptfs(key) => key.master.fingerprint(),
+            Self::Native(key) => &key.master,
+            Self::Gocryptfs(key) => &key.master,
         }
     }
 

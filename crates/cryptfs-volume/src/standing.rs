@@ -54,10 +54,7 @@ pub fn has_names_of_unknown_key(location: &Location, key: &VolumeKey) -> Result<
 
 /// Whether `key` has written both copies of the header, with different slots.
 pub fn copies_differ(location: &Location, key: &VolumeKey) -> bool {
-    let members = |path: PathBuf| {
-        let header = volume::load(&path).ok()?.ok()?;
-        header.verify(key.master.clone()).is_ok().then(|| header.members(Some(key)))
-    };
+    let members = |path: PathBuf| Some(volume::load_if_written_with(&path, key)?.members(Some(key)));
     members(location.header_path())
         .zip(members(location.spare_path()))
         .is_some_and(|(one, other)| one != other)

@@ -210,9 +210,11 @@ pub(crate) fn vouches_for(location: &Location, key: &VolumeKey) -> bool {
 
 /// The first such copy.
 pub(crate) fn written_with(location: &Location, key: &VolumeKey) -> Option<Header> {
-    [location.header_path(), location.spare_path()]
-        .iter()
-        .find_map(|path| load(path).ok()?.ok().filter(|header| header.verify(key.master.clone()).is_ok()))
+    [location.header_path(), location.spare_path()].iter().find_map(|path| load_if_written_with(path, key))
+}
+
+pub(crate) fn load_if_written_with(path: &Path, key: &VolumeKey) -> Option<Header> {
+    load(path).ok()?.ok().filter(|header| header.verify(key.master.clone()).is_ok())
 }
 
 /// Tells a header that is lost from one that never was, which a caller may go on to make.

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use cryptfs_volume::{PassphraseError, RecoveryKeyError, gocryptfs};
 
-use crate::advice::Report;
+use crate::advice::{FAILED, Report};
 use crate::control::Refusal;
 use crate::output::{count, escape, some_of};
 use crate::secret::MIN_CHARACTERS;
@@ -146,6 +146,11 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot {action}: {}", reason(.source))]
     System { action: &'static str, source: io::Error },
+}
+
+/// An error in the caller's own words, with the general exit code.
+pub fn failure(line: impl Into<String>, hint: impl Into<String>) -> Error {
+    Report::new(line, hint, FAILED).into()
 }
 
 impl From<Report> for Error {

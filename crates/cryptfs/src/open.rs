@@ -9,11 +9,10 @@ use cryptfs_volume::{
     is_alone_and_opens_nothing, moving, neighbour_with, unlock_header_alone,
 };
 
-use crate::advice::{FAILED, Report};
 use crate::args::{SecretArgs, VolumeArgs};
 use crate::commands::init;
 use crate::control::reach::Reached;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
 use crate::secret::Asking;
 use crate::system::mounts;
@@ -60,10 +59,7 @@ impl<'a> Opening<'a> {
     /// Makes every check that needs no secret. Refuses a view, and a folder that its view covers.
     pub fn new(args: &'a VolumeArgs) -> Result<Self> {
         let location = init::locate(args)?;
-        if mounts::view_at(&location.dir)?.is_some_and(|view| view.is_view_of(&location.dir)) {
-            return Err(Error::Covered(location.dir));
-        }
-        check_no_view(&location)?;
+        check_in_sight(&location)?;
         Ok(Self::at(args, &location)?)
     }
 
@@ -132,7 +128,15 @@ pub fn confirm(location: &Location, key: &Key, args: &VolumeArgs) -> Result<()> 
             Key::Gocryptfs(_) => location.header_path_in(key.format()).exists(),
         };
     let line = || format!("the volume in {} has changed its key meanwhile", escape(&location.dir));
-    if is_current { Ok(()) } else { Err(Report::new(line(), "run the command again", FAILED).into()) }
+    if is_current { Ok(()) } else { Err(failure(line(), "run the command again")) }
+}
+
+/// Refuses a view, and a folder that its view covers.
+pub fn check_in_sight(location: &Location) -> Result<()> {
+    if mounts::is_covered(&location.dir)? {
+        return Err(Error::Covered(location.dir.clone()));
+    }
+    check_no_view(location)
 }
 
 /// A view can hold another volume, whose header is then in it or named. An outside header says nothing of

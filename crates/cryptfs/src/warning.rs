@@ -46,8 +46,7 @@ impl Warning<'_> {
             // It comes with every covering mount, and nothing is wrong yet.
             return output::tell("note", &format!("{self}; {}", advice::for_warning(self)));
         }
-        output::tell("warning", &self.to_string());
-        output::tell("hint", advice::for_warning(self));
+        output::warn(&self.to_string(), advice::for_warning(self));
     }
 }
 

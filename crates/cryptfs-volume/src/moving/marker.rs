@@ -8,7 +8,6 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cryptfs_format::MasterKey;
 use cryptfs_format::marker::{HEAD_LEN, Head, PathHash, RECORD_LEN, Record};
 use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps};
 
@@ -50,7 +49,7 @@ pub fn other_key(location: &Location, head: &Head, lead: &Key) -> Result<Option<
         return Err(Refusal::OtherHeader.at(&location.dir));
     }
     let unusable = || Refusal::MarkerUnusable.at(location.marker_path());
-    let bytes = head.open(master(lead)).map_err(|_| unusable())?;
+    let bytes = head.open(lead.master()).map_err(|_| unusable())?;
     (!bytes.is_empty()).then(|| Key::from_bytes(&bytes).ok_or_else(unusable)).transpose()
 }
 
@@ -82,18 +81,11 @@ fn parse(bytes: &[u8]) -> Option<Option<Head>> {
     bytes.iter().any(|&byte| byte != 0).then(|| Head::parse(bytes.first_chunk()?))
 }
 
-fn master(key: &Key) -> &MasterKey {
-    match key {
-        Key::Native(key) => &key.master,
-        Key::Gocryptfs(key) => &key.master,
-    }
-}
-
 pub(super) fn head_for(order: &Order<'_>) -> Head {
     let mut head = match (order.from, order.to) {
-        (Some(from), Some(to)) => Head::new(order.kind, &to.master, Some((master(from), &from.to_bytes()))),
+        (Some(from), Some(to)) => Head::new(order.kind, &to.master, Some((from.master(), &from.to_bytes()))),
         (None, Some(to)) => Head::new(order.kind, &to.master, None),
-        (Some(from), None) => Head::new(order.kind, master(from), None),
+        (Some(from), None) => Head::new(order.kind, from.master(), None),
         (None, None) => unreachable!("one side of a move has a key"),
     };
     head.from_gocryptfs = matches!(order.from, Some(Key::Gocryptfs(_)));

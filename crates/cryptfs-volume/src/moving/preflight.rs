@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use cryptfs_format::gocryptfs;
 use cryptfs_format::name::NameCipher;
+use cryptfs_format::size::{MAX_CLEAR_SIZE, Stored};
 use rustix::process::{getegid, geteuid, getgroups};
 use wrapfs::{Layer, StoredName};
 
@@ -17,7 +17,6 @@ use crate::offline::report::Reporter;
 use crate::offline::tree::{Form, GLANCE, Seen};
 use crate::offline::{Error, Refusal, room};
 use crate::{KeyName, Naming};
-use cryptfs_format::size::{MAX_CLEAR_SIZE, Stored};
 
 /// The longest link target that is at most 4,095 bytes long once it is sealed.
 const MAX_LINK_TARGET: u64 = 3039;
@@ -134,10 +133,7 @@ fn check_root_name(order: &Order<'_>, sides: &Sides, sight: &Sight<'_>, clear: &
             let is_entry = || StoredName::new(clear).and_then(|name| sight.folder.clear_name(&name));
             let is_taken = match source.form {
                 Form::Native(_) => source.form.claims(clear),
-                _ => {
-                    crate::gocryptfs::names::is_reserved(clear)
-                        || clear.starts_with(gocryptfs::name::LONG.as_bytes())
-                }
+                _ => crate::gocryptfs::names::is_reserved(clear),
             };
             if is_own(clear) || is_taken || matches!(is_entry(), Ok(Some(_))) {
                 Err(Refusal::NameReserved)

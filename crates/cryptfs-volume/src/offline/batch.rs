@@ -25,7 +25,7 @@ impl Engine<'_> {
     /// A copy gathers one batch while it writes the one before, and syncs the one before that. A move takes them
     /// in turn, as it needs the room of its originals.
     pub(super) fn copy_entries(&self) -> io::Result<()> {
-        if self.rules.moves || self.threads == 1 {
+        if self.rules.moves() || self.threads == 1 {
             return self.gather(&|jobs| self.commit(&mut self.draft(jobs)));
         }
         let ((to_draft, gathered), (to_commit, drafted)) = (sync_channel(0), sync_channel(0));
@@ -62,7 +62,7 @@ impl Engine<'_> {
             return Ok(());
         }
         self.sync_storage()?;
-        if self.rules.moves {
+        if self.rules.moves() {
             let verify = |work: &Work, piece| match work.source.matches_piece(&work.copy, piece)? {
                 true => Ok(()),
                 false => Err(Trouble::BadCopy),
@@ -78,7 +78,7 @@ impl Engine<'_> {
         // Files that have left with their folder are no longer this move's to delete.
         let mut known = HashMap::new();
         let gone = BTreeSet::from_iter(
-            folders.iter().filter(|&&it| self.rules.moves && !self.is_in_place(it, &mut known)),
+            folders.iter().filter(|&&it| self.rules.moves() && !self.is_in_place(it, &mut known)),
         );
         self.step(tasks, |job, work| match job.names.iter().any(|name| gone.contains(&name.folder)) {
             true => Err(Trouble::Changed),
@@ -91,7 +91,7 @@ impl Engine<'_> {
                 _ => {}
             }
         }
-        if self.rules.moves {
+        if self.rules.moves() {
             self.sync_storage()?;
         }
         self.each(tasks, |job, work| {
@@ -136,13 +136,13 @@ impl Engine<'_> {
     }
 
     fn counted(&self, work: &Work, piece: Range<u64>, pass: Pass<'_>) -> Result<(), Trouble> {
-        let bytes = (piece.end - piece.start) / (1 + u64::from(self.rules.moves));
+        let bytes = (piece.end - piece.start) / (1 + u64::from(self.rules.moves()));
         pass(work, piece).map(|()| self.reporter.observer.advance(Amount { entries: 0, bytes }))
     }
 
     fn give_up(&self, job: &Job, work: &mut Option<Work>, trouble: Trouble) {
         let has_changed = work.take().is_some_and(|work| !work.is_as_seen().unwrap_or(true));
-        if self.rules.moves && matches!(trouble, Trouble::Damaged(Damage::Link)) {
+        if self.rules.moves() && matches!(trouble, Trouble::Damaged(Damage::Link)) {
             self.reporter.settled.lock().insert(job.status.identity);
         }
         let paths = job.names.iter().map(|name| self.paths_of(name));

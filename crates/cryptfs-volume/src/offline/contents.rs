@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use cryptfs_format::page::PAYLOAD_LEN;
 use wrapfs::internal::Status;
 use wrapfs::{Layer, Region};
 
@@ -13,7 +14,7 @@ use super::tree::Entry;
 use super::{Damage, Trouble};
 
 /// 256 pages of the native format, and 253 of the kernel's. So no page of either is written twice.
-pub(super) const PIECE: u64 = 256 * 4048;
+pub(super) const PIECE: u64 = 256 * PAYLOAD_LEN as u64;
 /// What direct reads need.
 const ALIGNMENT: usize = 4096;
 

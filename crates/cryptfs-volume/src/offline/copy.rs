@@ -92,7 +92,7 @@ fn copy(
     reporter: &Reporter<'_>,
 ) -> Result<Tally, Error> {
     let existing = if replace { Existing::Replace } else { Existing::Refuse };
-    Engine::run(trees, inventory, Rules { existing, moves: false, keeps_all: false }, reporter)?;
+    Engine::run(trees, inventory, Rules { existing, keeps_all: false }, reporter)?;
     Ok(*reporter.tally.lock())
 }
 

@@ -26,16 +26,22 @@ const BATCH_BYTES: u64 = 256 << 20;
 pub(crate) enum Existing {
     Refuse,
     Replace,
+    /// The way of a move, and of nothing else.
     KeepBoth,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
     pub(crate) existing: Existing,
-    /// Whether the two trees share their root, and originals go once their copies are verified.
-    pub(crate) moves: bool,
     /// Whether an entry is left out rather than copied without some of its metadata.
     pub(crate) keeps_all: bool,
+}
+
+impl Rules {
+    /// Whether the two trees share their root, and originals go once their copies are verified.
+    pub(super) fn moves(self) -> bool {
+        self.existing == Existing::KeepBoth
+    }
 }
 
 pub(crate) struct Engine<'a> {
@@ -156,7 +162,7 @@ impl<'a> Engine<'a> {
                     let paths = self.inventory.paths_in(index, &stored, None);
                     self.reporter.tell([paths], Trouble::Damaged(Damage::Name));
                     // Its other names may open.
-                    if self.rules.moves && !self.inventory.has_group(status.identity) {
+                    if self.rules.moves() && !self.inventory.has_group(status.identity) {
                         self.reporter.settled.lock().insert(status.identity);
                     }
                 }
@@ -198,7 +204,7 @@ impl<'a> Engine<'a> {
 
     fn new_batch<'b>(&self, carry_out: CarryOut<'b>) -> io::Result<Batch<'b>> {
         let root = &self.target.root;
-        let files = if self.rules.moves { BATCH_FILES } else { BATCH_FILES / 4 };
+        let files = if self.rules.moves() { BATCH_FILES } else { BATCH_FILES / 4 };
         let inodes = room::free_inodes(root).map_or(usize::MAX, |free| (free / 2) as usize);
         Ok(Batch {
             jobs: Vec::new(),

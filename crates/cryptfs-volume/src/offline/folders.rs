@@ -20,7 +20,7 @@ impl Engine<'_> {
         }));
         self.sync_storage()?;
         self.reporter.check_room()?;
-        if !self.rules.moves {
+        if !self.rules.moves() {
             return Ok(());
         }
         // A folder's side files may go only once all that needed them is gone for good.
@@ -50,7 +50,7 @@ impl Engine<'_> {
         let is_half_done = look.mode & STICKY == 0
             && pair.target.entry().status()?.mode & 0o1777 == look.mode & 0o777 | STICKY;
         let is_due = match index {
-            ROOT => pair.is_unfinished && !self.rules.moves,
+            ROOT => pair.is_unfinished && !self.rules.moves(),
             _ => pair.is_unfinished || is_half_done || self.rules.existing != Existing::Refuse,
         };
         if !is_due {
@@ -67,7 +67,7 @@ impl Engine<'_> {
         if pair.syncs_alone {
             pair.target.sync()?;
         }
-        let is_damaged = remarks.iter().any(|remark| matches!(remark, Trouble::Damaged(_)));
+        let is_damaged = remarks.iter().any(Trouble::is_damage);
         remarks.into_iter().for_each(|remark| self.reporter.tell([self.inventory.paths(index)], remark));
         Ok(!is_damaged)
     }

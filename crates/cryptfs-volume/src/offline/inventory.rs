@@ -248,10 +248,6 @@ impl Inventory {
     }
 
     pub(super) fn paths_in(&self, index: Index, stored: &StoredName, clear: Option<&OsStr>) -> Paths {
-        let folder = self.paths(index);
-        Paths {
-            clear: folder.clear.zip(clear).map(|(folder, name)| folder.join(name)),
-            stored: folder.stored.join(OsStr::from_bytes(stored.as_bytes())),
-        }
+        self.paths(index).join(stored, clear)
     }
 }

@@ -17,7 +17,7 @@ mod originals;
 mod pairs;
 mod places;
 pub(crate) mod probe;
-pub(crate) mod reader;
+mod reader;
 pub(crate) mod report;
 pub(crate) mod room;
 pub(crate) mod tree;

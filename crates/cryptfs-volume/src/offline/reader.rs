@@ -143,7 +143,7 @@ impl Reader {
         names.sort_unstable();
         let parent = found.clone();
         Ok(names.into_iter().filter_map(move |(clear, stored)| {
-            let paths = parent.paths_of(&stored, clear.as_deref());
+            let paths = parent.paths.join(&stored, clear.as_deref());
             if clear.is_none() {
                 return Some(Listed::Trouble(paths, Trouble::Damaged(Damage::Name)));
             }
@@ -206,13 +206,6 @@ impl Found {
         if self.place.is_some() { path } else { Path::new(".") }
     }
 
-    fn paths_of(&self, stored: &StoredName, clear: Option<&OsStr>) -> Paths {
-        Paths {
-            clear: self.paths.clear.as_ref().zip(clear).map(|(folder, name)| folder.join(name)),
-            stored: self.paths.stored.join(OsStr::from_bytes(stored.as_bytes())),
-        }
-    }
-
     fn child(
         &self,
         folder: &Arc<Folder>,
@@ -226,7 +219,7 @@ impl Found {
             FileType::Symlink => status.size = layer.clear_target_len(status.size),
             _ => {}
         }
-        let paths = self.paths_of(&stored, clear.as_deref());
+        let paths = self.paths.join(&stored, clear.as_deref());
         Ok(Some(Self { paths, status, place: Some((Arc::clone(folder), stored)) }))
     }
 }

@@ -115,6 +115,12 @@ impl Tally {
     }
 }
 
+impl Trouble {
+    pub(super) fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged(_))
+    }
+}
+
 impl From<io::Error> for Trouble {
     fn from(error: io::Error) -> Self {
         Self::Failed(error)

@@ -57,12 +57,13 @@ impl Engine<'_> {
     /// Opens the original, finds a place for each name, and makes an empty draft unless the copy is there.
     pub(super) fn begin(&self, job: &Job) -> Result<Work, Trouble> {
         let first = &job.names[0];
-        let entry =
-            self.pairs.get(first.folder)?.source.open(&first.stored, job.status.kind).map_err(vanished)?;
+        let pair = self.pairs.get(first.folder)?;
+        let entry = pair.source.open(&first.stored, job.status.kind).map_err(vanished)?;
         let source = Source::new(entry, self.source.form != Form::Clear)?;
         let Status { identity, kind, links, special_device, .. } = source.status;
         let has_new_names = links > 1 && !self.inventory.has_group(identity);
-        if kind != job.status.kind || (self.rules.moves && (identity != job.status.identity || has_new_names))
+        if kind != job.status.kind
+            || (self.rules.moves() && (identity != job.status.identity || has_new_names))
         {
             return Err(Trouble::Changed);
         }
@@ -80,7 +81,7 @@ impl Engine<'_> {
             self.reporter.observer.advance(Amount { entries: 0, bytes: self.data_len(&source) });
             return Ok(Work { source, copy, draft: None, places, remarks: Vec::new() });
         }
-        let draft = Draft::new(self.pairs.get(first.folder)?);
+        let draft = Draft::new(pair);
         let new = match kind {
             FileType::RegularFile => NewEntry::File,
             FileType::Symlink => NewEntry::Symlink(&link),
@@ -108,7 +109,7 @@ impl Engine<'_> {
             copy.sync()?;
         }
         // A file that is written while it is read can look damaged.
-        let is_damaged = remarks.iter().any(|remark| matches!(remark, Trouble::Damaged(_)));
+        let is_damaged = remarks.iter().any(Trouble::is_damage);
         if is_damaged && !work.is_as_seen()? {
             return Err(Trouble::Changed);
         }
@@ -146,7 +147,7 @@ impl Engine<'_> {
                 }
             };
             placed.map_err(|error| match error.kind() {
-                ErrorKind::AlreadyExists if self.rules.moves => Trouble::Changed,
+                ErrorKind::AlreadyExists if self.rules.moves() => Trouble::Changed,
                 ErrorKind::AlreadyExists => Trouble::Exists,
                 _ => error.into(),
             })?;
@@ -156,8 +157,8 @@ impl Engine<'_> {
 
     /// Removes the original if this is a move, and says what there is to say.
     pub(super) fn conclude(&self, job: &Job, work: Work) -> Result<(), Trouble> {
-        if self.rules.moves {
-            if work.remarks.iter().any(|remark| matches!(remark, Trouble::Damaged(_))) {
+        if self.rules.moves() {
+            if work.remarks.iter().any(Trouble::is_damage) {
                 self.reporter.settled.lock().insert(job.status.identity);
             } else {
                 self.remove_original(job, &work)?;

@@ -19,7 +19,7 @@ pub fn run(args: &Init) -> Result<()> {
     }
     let location = locate(&args.volume)?;
     // A view that covers its folder hides the header, and can look empty.
-    if mounts::view_at(&location.dir)?.is_some_and(|view| view.is_view_of(&location.dir)) {
+    if mounts::is_covered(&location.dir)? {
         return Err(match location.name {
             Some(_) => Error::Covered(location.dir),
             None => cryptfs_volume::Error::VolumeExists { found: location.dir }.into(),

@@ -118,7 +118,7 @@ pub struct Reached {
 impl Reached {
     /// `location` itself, unless a view covers its folder.
     pub fn of(location: &Location) -> Result<Self> {
-        if mounts::view_at(&location.dir)?.is_some_and(|view| view.is_view_of(&location.dir))
+        if mounts::is_covered(&location.dir)?
             && let Some(lower) = Found::of_view(&location.dir)?.lower
         {
             return Self::through(&lower, location.clone());

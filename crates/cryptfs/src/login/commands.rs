@@ -9,9 +9,8 @@ use clap::Parser;
 use rustix::stdio;
 
 use super::channel::Channel;
-use super::failure;
 use crate::args::Command;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]

@@ -10,8 +10,8 @@ use cryptfs_volume::{KeyName, Location};
 use serde::Deserialize;
 
 use super::account::Account;
-use super::{commands, failure};
-use crate::error::{Context, Error, Result};
+use super::commands;
+use crate::error::{Context, Error, Result, failure};
 use crate::output::escape;
 use crate::system::paths;
 use crate::trust;

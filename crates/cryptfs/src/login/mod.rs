@@ -21,8 +21,7 @@ use rustix::fs::Mode;
 
 use self::account::Account;
 use self::channel::Channel;
-use crate::advice::{FAILED, Report};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::{PROGRAM, system};
 
 /// The hidden command's arguments. A module that was loaded before an upgrade still uses them.
@@ -144,8 +143,4 @@ fn check_listed(user: &str) -> Result<()> {
     let Some(account) = Account::find(user)? else { return Err(failure("no such user", "check the name")) };
     account.assume()?;
     list::place(&account).map(drop).ok_or_else(|| failure("no list of volumes", "write one"))
-}
-
-fn failure(line: impl Into<String>, hint: impl Into<String>) -> Error {
-    Error::Relayed(Report::new(line, hint, FAILED))
 }

@@ -13,8 +13,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 
-use super::failure;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::system::{self, paths};
 
 /// Holds a file for each user, named by the ID, with their namespace mounted on it.

@@ -4,10 +4,10 @@ use cryptfs_volume::{Error as VolumeError, Location, Passphrase};
 
 use super::account::Account;
 use super::channel::{Channel, Passwords};
-use super::{failure, list};
+use super::list;
 use crate::advice::Report;
 use crate::control::reach::Reached;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
 use crate::secret::MIN_CHARACTERS;
 use crate::trust::{self, Sighting};

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 
 use super::account::Account;
 use super::channel::Channel;
+use super::commands;
 use super::list::{self, Entry};
-use super::{commands, failure};
 use crate::advice::{Report, WRONG_KEY};
 use crate::control::client::Daemon;
 use crate::control::reach::Found;
 use crate::control::{Request, Status};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
 use crate::system::mounts::{self, MountEntry};
 use crate::system::{self, paths};

@@ -14,13 +14,13 @@ use nix::unistd::{self, User};
 
 use self::call::Call;
 use self::fstab::Request;
-use crate::advice::{FAILED, Report, USAGE};
+use crate::advice::{Report, USAGE};
 use crate::args::Mount;
 use crate::commands::init;
 use crate::control::Status;
 use crate::control::client::Daemon;
 use crate::control::reach::Found;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
 use crate::system::{self, mounts, paths};
 use crate::{PROGRAM, secret};
@@ -94,7 +94,7 @@ fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
 fn become_user(name: &OsStr) -> Result<()> {
     let user = name.to_str().and_then(|name| User::from_name(name).ok().flatten()).ok_or_else(|| {
         let line = format!("there is no user named \"{}\"", escape(name));
-        Error::Relayed(Report::new(line, "give setuid= a login name", FAILED))
+        failure(line, "give setuid= a login name")
     })?;
     if user.uid.as_raw() == system::own_user() {
         return Ok(());

@@ -12,9 +12,9 @@ use zeroize::Zeroizing;
 
 use super::stream::Secret;
 use super::{MIN_CHARACTERS, Source, prompt, terminal};
-use crate::advice::{FAILED, Report, USAGE};
+use crate::advice::{Report, USAGE};
 use crate::args::SecretArgs;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::key_words;
 use crate::output::{self, escape};
 use crate::system::mounts::{self, MountEntry};
@@ -114,7 +114,7 @@ impl Asking {
             return Ok(());
         }
         let line = format!("{} is a gocryptfs volume, which takes no key file or identity", escape(dir));
-        Err(Report::new(line, "give its passphrase, as with --passphrase-file", FAILED).into())
+        Err(failure(line, "give its passphrase, as with --passphrase-file"))
     }
 }
 
@@ -124,7 +124,7 @@ fn key_file(path: &Path) -> Result<KeyFile> {
         Err(KeyFileError::Unreadable(error)) => Err(error).context("read", path),
         Err(fault) => {
             let line = format!("cannot use {} as a key file: {fault}", escape(path));
-            Err(Report::new(line, "check that this is the right file", FAILED).into())
+            Err(failure(line, "check that this is the right file"))
         }
     }
 }
@@ -140,11 +140,11 @@ fn lies_in_volume(path: &Path, dir: &Path) -> Result<bool> {
 pub fn new_key_file(path: &Path, location: &Location, allow_short: bool) -> Result<KeyFile> {
     if [location.header_path(), location.spare_path()].iter().any(|copy| paths::is_same(copy, path)) {
         let line = format!("the key file {} is the header, which is about to change", escape(path));
-        return Err(Report::new(line, "name a file that stays as it is", FAILED).into());
+        return Err(failure(line, "name a file that stays as it is"));
     }
     if lies_in_volume(path, &location.dir)? {
         let line = format!("the key file {} lies in the volume that it is to open", escape(path));
-        return Err(Report::new(line, "keep it outside the encrypted folder and its view", FAILED).into());
+        return Err(failure(line, "keep it outside the encrypted folder and its view"));
     }
     let file = key_file(path)?;
     if !path.is_file() {
@@ -156,7 +156,7 @@ pub fn new_key_file(path: &Path, location: &Location, allow_short: bool) -> Resu
     if file.byte_count() < MIN_CHARACTERS as u64 && !allow_short {
         let line = format!("the key file {} has fewer than {MIN_CHARACTERS} bytes", escape(path));
         let hint = "make one with `head -c 32 /dev/urandom > FILE`, or pass --allow-short-passphrase";
-        return Err(Report::new(line, hint, FAILED).into());
+        return Err(failure(line, hint));
     }
     Ok(file)
 }

@@ -119,6 +119,11 @@ pub fn view_at(point: &Path) -> Result<Option<MountEntry>> {
     Ok(topmost(&all()?, point).filter(|entry| entry.is_view()).cloned())
 }
 
+/// Whether the folder with the resolved path `dir` lies beneath a view of itself.
+pub fn is_covered(dir: &Path) -> Result<bool> {
+    Ok(view_at(dir)?.is_some_and(|view| view.is_view_of(dir)))
+}
+
 /// Where the gocryptfs program can write to the folder with the resolved path `dir`. It gives the
 /// path as it was typed, made absolute and with `_` for each comma, unless it was told another name.
 pub fn gocryptfs_writer_of(dir: &Path) -> Result<Option<PathBuf>> {

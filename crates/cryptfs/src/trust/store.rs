@@ -142,11 +142,10 @@ fn warn_of(action: &str, path: &Path, error: &io::Error) {
 
 fn warn(cause: &str) {
     if !HAS_WARNED.swap(true, Ordering::Relaxed) {
-        output::tell("warning", &format!("a forged or old header may go unnoticed: {cause}"));
         let hint = format!(
             "put that right, set XDG_STATE_HOME, or have root make the folder {SYSTEM_FOLDER}/{} for this user",
             system::own_user()
         );
-        output::tell("hint", &hint);
+        output::warn(&format!("a forged or old header may go unnoticed: {cause}"), &hint);
     }
 }

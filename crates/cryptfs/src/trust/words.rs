@@ -5,8 +5,7 @@ use std::path::Path;
 use cryptfs_volume::keys::Member;
 
 use super::{Fingerprint, store};
-use crate::advice::{FAILED, Report};
-use crate::error::Result;
+use crate::error::{Result, failure};
 use crate::key_words;
 use crate::output::{self, escape};
 use crate::secret::confirm;
@@ -52,7 +51,7 @@ pub(super) fn settle_key(subject: &Path, key: Fingerprint, doubt: Doubt) -> Resu
         return Ok(());
     }
     let way = if store::is_login() { "run `cryptfs key list` on it with" } else { "pass" };
-    Err(Report::new(line, format!("{first}, {way} --accept-key {key}"), FAILED).into())
+    Err(failure(line, format!("{first}, {way} --accept-key {key}")))
 }
 
 pub(super) fn settle_slots(subject: &Path, new: &[Member]) -> Result<()> {
@@ -68,25 +67,20 @@ pub(super) fn settle_slots(subject: &Path, new: &[Member]) -> Result<()> {
          to give them the new key, pass {}",
         flags.join(" ")
     );
-    Err(Report::new(format!("{what}: {}", labels.join(", ")), hint, FAILED).into())
+    Err(failure(format!("{what}: {}", labels.join(", ")), hint))
 }
 
 pub(super) fn warn_of_return(subject: &Path, member: &Member) {
     let label = key_words::quoted(&member.label);
-    output::tell(
-        "warning",
-        &format!("the slot {label} of {}, which you removed or changed, is back", escape(subject)),
-    );
+    let line = format!("the slot {label} of {}, which you removed or changed, is back", escape(subject));
     let flag = Fingerprint::of_slot(member).map(|it| format!("; to keep it, pass --accept-key {it}"));
     let hint = "someone may have put an old header back: remove or change it again, then run `cryptfs rekey`";
-    output::tell("hint", &format!("{hint}{}", flag.unwrap_or_default()));
+    output::warn(&line, &format!("{hint}{}", flag.unwrap_or_default()));
 }
 
 pub(super) fn warn_of_other_names(subject: &Path, key: Fingerprint) {
-    output::tell(
-        "warning",
-        &format!("the key of {} is new to you, and opens only some of the names there", escape(subject)),
-    );
+    let line =
+        format!("the key of {} is new to you, and opens only some of the names there", escape(subject));
     let hint = "it may be from before a `cryptfs rekey`: before you write, check with a member that the fingerprint is";
-    output::tell("hint", &format!("{hint} {key}"));
+    output::warn(&line, &format!("{hint} {key}"));
 }

@@ -6,10 +6,10 @@ use cryptfs_volume::keys::{Access, Factors, Holder, KeyFile, MAX_SLOTS};
 use cryptfs_volume::{Location, Passphrase, PassphraseError, Pricing};
 
 use super::public_key;
-use crate::advice::{FAILED, Report, USAGE};
+use crate::advice::{Report, USAGE};
 use crate::args::key::{NewSecrets, NewSlot};
 use crate::commands::init;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::secret::{Source, new_key_file};
 
 /// All that is known of a new slot before a passphrase is asked for.
@@ -116,7 +116,7 @@ fn new_passphrase(source: Source<'_>, place: &Location, allow_short: bool) -> Re
             if matches!(source, Source::Pipe) =>
         {
             let hint = "give it on the line after the present secret, or with --new-passphrase-file";
-            Err(Report::new("standard input has no new passphrase", hint, FAILED).into())
+            Err(failure("standard input has no new passphrase", hint))
         }
         answer => answer,
     }
@@ -147,9 +147,7 @@ fn check_counts(
 fn check_distinct<T: PartialEq>(members: &[T]) -> Result<()> {
     if members.iter().enumerate().any(|(index, member)| members[..index].contains(member)) {
         let hint = "one person would count twice: give each member a secret of their own";
-        return Err(
-            Report::new("two members of the slot have the same key or passphrase", hint, FAILED).into()
-        );
+        return Err(failure("two members of the slot have the same key or passphrase", hint));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use cryptfs_volume::keys::{Holder, RecipientError, parse_recipient};
 use zeroize::Zeroizing;
 
 use crate::advice::{FAILED, Report};
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, failure};
 use crate::output::escape;
 
 /// Leaves room for comments.
@@ -22,7 +22,7 @@ pub(super) fn read(argument: &OsStr) -> Result<Holder> {
     match parse_recipient(&text) {
         Err(RecipientError::Invalid) if path.symlink_metadata().is_ok() => read_file(path),
         Err(RecipientError::Invalid) if !is_private(&text) => {
-            Err(Report::new("--recipient names neither a valid public key nor a file", FORMS, FAILED).into())
+            Err(failure("--recipient names neither a valid public key nor a file", FORMS))
         }
         parsed => parsed.map_err(|fault| refusal("the value of --recipient", &text, fault).into()),
     }
@@ -38,7 +38,7 @@ fn read_file(path: &Path) -> Result<Holder> {
     let parsed = parse_recipient(keys.first().unwrap_or(&""));
     if parsed.is_ok() && keys.len() > 1 {
         let line = format!("{} holds more than one public key", escape(path));
-        return Err(Report::new(line, "name one key at a time", FAILED).into());
+        return Err(failure(line, "name one key at a time"));
     }
     parsed.map_err(|fault| refusal(&escape(path), text, fault).into())
 }

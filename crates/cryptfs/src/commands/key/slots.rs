@@ -7,10 +7,10 @@ use cryptfs_volume::{Cap, Error as VolumeError, Volume};
 
 use super::Unlocked;
 use super::new_slot::Plan;
-use crate::advice::{FAILED, Report, USAGE};
+use crate::advice::{Report, USAGE};
 use crate::args::VolumeArgs;
 use crate::args::key::{Put, Remove};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::key_words::{self, quoted};
 use crate::open::Opening;
 use crate::output::{self, escape, some_of};
@@ -137,7 +137,7 @@ fn labelled<'a>(label: &SlotLabel, members: &'a [Member], opening: &Opening<'_>)
     members.iter().find(|member| member.label == *label).ok_or_else(|| {
         let subject = escape(opening.location.subject());
         let line = format!("{subject} has no slot {}, only: {}", quoted(label), labels(members));
-        Report::new(line, "`cryptfs key list` shows the slots", FAILED).into()
+        failure(line, "`cryptfs key list` shows the slots")
     })
 }
 

@@ -19,7 +19,7 @@ pub fn run(args: &Move) -> Result<()> {
     site.check_no_mounts()?;
     opening::check_unsynced(&site.location.dir, args.force)?;
     let ends = match site.marker.head() {
-        Some(head) => site.ends_midway(Kind::Decrypt, site.unlock_midway(head, &args.volume.secrets)?)?,
+        Some(head) => site.ends_midway(head, site.unlock_midway(head, &args.volume.secrets)?)?,
         None => {
             Ends { kind: Kind::Decrypt, from: Some(site.unlock(&Opening::new(&args.volume)?)?), to: None }
         }

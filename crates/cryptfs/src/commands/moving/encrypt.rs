@@ -15,9 +15,8 @@ use super::{Ends, Site};
 use crate::args::{Encrypt, SecretArgs};
 use crate::commands::init;
 use crate::commands::offline::opening;
-use crate::commands::offline::words::failure;
-use crate::error::{Context, Error, Result};
-use crate::open::{self, Opened};
+use crate::error::{Context, Error, Result, failure};
+use crate::open;
 use crate::output::{self, escape, some_of};
 use crate::secret::{Asking, Source};
 use crate::system::paths;
@@ -43,7 +42,7 @@ pub fn run(args: &Encrypt) -> Result<()> {
             let given = new_file
                 .map(|file| SecretArgs { passphrase_file: vec![file.clone()], ..SecretArgs::default() });
             let key = site.unlock_midway(head, given.as_ref().unwrap_or(&common.volume.secrets))?;
-            let ends = site.ends_midway(head.kind, key)?;
+            let ends = site.ends_midway(head, key)?;
             return site.run(&ends, || Ok(()));
         }
     }
@@ -106,8 +105,7 @@ fn prepare_migration(site: &Site<'_>, args: &Encrypt, locked: &Locked) -> Result
     locked.check_usable()?;
     let keeping = Keeping { asking: Asking::new(&site.args.secrets), passphrase: Cell::new(None) };
     let unlocked = locked.unlock(&keeping)?;
-    let opened = Opened { location: location.clone(), key: unlocked.key, doubt: unlocked.doubt, slot: None };
-    let from = opening::writable(opened)?.key;
+    opening::check_writable(&location.dir, unlocked.doubt.as_ref())?;
     let ask = || match (new_file, keeping.passphrase.take()) {
         (None, Some(same)) => Ok(same.into()),
         (None, None) if !io::stdin().is_terminal() => Err(failure(
@@ -121,7 +119,7 @@ fn prepare_migration(site: &Site<'_>, args: &Encrypt, locked: &Locked) -> Result
     };
     let created = cryptfs_volume::prepare(&init::options(&args.new), ask)?;
     init::warn_of_cost(created.reduced_memory_mib);
-    Ok((from, created))
+    Ok((unlocked.key, created))
 }
 
 /// So the command can be repeated until it succeeds, even if it was cut off just as it ended.

@@ -5,8 +5,8 @@ use cryptfs_volume::moving::{Kind, Order, Outcome};
 use crate::advice::{DAMAGE, Report};
 use crate::checks::sync_tools;
 use crate::commands::offline::progress::Progress;
-use crate::commands::offline::words::{self, failure};
-use crate::error::Result;
+use crate::commands::offline::words;
+use crate::error::{Result, failure};
 use crate::output::{self, escape, some_of, warn};
 
 const LINGERS: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\

@@ -12,12 +12,11 @@ use cryptfs_volume::{Error as VolumeError, Key, Location, Volume, VolumeKey};
 use super::init;
 use super::offline::opening;
 use super::offline::progress::Progress;
-use super::offline::words::failure;
 use crate::args::{SecretArgs, VolumeArgs};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::open::{self, Opening};
 use crate::output::escape;
-use crate::system::{mounts, paths};
+use crate::system::paths;
 
 /// A volume's folder, with the marker in hand.
 struct Site<'a> {
@@ -40,10 +39,7 @@ impl<'a> Site<'a> {
     fn enter(args: &'a VolumeArgs, kinds: &[Kind], force: bool, may_lose_metadata: bool) -> Result<Self> {
         let location = init::locate(args)?;
         let dir = &location.dir;
-        match mounts::view_at(dir)? {
-            Some(view) if view.is_view_of(dir) => return Err(Error::Covered(dir.clone())),
-            _ => open::check_no_view(&location)?,
-        }
+        open::check_in_sight(&location)?;
         paths::open_folder(dir).context("open", dir)?;
         let marker = Marker::take(&location)?;
         if let Some(head) = marker.head().filter(|head| !kinds.contains(&head.kind)) {
@@ -73,13 +69,8 @@ impl<'a> Site<'a> {
     }
 
     /// The ends of the unfinished move, from the key that [`unlock_midway`](Self::unlock_midway) gave.
-    fn ends_midway(&self, kind: Kind, lead: Key) -> Result<Ends> {
-        let other = self
-            .marker
-            .head()
-            .map(|head| moving::other_key(&self.location, head, &lead))
-            .transpose()?
-            .flatten();
+    fn ends_midway(&self, head: &Head, lead: Key) -> Result<Ends> {
+        let (kind, other) = (head.kind, moving::other_key(&self.location, head, &lead)?);
         Ok(match lead {
             Key::Native(lead) if kind != Kind::Decrypt => Ends { kind, from: other, to: Some(lead) },
             lead => Ends { kind, from: Some(lead), to: None },

@@ -7,8 +7,7 @@ use cryptfs_volume::{Error as VolumeError, Format, Key, RecoveryKey, Standing, V
 use super::{Ends, Site};
 use crate::args::{Move, VolumeArgs};
 use crate::commands::init;
-use crate::commands::offline::words::failure;
-use crate::error::Result;
+use crate::error::{Result, failure};
 use crate::open::Opening;
 use crate::output::escape;
 use crate::secret::Asking;
@@ -28,7 +27,7 @@ pub fn run(args: &Move) -> Result<()> {
             Key::Native(old) if head.phase == Phase::Begun && old.master.fingerprint() == head.other => {
                 (fresh_ends(old), true)
             }
-            lead => (site.ends_midway(Kind::Rekey, lead)?, false),
+            lead => (site.ends_midway(head, lead)?, false),
         },
     };
     let (Some(Key::Native(old)), Some(new)) = (&ends.from, &ends.to) else {
@@ -101,7 +100,7 @@ pub fn adopt(args: &VolumeArgs) -> Result<()> {
     let key = match site.marker.head() {
         None => unlock_native(&site).inspect(|_| drop(site))?,
         Some(head) => {
-            let ends = site.ends_midway(Kind::Adopt, site.unlock_midway(head, &args.secrets)?)?;
+            let ends = site.ends_midway(head, site.unlock_midway(head, &args.secrets)?)?;
             site.run(&ends, || Ok(()))?;
             ends.to.expect("the target of this move is a volume")
         }

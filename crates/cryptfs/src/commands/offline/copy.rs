@@ -6,11 +6,11 @@ use cryptfs_volume::offline::{self, Tally};
 
 use super::opening::{self, Readable};
 use super::progress::Progress;
-use super::words::{self, failure};
+use super::words;
 use crate::args::{Export, Import};
 use crate::checks::lies_within;
 use crate::commands::{init, moving};
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, failure};
 use crate::open::{self, Opening};
 use crate::output::escape;
 use crate::system::paths;

@@ -78,7 +78,7 @@ impl Listing<'_> {
     }
 
     fn text(&mut self, top: &Found, found: &Found) -> String {
-        let target = found.target().filter(|_| self.args.json || self.args.long);
+        let target = if self.args.json || self.args.long { found.target() } else { None };
         let target =
             target.and_then(|target| target.map_err(|trouble| self.tell(&found.paths, &trouble)).ok());
         if self.args.json {

@@ -3,17 +3,17 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::moving::{self, Head, Kind, Phase};
 use cryptfs_volume::offline::{self, Found, Reader};
 use cryptfs_volume::{Format, Key, Location, Locked};
 
-use super::words::failure;
 use crate::advice::{Report, WRONG_KEY};
 use crate::args::{SecretArgs, VolumeArgs};
 use crate::checks::sync_tools;
 use crate::claim::{Claim, Mark};
 use crate::commands::init;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::open::{self, Opened, Opening};
 use crate::output::{self, escape};
 use crate::secret::Asking;
@@ -140,7 +140,9 @@ fn lone_file(args: &VolumeArgs) -> Result<(Reader, PathBuf)> {
 pub fn for_writing(opening: &Opening<'_>, args: &VolumeArgs) -> Result<Opened> {
     let (location, format) = (&opening.location, opening.locked.format());
     check_unmounted(location, format, args)?;
-    writable(opening.unlock()?)
+    let opened = opening.unlock()?;
+    check_writable(&opened.location.dir, opened.doubt.as_ref())?;
+    Ok(opened)
 }
 
 /// Finds most mounts before a secret is asked for.
@@ -154,14 +156,11 @@ pub fn check_unmounted(location: &Location, format: Format, args: &VolumeArgs) -
 }
 
 /// Refuses a key that is good for reading only.
-pub fn writable(opened: Opened) -> Result<Opened> {
-    match opened.doubt {
-        None => Ok(opened),
+pub fn check_writable(dir: &Path, doubt: Option<&Doubt>) -> Result<()> {
+    match doubt {
+        None => Ok(()),
         Some(_) => Err(failure(
-            format!(
-                "the stored files in {} do not all bear out its key or its config",
-                escape(&opened.location.dir)
-            ),
+            format!("the stored files in {} do not all bear out its key or its config", escape(dir)),
             "`cryptfs check` shows what does not fit, and `cryptfs export` copies out what does",
         )),
     }

@@ -7,20 +7,22 @@ use cryptfs_volume::offline::{self, Found, OpenFile, Reader, Refusal, Tally, Tro
 use serde_json::json;
 
 use super::opening::Readable;
-use super::words::{self, failure};
+use super::words;
+use crate::advice::{Report, USAGE};
 use crate::args::{Cat, Locate};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
 use crate::system::paths;
 
 /// Prints files, with zeros for what is damaged.
 pub fn cat(args: &Cat) -> Result<()> {
     if args.paths.is_empty() && args.volume.dir.is_dir() {
-        return Err(Error::Relayed(crate::advice::Report::new(
+        return Err(Report::new(
             "no file was named",
             "give its path from the volume's root after DIR",
-            crate::advice::USAGE,
-        )));
+            USAGE,
+        )
+        .into());
     }
     let readable = Readable::open(&args.volume)?;
     let dir = &readable.dir;

@@ -6,14 +6,9 @@ use cryptfs_volume::check::Paths;
 use cryptfs_volume::offline::{self, Damage, MAX_DEPTH, Metadata, Refusal, Tally, Trouble};
 use indicatif::HumanBytes;
 
-use crate::advice::{DAMAGE, FAILED, Report, UPGRADE};
-use crate::error::{Error, Result, reason};
+use crate::advice::{DAMAGE, Report, UPGRADE};
+use crate::error::{Error, Result, failure, reason};
 use crate::output::{self, escape};
-
-/// An error that is worded where it arises.
-pub fn failure(line: impl Into<String>, hint: impl Into<String>) -> Error {
-    Report::new(line, hint, FAILED).into()
-}
 
 impl From<offline::Error> for Error {
     fn from(error: offline::Error) -> Self {
@@ -178,11 +173,12 @@ pub fn summary(done: &str, tally: &Tally) -> String {
 /// The error that troubles add up to. Damage counts first. `hint` is for other failures.
 pub fn verdict(dir: &Path, tally: &Tally, hint: &str) -> Result<()> {
     match *tally {
-        Tally { damaged: damaged @ 1.., .. } => Err(Error::Relayed(Report::new(
+        Tally { damaged: damaged @ 1.., .. } => Err(Report::new(
             format!("found {} in {}", output::count(damaged, "fault"), escape(dir)),
             "all else was read; restore what is named above from a backup, and see `cryptfs check`",
             DAMAGE,
-        ))),
+        )
+        .into()),
         Tally { failed: 1, .. } => Err(failure("1 entry was left out", hint)),
         Tally { failed: failed @ 2.., .. } => Err(failure(format!("{failed} entries were left out"), hint)),
         _ => Ok(()),

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use test_support::Run;
 
 use super::sample::*;
-use crate::check::lab::data;
+use crate::check::lab::{data, misspell};
 use crate::shell::{Outcome, Shell, as_both, as_root};
 
 pub fn imported(shell: &Shell, fill: fn(&Shell, &str)) -> Snapshot {
@@ -114,7 +114,7 @@ fn export_carries_on_past_damage_and_names_it() {
         let at = |clear| stored(shell, "lower", clear);
         flip(&at("page"), 4096 + 99);
         fs::File::options().write(true).open(at("cut")).unwrap().set_len(2 * 4096).unwrap();
-        let names = [misspell(&at("named"), 3), misspell(&at("in/named"), 30)];
+        let names = [misspell(&at("named"), &[3]), misspell(&at("in/named"), &[30])];
         let link = at("folder/link");
         fs::remove_file(&link).and_then(|()| symlink("A".repeat(80), link)).unwrap();
 

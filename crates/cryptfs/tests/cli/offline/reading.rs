@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::copying::imported;
 use super::sample::*;
-use crate::check::lab::data;
+use crate::check::lab::{data, misspell};
 use crate::shell::{as_both, as_root};
 
 #[test]
@@ -66,7 +66,7 @@ fn cat_refuses_what_is_no_file_and_reads_past_damage() {
         shell.run_with("cat lower twin", "wrong").fails(12, &[]);
 
         flip(&stored(shell, "lower", "text"), 50);
-        misspell(&stored(shell, "lower", "folder/secret"), 20);
+        misspell(&stored(shell, "lower", "folder/secret"), &[20]);
         let outcome = shell.run("cat lower text twin");
         assert_eq!(outcome.code, Some(26));
         assert!(outcome.stdout == "\0".repeat(4048) + &"x".repeat(2 * 4048) + SECRET);

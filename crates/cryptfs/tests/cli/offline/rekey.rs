@@ -8,6 +8,7 @@ use test_support::Run;
 use super::copying::imported;
 use super::moves::paused;
 use super::sample::*;
+use crate::check::lab::misspell;
 use crate::prompts::Session;
 use crate::shell::{Outcome, as_both, as_root};
 
@@ -69,7 +70,7 @@ fn files_that_arrive_under_a_retired_key_are_taken_in_on_request() {
 fn what_would_stay_under_the_old_key_needs_force() {
     as_root(|shell| {
         imported(shell, small);
-        let damaged = misspell(&stored(shell, "lower", "folder/link"), 20);
+        let damaged = misspell(&stored(shell, "lower", "folder/link"), &[20]);
         shell.unchanged_by(|| shell.run("rekey lower")).fails(1, &["check --repair", "--force"]);
         assert_eq!(shell.run("rekey lower --force").code, Some(26));
         let kept = shell.path("lower/cryptfs.damaged/old-key-1");

@@ -182,11 +182,3 @@ pub fn flip(path: &Path, offset: u64) {
     let (file, mut byte) = (File::options().read(true).write(true).open(path).unwrap(), [0]);
     file.read_exact_at(&mut byte, offset).and_then(|()| file.write_all_at(&[byte[0] ^ 1], offset)).unwrap();
 }
-
-/// Changes one character of a stored name, and gives the new path.
-pub fn misspell(path: &Path, at: usize) -> PathBuf {
-    let mut name = path.file_name().unwrap().as_bytes().to_vec();
-    name[at] = if name[at] == b'A' { b'B' } else { b'A' };
-    let new = path.with_file_name(OsStr::from_bytes(&name));
-    fs::rename(path, &new).map(|()| new).unwrap()
-}
