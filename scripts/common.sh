@@ -71,6 +71,21 @@ unpack_packages() {
     rm -r -- "$work"
 }
 
+# Debian's Python lacks part of its venv module.
+ensure_venv_support() {
+    python3 -c 'import ensurepip' 2>/dev/null || ensure_packages 'python3-venv:/usr/lib/python3*/ensurepip'
+}
+
+# Makes the folder $1 a Python environment with exactly the packages that the file $2 pins.
+ensure_venv() {
+    cmp -s -- "$2" "$1/requirements.txt" && [[ -x $1/bin/python ]] && return
+    ensure_venv_support
+    python3 -m venv --clear "$1"
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --no-deps -r "$2" </dev/null >&2
+    # Only a whole environment gets this.
+    cp -- "$2" "$1/requirements.txt"
+}
+
 # What building and mounting need. The aegis crate compiles C, and Rust links through cc.
 ensure_build_tools() {
     command -v cargo >/dev/null || die "Rust is not installed; see https://rustup.rs"
