@@ -101,7 +101,7 @@ def means(rows: dict[str, Row]) -> list[str]:
         for name, values in ratios.items()
         if values
     ]
-    return bullets("Geometric means, without the sweep and with one process for PostMark", lines)
+    return bullets("Geometric means", lines)
 
 
 def losses(rows: Sequence[Row]) -> list[str]:

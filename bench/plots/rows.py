@@ -89,8 +89,17 @@ def costs(data: Data) -> Figure | None:
         axes.barh(range(len(rows)), shares, 0.7, starts, color=colour, edgecolor="white", label=name)
         for line, share in enumerate(shares):
             (right if share >= 0 else left)[line] += share
+    totals = [own.times(1 / own.median) for row, _ in rows if (own := stats.spread(row, "cryptfs"))]
+    axes.errorbar(
+        [1] * len(rows),
+        range(len(rows)),
+        xerr=errors(totals),
+        fmt="k|",
+        elinewidth=1,
+        label="Total, and its range",
+    )
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_xlim(min(left) - 0.01, max(right) + 0.01)
+    axes.set_xlim(min(left) - 0.01, max(*right, *(total.high for total in totals)) + 0.02)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("Differences of medians. A part left of 0 is noise, or a gain.")
     legend(figure, axes)

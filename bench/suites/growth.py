@@ -49,7 +49,7 @@ def note_mounts(turn: Turn, row: str) -> None:
 
 def latency_lines(name: str, beside: str) -> list[Line]:
     lines = [Line(f"{name}.{which}", f"A lookup beside {beside}: {which}") for which in PERCENTILES]
-    return [*lines, Line(f"{name}.span", f"A lookup beside {beside}: time observed")]
+    return [*lines, Line(f"{name}.span", f"A lookup beside {beside}: for how long")]
 
 
 def note_latency(turn: Turn, name: str, suffix: str, command: str, *numbers: int, count: int) -> None:

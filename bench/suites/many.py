@@ -173,6 +173,6 @@ def jobs(quick: bool) -> list[Job]:
         at_two_sizes((in_tree, 10 * in_tree), tree_lines, tree),
         at_two_sizes((in_folder, 10 * in_folder), folder_lines, folder),
         at_two_sizes((in_folder, 10 * in_folder), root_lines, full_root),
-        *(processes(count, 1_600 if quick else 16_000) for count in PROCESSES),
+        *(processes(count, 1_600 if quick else 9_600) for count in PROCESSES),
         idle(2 if quick else 10),
     ]
