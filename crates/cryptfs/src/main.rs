@@ -63,7 +63,7 @@ fn run(command: Command) -> Result<()> {
         Command::Run(args) => commands::run::run(&args),
         Command::UnlockForRun(args) => commands::run::unlock(args),
         Command::Prompt { device, command } => daemon::prompt::run(device, &command),
-        Command::Status { view, json } => commands::status::run(view.as_deref(), json),
+        Command::Status { view, requests, json } => commands::status::run(view.as_deref(), requests, json),
         Command::Key(command) => commands::key::run(command),
         Command::Check(args) => commands::check::run(&args),
         Command::Rekey(args) => commands::moving::rekey::run(&args),

@@ -9,7 +9,7 @@ mod packet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use message::{Access, Party, Purpose, Refusal, Reply, Request, Status};
+use message::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status};
 use packet::{Message, receive, send_with};
 use rustix::net::{self, SendFlags};
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,14 @@ fn status(lower: &[u8], text: &str) -> Reply {
         idle_seconds: Some(1),
         seconds_left: None,
         ciphertext: None,
+        requests: vec![Requests {
+            kind: text.into(),
+            count: 2,
+            total_ns: 3,
+            median_ns: 1,
+            p99_ns: 2,
+            max_ns: 2,
+        }],
     })
 }
 

@@ -13,8 +13,9 @@ pub use crate::direct::{Entry, Folder, NewEntry};
 pub use crate::disk::{Identity, Status, is_one_inode};
 pub use crate::fuse::controls::{Controls, Served};
 pub use crate::fuse::gate::{Gate, Pass, Right};
+pub use crate::fuse::meter::Reading;
 pub use crate::fuse::usage::Pauses;
-pub use crate::fuse::{Site, serve};
+pub use crate::fuse::{Oversight, Site, serve};
 pub use crate::residue::without_residue;
 use crate::tree::{Access, NodeId, Tree};
 use crate::{Layer, Mount, disk, sys};
@@ -28,6 +29,11 @@ pub fn unique_identity(fd: BorrowedFd<'_>) -> Result<(u64, u64)> {
         device,
         handle.iter().fold(inode, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
     ))
+}
+
+/// Tunes the process's allocator, so that the memory of nodes goes back to the system when they are forgotten.
+pub fn keep_heaps_small() {
+    sys::keep_heaps_small();
 }
 
 /// The open `/dev/fuse`, for a second process that ends the connection when this one dies.

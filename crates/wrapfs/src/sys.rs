@@ -180,6 +180,25 @@ pub(crate) fn set_file_owner(uid: u32, gid: u32) -> Result<()> {
     if now == (uid, gid) { Ok(()) } else { Err(Errno::PERM) }
 }
 
+/// Has glibc shrink its heaps as soon as their ends are free. By default it keeps as much as the largest table took.
+pub(crate) fn keep_heaps_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls take integers only.
+    unsafe {
+        libc::mallopt(libc::M_MXFAST, 0);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
+    }
+}
+
+/// glibc keeps freed memory that lies between blocks in use, until it is told otherwise.
+pub(crate) fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes an integer only.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: all zeros are a valid `sigaction`. With no new action, the call only fills it in.
     unsafe {

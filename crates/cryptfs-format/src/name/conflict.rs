@@ -12,7 +12,7 @@ const MAX_CHAR_LEN: usize = 4;
 const MAX_EXTENSION_LEN: usize = ROOM - MAX_CHAR_LEN;
 
 /// What a conflict name says of its entry's stored name. Several entries can have the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConflictHash(u32);
 
 impl ConflictHash {

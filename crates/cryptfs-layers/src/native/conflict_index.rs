@@ -2,14 +2,14 @@
 //!
 //! It holds only hints. An entry may have gone since it was seen, or have come unseen.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::Result;
 
 use cryptfs_format::name::{self, ConflictHash};
 use wrapfs::{LowerFolder, StoredName};
 
 #[derive(Default)]
-pub(super) struct ConflictIndex(HashMap<ConflictHash, StoredName>);
+pub(super) struct ConflictIndex(BTreeMap<ConflictHash, StoredName>);
 
 impl ConflictIndex {
     pub(super) fn remember(&mut self, stored: &StoredName) {
@@ -30,7 +30,7 @@ impl ConflictIndex {
     /// All entries that have a hash in `name`. It decrypts nothing, and brings the index up to date.
     pub(super) fn search(&mut self, below: &dyn LowerFolder, name: &[u8]) -> Result<Vec<StoredName>> {
         let wanted = Vec::from_iter(ConflictHash::all_in(name));
-        let (mut found, mut present) = (Vec::new(), HashMap::new());
+        let (mut found, mut present) = (Vec::new(), BTreeMap::new());
         below.for_each(&mut |stored| {
             let hash = ConflictHash::of(stored.as_bytes());
             if wanted.contains(&hash) {

@@ -1,6 +1,5 @@
 //! Which stored entry of a folder has which clear name.
 
-use std::collections::BTreeSet;
 use std::io::Result;
 use std::time::{Duration, Instant};
 
@@ -24,12 +23,25 @@ pub struct FolderState(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     scanned: bool,
-    /// The IDs that entries here are sealed with. There are several where copies were merged.
-    ids: BTreeSet<FolderId>,
+    /// The IDs that entries here are sealed with, in order. There are several where copies were merged.
+    ids: Vec<FolderId>,
     sides: SideFiles,
     conflicts: ConflictIndex,
     /// When an entry was last removed while there were several IDs.
     vacated: Option<Instant>,
+}
+
+impl Known {
+    fn add_id(&mut self, id: FolderId) {
+        if let Err(place) = self.ids.binary_search(&id) {
+            self.ids.reserve_exact(1);
+            self.ids.insert(place, id);
+        }
+    }
+
+    fn has_id(&self, id: FolderId) -> bool {
+        self.ids.binary_search(&id).is_ok()
+    }
 }
 
 pub(super) struct Names<'a> {
@@ -77,7 +89,7 @@ impl Names<'_> {
         let is_ours = name::entry_of_side_file(bytes).is_none()
             && name::original_of_side_copy(bytes).is_none()
             && !name::is_unfinished_transfer(bytes)
-            && FolderId::claimed_by(bytes).is_some_and(|id| known.ids.contains(&id) || id == self.own_id());
+            && FolderId::claimed_by(bytes).is_some_and(|id| known.has_id(id) || id == self.own_id());
         let Some(side) = side_file(stored)?.filter(|_| is_ours) else { return Ok(is_ours) };
         // A sync tool may not have brought the side file yet, or only just have created it or filled it.
         let rest = self.below.read_side_file(&side, MAX_REST_LEN).ok().flatten();
@@ -126,7 +138,7 @@ impl Names<'_> {
     /// Makes ready for an entry that is about to appear.
     pub(super) fn prepare(&self, name: &[u8], stored: &StoredName) -> Result<()> {
         let Some(id) = FolderId::claimed_by(stored.as_bytes()) else { return Ok(()) };
-        self.state.0.lock().ids.insert(id);
+        self.state.0.lock().add_id(id);
         let Some(side) = side_file(stored)? else { return Ok(()) };
         let sealed = self.cipher.seal(id, name);
         // Where they differ, a conflict copy is being replaced, which has its side file.
@@ -156,11 +168,10 @@ impl Names<'_> {
         if !known.scanned {
             let is_root = self.is_root();
             if is_root {
-                known.ids.insert(self.cipher.root_id());
+                known.add_id(self.cipher.root_id());
             }
             let learn_from = |known: &mut Known, stored: &StoredName| {
-                let is_new =
-                    FolderId::claimed_by(stored.as_bytes()).is_some_and(|id| !known.ids.contains(&id));
+                let is_new = FolderId::claimed_by(stored.as_bytes()).is_some_and(|id| !known.has_id(id));
                 if is_new { self.open(known, stored).map(drop) } else { Ok(()) }
             };
             self.below.for_each(&mut |stored| {
@@ -190,8 +201,7 @@ impl Names<'_> {
             Ok(opened) => Some(opened),
             Err(_) => self.open_long(known, stored)?,
         };
-        known.ids.extend(opened.as_ref().map(|opened| opened.folder));
-        Ok(opened)
+        Ok(opened.inspect(|opened| known.add_id(opened.folder)))
     }
 
     fn open_long(&self, known: &mut Known, stored: &StoredName) -> Result<Option<OpenedName>> {
@@ -200,7 +210,7 @@ impl Names<'_> {
         if let Some(rest) = known.sides.rests.get(&side) {
             return Ok(self.cipher.open_long(stored.as_bytes(), rest).ok());
         }
-        let is_known = |id| known.ids.contains(&id) || id == self.own_id();
+        let is_known = |id| known.has_id(id) || id == self.own_id();
         // Most likely another key's, whose faults are not for this log.
         let is_foreign = self.is_root() && !FolderId::claimed_by(stored.as_bytes()).is_some_and(is_known);
         for source in known.sides.sources(&side) {

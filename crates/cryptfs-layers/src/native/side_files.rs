@@ -3,20 +3,20 @@
 //! A long name's conflict copies share its side file. The side file can have conflict copies too, and some
 //! tools rename both sides, so that only those are left.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Result;
 
 use cryptfs_format::name::{self, MAX_REST_LEN};
 use wrapfs::{Durability, LowerFolder, StoredName};
 
 /// Copies that have been seen, by the side file that they go with. Some may have gone since.
-type Copies = HashMap<StoredName, BTreeSet<StoredName>>;
+type Copies = BTreeMap<StoredName, BTreeSet<StoredName>>;
 
 #[derive(Default)]
 pub(super) struct SideFiles {
     /// Their contents, by name. An entry deleted from outside takes its side file along, yet its
     /// clear name is needed to tell the kernel.
-    pub(super) rests: HashMap<StoredName, Vec<u8>>,
+    pub(super) rests: BTreeMap<StoredName, Vec<u8>>,
     entry_copies: Copies,
     side_copies: Copies,
 }

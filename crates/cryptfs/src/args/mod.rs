@@ -68,6 +68,9 @@ pub enum Command {
     Status {
         /// Show only this view, and fail if it is not one
         view: Option<PathBuf>,
+        /// Also show how many requests of each kind were served, and how long they took
+        #[arg(long)]
+        requests: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,

@@ -115,6 +115,18 @@ pub struct Status {
     /// Until `--expire` locks it.
     pub seconds_left: Option<u64>,
     pub ciphertext: Option<OsString>,
+    pub requests: Vec<Requests>,
+}
+
+/// The requests of one kind since the mount. `status --json` prints this as it is.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Requests {
+    pub kind: String,
+    pub count: u64,
+    pub total_ns: u64,
+    pub median_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
 }
 
 /// Someone who has been let in.

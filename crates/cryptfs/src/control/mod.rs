@@ -16,7 +16,7 @@ use std::os::fd::OwnedFd;
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-pub use self::message::{Access, Party, Purpose, Refusal, Reply, Request, Status, Volume};
+pub use self::message::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
 use crate::warning::ClearFiles;
 
 fn new_socket() -> io::Result<OwnedFd> {

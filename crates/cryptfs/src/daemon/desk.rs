@@ -9,17 +9,17 @@ use std::time::Duration;
 use cryptfs_volume::Key;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use wrapfs::internal::Right;
+use wrapfs::internal::{Reading, Right};
 
 use super::events::Post;
 use super::holder::{Holder, Login};
 use super::keeper::{Custody, Order};
-use super::keyed::{KeyFacts, Layer};
+use super::keyed::{KeyFacts, Keyed, Layer};
 use crate::access::{Basis, Entry, Session, Whom};
 use crate::args::Scope;
 use crate::control::packet::send_with;
 use crate::control::server::{Client, Handler};
-use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Status, Volume};
+use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
 use crate::system::clock::Moment;
 use crate::system::own_user;
 use crate::system::process::Process;
@@ -40,6 +40,7 @@ pub struct Desk {
     pub namespaces: Vec<OwnedFd>,
     pub header_entries: Vec<OsString>,
     pub custody: Arc<Custody>,
+    pub view: Keyed,
     pub keeper: Post,
     /// For each user: when the count starts again, and the count.
     pub wrong_keys: HashMap<u32, (Moment, u32)>,
@@ -157,6 +158,7 @@ impl Desk {
             key_may_swap: !cryptfs_volume::keys_are_locked(),
             access: self.custody.list.entries().iter().filter_map(|entry| access(entry)).collect(),
             seconds_left: state.expires.map(seconds_left),
+            requests: self.view.controls().requests().into_iter().map(requests).collect(),
             ..self.status.clone()
         }
     }
@@ -175,6 +177,11 @@ fn access(entry: &Entry) -> Option<Access> {
         read_only: right == Right::Read,
         seconds_left: entry.until().map(seconds_left),
     })
+}
+
+fn requests(Reading { kind, count, total, median, p99, max }: Reading) -> Requests {
+    let [total_ns, median_ns, p99_ns, max_ns] = [total, median, p99, max].map(|time| time.as_nanos() as u64);
+    Requests { kind: kind.into(), count, total_ns, median_ns, p99_ns, max_ns }
 }
 
 fn seconds_left(moment: Moment) -> u64 {

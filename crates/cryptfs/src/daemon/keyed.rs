@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cryptfs_layers::{Gocryptfs, Native};
 use cryptfs_volume::{Key, Naming};
-use wrapfs::internal::{Controls, Gate, Served, Site, serve, without_residue};
+use wrapfs::internal::{Controls, Oversight, Served, Site, serve, without_residue};
 use wrapfs::{Mount, MountOptions};
 
 use crate::claim::Mark;
@@ -36,6 +36,7 @@ pub enum Layer {
 }
 
 /// The controls of a mount of either.
+#[derive(Clone)]
 pub enum Keyed {
     Native(Arc<Served<Native>>),
     Gocryptfs(Arc<Served<Gocryptfs>>),
@@ -56,15 +57,14 @@ impl Layer {
         lower: OwnedFd,
         site: Site<'_>,
         options: &MountOptions,
-        gate: Option<Arc<dyn Gate>>,
+        oversight: Oversight,
     ) -> io::Result<(Mount, Keyed)> {
         match self {
             Self::Native(layer) => {
-                serve(*layer, lower, site, options, gate).map(|(mount, it)| (mount, Keyed::Native(it)))
+                serve(*layer, lower, site, options, oversight).map(|(mount, it)| (mount, Keyed::Native(it)))
             }
-            Self::Gocryptfs(layer) => {
-                serve(*layer, lower, site, options, gate).map(|(mount, it)| (mount, Keyed::Gocryptfs(it)))
-            }
+            Self::Gocryptfs(layer) => serve(*layer, lower, site, options, oversight)
+                .map(|(mount, it)| (mount, Keyed::Gocryptfs(it))),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread;
 
 use nix::sys::signal::{SigSet, Signal};
-use wrapfs::internal::{self, Site};
+use wrapfs::internal::{self, Oversight, Site};
 
 use super::desk::Desk;
 use super::events::{self, Event};
@@ -48,6 +48,7 @@ impl Setup<'_> {
         let signals = ending_signals();
         // With SIGXFSZ held back, a file that outgrows `ulimit -f` fails with EFBIG and ends nothing.
         (signals | Signal::SIGXFSZ).thread_block().map_err(Error::system("block signals"))?;
+        internal::keep_heaps_small();
         let plan = self.plan;
         let log = Log::start(if plan.foreground { Destination::StandardError } else { Destination::Syslog });
         let (post, inbox) = events::channel().map_err(Error::system("start the daemon"))?;
@@ -94,6 +95,7 @@ impl Setup<'_> {
             namespaces: self.descriptors,
             header_entries: self.terms.header_entries,
             custody,
+            view: keeper.view.clone(),
             keeper: post.clone(),
             wrong_keys: HashMap::new(),
         };
@@ -136,12 +138,9 @@ impl Setup<'_> {
             None => Site::Folder(&self.plan.view),
         };
         let gate = || -> Arc<dyn internal::Gate> { Arc::new(Gate::new(custody.list.clone())) };
-        layer.mount(
-            self.lower.try_clone()?,
-            site,
-            &settings,
-            self.plan.options.has_gate(self.terms.scope).then(gate),
-        )
+        let gate = self.plan.options.has_gate(self.terms.scope).then(gate);
+        let oversight = Oversight { gate, minds_pauses: self.terms.idle.is_some() };
+        layer.mount(self.lower.try_clone()?, site, &settings, oversight)
     }
 
     /// Makes the new mount known to its guard, to rivals and to commands.
@@ -174,6 +173,7 @@ impl Setup<'_> {
             idle_seconds: self.terms.idle.map(|idle| idle.as_secs()),
             seconds_left: None,
             ciphertext: self.terms.ciphertext.clone(),
+            requests: Vec::new(),
         }
     }
 

@@ -42,6 +42,25 @@ fn it_describes_each_view() {
 }
 
 #[test]
+fn it_counts_and_times_requests_when_asked() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        (0..7).for_each(|number| std::fs::create_dir(shell.path(format!("view/{number}"))).unwrap());
+        // A request is counted just after its answer.
+        test_support::eventually("seven are counted", || {
+            let text = shell.ok("status --requests");
+            text.lines().any(|line| line.split_whitespace().take(2).eq(["mkdir", "7"]))
+        });
+        let status: Value = serde_json::from_str(&shell.ok("status --requests --json view")).unwrap();
+        let kinds = status["mounts"][0]["requests"].as_array().unwrap();
+        assert!(kinds.iter().all(|kind| kind["kind"] != "rename"));
+        let mkdir = kinds.iter().find(|kind| kind["kind"] == "mkdir").unwrap();
+        let times = ["median_ns", "p99_ns", "max_ns", "total_ns"].map(|field| mkdir[field].as_u64().unwrap());
+        assert!(mkdir["count"] == 7 && times[0] > 0 && times.is_sorted(), "{mkdir}");
+    });
+}
+
+#[test]
 fn root_sees_all_of_a_users_view_and_a_stranger_only_what_is_public() {
     as_root(|root| {
         let own = root.as_user(|shell| {

@@ -70,6 +70,48 @@ fn a_listing_can_be_resumed_and_rewound() {
 }
 
 #[test]
+fn programs_that_list_by_turns_each_see_all_that_was_there_when_they_began() {
+    with_view(|view| {
+        let mut names = numbered(400);
+        names.iter().for_each(|name| fs::write(view.join(name), "").unwrap());
+        view.remount();
+        let mut readers = Vec::new();
+        for number in 0..6 {
+            names.push(format!("late {number}").into());
+            fs::write(view.join(names.last().unwrap()), "").unwrap();
+            readers.push((fs::read_dir(&view).unwrap(), names.clone(), Vec::new()));
+            for (reader, _, seen) in &mut readers {
+                seen.extend(reader.take(50).map(|entry| entry.unwrap().file_name()));
+            }
+        }
+        for (reader, expected, mut seen) in readers {
+            seen.extend(reader.map(|entry| entry.unwrap().file_name()));
+            seen.retain(|name| expected.contains(name));
+            seen.sort();
+            assert!(seen == expected, "{} of {} were listed", seen.len(), expected.len());
+        }
+    });
+}
+
+/// The daemon is not told when a program closes a folder.
+#[test]
+fn unfinished_listings_hold_few_descriptors_and_all_go_on() {
+    with_view(|view| {
+        let folders = Vec::from_iter((0..100).map(|number| view.join(number.to_string())));
+        for folder in &folders {
+            fs::create_dir(folder).unwrap();
+            fs::write(folder.join("file"), "").unwrap();
+        }
+        view.remount();
+        let readers = folders.iter().map(|folder| Dir::new(File::open(folder).unwrap()).unwrap());
+        let begun = Vec::from_iter(readers.map(|mut reader| (reader.next().unwrap().unwrap(), reader)));
+        // One for each folder, and some of its own.
+        assert!(fs::read_dir(view.daemon().proc("fd")).unwrap().count() < 100 + 64 + 30);
+        assert!(begun.into_iter().all(|(_, rest)| rest.map(Result::unwrap).count() == 2));
+    });
+}
+
+#[test]
 fn threads_can_fill_one_new_folder_at_once() {
     with_view(|view| {
         let (folder, names) = (view.join("folder"), numbered(800));

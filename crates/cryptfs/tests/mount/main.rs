@@ -8,6 +8,7 @@ mod twin;
 mod access;
 mod attributes;
 mod contents;
+mod costs;
 mod faults;
 mod folders;
 mod links;

@@ -15,13 +15,16 @@ use std::time::SystemTime;
 use fuser::*;
 
 use super::admission::{self, reader, writer};
+use super::answer::attempt;
 use super::background::Job;
 use super::convert::{self, id};
 use super::gate::Asker;
+use super::listings::Cursor;
 use super::locks::Wanted;
+use super::meter::Kind::{self, *};
 use super::pace::Weight;
 use super::reply::Reply;
-use super::server::{Server, attempt};
+use super::server::Server;
 use super::{caller, handles};
 use crate::tree::{Access, Changes, Entry, NewEntry, Span, Via};
 use crate::{Layer, Region};
@@ -38,55 +41,27 @@ fn weight(transfer: usize) -> Weight {
     if transfer >= 128 << 10 { Weight::Heavy } else { Weight::Blocking }
 }
 
-impl<L: Layer> Server<L> {
-    fn answer<T>(
-        &self,
-        node: INodeNo,
-        asker: Asker<'_>,
-        reply: impl Reply<T>,
-        operation: impl FnOnce() -> io::Result<T>,
-    ) {
-        self.answer_always(node, reply, || self.admitted(asker, operation));
-    }
-
-    /// For the requests that tidy up, store what programs have written already, or check for themselves.
-    fn answer_always<T>(
-        &self,
-        node: INodeNo,
-        reply: impl Reply<T>,
-        operation: impl FnOnce() -> io::Result<T>,
-    ) {
-        self.pace.serve(Weight::Light, || {
-            let result = attempt(&self.tree, node, operation);
-            if result.as_ref().is_err_and(|errno| errno.code() == libc::ESTALE) {
-                self.tree.expect_retry();
-            }
-            reply.send(result);
-        });
-    }
-}
-
 impl<L: Layer> Filesystem for Server<L> {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         self.negotiate(config)
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.answer_always(parent, reply, || self.lookup_for(request, id(parent), name));
+        self.answer_always(Lookup, parent, reply, || self.lookup_for(request, id(parent), name));
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        self.pace.serve(Weight::Light, || self.forget_lookups(node, lookups));
+        self.serve(Kind::Forget, Weight::Light, || self.forget_lookups(node, lookups));
     }
 
-    fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
-        self.pace.serve(Weight::Light, || {
+    fn batch_forget(&self, _: &Request, nodes: &[fuser::Forget]) {
+        self.serve(Kind::Forget, Weight::Light, || {
             nodes.iter().for_each(|node| self.forget_lookups(node.ino(), node.nlookup()))
         });
     }
 
     fn getattr(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
-        self.answer(node, admission::for_status(request, id(node), handle), reply, || {
+        self.answer(Getattr, node, admission::for_status(request, id(node), handle), reply, || {
             self.metadata(id(node), handle)
         });
     }
@@ -105,7 +80,7 @@ impl<L: Layer> Filesystem for Server<L> {
             uid, gid, size, mode, accessed, modified, kernel_keeps_times: ctime.is_some(), handle: handle.map(convert::handle),
         };
         let change = || self.change(request, id(node), &changes, drop_privileges);
-        self.answer_always(node, reply, || {
+        self.answer_always(Setattr, node, reply, || {
             if !self.is_writeback(request, handle, &changes) {
                 return self.admitted(handle.map_or(writer(request), Asker::Handle), change);
             }
@@ -115,7 +90,7 @@ impl<L: Layer> Filesystem for Server<L> {
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        self.answer(node, reader(request), reply, || self.tree.read_link(id(node)));
+        self.answer(Readlink, node, reader(request), reply, || self.tree.read_link(id(node)));
     }
 
     #[rustfmt::skip]
@@ -125,7 +100,7 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         let device = convert::device(rdev);
         let make = |mode| self.tree.make(id(parent), name, NewEntry::Special { mode, device });
-        self.answer(parent, writer(request), reply, || caller::creating(owner, mode, umask, make));
+        self.answer(Mknod, parent, writer(request), reply, || caller::creating(owner, mode, umask, make));
     }
 
     #[rustfmt::skip]
@@ -133,7 +108,7 @@ impl<L: Layer> Filesystem for Server<L> {
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner, reply: ReplyEntry,
     ) {
         let make = |mode| self.tree.make(id(parent), name, NewEntry::Folder { mode });
-        self.answer(parent, writer(request), reply, || caller::creating(owner, mode, umask, make));
+        self.answer(Mkdir, parent, writer(request), reply, || caller::creating(owner, mode, umask, make));
     }
 
     fn symlink(
@@ -147,11 +122,11 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         let make =
             |_| self.tree.make(id(parent), name, NewEntry::Symlink { target: to.as_os_str().as_bytes() });
-        self.answer(parent, writer(request), reply, || caller::creating(owner, 0, 0, make));
+        self.answer(Symlink, parent, writer(request), reply, || caller::creating(owner, 0, 0, make));
     }
 
     fn link(&self, request: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.answer(parent, writer(request), reply, || {
+        self.answer(Link, parent, writer(request), reply, || {
             self.tree.make(id(parent), name, NewEntry::HardLink { to: id(node) })
         });
     }
@@ -162,7 +137,7 @@ impl<L: Layer> Filesystem for Server<L> {
         owner: Owner, reply: ReplyCreate,
     ) {
         let flags = OpenFlags(flags);
-        self.answer(parent, writer(request), reply, || self.opening(request, convert::access(flags), |handle| {
+        self.answer(Create, parent, writer(request), reply, || self.opening(request, convert::access(flags), |handle| {
             let create = |mode| self.create(id(parent), name, mode, handle, flags);
             caller::creating(owner, mode, umask, create).map(|entry| (entry.id, entry))
         }));
@@ -174,18 +149,18 @@ impl<L: Layer> Filesystem for Server<L> {
         reply: ReplyCreate,
     ) {
         let access = convert::access(OpenFlags(flags));
-        self.answer(parent, writer(request), reply, || self.opening(request, access, |handle| {
+        self.answer(Create, parent, writer(request), reply, || self.opening(request, access, |handle| {
             let create = |mode| self.tree.create_unnamed(id(parent), mode, handle);
             caller::creating(owner, mode, umask, create).map(|entry| (entry.id, entry))
         }));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.answer(parent, writer(request), reply, || self.tree.unlink(id(parent), name));
+        self.answer(Unlink, parent, writer(request), reply, || self.tree.unlink(id(parent), name));
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.answer(parent, writer(request), reply, || self.tree.remove_folder(id(parent), name));
+        self.answer(Rmdir, parent, writer(request), reply, || self.tree.remove_folder(id(parent), name));
     }
 
     #[rustfmt::skip]
@@ -195,7 +170,7 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         let flags = rustix::fs::RenameFlags::from_bits_retain(flags.bits());
         let rename = |_| self.tree.rename((id(parent), name), (id(new_parent), new_name), flags);
-        self.answer(parent, writer(request), reply, || match whiteout_owner {
+        self.answer(Rename, parent, writer(request), reply, || match whiteout_owner {
             Some(owner) => caller::creating(owner, 0, 0, rename),
             None => rename(0),
         });
@@ -203,7 +178,7 @@ impl<L: Layer> Filesystem for Server<L> {
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let access = convert::access(flags);
-        self.answer(node, Asker::Caller(request, access), reply, || {
+        self.answer(Open, node, Asker::Caller(request, access), reply, || {
             self.opening(request, access, |handle| Ok((id(node), self.open(id(node), handle, flags)?)))
         });
     }
@@ -214,7 +189,7 @@ impl<L: Layer> Filesystem for Server<L> {
         _: Option<LockOwner>, reply: ReplyData,
     ) {
         let size = size as usize;
-        self.pace.serve(weight(size), || READ_BUFFER.with_borrow_mut(|buffer| {
+        self.serve(Read, weight(size), || READ_BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size), 0);
             let len = attempt(&self.tree, node, || self.read_for(handle, id(node), &mut buffer[..size], offset));
             reply.send(len.map(|len| &buffer[..len]));
@@ -228,14 +203,14 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         let write = || self.write(request, via(node, handle), data, offset, (flags, open_flags)).map(|()| data.len() as u32);
         let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        self.pace.serve(weight(data.len()), || reply.send(attempt(&self.tree, node, || {
+        self.serve(Write, weight(data.len()), || reply.send(attempt(&self.tree, node, || {
             if is_writeback { write() } else { self.admitted(Asker::Handle(handle), write) }
         })));
     }
 
     fn flush(&self, _: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
         if self.tree.is_shared() {
-            self.answer_always(node, reply, || self.flush(node, handle, owner));
+            self.answer_always(Flush, node, reply, || self.flush(node, handle, owner));
         } else {
             reply.error(Errno::ENOSYS);
         }
@@ -247,7 +222,7 @@ impl<L: Layer> Filesystem for Server<L> {
         pid: u32, reply: ReplyLock,
     ) {
         let wanted = Wanted { handle, owner, pid, span: Span::of_records(first..=last), kind };
-        self.answer(node, Asker::Handle(handle), reply, || self.conflict(node, wanted));
+        self.answer(Lock, node, Asker::Handle(handle), reply, || self.conflict(node, wanted));
     }
 
     #[rustfmt::skip]
@@ -256,7 +231,7 @@ impl<L: Layer> Filesystem for Server<L> {
         kind: i32, pid: u32, may_wait: bool, reply: ReplyEmpty,
     ) {
         let wanted = Wanted { handle, owner, pid, span: Span::of_records(first..=last), kind };
-        self.pace.serve(Weight::Light, || self.set_lock(request, node, wanted, may_wait, reply));
+        self.serve(Lock, Weight::Light, || self.set_lock(request, node, wanted, may_wait, reply));
     }
 
     #[rustfmt::skip]
@@ -265,7 +240,7 @@ impl<L: Layer> Filesystem for Server<L> {
         may_wait: bool, reply: ReplyEmpty,
     ) {
         let wanted = Wanted { handle, owner, pid, span: Span::WHOLE_FILE, kind };
-        self.pace.serve(Weight::Light, || self.set_lock(request, node, wanted, may_wait, reply));
+        self.serve(Lock, Weight::Light, || self.set_lock(request, node, wanted, may_wait, reply));
     }
 
     /// Only a wait for a lock can be interrupted.
@@ -279,7 +254,7 @@ impl<L: Layer> Filesystem for Server<L> {
         &self, _: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        self.answer_always(node, reply, || {
+        self.answer_always(Release, node, reply, || {
             self.closed(id(node), handle);
             Ok(())
         });
@@ -287,14 +262,14 @@ impl<L: Layer> Filesystem for Server<L> {
 
     fn fsync(&self, _: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
         let sync = || self.tree.sync(via(node, handle), data_only);
-        self.answer_always(node, reply, || self.handles.synced(id(node), handle, sync()));
+        self.answer_always(Fsync, node, reply, || self.handles.synced(id(node), handle, sync()));
     }
 
     #[rustfmt::skip]
     fn fallocate(
         &self, _: &Request, node: INodeNo, handle: FileHandle, offset: u64, len: u64, mode: i32, reply: ReplyEmpty,
     ) {
-        self.answer(node, Asker::Handle(handle), reply, || self.fallocate(via(node, handle), offset, len, mode));
+        self.answer(Fallocate, node, Asker::Handle(handle), reply, || self.fallocate(via(node, handle), offset, len, mode));
     }
 
     fn lseek(
@@ -314,7 +289,7 @@ impl<L: Layer> Filesystem for Server<L> {
                 || tree.find_region(via(node, handle), region, offset.try_into().map_err(|_| past_end)?);
             reply.send(attempt(&tree, node, || Ok(find()?.ok_or(past_end)?)));
         };
-        self.pace.serve(Weight::Light, || {
+        self.serve(Lseek, Weight::Light, || {
             if !self.tree.may_be_dirty(id(node)) {
                 return seek();
             }
@@ -325,56 +300,69 @@ impl<L: Layer> Filesystem for Server<L> {
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        self.answer(node, reader(request), reply, || Ok(self.open_listing(id(node))));
+        if !self.sees_folders_open {
+            return reply.error(Errno::ENOSYS);
+        }
+        self.answer(Opendir, node, reader(request), reply, || Ok(self.open_listing(id(node))));
     }
 
-    #[rustfmt::skip]
-    fn readdirplus(
-        &self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus,
+    fn readdir(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        reply: ReplyDirectory,
     ) {
-        self.pace.serve(Weight::Light, || {
-            let fill = || self.listings.fill(&self.tree, id(node), handle, offset, &mut reply);
-            let result = attempt(&self.tree, node, || self.admitted(reader(request), fill));
-            match result {
-                Ok(()) => reply.ok(),
-                Err(errno) => reply.error(errno),
-            }
+        let at = Cursor { folder: id(node), handle, offset };
+        self.answer_listing(at, reader(request), reply, |reply| {
+            self.listings.fill_names(&self.tree, at, reply)
         });
     }
 
+    #[rustfmt::skip]
+    fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
+        let at = Cursor { folder: id(node), handle, offset };
+        self.answer_listing(at, reader(request), reply, |reply| self.listings.fill(&self.tree, at, reply));
+    }
+
     fn releasedir(&self, _: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.answer_always(node, reply, || {
+        self.answer_always(Releasedir, node, reply, || {
             self.listings.close(handle);
             Ok(())
         });
     }
 
     fn fsyncdir(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.answer(node, Asker::Anyone, reply, || self.tree.sync_folder(id(node)));
+        self.answer(Fsyncdir, node, Asker::Anyone, reply, || self.tree.sync_folder(id(node)));
     }
 
     fn statfs(&self, _: &Request, node: INodeNo, reply: ReplyStatfs) {
-        self.answer_always(node, reply, || self.tree.space());
+        self.answer_always(Statfs, node, reply, || self.tree.space());
     }
 
     #[rustfmt::skip]
     fn setxattr(
         &self, request: &Request, node: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty,
     ) {
-        self.answer(node, writer(request), reply, || self.set_attribute(request, id(node), name.as_bytes(), value, flags));
+        self.answer(Setxattr, node, writer(request), reply, || self.set_attribute(request, id(node), name.as_bytes(), value, flags));
     }
 
     fn getxattr(&self, request: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        self.answer(node, admission::for_attribute(request, name.as_bytes()), reply, || {
+        self.answer(Getxattr, node, admission::for_attribute(request, name.as_bytes()), reply, || {
             Ok((self.tree.attribute(id(node), name.as_bytes())?, room))
         });
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        self.answer(node, reader(request), reply, || Ok((self.attribute_list(request, id(node))?, room)));
+        self.answer(Listxattr, node, reader(request), reply, || {
+            Ok((self.attribute_list(request, id(node))?, room))
+        });
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.answer(node, writer(request), reply, || self.tree.remove_attribute(id(node), name.as_bytes()));
+        self.answer(Removexattr, node, writer(request), reply, || {
+            self.tree.remove_attribute(id(node), name.as_bytes())
+        });
     }
 }

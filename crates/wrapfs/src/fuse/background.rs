@@ -1,6 +1,6 @@
 //! The threads that keep the kernel's caches true.
 //!
-//! Dropping names or pages waits for locks that a request may hold, so no thread that serves
+//! Dropping names or a file's pages waits for locks that a request may hold, so no thread that serves
 //! requests may do it. No signal ends that wait: see `internal::connection`.
 
 use std::io;

@@ -11,6 +11,7 @@ use fuser::{INodeNo, Notifier};
 use super::background::notify;
 use super::door::Door;
 use super::gate::Passes;
+use super::meter::{Meter, Reading};
 use super::pace::Pace;
 use super::place::Place;
 use super::usage::{Pauses, Usage};
@@ -38,6 +39,9 @@ pub trait Controls: Send + Sync {
     /// Since the mount, or since it was last unlocked.
     fn pauses(&self) -> Pauses;
 
+    /// The requests since the mount.
+    fn requests(&self) -> Vec<Reading>;
+
     /// Refuses requests for good, runs `detach`, and stores what programs have written.
     fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()>;
 }
@@ -49,6 +53,7 @@ pub struct Served<L: Layer> {
     pub(super) passes: Arc<Passes>,
     pub(super) usage: Arc<Usage>,
     pub(super) pace: Arc<Pace>,
+    pub(super) meter: Arc<Meter>,
     pub(super) kernel: Notifier,
     pub(super) place: Place,
     pub(super) read_only: bool,
@@ -133,6 +138,10 @@ impl<L: Layer> Controls for Served<L> {
 
     fn pauses(&self) -> Pauses {
         self.usage.pauses()
+    }
+
+    fn requests(&self) -> Vec<Reading> {
+        self.meter.readings()
     }
 
     fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()> {

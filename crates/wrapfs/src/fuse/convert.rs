@@ -97,7 +97,7 @@ pub(super) fn device(rdev: u32) -> u64 {
     makedev((rdev >> 8) & 0xfff, (rdev & 0xff) | ((rdev >> 12) & 0xf_ff00))
 }
 
-fn file_type(kind: FileType) -> fuser::FileType {
+pub(super) fn file_type(kind: FileType) -> fuser::FileType {
     match kind {
         FileType::Directory => fuser::FileType::Directory,
         FileType::Symlink => fuser::FileType::Symlink,

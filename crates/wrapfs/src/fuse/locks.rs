@@ -13,11 +13,12 @@ use fuser::{FileHandle, INodeNo, LockOwner, Notifier, ReplyEmpty, Request};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
+use super::answer::attempt;
 use super::background::notify;
 use super::convert::{self, id};
 use super::gate::Asker;
 use super::reply::Reply;
-use super::server::{Server, attempt};
+use super::server::Server;
 use crate::Layer;
 use crate::disk::remote::LockKind;
 use crate::tree::{Lock, NodeId, Notice, Span, Tree};

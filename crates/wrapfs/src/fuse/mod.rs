@@ -2,6 +2,7 @@
 
 mod adapter;
 mod admission;
+mod answer;
 mod background;
 mod caller;
 pub(crate) mod controls;
@@ -11,6 +12,7 @@ pub(crate) mod gate;
 mod handles;
 mod listings;
 mod locks;
+pub(crate) mod meter;
 mod options;
 mod pace;
 mod place;
@@ -36,6 +38,7 @@ use self::door::Door;
 use self::gate::{Gate, Passes};
 use self::handles::Handles;
 use self::listings::Listings;
+use self::meter::Meter;
 pub use self::options::MountOptions;
 use self::pace::Pace;
 use self::place::Place;
@@ -71,6 +74,15 @@ pub enum Site<'a> {
     },
 }
 
+/// What is to be known about a view's use. Knowing costs requests.
+#[derive(Default)]
+pub struct Oversight {
+    /// Judges callers.
+    pub gate: Option<Arc<dyn Gate>>,
+    /// Whether listing a cached folder must end a [pause](usage::Pauses).
+    pub minds_pauses: bool,
+}
+
 /// Shows the folder `lower` through `layer` at `view`, which may be that same folder. Returns
 /// once the view works.
 ///
@@ -81,16 +93,16 @@ pub enum Site<'a> {
 /// # Errors
 /// If either is no folder, `view` lies inside `lower`, or the kernel or `fusermount3` refuses the mount.
 pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOptions) -> Result<Mount> {
-    serve(layer, lower, Site::Folder(view), options, None).map(|(mount, _)| mount)
+    serve(layer, lower, Site::Folder(view), options, Oversight::default()).map(|(mount, _)| mount)
 }
 
-/// Like [`mount`], with a gate and the controls.
+/// Like [`mount`], with oversight and the controls.
 pub fn serve<L: Layer>(
     layer: L,
     lower: OwnedFd,
     site: Site<'_>,
     options: &MountOptions,
-    gate: Option<Arc<dyn Gate>>,
+    Oversight { gate, minds_pauses }: Oversight,
 ) -> Result<(Mount, Arc<Served<L>>)> {
     if let Site::Folder(view) = site {
         place::check(lower.as_fd(), &view.canonicalize()?)?;
@@ -114,6 +126,7 @@ pub fn serve<L: Layer>(
     if gate.is_some() {
         tree.make_volatile(NodeId::ROOT);
     }
+    let sees_folders_open = gate.is_some() || minds_pauses || tree.is_shared();
     let threads = if tree.is_shared() { SHARED_THREADS } else { THREADS };
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let pace = Arc::new(Pace::new(threads, cores, tree.is_shared()));
@@ -121,16 +134,19 @@ pub fn serve<L: Layer>(
     let (door, usage, passes) =
         (Arc::<Door>::default(), Arc::<Usage>::default(), Arc::new(Passes::new(gate)));
     usage.restart();
+    let meter = Arc::<Meter>::default();
     let server = Server {
         door: Arc::clone(&door),
         passes: Arc::clone(&passes),
         usage: Arc::clone(&usage),
         tree: Arc::clone(&tree),
         pace: Arc::clone(&pace),
+        meter: Arc::clone(&meter),
         seeks,
         kernel: Arc::clone(&kernel),
         handles: Handles::default(),
-        listings: Listings::default(),
+        listings: Listings::new((settings.max_cached_folders / 2).min(64)),
+        sees_folders_open,
         waiters: Arc::default(),
     };
 
@@ -160,7 +176,8 @@ pub fn serve<L: Layer>(
 
     place.raise_readahead();
     let (shared, read_only) = (tree.is_shared(), options.read_only);
-    let served = Arc::new(Served { tree, door, passes, usage, pace, kernel: notifier, place, read_only });
+    let served =
+        Arc::new(Served { tree, door, passes, usage, pace, meter, kernel: notifier, place, read_only });
     let mount =
         Mount { connection, shared, unmounter, session: Mutex::new(Some(session)), controls: served.clone() };
     // Until it has asked, the kernel takes the view's root to be root's.

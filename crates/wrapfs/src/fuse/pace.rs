@@ -150,7 +150,13 @@ impl Pace {
             state.dense = since.elapsed() < POLL_TIME;
         }
         if state.listeners == 0 {
-            state.wants_listener = self.all_are_slow || state.streak >= weight.patience();
+            // A caller that shares this core sends its next request before the listener is back. Only a
+            // request that waits while another is unanswered proves a queue.
+            let patience = weight.patience();
+            if patience > 0 && state.streak >= patience && !self.has_request() {
+                state.streak = 0;
+            }
+            state.wants_listener = self.all_are_slow || state.streak >= patience;
             if state.wants_listener || !state.has_standby {
                 self.wake.notify_one();
             }

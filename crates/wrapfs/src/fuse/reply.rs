@@ -1,8 +1,9 @@
 //! Gives each kind of result to its kind of reply.
 
 use fuser::{
-    Errno, FileHandle, FopenFlags, Generation, ReplyAttr, ReplyCreate, ReplyData, ReplyEmpty, ReplyEntry,
-    ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr,
+    Errno, FileHandle, FopenFlags, Generation, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
+    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite,
+    ReplyXattr,
 };
 use rustix::fs::StatVfs;
 
@@ -32,6 +33,8 @@ macro_rules! replies {
 
 replies! {
     ReplyEmpty: |reply, (): ()| reply.ok();
+    ReplyDirectory: |reply, (): ()| reply.ok();
+    ReplyDirectoryPlus: |reply, (): ()| reply.ok();
     ReplyData: |reply, data: &[u8]| reply.data(data);
     ReplyData: |reply, data: Vec<u8>| reply.data(&data);
     ReplyWrite: |reply, len: u32| reply.written(len);

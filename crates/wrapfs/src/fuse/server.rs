@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 
@@ -12,12 +11,14 @@ use fuser::{
 use rustix::fs::{FallocateFlags, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
+use super::answer::attempt;
 use super::background::{Job, notify};
 use super::door::Door;
 use super::gate::Passes;
 use super::handles::Handles;
 use super::listings::Listings;
 use super::locks::Waiters;
+use super::meter::Meter;
 use super::pace::Pace;
 use super::usage::Usage;
 use super::{caller, convert};
@@ -30,40 +31,23 @@ pub(super) const MAX_TRANSFER: u32 = 1 << 20;
 pub(super) struct Server<L: Layer> {
     pub(super) tree: Arc<Tree<L>>,
     pub(super) pace: Arc<Pace>,
+    pub(super) meter: Arc<Meter>,
     /// Apart from the notices: the kernel holds a file's lock while it seeks, and a notice about a
     /// name can wait for a program that wants that lock.
     pub(super) seeks: Sender<Job>,
     pub(super) kernel: Arc<OnceLock<Notifier>>,
     pub(super) handles: Handles,
     pub(super) listings: Listings,
+    /// If not, the kernel opens and closes folders by itself, which saves two requests for each.
+    pub(super) sees_folders_open: bool,
     pub(super) waiters: Arc<Waiters>,
     pub(super) door: Arc<Door>,
     pub(super) passes: Arc<Passes>,
     pub(super) usage: Arc<Usage>,
 }
 
-/// Runs an operation on `node`, and turns its failure or panic into an errno. This is the one
-/// place that logs errors, and it logs no names. What a layer logs is within the span too.
-pub(super) fn attempt<L: Layer, T>(
-    tree: &Tree<L>,
-    node: INodeNo,
-    operation: impl FnOnce() -> io::Result<T>,
-) -> Result<T, fuser::Errno> {
-    let _span = tracing::error_span!("request", inode = tree.inode_number(convert::id(node))).entered();
-    let result = catch_unwind(AssertUnwindSafe(operation)).unwrap_or_else(|_| Err(io::Error::other("panic")));
-    result.map_err(|error| match error.raw_os_error() {
-        // The kernel would never send the operation again, and take some for done.
-        Some(libc::ENOSYS) => fuser::Errno::EOPNOTSUPP,
-        Some(errno) if errno != libc::EIO => fuser::Errno::from_i32(errno),
-        _ => {
-            tracing::error!("{error}");
-            fuser::Errno::EIO
-        }
-    })
-}
-
 impl<L: Layer> Server<L> {
-    pub(super) fn negotiate(&self, config: &mut KernelConfig) -> io::Result<()> {
+    pub(super) fn negotiate(&mut self, config: &mut KernelConfig) -> io::Result<()> {
         let needed = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_POSIX_ACL | InitFlags::FUSE_DONT_MASK;
         // Not ATOMIC_O_TRUNC: with it the kernel empties its own copy a second time, after letting go
         // of the file's lock, and so can lose track of what was stored in between.
@@ -72,7 +56,10 @@ impl<L: Layer> Server<L> {
         wanted |= if self.tree.is_shared() {
             InitFlags::FUSE_AUTO_INVAL_DATA | InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS
         } else {
-            InitFlags::FUSE_WRITEBACK_CACHE | InitFlags::FUSE_CACHE_SYMLINKS
+            // With READDIRPLUS_AUTO, a listing has attributes past its first part only if the program looks at them.
+            InitFlags::FUSE_WRITEBACK_CACHE
+                | InitFlags::FUSE_CACHE_SYMLINKS
+                | InitFlags::FUSE_READDIRPLUS_AUTO
         };
         if self.passes.has_gate() {
             // A stranger who gets inside the view would read the cached targets.
@@ -81,6 +68,7 @@ impl<L: Layer> Server<L> {
         config
             .add_capabilities(needed | (wanted & config.capabilities()))
             .map_err(|missing| io::Error::other(format!("this kernel's FUSE lacks {missing:?}")))?;
+        self.sees_folders_open |= !config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
         config.set_max_write(MAX_TRANSFER).expect("fuser allows larger writes");
         config.set_max_background(64).expect("fuser allows any limit but zero");
         Ok(())
@@ -230,12 +218,8 @@ impl<L: Layer> Server<L> {
     }
 
     pub(super) fn open_listing(&self, id: NodeId) -> (FileHandle, FopenFlags) {
-        let mut flags = FopenFlags::empty();
-        if self.tree.is_watched(id) {
-            flags |= FopenFlags::FOPEN_CACHE_DIR;
-            flags.set(FopenFlags::FOPEN_KEEP_CACHE, !self.tree.is_listing_worn(id));
-        }
-        (self.listings.open(), flags)
+        let cached = FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE;
+        (self.listings.open(), if self.tree.is_watched(id) { cached } else { FopenFlags::empty() })
     }
 
     fn narrow_mode(&self, id: NodeId, old: u32, new: u32) -> io::Result<()> {

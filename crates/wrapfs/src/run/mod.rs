@@ -57,6 +57,7 @@ fn serve<L: Layer>(
 ) -> Result<(), String> {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time();
     let _ = log.log_internal_errors(false).try_init();
+    sys::keep_heaps_small();
     let folder = File::open(&lower).map_err(|error| format!("cannot open {lower:?}: {error}"))?;
     let layer = new_layer(&lower).map_err(|error| format!("cannot use {lower:?}: {error}"))?;
     // Only now, so that Ctrl-C still ends a layer that asks for a passphrase.

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::client::{Client, plain_children, plain_metadata};
 use crate::disk::attributes;
-use crate::tree::{Access, Entry, Listing, NodeId};
+use crate::tree::{Access, Detail, Entry, Listing, NodeId};
 use crate::{Layer, Region};
 
 /// Asserts that both sides succeeded, or failed alike, and returns both values.
@@ -139,7 +139,7 @@ impl<L: Layer> Client<L> {
                 reply.extend(fits.then(|| (listed.name.to_owned(), listed.next, listed.entry)));
                 fits
             };
-            self.tree.list(id, &mut listing, position, &mut take).expect("list");
+            self.tree.list(id, &mut listing, position, Detail::Entries, &mut take).expect("list");
             let Some(last) = reply.last() else { break };
             position = last.1;
             if found.len() % 2 == 1 {

@@ -147,15 +147,9 @@ impl<L: Layer> Tree<L> {
     fn open_new(&self, node: &Arc<Node<L>>, fd: OwnedFd, status: Status, handle: Handle) -> Result<Entry> {
         self.add_handle(node, handle, Some((fd, Access::Write, 0)));
         self.opened(node, 0, None);
-        self.entry(node, self.backdated(status)).inspect_err(|_| _ = self.close(node.id, handle))
-    }
-
-    /// The kernel sends a written file's times only if the write changed them, and one in the
-    /// clock tick of the creation would not. The stored time would then be that of the flush.
-    fn backdated(&self, mut status: Status) -> Status {
-        if !self.is_shared() && status.changed.tv_nsec > 0 {
-            status.changed.tv_nsec -= 1;
+        if let Some(open) = node.open_file().filter(|_| !self.is_shared()) {
+            open.first_time.begin(status.modified);
         }
-        status
+        self.entry(node, status).inspect_err(|_| _ = self.close(node.id, handle))
     }
 }

@@ -23,16 +23,8 @@ use crate::{Layer, LowerFile, Region, StoredName};
 
 const CHUNK: usize = 256 << 10;
 
-/// What a file that is open for writing would lose with its name.
-#[derive(Default)]
-pub(super) struct AtStake {
-    /// It has been changed since it was opened, or last copied.
-    pub(super) changed: bool,
-    copy: Option<Box<Kept>>,
-}
-
 /// The latest copy, as it was left.
-struct Kept {
+pub(super) struct Kept {
     folder: NodeId,
     stored: StoredName,
     status: Status,
@@ -50,7 +42,7 @@ impl<L: Layer> Tree<L> {
         self.keep_or_log(node);
         let mut state = node.state.lock();
         if state.writers <= 1 {
-            state.at_stake = AtStake::default();
+            (state.is_at_stake, state.copy) = (false, None);
         }
     }
 
@@ -71,14 +63,14 @@ impl<L: Layer> Tree<L> {
 
     /// Returns once the copy is durable, if one is needed.
     pub(super) fn keep_if_displaced(&self, node: &Arc<Node<L>>) -> Result<()> {
-        let Some(open) = node.open_file().filter(|_| node.state.lock().at_stake.changed) else {
+        let Some(open) = node.open_file().filter(|_| node.state.lock().is_at_stake) else {
             return Ok(());
         };
         let Some(place) = self.lost_for_good(node, open.fd().as_fd()) else { return Ok(()) };
         open.alone(|file| {
-            let changed = std::mem::take(&mut node.state.lock().at_stake.changed);
+            let changed = std::mem::take(&mut node.state.lock().is_at_stake);
             let result = if changed { self.keep(node, file, place) } else { Ok(()) };
-            result.inspect_err(|_| node.state.lock().at_stake.changed = true)
+            result.inspect_err(|_| node.state.lock().is_at_stake = true)
         })
     }
 
@@ -92,7 +84,7 @@ impl<L: Layer> Tree<L> {
             if is_linked && place.folder.is_none() {
                 return None;
             }
-            if node.state.lock().at_stake.copy.is_some()
+            if node.state.lock().copy.is_some()
                 || !is_linked
                 || began.get_or_insert_with(Instant::now).elapsed() > VERDICT_TIME
             {
@@ -181,7 +173,7 @@ impl<L: Layer> Tree<L> {
                     (now.identity, now.stamp()) == (kept.status.identity, kept.status.stamp())
                 })
         };
-        let earlier = node.state.lock().at_stake.copy.take();
+        let earlier = node.state.lock().copy.take();
         let replace =
             |kept: &Kept| retry(|| fs::renameat(folder, stored.as_os_str(), folder, kept.stored.as_os_str()));
         if let Some(kept) = earlier.filter(|kept| is_as_left(kept) && replace(kept).is_ok()) {
@@ -194,7 +186,7 @@ impl<L: Layer> Tree<L> {
         folder.expire(folder.clear_name(&stored)?.into_iter().chain([name]));
         (self.notify)(Notice::Contents(folder.node.id));
         let kept = Kept { folder: folder.node.id, stored, status: Status::of(copy.as_fd())? };
-        node.state.lock().at_stake.copy = Some(Box::new(kept));
+        node.state.lock().copy = Some(Box::new(kept));
         side_file::sync_folder(folder.as_fd())
     }
 }

@@ -11,6 +11,7 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use super::contain::contain;
+use super::first_time::FirstTime;
 use super::node::{Node, NodeId};
 use super::prefill::Prefill;
 use super::shared::{Opening, SharedFile, To};
@@ -18,6 +19,9 @@ use super::{Access, Handle, Tree, Via, errno};
 use crate::disk::{self, DiskFile, Status};
 use crate::layer::read_fully;
 use crate::{Layer, LowerFile, Region};
+
+/// The kernel sends a file of this size in one request.
+const SMALL_FILE: usize = 128 << 10;
 
 pub(super) struct OpenFile<L: Layer> {
     below: Arc<DiskFile>,
@@ -27,6 +31,17 @@ pub(super) struct OpenFile<L: Layer> {
     io: Arc<RwLock<L::File>>,
     /// Takes the place of `io` in shared mode, where `below` serves only to reach the inode.
     pub(super) shared: Option<Arc<SharedFile<L>>>,
+    pub(super) first_time: FirstTime,
+}
+
+/// Of a change to the contents.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A write that may well be all of a small file.
+    SmallFill,
+    /// No other call may use the file meanwhile.
+    Alone,
+    Other,
 }
 
 impl<L: Layer> OpenFile<L> {
@@ -85,10 +100,13 @@ impl<L: Layer> Tree<L> {
     pub(crate) fn close(&self, id: NodeId, handle: impl Into<Handle>) -> bool {
         let handle = handle.into();
         let Some(node) = self.table.lock().get(id) else { return true };
+        let open = node.open_file();
         if handle.access() == Access::Write {
+            if let Some(open) = open.as_ref().filter(|_| node.state.lock().writers == 1) {
+                self.settle_first_time(&node, open);
+            }
             self.keep_at_close(&node);
         }
-        let open = node.open_file();
         if let Some(shared) = open.as_ref().and_then(|open| open.shared.as_ref()) {
             shared.remove(handle);
         }
@@ -99,9 +117,6 @@ impl<L: Layer> Tree<L> {
         if was_last {
             let last = state.open.take();
             state.volatile = false;
-            if let Some(parent) = state.parent() {
-                self.count_closed(&parent);
-            }
             if state.diverged {
                 self.retire(&node, &mut state);
             }
@@ -165,21 +180,22 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn write(&self, via: impl Into<Via>, data: &[u8], offset: u64) -> Result<()> {
-        self.changing(via.into(), false, |layer, file, below| layer.write(file, below, data, offset))
+        let kind = if offset == 0 && data.len() <= SMALL_FILE { Kind::SmallFill } else { Kind::Other };
+        self.changing(via.into(), kind, |layer, file, below| layer.write(file, below, data, offset))
     }
 
     pub(crate) fn set_size(&self, via: impl Into<Via>, size: u64) -> Result<()> {
-        self.changing(via.into(), false, |layer, file, below| layer.set_size(file, below, size))
+        self.changing(via.into(), Kind::Other, |layer, file, below| layer.set_size(file, below, size))
     }
 
     pub(crate) fn punch_hole(&self, via: impl Into<Via>, range: Range<u64>) -> Result<()> {
-        self.changing(via.into(), false, |layer, file, below| layer.punch_hole(file, below, range))
+        self.changing(via.into(), Kind::Other, |layer, file, below| layer.punch_hole(file, below, range))
     }
 
     /// Reserves space, and if `grow`, makes the file reach to its end.
     pub(crate) fn allocate(&self, via: impl Into<Via>, range: Range<u64>, grow: bool) -> Result<()> {
         // Alone, or a write that grew the file just then would be cut off.
-        self.changing(via.into(), true, |layer, file, below| {
+        self.changing(via.into(), Kind::Alone, |layer, file, below| {
             layer.reserve(file, below, range.clone())?;
             if grow && layer.clear_size(below.size()?) < range.end {
                 layer.set_size(file, below, range.end)?;
@@ -220,7 +236,8 @@ impl<L: Layer> Tree<L> {
                     Arc::clone(&self.is_in_haste),
                 ));
             }
-            let replaced = state.open.replace(Arc::new(OpenFile { below, access, io, shared }));
+            let open = OpenFile { below, access, io, shared, first_time: FirstTime::default() };
+            let replaced = state.open.replace(Arc::new(open));
             state.count_handle(handle);
             // This may close a descriptor.
             drop(state);
@@ -276,7 +293,7 @@ impl<L: Layer> Tree<L> {
     pub(super) fn changing(
         &self,
         via: Via,
-        alone: bool,
+        kind: Kind,
         call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>,
     ) -> Result<()> {
         let node = self.node(via.node)?;
@@ -287,13 +304,14 @@ impl<L: Layer> Tree<L> {
             let layer = &*self.layer.get()?;
             if let (Some(shared), Some(opening), Some(timer)) = (&open.shared, &opening, &self.timer) {
                 shared.changing(opening, timer, |file, below| call(layer, file, below))
-            } else if alone || !layer.writes_in_parallel() {
+            } else if kind == Kind::Alone || !layer.writes_in_parallel() {
                 call(layer, &open.io.write(), &*open.below)
             } else {
                 call(layer, &open.io.read(), &*open.below)
             }
         };
         let result = contain(locked, || open.forget_state());
+        open.first_time.changed(open.below.as_fd(), kind == Kind::SmallFill && result.is_ok());
         if let Some(errno) = opening.as_ref().map_or(&open.below, |opening| &opening.below).take_failure() {
             self.unreported.lock().insert(node.lasting_identity(), errno);
         }

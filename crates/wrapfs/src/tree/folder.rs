@@ -93,6 +93,7 @@ impl<L: Layer> Folder<'_, L> {
         stored: &StoredName,
         create: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        self.note_change();
         let result =
             self.ask(|layer, state| layer.before_create(state, self, name, stored)).and_then(|()| create());
         if result.is_err() {
@@ -110,10 +111,15 @@ impl<L: Layer> Folder<'_, L> {
     /// Lets the layer tidy up after an entry. Its failure only leaves litter, and must not be
     /// reported as the failure of an operation that took place.
     pub(super) fn tidy_after(&self, stored: &StoredName) {
+        self.note_change();
         match self.ask(|layer, state| layer.after_remove(state, self, stored)) {
             Ok(names) => self.expire(names),
             Err(error) => tracing::warn!(%error, "could not remove a side file"),
         }
+    }
+
+    fn note_change(&self) {
+        self.node.folder.iter().for_each(|part| part.progress.entry_came_or_went());
     }
 
     /// Has the kernel look these names up again.

@@ -97,7 +97,7 @@ impl<L: Layer> Tree<L> {
     pub(super) fn begin_change<'a>(&self, node: &'a Node<L>, fd: &Arc<OwnedFd>) -> Result<OwnChange<'a, L>> {
         let mut change = OwnChange { node, fd: Arc::clone(fd), counted: false, before: None };
         let mut state = node.state.lock();
-        state.at_stake.changed |= state.writers > 0;
+        state.is_at_stake |= state.writers > 0;
         if !self.keeps_stamp(node) {
             return Ok(change);
         }
@@ -128,8 +128,7 @@ impl<L: Layer> Tree<L> {
     /// The kernel has dropped its inode. Any lookups that are left are still on their way, and the
     /// first to arrive gives the next inode a size that it will never ask about again.
     pub(crate) fn evicted(&self, id: NodeId, lookups: u64) {
-        self.forget(id, lookups);
-        let Some((node, left)) = self.table.lock().with_lookups(id) else { return };
+        let Some((node, left @ 1..)) = self.release(id, lookups) else { return };
         if lookups > 0 && self.keeps_stamp(&node) && left > node.state.lock().fresh_lookups.into() {
             self.diverge(&node);
         }

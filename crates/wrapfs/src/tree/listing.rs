@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::folder::Folder;
 use super::node::NodeId;
-use super::{Entry, Tree, table};
+use super::{Entry, Notice, Tree, table};
 use crate::disk::{FolderReader, Identity, RawEntry};
 use crate::{Layer, StoredName};
 
@@ -24,6 +24,13 @@ pub(crate) struct Listing {
     is_first: bool,
 }
 
+/// How much a listing tells of each entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Names,
+    Entries,
+}
+
 pub(crate) struct Listed<'a> {
     pub(crate) name: &'a OsStr,
     pub(crate) inode: u64,
@@ -31,7 +38,7 @@ pub(crate) struct Listed<'a> {
     /// Where the listing goes on. These are the lower folder's own positions, which hold across
     /// openings and changes as well as its do. In shared mode they hold for one opening.
     pub(crate) next: u64,
-    /// A counted lookup. `None` for `.` and `..`, and where the entry cannot be looked at.
+    /// A counted lookup. `None` for [`Detail::Names`], for `.` and `..`, and where the entry cannot be looked at.
     pub(crate) entry: Option<Entry>,
 }
 
@@ -43,6 +50,7 @@ impl<L: Layer> Tree<L> {
         id: NodeId,
         listing: &mut Listing,
         position: u64,
+        detail: Detail,
         take: &mut dyn FnMut(&Listed<'_>) -> bool,
     ) -> Result<()> {
         let folder = self.folder(self.node(id)?)?;
@@ -72,7 +80,7 @@ impl<L: Layer> Tree<L> {
         };
         let result = (|| {
             while let Some(raw) = reader.peek()?
-                && self.offer(&folder, raw, &mut take)?
+                && self.offer(&folder, raw, detail, &mut take)?
             {
                 if is_first && raw.kind == FileType::Directory {
                     subfolders.extend(StoredName::new(raw.name.as_slice()));
@@ -81,7 +89,7 @@ impl<L: Layer> Tree<L> {
             }
             Ok(())
         })();
-        part.wear.count_listed(position, taken);
+        part.progress.listed(taken == 0 && result.is_ok());
         if is_first && (position == 0 || !subfolders.is_empty()) {
             self.scout.listed(&folder.fd, subfolders);
         }
@@ -90,11 +98,19 @@ impl<L: Layer> Tree<L> {
         if taken > 0 { Ok(()) } else { result }
     }
 
+    /// A listing has ended that the kernel caches whether or not it should.
+    pub(crate) fn listed_unasked(&self, id: NodeId) {
+        if !self.is_watched(id) {
+            (self.notify)(Notice::Contents(id));
+        }
+    }
+
     /// Returns whether to go on.
     fn offer(
         &self,
         folder: &Folder<'_, L>,
         raw: &RawEntry,
+        detail: Detail,
         take: &mut dyn FnMut(&Listed<'_>) -> bool,
     ) -> Result<bool> {
         let inode = table::inode_number(
@@ -105,6 +121,11 @@ impl<L: Layer> Tree<L> {
             Listed { name: OsStr::from_bytes(&raw.name), inode, kind: raw.kind, next: raw.next, entry: None };
         let Ok(stored) = StoredName::new(raw.name.as_slice()) else { return Ok(take(&bare)) };
         let Some(name) = &folder.clear_name(&stored)? else { return Ok(true) };
+        if detail == Detail::Names {
+            let look = || folder.status_of(&stored).ok().flatten().map_or(raw.kind, |status| status.kind);
+            let kind = if raw.kind == FileType::Unknown { look() } else { raw.kind };
+            return Ok(take(&Listed { name, kind, ..bare }));
+        }
         match self.entry_at(folder, &stored) {
             Ok(None) => Ok(true),
             Ok(Some(entry)) => {

@@ -12,7 +12,7 @@ use super::folder::Folder;
 use super::node::{Node, NodeId};
 use super::{Tree, table};
 use crate::disk::Status;
-use crate::{Layer, StoredName};
+use crate::{Layer, StoredName, sys};
 
 /// A node as programs see it.
 #[derive(Clone, Copy, Debug)]
@@ -35,14 +35,27 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn forget(&self, id: NodeId, lookups: u64) {
-        let node = self.table.lock().release(id, lookups);
-        if let Some(node) = node {
+        self.release(id, lookups);
+    }
+
+    /// Returns the node and its lookups that are left. Once none is, `id` may already be another node's.
+    pub(super) fn release(&self, id: NodeId, lookups: u64) -> Option<(Arc<Node<L>>, u64)> {
+        let mut table = self.table.lock();
+        let (node, left) = table.release(id, lookups)?;
+        let has_shrunk = table.take_shrinkage();
+        drop(table);
+        if left == 0 {
             self.stop_watching(&node);
             let mut state = node.state.lock();
             if let Some(fd) = state.held.take().filter(|_| state.links().is_empty()) {
                 self.reaper.close(fd);
             }
         }
+        if has_shrunk {
+            self.watched.lock().shrink_to_fit();
+            sys::return_free_memory();
+        }
+        Some((node, left))
     }
 
     /// How many lookups of the node the kernel holds.

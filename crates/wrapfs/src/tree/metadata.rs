@@ -82,6 +82,8 @@ impl<L: Layer> Tree<L> {
             disk::set_mode(fd.as_fd(), mode)?;
         }
         if changes.accessed.is_some() || changes.modified.is_some() {
+            let sent = node.open_file().zip(changes.modified);
+            let hides_write = sent.is_some_and(|(open, modified)| open.first_time.hear(modified));
             let change = self.begin_change(&node, &fd)?;
             // The kernel sends a file's times after each link, unlink and rename.
             let is_echo = |before: &Status| {
@@ -91,13 +93,16 @@ impl<L: Layer> Tree<L> {
             };
             // It does so even while it holds back the writes that they come from. A backup must not get
             // the new time with the old contents, and the writes will move the time when they arrive.
-            let is_early = |before: &Status| {
-                changes.is_times_only()
-                    && changes.handle.is_some()
-                    && changes.modified > Some(before.modified)
+            let is_early = |written: Timespec| {
+                changes.is_times_only() && changes.handle.is_some() && changes.modified > Some(written)
             };
-            if !change.before.as_ref().is_some_and(|before| is_echo(before) || is_early(before)) {
-                set_times(fd.as_fd(), changes)?;
+            match change.before {
+                Some(before) if is_echo(&before) => {}
+                Some(Status { changed: written, .. }) if hides_write && is_early(written) => {
+                    set_times(fd.as_fd(), &Changes { modified: Some(written), ..*changes })?;
+                }
+                Some(before) if !hides_write && is_early(before.modified) => {}
+                _ => set_times(fd.as_fd(), changes)?,
             }
             return self.entry(&node, change.finish()?);
         }

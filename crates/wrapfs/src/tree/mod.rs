@@ -8,8 +8,10 @@ mod contain;
 mod create;
 mod displaced;
 mod files;
+mod first_time;
 mod folder;
 mod freshness;
+mod half_listed;
 mod handle;
 mod identify;
 mod listing;
@@ -28,13 +30,12 @@ mod table;
 #[cfg(any(feature = "testkit", feature = "internal"))]
 mod unmounted;
 mod unwatched;
-mod wear;
 mod withdraw;
 
 use std::collections::{HashMap, VecDeque};
 use std::io::Result;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -45,7 +46,7 @@ use rustix::io::Errno;
 pub(crate) use self::create::NewEntry;
 pub(crate) use self::freshness::Notice;
 pub(crate) use self::handle::{Access, Handle, Via};
-pub(crate) use self::listing::{Listed, Listing};
+pub(crate) use self::listing::{Detail, Listed, Listing};
 pub(crate) use self::lookup::Entry;
 pub(crate) use self::metadata::Changes;
 use self::node::Node;
@@ -96,8 +97,6 @@ pub(crate) struct Tree<L: Layer> {
     /// When a request was last answered with `ESTALE`.
     last_stale: Mutex<Option<Instant>>,
     scout: Scout,
-    /// Rises as files are used, and falls as folders are.
-    recent_openings: AtomicU32,
     atime_flag: OFlags,
     notify: Box<dyn Fn(Notice) + Send + Sync>,
 }
@@ -135,7 +134,6 @@ impl<L: Layer> Tree<L> {
             is_in_haste: Arc::default(),
             last_stale: Mutex::default(),
             scout: Scout::start()?,
-            recent_openings: AtomicU32::new(0),
             atime_flag: if settings.keep_atime { OFlags::NOATIME } else { OFlags::empty() },
             notify: Box::new(notify),
         };

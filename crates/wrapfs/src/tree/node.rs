@@ -6,11 +6,12 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, MutexGuard, Once};
 use rustix::fs::FileType;
+use smallvec::SmallVec;
 
-use super::displaced::AtStake;
+use super::displaced::Kept;
 use super::files::OpenFile;
+use super::half_listed::Progress;
 use super::unwatched::Beliefs;
-use super::wear::Wear;
 use super::{Access, Handle};
 use crate::disk::{Identity, Stamp, Status};
 use crate::watch::WatchId;
@@ -27,6 +28,7 @@ impl NodeId {
     pub(crate) const ROOT: Self = Self(1);
 }
 
+/// There can be millions, so each field counts.
 pub(super) struct Node<L: Layer> {
     pub(super) id: NodeId,
     pub(super) identity: Identity,
@@ -45,7 +47,7 @@ pub(super) struct FolderPart<L: Layer> {
     pub(super) layer_state: Mutex<Arc<L::Folder>>,
     beliefs: OnceLock<Box<Mutex<Beliefs>>>,
     pub(super) was_listed: AtomicBool,
-    pub(super) wear: Wear,
+    pub(super) progress: Progress,
 }
 
 /// A place where the inode was seen.
@@ -56,7 +58,7 @@ pub(super) struct Link<L: Layer> {
 
 pub(super) struct State<L: Layer> {
     /// The newest is last.
-    links: Vec<Link<L>>,
+    links: SmallVec<[Link<L>; 1]>,
     /// Changes whenever `links` does, so that a failure to follow one can be told from a race.
     pub(super) links_version: u32,
     /// Whether the kernel may know links that are not in `links`.
@@ -68,7 +70,9 @@ pub(super) struct State<L: Layer> {
     pub(super) open: Option<Arc<OpenFile<L>>>,
     pub(super) handles: u32,
     pub(super) writers: u32,
-    pub(super) at_stake: AtStake,
+    /// It is open for writing, and has been changed since it was opened or last [copied](super::displaced).
+    pub(super) is_at_stake: bool,
+    pub(super) copy: Option<Box<Kept>>,
     /// What the contents looked like when the kernel's cache was last known to match them.
     pub(super) stamp: Stamp,
     /// Changes of our own that are under way, and so make `stamp` wrong for now.
@@ -93,11 +97,11 @@ impl<L: Layer> Node<L> {
                 layer_state: Mutex::default(),
                 beliefs: OnceLock::new(),
                 was_listed: AtomicBool::new(false),
-                wear: Wear::default(),
+                progress: Progress::default(),
             })
         });
         let state = State {
-            links: Vec::new(),
+            links: SmallVec::new(),
             links_version: 0,
             links_dropped: false,
             held: None,
@@ -105,7 +109,8 @@ impl<L: Layer> Node<L> {
             open: None,
             handles: 0,
             writers: 0,
-            at_stake: AtStake::default(),
+            is_at_stake: false,
+            copy: None,
             stamp: status.stamp(),
             changing: 0,
             changes: 0,

@@ -1,9 +1,10 @@
 //! The nodes that the kernel holds, with their lookup counts.
 
-use std::collections::HashMap;
 use std::io::Result;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::node::{Node, NodeId};
 use super::places::{Place, Places};
@@ -39,6 +40,8 @@ pub(super) struct Table<L: Layer> {
     numbers: Numbers,
     /// Takes the place of `aliases` unless numbers are unique.
     places: Places,
+    /// Since the table last shrank.
+    most_nodes: usize,
     next_alias: u64,
     next_made_up: u64,
     root: Identity,
@@ -67,13 +70,14 @@ impl Numbers {
 impl<L: Layer> Table<L> {
     pub(super) fn new(root: Arc<Node<L>>, numbers: Numbers) -> Self {
         Self {
-            aliases: HashMap::from([(root.identity, Some(root.id))]),
+            aliases: HashMap::from_iter([(root.identity, Some(root.id))]),
+            most_nodes: 0,
             next_alias: FIRST_ALIAS,
             next_made_up: FIRST_MADE_UP,
             numbers,
             places: Places::default(),
             root: root.identity,
-            nodes: HashMap::from([(root.id, (root, 1))]),
+            nodes: HashMap::from_iter([(root.id, (root, 1))]),
         }
     }
 
@@ -173,14 +177,15 @@ impl<L: Layer> Table<L> {
         node
     }
 
-    /// Returns the node if these were its last lookups.
-    pub(super) fn release(&mut self, id: NodeId, lookups: u64) -> Option<Arc<Node<L>>> {
+    /// Returns the node, and the lookups that are left.
+    pub(super) fn release(&mut self, id: NodeId, lookups: u64) -> Option<(Arc<Node<L>>, u64)> {
         let (node, count) = self.nodes.get_mut(&id).filter(|_| id != NodeId::ROOT)?;
         *count = count.saturating_sub(lookups);
-        if *count > 0 {
-            return None;
-        }
         let node = Arc::clone(node);
+        if *count > 0 {
+            return Some((node, *count));
+        }
+        self.most_nodes = self.most_nodes.max(self.nodes.len());
         let was_current = self.is_current(&node);
         self.nodes.remove(&id);
         if self.goes_by_place() {
@@ -188,10 +193,20 @@ impl<L: Layer> Table<L> {
         } else if was_current || self.aliases.get(&node.identity) == Some(&None) {
             self.set_current(node.identity, None);
         }
-        if self.nodes.len() < self.nodes.capacity() / 8 {
-            self.nodes.shrink_to(self.nodes.len() * 2);
+        Some((node, 0))
+    }
+
+    /// Whether so many nodes have gone since the last yes that their memory is worth giving back. That takes
+    /// time for each node that is left, so it waits until half have gone.
+    pub(super) fn take_shrinkage(&mut self) -> bool {
+        const FEW: usize = 1024;
+        let has_shrunk = self.most_nodes >= 2 * self.nodes.len() + FEW;
+        if has_shrunk {
+            self.most_nodes = 0;
+            self.nodes.shrink_to_fit();
+            self.aliases.shrink_to_fit();
         }
-        Some(node)
+        has_shrunk
     }
 
     /// Makes the inode's next lookup give a new node, unless this one has a successor already.

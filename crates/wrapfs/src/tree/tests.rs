@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::table::inode_number;
-use super::{Access, Entry, Listing, NodeId, Settings, Tree, errno};
+use super::{Access, Detail, Entry, Listing, NodeId, Settings, Tree, errno};
 use crate::Layer;
 use crate::disk::Identity;
 
@@ -155,7 +155,7 @@ fn an_entry_that_does_not_fit_the_reply_is_not_counted() {
         taken.extend(listed.entry.filter(|_| fits));
         fits
     };
-    fixture.tree.list(NodeId::ROOT, &mut Listing::default(), 0, &mut take).unwrap();
+    fixture.tree.list(NodeId::ROOT, &mut Listing::default(), 0, Detail::Entries, &mut take).unwrap();
     assert_eq!((taken.len(), fixture.tree.node_count()), (2, 3));
 }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Result;
 use std::path::Path;
 
-use super::{Listing, NodeId, Notice, Settings, Tree};
+use super::{Detail, Listing, NodeId, Notice, Settings, Tree};
 use crate::Layer;
 
 impl<L: Layer> Tree<L> {
@@ -23,7 +23,7 @@ impl<L: Layer> Tree<L> {
     /// A folder's clear names.
     pub(crate) fn names(&self, folder: NodeId) -> Result<Vec<OsString>> {
         let mut names = Vec::new();
-        self.list(folder, &mut Listing::default(), 0, &mut |listed| {
+        self.list(folder, &mut Listing::default(), 0, Detail::Entries, &mut |listed| {
             if let Some(entry) = listed.entry {
                 names.push(listed.name.to_owned());
                 self.forget(entry.id, 1);

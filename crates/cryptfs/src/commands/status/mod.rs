@@ -1,6 +1,7 @@
 //! `cryptfs status`.
 
 mod access;
+mod requests;
 
 use std::fmt::Write as _;
 use std::io::ErrorKind;
@@ -19,18 +20,20 @@ use crate::system::{self, paths};
 use crate::warning::Warning;
 
 /// Prints every view, or only the one at `view`.
-pub fn run(view: Option<&Path>, json: bool) -> Result<()> {
+pub fn run(view: Option<&Path>, with_requests: bool, json: bool) -> Result<()> {
     let entries = match view.map(paths::resolve).transpose()? {
         Some(point) => vec![mounts::named_view(point)?],
         None => mounts::views()?,
     };
     let views: Vec<View> = entries.into_iter().map(View::ask).collect();
     let text = if json {
-        output::ascii_json(&json!({ "mounts": views.iter().map(View::json).collect::<Vec<_>>() }))
+        output::ascii_json(
+            &json!({ "mounts": views.iter().map(|view| view.json(with_requests)).collect::<Vec<_>>() }),
+        )
     } else if views.is_empty() {
         "No Cryptfs view is mounted.\n".into()
     } else {
-        views.iter().map(View::text).collect::<Vec<_>>().join("\n")
+        views.iter().map(|view| view.text(with_requests)).collect::<Vec<_>>().join("\n")
     };
     match output::print(&text) {
         // A reader such as `head` has seen all that it wants.
@@ -127,7 +130,7 @@ impl View {
         }
     }
 
-    fn text(&self) -> String {
+    fn text(&self, with_requests: bool) -> String {
         let (status, warning) = (self.status.as_ref(), self.warning());
         let rows = [
             ("lower", Some(escape(self.lower()))),
@@ -154,10 +157,13 @@ impl View {
                 let _ = writeln!(text, "  {:9}{}", format!("{label}:"), escape(value));
             }
         }
+        if let Some(status) = status.filter(|_| with_requests) {
+            text = text + "\n" + &requests::table(&status.requests);
+        }
         text
     }
 
-    fn json(&self) -> Value {
+    fn json(&self, with_requests: bool) -> Value {
         let status = self.status.as_ref();
         let warning = self.warning().map(|warning| warning.to_string());
         let mut item = json!({
@@ -181,6 +187,9 @@ impl View {
         output::set_name(&mut item, "lower", self.lower());
         if let Some(path) = status.and_then(|status| status.ciphertext.as_ref()) {
             output::set_name(&mut item, "ciphertext", path);
+        }
+        if with_requests {
+            item["requests"] = json!(status.map(|status| &status.requests));
         }
         item
     }

@@ -33,6 +33,18 @@ fn an_open_file_is_use_and_status_is_not() {
 }
 
 #[test]
+fn listing_a_cached_folder_is_use() {
+    as_root(|shell| {
+        shell.ok(&format!("{MOUNT_NEW} --idle 2s"));
+        for _ in 0..15 {
+            assert_eq!(fs::read_dir(shell.path("view")).unwrap().count(), 0);
+            sleep(Duration::from_millis(200));
+        }
+        await_lock(shell);
+    });
+}
+
+#[test]
 fn expiry_stores_what_was_written_and_locks_in_spite_of_it() {
     as_root(|root| {
         let mut owner = Terminal::of(root, &User::current());

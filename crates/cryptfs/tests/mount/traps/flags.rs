@@ -119,6 +119,7 @@ fn a_late_flush_keeps_the_setuid_bit_that_was_set(sandbox: &Sandbox) {
 test_as_root_and_user!(
     a_late_flush_keeps_the_time_that_was_set,
     a_late_flush_keeps_the_setuid_bit_that_was_set,
+    a_new_file_is_stored_with_the_time_that_it_showed,
 );
 
 #[test]
@@ -139,5 +140,30 @@ fn a_late_flush_keeps_the_time_of_a_write_just_after_creation() {
             let found: Vec<_> = names().map(|name| stat(view.join(name)).modified().unwrap()).collect();
             assert_eq!(found, written);
         });
+    });
+}
+
+/// Whether the kernel sends a new file's time depends on the tick of its clock, so each way is tried many times.
+fn a_new_file_is_stored_with_the_time_that_it_showed(sandbox: &Sandbox) {
+    let mut view = sandbox.volume("lower").mount("");
+    let (bytes, pause) = (noise(1, 200 << 10), || thread::sleep(Duration::from_millis(12)));
+    let ways: [&dyn Fn(&fs::File); 6] = [
+        &|file| file.write_all_at(&bytes, 0).unwrap(),
+        &|file| [0, 1 << 20].into_iter().for_each(|at| file.write_all_at(b"text", at).unwrap()),
+        &|file| (0..2).for_each(|at| file.write_all_at(b"x", at).and_then(|()| file.sync_all()).unwrap()),
+        &|file| (0..2).map(|_| pause()).for_each(|()| file.write_all_at(b"text", 0).unwrap()),
+        &|file| file.write_all_at(b"text", 0).and_then(|()| file.set_len(2)).unwrap(),
+        &|file| file.write_all_at(b"text", 0).map(|()| chmod(path_of(file), 0o400)).unwrap(),
+    ];
+    let files = Vec::from_iter(ways.iter().cycle().take(48).enumerate().map(|(number, way)| {
+        let path = view.join(format!("way {} of {number}", number % ways.len()));
+        let file = open_rw(&path);
+        way(&file);
+        (path, file.metadata().unwrap().modified().unwrap(), file)
+    }));
+    pause();
+    let shown = Vec::from_iter(files.into_iter().map(|(path, time, _)| (path, time)));
+    now_and_after_remount(&mut view, |_| {
+        shown.iter().for_each(|(path, time)| assert_eq!(stat(path).modified().unwrap(), *time, "{path:?}"));
     });
 }

@@ -10,6 +10,7 @@ use super::SharedFile;
 use super::turn::Turn;
 use crate::Layer;
 use crate::disk::{Status, remote};
+use crate::tree::files::Kind;
 use crate::tree::node::Node;
 use crate::tree::{NodeId, Notice, Tree, Via};
 
@@ -53,7 +54,7 @@ impl<L: Layer> Tree<L> {
     /// Writes at the end, which the kernel takes to be at `expected`. Another machine may have moved it.
     pub(crate) fn append(&self, via: impl Into<Via>, data: &[u8], expected: u64) -> Result<()> {
         let via = via.into();
-        self.changing(via, true, |layer, file, below| {
+        self.changing(via, Kind::Alone, |layer, file, below| {
             let end = layer.clear_size(below.size()?);
             if end != expected {
                 (self.notify)(Notice::Contents(via.node));

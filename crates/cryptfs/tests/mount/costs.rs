@@ -1,0 +1,71 @@
+//! How many requests common work takes. Speed is for the benchmark, but these counts decide it.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use test_support::{Run, Sandbox, View};
+
+use crate::common::*;
+
+fn counts(sandbox: &Sandbox, view: &View) -> BTreeMap<String, u64> {
+    let text = sandbox.cryptfs().args(["status", "--requests", "--json"]).arg(&**view).succeeds();
+    let status: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let kinds = status["mounts"][0]["requests"].as_array().unwrap().iter();
+    kinds.map(|it| (it["kind"].as_str().unwrap().into(), it["count"].as_u64().unwrap())).collect()
+}
+
+/// Gives the number of requests of some kinds that `work` has caused.
+fn cost<W: FnOnce()>(sandbox: &Sandbox, view: &View, work: W) -> impl Fn(&[&str]) -> u64 + use<W> {
+    let before = counts(sandbox, view);
+    work();
+    let after = counts(sandbox, view);
+    move |kinds| {
+        kinds.iter().map(|&kind| after.get(kind).unwrap_or(&0) - before.get(kind).unwrap_or(&0)).sum()
+    }
+}
+
+#[test]
+fn a_second_walk_is_served_by_the_kernel() {
+    run(|sandbox| {
+        let mut view = sandbox.volume("lower").mount("");
+        for number in 0..40 {
+            fs::create_dir(view.join(number.to_string())).unwrap();
+            fs::write(view.join(format!("{number}/file")), "text").unwrap();
+        }
+        view.remount();
+        let walking = || cost(sandbox, &view, || assert_eq!(walk(&view).len(), 80));
+        assert!(walking()(&["readdir"]) > 40);
+        // The machine may take some of the cache back.
+        assert!(walking()(&["lookup", "opendir", "readdir"]) < 20);
+    });
+}
+
+#[test]
+fn listing_a_large_folder_looks_at_its_entries_only_for_a_program_that_does() {
+    run(|sandbox| {
+        let mut view = sandbox.volume("lower").mount("");
+        (0..1000).for_each(|number| drop(fs::File::create(view.join(number.to_string())).unwrap()));
+        let look = |entry: std::io::Result<fs::DirEntry>| assert!(stat(entry.unwrap().path()).is_file());
+
+        view.remount();
+        let entries = Vec::from_iter(fs::read_dir(&view).unwrap());
+        assert!(entries.iter().flatten().all(|entry| entry.file_type().unwrap().is_file()));
+        assert!(cost(sandbox, &view, || entries.into_iter().for_each(look))(&["lookup"]) > 500);
+
+        view.remount();
+        assert!(cost(sandbox, &view, || fs::read_dir(&view).unwrap().for_each(look))(&["lookup"]) < 500);
+    });
+}
+
+#[test]
+fn a_small_file_takes_one_write_and_no_read() {
+    run(|sandbox| {
+        let mut view = sandbox.volume("lower").mount("");
+        let (paths, bytes) = (Vec::from_iter((0..50).map(|it| view.join(it.to_string()))), noise(1, 9000));
+        let writing = cost(sandbox, &view, || paths.iter().for_each(|it| fs::write(it, &bytes).unwrap()));
+        assert!((49..75).contains(&writing(&["write"])));
+        view.remount();
+        let reading = cost(sandbox, &view, || paths.iter().for_each(|path| assert_holds(path, &bytes)));
+        assert!(reading(&["open"]) >= 49 && reading(&["read"]) < 25);
+    });
+}

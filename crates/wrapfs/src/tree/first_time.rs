@@ -1,0 +1,67 @@
+//! Keeps a new file's stored time equal to the kernel's.
+//!
+//! The kernel sends a written file's times only if the write changed them, and one in the clock tick of the
+//! creation does not. The stored time would then be that of the flush. Most small files are written that soon,
+//! and putting the time back costs far less than a request would.
+
+use std::io::Result;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use parking_lot::Mutex;
+use rustix::fs::{self, Timespec, Timestamps, UTIME_OMIT};
+
+use super::Tree;
+use super::files::OpenFile;
+use super::node::Node;
+use crate::Layer;
+use crate::disk::retry;
+
+/// Empty unless the file was created by this opening, and the kernel has sent no other time for it since.
+#[derive(Default)]
+pub(super) struct FirstTime(Mutex<Option<Unsent>>);
+
+struct Unsent {
+    created: Timespec,
+    was_changed: bool,
+    is_stored: bool,
+}
+
+impl FirstTime {
+    pub(super) fn begin(&self, created: Timespec) {
+        *self.0.lock() = Some(Unsent { created, was_changed: false, is_stored: true });
+    }
+
+    /// To be called after each change to the contents, before it [ends](super::freshness::OwnChange).
+    ///
+    /// Only the first gets the time back at once, and only if it looks like the last. With more to come, a backup
+    /// could see the final size and time with unfinished contents.
+    pub(super) fn changed(&self, fd: BorrowedFd<'_>, looks_whole: bool) {
+        if let Some(unsent) = &mut *self.0.lock() {
+            let is_first = !std::mem::replace(&mut unsent.was_changed, true);
+            unsent.is_stored = is_first && looks_whole && set_time(fd, unsent.created).is_ok();
+        }
+    }
+
+    /// The kernel has sent `modified`. Returns whether the stored time hides that a write has arrived.
+    pub(super) fn hear(&self, modified: Timespec) -> bool {
+        let unsent = self.0.lock().take_if(|unsent| unsent.created != modified);
+        unsent.is_some_and(|unsent| unsent.was_changed && unsent.is_stored)
+    }
+}
+
+impl<L: Layer> Tree<L> {
+    /// To be called when the last writer closes the file, which is after its last write.
+    pub(super) fn settle_first_time(&self, node: &Node<L>, open: &OpenFile<L>) {
+        let mut first = open.first_time.0.lock();
+        if let Some(unsent) = first.take().filter(|unsent| !unsent.is_stored) {
+            let fd = open.fd();
+            // The time of the flush is a little late, and does no harm.
+            let _ = self.begin_change(node, &fd).map(|_change| set_time(fd.as_fd(), unsent.created));
+        }
+    }
+}
+
+fn set_time(fd: BorrowedFd<'_>, last_modification: Timespec) -> Result<()> {
+    let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
+    Ok(retry(|| fs::futimens(fd, &Timestamps { last_access, last_modification }))?)
+}
