@@ -186,6 +186,8 @@ pub(crate) fn keep_heaps_small() {
     // SAFETY: the calls take integers only.
     unsafe {
         libc::mallopt(libc::M_MXFAST, 0);
+        // Tables get mappings of their own. No request allocates this much.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
     }
 }

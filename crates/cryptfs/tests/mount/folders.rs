@@ -75,8 +75,12 @@ fn programs_that_list_by_turns_each_see_all_that_was_there_when_they_began() {
         let mut names = numbered(400);
         names.iter().for_each(|name| fs::write(view.join(name), "").unwrap());
         view.remount();
+        let mut finished = Dir::new(File::open(&view).unwrap()).unwrap();
+        assert_eq!(finished.by_ref().count(), 402);
         let mut readers = Vec::new();
         for number in 0..6 {
+            // Its end says nothing about how far the others are.
+            assert!(finished.read().is_none());
             names.push(format!("late {number}").into());
             fs::write(view.join(names.last().unwrap()), "").unwrap();
             readers.push((fs::read_dir(&view).unwrap(), names.clone(), Vec::new()));

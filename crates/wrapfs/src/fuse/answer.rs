@@ -21,7 +21,7 @@ use crate::tree::{Notice, Tree};
 const SLOW: Duration = Duration::from_micros(500);
 
 impl<L: Layer> Server<L> {
-    /// `handle` must reply and not panic.
+    /// `handle` must reply or hand the request on, and not panic.
     pub(super) fn serve(&self, kind: Kind, weight: Weight, handle: impl FnOnce()) {
         let weight = if self.meter.latest(kind) > SLOW { Weight::Heavy } else { weight };
         self.pace.serve(weight, || self.meter.timing(kind, handle));
@@ -47,7 +47,7 @@ impl<L: Layer> Server<L> {
     ) {
         self.serve(Kind::Readdir, Weight::Light, || {
             if at.offset == 0
-                && self.tree.has_outdated_part(at.folder)
+                && self.tree.may_have_outdated_part(at.folder)
                 && let Some(kernel) = self.kernel.get()
             {
                 // Unlike a file's, a folder's pages are not locked while a request about them is open.

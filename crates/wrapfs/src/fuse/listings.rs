@@ -32,7 +32,7 @@ pub(super) struct Listings {
     last_handle: AtomicU64,
     open: Mutex<HashMap<u64, Shared>>,
     /// Unfinished listings without a handle, the latest last. All who list a folder share one. It starts
-    /// again whenever one of them does, so nobody is given what was read before they began.
+    /// again whenever one of them does, so one who reads from the start is given nothing from before that.
     unowned: Mutex<VecDeque<(NodeId, Shared)>>,
     /// Each may hold a descriptor. One that has been dropped goes on from its position.
     max_unowned: usize,

@@ -1,4 +1,6 @@
 //! Counts requests, and times them from their arrival in the daemon until they are answered.
+//!
+//! One that is handed to another thread, to wait for a lock or a flush, is timed only until then.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -299,7 +299,7 @@ impl<L: Layer> Tree<L> {
         let node = self.node(via.node)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
         let opening = open.shared.as_ref().map(|shared| shared.opening(via.handle)).transpose()?;
-        let _change = self.begin_change(&node, &open.fd())?;
+        let change = self.begin_change(&node, &open.fd())?;
         let locked = || {
             let layer = &*self.layer.get()?;
             if let (Some(shared), Some(opening), Some(timer)) = (&open.shared, &opening, &self.timer) {
@@ -311,7 +311,8 @@ impl<L: Layer> Tree<L> {
             }
         };
         let result = contain(locked, || open.forget_state());
-        open.first_time.changed(open.below.as_fd(), kind == Kind::SmallFill && result.is_ok());
+        let size_before = change.before.map(|before| before.size);
+        open.first_time.changed(open.below.as_fd(), size_before, kind == Kind::SmallFill && result.is_ok());
         if let Some(errno) = opening.as_ref().map_or(&open.below, |opening| &opening.below).take_failure() {
             self.unreported.lock().insert(node.lasting_identity(), errno);
         }

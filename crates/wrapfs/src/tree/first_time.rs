@@ -1,4 +1,4 @@
-//! Keeps a new file's stored time equal to the kernel's.
+//! Gives a new file the stored time that the kernel shows, where the kernel does not send it.
 //!
 //! The kernel sends a written file's times only if the write changed them, and one in the clock tick of the
 //! creation does not. The stored time would then be that of the flush. Most small files are written that soon,
@@ -24,19 +24,24 @@ struct Unsent {
     created: Timespec,
     was_changed: bool,
     is_stored: bool,
+    /// The stored size that has gone with the time before. A backup would take the same pair for the same contents.
+    spent_size: Option<u64>,
 }
 
 impl FirstTime {
     pub(super) fn begin(&self, created: Timespec) {
-        *self.0.lock() = Some(Unsent { created, was_changed: false, is_stored: true });
+        *self.0.lock() = Some(Unsent { created, was_changed: false, is_stored: true, spent_size: None });
     }
 
     /// To be called after each change to the contents, before it [ends](super::freshness::OwnChange).
     ///
     /// Only the first gets the time back at once, and only if it looks like the last. With more to come, a backup
     /// could see the final size and time with unfinished contents.
-    pub(super) fn changed(&self, fd: BorrowedFd<'_>, looks_whole: bool) {
+    pub(super) fn changed(&self, fd: BorrowedFd<'_>, size_before: Option<u64>, looks_whole: bool) {
         if let Some(unsent) = &mut *self.0.lock() {
+            if unsent.is_stored && unsent.was_changed {
+                unsent.spent_size = size_before;
+            }
             let is_first = !std::mem::replace(&mut unsent.was_changed, true);
             unsent.is_stored = is_first && looks_whole && set_time(fd, unsent.created).is_ok();
         }
@@ -56,7 +61,11 @@ impl<L: Layer> Tree<L> {
         if let Some(unsent) = first.take().filter(|unsent| !unsent.is_stored) {
             let fd = open.fd();
             // The time of the flush is a little late, and does no harm.
-            let _ = self.begin_change(node, &fd).map(|_change| set_time(fd.as_fd(), unsent.created));
+            if let Ok(change) = self.begin_change(node, &fd)
+                && change.before.is_some_and(|now| Some(now.size) != unsent.spent_size)
+            {
+                let _ = set_time(fd.as_fd(), unsent.created);
+            }
         }
     }
 }

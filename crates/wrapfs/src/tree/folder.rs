@@ -6,6 +6,7 @@ use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
@@ -119,7 +120,9 @@ impl<L: Layer> Folder<'_, L> {
     }
 
     fn note_change(&self) {
-        self.node.folder.iter().for_each(|part| part.progress.entry_came_or_went());
+        if let Some(part) = self.node.folder.as_ref().filter(|part| part.was_listed.load(Relaxed)) {
+            part.has_changed.store(true, Relaxed);
+        }
     }
 
     /// Has the kernel look these names up again.

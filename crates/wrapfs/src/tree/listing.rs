@@ -10,7 +10,7 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::folder::Folder;
-use super::node::NodeId;
+use super::node::{FolderPart, NodeId};
 use super::{Entry, Notice, Tree, table};
 use crate::disk::{FolderReader, Identity, RawEntry};
 use crate::{Layer, StoredName};
@@ -89,13 +89,21 @@ impl<L: Layer> Tree<L> {
             }
             Ok(())
         })();
-        part.progress.listed(taken == 0 && result.is_ok());
         if is_first && (position == 0 || !subfolders.is_empty()) {
             self.scout.listed(&folder.fd, subfolders);
         }
         // Lookups have been counted for what was taken, so that must be sent. The error comes
         // again with the next request.
         if taken > 0 { Ok(()) } else { result }
+    }
+
+    /// To be asked when a listing begins. If so, the kernel must drop what it has of the folder.
+    ///
+    /// It checks a cached listing against the folder only once that is complete, and only for a program at its start.
+    /// So a program that begins after a change could be served the rest from what another had read before it.
+    pub(crate) fn may_have_outdated_part(&self, id: NodeId) -> bool {
+        let take = |part: &FolderPart<L>| part.has_changed.swap(false, Ordering::Relaxed);
+        !self.is_shared() && self.node(id).is_ok_and(|node| node.folder.as_deref().is_some_and(take))
     }
 
     /// A listing has ended that the kernel caches whether or not it should.

@@ -11,7 +11,6 @@ mod files;
 mod first_time;
 mod folder;
 mod freshness;
-mod half_listed;
 mod handle;
 mod identify;
 mod listing;

@@ -10,7 +10,6 @@ use smallvec::SmallVec;
 
 use super::displaced::Kept;
 use super::files::OpenFile;
-use super::half_listed::Progress;
 use super::unwatched::Beliefs;
 use super::{Access, Handle};
 use crate::disk::{Identity, Stamp, Status};
@@ -47,7 +46,8 @@ pub(super) struct FolderPart<L: Layer> {
     pub(super) layer_state: Mutex<Arc<L::Folder>>,
     beliefs: OnceLock<Box<Mutex<Beliefs>>>,
     pub(super) was_listed: AtomicBool,
-    pub(super) progress: Progress,
+    /// An entry has come or gone since the folder was listed.
+    pub(super) has_changed: AtomicBool,
 }
 
 /// A place where the inode was seen.
@@ -97,7 +97,7 @@ impl<L: Layer> Node<L> {
                 layer_state: Mutex::default(),
                 beliefs: OnceLock::new(),
                 was_listed: AtomicBool::new(false),
-                progress: Progress::default(),
+                has_changed: AtomicBool::new(false),
             })
         });
         let state = State {
