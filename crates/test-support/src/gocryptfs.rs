@@ -103,7 +103,10 @@ impl GocryptfsVolume {
             .unwrap();
         let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         // Some releases look for a syslog whatever they are told.
-        let is_silent = printed.lines().all(|line| line.contains("Syslog: "));
+        // It can also unmount its own view before it has answered the last close.
+        let is_late_close =
+            |line: &str| line.contains("Write/Writev failed") && line.contains("opcode: RELEASE");
+        let is_silent = printed.lines().all(|line| line.contains("Syslog: ") || is_late_close(line));
         assert!(output.status.success() && is_silent, "gocryptfs -fsck: {}\n{printed}", output.status);
     }
 
