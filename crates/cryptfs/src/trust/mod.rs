@@ -147,6 +147,9 @@ fn review_slots(sighting: Sighting<'_>, standing: &Standing, accepted: &[Fingerp
     let mut records = sighting.store().read();
     let Some(known) = records.of(Fingerprint::of(sighting.key), standing).next() else { return };
     let removed = Vec::from_iter(known.removed_slots.iter().copied());
+    if removed.is_empty() {
+        return;
+    }
     // Read after the records, or a slot that another command has just removed would seem to be back.
     let present = Standing::of(sighting.reached, sighting.key);
     let members = &present.as_ref().unwrap_or(standing).members;

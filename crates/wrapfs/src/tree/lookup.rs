@@ -60,7 +60,7 @@ impl<L: Layer> Tree<L> {
 
     /// How many lookups of the node the kernel holds.
     pub(crate) fn lookups(&self, id: NodeId) -> u64 {
-        self.table.lock().with_lookups(id).map_or(0, |(_, lookups)| lookups)
+        self.table.lock().lookups(id)
     }
 
     /// Makes the node [volatile](Entry::volatile): a file until its last close, a folder for good.

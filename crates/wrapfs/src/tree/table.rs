@@ -93,8 +93,8 @@ impl<L: Layer> Table<L> {
         self.nodes.get(&id).map(|(node, _)| Arc::clone(node))
     }
 
-    pub(super) fn with_lookups(&self, id: NodeId) -> Option<(Arc<Node<L>>, u64)> {
-        self.nodes.get(&id).cloned()
+    pub(super) fn lookups(&self, id: NodeId) -> u64 {
+        self.nodes.get(&id).map_or(0, |&(_, lookups)| lookups)
     }
 
     pub(super) fn goes_by_place(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::control::Requests;
+use crate::output::escape;
 
 /// The kinds that took most time come first.
 pub fn table(requests: &[Requests]) -> String {
@@ -16,10 +17,7 @@ pub fn table(requests: &[Requests]) -> String {
         [kind, count.to_string(), time(total_ns), time(median_ns), time(p99_ns), time(max_ns)]
     });
     let line = |[kind, count, total, median, p99, max]: [String; 6]| {
-        format!(
-            "  {:12}{count:>11}{total:>10}{median:>10}{p99:>10}{max:>10}\n",
-            kind.escape_default().to_string()
-        )
+        format!("  {:12}{count:>11}{total:>10}{median:>10}{p99:>10}{max:>10}\n", escape(kind))
     };
     [heading].into_iter().chain(rows).map(line).collect()
 }
