@@ -87,7 +87,7 @@ impl<'a> Claim<'a> {
                 if let Some(pid) = system::numbered_entries("/proc").into_iter().find(sees_it) {
                     return Err(Error::MountedInOtherNamespace { dir: dir.to_owned(), pid });
                 }
-                output::tell("note", "waiting for the volume's earlier daemon to finish");
+                output::note("waiting for the volume's earlier daemon to finish");
             }
             if began.elapsed() > PATIENCE {
                 return Err(Error::EarlierDaemonRemains(dir.to_owned()));

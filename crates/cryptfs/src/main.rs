@@ -14,6 +14,7 @@ mod error;
 mod gocryptfs;
 mod key_words;
 mod login;
+mod manual;
 mod mount_helper;
 mod open;
 mod options;
@@ -74,6 +75,7 @@ fn run(command: Command) -> Result<()> {
         Command::Ls(args) => commands::offline::list::run(&args),
         Command::Cat(args) => commands::offline::read::cat(&args),
         Command::Locate(args) => commands::offline::read::locate(&args),
+        Command::Generate { folder } => manual::generate(&folder),
         Command::Login(step) => login::run(step),
         Command::Daemon(plan) => daemon::launch::run(&plan),
         Command::Guard { device } => daemon::guard::run(device),

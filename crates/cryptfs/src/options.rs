@@ -1,6 +1,10 @@
 //! The words of `-o`.
 
-use clap::{Args, ValueEnum};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::{Arg, Args, Command, ValueEnum};
 
 use crate::args::Scope;
 
@@ -22,6 +26,9 @@ pub enum Word {
     Noexec,
     Atime,
     Noatime,
+    // `fsname=NAME`, which SiriKali always passes. It has no effect: the mount table must name DIR.
+    #[value(hide = true)]
+    Fsname,
 }
 
 impl Word {
@@ -31,11 +38,29 @@ impl Word {
     }
 }
 
+#[derive(Clone)]
+struct WordParser;
+
+impl TypedValueParser for WordParser {
+    type Value = Word;
+
+    fn parse_ref(&self, line: &Command, flag: Option<&Arg>, text: &OsStr) -> Result<Word, clap::Error> {
+        match text.as_bytes().starts_with(b"fsname=") {
+            true => Ok(Word::Fsname),
+            false => EnumValueParser::new().parse_ref(line, flag, text),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
+        Some(Box::new(Word::value_variants().iter().filter_map(Word::to_possible_value)))
+    }
+}
+
 /// The mount options in the order given.
 #[derive(Args, Clone)]
 pub struct Options {
     /// Mount options, separated by commas; of two opposites the later counts
-    #[arg(short = 'o', value_name = "OPTIONS", value_delimiter = ',')]
+    #[arg(short = 'o', value_name = "OPTIONS", value_delimiter = ',', value_parser = WordParser)]
     pub words: Vec<Word>,
 }
 
@@ -69,7 +94,7 @@ impl Options {
                 Word::Ro | Word::Rw => settings.read_only = word == Word::Ro,
                 Word::AllowOther | Word::AllowGranted => settings.allow_other = true,
                 Word::Shared => settings.shared = true,
-                Word::Strict => {}
+                Word::Strict | Word::Fsname => {}
                 Word::Suid | Word::Nosuid => settings.suid = word == Word::Suid,
                 Word::Dev | Word::Nodev => settings.dev = word == Word::Dev,
                 Word::Exec | Word::Noexec => settings.noexec = word == Word::Noexec,

@@ -4,9 +4,24 @@ use std::ffi::OsStr;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use indicatif::ProgressDrawTarget;
 
 /// How many items of a list a message names.
 pub const NAMED: usize = 5;
+
+static QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Whether `--quiet` was given.
+pub fn is_quiet() -> bool {
+    QUIET.load(Relaxed)
+}
+
+/// Leaves out notes, progress and confirmations from now on, or not.
+pub fn set_quiet(quiet: bool) {
+    QUIET.store(quiet, Relaxed);
+}
 
 /// `text` on one line, with what a terminal would obey, and bytes that are not UTF-8, spelt out.
 /// Escaping twice changes nothing.
@@ -85,6 +100,25 @@ pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(text.as_bytes())?;
     stdout.flush()
+}
+
+/// Says on standard output what has been done. That stands, so a failure to print must not fail the command.
+pub fn confirm(text: &str) {
+    if !is_quiet() {
+        let _ = print(text);
+    }
+}
+
+/// Where progress is drawn: on standard error, and only if that is a terminal.
+pub fn progress_target() -> ProgressDrawTarget {
+    if is_quiet() { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() }
+}
+
+/// Writes a line to standard error that needs no action.
+pub fn note(line: &str) {
+    if !is_quiet() {
+        tell("note", line);
+    }
 }
 
 /// Writes one labelled line to standard error.

@@ -46,7 +46,7 @@ impl Warning<'_> {
     pub fn show(&self) {
         if let Self::CoverHidesCiphertext(_) = self {
             // It comes with every covering mount, and nothing is wrong yet.
-            return output::tell("note", &format!("{self}; {}", advice::for_warning(self)));
+            return output::note(&format!("{self}; {}", advice::for_warning(self)));
         }
         output::warn(&self.to_string(), advice::for_warning(self));
     }

@@ -20,6 +20,8 @@ pub enum KeyCommand {
     Change(Put),
     /// Make one header of a sync tool's conflict copies
     Merge(VolumeArgs),
+    /// Print the recovery key, which opens the volume without passphrase or header
+    ShowRecovery(VolumeArgs),
     /// Get back in with the recovery key, and rebuild the header if it is lost
     #[command(mut_args = hide_others_than_recovery_key)]
     Recover(Recover),

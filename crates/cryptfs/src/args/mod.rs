@@ -36,6 +36,9 @@ const LONE_FILE: &str = "DIR may also be one stored file, as from a backup, with
 struct CommandLine {
     #[command(subcommand)]
     command: Command,
+    /// Print only errors, warnings and what was asked for
+    #[arg(short, long, global = true, overrides_with = "quiet", display_order = 900)]
+    quiet: bool,
 }
 
 #[derive(Subcommand)]
@@ -110,6 +113,9 @@ pub enum Command {
     Prompt { device: u64, command: OsString },
     #[command(hide = true)]
     UnlockForRun(Run),
+    /// Writes the man pages and completions into a folder, for packages.
+    #[command(hide = true)]
+    Generate { folder: PathBuf },
 }
 
 #[derive(Args)]
@@ -239,6 +245,11 @@ fn holds_key(arguments: &[String]) -> bool {
     })
 }
 
+/// The whole command line, hidden parts included.
+pub fn definition() -> clap::Command {
+    CommandLine::command()
+}
+
 /// Whether `word` is one of the commands.
 pub fn is_command(word: &std::ffi::OsStr) -> bool {
     word == "help" || CommandLine::command().find_subcommand(word).is_some()
@@ -270,7 +281,7 @@ pub fn parse() -> Result<Command, ExitCode> {
     }
     let arguments =
         mount_helper::translate(std::env::args_os().collect()).map_err(|error| Report::from(error).show())?;
-    CommandLine::try_parse_from(arguments).map(|line| line.command).map_err(|mut error| {
+    let line = CommandLine::try_parse_from(arguments).map_err(|mut error| {
         if !error.use_stderr() {
             let _ = error.print();
             return ExitCode::SUCCESS;
@@ -280,5 +291,7 @@ pub fn parse() -> Result<Command, ExitCode> {
         let text: String = error.to_string().lines().map(|line| output::escape(line) + "\n").collect();
         let _ = io::stderr().write_all(text.as_bytes());
         ExitCode::from(advice::USAGE)
-    })
+    })?;
+    output::set_quiet(line.quiet);
+    Ok(line.command)
 }

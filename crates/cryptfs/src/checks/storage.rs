@@ -30,11 +30,11 @@ pub fn name_limit(
     }
     if asked.is_none() && limit != NameLimit::MAX {
         let line = format!("{short_names}, so the name limit is {}; a view still takes 255", limit.get());
-        output::tell("note", &line);
+        output::note(&line);
     }
     if !storage.lacks.is_empty() {
         let lacks = Vec::from_iter(storage.lacks.iter().map(|&feature| name_of(feature)));
-        output::tell("note", &format!("{subject} lacks these, and so will a view: {}", lacks.join(", ")));
+        output::note(&format!("{subject} lacks these, and so will a view: {}", lacks.join(", ")));
     }
     Ok(limit)
 }

@@ -94,21 +94,14 @@ pub fn title(location: &Location) -> String {
     escape(&location.dir) + &named.unwrap_or_default()
 }
 
-/// Prints the sentence `lead`, the key, and what to do with it.
+/// Prints the sentence `lead`, the key, and what to do with it. With `--quiet`, the key alone.
 pub fn show_recovery_key(lead: &str, key: &RecoveryKey) {
+    const USE: &str = "\n\nIt opens the volume if the passphrase or the header is lost:\n\
+                       `cryptfs mount --recovery-key`, or `cryptfs key recover`. Anyone who has it can\n\
+                       read every file. Write it down now, and keep it away from the volume.\n";
     let key = key.to_text();
-    let text = zeroize::Zeroizing::new(
-        [
-            lead,
-            "\n\n    ",
-            key.as_str(),
-            "\n\nIt opens the volume if the passphrase or the header is lost:\n\
-             `cryptfs mount --recovery-key`, or `cryptfs key recover`. Anyone who has it can\n\
-             read every file. It is shown only this once: write it down, and keep it away\n\
-             from the volume.\n",
-        ]
-        .concat(),
-    );
+    let parts: &[&str] = if output::is_quiet() { &[&key, "\n"] } else { &[lead, "\n\n    ", &key, USE] };
+    let text = zeroize::Zeroizing::new(parts.concat());
     if output::print(&text).is_err() {
         Warning::RecoveryKeyNotPrinted(&key).show();
     }

@@ -14,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use crate::PROGRAM;
-use crate::output::escape;
+use crate::output::{self, escape};
 
 /// How many lines may wait for the reader.
 const BACKLOG: usize = 256;
@@ -81,6 +81,7 @@ fn write_out(items: Receiver<Item>, destination: Destination) {
             _ => (6, "note"),
         };
         let _ = match destination {
+            Destination::StandardError if level == Level::INFO && output::is_quiet() => Ok(()),
             Destination::StandardError => {
                 io::stderr().write_all(format!("{PROGRAM}: {label}: {line}\n").as_bytes())
             }

@@ -11,29 +11,39 @@ use super::usage;
 use crate::args;
 use crate::error::Result;
 
-/// One call, with its options still in one piece for each `-o`.
+const OPTIONS: &str = "mount(8) runs this for the types cryptfs and fuse.cryptfs. The options are those of \
+                       `cryptfs mount`, with passphrase-file=FILE for --passphrase-file FILE and so on. \
+                       docs/fstab-and-systemd.md has them all.";
+
+/// Mount a Cryptfs volume for mount(8), fstab and systemd
 #[derive(Parser)]
-#[command(disable_help_flag = true)]
+#[command(name = "mount.cryptfs", disable_help_flag = true, after_help = OPTIONS)]
 pub struct Call {
+    /// The folder that holds the encrypted files
     #[arg(value_parser = any_path())]
     pub dir: PathBuf,
+    /// The folder that will show the clear text
     #[arg(value_parser = any_path())]
     pub view: PathBuf,
+    /// Options, separated by commas
     #[arg(short)]
     pub options: Vec<OsString>,
-    /// Pass over options that are not supported.
+    /// Leave out options that are not supported
     #[arg(short)]
     pub sloppy: bool,
-    /// Mount nothing.
+    /// Check the options, and mount nothing
     #[arg(short)]
     pub fake: bool,
+    /// Ignored
     #[arg(short = 'n')]
     _no_mtab: bool,
+    /// Ignored
     #[arg(short = 'v')]
     _verbose: bool,
-    #[arg(short = 't')]
+    /// Ignored
+    #[arg(short = 't', value_name = "TYPE")]
     _kind: Option<OsString>,
-    #[arg(short = 'N')]
+    #[arg(short = 'N', hide = true)]
     namespace: Option<OsString>,
 }
 
@@ -54,7 +64,7 @@ impl Call {
                 "enter that namespace with `nsenter`, and mount there",
             )),
             Ok(call) => Ok(Some(call)),
-            Err(_) if !is_link => Ok(None),
+            Err(_) if !is_link || arguments.get(1).is_some_and(asks_about_program) => Ok(None),
             Err(error) => Err(usage(
                 match error.kind() {
                     ErrorKind::MissingRequiredArgument => "a mount helper needs two folders",
@@ -71,4 +81,8 @@ fn is_folder(word: &OsStr) -> bool {
     word.is_empty()
         || word.as_bytes().contains(&b'/')
         || (!args::is_command(word) && Path::new(word).is_dir())
+}
+
+fn asks_about_program(word: &OsString) -> bool {
+    ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag)
 }

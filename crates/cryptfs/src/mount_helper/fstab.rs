@@ -78,7 +78,7 @@ impl Request {
                     format!("leave it out; those with a value are {}=", FLAGS.join("=, ")),
                 ));
             }
-            output::tell("note", &format!("{line}, and is left out"));
+            output::note(&format!("{line}, and is left out"));
         }
         Ok(request)
     }

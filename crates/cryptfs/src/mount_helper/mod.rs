@@ -9,7 +9,7 @@ mod fstab;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use clap::{Args, FromArgMatches};
+use clap::{Args, CommandFactory, FromArgMatches};
 use nix::unistd::{self, User};
 
 use self::call::Call;
@@ -24,6 +24,11 @@ use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
 use crate::system::{self, mounts, paths};
 use crate::{PROGRAM, secret};
+
+/// The helper's own command line.
+pub fn definition() -> clap::Command {
+    Call::command()
+}
 
 /// The arguments of the command that `arguments` stand for. Ends the process if there is nothing to do.
 pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
@@ -62,7 +67,7 @@ pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
 }
 
 fn finish(note: &str) -> ! {
-    output::tell("note", note);
+    output::note(note);
     std::process::exit(0)
 }
 

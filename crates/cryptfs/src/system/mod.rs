@@ -59,7 +59,7 @@ pub fn ignores(signal: i32) -> bool {
 /// A new run of this program. The path still leads to our own version after an upgrade has replaced the file.
 pub fn own_program(subcommand: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0(crate::PROGRAM).arg(subcommand);
+    command.arg0(crate::PROGRAM).arg(subcommand).args(crate::output::is_quiet().then_some("--quiet"));
     command
 }
 

@@ -28,7 +28,6 @@ pub(super) struct Summary {
 pub(super) struct Printer {
     json: bool,
     kept_folder: String,
-    /// Draws on standard error, and only if that is a terminal.
     spinner: ProgressBar,
     /// In text, the entry whose heading was printed last. In JSON, whether the list has an item.
     last: Option<Paths>,
@@ -55,6 +54,8 @@ impl Printer {
         let gap = if self.last.take().is_some() { "\n" } else { "" };
         self.print(&if self.json {
             "\n  ],\n  \"repairs\": [".into()
+        } else if output::is_quiet() && totals.faults == 0 && totals.mending == 0 {
+            String::new()
         } else {
             gap.to_owned() + &words::totals(totals, &self.kept_folder)
         });
@@ -108,8 +109,9 @@ impl Printer {
 
 fn spinner(doing: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg}");
-    let spinner =
-        ProgressBar::new_spinner().with_style(style.expect("the template is valid")).with_prefix(doing);
+    let spinner = ProgressBar::with_draw_target(None, output::progress_target())
+        .with_style(style.expect("the template is valid"))
+        .with_prefix(doing);
     if !spinner.is_hidden() {
         spinner.enable_steady_tick(TICK);
     }

@@ -26,6 +26,7 @@ pub fn run(command: KeyCommand) -> Result<()> {
         KeyCommand::Remove(args) => beneath_view(&args.volume, |opening| slots::remove(&args, opening)),
         KeyCommand::Change(args) => beneath_view(&args.volume, |opening| slots::change(&args, opening)),
         KeyCommand::Merge(args) => reach(&args, |reached| merge::run(&args, &reached.location)),
+        KeyCommand::ShowRecovery(args) => beneath_view(&args, recover::show_key),
         KeyCommand::Recover(mut args) => {
             args.volume.secrets.recovery_key = true;
             beneath_view(&args.volume, |opening| recover::run(&args, opening))
@@ -85,7 +86,6 @@ impl Unlocked {
     /// Notes a change that has been made, and says `text`.
     fn finish(&self, edited: &Edited, text: &str) {
         trust::note(self.sighting(), edited);
-        // The change stands, and a script must not take it for failed.
-        let _ = output::print(text);
+        output::confirm(text);
     }
 }

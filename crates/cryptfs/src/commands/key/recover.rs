@@ -1,14 +1,14 @@
-//! `cryptfs key recover`.
+//! The recovery key: `cryptfs key recover` and `key show-recovery`.
 
-use cryptfs_volume::Created;
 use cryptfs_volume::keys::{Lineage, Placing, header_is_lost, rebuild_header};
+use cryptfs_volume::{Created, RecoveryKey};
 
 use super::new_slot::Plan;
 use super::{Unlocked, slots};
 use crate::advice::{Report, USAGE};
 use crate::args::key::Recover;
 use crate::commands::init;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::open::Opening;
 use crate::output::{self, escape};
 use crate::trust;
@@ -47,7 +47,13 @@ pub(super) fn run(args: &Recover, opening: &Opening<'_>) -> Result<()> {
     for name in kept.iter().filter_map(|path| path.file_name()) {
         text += &format!("A damaged copy is kept beside it as {}.\n", escape(name));
     }
-    // The header is in place, and a script must not take that for failed.
-    let _ = output::print(&text);
+    output::confirm(&text);
     Ok(())
+}
+
+/// Whoever can unlock has the master key, so this gives nobody more than they have.
+pub(super) fn show_key(opening: &Opening<'_>) -> Result<()> {
+    let key = RecoveryKey::new(&Unlocked::of(opening)?.key).to_text();
+    let line = zeroize::Zeroizing::new([key.as_str(), "\n"].concat());
+    output::print(&line).map_err(Error::system("write to standard output"))
 }

@@ -145,7 +145,7 @@ fn already_a_volume(site: &Site<'_>) -> Result<()> {
         ));
     }
     open::open(site.args)?;
-    let _ = output::print(&format!("{} is encrypted already.\n", escape(dir)));
+    output::confirm(&format!("{} is encrypted already.\n", escape(dir)));
     Ok(())
 }
 

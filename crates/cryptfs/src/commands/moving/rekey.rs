@@ -68,8 +68,7 @@ pub fn run(args: &Move) -> Result<()> {
         let rotated = rotate(false)?;
         trust::remember(&location, new);
         let members = key_words::members(&rotated.members);
-        let _ =
-            output::print(&format!("\nThese slots open it:\n{members}\n{}", key_words::new_fingerprint(new)));
+        output::confirm(&format!("\nThese slots open it:\n{members}\n{}", key_words::new_fingerprint(new)));
         if rotated.dropped_oldest {
             output::tell("note", "the header has no room for its oldest retired key, which is dropped");
         }
@@ -119,6 +118,6 @@ pub fn adopt(args: &VolumeArgs) -> Result<()> {
         true => "Whoever had a retired key could have written these files, so look them over.\n",
         false => "No files are under a retired key.\n",
     };
-    let _ = output::print(said);
+    output::confirm(said);
     Ok(())
 }

@@ -122,7 +122,7 @@ fn lone_file(args: &VolumeArgs) -> Result<(Reader, PathBuf)> {
             continue;
         }
         if age > 0 {
-            output::tell("note", "the file is under a retired key, which former members have too");
+            output::note("the file is under a retired key, which former members have too");
         }
         if reader.find(Path::new(""))?.paths.clear.is_none() {
             output::warn(

@@ -43,7 +43,7 @@ impl Progress {
         let style = style.with_key("state", move |state: &ProgressState, line: &mut dyn Write| {
             let _ = line.write_str(&shown.line(state));
         });
-        let bar = ProgressBar::no_length().with_style(style);
+        let bar = ProgressBar::with_draw_target(None, output::progress_target()).with_style(style);
         bar.set_prefix(doing);
         Self { bar, counts, losses: AtomicU64::new(0), stored_in: stored_in.map(Into::into) }
     }
@@ -60,7 +60,7 @@ impl Progress {
             output::tell("warning", &format!("and {more} more losses of metadata"));
         }
         if !self.bar.is_hidden() {
-            let _ = output::print(&format!("{summary}\n"));
+            output::confirm(&format!("{summary}\n"));
         }
     }
 }

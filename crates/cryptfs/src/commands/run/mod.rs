@@ -20,8 +20,8 @@ use crate::warning::Warning;
 pub fn run(args: &Run) -> Result<()> {
     let location = init::locate(&args.volume)?;
     check_output(&location.dir)?;
-    // There are no flags before the command's name.
-    let unlocking = system::own_program("unlock-for-run").args(std::env::args_os().skip(2)).status();
+    let arguments = std::env::args_os().skip(1).skip_while(|word| word != "run").skip(1);
+    let unlocking = system::own_program("unlock-for-run").args(arguments).status();
     let unlocking = unlocking.map_err(Error::system("start a process"))?;
     if !unlocking.success() {
         child::end_like(unlocking);

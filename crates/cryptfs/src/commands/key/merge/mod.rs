@@ -22,7 +22,7 @@ pub(super) fn run(args: &VolumeArgs, reached: &Location) -> Result<()> {
         return Err(VolumeError::NotNative { dir: place.dir }.into());
     }
     let Some(versions) = Versions::read(reached)? else {
-        let _ = output::print(&format!("The header of {title} has no conflict copies.\n"));
+        output::confirm(&format!("The header of {title} has no conflict copies.\n"));
         words::tell_of_lookalikes(&Lookalikes::of(reached), &[]);
         return Ok(());
     };
@@ -33,7 +33,7 @@ pub(super) fn run(args: &VolumeArgs, reached: &Location) -> Result<()> {
     trust::admit_key(sighting, &args.accept_key, args.secrets.recovery_key)?;
 
     if merge.is_idle() {
-        let _ = output::print(&format!("Nothing was merged into the header of {title}.\n"));
+        output::confirm(&format!("Nothing was merged into the header of {title}.\n"));
         words::tell_of_lookalikes(&Lookalikes::of(reached), &[]);
         words::warn_of_ignored(&merge.ignored());
         return Ok(());
@@ -50,8 +50,7 @@ pub(super) fn run(args: &VolumeArgs, reached: &Location) -> Result<()> {
     for member in &refused {
         trust::note(sighting, &Edited { added: None, removed: Some(member.clone()) });
     }
-    // The change stands, and a script must not take it for failed.
-    let _ = output::print(&words::outcome(&merged, &refused, &title));
+    output::confirm(&words::outcome(&merged, &refused, &title));
     words::warn_of_copies(merge.slots(), &merged, &wanted);
     // Where no original was left, only the new header tells which of the copies are another volume's.
     let (found, mut ignored) = (Lookalikes::of(reached), merge.ignored());

@@ -106,7 +106,7 @@ pub(super) fn tell_of_lookalikes(found: &Lookalikes, told: &[PathBuf]) {
              to merge one, copy it to the header's name with `.conflict1` added",
             file_names(&backups)
         );
-        output::tell("note", &text);
+        output::note(&text);
     }
     if !found.strangers.is_empty() {
         Warning::OtherHeader(&found.strangers).show();
