@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::Refusal;
 use crate::error::Error;
+use crate::output;
 use crate::warning::Warning;
-use crate::{gocryptfs, key_words, output, refusals, volume_words};
+use crate::words::{daemon, gocryptfs, slots, volume};
 
 /// The exit code for any other failure.
 pub const FAILED: u8 = 1;
@@ -65,7 +66,7 @@ fn exit_code(error: &Error) -> u8 {
         | Error::UnusableRecoveryKey(RecoveryKeyError::Mistyped | RecoveryKeyError::NotARecoveryKey) => {
             WRONG_KEY
         }
-        Error::Volume(VolumeError::Slots { refusal, .. }) if key_words::is_wrong_key(refusal) => WRONG_KEY,
+        Error::Volume(VolumeError::Slots { refusal, .. }) if slots::is_wrong_key(refusal) => WRONG_KEY,
         Error::SecretInArguments | Error::FlagOfGocryptfs(_) => USAGE,
         Error::FaultsFound { .. } | Error::FaultsRemain { .. } => DAMAGE,
         Error::Relayed(report) => report.code,
@@ -80,7 +81,7 @@ fn for_error(error: &Error) -> String {
     use Error::*;
     let pid_of = |pid: &Option<i32>| pid.map_or("PID".into(), |pid| pid.to_string());
     match error {
-        Volume(error) => volume_words::advise(error),
+        Volume(error) => volume::advise(error),
         UnusablePassphrase { fault: PassphraseError::Empty, .. }
         | UnusableRawPassphrase { fault: RawFault::Empty, .. } => {
             "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file"
@@ -156,8 +157,8 @@ fn for_error(error: &Error) -> String {
         DaemonElsewhere(_) => "run this in the network namespace in which the view was mounted",
         DaemonDead(_) => for_warning(&Warning::DeadView),
         DaemonGone(_) => "`cryptfs status` shows what became of the view",
-        Refused { refusal, .. } => refusals::advise(refusal),
-        OpenForWriting { .. } => refusals::advise(&Refusal::Writers),
+        Refused { refusal, .. } => daemon::advise(refusal),
+        OpenForWriting { .. } => daemon::advise(&Refusal::Writers),
         NotAllLocked(_) => "the errors above say why; those views still have their keys",
         HeaderCovered(_) => "ask its owner for `cryptfs grant`, or to mount it on a separate VIEW",
         HeldByRun(_) => "wait until that command has ended",
@@ -227,7 +228,7 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         MountedElsewhere { .. } => "use that view; or unmount it, and log in again",
         LittleMemory { .. } => "use a long passphrase, or make the volume again with 256 MiB free",
         ReadOnlyStorage(_) => "pass -o ro to say that this is meant",
-        RecoveryKeyNotPrinted(_) => "it is not shown again: write it down, and keep it away from the volume",
+        RecoveryKeyNotPrinted(_) => "write it down, and keep it away from the volume",
         ShellLeftUnder(_) => "run `cd \"$PWD\"` there before saving anything, or it is stored unencrypted",
         ProgramsLeftUnder { .. } => "restart them, or what they save is stored unencrypted",
         LowerDeleted(_) => "save open files elsewhere, unmount, and mount a restored copy of the folder",

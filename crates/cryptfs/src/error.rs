@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use cryptfs_volume::{PassphraseError, RecoveryKeyError, gocryptfs};
 
-use crate::advice::{FAILED, Report};
+use crate::advice::{FAILED, Report, USAGE};
 use crate::control::Refusal;
 use crate::output::{count, escape, some_of};
 use crate::secret::MIN_CHARACTERS;
@@ -16,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}", crate::volume_words::describe(.0))]
+    #[error("{}", crate::words::volume::describe(.0))]
     Volume(#[from] cryptfs_volume::Error),
 
     #[error("{fault} (read from {origin})")]
@@ -34,7 +34,7 @@ pub enum Error {
     #[error("a recovery key was given as an argument, which every user of the machine can see")]
     SecretInArguments,
     #[error("-{} is a flag of gocryptfs, not of Cryptfs", .0.name)]
-    FlagOfGocryptfs(crate::gocryptfs::Flag),
+    FlagOfGocryptfs(crate::args::Flag),
 
     #[error("FUSE is not available: cannot open /dev/fuse: {}", reason(.0))]
     NoFuseDevice(io::Error),
@@ -76,7 +76,7 @@ pub enum Error {
     StrictNeedsNative(PathBuf),
     #[error("the daemon ended before the view was ready ({0})")]
     DaemonEnded(ExitStatus),
-    /// The daemon's own error, already put into words.
+    /// Already put into words, by its module or by the daemon.
     #[error("{}", .0.line)]
     Relayed(Report),
 
@@ -102,7 +102,7 @@ pub enum Error {
     DaemonDead(PathBuf),
     #[error("the daemon of {} ended before it answered", escape(.0))]
     DaemonGone(PathBuf),
-    #[error("{}", crate::refusals::describe(.view, .refusal))]
+    #[error("{}", crate::words::daemon::describe(.view, .refusal))]
     Refused { view: PathBuf, refusal: Refusal },
     #[error("files in {} are open for writing, by {}", escape(.view), list(.programs))]
     OpenForWriting { view: PathBuf, programs: Vec<Program> },
@@ -153,6 +153,11 @@ pub fn failure(line: impl Into<String>, hint: impl Into<String>) -> Error {
     Report::new(line, hint, FAILED).into()
 }
 
+/// The same for a command line that makes no sense.
+pub fn usage(line: impl Into<String>, hint: impl Into<String>) -> Error {
+    Report::new(line, hint, USAGE).into()
+}
+
 impl From<Report> for Error {
     fn from(report: Report) -> Self {
         Self::Relayed(report)
@@ -197,5 +202,13 @@ fn list(programs: &[Program]) -> String {
         "a program that this user cannot see".into()
     } else {
         some_of(programs, programs.len())
+    }
+}
+
+/// For a failure to print. A reader such as `head` has seen all that it wants.
+pub fn unless_reader_left(error: io::Error) -> Result<()> {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(Error::system("write to standard output")(error)),
     }
 }

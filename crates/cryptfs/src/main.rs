@@ -11,20 +11,16 @@ mod commands;
 mod control;
 mod daemon;
 mod error;
-mod gocryptfs;
-mod key_words;
 mod login;
 mod manual;
 mod mount_helper;
 mod open;
-mod options;
 mod output;
-mod refusals;
 mod secret;
 mod system;
 mod trust;
-mod volume_words;
 mod warning;
+mod words;
 
 use std::process::ExitCode;
 

@@ -10,7 +10,6 @@ use cryptfs_volume::{
 };
 
 use crate::args::{SecretArgs, VolumeArgs};
-use crate::commands::init;
 use crate::control::reach::Reached;
 use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
@@ -58,7 +57,7 @@ pub struct Opening<'a> {
 impl<'a> Opening<'a> {
     /// Makes every check that needs no secret. Refuses a view, and a folder that its view covers.
     pub fn new(args: &'a VolumeArgs) -> Result<Self> {
-        let location = init::locate(args)?;
+        let location = args.location()?;
         check_in_sight(&location)?;
         Ok(Self::at(args, &location)?)
     }
@@ -81,7 +80,7 @@ impl<'a> Opening<'a> {
 
     /// For a volume that may lie beneath its own view. What it opens has the path of `reached`.
     pub fn through(args: &'a VolumeArgs, reached: &Reached) -> Result<Self> {
-        Ok(Self { location: init::locate(args)?, ..Self::at(args, &reached.location)? })
+        Ok(Self { location: args.location()?, ..Self::at(args, &reached.location)? })
     }
 
     /// Asks for the secret, and refuses a key that this user has reason to doubt.

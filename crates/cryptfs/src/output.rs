@@ -103,7 +103,7 @@ pub fn print(text: &str) -> io::Result<()> {
 }
 
 /// Says on standard output what has been done. That stands, so a failure to print must not fail the command.
-pub fn confirm(text: &str) {
+pub fn done(text: &str) {
     if !is_quiet() {
         let _ = print(text);
     }

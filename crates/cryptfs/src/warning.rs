@@ -1,17 +1,16 @@
 //! What people should know although the command goes on. `advice` adds the next step.
 
-use std::ffi::OsString;
 use std::fmt;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::{Naming, SpareInUse};
-use serde::{Deserialize, Serialize};
 
-use crate::output::{self, NAMED, escape, some_of};
+use crate::advice;
+use crate::checks::ClearFiles;
+use crate::output::{self, escape, some_of};
 use crate::system::programs::Program;
-use crate::{advice, gocryptfs};
+use crate::words::gocryptfs;
 
 pub enum Warning<'a> {
     ClearFiles { dir: &'a Path, found: &'a ClearFiles },
@@ -154,27 +153,4 @@ impl fmt::Display for Warning<'_> {
 pub fn file_names(paths: &[PathBuf]) -> String {
     let names = Vec::from_iter(paths.iter().filter_map(|path| path.file_name()).map(escape));
     some_of(&names, names.len())
-}
-
-/// The unencrypted entries at the top of a lower folder.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct ClearFiles {
-    count: usize,
-    /// A few of the names, escaped.
-    first: Vec<String>,
-}
-
-impl ClearFiles {
-    /// Looks through `lower`. A folder that cannot be listed gives no warning. Nor do `header_entries`:
-    /// moved into the view, the key would be locked inside its own volume.
-    pub fn find(lower: impl AsFd, naming: Naming, header_entries: &[OsString]) -> Self {
-        let mut names = cryptfs_volume::clear_files(lower.as_fd(), naming).unwrap_or_default();
-        names.retain(|name| !header_entries.contains(name));
-        Self { count: names.len(), first: names.iter().take(NAMED).map(escape).collect() }
-    }
-
-    /// The warning about them, if there are any in `dir`.
-    pub fn warning<'a>(&'a self, dir: &'a Path) -> Option<Warning<'a>> {
-        (self.count > 0).then_some(Warning::ClearFiles { dir, found: self })
-    }
 }

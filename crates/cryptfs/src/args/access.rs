@@ -9,8 +9,8 @@ use nix::unistd::{Group, User};
 use serde::{Deserialize, Serialize};
 
 use super::{SecretArgs, VolumeArgs};
+use crate::args::options::Options;
 use crate::control::Party;
-use crate::options::Options;
 
 const LONGEST_TIME: Duration = Duration::from_secs(3660 * 24 * 60 * 60);
 

@@ -1,31 +1,31 @@
 //! The command line. Every visible flag here is a lasting promise.
 
 mod access;
+mod gocryptfs;
 pub mod key;
 mod offline;
+pub mod options;
+mod parse;
 mod secrets;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::error::{ContextKind, ContextValue};
-use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use cryptfs_volume::{Cipher, KeyName, NameLimit, RecoveryKey, gocryptfs};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use cryptfs_volume::{Cipher, KeyName, Location, NameLimit};
 
 pub use self::access::{Grant, Lock, Revoke, Run, Scope, Timeouts, Unlock};
+pub use self::gocryptfs::Flag;
 pub use self::key::KeyCommand;
 pub use self::offline::{Cat, Encrypt, Export, Import, List, Locate, Move};
+use self::options::Options;
+pub use self::parse::{definition, is_command, parse};
 pub use self::secrets::{SecretArgs, hide_ways_in};
-use crate::advice::{self, Report};
 use crate::daemon::Plan;
-use crate::error::Error;
-use crate::gocryptfs::Flag;
-use crate::options::Options;
+use crate::system::paths;
 use crate::trust::Fingerprint;
-use crate::{PROGRAM, login, mount_helper, output};
+use crate::{PROGRAM, error, login};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
 const LONE_FILE: &str = "DIR may also be one stored file, as from a backup, with --header or --recovery-key.";
@@ -194,6 +194,13 @@ pub struct VolumeArgs {
     pub accept_key: Vec<Fingerprint>,
 }
 
+impl VolumeArgs {
+    /// The volume, by its resolved path.
+    pub fn location(&self) -> error::Result<Location> {
+        Ok(Location { dir: paths::resolve(&self.dir)?, header: self.header.clone(), name: self.name.clone() })
+    }
+}
+
 #[derive(Args, Default)]
 #[command(next_help_heading = "For a new volume")]
 pub struct NewVolume {
@@ -230,68 +237,4 @@ fn key_name(text: &str) -> Result<KeyName, String> {
 fn name_limit(text: &str) -> Result<NameLimit, String> {
     let limit = text.parse().ok().and_then(NameLimit::new);
     limit.ok_or_else(|| format!("give a number from {} to {}", NameLimit::MIN.get(), NameLimit::MAX.get()))
-}
-
-/// A key would be taken for VIEW, and be written to the disk as a folder's name.
-fn holds_key(arguments: &[String]) -> bool {
-    let is_expected = arguments.iter().any(|argument| argument.starts_with("--recovery-key"));
-    arguments.iter().filter_map(|argument| argument.rsplit('=').next()).any(|text| {
-        // Many folders are named by a hash, which differs from a master key only in having no hyphens.
-        let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-        RecoveryKey::parse(text).is_ok()
-            || (is_hex
-                && (is_expected || text.contains('-'))
-                && gocryptfs::parse_master_key(text.as_bytes()).is_ok())
-    })
-}
-
-/// The whole command line, hidden parts included.
-pub fn definition() -> clap::Command {
-    CommandLine::command()
-}
-
-/// Whether `word` is one of the commands.
-pub fn is_command(word: &std::ffi::OsStr) -> bool {
-    word == "help" || CommandLine::command().find_subcommand(word).is_some()
-}
-
-/// clap suggests and lists them like any other.
-fn forget_hidden_commands(error: &mut clap::Error) {
-    let line = CommandLine::command();
-    for kind in [ContextKind::SuggestedSubcommand, ContextKind::ValidSubcommand] {
-        if let Some(ContextValue::Strings(mut names)) = error.remove(kind) {
-            names.retain(|name| !line.find_subcommand(name).is_some_and(clap::Command::is_hide_set));
-            if !names.is_empty() {
-                error.insert(kind, ContextValue::Strings(names));
-            }
-        }
-    }
-}
-
-/// The command to run, or the exit code once help or a usage error has been printed.
-pub fn parse() -> Result<Command, ExitCode> {
-    let arguments =
-        Vec::from_iter(std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()));
-    // This comes before clap, whose message could quote a mistyped key.
-    if let Some(flag) = Flag::among(&arguments) {
-        return Err(Report::from(Error::FlagOfGocryptfs(flag)).show());
-    }
-    if holds_key(&arguments) {
-        return Err(Report::from(Error::SecretInArguments).show());
-    }
-    let arguments =
-        mount_helper::translate(std::env::args_os().collect()).map_err(|error| Report::from(error).show())?;
-    let line = CommandLine::try_parse_from(arguments).map_err(|mut error| {
-        if !error.use_stderr() {
-            let _ = error.print();
-            return ExitCode::SUCCESS;
-        }
-        forget_hidden_commands(&mut error);
-        // The text quotes arguments, which a wildcard may have filled with others' file names.
-        let text: String = error.to_string().lines().map(|line| output::escape(line) + "\n").collect();
-        let _ = io::stderr().write_all(text.as_bytes());
-        ExitCode::from(advice::USAGE)
-    })?;
-    output::set_quiet(line.quiet);
-    Ok(line.command)
 }

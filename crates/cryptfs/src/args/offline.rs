@@ -22,6 +22,12 @@ pub struct Import {
     /// Take in the files in DIR that arrived under an earlier key, after a rekey
     #[arg(long, conflicts_with_all = ["from", "into", "replace"])]
     pub retired: bool,
+    /// With --retired: go ahead despite what a refusal has named, where its hint offers this
+    #[arg(long, requires = "retired", conflicts_with = "from")]
+    pub force: bool,
+    /// With --retired: move a file even if its owner or attributes cannot be kept
+    #[arg(long, requires = "retired", conflicts_with = "from")]
+    pub allow_metadata_loss: bool,
 }
 
 #[derive(Args)]

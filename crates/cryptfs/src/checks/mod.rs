@@ -1,5 +1,6 @@
 //! The reasons to refuse a mount or a new volume that can be found without a secret. None leaves a trace.
 
+mod clear_files;
 pub mod storage;
 pub mod sync_tools;
 
@@ -11,8 +12,10 @@ use cryptfs_volume::Naming;
 use cryptfs_volume::gocryptfs::CONFIG_NAME;
 use rustix::fs::Access;
 
-use crate::error::{Context, Error, Result};
-use crate::system::programs::Place;
+pub use self::clear_files::ClearFiles;
+use crate::error::{Context, Error, Result, failure};
+use crate::output::escape;
+use crate::system::programs::{self, Place};
 use crate::system::{self, paths};
 use crate::warning::Warning;
 
@@ -107,6 +110,17 @@ fn cover(dir: &Path, force: bool) -> Result<()> {
     }
     if !callers.is_empty() || std::env::current_dir().is_ok_and(|current| current.starts_with(dir)) {
         Warning::ShellLeftUnder(dir).show();
+    }
+    Ok(())
+}
+
+/// For a command that prints a recovery key: whoever gets the folder `dir` must not get the key with it.
+pub fn output_outside(dir: &Path) -> Result<()> {
+    if (1..=2).any(|stream| programs::writes_inside(dir, stream)) {
+        return Err(failure(
+            format!("the output, with the recovery key, goes to a file inside {}", escape(dir)),
+            "send it to a file elsewhere",
+        ));
     }
     Ok(())
 }

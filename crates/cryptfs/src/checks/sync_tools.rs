@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::error::{Result, failure};
+use crate::output::escape;
+
 /// A sign that a folder is the top of a synced tree.
 enum Marker {
     /// An entry with this relative path.
@@ -73,4 +76,15 @@ fn onedrive_folder(home: &Path) -> Option<PathBuf> {
         values.rfind(|(key, _)| key.trim() == "sync_dir").and_then(|(_, value)| value.split('"').nth(1));
     let folder = Path::new(folder.unwrap_or("~/OneDrive"));
     home.join(folder.strip_prefix("~").unwrap_or(folder)).canonicalize().ok()
+}
+
+/// Refuses to put clear text where a sync tool would upload it.
+pub fn check_unsynced(folder: &Path, force: bool) -> Result<()> {
+    match watching(folder).filter(|_| !force) {
+        Some((tool, top)) => Err(failure(
+            format!("{tool} syncs {}, and would upload the clear text in {}", escape(top), escape(folder)),
+            "use a folder that is not synced, or pass --force",
+        )),
+        None => Ok(()),
+    }
 }

@@ -3,13 +3,12 @@
 use cryptfs_volume::storage::{Storage, Unfit};
 use cryptfs_volume::{CreateOptions, Created, KdfCost, Location, RecoveryKey, VolumeKey};
 
-use crate::advice::{Report, USAGE};
-use crate::args::{Cost, Init, NewVolume, SecretArgs, VolumeArgs};
+use crate::args::{Cost, Init, NewVolume, SecretArgs};
 use crate::checks;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, usage};
 use crate::output::{self, escape};
 use crate::secret::Asking;
-use crate::system::{mounts, paths};
+use crate::system::mounts;
 use crate::trust;
 use crate::warning::Warning;
 
@@ -17,9 +16,12 @@ use crate::warning::Warning;
 pub fn run(args: &Init) -> Result<()> {
     if args.volume.secrets.recovery_key {
         let hint = "to give an existing volume a new header, run `cryptfs key recover`";
-        return Err(Report::new("a new volume gets a new recovery key", hint, USAGE).into());
+        return Err(usage("a new volume gets a new recovery key", hint));
     }
-    let location = locate(&args.volume)?;
+    if !args.volume.accept_key.is_empty() {
+        return Err(usage("a new volume has no key to accept", "leave out --accept-key"));
+    }
+    let location = args.volume.location()?;
     // A view that covers its folder hides the header, and can look empty.
     if mounts::is_covered(&location.dir)? {
         return Err(match location.name {
@@ -30,15 +32,11 @@ pub fn run(args: &Init) -> Result<()> {
     create(&location, &args.new, &args.volume.secrets).map(drop)
 }
 
-/// The volume that the arguments name, by its resolved path.
-pub fn locate(args: &VolumeArgs) -> Result<Location> {
-    Ok(Location { dir: paths::resolve(&args.dir)?, header: args.header.clone(), name: args.name.clone() })
-}
-
 /// Creates the volume, and shows its recovery key before anything else can fail.
 pub fn create(location: &Location, new: &NewVolume, secrets: &SecretArgs) -> Result<VolumeKey> {
     let ask = || Asking::new(secrets).new_factors(location, new.allow_short_passphrase);
     let options = options(location, new, cryptfs_volume::probe_place(location)?)?;
+    checks::output_outside(&location.dir)?;
     let created = cryptfs_volume::create_with(location, &options, ask)?;
     show_recovery_key(
         &format!("Created a volume in {}. Its recovery key is:", title(location)),

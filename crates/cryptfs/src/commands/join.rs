@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use cryptfs_volume::{Location, Unlocked};
 
-use super::{init, mount, unlock};
+use super::{mount, unlock};
 use crate::args::Mount;
 use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Returns once the volume is unlocked for `purpose`. The secret is read once at most.
 pub fn join_or_mount(args: &Mount, purpose: Purpose) -> Result<()> {
-    let location = init::locate(&args.volume)?;
+    let location = args.volume.location()?;
     let (mut unlocked, mut first_failure) = (None, None);
     loop {
         let result = match Found::serving(&location)? {

@@ -9,7 +9,6 @@ use crate::control::client::{Connection, Daemon};
 use crate::control::reach::Found;
 use crate::control::{Refusal, Request};
 use crate::error::{Error, Result};
-use crate::system::mounts::MountEntry;
 use crate::system::programs::Place;
 use crate::system::{self, mounts};
 
@@ -28,15 +27,21 @@ pub fn run(args: &Lock) -> Result<()> {
 fn lock_all(request: &Request) -> Result<()> {
     let views = mounts::views()?;
     let ask = |daemon: Connection| (daemon.device(), daemon.uid(), daemon.pid(), daemon.order(request, &[]));
-    let asked = Vec::from_iter(Connection::to_all(system::is_root()).map(ask));
+    let mut asked = Vec::from_iter(Connection::to_all(system::is_root()).map(ask));
     let deadline = Instant::now() + PATIENCE;
     let mut failures = 0;
-    let is_ours = |view: &&MountEntry| system::is_root() || view.owner == Some(system::own_user());
-    let was_asked = |view: &MountEntry| asked.iter().any(|&(device, ..)| device == view.device);
-    for view in views.iter().filter(is_ours).filter(|view| !was_asked(view)) {
-        if matches!(Daemon::of(view), Daemon::Unreachable) {
-            Report::from(Error::DaemonElsewhere(view.point.clone())).show();
-            failures += 1;
+    for view in views.iter().filter(|view| system::is_root() || view.owner == Some(system::own_user())) {
+        if asked.iter().any(|&(device, ..)| device == view.device) {
+            continue;
+        }
+        match Daemon::of(view) {
+            // It was starting, or slow to accept.
+            Daemon::Listening(daemon) => asked.push(ask(daemon)),
+            Daemon::Unreachable => {
+                Report::from(Error::DaemonElsewhere(view.point.clone())).show();
+                failures += 1;
+            }
+            Daemon::Dead => {}
         }
     }
     for (device, owner, pid, pending) in asked {

@@ -1,4 +1,4 @@
-//! One module for each command.
+//! The commands.
 
 pub mod check;
 pub mod grant;

@@ -11,8 +11,10 @@ use rustix::fs::StatVfsMountFlags;
 
 use super::{init, join, unmount};
 use crate::access::Session;
+use crate::args::options::{Options, Word};
 use crate::args::{Mount, Scope};
 use crate::checks;
+use crate::checks::ClearFiles;
 use crate::claim::{Claim, Mark};
 use crate::control::client::Daemon;
 use crate::control::reach::Found;
@@ -21,11 +23,10 @@ use crate::daemon::launch::{self, Starting};
 use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result};
 use crate::open::{self, Opened};
-use crate::options::{Options, Word};
 use crate::system::process::{Process, own_pid};
 use crate::system::{self, fuse, mounts, namespace, paths};
 use crate::trust;
-use crate::warning::{ClearFiles, Warning};
+use crate::warning::Warning;
 
 /// How the key will be had.
 enum Opening<'a> {
@@ -44,7 +45,7 @@ pub fn run(args: &Mount) -> Result<()> {
 /// Starts a daemon. After a failure `unlocked` has the key if it got that far, and serves a second try.
 pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlocked>) -> Result<()> {
     let is_private = matches!(purpose, Purpose::Run(_));
-    let location = init::locate(&args.volume)?;
+    let location = args.volume.location()?;
     let dir = &location.dir;
     let view = args.view.as_deref().map_or_else(|| Ok(dir.clone()), paths::resolve)?;
     let ciphertext = args.ciphertext.as_deref().map(paths::resolve).transpose()?;

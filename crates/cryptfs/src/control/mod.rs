@@ -17,7 +17,7 @@ use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 pub use self::message::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
-use crate::warning::ClearFiles;
+use crate::checks::ClearFiles;
 
 fn new_socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;

@@ -17,13 +17,13 @@ use super::keeper::{Custody, Order};
 use super::keyed::{KeyFacts, Keyed, Layer};
 use crate::access::{Basis, Entry, Session, Whom};
 use crate::args::Scope;
+use crate::checks::ClearFiles;
 use crate::control::packet::send_with;
 use crate::control::server::{Client, Handler};
 use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
 use crate::system::clock::Moment;
 use crate::system::own_user;
 use crate::system::process::Process;
-use crate::warning::ClearFiles;
 
 /// A user who has shown this many wrong keys is not heard until the minute of the first is over.
 const GUESSES: u32 = 5;

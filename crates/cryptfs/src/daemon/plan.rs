@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::args::Scope;
+use crate::args::options::Options;
 use crate::claim::Mark;
 use crate::control::Purpose;
 use crate::control::packet::Message;
-use crate::options::Options;
 
 /// The daemon's command line, which shows in process lists.
 #[derive(clap::Args)]

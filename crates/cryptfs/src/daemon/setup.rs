@@ -20,6 +20,7 @@ use super::prompt::Prompt;
 use super::{Plan, Service, Terms, ciphertext, guard};
 use crate::access::Gate;
 use crate::args::Scope;
+use crate::checks::ClearFiles;
 use crate::claim::Claim;
 use crate::control::server::Server;
 use crate::control::{Refusal, Status, Volume};
@@ -28,7 +29,6 @@ use crate::system::clock::Alarm;
 use crate::system::paths::TrialFolders;
 use crate::system::process::Process;
 use crate::system::{self, mounts};
-use crate::warning::ClearFiles;
 
 /// All that a daemon starts from.
 pub struct Setup<'a> {

@@ -13,7 +13,6 @@ mod namespace;
 mod password;
 mod session;
 
-use std::os::unix::process::CommandExt;
 use std::{env, io, process};
 
 use clap::Args;
@@ -22,7 +21,7 @@ use rustix::fs::Mode;
 use self::account::Account;
 use self::channel::Channel;
 use crate::error::{Error, Result, failure};
-use crate::{PROGRAM, system};
+use crate::system;
 
 /// The hidden command's arguments. A module that was loaded before an upgrade still uses them.
 #[derive(clap::Subcommand)]
@@ -90,13 +89,12 @@ fn start_worker() -> io::Result<()> {
     for inherited in system::numbered_entries("/proc/self/fd").into_iter().filter(|&number| number > 2) {
         let _ = nix::unistd::close(inherited);
     }
-    own_program().args(env::args_os().skip(1)).arg("--worker").spawn().map(drop)
-}
-
-fn own_program() -> process::Command {
-    let mut command = process::Command::new("/proc/self/exe");
-    command.arg0(PROGRAM).current_dir("/");
-    command
+    system::own_program("login")
+        .current_dir("/")
+        .args(env::args_os().skip(2))
+        .arg("--worker")
+        .spawn()
+        .map(drop)
 }
 
 fn work(step: &Step, call: &Call, channel: &mut Channel) -> Result<()> {
@@ -134,8 +132,8 @@ fn work(step: &Step, call: &Call, channel: &mut Channel) -> Result<()> {
 
 /// Asks another process, since this one cannot become the user and come back.
 fn has_list(user: &str) -> Result<bool> {
-    let mut command = own_program();
-    command.args(["login", "listed", &format!("--user={user}")]).stderr(process::Stdio::null());
+    let mut command = system::own_program("login");
+    command.current_dir("/").args(["listed", &format!("--user={user}")]).stderr(process::Stdio::null());
     Ok(command.status().map_err(Error::system("look for the list of volumes"))?.success())
 }
 

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use clap::error::ErrorKind;
 
-use super::usage;
 use crate::args;
-use crate::error::Result;
+use crate::error::{Result, usage};
 
 const OPTIONS: &str = "mount(8) runs this for the types cryptfs and fuse.cryptfs. The options are those of \
                        `cryptfs mount`, with passphrase-file=FILE for --passphrase-file FILE and so on. \

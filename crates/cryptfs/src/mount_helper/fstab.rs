@@ -5,11 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::ValueEnum;
 
-use super::usage;
-use crate::error::Result;
-use crate::gocryptfs;
-use crate::options::Word;
+use crate::args::options::Word;
+use crate::error::{Result, usage};
 use crate::output::{self, escape};
+use crate::words::gocryptfs;
 
 pub const NO_DROP_PRIVILEGES: &str = "the option drop_privileges is not supported";
 

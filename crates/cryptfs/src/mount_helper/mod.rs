@@ -14,13 +14,11 @@ use nix::unistd::{self, User};
 
 use self::call::Call;
 use self::fstab::Request;
-use crate::advice::{Report, USAGE};
 use crate::args::Mount;
-use crate::commands::init;
 use crate::control::Status;
 use crate::control::client::Daemon;
 use crate::control::reach::Found;
-use crate::error::{Error, Result, failure};
+use crate::error::{Error, Result, failure, usage};
 use crate::output::{self, escape};
 use crate::system::{self, mounts, paths};
 use crate::{PROGRAM, secret};
@@ -71,15 +69,11 @@ fn finish(note: &str) -> ! {
     std::process::exit(0)
 }
 
-fn usage(line: impl Into<String>, hint: impl Into<String>) -> Error {
-    Error::Relayed(Report::new(line, hint, USAGE))
-}
-
 /// `mount -a` and pam_mount look for their source in the mount table, which never has `cryptfs#DIR`.
 /// So they call again at each run or login.
 fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
     let Some(found) = mounts::view_at(view)? else { return Ok(None) };
-    let serving = Found::serving(&init::locate(&mount.volume)?)?;
+    let serving = Found::serving(&mount.volume.location()?)?;
     let (Some(serving), Daemon::Listening(daemon)) = (serving, Daemon::of(&found)) else { return Ok(None) };
     let has_gate = mount.options.has_gate(mount.scope);
     let asked = mount.options.settings();
@@ -91,8 +85,10 @@ fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
         ("noexec", asked.noexec),
     ];
     let is_same = serving.volume.device == found.device
-        && flags.iter().all(|&(flag, wanted)| found.options.iter().any(|it| it == flag) == wanted);
-    Ok(daemon.status().ok().filter(|status| is_same && status.has_gate == has_gate))
+        && flags.iter().all(|&(flag, wanted)| found.has(flag) == wanted);
+    Ok(daemon.status().ok().filter(|status| {
+        is_same && status.has_gate == has_gate && status.strict == mount.options.is_strict()
+    }))
 }
 
 /// What `mount.fuse3` does for `setuid=`, so that a line means the same once a link bypasses it.

@@ -10,7 +10,6 @@ use rustix::fs::FileType;
 use zeroize::Zeroizing;
 
 use super::stream::Secret;
-use crate::advice::{FAILED, Report};
 use crate::error::{self, Error, Result};
 use crate::output::{self, escape};
 use crate::system;
@@ -56,5 +55,5 @@ fn failure(cause: &str) -> Error {
     } else {
         "mount again and answer within 90 seconds, or give the option passphrase-file=FILE"
     };
-    Error::Relayed(Report::new(format!("got no passphrase from {PROGRAM}: {}", escape(cause)), hint, FAILED))
+    crate::error::failure(format!("got no passphrase from {PROGRAM}: {}", escape(cause)), hint)
 }

@@ -12,13 +12,12 @@ use zeroize::Zeroizing;
 
 use super::stream::Secret;
 use super::{MIN_CHARACTERS, Source, prompt, terminal};
-use crate::advice::{Report, USAGE};
 use crate::args::SecretArgs;
-use crate::error::{Context, Error, Result, failure};
-use crate::key_words;
+use crate::error::{Context, Error, Result, failure, usage};
 use crate::output::{self, escape};
 use crate::system::mounts::{self, MountEntry};
 use crate::system::paths;
+use crate::words::slots;
 
 /// Each passphrase that is asked for comes from the next `--passphrase-file`, or the next line of input.
 #[derive(Clone)]
@@ -50,9 +49,7 @@ impl Asking {
         let SecretArgs { passphrase_file, key_file, identity, .. } = &self.args;
         if !identity.is_empty() || passphrase_file.len() > 1 || key_file.len() > 1 {
             let line = "a new volume takes one passphrase, one key file, or one of each";
-            return Err(
-                Report::new(line, "give it further keys afterwards, with `cryptfs key add`", USAGE).into()
-            );
+            return Err(usage(line, "give it further keys afterwards, with `cryptfs key add`"));
         }
         let source = Source::new(passphrase_file.first().map(AsRef::as_ref));
         let passphrase = || source.new_passphrase(&location.subject(), allow_short);
@@ -95,7 +92,7 @@ impl Asking {
         if path.to_string_lossy().contains("AGE-SECRET-KEY-") {
             let line = "a private key was given as an argument, which every user of the machine can see";
             let hint = "--identity takes the path of a file; clear this from your shell's history";
-            return Err(Report::new(line, hint, USAGE).into());
+            return Err(usage(line, hint));
         }
         // Growing would leave a copy behind.
         let mut bytes = Zeroizing::new(Vec::with_capacity(2 * Identity::MAX_LEN));
@@ -105,7 +102,7 @@ impl Asking {
         let passphrase =
             || self.line(&prompt("Passphrase", path)).map_err(|error| failure = Some(error)).ok()?;
         Identity::parse(&bytes, passphrase, &self.dialogue())
-            .map_err(|fault| failure.unwrap_or_else(|| key_words::unusable_identity(path, &fault).into()))
+            .map_err(|fault| failure.unwrap_or_else(|| slots::unusable_identity(path, &fault).into()))
     }
 
     /// Another format's volume would ask for a passphrase, as if the flag had not been given.
@@ -172,7 +169,7 @@ impl Secrets for Asking {
         let SecretArgs { key_file: files, identity: identities, .. } = &self.args;
         if files.len() + identities.len() > MAX_SLOTS {
             let line = format!("more than {MAX_SLOTS} key files and identities were given");
-            return Err(Report::new(line, "name only those that open this volume", USAGE).into());
+            return Err(usage(line, "name only those that open this volume"));
         }
         Ok(Keys {
             files: files.iter().map(|path| key_file(path)).collect::<Result<_>>()?,

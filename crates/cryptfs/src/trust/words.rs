@@ -6,9 +6,9 @@ use cryptfs_volume::keys::Member;
 
 use super::{Fingerprint, store};
 use crate::error::{Result, failure};
-use crate::key_words;
 use crate::output::{self, escape};
 use crate::secret::confirm;
+use crate::words::slots;
 
 /// Why a key is not taken as it comes.
 #[derive(Clone, Copy)]
@@ -56,10 +56,10 @@ pub(super) fn settle_key(subject: &Path, key: Fingerprint, doubt: Doubt) -> Resu
 
 pub(super) fn settle_slots(subject: &Path, new: &[Member]) -> Result<()> {
     let what = format!("{} has slots that you did not add, or that you had removed", escape(subject));
-    if confirm(&format!("{what}:\n{}Give them the new key?", key_words::members(new))) == Some(true) {
+    if confirm(&format!("{what}:\n{}Give them the new key?", slots::members(new))) == Some(true) {
         return Ok(());
     }
-    let labels = Vec::from_iter(new.iter().map(|member| key_words::quoted(&member.label)));
+    let labels = Vec::from_iter(new.iter().map(|member| slots::quoted(&member.label)));
     let flags =
         Vec::from_iter(new.iter().filter_map(Fingerprint::of_slot).map(|it| format!("--accept-key {it}")));
     let hint = format!(
@@ -71,7 +71,7 @@ pub(super) fn settle_slots(subject: &Path, new: &[Member]) -> Result<()> {
 }
 
 pub(super) fn warn_of_return(subject: &Path, member: &Member) {
-    let label = key_words::quoted(&member.label);
+    let label = slots::quoted(&member.label);
     let line = format!("the slot {label} of {}, which you removed or changed, is back", escape(subject));
     let flag = Fingerprint::of_slot(member).map(|it| format!("; to keep it, pass --accept-key {it}"));
     let hint = "someone may have put an old header back: remove or change it again, then run `cryptfs rekey`";

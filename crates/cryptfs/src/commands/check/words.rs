@@ -12,7 +12,8 @@ use super::printer::Summary;
 use crate::error::reason;
 use crate::output::{count, escape};
 
-const HIDDEN: &str = "its contents may be sound (see \"Getting hidden files back\" in docs/gocryptfs.md)";
+const HIDDEN: &str =
+    "its contents may be sound (see \"Getting hidden files back\" in the manual's gocryptfs.md)";
 
 pub(super) fn heading(Paths { clear, stored }: &Paths) -> String {
     match clear {

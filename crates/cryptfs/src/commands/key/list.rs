@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use super::Unlocked;
 use crate::args::key::List;
 use crate::commands::init;
-use crate::error::{Error, Result};
+use crate::error::{Result, unless_reader_left};
 use crate::open::Opening;
+use crate::output;
 use crate::trust::Fingerprint;
 use crate::warning::Warning;
-use crate::{key_words, output};
+use crate::words::slots;
 
 /// Needs no secret, unless it is to verify the list or one is named.
 pub(super) fn run(args: &List, opening: &Opening<'_>) -> Result<()> {
@@ -42,10 +43,10 @@ pub(super) fn run(args: &List, opening: &Opening<'_>) -> Result<()> {
         format!(
             "The slots of {title}, in generation {}:\n{}{last}\n",
             lineage.generation,
-            key_words::members(&members)
+            slots::members(&members)
         )
     };
-    output::print(&text).map_err(Error::system("write to standard output"))
+    output::print(&text).or_else(unless_reader_left)
 }
 
 fn slot(member: &Member) -> Value {

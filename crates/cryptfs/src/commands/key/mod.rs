@@ -45,7 +45,7 @@ fn beneath_view(args: &VolumeArgs, work: impl FnOnce(&Opening<'_>) -> Result<()>
 }
 
 fn reach(args: &VolumeArgs, work: impl FnOnce(&Reached) -> Result<()>) -> Result<()> {
-    let location = init::locate(args)?;
+    let location = args.location()?;
     open::check_no_view(&location)?;
     let reached = Reached::of(&location)?;
     work(&reached).map_err(|error| reached.reword(error))
@@ -86,6 +86,6 @@ impl Unlocked {
     /// Notes a change that has been made, and says `text`.
     fn finish(&self, edited: &Edited, text: &str) {
         trust::note(self.sighting(), edited);
-        output::confirm(text);
+        output::done(text);
     }
 }

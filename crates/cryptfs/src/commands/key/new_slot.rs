@@ -6,10 +6,9 @@ use cryptfs_volume::keys::{Access, Factors, Holder, KeyFile, MAX_SLOTS};
 use cryptfs_volume::{Location, Passphrase, PassphraseError, Pricing};
 
 use super::public_key;
-use crate::advice::{Report, USAGE};
 use crate::args::key::{NewSecrets, NewSlot};
 use crate::commands::init;
-use crate::error::{Error, Result, failure};
+use crate::error::{Error, Result, failure, usage};
 use crate::secret::{Source, new_key_file};
 
 /// All that is known of a new slot before a passphrase is asked for.
@@ -141,7 +140,7 @@ fn check_counts(
         Some(_) if all > MAX_SLOTS => (format!("a slot has at most {MAX_SLOTS} members"), "name fewer"),
         _ => return Ok(()),
     };
-    Err(Report::new(line, hint, USAGE).into())
+    Err(usage(line, hint))
 }
 
 fn check_distinct<T: PartialEq>(members: &[T]) -> Result<()> {

@@ -5,19 +5,18 @@ use cryptfs_volume::{Created, RecoveryKey};
 
 use super::new_slot::Plan;
 use super::{Unlocked, slots};
-use crate::advice::{Report, USAGE};
 use crate::args::key::Recover;
 use crate::commands::init;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, usage};
 use crate::open::Opening;
 use crate::output::{self, escape};
-use crate::trust;
+use crate::{checks, trust};
 
 /// Writes nothing until the header's MAC or a stored name has shown that the key is this volume's.
 pub(super) fn run(args: &Recover, opening: &Opening<'_>) -> Result<()> {
     if !args.volume.secrets.key_file.is_empty() || !args.volume.secrets.identity.is_empty() {
         let hint = "a key file for the new slot takes --new-key-file";
-        return Err(Report::new("`key recover` unlocks with the recovery key only", hint, USAGE).into());
+        return Err(usage("`key recover` unlocks with the recovery key only", hint));
     }
     let plan = Plan::of_secrets(&args.new, &opening.location)?;
     let pricing = plan.pricing()?;
@@ -47,12 +46,13 @@ pub(super) fn run(args: &Recover, opening: &Opening<'_>) -> Result<()> {
     for name in kept.iter().filter_map(|path| path.file_name()) {
         text += &format!("A damaged copy is kept beside it as {}.\n", escape(name));
     }
-    output::confirm(&text);
+    output::done(&text);
     Ok(())
 }
 
 /// Whoever can unlock has the master key, so this gives nobody more than they have.
 pub(super) fn show_key(opening: &Opening<'_>) -> Result<()> {
+    checks::output_outside(&opening.location.dir)?;
     let key = RecoveryKey::new(&Unlocked::of(opening)?.key).to_text();
     let line = zeroize::Zeroizing::new([key.as_str(), "\n"].concat());
     output::print(&line).map_err(Error::system("write to standard output"))

@@ -7,14 +7,13 @@ use cryptfs_volume::{Cap, Error as VolumeError, Volume};
 
 use super::Unlocked;
 use super::new_slot::Plan;
-use crate::advice::{Report, USAGE};
 use crate::args::VolumeArgs;
 use crate::args::key::{Put, Remove};
-use crate::error::{Error, Result, failure};
-use crate::key_words::{self, quoted};
+use crate::error::{Error, Result, failure, usage};
 use crate::open::Opening;
 use crate::output::{self, escape, some_of};
 use crate::secret::Asking;
+use crate::words::slots::{self, quoted};
 
 const ONLY_REKEY: &str = "The master key is the same, so a copy of the old header still opens the volume as it did.\n\
                           Only `cryptfs rekey` shuts out someone who has kept one.\n";
@@ -65,7 +64,7 @@ pub(super) fn change(args: &Put, opening: &Opening<'_>) -> Result<()> {
         (None, Some(slot), _) | (None, None, [slot]) => slot,
         (None, None, _) => {
             let line = format!("{} has several slots: {}", unlocked.title(), labels(&members));
-            return Err(Report::new(line, "say which one to change with --label", USAGE).into());
+            return Err(usage(line, "say which one to change with --label"));
         }
     };
     check_replacement(old, &plan)?;
@@ -100,7 +99,7 @@ pub(super) fn put(unlocked: &Unlocked, placing: Placing<'_>, plan: &Plan<'_>) ->
 }
 
 pub(super) fn new_member(edited: &Edited) -> String {
-    key_words::members(edited.added.as_slice())
+    slots::members(edited.added.as_slice())
 }
 
 /// A slot must not become weaker because a flag was left out.
@@ -122,7 +121,7 @@ fn check_replacement(old: &Member, plan: &Plan<'_>) -> Result<()> {
         ),
         _ => return Ok(()),
     };
-    Err(Report::new(line, hint, USAGE).into())
+    Err(usage(line, hint))
 }
 
 /// The slots before the key vouches for them. A recovery key can turn out to be another header's.

@@ -9,7 +9,7 @@ use crate::args::SecretArgs;
 use crate::checks::lies_within;
 use crate::error::{Result, failure};
 use crate::output::{escape, some_of};
-use crate::system::programs::{self, Place};
+use crate::system::programs::Place;
 use crate::system::{mounts, paths};
 use crate::warning::file_names;
 
@@ -100,12 +100,6 @@ impl Site<'_> {
         if Place::Folder(dir).holds_target_of(Path::new("/proc/self/fd/0")) {
             return inside("the passphrase file", Path::new("/dev/stdin"));
         }
-        if (1..=2).any(|stream| programs::writes_inside(dir, stream)) {
-            return Err(failure(
-                format!("the output, with the recovery key, goes to a file inside {}", escape(dir)),
-                "send it to a file elsewhere",
-            ));
-        }
-        Ok(())
+        crate::checks::output_outside(dir)
     }
 }

@@ -4,7 +4,7 @@ use cryptfs_volume::moving::{self, Kind, Phase};
 
 use super::{Ends, Site};
 use crate::args::Move;
-use crate::commands::offline::opening;
+use crate::checks::sync_tools;
 use crate::error::Result;
 use crate::open::Opening;
 use crate::trust;
@@ -17,7 +17,7 @@ pub fn run(args: &Move) -> Result<()> {
         return Ok(moving::conclude(site.marker, &site.location)?);
     }
     site.check_no_mounts()?;
-    opening::check_unsynced(&site.location.dir, args.force)?;
+    sync_tools::check_unsynced(&site.location.dir, args.force)?;
     let ends = match site.marker.head() {
         Some(head) => site.ends_midway(head, site.unlock_midway(head, &args.volume.secrets)?)?,
         None => {

@@ -15,7 +15,7 @@ use cryptfs_volume::{
 use super::{Ends, Site};
 use crate::args::{Encrypt, SecretArgs};
 use crate::commands::init;
-use crate::commands::offline::opening;
+use crate::commands::offline::writable;
 use crate::error::{Context, Error, Result, failure};
 use crate::open;
 use crate::output::{self, escape, some_of};
@@ -105,13 +105,13 @@ fn options(site: &Site<'_>, args: &Encrypt) -> Result<CreateOptions> {
 /// The old key, and a new one under the same passphrase unless another is given.
 fn prepare_migration(site: &Site<'_>, args: &Encrypt, locked: &Locked) -> Result<(Key, Created)> {
     let (location, new_file) = (&site.location, args.new_passphrase_file.as_ref());
-    opening::check_unmounted(location, Format::Gocryptfs, site.args)?;
+    writable::check_unmounted(location, Format::Gocryptfs, site.args)?;
     site.check_secrets_outside(new_file)?;
     locked.check_usable()?;
     let options = options(site, args)?;
     let keeping = Keeping { asking: Asking::new(&site.args.secrets), passphrase: Cell::new(None) };
     let unlocked = locked.unlock(&keeping)?;
-    opening::check_writable(&location.dir, unlocked.doubt.as_ref())?;
+    writable::check_undoubted(&location.dir, unlocked.doubt.as_ref())?;
     let ask = || match (new_file, keeping.passphrase.take()) {
         (None, Some(same)) => Ok(same.into()),
         (None, None) if !io::stdin().is_terminal() => Err(failure(
@@ -145,7 +145,7 @@ fn already_a_volume(site: &Site<'_>) -> Result<()> {
         ));
     }
     open::open(site.args)?;
-    output::confirm(&format!("{} is encrypted already.\n", escape(dir)));
+    output::done(&format!("{} is encrypted already.\n", escape(dir)));
     Ok(())
 }
 

@@ -33,7 +33,7 @@ pub(super) fn tell(order: &Order<'_>, outcome: &Outcome, progress: &Progress) ->
         ));
     }
     if order.kind == Kind::Encrypt {
-        output::confirm(LINGERS);
+        output::done(LINGERS);
     }
     warn_of_what_stays(order, outcome);
     match (&outcome.kept, outcome.tally.damaged) {

@@ -9,9 +9,8 @@ pub mod rekey;
 use cryptfs_volume::moving::{self, Head, Kind, Marker, Move, Order, Phase};
 use cryptfs_volume::{Error as VolumeError, Key, Location, Volume, VolumeKey};
 
-use super::init;
-use super::offline::opening;
 use super::offline::progress::Progress;
+use super::offline::{readable, writable};
 use crate::args::{SecretArgs, VolumeArgs};
 use crate::error::{Context, Error, Result, failure};
 use crate::open::{self, Opening};
@@ -37,7 +36,7 @@ struct Ends {
 impl<'a> Site<'a> {
     /// Refuses a folder in which a move of other `kinds` is unfinished.
     fn enter(args: &'a VolumeArgs, kinds: &[Kind], force: bool, may_lose_metadata: bool) -> Result<Self> {
-        let location = init::locate(args)?;
+        let location = args.location()?;
         let dir = &location.dir;
         open::check_in_sight(&location)?;
         paths::open_folder(dir).context("open", dir)?;
@@ -54,7 +53,7 @@ impl<'a> Site<'a> {
 
     /// The key of a volume that has no unfinished move.
     fn unlock(&self, opening: &Opening<'_>) -> Result<Key> {
-        let opened = opening::for_writing(opening, self.args)?;
+        let opened = writable::unlock(opening, self.args)?;
         match opened.location.name.filter(|name| Some(name) != self.location.name.as_ref()) {
             Some(name) => Err(failure(
                 format!("this is the recovery key of another key in {}", escape(&self.location.dir)),
@@ -65,7 +64,7 @@ impl<'a> Site<'a> {
     }
 
     fn unlock_midway(&self, head: &Head, secrets: &SecretArgs) -> Result<Key> {
-        opening::unlock_midway(&self.location, head, secrets, &self.args.accept_key)
+        readable::unlock_midway(&self.location, head, secrets, &self.args.accept_key)
     }
 
     /// The ends of the unfinished move, from the key that [`unlock_midway`](Self::unlock_midway) gave.
@@ -82,7 +81,7 @@ impl<'a> Site<'a> {
     fn run(self, ends: &Ends, set_header: impl FnOnce() -> Result<()>) -> Result<()> {
         let Self { args, location, marker, force, may_lose_metadata } = self;
         let (is_new, to) = (marker.head().is_none(), ends.to.clone().map(Key::Native));
-        let _claim = opening::claim(&location, ends.from.iter().chain(&to))?;
+        let _claim = writable::claim(&location, ends.from.iter().chain(&to))?;
         if let Some(key) = if ends.kind == Kind::Adopt { &to } else { &ends.from }.as_ref().filter(|_| is_new)
         {
             open::confirm(&location, key, args)?;

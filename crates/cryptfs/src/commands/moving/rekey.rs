@@ -5,13 +5,14 @@ use cryptfs_volume::moving::{self, Kind, Phase};
 use cryptfs_volume::{Error as VolumeError, Format, Key, RecoveryKey, Standing, Volume, VolumeKey};
 
 use super::{Ends, Site};
-use crate::args::{Move, VolumeArgs};
+use crate::args::{Import, Move};
 use crate::commands::init;
 use crate::error::{Result, failure};
 use crate::open::Opening;
 use crate::output::escape;
 use crate::secret::Asking;
-use crate::{key_words, output, trust};
+use crate::words::slots;
+use crate::{checks, output, trust};
 
 /// Moves every file to a new master key.
 pub fn run(args: &Move) -> Result<()> {
@@ -20,6 +21,7 @@ pub fn run(args: &Move) -> Result<()> {
         return Ok(moving::conclude(site.marker, &site.location)?);
     }
     site.check_no_mounts()?;
+    checks::output_outside(&site.location.dir)?;
     let (ends, is_new) = match site.marker.head() {
         None => {
             site.check_merged()?;
@@ -67,8 +69,8 @@ pub fn run(args: &Move) -> Result<()> {
         trust::expect(&location, old, new);
         let rotated = rotate(false)?;
         trust::remember(&location, new);
-        let members = key_words::members(&rotated.members);
-        output::confirm(&format!("\nThese slots open it:\n{members}\n{}", key_words::new_fingerprint(new)));
+        let members = slots::members(&rotated.members);
+        output::done(&format!("\nThese slots open it:\n{members}\n{}", slots::new_fingerprint(new)));
         if rotated.dropped_oldest {
             output::tell("note", "the header has no room for its oldest retired key, which is dropped");
         }
@@ -93,8 +95,8 @@ fn unlock_native(site: &Site<'_>) -> Result<VolumeKey> {
 }
 
 /// Moves the files that are under retired keys to the present one.
-pub fn adopt(args: &VolumeArgs) -> Result<()> {
-    let enter = || Site::enter(args, &[Kind::Adopt], false, false);
+pub fn adopt(Import { volume: args, force, allow_metadata_loss, .. }: &Import) -> Result<()> {
+    let enter = || Site::enter(args, &[Kind::Adopt], *force, *allow_metadata_loss);
     let site = enter()?;
     site.check_no_mounts()?;
     let location = site.location.clone();
@@ -114,10 +116,11 @@ pub fn adopt(args: &VolumeArgs) -> Result<()> {
             has_moved = true;
         }
     }
-    let said = match has_moved {
-        true => "Whoever had a retired key could have written these files, so look them over.\n",
-        false => "No files are under a retired key.\n",
-    };
-    output::confirm(said);
+    if has_moved {
+        let _ =
+            output::print("Whoever had a retired key could have written these files, so look them over.\n");
+    } else {
+        output::done("No files are under a retired key.\n");
+    }
     Ok(())
 }

@@ -4,12 +4,14 @@ use std::path::Path;
 
 use cryptfs_volume::offline::{self, Tally};
 
-use super::opening::{self, Readable};
 use super::progress::Progress;
+use super::readable::Readable;
 use super::words;
+use super::writable;
 use crate::args::{Export, Import};
 use crate::checks::lies_within;
-use crate::commands::{init, moving};
+use crate::checks::sync_tools;
+use crate::commands::moving;
 use crate::error::{Context, Result, failure};
 use crate::open::{self, Opening};
 use crate::output::escape;
@@ -20,16 +22,16 @@ const LEFT_OUT: &str = "all else was copied; mend the causes named above and run
 
 /// Copies clear files into a volume.
 pub fn import(args: &Import) -> Result<()> {
-    let Some(given) = &args.from else { return moving::rekey::adopt(&args.volume) };
-    let location = init::locate(&args.volume)?;
+    let Some(given) = &args.from else { return moving::rekey::adopt(args) };
+    let location = args.volume.location()?;
     let dir = &location.dir;
     let from = if given.is_dir() { paths::resolve(given)? } else { given.clone() };
     std::fs::symlink_metadata(&from).context("read", given)?;
     if from.is_dir() {
         check_apart(dir, &from)?;
     }
-    let opened = opening::for_writing(&Opening::new(&args.volume)?, &args.volume)?;
-    let (key, _claim) = (&opened.key, opening::claim(&opened.location, [&opened.key])?);
+    let opened = writable::unlock(&Opening::new(&args.volume)?, &args.volume)?;
+    let (key, _claim) = (&opened.key, writable::claim(&opened.location, [&opened.key])?);
     open::confirm(&opened.location, key, &args.volume)?;
     let progress = Progress::new("importing", None);
     let into = args.into.as_deref().unwrap_or(Path::new(""));
@@ -53,7 +55,7 @@ pub fn export(args: &Export) -> Result<()> {
     if !paths::is_absent(&to) {
         paths::open_folder(&to).context("export into", &to)?;
     }
-    opening::check_unsynced(&to, args.force)?;
+    sync_tools::check_unsynced(&to, args.force)?;
     let readable = Readable::open(&args.volume)?;
     args.paths.iter().try_for_each(|path| readable.find(path).map(drop))?;
     let (progress, mut tally) = (Progress::new("exporting", Some(&readable.dir)), Tally::default());

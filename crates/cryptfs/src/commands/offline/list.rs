@@ -9,11 +9,10 @@ use cryptfs_volume::offline::{self, Found, Listed, Reader, Tally, Trouble};
 use rustix::fs::FileType;
 use serde_json::json;
 
-use super::opening::Readable;
-use super::read::unless_reader_left;
+use super::readable::Readable;
 use super::words;
 use crate::args::List;
-use crate::error::Result;
+use crate::error::{Result, unless_reader_left};
 use crate::output::{self, escape};
 
 /// Lists a folder, or shows one entry.
@@ -107,13 +106,13 @@ fn as_trouble(error: offline::Error) -> Trouble {
 fn item(found: &Found, target: Option<OsString>) -> serde_json::Value {
     let status = &found.status;
     let mut item = json!({
-        "type": kind_words(status.kind).1,
+        "kind": kind_words(status.kind).1,
         "size": status.size,
         "mode": status.mode,
         "uid": status.uid,
         "gid": status.gid,
         "links": status.links,
-        "modified": status.modified.tv_sec,
+        "modified_seconds": status.modified.tv_sec,
     });
     output::set_name(&mut item, "path", found.path());
     output::set_name(&mut item, "stored", &found.paths.stored);

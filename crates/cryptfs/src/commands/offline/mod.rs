@@ -2,7 +2,8 @@
 
 pub mod copy;
 pub mod list;
-pub(super) mod opening;
 pub(super) mod progress;
 pub mod read;
+pub(super) mod readable;
 pub(super) mod words;
+pub(super) mod writable;

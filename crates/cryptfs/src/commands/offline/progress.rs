@@ -60,7 +60,7 @@ impl Progress {
             output::tell("warning", &format!("and {more} more losses of metadata"));
         }
         if !self.bar.is_hidden() {
-            output::confirm(&format!("{summary}\n"));
+            output::done(&format!("{summary}\n"));
         }
     }
 }

@@ -1,28 +1,22 @@
 //! `cryptfs cat` and `cryptfs locate`.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use cryptfs_volume::offline::{self, Found, OpenFile, Reader, Refusal, Tally, Trouble};
 use serde_json::json;
 
-use super::opening::Readable;
+use super::readable::Readable;
 use super::words;
-use crate::advice::{Report, USAGE};
 use crate::args::{Cat, Locate};
-use crate::error::{Error, Result, failure};
+use crate::error::{Result, failure, unless_reader_left, usage};
 use crate::output::{self, escape};
 use crate::system::paths;
 
 /// Prints files, with zeros for what is damaged.
 pub fn cat(args: &Cat) -> Result<()> {
     if args.paths.is_empty() && args.volume.dir.is_dir() {
-        return Err(Report::new(
-            "no file was named",
-            "give its path from the volume's root after DIR",
-            USAGE,
-        )
-        .into());
+        return Err(usage("no file was named", "give its path from the volume's root after DIR"));
     }
     let readable = Readable::open(&args.volume)?;
     let dir = &readable.dir;
@@ -49,15 +43,6 @@ fn print_file(mut file: OpenFile) -> io::Result<Result<(), Trouble>> {
             Ok(bytes) => stdout.write_all(bytes)?,
             Err(trouble) => return Ok(Err(trouble)),
         }
-    }
-}
-
-/// A reader such as `head` has seen all that it wants.
-pub(super) fn unless_reader_left(error: io::Error) -> Result<()> {
-    if error.kind() == ErrorKind::BrokenPipe {
-        Ok(())
-    } else {
-        Err(Error::system("write to standard output")(error))
     }
 }
 

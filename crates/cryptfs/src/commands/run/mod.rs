@@ -7,7 +7,7 @@ use std::path::Path;
 use cryptfs_volume::Location;
 use rustix::process::{self, Pid};
 
-use super::{init, join};
+use super::join;
 use crate::args::{Mount, Run, Scope};
 use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
@@ -18,7 +18,7 @@ use crate::warning::Warning;
 
 /// Ends this process as the command ended, unless something else has failed.
 pub fn run(args: &Run) -> Result<()> {
-    let location = init::locate(&args.volume)?;
+    let location = args.volume.location()?;
     check_output(&location.dir)?;
     let arguments = std::env::args_os().skip(1).skip_while(|word| word != "run").skip(1);
     let unlocking = system::own_program("unlock-for-run").args(arguments).status();

@@ -4,7 +4,6 @@ mod access;
 mod requests;
 
 use std::fmt::Write as _;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -13,7 +12,7 @@ use self::access::Line;
 use crate::advice;
 use crate::control::Status;
 use crate::control::client::Daemon;
-use crate::error::{Error, Result};
+use crate::error::{Result, unless_reader_left};
 use crate::output::{self, escape};
 use crate::system::mounts::{self, MountEntry};
 use crate::system::{self, paths};
@@ -35,11 +34,7 @@ pub fn run(view: Option<&Path>, with_requests: bool, json: bool) -> Result<()> {
     } else {
         views.iter().map(|view| view.text(with_requests)).collect::<Vec<_>>().join("\n")
     };
-    match output::print(&text) {
-        // A reader such as `head` has seen all that it wants.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        printed => printed.map_err(Error::system("write to standard output")),
-    }
+    output::print(&text).or_else(unless_reader_left)
 }
 
 #[derive(Clone, Copy)]

@@ -26,7 +26,7 @@ fn ls_lists_in_order_with_details_and_as_json() {
         let json: Value = serde_json::from_str(&shell.ok("ls -R --json lower")).unwrap();
         let twin = &json["entries"][5];
         assert_eq!(json["entries"][2]["path"], "folder/odd\x1b[2J\n");
-        assert_eq!((&twin["type"], &twin["size"], &twin["links"]), (&"file".into(), &17.into(), &2.into()));
+        assert_eq!((&twin["kind"], &twin["size"], &twin["links"]), (&"file".into(), &17.into(), &2.into()));
         assert!(shell.path("lower").join(twin["stored"].as_str().unwrap()).is_file());
     });
 }

@@ -16,13 +16,13 @@ use crate::trust::{self, Sighting};
 
 /// `reached` is the volume by a path that no view covers. Its header may be there only as conflict copies.
 pub(super) fn run(args: &VolumeArgs, reached: &Location) -> Result<()> {
-    let place = trust::place_of(init::locate(args)?, &args.dir);
+    let place = trust::place_of(args.location()?, &args.dir);
     let title = init::title(&place);
     if Locked::open(reached, false).is_ok_and(|it| it.format() != Format::Native) {
         return Err(VolumeError::NotNative { dir: place.dir }.into());
     }
     let Some(versions) = Versions::read(reached)? else {
-        output::confirm(&format!("The header of {title} has no conflict copies.\n"));
+        output::done(&format!("The header of {title} has no conflict copies.\n"));
         words::tell_of_lookalikes(&Lookalikes::of(reached), &[]);
         return Ok(());
     };
@@ -33,7 +33,7 @@ pub(super) fn run(args: &VolumeArgs, reached: &Location) -> Result<()> {
     trust::admit_key(sighting, &args.accept_key, args.secrets.recovery_key)?;
 
     if merge.is_idle() {
-        output::confirm(&format!("Nothing was merged into the header of {title}.\n"));
+        output::done(&format!("Nothing was merged into the header of {title}.\n"));
         words::tell_of_lookalikes(&Lookalikes::of(reached), &[]);
         words::warn_of_ignored(&merge.ignored());
         return Ok(());
@@ -50,7 +50,7 @@ pub(super) fn run(args: &VolumeArgs, reached: &Location) -> Result<()> {
     for member in &refused {
         trust::note(sighting, &Edited { added: None, removed: Some(member.clone()) });
     }
-    output::confirm(&words::outcome(&merged, &refused, &title));
+    output::done(&words::outcome(&merged, &refused, &title));
     words::warn_of_copies(merge.slots(), &merged, &wanted);
     // Where no original was left, only the new header tells which of the copies are another volume's.
     let (found, mut ignored) = (Lookalikes::of(reached), merge.ignored());

@@ -6,10 +6,10 @@ use cryptfs_volume::Lookalikes;
 use cryptfs_volume::keys::{Candidate, Member, Merged, Support};
 
 use crate::error::{Error, failure};
-use crate::key_words::{self, quoted};
 use crate::output::{self, escape};
 use crate::trust::Fingerprint;
 use crate::warning::Warning;
+use crate::words::slots::{self, quoted};
 
 const REKEYED: &str = "has got the new master key, so only a further `cryptfs rekey` shuts its holder out";
 
@@ -17,7 +17,7 @@ pub(super) fn question(slot: &Candidate) -> String {
     let mut text = format!(
         "This slot of {} was added on one side, or removed on the other:\n{}",
         file_name(&slot.found_in),
-        key_words::members(std::slice::from_ref(&slot.member))
+        slots::members(std::slice::from_ref(&slot.member))
     );
     if slot.has_opened {
         text += "It is the one that your secret has just opened.\n";
@@ -48,12 +48,12 @@ pub(super) fn undecided(open: &[&Candidate], title: &str) -> Error {
 
 pub(super) fn outcome(merged: &Merged, refused: &[Member], title: &str) -> String {
     let mut text =
-        format!("Merged the header of {title}. Its slots are:\n{}", key_words::members(&merged.members));
+        format!("Merged the header of {title}. Its slots are:\n{}", slots::members(&merged.members));
     if !refused.is_empty() {
         text += &format!(
             "Left out, as you have removed or declined them:\n{}\
              They have had the present master key, so only a further `cryptfs rekey` shuts their holders out.\n",
-            key_words::members(refused)
+            slots::members(refused)
         );
     }
     if !merged.deleted.is_empty() {

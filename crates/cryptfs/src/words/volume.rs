@@ -2,10 +2,10 @@
 
 use cryptfs_volume::{Error as VolumeError, HeaderFault, KeyName};
 
+use super::{gocryptfs, slots};
 use crate::advice::{NOT_A_FILE, UPGRADE, for_io};
 use crate::error::reason;
 use crate::output::escape;
-use crate::{gocryptfs, key_words};
 
 /// What failed, and where.
 pub fn describe(error: &VolumeError) -> String {
@@ -56,7 +56,7 @@ pub fn describe(error: &VolumeError) -> String {
         }
         NotNative { dir } => format!("{} is a gocryptfs volume", escape(dir)),
         HeaderBusy { path } => format!("another program is changing the header {}", escape(path)),
-        Slots { path, refusal } => key_words::describe(path, refusal),
+        Slots { path, refusal } => slots::describe(path, refusal),
         Gocryptfs { path, refusal } => gocryptfs::describe(path, refusal),
         Io { path, source } => format!("cannot use {}: {}", escape(path), reason(source)),
     }
@@ -127,7 +127,7 @@ pub fn advise(error: &VolumeError) -> &'static str {
             "that format has one key, which takes no --name; `gocryptfs -passwd` changes its passphrase"
         }
         HeaderBusy { .. } => "wait until that has ended, then try again",
-        Slots { refusal, .. } => key_words::advise(refusal),
+        Slots { refusal, .. } => slots::advise(refusal),
         Gocryptfs { refusal, .. } => gocryptfs::advise(refusal),
         Io { source, .. } => for_io(source),
     }

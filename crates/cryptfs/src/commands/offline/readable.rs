@@ -1,23 +1,18 @@
-//! Gets hold of a volume, or of one stored file, for work without a mount.
+//! Gets hold of a volume, or of one stored file, to read it without a mount.
 
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::moving::{self, Head, Kind, Phase};
 use cryptfs_volume::offline::{self, Found, Reader};
 use cryptfs_volume::{Format, Key, Location, Locked};
 
 use crate::advice::{Report, WRONG_KEY};
 use crate::args::{SecretArgs, VolumeArgs};
-use crate::checks::sync_tools;
-use crate::claim::{Claim, Mark};
-use crate::commands::init;
-use crate::error::{Context, Error, Result, failure};
+use crate::error::{Result, failure};
 use crate::open::{self, Opened, Opening};
 use crate::output::{self, escape};
 use crate::secret::Asking;
-use crate::system::{mounts, paths};
+use crate::system::paths;
 use crate::trust::{self, Fingerprint, Sighting};
 
 /// What there is to read.
@@ -34,7 +29,7 @@ impl Readable {
         if args.dir.symlink_metadata().is_ok() && !args.dir.is_dir() {
             return lone_file(args).map(|(reader, dir)| Self { dir, readers: vec![reader] });
         }
-        let location = init::locate(args)?;
+        let location = args.location()?;
         let Some(head) = moving::unfinished(&location) else {
             let Opened { location, key, .. } = open::open(args)?;
             return Ok(Self { readers: vec![Reader::open(&location, &key)?], dir: location.dir });
@@ -122,7 +117,7 @@ fn lone_file(args: &VolumeArgs) -> Result<(Reader, PathBuf)> {
             continue;
         }
         if age > 0 {
-            output::note("the file is under a retired key, which former members have too");
+            output::tell("note", "the file is under a retired key, which former members have too");
         }
         if reader.find(Path::new(""))?.paths.clear.is_none() {
             output::warn(
@@ -134,75 +129,4 @@ fn lone_file(args: &VolumeArgs) -> Result<(Reader, PathBuf)> {
     }
     let line = format!("this key opens neither the name nor the contents of {}", escape(&file));
     Err(Report::new(line, "give the header or recovery key of the volume that it is from", WRONG_KEY).into())
-}
-
-/// Unlocks a volume whose stored files are to be changed. [`claim`] comes next.
-pub fn for_writing(opening: &Opening<'_>, args: &VolumeArgs) -> Result<Opened> {
-    let (location, format) = (&opening.location, opening.locked.format());
-    check_unmounted(location, format, args)?;
-    let opened = opening.unlock()?;
-    check_writable(&opened.location.dir, opened.doubt.as_ref())?;
-    Ok(opened)
-}
-
-/// Finds most mounts before a secret is asked for.
-pub fn check_unmounted(location: &Location, format: Format, args: &VolumeArgs) -> Result<()> {
-    let dir = &location.dir;
-    check_gocryptfs(dir)?;
-    // A recovery key can be another key's than the header's.
-    let mark = Mark::of_header(&location.header_path_in(format)).filter(|_| !args.secrets.recovery_key);
-    let lower = paths::open_folder(dir).context("open", dir)?;
-    mark.map_or(Ok(()), |mark| Claim::new(&lower, mark).check_unserved(dir).map_err(reword))
-}
-
-/// Refuses a key that is good for reading only.
-pub fn check_writable(dir: &Path, doubt: Option<&Doubt>) -> Result<()> {
-    match doubt {
-        None => Ok(()),
-        Some(_) => Err(failure(
-            format!("the stored files in {} do not all bear out its key or its config", escape(dir)),
-            "`cryptfs check` shows what does not fit, and `cryptfs export` copies out what does",
-        )),
-    }
-}
-
-/// Keeps mounts and other work under `keys` off the folder, until the descriptor is closed.
-pub fn claim<'a>(
-    Location { dir, .. }: &Location,
-    keys: impl IntoIterator<Item = &'a Key>,
-) -> Result<OwnedFd> {
-    check_gocryptfs(dir)?;
-    let lower = paths::open_folder(dir).context("open", dir)?;
-    for key in keys {
-        let claim = Claim::new(&lower, Mark::of_key(key));
-        claim.take(dir).map_err(reword)?;
-        claim.advertise_repair().context("lock", dir)?;
-    }
-    Ok(lower)
-}
-
-fn check_gocryptfs(dir: &Path) -> Result<()> {
-    mounts::gocryptfs_writer_of(dir)?
-        .map_or(Ok(()), |view| Err(Error::MountedByGocryptfs { dir: dir.into(), view }))
-}
-
-fn reword(error: Error) -> Error {
-    match error {
-        Error::AlreadyMounted { dir, view } => failure(
-            format!("the volume in {} is mounted on {}", escape(dir), escape(view)),
-            "run `cryptfs unmount` on the view first",
-        ),
-        other => other,
-    }
-}
-
-/// Refuses to put clear text where a sync tool would upload it.
-pub fn check_unsynced(folder: &Path, force: bool) -> Result<()> {
-    match sync_tools::watching(folder).filter(|_| !force) {
-        Some((tool, top)) => Err(failure(
-            format!("{tool} syncs {}, and would upload the clear text in {}", escape(top), escape(folder)),
-            "use a folder that is not synced, or pass --force",
-        )),
-        None => Ok(()),
-    }
 }

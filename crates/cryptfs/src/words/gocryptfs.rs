@@ -14,35 +14,6 @@ pub const FAULTS: &str = "restore what the report names from a backup, or copy t
                           keep this one, since what its view hides may be sound";
 const UNPROVEN: &str = "check the folder and --header; if both are right, store a first file with gocryptfs";
 
-/// A flag of gocryptfs that has another name here.
-#[derive(Clone, Copy, Debug)]
-pub struct Flag {
-    /// Without hyphens.
-    pub name: &'static str,
-    pub advice: &'static str,
-}
-
-/// The first is told of first, as it may have left a key in the history.
-const FLAGS: [Flag; 4] = [
-    Flag {
-        name: "masterkey",
-        advice: "pass --recovery-key, which asks for the key; if you gave one here, clear it from your shell's history",
-    },
-    Flag { name: "passfile", advice: "pass --passphrase-file FILE" },
-    Flag { name: "config", advice: "pass --header FILE" },
-    Flag { name: "ro", advice: "pass -o ro to `cryptfs mount`" },
-];
-
-impl Flag {
-    /// gocryptfs takes one hyphen or two, and a value after `=`.
-    pub fn among(arguments: &[String]) -> Option<Self> {
-        let names = arguments.iter().take_while(|it| *it != "--").filter_map(|argument| {
-            argument.strip_prefix("--").or(argument.strip_prefix('-'))?.split('=').next()
-        });
-        FLAGS.into_iter().find(|flag| names.clone().any(|name| name == flag.name))
-    }
-}
-
 /// What to write in an fstab line in place of gocryptfs's option `name`.
 pub fn advise_option(name: &str) -> Option<&'static str> {
     Some(match name {
