@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
-use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 pub use crate::direct::{Entry, Folder, NewEntry};
@@ -17,13 +16,16 @@ pub use crate::fuse::meter::Reading;
 pub use crate::fuse::usage::Pauses;
 pub use crate::fuse::{Oversight, Site, serve};
 pub use crate::residue::without_residue;
+use crate::sys::names::RenameFlags;
+pub use crate::sys::{IS_LINUX, attributes, contents, errno, inode, names};
 use crate::tree::{Access, NodeId, Tree};
 use crate::{Layer, Mount, disk, sys};
 
 /// A device and a number that no other inode has while this one is open, also where inode numbers repeat.
 pub fn unique_identity(fd: BorrowedFd<'_>) -> Result<(u64, u64)> {
     let Identity { device, inode } = Status::of(fd)?.identity;
-    let handle = if disk::is_remote(fd)? { sys::file_handle(fd).unwrap_or_default() } else { Vec::new() };
+    let handle =
+        if disk::is_remote(fd)? { sys::status::file_handle(fd).unwrap_or_default() } else { Vec::new() };
     // Processes of different versions compare this, so it is FNV-1a and not the library's hash.
     Ok((
         device,
@@ -33,7 +35,7 @@ pub fn unique_identity(fd: BorrowedFd<'_>) -> Result<(u64, u64)> {
 
 /// Tunes the process's allocator, so that the memory of nodes goes back to the system when they are forgotten.
 pub fn keep_heaps_small() {
-    sys::keep_heaps_small();
+    sys::process::keep_heaps_small();
 }
 
 /// The open `/dev/fuse`, for a second process that ends the connection when this one dies.

@@ -21,6 +21,8 @@
 //!
 //! `TUTORIAL.md`, beside this crate's `Cargo.toml`, goes on from there.
 //!
+//! On FreeBSD layers compile, [`mount`] and [`run`] refuse, and there is no `testkit`.
+//!
 //! | To | Use |
 //! |---|---|
 //! | reach the level below from a layer | [`LowerFolder`], [`LowerFile`] |
@@ -45,7 +47,8 @@ mod residue;
 mod run;
 mod stack;
 mod sys;
-#[cfg(feature = "testkit")]
+// It compares with what Linux does.
+#[cfg(all(feature = "testkit", target_os = "linux", not(cryptfs_portable)))]
 pub mod testkit;
 mod tree;
 mod watch;

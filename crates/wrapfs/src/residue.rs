@@ -8,7 +8,7 @@ const DEPTH: usize = if cfg!(debug_assertions) { 192 << 10 } else { 48 << 10 };
 /// Wipes what the calls that have returned to here left behind in this thread.
 pub(crate) fn wipe() {
     zeroize::zeroize_stack::<DEPTH>();
-    sys::clear_vector_registers();
+    sys::process::clear_vector_registers();
 }
 
 /// Keeps what `work` leaves out of the caller's frame, and so within reach of [`wipe`].

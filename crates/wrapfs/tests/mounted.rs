@@ -72,8 +72,7 @@ fn eintr_from_the_lower_file_system_never_reaches_a_program() {
         let (_flaky, middle) = mount(&lower, true, move |_| {
             if counted.fetch_add(1, Ordering::Relaxed) % 7 < 3 { Err(Errno::INTR.into()) } else { Ok(()) }
         });
-        let (top, view) = mount(&middle, false, |_| Ok(()));
-        assert!(top.is_shared());
+        let (_top, view) = mount(&middle, false, |_| Ok(()));
 
         // These calls, unlike the standard library's, do not retry by themselves.
         use rustix::fs::{Mode, OFlags, fsync, mkdir, open, rename, unlink};

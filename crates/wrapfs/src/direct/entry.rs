@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{self, Advice, AtFlags, CWD, Gid, Mode, Timestamps, Uid, XattrFlags};
+use rustix::fs::{self, Advice, AtFlags, Gid, Mode, Timestamps, Uid};
 use rustix::io::Errno;
 
 use crate::disk::attributes::{self, passes_through};
-use crate::disk::{self, DiskFile, Status, as_owner, proc_path, retry};
+use crate::disk::{self, DiskFile, Status, as_owner, retry};
 use crate::layer::read_fully;
+use crate::sys::attributes::XattrFlags;
+use crate::sys::errno::NO_ATTRIBUTE;
 use crate::{Layer, LowerFile, Region, Settle, sys};
 
 /// A stored entry under a layer. Only a file that [`Folder::make`](super::Folder::make) has made can be
@@ -76,7 +78,8 @@ impl<L: Layer> Entry<L> {
     /// Whether a program has this regular file open or mapped for writing, as far as the kernel tells.
     pub fn has_writers(&self) -> bool {
         // A network file system gives the same answer whenever its server has granted nothing.
-        sys::try_read_lease(self.as_fd()) == Err(Errno::AGAIN) && disk::is_remote(self.as_fd()) != Ok(true)
+        sys::locks::try_read_lease(self.as_fd()) == Err(Errno::AGAIN)
+            && disk::is_remote(self.as_fd()) != Ok(true)
     }
 
     /// A link's clear target.
@@ -113,15 +116,16 @@ impl<L: Layer> Entry<L> {
         }
         let (stored, value) =
             (self.layer.stored_attribute_name(name)?, self.layer.stored_attribute_value(name, value)?);
-        let path = proc_path(self.as_fd());
-        as_owner(self.as_fd(), Mode::WUSR, || fs::setxattr(&path, &stored[..], &value, XattrFlags::empty()))?;
+        as_owner(self.as_fd(), Mode::WUSR, || {
+            sys::attributes::set(self.as_fd(), &stored, &value, XattrFlags::empty())
+        })?;
         Ok(stored)
     }
 
     /// Removes an attribute by its stored name, if it is there.
     pub fn remove_attribute(&self, stored: &[u8]) -> Result<()> {
         match as_owner(self.as_fd(), Mode::WUSR, || attributes::remove(self.as_fd(), stored)) {
-            Err(Errno::NODATA | Errno::NOTSUP) => Ok(()),
+            Err(NO_ATTRIBUTE | Errno::NOTSUP) => Ok(()),
             result => Ok(result?),
         }
     }
@@ -140,7 +144,7 @@ impl<L: Layer> Entry<L> {
     /// Sets both times.
     pub fn set_times(&self, times: &Timestamps) -> Result<()> {
         Ok(retry(|| match fs::futimens(self, times) {
-            Err(Errno::BADF) => fs::utimensat(CWD, proc_path(self.as_fd()), times, AtFlags::empty()),
+            Err(Errno::BADF) => sys::inode::set_times(self.as_fd(), times),
             result => result,
         })?)
     }

@@ -8,12 +8,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Entry;
 use crate::disk::{self, FolderReader, Status, as_owner, open_at, retry, side_file};
 use crate::lower::is_valid_name;
+use crate::sys::inode;
+use crate::sys::names::{self, NO_ATIME, RenameFlags};
 use crate::tree::MAX_NAME_LEN;
 use crate::{Durability, Layer, LowerFolder, StoredName};
 
@@ -55,7 +57,7 @@ impl<L: Layer> Folder<L> {
 
     /// The stored names, read as they are asked for.
     pub fn stored_names(&self) -> Result<impl Iterator<Item = Result<StoredName>> + use<L>> {
-        let mut reader = Some(FolderReader::open(self.as_fd(), 0, OFlags::NOATIME)?);
+        let mut reader = Some(FolderReader::open(self.as_fd(), 0, NO_ATIME)?);
         Ok(std::iter::from_fn(move || {
             loop {
                 let name = match reader.as_mut()?.peek() {
@@ -120,10 +122,8 @@ impl<L: Layer> Folder<L> {
         if kind != FileType::RegularFile {
             return Ok(self.adopt(path()?));
         }
-        Ok(self.adopt(match open_at(self.as_fd(), stored, OFlags::RDONLY | OFlags::NOATIME, 0) {
-            Err(Errno::PERM | Errno::ACCESS) => {
-                disk::reopen(path()?.as_fd(), OFlags::RDONLY | OFlags::NOATIME)
-            }
+        Ok(self.adopt(match open_at(self.as_fd(), stored, OFlags::RDONLY | NO_ATIME, 0) {
+            Err(Errno::PERM | Errno::ACCESS) => disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME),
             opened => opened,
         }?))
     }
@@ -133,8 +133,10 @@ impl<L: Layer> Folder<L> {
         let (name, private) = (stored.as_os_str(), Mode::RUSR | Mode::WUSR);
         let kind = match new {
             NewEntry::File => {
-                let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::NOATIME;
-                return Ok(self.adopt(self.change(|| open_at(self.as_fd(), stored, flags, private.bits()))?));
+                let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | NO_ATIME;
+                return Ok(
+                    self.adopt(self.change(|| open_at(self.as_fd(), stored, flags, private.bits() as _))?)
+                );
             }
             NewEntry::Symlink(target) => {
                 let target = self.layer().stored_target(target)?;
@@ -152,20 +154,21 @@ impl<L: Layer> Folder<L> {
 
     /// Makes a folder, which the caller has to furnish.
     pub fn make_folder(&self, stored: &StoredName, mode: u32) -> Result<()> {
-        Ok(self.change(|| fs::mkdirat(self, stored.as_os_str(), Mode::from_raw_mode(mode)))?)
+        Ok(self.change(|| fs::mkdirat(self, stored.as_os_str(), disk::mode(mode)))?)
     }
 
     /// Gives `entry` a further name.
     pub fn link(&self, entry: &Entry<L>, stored: &StoredName) -> Result<()> {
-        // This follows the link in /proc to the inode, and no further.
-        let path = disk::proc_path(entry.as_fd());
-        Ok(self.change(|| fs::linkat(CWD, &path, self, stored.as_os_str(), AtFlags::SYMLINK_FOLLOW))?)
+        Ok(self.change(|| inode::link(entry.as_fd(), self.as_fd(), stored.as_os_str()))?)
     }
 
     /// Renames an entry into `folder`. Unless it may `replace`, it fails if the name is taken.
     pub fn rename(&self, from: &StoredName, folder: &Self, to: &StoredName, replace: bool) -> Result<()> {
-        let rename =
-            |flags| self.change(|| fs::renameat_with(self, from.as_os_str(), folder, to.as_os_str(), flags));
+        let rename = |flags| {
+            self.change(|| {
+                names::rename((self.as_fd(), from.as_os_str()), (folder.as_fd(), to.as_os_str()), flags)
+            })
+        };
         Ok(match rename(if replace { RenameFlags::empty() } else { RenameFlags::NOREPLACE }) {
             // Network and FUSE file systems may lack the flag.
             Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) if !replace => {

@@ -2,12 +2,13 @@
 
 use std::os::fd::BorrowedFd;
 
-use rustix::fs::{self, Mode, XattrFlags};
+use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
-use super::{as_owner, owner_access, proc_path, retry};
-use crate::{StoredName, sys};
+use super::{as_owner, owner_access, retry};
+use crate::StoredName;
+use crate::sys::attributes::{self, XattrFlags};
 
 /// The kernel and the lower file system must both be able to read these, so no layer sees them.
 pub(crate) fn passes_through(name: &[u8]) -> bool {
@@ -15,41 +16,31 @@ pub(crate) fn passes_through(name: &[u8]) -> bool {
 }
 
 pub(crate) fn get(fd: BorrowedFd<'_>, name: &[u8]) -> Result<Vec<u8>> {
-    read_whole(|buffer| {
-        as_owner(fd, Mode::RUSR, || match fs::fgetxattr(fd, name, &mut *buffer) {
-            Err(Errno::BADF) => fs::getxattr(proc_path(fd), name, &mut *buffer),
-            result => result,
-        })
-    })
+    read_whole(|buffer| as_owner(fd, Mode::RUSR, || attributes::get(fd, name, buffer)))
 }
 
 /// Needs Linux 6.13.
 pub(crate) fn get_at(folder: BorrowedFd<'_>, entry: &StoredName, name: &[u8]) -> Result<Vec<u8>> {
     entry.as_bytes().into_with_c_str(|entry| {
         name.into_with_c_str(|name| {
-            read_whole(|buffer| retry(|| sys::getxattrat(folder, entry, name, buffer)))
+            read_whole(|buffer| retry(|| attributes::get_at(folder, entry, name, buffer)))
         })
     })
 }
 
 /// The names, each ended by a NUL.
 pub(crate) fn list(fd: BorrowedFd<'_>) -> Result<Vec<u8>> {
-    read_whole(|buffer| {
-        retry(|| match fs::flistxattr(fd, &mut *buffer) {
-            Err(Errno::BADF) => fs::listxattr(proc_path(fd), &mut *buffer),
-            result => result,
-        })
-    })
+    read_whole(|buffer| retry(|| attributes::list(fd, buffer)))
 }
 
 pub(crate) fn set(fd: BorrowedFd<'_>, name: &[u8], value: &[u8], flags: XattrFlags) -> Result<()> {
     // Setting an ACL sets the mode.
     let _true_modes = owner_access::true_modes();
-    retry(|| fs::setxattr(proc_path(fd), name, value, flags))
+    retry(|| attributes::set(fd, name, value, flags))
 }
 
 pub(crate) fn remove(fd: BorrowedFd<'_>, name: &[u8]) -> Result<()> {
-    retry(|| fs::removexattr(proc_path(fd), name))
+    retry(|| attributes::remove(fd, name))
 }
 
 /// The kernel clears a buffer of the size that it is offered, so a small one is tried first.

@@ -6,13 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rustix::fs::{self, FallocateFlags, Mode, SeekFrom};
+use rustix::fs::{self, Mode, SeekFrom};
 use rustix::io::{Errno, pread, pwrite};
 use rustix::process::{Resource, getrlimit};
 
 use super::stream::{Readahead, drop_behind, read_direct};
 use super::{as_owner, is_stacked, retry};
-use crate::{LowerFile, Region, Settle, sys};
+use crate::sys::contents;
+use crate::{LowerFile, Region, Settle};
 
 /// The kernel may read the rest of a page that is written in part.
 const CHANGING: Mode = Mode::RUSR.union(Mode::WUSR);
@@ -71,11 +72,6 @@ impl DiskFile {
     fn despite_mode<T>(&self, needed: Mode, call: impl FnMut() -> rustix::io::Result<T>) -> Result<T> {
         Ok(as_owner(self.as_fd(), needed, call)?)
     }
-
-    fn fallocate(&self, flags: FallocateFlags, range: Range<u64>) -> Result<()> {
-        let flags = flags | FallocateFlags::KEEP_SIZE;
-        self.despite_mode(CHANGING, || fs::fallocate(self, flags, range.start, range.end - range.start))
-    }
 }
 
 /// The kernel would cut a write at this process's `ulimit -f`, leaving a part of it done.
@@ -129,11 +125,11 @@ impl LowerFile for DiskFile {
     }
 
     fn reserve(&self, range: Range<u64>) -> Result<()> {
-        self.fallocate(FallocateFlags::empty(), range)
+        self.despite_mode(CHANGING, || contents::reserve(self.as_fd(), range.clone()))
     }
 
     fn punch_hole(&self, range: Range<u64>) -> Result<()> {
-        self.fallocate(FallocateFlags::PUNCH_HOLE, range)
+        self.despite_mode(CHANGING, || contents::punch_hole(self.as_fd(), range.clone()))
     }
 
     fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
@@ -152,20 +148,14 @@ impl LowerFile for DiskFile {
         if range.is_empty() {
             return Ok(());
         }
-        let flags = match how {
-            Settle::Wait => libc::SYNC_FILE_RANGE_WAIT_BEFORE,
-            Settle::Flush if self.hides_cache() => return self.sync(true),
-            Settle::Flush => {
-                libc::SYNC_FILE_RANGE_WAIT_BEFORE
-                    | libc::SYNC_FILE_RANGE_WRITE
-                    | libc::SYNC_FILE_RANGE_WAIT_AFTER
-            }
-        };
-        self.wait_for_disk(|| sys::sync_file_range(self.as_fd(), range.clone(), flags))
+        if how == Settle::Flush && self.hides_cache() {
+            return self.sync(true);
+        }
+        self.wait_for_disk(|| contents::settle(self.as_fd(), range.clone(), how))
     }
 
     fn is_dirty(&self, range: Range<u64>) -> Option<bool> {
-        let pages = sys::cache_state(self.as_fd(), range).ok()?;
+        let pages = contents::cache_state(self.as_fd(), range).ok()?;
         if pages.dirty > 0 { Some(true) } else { (!self.hides_cache()).then_some(false) }
     }
 

@@ -8,13 +8,12 @@ mod reader;
 pub(crate) mod remote;
 mod scout;
 pub(crate) mod side_file;
-mod status;
+pub(crate) mod status;
 mod stream;
 
-use std::ffi::CString;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, RawMode, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::{Errno, Result};
 
 pub(crate) use self::file::DiskFile;
@@ -24,6 +23,9 @@ pub(crate) use self::scout::Scout;
 pub(crate) use self::status::Stamp;
 pub use self::status::{Identity, Status, is_one_inode};
 use crate::StoredName;
+use crate::sys::inode;
+use crate::sys::names::NO_ATIME;
+pub(crate) use crate::sys::storage::{is_fuse, is_remote, is_stacked};
 
 /// Network and FUSE file systems can answer any call with `EINTR`, which programs do not expect
 /// from a disk. One that never stops must not hang the request.
@@ -32,9 +34,9 @@ pub(crate) fn retry<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
     (0..ATTEMPTS).map(|_| call()).find(|result| !matches!(result, Err(Errno::INTR))).unwrap_or(Err(Errno::IO))
 }
 
-/// A path that leads to the descriptor's own inode, for calls that refuse `O_PATH` descriptors.
-pub(crate) fn proc_path(fd: BorrowedFd<'_>) -> CString {
-    CString::new(format!("/proc/self/fd/{}", fd.as_raw_fd())).expect("digits hold no NUL")
+/// A raw mode has 16 bits on some systems.
+pub(crate) fn mode(bits: u32) -> Mode {
+    Mode::from_raw_mode(bits as RawMode)
 }
 
 pub(crate) fn open_at(
@@ -45,56 +47,28 @@ pub(crate) fn open_at(
 ) -> Result<OwnedFd> {
     // Without NONBLOCK, a FIFO put in a file's place would hang the request.
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-    retry(|| rustix::fs::openat(folder, name.as_os_str(), flags, Mode::from_raw_mode(mode)))
+    retry(|| rustix::fs::openat(folder, name.as_os_str(), flags, self::mode(mode)))
 }
 
 /// Opens the inode behind `fd` again, even if its mode keeps its owner out.
 pub(crate) fn reopen(fd: BorrowedFd<'_>, flags: OFlags) -> Result<OwnedFd> {
     let needed = if flags.contains(OFlags::RDWR) { Mode::RUSR | Mode::WUSR } else { Mode::RUSR };
-    let open = |flags| {
-        as_owner(fd, needed, || rustix::fs::open(proc_path(fd), flags | OFlags::CLOEXEC, Mode::empty()))
-    };
+    let open = |flags| as_owner(fd, needed, || inode::open(fd, flags | OFlags::CLOEXEC));
     match open(flags) {
         // Only a file's owner may ask for NOATIME.
-        Err(Errno::PERM) if flags.contains(OFlags::NOATIME) => open(flags - OFlags::NOATIME),
+        Err(Errno::PERM) if flags.contains(NO_ATIME) => open(flags - NO_ATIME),
         result => result,
     }
 }
 
-/// Also of virtiofs.
-const FUSE: u32 = 0x6573_5546;
-
-pub(crate) fn is_fuse(fd: BorrowedFd<'_>) -> Result<bool> {
-    Ok(magic_number(fd)? == FUSE)
-}
-
-/// Whether other machines or daemons can change the file system without the kernel here knowing.
-pub(crate) fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
-    const MAGIC_NUMBERS: [u32; 13] = [
-        0x0000_6969, // NFS
-        0x0000_517b, // SMB
-        0xff53_4d42, // CIFS
-        0xfe53_4d42, // SMB2
-        FUSE,
-        0x00c3_6400, // Ceph
-        0x5346_414f, // OpenAFS
-        0x6b41_4653, // kAFS
-        0x0102_1997, // 9P
-        0x7375_7245, // Coda
-        0x0116_1970, // GFS2
-        0x7461_636f, // OCFS2
-        0x0bd0_0bd0, // Lustre
-    ];
-    Ok(MAGIC_NUMBERS.contains(&magic_number(fd)?))
-}
-
-/// Whether the file system lies over another one in the kernel.
-fn is_stacked(fd: BorrowedFd<'_>) -> Result<bool> {
-    const OVERLAYFS: u32 = 0x794c_7630;
-    const ECRYPTFS: u32 = 0x0000_f15f;
-    Ok([OVERLAYFS, ECRYPTFS].contains(&magic_number(fd)?))
-}
-
-fn magic_number(fd: BorrowedFd<'_>) -> Result<u32> {
-    Ok(retry(|| rustix::fs::fstatfs(fd))?.f_type as u32)
+/// A time that is `None` stays as it is.
+pub(crate) fn set_times(
+    fd: BorrowedFd<'_>,
+    accessed: Option<Timespec>,
+    modified: Option<Timespec>,
+) -> Result<()> {
+    let omit = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
+    let times =
+        Timestamps { last_access: accessed.unwrap_or(omit), last_modification: modified.unwrap_or(omit) };
+    retry(|| rustix::fs::utimensat(fd, c"", &times, AtFlags::EMPTY_PATH))
 }

@@ -10,7 +10,8 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
 
-use super::{Status, proc_path, retry};
+use super::{Status, retry};
+use crate::sys::inode;
 
 /// Held for writing while some mode is widened. No other lock is taken under it.
 static WIDENING: RwLock<()> = RwLock::new(());
@@ -31,12 +32,12 @@ pub(crate) fn as_owner<T>(
         result => return result,
     }
     let _widening = WIDENING.write();
-    let mode = Status::unguarded(fd)?.mode;
-    if mode & needed.bits() == needed.bits() {
+    let mode = super::mode(Status::unguarded(fd)?.mode);
+    if mode.contains(needed) {
         // Either the mode is not the cause, or somebody else has widened it and will put it back.
         return retry(call);
     }
-    chmod(fd, mode | needed.bits()).map_err(|_| Errno::ACCESS)?;
+    chmod(fd, mode | needed).map_err(|_| Errno::ACCESS)?;
     let result = retry(call);
     chmod(fd, mode)?;
     result
@@ -44,13 +45,12 @@ pub(crate) fn as_owner<T>(
 
 pub(crate) fn set_mode(fd: BorrowedFd<'_>, mode: u32) -> Result<()> {
     let _true_modes = true_modes();
-    chmod(fd, mode)
+    chmod(fd, super::mode(mode))
 }
 
-fn chmod(fd: BorrowedFd<'_>, mode: u32) -> Result<()> {
-    let mode = Mode::from_raw_mode(mode);
+fn chmod(fd: BorrowedFd<'_>, mode: Mode) -> Result<()> {
     retry(|| match rustix::fs::fchmod(fd, mode) {
-        Err(Errno::BADF) => rustix::fs::chmod(proc_path(fd), mode),
+        Err(Errno::BADF) => inode::set_mode(fd, mode),
         result => result,
     })
 }

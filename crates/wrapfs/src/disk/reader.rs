@@ -1,13 +1,13 @@
 //! Reads a lower folder's entries in batches.
 
 use std::collections::VecDeque;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{FileType, Mode, OFlags, RawDir, SeekFrom};
-use rustix::io::{Errno, Result};
+use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
+use rustix::io::Result;
 
 use super::{as_owner, reopen, retry};
+use crate::sys::names::read_into;
 
 pub(crate) struct RawEntry {
     /// May be `.` or `..`.
@@ -91,26 +91,5 @@ impl FolderReader {
             self.fd = None;
         }
         Ok(())
-    }
-}
-
-/// Returns whether there may be more.
-fn read_into(batch: &mut VecDeque<RawEntry>, folder: &OwnedFd) -> Result<bool> {
-    let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-    let mut entries = RawDir::new(folder, &mut buffer);
-    loop {
-        match entries.next() {
-            // A folder that has been removed answers ENOENT.
-            None | Some(Err(Errno::NOENT)) => return Ok(false),
-            Some(entry) => batch.push_back(entry.map(|entry| RawEntry {
-                name: entry.file_name().to_bytes().to_vec(),
-                inode: entry.ino(),
-                kind: entry.file_type(),
-                next: entry.next_entry_cookie(),
-            })?),
-        }
-        if entries.is_buffer_empty() {
-            return Ok(true);
-        }
     }
 }

@@ -5,11 +5,11 @@ use std::io::Result;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use rustix::fs::{Advice, FallocateFlags, OFlags, fadvise, fallocate};
+use rustix::fs::{Advice, OFlags, fadvise};
 use rustix::io::{Errno, fcntl_dupfd_cloexec, pread};
 
 use super::{Status, is_fuse, reopen, retry};
-use crate::sys;
+use crate::sys::{self, contents, locks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LockKind {
@@ -17,10 +17,25 @@ pub(crate) enum LockKind {
     Write,
 }
 
+impl LockKind {
+    /// From the number that `fcntl` and FUSE use. `None` stands for no lock.
+    pub(crate) fn from_raw(raw: i32) -> Option<Self> {
+        [Self::Read, Self::Write].into_iter().find(|&kind| Self::to_raw(Some(kind)) == raw)
+    }
+
+    pub(crate) fn to_raw(kind: Option<Self>) -> i32 {
+        match kind {
+            Some(Self::Read) => libc::F_RDLCK as _,
+            Some(Self::Write) => libc::F_WRLCK as _,
+            None => libc::F_UNLCK as _,
+        }
+    }
+}
+
 /// Locks belong to the open file description. Network clients do not all release them when it closes.
 pub(crate) fn try_lock(file: BorrowedFd<'_>, range: RangeInclusive<u64>, kind: LockKind) -> Result<bool> {
-    match retry(|| sys::record_lock(file, libc::F_OFD_SETLK, lock_type(kind), range.clone())) {
-        Ok(_) => Ok(true),
+    match retry(|| locks::set(file, range.clone(), Some(kind))) {
+        Ok(()) => Ok(true),
         Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
         Err(error) => Err(error.into()),
     }
@@ -28,11 +43,11 @@ pub(crate) fn try_lock(file: BorrowedFd<'_>, range: RangeInclusive<u64>, kind: L
 
 /// Nothing ends this wait but the lock.
 pub(crate) fn wait_for_lock(file: BorrowedFd<'_>, range: RangeInclusive<u64>, kind: LockKind) -> Result<()> {
-    Ok(retry(|| sys::record_lock(file, libc::F_OFD_SETLKW, lock_type(kind), range.clone())).map(drop)?)
+    Ok(retry(|| locks::wait_for(file, range.clone(), kind))?)
 }
 
 pub(crate) fn unlock(file: BorrowedFd<'_>, range: RangeInclusive<u64>) -> Result<()> {
-    Ok(retry(|| sys::record_lock(file, libc::F_OFD_SETLK, libc::F_UNLCK, range.clone())).map(drop)?)
+    Ok(retry(|| locks::set(file, range.clone(), None))?)
 }
 
 /// A lock of another description's that stands in the way.
@@ -41,19 +56,7 @@ pub(crate) fn conflict(
     range: RangeInclusive<u64>,
     kind: LockKind,
 ) -> Result<Option<(RangeInclusive<u64>, LockKind)>> {
-    let (kind, range) = retry(|| sys::record_lock(file, libc::F_OFD_GETLK, lock_type(kind), range.clone()))?;
-    Ok(match kind {
-        libc::F_RDLCK => Some((range, LockKind::Read)),
-        libc::F_WRLCK => Some((range, LockKind::Write)),
-        _ => None,
-    })
-}
-
-fn lock_type(kind: LockKind) -> libc::c_int {
-    match kind {
-        LockKind::Read => libc::F_RDLCK,
-        LockKind::Write => libc::F_WRLCK,
-    }
+    Ok(retry(|| locks::conflict(file, range.clone(), kind))?)
 }
 
 /// Returns once the server has what was written, though maybe not on its disk.
@@ -108,5 +111,5 @@ pub(crate) fn is_size_its_own(file: BorrowedFd<'_>, size: u64) -> Result<bool> {
 /// Makes a change that changes nothing, to a file that is about to be written. GlusterFS empties its
 /// caches for that, and for neither a lock nor an opening. Returns whether the storage has the call.
 pub(crate) fn nudge(file: BorrowedFd<'_>) -> bool {
-    fallocate(file, FallocateFlags::KEEP_SIZE, 0, 1).is_ok()
+    contents::reserve(file, 0..1).is_ok()
 }

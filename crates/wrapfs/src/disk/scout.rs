@@ -15,6 +15,7 @@ use rustix::io::Result;
 
 use super::{FolderReader, Status, open_at};
 use crate::StoredName;
+use crate::sys::names::NO_ATIME;
 
 /// A walk is over after this long without a step.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -113,7 +114,7 @@ impl Shared {
 }
 
 fn visit(parent: BorrowedFd<'_>, name: &StoredName, with_contents: bool) -> Result<()> {
-    let folder = open_at(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOATIME, 0)?;
+    let folder = open_at(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | NO_ATIME, 0)?;
     let mut reader = FolderReader::new(rustix::io::fcntl_dupfd_cloexec(&folder, 0)?);
     for _ in 0..MAX_ENTRIES {
         let Some(entry) = reader.peek()? else { break };

@@ -7,6 +7,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{DiskFile, Status, as_owner, open_at, reopen, retry, set_mode};
+use crate::sys::names::NO_ATIME;
 use crate::{Durability, LowerFile, StoredName};
 
 /// Whoever may list the folder must be able to read them, whatever their creator's umask.
@@ -66,7 +67,7 @@ fn open(folder: BorrowedFd<'_>, name: &StoredName, limit: usize) -> Result<Optio
     if status.kind != FileType::RegularFile || status.size > limit as u64 {
         return Ok(None);
     }
-    let file = DiskFile::new(reopen(path.as_fd(), OFlags::RDONLY | OFlags::NOATIME)?);
+    let file = DiskFile::new(reopen(path.as_fd(), OFlags::RDONLY | NO_ATIME)?);
     let mut contents = vec![0; status.size as usize];
     let len = file.read_at(&mut contents, 0)?;
     contents.truncate(len);

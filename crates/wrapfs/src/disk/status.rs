@@ -3,11 +3,12 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, FileType, Statx, StatxFlags, StatxTimestamp, Timespec, makedev};
+use rustix::fs::{FileType, Timespec};
 use rustix::io::Result;
 
 use super::{owner_access, retry};
-use crate::{StoredName, sys};
+use crate::StoredName;
+use crate::sys::status::{self, file_handle};
 
 /// Tells inodes apart for as long as they exist. A deleted one's number is given out again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,7 +22,7 @@ pub struct Identity {
 ///
 /// Network and FUSE storage can repeat numbers. A file handle holds what the kernel knows the inode by.
 pub fn is_one_inode(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> Option<bool> {
-    Some(sys::file_handle(one).ok()? == sys::file_handle(other).ok()?)
+    Some(file_handle(one).ok()? == file_handle(other).ok()?)
 }
 
 /// Changes when a file's contents do.
@@ -73,29 +74,27 @@ impl Status {
     }
 
     pub(crate) fn at(folder: BorrowedFd<'_>, name: &StoredName) -> Result<Self> {
-        Self::at_with(folder, name, AtFlags::empty())
+        Self::at_with(folder, name, false)
     }
 
     /// As [`fresh`](Self::fresh).
     pub(crate) fn fresh_at(folder: BorrowedFd<'_>, name: &StoredName) -> Result<Self> {
-        Self::at_with(folder, name, AtFlags::STATX_FORCE_SYNC)
+        Self::at_with(folder, name, true)
     }
 
-    fn at_with(folder: BorrowedFd<'_>, name: &StoredName, flags: AtFlags) -> Result<Self> {
+    fn at_with(folder: BorrowedFd<'_>, name: &StoredName, is_fresh: bool) -> Result<Self> {
         let _true_modes = owner_access::true_modes();
-        let flags = flags | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-        retry(|| rustix::fs::statx(folder, name.as_os_str(), flags, WANTED)).map(Self::from)
+        retry(|| status::at(folder, name.as_os_str(), is_fresh))
     }
 
     /// Not from the kernel's cache, where the storage is on a network.
     pub(crate) fn fresh(fd: BorrowedFd<'_>) -> Result<Self> {
         let _true_modes = owner_access::true_modes();
-        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
-        retry(|| rustix::fs::statx(fd, c"", flags, WANTED)).map(Self::from)
+        retry(|| status::of(fd, true))
     }
 
     pub(super) fn unguarded(fd: BorrowedFd<'_>) -> Result<Self> {
-        retry(|| rustix::fs::statx(fd, c"", AtFlags::EMPTY_PATH, WANTED)).map(Self::from)
+        retry(|| status::of(fd, false))
     }
 
     pub(crate) fn stamp(&self) -> Stamp {
@@ -103,31 +102,7 @@ impl Status {
     }
 }
 
-const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::BTIME);
-
-impl From<Statx> for Status {
-    fn from(raw: Statx) -> Self {
-        let time = |time: StatxTimestamp| Timespec { tv_sec: time.tv_sec, tv_nsec: time.tv_nsec.into() };
-        let has_birth = raw.stx_mask & StatxFlags::BTIME.bits() != 0;
-        Self {
-            identity: Identity { device: makedev(raw.stx_dev_major, raw.stx_dev_minor), inode: raw.stx_ino },
-            birth: if has_birth { nanoseconds(time(raw.stx_btime)) } else { 0 },
-            kind: FileType::from_raw_mode(raw.stx_mode.into()),
-            mode: u32::from(raw.stx_mode) & 0o7777,
-            links: raw.stx_nlink,
-            uid: raw.stx_uid,
-            gid: raw.stx_gid,
-            special_device: makedev(raw.stx_rdev_major, raw.stx_rdev_minor),
-            size: raw.stx_size,
-            blocks: raw.stx_blocks,
-            accessed: time(raw.stx_atime),
-            modified: time(raw.stx_mtime),
-            changed: time(raw.stx_ctime),
-        }
-    }
-}
-
 /// Wraps, so it serves only to compare for equality.
-fn nanoseconds(time: Timespec) -> u64 {
+pub(crate) fn nanoseconds(time: Timespec) -> u64 {
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }

@@ -8,7 +8,8 @@ use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl};
 use rustix::io::pread;
 
 use super::reopen;
-use crate::sys;
+use crate::sys::contents::cache_state;
+use crate::sys::names::NO_ATIME;
 
 /// Shorter transfers are not taken for part of a stream. This is the kernel's default readahead.
 const STREAM_TRANSFER: usize = 128 << 10;
@@ -45,13 +46,12 @@ impl Readahead {
 pub(super) fn read_direct(file: BorrowedFd<'_>, buffer: &mut [u8], offset: u64) -> usize {
     let len = buffer.len();
     let is_aligned = (buffer.as_ptr().addr() | len | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
-    let is_uncached =
-        || sys::cache_state(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
+    let is_uncached = || cache_state(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
     if len < DIRECT_TRANSFER || !is_aligned || !is_uncached() {
         return 0;
     }
     fcntl_getfl(file)
-        .and_then(|flags| reopen(file, OFlags::RDONLY | OFlags::DIRECT | (flags & OFlags::NOATIME)))
+        .and_then(|flags| reopen(file, OFlags::RDONLY | OFlags::DIRECT | (flags & NO_ATIME)))
         .and_then(|direct| pread(direct, buffer, offset))
         .unwrap_or(0)
 }

@@ -4,19 +4,16 @@
 //! shared mode that goes for FLUSH too (the kernel still writes back at `close`, and reports errors), and
 //! the kernel keeps locks.
 
-use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use fuser::*;
 
 use super::admission::{self, reader, writer};
 use super::answer::attempt;
-use super::background::Job;
 use super::convert::{self, id};
 use super::gate::Asker;
 use super::listings::Cursor;
@@ -27,18 +24,10 @@ use super::reply::Reply;
 use super::server::Server;
 use super::{caller, handles};
 use crate::tree::{Access, Changes, Entry, NewEntry, Span, Via};
-use crate::{Layer, Region};
-
-thread_local! {
-    static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
+use crate::{Layer, sys};
 
 fn via(node: INodeNo, handle: FileHandle) -> Via {
     (id(node), convert::handle(handle)).into()
-}
-
-fn weight(transfer: usize) -> Weight {
-    if transfer >= 128 << 10 { Weight::Heavy } else { Weight::Blocking }
 }
 
 impl<L: Layer> Filesystem for Server<L> {
@@ -168,7 +157,7 @@ impl<L: Layer> Filesystem for Server<L> {
         &self, request: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
         flags: RenameFlags, whiteout_owner: Option<Owner>, reply: ReplyEmpty,
     ) {
-        let flags = rustix::fs::RenameFlags::from_bits_retain(flags.bits());
+        let flags = sys::names::RenameFlags::from_bits_retain(flags.bits());
         let rename = |_| self.tree.rename((id(parent), name), (id(new_parent), new_name), flags);
         self.answer(Rename, parent, writer(request), reply, || match whiteout_owner {
             Some(owner) => caller::creating(owner, 0, 0, rename),
@@ -188,12 +177,7 @@ impl<L: Layer> Filesystem for Server<L> {
         &self, _: &Request, node: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        let size = size as usize;
-        self.serve(Read, weight(size), || READ_BUFFER.with_borrow_mut(|buffer| {
-            buffer.resize(buffer.len().max(size), 0);
-            let len = attempt(&self.tree, node, || self.read_for(handle, id(node), &mut buffer[..size], offset));
-            reply.send(len.map(|len| &buffer[..len]));
-        }));
+        self.answer_read(node, handle, offset, size as usize, reply);
     }
 
     #[rustfmt::skip]
@@ -203,7 +187,7 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         let write = || self.write(request, via(node, handle), data, offset, (flags, open_flags)).map(|()| data.len() as u32);
         let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        self.serve(Write, weight(data.len()), || reply.send(attempt(&self.tree, node, || {
+        self.serve(Write, Weight::of_transfer(data.len()), || reply.send(attempt(&self.tree, node, || {
             if is_writeback { write() } else { self.admitted(Asker::Handle(handle), write) }
         })));
     }
@@ -281,22 +265,7 @@ impl<L: Layer> Filesystem for Server<L> {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        let region = if whence == libc::SEEK_DATA { Region::Data } else { Region::Hole };
-        let tree = Arc::clone(&self.tree);
-        let seek = move || {
-            let past_end = rustix::io::Errno::NXIO;
-            let find =
-                || tree.find_region(via(node, handle), region, offset.try_into().map_err(|_| past_end)?);
-            reply.send(attempt(&tree, node, || Ok(find()?.ok_or(past_end)?)));
-        };
-        self.serve(Lseek, Weight::Light, || {
-            if !self.tree.may_be_dirty(id(node)) {
-                return seek();
-            }
-            // The kernel does not write back before it asks, and `cp` would take unwritten data
-            // for a hole. Sending fails only once the mount is gone.
-            let _ = self.seeks.send(Job::Flush(id(node), Box::new(seek)));
-        });
+        self.answer_seek(via(node, handle), offset, whence, reply);
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {

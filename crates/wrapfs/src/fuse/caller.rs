@@ -5,10 +5,10 @@ use std::io::Result;
 
 use fuser::{Owner, Request};
 use rustix::fs::Mode;
-use rustix::process::{self, DumpableBehavior};
-use rustix::thread::{capabilities, set_capabilities};
+use rustix::process;
 
-use crate::sys;
+use crate::disk;
+use crate::sys::thread;
 
 thread_local! {
     /// This thread's umask, once it has one of its own.
@@ -30,34 +30,15 @@ pub(super) fn creating<T>(
     if own.uid != 0 || owner == own {
         return create(mode);
     }
-    // Changing the owner takes away root's right to override modes. The lower file system would
-    // then judge by this thread's groups, which are not the caller's.
-    let rights = capabilities(None)?;
-    let _restore = Restore { own, dumpable: process::dumpable_behavior()? };
-    sys::set_file_owner(owner.uid, owner.gid)?;
-    set_capabilities(None, rights)?;
-    create(mode)
-}
-
-struct Restore {
-    own: Owner,
-    /// The kernel resets this at each change of owner.
-    dumpable: DumpableBehavior,
-}
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        sys::set_file_owner(self.own.uid, self.own.gid).expect("a thread may always return to its own IDs");
-        let _ = process::set_dumpable_behavior(self.dumpable);
-    }
+    thread::creating_as((owner.uid, owner.gid), (own.uid, own.gid), || create(mode))
 }
 
 fn use_umask(umask: u32) -> bool {
-    if UMASK.get().is_none() && sys::unshare_umask().is_err() {
+    if UMASK.get().is_none() && thread::unshare_umask().is_err() {
         return false;
     }
     if UMASK.replace(Some(umask)) != Some(umask) {
-        process::umask(Mode::from_raw_mode(umask));
+        process::umask(disk::mode(umask));
     }
     true
 }
@@ -68,19 +49,14 @@ pub(super) fn is_root(request: &Request) -> bool {
 
 /// Whether the caller may keep a set-group-ID bit for `gid`.
 pub(super) fn is_in_group(request: &Request, gid: u32) -> bool {
-    is_root(request) || request.gid() == Some(gid) || {
-        let status = std::fs::read(format!("/proc/{}/status", request.pid())).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        let groups = status.lines().find_map(|line| line.strip_prefix("Groups:")).unwrap_or_default();
-        groups.split_whitespace().any(|group| group.parse() == Ok(gid))
-    }
+    is_root(request) || request.gid() == Some(gid) || thread::is_in_group(request.pid(), gid)
 }
 
 /// The mode that a file keeps when the caller writes to it without privilege.
 pub(super) fn mode_after_write(request: &Request, mode: u32, gid: u32) -> u32 {
-    let mut mode = Mode::from_raw_mode(mode) - Mode::SUID;
+    let mut mode = disk::mode(mode) - Mode::SUID;
     if mode.contains(Mode::SGID) && (mode.contains(Mode::XGRP) || !is_in_group(request, gid)) {
         mode -= Mode::SGID;
     }
-    mode.bits()
+    mode.bits() as _
 }

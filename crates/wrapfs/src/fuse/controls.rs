@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::Result;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use fuser::{INodeNo, Notifier};
@@ -16,6 +17,7 @@ use super::pace::Pace;
 use super::place::Place;
 use super::usage::{Pauses, Usage};
 use crate::Layer;
+use crate::sys::contents::sync_storage;
 use crate::tree::{NodeId, Notice, Tree};
 
 /// The controls that do not depend on the layer's type.
@@ -74,7 +76,7 @@ impl<L: Layer> Served<L> {
 
     /// Waits until the written data has arrived. Without the open `view` it comes a page at a time.
     fn drain(&self, view: Option<&File>) -> Result<()> {
-        let syncfs = || view.map_or(Ok(()), rustix::fs::syncfs);
+        let syncfs = || view.map_or(Ok(()), |view| sync_storage(view.as_fd()));
         // The kernel would go on taking writes into its cache, for ever if they are fast. With the
         // attributes gone it asks for them before the next write, and a shut door refuses.
         self.notify_dirty(Notice::Attributes);

@@ -4,6 +4,7 @@ use std::io::Result;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use crate::sys::errno::NO_KEY;
 use rustix::io::Errno;
 
 const LOCKED: u8 = 1;
@@ -26,7 +27,7 @@ impl Door {
     /// With `to_the_end`, only a lock refuses.
     pub(super) fn enter(&self, to_the_end: bool) -> Result<Inside<'_>> {
         let check = || match self.shut.load(SeqCst) {
-            shut if shut & LOCKED != 0 => Err(Errno::NOKEY),
+            shut if shut & LOCKED != 0 => Err(NO_KEY),
             ENDING if !to_the_end => Err(Errno::NOTCONN),
             _ => Ok(()),
         };

@@ -53,11 +53,7 @@ pub(super) struct Wanted {
 impl Wanted {
     /// `None` for an unlock.
     fn lock(self) -> Option<Lock> {
-        let kind = match self.kind {
-            libc::F_RDLCK => LockKind::Read,
-            libc::F_WRLCK => LockKind::Write,
-            _ => return None,
-        };
+        let kind = LockKind::from_raw(self.kind)?;
         Some(Lock {
             owner: self.owner.0,
             pid: self.pid,
@@ -82,7 +78,7 @@ impl<L: Layer> Errand<L> {
     fn run(&self) -> Result<()> {
         let Wanted { owner, span, kind, .. } = self.wanted;
         // What was written through a mapping must be stored before others may read it.
-        if kind != libc::F_WRLCK
+        if LockKind::from_raw(kind) != Some(LockKind::Write)
             && self.tree.may_be_dirty(self.file)
             && self.tree.holds_lock(self.file, owner.0, span)
         {
@@ -153,8 +149,8 @@ impl<L: Layer> Server<L> {
     /// The lock in the way, as the kernel wants it: its bytes, its kind and its holder.
     pub(super) fn conflict(&self, node: INodeNo, wanted: Wanted) -> Result<(Span, i32, u32)> {
         let found = self.tree.conflict(id(node), wanted.lock().ok_or(Errno::INVAL)?)?;
-        Ok(found.map_or((wanted.span, libc::F_UNLCK, 0), |Lock { span, kind, pid, .. }| {
-            (span, if kind == LockKind::Read { libc::F_RDLCK } else { libc::F_WRLCK }, pid)
+        Ok(found.map_or((wanted.span, LockKind::to_raw(None), 0), |Lock { span, kind, pid, .. }| {
+            (span, LockKind::to_raw(Some(kind)), pid)
         }))
     }
 

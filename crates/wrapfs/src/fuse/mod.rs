@@ -16,6 +16,7 @@ pub(crate) mod meter;
 mod options;
 mod pace;
 mod place;
+mod reading;
 mod reply;
 mod server;
 pub(crate) mod usage;
@@ -44,8 +45,8 @@ use self::pace::Pace;
 use self::place::Place;
 use self::server::Server;
 use self::usage::Usage;
-use crate::Layer;
 use crate::tree::{NodeId, Settings, Tree};
+use crate::{Layer, sys};
 
 /// Each can hold 3 MiB of buffers.
 const THREADS: usize = 8;
@@ -92,6 +93,7 @@ pub struct Oversight {
 ///
 /// # Errors
 /// If either is no folder, `view` lies inside `lower`, or the kernel or `fusermount3` refuses the mount.
+/// `Unsupported` on any system but Linux.
 pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOptions) -> Result<Mount> {
     serve(layer, lower, Site::Folder(view), options, Oversight::default()).map(|(mount, _)| mount)
 }
@@ -104,6 +106,7 @@ pub fn serve<L: Layer>(
     options: &MountOptions,
     Oversight { gate, minds_pauses }: Oversight,
 ) -> Result<(Mount, Arc<Served<L>>)> {
+    sys::check_can_serve()?;
     if let Site::Folder(view) = site {
         place::check(lower.as_fd(), &view.canonicalize()?)?;
     }
@@ -194,7 +197,7 @@ fn connect<L: Layer>(
         Site::Folder(view) => {
             let view = view.canonicalize()?;
             let session = Session::new(server, &view, &config)?;
-            (session, Place { device: place::device_of(&view)?, path: Some(view) })
+            (session, Place { device: sys::status::device_of(&view)?, path: Some(view) })
         }
         Site::Mounted { connection, device } => {
             let device = (rustix::fs::major(device), rustix::fs::minor(device));

@@ -5,9 +5,10 @@ use std::io::{Error, ErrorKind, Result};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
+use rustix::fs::{Mode, OFlags};
 
 use crate::disk::{Status, is_one_inode};
+use crate::sys::status::device_of;
 
 const READAHEAD_KIB: u32 = 4096;
 
@@ -56,10 +57,4 @@ pub(super) fn check(lower: BorrowedFd<'_>, view: &Path) -> Result<()> {
         return Err(Error::new(ErrorKind::InvalidInput, "the view lies inside the lower folder"));
     }
     Ok(())
-}
-
-/// Sends no request, so it works before the session runs.
-pub(super) fn device_of(path: &Path) -> Result<(u32, u32)> {
-    let status = rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
-    Ok((status.stx_dev_major, status.stx_dev_minor))
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use fuser::{
     FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request, WriteFlags,
 };
-use rustix::fs::{FallocateFlags, Mode, OFlags, XattrFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::answer::attempt;
@@ -23,10 +23,16 @@ use super::pace::Pace;
 use super::usage::Usage;
 use super::{caller, convert};
 use crate::Layer;
+use crate::sys::attributes::XattrFlags;
 use crate::tree::{Access, Changes, Entry, Handle, NodeId, Notice, Tree, Via};
 
 /// The largest read or write request.
 pub(super) const MAX_TRANSFER: u32 = 1 << 20;
+const SET_GID: u32 = 0o2000;
+// The modes of `fallocate`, as FUSE sends them.
+const KEEP_SIZE: i32 = 0x01;
+const PUNCH_HOLE: i32 = 0x02;
+const ZERO_RANGE: i32 = 0x10;
 
 pub(super) struct Server<L: Layer> {
     pub(super) tree: Arc<Tree<L>>,
@@ -177,8 +183,8 @@ impl<L: Layer> Server<L> {
         self.tree.set_attribute(id, name, value, XattrFlags::from_bits_retain(flags as u32))?;
         if name == b"system.posix_acl_access" {
             let status = self.tree.metadata(id)?.status;
-            if status.mode & Mode::SGID.bits() != 0 && !caller::is_in_group(request, status.gid) {
-                self.narrow_mode(id, status.mode, status.mode & !Mode::SGID.bits())?;
+            if status.mode & SET_GID != 0 && !caller::is_in_group(request, status.gid) {
+                self.narrow_mode(id, status.mode, status.mode & !SET_GID)?;
             }
         }
         Ok(())
@@ -193,17 +199,16 @@ impl<L: Layer> Server<L> {
 
     pub(super) fn fallocate(&self, via: Via, offset: u64, len: u64, mode: i32) -> io::Result<()> {
         let range = offset..offset.checked_add(len).ok_or(Errno::FBIG)?;
-        let flags = FallocateFlags::from_bits_retain(mode as u32);
-        let grow = !flags.contains(FallocateFlags::KEEP_SIZE);
-        match flags - FallocateFlags::KEEP_SIZE {
-            FallocateFlags::PUNCH_HOLE => self.tree.punch_hole(via, range),
-            FallocateFlags::ZERO_RANGE => {
+        let grow = mode & KEEP_SIZE == 0;
+        match mode & !KEEP_SIZE {
+            PUNCH_HOLE => self.tree.punch_hole(via, range),
+            ZERO_RANGE => {
                 // Reserving first finds a lack of space before anything is lost.
                 self.tree.allocate(via, range.clone(), false)?;
                 self.tree.punch_hole(via, range.clone())?;
                 self.tree.allocate(via, range, grow)
             }
-            other if other.is_empty() => self.tree.allocate(via, range, grow),
+            0 => self.tree.allocate(via, range, grow),
             _ => Err(Errno::NOTSUP.into()),
         }
     }

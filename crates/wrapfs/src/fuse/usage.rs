@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::clock_gettime;
+
+use crate::sys::SLEEPLESS_CLOCK;
 
 /// The times without a request and without an open file, whose cached pages are read unseen.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +25,7 @@ pub(super) struct Usage {
 }
 
 fn now() -> u64 {
-    let time = clock_gettime(ClockId::Boottime);
+    let time = clock_gettime(SLEEPLESS_CLOCK);
     time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
 }
 

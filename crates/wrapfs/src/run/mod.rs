@@ -55,9 +55,11 @@ fn serve<L: Layer>(
     Request { lower, view, mut options }: Request,
     new_layer: impl FnOnce(&Path) -> io::Result<L>,
 ) -> Result<(), String> {
+    // Before the layer asks for anything, or prepares the folder.
+    sys::check_can_serve().map_err(|error| error.to_string())?;
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time();
     let _ = log.log_internal_errors(false).try_init();
-    sys::keep_heaps_small();
+    sys::process::keep_heaps_small();
     let folder = File::open(&lower).map_err(|error| format!("cannot open {lower:?}: {error}"))?;
     let layer = new_layer(&lower).map_err(|error| format!("cannot use {lower:?}: {error}"))?;
     // Only now, so that Ctrl-C still ends a layer that asks for a passphrase.
@@ -73,7 +75,7 @@ fn serve<L: Layer>(
 fn catch_ending_signals() -> io::Result<Signals> {
     let caught = Arc::new(AtomicBool::new(false));
     // Catching a signal that is ignored would undo `nohup`.
-    let signals = [SIGINT, SIGTERM].into_iter().chain((!sys::is_ignored(SIGHUP)).then_some(SIGHUP));
+    let signals = [SIGINT, SIGTERM].into_iter().chain((!sys::process::is_ignored(SIGHUP)).then_some(SIGHUP));
     for signal in signals.clone() {
         flag::register_conditional_default(signal, Arc::clone(&caught))?;
         flag::register(signal, Arc::clone(&caught))?;

@@ -23,6 +23,7 @@ use self::steps::Run;
 use self::trail::Trail;
 use crate::Layer;
 
+const STEPS: usize = 1000;
 const STEPS_PER_MOUNT: usize = 250;
 
 /// Makes the same seeded random operations through a layer and on a plain folder, and compares
@@ -50,7 +51,6 @@ const STEPS_PER_MOUNT: usize = 250;
 #[must_use = "nothing is tested until `run` is called"]
 pub struct ModelTest {
     seeds: Range<u64>,
-    steps: usize,
     limits: Limits,
     names: Vec<OsString>,
     kept: Option<PathBuf>,
@@ -59,19 +59,14 @@ pub struct ModelTest {
 impl Default for ModelTest {
     fn default() -> Self {
         let limits = Limits { name: 255, attribute_name: 255 };
-        Self { seeds: 0..4, steps: 1000, limits, names: Vec::new(), kept: None }
+        Self { seeds: 0..4, limits, names: Vec::new(), kept: None }
     }
 }
 
 impl ModelTest {
-    /// Makes one run for each of these seeds, in place of `0..4`.
+    /// Makes one run of 1,000 steps for each of these seeds, in place of `0..4`.
     pub fn seeds(self, seeds: Range<u64>) -> Self {
         Self { seeds, ..self }
-    }
-
-    /// Takes this many steps in each run, in place of 1,000.
-    pub fn steps(self, steps: usize) -> Self {
-        Self { steps, ..self }
     }
 
     /// Uses names of at most this many bytes, in place of 255, for a layer that lengthens them.
@@ -104,7 +99,7 @@ impl ModelTest {
     /// At the first difference, after printing the seed and the last steps. Also if there is nothing
     /// to run, or the limits leave no room for a name.
     pub fn run<L: Layer>(&self, mut new_layer: impl FnMut(&Path) -> Result<L>) {
-        assert!(!self.seeds.is_empty() && self.steps > 0, "the model test needs a seed and a step");
+        assert!(!self.seeds.is_empty(), "the model test needs a seed");
         self.limits.check();
         for seed in self.seeds.clone() {
             match &self.kept {
@@ -133,12 +128,12 @@ impl ModelTest {
             let many = with_own(draw::many_names(&mut rng.clone(), self.limits.name));
             names::try_each([(); 2].map(|()| passed(new_layer(&lower))), &lower, &many, &trail);
         }
-        for first in (0..self.steps).step_by(STEPS_PER_MOUNT) {
+        for first in (0..STEPS).step_by(STEPS_PER_MOUNT) {
             let shared = rng.u8(..4) == 0;
             trail.add(format!("start afresh{}", if shared { ", in shared mode" } else { "" }));
             let client = Client::new(passed(new_layer(&lower)), &lower, &plain, shared);
             let mut run = Run::new(client, Draw::new(rng.fork(), few.clone(), self.limits), &trail);
-            for _ in first..self.steps.min(first + STEPS_PER_MOUNT) {
+            for _ in first..STEPS.min(first + STEPS_PER_MOUNT) {
                 run.step();
             }
             run.finish();

@@ -5,7 +5,6 @@ use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::XattrFlags;
 use rustix::io::Errno;
 
 use super::node::{Node, NodeId};
@@ -13,15 +12,17 @@ use super::{Tree, errno};
 use crate::Layer;
 use crate::disk::Status;
 use crate::disk::attributes::{self, passes_through};
+use crate::sys::attributes::XattrFlags;
+use crate::sys::errno::NO_ATTRIBUTE;
 
 impl<L: Layer> Tree<L> {
     pub(crate) fn attribute(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {
         let stored = match self.stored_attribute(&self.node(id)?, &self.stored_attribute_name(name)?) {
             // The kernel reads ACLs to check access, and would refuse it on any other error.
-            Err(Errno::NOTSUP) if name.starts_with(b"system.posix_acl_") => Err(Errno::NODATA),
+            Err(Errno::NOTSUP) if name.starts_with(b"system.posix_acl_") => Err(NO_ATTRIBUTE),
             // This is asked only where SELinux is off, and `ls -l` goes on asking about every
             // file until it hears that labels are not kept.
-            Err(Errno::NODATA) if name == b"security.selinux" => Err(Errno::NOTSUP),
+            Err(NO_ATTRIBUTE) if name == b"security.selinux" => Err(Errno::NOTSUP),
             result => result,
         }?;
         if passes_through(name) {
@@ -71,7 +72,7 @@ impl<L: Layer> Tree<L> {
                 // A NUL would split the name in the kernel's list, and an empty one would fail it.
                 Ok(name) => names.extend(name.filter(|name| !name.is_empty() && !name.contains(&0))),
                 // Removed since it was listed, or on a file that this daemon may not read.
-                Err(error) if matches!(errno(&error), Some(Errno::NODATA | Errno::ACCESS)) => {}
+                Err(error) if matches!(errno(&error), Some(NO_ATTRIBUTE | Errno::ACCESS)) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -85,7 +86,7 @@ impl<L: Layer> Tree<L> {
             Ok((attributes::get_at(folder, entry, name), Status::at(folder, entry)?))
         };
         match self.reach(node, |fd| Ok(by_fd(fd)), by_name)? {
-            quick @ (Ok(_) | Err(Errno::NODATA)) => quick,
+            quick @ (Ok(_) | Err(NO_ATTRIBUTE)) => quick,
             Err(_) => by_fd(self.fd(node)?),
         }
     }

@@ -5,12 +5,13 @@ use std::io::Result;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, OFlags};
 
 use super::folder::Folder;
 use super::node::{Node, NodeId};
 use super::{Access, Entry, Handle, Tree};
 use crate::disk::{self, Status, retry};
+use crate::sys::{inode, names};
 use crate::{Layer, StoredName};
 
 #[derive(Clone, Copy)]
@@ -38,26 +39,17 @@ impl<L: Layer> Tree<L> {
         let path = stored.as_os_str();
         folder.creating(name, &stored, || {
             Ok(match new {
-                NewEntry::Folder { mode } => retry(|| fs::mkdirat(&folder, path, Mode::from_raw_mode(mode))),
+                NewEntry::Folder { mode } => retry(|| fs::mkdirat(&folder, path, disk::mode(mode))),
                 NewEntry::Special { mode, device } => retry(|| {
-                    fs::mknodat(
-                        &folder,
-                        path,
-                        FileType::from_raw_mode(mode),
-                        Mode::from_raw_mode(mode),
-                        device,
-                    )
+                    fs::mknodat(&folder, path, FileType::from_raw_mode(mode as _), disk::mode(mode), device)
                 }),
                 NewEntry::Symlink { target } => {
                     let target = self.ask(|layer| layer.stored_target(target))?;
                     retry(|| fs::symlinkat(target.as_slice(), &folder, path))
                 }
                 NewEntry::HardLink { to } => {
-                    // This follows the link in /proc to the inode, and no further.
                     let fd = self.fd(&self.node(to)?)?;
-                    retry(|| {
-                        fs::linkat(CWD, disk::proc_path(fd.as_fd()), &folder, path, AtFlags::SYMLINK_FOLLOW)
-                    })
+                    retry(|| inode::link(fd.as_fd(), folder.as_fd(), path))
                 }
             }?)
         })?;
@@ -132,9 +124,9 @@ impl<L: Layer> Tree<L> {
         handle: impl Into<Handle>,
     ) -> Result<Entry> {
         let folder = self.fd(&self.node(parent)?)?;
-        let flags = OFlags::RDWR | OFlags::TMPFILE | OFlags::CLOEXEC | self.atime_flag;
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | self.atime_flag;
         let fd =
-            self.making_room(|| retry(|| fs::openat(&folder, c".", flags, Mode::from_raw_mode(mode))))?;
+            self.making_room(|| retry(|| names::create_unnamed(folder.as_fd(), flags, disk::mode(mode))))?;
         let status = Status::of(fd.as_fd())?;
         let earlier = self.table.lock().find(status.identity);
         if let Some(earlier) = earlier {

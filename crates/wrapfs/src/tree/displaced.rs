@@ -11,7 +11,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{self, Gid, OFlags, Timestamps, Uid, XattrFlags};
+use rustix::fs::{self, Gid, OFlags, Timestamps, Uid};
 use rustix::io::Errno;
 
 use super::folder::Folder;
@@ -19,6 +19,7 @@ use super::freshness::VERDICT_TIME;
 use super::node::{Link, Node, NodeId};
 use super::{MAX_NAME_LEN, Notice, Tree, errno};
 use crate::disk::{self, DiskFile, Status, attributes, retry, side_file};
+use crate::sys::attributes::XattrFlags;
 use crate::{Layer, LowerFile, Region, StoredName};
 
 const CHUNK: usize = 256 << 10;

@@ -4,17 +4,16 @@
 //! creation does not. The stored time would then be that of the flush. Most small files are written that soon,
 //! and putting the time back costs far less than a request would.
 
-use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use parking_lot::Mutex;
-use rustix::fs::{self, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::Timespec;
 
 use super::Tree;
-use super::files::OpenFile;
 use super::node::Node;
+use super::open_file::OpenFile;
 use crate::Layer;
-use crate::disk::retry;
+use crate::disk::set_times;
 
 /// Empty unless the file was created by this opening, and the kernel has sent no other time for it since.
 #[derive(Default)]
@@ -22,15 +21,27 @@ pub(super) struct FirstTime(Mutex<Option<Unsent>>);
 
 struct Unsent {
     created: Timespec,
-    was_changed: bool,
-    is_stored: bool,
-    /// The stored size that has gone with the time before. A backup would take the same pair for the same contents.
-    spent_size: Option<u64>,
+    stored: Stored,
+}
+
+/// What has become of the stored time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stored {
+    /// The contents have not changed.
+    Untouched,
+    /// It was put back after the only change.
+    PutBack,
+    /// It is that of the last change.
+    Moved {
+        /// The stored size that has gone with the first time before. A backup would take the same pair
+        /// for the same contents.
+        spent_size: Option<u64>,
+    },
 }
 
 impl FirstTime {
     pub(super) fn begin(&self, created: Timespec) {
-        *self.0.lock() = Some(Unsent { created, was_changed: false, is_stored: true, spent_size: None });
+        *self.0.lock() = Some(Unsent { created, stored: Stored::Untouched });
     }
 
     /// To be called after each change to the contents, before it [ends](super::freshness::OwnChange).
@@ -39,18 +50,21 @@ impl FirstTime {
     /// could see the final size and time with unfinished contents.
     pub(super) fn changed(&self, fd: BorrowedFd<'_>, size_before: Option<u64>, looks_whole: bool) {
         if let Some(unsent) = &mut *self.0.lock() {
-            if unsent.is_stored && unsent.was_changed {
-                unsent.spent_size = size_before;
-            }
-            let is_first = !std::mem::replace(&mut unsent.was_changed, true);
-            unsent.is_stored = is_first && looks_whole && set_time(fd, unsent.created).is_ok();
+            unsent.stored = match unsent.stored {
+                Stored::Untouched if looks_whole && set_times(fd, None, Some(unsent.created)).is_ok() => {
+                    Stored::PutBack
+                }
+                Stored::Untouched => Stored::Moved { spent_size: None },
+                Stored::PutBack => Stored::Moved { spent_size: size_before },
+                moved => moved,
+            };
         }
     }
 
     /// The kernel has sent `modified`. Returns whether the stored time hides that a write has arrived.
     pub(super) fn hear(&self, modified: Timespec) -> bool {
         let unsent = self.0.lock().take_if(|unsent| unsent.created != modified);
-        unsent.is_some_and(|unsent| unsent.was_changed && unsent.is_stored)
+        unsent.is_some_and(|unsent| unsent.stored == Stored::PutBack)
     }
 }
 
@@ -58,19 +72,14 @@ impl<L: Layer> Tree<L> {
     /// To be called when the last writer closes the file, which is after its last write.
     pub(super) fn settle_first_time(&self, node: &Node<L>, open: &OpenFile<L>) {
         let mut first = open.first_time.0.lock();
-        if let Some(unsent) = first.take().filter(|unsent| !unsent.is_stored) {
+        if let Some(Unsent { created, stored: Stored::Moved { spent_size } }) = first.take() {
             let fd = open.fd();
             // The time of the flush is a little late, and does no harm.
             if let Ok(change) = self.begin_change(node, &fd)
-                && change.before.is_some_and(|now| Some(now.size) != unsent.spent_size)
+                && change.before.is_some_and(|now| Some(now.size) != spent_size)
             {
-                let _ = set_time(fd.as_fd(), unsent.created);
+                let _ = set_times(fd.as_fd(), None, Some(created));
             }
         }
     }
-}
-
-fn set_time(fd: BorrowedFd<'_>, last_modification: Timespec) -> Result<()> {
-    let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
-    Ok(retry(|| fs::futimens(fd, &Timestamps { last_access, last_modification }))?)
 }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::contain::contain;
@@ -17,6 +16,7 @@ use super::node::{Node, NodeId};
 use super::{MAX_NAME_LEN, Notice, Tree};
 use crate::disk::{FolderReader, Status, side_file};
 use crate::lower::is_valid_name;
+use crate::sys::names::NO_ATIME;
 use crate::{Durability, Layer, LowerFolder, StoredName};
 
 /// How long the kernel may take to follow a path again after `ESTALE`.
@@ -148,7 +148,7 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
         }
         let start = Instant::now();
         // No program asked for this listing, so it leaves the access time alone.
-        let mut reader = self.tree.making_room(|| FolderReader::open(self.as_fd(), 0, OFlags::NOATIME))?;
+        let mut reader = self.tree.making_room(|| FolderReader::open(self.as_fd(), 0, NO_ATIME))?;
         while let Some(entry) = reader.peek()? {
             if let Ok(name) = StoredName::new(entry.name.as_slice()) {
                 visit(&name)?;

@@ -53,7 +53,7 @@ impl<L: Layer> Tree<L> {
         }
         if has_shrunk {
             self.watched.lock().shrink_to_fit();
-            sys::return_free_memory();
+            sys::process::return_free_memory();
         }
         Some((node, left))
     }

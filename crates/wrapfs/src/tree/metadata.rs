@@ -3,7 +3,7 @@
 use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use rustix::fs::{self, AtFlags, Gid, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT, Uid};
+use rustix::fs::{self, AtFlags, Gid, Timespec, UTIME_NOW, Uid};
 use rustix::io::Errno;
 
 use super::node::NodeId;
@@ -99,10 +99,10 @@ impl<L: Layer> Tree<L> {
             match change.before {
                 Some(before) if is_echo(&before) => {}
                 Some(Status { changed: written, .. }) if hides_write && is_early(written) => {
-                    set_times(fd.as_fd(), &Changes { modified: Some(written), ..*changes })?;
+                    change_times(fd.as_fd(), &Changes { modified: Some(written), ..*changes })?;
                 }
                 Some(before) if !hides_write && is_early(before.modified) => {}
-                _ => set_times(fd.as_fd(), changes)?,
+                _ => change_times(fd.as_fd(), changes)?,
             }
             return self.entry(&node, change.finish()?);
         }
@@ -126,19 +126,15 @@ impl<L: Layer> Tree<L> {
     }
 }
 
-fn set_times(fd: BorrowedFd<'_>, changes: &Changes) -> Result<()> {
-    let set = |last_access, last_modification| {
-        retry(|| fs::utimensat(fd, c"", &Timestamps { last_access, last_modification }, AtFlags::EMPTY_PATH))
-    };
-    let omit = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
-    let accessed = changes.accessed.unwrap_or(omit);
-    Ok(match set(accessed, changes.modified.unwrap_or(omit)) {
+fn change_times(fd: BorrowedFd<'_>, changes: &Changes) -> Result<()> {
+    let Changes { accessed, modified, kernel_keeps_times, .. } = *changes;
+    Ok(match disk::set_times(fd, accessed, modified) {
         // Only the owner may give a value. Anyone who may write may say "now", and a write has
         // set the time already.
-        Err(Errno::PERM) if changes.kernel_keeps_times && accessed.tv_nsec == UTIME_NOW => {
-            set(accessed, accessed)
+        Err(Errno::PERM) if kernel_keeps_times && accessed.is_some_and(|time| time.tv_nsec == UTIME_NOW) => {
+            disk::set_times(fd, accessed, accessed)
         }
-        Err(Errno::PERM) if changes.kernel_keeps_times && changes.accessed.is_none() => Ok(()),
+        Err(Errno::PERM) if kernel_keeps_times && accessed.is_none() => Ok(()),
         result => result,
     }?)
 }

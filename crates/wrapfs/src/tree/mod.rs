@@ -18,6 +18,7 @@ mod litter;
 mod lookup;
 mod metadata;
 mod node;
+mod open_file;
 mod outside;
 mod places;
 mod prefill;
@@ -55,9 +56,9 @@ use self::shared::Timer;
 pub(crate) use self::shared::{Lock, Span};
 use self::table::{Numbers, Table};
 use self::withdraw::Slot;
-use crate::Layer;
 use crate::disk::{self, Identity, Scout, Status};
 use crate::watch::{Watch, WatchId};
+use crate::{Layer, sys};
 
 /// The longest clear name.
 pub(crate) const MAX_NAME_LEN: usize = 255;
@@ -108,6 +109,7 @@ impl<L: Layer> Tree<L> {
         settings: Settings,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self> {
+        sys::check_can_serve()?;
         let status = Status::of(lower.as_fd())?;
         if status.kind != FileType::Directory {
             return Err(Errno::NOTDIR.into());
@@ -133,7 +135,7 @@ impl<L: Layer> Tree<L> {
             is_in_haste: Arc::default(),
             last_stale: Mutex::default(),
             scout: Scout::start()?,
-            atime_flag: if settings.keep_atime { OFlags::NOATIME } else { OFlags::empty() },
+            atime_flag: if settings.keep_atime { sys::names::NO_ATIME } else { OFlags::empty() },
             notify: Box::new(notify),
         };
         if tree.start_watching(&tree.root).is_err() {
@@ -179,7 +181,7 @@ impl<L: Layer> Tree<L> {
         let synced = shared.into_iter().flat_map(|id| self.shared_file(id)).map(|file| file.sync_writers());
         synced
             .fold(Ok(()), Result::and)
-            .and(disk::retry(|| rustix::fs::syncfs(&self.root_fd)).map_err(Into::into))
+            .and(disk::retry(|| sys::contents::sync_storage(self.root_fd.as_fd())).map_err(Into::into))
     }
 
     /// For the time from a lock or an unmount on: a stuck machine must not keep the key in memory here.

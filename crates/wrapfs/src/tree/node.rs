@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use smallvec::SmallVec;
 
 use super::displaced::Kept;
-use super::files::OpenFile;
+use super::open_file::OpenFile;
 use super::unwatched::Beliefs;
 use super::{Access, Handle};
 use crate::disk::{Identity, Stamp, Status};

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
-use rustix::fs::{self, AtFlags, FileType, OFlags, RenameFlags};
+use rustix::fs::{self, AtFlags, FileType, OFlags};
 
 use super::Tree;
 use super::folder::Folder;
 use super::node::{Node, NodeId, State};
 use crate::disk::{self, Status, retry};
+use crate::sys::names::{self, RenameFlags};
 use crate::{Layer, StoredName};
 
 /// The space of a larger file is free when `unlink` returns. A smaller one's follows shortly.
@@ -99,8 +100,15 @@ impl<L: Layer> Tree<L> {
         let moved = self.occupant(old_folder, old)?;
         let replaced = self.occupant(new_folder, new)?;
         let hold = self.hold(new_folder, new, replaced.as_ref().filter(|_| !exchange));
-        let rename =
-            || retry(|| fs::renameat_with(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags));
+        let rename = || {
+            retry(|| {
+                names::rename(
+                    (old_folder.as_fd(), old.as_os_str()),
+                    (new_folder.as_fd(), new.as_os_str()),
+                    flags,
+                )
+            })
+        };
         if let (Some(moved), Some(replaced)) = (&moved, &replaced)
             && Arc::ptr_eq(&moved.node, &replaced.node)
         {

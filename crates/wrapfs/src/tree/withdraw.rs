@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use rustix::fs::FileType;
-use rustix::io::Errno;
 
 use super::{NodeId, Tree};
 use crate::Layer;
+use crate::sys::errno::NO_KEY;
 
 pub(super) struct Slot<L> {
     layer: RwLock<Option<Arc<L>>>,
@@ -37,7 +37,7 @@ impl<L> Slot<L> {
         let layer = self.layer.read();
         layer.clone().ok_or_else(|| {
             self.missed.store(true, Ordering::Relaxed);
-            Errno::NOKEY.into()
+            NO_KEY.into()
         })
     }
 }

@@ -1,0 +1,59 @@
+//! Answers reads from a buffer that each thread keeps, and seeks once the written data has arrived.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use fuser::{FileHandle, INodeNo, ReplyData, ReplyLseek};
+
+use super::answer::attempt;
+use super::background::Job;
+use super::convert::id;
+use super::meter::Kind;
+use super::pace::Weight;
+use super::reply::Reply;
+use super::server::Server;
+use crate::tree::Via;
+use crate::{Layer, Region};
+
+thread_local! {
+    static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+impl<L: Layer> Server<L> {
+    pub(super) fn answer_read(
+        &self,
+        node: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: usize,
+        reply: ReplyData,
+    ) {
+        self.serve(Kind::Read, Weight::of_transfer(size), || {
+            READ_BUFFER.with_borrow_mut(|buffer| {
+                buffer.resize(buffer.len().max(size), 0);
+                let len = attempt(&self.tree, node, || {
+                    self.read_for(handle, id(node), &mut buffer[..size], offset)
+                });
+                reply.send(len.map(|len| &buffer[..len]));
+            })
+        });
+    }
+
+    pub(super) fn answer_seek(&self, via: Via, offset: i64, whence: i32, reply: ReplyLseek) {
+        let region = if whence == libc::SEEK_DATA { Region::Data } else { Region::Hole };
+        let tree = Arc::clone(&self.tree);
+        let seek = move || {
+            let past_end = rustix::io::Errno::NXIO;
+            let find = || tree.find_region(via, region, offset.try_into().map_err(|_| past_end)?);
+            reply.send(attempt(&tree, INodeNo(via.node.0), || Ok(find()?.ok_or(past_end)?)));
+        };
+        self.serve(Kind::Lseek, Weight::Light, || {
+            if !self.tree.may_be_dirty(via.node) {
+                return seek();
+            }
+            // The kernel does not write back before it asks, and `cp` would take unwritten data
+            // for a hole. Sending fails only once the mount is gone.
+            let _ = self.seeks.send(Job::Flush(via.node, Box::new(seek)));
+        });
+    }
+}

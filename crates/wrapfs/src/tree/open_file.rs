@@ -1,0 +1,189 @@
+//! Opening and closing files. All handles on a node share one lower descriptor and one state of the
+//! layer's, except in [shared](super::shared) mode.
+
+use std::io::Result;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Errno;
+
+use super::first_time::FirstTime;
+use super::node::{Node, NodeId};
+use super::prefill::Prefill;
+use super::shared::{Opening, SharedFile};
+use super::{Access, Handle, Tree};
+use crate::Layer;
+use crate::disk::{self, DiskFile, Status};
+
+pub(super) struct OpenFile<L: Layer> {
+    pub(super) below: Arc<DiskFile>,
+    access: Access,
+    /// Held for reading by each call into the layer, and for writing by whoever must be alone.
+    /// It carries over when the file is opened again for writing.
+    pub(super) io: Arc<RwLock<L::File>>,
+    /// Takes the place of `io` in shared mode, where `below` serves only to reach the inode.
+    pub(super) shared: Option<Arc<SharedFile<L>>>,
+    pub(super) first_time: FirstTime,
+}
+
+impl<L: Layer> OpenFile<L> {
+    pub(super) fn fd(&self) -> Arc<OwnedFd> {
+        self.below.shared_fd()
+    }
+
+    /// Runs `work` while no call into the layer uses the file.
+    pub(super) fn alone<T>(&self, work: impl FnOnce(&DiskFile) -> T) -> T {
+        let _alone = self.io.write();
+        match &self.shared {
+            Some(shared) => shared.between_turns(|| work(&self.below)),
+            None => work(&self.below),
+        }
+    }
+
+    pub(super) fn forget_state(&self) {
+        *self.io.write() = L::File::default();
+        if let Some(shared) = &self.shared {
+            shared.end_turn();
+        }
+    }
+}
+
+impl<L: Layer> Tree<L> {
+    /// Returns whether the kernel may keep the pages that it has.
+    pub(crate) fn open(
+        &self,
+        id: NodeId,
+        handle: impl Into<Handle>,
+        prefill: Option<Prefill<'_>>,
+    ) -> Result<bool> {
+        let (node, handle) = (self.node(id)?, handle.into());
+        if node.kind != FileType::RegularFile {
+            return Err(if node.folder.is_some() { Errno::ISDIR } else { Errno::INVAL }.into());
+        }
+        let status = if self.add_handle(&node, handle, None) {
+            self.status(&node)
+        } else {
+            let (fd, status) = self.open_below(&node, handle.access())?;
+            if self.is_shared() {
+                self.drop_old_pages(&node, fd.as_fd(), &status);
+            }
+            self.add_handle(&node, handle, Some((fd, handle.access(), status.size)));
+            Ok(status)
+        };
+        // The watch misses writes through a mapping, and through links in other folders.
+        let status = status.and_then(|status| self.check_unchanged(&node, &status).map(|()| status));
+        let status = status.inspect_err(|_| _ = self.close(id, handle))?;
+        self.opened(&node, status.size, prefill);
+        // What may be kept in shared mode is kept below, where the storage's client has a say.
+        Ok(!self.is_shared())
+    }
+
+    /// Returns whether that was the file's last handle.
+    pub(crate) fn close(&self, id: NodeId, handle: impl Into<Handle>) -> bool {
+        let handle = handle.into();
+        let Some(node) = self.table.lock().get(id) else { return true };
+        let open = node.open_file();
+        if handle.access() == Access::Write {
+            if let Some(open) = open.as_ref().filter(|_| node.state.lock().writers == 1) {
+                self.settle_first_time(&node, open);
+            }
+            self.keep_at_close(&node);
+        }
+        if let Some(shared) = open.as_ref().and_then(|open| open.shared.as_ref()) {
+            shared.remove(handle);
+        }
+        let mut state = node.state.lock();
+        state.handles = state.handles.saturating_sub(1);
+        state.writers = state.writers.saturating_sub((handle.access() == Access::Write).into());
+        let was_last = state.handles == 0;
+        if was_last {
+            let last = state.open.take();
+            state.volatile = false;
+            if state.diverged {
+                self.retire(&node, &mut state);
+            }
+            // Closing can be slow, and needs no lock.
+            drop(state);
+            drop(last);
+        }
+        was_last
+    }
+
+    /// Whether the kernel may hold written data that it has not sent yet. A mapping causes that in
+    /// shared mode too.
+    pub(crate) fn may_be_dirty(&self, id: NodeId) -> bool {
+        self.node(id).is_ok_and(|node| node.state.lock().writers > 0)
+    }
+
+    /// The files that [may be dirty](Self::may_be_dirty).
+    pub(crate) fn dirty_files(&self) -> Vec<NodeId> {
+        let mut ids = self.node_ids();
+        ids.retain(|&id| self.may_be_dirty(id));
+        ids
+    }
+
+    pub(super) fn forget_layer_state(&self, node: &Node<L>) {
+        if let Some(open) = node.open_file() {
+            open.forget_state();
+        }
+    }
+
+    /// Counts a handle, unless it needs a lower descriptor and none is offered with its access and size.
+    pub(super) fn add_handle(
+        &self,
+        node: &Node<L>,
+        handle: Handle,
+        offered: Option<(OwnedFd, Access, u64)>,
+    ) -> bool {
+        let is_remote = self.is_remote && node.identity.device == self.root.identity.device;
+        let file = |fd| if self.is_shared() { DiskFile::shared(fd, is_remote) } else { DiskFile::new(fd) };
+        let offered = offered.map(|(fd, access, size)| (Arc::new(file(fd)), access, size));
+        let mut state = node.state.lock();
+        let earlier = state.open.as_deref();
+        if self.is_shared() || earlier.is_none_or(|open| open.access < handle.access()) {
+            let Some((below, access, size)) = offered else { return false };
+            let io = earlier.map(|open| Arc::clone(&open.io)).unwrap_or_default();
+            let shared =
+                self.is_shared().then(|| earlier.and_then(|open| open.shared.clone()).unwrap_or_default());
+            if let Some(shared) = &shared {
+                shared.add(Opening::new(
+                    handle,
+                    access,
+                    Arc::clone(&below),
+                    size,
+                    Arc::clone(&self.is_in_haste),
+                ));
+            }
+            let open = OpenFile { below, access, io, shared, first_time: FirstTime::default() };
+            let replaced = state.open.replace(Arc::new(open));
+            state.count_handle(handle);
+            // This may close a descriptor.
+            drop(state);
+            drop(replaced);
+        } else {
+            state.count_handle(handle);
+        }
+        true
+    }
+
+    fn open_below(&self, node: &Arc<Node<L>>, access: Access) -> Result<(OwnedFd, Status)> {
+        let flags = self.atime_flag | if access == Access::Write { OFlags::RDWR } else { OFlags::RDONLY };
+        let status = if self.is_shared() { Status::fresh } else { Status::of };
+        let with_status = |fd: OwnedFd| status(fd.as_fd()).map(|status| (fd, status));
+        let reopen = |fd: Arc<OwnedFd>| with_status(self.making_room(|| disk::reopen(fd.as_fd(), flags))?);
+        let by_name = |folder: BorrowedFd<'_>, name: &_| {
+            with_status(disk::open_at(folder, name, flags, 0)?).map(|(fd, status)| ((fd, status), status))
+        };
+        if self.is_shared() && !node.state.lock().links().is_empty() {
+            // The kernel has followed a name, which another machine may have given to another file.
+            match self.reach_by_name(node, by_name) {
+                Err(Errno::ACCESS | Errno::PERM) => {}
+                result => return Ok(result?),
+            }
+        }
+        // The slow way copes with modes, and tells a real error from one about another inode.
+        Ok(self.reach(node, reopen, by_name).or_else(|_| reopen(self.fd(node)?))?)
+    }
+}
