@@ -12,13 +12,16 @@ use cryptfs_format::page::Page;
 use cryptfs_format::size::{PageIndex, Stored};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::{Errno, retry_on_intr};
+use wrapfs::internal::attributes;
+use wrapfs::internal::errno::{LOST_DATA, NO_ATTRIBUTE};
+use wrapfs::internal::names::NO_ATIME;
 
 /// Opens with exactly these flags, and those that make a mere look harmless.
 pub(crate) fn open_quietly(dir: impl AsFd, path: &[u8], flags: OFlags) -> Result<File> {
     // The entry may have been swapped for a pipe or a terminal since it was examined.
     let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let open = |flags| retry_on_intr(|| fs::openat(&dir, path, flags, Mode::RUSR | Mode::WUSR));
-    Ok(match open(flags | OFlags::NOATIME) {
+    Ok(match open(flags | NO_ATIME) {
         // Only the owner may ask for that.
         Err(Errno::PERM) => open(flags),
         opened => opened,
@@ -86,12 +89,12 @@ const MAX_ATTRIBUTE_LEN: usize = 64 << 10;
 
 /// The names of a file's extended attributes, sorted.
 pub(crate) fn attribute_names(file: &File) -> Result<Vec<Vec<u8>>> {
-    match retry_on_intr(|| fs::flistxattr_query(file)) {
+    match retry_on_intr(|| attributes::list_len_of_open(file.as_fd())) {
         Ok(0) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => return Ok(Vec::new()),
         result => result?,
     };
     let mut list = vec![0; MAX_ATTRIBUTE_LEN];
-    let len = retry_on_intr(|| fs::flistxattr(file, &mut list[..]))?;
+    let len = retry_on_intr(|| attributes::list(file.as_fd(), &mut list))?;
     let names = list[..len].split(|&byte| byte == 0).filter(|name| !name.is_empty());
     let mut names: Vec<_> = names.map(<[u8]>::to_vec).collect();
     names.sort();
@@ -100,8 +103,8 @@ pub(crate) fn attribute_names(file: &File) -> Result<Vec<Vec<u8>>> {
 
 pub(crate) fn attribute(file: &File, name: &[u8]) -> Result<Option<Vec<u8>>> {
     let mut value = vec![0; MAX_ATTRIBUTE_LEN];
-    match retry_on_intr(|| fs::fgetxattr(file, name, &mut value[..])) {
-        Err(Errno::NODATA | Errno::OPNOTSUPP | Errno::NOSYS) => Ok(None),
+    match retry_on_intr(|| attributes::get(file.as_fd(), name, &mut value)) {
+        Err(NO_ATTRIBUTE | Errno::OPNOTSUPP | Errno::NOSYS) => Ok(None),
         len => Ok(Some(value[..len?].to_vec())),
     }
 }
@@ -136,7 +139,7 @@ pub(crate) fn data_from(file: &File, offset: u64) -> Option<u64> {
 
 /// Whether the storage has failed to give back what it holds, by a bad sector or its own checksum.
 pub(crate) fn is_lost(error: &Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN | Errno::NODATA))
+    Errno::from_io_error(error).is_some_and(|errno| LOST_DATA.contains(&errno))
 }
 
 /// The error for a file that is no longer what it was. A read that ends early gives the same.

@@ -6,8 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::random;
-use rustix::fs::{CWD, RenameFlags};
+use rustix::fs::CWD;
 use rustix::io::Errno;
+use wrapfs::internal::names::{self, RenameFlags};
 
 use crate::Error;
 use crate::entries::UNFINISHED;
@@ -89,10 +90,11 @@ pub(crate) fn create_new(path: &Path) -> io::Result<File> {
 
 /// File systems have no common error for what they lack, so any failure leads to the next way.
 fn place(draft: &Path, path: &Path) -> Result<(), Error> {
-    let placed = match rustix::fs::renameat_with(CWD, draft, CWD, path, RenameFlags::NOREPLACE) {
-        Err(errno) if errno != Errno::EXIST => rustix::fs::link(draft, path),
-        settled => settled,
-    };
+    let placed =
+        match names::rename((CWD, draft.as_os_str()), (CWD, path.as_os_str()), RenameFlags::NOREPLACE) {
+            Err(errno) if errno != Errno::EXIST => rustix::fs::link(draft, path),
+            settled => settled,
+        };
     match placed {
         Ok(()) => Ok(()),
         Err(Errno::EXIST) => Err(Error::VolumeExists { found: path.into() }),

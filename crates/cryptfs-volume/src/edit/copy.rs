@@ -3,14 +3,16 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::MAX_LEN;
-use rustix::fs::{CWD, OFlags, XattrFlags};
+use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
+use wrapfs::internal::attributes;
 
 use crate::location::parent_of;
 use crate::publish::{create_new, draft_of, is_draft_of, sync_folder};
@@ -19,7 +21,7 @@ use crate::{Error, HeaderFault, disk, volume};
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
-const ACL: &str = "system.posix_acl_access";
+const ACL: &[u8] = b"system.posix_acl_access";
 
 /// The header or its spare, as it was when the edit began.
 pub(super) struct HeaderCopy {
@@ -132,7 +134,7 @@ fn contents(path: &Path) -> Result<Option<Vec<u8>>, Error> {
 /// Sets only what differs, since some storage has one owner and mode for all, and refuses any change.
 fn copy_access(from: &File, to: &File) -> io::Result<()> {
     let (old, new) = (from.metadata()?, to.metadata()?);
-    let acl = disk::attribute(from, ACL.as_bytes())?;
+    let acl = disk::attribute(from, ACL)?;
     if old.uid() != new.uid() {
         fchown(to, Some(old.uid()), None)?;
     }
@@ -142,9 +144,9 @@ fn copy_access(from: &File, to: &File) -> io::Result<()> {
         fchown(to, None, Some(old.gid())).or_else(|error| if matters { Err(error) } else { Ok(()) })?;
     }
     match acl {
-        Some(acl) => rustix::fs::fsetxattr(to, ACL, &acl, XattrFlags::empty())?,
+        Some(acl) => attributes::set_on_open(to.as_fd(), ACL, &acl)?,
         // The folder has handed one down.
-        None if disk::attribute(to, ACL.as_bytes())?.is_some() => rustix::fs::fremovexattr(to, ACL)?,
+        None if disk::attribute(to, ACL)?.is_some() => attributes::remove_from_open(to.as_fd(), ACL)?,
         None => {}
     }
     if to.metadata()?.mode() == old.mode() { Ok(()) } else { to.set_permissions(old.permissions()) }

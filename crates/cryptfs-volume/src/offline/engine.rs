@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use wrapfs::StoredName;
 use wrapfs::internal::Status;
+use wrapfs::internal::contents::sync_storage;
 
 use super::inventory::{Index, Inventory, Link, ROOT};
 use super::pairs::{Pairs, vanished};
@@ -233,7 +234,7 @@ impl<'a> Engine<'a> {
 
     /// Makes all that has been written durable, but for folders that [sync alone](super::pairs::Pair).
     pub(super) fn sync_storage(&self) -> io::Result<()> {
-        Ok(self.storage.as_ref().map_or(Ok(()), rustix::fs::syncfs)?)
+        Ok(self.storage.as_ref().map_or(Ok(()), |storage| sync_storage(storage.as_fd()))?)
     }
 
     pub(super) fn paths_of(&self, name: &Name) -> Paths {

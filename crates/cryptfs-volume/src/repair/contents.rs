@@ -6,12 +6,14 @@
 
 use std::fs::File;
 use std::io::{Error, Result};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, Page};
 use cryptfs_format::random;
 use cryptfs_format::size::{PageIndex, Stored};
-use rustix::fs::{self, Mode, OFlags, XattrFlags};
+use rustix::fs::{self, Mode, OFlags};
+use wrapfs::internal::attributes;
 
 use super::entry::Mender;
 use super::steps::is_same_second;
@@ -40,11 +42,11 @@ impl Mender<'_, '_> {
         let capability = disk::attribute(&file, CAPABILITY)?;
         let rewritten = self.rewrite(&file, planned, &original.file, before);
         if file.metadata()?.mode() != status.mode() {
-            fs::fchmod(&file, Mode::from_raw_mode(status.mode())).map_err(Error::from)?;
+            fs::fchmod(&file, Mode::from_raw_mode(status.mode() as _)).map_err(Error::from)?;
         }
         if let Some(value) = capability {
             // Only root can give it back, and the contents matter more.
-            let _ = fs::fsetxattr(&file, CAPABILITY, &value, XattrFlags::empty());
+            let _ = attributes::set_on_open(file.as_fd(), CAPABILITY, &value);
         }
         rewritten?;
 

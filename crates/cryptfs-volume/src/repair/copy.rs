@@ -2,10 +2,12 @@
 
 use std::fs::{File, FileTimes};
 use std::io::{ErrorKind, Result};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use cryptfs_format::page::{self, PAGE_LEN};
 use cryptfs_format::size::PageIndex;
+use wrapfs::internal::contents::clone_into;
 
 use super::entry::Mender;
 use super::steps::Steps;
@@ -43,7 +45,7 @@ impl Mender<'_, '_> {
             return Err(Change::NoRoom { needed: needed + status.blocks() * 512 });
         }
         let copied = self.keep.hold(self.steps, file, name, |steps, copy| {
-            let is_clone = steps.change(copy, || Ok(rustix::fs::ioctl_ficlone(copy, file).is_ok()))?;
+            let is_clone = steps.change(copy, || Ok(clone_into(copy.as_fd(), file.as_fd()).is_ok()))?;
             needed += if is_clone { overwritten * PAGE_LEN as u64 } else { status.blocks() * 512 };
             if free < needed {
                 return Err(ErrorKind::StorageFull.into());

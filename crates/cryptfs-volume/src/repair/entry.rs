@@ -3,11 +3,13 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{ErrorKind, Result};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN};
 use rustix::fs::{self, AtFlags, Gid, OFlags, Uid};
+use wrapfs::internal::attributes;
 
 use super::keep::Keep;
 use super::steps::Steps;
@@ -106,7 +108,8 @@ impl Mender<'_, '_> {
             self.keep.bytes(self.steps, &name, &attribute.stored_value)?;
             // The time comes first, since a later repair would find no reason to set it.
             self.steps.set_time_after(&file, file.metadata()?.modified()?)?;
-            self.steps.change(&file, || Ok(fs::fremovexattr(&file, &attribute.stored_name)?))?;
+            self.steps
+                .change(&file, || Ok(attributes::remove_from_open(file.as_fd(), &attribute.stored_name)?))?;
             self.steps.sync(&file)?;
             self.steps.tell(Change::AttributeRemoved);
         }

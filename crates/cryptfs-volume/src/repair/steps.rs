@@ -1,14 +1,18 @@
 //! Every way in which a repair changes the disk. The watcher hears of each step beforehand.
 
+use std::ffi::OsStr;
 use std::fs::{File, FileTimes, Metadata};
 use std::io::{ErrorKind, Result};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cryptfs_format::VolumeKey;
-use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
+use wrapfs::internal::names::{self, RenameFlags};
 
 use super::{Change, Watcher};
 use crate::check::Paths;
@@ -45,7 +49,7 @@ impl<'a> Steps<'a> {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => error,
             result => return result,
         };
-        let mode = Mode::from_raw_mode(target.metadata()?.mode());
+        let mode = Mode::from_raw_mode(target.metadata()?.mode() as _);
         if mode.contains(Mode::WUSR) || fs::fchmod(target, mode | Mode::WUSR).is_err() {
             return Err(refusal);
         }
@@ -123,7 +127,8 @@ impl<'a> Steps<'a> {
 
     /// Renames durably, and never over another entry.
     pub(super) fn rename(&mut self, dir: &File, from: &[u8], to_dir: &File, to: &[u8]) -> Result<()> {
-        self.change(dir, || match fs::renameat_with(dir, from, to_dir, to, RenameFlags::NOREPLACE) {
+        let (old, new) = ((dir.as_fd(), OsStr::from_bytes(from)), (to_dir.as_fd(), OsStr::from_bytes(to)));
+        self.change(dir, || match names::rename(old, new, RenameFlags::NOREPLACE) {
             // Nothing else changes the volume during a repair, so a look beforehand will do.
             Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) if !disk::exists(to_dir, to)? => {
                 Ok(fs::renameat(dir, from, to_dir, to)?)
@@ -158,5 +163,5 @@ pub(super) fn is_same_second(a: SystemTime, b: SystemTime) -> bool {
 /// Only root can give a file away, and some storage has neither owners nor modes.
 fn adopt(file: &File, owner: &Metadata, mode: u32) {
     let _ = fchown(file, Some(owner.uid()), Some(owner.gid()));
-    let _ = fs::fchmod(file, Mode::from_raw_mode(mode));
+    let _ = fs::fchmod(file, Mode::from_raw_mode(mode as _));
 }

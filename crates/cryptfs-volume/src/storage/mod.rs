@@ -5,14 +5,15 @@ mod scratch;
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use cryptfs_format::name::{MAX_NAME_LEN, NameCipher};
 use cryptfs_format::{NameLimit, VolumeKey};
-use rustix::fs::{self, AtFlags, OFlags, XattrFlags};
+use rustix::fs::{self, AtFlags, OFlags};
 use rustix::io::Errno;
+use wrapfs::internal::attributes;
 
 pub(crate) use self::names::Names;
 pub(crate) use self::scratch::sweep;
@@ -74,7 +75,7 @@ fn examine(scratch: &Scratch) -> io::Result<Result<Storage, Unfit>> {
             && file.metadata().is_ok_and(|now| now.mode() & 0o777 == mode)
     };
     let has_modes = keeps_mode(0o700) & keeps_mode(0o600);
-    let has_attributes = fs::fsetxattr(&file, "user.cryptfs", b"1", XattrFlags::empty());
+    let has_attributes = attributes::set_on_open(file.as_fd(), b"user.cryptfs", b"1");
     drop(file);
 
     // Stored names use both cases, and these signs.

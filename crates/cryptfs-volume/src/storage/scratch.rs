@@ -3,12 +3,13 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::random;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
+use wrapfs::internal::inode;
 
 use crate::disk;
 use crate::entries::UNFINISHED;
@@ -38,10 +39,9 @@ impl Scratch {
         let open = || {
             let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let handle = fs::open(&path, flags, Mode::empty())?;
-            let by_handle = format!("/proc/self/fd/{}", handle.as_raw_fd());
             // The umask may have shut the owner out. Storage without modes refuses, and has no need.
             if fs::fstat(&handle)?.st_mode & 0o700 != 0o700 {
-                let _ = fs::chmod(by_handle, Mode::RWXU);
+                let _ = inode::set_mode(handle.as_fd(), Mode::RWXU);
             }
             let folder = disk::open_folder(&handle, b".")?;
             // Another user of `dir` may have swapped it, for a folder whose files must stay.
