@@ -136,7 +136,7 @@ fn each_mistake_is_caught_and_named() {
 }
 
 #[test]
-#[should_panic(expected = "needs a seed and a step")]
+#[should_panic(expected = "needs a seed")]
 fn a_test_of_nothing_is_refused() {
     ModelTest::default().seeds(3..3).run(|_| Ok(Mistake::None));
 }

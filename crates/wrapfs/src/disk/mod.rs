@@ -70,5 +70,9 @@ pub(crate) fn set_times(
     let omit = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
     let times =
         Timestamps { last_access: accessed.unwrap_or(omit), last_modification: modified.unwrap_or(omit) };
-    retry(|| rustix::fs::utimensat(fd, c"", &times, AtFlags::EMPTY_PATH))
+    retry(|| match rustix::fs::utimensat(fd, c"", &times, AtFlags::EMPTY_PATH) {
+        // The empty path needs Linux 5.8.
+        Err(Errno::INVAL) => inode::set_times(fd, &times),
+        result => result,
+    })
 }

@@ -29,6 +29,15 @@ pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
+/// Whether a signal that is blocked has arrived.
+pub fn is_pending(signal: libc::c_int) -> bool {
+    // SAFETY: all zeros are a valid `sigset_t`. The first call only fills it in, and the second reads it.
+    unsafe {
+        let mut pending: libc::sigset_t = std::mem::zeroed();
+        libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1
+    }
+}
+
 /// The kernel keeps a sleeping thread's registers. On other processors this does nothing.
 pub(crate) fn clear_vector_registers() {
     #[cfg(target_arch = "x86_64")]
