@@ -124,12 +124,14 @@ ensure_test_packages() {
         for_pam_mount=('libcryptsetup12:/usr/lib/*/libcryptsetup.so.12' 'libhx32:/usr/lib/*/libHX.so.32'
             'libxml2:/usr/lib/*/libxml2.so.*')
     fi
-    ensure_packages acl:setfacl bsdutils:script btrfs-progs:mkfs.btrfs e2fsprogs:mkfs.ext4 \
+    ensure_packages acl:setfacl binutils:strip bsdutils:script btrfs-progs:mkfs.btrfs dpkg-dev:dpkg-shlibdeps \
+        e2fsprogs:mkfs.ext4 \
         exfat-fuse:mount.exfat-fuse exfatprogs:mkfs.exfat git:git gocryptfs:gocryptfs \
         libacl1-dev:/usr/include/sys/acl.h libpam0g-dev:/usr/include/security/pam_modules.h make:make mount:mount \
-        openssh-client:ssh-keygen pamtester:pamtester rclone:rclone rsync:rsync sqlite3:sqlite3 strace:strace \
+        openssh-client:ssh-keygen pamtester:pamtester python3:python3 rclone:rclone rsync:rsync sqlite3:sqlite3 strace:strace \
         syncthing:syncthing systemd:systemd-analyze util-linux:unshare util-linux-extra:fincore \
         "${network_packages[@]}" "${for_pam_mount[@]}"
+    ensure_venv_support
 }
 
 # Installs an outside suite where the tests look for it. Cargo does nothing once that version is there.
@@ -145,9 +147,11 @@ install_fsx() {
 
 # Builds all that the tests run. Arguments go to `cargo test`.
 build_tests() {
-    local installing
+    local installing fetching
     { install_fsx && install_suite pjdfstest@0.2.2; } &
     installing=$!
+    ensure_venv "$(target_folder)/suites/rescue" "$project/rescue/requirements.txt" &
+    fetching=$!
     # Installing pam_mount would add it to the machine's logins, so only its libraries are installed.
     if command -v apt-get >/dev/null; then
         unpack_packages "$(target_folder)/suites/pam_mount" libpam-mount libpam-mount-bin
@@ -156,4 +160,5 @@ build_tests() {
     # Tests run the examples, which Cargo leaves out once an argument names a target.
     in_project cargo build --locked --workspace --examples
     wait "$installing"
+    wait "$fetching"
 }

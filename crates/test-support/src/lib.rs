@@ -40,6 +40,7 @@ pub use isolate::{sandbox, sandbox_within};
 pub use mounts::is_mounted;
 pub use scratch::{PASSPHRASE, Sandbox};
 pub use skip::{report_skip, require_tool, skip};
+pub use suites::suite;
 pub use user::User;
 pub use volume::{View, Volume};
 pub use wait::{eventually, eventually_eq};

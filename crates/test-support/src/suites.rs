@@ -9,18 +9,17 @@ use crate::{Run, Sandbox, require_tool};
 /// the most links that a file can have: the C library knows no such limit for FUSE.
 const PJDFSTEST_CASES: u32 = 382;
 
-/// `scripts/test` installs the suites in the target folder, which holds the test programs too.
-fn suite(name: &str) -> PathBuf {
+/// A program that `scripts/test` installs under `suites` in the target folder, which holds the test programs too.
+pub fn suite(path: &str) -> PathBuf {
     let program = env::current_exe().unwrap();
-    let installed =
-        program.ancestors().map(|folder| folder.join("suites/bin").join(name)).find(|it| it.exists());
-    installed.unwrap_or_else(|| require_tool(name))
+    let installed = program.ancestors().map(|folder| folder.join("suites").join(path)).find(|it| it.exists());
+    installed.unwrap_or_else(|| require_tool(path.strip_prefix("bin/").unwrap_or(path)))
 }
 
 impl Sandbox {
     /// Asserts that pjdfstest passes in `view`, which is mounted with `allow_other,suid,dev`.
     pub fn pjdfstest(&self, view: &Path) {
-        let mut pjdfstest = self.command(suite("pjdfstest"));
+        let mut pjdfstest = self.command(suite("bin/pjdfstest"));
         fs::write(self.join("pjdfstest.toml"), include_str!("pjdfstest.toml")).unwrap();
         rustix::fs::chmod(view, 0o755.into()).unwrap();
         let output = pjdfstest.args(["-c", "pjdfstest.toml", "-p"]).arg(view).output().unwrap();
@@ -43,7 +42,7 @@ impl Sandbox {
         const LONGEST_RUN: u32 = 5000;
         fs::write(self.join("fsx.toml"), include_str!("fsx.toml")).unwrap();
         for (done, seed) in (0..operations).step_by(LONGEST_RUN as usize).zip(seed..) {
-            let (mut fsx, count) = (self.command(suite("fsx")), LONGEST_RUN.min(operations - done));
+            let (mut fsx, count) = (self.command(suite("bin/fsx")), LONGEST_RUN.min(operations - done));
             fsx.args(["-N", &count.to_string(), "-S", &seed.to_string(), "-f", "fsx.toml", "-P", "."]);
             let report = fsx.arg(file).succeeds();
             assert!(report.contains("All operations completed A-OK"), "seed {seed}: {report}");

@@ -15,8 +15,11 @@ use crate::{mount_helper, output};
 /// A key would be taken for VIEW, and be written to the disk as a folder's name.
 fn holds_key(arguments: &[String]) -> bool {
     // What follows `run DIR --` is another program's business.
-    let is_run =
-        arguments.iter().skip(1).find(|word| !word.starts_with('-')).is_some_and(|word| word == "run");
+    let is_run = arguments
+        .iter()
+        .skip(1)
+        .find(|word| !word.starts_with('-'))
+        .is_some_and(|word| word == "run" || word == "unlock-for-run");
     let arguments = arguments.split(|word| is_run && word == "--").next().unwrap_or_default();
     let is_expected = arguments.iter().any(|argument| argument.starts_with("--recovery-key"));
     arguments.iter().filter_map(|argument| argument.rsplit('=').next()).any(|text| {

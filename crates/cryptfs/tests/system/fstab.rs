@@ -80,6 +80,7 @@ fn mount_a_mounts_once_however_the_source_is_spelt() {
             run(root, "mount -a").quiet_success();
             root.unchanged_by(|| root.program("mount -a").succeeds());
             run(root, "mount view -o ro").fails(1, &["already mounted"]);
+            run(root, "mount view -o strict").fails(1, &["already mounted"]);
             run(root, "mount view -o name=other").fails(1, &["already shows"]);
             umount(root);
         }

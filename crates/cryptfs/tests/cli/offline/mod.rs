@@ -7,4 +7,4 @@ mod moves;
 mod reading;
 mod refusals;
 mod rekey;
-mod sample;
+pub mod sample;

@@ -141,3 +141,26 @@ fn decrypt_refuses_a_file_that_would_land_on_the_header() {
         refuses(shell, "decrypt lower", &["cryptfs.toml", "rename it"]);
     });
 }
+
+#[test]
+fn a_late_file_that_would_lose_its_owner_can_be_taken_in_with_leave() {
+    as_root(|root| {
+        let late = root.as_user(|shell| {
+            shell.ok(&format!("init lower {NEW}"));
+            shell.program("cp -a lower laptop").succeeds();
+            shell.write("late", "late");
+            shell.ok("import laptop late");
+            let late = stored(shell, "laptop", "late");
+            shell.ok("rekey lower");
+            let arrived = shell.path("lower").join(late.file_name().unwrap());
+            fs::rename(late, &arrived).unwrap();
+            arrived
+        });
+        std::os::unix::fs::chown(late, Some(0), None).unwrap();
+        root.as_user(|shell| {
+            refuses(shell, "import lower --retired", &["--allow-metadata-loss"]);
+            shell.ok("import lower --retired --allow-metadata-loss");
+            assert_eq!(shell.ok("cat lower late"), "late");
+        });
+    });
+}

@@ -129,7 +129,7 @@ pub fn snapshot(top: impl AsRef<Path>) -> Snapshot {
     everything_in(top).into_iter().map(facts).collect()
 }
 
-fn attributes(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
+pub fn attributes(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
     let read = |call: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| {
         let mut buffer = [0; 1024];
         call(&mut buffer).map(|len| buffer[..len].to_vec()).unwrap()

@@ -1,0 +1,119 @@
+//! The help and the JSON, compared with `tests/transcripts`. `CRYPTFS_RECORD=1` records them anew.
+//!
+//! A change there may add a command, a flag or a field, or reword help. It may not take away or rename one.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+use test_support::Run;
+
+use super::{AEGIS, unpack};
+use crate::offline::sample::{flip, stored};
+use crate::shell::{Shell, as_root};
+
+#[track_caller]
+fn assert_recorded(name: &str, found: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/transcripts").join(name);
+    if env::var_os("CRYPTFS_RECORD").is_some() {
+        assert!(env::var_os("CI").is_none(), "CRYPTFS_RECORD would leave nothing to compare");
+        fs::write(&path, found).unwrap();
+    }
+    let expected = fs::read_to_string(&path).unwrap();
+    for (index, (found, expected)) in found.lines().zip(expected.lines()).enumerate() {
+        assert_eq!(found, expected, "line {} of {name}", index + 1);
+    }
+    assert_eq!(found.len(), expected.len(), "the end of {name}");
+}
+
+/// The help of a command, and of all that it lists.
+fn help_of(words: &[&str]) -> String {
+    let line = [words, &["--help"]].concat();
+    let help = Command::new(env!("CARGO_BIN_EXE_cryptfs")).args(&line).env_clear().succeeds();
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let listed = listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let below = String::from_iter(listed.map(|name| help_of(&[words, &[name]].concat())));
+    let help = String::from_iter(help.lines().flat_map(|line| [line.trim_end(), "\n"]));
+    format!("$ cryptfs {}\n{help}\n{below}", line.join(" "))
+}
+
+#[test]
+fn the_help_is_as_recorded() {
+    assert_recorded("help.txt", &help_of(&[]));
+}
+
+/// Puts the type in place of each value that depends on the run, the storage or the wording.
+fn settle(value: &mut Value, field: &str) {
+    const FLEETING: [&str; 10] =
+        ["pid", "expires", "until", "count", "total_ns", "median_ns", "p99_ns", "max_ns", "links", "bytes"];
+    match value {
+        Value::Array(items) if field == "requests" => {
+            items.retain(|item| item["kind"] == "lookup");
+            items.iter_mut().for_each(|item| settle(item, ""));
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| settle(item, ""));
+            if ["findings", "repairs"].contains(&field) {
+                items.sort_by_key(|item| item["stored"].to_string());
+            }
+        }
+        Value::String(text) if ["message", "to"].contains(&field) => *text = "<text>".into(),
+        Value::Object(fields) => {
+            // The size of a folder, and its count of links, are the storage's.
+            let is_folder = fields.get("kind").is_some_and(|kind| kind == "folder");
+            for (name, item) in fields {
+                settle(item, if is_folder && name == "size" { "links" } else { name });
+            }
+        }
+        Value::Number(_) if FLEETING.contains(&field) => *value = "<number>".into(),
+        Value::String(text) if FLEETING.contains(&field) => {
+            *text = text.replace(|letter: char| letter.is_ascii_digit(), "0");
+        }
+        _ => {}
+    }
+}
+
+fn record(shell: &Shell, transcript: &mut String, line: &str) {
+    let outcome = shell.run(line);
+    let text = outcome.stdout.replace(shell.path("").to_str().unwrap(), "/home/");
+    let mut value: Value = serde_json::from_str(&text).unwrap_or_else(|_| panic!("{outcome:#?}"));
+    settle(&mut value, "");
+    writeln!(transcript, "$ cryptfs {line}\n{value:#}\nexit {}\n", outcome.code.unwrap()).unwrap();
+}
+
+#[test]
+fn the_json_is_as_recorded() {
+    as_root(|shell| {
+        unpack(shell, AEGIS);
+        shell
+            .program("cp -r state")
+            .arg(shell.sandbox.folder(shell.sandbox.home().join(".local")))
+            .succeeds();
+        let transcript = &mut String::new();
+        for line in [
+            "status --json",
+            "key list volume --json",
+            "key list volume --json --verify",
+            "ls volume --json",
+            "ls volume names --json",
+            "locate volume sizes/1 --json",
+            "check volume --json",
+            "check volume --name crashed --json",
+        ] {
+            record(shell, transcript, line);
+        }
+        shell.ok("mount volume view -o allow_granted,noexec --idle 15m --expire 8h --ciphertext sealed");
+        fs::set_permissions(shell.path("view"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        shell.ok("grant view --user nobody --read-only --for 1h");
+        shell.read("view/twin");
+        record(shell, transcript, "status view --json --requests");
+        shell.ok("lock view");
+        record(shell, transcript, "status --json");
+        shell.ok("unmount view");
+        flip(&stored(shell, "volume", "sizes/9000"), 5000);
+        record(shell, transcript, "check volume --repair --json");
+        assert_recorded("json.txt", transcript);
+    });
+}

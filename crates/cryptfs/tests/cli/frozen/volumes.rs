@@ -1,0 +1,103 @@
+//! The frozen volume of each cipher.
+
+use std::fs;
+
+use super::with_each_volume;
+use crate::offline::sample::{Snapshot, assert_same, snapshot, through_mount, without_root};
+use crate::shell::{Outcome, Shell};
+
+/// A flag that unlocks, for each slot in the header's order.
+const SLOTS: [&str; 10] = [
+    "--passphrase-file keys/passphrase",
+    "--passphrase-file keys/accents",
+    "--key-file keys/file",
+    "--key-file keys/file-too --passphrase-file keys/accents",
+    "--identity keys/age",
+    "--identity keys/age-pq",
+    "--identity keys/ssh-ed25519",
+    "--identity keys/ssh-rsa",
+    "--identity keys/token",
+    "--identity keys/share-age --key-file keys/share-file",
+];
+const OTHER_SHARES: &str = "--key-file keys/share-file --passphrase-file keys/share-passphrase";
+
+/// With the plugin in reach, and its PIN on standard input.
+fn run(shell: &Shell, line: &str) -> Outcome {
+    let examples = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples");
+    if !examples.join("age-plugin-testtoken").exists() {
+        test_support::skip("the examples are not built; scripts/test builds them");
+    }
+    shell.write("pin", "1998\n");
+    Outcome::of(shell.command(line).env("PATH", examples).stdin(fs::File::open(shell.path("pin")).unwrap()))
+}
+
+fn assert_every_slot_opens(shell: &Shell) {
+    for flags in SLOTS.iter().chain([&OTHER_SHARES]) {
+        assert_eq!(run(shell, &format!("cat volume merged/report.txt {flags}")).quiet_success(), "ours\n");
+    }
+}
+
+#[track_caller]
+fn assert_is_clear(shell: &Shell, found: Snapshot) {
+    assert_same(&without_root(found), &without_root(snapshot(shell.path("clear"))));
+}
+
+#[test]
+fn it_shows_whole_through_a_mount_and_without_one() {
+    with_each_volume(|shell| {
+        assert_is_clear(shell, through_mount(shell, "volume"));
+        shell.ok("export volume copy");
+        assert_is_clear(shell, snapshot(shell.path("copy")));
+        assert!(shell.ok("check volume").contains(": 0 faults"));
+    });
+}
+
+#[test]
+fn every_slot_opens_it_and_so_does_the_recovery_key_alone() {
+    with_each_volume(|shell| {
+        assert_eq!(shell.read("volume/cryptfs.toml").matches("[[slot]]").count(), SLOTS.len());
+        assert_every_slot_opens(shell);
+        assert_eq!(shell.ok("key show-recovery volume"), shell.read("keys/recovery"));
+        for header in ["volume/cryptfs.toml", "volume/cryptfs.toml.spare"] {
+            fs::remove_file(shell.path(header)).unwrap();
+        }
+        shell.ok("export volume copy --recovery-key --passphrase-file keys/recovery");
+        assert_is_clear(shell, snapshot(shell.path("copy")));
+    });
+}
+
+#[test]
+fn it_takes_new_files_its_late_one_and_a_new_key() {
+    with_each_volume(|shell| {
+        shell.ok("import volume --retired");
+        shell.ok("mount volume view");
+        shell.write("view/merged/new", "new");
+        shell.ok("unmount view");
+        // This needs every slot's sealed recipient.
+        let rekeyed = run(shell, "rekey volume --passphrase-file keys/passphrase");
+        assert_eq!(rekeyed.code, Some(0), "{rekeyed:#?}");
+        assert_every_slot_opens(shell);
+        shell.ok("export volume copy");
+        assert_eq!(shell.read("copy/arrived late"), shell.read("late/arrived late"));
+        assert_eq!(shell.read("copy/merged/new"), "new");
+        assert_eq!(shell.read("copy/sizes/9000"), shell.read("clear/sizes/9000"));
+    });
+}
+
+#[test]
+fn what_a_crash_left_under_a_further_key_reads_as_it_did() {
+    with_each_volume(|shell| {
+        let found = through_mount(shell, "volume --name crashed");
+        assert_same(&without_root(found), &without_root(snapshot(shell.path("crashed"))));
+    });
+}
+
+#[test]
+fn the_records_of_its_user_still_catch_the_old_header() {
+    with_each_volume(|shell| {
+        for header in ["volume/cryptfs.toml", "volume/cryptfs.toml.spare"] {
+            shell.write(header, shell.read("first-header.toml"));
+        }
+        shell.run("ls volume").fails(1, &["older"]);
+    });
+}

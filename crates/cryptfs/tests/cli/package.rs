@@ -1,0 +1,160 @@
+//! The Debian package, installed with dpkg on a copy of the machine that only the test sees.
+//!
+//! It is made of this build's files, unless `CRYPTFS_TEST_PACKAGE` names one that `scripts/package` has built.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use rustix::mount::{MountFlags, mount, mount_bind};
+use test_support::{PASSPHRASE, Run, User, require_tool, skip};
+
+use crate::shell::{Outcome, Shell, as_root};
+
+const ASSEMBLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../dist/debian/assemble");
+const STACKS: [&str; 4] = ["auth", "session", "session-noninteractive", "password"];
+const SLEEP_UNIT: &str = "cryptfs-lock-before-sleep.service";
+
+fn package(root: &Shell) -> PathBuf {
+    if let Some(built) = env::var_os("CRYPTFS_TEST_PACKAGE") {
+        return built.into();
+    }
+    let module = env::current_exe().unwrap().with_file_name("libpam_cryptfs.so");
+    let mut assemble = root.sandbox.command(ASSEMBLE);
+    assemble.args([root.path(""), root.sandbox.binary(), module, "/dev/null".into()]);
+    assemble.env("DPKG_DEB_COMPRESSOR_TYPE", "none").succeeds().trim_end().into()
+}
+
+/// From here on, changes to the system's folders land in memory, and no service can be reached.
+fn copy_machine(root: &Shell) {
+    if !Path::new("/sbin").is_symlink() {
+        skip("/sbin, /bin and /lib are not links into /usr");
+    }
+    let layers = root.sandbox.tmpfs("layers", 512);
+    for folder in ["etc", "usr", "var"] {
+        let [upper, work] = ["upper", "work"].map(|name| root.sandbox.folder(layers.join(folder).join(name)));
+        let options = format!("lowerdir=/{folder},upperdir={},workdir={}", upper.display(), work.display());
+        let options = std::ffi::CString::new(options).unwrap();
+        if let Err(error) = mount("overlay", format!("/{folder}"), "overlay", MountFlags::empty(), &*options)
+        {
+            skip(&format!("cannot mount an overlay on /{folder}: {error}"));
+        }
+    }
+    mount_bind(root.sandbox.tmpfs("run", 8), "/run").unwrap();
+    mount_bind(root.sandbox.tmpfs("local", 1), "/usr/local/bin").unwrap();
+    fs::write("/etc/pam.d/cryptfs-test", "@include common-auth\n@include common-session\n").unwrap();
+    assert!(layers.join("etc/upper/pam.d/cryptfs-test").exists(), "these are the machine's own logins");
+    // Rebuilding the index of every man page takes long.
+    let _ = fs::remove_file("/var/lib/man-db/auto-update");
+}
+
+fn system(root: &Shell, line: &str) -> Command {
+    let mut command = root.program(line);
+    command.env("DEBIAN_FRONTEND", "noninteractive");
+    command.stdin(fs::File::open(root.sandbox.passphrase_file()).unwrap());
+    command
+}
+
+fn stack(name: &str) -> String {
+    fs::read_to_string(format!("/etc/pam.d/common-{name}")).unwrap()
+}
+
+fn has_our_line() -> [bool; 4] {
+    STACKS.map(|name| stack(name).contains("pam_cryptfs.so"))
+}
+
+fn mounts_through_the_helper(root: &Shell) {
+    system(root, "cryptfs init lower --kdf-cost low").succeeds();
+    fs::create_dir(root.path("view")).unwrap();
+    for kind in ["cryptfs", "fuse.cryptfs"] {
+        system(root, &format!("mount -t {kind}")).args([root.path("lower"), root.path("view")]).succeeds();
+        root.write(format!("view/{kind}"), "kept");
+        system(root, "cryptfs unmount view").succeeds();
+    }
+}
+
+fn has_pages_and_completions(root: &Shell) {
+    let page = root.program("zcat /usr/share/man/man1/cryptfs-key-add.1.gz").succeeds();
+    assert!(page.contains(r"\-\-recipient"), "{page}");
+    let complete = |words: &str| {
+        let script = format!(
+            r#". /usr/share/bash-completion/completions/cryptfs; COMP_WORDS=({words})
+            COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _cryptfs cryptfs "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"
+            echo "${{COMPREPLY[@]}}""#
+        );
+        root.program("bash -c").arg(script).succeeds()
+    };
+    assert_eq!(complete("cryptfs unl"), "unlock\n");
+    assert_eq!(complete("cryptfs mount --scope s"), "session\n");
+    assert_eq!(complete("cryptfs lock --lo"), "\n", "hidden flags stay hidden");
+    for path in ["zsh/vendor-completions/_cryptfs", "fish/vendor_completions.d/cryptfs.fish"] {
+        let script = fs::read_to_string(Path::new("/usr/share").join(path)).unwrap();
+        assert!(script.contains("show-recovery") && !script.contains("unlock-for-run"), "{path}");
+    }
+}
+
+fn unlocks_at_login_once_chosen(root: &Shell) {
+    // Stands for pam_systemd's profile, which the machine may lack. Only the name and priority matter.
+    let profile = "Name: systemd\nDefault: yes\nPriority: 0\nSession-Type: Additional\nSession:\n\t\
+                   optional pam_permit.so systemd-stand-in\n";
+    fs::write("/usr/share/pam-configs/systemd", profile).unwrap();
+    let comes_first = || {
+        let place = |word| stack("session").find(word).unwrap();
+        place("pam_cryptfs.so") < place("systemd-stand-in")
+    };
+    system(root, "pam-auth-update --enable systemd cryptfs").succeeds();
+    assert_eq!((has_our_line(), comes_first()), ([true, true, false, true], false));
+    system(root, "pam-auth-update --enable cryptfs-home").succeeds();
+    assert!(comes_first() && stack("session").matches("pam_cryptfs.so").count() == 1);
+
+    let (user, home) = (User::nobody(), root.as_user(|shell| shell.path("")));
+    root.program(&format!("useradd -o -u {} -g {} ann -d", user.uid, user.gid)).arg(&home).succeeds();
+    root.write("account", format!("ann:{PASSPHRASE}\n"));
+    root.program("chpasswd -c SHA512").stdin(fs::File::open(root.path("account")).unwrap()).succeeds();
+    root.as_user(|shell| {
+        shell.ok("init Vault --kdf-cost low");
+        shell.write(".config/cryptfs/login.toml", "[[volume]]\ndir = '~/Vault'\nview = '~/Clear'\n");
+    });
+    let login = Outcome::of(&mut system(root, "pamtester cryptfs-test ann authenticate open_session"));
+    assert!(test_support::is_mounted(home.join("Clear")), "{login:#?}");
+    root.as_user(|shell| shell.ok("unmount Clear"));
+}
+
+#[test]
+fn it_installs_works_and_purges_cleanly() {
+    as_root(|root| {
+        for tool in ["dpkg-shlibdeps", "pam-auth-update", "pamtester", "systemctl"] {
+            require_tool(tool);
+        }
+        let package = package(root);
+        copy_machine(root);
+        system(root, "dpkg --purge cryptfs").succeeds();
+        // Takes over a stack that was edited by hand, as pam-auth-update would ask to.
+        system(root, "pam-auth-update --force").succeeds();
+        let before = STACKS.map(stack);
+
+        system(root, "dpkg --install").arg(&package).succeeds();
+        assert_eq!(STACKS.map(stack), before, "the module is off until chosen");
+        let link = Path::new("/etc/systemd/system/sleep.target.wants").join(SLEEP_UNIT);
+        assert!(!link.is_symlink());
+        root.program("systemctl --root=/ enable").arg(SLEEP_UNIT).succeeds();
+        assert!(link.exists());
+        mounts_through_the_helper(root);
+        has_pages_and_completions(root);
+        unlocks_at_login_once_chosen(root);
+
+        system(root, "cryptfs mount lower view").succeeds();
+        system(root, "dpkg --install").arg(&package).succeeds();
+        assert_eq!(has_our_line(), [true, true, false, true], "an upgrade keeps the choice");
+        let files = root.program("dpkg --listfiles cryptfs").succeeds();
+        system(root, "dpkg --purge cryptfs").succeeds();
+        assert_eq!(has_our_line(), [false; 4]);
+        let ours = Vec::from_iter(files.lines().filter(|path| path.contains("cryptfs")).map(Path::new));
+        assert!(ours.len() > 50);
+        assert_eq!(ours.into_iter().chain([&*link]).find(|path| path.symlink_metadata().is_ok()), None);
+
+        root.write("view/late", "a view outlives the package");
+        root.ok("unmount view");
+        assert_eq!(root.ok("ls lower"), "cryptfs\nfuse.cryptfs\nlate\n");
+    });
+}
