@@ -1,17 +1,16 @@
 //! Accounts, PAM services and a log that exist only in one test's mount namespace.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
-use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::{env, fs, thread};
+use std::{env, fs};
 
-use rustix::mount::{
-    MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change,
-};
+use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 use test_support::{PASSPHRASE, Run, Sandbox, User, eventually, require_tool, sandbox};
 
 use crate::outcome::Outcome;
+
+#[path = "../system/manual/accounts.rs"]
+mod accounts;
 
 /// Who logs in. The password is at first that of the sandbox's volumes.
 pub const USER: &str = "www-data";
@@ -40,8 +39,9 @@ impl Machine {
         // Cargo builds it beside the test, where other users may not be able to reach it.
         let module = env::current_exe().unwrap().with_file_name("libpam_cryptfs.so");
         fs::copy(module, sandbox.tmpfs("lib", 64).join("pam_cryptfs.so")).unwrap();
-        let log = replace_dev(sandbox);
-        replace_etc(sandbox);
+        let log = accounts::replace_dev(sandbox);
+        let team = format!("team:x:{TEAM}:{USER}\n");
+        accounts::replace_etc(sandbox, &[(USER, 1501), (OTHER, 1502)], "/bin/sh", &team);
         mount_bind(sandbox.tmpfs("run", 1), "/run").unwrap();
         // As under systemd. The sandbox has already cut every tie to the machine's own mounts.
         mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).unwrap();
@@ -156,55 +156,4 @@ impl Machine {
         eventually(&format!("the log has {words:?}"), || self.log.lock().unwrap().contains(words));
         self.log.lock().unwrap().clone()
     }
-}
-
-fn replace_etc(sandbox: &Sandbox) {
-    let etc = sandbox.tmpfs("etc", 8);
-    let homes = sandbox.folder("home");
-    let (mut passwd, mut shadow, mut group) =
-        (String::new(), String::new(), format!("team:x:{TEAM}:{USER}\n"));
-    for (name, id) in [("root", 0), (USER, 1501), (OTHER, 1502)] {
-        let home = sandbox.folder(homes.join(name));
-        chown(&home, Some(id), Some(id)).unwrap();
-        passwd += &format!("{name}:x:{id}:{id}::{}:/bin/sh\n", home.display());
-        shadow += &format!("{name}:*:20000:0:99999:7:::\n");
-        group += &format!("{name}:x:{id}:\n");
-    }
-    // `unix_chkpwd` is setgid, and checks the password for a screen locker.
-    let shadow_group = fs::metadata("/etc/shadow").unwrap().gid();
-    let lookups = "passwd: files\ngroup: files\nshadow: files\n".into();
-    let files = [("passwd", passwd), ("shadow", shadow), ("group", group), ("nsswitch.conf", lookups)];
-    for (name, text) in files.into_iter().chain(["login.defs", "fuse.conf"].map(|name| (name, String::new())))
-    {
-        fs::write(etc.join(name), text).unwrap();
-    }
-    chown(etc.join("shadow"), None, Some(shadow_group)).unwrap();
-    symlink("/proc/self/mounts", etc.join("mtab")).unwrap();
-    fs::create_dir(etc.join("pam.d")).unwrap();
-    fs::write(etc.join("pam.d/other"), "").unwrap();
-    mount_bind(etc, "/etc").unwrap();
-}
-
-/// Returns what is written to `/dev/log`.
-fn replace_dev(sandbox: &Sandbox) -> Arc<Mutex<String>> {
-    let dev = sandbox.tmpfs("dev", 1);
-    for node in ["null", "fuse", "urandom", "tty"] {
-        fs::write(dev.join(node), "").unwrap();
-        mount_bind(Path::new("/dev").join(node), dev.join(node)).unwrap();
-    }
-    fs::create_dir(dev.join("pts")).unwrap();
-    mount("devpts", dev.join("pts"), "devpts", MountFlags::empty(), c"ptmxmode=666").unwrap();
-    symlink("pts/ptmx", dev.join("ptmx")).unwrap();
-    let socket = UnixDatagram::bind(dev.join("log")).unwrap();
-    fs::set_permissions(dev.join("log"), fs::Permissions::from_mode(0o666)).unwrap();
-    mount_bind_recursive(dev, "/dev").unwrap();
-    let log = Arc::new(Mutex::new(String::new()));
-    let written = log.clone();
-    thread::spawn(move || {
-        let mut record = [0; 4096];
-        while let Ok(length) = socket.recv(&mut record) {
-            *written.lock().unwrap() += &format!("{}\n", String::from_utf8_lossy(&record[..length]));
-        }
-    });
-    log
 }

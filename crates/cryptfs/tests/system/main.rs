@@ -1,9 +1,10 @@
-//! Mounting through the system's own programs: mount(8), pam_mount and systemd's.
+//! Mounting through the system's own programs: mount(8), pam_mount and systemd's. Also the manual's commands.
 
 mod agents;
 mod arguments;
 mod fstab;
 mod machine;
+mod manual;
 mod pam_mount;
 #[allow(dead_code)]
 #[path = "../cli/shell.rs"]

@@ -1,0 +1,127 @@
+//! The recipes, and the traps that they name.
+
+use test_support::require_tool;
+
+use super::scene::{LETTER, Scene, scenes};
+
+scenes! {
+    synced_folder: "docs/recipes.md#a-synced-folder",
+    home_folder: "docs/recipes.md#a-home-folder-at-login",
+    team_share: "docs/recipes.md#a-team-share",
+    backup_and_restore: "docs/recipes.md#backup-and-restore",
+    lost_passphrase: "docs/recipes.md#a-lost-passphrase",
+    from_gocryptfs: "docs/recipes.md#coming-from-gocryptfs",
+}
+
+/// Does a sync tool's work, from one account's `~/Sync` to another's.
+fn carry(scene: &mut Scene, from: &str, to: &str) {
+    require_tool("rsync");
+    scene.sh("root", &format!("rsync -a --chown {to}:{to} /home/{from}/Sync/ /home/{to}/Sync/"));
+}
+
+fn synced_folder(scene: &mut Scene) {
+    scene.sh("laptop", "mkdir -p ~/Sync/.stfolder");
+    scene.through("--init");
+    scene.write_letter("laptop", "~/Clear");
+    carry(scene, "laptop", "desktop");
+    scene.assert_sealed("desktop", "~/Sync");
+    scene.rest();
+    scene.assert_letter("desktop", "~/Clear");
+
+    scene.write_letter("desktop", "~/Clear/reply");
+    carry(scene, "desktop", "laptop");
+    scene.sh("laptop", "until test -e ~/Clear/reply; do sleep 0.01; done");
+    scene.assert_letter("laptop", "~/Clear/reply");
+
+    scene.sh("laptop", "cryptfs unmount ~/Clear");
+    scene.fails("laptop", "cryptfs mount ~/Sync/Vault", "Syncthing");
+}
+
+fn home_folder(scene: &mut Scene) {
+    scene.write_letter("ann", "~");
+    scene.take_terminal("ann").close();
+    scene.reader = "bob";
+    scene.rest();
+    scene.assert_sealed("root", "/home/ann");
+    scene.sh("root", "test -s /var/lib/cryptfs/1000/volumes.json");
+
+    for _ in 0..2 {
+        scene.assert_letter("ann", ".");
+        scene.take_terminal("ann").close();
+        scene.fails("bob", "sudo -u ann cat /home/ann/papers/letter.txt", "Required key not available");
+    }
+}
+
+fn team_share(scene: &mut Scene) {
+    require_tool("sshfs");
+    scene.sh("bob", "mkdir ~/.ssh && ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519");
+    scene.sh("ann", "sudo cat /home/bob/.ssh/id_ed25519.pub > bob.pub");
+    scene.through("--init");
+    scene.write_letter("ann", "~/Shared");
+    scene.through("--identity");
+    scene.assert_letter("bob", "~/Shared");
+    scene.write_letter("bob", "~/Shared/reply");
+    scene.assert_letter("ann", "~/Shared/reply");
+    scene.assert_sealed("team", "~/vault");
+
+    scene.sh("bob", "cryptfs unmount ~/Shared && fusermount3 -u ~/team");
+    scene.rest();
+    scene.sh("bob", "sshfs -o idmap=user team@server: ~/team");
+    scene.fails("bob", "cryptfs ls ~/team/vault --identity ~/.ssh/id_ed25519", "cryptfs: error: ");
+    scene.sh("ann", "cryptfs mount ~/team/vault ~/Shared");
+    scene.assert_letter("ann", "~/Shared/reply");
+}
+
+fn backup_and_restore(scene: &mut Scene) {
+    require_tool("rsync");
+    scene.with_view();
+    assert!(scene.through("cryptfs check").contains("Checked 1 file"));
+    scene.assert_sealed("ann", "/media/backup");
+
+    scene.sh("ann", "rm -r ~/Clear/papers");
+    assert!(scene.through("cryptfs ls").contains("papers/letter.txt"));
+    scene.through("cryptfs export");
+    scene.assert_letter("ann", "~/Clear/restored");
+
+    scene.sh("ann", "cryptfs unmount ~/Clear && rm -r ~/Vault ~/Clear ~/.local");
+    scene.rest();
+    scene.assert_letter("ann", "~/Clear");
+}
+
+fn lost_passphrase(scene: &mut Scene) {
+    let read = "cryptfs cat ~/Vault papers/letter.txt";
+    scene.with_volume();
+    scene.person.passphrase = "the first one is forgotten";
+    scene.fails("ann", read, "wrong passphrase");
+    scene.through("key change");
+    assert!(scene.sh("ann", read).ends_with(LETTER));
+
+    scene.sh("ann", "rm ~/Vault/cryptfs.toml*");
+    scene.person.passphrase = "and now the header is gone";
+    scene.rest();
+    assert!(scene.sh("ann", read).ends_with(LETTER));
+}
+
+fn from_gocryptfs(scene: &mut Scene) {
+    let gocryptfs = super::reference::with_gocryptfs_volume(scene);
+    scene.sh("ann", &format!("mkdir ~/Clear && {gocryptfs} ~/Vault ~/Clear"));
+    scene.write_letter("ann", "~/Clear");
+
+    scene.through_warning("cryptfs mount", "is a gocryptfs volume");
+    scene.assert_letter("ann", "~/Clear");
+    scene.write_letter("ann", "~/Clear/reply");
+    scene.through("cryptfs unmount");
+    scene.sh("ann", &format!("{gocryptfs} ~/Vault ~/Clear"));
+    scene.assert_letter("ann", "~/Clear/reply");
+    scene.sh(
+        "ann",
+        "fusermount3 -u ~/Clear && cp -a ~/Vault /media/backup/old && rm -f /media/backup/old/*.conf",
+    );
+
+    scene.rest();
+    scene.assert_sealed("ann", "~/Vault");
+    scene.assert_letter("ann", "~/Clear");
+    scene.assert_letter("ann", "~/Clear/reply");
+    let from_backup = "cryptfs cat /media/backup/old papers/letter.txt --header ~/old-vault.conf";
+    assert!(scene.sh("ann", from_backup).ends_with(LETTER));
+}
