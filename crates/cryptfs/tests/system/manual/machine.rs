@@ -4,7 +4,7 @@
 //! with the manual's.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, iter};
@@ -68,11 +68,12 @@ impl Machine {
         // `su` runs another shell than an account's own only if that is listed.
         fs::write("/etc/shells", format!("{}\n", shell.display())).unwrap();
         cover("/run");
-        cover("/var/lib");
 
         let machine = Self { sandbox: sandbox.clone(), nobody: User::nobody() };
         machine.install_programs();
         machine.install_services();
+        // Last, since the project may lie there.
+        cover("/var/lib");
         machine
     }
 
@@ -102,9 +103,9 @@ impl Machine {
         chpasswd.args(["--crypt-method", "SHA512", "--sha-rounds", "1000"]);
         chpasswd.stdin(fs::File::open("/run/passwords").unwrap()).succeeds();
 
-        // Cargo builds it beside the test. `su` loads it as root.
+        // Cargo builds it beside the test.
         let module = self.sandbox.join("bin/pam_cryptfs.so");
-        symlink(env::current_exe().unwrap().with_file_name("libpam_cryptfs.so"), &module).unwrap();
+        fs::copy(env::current_exe().unwrap().with_file_name("libpam_cryptfs.so"), &module).unwrap();
         let module = format!("{} program={}", module.display(), self.sandbox.binary().display());
         let ours = format!("auth optional {module}\nsession optional {module}\n");
         fs::create_dir("/etc/pam-profiles").unwrap();

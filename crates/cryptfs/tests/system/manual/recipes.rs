@@ -41,6 +41,7 @@ fn home_folder(scene: &mut Scene) {
     scene.write_letter("ann", "~");
     scene.take_terminal("ann").close();
     scene.reader = "bob";
+    scene.sh("bob", "chmod 700 ~");
     scene.rest();
     scene.assert_sealed("root", "/home/ann");
     scene.sh("root", "test -s /var/lib/cryptfs/1000/volumes.json");
@@ -91,9 +92,11 @@ fn backup_and_restore(scene: &mut Scene) {
 fn lost_passphrase(scene: &mut Scene) {
     let read = "cryptfs cat ~/Vault papers/letter.txt";
     scene.with_volume();
+    scene.sh("ann", "cryptfs mount ~/Vault");
     scene.person.passphrase = "the first one is forgotten";
-    scene.fails("ann", read, "wrong passphrase");
+    scene.fails("ann", "cryptfs unlock ~/Vault", "wrong passphrase");
     scene.through("key change");
+    scene.sh("ann", "cryptfs unmount ~/Vault");
     assert!(scene.sh("ann", read).ends_with(LETTER));
 
     scene.sh("ann", "rm ~/Vault/cryptfs.toml*");

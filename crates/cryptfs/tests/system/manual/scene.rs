@@ -192,11 +192,8 @@ impl Scene {
     /// Checks that `folder` is a native volume that shows neither the letter's name nor its text.
     #[track_caller]
     pub fn assert_sealed(&mut self, account: &str, folder: &str) {
-        let all = format!("find {folder} -print -type f -exec cat -v {{}} +");
-        let stored = self.sh(account, &all);
-        assert!(
-            stored.contains("cryptfs.toml") && !stored.contains("letter.txt") && !stored.contains(LETTER)
-        );
+        let names = self.sh(account, &format!("find {folder} && ! grep -rl '{LETTER}' {folder}"));
+        assert!(names.contains("cryptfs.toml") && !names.contains("letter.txt"), "{names}");
     }
 
     pub fn sandbox(&self) -> &Sandbox {
@@ -217,7 +214,7 @@ impl Scene {
         });
         let (status, printed) = terminal.run(&self.machine.outward(command), &answers);
         let printed = self.machine.inward(&printed);
-        println!("{account}$ {command}\n{}", printed.chars().take(1000).collect::<String>());
+        print!("{account}$ {command}\n{printed}");
         if let Some(key) = printed.split_whitespace().find(|word| word.starts_with("CRYPTFS1")) {
             self.person.recovery_key = key.into();
         }
