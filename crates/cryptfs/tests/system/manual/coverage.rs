@@ -9,7 +9,6 @@ const EXEMPT_PAGES: &[(&str, &str)] = &[
         "docs/install.md",
         "It builds and installs packages. The package's tests and scripts/release-check run it.",
     ),
-    ("docs/format.md", "The tests of the rescue reader run it."),
     ("docs/benchmark.md", "These are benchmarks."),
     ("docs/testing.md", "It builds and runs the tests."),
     ("docs/xfstests.md", "These are settings for an outside suite."),
@@ -18,6 +17,7 @@ const EXEMPT_PAGES: &[(&str, &str)] = &[
 
 /// Blocks that are not run: the page, words that the block holds, and why.
 const EXEMPT_BLOCKS: &[(&str, &str, &str)] = &[
+    ("docs/format.md", "rescue/read_volume.py", "It downloads packages. The reader's own tests run it."),
     ("README.md", "scripts/quickstart", "It builds the program and runs the tests."),
     (
         "docs/fstab-and-systemd.md",
