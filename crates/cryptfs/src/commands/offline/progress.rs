@@ -75,7 +75,7 @@ impl Counts {
     fn line(&self, state: &ProgressState) -> String {
         let total = HumanCount(self.total_entries.load(Relaxed));
         if state.len().is_none() {
-            return format!("counted {total} entries");
+            return format!("entries counted: {total}");
         }
         let (entries, bytes) = (HumanCount(self.entries.load(Relaxed)), self.bytes.load(Relaxed));
         let rate = HumanBytes((bytes as f64 / state.elapsed().as_secs_f64().max(0.001)) as u64);

@@ -29,9 +29,6 @@ fn readme(scene: &mut Scene) {
     assert!(scene.through("cryptfs status").contains("state:   mounted"));
     scene.through("cryptfs lock");
     scene.fails("ann", "cat ~/Clear/papers/letter.txt", "Required key not available");
-    // `run` would share a view that is mounted.
-    scene.before("-- bash");
-    scene.sh("ann", "! findmnt ~/Clear || cryptfs unmount ~/Clear");
     // The prompt that comes next is the inner shell's.
     scene.through("-- bash");
     scene.assert_letter("ann", "~/Vault");
