@@ -46,13 +46,13 @@ impl VolumeKey {
     }
 }
 
-/// The cipher for file contents.
+/// The cipher for file contents. A move's marker stores these numbers; a recovery key has others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cipher {
     /// For processors with AES instructions.
-    Aegis256,
+    Aegis256 = 0,
     /// For processors without them.
-    XChaCha20Poly1305,
+    XChaCha20Poly1305 = 1,
 }
 
 impl Cipher {

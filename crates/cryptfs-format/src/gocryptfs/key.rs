@@ -32,15 +32,15 @@ pub struct Settings {
     pub hkdf: bool,
 }
 
-/// The cipher for file contents.
+/// The cipher for file contents. A move's marker stores these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cipher {
     /// AES-256-GCM with nonces of 16 bytes, the default.
-    AesGcm,
+    AesGcm = 0,
     /// `-xchacha`.
-    XChaCha20Poly1305,
+    XChaCha20Poly1305 = 1,
     /// `-aessiv`, and copies of a reverse mount.
-    AesSiv,
+    AesSiv = 2,
 }
 
 /// How names are stored.
@@ -57,13 +57,13 @@ pub enum Names {
     },
 }
 
-/// A kind of base64url.
+/// A kind of base64url. A move's marker stores these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Base64 {
     /// The flag `Raw64`.
-    Unpadded,
+    Unpadded = 0,
     /// Volumes from before gocryptfs 1.3, and all volumes with plain names.
-    Padded,
+    Padded = 1,
 }
 
 impl Default for Settings {
@@ -106,9 +106,6 @@ impl Base64 {
 }
 
 impl Key {
-    /// The length of [`to_bytes`](Self::to_bytes).
-    pub const LEN: usize = 37;
-
     /// The key as bytes, for another process or for a move's marker.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
         Zeroizing::new([&self.master.bytes()[..], &self.settings_as_bytes()].concat())

@@ -40,7 +40,7 @@ impl HolderKind {
     }
 
     /// Whether its identity comes from Argon2id.
-    pub fn is_derived(self) -> bool {
+    pub(super) fn is_derived(self) -> bool {
         matches!(self, Self::Passphrase | Self::KeyFile | Self::Both)
     }
 
@@ -103,11 +103,6 @@ impl Holder {
             derivation: None,
             recipient: Zeroizing::new(recipient.into()),
         })
-    }
-
-    /// What opens it.
-    pub fn kind(&self) -> HolderKind {
-        self.kind
     }
 
     /// Its public key, unless that is derived from a secret.

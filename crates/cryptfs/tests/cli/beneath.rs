@@ -10,7 +10,8 @@ use test_support::PASSPHRASE;
 
 use crate::shell::{Shell, as_both};
 
-struct Typed;
+/// The tests' passphrase, for the library.
+pub struct Typed;
 
 impl Secrets for Typed {
     type Error = Error;

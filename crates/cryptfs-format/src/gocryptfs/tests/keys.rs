@@ -31,12 +31,13 @@ fn other_texts_give_no_master_key() {
 
 #[test]
 fn a_key_survives_as_bytes() {
+    const LEN: usize = 37;
     for key in keys() {
         let bytes = key.to_bytes();
-        assert_eq!(bytes.len(), Key::LEN);
+        assert_eq!(bytes.len(), LEN);
         let back = Key::from_bytes(&bytes).unwrap();
         assert_eq!((back.master.bytes(), back.settings), (key.master.bytes(), key.settings));
         assert!(Key::from_bytes(&bytes[1..]).is_none());
     }
-    assert!(Key::from_bytes(&[9; Key::LEN]).is_none());
+    assert!(Key::from_bytes(&[9; LEN]).is_none());
 }

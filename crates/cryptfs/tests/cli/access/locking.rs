@@ -13,7 +13,7 @@ use test_support::{Run, User, eventually};
 
 use super::terminal::{NO_KEY, Terminal};
 use super::{NOTE, assert_no_key, owner_with_view, read_start};
-use crate::shell::{MOUNT_NEW, Outcome, as_both, as_root};
+use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
 
 /// Has the kernel copy the bytes, so that a page that cannot be had is an error and no signal.
 fn peek(bytes: &[u8]) -> Result<Vec<u8>, Errno> {
@@ -52,16 +52,22 @@ fn caches_and_descriptors_give_nothing_until_the_unlock() {
     });
 }
 
+/// Mounts a new volume, whose file `note` has a change that is only in a mapping.
+fn changed_mapping(shell: &Shell) -> MmapMut {
+    shell.ok(MOUNT_NEW);
+    shell.write("view/note", "old text");
+    let file = File::options().read(true).write(true).open(shell.path("view/note")).unwrap();
+    // SAFETY: the file is in the test's own sandbox.
+    let mut mapping = unsafe { MmapMut::map_mut(&file) }.unwrap();
+    drop(file);
+    mapping[..3].copy_from_slice(b"new");
+    mapping
+}
+
 #[test]
 fn a_forced_lock_stores_a_mapping_and_empties_it() {
     as_both(|shell| {
-        shell.ok(MOUNT_NEW);
-        shell.write("view/note", "old text");
-        let file = File::options().read(true).write(true).open(shell.path("view/note")).unwrap();
-        // SAFETY: the file is in the test's own sandbox.
-        let mut mapping = unsafe { MmapMut::map_mut(&file) }.unwrap();
-        drop(file);
-        mapping[..3].copy_from_slice(b"new");
+        let mapping = changed_mapping(shell);
         shell.run("lock view").fails(1, &["open for writing", "--force"]);
         assert_eq!(peek(&mapping).unwrap(), b"new text");
 
@@ -186,13 +192,7 @@ fn unlock_takes_the_recovery_key_and_no_other_volumes_key() {
 #[test]
 fn sync_stores_what_is_still_in_the_kernels_cache() {
     as_both(|shell| {
-        shell.ok(MOUNT_NEW);
-        shell.write("view/note", "old text");
-        let file = File::options().read(true).write(true).open(shell.path("view/note")).unwrap();
-        // SAFETY: the file is in the test's own sandbox.
-        let mut mapping = unsafe { MmapMut::map_mut(&file) }.unwrap();
-        drop(file);
-        mapping[..3].copy_from_slice(b"new");
+        let mapping = changed_mapping(shell);
         shell.ok("sync view");
         shell.daemon("view").kill();
         drop(mapping);

@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
 use std::process::Stdio;
 
-use cryptfs_volume::{Key, Location, Locked, Passphrase, RecoveryKey, Secrets, gocryptfs};
+use cryptfs_volume::{Key, Location, Locked};
 use hkdf::Hkdf;
 use memchr::memmem;
 use rustix::fs::XattrFlags;
 use sha2::Sha256;
 use test_support::{Daemon, PASSPHRASE, eventually};
 
+use crate::beneath::Typed;
 use crate::shell::{Running, Shell, as_root};
 
 /// Those of both formats.
@@ -85,32 +86,10 @@ fn locked_kib(daemon: Daemon) -> u64 {
     status.split_whitespace().skip_while(|&word| word != "VmLck:").nth(1).unwrap().parse().unwrap()
 }
 
-struct TestPassphrase;
-
-impl Secrets for TestPassphrase {
-    type Error = cryptfs_volume::Error;
-
-    fn passphrase(&self, _: &std::path::Path) -> Result<Passphrase, Self::Error> {
-        Ok(Passphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap())
-    }
-
-    fn raw_passphrase(&self, _: &std::path::Path) -> Result<gocryptfs::Passphrase, Self::Error> {
-        Ok(gocryptfs::Passphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap())
-    }
-
-    fn recovery_key(&self, _: &std::path::Path) -> Result<RecoveryKey, Self::Error> {
-        unreachable!()
-    }
-
-    fn master_key(&self, _: &std::path::Path) -> Result<gocryptfs::MasterKey, Self::Error> {
-        unreachable!()
-    }
-}
-
 /// The volume in `lower` is mounted on `view`.
 fn assert_nothing_is_left(shell: &Shell) {
     let location = Location { dir: shell.path("lower"), header: None, name: None };
-    let key: Key = Locked::open(&location, false).unwrap().unlock(&TestPassphrase).unwrap().key;
+    let key: Key = Locked::open(&location, false).unwrap().unlock(&Typed).unwrap().key;
     let (secrets, daemon) = (secrets(&key.to_bytes()[1..33]), shell.daemon("view"));
     for round in 0..2 {
         work(shell, round);
