@@ -13,9 +13,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cryptfs_volume::Key;
-use nix::fcntl::{FcntlArg, fcntl};
 
 use crate::error::{Context, Error, Result};
+use crate::system::claims;
 use crate::system::mounts::{self, MountEntry};
 use crate::{output, system};
 
@@ -102,12 +102,12 @@ impl<'a> Claim<'a> {
 
     /// Lets rivals find the view of `dir`, so that they are refused at once and do not wait for it to finish.
     pub fn advertise(&self, device: u64, dir: &Path) -> io::Result<()> {
-        self.set(libc::F_RDLCK, length_for(device, dir))
+        claims::lock(self.lower, self.start, length_for(device, dir))
     }
 
     /// Likewise for a repair, or any other work on the stored files.
     pub fn advertise_repair(&self) -> io::Result<()> {
-        self.set(libc::F_RDLCK, REPAIRING)
+        claims::lock(self.lower, self.start, REPAIRING)
     }
 
     /// Whether anyone else has the claim.
@@ -117,28 +117,16 @@ impl<'a> Claim<'a> {
 
     /// Takes the claim, or gives the length of a rival's lock.
     fn try_take(&self) -> io::Result<Option<i64>> {
-        self.set(libc::F_RDLCK, UNMOUNTED)?;
+        claims::lock(self.lower, self.start, UNMOUNTED)?;
         let rival = self.rival()?;
         if rival.is_some() {
-            self.set(libc::F_UNLCK, UNMOUNTED)?;
+            claims::unlock(self.lower, self.start, UNMOUNTED)?;
         }
         Ok(rival)
     }
 
     fn rival(&self) -> io::Result<Option<i64>> {
-        let mut rival = self.range(libc::F_WRLCK, UNMOUNTED);
-        fcntl(self.lower, FcntlArg::F_OFD_GETLK(&mut rival))?;
-        Ok((i32::from(rival.l_type) != libc::F_UNLCK).then_some(rival.l_len))
-    }
-
-    fn set(&self, kind: i32, length: i64) -> io::Result<()> {
-        fcntl(self.lower, FcntlArg::F_OFD_SETLK(&self.range(kind, length)))?;
-        Ok(())
-    }
-
-    fn range(&self, kind: i32, length: i64) -> libc::flock {
-        let (l_type, l_whence) = (kind as libc::c_short, libc::SEEK_SET as libc::c_short);
-        libc::flock { l_type, l_whence, l_start: self.start, l_len: length, l_pid: 0 }
+        claims::rival(self.lower, self.start, UNMOUNTED)
     }
 }
 

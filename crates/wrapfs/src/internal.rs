@@ -47,6 +47,11 @@ pub fn connection(mount: &Mount) -> BorrowedFd<'_> {
     mount.connection.as_fd()
 }
 
+/// Whether the mount runs as with [`MountOptions::shared`](crate::MountOptions::shared).
+pub fn is_shared(mount: &Mount) -> bool {
+    mount.shared
+}
+
 /// Makes the calls that a mount would make in the root of a lower folder, one request at a time.
 pub struct Driver<L: Layer>(Tree<L>);
 

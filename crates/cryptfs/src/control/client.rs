@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use rustix::net::SocketAddrUnix;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::process::Pid;
 
 use super::packet::{Packet, receive, send, send_with};
-use super::{Refusal, Reply, Request, Status, Volume, address, new_socket, peer};
+use super::{Refusal, Reply, Request, Status, Volume, new_socket};
 use crate::system::mounts::MountEntry;
-use crate::system::{self, fuse, is_ready_within};
+use crate::system::{self, address, fuse, is_ready_within, peer, pidfd};
 
 /// How long a daemon may take over an answer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -92,12 +92,7 @@ impl Connection {
         set_socket_timeout(&socket, Timeout::Send, Some(QUEUEING_TIME)).ok()?;
         rustix::net::connect(&socket, address).ok()?;
         let peer = peer(&socket).ok()?;
-        Some(Self {
-            socket,
-            pid: Pid::from_raw(peer.pid()),
-            uid: peer.uid(),
-            device: address::device(address)?,
-        })
+        Some(Self { socket, pid: Pid::from_raw(peer.pid), uid: peer.uid, device: address::device(address)? })
     }
 
     /// The device number of its view.
@@ -152,7 +147,7 @@ impl Connection {
     }
 
     fn process(&self) -> Option<OwnedFd> {
-        rustix::process::pidfd_open(self.pid?, PidfdFlags::empty()).ok()
+        pidfd::of_process(self.pid?).ok()
     }
 
     fn ask(&self, request: &Request) -> io::Result<Packet<Reply>> {
@@ -204,7 +199,7 @@ impl Watch {
     pub fn hasten(&self) {
         if let Some(process) = &self.process {
             // It may have gone just now.
-            let _ = rustix::process::pidfd_send_signal(process, Signal::TERM);
+            let _ = pidfd::terminate(process);
         }
     }
 

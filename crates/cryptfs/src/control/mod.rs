@@ -3,7 +3,6 @@
 //! A connection carries one request. Each end learns who the other is from the kernel
 //! (`SO_PEERCRED`), never from a message or an address.
 
-mod address;
 pub mod client;
 mod message;
 pub mod packet;
@@ -13,7 +12,6 @@ pub mod server;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 pub use self::message::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
@@ -22,8 +20,4 @@ use crate::checks::ClearFiles;
 fn new_socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
-}
-
-fn peer(socket: &OwnedFd) -> io::Result<UnixCredentials> {
-    Ok(getsockopt(socket, sockopt::PeerCredentials)?)
 }

@@ -5,16 +5,15 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::SocketFlags;
 
 use super::packet::{receive, send};
-use super::{Reply, Request, address, new_socket, peer};
-use crate::system;
+use super::{Reply, Request, new_socket};
 use crate::system::process::Process;
+use crate::system::{self, Peer, address, peer, pidfd};
 
 /// How many connections may be silent, and how many may watch. One more displaces the oldest. Other
 /// users have a share of their own, so they cannot displace the owner's or root's.
@@ -32,13 +31,13 @@ pub trait Handler {
 /// A connection, and the kernel's word on who made it.
 pub struct Client {
     pub socket: OwnedFd,
-    peer: UnixCredentials,
+    peer: Peer,
 }
 
 impl Client {
     /// The effective user.
     pub fn uid(&self) -> u32 {
-        self.peer.uid()
+        self.peer.uid
     }
 
     /// Whether that is the view's owner or root, who could both end the daemon.
@@ -48,12 +47,8 @@ impl Client {
 
     /// `None` if it has ended, as another may then have its ID. Before Linux 6.5 that goes unnoticed.
     pub fn process(&self) -> Option<Process> {
-        let process = Process::asking(self.peer.pid(), self.peer.uid(), self.peer.gid());
-        let is_alive = match getsockopt(&self.socket, sockopt::PeerPidfd) {
-            Ok(pidfd) => !system::is_ready_within(pidfd, Some(Duration::ZERO)),
-            Err(errno) => errno == nix::errno::Errno::ENOPROTOOPT,
-        };
-        is_alive.then_some(process)
+        let process = Process::asking(self.peer.pid, self.peer.uid, self.peer.gid);
+        pidfd::may_peer_be_alive(&self.socket).then_some(process)
     }
 
     /// A client that does not listen only loses its answer.

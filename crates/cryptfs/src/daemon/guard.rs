@@ -15,16 +15,13 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::signal::SigSet;
-use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{self, PidfdFlags, Signal};
-use rustix::stdio;
+use rustix::io::Errno;
+use rustix::{process, stdio};
 
 use crate::error::{Error, Result};
 use crate::system::fuse::Abort;
-use crate::system::{is_ready_within, own_program};
+use crate::system::{is_ready_within, own_program, pidfd, signals};
 
 /// How long the daemon gets to go by itself, at first and after each attempt to free it.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -37,7 +34,7 @@ const RESEND: i32 = 7;
 pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
     let mut command = own_program("guard");
     command.arg(device.to_string()).process_group(0).stdin(connection.try_clone_to_owned()?);
-    command.stderr(Stdio::null()).stdout(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
+    command.stderr(Stdio::null()).stdout(pidfd::of_process(process::getpid())?);
     let (report, started) = mpsc::channel();
     // The guard is signalled when the thread that started it ends. This one ends only with the
     // daemon, and is never the one that is stuck.
@@ -59,7 +56,8 @@ pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
 /// The guard's side. Returns when the daemon has gone.
 pub fn run(device: u64) -> Result<()> {
     let (connection, daemon) = (stdio::stdin(), stdio::stdout());
-    await_death(daemon).map_err(Error::system("watch the daemon"))?;
+    // Without "cryptfs" in the name, so that killing daemons by name spares their guards.
+    signals::await_parents_death(daemon, c"wrapfs-guard").map_err(Error::system("watch the daemon"))?;
     if is_ready_within(daemon, Some(PAUSE)) {
         return Ok(());
     }
@@ -74,26 +72,6 @@ pub fn run(device: u64) -> Result<()> {
         let _ = send(connection, 0, RESEND);
     }
     Ok(())
-}
-
-/// A pidfd alone would not do: it tells nothing until the last thread has gone.
-fn await_death(daemon: BorrowedFd<'_>) -> io::Result<()> {
-    SigSet::all().thread_block()?;
-    let signals = SignalFd::new(&SigSet::all())?;
-    process::set_parent_process_death_signal(Some(Signal::USR1))?;
-    // Without "cryptfs" in it, so that killing daemons by name spares their guards.
-    rustix::thread::set_name(c"wrapfs-guard")?;
-    let parent = process::getppid().map(|parent| parent.as_raw_pid() as u32);
-    loop {
-        let mut polled = [PollFd::new(&daemon, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut polled, None))?;
-        // A signal from anyone else must not end a view that works.
-        if !polled[0].revents().is_empty()
-            || signals.read_signal()?.is_some_and(|it| Some(it.ssi_pid) == parent)
-        {
-            return Ok(());
-        }
-    }
 }
 
 fn has_ended(connection: BorrowedFd<'_>) -> bool {

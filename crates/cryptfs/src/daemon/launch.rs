@@ -121,7 +121,7 @@ fn take_streams(plan: &Plan) -> io::Result<(OwnedFd, OwnedFd)> {
         let _ = nix::unistd::close(number);
     }
     // Process lists would show "exe".
-    rustix::thread::set_name(c"cryptfs")?;
+    system::settings::set_name(c"cryptfs")?;
     let handed = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
     let null = File::options().read(true).write(true).open("/dev/null")?;
     stdio::dup2_stdin(&null)?;

@@ -86,7 +86,7 @@ impl Setup<'_> {
 
         let is_private = self.terms.private_device.is_some();
         let desk = Desk {
-            status: self.status(mount.is_shared()),
+            status: self.status(internal::is_shared(&mount)),
             volume: self.volume(device).context("examine", &plan.dir)?,
             scope: self.terms.scope,
             allows_others: plan.options.settings().allow_other,

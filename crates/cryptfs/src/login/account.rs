@@ -53,9 +53,7 @@ impl Account {
         unistd::setresuid(uid, uid, uid)?;
         // Secure bits that the host has set can keep root's powers across that.
         if uid != ROOT {
-            let none = rustix::thread::CapabilitySet::empty();
-            let sets = rustix::thread::CapabilitySets { effective: none, permitted: none, inheritable: none };
-            rustix::thread::set_capabilities(None, sets)?;
+            system::settings::drop_capabilities()?;
         }
         // The change has reset this to the machine's `fs.suid_dumpable`.
         system::protect_memory()

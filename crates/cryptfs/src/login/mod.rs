@@ -100,7 +100,7 @@ fn start_worker() -> io::Result<()> {
 fn work(step: &Step, call: &Call, channel: &mut Channel) -> Result<()> {
     // Away from the host's terminal, and from signals to its process group.
     rustix::process::setsid().map_err(Error::system("leave the login's session"))?;
-    let _ = rustix::thread::set_name(c"cryptfs");
+    let _ = system::settings::set_name(c"cryptfs");
     rustix::process::umask(Mode::from_raw_mode(0o077));
     let Some(account) = Account::find(&call.user)? else { return Ok(()) };
 

@@ -1,14 +1,13 @@
 //! Asking at the terminal on standard input.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::event::{PollFd, PollFlags};
 use rustix::stdio::stdin;
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, Termios};
 use zeroize::Zeroizing;
+
+use crate::system::signals::await_input;
 
 /// The kernel's limit on a typed line, with its end.
 const LINE_LIMIT: usize = 4096;
@@ -17,16 +16,11 @@ const LINE_LIMIT: usize = 4096;
 pub fn ask(prompt: &str) -> io::Result<Zeroizing<Vec<u8>>> {
     use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
     let signals = SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP]);
-    let pending = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
     // A signal takes effect when `_hidden` is dropped. If the process lives on, it asks again.
     loop {
         let _hidden = HiddenInput::begin(&signals)?;
         show(prompt);
-        let mut sources = [stdin(), pending.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        while sources.iter().all(|source| source.revents().is_empty()) {
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
-        }
-        if sources[1].revents().is_empty() {
+        if await_input(stdin(), &signals)? {
             let mut line = Zeroizing::new(vec![0; LINE_LIMIT]);
             let length = rustix::io::read(stdin(), &mut line[..])?;
             line.truncate(length);

@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
-    timerfd_create, timerfd_settime,
+    Itimerspec, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create, timerfd_settime,
 };
+
+use super::os::SLEEPLESS;
 
 /// A time since the machine started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +18,7 @@ pub struct Moment(Duration);
 impl Moment {
     /// The present.
     pub fn now() -> Self {
-        Self(clock_gettime(ClockId::Boottime).try_into().expect("the machine has started"))
+        Self(clock_gettime(SLEEPLESS.0).try_into().expect("the machine has started"))
     }
 
     /// Zero once it has passed.
@@ -45,7 +46,7 @@ pub struct Alarm(OwnedFd);
 impl Alarm {
     /// One that is not set.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?))
+        Ok(Self(timerfd_create(SLEEPLESS.1, TimerfdFlags::CLOEXEC)?))
     }
 
     /// Replaces the earlier setting.

@@ -10,11 +10,11 @@ use std::{env, thread};
 
 use rustix::fs::Access;
 use rustix::io::Errno;
-use rustix::mount::UnmountFlags;
 
-use super::is_root;
 use super::mounts::MountEntry;
-use crate::error::{Error, Result};
+use super::os::kernel_mounts;
+use super::{is_root, pidfd};
+use crate::error::{Error, Result, failure, reason};
 
 /// Checks that this user can mount, and with `allow_other` if that is wanted.
 pub fn check_available(allow_other: bool) -> Result<()> {
@@ -31,6 +31,13 @@ pub fn check_available(allow_other: bool) -> Result<()> {
 
 /// Checks all that mounting needs in a namespace of this user's own.
 pub fn check_device() -> Result<()> {
+    // Without one a daemon has no guard, and cannot tell a process from the next with its ID.
+    pidfd::of_process(rustix::process::getpid()).map_err(|error| {
+        failure(
+            format!("mounting needs the system call pidfd_open, which failed: {}", reason(&error)),
+            "use Linux 5.3 or later, and let a container make that call; `cryptfs export` works without it",
+        )
+    })?;
     File::options().read(true).write(true).open("/dev/fuse").map(drop).map_err(Error::NoFuseDevice)
 }
 
@@ -79,8 +86,7 @@ pub fn unmount(point: &Path) -> Result<bool> {
 /// Takes a dead view away, even from under programs that are still inside it. Its connection is
 /// ended too, since a killed daemon can be stuck in the kernel and keep that open.
 pub fn detach(view: &MountEntry) -> Result<()> {
-    let forced = UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE;
-    if rustix::mount::unmount(&view.point, forced).is_ok() {
+    if kernel_mounts::unmount_by_force(&view.point).is_ok() {
         return Ok(());
     }
     // Nearly always the connection has ended already.
@@ -107,8 +113,7 @@ impl Abort {
 
 fn remove(point: &Path, lazily: bool) -> Result<()> {
     let removed = if is_root() {
-        let detach = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
-        rustix::mount::unmount(point, UnmountFlags::NOFOLLOW | detach).map_err(Into::into)
+        kernel_mounts::unmount(point, lazily)
     } else {
         run_helper(&helper()?, if lazily { "-uz" } else { "-u" }, point)
     };

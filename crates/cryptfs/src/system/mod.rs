@@ -1,9 +1,14 @@
-//! What Linux tells about mounts, paths and processes, and the calls that change them.
+//! What the system tells about mounts, paths and processes, and the calls that change them.
+//!
+//! The calls that only Linux has are in `linux`, and each has a twin in `portable`. What is read from
+//! `/proc` elsewhere is found absent on other systems, and only commands that they refuse depend on it.
 
 pub mod clock;
 pub mod fuse;
 pub mod mounts;
-pub mod namespace;
+#[cfg_attr(all(target_os = "linux", not(cryptfs_portable)), path = "linux/mod.rs")]
+#[cfg_attr(any(not(target_os = "linux"), cryptfs_portable), path = "portable/mod.rs")]
+mod os;
 pub mod paths;
 pub mod process;
 pub mod programs;
@@ -16,12 +21,22 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use rustix::process::{Resource, Rlimit};
+
+pub use self::os::{address, claims, namespace, peer, pidfd, settings, signals};
+
+/// The process at the other end of a socket, with its effective IDs.
+pub struct Peer {
+    /// 0 outside our PID namespace.
+    pub pid: i32,
+    pub uid: u32,
+    pub gid: u32,
+}
 
 /// Keeps this process's memory out of core dumps, and from debuggers of the same user.
 pub fn protect_memory() -> io::Result<()> {
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+    settings::forbid_dumps()
 }
 
 /// The effective user ID.

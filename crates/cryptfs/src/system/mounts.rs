@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use super::os::kernel_mounts;
 use super::paths;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
 /// The subtype that marks our mounts: the kernel shows them as `fuse.cryptfs`.
 pub const KIND: &str = "cryptfs";
@@ -100,8 +101,7 @@ fn parse(table: &[u8]) -> Vec<MountEntry> {
 
 /// Every mount that this process can see.
 pub fn all() -> Result<Vec<MountEntry>> {
-    let path = Path::new("/proc/self/mountinfo");
-    Ok(parse(&std::fs::read(path).context("read", path)?))
+    Ok(parse(&kernel_mounts::table()?))
 }
 
 /// Every Cryptfs view that this process can see.

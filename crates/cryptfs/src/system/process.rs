@@ -1,11 +1,12 @@
 //! Who a process is, whom it descends from, and whether an ID still means it.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::Pid;
 
-use super::is_ready_within;
+use super::{is_ready_within, pidfd};
 
 /// How many ancestors are looked at.
 const MAX_DEPTH: usize = 256;
@@ -83,17 +84,16 @@ pub struct Anchor {
 impl Anchor {
     /// `None` if the process has ended.
     pub fn of_process(pid: i32) -> Option<Self> {
-        Self::open(pid, PidfdFlags::empty())
+        Self::open(pid, pidfd::of_process)
     }
 
     /// Before Linux 6.9 this works for a process's first thread only.
     pub fn of_thread(thread: i32) -> Option<Self> {
-        let pidfd_thread = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
-        Self::open(thread, pidfd_thread).or_else(|| Self::of_process(thread))
+        Self::open(thread, pidfd::of_thread).or_else(|| Self::of_process(thread))
     }
 
-    fn open(pid: i32, flags: PidfdFlags) -> Option<Self> {
-        let pidfd = pidfd_open(Pid::from_raw(pid.max(0))?, flags).ok()?;
+    fn open(pid: i32, open: fn(Pid) -> io::Result<OwnedFd>) -> Option<Self> {
+        let pidfd = open(Pid::from_raw(pid.max(0))?).ok()?;
         Some(Self { pid, pidfd }).filter(Self::is_alive)
     }
 

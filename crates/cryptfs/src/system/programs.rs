@@ -6,8 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, iter};
 
-use rustix::fs::{AtFlags, CWD, StatxFlags, makedev};
+use rustix::fs::makedev;
 
+use super::os::kernel_mounts::device_of;
 use super::process::own_pid;
 use super::{numbered_entries, process_status};
 use crate::output::escape;
@@ -102,12 +103,7 @@ impl Place<'_> {
     pub fn holds_target_of(self, link: &Path) -> bool {
         match self {
             Self::Folder(folder) => fs::read_link(link).is_ok_and(|target| target.starts_with(folder)),
-            // Asked for nothing, the kernel gives the device without waiting for a server or daemon,
-            // even in another user's FUSE mount.
-            Self::Device(device) => {
-                rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())
-                    .is_ok_and(|found| makedev(found.stx_dev_major, found.stx_dev_minor) == device)
-            }
+            Self::Device(device) => device_of(link).is_ok_and(|found| found == device),
         }
     }
 

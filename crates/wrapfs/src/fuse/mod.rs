@@ -56,7 +56,7 @@ const SHARED_THREADS: usize = 16;
 /// A mounted view. Dropping it detaches the view.
 pub struct Mount {
     pub(crate) connection: Arc<OwnedFd>,
-    shared: bool,
+    pub(crate) shared: bool,
     unmounter: Mutex<SessionUnmounter>,
     session: Mutex<Option<JoinHandle<Result<()>>>>,
     controls: Arc<dyn Controls>,
@@ -207,11 +207,6 @@ fn connect<L: Layer>(
 }
 
 impl Mount {
-    /// Whether the mount runs as with [`MountOptions::shared`].
-    pub fn is_shared(&self) -> bool {
-        self.shared
-    }
-
     /// Waits until the view is unmounted, then syncs the lower file system.
     ///
     /// # Errors

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
@@ -17,8 +17,7 @@ const PASSED_ON: [i32; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
 /// Passes signals on until the command has ended.
 pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
     // Orphans stay this process's descendants, and so keep their access.
-    process::set_child_subreaper(Some(process::getpid()))
-        .map_err(Error::system("adopt the command's orphans"))?;
+    system::settings::adopt_orphans().map_err(Error::system("adopt the command's orphans"))?;
     // Caught and not blocked, since the command would inherit a mask.
     let caught = PASSED_ON.into_iter().filter(|&signal| !system::ignores(signal)).chain([SIGCHLD]);
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught).map_err(Error::system("catch signals"))?;
@@ -36,7 +35,8 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
         }
         for info in signals.wait() {
             // What a terminal sends reaches the command by itself, but for a hang-up, which goes to the leader.
-            let is_ours_alone = info.si_code != libc::SI_KERNEL || (info.si_signo == SIGHUP && is_leader);
+            let is_ours_alone =
+                !system::signals::is_from_kernel(&info) || (info.si_signo == SIGHUP && is_leader);
             if let Some(signal) =
                 Signal::from_named_raw(info.si_signo).filter(|&it| it != Signal::CHILD && is_ours_alone)
             {
@@ -50,7 +50,7 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
 pub fn end_like(ending: ExitStatus) -> ! {
     if let Some(signal) = ending.signal() {
         // The core would replace the command's.
-        let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        let _ = system::settings::forbid_dumps();
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
     std::process::exit(ending.code().unwrap_or_else(|| 128 + ending.signal().unwrap_or(0)))

@@ -37,7 +37,7 @@ pub fn run(args: &Run) -> Result<()> {
 /// The child's side.
 pub fn unlock(Run { volume, options, .. }: Run) -> Result<()> {
     // Process lists would show "exe".
-    let _ = rustix::thread::set_name(c"cryptfs");
+    let _ = system::settings::set_name(c"cryptfs");
     let args = Mount {
         volume,
         view: None,
@@ -82,9 +82,7 @@ fn enter(found: &Found, Location { dir, .. }: &Location) -> Result<()> {
                 return Err(Error::MountedInOtherNamespace { dir: dir.clone(), pid: found.pid.unwrap_or(0) });
             }
             namespace::enter_new().map_err(Error::NoNamespace)?;
-            rustix::mount::mount_bind_recursive(&found.view, dir)
-                .map_err(Into::into)
-                .context("mount on", dir)?;
+            namespace::bind(&found.view, dir).context("mount on", dir)?;
         }
     }
     // A folder that is inside the encrypted one has another name in the view.

@@ -1,0 +1,33 @@
+//! Asking the kernel about mounts, and having it remove one.
+
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+use rustix::mount::{self, UnmountFlags};
+
+use crate::error::{Context, Result};
+
+/// This process's `mountinfo`.
+pub fn table() -> Result<Vec<u8>> {
+    let path = Path::new("/proc/self/mountinfo");
+    std::fs::read(path).context("read", path)
+}
+
+/// Asked for nothing, the kernel gives the device without waiting for a server or daemon, even in another
+/// user's FUSE mount.
+pub fn device_of(path: &Path) -> io::Result<u64> {
+    let found = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
+    Ok(makedev(found.stx_dev_major, found.stx_dev_minor))
+}
+
+/// Needs root. `lazily` takes it from under the programs inside it.
+pub fn unmount(point: &Path, lazily: bool) -> io::Result<()> {
+    let detach = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
+    Ok(mount::unmount(point, UnmountFlags::NOFOLLOW | detach)?)
+}
+
+/// Unmounts lazily, and ends a view's connection.
+pub fn unmount_by_force(point: &Path) -> io::Result<()> {
+    Ok(mount::unmount(point, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE)?)
+}

@@ -1,0 +1,26 @@
+//! The calls that only Linux has.
+
+pub mod address;
+pub mod claims;
+pub mod kernel_mounts;
+pub mod namespace;
+pub mod pidfd;
+pub mod settings;
+pub mod signals;
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use nix::sys::socket::{getsockopt, sockopt};
+use rustix::time::{ClockId, TimerfdClockId};
+
+use super::Peer;
+
+/// The clock that goes on while the machine sleeps, for reading and for timers.
+pub const SLEEPLESS: (ClockId, TimerfdClockId) = (ClockId::Boottime, TimerfdClockId::Boottime);
+
+/// The kernel's word on who is at the other end of a socket.
+pub fn peer(socket: &OwnedFd) -> io::Result<Peer> {
+    let peer = getsockopt(socket, sockopt::PeerCredentials)?;
+    Ok(Peer { pid: peer.pid(), uid: peer.uid(), gid: peer.gid() })
+}
