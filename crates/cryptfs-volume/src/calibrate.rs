@@ -3,17 +3,62 @@
 use std::iter;
 use std::time::Duration;
 
-use cryptfs_format::header::MAX_SLOTS;
-use cryptfs_format::kdf::{Cost, OutOfMemory};
+use cryptfs_format::header::{Holder, MAX_SLOTS};
+use cryptfs_format::kdf::{Cost, Factors, OutOfMemory};
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::{Error, memory};
 
 const TARGET: Duration = Duration::from_secs(1);
 /// More would keep smaller machines from opening the volume. Time is made up with passes.
-pub(crate) const FULL_MEMORY_KIB: u32 = 256 << 10;
+const FULL_MEMORY_KIB: u32 = 256 << 10;
 const LEAST_MEMORY_KIB: u32 = 16 << 10;
 
+/// What a guess at the passphrase costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KdfCost {
+    /// About a second on this machine, with 256 MiB if it has them.
+    #[default]
+    Calibrated,
+    /// Next to nothing, for tests.
+    Low,
+}
+
+/// What a new slot of a passphrase or key file will cost, as far as is known before the secret is.
+#[derive(Clone, Copy, Debug)]
+pub struct Pricing {
+    /// `None` for the low cost.
+    memory_kib: Option<u32>,
+}
+
+impl Pricing {
+    /// Fails if the machine has too little memory.
+    pub fn of(cost: KdfCost) -> Result<Self, Error> {
+        let memory_kib = match cost {
+            KdfCost::Calibrated => Some(memory_kib(memory::has)?),
+            KdfCost::Low => None,
+        };
+        Ok(Self { memory_kib })
+    }
+
+    /// The MiB that a guess takes, if the machine lacks the usual amount.
+    pub fn reduced_memory_mib(self) -> Option<u32> {
+        self.memory_kib.filter(|&kib| kib < FULL_MEMORY_KIB).map(|kib| kib >> 10)
+    }
+
+    /// A holder for each of `secrets`, at one cost.
+    pub fn holders(self, secrets: &[Factors]) -> Result<Vec<Holder>, Error> {
+        let cost = self.cost()?;
+        secrets.iter().map(|factors| Ok(Holder::derived(factors, cost)?)).collect()
+    }
+
+    pub(crate) fn cost(self) -> Result<Cost, Error> {
+        Ok(self.memory_kib.map_or(Ok(Cost::LOW), cost)?)
+    }
+}
+
 /// The most memory to use, in KiB, given whether the machine `has` a number of bytes.
-pub(crate) fn memory_kib(has: impl Fn(u64) -> bool) -> Result<u32, OutOfMemory> {
+fn memory_kib(has: impl Fn(u64) -> bool) -> Result<u32, OutOfMemory> {
     iter::successors(Some(FULL_MEMORY_KIB), |kib| Some(kib / 2))
         .take_while(|&kib| kib >= LEAST_MEMORY_KIB)
         .find(|&kib| has(u64::from(kib) * 1024))
@@ -21,7 +66,7 @@ pub(crate) fn memory_kib(has: impl Fn(u64) -> bool) -> Result<u32, OutOfMemory> 
 }
 
 /// The cost that takes about a second with this much memory.
-pub(crate) fn cost(memory_kib: u32) -> Result<Cost, OutOfMemory> {
+fn cost(memory_kib: u32) -> Result<Cost, OutOfMemory> {
     let with = |passes| Cost::new(memory_kib, passes, 1).expect("calibration stays within the caps");
     let one = time(with(1))?;
     let passes = if one >= TARGET { 1 } else { passes_for(memory_kib, one, time(with(2))?) };

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use cryptfs_format::header::{Header, Holder, Lineage, SlotLabel};
-use cryptfs_format::kdf::{Cost, Factors};
-use cryptfs_format::{Cipher, MasterKey, NameLimit, Passphrase, RecoveryKey, VolumeKey};
+use cryptfs_format::header::{Header, Lineage, SlotLabel};
+use cryptfs_format::kdf::Factors;
+use cryptfs_format::{Cipher, MasterKey, NameLimit, RecoveryKey, VolumeKey};
 use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
 
@@ -13,7 +13,7 @@ use crate::location::parent_of;
 use crate::publish::{Changes, check_absent};
 use crate::storage::{Storage, Unfit};
 use crate::survey::Folder;
-use crate::{Error, Location, calibrate, memory, recognise};
+use crate::{Error, KdfCost, Location, Pricing, recognise};
 
 /// The choices that are fixed when a volume is made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,49 +24,6 @@ pub struct CreateOptions {
     pub name_limit: NameLimit,
     /// What a guess at the passphrase costs.
     pub kdf_cost: KdfCost,
-}
-
-/// What a guess at the passphrase costs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum KdfCost {
-    /// About a second on this machine, with 256 MiB if it has them.
-    #[default]
-    Calibrated,
-    /// Next to nothing, for tests.
-    Low,
-}
-
-/// What a new slot of a passphrase or key file will cost, as far as is known before the secret is.
-#[derive(Clone, Copy, Debug)]
-pub struct Pricing {
-    /// `None` for the low cost.
-    memory_kib: Option<u32>,
-}
-
-impl Pricing {
-    /// Fails if the machine has too little memory.
-    pub fn of(cost: KdfCost) -> Result<Self, Error> {
-        let memory_kib = match cost {
-            KdfCost::Calibrated => Some(calibrate::memory_kib(memory::has)?),
-            KdfCost::Low => None,
-        };
-        Ok(Self { memory_kib })
-    }
-
-    /// The MiB that a guess takes, if the machine lacks the usual amount.
-    pub fn reduced_memory_mib(self) -> Option<u32> {
-        self.memory_kib.filter(|&kib| kib < calibrate::FULL_MEMORY_KIB).map(|kib| kib >> 10)
-    }
-
-    /// A holder for each of `secrets`, at one cost.
-    pub fn holders(self, secrets: &[Factors]) -> Result<Vec<Holder>, Error> {
-        let cost = self.cost()?;
-        secrets.iter().map(|factors| Ok(Holder::derived(factors, cost)?)).collect()
-    }
-
-    fn cost(self) -> Result<Cost, Error> {
-        Ok(self.memory_kib.map_or(Ok(Cost::LOW), calibrate::cost)?)
-    }
 }
 
 /// A new header and its secrets.
@@ -131,7 +88,7 @@ pub fn prepare<E: From<Error>>(
 
 /// Makes a volume in a folder that is absent or empty, or beside those of other keys. On any failure
 /// nothing is changed.
-pub fn create_with<E: From<Error>>(
+pub fn create<E: From<Error>>(
     location: &Location,
     options: &CreateOptions,
     ask: impl FnOnce() -> Result<Factors, E>,
@@ -144,16 +101,7 @@ pub fn create_with<E: From<Error>>(
     Ok(created)
 }
 
-/// Like [`create_with`], for a passphrase.
-pub fn create<E: From<Error>>(
-    location: &Location,
-    options: &CreateOptions,
-    ask: impl FnOnce() -> Result<Passphrase, E>,
-) -> Result<Created, E> {
-    create_with(location, options, || ask().map(Factors::from))
-}
-
-/// Refuses a place that [`create_with`] would, and else tries what its storage can do.
+/// Refuses a place that [`create`] would, and else tries what its storage can do.
 pub fn probe_place(location: &Location) -> Result<Result<Storage, Unfit>, Error> {
     check_place(location)?;
     Storage::probe(nearest_existing(&location.dir)?)

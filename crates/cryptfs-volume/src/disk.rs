@@ -159,3 +159,34 @@ impl Stamp {
         Self { size: Stored(status.len()), modified: (status.mtime(), status.mtime_nsec()) }
     }
 }
+
+#[derive(Clone, Copy)]
+pub(crate) enum Links {
+    Follow,
+    Refuse,
+}
+
+/// Up to `limit + 1` bytes of a file, or `None` if it is not a regular one.
+pub(crate) fn read_regular(
+    dir: impl AsFd,
+    path: &Path,
+    links: Links,
+    limit: usize,
+) -> Result<Option<Vec<u8>>> {
+    let (stat_flags, open_flags) = match links {
+        Links::Follow => (AtFlags::empty(), OFlags::empty()),
+        Links::Refuse => (AtFlags::SYMLINK_NOFOLLOW, OFlags::NOFOLLOW),
+    };
+    // Merely opening a device can act on it.
+    if FileType::from_raw_mode(fs::statat(&dir, path, stat_flags)?.st_mode) != FileType::RegularFile {
+        return Ok(None);
+    }
+    let file = open_quietly(dir, path.as_os_str().as_bytes(), open_flags | OFlags::RDONLY)?;
+    let mut bytes = Vec::new();
+    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
+}
+
+pub(crate) fn is_full(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}

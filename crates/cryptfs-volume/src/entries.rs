@@ -6,7 +6,7 @@ use cryptfs_format::{VolumeKey, name};
 pub(crate) const UNFINISHED: &str = ".tmp";
 
 /// The folder in which repairs keep the originals of what they change, for the key without a name.
-pub const KEPT: &str = "cryptfs.damaged";
+pub(crate) const KEPT: &str = "cryptfs.damaged";
 
 /// Ends the name of a kept original that an unfinished repair still needs.
 pub(crate) const MENDING: &str = ".mending";

@@ -5,13 +5,13 @@ use zeroize::Zeroizing;
 
 use crate::Naming;
 
-/// How a volume is stored.
+/// How a volume is stored. A move's marker has these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// Cryptfs's own.
-    Native,
+    Native = 0,
     /// Format 2 of gocryptfs.
-    Gocryptfs,
+    Gocryptfs = 1,
 }
 
 impl Format {

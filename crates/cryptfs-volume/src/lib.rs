@@ -19,6 +19,7 @@ mod edit;
 mod entries;
 mod error;
 pub mod gocryptfs;
+mod header_file;
 mod key;
 mod key_name;
 pub mod keys;
@@ -38,16 +39,15 @@ mod survey;
 mod tally;
 mod volume;
 
+pub use calibrate::{KdfCost, Pricing};
 pub use clear_files::{Naming, clear_files};
 pub use conflicts::Lookalikes;
-pub use create::{CreateOptions, Created, KdfCost, Pricing, create, create_with, prepare, probe_place};
+pub use create::{CreateOptions, Created, create, prepare, probe_place};
 pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
-    Cipher, FORMAT, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
-    keys_are_locked,
+    Cipher, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey, keys_are_locked,
 };
 pub use edit::change_passphrase;
-pub use entries::KEPT;
 pub use error::{Error, HeaderFault};
 pub use key::{Format, Key};
 pub use key_name::KeyName;

@@ -6,7 +6,7 @@
 use cryptfs_format::VolumeKey;
 
 use crate::survey::Folder;
-use crate::{Error, KeyName, Location, volume};
+use crate::{Error, KeyName, Location, header_file};
 
 pub(crate) struct Neighbours<'a> {
     location: &'a Location,
@@ -26,7 +26,7 @@ impl<'a> Neighbours<'a> {
     /// The neighbour whose header `key` has written, among those that this user can read.
     pub(crate) fn owner_of(&self, key: &VolumeKey) -> Option<Location> {
         let at = |name: &Option<KeyName>| Location { name: name.clone(), ..Location::of(&self.location.dir) };
-        self.keys.iter().map(at).find(|other| volume::vouches_for(other, key))
+        self.keys.iter().map(at).find(|other| header_file::vouches_for(other, key))
     }
 
     /// Whether more keys have files here than there are neighbours.

@@ -9,7 +9,7 @@ use cryptfs_format::gocryptfs::config::FILE_NAME;
 
 use crate::gocryptfs::{self, REVERSE_CONFIG, Refusal, is_config};
 use crate::survey::Folder;
-use crate::{Error, Format, Location, disk, volume};
+use crate::{Error, Format, Location, disk, header_file};
 
 /// A folder that shows no sign of gocryptfs is left to the native code, which says what it lacks.
 pub(crate) fn format(location: &Location) -> Result<Format, Error> {
@@ -54,5 +54,5 @@ fn has_own_native_header(dir: &Path) -> bool {
 fn has_native_header(location: &Location) -> bool {
     [location.header_path(), location.spare_path()]
         .iter()
-        .any(|path| !matches!(volume::load(path), Ok(Err(_))))
+        .any(|path| !matches!(header_file::load(path), Ok(Err(_))))
 }

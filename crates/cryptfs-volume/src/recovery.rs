@@ -2,9 +2,9 @@
 
 use cryptfs_format::{RecoveryKey, VolumeKey};
 
+use crate::header_file::vouches_for;
 use crate::neighbours::Neighbours;
 use crate::survey::{Folder, Verdict};
-use crate::volume::vouches_for;
 use crate::{Error, Location, Volume};
 
 /// The key in `recovery_key`, once the header's MAC or a stored name has shown that it is this

@@ -7,7 +7,7 @@ use cryptfs_format::VolumeKey;
 use crate::keys::{Lineage, Member};
 use crate::neighbours::Neighbours;
 use crate::survey::{Folder, Verdict};
-use crate::{Error, Location, volume};
+use crate::{Error, Location, header_file};
 
 /// What a header says under its key.
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct Standing {
 impl Standing {
     /// From the first copy of the header that `key` has written.
     pub fn of(location: &Location, key: &VolumeKey) -> Option<Self> {
-        let header = volume::written_with(location, key)?;
+        let header = header_file::written_with(location, key)?;
         Some(Self { lineage: header.lineage(), members: header.members(Some(key)) })
     }
 }
@@ -54,7 +54,7 @@ pub fn has_names_of_unknown_key(location: &Location, key: &VolumeKey) -> Result<
 
 /// Whether `key` has written both copies of the header, with different slots.
 pub fn copies_differ(location: &Location, key: &VolumeKey) -> bool {
-    let members = |path: PathBuf| Some(volume::load_if_written_with(&path, key)?.members(Some(key)));
+    let members = |path: PathBuf| Some(header_file::load_if_written_with(&path, key)?.members(Some(key)));
     members(location.header_path())
         .zip(members(location.spare_path()))
         .is_some_and(|(one, other)| one != other)

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
+use std::io::{self};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::name::{self, MAX_REST_LEN, NameCipher};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::disk::Links;
 use crate::entries::Kind;
 use crate::tally::Tally;
 use crate::{Error, KeyName, Location, disk, gocryptfs};
@@ -141,8 +142,13 @@ impl<'a> Folder<'a> {
     fn opens(&self, cipher: &NameCipher, stored: &[u8]) -> bool {
         let rest = || {
             let side = name::side_file(stored)?;
-            read_regular(self.fd.as_fd(), OsStr::from_bytes(&side).as_ref(), Links::Refuse, MAX_REST_LEN)
-                .ok()?
+            disk::read_regular(
+                self.fd.as_fd(),
+                OsStr::from_bytes(&side).as_ref(),
+                Links::Refuse,
+                MAX_REST_LEN,
+            )
+            .ok()?
         };
         cipher.open(stored).is_ok() || rest().is_some_and(|rest| cipher.open_long(stored, &rest).is_ok())
     }
@@ -157,31 +163,4 @@ fn is_stored_entry(kind: Kind, name: &OsStr) -> bool {
 
 fn names(dir: BorrowedFd<'_>) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
     Ok(disk::names(dir)?.map(|name| name.map(OsString::from_vec)))
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Links {
-    Follow,
-    Refuse,
-}
-
-/// Up to `limit + 1` bytes of a file, or `None` if it is not a regular one.
-pub(crate) fn read_regular(
-    dir: BorrowedFd<'_>,
-    path: &Path,
-    links: Links,
-    limit: usize,
-) -> io::Result<Option<Vec<u8>>> {
-    let (stat_flags, open_flags) = match links {
-        Links::Follow => (AtFlags::empty(), OFlags::empty()),
-        Links::Refuse => (AtFlags::SYMLINK_NOFOLLOW, OFlags::NOFOLLOW),
-    };
-    // Merely opening a device can act on it.
-    if FileType::from_raw_mode(rustix::fs::statat(dir, path, stat_flags)?.st_mode) != FileType::RegularFile {
-        return Ok(None);
-    }
-    let file = disk::open_quietly(dir, path.as_os_str().as_bytes(), open_flags | OFlags::RDONLY)?;
-    let mut bytes = Vec::new();
-    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(Some(bytes))
 }

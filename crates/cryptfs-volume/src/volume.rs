@@ -1,17 +1,16 @@
 //! Finding an existing volume's header and getting its key. Nothing here writes.
 
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::header::{self, Header, HeaderError, SlotIndex, UnlockError};
+use cryptfs_format::header::{Header, SlotIndex, UnlockError};
 use cryptfs_format::{Passphrase, VolumeKey};
-use rustix::fs::CWD;
 
+use crate::header_file::{load, unusable};
 use crate::keys::{Credentials, Lineage, Member, Outcome, Refusal};
 use crate::neighbours::Neighbours;
-use crate::survey::{self, Folder, Links, Verdict};
+use crate::survey::{Folder, Verdict};
 use crate::{Error, HeaderFault, Location, Secrets, disk, memory, recognise};
 
 /// A native volume with a sound header, still locked.
@@ -207,20 +206,6 @@ impl Volume {
     }
 }
 
-/// Whether either copy of the header was written with `key`.
-pub(crate) fn vouches_for(location: &Location, key: &VolumeKey) -> bool {
-    written_with(location, key).is_some()
-}
-
-/// The first such copy.
-pub(crate) fn written_with(location: &Location, key: &VolumeKey) -> Option<Header> {
-    [location.header_path(), location.spare_path()].iter().find_map(|path| load_if_written_with(path, key))
-}
-
-pub(crate) fn load_if_written_with(path: &Path, key: &VolumeKey) -> Option<Header> {
-    load(path).ok()?.ok().filter(|header| header.verify(key.master.clone()).is_ok())
-}
-
 /// Tells a header that is lost from one that never was, which a caller may go on to make.
 fn absence(location: &Location) -> Result<Error, Error> {
     let (path, name) = (location.header_path(), location.name.clone());
@@ -248,31 +233,4 @@ fn namesake(location: &Location, path: &Path) -> Option<Error> {
     let is_volume = Folder::existing(&location.dir).ok()?.has_stored_names().ok()?;
     (found != wanted && !is_volume)
         .then(|| Error::NameTaken { path: path.into(), by: OsStr::from_bytes(found).into() })
-}
-
-/// The inner error leaves room for the other copy. The outer one is final: the other copy could
-/// only be the same or out of date.
-pub(crate) fn load(path: &Path) -> Result<Result<Header, HeaderFault>, Error> {
-    let bytes = match survey::read_regular(CWD, path, Links::Follow, header::MAX_LEN) {
-        Ok(Some(bytes)) => bytes,
-        Ok(None) => return Ok(Err(HeaderFault::NotAFile)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Err(HeaderFault::Missing)),
-        Err(error) => return Ok(Err(HeaderFault::Unreadable(error))),
-    };
-    let path = path.into();
-    match Header::parse(&bytes) {
-        Ok(header) => Ok(Ok(header)),
-        Err(HeaderError::Damaged(damage)) => Ok(Err(HeaderFault::Damaged(damage))),
-        Err(HeaderError::NewerFormat(format)) => Err(Error::NewerFormat { path, format }),
-        Err(HeaderError::Unsupported(feature)) => Err(Error::Unsupported { path, feature }),
-        Err(HeaderError::OverCap(cap)) => Err(Error::OverCap { path, cap }),
-    }
-}
-
-/// A header that cannot be read, most often for lack of permission, need not be damaged.
-pub(crate) fn unusable(path: PathBuf, fault: HeaderFault) -> Error {
-    match fault {
-        HeaderFault::Unreadable(source) => Error::Io { path, source },
-        fault => Error::HeaderDamaged { path, fault },
-    }
 }

@@ -142,7 +142,7 @@ pub enum Remedy {
 
 impl Remedy {
     /// Whether a repair does anything.
-    pub fn mends(self) -> bool {
+    pub(crate) fn mends(self) -> bool {
         !matches!(self, Self::LeaveUnreadable | Self::LeaveHeader | Self::LeaveFormat)
     }
 }

@@ -14,7 +14,7 @@ use cryptfs_format::name::is_unfinished_transfer;
 
 pub(crate) use self::maker::{BEFORE_MERGE, BEFORE_REKEY, Maker};
 use crate::location::parent_of;
-use crate::{HeaderFault, KeyName, Location, disk, volume};
+use crate::{HeaderFault, KeyName, Location, disk, header_file};
 
 /// How editors and people end the names of their backups.
 const BACKUP: [&str; 5] = [".bak", ".backup", ".old", ".orig", "~"];
@@ -110,7 +110,7 @@ fn name_of(path: &Path) -> &[u8] {
 }
 
 fn read(path: PathBuf, maker: Maker) -> Option<Rival> {
-    match volume::load(&path) {
+    match header_file::load(&path) {
         Ok(Ok(header)) => Some(Rival { path, header: Some(header), maker }),
         Ok(Err(HeaderFault::Unreadable(_))) | Err(_) => Some(Rival { path, header: None, maker }),
         Ok(Err(_)) => None,

@@ -14,10 +14,10 @@ use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 use wrapfs::internal::attributes;
 
+use crate::disk::{Links, read_regular};
 use crate::location::parent_of;
 use crate::publish::{create_new, draft_of, is_draft_of, sync_folder};
-use crate::survey::{self, Links};
-use crate::{Error, HeaderFault, disk, volume};
+use crate::{Error, HeaderFault, disk, header_file};
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -51,14 +51,14 @@ impl HeaderCopy {
 
     /// Refuses what could be the only copy of something else.
     pub(super) fn check_replaceable(&self, keys: &[VolumeKey]) -> Result<(), Error> {
-        let fault = match volume::load(&self.path)? {
+        let fault = match header_file::load(&self.path)? {
             Ok(header) if keys.iter().any(|key| header.verify(key.master.clone()).is_ok()) => return Ok(()),
             Ok(_) => HeaderFault::NotAuthentic,
             // A link can lead to any file, or to a disk that is not plugged in.
             Err(HeaderFault::Missing | HeaderFault::Damaged(_)) if !self.is_linked => return Ok(()),
             Err(fault) => fault,
         };
-        Err(volume::unusable(self.path.clone(), fault))
+        Err(header_file::unusable(self.path.clone(), fault))
     }
 
     pub(super) fn check_unchanged(&self) -> Result<(), Error> {
@@ -127,7 +127,7 @@ pub(super) fn follow(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn contents(path: &Path) -> Result<Option<Vec<u8>>, Error> {
-    let read = disk::unless_absent(survey::read_regular(CWD, path, Links::Refuse, MAX_LEN));
+    let read = disk::unless_absent(read_regular(CWD, path, Links::Refuse, MAX_LEN));
     Ok(read.map_err(Error::at(path))?.flatten())
 }
 

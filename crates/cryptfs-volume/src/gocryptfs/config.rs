@@ -9,7 +9,7 @@ use rustix::fs::CWD;
 
 use super::evidence::{Evidence, Fit, THOROUGH};
 use super::{Doubt, Passphrase, Refusal, names};
-use crate::survey::{self, Links};
+use crate::disk::{Links, read_regular};
 use crate::{Error, Format, Key, Location, Unlocked, disk, memory};
 
 /// What `gocryptfs -reverse` keeps among the clear files.
@@ -44,7 +44,7 @@ pub(crate) fn is_config(path: &Path) -> bool {
 }
 
 fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    survey::read_regular(CWD, path, Links::Follow, config::MAX_LEN)
+    read_regular(CWD, path, Links::Follow, config::MAX_LEN)
 }
 
 impl Config {

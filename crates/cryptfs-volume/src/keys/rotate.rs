@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cryptfs_format::VolumeKey;
 
-use super::{Dialogue, Lineage, MAX_RETIRED, Member, Refusal, recipient};
+use super::{Dialogue, MAX_RETIRED, Member, Refusal, recipient};
 use crate::edit::{Editing, Order};
 use crate::{Error, Location};
 
@@ -22,8 +22,6 @@ pub struct Rotation<'a> {
 /// The header of the new key.
 #[derive(Debug)]
 pub struct Rotated {
-    /// Its volume and generation.
-    pub lineage: Lineage,
     /// Its slots.
     pub members: Vec<Member>,
     /// Whether the oldest retired key had to make room for `old`.
@@ -64,5 +62,5 @@ pub fn rotate_key(
     if !rotation.dry_run {
         editing.replace(&header, Order::HeaderFirst)?;
     }
-    Ok(Rotated { lineage: header.lineage(), members: header.members(Some(new)), dropped_oldest })
+    Ok(Rotated { members: header.members(Some(new)), dropped_oldest })
 }

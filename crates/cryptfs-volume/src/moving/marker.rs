@@ -13,12 +13,12 @@ use cryptfs_format::marker::{HEAD_LEN, Head, PathHash, RECORD_LEN, Record};
 use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps};
 
 use super::Order;
+use crate::disk::{Links, read_regular};
 use crate::location::parent_of;
 use crate::offline::inventory::{Index, Inventory};
 use crate::offline::metadata::Look;
 use crate::offline::{Error, Refusal};
 use crate::publish::sync_folder;
-use crate::survey::{Links, read_regular};
 use crate::{Key, Location, disk, entries, storage};
 
 /// The marker, locked. One that says nothing yet shuts nothing, and goes when this is dropped.
@@ -33,7 +33,7 @@ pub struct Marker {
 }
 
 /// Fails if a move is unfinished at `location`.
-pub fn check_none(location: &Location) -> Result<(), crate::Error> {
+pub(crate) fn check_none(location: &Location) -> Result<(), crate::Error> {
     read(CWD, &location.marker_path()).map_or(Ok(()), |head| {
         Err(crate::Error::Moving { dir: location.dir.clone(), kind: head.map(|head| head.kind) })
     })

@@ -16,8 +16,10 @@ use std::sync::atomic::Ordering;
 
 pub use cryptfs_format::marker::{Head, Kind, Phase};
 
-pub use self::marker::{Marker, check_none, check_none_with, other_key, unfinished};
+pub(crate) use self::marker::check_none;
+pub use self::marker::{Marker, check_none_with, other_key, unfinished};
 use self::sides::Sides;
+use crate::header_file::vouches_for;
 use crate::location::{parent_of, with_suffix};
 use crate::offline::engine::{Engine, Existing, Rules};
 use crate::offline::inventory::{Choice, Inventory};
@@ -25,7 +27,6 @@ use crate::offline::report::Reporter;
 use crate::offline::tree::{Company, Form, Tree};
 use crate::offline::{Error, Observer, Reader, Tally};
 use crate::publish::{Changes, sync_folder};
-use crate::volume::vouches_for;
 use crate::{Key, Location, VolumeKey};
 
 /// How often entries that changed under the move are tried.

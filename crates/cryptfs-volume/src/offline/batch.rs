@@ -9,7 +9,7 @@ use std::sync::mpsc::sync_channel;
 use std::thread;
 
 use super::engine::{Engine, Job};
-use super::room::in_parallel;
+use super::resources::in_parallel;
 use super::work::Work;
 use super::{Amount, Damage, Trouble};
 

@@ -13,6 +13,7 @@ use wrapfs::internal::contents::sync_storage;
 use super::inventory::{Index, Inventory, Link, ROOT};
 use super::pairs::{Pairs, vanished};
 use super::report::Reporter;
+use super::resources;
 use super::tree::{Seen, Tree};
 use super::{Amount, Damage, Error, Trouble, room};
 use crate::check::Paths;
@@ -101,11 +102,11 @@ impl<'a> Engine<'a> {
                 rules,
                 reporter,
                 pairs,
-                threads: room::threads(),
+                threads: resources::threads(),
                 source_has_unique_numbers: source.root.has_unique_numbers(),
                 storage,
             };
-            room::reserve_descriptors(&target.root);
+            resources::reserve_descriptors(&target.root);
             reporter.observer.begin(inventory.amount);
             engine.copy_entries().and_then(|()| engine.finish_folders())
         };
@@ -208,7 +209,7 @@ impl<'a> Engine<'a> {
         Ok(Batch {
             jobs: Vec::new(),
             carry_out,
-            files_left: files.min(room::allow_descriptors() / 8).min(inodes),
+            files_left: files.min(resources::allow_descriptors() / 8).min(inodes),
             folders: HashSet::new(),
             bytes_left: room::free(root)?.map_or(BATCH_BYTES, |free| BATCH_BYTES.min(free / 2)),
         })

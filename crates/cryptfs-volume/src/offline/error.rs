@@ -88,14 +88,10 @@ impl Refusal {
 impl Error {
     pub(crate) fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
         move |source| match source.into() {
-            source if is_full(&source) => Self::Full { path: path.into(), source },
+            source if crate::disk::is_full(&source) => Self::Full { path: path.into(), source },
             source => crate::Error::at(path)(source).into(),
         }
     }
-}
-
-pub(super) fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 /// Whether a layer has refused what is stored, or the storage has lost it.

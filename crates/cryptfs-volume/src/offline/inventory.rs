@@ -16,6 +16,7 @@ use wrapfs::internal::{Identity, Status};
 
 use super::metadata::Look;
 use super::report::Reporter;
+use super::resources;
 use super::tree::{Folder, Seen, Tree};
 use super::{Amount, Error, Refusal, room};
 use crate::check::Paths;
@@ -80,7 +81,7 @@ impl Inventory {
         reporter: &Reporter<'_>,
         judge: &mut dyn FnMut(&Sight<'_>) -> Result<(), Refusal>,
     ) -> Result<Self, Error> {
-        room::allow_descriptors();
+        resources::allow_descriptors();
         let mut this = Self {
             folders: Vec::new(),
             links: Vec::new(),

@@ -20,6 +20,7 @@ mod places;
 pub(crate) mod probe;
 mod reader;
 pub(crate) mod report;
+mod resources;
 pub(crate) mod room;
 pub(crate) mod tree;
 mod work;

@@ -10,11 +10,12 @@ use cryptfs_format::name::conflict_name;
 use parking_lot::Mutex;
 use wrapfs::{Durability, StoredName};
 
+use super::Trouble;
 use super::engine::Existing;
 use super::inventory::{Index, Inventory, ROOT};
 use super::metadata::DEFAULT_ACL;
+use super::resources;
 use super::tree::{Folder, draft_name, is_draft};
-use super::{Trouble, room};
 
 /// The mode of a folder that has yet to get its own. It lets a second run finish what the first has made.
 pub(super) const UNFINISHED: u32 = 0o1700;
@@ -72,7 +73,7 @@ impl<'a> Pairs<'a> {
             root: Pair::new(source, target, false, device)?.into(),
             existing,
             device,
-            capacity: (room::allow_descriptors() / 16).clamp(4, 1024),
+            capacity: (resources::allow_descriptors() / 16).clamp(4, 1024),
             cache: Mutex::new(Cache {
                 open: HashMap::new(),
                 misses: 0,

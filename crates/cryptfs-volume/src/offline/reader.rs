@@ -12,8 +12,9 @@ use wrapfs::{Layer, StoredName};
 
 use super::contents::{PIECE, Source};
 use super::inventory::{Choice, MAX_DEPTH};
+use super::resources;
 use super::tree::{Folder, Seen, Tree};
-use super::{Damage, Error, Refusal, Trouble, room};
+use super::{Damage, Error, Refusal, Trouble};
 use crate::check::Paths;
 use crate::location::parent_of;
 use crate::{Key, Location};
@@ -58,7 +59,7 @@ impl Reader {
     }
 
     pub(crate) fn of_tree(tree: Tree) -> Self {
-        room::allow_descriptors();
+        resources::allow_descriptors();
         Self { tree, lone: None }
     }
 

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::error::is_full;
 use crate::check::Paths;
+use crate::disk::is_full;
 
 /// Hears of the work as it goes, from several threads.
 pub trait Observer: Sync {

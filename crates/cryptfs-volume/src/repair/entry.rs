@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{ErrorKind, Result};
+use std::io::Result;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -126,7 +126,7 @@ impl Mender<'_, '_> {
         if damaged.fault.remedy == Remedy::Rename {
             // The old name may yet be worked out. A full disk must not keep the entry hidden for that.
             match self.keep.bytes(self.steps, stored, stored) {
-                Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {}
+                Err(error) if disk::is_full(&error) => {}
                 result => result?,
             }
         }

@@ -13,9 +13,9 @@ use super::Change;
 use super::keep::Keep;
 use super::steps::Steps;
 use crate::check::native::header::BadHeader;
+use crate::disk::{Links, read_regular};
 use crate::entries::UNFINISHED;
 use crate::location::parent_of;
-use crate::survey::{self, Links};
 use crate::{Location, disk};
 
 /// The sound copy is only read. The other is touched once its replacement is on the disk.
@@ -28,7 +28,7 @@ pub(super) fn restore(
 ) -> Result<()> {
     let is_sound =
         |bytes: &Vec<u8>| Header::parse(bytes).is_ok_and(|it| it.verify(key.master.clone()).is_ok());
-    let bytes = survey::read_regular(CWD, source, Links::Follow, MAX_LEN)?.filter(is_sound);
+    let bytes = read_regular(CWD, source, Links::Follow, MAX_LEN)?.filter(is_sound);
     let (bytes, status) = (bytes.ok_or_else(disk::changed)?, source.metadata()?);
     let parent = parent_of(&bad.path).as_os_str().as_bytes();
     let dir = disk::open_quietly(CWD, parent, OFlags::RDONLY | OFlags::DIRECTORY)?;

@@ -38,7 +38,7 @@ fn the_options_come_back_with_the_key() {
     for cipher in Cipher::ALL {
         let place = Place::new();
         let options = CreateOptions { cipher: Some(cipher), name_limit: NameLimit::MIN, ..QUICK };
-        create::<Error>(&place.location, &options, || Ok(passphrase())).unwrap();
+        create::<Error>(&place.location, &options, || Ok(passphrase().into())).unwrap();
         let key = place.open().unwrap().unlock(&passphrase()).unwrap();
         assert_eq!((key.cipher, key.name_limit), (cipher, NameLimit::MIN));
     }
@@ -47,7 +47,8 @@ fn the_options_come_back_with_the_key() {
 #[test]
 fn a_calibrated_volume_opens() {
     let place = Place::new();
-    let created = create::<Error>(&place.location, &CreateOptions::default(), || Ok(passphrase())).unwrap();
+    let created =
+        create::<Error>(&place.location, &CreateOptions::default(), || Ok(passphrase().into())).unwrap();
     assert_eq!(place.fingerprint().unwrap(), created.key.master.fingerprint());
     assert!(!fs::read_to_string(place.location.header_path()).unwrap().contains("memory_kib = 1024\n"));
 }
@@ -134,7 +135,7 @@ fn what_arrives_during_the_prompt_is_noticed() {
     let place = Place::new();
     let result = create(&place.location, &QUICK, || {
         place.put("notes.txt");
-        Ok(passphrase())
+        Ok(passphrase().into())
     });
     assert_fits!(result, Err(Error::NotEmpty { .. }));
 }
@@ -146,7 +147,7 @@ fn of_many_at_once_exactly_one_wins() {
         let attempt = || {
             create(&place.location, &QUICK, || {
                 all_asked.wait();
-                Ok(passphrase())
+                Ok(passphrase().into())
             })
         };
         let results = thread::scope(|scope| {

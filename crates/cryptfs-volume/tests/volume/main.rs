@@ -54,7 +54,7 @@ impl Place {
     }
 
     fn create(&self) -> Result<Created, Error> {
-        cryptfs_volume::create(&self.location, &QUICK, || Ok(passphrase()))
+        cryptfs_volume::create(&self.location, &QUICK, || Ok(passphrase().into()))
     }
 
     fn open(&self) -> Result<Volume, Error> {

@@ -54,7 +54,7 @@ fn every_member_gets_the_new_key_and_the_old_one_is_retired() {
     let (old, new) = (place.create().unwrap().key, other_key());
     add_second(&place, &old);
     let (before, members) = (place.snapshot(), place.open().unwrap().members(&old).unwrap());
-    assert_eq!(rotate(&place, &old, &new, true).unwrap().lineage.generation, 2);
+    rotate(&place, &old, &new, true).unwrap();
     assert_eq!(place.snapshot(), before);
 
     assert_eq!(rotate(&place, &old, &new, false).unwrap().members, members);
@@ -80,7 +80,8 @@ fn a_change_that_was_cut_off_opens_and_is_finished_by_the_same_call() {
         fs::write(place.location.spare_path(), old_spare).unwrap();
         assert_eq!(place.fingerprint().unwrap(), new.master.fingerprint());
         for _ in 0..2 {
-            assert_eq!(rotate(&place, &old, &new, false).unwrap().lineage.generation, 2);
+            rotate(&place, &old, &new, false).unwrap();
+            assert_eq!(place.open().unwrap().lineage().generation, 2);
             assert_eq!(place.snapshot(), done);
         }
     }

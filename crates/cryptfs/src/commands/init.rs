@@ -36,7 +36,7 @@ pub fn run(args: &Init) -> Result<()> {
 pub fn create(location: &Location, new: &NewVolume, secrets: &SecretArgs) -> Result<VolumeKey> {
     let ask = || Asking::new(secrets).new_factors(location, new.allow_short_passphrase);
     let options = options(location, new, cryptfs_volume::probe_place(location)?)?;
-    let created = cryptfs_volume::create_with(location, &options, ask)?;
+    let created = cryptfs_volume::create(location, &options, ask)?;
     show_recovery_key(
         &format!("Created a volume in {}. Its recovery key is:", title(location)),
         &created.recovery_key,

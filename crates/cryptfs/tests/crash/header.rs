@@ -21,7 +21,7 @@ pub fn location(folder: &Path) -> Location {
 
 pub fn create(location: &Location) -> Result<(), Error> {
     let options = CreateOptions { kdf_cost: KdfCost::Low, ..CreateOptions::default() };
-    cryptfs_volume::create(location, &options, || Ok(passphrase())).map(drop)
+    cryptfs_volume::create(location, &options, || Ok(passphrase().into())).map(drop)
 }
 
 fn judge(crash: &Crash) -> Verdict {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use cryptfs_layers::Native;
-use cryptfs_volume::{KEPT, Volume};
+use cryptfs_volume::Volume;
 use test_support::PASSPHRASE;
 use wrapfs::internal::Driver;
 
@@ -70,7 +70,7 @@ fn judge(crash: &Crash) -> Verdict {
         return Err("an authentic page is lost");
     }
     let original = fs::read(crash.folder.join("original")).ok();
-    let kept = everything_in(&location.dir.join(KEPT));
+    let kept = everything_in(&location.dir.join(location.kept_folder()));
     if kept.iter().any(|path| fs::read(path).ok() == original) { Ok(()) } else { Err(NOT_KEPT) }
 }
 

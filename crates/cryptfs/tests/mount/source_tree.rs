@@ -62,7 +62,9 @@ fn unpack_build_and_commit(sandbox: &Sandbox) {
         tool("make", &["--question"]);
         assert_eq!(sandbox.command(project.join("sum")).succeeds(), (1..=UNITS).sum::<usize>().to_string());
         let mut diff = sandbox.command("diff");
-        diff.args(["-r", "original/project/crates"]).arg(project.join("crates")).succeeds();
+        diff.args(["-r", "--no-dereference", "original/project/crates"])
+            .arg(project.join("crates"))
+            .succeeds();
     });
 
     let clear_names: Vec<_> = walk(&view).iter().map(|path| path.file_name().unwrap().to_owned()).collect();

@@ -8,7 +8,7 @@ use cryptfs_format::VolumeKey;
 use crate::check::{Fault, FaultKind, Finding, Paths, Remedy};
 use crate::neighbours::Neighbours;
 use crate::survey::Folder;
-use crate::{Error, HeaderFault, Location, disk, volume};
+use crate::{Error, HeaderFault, Location, disk, header_file};
 
 /// Stands for a lost header whose name is not known.
 const UNKNOWN_HEADER: &str = "cryptfs.NAME.toml";
@@ -75,7 +75,7 @@ fn has_the_lead(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
 
 /// What is wrong with one copy. Fails if that cannot be told.
 fn state(path: &Path, key: &VolumeKey) -> io::Result<Option<HeaderFault>> {
-    match volume::load(path) {
+    match header_file::load(path) {
         Ok(Ok(header)) => Ok(header.verify(key.master.clone()).err().map(|_| HeaderFault::NotAuthentic)),
         Ok(Err(HeaderFault::Unreadable(error))) if !disk::is_lost(&error) => Err(error),
         Ok(Err(fault)) => Ok(Some(fault)),

@@ -7,7 +7,7 @@ use cryptfs_format::header::Header;
 use super::Merge;
 use crate::conflicts::{Maker, Rival, rivals};
 use crate::keys::Credentials;
-use crate::{Error, Location, Secrets, Volume, volume};
+use crate::{Error, Location, Secrets, Volume, header_file};
 
 /// The header and its spare as far as they are sound, and then their conflict copies.
 pub struct Versions {
@@ -33,7 +33,7 @@ impl Versions {
     pub(super) fn as_found(location: &Location) -> Result<Self, Error> {
         let mut all = Vec::new();
         for path in [location.header_path(), location.spare_path()] {
-            all.extend(volume::load(&path)?.ok().map(|header| Rival {
+            all.extend(header_file::load(&path)?.ok().map(|header| Rival {
                 path,
                 header: Some(header),
                 maker: Maker::Person,
@@ -92,8 +92,8 @@ impl Versions {
             // None of them can be read, and this says why.
             (None, None) => {
                 let path = self.all[0].path.clone();
-                Err(match volume::load(&path)? {
-                    Err(fault) => volume::unusable(path, fault).into(),
+                Err(match header_file::load(&path)? {
+                    Err(fault) => header_file::unusable(path, fault).into(),
                     Ok(_) => Error::HeaderBusy { path }.into(),
                 })
             }
