@@ -63,6 +63,10 @@ impl Created {
         if location.header.is_none() {
             changes.make_folder(&location.dir)?;
         }
+        // A further key, or one that is kept elsewhere, need not be that of the folder's owner.
+        if location.header.is_none() && location.name.is_none() {
+            changes.give_to_owner_of(&location.dir);
+        }
         changes.publish(&location.header_path(), text.as_bytes())?;
         changes.publish(&location.spare_path(), text.as_bytes())?;
         changes.make_folder(&location.dir)?;

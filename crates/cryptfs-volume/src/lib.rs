@@ -53,6 +53,7 @@ pub use key::{Format, Key};
 pub use key_name::KeyName;
 pub use location::Location;
 pub use locked::{Locked, Secrets, Unlocked, unlock_header_alone};
+pub use recognise::is_volume;
 pub use recovery::{neighbour_with, unlock_with_recovery_key};
 pub use standing::{
     Standing, copies_differ, has_names_of_unknown_key, is_alone_and_opens_nothing, is_stranger_to_names,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::random;
@@ -19,9 +19,17 @@ use crate::location::{parent_of, with_suffix};
 pub(crate) struct Changes {
     files: Vec<PathBuf>,
     folders: Vec<PathBuf>,
+    /// The user and group that new files are given to.
+    owner: Option<(u32, u32)>,
 }
 
 impl Changes {
+    /// Has root give the files to the owner of `folder`, who could not read them otherwise.
+    pub(crate) fn give_to_owner_of(&mut self, folder: &Path) {
+        let status = fs::metadata(folder).ok().filter(|_| rustix::process::geteuid().is_root());
+        self.owner = status.filter(|it| it.uid() != 0).map(|it| (it.uid(), it.gid()));
+    }
+
     /// Makes `path` and its parents, as far as they are absent.
     pub(crate) fn make_folder(&mut self, path: &Path) -> Result<(), Error> {
         let absent: Vec<_> = path
@@ -43,6 +51,10 @@ impl Changes {
     pub(crate) fn publish(&mut self, path: &Path, contents: &[u8]) -> Result<(), Error> {
         let draft = draft_of(path);
         let mut file = create_new(&draft).map_err(Error::at(path))?;
+        if let Some((user, group)) = self.owner {
+            // Storage that refuses has one owner for all, or takes root for another user.
+            let _ = fchown(&file, Some(user), Some(group));
+        }
         let written = file.write_all(contents).and_then(|()| file.sync_all());
         // Network file systems may refuse to rename a file that is open.
         drop(file);

@@ -3,13 +3,14 @@
 //! A header counts by what is in it, not by its name: a gocryptfs volume with plain names can hold a
 //! user's file of any name, but that file is then ciphertext.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 
 use crate::gocryptfs::{self, REVERSE_CONFIG, Refusal, is_config};
 use crate::survey::Folder;
-use crate::{Error, Format, Location, disk, header_file};
+use crate::{Error, Format, Location, Naming, clear_files, disk, header_file};
 
 /// A folder that shows no sign of gocryptfs is left to the native code, which says what it lacks.
 pub(crate) fn format(location: &Location) -> Result<Format, Error> {
@@ -44,6 +45,17 @@ pub(crate) fn format(location: &Location) -> Result<Format, Error> {
 /// Whether the folder, taken by itself, is a gocryptfs volume and no native one.
 pub(crate) fn is_gocryptfs_alone(dir: &Path) -> bool {
     matches!(format(&Location::of(dir)), Ok(Format::Gocryptfs))
+}
+
+/// Whether `dir` is a volume of either format, and not just a folder in which someone keeps a header.
+pub fn is_volume(dir: &Path) -> bool {
+    let (Ok(folder), Ok(root)) = (Folder::existing(dir), disk::open_root(dir)) else { return false };
+    let has_header = |name| has_native_header(&Location { name, ..Location::of(dir) });
+    if folder.keys().unwrap_or_default().into_iter().any(has_header) {
+        return folder.has_stored_names().unwrap_or(false)
+            || clear_files(root.as_fd(), Naming::Native).is_ok_and(|names| names.is_empty());
+    }
+    is_config(&dir.join(FILE_NAME)) && gocryptfs::seems_stored(&root)
 }
 
 fn has_own_native_header(dir: &Path) -> bool {

@@ -116,7 +116,8 @@ fn cover(dir: &Path, force: bool) -> Result<()> {
 
 /// For a command that prints a recovery key: whoever gets the folder `dir` must not get the key with it.
 pub fn output_outside(dir: &Path) -> Result<()> {
-    if (1..=2).any(|stream| programs::writes_inside(dir, stream)) {
+    let is_piped_there = || Place::Folder(dir).programs().iter().any(|it| it.writes && it.is_in_pipeline());
+    if (1..=2).any(|stream| programs::writes_inside(dir, stream)) || is_piped_there() {
         return Err(failure(
             format!("the output, with the recovery key, goes to a file inside {}", escape(dir)),
             "send it to a file elsewhere",

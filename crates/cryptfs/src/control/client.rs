@@ -15,6 +15,8 @@ use crate::system::{self, address, fuse, is_ready_within, peer, pidfd};
 
 /// How long a daemon may take over an answer.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long after its socket has closed a daemon that is ending may still be there.
+const ENDING: Duration = Duration::from_secs(2);
 /// How long it may take to accept a connection.
 const QUEUEING_TIME: Duration = Duration::from_millis(500);
 /// How long a killed daemon may take to go, before it counts as stuck.
@@ -171,14 +173,20 @@ impl Pending {
         if !is_ready_within(&self.socket, patience) {
             return Err(io::ErrorKind::TimedOut.into());
         }
-        match receive(&self.socket)?.message {
+        let lives_on =
+            || self.process.as_ref().is_some_and(|process| !is_ready_within(process, Some(ENDING)));
+        let reply = match receive(&self.socket) {
+            Err(_) if lives_on() => return Ok(Err(Refusal::NotUnderstood)),
+            packet => packet?.message,
+        };
+        match reply {
             Reply::Accepted => Ok(Ok(())),
             Reply::Refused(refusal) => Ok(Err(refusal)),
             Reply::Finished { error } => {
                 is_ready_within(self.process.as_ref().unwrap_or(&self.socket), patience);
                 Ok(error.map_or(Ok(()), |reason| Err(Refusal::NotStored(reason))))
             }
-            _ => Err(io::ErrorKind::InvalidData.into()),
+            _ => Ok(Err(Refusal::NotUnderstood)),
         }
     }
 }

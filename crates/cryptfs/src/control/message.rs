@@ -1,5 +1,7 @@
 //! What commands and daemons say to each other.
 //!
+//! A daemon outlives an upgrade, so later commands must still speak to it: add to these, and change nothing.
+//!
 //! `crates/fuzz` compiles this file too, so it names nothing by `crate::`.
 
 use std::ffi::OsString;
@@ -89,6 +91,8 @@ pub enum Refusal {
     NotListed,
     Full,
     Busy,
+    /// Never sent. The daemon lives on, and gave no answer that this program knows.
+    NotUnderstood,
     /// It was done, but what had been written could not all be stored.
     NotStored(String),
 }

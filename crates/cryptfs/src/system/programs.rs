@@ -44,6 +44,11 @@ impl Program {
     /// Whether it started this process, directly or not, or is next to it in a pipeline.
     pub fn is_caller(&self) -> bool {
         let parent = |pid: &i32| process_status(&pid.to_string(), "PPid")?.parse().ok();
+        iter::successors(Some(own_pid()), parent).any(|pid| pid == self.pid) || self.is_in_pipeline()
+    }
+
+    /// Whether it is next to this process in a pipeline.
+    pub fn is_in_pipeline(&self) -> bool {
         let pipe = |process: &str, descriptor: u8| {
             let target = fs::read_link(format!("/proc/{process}/fd/{descriptor}")).ok();
             target.filter(|target| target.as_os_str().as_bytes().starts_with(b"pipe:"))
@@ -51,7 +56,7 @@ impl Program {
         let joins = |ours, theirs| {
             pipe("self", ours).is_some_and(|end| pipe(&self.pid.to_string(), theirs) == Some(end))
         };
-        iter::successors(Some(own_pid()), parent).any(|pid| pid == self.pid) || joins(0, 1) || joins(1, 0)
+        joins(0, 1) || joins(1, 0)
     }
 }
 
@@ -62,7 +67,7 @@ pub fn name_of(pid: i32) -> Option<String> {
 }
 
 /// The mode of a descriptor's link in `/proc` tells how it was opened.
-pub fn is_open_for_writing(link: &Path) -> bool {
+fn is_open_for_writing(link: &Path) -> bool {
     link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
 }
 

@@ -23,6 +23,7 @@ pub fn describe(view: &Path, refusal: &Refusal) -> String {
         NotListed => format!("they have not been let into {view}"),
         Full => format!("{view} has {MAX_ENTRIES} sessions, logins or grants already"),
         Busy => format!("the daemon of {view} has too many requests waiting"),
+        NotUnderstood => format!("the daemon of {view} gave no answer that this program understands"),
         NotStored(reason) => format!("not all that was written to {view} could be stored: {reason}"),
     }
 }
@@ -44,6 +45,9 @@ pub fn advise(refusal: &Refusal) -> &'static str {
         NotListed => "`cryptfs status` lists who has access",
         Full => "revoke some, or grant a group in place of its members",
         Busy => "try again; if it stays so, check the storage",
+        NotUnderstood => {
+            "try again; if it is of another version, end it with `fusermount3 -u` and mount again"
+        }
         NotStored(_) => "check the storage and the system log, then run `cryptfs check`",
     }
 }

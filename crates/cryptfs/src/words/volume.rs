@@ -124,7 +124,7 @@ pub fn advise(error: &VolumeError) -> &'static str {
             "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again"
         }
         NotNative { .. } => {
-            "that format has one key, which takes no --name; `gocryptfs -passwd` changes its passphrase"
+            "that format has one key, and no slots, --name or recovery key: use `gocryptfs -passwd`, or migrate it with `cryptfs encrypt`"
         }
         HeaderBusy { .. } => "wait until that has ended, then try again",
         Slots { refusal, .. } => slots::advise(refusal),

@@ -156,3 +156,31 @@ fn another_users_listener_is_not_taken_for_the_daemon() {
         assert_eq!(shell.status("view")["state"], "dead");
     });
 }
+
+#[test]
+fn a_listener_that_drops_the_request_and_lives_on_is_not_taken_for_locked() {
+    as_root(|shell| {
+        let (socket, address) = socket_for("cryptfs/999/0");
+        net::bind(&socket, &address).unwrap();
+        net::listen(&socket, 8).unwrap();
+        std::thread::spawn(move || {
+            while let Ok(client) = net::accept(&socket) {
+                let _ = net::recv(&client, &mut [0; 64], RecvFlags::empty());
+            }
+        });
+        let outcome = shell.run("lock --all --force");
+        assert!(outcome.code == Some(1) && outcome.stderr.contains("no answer"), "{outcome:#?}");
+    });
+}
+
+/// A daemon outlives an upgrade, and these are what keep its key from outliving a logout or a sleep.
+#[test]
+fn the_requests_that_lock_keep_their_spelling() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        let name = name_of(shell.daemon("view"));
+        assert_eq!(answer(&connect(&name), br#"{"Logout":1}"#), r#""Accepted""#);
+        assert_eq!(answer(&connect(&name), br#"{"Lock":{"force":true}}"#), r#""Accepted""#);
+        assert_eq!(shell.status("view")["state"], "locked");
+    });
+}

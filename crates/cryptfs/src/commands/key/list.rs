@@ -37,11 +37,12 @@ pub(super) fn run(args: &List, opening: &Opening<'_>) -> Result<()> {
     } else {
         let title = unlocked.as_ref().map_or_else(|| init::title(&opening.location), Unlocked::title);
         let last = match fingerprint {
-            Some(fingerprint) => format!("The master key's fingerprint is {fingerprint}."),
-            None => "Nothing vouches for this list: --verify does, and shows the public keys.".into(),
+            Some(fingerprint) => format!("The master key's fingerprint is {fingerprint}.\n"),
+            None if output::is_quiet() => String::new(),
+            None => "Nothing vouches for this list: --verify does, and shows the public keys.\n".into(),
         };
         format!(
-            "The slots of {title}, in generation {}:\n{}{last}\n",
+            "The slots of {title}, in generation {}:\n{}{last}",
             lineage.generation,
             slots::members(&members)
         )

@@ -52,8 +52,9 @@ pub(super) fn run(args: &Recover, opening: &Opening<'_>) -> Result<()> {
 
 /// Whoever can unlock has the master key, so this gives nobody more than they have.
 pub(super) fn show_key(opening: &Opening<'_>) -> Result<()> {
-    checks::output_outside(&opening.location.dir)?;
     let key = RecoveryKey::new(&Unlocked::of(opening)?.key).to_text();
+    // By now a `tee` has opened its file.
+    checks::output_outside(&opening.location.dir)?;
     let line = zeroize::Zeroizing::new([key.as_str(), "\n"].concat());
     output::print(&line).map_err(Error::system("write to standard output"))
 }

@@ -21,7 +21,6 @@ pub fn run(args: &Move) -> Result<()> {
         return Ok(moving::conclude(site.marker, &site.location)?);
     }
     site.check_no_mounts()?;
-    checks::output_outside(&site.location.dir)?;
     let (ends, is_new) = match site.marker.head() {
         None => {
             site.check_merged()?;
@@ -44,6 +43,8 @@ pub fn run(args: &Move) -> Result<()> {
         }
         return site.run(&ends, || Ok(()));
     }
+    // By now a `tee` has opened its file.
+    checks::output_outside(&site.location.dir)?;
     let (location, was_begun) = (site.location.clone(), site.has_phase(Phase::Begun));
     let members = match Standing::of(&location, new) {
         Some(standing) => standing.members,

@@ -15,7 +15,7 @@ use crate::commands::moving;
 use crate::error::{Context, Result, failure};
 use crate::open::{self, Opening};
 use crate::output::escape;
-use crate::system::paths;
+use crate::system::{mounts, paths};
 
 const LEFT_OUT: &str = "all else was copied; mend the causes named above and run the same command again, \
     with --replace to overwrite files that differ";
@@ -56,6 +56,9 @@ pub fn export(args: &Export) -> Result<()> {
         paths::open_folder(&to).context("export into", &to)?;
     }
     sync_tools::check_unsynced(&to, args.force)?;
+    if !args.force {
+        check_in_no_volume(&to)?;
+    }
     let readable = Readable::open(&args.volume)?;
     args.paths.iter().try_for_each(|path| readable.find(path).map(drop))?;
     let (progress, mut tally) = (Progress::new("exporting", Some(&readable.dir)), Tally::default());
@@ -75,6 +78,26 @@ fn check_apart(dir: &Path, clear: &Path) -> Result<()> {
             format!("the encrypted folder {} overlaps {}", escape(dir), escape(clear)),
             "choose folders of which neither lies inside the other",
         ));
+    }
+    Ok(())
+}
+
+/// A covering volume that is not mounted lies at the very path that its owner would restore to.
+fn check_in_no_volume(to: &Path) -> Result<()> {
+    let views = mounts::views()?;
+    for folder in to.ancestors() {
+        if cryptfs_volume::is_volume(folder) {
+            return Err(failure(
+                format!(
+                    "{} holds a volume, and clear files would lie among its encrypted ones",
+                    escape(folder)
+                ),
+                "mount it and export into its view, or pass --force",
+            ));
+        }
+        if views.iter().any(|view| view.point == folder) {
+            break;
+        }
     }
     Ok(())
 }

@@ -164,3 +164,40 @@ fn a_late_file_that_would_lose_its_owner_can_be_taken_in_with_leave() {
         });
     });
 }
+
+#[test]
+fn clear_files_are_not_exported_among_another_volumes_encrypted_ones() {
+    as_root(|shell| {
+        shell.write("dir/note", "kept");
+        shell.ok(&format!("encrypt dir {NEW}"));
+        shell.program("cp -a dir backup").succeeds();
+        shell.ok(&format!("init empty {NEW}"));
+        // A header that is only kept here makes no volume of the folder.
+        shell.program("cp dir/cryptfs.toml .").succeeds();
+        shell.ok("export backup beside");
+        for to in ["dir", "dir/restored", "empty"] {
+            refuses(shell, &format!("export backup {to}"), &["holds a volume"]);
+        }
+        shell.ok("mount dir");
+        shell.ok("export backup dir/restored");
+        shell.ok("unmount dir");
+        assert_eq!(shell.ok("cat dir restored/note"), "kept");
+        shell.ok("export backup dir/forced --force");
+    });
+}
+
+#[test]
+fn a_header_that_root_makes_in_a_users_folder_is_that_users() {
+    as_root(|root| {
+        let dir = root.as_user(|shell| {
+            shell.write("dir/note", "kept");
+            shell.path("dir").display().to_string()
+        });
+        let key = root.ok(&format!("-q encrypt {dir} {NEW}"));
+        assert_eq!(root.as_user(|shell| shell.ok("cat dir note")), "kept");
+        root.program(&format!("rm {dir}/cryptfs.toml {dir}/cryptfs.toml.spare")).succeeds();
+        let typed = format!("{key}{}\n", test_support::PASSPHRASE);
+        root.run_with(&format!("key recover {dir} {NEW}"), typed).quiet_success();
+        assert_eq!(root.as_user(|shell| shell.ok("cat dir note")), "kept");
+    });
+}
