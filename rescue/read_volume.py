@@ -8,7 +8,7 @@ The first line of standard input, in UTF-8, or a prompt gives the recovery key o
 must open a name in DIR. A passphrase needs HEADER, which is DIR/cryptfs.toml unless given.
 
 Damage is named on standard error, zeros stand for bad pages, and the exit code is 1. A name of another key
-cannot be told from a damaged one, and counts the same.
+cannot be told from a damaged one, and counts the same. Hidden files and a sync tool's drafts are passed over.
 
 Left out:
 - Slots of other kinds than "passphrase". Use the recovery key.
@@ -43,6 +43,9 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf import argon2, hkdf
 from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt as xchacha_decrypt
 
+LITTER = r"\..*|(?i:desktop\.ini|thumbs\.db)|lost\+found|.*\.(partial|part|filepart|!sync|tmp)"
+NOT_ENTRIES = rf"(?s){LITTER}|cryptfs\..*|cryptfs\W.*\.toml.*|.{{34}}\.name"
+
 
 def enc(item: object) -> bytes:
     if isinstance(item, dict):
@@ -75,7 +78,7 @@ class Volume:
                 self.master = pyrage.decrypt(unb64(slot["wrapped_key"] + "=="), [holder])
                 if hmac.compare_digest(mac, hmac.digest(self.subkey("header mac", 32), enc(doc), "sha256")):
                     return
-        raise ValueError("the passphrase is wrong, or the header is damaged")
+        raise ValueError("this line is no recovery key or right passphrase, or the header is damaged")
 
     def subkey(self, label: str, size: int) -> bytes:
         return bytes(hkdf.HKDF(SHA256(), size, None, f"cryptfs 1 {label}".encode()).derive(self.master))
@@ -123,8 +126,7 @@ class Volume:
 
     def copy_folder(self, folder: Path, into: Path) -> Iterator[str]:
         into.mkdir(0o700)
-        others = r"(?s).{0,38}|\..*|cryptfs\W.*|.{34}\.name|.*\.(partial|part|filepart|!sync|tmp)"
-        listing = [lower for lower in folder.iterdir() if not re.fullmatch(others, lower.name)]
+        listing = [lower for lower in folder.iterdir() if not re.fullmatch(NOT_ENTRIES, lower.name)]
         copies = [lower for lower in listing if ".name" in lower.name]  # Conflict copies of side files.
         for (altered, _, name), lower in sorted((self.name(lower, copies), lower) for lower in listing):
             if name and (altered or os.path.lexists(into / os.fsdecode(name))):

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,7 @@ pub struct Unlock {
 #[group(skip)]
 pub struct Whom {
     /// A user, by name or number
-    #[arg(long, group = "whom", value_parser = user)]
+    #[arg(long, group = "whom", value_parser = user, value_hint = ValueHint::Username)]
     user: Option<u32>,
     /// The members of a group, by name or number
     #[arg(long, group = "whom", value_parser = group)]

@@ -74,7 +74,7 @@ pub struct Recover {
 #[command(next_help_heading = "For the new slot")]
 pub struct NewSlot {
     /// An age recipient or SSH public key, or a file that holds one
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", value_hint = clap::ValueHint::AnyPath)]
     pub recipient: Vec<OsString>,
     /// Split the slot, so that it takes K of the recipients, key files and passphrases that are named
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u8).range(2..=MAX_SLOTS as i64))]

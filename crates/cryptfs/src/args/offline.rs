@@ -41,7 +41,7 @@ pub struct Export {
     /// Replace files of the same name that differ
     #[arg(long)]
     pub replace: bool,
-    /// Write even into a folder that a sync tool watches
+    /// Write even into a folder that a sync tool watches, or that is a volume
     #[arg(long)]
     pub force: bool,
 }

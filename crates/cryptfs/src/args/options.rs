@@ -12,21 +12,35 @@ use crate::args::Scope;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum Word {
+    /// Read-only
     Ro,
+    /// Writable (the default)
     Rw,
+    /// Let other users in, under the usual permission bits
     AllowOther,
+    /// Let in only those who are granted access, or show the key
     AllowGranted,
+    /// Expect other machines to change DIR (the default on network storage)
     Shared,
+    /// Refuse zeroed pages, and files that were cut short or lengthened
     Strict,
+    /// Honour set-user-ID and set-group-ID bits (root only)
     Suid,
+    /// Ignore those bits (the default)
     Nosuid,
+    /// Let device files be opened (root only)
     Dev,
+    /// Refuse to open them (the default)
     Nodev,
+    /// Let programs be run (the default)
     Exec,
+    /// Refuse to run them
     Noexec,
+    /// Update access times (the default)
     Atime,
+    /// Leave access times alone
     Noatime,
-    // `fsname=NAME`, which SiriKali always passes. It has no effect: the mount table must name DIR.
+    /// `fsname=NAME`, which SiriKali always passes. It has no effect: the mount table must name DIR.
     #[value(hide = true)]
     Fsname,
 }

@@ -1,51 +1,56 @@
-//! Man pages and shell completions, made from the command line's own definition.
+//! Completions for bash, zsh and fish.
 
-use std::io;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::path::Path;
 
 use clap::builder::PossibleValuesParser;
-use clap::{Arg, Command};
+use clap::{Arg, Command, ValueHint};
 use clap_complete::{Generator, Shell};
-use clap_mangen::Man;
 
-use crate::error::{Context, Result};
-use crate::{PROGRAM, args, mount_helper};
+use super::shown;
+use crate::PROGRAM;
 
-const SOURCE: &str = concat!("Cryptfs ", env!("CARGO_PKG_VERSION"));
-const SEE_ALSO: &str = "The manual is in /usr/share/doc/cryptfs. Begin with docs/getting-started.md; \
-                        docs/commands.md is the reference.";
-
-/// Writes them all into `folder`.
-pub fn generate(folder: &Path) -> Result<()> {
-    write_all(folder).context("write to", folder)
-}
-
-fn write_all(folder: &Path) -> io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    let mut line = args::definition().disable_help_subcommand(true);
-    line.build();
-    write_pages(&line, "1", folder)?;
-    write_pages(&mount_helper::definition(), "8", folder)?;
-
+pub(super) fn write(line: Command, folder: &Path) -> io::Result<()> {
     let mut line = visible(Box::leak(Box::new(line))).bin_name(PROGRAM);
     line.build();
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         let mut script = Vec::new();
         shell.try_generate(&line, &mut script)?;
+        if shell == Shell::Bash {
+            leave_paths_to_bash(&line, &mut script)?;
+        }
         std::fs::write(folder.join(shell.file_name(PROGRAM)), script)?;
     }
     Ok(())
 }
 
-fn write_pages(command: &Command, section: &str, folder: &Path) -> io::Result<()> {
-    let own = command.get_after_help().map(|text| format!("{text}\n\n")).unwrap_or_default();
-    let page = Man::new(command.clone().after_help(own + SEE_ALSO));
-    page.section(section).source(SOURCE).generate_to(folder)?;
-    shown(command).try_for_each(|below| write_pages(below, section, folder))
+/// The generated function offers flags where a path is due, and splits paths at spaces. When there is
+/// nothing on offer, bash completes paths by itself.
+fn leave_paths_to_bash(line: &Command, script: &mut Vec<u8>) -> io::Result<()> {
+    let flags = Vec::from_iter(path_flags(line)).join("|");
+    write!(
+        script,
+        r#"
+_cryptfs_or_path() {{
+    COMPREPLY=()
+    case $3 in {flags}) return ;; esac
+    _cryptfs "$@"
+    local word kept=()
+    for word in "${{COMPREPLY[@]}}"; do
+        [[ $word == -* && $2 != -* ]] || kept+=("$word")
+    done
+    COMPREPLY=("${{kept[@]}}")
+}}
+complete -F _cryptfs_or_path -o bashdefault -o default cryptfs
+"#
+    )
 }
 
-fn shown(command: &Command) -> impl Iterator<Item = &Command> {
-    command.get_subcommands().filter(|below| !below.is_hide_set())
+fn path_flags(command: &Command) -> BTreeSet<String> {
+    let own = command.get_arguments().filter(|flag| flag.get_value_hint() == ValueHint::AnyPath);
+    let own = own.filter_map(Arg::get_long).map(|long| format!("--{long}"));
+    own.chain(command.get_subcommands().flat_map(path_flags)).collect()
 }
 
 /// clap_complete offers hidden commands and flags too, and clap cannot take any away. So this copies the others.

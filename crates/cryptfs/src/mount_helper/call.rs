@@ -10,13 +10,9 @@ use clap::error::ErrorKind;
 use crate::args;
 use crate::error::{Result, usage};
 
-const OPTIONS: &str = "mount(8) runs this for the types cryptfs and fuse.cryptfs. The options are those of \
-                       `cryptfs mount`, with passphrase-file=FILE for --passphrase-file FILE and so on. \
-                       docs/fstab-and-systemd.md has them all.";
-
 /// Mount a Cryptfs volume for mount(8), fstab and systemd
 #[derive(Parser)]
-#[command(name = "mount.cryptfs", disable_help_flag = true, after_help = OPTIONS)]
+#[command(name = "mount.cryptfs", after_help = super::fstab::summary())]
 pub struct Call {
     /// The folder that holds the encrypted files
     #[arg(value_parser = any_path())]
@@ -33,6 +29,9 @@ pub struct Call {
     /// Check the options, and mount nothing
     #[arg(short)]
     pub fake: bool,
+    /// Print only errors and warnings
+    #[arg(short, long)]
+    pub quiet: bool,
     /// Ignored
     #[arg(short = 'n')]
     _no_mtab: bool,
@@ -63,7 +62,10 @@ impl Call {
                 "enter that namespace with `nsenter`, and mount there",
             )),
             Ok(call) => Ok(Some(call)),
-            Err(_) if !is_link || arguments.get(1).is_some_and(asks_about_program) => Ok(None),
+            Err(_) if !is_link || arguments.get(1).is_some_and(|it| it == "-V" || it == "--version") => {
+                Ok(None)
+            }
+            Err(help) if help.kind() == ErrorKind::DisplayHelp => help.exit(),
             Err(error) => Err(usage(
                 match error.kind() {
                     ErrorKind::MissingRequiredArgument => "a mount helper needs two folders",
@@ -80,8 +82,4 @@ fn is_folder(word: &OsStr) -> bool {
     word.is_empty()
         || word.as_bytes().contains(&b'/')
         || (!args::is_command(word) && Path::new(word).is_dir())
-}
-
-fn asks_about_program(word: &OsString) -> bool {
-    ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag)
 }

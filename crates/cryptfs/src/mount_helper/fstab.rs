@@ -39,6 +39,22 @@ const FOR_OTHERS: &str = "defaults auto noauto user nouser users nousers owner n
 const WITHOUT_EFFECT: &str = "async default_permissions nomand noiversion symfollow silent loud nonempty \
                               relatime norelatime nostrictatime diratime nodiratime lazytime nolazytime";
 
+/// The options, for the helper's help.
+pub fn summary() -> String {
+    let names = |words: &[Word]| Vec::from_iter(words.iter().map(|word| word.name()));
+    let mut plain = Word::value_variants().to_vec();
+    plain.retain(|word| !PREFIXED.contains(word) && *word != Word::Fsname);
+    format!(
+        "Flags of `cryptfs mount`, as options: {}=, force.\n\n\
+         Its mount options: {}, cryptfs.{}.\n\n\
+         setuid=USER mounts as that user, and with nofail a missing DIR is no failure.\n\n\
+         These change nothing here: suid dev {WITHOUT_EFFECT} {FOR_OTHERS} x-*.",
+        FLAGS.join("=, "),
+        names(&plain).join(", "),
+        names(&PREFIXED).join(", cryptfs."),
+    )
+}
+
 /// What the options ask for.
 #[derive(Default)]
 pub struct Request {

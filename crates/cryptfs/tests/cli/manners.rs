@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
+use std::process::Stdio;
 
-use test_support::{PASSPHRASE, Run, require_tool};
+use test_support::{PASSPHRASE, Run, eventually, require_tool};
 
 use crate::offline::sample::{flip, stored};
-use crate::shell::{MOUNT_NEW, Outcome, Shell, as_root};
+use crate::shell::{MOUNT_NEW, Outcome, Running, Shell, as_root};
 
 /// What a line of shell shows on a terminal, where `$CRYPTFS` is the program.
 fn on_terminal(shell: &Shell, line: &str) -> String {
@@ -14,7 +15,7 @@ fn on_terminal(shell: &Shell, line: &str) -> String {
     let mut script = shell.program("script -qec");
     script.args([line, "/dev/null"]).env("CRYPTFS", shell.sandbox.binary()).env("TERM", "xterm");
     // At the end of its input, `script` would type Ctrl-D.
-    script.env("PASSPHRASE", shell.sandbox.passphrase_file()).stdin(std::process::Stdio::piped()).succeeds()
+    script.env("PASSPHRASE", shell.sandbox.passphrase_file()).stdin(Stdio::piped()).succeeds()
 }
 
 #[test]
@@ -59,10 +60,13 @@ fn quiet_leaves_only_what_was_asked_for() {
             "import dir --retired",
             "mount dir",
             "unmount dir",
+            "dir dir -o ro",
+            "unmount dir",
         ] {
             let outcome = shell.run(&format!("{line} -q"));
             assert_eq!((outcome.cover_note.clone(), outcome.quiet_success()), Default::default(), "{line}");
         }
+        assert!(!shell.ok("-q key list dir").contains("--verify"));
         assert_eq!(shell.ok("-q ls dir"), "note\n");
         assert_eq!(shell.ok("-q run -q dir -- cat dir/note"), "kept");
         assert_eq!(shell.ok("-q check dir --json"), shell.ok("check dir --json"));
@@ -116,6 +120,13 @@ fn no_command_prints_a_recovery_key_into_the_encrypted_folder() {
         ] {
             let file = File::create(shell.path(log)).unwrap();
             shell.unchanged_by(|| Outcome::of(shell.command(line).stdout(file))).fails(1, &["inside"]);
+            let mut tee = shell.program("tee");
+            let mut tee = Running(tee.arg(log).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
+            eventually("tee has opened its file", || {
+                fs::exists(format!("/proc/{}/fd/3", tee.0.id())).unwrap()
+            });
+            let piped = Outcome::of(shell.command(line).stdout(tee.0.stdin.take().unwrap()));
+            assert!(piped.code == Some(1) && shell.read(log).is_empty(), "{piped:#?}");
             fs::remove_file(shell.path(log)).unwrap();
         }
     });

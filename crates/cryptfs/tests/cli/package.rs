@@ -76,16 +76,24 @@ fn mounts_through_the_helper(root: &Shell) {
 fn has_pages_and_completions(root: &Shell) {
     let page = root.program("zcat /usr/share/man/man1/cryptfs-key-add.1.gz").succeeds();
     assert!(page.contains(r"\-\-recipient"), "{page}");
+    assert!(
+        root.program("zcat /usr/share/man/man1/cryptfs-run.1.gz")
+            .succeeds()
+            .contains(r"<DIR> \-\- <COMMAND>")
+    );
     let complete = |words: &str| {
         let script = format!(
             r#". /usr/share/bash-completion/completions/cryptfs; COMP_WORDS=({words})
-            COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _cryptfs cryptfs "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"
+            COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _cryptfs_or_path cryptfs "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"
             echo "${{COMPREPLY[@]}}""#
         );
         root.program("bash -c").arg(script).succeeds()
     };
     assert_eq!(complete("cryptfs unl"), "unlock\n");
     assert_eq!(complete("cryptfs mount --scope s"), "session\n");
+    for words in ["cryptfs unmount ''", "cryptfs mount --header lo"] {
+        assert_eq!(complete(words), "\n", "paths are left to bash");
+    }
     assert_eq!(complete("cryptfs lock --lo"), "\n", "hidden flags stay hidden");
     for path in ["zsh/vendor-completions/_cryptfs", "fish/vendor_completions.d/cryptfs.fish"] {
         let script = fs::read_to_string(Path::new("/usr/share").join(path)).unwrap();
@@ -106,6 +114,8 @@ fn unlocks_at_login_once_chosen(root: &Shell) {
     assert_eq!((has_our_line(), comes_first()), ([true, true, false, true], false));
     system(root, "pam-auth-update --enable cryptfs-home").succeeds();
     assert!(comes_first() && stack("session").matches("pam_cryptfs.so").count() == 1);
+    system(root, "pam-auth-update --disable cryptfs-home --enable cryptfs").succeeds();
+    assert!(!comes_first());
 
     let (user, home) = (User::nobody(), root.as_user(|shell| shell.path("")));
     root.program(&format!("useradd -o -u {} -g {} ann -d", user.uid, user.gid)).arg(&home).succeeds();
@@ -133,7 +143,9 @@ fn it_installs_works_and_purges_cleanly() {
         system(root, "pam-auth-update --force").succeeds();
         let before = STACKS.map(stack);
 
-        system(root, "dpkg --install").arg(&package).succeeds();
+        root.program("install -D /dev/null /etc/cryptfs/login/bob.toml").succeeds();
+        let installed = Outcome::of(system(root, "dpkg --install").arg(&package));
+        assert!(installed.code == Some(0) && installed.stderr.contains("--enable"), "{installed:#?}");
         assert_eq!(STACKS.map(stack), before, "the module is off until chosen");
         let link = Path::new("/etc/systemd/system/sleep.target.wants").join(SLEEP_UNIT);
         assert!(!link.is_symlink());
@@ -147,7 +159,8 @@ fn it_installs_works_and_purges_cleanly() {
         system(root, "dpkg --install").arg(&package).succeeds();
         assert_eq!(has_our_line(), [true, true, false, true], "an upgrade keeps the choice");
         let files = root.program("dpkg --listfiles cryptfs").succeeds();
-        system(root, "dpkg --purge cryptfs").succeeds();
+        let purged = Outcome::of(&mut system(root, "dpkg --purge cryptfs"));
+        assert!(purged.code == Some(0) && purged.stderr.contains("not encrypted"), "{purged:#?}");
         assert_eq!(has_our_line(), [false; 4]);
         let ours = Vec::from_iter(files.lines().filter(|path| path.contains("cryptfs")).map(Path::new));
         assert!(ours.len() > 50);

@@ -69,6 +69,13 @@ fn it_reads_what_this_build_writes_and_names_damage() {
         read(shell, "passphrase", "whole").quiet_success();
         assert_kept(shell, "whole", "clear");
 
+        let folder = stored(shell, "volume", "merged");
+        let cut = shell.path("volume").join(&folder.file_name().unwrap().to_str().unwrap()[..31]);
+        fs::rename(&folder, &cut).unwrap();
+        let outcome = read(shell, "passphrase", "incomplete");
+        assert!(outcome.code == Some(1) && outcome.stderr.contains("name is damaged"), "{outcome:#?}");
+        fs::rename(cut, folder).unwrap();
+
         let refused = read(shell, "accents", "refused");
         assert!(refused.code == Some(1) && !shell.path("refused").exists(), "{refused:#?}");
 

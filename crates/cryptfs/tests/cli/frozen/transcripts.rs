@@ -3,6 +3,7 @@
 //! A change there may add a command, a flag or a field, or reword help. It may not take away or rename one.
 
 use std::fmt::Write;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
@@ -35,13 +36,18 @@ fn help_of(words: &[&str]) -> String {
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let listed = listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
     let below = String::from_iter(listed.map(|name| help_of(&[words, &[name]].concat())));
-    let help = String::from_iter(help.lines().flat_map(|line| [line.trim_end(), "\n"]));
-    format!("$ cryptfs {}\n{help}\n{below}", line.join(" "))
+    format!("$ cryptfs {}\n{}\n{below}", line.join(" "), trimmed(&help))
+}
+
+fn trimmed(text: &str) -> String {
+    text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
 #[test]
 fn the_help_is_as_recorded() {
-    assert_recorded("help.txt", &help_of(&[]));
+    let mut helper = Command::new(env!("CARGO_BIN_EXE_cryptfs"));
+    let helper = trimmed(&helper.arg0("mount.cryptfs").arg("--help").env_clear().succeeds());
+    assert_recorded("help.txt", &format!("{}$ mount.cryptfs --help\n{helper}", help_of(&[])));
 }
 
 /// Puts the type in place of each value that depends on the run, the storage or the wording.
