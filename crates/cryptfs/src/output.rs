@@ -18,9 +18,9 @@ pub fn is_quiet() -> bool {
     QUIET.load(Relaxed)
 }
 
-/// Leaves out notes, progress and confirmations from now on, or not.
-pub fn set_quiet(quiet: bool) {
-    QUIET.store(quiet, Relaxed);
+/// If `asked`, leaves out notes, progress and confirmations from now on.
+pub fn be_quiet(asked: bool) {
+    QUIET.fetch_or(asked, Relaxed);
 }
 
 /// `text` on one line, with what a terminal would obey, and bytes that are not UTF-8, spelt out.

@@ -18,6 +18,7 @@ pub use crate::fuse::{Oversight, Site, serve};
 pub use crate::residue::without_residue;
 use crate::sys::names::RenameFlags;
 pub use crate::sys::process::is_pending;
+pub use crate::sys::status::device_of;
 pub use crate::sys::{IS_LINUX, attributes, contents, errno, inode, names};
 use crate::tree::{Access, NodeId, Tree};
 use crate::{Layer, Mount, disk, sys};

@@ -73,6 +73,9 @@ fn eintr_from_the_lower_file_system_never_reaches_a_program() {
             if counted.fetch_add(1, Ordering::Relaxed) % 7 < 3 { Err(Errno::INTR.into()) } else { Ok(()) }
         });
         let (_top, view) = mount(&middle, false, |_| Ok(()));
+        // The workspace's build has this feature, which the examples must do without.
+        #[cfg(feature = "internal")]
+        assert!(wrapfs::internal::is_shared(&_top));
 
         // These calls, unlike the standard library's, do not retry by themselves.
         use rustix::fs::{Mode, OFlags, fsync, mkdir, open, rename, unlink};

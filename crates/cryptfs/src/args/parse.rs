@@ -79,6 +79,6 @@ pub fn parse() -> Result<Command, ExitCode> {
         let _ = io::stderr().write_all(text.as_bytes());
         ExitCode::from(advice::USAGE)
     })?;
-    output::set_quiet(line.quiet);
+    output::be_quiet(line.quiet);
     Ok(line.command)
 }

@@ -31,7 +31,7 @@ pub fn definition() -> clap::Command {
 /// The arguments of the command that `arguments` stand for. Ends the process if there is nothing to do.
 pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     let Some(call) = Call::recognise(&arguments)? else { return Ok(arguments) };
-    output::set_quiet(call.quiet);
+    output::be_quiet(call.quiet);
     if call.view.starts_with("/dev/fd") {
         // `mount.fuse3` has mounted already, and has left this process no right to undo that.
         return Err(usage(
@@ -47,7 +47,6 @@ pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     // The caller parses the line again, and reports a bad value.
     let matches = Mount::augment_args(clap::Command::new(PROGRAM)).try_get_matches_from(&line[1..]);
     let Ok(mount) = matches.and_then(|matches| Mount::from_arg_matches(&matches)) else { return Ok(line) };
-    line.splice(1..1, call.quiet.then(|| "--quiet".into()));
     if call.fake {
         std::process::exit(0);
     }

@@ -55,5 +55,5 @@ fn failure(cause: &str) -> Error {
     } else {
         "mount again and answer within 90 seconds, or give the option passphrase-file=FILE"
     };
-    crate::error::failure(format!("got no passphrase from {PROGRAM}: {}", escape(cause)), hint)
+    error::failure(format!("got no passphrase from {PROGRAM}: {}", escape(cause)), hint)
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, iter};
 
 use rustix::fs::makedev;
+use wrapfs::internal::device_of;
 
-use super::os::kernel_mounts::device_of;
 use super::process::own_pid;
 use super::{numbered_entries, process_status};
 use crate::output::escape;
@@ -108,7 +108,9 @@ impl Place<'_> {
     pub fn holds_target_of(self, link: &Path) -> bool {
         match self {
             Self::Folder(folder) => fs::read_link(link).is_ok_and(|target| target.starts_with(folder)),
-            Self::Device(device) => device_of(link).is_ok_and(|found| found == device),
+            Self::Device(device) => {
+                device_of(link).is_ok_and(|(major, minor)| makedev(major, minor) == device)
+            }
         }
     }
 

@@ -102,10 +102,7 @@ impl<'a> Shell<'a> {
     }
 
     pub fn run_with(&self, line: &str, input: impl AsRef<[u8]>) -> Outcome {
-        let mut child = self.command(line).stdin(Stdio::piped()).spawn().unwrap();
-        // A command that fails early does not read.
-        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
-        child.wait_with_output().unwrap().into()
+        Outcome::fed(&mut self.command(line), input)
     }
 
     /// Checks that `line` is refused, in `words`, before any secret is read and with nothing changed.
@@ -181,6 +178,14 @@ impl From<Output> for Outcome {
 impl Outcome {
     pub fn of(command: &mut Command) -> Self {
         command.output().unwrap().into()
+    }
+
+    /// With `input` in a pipe that is then closed.
+    pub fn fed(command: &mut Command, input: impl AsRef<[u8]>) -> Self {
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        // A command that fails early does not read.
+        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+        child.wait_with_output().unwrap().into()
     }
 
     #[track_caller]

@@ -1,8 +1,6 @@
 //! The calls that SiriKali 1.8.6 makes from our back-end file, as its `engines.cpp` and `siritask.cpp` build them.
 
 use std::fs;
-use std::io::Write;
-use std::process::Stdio;
 
 use serde_json::Value;
 use test_support::{PASSPHRASE, Run};
@@ -62,13 +60,9 @@ fn arguments(shell: &Shell, structure: &str, choices: &Choices) -> Vec<String> {
 /// It makes both folders, writes the password with no line end, closes the pipe and waits for the output's end.
 fn call(shell: &Shell, structure: &str, choices: &Choices, password: &str) -> Outcome {
     [DIR, VIEW].iter().for_each(|folder| fs::create_dir_all(shell.path(folder)).unwrap());
-    let mut command = shell.command("");
-    command.args(arguments(shell, &text(field(structure)), choices)).stdin(Stdio::piped());
-    let mut child = command.spawn().unwrap();
     let typed = text(field("passwordFormat")).replace("%{password}", password);
     assert!(!typed.ends_with('\n'));
-    child.stdin.take().unwrap().write_all(typed.as_bytes()).unwrap();
-    child.wait_with_output().unwrap().into()
+    Outcome::fed(shell.command("").args(arguments(shell, &text(field(structure)), choices)), typed)
 }
 
 fn mount(shell: &Shell, choices: &Choices, password: &str) -> Outcome {

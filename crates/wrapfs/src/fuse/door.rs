@@ -4,8 +4,9 @@ use std::io::Result;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::sys::errno::NO_KEY;
 use rustix::io::Errno;
+
+use crate::sys::errno::NO_KEY;
 
 const LOCKED: u8 = 1;
 const ENDING: u8 = 2;

@@ -35,9 +35,7 @@ impl Weight {
     pub(super) fn of_transfer(len: usize) -> Self {
         if len >= 128 << 10 { Self::Heavy } else { Self::Blocking }
     }
-}
 
-impl Weight {
     /// How many requests in a row must have been waiting already, for another thread to be worth
     /// waking. One program alone causes short queues, as it does not wait for every answer.
     fn patience(self) -> u32 {

@@ -20,6 +20,12 @@ use rustix::io::{Errno, Result};
 pub use self::os::{IS_LINUX, attributes, contents, inode, names};
 pub(crate) use self::os::{SLEEPLESS_CLOCK, fanotify, locks, status, storage, thread};
 
+/// Counts of the kernel's pages.
+pub(crate) struct CacheState {
+    pub(crate) cached: u64,
+    pub(crate) dirty: u64,
+}
+
 /// A view relies on how Linux caches, orders and locks, and no twin makes up for that.
 pub(crate) fn check_can_serve() -> io::Result<()> {
     const REFUSAL: &str = "mounting needs Linux; mount the folder on a Linux machine";

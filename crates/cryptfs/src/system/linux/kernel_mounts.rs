@@ -3,7 +3,6 @@
 use std::io;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 use rustix::mount::{self, UnmountFlags};
 
 use crate::error::{Context, Result};
@@ -12,13 +11,6 @@ use crate::error::{Context, Result};
 pub fn table() -> Result<Vec<u8>> {
     let path = Path::new("/proc/self/mountinfo");
     std::fs::read(path).context("read", path)
-}
-
-/// Asked for nothing, the kernel gives the device without waiting for a server or daemon, even in another
-/// user's FUSE mount.
-pub fn device_of(path: &Path) -> io::Result<u64> {
-    let found = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
-    Ok(makedev(found.stx_dev_major, found.stx_dev_minor))
 }
 
 /// Needs root. `lazily` takes it from under the programs inside it.

@@ -10,10 +10,6 @@ pub fn table() -> Result<Vec<u8>> {
     Ok(Vec::new())
 }
 
-pub fn device_of(_: &Path) -> io::Result<u64> {
-    needs_linux()
-}
-
 pub fn unmount(_: &Path, _lazily: bool) -> io::Result<()> {
     needs_linux()
 }

@@ -32,15 +32,19 @@ fn unpack(shell: &Shell, name: &str) {
     shell.program("tar -xzp --numeric-owner --xattrs --xattrs-include=* -f").arg(archive).succeeds();
 }
 
-/// Runs `test` on each cipher's archive, with the records of its user.
+/// Unpacks a cipher's archive, and takes on the records of its user.
+fn unpack_volume(shell: &Shell, name: &str) {
+    unpack(shell, name);
+    shell.program("cp -r state").arg(shell.sandbox.folder(shell.sandbox.home().join(".local"))).succeeds();
+}
+
+/// Runs `test` on each cipher's archive.
 fn with_each_volume(test: impl Fn(&Shell)) {
     as_root(|shell| {
         for name in [AEGIS, XCHACHA] {
             println!("{name}");
             shell.program("find -mindepth 1 -delete").succeeds();
-            unpack(shell, name);
-            let state = shell.sandbox.folder(shell.sandbox.home().join(".local"));
-            shell.program("cp -r state").arg(state).succeeds();
+            unpack_volume(shell, name);
             test(shell);
         }
     });

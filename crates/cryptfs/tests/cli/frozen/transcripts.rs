@@ -11,8 +11,8 @@ use std::{env, fs};
 use serde_json::Value;
 use test_support::Run;
 
-use super::{AEGIS, unpack};
-use crate::offline::sample::{flip, stored};
+use super::{AEGIS, unpack_volume};
+use crate::offline::sample::{chmod, flip, stored};
 use crate::shell::{Shell, as_root};
 
 #[track_caller]
@@ -92,11 +92,7 @@ fn record(shell: &Shell, transcript: &mut String, line: &str) {
 #[test]
 fn the_json_is_as_recorded() {
     as_root(|shell| {
-        unpack(shell, AEGIS);
-        shell
-            .program("cp -r state")
-            .arg(shell.sandbox.folder(shell.sandbox.home().join(".local")))
-            .succeeds();
+        unpack_volume(shell, AEGIS);
         let transcript = &mut String::new();
         for line in [
             "status --json",
@@ -111,7 +107,7 @@ fn the_json_is_as_recorded() {
             record(shell, transcript, line);
         }
         shell.ok("mount volume view -o allow_granted,noexec --idle 15m --expire 8h --ciphertext sealed");
-        fs::set_permissions(shell.path("view"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        chmod(shell.path("view"), 0o755);
         shell.ok("grant view --user nobody --read-only --for 1h");
         shell.read("view/twin");
         record(shell, transcript, "status view --json --requests");

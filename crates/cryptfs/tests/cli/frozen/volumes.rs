@@ -3,8 +3,9 @@
 use std::fs;
 
 use super::with_each_volume;
+use crate::keys::plugin;
 use crate::offline::sample::{Snapshot, assert_same, snapshot, through_mount, without_root};
-use crate::shell::{Outcome, Shell};
+use crate::shell::Shell;
 
 /// A flag that unlocks, for each slot in the header's order.
 const SLOTS: [&str; 10] = [
@@ -20,20 +21,14 @@ const SLOTS: [&str; 10] = [
     "--identity keys/share-age --key-file keys/share-file",
 ];
 const OTHER_SHARES: &str = "--key-file keys/share-file --passphrase-file keys/share-passphrase";
-
-/// With the plugin in reach, and its PIN on standard input.
-fn run(shell: &Shell, line: &str) -> Outcome {
-    let examples = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples");
-    if !examples.join("age-plugin-testtoken").exists() {
-        test_support::skip("the examples are not built; scripts/test builds them");
-    }
-    shell.write("pin", "1998\n");
-    Outcome::of(shell.command(line).env("PATH", examples).stdin(fs::File::open(shell.path("pin")).unwrap()))
-}
+const PIN: &str = "1998\n";
 
 fn assert_every_slot_opens(shell: &Shell) {
     for flags in SLOTS.iter().chain([&OTHER_SHARES]) {
-        assert_eq!(run(shell, &format!("cat volume merged/report.txt {flags}")).quiet_success(), "ours\n");
+        assert_eq!(
+            plugin::run(shell, &format!("cat volume merged/report.txt {flags}"), PIN).quiet_success(),
+            "ours\n"
+        );
     }
 }
 
@@ -55,6 +50,7 @@ fn it_shows_whole_through_a_mount_and_without_one() {
 #[test]
 fn every_slot_opens_it_and_so_does_the_recovery_key_alone() {
     with_each_volume(|shell| {
+        plugin::install(shell);
         assert_eq!(shell.read("volume/cryptfs.toml").matches("[[slot]]").count(), SLOTS.len());
         assert_every_slot_opens(shell);
         assert_eq!(shell.ok("key show-recovery volume"), shell.read("keys/recovery"));
@@ -69,12 +65,13 @@ fn every_slot_opens_it_and_so_does_the_recovery_key_alone() {
 #[test]
 fn it_takes_new_files_its_late_one_and_a_new_key() {
     with_each_volume(|shell| {
+        plugin::install(shell);
         shell.ok("import volume --retired");
         shell.ok("mount volume view");
         shell.write("view/merged/new", "new");
         shell.ok("unmount view");
         // This needs every slot's sealed recipient.
-        let rekeyed = run(shell, "rekey volume --passphrase-file keys/passphrase");
+        let rekeyed = plugin::run(shell, "rekey volume --passphrase-file keys/passphrase", PIN);
         assert_eq!(rekeyed.code, Some(0), "{rekeyed:#?}");
         assert_every_slot_opens(shell);
         shell.ok("export volume copy");

@@ -2,7 +2,7 @@
 
 mod commands;
 mod kinds;
-mod plugin;
+pub mod plugin;
 mod recover;
 mod threshold;
 mod trust;

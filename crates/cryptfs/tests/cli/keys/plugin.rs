@@ -1,8 +1,6 @@
 //! An age plugin's recipient, with the program in `examples`.
 
 use std::fs;
-use std::io::Write;
-use std::process::Stdio;
 
 use age_core::primitives::bech32_encode;
 use test_support::PASSPHRASE;
@@ -14,7 +12,7 @@ use crate::shell::{Outcome, Shell, as_root};
 const PROGRAM: &str = "age-plugin-testtoken";
 
 /// Puts the plugin into `bin`, and its identity into `token`. Gives its recipient.
-fn install(shell: &Shell) -> String {
+pub fn install(shell: &Shell) -> String {
     let built = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(PROGRAM);
     if !built.exists() {
         test_support::skip("the examples are not built; scripts/test builds them");
@@ -32,10 +30,9 @@ fn command(shell: &Shell, line: &str) -> std::process::Command {
     command
 }
 
-fn run(shell: &Shell, line: &str, input: &str) -> Outcome {
-    let mut child = command(shell, line).stdin(Stdio::piped()).spawn().unwrap();
-    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    child.wait_with_output().unwrap().into()
+/// Runs a command with the installed plugin in reach.
+pub fn run(shell: &Shell, line: &str, input: &str) -> Outcome {
+    Outcome::fed(&mut command(shell, line), input)
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rustix::fs::{self, FallocateFlags};
 use rustix::io::{Errno, Result};
 
 use crate::Settle;
-use crate::sys::check;
+use crate::sys::{CacheState, check};
 
 /// Leaves the size as it is.
 pub(crate) fn reserve(file: BorrowedFd<'_>, range: Range<u64>) -> Result<()> {
@@ -44,12 +44,6 @@ pub(crate) fn settle(file: BorrowedFd<'_>, range: Range<u64>, how: Settle) -> Re
     let len = (range.end - range.start).try_into().map_err(|_| Errno::FBIG)?;
     // SAFETY: the call takes integers only.
     check(unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, flags) }).map(drop)
-}
-
-/// Counts of the kernel's pages.
-pub(crate) struct CacheState {
-    pub(crate) cached: u64,
-    pub(crate) dirty: u64,
 }
 
 /// What the kernel's cache holds of a range that is not empty. Needs Linux 6.5.

@@ -22,8 +22,9 @@ pub(crate) fn at(folder: BorrowedFd<'_>, name: &OsStr, is_fresh: bool) -> Result
         .map(convert)
 }
 
-/// The major and minor number. Sends no request to a view, so it works before the session runs.
-pub(crate) fn device_of(path: &Path) -> Result<(u32, u32)> {
+/// The major and minor number. Asked for nothing, the kernel gives them without waiting for a server or daemon. So
+/// this works before a view's session runs, and in another user's FUSE mount.
+pub fn device_of(path: &Path) -> Result<(u32, u32)> {
     let status = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
     Ok((status.stx_dev_major, status.stx_dev_minor))
 }

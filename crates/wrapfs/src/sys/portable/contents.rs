@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use rustix::io::{Errno, Result};
 
 use crate::Settle;
+use crate::sys::CacheState;
 
 /// `posix_fallocate` would change the size.
 pub(crate) fn reserve(_: BorrowedFd<'_>, _: Range<u64>) -> Result<()> {
@@ -27,12 +28,6 @@ pub fn sync_storage(_: BorrowedFd<'_>) -> Result<()> {
 
 pub(crate) fn settle(file: BorrowedFd<'_>, _: Range<u64>, _: Settle) -> Result<()> {
     rustix::fs::fsync(file)
-}
-
-/// Counts of the kernel's pages.
-pub(crate) struct CacheState {
-    pub(crate) cached: u64,
-    pub(crate) dirty: u64,
 }
 
 pub(crate) fn cache_state(_: BorrowedFd<'_>, _: Range<u64>) -> Result<CacheState> {

@@ -18,7 +18,7 @@ pub(crate) fn at(folder: BorrowedFd<'_>, name: &OsStr, _is_fresh: bool) -> Resul
 }
 
 /// `stat` would wait for a view that nobody serves yet.
-pub(crate) fn device_of(_: &Path) -> Result<(u32, u32)> {
+pub fn device_of(_: &Path) -> Result<(u32, u32)> {
     Err(Errno::NOTSUP)
 }
 
