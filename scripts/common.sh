@@ -108,29 +108,68 @@ release_binary() {
         echo "$(target_folder)/release/cryptfs"
 }
 
+# Builds the test program $1, and prints its path. Further arguments go to `cargo test`. Needs jq.
+test_program() {
+    in_project cargo test --locked --test "$@" --no-run --message-format json-render-diagnostics |
+        jq -ser --arg name "$1" 'map(select(.target.name == $name).executable) | last'
+}
+
 # Builds one of the command's test programs as a release, and prints its path. Needs jq.
 release_tests() {
-    in_project cargo test --locked --release -p cryptfs --test "$1" --no-run --message-format json-render-diagnostics |
-        jq -ser --arg name "$1" 'map(select(.target.name == $name).executable) | last'
+    test_program "$1" --release -p cryptfs
 }
 
 # The servers and clients that tests start on loopback. None of these packages starts a service.
 network_packages=(glusterfs-client:glusterfs glusterfs-common:glusterfsd iproute2:ip
     'openssh-sftp-server:/usr/lib*/*ssh/sftp-server' sshfs:sshfs)
 
+# Debian 12's kernels, which tests boot in a guest.
+# shellcheck disable=SC2034
+stock_kernels=(6.1 6.12)
+guest_packages=(dosfstools:mkfs.vfat e2fsprogs:mkfs.ext4 kmod:depmod qemu-system-x86:qemu-system-x86_64)
+
+has_stock_kernels() {
+    grep -qsx VERSION_CODENAME=bookworm /etc/os-release && [[ $(uname -m) == x86_64 ]]
+}
+
+kernel_folder() {
+    echo "$(target_folder)/suites/linux-$1"
+}
+
+# Unpacks the latest point release of the stock kernel $1, with a BusyBox to start it, unless one is there.
+ensure_kernel() {
+    local folder metapackage=linux-image-$1-amd64 package
+    folder=$(kernel_folder "$1")
+    [[ -e $folder ]] && return
+    has_stock_kernels || die "the stock kernels come from apt, so this needs Debian 12 on x86-64"
+    [[ $1 == 6.1 ]] && metapackage=linux-image-amd64
+    # The package's name changes with each point release, and Debian drops the old ones.
+    as_root apt-get update -qq </dev/null >&2 || true
+    package=$(LC_ALL=C apt-cache depends "$metapackage" | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p')
+    [[ $package == linux-image-$1.* ]] || die "apt has no Linux $1; add bookworm-security to its sources"
+    unpack_packages "$folder.new" "$package" busybox-static
+    # The guest has no use for the drivers of real hardware, which are most of the package.
+    find "$folder.new"/lib/modules/*/kernel/drivers -mindepth 1 -maxdepth 1 ! -name block ! -name virtio -exec rm -r {} +
+    depmod --basedir "$folder.new" "${package#linux-image-}"
+    mv -T -- "$folder.new" "$folder"
+}
+
 ensure_test_packages() {
-    local for_pam_mount=()
+    local for_pam_mount=() for_guests=()
     if command -v apt-get >/dev/null; then
         for_pam_mount=('libcryptsetup12:/usr/lib/*/libcryptsetup.so.12' 'libhx32:/usr/lib/*/libHX.so.32'
             'libxml2:/usr/lib/*/libxml2.so.*')
     fi
+    if has_stock_kernels; then
+        for_guests=("${guest_packages[@]}")
+    fi
     ensure_packages acl:setfacl binutils:strip bsdutils:script btrfs-progs:mkfs.btrfs dpkg-dev:dpkg-shlibdeps \
         e2fsprogs:mkfs.ext4 \
-        exfat-fuse:mount.exfat-fuse exfatprogs:mkfs.exfat git:git gocryptfs:gocryptfs \
+        exfat-fuse:mount.exfat-fuse exfatprogs:mkfs.exfat git:git gocryptfs:gocryptfs jq:jq \
         libacl1-dev:/usr/include/sys/acl.h libpam0g-dev:/usr/include/security/pam_modules.h make:make mount:mount \
         openssh-client:ssh-keygen pamtester:pamtester python3:python3 rclone:rclone rsync:rsync sqlite3:sqlite3 strace:strace \
         syncthing:syncthing systemd:systemd-analyze util-linux:unshare util-linux-extra:fincore \
-        "${network_packages[@]}" "${for_pam_mount[@]}"
+        "${network_packages[@]}" "${for_pam_mount[@]}" "${for_guests[@]}"
     ensure_venv_support
 }
 

@@ -14,7 +14,7 @@ use std::{env, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::{Sandbox, namespace, skip};
+use crate::{Sandbox, namespace, scaled, skip};
 
 const SCRATCH_VAR: &str = "CRYPTFS_TEST_SCRATCH";
 const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
@@ -35,6 +35,7 @@ pub fn sandbox(cryptfs: impl AsRef<Path>, body: impl FnOnce(&Sandbox)) {
 
 /// Like [`sandbox`], with another time limit.
 pub fn sandbox_within(limit: Duration, cryptfs: impl AsRef<Path>, body: impl FnOnce(&Sandbox)) {
+    let limit = scaled(limit);
     let thread = thread::current();
     let test = thread.name().expect("the test runner names a test's thread after the test");
     let Some(scratch) = env::var_os(SCRATCH_VAR) else {

@@ -23,6 +23,7 @@
 mod command;
 mod daemon;
 mod gocryptfs;
+mod guest;
 mod isolate;
 mod mounts;
 mod namespace;
@@ -36,6 +37,7 @@ mod wait;
 pub use command::Run;
 pub use daemon::{Daemon, Paused, Thread};
 pub use gocryptfs::{GocryptfsView, GocryptfsVolume, gocryptfs_program};
+pub use guest::{Guest, Sysctl, in_guest, scaled};
 pub use isolate::{sandbox, sandbox_within};
 pub use mounts::is_mounted;
 pub use scratch::{PASSPHRASE, Sandbox};

@@ -4,11 +4,13 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::scaled;
+
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 fn poll(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + scaled(PATIENCE);
     while !condition() {
         if Instant::now() > deadline {
             return false;
@@ -21,7 +23,7 @@ fn poll(mut condition: impl FnMut() -> bool) -> bool {
 /// Waits until `condition` holds, and panics with `what` if it never does.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
-    assert!(poll(condition), "waited {PATIENCE:?} in vain until {what}");
+    assert!(poll(condition), "waited {:?} in vain until {what}", scaled(PATIENCE));
 }
 
 /// Waits until `observe` gives `expected`, and panics with its last answer if it never does.
@@ -29,5 +31,5 @@ pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
 pub fn eventually_eq<T: Debug + PartialEq>(mut observe: impl FnMut() -> T, expected: T) {
     let mut last = None;
     let seen = poll(|| *last.insert(observe()) == expected);
-    assert!(seen, "waited {PATIENCE:?} for {expected:?}, and last saw {:?}", last.unwrap());
+    assert!(seen, "waited {:?} for {expected:?}, and last saw {:?}", scaled(PATIENCE), last.unwrap());
 }

@@ -1,0 +1,9 @@
+//! Tests of what differs between kernels. They run on the host, and on each stock kernel in a guest.
+//!
+//! `selection.txt` names the tests of other programs that the guests run too.
+
+#[path = "../mount/common.rs"]
+#[expect(dead_code, unused_macros, reason = "the tests through mounts use the rest")]
+mod common;
+
+mod first_use;
