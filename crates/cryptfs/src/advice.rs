@@ -204,6 +204,10 @@ pub fn for_io(error: &io::Error) -> &'static str {
         ErrorKind::PermissionDenied => "check the owner and permissions",
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space, then try again",
         ErrorKind::ReadOnlyFilesystem => "name a place that can be written to",
+        ErrorKind::OutOfMemory => "close other programs, or raise the limit on memory (`ulimit -v`)",
+        ErrorKind::WouldBlock => {
+            "try again; if it stays, end other programs, or raise the limit on processes (`ulimit -u`, TasksMax)"
+        }
         ErrorKind::NotConnected => "a mount on this path has lost its daemon: unmount that first",
         _ => "remove the cause, then try again",
     }
@@ -225,6 +229,9 @@ pub fn for_warning(warning: &Warning) -> &'static str {
             "run `cryptfs key merge`; until then, a slot that only a copy has opens with --header and that copy's path"
         }
         OtherHeader(_) => OTHER_HEADER,
+        Unwatched { .. } => {
+            "they are slower, and outside changes take a second to show; root can raise a limit with sysctl"
+        }
         MountedElsewhere { .. } => "use that view; or unmount it, and log in again",
         LittleMemory { .. } => "use a long passphrase, or make the volume again with 256 MiB free",
         ReadOnlyStorage(_) => "pass -o ro to say that this is meant",

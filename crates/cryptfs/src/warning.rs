@@ -31,6 +31,7 @@ pub enum Warning<'a> {
     CoverHidesCiphertext(&'a Path),
     CiphertextShutToRoot(&'a Path),
     KeyMaySwap,
+    Unwatched { folders: usize, why: &'a str },
     NewFilesAreOwners { owner: u32 },
     ModesKeepOut(&'a Path),
     AlsoClearAt(&'a Path),
@@ -67,6 +68,9 @@ impl fmt::Display for Warning<'_> {
                     "the header {} has conflict copies, whose slots may differ: {names}",
                     escape(header)
                 )
+            }
+            Self::Unwatched { folders, why } => {
+                write!(f, "{folders} of the folders in use cannot be watched for changes, because {why}")
             }
             Self::OtherHeader(paths) => {
                 write!(f, "another volume's header is named like a conflict copy: {}", file_names(paths))

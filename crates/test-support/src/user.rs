@@ -27,7 +27,7 @@ impl User {
     }
 
     /// A real account, because fusermount3 refuses a user ID that has no name.
-    fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         let accounts = fs::read_to_string("/etc/passwd").unwrap();
         let mut rows = accounts.lines().map(|line| line.split(':').collect::<Vec<_>>());
         let Some(row) = rows.find(|row| row[0] == name) else {

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -13,6 +13,7 @@ pub use crate::disk::{Identity, Status, is_one_inode};
 pub use crate::fuse::controls::{Controls, Served};
 pub use crate::fuse::gate::{Gate, Pass, Right};
 pub use crate::fuse::meter::Reading;
+pub use crate::fuse::threads::call_roll;
 pub use crate::fuse::usage::Pauses;
 pub use crate::fuse::{Oversight, Site, serve};
 pub use crate::residue::without_residue;
@@ -21,6 +22,7 @@ pub use crate::sys::process::is_pending;
 pub use crate::sys::status::device_of;
 pub use crate::sys::{IS_LINUX, attributes, contents, errno, inode, names};
 use crate::tree::{Access, NodeId, Tree};
+pub use crate::watch::{Coverage, Unwatched};
 use crate::{Layer, Mount, disk, sys};
 
 /// A device and a number that no other inode has while this one is open, also where inode numbers repeat.
@@ -40,17 +42,9 @@ pub fn keep_heaps_small() {
     sys::process::keep_heaps_small();
 }
 
-/// The open `/dev/fuse`, for a second process that ends the connection when this one dies.
-///
-/// The kernel does that by itself once every thread has gone. But a thread that is dropping the
-/// kernel's caches cannot be killed, and may wait for a request that nobody answers any more.
-pub fn connection(mount: &Mount) -> BorrowedFd<'_> {
-    mount.connection.as_fd()
-}
-
 /// Whether the mount runs as with [`MountOptions::shared`](crate::MountOptions::shared).
 pub fn is_shared(mount: &Mount) -> bool {
-    mount.shared
+    matches!(mount.controls.coverage(), Coverage::Nothing(_))
 }
 
 /// Makes the calls that a mount would make in the root of a lower folder, one request at a time.

@@ -1,11 +1,12 @@
 //! Hears of changes that other programs make in the lower folders, where [`fanotify`] tells of them.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use parking_lot::Mutex;
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use crate::StoredName;
 use crate::sys::fanotify;
@@ -38,6 +39,49 @@ pub(crate) enum Event {
     Unclear { folder: WatchId },
     /// The queue overflowed, and events were lost.
     Lost,
+}
+
+/// Why changes in a lower folder are not heard of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unwatched {
+    /// The mount's options ask for shared mode.
+    Asked,
+    /// Other machines, or a FUSE daemon, can change it without the kernel.
+    Remote,
+    /// fanotify has refused.
+    Refused(Errno),
+}
+
+/// How much of the lower folder is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Coverage {
+    All,
+    /// `why` is that of the latest folder to be left out.
+    AllBut {
+        folders: usize,
+        why: Unwatched,
+    },
+    /// The mount runs in shared mode.
+    Nothing(Unwatched),
+}
+
+impl fmt::Display for Unwatched {
+    /// A clause that follows "because".
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match *self {
+            Self::Asked => "the mount's options ask for it",
+            Self::Remote => "the storage is a network or FUSE file system",
+            Self::Refused(Errno::NOSPC) => "this user has reached the limit fs.fanotify.max_user_marks",
+            Self::Refused(Errno::MFILE) => "this user has reached the limit fs.fanotify.max_user_groups",
+            Self::Refused(Errno::XDEV) => "fanotify cannot watch this btrfs subvolume",
+            Self::Refused(Errno::NODEV | Errno::NOTSUP) => "fanotify cannot watch this file system",
+            Self::Refused(Errno::PERM | Errno::NOSYS | Errno::INVAL) => {
+                "the kernel or the container denies this user fanotify"
+            }
+            Self::Refused(errno) => return write!(f, "fanotify failed: {errno}"),
+        })
+    }
 }
 
 pub(crate) struct Watch {

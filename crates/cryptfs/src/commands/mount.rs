@@ -23,6 +23,7 @@ use crate::daemon::launch::{self, Starting};
 use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result};
 use crate::open::{self, Opened};
+use crate::system::mounts::MountEntry;
 use crate::system::process::{Process, own_pid};
 use crate::system::{self, fuse, mounts, namespace, paths};
 use crate::trust;
@@ -151,7 +152,20 @@ fn launch(plan: &Plan, mut terms: Terms, lower: OwnedFd, key: Key) -> Result<()>
         descriptors.extend(namespace::own().map_err(Error::NoNamespace)?);
         terms.private_device = Some(mounts::named_view(plan.dir.clone())?.device);
     }
-    daemon.finish(&terms, &key, &descriptors)
+    let started = daemon.finish(&terms, &key, &descriptors);
+    match terms.private_device {
+        Some(_) => {
+            started.and_then(|()| wrapfs::internal::call_roll(&plan.dir).context("mount on", &plan.dir))
+        }
+        None => started.inspect_err(|_| _ = clear_remains(plan)),
+    }
+}
+
+/// Takes away what a daemon has mounted that was killed while it started, or could start no `fusermount3`.
+fn clear_remains(plan: &Plan) -> Result<()> {
+    let is_ours = |view: &MountEntry| view.is_view_of(&plan.dir) && matches!(Daemon::of(view), Daemon::Dead);
+    mounts::view_at(&plan.view)?.filter(is_ours).as_ref().map(fuse::detach).transpose()?;
+    unmount::clear_ciphertext(|mount| mount.source == plan.dir)
 }
 
 /// The entries at the top of the lower folder that the header and its spare are reached through.

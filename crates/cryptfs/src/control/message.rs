@@ -106,6 +106,10 @@ pub struct Status {
     pub cipher: String,
     pub scope: String,
     pub shared: bool,
+    /// Why it runs in shared mode, or why some folders are not watched.
+    pub why_unwatched: Option<String>,
+    #[serde(default)]
+    pub unwatched_folders: usize,
     pub strict: bool,
     pub clear_files: ClearFiles,
     pub lower_deleted: bool,

@@ -3,8 +3,10 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use wrapfs::internal::{Oversight, Site, serve};
 use wrapfs::{Mount, MountOptions};
 
+use super::guard;
 use crate::error::{Context, Result};
 use crate::system::{fuse, mounts};
 
@@ -24,8 +26,10 @@ pub fn show(lower: &OwnedFd, dir: &Path, point: &Path) -> Result<Mount> {
     options.allow_other = fuse::may_allow_others();
     // A watch passes over the changes that this process makes, and here those are the ones that count.
     options.shared = true;
+    let oversight = Oversight { guard: Some(guard::start), ..Oversight::default() };
     lower
         .try_clone()
-        .and_then(|lower| wrapfs::mount(AsStored, lower, point, &options))
+        .and_then(|lower| serve(AsStored, lower, Site::Folder(point), &options, oversight))
+        .map(|(mount, _)| mount)
         .context("mount on", point)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cryptfs_volume::Key;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use wrapfs::internal::{Reading, Right};
+use wrapfs::internal::{Coverage, Reading, Right};
 
 use super::events::Post;
 use super::holder::{Holder, Login};
@@ -150,7 +150,15 @@ impl Desk {
         // A folder that was only moved still works. A network file system calls a deleted one stale.
         let links = rustix::fs::fstat(&self.lower).map(|status| status.st_nlink);
         let state = *self.custody.state.lock();
+        let (shared, unwatched_folders, why) = match self.view.controls().coverage() {
+            Coverage::All => (false, 0, None),
+            Coverage::AllBut { folders, why } => (false, folders, Some(why)),
+            Coverage::Nothing(why) => (true, 0, Some(why)),
+        };
         Status {
+            shared,
+            why_unwatched: why.map(|why| why.to_string()),
+            unwatched_folders,
             clear_files: ClearFiles::find(&self.lower, self.key.naming, &self.header_entries),
             lower_deleted: matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT)),
             locked: state.locked,

@@ -5,12 +5,11 @@
 //! for the daemon, both would stay for ever, with the key in memory and the volume claimed.
 //!
 //! The guard's standard input is the view's `/dev/fuse`, and its standard output is a pidfd of the
-//! daemon. It holds no key, and sleeps until the daemon dies.
+//! daemon. It writes a zero to its standard error once it is on guard. It holds no key,
+//! and sleeps until the daemon dies.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
-use std::os::unix::process::CommandExt;
-use std::process::Stdio;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -30,11 +29,12 @@ const REQUEST_ROOM: usize = 17 << 20;
 /// `FUSE_NOTIFY_RESEND`, of Linux 6.9: queues again what the daemon had read and not answered.
 const RESEND: i32 = 7;
 
-/// Starts the guard of the view with this connection and device number.
+/// Starts the guard of the view with this connection and device number, and returns once it is on guard.
 pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
     let mut command = own_program("guard");
-    command.arg(device.to_string()).process_group(0).stdin(connection.try_clone_to_owned()?);
-    command.stderr(Stdio::null()).stdout(pidfd::of_process(process::getpid())?);
+    command.arg(device.to_string()).stdin(connection.try_clone_to_owned()?);
+    let (mut word, stderr) = io::pipe()?;
+    command.stderr(stderr).stdout(pidfd::of_process(process::getpid())?);
     let (report, started) = mpsc::channel();
     // The guard is signalled when the thread that started it ends. This one ends only with the
     // daemon, and is never the one that is stuck.
@@ -50,14 +50,22 @@ pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
             Err(error) => drop(report.send(Err(error))),
         }
     })?;
-    started.recv().map_err(io::Error::other)?
+    started.recv().map_err(io::Error::other)??;
+    let mut first = [1];
+    match (word.read_exact(&mut first), first) {
+        (Ok(()), [0]) => Ok(()),
+        _ => Err(io::Error::other("the daemon's guard did not start")),
+    }
 }
 
 /// The guard's side. Returns when the daemon has gone.
 pub fn run(device: u64) -> Result<()> {
     let (connection, daemon) = (stdio::stdin(), stdio::stdout());
+    process::setsid().map_err(Error::system("detach the guard"))?;
+    let on_ready = || _ = rustix::io::write(stdio::stderr(), &[0]);
     // Without "cryptfs" in the name, so that killing daemons by name spares their guards.
-    signals::await_parents_death(daemon, c"wrapfs-guard").map_err(Error::system("watch the daemon"))?;
+    signals::await_parents_death(daemon, c"wrapfs-guard", on_ready)
+        .map_err(Error::system("watch the daemon"))?;
     if is_ready_within(daemon, Some(PAUSE)) {
         return Ok(());
     }

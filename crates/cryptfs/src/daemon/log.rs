@@ -46,9 +46,9 @@ pub struct Log(SyncSender<Item>);
 
 impl Log {
     /// Sends this process's `tracing` events to `destination`.
-    pub fn start(destination: Destination) -> Self {
+    pub fn start(destination: Destination) -> io::Result<Self> {
         let (queue, items) = mpsc::sync_channel(BACKLOG);
-        std::thread::spawn(move || write_out(items, destination));
+        std::thread::Builder::new().spawn(move || write_out(items, destination))?;
         let _ = tracing::subscriber::set_global_default(Collector {
             queue: queue.clone(),
             said: Mutex::default(),
@@ -59,7 +59,7 @@ impl Log {
                 tracing::error!("bug at {}", panic.location().map(ToString::to_string).unwrap_or_default());
             }));
         }
-        Self(queue)
+        Ok(Self(queue))
     }
 }
 

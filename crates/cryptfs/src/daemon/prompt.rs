@@ -40,12 +40,16 @@ impl Prompt {
         child.arg(self.device.to_string()).arg("--").arg(&self.command);
         child.stdin(Stdio::null()).stdout(Stdio::null());
         let is_showing = self.is_showing.clone();
-        std::thread::spawn(move || {
+        let started = std::thread::Builder::new().spawn(move || {
             if !child.status().is_ok_and(|status| status.success()) {
                 tracing::warn!("the command of --on-timeout did not unlock the view");
             }
             is_showing.store(false, Ordering::SeqCst);
         });
+        if let Err(error) = started {
+            tracing::warn!(%error, "could not start the command of --on-timeout");
+            self.is_showing.store(false, Ordering::SeqCst);
+        }
     }
 }
 

@@ -50,7 +50,8 @@ impl Setup<'_> {
         (signals | Signal::SIGXFSZ).thread_block().map_err(Error::system("block signals"))?;
         internal::keep_heaps_small();
         let plan = self.plan;
-        let log = Log::start(if plan.foreground { Destination::StandardError } else { Destination::Syslog });
+        let destination = if plan.foreground { Destination::StandardError } else { Destination::Syslog };
+        let log = Log::start(destination).map_err(Error::system("start the daemon"))?;
         let (post, inbox) = events::channel().map_err(Error::system("start the daemon"))?;
         let alarm = Alarm::new().map_err(Error::system("start the daemon"))?;
         let custody = Arc::<Custody>::default();
@@ -71,7 +72,7 @@ impl Setup<'_> {
             Some(device) => device,
             None => mounts::view_at(&plan.view)?.ok_or_else(|| Error::NotAView(plan.view.clone()))?.device,
         };
-        let server = Arc::new(self.announce(&mount, device)?);
+        let server = Arc::new(self.announce(device)?);
         let mut keeper = Keeper {
             view,
             custody: custody.clone(),
@@ -86,7 +87,7 @@ impl Setup<'_> {
 
         let is_private = self.terms.private_device.is_some();
         let desk = Desk {
-            status: self.status(internal::is_shared(&mount)),
+            status: self.status(),
             volume: self.volume(device).context("examine", &plan.dir)?,
             scope: self.terms.scope,
             allows_others: plan.options.settings().allow_other,
@@ -101,9 +102,10 @@ impl Setup<'_> {
         };
         let mount = Arc::new(mount);
         let (listening, serving, unmounted) = (server.clone(), mount.clone(), post.clone());
-        thread::spawn(move || listening.run(desk));
-        thread::spawn(move || unmounted.send(Event::Unmounted(serving.wait())));
-        thread::spawn(move || signals.wait().map(|_| post.send(Event::StopAsked)));
+        spawn(move || listening.run(desk))?;
+        spawn(move || _ = signals.wait().map(|_| post.send(Event::StopAsked)))?;
+        // Last, since it keeps the mount from being dropped.
+        spawn(move || unmounted.send(Event::Unmounted(serving.wait())))?;
 
         made.iter_mut().for_each(TrialFolders::keep);
         tracing::info!("mounted {} on {}", plan.dir.display(), plan.view.display());
@@ -139,29 +141,30 @@ impl Setup<'_> {
         };
         let gate = || -> Arc<dyn internal::Gate> { Arc::new(Gate::new(custody.list.clone())) };
         let gate = self.plan.options.has_gate(self.terms.scope).then(gate);
-        let oversight = Oversight { gate, minds_pauses: self.terms.idle.is_some() };
+        let oversight =
+            Oversight { gate, minds_pauses: self.terms.idle.is_some(), guard: Some(guard::start) };
         layer.mount(self.lower.try_clone()?, site, &settings, oversight)
     }
 
-    /// Makes the new mount known to its guard, to rivals and to commands.
-    fn announce(&self, mount: &wrapfs::Mount, device: u64) -> Result<Server> {
+    /// Makes the new mount known to rivals and to commands.
+    fn announce(&self, device: u64) -> Result<Server> {
         let dir = &self.plan.dir;
-        guard::start(internal::connection(mount), device)
-            .map_err(Error::system("start the daemon's guard"))?;
         for mark in self.terms.header_mark.into_iter().chain([self.key.mark]) {
             Claim::new(&self.lower, mark).advertise(device, dir).context("lock", dir)?;
         }
         Server::bind(device).map_err(Error::system("open the control socket"))
     }
 
-    fn status(&self, shared: bool) -> Status {
+    fn status(&self) -> Status {
         Status {
             lower: self.plan.dir.clone().into(),
             name: self.terms.name.clone(),
             format: self.key.format.into(),
             cipher: self.key.cipher.into(),
             scope: self.terms.scope.name().into(),
-            shared,
+            shared: false,
+            why_unwatched: None,
+            unwatched_folders: 0,
             strict: self.plan.options.is_strict(),
             clear_files: ClearFiles::default(),
             lower_deleted: false,
@@ -191,6 +194,10 @@ impl Setup<'_> {
             locked: false,
         })
     }
+}
+
+fn spawn(run: impl FnOnce() + Send + 'static) -> Result<()> {
+    thread::Builder::new().spawn(run).map(drop).map_err(Error::system("start the daemon"))
 }
 
 fn ending_signals() -> SigSet {

@@ -71,7 +71,7 @@ fn users_may_allow_others() -> bool {
 pub fn is_disconnected(point: &Path) -> bool {
     let (point, (send, answer)) = (point.to_owned(), mpsc::channel());
     // A daemon that is suspended would hold the caller for ever.
-    thread::spawn(move || send.send(rustix::fs::statfs(&point).err()));
+    let _ = thread::Builder::new().spawn(move || send.send(rustix::fs::statfs(&point).err()));
     matches!(answer.recv_timeout(Duration::from_secs(2)), Ok(Some(Errno::NOTCONN | Errno::CONNABORTED)))
 }
 

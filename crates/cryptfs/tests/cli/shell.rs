@@ -49,7 +49,12 @@ impl<'a> Shell<'a> {
 
     /// Runs `work` as an ordinary user, in that user's folder.
     pub fn as_user<T: Send>(&self, work: impl FnOnce(&Shell) -> T + Send) -> T {
-        User::nobody().run(|| work(&Shell::new(self.sandbox, "user")))
+        self.as_other(&User::nobody(), work)
+    }
+
+    /// The same for a test that needs an account of its own.
+    pub fn as_other<T: Send>(&self, user: &User, work: impl FnOnce(&Shell) -> T + Send) -> T {
+        user.run(|| work(&Shell::new(self.sandbox, "user")))
     }
 
     pub fn is_root(&self) -> bool {

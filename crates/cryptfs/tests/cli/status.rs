@@ -23,6 +23,7 @@ fn it_describes_each_view() {
         let expected = json!({
             "view": view, "lower": lower, "user": "root", "uid": 0, "state": "mounted", "pid": pid,
             "cipher": "aegis-256", "scope": "user", "options": ["rw", "nosuid", "nodev", "strict"], "shared": true,
+            "shared_because": "the mount's options ask for it",
             "format": "cryptfs", "warnings": [], "name": null, "ciphertext": null, "idle_seconds": null, "expires": null,
             "access": [{ "kind": "user", "id": 0, "name": "root", "granted": false, "read_only": false, "until": null }],
         });
@@ -31,7 +32,7 @@ fn it_describes_each_view() {
         let expected = format!(
             "{view}\n  lower:   {lower}\n  user:    root\n  state:   mounted\n  pid:     {pid}\n  \
              format:  cryptfs\n  cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n  \
-             access:  user root has the key\n"
+             because: the mount's options ask for it\n  access:  user root has the key\n"
         );
         assert_eq!(shell.ok("status"), expected);
 

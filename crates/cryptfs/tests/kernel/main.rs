@@ -7,3 +7,4 @@
 mod common;
 
 mod first_use;
+mod unwatched;

@@ -73,6 +73,8 @@ impl<L: Layer> Filesystem for Server<L> {
             if !self.is_writeback(request, handle, &changes) {
                 return self.admitted(handle.map_or(writer(request), Asker::Handle), change);
             }
+            // Each write moves the stored time, and the kernel may have sent its own without waiting for them.
+            self.barrier.await_arrived(&[id(node)]);
             // Cached, the answer would let writes past a shut door.
             change().map(|entry| Entry { volatile: entry.volatile || !self.door.is_open(), ..entry })
         });
@@ -187,9 +189,13 @@ impl<L: Layer> Filesystem for Server<L> {
     ) {
         let write = || self.write(request, via(node, handle), data, offset, (flags, open_flags)).map(|()| data.len() as u32);
         let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        self.serve(Write, Weight::of_transfer(data.len()), || reply.send(attempt(&self.tree, node, || {
-            if is_writeback { write() } else { self.admitted(Asker::Handle(handle), write) }
-        })));
+        let arrival = is_writeback.then(|| self.barrier.arrive(id(node), data.len()));
+        self.serve(Write, Weight::of_transfer(data.len()), || {
+            reply.send(attempt(&self.tree, node, || {
+                if is_writeback { write() } else { self.admitted(Asker::Handle(handle), write) }
+            }));
+            drop(arrival);
+        });
     }
 
     fn flush(&self, _: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {

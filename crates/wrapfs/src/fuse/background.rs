@@ -12,6 +12,7 @@ use std::time::Duration;
 use fuser::{INodeNo, Notifier};
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::barrier::Barrier;
 use crate::residue::without_residue;
 use crate::tree::{NodeId, Notice, Tree};
 use crate::watch::Event;
@@ -28,7 +29,7 @@ pub(super) enum Job {
 }
 
 /// Returns once the notice has taken effect. Dropping a file's contents makes the kernel write its
-/// dirty pages, and wait for that.
+/// dirty pages, and wait for those. Pages that it had queued before need the [`Barrier`].
 pub(super) fn notify(kernel: &Notifier, notice: Notice) {
     let result = match notice {
         Notice::Attributes(node) => kernel.inval_inode(INodeNo(node.0), -1, 0),
@@ -44,12 +45,13 @@ pub(super) fn notify(kernel: &Notifier, notice: Notice) {
     }
 }
 
-pub(super) fn run_jobs(kernel: &Notifier, jobs: &Receiver<Job>) {
+pub(super) fn run_jobs(kernel: &Notifier, barrier: &Barrier, jobs: &Receiver<Job>) {
     for job in jobs {
         match job {
             Job::Notify(notice) => notify(kernel, notice),
             Job::Flush(file, run) => {
                 notify(kernel, Notice::Contents(file));
+                barrier.wait(&[file]);
                 without_residue(run);
             }
             Job::Stop => return,

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use fuser::{INodeNo, Notifier};
 
 use super::background::notify;
+use super::barrier::Barrier;
 use super::door::Door;
 use super::gate::Passes;
 use super::meter::{Meter, Reading};
@@ -19,6 +20,7 @@ use super::usage::{Pauses, Usage};
 use crate::Layer;
 use crate::sys::contents::sync_storage;
 use crate::tree::{NodeId, Notice, Tree};
+use crate::watch::Coverage;
 
 /// The controls that do not depend on the layer's type.
 pub trait Controls: Send + Sync {
@@ -44,6 +46,9 @@ pub trait Controls: Send + Sync {
     /// The requests since the mount.
     fn requests(&self) -> Vec<Reading>;
 
+    /// Where changes from outside are heard of.
+    fn coverage(&self) -> Coverage;
+
     /// Refuses requests for good, runs `detach`, and stores what programs have written.
     fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()>;
 }
@@ -55,6 +60,7 @@ pub struct Served<L: Layer> {
     pub(super) passes: Arc<Passes>,
     pub(super) usage: Arc<Usage>,
     pub(super) pace: Arc<Pace>,
+    pub(super) barrier: Arc<Barrier>,
     pub(super) meter: Arc<Meter>,
     pub(super) kernel: Notifier,
     pub(super) place: Place,
@@ -83,6 +89,7 @@ impl<L: Layer> Served<L> {
         // This sends the data in large requests, but on FUSE it does not wait for them.
         let sent = syncfs();
         self.notify_dirty(Notice::Contents);
+        self.barrier.wait(&self.tree.dirty_files());
         // This sends the times, and reports what failed.
         Ok(sent.and(syncfs())?)
     }
@@ -144,6 +151,10 @@ impl<L: Layer> Controls for Served<L> {
 
     fn requests(&self) -> Vec<Reading> {
         self.meter.readings()
+    }
+
+    fn coverage(&self) -> Coverage {
+        self.tree.coverage()
     }
 
     fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()> {

@@ -4,6 +4,7 @@ mod adapter;
 mod admission;
 mod answer;
 mod background;
+mod barrier;
 mod caller;
 pub(crate) mod controls;
 mod convert;
@@ -19,11 +20,12 @@ mod place;
 mod reading;
 mod reply;
 mod server;
+pub(crate) mod threads;
 pub(crate) mod usage;
 
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::num::NonZero;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
@@ -34,6 +36,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::background::Job;
+use self::barrier::Barrier;
 use self::controls::{Controls, Served};
 use self::door::Door;
 use self::gate::{Gate, Passes};
@@ -44,29 +47,24 @@ pub use self::options::MountOptions;
 use self::pace::Pace;
 use self::place::Place;
 use self::server::Server;
+use self::threads::spawn;
 use self::usage::Usage;
 use crate::tree::{NodeId, Settings, Tree};
 use crate::{Layer, sys};
 
-/// Each can hold 3 MiB of buffers.
-const THREADS: usize = 8;
-/// In shared mode they mostly wait for a network.
-const SHARED_THREADS: usize = 16;
-
 /// A mounted view. Dropping it detaches the view.
 pub struct Mount {
-    pub(crate) connection: Arc<OwnedFd>,
-    pub(crate) shared: bool,
     unmounter: Mutex<SessionUnmounter>,
     session: Mutex<Option<JoinHandle<Result<()>>>>,
-    controls: Arc<dyn Controls>,
+    pub(crate) controls: Arc<dyn Controls>,
 }
 
 /// Where a view is to be.
 pub enum Site<'a> {
     /// On this folder.
     Folder(&'a Path),
-    /// Another process has mounted it, in a mount namespace of its own. It is never detached.
+    /// Another process has mounted it, in a mount namespace of its own. It is never detached. That
+    /// process is to [call the roll](threads::call_roll).
     Mounted {
         /// The open `/dev/fuse`, from which nothing has been read.
         connection: OwnedFd,
@@ -82,6 +80,12 @@ pub struct Oversight {
     pub gate: Option<Arc<dyn Gate>>,
     /// Whether listing a cached folder must end a [pause](usage::Pauses).
     pub minds_pauses: bool,
+    /// Is given the open `/dev/fuse` and the view's device number, before any request is served. It is to start a
+    /// second process that ends the connection when this one dies.
+    ///
+    /// The kernel does that by itself once every thread has gone. But a thread that waits for its own view, or
+    /// drops the kernel's caches, cannot be killed, and may wait for a request that nobody answers any more.
+    pub guard: Option<fn(BorrowedFd<'_>, u64) -> Result<()>>,
 }
 
 /// Shows the folder `lower` through `layer` at `view`, which may be that same folder. Returns
@@ -93,7 +97,8 @@ pub struct Oversight {
 ///
 /// # Errors
 /// If either is no folder, `view` lies inside `lower`, or the kernel or `fusermount3` refuses the mount.
-/// `Unsupported` on any system but Linux.
+/// `OutOfMemory` or `WouldBlock` if the process's limits leave no room for the threads. `Unsupported` on any
+/// system but Linux. After an error nothing is mounted.
 pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOptions) -> Result<Mount> {
     serve(layer, lower, Site::Folder(view), options, Oversight::default()).map(|(mount, _)| mount)
 }
@@ -104,7 +109,7 @@ pub fn serve<L: Layer>(
     lower: OwnedFd,
     site: Site<'_>,
     options: &MountOptions,
-    Oversight { gate, minds_pauses }: Oversight,
+    Oversight { gate, minds_pauses, guard }: Oversight,
 ) -> Result<(Mount, Arc<Served<L>>)> {
     sys::check_can_serve()?;
     if let Site::Folder(view) = site {
@@ -130,9 +135,10 @@ pub fn serve<L: Layer>(
         tree.make_volatile(NodeId::ROOT);
     }
     let sees_folders_open = gate.is_some() || minds_pauses || tree.is_shared();
-    let threads = if tree.is_shared() { SHARED_THREADS } else { THREADS };
+    let threads = threads::affordable(tree.is_shared())?;
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let pace = Arc::new(Pace::new(threads, cores, tree.is_shared()));
+    let barrier = Arc::new(Barrier::new(Arc::clone(&pace)));
     let kernel = Arc::new(OnceLock::new());
     let (door, usage, passes) =
         (Arc::<Door>::default(), Arc::<Usage>::default(), Arc::new(Passes::new(gate)));
@@ -144,6 +150,7 @@ pub fn serve<L: Layer>(
         usage: Arc::clone(&usage),
         tree: Arc::clone(&tree),
         pace: Arc::clone(&pace),
+        barrier: Arc::clone(&barrier),
         meter: Arc::clone(&meter),
         seeks,
         kernel: Arc::clone(&kernel),
@@ -154,15 +161,17 @@ pub fn serve<L: Layer>(
     };
 
     let (mut session, place) = connect(server, site, options.config(threads))?;
-    let connection = Arc::new(session.as_fd().try_clone_to_owned()?);
-    pace.attach(Arc::clone(&connection));
+    if let Some(guard) = guard {
+        guard(session.as_fd(), rustix::fs::makedev(place.device.0, place.device.1))?;
+    }
+    pace.attach(session.as_fd().try_clone_to_owned()?);
     let notifier = kernel.get_or_init(|| session.notifier()).clone();
     let unmounter = Mutex::new(session.unmount_callable());
     let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
 
     for (name, jobs) in [("notices", pending_notices), ("seeks", pending_seeks)] {
-        let kernel = notifier.clone();
-        spawn(name, move || background::run_jobs(&kernel, &jobs))?;
+        let (kernel, barrier) = (notifier.clone(), Arc::clone(&barrier));
+        spawn(name, move || background::run_jobs(&kernel, &barrier, &jobs))?;
     }
     let (watched_tree, stopped) = (Arc::clone(&tree), Arc::clone(&stop));
     spawn("watch", move || {
@@ -170,21 +179,38 @@ pub fn serve<L: Layer>(
             tracing::error!(%error, "changes from outside are no longer followed; mount again");
         }
     })?;
+    let (ready, readiness) = mpsc::channel();
+    let (failed, paced) = (ready.clone(), Arc::clone(&pace));
     let session = spawn("session", move || {
         let result = session.run();
+        let _ = failed
+            .send(Err(result.as_ref().map_or_else(|it| it.kind(), |()| ErrorKind::NotConnected).into()));
+        paced.close();
         queues.iter().for_each(|queue| drop(queue.send(Job::Stop)));
         rustix::io::write(&stop, &1u64.to_ne_bytes())?;
         result
     })?;
 
     place.raise_readahead();
-    let (shared, read_only) = (tree.is_shared(), options.read_only);
-    let served =
-        Arc::new(Served { tree, door, passes, usage, pace, meter, kernel: notifier, place, read_only });
-    let mount =
-        Mount { connection, shared, unmounter, session: Mutex::new(Some(session)), controls: served.clone() };
-    // Until it has asked, the kernel takes the view's root to be root's.
-    served.place.path.as_ref().map(|view| view.metadata()).transpose()?;
+    let read_only = options.read_only;
+    let served = Arc::new(Served {
+        tree,
+        door,
+        passes,
+        usage,
+        pace,
+        barrier,
+        meter,
+        kernel: notifier,
+        place,
+        read_only,
+    });
+    let mount = Mount { unmounter, session: Mutex::new(Some(session)), controls: served.clone() };
+    if let Some(view) = served.place.path.clone() {
+        // On a thread of its own, since nobody answers if the session has failed.
+        spawn("roll-call", move || ready.send(threads::call_roll(&view)))?;
+        readiness.recv().expect("the roll call or the session reports")?;
+    }
     Ok((mount, served))
 }
 
@@ -237,8 +263,4 @@ impl Drop for Mount {
             tracing::error!(%error, "could not unmount");
         }
     }
-}
-
-fn spawn<T: Send + 'static>(name: &str, run: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    thread::Builder::new().name(format!("wrapfs-{name}")).spawn(run)
 }

@@ -5,6 +5,9 @@
 //! the kernel does not wake them. One is let go when requests queue up, when a large transfer
 //! starts, or when a request turns out to be slow. An idle mount has no timer and no polling.
 //!
+//! A thread that has never had a request is reading too. So until each has had one, those that have stay parked.
+//! From then on only one thread reads at a time.
+//!
 //! A thread wipes its [residue] before it sleeps, where nothing could make it do so.
 
 use std::cell::{Cell, RefCell};
@@ -21,6 +24,8 @@ use crate::residue;
 const POLL_TIME: Duration = Duration::from_micros(60);
 /// How often a parked thread looks whether all others are stuck, while requests are coming.
 const STANDBY_TICK: Duration = Duration::from_millis(2);
+/// How often parked threads look whether the mount is gone, while only newcomers would hear of it.
+const NEWCOMER_TICK: Duration = Duration::from_millis(20);
 
 /// What a request is expected to cost.
 #[derive(Clone, Copy)]
@@ -48,7 +53,7 @@ impl Weight {
 }
 
 pub(super) struct Pace {
-    device: OnceLock<Arc<OwnedFd>>,
+    device: OnceLock<OwnedFd>,
     may_poll: bool,
     /// Whether any request may wait for a network, so that another thread must listen meanwhile.
     all_are_slow: bool,
@@ -58,8 +63,7 @@ pub(super) struct Pace {
 
 #[derive(Default)]
 struct State {
-    /// Threads that are reading from the device, or about to. One that has never had a request
-    /// does not count, since it could not tell the parked ones that the mount is gone.
+    /// Threads that are reading from the device, or about to. Newcomers do not count.
     listeners: usize,
     /// Requests begun.
     begun: u64,
@@ -71,7 +75,7 @@ struct State {
     dense: bool,
     wants_listener: bool,
     has_standby: bool,
-    /// Threads that have never had a request. They may take the one that a listener has seen coming.
+    /// Threads that have never had a request.
     newcomers: usize,
     /// Threads that have served a request since they last wiped their residue.
     soiled: usize,
@@ -98,8 +102,7 @@ impl State {
 
 impl Drop for CloseOnExit {
     fn drop(&mut self) {
-        self.0.state.lock().closed = true;
-        self.0.wake.notify_all();
+        self.0.close();
     }
 }
 
@@ -126,8 +129,23 @@ impl Pace {
         self.state.lock().wants_wipe = false;
     }
 
-    pub(super) fn attach(&self, device: Arc<OwnedFd>) {
+    pub(super) fn attach(&self, device: OwnedFd) {
         self.device.get_or_init(|| device);
+    }
+
+    pub(super) fn device(&self) -> Option<&OwnedFd> {
+        self.device.get()
+    }
+
+    /// How many requests have begun.
+    pub(super) fn begun(&self) -> u64 {
+        self.state.lock().begun
+    }
+
+    /// Lets the parked threads go for good.
+    pub(super) fn close(&self) {
+        self.state.lock().closed = true;
+        self.wake.notify_all();
     }
 
     /// Runs `handle`, which must reply and not panic, and returns when this thread should read.
@@ -169,6 +187,11 @@ impl Pace {
 
     fn wait_for_turn(&self) {
         let mut state = self.state.lock();
+        while state.newcomers > 0 && !state.closed {
+            state.wipe_this_thread();
+            self.wake.wait_for(&mut state, NEWCOMER_TICK);
+            state.closed |= self.has_ended();
+        }
         let mut parked = false;
         while state.listeners > 0 && !state.closed || parked && !state.wants_listener && !state.closed {
             parked = true;
@@ -212,13 +235,22 @@ impl Pace {
         if !arrived {
             state.asleep_since = Some(start);
         }
-        if !arrived || state.newcomers > 0 || state.wants_wipe {
+        if !arrived || state.wants_wipe {
             state.wipe_this_thread();
         }
     }
 
-    fn has_request(&self) -> bool {
-        let Some(device) = self.device.get() else { return false };
-        poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+    /// Whether reading would return at once, with a request or with the connection's end.
+    pub(super) fn has_request(&self) -> bool {
+        self.poll(PollFlags::IN) != Ok(0)
+    }
+
+    /// Whether the kernel has ended the connection.
+    pub(super) fn has_ended(&self) -> bool {
+        self.poll(PollFlags::empty()) == Ok(1)
+    }
+
+    fn poll(&self, events: PollFlags) -> rustix::io::Result<usize> {
+        self.device().map_or(Ok(0), |it| poll(&mut [PollFd::new(it, events)], Some(&Timespec::default())))
     }
 }

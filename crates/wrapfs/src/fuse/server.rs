@@ -13,6 +13,7 @@ use rustix::io::Errno;
 
 use super::answer::attempt;
 use super::background::{Job, notify};
+use super::barrier::Barrier;
 use super::door::Door;
 use super::gate::Passes;
 use super::handles::Handles;
@@ -37,6 +38,7 @@ const ZERO_RANGE: i32 = 0x10;
 pub(super) struct Server<L: Layer> {
     pub(super) tree: Arc<Tree<L>>,
     pub(super) pace: Arc<Pace>,
+    pub(super) barrier: Arc<Barrier>,
     pub(super) meter: Arc<Meter>,
     /// Apart from the notices: the kernel holds a file's lock while it seeks, and a notice about a
     /// name can wait for a program that wants that lock.

@@ -6,6 +6,8 @@ pub(crate) fn keep_heaps_small() {
     // SAFETY: the calls take integers only.
     unsafe {
         libc::mallopt(libc::M_MXFAST, 0);
+        // Each further arena would reserve 64 MiB of address space.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
         // Tables get mappings of their own. No request allocates this much.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
@@ -19,6 +21,12 @@ pub(crate) fn return_free_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// The machine's memory, in pages.
+pub(crate) fn memory_pages() -> u64 {
+    // SAFETY: the call takes an integer only.
+    unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 }
 }
 
 pub(crate) fn is_ignored(signal: libc::c_int) -> bool {

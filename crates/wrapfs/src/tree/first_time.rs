@@ -3,6 +3,8 @@
 //! The kernel sends a written file's times only if the write changed them, and one in the clock tick of the
 //! creation does not. The stored time would then be that of the flush. Most small files are written that soon,
 //! and putting the time back costs far less than a request would.
+//!
+//! A time that the kernel does send can overtake writes that it has queued. It is put back in the same way.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -15,12 +17,12 @@ use super::open_file::OpenFile;
 use crate::Layer;
 use crate::disk::set_times;
 
-/// Empty unless the file was created by this opening, and the kernel has sent no other time for it since.
+/// The time that the kernel shows, if it is that of the creation or has come with written data.
 #[derive(Default)]
 pub(super) struct FirstTime(Mutex<Option<Unsent>>);
 
 struct Unsent {
-    created: Timespec,
+    shown: Timespec,
     stored: Stored,
 }
 
@@ -31,9 +33,11 @@ enum Stored {
     Untouched,
     /// It was put back after the only change.
     PutBack,
+    /// The kernel has sent it since the last change.
+    Sent,
     /// It is that of the last change.
     Moved {
-        /// The stored size that has gone with the first time before. A backup would take the same pair
+        /// The stored size that has gone with the shown time before. A backup would take the same pair
         /// for the same contents.
         spent_size: Option<u64>,
     },
@@ -41,7 +45,7 @@ enum Stored {
 
 impl FirstTime {
     pub(super) fn begin(&self, created: Timespec) {
-        *self.0.lock() = Some(Unsent { created, stored: Stored::Untouched });
+        *self.0.lock() = Some(Unsent { shown: created, stored: Stored::Untouched });
     }
 
     /// To be called after each change to the contents, before it [ends](super::freshness::OwnChange).
@@ -51,11 +55,11 @@ impl FirstTime {
     pub(super) fn changed(&self, fd: BorrowedFd<'_>, size_before: Option<u64>, looks_whole: bool) {
         if let Some(unsent) = &mut *self.0.lock() {
             unsent.stored = match unsent.stored {
-                Stored::Untouched if looks_whole && set_times(fd, None, Some(unsent.created)).is_ok() => {
+                Stored::Untouched if looks_whole && set_times(fd, None, Some(unsent.shown)).is_ok() => {
                     Stored::PutBack
                 }
                 Stored::Untouched => Stored::Moved { spent_size: None },
-                Stored::PutBack => Stored::Moved { spent_size: size_before },
+                Stored::PutBack | Stored::Sent => Stored::Moved { spent_size: size_before },
                 moved => moved,
             };
         }
@@ -63,8 +67,14 @@ impl FirstTime {
 
     /// The kernel has sent `modified`. Returns whether the stored time hides that a write has arrived.
     pub(super) fn hear(&self, modified: Timespec) -> bool {
-        let unsent = self.0.lock().take_if(|unsent| unsent.created != modified);
+        let unsent = self.0.lock().take_if(|unsent| unsent.shown != modified);
         unsent.is_some_and(|unsent| unsent.stored == Stored::PutBack)
+    }
+
+    /// The kernel has sent `shown` for written data, some of which may still come. The file now has the time `stored`.
+    pub(super) fn keep(&self, shown: Timespec, stored: Timespec) {
+        let stored = if stored == shown { Stored::Sent } else { Stored::Moved { spent_size: None } };
+        self.0.lock().get_or_insert(Unsent { shown, stored });
     }
 }
 
@@ -72,13 +82,13 @@ impl<L: Layer> Tree<L> {
     /// To be called when the last writer closes the file, which is after its last write.
     pub(super) fn settle_first_time(&self, node: &Node<L>, open: &OpenFile<L>) {
         let mut first = open.first_time.0.lock();
-        if let Some(Unsent { created, stored: Stored::Moved { spent_size } }) = first.take() {
+        if let Some(Unsent { shown, stored: Stored::Moved { spent_size } }) = first.take() {
             let fd = open.fd();
             // The time of the flush is a little late, and does no harm.
             if let Ok(change) = self.begin_change(node, &fd)
                 && change.before.is_some_and(|now| Some(now.size) != spent_size)
             {
-                let _ = set_times(fd.as_fd(), None, Some(created));
+                let _ = set_times(fd.as_fd(), None, Some(shown));
             }
         }
     }

@@ -44,13 +44,22 @@ pub(super) struct OwnChange<'a, L: Layer> {
 impl<L: Layer> Tree<L> {
     /// Retires the node if `status`, which is its own, shows a change from outside.
     pub(super) fn check_unchanged(&self, node: &Arc<Node<L>>, status: &Status) -> Result<()> {
+        self.check_unchanged_for(node, status, 0)
+    }
+
+    /// The same for an `open`, whose handle has been counted and has nothing to lose.
+    pub(super) fn check_unchanged_at_open(&self, node: &Arc<Node<L>>, status: &Status) -> Result<()> {
+        self.check_unchanged_for(node, status, 1)
+    }
+
+    fn check_unchanged_for(&self, node: &Arc<Node<L>>, status: &Status, new_handles: u32) -> Result<()> {
         if self.keeps_stamp(node) {
             let mut state = node.state.lock();
             // `status` may be from before a change of our own.
             if state.may_be_touched(status)
                 && let Some(current) = state.fd().and_then(|fd| Status::of(fd.as_fd()).ok())
             {
-                await_verdict(&mut state, &current);
+                self.judge_new_time(node, &mut state, &current, new_handles);
             }
         }
         self.check_unchanged_now(node, status)
@@ -103,7 +112,7 @@ impl<L: Layer> Tree<L> {
         }
         if state.changing == 0 {
             let before = change.before.insert(Status::of(fd.as_fd())?);
-            if await_verdict(&mut state, before) {
+            if self.judge_new_time(node, &mut state, before, 0) {
                 *before = Status::of(fd.as_fd())?;
             }
             if state.changing == 0 && before.stamp() != state.stamp {
@@ -156,19 +165,31 @@ impl<L: Layer> Tree<L> {
     fn keeps_stamp(&self, node: &Node<L>) -> bool {
         !self.is_shared() && matches!(node.kind, FileType::RegularFile | FileType::Symlink)
     }
-}
 
-/// A touch and a write of the same size leave the same status, and only their events differ. So this gives
-/// the watch time to accept the one, or to retire the node for the other. Returns whether it waited.
-fn await_verdict<L: Layer>(state: &mut MutexGuard<'_, State<L>>, status: &Status) -> bool {
-    if !state.may_be_touched(status) || !state.parent().is_some_and(|parent| parent.is_watched()) {
-        return false;
+    /// A touch and a write of the same size leave the same status, and only their events differ. So this gives
+    /// the watch time to accept the one, or to retire the node for the other. Where no word comes, it counts as a
+    /// touch, since retiring would cost those who have the file open their data. Returns whether `state` was unlocked.
+    fn judge_new_time(
+        &self,
+        node: &Node<L>,
+        state: &mut MutexGuard<'_, State<L>>,
+        status: &Status,
+        new_handles: u32,
+    ) -> bool {
+        if !state.may_be_touched(status) {
+            return false;
+        }
+        let (began, stamp) = (Instant::now(), state.stamp);
+        let is_undecided = |state: &State<L>| state.stamp == stamp && !state.retired;
+        let is_watched = state.parent().is_some_and(|parent| parent.is_watched());
+        while is_watched && is_undecided(state) && began.elapsed() < VERDICT_TIME {
+            MutexGuard::unlocked(state, || std::thread::sleep(Duration::from_millis(2)));
+        }
+        if is_undecided(state) && state.handles > new_handles {
+            MutexGuard::unlocked(state, || self.accept_touch(node));
+        }
+        true
     }
-    let (began, stamp) = (Instant::now(), state.stamp);
-    while state.stamp == stamp && !state.retired && began.elapsed() < VERDICT_TIME {
-        MutexGuard::unlocked(state, || std::thread::sleep(Duration::from_millis(2)));
-    }
-    true
 }
 
 impl<L: Layer> State<L> {

@@ -104,7 +104,7 @@ impl<L: Layer> Tree<L> {
             }
             if node.is(&status) {
                 node.state.lock().add_link(&folder.node, name);
-                if node.folder.is_some() && !node.is_watched() && self.start_watching(&node).is_ok() {
+                if node.folder.is_some() && !node.is_watched() && self.start_watching(&node) {
                     // It may have changed before the watch began.
                     status = self.status(&node).unwrap_or(status);
                 }

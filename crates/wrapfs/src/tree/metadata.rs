@@ -83,7 +83,7 @@ impl<L: Layer> Tree<L> {
         }
         if changes.accessed.is_some() || changes.modified.is_some() {
             let sent = node.open_file().zip(changes.modified);
-            let hides_write = sent.is_some_and(|(open, modified)| open.first_time.hear(modified));
+            let hides_write = sent.as_ref().is_some_and(|(open, modified)| open.first_time.hear(*modified));
             let change = self.begin_change(&node, &fd)?;
             // The kernel sends a file's times after each link, unlink and rename.
             let is_echo = |before: &Status| {
@@ -93,10 +93,14 @@ impl<L: Layer> Tree<L> {
             };
             // It does so even while it holds back the writes that they come from. A backup must not get
             // the new time with the old contents, and the writes will move the time when they arrive.
-            let is_early = |written: Timespec| {
-                changes.is_times_only() && changes.handle.is_some() && changes.modified > Some(written)
-            };
+            let is_of_writes = changes.is_times_only() && changes.handle.is_some();
+            let is_early = |written: Timespec| is_of_writes && changes.modified > Some(written);
+            // It sends the pages that a cut leaves only after the cut and its time.
+            let is_of_cut = changes.kernel_keeps_times
+                && changes.handle.is_some()
+                && changes.size.is_some_and(|size| size > 0);
             match change.before {
+                _ if is_of_cut => {}
                 Some(before) if is_echo(&before) => {}
                 Some(Status { changed: written, .. }) if hides_write && is_early(written) => {
                     change_times(fd.as_fd(), &Changes { modified: Some(written), ..*changes })?;
@@ -104,7 +108,11 @@ impl<L: Layer> Tree<L> {
                 Some(before) if !hides_write && is_early(before.modified) => {}
                 _ => change_times(fd.as_fd(), changes)?,
             }
-            return self.entry(&node, change.finish()?);
+            let status = change.finish()?;
+            if let Some((open, shown)) = sent.filter(|_| is_of_writes || is_of_cut) {
+                open.first_time.keep(shown, status.modified);
+            }
+            return self.entry(&node, status);
         }
         self.entry(&node, Status::of(fd.as_fd())?)
     }

@@ -57,7 +57,7 @@ pub(crate) use self::shared::{Lock, Span};
 use self::table::{Numbers, Table};
 use self::withdraw::Slot;
 use crate::disk::{self, Identity, Scout, Status};
-use crate::watch::{Watch, WatchId};
+use crate::watch::{Unwatched, Watch, WatchId};
 use crate::{Layer, sys};
 
 /// The longest clear name.
@@ -84,8 +84,10 @@ pub(crate) struct Tree<L: Layer> {
     /// The folders that hold a descriptor, oldest first.
     cached_folders: Mutex<VecDeque<Weak<Node<L>>>>,
     max_cached_folders: usize,
-    /// `None` in shared mode.
-    watch: Option<Watch>,
+    /// Without one, the tree runs in shared mode.
+    watch: std::result::Result<Watch, Unwatched>,
+    /// Why the latest folder that is not watched is not.
+    unwatched: Mutex<Option<Unwatched>>,
     watched: Mutex<HashMap<WatchId, Weak<Node<L>>>>,
     /// Files that may have lost data, which their next `fsync` must report.
     unreported: Mutex<HashMap<(Identity, u64), Errno>>,
@@ -127,7 +129,12 @@ impl<L: Layer> Tree<L> {
             is_remote,
             cached_folders: Mutex::default(),
             max_cached_folders: settings.max_cached_folders,
-            watch: if shared { None } else { Watch::new().ok() },
+            watch: match (settings.shared, is_remote) {
+                (true, _) => Err(Unwatched::Asked),
+                (_, true) => Err(Unwatched::Remote),
+                _ => Watch::new().map_err(Unwatched::Refused),
+            },
+            unwatched: Mutex::default(),
             watched: Mutex::default(),
             unreported: Mutex::default(),
             reaper: Reaper::start()?,
@@ -138,8 +145,15 @@ impl<L: Layer> Tree<L> {
             atime_flag: if settings.keep_atime { sys::names::NO_ATIME } else { OFlags::empty() },
             notify: Box::new(notify),
         };
-        if tree.start_watching(&tree.root).is_err() {
-            tree.watch = None;
+        if let Err(why) = tree.add_watch(&tree.root) {
+            match why {
+                Unwatched::Asked => {}
+                Unwatched::Remote => tracing::info!("running in shared mode, because {why}"),
+                Unwatched::Refused(_) => {
+                    tracing::warn!("running in shared mode, which is slower, because {why}")
+                }
+            }
+            tree.watch = Err(why);
             tree.timer = Some(Timer::start()?);
         }
         Ok(tree)
@@ -147,11 +161,11 @@ impl<L: Layer> Tree<L> {
 
     /// Whether the lower folder can change without notice, so that little may be cached.
     pub(crate) fn is_shared(&self) -> bool {
-        self.watch.is_none()
+        self.watch.is_err()
     }
 
     pub(crate) fn watch(&self) -> Option<&Watch> {
-        self.watch.as_ref()
+        self.watch.as_ref().ok()
     }
 
     pub(crate) fn node_count(&self) -> usize {

@@ -73,7 +73,7 @@ impl<L: Layer> Tree<L> {
             Ok(status)
         };
         // The watch misses writes through a mapping, and through links in other folders.
-        let status = status.and_then(|status| self.check_unchanged(&node, &status).map(|()| status));
+        let status = status.and_then(|status| self.check_unchanged_at_open(&node, &status).map(|()| status));
         let status = status.inspect_err(|_| _ = self.close(id, handle))?;
         self.opened(&node, status.size, prefill);
         // What may be kept in shared mode is kept below, where the storage's client has a say.

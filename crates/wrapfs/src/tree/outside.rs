@@ -12,27 +12,39 @@ use super::folder::Folder;
 use super::node::Node;
 use super::{Notice, Tree};
 use crate::disk;
-use crate::watch::{Event, WatchId};
+use crate::watch::{Coverage, Event, Unwatched, WatchId};
 use crate::{Layer, LowerFolder, StoredName};
 
 impl<L: Layer> Tree<L> {
-    /// Fails for a folder that cannot be read, and past the kernel's limit on watches. What is in
-    /// such a folder is cached only briefly.
-    pub(super) fn start_watching(&self, node: &Arc<Node<L>>) -> Result<()> {
-        let watch = self.watch.as_ref().ok_or(Errno::NOTSUP)?;
-        let part = node.folder.as_ref().ok_or(Errno::NOTDIR)?;
-        let fd = self.fd(node)?;
-        if node.identity.device != self.root.identity.device && disk::is_remote(fd.as_fd())? {
-            return Err(Errno::NOTSUP.into());
+    /// Returns whether the folder is watched now. What is in one that is not is cached only briefly.
+    pub(super) fn start_watching(&self, node: &Arc<Node<L>>) -> bool {
+        let Err(why) = self.add_watch(node) else { return true };
+        // A folder that cannot be read, or has just gone, is nothing to report.
+        let is_usual = matches!(why, Unwatched::Refused(Errno::ACCESS | Errno::NOENT | Errno::STALE));
+        if !self.is_shared() && !is_usual && self.unwatched.lock().replace(why) != Some(why) {
+            tracing::warn!("some folders are not watched, and so are slower, because {why}");
         }
-        let id = WatchId::of(fd.as_fd())?;
+        false
+    }
+
+    pub(super) fn add_watch(&self, node: &Arc<Node<L>>) -> std::result::Result<(), Unwatched> {
+        use Unwatched::{Refused, Remote};
+        let watch = self.watch.as_ref().map_err(|&why| why)?;
+        let part = node.folder.as_ref().ok_or(Refused(Errno::NOTDIR))?;
+        let fd = self.fd(node).map_err(Refused)?;
+        if node.identity.device != self.root.identity.device
+            && disk::is_remote(fd.as_fd()).map_err(Refused)?
+        {
+            return Err(Remote);
+        }
+        let id = WatchId::of(fd.as_fd()).map_err(Refused)?;
         let mut watched = self.watched.lock();
         // Handles can repeat across devices, and an event must have one folder to go to.
         let other = watched.get(&id).and_then(Weak::upgrade);
         if other.is_some_and(|other| other.identity != node.identity) {
-            return Err(Errno::EXIST.into());
+            return Err(Refused(Errno::EXIST));
         }
-        watch.add(fd.as_fd())?;
+        watch.add(fd.as_fd()).map_err(Refused)?;
         watched.insert(id, Arc::downgrade(node));
         drop(watched);
         node.forget_folder_state();
@@ -40,8 +52,21 @@ impl<L: Layer> Tree<L> {
         Ok(())
     }
 
+    /// Among the folders that the kernel knows.
+    pub(crate) fn coverage(&self) -> Coverage {
+        if let Err(why) = self.watch {
+            return Coverage::Nothing(why);
+        }
+        let Some(why) = *self.unwatched.lock() else { return Coverage::All };
+        let nodes = self.node_ids().into_iter().filter_map(|id| self.node(id).ok());
+        match nodes.filter(|node| node.folder.is_some() && !node.is_watched()).count() {
+            0 => Coverage::All,
+            folders => Coverage::AllBut { folders, why },
+        }
+    }
+
     pub(super) fn stop_watching(&self, node: &Arc<Node<L>>) {
-        let (Some(watch), Some(id)) = (&self.watch, node.folder.as_ref().and_then(|part| part.watch.get()))
+        let (Some(watch), Some(id)) = (self.watch(), node.folder.as_ref().and_then(|part| part.watch.get()))
         else {
             return;
         };
@@ -80,7 +105,7 @@ impl<L: Layer> Tree<L> {
                         self.entry_touched(&folder, name);
                     }
                     if let Err(error) = self.entry_changed(&folder, name, *written)
-                        && self.watch.as_ref().is_some_and(|watch| watch.mark_unclear(*watch_id))
+                        && self.watch().is_some_and(|watch| watch.mark_unclear(*watch_id))
                     {
                         tracing::error!(inode, "could not tell what changed in a folder: {error}");
                     }
@@ -95,7 +120,7 @@ impl<L: Layer> Tree<L> {
         Ok(())
     }
 
-    /// Only the entry's times, mode, owner or attributes have changed.
+    /// Only the entry's times, mode, owner or attributes are known to have changed.
     fn entry_touched(&self, folder: &Folder<'_, L>, stored: &StoredName) {
         let Ok(Some(status)) = folder.status_of(stored) else { return };
         let node = self.table.lock().find(status.identity);
@@ -161,6 +186,7 @@ impl<L: Layer> Tree<L> {
         for folder in known().filter_map(|node| self.folder(node).ok()) {
             // What cannot be read now fails again when a program asks for it.
             let _ = folder.for_each(&mut |stored| {
+                self.entry_touched(&folder, stored);
                 let _ = self.entry_changed(&folder, stored, false);
                 Ok(())
             });

@@ -110,23 +110,34 @@ impl View {
         Some(status.access.iter().map(Line::Listed).chain(is_open.then_some(Line::Everyone)).collect())
     }
 
-    fn warning(&self) -> Option<Warning<'_>> {
-        match self.state {
-            State::Dead => Some(Warning::DeadView),
-            State::Unreachable => Some(Warning::DaemonUnreachable),
-            _ if self.status.as_ref()?.lower_deleted => Some(Warning::LowerDeleted(self.lower())),
-            _ => {
-                let status = self.status.as_ref()?;
-                status
-                    .clear_files
-                    .warning(self.lower())
-                    .or(status.key_may_swap.then_some(Warning::KeyMaySwap))
-            }
-        }
+    fn warnings(&self) -> Vec<Warning<'_>> {
+        let Some(status) = &self.status else {
+            return match self.state {
+                State::Dead => vec![Warning::DeadView],
+                State::Unreachable => vec![Warning::DaemonUnreachable],
+                State::Mounted | State::Locked => Vec::new(),
+            };
+        };
+        let folders = status.unwatched_folders;
+        let all = [
+            status.lower_deleted.then_some(Warning::LowerDeleted(self.lower())),
+            status.clear_files.warning(self.lower()),
+            status.key_may_swap.then_some(Warning::KeyMaySwap),
+            status
+                .why_unwatched
+                .as_deref()
+                .filter(|_| folders > 0)
+                .map(|why| Warning::Unwatched { folders, why }),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    fn why_shared(&self) -> Option<&str> {
+        self.status.as_ref().filter(|status| status.shared)?.why_unwatched.as_deref()
     }
 
     fn text(&self, with_requests: bool) -> String {
-        let (status, warning) = (self.status.as_ref(), self.warning());
+        let status = self.status.as_ref();
         let rows = [
             ("lower", Some(escape(self.lower()))),
             ("name", status.and_then(|status| status.name.clone())),
@@ -138,14 +149,14 @@ impl View {
             ("scope", status.map(|status| status.scope.clone())),
             ("options", Some(self.options().join(","))),
             ("shared", status.map(|status| if status.shared { "yes" } else { "no" }.into())),
+            ("because", self.why_shared().map(Into::into)),
             ("stored", status.and_then(|status| Some(escape(status.ciphertext.as_ref()?)))),
             ("locks", status.and_then(access::timeouts)),
         ];
         let access = self.access().into_iter().flatten().map(|line| ("access", Some(line.text())));
-        let warnings = [
-            ("warning", warning.as_ref().map(Warning::to_string)),
-            ("hint", warning.as_ref().map(|warning| advice::for_warning(warning).into())),
-        ];
+        let warnings = self.warnings().into_iter().flat_map(|warning| {
+            [("warning", Some(warning.to_string())), ("hint", Some(advice::for_warning(&warning).into()))]
+        });
         let mut text = escape(&self.entry.point) + "\n";
         for (label, value) in rows.into_iter().chain(access).chain(warnings) {
             if let Some(value) = value {
@@ -160,7 +171,6 @@ impl View {
 
     fn json(&self, with_requests: bool) -> Value {
         let status = self.status.as_ref();
-        let warning = self.warning().map(|warning| warning.to_string());
         let mut item = json!({
             "uid": self.entry.owner,
             "user": self.user(),
@@ -172,11 +182,12 @@ impl View {
             "scope": status.map(|status| &status.scope),
             "options": self.options(),
             "shared": status.map(|status| status.shared),
+            "shared_because": self.why_shared(),
             "access": self.access().map(|lines| Vec::from_iter(lines.iter().map(Line::json))),
             "idle_seconds": status.and_then(|status| status.idle_seconds),
             "expires": status.and_then(|status| status.seconds_left).map(access::time_after),
             "ciphertext": null,
-            "warnings": warning.as_slice(),
+            "warnings": Vec::from_iter(self.warnings().iter().map(Warning::to_string)),
         });
         output::set_name(&mut item, "view", &self.entry.point);
         output::set_name(&mut item, "lower", self.lower());

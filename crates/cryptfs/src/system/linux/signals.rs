@@ -24,12 +24,13 @@ pub fn await_input(input: BorrowedFd<'_>, blocked: &SigSet) -> io::Result<bool> 
 
 /// Takes on `name` once it is listening. The `parent`'s pidfd alone would not do: it tells nothing until
 /// the last thread has gone.
-pub fn await_parents_death(parent: BorrowedFd<'_>, name: &CStr) -> io::Result<()> {
+pub fn await_parents_death(parent: BorrowedFd<'_>, name: &CStr, on_ready: impl FnOnce()) -> io::Result<()> {
     SigSet::all().thread_block()?;
     let signals = SignalFd::new(&SigSet::all())?;
     process::set_parent_process_death_signal(Some(Signal::USR1))?;
     settings::set_name(name)?;
     let parent_id = process::getppid().map(|parent| parent.as_raw_pid() as u32);
+    on_ready();
     loop {
         let mut polled = [PollFd::new(&parent, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
         retry_on_intr(|| poll(&mut polled, None))?;

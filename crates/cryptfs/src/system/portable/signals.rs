@@ -25,7 +25,11 @@ pub fn await_input(input: BorrowedFd<'_>, blocked: &SigSet) -> io::Result<bool> 
     }
 }
 
-pub fn await_parents_death(_parent: BorrowedFd<'_>, _name: &CStr) -> io::Result<()> {
+pub fn await_parents_death(
+    _parent: BorrowedFd<'_>,
+    _name: &CStr,
+    _on_ready: impl FnOnce(),
+) -> io::Result<()> {
     needs_linux()
 }
 

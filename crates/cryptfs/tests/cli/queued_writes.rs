@@ -1,0 +1,137 @@
+//! Writes that the kernel has queued and calls clean, as Linux 6.1 and 6.12 do.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustix::fs::{Advice, SeekFrom, fadvise, seek};
+use rustix::process::Signal;
+use test_support::Run;
+
+use crate::shell::{MOUNT_NEW, Running, Shell, as_root};
+
+const PAGE: usize = 4096;
+/// Over twice as many requests as the kernel hands to a daemon at once.
+const WRITES: usize = 160;
+
+/// Writes every other page, so that each takes a request of its own.
+fn scattered(shell: &Shell) -> File {
+    let file = File::create(shell.path("view/file")).unwrap();
+    file.set_len((2 * PAGE * WRITES) as u64).unwrap();
+    (0..WRITES).for_each(|index| file.write_all_at(&[1; PAGE], (2 * PAGE * index) as u64).unwrap());
+    file
+}
+
+/// Runs `line` while a file is open with data that the daemon has yet to get, and kills the daemon after it.
+fn stored_by(shell: &Shell, line: &str) {
+    shell.ok(MOUNT_NEW);
+    let daemon = shell.daemon("view");
+    // Started first, since a child would close its copy of the descriptor, and `close` waits for the writes.
+    let mut command = shell.program("sh -c");
+    command.arg(r#"echo && read -r _ && exec "$@""#).arg("sh").arg(shell.sandbox.binary());
+    command.args(line.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut waiting = Running(command.spawn().unwrap());
+    BufReader::new(waiting.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+
+    let file = scattered(shell);
+    writeln!(waiting.0.stdin.as_mut().unwrap()).unwrap();
+    assert!(waiting.0.wait().unwrap().success());
+    daemon.kill();
+    drop(file);
+    shell.command("unmount view").succeeds();
+    assert_all_stored(shell);
+}
+
+fn assert_all_stored(shell: &Shell) {
+    shell.ok("mount lower view");
+    let stored = fs::read(shell.path("view/file")).unwrap();
+    assert_eq!(stored.chunks(PAGE).filter(|page| *page == [1; PAGE]).count(), WRITES);
+}
+
+#[test]
+fn a_forced_lock_stores_them() {
+    as_root(|root| root.as_user(|shell| stored_by(shell, "lock --force view")));
+}
+
+#[test]
+fn sync_stores_them() {
+    as_root(|root| root.as_user(|shell| stored_by(shell, "sync view")));
+}
+
+#[test]
+fn a_signal_stores_them_also_once_the_view_has_no_path() {
+    as_root(|root| {
+        for is_detached in [false, true] {
+            root.ok(MOUNT_NEW);
+            let (daemon, file) = (root.daemon("view"), scattered(root));
+            if is_detached {
+                fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+                rustix::mount::unmount(root.path("view"), rustix::mount::UnmountFlags::DETACH).unwrap();
+            }
+            daemon.signal(Signal::TERM);
+            daemon.wait_for_exit();
+            drop(file);
+            assert_all_stored(root);
+            root.ok("unmount view");
+        }
+    });
+}
+
+#[test]
+fn they_do_not_move_the_time_that_a_file_has_shown() {
+    as_root(|root| {
+        root.as_user(|shell| {
+            shell.ok(MOUNT_NEW);
+            shell.write("view/rewritten", [0; PAGE]);
+            let rewritten = File::options().write(true).open(shell.path("view/rewritten")).unwrap();
+            rewritten.write_all_at(&[1; PAGE], 0).unwrap();
+            drop(rewritten);
+            let grown = File::create(shell.path("view/grown")).unwrap();
+            (0..WRITES).for_each(|index| grown.write_all_at(&[1], (2 * PAGE * index) as u64).unwrap());
+            drop(grown);
+
+            let times = || {
+                ["view/rewritten", "view/grown"]
+                    .map(|it| shell.path(it).metadata().unwrap().modified().unwrap())
+            };
+            let shown = times();
+            shell.ok("unmount view");
+            shell.ok("mount lower view");
+            assert_eq!(times(), shown);
+        });
+    });
+}
+
+/// Seeks the last write, while `rivals` threads send the daemon one request after another.
+fn seek_beside(rivals: usize) {
+    as_root(|root| {
+        root.as_user(|shell| {
+            shell.ok(MOUNT_NEW);
+            let (file, is_done) = (scattered(shell), AtomicBool::new(false));
+            let last = (2 * PAGE * (WRITES - 1)) as u64;
+            let found = std::thread::scope(|scope| {
+                for _ in 0..rivals {
+                    scope.spawn(|| while !is_done.load(Relaxed) && rustix::fs::fstatfs(&file).is_ok() {});
+                }
+                // This queues the writes, and does not wait for them.
+                let found = fadvise(&file, 0, None, Advice::DontNeed)
+                    .and_then(|()| seek(&file, SeekFrom::Data(last)));
+                is_done.store(true, Relaxed);
+                found
+            });
+            assert_eq!(found, Ok(last));
+        });
+    });
+}
+
+#[test]
+fn a_seek_finds_them() {
+    seek_beside(0);
+}
+
+#[test]
+fn busy_programs_do_not_hold_up_a_seek_for_ever() {
+    seek_beside(32);
+}

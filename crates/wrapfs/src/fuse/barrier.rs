@@ -1,0 +1,117 @@
+//! Waits for the writes that the kernel has queued.
+//!
+//! Before Linux 6.16 or so, the kernel calls a page clean once its WRITE is queued, so neither `syncfs` nor
+//! dropping a file's contents waits for it. `close` and `fsync` do, but the daemon cannot use them: it may have
+//! no path to the view, and would take the error that is meant for the writer. So it watches the queue empty.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::pace::Pace;
+use crate::sys;
+use crate::tree::NodeId;
+
+const TICK: Duration = Duration::from_micros(50);
+/// A queued write waits behind two requests at most of each thread that uses the view, and behind twice as many
+/// that forget nodes. So this allows for over 2,000 such threads.
+const LONGEST_QUEUE: u64 = 1 << 14;
+/// `FUSE_NOTIFY_RETRIEVE`.
+const RETRIEVE: i32 = 5;
+
+pub(super) struct Barrier {
+    pace: Arc<Pace>,
+    writes: Mutex<Writes>,
+    answered: Condvar,
+}
+
+#[derive(Default)]
+struct Writes {
+    /// How many pages have arrived. A write is known by the count before it.
+    pages: u64,
+    unanswered: Vec<(u64, NodeId)>,
+}
+
+/// A write from the kernel's cache, until it has been answered.
+pub(super) struct Arrival<'a> {
+    barrier: &'a Barrier,
+    number: u64,
+}
+
+impl Barrier {
+    pub(super) fn new(pace: Arc<Pace>) -> Self {
+        Self { pace, writes: Mutex::default(), answered: Condvar::new() }
+    }
+
+    /// To be called before the [`Pace`] lets another thread read.
+    pub(super) fn arrive(&self, file: NodeId, len: usize) -> Arrival<'_> {
+        let mut writes = self.writes.lock();
+        let number = writes.pages;
+        writes.pages += len.div_ceil(rustix::param::page_size()).max(1) as u64;
+        writes.unanswered.push((number, file));
+        Arrival { barrier: self, number }
+    }
+
+    /// Returns once every write that is queued now has been answered. `files` are those that may have any.
+    /// No thread that serves requests may call this.
+    pub(super) fn wait(&self, files: &[NodeId]) {
+        // A page that was written again while it was queued is held back until the first write is answered.
+        for _ in 0..2 {
+            // The last request may still be on its way from the kernel to `arrive`. Only one thread reads at a
+            // time, so it has arrived once another has been taken.
+            if self.await_empty_queue() && files.iter().any(|&file| self.queue_marker(file)) {
+                self.await_empty_queue();
+            }
+            self.await_arrived(files);
+        }
+    }
+
+    /// Returns once the writes to `files` that have arrived are answered. A thread that serves requests may call this.
+    pub(super) fn await_arrived(&self, files: &[NodeId]) {
+        let mut writes = self.writes.lock();
+        let end = writes.pages;
+        let is_awaited = |(number, file): &(u64, NodeId)| *number < end && files.contains(file);
+        self.answered.wait_while(&mut writes, |writes| writes.unanswered.iter().any(is_awaited));
+    }
+
+    /// The kernel holds writes back only while more are unanswered than there are threads to take them. So none is
+    /// left when the device has no request.
+    ///
+    /// Busy programs can put that off for ever. But the queue keeps its order, so this returns false once more has
+    /// come than can have been ahead.
+    fn await_empty_queue(&self) -> bool {
+        // The kernel lets a FUSE mount have a hundredth of the pages that may be dirty.
+        let most_pages = sys::process::memory_pages() / 100;
+        let first = self.writes.lock().pages;
+        let (mut pages, mut last_write) = (first, self.pace.begun());
+        while self.pace.has_request() && !self.pace.has_ended() {
+            let (begun, now) = (self.pace.begun(), self.writes.lock().pages);
+            if now != pages {
+                (pages, last_write) = (now, begun);
+            }
+            if pages - first > most_pages || begun - last_write > LONGEST_QUEUE {
+                return false;
+            }
+            std::thread::sleep(TICK);
+        }
+        true
+    }
+
+    /// Queues a request that does nothing, by asking for no bytes of `file`. Fails if the kernel has forgotten the
+    /// file, which then has no writes left.
+    fn queue_marker(&self, file: NodeId) -> bool {
+        // fuser answers the marker, so it gets a number that no request has.
+        let (marker, offset, size_and_padding) = (u64::MAX - 1, 0, 0);
+        let body = [0, marker, file.0, offset, size_and_padding].map(u64::to_ne_bytes);
+        let notice = [&48_u32.to_ne_bytes(), &RETRIEVE.to_ne_bytes(), body.as_flattened()].concat();
+        self.pace.device().is_some_and(|device| rustix::io::write(device, &notice).is_ok())
+    }
+}
+
+impl Drop for Arrival<'_> {
+    fn drop(&mut self) {
+        self.barrier.writes.lock().unanswered.retain(|&(number, _)| number != self.number);
+        self.barrier.answered.notify_all();
+    }
+}

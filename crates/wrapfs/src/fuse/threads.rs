@@ -1,0 +1,68 @@
+//! How many threads serve a view, and the proof that they do.
+//!
+//! fuser starts its threads only after the mount. One that cannot start ends the session, and one that cannot have
+//! its buffer ends the process. So the room for them is tried before.
+
+use std::hint::black_box;
+use std::io::{Error, ErrorKind, Result};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::thread::{self, JoinHandle};
+
+use parking_lot::RwLock;
+use rustix::fs::{Mode, OFlags};
+
+use crate::sys;
+
+const LOCAL: usize = 8;
+/// In shared mode they mostly wait for a network.
+const SHARED: usize = 16;
+/// A request can wait for a page that another is to fill.
+const FEWEST: usize = 2;
+/// For the mount's other threads, for those of its program, and for `fusermount3`.
+const SPARE: usize = 12;
+/// The address space of a thread: fuser's buffer of 16 MiB, of which it uses one, and ours.
+const THREAD_SIZE: usize = 20 << 20;
+
+/// As many threads as a view has use for, but no more than half of what the process's limits leave room for.
+pub(super) fn affordable(is_shared: bool) -> Result<usize> {
+    let wanted = if is_shared { SHARED } else { LOCAL };
+    let trial = RwLock::new(());
+    let (by_processes, by_memory) = thread::scope(|scope| {
+        let running = trial.write();
+        let start = |_| thread::Builder::new().spawn_scoped(scope, || drop(trial.read())).ok();
+        let threads = Vec::from_iter((0..SPARE + 2 * wanted).map_while(start));
+        let reserve = |_| {
+            let mut buffer = Vec::<u8>::new();
+            buffer.try_reserve_exact(2 * THREAD_SIZE).is_ok().then(|| black_box(buffer))
+        };
+        let by_memory = Vec::from_iter((0..wanted).map_while(reserve)).len();
+        drop(running);
+        // Unlike the end of the scope, this waits until their stacks are free.
+        let started = threads.into_iter().filter_map(|thread| thread.join().ok()).count();
+        (started.saturating_sub(SPARE) / 2, by_memory)
+    });
+    // A lack of memory stops threads too.
+    if by_memory < FEWEST {
+        Err(Error::new(ErrorKind::OutOfMemory, "too little memory is left to serve a view"))
+    } else if by_processes < FEWEST {
+        Err(Error::new(ErrorKind::WouldBlock, "too few threads may be started to serve a view"))
+    } else {
+        Ok(by_processes.min(by_memory))
+    }
+}
+
+/// Sends a new view a request for each of its threads, and so returns once all are at work: see `Pace`.
+///
+/// It also tells the kernel who owns the view's root, which it takes to be root's until it has asked.
+pub fn call_roll(view: &Path) -> Result<()> {
+    let root = rustix::fs::open(view, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    Ok((0..SHARED).try_for_each(|_| sys::status::of(root.as_fd(), true).map(drop))?)
+}
+
+pub(super) fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    thread::Builder::new().name(format!("wrapfs-{name}")).spawn(run)
+}
