@@ -42,6 +42,8 @@ fn status(lower: &[u8], text: &str) -> Reply {
         cipher: text.into(),
         scope: "user".into(),
         shared: false,
+        why_unwatched: Some("a reason".into()),
+        unwatched_folders: 1,
         clear_files: ClearFiles { count: 7, first: vec!["letter".into()] },
         strict: false,
         lower_deleted: false,

@@ -5,8 +5,8 @@
 //! for the daemon, both would stay for ever, with the key in memory and the volume claimed.
 //!
 //! The guard's standard input is the view's `/dev/fuse`, and its standard output is a pidfd of the
-//! daemon. It writes a zero to its standard error once it is on guard. It holds no key,
-//! and sleeps until the daemon dies.
+//! daemon. It writes a zero to its standard error once it is on guard. It holds no key, and
+//! sleeps until the daemon dies.
 
 use std::io::{self, Read};
 use std::os::fd::BorrowedFd;

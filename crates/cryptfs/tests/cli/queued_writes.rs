@@ -113,7 +113,11 @@ fn seek_beside(rivals: usize) {
             let last = (2 * PAGE * (WRITES - 1)) as u64;
             let found = std::thread::scope(|scope| {
                 for _ in 0..rivals {
-                    scope.spawn(|| while !is_done.load(Relaxed) && rustix::fs::fstatfs(&file).is_ok() {});
+                    scope.spawn(|| {
+                        while !is_done.load(Relaxed) {
+                            rustix::fs::fstatfs(&file).unwrap();
+                        }
+                    });
                 }
                 // This queues the writes, and does not wait for them.
                 let found = fadvise(&file, 0, None, Advice::DontNeed)

@@ -70,3 +70,19 @@ fn short_of_processes() {
         });
     });
 }
+
+/// As the kernel does when memory runs out. The guard calls `setsid` first, and the daemon `bind` last.
+#[test]
+fn a_guard_or_daemon_that_is_killed_while_it_starts_leaves_nothing() {
+    as_root(|shell| {
+        shell.ok("init lower --kdf-cost low");
+        for (call, words) in [("setsid", "guard did not start"), ("bind", "SIGKILL")] {
+            let mut mount =
+                shell.program(&format!("strace -fqq -o trace -e {call} -e inject={call}:signal=KILL"));
+            mount.arg(shell.sandbox.binary()).args(["mount", "lower", "view", "--ciphertext", "stored"]);
+            Outcome::of(mount.arg("--passphrase-file").arg(shell.sandbox.passphrase_file()))
+                .fails(1, &[words]);
+            assert!(!shell.is_mounted("view") && !shell.is_mounted("stored") && !is_cryptfs_running());
+        }
+    });
+}
