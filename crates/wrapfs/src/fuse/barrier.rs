@@ -56,6 +56,9 @@ impl Barrier {
     /// Returns once every write that is queued now has been answered. `files` are those that may have any.
     /// No thread that serves requests may call this.
     pub(super) fn wait(&self, files: &[NodeId]) {
+        if files.is_empty() {
+            return;
+        }
         // A page that was written again while it was queued is held back until the first write is answered.
         for _ in 0..2 {
             // The last request may still be on its way from the kernel to `arrive`. Only one thread reads at a
