@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::Refusal;
 use crate::error::Error;
 use crate::output;
+use crate::system::apparmor;
 use crate::warning::Warning;
 use crate::words::{daemon, gocryptfs, slots, volume};
 
@@ -164,6 +165,10 @@ fn for_error(error: &Error) -> String {
         HeldByRun(_) => "wait until that command has ended",
         JoinedWithout { .. } => "leave the option out, or wait until the volume is unmounted",
         NoNamespace(_) if crate::system::is_root() => "a container needs CAP_SYS_ADMIN for this; else use `cryptfs mount`",
+        NoNamespace(_) if apparmor::restricts_user_namespaces() => {
+            "AppArmor restricts user namespaces here: run /usr/bin/cryptfs of the package, which has a profile for that, \
+             or use `cryptfs mount --scope session` instead"
+        }
         NoNamespace(_) => "this machine may forbid user namespaces: use `cryptfs mount --scope session` instead",
         OutputInLower(_) => "redirect within the command, as in `cryptfs run DIR -- sh -c 'COMMAND > FILE'`",
         CannotRun { .. } => "check the command, which comes after `--`",
@@ -189,6 +194,10 @@ fn for_error(error: &Error) -> String {
             "the report says why; most often, run it as the files' owner or root, with no view mounted"
         }
 
+        Io { action: "mount on" | "unmount", source, .. } if apparmor::may_have_refused_fusermount(source) => {
+            "AppArmor limits where fusermount3 may mount: use a folder below your home folder, /mnt or /media, \
+             or have root allow this one in /etc/apparmor.d/local/fusermount3"
+        }
         Io { action: "mount on" | "unmount", source, .. } if source.kind() == ErrorKind::PermissionDenied => {
             "check the owner and permissions; in a container, the right to mount too"
         }

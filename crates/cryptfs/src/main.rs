@@ -50,6 +50,10 @@ fn run(command: Command) -> Result<()> {
     if !matches!(command, Command::Run(_)) {
         system::protect_memory().map_err(Error::system("turn off core dumps"))?;
     }
+    if !matches!(command, Command::Run(_) | Command::UnlockForRun(_)) {
+        // Only `run` needs the profile. A kernel that refuses this must not keep anyone from their files.
+        let _ = system::apparmor::leave_profile();
+    }
     match command {
         Command::Init(args) => commands::init::run(&args),
         Command::Mount(args) => commands::mount::run(&args),

@@ -3,6 +3,7 @@
 //! The calls that only Linux has are in `linux`, and each has a twin in `portable`. What is read from
 //! `/proc` elsewhere is found absent on other systems, and only commands that they refuse depend on it.
 
+pub mod apparmor;
 pub mod clock;
 pub mod fuse;
 pub mod mounts;

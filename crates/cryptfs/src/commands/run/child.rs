@@ -16,6 +16,7 @@ const PASSED_ON: [i32; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
 
 /// Passes signals on until the command has ended.
 pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
+    system::apparmor::leave_profile().map_err(Error::system("leave the AppArmor profile"))?;
     // Orphans stay this process's descendants, and so keep their access.
     system::settings::adopt_orphans().map_err(Error::system("adopt the command's orphans"))?;
     // Caught and not blocked, since the command would inherit a mask.
