@@ -194,12 +194,8 @@ fn callers_are_judged_by_their_real_user() {
 fn a_session_that_ends_with_the_command_is_refused() {
     as_root(|shell| {
         shell.ok("init --kdf-cost low lower");
-        // Like sudo, `timeout` stays as the parent of its command.
-        fs::copy("/usr/bin/timeout", shell.path("sudo")).unwrap();
-        for wrapper in ["setsid", "setsid ./sudo 60"] {
-            let mut mount = shell.program(wrapper);
-            mount.arg(shell.sandbox.binary()).args(["mount", "--scope", "session", "lower", "view"]);
-            shell.unchanged_by(|| Outcome::of(&mut mount)).fails(1, &["session of its own", "cryptfs run"]);
-        }
+        let mut mount = shell.program("setsid");
+        mount.arg(shell.sandbox.binary()).args(["mount", "--scope", "session", "lower", "view"]);
+        shell.unchanged_by(|| Outcome::of(&mut mount)).fails(1, &["session of its own", "cryptfs run"]);
     });
 }

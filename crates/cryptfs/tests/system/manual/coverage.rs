@@ -3,12 +3,17 @@
 use super::markdown::{Block, pages};
 use super::{first_steps, recipes, reference};
 
+const IN_THE_GUEST: &str =
+    "It needs sudo or sshd. A part in tests/debian runs it, from the installed manual.";
+
 /// Pages of which no block is run here, and why.
 const EXEMPT_PAGES: &[(&str, &str)] = &[
     (
         "docs/install.md",
         "It builds and installs packages. The package's tests and scripts/release-check run it.",
     ),
+    ("docs/login.md", IN_THE_GUEST),
+    ("docs/debian-guest.md", "It boots a guest."),
     ("docs/benchmark.md", "These are benchmarks."),
     ("docs/testing.md", "It builds and runs the tests."),
     ("docs/xfstests.md", "These are settings for an outside suite."),
@@ -18,11 +23,16 @@ const EXEMPT_PAGES: &[(&str, &str)] = &[
 /// Blocks that are not run: the page, words that the block holds, and why.
 const EXEMPT_BLOCKS: &[(&str, &str, &str)] = &[
     ("docs/format.md", "rescue/read_volume.py", "It downloads packages. The reader's own tests run it."),
+    ("docs/access.md", "sudo tar", IN_THE_GUEST),
+    ("docs/fstab-and-systemd.md", "sudo systemctl", IN_THE_GUEST),
+    ("docs/recipes.md", "sudo pam-auth-update", IN_THE_GUEST),
+    ("docs/recipes.md", "ann$ mkdir ~/team", IN_THE_GUEST),
+    ("docs/recipes.md", "cryptfs rekey ~/team", IN_THE_GUEST),
     ("README.md", "scripts/quickstart", "It builds the program and runs the tests."),
     (
         "docs/fstab-and-systemd.md",
         "systemctl --user",
-        "It needs a booted systemd. units.rs runs the unit's commands.",
+        "It needs a booted systemd. tests/debian/parts/user-unit.sh starts the unit.",
     ),
 ];
 
@@ -56,6 +66,7 @@ fn every_exemption_of_a_block_fits_one() {
 
 #[test]
 fn getting_started_and_the_recipes_are_run_in_full() {
-    let is_guide = |block: &Block| block.is_in("docs/getting-started.md") || block.is_in("docs/recipes.md");
-    assert!(!shell_blocks().iter().any(|block| is_guide(block) && is_exempt(block)));
+    let is_guide = |page: &str| ["docs/getting-started.md", "docs/recipes.md"].contains(&page);
+    assert!(!EXEMPT_PAGES.iter().any(|(page, _)| is_guide(page)));
+    assert!(EXEMPT_BLOCKS.iter().all(|(page, _, why)| !is_guide(page) || *why == IN_THE_GUEST));
 }

@@ -6,8 +6,6 @@ use super::scene::{LETTER, Scene, scenes};
 
 scenes! {
     synced_folder: "docs/recipes.md#a-synced-folder",
-    home_folder: "docs/recipes.md#a-home-folder-at-login",
-    team_share: "docs/recipes.md#a-team-share",
     backup_and_restore: "docs/recipes.md#backup-and-restore",
     lost_passphrase: "docs/recipes.md#a-lost-passphrase",
     from_gocryptfs: "docs/recipes.md#coming-from-gocryptfs",
@@ -35,42 +33,6 @@ fn synced_folder(scene: &mut Scene) {
 
     scene.sh("laptop", "cryptfs unmount ~/Clear");
     scene.fails("laptop", "cryptfs mount ~/Sync/Vault", "Syncthing");
-}
-
-fn home_folder(scene: &mut Scene) {
-    scene.write_letter("ann", "~");
-    scene.take_terminal("ann").close();
-    scene.reader = "bob";
-    scene.sh("bob", "chmod 700 ~");
-    scene.rest();
-    scene.assert_sealed("root", "/home/ann");
-    scene.sh("root", "test -s /var/lib/cryptfs/1000/volumes.json");
-
-    for _ in 0..2 {
-        scene.assert_letter("ann", ".");
-        scene.take_terminal("ann").close();
-        scene.fails("bob", "sudo -u ann cat /home/ann/papers/letter.txt", "Required key not available");
-    }
-}
-
-fn team_share(scene: &mut Scene) {
-    require_tool("sshfs");
-    scene.sh("bob", "mkdir ~/.ssh && ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519");
-    scene.sh("ann", "sudo cat /home/bob/.ssh/id_ed25519.pub > bob.pub");
-    scene.through("--init");
-    scene.write_letter("ann", "~/Shared");
-    scene.through("--identity");
-    scene.assert_letter("bob", "~/Shared");
-    scene.write_letter("bob", "~/Shared/reply");
-    scene.assert_letter("ann", "~/Shared/reply");
-    scene.assert_sealed("team", "~/vault");
-
-    scene.sh("bob", "cryptfs unmount ~/Shared && fusermount3 -u ~/team");
-    scene.rest();
-    scene.sh("bob", "sshfs -o idmap=user team@server: ~/team");
-    scene.fails("bob", "cryptfs ls ~/team/vault --identity ~/.ssh/id_ed25519", "cryptfs: error: ");
-    scene.sh("ann", "cryptfs mount ~/team/vault ~/Shared");
-    scene.assert_letter("ann", "~/Shared/reply");
 }
 
 fn backup_and_restore(scene: &mut Scene) {

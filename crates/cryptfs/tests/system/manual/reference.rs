@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use test_support::{Run, gocryptfs_program, require_tool};
+use test_support::{Run, gocryptfs_program};
 
 use super::scene::{LETTER, Scene, scenes};
 
@@ -10,13 +10,11 @@ scenes! {
     sessions: "docs/access.md#who-has-the-key",
     on_timeout: "docs/access.md#by-the-clock",
     grants: "docs/access.md#grants",
-    covered_backup: "docs/access.md#backing-up-a-covered-folder",
     check: "docs/check.md",
     status: "docs/commands.md",
     units: "docs/fstab-and-systemd.md",
     gocryptfs: "docs/gocryptfs.md",
     keys: "docs/keys.md",
-    login: "docs/login.md",
     several_keys: "docs/several-keys.md",
     conflicts: "docs/sync.md",
     without_a_mount: "docs/without-a-mount.md",
@@ -77,16 +75,6 @@ fn grants(scene: &mut Scene) {
     scene.fails("bob", "cat /srv/clear/papers/letter.txt", "Permission denied");
 }
 
-fn covered_backup(scene: &mut Scene) {
-    fs::write("/etc/fuse.conf", "user_allow_other\n").unwrap();
-    scene.with_volume();
-    scene.rest();
-    scene.assert_letter("ann", "~/Vault");
-    scene.sh("ann", "mkdir copy && tar -C copy -xf /media/backup/vault.tar");
-    scene.assert_sealed("ann", "copy");
-    assert!(scene.sh("ann", "cryptfs cat copy papers/letter.txt").ends_with(LETTER));
-}
-
 fn check(scene: &mut Scene) {
     scene.with_view();
     scene.sh("ann", "seq 5000 > ~/Clear/papers/letter.odt && cryptfs unmount ~/Clear");
@@ -105,10 +93,8 @@ fn status(scene: &mut Scene) {
 }
 
 fn units(scene: &mut Scene) {
-    require_tool("systemctl");
     scene.with_volume();
     scene.rest();
-    scene.sh("ann", "test -e /etc/systemd/system/sleep.target.wants/cryptfs-lock-before-sleep.service");
     // As the unit's ExecStart.
     scene.sh("ann", r#"(. ~/.config/cryptfs/vault.env && cryptfs "$DIR" "$VIEW" -o "$OPTIONS")"#);
     scene.assert_letter("ann", "~/Clear");
@@ -164,16 +150,6 @@ fn keys(scene: &mut Scene) {
     for field in ["\n  \"fingerprint\": \"", "     \"fingerprint\": \"", "\"age1", "\"volume_id\": \""] {
         scene.vary(field, "\"");
     }
-}
-
-fn login(scene: &mut Scene) {
-    scene.rest();
-    scene.take_terminal("ann").close();
-    scene.write_letter("ann", "~/Clear");
-    scene.assert_sealed("ann", "~/Dropbox/Vault");
-    scene.take_terminal("ann").close();
-    scene.fails("root", "sudo -u ann cat /home/ann/Clear/papers/letter.txt", "Required key not available");
-    scene.assert_letter("ann", "~/Clear");
 }
 
 fn several_keys(scene: &mut Scene) {

@@ -36,7 +36,6 @@ pub fn play(part: &str, script: fn(&mut Scene)) {
         assert!(!steps.is_empty(), "{part} has no commands");
         let mut scene = Scene {
             person: Person { passphrase: PASSPHRASE, recovery_key: String::new() },
-            reader: "ann",
             machine: Machine::new(sandbox),
             terminals: HashMap::new(),
             steps,
@@ -72,8 +71,6 @@ impl Person {
 
 pub struct Scene {
     pub person: Person,
-    /// Who types a command whose prompt names nobody.
-    pub reader: &'static str,
     machine: Machine,
     terminals: HashMap<String, Terminal>,
     /// The commands that have not run yet.
@@ -136,7 +133,7 @@ impl Scene {
 
     fn next(&mut self) -> String {
         let step = self.steps.pop_front().unwrap();
-        let (status, printed) = self.type_in(step.account.as_deref().unwrap_or(self.reader), &step.command);
+        let (status, printed) = self.type_in(step.account.as_deref().unwrap_or("ann"), &step.command);
         if let Some(fault) = step.fault(status, &printed, self.warning.take()) {
             let Step { place, command, shown, .. } = step;
             panic!("{place}: `{command}`: {fault}.\nThe page shows:\n{shown}\nIt printed:\n{printed}");

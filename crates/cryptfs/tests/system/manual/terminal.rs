@@ -19,7 +19,7 @@ const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 pub type Answers<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
 
 pub struct Terminal {
-    login: Child,
+    _login: Child,
     screen: File,
 }
 
@@ -37,7 +37,7 @@ impl Terminal {
         let child = login.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         // So that reading fails once the login has ended.
         drop(login);
-        let mut terminal = Self { login: child, screen };
+        let mut terminal = Self { _login: child, screen };
         let (_, printed) = terminal.converse("the login", answers);
         (terminal, printed)
     }
@@ -46,12 +46,6 @@ impl Terminal {
     pub fn run(&mut self, command: &str, answers: Answers) -> (i32, String) {
         writeln!(self.screen, "{command}").unwrap();
         self.converse(command, answers)
-    }
-
-    /// Logs out.
-    pub fn close(mut self) {
-        writeln!(self.screen, "exit 0").unwrap();
-        assert!(self.login.wait().unwrap().success());
     }
 
     /// Reads up to the shell's next prompt, and answers questions on the way.

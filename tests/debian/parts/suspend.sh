@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# The machine suspends to RAM, and its real-time clock wakes it.
+
+suspend_and_wake() {
+    local hook=/usr/lib/systemd/system-sleep/checks before
+    before=$(</sys/power/suspend_stats/success)
+    rm -f /run/awake
+    # systemd runs this after the units, directly before and after the sleep.
+    install -D /dev/stdin "$hook" <<'HOOK'
+#!/bin/sh
+if [ "$1" = pre ]; then
+    cryptfs status --json >/run/at-sleep
+    rtcwake --mode no --seconds 15
+else
+    touch /run/awake
+fi
+HOOK
+    systemctl suspend
+    eventually test -e /run/awake
+    rm "$hook"
+    equal "$(</sys/power/suspend_stats/success)" $((before + 1))
+    eventually unit_is suspend.target inactive
+}
+
+state_at_sleep() {
+    jq -r '.mounts[0].state' /run/at-sleep
+}
+
+check_the_unit_locks_before_sleep() {
+    accounts ann
+    make_admin ann
+    log_in ann
+    as ann new_volume Vault
+    as ann typing cryptfs mount Vault Clear
+    as ann write_letter Clear
+    suspend_and_wake
+    equal "$(state_at_sleep)" mounted
+    as ann has_letter Clear
+
+    as ann follow fstab-and-systemd.md 1 'Locking before sleep'
+    trap 'systemctl disable cryptfs-lock-before-sleep' EXIT
+    as ann hold_unsynced Clear/open
+    lacks_unsynced /home/ann/Vault
+    suspend_and_wake
+    equal "$(state_at_sleep)" locked
+    fails 'Required key not available' as ann cat Clear/papers/letter.txt
+    has_stored_unsynced /home/ann/Vault open
+    as ann typing cryptfs unlock Clear
+    as ann has_letter Clear
+}
