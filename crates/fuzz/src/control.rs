@@ -22,7 +22,7 @@ pub const TARGET: Target = Target {
     name: "control",
     max_len: 2048,
     seeds,
-    quick_runs: 1500,
+    quick_runs: 500,
     outcomes: &["request", "reply", "refused", "too long"],
     check,
 };

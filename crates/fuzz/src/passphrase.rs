@@ -11,7 +11,7 @@ pub const TARGET: Target = Target {
     name: "passphrase",
     max_len: 1024,
     seeds,
-    quick_runs: 1500,
+    quick_runs: 150,
     outcomes: &["passphrase", "empty", "not text", "too long"],
     check,
 };

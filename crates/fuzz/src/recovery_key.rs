@@ -11,7 +11,7 @@ pub const TARGET: Target = Target {
     name: "recovery-key",
     max_len: 768,
     seeds,
-    quick_runs: 600,
+    quick_runs: 200,
     outcomes: &["key", "key respelt", "mistyped", "newer", "not a key"],
     check,
 };

@@ -21,8 +21,10 @@ const FUSE_CONF: &str = "/etc/fuse.conf";
 pub(crate) fn unshare() -> Command {
     let mut path = env::var_os("PATH").unwrap_or_default();
     path.push(":/usr/sbin:/sbin");
-    let mut command = Command::new("unshare");
+    let mut command = Command::new("env");
     command
+        // A script's background jobs ignore SIGINT, and the programs that tests interrupt would inherit that.
+        .args(["--default-signal", "unshare"])
         .args(["--mount", "--propagation", "private", "--pid", "--fork", "--kill-child", "--mount-proc"])
         // Control sockets belong to it, so `lock --all` reaches no daemon but the test's own.
         .arg("--net")

@@ -39,7 +39,7 @@ impl Sandbox {
     /// fsx 0.3.2 never unmaps what it has read, so a run's time grows with the square of its length.
     /// The operations are therefore split into runs, with seeds from `seed` on.
     pub fn fsx(&self, file: &Path, operations: u32, seed: u32) {
-        const LONGEST_RUN: u32 = 5000;
+        const LONGEST_RUN: u32 = 2500;
         fs::write(self.join("fsx.toml"), include_str!("fsx.toml")).unwrap();
         for (done, seed) in (0..operations).step_by(LONGEST_RUN as usize).zip(seed..) {
             let (mut fsx, count) = (self.command(suite("bin/fsx")), LONGEST_RUN.min(operations - done));

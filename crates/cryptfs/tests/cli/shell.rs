@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
-use test_support::{Daemon, Run, Sandbox, User, is_mounted, sandbox};
+use test_support::{Daemon, Run, Sandbox, User, is_mounted, sandbox, sandbox_within};
 
 /// The arguments that make the volume `lower` and mount it on `view`.
 pub const MOUNT_NEW: &str = "mount --init --kdf-cost low lower view";
@@ -16,6 +16,11 @@ pub const MOUNT_NEW: &str = "mount --init --kdf-cost low lower view";
 /// Runs `test` as root.
 pub fn as_root(test: impl FnOnce(&Shell)) {
     sandbox(env!("CARGO_BIN_EXE_cryptfs"), |sandbox| test(&Shell::new(sandbox, "root")));
+}
+
+/// Like [`as_root`], with another time limit.
+pub fn as_root_within(limit: std::time::Duration, test: impl FnOnce(&Shell)) {
+    sandbox_within(limit, env!("CARGO_BIN_EXE_cryptfs"), |sandbox| test(&Shell::new(sandbox, "root")));
 }
 
 /// Runs `test` as an ordinary user, then as root, each in a folder of their own.

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use test_support::PASSPHRASE;
+use test_support::{PASSPHRASE, short_or_full};
 
 use crate::replay::{self, Crash, Verdict, without};
 use crate::trace::{Call, record, step_done};
@@ -72,7 +72,11 @@ fn the_same_command_finishes_a_move_from_any_state() {
         step_done(folder);
     });
     for (line, calls) in LINES.iter().zip(&records) {
-        assert_eq!(replay::faults(calls, 1, 6, |crash| judge(line, crash)), [].into(), "{line}");
+        assert_eq!(
+            replay::faults(calls, 1, short_or_full(3, 16), |crash| judge(line, crash)),
+            [].into(),
+            "{line}"
+        );
     }
 
     let (before, during) =

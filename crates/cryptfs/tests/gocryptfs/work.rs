@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::fs::{CWD, FallocateFlags, FileType, fallocate};
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, require_tool};
+use test_support::{Run, Sandbox, require_tool, short_or_full};
 
 use crate::BLOCK;
 use crate::common::*;
@@ -19,6 +19,11 @@ const LONG_NAME: &str = concat!(
     "a name that goes on and on, past the 175 bytes at which its encrypted form stops fitting in the ",
     "255 that most file systems allow, so that it needs a side file whatever the volume's own limit is",
 );
+
+/// Names are padded to blocks of 16 bytes, so the suite tries the lengths on either side of each block's end.
+fn name_lengths() -> impl Iterator<Item = usize> {
+    (1..=255).filter(|len| short_or_full(*len < 3 || matches!(len % 16, 15 | 0), true))
+}
 
 /// Not UTF-8, unless it is very short.
 fn name_of(len: usize) -> OsString {
@@ -34,7 +39,7 @@ pub fn make(sandbox: &Sandbox, root: &Path) {
             fs::write(root.join(format!("sizes/{purpose}-{size}")), noise(size as u64, size)).unwrap();
         }
     }
-    for len in 1..=255 {
+    for len in name_lengths() {
         fs::write(root.join("names").join(name_of(len)), [len as u8]).unwrap();
     }
     fs::write(root.join("large"), noise(1, MIB + 300_001)).unwrap();
@@ -71,7 +76,7 @@ pub fn change(root: &Path) {
         file("leap").write_all_at(b"far", size + 3 * BLOCK as u64).unwrap();
         file("patch").write_all_at(b"patch", size / 2).unwrap();
     }
-    for len in 1..=255 {
+    for len in name_lengths() {
         let path = root.join("names").join(name_of(len));
         match len % 5 {
             0 => fs::remove_file(path).unwrap(),

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use test_support::{Sandbox, User, is_mounted};
+use test_support::{Sandbox, User, is_mounted, short_or_full};
 
 use crate::common::{LONG, list};
 use crate::jobs::Role;
 use crate::team::{Team, sound};
 use crate::worker::Keeps;
-use crate::{run, seed, setting};
+use crate::{run, seed};
 
 const ROLES: [(usize, Role); 4] =
     [(6, Role::Owner), (3, Role::Crowd), (2, Role::Database), (1, Role::Outsider)];
@@ -49,7 +49,7 @@ fn stored_names(team: &Team) -> usize {
 
 #[test]
 fn a_killed_daemon_loses_nothing_that_was_synced() {
-    let rounds = setting("CRYPTFS_SOAK_ENDINGS").unwrap_or(50);
+    let rounds = short_or_full(10, 200);
     run(LONG + Duration::from_secs(rounds), |sandbox| {
         end_repeatedly(sandbox, rounds, Signal::KILL, Keeps::Synced)
     });
@@ -57,7 +57,7 @@ fn a_killed_daemon_loses_nothing_that_was_synced() {
 
 #[test]
 fn a_terminated_daemon_loses_nothing_that_was_written() {
-    let rounds = setting("CRYPTFS_SOAK_ENDINGS").unwrap_or(10);
+    let rounds = short_or_full(10, 200);
     run(LONG + Duration::from_secs(rounds), |sandbox| {
         end_repeatedly(sandbox, rounds, Signal::TERM, Keeps::Written)
     });

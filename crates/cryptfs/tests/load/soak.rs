@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cryptfs_format::size::Stored;
-use test_support::{User, eventually_eq};
+use test_support::{User, eventually_eq, short_or_full};
 
 use crate::common::{LONG, stat, walk};
 use crate::files::read_stored;
@@ -28,7 +28,7 @@ fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
         let idle = own_descriptors(&team);
         while memory.len() < 2 || duration.is_some_and(|duration| began.elapsed() < duration) {
             let round = format!("round {} of seed {}", memory.len() + 1, seed());
-            sound(team.work(if duration.is_some() { 300 } else { 60 }), &round);
+            sound(team.work(short_or_full(25, 300)), &round);
             sound(team.check(), format!("after {round}"));
             assert_eq!(wrong_sizes(&team), Vec::<PathBuf>::new(), "after {round}");
             eventually_eq(|| leaked_descriptors(&team), Vec::<PathBuf>::new());

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
+pub use test_support::noise;
 use test_support::{Sandbox, View};
 
 pub const CRYPTFS: &str = env!("CARGO_BIN_EXE_cryptfs");
@@ -56,14 +57,6 @@ pub fn now_and_after_remount(view: &mut View, check: impl Fn(&Path)) {
     view.remount();
     println!("checking again after a remount");
     check(view);
-}
-
-/// Bytes that depend only on `seed`. None is zero, so none can be taken for a hole.
-pub fn noise(seed: u64, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes.iter_mut().for_each(|byte| *byte = (*byte).max(1));
-    bytes
 }
 
 #[track_caller]

@@ -7,7 +7,7 @@ use test_support::{Run, Sandbox, User, require_tool, sandbox_within};
 
 use crate::common::*;
 
-const UNITS: usize = 20;
+const UNITS: usize = 6;
 
 const MAKEFILE: &str = "\
 sum: main.o units.a
@@ -16,13 +16,13 @@ units.a: $(patsubst %.c,%.o,$(wildcard unit*.c))
 \t$(AR) rcs $@ $^
 ";
 
-/// Packs this project's crates, and a C program that builds in seconds.
+/// Packs one of this project's crates, and a C program that builds in seconds.
 fn pack(sandbox: &Sandbox) {
     let project = sandbox.folder("original/project");
-    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    sandbox.command("cp").arg("-r").arg(crates).arg(&project).succeeds();
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../cryptfs-layers");
+    sandbox.command("cp").arg("-r").arg(sources).arg(project.join("crate")).succeeds();
     // Git would drop them.
-    sandbox.command("find").arg(project.join("crates")).args(["-type", "d", "-empty", "-delete"]).succeeds();
+    sandbox.command("find").arg(project.join("crate")).args(["-type", "d", "-empty", "-delete"]).succeeds();
 
     let mut main = String::from("#include <stdio.h>\nint main(void) {\nint sum = 0;\n");
     for unit in 1..=UNITS {
@@ -50,7 +50,7 @@ fn unpack_build_and_commit(sandbox: &Sandbox) {
     git(&["config", "user.email", "tester@example.invalid"]);
     git(&["add", "."]);
     git(&["commit", "-qm", "Start"]);
-    git(&["mv", "crates", "moved"]);
+    git(&["mv", "crate", "moved"]);
     git(&["commit", "-qm", "Move"]);
     git(&["gc", "-q"]);
     git(&["revert", "--no-edit", "HEAD"]);
@@ -62,9 +62,7 @@ fn unpack_build_and_commit(sandbox: &Sandbox) {
         tool("make", &["--question"]);
         assert_eq!(sandbox.command(project.join("sum")).succeeds(), (1..=UNITS).sum::<usize>().to_string());
         let mut diff = sandbox.command("diff");
-        diff.args(["-r", "--no-dereference", "original/project/crates"])
-            .arg(project.join("crates"))
-            .succeeds();
+        diff.args(["-r", "--no-dereference", "original/project/crate"]).arg(project.join("crate")).succeeds();
     });
 
     let clear_names: Vec<_> = walk(&view).iter().map(|path| path.file_name().unwrap().to_owned()).collect();

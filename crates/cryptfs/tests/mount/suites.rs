@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use test_support::sandbox_within;
+use test_support::{sandbox_within, short_or_full};
 
 use crate::common::*;
 
@@ -32,8 +32,8 @@ fn fsx(operations: u32, seed: u32, cipher: &str, options: &str) {
 }
 
 #[test]
-fn fsx_for_100_000_operations() {
-    fsx(100_000, 1, "aegis-256", "");
+fn fsx_under_aegis() {
+    fsx(short_or_full(10_000, 100_000), 1, "aegis-256", "");
 }
 
 #[test]
@@ -43,5 +43,5 @@ fn fsx_under_xchacha() {
 
 #[test]
 fn fsx_in_shared_mode() {
-    fsx(5000, 3, "aegis-256", "shared");
+    fsx(short_or_full(2000, 20_000), 3, "aegis-256", "shared");
 }

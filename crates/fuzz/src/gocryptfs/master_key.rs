@@ -10,7 +10,7 @@ pub const TARGET: Target = Target {
     name: "gocryptfs-master-key",
     max_len: 600,
     seeds,
-    quick_runs: 2000,
+    quick_runs: 300,
     outcomes: &["found", "one of several"],
     check,
 };

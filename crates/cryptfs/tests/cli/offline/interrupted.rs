@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
-use test_support::Run;
+use test_support::{Run, short_or_full};
 
 use super::migration::written_by_gocryptfs;
 use super::moves::traced;
 use super::sample::*;
-use crate::shell::{Shell, as_root};
+use crate::shell::{Shell, as_root_within};
 
 const CHANGES: &str = "openat,?mkdir,mkdirat,symlinkat,linkat,?rename,?renameat,renameat2,?unlink,unlinkat,\
     write,pwrite64,ftruncate,fchownat,fchmod,?chmod,fchmodat,utimensat,setxattr,removexattr,fsync,syncfs";
@@ -45,7 +46,7 @@ fn steps(shell: &Shell, line: &str) -> Vec<(String, usize)> {
 
 /// `prepare` makes `start`, which `line` gets a copy of as `disk/dir`. `found` says what that holds in the end.
 fn at_every_step(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> Snapshot) {
-    as_root(|shell| {
+    as_root_within(Duration::from_secs(600), |shell| {
         shell.sandbox.tmpfs(shell.path("disk"), 64);
         shell.sandbox.tmpfs(shell.sandbox.home(), 8);
         small(shell, "clear");
@@ -59,8 +60,12 @@ fn at_every_step(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> Snapshot)
         reset();
         let steps = steps(shell, line);
         assert!(steps.len() > 25, "{steps:?}");
+        let mut turns = BTreeMap::new();
         for (call, when) in steps {
-            let faults = if NEED_ROOM.contains(&&*call) {
+            // The suite fills the disk at the first call of each kind, and at every fourth from there.
+            let is_chosen =
+                short_or_full(turns.entry(call.clone()).or_insert(0..).next().unwrap() % 4 == 0, true);
+            let faults = if is_chosen && NEED_ROOM.contains(&&*call) {
                 &["signal=KILL", "error=ENOSPC"][..]
             } else {
                 &["signal=KILL"]

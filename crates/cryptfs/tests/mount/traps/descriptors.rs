@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::process::{Resource, Rlimit, setrlimit};
-use test_support::{User, eventually_eq, sandbox_within};
+use test_support::{User, eventually_eq, sandbox_within, short_or_full};
 
 use crate::common::*;
 
@@ -16,23 +16,22 @@ fn limit_descriptors() {
 }
 
 #[test]
-fn a_tree_of_100_000_files_works_with_1024_descriptors() {
-    const FOLDERS: usize = 2000;
-    const FILES_EACH: usize = 50;
+fn a_large_tree_works_with_1024_descriptors() {
+    let (count, files_each) = short_or_full((1200, 2), (2000, 50));
     sandbox_within(LONG, CRYPTFS, |sandbox| {
         limit_descriptors();
         // An ordinary user cannot raise the limit again.
         User::nobody().run(|| {
             let mut view = sandbox.volume("lower").mount("");
             let root = view.to_path_buf();
-            let folders = || (0..FOLDERS).map(|number| root.join(format!("{}/{number}", number % 40)));
+            let folders = || (0..count).map(|number| root.join(format!("{}/{number}", number % 40)));
             for folder in folders() {
                 fs::create_dir_all(&folder).unwrap();
                 fs::write(folder.join("0"), folder.as_os_str().as_encoded_bytes()).unwrap();
-                (1..FILES_EACH).for_each(|file| drop(File::create(folder.join(file.to_string())).unwrap()));
+                (1..files_each).for_each(|file| drop(File::create(folder.join(file.to_string())).unwrap()));
             }
             now_and_after_remount(&mut view, |view| {
-                assert_eq!(walk(view).len(), 40 + FOLDERS + FOLDERS * FILES_EACH);
+                assert_eq!(walk(view).len(), 40 + count + count * files_each);
                 for folder in folders() {
                     assert_holds(folder.join("0"), folder.as_os_str().as_encoded_bytes());
                 }
