@@ -184,7 +184,7 @@ unsynced_data() {
 # Leaves a program that has written the file $1, and keeps it open. At a signal it takes $2 seconds to end.
 hold_unsynced() {
     local ready
-    exec {ready}< <(unsynced_data | setsid /job/guest/hold_unsynced.py "$1" "${2:-0}" 2>&1)
+    exec {ready}< <(unsynced_data | setsid --fork /job/guest/hold_unsynced.py "$1" "${2:-0}" 2>&1)
     read -r -u "$ready" ready
     equal "$ready" written
 }
@@ -248,7 +248,7 @@ tidy() {
     for socket in /run/login-*; do
         [[ ! -e $socket ]] || log_out "${socket#*-}" || rm -f "$socket"
     done
-    pkill --full ^python3.*/hold_unsynced.py || true
+    pkill -KILL --full ^python3.*/hold_unsynced.py || true
     for name in $names; do
         systemctl stop "user-$(id -u "$name").slice"
         pkill -KILL --uid "$name" || true

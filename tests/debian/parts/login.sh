@@ -51,7 +51,7 @@ check_the_last_logout_stores_and_locks() {
 
 check_the_password_for_sudo_unlocks() {
     with_listed_volume
-    usermod --append --groups sudo ann
+    echo 'ann ALL=(ALL) ALL' >/etc/sudoers.d/check-ann
     as ann cryptfs lock Clear
     fails 'incorrect password' as ann sudo --stdin true <<<'not the password'
     is_locked /home/ann/Clear
@@ -92,16 +92,17 @@ check_passwd() {
 check_passwd_with_the_lines_for_fedora() {
     with_listed_volume
     cp /etc/pam.d/passwd /run/passwd
-    trap 'chattr -i /etc/shadow; mv /run/passwd /etc/pam.d/passwd' EXIT
+    trap 'mv /run/passwd /etc/pam.d/passwd; umount --quiet /etc/shadow || true' EXIT
     echo 'password substack system-auth' >/etc/pam.d/passwd
     # No module above pam_unix asks for the password here.
     manual login.md 1 'Fedora and RHEL' | grep ^password | sed 's/ use_authtok//' >/etc/pam.d/system-auth
     echo 'password required pam_deny.so' >>/etc/pam.d/system-auth
 
-    chattr +i /etc/shadow
+    # pam_unix cannot rename its new file over a mount point.
+    mount --bind /etc/shadow /etc/shadow
     fails 'password unchanged' as ann change_password "$password" "$new_password"
     typing cryptfs ls /home/ann/Vault
-    chattr -i /etc/shadow
+    umount /etc/shadow
     as ann change_password "$password" "$new_password"
     volume_has_the_new_password
 }
