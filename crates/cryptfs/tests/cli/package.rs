@@ -42,6 +42,10 @@ fn copy_machine(root: &Shell) {
     }
     mount_bind(root.sandbox.tmpfs("run", 8), "/run").unwrap();
     mount_bind(root.sandbox.tmpfs("local", 1), "/usr/local/bin").unwrap();
+    // Without securityfs, the package loads no AppArmor profile into the machine's kernel.
+    if Path::new("/sys/kernel/security").exists() {
+        mount_bind(root.sandbox.tmpfs("security", 1), "/sys/kernel/security").unwrap();
+    }
     fs::write("/etc/pam.d/cryptfs-test", "@include common-auth\n@include common-session\n").unwrap();
     assert!(layers.join("etc/upper/pam.d/cryptfs-test").exists(), "these are the machine's own logins");
     // Rebuilding the index of every man page takes long.
