@@ -59,7 +59,7 @@ check_the_boot() {
     is_unmounted /home/ann/Clear
     is_sealed /home/ann/Vault
 
-    # systemd ends logins before it unmounts, but knows of no order between this check's service and the views.
+    # systemd unmounts /srv/team after the logins have ended. With `nofail`, /srv/clear is still busy at its turn.
     chmod 777 /srv/clear /srv/team
     as ann hold_unsynced /srv/clear/open 5
     as ann hold_unsynced /srv/team/open 5
@@ -69,7 +69,7 @@ check_the_boot() {
 
 check_after_power_off() {
     systemctl disable nfs-server
-    equal "$(journalctl --quiet --boot -1 --grep 'Failed unmounting')" ''
+    equal "$(journalctl --quiet --boot -1 --grep 'Failed unmounting srv-team')" ''
     cmp /srv/clear/open <(unsynced_data)
     cmp /srv/team/open <(unsynced_data)
     systemctl stop srv-team.mount
