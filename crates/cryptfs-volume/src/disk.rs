@@ -14,19 +14,14 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::{Errno, retry_on_intr};
 use wrapfs::internal::attributes;
 use wrapfs::internal::errno::{LOST_DATA, NO_ATTRIBUTE};
-use wrapfs::internal::names::NO_ATIME;
+use wrapfs::internal::names::{NO_ATIME, open_with};
 
 /// Opens with exactly these flags, and those that make a mere look harmless.
 pub(crate) fn open_quietly(dir: impl AsFd, path: &[u8], flags: OFlags) -> Result<File> {
     // The entry may have been swapped for a pipe or a terminal since it was examined.
     let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let open = |flags| retry_on_intr(|| fs::openat(&dir, path, flags, Mode::RUSR | Mode::WUSR));
-    Ok(match open(flags | NO_ATIME) {
-        // Only the owner may ask for that.
-        Err(Errno::PERM) => open(flags),
-        opened => opened,
-    }?
-    .into())
+    Ok(open_with(flags | NO_ATIME, open)?.into())
 }
 
 /// Opens a lower folder by the path that the user gave, which may lead through links.

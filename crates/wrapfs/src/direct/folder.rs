@@ -123,7 +123,7 @@ impl<L: Layer> Folder<L> {
             return Ok(self.adopt(path()?));
         }
         Ok(self.adopt(match open_at(self.as_fd(), stored, OFlags::RDONLY | NO_ATIME, 0) {
-            Err(Errno::PERM | Errno::ACCESS) => disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME),
+            Err(Errno::ACCESS) => disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME),
             opened => opened,
         }?))
     }

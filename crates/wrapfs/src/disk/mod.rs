@@ -24,7 +24,7 @@ pub(crate) use self::status::Stamp;
 pub use self::status::{Identity, Status, is_one_inode};
 use crate::StoredName;
 use crate::sys::inode;
-use crate::sys::names::NO_ATIME;
+use crate::sys::names::open_with;
 pub(crate) use crate::sys::storage::{is_fuse, is_remote, is_stacked};
 
 /// Network and FUSE file systems can answer any call with `EINTR`, which programs do not expect
@@ -47,18 +47,13 @@ pub(crate) fn open_at(
 ) -> Result<OwnedFd> {
     // Without NONBLOCK, a FIFO put in a file's place would hang the request.
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-    retry(|| rustix::fs::openat(folder, name.as_os_str(), flags, self::mode(mode)))
+    open_with(flags, |flags| retry(|| rustix::fs::openat(folder, name.as_os_str(), flags, self::mode(mode))))
 }
 
 /// Opens the inode behind `fd` again, even if its mode keeps its owner out.
 pub(crate) fn reopen(fd: BorrowedFd<'_>, flags: OFlags) -> Result<OwnedFd> {
     let needed = if flags.contains(OFlags::RDWR) { Mode::RUSR | Mode::WUSR } else { Mode::RUSR };
-    let open = |flags| as_owner(fd, needed, || inode::open(fd, flags | OFlags::CLOEXEC));
-    match open(flags) {
-        // Only a file's owner may ask for NOATIME.
-        Err(Errno::PERM) if flags.contains(NO_ATIME) => open(flags - NO_ATIME),
-        result => result,
-    }
+    open_with(flags | OFlags::CLOEXEC, |flags| as_owner(fd, needed, || inode::open(fd, flags)))
 }
 
 /// A time that is `None` stays as it is.

@@ -11,11 +11,24 @@ use rustix::io::{Errno, Result};
 
 use crate::disk::RawEntry;
 
-/// Leaves the access time alone. Only a file's owner may ask for it.
+/// Leaves the access time alone. It must reach the kernel through [`open_with`] only.
 pub const NO_ATIME: OFlags = OFlags::NOATIME;
 
+/// Calls `open` with `flags`, of which [`NO_ATIME`] is set afterwards, and only if the kernel allows it.
+///
+/// Only a file's owner may ask for `O_NOATIME`, and `open` checks that after it has created the file. On
+/// storage that gives new files to another user, it would fail and leave the file behind.
+pub fn open_with(flags: OFlags, open: impl FnOnce(OFlags) -> Result<OwnedFd>) -> Result<OwnedFd> {
+    let file = open(flags - NO_ATIME)?;
+    if flags.contains(NO_ATIME) {
+        // Reading another user's file then moves its access time, as it does for any program.
+        let _ = fs::fcntl_setfl(&file, flags);
+    }
+    Ok(file)
+}
+
 pub(crate) fn create_unnamed(folder: BorrowedFd<'_>, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-    fs::openat(folder, c".", flags | OFlags::TMPFILE, mode)
+    open_with(flags, |flags| fs::openat(folder, c".", flags | OFlags::TMPFILE, mode))
 }
 
 /// Storage that lacks a flag fails, with no common error.

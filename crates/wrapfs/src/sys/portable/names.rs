@@ -12,6 +12,10 @@ use crate::disk::RawEntry;
 /// Reading moves access times.
 pub const NO_ATIME: OFlags = OFlags::empty();
 
+pub fn open_with(flags: OFlags, open: impl FnOnce(OFlags) -> Result<OwnedFd>) -> Result<OwnedFd> {
+    open(flags)
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct RenameFlags(u32);
 
