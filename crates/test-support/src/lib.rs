@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod command;
+mod crash_warning;
 mod daemon;
 mod gocryptfs;
 mod guest;
@@ -37,6 +38,7 @@ mod volume;
 mod wait;
 
 pub use command::Run;
+pub use crash_warning::without_crash_warning;
 pub use daemon::{Daemon, Paused, Thread};
 pub use gocryptfs::{GocryptfsView, GocryptfsVolume, gocryptfs_program};
 pub use guest::{Guest, Sysctl, in_guest, scaled};

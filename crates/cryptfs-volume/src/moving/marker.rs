@@ -153,6 +153,12 @@ impl Marker {
         self.file.metadata().ok().map(|status| (status.uid(), status.gid()))
     }
 
+    /// Whether this user may give a new file here a time. Only its owner may, unless the storage is lenient.
+    pub(super) fn can_set_times(&self) -> bool {
+        self.file.set_modified(SystemTime::now()).map_err(|error| error.kind())
+            != Err(io::ErrorKind::PermissionDenied)
+    }
+
     pub(super) fn write(&mut self, head: &Head) -> Result<(), Error> {
         if self.head.is_none() {
             self.file.set_len(0).map_err(Error::at(&self.path))?;
@@ -215,10 +221,12 @@ impl Marker {
 
     /// Ends the move, and gives the folder its times back.
     pub(super) fn remove(self) -> Result<(), Error> {
-        let dir = parent_of(&self.path);
+        let dir = &parent_of(&self.path).to_owned();
         let root =
             self.records().into_iter().flatten().flatten().find(|record| record.path == PathHash::ROOT);
         fs::remove_file(&self.path).map_err(Error::at(&self.path))?;
+        // SMB and NFS delete an open file only when it is closed, which changes the folder's mtime once more.
+        drop(self);
         root.inspect(|root| set_times(dir, &look_of(root).times()));
         Ok(sync_folder(dir)?)
     }

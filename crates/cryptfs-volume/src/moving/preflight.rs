@@ -47,6 +47,7 @@ pub(super) fn inventory(
     }
     let device = source.root.entry().status().map_err(Error::at(dir))?.identity.device;
     let can_own = ownable(order, marker);
+    let loses_times = !order.may_lose_metadata && !marker.can_set_times();
     let names = order.to.map(|key| NameCipher::new(&key.master, key.name_limit));
     let (from, to) = (source.root.entry().layer(), target.root.entry().layer());
     let (mut largest, mut growth, mut inodes) = (0, 0u64, SPARE_INODES);
@@ -67,6 +68,9 @@ pub(super) fn inventory(
         }
         if !can_own(status.uid, status.gid) {
             return Err(Refusal::OthersEntry);
+        }
+        if loses_times {
+            return Err(Refusal::TimesNotKept);
         }
         if status.kind.is_symlink()
             && order.to.is_some()

@@ -31,7 +31,7 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn new(entry: Entry, salvages: bool) -> io::Result<Self> {
-        let status = entry.status()?;
+        let status = entry.fresh_status()?;
         let size = if status.kind.is_file() { entry.layer().clear_size(status.size) } else { 0 };
         Ok(Self { entry, status, size, salvages, first_lost: AtomicU64::new(u64::MAX) })
     }

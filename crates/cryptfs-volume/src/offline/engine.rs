@@ -188,7 +188,7 @@ impl<'a> Engine<'a> {
         for link in links.iter().filter(|link| self.pairs.has(link.folder)) {
             let (folder, stored) = (link.folder, self.inventory.name_of(link));
             let found = self.pairs.get(folder).and_then(|pair| {
-                let now = pair.source.status_of(&stored).map_err(vanished)?;
+                let now = pair.source.fresh_status_of(&stored).map_err(vanished)?;
                 match (now, self.inventory.see(self.source, folder, &pair.source, &stored)?) {
                     (Some(now), Seen::Entry(clear)) if !now.kind.is_dir() => Ok((now, clear)),
                     _ => Err(Trouble::Changed),

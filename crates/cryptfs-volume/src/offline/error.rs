@@ -46,6 +46,8 @@ pub enum Refusal {
     OtherDevice,
     /// This user cannot give a copy the same owner and group.
     OthersEntry,
+    /// The storage gives new files to another user, and so lets this one set no times on them.
+    TimesNotKept,
     /// The link's target would be too long once it is sealed.
     LinkTooLong,
     /// The clear name is one that the volume needs for itself.

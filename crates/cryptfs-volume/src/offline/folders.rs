@@ -7,9 +7,7 @@ use super::Trouble;
 use super::engine::{Engine, Existing};
 use super::inventory::{Index, ROOT};
 use super::metadata::Original;
-use super::pairs::vanished;
-
-const STICKY: u32 = 0o1000;
+use super::pairs::{is_marked, vanished};
 
 impl Engine<'_> {
     pub(super) fn finish_folders(&self) -> io::Result<()> {
@@ -46,9 +44,8 @@ impl Engine<'_> {
     fn dress_folder(&self, index: Index) -> Result<bool, Trouble> {
         let pair = self.pairs.get(index)?;
         let look = self.inventory.node(index).look;
-        // Setting an ACL sets all of the mode but the sticky bit.
-        let is_half_done = look.mode & STICKY == 0
-            && pair.target.entry().status()?.mode & 0o1777 == look.mode & 0o777 | STICKY;
+        // Setting an ACL sets the permissions, and leaves the mark.
+        let is_half_done = is_marked(pair.target.entry().status()?.mode, look.mode);
         let is_due = match index {
             ROOT => pair.is_unfinished && !self.rules.moves(),
             _ => pair.is_unfinished || is_half_done || self.rules.existing != Existing::Refuse,

@@ -130,7 +130,7 @@ impl Inventory {
                 Ok(Seen::Unreadable) => None,
                 _ => continue,
             };
-            let Ok(Some(status)) = folder.status_of(&stored) else { continue };
+            let Ok(Some(status)) = folder.fresh_status_of(&stored) else { continue };
             if reporter.is_settled(|| self.paths_in(index, &stored, None)) {
                 continue;
             }

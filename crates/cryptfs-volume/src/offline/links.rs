@@ -1,10 +1,9 @@
 //! Tells hard links from files that only share an inode number, as they can on network and FUSE storage.
 
 use std::io;
-use std::os::fd::AsFd;
 
 use rustix::fs::FileType;
-use wrapfs::internal::{Status, is_one_inode};
+use wrapfs::internal::Status;
 
 use super::Trouble;
 use super::engine::{Engine, Job, Name};
@@ -44,10 +43,10 @@ impl Engine<'_> {
         let open = |name: &Name| {
             self.pairs.get(name.folder)?.source.open(&name.stored, job.status.kind).map_err(vanished)
         };
-        let (one, other) = (open(name)?, open(&job.names[0])?);
+        let first = open(&job.names[0])?;
         // Storage that goes by paths gives the kernel an inode for each name, so only the contents can tell.
-        Ok(is_one_inode(one.as_fd(), other.as_fd()) == Some(true)
-            || are_alike(&one, &other, job.status.kind)?)
+        Ok(self.pairs.get(name.folder)?.source.is_name_of(&name.stored, &first)?
+            || are_alike(&open(name)?, &first, job.status.kind)?)
     }
 }
 

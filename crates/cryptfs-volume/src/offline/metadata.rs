@@ -13,6 +13,8 @@ pub(super) const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
 /// The system gives one to every new file, and may not let it be changed.
 const LABEL: &[u8] = b"security.selinux";
+/// NFSv4 shows one for every file.
+const NFS4_ACL: &[u8] = b"system.nfs4_acl";
 const SET_IDS: u32 = 0o6000;
 
 /// What working in a folder changes of it.
@@ -90,7 +92,8 @@ impl Original<'_> {
             let damaged = Trouble::Damaged(Damage::Attribute);
             troubles.extend(match self.entry.attribute(&stored) {
                 Ok(Some((name, value))) => {
-                    let error = copy.set_attribute(&name, &value).err().filter(|_| name != LABEL);
+                    let is_no_loss = name == LABEL || (name == NFS4_ACL && has_only_mode_classes(&value));
+                    let error = copy.set_attribute(&name, &value).err().filter(|_| !is_no_loss);
                     error.map(|error| Trouble::Lost(Metadata::Attribute, error))
                 }
                 Ok(None) => {
@@ -101,5 +104,39 @@ impl Original<'_> {
             });
         }
         Ok(())
+    }
+}
+
+/// Whether an NFSv4 ACL names no user or group beyond the three classes of a mode.
+///
+/// It is a count, then for each entry a type, flags, a mask and a name, which has a length and is padded to 4 bytes.
+fn has_only_mode_classes(acl: &[u8]) -> bool {
+    const CLASSES: [&[u8]; 3] =
+        [b"\0\0\0\x06OWNER@\0\0", b"\0\0\0\x06GROUP@\0\0", b"\0\0\0\x09EVERYONE@\0\0\0"];
+    let mut rest = acl.get(4..);
+    while let Some(entry @ [_, ..]) = rest {
+        rest = CLASSES.iter().find_map(|class| entry.get(12..)?.strip_prefix(*class));
+    }
+    rest.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_nfs4_acl_matters_once_it_names_someone() {
+        let acl = |names: &[&str]| {
+            let mut acl = Vec::from((names.len() as u32).to_be_bytes());
+            for name in names {
+                acl.extend([0, 0, 7, name.len() as u32].map(u32::to_be_bytes).as_flattened());
+                acl.extend(name.bytes());
+                acl.resize(acl.len().next_multiple_of(4), 0);
+            }
+            acl
+        };
+        assert!(has_only_mode_classes(&acl(&["OWNER@", "GROUP@", "EVERYONE@"])));
+        assert!(!has_only_mode_classes(&acl(&["OWNER@", "1000", "EVERYONE@"])));
+        assert!(!has_only_mode_classes(&acl(&["OWNER@"])[..10]));
     }
 }

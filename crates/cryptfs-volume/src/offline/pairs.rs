@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use cryptfs_format::name::conflict_name;
 use parking_lot::Mutex;
+use rustix::process::geteuid;
 use wrapfs::{Durability, StoredName};
 
 use super::Trouble;
@@ -18,7 +19,16 @@ use super::resources;
 use super::tree::{Folder, draft_name, is_draft};
 
 /// The mode of a folder that has yet to get its own. It lets a second run finish what the first has made.
-pub(super) const UNFINISHED: u32 = 0o1700;
+pub(super) const UNFINISHED: u32 = STICKY | 0o700;
+const STICKY: u32 = 0o1000;
+/// Takes the place of the sticky bit where the storage gives new entries to another user, since the kernel would
+/// then let no draft be renamed. It means nothing on a folder, but `mkdir` cannot set it.
+const SET_UID: u32 = 0o4000;
+
+/// Whether a folder has the permissions of `wanted`, and one of those two marks that `wanted` lacks.
+pub(super) fn is_marked(mode: u32, wanted: u32) -> bool {
+    mode & 0o777 == wanted & 0o777 && mode & !wanted & (STICKY | SET_UID) != 0
+}
 
 pub(super) struct Pair {
     pub(super) source: Arc<Folder>,
@@ -160,10 +170,15 @@ impl<'a> Pairs<'a> {
 
 impl Pair {
     fn new(source: Arc<Folder>, target: Arc<Folder>, is_new: bool, device: Option<u64>) -> io::Result<Self> {
-        let status = target.entry().status()?;
+        let (status, user) = (target.entry().status()?, geteuid());
+        let is_unfinished = is_new || is_marked(status.mode, 0o700);
+        if is_unfinished && status.mode & STICKY != 0 && !user.is_root() && status.uid != user.as_raw() {
+            // If the folder really is another user's, the first draft says so.
+            let _ = target.entry().set_mode(status.mode & !STICKY | SET_UID);
+        }
         Ok(Self {
             is_new,
-            is_unfinished: is_new || status.mode & 0o1777 == UNFINISHED,
+            is_unfinished,
             hands_down_acl: target.entry().attribute(DEFAULT_ACL).is_ok(),
             syncs_alone: device != Some(status.identity.device),
             renamed: None,

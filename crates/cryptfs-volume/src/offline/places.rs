@@ -2,10 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::AsFd;
 
 use rustix::fs::FileType;
-use wrapfs::internal::{Status, is_one_inode};
+use wrapfs::internal::Status;
 use wrapfs::{Layer, StoredName};
 
 use super::Trouble;
@@ -49,18 +48,17 @@ impl Engine<'_> {
                 if there.kind != source.status.kind || is_someone_elses {
                     return Ok(false);
                 }
-                let entry = pair.target.open(&stored, there.kind)?;
                 if let Some(found) = found.as_ref()
-                    && found.status()?.identity == there.identity
-                    && is_one_inode(found.as_fd(), entry.as_fd()) == Some(true)
+                    && pair.target.is_name_of(&stored, found)?
                 {
                     return Ok(true);
                 }
+                let entry = pair.target.open(&stored, there.kind)?;
                 let is_same = has_same_outline(source, &entry)? && has_same_contents(source, &entry)?;
                 *found = found.take().or(is_same.then_some(entry));
                 Ok(is_same)
             };
-            let state = match if pair.is_new { None } else { pair.target.status_of(&stored)? } {
+            let state = match if pair.is_new { None } else { pair.target.fresh_status_of(&stored)? } {
                 None => State::Free,
                 Some(_) if pair.is_other_spelling(&stored)? => continue,
                 Some(there) if is_copy(&there)? => State::Present,

@@ -100,14 +100,19 @@ impl Engine<'_> {
         let Work { source, copy, draft, remarks, .. } = work;
         remarks.extend(source.damage()?.map(Trouble::Damaged));
         let pair = self.pairs.get(job.names[0].folder)?;
-        if draft.is_some() || self.rules.existing != Existing::Refuse {
-            let (entry, status) = (&source.entry, &source.status);
-            let original =
-                Original { entry, status, look: Look::of(status), sole_form: Some(self.source.form) };
+        let (entry, status) = (&source.entry, &source.status);
+        let original = Original { entry, status, look: Look::of(status), sole_form: Some(self.source.form) };
+        let is_due = draft.is_some() || self.rules.existing != Existing::Refuse;
+        if is_due {
             remarks.extend(self.tolerate(original.dress(copy, pair.hands_down_acl || draft.is_none()))?);
         }
         if pair.syncs_alone && source.status.kind.is_file() {
             copy.sync()?;
+            // On SMB, an `fsync` or `chmod` of a written file resets its mtime, and `stat` may not show that yet.
+            if is_due {
+                // If the storage refuses this, it has done so above, and that has been reported.
+                let _ = copy.set_times(&original.look.times());
+            }
         }
         // A file that is written while it is read can look damaged.
         let is_damaged = remarks.iter().any(Trouble::is_damage);

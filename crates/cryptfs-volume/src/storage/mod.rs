@@ -13,7 +13,8 @@ use cryptfs_format::name::{MAX_NAME_LEN, NameCipher};
 use cryptfs_format::{NameLimit, VolumeKey};
 use rustix::fs::{self, AtFlags, OFlags};
 use rustix::io::Errno;
-use wrapfs::internal::attributes;
+pub use wrapfs::internal::CrashRisk;
+use wrapfs::internal::{attributes, crash_risk};
 
 pub(crate) use self::names::Names;
 pub(crate) use self::scratch::sweep;
@@ -30,6 +31,8 @@ pub struct Storage {
     pub longest_name: usize,
     /// What a view will lack too.
     pub lacks: Vec<Feature>,
+    /// Why synced data may not survive a power cut here. This alone cannot be tried, so the kernel is asked.
+    pub crash_risk: Option<CrashRisk>,
 }
 
 /// What a volume can do without.
@@ -101,7 +104,7 @@ fn examine(scratch: &Scratch) -> io::Result<Result<Storage, Unfit>> {
         (Feature::Modes, !has_modes),
     ];
     let lacks = lacks.into_iter().filter_map(|(feature, is_missing)| is_missing.then_some(feature)).collect();
-    Ok(Ok(Storage { longest_name, lacks }))
+    Ok(Ok(Storage { longest_name, lacks, crash_risk: crash_risk(folder.as_fd())? }))
 }
 
 /// Does what a view does to a file: sets the size first, writes out of order, and shrinks it later.

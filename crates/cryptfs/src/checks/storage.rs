@@ -3,13 +3,14 @@
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use cryptfs_volume::storage::{self, Feature, Storage, Unfit};
+use cryptfs_volume::storage::{self, CrashRisk, Feature, Storage, Unfit};
 use cryptfs_volume::{NameLimit, VolumeKey};
 
 use crate::error::{Result, failure, reason};
 use crate::output::{self, escape};
 
-/// The name limit for a new volume in `dir`, whose storage gave `probed`. Says what the storage lacks.
+/// The name limit for a new volume in `dir`, whose storage gave `probed`. Says what the storage lacks,
+/// and warns if synced data may not survive a power cut on it.
 pub fn name_limit(
     dir: &Path,
     probed: std::result::Result<Storage, Unfit>,
@@ -35,6 +36,12 @@ pub fn name_limit(
     if !storage.lacks.is_empty() {
         let lacks = Vec::from_iter(storage.lacks.iter().map(|&feature| name_of(feature)));
         output::note(&format!("{subject} lacks these, and so will a view: {}", lacks.join(", ")));
+    }
+    if let Some(risk) = storage.crash_risk {
+        output::warn(
+            &format!("{subject} {}, so a power cut can destroy data that was synced", describe(risk)),
+            "keep a backup, or choose ext4 or XFS with 4 KiB blocks, a journal and default mount options",
+        );
     }
     Ok(limit)
 }
@@ -68,6 +75,15 @@ fn refusal(unfit: &Unfit) -> (String, &'static str) {
             format!("cannot change a file in place: {}", reason(error)),
             "mount it with a write cache (for rclone, --vfs-cache-mode writes), or sync a local volume to it",
         ),
+    }
+}
+
+fn describe(risk: CrashRisk) -> String {
+    match risk {
+        CrashRisk::SmallBlocks(bytes) => format!("has blocks of only {bytes} bytes"),
+        CrashRisk::NoJournal => "writes no journal".into(),
+        CrashRisk::NoFlushes => "is mounted with nobarrier".into(),
+        CrashRisk::InMemory => "is in memory".into(),
     }
 }
 

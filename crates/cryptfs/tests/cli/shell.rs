@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
-use test_support::{Daemon, Run, Sandbox, User, is_mounted, sandbox, sandbox_within};
+use test_support::{Daemon, Run, Sandbox, User, is_mounted, sandbox, sandbox_within, without_crash_warning};
 
 /// The arguments that make the volume `lower` and mount it on `view`.
 pub const MOUNT_NEW: &str = "mount --init --kdf-cost low lower view";
@@ -172,7 +172,7 @@ fn tree(top: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
 impl From<Output> for Outcome {
     fn from(Output { status, stdout, stderr }: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).expect("output is always UTF-8");
-        let (notes, stderr): (Vec<String>, Vec<_>) = text(stderr)
+        let (notes, stderr): (Vec<String>, Vec<_>) = without_crash_warning(&text(stderr))
             .split_inclusive('\n')
             .map(Into::into)
             .partition(|line: &String| line.contains(": note: the view hides"));

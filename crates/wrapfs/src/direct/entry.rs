@@ -43,6 +43,11 @@ impl<L: Layer> Entry<L> {
         Ok(Status::of(self.as_fd())?)
     }
 
+    /// The same, not from the kernel's cache. SMB needs that for the true count of links.
+    pub fn fresh_status(&self) -> Result<Status> {
+        Ok(Status::fresh(self.as_fd())?)
+    }
+
     /// Fills `buffer`, or as much of it as the file holds.
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         read_fully(&*self.layer, &self.state, &self.below, buffer, offset)
@@ -126,6 +131,8 @@ impl<L: Layer> Entry<L> {
     pub fn remove_attribute(&self, stored: &[u8]) -> Result<()> {
         match as_owner(self.as_fd(), Mode::WUSR, || attributes::remove(self.as_fd(), stored)) {
             Err(NO_ATTRIBUTE | Errno::NOTSUP) => Ok(()),
+            // Only the owner may remove an ACL, and the kernel checks that before it looks for one.
+            Err(Errno::PERM) if attributes::get(self.as_fd(), stored) == Err(NO_ATTRIBUTE) => Ok(()),
             result => Ok(result?),
         }
     }

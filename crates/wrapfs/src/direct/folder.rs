@@ -106,8 +106,21 @@ impl<L: Layer> Folder<L> {
 
     /// The status of an entry, with its stored size, or `None` if there is none.
     pub fn status_of(&self, stored: &StoredName) -> Result<Option<Status>> {
-        let found = match Status::at(self.as_fd(), stored) {
-            Err(Errno::ACCESS) => self.open_fd(stored, OFlags::PATH).and_then(|fd| Status::of(fd.as_fd())),
+        self.unless_absent(stored, Status::at(self.as_fd(), stored))
+    }
+
+    /// The same, not from the kernel's cache. After a listing or an `open`, SMB's says that a file has one link.
+    pub fn fresh_status_of(&self, stored: &StoredName) -> Result<Option<Status>> {
+        self.unless_absent(stored, Status::fresh_at(self.as_fd(), stored))
+    }
+
+    fn unless_absent(
+        &self,
+        stored: &StoredName,
+        found: rustix::io::Result<Status>,
+    ) -> Result<Option<Status>> {
+        let found = match found {
+            Err(Errno::ACCESS) => self.open_fd(stored, OFlags::PATH).and_then(|fd| Status::fresh(fd.as_fd())),
             found => found,
         };
         match found {
@@ -126,6 +139,15 @@ impl<L: Layer> Folder<L> {
             Err(Errno::ACCESS) => disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME),
             opened => opened,
         }?))
+    }
+
+    /// Whether `stored` is a name of `entry`'s inode, as far as the kernel can say.
+    ///
+    /// It does not open the file: SMB refuses to open one hard link while another is open.
+    pub fn is_name_of(&self, stored: &StoredName, entry: &Entry<L>) -> Result<bool> {
+        let named = self.open_fd(stored, OFlags::PATH)?;
+        Ok(Status::of(named.as_fd())?.identity == entry.status()?.identity
+            && disk::is_one_inode(named.as_fd(), entry.as_fd()) == Some(true))
     }
 
     /// Makes an entry that must not exist, and opens it.
@@ -159,7 +181,15 @@ impl<L: Layer> Folder<L> {
 
     /// Gives `entry` a further name.
     pub fn link(&self, entry: &Entry<L>, stored: &StoredName) -> Result<()> {
-        Ok(self.change(|| inode::link(entry.as_fd(), self.as_fd(), stored.as_os_str()))?)
+        let link = || inode::link(entry.as_fd(), self.as_fd(), stored.as_os_str());
+        Ok(match self.change(link) {
+            // With `fs.protected_hardlinks`, a file that the storage has given to another user must be writable.
+            Err(Errno::PERM) => {
+                as_owner(entry.as_fd(), Mode::RUSR | Mode::WUSR, || link().map_err(|_| Errno::ACCESS))
+                    .map_err(|_| Errno::PERM)
+            }
+            result => result,
+        }?)
     }
 
     /// Renames an entry into `folder`. Unless it may `replace`, it fails if the name is taken.

@@ -5,10 +5,11 @@ use std::io::Result;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use rustix::fs::{Advice, OFlags, fadvise};
+use rustix::fs::{Advice, AtFlags, OFlags, fadvise, linkat};
 use rustix::io::{Errno, fcntl_dupfd_cloexec, pread};
 
 use super::{Status, is_fuse, reopen, retry};
+use crate::StoredName;
 use crate::sys::{self, contents, locks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +90,13 @@ pub(crate) fn drop_pages(file: BorrowedFd<'_>) {
 pub(crate) fn revalidate(file: BorrowedFd<'_>) {
     // If it cannot be opened, the descriptor is as good as it was.
     let _ = reopen(file, OFlags::RDONLY);
+}
+
+/// Has the kernel look `name` up again, however long FUSE storage has let it cache the dentry.
+///
+/// The kernel does that for the new name of a link. No folder can be linked, so nothing changes.
+pub(crate) fn revalidate_name(folder: BorrowedFd<'_>, name: &StoredName) {
+    let _ = retry(|| linkat(folder, c".", folder, name.as_os_str(), AtFlags::empty()));
 }
 
 /// Whether the size that the storage gives is sure to be this file's, and not that of a newer one under

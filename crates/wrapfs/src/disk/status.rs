@@ -9,6 +9,7 @@ use rustix::io::Result;
 use super::{owner_access, retry};
 use crate::StoredName;
 use crate::sys::status::{self, file_handle};
+use crate::sys::storage::is_smb;
 
 /// Tells inodes apart for as long as they exist. A deleted one's number is given out again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,7 +23,12 @@ pub struct Identity {
 ///
 /// Network and FUSE storage can repeat numbers. A file handle holds what the kernel knows the inode by.
 pub fn is_one_inode(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> Option<bool> {
-    Some(file_handle(one).ok()? == file_handle(other).ok()?)
+    match (file_handle(one), file_handle(other)) {
+        (Ok(one), Ok(other)) => Some(one == other),
+        // The SMB client gives no handles on Linux 6.1. It knows an inode by its number and birth time.
+        _ if is_smb(one) == Ok(true) => Some(Status::of(one).ok()?.birth == Status::of(other).ok()?.birth),
+        _ => None,
+    }
 }
 
 /// Changes when a file's contents do.
@@ -39,6 +45,12 @@ impl Stamp {
         const CLOCK_ERROR: Duration = Duration::from_secs(60);
         let time = Duration::from_nanos(self.modified);
         time.subsec_nanos() != 0 || (UNIX_EPOCH + time).elapsed().is_ok_and(|age| age > CLOCK_ERROR)
+    }
+
+    /// Whether `status` shows the contents that this was taken of. vfat and exFAT set a file's mtime when they
+    /// unlink it, so only the size counts for a file without links.
+    pub(crate) fn holds_for(self, status: &Status) -> bool {
+        self == status.stamp() || (status.links == 0 && self.size == status.size)
     }
 
     pub(crate) fn has_size_of(self, other: Self) -> bool {

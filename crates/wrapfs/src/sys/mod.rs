@@ -26,6 +26,19 @@ pub(crate) struct CacheState {
     pub(crate) dirty: u64,
 }
 
+/// Why a file system may lose synced data in a power cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CrashRisk {
+    /// Its blocks have this many bytes, so it can store a part of a 4 KiB page.
+    SmallBlocks(u64),
+    /// It can store a file's size, blocks and name in any order.
+    NoJournal,
+    /// It is mounted with `nobarrier`, and never flushes the disk's cache.
+    NoFlushes,
+    /// It has no disk.
+    InMemory,
+}
+
 /// A view relies on how Linux caches, orders and locks, and no twin makes up for that.
 pub(crate) fn check_can_serve() -> io::Result<()> {
     const REFUSAL: &str = "mounting needs Linux; mount the folder on a Linux machine";

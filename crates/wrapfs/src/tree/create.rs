@@ -108,6 +108,7 @@ impl<L: Layer> Tree<L> {
             Ok(self.making_room(|| disk::open_at(folder.as_fd(), &stored, flags, mode))?)
         })?;
         let status = Status::of(fd.as_fd())?;
+        self.owners.created(&status);
         if let Some(mut beliefs) = folder.node.beliefs() {
             beliefs.grew(&status);
         }

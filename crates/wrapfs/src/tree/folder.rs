@@ -73,6 +73,7 @@ impl<L: Layer> Folder<'_, L> {
 
     /// The status of an entry, or `None` if there is none.
     pub(super) fn status_of(&self, name: &StoredName) -> Result<Option<Status>> {
+        self.tree.revalidate(self.as_fd(), name);
         // The kernel is looking again for a file that an `open` found gone. The client below may still list it.
         let is_doubted = self.tree.is_shared() && self.tree.was_stale_within(SECOND_LOOK);
         match if is_doubted { Status::fresh_at } else { Status::at }(self.as_fd(), name) {
@@ -166,12 +167,14 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
     }
 
     fn read_side_file(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
+        self.tree.revalidate(self.as_fd(), name);
         side_file::read(self.as_fd(), name, limit)
     }
 
     fn write_side_file(&self, name: &StoredName, contents: &[u8], durability: Durability) -> Result<()> {
         // In the midst of `for_each`, a listing need not show it.
         let _ = self.listed.try_borrow_mut().map(|mut listed| *listed = None);
+        self.tree.revalidate(self.as_fd(), name);
         side_file::write(self.as_fd(), name, contents, durability)
     }
 

@@ -71,15 +71,15 @@ impl<L: Layer> Tree<L> {
         if state.retired {
             return Err(Errno::STALE);
         }
-        if !self.keeps_stamp(node) || state.changing > 0 || state.stamp == status.stamp() {
+        if !self.keeps_stamp(node) || state.changing > 0 || state.stamp.holds_for(status) {
             return Ok(());
         }
         // `status` may be from before a change of our own, so look again.
         let changes = state.changes;
         drop(state);
-        let stamp = self.status(node)?.stamp();
+        let status = self.status(node)?;
         let mut state = node.state.lock();
-        if state.changing > 0 || state.changes != changes || state.stamp == stamp {
+        if state.changing > 0 || state.changes != changes || state.stamp.holds_for(&status) {
             return Ok(());
         }
         self.retire(node, &mut state);
@@ -115,7 +115,7 @@ impl<L: Layer> Tree<L> {
             if self.judge_new_time(node, &mut state, before, 0) {
                 *before = Status::of(fd.as_fd())?;
             }
-            if state.changing == 0 && before.stamp() != state.stamp {
+            if state.changing == 0 && !state.stamp.holds_for(before) {
                 self.retire(node, &mut state);
             }
         }
@@ -195,12 +195,11 @@ impl<L: Layer> Tree<L> {
 impl<L: Layer> State<L> {
     /// Whether the file is open, and `status` differs from the stamp in its time alone.
     fn may_be_touched(&self, status: &Status) -> bool {
-        let stamp = status.stamp();
         self.handles > 0
             && self.changing == 0
             && !self.retired
-            && stamp != self.stamp
-            && stamp.has_size_of(self.stamp)
+            && !self.stamp.holds_for(status)
+            && status.stamp().has_size_of(self.stamp)
     }
 
     pub(super) fn warn_of_writers(&self, node: &Node<L>) {

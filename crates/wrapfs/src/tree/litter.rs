@@ -59,7 +59,7 @@ impl<L: Layer> Folder<'_, L> {
     fn without(&self, litter: &[StoredName], remove: impl Fn() -> Result<()>) -> Result<()> {
         let (mut removed, mut room) = (Vec::new(), RESTORABLE_IN_ALL);
         let swept = litter.iter().try_for_each(|name| {
-            let contents = match side_file::read(self.as_fd(), name, RESTORABLE.min(room)) {
+            let contents = match self.read_side_file(name, RESTORABLE.min(room)) {
                 // What cannot be read for good is lost already, and must not keep the folder.
                 Err(error) if matches!(errno(&error), Some(Errno::IO | Errno::ACCESS)) => None,
                 read => read?,

@@ -19,7 +19,7 @@ use crate::{Layer, StoredName, sys};
 pub(crate) struct Entry {
     pub(crate) id: NodeId,
     pub(crate) inode: u64,
-    /// With the clear size.
+    /// With the clear size, and the [owner that is shown](super::owners).
     pub(crate) status: Status,
     /// Whether a change from outside would be heard of, so that this may be cached for long.
     pub(crate) watched: bool,
@@ -138,6 +138,7 @@ impl<L: Layer> Tree<L> {
             FileType::Symlink => status.size = self.ask(|layer| Ok(layer.clear_target_len(status.size)))?,
             _ => {}
         }
+        status.uid = self.shown_owner(node, &status);
         let state = node.state.lock();
         // The kernel may hold data that has not reached us. `tar --sparse` and others take a file
         // without blocks to be one hole, and would skip it.

@@ -74,8 +74,9 @@ impl<L: Layer> Tree<L> {
             // The kernel sends a deleted file's times, and would report a failure at `syncfs`.
             Err(error) => return self.entry(&node, node.tombstone().ok_or(error)?),
         };
-        if changes.uid.is_some() || changes.gid.is_some() {
-            let (uid, gid) = (changes.uid.map(Uid::from_raw), changes.gid.map(Gid::from_raw));
+        let uid = changes.uid.filter(|&uid| !self.stands_in_as_owner(&node, uid));
+        if uid.is_some() || changes.gid.is_some() {
+            let (uid, gid) = (uid.map(Uid::from_raw), changes.gid.map(Gid::from_raw));
             retry(|| fs::chownat(&fd, c"", uid, gid, AtFlags::EMPTY_PATH))?;
         }
         if let Some(mode) = changes.mode {

@@ -20,6 +20,7 @@ mod metadata;
 mod node;
 mod open_file;
 mod outside;
+mod owners;
 mod places;
 mod prefill;
 mod reach;
@@ -51,6 +52,7 @@ pub(crate) use self::lookup::Entry;
 pub(crate) use self::metadata::Changes;
 use self::node::Node;
 pub(crate) use self::node::NodeId;
+use self::owners::Owners;
 use self::reaper::Reaper;
 use self::shared::Timer;
 pub(crate) use self::shared::{Lock, Span};
@@ -80,6 +82,9 @@ pub(crate) struct Tree<L: Layer> {
     root_fd: Arc<OwnedFd>,
     /// Whether the root is on a network or FUSE file system.
     is_remote: bool,
+    /// Whether it is on `rclone mount`, whose dentries must be [revalidated](Self::revalidate).
+    is_rclone: bool,
+    owners: Owners,
     table: Mutex<Table<L>>,
     /// The folders that hold a descriptor, oldest first.
     cached_folders: Mutex<VecDeque<Weak<Node<L>>>>,
@@ -124,6 +129,8 @@ impl<L: Layer> Tree<L> {
         let mut tree = Self {
             layer: Slot::new(layer),
             table: Mutex::new(Table::new(Arc::clone(&root), Numbers::of(root_fd.as_fd(), shared)?)),
+            is_rclone: disk::is_rclone(root_fd.as_fd())?,
+            owners: Owners::of(root_fd.as_fd(), &status)?,
             root,
             root_fd,
             is_remote,

@@ -32,6 +32,8 @@ pub(super) struct Node<L: Layer> {
     pub(super) id: NodeId,
     pub(super) identity: Identity,
     birth: u64,
+    /// Whether the storage may give the inode another birth time.
+    pub(super) outlasts_birth: bool,
     /// Whether the storage may give the inode another number.
     pub(super) outlasts_number: bool,
     pub(super) kind: FileType,
@@ -123,6 +125,7 @@ impl<L: Layer> Node<L> {
             id,
             identity: status.identity,
             birth: status.birth,
+            outlasts_birth: false,
             outlasts_number: false,
             kind: status.kind,
             folder,
@@ -133,7 +136,8 @@ impl<L: Layer> Node<L> {
 
     /// Whether `status` is this inode's, and not that of a later one with its number.
     pub(super) fn is(&self, status: &Status) -> bool {
-        (self.identity.device, self.birth, self.kind) == (status.identity.device, status.birth, status.kind)
+        (self.identity.device, self.kind) == (status.identity.device, status.kind)
+            && (self.outlasts_birth || self.birth == status.birth)
             && (self.outlasts_number || self.identity.inode == status.identity.inode)
     }
 

@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 
 use super::Tree;
 use super::node::Node;
-use crate::disk::{self, Status};
+use crate::disk::{self, Status, remote};
 use crate::{Layer, StoredName};
 
 impl<L: Layer> Tree<L> {
@@ -59,6 +59,7 @@ impl<L: Layer> Tree<L> {
             drop(state);
 
             let folder = parent.ok_or(Errno::STALE).and_then(|parent| self.folder_fd(&parent));
+            let folder = folder.inspect(|folder| self.revalidate(folder.as_fd(), &name));
             match folder.and_then(|folder| self.making_room(|| by_name(folder.as_fd(), &name))) {
                 Ok((found, status)) if node.is(&status) => return Ok(found),
                 Ok(_) | Err(Errno::NOENT | Errno::STALE) => {}
@@ -69,6 +70,24 @@ impl<L: Layer> Tree<L> {
             if state.links_version == version && !state.try_older_link() {
                 return Err(Errno::STALE);
             }
+        }
+    }
+
+    /// Must precede the use of a stored name.
+    ///
+    /// When a folder is renamed, rclone leaves the old path in the FUSE nodes below it, and the kernel keeps
+    /// their dentries for up to a minute. Only a new lookup gives a node that works. rclone answers that from
+    /// its memory, but other storage would take a round trip, and has no need.
+    pub(super) fn revalidate(&self, folder: BorrowedFd<'_>, name: &StoredName) {
+        if self.is_rclone {
+            remote::revalidate_name(folder, name);
+        }
+    }
+
+    /// Must follow the renaming of a folder. The cached descriptors below it hold [such nodes](Self::revalidate).
+    pub(super) fn folder_renamed(&self) {
+        if self.is_rclone {
+            self.trim_cached_folders(0);
         }
     }
 

@@ -131,6 +131,9 @@ impl<L: Layer> Tree<L> {
                 self.unlinked(replaced, &mut state, new_folder, new, hold);
             }
         }
+        if moved.as_ref().is_none_or(|moved| moved.node.folder.is_some()) {
+            self.folder_renamed();
+        }
         Ok(())
     }
 

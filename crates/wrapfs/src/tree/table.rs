@@ -20,6 +20,9 @@ pub(super) const FIRST_MADE_UP: u64 = 3 << 62;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Numbers {
     Unique,
+    /// Unique, and not given out again: FAT counts them up. So the birth time is not needed to tell inodes
+    /// apart, and would mislead. exFAT resets it on a folder that is renamed into, and on a replaced file.
+    Counted,
     /// Two files can have the same.
     Repeating,
     /// Besides, an inode can get another once the kernel has forgotten it.
@@ -60,6 +63,7 @@ pub(super) fn inode_number(identity: Identity, root_device: u64) -> u64 {
 impl Numbers {
     pub(super) fn of(lower: BorrowedFd<'_>, shared: bool) -> Result<Self> {
         Ok(match shared {
+            _ if disk::is_fat(lower)? => Self::Counted,
             false => Self::Unique,
             true if disk::is_fuse(lower)? => Self::Fleeting,
             true => Self::Repeating,
@@ -98,7 +102,7 @@ impl<L: Layer> Table<L> {
     }
 
     pub(super) fn goes_by_place(&self) -> bool {
-        self.numbers != Numbers::Unique
+        matches!(self.numbers, Numbers::Repeating | Numbers::Fleeting)
     }
 
     /// The inode's current node, if its number is enough to tell.
@@ -170,9 +174,11 @@ impl<L: Layer> Table<L> {
         if self.goes_by_place() {
             return self.add(status, false);
         }
-        let node = self
-            .find(status.identity)
-            .unwrap_or_else(|| Arc::new(Node::new(self.new_id(status.identity), status)));
+        let node = self.find(status.identity).unwrap_or_else(|| {
+            let mut node = Node::new(self.new_id(status.identity), status);
+            node.outlasts_birth = self.numbers == Numbers::Counted;
+            Arc::new(node)
+        });
         self.nodes.entry(node.id).or_insert_with(|| (Arc::clone(&node), 0)).1 += 1;
         node
     }

@@ -56,6 +56,10 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
             format!("this user cannot keep the owner and group of {path}"),
             "run this as root, or pass --allow-metadata-loss to make such files yours",
         ),
+        Refusal::TimesNotKept => (
+            format!("this storage does not let this user set file times, so those of {path} cannot be kept"),
+            "mount the storage so that its files are yours (for SMB, with uid=), or pass --allow-metadata-loss",
+        ),
         Refusal::LinkTooLong => (
             format!("the target of the link {path} is over 3,039 bytes, and too long to encrypt"),
             "remove the link, or give it a shorter target",

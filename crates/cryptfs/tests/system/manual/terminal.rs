@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, LocalModes, OptionalActions};
+use test_support::without_crash_warning;
 
 /// Every account's shell. Its prompt is the last status, between two characters that nothing else prints.
 pub const SHELL: &str = r#"export PS1='\036$?\037' PS2= HISTFILE= TERM=dumb LC_ALL=C
@@ -54,7 +55,7 @@ impl Terminal {
         loop {
             let text = String::from_utf8_lossy(&bytes).replace('\r', "");
             if let Some((printed, status)) = text.strip_suffix('\x1f').and_then(|it| it.rsplit_once('\x1e')) {
-                return (status.parse().unwrap(), printed.to_owned());
+                return (status.parse().unwrap(), without_crash_warning(printed));
             }
             let last_line = text.rsplit('\n').next().unwrap();
             if let Some(answer) = answers(last_line) {

@@ -3,7 +3,7 @@
 use std::ffi::{CString, OsStr};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Timestamps};
+use rustix::fs::{self, Access, AtFlags, CWD, Mode, OFlags, Timestamps};
 use rustix::io::Result;
 
 /// Following it leads to the inode, and no further.
@@ -13,6 +13,10 @@ pub(super) fn path(fd: BorrowedFd<'_>) -> CString {
 
 pub(crate) fn open(fd: BorrowedFd<'_>, flags: OFlags) -> Result<OwnedFd> {
     fs::open(path(fd), flags, Mode::empty())
+}
+
+pub(crate) fn access(fd: BorrowedFd<'_>, wanted: Access) -> Result<()> {
+    fs::accessat(CWD, path(fd), wanted, AtFlags::EACCESS)
 }
 
 pub fn set_mode(fd: BorrowedFd<'_>, mode: Mode) -> Result<()> {

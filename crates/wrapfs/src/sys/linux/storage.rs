@@ -1,26 +1,52 @@
 //! What kind of file system a descriptor is on.
 
+use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 
 use rustix::fs;
 use rustix::io::Result;
 
 use crate::disk::retry;
+use crate::sys::CrashRisk;
 
 /// Also of virtiofs.
 const FUSE: u32 = 0x6573_5546;
+/// The kernel's SMB client has had three.
+const SMB: [u32; 3] = [0x0000_517b, 0xff53_4d42, 0xfe53_4d42];
+const FAT: u32 = 0x0000_4d44;
+const EXFAT: u32 = 0x2011_bab0;
 
 pub(crate) fn is_fuse(fd: BorrowedFd<'_>) -> Result<bool> {
     Ok(magic_number(fd)? == FUSE)
 }
 
+/// Whether the kernel's own vfat or exfat driver serves it.
+pub(crate) fn is_fat(fd: BorrowedFd<'_>) -> Result<bool> {
+    Ok([FAT, EXFAT].contains(&magic_number(fd)?))
+}
+
+pub(crate) fn is_smb(fd: BorrowedFd<'_>) -> Result<bool> {
+    Ok(SMB.contains(&magic_number(fd)?))
+}
+
+/// Whether `rclone mount` serves it. Only the mount table tells one FUSE file system from another.
+pub(crate) fn is_rclone(fd: BorrowedFd<'_>) -> Result<bool> {
+    if !is_fuse(fd)? {
+        return Ok(false);
+    }
+    let device = device_name(fd)?;
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    Ok(String::from_utf8_lossy(&table).lines().any(|line| {
+        let kind = line.split(' ').skip_while(|&field| field != "-").nth(1);
+        line.split(' ').nth(2) == Some(&device) && kind == Some("fuse.rclone")
+    }))
+}
+
 /// Whether other machines or daemons can change the file system without the kernel here knowing.
 pub(crate) fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
-    const MAGIC_NUMBERS: [u32; 13] = [
+    const MAGIC_NUMBERS: [u32; 10] = [
         0x0000_6969, // NFS
-        0x0000_517b, // SMB
-        0xff53_4d42, // CIFS
-        0xfe53_4d42, // SMB2
         FUSE,
         0x00c3_6400, // Ceph
         0x5346_414f, // OpenAFS
@@ -31,7 +57,8 @@ pub(crate) fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
         0x7461_636f, // OCFS2
         0x0bd0_0bd0, // Lustre
     ];
-    Ok(MAGIC_NUMBERS.contains(&magic_number(fd)?))
+    let magic = magic_number(fd)?;
+    Ok(MAGIC_NUMBERS.contains(&magic) || SMB.contains(&magic))
 }
 
 /// Whether the file system lies over another one in the kernel.
@@ -39,6 +66,57 @@ pub(crate) fn is_stacked(fd: BorrowedFd<'_>) -> Result<bool> {
     const OVERLAYFS: u32 = 0x794c_7630;
     const ECRYPTFS: u32 = 0x0000_f15f;
     Ok([OVERLAYFS, ECRYPTFS].contains(&magic_number(fd)?))
+}
+
+/// What is known to keep the file system from surviving a power cut. It needs no privilege. Nothing is
+/// known of the disks behind a server.
+pub fn crash_risk(fd: BorrowedFd<'_>) -> Result<Option<CrashRisk>> {
+    const PAGE: u64 = 4096;
+    const EXT: u32 = 0x0000_ef53;
+    const IN_MEMORY: [u32; 2] = [
+        0x0102_1994, // tmpfs
+        0x8584_58f6, // ramfs
+    ];
+    /// Some of these formats have a journal, which Linux does not write.
+    const UNJOURNALED: [u32; 6] = [
+        FAT,
+        EXFAT,
+        0x1501_3346, // UDF
+        0x0000_4244, // HFS
+        0x0000_482b, // HFS+
+        0x7366_746e, // ntfs3
+    ];
+    let storage = retry(|| fs::fstatfs(fd))?;
+    let block_size = storage.f_bsize as u64;
+    Ok(match storage.f_type as u32 {
+        magic if IN_MEMORY.contains(&magic) => Some(CrashRisk::InMemory),
+        magic if UNJOURNALED.contains(&magic) => Some(CrashRisk::NoJournal),
+        // FUSE on a block device is ntfs-3g or exfat-fuse, and neither writes a journal.
+        FUSE if fs::major(retry(|| fs::fstat(fd))?.st_dev) != 0 => Some(CrashRisk::NoJournal),
+        _ if is_remote(fd)? => None,
+        _ if block_size < PAGE => Some(CrashRisk::SmallBlocks(block_size)),
+        EXT => ext_risk(&device_name(fd)?),
+        _ => None,
+    })
+}
+
+/// ext2, ext3 and ext4 share one magic number. The ext4 driver, which can serve them all, lists every option
+/// that is in force in `/proc`, and has a `data=` mode only with a journal.
+fn ext_risk(device: &str) -> Option<CrashRisk> {
+    let disk = std::fs::read_link(Path::new("/sys/dev/block").join(device)).ok()?;
+    match std::fs::read_to_string(Path::new("/proc/fs/ext4").join(disk.file_name()?).join("options")) {
+        Ok(options) if !options.lines().any(|it| it.starts_with("data=")) => Some(CrashRisk::NoJournal),
+        Ok(options) => options.lines().any(|it| it == "nobarrier").then_some(CrashRisk::NoFlushes),
+        // The ext2 driver serves it, unless `/proc` hides all file systems.
+        Err(error) => (error.kind() == ErrorKind::NotFound && Path::new("/proc/fs").exists())
+            .then_some(CrashRisk::NoJournal),
+    }
+}
+
+/// The device as `MAJOR:MINOR`.
+fn device_name(fd: BorrowedFd<'_>) -> Result<String> {
+    let device = retry(|| fs::fstat(fd))?.st_dev;
+    Ok(format!("{}:{}", fs::major(device), fs::minor(device)))
 }
 
 fn magic_number(fd: BorrowedFd<'_>) -> Result<u32> {

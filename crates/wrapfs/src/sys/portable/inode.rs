@@ -3,11 +3,15 @@
 use std::ffi::OsStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, Timestamps};
+use rustix::fs::{self, Access, AtFlags, Mode, OFlags, Timestamps};
 use rustix::io::Result;
 
 pub(crate) fn open(fd: BorrowedFd<'_>, flags: OFlags) -> Result<OwnedFd> {
     fs::openat(fd, c"", flags | OFlags::EMPTY_PATH, Mode::empty())
+}
+
+pub(crate) fn access(fd: BorrowedFd<'_>, wanted: Access) -> Result<()> {
+    fs::accessat(fd, c"", wanted, AtFlags::EACCESS | AtFlags::EMPTY_PATH)
 }
 
 pub fn set_mode(fd: BorrowedFd<'_>, mode: Mode) -> Result<()> {

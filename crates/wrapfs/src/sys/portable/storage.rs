@@ -4,8 +4,29 @@ use std::os::fd::BorrowedFd;
 
 use rustix::io::Result;
 
+use crate::sys::CrashRisk;
+
 pub(crate) fn is_fuse(_: BorrowedFd<'_>) -> Result<bool> {
     Ok(true)
+}
+
+/// Network storage is trusted less than FAT.
+pub(crate) fn is_fat(_: BorrowedFd<'_>) -> Result<bool> {
+    Ok(false)
+}
+
+/// Inode numbers are then never taken for proof.
+pub(crate) fn is_smb(_: BorrowedFd<'_>) -> Result<bool> {
+    Ok(false)
+}
+
+pub(crate) fn is_rclone(_: BorrowedFd<'_>) -> Result<bool> {
+    Ok(true)
+}
+
+/// As on network storage, nothing is known.
+pub fn crash_risk(_: BorrowedFd<'_>) -> Result<Option<CrashRisk>> {
+    Ok(None)
 }
 
 pub(crate) fn is_remote(_: BorrowedFd<'_>) -> Result<bool> {
