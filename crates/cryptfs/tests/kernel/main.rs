@@ -6,5 +6,6 @@
 #[expect(dead_code, unused_macros, reason = "the tests through mounts use the rest")]
 mod common;
 
+mod fat;
 mod first_use;
 mod unwatched;

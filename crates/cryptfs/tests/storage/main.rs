@@ -1,9 +1,11 @@
 //! Volumes on storage that lacks something, or bends the rules.
 
+mod crash_risk;
 mod identity;
 mod init;
 mod odd;
 mod offline;
+mod rclone;
 mod real;
 mod views;
 mod workload;

@@ -1,14 +1,15 @@
 //! exFAT, as on memory cards: it ignores case, and has no links, attributes, modes or holes.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use test_support::{Run, Sandbox, require_tool, skip};
+use test_support::{Run, Sandbox, User, Volume, require_tool, skip};
 
 use crate::workload::{exercise, files_in};
-use crate::{assert_has, cryptfs, run, said};
+use crate::{assert_has, cryptfs, names_in, run, said};
 
-fn exfat(sandbox: &Sandbox) -> PathBuf {
+pub fn exfat(sandbox: &Sandbox) -> PathBuf {
     let (mkfs, _) = (require_tool("mkfs.exfat"), require_tool("mount.exfat-fuse"));
     if !Path::new("/dev/loop-control").exists() {
         skip("this machine has no loop devices");
@@ -25,7 +26,7 @@ fn a_volume_lives_on_exfat_from_init_to_decrypt() {
     run(|sandbox| {
         let lower = exfat(sandbox).join("lower");
         assert_has(&said(&mut cryptfs(sandbox, "init", &lower), 0), "hard links, symbolic links");
-        let mut view = test_support::Volume::at(sandbox, &lower).mount("");
+        let mut view = Volume::at(sandbox, &lower).mount("");
         exercise(sandbox, &mut view, false, true);
 
         for name in ["note", "NOTE", "what?"] {
@@ -41,5 +42,37 @@ fn a_volume_lives_on_exfat_from_init_to_decrypt() {
         let mut texts = Vec::from_iter(files_in(&lower).into_values());
         texts.sort();
         assert_eq!(texts, [b"NOTE", b"note"]);
+    });
+}
+
+/// exfat-fuse gives every file to root, who has mounted it, and lets everyone write.
+#[test]
+fn a_user_can_run_every_command_where_new_files_belong_to_root() {
+    run(|sandbox| {
+        let storage = exfat(sandbox);
+        User::nobody().run(|| {
+            let (lower, clear) = (storage.join("lower"), storage.join("clear"));
+            cryptfs(sandbox, "init", &lower).succeeds();
+            let mut view = Volume::at(sandbox, &lower).mount("noatime");
+            fs::write(view.join("note"), "text").unwrap();
+            view.unmount();
+            fs::remove_file(lower.join("cryptfs.toml.spare")).unwrap();
+            cryptfs(sandbox, "check --repair", &lower).output().unwrap();
+            assert_eq!(lower.join("cryptfs.toml.spare").metadata().unwrap().uid(), 0);
+
+            cryptfs(sandbox, "export", &lower).arg(&clear).succeeds();
+            cryptfs(sandbox, "import", &lower).arg(&clear).args(["--into", "copy"]).succeeds();
+            assert_eq!(cryptfs(sandbox, "cat", &lower).arg("copy/note").succeeds(), "text");
+            // Only a file's owner may set its times here, which must not come out halfway through.
+            assert_has(
+                &said(&mut cryptfs(sandbox, "encrypt", &clear), 1),
+                "does not let this user set file times",
+            );
+            assert_eq!(names_in(&clear), ["note"]);
+            for verb in ["encrypt", "rekey", "decrypt"] {
+                cryptfs(sandbox, verb, &clear).arg("--allow-metadata-loss").succeeds();
+            }
+            assert_eq!(files_in(&clear), [("note".into(), "text".into())].into());
+        });
     });
 }
