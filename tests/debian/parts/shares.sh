@@ -32,7 +32,7 @@ holds_tree() {
     equal "$(describe exported)" "$(describe tree)"
 }
 
-# The folder $2 of the server, which $1 shows, holds the tree already. Only the server is sure to tell the truth.
+# The folder $1/clear holds the tree already, made on the server.
 copy_and_move() {
     make_tree tree
     new_volume "$1/vault"
@@ -50,7 +50,6 @@ copy_and_move() {
     quietly rekey "$1/clear"
     holds_tree "$1/clear"
     quietly decrypt "$1/clear"
-    equal "$(stat -c %Y "$2/clear")" 1000000000
 }
 
 # Works in the volume $1 through a view on Clear, and again after mounting it anew.
@@ -87,7 +86,7 @@ use_share() {
     make_tree "$1/clear"
     chown -R "$2:" "$1/clear"
     log_in ann
-    as ann copy_and_move /mnt/one "$1"
+    as ann copy_and_move /mnt/one
     equal "$(describe "$1/clear")" "$(describe /home/ann/tree)"
     as ann own_the_view /mnt/one/vault
     as ann change_and_mend_the_header /mnt/one/vault
@@ -133,6 +132,8 @@ check_smb_with_noperm() {
     export_smb /srv/noperm ann
     mount_smb noperm ann /mnt/one noperm
     use_share /srv/noperm ann
+    equal "$(stat -c %Y /srv/noperm/clear)" 1000000000
+    contains "$(findmnt --noheadings --output options /mnt/one)" ,serverino
 }
 
 encrypt_without_times() {

@@ -225,7 +225,7 @@ impl Marker {
         let root =
             self.records().into_iter().flatten().flatten().find(|record| record.path == PathHash::ROOT);
         fs::remove_file(&self.path).map_err(Error::at(&self.path))?;
-        // SMB and NFS delete an open file only when it is closed, which changes the folder's mtime once more.
+        // SMB deletes an open file only when it is closed, which changes the folder's mtime once more.
         drop(self);
         root.inspect(|root| set_times(dir, &look_of(root).times()));
         Ok(sync_folder(dir)?)

@@ -198,7 +198,12 @@ impl Pair {
         let by_ascii =
             [name.to_ascii_uppercase(), name.to_ascii_lowercase()].into_iter().find(|it| it != name);
         if let Some(other) = by_ascii {
-            if !self.target.status_of(&StoredName::new(other)?).is_ok_and(|found| found.is_some()) {
+            // If the SMB client meets one folder under two names, it stops recognising hard links on that mount.
+            let may_look_up = self.target.status_of(stored)?.is_none_or(|found| !found.kind.is_dir())
+                || self.target.has_unique_numbers();
+            if may_look_up
+                && !self.target.status_of(&StoredName::new(other)?).is_ok_and(|found| found.is_some())
+            {
                 return Ok(false);
             }
         } else if name.is_ascii() {
