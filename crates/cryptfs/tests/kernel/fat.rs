@@ -77,7 +77,7 @@ fn outlives(view: &Path, remove: impl Fn(&Path)) {
     file.sync_all().unwrap();
     bytes[10..14].copy_from_slice(b"late");
     rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
-    assert_holds(path_of(&file), bytes);
+    assert_same(&fs::read(path_of(&file)).unwrap(), &bytes, "the open file");
 }
 
 /// exFAT gives the folder a new birth time.
