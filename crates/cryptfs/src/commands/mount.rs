@@ -146,8 +146,9 @@ fn launch(plan: &Plan, mut terms: Terms, lower: OwnedFd, key: Key) -> Result<()>
     let mut descriptors = Vec::new();
     if let Purpose::Run(_) = terms.purpose {
         namespace::enter_new().map_err(Error::NoNamespace)?;
+        // The daemon stays outside the user namespace, where it can still tell other users from each other.
         descriptors.push(
-            namespace::mount_unserved(&plan.dir, &plan.options.settings()).context("mount on", &plan.dir)?,
+            wrapfs::internal::mount_directly(&plan.dir, &plan.settings()).context("mount on", &plan.dir)?,
         );
         descriptors.extend(namespace::own().map_err(Error::NoNamespace)?);
         terms.private_device = Some(mounts::named_view(plan.dir.clone())?.device);

@@ -51,3 +51,13 @@ pub struct Terms {
 impl Message for Terms {
     const LIMIT: usize = 128 << 10;
 }
+
+impl Plan {
+    /// How the view is mounted.
+    pub fn settings(&self) -> wrapfs::MountOptions {
+        let mut settings = self.options.settings();
+        settings.kind = crate::system::mounts::KIND.into();
+        settings.source = self.dir.to_string_lossy().into_owned();
+        settings
+    }
+}

@@ -132,9 +132,6 @@ impl Setup<'_> {
     }
 
     fn mount(&mut self, layer: Layer, custody: &Custody) -> io::Result<(wrapfs::Mount, Keyed)> {
-        let mut settings = self.plan.options.settings();
-        settings.kind = mounts::KIND.into();
-        settings.source = self.plan.dir.to_string_lossy().into_owned();
         let site = match self.terms.private_device {
             Some(device) => Site::Mounted { connection: self.descriptors.remove(0), device },
             None => Site::Folder(&self.plan.view),
@@ -143,7 +140,7 @@ impl Setup<'_> {
         let gate = self.plan.options.has_gate(self.terms.scope).then(gate);
         let oversight =
             Oversight { gate, minds_pauses: self.terms.idle.is_some(), guard: Some(guard::start) };
-        layer.mount(self.lower.try_clone()?, site, &settings, oversight)
+        layer.mount(self.lower.try_clone()?, site, &self.plan.settings(), oversight)
     }
 
     /// Makes the new mount known to rivals and to commands.

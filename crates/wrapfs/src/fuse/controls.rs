@@ -49,8 +49,8 @@ pub trait Controls: Send + Sync {
     /// Where changes from outside are heard of.
     fn coverage(&self) -> Coverage;
 
-    /// Refuses requests for good, runs `detach`, and stores what programs have written.
-    fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()>;
+    /// Refuses requests for good, detaches the view, and stores what programs have written.
+    fn end(&self) -> Result<()>;
 }
 
 /// A mount's [`Controls`].
@@ -157,9 +157,10 @@ impl<L: Layer> Controls for Served<L> {
         self.tree.coverage()
     }
 
-    fn end(&self, detach: &dyn Fn() -> Result<()>) -> Result<()> {
+    fn end(&self) -> Result<()> {
         let view = self.place.open();
-        let detached = if self.place.is_ours() { detach() } else { Ok(()) };
+        // Once the connection has ended, another view can have its device number.
+        let detached = if self.pace.has_ended() { Ok(()) } else { self.place.detach() };
         self.tree.set_haste(true);
         self.door.end();
         detached.and(self.drain(view.as_ref()))

@@ -30,7 +30,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
-use fuser::{Config, Session, SessionUnmounter};
+use fuser::{Config, Session, SessionACL};
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -54,7 +54,6 @@ use crate::{Layer, sys};
 
 /// A mounted view. Dropping it detaches the view.
 pub struct Mount {
-    unmounter: Mutex<SessionUnmounter>,
     session: Mutex<Option<JoinHandle<Result<()>>>>,
     pub(crate) controls: Arc<dyn Controls>,
 }
@@ -160,13 +159,16 @@ pub fn serve<L: Layer>(
         waiters: Arc::default(),
     };
 
-    let (mut session, place) = connect(server, site, options.config(threads))?;
+    let (connection, place) = connect(site, options)?;
+    let unserved = Unserved(place.clone());
+    let mut config = Config::default();
+    config.n_threads = Some(threads);
+    let session = Session::from_fd(server, connection, SessionACL::All, config)?;
     if let Some(guard) = guard {
         guard(session.as_fd(), rustix::fs::makedev(place.device.0, place.device.1))?;
     }
     pace.attach(session.as_fd().try_clone_to_owned()?);
     let notifier = kernel.get_or_init(|| session.notifier()).clone();
-    let unmounter = Mutex::new(session.unmount_callable());
     let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
 
     for (name, jobs) in [("notices", pending_notices), ("seeks", pending_seeks)] {
@@ -183,6 +185,11 @@ pub fn serve<L: Layer>(
     let (failed, paced) = (ready.clone(), Arc::clone(&pace));
     let session = spawn("session", move || {
         let result = session.run();
+        if result.is_ok() {
+            unserved.release()
+        } else {
+            drop(unserved)
+        }
         let _ = failed
             .send(Err(result.as_ref().map_or_else(|it| it.kind(), |()| ErrorKind::NotConnected).into()));
         paced.close();
@@ -205,7 +212,7 @@ pub fn serve<L: Layer>(
         place,
         read_only,
     });
-    let mount = Mount { unmounter, session: Mutex::new(Some(session)), controls: served.clone() };
+    let mount = Mount { session: Mutex::new(Some(session)), controls: served.clone() };
     if let Some(view) = served.place.path.clone() {
         // On a thread of its own, since nobody answers if the session has failed.
         spawn("roll-call", move || ready.send(threads::call_roll(&view)))?;
@@ -214,22 +221,35 @@ pub fn serve<L: Layer>(
     Ok((mount, served))
 }
 
-fn connect<L: Layer>(
-    server: Server<L>,
-    site: Site<'_>,
-    config: Config,
-) -> Result<(Session<Server<L>>, Place)> {
+fn connect(site: Site<'_>, options: &MountOptions) -> Result<(OwnedFd, Place)> {
     Ok(match site {
         Site::Folder(view) => {
             let view = view.canonicalize()?;
-            let session = Session::new(server, &view, &config)?;
-            (session, Place { device: sys::status::device_of(&view)?, path: Some(view) })
+            let connection = sys::mounts::mount(&view, options)?;
+            let device = sys::status::device_of(&view).inspect_err(|_| _ = sys::mounts::detach(&view))?;
+            (connection, Place { device, path: Some(view) })
         }
         Site::Mounted { connection, device } => {
-            let device = (rustix::fs::major(device), rustix::fs::minor(device));
-            (Session::from_fd(server, connection, config.acl, config)?, Place { device, path: None })
+            (connection, Place { device: (rustix::fs::major(device), rustix::fs::minor(device)), path: None })
         }
     })
+}
+
+/// Detaches a view whose session does not start, or fails.
+struct Unserved(Place);
+
+impl Unserved {
+    fn release(mut self) {
+        self.0.path = None;
+    }
+}
+
+impl Drop for Unserved {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.detach() {
+            tracing::error!(%error, "could not unmount");
+        }
+    }
 }
 
 impl Mount {
@@ -250,7 +270,7 @@ impl Mount {
     /// # Errors
     /// The first of those steps to fail. The others are still taken.
     pub fn stop(&self) -> Result<()> {
-        let ended = self.controls.end(&|| self.unmounter.lock().unmount());
+        let ended = self.controls.end();
         ended.and(self.controls.sync_lower())
     }
 }

@@ -1,7 +1,5 @@
 //! How a view is mounted.
 
-use fuser::{Config, MountOption, SessionACL};
-
 /// How a view is mounted. By default only the mounting user gets in, and devices and set-ID bits
 /// have no effect.
 #[derive(Clone, Debug, Default)]
@@ -28,27 +26,13 @@ pub struct MountOptions {
     pub noatime: bool,
 }
 
+#[allow(dead_code, reason = "only Linux mounts")]
 impl MountOptions {
-    pub(super) fn config(&self, threads: usize) -> Config {
-        let kind = if self.kind.is_empty() { "wrapfs" } else { &self.kind };
-        let source = if self.source.is_empty() { kind } else { &self.source };
-        let mut config = Config::default();
-        config.n_threads = Some(threads);
-        config.acl = if self.allow_other { SessionACL::All } else { SessionACL::Owner };
-        config.mount_options = vec![
-            MountOption::DefaultPermissions,
-            MountOption::FSName(source.to_owned()),
-            // fuser passes its own `Subtype` to fusermount only, which root does not use.
-            MountOption::CUSTOM(format!("subtype={kind}")),
-        ];
-        let flags = [
-            (self.read_only, MountOption::RO),
-            (self.suid, MountOption::Suid),
-            (self.dev, MountOption::Dev),
-            (self.noexec, MountOption::NoExec),
-            (self.noatime, MountOption::NoAtime),
-        ];
-        config.mount_options.extend(flags.into_iter().filter_map(|(wanted, flag)| wanted.then_some(flag)));
-        config
+    pub(crate) fn kind(&self) -> &str {
+        if self.kind.is_empty() { "wrapfs" } else { &self.kind }
+    }
+
+    pub(crate) fn source(&self) -> &str {
+        if self.source.is_empty() { self.kind() } else { &self.source }
     }
 }

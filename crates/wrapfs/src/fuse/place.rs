@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 
 use crate::disk::{Status, is_one_inode};
+use crate::sys::mounts;
 use crate::sys::status::device_of;
 
 const READAHEAD_KIB: u32 = 4096;
@@ -22,13 +23,18 @@ pub(super) struct Place {
 
 impl Place {
     /// Something else may have been mounted there since.
-    pub(super) fn is_ours(&self) -> bool {
+    fn is_ours(&self) -> bool {
         self.path.as_ref().is_some_and(|path| device_of(path).is_ok_and(|device| device == self.device))
     }
 
     /// The view's root, if it can be reached and lets us in.
     pub(super) fn open(&self) -> Option<File> {
         File::open(self.path.as_ref().filter(|_| self.is_ours())?).ok()
+    }
+
+    /// Leaves alone whatever else is there by now.
+    pub(super) fn detach(&self) -> Result<()> {
+        self.path.as_deref().filter(|_| self.is_ours()).map_or(Ok(()), mounts::detach)
     }
 
     /// The kernel caps what FUSE negotiates at 128 KiB. Only root can raise that.

@@ -1,7 +1,6 @@
 //! Mount namespaces, for `cryptfs run` and for private logins. Without root each needs a user namespace,
 //! in which the user keeps their own IDs. The process must have a single thread.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -10,12 +9,10 @@ use std::path::Path;
 
 use nix::sched::{CloneFlags, setns, unshare};
 use rustix::io::Errno;
-use rustix::mount::{
-    MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change,
-};
+use rustix::mount::{MountPropagationFlags, mount_bind, mount_bind_recursive, mount_change};
 use rustix::process::{self, DumpableBehavior};
 
-use crate::system::{is_root, mounts, paths};
+use crate::system::{is_root, paths};
 
 const OWN: &str = "/proc/self/ns/mnt";
 
@@ -47,27 +44,6 @@ pub fn own() -> io::Result<Vec<OwnedFd>> {
 /// This leaves the process in the folder `/`.
 pub fn enter(namespaces: &[OwnedFd]) -> io::Result<()> {
     namespaces.iter().try_for_each(|namespace| Ok(setns(namespace, CloneFlags::empty())?))
-}
-
-/// Covers `dir` with a view, and gives the connection for a daemon to serve. That daemon can stay
-/// outside the user namespace, where it can still tell other users from each other.
-pub fn mount_unserved(dir: &Path, options: &wrapfs::MountOptions) -> io::Result<OwnedFd> {
-    let connection = File::options().read(true).write(true).open("/dev/fuse")?;
-    let data = format!(
-        "fd={},rootmode=40000,user_id={},group_id={},default_permissions{}",
-        connection.as_raw_fd(),
-        process::geteuid().as_raw(),
-        process::getegid().as_raw(),
-        if options.allow_other { ",allow_other" } else { "" }
-    );
-    let mut flags = MountFlags::empty();
-    flags.set(MountFlags::RDONLY, options.read_only);
-    flags.set(MountFlags::NOSUID, !options.suid);
-    flags.set(MountFlags::NODEV, !options.dev);
-    flags.set(MountFlags::NOEXEC, options.noexec);
-    flags.set(MountFlags::NOATIME, options.noatime);
-    mount(&*dir.to_string_lossy(), dir, format!("fuse.{}", mounts::KIND), flags, &*CString::new(data)?)?;
-    Ok(connection.into())
 }
 
 /// Shows `view` at `dir` too, with all that is mounted inside it.

@@ -19,10 +19,6 @@ pub fn enter(_: &[OwnedFd]) -> io::Result<()> {
     needs_linux()
 }
 
-pub fn mount_unserved(_: &Path, _: &wrapfs::MountOptions) -> io::Result<OwnedFd> {
-    needs_linux()
-}
-
 pub fn bind(_view: &Path, _dir: &Path) -> io::Result<()> {
     needs_linux()
 }

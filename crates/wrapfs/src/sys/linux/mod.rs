@@ -5,6 +5,7 @@ pub mod contents;
 pub(crate) mod fanotify;
 pub mod inode;
 pub(crate) mod locks;
+pub(crate) mod mounts;
 pub mod names;
 pub(crate) mod status;
 pub(crate) mod storage;

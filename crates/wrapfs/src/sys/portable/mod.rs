@@ -7,6 +7,7 @@ pub(crate) mod fanotify;
 #[cfg_attr(target_os = "linux", path = "../linux/inode.rs")]
 pub mod inode;
 pub(crate) mod locks;
+pub(crate) mod mounts;
 pub mod names;
 pub(crate) mod status;
 pub(crate) mod storage;
