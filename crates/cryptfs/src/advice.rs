@@ -239,7 +239,7 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         }
         OtherHeader(_) => OTHER_HEADER,
         Unwatched { .. } => {
-            "they are slower, and outside changes take a second to show; root can raise a limit with sysctl"
+            "they still work, but more slowly; for full speed, remove the cause and mount again"
         }
         MountedElsewhere { .. } => "use that view; or unmount it, and log in again",
         LittleMemory { .. } => "use a long passphrase, or make the volume again with 256 MiB free",

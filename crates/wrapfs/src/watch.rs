@@ -72,8 +72,12 @@ impl fmt::Display for Unwatched {
         f.write_str(match *self {
             Self::Asked => "the mount's options ask for it",
             Self::Remote => "the storage is a network or FUSE file system",
-            Self::Refused(Errno::NOSPC) => "this user has reached the limit fs.fanotify.max_user_marks",
-            Self::Refused(Errno::MFILE) => "this user has reached the limit fs.fanotify.max_user_groups",
+            Self::Refused(Errno::NOSPC) => {
+                "this user has reached the sysctl fs.fanotify.max_user_marks, which root can raise"
+            }
+            Self::Refused(Errno::MFILE) => {
+                "this user has reached the sysctl fs.fanotify.max_user_groups, which root can raise"
+            }
             Self::Refused(Errno::XDEV) => "fanotify cannot watch this btrfs subvolume",
             Self::Refused(Errno::NODEV | Errno::NOTSUP) => "fanotify cannot watch this file system",
             Self::Refused(Errno::PERM | Errno::NOSYS | Errno::INVAL) => {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
+use rustix::io::Errno;
 use serde_json::Value;
 use test_support::{Guest, Run, Sandbox, User, View, Volume, eventually, eventually_eq};
 
@@ -54,12 +55,14 @@ fn a_rewrite_of_the_same_size_shows() {
 }
 
 #[test]
-fn a_touch_through_a_link_elsewhere_costs_a_writer_nothing() {
-    run(|sandbox| {
-        let view = sandbox.volume("lower").mount("");
-        let stored = stored_by(&view, || write_synced(view.join("file"), "old"));
-        fs::hard_link(stored, sandbox.join("snapshot")).unwrap();
-        assert_survives_touches(&view.join("file"), &sandbox.join("snapshot"));
+fn a_rewrite_of_the_same_size_fails_a_writer_and_is_not_mixed_with_its_data() {
+    with_unwatched_file(|view, stored, other| {
+        let mut writer = File::options().write(true).open(view.join("box/file")).unwrap();
+        writer.write_all(b"O").unwrap();
+        fs::write(stored, fs::read(other).unwrap()).unwrap();
+        assert!(matches!(errno(writer.sync_data()), Some(Errno::STALE | Errno::IO)));
+        drop(writer);
+        eventually_eq(|| fs::read(view.join("box/file")).ok(), Some(b"new".into()));
     });
 }
 

@@ -78,8 +78,9 @@ impl Barrier {
         self.answered.wait_while(&mut writes, |writes| writes.unanswered.iter().any(is_awaited));
     }
 
-    /// The kernel holds writes back only while more are unanswered than there are threads to take them. So none is
-    /// left when the device has no request.
+    /// The kernel keeps writes from the device while more are unanswered than there are threads to take them. So none
+    /// of those is left when the device has no request. It also keeps a file's writes until a call that truncates or
+    /// syncs that file returns, and those cannot be seen from here.
     ///
     /// Busy programs can put that off for ever. But the queue keeps its order, so this returns false once more has
     /// come than can have been ahead.

@@ -5,10 +5,12 @@
 //! retired instead: it answers `ESTALE`, on which the kernel looks the path up again.
 
 use std::ffi::OsString;
+use std::hash::BuildHasher;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::fast::FixedState;
 use parking_lot::MutexGuard;
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
@@ -16,7 +18,7 @@ use rustix::io::{Errno, Result};
 use super::Tree;
 use super::node::{Node, NodeId, State};
 use crate::Layer;
-use crate::disk::Status;
+use crate::disk::{self, Status};
 
 /// How long a request waits for the watch to say what was done to an open file.
 pub(super) const VERDICT_TIME: Duration = Duration::from_millis(500);
@@ -49,7 +51,12 @@ impl<L: Layer> Tree<L> {
 
     /// The same for an `open`, whose handle has been counted and has nothing to lose.
     pub(super) fn check_unchanged_at_open(&self, node: &Arc<Node<L>>, status: &Status) -> Result<()> {
-        self.check_unchanged_for(node, status, 1)
+        self.check_unchanged_for(node, status, 1)?;
+        if self.keeps_stamp(node) {
+            let mut state = node.state.lock();
+            state.start = state.read_start();
+        }
+        Ok(())
     }
 
     fn check_unchanged_for(&self, node: &Arc<Node<L>>, status: &Status, new_handles: u32) -> Result<()> {
@@ -167,8 +174,8 @@ impl<L: Layer> Tree<L> {
     }
 
     /// A touch and a write of the same size leave the same status, and only their events differ. So this gives
-    /// the watch time to accept the one, or to retire the node for the other. Where no word comes, it counts as a
-    /// touch, since retiring would cost those who have the file open their data. Returns whether `state` was unlocked.
+    /// the watch time to accept the one, or to retire the node for the other. Where there is no watch, the file's
+    /// first bytes decide. Returns whether `state` may have been unlocked.
     fn judge_new_time(
         &self,
         node: &Node<L>,
@@ -179,13 +186,14 @@ impl<L: Layer> Tree<L> {
         if !state.may_be_touched(status) {
             return false;
         }
-        let (began, stamp) = (Instant::now(), state.stamp);
-        let is_undecided = |state: &State<L>| state.stamp == stamp && !state.retired;
-        let is_watched = state.parent().is_some_and(|parent| parent.is_watched());
-        while is_watched && is_undecided(state) && began.elapsed() < VERDICT_TIME {
-            MutexGuard::unlocked(state, || std::thread::sleep(Duration::from_millis(2)));
-        }
-        if is_undecided(state) && state.handles > new_handles {
+        if state.is_in_watched_folder() {
+            let (began, stamp) = (Instant::now(), state.stamp);
+            while state.stamp == stamp && !state.retired && began.elapsed() < VERDICT_TIME {
+                MutexGuard::unlocked(state, || std::thread::sleep(Duration::from_millis(2)));
+            }
+        } else if state.handles > new_handles
+            && state.start.is_none_or(|start| state.read_start() == Some(start))
+        {
             MutexGuard::unlocked(state, || self.accept_touch(node));
         }
         true
@@ -200,6 +208,18 @@ impl<L: Layer> State<L> {
             && !self.retired
             && !self.stamp.holds_for(status)
             && status.stamp().has_size_of(self.stamp)
+    }
+
+    fn is_in_watched_folder(&self) -> bool {
+        self.parent().is_some_and(|parent| parent.is_watched())
+    }
+
+    /// A hash of the first stored bytes of a file that is open in a folder that is not watched.
+    fn read_start(&self) -> Option<u32> {
+        let fd = self.open.as_ref().filter(|_| !self.is_in_watched_folder())?.fd();
+        let mut bytes = [0; 4096];
+        let len = disk::retry(|| rustix::io::pread(&fd, &mut bytes, 0)).ok()?;
+        Some(FixedState::default().hash_one(&bytes[..len]) as u32)
     }
 
     pub(super) fn warn_of_writers(&self, node: &Node<L>) {
@@ -224,6 +244,7 @@ impl<L: Layer> OwnChange<'_, L> {
         if std::mem::take(&mut self.counted) {
             state.changing -= 1;
             state.changes = state.changes.wrapping_add(1);
+            state.start = state.read_start();
             let stamp = status?.stamp();
             if std::mem::replace(&mut state.stamp, stamp) != stamp {
                 state.fresh_lookups = 0;

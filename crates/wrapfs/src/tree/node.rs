@@ -77,6 +77,8 @@ pub(super) struct State<L: Layer> {
     pub(super) copy: Option<Box<Kept>>,
     /// What the contents looked like when the kernel's cache was last known to match them.
     pub(super) stamp: Stamp,
+    /// Goes with `stamp` where no watch tells a touch from a write: a hash of the first stored bytes.
+    pub(super) start: Option<u32>,
     /// Changes of our own that are under way, and so make `stamp` wrong for now.
     pub(super) changing: u32,
     /// Counts those that have ended.
@@ -114,6 +116,7 @@ impl<L: Layer> Node<L> {
             is_at_stake: false,
             copy: None,
             stamp: status.stamp(),
+            start: None,
             changing: 0,
             changes: 0,
             fresh_lookups: 0,

@@ -52,7 +52,8 @@ fn mount_by_helper(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
     let mut words = format!("fsname={source},subtype={kind},{}", fuse_options(options));
     words.extend(flags(options).flat_map(|(_, word)| [",", word]));
     let (ours, theirs) = UnixStream::pair()?;
-    run_helper(&["-o", &words], view, OwnedFd::from(theirs).into())?;
+    // The descriptor proves success, since a program that ignores SIGCHLD gets no exit status.
+    let ran = run_helper(&["-o", &words], view, OwnedFd::from(theirs).into());
 
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut received = RecvAncillaryBuffer::new(&mut room);
@@ -62,7 +63,7 @@ fn mount_by_helper(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
         _ => None,
     });
     // The kernel drops a descriptor for which there is no room.
-    connection.ok_or_else(|| detach(view).err().unwrap_or(Errno::MFILE.into()))
+    connection.ok_or_else(|| ran.and_then(|()| detach(view)).err().unwrap_or(Errno::MFILE.into()))
 }
 
 /// After a mount, `fusermount3` sends the connection through the socket that is its `input`.
