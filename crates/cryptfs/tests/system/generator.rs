@@ -20,10 +20,12 @@ fn each_view_waits_for_its_storage_and_nofail_asserts_it() {
             "/dev/sda1 /media ext4 nofail 0 0\n\
              /media/a\\012ExecStart=b /newline fuse.cryptfs nofail 0 0\n\
              /media/my\\040vault%n /srv/a-b fuse.cryptfs noatime,nofail 0 0\n\
-             /nas/vault /team cryptfs _netdev,x-nofail 0 0\n",
+             /nas/vault /team cryptfs _netdev,x-nofail 0 0\n\
+             /nas/own /own cryptfs nofail,setuid=ann 0 0\n",
         );
         generate();
-        assert_eq!(fs::read_dir(&units).unwrap().count(), 2);
+        assert_eq!(fs::read_dir(&units).unwrap().count(), 3);
+        assert!(!root.read("units/own.mount.d/cryptfs.conf").contains("Assert"));
         assert_eq!(
             root.read(r"units/srv-a\x2db.mount.d/cryptfs.conf"),
             "[Unit]\nRequiresMountsFor=\"/media/my vault%%n\"\nAssertPathExists=/media/my vault%%n\n"
