@@ -32,6 +32,7 @@ on_both() {
 }
 
 work_on_both() {
+    local round
     new_volume /mnt/one/vault
     typing cryptfs mount /mnt/one/vault one
     typing cryptfs mount /mnt/two/vault two
@@ -41,13 +42,19 @@ work_on_both() {
     has_letter two
     unsynced_data >two/large
     cmp one/large <(unsynced_data)
-    echo shorter >one/large
-    equal "$(<two/large)" shorter
-    echo replaced >two/new
-    mv two/new two/large
-    equal "$(<one/large)" replaced
+    # Whether a client still has the old file open depends on timing.
+    for round in {1..8}; do
+        echo "shorter $round" >one/large
+        equal "$(<two/large)" "shorter $round"
+        echo "replaced $round" >two/new
+        mv two/new two/large
+        equal "$(<one/large)" "replaced $round"
+    done
 
     fails 'failed to get lock' flock one/large flock --verbose --nonblock two/large true
+    # The lock outlasts other openings of the file, and writes.
+    fails 'failed to get lock' flock one/large sh -c \
+        'cat one/large >/dev/null && echo >>one/large && sleep 1 && flock --verbose --nonblock two/large true'
     flock --wait 60 two/large true
 
     : >one/log
@@ -56,10 +63,15 @@ work_on_both() {
     head -c 100 /dev/zero >one/page
     on_both write_neighbours
     equal "$(<two/page)" "$(printf '01%.0s' {1..50})"
+}
+
+share_a_database() {
     sqlite3 one/db 'create table counter (n); insert into counter values (0)'
     on_both count_in_sqlite
     equal "$(sqlite3 two/db 'select n from counter; pragma integrity_check')" $'20\nok'
+}
 
+unmount_and_check() {
     cryptfs unmount one
     cryptfs unmount two
     typing cryptfs check /mnt/two/vault
@@ -74,6 +86,8 @@ check_two_clients_of_nfs() {
     mount -t nfs -o vers=4.2 localhost:/srv/export /mnt/two
     log_in ann
     as ann work_on_both
+    as ann share_a_database
+    as ann unmount_and_check
     is_sealed /srv/export/vault
 }
 
@@ -83,6 +97,8 @@ check_two_clients_of_smb() {
     mount_smb share ann /mnt/one uid=ann,gid=ann
     mount_smb share ann /mnt/two uid=ann,gid=ann
     log_in ann
+    # SMB cannot turn a read lock into a write lock, so SQLite is left out.
     as ann work_on_both
+    as ann unmount_and_check
     is_sealed /srv/share/vault
 }

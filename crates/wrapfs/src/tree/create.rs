@@ -138,6 +138,7 @@ impl<L: Layer> Tree<L> {
     }
 
     fn open_new(&self, node: &Arc<Node<L>>, fd: OwnedFd, status: Status, handle: Handle) -> Result<Entry> {
+        self.forbid_deferred_close(fd.as_fd());
         self.add_handle(node, handle, Some((fd, Access::Write, 0)));
         self.opened(node, 0, None);
         if let Some(open) = node.open_file().filter(|_| !self.is_shared()) {

@@ -1,6 +1,6 @@
 //! The file system itself: every operation, with no FUSE in it.
 //!
-//! Lock order: a listing, a file's `io` or its turn, a node's `state` (two of them by ascending ID), then any
+//! Lock order: a listing or a decoy, a file's `io` or its turn, a node's `state` (two of them by ascending ID), then any
 //! one of the tree's own locks. None but the first two is held while a layer is called.
 
 mod attributes;
@@ -27,6 +27,7 @@ mod reach;
 mod reaper;
 mod remove;
 mod shared;
+mod smb;
 mod table;
 #[cfg(any(feature = "testkit", feature = "internal"))]
 mod unmounted;
@@ -84,6 +85,7 @@ pub(crate) struct Tree<L: Layer> {
     is_remote: bool,
     /// Whether it is on `rclone mount`, whose dentries must be [revalidated](Self::revalidate).
     is_rclone: bool,
+    is_smb: bool,
     owners: Owners,
     table: Mutex<Table<L>>,
     /// The folders that hold a descriptor, oldest first.
@@ -130,6 +132,7 @@ impl<L: Layer> Tree<L> {
             layer: Slot::new(layer),
             table: Mutex::new(Table::new(Arc::clone(&root), Numbers::of(root_fd.as_fd(), shared)?)),
             is_rclone: disk::is_rclone(root_fd.as_fd())?,
+            is_smb: disk::is_smb(root_fd.as_fd())?,
             owners: Owners::of(root_fd.as_fd(), &status)?,
             root,
             root_fd,

@@ -39,6 +39,8 @@ pub(super) struct Node<L: Layer> {
     pub(super) kind: FileType,
     pub(super) folder: Option<Box<FolderPart<L>>>,
     pub(super) first_opening: Once,
+    /// Only on [SMB](super::smb).
+    pub(super) was_opened_below: Mutex<bool>,
     pub(super) state: Mutex<State<L>>,
 }
 
@@ -133,6 +135,7 @@ impl<L: Layer> Node<L> {
             kind: status.kind,
             folder,
             first_opening: Once::new(),
+            was_opened_below: Mutex::default(),
             state: Mutex::new(state),
         }
     }

@@ -153,6 +153,7 @@ impl<L: Layer> Tree<L> {
                     access,
                     Arc::clone(&below),
                     size,
+                    self.is_smb,
                     Arc::clone(&self.is_in_haste),
                 ));
             }
@@ -170,8 +171,12 @@ impl<L: Layer> Tree<L> {
 
     fn open_below(&self, node: &Arc<Node<L>>, access: Access) -> Result<(OwnedFd, Status)> {
         let flags = self.atime_flag | if access == Access::Write { OFlags::RDWR } else { OFlags::RDONLY };
+        let _decoy = self.decoy(node);
         let status = if self.is_shared() { Status::fresh } else { Status::of };
-        let with_status = |fd: OwnedFd| status(fd.as_fd()).map(|status| (fd, status));
+        let with_status = |fd: OwnedFd| {
+            self.forbid_deferred_close(fd.as_fd());
+            status(fd.as_fd()).map(|status| (fd, status))
+        };
         let reopen = |fd: Arc<OwnedFd>| with_status(self.making_room(|| disk::reopen(fd.as_fd(), flags))?);
         let by_name = |folder: BorrowedFd<'_>, name: &_| {
             with_status(disk::open_at(folder, name, flags, 0)?).map(|(fd, status)| ((fd, status), status))

@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::guard::Guard;
-use crate::disk::DiskFile;
+use crate::Settle;
 use crate::disk::remote::{self, LockKind};
+use crate::disk::{self, DiskFile};
+use crate::sys::contents::settle;
 use crate::tree::{Access, Handle};
 
 /// For this long, the opening itself has made the storage's client look.
@@ -26,6 +28,7 @@ pub(in crate::tree) struct Opening {
     /// The stored size at the opening, or as this machine last left it.
     pub(super) size: Mutex<Option<u64>>,
     loss: Mutex<Option<Loss>>,
+    is_smb: bool,
     is_in_haste: Arc<AtomicBool>,
 }
 
@@ -52,10 +55,11 @@ impl Opening {
         access: Access,
         below: Arc<DiskFile>,
         size: u64,
+        is_smb: bool,
         is_in_haste: Arc<AtomicBool>,
     ) -> Self {
         let (opened, size) = (Instant::now(), Mutex::new(Some(size)));
-        Self { handle, access, below, opened, size, loss: Mutex::default(), is_in_haste }
+        Self { handle, access, below, opened, size, loss: Mutex::default(), is_smb, is_in_haste }
     }
 
     pub(super) fn guard(&self, kind: LockKind) -> Result<Guard> {
@@ -79,6 +83,13 @@ impl Opening {
             return Err(Errno::STALE.into());
         }
         Ok(size)
+    }
+
+    /// Returns once the server has what was written, though maybe not on its disk.
+    pub(super) fn publish(&self) -> Result<()> {
+        let fd = self.below.as_fd();
+        // On SMB, closing any descriptor of a handle frees its locks on the server. An empty range means all.
+        if self.is_smb { Ok(disk::retry(|| settle(fd, 0..0, Settle::Flush))?) } else { remote::publish(fd) }
     }
 
     pub(super) fn note_loss(&self, errno: Errno) {

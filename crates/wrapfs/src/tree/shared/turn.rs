@@ -4,14 +4,13 @@
 //! its first change, and those that follow closely cost no more than they would in the clear.
 
 use std::io::Result;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::guard::Guard;
 use super::memo::Memo;
 use super::{Opening, errno_or_io};
-use crate::disk::remote::{self, LockKind};
+use crate::disk::remote::LockKind;
 use crate::{Layer, LowerFile};
 
 /// A turn is over after this long without a change,
@@ -103,7 +102,7 @@ impl<L: Layer> Turn<L> {
     /// A failure is kept for the handle's next `close` or `fsync`.
     pub(super) fn publish(&mut self) {
         if !std::mem::replace(&mut self.is_published, true)
-            && let Err(error) = self.below.send().and_then(|()| remote::publish(self.opening.below.as_fd()))
+            && let Err(error) = self.below.send().and_then(|()| self.opening.publish())
         {
             self.opening.note_loss(errno_or_io(&error));
             self.has_lost_data = true;
