@@ -4,6 +4,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
 
+use rustix::mount::{UnmountFlags, unmount};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use test_support::{is_mounted, require_tool};
 
 use crate::machine::{Machine, OTHER, PASSWORD, USER, run};
@@ -94,6 +96,23 @@ fn steps_from_outside_the_namespace_reach_the_view() {
         machine
             .pamtester(&format!("systemd-user {USER} open_session"), &[])
             .tells(&[&terminal.run(NAMESPACE)]);
+    });
+}
+
+#[test]
+fn the_namespace_is_made_whichever_processor_a_login_runs_on() {
+    run(|machine| {
+        prepare(machine);
+        let allowed = sched_getaffinity(None).unwrap();
+        for processor in (0..CpuSet::MAX_CPU).filter(|&it| allowed.is_set(it)).take(2) {
+            let mut only = CpuSet::new();
+            only.set(processor);
+            sched_setaffinity(None, &only).unwrap();
+            let mut terminal = Terminal::open(machine, &["-", USER]);
+            assert_ne!(PathBuf::from(terminal.run(NAMESPACE)), own_namespace());
+            terminal.close();
+            unmount(format!("/run/pam_cryptfs/{}", machine.user.uid), UnmountFlags::DETACH).unwrap();
+        }
     });
 }
 

@@ -71,9 +71,9 @@ impl FirstTime {
         unsent.is_some_and(|unsent| unsent.stored == Stored::PutBack)
     }
 
-    /// The kernel has sent `shown` for written data, some of which may still come. The file now has the time `stored`.
-    pub(super) fn keep(&self, shown: Timespec, stored: Timespec) {
-        let stored = if stored == shown { Stored::Sent } else { Stored::Moved { spent_size: None } };
+    /// The kernel has sent `shown` for written data, some of which may still come.
+    pub(super) fn keep(&self, shown: Timespec, is_stored: bool) {
+        let stored = if is_stored { Stored::Sent } else { Stored::Moved { spent_size: None } };
         self.0.lock().get_or_insert(Unsent { shown, stored });
     }
 }

@@ -111,7 +111,7 @@ impl<L: Layer> Tree<L> {
             }
             let status = change.finish()?;
             if let Some((open, shown)) = sent.filter(|_| is_of_writes || is_of_cut) {
-                open.first_time.keep(shown, status.modified);
+                open.first_time.keep(shown, !is_of_cut && status.modified == shown);
             }
             return self.entry(&node, status);
         }

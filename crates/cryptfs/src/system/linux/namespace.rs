@@ -11,6 +11,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_bind_recursive, mount_change};
 use rustix::process::{self, DumpableBehavior};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::system::{is_root, paths};
 
@@ -92,6 +93,25 @@ pub fn make_pinned(folder: &Path, pin: &Path) -> io::Result<File> {
         mount_change(folder, MountPropagationFlags::PRIVATE)?;
     }
     File::create(pin)?;
+    // It also refuses one whose ID is below that of the namespace that it is mounted in. Recent kernels give each
+    // processor its own range of IDs, so this may have to run on the one that made the present namespace.
+    let allowed = sched_getaffinity(None)?;
+    let mut others = (0..CpuSet::MAX_CPU).filter(|&processor| {
+        let mut only = CpuSet::new();
+        only.set(processor);
+        sched_setaffinity(None, &only).is_ok()
+    });
+    let mut pinned = make_and_pin(pin);
+    while pinned.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput)
+        && others.next().is_some()
+    {
+        pinned = make_and_pin(pin);
+    }
+    sched_setaffinity(None, &allowed)?;
+    pinned
+}
+
+fn make_and_pin(pin: &Path) -> io::Result<File> {
     let outer = File::open(OWN)?;
     unshare(CloneFlags::CLONE_NEWNS)?;
     // The machine's later mounts come in, and the user's views stay inside.
