@@ -41,7 +41,9 @@ fn null_stores_what_it_is_given_and_ends_with_its_mount() {
         let lower = sandbox.folder("lower");
         let (mut daemon, view) = start(sandbox, &lower, &[]);
         fs::write(view.join("note"), "text").unwrap();
-        sandbox.command("fusermount3").arg("-u").arg(&view).succeeds();
+        // The view is busy until the daemon has tried all its threads.
+        let unmount = || sandbox.command("fusermount3").arg("-u").arg(&view).status().unwrap().success();
+        eventually("it is unmounted", unmount);
         assert!(daemon.wait().unwrap().success());
         assert_eq!(fs::read(lower.join("note")).unwrap(), b"text");
     });
