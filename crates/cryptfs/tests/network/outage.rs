@@ -32,6 +32,8 @@ fn views_give_errors_and_then_recover(sandbox: &Sandbox, server: &mut dyn Server
         assert_ne!(errno(fs::metadata(view.join("folder/unknown"))), Some(Errno::NOENT));
     }
 
+    // A server that this process starts would flush its copy of the descriptor, and so wait for itself.
+    drop(writer);
     server.start();
     for (n, view) in views.iter().enumerate() {
         eventually_eq(|| fs::read(view.join(path)).is_ok_and(|found| found == contents), true);
