@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{Run, Sandbox, User, eventually, eventually_eq, is_mounted, sandbox_within};
+use test_support::{Sandbox, User, eventually, eventually_eq, is_mounted, sandbox_within};
 
 fn with_example(name: &str, body: impl FnOnce(&Sandbox)) {
     let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
