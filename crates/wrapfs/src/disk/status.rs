@@ -50,7 +50,7 @@ impl Stamp {
     /// Whether `status` shows the contents that this was taken of. vfat and exFAT set a file's mtime when they
     /// unlink it, so only the size counts for a file without links.
     pub(crate) fn holds_for(self, status: &Status) -> bool {
-        self == status.stamp() || (status.links == 0 && self.size == status.size)
+        self == status.stamp() || (status.links == 0 && self.has_size_of(status.stamp()))
     }
 
     pub(crate) fn has_size_of(self, other: Self) -> bool {
