@@ -248,6 +248,9 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         ShellLeftUnder(_) => "run `cd \"$PWD\"` there before saving anything, or it is stored unencrypted",
         ProgramsLeftUnder { .. } => "restart them, or what they save is stored unencrypted",
         LowerDeleted(_) => "save open files elsewhere, unmount, and mount a restored copy of the folder",
+        LowerReplaced { .. } => {
+            "save open files elsewhere, then unmount and mount again; or put the old folder back, and the view goes on"
+        }
         DeadView => "`cryptfs unmount` or `cryptfs mount` clears the view; then run `cryptfs check`",
         DeadViewCleared(_) => {
             "what was not synced may be lost: `cryptfs check` names the files whose writes were cut off"

@@ -23,6 +23,7 @@ pub enum Warning<'a> {
     ShellLeftUnder(&'a Path),
     ProgramsLeftUnder { dir: &'a Path, programs: &'a [Program] },
     LowerDeleted(&'a Path),
+    LowerReplaced { dir: &'a Path, moved_to: Option<&'a Path> },
     DeadView,
     DeadViewCleared(&'a Path),
     DaemonUnreachable,
@@ -103,6 +104,15 @@ impl fmt::Display for Warning<'_> {
             }
             Self::LowerDeleted(dir) => {
                 write!(f, "{} has been deleted, so nothing can be stored", escape(dir))
+            }
+            Self::LowerReplaced { dir, moved_to } => {
+                write!(f, "the view has stopped, because another folder is at {} now", escape(dir))?;
+                match moved_to {
+                    Some(old) => write!(f, "; what it saved is in {}", escape(old)),
+                    None => f.write_str(
+                        "; a file system was mounted or unmounted there, or the server replaced it",
+                    ),
+                }
             }
             Self::DeadView => f.write_str("the daemon has died"),
             Self::DeadViewCleared(view) => {

@@ -47,6 +47,8 @@ fn status(lower: &[u8], text: &str) -> Reply {
         clear_files: ClearFiles { count: 7, first: vec!["letter".into()] },
         strict: false,
         lower_deleted: false,
+        lower_replaced: false,
+        lower_moved_to: None,
         locked: false,
         logins: 1,
         key_may_swap: false,

@@ -12,6 +12,7 @@ pub use crate::direct::{Entry, Folder, NewEntry};
 pub use crate::disk::{Identity, Status, is_one_inode};
 pub use crate::fuse::controls::{Controls, Served};
 pub use crate::fuse::gate::{Gate, Pass, Right};
+pub use crate::fuse::lower_path::LowerState;
 pub use crate::fuse::meter::Reading;
 pub use crate::fuse::threads::call_roll;
 pub use crate::fuse::usage::Pauses;

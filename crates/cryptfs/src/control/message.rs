@@ -113,6 +113,12 @@ pub struct Status {
     pub strict: bool,
     pub clear_files: ClearFiles,
     pub lower_deleted: bool,
+    /// Whether the view has stopped because `lower` leads to another folder.
+    #[serde(default)]
+    pub lower_replaced: bool,
+    /// Where the replaced folder is now.
+    #[serde(default)]
+    pub lower_moved_to: Option<OsString>,
     pub locked: bool,
     pub logins: usize,
     pub key_may_swap: bool,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cryptfs_volume::Key;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use wrapfs::internal::{Coverage, Reading, Right};
+use wrapfs::internal::{Coverage, LowerState, Reading, Right};
 
 use super::events::Post;
 use super::holder::{Holder, Login};
@@ -155,8 +155,14 @@ impl Desk {
             Coverage::AllBut { folders, why } => (false, folders, Some(why)),
             Coverage::Nothing(why) => (true, 0, Some(why)),
         };
+        let (lower_replaced, lower_moved_to) = match self.view.controls().lower_state() {
+            LowerState::Replaced { moved_to } => (true, moved_to.map(Into::into)),
+            LowerState::Usable | LowerState::Deleted => (false, None),
+        };
         Status {
             shared,
+            lower_replaced,
+            lower_moved_to,
             why_unwatched: why.map(|why| why.to_string()),
             unwatched_folders,
             clear_files: ClearFiles::find(&self.lower, self.key.naming, &self.header_entries),

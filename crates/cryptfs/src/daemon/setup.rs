@@ -165,6 +165,8 @@ impl Setup<'_> {
             strict: self.plan.options.is_strict(),
             clear_files: ClearFiles::default(),
             lower_deleted: false,
+            lower_replaced: false,
+            lower_moved_to: None,
             locked: false,
             logins: 0,
             key_may_swap: false,

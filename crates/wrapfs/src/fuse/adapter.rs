@@ -252,7 +252,9 @@ impl<L: Layer> Filesystem for Server<L> {
 
     fn fsync(&self, _: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
         let sync = || self.tree.sync(via(node, handle), data_only);
-        self.answer_always(Fsync, node, reply, || self.handles.synced(id(node), handle, sync()));
+        self.answer_always(Fsync, node, reply, || {
+            self.handles.synced(id(node), handle, sync()).and(self.lower_path.check())
+        });
     }
 
     #[rustfmt::skip]

@@ -15,7 +15,7 @@ use super::pace::Weight;
 use super::reply::Reply;
 use super::server::Server;
 use crate::Layer;
-use crate::tree::{Notice, Tree};
+use crate::tree::{Access, Notice, Tree};
 
 /// After a request that took this long, others do not wait behind the next of its kind.
 const SLOW: Duration = Duration::from_micros(500);
@@ -35,6 +35,9 @@ impl<L: Layer> Server<L> {
         reply: impl Reply<T>,
         operation: impl FnOnce() -> io::Result<T>,
     ) {
+        let is_change = matches!(asker, Asker::Caller(_, Access::Write));
+        let operation =
+            || if is_change { self.lower_path.check().and_then(|()| operation()) } else { operation() };
         self.answer_always(kind, node, reply, || self.admitted(asker, operation));
     }
 

@@ -13,6 +13,7 @@ use super::background::notify;
 use super::barrier::Barrier;
 use super::door::Door;
 use super::gate::Passes;
+use super::lower_path::{LowerPath, LowerState};
 use super::meter::{Meter, Reading};
 use super::pace::Pace;
 use super::place::Place;
@@ -49,6 +50,9 @@ pub trait Controls: Send + Sync {
     /// Where changes from outside are heard of.
     fn coverage(&self) -> Coverage;
 
+    /// Whether the view has stopped because its lower folder was deleted or replaced.
+    fn lower_state(&self) -> LowerState;
+
     /// Refuses requests for good, detaches the view, and stores what programs have written.
     fn end(&self) -> Result<()>;
 }
@@ -64,6 +68,7 @@ pub struct Served<L: Layer> {
     pub(super) meter: Arc<Meter>,
     pub(super) kernel: Notifier,
     pub(super) place: Place,
+    pub(super) lower_path: Arc<LowerPath>,
     pub(super) read_only: bool,
 }
 
@@ -155,6 +160,10 @@ impl<L: Layer> Controls for Served<L> {
 
     fn coverage(&self) -> Coverage {
         self.tree.coverage()
+    }
+
+    fn lower_state(&self) -> LowerState {
+        self.lower_path.state()
     }
 
     fn end(&self) -> Result<()> {

@@ -13,6 +13,7 @@ pub(crate) mod gate;
 mod handles;
 mod listings;
 mod locks;
+pub(crate) mod lower_path;
 pub(crate) mod meter;
 mod options;
 mod pace;
@@ -42,6 +43,7 @@ use self::door::Door;
 use self::gate::{Gate, Passes};
 use self::handles::Handles;
 use self::listings::Listings;
+use self::lower_path::LowerPath;
 use self::meter::Meter;
 pub use self::options::MountOptions;
 use self::pace::Pace;
@@ -127,6 +129,7 @@ pub fn serve<L: Layer>(
         max_cached_folders: (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).clamp(2, 1024)
             as usize,
     };
+    let lower_folder = lower.try_clone()?;
     // Sending fails only once the mount is gone.
     let tree =
         Arc::new(Tree::new(layer, lower, settings, move |notice| drop(notices.send(Job::Notify(notice))))?);
@@ -143,7 +146,12 @@ pub fn serve<L: Layer>(
         (Arc::<Door>::default(), Arc::<Usage>::default(), Arc::new(Passes::new(gate)));
     usage.restart();
     let meter = Arc::<Meter>::default();
+    let (connection, place) = connect(site, options)?;
+    let unserved = Unserved(place.clone());
+    let lower_path =
+        Arc::new(LowerPath::new(lower_folder, rustix::fs::makedev(place.device.0, place.device.1))?);
     let server = Server {
+        lower_path: Arc::clone(&lower_path),
         door: Arc::clone(&door),
         passes: Arc::clone(&passes),
         usage: Arc::clone(&usage),
@@ -159,8 +167,6 @@ pub fn serve<L: Layer>(
         waiters: Arc::default(),
     };
 
-    let (connection, place) = connect(site, options)?;
-    let unserved = Unserved(place.clone());
     let mut config = Config::default();
     config.n_threads = Some(threads);
     let session = Session::from_fd(server, connection, SessionACL::All, config)?;
@@ -210,6 +216,7 @@ pub fn serve<L: Layer>(
         meter,
         kernel: notifier,
         place,
+        lower_path,
         read_only,
     });
     let mount = Mount { session: Mutex::new(Some(session)), controls: served.clone() };

@@ -19,6 +19,7 @@ use super::gate::Passes;
 use super::handles::Handles;
 use super::listings::Listings;
 use super::locks::Waiters;
+use super::lower_path::LowerPath;
 use super::meter::Meter;
 use super::pace::Pace;
 use super::usage::Usage;
@@ -50,6 +51,7 @@ pub(super) struct Server<L: Layer> {
     pub(super) sees_folders_open: bool,
     pub(super) waiters: Arc<Waiters>,
     pub(super) door: Arc<Door>,
+    pub(super) lower_path: Arc<LowerPath>,
     pub(super) passes: Arc<Passes>,
     pub(super) usage: Arc<Usage>,
 }
@@ -83,6 +85,7 @@ impl<L: Layer> Server<L> {
     }
 
     pub(super) fn open(&self, id: NodeId, handle: Handle, flags: OpenFlags) -> io::Result<FopenFlags> {
+        self.lower_path.check_sampled()?;
         let flags = OFlags::from_bits_retain(flags.0 as u32);
         // A refusal only means that the kernel will ask.
         let store =
@@ -125,6 +128,7 @@ impl<L: Layer> Server<L> {
         offset: u64,
         (flags, open_flags): (WriteFlags, OpenFlags),
     ) -> io::Result<()> {
+        self.lower_path.check_sampled()?;
         let id = via.node;
         self.drop_privileges_if(flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID), request, id)?;
         let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
@@ -154,6 +158,7 @@ impl<L: Layer> Server<L> {
         changes: &Changes,
         drop_privileges: bool,
     ) -> io::Result<Entry> {
+        self.lower_path.check_sampled()?;
         let empty = !changes.is_more_than_times() && changes.accessed.or(changes.modified).is_none();
         // This is how the kernel passes on `chown(-1, -1)`, and the loss of privileges that
         // `fallocate` causes.
@@ -200,6 +205,7 @@ impl<L: Layer> Server<L> {
     }
 
     pub(super) fn fallocate(&self, via: Via, offset: u64, len: u64, mode: i32) -> io::Result<()> {
+        self.lower_path.check_sampled()?;
         let range = offset..offset.checked_add(len).ok_or(Errno::FBIG)?;
         let grow = mode & KEEP_SIZE == 0;
         match mode & !KEEP_SIZE {

@@ -18,7 +18,7 @@ use std::os::fd::{IntoRawFd, OwnedFd};
 use rustix::io::{Errno, Result};
 
 pub use self::os::{IS_LINUX, attributes, contents, inode, names};
-pub(crate) use self::os::{SLEEPLESS_CLOCK, fanotify, locks, mounts, status, storage, thread};
+pub(crate) use self::os::{SLEEPLESS_CLOCK, fanotify, locks, mounts, paths, status, storage, thread};
 
 /// Counts of the kernel's pages.
 pub(crate) struct CacheState {

@@ -121,6 +121,10 @@ impl View {
         let folders = status.unwatched_folders;
         let all = [
             status.lower_deleted.then_some(Warning::LowerDeleted(self.lower())),
+            (status.lower_replaced && !status.lower_deleted).then_some(Warning::LowerReplaced {
+                dir: self.lower(),
+                moved_to: status.lower_moved_to.as_ref().map(Path::new),
+            }),
             status.clear_files.warning(self.lower()),
             status.key_may_swap.then_some(Warning::KeyMaySwap),
             status

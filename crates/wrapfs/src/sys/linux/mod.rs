@@ -7,6 +7,7 @@ pub mod inode;
 pub(crate) mod locks;
 pub(crate) mod mounts;
 pub mod names;
+pub(crate) mod paths;
 pub(crate) mod status;
 pub(crate) mod storage;
 pub(crate) mod thread;
