@@ -114,3 +114,21 @@ fn what_the_storage_lacks_gets_its_own_error_and_leaves_nothing() {
         cryptfs(sandbox, "check", view.lower()).succeeds();
     });
 }
+
+#[test]
+fn a_lower_folder_that_the_server_replaces_is_told_from_one_that_it_renumbers() {
+    run(|sandbox| {
+        for node_per_number in [false, true] {
+            let storage = Quirks { node_per_number, ..Quirks::default() }
+                .mount(sandbox, &format!("odd-{node_per_number}"));
+            let view = sandbox.volume(storage.join("lower")).mount("");
+            storage.renumber();
+            fs::write(view.join("first"), "text").unwrap();
+
+            let swap = "cp -a lower copy; mv lower old; mv copy lower";
+            sandbox.command("sh").args(["-ec", swap]).current_dir(&storage.backing).succeeds();
+            let error = fs::write(view.join("second"), "text").unwrap_err();
+            assert_eq!(error.kind(), std::io::ErrorKind::StaleNetworkFileHandle);
+        }
+    });
+}

@@ -4,6 +4,7 @@ mod damage;
 mod failing_calls;
 mod full_disk;
 mod no_room;
+mod replaced_lower;
 mod strict;
 mod vanishing;
 

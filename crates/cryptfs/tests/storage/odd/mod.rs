@@ -32,6 +32,8 @@ pub struct Quirks {
     pub one_number: Option<u64>,
     /// The kernel gets an inode for each name of a file, as from a server that goes by paths.
     pub node_per_name: bool,
+    /// After [`Storage::renumber`] the kernel gets a new inode for each name, as from a client that has emptied its cache.
+    pub node_per_number: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -68,6 +70,7 @@ impl Quirks {
         no_truncate: false,
         one_number: Some(7),
         node_per_name: false,
+        node_per_number: false,
     };
 
     /// Mounts it at `name` until the sandbox ends.

@@ -92,9 +92,10 @@ impl Odd {
         let handle = handle(path)?;
         let status = handle.metadata()?;
         let by_name = (self.quirks.node_per_name && !status.is_dir()).then(|| path.into());
+        let shift = if self.quirks.node_per_number { self.shift.load(Ordering::Relaxed) } else { 0 };
         let mut nodes = self.nodes.lock().unwrap();
         let Nodes { handles, ids } = &mut *nodes;
-        let id = *ids.entry((status.ino(), by_name)).or_insert_with(|| {
+        let id = *ids.entry((status.ino() + shift, by_name)).or_insert_with(|| {
             handles.push(handle);
             INodeNo(handles.len() as u64)
         });
