@@ -19,6 +19,8 @@ pub enum Caches {
     Default,
     /// Without those two, as the manual advises.
     Coherent,
+    /// Without the cache for writes either.
+    Off,
 }
 
 pub struct Gluster {
@@ -71,13 +73,11 @@ impl Server for Gluster {
     fn connect(&self, point: &Path, port: u16) {
         let server =
             format!("transport-type tcp\nremote-host 127.0.0.1\nremote-port {port}\nremote-subvolume part2");
-        let mut parts = vec![
-            ("protocol/client", server.as_str()),
-            ("cluster/distribute", ""),
-            ("features/utime", ""),
-            ("performance/write-behind", ""),
-            ("performance/open-behind", ""),
-        ];
+        let mut parts =
+            vec![("protocol/client", server.as_str()), ("cluster/distribute", ""), ("features/utime", "")];
+        if self.caches != Caches::Off {
+            parts.extend([("performance/write-behind", ""), ("performance/open-behind", "")]);
+        }
         if self.caches == Caches::Default {
             parts.extend([("performance/quick-read", ""), ("performance/md-cache", "")]);
         }

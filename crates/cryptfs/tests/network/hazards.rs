@@ -41,13 +41,13 @@ fn a_log_that_another_machine_rotates_on_sshfs_stays_whole() {
     run(|sandbox| {
         let server = Sftp::new(sandbox);
         let [here, there] = two_machines(sandbox, &server);
-        let mut logs = ["empty", "short", "long", "kept", "emptied-here"].map(|name| {
+        let mut logs = ["empty", "short", "same", "long", "kept", "emptied-here"].map(|name| {
             let mut log = open(here.join(name), OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE).unwrap();
             log.write_all(&noise(1, 2 * PAGE + 9)).and_then(|()| log.sync_all()).unwrap();
             log
         });
         thread::sleep(PAUSE);
-        for (name, len) in [("empty", 0), ("short", 10), ("long", 5 * PAGE)] {
+        for (name, len) in [("empty", 0), ("short", 10), ("same", 2 * PAGE + 9), ("long", 5 * PAGE)] {
             fs::rename(there.join(name), there.join(format!("{name}.1"))).unwrap();
             fs::write(there.join(name), noise(2, len)).unwrap();
         }
@@ -55,9 +55,12 @@ fn a_log_that_another_machine_rotates_on_sshfs_stays_whole() {
         fs::write(here.join("emptied-here"), "").unwrap();
 
         let results = logs.each_mut().map(|log| errno(log.write_all(b"more")));
-        assert_eq!(results, [Some(Errno::STALE), Some(Errno::STALE), Some(Errno::STALE), None, None]);
+        assert_eq!(
+            results,
+            [Some(Errno::STALE), Some(Errno::STALE), Some(Errno::STALE), Some(Errno::STALE), None, None]
+        );
         drop(logs);
-        for name in ["empty.1", "short.1", "long.1"] {
+        for name in ["empty.1", "short.1", "same.1", "long.1"] {
             assert_holds(there.join(name), noise(1, 2 * PAGE + 9));
         }
         assert_holds(there.join("kept"), [&noise(1, 2 * PAGE + 9)[..], b"theirs", b"more"].concat());

@@ -123,6 +123,35 @@ fn locks_hold_across_machines_on_gluster() {
     });
 }
 
+/// The daemons can take only read locks there.
+#[test]
+fn flock_excludes_across_machines_on_storage_that_is_read_only() {
+    run(|sandbox| {
+        let mut views = two_machines(sandbox, &Gluster::new(sandbox, Caches::Coherent));
+        fs::write(views[0].join("file"), "text").unwrap();
+        for view in &mut views {
+            view.unmount();
+            sandbox
+                .command("mount")
+                .args(["-o", "remount,bind,ro"])
+                .arg(view.lower().parent().unwrap())
+                .succeeds();
+            view.mount();
+        }
+        let [ours, theirs] = views.each_ref().map(|view| File::open(view.join("file")).unwrap());
+        flock(&ours, NonBlockingLockExclusive).unwrap();
+        assert_fails(flock(&theirs, NonBlockingLockExclusive), Errno::WOULDBLOCK);
+        assert_fails(flock(&theirs, NonBlockingLockShared), Errno::WOULDBLOCK);
+        flock(&ours, NonBlockingLockShared).unwrap();
+        assert_fails(flock(&theirs, NonBlockingLockExclusive), Errno::WOULDBLOCK);
+        flock(&theirs, NonBlockingLockShared).unwrap();
+        flock(&ours, Unlock).unwrap();
+        flock(&theirs, NonBlockingLockExclusive).unwrap();
+        drop(theirs);
+        flock(&ours, LockShared).unwrap();
+    });
+}
+
 #[test]
 fn locks_hold_within_a_machine_on_sshfs() {
     run(|sandbox| {

@@ -13,6 +13,7 @@ mod sftp;
 mod storage;
 mod work;
 
+mod closed_files;
 mod coherence;
 mod hazards;
 mod locks;

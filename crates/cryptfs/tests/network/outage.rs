@@ -7,8 +7,9 @@ use rustix::io::Errno;
 use test_support::{Sandbox, eventually, eventually_eq};
 
 use crate::common::*;
+use crate::gluster::{Caches, Gluster};
 use crate::sftp::Sftp;
-use crate::storage::{Server, assert_check_is_clean, test_on_each_storage, two_machines};
+use crate::storage::{Client, Server, assert_check_is_clean, test_on_each_storage, two_machines};
 
 fn views_give_errors_and_then_recover(sandbox: &Sandbox, server: &mut dyn Server) {
     let views = two_machines(sandbox, server);
@@ -68,5 +69,21 @@ fn a_full_server_is_reported_and_costs_nothing_that_was_synced() {
         assert!(small.write_all(&[1; 500_000]).is_err() || nix::unistd::close(small).is_err());
         fs::remove_file(view.join("file")).unwrap();
         eventually("there is room", || fs::write(view.join("small"), [1; 500_000]).is_ok());
+    });
+}
+
+/// Without its write-behind cache, GlusterFS fails the `write` itself, and a shell looks at nothing else.
+#[test]
+fn a_write_that_a_full_gluster_refuses_fails_in_the_view() {
+    run(|sandbox| {
+        sandbox.tmpfs("brick", 2);
+        let server = Gluster::new(sandbox, Caches::Off);
+        let client = Client::new(sandbox, &server, "client");
+        let view = sandbox.volume(client.point.join("volume")).mount("");
+        let files = [client.point.join("plain"), view.join("file")].map(|path| File::create(path).unwrap());
+        assert_fails(fs::write(server.folder().join("filler"), vec![1; 2 * MIB]), Errno::NOSPC);
+        for mut file in files {
+            assert_fails(file.write_all(b"text"), Errno::NOSPC);
+        }
     });
 }

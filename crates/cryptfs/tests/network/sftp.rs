@@ -1,5 +1,6 @@
 //! sshfs, and OpenSSH's SFTP server without the SSH around it.
 
+use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -36,11 +37,22 @@ impl Sftp {
                 connection.set_nodelay(true).unwrap();
                 let [input, output] = [connection.try_clone().unwrap(), connection].map(OwnedFd::from);
                 if let Some(running) = &mut *running.lock().unwrap() {
-                    running.push(place.command(&program).stdin(input).stdout(output).spawn().unwrap());
+                    let mut server = place.command(&program);
+                    let log = File::options().create(true).append(true).open(place.join("sftp.log")).unwrap();
+                    server.args(["-e", "-l", "VERBOSE"]).stderr(log);
+                    running.push(server.stdin(input).stdout(output).spawn().unwrap());
                 }
             }
         });
         Self { sandbox: sandbox.clone(), folder: sandbox.folder("sftp"), port, processes }
+    }
+
+    /// The files that clients have had it sync, by its log.
+    pub fn synced(&self) -> Vec<PathBuf> {
+        let log = fs::read_to_string(self.sandbox.join("sftp.log")).unwrap();
+        log.lines()
+            .filter_map(|line| Some(line.strip_prefix("fsync ")?.trim().trim_matches('"').into()))
+            .collect()
     }
 }
 

@@ -25,7 +25,7 @@ pub use self::status::{Identity, Status, is_one_inode};
 use crate::StoredName;
 use crate::sys::inode;
 use crate::sys::names::open_with;
-pub(crate) use crate::sys::storage::{is_fat, is_fuse, is_rclone, is_remote, is_smb, is_stacked};
+pub(crate) use crate::sys::storage::{is_fat, is_fuse, is_gluster, is_rclone, is_remote, is_smb, is_stacked};
 
 /// Network and FUSE file systems can answer any call with `EINTR`, which programs do not expect
 /// from a disk. One that never stops must not hang the request.

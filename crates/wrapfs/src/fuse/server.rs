@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use fuser::{
     FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request, WriteFlags,
@@ -106,6 +107,7 @@ impl<L: Layer> Server<L> {
         handle: Handle,
         flags: OpenFlags,
     ) -> io::Result<Entry> {
+        let began = Instant::now();
         match self.tree.create(parent, name, mode, handle) {
             // It arrived from outside since the kernel looked. On ESTALE the kernel looks again,
             // and checks the caller's right to open what it finds.
@@ -113,7 +115,7 @@ impl<L: Layer> Server<L> {
                 Err(Errno::STALE.into())
             }
             Ok(entry) if flags.0 & (libc::O_EXCL | libc::O_APPEND) == libc::O_EXCL => {
-                self.tree.claim(entry.id);
+                self.tree.claim(entry.id, began.elapsed());
                 Ok(entry)
             }
             result => result,

@@ -126,8 +126,8 @@ impl<L: Layer> Tree<L> {
         let change = self.begin_change(&node, &open.fd())?;
         let locked = || {
             let layer = &*self.layer.get()?;
-            if let (Some(shared), Some(opening), Some(timer)) = (&open.shared, &opening, &self.timer) {
-                shared.changing(opening, timer, |file, below| call(layer, file, below))
+            if let (Some(shared), Some(opening), Some(mode)) = (&open.shared, &opening, &self.shared_mode) {
+                shared.changing(opening, mode, |file, below| call(layer, file, below))
             } else if kind == Kind::Alone || !layer.writes_in_parallel() {
                 call(layer, &open.io.write(), &*open.below)
             } else {

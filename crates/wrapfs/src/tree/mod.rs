@@ -55,7 +55,7 @@ use self::node::Node;
 pub(crate) use self::node::NodeId;
 use self::owners::Owners;
 use self::reaper::Reaper;
-use self::shared::Timer;
+use self::shared::SharedMode;
 pub(crate) use self::shared::{Lock, Span};
 use self::table::{Numbers, Table};
 use self::withdraw::Slot;
@@ -99,8 +99,7 @@ pub(crate) struct Tree<L: Layer> {
     /// Files that may have lost data, which their next `fsync` must report.
     unreported: Mutex<HashMap<(Identity, u64), Errno>>,
     reaper: Reaper,
-    /// Ends the turns of shared mode.
-    timer: Option<Timer>,
+    shared_mode: Option<SharedMode<L>>,
     /// Whether waits for other machines are cut short.
     is_in_haste: Arc<AtomicBool>,
     /// When a request was last answered with `ESTALE`.
@@ -148,7 +147,7 @@ impl<L: Layer> Tree<L> {
             watched: Mutex::default(),
             unreported: Mutex::default(),
             reaper: Reaper::start()?,
-            timer: None,
+            shared_mode: None,
             is_in_haste: Arc::default(),
             last_stale: Mutex::default(),
             scout: Scout::start()?,
@@ -164,7 +163,7 @@ impl<L: Layer> Tree<L> {
                 }
             }
             tree.watch = Err(why);
-            tree.timer = Some(Timer::start()?);
+            tree.shared_mode = Some(SharedMode::start(tree.root_fd.as_fd())?);
         }
         Ok(tree)
     }
@@ -200,11 +199,7 @@ impl<L: Layer> Tree<L> {
     /// Syncs the whole lower file system.
     pub(crate) fn sync_all(&self) -> Result<()> {
         self.keep_all_displaced();
-        // `syncfs` does not reach a FUSE daemon.
-        let shared = if self.is_shared() { self.dirty_files() } else { Vec::new() };
-        let synced = shared.into_iter().flat_map(|id| self.shared_file(id)).map(|file| file.sync_writers());
-        synced
-            .fold(Ok(()), Result::and)
+        self.sync_shared()
             .and(disk::retry(|| sys::contents::sync_storage(self.root_fd.as_fd())).map_err(Into::into))
     }
 

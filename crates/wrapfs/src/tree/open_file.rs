@@ -92,7 +92,7 @@ impl<L: Layer> Tree<L> {
             self.keep_at_close(&node);
         }
         if let Some(shared) = open.as_ref().and_then(|open| open.shared.as_ref()) {
-            shared.remove(handle);
+            self.close_shared(&node, shared, handle);
         }
         let mut state = node.state.lock();
         state.handles = state.handles.saturating_sub(1);

@@ -30,8 +30,17 @@ pub(crate) fn is_smb(fd: BorrowedFd<'_>) -> Result<bool> {
     Ok(SMB.contains(&magic_number(fd)?))
 }
 
-/// Whether `rclone mount` serves it. Only the mount table tells one FUSE file system from another.
+/// Whether `rclone mount` serves it.
 pub(crate) fn is_rclone(fd: BorrowedFd<'_>) -> Result<bool> {
+    is_fuse_of_kind(fd, "fuse.rclone")
+}
+
+pub(crate) fn is_gluster(fd: BorrowedFd<'_>) -> Result<bool> {
+    is_fuse_of_kind(fd, "fuse.glusterfs")
+}
+
+/// Only the mount table tells one FUSE file system from another.
+fn is_fuse_of_kind(fd: BorrowedFd<'_>, wanted: &str) -> Result<bool> {
     if !is_fuse(fd)? {
         return Ok(false);
     }
@@ -39,7 +48,7 @@ pub(crate) fn is_rclone(fd: BorrowedFd<'_>) -> Result<bool> {
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     Ok(String::from_utf8_lossy(&table).lines().any(|line| {
         let kind = line.split(' ').skip_while(|&field| field != "-").nth(1);
-        line.split(' ').nth(2) == Some(&device) && kind == Some("fuse.rclone")
+        line.split(' ').nth(2) == Some(&device) && kind == Some(wanted)
     }))
 }
 

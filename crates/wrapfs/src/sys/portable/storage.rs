@@ -24,6 +24,11 @@ pub(crate) fn is_rclone(_: BorrowedFd<'_>) -> Result<bool> {
     Ok(true)
 }
 
+/// No writes are then gathered.
+pub(crate) fn is_gluster(_: BorrowedFd<'_>) -> Result<bool> {
+    Ok(false)
+}
+
 /// As on network storage, nothing is known.
 pub fn crash_risk(_: BorrowedFd<'_>) -> Result<Option<CrashRisk>> {
     Ok(None)

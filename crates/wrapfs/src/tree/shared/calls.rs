@@ -3,6 +3,8 @@
 use std::io::Result;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -12,7 +14,7 @@ use crate::Layer;
 use crate::disk::{Status, remote};
 use crate::tree::files::Kind;
 use crate::tree::node::Node;
-use crate::tree::{NodeId, Notice, Tree, Via};
+use crate::tree::{Handle, NodeId, Notice, Tree, Via};
 
 impl<L: Layer> Tree<L> {
     /// For a file that has just been opened. GlusterFS keeps its pages for as long as its size stays.
@@ -36,12 +38,20 @@ impl<L: Layer> Tree<L> {
     }
 
     /// Says that a file has just been made with `O_EXCL`, which saves round trips in shared mode.
-    pub(crate) fn claim(&self, id: NodeId) {
+    pub(crate) fn claim(&self, id: NodeId, took: Duration) {
         if self.is_shared()
             && let Ok(shared) = self.shared_file(id)
         {
-            shared.claim();
+            shared.claim(took);
         }
+    }
+
+    pub(in crate::tree) fn close_shared(&self, node: &Arc<Node<L>>, shared: &SharedFile<L>, handle: Handle) {
+        // Before the handle goes, so that a sync finds the file among the open or the closed ones.
+        if shared.opening(Some(handle)).is_ok_and(|opening| opening.is_unsynced.load(Ordering::Relaxed)) {
+            self.note_closed(node);
+        }
+        shared.remove(handle);
     }
 
     /// In shared mode, lets other machines see what was written through a handle.

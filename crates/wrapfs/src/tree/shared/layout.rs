@@ -8,6 +8,8 @@ use std::ops::RangeInclusive;
 pub(super) const GUARD: RangeInclusive<u64> = RECORDS - 1..=RECORDS - 1;
 /// Stands for `flock`, which NFS and GlusterFS would turn into a lock on every byte, the guard included.
 pub(super) const WHOLE_FILE: RangeInclusive<u64> = RECORDS - 2..=RECORDS - 2;
+/// Has a read lock on it while a read lock on [`WHOLE_FILE`] stands for an exclusive `flock`.
+pub(super) const EXCLUSIVE: RangeInclusive<u64> = RECORDS - 3..=RECORDS - 3;
 
 /// Where programs' record locks begin. They have half as many bytes here as they can name: the lowest
 /// quarter of theirs is moved up, the highest stays, and those between share the byte at `SEAM`.
@@ -29,6 +31,7 @@ mod tests {
     #[test]
     fn the_layout_is_the_documented_one() {
         let last = i64::MAX as u64;
+        assert_eq!(*EXCLUSIVE.start(), 0x3fff_ffff_ffff_fffd);
         assert_eq!((*WHOLE_FILE.start(), *GUARD.start()), (0x3fff_ffff_ffff_fffe, 0x3fff_ffff_ffff_ffff));
         assert_eq!(
             [0, 1 << 30, (1 << 61) - 1, 1 << 61, 1 << 62, last - 1, last].map(stored),

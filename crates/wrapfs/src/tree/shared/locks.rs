@@ -3,13 +3,14 @@
 //! Programs here are judged by the [table](LockTable). Below, one description holds all that they do.
 
 use std::io::Result;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::OFlags;
 
+use super::layout::{EXCLUSIVE, WHOLE_FILE};
 use super::lock_table::{Lock, LockTable, Span};
 use super::{Opening, SharedFile};
 use crate::Layer;
@@ -28,6 +29,8 @@ struct Held {
     table: LockTable,
     /// There is one while the table has anything in it.
     carrier: Option<(Arc<OwnedFd>, Access)>,
+    /// The description that has a lock on [`EXCLUSIVE`].
+    exclusive: Option<Arc<OwnedFd>>,
 }
 
 impl Held {
@@ -38,12 +41,45 @@ impl Held {
         let (fd, access) = self.carrier_for(opening, lock.kind)?;
         // `flock` takes no account of the access, so the file may be one that cannot be written.
         let kind = if access == Access::Write { lock.kind } else { LockKind::Read };
-        let is_granted = remote::try_lock(fd.as_fd(), lock.span.stored(), kind)?;
-        if is_granted {
-            self.table.insert(lock);
-            self.carrier = Some((fd, access));
+        if !remote::try_lock(fd.as_fd(), lock.span.stored(), kind)? {
+            return Ok(false);
         }
-        Ok(is_granted)
+        // SMB tests a lock by taking it, and so would find this description's own in the way.
+        if lock.span == Span::WHOLE_FILE && kind == LockKind::Read && !opening.is_smb {
+            let is_first = !self.table.all().iter().any(|held| held.span == Span::WHOLE_FILE);
+            let is_free = self.confirm_flock(&fd, lock.kind, is_first);
+            if !matches!(is_free, Ok(true)) {
+                self.end_exclusive();
+                let _ = remote::unlock(fd.as_fd(), WHOLE_FILE);
+                return is_free;
+            }
+        }
+        self.table.insert(lock);
+        self.carrier = Some((fd, access));
+        Ok(true)
+    }
+
+    /// Read locks below do not exclude each other, so each side takes its own and then looks for the other's.
+    fn confirm_flock(&mut self, fd: &Arc<OwnedFd>, kind: LockKind, is_first: bool) -> Result<bool> {
+        let is_alone = |fd: BorrowedFd<'_>, byte| Ok(remote::conflict(fd, byte, LockKind::Write)?.is_none());
+        match (kind, is_first) {
+            (LockKind::Read, true) => is_alone(fd.as_fd(), EXCLUSIVE),
+            (LockKind::Write, true) => {
+                self.exclusive = Some(Arc::clone(fd));
+                Ok(remote::try_lock(fd.as_fd(), EXCLUSIVE, LockKind::Read)?
+                    && is_alone(fd.as_fd(), WHOLE_FILE)?)
+            }
+            (LockKind::Read, false) => {
+                self.end_exclusive();
+                Ok(true)
+            }
+            (LockKind::Write, false) => Ok(true),
+        }
+    }
+
+    fn end_exclusive(&mut self) {
+        // A server that cannot be reached frees the lock by itself.
+        let _ = self.exclusive.take().map(|fd| remote::unlock(fd.as_fd(), EXCLUSIVE));
     }
 
     /// A write lock needs a description that may write, and the locks so far must move to it.
@@ -75,6 +111,9 @@ impl Held {
     fn unlock(&mut self, owner: u64, span: Span) -> Result<()> {
         let Some((fd, _)) = self.carrier.clone() else { return Ok(()) };
         self.table.remove(owner, span);
+        if span == Span::WHOLE_FILE {
+            self.end_exclusive();
+        }
         if self.table.all().is_empty() {
             self.carrier = None;
         }
@@ -111,7 +150,7 @@ impl<L: Layer> Tree<L> {
     pub(crate) fn try_lock(&self, id: NodeId, lock: Lock) -> Result<bool> {
         let file = self.shared_file(id)?;
         let opening = file.opening(Some(lock.handle))?;
-        // It expects company.
+        // A program that locks expects other writers, so its first write must wait for the guard.
         *file.claimed.lock() = None;
         let own: Vec<_> =
             file.locks.held.lock().table.of(lock.owner, lock.span).map(|held| held.kind).collect();

@@ -1,8 +1,8 @@
 //! A lower file that nobody else is changing, and so need not be asked for what it was just told.
 //!
 //! A layer that appends to a block reads it and writes it again, and each would cost a round trip. A
-//! network client drops its pages when a write has moved the size, and GlusterFS holds up a write
-//! until the one that it overlaps has arrived. So the last bytes are kept, and writes that touch are gathered.
+//! network client drops its pages when a write has moved the size. So the last bytes are kept, and
+//! [where that is allowed](super::gathering), writes that touch are gathered.
 
 use std::io::Result;
 use std::ops::Range;
@@ -23,6 +23,7 @@ const GATHERED: usize = 1 << 20;
 pub(super) struct Memo {
     file: Arc<DiskFile>,
     known: Mutex<Known>,
+    pub(super) may_gather: bool,
 }
 
 /// Nothing is known after a change that failed.
@@ -39,7 +40,7 @@ struct Known {
 
 impl Memo {
     pub(super) fn new(file: Arc<DiskFile>, size: u64) -> Self {
-        Self { file, known: Mutex::new(Known { size: Some(size), ..Known::default() }) }
+        Self { file, known: Mutex::new(Known { size: Some(size), ..Known::default() }), may_gather: false }
     }
 
     /// Writes what has been gathered. Once that has failed, it always does.
@@ -110,14 +111,13 @@ impl LowerFile for Memo {
     }
 
     fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
-        if data.is_empty() || self.known.lock().gather(data, offset) {
+        if data.is_empty() || (self.may_gather && self.known.lock().gather(data, offset)) {
             return Ok(());
         }
         let mut known = self.sent()?;
         let size = known.size.take();
         known.bytes.clear();
-        // A local disk has no round trips, and reports a failure at once.
-        known.are_unsent = self.file.is_remote() && data.len() < GATHERED;
+        known.are_unsent = self.may_gather && data.len() < GATHERED;
         let skipped = if known.are_unsent {
             0
         } else {
@@ -178,7 +178,7 @@ mod tests {
     fn random_calls_agree_with_a_plain_file() {
         let [plain, stored] =
             [(); 2].map(|()| Arc::new(DiskFile::shared(tempfile::tempfile().unwrap().into(), true)));
-        let (memo, mut random) = (Memo::new(Arc::clone(&stored), 0), fastrand::Rng::with_seed(1));
+        let (mut memo, mut random) = (Memo::new(Arc::clone(&stored), 0), fastrand::Rng::with_seed(1));
         let read = |file: &dyn LowerFile, offset, len| {
             let mut bytes = vec![0; len];
             let len = file.read_at(&mut bytes, offset).unwrap();
@@ -186,6 +186,7 @@ mod tests {
         };
         let mut end = 0u64;
         for step in 0..1500 {
+            memo.may_gather = step % 100 < 80;
             let offset =
                 if random.bool() { end.saturating_sub(random.u64(..9000)) } else { random.u64(..3 << 20) };
             let len = [100, 9000, 300_000, 1_500_000][random.usize(..13) / 4];

@@ -6,6 +6,8 @@
 //! Changes are made in a [turn](turn::Turn), during which no other machine makes any.
 
 mod calls;
+mod closed;
+mod gathering;
 mod guard;
 mod layout;
 mod lock_table;
@@ -16,24 +18,43 @@ mod timer;
 mod turn;
 
 use std::io::Result;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
+use self::closed::ClosedFiles;
+use self::gathering::Gathering;
 pub(crate) use self::lock_table::{Lock, Span};
 use self::locks::Locks;
 pub(super) use self::opening::{Opening, To};
-pub(super) use self::timer::Timer;
+use self::timer::Timer;
 use self::turn::Turn;
 use super::{Access, Handle, errno};
 use crate::disk::remote::{self, LockKind};
-use crate::{Layer, LowerFile};
+use crate::{Layer, LowerFile, disk};
 
-/// Too short for another machine to find, open, write and close a file.
+/// The longest that a [claim](SharedFile::claim) lasts.
 const INSTANT: Duration = Duration::from_millis(2);
+
+/// What a tree needs only in shared mode.
+pub(super) struct SharedMode<L: Layer> {
+    /// Ends the turns.
+    timer: Timer,
+    gathering: Gathering,
+    /// Only on FUSE storage.
+    closed: Option<ClosedFiles<L>>,
+}
+
+impl<L: Layer> SharedMode<L> {
+    pub(super) fn start(root: BorrowedFd<'_>) -> Result<Self> {
+        let closed = disk::is_fuse(root)?.then(ClosedFiles::default);
+        Ok(Self { timer: Timer::start()?, gathering: Gathering::new(root)?, closed })
+    }
+}
 
 pub(super) struct SharedFile<L: Layer> {
     /// Oldest first.
@@ -41,7 +62,7 @@ pub(super) struct SharedFile<L: Layer> {
     /// Held for reading by each call into the layer, and for writing by each change.
     turn: RwLock<Option<Turn<L>>>,
     locks: Locks,
-    /// When a program made the file for itself alone, until it changes or locks it.
+    /// When the [claim](Self::claim) runs out. The first change or lock ends it.
     claimed: Mutex<Option<Instant>>,
 }
 
@@ -62,8 +83,11 @@ impl<L: Layer> SharedFile<L> {
     }
 
     /// Says that the file has just been made, by a program that wants no other to have made it.
-    pub(super) fn claim(&self) {
-        *self.claimed.lock() = Some(Instant::now());
+    ///
+    /// Making it `took` a round trip or two, and another machine needs three before it can write. So for half that time,
+    /// a first write need not wait for the guard.
+    pub(super) fn claim(&self, took: Duration) {
+        *self.claimed.lock() = Some(Instant::now() + INSTANT.min(took / 2));
     }
 
     /// Without a handle, the newest of those that may do the most.
@@ -74,7 +98,7 @@ impl<L: Layer> SharedFile<L> {
     }
 
     /// Ends a handle, with its turn and its locks.
-    pub(super) fn remove(&self, handle: Handle) {
+    fn remove(&self, handle: Handle) {
         let Ok(opening) = self.opening(Some(handle)) else { return };
         if opening.access == Access::Write {
             self.turn.write().take_if(|turn| turn.is_of(&opening));
@@ -119,13 +143,13 @@ impl<L: Layer> SharedFile<L> {
     pub(super) fn changing<T>(
         self: &Arc<Self>,
         opening: &Arc<Opening>,
-        timer: &Timer,
+        mode: &SharedMode<L>,
         call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>,
     ) -> Result<T> {
         let mut slot = self.turn.write();
         slot.take_if(|turn| !turn.goes_on_for(opening));
         opening.report_loss(To::Write)?;
-        let is_untouched = self.claimed.lock().take().is_some_and(|made| made.elapsed() < INSTANT);
+        let is_untouched = self.claimed.lock().take().is_some_and(|until| Instant::now() < until);
         // Out of the slot, it ends at an error or a panic, after which what it knows may be wrong.
         let (mut turn, is_new) = match slot.take() {
             Some(turn) => (turn, false),
@@ -133,7 +157,8 @@ impl<L: Layer> SharedFile<L> {
             None => (Turn::begin(opening)?, true),
         };
         let before = turn.size();
-        let result = turn.changing(call);
+        opening.is_unsynced.store(true, Ordering::Relaxed);
+        let result = turn.changing(mode.gathering.is_allowed(&opening.below), call);
         // Openings that agreed on the size are taken to be of one file.
         for other in self.openings.lock().iter() {
             let mut size = other.size.lock();
@@ -144,7 +169,7 @@ impl<L: Layer> SharedFile<L> {
         let result = result?;
         if is_new {
             let (file, began) = (Arc::downgrade(self), turn.began());
-            timer.repeat(move || file.upgrade().is_some_and(|file| file.lasts(began)));
+            mode.timer.repeat(move || file.upgrade().is_some_and(|file| file.lasts(began)));
         }
         *slot = Some(turn);
         Ok(result)
@@ -176,7 +201,7 @@ impl<L: Layer> SharedFile<L> {
     }
 
     /// Makes all that was written through open handles durable, and reports what of it was lost.
-    pub(super) fn sync_writers(&self) -> Result<()> {
+    fn sync_writers(&self) -> Result<()> {
         self.end_turn();
         let mut writers = self.openings.lock().clone();
         writers.retain(|opening| opening.access == Access::Write);

@@ -3,7 +3,7 @@
 use std::io::Result;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -28,7 +28,9 @@ pub(in crate::tree) struct Opening {
     /// The stored size at the opening, or as this machine last left it.
     pub(super) size: Mutex<Option<u64>>,
     loss: Mutex<Option<Loss>>,
-    is_smb: bool,
+    /// Whether it has changed the file since its last `fsync`.
+    pub(super) is_unsynced: AtomicBool,
+    pub(super) is_smb: bool,
     is_in_haste: Arc<AtomicBool>,
 }
 
@@ -59,7 +61,17 @@ impl Opening {
         is_in_haste: Arc<AtomicBool>,
     ) -> Self {
         let (opened, size) = (Instant::now(), Mutex::new(Some(size)));
-        Self { handle, access, below, opened, size, loss: Mutex::default(), is_smb, is_in_haste }
+        Self {
+            handle,
+            access,
+            below,
+            opened,
+            size,
+            loss: Mutex::default(),
+            is_unsynced: false.into(),
+            is_smb,
+            is_in_haste,
+        }
     }
 
     pub(super) fn guard(&self, kind: LockKind) -> Result<Guard> {
@@ -72,17 +84,23 @@ impl Opening {
         if remote::nudge(fd) {
             return remote::refresh(fd);
         }
-        if self.opened.elapsed() > FRESH {
+        let is_old = self.opened.elapsed() > FRESH;
+        if is_old {
             remote::revalidate(fd);
         }
         let size = remote::refresh(fd)?;
         // sshfs and its like give the size of whatever has the file's name now. Writing by that would
         // destroy a log that another machine has rotated.
         let known = *self.size.lock();
-        if known != Some(size) && self.below.is_remote() && !remote::is_size_its_own(fd, size)? {
-            return Err(Errno::STALE.into());
-        }
-        Ok(size)
+        let is_own = if !self.below.is_remote() {
+            true
+        } else if known != Some(size) {
+            remote::is_size_its_own(fd, size)?
+        } else {
+            // A replacement may have the same size. A file that was deleted here cannot be opened to compare.
+            !is_old || size == 0 || remote::is_size_its_own(fd, size).unwrap_or(true)
+        };
+        if is_own { Ok(size) } else { Err(Errno::STALE.into()) }
     }
 
     /// Returns once the server has what was written, though maybe not on its disk.
@@ -97,6 +115,9 @@ impl Opening {
     }
 
     pub(in crate::tree) fn report_loss(&self, to: To) -> Result<()> {
+        if to == To::Sync {
+            self.is_unsynced.store(false, Ordering::Relaxed);
+        }
         let mut slot = self.loss.lock();
         let Some(loss) = &mut *slot else { return Ok(()) };
         let errno = loss.errno;

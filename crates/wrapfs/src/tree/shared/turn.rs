@@ -86,9 +86,11 @@ impl<L: Layer> Turn<L> {
 
     pub(super) fn changing<T>(
         &mut self,
+        may_gather: bool,
         call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>,
     ) -> Result<T> {
         self.is_published = false;
+        self.below.may_gather = may_gather;
         let result = self.using(call);
         self.last_change = Instant::now();
         result

@@ -1,0 +1,41 @@
+//! Where writes may be gathered across calls.
+//!
+//! Gathering delays the storage's answer, and a shell looks only at that of `write`. So it is done only on GlusterFS, which
+//! sends overlapping writes one round trip apart, and only while that has plenty of room.
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::io::Result;
+
+use crate::disk;
+
+/// GlusterFS counts a folder's quota in the free space that it reports.
+const PLENTY: u64 = 256 << 20;
+/// Asking for the free space takes a round trip, so the answer is used for this long.
+const TTL: Duration = Duration::from_secs(1);
+
+pub(super) struct Gathering {
+    is_gluster: bool,
+    has_room: Mutex<Option<(Instant, bool)>>,
+}
+
+impl Gathering {
+    pub(super) fn new(root: BorrowedFd<'_>) -> Result<Self> {
+        Ok(Self { is_gluster: disk::is_gluster(root)?, has_room: Mutex::default() })
+    }
+
+    pub(super) fn is_allowed(&self, file: &disk::DiskFile) -> bool {
+        if !(self.is_gluster && file.is_remote()) {
+            return false;
+        }
+        let known = self.has_room.lock().filter(|(asked, _)| asked.elapsed() < TTL);
+        known.map(|(_, has_room)| has_room).unwrap_or_else(|| {
+            let space = disk::retry(|| rustix::fs::fstatvfs(file));
+            let has_room = space.is_ok_and(|space| space.f_bavail.saturating_mul(space.f_frsize) >= PLENTY);
+            *self.has_room.lock() = Some((Instant::now(), has_room));
+            has_room
+        })
+    }
+}
