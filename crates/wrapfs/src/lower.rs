@@ -75,6 +75,9 @@ pub trait LowerFolder {
 pub enum Durability {
     /// It may not. The file and its name are synced after writing, and the folder before removing.
     Synced,
+    /// It may only part it from an entry that has just appeared. Once anything is synced afterwards, the file is
+    /// durable too. On ext4 and XFS that takes one write to the disk and no commit of the journal.
+    Ordered,
     /// It may, and nothing waits for the disk.
     Unsynced,
 }

@@ -106,7 +106,7 @@ impl Names<'_> {
         let sealed = self.cipher.seal(self.iv()?, name);
         let full = sealed.full.filter(|_| sealed.entry.as_bytes() == stored.as_bytes());
         let full = full.ok_or_else(|| damage("the folder's IV was replaced during the request"))?;
-        self.below.write_side_file(&side, full.as_bytes(), Durability::Unsynced)?;
+        self.below.write_side_file(&side, full.as_bytes(), Durability::Ordered)?;
         self.state.full_names.lock().insert(stored.clone(), full.into_bytes());
         Ok(())
     }
@@ -123,11 +123,7 @@ impl Names<'_> {
     pub(super) fn furnish(&self) -> Result<()> {
         if self.folder_ivs {
             let iv = FolderIv::generate();
-            self.below.write_side_file(
-                &StoredName::new(FOLDER_IV_FILE)?,
-                iv.bytes(),
-                Durability::Unsynced,
-            )?;
+            self.below.write_side_file(&StoredName::new(FOLDER_IV_FILE)?, iv.bytes(), Durability::Ordered)?;
             *self.state.ivs.lock() =
                 Ivs { current: Some(iv), read_at: Some(Instant::now()), ..Ivs::default() };
         }

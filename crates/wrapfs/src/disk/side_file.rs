@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{DiskFile, Status, as_owner, open_at, reopen, retry, set_mode};
+use super::{DiskFile, Status, as_owner, is_remote, open_at, reopen, retry, set_mode};
 use crate::sys::names::NO_ATIME;
-use crate::{Durability, LowerFile, StoredName};
+use crate::sys::storage::has_one_journal;
+use crate::{Durability, LowerFile, Settle, StoredName};
 
 /// Whoever may list the folder must be able to read them, whatever their creator's umask.
 const MODE: u32 = 0o644;
@@ -38,6 +39,12 @@ pub(crate) fn write(
     };
     match durability {
         Durability::Synced => file.sync(false).and_then(|()| sync_folder(folder)),
+        // The next commit of the journal then covers the file. A server's disk is beyond our reach.
+        Durability::Ordered if has_one_journal(folder)? => {
+            file.settle(0..contents.len() as u64, Settle::Flush)
+        }
+        Durability::Ordered if is_remote(folder)? => Ok(()),
+        Durability::Ordered => file.sync(false),
         Durability::Unsynced => Ok(()),
     }
 }

@@ -14,6 +14,7 @@ use crate::sys::CrashRisk;
 const FUSE: u32 = 0x6573_5546;
 /// The kernel's SMB client has had three.
 const SMB: [u32; 3] = [0x0000_517b, 0xff53_4d42, 0xfe53_4d42];
+const EXT: u32 = 0x0000_ef53;
 const FAT: u32 = 0x0000_4d44;
 const EXFAT: u32 = 0x2011_bab0;
 
@@ -70,6 +71,12 @@ pub(crate) fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
     Ok(MAGIC_NUMBERS.contains(&magic) || SMB.contains(&magic))
 }
 
+/// Whether a sync of any file commits all earlier changes to metadata. btrfs and F2FS log each file by itself.
+pub(crate) fn has_one_journal(fd: BorrowedFd<'_>) -> Result<bool> {
+    const XFS: u32 = 0x5846_5342;
+    Ok([EXT, XFS].contains(&magic_number(fd)?))
+}
+
 /// Whether the file system lies over another one in the kernel.
 pub(crate) fn is_stacked(fd: BorrowedFd<'_>) -> Result<bool> {
     const OVERLAYFS: u32 = 0x794c_7630;
@@ -81,7 +88,6 @@ pub(crate) fn is_stacked(fd: BorrowedFd<'_>) -> Result<bool> {
 /// known of the disks behind a server.
 pub fn crash_risk(fd: BorrowedFd<'_>) -> Result<Option<CrashRisk>> {
     const PAGE: u64 = 4096;
-    const EXT: u32 = 0x0000_ef53;
     const IN_MEMORY: [u32; 2] = [
         0x0102_1994, // tmpfs
         0x8584_58f6, // ramfs

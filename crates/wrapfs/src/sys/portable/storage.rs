@@ -38,6 +38,10 @@ pub(crate) fn is_remote(_: BorrowedFd<'_>) -> Result<bool> {
     Ok(true)
 }
 
+pub(crate) fn has_one_journal(_: BorrowedFd<'_>) -> Result<bool> {
+    Ok(false)
+}
+
 pub(crate) fn is_stacked(_: BorrowedFd<'_>) -> Result<bool> {
     Ok(true)
 }
