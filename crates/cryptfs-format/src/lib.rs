@@ -24,7 +24,7 @@ mod siv;
 pub mod size;
 #[cfg(test)]
 mod tests;
-mod text;
+pub mod text;
 mod volume_key;
 pub mod vote;
 

@@ -5,7 +5,7 @@ use std::fmt;
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
-use crate::text::Encoding;
+use crate::text;
 
 /// One line of text in NFC. Wiped when dropped.
 #[derive(Clone, PartialEq, Eq)]
@@ -17,9 +17,12 @@ pub enum PassphraseError {
     /// The first line has no characters.
     #[error("the passphrase is empty")]
     Empty,
-    /// It is neither UTF-8 nor unmistakably UTF-16, or has a control character other than tab.
-    #[error("the passphrase has a control character, or is not text in UTF-8 or UTF-16")]
+    /// It has invalid bytes, or a control character other than tab.
+    #[error("the passphrase has a control character, or is neither UTF-8 nor UTF-16 with a byte order mark")]
     NotText,
+    /// It is no text, and has the NULs of UTF-16.
+    #[error("the passphrase looks like UTF-16 without a byte order mark")]
+    UnmarkedUtf16,
     /// It is longer than [`Passphrase::MAX_LEN`].
     #[error("the passphrase is longer than {} bytes", Passphrase::MAX_LEN)]
     TooLong,
@@ -53,21 +56,17 @@ impl Passphrase {
     /// The first line of a file or pipe, given all of it or its first
     /// [`MAX_INPUT_LEN`](Self::MAX_INPUT_LEN) bytes.
     pub fn from_file_bytes(bytes: &[u8]) -> Result<Self, PassphraseError> {
-        let (encoding, bytes) = encoding_of(&bytes[..bytes.len().min(Self::MAX_INPUT_LEN)])?;
-        Self::from_first_line(encoding, bytes)
-    }
-
-    /// Whether `bytes` reach the end of their first line, in the encoding that they seem to have.
-    pub fn line_has_ended(bytes: &[u8]) -> bool {
-        encoding_of(bytes).is_ok_and(|(encoding, bytes)| encoding.first_line(bytes).len() < bytes.len())
-    }
-
-    fn from_first_line(encoding: Encoding, bytes: &[u8]) -> Result<Self, PassphraseError> {
-        match encoding.decode(encoding.first_line(bytes)) {
-            (text, true) => Self::new(&text),
-            // The limit on input may have cut a character in two.
-            (text, false) if text.len() > Self::MAX_INPUT_LEN / 4 => Err(PassphraseError::TooLong),
-            (_, false) => Err(PassphraseError::NotText),
+        let bytes = &bytes[..bytes.len().min(Self::MAX_INPUT_LEN)];
+        let text::Decoded { text, had_errors } = text::decode(bytes);
+        let line = text.lines().next().unwrap_or_default();
+        // Of a longer line, the limit on input may have cut a character in two.
+        let is_invalid =
+            had_errors && line.contains(char::REPLACEMENT_CHARACTER) && line.len() <= Self::MAX_INPUT_LEN / 4;
+        match if is_invalid { Err(PassphraseError::NotText) } else { Self::new(line) } {
+            Err(PassphraseError::NotText) if text::looks_like_unmarked_utf16(bytes) => {
+                Err(PassphraseError::UnmarkedUtf16)
+            }
+            result => result,
         }
     }
 
@@ -79,31 +78,6 @@ impl Passphrase {
     pub(crate) fn bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }
-}
-
-/// The encoding of a file or pipe, and its bytes after any byte order mark.
-fn encoding_of(bytes: &[u8]) -> Result<(Encoding, &[u8]), PassphraseError> {
-    if let Some(marked) = Encoding::from_mark(bytes) {
-        return Ok(marked);
-    }
-    let mut orders =
-        [Encoding::Utf16Le, Encoding::Utf16Be].into_iter().filter(|&order| suggests_utf16(order, bytes));
-    // One stray NUL beside the line end of UTF-8 text looks like a line end in UTF-16.
-    let is_also_utf8 =
-        |order: Encoding| Passphrase::from_first_line(Encoding::Utf8, order.first_line(bytes)).is_ok();
-    match (orders.next(), orders.next()) {
-        (None, _) => Ok((Encoding::Utf8, bytes)),
-        (Some(order), None) if !is_also_utf8(order) => Ok((order, bytes)),
-        _ => Err(PassphraseError::NotText),
-    }
-}
-
-/// Nearly any bytes decode as UTF-16, so it takes a sign that UTF-8 text cannot give: a line end
-/// of two bytes, or a line that is mostly Latin.
-fn suggests_utf16(encoding: Encoding, bytes: &[u8]) -> bool {
-    let line = encoding.first_line(bytes);
-    let latin = encoding.units(line).filter(|&unit| unit <= 0xff).count();
-    line.len() < bytes.len() || latin * 2 > encoding.units(line).count()
 }
 
 impl fmt::Debug for Passphrase {

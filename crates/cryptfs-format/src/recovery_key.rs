@@ -4,8 +4,7 @@ use bech32::primitives::decode::CheckedHrpstring;
 use bech32::{Bech32m, Hrp};
 use zeroize::Zeroizing;
 
-use crate::text::Encoding;
-use crate::{Cipher, FORMAT, MasterKey, NameLimit, VolumeKey};
+use crate::{Cipher, FORMAT, MasterKey, NameLimit, VolumeKey, text};
 
 const PREFIX: Hrp = Hrp::parse_unchecked("cryptfs");
 /// Format, cipher, name limit and master key. They fill 56 characters with no bit to spare.
@@ -24,6 +23,9 @@ pub enum RecoveryKeyError {
     /// It does not begin with `CRYPTFS1`.
     #[error("this is not a recovery key")]
     NotARecoveryKey,
+    /// No key was found, and the input has the NULs of UTF-16.
+    #[error("the recovery key looks like UTF-16 without a byte order mark")]
+    UnmarkedUtf16,
     /// A character is wrong, missing or extra.
     #[error("the recovery key is mistyped")]
     Mistyped,
@@ -38,28 +40,26 @@ impl RecoveryKey {
         Self(key.clone())
     }
 
-    /// Reads a key in any case, with white space and hyphens anywhere, in UTF-8 or UTF-16.
+    /// Reads a key in any case, with white space and hyphens anywhere, from [saved text](text).
     pub fn parse(input: impl AsRef<[u8]>) -> Result<Self, RecoveryKeyError> {
-        let (encoding, bytes) = Encoding::of_ascii_led(input.as_ref());
-        Self::decode(encoding, bytes)
+        Self::from_text(&text::decode(input.as_ref()).text)
     }
 
     /// Like [`parse`](Self::parse), but the key may also have a line to itself among other text.
     pub fn find(input: &[u8]) -> Result<Self, RecoveryKeyError> {
-        let (encoding, bytes) = Encoding::of_ascii_led(input);
+        let text = text::decode(input).text;
         let mut first_fault = RecoveryKeyError::NotARecoveryKey;
-        for part in [bytes].into_iter().chain(encoding.lines(bytes)) {
-            match Self::decode(encoding, part) {
+        for part in [text.as_str()].into_iter().chain(text.lines()) {
+            match Self::from_text(part) {
                 Ok(key) => return Ok(key),
                 Err(fault) if first_fault == RecoveryKeyError::NotARecoveryKey => first_fault = fault,
                 Err(_) => {}
             }
         }
-        Err(first_fault)
+        Err(if text::looks_like_unmarked_utf16(input) { RecoveryKeyError::UnmarkedUtf16 } else { first_fault })
     }
 
-    fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Self, RecoveryKeyError> {
-        let (text, complete) = encoding.decode(bytes);
+    fn from_text(text: &str) -> Result<Self, RecoveryKeyError> {
         let mut compact = Zeroizing::new(String::with_capacity(text.len()));
         compact.extend(text.chars().filter(|&character| !character.is_whitespace() && character != '-'));
         compact.make_ascii_lowercase();
@@ -68,7 +68,7 @@ impl RecoveryKey {
         }
         let checked = CheckedHrpstring::new::<Bech32m>(&compact)
             .ok()
-            .filter(|checked| complete && checked.hrp() == PREFIX)
+            .filter(|checked| checked.hrp() == PREFIX)
             .ok_or(RecoveryKeyError::Mistyped)?;
         let mut payload = Zeroizing::new(Vec::with_capacity(compact.len()));
         payload.extend(checked.byte_iter());

@@ -48,11 +48,13 @@ pub(crate) fn utf16be(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }
 
-/// `text` in each encoding, with and without a byte order mark, and with each kind of line end.
+/// `text` in UTF-8 and in each encoding with a byte order mark, with each kind of line end.
 pub(crate) fn saved_forms(text: &str) -> Vec<Vec<u8>> {
-    let texts = ["\n", "\r\n", "\r", "\r\r\n"].map(|end| text.replace('\n', end));
-    let marked = texts.iter().flat_map(|text| [text.clone(), format!("\u{feff}{text}")]);
-    marked.flat_map(|text| [utf16le(&text), utf16be(&text), text.into_bytes()]).collect()
+    let forms = |text: String| {
+        let marked = format!("\u{feff}{text}");
+        [text.into_bytes(), utf16le(&marked), utf16be(&marked), marked.into_bytes()]
+    };
+    ["\n", "\r\n", "\r", "\r\r\n"].into_iter().flat_map(|end| forms(text.replace('\n', end))).collect()
 }
 
 #[test]

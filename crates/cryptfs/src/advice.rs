@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use cryptfs_volume::gocryptfs::{PassphraseError as RawFault, Refusal as Theirs};
+use cryptfs_volume::gocryptfs::{MasterKeyError, PassphraseError as RawFault, Refusal as Theirs};
 use cryptfs_volume::{Error as VolumeError, PassphraseError, RecoveryKeyError};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,7 @@ pub const WRONG_KEY: u8 = 12;
 /// The exit code for damage that was found.
 pub const DAMAGE: u8 = 26;
 
+pub const SAVE_AS_UTF8: &str = "save it as UTF-8, as `iconv -f UTF-16LE -t UTF-8` does for a file from Windows";
 pub const UPGRADE: &str = "install a newer version of Cryptfs";
 pub const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
@@ -87,6 +88,9 @@ fn for_error(error: &Error) -> String {
         | UnusableRawPassphrase { fault: RawFault::Empty, .. } => {
             "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file"
         }
+        UnusablePassphrase { fault: PassphraseError::UnmarkedUtf16, .. }
+        | UnusableRecoveryKey(RecoveryKeyError::UnmarkedUtf16)
+        | UnusableMasterKey(MasterKeyError::UnmarkedUtf16) => SAVE_AS_UTF8,
         UnusablePassphrase { fault: PassphraseError::NotText, .. } => {
             "save it as UTF-8; at a prompt, do not use the arrow keys"
         }

@@ -89,7 +89,7 @@ fn check_text(input: Input<'_>) -> Outcome {
 fn check_fields(mut input: Input<'_>) -> Outcome {
     let with_key = input.choose(&[false, true]);
     // The parser takes a CR for a line end, also where TOML would not.
-    let text = String::from_utf8_lossy(input.rest()).replace('\r', "\n");
+    let text = String::from_utf8_lossy(input.rest()).replace("\r\n", "\n").replace('\r', "\n");
     let Some(text) = completed(&text, with_key) else { return "not TOML" };
     let header = match Header::parse(text.as_bytes()) {
         Ok(header) => header,

@@ -4,7 +4,7 @@ use cryptfs_format::{Passphrase, PassphraseError};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::input::Input;
-use crate::text::{Secret, encodings, marked_encodings, piped};
+use crate::text::{Secret, encodings, marked_encodings, piped, readable_encodings};
 use crate::{Outcome, Target};
 
 pub const TARGET: Target = Target {
@@ -12,7 +12,7 @@ pub const TARGET: Target = Target {
     max_len: 1024,
     seeds,
     quick_runs: 150,
-    outcomes: &["passphrase", "empty", "not text", "too long"],
+    outcomes: &["passphrase", "empty", "not text", "unmarked", "too long"],
     check,
 };
 
@@ -37,9 +37,9 @@ fn check(mut input: Input<'_>) -> Outcome {
     check_gocryptfs(&file);
     let whole = Passphrase::from_file_bytes(&file);
     if let Ok(passphrase) = &whole {
-        let read = Passphrase::from_file_bytes(&piped(Secret::Passphrase, &file));
+        let read = Passphrase::from_file_bytes(&piped([Secret::Passphrase], &file)[0]);
         assert_eq!(read, whole, "a pipe changes the passphrase");
-        assert!(readings(&file).any(|line| Passphrase::new(&line).as_ref() == Ok(passphrase)));
+        assert_eq!(Passphrase::new(&first_line(&file).unwrap()).as_ref(), Ok(passphrase));
     }
     if let Ok(text) = str::from_utf8(&file) {
         check_text(text, &whole);
@@ -48,20 +48,25 @@ fn check(mut input: Input<'_>) -> Outcome {
         Ok(_) => "passphrase",
         Err(PassphraseError::Empty) => "empty",
         Err(PassphraseError::NotText) => "not text",
+        Err(PassphraseError::UnmarkedUtf16) => "unmarked",
         Err(PassphraseError::TooLong) => "too long",
     }
 }
 
-/// The first line in each encoding in which it is valid, with no byte replaced or left out.
-fn readings(file: &[u8]) -> impl Iterator<Item = String> {
-    let utf8 = file.split(|byte| b"\r\n".contains(byte)).next().and_then(|line| str::from_utf8(line).ok());
-    let utf16 = |from_bytes: fn([u8; 2]) -> u16| {
-        let units = file.as_chunks().0.iter().map(|&unit| from_bytes(unit));
+/// The first line in the encoding that the mark names, with no byte replaced or left out.
+fn first_line(file: &[u8]) -> Option<String> {
+    let utf16 = |text: &[u8], from_bytes: fn([u8; 2]) -> u16| {
+        let units = text.as_chunks().0.iter().map(|&unit| from_bytes(unit));
         let line: Vec<_> = units.take_while(|unit| !matches!(unit, 0x0a | 0x0d)).collect();
-        String::from_utf16(&line).ok().filter(|_| line.len() * 2 + 1 != file.len())
+        String::from_utf16(&line).ok().filter(|_| line.len() * 2 + 1 != text.len())
     };
-    let lines = [utf8.map(String::from), utf16(u16::from_le_bytes), utf16(u16::from_be_bytes)];
-    lines.into_iter().flatten().map(|line| line.strip_prefix('\u{feff}').unwrap_or(&line).into())
+    match file {
+        [0xff, 0xfe, text @ ..] => utf16(text, u16::from_le_bytes),
+        [0xfe, 0xff, text @ ..] => utf16(text, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, text @ ..] | text => {
+            String::from_utf8(text.split(|byte| b"\r\n".contains(byte)).next()?.into()).ok()
+        }
+    }
 }
 
 /// One line gives one passphrase however it is composed and saved, and only within the limits.
@@ -81,6 +86,14 @@ fn check_text(text: &str, whole: &Result<Passphrase, PassphraseError>) {
     for saved in marked_encodings(&format!("{line}\r\nmore")) {
         assert_eq!(Passphrase::from_file_bytes(&saved), expected);
     }
+    if line.len() < 100 && expected.is_ok() && !line.starts_with('\u{feff}') {
+        for end in ["\n", "\r\n", "\r"] {
+            for saved in readable_encodings(&format!("{line}{end}{line}{end}")) {
+                let both = piped([Secret::Passphrase; 2], &saved);
+                assert!(both.iter().all(|read| Passphrase::from_file_bytes(read) == expected));
+            }
+        }
+    }
     if !text.contains('\0') && !text.starts_with('\u{feff}') {
         assert_eq!(*whole, expected, "plain UTF-8 is taken for something else");
     }
@@ -89,8 +102,8 @@ fn check_text(text: &str, whole: &Result<Passphrase, PassphraseError>) {
 /// Reading goes on until a gocryptfs volume's secret is whole.
 fn check_gocryptfs(file: &[u8]) {
     let file = &file[..file.len().min(Passphrase::MAX_INPUT_LEN)];
-    let read = piped(Secret::RawPassphrase, file);
+    let [read] = piped([Secret::RawPassphrase], file);
     assert!(read == file || read.contains(&b'\n'), "a pipe cuts a raw passphrase");
-    let read = piped(Secret::MasterKey, file);
+    let [read] = piped([Secret::MasterKey], file);
     assert!(read == file || cryptfs_volume::gocryptfs::parse_master_key(&read).is_ok());
 }

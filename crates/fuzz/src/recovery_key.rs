@@ -4,7 +4,7 @@ use bech32::{Bech32, Bech32m, Hrp};
 use cryptfs_format::{RecoveryKey, RecoveryKeyError};
 
 use crate::input::{Edit, Input, field};
-use crate::text::{Secret, encodings, marked_encodings, piped};
+use crate::text::{Secret, piped, readable_encodings};
 use crate::{KEY, Outcome, Target};
 
 pub const TARGET: Target = Target {
@@ -62,21 +62,21 @@ fn check(mut input: Input<'_>) -> Outcome {
         }
         Err(RecoveryKeyError::Mistyped) => "mistyped",
         Err(RecoveryKeyError::NewerFormat(_)) => "newer",
-        Err(RecoveryKeyError::NotARecoveryKey) => "not a key",
+        Err(RecoveryKeyError::NotARecoveryKey | RecoveryKeyError::UnmarkedUtf16) => "not a key",
     }
 }
 
 /// The key is found however it was saved.
 fn check_saved(key: &str, mut input: Input<'_>) {
     let (is_wrapped, form) = (input.choose(&[false, true]), input.byte());
-    // Without the digit of `CRYPTFS1`, a note holds no second key. A NUL would suggest UTF-16.
-    let note = String::from_utf8_lossy(input.rest()).replace(['1', '\0'], "");
+    // Without the digit of `CRYPTFS1`, a note holds no second key.
+    let note = String::from_utf8_lossy(input.rest()).replace('1', "");
     let saved = if is_wrapped {
         format!("{}\n{}\n", &key[..35], key[35..].to_lowercase())
     } else {
         format!("#{note}\r\n\n    {key}\r\n{note}")
     };
-    let file = &[encodings(&saved), marked_encodings(&saved)].concat()[usize::from(form % 6)];
-    let found = RecoveryKey::find(&piped(Secret::RecoveryKey, file));
+    let file = &readable_encodings(&saved)[usize::from(form % 4)];
+    let found = RecoveryKey::find(&piped([Secret::RecoveryKey], file)[0]);
     assert_eq!(spelt(found).as_deref(), Ok(key));
 }

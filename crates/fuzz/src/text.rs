@@ -27,9 +27,16 @@ pub fn socket_pair() -> (OwnedFd, OwnedFd) {
     net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap()
 }
 
-/// What the program takes of `bytes`. It reads them one by one, as the slowest pipe would bring them.
-pub fn piped(secret: Secret, bytes: &[u8]) -> Vec<u8> {
+/// The forms that are read: UTF-8, and each encoding after a byte order mark.
+pub fn readable_encodings(text: &str) -> Vec<Vec<u8>> {
+    [text.into()].into_iter().chain(marked_encodings(text)).collect()
+}
+
+/// What the program takes of `bytes` for each secret in turn. It reads them one by one, as the slowest pipe
+/// would bring them.
+pub fn piped<const N: usize>(secrets: [Secret; N], bytes: &[u8]) -> [Vec<u8>; N] {
     let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).unwrap());
     file.write_all_at(bytes, 0).unwrap();
-    secret.read(file).unwrap().to_vec()
+    let mut input = stream::Input::default();
+    secrets.map(|secret| input.read(secret, &file, |_, _| Ok(0)).unwrap().to_vec())
 }

@@ -13,6 +13,9 @@ pub enum MasterKeyError {
     /// Nothing in it looks like one.
     #[error("it holds no gocryptfs master key")]
     NotFound,
+    /// No key was found, and the input has the NULs of UTF-16.
+    #[error("it looks like UTF-16 without a byte order mark")]
+    UnmarkedUtf16,
     /// It is nothing but this many hexadecimal digits.
     #[error("it has {0} hexadecimal digits, and a master key has 64")]
     Length(usize),
@@ -24,8 +27,7 @@ pub enum MasterKeyError {
 /// The master key in `saved`, which is the key alone or any text around it, such as the output of
 /// `gocryptfs -init` with its colours. The key has no checksum, so a wrong digit goes unnoticed here.
 pub fn parse_master_key(saved: &[u8]) -> Result<MasterKey, MasterKeyError> {
-    let (encoding, saved) = text::Encoding::of_ascii_led(saved);
-    let text = without_colours(encoding.units(saved), saved.len());
+    let text = without_colours(&text::decode(saved).text);
     if text.iter().all(|&byte| byte.is_ascii_hexdigit() || is_separator(byte)) {
         return match digits(&text).count() {
             0 => Err(MasterKeyError::NotFound),
@@ -34,18 +36,19 @@ pub fn parse_master_key(saved: &[u8]) -> Result<MasterKey, MasterKeyError> {
         };
     }
     let mut keys = runs_of_groups(&text).filter(|run| digits(run).count() == DIGITS).map(decode);
-    let key = keys.next().ok_or(MasterKeyError::NotFound)?;
+    let is_utf16 = text::looks_like_unmarked_utf16(saved);
+    let key = keys.next().ok_or(if is_utf16 { MasterKeyError::UnmarkedUtf16 } else { MasterKeyError::NotFound })?;
     if keys.any(|other| other.bytes() != key.bytes()) { Err(MasterKeyError::Several) } else { Ok(key) }
 }
 
-/// The text in ASCII, with `?` for other characters and a space for each escape sequence.
-fn without_colours(mut units: impl Iterator<Item = u16>, longest: usize) -> Zeroizing<Vec<u8>> {
-    let ascii = |unit| u8::try_from(unit).ok().filter(u8::is_ascii).unwrap_or(b'?');
+/// The text with a space for each escape sequence.
+fn without_colours(saved: &str) -> Zeroizing<Vec<u8>> {
     // Growing would leave a copy of the key behind.
-    let mut text = Zeroizing::new(Vec::with_capacity(longest));
-    while let Some(byte) = units.next().map(ascii) {
+    let mut text = Zeroizing::new(Vec::with_capacity(saved.len()));
+    let mut bytes = saved.bytes();
+    while let Some(byte) = bytes.next() {
         if byte == 0x1b {
-            units.find(|&unit| ascii(unit).is_ascii_alphabetic());
+            bytes.find(u8::is_ascii_alphabetic);
             text.push(b' ');
         } else {
             text.push(byte);

@@ -26,14 +26,14 @@ const ORDER: [&str; 9] =
 
 /// Gives only strings, integers, and arrays and tables of those.
 pub(super) fn parse(bytes: &[u8]) -> Result<Table, HeaderError> {
-    let (text, complete) = text::decode_ascii_led(&bytes[..bytes.len().min(MAX_LEN)]);
-    // No value holds a line end, so the blank lines that this makes of CRLF change nothing.
-    let text = text.replace('\r', "\n");
+    let text::Decoded { text, had_errors } = text::decode(&bytes[..bytes.len().min(MAX_LEN)]);
     let table = if bytes.len() > MAX_LEN || !is_within_caps(&text) {
         Err(Damage::TooLarge)
     } else {
         let table = text.parse::<Table>().ok();
-        table.filter(|table| complete && table.values().all(is_plain)).ok_or(Damage::Syntax)
+        table.filter(|table| !had_errors && table.values().all(is_plain)).ok_or_else(|| {
+            if text::looks_like_unmarked_utf16(bytes) { Damage::UnmarkedUtf16 } else { Damage::Syntax }
+        })
     };
     match declared_format(&text).filter(|&format| format > FORMAT.into()) {
         None => table.map_err(HeaderError::Damaged),

@@ -28,6 +28,9 @@ pub enum Damage {
     /// It is not TOML, or has a kind of value that no header has.
     #[error("it does not parse")]
     Syntax,
+    /// It does not parse, and has the NULs of UTF-16.
+    #[error("it looks like UTF-16 without a byte order mark, and must be saved as UTF-8")]
+    UnmarkedUtf16,
     /// The checksum is missing or does not match.
     #[error("its checksum does not match")]
     Checksum,

@@ -3,7 +3,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::{saved_forms, seeded, utf16be, utf16le};
 use crate::Passphrase;
-use crate::PassphraseError::{self, Empty, NotText, TooLong};
+use crate::PassphraseError::{self, Empty, NotText, TooLong, UnmarkedUtf16};
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<String, PassphraseError> {
     Passphrase::from_file_bytes(bytes.as_ref()).map(|read| String::from_utf8(read.bytes().into()).unwrap())
@@ -13,13 +13,10 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn text_reads_as_typed_or_not_at_all(text in "[a-z ]\\PC{0,40}") {
+    fn text_reads_as_typed(text in "[a-z ]\\PC{0,40}") {
         let expected: String = text.nfc().collect();
-        for form in [text.clone().into_bytes(), utf16le(&format!("\u{feff}{text}")), utf16be(&format!("\u{feff}{text}"))] {
+        for form in [saved_forms(&text), saved_forms(&format!("{text}\n"))].concat() {
             prop_assert_eq!(&read(form).unwrap(), &expected);
-        }
-        for form in saved_forms(&format!("{text}\n")) {
-            prop_assert!(read(form).map_or_else(|error| error == NotText, |read| read == expected));
         }
     }
 
@@ -41,11 +38,16 @@ fn every_way_of_saving_gives_the_same_passphrase() {
 }
 
 #[test]
-fn a_line_end_is_enough_to_tell_utf16_in_other_scripts() {
-    for line in ["пароль от дома", "čučoriedka", "合言葉は山と川"] {
-        for form in saved_forms(&format!("{line}\n")) {
-            assert_eq!(read(&form).as_deref(), Ok(line), "{form:?}");
-        }
+fn utf16_without_a_mark_is_refused_by_name() {
+    for line in ["open sesame", "open sesame\r\n", "пароль от дома\n", "čučoriedka\n"] {
+        assert_eq!([read(utf16le(line)), read(utf16be(line))], [Err(UnmarkedUtf16), Err(UnmarkedUtf16)]);
+    }
+}
+
+#[test]
+fn the_published_inputs_give_their_passphrases() {
+    for vector in super::vectors::vectors("passphrase") {
+        assert_eq!(read(vector.bytes("input")).unwrap_or_default(), vector.text("passphrase"));
     }
 }
 
@@ -71,7 +73,7 @@ fn an_empty_first_line_is_refused() {
 
 #[test]
 fn what_is_not_text_is_never_converted() {
-    let cases: [(&str, &[u8]); 10] = [
+    let cases: [(&str, &[u8]); 8] = [
         ("Latin-1", b"caf\xe9\n"),
         ("a NUL at the end", b"password1\0"),
         ("a NUL before the line end", b"password\0\n"),
@@ -80,8 +82,6 @@ fn what_is_not_text_is_never_converted() {
         ("UTF-32", b"\xff\xfe\0\0a\0\0\0"),
         ("half a unit", b"\xff\xfea\0b"),
         ("a lone surrogate", b"\xff\xfea\0\x00\xd8b\0"),
-        ("a line in both UTF-8 and UTF-16", b"pass\n\0"),
-        ("a line in both byte orders", b"\0a\0\n\n\0"),
     ];
     for (case, bytes) in cases {
         assert_eq!(read(bytes), Err(NotText), "{case}");

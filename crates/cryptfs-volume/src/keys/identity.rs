@@ -10,6 +10,7 @@ use age::armor::ArmoredReader;
 use age::plugin::ResolveError;
 use age::secrecy::SecretString;
 use age::{DecryptError, Decryptor, IdentityFile, scrypt, ssh};
+use cryptfs_format::text;
 use zeroize::Zeroizing;
 
 use super::Dialogue;
@@ -23,6 +24,8 @@ pub struct Identity(pub(super) Vec<Box<dyn age::Identity>>);
 pub enum IdentityError {
     /// It holds something else.
     NotAnIdentity,
+    /// It holds no identity as it is, and has the NULs of UTF-16.
+    UnmarkedUtf16,
     /// It is longer than [`Identity::MAX_LEN`], or has more than [`Identity::MAX_KEYS`] keys.
     TooLarge,
     /// It is an SSH key of a type or under a cipher that age does not take.
@@ -51,12 +54,13 @@ impl Identity {
             return Err(IdentityError::TooLarge);
         }
         let passphrase = || passphrase().map(|it| it.as_str().into()).ok_or(IdentityError::NoPassphrase);
-        if let Some(file) =
-            Decryptor::new_buffered(ArmoredReader::new(bytes)).ok().filter(Decryptor::is_scrypt)
-        {
+        let text = text::decode(bytes).text;
+        // An age file is either binary or armored text.
+        let as_age_file = |bytes| Decryptor::new_buffered(ArmoredReader::new(bytes)).ok();
+        if let Some(file) = [bytes, text.as_bytes()].into_iter().find_map(as_age_file).filter(Decryptor::is_scrypt) {
             return Self::of_age(&decrypt(file, passphrase()?)?, dialogue);
         }
-        let key = match ssh::Identity::from_buffer(bytes, None) {
+        let key = match ssh::Identity::from_buffer(text.as_bytes(), None) {
             Ok(ssh::Identity::Unencrypted(key)) => key,
             Ok(ssh::Identity::Encrypted(key)) => {
                 key.decrypt(passphrase()?).map_err(|_| IdentityError::WrongPassphrase)?
@@ -68,7 +72,9 @@ impl Identity {
     }
 
     fn of_age(bytes: &[u8], dialogue: &Arc<dyn Dialogue>) -> Result<Self, IdentityError> {
-        let file = IdentityFile::from_buffer(bytes).map_err(|_| IdentityError::NotAnIdentity)?;
+        let file = IdentityFile::from_buffer(text::decode(bytes).text.as_bytes()).map_err(|_| {
+            if text::looks_like_unmarked_utf16(bytes) { IdentityError::UnmarkedUtf16 } else { IdentityError::NotAnIdentity }
+        })?;
         match file.with_callbacks(Callbacks(dialogue.clone())).into_identities() {
             Ok(keys) if keys.len() > Self::MAX_KEYS => Err(IdentityError::TooLarge),
             Ok(keys) if !keys.is_empty() => Ok(Self(keys.into_iter().map(|key| key as _).collect())),

@@ -38,7 +38,7 @@ pub fn ask(secret: Secret, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
         .env("SYSTEMD_LOG_TARGET", "console");
     let failed = |cause: io::Error| failure(&error::reason(&cause));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(failed)?;
-    let answer = secret.read(child.stdout.take().expect("it is piped"));
+    let answer = super::read_next(secret, child.stdout.take().expect("it is piped"));
     let ending = child.wait_with_output().map_err(failed)?;
     if ending.status.success() {
         return answer.map_err(failed);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cryptfs_volume::keys::{Dialogue, Factors, Identity, KeyFile, KeyFileError, Keys, MAX_SLOTS, Shortfall};
-use cryptfs_volume::{Location, Passphrase, PassphraseError, RecoveryKey, Secrets, gocryptfs};
+use cryptfs_volume::{Location, Passphrase, PassphraseError, RecoveryKey, Secrets, gocryptfs, text};
 use zeroize::Zeroizing;
 
 use super::stream::Secret;
@@ -80,12 +80,18 @@ impl Asking {
         self.shown.as_deref().unwrap_or(dir)
     }
 
-    /// The first line as it is, since it is another program's secret.
+    /// The next line, not normalised, since it is another program's secret.
     fn line(&self, prompt: &str) -> Result<Option<Zeroizing<String>>> {
         let Some(source) = self.optional_source() else { return Ok(None) };
-        let bytes = source.read(Secret::RawPassphrase, prompt)?;
-        let line = bytes.split(|byte| matches!(byte, b'\n' | b'\r')).next().filter(|line| !line.is_empty());
-        Ok(line.and_then(|line| str::from_utf8(line).ok()).map(|line| Zeroizing::new(line.into())))
+        let bytes = source.read(Secret::Passphrase, prompt)?;
+        let text::Decoded { text, had_errors } = text::decode(&bytes);
+        let fault = match text.lines().next() {
+            None | Some("") => return Ok(None),
+            Some(_) if text::looks_like_unmarked_utf16(&bytes) => PassphraseError::UnmarkedUtf16,
+            Some(_) if had_errors => PassphraseError::NotText,
+            Some(line) => return Ok(Some(Zeroizing::new(line.into()))),
+        };
+        Err(Error::UnusablePassphrase { origin: source.origin(), fault })
     }
 
     fn identity(&self, path: &Path) -> Result<Identity> {

@@ -5,19 +5,26 @@ mod asking;
 mod stream;
 mod terminal;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs};
+use rustix::fs::{FileType, SeekFrom};
+use rustix::net::RecvFlags;
 use zeroize::Zeroizing;
 
 pub use self::asking::{Asking, new_key_file};
-use self::stream::Secret;
+use self::stream::{Input, Secret};
 pub use self::terminal::{confirm, insist};
 use crate::error::{Context, Error, Result};
 use crate::output::escape;
+use crate::system;
 
 /// The fewest characters in a new passphrase, unless a flag allows fewer.
 pub const MIN_CHARACTERS: usize = 16;
@@ -81,8 +88,8 @@ impl<'a> Source<'a> {
 
     fn read(self, secret: Secret, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
         match self {
-            Self::File(file) => File::open(file).and_then(|file| secret.read(file)).context("read", file),
-            Self::Pipe => secret.read(io::stdin()).map_err(Error::system("read standard input")),
+            Self::File(file) => File::open(file).and_then(|file| read_next(secret, file)).context("read", file),
+            Self::Pipe => read_next(secret, io::stdin()).map_err(Error::system("read standard input")),
             Self::Terminal => terminal::ask(prompt).map_err(Error::system("ask at the terminal")),
             Self::Agent => agent::ask(secret, prompt),
         }
@@ -113,6 +120,22 @@ impl<'a> Source<'a> {
         }
         gocryptfs::parse_master_key(&bytes).map_err(Error::UnusableMasterKey)
     }
+}
+
+/// Reads a secret from a source that may have brought others, perhaps under another name such as `/dev/stdin`.
+fn read_next(secret: Secret, source: impl AsFd) -> io::Result<Zeroizing<Vec<u8>>> {
+    static INPUTS: Mutex<BTreeMap<(u64, u64), Input>> = Mutex::new(BTreeMap::new());
+    let status = File::from(source.as_fd().try_clone_to_owned()?).metadata()?;
+    let mut inputs = INPUTS.lock().unwrap_or_else(PoisonError::into_inner);
+    inputs.entry((status.dev(), status.ino())).or_default().read(secret, source, peek)
+}
+
+fn peek(source: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+    Ok(match FileType::from_raw_mode(rustix::fs::fstat(source)?.st_mode) {
+        FileType::Fifo => system::peek_into_pipe(source, buffer)?,
+        FileType::Socket => rustix::net::recv(source, buffer, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0,
+        _ => rustix::io::pread(source, buffer, rustix::fs::seek(source, SeekFrom::Current(0))?)?,
+    })
 }
 
 fn prompt(secret: &str, dir: &Path) -> String {

@@ -1,70 +1,134 @@
-//! Reading a secret from a file or pipe, whose writer may send it in pieces and never close it.
+//! Reading secrets from a file or pipe, whose writer may send them in pieces and never close it.
 //!
 //! `crates/fuzz` compiles this file too, so it names nothing by `crate::`.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
-use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs};
+use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs, text};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use zeroize::Zeroizing;
 
-/// How long an open pipe may be silent after a line that gives no secret. The rest may be on its
+/// How long an open pipe may be silent after a line that holds no key. The rest may be on its
 /// way, or the writer may be waiting to be told that it is wrong.
 const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
-/// Room for the longest line, in UTF-8. Past it the reads grow, since each is followed by a search.
-const BYTEWISE: usize = 4100;
+/// A key is searched for again after each line. Past this many bytes the reads grow, so that there are few searches.
+const BYTEWISE: usize = 8192;
 
 /// What is being read, which decides when there is enough.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Secret {
     Passphrase,
     RecoveryKey,
-    /// A gocryptfs volume's, which only LF ends.
+    /// A gocryptfs volume's, which is bytes in no encoding, and which only LF ends.
     RawPassphrase,
     MasterKey,
 }
 
-impl Secret {
-    /// Reads until the secret is whole, so that it does not depend on where the pieces end. It
-    /// reads unbuffered, because a buffer would keep a copy, and leaves what follows for `run`'s command.
-    pub fn read(self, source: impl AsFd) -> io::Result<Zeroizing<Vec<u8>>> {
+/// Copies the next bytes of a source without taking them or waiting for them, and says how many there were.
+pub type Peek = fn(BorrowedFd<'_>, &mut [u8]) -> io::Result<usize>;
+
+/// What the secrets that one input has brought so far mean for its next one.
+#[derive(Default)]
+pub struct Input {
+    /// The byte order mark of UTF-16, which only the first line has.
+    mark: Vec<u8>,
+    /// Whether the last line ended in CR, and an LF may still be on its way.
+    is_after_cr: bool,
+}
+
+impl Input {
+    /// Reads until the secret is whole, so that it does not depend on where the pieces end, and gives bytes
+    /// that decode on their own. It reads unbuffered, because a buffer would keep a copy, and leaves
+    /// what follows the line for the next secret or for `run`'s command.
+    pub fn read(&mut self, secret: Secret, source: impl AsFd, peek: Peek) -> io::Result<Zeroizing<Vec<u8>>> {
+        let (source, is_text) = (source.as_fd(), secret != Secret::RawPassphrase);
+        let is_key = matches!(secret, Secret::RecoveryKey | Secret::MasterKey);
         let mut bytes = Zeroizing::new(vec![0; Passphrase::MAX_INPUT_LEN]);
-        let mut length = 0;
-        while length < bytes.len() && self.wants_more(&bytes[..length], &source)? {
-            let end = if length < BYTEWISE { length + 1 } else { bytes.len() };
-            match retry_on_intr(|| rustix::io::read(&source, &mut bytes[length..end]))? {
+        let (mut length, mut has_passed_a_line) = (0, false);
+        let mut may_skip_lf = std::mem::take(&mut self.is_after_cr);
+        while length < bytes.len() && (!has_passed_a_line || has_more_soon(source)?) {
+            let end = if is_key && length >= BYTEWISE { bytes.len() } else { length + 1 };
+            match retry_on_intr(|| rustix::io::read(source, &mut bytes[length..end]))? {
                 0 => break,
                 read => length += read,
             }
-        }
-        if bytes[..length].ends_with(b"\r") && rustix::io::ioctl_fionread(&source).is_ok_and(|left| left > 0)
-        {
-            // The LF of a CRLF.
-            let _ = rustix::io::read(&source, &mut [0]);
+            let read = &bytes[..length];
+            let Some(line_end) = (if is_text { self.line_end(read) } else { read.ends_with(b"\n").then_some(b'\n') })
+            else {
+                continue;
+            };
+            if std::mem::take(&mut may_skip_lf) && line_end == b'\n' && length == self.unit_len(read) {
+                length = 0;
+            } else if !is_key || secret.is_found_in(&self.with_mark(read)) {
+                self.is_after_cr = line_end == b'\r';
+                break;
+            } else {
+                has_passed_a_line = true;
+            }
         }
         bytes.truncate(length);
+        if !is_text {
+            return Ok(bytes);
+        }
+        // Nearly any UTF-8 decodes as UTF-16, and would become a passphrase that nobody knows.
+        if !self.mark.is_empty() && length > 0 && text::byte_order_mark(&bytes).is_empty() && !bytes.contains(&0) {
+            return Err(io::Error::other("it begins as UTF-16, and goes on without a line end in that encoding"));
+        }
+        let bytes = self.with_mark(&bytes);
+        self.mark = if self.unit_len(&bytes) == 2 { text::byte_order_mark(&bytes).into() } else { Vec::new() };
+        if self.is_after_cr {
+            self.take_lf(source, peek)?;
+        }
         Ok(bytes)
     }
 
-    /// Silence ends only input that will be refused, so a slow writer never shortens a passphrase.
-    fn wants_more(self, bytes: &[u8], source: impl AsFd) -> io::Result<bool> {
-        if !bytes.iter().any(|byte| matches!(byte, b'\n' | b'\r')) {
-            return Ok(true);
+    /// Takes the LF of a CRLF, which another program would find as an empty line.
+    fn take_lf(&mut self, source: BorrowedFd<'_>, peek: Peek) -> io::Result<()> {
+        let mut next = Zeroizing::new(vec![0; self.unit_len(&[])]);
+        // If the source cannot be looked into, the next secret skips the LF.
+        if peek(source, &mut next).is_ok_and(|len| len == next.len()) && self.line_end(&next) == Some(b'\n') {
+            retry_on_intr(|| rustix::io::read(source, &mut next[..]))?;
+            self.is_after_cr = false;
         }
-        Ok(match self {
-            Self::Passphrase if Passphrase::from_file_bytes(bytes).is_ok() => {
-                !Passphrase::line_has_ended(bytes)
-            }
-            Self::RecoveryKey if RecoveryKey::find(bytes).is_ok() => false,
-            Self::RawPassphrase => !bytes.contains(&b'\n'),
-            Self::MasterKey if gocryptfs::parse_master_key(bytes).is_ok() => false,
-            _ => {
-                let mut polled = [PollFd::new(&source, PollFlags::IN)];
-                retry_on_intr(|| rustix::event::poll(&mut polled, Some(&PATIENCE)))? > 0
-            }
-        })
+        Ok(())
     }
+
+    /// A line has a mark of its own if it is the first, or if several files were joined.
+    fn mark_for<'a>(&'a self, bytes: &'a [u8]) -> &'a [u8] {
+        Some(text::byte_order_mark(bytes)).filter(|own| !own.is_empty()).unwrap_or(&self.mark)
+    }
+
+    fn with_mark(&self, bytes: &[u8]) -> Zeroizing<Vec<u8>> {
+        Zeroizing::new([self.mark_for(bytes), &bytes[text::byte_order_mark(bytes).len()..]].concat())
+    }
+
+    /// The length of a code unit. The mark of UTF-16 is one unit, and that of UTF-8 three.
+    fn unit_len(&self, bytes: &[u8]) -> usize {
+        if self.mark_for(bytes).len() == 2 { 2 } else { 1 }
+    }
+
+    /// CR or LF, if `bytes` end in that character. In UTF-16, those bytes are also halves of other characters.
+    fn line_end(&self, bytes: &[u8]) -> Option<u8> {
+        let unit = bytes.chunks(self.unit_len(bytes)).next_back()?;
+        let end = unit.iter().copied().find(|byte| matches!(byte, b'\r' | b'\n'))?;
+        let marked = Zeroizing::new([self.mark_for(bytes), unit].concat());
+        (*text::decode(&marked).text == "\n").then_some(end)
+    }
+}
+
+impl Secret {
+    fn is_found_in(self, bytes: &[u8]) -> bool {
+        match self {
+            Self::MasterKey => gocryptfs::parse_master_key(bytes).is_ok(),
+            _ => RecoveryKey::find(bytes).is_ok(),
+        }
+    }
+}
+
+fn has_more_soon(source: BorrowedFd<'_>) -> io::Result<bool> {
+    let mut polled = [PollFd::new(&source, PollFlags::IN)];
+    Ok(retry_on_intr(|| rustix::event::poll(&mut polled, Some(&PATIENCE)))? > 0)
 }

@@ -24,7 +24,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
-pub use self::os::{address, claims, namespace, peer, pidfd, settings, signals};
+pub use self::os::{address, claims, namespace, peek_into_pipe, peer, pidfd, settings, signals};
 
 /// The process at the other end of a socket, with its effective IDs.
 pub struct Peer {

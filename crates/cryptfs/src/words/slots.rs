@@ -7,7 +7,7 @@ use cryptfs_volume::keys::{
 };
 use cryptfs_volume::{Cap, VolumeKey};
 
-use crate::advice::{FAILED, Report, WRONG_KEY};
+use crate::advice::{SAVE_AS_UTF8, FAILED, Report, WRONG_KEY};
 use crate::output::escape;
 use crate::trust::Fingerprint;
 
@@ -147,6 +147,7 @@ pub fn unusable_identity(path: &Path, fault: &IdentityError) -> Report {
             "it holds no age identity or SSH private key".into(),
             "name the private key, not the public one; a key file takes --key-file",
         ),
+        UnmarkedUtf16 => ("it looks like UTF-16 without a byte order mark".into(), SAVE_AS_UTF8),
         TooLarge => (
             format!("it has more than {} KiB or {} keys", Identity::MAX_LEN >> 10, Identity::MAX_KEYS),
             "check that this is the right file",

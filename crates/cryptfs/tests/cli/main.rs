@@ -6,6 +6,7 @@ mod check;
 mod control;
 mod cover;
 mod daemon;
+mod encodings;
 mod frozen;
 mod gocryptfs;
 mod headers;

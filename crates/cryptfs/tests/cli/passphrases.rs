@@ -27,7 +27,6 @@ fn every_way_of_saving_a_passphrase_opens_the_same_volume() {
             DECOMPOSED.into(),
             utf16(&format!("\u{feff}{COMPOSED}\r\n"), u16::to_le_bytes),
             utf16(&format!("\u{feff}{DECOMPOSED}"), u16::to_be_bytes),
-            utf16(&format!("{COMPOSED}\n"), u16::to_le_bytes),
         ] {
             shell.write("saved", &saved);
             shell.ok("mount lower view --passphrase-file saved");

@@ -14,7 +14,8 @@ fn a_master_key_is_found_alone_or_in_saved_output() {
     let saved = format!("Für cafe 12:\r\n\r\n    \x1b[2m{TOP}\r\n    {BOTTOM}\x1b[0m\r\n\r\nA face, added.");
     assert_eq!(parsed(&saved), expected);
     assert_eq!(parsed(saved.repeat(2)), expected);
-    assert_eq!(parsed(saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), expected);
+    assert_eq!(parsed(crate::tests::utf16le(&format!("\u{feff}{saved}"))), expected);
+    assert_eq!(parsed(crate::tests::utf16le(&saved)), Err(MasterKeyError::UnmarkedUtf16));
     assert_eq!(parsed(format!("{TOP}{BOTTOM}\n")), expected);
     assert_eq!(parsed(format!("-masterkey={TOP}{BOTTOM}")), expected);
     assert_eq!(parsed(format!("{TOP}{BOTTOM}").replace('-', "").to_uppercase()), expected);

@@ -6,9 +6,10 @@ use std::io::Read;
 use std::path::Path;
 
 use cryptfs_volume::keys::{Holder, RecipientError, parse_recipient};
+use cryptfs_volume::text;
 use zeroize::Zeroizing;
 
-use crate::advice::{FAILED, Report};
+use crate::advice::{FAILED, Report, SAVE_AS_UTF8};
 use crate::error::{Context, Result, failure};
 use crate::output::escape;
 
@@ -32,15 +33,18 @@ fn read_file(path: &Path) -> Result<Holder> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE_LEN));
     let file = File::open(path).context("read", path)?;
     file.take(MAX_FILE_LEN as u64 + 1).read_to_end(&mut bytes).context("read", path)?;
-    let text = str::from_utf8(&bytes).ok().filter(|_| bytes.len() <= MAX_FILE_LEN).unwrap_or_default();
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let text = text::decode(if bytes.len() <= MAX_FILE_LEN { &bytes } else { &[] }).text;
+    let lines = text.lines().map(str::trim);
     let keys = Vec::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
     let parsed = parse_recipient(keys.first().unwrap_or(&""));
     if parsed.is_ok() && keys.len() > 1 {
         let line = format!("{} holds more than one public key", escape(path));
         return Err(failure(line, "name one key at a time"));
     }
-    parsed.map_err(|fault| refusal(&escape(path), text, fault).into())
+    if parsed.is_err() && text::looks_like_unmarked_utf16(&bytes) {
+        return Err(failure(format!("{} looks like UTF-16 without a byte order mark", escape(path)), SAVE_AS_UTF8));
+    }
+    parsed.map_err(|fault| refusal(&escape(path), &text, fault).into())
 }
 
 fn is_private(text: &str) -> bool {

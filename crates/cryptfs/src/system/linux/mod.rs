@@ -9,7 +9,7 @@ pub mod settings;
 pub mod signals;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use nix::sys::socket::{getsockopt, sockopt};
 use rustix::time::{ClockId, TimerfdClockId};
@@ -23,4 +23,12 @@ pub const SLEEPLESS: (ClockId, TimerfdClockId) = (ClockId::Boottime, TimerfdCloc
 pub fn peer(socket: &OwnedFd) -> io::Result<Peer> {
     let peer = getsockopt(socket, sockopt::PeerCredentials)?;
     Ok(Peer { pid: peer.pid(), uid: peer.uid(), gid: peer.gid() })
+}
+
+/// Copies the next bytes of a pipe and leaves them in it. Fails if there are none yet.
+pub fn peek_into_pipe(pipe: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+    let (reader, writer) = io::pipe()?;
+    let len = rustix::pipe::tee(pipe, &writer, buffer.len(), rustix::pipe::SpliceFlags::NONBLOCK)?;
+    drop(writer);
+    Ok(rustix::io::read(reader, &mut buffer[..len])?)
 }

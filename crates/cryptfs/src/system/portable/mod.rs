@@ -11,7 +11,7 @@ pub mod settings;
 pub mod signals;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::time::{ClockId, TimerfdClockId};
 
@@ -20,6 +20,10 @@ use super::Peer;
 pub const SLEEPLESS: (ClockId, TimerfdClockId) = (ClockId::Monotonic, TimerfdClockId::Monotonic);
 
 pub fn peer(_: &OwnedFd) -> io::Result<Peer> {
+    needs_linux()
+}
+
+pub fn peek_into_pipe(_: BorrowedFd<'_>, _: &mut [u8]) -> io::Result<usize> {
     needs_linux()
 }
 
