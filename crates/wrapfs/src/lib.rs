@@ -55,6 +55,6 @@ mod watch;
 
 pub use fuse::{Mount, MountOptions, mount};
 pub use layer::Layer;
-pub use lower::{Durability, LowerFile, LowerFolder, Region, Settle, StoredName};
+pub use lower::{Durability, LowerEntry, LowerFile, LowerFolder, Region, Settle, StoredName};
 pub use run::run;
 pub use stack::Stack;

@@ -67,6 +67,27 @@ pub trait LowerFolder {
 
     /// Removes a side file, if it is there.
     fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()>;
+
+    /// Opens an entry for reading, or gives `None` if there is none. A layer can so tell by what an entry
+    /// holds whether it is its own. No mode is changed for this. In a [`Stack`](crate::Stack), only the
+    /// bottom layer can do it, and the others get `Unsupported`.
+    fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
+        let _ = name;
+        Err(ErrorKind::Unsupported.into())
+    }
+}
+
+/// An entry of the level below, as [`LowerFolder::open_entry`] gives it. It cannot be changed through this.
+#[non_exhaustive]
+pub enum LowerEntry {
+    /// A regular file.
+    File(Box<dyn LowerFile>),
+    /// A folder.
+    Folder(Box<dyn LowerFolder>),
+    /// A symbolic link, with its stored target.
+    Link(Vec<u8>),
+    /// A pipe, a socket or a device.
+    Special,
 }
 
 /// Whether a crash may part a side file from the entry that needs it.

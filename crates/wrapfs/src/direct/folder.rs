@@ -17,7 +17,7 @@ use crate::lower::is_valid_name;
 use crate::sys::inode;
 use crate::sys::names::{self, NO_ATIME, RenameFlags};
 use crate::tree::MAX_NAME_LEN;
-use crate::{Durability, Layer, LowerFolder, StoredName};
+use crate::{Durability, Layer, LowerEntry, LowerFolder, StoredName};
 
 /// A stored folder under a layer.
 pub struct Folder<L: Layer> {
@@ -302,5 +302,9 @@ impl<L: Layer> LowerFolder for Below<'_, L> {
             self.folder.sync()?;
         }
         self.folder.remove(name)
+    }
+
+    fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
+        disk::open_entry(self.folder.as_fd(), name)
     }
 }

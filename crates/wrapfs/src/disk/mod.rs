@@ -3,6 +3,7 @@
 
 pub(crate) mod attributes;
 mod file;
+mod inspect;
 mod owner_access;
 mod reader;
 pub(crate) mod remote;
@@ -17,7 +18,8 @@ use rustix::fs::{AtFlags, Mode, OFlags, RawMode, Timespec, Timestamps, UTIME_OMI
 use rustix::io::{Errno, Result};
 
 pub(crate) use self::file::DiskFile;
-pub(crate) use self::owner_access::{as_owner, set_mode};
+pub(crate) use self::inspect::open_entry;
+pub(crate) use self::owner_access::{as_owner, keeping_modes, set_mode};
 pub(crate) use self::reader::{FolderReader, RawEntry};
 pub(crate) use self::scout::Scout;
 pub(crate) use self::status::Stamp;

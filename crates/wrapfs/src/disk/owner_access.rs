@@ -4,6 +4,7 @@
 //! read a file in order to write it, or list a folder in order to search it. The owner may change
 //! a mode, so the missing bits are added for the length of one call.
 
+use std::cell::Cell;
 use std::os::fd::BorrowedFd;
 
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -15,6 +16,21 @@ use crate::sys::inode;
 
 /// Held for writing while some mode is widened. No other lock is taken under it.
 static WIDENING: RwLock<()> = RwLock::new(());
+
+thread_local!(static KEEPS_MODES: Cell<bool> = const { Cell::new(false) });
+
+/// Runs `work`, in which [`as_owner`] widens no mode and fails with `EACCES` instead. A widened mode moves the
+/// ctime, can be seen by a sync tool, and stays if the process is killed, so mere readers must not cause one.
+pub(crate) fn keeping_modes<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            KEEPS_MODES.set(self.0);
+        }
+    }
+    let _restore = Restore(KEEPS_MODES.replace(true));
+    work()
+}
 
 /// While this is held, no mode is widened, so modes can be read and set.
 pub(super) fn true_modes() -> RwLockReadGuard<'static, ()> {
@@ -28,7 +44,7 @@ pub(crate) fn as_owner<T>(
     mut call: impl FnMut() -> Result<T>,
 ) -> Result<T> {
     match retry(&mut call) {
-        Err(Errno::ACCESS) => {}
+        Err(Errno::ACCESS) if !KEEPS_MODES.get() => {}
         result => return result,
     }
     let _widening = WIDENING.write();

@@ -14,10 +14,10 @@ use rustix::io::Errno;
 use super::contain::contain;
 use super::node::{Node, NodeId};
 use super::{MAX_NAME_LEN, Notice, Tree};
-use crate::disk::{FolderReader, Status, side_file};
+use crate::disk::{self, FolderReader, Status, side_file};
 use crate::lower::is_valid_name;
 use crate::sys::names::NO_ATIME;
-use crate::{Durability, Layer, LowerFolder, StoredName};
+use crate::{Durability, Layer, LowerEntry, LowerFolder, StoredName};
 
 /// How long the kernel may take to follow a path again after `ESTALE`.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
@@ -183,5 +183,9 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
             side_file::sync_folder(self.as_fd())?;
         }
         side_file::remove(self.as_fd(), name)
+    }
+
+    fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
+        self.tree.making_room(|| disk::open_entry(self.as_fd(), name))
     }
 }
