@@ -1,6 +1,7 @@
 //! Names of files and folders.
 
 mod conflict;
+mod made_up;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
@@ -11,6 +12,7 @@ use crate::siv::{NAME_STEP, Siv, TAG_LEN};
 use crate::{MasterKey, NameLimit, NotAuthentic};
 
 pub use conflict::{ConflictHash, conflict_name, looks_like_conflict};
+pub use made_up::{is_made_up_for, looks_made_up, made_up_names};
 
 /// The longest clear name.
 pub const MAX_NAME_LEN: usize = 255;
@@ -171,6 +173,16 @@ pub fn is_litter(stored: &[u8]) -> bool {
         || stored.starts_with(b"._")
         || stored.eq_ignore_ascii_case(b"desktop.ini")
         || stored.eq_ignore_ascii_case(b"Thumbs.db")
+}
+
+/// Whether `stored` belongs to Cryptfs's housekeeping or to another program, whatever it holds. Trash, snapshots
+/// and drafts hold stored files too, and their names begin as no stored name does.
+pub fn is_never_an_entry(stored: &[u8]) -> bool {
+    stored.first().is_some_and(|first| b".~#@$".contains(first))
+        || stored.starts_with(b"cryptfs")
+        || stored == b"lost+found"
+        || is_litter(stored)
+        || is_unfinished_transfer(stored)
 }
 
 /// Whether `stored` may be deleted when only such files keep a folder from being removed. A side

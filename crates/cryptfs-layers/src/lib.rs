@@ -5,7 +5,10 @@
 #![forbid(unsafe_code)]
 
 mod any;
+mod conflict_index;
+mod evidence;
 mod gocryptfs;
+mod made_up;
 mod native;
 mod range_lock;
 mod scratch;
@@ -33,7 +36,7 @@ fn is_fault_of_one_file(error: &Error) -> bool {
 fn read_long_name(below: &dyn LowerFolder, side: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
     match below.read_side_file(side, limit) {
         Err(error) if is_fault_of_one_file(&error) => {
-            tracing::warn!(%error, "a long name is hidden, as its side file cannot be read");
+            tracing::warn!(%error, "the side file of a long name cannot be read");
             Ok(None)
         }
         result => result,

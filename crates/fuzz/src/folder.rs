@@ -82,7 +82,7 @@ fn entries(cipher: &NameCipher, mut input: Input<'_>) -> BTreeMap<Vec<u8>, Vec<u
     entries
 }
 
-/// The name that each visible entry shows under, checked against the rules for conflicts.
+/// The name that each authentic entry shows under, checked against the rules for conflicts and made-up names.
 fn listing_of(layer: &Native, cipher: &NameCipher, folder: &Folder) -> BTreeMap<Vec<u8>, Vec<u8>> {
     let entries = folder.entries.lock().clone();
     let open = |entry: &[u8]| {
@@ -96,7 +96,13 @@ fn listing_of(layer: &Native, cipher: &NameCipher, folder: &Folder) -> BTreeMap<
         let stored = StoredName::new(&entry[..]).unwrap();
         let shown = layer.clear_name(&state, folder, &stored).unwrap().map(OsStringExt::into_vec);
         let Some(opened) = open(entry) else {
-            assert_eq!(shown, None);
+            let is_proven = name::side_file(entry).is_some()
+                && entries.keys().filter_map(|it| open(it)).any(|it| Some(it.folder) == FolderId::claimed_by(entry));
+            assert!(shown.is_some() || !is_proven, "a long name's entry is hidden");
+            if let Some(shown) = shown {
+                assert!(name::is_made_up_for(&shown, entry) && !name::is_never_an_entry(entry));
+                assert_leads_back(layer, &state, folder, &shown, &stored);
+            }
             continue;
         };
         let shown = shown.expect("an authentic entry is hidden");
@@ -106,15 +112,19 @@ fn listing_of(layer: &Native, cipher: &NameCipher, folder: &Folder) -> BTreeMap<
         let may_be_copy =
             (opened.altered || is_outranked) && shown == name::conflict_name(&opened.name, entry);
         assert!(may_be_copy || (!opened.altered && shown == opened.name));
-        for state in [&state, &Default::default()] {
-            assert_eq!(layer.stored_name(state, folder, OsStr::from_bytes(&shown)).unwrap(), stored);
-        }
-        let affected = layer.changed_outside(&state, folder, &stored).unwrap();
-        assert!(affected.iter().any(|name| name.as_bytes() == shown), "the kernel would keep a stale name");
+        assert_leads_back(layer, &state, folder, &shown, &stored);
         listing.insert(entry.clone(), shown);
     }
     assert_eq!(BTreeSet::from_iter(listing.values()).len(), listing.len(), "a name shows twice");
     listing
+}
+
+fn assert_leads_back(layer: &Native, state: &<Native as Layer>::Folder, folder: &Folder, shown: &[u8], stored: &StoredName) {
+    for state in [state, &Default::default()] {
+        assert_eq!(layer.stored_name(state, folder, OsStr::from_bytes(shown)).unwrap(), *stored);
+    }
+    let affected = layer.changed_outside(state, folder, stored).unwrap();
+    assert!(affected.iter().any(|name| name.as_bytes() == shown), "the kernel would keep a stale name");
 }
 
 impl LowerFolder for Folder {

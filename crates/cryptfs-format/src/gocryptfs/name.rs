@@ -3,11 +3,14 @@
 //! Names carry no tag. About one in 270 damaged or foreign names of the right shape has valid
 //! padding, and then opens to noise.
 
+mod copies;
+
 use aes_for_eme::Aes256;
 use aes_for_eme::cipher::{InnerIvInit, KeyInit};
 use eme_mode::DynamicEme;
 use sha2::{Digest, Sha256};
 
+pub use self::copies::{fronts, is_auxiliary, is_base64, is_encrypted, originals};
 use super::{Base64, Key, Names};
 use crate::encoding::encoded_len;
 use crate::name::MAX_NAME_LEN;
@@ -117,7 +120,7 @@ pub fn goes_with_its_folder(stored: &[u8]) -> bool {
         || crate::name::is_litter(stored)
 }
 
-/// Whether `stored` begins as an encrypted name does. A view hides all else without trying the key, so
+/// Whether `stored` begins as an encrypted name does. A view tries the key on no other name, so
 /// this must hold for every entry that [`NameCipher::seal`] gives.
 pub fn may_be_entry(stored: &[u8]) -> bool {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
@@ -181,7 +184,8 @@ impl NameCipher {
         LONG.to_owned() + &self.base64.encode(&Sha256::digest(full))
     }
 
-    fn decrypt_entry(&self, iv: FolderIv, full: &[u8]) -> Result<Vec<u8>, NotAuthentic> {
+    /// Opens a whole encrypted name, whether it stands alone or is the contents of a side file.
+    pub fn decrypt_entry(&self, iv: FolderIv, full: &[u8]) -> Result<Vec<u8>, NotAuthentic> {
         let name = self.decrypt(iv, full)?;
         if name.contains(&b'/') || name == b"." || name == b".." { Err(NotAuthentic) } else { Ok(name) }
     }

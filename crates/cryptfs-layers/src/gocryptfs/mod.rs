@@ -1,6 +1,7 @@
 //! The layer that stores format 2 of gocryptfs.
 
 mod contents;
+mod examine;
 mod names;
 mod plain_names;
 
@@ -49,7 +50,7 @@ impl Gocryptfs {
     /// `None` where names are plain.
     fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Option<Names<'a>> {
         let format::Names::Encrypted { folder_ivs, .. } = self.naming else { return None };
-        Some(Names { cipher: &self.names, folder_ivs, state, below })
+        Some(Names { layer: self, cipher: &self.names, folder_ivs, state, below })
     }
 
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {

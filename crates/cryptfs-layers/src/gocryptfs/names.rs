@@ -1,5 +1,7 @@
 //! Encrypted names, with the side files that hold a folder's IV and its long names.
 
+mod recovered;
+
 use std::collections::HashMap;
 use std::io::Result;
 use std::time::{Duration, Instant};
@@ -8,6 +10,8 @@ use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_N
 use parking_lot::Mutex;
 use wrapfs::{Durability, LowerFolder, StoredName};
 
+use self::recovered::{Recovered, looks_recovered};
+use super::Gocryptfs;
 use crate::{damage, read_long_name};
 
 /// In a folder that is not watched, nothing tells of an IV that is restored in place. Names that were
@@ -21,6 +25,8 @@ pub struct FolderState {
     /// The contents of side files, by their entries. An entry deleted from outside takes its side
     /// file along, yet its clear name is needed to tell the kernel.
     full_names: Mutex<HashMap<StoredName, Vec<u8>>>,
+    /// Locked before the other two.
+    recovered: Mutex<Recovered>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,6 +41,7 @@ struct Ivs {
 }
 
 pub(super) struct Names<'a> {
+    pub(super) layer: &'a Gocryptfs,
     pub(super) cipher: &'a NameCipher,
     pub(super) folder_ivs: bool,
     pub(super) state: &'a FolderState,
@@ -46,6 +53,12 @@ impl Names<'_> {
     pub(super) fn stored(&self, name: &[u8]) -> Result<StoredName> {
         let sealed = self.cipher.seal(self.iv()?, name);
         let stored = StoredName::new(sealed.entry)?;
+        if looks_recovered(name)
+            && !self.below.contains(&stored)?
+            && let Some(recovered) = self.recovered_entry(name)?
+        {
+            return Ok(recovered);
+        }
         if let Some(full) = sealed.full
             && self.below.contains(&stored)?
         {
@@ -57,15 +70,11 @@ impl Names<'_> {
     /// The name that an entry shows under. Only what may be an entry needs the IV, so a folder
     /// that has neither lists as empty, and `rm -r` gets rid of it.
     pub(super) fn shown(&self, stored: &StoredName) -> Result<Option<Vec<u8>>> {
-        if !name::may_be_entry(stored.as_bytes()) || name::goes_with_its_folder(stored.as_bytes()) {
+        if name::goes_with_its_folder(stored.as_bytes()) {
             return Ok(None);
         }
-        let shown = self.open(self.iv()?, stored)?;
-        if shown.is_none() {
-            // Not named, as it may be a file that somebody put here in the clear.
-            tracing::error!("an entry is hidden, as its name does not decrypt");
-        }
-        Ok(shown)
+        let own = if name::may_be_entry(stored.as_bytes()) { self.open(self.iv()?, stored)? } else { None };
+        own.map_or_else(|| self.recovered_name(stored), |own| Ok(Some(own)))
     }
 
     /// The clear names that may lead elsewhere now that `stored` has come, gone or changed.
@@ -75,7 +84,10 @@ impl Names<'_> {
             Shape::SideFileOf(entry) => &StoredName::new(entry)?,
             Shape::Long | Shape::Other => stored,
         };
-        let names = self.under_either_iv(entry)?;
+        let mut names = self.under_either_iv(entry)?;
+        if names.is_empty() || Shape::of(entry.as_bytes()) == Shape::Long {
+            names.extend(self.outdate_recovered(entry)?);
+        }
         if Shape::of(entry.as_bytes()) == Shape::Long && !self.below.contains(entry)? {
             self.state.full_names.lock().remove(entry);
         }
@@ -88,8 +100,12 @@ impl Names<'_> {
         let _ = self.iv();
         let mut names = Vec::new();
         if std::mem::take(&mut self.state.ivs.lock().has_changed) {
-            self.below
-                .for_each(&mut |stored| self.under_either_iv(stored).map(|found| names.extend(found)))?;
+            self.below.for_each(&mut |stored| {
+                names.extend(self.under_either_iv(stored)?);
+                names.extend(self.outdate_recovered(stored)?);
+                Ok(())
+            })?;
+            *self.state.recovered.lock() = Recovered::default();
         }
         Ok(names)
     }
@@ -103,6 +119,10 @@ impl Names<'_> {
     /// Makes ready for an entry that is about to appear.
     pub(super) fn prepare(&self, name: &[u8], stored: &StoredName) -> Result<()> {
         let Some(side) = side_file(stored)? else { return Ok(()) };
+        // An entry that is replaced under its made-up name keeps its stored one.
+        if cryptfs_format::name::is_made_up_for(name, stored.as_bytes()) {
+            return Ok(());
+        }
         let sealed = self.cipher.seal(self.iv()?, name);
         let full = sealed.full.filter(|_| sealed.entry.as_bytes() == stored.as_bytes());
         let full = full.ok_or_else(|| damage("the folder's IV was replaced during the request"))?;
@@ -113,6 +133,7 @@ impl Names<'_> {
 
     /// Tidies up after an entry.
     pub(super) fn removed(&self, stored: &StoredName) -> Result<()> {
+        self.state.recovered.lock().forget(stored);
         let Some(side) = side_file(stored)? else { return Ok(()) };
         self.state.full_names.lock().remove(stored);
         self.below.remove_side_file(&side, Durability::Unsynced)

@@ -1,8 +1,8 @@
 //! The layer that stores Cryptfs's own format, as `docs/format.md` specifies it.
 
 mod company;
-mod conflict_index;
 mod contents;
+mod examine;
 mod names;
 mod side_files;
 
@@ -64,7 +64,7 @@ impl Native {
     }
 
     fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Names<'a> {
-        Names { cipher: &self.names, company: &self.company, state, below }
+        Names { cipher: &self.names, examiner: self, company: &self.company, state, below }
     }
 
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {

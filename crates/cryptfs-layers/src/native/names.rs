@@ -1,5 +1,7 @@
 //! Which stored entry of a folder has which clear name.
 
+mod nameless;
+
 use std::io::Result;
 use std::time::{Duration, Instant};
 
@@ -7,9 +9,11 @@ use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName}
 use parking_lot::{Mutex, MutexGuard};
 use wrapfs::{Durability, LowerFolder, StoredName};
 
+use self::nameless::Nameless;
 use super::company::Company;
-use super::conflict_index::ConflictIndex;
 use super::side_files::{SideFiles, side_file};
+use crate::conflict_index::ConflictIndex;
+use crate::evidence::Examiner;
 use crate::{is_fault_of_one_file, read_long_name};
 
 /// An entry that wins a name when its rival is removed answers to its conflict name for this long. `rm -r`
@@ -27,6 +31,7 @@ struct Known {
     ids: Vec<FolderId>,
     sides: SideFiles,
     conflicts: ConflictIndex,
+    nameless: Nameless,
     /// When an entry was last removed while there were several IDs.
     vacated: Option<Instant>,
 }
@@ -46,6 +51,7 @@ impl Known {
 
 pub(super) struct Names<'a> {
     pub(super) cipher: &'a NameCipher,
+    pub(super) examiner: &'a dyn Examiner,
     pub(super) company: &'a Company,
     pub(super) state: &'a FolderState,
     pub(super) below: &'a dyn LowerFolder,
@@ -61,39 +67,24 @@ impl Names<'_> {
             _ => self.own_id(),
         };
         let may_be_copy = name::looks_like_conflict(name);
-        if (known.ids.len() > 1 || may_be_copy)
-            && let Some(holder) = self.holder(known, name)?
+        let may_be_made_up = name::looks_made_up(name);
+        if (known.ids.len() > 1 || may_be_copy || may_be_made_up)
+            && let Some(holder) = self.holder(&known.ids, name)?
         {
             return Ok(holder);
         }
         if may_be_copy && let Some(copy) = self.conflict_copy(known, name)? {
             return Ok(copy);
         }
+        if may_be_made_up && let Some(nameless) = self.nameless_entry(known, name)? {
+            return Ok(nameless);
+        }
         self.entry(known, id, name)
     }
 
     /// The name that an entry shows under, if it is this key's.
     pub(super) fn shown(&self, stored: &StoredName) -> Result<Option<Vec<u8>>> {
-        let known = &mut *self.scanned()?;
-        let shown = self.shown_with(known, stored)?;
-        if shown.is_none() && self.is_damaged(known, stored)? {
-            let stored = stored.as_bytes().escape_ascii();
-            tracing::error!(%stored, "an entry is hidden, as its name does not authenticate");
-        }
-        Ok(shown)
-    }
-
-    /// Tells a damaged name from another key's, by the folder ID that it begins with.
-    fn is_damaged(&self, known: &Known, stored: &StoredName) -> Result<bool> {
-        let bytes = stored.as_bytes();
-        let is_ours = name::entry_of_side_file(bytes).is_none()
-            && name::original_of_side_copy(bytes).is_none()
-            && !name::is_unfinished_transfer(bytes)
-            && FolderId::claimed_by(bytes).is_some_and(|id| known.has_id(id) || id == self.own_id());
-        let Some(side) = side_file(stored)?.filter(|_| is_ours) else { return Ok(is_ours) };
-        // A sync tool may not have brought the side file yet, or only just have created it or filled it.
-        let rest = self.below.read_side_file(&side, MAX_REST_LEN).ok().flatten();
-        Ok(rest.is_some_and(|rest| !rest.is_empty() && self.cipher.open_long(bytes, &rest).is_err()))
+        self.shown_with(&mut *self.scanned()?, stored)
     }
 
     fn is_root(&self) -> bool {
@@ -116,8 +107,13 @@ impl Names<'_> {
         let mut names = Vec::new();
         for entry in known.sides.entries_needing(stored)? {
             names.extend(self.names_around(known, &entry)?);
+            names.extend(self.outdate_made_up(known, &entry)?);
         }
-        names.extend(self.names_around(known, stored)?);
+        let own = self.names_around(known, stored)?;
+        if own.is_empty() || known.nameless.index.knows(stored) {
+            names.extend(self.outdate_made_up(known, stored)?);
+        }
+        names.extend(own);
         Ok(names)
     }
 
@@ -138,6 +134,10 @@ impl Names<'_> {
     /// Makes ready for an entry that is about to appear.
     pub(super) fn prepare(&self, name: &[u8], stored: &StoredName) -> Result<()> {
         let Some(id) = FolderId::claimed_by(stored.as_bytes()) else { return Ok(()) };
+        // An entry that is replaced under its made-up name keeps its stored one, whose ID may be damaged.
+        if name::is_made_up_for(name, stored.as_bytes()) {
+            return Ok(());
+        }
         self.state.0.lock().add_id(id);
         let Some(side) = side_file(stored)? else { return Ok(()) };
         let sealed = self.cipher.seal(id, name);
@@ -152,6 +152,7 @@ impl Names<'_> {
     /// Tidies up after an entry, and returns the names that other entries have lost or won by it.
     pub(super) fn removed(&self, stored: &StoredName) -> Result<Vec<Vec<u8>>> {
         self.state.0.lock().conflicts.forget(stored);
+        self.state.0.lock().nameless.index.forget(stored);
         let merged = self.state.0.lock().ids.len() > 1;
         if merged {
             self.state.0.lock().vacated = Some(Instant::now());
@@ -232,9 +233,9 @@ impl Names<'_> {
     }
 
     fn shown_with(&self, known: &mut Known, stored: &StoredName) -> Result<Option<Vec<u8>>> {
-        let Some(OpenedName { name, altered, .. }) = self.open(known, stored)? else { return Ok(None) };
+        let Some(OpenedName { name, altered, .. }) = self.open(known, stored)? else { return self.made_up_name(known, stored) };
         let outranked =
-            known.ids.len() > 1 && self.holder(known, &name)?.is_some_and(|holder| holder != *stored);
+            known.ids.len() > 1 && self.holder(&known.ids, &name)?.is_some_and(|holder| holder != *stored);
         if !altered && !outranked {
             return Ok(Some(name));
         }
@@ -243,8 +244,8 @@ impl Names<'_> {
     }
 
     /// The existing entry for `name` under the lowest ID.
-    fn holder(&self, known: &Known, name: &[u8]) -> Result<Option<StoredName>> {
-        for &id in &known.ids {
+    fn holder(&self, ids: &[FolderId], name: &[u8]) -> Result<Option<StoredName>> {
+        for &id in ids {
             let stored = StoredName::new(self.cipher.seal(id, name).entry)?;
             if self.below.contains(&stored)? {
                 return Ok(Some(stored));

@@ -99,6 +99,11 @@ pub(super) fn side_file(stored: &StoredName) -> Result<Option<StoredName>> {
     name::side_file(stored.as_bytes()).map(StoredName::new).transpose()
 }
 
+/// Whether `stored` is shaped like a side file's name, altered or not.
+pub(super) fn is_side_file_or_copy(stored: &[u8]) -> bool {
+    name::entry_of_side_file(stored).is_some() || name::original_of_side_copy(stored).is_some()
+}
+
 /// Whether `stored` is a conflict copy of a side file. No stored file with contents is as short.
 pub(super) fn is_copy(below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
     Ok(name::original_of_side_copy(stored.as_bytes()).is_some()

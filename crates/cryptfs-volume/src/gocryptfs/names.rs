@@ -6,9 +6,10 @@ use std::path::Path;
 
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 use cryptfs_format::gocryptfs::name::{
-    self, FOLDER_IV_FILE, FolderIv, LONG, MAX_FULL_NAME_LEN, NameCipher, STEP, Shape, lengths,
+    self, FOLDER_IV_FILE, FolderIv, LONG, MAX_FULL_NAME_LEN, NameCipher, STEP, Shape, fronts,
 };
-use cryptfs_format::gocryptfs::{Base64, Key, Names, Settings};
+pub(crate) use cryptfs_format::gocryptfs::name::{is_base64, is_encrypted, originals};
+use cryptfs_format::gocryptfs::{Key, Names, Settings};
 
 use super::{Doubt, Refusal};
 use crate::check::FaultKind;
@@ -18,17 +19,6 @@ use crate::{Error, disk};
 
 /// How many of the root's names a key is tried on.
 const SAMPLE: usize = 64;
-
-pub(super) fn is_base64(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"-_=".contains(byte)
-}
-
-/// Whether it could be an encrypted name that stands alone.
-pub(super) fn is_encrypted(stored: &[u8]) -> bool {
-    let mut possible =
-        lengths(Base64::Unpadded).chain(lengths(Base64::Padded).filter(|_| stored.ends_with(b"=")));
-    stored.iter().all(is_base64) && possible.any(|len| len == stored.len())
-}
 
 /// Whether it is the config, a side file or a long name, or a draft or copy of one.
 pub(crate) fn is_reserved(stored: &[u8]) -> bool {
@@ -43,23 +33,6 @@ pub(crate) fn is_reserved(stored: &[u8]) -> bool {
 pub(crate) fn looks_stored(stored: &[u8]) -> bool {
     let stored = stored.strip_prefix(b".").unwrap_or(stored);
     is_reserved(stored) || fronts(stored).any(is_encrypted)
-}
-
-/// `stored`, and each start of it that a sync tool's text may follow.
-fn fronts(stored: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let can_end = |&len: &usize| stored.get(len).is_none_or(|next| *next == b'-' || !is_base64(next));
-    (1..=stored.len()).rev().filter(can_end).map(|len| &stored[..len])
-}
-
-/// The entries that a sync tool could have named a copy `stored` after.
-pub(crate) fn originals(stored: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    // The text goes in front of the extension, which in a long name is the hash.
-    let hash = stored
-        .strip_prefix(LONG.trim_end_matches('.').as_bytes())
-        .and_then(|rest| rest.rsplit(|&byte| byte == b'.').next());
-    let long = hash.map(|hash| [LONG.as_bytes(), hash].concat());
-    let all = fronts(stored).map(<[u8]>::to_vec).chain(long);
-    all.filter(move |name| name != stored && (is_encrypted(name) || Shape::of(name) == Shape::Long))
 }
 
 /// The first names in a folder, as far as it can be listed.

@@ -89,12 +89,7 @@ pub(super) fn set_aside(
                     Some(kept) => kept,
                     None => kept.insert(make_kept(order, source, format, has_own_header)?),
                 };
-                let side = match format {
-                    Format::Native => name::side_file(stored.as_bytes()),
-                    Format::Gocryptfs => {
-                        Some(theirs::side_file(stored.as_bytes())).filter(|it| it.len() <= 255)
-                    }
-                };
+                let side = source.form.side_file(stored.as_bytes());
                 side.map_or(Ok(()), |side| copy_small(&source.root, folder, &side))?;
                 source.root.rename(&stored, folder, &stored, false)?;
                 folder.sync()?;

@@ -7,6 +7,7 @@
 
 mod leftovers;
 mod marker;
+mod nameless;
 mod preflight;
 mod sides;
 
@@ -80,12 +81,13 @@ impl<'a> Move<'a> {
     /// Looks through the source, and refuses what could not be finished. It goes on with the move that
     /// `marker` has, if that has the same key. Nothing is written.
     pub fn plan(marker: Marker, order: &'a Order<'a>, observer: &'a dyn Observer) -> Result<Self, Error> {
-        let (sides, reporter) = (Sides::open(order)?, Reporter::new(observer));
+        let (mut sides, reporter) = (Sides::open(order)?, Reporter::new(observer));
         let fresh = marker::head_for(order);
         let resumed =
             marker.head().filter(|head| head.phase != Phase::Begun || head.lead == fresh.lead).cloned();
         // Once there are clear files, they cannot be told from what stays.
         let is_known = resumed.is_none() || order.kind != Kind::Decrypt;
+        sides.source.recovers_in_root = is_known;
         let staying = if is_known { leftovers::staying(order, &sides)? } else { Vec::new() };
         let (head, inventory) = match resumed {
             Some(head) => (
@@ -103,6 +105,13 @@ impl<'a> Move<'a> {
 
     /// Writes the marker. From here on the volume opens for nothing but this move.
     pub fn begin(&mut self) -> Result<(), Error> {
+        let source = &mut self.sides.source;
+        if self.order.kind == Kind::Decrypt && source.recovers_in_root {
+            if nameless::store_names(source, &self.reporter).map_err(Error::at(&source.path))? {
+                self.inventory = Inventory::take(source, &Choice::All, &self.reporter, &mut |_| Ok(()))?;
+            }
+            source.recovers_in_root = false;
+        }
         self.marker.write(&self.head)?;
         self.marker.remember(&mut self.inventory)
     }

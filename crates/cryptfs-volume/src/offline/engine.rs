@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use cryptfs_format::name::is_made_up_for;
 use wrapfs::StoredName;
 use wrapfs::internal::Status;
 use wrapfs::internal::contents::sync_storage;
@@ -160,6 +162,9 @@ impl<'a> Engine<'a> {
             let Ok(Some(status)) = status else { continue };
             if self.reporter.is_settled(|| self.inventory.paths_in(index, &stored, None)) {
                 continue;
+            }
+            if clear.as_ref().is_some_and(|clear| is_made_up_for(clear.as_bytes(), stored.as_bytes())) {
+                tell(clear.as_deref(), Trouble::Damaged(Damage::MadeUpName));
             }
             match clear {
                 None => {

@@ -15,7 +15,7 @@ pub(crate) mod inventory;
 mod links;
 pub(crate) mod metadata;
 mod originals;
-mod pairs;
+pub(crate) mod pairs;
 mod places;
 pub(crate) mod probe;
 mod reader;

@@ -65,7 +65,7 @@ struct Cache {
 }
 
 /// The names to try in turn where one is taken. They are the same in every run.
-pub(super) fn names_for(name: &OsStr) -> impl Iterator<Item = OsString> {
+pub(crate) fn names_for(name: &OsStr) -> impl Iterator<Item = OsString> {
     let others = (1u32..).map(|n| OsString::from_vec(conflict_name(name.as_bytes(), &n.to_le_bytes())));
     std::iter::once(name.into()).chain(others)
 }

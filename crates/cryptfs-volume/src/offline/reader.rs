@@ -6,6 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use cryptfs_format::name::is_made_up_for;
 use rustix::fs::FileType;
 use wrapfs::internal::Status;
 use wrapfs::{Layer, StoredName};
@@ -67,7 +68,9 @@ impl Reader {
     pub fn of_file(path: &Path, key: &Key) -> Result<Self, Error> {
         let name =
             StoredName::new(path.file_name().unwrap_or_default().as_bytes()).map_err(Error::at(path))?;
-        Ok(Self { tree: Tree::open(parent_of(path), Some(key))?, lone: Some(name) })
+        // Its stored name says more than a made-up one would.
+        let tree = Tree { recovers_in_root: false, ..Tree::open(parent_of(path), Some(key))? };
+        Ok(Self { lone: Some(name), ..Self::of_tree(tree) })
     }
 
     /// Whether the name or the first or last bytes of the lone file open, which only its key can do.
@@ -110,7 +113,7 @@ impl Reader {
         for name in names_in(path)? {
             let folder = self.enter(&found)?;
             let child = stored(&folder, name).and_then(|stored| {
-                let clear = folder.clear_name(&stored)?;
+                let clear = self.tree.clear_name(&folder, &stored)?;
                 found.child(&folder, stored, clear)
             });
             found = child.map_err(Error::at(path))?.ok_or_else(|| Refusal::NoSuchPath.at(path))?;
@@ -143,16 +146,18 @@ impl Reader {
         }
         names.sort_unstable();
         let parent = found.clone();
-        Ok(names.into_iter().filter_map(move |(clear, stored)| {
-            let paths = parent.paths.join(&stored, clear.as_deref());
-            if clear.is_none() {
-                return Some(Listed::Trouble(paths, Trouble::Damaged(Damage::Name)));
+        let items = move |(clear, stored): (Option<Box<OsStr>>, StoredName)| {
+            let trouble = |trouble| Some(Listed::Trouble(parent.paths.join(&stored, clear.as_deref()), trouble));
+            let Some(name) = &clear else { return [trouble(Trouble::Damaged(Damage::Name)), None] };
+            match parent.child(&folder, stored.clone(), Some(name.into())) {
+                Ok(Some(found)) if is_made_up_for(name.as_bytes(), stored.as_bytes()) => {
+                    [trouble(Trouble::Damaged(Damage::MadeUpName)), Some(Listed::Entry(found))]
+                }
+                Ok(found) => [found.map(Listed::Entry), None],
+                Err(error) => [trouble(error.into()), None],
             }
-            match parent.child(&folder, stored, clear.map(Into::into)) {
-                Ok(found) => found.map(Listed::Entry),
-                Err(error) => Some(Listed::Trouble(paths, error.into())),
-            }
-        }))
+        };
+        Ok(names.into_iter().flat_map(items).flatten())
     }
 
     /// Opens a regular file.

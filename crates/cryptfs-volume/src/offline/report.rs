@@ -60,6 +60,8 @@ pub enum Trouble {
 pub enum Damage {
     /// The entry was left out.
     Name,
+    /// The name, so the entry has a made-up one.
+    MadeUpName,
     /// Zeros stand for what was lost, first at this offset.
     Contents(u64),
     /// The file was cut short or lengthened.

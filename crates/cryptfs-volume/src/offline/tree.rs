@@ -1,11 +1,12 @@
 //! One side of a copy: a folder, the layer that it is stored in, and which of its entries belong to it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cryptfs_format::name::{FolderId, NameCipher};
+use cryptfs_format::name::{ConflictHash, FolderId, NameCipher, is_made_up_for};
 use cryptfs_format::{attribute, gocryptfs, random};
 use cryptfs_layers::{AnyLayer, Gocryptfs, Native};
 use wrapfs::StoredName;
@@ -37,6 +38,9 @@ pub(crate) struct Tree {
     /// Says which entries of the root are left alone, whatever the layer makes of them.
     pub(crate) is_outside: NameTest,
     pub(crate) company: Company,
+    /// Whether [recovered](Self::is_recovered) entries count in the root. Among clear files, one that is a copy of
+    /// a stored file would pass for such an entry.
+    pub(crate) recovers_in_root: bool,
 }
 
 /// What else may lie in the root.
@@ -82,6 +86,7 @@ impl Tree {
             form: Form::of(key),
             is_outside: Box::new(|_| false),
             company: Company::Nothing,
+            recovers_in_root: true,
         })
     }
 
@@ -92,12 +97,31 @@ impl Tree {
         Ok(Self { company, ..Self::open(&location.dir, Some(key))? })
     }
 
+    /// Whether the layer has found the entry by more than its own name, which does not open.
+    pub(crate) fn is_recovered(&self, clear: &OsStr, stored: &StoredName) -> bool {
+        let (clear, stored) = (clear.as_bytes(), stored.as_bytes());
+        is_made_up_for(clear, stored)
+            || (self.form == Form::Gocryptfs(Naming::Gocryptfs)
+                && ConflictHash::all_in(clear).any(|hash| hash == ConflictHash::of(stored)))
+    }
+
+    /// Whether the tree leaves this entry alone, whatever the layer makes of it.
+    pub(super) fn leaves_out(&self, folder: &Folder, stored: &StoredName) -> bool {
+        is_draft(stored.as_bytes()) || (std::ptr::eq(folder, &*self.root) && (self.is_outside)(stored.as_bytes()))
+    }
+
+    /// The name that an entry has in this tree.
+    pub(super) fn clear_name(&self, folder: &Folder, stored: &StoredName) -> io::Result<Option<OsString>> {
+        let recovers = self.recovers_in_root || !std::ptr::eq(folder, &*self.root);
+        Ok(folder.clear_name(stored)?.filter(|clear| recovers || !self.is_recovered(clear, stored)))
+    }
+
     pub(crate) fn see(&self, folder: &Folder, stored: &StoredName) -> io::Result<Seen> {
         let (name, is_root) = (stored.as_bytes(), std::ptr::eq(folder, &*self.root));
-        if is_draft(name) || (is_root && (self.is_outside)(name)) {
+        if self.leaves_out(folder, stored) {
             return Ok(Seen::Other);
         }
-        match folder.clear_name(stored) {
+        match self.clear_name(folder, stored) {
             Ok(Some(clear)) => return Ok(Seen::Entry(clear)),
             Err(error) if !is_damage(&error) => return Err(error),
             _ if folder.is_litter(stored)? => return Ok(Seen::Other),
@@ -130,6 +154,15 @@ impl Form {
             Self::Native(root) => FolderId::claimed_by(name) == Some(root),
             Self::Gocryptfs(Naming::Gocryptfs) => gocryptfs::name::may_be_entry(name),
             Self::Gocryptfs(_) | Self::Clear => false,
+        }
+    }
+
+    /// The side file that an entry has if its name is a long one.
+    pub(crate) fn side_file(self, stored: &[u8]) -> Option<Vec<u8>> {
+        match self {
+            Self::Native(_) => cryptfs_format::name::side_file(stored),
+            Self::Gocryptfs(_) => Some(gocryptfs::name::side_file(stored)).filter(|side| side.len() <= 255),
+            Self::Clear => None,
         }
     }
 

@@ -305,6 +305,6 @@ impl<L: Layer> LowerFolder for Below<'_, L> {
     }
 
     fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
-        disk::open_entry(self.folder.as_fd(), name)
+        Ok(disk::open_entry(self.folder.as_fd(), name)?)
     }
 }

@@ -186,6 +186,6 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
     }
 
     fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
-        self.tree.making_room(|| disk::open_entry(self.as_fd(), name))
+        Ok(self.tree.making_room(|| disk::open_entry(self.as_fd(), name))?)
     }
 }

@@ -179,7 +179,8 @@ impl Names<'_> {
     }
 
     fn vacant(&self, taken: &[u8], stored: &[u8]) -> Result<Vec<u8>> {
-        for clear in rescue::names(taken, "rescued", stored) {
+        let made_up = name::made_up_names(stored).filter(|_| taken.is_empty());
+        for clear in made_up.chain(rescue::names(taken, "rescued", stored)) {
             if self.holder(&clear)?.is_none() {
                 return Ok(clear);
             }

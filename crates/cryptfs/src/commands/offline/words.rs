@@ -80,6 +80,10 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
             format!("the name of {path} does not decrypt, so it would stay under the old key"),
             "run `cryptfs check --repair` first, or pass --force to go on without it",
         ),
+        Refusal::SideFileUnreadable => (
+            format!("the .name file with the true name of {path} cannot be read"),
+            "`cryptfs check` shows why; pass --force to go on with this made-up name",
+        ),
         Refusal::KeptOriginals => (
             format!("{path} holds originals that would stay under the old key"),
             "delete that folder or move it elsewhere, or pass --force to leave it",
@@ -141,6 +145,9 @@ fn describe(trouble: &Trouble) -> String {
     };
     match trouble {
         Trouble::Damaged(Damage::Name) => "its name is damaged or of another key, so it is left out".into(),
+        Trouble::Damaged(Damage::MadeUpName) => {
+            "its own name is damaged or lacks its .name file, so it has this made-up one".into()
+        }
         Trouble::Damaged(Damage::Contents(offset)) => {
             format!("damaged, first at byte {offset}; zeros stand for what is lost")
         }

@@ -58,7 +58,7 @@ fn labels(shell: &Shell) -> Vec<String> {
 
 /// Writes an identity file as `age-keygen` does, and gives its recipient.
 #[allow(deprecated)]
-fn age_key(shell: &Shell, name: &str) -> String {
+pub fn age_key(shell: &Shell, name: &str) -> String {
     let identity = age::x25519::Identity::generate();
     let recipient = identity.to_public().to_string();
     shell.write(name, format!("# public key: {recipient}\n{}\n", identity.to_string().expose_secret()));
@@ -66,7 +66,7 @@ fn age_key(shell: &Shell, name: &str) -> String {
 }
 
 /// Makes `name` and `name.pub`.
-fn ssh_key(shell: &Shell, name: &str, flags: &str, passphrase: &str) {
+pub fn ssh_key(shell: &Shell, name: &str, flags: &str, passphrase: &str) {
     test_support::require_tool("ssh-keygen");
     shell.program(&format!("ssh-keygen -q -f {name} {flags}")).args(["-N", passphrase]).succeeds();
 }

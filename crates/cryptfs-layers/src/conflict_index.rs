@@ -9,26 +9,26 @@ use cryptfs_format::name::{self, ConflictHash};
 use wrapfs::{LowerFolder, StoredName};
 
 #[derive(Default)]
-pub(super) struct ConflictIndex(BTreeMap<ConflictHash, StoredName>);
+pub(crate) struct ConflictIndex(BTreeMap<ConflictHash, StoredName>);
 
 impl ConflictIndex {
-    pub(super) fn remember(&mut self, stored: &StoredName) {
+    pub(crate) fn remember(&mut self, stored: &StoredName) {
         self.0.insert(ConflictHash::of(stored.as_bytes()), stored.clone());
     }
 
-    pub(super) fn forget(&mut self, stored: &StoredName) {
+    pub(crate) fn forget(&mut self, stored: &StoredName) {
         if !self.0.is_empty() {
             self.0.remove(&ConflictHash::of(stored.as_bytes()));
         }
     }
 
     /// The entries that have been seen with a hash in `name`.
-    pub(super) fn recall(&self, name: &[u8]) -> Vec<StoredName> {
+    pub(crate) fn recall(&self, name: &[u8]) -> Vec<StoredName> {
         ConflictHash::all_in(name).filter_map(|hash| self.0.get(&hash).cloned()).collect()
     }
 
     /// All entries that have a hash in `name`. It decrypts nothing, and brings the index up to date.
-    pub(super) fn search(&mut self, below: &dyn LowerFolder, name: &[u8]) -> Result<Vec<StoredName>> {
+    pub(crate) fn search(&mut self, below: &dyn LowerFolder, name: &[u8]) -> Result<Vec<StoredName>> {
         let wanted = Vec::from_iter(ConflictHash::all_in(name));
         let (mut found, mut present) = (Vec::new(), BTreeMap::new());
         below.for_each(&mut |stored| {
