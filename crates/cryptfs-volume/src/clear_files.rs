@@ -37,9 +37,18 @@ impl Naming {
 /// are looked at, or 1,000 with plain names. `dir` may be an `O_PATH` descriptor, and its position is
 /// left alone.
 pub fn clear_files(dir: BorrowedFd<'_>, naming: Naming) -> Result<Vec<OsString>> {
+    among_first(dir, naming, if naming == Naming::Plain { OPENED } else { GLANCE })
+}
+
+/// The same among all entries at the top.
+pub fn all_clear_files(dir: BorrowedFd<'_>, naming: Naming) -> Result<Vec<OsString>> {
+    among_first(dir, naming, usize::MAX)
+}
+
+fn among_first(dir: BorrowedFd<'_>, naming: Naming, entries: usize) -> Result<Vec<OsString>> {
     let dir = disk::open_folder(dir, b".")?;
     let mut clear = Vec::new();
-    for name in disk::names(&dir)?.take(if naming == Naming::Plain { OPENED } else { GLANCE }) {
+    for name in disk::names(&dir)?.take(entries) {
         let name = name?;
         let is_clear = match naming {
             _ if Kind::of(&name) != Kind::Clear => false,

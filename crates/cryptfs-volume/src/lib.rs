@@ -40,7 +40,7 @@ mod tally;
 mod volume;
 
 pub use calibrate::{KdfCost, Pricing};
-pub use clear_files::{Naming, clear_files};
+pub use clear_files::{Naming, all_clear_files, clear_files};
 pub use conflicts::Lookalikes;
 pub use create::{CreateOptions, Created, create, prepare, probe_place};
 pub use cryptfs_format::header::{Cap, Damage};

@@ -6,15 +6,17 @@
 mod maker;
 
 use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::header::Header;
 use cryptfs_format::name::is_unfinished_transfer;
+use rustix::fs::{CWD, OFlags};
 
 pub(crate) use self::maker::{BEFORE_MERGE, BEFORE_REKEY, Maker};
 use crate::location::parent_of;
-use crate::{HeaderFault, KeyName, Location, disk, header_file};
+use crate::{Error, HeaderFault, KeyName, Location, disk, header_file};
 
 /// How editors and people end the names of their backups.
 const BACKUP: [&str; 5] = [".bak", ".backup", ".old", ".orig", "~"];
@@ -47,27 +49,32 @@ enum Relation {
 }
 
 impl Lookalikes {
-    /// A folder that cannot be listed has none.
+    /// For notes and warnings, to which a folder that cannot be listed has none.
     pub fn of(location: &Location) -> Self {
+        Self::read(location).unwrap_or_default()
+    }
+
+    /// For those who act on the answer.
+    pub fn read(location: &Location) -> Result<Self, Error> {
         let mut all = Self::default();
-        for (Rival { path, .. }, relation) in related(location) {
+        for (Rival { path, .. }, relation) in related(location)? {
             match relation {
                 Relation::Conflict => all.conflicts.push(path),
                 Relation::Backup => all.backups.push(path),
                 Relation::Stranger => all.strangers.push(path),
             }
         }
-        all
+        Ok(all)
     }
 }
 
 /// The conflict copies of the header and its spare, sorted.
-pub(crate) fn rivals(location: &Location) -> impl Iterator<Item = Rival> {
-    related(location).into_iter().filter(|(_, relation)| *relation == Relation::Conflict).map(|(it, _)| it)
+pub(crate) fn rivals(location: &Location) -> Result<impl Iterator<Item = Rival>, Error> {
+    Ok(related(location)?.into_iter().filter(|(_, relation)| *relation == Relation::Conflict).map(|(it, _)| it))
 }
 
 /// A damaged copy is left out, as it has no slots to save.
-fn related(location: &Location) -> Vec<(Rival, Relation)> {
+fn related(location: &Location) -> Result<Vec<(Rival, Relation)>, Error> {
     let (header, spare) = (location.header_path(), location.spare_path());
     let (own, stem) = (name_of(&header), header.file_stem().unwrap_or_default().as_bytes());
     let is_candidate = |name: &Vec<u8>| {
@@ -76,8 +83,15 @@ fn related(location: &Location) -> Vec<(Rival, Relation)> {
             && !is_unfinished_transfer(name)
             && !BACKUP.iter().any(|ending| name.ends_with(ending.as_bytes()))
     };
-    let names = disk::open_root(parent_of(&header)).ok().and_then(|folder| disk::names(folder).ok());
-    let mut names = Vec::from_iter(names.into_iter().flatten().map_while(Result::ok).filter(is_candidate));
+    let folder = parent_of(&header);
+    let listed = disk::open_quietly(CWD, folder.as_os_str().as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY).and_then(|folder| {
+        disk::names(folder)?.filter(|name| name.as_ref().map_or(true, is_candidate)).collect::<io::Result<Vec<_>>>()
+    });
+    let mut names = match listed {
+        // An outside header can lie in a folder that this user may only search.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => Vec::new(),
+        listed => listed.map_err(Error::at(folder))?,
+    };
     names.sort();
     let read_copy = |name: &Vec<u8>| {
         let maker = Maker::of(&name[stem.len()..], &own[stem.len()..]);
@@ -85,7 +99,7 @@ fn related(location: &Location) -> Vec<(Rival, Relation)> {
     };
     let found = Vec::from_iter(names.iter().filter_map(read_copy));
     if found.is_empty() {
-        return Vec::new();
+        return Ok(Vec::new());
     }
 
     let id_of = |rival: &Rival| rival.header.as_ref().map(|it| it.lineage().volume_id);
@@ -102,7 +116,7 @@ fn related(location: &Location) -> Vec<(Rival, Relation)> {
         Some(false) => is_named_so(rival).then_some(Relation::Stranger),
         None => is_named_so(rival).then_some(Relation::Conflict),
     };
-    found.into_iter().filter_map(|rival| relation(&rival).map(|relation| (rival, relation))).collect()
+    Ok(found.into_iter().filter_map(|rival| relation(&rival).map(|relation| (rival, relation))).collect())
 }
 
 fn name_of(path: &Path) -> &[u8] {

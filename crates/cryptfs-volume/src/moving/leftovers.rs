@@ -23,30 +23,38 @@ const SMALL: usize = 1 << 20;
 
 /// What is in the root and will not move, though it is clear text or needs the source's key.
 pub(super) fn staying(order: &Order<'_>, sides: &Sides) -> Result<Vec<OsString>, Error> {
-    let Sides { source, target, retired } = sides;
+    let Sides { source, target, .. } = sides;
     let mut staying = Vec::new();
     for stored in source.root.stored_names().map_err(Error::at(&source.path))? {
         let stored = stored.map_err(Error::at(&source.path))?;
         let (name, path) = (stored.as_bytes(), source.path.join(OsStr::from_bytes(stored.as_bytes())));
         let is_new = target.form.claims(name) || is_draft(name) || path == order.location.marker_path();
-        if is_new
-            || is_header(order.location, name)
-            || !matches!(source.see(&source.root, &stored), Ok(Seen::Other))
-        {
-            continue;
+        if !is_new && !is_header(order.location, name) && stays(sides, &stored, &path).map_err(Error::at(&path))? {
+            staying.push(OsStr::from_bytes(name).to_owned());
         }
-        let stays = match source.form {
-            Form::Clear if name == b".stfolder" => has_more_than_syncthings_note(&path),
-            Form::Clear => has_contents(&path),
-            _ => [source]
-                .into_iter()
-                .chain(retired)
-                .any(|tree| holds_sealed(tree.form, &tree.root, &stored, usize::MAX)),
-        };
-        staying.extend(stays.then(|| OsStr::from_bytes(name).to_owned()));
     }
     staying.sort();
     Ok(staying)
+}
+
+/// A wrong "no" would let the only header of what stays be deleted.
+fn stays(Sides { source, retired, .. }: &Sides, stored: &StoredName, path: &Path) -> io::Result<bool> {
+    if !matches!(source.see(&source.root, stored)?, Seen::Other) {
+        return Ok(false);
+    }
+    if source.form == Form::Clear {
+        return match has_contents(path) {
+            // Such as `lost+found`, to an ordinary user.
+            Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => Ok(false),
+            found => found,
+        };
+    }
+    for tree in [source].into_iter().chain(retired) {
+        if holds_sealed(tree.form, &tree.root, stored, usize::MAX)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn is_header(location: &Location, name: &[u8]) -> bool {
@@ -54,16 +62,18 @@ fn is_header(location: &Location, name: &[u8]) -> bool {
     [location.header_path(), location.spare_path()].iter().any(is_it)
 }
 
-fn has_contents(path: &Path) -> bool {
-    match path.read_dir() {
-        Ok(mut inside) => inside.next().is_some(),
-        Err(_) => path.symlink_metadata().is_ok_and(|status| !status.is_dir() && status.len() > 0),
+fn has_contents(path: &Path) -> io::Result<bool> {
+    let status = path.symlink_metadata()?;
+    if !status.is_dir() {
+        return Ok(status.len() > 0);
     }
-}
-
-fn has_more_than_syncthings_note(path: &Path) -> bool {
-    let mut inside = path.read_dir().into_iter().flatten().flatten();
-    inside.any(|entry| !entry.file_name().as_bytes().starts_with(b"syncthing-folder-"))
+    for entry in path.read_dir()? {
+        let is_syncthings_note = entry?.file_name().as_bytes().starts_with(b"syncthing-folder-");
+        if !is_syncthings_note || !path.ends_with(".stfolder") {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Moves what could not be read into a folder of its own, which is a volume with the old header. Gives
@@ -181,9 +191,12 @@ pub(super) fn remove_old_header(head: &Head, location: &Location) -> Result<(), 
         _ => Vec::new(),
     };
     // A run that was killed may have left these, which are as good as a header.
-    let drafts = disk::names(disk::open_root(dir)?).map_err(Error::at(dir))?.flatten();
-    let drafts = drafts.filter(|name| native.iter().any(|copy| is_draft_of(name, copy)));
-    old.extend(drafts.map(|name| dir.join(OsStr::from_bytes(&name))));
+    for name in disk::names(disk::open_root(dir)?).map_err(Error::at(dir))? {
+        let name = name.map_err(Error::at(dir))?;
+        if native.iter().any(|copy| is_draft_of(&name, copy)) {
+            old.push(dir.join(OsStr::from_bytes(&name)));
+        }
+    }
     old.iter().try_for_each(|path| remove(path))?;
     Ok(sync_folder(dir)?)
 }

@@ -34,14 +34,16 @@ pub struct Marker {
 
 /// Fails if a move is unfinished at `location`.
 pub(crate) fn check_none(location: &Location) -> Result<(), crate::Error> {
-    read(CWD, &location.marker_path()).map_or(Ok(()), |head| {
+    let path = location.marker_path();
+    read(CWD, &path).map_err(crate::Error::at(&path))?.map_or(Ok(()), |head| {
         Err(crate::Error::Moving { dir: location.dir.clone(), kind: head.map(|head| head.kind) })
     })
 }
 
 /// The move that is unfinished at `location`, for those who only read.
-pub fn unfinished(location: &Location) -> Option<Head> {
-    read(CWD, &location.marker_path())?
+pub fn unfinished(location: &Location) -> Result<Option<Head>, crate::Error> {
+    let path = location.marker_path();
+    Ok(read(CWD, &path).map_err(crate::Error::at(&path))?.flatten())
 }
 
 /// Checks that the holder of `lead` began the move, and gives the source's key if that is another one.
@@ -56,25 +58,44 @@ pub fn other_key(location: &Location, head: &Head, lead: &Key) -> Result<Option<
 
 /// Fails if `key` has a part in an unfinished move in the folder, under whichever name.
 pub fn check_none_with(Location { dir, .. }: &Location, key: &Key) -> Result<(), crate::Error> {
-    let Ok(root) = disk::open_root(dir) else { return Ok(()) };
-    let names = disk::names(&root).into_iter().flatten().flatten().filter(|name| entries::is_marker(name));
-    let mut heads = names.filter_map(|name| read(&root, std::ffi::OsStr::from_bytes(&name).as_ref())?);
-    let found = heads.find(|head| [head.lead, head.other].contains(&key.fingerprint()));
-    found.map_or(Ok(()), |head| Err(crate::Error::Moving { dir: dir.clone(), kind: Some(head.kind) }))
+    let find = || {
+        let root = disk::open_quietly(CWD, dir.as_os_str().as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY)?;
+        for name in disk::names(&root)? {
+            let name = name?;
+            if entries::is_marker(&name)
+                && let Some(Some(head)) = read(&root, std::ffi::OsStr::from_bytes(&name).as_ref())?
+                && [head.lead, head.other].contains(&key.fingerprint())
+            {
+                return Ok(Some(head.kind));
+            }
+        }
+        Ok(None)
+    };
+    match find() {
+        Ok(None) => Ok(()),
+        Ok(kind) => Err(crate::Error::Moving { dir: dir.clone(), kind }),
+        // The caller finds that out, and says it better.
+        Err(error) if is_out_of_reach(&error) => Ok(()),
+        Err(error) => Err(crate::Error::at(dir)(error)),
+    }
 }
 
-fn read(dir: impl AsFd, path: &Path) -> Option<Option<Head>> {
-    match read_regular(dir.as_fd(), path, Links::Refuse, HEAD_LEN) {
-        Ok(bytes) => parse(&bytes?),
+/// `None` if there is no marker, and `Some(None)` for one that is damaged or closed to this user.
+fn read(dir: impl AsFd, path: &Path) -> io::Result<Option<Option<Head>>> {
+    let read = match read_regular(dir.as_fd(), path, Links::Refuse, HEAD_LEN) {
         // It is its maker's alone.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            rustix::fs::statat(dir, path, AtFlags::SYMLINK_NOFOLLOW)
-                .ok()
-                .filter(|it| it.st_size > 0)
-                .map(|_| None)
+            let status = rustix::fs::statat(dir, path, AtFlags::SYMLINK_NOFOLLOW);
+            status.map(|it| (it.st_size > 0).then_some(None)).map_err(Into::into)
         }
-        Err(_) => None,
-    }
+        read => read.map(|bytes| parse(&bytes?)),
+    };
+    read.or_else(|error| if is_out_of_reach(&error) { Ok(None) } else { Err(error) })
+}
+
+fn is_out_of_reach(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied)
 }
 
 /// A crash before the first sync leaves nothing, or zeros.

@@ -9,6 +9,7 @@ mod leftovers;
 mod marker;
 mod nameless;
 mod preflight;
+mod readers;
 mod sides;
 
 use std::ffi::OsString;
@@ -19,14 +20,15 @@ pub use cryptfs_format::marker::{Head, Kind, Phase};
 
 pub(crate) use self::marker::check_none;
 pub use self::marker::{Marker, check_none_with, other_key, unfinished};
+pub use self::readers::readers;
 use self::sides::Sides;
 use crate::header_file::vouches_for;
 use crate::location::{parent_of, with_suffix};
 use crate::offline::engine::{Engine, Existing, Rules};
 use crate::offline::inventory::{Choice, Inventory};
 use crate::offline::report::Reporter;
-use crate::offline::tree::{Company, Form, Tree};
-use crate::offline::{Error, Observer, Reader, Tally};
+use crate::offline::tree::Form;
+use crate::offline::{Error, Observer, Refusal, Tally};
 use crate::publish::{Changes, sync_folder};
 use crate::{Key, Location, VolumeKey};
 
@@ -100,6 +102,9 @@ impl<'a> Move<'a> {
                 (head, preflight::inventory(order, &sides, &marker, &reporter)?)
             }
         };
+        if reporter.tally.lock().failed > 0 {
+            return Err(Refusal::Unread.at(&order.location.dir));
+        }
         Ok(Self { order, marker, head, sides, inventory, staying, reporter })
     }
 
@@ -192,21 +197,6 @@ fn complete_header(location: &Location) -> Result<(), Error> {
         changes.keep();
     }
     Ok(sync_folder(parent_of(&header))?)
-}
-
-/// Readers for the sides of an unfinished move that have a key, from the source on.
-pub fn readers(location: &Location, keys: &[Key]) -> Result<Vec<Reader>, Error> {
-    let reader = |key| {
-        let mut tree = Tree::open(&location.dir, Some(key))?;
-        tree.company = Company::ClearFiles;
-        let others =
-            Vec::from_iter(keys.iter().map(|key| Form::of(Some(key))).filter(|&form| form != tree.form));
-        let claims =
-            move |name: &[u8]| others.iter().any(|form| matches!(form, Form::Native(_)) && form.claims(name));
-        tree.is_outside = Box::new(move |name| sides::is_own(name) || claims(name));
-        Ok(Reader::of_tree(tree))
-    };
-    keys.iter().map(reader).collect()
 }
 
 /// Whether the root of the volume has an entry under `key`.

@@ -1,6 +1,7 @@
 //! What keeps a move from beginning: whatever would stop it halfway.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::gocryptfs::name as theirs;
@@ -128,13 +129,15 @@ fn has_unreadable_side_file(form: Form, sight: &Sight<'_>) -> bool {
 
 /// For what the inventory passes over.
 fn check_root(order: &Order<'_>, Sides { source, .. }: &Sides) -> Result<(), Error> {
-    for stored in source.root.stored_names().map_err(Error::at(&source.path))?.flatten() {
+    for stored in source.root.stored_names().map_err(Error::at(&source.path))? {
+        let stored = stored.map_err(Error::at(&source.path))?;
         let name = stored.as_bytes();
-        let is_stray = || {
-            matches!(Shape::of(name), Shape::Clear | Shape::Stored)
-                && !matches!(source.see(&source.root, &stored), Ok(Seen::Entry(_)))
-                && !source.root.is_litter(&stored).unwrap_or(false)
-                && holds_sealed(source.form, &source.root, &stored, GLANCE)
+        let path = source.path.join(OsStr::from_bytes(name));
+        let is_stray = || -> io::Result<bool> {
+            Ok(matches!(Shape::of(name), Shape::Clear | Shape::Stored)
+                && !matches!(source.see(&source.root, &stored)?, Seen::Entry(_))
+                && !source.root.is_litter(&stored)?
+                && holds_sealed(source.form, &source.root, &stored, GLANCE)?)
         };
         let refusal = match source.form {
             // It would be taken for the new volume's own.
@@ -142,10 +145,10 @@ fn check_root(order: &Order<'_>, Sides { source, .. }: &Sides) -> Result<(), Err
                 Refusal::NameReserved
             }
             // Among clear files, nothing would tell what it is.
-            _ if order.kind == Kind::Decrypt && !order.force && is_stray() => Refusal::DamagedName,
+            _ if order.kind == Kind::Decrypt && !order.force && is_stray().map_err(Error::at(&path))? => Refusal::DamagedName,
             _ => continue,
         };
-        return Err(refusal.at(source.path.join(OsStr::from_bytes(name))));
+        return Err(refusal.at(path));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The two trees that share a volume's folder during a move.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use cryptfs_format::name;
@@ -7,9 +8,10 @@ use cryptfs_format::name;
 use super::{Kind, Order};
 use crate::check::Paths;
 use crate::entries::{self, Kind as Shape};
+use crate::offline::metadata::is_fault_of_storage;
 use crate::offline::report::Reporter;
 use crate::offline::tree::{Company, Form, Tree, is_draft};
-use crate::offline::{Error, Metadata, Trouble};
+use crate::offline::{Damage, Error, Metadata, Trouble};
 use crate::{Key, KeyName};
 
 pub(super) struct Sides {
@@ -43,23 +45,33 @@ impl Sides {
     /// Both sides have the same root, so its attributes are stored twice until the old ones are removed.
     pub(super) fn move_root_attributes(&self, keeps_all: bool, reporter: &Reporter<'_>) -> Result<(), Error> {
         let (source, target) = (self.source.root.entry(), self.target.root.entry());
-        let is_moved = |stored: &[u8]| matches!(target.attribute(stored), Ok(Some(_)));
+        let tell = |trouble| reporter.tell([Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() }], trouble);
         let work = || {
             for stored in source.stored_attribute_names()? {
-                if !stored.starts_with(b"user.") || (self.source.form == Form::Clear && is_moved(&stored)) {
+                if !stored.starts_with(b"user.") || (self.source.form == Form::Clear && target.attribute(&stored)?.is_some()) {
                     continue;
                 }
-                let Ok(Some((name, value))) = source.attribute(&stored) else { continue };
+                let (name, value) = match source.attribute(&stored) {
+                    Ok(Some(attribute)) => attribute,
+                    Ok(None) => continue,
+                    Err(error) if error.kind() == ErrorKind::InvalidData => {
+                        tell(Trouble::Damaged(Damage::Attribute));
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                };
                 if let Err(error) = target.set_attribute(&name, &value) {
-                    let trouble = if keeps_all { Trouble::WouldLose } else { Trouble::Lost };
-                    let paths = Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() };
-                    reporter.tell([paths], trouble(Metadata::Attribute, error));
+                    if is_fault_of_storage(&error, &self.target.root) {
+                        return Err(error);
+                    }
+                    tell(if keeps_all { Trouble::WouldLose } else { Trouble::Lost }(Metadata::Attribute, error));
                     continue;
                 }
                 self.target.root.sync()?;
                 source.remove_attribute(&stored)?;
             }
-            std::io::Result::Ok(())
+            // A crash after the move has ended must not bring a clear attribute back.
+            self.source.root.sync()
         };
         work().map_err(Error::at(&self.source.path))
     }
@@ -71,6 +83,6 @@ pub(super) fn is_own(name: &[u8]) -> bool {
 }
 
 /// What belongs to the folder itself, whichever form its files have. A desktop's litter is among the files.
-fn is_housekeeping(name: &[u8]) -> bool {
+pub(super) fn is_housekeeping(name: &[u8]) -> bool {
     Shape::of(name) == Shape::Housekeeping && !name::is_litter(name)
 }

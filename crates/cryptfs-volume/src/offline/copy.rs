@@ -32,12 +32,12 @@ pub fn import(
 ) -> Result<Tally, Error> {
     let (names, is_folder) = (names_in(into)?, from.is_dir());
     let (source, choice) = if is_folder {
-        (Tree::open(from, None)?, Choice::All)
+        (Tree::open(from, None)?.read_only(), Choice::All)
     } else {
         fs::symlink_metadata(from).map_err(Error::at(from))?;
         let name =
             StoredName::new(from.file_name().unwrap_or_default().as_bytes()).map_err(Error::at(from))?;
-        (Tree::open(parent_of(from), None)?, Choice::Only([(name, Choice::All)].into()))
+        (Tree::open(parent_of(from), None)?.read_only(), Choice::Only([(name, Choice::All)].into()))
     };
     let mut target = Tree::open(dir, Some(key))?;
     let reporter = Reporter::new(observer);
@@ -81,7 +81,10 @@ fn take_inventory(
     target: Option<&Tree>,
     reporter: &Reporter<'_>,
 ) -> Result<Inventory, Error> {
-    let target = target.and_then(|target| Some((&target.root, target.root.entry().status().ok()?.identity)));
+    let target = match target {
+        Some(Tree { root, path, .. }) => Some((root, root.entry().status().map_err(Error::at(path))?.identity)),
+        None => None,
+    };
     Inventory::take(source, choice, reporter, &mut |sight| {
         let is_target = target.is_some_and(|(root, identity)| {
             let is_other = |it: Folder| is_one_inode(it.as_fd(), root.as_fd()) == Some(false);

@@ -40,6 +40,8 @@ pub enum Refusal {
     NotAFile,
     /// Folders are nested more than [`MAX_DEPTH`](super::MAX_DEPTH) deep.
     TooDeep,
+    /// Some entries could not be listed or examined. Each has been reported.
+    Unread,
     /// The source holds the target here.
     HoldsTarget,
     /// Another file system or subvolume begins here.

@@ -1,7 +1,7 @@
 //! What must be known of a source before it is copied: its folders, its hard links and its size.
 //!
-//! Other entries are only counted, so that they cost no memory. What cannot be read is passed over, and is
-//! reported when the copy meets it.
+//! Other entries are only counted, so that they cost no memory. What cannot be read is reported as a failure, even if
+//! the copy can read it later: a folder or a hard link that is missing here would be missing from the copy.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
@@ -96,10 +96,14 @@ impl Inventory {
         while let Some((index, parent, choice)) = pending.pop() {
             let folder =
                 if index == ROOT { Ok(parent) } else { parent.folder(&this.stored(index)).map(Arc::new) };
-            let Ok(folder) = folder else { continue };
             if let Choice::Only(chosen) = choice {
                 this.chosen.insert(index, chosen.keys().cloned().collect());
             }
+            // The copy reports that it has changed, and a move tries again.
+            if folder.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+                continue;
+            }
+            let Some(folder) = reporter.unless_unread(folder, || this.paths(index)) else { continue };
             let first = this.folders.len() as Index;
             this.read(tree, index, &folder, reporter, judge)?;
             pending.extend((first..this.folders.len() as Index).rev().map(|child| {
@@ -124,13 +128,19 @@ impl Inventory {
         judge: &mut dyn FnMut(&Sight<'_>) -> Result<(), Refusal>,
     ) -> Result<(), Error> {
         let depth = self.node(index).depth + 1;
-        for stored in self.stored_names(index, folder).into_iter().flatten().flatten() {
-            let clear = match self.see(tree, index, folder, &stored) {
-                Ok(Seen::Entry(clear)) => Some(clear),
-                Ok(Seen::Unreadable) => None,
-                _ => continue,
+        let Some(names) = reporter.unless_unread(self.stored_names(index, folder), || self.paths(index)) else {
+            return Ok(());
+        };
+        for stored in names {
+            let Some(stored) = reporter.unless_unread(stored, || self.paths(index)) else { break };
+            let seen = self.see(tree, index, folder, &stored);
+            let clear = match reporter.unless_unread(seen, || self.paths_in(index, &stored, None)) {
+                Some(Seen::Entry(clear)) => Some(clear),
+                Some(Seen::Unreadable) => None,
+                Some(Seen::Other) | None => continue,
             };
-            let Ok(Some(status)) = folder.fresh_status_of(&stored) else { continue };
+            let paths = || self.paths_in(index, &stored, clear.as_deref());
+            let Some(Some(status)) = reporter.unless_unread(folder.fresh_status_of(&stored), paths) else { continue };
             if reporter.is_settled(|| self.paths_in(index, &stored, None)) {
                 continue;
             }

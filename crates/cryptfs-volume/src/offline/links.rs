@@ -25,10 +25,12 @@ impl Engine<'_> {
         names.sort_by_key(|(_, status)| key(status));
         for (name, status) in names {
             let mut alike = jobs.iter_mut().rev().take_while(|job| key(&job.status) == key(&status));
-            // A name that cannot be compared is copied by itself, which reports what is wrong with it.
-            match alike
-                .find(|job| self.source_has_unique_numbers || self.belongs(&name, job).unwrap_or(false))
-            {
+            let belongs = |job: &&mut Job| {
+                // The name is then copied by itself, and the copy fails since it may have been a hard link.
+                let tell = |trouble| self.reporter.tell([self.paths_of(&name)], trouble);
+                self.source_has_unique_numbers || self.belongs(&name, job).map_err(tell).unwrap_or(false)
+            };
+            match alike.find(belongs) {
                 Some(job) => job.names.push(name),
                 None => jobs.push(Job { names: vec![name], status }),
             }

@@ -3,11 +3,12 @@
 use std::io;
 
 use rustix::fs::{FileType, Timespec, Timestamps};
+use rustix::io::Errno;
 use wrapfs::internal::Status;
 
 use super::error::is_damage;
-use super::tree::{Entry, Form};
-use super::{Damage, Metadata, Trouble};
+use super::tree::{Entry, Folder, Form};
+use super::{Damage, Metadata, Trouble, room};
 
 pub(super) const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
@@ -104,6 +105,17 @@ impl Original<'_> {
             });
         }
         Ok(())
+    }
+}
+
+/// Whether metadata could not be set because `target` is full or failing, and not because it has no such thing.
+pub(crate) fn is_fault_of_storage(error: &io::Error, target: &Folder) -> bool {
+    /// With more than this free, `ENOSPC` means that an attribute does not fit the inode.
+    const NEARLY_FULL: u64 = 256 << 10;
+    match Errno::from_io_error(error) {
+        Some(Errno::NOSPC) => !matches!(room::free(target), Ok(None | Some(NEARLY_FULL..))),
+        Some(Errno::DQUOT | Errno::ROFS | Errno::STALE | Errno::NOTCONN | Errno::TIMEDOUT | Errno::NOMEM) => true,
+        _ => crate::disk::is_lost(error),
     }
 }
 

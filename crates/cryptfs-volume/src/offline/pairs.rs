@@ -179,7 +179,7 @@ impl Pair {
         Ok(Self {
             is_new,
             is_unfinished,
-            hands_down_acl: target.entry().attribute(DEFAULT_ACL).is_ok(),
+            hands_down_acl: target.entry().stored_attribute_names()?.iter().any(|name| name == DEFAULT_ACL),
             syncs_alone: device != Some(status.identity.device),
             renamed: None,
             spellings: Mutex::default(),

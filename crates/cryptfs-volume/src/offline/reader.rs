@@ -61,7 +61,7 @@ impl Reader {
 
     pub(crate) fn of_tree(tree: Tree) -> Self {
         resources::allow_descriptors();
-        Self { tree, lone: None }
+        Self { tree: tree.read_only(), lone: None }
     }
 
     /// A volume that holds nothing but the stored entry at `path`.
@@ -76,17 +76,19 @@ impl Reader {
     /// Whether the name or the first or last bytes of the lone file open, which only its key can do.
     pub fn opens_lone_file(&self) -> Result<bool, Error> {
         let found = self.find(Path::new(""))?;
-        let opens_at = |offset| {
-            let file = self.read(&found).ok();
-            file.is_some_and(|file| matches!(file.source.entry.read(&mut [0], offset), Ok(1)))
-        };
-        Ok(found.paths.clear.is_some() || opens_at(0) || opens_at(found.status.size.saturating_sub(1)))
+        if found.paths.clear.is_some() || !found.status.kind.is_file() {
+            return Ok(found.paths.clear.is_some());
+        }
+        let file = self.read(&found)?;
+        let opens_at = |offset| matches!(file.source.entry.read(&mut [0], offset), Ok(1));
+        Ok(opens_at(0) || opens_at(found.status.size.saturating_sub(1)))
     }
 
     /// The entry with this clear path. For a lone file, that is its name or nothing.
     pub fn find(&self, path: &Path) -> Result<Found, Error> {
         let Some(lone) = &self.lone else {
-            return self.walk(path, |folder, name| folder.stored_name(name));
+            let found = self.walk(path, |folder, name| folder.stored_name(name))?;
+            return if found.paths.clear.is_some() { Ok(found) } else { Err(Refusal::NoSuchPath.at(path)) };
         };
         let found = self.find_stored(Path::new(OsStr::from_bytes(lone.as_bytes())))?;
         let names = PathBuf::from_iter(names_in(path)?);
@@ -113,7 +115,7 @@ impl Reader {
         for name in names_in(path)? {
             let folder = self.enter(&found)?;
             let child = stored(&folder, name).and_then(|stored| {
-                let clear = self.tree.clear_name(&folder, &stored)?;
+                let clear = self.tree.clear_name(&folder, &stored)?.filter(|_| !self.tree.leaves_out(&folder, &stored));
                 found.child(&folder, stored, clear)
             });
             found = child.map_err(Error::at(path))?.ok_or_else(|| Refusal::NoSuchPath.at(path))?;

@@ -136,6 +136,8 @@ pub(crate) struct Reporter<'a> {
     pub(crate) will_retry: AtomicBool,
     /// The stored paths of damaged originals that a move has dealt with, and leaves where they are.
     settled: Mutex<HashSet<PathBuf>>,
+    /// The stored paths of what an inventory could not read. The copy is likely to fail there too.
+    unread: Mutex<HashSet<PathBuf>>,
     full: Mutex<Option<io::Error>>,
 }
 
@@ -146,6 +148,7 @@ impl<'a> Reporter<'a> {
             tally: Mutex::default(),
             will_retry: AtomicBool::new(false),
             settled: Mutex::default(),
+            unread: Mutex::default(),
             full: Mutex::default(),
         }
     }
@@ -158,9 +161,29 @@ impl<'a> Reporter<'a> {
             _ => {}
         }
         for paths in paths {
-            self.tally.lock().count(&trouble);
-            self.observer.trouble(&paths, &trouble);
+            if !matches!(trouble, Trouble::Failed(_)) || !self.unread.lock().contains(&paths.stored) {
+                self.count(&paths, &trouble);
+            }
         }
+    }
+
+    /// What an inventory has read, or `None` once its failure is reported.
+    pub(super) fn unless_unread<T>(&self, read: io::Result<T>, paths: impl FnOnce() -> Paths) -> Option<T> {
+        match read {
+            Ok(value) => return Some(value),
+            Err(error) => {
+                let paths = paths();
+                if self.unread.lock().insert(paths.stored.clone()) {
+                    self.count(&paths, &error.into());
+                }
+            }
+        }
+        None
+    }
+
+    fn count(&self, paths: &Paths, trouble: &Trouble) {
+        self.tally.lock().count(trouble);
+        self.observer.trouble(paths, trouble);
     }
 
     pub(super) fn settle(&self, originals: impl IntoIterator<Item = Paths>) {

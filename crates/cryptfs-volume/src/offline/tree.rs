@@ -97,6 +97,12 @@ impl Tree {
         Ok(Self { company, ..Self::open(&location.dir, Some(key))? })
     }
 
+    /// For a tree that is only read, and has just been opened. No mode in it is changed, even for a moment.
+    pub(crate) fn read_only(mut self) -> Self {
+        Arc::get_mut(&mut self.root).expect("nothing shares the root yet").keep_modes();
+        self
+    }
+
     /// Whether the layer has found the entry by more than its own name, which does not open.
     pub(crate) fn is_recovered(&self, clear: &OsStr, stored: &StoredName) -> bool {
         let (clear, stored) = (clear.as_bytes(), stored.as_bytes());
@@ -133,7 +139,7 @@ impl Tree {
             _ if !is_root || (is_claimed && matches!(self.form, Form::Native(_))) => Seen::Unreadable,
             _ if self.company == Company::ClearFiles => Seen::Other,
             _ if self.company == Company::Nothing && (is_claimed || kind == Kind::Stored) => Seen::Unreadable,
-            _ if holds_sealed(self.form, folder, stored, GLANCE) => Seen::Unreadable,
+            _ if holds_sealed(self.form, folder, stored, GLANCE)? => Seen::Unreadable,
             _ => Seen::Other,
         })
     }

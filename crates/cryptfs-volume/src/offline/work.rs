@@ -10,7 +10,7 @@ use wrapfs::internal::{NewEntry, Status};
 use super::contents::{PIECE, Source, pieces};
 use super::engine::{Engine, Existing, Job};
 use super::error::is_damage;
-use super::metadata::{Look, Original};
+use super::metadata::{Look, Original, is_fault_of_storage};
 use super::pairs::{Draft, vanished};
 use super::places::{Place, State, has_same_outline, next_place};
 use super::tree::{Entry, Form};
@@ -124,9 +124,10 @@ impl Engine<'_> {
         if is_damaged && would_replace { Err(Trouble::Damaged(Damage::NotReplacing)) } else { Ok(()) }
     }
 
-    /// Fails for lost metadata if all must be kept, and else gives what is worth saying.
+    /// Fails for lost metadata if all must be kept or the storage is at fault, and else gives what is worth saying.
     pub(super) fn tolerate(&self, troubles: Vec<Trouble>) -> Result<Vec<Trouble>, Trouble> {
         let remarks = troubles.into_iter().filter_map(|trouble| match trouble {
+            Trouble::Lost(_, error) if is_fault_of_storage(&error, &self.target.root) => Some(Err(error.into())),
             Trouble::Lost(what, error) if self.rules.keeps_all => Some(Err(Trouble::WouldLose(what, error))),
             // An ordinary user's copies are that user's, as with `cp -a`.
             Trouble::Lost(Metadata::Owner, _) if !rustix::process::geteuid().is_root() => None,

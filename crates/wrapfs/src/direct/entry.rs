@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustix::fs::{self, Advice, AtFlags, Gid, Mode, Timestamps, Uid};
 use rustix::io::Errno;
 
+use super::reading;
 use crate::disk::attributes::{self, passes_through};
 use crate::disk::{self, DiskFile, Status, as_owner, retry};
 use crate::layer::read_fully;
@@ -21,11 +22,13 @@ pub struct Entry<L: Layer> {
     layer: Arc<L>,
     below: Unsettled,
     state: L::File,
+    /// Whether reading fails rather than widens a mode for a moment.
+    pub(super) keeps_modes: bool,
 }
 
 impl<L: Layer> Entry<L> {
-    pub(super) fn new(layer: Arc<L>, fd: OwnedFd) -> Self {
-        Self { layer, below: Unsettled(DiskFile::new(fd)), state: L::File::default() }
+    pub(super) fn new(layer: Arc<L>, fd: OwnedFd, keeps_modes: bool) -> Self {
+        Self { layer, below: Unsettled(DiskFile::new(fd)), state: L::File::default(), keeps_modes }
     }
 
     /// The layer that it is read through.
@@ -35,7 +38,7 @@ impl<L: Layer> Entry<L> {
 
     /// Lends out what a call of the layer on this file takes.
     pub fn with_layer<T>(&self, call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> T) -> T {
-        call(&self.layer, &self.state, &self.below)
+        reading(self.keeps_modes, || call(&self.layer, &self.state, &self.below))
     }
 
     /// Its status, with the stored size.
@@ -50,7 +53,7 @@ impl<L: Layer> Entry<L> {
 
     /// Fills `buffer`, or as much of it as the file holds.
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        read_fully(&*self.layer, &self.state, &self.below, buffer, offset)
+        reading(self.keeps_modes, || read_fully(&*self.layer, &self.state, &self.below, buffer, offset))
     }
 
     /// As [`Layer::write`].
@@ -103,7 +106,7 @@ impl<L: Layer> Entry<L> {
 
     /// The clear name and value of a stored attribute, or `None` if the layer hides it.
     pub fn attribute(&self, stored: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
-        let value = attributes::get(self.as_fd(), stored)?;
+        let value = reading(self.keeps_modes, || attributes::get(self.as_fd(), stored))?;
         if passes_through(stored) {
             return Ok(Some((stored.to_vec(), value)));
         }

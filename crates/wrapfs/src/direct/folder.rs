@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Entry;
+use super::{Entry, reading};
 use crate::disk::{self, FolderReader, Status, as_owner, open_at, retry, side_file};
 use crate::lower::is_valid_name;
 use crate::sys::inode;
@@ -41,7 +41,12 @@ impl<L: Layer> Folder<L> {
     /// The top of a tree. `path` may lead through links.
     pub fn root(layer: Arc<L>, path: &Path) -> Result<Self> {
         let fd = retry(|| fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()))?;
-        Ok(Self { entry: Entry::new(layer, fd), name: None, state: L::Folder::default() })
+        Ok(Self { entry: Entry::new(layer, fd, false), name: None, state: L::Folder::default() })
+    }
+
+    /// Makes reading fail with `EACCES` where it would have to widen a mode, here and in all that is opened from here.
+    pub fn keep_modes(&mut self) {
+        self.entry.keeps_modes = true;
     }
 
     /// Opens a folder in this one.
@@ -57,10 +62,12 @@ impl<L: Layer> Folder<L> {
 
     /// The stored names, read as they are asked for.
     pub fn stored_names(&self) -> Result<impl Iterator<Item = Result<StoredName>> + use<L>> {
-        let mut reader = Some(FolderReader::open(self.as_fd(), 0, NO_ATIME)?);
+        let keeps_modes = self.entry.keeps_modes;
+        let mut reader = Some(self.reading(|| FolderReader::open(self.as_fd(), 0, NO_ATIME))?);
         Ok(std::iter::from_fn(move || {
             loop {
-                let name = match reader.as_mut()?.peek() {
+                let open = reader.as_mut()?;
+                let name = match reading(keeps_modes, || open.peek()) {
                     Ok(entry) => StoredName::new(entry?.name.as_slice()),
                     Err(errno) => return reader.take().map(|_| Err(errno.into())),
                 };
@@ -136,7 +143,7 @@ impl<L: Layer> Folder<L> {
             return Ok(self.adopt(path()?));
         }
         Ok(self.adopt(match open_at(self.as_fd(), stored, OFlags::RDONLY | NO_ATIME, 0) {
-            Err(Errno::ACCESS) => disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME),
+            Err(Errno::ACCESS) if !self.entry.keeps_modes => disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME),
             opened => opened,
         }?))
     }
@@ -252,11 +259,15 @@ impl<L: Layer> Folder<L> {
     }
 
     fn adopt(&self, fd: OwnedFd) -> Entry<L> {
-        Entry::new(Arc::clone(self.entry.layer()), fd)
+        Entry::new(Arc::clone(self.entry.layer()), fd, self.entry.keeps_modes)
+    }
+
+    fn reading<T>(&self, read: impl FnOnce() -> T) -> T {
+        reading(self.entry.keeps_modes, read)
     }
 
     fn open_fd(&self, stored: &StoredName, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        as_owner(self.as_fd(), Mode::XUSR, || open_at(self.as_fd(), stored, flags, 0))
+        self.reading(|| as_owner(self.as_fd(), Mode::XUSR, || open_at(self.as_fd(), stored, flags, 0)))
     }
 
     fn change<T>(&self, call: impl FnMut() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
@@ -290,7 +301,7 @@ impl<L: Layer> LowerFolder for Below<'_, L> {
     }
 
     fn read_side_file(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
-        side_file::read(self.folder.as_fd(), name, limit)
+        self.folder.reading(|| side_file::read(self.folder.as_fd(), name, limit))
     }
 
     fn write_side_file(&self, name: &StoredName, contents: &[u8], _: Durability) -> Result<()> {

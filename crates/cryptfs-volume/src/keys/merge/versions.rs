@@ -40,7 +40,7 @@ impl Versions {
             }));
         }
         let own = all.len();
-        all.extend(rivals(location));
+        all.extend(rivals(location)?);
         Ok(Self { location: location.clone(), all, own })
     }
 

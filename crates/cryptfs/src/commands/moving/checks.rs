@@ -28,7 +28,7 @@ impl Site<'_> {
 
     /// A rekey would give the new key to a slot that the other side has removed, and not to one that it has added.
     pub(super) fn check_merged(&self) -> Result<()> {
-        let Lookalikes { conflicts, .. } = Lookalikes::of(&self.location);
+        let Lookalikes { conflicts, .. } = Lookalikes::read(&self.location)?;
         if conflicts.is_empty() {
             return Ok(());
         }
@@ -48,7 +48,7 @@ impl Site<'_> {
             return Ok(());
         }
         self.check_merged()?;
-        let Lookalikes { backups, .. } = Lookalikes::of(&self.location);
+        let Lookalikes { backups, .. } = Lookalikes::read(&self.location)?;
         if backups.is_empty() {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use cryptfs_volume::moving::{self, Kind, Phase};
 use cryptfs_volume::storage::Storage;
 use cryptfs_volume::{
     CreateOptions, Created, Error as VolumeError, Format, Key, Location, Locked, Naming, Passphrase,
-    RecoveryKey, Secrets, clear_files, gocryptfs,
+    RecoveryKey, Secrets, all_clear_files, gocryptfs,
 };
 
 use super::{Ends, Site};
@@ -133,7 +133,7 @@ fn already_a_volume(site: &Site<'_>) -> Result<()> {
     let dir = &site.location.dir;
     let lower = paths::open_folder(dir).context("open", dir)?;
     let clear =
-        Vec::from_iter(clear_files(lower.as_fd(), Naming::Native).context("read", dir)?.iter().map(escape));
+        Vec::from_iter(all_clear_files(lower.as_fd(), Naming::Native).context("read", dir)?.iter().map(escape));
     if !clear.is_empty() {
         return Err(failure(
             format!(

@@ -6,6 +6,8 @@ pub mod encrypt;
 mod ending;
 pub mod rekey;
 
+use std::io::ErrorKind;
+
 use cryptfs_volume::moving::{self, Head, Kind, Marker, Move, Order, Phase};
 use cryptfs_volume::{Error as VolumeError, Key, Location, Volume, VolumeKey};
 
@@ -86,13 +88,13 @@ impl<'a> Site<'a> {
         {
             open::confirm(&location, key, args)?;
         }
-        let retired = [&to, &ends.from].into_iter().find_map(|key| retired_keys(&location, key.as_ref()?));
+        let retired = retired_keys(&location, to.iter().chain(&ends.from))?;
         let order = Order {
             kind: ends.kind,
             location: &location,
             from: ends.from.as_ref(),
             to: ends.to.as_ref(),
-            retired: &retired.unwrap_or_default(),
+            retired: &retired,
             force,
             may_lose_metadata,
         };
@@ -107,8 +109,19 @@ impl<'a> Site<'a> {
     }
 }
 
-/// Those in the header, if it is `key`'s.
-fn retired_keys(location: &Location, key: &Key) -> Option<Vec<VolumeKey>> {
-    let Key::Native(key) = key else { return None };
-    Volume::open(location).and_then(|volume| volume.retired_keys(key)).ok()
+/// Those in the header, if it is one of `keys`'. Without them, files under a retired key would pass for strays.
+fn retired_keys<'a>(location: &Location, mut keys: impl Iterator<Item = &'a Key>) -> Result<Vec<VolumeKey>> {
+    let volume = match Volume::open(location) {
+        Ok(volume) => volume,
+        Err(VolumeError::Io { path, source }) if source.kind() != ErrorKind::PermissionDenied => {
+            return Err(VolumeError::Io { path, source }.into());
+        }
+        // The move needs no header: it has yet to be made, is of gocryptfs, or is lost.
+        Err(_) => return Ok(Vec::new()),
+    };
+    let retired = keys.find_map(|key| match key {
+        Key::Native(key) => volume.retired_keys(key).ok(),
+        Key::Gocryptfs(_) => None,
+    });
+    Ok(retired.unwrap_or_default())
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cryptfs_volume::offline::{self, Tally};
+use cryptfs_volume::offline::{self, Reader, Tally};
 
 use super::progress::Progress;
 use super::readable::Readable;
@@ -60,10 +60,11 @@ pub fn export(args: &Export) -> Result<()> {
         check_in_no_volume(&to)?;
     }
     let readable = Readable::open(&args.volume)?;
-    args.paths.iter().try_for_each(|path| readable.find(path).map(drop))?;
+    let found = args.paths.iter().map(|path| Ok((path, readable.find(path)?))).collect::<Result<Vec<_>>>()?;
     let (progress, mut tally) = (Progress::new("exporting", Some(&readable.dir)), Tally::default());
     for reader in &readable.readers {
-        let paths = Vec::from_iter(args.paths.iter().filter(|path| reader.find(path).is_ok()).cloned());
+        let is_here = |places: &[(&Reader, _)]| places.iter().any(|(it, _)| std::ptr::eq(*it, reader));
+        let paths = Vec::from_iter(found.iter().filter(|(_, places)| is_here(places)).map(|&(path, _)| path.clone()));
         if args.paths.is_empty() || !paths.is_empty() {
             tally.add(offline::export(reader, &paths, &to, args.replace, &progress)?);
         }

@@ -1,5 +1,6 @@
 //! `cryptfs cat` and `cryptfs locate`.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use serde_json::json;
 use super::readable::Readable;
 use super::words;
 use crate::args::{Cat, Locate};
-use crate::error::{Result, failure, unless_reader_left, usage};
+use crate::error::{Error, Result, failure, unless_reader_left, usage};
 use crate::output::{self, escape};
 use crate::system::paths;
 
@@ -21,9 +22,11 @@ pub fn cat(args: &Cat) -> Result<()> {
     let readable = Readable::open(&args.volume)?;
     let dir = &readable.dir;
     let (whole, mut tally) = ([PathBuf::new()], Tally::default());
+    let stdout = rustix::io::dup(io::stdout()).map_err(Error::system("write to standard output"))?;
+    let mut stdout = File::from(stdout);
     for path in if args.paths.is_empty() { &whole[..] } else { &args.paths } {
         let (reader, found) = readable.find(path)?.remove(0);
-        match print_file(reader.read(&found)?) {
+        match print_file(reader.read(&found)?, &mut stdout) {
             Ok(Ok(())) => {}
             Ok(Err(trouble)) => {
                 words::tell(Some(dir), &found.paths, &trouble);
@@ -32,11 +35,22 @@ pub fn cat(args: &Cat) -> Result<()> {
             Err(error) => return unless_reader_left(error),
         }
     }
+    sync_if_regular(&stdout).or_else(unless_reader_left)?;
     words::verdict(dir, &tally, "mend the cause named above, and try again")
 }
 
-fn print_file(mut file: OpenFile) -> io::Result<Result<(), Trouble>> {
-    let mut stdout = std::fs::File::from(rustix::io::dup(io::stdout())?);
+/// Network storage can take a write, and say only now that it has no room.
+fn sync_if_regular(file: &File) -> io::Result<()> {
+    if !file.metadata()?.is_file() {
+        return Ok(());
+    }
+    match file.sync_all() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        synced => synced,
+    }
+}
+
+fn print_file(mut file: OpenFile, stdout: &mut File) -> io::Result<Result<(), Trouble>> {
     loop {
         match file.next_bytes() {
             Ok([]) => return Ok(file.check()),

@@ -19,7 +19,7 @@ use crate::trust::{self, Fingerprint, Sighting};
 pub struct Readable {
     /// The folder that stored paths start from.
     pub dir: PathBuf,
-    /// One, or during a move one for each side that has a key.
+    /// One, or during a move one for each side.
     pub readers: Vec<Reader>,
 }
 
@@ -30,22 +30,18 @@ impl Readable {
             return lone_file(args).map(|(reader, dir)| Self { dir, readers: vec![reader] });
         }
         let location = args.location()?;
-        let Some(head) = moving::unfinished(&location) else {
+        let Some(head) = moving::unfinished(&location)? else {
             let Opened { location, key, .. } = open::open(args)?;
             return Ok(Self { readers: vec![Reader::open(&location, &key)?], dir: location.dir });
         };
         let lead = unlock_midway(&location, &head, &args.secrets, &args.accept_key)?;
-        let other =
-            if lead.fingerprint() == head.other { None } else { moving::other_key(&location, &head, &lead)? };
-        let hint = match head.kind {
-            Kind::Encrypt | Kind::Decrypt => {
-                "only the encrypted files are read: the others lie there in the clear"
-            }
-            _ => "both halves are read in turn, so a name may come twice",
-        };
+        // Until the new header is sure to be there, no file has moved.
+        let has_only_old_key = head.phase == Phase::Begun && lead.fingerprint() == head.other;
+        let other = if has_only_old_key { None } else { moving::other_key(&location, &head, &lead)? };
+        let hint = "both halves are read in turn, so a name may come twice";
         output::warn(&format!("{} has an unfinished move", escape(&location.dir)), hint);
         let keys = Vec::from_iter(other.into_iter().chain([lead]));
-        Ok(Self { readers: moving::readers(&location, &keys)?, dir: location.dir })
+        Ok(Self { readers: moving::readers(&location, head.kind, &keys)?, dir: location.dir })
     }
 
     /// The entry with a clear path, from each reader that has one. There is at least one.

@@ -45,6 +45,10 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
             format!("{path} has folders nested more than {MAX_DEPTH} deep"),
             "move the deepest folders further up",
         ),
+        Refusal::Unread => (
+            format!("not all of {path} could be read, so no file was moved"),
+            "mend the causes named above, and run the same command again",
+        ),
         Refusal::HoldsTarget => {
             (format!("{path} would be copied into itself"), "choose folders that lie apart")
         }
