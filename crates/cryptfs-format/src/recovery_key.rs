@@ -56,7 +56,11 @@ impl RecoveryKey {
                 Err(_) => {}
             }
         }
-        Err(if text::looks_like_unmarked_utf16(input) { RecoveryKeyError::UnmarkedUtf16 } else { first_fault })
+        Err(if text::looks_like_unmarked_utf16(input) {
+            RecoveryKeyError::UnmarkedUtf16
+        } else {
+            first_fault
+        })
     }
 
     fn from_text(text: &str) -> Result<Self, RecoveryKeyError> {

@@ -43,7 +43,10 @@ pub(crate) trait Examiner {
         match evidence {
             Err(error)
                 if is_fault_of_one_file(&error)
-                    || matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
+                    || matches!(
+                        error.kind(),
+                        ErrorKind::Unsupported | ErrorKind::NotFound | ErrorKind::PermissionDenied
+                    ) =>
             {
                 Ok(Evidence::Foreign)
             }

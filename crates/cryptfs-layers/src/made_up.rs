@@ -26,7 +26,11 @@ impl MadeUpIndex {
     }
 
     /// Remembers the entry, and gives the name that it shows under. `is_taken` tests for a clear name.
-    pub(crate) fn name(&mut self, stored: &StoredName, is_taken: impl Fn(&[u8]) -> Result<bool>) -> Result<Vec<u8>> {
+    pub(crate) fn name(
+        &mut self,
+        stored: &StoredName,
+        is_taken: impl Fn(&[u8]) -> Result<bool>,
+    ) -> Result<Vec<u8>> {
         for name in made_up_names(stored.as_bytes()) {
             self.entries.insert(name.clone(), stored.clone());
             if !is_taken(&name)? {
@@ -39,7 +43,8 @@ impl MadeUpIndex {
     /// For an entry that has changed from outside. Gives the names that it has had or may get.
     pub(crate) fn outdate(&mut self, stored: &StoredName) -> Vec<Vec<u8>> {
         self.is_complete = false;
-        let further = made_up_names(stored.as_bytes()).skip(1).take_while(|name| self.entries.contains_key(name));
+        let further =
+            made_up_names(stored.as_bytes()).skip(1).take_while(|name| self.entries.contains_key(name));
         [first_name(stored)].into_iter().chain(further).collect()
     }
 

@@ -45,7 +45,8 @@ pub use conflicts::Lookalikes;
 pub use create::{CreateOptions, Created, create, prepare, probe_place};
 pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
-    Cipher, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey, keys_are_locked, text,
+    Cipher, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
+    keys_are_locked, text,
 };
 pub use edit::change_passphrase;
 pub use error::{Error, HeaderFault};

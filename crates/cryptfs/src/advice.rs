@@ -23,7 +23,8 @@ pub const WRONG_KEY: u8 = 12;
 /// The exit code for damage that was found.
 pub const DAMAGE: u8 = 26;
 
-pub const SAVE_AS_UTF8: &str = "save it as UTF-8, as `iconv -f UTF-16LE -t UTF-8` does for a file from Windows";
+pub const SAVE_AS_UTF8: &str =
+    "save it as UTF-8, as `iconv -f UTF-16LE -t UTF-8` does for a file from Windows";
 pub const UPGRADE: &str = "install a newer version of Cryptfs";
 pub const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";

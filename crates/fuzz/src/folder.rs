@@ -97,7 +97,10 @@ fn listing_of(layer: &Native, cipher: &NameCipher, folder: &Folder) -> BTreeMap<
         let shown = layer.clear_name(&state, folder, &stored).unwrap().map(OsStringExt::into_vec);
         let Some(opened) = open(entry) else {
             let is_proven = name::side_file(entry).is_some()
-                && entries.keys().filter_map(|it| open(it)).any(|it| Some(it.folder) == FolderId::claimed_by(entry));
+                && entries
+                    .keys()
+                    .filter_map(|it| open(it))
+                    .any(|it| Some(it.folder) == FolderId::claimed_by(entry));
             assert!(shown.is_some() || !is_proven, "a long name's entry is hidden");
             if let Some(shown) = shown {
                 assert!(name::is_made_up_for(&shown, entry) && !name::is_never_an_entry(entry));
@@ -119,7 +122,13 @@ fn listing_of(layer: &Native, cipher: &NameCipher, folder: &Folder) -> BTreeMap<
     listing
 }
 
-fn assert_leads_back(layer: &Native, state: &<Native as Layer>::Folder, folder: &Folder, shown: &[u8], stored: &StoredName) {
+fn assert_leads_back(
+    layer: &Native,
+    state: &<Native as Layer>::Folder,
+    folder: &Folder,
+    shown: &[u8],
+    stored: &StoredName,
+) {
     for state in [state, &Default::default()] {
         assert_eq!(layer.stored_name(state, folder, OsStr::from_bytes(shown)).unwrap(), *stored);
     }

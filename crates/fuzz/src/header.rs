@@ -177,7 +177,7 @@ fn unlock(header: &Header, values: &Table) -> Outcome {
 fn refusal(error: &HeaderError) -> Outcome {
     match error {
         HeaderError::Damaged(Damage::TooLarge) => "too large",
-        HeaderError::Damaged(Damage::Syntax) => "syntax",
+        HeaderError::Damaged(Damage::Syntax | Damage::UnmarkedUtf16) => "syntax",
         HeaderError::Damaged(Damage::Checksum) => "checksum",
         HeaderError::Damaged(Damage::Field(_)) => "field",
         HeaderError::NewerFormat(format) => {

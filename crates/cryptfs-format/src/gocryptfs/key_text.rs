@@ -37,7 +37,8 @@ pub fn parse_master_key(saved: &[u8]) -> Result<MasterKey, MasterKeyError> {
     }
     let mut keys = runs_of_groups(&text).filter(|run| digits(run).count() == DIGITS).map(decode);
     let is_utf16 = text::looks_like_unmarked_utf16(saved);
-    let key = keys.next().ok_or(if is_utf16 { MasterKeyError::UnmarkedUtf16 } else { MasterKeyError::NotFound })?;
+    let key =
+        keys.next().ok_or(if is_utf16 { MasterKeyError::UnmarkedUtf16 } else { MasterKeyError::NotFound })?;
     if keys.any(|other| other.bytes() != key.bytes()) { Err(MasterKeyError::Several) } else { Ok(key) }
 }
 

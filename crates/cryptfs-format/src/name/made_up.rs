@@ -18,7 +18,8 @@ pub fn made_up_names(stored: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 
 /// True for everything that [`made_up_names`] can give.
 pub fn looks_made_up(name: &[u8]) -> bool {
-    name.strip_prefix(PREFIX.as_bytes()).is_some_and(|hash| hash.len() == DIGITS && hash.iter().all(u8::is_ascii_hexdigit))
+    name.strip_prefix(PREFIX.as_bytes())
+        .is_some_and(|hash| hash.len() == DIGITS && hash.iter().all(u8::is_ascii_hexdigit))
 }
 
 /// Whether `name` was made up for the entry `stored`, and so is not a clear name that merely looks like it.

@@ -33,12 +33,17 @@ impl Examiner for Search<'_> {
         let (blocks, layout) = (&self.layer.blocks, self.layer.blocks.cipher());
         let mut header = [0; HEADER_LEN];
         let len = file.read_at(&mut header, 0)?;
-        match (FileId::from_header(&header[..len]), BlockIndex::after(layout.clear_size(Stored(file.size()?)))) {
+        match (
+            FileId::from_header(&header[..len]),
+            BlockIndex::after(layout.clear_size(Stored(file.size()?))),
+        ) {
             (None, _) if len > 0 => Ok(Evidence::Foreign),
             (None, _) | (_, BlockIndex::FIRST) => Ok(Evidence::Blank),
             (Some(id), end) => evidence::of_units(end.0, |index| {
-                let (mut stored, mut clear, index) = ([0; MAX_STORED_BLOCK_LEN], [0; BLOCK_LEN], BlockIndex(index));
-                let len = file.read_at(&mut stored[..layout.stored_block_len()], layout.stored_start(index).0)?;
+                let (mut stored, mut clear, index) =
+                    ([0; MAX_STORED_BLOCK_LEN], [0; BLOCK_LEN], BlockIndex(index));
+                let len =
+                    file.read_at(&mut stored[..layout.stored_block_len()], layout.stored_start(index).0)?;
                 let (stored, clear) = (&stored[..len], &mut clear[..len.saturating_sub(layout.overhead())]);
                 // A hole opens with any key.
                 Ok(!blocks.is_hole(stored) && blocks.open(id, index, stored, clear).is_ok())

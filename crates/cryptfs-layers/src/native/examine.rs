@@ -41,7 +41,8 @@ impl Examiner for Native {
             if id == Some(root) {
                 return Ok(Evidence::Foreign);
             }
-            let rest = side_file(child)?.map(|side| folder.read_side_file(&side, MAX_REST_LEN)).transpose()?;
+            let rest =
+                side_file(child)?.map(|side| folder.read_side_file(&side, MAX_REST_LEN)).transpose()?;
             let opens = match rest.flatten() {
                 Some(rest) => self.names.open_long(bytes, &rest).is_ok(),
                 None => self.names.open(bytes).is_ok(),

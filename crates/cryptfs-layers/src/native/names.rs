@@ -233,7 +233,9 @@ impl Names<'_> {
     }
 
     fn shown_with(&self, known: &mut Known, stored: &StoredName) -> Result<Option<Vec<u8>>> {
-        let Some(OpenedName { name, altered, .. }) = self.open(known, stored)? else { return self.made_up_name(known, stored) };
+        let Some(OpenedName { name, altered, .. }) = self.open(known, stored)? else {
+            return self.made_up_name(known, stored);
+        };
         let outranked =
             known.ids.len() > 1 && self.holder(&known.ids, &name)?.is_some_and(|holder| holder != *stored);
         if !altered && !outranked {

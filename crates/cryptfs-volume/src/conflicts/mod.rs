@@ -70,7 +70,10 @@ impl Lookalikes {
 
 /// The conflict copies of the header and its spare, sorted.
 pub(crate) fn rivals(location: &Location) -> Result<impl Iterator<Item = Rival>, Error> {
-    Ok(related(location)?.into_iter().filter(|(_, relation)| *relation == Relation::Conflict).map(|(it, _)| it))
+    Ok(related(location)?
+        .into_iter()
+        .filter(|(_, relation)| *relation == Relation::Conflict)
+        .map(|(it, _)| it))
 }
 
 /// A damaged copy is left out, as it has no slots to save.
@@ -84,9 +87,12 @@ fn related(location: &Location) -> Result<Vec<(Rival, Relation)>, Error> {
             && !BACKUP.iter().any(|ending| name.ends_with(ending.as_bytes()))
     };
     let folder = parent_of(&header);
-    let listed = disk::open_quietly(CWD, folder.as_os_str().as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY).and_then(|folder| {
-        disk::names(folder)?.filter(|name| name.as_ref().map_or(true, is_candidate)).collect::<io::Result<Vec<_>>>()
-    });
+    let listed = disk::open_quietly(CWD, folder.as_os_str().as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY)
+        .and_then(|folder| {
+            disk::names(folder)?
+                .filter(|name| name.as_ref().map_or(true, is_candidate))
+                .collect::<io::Result<Vec<_>>>()
+        });
     let mut names = match listed {
         // An outside header can lie in a folder that this user may only search.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => Vec::new(),

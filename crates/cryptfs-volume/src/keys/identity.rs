@@ -57,7 +57,9 @@ impl Identity {
         let text = text::decode(bytes).text;
         // An age file is either binary or armored text.
         let as_age_file = |bytes| Decryptor::new_buffered(ArmoredReader::new(bytes)).ok();
-        if let Some(file) = [bytes, text.as_bytes()].into_iter().find_map(as_age_file).filter(Decryptor::is_scrypt) {
+        if let Some(file) =
+            [bytes, text.as_bytes()].into_iter().find_map(as_age_file).filter(Decryptor::is_scrypt)
+        {
             return Self::of_age(&decrypt(file, passphrase()?)?, dialogue);
         }
         let key = match ssh::Identity::from_buffer(text.as_bytes(), None) {
@@ -73,7 +75,11 @@ impl Identity {
 
     fn of_age(bytes: &[u8], dialogue: &Arc<dyn Dialogue>) -> Result<Self, IdentityError> {
         let file = IdentityFile::from_buffer(text::decode(bytes).text.as_bytes()).map_err(|_| {
-            if text::looks_like_unmarked_utf16(bytes) { IdentityError::UnmarkedUtf16 } else { IdentityError::NotAnIdentity }
+            if text::looks_like_unmarked_utf16(bytes) {
+                IdentityError::UnmarkedUtf16
+            } else {
+                IdentityError::NotAnIdentity
+            }
         })?;
         match file.with_callbacks(Callbacks(dialogue.clone())).into_identities() {
             Ok(keys) if keys.len() > Self::MAX_KEYS => Err(IdentityError::TooLarge),

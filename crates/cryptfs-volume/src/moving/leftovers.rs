@@ -29,7 +29,10 @@ pub(super) fn staying(order: &Order<'_>, sides: &Sides) -> Result<Vec<OsString>,
         let stored = stored.map_err(Error::at(&source.path))?;
         let (name, path) = (stored.as_bytes(), source.path.join(OsStr::from_bytes(stored.as_bytes())));
         let is_new = target.form.claims(name) || is_draft(name) || path == order.location.marker_path();
-        if !is_new && !is_header(order.location, name) && stays(sides, &stored, &path).map_err(Error::at(&path))? {
+        if !is_new
+            && !is_header(order.location, name)
+            && stays(sides, &stored, &path).map_err(Error::at(&path))?
+        {
             staying.push(OsStr::from_bytes(name).to_owned());
         }
     }
@@ -45,7 +48,9 @@ fn stays(Sides { source, retired, .. }: &Sides, stored: &StoredName, path: &Path
     if source.form == Form::Clear {
         return match has_contents(path) {
             // Such as `lost+found`, to an ordinary user.
-            Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => Ok(false),
+            Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => {
+                Ok(false)
+            }
             found => found,
         };
     }

@@ -65,7 +65,10 @@ pub(super) fn inventory(
                 Ok(())
             };
         };
-        if !order.force && is_made_up_for(clear.as_bytes(), sight.stored.as_bytes()) && has_unreadable_side_file(source.form, sight) {
+        if !order.force
+            && is_made_up_for(clear.as_bytes(), sight.stored.as_bytes())
+            && has_unreadable_side_file(source.form, sight)
+        {
             return Err(Refusal::SideFileUnreadable);
         }
         if status.kind.is_dir() && status.identity.device != device {
@@ -145,7 +148,9 @@ fn check_root(order: &Order<'_>, Sides { source, .. }: &Sides) -> Result<(), Err
                 Refusal::NameReserved
             }
             // Among clear files, nothing would tell what it is.
-            _ if order.kind == Kind::Decrypt && !order.force && is_stray().map_err(Error::at(&path))? => Refusal::DamagedName,
+            _ if order.kind == Kind::Decrypt && !order.force && is_stray().map_err(Error::at(&path))? => {
+                Refusal::DamagedName
+            }
             _ => continue,
         };
         return Err(refusal.at(path));

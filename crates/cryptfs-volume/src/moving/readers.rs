@@ -44,6 +44,7 @@ fn clear_side(kind: Kind, sealed: Tree) -> Result<Tree, Error> {
         }
     };
     // What `decrypt` has written can have a sync tool's name, and `encrypt` leaves such entries where they are.
-    let stays = move |name: &[u8]| if kind == Kind::Encrypt { is_housekeeping(name) } else { name == b"lost+found" };
+    let stays =
+        move |name: &[u8]| if kind == Kind::Encrypt { is_housekeeping(name) } else { name == b"lost+found" };
     Ok(Tree { is_outside: Box::new(move |name| is_own(name) || stays(name) || is_sealed(name)), ..clear })
 }

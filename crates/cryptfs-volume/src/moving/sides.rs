@@ -45,10 +45,13 @@ impl Sides {
     /// Both sides have the same root, so its attributes are stored twice until the old ones are removed.
     pub(super) fn move_root_attributes(&self, keeps_all: bool, reporter: &Reporter<'_>) -> Result<(), Error> {
         let (source, target) = (self.source.root.entry(), self.target.root.entry());
-        let tell = |trouble| reporter.tell([Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() }], trouble);
+        let tell =
+            |trouble| reporter.tell([Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() }], trouble);
         let work = || {
             for stored in source.stored_attribute_names()? {
-                if !stored.starts_with(b"user.") || (self.source.form == Form::Clear && target.attribute(&stored)?.is_some()) {
+                if !stored.starts_with(b"user.")
+                    || (self.source.form == Form::Clear && target.attribute(&stored)?.is_some())
+                {
                     continue;
                 }
                 let (name, value) = match source.attribute(&stored) {
@@ -64,7 +67,10 @@ impl Sides {
                     if is_fault_of_storage(&error, &self.target.root) {
                         return Err(error);
                     }
-                    tell(if keeps_all { Trouble::WouldLose } else { Trouble::Lost }(Metadata::Attribute, error));
+                    tell(if keeps_all { Trouble::WouldLose } else { Trouble::Lost }(
+                        Metadata::Attribute,
+                        error,
+                    ));
                     continue;
                 }
                 self.target.root.sync()?;

@@ -82,7 +82,9 @@ fn take_inventory(
     reporter: &Reporter<'_>,
 ) -> Result<Inventory, Error> {
     let target = match target {
-        Some(Tree { root, path, .. }) => Some((root, root.entry().status().map_err(Error::at(path))?.identity)),
+        Some(Tree { root, path, .. }) => {
+            Some((root, root.entry().status().map_err(Error::at(path))?.identity))
+        }
         None => None,
     };
     Inventory::take(source, choice, reporter, &mut |sight| {

@@ -128,7 +128,8 @@ impl Inventory {
         judge: &mut dyn FnMut(&Sight<'_>) -> Result<(), Refusal>,
     ) -> Result<(), Error> {
         let depth = self.node(index).depth + 1;
-        let Some(names) = reporter.unless_unread(self.stored_names(index, folder), || self.paths(index)) else {
+        let Some(names) = reporter.unless_unread(self.stored_names(index, folder), || self.paths(index))
+        else {
             return Ok(());
         };
         for stored in names {
@@ -140,7 +141,9 @@ impl Inventory {
                 Some(Seen::Other) | None => continue,
             };
             let paths = || self.paths_in(index, &stored, clear.as_deref());
-            let Some(Some(status)) = reporter.unless_unread(folder.fresh_status_of(&stored), paths) else { continue };
+            let Some(Some(status)) = reporter.unless_unread(folder.fresh_status_of(&stored), paths) else {
+                continue;
+            };
             if reporter.is_settled(|| self.paths_in(index, &stored, None)) {
                 continue;
             }

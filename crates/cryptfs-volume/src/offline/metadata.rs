@@ -114,7 +114,9 @@ pub(crate) fn is_fault_of_storage(error: &io::Error, target: &Folder) -> bool {
     const NEARLY_FULL: u64 = 256 << 10;
     match Errno::from_io_error(error) {
         Some(Errno::NOSPC) => !matches!(room::free(target), Ok(None | Some(NEARLY_FULL..))),
-        Some(Errno::DQUOT | Errno::ROFS | Errno::STALE | Errno::NOTCONN | Errno::TIMEDOUT | Errno::NOMEM) => true,
+        Some(Errno::DQUOT | Errno::ROFS | Errno::STALE | Errno::NOTCONN | Errno::TIMEDOUT | Errno::NOMEM) => {
+            true
+        }
         _ => crate::disk::is_lost(error),
     }
 }

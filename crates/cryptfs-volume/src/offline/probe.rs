@@ -13,11 +13,22 @@ const MAX_DEPTH: u32 = 256;
 
 /// Whether the key of `folder` opens the first page of `stored`, or a name or first page within it. It looks
 /// at no more than `budget` entries, and passes over those that are gone or closed to this user.
-pub(crate) fn holds_sealed(form: Form, folder: &Folder, stored: &StoredName, mut budget: usize) -> io::Result<bool> {
+pub(crate) fn holds_sealed(
+    form: Form,
+    folder: &Folder,
+    stored: &StoredName,
+    mut budget: usize,
+) -> io::Result<bool> {
     search(form, folder, stored, &mut budget, 0)
 }
 
-fn search(form: Form, folder: &Folder, stored: &StoredName, budget: &mut usize, depth: u32) -> io::Result<bool> {
+fn search(
+    form: Form,
+    folder: &Folder,
+    stored: &StoredName,
+    budget: &mut usize,
+    depth: u32,
+) -> io::Result<bool> {
     *budget = budget.saturating_sub(1);
     let mut look = || {
         // The names of gocryptfs are not authenticated, so one in 256 of any key's would open.

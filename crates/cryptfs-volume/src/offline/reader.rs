@@ -115,7 +115,10 @@ impl Reader {
         for name in names_in(path)? {
             let folder = self.enter(&found)?;
             let child = stored(&folder, name).and_then(|stored| {
-                let clear = self.tree.clear_name(&folder, &stored)?.filter(|_| !self.tree.leaves_out(&folder, &stored));
+                let clear = self
+                    .tree
+                    .clear_name(&folder, &stored)?
+                    .filter(|_| !self.tree.leaves_out(&folder, &stored));
                 found.child(&folder, stored, clear)
             });
             found = child.map_err(Error::at(path))?.ok_or_else(|| Refusal::NoSuchPath.at(path))?;
@@ -149,7 +152,8 @@ impl Reader {
         names.sort_unstable();
         let parent = found.clone();
         let items = move |(clear, stored): (Option<Box<OsStr>>, StoredName)| {
-            let trouble = |trouble| Some(Listed::Trouble(parent.paths.join(&stored, clear.as_deref()), trouble));
+            let trouble =
+                |trouble| Some(Listed::Trouble(parent.paths.join(&stored, clear.as_deref()), trouble));
             let Some(name) = &clear else { return [trouble(Trouble::Damaged(Damage::Name)), None] };
             match parent.child(&folder, stored.clone(), Some(name.into())) {
                 Ok(Some(found)) if is_made_up_for(name.as_bytes(), stored.as_bytes()) => {

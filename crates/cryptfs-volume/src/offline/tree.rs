@@ -113,7 +113,8 @@ impl Tree {
 
     /// Whether the tree leaves this entry alone, whatever the layer makes of it.
     pub(super) fn leaves_out(&self, folder: &Folder, stored: &StoredName) -> bool {
-        is_draft(stored.as_bytes()) || (std::ptr::eq(folder, &*self.root) && (self.is_outside)(stored.as_bytes()))
+        is_draft(stored.as_bytes())
+            || (std::ptr::eq(folder, &*self.root) && (self.is_outside)(stored.as_bytes()))
     }
 
     /// The name that an entry has in this tree.

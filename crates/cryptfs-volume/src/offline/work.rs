@@ -127,7 +127,9 @@ impl Engine<'_> {
     /// Fails for lost metadata if all must be kept or the storage is at fault, and else gives what is worth saying.
     pub(super) fn tolerate(&self, troubles: Vec<Trouble>) -> Result<Vec<Trouble>, Trouble> {
         let remarks = troubles.into_iter().filter_map(|trouble| match trouble {
-            Trouble::Lost(_, error) if is_fault_of_storage(&error, &self.target.root) => Some(Err(error.into())),
+            Trouble::Lost(_, error) if is_fault_of_storage(&error, &self.target.root) => {
+                Some(Err(error.into()))
+            }
             Trouble::Lost(what, error) if self.rules.keeps_all => Some(Err(Trouble::WouldLose(what, error))),
             // An ordinary user's copies are that user's, as with `cp -a`.
             Trouble::Lost(Metadata::Owner, _) if !rustix::process::geteuid().is_root() => None,

@@ -11,8 +11,8 @@ use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs};
 use rustix::fs::{FileType, SeekFrom};
@@ -88,7 +88,9 @@ impl<'a> Source<'a> {
 
     fn read(self, secret: Secret, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
         match self {
-            Self::File(file) => File::open(file).and_then(|file| read_next(secret, file)).context("read", file),
+            Self::File(file) => {
+                File::open(file).and_then(|file| read_next(secret, file)).context("read", file)
+            }
             Self::Pipe => read_next(secret, io::stdin()).map_err(Error::system("read standard input")),
             Self::Terminal => terminal::ask(prompt).map_err(Error::system("ask at the terminal")),
             Self::Agent => agent::ask(secret, prompt),

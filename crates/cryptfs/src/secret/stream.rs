@@ -56,7 +56,8 @@ impl Input {
                 read => length += read,
             }
             let read = &bytes[..length];
-            let Some(line_end) = (if is_text { self.line_end(read) } else { read.ends_with(b"\n").then_some(b'\n') })
+            let Some(line_end) =
+                (if is_text { self.line_end(read) } else { read.ends_with(b"\n").then_some(b'\n') })
             else {
                 continue;
             };
@@ -74,11 +75,18 @@ impl Input {
             return Ok(bytes);
         }
         // Nearly any UTF-8 decodes as UTF-16, and would become a passphrase that nobody knows.
-        if !self.mark.is_empty() && length > 0 && text::byte_order_mark(&bytes).is_empty() && !bytes.contains(&0) {
-            return Err(io::Error::other("it begins as UTF-16, and goes on without a line end in that encoding"));
+        if !self.mark.is_empty()
+            && length > 0
+            && text::byte_order_mark(&bytes).is_empty()
+            && !bytes.contains(&0)
+        {
+            return Err(io::Error::other(
+                "it begins as UTF-16, and goes on without a line end in that encoding",
+            ));
         }
         let bytes = self.with_mark(&bytes);
-        self.mark = if self.unit_len(&bytes) == 2 { text::byte_order_mark(&bytes).into() } else { Vec::new() };
+        self.mark =
+            if self.unit_len(&bytes) == 2 { text::byte_order_mark(&bytes).into() } else { Vec::new() };
         if self.is_after_cr {
             self.take_lf(source, peek)?;
         }

@@ -7,7 +7,7 @@ use cryptfs_volume::keys::{
 };
 use cryptfs_volume::{Cap, VolumeKey};
 
-use crate::advice::{SAVE_AS_UTF8, FAILED, Report, WRONG_KEY};
+use crate::advice::{FAILED, Report, SAVE_AS_UTF8, WRONG_KEY};
 use crate::output::escape;
 use crate::trust::Fingerprint;
 

@@ -43,7 +43,9 @@ fn the_new_passphrase_follows_the_old_one_in_any_encoding_and_after_any_line_end
     as_root(|shell| {
         shell.ok("init lower --kdf-cost low");
         let mut old = PASSPHRASE.to_owned();
-        for (number, (end, form)) in ENDS.iter().flat_map(|end| (0..4).map(move |form| (end, form))).enumerate() {
+        for (number, (end, form)) in
+            ENDS.iter().flat_map(|end| (0..4).map(move |form| (end, form))).enumerate()
+        {
             let new = format!("the passphrase 上 number {number}");
             let input = &encodings(&format!("{old}{end}{new}{end}"))[form];
             // From one kind of line end to the next, each encoding comes by another way.
@@ -91,8 +93,12 @@ fn what_follows_the_line_end_is_left_for_the_next_program() {
         shell.ok("init lower --kdf-cost low");
         for end in ENDS {
             shell.write("input", format!("{PASSPHRASE}{end}the rest"));
-            for script in [r#"{ "$0" ls lower && cat; } <input"#, r#"cat input | { "$0" ls lower && cat; }"#] {
-                assert_eq!(shell.program("sh -c").arg(script).arg(shell.sandbox.binary()).succeeds(), "the rest");
+            for script in [r#"{ "$0" ls lower && cat; } <input"#, r#"cat input | { "$0" ls lower && cat; }"#]
+            {
+                assert_eq!(
+                    shell.program("sh -c").arg(script).arg(shell.sandbox.binary()).succeeds(),
+                    "the rest"
+                );
             }
         }
     });

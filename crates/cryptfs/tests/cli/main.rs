@@ -15,6 +15,7 @@ mod keys;
 mod keys_in_memory;
 mod manners;
 mod mount;
+mod nameless;
 mod offline;
 mod one_daemon;
 mod package;

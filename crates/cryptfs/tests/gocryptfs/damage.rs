@@ -130,6 +130,7 @@ fn litter_goes_with_its_folder_and_a_hidden_entry_does_not() {
         let ([nameless, its_side_file], [gone, _]) = (long("a"), long("b"));
         view.unmount();
         fs::write(its_side_file, "damaged").unwrap();
+        fs::write(&nameless, "nothing in it authenticates").unwrap();
         fs::remove_file(gone).unwrap();
         [".DS_Store", "gocryptfs.diriv.rmdir.123"]
             .iter()

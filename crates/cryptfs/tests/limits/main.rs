@@ -33,7 +33,7 @@ fn inflate(shell: &Shell, name: &str) {
 }
 
 #[test]
-fn a_huge_side_file_hides_only_its_own_name() {
+fn a_huge_side_file_costs_only_its_own_name() {
     as_root(|shell| {
         let created = shell.run(MOUNT_NEW);
         shell.write(format!("view/{}", "n".repeat(200)), "hidden");

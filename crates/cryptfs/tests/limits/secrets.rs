@@ -64,7 +64,8 @@ fn a_passphrase_is_not_cut_where_a_piece_ends_in_the_byte_of_a_line_end() {
     as_root(|shell| {
         // In UTF-16BE, 上 ends in the byte of LF.
         let passphrase = "more than sixteen characters 上 and then some\n";
-        let bytes: Vec<_> = format!("\u{feff}{passphrase}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+        let bytes: Vec<_> =
+            format!("\u{feff}{passphrase}").encode_utf16().flat_map(u16::to_be_bytes).collect();
         let mut pieces = bytes.split_inclusive(|&byte| byte == b'\n');
         dripped(shell, "init lower --kdf-cost low", &mut pieces).quiet_success();
         shell.run_with(PASSPHRASE, passphrase).quiet_success();

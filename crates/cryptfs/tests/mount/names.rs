@@ -99,7 +99,7 @@ fn long_names_work_for_every_kind_of_entry() {
 }
 
 #[test]
-fn a_side_file_that_cannot_be_read_hides_its_entry_alone() {
+fn a_side_file_that_cannot_be_read_costs_its_entry_only_the_name() {
     run(|sandbox| {
         User::nobody().run(|| {
             let mut view = sandbox.volume("lower").mount("");
@@ -114,7 +114,9 @@ fn a_side_file_that_cannot_be_read_hides_its_entry_alone() {
         chmod(&side, 0o600);
         User::nobody().run(|| {
             let view = Volume::at(sandbox, "lower").mount("");
-            assert_eq!(list(&view), ["short"]);
+            let [made_up, short] = &list(&view)[..] else { panic!("an entry is hidden") };
+            assert_holds(view.join(made_up), "long");
+            assert_holds(view.join(short), "short");
         });
     });
 }

@@ -143,7 +143,9 @@ impl<L: Layer> Folder<L> {
             return Ok(self.adopt(path()?));
         }
         Ok(self.adopt(match open_at(self.as_fd(), stored, OFlags::RDONLY | NO_ATIME, 0) {
-            Err(Errno::ACCESS) if !self.entry.keeps_modes => disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME),
+            Err(Errno::ACCESS) if !self.entry.keeps_modes => {
+                disk::reopen(path()?.as_fd(), OFlags::RDONLY | NO_ATIME)
+            }
             opened => opened,
         }?))
     }

@@ -11,7 +11,10 @@ use crate::sys::names::NO_ATIME;
 use crate::{Durability, LowerEntry, LowerFolder, StoredName};
 
 /// As [`LowerFolder::open_entry`].
-pub(crate) fn open_entry(folder: BorrowedFd<'_>, name: &StoredName) -> rustix::io::Result<Option<LowerEntry>> {
+pub(crate) fn open_entry(
+    folder: BorrowedFd<'_>,
+    name: &StoredName,
+) -> rustix::io::Result<Option<LowerEntry>> {
     // Opening a device can act on it, so the kind is learned through `O_PATH`.
     let fd = match open_at(folder, name, OFlags::PATH, 0) {
         Err(Errno::NOENT) => return Ok(None),

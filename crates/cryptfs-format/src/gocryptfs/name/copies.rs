@@ -34,5 +34,6 @@ pub fn originals(stored: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 /// Whether `stored` is the config, a side file or a copy of one, which all begin with the program's name.
 pub fn is_auxiliary(stored: &[u8]) -> bool {
     let is_long = stored.starts_with(LONG.trim_end_matches('.').as_bytes());
-    stored.starts_with(b"gocryptfs") && (!is_long || stored.windows(SIDE.len()).any(|window| window == SIDE.as_bytes()))
+    stored.starts_with(b"gocryptfs")
+        && (!is_long || stored.windows(SIDE.len()).any(|window| window == SIDE.as_bytes()))
 }

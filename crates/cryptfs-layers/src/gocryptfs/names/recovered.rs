@@ -52,7 +52,9 @@ impl Names<'_> {
             let original = if evidence == Evidence::Foreign { None } else { self.original_of(stored)? };
             if let Some(original) = original {
                 known.originals.insert(stored.clone(), original);
-            } else if evidence == Evidence::Ours || (evidence == Evidence::Blank && theirs::looks_random(stored.as_bytes())) {
+            } else if evidence == Evidence::Ours
+                || (evidence == Evidence::Blank && theirs::looks_random(stored.as_bytes()))
+            {
                 for original in theirs::originals(stored.as_bytes()) {
                     known.awaiting.entry(StoredName::new(original)?).or_default().push(stored.clone());
                 }
@@ -111,7 +113,12 @@ impl Names<'_> {
         }
     }
 
-    fn copy_among(&self, entries: Vec<StoredName>, known: &mut Recovered, name: &[u8]) -> Result<Option<StoredName>> {
+    fn copy_among(
+        &self,
+        entries: Vec<StoredName>,
+        known: &mut Recovered,
+        name: &[u8],
+    ) -> Result<Option<StoredName>> {
         for stored in entries {
             if self.below.contains(&stored)?
                 && self.open(self.iv()?, &stored)?.is_none()
@@ -129,7 +136,11 @@ impl Names<'_> {
         let Some(iv) = self.iv().ok().filter(|_| may_be_entry(stored)) else { return Ok(Vec::new()) };
         let known = &mut *self.state.recovered.lock();
         let mut names = known.made_up.outdate(stored);
-        let original = known.originals.get(stored).cloned().map_or_else(|| self.original_of(stored), |it| Ok(Some(it)))?;
+        let original = known
+            .originals
+            .get(stored)
+            .cloned()
+            .map_or_else(|| self.original_of(stored), |it| Ok(Some(it)))?;
         names.extend(original.and_then(|full| self.name_of_copy(iv, stored, &full)));
         if !self.below.contains(stored)? {
             known.forget(stored);
@@ -137,7 +148,9 @@ impl Names<'_> {
         // A side file also names the conflict copies of its entry that have come before it.
         for copy in known.awaiting.remove(stored).unwrap_or_default() {
             if let Some(full) = self.original_of(&copy)? {
-                names.extend(known.made_up.outdate(&copy).into_iter().chain(self.name_of_copy(iv, &copy, &full)));
+                names.extend(
+                    known.made_up.outdate(&copy).into_iter().chain(self.name_of_copy(iv, &copy, &full)),
+                );
                 known.made_up.forget(&copy);
                 known.originals.insert(copy, full);
             } else if known.made_up.knows(&copy) {

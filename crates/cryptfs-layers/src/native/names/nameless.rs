@@ -89,7 +89,8 @@ impl Names<'_> {
             }
             // Its name is all that it has, and only the folder ID in that may be damaged.
             Evidence::Blank => known.ids.iter().chain([&own]).any(|&id| {
-                rescue::with_folder_id(stored.as_bytes(), id).is_some_and(|name| self.cipher.open(&name).is_ok())
+                rescue::with_folder_id(stored.as_bytes(), id)
+                    .is_some_and(|name| self.cipher.open(&name).is_ok())
             }),
         })
     }

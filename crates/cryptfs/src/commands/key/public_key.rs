@@ -42,7 +42,10 @@ fn read_file(path: &Path) -> Result<Holder> {
         return Err(failure(line, "name one key at a time"));
     }
     if parsed.is_err() && text::looks_like_unmarked_utf16(&bytes) {
-        return Err(failure(format!("{} looks like UTF-16 without a byte order mark", escape(path)), SAVE_AS_UTF8));
+        return Err(failure(
+            format!("{} looks like UTF-16 without a byte order mark", escape(path)),
+            SAVE_AS_UTF8,
+        ));
     }
     parsed.map_err(|fault| refusal(&escape(path), &text, fault).into())
 }

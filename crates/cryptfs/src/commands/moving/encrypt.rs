@@ -132,8 +132,9 @@ fn prepare_migration(site: &Site<'_>, args: &Encrypt, locked: &Locked) -> Result
 fn already_a_volume(site: &Site<'_>) -> Result<()> {
     let dir = &site.location.dir;
     let lower = paths::open_folder(dir).context("open", dir)?;
-    let clear =
-        Vec::from_iter(all_clear_files(lower.as_fd(), Naming::Native).context("read", dir)?.iter().map(escape));
+    let clear = Vec::from_iter(
+        all_clear_files(lower.as_fd(), Naming::Native).context("read", dir)?.iter().map(escape),
+    );
     if !clear.is_empty() {
         return Err(failure(
             format!(

@@ -64,7 +64,8 @@ pub fn export(args: &Export) -> Result<()> {
     let (progress, mut tally) = (Progress::new("exporting", Some(&readable.dir)), Tally::default());
     for reader in &readable.readers {
         let is_here = |places: &[(&Reader, _)]| places.iter().any(|(it, _)| std::ptr::eq(*it, reader));
-        let paths = Vec::from_iter(found.iter().filter(|(_, places)| is_here(places)).map(|&(path, _)| path.clone()));
+        let paths =
+            Vec::from_iter(found.iter().filter(|(_, places)| is_here(places)).map(|&(path, _)| path.clone()));
         if args.paths.is_empty() || !paths.is_empty() {
             tally.add(offline::export(reader, &paths, &to, args.replace, &progress)?);
         }

@@ -64,7 +64,6 @@ fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
         }
         misspell(lab.stored("top/empty"), &[20, 30]);
         fs::remove_file(lab.stored(&long).with_extension("name")).unwrap();
-        lab.view(|view| assert!(below(view).len() == 1 && fs::remove_dir_all(view.join("top")).is_err()));
 
         let report = lab.repair("");
         assert!(lab.kept().contains(&b"file.chk".to_vec()));

@@ -1,6 +1,7 @@
 //! The commands that need no mount.
 
 mod copying;
+mod failures;
 mod interrupted;
 mod migration;
 mod moves;
@@ -8,3 +9,4 @@ mod reading;
 mod refusals;
 mod rekey;
 pub mod sample;
+mod unfinished;

@@ -71,7 +71,11 @@ fn cat_refuses_what_is_no_file_and_reads_past_damage() {
         assert_eq!(outcome.code, Some(26));
         assert!(outcome.stdout == "\0".repeat(4048) + &"x".repeat(2 * 4048) + SECRET);
         let outcome = shell.run("ls lower folder");
-        assert_eq!((outcome.code, &*outcome.stdout), (Some(26), "link\n"));
+        let made_up = outcome.stdout.strip_prefix("link\n").unwrap();
+        assert_eq!(
+            (outcome.code, shell.ok(&format!("cat lower folder/{made_up}"))),
+            (Some(26), SECRET.into())
+        );
     });
 }
 

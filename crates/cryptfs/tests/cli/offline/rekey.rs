@@ -70,7 +70,9 @@ fn files_that_arrive_under_a_retired_key_are_taken_in_on_request() {
 fn what_would_stay_under_the_old_key_needs_force() {
     as_root(|shell| {
         imported(shell, small);
-        let damaged = misspell(&stored(shell, "lower", "folder/link"), &[20]);
+        // Neither its name nor its target shows whose it is.
+        let damaged = misspell(&stored(shell, "lower", "folder/link"), &[3, 20]);
+        fs::remove_file(&damaged).and_then(|()| std::os::unix::fs::symlink("other", &damaged)).unwrap();
         shell.unchanged_by(|| shell.run("rekey lower")).fails(1, &["check --repair", "--force"]);
         assert_eq!(shell.run("rekey lower --force").code, Some(26));
         let kept = shell.path("lower/cryptfs.damaged/old-key-1");

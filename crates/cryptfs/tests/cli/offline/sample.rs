@@ -87,7 +87,7 @@ pub struct Facts {
     /// A hash of the contents or the link's target.
     contents: u64,
     is_sparse: bool,
-    attributes: BTreeMap<Vec<u8>, Vec<u8>>,
+    pub attributes: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
 pub type Snapshot = BTreeMap<PathBuf, Facts>;

@@ -150,7 +150,7 @@ fn a_forged_attribute_fails_alone_and_can_be_removed() {
 }
 
 #[test]
-fn a_forged_name_hides_its_entry_alone_and_is_logged_once() {
+fn a_forged_name_costs_its_entry_only_the_name_and_is_logged_once() {
     run(|sandbox| {
         let mut view = sandbox.volume("lower").mount("");
         let mut stranger = sandbox.volume("stranger").mount("");
@@ -163,10 +163,11 @@ fn a_forged_name_hides_its_entry_alone_and_is_logged_once() {
         let forged = misspelt(stored.file_name().unwrap(), 30);
         fs::rename(&stored, stored.with_file_name(&forged)).unwrap();
         let lines = logged(sandbox, view.volume(), |view| {
-            assert_eq!(list(view), ["other"]);
+            let made_up = list(view).remove(1);
+            assert_holds(view.join(&made_up), "text");
             assert_fails(fs::read(view.join("secret")), Errno::NOENT);
             write_synced(view.join("new"), "text");
-            assert_eq!(list(view), ["new", "other"]);
+            assert_eq!(list(view), ["new", "other", made_up.to_str().unwrap()]);
         });
         assert_one_line(&lines, forged.to_str().unwrap());
     });

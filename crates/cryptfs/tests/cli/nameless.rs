@@ -1,0 +1,291 @@
+//! Entries that are provably this key's, and whose names are lost.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use test_support::{Run, eventually_eq};
+
+use crate::check::lab::{Lab, below, data, misspell, put, tree};
+use crate::offline::sample::NEW;
+use crate::shell::{Shell, as_both, as_root};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Native,
+    Gocryptfs,
+}
+
+impl Format {
+    const BOTH: [Self; 2] = [Self::Native, Self::Gocryptfs];
+
+    fn volume<'a>(self, shell: &'a Shell<'a>, lower: &'a str, fill: impl FnOnce(&Path)) -> Lab<'a> {
+        if self == Self::Native {
+            return Lab::at(shell, lower, "", fill);
+        }
+        let volume = shell.sandbox.gocryptfs_volume(shell.path(lower), "");
+        Lab::through(shell, lower, &volume.mount_with_gocryptfs(), fill)
+    }
+
+    fn lower(self) -> &'static str {
+        if self == Self::Native { "native" } else { "gocryptfs" }
+    }
+
+    fn side_file(self, entry: &Path) -> PathBuf {
+        if self == Self::Native { entry.with_extension("name") } else { with_text(entry, ".name") }
+    }
+}
+
+fn with_text(path: &Path, text: &str) -> PathBuf {
+    format!("{}{text}", path.display()).into()
+}
+
+fn long(letter: &str) -> String {
+    letter.repeat(200)
+}
+
+fn names(folder: &Path) -> Vec<String> {
+    let mut names = Vec::from_iter(
+        fs::read_dir(folder).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()),
+    );
+    names.sort();
+    names
+}
+
+/// A volume in which the root and the folder `in` each have lost five names, in every way.
+fn with_lost_names<'a>(shell: &'a Shell<'a>, format: Format) -> Lab<'a> {
+    let lab = format.volume(shell, format.lower(), |view| {
+        for top in ["", "in/"] {
+            put(view, format!("{top}sound"), "sound");
+            put(view, format!("{top}{}", long("a")), data(1, 9000));
+            put(view, format!("{top}{}", long("e")), "");
+            put(view, format!("{top}{}/inner", long("d")), "in a long folder");
+            put(view, format!("{top}folder/deep/inner"), "in a renamed folder");
+            symlink("target", view.join(top).join("link")).unwrap();
+        }
+    });
+    for top in ["", "in/"] {
+        let at = |name: &str| lab.stored(format!("{top}{name}"));
+        for letter in ["a", "d"] {
+            fs::remove_file(format.side_file(at(&long(letter)))).unwrap();
+        }
+        fs::write(format.side_file(at(&long("e"))), "damaged").unwrap();
+        for name in ["folder", "link"] {
+            fs::rename(at(name), at(name).with_file_name(format!("{name}.chk"))).unwrap();
+        }
+    }
+    lab
+}
+
+#[test]
+fn a_view_shows_them_and_they_can_be_copied_renamed_and_deleted() {
+    as_both(|shell| {
+        for format in Format::BOTH {
+            let lab = with_lost_names(shell, format);
+            let shown = lab.shown();
+            for contents in [&data(1, 9000)[..], b"in a long folder", b"in a renamed folder", b"target"] {
+                assert_eq!(shown.values().filter(|it| *it == contents).count(), 2);
+            }
+            let made_up = lab.view(|view| {
+                shell.program(&format!("cp -a view {}.copy", format.lower())).succeeds();
+                Vec::from_iter(names(view).into_iter().filter(|name| name.starts_with("rescued-")))
+            });
+            assert_eq!(made_up.len(), 5);
+            assert!(tree(&shell.path(format!("{}.copy", format.lower()))) == shown);
+
+            // They answer to their names before anything has been listed.
+            lab.view(|view| {
+                made_up
+                    .iter()
+                    .zip(0..)
+                    .for_each(|(name, n)| fs::rename(view.join(name), view.join(n.to_string())).unwrap());
+                fs::remove_dir_all(view.join("in")).unwrap();
+            });
+            lab.view(|view| assert_eq!(names(view), ["0", "1", "2", "3", "4", "sound"]));
+            assert_eq!(lab.check("", 0).findings(), [""; 0]);
+        }
+    });
+}
+
+#[test]
+fn every_tool_takes_them_along_and_says_so() {
+    as_root(|shell| {
+        for format in Format::BOTH {
+            let (lab, lower) = (with_lost_names(shell, format), format.lower());
+            let (shown, run) = (lab.shown(), |line: String| {
+                let outcome = shell.run(&line);
+                assert!(
+                    outcome.code == Some(26) && outcome.stderr.matches("made-up").count() == 10,
+                    "{outcome:#?}"
+                );
+                outcome.stdout
+            });
+            assert!(run(format!("ls -R {lower}")).lines().eq(shown.keys()));
+            run(format!("export {lower} {lower}.out"));
+            assert!(tree(&shell.path(format!("{lower}.out"))) == shown);
+
+            shell.program(&format!("cp -a {lower} {lower}.clear")).succeeds();
+            run(format!("decrypt {lower}.clear"));
+            assert!(tree(&shell.path(format!("{lower}.clear"))) == shown);
+            run(if format == Format::Native {
+                format!("rekey {lower}")
+            } else {
+                format!("encrypt {NEW} {lower}")
+            });
+            assert!(lab.shown() == shown);
+            assert_eq!(lab.check("", 0).findings(), [""; 0]);
+        }
+    });
+}
+
+#[test]
+fn a_repair_gives_them_the_names_that_they_show_under() {
+    as_root(|shell| {
+        let lab = with_lost_names(shell, Format::Native);
+        let shown = lab.shown();
+        lab.repair("");
+        assert!(lab.shown() == shown);
+    });
+}
+
+#[test]
+fn an_entry_that_arrives_before_its_side_file_gets_its_true_name_in_a_live_view() {
+    as_root(|shell| {
+        for format in Format::BOTH {
+            let (file, folder) = (long("f"), long("d"));
+            let lab = format.volume(shell, format.lower(), |view| {
+                put(view, &file, "text");
+                put(view, format!("{folder}/inner"), "text");
+            });
+            for name in [&file, &folder] {
+                let (entry, side) = (lab.stored(name), format.side_file(lab.stored(name)));
+                let rest = fs::read(&side).unwrap();
+                fs::remove_file(&side).and_then(|()| fs::rename(entry, shell.path("away"))).unwrap();
+                lab.view(|view| {
+                    let others = names(view);
+                    let new = || Vec::from_iter(names(view).into_iter().filter(|it| !others.contains(it)));
+                    assert!(!view.join(name).exists());
+                    fs::rename(shell.path("away"), entry).unwrap();
+                    eventually_eq(|| new().len(), 1);
+                    let made_up = view.join(&new()[0]);
+                    assert!(made_up.exists() && new()[0].starts_with("rescued-"));
+                    fs::write(&side, "").and_then(|()| fs::write(&side, &rest)).unwrap();
+                    eventually_eq(
+                        || (new(), made_up.exists(), view.join(name).exists()),
+                        (vec![name.clone()], false, true),
+                    );
+                });
+            }
+        }
+    });
+}
+
+#[test]
+fn a_file_that_is_put_back_under_its_true_name_is_not_deleted_under_the_made_up_one() {
+    as_root(|shell| {
+        for format in Format::BOTH {
+            let lab = format.volume(shell, format.lower(), |view| put(view, long("a"), "old"));
+            fs::remove_file(format.side_file(lab.stored(long("a")))).unwrap();
+            lab.view(|view| {
+                let made_up = view.join(&names(view)[0]);
+                fs::write(view.join(long("a")), "restored").unwrap();
+                assert!(fs::remove_file(made_up).is_err());
+                assert_eq!(fs::read(view.join(long("a"))).unwrap(), b"restored");
+            });
+        }
+    });
+}
+
+#[test]
+fn an_entry_is_shown_beside_another_that_has_its_made_up_name() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "note", "first"));
+        let damaged = misspell(lab.stored("note"), &[20, 30]);
+        fs::copy(&damaged, shell.path("late")).unwrap();
+        // Another machine has repaired it, and a sync tool brings the damaged one back.
+        lab.repair("");
+        lab.view(|view| put(view, &names(view)[0], "second"));
+        fs::rename(shell.path("late"), damaged).unwrap();
+        let mut contents = Vec::from_iter(lab.shown().into_values());
+        contents.sort();
+        assert_eq!(contents, [&b"first"[..], b"second"]);
+    });
+}
+
+#[test]
+fn other_keys_entries_and_other_programs_copies_stay_invisible() {
+    as_root(|shell| {
+        for format in Format::BOTH {
+            let fill = |view: &Path| {
+                ["file", "folder/inner", &long("a")].iter().for_each(|it| put(view, it, "text"))
+            };
+            let other = format!("{}.other", format.lower());
+            let (lab, other) =
+                (format.volume(shell, format.lower(), fill), format.volume(shell, &other, fill));
+            let shown = lab.shown();
+            let stored = lab.stored("file").file_name().unwrap().to_str().unwrap();
+            for shape in [".syncthing.@.tmp", "~syncthing~@.tmp", ".@.Ab12Cd", "@.partial", ".stversions/@"] {
+                put(&lab.lower(), shape.replace('@', stored), fs::read(lab.stored("file")).unwrap());
+            }
+            put(&lab.lower(), "README.txt", "clear");
+            // One in 270 short names of gocryptfs would decrypt by chance, so these lose theirs.
+            for (from, to) in [("file", "one.chk"), ("folder", "two.chk")] {
+                fs::rename(other.stored(from), lab.lower().join(to)).unwrap();
+            }
+            let theirs = other.stored(long("a"));
+            fs::rename(theirs, lab.stored("folder").join(theirs.file_name().unwrap())).unwrap();
+            assert!(lab.shown() == shown);
+        }
+    });
+}
+
+#[test]
+fn a_clear_copy_of_a_stored_file_is_not_decrypted_twice() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, "note", "text"));
+        lab.view(|view| put(view, "ciphertext", fs::read(lab.stored("note")).unwrap()));
+        let shown = lab.shown();
+        shell.ok("decrypt lower");
+        assert!(tree(&lab.lower()) == shown);
+    });
+}
+
+#[test]
+fn the_conflict_copies_of_a_gocryptfs_volume_show_as_the_native_ones_do() {
+    as_root(|shell| {
+        let originals = ["report.txt".to_owned(), long("a") + ".txt"];
+        let lab = Format::Gocryptfs
+            .volume(shell, "lower", |view| originals.iter().for_each(|it| put(view, it, "text")));
+        lab.view(|view| {
+            assert_eq!(names(view).len(), 2);
+            for name in &originals {
+                let stored = lab.stored(name).to_str().unwrap();
+                let (stem, hash) =
+                    stored.split_at(stored.find("longname.").map_or(stored.len(), |at| at + 8));
+                for copy in
+                    [format!("{stem}.sync-conflict-20260101-101010-ABCDEFG{hash}"), format!("{stored} (2)")]
+                {
+                    fs::copy(stored, copy).unwrap();
+                }
+            }
+            eventually_eq(|| names(view).len(), 6);
+        });
+        let shown = lab.shown();
+        let copies = shown.keys().filter(|name| name.contains(".conflict-") && name.ends_with(".txt"));
+        assert!(copies.count() == 4 && shown.values().all(|contents| contents == b"text"));
+        assert_eq!(shell.run("export lower out").code, Some(0));
+        shell.program("cp -a lower clear").succeeds();
+        assert_eq!(shell.run("decrypt clear").code, Some(0));
+        assert!(tree(&shell.path("out")) == shown && tree(&shell.path("clear")) == shown);
+
+        lab.view(|view| {
+            let listed = names(view);
+            originals.iter().for_each(|name| fs::remove_file(view.join(name)).unwrap());
+            listed
+                .iter()
+                .filter(|it| !originals.contains(it))
+                .for_each(|it| fs::remove_file(view.join(it)).unwrap());
+        });
+        assert_eq!(below(&lab.lower()).len(), 2, "the config and the root's IV");
+    });
+}

@@ -1,0 +1,213 @@
+//! A tool that cannot read all of its source, or store all of its copy, must not report success.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::time::Duration;
+
+use rustix::fs::{XattrFlags, setxattr};
+use test_support::{Run, short_or_full};
+
+use super::copying::imported;
+use super::moves::traced;
+use super::sample::*;
+use crate::shell::{Outcome, Shell, as_root, as_root_within};
+
+const READS: &str = "getdents64,openat,statx,?newfstatat,read,pread64,readlinkat,\
+    listxattr,flistxattr,getxattr,fgetxattr";
+
+/// Has each call with which `line` reads `disk/dir`, a copy of `start`, fail in turn. Whenever the command
+/// reports success all the same, `found` must give the whole tree. A move must also get there when it is repeated.
+fn with_each_read_failing(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> Snapshot) {
+    as_root_within(Duration::from_secs(900), |shell| {
+        shell.sandbox.tmpfs(shell.path("disk"), 64);
+        shell.sandbox.tmpfs(shell.sandbox.home(), 8);
+        small(shell, "clear");
+        for name in ["clear", "clear/twin"] {
+            setxattr(shell.path(name), "user.colour", b"red", XattrFlags::empty()).unwrap();
+        }
+        prepare(shell);
+        let is_move = !line.contains("port ");
+        let comparable = |tree| if is_move { tree } else { without_root(tree) };
+        let expected = comparable(snapshot(shell.path("clear")));
+        let reset = || {
+            shell.program("find disk -mindepth 1 -delete").succeeds();
+            shell.program("find -mindepth 1 -delete").current_dir(shell.sandbox.home()).succeeds();
+            shell.program("cp -aT start disk").succeeds();
+        };
+        reset();
+        traced(shell, &format!("-y -o trace -e trace={READS}"), line).succeeds();
+        let (trace, mut counts, mut failures) = (shell.read("trace"), BTreeMap::new(), 0);
+        for (call, arguments) in trace.lines().filter_map(|line| line.split_once('(')) {
+            let when: usize = *counts.entry(call).and_modify(|count| *count += 1).or_insert(1);
+            let stride = short_or_full(if call == "getdents64" { 2 } else { 16 }, 1);
+            if !(arguments.contains("disk/dir") || arguments.contains("/proc/self/fd/"))
+                || !when.is_multiple_of(stride)
+            {
+                continue;
+            }
+            println!("{call} {when}: {arguments}");
+            reset();
+            let options = format!("-o /dev/null -e trace={call} -e inject={call}:error=EIO:when={when}");
+            let outcome = Outcome::of(&mut traced(shell, &options, line));
+            assert!(matches!(outcome.code, Some(0 | 1 | 26)), "{outcome:#?}");
+            failures += u32::from(outcome.code != Some(0));
+            // To a sealed file, EIO is damage. That is reported, and the original is kept.
+            let is_done = line.starts_with("decrypt")
+                && !shell.path("disk/dir/cryptfs.toml").exists()
+                && !shell.path("disk/dir/cryptfs.moving").exists();
+            if outcome.code == Some(1) && is_move && !is_done {
+                let again = shell.run(line);
+                assert_eq!(again.code, Some(0), "{outcome:#?} {again:#?}");
+            }
+            if outcome.code == Some(0) || (outcome.code == Some(1) && is_move) {
+                let mut found = comparable(found(shell));
+                let root = found.remove(std::path::Path::new(""));
+                assert!(
+                    root.is_none_or(|root| root.attributes == expected[std::path::Path::new("")].attributes)
+                );
+                assert_same(&found, &without_root(snapshot(shell.path("clear"))));
+            }
+        }
+        assert!(failures > 3);
+    });
+}
+
+fn clear_start(shell: &Shell) {
+    fs::create_dir(shell.path("start")).unwrap();
+    shell.program("cp -a clear start/dir").succeeds();
+}
+
+fn sealed_start(shell: &Shell) {
+    clear_start(shell);
+    shell.ok(&format!("encrypt start/dir {NEW}"));
+}
+
+fn exported(shell: &Shell) -> Snapshot {
+    assert_sealed(&shell.path("disk/dir"));
+    assert!(!attributes(&shell.path("disk/dir")).contains_key(&b"user.colour"[..]));
+    shell.ok("export disk/dir disk/out");
+    snapshot(shell.path("disk/out"))
+}
+
+#[test]
+fn encrypt_leaves_no_clear_file_whichever_read_fails() {
+    with_each_read_failing("encrypt disk/dir --kdf-cost low", clear_start, exported);
+}
+
+#[test]
+fn decrypt_leaves_no_sealed_file_whichever_read_fails() {
+    with_each_read_failing("decrypt disk/dir", sealed_start, |shell| snapshot(shell.path("disk/dir")));
+}
+
+#[test]
+fn rekey_leaves_nothing_under_the_old_key_whichever_read_fails() {
+    with_each_read_failing("rekey disk/dir", sealed_start, exported);
+}
+
+#[test]
+fn export_gives_all_or_fails_whichever_read_fails() {
+    with_each_read_failing("export disk/dir disk/out", sealed_start, |shell| {
+        snapshot(shell.path("disk/out"))
+    });
+}
+
+#[test]
+fn import_takes_all_or_fails_whichever_read_fails() {
+    let prepare = |shell: &Shell| {
+        clear_start(shell);
+        shell.ok(&format!("init {NEW} start/lower"));
+    };
+    with_each_read_failing("import disk/lower disk/dir", prepare, |shell| {
+        shell.ok("export disk/lower disk/out");
+        snapshot(shell.path("disk/out"))
+    });
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_keeps_a_move_from_beginning() {
+    as_root(|root| {
+        let closed = root.as_user(|shell| {
+            shell.write("dir/closed/secret", SECRET);
+            shell.write("dir/open", "text");
+            shell.path("dir/closed")
+        });
+        chown(&closed, Some(0), Some(0)).unwrap();
+        chmod(&closed, 0o700);
+        root.as_user(|shell| {
+            let outcome =
+                shell.unchanged_by(|| shell.run(&format!("encrypt dir {NEW} --allow-metadata-loss")));
+            assert!(
+                outcome.code == Some(1) && outcome.stderr.contains("closed: Permission denied"),
+                "{outcome:#?}"
+            );
+        });
+    });
+}
+
+#[test]
+fn tools_that_only_read_change_no_mode_even_for_a_moment() {
+    as_root(|root| {
+        root.as_user(|shell| {
+            shell.write("clear/unlisted/inner", "text");
+            shell.write("clear/unsearched/inner", "text");
+            imported(shell, small);
+            let modes = [("twin", 0o200), ("unlisted", 0o300), ("unsearched", 0o600)];
+            let closed = Vec::from_iter(modes.iter().flat_map(|&(name, mode)| {
+                [stored(shell, "lower", name), shell.path("clear").join(name)].map(|path| (path, mode))
+            }));
+            closed.iter().for_each(|(path, mode)| chmod(path, *mode));
+            let changed = || {
+                Vec::from_iter(
+                    closed
+                        .iter()
+                        .map(|(it, _)| it.metadata().unwrap())
+                        .map(|it| (it.ctime(), it.ctime_nsec())),
+                )
+            };
+            let before = changed();
+            shell.ok(&format!("init {NEW} other"));
+            for line in [
+                "cat lower twin",
+                "export lower out",
+                "ls -R lower",
+                "locate lower unsearched/inner",
+                "check lower",
+                "import other clear",
+            ] {
+                let outcome = shell.run(line);
+                let said = outcome.stderr.clone() + &outcome.stdout;
+                assert!(
+                    outcome.code != Some(0) && said.contains("Permission denied"),
+                    "{line}: {outcome:#?}"
+                );
+                assert_eq!(changed(), before, "{line}");
+            }
+            assert!(shell.path("out").join(long_name()).exists());
+        });
+    });
+}
+
+#[test]
+fn a_disk_without_room_for_the_contents_or_an_attribute_fails_the_copy() {
+    as_root(|shell| {
+        shell.write("clear/empty", "");
+        setxattr(shell.path("clear/empty"), "user.note", &[1; 2000], XattrFlags::empty()).unwrap();
+        imported(shell, small);
+        let disk = shell.sandbox.ext4("disk", 16);
+        fs::create_dir(disk.join("out")).unwrap();
+        let output = File::create(disk.join("printed")).unwrap();
+        // Each `sync` gives back some room that was only reserved.
+        for number in 0..3 {
+            let fill = format!("dd if=/dev/zero of={}/filler{number} bs=1k conv=fsync", disk.display());
+            assert!(!shell.program(&fill).output().unwrap().status.success());
+            shell.program("sync -f").arg(&disk).succeeds();
+        }
+        Outcome::of(shell.command("cat lower twin").stdout(output)).fails(1, &["No space"]);
+        let export = format!("export lower {}/out empty", disk.display());
+        shell.run(&export).fails(1, &["No space"]);
+        fs::remove_file(disk.join("filler0")).unwrap();
+        shell.ok(&export);
+        assert_eq!(rustix::fs::getxattr(disk.join("out/empty"), "user.note", &mut [0; 4000]), Ok(2000));
+    });
+}
