@@ -4,11 +4,10 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use cryptfs_format::gocryptfs::name as theirs;
-use cryptfs_format::name::{NameCipher, is_made_up_for};
+use cryptfs_format::name::NameCipher;
 use cryptfs_format::size::{MAX_CLEAR_SIZE, Stored};
 use rustix::process::{getegid, geteuid, getgroups};
-use wrapfs::{Layer, LowerFolder, StoredName};
+use wrapfs::{Layer, StoredName};
 
 use super::sides::{Sides, is_own};
 use super::{Kind, Marker, Order};
@@ -65,12 +64,6 @@ pub(super) fn inventory(
                 Ok(())
             };
         };
-        if !order.force
-            && is_made_up_for(clear.as_bytes(), sight.stored.as_bytes())
-            && has_unreadable_side_file(source.form, sight)
-        {
-            return Err(Refusal::SideFileUnreadable);
-        }
         if status.kind.is_dir() && status.identity.device != device {
             return Err(Refusal::OtherDevice);
         }
@@ -122,12 +115,6 @@ pub(super) fn inventory(
         Some(free) if free < needed && !order.force => Err(Refusal::NoRoom { needed, free }.at(dir)),
         _ => Ok(inventory),
     }
-}
-
-/// The true name may be sound then, and a move would lose it for good.
-fn has_unreadable_side_file(form: Form, sight: &Sight<'_>) -> bool {
-    let side = form.side_file(sight.stored.as_bytes()).and_then(|side| StoredName::new(side).ok());
-    side.is_some_and(|side| sight.folder.below().read_side_file(&side, theirs::MAX_FULL_NAME_LEN).is_err())
 }
 
 /// For what the inventory passes over.

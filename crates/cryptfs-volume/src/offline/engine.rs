@@ -204,7 +204,8 @@ impl<'a> Engine<'a> {
                 Err(trouble) => self.reporter.tell([self.inventory.paths_in(folder, &stored, None)], trouble),
             }
         }
-        self.tell_apart(names)
+        // Why a name is missing has been reported, and the next round or run takes them all.
+        if self.rules.moves() && names.len() < links.len() { Vec::new() } else { self.tell_apart(names) }
     }
 
     fn new_batch<'b>(&self, carry_out: CarryOut<'b>) -> io::Result<Batch<'b>> {

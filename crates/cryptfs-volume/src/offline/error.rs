@@ -60,8 +60,6 @@ pub enum Refusal {
     LooksEncrypted,
     /// A name is damaged, so its entry would stay under the old key.
     DamagedName,
-    /// A long name's side file cannot be read, so the entry would get a made-up name.
-    SideFileUnreadable,
     /// Originals that a repair has kept would stay under the old key.
     KeptOriginals,
     /// Stored and clear names are the same, so both cannot lie in one folder.

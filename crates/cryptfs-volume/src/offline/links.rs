@@ -25,14 +25,20 @@ impl Engine<'_> {
         names.sort_by_key(|(_, status)| key(status));
         for (name, status) in names {
             let mut alike = jobs.iter_mut().rev().take_while(|job| key(&job.status) == key(&status));
-            let belongs = |job: &&mut Job| {
-                // The name is then copied by itself, and the copy fails since it may have been a hard link.
-                let tell = |trouble| self.reporter.tell([self.paths_of(&name)], trouble);
-                self.source_has_unique_numbers || self.belongs(&name, job).map_err(tell).unwrap_or(false)
-            };
-            match alike.find(belongs) {
-                Some(job) => job.names.push(name),
+            let found = alike.find_map(|job| match self.source_has_unique_numbers {
+                true => Some(Ok(job)),
+                false => self.belongs(&name, job).map(|belongs| belongs.then_some(job)).transpose(),
+            });
+            match found {
+                Some(Ok(job)) => job.names.push(name),
                 None => jobs.push(Job { names: vec![name], status }),
+                Some(Err(trouble)) => {
+                    self.reporter.tell([self.paths_of(&name)], trouble);
+                    // Once the other names have moved, nothing would tell that this one was the same file.
+                    if self.rules.moves() {
+                        return Vec::new();
+                    }
+                }
             }
         }
         jobs

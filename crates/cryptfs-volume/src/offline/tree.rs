@@ -9,10 +9,9 @@ use std::sync::Arc;
 use cryptfs_format::name::{ConflictHash, FolderId, NameCipher, is_made_up_for};
 use cryptfs_format::{attribute, gocryptfs, random};
 use cryptfs_layers::{AnyLayer, Gocryptfs, Native};
-use wrapfs::StoredName;
+use wrapfs::{LowerFolder, StoredName};
 
 use super::Error;
-use super::error::is_damage;
 use super::probe::holds_sealed;
 use crate::entries::Kind;
 use crate::neighbours::Neighbours;
@@ -41,6 +40,7 @@ pub(crate) struct Tree {
     /// Whether [recovered](Self::is_recovered) entries count in the root. Among clear files, one that is a copy of
     /// a stored file would pass for such an entry.
     pub(crate) recovers_in_root: bool,
+    pub(crate) is_read_only: bool,
 }
 
 /// What else may lie in the root.
@@ -87,6 +87,7 @@ impl Tree {
             is_outside: Box::new(|_| false),
             company: Company::Nothing,
             recovers_in_root: true,
+            is_read_only: false,
         })
     }
 
@@ -100,7 +101,7 @@ impl Tree {
     /// For a tree that is only read, and has just been opened. No mode in it is changed, even for a moment.
     pub(crate) fn read_only(mut self) -> Self {
         Arc::get_mut(&mut self.root).expect("nothing shares the root yet").keep_modes();
-        self
+        Self { is_read_only: true, ..self }
     }
 
     /// Whether the layer has found the entry by more than its own name, which does not open.
@@ -120,7 +121,16 @@ impl Tree {
     /// The name that an entry has in this tree.
     pub(super) fn clear_name(&self, folder: &Folder, stored: &StoredName) -> io::Result<Option<OsString>> {
         let recovers = self.recovers_in_root || !std::ptr::eq(folder, &*self.root);
-        Ok(folder.clear_name(stored)?.filter(|clear| recovers || !self.is_recovered(clear, stored)))
+        let mut clear = folder.clear_name(stored)?;
+        // The layer makes a name up if it cannot read a side file, and a move would lose the true one for good.
+        if !self.is_read_only
+            && clear.as_ref().is_some_and(|clear| is_made_up_for(clear.as_bytes(), stored.as_bytes()))
+            && let Some(side) = self.form.side_file(stored.as_bytes())
+            && folder.below().read_side_file(&StoredName::new(side)?, gocryptfs::name::MAX_FULL_NAME_LEN)?.is_some()
+        {
+            clear = folder.clear_name(stored)?;
+        }
+        Ok(clear.filter(|clear| recovers || !self.is_recovered(clear, stored)))
     }
 
     pub(crate) fn see(&self, folder: &Folder, stored: &StoredName) -> io::Result<Seen> {
@@ -130,7 +140,8 @@ impl Tree {
         }
         match self.clear_name(folder, stored) {
             Ok(Some(clear)) => return Ok(Seen::Entry(clear)),
-            Err(error) if !is_damage(&error) => return Err(error),
+            // An error of the storage may pass, and the entry would then be missing from an inventory.
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
             _ if folder.is_litter(stored)? => return Ok(Seen::Other),
             _ => {}
         }

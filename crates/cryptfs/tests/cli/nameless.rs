@@ -69,7 +69,8 @@ fn with_lost_names<'a>(shell: &'a Shell<'a>, format: Format) -> Lab<'a> {
         for letter in ["a", "d"] {
             fs::remove_file(format.side_file(at(&long(letter)))).unwrap();
         }
-        fs::write(format.side_file(at(&long("e"))), "damaged").unwrap();
+        let side = format.side_file(at(&long("e")));
+        fs::remove_file(&side).and_then(|()| fs::write(side, "damaged")).unwrap();
         for name in ["folder", "link"] {
             fs::rename(at(name), at(name).with_file_name(format!("{name}.chk"))).unwrap();
         }

@@ -84,10 +84,6 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
             format!("the name of {path} does not decrypt, so it would stay under the old key"),
             "run `cryptfs check --repair` first, or pass --force to go on without it",
         ),
-        Refusal::SideFileUnreadable => (
-            format!("the .name file with the true name of {path} cannot be read"),
-            "`cryptfs check` shows why; pass --force to go on with this made-up name",
-        ),
         Refusal::KeptOriginals => (
             format!("{path} holds originals that would stay under the old key"),
             "delete that folder or move it elsewhere, or pass --force to leave it",

@@ -52,7 +52,6 @@ fn with_each_read_failing(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> 
             let outcome = Outcome::of(&mut traced(shell, &options, line));
             assert!(matches!(outcome.code, Some(0 | 1 | 26)), "{outcome:#?}");
             failures += u32::from(outcome.code != Some(0));
-            // To a sealed file, EIO is damage. That is reported, and the original is kept.
             let is_done = line.starts_with("decrypt")
                 && !shell.path("disk/dir/cryptfs.toml").exists()
                 && !shell.path("disk/dir/cryptfs.moving").exists();
@@ -60,6 +59,7 @@ fn with_each_read_failing(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> 
                 let again = shell.run(line);
                 assert_eq!(again.code, Some(0), "{outcome:#?} {again:#?}");
             }
+            // To a sealed file, EIO is damage. That gives 26, and the original is kept.
             if outcome.code == Some(0) || (outcome.code == Some(1) && is_move) {
                 let mut found = comparable(found(shell));
                 let root = found.remove(std::path::Path::new(""));
@@ -192,7 +192,7 @@ fn tools_that_only_read_change_no_mode_even_for_a_moment() {
 fn a_disk_without_room_for_the_contents_or_an_attribute_fails_the_copy() {
     as_root(|shell| {
         shell.write("clear/empty", "");
-        setxattr(shell.path("clear/empty"), "user.note", &[1; 2000], XattrFlags::empty()).unwrap();
+        setxattr(shell.path("clear/empty"), "user.note", &[1; 1000], XattrFlags::empty()).unwrap();
         imported(shell, small);
         let disk = shell.sandbox.ext4("disk", 16);
         fs::create_dir(disk.join("out")).unwrap();
@@ -208,6 +208,6 @@ fn a_disk_without_room_for_the_contents_or_an_attribute_fails_the_copy() {
         shell.run(&export).fails(1, &["No space"]);
         fs::remove_file(disk.join("filler0")).unwrap();
         shell.ok(&export);
-        assert_eq!(rustix::fs::getxattr(disk.join("out/empty"), "user.note", &mut [0; 4000]), Ok(2000));
+        assert_eq!(rustix::fs::getxattr(disk.join("out/empty"), "user.note", &mut [0; 4000]), Ok(1000));
     });
 }
