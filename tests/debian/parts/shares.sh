@@ -136,6 +136,24 @@ check_smb_with_noperm() {
     contains "$(findmnt --noheadings --output options /mnt/one)" ,serverino
 }
 
+copy_without_server_numbers() {
+    make_tree /mnt/one/tree
+    new_volume Vault
+    fails '3 hard links could not be kept' typing cryptfs import Vault /mnt/one/tree
+    equal "$(typing cryptfs cat Vault one two sub/three | xargs)" 'linked linked linked'
+    fails 'is a hard link' typing cryptfs encrypt --kdf-cost low /mnt/one/tree
+    typing cryptfs encrypt --kdf-cost low --allow-metadata-loss /mnt/one/tree
+}
+
+# The client then gives each name of a file a number of its own.
+check_smb_without_server_numbers() {
+    accounts ann
+    export_smb /srv/numbers ann
+    mount_smb numbers ann /mnt/one uid=ann,gid=ann,noserverino
+    log_in ann
+    as ann copy_without_server_numbers
+}
+
 encrypt_without_times() {
     write_letter "$1"
     fails 'does not let this user set file times' typing cryptfs encrypt --kdf-cost low "$1"

@@ -22,6 +22,7 @@ pub(crate) use self::marker::check_none;
 pub use self::marker::{Marker, check_none_with, other_key, unfinished};
 pub use self::readers::readers;
 use self::sides::Sides;
+use crate::check::Paths;
 use crate::header_file::vouches_for;
 use crate::location::{parent_of, with_suffix};
 use crate::offline::engine::{Engine, Existing, Rules};
@@ -104,6 +105,11 @@ impl<'a> Move<'a> {
         };
         if reporter.tally.lock().failed > 0 {
             return Err(Refusal::Unread.at(&order.location.dir));
+        }
+        if !order.may_lose_metadata
+            && let Some(Paths { clear, stored }) = inventory.split_links(&sides.source)?.pop()
+        {
+            return Err(Refusal::SplitLink.at(order.location.dir.join(clear.unwrap_or(stored))));
         }
         Ok(Self { order, marker, head, sides, inventory, staying, reporter })
     }

@@ -16,7 +16,7 @@ use super::pairs::UNFINISHED;
 use super::reader::names_in;
 use super::report::Reporter;
 use super::tree::{Folder, Tree};
-use super::{Error, Observer, Reader, Refusal, Tally};
+use super::{Error, Observer, Reader, Refusal, Tally, Trouble};
 use crate::Key;
 use crate::location::parent_of;
 use crate::publish::sync_folder;
@@ -106,6 +106,7 @@ fn copy(
 ) -> Result<Tally, Error> {
     let existing = if replace { Existing::Replace } else { Existing::Refuse };
     Engine::run(trees, inventory, Rules { existing, keeps_all: false }, reporter)?;
+    reporter.tell(inventory.split_links(trees.0)?, Trouble::SplitLink);
     Ok(*reporter.tally.lock())
 }
 

@@ -50,6 +50,8 @@ pub enum Refusal {
     OthersEntry,
     /// The storage gives new files to another user, and so lets this one set no times on them.
     TimesNotKept,
+    /// It is a hard link, and the storage does not say of which file.
+    SplitLink,
     /// The link's target would be too long once it is sealed.
     LinkTooLong,
     /// The clear name is one that the volume needs for itself.

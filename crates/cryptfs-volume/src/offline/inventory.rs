@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use rustix::fs::FileType;
 use wrapfs::StoredName;
 use wrapfs::internal::{Identity, Status};
 
+use super::links::outline;
 use super::metadata::Look;
 use super::report::Reporter;
 use super::resources;
@@ -41,7 +43,7 @@ pub(crate) struct Inventory {
     /// Positions in `links`, sorted by folder and name.
     links_by_place: Vec<usize>,
     pub(crate) amount: Amount,
-    /// Every name here, each ended by a NUL. A folder's clear name follows its stored one.
+    /// Every name here, each ended by a NUL. A clear name follows its stored one.
     names: Vec<u8>,
     chosen: HashMap<Index, Vec<StoredName>>,
 }
@@ -60,6 +62,8 @@ pub(crate) struct Link {
     pub(super) folder: Index,
     /// How many names the inode has, in the tree or not.
     pub(crate) count: u32,
+    /// A hash of what `stat` says alike for all names of one file.
+    outline: u64,
     name: usize,
 }
 
@@ -168,11 +172,12 @@ impl Inventory {
                 self.amount.bytes +=
                     room::data_len(folder.entry().layer(), &status) / u64::from(status.links.max(1));
                 if status.links > 1 {
-                    let name = self.add_name(stored.as_bytes());
+                    let [name, _] = [stored.as_bytes(), clear.as_bytes()].map(|name| self.add_name(name));
                     self.links.push(Link {
                         identity: status.identity,
                         folder: index,
                         count: status.links,
+                        outline: BuildHasherDefault::<DefaultHasher>::new().hash_one(outline(&status)),
                         name,
                     });
                 }
@@ -220,6 +225,20 @@ impl Inventory {
         let mut groups = Vec::from_iter(self.links.chunk_by(|one, other| one.identity == other.identity));
         groups.sort_unstable_by_key(|links| links[0].name);
         groups
+    }
+
+    /// The further names of files whose names the storage numbers apart, and which a copy would split.
+    pub(crate) fn split_links(&self, tree: &Tree) -> Result<Vec<Paths>, Error> {
+        if self.links.is_empty() || !tree.root.numbers_each_name().map_err(Error::at(&tree.path))? {
+            return Ok(Vec::new());
+        }
+        let mut first = HashMap::new();
+        let is_split = |link: &&Link| *first.entry(link.outline).or_insert(link.identity) != link.identity;
+        let paths = |link: &Link| {
+            let stored = self.name_of(link);
+            self.paths_in(link.folder, &stored, Some(OsStr::from_bytes(self.name_at(link.name, 1))))
+        };
+        Ok(self.links.iter().filter(is_split).map(paths).collect())
     }
 
     /// Whether the entry is in one of the [groups](Self::groups). Its number would not tell, as those can repeat.

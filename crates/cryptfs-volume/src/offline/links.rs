@@ -1,5 +1,6 @@
 //! Tells hard links from files that only share an inode number, as they can on network and FUSE storage.
 
+use std::hash::Hash;
 use std::io;
 
 use rustix::fs::FileType;
@@ -58,7 +59,7 @@ impl Engine<'_> {
     }
 }
 
-fn outline(status: &Status) -> impl Ord + use<> {
+pub(super) fn outline(status: &Status) -> impl Ord + Hash + use<> {
     let Status { kind, links, size, mode, uid, gid, special_device, birth, modified, changed, .. } = *status;
     let times = [modified, changed].map(|time| (time.tv_sec, time.tv_nsec));
     (kind.as_raw_mode(), links, size, mode, uid, gid, special_device, birth, times)

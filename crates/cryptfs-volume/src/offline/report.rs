@@ -51,6 +51,8 @@ pub enum Trouble {
     WouldLose(Metadata, io::Error),
     /// It was copied without this.
     Lost(Metadata, io::Error),
+    /// It is a further name of a file, and was copied as a file of its own.
+    SplitLink,
     /// Something else has its name, so it got this one.
     Renamed(OsString),
 }
@@ -95,6 +97,8 @@ pub struct Tally {
     pub damaged: u64,
     /// Entries that were left out for any other reason.
     pub failed: u64,
+    /// Hard links that became files of their own.
+    pub split: u64,
 }
 
 impl Tally {
@@ -105,6 +109,7 @@ impl Tally {
         self.present += other.present;
         self.damaged += other.damaged;
         self.failed += other.failed;
+        self.split += other.split;
     }
 
     /// Takes note of a trouble.
@@ -112,6 +117,7 @@ impl Tally {
         match trouble {
             Trouble::Damaged(_) => self.damaged += 1,
             Trouble::Lost(..) | Trouble::Renamed(_) => {}
+            Trouble::SplitLink => self.split += 1,
             _ => self.failed += 1,
         }
     }

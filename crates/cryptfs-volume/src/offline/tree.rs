@@ -126,7 +126,10 @@ impl Tree {
         if !self.is_read_only
             && clear.as_ref().is_some_and(|clear| is_made_up_for(clear.as_bytes(), stored.as_bytes()))
             && let Some(side) = self.form.side_file(stored.as_bytes())
-            && folder.below().read_side_file(&StoredName::new(side)?, gocryptfs::name::MAX_FULL_NAME_LEN)?.is_some()
+            && folder
+                .below()
+                .read_side_file(&StoredName::new(side)?, gocryptfs::name::MAX_FULL_NAME_LEN)?
+                .is_some()
         {
             clear = folder.clear_name(stored)?;
         }

@@ -251,6 +251,11 @@ impl<L: Layer> Folder<L> {
         disk::is_remote(self.as_fd()) == Ok(false)
     }
 
+    /// Whether the hard links of one file have different inode numbers here.
+    pub fn numbers_each_name(&self) -> Result<bool> {
+        Ok(crate::sys::storage::numbers_each_name(self.as_fd())?)
+    }
+
     /// The folder as a layer sees it.
     pub fn below(&self) -> impl LowerFolder {
         Below { folder: self, durability: Durability::Synced }

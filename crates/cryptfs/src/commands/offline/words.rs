@@ -64,6 +64,10 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
             format!("this storage does not let this user set file times, so those of {path} cannot be kept"),
             "mount the storage so that its files are yours (for SMB, with uid=), or pass --allow-metadata-loss",
         ),
+        Refusal::SplitLink => (
+            format!("{path} is a hard link, and this SMB mount does not say of which file"),
+            "mount the share again with `serverino`, or pass --allow-metadata-loss to make it a file of its own",
+        ),
         Refusal::LinkTooLong => (
             format!("the target of the link {path} is over 3,039 bytes, and too long to encrypt"),
             "remove the link, or give it a shorter target",
@@ -170,6 +174,7 @@ fn describe(trouble: &Trouble) -> String {
             reason(error)
         ),
         Trouble::Lost(what, error) => format!("its {} could not be kept: {}", part(what), reason(error)),
+        Trouble::SplitLink => "it is a hard link, and was copied as a file of its own".into(),
         Trouble::Renamed(name) => format!("something else has its name, so it is now {}", escape(name)),
     }
 }
@@ -196,6 +201,10 @@ pub fn verdict(dir: &Path, tally: &Tally, hint: &str) -> Result<()> {
         .into()),
         Tally { failed: 1, .. } => Err(failure("1 entry was left out", hint)),
         Tally { failed: failed @ 2.., .. } => Err(failure(format!("{failed} entries were left out"), hint)),
+        Tally { split: split @ 1.., .. } => Err(failure(
+            format!("all was copied, but {} could not be kept", output::count(split, "hard link")),
+            "this SMB mount does not say which names are one file: to keep them, mount it again with `serverino`, and copy into an empty folder",
+        )),
         _ => Ok(()),
     }
 }

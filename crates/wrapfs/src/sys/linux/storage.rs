@@ -42,14 +42,25 @@ pub(crate) fn is_gluster(fd: BorrowedFd<'_>) -> Result<bool> {
 
 /// Only the mount table tells one FUSE file system from another.
 fn is_fuse_of_kind(fd: BorrowedFd<'_>, wanted: &str) -> Result<bool> {
-    if !is_fuse(fd)? {
-        return Ok(false);
-    }
+    Ok(is_fuse(fd)? && kind_and_options(fd)?.is_some_and(|(kind, _)| kind == wanted))
+}
+
+/// Whether each name of a file has an inode number of its own. The SMB client makes them up unless
+/// `serverino` is in force, and can drop that option by itself at any time.
+pub(crate) fn numbers_each_name(fd: BorrowedFd<'_>) -> Result<bool> {
+    let lacks_serverino = |options: &str| !options.split(',').any(|option| option == "serverino");
+    Ok(is_smb(fd)? && kind_and_options(fd)?.is_some_and(|(_, options)| lacks_serverino(&options)))
+}
+
+/// The file system's type and options, from the mount table.
+fn kind_and_options(fd: BorrowedFd<'_>) -> Result<Option<(String, String)>> {
     let device = device_name(fd)?;
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-    Ok(String::from_utf8_lossy(&table).lines().any(|line| {
-        let kind = line.split(' ').skip_while(|&field| field != "-").nth(1);
-        line.split(' ').nth(2) == Some(&device) && kind == Some(wanted)
+    let table = String::from_utf8_lossy(&table);
+    let line = table.lines().find(|line| line.split(' ').nth(2) == Some(&device));
+    Ok(line.and_then(|line| {
+        let mut fields = line.split(' ').skip_while(|&field| field != "-");
+        Some((fields.nth(1)?.into(), fields.nth(1)?.into()))
     }))
 }
 

@@ -29,6 +29,11 @@ pub(crate) fn is_gluster(_: BorrowedFd<'_>) -> Result<bool> {
     Ok(false)
 }
 
+/// No mount table tells of it.
+pub(crate) fn numbers_each_name(_: BorrowedFd<'_>) -> Result<bool> {
+    Ok(false)
+}
+
 /// As on network storage, nothing is known.
 pub fn crash_risk(_: BorrowedFd<'_>) -> Result<Option<CrashRisk>> {
     Ok(None)
