@@ -29,19 +29,20 @@ fn a_tree_goes_in_and_comes_out_with_all_that_it_has() {
 }
 
 #[test]
-fn modes_that_shut_their_owner_out_do_not_stop_a_copy() {
+fn modes_that_shut_their_owner_out_do_not_stop_a_move() {
     as_root(|root| {
-        let paths = root.as_user(|shell| {
-            shell.write("clear/shut/unreadable", "text");
-            chmod(shell.path("clear/shut/unreadable"), 0o200);
-            chmod(shell.path("clear/shut"), 0o000);
-            shell.ok(&format!("init {NEW} lower"));
-            shell.ok("import lower clear");
-            shell.ok("export lower out");
-            [shell.path("clear"), shell.path("out")]
+        let path = root.as_user(|shell| {
+            shell.write("dir/shut/unreadable", "text");
+            chmod(shell.path("dir/shut/unreadable"), 0o200);
+            chmod(shell.path("dir/shut"), 0o000);
+            shell.path("dir")
         });
-        let [clear, out] = paths.map(|path| without_root(snapshot(path)));
-        assert_same(&out, &clear);
+        let before = snapshot(&path);
+        root.as_user(|shell| {
+            shell.ok(&format!("encrypt dir {NEW}"));
+            shell.ok("decrypt dir");
+        });
+        assert_same(&snapshot(path), &before);
     });
 }
 

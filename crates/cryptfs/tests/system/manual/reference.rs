@@ -113,14 +113,14 @@ fn gocryptfs(scene: &mut Scene) {
     scene.sh("ann", "cryptfs unmount ~/Clear");
     scene.through("cryptfs check");
 
-    let folder = stored(scene, "~/Vault", "papers");
-    scene.fill("'N.sync-conflict", &format!("'{folder}.sync-conflict"));
+    let letter = stored(scene, "~/Vault", "papers/letter.txt");
+    scene.fill("FOLDER/ENTRY", &letter);
     scene.through("hidden=");
-    scene.sh("ann", &format!("mv ~/Vault/{folder} \"$hidden\" && cryptfs mount ~/Vault ~/Clear"));
-    assert_eq!(scene.sh("ann", "ls ~/Clear"), "");
+    scene.sh("ann", r#"rm "${hidden%/*}/gocryptfs.diriv" && cryptfs mount ~/Vault ~/Clear"#);
+    scene.sh("ann", "! ls ~/Clear/papers");
     scene.rest();
     scene.sh("ann", "cryptfs mount ~/Vault ~/Clear");
-    assert_eq!(scene.sh("ann", "cat ~/Clear/rescued-*/letter.txt"), LETTER);
+    assert_eq!(scene.sh("ann", "cat ~/Clear/rescued-*"), LETTER);
 }
 
 fn keys(scene: &mut Scene) {
