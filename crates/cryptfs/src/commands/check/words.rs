@@ -106,12 +106,12 @@ pub(super) fn message(finding: &Finding) -> String {
             return format!("the attribute {} does not authenticate", escape(name));
         }
         DamagedAttribute(None) => "an attribute's name does not authenticate",
-        DamagedName => "the name does not open with the key, so the view hides this entry",
+        DamagedName => "the name does not open with the key, so the view shows this entry under a made-up one, or not at all",
         ConflictCopy(name) => {
-            return format!("a sync tool's copy of {}, which the view hides; it may hold other changes", escape(name));
+            return format!("a sync tool's copy of {}, which gocryptfs hides; it may hold other changes", escape(name));
         }
-        MissingSideFile => "the long name's .name file is missing, so the view hides this entry",
-        DamagedSideFile => "the long name or its .name file is damaged, so the view hides this entry",
+        MissingSideFile => "the long name's .name file is missing, so the view has no true name for this entry",
+        DamagedSideFile => "the long name or its .name file is damaged, so the view has no true name for this entry",
         DamagedFileHeader => "the stored file does not begin with a sound header, so none of it can be read",
         MissingFolderIv => "the folder's gocryptfs.diriv is missing, so the names in it cannot be read",
         DamagedFolderIv => "the folder's gocryptfs.diriv is damaged, so the names in it cannot be read",

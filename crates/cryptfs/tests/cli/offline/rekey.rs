@@ -166,7 +166,11 @@ fn a_copy_of_the_roots_entries_in_a_folder_is_not_passed_over() {
     as_root(|shell| {
         imported(shell, small);
         fs::create_dir(shell.path("lower/Copy of something")).unwrap();
-        shell.program("cp -a").arg(stored(shell, "lower", "folder")).arg("lower/Copy of something").succeeds();
+        shell
+            .program("cp -a")
+            .arg(stored(shell, "lower", "folder"))
+            .arg("lower/Copy of something")
+            .succeeds();
         assert_eq!([shell.run("ls lower").code, shell.run("export lower out").code], [Some(26); 2]);
         for line in ["decrypt lower", "rekey lower"] {
             shell.unchanged_by(|| shell.run(line)).fails(1, &["Copy of something", "check --repair"]);
