@@ -63,7 +63,9 @@ impl Passphrase {
         let is_invalid =
             had_errors && line.contains(char::REPLACEMENT_CHARACTER) && line.len() <= Self::MAX_INPUT_LEN / 4;
         match if is_invalid { Err(PassphraseError::NotText) } else { Self::new(line) } {
-            Err(PassphraseError::NotText) if text::looks_like_unmarked_utf16(bytes) => {
+            Err(PassphraseError::NotText | PassphraseError::Empty)
+                if text::looks_like_unmarked_utf16(bytes) =>
+            {
                 Err(PassphraseError::UnmarkedUtf16)
             }
             result => result,

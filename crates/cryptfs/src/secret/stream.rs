@@ -70,6 +70,10 @@ impl Input {
                 has_passed_a_line = true;
             }
         }
+        // In UTF-16 without a mark, a first character such as 上 looks like an empty line. What follows names the fault.
+        if secret == Secret::Passphrase && length == 1 && matches!(bytes[0], b'\r' | b'\n') {
+            length += peek(source, &mut bytes[1..]).unwrap_or(0);
+        }
         bytes.truncate(length);
         if !is_text {
             return Ok(bytes);

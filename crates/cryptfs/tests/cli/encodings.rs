@@ -130,6 +130,7 @@ fn key_files_go_by_their_mark_and_utf16_without_one_is_named() {
         shell.run_with("ls lower", format!("{PASSPHRASE}!")).quiet_success();
 
         shell.run_with("ls lower", utf16le(&format!("{PASSPHRASE}\r\n"))).fails(1, &UNMARKED);
+        shell.run_with("ls lower", utf16le("上 looks like an empty line")).fails(1, &UNMARKED);
         shell.run_with("ls lower --recovery-key", utf16le(created.recovery_key())).fails(1, &UNMARKED);
         let header = shell.read("lower/cryptfs.toml");
         fs::remove_file(shell.path("lower/cryptfs.toml.spare")).unwrap();

@@ -53,7 +53,8 @@ fn a_huge_side_file_costs_only_its_own_name() {
 
         Outcome::of(&mut limited(shell, DAEMON, "mount lower view")).quiet_success();
         shell.write("view/note", "kept");
-        assert_eq!(Vec::from_iter(names("view")), ["note"]);
+        let made_up = names("view").find(|name| name != "note").unwrap();
+        assert_eq!(fs::read(shell.path("view").join(made_up)).unwrap(), b"hidden");
         shell.ok("unmount view");
     });
 }

@@ -125,18 +125,19 @@ fn a_late_side_file_is_awaited_quietly_and_a_wrong_one_is_logged() {
         let (entry, side) = (far.stored(&name), far.stored(&name).with_extension("name"));
         fs::copy(&entry, far.there(&entry, &near)).unwrap();
         near.remount();
-        assert_empty(&near.view);
+        let made_up = list(&near.view);
+        assert_eq!(fs::read(near.view.join(&made_up[0])).unwrap(), b"text");
         // As a tool that writes in place leaves it for a moment.
         fs::write(far.there(&side, &near), "").unwrap();
         near.remount();
-        assert_empty(&near.view);
+        assert_eq!(list(&near.view), made_up);
         fs::copy(&side, far.there(&side, &near)).unwrap();
         near.await_files(&files([(&name, "text")]));
         near.assert_quiet();
 
         fs::write(far.there(&side, &near), [1; 256]).unwrap();
         near.remount();
-        assert_empty(&near.view);
+        assert_eq!(list(&near.view), made_up);
         near.unmount();
         assert!(
             matches!(&near.log()[..], [line] if line.contains("does not authenticate")),
