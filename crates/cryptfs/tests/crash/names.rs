@@ -102,6 +102,7 @@ fn long_names_survive_and_each_of_their_syncs_is_needed() {
     let before_tidying =
         |rest: &[Call]| matches!(rest, [Call::Sync { inode: 0 }, Call::Name { to: None, .. }, ..]);
     for dropped in [side_file, before_the_entry, before_tidying] {
-        assert_eq!(faults(&records, |calls| without(calls, dropped)), [LOST, STUCK]);
+        // The entry then has a made-up name, by which it can still be deleted.
+        assert_eq!(faults(&records, |calls| without(calls, dropped)), [LOST]);
     }
 }
