@@ -16,6 +16,7 @@ Left out:
 - The spare header, unless given as HEADER, and headers in UTF-16.
 - Checks that a rescue can do without: a header's checksum, caps and unknown fields, and that a name has its
   one valid form and spelling. All that it decrypts is authenticated.
+- Entries whose names are lost, which Cryptfs shows under made-up ones. They are reported.
 - Hard links, which become separate files.
 - Owners, ACLs, attributes outside `user.`, and the set-ID bits of files, since those would go to a new owner.
 - Paths of over 4,095 bytes, which are reported. Run it again from inside a deeper stored folder.
