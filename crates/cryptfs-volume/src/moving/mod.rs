@@ -28,7 +28,7 @@ use crate::location::{parent_of, with_suffix};
 use crate::offline::engine::{Engine, Existing, Rules};
 use crate::offline::inventory::{Choice, Inventory};
 use crate::offline::report::Reporter;
-use crate::offline::tree::Form;
+use crate::offline::tree::{Form, Tree};
 use crate::offline::{Error, Observer, Refusal, Tally};
 use crate::publish::{Changes, sync_folder};
 use crate::{Key, Location, VolumeKey};
@@ -205,7 +205,16 @@ fn complete_header(location: &Location) -> Result<(), Error> {
     Ok(sync_folder(parent_of(&header))?)
 }
 
-/// Whether the root of the volume has an entry under `key`.
+/// Whether the root of the volume has an entry under `key`, be it one whose name is lost.
 pub fn has_files_of(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
-    Ok(crate::survey::Folder::existing(&location.dir)?.judge(key)? == crate::survey::Verdict::OpensOne)
+    let root = Tree::open(&location.dir, Some(&Key::Native(key.clone())))?.root;
+    let find = || {
+        for stored in root.stored_names()? {
+            if root.clear_name(&stored?)?.is_some() {
+                return Ok(true);
+            }
+        }
+        std::io::Result::Ok(false)
+    };
+    find().map_err(Error::at(&location.dir))
 }

@@ -140,6 +140,20 @@ fn every_tool_takes_them_along_and_says_so() {
 }
 
 #[test]
+fn one_that_arrives_under_a_retired_key_is_taken_in() {
+    as_root(|shell| {
+        let lab = Lab::new(shell, |view| put(view, long("a"), "late"));
+        let late = lab.stored(long("a"));
+        fs::remove_file(Format::Native.side_file(late)).unwrap();
+        fs::rename(late, shell.path("away")).unwrap();
+        shell.ok("rekey lower");
+        fs::rename(shell.path("away"), late).unwrap();
+        assert_eq!(shell.run("import lower --retired").code, Some(26));
+        assert_eq!(Vec::from_iter(lab.shown().into_values()), [b"late"]);
+    });
+}
+
+#[test]
 fn a_repair_gives_them_the_names_that_they_show_under() {
     as_root(|shell| {
         let lab = with_lost_names(shell, Format::Native);
