@@ -4,7 +4,6 @@
 //! without end, so holding the last page keeps the size as it is. `facts` is taken inside a range
 //! lock or alone, never around one.
 
-mod narrow;
 mod pages;
 mod read;
 mod resize;
@@ -18,7 +17,7 @@ mod write;
 use std::io::Result;
 use std::ops::Range;
 
-use cryptfs_format::page::{FileId, PageCipher};
+use cryptfs_format::page::{FileId, Page, PageCipher};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex, Stored};
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -44,6 +43,8 @@ struct Facts {
     id: Option<Option<FileId>>,
     /// Whether nothing but zeros is known to lie past the end.
     end_is_clean: bool,
+    /// The sealed last page as an append left it, which saves the next one a read. Any other change drops it.
+    appended: Option<(PageIndex, Box<Page>)>,
 }
 
 pub(super) struct Contents<'a> {

@@ -40,7 +40,11 @@ impl Contents<'_> {
 
     /// Reads and opens a page of the file `id`, with whatever lies past the file's end.
     pub(super) fn load_whole(&self, page: &mut Page, index: PageIndex, id: FileId) -> Result<Option<Label>> {
-        self.fetch(std::slice::from_mut(page), index)?;
+        let appended = self.state.facts.lock().appended.take_if(|(last, _)| *last == index);
+        match appended {
+            Some((_, sealed)) => *page = *sealed,
+            None => self.fetch(std::slice::from_mut(page), index)?,
+        }
         let label = self.open(page, index)?;
         check_owner(label, index, Some(id)).map(|()| label)
     }
@@ -72,6 +76,7 @@ impl Contents<'_> {
 
     /// Writes sealed pages, and whatever part of a tail follows them.
     pub(super) fn put_bytes(&self, bytes: &[u8], first: PageIndex) -> Result<()> {
+        self.state.facts.lock().appended = None;
         self.below.write_at(bytes, first.stored_start().0).inspect_err(|_| {
             // The first error is the one to report.
             let _ = self.mend_torn(bytes.as_chunks().0, first);

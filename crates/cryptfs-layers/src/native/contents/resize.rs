@@ -104,7 +104,7 @@ impl Contents<'_> {
         // Under the lock, so that nobody reads a size while it changes.
         let mut facts = self.state.facts.lock();
         self.below.set_size(0)?;
-        *facts = Facts { size: Some(0), id: Some(None), end_is_clean: true };
+        *facts = Facts { size: Some(0), id: Some(None), end_is_clean: true, appended: None };
         Ok(())
     }
 
@@ -139,5 +139,6 @@ impl Contents<'_> {
         let mut facts = self.state.facts.lock();
         facts.size = Some(size);
         facts.end_is_clean = end_is_clean;
+        facts.appended = None;
     }
 }

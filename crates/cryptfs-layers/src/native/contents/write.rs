@@ -25,7 +25,6 @@ struct Span<'a> {
 impl Contents<'_> {
     pub(in crate::native) fn write(&self, data: &[u8], offset: u64) -> Result<()> {
         checked_end(offset, data.len() as u64)?;
-        let (data, offset) = self.narrowed(data, offset);
         for (data, offset) in data.chunks(MAX_WRITE).zip((offset..).step_by(MAX_WRITE)) {
             let end = offset + data.len() as u64;
             let span = Span { data, offset, end, pages: PageIndex::holding(offset)..PageIndex::after(end) };
@@ -67,7 +66,9 @@ impl Contents<'_> {
             let write = || self.put_bytes(&room.as_flattened()[..len], first);
             self.grow(id, size, span.end, first, Growth::ByWriting, write)
         } else {
-            self.grow(id, size, span.end, first, Growth::SizeFirst, || self.put(pages, first))
+            self.grow(id, size, span.end, first, Growth::SizeFirst, || self.put(pages, first))?;
+            self.state.facts.lock().appended = pages.last().map(|page| (last_page(span.end), Box::new(*page)));
+            Ok(())
         }
     }
 
