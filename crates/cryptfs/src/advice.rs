@@ -25,6 +25,10 @@ pub const DAMAGE: u8 = 26;
 
 pub const SAVE_AS_UTF8: &str =
     "save it as UTF-8, as `iconv -f UTF-16LE -t UTF-8` does for a file from Windows";
+/// The next step when writes were lost, or may have been.
+pub const AFTER_A_LOSS: &str = "check the storage and its free room, then write those files again: \
+    `find VIEW -inum NUMBER` gives a file's name, and an error without a number can be that of any file on that file system";
+
 pub const UPGRADE: &str = "install a newer version of Cryptfs";
 pub const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
@@ -178,10 +182,7 @@ fn for_error(error: &Error) -> String {
         OutputInLower(_) => "redirect within the command, as in `cryptfs run DIR -- sh -c 'COMMAND > FILE'`",
         CannotRun { .. } => "check the command, which comes after `--`",
         CiphertextOverlaps { .. } => "name a folder apart from the encrypted folder and the view",
-        LastSyncFailed { .. } => {
-            "recent changes may be lost, though the error can be an older one of any file on that file system: \
-             check the storage and the system log, then run `cryptfs check`"
-        }
+        LastSyncFailed { .. } => AFTER_A_LOSS,
 
         Covered(_) | RepairOfMounted { .. } => "run `cryptfs unmount` on the view first",
         ViewForLower { .. } => "name the encrypted folder",
@@ -269,6 +270,7 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         ReadOnlyInDoubt { doubt, .. } => gocryptfs::advise_doubt(*doubt),
         CoverHidesCiphertext(_) => "--ciphertext PATH shows what to back up",
         CiphertextShutToRoot(_) => "add the line user_allow_other to /etc/fuse.conf, then mount again",
+        WritesLost(_) => AFTER_A_LOSS,
         KeyMaySwap => "raise the limit on locked memory (`ulimit -l`) to 64 KiB, or use encrypted swap",
         NewFilesAreOwners { .. } => "for files of their own, have root mount the volume",
         ModesKeepOut(_) => "holding the key is not owning the files: open them with chmod or setfacl",

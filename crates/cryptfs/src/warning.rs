@@ -31,6 +31,7 @@ pub enum Warning<'a> {
     StillMountedAt(&'a Path),
     CoverHidesCiphertext(&'a Path),
     CiphertextShutToRoot(&'a Path),
+    WritesLost(&'a str),
     KeyMaySwap,
     Unwatched { folders: usize, why: &'a str },
     NewFilesAreOwners { owner: u32 },
@@ -148,6 +149,7 @@ impl fmt::Display for Warning<'_> {
             Self::CiphertextShutToRoot(path) => {
                 write!(f, "only you can read {}, and root cannot", escape(path))
             }
+            Self::WritesLost(reason) => write!(f, "not all that was written could be stored: {reason}"),
             Self::KeyMaySwap => f.write_str("the key cannot be locked in memory, and may reach the swap"),
             Self::NewFilesAreOwners { owner } => write!(
                 f,

@@ -49,6 +49,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
         lower_deleted: false,
         lower_replaced: false,
         lower_moved_to: None,
+        lost: None,
         locked: false,
         logins: 1,
         key_may_swap: false,

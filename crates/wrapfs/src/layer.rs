@@ -207,8 +207,8 @@ pub trait Layer: Send + Sync + 'static {
     /// Stores all of `data` at the clear `offset`. If that is past the end of the file, the gap
     /// must read as zeros.
     ///
-    /// The kernel gathers what programs write, and sends it later and in any order. So they hear
-    /// of an error at `fsync` or `close`.
+    /// A program's `write` waits for this, and gets its error. The pages of a mapping come later and
+    /// in any order, so their errors reach `msync`, `fsync` or `close`.
     fn write(&self, file: &Self::File, below: &dyn LowerFile, data: &[u8], offset: u64) -> Result<()> {
         below.write_at(data, offset)
     }

@@ -119,6 +119,8 @@ pub struct Status {
     /// Where the replaced folder is now.
     #[serde(default)]
     pub lower_moved_to: Option<OsString>,
+    /// Which writes have been lost since the mount, and why.
+    pub lost: Option<String>,
     pub locked: bool,
     pub logins: usize,
     pub key_may_swap: bool,

@@ -21,6 +21,7 @@ use crate::checks::ClearFiles;
 use crate::control::packet::send_with;
 use crate::control::server::{Client, Handler};
 use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
+use crate::error;
 use crate::system::clock::Moment;
 use crate::system::own_user;
 use crate::system::process::Process;
@@ -167,6 +168,7 @@ impl Desk {
             unwatched_folders,
             clear_files: ClearFiles::find(&self.lower, self.key.naming, &self.header_entries),
             lower_deleted: matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT)),
+            lost: self.view.controls().losses().map(|lost| error::reason(&lost.into())),
             locked: state.locked,
             logins: state.logins,
             key_may_swap: !cryptfs_volume::keys_are_locked(),

@@ -85,11 +85,14 @@ impl Keeper {
             }
             Order::Leave(pid) => {
                 self.remove(|entry| entry.basis == Basis::Run && is_headed_by(entry, pid));
-                Ok(())
+                self.nothing_lost()
             }
             Order::Lock { force } if !force && self.has_writers() => Err(Refusal::Writers),
             Order::Lock { .. } => self.lock("on request"),
-            Order::Sync => stored(self.view.controls().flush().and(self.view.controls().sync_lower())),
+            Order::Sync => {
+                self.view.controls().flush();
+                stored(self.view.controls().sync_lower())
+            }
             Order::Grant { whom, right, time } => self.grant(whom, right, time),
             Order::Revoke(party) => self.revoke(party),
         };
@@ -117,6 +120,11 @@ impl Keeper {
         } else {
             Ok(())
         }
+    }
+
+    /// Fails if any write has been lost since the mount.
+    pub fn nothing_lost(&self) -> Outcome {
+        stored(self.view.controls().losses().map_or(Ok(()), |lost| Err(lost.into())))
     }
 
     /// When to [review](Self::review) at the latest.
@@ -181,11 +189,11 @@ impl Keeper {
         if self.state().locked {
             return Ok(());
         }
-        let flushed = self.view.lock();
+        self.view.lock();
         self.holders().iter().for_each(|entry| entry.set(Right::None, None));
         *self.custody.state.lock() = State { locked: true, expires: None, logins: self.logins.len() };
         tracing::info!("locked {reason}");
-        let synced = flushed.and(self.view.controls().sync_lower());
+        let synced = self.view.controls().sync_lower();
         stored(
             synced.inspect_err(|error| tracing::error!("not all that was written could be stored: {error}")),
         )

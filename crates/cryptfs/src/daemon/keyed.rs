@@ -79,8 +79,8 @@ impl Keyed {
     }
 
     /// Afterwards the process has no trace of the key.
-    pub fn lock(&self) -> io::Result<()> {
-        without_residue(|| self.controls().lock())
+    pub fn lock(&self) {
+        without_residue(|| self.controls().lock());
     }
 
     /// `layer` is of the key that was mounted.

@@ -74,7 +74,8 @@ impl Service {
 
     /// Locks the view, and leaves it behind dead. So programs that go on working there save nothing.
     fn abandon(mut self, so_far: std::result::Result<(), Refusal>) -> Result<()> {
-        let stored = match so_far.and(self.keeper.obey(Order::Lock { force: true })) {
+        let locked = self.keeper.obey(Order::Lock { force: true });
+        let stored = match so_far.and(locked).and(self.keeper.nothing_lost()) {
             Err(Refusal::NotStored(reason)) => Err(io::Error::other(reason)),
             _ => Ok(()),
         };

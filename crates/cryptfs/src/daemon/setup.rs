@@ -167,6 +167,7 @@ impl Setup<'_> {
             lower_deleted: false,
             lower_replaced: false,
             lower_moved_to: None,
+            lost: None,
             locked: false,
             logins: 0,
             key_may_swap: false,

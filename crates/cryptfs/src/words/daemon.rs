@@ -48,6 +48,6 @@ pub fn advise(refusal: &Refusal) -> &'static str {
         NotUnderstood => {
             "try again; if it is of another version, end it with `fusermount3 -u` and mount again"
         }
-        NotStored(_) => "check the storage and the system log, then run `cryptfs check`",
+        NotStored(_) => crate::advice::AFTER_A_LOSS,
     }
 }

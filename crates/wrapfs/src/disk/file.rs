@@ -24,6 +24,8 @@ pub(crate) struct DiskFile {
     hides_cache: OnceLock<bool>,
     is_shared: bool,
     is_remote: bool,
+    /// This process's `ulimit -f`, as it was at the first write.
+    size_limit: OnceLock<Option<u64>>,
     failure: Mutex<Option<Errno>>,
 }
 
@@ -35,6 +37,7 @@ impl DiskFile {
             hides_cache: OnceLock::new(),
             is_shared: false,
             is_remote: false,
+            size_limit: OnceLock::new(),
             failure: Mutex::default(),
         }
     }
@@ -72,14 +75,11 @@ impl DiskFile {
     fn despite_mode<T>(&self, needed: Mode, call: impl FnMut() -> rustix::io::Result<T>) -> Result<T> {
         Ok(as_owner(self.as_fd(), needed, call)?)
     }
-}
 
-/// The kernel would cut a write at this process's `ulimit -f`, leaving a part of it done.
-fn check_size_limit(end: u64) -> Result<()> {
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit) {
-        Err(Errno::FBIG.into())
-    } else {
-        Ok(())
+    /// The kernel would cut a write at this process's `ulimit -f`, leaving a part of it done.
+    fn check_size_limit(&self, end: u64) -> Result<()> {
+        let limit = self.size_limit.get_or_init(|| getrlimit(Resource::Fsize).current);
+        if limit.is_some_and(|limit| end > limit) { Err(Errno::FBIG.into()) } else { Ok(()) }
     }
 }
 
@@ -108,7 +108,7 @@ impl LowerFile for DiskFile {
     }
 
     fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
-        check_size_limit(offset.saturating_add(data.len() as u64))?;
+        self.check_size_limit(offset.saturating_add(data.len() as u64))?;
         let mut done = 0;
         while done < data.len() {
             match self.despite_mode(CHANGING, || pwrite(self, &data[done..], offset + done as u64))? {

@@ -1,8 +1,7 @@
 //! Routes each FUSE request to the tree.
 //!
 //! Left to fuser's `ENOSYS`, after which the kernel stops asking: `statx` and `copy_file_range`. Outside
-//! shared mode that goes for FLUSH too (the kernel still writes back at `close`, and reports errors), and
-//! the kernel keeps locks.
+//! shared mode the kernel keeps locks.
 
 use std::ffi::OsStr;
 use std::io;
@@ -14,6 +13,7 @@ use fuser::*;
 
 use super::admission::{self, reader, writer};
 use super::answer::attempt;
+use super::caller;
 use super::convert::{self, id};
 use super::gate::Asker;
 use super::listings::Cursor;
@@ -22,8 +22,7 @@ use super::meter::Kind::{self, *};
 use super::pace::Weight;
 use super::reply::Reply;
 use super::server::Server;
-use super::{caller, handles};
-use crate::tree::{Access, Changes, Entry, NewEntry, Span, Via};
+use crate::tree::{Access, Changes, NewEntry, Span, Via};
 use crate::{Layer, sys};
 
 fn via(node: INodeNo, handle: FileHandle) -> Via {
@@ -51,32 +50,27 @@ impl<L: Layer> Filesystem for Server<L> {
 
     fn getattr(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
         self.answer(Getattr, node, admission::for_status(request, id(node), handle), reply, || {
-            self.metadata(id(node), handle)
+            self.tree.metadata(id(node))
         });
     }
 
     #[rustfmt::skip]
     fn setattr(
         &self, request: &Request, node: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
-        size: Option<u64>, atime: Option<TimeOrNow>, mtime: Option<TimeOrNow>, ctime: Option<SystemTime>,
+        size: Option<u64>, atime: Option<TimeOrNow>, mtime: Option<TimeOrNow>, _: Option<SystemTime>,
         handle: Option<FileHandle>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>,
         _: Option<BsdFileFlags>, drop_privileges: bool, reply: ReplyAttr,
     ) {
         let (accessed, modified) = (atime.map(convert::timespec), mtime.map(convert::timespec));
         // `open(O_RDONLY | O_TRUNC)` truncates with a handle that is for reading.
-        let handle = handle.filter(|&handle| handles::access(handle) == Access::Write);
+        let handle = handle.filter(|&handle| convert::handle(handle).access() == Access::Write);
         let changes = Changes {
-            uid, gid, size, mode, accessed, modified, kernel_keeps_times: ctime.is_some(), handle: handle.map(convert::handle),
+            uid, gid, size, mode, accessed, modified, handle: handle.map(convert::handle),
         };
-        let change = || self.change(request, id(node), &changes, drop_privileges);
-        self.answer_always(Setattr, node, reply, || {
-            if !self.is_writeback(request, handle, &changes) {
-                return self.admitted(handle.map_or(writer(request), Asker::Handle), change);
-            }
-            // Each write moves the stored time, and the kernel may have sent its own without waiting for them.
+        self.answer(Setattr, node, handle.map_or(writer(request), Asker::Handle), reply, || {
+            // A mapping's pages would move the time that is set here, and `munmap` does not wait for them.
             self.barrier.await_arrived(&[id(node)]);
-            // Cached, the answer would let writes past a shut door.
-            change().map(|entry| Entry { volatile: entry.volatile || !self.door.is_open(), ..entry })
+            self.change(request, id(node), &changes, drop_privileges)
         });
     }
 
@@ -130,7 +124,7 @@ impl<L: Layer> Filesystem for Server<L> {
         let flags = OpenFlags(flags);
         self.answer(Create, parent, writer(request), reply, || self.opening(request, convert::access(flags), |handle| {
             let create = |mode| self.create(id(parent), name, mode, handle, flags);
-            caller::creating(owner, mode, umask, create).map(|entry| (entry.id, entry))
+            caller::creating(owner, mode, umask, create).map(|entry| (entry.id, (entry, self.flags_for(flags))))
         }));
     }
 
@@ -139,10 +133,10 @@ impl<L: Layer> Filesystem for Server<L> {
         &self, request: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, owner: Owner,
         reply: ReplyCreate,
     ) {
-        let access = convert::access(OpenFlags(flags));
-        self.answer(Create, parent, writer(request), reply, || self.opening(request, access, |handle| {
+        let flags = OpenFlags(flags);
+        self.answer(Create, parent, writer(request), reply, || self.opening(request, convert::access(flags), |handle| {
             let create = |mode| self.tree.create_unnamed(id(parent), mode, handle);
-            caller::creating(owner, mode, umask, create).map(|entry| (entry.id, entry))
+            caller::creating(owner, mode, umask, create).map(|entry| (entry.id, (entry, self.flags_for(flags))))
         }));
     }
 
@@ -199,11 +193,10 @@ impl<L: Layer> Filesystem for Server<L> {
     }
 
     fn flush(&self, _: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        if self.tree.is_shared() {
-            self.answer_always(Flush, node, reply, || self.flush(node, handle, owner));
-        } else {
-            reply.error(Errno::ENOSYS);
-        }
+        self.answer_always(Flush, node, reply, || {
+            let flushed = if self.tree.is_shared() { self.flush(node, handle, owner) } else { Ok(()) };
+            flushed.and(self.tree.report_loss_to_close(via(node, handle)))
+        });
     }
 
     #[rustfmt::skip]
@@ -251,10 +244,11 @@ impl<L: Layer> Filesystem for Server<L> {
     }
 
     fn fsync(&self, _: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        let sync = || self.tree.sync(via(node, handle), data_only);
-        self.answer_always(Fsync, node, reply, || {
-            self.handles.synced(id(node), handle, sync()).and(self.lower_path.check())
-        });
+        self.answer_always(Fsync, node, reply, || self.tree.sync(via(node, handle), data_only).and(self.lower_path.check()));
+    }
+
+    fn syncfs(&self, _: &Request, node: INodeNo, reply: ReplyEmpty) {
+        self.answer_always(Syncfs, node, reply, || self.tree.sync_all());
     }
 
     #[rustfmt::skip]

@@ -12,7 +12,7 @@ use super::convert::{self, Found};
 use super::gate::{Asker, Right};
 use super::server::Server;
 use crate::Layer;
-use crate::tree::{Access, Changes, Handle, NodeId};
+use crate::tree::{Access, Handle, NodeId};
 
 pub(super) fn reader(request: &Request) -> Asker<'_> {
     Asker::Caller(request, Access::Read)
@@ -83,23 +83,6 @@ impl<L: Layer> Server<L> {
         })
     }
 
-    /// Whether this is the kernel storing the times of a write that it has accepted already. It does
-    /// that in the name of any process, and with a handle while the file is open for writing. Without
-    /// one it looks the same as `touch`, and comes from a worker of root's or from a caller who was let in.
-    pub(super) fn is_writeback(
-        &self,
-        request: &Request,
-        handle: Option<FileHandle>,
-        changes: &Changes,
-    ) -> bool {
-        let may_be_kernel = || match self.passes.right_of(request) {
-            Right::Write => true,
-            Right::Read => false,
-            Right::None => request.uid().is_none_or(|uid| uid == 0) || !self.door.is_open(),
-        };
-        changes.is_times_only() && (handle.is_some() || may_be_kernel())
-    }
-
     /// Gives a file that `open` opens a new handle.
     pub(super) fn opening<T>(
         &self,
@@ -107,7 +90,7 @@ impl<L: Layer> Server<L> {
         access: Access,
         open: impl FnOnce(Handle) -> Result<(NodeId, T)>,
     ) -> Result<(FileHandle, T)> {
-        let handle = self.handles.open(access);
+        let handle = FileHandle(self.tree.new_handle(access).0);
         let (file, result) = open(convert::handle(handle))?;
         self.passes.keep(request, handle, file);
         self.usage.opened();
@@ -117,8 +100,6 @@ impl<L: Layer> Server<L> {
     pub(super) fn closed(&self, file: NodeId, handle: FileHandle) {
         self.passes.discard(handle);
         self.usage.closed();
-        if self.tree.close(file, convert::handle(handle)) {
-            self.handles.forget(file);
-        }
+        self.tree.close(file, convert::handle(handle));
     }
 }

@@ -24,7 +24,12 @@ impl<L: Layer> Server<L> {
     /// `handle` must reply or hand the request on, and not panic.
     pub(super) fn serve(&self, kind: Kind, weight: Weight, handle: impl FnOnce()) {
         let weight = if self.meter.latest(kind) > SLOW { Weight::Heavy } else { weight };
-        self.pace.serve(weight, || self.meter.timing(kind, handle));
+        self.pace.serve(weight, || {
+            self.meter.timing(kind, handle);
+            if kind.is_change() {
+                self.syncer.note_change();
+            }
+        });
     }
 
     pub(super) fn answer<T>(

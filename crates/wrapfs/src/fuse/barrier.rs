@@ -1,4 +1,4 @@
-//! Waits for the writes that the kernel has queued.
+//! Waits for the writes that the kernel has queued, which come from mappings.
 //!
 //! Before Linux 6.16 or so, the kernel calls a page clean once its WRITE is queued, so neither `syncfs` nor
 //! dropping a file's contents waits for it. `close` and `fsync` do, but the daemon cannot use them: it may have

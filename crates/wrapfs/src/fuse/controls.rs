@@ -20,20 +20,23 @@ use super::place::Place;
 use super::usage::{Pauses, Usage};
 use crate::Layer;
 use crate::sys::contents::sync_storage;
-use crate::tree::{NodeId, Notice, Tree};
+use crate::tree::{Lost, NodeId, Notice, Tree};
 use crate::watch::Coverage;
 
 /// The controls that do not depend on the layer's type.
 pub trait Controls: Send + Sync {
     /// Stores what programs have written, drops the kernel's caches, and drops the layer. The view
-    /// then answers `ENOKEY`. It is locked even if storing fails.
-    fn lock(&self) -> Result<()>;
+    /// then answers `ENOKEY`.
+    fn lock(&self);
 
-    /// Has the kernel send what programs have written.
-    fn flush(&self) -> Result<()>;
+    /// Has the kernel send what programs have written to mappings.
+    fn flush(&self);
 
-    /// Syncs the lower file system.
+    /// Syncs the lower file system. Fails too if a write has been lost since the last call.
     fn sync_lower(&self) -> Result<()>;
+
+    /// The writes that have been lost since the mount.
+    fn losses(&self) -> Option<Lost>;
 
     /// Whether any file is open for writing.
     fn has_writers(&self) -> bool;
@@ -81,22 +84,15 @@ impl<L: Layer> Served<L> {
         self.door.unlock();
     }
 
-    fn notify_dirty(&self, notice: fn(NodeId) -> Notice) {
-        self.tree.dirty_files().into_iter().for_each(|file| notify(&self.kernel, notice(file)));
-    }
-
-    /// Waits until the written data has arrived. Without the open `view` it comes a page at a time.
-    fn drain(&self, view: Option<&File>) -> Result<()> {
-        let syncfs = || view.map_or(Ok(()), |view| sync_storage(view.as_fd()));
-        // The kernel would go on taking writes into its cache, for ever if they are fast. With the
-        // attributes gone it asks for them before the next write, and a shut door refuses.
-        self.notify_dirty(Notice::Attributes);
-        // This sends the data in large requests, but on FUSE it does not wait for them.
-        let sent = syncfs();
-        self.notify_dirty(Notice::Contents);
-        self.barrier.wait(&self.tree.dirty_files());
-        // This sends the times, and reports what failed.
-        Ok(sent.and(syncfs())?)
+    /// Waits until the dirty pages of mappings have arrived. Without the open `view` they come one at a time.
+    fn drain(&self, view: Option<&File>) {
+        let files = self.tree.dirty_files();
+        if let Some(view) = view.filter(|_| !files.is_empty()) {
+            // This sends them in large requests, and does not wait. What fails goes on the tree's record.
+            let _ = sync_storage(view.as_fd());
+        }
+        files.iter().for_each(|&file| notify(&self.kernel, Notice::Contents(file)));
+        self.barrier.wait(&files);
     }
 
     /// The kernel cannot be told to drop the names that lead nowhere. They are out of reach once
@@ -116,26 +112,30 @@ impl<L: Layer> Served<L> {
 }
 
 impl<L: Layer> Controls for Served<L> {
-    fn lock(&self) -> Result<()> {
+    fn lock(&self) {
         let view = self.place.open();
         self.tree.set_haste(true);
         self.door.lock();
         notify(&self.kernel, Notice::Attributes(NodeId::ROOT));
-        let drained = self.drain(view.as_ref());
+        self.drain(view.as_ref());
         self.empty_caches();
-        // A `write` that had begun may have added pages since.
-        let drained = drained.and(self.drain(view.as_ref()));
+        // A mapping may have been written to since.
+        self.drain(view.as_ref());
         self.tree.withdraw_layer();
         self.pace.await_wiped();
-        drained
     }
 
-    fn flush(&self) -> Result<()> {
-        self.drain(self.place.open().as_ref())
+    fn flush(&self) {
+        self.drain(self.place.open().as_ref());
     }
 
     fn sync_lower(&self) -> Result<()> {
-        if self.read_only { Ok(()) } else { self.tree.sync_all() }
+        let synced = if self.read_only { Ok(()) } else { self.tree.sync_all() };
+        synced.and(self.tree.take_new_losses().map_or(Ok(()), |lost| Err(lost.into())))
+    }
+
+    fn losses(&self) -> Option<Lost> {
+        self.tree.losses()
     }
 
     fn has_writers(&self) -> bool {
@@ -144,7 +144,7 @@ impl<L: Layer> Controls for Served<L> {
 
     fn enforce_passes(&self) {
         for file in self.passes.void_files() {
-            // The kernel then names the handle before each `write`, and each `read` that reaches the end.
+            // The kernel then names the handle before each `read` that reaches the end.
             self.tree.make_volatile(file);
             notify(&self.kernel, Notice::Contents(file));
         }
@@ -172,6 +172,7 @@ impl<L: Layer> Controls for Served<L> {
         let detached = if self.pace.has_ended() { Ok(()) } else { self.place.detach() };
         self.tree.set_haste(true);
         self.door.end();
-        detached.and(self.drain(view.as_ref()))
+        self.drain(view.as_ref());
+        detached
     }
 }

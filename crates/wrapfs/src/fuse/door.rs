@@ -21,10 +21,6 @@ pub(super) struct Door {
 pub(super) struct Inside<'a>(&'a Door);
 
 impl Door {
-    pub(super) fn is_open(&self) -> bool {
-        self.shut.load(SeqCst) == 0
-    }
-
     /// With `to_the_end`, only a lock refuses.
     pub(super) fn enter(&self, to_the_end: bool) -> Result<Inside<'_>> {
         let check = || match self.shut.load(SeqCst) {

@@ -11,7 +11,7 @@ use fuser::{FileHandle, Request};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::handles;
+use super::convert;
 use crate::tree::{Access, NodeId};
 
 /// Judges callers. It is asked for most requests, and must not call into the view.
@@ -84,7 +84,7 @@ impl Passes {
             Asker::Caller(request, access) => self.right_of(request).check(access),
             Asker::Handle(handle) if self.has_gate() => {
                 let right = self.kept.lock().get(&handle).map_or(Right::None, |kept| kept.pass.right());
-                right.check(handles::access(handle))
+                right.check(convert::handle(handle).access())
             }
             Asker::Handle(_) | Asker::Anyone => Ok(()),
         }
@@ -105,8 +105,9 @@ impl Passes {
     /// The files that are open under a pass that no longer allows it.
     pub(super) fn void_files(&self) -> Vec<NodeId> {
         let kept = self.kept.lock();
-        let void =
-            kept.iter().filter(|(handle, kept)| kept.pass.right().check(handles::access(**handle)).is_err());
+        let void = kept
+            .iter()
+            .filter(|(handle, kept)| kept.pass.right().check(convert::handle(**handle).access()).is_err());
         void.map(|(_, kept)| kept.file).collect()
     }
 

@@ -20,7 +20,30 @@ kinds! {
     Open "open" Read "read" Write "write" Flush "flush" Lock "lock" Release "release" Fsync "fsync"
     Fallocate "fallocate" Lseek "lseek" Opendir "opendir" Readdir "readdir" Releasedir "releasedir"
     Fsyncdir "fsyncdir" Statfs "statfs" Setxattr "setxattr" Getxattr "getxattr" Listxattr "listxattr"
-    Removexattr "removexattr"
+    Removexattr "removexattr" Syncfs "syncfs"
+}
+
+impl Kind {
+    /// Whether such a request can leave the lower file system with something to write out.
+    pub(super) fn is_change(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            Setattr
+                | Mknod
+                | Mkdir
+                | Symlink
+                | Link
+                | Create
+                | Unlink
+                | Rmdir
+                | Rename
+                | Write
+                | Fallocate
+                | Setxattr
+                | Removexattr
+        )
+    }
 }
 
 /// Each doubling of the time has this many buckets, so a quantile is right to within a sixteenth.

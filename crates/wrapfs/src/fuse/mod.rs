@@ -10,7 +10,6 @@ pub(crate) mod controls;
 mod convert;
 mod door;
 pub(crate) mod gate;
-mod handles;
 mod listings;
 mod locks;
 pub(crate) mod lower_path;
@@ -21,6 +20,7 @@ mod place;
 mod reading;
 mod reply;
 mod server;
+mod syncer;
 pub(crate) mod threads;
 pub(crate) mod usage;
 
@@ -41,7 +41,6 @@ use self::barrier::Barrier;
 use self::controls::{Controls, Served};
 use self::door::Door;
 use self::gate::{Gate, Passes};
-use self::handles::Handles;
 use self::listings::Listings;
 use self::lower_path::LowerPath;
 use self::meter::Meter;
@@ -49,8 +48,10 @@ pub use self::options::MountOptions;
 use self::pace::Pace;
 use self::place::Place;
 use self::server::Server;
+use self::syncer::Syncer;
 use self::threads::spawn;
 use self::usage::Usage;
+use crate::residue::without_residue;
 use crate::tree::{NodeId, Settings, Tree};
 use crate::{Layer, sys};
 
@@ -145,7 +146,7 @@ pub fn serve<L: Layer>(
     let (door, usage, passes) =
         (Arc::<Door>::default(), Arc::<Usage>::default(), Arc::new(Passes::new(gate)));
     usage.restart();
-    let meter = Arc::<Meter>::default();
+    let (meter, syncer) = (Arc::<Meter>::default(), Arc::<Syncer>::default());
     let (connection, place) = connect(site, options)?;
     let unserved = Unserved(place.clone());
     let lower_path =
@@ -161,7 +162,7 @@ pub fn serve<L: Layer>(
         meter: Arc::clone(&meter),
         seeks,
         kernel: Arc::clone(&kernel),
-        handles: Handles::default(),
+        syncer: Arc::clone(&syncer),
         listings: Listings::new((settings.max_cached_folders / 2).min(64)),
         sees_folders_open,
         waiters: Arc::default(),
@@ -187,6 +188,13 @@ pub fn serve<L: Layer>(
             tracing::error!(%error, "changes from outside are no longer followed; mount again");
         }
     })?;
+    let (synced_tree, schedule) = (Arc::clone(&tree), Arc::clone(&syncer));
+    spawn("syncer", move || {
+        while schedule.await_due() {
+            // A failure goes on the tree's record, or comes again when the file is closed.
+            let _ = without_residue(|| synced_tree.sync_storage());
+        }
+    })?;
     let (ready, readiness) = mpsc::channel();
     let (failed, paced) = (ready.clone(), Arc::clone(&pace));
     let session = spawn("session", move || {
@@ -199,6 +207,7 @@ pub fn serve<L: Layer>(
         let _ = failed
             .send(Err(result.as_ref().map_or_else(|it| it.kind(), |()| ErrorKind::NotConnected).into()));
         paced.close();
+        syncer.stop();
         queues.iter().for_each(|queue| drop(queue.send(Job::Stop)));
         rustix::io::write(&stop, &1u64.to_ne_bytes())?;
         result
@@ -263,22 +272,27 @@ impl Mount {
     /// Waits until the view is unmounted, then syncs the lower file system.
     ///
     /// # Errors
-    /// If the connection to the kernel failed, or the sync did.
+    /// If the connection to the kernel failed or the sync did, or if any data was lost after its write had succeeded.
     pub fn wait(&self) -> Result<()> {
         let mut session = self.session.lock();
         let served =
             session.take().map_or(Ok(()), |session| session.join().expect("requests catch their panics"));
-        self.controls.sync_lower().and(served)
+        self.last_sync().and(served)
     }
 
     /// Detaches the view, writes back what the kernel holds and syncs the lower file system.
     /// From then on, writing to a file that is still open fails with `ENOTCONN`.
     ///
     /// # Errors
-    /// The first of those steps to fail. The others are still taken.
+    /// The first of those steps to fail. The others are still taken. Also if any data was lost
+    /// after its write had succeeded.
     pub fn stop(&self) -> Result<()> {
         let ended = self.controls.end();
-        ended.and(self.controls.sync_lower())
+        ended.and(self.last_sync())
+    }
+
+    fn last_sync(&self) -> Result<()> {
+        self.controls.sync_lower().and(self.controls.losses().map_or(Ok(()), |lost| Err(lost.into())))
     }
 }
 

@@ -51,8 +51,8 @@ impl<L: Layer> Server<L> {
             if !self.tree.may_be_dirty(via.node) {
                 return seek();
             }
-            // The kernel does not write back before it asks, and `cp` would take unwritten data
-            // for a hole. Sending fails only once the mount is gone.
+            // The kernel does not write back before it asks, and `cp` would take a mapping's dirty
+            // pages for a hole. Sending fails only once the mount is gone.
             let _ = self.seeks.send(Job::Flush(via.node, Box::new(seek)));
         });
     }

@@ -46,9 +46,9 @@ replies! {
     ReplyEntry: |reply, found: Found| {
         reply.entry_with_ttls(&found.attributes_for, &found.name_for, &found.attributes, GENERATION)
     };
-    ReplyCreate: |reply, (handle, entry): (FileHandle, Entry)| {
+    ReplyCreate: |reply, (handle, (entry, flags)): (FileHandle, (Entry, FopenFlags))| {
         let Found { attributes, attributes_for, name_for } = Found::new(&entry);
-        reply.created_with_ttls(&attributes_for, &name_for, &attributes, GENERATION, handle, FopenFlags::FOPEN_KEEP_CACHE)
+        reply.created_with_ttls(&attributes_for, &name_for, &attributes, GENERATION, handle, flags)
     };
     ReplyXattr: |reply, (value, room): (Vec<u8>, u32)| match room as usize {
         0 => reply.size(value.len() as u32),

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use fuser::{
-    FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request, WriteFlags,
+    FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenAccMode, OpenFlags, Request,
+    WriteFlags,
 };
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -17,12 +18,12 @@ use super::background::{Job, notify};
 use super::barrier::Barrier;
 use super::door::Door;
 use super::gate::Passes;
-use super::handles::Handles;
 use super::listings::Listings;
 use super::locks::Waiters;
 use super::lower_path::LowerPath;
 use super::meter::Meter;
 use super::pace::Pace;
+use super::syncer::Syncer;
 use super::usage::Usage;
 use super::{caller, convert};
 use crate::Layer;
@@ -31,6 +32,8 @@ use crate::tree::{Access, Changes, Entry, Handle, NodeId, Notice, Tree, Via};
 
 /// The largest read or write request.
 pub(super) const MAX_TRANSFER: u32 = 1 << 20;
+/// `FUSE_HAS_SYNCFS`, which fuser has no name for. The kernel offers it to daemons with `CAP_SYS_ADMIN`.
+const HAS_SYNCFS: InitFlags = InitFlags::from_bits_retain(1 << 43);
 const SET_GID: u32 = 0o2000;
 // The modes of `fallocate`, as FUSE sends them.
 const KEEP_SIZE: i32 = 0x01;
@@ -46,7 +49,7 @@ pub(super) struct Server<L: Layer> {
     /// name can wait for a program that wants that lock.
     pub(super) seeks: Sender<Job>,
     pub(super) kernel: Arc<OnceLock<Notifier>>,
-    pub(super) handles: Handles,
+    pub(super) syncer: Arc<Syncer>,
     pub(super) listings: Listings,
     /// If not, the kernel opens and closes folders by itself, which saves two requests for each.
     pub(super) sees_folders_open: bool,
@@ -62,15 +65,17 @@ impl<L: Layer> Server<L> {
         let needed = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_POSIX_ACL | InitFlags::FUSE_DONT_MASK;
         // Not ATOMIC_O_TRUNC: with it the kernel empties its own copy a second time, after letting go
         // of the file's lock, and so can lose track of what was stored in between.
-        let mut wanted =
-            InitFlags::FUSE_PARALLEL_DIROPS | InitFlags::FUSE_HANDLE_KILLPRIV_V2 | InitFlags::FUSE_ASYNC_DIO;
+        //
+        // Not WRITEBACK_CACHE: with it `write` succeeds before anyone knows whether there is room.
+        let mut wanted = InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_HANDLE_KILLPRIV_V2
+            | InitFlags::FUSE_ASYNC_DIO
+            | HAS_SYNCFS;
         wanted |= if self.tree.is_shared() {
             InitFlags::FUSE_AUTO_INVAL_DATA | InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS
         } else {
             // With READDIRPLUS_AUTO, a listing has attributes past its first part only if the program looks at them.
-            InitFlags::FUSE_WRITEBACK_CACHE
-                | InitFlags::FUSE_CACHE_SYMLINKS
-                | InitFlags::FUSE_READDIRPLUS_AUTO
+            InitFlags::FUSE_CACHE_SYMLINKS | InitFlags::FUSE_READDIRPLUS_AUTO
         };
         if self.passes.has_gate() {
             // A stranger who gets inside the view would read the cached targets.
@@ -80,6 +85,9 @@ impl<L: Layer> Server<L> {
             .add_capabilities(needed | (wanted & config.capabilities()))
             .map_err(|missing| io::Error::other(format!("this kernel's FUSE lacks {missing:?}")))?;
         self.sees_folders_open |= !config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
+        if config.capabilities().contains(HAS_SYNCFS) {
+            self.syncer.stop();
+        }
         config.set_max_write(MAX_TRANSFER).expect("fuser allows larger writes");
         config.set_max_background(64).expect("fuser allows any limit but zero");
         Ok(())
@@ -87,16 +95,23 @@ impl<L: Layer> Server<L> {
 
     pub(super) fn open(&self, id: NodeId, handle: Handle, flags: OpenFlags) -> io::Result<FopenFlags> {
         self.lower_path.check_sampled()?;
-        let flags = OFlags::from_bits_retain(flags.0 as u32);
         // A refusal only means that the kernel will ask.
         let store =
             |contents: &[u8]| drop(self.kernel.get().map(|kernel| kernel.store(INodeNo(id.0), 0, contents)));
-        let will_read = handle.access() == Access::Read && !flags.contains(OFlags::DIRECT);
+        let will_read = handle.access() == Access::Read
+            && !OFlags::from_bits_retain(flags.0 as u32).contains(OFlags::DIRECT);
         if self.tree.open(id, handle, will_read.then_some(&store))? {
-            return Ok(FopenFlags::FOPEN_KEEP_CACHE);
+            return Ok(self.flags_for(flags));
         }
         self.expire_attributes(id);
-        Ok(FopenFlags::empty())
+        Ok(self.flags_for(flags) - FopenFlags::FOPEN_KEEP_CACHE)
+    }
+
+    /// Outside shared mode only a mapping leaves anything for `close` to store or report, and it needs `O_RDWR`.
+    pub(super) fn flags_for(&self, flags: OpenFlags) -> FopenFlags {
+        let needs_flush = self.tree.is_shared() || flags.acc_mode() == OpenAccMode::O_RDWR;
+        FopenFlags::FOPEN_KEEP_CACHE
+            | if needs_flush { FopenFlags::empty() } else { FopenFlags::FOPEN_NOFLUSH }
     }
 
     pub(super) fn create(
@@ -130,27 +145,21 @@ impl<L: Layer> Server<L> {
         offset: u64,
         (flags, open_flags): (WriteFlags, OpenFlags),
     ) -> io::Result<()> {
-        self.lower_path.check_sampled()?;
-        let id = via.node;
-        self.drop_privileges_if(flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID), request, id)?;
         let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let result = if self.tree.is_shared() && !is_writeback && open_flags.0 & libc::O_APPEND != 0 {
-            self.tree.append(via, data, offset)
-        } else {
-            self.tree.write(via, data, offset)
+        let write = || {
+            self.lower_path.check_sampled()?;
+            self.drop_privileges_if(flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID), request, via.node)?;
+            if self.tree.is_shared() && !is_writeback && open_flags.0 & libc::O_APPEND != 0 {
+                self.tree.append(via, data, offset)
+            } else {
+                self.tree.write(via, data, offset)
+            }
         };
-        let was_cached = is_writeback && !self.tree.is_shared();
-        if was_cached && self.handles.written_back(id, data.len(), &result) {
-            // The thread for notices may be chasing this very writer's pages.
-            self.expire_attributes(id);
+        let result = write();
+        if is_writeback && let Err(error) = &result {
+            self.tree.note_failed_writeback(via.node, error);
         }
         result
-    }
-
-    pub(super) fn metadata(&self, id: NodeId, handle: Option<FileHandle>) -> io::Result<Entry> {
-        let room = || self.tree.space().map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
-        handle.map_or(Ok(()), |handle| self.handles.stop_runaway(id, handle, room))?;
-        self.tree.metadata(id)
     }
 
     pub(super) fn change(
@@ -161,11 +170,9 @@ impl<L: Layer> Server<L> {
         drop_privileges: bool,
     ) -> io::Result<Entry> {
         self.lower_path.check_sampled()?;
-        let empty = !changes.is_more_than_times() && changes.accessed.or(changes.modified).is_none();
         // This is how the kernel passes on `chown(-1, -1)`, and the loss of privileges that
         // `fallocate` causes.
-        let implied = empty && (changes.kernel_keeps_times || !caller::is_root(request));
-        self.drop_privileges_if(drop_privileges || implied, request, id)?;
+        self.drop_privileges_if(drop_privileges || changes.is_empty(), request, id)?;
         self.tree.change(id, changes)
     }
 

@@ -20,7 +20,7 @@ const SHARED: usize = 16;
 /// A request can wait for a page that another is to fill.
 const FEWEST: usize = 2;
 /// For the mount's other threads, for those of its program, and for `fusermount3`.
-const SPARE: usize = 12;
+const SPARE: usize = 13;
 /// The address space of a thread: fuser's buffer of 16 MiB, of which it uses one, and ours.
 const THREAD_SIZE: usize = 20 << 20;
 

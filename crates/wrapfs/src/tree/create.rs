@@ -141,9 +141,6 @@ impl<L: Layer> Tree<L> {
         self.forbid_deferred_close(fd.as_fd());
         self.add_handle(node, handle, Some((fd, Access::Write, 0)));
         self.opened(node, 0, None);
-        if let Some(open) = node.open_file().filter(|_| !self.is_shared()) {
-            open.first_time.begin(status.modified);
-        }
-        self.entry(node, status).inspect_err(|_| _ = self.close(node.id, handle))
+        self.entry(node, status).inspect_err(|_| self.close(node.id, handle))
     }
 }

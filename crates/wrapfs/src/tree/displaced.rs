@@ -38,9 +38,11 @@ struct Place<L: Layer> {
 }
 
 impl<L: Layer> Tree<L> {
-    /// To be called while a writer's handle is still counted. Nobody hears of a failure but the log.
+    /// To be called while a writer's handle is still counted. The writer cannot hear of a failure any more.
     pub(super) fn keep_at_close(&self, node: &Arc<Node<L>>) {
-        self.keep_or_log(node);
+        if let Err(error) = self.keep_if_displaced(node) {
+            self.note_loss(node, errno(&error).unwrap_or(Errno::IO));
+        }
         let mut state = node.state.lock();
         if state.writers <= 1 {
             (state.is_at_stake, state.copy) = (false, None);
@@ -48,18 +50,9 @@ impl<L: Layer> Tree<L> {
     }
 
     /// For all open files, whose closing may come too late.
-    pub(super) fn keep_all_displaced(&self) {
-        self.dirty_files()
-            .into_iter()
-            .filter_map(|id| self.node(id).ok())
-            .for_each(|it| self.keep_or_log(&it));
-    }
-
-    fn keep_or_log(&self, node: &Arc<Node<L>>) {
-        if let Err(error) = self.keep_if_displaced(node) {
-            let inode = node.identity.inode;
-            tracing::error!(inode, %error, "lost what was written to a file that was replaced from outside");
-        }
+    pub(super) fn keep_all_displaced(&self) -> Result<()> {
+        let nodes = self.dirty_files().into_iter().filter_map(|id| self.node(id).ok());
+        nodes.map(|node| self.keep_if_displaced(&node)).fold(Ok(()), Result::and)
     }
 
     /// Returns once the copy is durable, if one is needed.

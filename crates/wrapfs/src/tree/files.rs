@@ -2,7 +2,6 @@
 
 use std::io::Result;
 use std::ops::Range;
-use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 
@@ -13,14 +12,9 @@ use super::{Tree, Via, errno};
 use crate::layer::read_fully;
 use crate::{Layer, LowerFile, Region};
 
-/// The kernel sends a file of this size in one request.
-const SMALL_FILE: usize = 128 << 10;
-
 /// Of a change to the contents.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// A write that may well be all of a small file.
-    SmallFill,
     /// No other call may use the file meanwhile.
     Alone,
     Other,
@@ -61,14 +55,12 @@ impl<L: Layer> Tree<L> {
             failure = opening.below.take_failure().or(failure);
             result = result.and(opening.report_loss(To::Sync));
         }
-        let result = result.and(self.keep_if_displaced(&node));
-        let earlier = self.unreported.lock().remove(&node.lasting_identity());
-        result.and(failure.or(earlier).map_or(Ok(()), |errno| Err(errno.into())))
+        failure.inspect(|&errno| self.note_loss(&node, errno));
+        result.and(self.keep_if_displaced(&node)).and(self.report_loss_to_sync(&node, via.handle))
     }
 
     pub(crate) fn write(&self, via: impl Into<Via>, data: &[u8], offset: u64) -> Result<()> {
-        let kind = if offset == 0 && data.len() <= SMALL_FILE { Kind::SmallFill } else { Kind::Other };
-        self.changing(via.into(), kind, |layer, file, below| layer.write(file, below, data, offset))
+        self.changing(via.into(), Kind::Other, |layer, file, below| layer.write(file, below, data, offset))
     }
 
     pub(crate) fn set_size(&self, via: impl Into<Via>, size: u64) -> Result<()> {
@@ -123,7 +115,7 @@ impl<L: Layer> Tree<L> {
         let node = self.node(via.node)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
         let opening = open.shared.as_ref().map(|shared| shared.opening(via.handle)).transpose()?;
-        let change = self.begin_change(&node, &open.fd())?;
+        let _change = self.begin_change(&node, &open.fd())?;
         let locked = || {
             let layer = &*self.layer.get()?;
             if let (Some(shared), Some(opening), Some(mode)) = (&open.shared, &opening, &self.shared_mode) {
@@ -135,12 +127,10 @@ impl<L: Layer> Tree<L> {
             }
         };
         let result = contain(locked, || open.forget_state());
-        let size_before = change.before.map(|before| before.size);
-        open.first_time.changed(open.below.as_fd(), size_before, kind == Kind::SmallFill && result.is_ok());
         if let Some(errno) = opening.as_ref().map_or(&open.below, |opening| &opening.below).take_failure() {
-            self.unreported.lock().insert(node.lasting_identity(), errno);
+            self.note_loss(&node, errno);
         }
-        // The kernel takes a write as done and any other change as not done. It may be half done.
+        // The kernel takes a change that failed as not done. It may be half done.
         if result.as_ref().is_err_and(|error| errno(error) != Some(Errno::NOTSUP)) {
             self.diverge(&node);
         }

@@ -1,8 +1,7 @@
 //! Notices that a file was changed from outside, by its size and time.
 //!
-//! Under the writeback cache the kernel trusts its own size and times for a file, and writes its
-//! dirty pages back when told to drop them. So such a file cannot be refreshed. Its node is
-//! retired instead: it answers `ESTALE`, on which the kernel looks the path up again.
+//! Its node is then retired: it answers `ESTALE`, on which the kernel looks the path up again. A
+//! refresh would give programs that have the file open a mixture of two versions.
 
 use std::ffi::OsString;
 use std::hash::BuildHasher;
@@ -39,8 +38,6 @@ pub(super) struct OwnChange<'a, L: Layer> {
     fd: Arc<OwnedFd>,
     /// Whether this is counted in the node's `changing`.
     counted: bool,
-    /// The status at the start, if that had to be read.
-    pub(super) before: Option<Status>,
 }
 
 impl<L: Layer> Tree<L> {
@@ -94,7 +91,7 @@ impl<L: Layer> Tree<L> {
     }
 
     /// Lets an open file live on with a time that was set from outside, as sync tools do to a file that they
-    /// find equal. The kernel keeps the old time until the last close.
+    /// find equal.
     pub(super) fn accept_touch(&self, node: &Node<L>) {
         let mut state = node.state.lock();
         let status = state.fd().and_then(|fd| Status::of(fd.as_fd()).ok());
@@ -111,18 +108,18 @@ impl<L: Layer> Tree<L> {
 
     /// Fails if the file has changed from outside, since writing would then mix two versions.
     pub(super) fn begin_change<'a>(&self, node: &'a Node<L>, fd: &Arc<OwnedFd>) -> Result<OwnChange<'a, L>> {
-        let mut change = OwnChange { node, fd: Arc::clone(fd), counted: false, before: None };
+        let mut change = OwnChange { node, fd: Arc::clone(fd), counted: false };
         let mut state = node.state.lock();
         state.is_at_stake |= state.writers > 0;
         if !self.keeps_stamp(node) {
             return Ok(change);
         }
         if state.changing == 0 {
-            let before = change.before.insert(Status::of(fd.as_fd())?);
-            if self.judge_new_time(node, &mut state, before, 0) {
-                *before = Status::of(fd.as_fd())?;
+            let mut before = Status::of(fd.as_fd())?;
+            if self.judge_new_time(node, &mut state, &before, 0) {
+                before = Status::of(fd.as_fd())?;
             }
-            if state.changing == 0 && !state.stamp.holds_for(before) {
+            if state.changing == 0 && !state.stamp.holds_for(&before) {
                 self.retire(node, &mut state);
             }
         }
@@ -142,7 +139,7 @@ impl<L: Layer> Tree<L> {
     }
 
     /// The kernel has dropped its inode. Any lookups that are left are still on their way, and the
-    /// first to arrive gives the next inode a size that it will never ask about again.
+    /// first to arrive gives the next inode a size that it will trust for hours.
     pub(crate) fn evicted(&self, id: NodeId, lookups: u64) {
         let Some((node, left @ 1..)) = self.release(id, lookups) else { return };
         if lookups > 0 && self.keeps_stamp(&node) && left > node.state.lock().fresh_lookups.into() {
@@ -164,7 +161,6 @@ impl<L: Layer> Tree<L> {
         if state.handles == 0 {
             self.retire(node, &mut state);
         } else {
-            state.diverged = !self.is_shared();
             (self.notify)(Notice::Contents(node.id));
         }
     }

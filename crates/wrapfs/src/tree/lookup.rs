@@ -140,9 +140,9 @@ impl<L: Layer> Tree<L> {
         }
         status.uid = self.shown_owner(node, &status);
         let state = node.state.lock();
-        // The kernel may hold data that has not reached us. `tar --sparse` and others take a file
+        // A mapping may hold data that has not reached us. `tar --sparse` and others take a file
         // without blocks to be one hole, and would skip it.
-        if state.writers > 0 && !self.is_shared() {
+        if state.writers > 0 && status.size > 0 {
             status.blocks = status.blocks.max(1);
         }
         let parent_watched = state.parent().is_none_or(|parent| parent.is_watched());

@@ -1,10 +1,9 @@
 //! Modes, owners, sizes, times and link targets.
 
 use std::io::Result;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
-use rustix::fs::{self, AtFlags, Gid, Timespec, UTIME_NOW, Uid};
-use rustix::io::Errno;
+use rustix::fs::{self, AtFlags, Gid, Timespec, Uid};
 
 use super::node::NodeId;
 use super::{Access, Entry, Handle, Tree};
@@ -16,27 +15,18 @@ pub(crate) struct Changes {
     pub(crate) uid: Option<u32>,
     pub(crate) gid: Option<u32>,
     pub(crate) size: Option<u64>,
-    /// A handle for writing. The kernel gives one with a size, and with the times that it writes back.
+    /// A handle for writing. The kernel gives one with a size.
     pub(crate) handle: Option<Handle>,
     pub(crate) mode: Option<u32>,
     pub(crate) accessed: Option<Timespec>,
     pub(crate) modified: Option<Timespec>,
-    /// The kernel keeps this file's times, and sends them as values even where the program said
-    /// "now" or only wrote to it.
-    pub(crate) kernel_keeps_times: bool,
 }
 
 impl Changes {
-    /// Whether this looks as the kernel's writing back of a file's times does. So does `touch -m`.
-    pub(crate) fn is_times_only(&self) -> bool {
-        self.kernel_keeps_times
-            && self.modified.is_some()
-            && self.accessed.is_none()
-            && !self.is_more_than_times()
-    }
-
-    pub(crate) fn is_more_than_times(&self) -> bool {
-        self.uid.or(self.gid).or(self.mode).is_some() || self.size.is_some()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.uid.or(self.gid).or(self.mode).is_none()
+            && self.size.is_none()
+            && self.accessed.or(self.modified).is_none()
     }
 }
 
@@ -69,11 +59,7 @@ impl<L: Layer> Tree<L> {
         let node = self.node(id)?;
         node.forget_estimate();
         self.send_gathered(&node);
-        let fd = match self.fd(&node) {
-            Ok(fd) => fd,
-            // The kernel sends a deleted file's times, and would report a failure at `syncfs`.
-            Err(error) => return self.entry(&node, node.tombstone().ok_or(error)?),
-        };
+        let fd = self.fd(&node)?;
         let uid = changes.uid.filter(|&uid| !self.stands_in_as_owner(&node, uid));
         if uid.is_some() || changes.gid.is_some() {
             let (uid, gid) = (uid.map(Uid::from_raw), changes.gid.map(Gid::from_raw));
@@ -83,37 +69,9 @@ impl<L: Layer> Tree<L> {
             disk::set_mode(fd.as_fd(), mode)?;
         }
         if changes.accessed.is_some() || changes.modified.is_some() {
-            let sent = node.open_file().zip(changes.modified);
-            let hides_write = sent.as_ref().is_some_and(|(open, modified)| open.first_time.hear(*modified));
             let change = self.begin_change(&node, &fd)?;
-            // The kernel sends a file's times after each link, unlink and rename.
-            let is_echo = |before: &Status| {
-                changes.kernel_keeps_times
-                    && changes.accessed.is_none()
-                    && changes.modified == Some(before.modified)
-            };
-            // It does so even while it holds back the writes that they come from. A backup must not get
-            // the new time with the old contents, and the writes will move the time when they arrive.
-            let is_of_writes = changes.is_times_only() && changes.handle.is_some();
-            let is_early = |written: Timespec| is_of_writes && changes.modified > Some(written);
-            // It sends the pages that a cut leaves only after the cut and its time.
-            let is_of_cut = changes.kernel_keeps_times
-                && changes.handle.is_some()
-                && changes.size.is_some_and(|size| size > 0);
-            match change.before {
-                _ if is_of_cut => {}
-                Some(before) if is_echo(&before) => {}
-                Some(Status { changed: written, .. }) if hides_write && is_early(written) => {
-                    change_times(fd.as_fd(), &Changes { modified: Some(written), ..*changes })?;
-                }
-                Some(before) if !hides_write && is_early(before.modified) => {}
-                _ => change_times(fd.as_fd(), changes)?,
-            }
-            let status = change.finish()?;
-            if let Some((open, shown)) = sent.filter(|_| is_of_writes || is_of_cut) {
-                open.first_time.keep(shown, !is_of_cut && status.modified == shown);
-            }
-            return self.entry(&node, status);
+            disk::set_times(fd.as_fd(), changes.accessed, changes.modified)?;
+            return self.entry(&node, change.finish()?);
         }
         self.entry(&node, Status::of(fd.as_fd())?)
     }
@@ -133,17 +91,4 @@ impl<L: Layer> Tree<L> {
         let stored = retry(|| fs::readlinkat(&fd, c"", Vec::new()))?;
         self.ask(|layer| layer.clear_target(stored.as_bytes()))
     }
-}
-
-fn change_times(fd: BorrowedFd<'_>, changes: &Changes) -> Result<()> {
-    let Changes { accessed, modified, kernel_keeps_times, .. } = *changes;
-    Ok(match disk::set_times(fd, accessed, modified) {
-        // Only the owner may give a value. Anyone who may write may say "now", and a write has
-        // set the time already.
-        Err(Errno::PERM) if kernel_keeps_times && accessed.is_some_and(|time| time.tv_nsec == UTIME_NOW) => {
-            disk::set_times(fd, accessed, accessed)
-        }
-        Err(Errno::PERM) if kernel_keeps_times && accessed.is_none() => Ok(()),
-        result => result,
-    }?)
 }

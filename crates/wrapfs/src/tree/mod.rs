@@ -8,7 +8,6 @@ mod contain;
 mod create;
 mod displaced;
 mod files;
-mod first_time;
 mod folder;
 mod freshness;
 mod handle;
@@ -16,6 +15,7 @@ mod identify;
 mod listing;
 mod litter;
 mod lookup;
+mod losses;
 mod metadata;
 mod node;
 mod open_file;
@@ -34,7 +34,7 @@ mod unmounted;
 mod unwatched;
 mod withdraw;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::Result;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -50,6 +50,8 @@ pub(crate) use self::freshness::Notice;
 pub(crate) use self::handle::{Access, Handle, Via};
 pub(crate) use self::listing::{Detail, Listed, Listing};
 pub(crate) use self::lookup::Entry;
+use self::losses::Losses;
+pub use self::losses::Lost;
 pub(crate) use self::metadata::Changes;
 use self::node::Node;
 pub(crate) use self::node::NodeId;
@@ -59,7 +61,7 @@ use self::shared::SharedMode;
 pub(crate) use self::shared::{Lock, Span};
 use self::table::{Numbers, Table};
 use self::withdraw::Slot;
-use crate::disk::{self, Identity, Scout, Status};
+use crate::disk::{self, Scout, Status};
 use crate::watch::{Unwatched, Watch, WatchId};
 use crate::{Layer, sys};
 
@@ -96,8 +98,9 @@ pub(crate) struct Tree<L: Layer> {
     /// Why the latest folder that is not watched is not.
     unwatched: Mutex<Option<Unwatched>>,
     watched: Mutex<HashMap<WatchId, Weak<Node<L>>>>,
-    /// Files that may have lost data, which their next `fsync` must report.
-    unreported: Mutex<HashMap<(Identity, u64), Errno>>,
+    /// The files that are open for writing.
+    writing: Mutex<HashSet<NodeId>>,
+    losses: Losses,
     reaper: Reaper,
     shared_mode: Option<SharedMode<L>>,
     /// Whether waits for other machines are cut short.
@@ -145,7 +148,8 @@ impl<L: Layer> Tree<L> {
             },
             unwatched: Mutex::default(),
             watched: Mutex::default(),
-            unreported: Mutex::default(),
+            writing: Mutex::default(),
+            losses: Losses::default(),
             reaper: Reaper::start()?,
             shared_mode: None,
             is_in_haste: Arc::default(),
@@ -196,11 +200,16 @@ impl<L: Layer> Tree<L> {
         Ok(disk::retry(|| rustix::fs::fstatvfs(&self.root_fd))?)
     }
 
-    /// Syncs the whole lower file system.
+    /// Makes all that has been written durable.
     pub(crate) fn sync_all(&self) -> Result<()> {
-        self.keep_all_displaced();
-        self.sync_shared()
-            .and(disk::retry(|| sys::contents::sync_storage(self.root_fd.as_fd())).map_err(Into::into))
+        self.sync_shared().inspect_err(|error| self.note_failed_sync(error)).and(self.sync_storage())
+    }
+
+    /// The same, as far as `syncfs` reaches. It reports a failure only once, so that goes on [record](losses).
+    pub(crate) fn sync_storage(&self) -> Result<()> {
+        let kept = self.keep_all_displaced();
+        let synced = disk::retry(|| sys::contents::sync_storage(self.root_fd.as_fd()));
+        synced.map_err(Into::into).inspect_err(|error| self.note_failed_sync(error)).and(kept)
     }
 
     /// For the time from a lock or an unmount on: a stuck machine must not keep the key in memory here.

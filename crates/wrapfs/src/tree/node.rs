@@ -11,7 +11,6 @@ use smallvec::SmallVec;
 use super::displaced::Kept;
 use super::open_file::OpenFile;
 use super::unwatched::Beliefs;
-use super::{Access, Handle};
 use crate::disk::{Identity, Stamp, Status};
 use crate::watch::WatchId;
 use crate::{Layer, StoredName};
@@ -87,8 +86,6 @@ pub(super) struct State<L: Layer> {
     pub(super) changes: u32,
     /// How many of the latest lookups gave the size and time that the file has now.
     pub(super) fresh_lookups: u32,
-    /// The kernel's size or times may be wrong, so the node is retired at its last close.
-    pub(super) diverged: bool,
     /// The kernel must not cache the attributes. A file's last close ends that.
     pub(super) volatile: bool,
     /// The node answers `ESTALE`, and the inode gets a new one when it is next looked up.
@@ -122,7 +119,6 @@ impl<L: Layer> Node<L> {
             changing: 0,
             changes: 0,
             fresh_lookups: 0,
-            diverged: false,
             volatile: false,
             retired: false,
         };
@@ -192,11 +188,6 @@ impl<L: Layer> State<L> {
     /// A descriptor for the inode, if one is at hand.
     pub(super) fn fd(&self) -> Option<Arc<OwnedFd>> {
         self.open.as_ref().map(|open| open.fd()).or_else(|| self.held.clone())
-    }
-
-    pub(super) fn count_handle(&mut self, handle: Handle) {
-        self.handles += 1;
-        self.writers += u32::from(handle.access() == Access::Write);
     }
 
     pub(super) fn was_deleted_here(&self) -> bool {

@@ -9,8 +9,7 @@ use parking_lot::RwLock;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
-use super::first_time::FirstTime;
-use super::node::{Node, NodeId};
+use super::node::{Node, NodeId, State};
 use super::prefill::Prefill;
 use super::shared::{Opening, SharedFile};
 use super::{Access, Handle, Tree};
@@ -25,7 +24,6 @@ pub(super) struct OpenFile<L: Layer> {
     pub(super) io: Arc<RwLock<L::File>>,
     /// Takes the place of `io` in shared mode, where `below` serves only to reach the inode.
     pub(super) shared: Option<Arc<SharedFile<L>>>,
-    pub(super) first_time: FirstTime,
 }
 
 impl<L: Layer> OpenFile<L> {
@@ -74,21 +72,17 @@ impl<L: Layer> Tree<L> {
         };
         // The watch misses writes through a mapping, and through links in other folders.
         let status = status.and_then(|status| self.check_unchanged_at_open(&node, &status).map(|()| status));
-        let status = status.inspect_err(|_| _ = self.close(id, handle))?;
+        let status = status.inspect_err(|_| self.close(id, handle))?;
         self.opened(&node, status.size, prefill);
         // What may be kept in shared mode is kept below, where the storage's client has a say.
         Ok(!self.is_shared())
     }
 
-    /// Returns whether that was the file's last handle.
-    pub(crate) fn close(&self, id: NodeId, handle: impl Into<Handle>) -> bool {
+    pub(crate) fn close(&self, id: NodeId, handle: impl Into<Handle>) {
         let handle = handle.into();
-        let Some(node) = self.table.lock().get(id) else { return true };
+        let Some(node) = self.table.lock().get(id) else { return };
         let open = node.open_file();
         if handle.access() == Access::Write {
-            if let Some(open) = open.as_ref().filter(|_| node.state.lock().writers == 1) {
-                self.settle_first_time(&node, open);
-            }
             self.keep_at_close(&node);
         }
         if let Some(shared) = open.as_ref().and_then(|open| open.shared.as_ref()) {
@@ -97,31 +91,26 @@ impl<L: Layer> Tree<L> {
         let mut state = node.state.lock();
         state.handles = state.handles.saturating_sub(1);
         state.writers = state.writers.saturating_sub((handle.access() == Access::Write).into());
-        let was_last = state.handles == 0;
-        if was_last {
+        if handle.access() == Access::Write && state.writers == 0 {
+            self.writing.lock().remove(&id);
+        }
+        if state.handles == 0 {
             let last = state.open.take();
             state.volatile = false;
-            if state.diverged {
-                self.retire(&node, &mut state);
-            }
             // Closing can be slow, and needs no lock.
             drop(state);
             drop(last);
         }
-        was_last
     }
 
-    /// Whether the kernel may hold written data that it has not sent yet. A mapping causes that in
-    /// shared mode too.
+    /// Whether the kernel may hold pages of a mapping that it has not sent yet.
     pub(crate) fn may_be_dirty(&self, id: NodeId) -> bool {
-        self.node(id).is_ok_and(|node| node.state.lock().writers > 0)
+        self.writing.lock().contains(&id)
     }
 
     /// The files that [may be dirty](Self::may_be_dirty).
     pub(crate) fn dirty_files(&self) -> Vec<NodeId> {
-        let mut ids = self.node_ids();
-        ids.retain(|&id| self.may_be_dirty(id));
-        ids
+        self.writing.lock().iter().copied().collect()
     }
 
     pub(super) fn forget_layer_state(&self, node: &Node<L>) {
@@ -157,16 +146,24 @@ impl<L: Layer> Tree<L> {
                     Arc::clone(&self.is_in_haste),
                 ));
             }
-            let open = OpenFile { below, access, io, shared, first_time: FirstTime::default() };
+            let open = OpenFile { below, access, io, shared };
             let replaced = state.open.replace(Arc::new(open));
-            state.count_handle(handle);
+            self.count_handle(node, &mut state, handle);
             // This may close a descriptor.
             drop(state);
             drop(replaced);
         } else {
-            state.count_handle(handle);
+            self.count_handle(node, &mut state, handle);
         }
         true
+    }
+
+    fn count_handle(&self, node: &Node<L>, state: &mut State<L>, handle: Handle) {
+        state.handles += 1;
+        if handle.access() == Access::Write {
+            state.writers += 1;
+            self.writing.lock().insert(node.id);
+        }
     }
 
     fn open_below(&self, node: &Arc<Node<L>>, access: Access) -> Result<(OwnedFd, Status)> {

@@ -46,7 +46,8 @@ impl<L: Layer> Tree<L> {
     /// Returns once the layer and all of its state have been dropped. Whatever needs it then fails
     /// with `ENOKEY`.
     pub(crate) fn withdraw_layer(&self) {
-        self.keep_all_displaced();
+        // What cannot be kept now is tried again by the sync that follows, which reports it.
+        let _ = self.keep_all_displaced();
         let layer = self.layer.layer.write().take();
         while layer.as_ref().is_some_and(|layer| Arc::strong_count(layer) > 1) {
             std::thread::sleep(Duration::from_millis(1));

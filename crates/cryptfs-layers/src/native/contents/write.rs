@@ -67,7 +67,8 @@ impl Contents<'_> {
             self.grow(id, size, span.end, first, Growth::ByWriting, write)
         } else {
             self.grow(id, size, span.end, first, Growth::SizeFirst, || self.put(pages, first))?;
-            self.state.facts.lock().appended = pages.last().map(|page| (last_page(span.end), Box::new(*page)));
+            self.state.facts.lock().appended =
+                pages.last().map(|page| (last_page(span.end), Box::new(*page)));
             Ok(())
         }
     }

@@ -125,6 +125,7 @@ impl View {
                 dir: self.lower(),
                 moved_to: status.lower_moved_to.as_ref().map(Path::new),
             }),
+            status.lost.as_deref().map(Warning::WritesLost),
             status.clear_files.warning(self.lower()),
             status.key_may_swap.then_some(Warning::KeyMaySwap),
             status
