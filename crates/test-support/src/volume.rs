@@ -129,6 +129,16 @@ impl View {
         assert!(!is_mounted(&self.point), "cryptfs unmount left {:?} mounted", self.point);
     }
 
+    /// Unmounts it, which must fail for a write that was lost. Gives the message.
+    #[track_caller]
+    pub fn unmount_after_a_loss(&mut self) -> String {
+        let unmount = || self.volume.sandbox.cryptfs().arg("unmount").arg(&self.point).output().unwrap();
+        let output = self.owner.run(unmount);
+        self.mounted = false;
+        assert!(output.status.code() == Some(1) && !is_mounted(&self.point), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     /// Starts over with a new daemon and an empty kernel cache, so that only what is stored shows.
     pub fn remount(&mut self) {
         self.unmount();

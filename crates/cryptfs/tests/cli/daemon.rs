@@ -100,12 +100,14 @@ fn a_signal_waits_for_all_the_data_that_the_kernel_holds() {
     as_root(|shell| {
         shell.ok(MOUNT_NEW);
         let daemon = shell.daemon("view");
-        let bytes = b"0123456789".repeat(10 << 20);
-        let mut open = File::create(shell.path("view/large")).unwrap();
-        open.write_all(&bytes).unwrap();
+        let bytes = b"0123456789".repeat(2 << 20);
+        let open = File::create_new(shell.path("view/large")).unwrap();
+        open.set_len(bytes.len() as u64).unwrap();
+        let mut mapping = crate::mapping::map(&open);
+        mapping.copy_from_slice(&bytes);
         kill_process(pid_of(daemon), Signal::TERM).unwrap();
         daemon.wait_for_exit();
-        drop(open);
+        drop((mapping, open));
 
         shell.ok("mount lower view");
         assert!(fs::read(shell.path("view/large")).unwrap() == bytes);

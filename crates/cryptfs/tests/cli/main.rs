@@ -14,6 +14,8 @@ mod init;
 mod keys;
 mod keys_in_memory;
 mod manners;
+#[path = "../mount/mapping.rs"]
+mod mapping;
 mod mount;
 mod nameless;
 mod offline;

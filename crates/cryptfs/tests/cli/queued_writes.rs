@@ -1,15 +1,18 @@
-//! Writes that the kernel has queued and calls clean, as Linux 6.1 and 6.12 do.
+//! Writes from mappings, which the kernel has queued and calls clean, as Linux 6.1 and 6.12 do.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
+use memmap2::MmapMut;
 use rustix::fs::{Advice, SeekFrom, fadvise, seek};
 use rustix::process::Signal;
 use test_support::Run;
 
+use crate::mapping::map;
 use crate::shell::{MOUNT_NEW, Running, Shell, as_root};
 
 const PAGE: usize = 4096;
@@ -17,11 +20,12 @@ const PAGE: usize = 4096;
 const WRITES: usize = 160;
 
 /// Writes every other page, so that each takes a request of its own.
-fn scattered(shell: &Shell) -> File {
-    let file = File::create(shell.path("view/file")).unwrap();
+fn scattered(shell: &Shell) -> (File, MmapMut) {
+    let file = File::create_new(shell.path("view/file")).unwrap();
     file.set_len((2 * PAGE * WRITES) as u64).unwrap();
-    (0..WRITES).for_each(|index| file.write_all_at(&[1; PAGE], (2 * PAGE * index) as u64).unwrap());
-    file
+    let mut mapping = map(&file);
+    mapping.chunks_mut(PAGE).step_by(2).for_each(|page| page.fill(1));
+    (file, mapping)
 }
 
 /// Runs `line` while a file is open with data that the daemon has yet to get, and kills the daemon after it.
@@ -67,7 +71,7 @@ fn a_signal_stores_them_also_once_the_view_has_no_path() {
             root.ok(MOUNT_NEW);
             let (daemon, file) = (root.daemon("view"), scattered(root));
             if is_detached {
-                fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+                fadvise(&file.0, 0, None, Advice::DontNeed).unwrap();
                 rustix::mount::unmount(root.path("view"), rustix::mount::UnmountFlags::DETACH).unwrap();
             }
             daemon.signal(Signal::TERM);
@@ -80,26 +84,26 @@ fn a_signal_stores_them_also_once_the_view_has_no_path() {
 }
 
 #[test]
-fn they_do_not_move_the_time_that_a_file_has_shown() {
+fn they_do_not_undo_a_time_or_mode_that_was_set_after_them() {
     as_root(|root| {
         root.as_user(|shell| {
             shell.ok(MOUNT_NEW);
-            shell.write("view/rewritten", [0; PAGE]);
-            let rewritten = File::options().write(true).open(shell.path("view/rewritten")).unwrap();
-            rewritten.write_all_at(&[1; PAGE], 0).unwrap();
-            drop(rewritten);
-            let grown = File::create(shell.path("view/grown")).unwrap();
-            (0..WRITES).for_each(|index| grown.write_all_at(&[1], (2 * PAGE * index) as u64).unwrap());
-            drop(grown);
+            let (file, mut mapping) = scattered(shell);
+            file.set_permissions(fs::Permissions::from_mode(0o4755)).unwrap();
+            drop(mapping);
+            assert_eq!(
+                file.sync_all().and_then(|()| file.metadata()).unwrap().permissions().mode(),
+                0o104755
+            );
 
-            let times = || {
-                ["view/rewritten", "view/grown"]
-                    .map(|it| shell.path(it).metadata().unwrap().modified().unwrap())
-            };
-            let shown = times();
+            mapping = map(&file);
+            mapping.chunks_mut(PAGE).step_by(2).for_each(|page| page.fill(1));
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1);
+            file.set_modified(time).unwrap();
+            drop((mapping, file));
             shell.ok("unmount view");
-            shell.ok("mount lower view");
-            assert_eq!(times(), shown);
+            assert_all_stored(shell);
+            assert_eq!(shell.path("view/file").metadata().unwrap().modified().unwrap(), time);
         });
     });
 }
@@ -109,7 +113,7 @@ fn seek_beside(rivals: usize) {
     as_root(|root| {
         root.as_user(|shell| {
             shell.ok(MOUNT_NEW);
-            let (file, is_done) = (scattered(shell), AtomicBool::new(false));
+            let ((file, _mapping), is_done) = (scattered(shell), AtomicBool::new(false));
             let last = (2 * PAGE * (WRITES - 1)) as u64;
             let found = std::thread::scope(|scope| {
                 for _ in 0..rivals {

@@ -170,7 +170,9 @@ fn a_failed_last_sync_is_reported() {
 
         // Below the view, so that only the last sync can meet the failure.
         shell.write("lower/filler", vec![1; 8 << 20]);
-        shell.run("unmount view").fails(1, &["last sync", "may be lost", "any file on that file system"]);
+        shell
+            .run("unmount view")
+            .fails(1, &["last sync", "could not be synced", "any file on that file system"]);
         assert!(!shell.is_mounted("view"));
     });
 }

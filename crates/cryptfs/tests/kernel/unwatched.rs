@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
-use rustix::io::Errno;
 use serde_json::Value;
 use test_support::{Guest, Run, Sandbox, User, View, Volume, eventually, eventually_eq};
 
@@ -55,14 +54,16 @@ fn a_rewrite_of_the_same_size_shows() {
 }
 
 #[test]
-fn a_rewrite_of_the_same_size_fails_a_writer_and_is_not_mixed_with_its_data() {
+fn a_rewrite_of_the_same_size_is_not_mixed_with_a_writers_version() {
     with_unwatched_file(|view, stored, other| {
         let mut writer = File::options().write(true).open(view.join("box/file")).unwrap();
         writer.write_all(b"O").unwrap();
         fs::write(stored, fs::read(other).unwrap()).unwrap();
-        assert!(matches!(errno(writer.sync_data()), Some(Errno::STALE | Errno::IO)));
+        writer.write_all(b"L").and_then(|()| writer.sync_data()).unwrap();
         drop(writer);
         eventually_eq(|| fs::read(view.join("box/file")).ok(), Some(b"new".into()));
+        chmod(view.join("box"), 0o700);
+        assert_holds(view.join("box").join(&list(view.join("box"))[1]), "OLd");
     });
 }
 

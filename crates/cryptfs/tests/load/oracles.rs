@@ -68,16 +68,17 @@ fn damage_below_the_views_cache_is_found() {
 }
 
 #[test]
-fn a_kill_is_seen_to_lose_what_was_only_written() {
+fn a_loss_at_the_daemons_end_is_found() {
     run(LONG, |sandbox| {
         let mut team = Team::start(sandbox, User::current(), &[(6, Role::Owner)], 1);
-        let loses = |_| {
-            team.work_on(400, Keeps::Written);
-            sound(team.end_daemon(Signal::KILL), "at the kill");
-            team.mount();
-            team.check().err()
-        };
-        let faults = (0..20).find_map(loses).expect("no kill was seen to lose anything");
+        team.work_on(400, Keeps::Written);
+        sound(team.end_daemon(Signal::TERM), "at the signal");
+        let stored = walk(team.view.lower()).into_iter().map(|path| team.view.lower().join(path));
+        for path in stored.filter(|path| stat(path).is_file() && path.parent() != Some(team.view.lower())) {
+            File::create(path).unwrap();
+        }
+        team.mount();
+        let faults = team.check().expect_err("the loss went unnoticed");
         assert!(faults.contains("wrong byte") || faults.contains("size"), "{faults}");
     });
 }
@@ -94,7 +95,7 @@ fn a_deadlock_and_a_descriptor_that_stays_open_are_found() {
         team.patience = Duration::from_millis(500);
         team.order(Order::Work { steps: 10, keeps: Keeps::Written });
         let report = team.gather().unwrap_err();
-        assert!(report.contains("no progress") && report.contains("wrapfs-seeks T"), "{report}");
+        assert!(report.contains("no progress") && report.contains("wrapfs-flushes T"), "{report}");
         drop(paused);
         team.patience = patience;
         sound(team.gather(), "after the pause");

@@ -27,7 +27,7 @@ fn stopped_within_a_notice(sandbox: &Sandbox, user: User) -> Team {
         // A thread can also be in that state for a moment, on its way out of the kernel.
         let waits = || {
             thread::sleep(Duration::from_millis(5));
-            team.daemon.threads().iter().any(|it| it.name == "wrapfs-seeks" && it.state == 'D')
+            team.daemon.threads().iter().any(|it| it.name == "wrapfs-flushes" && it.state == 'D')
         };
         if (0..10).all(|_| waits()) {
             return team;

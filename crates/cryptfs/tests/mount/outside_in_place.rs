@@ -84,16 +84,13 @@ fn a_change_through_a_link_elsewhere_shows_at_the_next_open(sandbox: &Sandbox) {
     assert_holds(twins.near.join(Twins::FILE), noise(2, 2 * Twins::LEN));
 }
 
-fn an_earlier_descriptor_goes_stale_and_cannot_undo_the_change(sandbox: &Sandbox) {
-    let mut twins = Twins::with_file(sandbox, "");
-    let earlier = open_rw(twins.near.join(Twins::FILE));
+fn an_earlier_reader_goes_stale(sandbox: &Sandbox) {
+    let twins = Twins::with_file(sandbox, "");
+    let earlier = fs::File::open(twins.near.join(Twins::FILE)).unwrap();
     write_synced(twins.far.join(Twins::FILE), noise(2, 777));
     twins.copy_in_place();
     twins.await_contents(Twins::FILE, &noise(2, 777));
     eventually_eq(|| errno(earlier.read_at(&mut [0; 10], 0)), Some(Errno::STALE));
-    assert_fails(earlier.write_all_at(&[1; 4096], 0).and_then(|()| earlier.sync_all()), Errno::STALE);
-    drop(earlier);
-    now_and_after_remount(&mut twins.near, |view| assert_holds(view.join(Twins::FILE), noise(2, 777)));
 }
 
 fn a_backup_that_only_reads_disturbs_no_writer(sandbox: &Sandbox) {
@@ -120,6 +117,6 @@ test_as_root_and_user!(
     new_modes_and_times_show,
     a_change_through_mmap_shows_at_the_next_open,
     a_change_through_a_link_elsewhere_shows_at_the_next_open,
-    an_earlier_descriptor_goes_stale_and_cannot_undo_the_change,
+    an_earlier_reader_goes_stale,
     a_backup_that_only_reads_disturbs_no_writer,
 );

@@ -19,7 +19,7 @@ const ISLANDS: [u64; 3] = [2 * M + 5, 6 * M - 100, 9 * M];
 const ISLAND_LEN: usize = 5000;
 const SIZE: u64 = 12 * M;
 
-/// A sparse file, still open and not flushed, and what it holds.
+/// A sparse file, still open, and what it holds.
 fn islands(path: &Path) -> (File, Vec<u8>) {
     let file = open_rw(path);
     file.set_len(SIZE).unwrap();
@@ -112,7 +112,7 @@ fn a_damaged_page_beside_a_hole_is_found_as_data() {
 }
 
 #[test]
-fn seeking_does_not_skip_data_that_is_not_flushed_yet() {
+fn seeking_does_not_skip_data_that_was_just_written() {
     with_view(|view| {
         let (writer, _) = islands(&view.join("file"));
         let reader = File::open(view.join("file")).unwrap();
@@ -219,10 +219,11 @@ fn punching_zeroes_exactly_its_range_and_frees_the_room() {
 #[test]
 fn punching_covers_data_that_is_not_flushed_yet() {
     with_view(|view| {
-        let (file, mut expected) = islands(&view.join("file"));
+        let file = open_rw(view.join("file"));
+        let (mapping, mut expected) = unflushed_islands(&view.join("file"));
         fallocate(&file, PUNCH, ISLANDS[1] + 10, 4000).unwrap();
         expected[ISLANDS[1] as usize + 10..][..4000].fill(0);
-        drop(file);
+        drop((mapping, file));
         now_and_after_remount(view, |view| assert_holds(view.join("file"), &expected));
     });
 }

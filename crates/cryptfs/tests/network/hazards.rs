@@ -95,7 +95,7 @@ fn a_lost_write_is_reported_to_sync_and_to_the_writer_whoever_closes_first() {
     run(|sandbox| {
         sandbox.tmpfs("sftp", 1);
         let server = Sftp::new(sandbox);
-        let [view, _] = two_machines(sandbox, &server);
+        let [mut view, _] = two_machines(sandbox, &server);
         let mut file = File::create(view.join("file")).unwrap();
         assert!(fs::write(server.folder().join("filler"), [1; MIB]).is_err());
         file.write_all(b"text").unwrap();
@@ -103,6 +103,8 @@ fn a_lost_write_is_reported_to_sync_and_to_the_writer_whoever_closes_first() {
         assert!(!sandbox.cryptfs().arg("sync").arg(&*view).output().unwrap().status.success());
         assert!(file.sync_all().is_err());
         file.sync_all().unwrap();
+        drop(file);
+        view.unmount_after_a_loss();
     });
 }
 

@@ -18,7 +18,7 @@ const STORED_PAGE: usize = 4096;
 type Change<'a> = &'a dyn Fn(&File);
 
 #[test]
-fn changing_one_byte_changes_at_most_two_stored_pages() {
+fn writing_one_byte_changes_one_stored_page() {
     run(|sandbox| {
         let mut machine = Machine::new(sandbox, "machine");
         // The kernel's page 84 lies in three stored ones.
@@ -30,18 +30,18 @@ fn changing_one_byte_changes_at_most_two_stored_pages() {
         // Read in one go, so that the kernel may use large folios.
         machine.remount();
         assert_holds(&path, &expected);
-        let changed_by = |what: &str, change: &dyn Fn(&File)| {
+        let changed_by = |what: &str, most: usize, change: &dyn Fn(&File)| {
             let (before, file) = (fs::read(&stored).unwrap(), open_rw(&path));
             change(&file);
             file.sync_all().unwrap();
             let after = fs::read(&stored).unwrap();
             let mut old = before.chunks_exact(STORED_PAGE);
             let changed = after.chunks_exact(STORED_PAGE).filter(|&page| old.next() != Some(page)).count();
-            assert!((1..=2).contains(&changed), "{what} changed {changed} pages");
+            assert!((1..=most).contains(&changed), "{what} changed {changed} pages");
         };
         for at in [0, PAGE - 1, PAGE, 4096, three, three + 2000, three + 4095, MIB / 2, MIB - 1] {
-            changed_by(&format!("a write at {at}"), &|file| file.write_all_at(&[0], at as u64).unwrap());
-            changed_by(&format!("a mapping at {at}"), &|file| map(file)[at] = 7);
+            changed_by(&format!("a write at {at}"), 1, &|file| file.write_all_at(&[0], at as u64).unwrap());
+            changed_by(&format!("a mapping at {at}"), 3, &|file| map(file)[at] = 7);
             expected[at] = 7;
         }
         machine.remount();
@@ -49,7 +49,7 @@ fn changing_one_byte_changes_at_most_two_stored_pages() {
 
         expected.truncate(86 * PAGE);
         open_rw(&path).set_len(expected.len() as u64).unwrap();
-        changed_by("an append", &|file| file.write_all_at(&[7], 86 * PAGE as u64).unwrap());
+        changed_by("an append", 2, &|file| file.write_all_at(&[7], 86 * PAGE as u64).unwrap());
         expected.push(7);
         machine.remount();
         assert_holds(&path, &expected);

@@ -22,4 +22,5 @@ mod lookalikes;
 mod merging;
 mod open_files;
 mod removed_slots;
+mod rewritten;
 mod syncthing;

@@ -143,25 +143,6 @@ fn no_copy_is_made_of_what_was_not_written_or_was_removed_through_the_view() {
     });
 }
 
-#[test]
-fn a_rewrite_in_place_fails_the_writer_and_is_logged() {
-    run(|sandbox| {
-        let machine = Machine::new(sandbox, "machine");
-        // The second has the size of the file that it overwrites, as a touch would leave it.
-        for (path, theirs) in [("longer", "theirs"), ("equal", "new")] {
-            machine.put("incoming", theirs);
-            let file = written(&machine, path);
-            let stored = open_rw(machine.stored(path));
-            let incoming = fs::read(machine.stored("incoming")).unwrap();
-            stored.write_all_at(&incoming, 0).unwrap();
-            stored.set_times(both_times(1_000_000_000)).unwrap();
-            assert!(matches!(errno(file.sync_all()), Some(Errno::STALE | Errno::IO)));
-            eventually_eq(|| fs::read_to_string(machine.view.join(path)).ok(), Some(theirs.into()));
-        }
-        eventually_eq(|| machine.log().iter().filter(|it| it.contains("open for writing")).count(), 2);
-    });
-}
-
 fn both_times(seconds: u64) -> FileTimes {
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
     FileTimes::new().set_accessed(time).set_modified(time)

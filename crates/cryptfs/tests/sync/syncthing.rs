@@ -122,14 +122,13 @@ fn syncthing_merges_two_mounted_volumes_and_keeps_them_in_step() {
         eventually("both have the header's copies", || [&ann, &bob].map(header_copies) == [2, 2]);
 
         headers::merge_keeping_all(&ann, "");
-        // No child may start while this is open: that would flush the write, and Syncthing would see it.
         let mut open = File::options().append(true).open(bob.view.join("open")).unwrap();
-        open.write_all(b", bob's").unwrap();
         let stored = bob.stored("open");
         let before = fs::read(&stored).unwrap();
         ann.put("open", "ann's");
         copiers::change(&ann, &mut all);
         eventually("the open file is replaced", || fs::read(&stored).is_ok_and(|it| it != before));
+        open.write_all(b", bob's").unwrap();
         drop(open);
         all.extend(files([("open", "ann's"), ("open.conflict", "old, bob's")]));
         bob.await_files(&all);

@@ -67,10 +67,14 @@ impl<L: Layer> Filesystem for Server<L> {
         let changes = Changes {
             uid, gid, size, mode, accessed, modified, handle: handle.map(convert::handle),
         };
-        self.answer(Setattr, node, handle.map_or(writer(request), Asker::Handle), reply, || {
-            // A mapping's pages would move the time that is set here, and `munmap` does not wait for them.
-            self.barrier.await_arrived(&[id(node)]);
-            self.change(request, id(node), &changes, drop_privileges)
+        let asker = handle.map_or(writer(request), Asker::Handle);
+        let prepare = || self.prepare_change(request, id(node), &changes, drop_privileges);
+        if !changes.is_undone_by_a_write() || !self.mappings.has(id(node)) {
+            return self.answer(Setattr, node, asker, reply, || prepare().and_then(|()| self.tree.change(id(node), &changes)));
+        }
+        self.serve(Setattr, Weight::Light, || match attempt(&self.tree, node, || self.admitted(asker, prepare)) {
+            Ok(()) => self.after_mappings(id(node), reply, move |tree| tree.change(id(node), &changes)),
+            Err(errno) => reply.error(errno),
         });
     }
 
@@ -122,7 +126,7 @@ impl<L: Layer> Filesystem for Server<L> {
         owner: Owner, reply: ReplyCreate,
     ) {
         let flags = OpenFlags(flags);
-        self.answer(Create, parent, writer(request), reply, || self.opening(request, convert::access(flags), |handle| {
+        self.answer(Create, parent, writer(request), reply, || self.opening(request, flags, |handle| {
             let create = |mode| self.create(id(parent), name, mode, handle, flags);
             caller::creating(owner, mode, umask, create).map(|entry| (entry.id, (entry, self.flags_for(flags))))
         }));
@@ -134,7 +138,7 @@ impl<L: Layer> Filesystem for Server<L> {
         reply: ReplyCreate,
     ) {
         let flags = OpenFlags(flags);
-        self.answer(Create, parent, writer(request), reply, || self.opening(request, convert::access(flags), |handle| {
+        self.answer(Create, parent, writer(request), reply, || self.opening(request, flags, |handle| {
             let create = |mode| self.tree.create_unnamed(id(parent), mode, handle);
             caller::creating(owner, mode, umask, create).map(|entry| (entry.id, (entry, self.flags_for(flags))))
         }));
@@ -164,7 +168,7 @@ impl<L: Layer> Filesystem for Server<L> {
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let access = convert::access(flags);
         self.answer(Open, node, Asker::Caller(request, access), reply, || {
-            self.opening(request, access, |handle| Ok((id(node), self.open(id(node), handle, flags)?)))
+            self.opening(request, flags, |handle| Ok((id(node), self.open(id(node), handle, flags)?)))
         });
     }
 
@@ -244,7 +248,9 @@ impl<L: Layer> Filesystem for Server<L> {
     }
 
     fn fsync(&self, _: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.answer_always(Fsync, node, reply, || self.tree.sync(via(node, handle), data_only).and(self.lower_path.check()));
+        self.answer_always(Fsync, node, reply, || {
+            self.tree.sync(via(node, handle), data_only).and(self.lower_path.check())
+        });
     }
 
     fn syncfs(&self, _: &Request, node: INodeNo, reply: ReplyEmpty) {

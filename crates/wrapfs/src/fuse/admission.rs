@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::Result;
 use std::time::Duration;
 
-use fuser::{FileHandle, Request};
+use fuser::{FileHandle, OpenFlags, Request};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
@@ -87,18 +87,20 @@ impl<L: Layer> Server<L> {
     pub(super) fn opening<T>(
         &self,
         request: &Request,
-        access: Access,
+        flags: OpenFlags,
         open: impl FnOnce(Handle) -> Result<(NodeId, T)>,
     ) -> Result<(FileHandle, T)> {
-        let handle = FileHandle(self.tree.new_handle(access).0);
+        let handle = FileHandle(self.tree.new_handle(convert::access(flags)).0);
         let (file, result) = open(convert::handle(handle))?;
         self.passes.keep(request, handle, file);
+        self.mappings.opened(file, handle, flags);
         self.usage.opened();
         Ok((handle, result))
     }
 
     pub(super) fn closed(&self, file: NodeId, handle: FileHandle) {
         self.passes.discard(handle);
+        self.mappings.closed(file, handle);
         self.usage.closed();
         self.tree.close(file, convert::handle(handle));
     }

@@ -70,8 +70,8 @@ impl Barrier {
         }
     }
 
-    /// Returns once the writes to `files` that have arrived are answered. A thread that serves requests may call this.
-    pub(super) fn await_arrived(&self, files: &[NodeId]) {
+    /// Returns once the writes to `files` that have arrived are answered.
+    fn await_arrived(&self, files: &[NodeId]) {
         let mut writes = self.writes.lock();
         let end = writes.pages;
         let is_awaited = |(number, file): &(u64, NodeId)| *number < end && files.contains(file);

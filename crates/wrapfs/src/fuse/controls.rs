@@ -14,6 +14,7 @@ use super::barrier::Barrier;
 use super::door::Door;
 use super::gate::Passes;
 use super::lower_path::{LowerPath, LowerState};
+use super::mappings::Mappings;
 use super::meter::{Meter, Reading};
 use super::pace::Pace;
 use super::place::Place;
@@ -68,6 +69,7 @@ pub struct Served<L: Layer> {
     pub(super) usage: Arc<Usage>,
     pub(super) pace: Arc<Pace>,
     pub(super) barrier: Arc<Barrier>,
+    pub(super) mappings: Arc<Mappings>,
     pub(super) meter: Arc<Meter>,
     pub(super) kernel: Notifier,
     pub(super) place: Place,
@@ -86,7 +88,7 @@ impl<L: Layer> Served<L> {
 
     /// Waits until the dirty pages of mappings have arrived. Without the open `view` they come one at a time.
     fn drain(&self, view: Option<&File>) {
-        let files = self.tree.dirty_files();
+        let files = self.mappings.files();
         if let Some(view) = view.filter(|_| !files.is_empty()) {
             // This sends them in large requests, and does not wait. What fails goes on the tree's record.
             let _ = sync_storage(view.as_fd());
@@ -139,7 +141,7 @@ impl<L: Layer> Controls for Served<L> {
     }
 
     fn has_writers(&self) -> bool {
-        !self.tree.dirty_files().is_empty()
+        !self.tree.open_for_writing().is_empty()
     }
 
     fn enforce_passes(&self) {

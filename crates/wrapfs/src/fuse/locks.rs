@@ -72,6 +72,7 @@ struct Errand<L: Layer> {
     file: NodeId,
     wanted: Wanted,
     may_wait: bool,
+    is_mappable: bool,
 }
 
 impl<L: Layer> Errand<L> {
@@ -79,7 +80,7 @@ impl<L: Layer> Errand<L> {
         let Wanted { owner, span, kind, .. } = self.wanted;
         // What was written through a mapping must be stored before others may read it.
         if LockKind::from_raw(kind) != Some(LockKind::Write)
-            && self.tree.may_be_dirty(self.file)
+            && self.is_mappable
             && self.tree.holds_lock(self.file, owner.0, span)
         {
             self.empty_cache();
@@ -138,6 +139,7 @@ impl<L: Layer> Server<L> {
             file: id(node),
             wanted,
             may_wait,
+            is_mappable: self.mappings.has(id(node)),
         };
         let run = move || reply.send(attempt(&errand.tree, node, || errand.run()));
         // The reply is dropped with the closure, and fuser then answers EIO.

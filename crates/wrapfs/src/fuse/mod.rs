@@ -13,6 +13,7 @@ pub(crate) mod gate;
 mod listings;
 mod locks;
 pub(crate) mod lower_path;
+mod mappings;
 pub(crate) mod meter;
 mod options;
 mod pace;
@@ -43,6 +44,7 @@ use self::door::Door;
 use self::gate::{Gate, Passes};
 use self::listings::Listings;
 use self::lower_path::LowerPath;
+use self::mappings::Mappings;
 use self::meter::Meter;
 pub use self::options::MountOptions;
 use self::pace::Pace;
@@ -122,8 +124,8 @@ pub fn serve<L: Layer>(
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
     let (notices, pending_notices) = mpsc::channel();
-    let (seeks, pending_seeks) = mpsc::channel();
-    let queues = [notices.clone(), seeks.clone()];
+    let (flushes, pending_flushes) = mpsc::channel();
+    let queues = [notices.clone(), flushes.clone()];
     let settings = Settings {
         shared: options.shared,
         keep_atime: options.noatime || options.read_only,
@@ -151,6 +153,7 @@ pub fn serve<L: Layer>(
     let unserved = Unserved(place.clone());
     let lower_path =
         Arc::new(LowerPath::new(lower_folder, rustix::fs::makedev(place.device.0, place.device.1))?);
+    let mappings = Arc::<Mappings>::default();
     let server = Server {
         lower_path: Arc::clone(&lower_path),
         door: Arc::clone(&door),
@@ -160,7 +163,8 @@ pub fn serve<L: Layer>(
         pace: Arc::clone(&pace),
         barrier: Arc::clone(&barrier),
         meter: Arc::clone(&meter),
-        seeks,
+        flushes,
+        mappings: Arc::clone(&mappings),
         kernel: Arc::clone(&kernel),
         syncer: Arc::clone(&syncer),
         listings: Listings::new((settings.max_cached_folders / 2).min(64)),
@@ -178,7 +182,7 @@ pub fn serve<L: Layer>(
     let notifier = kernel.get_or_init(|| session.notifier()).clone();
     let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
 
-    for (name, jobs) in [("notices", pending_notices), ("seeks", pending_seeks)] {
+    for (name, jobs) in [("notices", pending_notices), ("flushes", pending_flushes)] {
         let (kernel, barrier) = (notifier.clone(), Arc::clone(&barrier));
         spawn(name, move || background::run_jobs(&kernel, &barrier, &jobs))?;
     }
@@ -222,6 +226,7 @@ pub fn serve<L: Layer>(
         usage,
         pace,
         barrier,
+        mappings,
         meter,
         kernel: notifier,
         place,

@@ -1,12 +1,10 @@
 //! Answers reads from a buffer that each thread keeps, and seeks once the written data has arrived.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use fuser::{FileHandle, INodeNo, ReplyData, ReplyLseek};
 
 use super::answer::attempt;
-use super::background::Job;
 use super::convert::id;
 use super::meter::Kind;
 use super::pace::Weight;
@@ -41,19 +39,14 @@ impl<L: Layer> Server<L> {
 
     pub(super) fn answer_seek(&self, via: Via, offset: i64, whence: i32, reply: ReplyLseek) {
         let region = if whence == libc::SEEK_DATA { Region::Data } else { Region::Hole };
-        let tree = Arc::clone(&self.tree);
-        let seek = move || {
-            let past_end = rustix::io::Errno::NXIO;
-            let find = || tree.find_region(via, region, offset.try_into().map_err(|_| past_end)?);
-            reply.send(attempt(&tree, INodeNo(via.node.0), || Ok(find()?.ok_or(past_end)?)));
-        };
+        let past_end = rustix::io::Errno::NXIO;
+        // The kernel does not write back before it asks, and `cp` would take a mapping's dirty pages for a hole.
         self.serve(Kind::Lseek, Weight::Light, || {
-            if !self.tree.may_be_dirty(via.node) {
-                return seek();
-            }
-            // The kernel does not write back before it asks, and `cp` would take a mapping's dirty
-            // pages for a hole. Sending fails only once the mount is gone.
-            let _ = self.seeks.send(Job::Flush(via.node, Box::new(seek)));
+            self.after_mappings(via.node, reply, move |tree| {
+                Ok(tree
+                    .find_region(via, region, offset.try_into().map_err(|_| past_end)?)?
+                    .ok_or(past_end)?)
+            });
         });
     }
 }

@@ -7,8 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use fuser::{
-    FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenAccMode, OpenFlags, Request,
-    WriteFlags,
+    FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request, WriteFlags,
 };
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -21,6 +20,7 @@ use super::gate::Passes;
 use super::listings::Listings;
 use super::locks::Waiters;
 use super::lower_path::LowerPath;
+use super::mappings::{Mappings, can_map};
 use super::meter::Meter;
 use super::pace::Pace;
 use super::syncer::Syncer;
@@ -47,7 +47,8 @@ pub(super) struct Server<L: Layer> {
     pub(super) meter: Arc<Meter>,
     /// Apart from the notices: the kernel holds a file's lock while it seeks, and a notice about a
     /// name can wait for a program that wants that lock.
-    pub(super) seeks: Sender<Job>,
+    pub(super) flushes: Sender<Job>,
+    pub(super) mappings: Arc<Mappings>,
     pub(super) kernel: Arc<OnceLock<Notifier>>,
     pub(super) syncer: Arc<Syncer>,
     pub(super) listings: Listings,
@@ -107,9 +108,9 @@ impl<L: Layer> Server<L> {
         Ok(self.flags_for(flags) - FopenFlags::FOPEN_KEEP_CACHE)
     }
 
-    /// Outside shared mode only a mapping leaves anything for `close` to store or report, and it needs `O_RDWR`.
+    /// Outside shared mode only a mapping leaves anything for `close` to store or report.
     pub(super) fn flags_for(&self, flags: OpenFlags) -> FopenFlags {
-        let needs_flush = self.tree.is_shared() || flags.acc_mode() == OpenAccMode::O_RDWR;
+        let needs_flush = self.tree.is_shared() || can_map(flags);
         FopenFlags::FOPEN_KEEP_CACHE
             | if needs_flush { FopenFlags::empty() } else { FopenFlags::FOPEN_NOFLUSH }
     }
@@ -162,18 +163,18 @@ impl<L: Layer> Server<L> {
         result
     }
 
-    pub(super) fn change(
+    /// What must precede a change.
+    pub(super) fn prepare_change(
         &self,
         request: &Request,
         id: NodeId,
         changes: &Changes,
         drop_privileges: bool,
-    ) -> io::Result<Entry> {
+    ) -> io::Result<()> {
         self.lower_path.check_sampled()?;
         // This is how the kernel passes on `chown(-1, -1)`, and the loss of privileges that
         // `fallocate` causes.
-        self.drop_privileges_if(drop_privileges || changes.is_empty(), request, id)?;
-        self.tree.change(id, changes)
+        self.drop_privileges_if(drop_privileges || changes.is_empty(), request, id)
     }
 
     /// A daemon that is root would not lose a file its set-ID bits by writing to it.

@@ -141,6 +141,7 @@ impl<L: Layer> Tree<L> {
         self.forbid_deferred_close(fd.as_fd());
         self.add_handle(node, handle, Some((fd, Access::Write, 0)));
         self.opened(node, 0, None);
+        self.begin_shadow(node, 0);
         self.entry(node, status).inspect_err(|_| self.close(node.id, handle))
     }
 }

@@ -51,7 +51,7 @@ impl<L: Layer> Tree<L> {
 
     /// For all open files, whose closing may come too late.
     pub(super) fn keep_all_displaced(&self) -> Result<()> {
-        let nodes = self.dirty_files().into_iter().filter_map(|id| self.node(id).ok());
+        let nodes = self.open_for_writing().into_iter().filter_map(|id| self.node(id).ok());
         nodes.map(|node| self.keep_if_displaced(&node)).fold(Ok(()), Result::and)
     }
 
@@ -60,6 +60,10 @@ impl<L: Layer> Tree<L> {
         let Some(open) = node.open_file().filter(|_| node.state.lock().is_at_stake) else {
             return Ok(());
         };
+        // The watch may not have told of a rewrite yet. One that the writers cannot outlast goes on record.
+        if let Some(Ok(status)) = (!self.is_shared()).then(|| Status::of(open.below.as_fd())) {
+            let _ = self.check_unchanged_now(node, &status);
+        }
         let Some(place) = self.lost_for_good(node, open.fd().as_fd()) else { return Ok(()) };
         open.alone(|file| {
             let changed = std::mem::take(&mut node.state.lock().is_at_stake);
@@ -98,9 +102,10 @@ impl<L: Layer> Tree<L> {
             let state = node.state.lock();
             let place = |link: &Link<L>| Place { folder: link.parent.upgrade(), stored: link.name.clone() };
             let (places, version) = (Vec::from_iter(state.links().iter().map(place)), state.links_version);
+            let is_aside = state.aside.is_some();
             drop(state);
             // A rename from outside adds a link, perhaps under a name that the layer hides.
-            if places.iter().any(|place| self.leads_to(node, place, places.len() > 1)) {
+            if !is_aside && places.iter().any(|place| self.leads_to(node, place, places.len() > 1)) {
                 return None;
             }
             // A rename or removal of our own holds this lock until the links are true again.
@@ -174,7 +179,7 @@ impl<L: Layer> Tree<L> {
             folder.tidy_after(&std::mem::replace(&mut stored, kept.stored));
         } else {
             let (inode, stored) = (node.identity.inode, stored.as_bytes().escape_ascii());
-            tracing::warn!(inode, %stored, "a file was replaced or deleted from outside while it was written, and is kept as a conflict copy");
+            tracing::warn!(inode, %stored, "a file was replaced, rewritten or deleted from outside while it was written, and is kept as a conflict copy");
         }
         // The watch leaves out what this process does.
         folder.expire(folder.clear_name(&stored)?.into_iter().chain([name]));
@@ -218,7 +223,7 @@ fn copy_bytes(from: &DiskFile, to: &DiskFile) -> Result<()> {
 }
 
 /// As far as the storage allows. Away from `is_home`, no folder keeps others out, so the mode must.
-fn copy_status(from: BorrowedFd<'_>, to: BorrowedFd<'_>, is_home: bool) -> Result<()> {
+pub(super) fn copy_status(from: BorrowedFd<'_>, to: BorrowedFd<'_>, is_home: bool) -> Result<()> {
     let status = Status::of(from)?;
     let is_owned = fs::fchown(to, Some(Uid::from_raw(status.uid)), Some(Gid::from_raw(status.gid))).is_ok();
     let names = attributes::list(from).unwrap_or_default();

@@ -7,17 +7,21 @@ use rustix::io::Errno;
 
 use super::contain::contain;
 use super::open_file::OpenFile;
+use super::shadow::Gaps;
 use super::shared::To;
 use super::{Tree, Via, errno};
 use crate::layer::read_fully;
 use crate::{Layer, LowerFile, Region};
 
 /// Of a change to the contents.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+#[derive(Clone, Copy)]
+pub(super) enum Kind<'a> {
+    /// These bytes, at this offset.
+    Write(&'a [u8], u64),
+    Resize(u64),
+    Punch(&'a Range<u64>),
     /// No other call may use the file meanwhile.
     Alone,
-    Other,
 }
 
 impl<L: Layer> Tree<L> {
@@ -60,15 +64,19 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn write(&self, via: impl Into<Via>, data: &[u8], offset: u64) -> Result<()> {
-        self.changing(via.into(), Kind::Other, |layer, file, below| layer.write(file, below, data, offset))
+        self.changing(via.into(), Kind::Write(data, offset), |layer, file, below| {
+            layer.write(file, below, data, offset)
+        })
     }
 
     pub(crate) fn set_size(&self, via: impl Into<Via>, size: u64) -> Result<()> {
-        self.changing(via.into(), Kind::Other, |layer, file, below| layer.set_size(file, below, size))
+        self.changing(via.into(), Kind::Resize(size), |layer, file, below| layer.set_size(file, below, size))
     }
 
     pub(crate) fn punch_hole(&self, via: impl Into<Via>, range: Range<u64>) -> Result<()> {
-        self.changing(via.into(), Kind::Other, |layer, file, below| layer.punch_hole(file, below, range))
+        self.changing(via.into(), Kind::Punch(&range), |layer, file, below| {
+            layer.punch_hole(file, below, range.clone())
+        })
     }
 
     /// Reserves space, and if `grow`, makes the file reach to its end.
@@ -84,7 +92,12 @@ impl<L: Layer> Tree<L> {
     }
 
     fn using<T>(&self, via: Via, call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<T>) -> Result<T> {
-        let open = self.node(via.node)?.open_file().ok_or(Errno::BADF)?;
+        let node = self.node(via.node)?;
+        // The gaps would read as zeros.
+        if node.state.lock().aside.is_some_and(|gaps| gaps != Gaps::Zeros) {
+            return Err(Errno::STALE.into());
+        }
+        let open = node.open_file().ok_or(Errno::BADF)?;
         self.using_open(&open, via, call)
     }
 
@@ -106,11 +119,11 @@ impl<L: Layer> Tree<L> {
         contain(locked, || open.forget_state())
     }
 
-    pub(super) fn changing(
+    pub(super) fn changing<F: FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>>(
         &self,
         via: Via,
-        kind: Kind,
-        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>,
+        kind: Kind<'_>,
+        call: F,
     ) -> Result<()> {
         let node = self.node(via.node)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
@@ -118,12 +131,17 @@ impl<L: Layer> Tree<L> {
         let _change = self.begin_change(&node, &open.fd())?;
         let locked = || {
             let layer = &*self.layer.get()?;
+            let locally = |call: F, file: &L::File| {
+                let result = call(layer, file, &*open.below);
+                follow_in_shadow(layer, &open, Some(kind).filter(|_| result.is_ok()));
+                result
+            };
             if let (Some(shared), Some(opening), Some(mode)) = (&open.shared, &opening, &self.shared_mode) {
                 shared.changing(opening, mode, |file, below| call(layer, file, below))
-            } else if kind == Kind::Alone || !layer.writes_in_parallel() {
-                call(layer, &open.io.write(), &*open.below)
+            } else if matches!(kind, Kind::Alone) || !layer.writes_in_parallel() {
+                locally(call, &open.io.write())
             } else {
-                call(layer, &open.io.read(), &*open.below)
+                locally(call, &open.io.read())
             }
         };
         let result = contain(locked, || open.forget_state());
@@ -135,5 +153,18 @@ impl<L: Layer> Tree<L> {
             self.diverge(&node);
         }
         result
+    }
+}
+
+/// `done` is `None` for a change that failed.
+fn follow_in_shadow<L: Layer>(layer: &L, open: &OpenFile<L>, done: Option<Kind<'_>>) {
+    let is_unknown = matches!(done, None | Some(Kind::Alone));
+    let size = is_unknown.then(|| open.below.size().ok()).flatten().map(|size| layer.clear_size(size));
+    let Some(shadow) = &mut *open.shadow.lock() else { return };
+    match done {
+        Some(Kind::Write(data, offset)) => shadow.write(data, offset),
+        Some(Kind::Resize(size)) => shadow.set_size(size),
+        Some(Kind::Punch(range)) => shadow.erase(range.clone()),
+        Some(Kind::Alone) | None => size.into_iter().for_each(|size| shadow.set_size(size)),
     }
 }

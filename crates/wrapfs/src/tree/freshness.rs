@@ -1,7 +1,8 @@
 //! Notices that a file was changed from outside, by its size and time.
 //!
 //! Its node is then retired: it answers `ESTALE`, on which the kernel looks the path up again. A
-//! refresh would give programs that have the file open a mixture of two versions.
+//! refresh would give programs that have the file open a mixture of two versions. Its writers are
+//! [spared](super::rewritten) where that can be done.
 
 use std::ffi::OsString;
 use std::hash::BuildHasher;
@@ -51,6 +52,9 @@ impl<L: Layer> Tree<L> {
         self.check_unchanged_for(node, status, 1)?;
         if self.keeps_stamp(node) {
             let mut state = node.state.lock();
+            if state.aside.is_some() {
+                return Err(Errno::STALE);
+            }
             state.start = state.read_start();
         }
         Ok(())
@@ -61,9 +65,13 @@ impl<L: Layer> Tree<L> {
             let mut state = node.state.lock();
             // `status` may be from before a change of our own.
             if state.may_be_touched(status)
-                && let Some(current) = state.fd().and_then(|fd| Status::of(fd.as_fd()).ok())
+                && state.open.as_ref().is_none_or(|open| open.shadow.lock().is_none())
+                && state
+                    .fd()
+                    .and_then(|fd| Status::of(fd.as_fd()).ok())
+                    .is_some_and(|now| state.may_be_touched(&now))
             {
-                self.judge_new_time(node, &mut state, &current, new_handles);
+                self.judge_new_time(node, &mut state, new_handles);
             }
         }
         self.check_unchanged_now(node, status)
@@ -86,6 +94,9 @@ impl<L: Layer> Tree<L> {
         if state.changing > 0 || state.changes != changes || state.stamp.holds_for(&status) {
             return Ok(());
         }
+        if MutexGuard::unlocked(&mut state, || self.spare_writers(node)) {
+            return Ok(());
+        }
         self.retire(node, &mut state);
         Err(Errno::STALE)
     }
@@ -106,28 +117,28 @@ impl<L: Layer> Tree<L> {
         self.diverge(node);
     }
 
-    /// Fails if the file has changed from outside, since writing would then mix two versions.
-    pub(super) fn begin_change<'a>(&self, node: &'a Node<L>, fd: &Arc<OwnedFd>) -> Result<OwnChange<'a, L>> {
+    /// Looks for a change from outside first, since writing would then mix two versions.
+    pub(super) fn begin_change<'a>(
+        &self,
+        node: &'a Arc<Node<L>>,
+        fd: &Arc<OwnedFd>,
+    ) -> Result<OwnChange<'a, L>> {
         let mut change = OwnChange { node, fd: Arc::clone(fd), counted: false };
         let mut state = node.state.lock();
+        if self.keeps_stamp(node) {
+            if state.changing == 0 {
+                let before = Status::of(fd.as_fd())?;
+                if !state.stamp.holds_for(&before) {
+                    MutexGuard::unlocked(&mut state, || self.check_unchanged(node, &before))?;
+                }
+            }
+            if state.retired {
+                return Err(Errno::STALE);
+            }
+            state.changing += 1;
+            change.counted = true;
+        }
         state.is_at_stake |= state.writers > 0;
-        if !self.keeps_stamp(node) {
-            return Ok(change);
-        }
-        if state.changing == 0 {
-            let mut before = Status::of(fd.as_fd())?;
-            if self.judge_new_time(node, &mut state, &before, 0) {
-                before = Status::of(fd.as_fd())?;
-            }
-            if state.changing == 0 && !state.stamp.holds_for(&before) {
-                self.retire(node, &mut state);
-            }
-        }
-        if state.retired {
-            return Err(Errno::STALE);
-        }
-        state.changing += 1;
-        change.counted = true;
         Ok(change)
     }
 
@@ -149,7 +160,9 @@ impl<L: Layer> Tree<L> {
 
     pub(super) fn retire(&self, node: &Node<L>, state: &mut State<L>) {
         if node.id != NodeId::ROOT && !std::mem::replace(&mut state.retired, true) {
-            state.warn_of_writers(node);
+            if state.is_at_stake && state.aside.is_none() && !self.is_shared() {
+                self.note_loss(node, Errno::STALE);
+            }
             self.table.lock().detach(node);
             (self.notify)(Notice::Contents(node.id));
         }
@@ -171,17 +184,8 @@ impl<L: Layer> Tree<L> {
 
     /// A touch and a write of the same size leave the same status, and only their events differ. So this gives
     /// the watch time to accept the one, or to retire the node for the other. Where there is no watch, the file's
-    /// first bytes decide. Returns whether `state` may have been unlocked.
-    fn judge_new_time(
-        &self,
-        node: &Node<L>,
-        state: &mut MutexGuard<'_, State<L>>,
-        status: &Status,
-        new_handles: u32,
-    ) -> bool {
-        if !state.may_be_touched(status) {
-            return false;
-        }
+    /// first bytes decide.
+    fn judge_new_time(&self, node: &Node<L>, state: &mut MutexGuard<'_, State<L>>, new_handles: u32) {
         if state.is_in_watched_folder() {
             let (began, stamp) = (Instant::now(), state.stamp);
             while state.stamp == stamp && !state.retired && began.elapsed() < VERDICT_TIME {
@@ -192,7 +196,6 @@ impl<L: Layer> Tree<L> {
         {
             MutexGuard::unlocked(state, || self.accept_touch(node));
         }
-        true
     }
 }
 
@@ -216,15 +219,6 @@ impl<L: Layer> State<L> {
         let mut bytes = [0; 4096];
         let len = disk::retry(|| rustix::io::pread(&fd, &mut bytes, 0)).ok()?;
         Some(FixedState::default().hash_one(&bytes[..len]) as u32)
-    }
-
-    pub(super) fn warn_of_writers(&self, node: &Node<L>) {
-        if self.writers > 0 {
-            tracing::warn!(
-                inode = node.identity.inode,
-                "a file was changed from outside while it was open for writing"
-            );
-        }
     }
 }
 

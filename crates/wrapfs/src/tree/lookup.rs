@@ -108,7 +108,7 @@ impl<L: Layer> Tree<L> {
                     // It may have changed before the watch began.
                     status = self.status(&node).unwrap_or(status);
                 }
-                if self.check_unchanged(&node, &status).is_ok() {
+                if self.check_unchanged(&node, &status).is_ok() && !node.is_aside() {
                     self.count_told(&node, &status);
                     return Ok((node, status));
                 }

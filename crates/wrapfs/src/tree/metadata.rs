@@ -23,6 +23,11 @@ pub(crate) struct Changes {
 }
 
 impl Changes {
+    /// A write moves the modification time, and can cost a file its set-ID bits. The kernel orders a cut by itself.
+    pub(crate) fn is_undone_by_a_write(&self) -> bool {
+        self.size.is_none() && (self.modified.is_some() || self.mode.is_some_and(|mode| mode & 0o6000 != 0))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.uid.or(self.gid).or(self.mode).is_none()
             && self.size.is_none()
@@ -43,6 +48,8 @@ impl<L: Layer> Tree<L> {
             Err(error) => return self.entry(&node, node.tombstone().ok_or(error)?),
         };
         self.check_unchanged(&node, &status)?;
+        // That check may have just set the file aside.
+        let status = if node.is_aside() { self.status(&node)? } else { status };
         if let Some(mut beliefs) = node.beliefs() {
             beliefs.saw(&status);
         }
@@ -51,7 +58,7 @@ impl<L: Layer> Tree<L> {
 
     pub(crate) fn change(&self, id: NodeId, changes: &Changes) -> Result<Entry> {
         if let Some(size) = changes.size {
-            match changes.handle.filter(|_| self.is_shared()) {
+            match changes.handle {
                 Some(handle) => self.set_size((id, handle), size)?,
                 None => self.truncate(id, size)?,
             }

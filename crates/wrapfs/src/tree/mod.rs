@@ -1,7 +1,7 @@
 //! The file system itself: every operation, with no FUSE in it.
 //!
 //! Lock order: a listing or a decoy, a file's `io` or its turn, a node's `state` (two of them by ascending ID), then any
-//! one of the tree's own locks. None but the first two is held while a layer is called.
+//! one of the tree's own locks or a shadow's. None but the first two is held while a layer is called.
 
 mod attributes;
 mod contain;
@@ -26,6 +26,8 @@ mod prefill;
 mod reach;
 mod reaper;
 mod remove;
+mod rewritten;
+mod shadow;
 mod shared;
 mod smb;
 mod table;

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::displaced::Kept;
 use super::open_file::OpenFile;
+use super::shadow::Gaps;
 use super::unwatched::Beliefs;
 use crate::disk::{Identity, Stamp, Status};
 use crate::watch::WatchId;
@@ -76,6 +77,8 @@ pub(super) struct State<L: Layer> {
     /// It is open for writing, and has been changed since it was opened or last [copied](super::displaced).
     pub(super) is_at_stake: bool,
     pub(super) copy: Option<Box<Kept>>,
+    /// Its writers' version has been [set aside](super::rewritten), with these gaps. Nobody else may open that.
+    pub(super) aside: Option<Gaps>,
     /// What the contents looked like when the kernel's cache was last known to match them.
     pub(super) stamp: Stamp,
     /// Goes with `stamp` where no watch tells a touch from a write: a hash of the first stored bytes.
@@ -114,6 +117,7 @@ impl<L: Layer> Node<L> {
             writers: 0,
             is_at_stake: false,
             copy: None,
+            aside: None,
             stamp: status.stamp(),
             start: None,
             changing: 0,
@@ -177,6 +181,10 @@ impl<L: Layer> Node<L> {
         if let Some(mut beliefs) = self.beliefs() {
             beliefs.forget_status();
         }
+    }
+
+    pub(super) fn is_aside(&self) -> bool {
+        self.state.lock().aside.is_some()
     }
 
     pub(super) fn is_watched(&self) -> bool {

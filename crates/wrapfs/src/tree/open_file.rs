@@ -5,12 +5,13 @@ use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use super::node::{Node, NodeId, State};
 use super::prefill::Prefill;
+use super::shadow::Shadow;
 use super::shared::{Opening, SharedFile};
 use super::{Access, Handle, Tree};
 use crate::Layer;
@@ -24,6 +25,8 @@ pub(super) struct OpenFile<L: Layer> {
     pub(super) io: Arc<RwLock<L::File>>,
     /// Takes the place of `io` in shared mode, where `below` serves only to reach the inode.
     pub(super) shared: Option<Arc<SharedFile<L>>>,
+    /// While the file has writers, outside shared mode. It changes with the file, under `io`.
+    pub(super) shadow: Mutex<Option<Shadow>>,
 }
 
 impl<L: Layer> OpenFile<L> {
@@ -74,6 +77,9 @@ impl<L: Layer> Tree<L> {
         let status = status.and_then(|status| self.check_unchanged_at_open(&node, &status).map(|()| status));
         let status = status.inspect_err(|_| self.close(id, handle))?;
         self.opened(&node, status.size, prefill);
+        if handle.access() == Access::Write {
+            self.begin_shadow(&node, status.size);
+        }
         // What may be kept in shared mode is kept below, where the storage's client has a say.
         Ok(!self.is_shared())
     }
@@ -93,23 +99,21 @@ impl<L: Layer> Tree<L> {
         state.writers = state.writers.saturating_sub((handle.access() == Access::Write).into());
         if handle.access() == Access::Write && state.writers == 0 {
             self.writing.lock().remove(&id);
+            state.open.iter().for_each(|open| *open.shadow.lock() = None);
         }
         if state.handles == 0 {
             let last = state.open.take();
             state.volatile = false;
+            if state.aside.is_some() {
+                self.retire(&node, &mut state);
+            }
             // Closing can be slow, and needs no lock.
             drop(state);
             drop(last);
         }
     }
 
-    /// Whether the kernel may hold pages of a mapping that it has not sent yet.
-    pub(crate) fn may_be_dirty(&self, id: NodeId) -> bool {
-        self.writing.lock().contains(&id)
-    }
-
-    /// The files that [may be dirty](Self::may_be_dirty).
-    pub(crate) fn dirty_files(&self) -> Vec<NodeId> {
+    pub(crate) fn open_for_writing(&self) -> Vec<NodeId> {
         self.writing.lock().iter().copied().collect()
     }
 
@@ -146,7 +150,7 @@ impl<L: Layer> Tree<L> {
                     Arc::clone(&self.is_in_haste),
                 ));
             }
-            let open = OpenFile { below, access, io, shared };
+            let open = OpenFile { below, access, io, shared, shadow: Mutex::default() };
             let replaced = state.open.replace(Arc::new(open));
             self.count_handle(node, &mut state, handle);
             // This may close a descriptor.

@@ -147,9 +147,9 @@ impl<L: Layer> Tree<L> {
                     && written
                     && node.kind == FileType::RegularFile
                     && may_have_pages()
+                    && !self.spare_writers(&node)
                 {
                     // The stamp is newer than the write, or was set back after it.
-                    node.state.lock().warn_of_writers(&node);
                     self.forget_layer_state(&node);
                     self.diverge(&node);
                 }
@@ -186,7 +186,6 @@ impl<L: Layer> Tree<L> {
         for folder in known().filter_map(|node| self.folder(node).ok()) {
             // What cannot be read now fails again when a program asks for it.
             let _ = folder.for_each(&mut |stored| {
-                self.entry_touched(&folder, stored);
                 let _ = self.entry_changed(&folder, stored, false);
                 Ok(())
             });

@@ -118,8 +118,24 @@ fn a_write_does_not_land_on_a_version_that_arrived_from_outside() {
     fixture.tree.open(id, Access::Write, None).unwrap();
     fixture.tree.write(id, b"ours", 0).unwrap();
     fs::write(fixture.path("file"), "their version").unwrap();
-    assert_eq!(errno(&fixture.tree.write(id, b"late", 0).unwrap_err()), Some(Errno::STALE));
+    fixture.tree.write(id, b", late", 4).unwrap();
+    fixture.tree.close(id, Access::Write);
+    let entries = fs::read_dir(&fixture.lower).unwrap();
+    let mut found = Vec::from_iter(entries.map(|it| fs::read_to_string(it.unwrap().path()).unwrap()));
+    found.sort();
+    assert_eq!(found, ["ours, late", "their version"]);
     assert_eq!(fs::read(fixture.path("file")).unwrap(), b"their version");
+}
+
+#[test]
+fn a_rewrite_of_the_same_size_does_not_pass_for_a_touch_once_events_were_lost() {
+    let fixture = Fixture::with_files(&["file"]);
+    let file = fixture.look_up("file");
+    fixture.tree.open(file.id, Access::Read, None).unwrap();
+    fs::write(fixture.path("file"), "FILE").unwrap();
+    File::open(fixture.path("file")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    fixture.tree.handle_event(&crate::watch::Event::Lost).unwrap();
+    assert!(fixture.is_stale(file));
 }
 
 #[test]

@@ -43,7 +43,7 @@ impl<L> Slot<L> {
 }
 
 impl<L: Layer> Tree<L> {
-    /// Returns once the layer and all of its state have been dropped. Whatever needs it then fails
+    /// Returns once the layer, all of its state and all shadows have been dropped. Whatever needs it then fails
     /// with `ENOKEY`.
     pub(crate) fn withdraw_layer(&self) {
         // What cannot be kept now is tried again by the sync that follows, which reports it.
@@ -56,6 +56,7 @@ impl<L: Layer> Tree<L> {
         for node in self.node_ids().into_iter().filter_map(|id| self.table.lock().get(id)) {
             node.forget_folder_state();
             self.forget_layer_state(&node);
+            node.open_file().iter().for_each(|open| *open.shadow.lock() = None);
         }
     }
 
@@ -64,6 +65,11 @@ impl<L: Layer> Tree<L> {
         *self.layer.layer.write() = Some(Arc::new(layer));
         if self.layer.missed.swap(false, Ordering::Relaxed) && !self.is_shared() {
             self.distrust_everything();
+        }
+        for node in self.open_for_writing().into_iter().filter_map(|id| self.node(id).ok()) {
+            if let Ok(status) = self.status(&node) {
+                self.begin_shadow(&node, status.size);
+            }
         }
     }
 

@@ -1,11 +1,10 @@
 //! Keeps the daemon inside a notice. At a seek it asks the kernel for the file's dirty pages, which
 //! then come one by one.
 
-use std::fs::File;
-use std::io::Write;
+use rustix::fs::OFlags;
 
 use super::Job;
-use crate::common::MIB;
+use crate::common::{MIB, open};
 use crate::files;
 use crate::worker::{Outcome, Worker, ensure};
 
@@ -14,8 +13,9 @@ pub struct Seeker;
 impl Job for Seeker {
     fn step(&mut self, worker: &mut Worker) -> Outcome {
         worker.begin("Seek");
-        let mut file = File::create(worker.number.to_string())?;
-        file.write_all(&worker.board.noise[..MIB])?;
+        let file = open(worker.number.to_string(), OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC)?;
+        file.set_len(MIB as u64)?;
+        let _mapping = files::mapped_with(&file, 0..MIB, &worker.board, 0)?;
         let data = files::seek_data(&file, 0)?;
         ensure(data == Some(0), || format!("the data of a new file begins at {data:?}"))
     }

@@ -82,7 +82,13 @@ fn work_under(sandbox: &Sandbox, errno: &str, periods: &[usize]) -> usize {
     }
     assert_eq!(view.daemon().pid(), daemon.pid());
 
-    view.remount();
+    if errno == "EINTR" {
+        view.unmount();
+    } else {
+        // Whether a call that waits for the disk was among those that failed is up to chance.
+        let _ = sandbox.cryptfs().arg("unmount").arg(&*view).output();
+    }
+    view.mount();
     assert_same(&fs::read(view.join("log")).unwrap()[..log.len()], &log, "log");
     for path in walk(&view).into_iter().rev().map(|path| view.join(path)) {
         if stat(&path).is_file() {
@@ -111,7 +117,7 @@ fn eintr_fails_no_request() {
 #[test]
 fn a_failed_sync_is_reported_once_to_each_descriptor_that_was_open() {
     run(|sandbox| {
-        let view = sandbox.volume("lower").mount("");
+        let mut view = sandbox.volume("lower").mount("");
         let (mut writer, other) = (open_rw(view.join("file")), open_rw(view.join("file")));
         let injection = Injection::start(sandbox, view.daemon(), "fsync", "EIO", "1+");
         writer.write_all(b"text").unwrap();
@@ -121,6 +127,8 @@ fn a_failed_sync_is_reported_once_to_each_descriptor_that_was_open() {
         open_rw(view.join("file")).sync_all().unwrap();
         assert_fails(writer.sync_all(), Errno::IO);
         writer.sync_all().and(other.sync_all()).unwrap();
+        drop((writer, other));
+        assert!(view.unmount_after_a_loss().contains("lost in the file with inode number"));
     });
 }
 
@@ -128,7 +136,7 @@ fn a_failed_sync_is_reported_once_to_each_descriptor_that_was_open() {
 #[test]
 fn lost_data_that_another_request_met_first_still_fails_fsync() {
     run(|sandbox| {
-        let view = sandbox.volume("lower").mount("");
+        let mut view = sandbox.volume("lower").mount("");
         for stays_open in [true, false] {
             let path = view.join(stays_open.to_string());
             write_synced(&path, "text");
@@ -141,6 +149,7 @@ fn lost_data_that_another_request_met_first_still_fails_fsync() {
             assert_fails(writer.sync_all(), Errno::IO);
             writer.sync_all().unwrap();
         }
+        assert!(view.unmount_after_a_loss().contains("lost in 2 files"));
     });
 }
 
@@ -154,7 +163,7 @@ fn on_overlayfs_a_synced_page_is_written_out_by_fdatasync() {
             format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
         let overlay = sandbox.folder("overlay");
         sandbox.command("mount").args(["-t", "overlay", "-o", &layers, "overlay"]).arg(&overlay).succeeds();
-        let view = sandbox.volume(overlay.join("lower")).mount("");
+        let mut view = sandbox.volume(overlay.join("lower")).mount("");
         write_synced(view.join("synced"), "text");
         fs::write(view.join("new"), "text").unwrap();
 
@@ -162,5 +171,6 @@ fn on_overlayfs_a_synced_page_is_written_out_by_fdatasync() {
         open_rw(view.join("new")).set_len(100).unwrap();
         assert_fails(open_rw(view.join("synced")).set_len(100), Errno::IO);
         injection.stop(sandbox);
+        view.unmount_after_a_loss();
     });
 }

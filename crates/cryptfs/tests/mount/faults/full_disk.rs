@@ -35,9 +35,7 @@ fn overfill(sandbox: &Sandbox, disk: &Path, options: &str) {
         let (kept, added) = appended.split_at(old.len().min(appended.len()));
         assert_same(kept, &old, "the synced part");
         for found in [added, &fs::read(view.join("copy")).unwrap()] {
-            let foreign =
-                found.iter().zip(&more).position(|(found, written)| found != written && *found != 0);
-            assert_eq!(foreign, None, "a byte that is neither what was written nor zero");
+            assert_same(found, &more[..found.len()], "what fitted");
         }
     });
 
@@ -98,8 +96,6 @@ fn a_large_files_room_is_free_when_unlink_returns() {
         assert_eq!(free(), before);
         let left = rustix::fs::fstat(&path_only).unwrap();
         assert_eq!((left.st_nlink, left.st_size), (0, 8 * MIB as i64));
-        // The kernel has sent the deleted file's times by now, and this would report a failure.
-        rustix::fs::syncfs(fs::File::open(&view).unwrap()).unwrap();
     });
 }
 

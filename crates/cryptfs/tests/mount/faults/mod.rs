@@ -3,6 +3,7 @@
 mod damage;
 mod failing_calls;
 mod full_disk;
+mod lost_writes;
 mod no_room;
 mod replaced_lower;
 mod strict;

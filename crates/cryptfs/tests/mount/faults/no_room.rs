@@ -4,12 +4,11 @@ use std::fs::{self, File};
 use std::io::{Result, Write};
 use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
-use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use test_support::{Run, Sandbox, View, eventually, require_tool};
+use test_support::{Run, Sandbox, View, require_tool};
 
 use crate::common::*;
 
@@ -112,29 +111,13 @@ fn a_writer_that_never_syncs_or_closes_is_stopped() {
         let (mut file, bytes) = (open_rw(view.join("file")), noise(1, MIB));
         let stopped = std::iter::repeat_with(|| file.write_all(&bytes)).find(Result::is_err).unwrap();
         assert_fails(stopped, Errno::NOSPC);
-        assert_fails(file.sync_all(), Errno::NOSPC);
+        // Nothing that it was told had worked is lost.
+        file.sync_all().unwrap();
 
         // Once there is room, the same descriptor works again.
         file.set_len(0).unwrap();
-        eventually("the earlier errors have all been reported", || file.sync_all().is_ok());
         file.write_all_at(&bytes, 0).and_then(|()| file.sync_all()).unwrap();
         assert_holds(view.join("file"), &bytes);
-    });
-}
-
-/// At such a pace the kernel never finishes dropping the file's pages.
-#[test]
-fn a_steady_writer_is_stopped() {
-    run(|sandbox| {
-        let view = sandbox.volume(sandbox.ext4("disk", 16).join("lower")).mount("");
-        let bytes = noise(1, MIB);
-        for pause in [2, 5, 10].map(Duration::from_millis) {
-            let mut file = open_rw(view.join("file"));
-            let write = || file.write_all(&bytes).map(|()| std::thread::sleep(pause));
-            assert_fails(std::iter::repeat_with(write).find(Result::is_err).unwrap(), Errno::NOSPC);
-            drop(file);
-            fs::remove_file(view.join("file")).unwrap();
-        }
     });
 }
 

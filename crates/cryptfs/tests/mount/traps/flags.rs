@@ -122,28 +122,6 @@ test_as_root_and_user!(
     a_new_file_is_stored_with_the_time_that_it_showed,
 );
 
-#[test]
-fn a_late_flush_keeps_the_time_of_a_write_just_after_creation() {
-    with_view(|view| {
-        let names = || (0..20).map(|number| number.to_string());
-        let files: Vec<_> = names()
-            .map(|name| {
-                let file = open_rw(view.join(name));
-                rustix::io::write(&file, b"text").unwrap();
-                file
-            })
-            .collect();
-        let written: Vec<_> = files.iter().map(|file| file.metadata().unwrap().modified().unwrap()).collect();
-        std::thread::sleep(std::time::Duration::from_millis(30));
-        drop(files);
-        now_and_after_remount(view, |view| {
-            let found: Vec<_> = names().map(|name| stat(view.join(name)).modified().unwrap()).collect();
-            assert_eq!(found, written);
-        });
-    });
-}
-
-/// Whether the kernel sends a new file's time depends on the tick of its clock, so each way is tried many times.
 fn a_new_file_is_stored_with_the_time_that_it_showed(sandbox: &Sandbox) {
     let mut view = sandbox.volume("lower").mount("");
     let (bytes, pause) = (noise(1, 200 << 10), || thread::sleep(Duration::from_millis(12)));

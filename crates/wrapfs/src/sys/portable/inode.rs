@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, Access, AtFlags, Mode, OFlags, Timestamps};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 pub(crate) fn open(fd: BorrowedFd<'_>, flags: OFlags) -> Result<OwnedFd> {
     fs::openat(fd, c"", flags | OFlags::EMPTY_PATH, Mode::empty())
@@ -25,4 +25,8 @@ pub(crate) fn set_times(fd: BorrowedFd<'_>, times: &Timestamps) -> Result<()> {
 /// Only root may. To others this is storage without hard links.
 pub(crate) fn link(fd: BorrowedFd<'_>, folder: BorrowedFd<'_>, name: &OsStr) -> Result<()> {
     fs::linkat(fd, c"", folder, name, AtFlags::EMPTY_PATH)
+}
+
+pub(crate) fn redirect(_: BorrowedFd<'_>, _: BorrowedFd<'_>) -> Result<()> {
+    Err(Errno::NOTSUP)
 }

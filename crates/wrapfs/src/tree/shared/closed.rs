@@ -46,7 +46,7 @@ impl<L: Layer> Tree<L> {
     /// Makes durable what `syncfs` leaves out in shared mode, and reports what of it was lost.
     pub(in crate::tree) fn sync_shared(&self) -> Result<()> {
         let Some(mode) = &self.shared_mode else { return Ok(()) };
-        let open = self.dirty_files().into_iter().flat_map(|id| self.shared_file(id));
+        let open = self.open_for_writing().into_iter().flat_map(|id| self.shared_file(id));
         let synced = open.map(|file| file.sync_writers()).fold(Ok(()), Result::and);
         synced.and(mode.closed.as_ref().map_or(Ok(()), |closed| self.sync_closed(closed)))
     }
