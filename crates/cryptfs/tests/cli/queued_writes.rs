@@ -21,7 +21,13 @@ const WRITES: usize = 160;
 
 /// Writes every other page, so that each takes a request of its own.
 fn scattered(shell: &Shell) -> (File, MmapMut) {
-    let file = File::create_new(shell.path("view/file")).unwrap();
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .open(shell.path("view/file"))
+        .unwrap();
     file.set_len((2 * PAGE * WRITES) as u64).unwrap();
     let mut mapping = map(&file);
     mapping.chunks_mut(PAGE).step_by(2).for_each(|page| page.fill(1));

@@ -74,9 +74,8 @@ fn a_loss_at_the_daemons_end_is_found() {
         team.work_on(400, Keeps::Written);
         sound(team.end_daemon(Signal::TERM), "at the signal");
         let stored = walk(team.view.lower()).into_iter().map(|path| team.view.lower().join(path));
-        for path in stored.filter(|path| stat(path).is_file() && path.parent() != Some(team.view.lower())) {
-            File::create(path).unwrap();
-        }
+        File::create(stored.filter(|path| stat(path).is_file()).max_by_key(|path| stat(path).len()).unwrap())
+            .unwrap();
         team.mount();
         let faults = team.check().expect_err("the loss went unnoticed");
         assert!(faults.contains("wrong byte") || faults.contains("size"), "{faults}");

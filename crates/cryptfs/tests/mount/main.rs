@@ -25,4 +25,5 @@ mod source_tree;
 mod sparse;
 mod stack;
 mod suites;
+mod syncfs;
 mod traps;

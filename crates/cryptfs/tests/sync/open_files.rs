@@ -122,6 +122,25 @@ fn a_replaced_file_is_kept_before_a_forced_lock_and_a_lack_of_room_fails_its_fsy
 }
 
 #[test]
+fn a_writer_whose_folder_goes_to_the_trash_is_kept_and_one_whose_folder_is_renamed_goes_on() {
+    run(|sandbox| {
+        let mut machine = Machine::new(sandbox, "machine");
+        let mut open = ["trashed/deep/first", "renamed/deep/second"].map(|path| written(&machine, path));
+        fs::create_dir(machine.view.join("new")).unwrap();
+        let new = machine.stored("new");
+        fs::rename(machine.stored("renamed"), &new).unwrap();
+        fs::create_dir(machine.lower.join(".trash")).unwrap();
+        fs::rename(machine.stored("trashed"), machine.lower.join(".trash/old")).unwrap();
+        machine.await_files(&files([("new/deep/second", "old, ours")]));
+        open.iter_mut().for_each(|file| file.write_all(b", later").unwrap());
+        drop(open);
+        machine.remount();
+        let ours = "old, ours, later";
+        assert_eq!(machine.files(), Some(files([("first.conflict", ours), ("new/deep/second", ours)])));
+    });
+}
+
+#[test]
 fn no_copy_is_made_of_what_was_not_written_or_was_removed_through_the_view() {
     run(|sandbox| {
         let mut machine = Machine::new(sandbox, "machine");

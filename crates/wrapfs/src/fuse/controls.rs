@@ -133,7 +133,7 @@ impl<L: Layer> Controls for Served<L> {
 
     fn sync_lower(&self) -> Result<()> {
         let synced = if self.read_only { Ok(()) } else { self.tree.sync_all() };
-        synced.and(self.tree.take_new_losses().map_or(Ok(()), |lost| Err(lost.into())))
+        self.tree.take_new_losses().map_or(synced, |lost| Err(lost.into()))
     }
 
     fn losses(&self) -> Option<Lost> {

@@ -297,7 +297,8 @@ impl Mount {
     }
 
     fn last_sync(&self) -> Result<()> {
-        self.controls.sync_lower().and(self.controls.losses().map_or(Ok(()), |lost| Err(lost.into())))
+        let synced = self.controls.sync_lower();
+        self.controls.losses().map_or(synced, |lost| Err(lost.into()))
     }
 }
 

@@ -9,6 +9,7 @@ use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{self, Gid, OFlags, Timestamps, Uid};
@@ -16,7 +17,7 @@ use rustix::io::Errno;
 
 use super::folder::Folder;
 use super::freshness::VERDICT_TIME;
-use super::node::{Link, Node, NodeId};
+use super::node::{Node, NodeId, State};
 use super::{MAX_NAME_LEN, Notice, Tree, errno};
 use crate::disk::{self, DiskFile, Status, attributes, retry, side_file};
 use crate::sys::attributes::XattrFlags;
@@ -35,6 +36,16 @@ pub(super) struct Kept {
 struct Place<L: Layer> {
     folder: Option<Arc<Node<L>>>,
     stored: StoredName,
+}
+
+impl<L: Layer> Place<L> {
+    fn all_of(state: &State<L>) -> Vec<Self> {
+        state
+            .links()
+            .iter()
+            .map(|link| Self { folder: link.parent.upgrade(), stored: link.name.clone() })
+            .collect()
+    }
 }
 
 impl<L: Layer> Tree<L> {
@@ -100,12 +111,15 @@ impl<L: Layer> Tree<L> {
         }
         loop {
             let state = node.state.lock();
-            let place = |link: &Link<L>| Place { folder: link.parent.upgrade(), stored: link.name.clone() };
-            let (places, version) = (Vec::from_iter(state.links().iter().map(place)), state.links_version);
+            let (places, version) = (Place::all_of(&state), state.links_version);
             let is_aside = state.aside.is_some();
             drop(state);
             // A rename from outside adds a link, perhaps under a name that the layer hides.
-            if !is_aside && places.iter().any(|place| self.leads_to(node, place, places.len() > 1)) {
+            if !is_aside
+                && places.iter().any(|place| {
+                    self.leads_to(node, place, places.len() > 1) && self.is_shown(place.folder.clone())
+                })
+            {
                 return None;
             }
             // A rename or removal of our own holds this lock until the links are true again.
@@ -115,6 +129,21 @@ impl<L: Layer> Tree<L> {
                 return places.into_iter().next().filter(|_| !state.was_deleted_here() && !state.retired);
             }
         }
+    }
+
+    /// Whether the view still has a way to the folder, which a tool may have moved to its trash with all that is in it.
+    fn is_shown(&self, folder: Option<Arc<Node<L>>>) -> bool {
+        let is_in_place = |folder: Arc<Node<L>>| {
+            let places = Place::all_of(&folder.state.lock());
+            folder.id == NodeId::ROOT
+                || places.iter().any(|place| self.leads_to(&folder, place, places.len() > 1))
+        };
+        !self.has_heard_of_moves.load(Relaxed) || self.upwards_from(folder).all(is_in_place)
+    }
+
+    fn upwards_from(&self, folder: Option<Arc<Node<L>>>) -> impl Iterator<Item = Arc<Node<L>>> {
+        // Renames from outside can leave the remembered links in a circle.
+        std::iter::successors(folder, |folder| folder.state.lock().parent()).take(self.node_count())
     }
 
     /// True unless it is known not to.
@@ -132,9 +161,8 @@ impl<L: Layer> Tree<L> {
         let name =
             place.folder.clone().and_then(|it| self.folder(it).ok()?.clear_name(&place.stored).ok()?);
         let name = name.unwrap_or_else(|| "file".into());
-        let ancestors = std::iter::successors(place.folder.clone(), |folder| folder.state.lock().parent());
-        // Renames from outside can leave the remembered links in a circle.
-        for parent in ancestors.take(self.node_count()).chain([Arc::clone(&self.root)]) {
+        let shown = self.upwards_from(place.folder.clone()).filter(|it| self.is_shown(Some(Arc::clone(it))));
+        for parent in shown.chain([Arc::clone(&self.root)]) {
             let is_home = place.folder.as_ref().is_some_and(|home| Arc::ptr_eq(home, &parent));
             match self.folder(parent).and_then(|folder| self.keep_in(&folder, node, file, &name, is_home)) {
                 Err(error) if is_gone(&error) => {}

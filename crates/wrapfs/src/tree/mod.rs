@@ -100,6 +100,8 @@ pub(crate) struct Tree<L: Layer> {
     /// Why the latest folder that is not watched is not.
     unwatched: Mutex<Option<Unwatched>>,
     watched: Mutex<HashMap<WatchId, Weak<Node<L>>>>,
+    /// Whether another program has added, renamed or removed any entry since the mount.
+    has_heard_of_moves: AtomicBool,
     /// The files that are open for writing.
     writing: Mutex<HashSet<NodeId>>,
     losses: Losses,
@@ -150,6 +152,7 @@ impl<L: Layer> Tree<L> {
             },
             unwatched: Mutex::default(),
             watched: Mutex::default(),
+            has_heard_of_moves: AtomicBool::new(false),
             writing: Mutex::default(),
             losses: Losses::default(),
             reaper: Reaper::start()?,

@@ -2,6 +2,7 @@
 
 use std::io::Result;
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use parking_lot::OnceState;
@@ -99,6 +100,7 @@ impl<L: Layer> Tree<L> {
             }
             Event::Entry { folder: watch_id, name, listed, written } => {
                 let Some(node) = watched(watch_id) else { return Ok(()) };
+                self.has_heard_of_moves.fetch_or(*listed, Relaxed);
                 let (id, inode) = (node.id, node.identity.inode);
                 let result = self.folder(node).map(|folder| {
                     if !listed && !written {
@@ -180,6 +182,7 @@ impl<L: Layer> Tree<L> {
     /// The kernel cannot be asked which absent names it remembers. Only those that now exist
     /// matter, so every known folder is listed.
     pub(super) fn distrust_everything(&self) {
+        self.has_heard_of_moves.store(true, Relaxed);
         let ids = self.node_ids();
         let known = || ids.iter().filter_map(|&id| self.node(id).ok());
         known().for_each(|node| node.forget_folder_state());

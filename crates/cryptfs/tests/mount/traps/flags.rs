@@ -89,7 +89,7 @@ fn o_direct_reads_and_writes_aligned_blocks() {
     });
 }
 
-fn a_late_flush_keeps_the_time_that_was_set(sandbox: &Sandbox) {
+fn closing_keeps_the_time_that_was_set(sandbox: &Sandbox) {
     let mut view = sandbox.volume("lower").mount("");
     let (time, bytes) = (SystemTime::UNIX_EPOCH + Duration::new(1_000_000_000, 123), noise(1, MIB + 5));
     for path in [sandbox.join("source"), view.join("by-descriptor")] {
@@ -107,7 +107,7 @@ fn a_late_flush_keeps_the_time_that_was_set(sandbox: &Sandbox) {
 }
 
 /// The file system below drops the bit when a daemon that is not root writes.
-fn a_late_flush_keeps_the_setuid_bit_that_was_set(sandbox: &Sandbox) {
+fn closing_keeps_the_setuid_bit_that_was_set(sandbox: &Sandbox) {
     let mut view = sandbox.volume("lower").mount("");
     let mut file = open_rw(view.join("file"));
     file.write_all(&noise(1, 3 * PAGE)).unwrap();
@@ -117,8 +117,8 @@ fn a_late_flush_keeps_the_setuid_bit_that_was_set(sandbox: &Sandbox) {
 }
 
 test_as_root_and_user!(
-    a_late_flush_keeps_the_time_that_was_set,
-    a_late_flush_keeps_the_setuid_bit_that_was_set,
+    closing_keeps_the_time_that_was_set,
+    closing_keeps_the_setuid_bit_that_was_set,
     a_new_file_is_stored_with_the_time_that_it_showed,
 );
 
