@@ -45,6 +45,15 @@ impl Layer for Unchanged {
     type File = ();
 }
 
+/// Unmounting `fuseblk` in any other way waits for an answer that fuser gives only once all its threads have ended.
+struct ForcedUnmount<'a>(&'a Path);
+
+impl Drop for ForcedUnmount<'_> {
+    fn drop(&mut self) {
+        unmount(self.0, UnmountFlags::FORCE | UnmountFlags::DETACH).unwrap();
+    }
+}
+
 /// From Linux 6.18 the kernel sends the request for any mount of the type `fuseblk`. Views get the same one later.
 #[test]
 fn where_the_kernel_passes_it_on_the_data_is_on_the_disk_when_it_returns() {
@@ -59,6 +68,7 @@ fn where_the_kernel_passes_it_on_the_data_is_on_the_disk_when_it_returns() {
         // The loop device then goes with the mount.
         sandbox.command("losetup").args(["--detach", device.trim()]).succeeds();
         mounted.unwrap();
+        let guard = ForcedUnmount(&view);
 
         let (major, minor) = device_of(&view).unwrap();
         let site = Site::Mounted { connection: connection.into(), device: rustix::fs::makedev(major, minor) };
@@ -69,7 +79,7 @@ fn where_the_kernel_passes_it_on_the_data_is_on_the_disk_when_it_returns() {
         fs::write(view.join("file"), noise(1, 4096)).unwrap();
         rustix::fs::syncfs(File::open(&view).unwrap()).unwrap();
         let is_stored = is_on_disk(sandbox, &disk.join("file"));
-        unmount(&view, UnmountFlags::empty()).unwrap();
+        drop(guard);
         session.wait().unwrap();
         let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
         if release.split('.').map_while(|part| part.parse::<u32>().ok()).lt([6, 18]) {
