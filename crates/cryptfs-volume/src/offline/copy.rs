@@ -30,11 +30,16 @@ pub fn import(
     replace: bool,
     observer: &dyn Observer,
 ) -> Result<Tally, Error> {
-    let (names, is_folder) = (names_in(into)?, from.is_dir());
+    let names = names_in(into)?;
+    let is_folder = match fs::metadata(from) {
+        Ok(status) => status.is_dir(),
+        // A link that leads nowhere is copied as it is.
+        Err(_) if from.is_symlink() => false,
+        Err(error) => return Err(Error::at(from)(error)),
+    };
     let (source, choice) = if is_folder {
         (Tree::open(from, None)?.read_only(), Choice::All)
     } else {
-        fs::symlink_metadata(from).map_err(Error::at(from))?;
         let name =
             StoredName::new(from.file_name().unwrap_or_default().as_bytes()).map_err(Error::at(from))?;
         (Tree::open(parent_of(from), None)?.read_only(), Choice::Only([(name, Choice::All)].into()))

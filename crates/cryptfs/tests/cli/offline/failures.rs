@@ -40,7 +40,7 @@ fn with_each_read_failing(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> 
         let (trace, mut counts, mut failures) = (shell.read("trace"), BTreeMap::new(), 0);
         for (call, arguments) in trace.lines().filter_map(|line| line.split_once('(')) {
             let when: usize = *counts.entry(call).and_modify(|count| *count += 1).or_insert(1);
-            let stride = short_or_full(if call == "getdents64" { 2 } else { 16 }, 1);
+            let stride = short_or_full(if call == "getdents64" { 3 } else { 37 }, 1);
             if !(arguments.contains("disk/dir") || arguments.contains("/proc/self/fd/"))
                 || !when.is_multiple_of(stride)
             {
