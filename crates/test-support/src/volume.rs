@@ -121,12 +121,20 @@ impl View {
 
     /// Unmounts it, which must succeed.
     pub fn unmount(&mut self) {
+        self.try_unmount().unwrap_or_else(|error| panic!("cryptfs unmount failed: {error}"));
+    }
+
+    /// Unmounts it, which must take the view away. `Err` has what the command printed if it failed all the same.
+    pub fn try_unmount(&mut self) -> Result<(), String> {
         if plain() {
-            return;
+            return Ok(());
         }
-        self.owner.run(|| self.volume.sandbox.cryptfs().arg("unmount").arg(&self.point).succeeds());
+        let unmount = || self.volume.sandbox.cryptfs().arg("unmount").arg(&self.point).output().unwrap();
+        let output = self.owner.run(unmount);
+        let printed = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(!is_mounted(&self.point), "cryptfs unmount left {:?} mounted: {printed}", self.point);
         self.mounted = false;
-        assert!(!is_mounted(&self.point), "cryptfs unmount left {:?} mounted", self.point);
+        if output.status.success() { Ok(()) } else { Err(printed) }
     }
 
     /// Unmounts it, which must fail for a write that was lost. Gives the message.
