@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 
 use rustix::io::Errno;
-use test_support::{Sandbox, eventually, eventually_eq};
+use test_support::{Run, Sandbox, eventually, eventually_eq};
 
 use crate::common::*;
 use crate::gluster::{Caches, Gluster};
@@ -12,7 +12,7 @@ use crate::sftp::Sftp;
 use crate::storage::{Client, Server, assert_check_is_clean, test_on_each_storage, two_machines};
 
 fn views_give_errors_and_then_recover(sandbox: &Sandbox, server: &mut dyn Server) {
-    let views = two_machines(sandbox, server);
+    let mut views = two_machines(sandbox, server);
     let (path, contents) = ("folder/deeper/file", noise(1, 3 * PAGE));
     fs::create_dir_all(views[0].join("folder/deeper")).unwrap();
     write_synced(views[0].join(path), &contents);
@@ -47,6 +47,8 @@ fn views_give_errors_and_then_recover(sandbox: &Sandbox, server: &mut dyn Server
     assert_eq!(list(views[1].join("folder")), ["deeper", "new-0", "new-1"]);
     assert_eq!(views.each_ref().map(|view| view.daemon().pid()), daemons);
     assert_check_is_clean(sandbox, server);
+    // If the client took the last write and failed later, that is a loss.
+    assert!(views[0].try_unmount().err().is_none_or(|error| error.contains("writes were lost")));
 }
 
 test_on_each_storage!(views_give_errors_and_then_recover);
@@ -55,7 +57,7 @@ test_on_each_storage!(views_give_errors_and_then_recover);
 fn a_full_server_is_reported_and_costs_nothing_that_was_synced() {
     run(|sandbox| {
         sandbox.tmpfs("sftp", 2);
-        let [view, other] = two_machines(sandbox, &Sftp::new(sandbox));
+        let [mut view, other] = two_machines(sandbox, &Sftp::new(sandbox));
         let mut file = File::create(view.join("file")).unwrap();
         file.write_all(&noise(1, 5000)).unwrap();
         file.sync_all().unwrap();
@@ -66,9 +68,10 @@ fn a_full_server_is_reported_and_costs_nothing_that_was_synced() {
         assert_same(&synced, &noise(1, 5000), "the synced part");
 
         let mut small = File::create(view.join("small")).unwrap();
-        assert!(small.write_all(&[1; 500_000]).is_err() || nix::unistd::close(small).is_err());
+        assert!(small.write_all(&[1; 500_000]).and(nix::unistd::close(small).map_err(Into::into)).is_err());
         fs::remove_file(view.join("file")).unwrap();
         eventually("there is room", || fs::write(view.join("small"), [1; 500_000]).is_ok());
+        view.unmount_after_a_loss();
     });
 }
 
@@ -85,5 +88,20 @@ fn a_write_that_a_full_gluster_refuses_fails_in_the_view() {
         for mut file in files {
             assert_fails(file.write_all(b"text"), Errno::NOSPC);
         }
+    });
+}
+
+/// sshfs takes the write and fails the `close`, at which a shell never looks.
+#[test]
+fn a_write_that_only_close_could_report_shows_in_status_and_fails_unmount() {
+    run(|sandbox| {
+        sandbox.tmpfs("sftp", 1);
+        let server = Sftp::new(sandbox);
+        let [mut view, _] = two_machines(sandbox, &server);
+        assert_fails(fs::write(server.folder().join("filler"), vec![1; MIB]), Errno::NOSPC);
+        sandbox.command("sh").args(["-c", r#"echo text >"$0""#]).arg(view.join("file")).succeeds();
+        let status = sandbox.cryptfs().arg("status").arg(&*view).succeeds();
+        assert!(status.contains("writes were lost"), "{status}");
+        view.unmount_after_a_loss();
     });
 }

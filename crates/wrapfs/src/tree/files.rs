@@ -8,7 +8,6 @@ use rustix::io::Errno;
 use super::contain::contain;
 use super::open_file::OpenFile;
 use super::shadow::Gaps;
-use super::shared::To;
 use super::{Tree, Via, errno};
 use crate::layer::read_fully;
 use crate::{Layer, LowerFile, Region};
@@ -52,12 +51,12 @@ impl<L: Layer> Tree<L> {
         let via = via.into();
         let node = self.node(via.node)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
-        let mut result = self.using_open(&open, via, |layer, file, below| layer.sync(file, below, data_only));
+        let result = self.using_open(&open, via, |layer, file, below| layer.sync(file, below, data_only));
         let mut failure = open.below.take_failure();
         if let Some(shared) = &open.shared {
             let opening = shared.opening(via.handle)?;
             failure = opening.below.take_failure().or(failure);
-            result = result.and(opening.report_loss(To::Sync));
+            opening.synced();
         }
         failure.inspect(|&errno| self.note_loss(&node, errno));
         result.and(self.keep_if_displaced(&node)).and(self.report_loss_to_sync(&node, via.handle))

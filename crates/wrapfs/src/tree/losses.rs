@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::io::{Error, Result};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -66,6 +67,30 @@ impl Record {
     }
 }
 
+/// Notes one file's losses where the tree is not at hand, as when a turn of shared mode ends.
+pub(super) struct LossReporter {
+    losses: Arc<Losses>,
+    file: (Identity, u64),
+    inode: u64,
+}
+
+impl LossReporter {
+    pub(super) fn note(&self, errno: Errno) {
+        self.record(errno, false);
+    }
+
+    fn record(&self, errno: Errno, kernel_knows: bool) {
+        let inode = self.inode;
+        let first_spared = Handle::numbered(self.losses.handles.load(Relaxed), Access::Read);
+        let loss = Loss { inode, errno, first_spared, told: Vec::new(), kernel_knows };
+        let mut record = self.losses.record.lock();
+        record.note(errno);
+        if record.files.insert(self.file, loss).is_none() {
+            tracing::error!(inode, "data that was written to a file is lost: {errno}");
+        }
+    }
+}
+
 impl<L: Layer> Tree<L> {
     /// Handles are numbered in order, which tells who had a file open when it lost data.
     pub(crate) fn new_handle(&self, access: Access) -> Handle {
@@ -76,12 +101,12 @@ impl<L: Layer> Tree<L> {
     pub(crate) fn note_failed_writeback(&self, id: NodeId, error: &Error) {
         let node = self.table.lock().get(id);
         if let Some(node) = node {
-            self.record_loss(&node, errno(error).unwrap_or(Errno::IO), true);
+            self.loss_reporter(&node).record(errno(error).unwrap_or(Errno::IO), true);
         }
     }
 
     pub(super) fn note_loss(&self, node: &Node<L>, errno: Errno) {
-        self.record_loss(node, errno, false);
+        self.loss_reporter(node).note(errno);
     }
 
     /// Notes that the storage as a whole could not be synced.
@@ -89,14 +114,11 @@ impl<L: Layer> Tree<L> {
         self.losses.record.lock().note(errno(error).unwrap_or(Errno::IO));
     }
 
-    fn record_loss(&self, node: &Node<L>, errno: Errno, kernel_knows: bool) {
-        let inode = self.inode_number(node.id);
-        let first_spared = Handle::numbered(self.losses.handles.load(Relaxed), Access::Read);
-        let loss = Loss { inode, errno, first_spared, told: Vec::new(), kernel_knows };
-        let mut record = self.losses.record.lock();
-        record.note(errno);
-        if record.files.insert(node.lasting_identity(), loss).is_none() {
-            tracing::error!(inode, "data that was written to a file is lost: {errno}");
+    pub(super) fn loss_reporter(&self, node: &Node<L>) -> LossReporter {
+        LossReporter {
+            losses: Arc::clone(&self.losses),
+            file: node.lasting_identity(),
+            inode: self.inode_number(node.id),
         }
     }
 

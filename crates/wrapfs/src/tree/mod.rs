@@ -104,7 +104,7 @@ pub(crate) struct Tree<L: Layer> {
     has_heard_of_moves: AtomicBool,
     /// The files that are open for writing.
     writing: Mutex<HashSet<NodeId>>,
-    losses: Losses,
+    losses: Arc<Losses>,
     reaper: Reaper,
     shared_mode: Option<SharedMode<L>>,
     /// Whether waits for other machines are cut short.
@@ -154,7 +154,7 @@ impl<L: Layer> Tree<L> {
             watched: Mutex::default(),
             has_heard_of_moves: AtomicBool::new(false),
             writing: Mutex::default(),
-            losses: Losses::default(),
+            losses: Arc::default(),
             reaper: Reaper::start()?,
             shared_mode: None,
             is_in_haste: Arc::default(),

@@ -148,6 +148,7 @@ impl<L: Layer> Tree<L> {
                     size,
                     self.is_smb,
                     Arc::clone(&self.is_in_haste),
+                    self.loss_reporter(node),
                 ));
             }
             let open = OpenFile { below, access, io, shared, shadow: Mutex::default() };

@@ -58,7 +58,8 @@ impl<L: Layer> Tree<L> {
     pub(crate) fn publish(&self, via: impl Into<Via>) -> Result<()> {
         let via = via.into();
         let shared = self.shared_file(via.node)?;
-        shared.publish(&shared.opening(via.handle)?)
+        shared.publish(&shared.opening(via.handle)?);
+        Ok(())
     }
 
     /// Writes at the end, which the kernel takes to be at `expected`. Another machine may have moved it.

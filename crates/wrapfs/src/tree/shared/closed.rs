@@ -43,12 +43,12 @@ impl<L: Layer> Tree<L> {
         closed.push_back(Closed { when: Instant::now(), node: Arc::downgrade(node), names });
     }
 
-    /// Makes durable what `syncfs` leaves out in shared mode, and reports what of it was lost.
+    /// Makes durable what `syncfs` leaves out in shared mode. What open files have lost goes on record.
     pub(in crate::tree) fn sync_shared(&self) -> Result<()> {
         let Some(mode) = &self.shared_mode else { return Ok(()) };
         let open = self.open_for_writing().into_iter().flat_map(|id| self.shared_file(id));
-        let synced = open.map(|file| file.sync_writers()).fold(Ok(()), Result::and);
-        synced.and(mode.closed.as_ref().map_or(Ok(()), |closed| self.sync_closed(closed)))
+        open.for_each(|file| file.sync_writers());
+        mode.closed.as_ref().map_or(Ok(()), |closed| self.sync_closed(closed))
     }
 
     fn sync_closed(&self, closed: &ClosedFiles<L>) -> Result<()> {

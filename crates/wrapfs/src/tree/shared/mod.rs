@@ -30,7 +30,7 @@ use self::closed::ClosedFiles;
 use self::gathering::Gathering;
 pub(crate) use self::lock_table::{Lock, Span};
 use self::locks::Locks;
-pub(super) use self::opening::{Opening, To};
+pub(super) use self::opening::Opening;
 use self::timer::Timer;
 use self::turn::Turn;
 use super::{Access, Handle, errno};
@@ -105,9 +105,6 @@ impl<L: Layer> SharedFile<L> {
         }
         self.release_locks_of(handle);
         self.openings.lock().retain(|it| !Arc::ptr_eq(it, &opening));
-        if let Err(error) = opening.report_loss(To::Close) {
-            tracing::error!("the storage lost data that was written to a file now closed: {error}");
-        }
     }
 
     /// Outside a turn, nothing that the layer has learned is trusted in the next call.
@@ -148,7 +145,7 @@ impl<L: Layer> SharedFile<L> {
     ) -> Result<T> {
         let mut slot = self.turn.write();
         slot.take_if(|turn| !turn.goes_on_for(opening));
-        opening.report_loss(To::Write)?;
+        opening.take_write_error()?;
         let is_untouched = self.claimed.lock().take().is_some_and(|until| Instant::now() < until);
         // Out of the slot, it ends at an error or a panic, after which what it knows may be wrong.
         let (mut turn, is_new) = match slot.take() {
@@ -190,23 +187,24 @@ impl<L: Layer> SharedFile<L> {
         true
     }
 
-    /// Sends the server what was written through this opening, and reports what of it was lost.
-    pub(super) fn publish(&self, opening: &Arc<Opening>) -> Result<()> {
+    /// Sends the server what was written through this opening.
+    pub(super) fn publish(&self, opening: &Arc<Opening>) {
         if opening.access == Access::Write
             && let Some(turn) = self.turn.write().as_mut().filter(|turn| turn.is_of(opening))
         {
             turn.publish();
         }
-        opening.report_loss(To::Close)
     }
 
-    /// Makes all that was written through open handles durable, and reports what of it was lost.
-    fn sync_writers(&self) -> Result<()> {
+    /// Makes all that was written through open handles durable, or notes its loss.
+    fn sync_writers(&self) {
         self.end_turn();
-        let mut writers = self.openings.lock().clone();
-        writers.retain(|opening| opening.access == Access::Write);
-        let results = writers.iter().map(|it| it.below.sync(false).and(it.report_loss(To::Close)));
-        results.fold(Ok(()), Result::and)
+        let openings = self.openings.lock().clone();
+        for opening in openings.iter().filter(|opening| opening.access == Access::Write) {
+            if let Err(error) = opening.below.sync(false) {
+                opening.note_loss(opening.below.take_failure().unwrap_or(errno_or_io(&error)));
+            }
+        }
     }
 
     pub(super) fn end_turn(&self) {

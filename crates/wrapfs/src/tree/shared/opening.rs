@@ -14,6 +14,7 @@ use crate::Settle;
 use crate::disk::remote::{self, LockKind};
 use crate::disk::{self, DiskFile};
 use crate::sys::contents::settle;
+use crate::tree::losses::LossReporter;
 use crate::tree::{Access, Handle};
 
 /// For this long, the opening itself has made the storage's client look.
@@ -27,28 +28,13 @@ pub(in crate::tree) struct Opening {
     opened: Instant,
     /// The stored size at the opening, or as this machine last left it.
     pub(super) size: Mutex<Option<u64>>,
-    loss: Mutex<Option<Loss>>,
+    losses: LossReporter,
+    /// The cause of a loss that no write has failed with yet.
+    write_error: Mutex<Option<Errno>>,
     /// Whether it has changed the file since its last `fsync`.
     pub(super) is_unsynced: AtomicBool,
     pub(super) is_smb: bool,
     is_in_haste: Arc<AtomicBool>,
-}
-
-/// Of data that a program had been told was written.
-struct Loss {
-    errno: Errno,
-    has_stopped_a_write: bool,
-}
-
-/// The calls that report a loss.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::tree) enum To {
-    /// The next one only, so that a program that writes on hears of a full disk.
-    Write,
-    /// Each one, since the first may be that of a child which only inherited the descriptor.
-    Close,
-    /// The next one, which ends the matter.
-    Sync,
 }
 
 impl Opening {
@@ -59,6 +45,7 @@ impl Opening {
         size: u64,
         is_smb: bool,
         is_in_haste: Arc<AtomicBool>,
+        losses: LossReporter,
     ) -> Self {
         let (opened, size) = (Instant::now(), Mutex::new(Some(size)));
         Self {
@@ -67,7 +54,8 @@ impl Opening {
             below,
             opened,
             size,
-            loss: Mutex::default(),
+            losses,
+            write_error: Mutex::default(),
             is_unsynced: false.into(),
             is_smb,
             is_in_haste,
@@ -111,21 +99,18 @@ impl Opening {
     }
 
     pub(super) fn note_loss(&self, errno: Errno) {
-        *self.loss.lock() = Some(Loss { errno, has_stopped_a_write: false });
+        self.losses.note(errno);
+        *self.write_error.lock() = Some(errno);
     }
 
-    pub(in crate::tree) fn report_loss(&self, to: To) -> Result<()> {
-        if to == To::Sync {
-            self.is_unsynced.store(false, Ordering::Relaxed);
-        }
-        let mut slot = self.loss.lock();
-        let Some(loss) = &mut *slot else { return Ok(()) };
-        let errno = loss.errno;
-        match to {
-            To::Write if std::mem::replace(&mut loss.has_stopped_a_write, true) => return Ok(()),
-            To::Write | To::Close => {}
-            To::Sync => *slot = None,
-        }
-        Err(errno.into())
+    /// The storage's client would have given the error to the next write, had the end of a turn not taken it.
+    pub(super) fn take_write_error(&self) -> Result<()> {
+        self.write_error.lock().take().map_or(Ok(()), |errno| Err(errno.into()))
+    }
+
+    /// To be called at `fsync`, which reports any loss.
+    pub(in crate::tree) fn synced(&self) {
+        self.is_unsynced.store(false, Ordering::Relaxed);
+        *self.write_error.lock() = None;
     }
 }

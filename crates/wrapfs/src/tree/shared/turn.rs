@@ -101,7 +101,7 @@ impl<L: Layer> Turn<L> {
         let _ = self.below.send();
     }
 
-    /// A failure is kept for the handle's next `close` or `fsync`.
+    /// A failure goes on the record of losses, which `close` and `fsync` report.
     pub(super) fn publish(&mut self) {
         if !std::mem::replace(&mut self.is_published, true)
             && let Err(error) = self.below.send().and_then(|()| self.opening.publish())
