@@ -17,6 +17,7 @@ Left out:
 - Checks that a rescue can do without: a header's checksum, caps and unknown fields, and that a name has its
   one valid form and spelling. All that it decrypts is authenticated.
 - Entries whose names are lost, which Cryptfs shows under made-up ones. They are reported.
+- Intent logs. What a crash has left counts as damage.
 - Hard links, which become separate files.
 - Owners, ACLs, attributes outside `user.`, and the set-ID bits of files, since those would go to a new owner.
 - Paths of over 4,095 bytes, which are reported. Run it again from inside a deeper stored folder.
@@ -44,6 +45,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf import argon2, hkdf
 from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt as xchacha_decrypt
 
+MARK = bytes.fromhex("c59e176b")
 LITTER = r"\..*|(?i:desktop\.ini|thumbs\.db)|lost\+found|.*\.(partial|part|filepart|!sync|tmp)"
 NOT_ENTRIES = rf"(?s){LITTER}|cryptfs\..*|cryptfs\W.*\.toml.*|.{{34}}\.name"
 
@@ -115,12 +117,23 @@ class Volume:
             first, last = (self.page(stored.fileno(), index)[0] for index in (0, count - 1))
             votes = filter(None, (self.page(stored.fileno(), index)[0][:16] for index in range(count)))
             file_ids = [first[:16]] if first and first[:16] == last[:16] else multimode(votes)
+            is_marked = bool(file_ids) and file_ids[0][2:6] == MARK
+            zeros_from, vouches_for_next = 0, True
             for index, (head, clear) in enumerate(self.page(stored.fileno(), i) for i in range(count)):
+                if clear == b"":  # It is a zero page.
+                    continue
                 if clear and head[:16] == file_ids[0]:
                     out.seek(4048 * index)
                     out.write(clear)
-                elif clear != b"":  # It is not a hole.
+                    flags = int.from_bytes(head[16:18], "little") ^ (4 * index % 65536)
+                    if is_marked and index < count - 1 and head[30:] != bytes(2):
+                        yield f"{str(to)!r}: it goes on past its sealed end in page {index}"
+                else:
+                    flags = 3
                     yield f"{str(to)!r}: page {index} is damaged"
+                if is_marked and zeros_from < index and vouches_for_next and flags in (1, 3):
+                    yield f"{str(to)!r}: pages {zeros_from} to {index - 1} were zeroed"
+                zeros_from, vouches_for_next = index + 1, flags in (2, 3) or any(head[30:])
             out.truncate(4048 * (count - 1) + min(tail or 4048, 4048) if count else 0)
         if (count or tail) and int.from_bytes(last[30:], "little") != min(tail or 4048, 4048):
             yield f"{str(to)!r}: its end is damaged or missing"

@@ -73,7 +73,14 @@ pub struct Lineage {
 impl Lineage {
     /// That of a new volume.
     pub fn generate() -> Self {
-        Self { volume_id: random::public(), generation: 1 }
+        let mut volume_id: [u8; 16] = random::public();
+        volume_id[12..].copy_from_slice(&crate::page::MARK);
+        Self { volume_id, generation: 1 }
+    }
+
+    /// Whether the volume was made by a release that keeps intent logs.
+    pub fn is_marked(self) -> bool {
+        self.volume_id.ends_with(&crate::page::MARK)
     }
 }
 

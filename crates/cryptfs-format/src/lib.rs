@@ -8,6 +8,8 @@ pub mod attribute;
 mod encoding;
 pub mod gocryptfs;
 pub mod header;
+pub mod holes;
+pub mod intent;
 pub mod kdf;
 mod key;
 mod key_file;

@@ -17,8 +17,13 @@ pub const PAYLOAD_LEN: usize = 4048;
 pub const PAYLOAD: Range<usize> = HEAD_LEN..HEAD_LEN + PAYLOAD_LEN;
 
 const ID: Range<usize> = 0..16;
-const SALT: Range<usize> = 16..30;
+pub(crate) const SALT: Range<usize> = 16..30;
 const END_MARK: Range<usize> = 30..32;
+/// These two lie outside XChaCha20's nonce.
+const ID_MARK: Range<usize> = 2..6;
+const ID_ORIGIN: Range<usize> = 6..8;
+/// In the ID of a file or a volume, it says that the writer keeps an intent log.
+pub(crate) const MARK: [u8; 4] = [0xc5, 0x9e, 0x17, 0x6b];
 const HEAD_LEN: usize = 32;
 const TAG_LEN: usize = 16;
 
@@ -29,10 +34,39 @@ pub type Page = [u8; PAGE_LEN];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId(pub [u8; 16]);
 
-impl FileId {
-    /// An ID that no file has had.
+/// What the IDs of all files that one mount makes have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin(pub [u8; 2]);
+
+impl Origin {
+    /// A random one.
     pub fn generate() -> Self {
         Self(random::public())
+    }
+}
+
+impl FileId {
+    /// An ID that no file has had, for a file whose ending and zero pages a reader can rely on.
+    pub fn marked(origin: Origin) -> Self {
+        let Self(mut id) = Self::unmarked();
+        id[ID_MARK].copy_from_slice(&MARK);
+        id[ID_ORIGIN].copy_from_slice(&origin.0);
+        Self(id)
+    }
+
+    /// An ID that no file has had, as release 0.1.0 makes them.
+    pub fn unmarked() -> Self {
+        Self(random::public())
+    }
+
+    /// Whether it was made by [`marked`](Self::marked).
+    pub fn is_marked(self) -> bool {
+        self.0[ID_MARK] == MARK
+    }
+
+    /// Only a marked ID has one.
+    pub fn origin(self) -> Option<Origin> {
+        self.is_marked().then(|| Origin([self.0[ID_ORIGIN.start], self.0[ID_ORIGIN.start + 1]]))
     }
 }
 
@@ -48,6 +82,12 @@ pub struct Label {
 /// Whether a stored page is a hole, which stands for zeros.
 pub fn is_hole(page: &Page) -> bool {
     page == &[0; PAGE_LEN]
+}
+
+/// Whether the bytes after a file's last page are as a writer leaves them. A cut leaves none, or the start
+/// of a page.
+pub fn is_tail(bytes: &[u8]) -> bool {
+    !bytes.is_empty() && bytes.iter().all(|&byte| byte == 0)
 }
 
 /// Seals and opens pages in place.
@@ -66,7 +106,7 @@ impl PageCipher {
         Self { cipher, key: master.subkey(purpose) }
     }
 
-    /// Seals the clear bytes in `page[PAYLOAD]` and fills in the rest. `salt` must be random.
+    /// Seals the clear bytes in `page[PAYLOAD]` and fills in the rest. `salt` must be fresh.
     pub fn seal(&self, page: &mut Page, index: PageIndex, label: Label, salt: [u8; 14]) {
         page[ID].copy_from_slice(&label.file.0);
         page[SALT].copy_from_slice(&salt);

@@ -20,7 +20,7 @@ use wrapfs::{LowerFolder, StoredName};
 
 pub use any::AnyLayer;
 pub use gocryptfs::Gocryptfs;
-pub use native::Native;
+pub use native::{IntentLog, Native};
 
 /// `wrapfs` logs this and answers `EIO`.
 fn damage(what: impl Into<String>) -> Error {

@@ -20,6 +20,7 @@ mod entries;
 mod error;
 pub mod gocryptfs;
 mod header_file;
+pub mod intent;
 mod key;
 mod key_name;
 pub mod keys;

@@ -9,6 +9,7 @@ mod checks;
 mod claim;
 mod commands;
 mod control;
+mod crash;
 mod daemon;
 mod error;
 mod login;

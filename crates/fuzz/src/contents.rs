@@ -80,7 +80,8 @@ fn stored_file(cipher: &PageCipher, base: u64, input: &mut Input<'_>) -> SparseF
 
 fn check(mut input: Input<'_>) -> Outcome {
     let key = VolumeKey { master: master(), cipher: input.choose(&Cipher::ALL), name_limit: NameLimit::MAX };
-    let (layer, cipher) = (Native::new(&key), PageCipher::new(&key.master, key.cipher));
+    // The `strict` target has the endings that are refused.
+    let (layer, cipher) = (Native::new(&key).salvaging(), PageCipher::new(&key.master, key.cipher));
     let base = input.choose(&BASES);
     let file = stored_file(&cipher, base, &mut input);
     let (mut state, mut id) = (Default::default(), None);

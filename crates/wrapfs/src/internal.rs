@@ -9,6 +9,7 @@ use std::path::Path;
 use rustix::io::Errno;
 
 pub use crate::direct::{Entry, Folder, NewEntry};
+use crate::disk::remote::{self, LockKind};
 pub use crate::disk::{Identity, Status, is_one_inode};
 pub use crate::fuse::controls::{Controls, Served};
 pub use crate::fuse::gate::{Gate, Pass, Right};
@@ -39,6 +40,24 @@ pub fn unique_identity(fd: BorrowedFd<'_>) -> Result<(u64, u64)> {
         device,
         handle.iter().fold(inode, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
     ))
+}
+
+/// Whether this is on network or FUSE storage.
+pub fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
+    Ok(disk::is_remote(fd)?)
+}
+
+/// The byte of a lower file that a machine locks while it changes the file in shared mode.
+pub const GUARD_BYTE: u64 = *crate::tree::GUARD.start();
+
+/// Takes a record lock that belongs to the open file description. Returns whether it was free.
+pub fn try_lock_byte(fd: BorrowedFd<'_>, offset: u64, exclusive: bool) -> Result<bool> {
+    remote::try_lock(fd, offset..=offset, if exclusive { LockKind::Write } else { LockKind::Read })
+}
+
+/// Whether another open file description has a record lock on this byte.
+pub fn is_byte_locked(fd: BorrowedFd<'_>, offset: u64) -> Result<bool> {
+    Ok(remote::conflict(fd, offset..=offset, LockKind::Write)?.is_some())
 }
 
 /// Tunes the process's allocator, so that the memory of nodes goes back to the system when they are forgotten.

@@ -4,10 +4,11 @@ use toml::Table;
 
 use super::master;
 use crate::attribute::AttributeCipher;
+use crate::intent::{Entry, IntentCipher};
 use crate::key::Purpose;
 use crate::link::{self, LinkCipher};
 use crate::name::{self, FolderId, NameCipher, OpenedName};
-use crate::page::{FileId, Label, PAGE_LEN, PAYLOAD, Page, PageCipher};
+use crate::page::{FileId, Label, Origin, PAGE_LEN, PAYLOAD, Page, PageCipher};
 use crate::size::{PageIndex, Stored};
 use crate::{Cipher, NameLimit, RecoveryKey, VolumeKey};
 
@@ -88,6 +89,26 @@ fn pages() {
         assert_eq!(page, vector.array("stored"));
         assert_eq!(cipher.open(&mut page, index), Ok(label));
         assert_eq!(page[PAYLOAD], clear[PAYLOAD]);
+    }
+}
+
+#[test]
+fn intent_logs() {
+    let entries = [
+        Entry::Begin(Origin([0xaa, 0xbb]), (1_234_567_890, 5)),
+        Entry::Change(FileId([7; 16]), Stored(4101)),
+        Entry::Shrink(FileId([8; 16]), Stored(8200)),
+        Entry::Overflow,
+    ];
+    for vector in vectors("intent_log") {
+        let (cipher, stored) = (IntentCipher::new(&master()), vector.bytes("stored"));
+        let (name, binding) = (vector.text("name").as_bytes(), vector.bytes("binding"));
+        assert_eq!(entries.map(|entry| cipher.seal(name, &binding, entry)).concat(), stored);
+        let intents = cipher.open(name, &binding, &stored).unwrap();
+        assert_eq!((intents.origin, intents.began), (Origin([0xaa, 0xbb]), (1_234_567_890, 5)));
+        assert_eq!(intents.files, [(FileId([7; 16]), false), (FileId([8; 16]), true)].into());
+        assert!(intents.has_overflowed && intents.sizes == [4101, 8200].into());
+        assert!(cipher.open(name, b"elsewhere", &stored).is_none());
     }
 }
 

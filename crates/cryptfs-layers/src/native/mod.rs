@@ -4,6 +4,7 @@ mod company;
 mod contents;
 mod examine;
 mod names;
+mod policy;
 mod side_files;
 
 use std::ffi::{OsStr, OsString};
@@ -12,6 +13,7 @@ use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use cryptfs_format::attribute::{self, AttributeCipher};
+use cryptfs_format::intent::Intents;
 use cryptfs_format::link::{self, LinkCipher};
 use cryptfs_format::name::{self, NameCipher};
 use cryptfs_format::page::PageCipher;
@@ -22,6 +24,8 @@ use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 use self::company::Company;
 use self::contents::{Contents, FileState, SyncedPages};
 use self::names::{FolderState, Names};
+pub use self::policy::IntentLog;
+use self::policy::Policy;
 use crate::damage;
 
 /// Attributes in other namespaces are for the kernel to read, and pass through.
@@ -35,7 +39,7 @@ pub struct Native {
     attributes: AttributeCipher,
     synced: SyncedPages,
     company: Company,
-    strict: bool,
+    policy: Policy,
 }
 
 impl Native {
@@ -48,19 +52,44 @@ impl Native {
             attributes: AttributeCipher::new(&key.master),
             synced: SyncedPages::new(),
             company: Company::default(),
-            strict: false,
+            policy: Policy::default(),
         }
     }
 
-    /// Whether to refuse zero pages and endings that were not sealed, and so to store no holes.
-    pub fn strict(self, strict: bool) -> Self {
-        Self { strict, ..self }
+    /// Whether to refuse all zero pages and wrong endings in any file, and so to store no holes.
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.policy.strict = strict;
+        self
     }
 
-    /// Fails unless the last page vouches for the clear `size`, as a strict read would.
+    /// Lets reads go up to a wrong ending, which [`AnyLayer::check_ending`](crate::AnyLayer::check_ending)
+    /// then reports.
+    pub fn salvaging(mut self) -> Self {
+        self.policy.salvages = true;
+        self
+    }
+
+    /// Whether the volume's ID is marked. If so, a file that is nothing but zero pages is refused.
+    pub fn in_marked_volume(mut self, is_marked: bool) -> Self {
+        self.policy.volume_is_marked = is_marked;
+        self
+    }
+
+    /// Announces every change to `log`.
+    pub fn logging(mut self, log: Box<dyn IntentLog>) -> Self {
+        self.policy.log = Some(log);
+        self
+    }
+
+    /// Reads the files that these logs of dead mounts name as the crash has left them.
+    pub fn excusing(mut self, crashes: Vec<Intents>) -> Self {
+        self.policy.crashes = crashes;
+        self
+    }
+
+    /// Fails unless the end marks vouch for the clear `size`.
     pub(crate) fn check_ending(&self, file: &FileState, below: &dyn LowerFile, size: u64) -> Result<()> {
-        let Some(last) = size.checked_sub(1) else { return Ok(()) };
-        Contents { strict: true, ..self.contents(file, below) }.read(&mut [0], last).map(drop)
+        if size == 0 { Ok(()) } else { self.contents(file, below).check_ending(size) }
     }
 
     fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Names<'a> {
@@ -68,7 +97,7 @@ impl Native {
     }
 
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {
-        Contents { cipher: &self.pages, synced: &self.synced, strict: self.strict, state, below }
+        Contents { cipher: &self.pages, synced: &self.synced, policy: &self.policy, state, below }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod contents;
 mod damage;
+mod holes;
 mod memory;
 mod model;
 mod names;

@@ -1,5 +1,7 @@
 //! What reaches the level below, and in which order.
 
+use cryptfs_format::intent::Intents;
+use cryptfs_format::page::FileId;
 use rustix::io::Errno;
 use wrapfs::Settle::{Flush, Wait};
 
@@ -56,10 +58,12 @@ fn a_cut_page_is_written_out_before_the_file_grows_over_the_cut() {
 
 #[test]
 fn what_a_crash_left_past_the_end_is_ignored_and_cleared_before_growing() {
-    let (layer, data) = (layer(), noise(2 * PAYLOAD));
-    let file = MemoryFile::holding(&layer, &data);
+    let data = noise(2 * PAYLOAD);
+    let file = MemoryFile::holding(&layer(), &data);
     // Both pages reached the disk, but the size is an older one.
     file.bytes.lock().truncate(PAGE + 100);
+    let origin = FileId(file.page(0)[..16].try_into().unwrap()).origin().unwrap();
+    let layer = layer().excusing(vec![Intents::new(origin, (0, 0))]);
     let open = file.open(&layer);
     assert_eq!(open.read_all().unwrap(), data[..100]);
 

@@ -9,9 +9,9 @@ mod gocryptfs;
 pub(crate) mod native;
 pub(crate) mod place;
 mod pool;
-mod rules;
+pub(crate) mod rules;
 mod visit;
-mod walk;
+pub(crate) mod walk;
 
 use std::fs::File;
 

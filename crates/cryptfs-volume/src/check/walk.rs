@@ -15,7 +15,7 @@ const OPEN_FOLDERS: usize = 32;
 const BATCH: usize = if cfg!(test) { 4 } else { 100_000 };
 
 /// `S` is whatever the caller has learned about a folder.
-pub(super) struct Walk<'a, S> {
+pub(crate) struct Walk<'a, S> {
     root: &'a File,
     frames: Vec<Frame<S>>,
 }
@@ -31,19 +31,19 @@ struct Frame<S> {
 }
 
 /// An entry, or the reason why the rest of the folder at `place` cannot be listed.
-pub(super) struct Step<S> {
-    pub(super) place: Arc<Place>,
-    pub(super) state: Arc<S>,
-    pub(super) entry: Result<(Arc<File>, Vec<u8>)>,
+pub(crate) struct Step<S> {
+    pub(crate) place: Arc<Place>,
+    pub(crate) state: Arc<S>,
+    pub(crate) entry: Result<(Arc<File>, Vec<u8>)>,
 }
 
 impl<'a, S> Walk<'a, S> {
-    pub(super) fn new(root: &'a File) -> Self {
+    pub(crate) fn new(root: &'a File) -> Self {
         Self { root, frames: Vec::new() }
     }
 
     /// Makes a folder's entries come next. It is the root, or the entry that came last.
-    pub(super) fn enter(&mut self, place: Arc<Place>, dir: File, state: S) {
+    pub(crate) fn enter(&mut self, place: Arc<Place>, dir: File, state: S) {
         if let Some(outer) = self.frames.len().checked_sub(OPEN_FOLDERS) {
             self.frames[outer].dir = None;
         }

@@ -76,7 +76,7 @@ impl Tree {
     pub(crate) fn open(path: &Path, key: Option<&Key>) -> Result<Self, Error> {
         let layer = match key {
             None => AnyLayer::Clear,
-            Some(Key::Native(key)) => AnyLayer::Native(Native::new(key).into()),
+            Some(Key::Native(key)) => AnyLayer::Native(Native::new(key).salvaging().into()),
             Some(Key::Gocryptfs(key)) => AnyLayer::Gocryptfs(Gocryptfs::new(key).into()),
         };
         let root = Folder::root(layer.into(), path).map_err(Error::at(path))?.into();

@@ -9,8 +9,8 @@ use std::io::{Error, Result};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
+use cryptfs_format::holes::Neighbours;
 use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, Page};
-use cryptfs_format::random;
 use cryptfs_format::size::{PageIndex, Stored};
 use rustix::fs::{self, Mode, OFlags};
 use wrapfs::internal::attributes;
@@ -81,7 +81,7 @@ impl Mender<'_, '_> {
         if now.is_unreadable() {
             return Err(rustix::io::Errno::IO.into());
         }
-        let (id, size) = (now.id.unwrap_or_else(FileId::generate), now.mended_size());
+        let (id, size) = (now.id.unwrap_or_else(FileId::unmarked), now.mended_size());
         // This comes before any cut, which could make a foreign page the last and so turn the vote.
         let sealed_holes = self.zero(file, now, id, size)?;
         self.steps.sync(file)?;
@@ -141,7 +141,8 @@ impl Mender<'_, '_> {
                 if self.is_own(file, index, Some(id))? {
                     return Err(disk::changed());
                 }
-                self.store(file, &mut [0; PAGE_LEN], index, id, size)?;
+                // Zeros beside it that are still to be replaced must go on counting as lost.
+                self.store(file, &mut [0; PAGE_LEN], index, (id, Neighbours::BOTH), size)?;
             }
             match state {
                 _ if pages.is_empty() => {}
@@ -153,7 +154,7 @@ impl Mender<'_, '_> {
         }
         let last = PageIndex::after(size).previous();
         if size > 0 && page::is_hole(&disk::read_page(file, last)?) {
-            self.store(file, &mut [0; PAGE_LEN], last, id, size)?;
+            self.store(file, &mut [0; PAGE_LEN], last, (id, Neighbours::NONE), size)?;
             sealed_holes = true;
         }
         Ok(sealed_holes)
@@ -172,7 +173,8 @@ impl Mender<'_, '_> {
                 if self.names.judge.state(&mut page, index, Some(id)) != State::Own(mark) {
                     return Err(disk::changed());
                 }
-                self.store(file, &mut page, index, id, size)?;
+                let neighbours = Neighbours::of(&page, index);
+                self.store(file, &mut page, index, (id, neighbours), size)?;
                 resealed = true;
             }
         }
@@ -187,9 +189,16 @@ impl Mender<'_, '_> {
         Ok(self.names.judge.state(&mut disk::read_page(file, index)?, index, id))
     }
 
-    fn store(&mut self, file: &File, page: &mut Page, index: PageIndex, id: FileId, size: u64) -> Result<()> {
+    fn store(
+        &mut self,
+        file: &File,
+        page: &mut Page,
+        index: PageIndex,
+        (id, neighbours): (FileId, Neighbours),
+        size: u64,
+    ) -> Result<()> {
         let label = Label { file: id, end_mark: index.end_mark(size) };
-        self.names.judge.pages.seal(page, index, label, random::public());
+        self.names.judge.pages.seal(page, index, label, neighbours.salt(index));
         self.steps.write(file, page, index.stored_start().0)
     }
 }

@@ -66,7 +66,7 @@ impl Mender<'_, '_> {
         original: &File,
         before: &Contents,
     ) -> Result<()> {
-        let (judge, dir, id) = (self.names.judge, self.names.dir, FileId::generate());
+        let (judge, dir, id) = (self.names.judge, self.names.dir, FileId::unmarked());
         let foreign = || before.scan.pages(State::Foreign(0));
         let last = foreign().last().unwrap_or_default();
         let size = last.clear_start()

@@ -22,7 +22,7 @@ pub enum Word {
     AllowGranted,
     /// Expect other machines to change DIR (the default on network storage)
     Shared,
-    /// Refuse zeroed pages, and files that were cut short or lengthened
+    /// Refuse every zero page and wrong ending, also after a crash
     Strict,
     /// Honour set-user-ID and set-group-ID bits (root only)
     Suid,

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use cryptfs_volume::{
-    Error as VolumeError, Format, Key, KeyName, Location, Naming, Unlocked, neighbour_with,
+    Error as VolumeError, Format, Key, KeyName, Location, Naming, Unlocked, Volume, neighbour_with,
 };
 use rustix::fs::StatVfsMountFlags;
 
@@ -26,8 +26,8 @@ use crate::open::{self, Opened};
 use crate::system::mounts::MountEntry;
 use crate::system::process::{Process, own_pid};
 use crate::system::{self, fuse, mounts, namespace, paths};
-use crate::trust;
 use crate::warning::Warning;
+use crate::{crash, trust};
 
 /// How the key will be had.
 enum Opening<'a> {
@@ -109,6 +109,10 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     if let Key::Native(key) = key {
         trust::settle(&named, key);
         checks::storage::warn_of_short_names(dir, &lower, key);
+        // Strict mode trusts no log, and leaves what a crash has left to `check --repair`.
+        if !options.settings().read_only && !options.is_strict() {
+            crash::mend(&lower, key, dir);
+        }
     }
     let terms = Terms {
         scope: args.scope,
@@ -119,6 +123,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
         on_timeout: args.timeouts.on_timeout.clone(),
         ciphertext: ciphertext.map(Into::into),
         header: location.header.as_deref().and_then(|it| std::path::absolute(it).ok()).map(Into::into),
+        is_marked: Volume::open(&named).is_ok_and(|volume| volume.lineage().is_marked()),
         name: named.name.map(|name| name.as_str().into()),
         header_mark: header_mark(),
         header_entries,

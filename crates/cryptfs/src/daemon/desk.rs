@@ -14,7 +14,7 @@ use wrapfs::internal::{Coverage, LowerState, Reading, Right};
 use super::events::Post;
 use super::holder::{Holder, Login};
 use super::keeper::{Custody, Order};
-use super::keyed::{KeyFacts, Keyed, Layer};
+use super::keyed::{KeyFacts, Keyed, Layer, LayerOptions};
 use crate::access::{Basis, Entry, Session, Whom};
 use crate::args::Scope;
 use crate::checks::ClearFiles;
@@ -37,6 +37,7 @@ pub struct Desk {
     pub scope: Scope,
     pub allows_others: bool,
     pub key: KeyFacts,
+    pub layer_options: LayerOptions,
     pub lower: OwnedFd,
     pub namespaces: Vec<OwnedFd>,
     pub header_entries: Vec<OsString>,
@@ -132,7 +133,7 @@ impl Desk {
             tracing::warn!(uid, "a wrong key was shown");
             return Err(Refusal::WrongKey);
         };
-        Ok(Layer::new(&key, self.status.strict))
+        Ok(Layer::new(&key, &self.layer_options))
     }
 
     fn describe(&self, client: &Client) {

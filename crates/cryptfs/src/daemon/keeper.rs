@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cryptfs_volume::intent::LogFile;
 use parking_lot::Mutex;
 use wrapfs::internal::Right;
 
@@ -54,6 +55,7 @@ pub struct State {
 
 pub struct Keeper {
     pub view: Keyed,
+    pub intent_log: Arc<LogFile>,
     pub custody: Arc<Custody>,
     pub idle: Option<Duration>,
     pub expire: Option<Duration>,
@@ -193,7 +195,7 @@ impl Keeper {
         self.holders().iter().for_each(|entry| entry.set(Right::None, None));
         *self.custody.state.lock() = State { locked: true, expires: None, logins: self.logins.len() };
         tracing::info!("locked {reason}");
-        let synced = self.view.controls().sync_lower();
+        let synced = self.view.controls().sync_lower().inspect(|()| self.intent_log.close());
         stored(
             synced.inspect_err(|error| tracing::error!("not all that was written could be stored: {error}")),
         )

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use cryptfs_layers::{Gocryptfs, Native};
+use cryptfs_volume::intent::{self, LogFile};
 use cryptfs_volume::{Key, Naming};
 use wrapfs::internal::{Controls, Oversight, Served, Site, serve, without_residue};
 use wrapfs::{Mount, MountOptions};
@@ -42,11 +43,23 @@ pub enum Keyed {
     Gocryptfs(Arc<Served<Gocryptfs>>),
 }
 
+/// All that a layer is made from, besides the key.
+#[derive(Clone)]
+pub struct LayerOptions {
+    pub strict: bool,
+    pub volume_is_marked: bool,
+    pub intent_log: Arc<LogFile>,
+}
+
 impl Layer {
     /// This leaves residue of the key in the calling thread.
-    pub fn new(key: &Key, strict: bool) -> Self {
+    pub fn new(key: &Key, LayerOptions { strict, volume_is_marked, intent_log }: &LayerOptions) -> Self {
         match key {
-            Key::Native(key) => Self::Native(Native::new(key).strict(strict).into()),
+            Key::Native(key) => {
+                let layer = Native::new(key).strict(*strict).in_marked_volume(*volume_is_marked);
+                let crashes = intent::crashes(intent_log.root(), key);
+                Self::Native(layer.logging(intent_log.writer(key)).excusing(crashes).into())
+            }
             Key::Gocryptfs(key) => Self::Gocryptfs(Gocryptfs::new(key).into()),
         }
     }

@@ -12,12 +12,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use cryptfs_volume::Key;
+use cryptfs_volume::intent::LogFile;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 use wrapfs::internal::without_residue;
 
-use super::keyed::{KeyFacts, Layer};
+use super::keyed::{KeyFacts, Layer, LayerOptions};
 use super::setup::Setup;
 use super::{Plan, Terms};
 use crate::advice::Report;
@@ -133,8 +134,13 @@ fn receive_key<'a>(plan: &'a Plan, socket: &OwnedFd, lower: OwnedFd) -> io::Resu
     if !plan.foreground {
         send(socket, &Progress::Protected)?;
     }
-    let Packet { message: terms, key, descriptors } = receive(socket)?;
+    let Packet { message: terms, key, descriptors } = receive::<Terms>(socket)?;
     let key = Key::from_bytes(&key).ok_or(io::ErrorKind::InvalidData)?;
-    let setup = Setup { plan, terms, lower, key: KeyFacts::of(&key), descriptors };
-    Ok((setup, Layer::new(&key, plan.options.is_strict())))
+    let layer_options = LayerOptions {
+        strict: plan.options.is_strict(),
+        volume_is_marked: terms.is_marked,
+        intent_log: LogFile::new(lower.as_fd())?,
+    };
+    let layer = Layer::new(&key, &layer_options);
+    Ok((Setup { plan, terms, lower, key: KeyFacts::of(&key), layer_options, descriptors }, layer))
 }

@@ -94,6 +94,9 @@ impl Service {
             Event::Unmounted(synced) => synced,
             Event::StopAsked | Event::Order(..) => Ok(()),
         }));
+        if synced.is_ok() {
+            self.keeper.intent_log.close();
+        }
         self.ciphertext = None;
         let reason = synced.err().as_ref().map(error::reason);
         self.server.finish(reason.clone());

@@ -14,7 +14,7 @@ use super::desk::Desk;
 use super::events::{self, Event};
 use super::holder::Holder;
 use super::keeper::{Custody, Keeper};
-use super::keyed::{KeyFacts, Keyed, Layer};
+use super::keyed::{KeyFacts, Keyed, Layer, LayerOptions};
 use super::log::{Destination, Log};
 use super::prompt::Prompt;
 use super::{Plan, Service, Terms, ciphertext, guard};
@@ -37,6 +37,7 @@ pub struct Setup<'a> {
     /// The open lower folder, with its [`Claim`] taken.
     pub lower: OwnedFd,
     pub key: KeyFacts,
+    pub layer_options: LayerOptions,
     /// Of a private view: its connection, then its namespaces.
     pub descriptors: Vec<OwnedFd>,
 }
@@ -75,6 +76,7 @@ impl Setup<'_> {
         let server = Arc::new(self.announce(device)?);
         let mut keeper = Keeper {
             view,
+            intent_log: self.layer_options.intent_log.clone(),
             custody: custody.clone(),
             idle: self.terms.idle,
             expire: self.terms.expire,
@@ -92,6 +94,7 @@ impl Setup<'_> {
             scope: self.terms.scope,
             allows_others: plan.options.settings().allow_other,
             key: self.key,
+            layer_options: self.layer_options,
             lower: self.lower,
             namespaces: self.descriptors,
             header_entries: self.terms.header_entries,

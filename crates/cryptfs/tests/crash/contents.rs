@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use crate::driver;
+use test_support::short_or_full;
+
+use crate::intents::{excusing, mended};
 use crate::replay::{self, Crash, Verdict, without};
 use crate::steps::Step::{self, *};
 use crate::steps::{PAGE, pairs_of_changes, perform, possible, random_scenes, versions};
@@ -15,12 +17,16 @@ const WRONG: &str = "bytes are wrong";
 const UNCUT: &str = "bytes that were cut off are back";
 const GROWTH: &str = "growing the file does not add plain zeros";
 
-fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash) -> Verdict {
+fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash, mends: bool) -> Verdict {
+    // The first step that was recorded made the file, and the one after the last was under way.
+    let mut begun = steps.iter().zip(versions.windows(2)).take(crash.steps_done);
+    let has_shrunk =
+        begun.any(|(step, pair)| matches!(step, Punch(..)) || (1..pair[0].len()).contains(&pair[1].len()));
+    let driver = if mends { mended(crash.folder, has_shrunk) } else { excusing(crash.folder, true) };
     let possible = possible(steps, crash);
     let landed = &versions[possible.start..crash.steps_landed.max(possible.start + 1)];
     let possible = &versions[possible];
 
-    let driver = driver(crash.folder, true);
     let file = driver.open("file").unwrap();
     let size = file.size().unwrap() as usize;
     if possible.iter().all(|version| version.len() < size)
@@ -42,7 +48,7 @@ fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash) -> Verdict {
             if part[0] < must_read { return Err(UNREADABLE) } else { continue }
         };
         // Shared mode stops at the end mark of a file without a tail, where other readers get the padding.
-        if size.is_multiple_of(PAGE) && part[0] >= size - PAGE {
+        if !mends && size.is_multiple_of(PAGE) && part[0] >= size - PAGE {
             found.resize(part[1] - part[0], 0);
         }
         // Between two edges every version holds one value.
@@ -63,15 +69,19 @@ fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash) -> Verdict {
     driver.unlink("file").map_err(|_| "the file cannot be deleted")
 }
 
-fn faults(steps: &[Step], calls: &[Call], limit: usize) -> BTreeMap<&'static str, usize> {
+fn faults(steps: &[Step], calls: &[Call], limit: usize, mends: bool) -> BTreeMap<&'static str, usize> {
     let versions = versions(steps);
-    replay::faults(calls, 1, limit, |crash| judge(steps, &versions, crash))
+    replay::faults(calls, 1, limit, |crash| judge(steps, &versions, crash, mends))
 }
 
 #[track_caller]
 fn assert_survives(scenes: &[Vec<Step>], shared: bool, limit: usize) {
     for (steps, calls) in scenes.iter().zip(record(scenes, |steps, folder| perform(steps, folder, shared))) {
-        assert_eq!(faults(steps, &calls, limit), BTreeMap::new(), "{steps:?}");
+        // A short run tries only a sample of the states without the mend.
+        for mends in [true, false].into_iter().take(short_or_full(if limit == usize::MAX { 1 } else { 2 }, 2))
+        {
+            assert_eq!(faults(steps, &calls, limit, mends), BTreeMap::new(), "{steps:?}, mended: {mends}");
+        }
     }
 }
 
@@ -143,8 +153,8 @@ fn each_break_of_the_write_order_is_caught() {
     ];
     let records = record(&cases, |(_, steps, _), folder| perform(steps, folder, false));
     for ((broken, steps, fault), calls) in cases.into_iter().zip(records) {
-        assert_eq!(faults(steps, &calls, usize::MAX), BTreeMap::new(), "{steps:?}");
-        let found = faults(steps, &broken(&calls), usize::MAX);
+        assert_eq!(faults(steps, &calls, usize::MAX, false), BTreeMap::new(), "{steps:?}");
+        let found = faults(steps, &broken(&calls), usize::MAX, false);
         assert!(found.contains_key(fault), "{steps:?}: expected {fault:?} among {found:?}");
     }
 }

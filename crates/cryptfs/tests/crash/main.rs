@@ -5,6 +5,7 @@ mod aftermath;
 mod contents;
 mod disk;
 mod header;
+mod intents;
 mod moves;
 mod names;
 mod repair;

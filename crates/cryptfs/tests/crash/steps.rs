@@ -8,7 +8,7 @@ use cryptfs_format::size::Stored;
 use fastrand::Rng;
 
 use self::Step::*;
-use crate::driver;
+use crate::intents::{excusing, writing};
 use crate::replay::Crash;
 use crate::trace::step_done;
 
@@ -30,15 +30,16 @@ pub enum Step {
 }
 
 pub fn perform(steps: &[Step], folder: &Path, shared: bool) {
-    let first = driver(folder, shared);
+    let first = writing(folder, shared);
     drop(first.create("file").unwrap());
     first.sync().unwrap();
     step_done(folder);
     let stored = fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
     let stored = File::options().write(true).open(stored).unwrap();
     let mut steps = steps.iter().zip(1..).peekable();
+    let mut has_crashed = false;
     while steps.peek().is_some() {
-        let driver = driver(folder, shared);
+        let driver = if has_crashed { excusing(folder, shared) } else { writing(folder, shared) };
         let mut file = driver.open("file").unwrap();
         for (&step, fill) in steps.by_ref() {
             match step {
@@ -57,6 +58,7 @@ pub fn perform(steps: &[Step], folder: &Path, shared: bool) {
                 Remount => {}
             }
             step_done(folder);
+            has_crashed |= matches!(step, Crashed(_));
             if matches!(step, Remount | Crashed(_)) {
                 break;
             }

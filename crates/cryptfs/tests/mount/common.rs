@@ -126,10 +126,11 @@ pub fn chmod(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
-/// The names in a folder, sorted.
+/// The names in a folder, sorted, without the intent log that comes and goes in a lower one.
 #[track_caller]
 pub fn list(folder: impl AsRef<Path>) -> Vec<OsString> {
     let mut names: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    names.retain(|name| !is_intent_log(name));
     names.sort();
     names
 }
@@ -156,6 +157,20 @@ pub fn added_by(root: &Path, change: impl FnOnce()) -> Vec<PathBuf> {
     let before = walk(root);
     change();
     walk(root).into_iter().filter(|path| !before.contains(path)).collect()
+}
+
+pub fn is_intent_log(path: impl AsRef<Path>) -> bool {
+    path.as_ref()
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(cryptfs_format::intent::PREFIX))
+}
+
+pub fn intent_logs(lower: &Path) -> Vec<PathBuf> {
+    fs::read_dir(lower)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| is_intent_log(path))
+        .collect()
 }
 
 /// The one entry that `change` adds to the lower folder.

@@ -16,6 +16,7 @@ mod work;
 mod closed_files;
 mod coherence;
 mod hazards;
+mod intent_logs;
 mod locks;
 mod outage;
 mod round_trips;

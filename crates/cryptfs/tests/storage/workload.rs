@@ -75,7 +75,9 @@ pub fn exercise(sandbox: &Sandbox, view: &mut View, has_modes: bool, with_git: b
         assert_eq!(shell(view, "cd work; git fsck --strict; git status --porcelain"), "");
     }
     shell(view, "rm -rf work");
-    assert_eq!(names_in(view.lower()), ["cryptfs.toml", "cryptfs.toml.spare"]);
+    let mut left = names_in(view.lower());
+    left.retain(|name| !name.starts_with(cryptfs_format::intent::PREFIX));
+    assert_eq!(left, ["cryptfs.toml", "cryptfs.toml.spare"]);
 }
 
 /// The contents of all files under `top`, a repository's own aside.

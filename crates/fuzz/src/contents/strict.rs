@@ -1,4 +1,4 @@
-//! Strict mode reading a file that it wrote, after an outsider zeroed pages or changed the size.
+//! Reading a file in strict mode and by default, after an outsider zeroed pages or changed the size.
 
 use cryptfs_format::{Cipher, NameLimit, VolumeKey};
 use cryptfs_layers::Native;
@@ -50,10 +50,20 @@ fn write(layer: &Native, file: &SparseFile, mut steps: Input<'_>) -> Vec<u8> {
 }
 
 fn check(mut input: Input<'_>) -> Outcome {
+    let bytes = Vec::from_iter(std::iter::from_fn(|| (!input.is_empty()).then(|| input.byte())));
+    check_mode(Input::new(&bytes), false);
+    check_mode(Input::new(&bytes), true)
+}
+
+fn check_mode(mut input: Input<'_>, strict: bool) -> Outcome {
     let key = VolumeKey { master: master(), cipher: Cipher::Aegis256, name_limit: NameLimit::MAX };
-    let (layer, file) = (Native::new(&key).strict(true), SparseFile::default());
+    let (layer, file) = (Native::new(&key).strict(strict).in_marked_volume(true), SparseFile::default());
     let clear = write(&layer, &file, Input::new(input.field()));
     let is_untouched = input.is_empty();
+    let has_hole = (0..file.size().unwrap() / 4096).any(|page| {
+        let mut bytes = [0; 4096];
+        file.read_at(&mut bytes, page * 4096).is_ok_and(|_| bytes == [0; 4096])
+    });
     while !input.is_empty() {
         let (resizes, page) = (input.choose(&[false, true]), u64::from(input.byte() % 14) * 4096);
         if resizes {
@@ -69,11 +79,18 @@ fn check(mut input: Input<'_>) -> Outcome {
     // Not the length of a page, so that reads end in many places.
     for (start, buffer) in (0..).step_by(3000).zip(vec![0xaa; size].chunks_mut(3000)) {
         match layer.read(&state, &file, buffer, start as u64) {
+            // Zeroed pages beside a hole pass for a part of it.
+            Ok(len) if !strict && !is_untouched && has_hole => {
+                let written = clear.iter().skip(start).chain(std::iter::repeat(&0));
+                assert!(
+                    buffer[..len].iter().zip(written).all(|(found, written)| [0, *written].contains(found))
+                );
+            }
             Ok(len) => assert!(clear.get(start..start + len) == Some(buffer), "bytes that nobody wrote"),
             Err(_) => is_whole = false,
         }
     }
     assert!(!is_whole || size == clear.len(), "a file cut short reads to its end");
-    assert!(is_whole || !is_untouched, "strict mode refuses its own file");
+    assert!(is_whole || !is_untouched, "a sound file is refused");
     if is_whole { "whole" } else { "refused" }
 }

@@ -60,7 +60,7 @@ pub(crate) use self::node::NodeId;
 use self::owners::Owners;
 use self::reaper::Reaper;
 use self::shared::SharedMode;
-pub(crate) use self::shared::{Lock, Span};
+pub(crate) use self::shared::{GUARD, Lock, Span};
 use self::table::{Numbers, Table};
 use self::withdraw::Slot;
 use crate::disk::{self, Scout, Status};

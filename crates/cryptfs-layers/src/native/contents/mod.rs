@@ -4,19 +4,21 @@
 //! without end, so holding the last page keeps the size as it is. `facts` is taken inside a range
 //! lock or alone, never around one.
 
+mod join;
 mod pages;
 mod read;
 mod resize;
 mod seek;
 mod sparse;
-mod strict;
 mod synced;
+mod verify;
 mod vote;
 mod write;
 
 use std::io::Result;
 use std::ops::Range;
 
+use cryptfs_format::holes::Zeros;
 use cryptfs_format::page::{FileId, Page, PageCipher};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex, Stored};
 use parking_lot::Mutex;
@@ -24,6 +26,7 @@ use rustix::io::Errno;
 use wrapfs::LowerFile;
 
 pub(super) use self::synced::SyncedPages;
+use super::policy::Policy;
 use crate::damage;
 use crate::range_lock::{Held, Mode, RangeLock};
 
@@ -45,12 +48,16 @@ struct Facts {
     end_is_clean: bool,
     /// The sealed last page as an append left it, which saves the next one a read. Any other change drops it.
     appended: Option<(PageIndex, Box<Page>)>,
+    /// The last verdict on zero pages.
+    zeros: Option<Zeros>,
+    /// Whether a read has salvaged a page whose end mark disagrees with the size.
+    has_wrong_mark: bool,
 }
 
 pub(super) struct Contents<'a> {
     pub(super) cipher: &'a PageCipher,
     pub(super) synced: &'a SyncedPages,
-    pub(super) strict: bool,
+    pub(super) policy: &'a Policy,
     pub(super) state: &'a FileState,
     pub(super) below: &'a dyn LowerFile,
 }
@@ -90,11 +97,13 @@ impl Contents<'_> {
         self.id_in(&mut self.state.facts.lock(), size)
     }
 
-    fn id_for_writing(&self, size: u64) -> Result<FileId> {
+    /// Precedes every change to a file of `size` bytes but emptying it.
+    fn id_for_writing(&self, size: u64, shrinks: bool) -> Result<FileId> {
         let mut facts = self.state.facts.lock();
-        let id = self.id_in(&mut facts, size)?.unwrap_or_else(FileId::generate);
+        let id = self.id_in(&mut facts, size)?.unwrap_or_else(|| self.policy.new_id(size));
         facts.id = Some(Some(id));
         self.synced.introduce(id, size);
+        self.policy.announce(id, size, shrinks);
         Ok(id)
     }
 

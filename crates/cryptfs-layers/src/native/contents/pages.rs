@@ -3,6 +3,7 @@
 use std::io::Result;
 use std::ops::Range;
 
+use cryptfs_format::holes::Neighbours;
 use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, PAYLOAD, Page};
 use cryptfs_format::random;
 use cryptfs_format::size::PageIndex;
@@ -49,23 +50,61 @@ impl Contents<'_> {
         check_owner(label, index, Some(id)).map(|()| label)
     }
 
-    /// Gives `page` the payload that it has in a file of `size` bytes, with zeros past the end.
-    pub(super) fn load(&self, page: &mut Page, index: PageIndex, id: FileId, size: u64) -> Result<()> {
-        let used = index.used(size);
+    /// Gives `page` the payload that it has in a file of `size` bytes, with zeros past the end. Returns
+    /// what it says of its neighbours, which its next version must carry on.
+    pub(super) fn load(
+        &self,
+        page: &mut Page,
+        index: PageIndex,
+        id: FileId,
+        size: u64,
+    ) -> Result<Neighbours> {
+        let (used, mut neighbours) = (index.used(size), Neighbours::NONE);
         if used > 0 {
-            self.vouch(self.load_whole(page, index, id)?, index, used, self.size()?)?;
+            let label = self.load_whole(page, index, id)?;
+            self.vouch(Some(id), label, index, used, self.size()?)?;
+            neighbours = label.map_or(neighbours, |_| Neighbours::of(page, index));
         }
         page[PAYLOAD][used..].fill(0);
-        Ok(())
+        Ok(neighbours)
     }
 
-    pub(super) fn seal(&self, page: &mut Page, index: PageIndex, id: FileId, end_mark: u16) {
-        self.cipher.seal(page, index, Label { file: id, end_mark }, random::public());
+    /// The same for a page that is replaced whole, and so may be damaged. Lost pages beside it stay lost.
+    pub(super) fn inherit(&self, index: PageIndex, id: FileId, size: u64) -> Result<Neighbours> {
+        if index.used(size) == 0 || !id.is_marked() {
+            return Ok(Neighbours::NONE);
+        }
+        Ok(match self.neighbours(index, id) {
+            Some(Neighbours { before, after }) => {
+                Neighbours { before, after: after && index.end_mark(size) == 0 }
+            }
+            None if self.is_lost(Some(id), index, size)? => Neighbours::BOTH,
+            None => Neighbours::NONE,
+        })
+    }
+
+    pub(super) fn seal(
+        &self,
+        page: &mut Page,
+        index: PageIndex,
+        id: FileId,
+        end_mark: u16,
+        neighbours: Neighbours,
+    ) {
+        let salt = if id.is_marked() { neighbours.salt(index) } else { random::public() };
+        self.cipher.seal(page, index, Label { file: id, end_mark }, salt);
     }
 
     /// Seals and writes one page of a file of `size` bytes.
-    pub(super) fn store(&self, page: &mut Page, index: PageIndex, id: FileId, size: u64) -> Result<()> {
-        self.seal(page, index, id, index.end_mark(size));
+    pub(super) fn store(
+        &self,
+        page: &mut Page,
+        index: PageIndex,
+        id: FileId,
+        size: u64,
+        neighbours: Neighbours,
+    ) -> Result<()> {
+        self.seal(page, index, id, index.end_mark(size), neighbours);
         self.put(std::slice::from_ref(page), index)
     }
 

@@ -60,18 +60,15 @@ impl Contents<'_> {
         for (n, &label) in labels.iter().enumerate() {
             let index = first + n;
             check_owner(label, index, id)?;
-            self.vouch(label, index, index.used(end), size)?;
             let end_mark = label.map_or(0, |label| label.end_mark);
-            if !self.strict && index == last_page(size) && end_mark != index.end_mark(size) {
-                if self.below.is_shared() {
-                    // Another machine is writing. If a page has arrived before its tail, its padding is no data.
-                    let lacks_tail = end_mark != 0 && index.used(size) == PAYLOAD_LEN;
-                    return Ok(if lacks_tail {
-                        end.min(index.clear_start() + u64::from(end_mark))
-                    } else {
-                        end
-                    });
-                }
+            let is_wrong = index == last_page(size) && end_mark != index.end_mark(size);
+            let lacks_tail = is_wrong && end_mark != 0 && index.used(size) == PAYLOAD_LEN;
+            if lacks_tail && self.below.is_shared() && !self.policy.strict && !self.policy.salvages {
+                // Another machine's page has arrived before its tail, and its padding is no data.
+                return Ok(end.min(index.clear_start() + u64::from(end_mark)));
+            }
+            self.vouch(id, label, index, index.used(end), size)?;
+            if is_wrong && !self.below.is_shared() && self.policy.scrutiny(id).is_lenient() {
                 tracing::warn!(
                     size,
                     end_mark,

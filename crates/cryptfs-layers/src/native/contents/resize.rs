@@ -5,9 +5,11 @@
 
 use std::io::Result;
 
+use cryptfs_format::holes::Neighbours;
 use cryptfs_format::page::{FileId, PAGE_LEN, PAYLOAD};
 use cryptfs_format::size::{PageIndex, Stored};
 
+use super::join::Joined;
 use super::{Contents, Facts, NO_END, checked_end, last_page};
 use crate::range_lock::Mode;
 
@@ -28,19 +30,25 @@ impl Contents<'_> {
             let _held = self.state.ranges.lock(PageIndex::FIRST..NO_END, Mode::Exclusive);
             return self.empty();
         }
-        let (_held, old) = self.lock(Mode::Exclusive, |old| last_page(old.min(new))..NO_END)?;
+        let (_held, old) = self.lock(Mode::Exclusive, |old| last_page(old.min(new)).previous()..NO_END)?;
         if new == old {
             // Programs expect the times to change all the same.
             return self.below.set_size(self.below.size()?);
         }
-        let id = self.id_for_writing(old)?;
+        let id = self.id_for_writing(old, new < old)?;
         if new < old {
             return self.shrink(id, old, new);
         }
         let last = last_page(new);
         let mut page = [0; PAGE_LEN];
-        self.load(&mut page, last, id, old)?;
-        self.grow(id, old, new, last, Growth::SizeFirst, || self.store(&mut page, last, id, new))
+        let mut neighbours = self.load(&mut page, last, id, old)?;
+        neighbours.before |= self.adjoins(old, last);
+        self.grow(id, old, new, last, Growth::SizeFirst, || self.store(&mut page, last, id, new, neighbours))
+    }
+
+    /// Whether `first` lies past the end of a file of `old` bytes, and growing to it leaves no hole.
+    pub(super) fn adjoins(&self, old: u64, first: PageIndex) -> bool {
+        first == last_page(old) + 1 || (self.policy.strict && first > last_page(old))
     }
 
     /// Lets `write` store the pages from `first` to the new last one.
@@ -57,8 +65,10 @@ impl Contents<'_> {
         // file gets the first page that every file has.
         let old_last = last_page(old);
         let mut left_behind = (old_last < first).then_some([0; PAGE_LEN]);
+        let mut neighbours = Neighbours::NONE;
         if let Some(page) = &mut left_behind {
-            self.load(page, old_last, id, old)?;
+            neighbours =
+                Neighbours { after: self.adjoins(old, first), ..self.load(page, old_last, id, old)? };
         }
         // This also puts the last page on the disk as a shrink left it. Its older version still
         // holds the cut bytes, which a crash would bring back under the new size.
@@ -69,13 +79,15 @@ impl Contents<'_> {
             self.below.set_size(Stored::size_for(new).0)?;
         }
         let written = left_behind
-            .map_or(Ok(()), |mut page| self.store(&mut page, old_last, id, new))
+            .map_or(Ok(()), |mut page| self.store(&mut page, old_last, id, new, neighbours))
             .and_then(|()| self.fill_hole(old_last + 1..first, id))
             .and_then(|()| write());
         self.set_facts(new, written.is_ok());
         if written.is_err() {
-            // If this fails too, the file stays longer, and reads as zeros where nothing landed.
-            let _ = if old == 0 { self.empty() } else { self.shrink(id, new, old) };
+            // If this fails too, the file stays longer until the next mount mends it.
+            let _ = self
+                .policy
+                .finishing(id, old, || if old == 0 { self.empty() } else { self.shrink(id, new, old) });
         }
         written
     }
@@ -83,7 +95,9 @@ impl Contents<'_> {
     fn shrink(&self, id: FileId, old: u64, new: u64) -> Result<()> {
         let last = last_page(new);
         let mut page = [0; PAGE_LEN];
-        self.load(&mut page, last, id, new)?;
+        let neighbours = Neighbours { after: false, ..self.load(&mut page, last, id, new)? };
+        let mut joined = Joined::default();
+        let neighbours = self.join(last, neighbours, id, new, &mut joined);
         // Within one page the old tail stays, with whatever a crash left in it.
         let tail_is_clean = last < last_page(old) || self.state.facts.lock().end_is_clean;
         if last < last_page(old) {
@@ -92,19 +106,21 @@ impl Contents<'_> {
             self.below.set_size(boundary.stored_start().0)?;
             self.set_facts(boundary.clear_start(), false);
         }
-        self.below.set_size(Stored::size_for(new).0)?;
-        self.set_facts(new, false);
-        self.settle(last..last + 1, id)?;
-        self.store(&mut page, last, id, new)?;
+        self.policy.finishing(id, new, || {
+            self.below.set_size(Stored::size_for(new).0)?;
+            self.set_facts(new, false);
+            self.settle(last..last + 1, id)?;
+            self.store(&mut page, last, id, new, neighbours)
+        })?;
         self.set_facts(new, tail_is_clean);
-        Ok(())
+        self.put_joined(&joined, id)
     }
 
     fn empty(&self) -> Result<()> {
         // Under the lock, so that nobody reads a size while it changes.
         let mut facts = self.state.facts.lock();
         self.below.set_size(0)?;
-        *facts = Facts { size: Some(0), id: Some(None), end_is_clean: true, appended: None };
+        *facts = Facts { size: Some(0), id: Some(None), end_is_clean: true, ..Facts::default() };
         Ok(())
     }
 
@@ -116,18 +132,18 @@ impl Contents<'_> {
         }
         let last = last_page(size);
         let tail_start = (last + 1).stored_start().0;
-        let mut page = [0; PAGE_LEN];
-        let tail_len = self.below.read_at(&mut page, tail_start)?;
-        let dirty_tail = page[..tail_len].iter().any(|&byte| byte != 0);
+        let (mut page, tail) = ([0; PAGE_LEN], self.tail(size)?);
+        let dirty_tail = tail.iter().any(|&byte| byte != 0);
         // A page that does not open has nothing to bring back, and may be about to be replaced.
         let dirty_page = self.load_whole(&mut page, last, id).is_ok()
             && page[PAYLOAD][last.used(size)..].iter().any(|&byte| byte != 0);
         if dirty_tail {
-            self.below.write_at(&[0; PAGE_LEN][..tail_len], tail_start)?;
+            self.below.write_at(&[0; PAGE_LEN][..tail.len()], tail_start)?;
         }
         if dirty_page {
             page[PAYLOAD][last.used(size)..].fill(0);
-            self.store(&mut page, last, id, size)?;
+            let neighbours = Neighbours::of(&page, last);
+            self.store(&mut page, last, id, size, neighbours)?;
         }
         if dirty_tail || dirty_page {
             self.below.sync(true)?;
@@ -140,5 +156,6 @@ impl Contents<'_> {
         facts.size = Some(size);
         facts.end_is_clean = end_is_clean;
         facts.appended = None;
+        facts.zeros = None;
     }
 }

@@ -16,8 +16,11 @@ impl Contents<'_> {
             self.fetch(&mut page, index)?;
             Ok(self.open(&mut page[0], index).ok().flatten().map(|label| label.file))
         };
-        vote::decide(PageIndex::after(size), owner, |index| {
-            Ok(self.below.find_region(Region::Data, index.stored_start().0)?.map(|data| Stored(data).page()))
-        })
+        vote::decide(PageIndex::after(size), owner, |index| self.next_data(index))
+    }
+
+    /// The first page from `index` on that may not be a hole.
+    pub(super) fn next_data(&self, index: PageIndex) -> Result<Option<PageIndex>> {
+        Ok(self.below.find_region(Region::Data, index.stored_start().0)?.map(|data| Stored(data).page()))
     }
 }

@@ -3,9 +3,11 @@
 use std::io::Result;
 use std::ops::Range;
 
+use cryptfs_format::holes::Neighbours;
 use cryptfs_format::page::{FileId, PAYLOAD, Page};
 use cryptfs_format::size::{PageIndex, Stored};
 
+use super::join::Joined;
 use super::pages::with_scratch;
 use super::resize::Growth;
 use super::{Contents, NO_END, checked_end, last_page};
@@ -45,32 +47,37 @@ impl Contents<'_> {
             self.seal_inner(span, pages, id);
         }
         let (_held, size) = self.lock(Mode::Exclusive, |size| {
-            if span.end > size { span.pages.start.min(last_page(size))..NO_END } else { span.pages.clone() }
+            let pages = span.pages.start.previous()..span.pages.end + 1;
+            if span.end > size { pages.start.min(last_page(size).previous())..NO_END } else { pages }
         })?;
-        let id = self.id_for_writing(size)?;
+        let id = self.id_for_writing(size, false)?;
+        if (1..=last_page(size).clear_start()).contains(&span.offset) && span.end >= size {
+            self.vouch_for_end(id, size)?;
+        }
         if guess != Some(id) {
             self.seal_inner(span, pages, id);
         }
-        self.seal_edge(span, pages, 0, id, size)?;
+        let mut joined = Joined::default();
+        self.seal_edge(span, pages, 0, id, size, &mut joined)?;
         if pages.len() > 1 {
-            self.seal_edge(span, pages, pages.len() - 1, id, size)?;
+            self.seal_edge(span, pages, pages.len() - 1, id, size, &mut joined)?;
         }
 
         let first = span.pages.start;
         if span.end <= size {
             self.settle(span.pages.clone(), id)?;
-            self.put(pages, first)
+            self.put(pages, first)?;
         } else if self.below.is_shared() {
             tail.fill(0);
             let len = (Stored::size_for(span.end).0 - first.stored_start().0) as usize;
             let write = || self.put_bytes(&room.as_flattened()[..len], first);
-            self.grow(id, size, span.end, first, Growth::ByWriting, write)
+            self.grow(id, size, span.end, first, Growth::ByWriting, write)?;
         } else {
             self.grow(id, size, span.end, first, Growth::SizeFirst, || self.put(pages, first))?;
             self.state.facts.lock().appended =
                 pages.last().map(|page| (last_page(span.end), Box::new(*page)));
-            Ok(())
         }
+        self.put_joined(&joined, id)
     }
 
     fn seal_inner(&self, span: &Span<'_>, pages: &mut [Page], id: FileId) {
@@ -78,20 +85,32 @@ impl Contents<'_> {
         for (n, page) in pages.iter_mut().enumerate().take(last).skip(1) {
             let index = span.pages.start + n;
             span.copy_into(page, index);
-            self.seal(page, index, id, 0);
+            self.seal(page, index, id, 0, Neighbours::BOTH);
         }
     }
 
-    fn seal_edge(&self, span: &Span<'_>, pages: &mut [Page], n: usize, id: FileId, size: u64) -> Result<()> {
+    fn seal_edge(
+        &self,
+        span: &Span<'_>,
+        pages: &mut [Page],
+        n: usize,
+        id: FileId,
+        size: u64,
+        joined: &mut Joined,
+    ) -> Result<()> {
         let (page, index) = (&mut pages[n], span.pages.start + n);
-        // A page that is replaced whole is not read, so overwriting mends a damaged one.
-        if index.used(span.offset) == 0 && index.used(span.end) >= index.used(size) {
+        // A page that is replaced whole need not open, so overwriting mends a damaged one.
+        let mut neighbours = if index.used(span.offset) == 0 && index.used(span.end) >= index.used(size) {
             page[PAYLOAD][index.used(span.end)..].fill(0);
+            self.inherit(index, id, size)?
         } else {
-            self.load(page, index, id, size)?;
-        }
+            self.load(page, index, id, size)?
+        };
+        neighbours.before |= index > span.pages.start || self.adjoins(size, index);
+        neighbours.after |= index + 1 < span.pages.end;
+        let neighbours = self.join(index, neighbours, id, size, joined);
         span.copy_into(page, index);
-        self.seal(page, index, id, index.end_mark(size.max(span.end)));
+        self.seal(page, index, id, index.end_mark(size.max(span.end)), neighbours);
         Ok(())
     }
 }

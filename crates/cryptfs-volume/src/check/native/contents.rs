@@ -54,8 +54,10 @@ impl Judge {
         let mut contents = Contents { stamp, id, scan, strays: Vec::new(), ending: None };
         // Any unreadable page may be the one that decides.
         if contents.is_unreadable() {
+            contents.scan.runs.retain(|run| self.strict || run.state != State::Zero);
             return Ok(contents);
         }
+        self.drop_holes(file, id, opening.end(), &mut contents.scan)?;
         contents.strays = self.strays(file, opening.end(), &mut contents.id, &contents.scan)?;
         let tail_start = opening.end().stored_start().0;
         let tail = &mut [0; PAGE_LEN][..(stamp.size.0 - tail_start) as usize];

@@ -133,7 +133,7 @@ impl Names<'_> {
         if is_side_file(stored, &stat) {
             return Ok(Name::Auxiliary);
         }
-        let seems_ours = claims_our_id || self.holds_ours(stored, &stat);
+        let seems_ours = claims_our_id || self.holds_ours(stored, &stat)?;
         // Below the root no other key has entries, and a renamed folder's ID cannot be derived.
         let worth_a_search = seems_ours || (!self.ids.is_root && name::looks_stored(stored));
         let guess = self.guess(stored, worth_a_search);
@@ -189,8 +189,8 @@ impl Names<'_> {
     }
 
     /// Whether an entry's pages, link target or children authenticate. Another user's cannot be read,
-    /// and then count as another key's.
-    fn holds_ours(&self, stored: &[u8], stat: &Stat) -> bool {
+    /// and then count as another key's. It fails if the storage cannot read them.
+    fn holds_ours(&self, stored: &[u8], stat: &Stat) -> Result<bool> {
         let Self { judge, dir, .. } = *self;
         let ask = || -> Result<bool> {
             Ok(match disk::kind(stat) {
@@ -198,17 +198,25 @@ impl Names<'_> {
                     let file = disk::open_file(dir, stored, OFlags::RDONLY)?;
                     let end = Stored(stat.st_size as u64).page();
                     let first = (0..end.0.min(WITNESSES as u64)).map(cryptfs_format::size::PageIndex);
-                    first.chain([end.previous()]).any(|index| {
-                        disk::read_page(&file, index)
-                            .is_ok_and(|mut it| judge.pages.open(&mut it, index).is_ok())
-                    })
+                    let mut unread = Ok(false);
+                    for index in first.chain((end.0 > 0).then(|| end.previous())) {
+                        match disk::read_page(&file, index).map(|mut it| judge.pages.open(&mut it, index)) {
+                            Ok(Ok(_)) => return Ok(true),
+                            Ok(Err(_)) => {}
+                            Err(error) => unread = Err(error),
+                        }
+                    }
+                    unread?
                 }
                 FileType::Symlink => judge.links.open(&disk::link_target(dir, stored)?).is_ok(),
                 FileType::Directory => self.is_our_folder(&disk::open_folder(dir, stored)?)?,
                 _ => false,
             })
         };
-        ask().unwrap_or(false)
+        match ask() {
+            Err(error) if disk::is_lost(&error) => Err(error),
+            answer => Ok(answer.unwrap_or(false)),
+        }
     }
 
     /// One of our files can stray into another key's folder, so most must be ours. A folder with
@@ -216,8 +224,9 @@ impl Names<'_> {
     fn is_our_folder(&self, folder: &File) -> Result<bool> {
         let (mut ours, mut others) = (0, 0);
         let is_entry = |name: &Vec<u8>| name::looks_stored(name) && name::entry_of_side_file(name).is_none();
-        for child in disk::names(folder)?.map_while(Result::ok).filter(is_entry).take(WITNESSES) {
-            match self.judge.open_name(folder, &child) {
+        for child in disk::names(folder)?.filter(|name| name.as_ref().map_or(true, is_entry)).take(WITNESSES)
+        {
+            match self.judge.open_name(folder, &child?) {
                 Ok(Some(opened)) if opened.folder == self.judge.names.root_id() => return Ok(false),
                 Ok(Some(_)) => ours += 1,
                 _ => others += 1,

@@ -6,6 +6,7 @@ use std::io::Result;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use cryptfs_format::holes::Neighbours;
 use cryptfs_format::page::{self, FileId, PAGE_LEN, Page};
 use cryptfs_format::size::PageIndex;
 use cryptfs_format::vote;
@@ -41,8 +42,8 @@ pub(crate) struct Run {
 
 #[derive(Default)]
 pub(crate) struct Scan {
-    /// In rising order: all but own pages without an end mark, and zero pages that are no fault.
-    /// The end marks of foreign pages are left out.
+    /// In rising order: all but own pages without an end mark. The end marks of foreign pages are left
+    /// out, and so are holes once the scan is concluded.
     pub(crate) runs: Vec<Run>,
     /// The last page of the file's own, and its end mark.
     pub(crate) last_own: Option<(PageIndex, u16)>,
@@ -73,6 +74,11 @@ impl Scan {
         self.runs.iter().filter(move |run| run.state == state).flat_map(|run| each(&run.pages))
     }
 
+    pub(crate) fn is_zero(&self, index: PageIndex) -> bool {
+        let run = self.runs.get(self.runs.partition_point(|run| run.pages.end <= index));
+        run.is_some_and(|run| run.state == State::Zero && run.pages.contains(&index))
+    }
+
     fn add_run(&mut self, run: Run) {
         match self.runs.last_mut() {
             Some(last) if last.state == run.state && last.pages.end == run.pages.start => {
@@ -98,13 +104,9 @@ impl Scan {
         }
     }
 
-    fn add_zeros(&mut self, pages: Range<PageIndex>, strict: bool) {
+    fn add_zeros(&mut self, pages: Range<PageIndex>) {
         self.zero_pages += pages.end - pages.start;
-        if strict {
-            self.add_run(Run { pages, state: State::Zero });
-        } else if pages.start == PageIndex::FIRST {
-            self.add_run(Run { pages: pages.start..pages.start + 1, state: State::Zero });
-        }
+        self.add_run(Run { pages, state: State::Zero });
     }
 }
 
@@ -161,6 +163,40 @@ impl Judge {
         })
     }
 
+    /// Leaves only those zero pages in the scan of a file of `end` pages that are a fault. Zeros at
+    /// the end are a fault of the ending.
+    pub(super) fn drop_holes(
+        &self,
+        file: &File,
+        id: Option<FileId>,
+        end: PageIndex,
+        scan: &mut Scan,
+    ) -> Result<()> {
+        if self.strict {
+            return Ok(());
+        }
+        let neighbours = |index| -> Result<Neighbours> {
+            let mut page = disk::read_page(file, index)?;
+            let State::Own(mark) = self.state(&mut page, index, id) else { return Ok(Neighbours::BOTH) };
+            let Neighbours { before, after } = Neighbours::of(&page, index);
+            Ok(Neighbours { before, after: after || mark != 0 })
+        };
+        for mut run in std::mem::take(&mut scan.runs) {
+            let Range { start, end: next } = run.pages;
+            let is_fault = run.state != State::Zero
+                || (id.is_some_and(FileId::is_marked)
+                    && next < end
+                    && neighbours(next)?.before
+                    && (start == PageIndex::FIRST || neighbours(start.previous())?.after));
+            if !is_fault {
+                // A file's first page is always sealed.
+                run.pages.end = PageIndex::FIRST + 1;
+            }
+            scan.runs.extend((!run.pages.is_empty()).then_some(run));
+        }
+        Ok(())
+    }
+
     /// Records the first of the pages that are `left`, with the hole that it begins. Gives the next one.
     fn record(&self, scan: &mut Scan, file: &File, left: Range<PageIndex>, state: State) -> PageIndex {
         let index = left.start;
@@ -174,7 +210,7 @@ impl Judge {
             scan.pages_read += 1;
         }
         let end = data.max(index + 1);
-        scan.add_zeros(index..end, self.strict);
+        scan.add_zeros(index..end);
         end
     }
 }

@@ -5,7 +5,7 @@ mod printer;
 mod words;
 
 use std::io::{self, BufRead, IsTerminal, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use cryptfs_volume::check::{self, Options};
@@ -45,7 +45,12 @@ pub fn run(args: &Check) -> Result<()> {
     let Opened { location, key, .. } = opening.unlock_for_check()?;
     let summary = match &key {
         Key::Native(native) if args.repair => {
-            repair(args, &location, Claim::new(&lower, Mark::of_key(&key)), native)?
+            let summary = repair(args, &location, Claim::new(&lower, Mark::of_key(&key)), native)?;
+            if summary.remaining + summary.totals.unchecked == 0 {
+                // A log that stays costs the next mount only a search.
+                let _ = cryptfs_volume::intent::discard(lower.as_fd(), native);
+            }
+            summary
         }
         _ => look(args, &location, &lower, &key)?,
     };

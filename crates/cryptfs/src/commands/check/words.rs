@@ -15,6 +15,15 @@ use crate::output::{count, escape};
 const HIDDEN: &str =
     "its contents may be sound (see \"Getting hidden files back\" in the manual's gocryptfs.md)";
 
+const ARRIVING: &str =
+    "\n    if the stored file is being copied or synced, let the transfer finish before you repair";
+
+/// Whether a transfer that is under way or was interrupted leaves this.
+fn may_be_arriving(kind: &FaultKind) -> bool {
+    use FaultKind::*;
+    matches!(kind, ZeroPage | ShortFile | InterruptedWrite | CutShort | UnclearEnding)
+}
+
 pub(super) fn heading(Paths { clear, stored }: &Paths) -> String {
     match clear {
         Some(clear) => format!("{}\n  stored as {}\n", escape(clear), escape(stored)),
@@ -27,7 +36,8 @@ pub(super) fn finding(finding: &Finding) -> String {
     match finding {
         Finding::Fault(fault) => {
             let place = fault.bytes.as_ref().map(|bytes| format!(", {}", range(bytes))).unwrap_or_default();
-            format!("  {}{place}: {message}\n    repair: {}\n", json::kind(&fault.kind), remedy(fault))
+            let hint = if may_be_arriving(&fault.kind) { ARRIVING } else { "" };
+            format!("  {}{place}: {message}{hint}\n    repair: {}\n", json::kind(&fault.kind), remedy(fault))
         }
         Finding::Unchecked(_) | Finding::Changing | Finding::NothingOpens => {
             format!("  not checked: {message}\n")
@@ -92,7 +102,7 @@ pub(super) fn message(finding: &Finding) -> String {
         ForeignPage => "the stored data is authentic, but of another file than the rest (on a tie, the earlier part stays)",
         MisplacedPage => "the stored data belongs elsewhere in this file",
         UnreadablePage => "the storage cannot read the data",
-        ZeroPage => "zeros that are not sealed: a hole, an interrupted write, or zeroed data",
+        ZeroPage => "zeros where there must be sealed data",
         ShortFile => "the stored file was cut to less than one page",
         InterruptedWrite => "a write was interrupted; nothing that was synced is lost",
         CutShort => "the stored file was cut short, and the rest of it is not here",

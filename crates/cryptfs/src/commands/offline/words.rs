@@ -141,6 +141,7 @@ fn shown(path: &Path) -> String {
 }
 
 fn describe(trouble: &Trouble) -> String {
+    const ARRIVING: &str = "if it is still being copied or synced, let the transfer finish";
     let part = |what: &Metadata| match what {
         Metadata::Owner => "owner",
         Metadata::Attribute => "attributes",
@@ -153,10 +154,10 @@ fn describe(trouble: &Trouble) -> String {
             "its own name is damaged or lacks its .name file, so it has this made-up one".into()
         }
         Trouble::Damaged(Damage::Contents(offset)) => {
-            format!("damaged, first at byte {offset}; zeros stand for what is lost")
+            format!("damaged, first at byte {offset}; zeros stand for what is lost; {ARRIVING}")
         }
         Trouble::Damaged(Damage::Ending) => {
-            "its end is damaged: it was cut short, or a write was interrupted".into()
+            format!("its end is damaged: it was cut short, or a write was interrupted; {ARRIVING}")
         }
         Trouble::Damaged(Damage::NotReplacing) => {
             "damaged, so it does not replace the file that has its name".into()

@@ -54,6 +54,9 @@ pub fn claim<'a>(
         let claim = Claim::new(&lower, Mark::of_key(key));
         claim.take(dir).map_err(reword)?;
         claim.advertise_repair().context("lock", dir)?;
+        if let Key::Native(key) = key {
+            crate::crash::mend(&lower, key, dir);
+        }
     }
     Ok(lower)
 }

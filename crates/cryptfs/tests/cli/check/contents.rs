@@ -159,21 +159,21 @@ fn another_files_pages_go_to_a_sibling_and_a_tie_to_the_earliest() {
 }
 
 #[test]
-fn zero_pages_are_counted_and_are_faults_only_when_strict() {
+fn holes_are_counted_and_are_faults_only_when_strict() {
     as_root(|shell| {
         let lab = Lab::new(shell, |view| {
             File::create(view.join("sparse")).unwrap().set_len(100 * PAYLOAD as u64).unwrap();
-            put(view, "zeroed", sample());
+            File::create(view.join("filled")).unwrap().set_len(3 * PAYLOAD as u64).unwrap();
         });
-        lab.overwrite("zeroed", 2 * PAGE, &[0; PAGE]);
+        lab.overwrite("filled", PAGE, &[0; PAGE]);
         let report = lab.check("", 0);
         assert_eq!(
             (report.findings(), report.total("zero_pages")),
-            (vec!["zeroed allocated-zeros".into()], 99)
+            (vec!["filled allocated-zeros".into()], 99)
         );
 
         let before = lab.shown();
-        let faults = ["sparse zero-page 4048+396704 reseal", "zeroed zero-page 8096+4048 reseal"];
+        let faults = ["filled zero-page 4048+4048 reseal", "sparse zero-page 4048+396704 reseal"];
         assert_eq!(lab.repair("--strict").findings(), faults);
         assert_eq!(lab.check("", 0).total("zero_pages"), 0);
         shell.ok("mount lower view -o strict");

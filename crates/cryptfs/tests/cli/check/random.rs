@@ -77,7 +77,7 @@ fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte(
                 if is_renamed {
                     misspell(lab.stored(name), &[rng.usize(12..30), 40][..rng.usize(1..=2)]);
                 }
-                if is_renamed || !is_harmless(&sound, &now, flags.is_empty()) {
+                if is_renamed || !is_harmless(&sound, &now) {
                     damaged.insert(folder.to_owned());
                 }
             }
@@ -101,13 +101,11 @@ fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte(
     });
 }
 
-/// Whether the file reads as a sound one could: at most with holes in its middle, or without a tail that
-/// says nothing. A file that is cut to nothing is like any empty file.
-fn is_harmless(sound: &[u8], now: &[u8], holes_allowed: bool) -> bool {
+/// Whether the file reads as a sound one could: at most without a tail that says nothing.
+/// A file that is cut to nothing is like any empty file.
+fn is_harmless(sound: &[u8], now: &[u8]) -> bool {
     let last = sound.len() / PAGE - 1;
-    let is_hole = |at, page: &[u8]| holes_allowed && (1..last).contains(&at) && page == [0; PAGE];
     let same_size =
         now.len() == sound.len() || (sound.len() % PAGE == PAYLOAD && now.len() == (last + 1) * PAGE);
-    let mut pairs = now.chunks(PAGE).zip(sound.chunks(PAGE)).enumerate();
-    now.is_empty() || (same_size && pairs.all(|(at, (page, was))| page == was || is_hole(at, page)))
+    now.is_empty() || (same_size && sound.starts_with(now))
 }

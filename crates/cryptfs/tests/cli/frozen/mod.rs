@@ -1,6 +1,7 @@
 //! What a release has promised for good: that its volumes open, and its command line stays.
 //! `tests/frozen/README.md` says what the archives hold.
 
+mod marked;
 mod moves;
 mod reader;
 mod transcripts;
@@ -16,11 +17,13 @@ use crate::shell::{Shell, as_root};
 
 const AEGIS: &str = "1-aegis-256";
 const XCHACHA: &str = "1-xchacha20-poly1305";
+const MARKED: &str = "1-marked";
 const MOVES: &str = "1-moves";
 
-const DIGESTS: [(&str, &str); 3] = [
+const DIGESTS: [(&str, &str); 4] = [
     (AEGIS, "0deede7886190115b4af6566fcb27dd251a9f35cf23270a5bf9e961c5ac942eb"),
     (XCHACHA, "7aa9eab1d8b01c79f611ab38bfcf8c4cff781cc207fabd56c74dd4c856ae4811"),
+    (MARKED, "b03eb2e5c5d60cd7c26b4f10ee58d7f6a4fdaf79bad6712e9a6e9fa5129d63c3"),
     (MOVES, "fc6c9065bea3192c83e7a974b71585e962cb8dbd67da3011fcdeedb5a70560ff"),
 ];
 

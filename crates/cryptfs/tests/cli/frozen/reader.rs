@@ -12,7 +12,7 @@ use crate::shell::{Outcome, Shell};
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../rescue/read_volume.py");
 const FOREIGN: &str = "not of this key";
 
-fn read(shell: &Shell, secret: &str, to: &str) -> Outcome {
+pub(super) fn read(shell: &Shell, secret: &str, to: &str) -> Outcome {
     let mut command = shell.sandbox.command(test_support::suite("rescue/bin/python"));
     command.args(["-B", SCRIPT]).args([shell.path("volume"), shell.path(to)]).env("LC_ALL", "C.UTF-8");
     Outcome::of(command.stdin(File::open(shell.path("keys").join(secret)).unwrap()))
@@ -33,7 +33,7 @@ fn kept(top: &Path) -> BTreeMap<PathBuf, impl PartialEq + use<>> {
 }
 
 #[track_caller]
-fn assert_kept(shell: &Shell, found: &str, expected: &str) {
+pub(super) fn assert_kept(shell: &Shell, found: &str, expected: &str) {
     let (found, expected) = (kept(&shell.path(found)), kept(&shell.path(expected)));
     assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(expected.keys()));
     assert_eq!(expected.iter().find(|(path, facts)| found[*path] != **facts).map(|it| it.0), None);

@@ -76,7 +76,7 @@ fn a_flipped_foreign_or_misplaced_page_fails_alone_and_is_logged_once() {
 }
 
 #[test]
-fn a_file_cut_short_reads_with_one_warning_and_a_stump_can_be_deleted() {
+fn a_file_cut_short_fails_at_its_end_with_one_message_and_a_stump_can_be_deleted() {
     run(|sandbox| {
         let mut view = sandbox.volume("lower").mount("");
         let bytes = noise(1, 5 * PAGE);
@@ -84,10 +84,11 @@ fn a_file_cut_short_reads_with_one_warning_and_a_stump_can_be_deleted() {
         view.unmount();
         open_rw(&stored).set_len(2 * STORED_PAGE as u64).unwrap();
         let lines = logged(sandbox, view.volume(), |view| {
-            assert_holds(view.join("secret"), &bytes[..2 * PAGE]);
-            assert_eq!(failing_pages(&view.join("secret"), &bytes[..2 * PAGE]), [0; 0]);
+            assert_fails(fs::read(view.join("secret")), Errno::IO);
+            assert_eq!(failing_pages(&view.join("secret"), &bytes[..2 * PAGE]), [1]);
         });
         assert_one_line(&lines, "cut short");
+        assert_one_line(&lines, "let the transfer finish");
 
         open_rw(&stored).set_len(100).unwrap();
         let lines = logged(sandbox, view.volume(), |view| {

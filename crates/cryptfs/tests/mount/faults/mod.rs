@@ -1,8 +1,10 @@
 //! Storage that is damaged, full or failing. `docs/durability.md` says what must hold.
 
+mod after_crash;
 mod damage;
 mod failing_calls;
 mod full_disk;
+mod incomplete;
 mod lost_writes;
 mod no_room;
 mod replaced_lower;

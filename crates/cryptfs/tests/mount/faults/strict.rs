@@ -51,8 +51,12 @@ fn a_zeroed_page_is_refused_and_cannot_be_sealed_by_a_partial_write() {
         assert_eq!(failing_pages(&path, &bytes), [0, 4]);
         view.unmount();
 
-        let lenient = view.volume().mount("");
-        assert_eq!(read_uncached(&lenient.join("file"), 0..PAGE).unwrap(), [0; PAGE]);
+        let mut lenient = view.volume().mount("");
+        open_rw(lenient.join("sparse")).set_len(3 * PAGE as u64).unwrap();
+        assert_holds(lenient.join("sparse"), [0; 3 * PAGE]);
+        lenient.unmount();
+        view.mount();
+        assert_eq!(failing_pages(&view.join("sparse"), &[0; 3 * PAGE]), [1]);
     });
 }
 

@@ -136,7 +136,7 @@ fn descriptors_return_to_their_level_after_work() {
             // Sockets come and go with `cryptfs status`.
             let files = || -> Vec<PathBuf> {
                 let mut open = daemon.descriptors();
-                open.retain(|target| target.is_absolute());
+                open.retain(|target| target.is_absolute() && !is_intent_log(target));
                 open.sort();
                 open
             };

@@ -18,6 +18,8 @@ fn lookup_counts_keep_a_node_as_long_as_the_kernel_does() {
         let view = sandbox.volume(&disk).mount("");
         // Remounting a file system makes the kernel forget every node of it that is not in use.
         let forget = || mount_remount(&*view, MountFlags::NOSUID | MountFlags::NODEV, "").unwrap();
+        // The first write makes the intent log, which takes an inode.
+        fs::write(view.join("first"), "text").unwrap();
         let free_inodes = statvfs(&disk).unwrap().f_ffree;
 
         let folder = view.join("folder");

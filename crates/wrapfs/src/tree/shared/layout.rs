@@ -5,7 +5,7 @@
 use std::ops::RangeInclusive;
 
 /// Held while a machine changes the file.
-pub(super) const GUARD: RangeInclusive<u64> = RECORDS - 1..=RECORDS - 1;
+pub(crate) const GUARD: RangeInclusive<u64> = RECORDS - 1..=RECORDS - 1;
 /// Stands for `flock`, which NFS and GlusterFS would turn into a lock on every byte, the guard included.
 pub(super) const WHOLE_FILE: RangeInclusive<u64> = RECORDS - 2..=RECORDS - 2;
 /// Has a read lock on it while a read lock on [`WHOLE_FILE`] stands for an exclusive `flock`.

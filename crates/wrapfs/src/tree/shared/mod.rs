@@ -28,6 +28,8 @@ use rustix::io::Errno;
 
 use self::closed::ClosedFiles;
 use self::gathering::Gathering;
+
+pub(crate) use self::layout::GUARD;
 pub(crate) use self::lock_table::{Lock, Span};
 use self::locks::Locks;
 pub(super) use self::opening::Opening;
@@ -55,6 +57,11 @@ impl<L: Layer> SharedMode<L> {
         Ok(Self { timer: Timer::start()?, gathering: Gathering::new(root)?, closed })
     }
 }
+
+/// Longer than the rest of another machine's write takes to arrive.
+const GROWTH_PAUSE: Duration = Duration::from_millis(50);
+/// How long a read goes on trying while the file grows.
+const GROWTH_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct SharedFile<L: Layer> {
     /// Oldest first.
@@ -123,17 +130,30 @@ impl<L: Layer> SharedFile<L> {
     }
 
     /// For a read that has failed. It may have met half of another machine's change, or a cache that
-    /// was half out of date, and neither can happen here.
+    /// was half out of date. The guard and a refresh rule out both. Where locks do not cross machines, the
+    /// read is tried again for as long as the file's size keeps changing.
     pub(super) fn using_undisturbed<T>(
         &self,
         opening: &Opening,
-        call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>,
+        mut call: impl FnMut(&L::File, &dyn LowerFile) -> Result<T>,
     ) -> Result<T> {
         self.between_turns(|| {
             let _guard = opening.guard(LockKind::Read)?;
-            remote::revalidate(opening.below.as_fd());
-            remote::refresh(opening.below.as_fd())?;
-            call(&L::File::default(), &*opening.below)
+            let fresh_size = || {
+                remote::revalidate(opening.below.as_fd());
+                remote::refresh(opening.below.as_fd())
+            };
+            let (mut size, began) = (fresh_size()?, Instant::now());
+            loop {
+                let result = call(&L::File::default(), &*opening.below);
+                if result.is_ok() || !opening.below.is_remote() || began.elapsed() > GROWTH_PATIENCE {
+                    return result;
+                }
+                std::thread::sleep(GROWTH_PAUSE);
+                if std::mem::replace(&mut size, fresh_size()?) == size {
+                    return result;
+                }
+            }
         })
     }
 

@@ -1,0 +1,97 @@
+//! How closely a file's ending and zero pages are held to what was sealed.
+
+use std::collections::HashSet;
+use std::io::Result;
+
+use cryptfs_format::intent::Intents;
+use cryptfs_format::page::{FileId, Origin};
+use cryptfs_format::size::Stored;
+use parking_lot::RwLock;
+
+/// Where a mount records the files that it changes, so that the next one can mend what a crash has left.
+pub trait IntentLog: Send + Sync {
+    /// Goes into the ID of every new file.
+    fn origin(&self) -> Origin;
+
+    /// Precedes every change to a file, and returns once the log on the disk covers it. A log that cannot
+    /// be written holds up no change. `size` is the file's stored size.
+    fn announce(&self, file: FileId, size: Stored, shrinks: bool);
+
+    /// Says that a change has failed halfway, so that the log must outlast the mount.
+    fn keep(&self);
+}
+
+/// What reads refuse, besides pages that do not authenticate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scrutiny {
+    /// Nothing, since a crash or a failed change has left the file as it is.
+    Crashed,
+    /// An ending that only a cut leaves. Release 0.1.0 wrote the file, and kept no log of its crashes.
+    Unmarked,
+    /// Any wrong ending, and zero pages that are no hole.
+    Marked,
+    /// Any wrong ending, and all zero pages.
+    Strict,
+}
+
+impl Scrutiny {
+    /// Whether some wrong endings read.
+    pub(super) fn is_lenient(self) -> bool {
+        matches!(self, Self::Crashed | Self::Unmarked)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Policy {
+    pub(super) strict: bool,
+    /// Whether a wrong ending is only noted, so that every authentic byte can be read.
+    pub(super) salvages: bool,
+    /// Whether the volume's ID has the mark. It decides for a file with no authentic page.
+    pub(super) volume_is_marked: bool,
+    /// The logs of mounts that have crashed, and whose files have not been mended.
+    pub(super) crashes: Vec<Intents>,
+    pub(super) log: Option<Box<dyn IntentLog>>,
+    /// The files that a failed change has left half done. `None` stands for those that it left without a page.
+    half_done: RwLock<HashSet<Option<FileId>>>,
+}
+
+impl Policy {
+    pub(super) fn scrutiny(&self, id: Option<FileId>) -> Scrutiny {
+        if self.strict {
+            Scrutiny::Strict
+        } else if self.crashes.iter().any(|crash| id.is_none_or(|id| crash.names(id)))
+            || self.half_done.read().contains(&id)
+        {
+            Scrutiny::Crashed
+        } else if id.map_or(self.volume_is_marked, FileId::is_marked)
+            && !self.crashes.iter().any(|crash| crash.has_overflowed)
+        {
+            Scrutiny::Marked
+        } else {
+            Scrutiny::Unmarked
+        }
+    }
+
+    /// The ID for a file of `size` bytes that has no authentic page.
+    pub(super) fn new_id(&self, size: u64) -> FileId {
+        if size > 0 && self.scrutiny(None).is_lenient() {
+            // Under a marked ID, the zeros that it has would no longer read.
+            return FileId::unmarked();
+        }
+        FileId::marked(self.log.as_ref().map_or_else(Origin::generate, |log| log.origin()))
+    }
+
+    pub(super) fn announce(&self, id: FileId, size: u64, shrinks: bool) {
+        self.log.iter().for_each(|log| log.announce(id, Stored::size_for(size), shrinks));
+    }
+
+    /// Runs the part of a change that leaves the file as a crash would if it fails. The file then stays
+    /// usable, and the next mount mends it. `size` is the size that it is to have.
+    pub(super) fn finishing(&self, id: FileId, size: u64, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        work().inspect_err(|_| {
+            self.half_done.write().extend([Some(id), (size > 0).then_some(id)]);
+            self.announce(id, size, true);
+            self.log.iter().for_each(|log| log.keep());
+        })
+    }
+}

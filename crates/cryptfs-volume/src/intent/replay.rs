@@ -1,0 +1,120 @@
+//! Finds the files that the logs of dead mounts cover, and has them mended.
+
+use std::fs::File;
+use std::io::{ErrorKind, Result};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use cryptfs_format::VolumeKey;
+use cryptfs_format::page::FileId;
+use rustix::fs::{FileType, Stat};
+
+use super::mend::{self, Cover};
+use super::writer::HEARTBEAT;
+use super::{Crash, find, remove};
+use crate::check::native::Judge;
+use crate::check::native::names::FolderIds;
+use crate::check::place::Place;
+use crate::check::rules::{Named, Rules};
+use crate::check::walk::{Step, Walk};
+use crate::disk;
+
+/// What was written this many seconds before a crash is on the disk. The kernel's default is 30.
+const WRITEBACK: i64 = 600;
+/// A change can come this many seconds after the last heartbeat that reached the disk.
+const OVERRUN: i64 = 3 * HEARTBEAT.as_secs() as i64;
+
+/// Mends what dead mounts have left in the folder `lower`, removes their logs, and gives the number of files
+/// that it changed. After an error the other files are mended all the same, and the logs stay.
+///
+/// The caller sees to it that nothing on this machine mounts or repairs the volume meanwhile.
+pub fn replay(lower: BorrowedFd<'_>, key: &VolumeKey) -> Result<u64> {
+    let root = disk::open_folder(lower, b".")?;
+    let crashes = find(&root, key)?;
+    if crashes.is_empty() {
+        return Ok(0);
+    }
+    let judge = Judge::new(key, false);
+    let mut replay = Replay { judge: &judge, crashes: &crashes, walk: Walk::new(&root), mended: 0 };
+    let mut outcome = replay.enter(Place::root(), &root);
+    while let Some(step) = replay.walk.next() {
+        match replay.visit(step) {
+            // The mount cannot have written to what this user has no access to.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
+            visited => outcome = outcome.and(visited),
+        }
+    }
+    outcome?;
+    // What a killed daemon wrote may still be in the kernel's cache, and needs the log until it is stored.
+    wrapfs::internal::contents::sync_storage(std::os::fd::AsFd::as_fd(&root))?;
+    crashes.iter().try_for_each(|crash| remove(&root, &crash.name))?;
+    Ok(replay.mended)
+}
+
+struct Replay<'a> {
+    judge: &'a Judge,
+    crashes: &'a [Crash],
+    walk: Walk<'a, FolderIds>,
+    mended: u64,
+}
+
+impl Replay<'_> {
+    fn enter(&mut self, place: Arc<Place>, parent: &File) -> Result<()> {
+        let dir = disk::open_folder(parent, &place.stored)?;
+        let ids = self.judge.folder_ids(&dir, &place)?;
+        self.walk.enter(place, dir, ids);
+        Ok(())
+    }
+
+    fn visit(&mut self, Step { place, state, entry }: Step<FolderIds>) -> Result<()> {
+        let (dir, stored) = entry?;
+        let stat = disk::stat(&dir, &stored)?;
+        let is_candidate = match disk::kind(&stat) {
+            FileType::Directory => true,
+            FileType::RegularFile => stat.st_size > 0 && self.crashes.iter().any(|it| it.may_cover(&stat)),
+            _ => false,
+        };
+        if !is_candidate {
+            return Ok(());
+        }
+        let Named::Entry { clear, .. } = self.judge.name(&dir, &state, &stored)? else { return Ok(()) };
+        if disk::kind(&stat).is_dir() {
+            return self.enter(place.child(stored, clear), &dir);
+        }
+        let cover = |id| self.crashes.iter().filter_map(|it| it.cover(id, &stat)).reduce(Cover::or);
+        self.mended += u64::from(mend::file(self.judge, &dir, &stored, cover)?);
+        Ok(())
+    }
+}
+
+impl Crash {
+    /// A page can reach the disk before its inode does. The file then has its old ctime, and its old size.
+    fn may_cover(&self, stat: &Stat) -> bool {
+        let intents = &self.intents;
+        ctime(stat) >= intents.began
+            || intents.has_overflowed
+            || intents.sizes.contains(&(stat.st_size as u64))
+    }
+
+    /// `id` is `None` for a file with no authentic page.
+    fn cover(&self, id: Option<FileId>, stat: &Stat) -> Option<Cover> {
+        let (intents, changed) = (&self.intents, ctime(stat));
+        let is_new = changed >= intents.began;
+        let is_recent = is_new && changed.0 >= self.last_seen - WRITEBACK;
+        let is_in_time = changed.0 <= self.last_seen + OVERRUN;
+        let listed = id.and_then(|id| intents.files.get(&id));
+        let is_named = id.is_some_and(|id| intents.names(id));
+        let is_covered =
+            is_named || (is_in_time && if id.is_some() { intents.has_overflowed } else { is_new });
+        is_covered.then_some(Cover {
+            is_named,
+            may_have_shrunk: listed == Some(&true) || (intents.has_overflowed && is_new),
+            may_lack_pages: listed.is_some() || is_recent,
+        })
+    }
+}
+
+#[allow(clippy::unnecessary_cast)] // The widths depend on the processor.
+fn ctime(stat: &Stat) -> (i64, u32) {
+    (stat.st_ctime as i64, stat.st_ctime_nsec as u32)
+}

@@ -1,0 +1,198 @@
+//! The log of a live mount.
+
+use std::fs::{File, Permissions, TryLockError};
+use std::io::{ErrorKind, Result};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use cryptfs_format::intent::{ENTRY_LEN, Entry, IntentCipher, Intents, MAX_ENTRIES, PREFIX};
+use cryptfs_format::page::{FileId, Origin};
+use cryptfs_format::size::Stored;
+use cryptfs_format::{VolumeKey, random};
+use cryptfs_layers::IntentLog;
+use parking_lot::Mutex;
+use rustix::fs::{self, OFlags, UTIME_NOW};
+use wrapfs::internal::{is_remote, try_lock_byte};
+
+use super::{binding, ctime, keeping_time, lock_offset, remove, set_mtime};
+use crate::disk;
+
+/// The log's mtime is moved on by the first change after this long.
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(30);
+/// Each entry waits for the disk. After this many within one heartbeat, the log overflows instead.
+const BURST: usize = 256;
+
+/// A mount's log in the lower folder, which exists from the first change on. This holds no key.
+pub struct LogFile {
+    root: File,
+    state: Mutex<State>,
+}
+
+struct State {
+    origin: Origin,
+    open: Option<Open>,
+    last_beat: SystemTime,
+    entries_since_beat: usize,
+    /// Whether this user may not write to the root. That is tried again at the next heartbeat.
+    is_refused: bool,
+    must_stay: bool,
+}
+
+struct Open {
+    name: Vec<u8>,
+    binding: Vec<u8>,
+    /// Its `flock` says that the mount lives.
+    file: File,
+    /// So does a lock on this, where the storage is remote.
+    machine_root: Option<File>,
+    intents: Intents,
+    entries: usize,
+}
+
+/// The part that has the key, and so goes with the layer.
+struct Writer {
+    log: Arc<LogFile>,
+    cipher: IntentCipher,
+}
+
+impl LogFile {
+    /// For a mount of the folder `lower`. It writes nothing yet.
+    pub fn new(lower: BorrowedFd<'_>) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { root: disk::open_folder(lower, b".")?, state: Mutex::new(State::new()) }))
+    }
+
+    /// The lower folder.
+    pub fn root(&self) -> BorrowedFd<'_> {
+        self.root.as_fd()
+    }
+
+    /// What a layer writes the log through.
+    pub fn writer(self: &Arc<Self>, key: &VolumeKey) -> Box<dyn IntentLog> {
+        Box::new(Writer { log: self.clone(), cipher: IntentCipher::new(&key.master) })
+    }
+
+    /// Removes the log. The layer must have stopped changing files, and the storage been synced since.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        if state.must_stay {
+            return;
+        }
+        // The file is closed first, since network storage would keep it under another name.
+        let name = std::mem::replace(&mut *state, State::new()).open.map(|open| open.name);
+        if let Some(Err(error)) = name.map(|name| remove(&self.root, &name))
+            && error.kind() != ErrorKind::NotFound
+        {
+            tracing::warn!(%error, "the intent log cannot be removed, so the next mount looks for a crash");
+        }
+    }
+}
+
+impl State {
+    fn new() -> Self {
+        Self {
+            origin: Origin::generate(),
+            open: None,
+            last_beat: SystemTime::now(),
+            entries_since_beat: 0,
+            is_refused: false,
+            must_stay: false,
+        }
+    }
+
+    fn beat(&mut self) {
+        if !self.last_beat.elapsed().is_ok_and(|age| age < HEARTBEAT) {
+            (self.last_beat, self.entries_since_beat, self.is_refused) = (SystemTime::now(), 0, false);
+            self.open.iter().for_each(|open| set_mtime(&open.file, 0, UTIME_NOW as _));
+        }
+    }
+}
+
+impl IntentLog for Writer {
+    fn origin(&self) -> Origin {
+        self.log.state.lock().origin
+    }
+
+    fn announce(&self, file: FileId, size: Stored, shrinks: bool) {
+        let state = &mut *self.log.state.lock();
+        state.beat();
+        if !state.is_refused
+            && let Err(error) = self.cover(state, file, size, shrinks)
+        {
+            state.is_refused = error.kind() == ErrorKind::PermissionDenied;
+            tracing::warn!(%error, "the intent log cannot be written, so a crash now would need `check --repair`");
+        }
+    }
+
+    fn keep(&self) {
+        self.log.state.lock().must_stay = true;
+    }
+}
+
+impl Writer {
+    fn cover(&self, state: &mut State, file: FileId, size: Stored, shrinks: bool) -> Result<()> {
+        let open = match &mut state.open {
+            Some(open) => open,
+            absent => absent.insert(self.create(state.origin)?),
+        };
+        let intents = &open.intents;
+        let is_covered = if shrinks { intents.files.get(&file) == Some(&true) } else { intents.names(file) };
+        if is_covered || intents.has_overflowed {
+            return Ok(());
+        }
+        state.entries_since_beat += 1;
+        let entry = if state.entries_since_beat > BURST || open.entries + 1 == MAX_ENTRIES {
+            Entry::Overflow
+        } else if shrinks {
+            Entry::Shrink(file, size)
+        } else {
+            Entry::Change(file, size)
+        };
+        self.append(open, entry)
+    }
+
+    fn create(&self, origin: Origin) -> Result<Open> {
+        let root = &self.log.root;
+        let name = format!("{PREFIX}{:016x}", u64::from_le_bytes(random::public())).into_bytes();
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+        let file = keeping_time(root, || disk::open_file(root, &name, flags))?;
+        self.begin(file, name.clone(), origin).inspect_err(|_| drop(remove(root, &name)))
+    }
+
+    fn begin(&self, file: File, name: Vec<u8>, origin: Origin) -> Result<Open> {
+        let root = &self.log.root;
+        let (status, is_remote) = (file.metadata()?, is_remote(root.as_fd())?);
+        // Whoever backs up the folder must be able to read it. Some storage has no modes, or no locks.
+        let _ = file.set_permissions(Permissions::from_mode(0o644));
+        let mut open = Open {
+            name,
+            binding: binding(&status, is_remote),
+            file,
+            machine_root: None,
+            intents: Intents::new(origin, ctime(&status)),
+            entries: 0,
+        };
+        if let Err(busy @ TryLockError::WouldBlock) = open.file.try_lock() {
+            return Err(busy.into());
+        }
+        if let Some(offset) = lock_offset(&open.name).filter(|_| is_remote) {
+            try_lock_byte(open.machine_root.insert(File::open("/")?).as_fd(), offset, false)?;
+        }
+        self.append(&mut open, Entry::Begin(origin, ctime(&status)))?;
+        match fs::fsync(root) {
+            // Some storage has no such thing as syncing a folder.
+            Ok(()) | Err(rustix::io::Errno::INVAL) => Ok(open),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn append(&self, open: &mut Open, entry: Entry) -> Result<()> {
+        let sealed = self.cipher.seal(&open.name, &open.binding, entry);
+        open.file.write_all_at(&sealed, (open.entries * ENTRY_LEN) as u64)?;
+        open.file.sync_data()?;
+        open.entries += 1;
+        open.intents.add(entry);
+        Ok(())
+    }
+}

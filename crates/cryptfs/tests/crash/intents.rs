@@ -1,0 +1,65 @@
+//! The mounts before and after a crash.
+//!
+//! An intent log opens only on the inode where it was made, and each state is built in a new folder. So the
+//! log is written anew there. `mount faults::after_crash` has logs that outlive a real crash.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use cryptfs_format::intent::Intents;
+use cryptfs_format::page::{FileId, Origin};
+use cryptfs_format::size::Stored;
+use cryptfs_layers::{IntentLog, Native};
+use cryptfs_volume::intent::{LogFile, replay};
+use wrapfs::internal::Driver;
+
+use crate::key;
+
+const ORIGIN: Origin = Origin([1, 2]);
+
+struct KnownOrigin;
+
+impl IntentLog for KnownOrigin {
+    fn origin(&self) -> Origin {
+        ORIGIN
+    }
+
+    fn announce(&self, _: FileId, _: Stored, _: bool) {}
+
+    fn keep(&self) {}
+}
+
+fn layer() -> Native {
+    Native::new(&key()).in_marked_volume(true).logging(Box::new(KnownOrigin))
+}
+
+/// The mount that will crash.
+pub fn writing(lower: &Path, shared: bool) -> Driver<Native> {
+    Driver::new(layer(), lower, shared).unwrap()
+}
+
+/// A mount that cannot mend, as on read-only storage.
+pub fn excusing(lower: &Path, shared: bool) -> Driver<Native> {
+    Driver::new(layer().excusing(vec![Intents::new(ORIGIN, (0, 0))]), lower, shared).unwrap()
+}
+
+/// A mount that has mended the folder's one file, and excuses nothing.
+pub fn mended(lower: &Path, has_shrunk: bool) -> Driver<Native> {
+    let path = fs::read_dir(lower).unwrap().next().unwrap().unwrap().path();
+    let (root, stored) = (File::open(lower).unwrap(), fs::read(&path).unwrap());
+    let log = LogFile::new(root.as_fd()).unwrap().writer(&key());
+    let ids = stored.chunks(4096).filter_map(|page| page.first_chunk().copied()).map(FileId);
+    for id in ids.chain([FileId::marked(log.origin())]).filter(|id| id.is_marked()) {
+        log.announce(id, Stored(stored.len() as u64), has_shrunk);
+    }
+    // The file's ctime must follow the log's.
+    fs::write(&path, stored).unwrap();
+    drop(log);
+    // Another test's child process holds the log's lock between its fork and its exec.
+    test_support::eventually("the log has been replayed", || {
+        replay(root.as_fd(), &key()).unwrap();
+        fs::read_dir(lower).unwrap().count() == 1
+    });
+    writing(lower, false)
+}
