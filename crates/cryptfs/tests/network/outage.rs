@@ -61,7 +61,8 @@ fn a_full_server_is_reported_and_costs_nothing_that_was_synced() {
         let mut file = File::create(view.join("file")).unwrap();
         file.write_all(&noise(1, 5000)).unwrap();
         file.sync_all().unwrap();
-        assert!((0..10_000).any(|_| file.write_all(&[1; 5000]).is_err()));
+        // sftp-server takes many seconds to work off a backlog of small writes.
+        assert!((0..1000).any(|_| file.write_all(&[1; 100_000]).is_err()));
         drop(file);
         let mut synced = vec![0; 5000];
         File::open(other.join("file")).unwrap().read_exact(&mut synced).unwrap();
