@@ -62,6 +62,11 @@ fn compare(sandbox: &Sandbox, format: Format, options: &str, jobs: &[&Job]) {
 }
 
 #[test]
+fn native() {
+    run(|sandbox| compare(sandbox, Format::Native, "", &jobs::all()));
+}
+
+#[test]
 fn gocryptfs() {
     run(|sandbox| compare(sandbox, Format::Gocryptfs, "", &jobs::all()));
 }
@@ -69,4 +74,11 @@ fn gocryptfs() {
 #[test]
 fn shared_mode() {
     run(|sandbox| compare(sandbox, Format::Native, "shared", &jobs::all()));
+}
+
+/// Short enough for an emulated processor.
+#[test]
+#[ignore = "needs a guest"]
+fn on_a_stock_kernel() {
+    run(|sandbox| compare(sandbox, Format::Native, "", &jobs::some(&["sh-rename", "sh-truncate", "rsync"])));
 }
