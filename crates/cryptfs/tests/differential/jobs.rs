@@ -126,8 +126,11 @@ pub const ALL: &[Job] = &[
                 mapping = mmap.mmap(file.fileno(), 0)
             mapping[:] = new' <"$FROM/new""#,
     ),
-    // A shell never looks at the result of `close`.
-    replaces("sh-rename", r#"printf '%s\n' "$(cat "$FROM/new")" >file.new && mv file.new file"#),
+    // A shell never looks at the result of `close`. These two make a single `write`, so no later one can fail in its place.
+    replaces(
+        "sh-rename",
+        r#"text=$(cat "$FROM/new"; echo .); printf %s "${text%.}" >file.new && mv file.new file"#,
+    ),
     overwrites("sh-truncate", r#"text=$(cat "$FROM/new"; echo .); printf %s "${text%.}" >file"#),
     appends("sh-append", r#"while read -r line; do echo "$line"; done <"$FROM/new" >>file"#),
     // The child's `close` comes first, and takes any error that the kernel has kept.
