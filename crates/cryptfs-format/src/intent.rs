@@ -6,7 +6,7 @@ use crate::MasterKey;
 use crate::key::Purpose;
 use crate::page::{FileId, Origin};
 use crate::siv::{Siv, TAG_LEN};
-use crate::size::Stored;
+use crate::size::{PageIndex, Stored};
 
 /// Begins the name of every log. Such names are litter to a view.
 pub const PREFIX: &str = "._cryptfs-intent-";
@@ -21,11 +21,30 @@ pub enum Entry {
     /// The first entry: the origin of the files that the mount makes, and the log's first ctime.
     Begin(Origin, (i64, u32)),
     /// This file, of this stored size, is about to change.
-    Change(FileId, Stored),
-    /// Likewise, and it gets shorter or has a hole punched.
-    Shrink(FileId, Stored),
+    Change(FileId, Stored, Scope),
     /// From here on, files change without an entry.
     Overflow,
+}
+
+/// How far a change goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scope {
+    /// No page before this one changes.
+    pub first: PageIndex,
+    /// Whether the file gets shorter, or has a hole punched.
+    pub shrinks: bool,
+}
+
+impl Scope {
+    /// Writing anywhere in a file, and growing it.
+    pub const WRITE: Self = Self { first: PageIndex::FIRST, shrinks: false };
+    /// Any change.
+    pub const ANY: Self = Self { first: PageIndex::FIRST, shrinks: true };
+
+    /// The least that takes in both.
+    pub fn union(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), shrinks: self.shrinks || other.shrinks }
+    }
 }
 
 /// What the entries of one log add up to.
@@ -35,8 +54,8 @@ pub struct Intents {
     pub origin: Origin,
     /// When the log was made, by the storage's clock, in seconds and nanoseconds.
     pub began: (i64, u32),
-    /// The files that have an entry, and whether it is a [`Entry::Shrink`].
-    pub files: HashMap<FileId, bool>,
+    /// The files that have an entry.
+    pub files: HashMap<FileId, Scope>,
     /// The stored sizes in those entries.
     pub sizes: HashSet<u64>,
     /// Whether there is an [`Entry::Overflow`].
@@ -53,17 +72,18 @@ impl Intents {
     pub fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Begin(..) => {}
-            Entry::Change(file, size) | Entry::Shrink(file, size) => {
-                *self.files.entry(file).or_default() |= matches!(entry, Entry::Shrink(..));
+            Entry::Change(file, size, scope) => {
+                self.files.entry(file).and_modify(|old| *old = old.union(scope)).or_insert(scope);
                 self.sizes.insert(size.0);
             }
             Entry::Overflow => self.has_overflowed = true,
         }
     }
 
-    /// Whether the mount made this file, or has an entry for it.
-    pub fn names(&self, file: FileId) -> bool {
-        file.origin() == Some(self.origin) || self.files.contains_key(&file)
+    /// How the mount may have changed a file that it made or has an entry for, up to an overflow.
+    pub fn scope(&self, file: FileId) -> Option<Scope> {
+        let own = (file.origin() == Some(self.origin)).then_some(Scope::WRITE);
+        own.into_iter().chain(self.files.get(&file).copied()).reduce(Scope::union)
     }
 }
 
@@ -83,8 +103,10 @@ impl IntentCipher {
             Entry::Begin(origin, (seconds, nanoseconds)) => {
                 [&[1][..], &origin.0, &seconds.to_le_bytes(), &nanoseconds.to_le_bytes()].concat()
             }
-            Entry::Change(file, size) => [&[2][..], &file.0, &size.0.to_le_bytes()].concat(),
-            Entry::Shrink(file, size) => [&[3][..], &file.0, &size.0.to_le_bytes()].concat(),
+            Entry::Change(file, size, Scope { first, shrinks }) => {
+                [&[2 + u8::from(shrinks)][..], &file.0, &size.0.to_le_bytes(), &first.0.to_le_bytes()]
+                    .concat()
+            }
             Entry::Overflow => vec![4],
         };
         clear.resize(ENTRY_LEN - TAG_LEN, 0);
@@ -108,10 +130,10 @@ fn decode(clear: &[u8]) -> Option<Entry> {
     }
     let (file, size) = (FileId(field(clear, 1)?), Stored(u64::from_le_bytes(field(clear, 17)?)));
     let time = (i64::from_le_bytes(field(clear, 3)?), u32::from_le_bytes(field(clear, 11)?));
+    let first = PageIndex(u64::from_le_bytes(field(clear, 25)?));
     match clear[0] {
         1 => Some(Entry::Begin(Origin(field(clear, 1)?), time)),
-        2 => Some(Entry::Change(file, size)),
-        3 => Some(Entry::Shrink(file, size)),
+        kind @ (2 | 3) => Some(Entry::Change(file, size, Scope { first, shrinks: kind == 3 })),
         4 => Some(Entry::Overflow),
         _ => None,
     }

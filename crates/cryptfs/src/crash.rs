@@ -12,7 +12,9 @@ use crate::output::{self, count, escape};
 /// read, and the next mount tries again.
 pub fn mend(lower: &OwnedFd, key: &VolumeKey, dir: &Path) {
     let dir = escape(dir);
-    match intent::replay(lower.as_fd(), key) {
+    let is_slow =
+        || output::note(&format!("the last mount of {dir} has crashed; looking at the files that it wrote"));
+    match intent::replay(lower.as_fd(), key, is_slow) {
         Ok(0) => {}
         Ok(files) => output::note(&format!(
             "a crash interrupted the writing of {} in {dir}; what had not reached the disk is missing",

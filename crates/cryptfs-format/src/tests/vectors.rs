@@ -4,7 +4,7 @@ use toml::Table;
 
 use super::master;
 use crate::attribute::AttributeCipher;
-use crate::intent::{Entry, IntentCipher};
+use crate::intent::{Entry, IntentCipher, Scope};
 use crate::key::Purpose;
 use crate::link::{self, LinkCipher};
 use crate::name::{self, FolderId, NameCipher, OpenedName};
@@ -96,8 +96,8 @@ fn pages() {
 fn intent_logs() {
     let entries = [
         Entry::Begin(Origin([0xaa, 0xbb]), (1_234_567_890, 5)),
-        Entry::Change(FileId([7; 16]), Stored(4101)),
-        Entry::Shrink(FileId([8; 16]), Stored(8200)),
+        Entry::Change(FileId([7; 16]), Stored(4101), Scope::WRITE),
+        Entry::Change(FileId([8; 16]), Stored(8200), Scope::ANY),
         Entry::Overflow,
     ];
     for vector in vectors("intent_log") {
@@ -106,7 +106,7 @@ fn intent_logs() {
         assert_eq!(entries.map(|entry| cipher.seal(name, &binding, entry)).concat(), stored);
         let intents = cipher.open(name, &binding, &stored).unwrap();
         assert_eq!((intents.origin, intents.began), (Origin([0xaa, 0xbb]), (1_234_567_890, 5)));
-        assert_eq!(intents.files, [(FileId([7; 16]), false), (FileId([8; 16]), true)].into());
+        assert_eq!(intents.files, [(FileId([7; 16]), Scope::WRITE), (FileId([8; 16]), Scope::ANY)].into());
         assert!(intents.has_overflowed && intents.sizes == [4101, 8200].into());
         assert!(cipher.open(name, b"elsewhere", &stored).is_none());
     }

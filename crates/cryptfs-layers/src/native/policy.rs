@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::Result;
 
-use cryptfs_format::intent::Intents;
+use cryptfs_format::intent::{Intents, Scope};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use parking_lot::RwLock;
@@ -15,7 +15,9 @@ pub trait IntentLog: Send + Sync {
 
     /// Precedes every change to a file, and returns once the log on the disk covers it. A log that cannot
     /// be written holds up no change. `size` is the file's stored size.
-    fn announce(&self, file: FileId, size: Stored, shrinks: bool);
+    ///
+    /// A file gets no entry unless `ends_soundly` says so, or a crash would pass off its damage as its own.
+    fn announce(&self, file: FileId, size: Stored, scope: Scope, ends_soundly: &dyn Fn() -> bool);
 
     /// Says that a change has failed halfway, so that the log must outlast the mount.
     fn keep(&self);
@@ -59,7 +61,7 @@ impl Policy {
     pub(super) fn scrutiny(&self, id: Option<FileId>) -> Scrutiny {
         if self.strict {
             Scrutiny::Strict
-        } else if self.crashes.iter().any(|crash| id.is_none_or(|id| crash.names(id)))
+        } else if self.crashes.iter().any(|crash| id.is_none_or(|id| crash.scope(id).is_some()))
             || self.half_done.read().contains(&id)
         {
             Scrutiny::Crashed
@@ -81,8 +83,8 @@ impl Policy {
         FileId::marked(self.log.as_ref().map_or_else(Origin::generate, |log| log.origin()))
     }
 
-    pub(super) fn announce(&self, id: FileId, size: u64, shrinks: bool) {
-        self.log.iter().for_each(|log| log.announce(id, Stored::size_for(size), shrinks));
+    pub(super) fn announce(&self, id: FileId, size: u64, scope: Scope, ends_soundly: &dyn Fn() -> bool) {
+        self.log.iter().for_each(|log| log.announce(id, Stored::size_for(size), scope, ends_soundly));
     }
 
     /// Runs the part of a change that leaves the file as a crash would if it fails. The file then stays
@@ -90,7 +92,7 @@ impl Policy {
     pub(super) fn finishing(&self, id: FileId, size: u64, work: impl FnOnce() -> Result<()>) -> Result<()> {
         work().inspect_err(|_| {
             self.half_done.write().extend([Some(id), (size > 0).then_some(id)]);
-            self.announce(id, size, true);
+            self.announce(id, size, Scope::ANY, &|| true);
             self.log.iter().for_each(|log| log.keep());
         })
     }

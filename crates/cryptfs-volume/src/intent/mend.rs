@@ -12,6 +12,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::Duration;
 
 use cryptfs_format::holes::Neighbours;
+use cryptfs_format::intent::Scope;
 use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, PAYLOAD, PAYLOAD_LEN, Page};
 use cryptfs_format::size::{PageIndex, Stored};
 use rustix::fs::{Mode, OFlags};
@@ -30,9 +31,9 @@ const PAUSE: Duration = Duration::from_millis(250);
 pub(super) struct Cover {
     /// Whether a log names the file. Otherwise only its ctime suggests that the mount changed it.
     pub(super) is_named: bool,
-    /// If so, what lies past the size may have been cut off on purpose, and last pages of zeros may be
-    /// holes that were synced.
-    pub(super) may_have_shrunk: bool,
+    /// If the file shrinks, what lies past the size may have been cut off on purpose, and last pages of
+    /// zeros may be holes that were synced.
+    pub(super) scope: Scope,
     /// Whether pages before the last may have been on their way to the disk.
     pub(super) may_lack_pages: bool,
 }
@@ -41,7 +42,7 @@ impl Cover {
     pub(super) fn or(self, other: Self) -> Self {
         Self {
             is_named: self.is_named || other.is_named,
-            may_have_shrunk: self.may_have_shrunk || other.may_have_shrunk,
+            scope: self.scope.union(other.scope),
             may_lack_pages: self.may_lack_pages || other.may_lack_pages,
         }
     }
@@ -110,7 +111,7 @@ impl Survey<'_> {
                 return Ok(Plan::default());
             }
             ending if ending.last_filled.is_some() && !self.cover.may_lack_pages => ending,
-            _ => scan(PageIndex::FIRST)?,
+            _ => scan(self.cover.scope.first.min(last))?,
         };
         if !self.cover.is_named && scan.last_own == Some((last, 0)) && !page::is_tail(tail) {
             // An interrupted transfer is far likelier to have left this.
@@ -120,7 +121,7 @@ impl Survey<'_> {
         let ending = scan.last_own.filter(|&(page, _)| scan.last_filled == Some(page));
         let new_size = ending.map_or(size, |(page, mark)| {
             let sealed = page.clear_start() + if mark == 0 { PAYLOAD_LEN as u64 } else { mark.into() };
-            if self.cover.may_have_shrunk && (mark == 0 || sealed > size) { size } else { sealed }
+            if self.cover.scope.shrinks && (mark == 0 || sealed > size) { size } else { sealed }
         });
         let mut plan = Plan::default();
         for index in suspects(&scan, new_size) {

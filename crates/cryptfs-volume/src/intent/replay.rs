@@ -2,12 +2,15 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Result};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cryptfs_format::VolumeKey;
+use cryptfs_format::intent::Scope;
 use cryptfs_format::page::FileId;
 use rustix::fs::{FileType, Stat};
+use wrapfs::internal::contents::sync_storage;
 
 use super::mend::{self, Cover};
 use super::writer::HEARTBEAT;
@@ -25,10 +28,11 @@ const WRITEBACK: i64 = 600;
 const OVERRUN: i64 = 3 * HEARTBEAT.as_secs() as i64;
 
 /// Mends what dead mounts have left in the folder `lower`, removes their logs, and gives the number of files
-/// that it changed. After an error the other files are mended all the same, and the logs stay.
+/// that it changed. After an error the other files are mended all the same, and the logs stay. It calls
+/// `is_slow` once if this takes more than a few seconds.
 ///
 /// The caller sees to it that nothing on this machine mounts or repairs the volume meanwhile.
-pub fn replay(lower: BorrowedFd<'_>, key: &VolumeKey) -> Result<u64> {
+pub fn replay(lower: BorrowedFd<'_>, key: &VolumeKey, is_slow: impl FnOnce()) -> Result<u64> {
     let root = disk::open_folder(lower, b".")?;
     let crashes = find(&root, key)?;
     if crashes.is_empty() {
@@ -37,7 +41,9 @@ pub fn replay(lower: BorrowedFd<'_>, key: &VolumeKey) -> Result<u64> {
     let judge = Judge::new(key, false);
     let mut replay = Replay { judge: &judge, crashes: &crashes, walk: Walk::new(&root), mended: 0 };
     let mut outcome = replay.enter(Place::root(), &root);
+    let (began, mut is_slow) = (Instant::now(), Some(is_slow));
     while let Some(step) = replay.walk.next() {
+        is_slow.take_if(|_| began.elapsed() > Duration::from_secs(5)).into_iter().for_each(|tell| tell());
         match replay.visit(step) {
             // The mount cannot have written to what this user has no access to.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
@@ -46,7 +52,7 @@ pub fn replay(lower: BorrowedFd<'_>, key: &VolumeKey) -> Result<u64> {
     }
     outcome?;
     // What a killed daemon wrote may still be in the kernel's cache, and needs the log until it is stored.
-    wrapfs::internal::contents::sync_storage(std::os::fd::AsFd::as_fd(&root))?;
+    sync_storage(root.as_fd())?;
     crashes.iter().try_for_each(|crash| remove(&root, &crash.name))?;
     Ok(replay.mended)
 }
@@ -102,14 +108,14 @@ impl Crash {
         let is_new = changed >= intents.began;
         let is_recent = is_new && changed.0 >= self.last_seen - WRITEBACK;
         let is_in_time = changed.0 <= self.last_seen + OVERRUN;
-        let listed = id.and_then(|id| intents.files.get(&id));
-        let is_named = id.is_some_and(|id| intents.names(id));
+        let scope = id.and_then(|id| intents.scope(id));
+        let is_listed = id.is_some_and(|id| intents.files.contains_key(&id));
         let is_covered =
-            is_named || (is_in_time && if id.is_some() { intents.has_overflowed } else { is_new });
+            scope.is_some() || (is_in_time && if id.is_some() { intents.has_overflowed } else { is_new });
         is_covered.then_some(Cover {
-            is_named,
-            may_have_shrunk: listed == Some(&true) || (intents.has_overflowed && is_new),
-            may_lack_pages: listed.is_some() || is_recent,
+            is_named: scope.is_some(),
+            scope: if intents.has_overflowed && is_new { Scope::ANY } else { scope.unwrap_or(Scope::WRITE) },
+            may_lack_pages: is_listed || is_recent,
         })
     }
 }

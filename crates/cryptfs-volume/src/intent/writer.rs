@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use cryptfs_format::intent::{ENTRY_LEN, Entry, IntentCipher, Intents, MAX_ENTRIES, PREFIX};
+use cryptfs_format::intent::{ENTRY_LEN, Entry, IntentCipher, Intents, MAX_ENTRIES, PREFIX, Scope};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_format::{VolumeKey, random};
@@ -114,11 +114,11 @@ impl IntentLog for Writer {
         self.log.state.lock().origin
     }
 
-    fn announce(&self, file: FileId, size: Stored, shrinks: bool) {
+    fn announce(&self, file: FileId, size: Stored, scope: Scope, ends_soundly: &dyn Fn() -> bool) {
         let state = &mut *self.log.state.lock();
         state.beat();
         if !state.is_refused
-            && let Err(error) = self.cover(state, file, size, shrinks)
+            && let Err(error) = self.cover(state, file, size, scope, ends_soundly)
         {
             state.is_refused = error.kind() == ErrorKind::PermissionDenied;
             tracing::warn!(%error, "the intent log cannot be written, so a crash now would need `check --repair`");
@@ -131,23 +131,28 @@ impl IntentLog for Writer {
 }
 
 impl Writer {
-    fn cover(&self, state: &mut State, file: FileId, size: Stored, shrinks: bool) -> Result<()> {
+    fn cover(
+        &self,
+        state: &mut State,
+        file: FileId,
+        size: Stored,
+        scope: Scope,
+        ends_soundly: &dyn Fn() -> bool,
+    ) -> Result<()> {
         let open = match &mut state.open {
             Some(open) => open,
             absent => absent.insert(self.create(state.origin)?),
         };
-        let intents = &open.intents;
-        let is_covered = if shrinks { intents.files.get(&file) == Some(&true) } else { intents.names(file) };
-        if is_covered || intents.has_overflowed {
+        let covered = open.intents.scope(file);
+        let is_needless = covered.is_some_and(|covered| covered.union(scope) == covered);
+        if is_needless || open.intents.has_overflowed || (covered.is_none() && !ends_soundly()) {
             return Ok(());
         }
         state.entries_since_beat += 1;
         let entry = if state.entries_since_beat > BURST || open.entries + 1 == MAX_ENTRIES {
             Entry::Overflow
-        } else if shrinks {
-            Entry::Shrink(file, size)
         } else {
-            Entry::Change(file, size)
+            Entry::Change(file, size, scope)
         };
         self.append(open, entry)
     }

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use cryptfs_format::intent::Intents;
+use cryptfs_format::intent::{Intents, Scope};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_layers::{IntentLog, Native};
@@ -25,7 +25,7 @@ impl IntentLog for KnownOrigin {
         ORIGIN
     }
 
-    fn announce(&self, _: FileId, _: Stored, _: bool) {}
+    fn announce(&self, _: FileId, _: Stored, _: Scope, _: &dyn Fn() -> bool) {}
 
     fn keep(&self) {}
 }
@@ -45,20 +45,20 @@ pub fn excusing(lower: &Path, shared: bool) -> Driver<Native> {
 }
 
 /// A mount that has mended the folder's one file, and excuses nothing.
-pub fn mended(lower: &Path, has_shrunk: bool) -> Driver<Native> {
+pub fn mended(lower: &Path, shrinks: bool) -> Driver<Native> {
     let path = fs::read_dir(lower).unwrap().next().unwrap().unwrap().path();
     let (root, stored) = (File::open(lower).unwrap(), fs::read(&path).unwrap());
     let log = LogFile::new(root.as_fd()).unwrap().writer(&key());
     let ids = stored.chunks(4096).filter_map(|page| page.first_chunk().copied()).map(FileId);
     for id in ids.chain([FileId::marked(log.origin())]).filter(|id| id.is_marked()) {
-        log.announce(id, Stored(stored.len() as u64), has_shrunk);
+        log.announce(id, Stored(stored.len() as u64), Scope { shrinks, ..Scope::WRITE }, &|| true);
     }
     // The file's ctime must follow the log's.
     fs::write(&path, stored).unwrap();
     drop(log);
     // Another test's child process holds the log's lock between its fork and its exec.
     test_support::eventually("the log has been replayed", || {
-        replay(root.as_fd(), &key()).unwrap();
+        replay(root.as_fd(), &key(), || ()).unwrap();
         fs::read_dir(lower).unwrap().count() == 1
     });
     writing(lower, false)

@@ -53,13 +53,16 @@ pub fn perform(steps: &[Step], folder: &Path, shared: bool) {
                     file = driver.open("file").unwrap();
                 }
                 Crashed(size) => {
-                    stored.set_len(Stored::size_for(size as u64).0).and(stored.sync_all()).unwrap()
+                    drop(file);
+                    stored.set_len(Stored::size_for(size as u64).0).and(stored.sync_all()).unwrap();
+                    step_done(folder);
+                    has_crashed = true;
+                    break;
                 }
                 Remount => {}
             }
             step_done(folder);
-            has_crashed |= matches!(step, Crashed(_));
-            if matches!(step, Remount | Crashed(_)) {
+            if matches!(step, Remount) {
                 break;
             }
         }

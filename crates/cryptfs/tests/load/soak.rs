@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use cryptfs_format::size::Stored;
 use test_support::{User, eventually_eq, short_or_full};
 
-use crate::common::{LONG, stat, walk};
+use crate::common::{LONG, is_intent_log, stat, walk};
 use crate::files::read_stored;
 use crate::jobs::Role;
 use crate::team::{Team, sound};
@@ -82,7 +82,9 @@ pub fn leaked_descriptors(team: &Team) -> Vec<PathBuf> {
     descriptors.retain(|path| {
         let is_cached_folder = path.is_dir() && !seen.contains(path);
         seen.push(path.clone());
-        path.parent().is_some_and(|it| it.starts_with(team.view.lower())) && !is_cached_folder
+        path.parent().is_some_and(|it| it.starts_with(team.view.lower()))
+            && !is_cached_folder
+            && !is_intent_log(path)
     });
     descriptors
 }

@@ -19,7 +19,8 @@ use std::io::Result;
 use std::ops::Range;
 
 use cryptfs_format::holes::Zeros;
-use cryptfs_format::page::{FileId, Page, PageCipher};
+use cryptfs_format::intent::Scope;
+use cryptfs_format::page::{FileId, PAGE_LEN, Page, PageCipher};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex, Stored};
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -97,14 +98,21 @@ impl Contents<'_> {
         self.id_in(&mut self.state.facts.lock(), size)
     }
 
-    /// Precedes every change to a file of `size` bytes but emptying it.
-    fn id_for_writing(&self, size: u64, shrinks: bool) -> Result<FileId> {
+    fn id_for_writing(&self, size: u64) -> Result<FileId> {
         let mut facts = self.state.facts.lock();
         let id = self.id_in(&mut facts, size)?.unwrap_or_else(|| self.policy.new_id(size));
         facts.id = Some(Some(id));
         self.synced.introduce(id, size);
-        self.policy.announce(id, size, shrinks);
         Ok(id)
+    }
+
+    /// Precedes every change but emptying the file. The change begins at the clear `offset`.
+    fn announce(&self, id: FileId, size: u64, offset: u64, shrinks: bool) {
+        // Only appends get a narrower scope, since each wider one would cost another entry.
+        let first = Some(last_page(size)).filter(|last| !shrinks && offset >= last.clear_start());
+        let scope = Scope { first: first.unwrap_or(PageIndex::FIRST), shrinks };
+        self.policy
+            .announce(id, size, scope, &|| self.load(&mut [0; PAGE_LEN], last_page(size), id, size).is_ok());
     }
 
     fn id_in(&self, facts: &mut Facts, size: u64) -> Result<Option<FileId>> {

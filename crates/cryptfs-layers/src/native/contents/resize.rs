@@ -35,7 +35,8 @@ impl Contents<'_> {
             // Programs expect the times to change all the same.
             return self.below.set_size(self.below.size()?);
         }
-        let id = self.id_for_writing(old, new < old)?;
+        let id = self.id_for_writing(old)?;
+        self.announce(id, old, old.min(new), new < old);
         if new < old {
             return self.shrink(id, old, new);
         }

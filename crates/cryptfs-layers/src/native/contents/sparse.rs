@@ -28,8 +28,7 @@ impl Contents<'_> {
         if range.start >= end {
             return Ok(());
         }
-        // As after a shrink, zeros at the end of the file may then have been synced.
-        let id = self.id_for_writing(size, true)?;
+        let id = self.id_for_writing(size)?;
         // The file's first and last page stay sealed: they decide its ID, and mark its end.
         let whole = PageIndex::after(range.start).max(PageIndex::FIRST + 1)
             ..PageIndex::holding(end).min(last_page(size));
@@ -46,6 +45,8 @@ impl Contents<'_> {
             neighbours.after &= !is_marked_hole || index + 1 != whole.start;
             pages.push((index, page, neighbours));
         }
+        // As after a shrink, zeros at the end of the file may then have been synced.
+        self.announce(id, size, range.start, true);
         if self.policy.strict {
             self.settle(whole.clone(), id)?;
             self.fill_hole(whole, id)?;

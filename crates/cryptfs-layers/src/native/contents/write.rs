@@ -50,7 +50,7 @@ impl Contents<'_> {
             let pages = span.pages.start.previous()..span.pages.end + 1;
             if span.end > size { pages.start.min(last_page(size).previous())..NO_END } else { pages }
         })?;
-        let id = self.id_for_writing(size, false)?;
+        let id = self.id_for_writing(size)?;
         if (1..=last_page(size).clear_start()).contains(&span.offset) && span.end >= size {
             self.vouch_for_end(id, size)?;
         }
@@ -63,6 +63,7 @@ impl Contents<'_> {
             self.seal_edge(span, pages, pages.len() - 1, id, size, &mut joined)?;
         }
 
+        self.announce(id, size, span.offset, false);
         let first = span.pages.start;
         if span.end <= size {
             self.settle(span.pages.clone(), id)?;

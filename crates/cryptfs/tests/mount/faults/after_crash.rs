@@ -6,10 +6,10 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::io::Errno;
-use test_support::{Run, View, Volume};
+use test_support::{Run, User, View, Volume};
 
 use super::incomplete::outcome;
-use super::{STORED_PAGE, put_page};
+use super::{STORED_PAGE, failing_pages, put_page};
 use crate::common::*;
 
 /// Leaves the view unmounted, and its log behind.
@@ -148,6 +148,50 @@ fn a_file_that_arrived_in_part_is_not_taken_for_the_crash_of_a_mount_that_never_
         let view = view.volume().mount_at(sandbox.folder("after"), "");
         assert_fails(fs::read(view.join("arriving")), Errno::IO);
         assert_eq!((stat(&stored).len(), intent_logs(view.lower()).len()), (4 * STORED_PAGE as u64 + 10, 0));
+    });
+}
+
+#[test]
+fn a_crash_does_not_seal_the_older_damage_of_files_that_were_written_to() {
+    run(|sandbox| {
+        let mut view = sandbox.volume("lower").mount("");
+        let bytes = noise(1, 9 * PAGE);
+        let [cut, zeroed] =
+            ["cut", "zeroed"].map(|it| stored_by(&view, || write_synced(view.join(it), &bytes)));
+        view.unmount();
+        open_rw(&cut).set_len(4 * STORED_PAGE as u64).unwrap();
+        lose(&zeroed, 2..4);
+        view.mount();
+        assert_fails(open_rw(view.join("cut")).write_all_at(b"x", 4 * PAGE as u64), Errno::IO);
+        open_rw(view.join("cut")).write_all_at(b"x", 0).unwrap();
+        assert_fails(open_rw(view.join("zeroed")).write_all_at(b"x", 2 * PAGE as u64), Errno::IO);
+        open_rw(view.join("zeroed")).write_all_at(&bytes, bytes.len() as u64).unwrap();
+        crash(&mut view);
+        lose(&zeroed, 12..18);
+
+        let view = view.volume().mount_at(sandbox.folder("after"), "");
+        assert_fails(fs::read(view.join("cut")), Errno::IO);
+        assert_eq!(stat(view.join("zeroed")).len(), 12 * PAGE as u64);
+        assert_eq!(failing_pages(&view.join("zeroed"), &bytes.repeat(2)[..12 * PAGE]), [2, 3]);
+    });
+}
+
+#[test]
+fn a_users_mount_mends_files_that_their_mode_closes() {
+    run(|sandbox| {
+        let (user, bytes) = (User::nobody(), noise(1, 9 * PAGE));
+        let mut view = user.run(|| sandbox.volume("lower").mount(""));
+        let stored = user.run(|| stored_by(&view, || write_synced(view.join("file"), &bytes)));
+        crash(&mut view);
+        lose(&stored, 4..9);
+        chmod(&stored, 0);
+        user.run(|| {
+            let view = view.volume().mount_at(sandbox.folder("after"), "");
+            assert_eq!(
+                (stat(view.join("file")).len(), mode(view.join("file"))),
+                (4 * PAGE as u64, "0".into())
+            );
+        });
     });
 }
 

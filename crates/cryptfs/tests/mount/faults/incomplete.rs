@@ -103,6 +103,24 @@ fn the_authentic_bytes_can_be_had_and_the_file_replaced_or_repaired() {
 }
 
 #[test]
+fn rekey_and_decrypt_name_the_damage_and_keep_the_originals() {
+    run(|sandbox| {
+        for command in ["rekey", "decrypt"] {
+            let mut view = sandbox.volume(command).mount("");
+            let [cut, zeroed] = ["cut", "zeroed"]
+                .map(|it| stored_by(&view, || write_synced(view.join(it), noise(1, 9 * PAGE))));
+            view.unmount();
+            open_rw(cut).set_len(4 * STORED).unwrap();
+            punch(&zeroed, 2, 2);
+            let (code, _, message) = outcome(sandbox, &[command, command]);
+            assert!(code == 26 && message.matches("let the transfer finish").count() == 2, "{message}");
+            let kept = view.lower().join("cryptfs.damaged");
+            assert_eq!(walk(&kept).iter().filter(|it| stat(kept.join(it)).len() >= 4 * STORED).count(), 2);
+        }
+    });
+}
+
+#[test]
 fn a_sparse_file_reads_in_a_copy_that_has_filled_its_holes() {
     run(|sandbox| {
         let mut view = sandbox.volume("lower").mount("");
