@@ -259,7 +259,7 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         }
         DeadView => "`cryptfs unmount` or `cryptfs mount` clears the view; then run `cryptfs check`",
         DeadViewCleared(_) => {
-            "what was not synced may be lost: `cryptfs check` names the files whose writes were cut off"
+            "what was not synced may be lost; the next writable mount mends the files that were being written"
         }
         DaemonUnreachable => "if it has died, `cryptfs unmount` clears the view",
         SyncUnconfirmed(_) => "run `sync` before removing the storage",
