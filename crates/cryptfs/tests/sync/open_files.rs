@@ -131,6 +131,7 @@ fn a_writer_whose_folder_goes_to_the_trash_is_kept_and_one_whose_folder_is_renam
         fs::rename(machine.stored("renamed"), &new).unwrap();
         fs::create_dir(machine.lower.join(".trash")).unwrap();
         fs::rename(machine.stored("trashed"), machine.lower.join(".trash/old")).unwrap();
+        eventually("the watch has told", || !machine.view.join("trashed").exists());
         machine.await_files(&files([("new/deep/second", "old, ours")]));
         open.iter_mut().for_each(|file| file.write_all(b", later").unwrap());
         drop(open);
