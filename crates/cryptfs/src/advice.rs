@@ -26,7 +26,7 @@ pub const DAMAGE: u8 = 26;
 pub const SAVE_AS_UTF8: &str =
     "save it as UTF-8, as `iconv -f UTF-16LE -t UTF-8` does for a file from Windows";
 /// The next step when writes were lost, or may have been.
-pub const AFTER_A_LOSS: &str = "check the storage and its free room, then write those files again: \
+pub const AFTER_A_LOSS: &str = "mend the cause, look for conflict copies, and write those files again: \
     `find VIEW -inum NUMBER` gives a file's name, and an error without a number can be that of any file on that file system";
 
 pub const UPGRADE: &str = "install a newer version of Cryptfs";

@@ -3,10 +3,11 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use cryptfs_volume::{VolumeKey, intent};
+use cryptfs_volume::{Key, VolumeKey, intent};
 
 use crate::error::reason;
 use crate::output::{self, count, escape};
+use crate::system::paths;
 
 /// The caller has the claim on `lower`, whose path is `dir`. A failure stops nothing: the files still
 /// read, and the next mount tries again.
@@ -24,5 +25,19 @@ pub fn mend(lower: &OwnedFd, key: &VolumeKey, dir: &Path) {
             "not all files that a crash left in {dir} could be mended, so the next mount tries again: {}",
             reason(&error)
         )),
+    }
+}
+
+/// For commands that only read, and so take what a crash has left for damage.
+pub fn warn_if_unmended(dir: &Path, key: &Key) {
+    let (Key::Native(key), Ok(lower)) = (key, paths::open_folder(dir)) else { return };
+    if !intent::crashes(lower.as_fd(), key).is_empty() {
+        output::warn(
+            &format!(
+                "the last mount of {} has crashed, and the files that it was writing count as damaged",
+                escape(dir)
+            ),
+            "mount the volume for writing once, which cuts them back to what reached the disk",
+        );
     }
 }

@@ -81,7 +81,7 @@ impl Native {
         self
     }
 
-    /// Reads the files that these logs of dead mounts name as the crash has left them.
+    /// Reads the files that these logs of dead mounts name as if they had been mended.
     pub fn excusing(mut self, crashes: Vec<Intents>) -> Self {
         self.policy.crashes = crashes;
         self

@@ -74,6 +74,13 @@ impl Policy {
         }
     }
 
+    /// Whether zeros or a wrong mark at the file's end are what a crash has kept from the disk.
+    pub(super) fn may_lack_its_end(&self, id: Option<FileId>) -> bool {
+        let scope_in = |crash: &Intents| id.map_or(Some(Scope::WRITE), |id| crash.scope(id));
+        let scope = self.crashes.iter().filter_map(scope_in).reduce(Scope::union);
+        !self.strict && scope.is_some_and(|scope| !scope.shrinks)
+    }
+
     /// The ID for a file of `size` bytes that has no authentic page.
     pub(super) fn new_id(&self, size: u64) -> FileId {
         if size > 0 && self.scrutiny(None).is_lenient() {

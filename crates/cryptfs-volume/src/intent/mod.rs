@@ -1,6 +1,6 @@
 //! Intent logs, which tell what a crash has left from damage.
 //!
-//! A mount keeps a log in the lower folder from its first change to its last sync (`writer`). The log of a
+//! A mount keeps a log in the lower folder from a change until all is synced and at rest (`writer`). The log of a
 //! mount that has died names the files that may be half changed. `replay` finds them, and `mend` makes
 //! them whole. Sync tools copy logs too, and a file that is mended on the wrong machine would be synced
 //! back over the good one. So a log opens only where it was made.
@@ -21,7 +21,7 @@ use rustix::fs::{self, AtFlags, OFlags, Timespec, Timestamps, UTIME_OMIT};
 use wrapfs::internal::{is_byte_locked, is_remote};
 
 pub use self::replay::replay;
-pub use self::writer::LogFile;
+pub use self::writer::{LastChange, LogFile};
 use crate::disk;
 
 /// The log of a mount that has died.

@@ -3,9 +3,9 @@
 use std::fs::{File, Permissions, TryLockError};
 use std::io::{ErrorKind, Result};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
 
 use cryptfs_format::intent::{ENTRY_LEN, Entry, IntentCipher, Intents, MAX_ENTRIES, PREFIX, Scope};
 use cryptfs_format::page::{FileId, Origin};
@@ -23,11 +23,29 @@ use crate::disk;
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(30);
 /// Each entry waits for the disk. After this many within one heartbeat, the log overflows instead.
 const BURST: usize = 256;
+/// A change looks whether a sync tool has deleted the log, unless another has within this time.
+const RECHECK: Duration = Duration::from_millis(10);
 
 /// A mount's log in the lower folder, which exists from the first change on. This holds no key.
 pub struct LogFile {
     root: File,
+    is_remote: bool,
     state: Mutex<State>,
+    on_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+/// The latest change so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LastChange {
+    number: u64,
+    time: Instant,
+}
+
+impl LastChange {
+    /// How long ago it began.
+    pub fn age(self) -> Duration {
+        self.time.elapsed()
+    }
 }
 
 struct State {
@@ -38,6 +56,9 @@ struct State {
     /// Whether this user may not write to the root. That is tried again at the next heartbeat.
     is_refused: bool,
     must_stay: bool,
+    last_change: Option<LastChange>,
+    /// Whether `last_change` has yet to be [taken](LogFile::take_last_change).
+    is_news: bool,
 }
 
 struct Open {
@@ -49,6 +70,8 @@ struct Open {
     machine_root: Option<File>,
     intents: Intents,
     entries: usize,
+    /// When it was last seen to have a name.
+    checked: Instant,
 }
 
 /// The part that has the key, and so goes with the layer.
@@ -60,7 +83,36 @@ struct Writer {
 impl LogFile {
     /// For a mount of the folder `lower`. It writes nothing yet.
     pub fn new(lower: BorrowedFd<'_>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { root: disk::open_folder(lower, b".")?, state: Mutex::new(State::new()) }))
+        let (root, state) = (disk::open_folder(lower, b".")?, Mutex::new(State::new()));
+        Ok(Arc::new(Self { is_remote: is_remote(root.as_fd())?, root, state, on_change: OnceLock::new() }))
+    }
+
+    /// Has `call` run whenever there is a [last change](Self::last_change) again. It must not wait.
+    pub fn on_change(&self, call: impl Fn() + Send + Sync + 'static) {
+        self.on_change.get_or_init(|| Box::new(call));
+    }
+
+    /// `None` if it has been taken, or there has been none.
+    pub fn last_change(&self) -> Option<LastChange> {
+        let state = self.state.lock();
+        state.last_change.filter(|_| state.is_news)
+    }
+
+    /// For [`close_after`](Self::close_after).
+    pub fn take_last_change(&self) -> Option<LastChange> {
+        let mut state = self.state.lock();
+        state.is_news = false;
+        state.last_change
+    }
+
+    /// Removes the log, unless a later change needs it. `change` must have ended, and the storage been synced since.
+    ///
+    /// A log excuses every file that the mount has made. So the sooner it goes, the less damage a crash can pass off as its own.
+    pub fn close_after(&self, change: LastChange) {
+        let mut state = self.state.lock();
+        if state.last_change == Some(change) {
+            self.remove(&mut state);
+        }
     }
 
     /// The lower folder.
@@ -75,12 +127,15 @@ impl LogFile {
 
     /// Removes the log. The layer must have stopped changing files, and the storage been synced since.
     pub fn close(&self) {
-        let mut state = self.state.lock();
+        self.remove(&mut self.state.lock());
+    }
+
+    fn remove(&self, state: &mut State) {
         if state.must_stay {
             return;
         }
         // The file is closed first, since network storage would keep it under another name.
-        let name = std::mem::replace(&mut *state, State::new()).open.map(|open| open.name);
+        let name = std::mem::replace(state, State::new()).open.map(|open| open.name);
         if let Some(Err(error)) = name.map(|name| remove(&self.root, &name))
             && error.kind() != ErrorKind::NotFound
         {
@@ -98,6 +153,8 @@ impl State {
             entries_since_beat: 0,
             is_refused: false,
             must_stay: false,
+            last_change: None,
+            is_news: false,
         }
     }
 
@@ -109,6 +166,16 @@ impl State {
     }
 }
 
+impl Open {
+    fn has_been_deleted(&mut self) -> bool {
+        if self.checked.elapsed() < RECHECK {
+            return false;
+        }
+        self.checked = Instant::now();
+        self.file.metadata().is_ok_and(|status| status.nlink() == 0)
+    }
+}
+
 impl IntentLog for Writer {
     fn origin(&self) -> Origin {
         self.log.state.lock().origin
@@ -117,6 +184,11 @@ impl IntentLog for Writer {
     fn announce(&self, file: FileId, size: Stored, scope: Scope, ends_soundly: &dyn Fn() -> bool) {
         let state = &mut *self.log.state.lock();
         state.beat();
+        let number = state.last_change.map_or(0, |change| change.number + 1);
+        state.last_change = Some(LastChange { number, time: Instant::now() });
+        if !std::mem::replace(&mut state.is_news, true) {
+            self.log.on_change.get().inspect(|call| call());
+        }
         if !state.is_refused
             && let Err(error) = self.cover(state, file, size, scope, ends_soundly)
         {
@@ -139,6 +211,8 @@ impl Writer {
         scope: Scope,
         ends_soundly: &dyn Fn() -> bool,
     ) -> Result<()> {
+        // Remote storage would take a round trip, and may not count links.
+        state.open.take_if(|open| !self.log.is_remote && open.has_been_deleted());
         let open = match &mut state.open {
             Some(open) => open,
             absent => absent.insert(self.create(state.origin)?),
@@ -167,7 +241,7 @@ impl Writer {
 
     fn begin(&self, file: File, name: Vec<u8>, origin: Origin) -> Result<Open> {
         let root = &self.log.root;
-        let (status, is_remote) = (file.metadata()?, is_remote(root.as_fd())?);
+        let (status, is_remote) = (file.metadata()?, self.log.is_remote);
         // Whoever backs up the folder must be able to read it. Some storage has no modes, or no locks.
         let _ = file.set_permissions(Permissions::from_mode(0o644));
         let mut open = Open {
@@ -177,6 +251,7 @@ impl Writer {
             machine_root: None,
             intents: Intents::new(origin, ctime(&status)),
             entries: 0,
+            checked: Instant::now(),
         };
         if let Err(busy @ TryLockError::WouldBlock) = open.file.try_lock() {
             return Err(busy.into());

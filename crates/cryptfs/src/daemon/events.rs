@@ -59,7 +59,8 @@ impl Post {
         }
     }
 
-    fn ring(&self) {
+    /// Also without an event, on which the keeper reviews what is due.
+    pub fn ring(&self) {
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 }

@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cryptfs_volume::intent::LogFile;
+use cryptfs_volume::intent::{LastChange, LogFile};
 use parking_lot::Mutex;
-use wrapfs::internal::Right;
+use wrapfs::internal::{Right, without_residue};
 
 use super::holder::{Holder, Login};
 use super::keyed::{Keyed, Layer};
@@ -19,6 +19,9 @@ use crate::{error, system};
 
 /// The kernel tells of a closed file a moment after `close` has returned.
 const CLOSING_TIME: Duration = Duration::from_millis(20);
+
+/// The intent log goes once no file has changed for this long.
+const REST: Duration = Duration::from_secs(20);
 
 /// A request from someone who may make it.
 pub enum Order {
@@ -93,7 +96,8 @@ impl Keeper {
             Order::Lock { .. } => self.lock("on request"),
             Order::Sync => {
                 self.view.controls().flush();
-                stored(self.view.controls().sync_lower())
+                let ended = self.take_ended_change();
+                self.sync(|| ended.into_iter().for_each(|change| self.intent_log.close_after(change)))
             }
             Order::Grant { whom, right, time } => self.grant(whom, right, time),
             Order::Revoke(party) => self.revoke(party),
@@ -108,6 +112,9 @@ impl Keeper {
             self.log_out(login);
         }
         self.remove(Entry::is_over);
+        if self.intent_log.last_change().is_some_and(|change| change.age() >= REST) {
+            self.retire_intent_log();
+        }
         let holders = self.holders();
         let is_idle = self.idle.is_some_and(|idle| self.view.controls().pauses().longest >= idle);
         if self.state().locked {
@@ -137,7 +144,9 @@ impl Keeper {
             .filter(|_| !self.state().locked)
             .map(|idle| Moment::now() + idle.saturating_sub(pause()));
         let grants = self.custody.list.entries().into_iter().filter_map(|entry| entry.until());
-        grants.chain(idle).chain(self.state().expires).min()
+        let rest =
+            self.intent_log.last_change().map(|change| Moment::now() + REST.saturating_sub(change.age()));
+        grants.chain(idle).chain(rest).chain(self.state().expires).min()
     }
 
     /// The processes whose end calls for a review. `entries` are the list's.
@@ -195,10 +204,31 @@ impl Keeper {
         self.holders().iter().for_each(|entry| entry.set(Right::None, None));
         *self.custody.state.lock() = State { locked: true, expires: None, logins: self.logins.len() };
         tracing::info!("locked {reason}");
-        let synced = self.view.controls().sync_lower().inspect(|()| self.intent_log.close());
-        stored(
-            synced.inspect_err(|error| tracing::error!("not all that was written could be stored: {error}")),
-        )
+        self.sync(|| self.intent_log.close()).inspect_err(|refusal| {
+            if let Refusal::NotStored(reason) = refusal {
+                tracing::error!("not all that was written could be stored: {reason}");
+            }
+        })
+    }
+
+    /// Calls `once_synced` if the storage has been. Fails too if a write has been lost since the last call.
+    fn sync(&self, once_synced: impl FnOnce()) -> Outcome {
+        let synced = self.view.controls().sync_lower().map(|()| once_synced());
+        stored(self.view.controls().take_new_losses().map_or(synced, |lost| Err(lost.into())))
+    }
+
+    /// The latest change to a file, unless one may still be under way.
+    fn take_ended_change(&self) -> Option<LastChange> {
+        self.intent_log.take_last_change().filter(|_| !self.view.controls().has_writers())
+    }
+
+    /// On a thread of its own, since no lock may have to wait for the storage. Without one the log stays, which is safe.
+    fn retire_intent_log(&self) {
+        let Some(change) = self.take_ended_change() else { return };
+        let (view, log) = (self.view.clone(), self.intent_log.clone());
+        let retire =
+            move || without_residue(|| view.controls().sync_lower()).map(|()| log.close_after(change));
+        let _ = std::thread::Builder::new().name("intent-log".into()).spawn(retire);
     }
 
     fn grant(&self, whom: Whom, right: Right, time: Option<Duration>) -> Outcome {

@@ -94,7 +94,8 @@ impl Service {
             Event::Unmounted(synced) => synced,
             Event::StopAsked | Event::Order(..) => Ok(()),
         }));
-        if synced.is_ok() {
+        // A lost write fails the last sync too, and is no reason to look for a crash.
+        if synced.is_ok() || self.keeper.view.controls().sync_lower().is_ok() {
             self.keeper.intent_log.close();
         }
         self.ciphertext = None;

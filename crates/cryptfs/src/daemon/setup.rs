@@ -86,6 +86,10 @@ impl Setup<'_> {
             interrupted: Vec::new(),
         };
         keeper.admit(holder).map_err(refused)?;
+        let bell = post.clone();
+        keeper.intent_log.on_change(move || bell.ring());
+        // A program may have written already.
+        post.ring();
 
         let is_private = self.terms.private_device.is_some();
         let desk = Desk {

@@ -28,7 +28,7 @@ fn judge(crash: &Crash, kept: usize, strict: bool) -> Verdict {
     let read = |strict, len| {
         Driver::new(Native::new(&key()).strict(strict), crash.folder, true)?.open("file")?.read(0..len)
     };
-    let before = excusing(crash.folder, true).open("file").unwrap().read(0..kept as u64).unwrap();
+    let before = excusing(crash.folder, true, false).open("file").unwrap().read(0..kept as u64).unwrap();
     let location = Location::of(crash.folder);
     Plan::make(&location, &key(), strict, &mut Deaf).unwrap().carry_out(&mut Deaf);
     let after = read(strict, 9 * PAGE as u64).map_err(|_| "the repaired file does not read")?;

@@ -22,7 +22,8 @@ fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash, mends: bool) -> Ve
     let mut begun = steps.iter().zip(versions.windows(2)).take(crash.steps_done);
     let has_shrunk =
         begun.any(|(step, pair)| matches!(step, Punch(..)) || (1..pair[0].len()).contains(&pair[1].len()));
-    let driver = if mends { mended(crash.folder, has_shrunk) } else { excusing(crash.folder, true) };
+    let driver =
+        if mends { mended(crash.folder, has_shrunk) } else { excusing(crash.folder, true, has_shrunk) };
     let possible = possible(steps, crash);
     let landed = &versions[possible.start..crash.steps_landed.max(possible.start + 1)];
     let possible = &versions[possible];
@@ -44,12 +45,15 @@ fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash, mends: bool) -> Ve
     let edges = edges.chain((0..size).step_by(PAGE)).filter(|&edge| edge < size).chain([size]);
     let edges = Vec::from_iter(BTreeSet::from_iter(edges));
     for part in edges.windows(2) {
-        let Ok(mut found) = file.read(part[0] as u64..part[1] as u64) else {
+        let Ok(found) = file.read(part[0] as u64..part[1] as u64) else {
             if part[0] < must_read { return Err(UNREADABLE) } else { continue }
         };
-        // Shared mode stops at the end mark of a file without a tail, where other readers get the padding.
-        if !mends && size.is_multiple_of(PAGE) && part[0] >= size - PAGE {
-            found.resize(part[1] - part[0], 0);
+        // Without the mend, reads end where it would cut the file.
+        if !mends && found.len() < part[1] - part[0] {
+            if part[0] + found.len() < possible.iter().map(Vec::len).min().unwrap() {
+                return Err(UNREADABLE);
+            }
+            break;
         }
         // Between two edges every version holds one value.
         let fits = |version: &Vec<u8>| found == vec![*version.get(part[0]).unwrap_or(&0); part[1] - part[0]];

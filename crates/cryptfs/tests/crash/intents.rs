@@ -5,9 +5,9 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use cryptfs_format::intent::{Intents, Scope};
+use cryptfs_format::intent::{Entry, Intents, Scope};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_layers::{IntentLog, Native};
@@ -40,17 +40,29 @@ pub fn writing(lower: &Path, shared: bool) -> Driver<Native> {
 }
 
 /// A mount that cannot mend, as on read-only storage.
-pub fn excusing(lower: &Path, shared: bool) -> Driver<Native> {
-    Driver::new(layer().excusing(vec![Intents::new(ORIGIN, (0, 0))]), lower, shared).unwrap()
+pub fn excusing(lower: &Path, shared: bool, shrinks: bool) -> Driver<Native> {
+    let (mut intents, (_, stored)) = (Intents::new(ORIGIN, (0, 0)), only_file(lower));
+    for id in marked_ids(&stored).filter(|_| shrinks) {
+        intents.add(Entry::Change(id, Stored(stored.len() as u64), Scope::ANY));
+    }
+    Driver::new(layer().excusing(vec![intents]), lower, shared).unwrap()
+}
+
+fn only_file(lower: &Path) -> (PathBuf, Vec<u8>) {
+    let path = fs::read_dir(lower).unwrap().next().unwrap().unwrap().path();
+    let stored = fs::read(&path).unwrap();
+    (path, stored)
+}
+
+fn marked_ids(stored: &[u8]) -> impl Iterator<Item = FileId> {
+    stored.chunks(4096).filter_map(|page| page.first_chunk().copied()).map(FileId).filter(|id| id.is_marked())
 }
 
 /// A mount that has mended the folder's one file, and excuses nothing.
 pub fn mended(lower: &Path, shrinks: bool) -> Driver<Native> {
-    let path = fs::read_dir(lower).unwrap().next().unwrap().unwrap().path();
-    let (root, stored) = (File::open(lower).unwrap(), fs::read(&path).unwrap());
+    let (root, (path, stored)) = (File::open(lower).unwrap(), only_file(lower));
     let log = LogFile::new(root.as_fd()).unwrap().writer(&key());
-    let ids = stored.chunks(4096).filter_map(|page| page.first_chunk().copied()).map(FileId);
-    for id in ids.chain([FileId::marked(log.origin())]).filter(|id| id.is_marked()) {
+    for id in marked_ids(&stored).chain([FileId::marked(log.origin())]) {
         log.announce(id, Stored(stored.len() as u64), Scope { shrinks, ..Scope::WRITE }, &|| true);
     }
     // The file's ctime must follow the log's.

@@ -39,7 +39,7 @@ pub fn perform(steps: &[Step], folder: &Path, shared: bool) {
     let mut steps = steps.iter().zip(1..).peekable();
     let mut has_crashed = false;
     while steps.peek().is_some() {
-        let driver = if has_crashed { excusing(folder, shared) } else { writing(folder, shared) };
+        let driver = if has_crashed { excusing(folder, shared, false) } else { writing(folder, shared) };
         let mut file = driver.open("file").unwrap();
         for (&step, fill) in steps.by_ref() {
             match step {

@@ -139,6 +139,7 @@ fn of_a_large_file_the_written_bytes_are_kept_and_the_rest_cannot_be_read() {
             &[&old[..4096], &vec![0; MIB - 4096], b"ours, later"].concat(),
             "copy",
         );
+        assert!(list(&machine.view)[1].to_str().unwrap().ends_with(".incomplete"));
     });
 }
 
@@ -151,9 +152,7 @@ fn more_than_can_be_kept_is_reported_as_lost() {
         file.write_all(&noise(1, 3 * MIB)).unwrap();
         File::create(stored).unwrap();
         assert_fails(file.sync_all(), Errno::STALE);
-        eventually("status tells", || {
-            sandbox.cryptfs().arg("status").succeeds().contains("writes were lost")
-        });
+        eventually("status tells", || sandbox.cryptfs().arg("status").succeeds().contains("has rewritten"));
         drop(file);
         view.unmount_after_a_loss();
     });
@@ -173,5 +172,22 @@ fn a_writer_that_has_written_nothing_leaves_no_copy() {
         machine.remount();
         assert_eq!(machine.files(), Some(files([("file", "theirs")])));
         machine.assert_quiet();
+    });
+}
+
+#[test]
+fn a_touch_during_a_lock_is_no_loss() {
+    run(|sandbox| {
+        let mut machine = Machine::new(sandbox, "machine");
+        let mut file = appending(&machine, "log", "old");
+        file.write_all(b", ours").unwrap();
+        let stored = File::open(machine.stored("log")).unwrap();
+        machine.cryptfs("lock --force view").succeeds();
+        stored.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        std::thread::sleep(Duration::from_millis(60));
+        machine.cryptfs("unlock view").succeeds();
+        drop(file);
+        machine.remount();
+        assert_eq!(machine.files(), Some(files([("log", "old, ours")])));
     });
 }

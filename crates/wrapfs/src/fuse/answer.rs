@@ -41,8 +41,9 @@ impl<L: Layer> Server<L> {
         operation: impl FnOnce() -> io::Result<T>,
     ) {
         let is_change = matches!(asker, Asker::Caller(_, Access::Write));
-        let operation =
-            || if is_change { self.lower_path.check().and_then(|()| operation()) } else { operation() };
+        let operation = || {
+            if is_change { self.lower_path.check_sampled().and_then(|()| operation()) } else { operation() }
+        };
         self.answer_always(kind, node, reply, || self.admitted(asker, operation));
     }
 

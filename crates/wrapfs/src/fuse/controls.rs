@@ -33,11 +33,14 @@ pub trait Controls: Send + Sync {
     /// Has the kernel send what programs have written to mappings.
     fn flush(&self);
 
-    /// Syncs the lower file system. Fails too if a write has been lost since the last call.
+    /// Syncs the lower file system.
     fn sync_lower(&self) -> Result<()>;
 
     /// The writes that have been lost since the mount.
     fn losses(&self) -> Option<Lost>;
+
+    /// The same, if there has been one since the last call.
+    fn take_new_losses(&self) -> Option<Lost>;
 
     /// Whether any file is open for writing.
     fn has_writers(&self) -> bool;
@@ -132,8 +135,11 @@ impl<L: Layer> Controls for Served<L> {
     }
 
     fn sync_lower(&self) -> Result<()> {
-        let synced = if self.read_only { Ok(()) } else { self.tree.sync_all() };
-        self.tree.take_new_losses().map_or(synced, |lost| Err(lost.into()))
+        if self.read_only { Ok(()) } else { self.tree.sync_all() }
+    }
+
+    fn take_new_losses(&self) -> Option<Lost> {
+        self.tree.take_new_losses()
     }
 
     fn losses(&self) -> Option<Lost> {

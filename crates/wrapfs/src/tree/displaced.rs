@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use super::folder::Folder;
 use super::freshness::VERDICT_TIME;
 use super::node::{Node, NodeId, State};
+use super::shadow::Gaps;
 use super::{MAX_NAME_LEN, Notice, Tree, errno};
 use crate::disk::{self, DiskFile, Status, attributes, retry, side_file};
 use crate::sys::attributes::XattrFlags;
@@ -180,7 +181,8 @@ impl<L: Layer> Tree<L> {
         name: &OsStr,
         is_home: bool,
     ) -> Result<()> {
-        let name = conflict_name(name);
+        let is_whole = node.state.lock().aside.is_none_or(|gaps| gaps == Gaps::Zeros);
+        let name = conflict_name(name, if is_whole { "" } else { ".incomplete" });
         let mut stored = folder.ask(|layer, state| layer.stored_name(state, folder, &name))?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let create = || Ok(self.making_room(|| disk::open_at(folder.as_fd(), &stored, flags, 0o600))?);
@@ -222,10 +224,10 @@ fn is_gone(error: &std::io::Error) -> bool {
     matches!(errno(error), Some(Errno::NOENT | Errno::STALE))
 }
 
-/// `report.txt` gives `report.conflict-1f0c9a3e.txt`, with random digits.
-fn conflict_name(name: &OsStr) -> OsString {
+/// `report.txt` gives `report.conflict-1f0c9a3e.txt`, with random digits and `note` after them.
+fn conflict_name(name: &OsStr, note: &str) -> OsString {
     let name = name.as_bytes();
-    let mark = format!(".conflict-{:08x}", RandomState::new().hash_one(()) as u32);
+    let mark = format!(".conflict-{:08x}{note}", RandomState::new().hash_one(()) as u32);
     let room = MAX_NAME_LEN - mark.len();
     let dot =
         name.iter().rposition(|&byte| byte == b'.').filter(|&dot| dot > 0 && name.len() - dot < room / 2);

@@ -160,9 +160,6 @@ impl<L: Layer> Tree<L> {
 
     pub(super) fn retire(&self, node: &Node<L>, state: &mut State<L>) {
         if node.id != NodeId::ROOT && !std::mem::replace(&mut state.retired, true) {
-            if state.is_at_stake && state.aside.is_none() && !self.is_shared() {
-                self.note_loss(node, Errno::STALE);
-            }
             self.table.lock().detach(node);
             (self.notify)(Notice::Contents(node.id));
         }

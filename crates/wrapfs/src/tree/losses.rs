@@ -170,7 +170,10 @@ impl fmt::Display for Lost {
             count @ ..=NAMED => write!(f, "writes were lost in {count} files, with inode numbers {named}"),
             count => write!(f, "writes were lost in {count} files, with inode numbers {named} and others"),
         }?;
-        write!(f, ": {}", self.errno)
+        match self.errno {
+            Errno::STALE => write!(f, ": another program has rewritten or replaced the stored file"),
+            errno => write!(f, ": {errno}"),
+        }
     }
 }
 

@@ -43,6 +43,7 @@ impl<L: Layer> Tree<L> {
         let spared = contain(|| self.compare_or_set_aside(node, &open), || open.forget_state());
         if let Err(error) = &spared {
             tracing::error!(inode = node.identity.inode, %error, "could not keep a file that was rewritten from outside");
+            self.note_overwritten(node);
         }
         let is_spared = spared.unwrap_or(false);
         if is_spared {
@@ -61,7 +62,7 @@ impl<L: Layer> Tree<L> {
     fn compare_or_set_aside(&self, node: &Node<L>, open: &OpenFile<L>) -> Result<bool> {
         let mut layer_state = open.io.write();
         *layer_state = L::File::default();
-        // It is put back if it still holds. Closing the file meanwhile finds nothing to drop.
+        // A lock drops it. Otherwise it is put back if it still holds. Closing the file meanwhile finds nothing to drop.
         let Some(shadow) = open.shadow.lock().take() else { return Ok(node.is_aside()) };
         let layer = &*self.layer.get()?;
         let status = Status::of(open.below.as_fd())?;
@@ -83,10 +84,17 @@ impl<L: Layer> Tree<L> {
         sys::inode::redirect(open.below.as_fd(), aside.as_fd())?;
         (state.aside, state.stamp) = (Some(shadow.gaps()), stamp);
         self.table.lock().detach(node);
+        drop(state);
         if shadow.gaps() == Gaps::Written {
-            self.note_loss(node, Errno::STALE);
+            self.note_overwritten(node);
         }
         Ok(true)
+    }
+
+    fn note_overwritten(&self, node: &Node<L>) {
+        if node.state.lock().is_at_stake {
+            self.note_loss(node, Errno::STALE);
+        }
     }
 
     /// Not all storage has `O_TMPFILE`. Sync tools pass over a name like this one.

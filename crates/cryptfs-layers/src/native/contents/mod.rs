@@ -4,6 +4,7 @@
 //! without end, so holding the last page keeps the size as it is. `facts` is taken inside a range
 //! lock or alone, never around one.
 
+mod crashed;
 mod join;
 mod pages;
 mod read;
@@ -49,6 +50,8 @@ struct Facts {
     end_is_clean: bool,
     /// The sealed last page as an append left it, which saves the next one a read. Any other change drops it.
     appended: Option<(PageIndex, Box<Page>)>,
+    /// Of a file that a crash has left, until it changes.
+    readable_size: Option<u64>,
     /// The last verdict on zero pages.
     zeros: Option<Zeros>,
     /// Whether a read has salvaged a page whose end mark disagrees with the size.

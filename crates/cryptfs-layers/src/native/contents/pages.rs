@@ -115,7 +115,9 @@ impl Contents<'_> {
 
     /// Writes sealed pages, and whatever part of a tail follows them.
     pub(super) fn put_bytes(&self, bytes: &[u8], first: PageIndex) -> Result<()> {
-        self.state.facts.lock().appended = None;
+        let mut facts = self.state.facts.lock();
+        (facts.appended, facts.readable_size) = (None, None);
+        drop(facts);
         self.below.write_at(bytes, first.stored_start().0).inspect_err(|_| {
             // The first error is the one to report.
             let _ = self.mend_torn(bytes.as_chunks().0, first);

@@ -21,7 +21,7 @@ impl Contents<'_> {
         // The lower file system does not keep a read from seeing half of a write.
         let first = PageIndex::holding(offset);
         let (_held, size) = self.lock(Mode::Shared, |_| first..PageIndex::after(end))?;
-        let mut end = end.min(size);
+        let mut end = end.min(self.readable_size(size)?);
         let mut at = offset;
         while at < end {
             let first = PageIndex::holding(at);

@@ -24,7 +24,7 @@ impl Contents<'_> {
         if offset >= size {
             return Ok(None);
         }
-        if self.policy.strict {
+        if self.policy.strict || self.readable_size(size)? < size {
             // A program would take a hole for zeros without reading it.
             return Ok(Some(if region == Region::Data { offset } else { size }));
         }

@@ -17,9 +17,9 @@ use crate::args::Check;
 use crate::claim::{Claim, Mark};
 use crate::error::{Context, Error, Result};
 use crate::open::{Opened, Opening};
-use crate::output;
 use crate::system::{mounts, paths};
 use crate::warning::Warning;
+use crate::{crash, output};
 
 /// Checks a volume, and fails unless all of it was checked and no fault is left.
 pub fn run(args: &Check) -> Result<()> {
@@ -45,7 +45,7 @@ pub fn run(args: &Check) -> Result<()> {
     let Opened { location, key, .. } = opening.unlock_for_check()?;
     let summary = match &key {
         Key::Native(native) if args.repair => {
-            let summary = repair(args, &location, Claim::new(&lower, Mark::of_key(&key)), native)?;
+            let summary = repair(args, &location, &lower, native)?;
             if summary.remaining + summary.totals.unchecked == 0 {
                 // A log that stays costs the next mount only a search.
                 let _ = cryptfs_volume::intent::discard(lower.as_fd(), native);
@@ -69,6 +69,7 @@ fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &Key) -> Result
     let dir = &location.dir;
     let claim = Claim::new(lower, Mark::of_key(key));
     let in_use_before = is_in_use(&claim, dir)?;
+    crash::warn_if_unmended(dir, key);
     let mut printer = Printer::new(args, location);
     let options = Options { strict: args.strict, mounted: in_use_before };
     let totals = check::check(location, key, options, &mut printer)?;
@@ -86,12 +87,14 @@ fn is_in_use(claim: &Claim<'_>, dir: &Path) -> Result<bool> {
     Ok(held)
 }
 
-fn repair(args: &Check, location: &Location, claim: Claim<'_>, key: &VolumeKey) -> Result<Summary> {
-    let dir = &location.dir;
+fn repair(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -> Result<Summary> {
+    let (dir, claim) = (&location.dir, Claim::new(lower, Mark::of_key(&Key::Native(key.clone()))));
     // It is held until the lower folder is closed.
     claim.take(dir).map_err(Error::for_repair)?;
     claim.advertise_repair().context("lock", dir)?;
     cryptfs_volume::moving::check_none_with(location, &Key::Native(key.clone()))?;
+    // A repair would keep the size of such files, and seal zeros for what they lack.
+    crash::mend(lower, key, dir);
 
     let mut printer = Printer::new(args, location);
     let plan = Plan::make(location, key, args.strict, &mut printer)?;

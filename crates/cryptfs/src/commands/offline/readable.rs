@@ -32,6 +32,7 @@ impl Readable {
         let location = args.location()?;
         let Some(head) = moving::unfinished(&location)? else {
             let Opened { location, key, .. } = open::open(args)?;
+            crate::crash::warn_if_unmended(&location.dir, &key);
             return Ok(Self { readers: vec![Reader::open(&location, &key)?], dir: location.dir });
         };
         let lead = unlock_midway(&location, &head, &args.secrets, &args.accept_key)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::io::Errno;
-use test_support::{Run, User, View, Volume};
+use test_support::{Run, User, View, Volume, eventually};
 
 use super::incomplete::outcome;
 use super::{STORED_PAGE, failing_pages, put_page};
@@ -104,7 +104,9 @@ fn lost_pages_read_without_a_change_until_a_writable_mount_mends_them() {
 
         let mut reading = view.volume().mount_at(sandbox.folder("reading"), "ro");
         assert_holds(reading.join("inner"), &holed);
-        assert_holds(reading.join("end"), [&bytes[..4 * PAGE], &[0; 5 * PAGE]].concat());
+        sandbox.command("cp").arg(reading.join("end")).arg("copied").succeeds();
+        assert_holds(sandbox.join("copied"), &bytes[..4 * PAGE]);
+        assert_same(&fs::read(reading.join("end")).unwrap(), &bytes[..4 * PAGE], "end");
         reading.unmount();
         let mut strict = view.volume().mount_at(sandbox.folder("strict"), "strict");
         assert_fails(fs::read(strict.join("end")), Errno::IO);
@@ -233,5 +235,59 @@ fn a_full_disk_with_no_room_for_a_log_can_be_mounted_emptied_and_written() {
         open_rw(view.join("large")).set_len(5).unwrap();
         write_synced(view.join("new"), "text");
         assert_eq!(intent_logs(view.lower()).len(), 1);
+    });
+}
+
+#[test]
+fn the_tools_name_a_crash_and_a_repair_mends_it_as_a_mount_does() {
+    run(|sandbox| {
+        let mut view = sandbox.volume("lower").mount("");
+        let stored = stored_by(&view, || write_synced(view.join("file"), noise(1, 9 * PAGE)));
+        crash(&mut view);
+        lose(&stored, 4..9);
+        for line in [&["check", "lower"][..], &["export", "lower", "out"]] {
+            let (code, _, text) = outcome(sandbox, line);
+            assert!(code == 26 && text.contains("mount the volume for writing once"), "{text}");
+        }
+        assert_eq!(outcome(sandbox, &["check", "--repair", "lower"]).0, 0);
+        let view = view.volume().mount_at(sandbox.folder("after"), "");
+        assert_holds(view.join("file"), &noise(1, 9 * PAGE)[..4 * PAGE]);
+    });
+}
+
+#[test]
+fn a_crash_excuses_nothing_that_was_at_rest_or_synced_before_it() {
+    run(|sandbox| {
+        let mut view = sandbox.volume("lower").mount("");
+        let written = |name| stored_by(&view, || write_synced(view.join(name), noise(1, 9 * PAGE)));
+        let rested = written("rested");
+        std::thread::sleep(Duration::from_secs(15));
+        eventually("the log has gone", || intent_logs(view.lower()).is_empty());
+        let (synced, open) = (written("synced"), open_rw(view.join("rested")));
+        let sync = || sandbox.cryptfs().arg("sync").arg(&*view).succeeds();
+        sync();
+        assert_eq!(intent_logs(view.lower()).len(), 1, "a change may be under way");
+        drop(open);
+        eventually("the log has gone", || sync().is_empty() && intent_logs(view.lower()).is_empty());
+        written("last");
+        crash(&mut view);
+        [rested, synced].iter().for_each(|stored| lose(stored, 4..9));
+        let view = view.volume().mount_at(sandbox.folder("after"), "");
+        ["rested", "synced"].iter().for_each(|name| assert_fails(fs::read(view.join(name)), Errno::IO));
+    });
+}
+
+#[test]
+fn a_log_that_a_sync_tool_has_deleted_is_made_again() {
+    run(|sandbox| {
+        let mut view = sandbox.volume("lower").mount("");
+        let stored = stored_by(&view, || write_synced(view.join("file"), noise(1, PAGE)));
+        fs::remove_file(&intent_logs(view.lower())[0]).unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        open_rw(view.join("file")).write_all_at(&noise(2, 3 * PAGE), PAGE as u64).unwrap();
+        crash(&mut view);
+        lose(&stored, 1..4);
+        let view = view.volume().mount_at(sandbox.folder("after"), "");
+        assert_holds(view.join("file"), noise(1, PAGE));
     });
 }

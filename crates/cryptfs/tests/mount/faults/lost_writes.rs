@@ -40,7 +40,9 @@ fn a_loss_fails_the_writers_close_whoever_closes_first_and_shows_until_the_end()
         let sync = || sandbox.cryptfs().arg("sync").arg(&*view).output().unwrap().status.code();
         assert_eq!([sync(), sync()], [Some(1), Some(0)]);
         assert!(sandbox.cryptfs().arg("status").succeeds().contains(&lost));
+        write_synced(view.join("later"), "text");
         assert!(view.unmount_after_a_loss().contains(&lost));
+        assert_eq!(intent_logs(view.lower()).len(), 0);
     });
 }
 
