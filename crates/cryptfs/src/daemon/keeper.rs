@@ -20,8 +20,8 @@ use crate::{error, system};
 /// The kernel tells of a closed file a moment after `close` has returned.
 const CLOSING_TIME: Duration = Duration::from_millis(20);
 
-/// The intent log goes once no file has changed for this long.
-const REST: Duration = Duration::from_secs(20);
+/// The intent log goes once no file has changed for this long, which is just after the view's own sync.
+const REST: Duration = Duration::from_secs(5);
 
 /// A request from someone who may make it.
 pub enum Order {

@@ -184,6 +184,8 @@ fn a_users_mount_mends_files_that_their_mode_closes() {
         let (user, bytes) = (User::nobody(), noise(1, 9 * PAGE));
         let mut view = user.run(|| sandbox.volume("lower").mount(""));
         let stored = user.run(|| stored_by(&view, || write_synced(view.join("file"), &bytes)));
+        // However slow the machine is, this keeps the mount from coming to rest.
+        let _writer = user.run(|| open_rw(view.join("file")));
         crash(&mut view);
         lose(&stored, 4..9);
         chmod(&stored, 0);
@@ -261,9 +263,8 @@ fn a_crash_excuses_nothing_that_was_at_rest_or_synced_before_it() {
         let mut view = sandbox.volume("lower").mount("");
         let written = |name| stored_by(&view, || write_synced(view.join(name), noise(1, 9 * PAGE)));
         let rested = written("rested");
-        std::thread::sleep(Duration::from_secs(15));
         eventually("the log has gone", || intent_logs(view.lower()).is_empty());
-        let (synced, open) = (written("synced"), open_rw(view.join("rested")));
+        let (open, synced) = (open_rw(view.join("rested")), written("synced"));
         let sync = || sandbox.cryptfs().arg("sync").arg(&*view).succeeds();
         sync();
         assert_eq!(intent_logs(view.lower()).len(), 1, "a change may be under way");
