@@ -10,7 +10,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::io::Errno;
-use test_support::{Sandbox, eventually_eq};
+use test_support::Sandbox;
 use wrapfs::{Layer, LowerFile, LowerFolder, Mount, MountOptions, StoredName};
 
 /// Passes everything through, after asking a function about each call.
@@ -122,10 +122,9 @@ fn a_failed_write_is_reported_and_not_left_in_the_cache() {
         let hook = |call: &str| if call == "write" { Err(Errno::DQUOT.into()) } else { Ok(()) };
         let (_mount, view) = mount(&lower, false, hook);
         let mut file = File::options().write(true).open(view.join("file")).unwrap();
-        file.write_all(b"new and longer").unwrap();
-        assert!(file.sync_all().is_err());
-        drop(file);
-        eventually_eq(|| fs::read(view.join("file")).unwrap(), b"old".to_vec());
+        assert_eq!(fs::read(view.join("file")).unwrap(), b"old");
+        assert_eq!(errno(file.write_all(b"new and longer")), Errno::DQUOT);
+        assert_eq!(fs::read(view.join("file")).unwrap(), b"old");
     });
 }
 

@@ -79,8 +79,10 @@ fn programs_that_list_by_turns_each_see_all_that_was_there_when_they_began() {
         assert_eq!(finished.by_ref().count(), 402);
         let mut readers = Vec::new();
         for number in 0..6 {
-            // Its end says nothing about how far the others are.
-            assert!(finished.read().is_none());
+            // Its end says nothing about how far the others are. As on ext4, it may still get entries that came later.
+            assert!(
+                finished.by_ref().all(|entry| entry.unwrap().file_name().to_bytes().starts_with(b"late"))
+            );
             names.push(format!("late {number}").into());
             fs::write(view.join(names.last().unwrap()), "").unwrap();
             readers.push((fs::read_dir(&view).unwrap(), names.clone(), Vec::new()));

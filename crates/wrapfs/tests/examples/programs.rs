@@ -86,14 +86,14 @@ fn rot13_passes_fsx() {
 }
 
 #[test]
-fn ctrl_c_stores_what_is_in_a_file_that_is_still_open() {
+fn ctrl_c_ends_a_view_with_a_file_open_and_keeps_what_was_written() {
     with_example("rot13", |sandbox| {
         let lower = sandbox.folder("lower");
         let (daemon, view) = start(sandbox, &lower, &[]);
         let mut file = File::create(view.join("a")).unwrap();
         file.write_all(b"abc").unwrap();
-        assert_eq!(fs::read(lower.join("n")).unwrap(), b"");
         end(daemon, &view, Signal::INT);
+        assert!(file.write_all(b"late").is_err());
         assert_eq!(fs::read(lower.join("n")).unwrap(), b"nop");
     });
 }
