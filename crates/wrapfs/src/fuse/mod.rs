@@ -195,8 +195,10 @@ pub fn serve<L: Layer>(
     let (synced_tree, schedule) = (Arc::clone(&tree), Arc::clone(&syncer));
     spawn("syncer", move || {
         while schedule.await_due() {
-            // A failure goes on the tree's record, or comes again when the file is closed.
-            let _ = without_residue(|| synced_tree.sync_storage());
+            // A failure also goes on the tree's record, or comes again when the file is closed.
+            if let Err(error) = without_residue(|| synced_tree.sync_storage()) {
+                tracing::error!(%error, "could not sync the lower file system");
+            }
         }
     })?;
     let (ready, readiness) = mpsc::channel();

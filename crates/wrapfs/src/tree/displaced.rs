@@ -78,9 +78,12 @@ impl<L: Layer> Tree<L> {
         }
         let Some(place) = self.lost_for_good(node, open.fd().as_fd()) else { return Ok(()) };
         open.alone(|file| {
-            let changed = std::mem::take(&mut node.state.lock().is_at_stake);
-            let result = if changed { self.keep(node, file, place) } else { Ok(()) };
-            result.inspect_err(|_| node.state.lock().is_at_stake = true)
+            // It stays at stake meanwhile, so that another thread's `fsync` waits for this copy.
+            if node.state.lock().is_at_stake {
+                self.keep(node, file, place)?;
+                node.state.lock().is_at_stake = false;
+            }
+            Ok(())
         })
     }
 

@@ -144,6 +144,8 @@ impl<L: Layer> Tree<L> {
             }
         };
         let result = contain(locked, || open.forget_state());
+        // A copy that was made while this change waited for the file does not have it.
+        node.state.lock().is_at_stake = true;
         if let Some(errno) = opening.as_ref().map_or(&open.below, |opening| &opening.below).take_failure() {
             self.note_loss(&node, errno);
         }
