@@ -58,6 +58,8 @@ fn a_rewrite_of_the_same_size_is_not_mixed_with_a_writers_version() {
     with_unwatched_file(|view, stored, other| {
         let mut writer = File::options().write(true).open(view.join("box/file")).unwrap();
         writer.write_all(b"O").unwrap();
+        // Before Linux 6.13, changes within one tick of the clock leave the same time.
+        std::thread::sleep(Duration::from_millis(12));
         fs::write(stored, fs::read(other).unwrap()).unwrap();
         writer.write_all(b"L").and_then(|()| writer.sync_data()).unwrap();
         drop(writer);
