@@ -71,8 +71,15 @@ pub(crate) fn kind(stat: &Stat) -> FileType {
 
 /// The names in a folder, without `.` and `..`. The position of `dir` is left alone.
 pub(crate) fn names<D: AsFd>(dir: D) -> Result<impl Iterator<Item = Result<Vec<u8>>> + use<D>> {
-    let names = Dir::new(open_folder(dir, b".")?)?.map(|entry| Ok(entry?.file_name().to_bytes().to_vec()));
-    Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| name == b"." || name == b"..")))
+    Ok(entries(dir)?.map(|entry| entry.map(|(name, _)| name)))
+}
+
+/// The same, each with its `d_type`, which some storage leaves unknown.
+pub(crate) fn entries<D: AsFd>(dir: D) -> Result<impl Iterator<Item = Result<(Vec<u8>, FileType)>> + use<D>> {
+    let entries = Dir::new(open_folder(dir, b".")?)?;
+    let entries =
+        entries.map(|entry| Ok(entry.map(|it| (it.file_name().to_bytes().to_vec(), it.file_type()))?));
+    Ok(entries.filter(|entry| !entry.as_ref().is_ok_and(|(name, _)| name == b"." || name == b"..")))
 }
 
 pub(crate) fn link_target(dir: &File, name: &[u8]) -> Result<Vec<u8>> {

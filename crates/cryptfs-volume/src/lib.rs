@@ -34,14 +34,16 @@ mod publish;
 mod recognise;
 mod recovery;
 pub mod repair;
+mod retired;
 mod standing;
 pub mod storage;
+mod strays;
 mod survey;
 mod tally;
 mod volume;
 
 pub use calibrate::{KdfCost, Pricing};
-pub use clear_files::{Naming, all_clear_files, clear_files};
+pub use clear_files::{Naming, clear_files, is_unencrypted};
 pub use conflicts::Lookalikes;
 pub use create::{CreateOptions, Created, create, prepare, probe_place};
 pub use cryptfs_format::header::{Cap, Damage};
@@ -57,7 +59,9 @@ pub use location::Location;
 pub use locked::{Locked, Secrets, Unlocked, unlock_header_alone};
 pub use recognise::is_volume;
 pub use recovery::{neighbour_with, unlock_with_recovery_key};
+pub use retired::Retired;
 pub use standing::{
     Standing, copies_differ, has_names_of_unknown_key, is_alone_and_opens_nothing, is_stranger_to_names,
 };
+pub use strays::{Landmarks, QUICK_ENTRIES, QUICK_TIME, Strays};
 pub use volume::{SpareInUse, Volume};

@@ -3,14 +3,14 @@
 //! A header counts by what is in it, not by its name: a gocryptfs volume with plain names can hold a
 //! user's file of any name, but that file is then ciphertext.
 
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 
+use crate::clear_files::Class;
 use crate::gocryptfs::{self, REVERSE_CONFIG, Refusal, is_config};
-use crate::survey::Folder;
-use crate::{Error, Format, Location, Naming, clear_files, disk, header_file};
+use crate::survey::{Folder, GLANCE};
+use crate::{Error, Format, Location, Naming, disk, header_file};
 
 /// A folder that shows no sign of gocryptfs is left to the native code, which says what it lacks.
 pub(crate) fn format(location: &Location) -> Result<Format, Error> {
@@ -52,8 +52,10 @@ pub fn is_volume(dir: &Path) -> bool {
     let (Ok(folder), Ok(root)) = (Folder::existing(dir), disk::open_root(dir)) else { return false };
     let has_header = |name| has_native_header(&Location { name, ..Location::of(dir) });
     if folder.keys().unwrap_or_default().into_iter().any(has_header) {
+        // A folder with a clear name is no entry of this volume, even if it holds another one.
+        let is_others = |name: Vec<u8>| Class::of(&root, &name, Naming::Native) != Class::Other;
         return folder.has_stored_names().unwrap_or(false)
-            || clear_files(root.as_fd(), Naming::Native).is_ok_and(|names| names.is_empty());
+            || disk::names(&root).is_ok_and(|names| !names.take(GLANCE).flatten().any(is_others));
     }
     is_config(&dir.join(FILE_NAME)) && gocryptfs::seems_stored(&root)
 }

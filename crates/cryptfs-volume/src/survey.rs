@@ -155,7 +155,7 @@ impl<'a> Folder<'a> {
 }
 
 /// A side file does not count: it can outlive its entry, and no key opens it then.
-fn is_stored_entry(kind: Kind, name: &OsStr) -> bool {
+pub(crate) fn is_stored_entry(kind: Kind, name: &OsStr) -> bool {
     kind == Kind::Stored
         && name::entry_of_side_file(name.as_bytes()).is_none()
         && name::original_of_side_copy(name.as_bytes()).is_none()

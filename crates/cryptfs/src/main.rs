@@ -74,6 +74,7 @@ fn run(command: Command) -> Result<()> {
         Command::Encrypt(args) => commands::moving::encrypt::run(&args),
         Command::Decrypt(args) => commands::moving::decrypt::run(&args),
         Command::Import(args) => commands::offline::copy::import(&args),
+        Command::Adopt(args) => commands::adopt::run(&args),
         Command::Export(args) => commands::offline::copy::export(&args),
         Command::Ls(args) => commands::offline::list::run(&args),
         Command::Cat(args) => commands::offline::read::cat(&args),

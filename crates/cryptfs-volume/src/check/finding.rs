@@ -39,6 +39,10 @@ pub enum Finding {
     Changing,
     /// The root has stored names, and the key opens none of them.
     NothingOpens,
+    /// It was saved past the view, and is no part of the volume.
+    Unencrypted,
+    /// It was written under a key that a rekey has retired, so the view hides it.
+    RetiredKey,
     /// It is not known to be this key's, so the view hides it, and cannot remove its folder.
     InTheWay,
     /// It is one side of a conflict, and shows under a name that says so.
@@ -180,6 +184,10 @@ pub struct Totals {
     pub faults: u64,
     /// Findings that say that something was not checked.
     pub unchecked: u64,
+    /// Of those, the entries that are unencrypted.
+    pub unencrypted: u64,
+    /// And the files under a retired key.
+    pub retired: u64,
 }
 
 /// Hears of a check as it goes, in the same order in every run, on the caller's thread.

@@ -138,9 +138,15 @@ impl<'a, F: Rules> Gatherer<'a, F> {
     }
 
     pub(super) fn report(&mut self, paths: &Paths, finding: &Finding) {
+        self.totals.unencrypted += u64::from(matches!(finding, Finding::Unencrypted));
+        self.totals.retired += u64::from(matches!(finding, Finding::RetiredKey));
         match finding {
             Finding::Fault(_) => self.totals.faults += 1,
-            Finding::Unchecked(_) | Finding::Changing | Finding::NothingOpens => self.totals.unchecked += 1,
+            Finding::Unchecked(_)
+            | Finding::Changing
+            | Finding::NothingOpens
+            | Finding::Unencrypted
+            | Finding::RetiredKey => self.totals.unchecked += 1,
             Finding::InTheWay
             | Finding::ConflictCopy
             | Finding::HeaderConflict

@@ -14,6 +14,7 @@ mod visit;
 pub(crate) mod walk;
 
 use std::fs::File;
+use std::ops::ControlFlow;
 
 use cryptfs_format::VolumeKey;
 
@@ -25,7 +26,7 @@ use self::place::Place;
 use crate::entries::{MENDING, tag_of};
 use crate::neighbours::Neighbours;
 use crate::survey::{Folder, Verdict};
-use crate::{Error, Key, Location, disk};
+use crate::{Error, Key, Landmarks, Location, Retired, disk};
 
 pub(crate) type Faulty = gather::Faulty<Judge>;
 
@@ -54,7 +55,7 @@ pub fn check(
     if let Some((paths, finding)) = judge.config(location) {
         gatherer.report(&paths, &finding);
     }
-    visit::tree(&root, &judge, options.mounted, &mut gatherer);
+    visit::tree(&root, &judge, &Landmarks::of(location, key), options.mounted, &mut gatherer);
     Ok(gatherer.totals)
 }
 
@@ -97,8 +98,13 @@ pub(crate) fn run(
             gatherer.totals.kept += 1;
         }
     }
-    visit::tree(&root, &judge, options.mounted, &mut gatherer);
-    if gatherer.totals.files + gatherer.totals.folders == 0
+    let native = Key::Native(key.clone());
+    visit::tree(&root, &judge, &Landmarks::of(location, &native), options.mounted, &mut gatherer);
+    Retired::of(location, &native).for_each_file(|paths| {
+        gatherer.report(&paths, &Finding::RetiredKey);
+        ControlFlow::Continue(())
+    });
+    if gatherer.totals.files + gatherer.totals.folders + gatherer.totals.retired == 0
         && Folder::existing(&location.dir)?.judge(key)? == Verdict::OpensNone
         && Neighbours::of(location)?.leave_files_unexplained()?
     {

@@ -17,7 +17,8 @@ use super::pool::Pool;
 use super::rules::{Named, Rules};
 use super::walk::{Step, Walk};
 use super::{Fault, Finding};
-use crate::disk;
+use crate::clear_files::Class;
+use crate::{Landmarks, disk};
 
 /// The pages in one job. Small parts keep the threads close together, so that the disk sees one stream.
 const PART: u64 = 2048;
@@ -26,6 +27,7 @@ const SMALL: u64 = PART * 4096;
 
 struct Visitor<'a, 'scope, 'g, F: Rules> {
     judge: &'scope F,
+    landmarks: &'a Landmarks,
     mounted: bool,
     walk: Walk<'a, F::Folder>,
     pool: Pool<'scope, Done<F>>,
@@ -34,10 +36,16 @@ struct Visitor<'a, 'scope, 'g, F: Rules> {
     links: HashMap<(u64, u64), u64>,
 }
 
-pub(super) fn tree<F: Rules>(root: &File, judge: &F, mounted: bool, gatherer: &mut Gatherer<'_, F>) {
+pub(super) fn tree<F: Rules>(
+    root: &File,
+    judge: &F,
+    landmarks: &Landmarks,
+    mounted: bool,
+    gatherer: &mut Gatherer<'_, F>,
+) {
     std::thread::scope(|scope| {
         let (walk, pool) = (Walk::new(root), Pool::new(scope));
-        let mut visitor = Visitor { judge, mounted, walk, pool, gatherer, links: HashMap::new() };
+        let mut visitor = Visitor { judge, landmarks, mounted, walk, pool, gatherer, links: HashMap::new() };
         visitor.folder(Entry::new(Place::root()), root);
         while let Some(step) = visitor.walk.next() {
             visitor.entry(step);
@@ -66,7 +74,7 @@ impl<F: Rules> Visitor<'_, '_, '_, F> {
         self.pass(entry);
     }
 
-    fn entry(&mut self, Step { place: folder, state, entry }: Step<F::Folder>) {
+    fn entry(&mut self, Step { place: folder, state, entry, .. }: Step<F::Folder>) {
         let (dir, stored) = match entry {
             Ok(entry) => entry,
             Err(error) => return self.give_up(folder, error),
@@ -74,7 +82,15 @@ impl<F: Rules> Visitor<'_, '_, '_, F> {
         let (clear, fault) = match self.judge.name(&dir, &state, &stored) {
             Ok(Named::Entry { clear, fault }) => (clear, fault),
             Ok(Named::Hidden { passed_over, in_the_way }) => {
-                self.gatherer.totals.passed_over += u64::from(passed_over);
+                match self.landmarks.class_of(&dir, &stored, folder.is_root()) {
+                    Class::Unencrypted => return self.unencrypted(folder.child(stored.clone(), stored)),
+                    Class::Stored if passed_over => {
+                        self.search_hidden(&dir, folder.child(stored.clone(), b"?".into()))
+                    }
+                    Class::Stored | Class::Other => {}
+                }
+                let is_retired = folder.is_root() && self.landmarks.is_retired(&stored);
+                self.gatherer.totals.passed_over += u64::from(passed_over && !is_retired);
                 if in_the_way {
                     let mut entry = Entry::new(folder.child(stored, b"?".into()));
                     entry.add_note(Finding::InTheWay);
@@ -125,6 +141,25 @@ impl<F: Rules> Visitor<'_, '_, '_, F> {
             }),
             // Nothing of a pipe, socket or device is sealed but its name.
             _ => self.pass(entry),
+        }
+    }
+
+    fn unencrypted(&mut self, place: Arc<Place>) {
+        let mut entry = Entry::new(place);
+        entry.add_note(Finding::Unencrypted);
+        self.pass(entry);
+    }
+
+    /// Clear text is a leak in any key's folder. Nothing else in there is checked.
+    fn search_hidden(&mut self, parent: &File, place: Arc<Place>) {
+        let folder = disk::open_folder(parent, &place.stored);
+        let found = folder.and_then(|folder| self.landmarks.search_in(&folder, false, |_| true));
+        for path in found.unwrap_or_default().unencrypted {
+            let name = |name: &std::ffi::OsStr| name.as_encoded_bytes().to_vec();
+            let folders = path.parent().into_iter().flatten();
+            let folder = folders.fold(place.clone(), |above, stored| above.child(name(stored), b"?".into()));
+            let last = name(path.file_name().unwrap_or_default());
+            self.unencrypted(folder.child(last.clone(), last));
         }
     }
 

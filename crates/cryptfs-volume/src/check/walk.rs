@@ -6,6 +6,8 @@ use std::fs::File;
 use std::io::Result;
 use std::sync::Arc;
 
+use rustix::fs::{FileType, RawMode};
+
 use super::place::Place;
 use crate::disk;
 
@@ -20,12 +22,15 @@ pub(crate) struct Walk<'a, S> {
     frames: Vec<Frame<S>>,
 }
 
+/// A name with its kind, in a form that can be sorted.
+type Listed = (Vec<u8>, RawMode);
+
 struct Frame<S> {
     place: Arc<Place>,
     state: Arc<S>,
     dir: Option<Arc<File>>,
     /// In falling order.
-    names: Vec<Vec<u8>>,
+    names: Vec<Listed>,
     /// The name that the next batch follows, unless this batch is the last.
     resume: Option<Vec<u8>>,
 }
@@ -35,6 +40,8 @@ pub(crate) struct Step<S> {
     pub(crate) place: Arc<Place>,
     pub(crate) state: Arc<S>,
     pub(crate) entry: Result<(Arc<File>, Vec<u8>)>,
+    /// What the listing says that the entry is.
+    pub(crate) kind: FileType,
 }
 
 impl<'a, S> Walk<'a, S> {
@@ -51,7 +58,7 @@ impl<'a, S> Walk<'a, S> {
         self.frames.push(Frame { place, state, dir, names: Vec::new(), resume: Some(Vec::new()) });
     }
 
-    fn next_in_top_folder(&mut self) -> Result<Option<(Arc<File>, Vec<u8>)>> {
+    fn next_in_top_folder(&mut self) -> Result<Option<(Arc<File>, Listed)>> {
         let top = self.frames.len() - 1;
         if self.frames[top].names.is_empty() && self.frames[top].resume.is_none() {
             return Ok(None);
@@ -60,7 +67,8 @@ impl<'a, S> Walk<'a, S> {
         let frame = &mut self.frames[top];
         if let Some(after) = frame.resume.take_if(|_| frame.names.is_empty()) {
             frame.names = batch(&dir, &after)?;
-            frame.resume = frame.names.first().filter(|_| frame.names.len() == BATCH).cloned();
+            frame.resume =
+                frame.names.first().filter(|_| frame.names.len() == BATCH).map(|(name, _)| name.clone());
         }
         Ok(frame.names.pop().map(|name| (dir, name)))
     }
@@ -89,19 +97,21 @@ impl<S> Iterator for Walk<'_, S> {
                 self.frames.pop();
             }
             if let Some(entry) = entry {
-                return Some(Step { place, state, entry });
+                let kind =
+                    entry.as_ref().map_or(FileType::Unknown, |(_, (_, kind))| FileType::from_raw_mode(*kind));
+                return Some(Step { place, state, entry: entry.map(|(dir, (name, _))| (dir, name)), kind });
             }
         }
     }
 }
 
 /// The lowest names above `after`, in falling order.
-fn batch(dir: &File, after: &[u8]) -> Result<Vec<Vec<u8>>> {
+fn batch(dir: &File, after: &[u8]) -> Result<Vec<Listed>> {
     let mut lowest = BinaryHeap::new();
-    for name in disk::names(dir)? {
-        let name = name?;
-        if *name > *after && (lowest.len() < BATCH || Some(&name) < lowest.peek()) {
-            lowest.push(name);
+    for entry in disk::entries(dir)? {
+        let entry = entry.map(|(name, kind)| (name, kind.as_raw_mode()))?;
+        if *entry.0 > *after && (lowest.len() < BATCH || Some(&entry) < lowest.peek()) {
+            lowest.push(entry);
             if lowest.len() > BATCH {
                 lowest.pop();
             }

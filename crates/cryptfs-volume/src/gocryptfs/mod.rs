@@ -9,7 +9,7 @@ pub(crate) mod names;
 mod passphrase;
 mod recover;
 mod signs;
-mod stroll;
+pub(crate) mod stroll;
 
 use std::path::Path;
 

@@ -72,7 +72,7 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn visit(&mut self, Step { place, state, entry }: Step<FolderIds>) -> Result<()> {
+    fn visit(&mut self, Step { place, state, entry, .. }: Step<FolderIds>) -> Result<()> {
         let (dir, stored) = entry?;
         let stat = disk::stat(&dir, &stored)?;
         let is_candidate = match disk::kind(&stat) {

@@ -146,7 +146,8 @@ impl<'a> Move<'a> {
         marker.write(&head)?;
         let outside = inventory.groups().into_iter().filter(|links| links.len() < links[0].count as usize);
         let mut outcome = Outcome { linked_outside: outside.count() as u64, staying, ..Outcome::default() };
-        let rules = Rules { existing: Existing::KeepBoth, keeps_all: !order.may_lose_metadata };
+        let rules =
+            Rules { existing: Existing::KeepBoth, keeps_all: !order.may_lose_metadata, distrusts: false };
         for round in 1..=ROUNDS {
             reporter.will_retry.store(round < ROUNDS, Ordering::Relaxed);
             Engine::run((&sides.source, &sides.target), &inventory, rules, &reporter)?;

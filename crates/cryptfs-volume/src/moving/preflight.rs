@@ -16,7 +16,7 @@ use crate::offline::inventory::{Choice, Inventory, Sight};
 use crate::offline::probe::holds_sealed;
 use crate::offline::report::Reporter;
 use crate::offline::tree::{Form, GLANCE, Seen};
-use crate::offline::{Error, Refusal, room};
+use crate::offline::{Error, Refusal, Trouble, room};
 use crate::storage::Names;
 use crate::{KeyName, Naming};
 
@@ -58,7 +58,9 @@ pub(super) fn inventory(
     let inventory = Inventory::take(source, &Choice::All, reporter, &mut |sight| {
         let status = sight.status;
         let Some(clear) = sight.clear else {
-            return if order.kind == Kind::Rekey && !order.force {
+            return if matches!(source.why_unreadable(sight.folder, sight.stored), Trouble::Unencrypted) {
+                Err(Refusal::Unencrypted)
+            } else if order.kind == Kind::Rekey && !order.force {
                 Err(Refusal::DamagedName)
             } else {
                 Ok(())

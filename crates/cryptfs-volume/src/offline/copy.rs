@@ -110,12 +110,12 @@ fn copy(
     reporter: &Reporter<'_>,
 ) -> Result<Tally, Error> {
     let existing = if replace { Existing::Replace } else { Existing::Refuse };
-    Engine::run(trees, inventory, Rules { existing, keeps_all: false }, reporter)?;
+    Engine::run(trees, inventory, Rules { existing, keeps_all: false, distrusts: false }, reporter)?;
     reporter.tell(inventory.split_links(trees.0)?, Trouble::SplitLink);
     Ok(*reporter.tally.lock())
 }
 
-fn enter_or_make(parent: &Folder, name: &std::ffi::OsStr, mode: u32) -> io::Result<Folder> {
+pub(super) fn enter_or_make(parent: &Folder, name: &std::ffi::OsStr, mode: u32) -> io::Result<Folder> {
     let stored = parent.stored_name(name)?;
     if parent.status_of(&stored)?.is_none() {
         parent.prepare(name, &stored, Durability::Synced)?;

@@ -39,10 +39,18 @@ pub(crate) struct Rules {
     pub(crate) existing: Existing,
     /// Whether an entry is left out rather than copied without some of its metadata.
     pub(crate) keeps_all: bool,
+    /// Whether the originals may have been planted. No copy then gets a privilege, and what the target has already
+    /// keeps its metadata.
+    pub(crate) distrusts: bool,
 }
 
 impl Rules {
-    /// Whether the two trees share their root, and originals go once their copies are verified.
+    /// Whether an entry that the target has already gets the metadata of its counterpart.
+    pub(super) fn updates_metadata(self) -> bool {
+        self.existing != Existing::Refuse && !self.distrusts
+    }
+
+    /// Whether originals go once their copies are verified.
     pub(super) fn moves(self) -> bool {
         self.existing == Existing::KeepBoth
     }
@@ -169,7 +177,7 @@ impl<'a> Engine<'a> {
             match clear {
                 None => {
                     let paths = self.inventory.paths_in(index, &stored, None);
-                    self.reporter.tell([paths], Trouble::Damaged(Damage::Name));
+                    self.reporter.tell([paths], self.source.why_unreadable(&pair.source, &stored));
                     if self.rules.moves() {
                         self.reporter.settle([self.inventory.paths_in(index, &stored, None)]);
                     }

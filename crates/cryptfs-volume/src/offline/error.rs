@@ -62,6 +62,8 @@ pub enum Refusal {
     LooksEncrypted,
     /// A name is damaged, so its entry would stay under the old key.
     DamagedName,
+    /// It is an unencrypted entry in a stored folder, which would be set aside with that folder.
+    Unencrypted,
     /// Originals that a repair has kept would stay under the old key.
     KeptOriginals,
     /// Stored and clear names are the same, so both cannot lie in one folder.

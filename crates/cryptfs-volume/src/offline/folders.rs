@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, ErrorKind};
 
 use super::Trouble;
-use super::engine::{Engine, Existing};
+use super::engine::Engine;
 use super::inventory::{Index, ROOT};
 use super::metadata::Original;
 use super::pairs::{is_marked, vanished};
@@ -48,10 +48,10 @@ impl Engine<'_> {
         let is_half_done = is_marked(pair.target.entry().status()?.mode, look.mode);
         let is_due = match index {
             ROOT => pair.is_unfinished && !self.rules.moves(),
-            _ => pair.is_unfinished || is_half_done || self.rules.existing != Existing::Refuse,
+            _ => pair.is_unfinished || is_half_done || self.rules.updates_metadata(),
         };
         if !is_due {
-            return Ok(false);
+            return Ok(self.rules.distrusts && index != ROOT);
         }
         let entry = pair.source.entry();
         let original = Original {
@@ -59,6 +59,7 @@ impl Engine<'_> {
             status: &entry.status()?,
             look,
             sole_form: (index != ROOT).then_some(self.source.form),
+            is_trusted: !self.rules.distrusts,
         };
         let remarks = self.tolerate(original.dress(pair.target.entry(), true))?;
         if pair.syncs_alone {

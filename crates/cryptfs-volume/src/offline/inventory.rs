@@ -36,6 +36,26 @@ pub(crate) enum Choice {
     Only(BTreeMap<StoredName, Choice>),
 }
 
+impl Choice {
+    /// The entries with these stored paths, and with `all_within` whatever they hold.
+    pub(super) fn of(paths: &[PathBuf], all_within: bool) -> io::Result<Self> {
+        let mut root = Self::Only(BTreeMap::new());
+        for path in paths {
+            let mut choice = &mut root;
+            for name in path {
+                let name = StoredName::new(name.as_bytes())?;
+                if let Self::Only(chosen) = choice {
+                    choice = chosen.entry(name).or_insert(Self::Only(BTreeMap::new()));
+                }
+            }
+            if all_within {
+                *choice = Self::All;
+            }
+        }
+        Ok(root)
+    }
+}
+
 pub(crate) struct Inventory {
     pub(crate) folders: Vec<Node>,
     /// The names of inodes that have several, sorted by inode.

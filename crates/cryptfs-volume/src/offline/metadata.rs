@@ -42,12 +42,17 @@ pub(super) struct Original<'a> {
     pub(super) look: Look,
     /// The form that it is stored in, if no other key can have attributes on it.
     pub(super) sole_form: Option<Form>,
+    /// If not, its copy gets no set-ID bit, and of its attributes only the ACLs and the user's.
+    pub(super) is_trusted: bool,
 }
 
 impl Original<'_> {
     /// Does all that it can, and gives what it could not. `may_have_acl` is about the copy.
     pub(super) fn dress(&self, copy: &Entry, may_have_acl: bool) -> Vec<Trouble> {
         let (Status { uid, gid, kind, .. }, mut mode) = (*self.status, self.look.mode);
+        if !self.is_trusted {
+            mode &= !SET_IDS;
+        }
         let mut troubles = Vec::new();
         // Storage without owners or modes refuses to set even those that it shows.
         let shows = |is_so: &dyn Fn(Status) -> bool| copy.status().is_ok_and(is_so);
@@ -90,6 +95,12 @@ impl Original<'_> {
             }
         }
         for stored in self.entry.stored_attribute_names()? {
+            if !self.is_trusted
+                && !stored.starts_with(b"user.")
+                && ![ACCESS_ACL, DEFAULT_ACL].contains(&&*stored)
+            {
+                continue;
+            }
             let damaged = Trouble::Damaged(Damage::Attribute);
             troubles.extend(match self.entry.attribute(&stored) {
                 Ok(Some((name, value))) => {

@@ -5,6 +5,7 @@
 //! then renamed. So whatever has its real name is whole, and a second run goes on where the first ended.
 //! A move is a copy that verifies each batch and removes its originals.
 
+mod adoption;
 mod batch;
 mod contents;
 mod copy;
@@ -25,6 +26,7 @@ pub(crate) mod room;
 pub(crate) mod tree;
 mod work;
 
+pub use self::adoption::{Adoption, Destination};
 pub use self::copy::{export, import};
 pub use self::error::{Error, Refusal};
 pub use self::inventory::MAX_DEPTH;

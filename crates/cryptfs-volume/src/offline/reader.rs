@@ -18,7 +18,7 @@ use super::tree::{Folder, Seen, Tree};
 use super::{Damage, Error, Refusal, Trouble};
 use crate::check::Paths;
 use crate::location::parent_of;
-use crate::{Key, Location};
+use crate::{Key, Landmarks, Location};
 
 /// A volume, or one stored file of one, under its key.
 pub struct Reader {
@@ -54,9 +54,10 @@ pub struct OpenFile {
 }
 
 impl Reader {
-    /// A volume, or any folder of one.
+    /// A volume, or any folder of one. Files under its [retired keys](crate::Retired) are left out.
     pub fn open(location: &Location, key: &Key) -> Result<Self, Error> {
-        Tree::of_volume(location, key).map(Self::of_tree)
+        let (tree, landmarks) = (Tree::of_volume(location, key)?, Landmarks::of(location, key));
+        Ok(Self::of_tree(Tree { is_outside: Box::new(move |name| landmarks.is_retired(name)), ..tree }))
     }
 
     pub(crate) fn of_tree(tree: Tree) -> Self {
@@ -140,22 +141,23 @@ impl Reader {
     /// What is in a folder, sorted by name. Only the names are held in memory.
     pub fn list(&self, found: &Found) -> Result<impl Iterator<Item = Listed> + use<>, Error> {
         let folder = self.enter(found)?;
-        let mut names = Vec::new();
+        let (mut names, mut unreadable) = (Vec::new(), Vec::new());
         for stored in folder.stored_names().map_err(Error::at(found.path()))? {
             let stored = stored.map_err(Error::at(found.path()))?;
             match self.tree.see(&folder, &stored).map_err(Error::at(found.path()))? {
-                Seen::Entry(clear) => names.push((Some(clear.into_boxed_os_str()), stored)),
-                Seen::Unreadable => names.push((None, stored)),
+                Seen::Entry(clear) => names.push((clear.into_boxed_os_str(), stored)),
+                Seen::Unreadable => unreadable.push((self.tree.why_unreadable(&folder, &stored), stored)),
                 Seen::Other => {}
             }
         }
         names.sort_unstable();
-        let parent = found.clone();
-        let items = move |(clear, stored): (Option<Box<OsStr>>, StoredName)| {
-            let trouble =
-                |trouble| Some(Listed::Trouble(parent.paths.join(&stored, clear.as_deref()), trouble));
-            let Some(name) = &clear else { return [trouble(Trouble::Damaged(Damage::Name)), None] };
-            match parent.child(&folder, stored.clone(), Some(name.into())) {
+        unreadable.sort_unstable_by(|one, other| one.1.cmp(&other.1));
+        let (parent, paths) = (found.clone(), found.paths.clone());
+        let troubles =
+            unreadable.into_iter().map(move |(why, stored)| Listed::Trouble(paths.join(&stored, None), why));
+        let items = move |(name, stored): (Box<OsStr>, StoredName)| {
+            let trouble = |trouble| Some(Listed::Trouble(parent.paths.join(&stored, Some(&name)), trouble));
+            match parent.child(&folder, stored.clone(), Some(name.to_os_string())) {
                 Ok(Some(found)) if is_made_up_for(name.as_bytes(), stored.as_bytes()) => {
                     [trouble(Trouble::Damaged(Damage::MadeUpName)), Some(Listed::Entry(found))]
                 }
@@ -163,7 +165,7 @@ impl Reader {
                 Err(error) => [trouble(error.into()), None],
             }
         };
-        Ok(names.into_iter().flat_map(items).flatten())
+        Ok(troubles.chain(names.into_iter().flat_map(items).flatten()))
     }
 
     /// Opens a regular file.
@@ -178,18 +180,9 @@ impl Reader {
     /// Just these clear paths, or all if there are none.
     pub(super) fn choose(&self, paths: &[PathBuf]) -> Result<Choice, Error> {
         let whole = [PathBuf::new()];
-        let mut root = Choice::Only(Default::default());
-        for path in if paths.is_empty() { &whole } else { paths } {
-            let mut choice = &mut root;
-            for name in &self.find(path)?.paths.stored {
-                let name = StoredName::new(name.as_bytes()).map_err(Error::at(path))?;
-                if let Choice::Only(chosen) = choice {
-                    choice = chosen.entry(name).or_insert(Choice::Only(Default::default()));
-                }
-            }
-            *choice = Choice::All;
-        }
-        Ok(root)
+        let paths = if paths.is_empty() { &whole } else { paths };
+        let stored = paths.iter().map(|path| Ok(self.find(path)?.paths.stored));
+        Choice::of(&stored.collect::<Result<Vec<_>, Error>>()?, true).map_err(Error::at(&self.tree.path))
     }
 }
 

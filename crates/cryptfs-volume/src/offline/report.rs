@@ -43,6 +43,10 @@ pub enum Trouble {
     Exists,
     /// It changed meanwhile, and was not copied.
     Changed,
+    /// It lies among the stored entries in clear, and is none of them.
+    Unencrypted,
+    /// It is a device that may have been planted, and was not moved.
+    Device,
     /// It is open for writing, and was not moved.
     InUse,
     /// Its copy read back wrong, and was removed.
@@ -99,6 +103,8 @@ pub struct Tally {
     pub failed: u64,
     /// Hard links that became files of their own.
     pub split: u64,
+    /// Entries that were left out because they are unencrypted.
+    pub unencrypted: u64,
 }
 
 impl Tally {
@@ -110,6 +116,7 @@ impl Tally {
         self.damaged += other.damaged;
         self.failed += other.failed;
         self.split += other.split;
+        self.unencrypted += other.unencrypted;
     }
 
     /// Takes note of a trouble.
@@ -118,6 +125,7 @@ impl Tally {
             Trouble::Damaged(_) => self.damaged += 1,
             Trouble::Lost(..) | Trouble::Renamed(_) => {}
             Trouble::SplitLink => self.split += 1,
+            Trouble::Unencrypted => self.unencrypted += 1,
             _ => self.failed += 1,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,11 +12,11 @@ use cryptfs_format::{attribute, gocryptfs, random};
 use cryptfs_layers::{AnyLayer, Gocryptfs, Native};
 use wrapfs::{LowerFolder, StoredName};
 
-use super::Error;
 use super::probe::holds_sealed;
+use super::{Damage, Error, Trouble};
 use crate::entries::Kind;
 use crate::neighbours::Neighbours;
-use crate::{Format, Key, Location, Naming};
+use crate::{Format, Key, Location, Naming, is_unencrypted};
 
 pub(crate) type Folder = wrapfs::internal::Folder<AnyLayer>;
 pub(crate) type Entry = wrapfs::internal::Entry<AnyLayer>;
@@ -134,6 +135,15 @@ impl Tree {
             clear = folder.clear_name(stored)?;
         }
         Ok(clear.filter(|clear| recovers || !self.is_recovered(clear, stored)))
+    }
+
+    /// What is wrong with an entry that is [`Seen::Unreadable`].
+    pub(crate) fn why_unreadable(&self, folder: &Folder, stored: &StoredName) -> Trouble {
+        let naming = if let Form::Gocryptfs(naming) = self.form { naming } else { Naming::Native };
+        match is_unencrypted(folder.as_fd(), OsStr::from_bytes(stored.as_bytes()), naming) {
+            true => Trouble::Unencrypted,
+            false => Trouble::Damaged(Damage::Name),
+        }
     }
 
     pub(crate) fn see(&self, folder: &Folder, stored: &StoredName) -> io::Result<Seen> {

@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 use wrapfs::internal::{NewEntry, Status};
 
 use super::contents::{PIECE, Source, pieces};
-use super::engine::{Engine, Existing, Job};
+use super::engine::{Engine, Job};
 use super::error::is_damage;
 use super::metadata::{Look, Original, is_fault_of_storage};
 use super::pairs::{Draft, vanished};
@@ -68,6 +68,9 @@ impl Engine<'_> {
         {
             return Err(Trouble::Changed);
         }
+        if self.rules.distrusts && matches!(kind, FileType::BlockDevice | FileType::CharacterDevice) {
+            return Err(Trouble::Device);
+        }
         let link = match kind {
             FileType::Symlink => source.entry.target().map_err(|error| match is_damage(&error) {
                 true if self.source.form != Form::Clear => Trouble::Damaged(Damage::Link),
@@ -101,8 +104,14 @@ impl Engine<'_> {
         remarks.extend(source.damage()?.map(Trouble::Damaged));
         let pair = self.pairs.get(job.names[0].folder)?;
         let (entry, status) = (&source.entry, &source.status);
-        let original = Original { entry, status, look: Look::of(status), sole_form: Some(self.source.form) };
-        let is_due = draft.is_some() || self.rules.existing != Existing::Refuse;
+        let original = Original {
+            entry,
+            status,
+            look: Look::of(status),
+            sole_form: Some(self.source.form),
+            is_trusted: !self.rules.distrusts,
+        };
+        let is_due = draft.is_some() || self.rules.updates_metadata();
         if is_due {
             remarks.extend(self.tolerate(original.dress(copy, pair.hands_down_acl || draft.is_none()))?);
         }

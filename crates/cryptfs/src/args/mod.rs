@@ -18,7 +18,7 @@ use cryptfs_volume::{Cipher, KeyName, Location, NameLimit};
 pub use self::access::{Grant, Lock, Revoke, Run, Scope, Timeouts, Unlock};
 pub use self::gocryptfs::Flag;
 pub use self::key::KeyCommand;
-pub use self::offline::{Cat, Encrypt, Export, Import, List, Locate, Move};
+pub use self::offline::{Adopt, Cat, Decrypt, Encrypt, Export, Import, List, Locate, Move};
 use self::options::Options;
 pub use self::parse::{definition, is_command, parse};
 pub use self::secrets::{SecretArgs, hide_ways_in};
@@ -88,10 +88,12 @@ pub enum Command {
     Rekey(Move),
     /// Turn a folder of clear files, or a gocryptfs volume, into a volume where it lies
     Encrypt(Encrypt),
-    /// Turn a volume into clear files where it lies
-    Decrypt(Move),
+    /// Remove a volume's encryption for good, and leave clear files where it lay
+    Decrypt(Decrypt),
     /// Copy clear files into a volume, without a mount
     Import(Import),
+    /// Take in the unencrypted files that were saved into DIR, or into VIEW while it was not mounted
+    Adopt(Adopt),
     /// Copy clear files out of a volume, without a mount
     #[command(after_help = LONE_FILE)]
     Export(Export),

@@ -31,6 +31,17 @@ pub struct Import {
 }
 
 #[derive(Args)]
+pub struct Adopt {
+    #[command(flatten)]
+    pub volume: VolumeArgs,
+    /// Take all that lies in this folder, on which no view is mounted, and not the unencrypted files of DIR
+    pub view: Option<PathBuf>,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
 pub struct Export {
     #[command(flatten)]
     pub volume: VolumeArgs,
@@ -94,6 +105,15 @@ pub struct Move {
     /// Move a file even if its owner or attributes cannot be kept
     #[arg(long)]
     pub allow_metadata_loss: bool,
+}
+
+#[derive(Args)]
+pub struct Decrypt {
+    #[command(flatten)]
+    pub common: Move,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
 }
 
 #[derive(Args)]

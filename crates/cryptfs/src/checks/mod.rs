@@ -1,6 +1,6 @@
 //! The reasons to refuse a mount or a new volume that can be found without a secret. None leaves a trace.
 
-mod clear_files;
+pub mod clear_files;
 pub mod storage;
 pub mod sync_tools;
 

@@ -1,5 +1,6 @@
 //! The commands.
 
+pub mod adopt;
 pub mod check;
 pub mod grant;
 pub mod init;

@@ -1,11 +1,10 @@
 //! `cryptfs mount`: every check that needs no secret, then the key, then the daemon.
 
-use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use cryptfs_volume::{
-    Error as VolumeError, Format, Key, KeyName, Location, Naming, Unlocked, Volume, neighbour_with,
+    Error as VolumeError, Format, Key, KeyName, Landmarks, Location, Naming, Unlocked, Volume, neighbour_with,
 };
 use rustix::fs::StatVfsMountFlags;
 
@@ -14,7 +13,6 @@ use crate::access::Session;
 use crate::args::options::{Options, Word};
 use crate::args::{Mount, Scope};
 use crate::checks;
-use crate::checks::ClearFiles;
 use crate::claim::{Claim, Mark};
 use crate::control::client::Daemon;
 use crate::control::reach::Found;
@@ -95,10 +93,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     let lower = paths::open_folder(dir).context("open", dir)?;
     Claim::new(&lower, Mark::of_key(key)).take(dir)?;
     open::confirm(&location, key, &args.volume)?;
-    let header_entries = header_entries(&location, key.format());
-    if let Some(warning) = ClearFiles::find(&lower, key.naming(), &header_entries).warning(dir) {
-        warning.show();
-    }
+    let Landmarks { header_entries, retired_roots, .. } = checks::clear_files::warn_of_strays(&location, key);
     let options = final_options(&args.options, opened, &lower, dir)?;
 
     let named = match key {
@@ -127,6 +122,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
         name: named.name.map(|name| name.as_str().into()),
         header_mark: header_mark(),
         header_entries,
+        retired_roots,
         private_device: None,
     };
     let plan = Plan { dir: location.dir, view, options, foreground: args.foreground };
@@ -172,19 +168,6 @@ fn clear_remains(plan: &Plan) -> Result<()> {
     let is_ours = |view: &MountEntry| view.is_view_of(&plan.dir) && matches!(Daemon::of(view), Daemon::Dead);
     mounts::view_at(&plan.view)?.filter(is_ours).as_ref().map(fuse::detach).transpose()?;
     unmount::clear_ciphertext(|mount| mount.source == plan.dir)
-}
-
-/// The entries at the top of the lower folder that the header and its spare are reached through.
-fn header_entries(location: &Location, format: Format) -> Vec<OsString> {
-    let spare = (format == Format::Native).then(|| location.spare_path());
-    let given = [location.header_path_in(format)].into_iter().chain(spare);
-    // A link and its target are both needed.
-    let ways = given.flat_map(|path| [std::path::absolute(&path).ok(), paths::resolve(&path).ok()]).flatten();
-    let mut entries = Vec::from_iter(
-        ways.filter_map(|path| paths::entry_towards(&path, &location.dir).map(OsString::from)),
-    );
-    entries.dedup();
-    entries
 }
 
 fn check_options(options: &Options, is_private: bool) -> Result<()> {

@@ -172,6 +172,9 @@ pub struct Volume {
     /// Those of its options that refuse something.
     pub safeguards: Vec<String>,
     pub locked: bool,
+    /// For a search of the lower folder. A daemon that gives them leaves [`Status::clear_files`] empty.
+    #[serde(default)]
+    pub landmarks: Option<cryptfs_volume::Landmarks>,
 }
 
 impl Message for Request {

@@ -71,13 +71,19 @@ impl Found {
         Ok(Connection::to_all(false).filter_map(Self::at).find(is_it))
     }
 
+    /// The volume as people know it.
+    pub fn location(&self) -> Location {
+        Location {
+            dir: self.volume.dir.clone().into(),
+            header: self.volume.header.clone().map(Into::into),
+            name: self.volume.name.as_deref().and_then(KeyName::new),
+        }
+    }
+
     /// The volume as the daemon has it open. `header` stands in for the one that it was mounted with.
     pub fn reach(&self, header: Option<&Path>) -> Result<Reached> {
-        let location = Location {
-            dir: self.volume.dir.clone().into(),
-            header: header.map(Into::into).or(self.volume.header.clone().map(Into::into)),
-            name: self.volume.name.as_deref().and_then(KeyName::new),
-        };
+        let mut location = self.location();
+        location.header = header.map(Into::into).or(location.header);
         match &self.lower {
             Some(lower) => Reached::through(lower, location),
             None if self.volume.dir == self.volume.view => Err(Error::HeaderCovered(self.view.clone())),

@@ -1,7 +1,6 @@
 //! Who may ask what of a daemon. Questions are answered here, and changes go to the keeper.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +16,6 @@ use super::keeper::{Custody, Order};
 use super::keyed::{KeyFacts, Keyed, Layer, LayerOptions};
 use crate::access::{Basis, Entry, Session, Whom};
 use crate::args::Scope;
-use crate::checks::ClearFiles;
 use crate::control::packet::send_with;
 use crate::control::server::{Client, Handler};
 use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
@@ -40,7 +38,6 @@ pub struct Desk {
     pub layer_options: LayerOptions,
     pub lower: OwnedFd,
     pub namespaces: Vec<OwnedFd>,
-    pub header_entries: Vec<OsString>,
     pub custody: Arc<Custody>,
     pub view: Keyed,
     pub keeper: Post,
@@ -167,7 +164,6 @@ impl Desk {
             lower_moved_to,
             why_unwatched: why.map(|why| why.to_string()),
             unwatched_folders,
-            clear_files: ClearFiles::find(&self.lower, self.key.naming, &self.header_entries),
             lower_deleted: matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT)),
             lost: self.view.controls().losses().map(|lost| error::reason(&lost.into())),
             locked: state.locked,

@@ -44,6 +44,8 @@ pub struct Terms {
     pub header_mark: Option<Mark>,
     /// The entries at the top of the lower folder that are the header or hold it.
     pub header_entries: Vec<OsString>,
+    /// The public folder IDs by which `status` knows the files of retired keys.
+    pub retired_roots: Vec<[u8; 9]>,
     /// Whether the volume's ID is marked.
     pub is_marked: bool,
     /// The device of a view that the command has mounted itself. Its connection and its namespaces come along.

@@ -101,7 +101,6 @@ impl Setup<'_> {
             layer_options: self.layer_options,
             lower: self.lower,
             namespaces: self.descriptors,
-            header_entries: self.terms.header_entries,
             custody,
             view: keeper.view.clone(),
             keeper: post.clone(),
@@ -199,6 +198,11 @@ impl Setup<'_> {
             session_scope: self.terms.scope == Scope::Session,
             safeguards: self.plan.options.safeguards(),
             locked: false,
+            landmarks: Some(cryptfs_volume::Landmarks {
+                naming: self.key.naming,
+                header_entries: self.terms.header_entries.clone(),
+                retired_roots: self.terms.retired_roots.clone(),
+            }),
         })
     }
 }

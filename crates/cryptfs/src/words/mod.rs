@@ -3,4 +3,5 @@
 pub mod daemon;
 pub mod gocryptfs;
 pub mod slots;
+pub mod strays;
 pub mod volume;

@@ -21,9 +21,10 @@ use self::blocks::{Opening, Scan};
 use super::place::Place;
 use super::rules::{Named, Rules, Verdict};
 use super::{Fault, FaultKind, Finding, Paths, Remedy};
+use crate::clear_files::Class;
 use crate::entries::Kind;
 use crate::gocryptfs::{Config, Refusal, names, seems_stored};
-use crate::{Error, Format, Location, disk};
+use crate::{Error, Format, Location, Naming, disk};
 
 /// Old releases encrypted these too, and no later one reads them.
 const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
@@ -145,6 +146,7 @@ impl Rules for Judge {
             (_, None) => Err(None),
         };
         Ok(match opened {
+            Err(_) if Class::of(dir, stored, Naming::Gocryptfs) == Class::Unencrypted => foreign,
             Ok(clear) => Named::Entry { clear, fault: None },
             Err(kind) => Named::Entry { clear: b"?".into(), fault: kind.map(fault) },
         })

@@ -16,6 +16,8 @@ pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
         Finding::Unchecked(_) => ("unchecked", "error"),
         Finding::Changing => ("unchecked", "changing"),
         Finding::NothingOpens => ("unchecked", "nothing-opens"),
+        Finding::Unencrypted => ("unchecked", "unencrypted"),
+        Finding::RetiredKey => ("unchecked", "retired-key"),
         Finding::InTheWay => ("note", "in-the-way"),
         Finding::ConflictCopy => ("note", "conflict-copy"),
         Finding::HeaderConflict => ("note", "header-conflict"),
@@ -76,6 +78,8 @@ pub(super) fn summary(Summary { totals, mounted, remaining, .. }: &Summary) -> V
         "faults": totals.faults,
         "remaining": remaining,
         "unchecked": totals.unchecked,
+        "unencrypted": totals.unencrypted,
+        "retired": totals.retired,
         "mounted": mounted,
     })
 }

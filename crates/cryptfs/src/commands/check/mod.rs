@@ -8,17 +8,18 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use cryptfs_volume::check::{self, Options};
+use cryptfs_volume::check::{self, Options, Totals};
 use cryptfs_volume::repair::Plan;
 use cryptfs_volume::{Format, Key, Location, VolumeKey};
 
 use self::printer::{Printer, Summary};
 use crate::args::Check;
 use crate::claim::{Claim, Mark};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::open::{Opened, Opening};
 use crate::system::{mounts, paths};
 use crate::warning::Warning;
+use crate::words::strays::{how_to_adopt, how_to_import};
 use crate::{crash, output};
 
 /// Checks a volume, and fails unless all of it was checked and no fault is left.
@@ -46,7 +47,9 @@ pub fn run(args: &Check) -> Result<()> {
     let summary = match &key {
         Key::Native(native) if args.repair => {
             let summary = repair(args, &location, &lower, native)?;
-            if summary.remaining + summary.totals.unchecked == 0 {
+            if summary.remaining + summary.totals.unchecked
+                == summary.totals.unencrypted + summary.totals.retired
+            {
                 // A log that stays costs the next mount only a search.
                 let _ = cryptfs_volume::intent::discard(lower.as_fd(), native);
             }
@@ -60,9 +63,23 @@ pub fn run(args: &Check) -> Result<()> {
             Err(Error::FaultsFound { dir, faults, repairable })
         }
         Summary { remaining: faults @ 1.., .. } => Err(Error::FaultsRemain { dir, faults }),
+        Summary { totals, .. } if totals.unencrypted + totals.retired > 0 => {
+            Err(strays_found(&location, &totals))
+        }
         Summary { totals, .. } if totals.unchecked > 0 => Err(Error::NotAllChecked(dir)),
         _ => Ok(()),
     }
+}
+
+fn strays_found(location: &Location, totals: &Totals) -> Error {
+    let kinds = [
+        (totals.unencrypted, "unencrypted file", "", how_to_adopt(location)),
+        (totals.retired, "file", " under a retired key", how_to_import(location)),
+    ];
+    let found = kinds.into_iter().filter(|&(number, ..)| number > 0);
+    let (counts, hints): (Vec<_>, Vec<_>) =
+        found.map(|(number, noun, rest, hint)| (output::count(number, noun) + rest, hint)).unzip();
+    failure(format!("{} holds {}", output::escape(&location.dir), counts.join(" and ")), hints.join("; "))
 }
 
 fn look(args: &Check, location: &Location, lower: &OwnedFd, key: &Key) -> Result<Summary> {

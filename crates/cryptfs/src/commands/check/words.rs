@@ -42,6 +42,8 @@ pub(super) fn finding(finding: &Finding) -> String {
         Finding::Unchecked(_) | Finding::Changing | Finding::NothingOpens => {
             format!("  not checked: {message}\n")
         }
+        Finding::Unencrypted => format!("  unencrypted: {message}\n"),
+        Finding::RetiredKey => format!("  retired-key: {message}\n"),
         Finding::InTheWay
         | Finding::ConflictCopy
         | Finding::HeaderConflict
@@ -66,6 +68,13 @@ pub(super) fn message(finding: &Finding) -> String {
             return "the key opens none of the stored names, so the header may be another volume's; \
                     restore it from a backup, or pass --recovery-key"
                 .into();
+        }
+        Finding::Unencrypted => {
+            return "it lies on the storage in clear, and no view shows it; `cryptfs adopt` takes it in"
+                .into();
+        }
+        Finding::RetiredKey => {
+            return "it is under a retired key, so no view shows it; `cryptfs import --retired` brings it back".into();
         }
         Finding::InTheWay => {
             return "this is not known to be this key's, so the view hides it and cannot remove its folder; \

@@ -1,16 +1,23 @@
 //! `cryptfs decrypt`.
 
+use std::io::{self, IsTerminal};
+
+use cryptfs_volume::Location;
 use cryptfs_volume::moving::{self, Kind, Phase};
 
 use super::{Ends, Site};
-use crate::args::Move;
+use crate::args::Decrypt;
 use crate::checks::sync_tools;
-use crate::error::Result;
+use crate::commands::offline::writable;
+use crate::error::{Result, failure};
 use crate::open::Opening;
+use crate::output::escape;
+use crate::secret::confirm;
 use crate::trust;
+use crate::words::strays::command;
 
 /// Turns a volume into clear files.
-pub fn run(args: &Move) -> Result<()> {
+pub fn run(Decrypt { common: args, yes }: &Decrypt) -> Result<()> {
     let site = Site::enter(&args.volume, &[Kind::Decrypt], args.force, args.allow_metadata_loss)?;
     if site.has_phase(Phase::Moved) {
         trust::forget(&site.location);
@@ -22,7 +29,12 @@ pub fn run(args: &Move) -> Result<()> {
         Some(head) => site.ends_midway(head, site.unlock_midway(head, &args.volume.secrets)?)?,
         None => {
             site.check_no_header_copies()?;
-            Ends { kind: Kind::Decrypt, from: Some(site.unlock(&Opening::new(&args.volume)?)?), to: None }
+            let opening = Opening::new(&args.volume)?;
+            if !yes && io::stdin().is_terminal() {
+                writable::check_unmounted(&opening.location, opening.locked.format(), &args.volume)?;
+                ask(&site.location)?;
+            }
+            Ends { kind: Kind::Decrypt, from: Some(site.unlock(&opening)?), to: None }
         }
     };
     let location = site.location.clone();
@@ -31,4 +43,18 @@ pub fn run(args: &Move) -> Result<()> {
         trust::forget(&location);
     }
     result
+}
+
+/// To a newcomer, the command's name and its prompt for the passphrase look like unlocking.
+fn ask(location: &Location) -> Result<()> {
+    let (dir, mount) = (escape(&location.dir), command("mount", location));
+    let header = if location.header.is_none() { ", and deletes the volume's key" } else { "" };
+    let question = format!(
+        "This removes the encryption of {dir} for good. It stores every file there as clear text{header}.\n\
+         To use the files and keep them encrypted, run `{mount}` instead.\nRemove the encryption?"
+    );
+    match confirm(&question) {
+        Some(true) => Ok(()),
+        _ => Err(failure(format!("{dir} stays encrypted"), format!("to use its files, run `{mount}`"))),
+    }
 }

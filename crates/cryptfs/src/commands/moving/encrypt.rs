@@ -8,8 +8,8 @@ use std::path::Path;
 use cryptfs_volume::moving::{self, Kind, Phase};
 use cryptfs_volume::storage::Storage;
 use cryptfs_volume::{
-    CreateOptions, Created, Error as VolumeError, Format, Key, Location, Locked, Naming, Passphrase,
-    RecoveryKey, Secrets, all_clear_files, gocryptfs,
+    CreateOptions, Created, Error as VolumeError, Format, Key, Landmarks, Location, Locked, Naming,
+    Passphrase, RecoveryKey, Secrets, gocryptfs,
 };
 
 use super::{Ends, Site};
@@ -18,10 +18,11 @@ use crate::commands::init;
 use crate::commands::offline::writable;
 use crate::error::{Context, Error, Result, failure};
 use crate::open;
-use crate::output::{self, escape, some_of};
+use crate::output::{self, escape};
 use crate::secret::{Asking, Source};
 use crate::system::paths;
 use crate::trust;
+use crate::words::strays::{how_to_adopt, some_paths};
 
 /// Turns a folder into a native volume.
 pub fn run(args: &Encrypt) -> Result<()> {
@@ -132,17 +133,16 @@ fn prepare_migration(site: &Site<'_>, args: &Encrypt, locked: &Locked) -> Result
 fn already_a_volume(site: &Site<'_>) -> Result<()> {
     let dir = &site.location.dir;
     let lower = paths::open_folder(dir).context("open", dir)?;
-    let clear = Vec::from_iter(
-        all_clear_files(lower.as_fd(), Naming::Native).context("read", dir)?.iter().map(escape),
-    );
+    let landmarks = Landmarks::keyless(&site.location, Naming::Native);
+    let clear = landmarks.search(lower.as_fd()).context("read", dir)?.unencrypted;
     if !clear.is_empty() {
         return Err(failure(
             format!(
                 "{} is a volume already, with clear files beside it: {}",
                 escape(dir),
-                some_of(&clear, clear.len())
+                some_paths(&clear)
             ),
-            "move those out of the folder, and bring them in with `cryptfs import`",
+            how_to_adopt(&site.location),
         ));
     }
     open::open(site.args)?;

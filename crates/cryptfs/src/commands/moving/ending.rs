@@ -1,15 +1,17 @@
 //! What is said when a move ends.
 
-use cryptfs_volume::moving::{Kind, Order, Outcome};
+use cryptfs_volume::Key;
+use cryptfs_volume::moving::{Kind, Order, Outcome, target_location};
 
 use crate::advice::{DAMAGE, Report};
+use crate::checks::clear_files::warn_of_clear_files;
 use crate::checks::sync_tools;
 use crate::commands::offline::progress::Progress;
 use crate::commands::offline::words;
 use crate::error::{Result, failure};
 use crate::output::{self, escape, some_of, warn};
 
-const LINGERS: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
+pub const LINGERS: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
     space, snapshots, backups and an SSD's spare blocks. Only wiping it all removes that.\n";
 
 /// While it runs, and when it is done.
@@ -36,6 +38,15 @@ pub(super) fn tell(order: &Order<'_>, outcome: &Outcome, progress: &Progress) ->
         output::done(LINGERS);
     }
     warn_of_what_stays(order, outcome);
+    if let Some(kept) = outcome.kept.as_ref().filter(|_| outcome.tally.unencrypted > 0) {
+        warn(
+            &format!(
+                "the unencrypted files named above came during the move, and are now in {}",
+                escape(kept)
+            ),
+            "move them into a view, or delete them",
+        );
+    }
     match (&outcome.kept, outcome.tally.damaged) {
         (kept, faults @ 1..) => {
             let hint = match kept {
@@ -64,6 +75,9 @@ pub(super) fn tell(order: &Order<'_>, outcome: &Outcome, progress: &Progress) ->
 }
 
 fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
+    if let (Kind::Rekey | Kind::Migrate, Some(key)) = (order.kind, order.to) {
+        warn_of_clear_files(&target_location(order.location, order.kind), &Key::Native(key.clone()));
+    }
     let state = if order.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
     let staying = Vec::from_iter(outcome.staying.iter().map(escape));
     if !staying.is_empty() && order.kind != Kind::Adopt {

@@ -11,6 +11,7 @@ use std::io::ErrorKind;
 use cryptfs_volume::moving::{self, Head, Kind, Marker, Move, Order, Phase};
 use cryptfs_volume::{Error as VolumeError, Key, Location, Volume, VolumeKey};
 
+pub(super) use self::ending::LINGERS;
 use super::offline::progress::Progress;
 use super::offline::{readable, writable};
 use crate::args::{SecretArgs, VolumeArgs};

@@ -9,6 +9,7 @@ use super::readable::Readable;
 use super::words;
 use super::writable;
 use crate::args::{Export, Import};
+use crate::checks::clear_files::{retired_files, warn_of_clear_files, warn_of_strays};
 use crate::checks::lies_within;
 use crate::checks::sync_tools;
 use crate::commands::moving;
@@ -16,6 +17,7 @@ use crate::error::{Context, Result, failure};
 use crate::open::{self, Opening};
 use crate::output::escape;
 use crate::system::{mounts, paths};
+use crate::words::strays::how_to_import;
 
 const LEFT_OUT: &str = "all else was copied; mend the causes named above and run the same command again, \
     with --replace to overwrite files that differ";
@@ -71,10 +73,20 @@ pub fn export(args: &Export) -> Result<()> {
         }
     }
     progress.end(&words::summary("Exported", &tally));
-    words::verdict(&dir, &tally, LEFT_OUT)
+    let verdict = words::verdict(&dir, &tally, LEFT_OUT);
+    let Some((location, key)) = &readable.volume else { return verdict };
+    if verdict.is_err() || !args.paths.is_empty() {
+        warn_of_strays(location, key);
+        return verdict;
+    }
+    // Whoever has exported everything may go on to delete the volume.
+    warn_of_clear_files(location, key);
+    retired_files(location, key).map_or(Ok(()), |line| {
+        Err(failure(line, format!("they were not exported: {}; then export again", how_to_import(location))))
+    })
 }
 
-fn check_apart(dir: &Path, clear: &Path) -> Result<()> {
+pub fn check_apart(dir: &Path, clear: &Path) -> Result<()> {
     if lies_within(dir, clear) || lies_within(clear, dir) {
         return Err(failure(
             format!("the encrypted folder {} overlaps {}", escape(dir), escape(clear)),

@@ -12,12 +12,16 @@ use serde_json::json;
 use super::readable::Readable;
 use super::words;
 use crate::args::List;
+use crate::checks::clear_files::warn_of_strays;
 use crate::error::{Result, unless_reader_left};
 use crate::output::{self, escape};
 
 /// Lists a folder, or shows one entry.
 pub fn run(args: &List) -> Result<()> {
     let readable = Readable::open(&args.volume)?;
+    if let Some((location, key)) = &readable.volume {
+        warn_of_strays(location, key);
+    }
     let mut parts = Vec::new();
     for (reader, top) in readable.find(args.path.as_deref().unwrap_or(Path::new("")))? {
         let first: Items = match top.status.kind {

@@ -21,19 +21,22 @@ pub struct Readable {
     pub dir: PathBuf,
     /// One, or during a move one for each side.
     pub readers: Vec<Reader>,
+    /// The volume and its key, unless this is one stored file or a move is unfinished.
+    pub volume: Option<(Location, Key)>,
 }
 
 impl Readable {
     /// `args` may name a volume, one with an unfinished move, or one stored file.
     pub fn open(args: &VolumeArgs) -> Result<Self> {
         if args.dir.symlink_metadata().is_ok() && !args.dir.is_dir() {
-            return lone_file(args).map(|(reader, dir)| Self { dir, readers: vec![reader] });
+            return lone_file(args).map(|(reader, dir)| Self { dir, readers: vec![reader], volume: None });
         }
         let location = args.location()?;
         let Some(head) = moving::unfinished(&location)? else {
             let Opened { location, key, .. } = open::open(args)?;
             crate::crash::warn_if_unmended(&location.dir, &key);
-            return Ok(Self { readers: vec![Reader::open(&location, &key)?], dir: location.dir });
+            let readers = vec![Reader::open(&location, &key)?];
+            return Ok(Self { readers, dir: location.dir.clone(), volume: Some((location, key)) });
         };
         let lead = unlock_midway(&location, &head, &args.secrets, &args.accept_key)?;
         // Until the new header is sure to be there, no file has moved.
@@ -42,7 +45,7 @@ impl Readable {
         let hint = "both halves are read in turn, so a name may come twice";
         output::warn(&format!("{} has an unfinished move", escape(&location.dir)), hint);
         let keys = Vec::from_iter(other.into_iter().chain([lead]));
-        Ok(Self { readers: moving::readers(&location, head.kind, &keys)?, dir: location.dir })
+        Ok(Self { readers: moving::readers(&location, head.kind, &keys)?, dir: location.dir, volume: None })
     }
 
     /// The entry with a clear path, from each reader that has one. There is at least one.

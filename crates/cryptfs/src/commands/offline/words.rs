@@ -88,6 +88,10 @@ fn refused(path: &str, refusal: &Refusal) -> (String, String) {
             format!("the name of {path} does not decrypt, so it would stay under the old key"),
             "run `cryptfs check --repair` first, or pass --force to go on without it",
         ),
+        Refusal::Unencrypted => (
+            format!("{path} is unencrypted"),
+            "run `cryptfs adopt` first, which takes such files into the volume",
+        ),
         Refusal::KeptOriginals => (
             format!("{path} holds originals that would stay under the old key"),
             "delete that folder or move it elsewhere, or pass --force to leave it",
@@ -167,6 +171,8 @@ fn describe(trouble: &Trouble) -> String {
         Trouble::Failed(error) => reason(error),
         Trouble::Exists => "left out, as something else has its name".into(),
         Trouble::Changed => "left out, as it changed meanwhile".into(),
+        Trouble::Unencrypted => "it is unencrypted and no part of the volume, so it is left out".into(),
+        Trouble::Device => "left out, as it is a device; delete it".into(),
         Trouble::InUse => "left out, as a program has it open for writing".into(),
         Trouble::BadCopy => "left out, as its copy read back wrong; the disk may be failing".into(),
         Trouble::WouldLose(what, error) => format!(
@@ -202,6 +208,10 @@ pub fn verdict(dir: &Path, tally: &Tally, hint: &str) -> Result<()> {
         .into()),
         Tally { failed: 1, .. } => Err(failure("1 entry was left out", hint)),
         Tally { failed: failed @ 2.., .. } => Err(failure(format!("{failed} entries were left out"), hint)),
+        Tally { unencrypted: files @ 1.., .. } => Err(failure(
+            format!("left out {} in {}", output::count(files, "unencrypted file"), escape(dir)),
+            "`cryptfs adopt` takes such files into the volume",
+        )),
         Tally { split: split @ 1.., .. } => Err(failure(
             format!("all was copied, but {} could not be kept", output::count(split, "hard link")),
             "this SMB mount does not say which names are one file: to keep them, mount it again with `serverino`, and copy into an empty folder",

@@ -9,12 +9,14 @@ use rustix::process::{self, Pid};
 
 use super::join;
 use crate::args::{Mount, Run, Scope};
+use crate::checks::clear_files::{ClearFiles, search_mounted};
 use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
 use crate::error::{Context, Error, Result};
 use crate::system::programs::writes_inside;
 use crate::system::{self, mounts, namespace};
 use crate::warning::Warning;
+use crate::{output, words};
 
 /// Ends this process as the command ended, unless something else has failed.
 pub fn run(args: &Run) -> Result<()> {
@@ -31,7 +33,17 @@ pub fn run(args: &Run) -> Result<()> {
     // Or this process would keep the view busy.
     let _ = std::env::set_current_dir("/");
     found.order(&Request::Leave)?;
+    warn_of_clear_files(&found, &location.dir);
     child::end_like(ending?)
+}
+
+/// The command may have handed a path to a program outside the namespace, such as tmux or a running editor.
+fn warn_of_clear_files(found: &Found, dir: &Path) {
+    let Some(strays) = search_mounted(found) else { return };
+    ClearFiles::of(&strays.unencrypted).warning(dir).inspect(|warning| warning.show());
+    if strays.is_cut_short {
+        output::note(&words::strays::cut_short());
+    }
 }
 
 /// The child's side.

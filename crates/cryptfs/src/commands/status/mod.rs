@@ -6,17 +6,21 @@ mod requests;
 use std::fmt::Write as _;
 use std::path::Path;
 
+use cryptfs_volume::{Location, Strays};
 use serde_json::{Value, json};
 
 use self::access::Line;
 use crate::advice;
+use crate::checks::clear_files::{ClearFiles, search_mounted};
 use crate::control::Status;
-use crate::control::client::Daemon;
+use crate::control::client::{Connection, Daemon};
+use crate::control::reach::Found;
 use crate::error::{Result, unless_reader_left};
 use crate::output::{self, escape};
 use crate::system::mounts::{self, MountEntry};
 use crate::system::{self, paths};
 use crate::warning::Warning;
+use crate::words::strays;
 
 /// Prints every view, or only the one at `view`.
 pub fn run(view: Option<&Path>, with_requests: bool, json: bool) -> Result<()> {
@@ -62,12 +66,14 @@ struct View {
     state: State,
     pid: Option<i32>,
     status: Option<Status>,
+    /// What a search of the lower folder has found, with the volume for the hints.
+    strays: Option<(Strays, Location)>,
 }
 
 impl View {
     fn ask(entry: MountEntry) -> Self {
         let may_ask = system::is_root() || entry.owner == Some(system::own_user());
-        let (state, pid, status) = match Daemon::of(&entry) {
+        let (state, pid, mut status) = match Daemon::of(&entry) {
             Daemon::Dead => (State::Dead, None, None),
             Daemon::Unreachable => (State::Unreachable, None, None),
             Daemon::Listening(daemon) if !may_ask => (State::Mounted, daemon.pid(), None),
@@ -78,7 +84,13 @@ impl View {
                 (pid, Err(_)) => (State::Unreachable, pid, None),
             },
         };
-        Self { entry, state, pid, status }
+        let found =
+            status.as_ref().and_then(|_| Found::at(Connection::to_device(entry.device, entry.owner?)?));
+        let strays = found.and_then(|found| Some((search_mounted(&found)?, found.location())));
+        if let Some((status, (strays, _))) = status.as_mut().zip(strays.as_ref()) {
+            status.clear_files = ClearFiles::of(&strays.unencrypted);
+        }
+        Self { entry, state, pid, status, strays }
     }
 
     fn lower(&self) -> &Path {
@@ -110,7 +122,23 @@ impl View {
         Some(status.access.iter().map(Line::Listed).chain(is_open.then_some(Line::Everyone)).collect())
     }
 
-    fn warnings(&self) -> Vec<Warning<'_>> {
+    /// Each with its hint.
+    fn warnings(&self) -> Vec<(String, String)> {
+        let common = self.common_warnings().into_iter();
+        let common = common.map(|warning| (warning.to_string(), advice::for_warning(&warning).into()));
+        let retired = self.strays.as_ref().filter(|(strays, _)| !strays.retired.is_empty());
+        let retired = retired.map(|(Strays { retired, .. }, location)| {
+            let names = output::some_of(&Vec::from_iter(retired.iter().map(escape)), retired.len());
+            (strays::retired(self.lower(), &format!("stored as {names}")), strays::how_to_import(location))
+        });
+        common.chain(retired).collect()
+    }
+
+    fn is_search_cut_short(&self) -> bool {
+        self.strays.as_ref().is_some_and(|(strays, _)| strays.is_cut_short)
+    }
+
+    fn common_warnings(&self) -> Vec<Warning<'_>> {
         let Some(status) = &self.status else {
             return match self.state {
                 State::Dead => vec![Warning::DeadView],
@@ -157,11 +185,13 @@ impl View {
             ("because", self.why_shared().map(Into::into)),
             ("stored", status.and_then(|status| Some(escape(status.ciphertext.as_ref()?)))),
             ("locks", status.and_then(access::timeouts)),
+            ("note", self.is_search_cut_short().then(strays::cut_short)),
         ];
         let access = self.access().into_iter().flatten().map(|line| ("access", Some(line.text())));
-        let warnings = self.warnings().into_iter().flat_map(|warning| {
-            [("warning", Some(warning.to_string())), ("hint", Some(advice::for_warning(&warning).into()))]
-        });
+        let warnings = self
+            .warnings()
+            .into_iter()
+            .flat_map(|(line, hint)| [("warning", Some(line)), ("hint", Some(hint))]);
         let mut text = escape(&self.entry.point) + "\n";
         for (label, value) in rows.into_iter().chain(access).chain(warnings) {
             if let Some(value) = value {
@@ -192,12 +222,15 @@ impl View {
             "idle_seconds": status.and_then(|status| status.idle_seconds),
             "expires": status.and_then(|status| status.seconds_left).map(access::time_after),
             "ciphertext": null,
-            "warnings": Vec::from_iter(self.warnings().iter().map(Warning::to_string)),
+            "warnings": Vec::from_iter(self.warnings().into_iter().map(|(line, _)| line)),
         });
         output::set_name(&mut item, "view", &self.entry.point);
         output::set_name(&mut item, "lower", self.lower());
         if let Some(path) = status.and_then(|status| status.ciphertext.as_ref()) {
             output::set_name(&mut item, "ciphertext", path);
+        }
+        if self.is_search_cut_short() {
+            item["search_cut_short"] = true.into();
         }
         if with_requests {
             item["requests"] = json!(status.map(|status| &status.requests));

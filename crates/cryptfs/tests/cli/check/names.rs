@@ -123,11 +123,10 @@ fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
         let side = lab.stored(&long).with_extension("name");
         fs::copy(&side, side.with_extension("sync-conflict-20240101-000000-ABCDEFG.name")).unwrap();
         put(lab.stored("folder"), ".DS_Store", "litter");
-        put(&lab.lower(), "README.txt", "clear");
         setxattr(lab.stored("file"), "user.com.dropbox.attributes", &[1; 80], XattrFlags::empty()).unwrap();
 
         let report = shell.unchanged_by(|| lab.check("--repair", 0));
-        assert_eq!(["files", "folders", "passed_over", "faults"].map(|it| report.total(it)), [6, 1, 15, 0]);
+        assert_eq!(["files", "folders", "passed_over", "faults"].map(|it| report.total(it)), [6, 1, 14, 0]);
     });
 }
 

@@ -106,7 +106,9 @@ fn the_json_is_as_recorded() {
         ] {
             record(shell, transcript, line);
         }
-        shell.ok("mount volume view -o allow_granted,noexec --idle 15m --expire 8h --ciphertext sealed");
+        shell
+            .run("mount volume view -o allow_granted,noexec --idle 15m --expire 8h --ciphertext sealed")
+            .warns(&["retired key"]);
         chmod(shell.path("view"), 0o755);
         shell.ok("grant view --user nobody --read-only --for 1h");
         shell.read("view/twin");

@@ -40,10 +40,14 @@ fn assert_is_clear(shell: &Shell, found: Snapshot) {
 #[test]
 fn it_shows_whole_through_a_mount_and_without_one() {
     with_each_volume(|shell| {
-        assert_is_clear(shell, through_mount(shell, "volume"));
-        shell.ok("export volume copy");
+        shell.run("mount volume view").warns(&["retired key", "arrived late"]);
+        assert_is_clear(shell, snapshot(shell.path("view")));
+        shell.ok("unmount view");
+        shell.run("export volume copy").fails(1, &["retired key", "arrived late"]);
         assert_is_clear(shell, snapshot(shell.path("copy")));
-        assert!(shell.ok("check volume").contains(": 0 faults"));
+        let checked = shell.run("check volume");
+        checked.fails(1, &["holds 1 file under a retired key\n"]);
+        assert!(checked.stdout.contains(": 0 faults"));
     });
 }
 

@@ -80,7 +80,7 @@ fn in_contents() {
 fn in_names_links_and_attributes() {
     assert_found(&[
         ("? damaged-name", |lab| fs::rename(lab.stored("note"), lab.lower().join("A".repeat(21))).unwrap()),
-        ("folder/? damaged-name", |lab| put(lab.stored("folder"), "clear.txt", "")),
+        ("folder/? damaged-name", |lab| put(lab.stored("folder"), "A".repeat(22), "")),
         ("? missing-side-file", |lab| fs::remove_file(side_file(lab)).unwrap()),
         ("? damaged-side-file", |lab| fs::write(side_file(lab), "A".repeat(278)).unwrap()),
         ("? missing-side-file", |lab| drop(misspell(lab.stored(long_name()), &[30]))),

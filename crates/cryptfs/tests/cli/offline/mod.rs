@@ -1,5 +1,6 @@
 //! The commands that need no mount.
 
+mod adoption;
 mod copying;
 mod failures;
 mod interrupted;
@@ -9,4 +10,5 @@ mod reading;
 mod refusals;
 mod rekey;
 pub mod sample;
+mod strays;
 mod unfinished;

@@ -96,7 +96,7 @@ fn encrypt_does_not_take_a_volume_for_clear_files() {
     as_root(|shell| {
         imported(shell, small);
         shell.write("lower/stray", "written past the view");
-        refuses(shell, &format!("encrypt lower {NEW}"), &["volume already", "stray", "cryptfs import"]);
+        refuses(shell, &format!("encrypt lower {NEW}"), &["volume already", "stray", "cryptfs adopt"]);
         shell.program("rm lower/cryptfs.toml lower/cryptfs.toml.spare").succeeds();
         refuses(shell, &format!("encrypt lower {NEW}"), &["--recovery-key"]);
     });
