@@ -59,7 +59,8 @@ pub(super) fn inventory(
         let status = sight.status;
         let Some(clear) = sight.clear else {
             return if matches!(source.why_unreadable(sight.folder, sight.stored), Trouble::Unencrypted) {
-                Err(Refusal::Unencrypted)
+                // Once there is a marker, nothing can be adopted until the move has ended.
+                if marker.head().is_none() { Err(Refusal::Unencrypted) } else { Ok(()) }
             } else if order.kind == Kind::Rekey && !order.force {
                 Err(Refusal::DamagedName)
             } else {
