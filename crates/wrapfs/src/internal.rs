@@ -8,12 +8,13 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
+pub use crate::descriptors::is_reserved;
 pub use crate::direct::{Entry, Folder, NewEntry};
 use crate::disk::remote::{self, LockKind};
 pub use crate::disk::{Identity, Status, is_one_inode};
 pub use crate::fuse::controls::{Controls, Served};
 pub use crate::fuse::gate::{Gate, Pass, Right};
-pub use crate::fuse::lower_path::LowerState;
+pub use crate::fuse::lower_path::{LowerState, STATE_CHANGE};
 pub use crate::fuse::meter::Reading;
 pub use crate::fuse::threads::call_roll;
 pub use crate::fuse::usage::Pauses;

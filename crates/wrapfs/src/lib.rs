@@ -34,6 +34,7 @@
 // Locking and the gate are reached through `internal` only.
 #![cfg_attr(not(feature = "internal"), allow(dead_code))]
 
+mod descriptors;
 #[cfg(feature = "internal")]
 mod direct;
 mod disk;

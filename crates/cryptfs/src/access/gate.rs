@@ -79,7 +79,7 @@ impl internal::Gate for Gate {
         let entries = self.list.matching(&process);
         let thread = if entries.is_empty() { None } else { Anchor::of_thread(id as i32) };
         let pass = Arc::new(Entries(entries));
-        if let Some(thread) = thread {
+        if let Some(thread) = thread.and_then(Anchor::unless_reserved) {
             self.remember(id, Known { thread, judged_on, pass: pass.clone() });
         }
         pass

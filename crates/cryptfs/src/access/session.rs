@@ -88,7 +88,11 @@ impl Session {
                 seen.retain(|_, process| process.is_alive());
             }
             if seen.len() < REMEMBERED {
-                seen.extend(Anchor::of_process(descendant.pid).map(|anchor| (descendant.pid, anchor)));
+                seen.extend(
+                    Anchor::of_process(descendant.pid)
+                        .and_then(Anchor::unless_reserved)
+                        .map(|anchor| (descendant.pid, anchor)),
+                );
             }
         }
         true

@@ -97,6 +97,11 @@ impl Anchor {
         Some(Self { pid, pidfd }).filter(Self::is_alive)
     }
 
+    /// For one that is only remembered. `None` if it has taken a descriptor that the daemon needs for itself.
+    pub fn unless_reserved(self) -> Option<Self> {
+        (!wrapfs::internal::is_reserved(&self)).then_some(self)
+    }
+
     /// The ID, which means this process only while it is alive.
     pub fn pid(&self) -> i32 {
         self.pid

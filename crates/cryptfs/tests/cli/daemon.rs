@@ -186,6 +186,31 @@ fn in_the_foreground_it_logs_to_standard_error() {
 }
 
 #[test]
+fn the_log_has_every_change_of_state() {
+    as_root(|shell| {
+        shell.ok("init lower --kdf-cost low");
+        shell.write("other/file", "");
+        let mount = shell.command("mount lower view --foreground").spawn().unwrap();
+        eventually("it answers", || shell.run("status view").stdout.contains("cipher:"));
+        for _ in 0..2 {
+            shell.ok("lock view");
+            shell.ok("unlock view");
+            for _ in 0..2 {
+                for (from, to) in [("lower", "aside"), ("other", "lower"), ("aside", "other")] {
+                    fs::rename(shell.path(from), shell.path(to)).unwrap();
+                }
+                shell.status("view");
+            }
+        }
+        shell.ok("unmount view");
+        let log = Outcome::from(mount.wait_with_output().unwrap()).stderr;
+        let states = [": locked", ": unlocked", "has stopped", "works again"];
+        let logged = log.lines().filter_map(|line| states.into_iter().find(|state| line.contains(state)));
+        assert_eq!(Vec::from_iter(logged), states.repeat(2), "{log}");
+    });
+}
+
+#[test]
 fn in_the_background_it_logs_to_syslog_and_never_waits_for_it() {
     as_root(|shell| {
         shell.sandbox.tmpfs(shell.path("dev"), 1);

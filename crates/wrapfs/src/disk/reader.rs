@@ -52,6 +52,11 @@ impl FolderReader {
         Ok(reader)
     }
 
+    /// Whether it holds a [reserved](crate::descriptors) descriptor.
+    pub(crate) fn is_reserved(&self) -> bool {
+        self.fd.as_ref().is_some_and(crate::descriptors::is_reserved)
+    }
+
     /// The entries that have been read and not let go.
     pub(crate) fn at_hand(&self) -> impl Iterator<Item = &RawEntry> {
         self.batch.iter()

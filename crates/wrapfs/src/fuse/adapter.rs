@@ -273,7 +273,7 @@ impl<L: Layer> Filesystem for Server<L> {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        self.answer_seek(via(node, handle), offset, whence, reply);
+        self.answer_seek(node, handle, offset, whence, reply);
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {

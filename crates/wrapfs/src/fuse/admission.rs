@@ -48,17 +48,11 @@ impl<L: Layer> Server<L> {
         operation()
     }
 
-    /// Programs run from an ending view for as long as they can.
-    pub(super) fn read_for(
-        &self,
-        handle: FileHandle,
-        id: NodeId,
-        buffer: &mut [u8],
-        at: u64,
-    ) -> Result<usize> {
+    /// The same for reads and seeks, which go on in an ending view so that programs run from it for as long as they can.
+    pub(super) fn reading<T>(&self, handle: FileHandle, operation: impl FnOnce() -> Result<T>) -> Result<T> {
         let _inside = self.door.enter(true)?;
         self.passes.check(Asker::Handle(handle))?;
-        self.tree.read((id, convert::handle(handle)), buffer, at)
+        operation()
     }
 
     /// A stranger gets here only from inside the view, and is told what the kernel knows already.

@@ -21,7 +21,7 @@ use super::place::Place;
 use super::usage::{Pauses, Usage};
 use crate::Layer;
 use crate::sys::contents::sync_storage;
-use crate::tree::{Lost, NodeId, Notice, Tree};
+use crate::tree::{KnownName, Lost, NodeId, Notice, Tree};
 use crate::watch::Coverage;
 
 /// The controls that do not depend on the layer's type.
@@ -102,10 +102,8 @@ impl<L: Layer> Served<L> {
 
     /// The kernel cannot be told to drop the names that lead nowhere. They are out of reach once
     /// their folder's attributes are gone.
-    fn empty_caches(&self) {
-        let nodes = self.tree.node_ids();
-        nodes.iter().for_each(|&node| notify(&self.kernel, Notice::Contents(node)));
-        for known in nodes.into_iter().flat_map(|node| self.tree.known_names(node)) {
+    fn drop_names(&self, names: Vec<KnownName>) {
+        for known in names {
             if known.may_be_in_use {
                 // Dropping it would break `getcwd` there, even after the unlock.
                 let _ = self.kernel.expire_entry(INodeNo(known.parent.0), &known.name);
@@ -123,11 +121,14 @@ impl<L: Layer> Controls for Served<L> {
         self.door.lock();
         notify(&self.kernel, Notice::Attributes(NodeId::ROOT));
         self.drain(view.as_ref());
-        self.empty_caches();
+        self.tree.node_ids().into_iter().for_each(|node| notify(&self.kernel, Notice::Contents(node)));
+        let names = self.tree.all_known_names();
         // A mapping may have been written to since.
         self.drain(view.as_ref());
         self.tree.withdraw_layer();
         self.pace.await_wiped();
+        // Last, since the kernel takes each folder's lock for this, which a stuck program can hold.
+        self.drop_names(names);
     }
 
     fn flush(&self) {

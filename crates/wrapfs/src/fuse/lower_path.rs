@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use rustix::fs::{CWD, Dir, OFlags};
 use rustix::io::Errno;
 
@@ -21,6 +22,9 @@ use crate::sys::paths;
 const INTERVAL: u64 = 1000;
 /// after this many lookups in a row.
 const BURST: u64 = 16;
+
+/// The name of the warnings and errors that tell of a change of state. A log must not take them for repeats.
+pub const STATE_CHANGE: &str = "state change";
 
 /// What has become of the lower folder since the mount.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +49,8 @@ pub(super) struct LowerPath {
     inode: AtomicU64,
     view_device: u64,
     is_stopped: AtomicBool,
+    /// Held while `is_stopped` changes, so that the log has the changes in their order.
+    changing: Mutex<()>,
     began: Instant,
     /// The token bucket of [`check_sampled`](Self::check_sampled): when it is full again, in microseconds since `began`.
     full_at: AtomicU64,
@@ -61,6 +67,7 @@ impl LowerPath {
             inode: identity.inode.into(),
             view_device,
             is_stopped: false.into(),
+            changing: Mutex::default(),
             began: Instant::now(),
             full_at: 0.into(),
         };
@@ -87,7 +94,8 @@ impl LowerPath {
         let Some(path) = &self.path else { return LowerState::Usable };
         let state = self.examine(path);
         let is_stopped = state != LowerState::Usable;
-        if self.is_stopped.swap(is_stopped, Relaxed) != is_stopped {
+        let change = (self.is_stopped.load(Relaxed) != is_stopped).then(|| self.changing.lock());
+        if change.is_some() && self.is_stopped.swap(is_stopped, Relaxed) != is_stopped {
             let path = path.display();
             match state {
                 LowerState::Usable => {
@@ -95,10 +103,12 @@ impl LowerPath {
                 }
                 LowerState::Deleted => {
                     tracing::error!(
+                        name: STATE_CHANGE,
                         "the view has stopped, because {path} was deleted; restore it, and mount again"
                     );
                 }
                 LowerState::Replaced { .. } => tracing::error!(
+                    name: STATE_CHANGE,
                     "the view has stopped, because another folder is at {path} now; mount again, or put the old one back"
                 ),
             }

@@ -58,8 +58,10 @@ impl<L: Layer> Server<L> {
         reply: impl Reply<T> + Send + 'static,
         operation: impl FnOnce(&Tree<L>) -> Result<T> + Send + 'static,
     ) {
-        let tree = Arc::clone(&self.tree);
-        let run = move || reply.send(attempt(&tree, INodeNo(file.0), || operation(&tree)));
+        let (tree, door) = (Arc::clone(&self.tree), Arc::clone(&self.door));
+        // The view may have been locked while the request waited.
+        let admitted = move |tree: &Tree<L>| door.enter(true).and_then(|_inside| operation(tree));
+        let run = move || reply.send(attempt(&tree, INodeNo(file.0), || admitted(&tree)));
         if self.mappings.has(file) {
             // Sending fails only once the mount is gone.
             let _ = self.flushes.send(Job::Flush(file, Box::new(run)));

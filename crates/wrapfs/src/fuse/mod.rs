@@ -35,7 +35,6 @@ use std::thread::{self, JoinHandle};
 use fuser::{Config, Session, SessionACL};
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::background::Job;
 use self::barrier::Barrier;
@@ -55,7 +54,7 @@ use self::threads::spawn;
 use self::usage::Usage;
 use crate::residue::without_residue;
 use crate::tree::{NodeId, Settings, Tree};
-use crate::{Layer, sys};
+use crate::{Layer, descriptors, sys};
 
 /// A mounted view. Dropping it detaches the view.
 pub struct Mount {
@@ -119,9 +118,7 @@ pub fn serve<L: Layer>(
     if let Site::Folder(view) = site {
         place::check(lower.as_fd(), &view.canonicalize()?)?;
     }
-    let limit = getrlimit(Resource::Nofile);
-    // The soft limit still works, only for fewer open files.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let descriptor_limit = descriptors::raise_limit();
 
     let (notices, pending_notices) = mpsc::channel();
     let (flushes, pending_flushes) = mpsc::channel();
@@ -129,8 +126,7 @@ pub fn serve<L: Layer>(
     let settings = Settings {
         shared: options.shared,
         keep_atime: options.noatime || options.read_only,
-        max_cached_folders: (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).clamp(2, 1024)
-            as usize,
+        max_cached_folders: (descriptor_limit / 8).clamp(2, 1024) as usize,
     };
     let lower_folder = lower.try_clone()?;
     // Sending fails only once the mount is gone.

@@ -5,12 +5,11 @@ use std::cell::RefCell;
 use fuser::{FileHandle, INodeNo, ReplyData, ReplyLseek};
 
 use super::answer::attempt;
-use super::convert::id;
+use super::convert::{self, id};
 use super::meter::Kind;
 use super::pace::Weight;
 use super::reply::Reply;
 use super::server::Server;
-use crate::tree::Via;
 use crate::{Layer, Region};
 
 thread_local! {
@@ -30,19 +29,31 @@ impl<L: Layer> Server<L> {
             READ_BUFFER.with_borrow_mut(|buffer| {
                 buffer.resize(buffer.len().max(size), 0);
                 let len = attempt(&self.tree, node, || {
-                    self.read_for(handle, id(node), &mut buffer[..size], offset)
+                    self.reading(handle, || {
+                        self.tree.read((id(node), convert::handle(handle)), &mut buffer[..size], offset)
+                    })
                 });
                 reply.send(len.map(|len| &buffer[..len]));
             })
         });
     }
 
-    pub(super) fn answer_seek(&self, via: Via, offset: i64, whence: i32, reply: ReplyLseek) {
+    pub(super) fn answer_seek(
+        &self,
+        node: INodeNo,
+        handle: FileHandle,
+        offset: i64,
+        whence: i32,
+        reply: ReplyLseek,
+    ) {
         let region = if whence == libc::SEEK_DATA { Region::Data } else { Region::Hole };
-        let past_end = rustix::io::Errno::NXIO;
-        // The kernel does not write back before it asks, and `cp` would take a mapping's dirty pages for a hole.
+        let (via, past_end) = ((id(node), convert::handle(handle)), rustix::io::Errno::NXIO);
         self.serve(Kind::Lseek, Weight::Light, || {
-            self.after_mappings(via.node, reply, move |tree| {
+            if let Err(errno) = attempt(&self.tree, node, || self.reading(handle, || Ok(()))) {
+                return reply.error(errno);
+            }
+            // The kernel does not write back before it asks, and `cp` would take a mapping's dirty pages for a hole.
+            self.after_mappings(id(node), reply, move |tree| {
                 Ok(tree
                     .find_region(via, region, offset.try_into().map_err(|_| past_end)?)?
                     .ok_or(past_end)?)

@@ -105,7 +105,9 @@ impl<L: Layer> Tree<L> {
         let (folder, stored) = self.locate(parent, name)?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | self.atime_flag;
         let fd = folder.creating(name, &stored, || {
-            Ok(self.making_room(|| disk::open_at(folder.as_fd(), &stored, flags, mode))?)
+            let fd = self.making_room(|| disk::open_at(folder.as_fd(), &stored, flags, mode))?;
+            let remove = || rustix::fs::unlinkat(&folder, stored.as_os_str(), AtFlags::empty());
+            Ok(self.unreserved(fd).inspect_err(|_| _ = retry(remove))?)
         })?;
         let status = Status::of(fd.as_fd())?;
         self.owners.created(&status);
@@ -128,6 +130,7 @@ impl<L: Layer> Tree<L> {
         let flags = OFlags::RDWR | OFlags::CLOEXEC | self.atime_flag;
         let fd =
             self.making_room(|| retry(|| names::create_unnamed(folder.as_fd(), flags, disk::mode(mode))))?;
+        let fd = self.unreserved(fd)?;
         let status = Status::of(fd.as_fd())?;
         let earlier = self.table.lock().find(status.identity);
         if let Some(earlier) = earlier {

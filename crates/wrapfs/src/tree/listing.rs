@@ -92,6 +92,8 @@ impl<L: Layer> Tree<L> {
         if is_first && (position == 0 || !subfolders.is_empty()) {
             self.scout.listed(&folder.fd, subfolders);
         }
+        // The next request then opens the folder again, at its position.
+        listing.reader.take_if(|reader| reader.is_reserved());
         // Lookups have been counted for what was taken, so that must be sent. The error comes
         // again with the next request.
         if taken > 0 { Ok(()) } else { result }

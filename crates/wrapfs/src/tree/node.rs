@@ -12,6 +12,7 @@ use super::displaced::Kept;
 use super::open_file::OpenFile;
 use super::shadow::Gaps;
 use super::unwatched::Beliefs;
+use crate::descriptors::is_reserved;
 use crate::disk::{Identity, Stamp, Status};
 use crate::watch::WatchId;
 use crate::{Layer, StoredName};
@@ -249,6 +250,9 @@ impl<L: Layer> State<L> {
         // Holding it for links that were dropped could take any number of descriptors.
         if self.links.is_empty() && (last.is_some() || !self.links_dropped) && self.held.is_none() {
             self.held = fd;
+        }
+        if self.links.is_empty() {
+            self.held.take_if(|fd| is_reserved(fd));
         }
     }
 

@@ -67,6 +67,7 @@ impl<L: Layer> Tree<L> {
             self.status(&node)
         } else {
             let (fd, status) = self.open_below(&node, handle.access())?;
+            let fd = self.unreserved(fd)?;
             if self.is_shared() {
                 self.drop_old_pages(&node, fd.as_fd(), &status);
             }

@@ -186,17 +186,18 @@ impl<L: Layer> Tree<L> {
         let ids = self.node_ids();
         let known = || ids.iter().filter_map(|&id| self.node(id).ok());
         known().for_each(|node| node.forget_folder_state());
-        for folder in known().filter_map(|node| self.folder(node).ok()) {
+        self.for_each_known_folder(|node| {
+            let Ok(folder) = self.node(node.id).and_then(|node| self.folder(node)) else { return };
             // What cannot be read now fails again when a program asks for it.
             let _ = folder.for_each(&mut |stored| {
                 let _ = self.entry_changed(&folder, stored, false);
                 Ok(())
             });
+        });
+        for known in self.all_known_names() {
+            (self.notify)(Notice::Name(known.parent, known.name));
         }
         for node in known() {
-            for known in self.known_names(node.id) {
-                (self.notify)(Notice::Name(known.parent, known.name));
-            }
             self.forget_layer_state(&node);
             (self.notify)(Notice::Contents(node.id));
         }

@@ -8,6 +8,7 @@ use rustix::io::{Errno, Result};
 
 use super::Tree;
 use super::node::Node;
+use crate::descriptors::is_reserved;
 use crate::disk::{self, Status, remote};
 use crate::{Layer, StoredName};
 
@@ -102,6 +103,18 @@ impl<L: Layer> Tree<L> {
         }
     }
 
+    /// Readies a descriptor for staying open as long as a program likes. Fails with `EMFILE` if only
+    /// [reserved](crate::descriptors) numbers are left.
+    pub(super) fn unreserved(&self, fd: OwnedFd) -> Result<OwnedFd> {
+        if !is_reserved(&fd) {
+            return Ok(fd);
+        }
+        self.trim_cached_folders(0);
+        Some(rustix::io::fcntl_dupfd_cloexec(fd, 0)?)
+            .filter(|lowest| !is_reserved(lowest))
+            .ok_or(Errno::MFILE)
+    }
+
     fn open_path(&self, node: &Arc<Node<L>>) -> Result<Arc<OwnedFd>> {
         self.reach(node, Ok, |folder, name| {
             let fd = disk::open_at(folder, name, OFlags::PATH, 0)?;
@@ -131,12 +144,23 @@ impl<L: Layer> Tree<L> {
         let mut fd = Err(Errno::STALE);
         for folder in missing.iter().rev() {
             let opened = self.open_path(folder)?;
-            folder.state.lock().held = Some(Arc::clone(&opened));
-            self.cached_folders.lock().push_back(Arc::downgrade(folder));
-            self.trim_cached_folders(self.max_cached_folders);
+            self.cache_folder(folder, &opened);
             fd = Ok(opened);
         }
         fd
+    }
+
+    /// Lets `folder` keep `fd` for a while, unless it has a descriptor.
+    pub(super) fn cache_folder(&self, folder: &Arc<Node<L>>, fd: &Arc<OwnedFd>) {
+        let mut state = folder.state.lock();
+        if state.held.is_some() {
+            return;
+        }
+        state.held = Some(Arc::clone(fd));
+        drop(state);
+        self.cached_folders.lock().push_back(Arc::downgrade(folder));
+        // Two are enough to go from a folder to its subfolder.
+        self.trim_cached_folders(if is_reserved(fd) { 2 } else { self.max_cached_folders });
     }
 
     fn trim_cached_folders(&self, keep: usize) {

@@ -1,13 +1,11 @@
 //! Takes the layer out of a tree that stays mounted, and puts another in its place.
 
-use std::ffi::OsString;
 use std::io::Result;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use rustix::fs::FileType;
 
 use super::{NodeId, Tree};
 use crate::Layer;
@@ -17,14 +15,6 @@ pub(super) struct Slot<L> {
     layer: RwLock<Option<Arc<L>>>,
     /// Whether the layer was wanted while it was away, so that a change may have gone unnoticed.
     missed: AtomicBool,
-}
-
-/// A name that the kernel may have cached.
-pub(crate) struct KnownName {
-    pub(crate) parent: NodeId,
-    pub(crate) name: OsString,
-    /// A program may have it open, work in it or have mounted something on it.
-    pub(crate) may_be_in_use: bool,
 }
 
 impl<L> Slot<L> {
@@ -76,18 +66,5 @@ impl<L: Layer> Tree<L> {
     /// Retired nodes too.
     pub(crate) fn node_ids(&self) -> Vec<NodeId> {
         self.table.lock().ids()
-    }
-
-    pub(crate) fn known_names(&self, id: NodeId) -> Vec<KnownName> {
-        let Some(node) = self.table.lock().get(id) else { return Vec::new() };
-        let may_be_in_use =
-            !matches!(node.kind, FileType::RegularFile | FileType::Symlink) || node.state.lock().handles > 0;
-        let links: Vec<_> =
-            node.state.lock().links().iter().map(|link| (link.parent.upgrade(), link.name.clone())).collect();
-        let known = links.into_iter().filter_map(|(parent, stored)| {
-            let folder = self.folder(parent?).ok()?;
-            Some(KnownName { parent: folder.node.id, name: folder.clear_name(&stored).ok()??, may_be_in_use })
-        });
-        known.collect()
     }
 }

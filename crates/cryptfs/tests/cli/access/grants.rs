@@ -90,8 +90,11 @@ fn revoking_stops_open_files_and_keeps_what_was_written() {
         let (mut owner, mut guest) = (owner_with_view(root, GRANTS), guest(root));
         owner.ok("cryptfs grant view --user www-data");
         guest.ok("cat view/note; exec 3< view/note 4> view/draft; echo kept >&4; cd view/folder");
+        // 3 is `SEEK_DATA`.
+        let seek = r#"perl -e 'sysseek(STDIN, 0, 3) or die "$!"' <&3"#;
+        guest.ok(seek);
         owner.ok("cryptfs revoke view --user www-data");
-        for act in ["cat <&3", "echo lost >&4", "ls", "touch new"] {
+        for act in ["cat <&3", seek, "echo lost >&4", "ls", "touch new"] {
             guest.fails(act, DENIED);
         }
         assert_eq!(owner.ok("cat view/draft"), "kept\n");

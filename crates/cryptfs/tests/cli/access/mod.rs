@@ -1,6 +1,7 @@
 //! Who has a key and for how long, with real users and sessions.
 
 mod ciphertext;
+mod exhaustion;
 mod grants;
 mod locking;
 mod memory;

@@ -13,10 +13,10 @@ use rustix::fs::OFlags;
 use super::layout::{EXCLUSIVE, WHOLE_FILE};
 use super::lock_table::{Lock, LockTable, Span};
 use super::{Opening, SharedFile};
-use crate::Layer;
 use crate::disk;
 use crate::disk::remote::{self, LockKind};
 use crate::tree::{Access, Handle, NodeId, Tree};
+use crate::{Layer, descriptors};
 
 #[derive(Default)]
 pub(super) struct Locks {
@@ -91,8 +91,8 @@ impl Held {
         let writable = match opening.access {
             Access::Write => opening.below.shared_fd(),
             Access::Read => match disk::reopen(opening.below.as_fd(), OFlags::RDWR) {
-                Ok(fd) => Arc::new(fd),
-                Err(_) => return Ok(current),
+                Ok(fd) if !descriptors::is_reserved(&fd) => Arc::new(fd),
+                _ => return Ok(current),
             },
         };
         if self.carrier.is_some() {
