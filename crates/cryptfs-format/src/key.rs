@@ -26,6 +26,7 @@ pub(crate) enum Purpose {
     RetiredKeys,
     Fingerprint,
     Identity,
+    Claims,
 }
 
 impl Purpose {
@@ -45,6 +46,7 @@ impl Purpose {
             Self::RetiredKeys => "cryptfs 1 retired keys",
             Self::Fingerprint => "cryptfs 1 fingerprint",
             Self::Identity => "cryptfs 1 identity ",
+            Self::Claims => "cryptfs 1 claims",
         }
     }
 }
@@ -80,6 +82,13 @@ impl MasterKey {
             &mut identity,
         );
         identity
+    }
+
+    /// What the processes of one machine that have this key know each other by. It opens nothing, and is never stored.
+    pub fn claim_secret(&self) -> [u8; 32] {
+        let mut secret = [0; _];
+        self.expand(&[Purpose::Claims.label().as_bytes()], &mut secret);
+        secret
     }
 
     pub(crate) fn bytes(&self) -> &[u8; 32] {

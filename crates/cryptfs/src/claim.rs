@@ -1,9 +1,14 @@
 //! One daemon or repair for each key and lower folder.
 //!
-//! The claim is a read lock on the folder itself, at an offset that the key's fingerprint gives. So
-//! it holds for every user and every path, writes nothing, works on read-only storage, and goes when
-//! its daemon dies. It belongs to the open folder (`F_OFD_SETLK`), and so passes to the daemon with
-//! the descriptor. Read locks do not exclude each other: a claimant locks, then looks for a rival.
+//! A claim is made of read locks on the folder itself. So it holds for every user, path and namespace, writes nothing,
+//! works on read-only storage, and goes when its daemon dies. The locks belong to the open folder (`F_OFD_SETLK`), and
+//! so pass to the daemon with the descriptor. Read locks do not exclude each other: a claimant locks, then looks for a rival.
+//!
+//! Anyone who can read the folder can lock it, so what decides is a [`proof`] of the key. A second lock, the notice, lies
+//! at an offset that the key's fingerprint gives, and its length says what the holder is doing.
+
+mod holder;
+mod proof;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -14,12 +19,13 @@ use std::time::{Duration, Instant};
 
 use cryptfs_volume::Key;
 
+use self::proof::{Proofs, Stage};
 use crate::error::{Context, Error, Result};
-use crate::system::claims;
+use crate::system::claims::{self, Range};
 use crate::system::mounts::{self, MountEntry};
 use crate::{output, system};
 
-/// Each mark has this many bits' worth of offsets. The length of its lock says which view it serves.
+/// Each mark has this many bits' worth of offsets. The length of its notice says which view it serves.
 const RANGE_BITS: u32 = 30;
 /// The length of a lock whose holder has not mounted yet.
 const UNMOUNTED: i64 = 1;
@@ -33,41 +39,50 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// What a lock stands for, and so where it lies.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub struct Mark(u32);
+pub struct Mark {
+    place: u32,
+    /// A header's mark has none.
+    secret: Option<[u8; 32]>,
+}
 
 impl Mark {
     /// The mark that decides.
     pub fn of_key(key: &Key) -> Self {
         let [a, b, c, d, ..] = key.fingerprint();
-        Self(u32::from_le_bytes([a, b, c, d]))
+        let secret = match key {
+            Key::Native(key) => key.master.claim_secret(),
+            Key::Gocryptfs(key) => key.master.claim_secret(),
+        };
+        Self { place: u32::from_le_bytes([a, b, c, d]), secret: Some(secret) }
     }
 
     /// Stands for the header's file. It lets most second mounts be refused before a secret is asked for.
     pub fn of_header(header: &Path) -> Option<Self> {
         let file = std::fs::metadata(header).ok()?;
-        Some(Self(hash((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())) as u32))
+        let place = hash((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())) as u32;
+        Some(Self { place, secret: None })
     }
 }
 
 /// The place of one mark's lock on one open lower folder.
 pub struct Claim<'a> {
     lower: BorrowedFd<'a>,
-    start: i64,
+    mark: Mark,
 }
 
 impl<'a> Claim<'a> {
     /// Names the place, and locks nothing.
     pub fn new(lower: &'a impl AsFd, mark: Mark) -> Self {
-        Self { lower: lower.as_fd(), start: i64::from(mark.0) << RANGE_BITS }
+        Self { lower: lower.as_fd(), mark }
     }
 
     /// Fails if a holder repairs the volume, or serves a view that can be seen from here. `dir` is for messages.
     pub fn check_unserved(&self, dir: &Path) -> Result<()> {
-        let Some(rival) = self.rival().context("lock", dir)? else { return Ok(()) };
+        let Some(rival) = self.rival(dir)? else { return Ok(()) };
         if rival == REPAIRING {
             return Err(Error::BeingRepaired(dir.to_owned()));
         }
-        match mounts::views()?.into_iter().find(|view| length_for(view.device, &view.source) == rival) {
+        match mounts::views()?.into_iter().find(|view| is_told_by(view, rival)) {
             Some(view) => Err(Error::AlreadyMounted { dir: dir.to_owned(), view: view.point }),
             None => Ok(()),
         }
@@ -77,12 +92,11 @@ impl<'a> Claim<'a> {
     pub fn take(&self, dir: &Path) -> Result<()> {
         let began = Instant::now();
         let mut settled = false;
-        while let Some(rival) = self.try_take().context("lock", dir)? {
+        while let Some(rival) = self.try_take(dir)? {
             self.check_unserved(dir)?;
             if !settled && began.elapsed() > SETTLING {
                 settled = true;
-                let is_rivals =
-                    |entry: &MountEntry| entry.is_view() && length_for(entry.device, &entry.source) == rival;
+                let is_rivals = |entry: &MountEntry| entry.is_view() && is_told_by(entry, rival);
                 let sees_it = |&pid: &i32| mounts::seen_by(pid).iter().any(is_rivals);
                 if let Some(pid) = system::numbered_entries("/proc").into_iter().find(sees_it) {
                     return Err(Error::MountedInOtherNamespace { dir: dir.to_owned(), pid });
@@ -100,34 +114,104 @@ impl<'a> Claim<'a> {
         Ok(())
     }
 
-    /// Lets rivals find the view of `dir`, so that they are refused at once and do not wait for it to finish.
+    /// Makes the claim this process's own, and lets rivals find the view of `dir`, so that they are refused at once and
+    /// do not wait for it to finish. A daemon must do so before the command that took the claim ends.
     pub fn advertise(&self, device: u64, dir: &Path) -> io::Result<()> {
-        claims::lock(self.lower, self.start, length_for(device, dir))
+        self.begin_work(length_for(device, dir))
     }
 
     /// Likewise for a repair, or any other work on the stored files.
     pub fn advertise_repair(&self) -> io::Result<()> {
-        claims::lock(self.lower, self.start, REPAIRING)
+        self.begin_work(REPAIRING)
     }
 
     /// Whether anyone else has the claim.
     pub fn is_held(&self, dir: &Path) -> Result<bool> {
-        Ok(self.rival().context("lock", dir)?.is_some())
+        Ok(self.rival(dir)?.is_some())
     }
 
-    /// Takes the claim, or gives the length of a rival's lock.
-    fn try_take(&self) -> io::Result<Option<i64>> {
-        claims::lock(self.lower, self.start, UNMOUNTED)?;
-        let rival = self.rival()?;
+    fn begin_work(&self, length: i64) -> io::Result<()> {
+        claims::lock(self.lower, self.notice(length))?;
+        let Some(proofs) = self.proofs(Stage::Working) else { return Ok(()) };
+        proofs.place()?;
+        // If the command that took the claim was killed, another may have taken it since.
+        if proofs.has_rival()? { Err(io::ErrorKind::ResourceBusy.into()) } else { Ok(()) }
+    }
+
+    /// Takes the claim, or gives the length of a rival's notice.
+    fn try_take(&self, dir: &Path) -> Result<Option<i64>> {
+        let proofs = self.proofs(Stage::Taken);
+        claims::lock(self.lower, self.notice(UNMOUNTED))
+            .and_then(|()| proofs.iter().try_for_each(Proofs::place))
+            .context("lock", dir)?;
+        let rival = self.rival(dir)?;
         if rival.is_some() {
-            claims::unlock(self.lower, self.start, UNMOUNTED)?;
+            claims::unlock(self.lower, self.notice(UNMOUNTED))
+                .and_then(|()| proofs.iter().try_for_each(Proofs::withdraw))
+                .context("lock", dir)?;
         }
         Ok(rival)
     }
 
-    fn rival(&self) -> io::Result<Option<i64>> {
-        claims::rival(self.lower, self.start, UNMOUNTED)
+    /// The length of the notice of whoever else has the claim.
+    fn rival(&self, dir: &Path) -> Result<Option<i64>> {
+        let mut is_proven = false;
+        // In this order, or a claim that is passing to its daemon could be missed.
+        for proofs in [Stage::Taken, Stage::Working].into_iter().filter_map(|stage| self.proofs(stage)) {
+            is_proven = is_proven || proofs.has_rival().context("lock", dir)?;
+        }
+        let place = self.notice(UNMOUNTED);
+        let Some(first) = claims::rival(self.lower, place).context("lock", dir)? else {
+            return Ok(is_proven.then_some(UNMOUNTED));
+        };
+        let views = mounts::views()?;
+        let is_believed = |Range { start, length }| {
+            let view = views.iter().find(|view| is_told_by(view, length));
+            start == place.start
+                && if is_proven {
+                    length == REPAIRING || view.is_some()
+                } else {
+                    view.is_some_and(|view| self.bears_out(view, dir))
+                }
+        };
+        let believed = search(self.lower, place, is_believed).context("lock", dir)?;
+        Ok(believed.or(is_proven.then_some(first)).map(|notice| notice.length))
     }
+
+    /// Whether a notice that tells of `view` is true although it has no proof. None comes with a header's mark, or from a
+    /// daemon that was started before an upgrade.
+    fn bears_out(&self, view: &MountEntry, dir: &Path) -> bool {
+        let folders_owner = rustix::fs::fstat(self.lower).ok().map(|status| status.st_uid);
+        // A daemon has two notices. With a third, one is made up, and the view may be that of another key in the folder.
+        let notices =
+            || claims::all(self.lower).into_iter().flatten().filter(|it| is_told_by(view, it.length));
+        view.is_view_of(dir)
+            && [Some(0), Some(system::own_user()), folders_owner].contains(&view.owner)
+            && notices().count() <= 2
+    }
+
+    fn notice(&self, length: i64) -> Range {
+        Range { start: i64::from(self.mark.place) << RANGE_BITS, length }
+    }
+
+    fn proofs(&self, stage: Stage) -> Option<Proofs<'a>> {
+        self.mark.secret.as_ref().map(|secret| Proofs::new(self.lower, self.mark.place, secret, stage))
+    }
+}
+
+/// A lock that `counts`, if others have any on these bytes. Where `/proc` does not list locks, any lock counts.
+fn search(lower: BorrowedFd<'_>, bytes: Range, counts: impl Fn(Range) -> bool) -> io::Result<Option<Range>> {
+    Ok(match claims::rival(lower, bytes)? {
+        Some(first) if !counts(first) => {
+            claims::all(lower).map_or(Some(first), |all| all.into_iter().find(|&lock| counts(lock)))
+        }
+        first => first,
+    })
+}
+
+/// Whether a notice of this length is about `view`.
+fn is_told_by(view: &MountEntry, length: i64) -> bool {
+    length_for(view.device, &view.source) == length
 }
 
 /// The device number alone would not do: the kernel gives it to the next mount at once.

@@ -34,6 +34,13 @@ pub struct Peer {
     pub gid: u32,
 }
 
+/// The bytes of a record lock.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ByteRange {
+    pub start: i64,
+    pub length: i64,
+}
+
 /// Keeps this process's memory out of core dumps, and from debuggers of the same user.
 pub fn protect_memory() -> io::Result<()> {
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;

@@ -1,11 +1,14 @@
 //! One daemon for each key and lower folder.
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use rustix::mount::{UnmountFlags, unmount};
 use test_support::{Run, eventually};
 
-use crate::shell::{MOUNT_NEW, Outcome, Running, as_both, as_root};
+use crate::shell::{MOUNT_NEW, Outcome, Running, Shell, as_both, as_root};
 
 #[test]
 fn a_second_mount_is_refused_and_told_of_the_first() {
@@ -96,5 +99,74 @@ fn a_view_in_another_mount_namespace_counts() {
         let table = format!("/proc/{}/mounts", private.0.id());
         eventually("it has mounted", || std::fs::read_to_string(&table).unwrap().contains("fuse.cryptfs"));
         shell.run("mount lower second").fails(1, &["already mounted", "namespace"]);
+    });
+}
+
+/// What anyone who can list `lower` can do. A length of 0 reaches to the end.
+fn read_lock(shell: &Shell, (l_start, l_len): (i64, i64)) -> File {
+    let folder = File::open(shell.path("lower")).unwrap();
+    let lock = libc::flock { l_type: libc::F_RDLCK as _, l_whence: 0, l_start, l_len, l_pid: 0 };
+    fcntl(&folder, FcntlArg::F_OFD_SETLK(&lock)).unwrap();
+    folder
+}
+
+/// The start and length of each lock on `lower`.
+fn locks(shell: &Shell) -> Vec<(i64, i64)> {
+    let folder = fs::metadata(shell.path("lower")).unwrap();
+    let name =
+        format!("{:02x}:{:02x}:{} ", libc::major(folder.dev()), libc::minor(folder.dev()), folder.ino());
+    let range = |line: &str| {
+        let (first, last) = line.split_once(&name)?.1.split_once(' ')?;
+        let (first, last): (i64, i64) = (first.parse().ok()?, last.parse().ok()?);
+        Some((first, last - first + 1))
+    };
+    // Other tests' locks come and go, which can make one reading skip a line.
+    let table = [(); 3].map(|()| fs::read_to_string("/proc/locks").unwrap()).concat();
+    std::collections::BTreeSet::from_iter(table.lines().filter_map(range)).into_iter().collect()
+}
+
+#[test]
+fn a_readers_lock_keeps_nobody_out_and_hides_no_daemon() {
+    as_both(|shell| {
+        shell.ok("init lower --kdf-cost low");
+        let _everything = read_lock(shell, (0, 0));
+        shell.ok("mount lower view");
+        shell.refuses("mount lower second", &["already mounted"]);
+        shell.write("copy", shell.read("lower/cryptfs.toml"));
+        shell.run("mount lower second --header copy").fails(1, &["already mounted"]);
+        shell.ok("unmount view");
+        for line in ["run lower -- true", "check lower", "check --repair lower"] {
+            shell.ok(line);
+        }
+        assert_eq!(shell.run("decrypt lower").code, Some(0));
+    });
+}
+
+#[test]
+fn copies_of_a_daemons_locks_are_void_once_it_has_ended() {
+    as_root(|shell| {
+        shell.sandbox.tmpfs(shell.path("lower"), 4);
+        assert_eq!(shell.run(MOUNT_NEW).code, Some(0));
+        let copies = Vec::from_iter(locks(shell).into_iter().map(|range| read_lock(shell, range)));
+        assert!(copies.len() >= 2);
+        let daemon = shell.daemon("view");
+        shell.ok("unmount view");
+        daemon.wait_for_exit();
+        shell.ok("check --repair lower");
+        shell.ok("mount lower second");
+    });
+}
+
+#[test]
+fn a_daemon_in_other_namespaces_counts_behind_a_readers_lock() {
+    as_root(|shell| {
+        shell.ok("init lower --kdf-cost low");
+        let _everything = read_lock(shell, (0, 0));
+        shell.ok("mount lower view");
+        // By another path only the key can tell, and from those namespaces the daemon's process cannot be seen.
+        shell.program("mount --mkdir --bind lower alias").succeeds();
+        let mut mount = shell.program("unshare --pid --net --fork --mount-proc");
+        mount.arg(shell.sandbox.binary()).args(["mount", "alias", "second", "--passphrase-file"]);
+        Outcome::of(mount.arg(shell.sandbox.passphrase_file())).fails(1, &["already mounted"]);
     });
 }
