@@ -47,7 +47,7 @@ ensure_packages() {
         apt-get install -qq -y --no-install-recommends "${missing[@]}" </dev/null >&2
 }
 
-# Unpacks Debian packages into the folder $1 without installing them, unless it exists.
+# Unpacks Debian packages into the folder $1 without installing them, unless it exists. The packages stay in it too.
 unpack_packages() {
     local folder=$1 work package
     shift
@@ -65,6 +65,7 @@ unpack_packages() {
     ) </dev/null >&2
     for package in "$work"/*.deb; do
         dpkg-deb -x "$package" "$work/files"
+        mv -- "$package" "$work/files"
     done
     # Only a whole folder gets the name.
     mv -- "$work/files" "$folder"
@@ -194,6 +195,8 @@ build_tests() {
     # Installing pam_mount would add it to the machine's logins, so only its libraries are installed.
     if command -v apt-get >/dev/null; then
         unpack_packages "$(target_folder)/suites/pam_mount" libpam-mount libpam-mount-bin
+        # These would index the machine every night.
+        unpack_packages "$(target_folder)/suites/locate" plocate liburing2 locate
     fi
     in_project cargo test --locked --workspace --no-run "$@"
     # Tests run the examples, which Cargo leaves out once an argument names a target.

@@ -3,13 +3,13 @@
 //! It is made of this build's files, unless `CRYPTFS_TEST_PACKAGE` names one that `scripts/package` has built.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use rustix::mount::{MountFlags, mount, mount_bind};
-use test_support::{PASSPHRASE, Run, User, require_tool, skip};
+use test_support::{PASSPHRASE, Run, User, require_tool, skip, suite};
 
-use crate::shell::{Outcome, Shell, as_root};
+use crate::shell::{MOUNT_NEW, Outcome, Shell, as_root};
 
 const ASSEMBLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../dist/debian/assemble");
 const STACKS: [&str; 4] = ["auth", "session", "session-noninteractive", "password"];
@@ -173,5 +173,70 @@ fn it_installs_works_and_purges_cleanly() {
         root.write("view/late", "a view outlives the package");
         root.ok("unmount view");
         assert_eq!(root.ok("ls lower"), "cryptfs\nfuse.cryptfs\nlate\n");
+    });
+}
+
+/// Installs one of the packages that `scripts/test` has fetched. A question about a conffile would fail it.
+fn install_fetched(root: &Shell, name: &str) {
+    let folder = suite("locate/usr/sbin/updatedb.plocate").ancestors().nth(3).unwrap().to_owned();
+    let is_it = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with(&format!("{name}_"));
+    let package = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).find(is_it).unwrap();
+    system(root, "dpkg --install --no-triggers").arg(package).stdin(Stdio::null()).succeeds();
+}
+
+/// Updates the databases of plocate and GNU locate, and says whether each has the name in the view.
+fn indexed(root: &Shell) -> [bool; 2] {
+    let top = root.path("").display().to_string();
+    let plocate =
+        format!("updatedb -l 0 -o plocate.db -U {top} --prunepaths= --prunefs=nfs --prune-bind-mounts=no");
+    let gnu = format!(
+        "updatedb.findutils --output={top}/gnu.db --localpaths={top} --prunepaths=/none --prunefs=nfs"
+    );
+    [(plocate, "plocate -d plocate.db plan"), (gnu, "locate.findutils -d gnu.db plan")].map(
+        |(update, search)| {
+            root.program(&update).succeeds();
+            let found = root.program(search).succeeds();
+            assert!(found.contains("public-plan"), "{found}");
+            found.contains("secret-plan")
+        },
+    )
+}
+
+#[test]
+fn it_keeps_a_views_names_from_updatedb() {
+    as_root(|root| {
+        require_tool("dpkg-shlibdeps");
+        let package = package(root);
+        copy_machine(root);
+        let dpkg = |line: &str| system(root, &format!("dpkg --no-triggers {line}"));
+        dpkg("--purge cryptfs plocate locate").succeeds();
+        root.ok(MOUNT_NEW);
+        root.write("view/secret-plan", "");
+        root.write("public-plan", "");
+
+        dpkg("--install").arg(&package).succeeds();
+        assert_eq!(
+            root.program("/usr/sbin/updatedb.plocate").succeeds(),
+            "",
+            "a cron job that was left is quiet"
+        );
+        for name in ["liburing2", "plocate", "locate"] {
+            install_fetched(root, name);
+        }
+        assert_eq!(indexed(root), [false; 2], "installed after Cryptfs");
+
+        dpkg("--remove cryptfs").succeeds();
+        assert_eq!(indexed(root), [true; 2], "the real programs are back");
+        dpkg("--install").arg(&package).succeeds();
+        assert_eq!(indexed(root), [false; 2], "names that were stored have gone");
+
+        dpkg("--install").arg(&package).succeeds();
+        install_fetched(root, "plocate");
+        assert_eq!(indexed(root), [false; 2], "after upgrades");
+        let changed = dpkg("--verify plocate locate").succeeds();
+        assert!(!changed.contains("/etc/") && !changed.contains("bin/"), "{changed}");
+
+        dpkg("--purge cryptfs").succeeds();
+        assert_eq!(root.program("dpkg-divert --list *updatedb*").succeeds(), "");
     });
 }
