@@ -99,7 +99,16 @@ pub fn show_recovery_key(lead: &str, key: &RecoveryKey) {
     let key = key.to_text();
     let parts: &[&str] = if output::is_quiet() { &[&key, "\n"] } else { &[lead, "\n\n    ", &key, USE] };
     let text = zeroize::Zeroizing::new(parts.concat());
-    if output::print(&text).is_err() {
+    if output::print(&text).is_ok() {
+        return;
+    }
+    // Anything but a terminal may be a journal or a mail, which would store the key unasked.
+    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         Warning::RecoveryKeyNotPrinted(&key).show();
+    } else {
+        output::warn(
+            "standard output failed, so the recovery key was not shown",
+            "run `cryptfs key show-recovery DIR`, and write the key down",
+        );
     }
 }

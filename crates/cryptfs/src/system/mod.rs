@@ -41,8 +41,11 @@ pub struct ByteRange {
     pub length: i64,
 }
 
-/// Keeps this process's memory out of core dumps, and from debuggers of the same user.
+/// Keeps this process's memory out of core dumps, and from debuggers of the same user, and lets it lock as much as it may.
 pub fn protect_memory() -> io::Result<()> {
+    let lockable = rustix::process::getrlimit(Resource::Memlock);
+    // Keys that cannot be locked are reported where they are used.
+    let _ = rustix::process::setrlimit(Resource::Memlock, Rlimit { current: lockable.maximum, ..lockable });
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     settings::forbid_dumps()
 }

@@ -100,7 +100,9 @@ fn a_closed_standard_output_loses_nothing_and_does_not_panic() {
             let (_, unread) = std::io::pipe().unwrap();
             Outcome::of(shell.command(line).stdout(unread))
         };
-        closed(MOUNT_NEW).warns(&["the recovery key is CRYPTFS1"]);
+        let created = closed(MOUNT_NEW);
+        created.warns(&["recovery key was not shown", "show-recovery"]);
+        assert!(!created.stderr.contains("CRYPTFS1"), "standard error may be a log");
         for line in ["status", "status --json", "--help", "--version"] {
             closed(line).quiet_success();
         }

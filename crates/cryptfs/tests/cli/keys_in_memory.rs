@@ -8,7 +8,7 @@ use cryptfs_layers::{Gocryptfs, Native};
 use cryptfs_volume::{Key, keys_are_locked};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::shell::as_root;
+use crate::shell::{MOUNT_NEW, as_root};
 
 /// Each differs from the others in the master key or in a setting. They are made one at a time.
 fn keys() -> impl Iterator<Item = Key> {
@@ -62,6 +62,17 @@ fn a_volumes_keys_fit_sixteen_pages_and_a_refusal_is_only_noted() {
                 }
                 assert!(keys_are_locked(), "none is left");
             }
+        });
+    });
+}
+
+#[test]
+fn a_low_soft_limit_does_not_let_a_key_swap() {
+    as_root(|root| {
+        root.as_user(|shell| {
+            setrlimit(Resource::Memlock, Rlimit { current: Some(0), maximum: Some(1 << 20) }).unwrap();
+            shell.ok(MOUNT_NEW);
+            assert_eq!(shell.status("view")["warnings"], serde_json::json!([]));
         });
     });
 }
