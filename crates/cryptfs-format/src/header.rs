@@ -62,7 +62,7 @@ pub struct Header {
 pub struct SlotIndex(pub usize);
 
 /// Which volume a header is of, and which of its keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Lineage {
     /// Stays through every change of the header.
     pub volume_id: [u8; 16],

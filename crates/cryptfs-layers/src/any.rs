@@ -1,4 +1,4 @@
-//! A layer that is chosen while the program runs, for copying from any kind of tree to any other.
+//! A layer that is chosen while the program runs: by a daemon, or for copying from any kind of tree to any other.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Result;

@@ -49,7 +49,7 @@ impl Location {
     }
 
     /// The file that says that a move is unfinished.
-    pub(crate) fn marker_path(&self) -> PathBuf {
+    pub fn marker_path(&self) -> PathBuf {
         self.dir.join(self.own_entry("moving"))
     }
 

@@ -82,6 +82,13 @@ impl Landmarks {
         Ok(names.filter(|name| !self.header_entries.contains(name)).map(PathBuf::from).collect())
     }
 
+    /// Whether one entry of the lower folder `dir` is. A stored name takes no call to tell.
+    pub fn is_unencrypted_at_top(&self, dir: &Path, name: &OsStr) -> bool {
+        Class::by_name(name.as_bytes(), self.naming).is_none()
+            && disk::open_root(dir)
+                .is_ok_and(|dir| self.class_of(&dir, name.as_bytes(), true) == Class::Unencrypted)
+    }
+
     /// `goes_on` gets the number of entries seen so far.
     fn search_while(&self, dir: BorrowedFd<'_>, goes_on: impl Fn(usize) -> bool) -> Result<Strays> {
         let root = disk::open_folder(dir, b".")?;

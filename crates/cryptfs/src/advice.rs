@@ -29,6 +29,10 @@ pub const SAVE_AS_UTF8: &str =
 pub const AFTER_A_LOSS: &str = "mend the cause, look for conflict copies, and write those files again: \
     `find VIEW -inum NUMBER` gives a file's name, and an error without a number can be that of any file on that file system";
 
+/// The next step when a rekey has reached a mounted view.
+pub const AFTER_A_REKEY: &str =
+    "once all changes have arrived, run `cryptfs mount` on the encrypted folder, which replaces the view";
+
 pub const UPGRADE: &str = "install a newer version of Cryptfs";
 pub const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
@@ -121,9 +125,12 @@ fn for_error(error: &Error) -> String {
         AllowOtherForbidden => "add the line user_allow_other to /etc/fuse.conf, or mount as root",
         OptionNeedsRoot(_) => "leave the option out, or mount as root",
 
-        ViewNotEmpty(_) => "the mount would hide those files: move them away, or name an empty or new folder",
+        ViewNotEmpty(_) => {
+            "the mount would hide those files, which are not encrypted: `cryptfs adopt DIR VIEW` takes them into the volume; \
+             or name an empty or new folder"
+        }
         ViewInsideLower { .. } | LowerInsideView { .. } => {
-            "name a VIEW apart from the encrypted folder, or none to cover that folder itself"
+            "name a VIEW apart from the encrypted folder, or that folder itself to cover it"
         }
         HeaderInsideView { .. } => "the mount would hide it: keep it elsewhere",
         ConfigInView(_) => gocryptfs::CONFIG_IN_VIEW,
@@ -134,11 +141,12 @@ fn for_error(error: &Error) -> String {
         }
         ViewTaken { .. } => "name another VIEW, or run `cryptfs unmount` on this one first",
         FolderInUse { .. } => {
-            "what they save would be stored unencrypted: close them, name a separate VIEW, or pass --force"
+            "what they save there would not be encrypted: close them, name another VIEW, or pass --force"
         }
+        ShellInFolder(_) => "what it saves there would not be encrypted: leave the folder with `cd ..`, then mount",
 
         AlreadyMounted { .. } => "use that view, or run `cryptfs unmount` on it first",
-        MountedInOtherNamespace { .. } => "unmount it there, or send its daemon SIGTERM",
+        MountedInOtherNamespace { .. } => "unmount it there, or send its daemon SIGINT",
         EarlierDaemonRemains(_) => {
             "wait for its sync to end; after a lazy unmount, close the programs that still use the old view"
         }
@@ -155,7 +163,7 @@ fn for_error(error: &Error) -> String {
         Busy { .. } => "close them or move them out of the view (a shell: `cd /`), then try again",
         MountInside { .. } => "unmount that first",
         BusyInOtherNamespace { pid, .. } => {
-            return format!("the daemon still holds the key: close them, then run `kill {}`", pid_of(pid));
+            return format!("the daemon still holds the key: close them, then run `kill -INT {}`", pid_of(pid));
         }
         DaemonSilent { pid, .. } => {
             let pid = pid_of(pid);
@@ -237,7 +245,7 @@ pub fn for_warning(warning: &Warning) -> &'static str {
     use Warning::*;
     match warning {
         ClearFiles { .. } => {
-            "move them into the view; if it covers the folder, unmount and move them aside first"
+            "`cryptfs adopt` on that folder lists them, asks, and takes them into the volume"
         }
         SpareHeader(_) => "unmount, then run `cryptfs check --repair`, so that there are two again",
         HeaderConflict { .. } => {
@@ -251,8 +259,15 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         LittleMemory { .. } => "use a long passphrase, or make the volume again with 256 MiB free",
         ReadOnlyStorage(_) => "pass -o ro to say that this is meant",
         RecoveryKeyNotPrinted(_) => "write it down, and keep it away from the volume",
-        ShellLeftUnder(_) => "run `cd \"$PWD\"` there before saving anything, or it is stored unencrypted",
-        ProgramsLeftUnder { .. } => "restart them, or what they save is stored unencrypted",
+        ShellLeftUnder(_) => {
+            "run `cd \"$PWD\"` there before saving anything, or it does not reach the volume and may be stored unencrypted"
+        }
+        ProgramsLeftUnder { .. } => {
+            "restart them, or what they save does not reach the volume and may be stored unencrypted"
+        }
+        FilesLeftUnder(_) => "unmount it, and take them into the volume with `cryptfs adopt DIR VIEW`",
+        BareFolderWritable(_) => "use a VIEW that belongs to you, on storage that keeps modes",
+        Superseded => AFTER_A_REKEY,
         LowerDeleted(_) => "save open files elsewhere, unmount, and mount a restored copy of the folder",
         LowerReplaced { .. } => {
             "save open files elsewhere, then unmount and mount again; or put the old folder back, and the view goes on"

@@ -61,8 +61,10 @@ pub enum Error {
     ViewIsSynced { view: PathBuf, tool: &'static str, top: PathBuf },
     #[error("{} already shows the volume in {}", escape(.view), escape(.dir))]
     ViewTaken { view: PathBuf, dir: PathBuf },
-    #[error("cannot cover {}: it is in use by {}", escape(.dir), list(.programs))]
+    #[error("cannot mount on {}: it is in use by {}", escape(.dir), list(.programs))]
     FolderInUse { dir: PathBuf, programs: Vec<Program> },
+    #[error("cannot mount on {}: your shell is inside it, and would stay under the view", escape(.0))]
+    ShellInFolder(PathBuf),
 
     #[error("the volume in {} is already mounted on {}", escape(.dir), escape(.view))]
     AlreadyMounted { dir: PathBuf, view: PathBuf },

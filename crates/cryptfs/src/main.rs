@@ -60,7 +60,7 @@ fn run(command: Command) -> Result<()> {
         Command::Mount(args) => commands::mount::run(&args),
         Command::Unmount { view } => commands::unmount::run(&view),
         Command::Lock(args) => commands::lock::run(&args),
-        Command::Unlock(args) => commands::unlock::run(&args),
+        Command::Unlock(args) => commands::unlock::run(args),
         Command::Grant(args) => commands::grant::run(&args),
         Command::Revoke(args) => Found::of_view(&args.view)?.order(&Request::Revoke(args.whom.party())),
         Command::Sync { view } => Found::of_view(&view)?.order(&Request::Sync),

@@ -22,6 +22,9 @@ pub enum Warning<'a> {
     RecoveryKeyNotPrinted(&'a str),
     ShellLeftUnder(&'a Path),
     ProgramsLeftUnder { dir: &'a Path, programs: &'a [Program] },
+    FilesLeftUnder(&'a Path),
+    BareFolderWritable(&'a Path),
+    Superseded,
     LowerDeleted(&'a Path),
     LowerReplaced { dir: &'a Path, moved_to: Option<&'a Path> },
     DeadView,
@@ -77,12 +80,14 @@ impl fmt::Display for Warning<'_> {
             Self::OtherHeader(paths) => {
                 write!(f, "another volume's header is named like a conflict copy: {}", file_names(paths))
             }
-            Self::MountedElsewhere { listed, view } => write!(
-                f,
-                "the volume is mounted on {}, so what is saved in {} is not encrypted",
-                escape(view),
-                escape(listed)
-            ),
+            Self::MountedElsewhere { listed, view } => {
+                write!(
+                    f,
+                    "the volume is mounted on {}, so nothing can be saved in {}",
+                    escape(view),
+                    escape(listed)
+                )
+            }
             Self::LittleMemory { mib } => {
                 write!(f, "memory is short, so a guess at the passphrase takes only {mib} MiB")
             }
@@ -103,6 +108,15 @@ impl fmt::Display for Warning<'_> {
                     some_of(programs, programs.len())
                 )
             }
+            Self::FilesLeftUnder(view) => write!(f, "the view hides unencrypted files in {}", escape(view)),
+            Self::BareFolderWritable(view) => write!(
+                f,
+                "the folder {} cannot be write-protected, so what is saved there after an unmount is not encrypted",
+                escape(view)
+            ),
+            Self::Superseded => f.write_str(
+                "the view has locked for good, because the volume has been rekeyed or moved elsewhere",
+            ),
             Self::LowerDeleted(dir) => {
                 write!(f, "{} has been deleted, so nothing can be stored", escape(dir))
             }

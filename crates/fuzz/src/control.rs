@@ -38,8 +38,8 @@ fn status(lower: &[u8], text: &str) -> Reply {
     Reply::Status(Status {
         lower: OsString::from_vec(lower.into()),
         name: None,
-        format: text.into(),
-        cipher: text.into(),
+        format: Some(text.into()),
+        cipher: Some(text.into()),
         scope: "user".into(),
         shared: false,
         why_unwatched: Some("a reason".into()),
@@ -49,6 +49,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
         lower_deleted: false,
         lower_replaced: false,
         lower_moved_to: None,
+        superseded: false,
         lost: None,
         locked: false,
         logins: 1,

@@ -6,11 +6,13 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{PASSPHRASE, Sandbox, mounts};
+use crate::{Daemon, PASSPHRASE, Sandbox, mounts};
 
 const OUTER_NAMESPACE_VAR: &str = "CRYPTFS_TEST_OUTER_NAMESPACE";
 const FUSE_NODE: &str = "/dev/fuse";
@@ -106,5 +108,14 @@ pub(crate) fn release_mounts(sandbox: &Sandbox) {
         if mount.kind.starts_with("fuse") && mount.point.starts_with(sandbox.root()) {
             let _ = unmount(&mount.point, UnmountFlags::FORCE | UnmountFlags::DETACH);
         }
+    }
+    // A view in another mount namespace is out of reach, so its daemon must die while its guard can still free it.
+    let is_daemon = |daemon: &Daemon| fs::read(daemon.proc("comm")).is_ok_and(|name| name == b"cryptfs\n");
+    let processes =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+    for daemon in processes.map(Daemon::new).filter(is_daemon) {
+        let _ = kill_process(Pid::from_raw(daemon.pid()).unwrap(), Signal::KILL);
+        let is_gone = || daemon.threads().iter().all(|thread| thread.state == 'Z');
+        (0..1000).take_while(|_| !is_gone()).for_each(|_| std::thread::sleep(Duration::from_millis(2)));
     }
 }

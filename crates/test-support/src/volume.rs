@@ -106,10 +106,7 @@ impl View {
         let Volume { sandbox, lower } = &self.volume;
         self.owner.run(|| {
             let mut mount = sandbox.cryptfs();
-            mount.arg("mount").arg(lower);
-            if self.point != *lower {
-                mount.arg(&self.point);
-            }
+            mount.arg("mount").arg(lower).arg(&self.point);
             if !self.options.is_empty() {
                 mount.args(["-o", &self.options]);
             }

@@ -20,7 +20,7 @@ pub use crate::fuse::threads::call_roll;
 pub use crate::fuse::usage::Pauses;
 pub use crate::fuse::{Oversight, Site, serve};
 pub use crate::residue::without_residue;
-pub use crate::sys::mounts::mount_directly;
+pub use crate::sys::mounts::{mount as mount_unserved, mount_directly};
 use crate::sys::names::RenameFlags;
 pub use crate::sys::process::is_pending;
 pub use crate::sys::status::device_of;

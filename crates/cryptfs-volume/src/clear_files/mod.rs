@@ -92,7 +92,7 @@ impl Class {
         })
     }
 
-    fn by_name(name: &[u8], naming: Naming) -> Option<Self> {
+    pub(crate) fn by_name(name: &[u8], naming: Naming) -> Option<Self> {
         let is_theirs = naming == Naming::Gocryptfs;
         match Kind::of(name) {
             Kind::Header | Kind::Housekeeping | Kind::InTransit => Some(Self::Other),

@@ -132,7 +132,7 @@ impl List {
         entries.retain(|entry| match &entry.whom {
             Whom::User(uid) => process.uid == *uid,
             Whom::Group(gid) => process.groups.contains(gid),
-            Whom::Session(session) => session.has_member(process) || session.holds(&lineage),
+            Whom::Session(session) => session.holds(process, &lineage),
         });
         entries
     }

@@ -1,5 +1,6 @@
 //! The processes of one user in one session, with their descendants.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
@@ -7,17 +8,17 @@ use parking_lot::Mutex;
 use crate::system::process::{Anchor, Process};
 use crate::system::programs::name_of;
 
-/// How many descendants are remembered. Past that, one that loses its parent loses its access.
+/// How many processes are remembered. Past that, one loses its access with its parent or with the head.
 const REMEMBERED: usize = 256;
 
-/// It ends with its head.
+/// Once its head has ended, only the processes that it remembers and their descendants belong.
 pub struct Session {
     uid: u32,
     /// `None` for all that descends from the head, in any session.
     id: Option<i32>,
     /// The leader. Where that cannot be seen, the oldest ancestor in the session.
     head: Anchor,
-    /// Descendants that belong by their ancestors alone, which they can lose.
+    /// Those found to belong. They can lose their ancestors, and the session's ID can pass on once its head has gone.
     seen: Mutex<HashMap<i32, Anchor>>,
 }
 
@@ -63,36 +64,41 @@ impl Session {
     }
 
     /// Whether `process` belongs without regard to its ancestors.
-    pub fn has_member(&self, process: &Process) -> bool {
+    fn has_member(&self, process: &Process) -> bool {
         let leader = Some(self.head.pid());
         (process.uid, process.session, self.id) == (self.uid, leader, leader) && self.head.is_alive()
     }
 
-    /// Whether the first process of `lineage` belongs.
-    pub fn holds(&self, lineage: &[Process]) -> bool {
+    /// Whether `process` belongs. `lineage` is only asked for where that takes more than a look at it.
+    pub fn holds(
+        &self,
+        process: &Process,
+        lineage: &LazyCell<Vec<Process>, impl FnOnce() -> Vec<Process>>,
+    ) -> bool {
         let mut seen = self.seen.lock();
         let descends = |from: usize| {
             let process = &lineage[from];
             process.uid == self.uid
                 && (self.id.is_none() || process.session == self.id)
                 && lineage[from..].iter().any(|ancestor| ancestor.pid == self.head.pid())
+                // The head is checked last: only then were the IDs still its own.
+                && self.head.is_alive()
         };
         let was_seen = |process: &Process| seen.get(&process.pid).is_some_and(Anchor::is_alive);
         let belongs = |&at: &usize| self.has_member(&lineage[at]) || was_seen(&lineage[at]) || descends(at);
-        // The head is checked last: only then were the IDs still its own.
-        let Some(member) = (0..lineage.len()).find(belongs).filter(|_| self.head.is_alive()) else {
-            return false;
+        let members = if self.has_member(process) {
+            std::slice::from_ref(process)
+        } else {
+            let Some(member) = (0..lineage.len()).find(belongs) else { return false };
+            &lineage[..=member]
         };
-        for descendant in &lineage[..member] {
+        for member in members {
             if seen.len() == REMEMBERED {
                 seen.retain(|_, process| process.is_alive());
             }
             if seen.len() < REMEMBERED {
-                seen.extend(
-                    Anchor::of_process(descendant.pid)
-                        .and_then(Anchor::unless_reserved)
-                        .map(|anchor| (descendant.pid, anchor)),
-                );
+                let anchor = Anchor::of_process(member.pid).and_then(Anchor::unless_reserved);
+                seen.extend(anchor.map(|anchor| (member.pid, anchor)));
             }
         }
         true

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{SecretArgs, VolumeArgs};
 use crate::args::options::Options;
 use crate::control::Party;
+use crate::trust::Fingerprint;
 
 const LONGEST_TIME: Duration = Duration::from_secs(3660 * 24 * 60 * 60);
 
@@ -55,6 +56,9 @@ pub struct Lock {
     /// Lock all of this user's views; as root, everyone's
     #[arg(long, conflicts_with = "view")]
     pub all: bool,
+    /// With --all, leave out the home folders of users whose programs are running
+    #[arg(long, requires = "all", conflicts_with = "view")]
+    pub spare_homes: bool,
     /// Lock even while files are open for writing
     #[arg(long)]
     pub force: bool,
@@ -72,6 +76,9 @@ pub struct Unlock {
     /// Read the header from FILE [default: the one that was mounted]
     #[arg(long, value_name = "FILE")]
     pub header: Option<PathBuf>,
+    /// At the first unlock of a view that a login has left locked, trust the master key with this fingerprint
+    #[arg(long, value_name = "FINGERPRINT", value_parser = super::secrets::fingerprint)]
+    pub accept_key: Vec<Fingerprint>,
 }
 
 #[derive(Args)]

@@ -135,7 +135,7 @@ pub struct Init {
 pub struct Mount {
     #[command(flatten)]
     pub volume: VolumeArgs,
-    /// The empty folder that will show the clear text, made if missing [default: DIR itself]
+    /// The empty folder that will show the clear text, made if missing [default: the last one, else DIR itself]
     pub view: Option<PathBuf>,
     /// Create the volume first, if DIR is absent or empty
     #[arg(long, conflicts_with = "recovery_key")]
@@ -157,6 +157,9 @@ pub struct Mount {
     /// For the login that this process manages. Joins a daemon that is there.
     #[arg(long, hide = true, conflicts_with = "foreground")]
     pub login: Option<i32>,
+    /// Only sees to it that the login has a view, even a locked one. Reads no secret.
+    #[arg(long, hide = true, requires = "login")]
+    pub keyless: bool,
     #[command(flatten)]
     pub timeouts: Timeouts,
     #[command(flatten)]

@@ -1,11 +1,13 @@
 //! The reasons to refuse a mount or a new volume that can be found without a secret. None leaves a trace.
 
 pub mod clear_files;
+pub mod generation;
 pub mod storage;
 pub mod sync_tools;
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, IsTerminal};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use cryptfs_volume::Naming;
@@ -19,16 +21,39 @@ use crate::system::programs::{self, Place};
 use crate::system::{self, paths};
 use crate::warning::Warning;
 
+/// How much a mount puts up with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Insistence {
+    /// Nothing that could end in clear text.
+    Plain,
+    /// Programs in the folder, and a sync tool.
+    Forced,
+    /// Programs in the folder, and files in a home folder. A refusal would leave the whole login to work there.
+    Login,
+}
+
 /// Checks that the folder `view` can show the volume in `dir`. Both are resolved, and may be absent.
-pub fn view(dir: &Path, view: &Path, force: bool) -> Result<()> {
+pub fn view(dir: &Path, view: &Path, insistence: Insistence) -> Result<()> {
     if view != dir {
         separate_view(dir, view)?;
+        let is_home = || system::home_of(system::own_user()).is_some_and(|home| home == view);
+        match check_empty(view) {
+            Err(Error::ViewNotEmpty(_)) if insistence == Insistence::Login && is_home() => {
+                Warning::FilesLeftUnder(view).show();
+            }
+            result => result?,
+        }
     }
-    check_writable(view)?;
-    if !force && let Some((tool, top)) = sync_tools::watching(view) {
+    // The daemon gives its owner the permission back that the last mount took.
+    if view == dir || !view.metadata().is_ok_and(|it| it.uid() == system::own_user()) {
+        check_writable(view)?;
+    }
+    if insistence != Insistence::Forced
+        && let Some((tool, top)) = sync_tools::watching(view)
+    {
         return Err(Error::ViewIsSynced { view: view.to_owned(), tool, top });
     }
-    if view == dir { cover(dir, force) } else { Ok(()) }
+    check_unused(view, insistence)
 }
 
 /// Checks that `point` can show the ciphertext of `dir`, beside `view`. All are resolved.
@@ -71,17 +96,19 @@ pub fn config_hidden(config: &Path, dir: &Path, naming: Naming) -> Result<()> {
     }
 }
 
-fn separate_view(dir: &Path, view: &Path) -> Result<()> {
+/// Checks that neither of two different, resolved paths lies within the other.
+pub fn separate_view(dir: &Path, view: &Path) -> Result<()> {
     if lies_within(view, dir) {
         return Err(Error::ViewInsideLower { view: view.to_owned(), dir: dir.to_owned() });
     }
     if lies_within(dir, view) {
         return Err(Error::LowerInsideView { view: view.to_owned(), dir: dir.to_owned() });
     }
-    check_empty(view)
+    Ok(())
 }
 
-fn check_empty(view: &Path) -> Result<()> {
+/// Checks that a mount on `view` would hide nothing.
+pub fn check_empty(view: &Path) -> Result<()> {
     match fs::read_dir(view).map(|mut entries| entries.next()) {
         Ok(None) => Ok(()),
         Ok(Some(_)) => Err(Error::ViewNotEmpty(view.to_owned())),
@@ -95,20 +122,24 @@ pub fn lies_within(inner: &Path, outer: &Path) -> bool {
     inner.starts_with(outer) || inner.ancestors().any(|folder| paths::is_same(folder, outer))
 }
 
-/// A program that is already inside `dir` stays under the mount, and writes clear text there.
-fn cover(dir: &Path, force: bool) -> Result<()> {
+/// A program that is already inside `dir` stays under a mount there, and what it saves is not encrypted.
+fn check_unused(dir: &Path, insistence: Insistence) -> Result<()> {
     let mut inside = Place::Folder(dir).programs();
     // Our daemons hold the lower folder, for another key or a last sync, and write no clear text.
     inside.retain(|program| program.name != crate::PROGRAM);
     let (callers, others): (Vec<_>, Vec<_>) =
         inside.into_iter().partition(|program| !program.holds_files && program.is_caller());
     if !others.is_empty() {
-        if !force {
+        if insistence == Insistence::Plain {
             return Err(Error::FolderInUse { dir: dir.to_owned(), programs: others });
         }
         Warning::ProgramsLeftUnder { dir, programs: &others }.show();
     }
     if !callers.is_empty() || std::env::current_dir().is_ok_and(|current| current.starts_with(dir)) {
+        // A script knows what it does next. A person goes on typing.
+        if insistence == Insistence::Plain && io::stdin().is_terminal() {
+            return Err(Error::ShellInFolder(dir.to_owned()));
+        }
         Warning::ShellLeftUnder(dir).show();
     }
     Ok(())

@@ -43,6 +43,7 @@ pub fn create(location: &Location, new: &NewVolume, secrets: &SecretArgs) -> Res
     );
     warn_of_cost(created.reduced_memory_mib);
     trust::remember(location, &created.key);
+    trust::forget_view(location);
     Ok(created.key)
 }
 

@@ -61,9 +61,5 @@ fn join(
     {
         return Err(Error::JoinedWithout { dir: location.dir.clone(), option });
     }
-    let unlocked = match unlocked {
-        Some(unlocked) => unlocked,
-        None => unlocked.insert(unlock::key_of(&found.reach(None)?, &args.volume.secrets)?),
-    };
-    found.unlock(purpose, &unlocked.key)
+    unlock::show_key(found, &args.volume, purpose, unlocked)
 }

@@ -1,5 +1,6 @@
 //! `cryptfs lock`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,8 @@ use crate::control::client::{Connection, Daemon};
 use crate::control::reach::Found;
 use crate::control::{Refusal, Request};
 use crate::error::{Error, Result};
-use crate::system::programs::Place;
+use crate::output::{self, escape};
+use crate::system::programs::{self, Place};
 use crate::system::{self, mounts};
 
 /// How long `--all` waits, so that one daemon cannot keep the machine from sleeping.
@@ -18,16 +20,20 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Returns once the key has gone and the lower file system is synced.
 pub fn run(args: &Lock) -> Result<()> {
     let request = args.logout.map_or(Request::Lock { force: args.force }, Request::Logout);
-    let Some(view) = &args.view else { return lock_all(&request) };
+    let Some(view) = &args.view else { return lock_all(&request, args.spare_homes) };
     let found = Found::of_view(view)?;
     found.order(&request).map_err(|error| name_writers(error, found.volume.device))
 }
 
 /// All are asked before any is waited for.
-fn lock_all(request: &Request) -> Result<()> {
-    let views = mounts::views()?;
+fn lock_all(request: &Request, spares_homes: bool) -> Result<()> {
+    let spared = if spares_homes { homes_in_use() } else { Vec::new() };
+    let mut views = mounts::views()?;
+    views.retain(|view| !spared.contains(&view.device));
     let ask = |daemon: Connection| (daemon.device(), daemon.uid(), daemon.pid(), daemon.order(request, &[]));
-    let mut asked = Vec::from_iter(Connection::to_all(system::is_root()).map(ask));
+    let mut asked = Vec::from_iter(
+        Connection::to_all(system::is_root()).filter(|it| !spared.contains(&it.device())).map(ask),
+    );
     let deadline = Instant::now() + PATIENCE;
     let mut failures = 0;
     for view in views.iter().filter(|view| system::is_root() || view.owner == Some(system::own_user())) {
@@ -59,6 +65,28 @@ fn lock_all(request: &Request) -> Result<()> {
         failures += 1;
     }
     if failures == 0 { Ok(()) } else { Err(Error::NotAllLocked(failures)) }
+}
+
+/// The devices of the views that hold the home folder of a user whose programs are running, or that store such a view.
+/// A desktop does not survive their lock, and its screen locker could not ask for the password.
+fn homes_in_use() -> Vec<u64> {
+    let users = BTreeSet::from_iter(programs::running().map(|process| process.uid));
+    let mut needed = Vec::from_iter(users.into_iter().filter_map(system::home_of));
+    let mut others = Vec::from_iter(Connection::to_all(system::is_root()).filter_map(Found::at));
+    let mut devices = Vec::new();
+    while let Some(path) = needed.pop() {
+        for found in others.extract_if(.., |found| path.starts_with(&found.view)) {
+            if !found.volume.locked {
+                output::note(&format!(
+                    "{} stays unlocked, since a home folder in use needs it",
+                    escape(&found.view)
+                ));
+            }
+            needed.push(found.volume.dir.into());
+            devices.push(found.volume.device);
+        }
+    }
+    devices
 }
 
 fn name_writers(error: Error, device: u64) -> Error {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::control::client::{Daemon, Watch};
+use crate::control::client::{Connection, Daemon, Watch};
 use crate::error::{Context, Error, Result};
 use crate::system::mounts::{self, MountEntry};
 use crate::system::programs::Place;
@@ -43,6 +43,20 @@ pub fn clear(view: &MountEntry) -> Result<()> {
     Daemon::await_death(view, || fuse::detach(view))?;
     Warning::DeadViewCleared(&view.point).show();
     clear_ciphertext(|mount| mount.source == view.source)
+}
+
+/// Takes a view away from under its programs, and waits for its daemon to store what they wrote.
+pub fn evict(view: &MountEntry, daemon: Connection) -> Result<()> {
+    // If it does not answer, it has ended by itself.
+    let Ok(watch) = daemon.watch() else { return Ok(()) };
+    watch.hasten();
+    watch.outcome().map_err(|reason| Error::LastSyncFailed { dir: view.source.clone(), reason })?;
+    match mounts::view_at(&view.point)?
+        .filter(|left| left.device == view.device && fuse::is_disconnected(&left.point))
+    {
+        Some(left) => fuse::detach(&left),
+        None => Ok(()),
+    }
 }
 
 /// Takes away the chosen mounts of `--ciphertext`, if their daemons have died.

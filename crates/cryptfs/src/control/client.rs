@@ -203,11 +203,11 @@ impl Watch {
         is_ready_within(&self.socket, Some(time))
     }
 
-    /// Has the daemon stop without waiting for the kernel to release it.
+    /// Has the daemon stop without waiting for programs, or for the kernel to release it.
     pub fn hasten(&self) {
         if let Some(process) = &self.process {
             // It may have gone just now.
-            let _ = pidfd::terminate(process);
+            let _ = pidfd::interrupt(process);
         }
     }
 

@@ -6,6 +6,8 @@
 
 use std::ffi::OsString;
 
+use cryptfs_volume::Landmarks;
+use cryptfs_volume::keys::Lineage;
 use serde::{Deserialize, Serialize};
 
 use super::ClearFiles;
@@ -24,6 +26,8 @@ pub enum Request {
     Watch,
     /// Comes with the key.
     Unlock(Purpose),
+    /// The same for a [keyless](Volume::keyless) daemon, which takes the owner's word that this key is the volume's.
+    FirstUnlock(Purpose, Bearings),
     /// Counts this process as a login.
     Login(i32),
     Logout(i32),
@@ -40,6 +44,14 @@ pub enum Request {
     },
     /// Without a party, every grant.
     Revoke(Option<Party>),
+}
+
+/// What a command has found out with a volume's key, for the daemon to keep. None of it is secret.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Bearings {
+    /// What the native header says, if there is one.
+    pub lineage: Option<Lineage>,
+    pub landmarks: Landmarks,
 }
 
 /// For whom a view is unlocked.
@@ -79,6 +91,12 @@ pub enum Refusal {
     Stranger,
     NotHolder,
     WrongKey,
+    /// It has not had a key yet, and takes its first from the owner alone.
+    Keyless,
+    /// It is [spent](Volume::spent).
+    Spent,
+    /// Another daemon or a repair has the volume.
+    Claimed,
     TooManyGuesses,
     Locked,
     Writers,
@@ -102,8 +120,9 @@ pub enum Refusal {
 pub struct Status {
     pub lower: OsString,
     pub name: Option<String>,
-    pub format: String,
-    pub cipher: String,
+    /// This and the cipher are unknown to a [keyless](Volume::keyless) daemon.
+    pub format: Option<String>,
+    pub cipher: Option<String>,
     pub scope: String,
     pub shared: bool,
     /// Why it runs in shared mode, or why some folders are not watched.
@@ -119,6 +138,9 @@ pub struct Status {
     /// Where the replaced folder is now.
     #[serde(default)]
     pub lower_moved_to: Option<OsString>,
+    /// Whether it has locked for good, because the volume has moved on to another key.
+    #[serde(default)]
+    pub superseded: bool,
     /// Which writes have been lost since the mount, and why.
     pub lost: Option<String>,
     pub locked: bool,
@@ -171,14 +193,24 @@ pub struct Volume {
     pub session_scope: bool,
     /// Those of its options that refuse something.
     pub safeguards: Vec<String>,
+    /// Whether it is locked, or is about to be because its last holder has left.
     pub locked: bool,
     /// For a search of the lower folder. A daemon that gives them leaves [`Status::clear_files`] empty.
     #[serde(default)]
-    pub landmarks: Option<cryptfs_volume::Landmarks>,
+    pub landmarks: Option<Landmarks>,
+    #[serde(default)]
+    pub has_logins: bool,
+    /// Whether it was mounted locked, and has not been shown a key since.
+    #[serde(default)]
+    pub keyless: bool,
+    /// Whether it is ending or [superseded](Status::superseded), so that a new mount may take its place.
+    #[serde(default)]
+    pub spent: bool,
 }
 
 impl Message for Request {
-    const LIMIT: usize = 1 << 10;
+    /// Room for the landmarks of 64 retired keys.
+    const LIMIT: usize = 8 << 10;
 }
 
 impl Message for Reply {

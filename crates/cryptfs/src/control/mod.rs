@@ -14,7 +14,9 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-pub use self::message::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
+pub use self::message::{
+    Access, Bearings, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume,
+};
 use crate::checks::ClearFiles;
 
 fn new_socket() -> io::Result<OwnedFd> {

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::{Key, KeyName, Location};
 
 use super::client::{Connection, Daemon};
-use super::{Purpose, Request, Volume};
+use super::{Bearings, Purpose, Request, Volume};
 use crate::advice::Report;
+use crate::args::options::Word;
 use crate::error::{Error, Result};
 use crate::output::escape;
 use crate::system::{self, mounts, paths};
@@ -23,6 +24,19 @@ pub struct Found {
     lower: Option<OwnedFd>,
     /// Those of a private view.
     pub namespaces: Vec<OwnedFd>,
+}
+
+impl Volume {
+    /// By the paths that it was mounted with.
+    pub fn location(&self) -> Location {
+        let name = self.name.as_deref().and_then(KeyName::new);
+        Location { dir: self.dir.clone().into(), header: self.header.clone().map(Into::into), name }
+    }
+
+    /// Whether it has one of the options that refuse something.
+    pub fn has(&self, safeguard: Word) -> bool {
+        self.safeguards.contains(&safeguard.name())
+    }
 }
 
 impl Found {
@@ -53,7 +67,8 @@ impl Found {
         }
     }
 
-    /// This user's daemon for the volume, wherever its view is.
+    /// This user's daemon for the volume, wherever its view is. One that has had the key comes first, and one that is
+    /// spent does not count.
     pub fn serving(location: &Location) -> Result<Option<Self>> {
         let cover = mounts::view_at(&location.dir)?.filter(|view| view.is_view_of(&location.dir));
         // On a view, `stat` would wait for the daemon.
@@ -68,26 +83,18 @@ impl Found {
                     (one, other) => one.is_none() && other.is_none(),
                 }
         };
-        Ok(Connection::to_all(false).filter_map(Self::at).find(is_it))
-    }
-
-    /// The volume as people know it.
-    pub fn location(&self) -> Location {
-        Location {
-            dir: self.volume.dir.clone().into(),
-            header: self.volume.header.clone().map(Into::into),
-            name: self.volume.name.as_deref().and_then(KeyName::new),
-        }
+        let all = Connection::to_all(false).filter_map(Self::at).filter(|it| is_it(it) && !it.volume.spent);
+        Ok(all.min_by_key(|it| it.volume.keyless))
     }
 
     /// The volume as the daemon has it open. `header` stands in for the one that it was mounted with.
     pub fn reach(&self, header: Option<&Path>) -> Result<Reached> {
-        let mut location = self.location();
-        location.header = header.map(Into::into).or(location.header);
+        let mounted = self.volume.location();
+        let location = Location { header: header.map(Into::into).or(mounted.header), ..mounted };
         match &self.lower {
             Some(lower) => Reached::through(lower, location),
             None if self.volume.dir == self.volume.view => Err(Error::HeaderCovered(self.view.clone())),
-            None => Ok(Reached { shown: location.dir.clone(), location, _lower: None }),
+            None => Ok(Reached::in_sight(&location)),
         }
     }
 
@@ -99,6 +106,11 @@ impl Found {
     /// Shows the daemon the key.
     pub fn unlock(&self, purpose: Purpose, key: &Key) -> Result<()> {
         self.order_with(&Request::Unlock(purpose), &key.to_bytes())
+    }
+
+    /// Shows a keyless daemon its first key.
+    pub fn unlock_first(&self, purpose: Purpose, key: &Key, bearings: Bearings) -> Result<()> {
+        self.order_with(&Request::FirstUnlock(purpose, bearings), &key.to_bytes())
     }
 
     fn order_with(&self, request: &Request, key: &[u8]) -> Result<()> {
@@ -128,10 +140,16 @@ impl Reached {
         {
             return Self::through(&lower, location.clone());
         }
-        Ok(Self { location: location.clone(), shown: location.dir.clone(), _lower: None })
+        Ok(Self::in_sight(location))
     }
 
-    fn through(lower: &OwnedFd, Location { dir: shown, header, name }: Location) -> Result<Self> {
+    /// For a folder that no view covers.
+    pub fn in_sight(location: &Location) -> Self {
+        Self { location: location.clone(), shown: location.dir.clone(), _lower: None }
+    }
+
+    /// By the open `lower` folder of a location, whatever is mounted on it later.
+    pub fn through(lower: &OwnedFd, Location { dir: shown, header, name }: Location) -> Result<Self> {
         let lower = lower.try_clone().map_err(Error::system("keep the encrypted folder open"))?;
         let dir = PathBuf::from(format!("/proc/self/fd/{}", lower.as_raw_fd()));
         let header =
@@ -141,8 +159,16 @@ impl Reached {
 
     /// Puts the known path into an error.
     pub fn reword(&self, error: Error) -> Error {
+        if self.location.dir == self.shown {
+            return error;
+        }
         let mut report = Report::from(error);
-        report.line = report.line.replace(&escape(&self.location.dir), &escape(&self.shown));
+        report.line = self.reword_line(&report.line);
         Error::Relayed(report)
+    }
+
+    /// Puts it into any message.
+    pub fn reword_line(&self, line: &str) -> String {
+        line.replace(&escape(&self.location.dir), &escape(&self.shown))
     }
 }

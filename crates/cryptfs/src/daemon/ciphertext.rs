@@ -29,7 +29,7 @@ pub fn show(lower: &OwnedFd, dir: &Path, point: &Path) -> Result<Mount> {
     let oversight = Oversight { guard: Some(guard::start), ..Oversight::default() };
     lower
         .try_clone()
-        .and_then(|lower| serve(AsStored, lower, Site::Folder(point), &options, oversight))
+        .and_then(|lower| serve(Some(AsStored), lower, Site::Folder(point), &options, oversight))
         .map(|(mount, _)| mount)
         .context("mount on", point)
 }

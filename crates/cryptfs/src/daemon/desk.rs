@@ -1,24 +1,28 @@
 //! Who may ask what of a daemon. Questions are answered here, and changes go to the keeper.
 
 use std::collections::HashMap;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cryptfs_layers::AnyLayer;
 use cryptfs_volume::Key;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use wrapfs::internal::{Coverage, LowerState, Reading, Right};
+use wrapfs::internal::{Controls, Coverage, LowerState, Reading, Right};
 
 use super::events::Post;
 use super::holder::{Holder, Login};
 use super::keeper::{Custody, Order};
-use super::keyed::{KeyFacts, Keyed, Layer, LayerOptions};
+use super::keyed::{KeyFacts, LayerOptions, View};
 use crate::access::{Basis, Entry, Session, Whom};
 use crate::args::Scope;
+use crate::claim::{Claim, Mark};
 use crate::control::packet::send_with;
 use crate::control::server::{Client, Handler};
-use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
+use crate::control::{Access, Bearings, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
 use crate::error;
 use crate::system::clock::Moment;
 use crate::system::own_user;
@@ -34,12 +38,12 @@ pub struct Desk {
     pub volume: Volume,
     pub scope: Scope,
     pub allows_others: bool,
-    pub key: KeyFacts,
+    pub header_mark: Option<Mark>,
     pub layer_options: LayerOptions,
     pub lower: OwnedFd,
     pub namespaces: Vec<OwnedFd>,
     pub custody: Arc<Custody>,
-    pub view: Keyed,
+    pub view: View,
     pub keeper: Post,
     /// For each user: when the count starts again, and the count.
     pub wrong_keys: HashMap<u32, (Moment, u32)>,
@@ -87,6 +91,11 @@ impl Desk {
                     },
                 ))
             }
+            Request::FirstUnlock(purpose, bearings) => {
+                require(is_owner, Refusal::Keyless)?;
+                self.take_first_key(key, bearings)?;
+                self.order(client, Request::Unlock(purpose), key)
+            }
             Request::Login(pid) if is_owner => Ok(Order::Login(Login::of(pid))),
             Request::Logout(pid) if is_owner => Ok(Order::Logout(pid)),
             Request::Leave if is_owner => Ok(Order::Leave(caller.pid)),
@@ -119,22 +128,53 @@ impl Desk {
         Ok(whom)
     }
 
-    fn layer_for(&mut self, uid: u32, key: &[u8]) -> Result<Layer, Refusal> {
+    /// Another login may have been first, and then this changes nothing.
+    fn take_first_key(&self, key: &[u8], bearings: Bearings) -> Result<(), Refusal> {
+        if self.custody.key.get().is_some() {
+            return Ok(());
+        }
+        let facts = KeyFacts::of(&Key::from_bytes(key).ok_or(Refusal::WrongKey)?, bearings);
+        Claim::new(&self.lower, facts.mark)
+            .take(Path::new(&self.volume.dir))
+            .map_err(|_| Refusal::Claimed)?;
+        self.advertise(facts.mark).map_err(|_| Refusal::Claimed)?;
+        self.custody.key.get_or_init(|| facts);
+        Ok(())
+    }
+
+    /// Makes the view known to those who want to claim the key with this `mark`.
+    pub fn advertise(&self, mark: Mark) -> io::Result<()> {
+        let advertise =
+            |mark| Claim::new(&self.lower, mark).advertise(self.volume.device, Path::new(&self.volume.dir));
+        self.header_mark.into_iter().chain([mark]).try_for_each(advertise)
+    }
+
+    fn layer_for(&mut self, uid: u32, key: &[u8]) -> Result<AnyLayer, Refusal> {
+        let facts = self.custody.key.get().ok_or(Refusal::Keyless)?;
+        require(!self.custody.state.lock().is_superseded, Refusal::Spent)?;
         self.wrong_keys.retain(|_, (until, _)| !until.has_passed());
         require(
             self.wrong_keys.get(&uid).is_none_or(|&(_, count)| count < GUESSES),
             Refusal::TooManyGuesses,
         )?;
-        let Some(key) = Key::from_bytes(key).filter(|key| key.identity() == self.key.identity) else {
+        let Some(key) = Key::from_bytes(key).filter(|key| key.identity() == facts.identity) else {
             self.wrong_keys.entry(uid).or_insert((Moment::now() + GUESSING_TIME, 0)).1 += 1;
             tracing::warn!(uid, "a wrong key was shown");
             return Err(Refusal::WrongKey);
         };
-        Ok(Layer::new(&key, &self.layer_options))
+        Ok(self.layer_options.layer(&key, facts))
     }
 
     fn describe(&self, client: &Client) {
-        let volume = Volume { locked: self.custody.state.lock().locked, ..self.volume.clone() };
+        let state = *self.custody.state.lock();
+        let volume = Volume {
+            locked: state.locked || state.is_deserted,
+            has_logins: state.logins > 0,
+            landmarks: self.custody.key.get().map(|key| key.bearings.landmarks.clone()),
+            keyless: self.custody.key.get().is_none(),
+            spent: state.is_superseded || state.is_ending,
+            ..self.volume.clone()
+        };
         // Opened anew, or it would share the daemon's claim. Others would get past the folders above it.
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let lower = client.is_master().then(|| rustix::fs::openat(&self.lower, ".", flags, Mode::empty()));
@@ -149,29 +189,33 @@ impl Desk {
         // A folder that was only moved still works. A network file system calls a deleted one stale.
         let links = rustix::fs::fstat(&self.lower).map(|status| status.st_nlink);
         let state = *self.custody.state.lock();
-        let (shared, unwatched_folders, why) = match self.view.controls().coverage() {
+        let (shared, unwatched_folders, why) = match self.view.coverage() {
             Coverage::All => (false, 0, None),
             Coverage::AllBut { folders, why } => (false, folders, Some(why)),
             Coverage::Nothing(why) => (true, 0, Some(why)),
         };
-        let (lower_replaced, lower_moved_to) = match self.view.controls().lower_state() {
+        let (lower_replaced, lower_moved_to) = match self.view.lower_state() {
             LowerState::Replaced { moved_to } => (true, moved_to.map(Into::into)),
             LowerState::Usable | LowerState::Deleted => (false, None),
         };
+        let key = self.custody.key.get();
         Status {
+            format: key.map(|key| key.format.name().into()),
+            cipher: key.map(|key| key.cipher.into()),
+            superseded: state.is_superseded,
             shared,
             lower_replaced,
             lower_moved_to,
             why_unwatched: why.map(|why| why.to_string()),
             unwatched_folders,
             lower_deleted: matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT)),
-            lost: self.view.controls().losses().map(|lost| error::reason(&lost.into())),
+            lost: self.view.losses().map(|lost| error::reason(&lost.into())),
             locked: state.locked,
             logins: state.logins,
             key_may_swap: !cryptfs_volume::keys_are_locked(),
             access: self.custody.list.entries().iter().filter_map(|entry| access(entry)).collect(),
             seconds_left: state.expires.map(seconds_left),
-            requests: self.view.controls().requests().into_iter().map(requests).collect(),
+            requests: self.view.requests().into_iter().map(requests).collect(),
             ..self.status.clone()
         }
     }

@@ -14,9 +14,22 @@ use crate::control::{Refusal, Reply};
 /// How many orders may wait.
 const BACKLOG: usize = 64;
 
+/// How a signal asks the daemon to end.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    /// Somebody wants the view gone.
+    Now,
+    /// Programs may have been told the same, and be about to save.
+    Gracefully,
+    /// Likewise, by a service manager, which tells a whole control group.
+    WithOwnGroup,
+}
+
 pub enum Event {
     Order(Order, Client),
-    StopAsked,
+    Signal(Ending),
+    /// The volume has moved on to another key.
+    Superseded,
     /// The view was unmounted, and this is how the last sync went.
     Unmounted(io::Result<()>),
 }

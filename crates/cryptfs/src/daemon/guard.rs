@@ -20,7 +20,7 @@ use rustix::{process, stdio};
 
 use crate::error::{Error, Result};
 use crate::system::fuse::Abort;
-use crate::system::{is_ready_within, own_program, pidfd, signals};
+use crate::system::{is_ready_within, own_program, pidfd, programs, signals};
 
 /// How long the daemon gets to go by itself, at first and after each attempt to free it.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -63,8 +63,7 @@ pub fn run(device: u64) -> Result<()> {
     let (connection, daemon) = (stdio::stdin(), stdio::stdout());
     process::setsid().map_err(Error::system("detach the guard"))?;
     let on_ready = || _ = rustix::io::write(stdio::stderr(), &[0]);
-    // Without "cryptfs" in the name, so that killing daemons by name spares their guards.
-    signals::await_parents_death(daemon, c"wrapfs-guard", on_ready)
+    signals::await_parents_death(daemon, programs::GUARD, on_ready)
         .map_err(Error::system("watch the daemon"))?;
     if is_ready_within(daemon, Some(PAUSE)) {
         return Ok(());

@@ -1,15 +1,17 @@
 //! Decides when a view is locked, and for whom it is not. One thread does that, so nothing here races.
 
-use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{io, ptr, slice};
 
+use cryptfs_layers::AnyLayer;
 use cryptfs_volume::intent::{LastChange, LogFile};
 use parking_lot::Mutex;
-use wrapfs::internal::{Right, without_residue};
+use wrapfs::internal::{Controls, Right, without_residue};
 
+use super::grace::{Grace, TICK, Usage};
 use super::holder::{Holder, Login};
-use super::keyed::{Keyed, Layer};
+use super::keyed::{KeyFacts, View};
 use super::prompt::Prompt;
 use crate::access::{Basis, Entry, List, MAX_ENTRIES, Whom};
 use crate::control::{Party, Refusal};
@@ -25,7 +27,7 @@ const REST: Duration = Duration::from_secs(5);
 
 /// A request from someone who may make it.
 pub enum Order {
-    Unlock(Layer, Holder),
+    Unlock(AnyLayer, Holder),
     Login(Login),
     Logout(i32),
     /// The command of the `run` with this ID has ended.
@@ -47,6 +49,8 @@ pub enum Order {
 pub struct Custody {
     pub list: Arc<List>,
     pub state: Mutex<State>,
+    /// Set by the first key, and no other is taken afterwards.
+    pub key: OnceLock<KeyFacts>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,10 +58,17 @@ pub struct State {
     pub locked: bool,
     pub expires: Option<Moment>,
     pub logins: usize,
+    /// Whether all who hold the key have left, and only have their grace period.
+    pub is_deserted: bool,
+    pub is_superseded: bool,
+    pub is_ending: bool,
 }
 
 pub struct Keeper {
-    pub view: Keyed,
+    pub view: View,
+    pub device: u64,
+    /// Whether those who are not on the list get in too.
+    pub is_open_to_all: bool,
     pub intent_log: Arc<LogFile>,
     pub custody: Arc<Custody>,
     pub idle: Option<Duration>,
@@ -67,6 +78,10 @@ pub struct Keeper {
     pub has_had_logins: bool,
     /// Those who held the key when the view last timed out.
     pub interrupted: Vec<Arc<Entry>>,
+    /// Holders whose session or last login has ended.
+    pub leaving: Vec<(Arc<Entry>, Grace)>,
+    /// That of everyone, once the daemon has been told to end.
+    pub last_grace: Option<Grace>,
 }
 
 type Outcome = Result<(), Refusal>;
@@ -95,7 +110,7 @@ impl Keeper {
             Order::Lock { force } if !force && self.has_writers() => Err(Refusal::Writers),
             Order::Lock { .. } => self.lock("on request"),
             Order::Sync => {
-                self.view.controls().flush();
+                self.view.flush();
                 let ended = self.take_ended_change();
                 self.sync(|| ended.into_iter().for_each(|change| self.intent_log.close_after(change)))
             }
@@ -111,12 +126,13 @@ impl Keeper {
         while let Some(login) = self.logins.iter().position(is_over) {
             self.log_out(login);
         }
-        self.remove(Entry::is_over);
+        self.dismiss(Entry::is_over);
+        self.end_grace_periods();
         if self.intent_log.last_change().is_some_and(|change| change.age() >= REST) {
             self.retire_intent_log();
         }
         let holders = self.holders();
-        let is_idle = self.idle.is_some_and(|idle| self.view.controls().pauses().longest >= idle);
+        let is_idle = self.idle.is_some_and(|idle| self.view.pauses().longest >= idle);
         if self.state().locked {
             Ok(())
         } else if holders.is_empty() {
@@ -131,14 +147,35 @@ impl Keeper {
         }
     }
 
+    /// Begins the grace period after which the daemon ends, unless it has begun.
+    pub fn wind_down(&mut self, grace: Grace) -> Outcome {
+        self.last_grace.get_or_insert(grace);
+        self.custody.state.lock().is_ending = true;
+        self.review()
+    }
+
+    /// Whether that is over.
+    pub fn has_wound_down(&self) -> bool {
+        let is_over = |grace: &Grace| grace.is_over(&self.usage(), &self.custody.list.entries());
+        self.last_grace.as_ref().is_some_and(|grace| self.state().locked || is_over(grace))
+    }
+
+    /// For a key that the volume has left behind, and that someone who was shut out may have.
+    pub fn lock_for_good(&mut self) -> Outcome {
+        self.custody.state.lock().is_superseded = true;
+        let locked = self.lock("for good");
+        tracing::warn!("the volume has been rekeyed or moved elsewhere; {}", crate::advice::AFTER_A_REKEY);
+        locked
+    }
+
     /// Fails if any write has been lost since the mount.
     pub fn nothing_lost(&self) -> Outcome {
-        stored(self.view.controls().losses().map_or(Ok(()), |lost| Err(lost.into())))
+        stored(self.view.losses().map_or(Ok(()), |lost| Err(lost.into())))
     }
 
     /// When to [review](Self::review) at the latest.
     pub fn next_review(&self) -> Option<Moment> {
-        let pause = || self.view.controls().pauses().present;
+        let pause = || self.view.pauses().present;
         let idle = self
             .idle
             .filter(|_| !self.state().locked)
@@ -146,12 +183,14 @@ impl Keeper {
         let grants = self.custody.list.entries().into_iter().filter_map(|entry| entry.until());
         let rest =
             self.intent_log.last_change().map(|change| Moment::now() + REST.saturating_sub(change.age()));
-        grants.chain(idle).chain(rest).chain(self.state().expires).min()
+        let grace = (!self.leaving.is_empty() || self.last_grace.is_some()).then(|| Moment::now() + TICK);
+        grants.chain(idle).chain(rest).chain(grace).chain(self.state().expires).min()
     }
 
     /// The processes whose end calls for a review. `entries` are the list's.
     pub fn anchors<'a>(&'a self, entries: &'a [Arc<Entry>]) -> impl Iterator<Item = &'a Anchor> {
-        let heads = entries.iter().filter_map(|entry| Some(entry.whom.session()?.head()));
+        let staying = entries.iter().filter(|entry| !self.is_leaving(entry));
+        let heads = staying.filter_map(|entry| Some(entry.whom.session()?.head()));
         heads.chain(self.logins.iter().filter_map(|login| login.leader.as_ref()))
     }
 
@@ -180,29 +219,34 @@ impl Keeper {
         let listed = custody.list.entries();
         for entry in entries.iter().filter(|entry| listed.iter().any(|it| Arc::ptr_eq(it, entry))) {
             entry.set(Right::Write, None);
+            self.leaving.retain(|(leaving, _)| !Arc::ptr_eq(leaving, entry));
         }
         custody.state.lock().expires = self.expire.map(|expire| Moment::now() + expire);
         Ok(())
     }
 
-    fn unlock(&mut self, layer: Layer, holder: Holder) -> Outcome {
+    fn unlock(&mut self, layer: AnyLayer, holder: Holder) -> Outcome {
+        if self.state().is_superseded {
+            return Err(Refusal::Spent);
+        }
         self.admit(holder)?;
         if self.state().locked {
-            self.view.unlock(layer);
-            self.view.controls().enforce_passes();
+            without_residue(|| self.view.unlock(layer));
+            self.view.enforce_passes();
             self.custody.state.lock().locked = false;
             tracing::info!("unlocked");
         }
         Ok(())
     }
 
-    fn lock(&mut self, reason: &str) -> Outcome {
+    /// `reason` is for the log.
+    pub fn lock(&mut self, reason: &str) -> Outcome {
         if self.state().locked {
             return Ok(());
         }
-        self.view.lock();
+        without_residue(|| self.view.lock());
         self.holders().iter().for_each(|entry| entry.set(Right::None, None));
-        *self.custody.state.lock() = State { locked: true, expires: None, logins: self.logins.len() };
+        *self.custody.state.lock() = State { locked: true, expires: None, ..self.state() };
         tracing::info!("locked {reason}");
         self.sync(|| self.intent_log.close()).inspect_err(|refusal| {
             if let Refusal::NotStored(reason) = refusal {
@@ -213,21 +257,20 @@ impl Keeper {
 
     /// Calls `once_synced` if the storage has been. Fails too if a write has been lost since the last call.
     fn sync(&self, once_synced: impl FnOnce()) -> Outcome {
-        let synced = self.view.controls().sync_lower().map(|()| once_synced());
-        stored(self.view.controls().take_new_losses().map_or(synced, |lost| Err(lost.into())))
+        let synced = self.view.sync_lower().map(|()| once_synced());
+        stored(self.view.take_new_losses().map_or(synced, |lost| Err(lost.into())))
     }
 
     /// The latest change to a file, unless one may still be under way.
     fn take_ended_change(&self) -> Option<LastChange> {
-        self.intent_log.take_last_change().filter(|_| !self.view.controls().has_writers())
+        self.intent_log.take_last_change().filter(|_| !self.view.has_writers())
     }
 
     /// On a thread of its own, since no lock may have to wait for the storage. Without one the log stays, which is safe.
     fn retire_intent_log(&self) {
         let Some(change) = self.take_ended_change() else { return };
         let (view, log) = (self.view.clone(), self.intent_log.clone());
-        let retire =
-            move || without_residue(|| view.controls().sync_lower()).map(|()| log.close_after(change));
+        let retire = move || without_residue(|| view.sync_lower()).map(|()| log.close_after(change));
         let _ = std::thread::Builder::new().name("intent-log".into()).spawn(retire);
     }
 
@@ -237,7 +280,7 @@ impl Keeper {
         }
         let entry = self.custody.list.entry(whom, Basis::Grant).ok_or(Refusal::Full)?;
         entry.set(right, time.map(|time| Moment::now() + time));
-        self.view.controls().enforce_passes();
+        self.view.enforce_passes();
         Ok(())
     }
 
@@ -271,9 +314,41 @@ impl Keeper {
     fn log_out(&mut self, index: usize) {
         let login = self.logins.remove(index);
         self.custody.state.lock().logins = self.logins.len();
-        self.remove(|entry| {
-            entry.basis == Basis::Key && (self.logins.is_empty() || is_headed_by(entry, login.pid))
-        });
+        let was_last = self.logins.is_empty();
+        self.dismiss(|entry| entry.basis == Basis::Key && (was_last || is_headed_by(entry, login.pid)));
+    }
+
+    /// Those who have shown the key get a grace period. A grant or a `run` ends at once.
+    fn dismiss(&mut self, goes: impl Fn(&Entry) -> bool) {
+        self.remove(|entry| entry.basis != Basis::Key && goes(entry));
+        for entry in self.custody.list.entries() {
+            if entry.basis == Basis::Key && goes(&entry) && !self.is_leaving(&entry) {
+                self.leaving.push((entry, Grace::begin()));
+            }
+        }
+    }
+
+    /// While the daemon winds down, that grace period is the one that counts.
+    fn end_grace_periods(&mut self) {
+        for (entry, grace) in std::mem::take(&mut self.leaving) {
+            let is_over =
+                || self.last_grace.is_none() && grace.is_over(&self.usage(), slice::from_ref(&entry));
+            if !entry.holds_key() || is_over() {
+                self.remove(|listed| ptr::eq(listed, &*entry));
+            } else {
+                self.leaving.push((entry, grace));
+            }
+        }
+        self.custody.state.lock().is_deserted = self.holders().iter().all(|entry| self.is_leaving(entry));
+    }
+
+    fn is_leaving(&self, entry: &Arc<Entry>) -> bool {
+        self.leaving.iter().any(|(leaving, _)| Arc::ptr_eq(leaving, entry))
+    }
+
+    fn usage(&self) -> Usage<'_> {
+        let list = &self.custody.list;
+        Usage { view: &*self.view, device: self.device, list, is_open_to_all: self.is_open_to_all }
     }
 
     /// Returns whether any went.
@@ -281,14 +356,13 @@ impl Keeper {
         let any_went = self.custody.list.remove(goes);
         // Without a holder a lock follows, which does more.
         if any_went && !self.holders().is_empty() {
-            self.view.controls().enforce_passes();
+            self.view.enforce_passes();
         }
         any_went
     }
 
     fn has_writers(&self) -> bool {
-        let still_has =
-            |_| self.view.controls().has_writers().then(|| std::thread::sleep(CLOSING_TIME)).is_some();
+        let still_has = |_| self.view.has_writers().then(|| std::thread::sleep(CLOSING_TIME)).is_some();
         !self.state().locked && (0..5).all(still_has)
     }
 

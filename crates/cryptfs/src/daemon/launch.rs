@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use cryptfs_layers::AnyLayer;
 use cryptfs_volume::Key;
 use cryptfs_volume::intent::LogFile;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -18,7 +19,7 @@ use rustix::stdio;
 use serde::{Deserialize, Serialize};
 use wrapfs::internal::without_residue;
 
-use super::keyed::{KeyFacts, Layer, LayerOptions};
+use super::keyed::{KeyFacts, LayerOptions};
 use super::setup::Setup;
 use super::{Plan, Terms};
 use crate::advice::Report;
@@ -29,7 +30,7 @@ use crate::system;
 #[derive(Serialize, Deserialize)]
 enum Progress {
     Protected,
-    Mounted,
+    Mounted { is_write_protected: bool },
     Failed(Report),
 }
 
@@ -52,14 +53,16 @@ impl Starting {
         command(plan, lower).and_then(spawn).map_err(Error::system("start the daemon"))
     }
 
-    /// Returns once the view works.
-    pub fn finish(mut self, terms: &Terms, key: &Key, descriptors: &[OwnedFd]) -> Result<()> {
+    /// Returns once the view works, and tells whether the folder under it is write-protected.
+    pub fn finish(mut self, terms: &Terms, key: Option<&Key>, descriptors: &[OwnedFd]) -> Result<bool> {
         let descriptors = Vec::from_iter(descriptors.iter().map(AsFd::as_fd));
         let outcome = receive::<Progress>(&self.socket)
-            .and_then(|_| send_with(&self.socket, terms, &key.to_bytes(), &descriptors))
+            .and_then(|_| {
+                send_with(&self.socket, terms, &key.map(Key::to_bytes).unwrap_or_default(), &descriptors)
+            })
             .and_then(|()| receive(&self.socket));
         let report = match outcome.map(|packet| packet.message) {
-            Ok(Progress::Mounted) => return Ok(()),
+            Ok(Progress::Mounted { is_write_protected }) => return Ok(is_write_protected),
             Ok(Progress::Failed(report)) => Some(report),
             _ => None,
         };
@@ -102,7 +105,7 @@ pub fn run(plan: &Plan) -> Result<()> {
         Ok(service) if plan.foreground => service.run(),
         Err(error) if plan.foreground => Err(error),
         Ok(service) => {
-            let told = send(socket, &Progress::Mounted);
+            let told = send(socket, &Progress::Mounted { is_write_protected: service.is_write_protected });
             // If `mount` was interrupted, nobody knows that the volume is open.
             if told.is_ok() { service.run() } else { service.stop() }
         }
@@ -130,17 +133,20 @@ fn take_streams(plan: &Plan) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(handed)
 }
 
-fn receive_key<'a>(plan: &'a Plan, socket: &OwnedFd, lower: OwnedFd) -> io::Result<(Setup<'a>, Layer)> {
+fn receive_key<'a>(
+    plan: &'a Plan,
+    socket: &OwnedFd,
+    lower: OwnedFd,
+) -> io::Result<(Setup<'a>, Option<AnyLayer>)> {
     if !plan.foreground {
         send(socket, &Progress::Protected)?;
     }
     let Packet { message: terms, key, descriptors } = receive::<Terms>(socket)?;
-    let key = Key::from_bytes(&key).ok_or(io::ErrorKind::InvalidData)?;
-    let layer_options = LayerOptions {
-        strict: plan.options.is_strict(),
-        volume_is_marked: terms.is_marked,
-        intent_log: LogFile::new(lower.as_fd())?,
-    };
-    let layer = Layer::new(&key, &layer_options);
-    Ok((Setup { plan, terms, lower, key: KeyFacts::of(&key), layer_options, descriptors }, layer))
+    let key =
+        (!key.is_empty()).then(|| Key::from_bytes(&key).ok_or(io::ErrorKind::InvalidData)).transpose()?;
+    let layer_options =
+        LayerOptions { strict: plan.options.is_strict(), intent_log: LogFile::new(lower.as_fd())? };
+    let facts = key.as_ref().zip(terms.bearings.clone()).map(|(key, bearings)| KeyFacts::of(key, bearings));
+    let layer = key.as_ref().zip(facts.as_ref()).map(|(key, facts)| layer_options.layer(key, facts));
+    Ok((Setup { plan, terms, lower, key: facts, layer_options, descriptors }, layer))
 }

@@ -4,12 +4,14 @@
 mod ciphertext;
 mod desk;
 mod events;
+mod grace;
 pub mod guard;
 mod holder;
 mod keeper;
 mod keyed;
 pub mod launch;
 mod log;
+mod lookout;
 mod plan;
 pub mod prompt;
 mod setup;
@@ -19,13 +21,17 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use self::events::{Event, Inbox};
-use self::keeper::{Keeper, Order};
+use wrapfs::internal::Controls;
+
+use self::events::{Ending, Event, Inbox};
+use self::grace::Grace;
+use self::keeper::Keeper;
 use self::log::Log;
 pub use self::plan::{Plan, Terms};
 use crate::control::server::Server;
 use crate::control::{Refusal, Reply};
 use crate::error::{self, Error, Result};
+use crate::system;
 use crate::system::clock::Alarm;
 
 /// A mounted view with its control socket.
@@ -40,11 +46,13 @@ struct Service {
     /// Whether it ends with the last `cryptfs run`.
     is_private: bool,
     is_foreground: bool,
+    /// Whether the folder under the view refuses an ordinary user's saves.
+    is_write_protected: bool,
     _log: Log,
 }
 
 impl Service {
-    /// Serves until the view is unmounted or a signal comes.
+    /// Serves until the view is unmounted, or a signal has come and programs have had their time.
     fn run(mut self) -> Result<()> {
         loop {
             self.alarm.set(self.keeper.next_review());
@@ -54,11 +62,18 @@ impl Service {
             let (outcome, client) = match event {
                 Some(Event::Unmounted(synced)) => return self.finish(synced),
                 // Its commands may have got the same signal, and save on it. It ends with them.
-                Some(Event::StopAsked) if self.is_private => (Ok(()), None),
-                Some(Event::StopAsked) if self.keeper.has_had_logins || self.keeper.has_runs() => {
-                    return self.abandon(Ok(()));
+                Some(Event::Signal(_)) if self.is_private => (Ok(()), None),
+                Some(Event::Signal(Ending::Now))
+                    if !self.keeper.has_had_logins && !self.keeper.has_runs() =>
+                {
+                    return self.stop();
                 }
-                Some(Event::StopAsked) => return self.stop(),
+                Some(Event::Signal(Ending::Now)) => return self.withdraw(),
+                Some(Event::Signal(Ending::Gracefully)) => (self.keeper.wind_down(Grace::begin()), None),
+                Some(Event::Signal(Ending::WithOwnGroup)) => {
+                    (self.keeper.wind_down(Grace::begin_with_own_group()), None)
+                }
+                Some(Event::Superseded) => (self.keeper.lock_for_good(), None),
                 Some(Event::Order(order, client)) => (self.keeper.obey(order), Some(client)),
                 None => (self.keeper.review(), None),
             };
@@ -69,12 +84,20 @@ impl Service {
             if let Some(client) = client {
                 client.reply(&outcome.map_or_else(Reply::Refused, |()| Reply::Accepted));
             }
+            if self.keeper.has_wound_down() {
+                return self.withdraw();
+            }
         }
+    }
+
+    /// Ends under programs that may still run, and so uncovers only a folder that refuses them. None refuses root.
+    fn withdraw(self) -> Result<()> {
+        if self.is_write_protected && !system::is_root() { self.stop() } else { self.abandon(Ok(())) }
     }
 
     /// Locks the view, and leaves it behind dead. So programs that go on working there save nothing.
     fn abandon(mut self, so_far: std::result::Result<(), Refusal>) -> Result<()> {
-        let locked = self.keeper.obey(Order::Lock { force: true });
+        let locked = self.keeper.lock("as its daemon is ending");
         let stored = match so_far.and(locked).and(self.keeper.nothing_lost()) {
             Err(Refusal::NotStored(reason)) => Err(io::Error::other(reason)),
             _ => Ok(()),
@@ -92,10 +115,10 @@ impl Service {
         // The kernel reports a write error once, and the waiting thread may have been the one told.
         let synced = synced.and(self.inbox.drain().try_for_each(|event| match event {
             Event::Unmounted(synced) => synced,
-            Event::StopAsked | Event::Order(..) => Ok(()),
+            Event::Signal(_) | Event::Superseded | Event::Order(..) => Ok(()),
         }));
         // A lost write fails the last sync too, and is no reason to look for a crash.
-        if synced.is_ok() || self.keeper.view.controls().sync_lower().is_ok() {
+        if synced.is_ok() || self.keeper.view.sync_lower().is_ok() {
             self.keeper.intent_log.close();
         }
         self.ciphertext = None;

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::args::Scope;
 use crate::args::options::Options;
 use crate::claim::Mark;
-use crate::control::Purpose;
 use crate::control::packet::Message;
+use crate::control::{Bearings, Purpose};
 
 /// The daemon's command line, which shows in process lists.
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Plan {
     pub foreground: bool,
 }
 
-/// The rest, which comes with the key.
+/// The rest, which comes with the key. Without a key the view starts locked.
 #[derive(Serialize, Deserialize)]
 pub struct Terms {
     pub scope: Scope,
@@ -42,12 +42,10 @@ pub struct Terms {
     pub name: Option<String>,
     /// The mark of the header's file, if there is one.
     pub header_mark: Option<Mark>,
-    /// The entries at the top of the lower folder that are the header or hold it.
-    pub header_entries: Vec<OsString>,
-    /// The public folder IDs by which `status` knows the files of retired keys.
-    pub retired_roots: Vec<[u8; 9]>,
-    /// Whether the volume's ID is marked.
-    pub is_marked: bool,
+    /// `None` without a key.
+    pub bearings: Option<Bearings>,
+    /// Whether the volume is one of gocryptfs, which could not mount on a write-protected folder.
+    pub is_gocryptfs: bool,
     /// The device of a view that the command has mounted itself. Its connection and its namespaces come along.
     pub private_device: Option<u64>,
 }

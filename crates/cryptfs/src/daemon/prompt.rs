@@ -10,6 +10,7 @@ use nix::sys::signal::SigSet;
 use crate::advice::{Report, WRONG_KEY};
 use crate::args::SecretArgs;
 use crate::commands::unlock;
+use crate::control::Purpose;
 use crate::control::client::Connection;
 use crate::control::reach::Found;
 use crate::error::{Error, Result};
@@ -80,7 +81,8 @@ fn attempt(found: &Found, command: &OsStr) -> Result<()> {
         Ok(())
     } else {
         rustix::stdio::dup2_stdin(&output).map_err(Error::system("read the command's output"))?;
-        unlock::show_key(found, None, &SecretArgs::default())
+        let unlocked = found.reach(None).and_then(|reached| unlock::key_of(&reached, &SecretArgs::default()));
+        unlocked.and_then(|unlocked| found.unlock(Purpose::Caller, &unlocked.key))
     };
     let _ = child.wait();
     unlocked

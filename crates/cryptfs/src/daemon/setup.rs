@@ -7,36 +7,39 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 
+use cryptfs_layers::AnyLayer;
 use nix::sys::signal::{SigSet, Signal};
 use wrapfs::internal::{self, Oversight, Site};
 
 use super::desk::Desk;
-use super::events::{self, Event};
+use super::events::{self, Ending, Event};
 use super::holder::Holder;
 use super::keeper::{Custody, Keeper};
-use super::keyed::{KeyFacts, Keyed, Layer, LayerOptions};
+use super::keyed::{KeyFacts, LayerOptions, View};
 use super::log::{Destination, Log};
+use super::lookout::Lookout;
 use super::prompt::Prompt;
 use super::{Plan, Service, Terms, ciphertext, guard};
 use crate::access::Gate;
 use crate::args::Scope;
 use crate::checks::ClearFiles;
-use crate::claim::Claim;
+use crate::control::reach::Reached;
 use crate::control::server::Server;
 use crate::control::{Refusal, Status, Volume};
 use crate::error::{Context, Error, Result};
+use crate::system::bare::BareFolder;
 use crate::system::clock::Alarm;
 use crate::system::paths::TrialFolders;
 use crate::system::process::Process;
-use crate::system::{self, mounts};
+use crate::system::{self, mounts, programs, signals};
 
 /// All that a daemon starts from.
 pub struct Setup<'a> {
     pub plan: &'a Plan,
     pub terms: Terms,
-    /// The open lower folder, with its [`Claim`] taken.
+    /// The open lower folder. With a key, it has that key's claim.
     pub lower: OwnedFd,
-    pub key: KeyFacts,
+    pub key: Option<KeyFacts>,
     pub layer_options: LayerOptions,
     /// Of a private view: its connection, then its namespaces.
     pub descriptors: Vec<OwnedFd>,
@@ -44,11 +47,12 @@ pub struct Setup<'a> {
 
 impl Setup<'_> {
     /// Mounts the view. After a failure nothing of it is left.
-    pub(super) fn start(mut self, layer: Layer) -> Result<Service> {
+    pub(super) fn start(mut self, layer: Option<AnyLayer>) -> Result<Service> {
         // Before the first thread starts, so that all of them inherit the mask.
-        let signals = ending_signals();
+        let ending = ending_signals();
         // With SIGXFSZ held back, a file that outgrows `ulimit -f` fails with EFBIG and ends nothing.
-        (signals | Signal::SIGXFSZ).thread_block().map_err(Error::system("block signals"))?;
+        (ending | Signal::SIGXFSZ).thread_block().map_err(Error::system("block signals"))?;
+        let signals = signals::incoming(&ending).map_err(Error::system("block signals"))?;
         internal::keep_heaps_small();
         let plan = self.plan;
         let destination = if plan.foreground { Destination::StandardError } else { Destination::Syslog };
@@ -57,14 +61,27 @@ impl Setup<'_> {
         let alarm = Alarm::new().map_err(Error::system("start the daemon"))?;
         let custody = Arc::<Custody>::default();
         let refused = |refusal| Error::Refused { view: plan.view.clone(), refusal };
-        let holder = self.holder(&custody).map_err(refused)?;
+        let holder = self.key.is_some().then(|| self.holder(&custody)).transpose().map_err(refused)?;
+        if let Some(key) = self.key.take() {
+            custody.key.get_or_init(|| key);
+        }
+        custody.state.lock().locked = layer.is_none();
 
         let second = self.terms.ciphertext.clone();
         let second = second.as_deref().map(Path::new);
         let points = second.into_iter().chain([&*plan.view]);
         let mut made = points.map(TrialFolders::make).collect::<Result<Vec<_>>>()?;
         let ciphertext = second.map(|point| ciphertext::show(&self.lower, &plan.dir, point)).transpose()?;
+        let bare = (plan.view != plan.dir).then(|| BareFolder::open(&plan.view));
+        let bare = bare.transpose().context("use as a view", &plan.view)?;
         let (mount, view) = self.mount(layer, &custody).context("mount on", &plan.view)?;
+        let is_write_protected = match bare {
+            Some(bare) if self.terms.is_gocryptfs => {
+                bare.leave_writable();
+                false
+            }
+            bare => bare.is_some_and(BareFolder::write_protect),
+        };
         // Not before: an automounter keeps everyone else off the path until the mount is there.
         if !plan.foreground {
             rustix::process::setsid().map_err(Error::system("detach the daemon"))?;
@@ -73,9 +90,12 @@ impl Setup<'_> {
             Some(device) => device,
             None => mounts::view_at(&plan.view)?.ok_or_else(|| Error::NotAView(plan.view.clone()))?.device,
         };
-        let server = Arc::new(self.announce(device)?);
+        let server = Arc::new(Server::bind(device).map_err(Error::system("open the control socket"))?);
+        let allows_others = plan.options.settings().allow_other;
         let mut keeper = Keeper {
             view,
+            device,
+            is_open_to_all: allows_others && !plan.options.has_gate(self.terms.scope),
             intent_log: self.layer_options.intent_log.clone(),
             custody: custody.clone(),
             idle: self.terms.idle,
@@ -84,32 +104,44 @@ impl Setup<'_> {
             logins: Vec::new(),
             has_had_logins: false,
             interrupted: Vec::new(),
+            leaving: Vec::new(),
+            last_grace: None,
         };
-        keeper.admit(holder).map_err(refused)?;
+        holder.map(|holder| keeper.admit(holder)).transpose().map_err(refused)?;
         let bell = post.clone();
         keeper.intent_log.on_change(move || bell.ring());
         // A program may have written already.
         post.ring();
 
         let is_private = self.terms.private_device.is_some();
+        let volume = self.volume(device).context("examine", &plan.dir)?;
+        let lookout = Lookout::new(Reached::through(&self.lower, volume.location())?);
         let desk = Desk {
             status: self.status(),
-            volume: self.volume(device).context("examine", &plan.dir)?,
+            volume,
             scope: self.terms.scope,
-            allows_others: plan.options.settings().allow_other,
-            key: self.key,
+            allows_others,
+            header_mark: self.terms.header_mark,
             layer_options: self.layer_options,
             lower: self.lower,
             namespaces: self.descriptors,
-            custody,
+            custody: custody.clone(),
             view: keeper.view.clone(),
             keeper: post.clone(),
             wrong_keys: HashMap::new(),
         };
+        custody.key.get().map(|key| desk.advertise(key.mark)).transpose().context("lock", &plan.dir)?;
         let mount = Arc::new(mount);
         let (listening, serving, unmounted) = (server.clone(), mount.clone(), post.clone());
         spawn(move || listening.run(desk))?;
-        spawn(move || _ = signals.wait().map(|_| post.send(Event::StopAsked)))?;
+        let superseded = post.clone();
+        spawn(move || {
+            lookout.await_successor(custody.key.wait());
+            superseded.send(Event::Superseded);
+        })?;
+        spawn(move || {
+            signals.for_each(|(signal, sender)| post.send(Event::Signal(ending_for(signal, sender))))
+        })?;
         // Last, since it keeps the mount from being dropped.
         spawn(move || unmounted.send(Event::Unmounted(serving.wait())))?;
 
@@ -126,6 +158,7 @@ impl Setup<'_> {
             alarm,
             is_private,
             is_foreground,
+            is_write_protected,
             _log: log,
         })
     }
@@ -137,7 +170,7 @@ impl Setup<'_> {
         Holder::new(self.terms.purpose, &caller, self.terms.scope, &custody.list)
     }
 
-    fn mount(&mut self, layer: Layer, custody: &Custody) -> io::Result<(wrapfs::Mount, Keyed)> {
+    fn mount(&mut self, layer: Option<AnyLayer>, custody: &Custody) -> io::Result<(wrapfs::Mount, View)> {
         let site = match self.terms.private_device {
             Some(device) => Site::Mounted { connection: self.descriptors.remove(0), device },
             None => Site::Folder(&self.plan.view),
@@ -146,24 +179,15 @@ impl Setup<'_> {
         let gate = self.plan.options.has_gate(self.terms.scope).then(gate);
         let oversight =
             Oversight { gate, minds_pauses: self.terms.idle.is_some(), guard: Some(guard::start) };
-        layer.mount(self.lower.try_clone()?, site, &self.plan.settings(), oversight)
-    }
-
-    /// Makes the new mount known to rivals and to commands.
-    fn announce(&self, device: u64) -> Result<Server> {
-        let dir = &self.plan.dir;
-        for mark in self.terms.header_mark.into_iter().chain([self.key.mark]) {
-            Claim::new(&self.lower, mark).advertise(device, dir).context("lock", dir)?;
-        }
-        Server::bind(device).map_err(Error::system("open the control socket"))
+        internal::serve(layer, self.lower.try_clone()?, site, &self.plan.settings(), oversight)
     }
 
     fn status(&self) -> Status {
         Status {
             lower: self.plan.dir.clone().into(),
             name: self.terms.name.clone(),
-            format: self.key.format.into(),
-            cipher: self.key.cipher.into(),
+            format: None,
+            cipher: None,
             scope: self.terms.scope.name().into(),
             shared: false,
             why_unwatched: None,
@@ -173,6 +197,7 @@ impl Setup<'_> {
             lower_deleted: false,
             lower_replaced: false,
             lower_moved_to: None,
+            superseded: false,
             lost: None,
             locked: false,
             logins: 0,
@@ -198,17 +223,24 @@ impl Setup<'_> {
             session_scope: self.terms.scope == Scope::Session,
             safeguards: self.plan.options.safeguards(),
             locked: false,
-            landmarks: Some(cryptfs_volume::Landmarks {
-                naming: self.key.naming,
-                header_entries: self.terms.header_entries.clone(),
-                retired_roots: self.terms.retired_roots.clone(),
-            }),
+            has_logins: false,
+            landmarks: None,
+            keyless: false,
+            spent: false,
         })
     }
 }
 
 fn spawn(run: impl FnOnce() + Send + 'static) -> Result<()> {
     thread::Builder::new().spawn(run).map(drop).map_err(Error::system("start the daemon"))
+}
+
+fn ending_for(signal: i32, sender: i32) -> Ending {
+    match signal {
+        libc::SIGINT => Ending::Now,
+        _ if programs::name_of(sender).as_deref() == Some("systemd") => Ending::WithOwnGroup,
+        _ => Ending::Gracefully,
+    }
 }
 
 fn ending_signals() -> SigSet {

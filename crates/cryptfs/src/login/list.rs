@@ -1,10 +1,11 @@
 //! The list of a user's volumes. It is read as that user.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use cryptfs_volume::{KeyName, Location};
 use serde::Deserialize;
@@ -13,12 +14,14 @@ use super::account::Account;
 use super::commands;
 use crate::error::{Context, Error, Result, failure};
 use crate::output::escape;
-use crate::system::paths;
+use crate::system::{mounts, paths};
 use crate::trust;
 
 const MAX_BYTES: u64 = 64 << 10;
 /// Each costs a run of the KDF, within the time limit of one step.
 const MAX_VOLUMES: usize = 8;
+/// How long a login waits for another to mount a volume.
+const TURN_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,7 +30,7 @@ struct Document {
     volume: Vec<Fields>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Fields {
     dir: String,
@@ -87,10 +90,22 @@ pub fn read(account: &Account) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
+/// An entry for the home folder, if that is a volume that the administrator's list has left uncovered.
+pub fn unlisted_home(account: &Account) -> Option<Entry> {
+    let (source, home) = (administrators(account), account.home().to_owned());
+    let is_bare = source.exists()
+        && paths::resolve(&home).is_ok_and(|home| matches!(mounts::view_at(&home), Ok(None)))
+        && cryptfs_volume::is_volume(&home);
+    is_bare.then(|| Entry { source, home, fields: Fields { dir: "~".into(), ..Fields::default() } })
+}
+
+/// Does not wait for a writer if it is a pipe.
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
 fn load(path: &Path, account: &Account) -> Result<String> {
-    // Opening a pipe would wait for a writer.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
-    let file = file.context("read", path)?;
+    let file = open(path).context("read", path)?;
     let status = file.metadata().context("read", path)?;
     if !status.is_file() {
         return Err(unusable(path, "it is not a file"));
@@ -137,6 +152,16 @@ impl Entry {
     /// Whether its view would hide the list.
     pub fn hides_list(&self) -> Result<bool> {
         Ok(paths::resolve(&self.source)?.starts_with(self.view()?))
+    }
+
+    /// Keeps this user's other logins from mounting at the same moment. Others who can read the list can lock it too, so
+    /// the wait is short.
+    pub fn take_turn(&self) -> Option<File> {
+        let (list, began) = (open(&self.source).ok()?, Instant::now());
+        while matches!(list.try_lock(), Err(TryLockError::WouldBlock)) && began.elapsed() < TURN_TIME {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Some(list)
     }
 
     /// The arguments of `cryptfs` that mount it for a login.

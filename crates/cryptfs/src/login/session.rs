@@ -7,18 +7,39 @@ use super::channel::Channel;
 use super::commands;
 use super::list::{self, Entry};
 use crate::advice::{Report, WRONG_KEY};
+use crate::control::Status;
 use crate::control::client::Daemon;
-use crate::control::reach::Found;
-use crate::control::{Request, Status};
 use crate::error::{Error, Result, failure};
 use crate::output::{self, escape};
 use crate::system::mounts::{self, MountEntry};
 use crate::system::{self, paths};
 
-/// Mounts or joins the listed volumes. Without a password it only counts as a login.
+/// Gives each listed volume a view, and unlocks it if there is a password.
 pub fn open(account: &Account, login: i32, password: Option<&[u8]>, channel: &Channel) -> Result<()> {
-    for entry in list::read(account)? {
-        if let Err(error) = open_one(account, &entry, login, password, channel) {
+    let opened = open_listed(account, login, password, channel);
+    // A slip in the list must not leave the login to work among the encrypted files.
+    if let Some(home) = list::unlisted_home(account) {
+        mount_locked(account, &home, login, channel)?;
+    }
+    opened
+}
+
+fn open_listed(account: &Account, login: i32, password: Option<&[u8]>, channel: &Channel) -> Result<()> {
+    let entries = list::read(account)?;
+    // All views come before any key, so that no folder is left bare if the time runs out.
+    let places = Vec::from_iter(entries.iter().map(|entry| mount_locked(account, entry, login, channel)));
+    for (entry, mut outcome) in entries.iter().zip(places) {
+        // It may lie within a volume that has been unlocked since.
+        if outcome.is_err() && entries.len() > 1 {
+            outcome = mount_locked(account, entry, login, channel);
+        }
+        let outcome = match password {
+            Some(password) if entry.hides_list().is_ok_and(|it| !it) => {
+                unlock_one(entry, login, password, channel)
+            }
+            _ => outcome,
+        };
+        if let Err(error) = outcome {
             channel.report(error);
         }
     }
@@ -32,36 +53,26 @@ pub fn open(account: &Account, login: i32, password: Option<&[u8]>, channel: &Ch
     Ok(())
 }
 
-fn open_one(
-    account: &Account,
-    entry: &Entry,
-    login: i32,
-    password: Option<&[u8]>,
-    channel: &Channel,
-) -> Result<()> {
-    if password.is_none() {
-        // A passing cron job must not lock a view that only a person has unlocked.
-        if status_of_entry(entry)?.is_some_and(|status| status.locked || status.logins > 0) {
-            Found::of_view(&entry.view()?)?.order(&Request::Login(login))?;
-        }
-        return Ok(());
-    }
+fn mount_locked(account: &Account, entry: &Entry, login: i32, channel: &Channel) -> Result<()> {
     if entry.hides_list()? {
         return Err(failure(
             format!("the view {} would hide the list that names it", escape(entry.view()?)),
             format!("have root move the list to {}", escape(list::administrators(account))),
         ));
     }
-    let arguments = entry.mount_arguments(login)?;
-    let outcome = match commands::run(&arguments, password, channel) {
-        // Another login has mounted it meanwhile.
-        Err(Error::AlreadyMounted { .. }) => commands::run(&arguments, password, channel),
-        outcome => outcome,
-    };
+    let mut arguments = entry.mount_arguments(login)?;
+    arguments.insert(1, "--keyless".into());
+    let _turn = entry.take_turn();
+    commands::run(&arguments, None, channel)
+}
+
+/// If the volume has no view yet, this tries an ordinary mount, whose error tells why.
+fn unlock_one(entry: &Entry, login: i32, password: &[u8], channel: &Channel) -> Result<()> {
+    let outcome = commands::run(&entry.mount_arguments(login)?, Some(password), channel);
     match outcome.map_err(Report::from) {
         Err(report) if report.code == WRONG_KEY => Err(failure(
             format!("the login password does not open the volume in {}", escape(entry.location()?.dir)),
-            format!("open it with `cryptfs mount` or `cryptfs unlock`; {}", super::password::CATCH_UP),
+            format!("open it with `cryptfs unlock {}`; {}", escape(entry.view()?), super::password::CATCH_UP),
         )),
         outcome => outcome.map_err(Error::Relayed),
     }

@@ -86,6 +86,7 @@ fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
         ("noexec", asked.noexec),
     ];
     let is_same = serving.volume.device == found.device
+        && !serving.volume.keyless
         && flags.iter().all(|&(flag, wanted)| found.has(flag) == wanted);
     Ok(daemon.status().ok().filter(|status| {
         is_same && status.has_gate == has_gate && status.strict == mount.options.is_strict()

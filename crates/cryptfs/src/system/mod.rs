@@ -4,6 +4,7 @@
 //! `/proc` elsewhere is found absent on other systems, and only commands that they refuse depend on it.
 
 pub mod apparmor;
+pub mod bare;
 pub mod clock;
 pub mod fuse;
 pub mod mounts;
@@ -18,13 +19,14 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
-pub use self::os::{address, claims, namespace, peek_into_pipe, peer, pidfd, settings, signals};
+pub use self::os::{address, arrivals, claims, namespace, peek_into_pipe, peer, pidfd, settings, signals};
 
 /// The process at the other end of a socket, with its effective IDs.
 pub struct Peer {
@@ -66,6 +68,11 @@ pub fn user_name(user: u32) -> String {
         Ok(Some(entry)) => entry.name,
         _ => user.to_string(),
     }
+}
+
+/// The resolved path of the home folder that the user database gives for `user`.
+pub fn home_of(user: u32) -> Option<PathBuf> {
+    paths::resolve(&nix::unistd::User::from_uid(user.into()).ok()??.dir).ok()
 }
 
 /// The name of `group`, or the number if it has none.

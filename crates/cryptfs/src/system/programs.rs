@@ -1,6 +1,6 @@
 //! Which programs work inside a folder or a view. Without root, only the caller's own are seen.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,12 @@ use std::{fmt, fs, iter};
 use rustix::fs::makedev;
 use wrapfs::internal::device_of;
 
-use super::process::own_pid;
-use super::{numbered_entries, process_status};
+use super::process::{Process, own_pid};
+use super::{is_ending, numbered_entries, process_status};
 use crate::output::escape;
+
+/// What a daemon's guard calls itself. It lacks "cryptfs", so that killing daemons by name spares their guards.
+pub const GUARD: &CStr = c"wrapfs-guard";
 
 /// Where to look for programs.
 #[derive(Clone, Copy)]
@@ -66,6 +69,18 @@ pub fn name_of(pid: i32) -> Option<String> {
     Some(escape(OsStr::from_bytes(name.trim_ascii_end())))
 }
 
+/// Every process that `/proc` shows, but for those of Cryptfs and those that have exited.
+pub fn running() -> impl Iterator<Item = Process> {
+    let is_ours = |name: &str| name == crate::PROGRAM || name.as_bytes() == GUARD.to_bytes();
+    let counts = move |&pid: &i32| name_of(pid).is_some_and(|name| !is_ours(&name)) && !is_ending(pid);
+    numbered_entries("/proc").into_iter().filter(counts).filter_map(Process::of)
+}
+
+/// What is equal for the processes of one control group. `process` is an entry of `/proc`.
+pub fn control_group(process: &str) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{process}/cgroup")).ok()
+}
+
 /// The mode of a descriptor's link in `/proc` tells how it was opened.
 fn is_open_for_writing(link: &Path) -> bool {
     link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
@@ -85,15 +100,14 @@ impl Place<'_> {
     }
 
     fn program(self, pid: i32) -> Option<Program> {
-        let holds = |link: &str| self.holds_target_of(&PathBuf::from(format!("/proc/{pid}/{link}")));
         let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
         let mappings = Vec::from_iter(
             maps.split(|&byte| byte == b'\n').filter(|line| self.holds_mapping(line) == Some(true)),
         );
         let mut files = numbered_entries(&format!("/proc/{pid}/fd"));
-        files.retain(|fd| holds(&format!("fd/{fd}")));
+        files.retain(|fd| self.holds_target_of(Path::new(&format!("/proc/{pid}/fd/{fd}"))));
         let holds_files = !mappings.is_empty() || !files.is_empty();
-        if !holds_files && !holds("cwd") {
+        if !holds_files && !self.is_working_folder_of(pid) {
             return None;
         }
         let name = name_of(pid)?;
@@ -102,6 +116,11 @@ impl Place<'_> {
             |line: &[u8]| matches!(line.split(|&byte| byte == b' ').nth(1), Some([_, b'w', _, b's']));
         let writes = files.into_iter().any(is_writable) || mappings.into_iter().any(is_shared);
         Some(Program { pid, name, holds_files, writes })
+    }
+
+    /// Whether a process has its working folder here.
+    pub fn is_working_folder_of(self, pid: i32) -> bool {
+        self.holds_target_of(Path::new(&format!("/proc/{pid}/cwd")))
     }
 
     /// Whether one of the links in `/proc` leads here.

@@ -6,6 +6,7 @@
 mod fingerprint;
 mod records;
 mod store;
+mod views;
 mod words;
 
 use std::cell::LazyCell;
@@ -18,6 +19,7 @@ pub use self::fingerprint::Fingerprint;
 use self::records::{Records, Verdict};
 use self::store::Store;
 pub use self::store::{keep_out_of, serve_login};
+pub use self::views::{forget_view, last_view, note_view};
 use self::words::Doubt;
 use crate::error::Result;
 use crate::output::escape;
@@ -220,8 +222,8 @@ pub fn remember_sighting(sighting: Sighting<'_>) {
 }
 
 /// Ends the wait of [`expect`] if `key` is the new one, since someone else may have finished the rekey.
-pub fn settle(location: &Location, key: &VolumeKey) {
-    Sighting::at(location, key).update(|records, place, key, standing| {
+pub fn settle(sighting: Sighting<'_>) {
+    sighting.update(|records, place, key, standing| {
         if records.of(key, standing).any(|known| known.expected_keys.contains(&key)) {
             records.learn(place, key, standing);
         }

@@ -10,6 +10,7 @@ use cryptfs_volume::keys::Member;
 use serde::{Deserialize, Serialize};
 
 use super::Fingerprint;
+use super::views::Views;
 
 type Set = BTreeSet<Fingerprint>;
 
@@ -19,6 +20,8 @@ pub(super) struct Records {
     volumes: BTreeMap<Fingerprint, Known>,
     /// By the path of the header. A forger can choose a new ID, but not the place that the user names.
     places: BTreeMap<String, Place>,
+    #[serde(default)]
+    pub(super) views: Views,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

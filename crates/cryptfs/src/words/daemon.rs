@@ -13,6 +13,11 @@ pub fn describe(view: &Path, refusal: &Refusal) -> String {
         Stranger => format!("{view} is another user's view"),
         NotHolder => format!("this session has not shown the key of {view}"),
         WrongKey => format!("this is not the key that {view} was mounted with"),
+        Keyless => format!("{view} was mounted locked, and only its owner can unlock it the first time"),
+        Spent => format!(
+            "{view} cannot be unlocked: its volume has been rekeyed elsewhere, or its daemon is ending"
+        ),
+        Claimed => format!("the volume of {view} is in use by another cryptfs"),
         TooManyGuesses => format!("the daemon of {view} has been shown too many wrong keys"),
         Locked => format!("{view} is locked"),
         Writers => format!("files in {view} are open for writing"),
@@ -34,6 +39,9 @@ pub fn advise(refusal: &Refusal) -> &'static str {
         Stranger => "ask the user who mounted it, or show the key with `cryptfs unlock`",
         NotHolder | Locked => "run `cryptfs unlock` on it first",
         WrongKey => "if its header has been replaced, unmount it and mount it again",
+        Keyless => "have that user run `cryptfs unlock` on it",
+        Spent => crate::advice::AFTER_A_REKEY,
+        Claimed => "`cryptfs status` lists the views; if it is being repaired, try again afterwards",
         TooManyGuesses => "wait for a minute, then try again",
         Writers => "close them, or pass --force to store what they have written and fail their next write",
         ShutToOthers => "mount it again with -o allow_granted",

@@ -35,7 +35,7 @@ fn a_program_inside_the_folder_is_named_unless_forced() {
 
         shell.ok("mount lower view");
         shell.ok("unmount view");
-        shell.run("mount lower --force").warns(&[reader, worker, "unencrypted"]);
+        shell.run("mount lower lower --force").warns(&[reader, worker, "unencrypted"]);
         assert!(shell.is_mounted("lower"));
     });
 }

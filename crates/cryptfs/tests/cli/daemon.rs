@@ -1,7 +1,7 @@
 //! The life of the daemon.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
@@ -75,21 +75,21 @@ fn it_exits_after_a_plain_unmount_and_the_next_mount_works() {
 }
 
 #[test]
-fn a_signal_flushes_and_unmounts_even_with_a_file_open() {
+fn an_interrupt_flushes_and_unmounts_even_with_a_file_open() {
     as_both(|shell| {
         shell.ok("init lower --kdf-cost low");
-        for (signal, view) in [(Signal::TERM, "view"), (Signal::INT, "view"), (Signal::TERM, "lower")] {
+        for view in ["view", "lower"] {
             shell.ok(&format!("mount lower {view}"));
             let daemon = shell.daemon(view);
             let mut open = File::create(shell.path(view).join("note")).unwrap();
-            write!(open, "{signal:?} {view}").unwrap();
-            kill_process(pid_of(daemon), signal).unwrap();
+            write!(open, "{view}").unwrap();
+            kill_process(pid_of(daemon), Signal::INT).unwrap();
             daemon.wait_for_exit();
             assert!(!shell.is_mounted(view));
             drop(open);
 
             shell.ok("mount lower view");
-            assert_eq!(shell.read("view/note"), format!("{signal:?} {view}"));
+            assert_eq!(shell.read("view/note"), view);
             shell.ok("unmount view");
         }
     });
@@ -105,7 +105,7 @@ fn a_signal_waits_for_all_the_data_that_the_kernel_holds() {
         open.set_len(bytes.len() as u64).unwrap();
         let mut mapping = crate::mapping::map(&open);
         mapping.copy_from_slice(&bytes);
-        kill_process(pid_of(daemon), Signal::TERM).unwrap();
+        kill_process(pid_of(daemon), Signal::INT).unwrap();
         daemon.wait_for_exit();
         drop((mapping, open));
 
@@ -124,7 +124,7 @@ fn a_signal_stops_a_steady_writer_and_keeps_what_it_wrote() {
         let mut lines = 0;
         let error = loop {
             if lines == 1000 {
-                kill_process(pid_of(daemon), Signal::TERM).unwrap();
+                kill_process(pid_of(daemon), Signal::INT).unwrap();
             }
             match open.write_all(&line) {
                 Ok(()) => lines += 1,
@@ -133,7 +133,8 @@ fn a_signal_stops_a_steady_writer_and_keeps_what_it_wrote() {
             assert!(lines < 200_000, "writes are still accepted");
             std::thread::sleep(std::time::Duration::from_micros(100));
         };
-        assert_eq!(error.kind(), std::io::ErrorKind::NotConnected);
+        // The second is for a write that was waiting as the daemon went.
+        assert!(matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::ConnectionAborted), "{error}");
         daemon.wait_for_exit();
         drop(open);
 
@@ -174,7 +175,7 @@ fn in_the_foreground_it_logs_to_standard_error() {
             assert_eq!(shell.status("view")["pid"], mount.id());
             shell.write("view/private-name", "text");
             if by_signal {
-                kill_process(Pid::from_child(&mount), Signal::HUP).unwrap();
+                kill_process(Pid::from_child(&mount), Signal::INT).unwrap();
             } else {
                 shell.ok("unmount view");
             }

@@ -1,6 +1,7 @@
 //! The command line, through the real binary and real mounts.
 
 mod access;
+mod bare_view;
 mod beneath;
 mod check;
 mod control;
@@ -9,10 +10,12 @@ mod daemon;
 mod encodings;
 mod frozen;
 mod gocryptfs;
+mod grace;
 mod headers;
 mod init;
 mod keys;
 mod keys_in_memory;
+mod last_view;
 mod manners;
 #[path = "../mount/mapping.rs"]
 mod mapping;
@@ -24,6 +27,7 @@ mod package;
 mod passphrases;
 mod prompts;
 mod queued_writes;
+mod rekey_arrives;
 mod several_keys;
 mod shell;
 mod short_of_room;

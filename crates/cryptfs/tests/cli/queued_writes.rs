@@ -80,7 +80,7 @@ fn a_signal_stores_them_also_once_the_view_has_no_path() {
                 fadvise(&file.0, 0, None, Advice::DontNeed).unwrap();
                 rustix::mount::unmount(root.path("view"), rustix::mount::UnmountFlags::DETACH).unwrap();
             }
-            daemon.signal(Signal::TERM);
+            daemon.signal(Signal::INT);
             daemon.wait_for_exit();
             drop(file);
             assert_all_stored(root);

@@ -121,7 +121,7 @@ fn mount_and_status_warn_of_clear_files() {
             shell.write(format!("lower/letter{number}"), "");
         }
         let words = r"unencrypted files: a\u{1b}[2J, letter0, letter1, letter2, letter3 and 3 more";
-        shell.run("mount lower").warns(&[words]);
+        shell.run("mount lower lower").warns(&[words, "cryptfs adopt"]);
         assert!(shell.status("lower")["warnings"][0].as_str().unwrap().ends_with(words));
     });
 }

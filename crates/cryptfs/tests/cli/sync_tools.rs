@@ -43,7 +43,7 @@ fn only_the_view_must_be_outside_and_force_overrides() {
 
         shell.ok("mount --init --kdf-cost low synced/lower view");
         shell.ok("unmount view");
-        shell.ok("mount synced/lower --force");
+        shell.ok("mount synced/lower synced/lower --force");
         assert!(shell.is_mounted("synced/lower"));
     });
 }

@@ -39,7 +39,7 @@ fn end_repeatedly(sandbox: &Sandbox, rounds: u64, signal: Signal, keeps: Keeps) 
         assert_eq!(stored_names(&team), untouched);
         steps += team.steps();
     }
-    let name = if signal == Signal::KILL { "SIGKILL" } else { "SIGTERM" };
+    let name = if signal == Signal::KILL { "SIGKILL" } else { "SIGINT" };
     println!("soak: {rounds} times {name} in {steps} steps and {:.0?}", began.elapsed());
 }
 
@@ -56,9 +56,9 @@ fn a_killed_daemon_loses_nothing_that_was_synced() {
 }
 
 #[test]
-fn a_terminated_daemon_loses_nothing_that_was_written() {
+fn an_interrupted_daemon_loses_nothing_that_was_written() {
     let rounds = short_or_full(10, 200);
     run(LONG + Duration::from_secs(rounds), |sandbox| {
-        end_repeatedly(sandbox, rounds, Signal::TERM, Keeps::Written)
+        end_repeatedly(sandbox, rounds, Signal::INT, Keeps::Written)
     });
 }

@@ -72,7 +72,7 @@ fn a_loss_at_the_daemons_end_is_found() {
     run(LONG, |sandbox| {
         let mut team = Team::start(sandbox, User::current(), &[(6, Role::Owner)], 1);
         team.work_on(400, Keeps::Written);
-        sound(team.end_daemon(Signal::TERM), "at the signal");
+        sound(team.end_daemon(Signal::INT), "at the signal");
         let stored = walk(team.view.lower()).into_iter().map(|path| team.view.lower().join(path));
         File::create(stored.filter(|path| stat(path).is_file()).max_by_key(|path| stat(path).len()).unwrap())
             .unwrap();

@@ -131,7 +131,7 @@ fn a_password_goes_only_to_the_volumes_of_the_user_who_typed_it() {
         machine
             .pamtester(&format!("swap {OTHER} authenticate open_session"), &[PASSWORD, "mail"])
             .tells(&[USER]);
-        assert!(machine.status("Clear").is_null());
+        machine.assert_locked("Clear");
         machine.pamtester(&format!("swap {USER} authenticate open_session"), &[PASSWORD, "mail"]).is_quiet();
         machine.assert_open("Clear");
     });

@@ -1,6 +1,7 @@
 //! `pam_cryptfs` under pamtester, `su` and `passwd`, beside the real `pam_unix`.
 
 mod failures;
+mod homes;
 mod hosts;
 mod lists;
 mod machine;

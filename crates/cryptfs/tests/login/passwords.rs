@@ -80,7 +80,8 @@ fn after_a_reset_by_root_the_advice_brings_the_volume_back_in_step() {
             "`cryptfs key change`",
         ]);
         machine.log_in(NEW).tells(&["the login password does not open", "`cryptfs key change`"]);
-        assert!(machine.status("Clear").is_null());
+        machine.assert_locked("Clear");
+        machine.log_out();
         passwd(machine, NEW, THIRD).tells(&["keeps its old passphrase: the old password does not open it"]);
 
         machine.cryptfs("key change --kdf-cost low", &machine.home("Vault"), &[PASSWORD, THIRD]).passes();

@@ -43,17 +43,41 @@ fn real_logins_end_in_any_order_and_also_without_a_logout() {
 }
 
 #[test]
-fn the_last_logout_stores_what_a_program_left_open() {
+fn the_last_logout_lets_programs_save_and_then_locks() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        let mut terminal = Terminal::open(machine, &["-", USER]);
+        // Each pause is shorter than the quiet time, and together they are longer.
+        let saves =
+            "for word in clear ' ' te xt; do sleep 1; printf \"$word\" >> Clear/note; done; sleep 600";
+        terminal.run(&format!("{{ {{ {saves}; }} </dev/null >/dev/null 2>&1 & }}"));
+        terminal.close();
+        eventually_eq(|| machine.status("Clear")["state"].clone(), "locked".into());
+        machine.log_in(PASSWORD).is_quiet();
+        assert_eq!(machine.user.run(|| fs::read(machine.home("Clear/note")).unwrap()), b"clear text");
+    });
+}
+
+#[test]
+fn only_a_password_keeps_a_view_open_past_the_last_logout() {
     run(|machine| {
         machine.with_vault(VAULT);
         machine.log_in(PASSWORD).is_quiet();
-        let mut file = machine.user.run(|| fs::File::create(machine.home("Clear/note")).unwrap());
-        std::io::Write::write_all(&mut file, b"clear text").unwrap();
+        let open = machine.user.run(|| fs::File::create(machine.home("Clear/open")).unwrap());
+        machine.log_out();
+        machine.log_in(PASSWORD).is_quiet();
+        drop(open);
+        machine.assert_open("Clear");
+
+        let open = machine.user.run(|| fs::File::create(machine.home("Clear/open")).unwrap());
+        machine.log_out();
+        machine.pamtester(&format!("login {USER} open_session"), &[]).is_quiet();
+        drop(open);
+        eventually_eq(|| machine.status("Clear")["state"].clone(), "locked".into());
+        // That login has been counted.
+        machine.cryptfs("unlock", &machine.home("Clear"), &[PASSWORD]).passes();
         machine.log_out();
         machine.assert_locked("Clear");
-        drop(file);
-        machine.log_in(PASSWORD).is_quiet();
-        machine.assert_open("Clear");
     });
 }
 
@@ -63,7 +87,7 @@ fn a_login_without_a_password_unlocks_nothing_but_counts() {
         machine.with_vault(VAULT);
         let with_a_key = || machine.pamtester(&format!("login {USER} open_session"), &[]).is_quiet();
         with_a_key();
-        assert!(machine.status("Clear").is_null());
+        machine.assert_locked("Clear");
         machine.log_out();
 
         machine.log_in(PASSWORD).is_quiet();
@@ -118,7 +142,8 @@ fn a_login_warns_if_the_volume_is_mounted_at_another_path() {
     run(|machine| {
         machine.with_vault(VAULT);
         machine.cryptfs("mount", &machine.home("Vault"), &[PASSWORD]).passes();
-        machine.log_in(PASSWORD).tells(&["Clear is not encrypted"]);
+        machine.log_in(PASSWORD).tells(&["nothing can be saved in", "Clear"]);
+        assert!(machine.user.run(|| fs::write(machine.home("Clear/note"), "clear text")).is_err());
     });
 }
 

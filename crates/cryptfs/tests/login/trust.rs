@@ -29,7 +29,7 @@ fn a_login_goes_on_without_a_volume_whose_key_is_new_and_says_how_to_accept_it()
 
         let accept = rotate(machine, "Vault");
         machine.log_in(PASSWORD).tells(&["new master key", "cryptfs key list", &accept]);
-        assert!(machine.status("Clear").is_null());
+        machine.assert_locked("Clear");
         machine.user.run(|| {
             let mut list = machine.sandbox.cryptfs();
             list.args(["key", "list"]).args(accept.split(' ')).arg(machine.home("Vault")).env_remove("HOME");

@@ -74,7 +74,7 @@ fn where_the_kernel_passes_it_on_the_data_is_on_the_disk_when_it_returns() {
         let site = Site::Mounted { connection: connection.into(), device: rustix::fs::makedev(major, minor) };
         let lower = File::open(&disk).unwrap().into();
         let (session, _) =
-            serve(Unchanged, lower, site, &MountOptions::default(), Oversight::default()).unwrap();
+            serve(Some(Unchanged), lower, site, &MountOptions::default(), Oversight::default()).unwrap();
         call_roll(&view).unwrap();
         fs::write(view.join("file"), noise(1, 4096)).unwrap();
         rustix::fs::syncfs(File::open(&view).unwrap()).unwrap();

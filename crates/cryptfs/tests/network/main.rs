@@ -8,6 +8,7 @@ mod mapping;
 
 mod gluster;
 mod records;
+mod rekey;
 mod relay;
 mod sftp;
 mod storage;

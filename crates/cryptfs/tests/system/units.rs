@@ -84,18 +84,12 @@ fn the_user_unit_asks_mounts_and_stops() {
 
         assert_eq!(start_unit(root, PASSPHRASE).code, Some(0));
         root.as_user(|shell| {
-            shell.write("view/note", "text");
-            Outcome::of(&mut command(shell, VOLUME, "ExecStop")).quiet_success();
-            assert!(!shell.is_mounted("view"));
-        });
-
-        assert_eq!(start_unit(root, PASSPHRASE).code, Some(0));
-        root.as_user(|shell| {
-            let mut open = File::options().append(true).open(shell.path("view/note")).unwrap();
-            Outcome::of(&mut command(shell, VOLUME, "ExecStop")).fails(1, &["in use"]);
-            let daemon = shell.daemon("view");
-            open.write_all(b" and more").unwrap();
+            // Without this key, systemd stops the unit with SIGTERM.
+            assert_eq!(settings(VOLUME, "ExecStop").count(), 0);
+            let (daemon, mut open) = (shell.daemon("view"), File::create(shell.path("view/note")).unwrap());
             daemon.signal(Signal::TERM);
+            open.write_all(b"text and more").unwrap();
+            drop(open);
             daemon.wait_for_exit();
             assert!(!shell.is_mounted("view"));
             shell.ok("mount lower view");

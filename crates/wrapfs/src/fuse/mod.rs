@@ -103,12 +103,12 @@ pub struct Oversight {
 /// `OutOfMemory` or `WouldBlock` if the process's limits leave no room for the threads. `Unsupported` on any
 /// system but Linux. After an error nothing is mounted.
 pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOptions) -> Result<Mount> {
-    serve(layer, lower, Site::Folder(view), options, Oversight::default()).map(|(mount, _)| mount)
+    serve(Some(layer), lower, Site::Folder(view), options, Oversight::default()).map(|(mount, _)| mount)
 }
 
-/// Like [`mount`], with oversight and the controls.
+/// Like [`mount`], with oversight and the controls. Without a `layer` it is locked until [`Served::unlock`].
 pub fn serve<L: Layer>(
-    layer: L,
+    layer: Option<L>,
     lower: OwnedFd,
     site: Site<'_>,
     options: &MountOptions,
@@ -128,7 +128,7 @@ pub fn serve<L: Layer>(
         keep_atime: options.noatime || options.read_only,
         max_cached_folders: (descriptor_limit / 8).clamp(2, 1024) as usize,
     };
-    let lower_folder = lower.try_clone()?;
+    let (lower_folder, starts_locked) = (lower.try_clone()?, layer.is_none());
     // Sending fails only once the mount is gone.
     let tree =
         Arc::new(Tree::new(layer, lower, settings, move |notice| drop(notices.send(Job::Notify(notice))))?);
@@ -236,6 +236,10 @@ pub fn serve<L: Layer>(
         // On a thread of its own, since nobody answers if the session has failed.
         spawn("roll-call", move || ready.send(threads::call_roll(&view)))?;
         readiness.recv().expect("the roll call or the session reports")?;
+    }
+    // Not before the roll call, which a locked view would refuse. Until now no name could be used either.
+    if starts_locked {
+        served.lock();
     }
     Ok((mount, served))
 }

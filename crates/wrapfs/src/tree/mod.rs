@@ -121,7 +121,7 @@ pub(crate) struct Tree<L: Layer> {
 impl<L: Layer> Tree<L> {
     /// `notify` is told what the kernel must drop from its caches. It must not wait for that.
     pub(crate) fn new(
-        layer: L,
+        layer: Option<L>,
         lower: OwnedFd,
         settings: Settings,
         notify: impl Fn(Notice) + Send + Sync + 'static,

@@ -34,7 +34,7 @@ impl Fixture {
             fs::write(path, name).unwrap();
         }
         let settings = Settings { shared: false, keep_atime: false, max_cached_folders: 2 };
-        let tree = Tree::new(Unchanged, File::open(&lower).unwrap().into(), settings, drop).unwrap();
+        let tree = Tree::new(Some(Unchanged), File::open(&lower).unwrap().into(), settings, drop).unwrap();
         assert!(!tree.is_shared(), "these tests need a temporary folder that fanotify can watch");
         Self { tree, lower }
     }

@@ -17,7 +17,7 @@ impl<L: Layer> Tree<L> {
     ) -> Result<Self> {
         // So few that folders must be found again by name all the time.
         let settings = Settings { shared, keep_atime: false, max_cached_folders: 2 };
-        Self::new(layer, File::open(lower)?.into(), settings, notify)
+        Self::new(Some(layer), File::open(lower)?.into(), settings, notify)
     }
 
     /// A folder's clear names.

@@ -18,8 +18,8 @@ pub(super) struct Slot<L> {
 }
 
 impl<L> Slot<L> {
-    pub(super) fn new(layer: L) -> Self {
-        Self { layer: RwLock::new(Some(Arc::new(layer))), missed: AtomicBool::new(false) }
+    pub(super) fn new(layer: Option<L>) -> Self {
+        Self { layer: RwLock::new(layer.map(Arc::new)), missed: AtomicBool::new(false) }
     }
 
     /// To be held for one call.

@@ -60,6 +60,7 @@ pub fn unlock(Run { volume, options, .. }: Run) -> Result<()> {
         foreground: false,
         force: false,
         login: None,
+        keyless: false,
         timeouts: Default::default(),
         new: Default::default(),
     };

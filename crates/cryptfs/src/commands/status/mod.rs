@@ -86,7 +86,7 @@ impl View {
         };
         let found =
             status.as_ref().and_then(|_| Found::at(Connection::to_device(entry.device, entry.owner?)?));
-        let strays = found.and_then(|found| Some((search_mounted(&found)?, found.location())));
+        let strays = found.and_then(|found| Some((search_mounted(&found)?, found.volume.location())));
         if let Some((status, (strays, _))) = status.as_mut().zip(strays.as_ref()) {
             status.clear_files = ClearFiles::of(&strays.unencrypted);
         }
@@ -153,6 +153,7 @@ impl View {
                 dir: self.lower(),
                 moved_to: status.lower_moved_to.as_ref().map(Path::new),
             }),
+            status.superseded.then_some(Warning::Superseded),
             status.lost.as_deref().map(Warning::WritesLost),
             status.clear_files.warning(self.lower()),
             status.key_may_swap.then_some(Warning::KeyMaySwap),
@@ -177,8 +178,8 @@ impl View {
             ("user", self.user()),
             ("state", Some(self.state.name().into())),
             ("pid", self.pid.map(|pid| pid.to_string())),
-            ("format", status.map(|status| status.format.clone())),
-            ("cipher", status.map(|status| status.cipher.clone())),
+            ("format", status.and_then(|status| status.format.clone())),
+            ("cipher", status.and_then(|status| status.cipher.clone())),
             ("scope", status.map(|status| status.scope.clone())),
             ("options", Some(self.options().join(","))),
             ("shared", status.map(|status| if status.shared { "yes" } else { "no" }.into())),

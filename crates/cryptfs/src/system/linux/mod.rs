@@ -1,6 +1,7 @@
 //! The calls that only Linux has.
 
 pub mod address;
+pub mod arrivals;
 pub mod claims;
 pub mod kernel_mounts;
 pub mod namespace;

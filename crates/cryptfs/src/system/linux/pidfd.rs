@@ -20,9 +20,9 @@ pub fn of_thread(thread: Pid) -> io::Result<OwnedFd> {
     Ok(pidfd_open(thread, PIDFD_THREAD)?)
 }
 
-/// Sends `SIGTERM`.
-pub fn terminate(process: &OwnedFd) -> io::Result<()> {
-    Ok(pidfd_send_signal(process, Signal::TERM)?)
+/// Sends `SIGINT`.
+pub fn interrupt(process: &OwnedFd) -> io::Result<()> {
+    Ok(pidfd_send_signal(process, Signal::INT)?)
 }
 
 /// Of the process that connected. Before Linux 6.5 the answer is always yes.

@@ -22,6 +22,14 @@ pub fn await_input(input: BorrowedFd<'_>, blocked: &SigSet) -> io::Result<bool> 
     Ok(sources[1].revents().is_empty())
 }
 
+/// Waits for the `blocked` signals. Gives each with its sender, which is 0 for the kernel and for a process in an
+/// outer PID namespace.
+pub fn incoming(blocked: &SigSet) -> io::Result<impl Iterator<Item = (i32, i32)> + use<>> {
+    let pending = SignalFd::with_flags(blocked, SfdFlags::SFD_CLOEXEC)?;
+    let reads = std::iter::repeat_with(move || pending.read_signal());
+    Ok(reads.filter_map(|read| read.ok()?).map(|it| (it.ssi_signo as i32, it.ssi_pid as i32)))
+}
+
 /// Takes on `name` once it is listening. The `parent`'s pidfd alone would not do: it tells nothing until
 /// the last thread has gone.
 pub fn await_parents_death(parent: BorrowedFd<'_>, name: &CStr, on_ready: impl FnOnce()) -> io::Result<()> {

@@ -3,6 +3,7 @@
 //! No view can be mounted here, so none is ever found. What only a view needs fails.
 
 pub mod address;
+pub mod arrivals;
 pub mod claims;
 pub mod kernel_mounts;
 pub mod namespace;

@@ -15,7 +15,7 @@ pub fn of_thread(_: Pid) -> io::Result<OwnedFd> {
     needs_linux()
 }
 
-pub fn terminate(_: &OwnedFd) -> io::Result<()> {
+pub fn interrupt(_: &OwnedFd) -> io::Result<()> {
     needs_linux()
 }
 

@@ -25,6 +25,10 @@ pub fn await_input(input: BorrowedFd<'_>, blocked: &SigSet) -> io::Result<bool> 
     }
 }
 
+pub fn incoming(_: &SigSet) -> io::Result<std::iter::Empty<(i32, i32)>> {
+    needs_linux()
+}
+
 pub fn await_parents_death(
     _parent: BorrowedFd<'_>,
     _name: &CStr,

@@ -11,7 +11,7 @@ fn only_a_mount_that_hides_the_ciphertext_says_so() {
     as_root(|shell| {
         shell.ok("init --kdf-cost low vault");
         for (arguments, view, hides) in
-            [("", "vault", true), ("view", "view", false), ("--ciphertext stored", "vault", false)]
+            [("", "vault", true), ("view", "view", false), ("vault --ciphertext stored", "vault", false)]
         {
             let outcome = shell.run(&format!("mount vault {arguments}"));
             assert_eq!(outcome.cover_note.contains("--ciphertext"), hides, "{outcome:?}");

@@ -108,7 +108,7 @@ fn the_view_locks_when_its_last_session_ends() {
 
         drop(owner);
         eventually_eq(|| ids(root.status("view")), vec![second.pid()]);
-        second.ok("exec 3> view/unflushed; echo last words >&3; sleep 600 &");
+        second.ok("exec 3> view/unflushed; { sleep 1; echo last words >&3; } &");
         drop(second);
         eventually_eq(|| root.status("view")["state"].clone(), "locked".into());
 

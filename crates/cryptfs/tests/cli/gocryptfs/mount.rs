@@ -44,7 +44,7 @@ fn it_is_served_in_the_foreground_and_over_its_own_folder() {
         assert!(code == Some(0) && log.matches("a crash").count() == 1 && !log.contains("private"), "{log}");
 
         // Nothing is at risk in a read-only view, so nothing is said.
-        shell.ok("mount lower -o ro");
+        shell.ok("mount lower lower -o ro");
         assert_eq!(shell.read("lower/private-name"), "text");
         shell.ok("unmount lower");
     });

@@ -32,7 +32,7 @@ fn synced_folder(scene: &mut Scene) {
     scene.assert_letter("laptop", "~/Clear/reply");
 
     scene.sh("laptop", "cryptfs unmount ~/Clear");
-    scene.fails("laptop", "cryptfs mount ~/Sync/Vault", "Syncthing");
+    scene.fails("laptop", "cryptfs mount ~/Sync/Vault ~/Sync/Vault", "Syncthing");
 }
 
 fn backup_and_restore(scene: &mut Scene) {
@@ -46,7 +46,7 @@ fn backup_and_restore(scene: &mut Scene) {
     scene.through("cryptfs export");
     scene.assert_letter("ann", "~/Clear/restored");
 
-    scene.sh("ann", "cryptfs unmount ~/Clear && rm -r ~/Vault ~/Clear ~/.local");
+    scene.sh("ann", "cryptfs unmount ~/Clear && rm -rf ~/Vault ~/Clear ~/.local");
     scene.rest();
     scene.assert_letter("ann", "~/Clear");
 }
@@ -54,7 +54,7 @@ fn backup_and_restore(scene: &mut Scene) {
 fn lost_passphrase(scene: &mut Scene) {
     let read = "cryptfs cat ~/Vault papers/letter.txt";
     scene.with_volume();
-    scene.sh("ann", "cryptfs mount ~/Vault");
+    scene.sh("ann", "cryptfs mount ~/Vault ~/Vault");
     scene.person.passphrase = "the first one is forgotten";
     scene.fails("ann", "cryptfs unlock ~/Vault", "wrong passphrase");
     scene.through("key change");

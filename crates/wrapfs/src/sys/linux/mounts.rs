@@ -20,7 +20,7 @@ use rustix::process::{getegid, geteuid};
 use crate::MountOptions;
 
 /// Gives the open `/dev/fuse`. Those who may not mount do so through `fusermount3`.
-pub(crate) fn mount(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
+pub fn mount(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
     match mount_directly(view, options) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => mount_by_helper(view, options),
         result => result,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::MountOptions;
 
-pub(crate) use self::mount_directly as mount;
+pub use self::mount_directly as mount;
 
 pub fn mount_directly(_: &Path, _: &MountOptions) -> Result<OwnedFd> {
     Err(ErrorKind::Unsupported.into())

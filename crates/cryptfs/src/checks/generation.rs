@@ -1,0 +1,21 @@
+//! Finds the signs that a volume has moved on to a later key than the one in hand.
+
+use std::path::PathBuf;
+
+use cryptfs_volume::keys::Lineage;
+use cryptfs_volume::{Location, Lookalikes, Volume};
+
+/// The header, spare or conflict copy that a `rekey` has written since the key of `own`. Nothing vouches for it, so
+/// this may only be a reason to stop writing.
+pub fn later_header(location: &Location, own: Lineage) -> Option<PathBuf> {
+    // A header that was rebuilt has a new ID, and counts from 1 again.
+    let is_later =
+        |found: Lineage| found.generation > if found.volume_id == own.volume_id { own.generation } else { 1 };
+    let lineage = |path: &PathBuf| {
+        let alone = Location { header: Some(path.clone()), name: None, dir: location.dir.clone() };
+        Volume::open(&alone).map(|volume| volume.lineage())
+    };
+    let mut copies =
+        [location.header_path(), location.spare_path()].into_iter().chain(Lookalikes::of(location).conflicts);
+    copies.find(|path| lineage(path).is_ok_and(is_later))
+}

@@ -1,0 +1,95 @@
+//! A view stops writing under a key that another machine has retired.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+
+use test_support::{Run, eventually_eq};
+
+use crate::shell::{Running, Shell, as_both, as_root};
+
+/// Mounts `lower` with a note in it, and rekeys its copy `laptop`. This user knows the new key, as after accepting it.
+fn mount_and_rekey_a_copy(shell: &Shell, view: &str) {
+    shell.ok("init --kdf-cost low lower");
+    shell.write("in/note", "text");
+    shell.ok("import lower in");
+    shell.program("cp -a lower laptop").succeeds();
+    shell.ok(&format!("mount lower {view}"));
+    assert_eq!(shell.run("rekey laptop").code, Some(0));
+}
+
+#[track_caller]
+fn await_lock(shell: &Shell, view: &str) {
+    eventually_eq(|| shell.status(view)["state"].clone(), "locked".into());
+}
+
+#[test]
+fn the_view_locks_for_good_and_the_next_mount_replaces_it() {
+    as_both(|shell| {
+        mount_and_rekey_a_copy(shell, "view");
+        fs::copy(shell.path("lower/cryptfs.toml"), shell.path("old.toml")).unwrap();
+        let mut open = File::create(shell.path("view/open")).unwrap();
+        shell.program("rsync -a --delete --checksum laptop/ lower/").succeeds();
+        await_lock(shell, "view");
+        assert!(open.write_all(b"late").is_err() && fs::write(shell.path("view/new"), "late").is_err());
+        assert!(shell.ok("status view").contains("rekeyed"));
+        shell.run("unlock view --header old.toml").fails(1, &["rekeyed", "cryptfs mount"]);
+
+        assert_eq!(shell.run_with("mount lower view", "wrong").code, Some(12));
+        await_lock(shell, "view");
+        let mounted = shell.run("mount lower view");
+        assert_eq!(mounted.code, Some(0), "{mounted:?}");
+        assert_eq!(shell.read("view/note"), "text");
+    });
+}
+
+#[test]
+fn the_first_copy_of_the_new_header_is_enough() {
+    as_root(|shell| {
+        mount_and_rekey_a_copy(shell, "view");
+        shell.ok("unmount view");
+        let names =
+            ["cryptfs.toml", "cryptfs.toml.spare", "cryptfs.sync-conflict-20260101-120000-ABCDEFG.toml"];
+        for (number, name) in names.into_iter().enumerate() {
+            shell.program(&format!("cp -a lower {number}")).succeeds();
+            let mut mount = shell.command(&format!("mount {number} view"));
+            mount.env("XDG_STATE_HOME", shell.path("elsewhere")).succeeds();
+            shell.write(format!("{number}/{name}"), shell.read("laptop/cryptfs.toml"));
+            await_lock(shell, "view");
+            shell.ok("unmount view");
+        }
+    });
+}
+
+#[test]
+fn a_key_from_before_a_rekey_that_has_half_arrived_only_reads() {
+    as_root(|shell| {
+        shell.ok("init --kdf-cost low lower");
+        shell.program("cp -a lower laptop").succeeds();
+        shell.command("rekey laptop").env("XDG_STATE_HOME", shell.path("elsewhere")).succeeds();
+        fs::copy(shell.path("laptop/cryptfs.toml"), shell.path("lower/cryptfs.toml.spare")).unwrap();
+        shell.run("mount lower view").fails(1, &["has been rekeyed", "cryptfs.toml.spare", "-o ro"]);
+        shell.ok("mount lower view -o ro");
+    });
+}
+
+#[test]
+fn other_changes_to_the_header_lock_nothing_and_a_clear_file_is_logged() {
+    as_root(|shell| {
+        shell.ok("init --kdf-cost low lower");
+        let mut mount = Running(shell.command("mount lower view --foreground").spawn().unwrap());
+        let mut log = BufReader::new(mount.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+        log.find(|line| line.contains("mounted")).unwrap();
+        shell.ok("init --kdf-cost low lower --name second");
+        assert_eq!(shell.run("rekey lower --name second").code, Some(0));
+        for name in ["lower/cryptfs.toml", "lower/cryptfs.toml.spare"] {
+            shell.write(name, shell.read(name));
+            fs::remove_file(shell.path(name)).unwrap();
+        }
+        // The daemon gets to this only after all that came before.
+        shell.write("lower/tax.txt", "clear text");
+        let line = log.next().unwrap();
+        assert!(line.contains("unencrypted files have appeared") && !line.contains("tax"), "{line}");
+        shell.write("view/note", "still open");
+        shell.ok("unmount view");
+    });
+}
