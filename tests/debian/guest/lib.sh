@@ -189,6 +189,16 @@ hold_unsynced() {
     equal "$ready" written
 }
 
+# Leaves a program that has nothing open. At a signal it waits $2 seconds, and then saves that data as $1.
+save_at_signal() {
+    local ready
+    # shellcheck disable=SC2016
+    local editor='trap "trap \"\" TERM HUP; sleep $2; unsynced_data >\"\$1\"; exit" TERM HUP; echo ready; exec &>/dev/null; while :; do sleep 1 & wait; done'
+    exec {ready}< <(setsid --fork bash -c "$(declare -f unsynced_data); $editor" editor "$PWD/$1" "$2" </dev/null 2>&1)
+    read -r -u "$ready" ready
+    equal "$ready" ready
+}
+
 # Checks that the volume $1 lacks some of that yet. Otherwise a check of storing it could not fail.
 lacks_unsynced() {
     (($(du -sB1 "$1" | cut -f 1) < ${2:-1} * $(unsynced_data | wc -c))) || fail "$1 has stored the writes already"

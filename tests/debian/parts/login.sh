@@ -63,12 +63,26 @@ check_a_session_that_systemd_ends_loses_nothing() {
     with_listed_volume
     as ann hold_unsynced Clear/open 10
     lacks_unsynced /home/ann/Vault
+    as ann save_at_signal Clear/saved 1
     loginctl terminate-session "$(as ann printenv XDG_SESSION_ID)"
     eventually has_no_process --exact cryptfs
-    has_stored_unsynced /home/ann/Vault open
-    fails 'not connected' runuser -u ann -- touch /home/ann/Clear/late
+    has_stored_unsynced /home/ann/Vault open saved
+    fails 'Permission denied' runuser -u ann -- touch /home/ann/Clear/late
     log_in ann.next
     as ann.next has_letter Clear
+}
+
+check_a_view_mounted_by_hand_outlasts_the_programs_of_its_session() {
+    accounts ann
+    log_in ann
+    as ann new_volume Vault
+    as ann typing cryptfs mount Vault
+    as ann save_at_signal Vault/saved 8
+    loginctl terminate-session "$(as ann printenv XDG_SESSION_ID)"
+    eventually has_no_process --exact cryptfs
+    fails 'not connected' runuser -u ann -- touch /home/ann/Vault/late
+    cryptfs unmount /home/ann/Vault
+    has_stored_unsynced /home/ann/Vault saved
 }
 
 change_password() {
@@ -116,6 +130,19 @@ check_the_recipe_for_a_home_folder() {
     as bob follow recipes.md 1 'A home folder at login'
     is_sealed /home/ann
     test -s "/var/lib/cryptfs/$(id -u ann)/volumes.json"
+
+    # sshd cannot read keys in the home folder.
+    give_ssh_key root
+    install -m 644 /root/.ssh/id_ed25519.pub /etc/ssh/keys-ann
+    echo 'AuthorizedKeysFile .ssh/authorized_keys /etc/ssh/keys-%u' >/etc/ssh/sshd_config.d/keys.conf
+    systemctl reload ssh
+    eventually ssh -fNM -S /run/login-ann.key -o BatchMode=yes ann@localhost
+    fails 'Required key not available' as ann.key touch /home/ann/late
+    as ann.key typing cryptfs unlock /home/ann
+    as ann.key has_letter .
+    log_out ann.key
+    eventually is_locked /home/ann
+
     for _ in 1 2; do
         log_in ann
         as ann has_letter .

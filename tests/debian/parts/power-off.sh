@@ -38,6 +38,30 @@ check_after_mount_and_run() {
     has_stored_unsynced /home/bob/Vault open
 }
 
+# Nothing is open in these views when the signal comes, and one covers its volume.
+check_saves_at_the_signal() {
+    enable_module
+    accounts ann bob cy
+    log_in ann.first
+    as ann.first list_volume
+    local name
+    for name in ann bob cy; do log_in "$name"; done
+    as bob new_volume Vault
+    as bob typing cryptfs mount Vault Clear
+    as cy new_volume Vault
+    as cy typing cryptfs mount Vault
+    as ann save_at_signal Clear/saved 1
+    as bob save_at_signal Clear/saved 8
+    as cy save_at_signal Vault/saved 1
+    power_off_next
+}
+
+check_after_saves_at_the_signal() {
+    local name
+    for name in ann bob cy; do has_stored_unsynced "/home/$name/Vault" saved; done
+    for name in ann bob; do fails 'Permission denied' runuser -u "$name" -- touch "/home/$name/Clear/late"; done
+}
+
 check_login_and_user_unit() {
     enable_module
     accounts ann bob
