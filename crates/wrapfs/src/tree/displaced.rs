@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use rustix::fs::{self, Gid, OFlags, Timestamps, Uid};
 use rustix::io::Errno;
 
@@ -32,6 +33,9 @@ pub(super) struct Kept {
     stored: StoredName,
     status: Status,
 }
+
+/// Folders that have just been found to be [shown](Tree::is_shown).
+type Shown = HashSet<NodeId>;
 
 /// Where a file was last seen.
 struct Place<L: Layer> {
@@ -64,11 +68,39 @@ impl<L: Layer> Tree<L> {
     /// For all open files, whose closing may come too late.
     pub(super) fn keep_all_displaced(&self) -> Result<()> {
         let nodes = self.open_for_writing().into_iter().filter_map(|id| self.node(id).ok());
-        nodes.map(|node| self.keep_if_displaced(&node)).fold(Ok(()), Result::and)
+        let nodes = Vec::from_iter(nodes.filter(|node| node.state.lock().is_at_stake));
+        let mut by_folder = HashMap::<_, Vec<_>>::default();
+        for node in &nodes {
+            by_folder.entry(node.state.lock().parent().map(|folder| folder.id)).or_default().push(node);
+        }
+        let (mut shown, mut result) = (Shown::default(), Ok(()));
+        let mut keep = |nodes: Vec<_>, shown: &Shown| {
+            for node in nodes {
+                let kept = self.keep_unless_in_place(node, shown);
+                if result.is_ok() {
+                    result = kept;
+                }
+            }
+        };
+        // From the top down, or each file would cost as much as it is deep. Shared mode looks at no folder.
+        if !self.is_shared() {
+            self.for_each_folder_above(&nodes, |folder| {
+                if self.has_heard_of_moves.load(Relaxed) && self.is_shown(Some(Arc::clone(folder)), &shown) {
+                    shown.insert(folder.id);
+                }
+                keep(by_folder.remove(&Some(folder.id)).unwrap_or_default(), &shown);
+            });
+        }
+        by_folder.into_values().for_each(|nodes| keep(nodes, &shown));
+        result
     }
 
     /// Returns once the copy is durable, if one is needed.
     pub(super) fn keep_if_displaced(&self, node: &Arc<Node<L>>) -> Result<()> {
+        self.keep_unless_in_place(node, &Shown::default())
+    }
+
+    fn keep_unless_in_place(&self, node: &Arc<Node<L>>, shown: &Shown) -> Result<()> {
         let Some(open) = node.open_file().filter(|_| node.state.lock().is_at_stake) else {
             return Ok(());
         };
@@ -76,7 +108,7 @@ impl<L: Layer> Tree<L> {
         if let Some(Ok(status)) = (!self.is_shared()).then(|| Status::of(open.below.as_fd())) {
             let _ = self.check_unchanged_now(node, &status);
         }
-        let Some(place) = self.lost_for_good(node, open.fd().as_fd()) else { return Ok(()) };
+        let Some(place) = self.lost_for_good(node, open.fd().as_fd(), shown) else { return Ok(()) };
         open.alone(|file| {
             // It stays at stake meanwhile, so that another thread's `fsync` waits for this copy.
             if node.state.lock().is_at_stake {
@@ -88,10 +120,10 @@ impl<L: Layer> Tree<L> {
     }
 
     /// A file that still has a link may only have been renamed, which the watch is about to tell.
-    fn lost_for_good(&self, node: &Arc<Node<L>>, fd: BorrowedFd<'_>) -> Option<Place<L>> {
+    fn lost_for_good(&self, node: &Arc<Node<L>>, fd: BorrowedFd<'_>, shown: &Shown) -> Option<Place<L>> {
         let mut began = None;
         loop {
-            let place = self.lost_place(node, fd)?;
+            let place = self.lost_place(node, fd, shown)?;
             let is_linked = Status::of(fd).is_ok_and(|status| status.links > 0);
             // The kernel has forgotten the folder of a hard link, so nothing is known against it.
             if is_linked && place.folder.is_none() {
@@ -108,7 +140,7 @@ impl<L: Layer> Tree<L> {
     }
 
     /// Where the file was, if the view no longer shows it and did not remove it itself.
-    fn lost_place(&self, node: &Arc<Node<L>>, fd: BorrowedFd<'_>) -> Option<Place<L>> {
+    fn lost_place(&self, node: &Arc<Node<L>>, fd: BorrowedFd<'_>, shown: &Shown) -> Option<Place<L>> {
         // There a lookup costs a round trip, and inode numbers may not last.
         if self.is_shared() && Status::of(fd).ok()?.links > 0 {
             return None;
@@ -121,7 +153,7 @@ impl<L: Layer> Tree<L> {
             // A rename from outside adds a link, perhaps under a name that the layer hides.
             if !is_aside
                 && places.iter().any(|place| {
-                    self.leads_to(node, place, places.len() > 1) && self.is_shown(place.folder.clone())
+                    self.leads_to(node, place, places.len() > 1) && self.is_shown(place.folder.clone(), shown)
                 })
             {
                 return None;
@@ -136,13 +168,14 @@ impl<L: Layer> Tree<L> {
     }
 
     /// Whether the view still has a way to the folder, which a tool may have moved to its trash with all that is in it.
-    fn is_shown(&self, folder: Option<Arc<Node<L>>>) -> bool {
+    fn is_shown(&self, folder: Option<Arc<Node<L>>>, shown: &Shown) -> bool {
         let is_in_place = |folder: Arc<Node<L>>| {
             let places = Place::all_of(&folder.state.lock());
             folder.id == NodeId::ROOT
                 || places.iter().any(|place| self.leads_to(&folder, place, places.len() > 1))
         };
-        !self.has_heard_of_moves.load(Relaxed) || self.upwards_from(folder).all(is_in_place)
+        !self.has_heard_of_moves.load(Relaxed)
+            || self.upwards_from(folder).take_while(|it| !shown.contains(&it.id)).all(is_in_place)
     }
 
     fn upwards_from(&self, folder: Option<Arc<Node<L>>>) -> impl Iterator<Item = Arc<Node<L>>> {
@@ -165,7 +198,9 @@ impl<L: Layer> Tree<L> {
         let name =
             place.folder.clone().and_then(|it| self.folder(it).ok()?.clear_name(&place.stored).ok()?);
         let name = name.unwrap_or_else(|| "file".into());
-        let shown = self.upwards_from(place.folder.clone()).filter(|it| self.is_shown(Some(Arc::clone(it))));
+        let shown = self
+            .upwards_from(place.folder.clone())
+            .filter(|it| self.is_shown(Some(Arc::clone(it)), &Shown::default()));
         for parent in shown.chain([Arc::clone(&self.root)]) {
             let is_home = place.folder.as_ref().is_some_and(|home| Arc::ptr_eq(home, &parent));
             match self.folder(parent).and_then(|folder| self.keep_in(&folder, node, file, &name, is_home)) {

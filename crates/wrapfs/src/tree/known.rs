@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::fs::FileType;
 
 use super::folder::Folder;
@@ -53,8 +53,22 @@ impl<L: Layer> Tree<L> {
 
     /// Visits each folder that can be reached, at a moment when that takes one `openat` at most. In any other order,
     /// a folder whose parent has left the cache of descriptors would be opened from the root down.
-    pub(super) fn for_each_known_folder(&self, mut visit: impl FnMut(&Arc<Node<L>>)) {
-        let (tops, mut subfolders) = self.known_folders();
+    pub(super) fn for_each_known_folder(&self, visit: impl FnMut(&Arc<Node<L>>)) {
+        self.for_each_folder(self.nodes().filter(|node| node.folder.is_some()).collect(), visit);
+    }
+
+    /// The same for the folders that lead to `nodes`.
+    pub(super) fn for_each_folder_above(&self, nodes: &[Arc<Node<L>>], visit: impl FnMut(&Arc<Node<L>>)) {
+        let parent = |node: &Arc<Node<L>>| node.state.lock().parent();
+        let (mut seen, mut folders) = (HashSet::default(), Vec::new());
+        for node in nodes {
+            folders.extend(std::iter::successors(parent(node), parent).take_while(|it| seen.insert(it.id)));
+        }
+        self.for_each_folder(folders, visit);
+    }
+
+    fn for_each_folder(&self, folders: Nodes<L>, mut visit: impl FnMut(&Arc<Node<L>>)) {
+        let (tops, mut subfolders) = Self::arrange(folders);
         // A parent stays open until its last subfolder is reached. That is the largest, so at most log2(n) are open.
         let mut pending = Vec::from_iter(tops.into_iter().map(|top| (top, None)));
         while let Some((node, parent)) = pending.pop() {
@@ -74,9 +88,9 @@ impl<L: Layer> Tree<L> {
     }
 
     /// The folders without a parent, and each folder's subfolders, with the largest tree first.
-    fn known_folders(&self) -> (Nodes<L>, HashMap<NodeId, Nodes<L>>) {
+    fn arrange(folders: Nodes<L>) -> (Nodes<L>, HashMap<NodeId, Nodes<L>>) {
         let (mut tops, mut subfolders) = (Vec::new(), HashMap::<NodeId, Nodes<L>>::default());
-        for node in self.nodes().filter(|node| node.folder.is_some()) {
+        for node in folders {
             let parent = node.state.lock().parent();
             parent.map_or(&mut tops, |parent| subfolders.entry(parent.id).or_default()).push(node);
         }

@@ -1,7 +1,7 @@
 //! Taking the key back while programs hold all that the daemon lets them.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use rustix::io::Errno;
@@ -91,7 +91,7 @@ fn nothing_else_that_programs_hold_takes_the_last_descriptors() {
 }
 
 #[test]
-fn a_lock_opens_each_folder_of_a_deep_tree_once() {
+fn a_lock_opens_each_folder_of_a_deep_tree_a_few_times() {
     const DEPTH: usize = 200;
     as_root(|shell| {
         require_tool("strace");
@@ -109,18 +109,26 @@ fn a_lock_opens_each_folder_of_a_deep_tree_once() {
         let _daemon = Running(mount.arg(shell.sandbox.passphrase_file()).spawn().unwrap());
         eventually("it answers", || shell.run("status view").stdout.contains("cipher:"));
         let mut folder = PathBuf::from("view");
-        for _ in 0..DEPTH {
+        let mut writers = Vec::new();
+        // Once anything has come from outside, each writer's folders are checked too.
+        fs::create_dir(shell.path("lower/.stfolder")).unwrap();
+        for level in 0..DEPTH {
             shell.write(folder.join("side/file"), "");
+            if level % 2 == 0 {
+                writers.push(File::create(shell.path(folder.join("draft"))).unwrap());
+                writers.last().unwrap().write_all(b"text").unwrap();
+            }
             folder.push("d");
         }
 
         // Folders are opened with `O_PATH`, and so are the side files that a layer asks for.
         let opened = || shell.read("trace").matches("O_PATH").count();
         let before = opened();
-        shell.ok("lock view");
+        shell.ok("lock --force view");
         let count = opened() - before;
-        assert!((DEPTH..8 * DEPTH).contains(&count), "{count}");
+        assert!((DEPTH..12 * DEPTH).contains(&count), "{count}");
         assert_no_key(fs::metadata(shell.path(folder.with_file_name("side/file"))));
+        drop(writers);
         shell.ok("unmount view");
     });
 }
