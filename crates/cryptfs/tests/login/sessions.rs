@@ -236,3 +236,18 @@ fn logins_at_the_same_moment_all_count() {
         machine.assert_locked("Clear");
     });
 }
+
+#[test]
+fn the_last_logout_locks_a_view_that_is_out_of_descriptors() {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    run(|machine| {
+        machine.with_vault(VAULT);
+        setrlimit(Resource::Nofile, Rlimit { current: Some(256), maximum: Some(256) }).unwrap();
+        machine.log_in(PASSWORD).is_quiet();
+        let create = |number| fs::File::create(machine.home(&format!("Clear/{number}"))).ok();
+        let files = machine.user.run(|| Vec::from_iter((0..256).map_while(create)));
+        assert!((128..240).contains(&files.len()), "{}", files.len());
+        machine.log_out();
+        eventually_eq(|| machine.status("Clear")["state"].clone(), "locked".into());
+    });
+}
