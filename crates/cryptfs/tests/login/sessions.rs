@@ -238,7 +238,7 @@ fn logins_at_the_same_moment_all_count() {
 }
 
 #[test]
-fn the_last_logout_locks_a_view_that_is_out_of_descriptors() {
+fn a_logout_reaches_a_daemon_that_is_out_of_descriptors() {
     use rustix::process::{Resource, Rlimit, setrlimit};
     run(|machine| {
         machine.with_vault(VAULT);
@@ -248,6 +248,8 @@ fn the_last_logout_locks_a_view_that_is_out_of_descriptors() {
         let files = machine.user.run(|| Vec::from_iter((0..256).map_while(create)));
         assert!((128..240).contains(&files.len()), "{}", files.len());
         machine.log_out();
+        // Open files would draw the grace period out to its limit.
+        drop(files);
         eventually_eq(|| machine.status("Clear")["state"].clone(), "locked".into());
     });
 }
