@@ -51,6 +51,7 @@ pub fn check_format(format: Format, dir: &Path, mode: Mode) -> Result<()> {
 /// Claims the volume for `key`, tells of what lies in it unseen, and mends what a crash has left.
 pub fn admit(reached: &Reached, key: &Key, args: &VolumeArgs, mode: Mode) -> Result<Admitted> {
     let (location, dir) = (&reached.location, &reached.shown);
+    let known = Location { dir: dir.clone(), header: args.header.clone(), name: args.name.clone() };
     let lower = paths::open_folder(&location.dir).context("open", dir)?;
     Claim::new(&lower, Mark::of_key(key)).take(dir)?;
     open::confirm(location, key, args).map_err(|error| reached.reword(error))?;
@@ -75,10 +76,10 @@ pub fn admit(reached: &Reached, key: &Key, args: &VolumeArgs, mode: Mode) -> Res
     let landmarks = Landmarks::of(location, key);
     ClearFiles::find(&lower, key.naming(), &landmarks.header_entries).warning(dir).inspect(|it| it.show());
     if let Some(line) = retired_files(location, key) {
-        output::warn(&reached.reword_line(&line), &strays::how_to_import(&args.location()?));
+        output::warn(&reached.reword_line(&line), &strays::how_to_import(&known));
     }
     if let Key::Native(key) = key {
-        let place = Location { name: named.name.clone(), ..args.location()? };
+        let place = Location { name: named.name.clone(), ..known };
         trust::settle(Sighting { place: &place, reached: &named, key });
         checks::storage::warn_of_short_names(dir, &lower, key);
         // Strict mode trusts no log, and leaves what a crash has left to `check --repair`.
