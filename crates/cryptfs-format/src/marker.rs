@@ -27,7 +27,7 @@ pub enum Kind {
     /// From the volume's key to a new one.
     Rekey = 4,
     /// From a retired key to the volume's.
-    Adopt = 5,
+    Retired = 5,
 }
 
 /// How far it has come.
@@ -98,7 +98,7 @@ impl Head {
         let (&lead, rest) = rest.split_first_chunk()?;
         let (&other, rest) = rest.split_first_chunk()?;
         let (&[flags, len], rest) = rest.split_first_chunk()?;
-        let kinds = [Kind::Encrypt, Kind::Migrate, Kind::Decrypt, Kind::Rekey, Kind::Adopt];
+        let kinds = [Kind::Encrypt, Kind::Migrate, Kind::Decrypt, Kind::Rekey, Kind::Retired];
         let head = Self {
             kind: kinds.into_iter().find(|&known| known as u8 == kind)?,
             phase: [Phase::Begun, Phase::Moving, Phase::Moved]
@@ -184,7 +184,7 @@ mod tests {
         assert_eq!(Head::parse(&head.to_bytes()).as_ref(), Some(&head));
         assert_eq!(*head.open(&lead).unwrap(), [7; 54]);
         assert_eq!(head.open(&other), Err(NotAuthentic));
-        assert_eq!(Head { kind: Kind::Adopt, ..head.clone() }.open(&lead), Err(NotAuthentic));
+        assert_eq!(Head { kind: Kind::Retired, ..head.clone() }.open(&lead), Err(NotAuthentic));
         for at in 0..HEAD_LEN {
             let mut bytes = head.to_bytes();
             bytes[at] ^= 1;

@@ -84,7 +84,7 @@ impl Landmarks {
 
     /// Whether one entry of the lower folder `dir` is. A stored name takes no call to tell.
     pub fn is_unencrypted_at_top(&self, dir: &Path, name: &OsStr) -> bool {
-        Class::by_name(name.as_bytes(), self.naming).is_none()
+        Class::by_name(name.as_bytes()).is_none()
             && disk::open_root(dir)
                 .is_ok_and(|dir| self.class_of(&dir, name.as_bytes(), true) == Class::Unencrypted)
     }

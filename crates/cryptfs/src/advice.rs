@@ -57,6 +57,11 @@ impl Report {
         Self { line: line.into(), hint: hint.into(), code }
     }
 
+    /// The same words with another exit code.
+    pub fn with_code(self, code: u8) -> Self {
+        Self { code, ..self }
+    }
+
     /// Prints the error and its hint.
     pub fn show(&self) -> ExitCode {
         output::tell("error", &self.line);
@@ -125,10 +130,6 @@ fn for_error(error: &Error) -> String {
         AllowOtherForbidden => "add the line user_allow_other to /etc/fuse.conf, or mount as root",
         OptionNeedsRoot(_) => "leave the option out, or mount as root",
 
-        ViewNotEmpty(_) => {
-            "the mount would hide those files, which are not encrypted: `cryptfs adopt DIR VIEW` takes them into the volume; \
-             or name an empty or new folder"
-        }
         ViewInsideLower { .. } | LowerInsideView { .. } => {
             "name a VIEW apart from the encrypted folder, or that folder itself to cover it"
         }
@@ -267,14 +268,19 @@ pub fn for_warning(warning: &Warning) -> &'static str {
         }
         FilesLeftUnder(_) => "unmount it, and take them into the volume with `cryptfs adopt DIR VIEW`",
         BareFolderWritable(_) => "use a VIEW that belongs to you, on storage that keeps modes",
+        HeaderReplaced(_) => {
+            "unless `cryptfs key recover` did that, copy your files out of the view now, or restore the header before you unmount"
+        }
         Superseded => AFTER_A_REKEY,
         LowerDeleted(_) => "save open files elsewhere, unmount, and mount a restored copy of the folder",
         LowerReplaced { .. } => {
             "save open files elsewhere, then unmount and mount again; or put the old folder back, and the view goes on"
         }
-        DeadView => "`cryptfs unmount` or `cryptfs mount` clears the view; then run `cryptfs check`",
+        DeadView => {
+            "`cryptfs mount` replaces the view, and `cryptfs unmount` clears it; if the daemon crashed, run `cryptfs check` too"
+        }
         DeadViewCleared(_) => {
-            "what was not synced may be lost; the next writable mount mends the files that were being written"
+            "if it crashed, what was not synced may be lost, and the next writable mount mends the files that were being written"
         }
         DaemonUnreachable => "if it has died, `cryptfs unmount` clears the view",
         SyncUnconfirmed(_) => "run `sync` before removing the storage",

@@ -45,8 +45,6 @@ pub enum Error {
     #[error("only root can mount with {0}")]
     OptionNeedsRoot(&'static str),
 
-    #[error("the view {} is not empty", escape(.0))]
-    ViewNotEmpty(PathBuf),
     #[error("the view {} lies inside the encrypted folder {}", escape(.view), escape(.dir))]
     ViewInsideLower { view: PathBuf, dir: PathBuf },
     #[error("the encrypted folder {} lies inside the view {}", escape(.dir), escape(.view))]
@@ -100,7 +98,7 @@ pub enum Error {
     DaemonSilent { view: PathBuf, pid: Option<i32> },
     #[error("the daemon of {} cannot be reached from here", escape(.0))]
     DaemonElsewhere(PathBuf),
-    #[error("the daemon of {} has died", escape(.0))]
+    #[error("the daemon of {} has ended", escape(.0))]
     DaemonDead(PathBuf),
     #[error("the daemon of {} ended before it answered", escape(.0))]
     DaemonGone(PathBuf),

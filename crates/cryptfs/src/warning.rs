@@ -25,6 +25,7 @@ pub enum Warning<'a> {
     FilesLeftUnder(&'a Path),
     BareFolderWritable(&'a Path),
     Superseded,
+    HeaderReplaced(&'a Path),
     LowerDeleted(&'a Path),
     LowerReplaced { dir: &'a Path, moved_to: Option<&'a Path> },
     DeadView,
@@ -117,6 +118,13 @@ impl fmt::Display for Warning<'_> {
             Self::Superseded => f.write_str(
                 "the view has locked for good, because the volume has been rekeyed or moved elsewhere",
             ),
+            Self::HeaderReplaced(dir) => {
+                write!(
+                    f,
+                    "the header of {} is another volume's now, so what this view stores may not open again",
+                    escape(dir)
+                )
+            }
             Self::LowerDeleted(dir) => {
                 write!(f, "{} has been deleted, so nothing can be stored", escape(dir))
             }
@@ -129,9 +137,11 @@ impl fmt::Display for Warning<'_> {
                     ),
                 }
             }
-            Self::DeadView => f.write_str("the daemon has died"),
+            Self::DeadView => {
+                f.write_str("the daemon has ended, and the view only keeps saves out of the folder under it")
+            }
             Self::DeadViewCleared(view) => {
-                write!(f, "cleared the view {}, whose daemon had died", escape(view))
+                write!(f, "cleared the view {}, whose daemon had ended", escape(view))
             }
             Self::DaemonUnreachable => f.write_str("the daemon does not answer"),
             Self::SyncUnconfirmed(view) => {

@@ -50,6 +50,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
         lower_replaced: false,
         lower_moved_to: None,
         superseded: false,
+        header_replaced: false,
         lost: None,
         locked: false,
         logins: 1,

@@ -45,6 +45,11 @@ const SERVERS_FOLDERS: [&str; 12] = [
     ".Trashes",
 ];
 
+/// What git keeps at the top of a working tree.
+const GIT_ENTRIES: [&str; 3] = [".git", ".gitattributes", ".gitignore"];
+/// How much of git's index is searched, which is room for about 300,000 stored files.
+const GIT_INDEX_LEN: usize = 64 << 20;
+
 /// What a volume's stored names look like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Naming {
@@ -81,25 +86,29 @@ impl Class {
                 && contents::begins_in_clear(dir, name);
             return if is_clear { Self::Unencrypted } else { Self::Other };
         }
+        if GIT_ENTRIES.iter().any(|it| it.as_bytes() == name) && is_kept_in_git(dir) {
+            return Self::Other;
+        }
         // An adoption that is killed can leave a clear original under a draft's name.
         if is_draft(name) && Contents::of(dir, name, naming) == Contents::Clear {
             return Self::Unencrypted;
         }
-        Self::by_name(name, naming).unwrap_or_else(|| match disk::stat(dir, name).map(|it| disk::kind(&it)) {
+        Self::by_name(name).unwrap_or_else(|| match disk::stat(dir, name).map(|it| disk::kind(&it)) {
             Ok(FileType::Directory) => Self::of_folder(dir, name, naming),
             Ok(_) => Self::by_contents(dir, name, naming),
             Err(_) => Self::Other,
         })
     }
 
-    pub(crate) fn by_name(name: &[u8], naming: Naming) -> Option<Self> {
-        let is_theirs = naming == Naming::Gocryptfs;
+    /// The names of either format count, since a migration can arrive by sync.
+    pub(crate) fn by_name(name: &[u8]) -> Option<Self> {
         match Kind::of(name) {
             Kind::Header | Kind::Housekeeping | Kind::InTransit => Some(Self::Other),
             _ if SERVERS_FOLDERS.iter().any(|it| it.as_bytes() == name) => Some(Self::Other),
-            Kind::Stored if !is_theirs => Some(Self::Stored),
-            _ => (is_theirs && (looks_random(name) || gocryptfs::names::is_reserved(name)))
-                .then_some(Self::Stored),
+            Kind::Stored => Some(Self::Stored),
+            Kind::Clear => {
+                (looks_random(name) || gocryptfs::names::is_reserved(name)).then_some(Self::Stored)
+            }
         }
     }
 
@@ -117,7 +126,7 @@ impl Class {
         let (mut clear, mut others) = (0, 0);
         let within = disk::open_folder(dir, name).into_iter().flat_map(|folder| Stroll::new(&folder));
         for Seen { dir, name, stat } in within.take(WITNESSES).flatten() {
-            match Self::by_name(&name, naming) {
+            match Self::by_name(&name) {
                 Some(Self::Other) if Kind::of(&name) != Kind::Header => {}
                 Some(_) => others += 1,
                 None if disk::kind(&stat) == FileType::Directory => {}
@@ -131,6 +140,17 @@ impl Class {
             _ => Self::Stored,
         }
     }
+}
+
+/// Whether `dir` is a working tree in which git tracks a header. Its history then holds ciphertext.
+fn is_kept_in_git(dir: &File) -> bool {
+    let index =
+        disk::open_folder(dir, b".git").and_then(|git| disk::read_small(&git, b"index", GIT_INDEX_LEN));
+    let index = index.ok().flatten().unwrap_or_default();
+    // Each path ends with a zero.
+    index
+        .split(|&byte| byte == 0)
+        .any(|path| path.ends_with(b"cryptfs.toml") || path.ends_with(b"gocryptfs.conf"))
 }
 
 /// Whether a name is a stored one but for a character or two, or a sync tool's addition.

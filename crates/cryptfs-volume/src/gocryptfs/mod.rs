@@ -15,6 +15,7 @@ use std::path::Path;
 
 pub use cryptfs_format::MasterKey;
 pub use cryptfs_format::gocryptfs::config::{ConfigError, FILE_NAME as CONFIG_NAME};
+use cryptfs_format::gocryptfs::name::{FOLDER_IV_FILE, FolderIv};
 pub use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 
 pub(crate) use self::config::{Config, REVERSE_CONFIG, is_config};
@@ -23,7 +24,13 @@ pub(crate) use self::names::check_root;
 pub use self::passphrase::{Passphrase, PassphraseError};
 pub(crate) use self::recover::recover;
 pub(crate) use self::signs::seems_stored;
-use crate::Error;
+use crate::{Error, disk};
+
+/// The random IV of the top folder in `dir`, which tells one volume from another. With plain or deterministic names there is none.
+pub fn root_iv(dir: &Path) -> Option<[u8; FolderIv::LEN]> {
+    let root = disk::open_root(dir).ok()?;
+    disk::read_small(&root, FOLDER_IV_FILE.as_bytes(), FolderIv::LEN).ok()??.try_into().ok()
+}
 
 /// Why a gocryptfs volume cannot be opened. Each is about the config, unless it says otherwise.
 #[derive(Debug, thiserror::Error)]

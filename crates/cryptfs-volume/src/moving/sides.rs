@@ -29,7 +29,7 @@ impl Sides {
             order.from.map_or_else(|| Tree::open(dir, None), |key| Tree::of_volume(order.location, key))?;
         match order.kind {
             Kind::Decrypt => source.company = Company::ClearFiles,
-            Kind::Adopt => source.company = Company::Keys,
+            Kind::Retired => source.company = Company::Keys,
             _ => {}
         }
         let retired = order.retired.iter().map(|key| Tree::open(dir, Some(&native(key))));

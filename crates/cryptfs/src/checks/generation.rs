@@ -1,9 +1,12 @@
 //! Finds the signs that a volume has moved on to a later key than the one in hand.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cryptfs_volume::keys::Lineage;
 use cryptfs_volume::{Location, Lookalikes, Volume};
+
+use crate::error::{Result, failure};
+use crate::output::escape;
 
 /// The header, spare or conflict copy that a `rekey` has written since the key of `own`. Nothing vouches for it, so
 /// this may only be a reason to stop writing.
@@ -18,4 +21,20 @@ pub fn later_header(location: &Location, own: Lineage) -> Option<PathBuf> {
     let mut copies =
         [location.header_path(), location.spare_path()].into_iter().chain(Lookalikes::of(location).conflicts);
     copies.find(|path| lineage(path).is_ok_and(is_later))
+}
+
+/// Refuses to write under a key that a former member may have. `dir` is for messages.
+pub fn check_latest(location: &Location, dir: &Path) -> Result<()> {
+    let Some(later) = Volume::open(location).ok().and_then(|own| later_header(location, own.lineage()))
+    else {
+        return Ok(());
+    };
+    Err(failure(
+        format!(
+            "the volume in {} has been rekeyed, as {} shows, and this is the key from before",
+            escape(dir),
+            escape(later.file_name().unwrap_or_default())
+        ),
+        "let the sync finish, and run `cryptfs key merge` if that is a conflict copy; until then, `export` and `mount -o ro` work",
+    ))
 }

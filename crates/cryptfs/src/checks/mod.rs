@@ -10,16 +10,17 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use cryptfs_volume::Naming;
 use cryptfs_volume::gocryptfs::CONFIG_NAME;
+use cryptfs_volume::{Location, Naming};
 use rustix::fs::Access;
 
 pub use self::clear_files::ClearFiles;
 use crate::error::{Context, Error, Result, failure};
 use crate::output::escape;
-use crate::system::programs::{self, Place};
+use crate::system::programs::{self, Place, Program};
 use crate::system::{self, paths};
 use crate::warning::Warning;
+use crate::words::strays;
 
 /// How much a mount puts up with.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,21 +29,47 @@ pub enum Insistence {
     Plain,
     /// Programs in the folder, and a sync tool.
     Forced,
-    /// Programs in the folder, and files in a home folder. A refusal would leave the whole login to work there.
+    /// Programs and files in the folder. A refusal would leave the whole login to work there.
     Login,
 }
 
-/// Checks that the folder `view` can show the volume in `dir`. Both are resolved, and may be absent.
-pub fn view(dir: &Path, view: &Path, insistence: Insistence) -> Result<()> {
+/// What a mount puts up with, and leaves under its view.
+#[must_use]
+pub struct LeftUnder {
+    has_files: bool,
+    programs: Vec<Program>,
+    has_shell: bool,
+}
+
+impl LeftUnder {
+    /// Warns of each.
+    pub fn show(&self, view: &Path) {
+        let programs = &self.programs;
+        let warnings = [
+            self.has_files.then_some(Warning::FilesLeftUnder(view)),
+            (!programs.is_empty()).then_some(Warning::ProgramsLeftUnder { dir: view, programs }),
+            self.has_shell.then_some(Warning::ShellLeftUnder(view)),
+        ];
+        warnings.iter().flatten().for_each(Warning::show);
+    }
+}
+
+/// Checks that the folder `view` can show the volume at `location`. Both are resolved, and may be absent.
+pub fn view(location: &Location, view: &Path, insistence: Insistence) -> Result<LeftUnder> {
+    let (dir, mut has_files) = (&location.dir, false);
     if view != dir {
         separate_view(dir, view)?;
-        let is_home = || system::home_of(system::own_user()).is_some_and(|home| home == view);
-        match check_empty(view) {
-            Err(Error::ViewNotEmpty(_)) if insistence == Insistence::Login && is_home() => {
-                Warning::FilesLeftUnder(view).show();
-            }
-            result => result?,
-        }
+        has_files = !is_empty(view)?;
+    }
+    if has_files && insistence != Insistence::Login {
+        let adopt = format!("{} {}", strays::command("adopt", location), escape(view));
+        return Err(failure(
+            format!("the view {} is not empty", escape(view)),
+            format!(
+                "the mount would hide those files, which are not encrypted: `{adopt}` takes them into the volume; \
+                     or name an empty or new folder"
+            ),
+        ));
     }
     // The daemon gives its owner the permission back that the last mount took.
     if view == dir || !view.metadata().is_ok_and(|it| it.uid() == system::own_user()) {
@@ -53,7 +80,7 @@ pub fn view(dir: &Path, view: &Path, insistence: Insistence) -> Result<()> {
     {
         return Err(Error::ViewIsSynced { view: view.to_owned(), tool, top });
     }
-    check_unused(view, insistence)
+    Ok(LeftUnder { has_files, ..check_unused(view, insistence)? })
 }
 
 /// Checks that `point` can show the ciphertext of `dir`, beside `view`. All are resolved.
@@ -61,7 +88,11 @@ pub fn ciphertext(dir: &Path, view: &Path, point: &Path) -> Result<()> {
     if let Some(other) = [dir, view].into_iter().find(|it| lies_within(point, it) || lies_within(it, point)) {
         return Err(Error::CiphertextOverlaps { path: point.to_owned(), other: other.to_owned() });
     }
-    check_empty(point).and_then(|()| check_writable(point))
+    if !is_empty(point)? {
+        let line = format!("the folder for the ciphertext, {}, is not empty", escape(point));
+        return Err(failure(line, "name an empty or new folder"));
+    }
+    check_writable(point)
 }
 
 /// `fusermount3` demands this of a mount point, and making a missing one takes the same.
@@ -107,12 +138,11 @@ pub fn separate_view(dir: &Path, view: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Checks that a mount on `view` would hide nothing.
-pub fn check_empty(view: &Path) -> Result<()> {
-    match fs::read_dir(view).map(|mut entries| entries.next()) {
-        Ok(None) => Ok(()),
-        Ok(Some(_)) => Err(Error::ViewNotEmpty(view.to_owned())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+/// Whether a mount on `view` would hide nothing.
+pub fn is_empty(view: &Path) -> Result<bool> {
+    match fs::read_dir(view) {
+        Ok(mut entries) => Ok(entries.next().is_none()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
         Err(error) => Err(error).context("use as a view", view),
     }
 }
@@ -123,26 +153,24 @@ pub fn lies_within(inner: &Path, outer: &Path) -> bool {
 }
 
 /// A program that is already inside `dir` stays under a mount there, and what it saves is not encrypted.
-fn check_unused(dir: &Path, insistence: Insistence) -> Result<()> {
+fn check_unused(dir: &Path, insistence: Insistence) -> Result<LeftUnder> {
     let mut inside = Place::Folder(dir).programs();
     // Our daemons hold the lower folder, for another key or a last sync, and write no clear text.
     inside.retain(|program| program.name != crate::PROGRAM);
     let (callers, others): (Vec<_>, Vec<_>) =
         inside.into_iter().partition(|program| !program.holds_files && program.is_caller());
-    if !others.is_empty() {
-        if insistence == Insistence::Plain {
-            return Err(Error::FolderInUse { dir: dir.to_owned(), programs: others });
+    let has_shell =
+        !callers.is_empty() || std::env::current_dir().is_ok_and(|current| current.starts_with(dir));
+    match insistence {
+        Insistence::Plain if !others.is_empty() => {
+            Err(Error::FolderInUse { dir: dir.to_owned(), programs: others })
         }
-        Warning::ProgramsLeftUnder { dir, programs: &others }.show();
-    }
-    if !callers.is_empty() || std::env::current_dir().is_ok_and(|current| current.starts_with(dir)) {
         // A script knows what it does next. A person goes on typing.
-        if insistence == Insistence::Plain && io::stdin().is_terminal() {
-            return Err(Error::ShellInFolder(dir.to_owned()));
+        Insistence::Plain if has_shell && io::stdin().is_terminal() => {
+            Err(Error::ShellInFolder(dir.to_owned()))
         }
-        Warning::ShellLeftUnder(dir).show();
+        _ => Ok(LeftUnder { has_files: false, programs: others, has_shell }),
     }
-    Ok(())
 }
 
 /// For a command that prints a recovery key: whoever gets the folder `dir` must not get the key with it.

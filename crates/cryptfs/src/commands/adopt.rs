@@ -13,10 +13,11 @@ use super::offline::{copy, words, writable};
 use crate::args::{Adopt, SecretArgs};
 use crate::checks::lies_within;
 use crate::control::reach::{Found, Reached};
-use crate::error::{Error, Result, failure};
+use crate::error::{Context, Error, Result, failure};
 use crate::open::{self, Opened, Opening};
 use crate::output::{self, escape};
 use crate::secret::confirm;
+use crate::system::bare::BareFolder;
 use crate::system::{mounts, paths};
 use crate::words::strays::{command, some_paths};
 
@@ -28,9 +29,7 @@ pub fn run(args: &Adopt) -> Result<()> {
     let location = args.volume.location()?;
     open::check_no_view(&location)?;
     let bare = args.view.as_deref().map(paths::resolve).transpose()?.filter(|view| *view != location.dir);
-    if let Some(view) = &bare {
-        check_bare(&location, view)?;
-    }
+    let _entered = bare.as_deref().map(|view| enter_bare(&location, view)).transpose()?;
     let reached = Reached::of(&location)?;
     let job = Job { args, location: &location, reached: &reached, bare: bare.as_deref() };
     job.run().map_err(|error| reached.reword(error))
@@ -124,7 +123,7 @@ impl Job<'_> {
                     escape(self.source())
                 ),
                 format!(
-                    "move the unencrypted files into a new folder, and run `{} FOLDER`",
+                    "if `cryptfs check` names unencrypted files, move them into a new folder, and run `{} FOLDER`",
                     command("adopt", self.location)
                 ),
             )),
@@ -216,7 +215,7 @@ impl Job<'_> {
     }
 }
 
-fn check_bare(location: &Location, view: &Path) -> Result<()> {
+fn enter_bare(location: &Location, view: &Path) -> Result<BareFolder> {
     if mounts::view_at(view)?.is_some() {
         return Err(failure(
             format!("a view is mounted on {}, and hides what lies in that folder", escape(view)),
@@ -227,6 +226,7 @@ fn check_bare(location: &Location, view: &Path) -> Result<()> {
         ));
     }
     copy::check_apart(&location.dir, view)?;
+    let entered = BareFolder::enter(view).context("read", view)?;
     let is_in_view =
         mounts::views()?.iter().any(|it| it.is_view_of(&location.dir) && lies_within(view, &it.point));
     if is_in_view || cryptfs_volume::is_volume(view) {
@@ -235,5 +235,5 @@ fn check_bare(location: &Location, view: &Path) -> Result<()> {
             "name the folder that the view is mounted on, while it is not mounted",
         ));
     }
-    Ok(())
+    Ok(entered)
 }

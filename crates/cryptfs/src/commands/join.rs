@@ -52,7 +52,7 @@ fn join(
             Warning::MountedElsewhere { listed: &listed, view: &found.view }.show();
         }
         // Asked anew: the last logout may have come in between.
-        let is_open = Found::serving(location)?.is_some_and(|found| !found.volume.locked);
+        let is_open = Found::serving(location)?.is_some_and(|found| !found.volume.needs_key());
         if is_open && !found.volume.session_scope {
             return Ok(());
         }

@@ -141,6 +141,9 @@ pub struct Status {
     /// Whether it has locked for good, because the volume has moved on to another key.
     #[serde(default)]
     pub superseded: bool,
+    /// Whether the header has got another volume's ID since the mount.
+    #[serde(default)]
+    pub header_replaced: bool,
     /// Which writes have been lost since the mount, and why.
     pub lost: Option<String>,
     pub locked: bool,
@@ -193,13 +196,16 @@ pub struct Volume {
     pub session_scope: bool,
     /// Those of its options that refuse something.
     pub safeguards: Vec<String>,
-    /// Whether it is locked, or is about to be because its last holder has left.
     pub locked: bool,
     /// For a search of the lower folder. A daemon that gives them leaves [`Status::clear_files`] empty.
     #[serde(default)]
     pub landmarks: Option<Landmarks>,
+    /// Whether all who hold the key have left, and only have their grace period.
     #[serde(default)]
-    pub has_logins: bool,
+    pub deserted: bool,
+    /// The processes that manage its logins.
+    #[serde(default)]
+    pub logins: Vec<i32>,
     /// Whether it was mounted locked, and has not been shown a key since.
     #[serde(default)]
     pub keyless: bool,

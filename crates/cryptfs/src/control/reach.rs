@@ -33,6 +33,11 @@ impl Volume {
         Location { dir: self.dir.clone().into(), header: self.header.clone().map(Into::into), name }
     }
 
+    /// Whether it is locked, or is about to be unless someone shows the key.
+    pub fn needs_key(&self) -> bool {
+        self.locked || self.deserted
+    }
+
     /// Whether it has one of the options that refuse something.
     pub fn has(&self, safeguard: Word) -> bool {
         self.safeguards.contains(&safeguard.name())

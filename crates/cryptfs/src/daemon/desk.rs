@@ -168,8 +168,9 @@ impl Desk {
     fn describe(&self, client: &Client) {
         let state = *self.custody.state.lock();
         let volume = Volume {
-            locked: state.locked || state.is_deserted,
-            has_logins: state.logins > 0,
+            locked: state.locked,
+            deserted: state.is_deserted,
+            logins: self.custody.logins.lock().clone(),
             landmarks: self.custody.key.get().map(|key| key.bearings.landmarks.clone()),
             keyless: self.custody.key.get().is_none(),
             spent: state.is_superseded || state.is_ending,
@@ -203,6 +204,7 @@ impl Desk {
             format: key.map(|key| key.format.name().into()),
             cipher: key.map(|key| key.cipher.into()),
             superseded: state.is_superseded,
+            header_replaced: state.is_header_replaced,
             shared,
             lower_replaced,
             lower_moved_to,
@@ -211,7 +213,7 @@ impl Desk {
             lower_deleted: matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT)),
             lost: self.view.losses().map(|lost| error::reason(&lost.into())),
             locked: state.locked,
-            logins: state.logins,
+            logins: self.custody.logins.lock().len(),
             key_may_swap: !cryptfs_volume::keys_are_locked(),
             access: self.custody.list.entries().iter().filter_map(|entry| access(entry)).collect(),
             seconds_left: state.expires.map(seconds_left),

@@ -1,5 +1,6 @@
 //! Decides when a view is locked, and for whom it is not. One thread does that, so nothing here races.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{io, ptr, slice};
@@ -49,6 +50,8 @@ pub enum Order {
 pub struct Custody {
     pub list: Arc<List>,
     pub state: Mutex<State>,
+    /// The processes that manage the logins.
+    pub logins: Mutex<Vec<i32>>,
     /// Set by the first key, and no other is taken afterwards.
     pub key: OnceLock<KeyFacts>,
 }
@@ -57,15 +60,16 @@ pub struct Custody {
 pub struct State {
     pub locked: bool,
     pub expires: Option<Moment>,
-    pub logins: usize,
     /// Whether all who hold the key have left, and only have their grace period.
     pub is_deserted: bool,
     pub is_superseded: bool,
+    pub is_header_replaced: bool,
     pub is_ending: bool,
 }
 
 pub struct Keeper {
     pub view: View,
+    pub path: PathBuf,
     pub device: u64,
     /// Whether those who are not on the list get in too.
     pub is_open_to_all: bool,
@@ -246,7 +250,9 @@ impl Keeper {
         }
         without_residue(|| self.view.lock());
         self.holders().iter().for_each(|entry| entry.set(Right::None, None));
-        *self.custody.state.lock() = State { locked: true, expires: None, ..self.state() };
+        let mut state = self.custody.state.lock();
+        (state.locked, state.expires) = (true, None);
+        drop(state);
         tracing::info!("locked {reason}");
         self.sync(|| self.intent_log.close()).inspect_err(|refusal| {
             if let Refusal::NotStored(reason) = refusal {
@@ -299,7 +305,8 @@ impl Keeper {
         if self.remove(is_named) || party.is_none() { Ok(()) } else { Err(Refusal::NotListed) }
     }
 
-    fn count(&mut self, login: Login) -> Outcome {
+    /// Counts a login, unless it has been.
+    pub fn count(&mut self, login: Login) -> Outcome {
         if !self.logins.iter().any(|known| known.pid == login.pid && known.is_attended()) {
             if self.logins.len() == MAX_ENTRIES {
                 return Err(Refusal::Full);
@@ -307,13 +314,17 @@ impl Keeper {
             self.logins.push(login);
             self.has_had_logins = true;
         }
-        self.custody.state.lock().logins = self.logins.len();
+        self.publish_logins();
         Ok(())
+    }
+
+    fn publish_logins(&self) {
+        *self.custody.logins.lock() = self.logins.iter().map(|login| login.pid).collect();
     }
 
     fn log_out(&mut self, index: usize) {
         let login = self.logins.remove(index);
-        self.custody.state.lock().logins = self.logins.len();
+        self.publish_logins();
         let was_last = self.logins.is_empty();
         self.dismiss(|entry| entry.basis == Basis::Key && (was_last || is_headed_by(entry, login.pid)));
     }
@@ -348,7 +359,13 @@ impl Keeper {
 
     fn usage(&self) -> Usage<'_> {
         let list = &self.custody.list;
-        Usage { view: &*self.view, device: self.device, list, is_open_to_all: self.is_open_to_all }
+        Usage {
+            view: &*self.view,
+            path: &self.path,
+            device: self.device,
+            list,
+            is_open_to_all: self.is_open_to_all,
+        }
     }
 
     /// Returns whether any went.

@@ -10,11 +10,13 @@ use std::time::Duration;
 
 use cryptfs_volume::{Format, Landmarks, Naming, Volume, moving};
 
+use super::keeper::Custody;
 use super::keyed::KeyFacts;
 use crate::checks::generation::later_header;
 use crate::control::reach::Reached;
 use crate::system::arrivals::Arrivals;
 use crate::system::paths;
+use crate::warning::Warning;
 
 /// How often the header is looked at where its changes go unheard.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -43,8 +45,9 @@ impl Lookout {
         Self { volume, arrivals, hears_all }
     }
 
-    /// Returns when the volume has left `key` behind.
-    pub fn await_successor(&self, key: &KeyFacts) {
+    /// Returns when the volume has left the daemon's key behind.
+    pub fn await_successor(&self, custody: &Custody) {
+        let key = custody.key.wait();
         let mut stamps = self.stamps();
         loop {
             let names = match &self.arrivals {
@@ -57,8 +60,16 @@ impl Lookout {
             let is_heard =
                 names.iter().any(|name| name.as_deref().is_none_or(|name| self.may_be_header(name)));
             let mut is_seen = || std::mem::replace(&mut stamps, self.stamps()) != stamps;
-            if (is_heard || !self.hears_all && is_seen()) && self.is_superseded(key) {
-                return;
+            if is_heard || !self.hears_all && is_seen() {
+                if self.is_superseded(key) {
+                    return;
+                }
+                let is_replaced = self.is_header_replaced(key);
+                if !std::mem::replace(&mut custody.state.lock().is_header_replaced, is_replaced)
+                    && is_replaced
+                {
+                    tracing::warn!("{}", Warning::HeaderReplaced(&self.volume.shown));
+                }
             }
             self.report_clear_files(names, &key.bearings.landmarks);
             std::thread::sleep(PAUSE);
@@ -83,13 +94,15 @@ impl Lookout {
         let location = &self.volume.location;
         let is_moving = moving::unfinished(location)
             .is_ok_and(|head| head.is_some_and(|head| [head.lead, head.other].contains(&key.fingerprint)));
-        let has_migrated = || {
-            key.format == Format::Gocryptfs
-                && paths::is_absent(&location.header_path_in(Format::Gocryptfs))
-                && Volume::open(location).is_ok()
-        };
+        let has_migrated = || key.format == Format::Gocryptfs && Volume::open(location).is_ok();
         is_moving
             || key.bearings.lineage.map_or_else(has_migrated, |own| later_header(location, own).is_some())
+    }
+
+    /// This is no reason to lock either.
+    fn is_header_replaced(&self, key: &KeyFacts) -> bool {
+        let found = Volume::open(&self.volume.location).ok().map(|volume| volume.lineage());
+        key.bearings.lineage.zip(found).is_some_and(|(own, found)| own.volume_id != found.volume_id)
     }
 
     /// The log gets no name. With plain names only the contents tell, and each of the view's own files would be read.

@@ -42,6 +42,8 @@ pub struct Terms {
     pub name: Option<String>,
     /// The mark of the header's file, if there is one.
     pub header_mark: Option<Mark>,
+    /// The logins of the view that this one replaces.
+    pub logins: Vec<i32>,
     /// `None` without a key.
     pub bearings: Option<Bearings>,
     /// Whether the volume is one of gocryptfs, which could not mount on a write-protected folder.

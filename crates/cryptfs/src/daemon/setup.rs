@@ -13,7 +13,7 @@ use wrapfs::internal::{self, Oversight, Site};
 
 use super::desk::Desk;
 use super::events::{self, Ending, Event};
-use super::holder::Holder;
+use super::holder::{Holder, Login};
 use super::keeper::{Custody, Keeper};
 use super::keyed::{KeyFacts, LayerOptions, View};
 use super::log::{Destination, Log};
@@ -94,6 +94,7 @@ impl Setup<'_> {
         let allows_others = plan.options.settings().allow_other;
         let mut keeper = Keeper {
             view,
+            path: plan.view.clone(),
             device,
             is_open_to_all: allows_others && !plan.options.has_gate(self.terms.scope),
             intent_log: self.layer_options.intent_log.clone(),
@@ -108,6 +109,7 @@ impl Setup<'_> {
             last_grace: None,
         };
         holder.map(|holder| keeper.admit(holder)).transpose().map_err(refused)?;
+        self.terms.logins.iter().try_for_each(|&pid| keeper.count(Login::of(pid))).map_err(refused)?;
         let bell = post.clone();
         keeper.intent_log.on_change(move || bell.ring());
         // A program may have written already.
@@ -136,7 +138,7 @@ impl Setup<'_> {
         spawn(move || listening.run(desk))?;
         let superseded = post.clone();
         spawn(move || {
-            lookout.await_successor(custody.key.wait());
+            lookout.await_successor(&custody);
             superseded.send(Event::Superseded);
         })?;
         spawn(move || {
@@ -198,6 +200,7 @@ impl Setup<'_> {
             lower_replaced: false,
             lower_moved_to: None,
             superseded: false,
+            header_replaced: false,
             lost: None,
             locked: false,
             logins: 0,
@@ -223,7 +226,8 @@ impl Setup<'_> {
             session_scope: self.terms.scope == Scope::Session,
             safeguards: self.plan.options.safeguards(),
             locked: false,
-            has_logins: false,
+            deserted: false,
+            logins: Vec::new(),
             landmarks: None,
             keyless: false,
             spent: false,

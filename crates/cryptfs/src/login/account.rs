@@ -23,6 +23,11 @@ impl Account {
         Ok(user.filter(|user| system::is_root() || user.uid == unistd::getuid()).map(Self))
     }
 
+    /// That of this process.
+    pub fn own() -> Option<Self> {
+        User::from_uid(unistd::geteuid()).ok().flatten().map(Self)
+    }
+
     pub fn name(&self) -> &str {
         &self.0.name
     }

@@ -71,6 +71,15 @@ pub fn place(account: &Account) -> Option<PathBuf> {
     [administrators(account), own(account)].into_iter().find(exists)
 }
 
+/// [`read`], for a login.
+pub fn read_for_login(account: &Account) -> Result<Vec<Entry>> {
+    let entries = read(account)?;
+    // The user's home may be one of these, and may not be mounted yet.
+    trust::serve_login();
+    entries.iter().filter_map(|entry| entry.view().ok()).for_each(|view| trust::keep_out_of(&view));
+    Ok(entries)
+}
+
 /// The user's volumes, in the order of the list.
 pub fn read(account: &Account) -> Result<Vec<Entry>> {
     let Some(path) = place(account) else { return Ok(Vec::new()) };
@@ -83,11 +92,7 @@ pub fn read(account: &Account) -> Result<Vec<Entry>> {
         return Err(unusable(&path, format!("it has more than {MAX_VOLUMES} volumes")));
     }
     let entry = |fields| Entry { source: path.clone(), home: account.home().to_owned(), fields };
-    let entries: Vec<Entry> = document.volume.into_iter().map(entry).collect();
-    // The user's home may be one of these, and may not be mounted yet.
-    trust::serve_login();
-    entries.iter().filter_map(|entry| entry.view().ok()).for_each(|view| trust::keep_out_of(&view));
-    Ok(entries)
+    Ok(document.volume.into_iter().map(entry).collect())
 }
 
 /// An entry for the home folder, if that is a volume that the administrator's list has left uncovered.

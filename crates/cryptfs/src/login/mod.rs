@@ -13,9 +13,11 @@ mod namespace;
 mod password;
 mod session;
 
+use std::path::PathBuf;
 use std::{env, io, process};
 
 use clap::Args;
+use cryptfs_volume::Location;
 use rustix::fs::Mode;
 
 use self::account::Account;
@@ -82,6 +84,14 @@ pub fn run(step: Step) -> Result<()> {
     let outcome = work(&step, call, &mut channel);
     channel.finish(outcome.err());
     Ok(())
+}
+
+/// The separate view that this user's list gives the volume at `location`.
+pub fn listed_view(location: &Location) -> Option<PathBuf> {
+    let entries = list::read(&Account::own()?).ok()?;
+    let is_it = |listed: Location| listed.dir == location.dir && listed.name == location.name;
+    let entry = entries.iter().find(|entry| entry.location().is_ok_and(is_it))?;
+    entry.view().ok().filter(|view| *view != location.dir)
 }
 
 fn start_worker() -> io::Result<()> {

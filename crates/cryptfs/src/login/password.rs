@@ -18,7 +18,7 @@ pub const CATCH_UP: &str =
 
 /// Changes the passphrase of each listed volume, or says that it stays.
 pub fn change(account: &Account, passwords: &Passwords, channel: &Channel) -> Result<()> {
-    let entries = list::read(account).inspect_err(|_| {
+    let entries = list::read_for_login(account).inspect_err(|_| {
         output::tell("warning", "your volumes keep their old passphrase, because their list cannot be read");
     })?;
     let (old, new) = (passwords.old().and_then(passphrase), passwords.current().and_then(passphrase));

@@ -25,7 +25,7 @@ pub fn open(account: &Account, login: i32, password: Option<&[u8]>, channel: &Ch
 }
 
 fn open_listed(account: &Account, login: i32, password: Option<&[u8]>, channel: &Channel) -> Result<()> {
-    let entries = list::read(account)?;
+    let entries = list::read_for_login(account)?;
     // All views come before any key, so that no folder is left bare if the time runs out.
     let places = Vec::from_iter(entries.iter().map(|entry| mount_locked(account, entry, login, channel)));
     for (entry, mut outcome) in entries.iter().zip(places) {
@@ -86,7 +86,7 @@ pub fn unlock(account: &Account, password: Option<&[u8]>, channel: &Channel) -> 
     if password.is_none() || !own_views()?.iter().filter_map(status_of).any(is_waiting) {
         return Ok(());
     }
-    for entry in list::read(account)? {
+    for entry in list::read_for_login(account)? {
         let unlock = || {
             if !status_of_entry(&entry)?.is_some_and(is_waiting) {
                 return Ok(());

@@ -1,7 +1,7 @@
 //! The bare folder of a view: the one that it is mounted on, and that shows again however the view ends.
 //!
-//! What is saved there is not encrypted, so it is left without write permission. `fusermount3` mounts only on a folder
-//! that its caller may write to, so the permission is back for the moment of mounting.
+//! What is saved there is not encrypted, so it is left with permission to read and nothing else. `fusermount3` mounts
+//! only on a folder that its caller may enter and write to, so that is allowed again for the moment of mounting.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,8 +12,10 @@ use rustix::fs::{Mode, StatVfsMountFlags, fchmod, fstat, fstatvfs, fsync};
 use super::paths;
 
 const WRITE: Mode = Mode::WUSR.union(Mode::WGRP).union(Mode::WOTH);
+/// rsync, tar and `cp -a` make their destination writable if they can enter it.
+const SEARCH: Mode = Mode::XUSR.union(Mode::XGRP).union(Mode::XOTH);
 
-/// A folder that is ready to be mounted on. Dropping it puts its mode back.
+/// A folder that its owner has been let into. Dropping it puts its mode back.
 pub struct BareFolder {
     folder: OwnedFd,
     /// As it was found, until that no longer matters.
@@ -21,19 +23,28 @@ pub struct BareFolder {
 }
 
 impl BareFolder {
-    /// Lets its owner write to it.
+    /// Makes it ready to be mounted on.
     pub fn open(path: &Path) -> io::Result<Self> {
+        Self::allowing(path, Mode::WUSR | Mode::XUSR)
+    }
+
+    /// Lets its owner reach what it holds, and save nothing.
+    pub fn enter(path: &Path) -> io::Result<Self> {
+        Self::allowing(path, Mode::XUSR)
+    }
+
+    fn allowing(path: &Path, permission: Mode) -> io::Result<Self> {
         let folder = paths::open_folder(path)?;
         let mode = mode_of(&folder)?;
-        // If this is another user's folder, the mount will tell whether it matters.
-        let _ = fchmod(&folder, mode | Mode::WUSR);
+        // If this is another user's folder, the next step will tell whether it matters.
+        let _ = fchmod(&folder, mode | permission);
         Ok(Self { folder, mode: Some(mode) })
     }
 
-    /// Takes all write permission away, also through a power cut. Returns whether ordinary users are refused now.
+    /// Takes all permission to write and search away, also through a power cut. Returns whether ordinary users are refused now.
     pub fn write_protect(mut self) -> bool {
         if let Some(mode) = self.mode.take() {
-            let _ = fchmod(&self.folder, mode - WRITE).and_then(|()| fsync(&self.folder));
+            let _ = fchmod(&self.folder, mode - WRITE - SEARCH).and_then(|()| fsync(&self.folder));
         }
         // Some storage keeps no modes, and says nothing.
         mode_of(&self.folder).is_ok_and(|mode| !mode.intersects(WRITE))

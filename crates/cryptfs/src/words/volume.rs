@@ -140,6 +140,6 @@ fn command_for(kind: cryptfs_volume::moving::Kind) -> &'static str {
         Kind::Encrypt | Kind::Migrate => "cryptfs encrypt",
         Kind::Decrypt => "cryptfs decrypt",
         Kind::Rekey => "cryptfs rekey",
-        Kind::Adopt => "cryptfs import --retired",
+        Kind::Retired => "cryptfs import --retired",
     }
 }

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
-use test_support::{PASSPHRASE, gocryptfs_program};
+use test_support::{PASSPHRASE, Run, gocryptfs_program};
 
 use crate::prompts::Session;
 use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
@@ -44,6 +44,38 @@ fn it_refuses_saves_after_every_ending_until_the_next_mount() {
                 assert_refuses_saves(shell);
             }
         });
+    });
+}
+
+#[test]
+fn copiers_do_not_make_it_writable() {
+    as_root(|root| {
+        root.as_user(|shell| {
+            shell.ok(MOUNT_NEW);
+            shell.ok("unmount view");
+            shell.write("papers/letter", "text");
+            shell.program("tar -C papers -cf papers.tar .").succeeds();
+            for line in ["rsync -a papers/ view/", "cp -a papers/. view/", "tar -C view -xf papers.tar"] {
+                assert!(!shell.program(line).output().unwrap().status.success(), "{line}");
+                assert_refuses_saves(shell);
+            }
+        });
+    });
+}
+
+#[test]
+fn what_enters_the_folder_while_the_prompt_stands_open_is_noticed() {
+    as_both(|shell| {
+        shell.ok("init --kdf-cost low lower");
+        let prompt = Session::start(shell, "mount lower view").waiting_at("Passphrase");
+        shell.write("view/early", "clear text");
+        let adopt =
+            format!("`cryptfs adopt {} {}`", shell.path("lower").display(), shell.path("view").display());
+        prompt.answer("", PASSPHRASE).finish().fails(1, &["not empty", &adopt]);
+
+        let prompt = Session::start(shell, "mount lower lower").waiting_at("Passphrase");
+        let worker = shell.sleeper_in("lower");
+        prompt.answer("", PASSPHRASE).finish().fails(1, &[&worker.label("sleep")]);
     });
 }
 
@@ -118,13 +150,15 @@ fn a_wrong_passphrase_leaves_a_dead_view_in_place() {
 }
 
 #[test]
-fn a_mount_that_fails_after_the_passphrase_covers_the_folder_again() {
+fn a_dead_cover_outlasts_a_mount_that_fails_after_the_passphrase_and_a_run() {
     as_both(|shell| {
-        shell.ok("mount --init --kdf-cost low lower");
+        shell.write("lower/.stfolder/id", "");
+        shell.ok("mount --init --kdf-cost low lower --force");
         shell.daemon("lower").kill();
-        shell.write("taken/file", "");
-        let failed = shell.run("mount lower lower --ciphertext taken");
-        assert!(failed.code == Some(1) && failed.stderr.contains("not empty"), "{failed:?}");
+        let failed = shell.run("mount lower");
+        assert!(failed.code == Some(1) && failed.stderr.contains("Syncthing"), "{failed:?}");
+        assert_eq!(shell.status("lower")["state"], "dead");
+        assert_eq!(shell.run("run lower -- touch lower/note").code, Some(0));
         assert_eq!(shell.status("lower")["state"], "dead");
     });
 }
@@ -139,6 +173,7 @@ fn a_program_in_the_folder_is_treated_as_under_a_covering_mount() {
         shell.run("mount lower view --force").warns(&[&worker.label("sleep")]);
         shell.ok("unmount view");
         drop(worker);
+        shell.program("chmod u+x view").succeeds();
 
         let mut script = shell.program("sh -c");
         script.arg(r#"echo "$1" | "$0" mount ../lower .; exit"#).arg(shell.sandbox.binary()).arg(PASSPHRASE);

@@ -103,3 +103,22 @@ fn a_lock_or_a_new_mount_does_not_wait_for_the_programs() {
         assert_eq!(shell.read("view/note"), "text");
     });
 }
+
+#[test]
+fn a_view_outlasts_the_one_that_it_stores() {
+    as_root(|root| {
+        root.as_user(|shell| {
+            shell.ok(MOUNT_NEW);
+            shell.command("mount --init --kdf-cost low view/lower inner").succeeds();
+            let daemons = ["view", "inner"].map(|view| shell.daemon(view));
+            // Only its working folder is in use, and of that the outer view sees nothing.
+            let mut editor = editor(shell, "cd inner; sleep 5; echo saved > note");
+            daemons.iter().for_each(|daemon| daemon.signal(Signal::TERM));
+            kill_process(Pid::from_child(&editor.0), Signal::TERM).unwrap();
+            assert!(editor.0.wait().unwrap().success());
+            daemons.iter().for_each(|daemon| daemon.wait_for_exit());
+            shell.ok("mount lower view");
+            assert_eq!(shell.ok("cat view/lower note"), "saved\n");
+        });
+    });
+}

@@ -37,9 +37,12 @@ fn it_takes_the_last_view_and_covers_only_on_purpose() {
 }
 
 #[test]
-fn the_view_follows_a_volume_that_has_moved_and_not_a_new_one_in_its_place() {
+fn the_view_follows_a_volume_that_has_moved_and_neither_a_copy_nor_a_new_one() {
     as_root(|shell| {
         assert_mounts_on(shell, MOUNT_NEW, "view");
+        shell.program("cp -a lower backup").succeeds();
+        assert_mounts_on(shell, "mount backup", "backup");
+        assert_mounts_on(shell, "mount backup peek", "peek");
         fs::rename(shell.path("lower"), shell.path("moved")).unwrap();
         assert_mounts_on(shell, "mount moved", "view");
         assert_mounts_on(shell, "mount --init --kdf-cost low lower", "lower");
@@ -51,14 +54,14 @@ fn the_view_follows_a_volume_that_has_moved_and_not_a_new_one_in_its_place() {
 }
 
 #[test]
-fn a_gocryptfs_volume_keeps_its_view_through_a_migration_and_any_name_will_do() {
+fn a_gocryptfs_volume_keeps_its_view_through_a_move_and_a_migration_and_any_name_will_do() {
     as_root(|shell| {
-        shell.sandbox.gocryptfs_volume(shell.path("lower"), "");
+        shell.sandbox.gocryptfs_volume(shell.path("first"), "");
         let view = shell.path(OsStr::from_bytes(b"vi\xffew"));
-        shell.command("mount lower").arg(&view).succeeds();
-        for line in ["check lower", "encrypt --kdf-cost low lower"] {
+        shell.command("mount first").arg(&view).succeeds();
+        for mut change in [shell.program("mv first lower"), shell.command("encrypt --kdf-cost low lower")] {
             shell.command("unmount").arg(&view).succeeds();
-            shell.command(line).succeeds();
+            change.succeeds();
             shell.command("mount lower").succeeds();
             assert!(is_mounted(&view));
         }

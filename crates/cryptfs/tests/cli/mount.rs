@@ -17,7 +17,7 @@ fn a_missing_view_is_made_private_and_works_when_mount_returns() {
         shell.write("new/view/note", "text");
         shell.ok("unmount new/view/");
         assert_eq!(fs::read_dir(shell.path("new/view")).unwrap().count(), 0);
-        assert_eq!(fs::metadata(shell.path("new/view")).unwrap().permissions().mode() & 0o777, 0o500);
+        assert_eq!(fs::metadata(shell.path("new/view")).unwrap().permissions().mode() & 0o777, 0o400);
 
         symlink("new/view", shell.path("link")).unwrap();
         shell.ok("mount lower link");

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 
-use test_support::{Run, eventually_eq};
+use serde_json::json;
+use test_support::{Run, eventually, eventually_eq};
 
-use crate::shell::{Running, Shell, as_both, as_root};
+use crate::shell::{MOUNT_NEW, Running, Shell, as_both, as_root};
 
 /// Mounts `lower` with a note in it, and rekeys its copy `laptop`. This user knows the new key, as after accepting it.
 fn mount_and_rekey_a_copy(shell: &Shell, view: &str) {
@@ -67,8 +68,54 @@ fn a_key_from_before_a_rekey_that_has_half_arrived_only_reads() {
         shell.program("cp -a lower laptop").succeeds();
         shell.command("rekey laptop").env("XDG_STATE_HOME", shell.path("elsewhere")).succeeds();
         fs::copy(shell.path("laptop/cryptfs.toml"), shell.path("lower/cryptfs.toml.spare")).unwrap();
-        shell.run("mount lower view").fails(1, &["has been rekeyed", "cryptfs.toml.spare", "-o ro"]);
+        shell.write("in/note", "text");
+        for line in [
+            "mount lower view",
+            "import lower in",
+            "adopt --yes lower in",
+            "check --repair lower",
+            "rekey lower",
+        ] {
+            let refused = shell.unchanged_by(|| shell.run(line));
+            assert!(
+                refused.code == Some(1) && refused.stderr.contains("has been rekeyed"),
+                "{line}: {refused:?}"
+            );
+        }
+        let checked = shell.run("check lower");
+        assert!(checked.code == Some(26) && checked.stderr.contains("let the sync finish"), "{checked:?}");
         shell.ok("mount lower view -o ro");
+    });
+}
+
+#[test]
+fn a_migration_locks_the_view_and_neither_formats_files_pass_for_clear_ones() {
+    as_root(|shell| {
+        shell.sandbox.gocryptfs_volume(shell.path("lower"), "");
+        shell.command("mount lower view").succeeds();
+        shell.write("view/folder/note", "text");
+        shell.program("cp -a lower laptop").succeeds();
+        shell.command("encrypt --kdf-cost low laptop").succeeds();
+        shell.program("rsync -a --exclude cryptfs.toml* laptop/ lower/").succeeds();
+        assert_eq!(shell.status("view")["warnings"], json!([]));
+        assert!(shell.ok("adopt --yes lower").contains("no unencrypted files"));
+
+        shell.program("rsync -a laptop/ lower/").succeeds();
+        await_lock(shell, "view");
+        shell.ok("unmount view");
+        fs::remove_file(shell.path("lower/gocryptfs.conf")).unwrap();
+        assert!(shell.run("adopt --yes lower").stdout.contains("no unencrypted files"));
+    });
+}
+
+#[test]
+fn another_volumes_header_is_warned_of_and_the_view_stays_open() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        shell.ok("init --kdf-cost low other");
+        shell.program("rsync -aI other/ lower/").succeeds();
+        eventually("status warns", || shell.ok("status view").contains("another volume's"));
+        assert_eq!(shell.status("view")["state"], "mounted");
     });
 }
 

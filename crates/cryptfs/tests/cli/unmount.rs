@@ -91,10 +91,10 @@ fn a_dead_view_is_cleared_by_the_next_mount_or_unmount() {
             };
             shell.ok(&format!("mount lower {view}"));
             let _first = kill();
-            shell.run(&format!("mount lower/ {view}/")).warns(&["cleared", "died"]);
+            shell.run(&format!("mount lower/ {view}/")).warns(&["cleared", "ended"]);
             shell.write(format!("{view}/note"), "text");
             let _second = kill();
-            shell.run(&format!("unmount {view}/")).warns(&["cleared", "died"]);
+            shell.run(&format!("unmount {view}/")).warns(&["cleared", "ended"]);
             assert!(!shell.is_mounted(view));
         }
     });

@@ -100,7 +100,7 @@ fn a_home_that_is_no_volume_yet_stays_usable() {
 }
 
 #[test]
-fn a_home_with_a_separate_volume_is_covered_despite_files_and_programs_in_it() {
+fn a_listed_view_is_mounted_despite_files_and_programs_in_it() {
     run(|machine| {
         let volume = machine.user.run(|| machine.sandbox.volume("stored"));
         machine
@@ -133,6 +133,17 @@ fn mount_takes_the_place_of_a_view_that_never_had_a_key() {
         machine.assert_locked("");
         machine.cryptfs("mount", &machine.home(""), &[PASSWORD]).passes();
         machine.assert_open("");
+        machine.log_out();
+        machine.assert_locked("");
+    });
+}
+
+#[test]
+fn mount_without_a_view_takes_the_listed_one() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.cryptfs("mount", &machine.home("Vault"), &[PASSWORD]).passes();
+        machine.assert_open("Clear");
     });
 }
 

@@ -141,7 +141,8 @@ fn a_daemon_that_is_told_to_end_leaves_no_bare_folder_to_its_logins() {
 fn a_login_warns_if_the_volume_is_mounted_at_another_path() {
     run(|machine| {
         machine.with_vault(VAULT);
-        machine.cryptfs("mount", &machine.home("Vault"), &[PASSWORD]).passes();
+        let cover = format!("mount {}", machine.home("Vault").display());
+        machine.cryptfs(&cover, &machine.home("Vault"), &[PASSWORD]).passes();
         machine.log_in(PASSWORD).tells(&["nothing can be saved in", "Clear"]);
         assert!(machine.user.run(|| fs::write(machine.home("Clear/note"), "clear text")).is_err());
     });

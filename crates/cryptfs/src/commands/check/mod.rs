@@ -13,7 +13,9 @@ use cryptfs_volume::repair::Plan;
 use cryptfs_volume::{Format, Key, Location, VolumeKey};
 
 use self::printer::{Printer, Summary};
+use crate::advice::{DAMAGE, Report};
 use crate::args::Check;
+use crate::checks::generation::check_latest;
 use crate::claim::{Claim, Mark};
 use crate::error::{Context, Error, Result, failure};
 use crate::open::{Opened, Opening};
@@ -58,6 +60,10 @@ pub fn run(args: &Check) -> Result<()> {
         _ => look(args, &location, &lower, &key)?,
     };
     let dir = dir.clone();
+    if summary.remaining > 0 {
+        // A rekey that has half arrived looks like damage, and needs other advice.
+        check_latest(&location, &dir).map_err(|error| Report::from(error).with_code(DAMAGE))?;
+    }
     match summary {
         Summary { remaining: faults @ 1.., repaired: false, .. } => {
             Err(Error::FaultsFound { dir, faults, repairable })
@@ -110,6 +116,8 @@ fn repair(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -
     claim.take(dir).map_err(Error::for_repair)?;
     claim.advertise_repair().context("lock", dir)?;
     cryptfs_volume::moving::check_none_with(location, &Key::Native(key.clone()))?;
+    // A repair would put the old header in the place of the new one.
+    check_latest(location, dir)?;
     // A repair would keep the size of such files, and seal zeros for what they lack.
     crash::mend(lower, key, dir);
 

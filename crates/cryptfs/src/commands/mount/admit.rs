@@ -11,8 +11,8 @@ use crate::checks::clear_files::{ClearFiles, retired_files};
 use crate::claim::{Claim, Mark};
 use crate::control::Bearings;
 use crate::control::reach::Reached;
-use crate::error::{Context, Error, Result, failure};
-use crate::output::{self, escape};
+use crate::error::{Context, Error, Result};
+use crate::output;
 use crate::system::{mounts, paths};
 use crate::trust::{self, Sighting};
 use crate::words::strays;
@@ -61,17 +61,8 @@ pub fn admit(reached: &Reached, key: &Key, args: &VolumeArgs, mode: Mode) -> Res
     };
     let named = named.unwrap_or_else(|| location.clone());
     let lineage = Volume::open(&named).ok().map(|volume| volume.lineage());
-    if let Some(later) = lineage.and_then(|own| checks::generation::later_header(&named, own))
-        && !mode.read_only
-    {
-        return Err(failure(
-            format!(
-                "the volume in {} has been rekeyed, as {} shows, and this is the key from before",
-                escape(dir),
-                escape(later.file_name().unwrap_or_default())
-            ),
-            "let the sync finish, then run `cryptfs key merge` if that is a conflict copy; to read only, pass -o ro",
-        ));
+    if !mode.read_only {
+        checks::generation::check_latest(&named, dir)?;
     }
     let landmarks = Landmarks::of(location, key);
     ClearFiles::find(&lower, key.naming(), &landmarks.header_entries).warning(dir).inspect(|it| it.show());

@@ -12,7 +12,7 @@ use crate::args::{Mount, VolumeArgs};
 use crate::checks::{self, Insistence};
 use crate::control::reach::{Found, Reached};
 use crate::control::{Purpose, Request};
-use crate::daemon::Plan;
+use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result, failure};
 use crate::open::{Opened, Opening};
 use crate::output::escape;
@@ -36,7 +36,11 @@ pub fn mount_for_login(args: &Mount, pid: i32) -> Result<()> {
         }
     };
     // A passing cron job must not lock a view that only a person has unlocked.
-    if found.volume.locked || found.volume.has_logins { found.order(&Request::Login(pid)) } else { Ok(()) }
+    if found.volume.needs_key() || !found.volume.logins.is_empty() {
+        found.order(&Request::Login(pid))
+    } else {
+        Ok(())
+    }
 }
 
 fn start(args: &Mount, location: &Location, view: &Path) -> Result<()> {
@@ -50,12 +54,13 @@ fn start(args: &Mount, location: &Location, view: &Path) -> Result<()> {
         Err(_) => None,
     };
     let format = locked.as_ref().map_or(Format::Native, Locked::format);
-    checks::view(&location.dir, view, Insistence::Login)?;
+    checks::view(location, view, Insistence::Login)?.show(view);
     check_volume(location, format, locked.as_ref().and_then(Locked::naming), &args.options)?;
     let lower = paths::open_folder(&location.dir).context("open", &location.dir)?;
     let options = final_options(&args.options, None, &location.dir)?;
     let plan = Plan { dir: location.dir.clone(), view: view.to_owned(), options, foreground: false };
-    launch(&plan, terms(args, location, format, Purpose::Caller)?, lower, None)?;
+    let terms = Terms { logins: cleared.logins.clone(), ..terms(args, location, format, Purpose::Caller) };
+    launch(&plan, terms, lower, None)?;
     cleared.keep();
     Ok(())
 }
@@ -65,7 +70,7 @@ fn protect_if_empty(location: &Location, view: &Path) {
     let is_free = *view != location.dir
         && mounts::all().is_ok_and(|all| all.iter().all(|mount| mount.point != view))
         && !Locked::open(location, false).is_ok_and(|it| it.format() == Format::Gocryptfs)
-        && checks::separate_view(&location.dir, view).and_then(|()| checks::check_empty(view)).is_ok();
+        && checks::separate_view(&location.dir, view).and_then(|()| checks::is_empty(view)).unwrap_or(false);
     if is_free && let Ok(mut made) = TrialFolders::make(view) {
         made.keep();
         let _ = BareFolder::open(view).map(BareFolder::write_protect);

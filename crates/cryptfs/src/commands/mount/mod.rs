@@ -1,18 +1,19 @@
 //! `cryptfs mount`: every check that needs no secret, then the key, then the daemon.
 
 mod admit;
+mod default_view;
 pub mod keyless;
 mod stale;
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use cryptfs_volume::gocryptfs::Doubt;
-use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Locked, Naming, Unlocked};
+use cryptfs_volume::{Error as VolumeError, Format, Key, Location, Naming, Unlocked};
 use rustix::fs::StatVfsMountFlags;
 
 use self::admit::{Admitted, Mode};
-use self::stale::Stale;
+use self::stale::{Cleared, Stale};
 use super::{init, join, unmount};
 use crate::access::Session;
 use crate::args::options::{Options, Word};
@@ -26,7 +27,6 @@ use crate::daemon::launch::{self, Starting};
 use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result};
 use crate::open::{self, Opened};
-use crate::output::{self, escape};
 use crate::system::mounts::MountEntry;
 use crate::system::process::{Process, own_pid};
 use crate::system::{self, fuse, mounts, namespace, paths};
@@ -53,7 +53,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     let is_private = matches!(purpose, Purpose::Run(_));
     let location = args.volume.location()?;
     let dir = &location.dir;
-    let view = if is_private { dir.clone() } else { choose_view(args, &location)? };
+    let view = if is_private { dir.clone() } else { default_view::choose(args, &location)? };
     check_options(&args.options, is_private)?;
     let stale = Stale::find(&location, &view)?;
     let reached = stale.reach(&location)?;
@@ -62,14 +62,17 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
         checks::header(header, dir, &view)?;
     }
     let insistence = if args.force { Insistence::Forced } else { Insistence::Plain };
-    let check_places = || {
-        if let Some(point) = args.ciphertext.as_deref().map(paths::resolve).transpose()? {
-            unmount::clear_ciphertext(|mount| mount.point == point)?;
-            checks::ciphertext(dir, &view, &point)?;
-        }
-        // Nobody else gets to see a private view, neither a program in the folder nor a sync tool.
-        if is_private { Ok(()) } else { checks::view(dir, &view, insistence) }
-    };
+    let ciphertext = args.ciphertext.as_deref().map(paths::resolve).transpose()?;
+    // A stale daemon may still show the ciphertext there.
+    if let Some(point) = ciphertext.as_ref().filter(|point| !stale.shows_ciphertext_at(point)) {
+        unmount::clear_ciphertext(|mount| mount.point == *point)?;
+        checks::ciphertext(dir, &view, point)?;
+    }
+    // Nobody else gets to see a private view, neither a program in the folder nor a sync tool.
+    let check_view = || (!is_private).then(|| checks::view(&location, &view, insistence)).transpose();
+    if stale.at(&view).is_none() {
+        check_view()?;
+    }
     let is_fleeting = || Process::of(own_pid()).and_then(|own| Session::outlasting(&own)).is_none();
     if args.scope == Scope::Session && purpose == Purpose::Caller && is_fleeting() {
         return Err(Error::Refused { view, refusal: Refusal::FleetingSession });
@@ -83,69 +86,50 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     check_volume(&location, opening.format(), opening.naming(), &args.options)?;
 
     trust::keep_out_of(&view);
-    let must_prove_key = !stale.is_empty() && matches!(opening, Opening::Unlock(_));
-    let mut opening = Some(opening);
-    let mut unlock = || {
-        if let Some(opening) = opening.take().filter(|_| unlocked.is_none()) {
-            *unlocked = Some(opening.unlock(&location, args).map_err(|error| reached.reword(error))?);
-        }
-        Ok::<_, Error>(())
+    let Unlocked { key, doubt } = match unlocked {
+        Some(unlocked) => unlocked,
+        None => unlocked.insert(opening.unlock(&location, args).map_err(|error| reached.reword(error))?),
     };
-    if must_prove_key {
-        unlock()?;
-    }
     let cleared = stale.clear(dir)?;
-    check_places()?;
-    unlock()?;
-    let Unlocked { key, doubt } = unlocked.as_ref().expect("it was just unlocked");
-
     // A prompt can stand open for hours.
+    check_view()?.inspect(|left| left.show(&view));
     check_volume(&location, key.format(), Some(key.naming()), &args.options)?;
     let options = final_options(&args.options, *doubt, dir)?;
     let Admitted { lower, name, bearings } =
         admit::admit(&Reached::in_sight(&location), key, &args.volume, mode(&options))?;
     warn_of_format(key, dir, mode(&options));
     if !is_private {
-        trust::note_view(&location, bearings.lineage, &view);
+        trust::note_view(&location, &view);
     }
     let name = name.map(|name| name.as_str().into());
-    let terms = Terms { bearings: Some(bearings), name, ..terms(args, &location, key.format(), purpose)? };
+    let (bearings, ciphertext, logins) = (Some(bearings), ciphertext.map(Into::into), cleared.logins.clone());
+    let terms = Terms { bearings, name, ciphertext, logins, ..terms(args, &location, key.format(), purpose) };
     let plan = Plan { dir: dir.clone(), view: view.clone(), options, foreground: args.foreground };
+    // A private view takes the place of none for other programs, so they get a dead cover back.
+    let cleared = (!is_private).then_some(cleared);
     launch(&plan, terms, lower, unlocked.take().map(|unlocked| unlocked.key))?;
-    cleared.keep();
+    cleared.into_iter().for_each(Cleared::keep);
     Ok(())
 }
 
-/// Leaving VIEW out must not cover a volume by a slip: a backup of its folder would then copy clear text.
-fn choose_view(args: &Mount, location: &Location) -> Result<PathBuf> {
-    if let Some(view) = &args.view {
-        return paths::resolve(view);
-    }
-    let is_new = || args.init && Locked::open(location, false).is_err();
-    let Some(view) = trust::last_view(location).filter(|_| !is_new()) else {
-        return Ok(location.dir.clone());
-    };
-    output::note(&format!("the view is {}, as it was last time", escape(&view)));
-    paths::resolve(&view)
-}
-
-/// As far as they are known without the key.
-fn terms(args: &Mount, location: &Location, format: Format, purpose: Purpose) -> Result<Terms> {
-    Ok(Terms {
+/// As far as the arguments give them.
+fn terms(args: &Mount, location: &Location, format: Format, purpose: Purpose) -> Terms {
+    Terms {
         scope: args.scope,
         purpose,
         caller: own_pid(),
         idle: args.timeouts.idle,
         expire: args.timeouts.expire,
         on_timeout: args.timeouts.on_timeout.clone(),
-        ciphertext: args.ciphertext.as_deref().map(paths::resolve).transpose()?.map(Into::into),
+        ciphertext: None,
+        logins: Vec::new(),
         header: location.header.as_deref().and_then(|it| std::path::absolute(it).ok()).map(Into::into),
         bearings: None,
         is_gocryptfs: format == Format::Gocryptfs,
         name: location.name.as_ref().map(|name| name.as_str().into()),
         header_mark: header_mark(args, location, format),
         private_device: None,
-    })
+    }
 }
 
 /// A recovery key can be another key's than the header's.

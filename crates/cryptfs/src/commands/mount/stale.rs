@@ -18,7 +18,11 @@ pub struct Stale(Vec<MountEntry>);
 
 /// Stale views that have gone. Unless this is [kept](Self::keep), one that covered its folder comes back dead.
 #[must_use]
-pub struct Cleared(Option<PathBuf>);
+pub struct Cleared {
+    covered: Option<PathBuf>,
+    /// Those that their daemons had counted. The key of the new view must go with the last of them.
+    pub logins: Vec<i32>,
+}
 
 impl Stale {
     /// Refuses a working view that is in the way.
@@ -60,6 +64,13 @@ impl Stale {
         self.0.iter().find(|view| view.point == point)
     }
 
+    /// Whether the daemon of one has mounted its `--ciphertext` on `point`.
+    pub fn shows_ciphertext_at(&self, point: &Path) -> bool {
+        let is_theirs = |it: &MountEntry| self.0.iter().any(|view| view.source == it.source);
+        mounts::all()
+            .is_ok_and(|all| all.iter().any(|it| it.point == point && it.shows_ciphertext() && is_theirs(it)))
+    }
+
     /// The volume, also if a stale view covers it.
     pub fn reach(&self, location: &Location) -> Result<Reached> {
         let Some(cover) = self.at(&location.dir) else { return Ok(Reached::in_sight(location)) };
@@ -77,8 +88,10 @@ impl Stale {
 
     /// Takes them away.
     pub fn clear(self, dir: &Path) -> Result<Cleared> {
-        let cleared = Cleared(self.at(dir).map(|cover| cover.point.clone()));
+        let mut cleared =
+            Cleared { covered: self.at(dir).map(|cover| cover.point.clone()), logins: Vec::new() };
         for MountEntry { point, .. } in &self.0 {
+            cleared.logins.extend(Found::of_view(point).into_iter().flat_map(|found| found.volume.logins));
             if let Some(view) = mounts::view_at(point)?
                 && let Daemon::Listening(daemon) = Daemon::of(&view)
             {
@@ -95,13 +108,13 @@ impl Stale {
 impl Cleared {
     /// Says that the new mount has been made.
     pub fn keep(mut self) {
-        self.0 = None;
+        self.covered = None;
     }
 }
 
 impl Drop for Cleared {
     fn drop(&mut self) {
-        if let Some(dir) = self.0.take().filter(|dir| matches!(mounts::view_at(dir), Ok(None))) {
+        if let Some(dir) = self.covered.take().filter(|dir| matches!(mounts::view_at(dir), Ok(None))) {
             // The error that has stopped the mount is the one to tell.
             let _ = cover_dead(&dir);
         }

@@ -21,7 +21,7 @@ pub(super) fn verbs(kind: Kind) -> (&'static str, &'static str) {
         Kind::Migrate => ("migrating", "Migrated"),
         Kind::Decrypt => ("decrypting", "Decrypted"),
         Kind::Rekey => ("rekeying", "Rekeyed"),
-        Kind::Adopt => ("importing", "Imported"),
+        Kind::Retired => ("importing", "Imported"),
     }
 }
 
@@ -80,7 +80,7 @@ fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
     }
     let state = if order.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
     let staying = Vec::from_iter(outcome.staying.iter().map(escape));
-    if !staying.is_empty() && order.kind != Kind::Adopt {
+    if !staying.is_empty() && order.kind != Kind::Retired {
         let hint = match order.kind {
             Kind::Encrypt => {
                 "such names are other programs', or the volume's own: delete what tells of your files"

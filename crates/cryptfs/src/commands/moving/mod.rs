@@ -85,7 +85,8 @@ impl<'a> Site<'a> {
         let Self { args, location, marker, force, may_lose_metadata } = self;
         let (is_new, to) = (marker.head().is_none(), ends.to.clone().map(Key::Native));
         let _claim = writable::claim(&location, ends.from.iter().chain(&to))?;
-        if let Some(key) = if ends.kind == Kind::Adopt { &to } else { &ends.from }.as_ref().filter(|_| is_new)
+        if let Some(key) =
+            if ends.kind == Kind::Retired { &to } else { &ends.from }.as_ref().filter(|_| is_new)
         {
             open::confirm(&location, key, args)?;
         }

@@ -96,8 +96,8 @@ fn unlock_native(site: &Site<'_>) -> Result<VolumeKey> {
 }
 
 /// Moves the files that are under retired keys to the present one.
-pub fn adopt(Import { volume: args, force, allow_metadata_loss, .. }: &Import) -> Result<()> {
-    let enter = || Site::enter(args, &[Kind::Adopt], *force, *allow_metadata_loss);
+pub fn import_retired(Import { volume: args, force, allow_metadata_loss, .. }: &Import) -> Result<()> {
+    let enter = || Site::enter(args, &[Kind::Retired], *force, *allow_metadata_loss);
     let site = enter()?;
     site.check_no_mounts()?;
     let location = site.location.clone();
@@ -112,7 +112,7 @@ pub fn adopt(Import { volume: args, force, allow_metadata_loss, .. }: &Import) -
     };
     for retired in Volume::open(&location)?.retired_keys(&key)? {
         if moving::has_files_of(&location, &retired)? {
-            let ends = Ends { kind: Kind::Adopt, from: Some(Key::Native(retired)), to: Some(key.clone()) };
+            let ends = Ends { kind: Kind::Retired, from: Some(Key::Native(retired)), to: Some(key.clone()) };
             enter()?.run(&ends, || Ok(()))?;
             has_moved = true;
         }

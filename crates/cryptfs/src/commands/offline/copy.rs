@@ -24,7 +24,7 @@ const LEFT_OUT: &str = "all else was copied; mend the causes named above and run
 
 /// Copies clear files into a volume.
 pub fn import(args: &Import) -> Result<()> {
-    let Some(given) = &args.from else { return moving::rekey::adopt(args) };
+    let Some(given) = &args.from else { return moving::rekey::import_retired(args) };
     let location = args.volume.location()?;
     let dir = &location.dir;
     let from = if given.is_dir() { paths::resolve(given)? } else { given.clone() };

@@ -7,6 +7,7 @@ use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::{Format, Key, Location};
 
 use crate::args::VolumeArgs;
+use crate::checks::generation::check_latest;
 use crate::claim::{Claim, Mark};
 use crate::error::{Context, Error, Result, failure};
 use crate::open::{Opened, Opening};
@@ -19,6 +20,7 @@ pub fn unlock(opening: &Opening<'_>, args: &VolumeArgs) -> Result<Opened> {
     check_unmounted(location, format, args)?;
     let opened = opening.unlock()?;
     check_undoubted(&opened.location.dir, opened.doubt.as_ref())?;
+    check_latest(&opened.location, &opened.location.dir)?;
     Ok(opened)
 }
 

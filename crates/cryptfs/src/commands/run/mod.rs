@@ -33,12 +33,12 @@ pub fn run(args: &Run) -> Result<()> {
     // Or this process would keep the view busy.
     let _ = std::env::set_current_dir("/");
     found.order(&Request::Leave)?;
-    warn_of_clear_files(&found, &location.dir);
+    warn_of_stray_saves(&found, &location.dir);
     child::end_like(ending?)
 }
 
 /// The command may have handed a path to a program outside the namespace, such as tmux or a running editor.
-fn warn_of_clear_files(found: &Found, dir: &Path) {
+fn warn_of_stray_saves(found: &Found, dir: &Path) {
     let Some(strays) = search_mounted(found) else { return };
     ClearFiles::of(&strays.unencrypted).warning(dir).inspect(|warning| warning.show());
     if strays.is_cut_short {

@@ -154,6 +154,7 @@ impl View {
                 moved_to: status.lower_moved_to.as_ref().map(Path::new),
             }),
             status.superseded.then_some(Warning::Superseded),
+            status.header_replaced.then_some(Warning::HeaderReplaced(self.lower())),
             status.lost.as_deref().map(Warning::WritesLost),
             status.clear_files.warning(self.lower()),
             status.key_may_swap.then_some(Warning::KeyMaySwap),

@@ -77,7 +77,7 @@ fn views_and_mounted_volumes_get_clear_answers() {
         shell.unchanged_by(|| shell.run("check lower --repair")).fails(1, &["cannot repair"]);
         shell.ok("unmount view");
         shell.ok("check lower --repair");
-        shell.ok("mount lower");
+        shell.ok("mount lower lower");
         shell.refuses("check lower", &["covered", "cryptfs unmount"]);
     });
 }

@@ -72,7 +72,7 @@ fn of_two_sound_headers_one_must_be_named() {
         shell.ok("unmount view");
 
         shell.write("native/gocryptfs.conf", "no config");
-        shell.run("mount native view").warns(&["unencrypted files: gocryptfs.conf"]);
+        shell.ok("mount native view");
         assert_eq!(shell.status("view")["format"], "cryptfs");
     });
 }

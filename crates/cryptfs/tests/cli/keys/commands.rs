@@ -126,7 +126,7 @@ fn a_command_that_waits_at_a_prompt_keeps_what_others_did_meanwhile() {
 fn slots_change_under_a_view_that_covers_the_folder() {
     as_both(|shell| {
         volume(shell);
-        shell.ok("mount lower");
+        shell.ok("mount lower lower");
         add_second(shell);
         assert_eq!(labels(shell), ["passphrase", "second"]);
         assert_eq!(fs::read_dir(shell.path("lower")).unwrap().count(), 1);

@@ -118,9 +118,9 @@ fn a_bare_view_is_emptied_and_keeps_its_mode() {
         volume(shell, true);
         shell.write("view/a/saved", "SECRET");
         shell.write("view/.DS_Store", "litter");
-        chmod(shell, "view", 0o500);
+        chmod(shell, "view", 0o400);
         shell.ok("adopt lower view --yes");
-        assert_eq!((below(&shell.path("view")).len(), mode(shell, "view")), (0, 0o500));
+        assert_eq!((below(&shell.path("view")).len(), mode(shell, "view")), (0, 0o400));
         chmod(shell, "view", 0o700);
         shell.ok("mount lower view");
         assert_eq!(shell.read("view/a/saved"), "SECRET");

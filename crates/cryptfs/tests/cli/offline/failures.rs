@@ -38,12 +38,17 @@ fn with_each_read_failing(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> 
         reset();
         traced(shell, &format!("-y -o trace -e trace={READS}"), line).succeeds();
         let (trace, mut counts, mut failures) = (shell.read("trace"), BTreeMap::new(), 0);
+        let mut candidates = [0_usize; 2];
         for (call, arguments) in trace.lines().filter_map(|line| line.split_once('(')) {
             let when: usize = *counts.entry(call).and_modify(|count| *count += 1).or_insert(1);
-            let stride = short_or_full(if call == "getdents64" { 3 } else { 37 }, 1);
-            if !(arguments.contains("disk/dir") || arguments.contains("/proc/self/fd/"))
-                || !when.is_multiple_of(stride)
-            {
+            if !(arguments.contains("disk/dir") || arguments.contains("/proc/self/fd/")) {
+                continue;
+            }
+            // Counted apart from the process's other calls, so that those do not change the sample.
+            let is_listing = call == "getdents64";
+            let seen = &mut candidates[usize::from(is_listing)];
+            *seen += 1;
+            if !seen.is_multiple_of(short_or_full(if is_listing { 3 } else { 37 }, 1)) {
                 continue;
             }
             println!("{call} {when}: {arguments}");

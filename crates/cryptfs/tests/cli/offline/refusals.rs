@@ -25,7 +25,7 @@ fn a_mounted_volume_can_be_read_but_not_changed() {
         refuses(shell, &format!("encrypt view {NEW}"), &["is a view"]);
         assert_eq!(shell.ok("cat lower twin"), SECRET);
         shell.ok("unmount view");
-        shell.ok("mount lower");
+        shell.ok("mount lower lower");
         for line in ["decrypt lower", "ls lower", &format!("encrypt lower {NEW}")] {
             refuses(shell, line, &["covered"]);
         }

@@ -153,3 +153,15 @@ fn files_under_a_retired_key_are_named_with_the_command_that_brings_them_back() 
         assert_eq!(shell.ok("cat lower a/b/late"), "late");
     });
 }
+
+#[test]
+fn a_repository_that_tracks_the_ciphertext_is_no_clear_text_and_any_other_is() {
+    as_root(|shell| {
+        shell.ok("init --kdf-cost low lower");
+        shell.write("lower/.gitignore", "*.tmp");
+        shell.program("git -C lower init -q").succeeds();
+        assert_eq!(shell.run("check lower").code, Some(1));
+        shell.program("git -C lower add .").succeeds();
+        assert_eq!(shell.run("check lower").code, Some(0));
+    });
+}

@@ -16,7 +16,7 @@ fn a_key_joins_other_keys_and_nothing_else() {
         add_key_with_notes(shell, "", 1);
         shell.write("lower/.syncthing.arriving.tmp", "");
         add_key_with_notes(shell, "home", 1);
-        assert_eq!(shell.ok("mount --init lower --name home"), "");
+        assert_eq!(shell.ok("mount --init lower lower --name home"), "");
         assert_eq!(shell.read("lower/0"), "home");
         shell.refuses(&format!("{init} third"), &["covered"]);
         shell.ok("unmount lower");
