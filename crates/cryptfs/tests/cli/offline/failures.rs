@@ -48,7 +48,7 @@ fn with_each_read_failing(line: &str, prepare: fn(&Shell), found: fn(&Shell) -> 
             let is_listing = call == "getdents64";
             let seen = &mut candidates[usize::from(is_listing)];
             *seen += 1;
-            if !seen.is_multiple_of(short_or_full(if is_listing { 3 } else { 37 }, 1)) {
+            if !seen.is_multiple_of(short_or_full(if is_listing { 3 } else { 13 }, 1)) {
                 continue;
             }
             println!("{call} {when}: {arguments}");
