@@ -2,9 +2,10 @@
 //! and clear files. It has no key, and has a thread of its own, since the storage can hang.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -48,7 +49,7 @@ impl Lookout {
     /// Returns when the volume has left the daemon's key behind.
     pub fn await_successor(&self, custody: &Custody) {
         let key = custody.key.wait();
-        let mut stamps = self.stamps();
+        let mut stamps = if self.hears_all { Default::default() } else { self.stamps() };
         loop {
             let names = match &self.arrivals {
                 Some(arrivals) => arrivals.wait((!self.hears_all).then_some(INTERVAL)),
@@ -85,7 +86,13 @@ impl Lookout {
 
     /// What changes when a rekey begins, and when it replaces the header.
     fn stamps(&self) -> [Option<(u64, i64, i64)>; 2] {
-        let stamp = |path: &Path| path.metadata().ok().map(|it| (it.size(), it.mtime(), it.mtime_nsec()));
+        // Clients of network storage answer a `stat` from their cache, and ask the server at an `open`.
+        let open = |path: &Path| {
+            File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+        };
+        let stamp = |path: &Path| {
+            open(path).and_then(|it| it.metadata()).ok().map(|it| (it.size(), it.mtime(), it.mtime_nsec()))
+        };
         [stamp(&self.volume.location.marker_path()), stamp(&self.volume.location.header_path())]
     }
 

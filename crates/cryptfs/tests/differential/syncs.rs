@@ -88,8 +88,8 @@ fn sync_f_as_root_on_gocryptfs() {
     run(|sandbox| {
         let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
         let version = Vec::from_iter(release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()));
-        // From Linux 7.3 on, root's daemon gets FUSE_SYNCFS.
-        let patience = if version[..] >= [7, 3][..] { Duration::ZERO } else { PATIENCE };
+        // Linux 7.3 speaks protocol 7.46. From 7.47 on, root's daemon gets FUSE_SYNCFS.
+        let patience = if version[..] >= [7, 4][..] { Duration::ZERO } else { PATIENCE };
         sync_and_cut(sandbox, &User::current(), Format::Gocryptfs, &["-f"], patience);
     });
 }

@@ -193,7 +193,7 @@ fn a_header_is_merged_beneath_its_view_outside_the_folder_and_with_the_recovery_
         let (ann, bob) = two(sandbox);
         add_slot(&bob, "bob", "");
         lose(&bob, &ann, "cryptfs.toml", SYNCTHING);
-        ann.cryptfs("mount lower").succeeds();
+        ann.cryptfs("mount lower lower").succeeds();
         says(ann.cryptfs("key list lower"), 0, &["lower/cryptfs.toml has conflict copies"]);
         merge_keeping_all(&ann, "");
         ann.cryptfs("unmount lower").succeeds();

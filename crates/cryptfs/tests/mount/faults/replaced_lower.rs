@@ -48,7 +48,9 @@ fn assert_stops(sandbox: &Sandbox, mut view: View, swap: &str, old: Option<&str>
     let text = status(sandbox, &view);
     assert!(text.contains(warning) && text.contains("hint:"), "{text}");
 
-    view.remount();
+    // If the daemon has heard of the open file's deletion, it has tried to keep a copy in the folder that was going too.
+    assert!(view.try_unmount().is_ok() || warning.contains("deleted"));
+    view.mount();
     for view in [Some(view), old.map(|old| Volume::at(sandbox, old).mount(""))].into_iter().flatten() {
         assert_eq!(walk(&view), ["file", "folder", "log"].map(Path::new));
         assert_holds(view.join("file"), "old");
@@ -192,7 +194,14 @@ fn moves_links_and_mounts_that_replace_nothing_leave_the_view_working() {
 
         // The mount of the ciphertext finds the main view at the path.
         let mut mount = sandbox.cryptfs();
-        mount.args(["mount", "my home/lower", "--ciphertext", "stored", "--passphrase-file"]);
+        mount.args([
+            "mount",
+            "my home/lower",
+            "my home/lower",
+            "--ciphertext",
+            "stored",
+            "--passphrase-file",
+        ]);
         mount.arg(sandbox.passphrase_file()).succeeds();
         sh(sandbox, "cp -a stored backup; mv 'my home' moved; mkdir 'my home'; cp -a backup 'my home/lower'");
         write_synced(sandbox.join("moved/lower/covered"), "text");

@@ -19,9 +19,8 @@ fn lose_lower(sandbox: &Sandbox, view: &View, lose: impl FnOnce()) {
     assert!(fs::create_dir(view.join("folder/new")).is_err());
     assert!(fs::rename(view.join("folder"), view.join("other")).is_err());
     assert!(fs::remove_file(view.join("folder/file")).is_err());
-    eventually("nothing is listed", || {
-        fs::read_dir(view).map_or(true, |entries| entries.flatten().count() == 0)
-    });
+    // The kernel goes on listing a dead FUSE file system from its cache, so this need only return.
+    let _ = fs::read_dir(view).map(|entries| entries.take(100).count());
     // A deleted file can be written to its last close, so these need only return.
     let _ = held.write_all(b"text").and_then(|()| held.sync_all());
     drop(held);
@@ -37,7 +36,12 @@ fn lose_lower(sandbox: &Sandbox, view: &View, lose: impl FnOnce()) {
 fn a_deleted_lower_folder_gives_errors() {
     run(|sandbox| {
         let view = sandbox.volume("lower").mount("");
-        lose_lower(sandbox, &view, || drop(sandbox.command("rm").args(["-r", "lower"]).succeeds()));
+        lose_lower(sandbox, &view, || {
+            sandbox.command("rm").args(["-r", "lower"]).succeeds();
+            eventually("nothing is listed", || {
+                fs::read_dir(&view).map_or(true, |entries| entries.flatten().count() == 0)
+            });
+        });
     });
 }
 
