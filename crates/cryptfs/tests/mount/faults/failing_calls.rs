@@ -174,3 +174,18 @@ fn on_overlayfs_a_synced_page_is_written_out_by_fdatasync() {
         view.unmount_after_a_loss();
     });
 }
+
+/// As GlusterFS does for a moment, after another machine has deleted a file.
+#[test]
+fn a_status_that_fails_with_ebadfd_is_asked_for_again() {
+    run(|sandbox| {
+        let view = sandbox.volume("lower").mount("shared");
+        let injection = Injection::start(sandbox, view.daemon(), "statx", "EBADFD", "2+3");
+        for round in 0..10 {
+            let file = view.join(round.to_string());
+            write_synced(&file, "text");
+            assert_holds(file, "text");
+        }
+        assert!(injection.stop(sandbox) > 10);
+    });
+}

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, StatxTimestamp, Timespec, makedev, statx};
 use rustix::io::{Errno, Result};
@@ -11,15 +12,29 @@ use crate::disk::status::{Identity, Status, nanoseconds};
 use crate::sys::check;
 
 const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::BTIME);
+const RELEASE_MILLISECONDS: u32 = 200;
 
 /// With `is_fresh`, not from the kernel's cache where the storage is on a network.
 pub(crate) fn of(fd: BorrowedFd<'_>, is_fresh: bool) -> Result<Status> {
-    statx(fd, c"", AtFlags::EMPTY_PATH | freshness(is_fresh), WANTED).map(convert)
+    ask(|| statx(fd, c"", AtFlags::EMPTY_PATH | freshness(is_fresh), WANTED))
 }
 
 pub(crate) fn at(folder: BorrowedFd<'_>, name: &OsStr, is_fresh: bool) -> Result<Status> {
-    statx(folder, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | freshness(is_fresh), WANTED)
-        .map(convert)
+    ask(|| {
+        statx(folder, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | freshness(is_fresh), WANTED)
+    })
+}
+
+/// GlusterFS answers through any descriptor that it has for the file. After a failed opening of one that another machine
+/// has deleted, that gives `EBADFD` until the descriptor's release has reached its client.
+fn ask(call: impl Fn() -> Result<Statx>) -> Result<Status> {
+    for _ in 0..RELEASE_MILLISECONDS {
+        match call() {
+            Err(Errno::BADFD) => std::thread::sleep(Duration::from_millis(1)),
+            answer => return answer.map(convert),
+        }
+    }
+    Err(Errno::STALE)
 }
 
 /// The major and minor number. Asked for nothing, the kernel gives them without waiting for a server or daemon. So
