@@ -12,7 +12,6 @@ use std::os::unix::ffi::OsStringExt;
 use message::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status};
 use packet::{Message, receive, send_with};
 use rustix::net::{self, SendFlags};
-use serde::{Deserialize, Serialize};
 
 use crate::input::Input;
 use crate::text::socket_pair;
@@ -27,13 +26,6 @@ pub const TARGET: Target = Target {
     check,
 };
 
-/// Has the fields of the program's own type, which cannot be compiled apart from the program.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ClearFiles {
-    count: usize,
-    first: Vec<String>,
-}
-
 fn status(lower: &[u8], text: &str) -> Reply {
     Reply::Status(Status {
         lower: OsString::from_vec(lower.into()),
@@ -44,7 +36,6 @@ fn status(lower: &[u8], text: &str) -> Reply {
         shared: false,
         why_unwatched: Some("a reason".into()),
         unwatched_folders: 1,
-        clear_files: ClearFiles { count: 7, first: vec!["letter".into()] },
         strict: false,
         lower_deleted: false,
         lower_replaced: false,
@@ -77,7 +68,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
     })
 }
 
-fn json(message: &impl Serialize) -> Vec<u8> {
+fn json(message: &impl serde::Serialize) -> Vec<u8> {
     serde_json::to_vec(message).unwrap()
 }
 

@@ -8,7 +8,6 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use cryptfs_volume::{Key, Landmarks, Location, Naming, QUICK_TIME, Retired, Strays};
-use serde::{Deserialize, Serialize};
 
 use crate::control::reach::Found;
 use crate::output::{self, NAMED, escape};
@@ -20,7 +19,7 @@ use crate::words::strays as words;
 const GRACE: Duration = Duration::from_secs(1);
 
 /// The unencrypted entries of a lower folder.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct ClearFiles {
     pub count: usize,
     /// A few of the paths, escaped.

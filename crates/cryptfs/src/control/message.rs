@@ -10,7 +10,6 @@ use cryptfs_volume::Landmarks;
 use cryptfs_volume::keys::Lineage;
 use serde::{Deserialize, Serialize};
 
-use super::ClearFiles;
 use super::packet::Message;
 
 /// What a command asks of a daemon. The answer is [`Reply::Accepted`] or [`Reply::Refused`], unless
@@ -130,7 +129,6 @@ pub struct Status {
     #[serde(default)]
     pub unwatched_folders: usize,
     pub strict: bool,
-    pub clear_files: ClearFiles,
     pub lower_deleted: bool,
     /// Whether the view has stopped because `lower` leads to another folder.
     #[serde(default)]
@@ -197,10 +195,10 @@ pub struct Volume {
     /// Those of its options that refuse something.
     pub safeguards: Vec<String>,
     pub locked: bool,
-    /// For a search of the lower folder. A daemon that gives them leaves [`Status::clear_files`] empty.
+    /// For a search of the lower folder.
     #[serde(default)]
     pub landmarks: Option<Landmarks>,
-    /// Whether all who hold the key have left, and only have their grace period.
+    /// Whether all who have shown the key have left, and at most have their grace period.
     #[serde(default)]
     pub deserted: bool,
     /// The processes that manage its logins.

@@ -17,7 +17,6 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 pub use self::message::{
     Access, Bearings, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume,
 };
-use crate::checks::ClearFiles;
 
 fn new_socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;

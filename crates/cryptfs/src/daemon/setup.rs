@@ -22,7 +22,6 @@ use super::prompt::Prompt;
 use super::{Plan, Service, Terms, ciphertext, guard};
 use crate::access::Gate;
 use crate::args::Scope;
-use crate::checks::ClearFiles;
 use crate::control::reach::Reached;
 use crate::control::server::Server;
 use crate::control::{Refusal, Status, Volume};
@@ -195,7 +194,6 @@ impl Setup<'_> {
             why_unwatched: None,
             unwatched_folders: 0,
             strict: self.plan.options.is_strict(),
-            clear_files: ClearFiles::default(),
             lower_deleted: false,
             lower_replaced: false,
             lower_moved_to: None,

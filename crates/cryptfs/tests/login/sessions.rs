@@ -1,6 +1,8 @@
 //! Which logins unlock a volume, and which logout locks it.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use test_support::{Daemon, eventually_eq};
 
@@ -78,6 +80,31 @@ fn only_a_password_keeps_a_view_open_past_the_last_logout() {
         machine.cryptfs("unlock", &machine.home("Clear"), &[PASSWORD]).passes();
         machine.log_out();
         machine.assert_locked("Clear");
+    });
+}
+
+#[test]
+fn a_login_keeps_a_view_that_only_a_run_had_kept_open() {
+    run(|machine| {
+        machine.with_vault(VAULT);
+        machine.log_in(PASSWORD).is_quiet();
+        let mut running = machine.user.run(|| {
+            let mut run = machine.sandbox.cryptfs();
+            run.arg("run")
+                .arg(machine.home("Vault"))
+                .arg("--passphrase-file")
+                .arg(machine.sandbox.passphrase_file());
+            run.args(["--", "sh", "-c", "echo; cat"])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap()
+        });
+        running.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        machine.log_out();
+        machine.log_in(PASSWORD).is_quiet();
+        assert!(running.wait().unwrap().success());
+        machine.assert_open("Clear");
     });
 }
 

@@ -68,12 +68,13 @@ struct View {
     status: Option<Status>,
     /// What a search of the lower folder has found, with the volume for the hints.
     strays: Option<(Strays, Location)>,
+    clear_files: ClearFiles,
 }
 
 impl View {
     fn ask(entry: MountEntry) -> Self {
         let may_ask = system::is_root() || entry.owner == Some(system::own_user());
-        let (state, pid, mut status) = match Daemon::of(&entry) {
+        let (state, pid, status) = match Daemon::of(&entry) {
             Daemon::Dead => (State::Dead, None, None),
             Daemon::Unreachable => (State::Unreachable, None, None),
             Daemon::Listening(daemon) if !may_ask => (State::Mounted, daemon.pid(), None),
@@ -87,10 +88,9 @@ impl View {
         let found =
             status.as_ref().and_then(|_| Found::at(Connection::to_device(entry.device, entry.owner?)?));
         let strays = found.and_then(|found| Some((search_mounted(&found)?, found.volume.location())));
-        if let Some((status, (strays, _))) = status.as_mut().zip(strays.as_ref()) {
-            status.clear_files = ClearFiles::of(&strays.unencrypted);
-        }
-        Self { entry, state, pid, status, strays }
+        let clear_files =
+            strays.as_ref().map(|(strays, _)| ClearFiles::of(&strays.unencrypted)).unwrap_or_default();
+        Self { entry, state, pid, status, strays, clear_files }
     }
 
     fn lower(&self) -> &Path {
@@ -156,7 +156,7 @@ impl View {
             status.superseded.then_some(Warning::Superseded),
             status.header_replaced.then_some(Warning::HeaderReplaced(self.lower())),
             status.lost.as_deref().map(Warning::WritesLost),
-            status.clear_files.warning(self.lower()),
+            self.clear_files.warning(self.lower()),
             status.key_may_swap.then_some(Warning::KeyMaySwap),
             status
                 .why_unwatched

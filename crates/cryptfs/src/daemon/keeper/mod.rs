@@ -1,20 +1,22 @@
 //! Decides when a view is locked, and for whom it is not. One thread does that, so nothing here races.
 
+mod departures;
+
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{io, ptr, slice};
 
 use cryptfs_layers::AnyLayer;
 use cryptfs_volume::intent::{LastChange, LogFile};
 use parking_lot::Mutex;
 use wrapfs::internal::{Controls, Right, without_residue};
 
-use super::grace::{Grace, TICK, Usage};
+use super::grace::{Grace, TICK};
 use super::holder::{Holder, Login};
 use super::keyed::{KeyFacts, View};
 use super::prompt::Prompt;
-use crate::access::{Basis, Entry, List, MAX_ENTRIES, Whom};
+use crate::access::{Basis, Entry, List, Whom};
 use crate::control::{Party, Refusal};
 use crate::system::clock::Moment;
 use crate::system::process::{Anchor, session_of};
@@ -60,7 +62,7 @@ pub struct Custody {
 pub struct State {
     pub locked: bool,
     pub expires: Option<Moment>,
-    /// Whether all who hold the key have left, and only have their grace period.
+    /// Whether all who have shown the key have left, and at most have their grace period.
     pub is_deserted: bool,
     pub is_superseded: bool,
     pub is_header_replaced: bool,
@@ -101,10 +103,7 @@ impl Keeper {
             Order::Unlock(layer, holder) => self.unlock(layer, holder),
             Order::Login(login) => self.count(login),
             Order::Logout(pid) => {
-                let is_own = |login: &Login| login.pid == pid;
-                let own = self.logins.iter().position(is_own);
-                let login = own.or_else(|| self.logins.iter().position(|login| !login.is_attended()));
-                login.into_iter().for_each(|login| self.log_out(login));
+                self.announce_logout(pid);
                 Ok(())
             }
             Order::Leave(pid) => {
@@ -126,12 +125,7 @@ impl Keeper {
 
     /// Acts on what has ended or run out.
     pub fn review(&mut self) -> Outcome {
-        let is_over = |login: &Login| login.leader.as_ref().is_some_and(|leader| !leader.is_alive());
-        while let Some(login) = self.logins.iter().position(is_over) {
-            self.log_out(login);
-        }
-        self.dismiss(Entry::is_over);
-        self.end_grace_periods();
+        self.review_departures();
         if self.intent_log.last_change().is_some_and(|change| change.age() >= REST) {
             self.retire_intent_log();
         }
@@ -149,19 +143,6 @@ impl Keeper {
         } else {
             Ok(())
         }
-    }
-
-    /// Begins the grace period after which the daemon ends, unless it has begun.
-    pub fn wind_down(&mut self, grace: Grace) -> Outcome {
-        self.last_grace.get_or_insert(grace);
-        self.custody.state.lock().is_ending = true;
-        self.review()
-    }
-
-    /// Whether that is over.
-    pub fn has_wound_down(&self) -> bool {
-        let is_over = |grace: &Grace| grace.is_over(&self.usage(), &self.custody.list.entries());
-        self.last_grace.as_ref().is_some_and(|grace| self.state().locked || is_over(grace))
     }
 
     /// For a key that the volume has left behind, and that someone who was shut out may have.
@@ -303,69 +284,6 @@ impl Keeper {
             _ => false,
         };
         if self.remove(is_named) || party.is_none() { Ok(()) } else { Err(Refusal::NotListed) }
-    }
-
-    /// Counts a login, unless it has been.
-    pub fn count(&mut self, login: Login) -> Outcome {
-        if !self.logins.iter().any(|known| known.pid == login.pid && known.is_attended()) {
-            if self.logins.len() == MAX_ENTRIES {
-                return Err(Refusal::Full);
-            }
-            self.logins.push(login);
-            self.has_had_logins = true;
-        }
-        self.publish_logins();
-        Ok(())
-    }
-
-    fn publish_logins(&self) {
-        *self.custody.logins.lock() = self.logins.iter().map(|login| login.pid).collect();
-    }
-
-    fn log_out(&mut self, index: usize) {
-        let login = self.logins.remove(index);
-        self.publish_logins();
-        let was_last = self.logins.is_empty();
-        self.dismiss(|entry| entry.basis == Basis::Key && (was_last || is_headed_by(entry, login.pid)));
-    }
-
-    /// Those who have shown the key get a grace period. A grant or a `run` ends at once.
-    fn dismiss(&mut self, goes: impl Fn(&Entry) -> bool) {
-        self.remove(|entry| entry.basis != Basis::Key && goes(entry));
-        for entry in self.custody.list.entries() {
-            if entry.basis == Basis::Key && goes(&entry) && !self.is_leaving(&entry) {
-                self.leaving.push((entry, Grace::begin()));
-            }
-        }
-    }
-
-    /// While the daemon winds down, that grace period is the one that counts.
-    fn end_grace_periods(&mut self) {
-        for (entry, grace) in std::mem::take(&mut self.leaving) {
-            let is_over =
-                || self.last_grace.is_none() && grace.is_over(&self.usage(), slice::from_ref(&entry));
-            if !entry.holds_key() || is_over() {
-                self.remove(|listed| ptr::eq(listed, &*entry));
-            } else {
-                self.leaving.push((entry, grace));
-            }
-        }
-        self.custody.state.lock().is_deserted = self.holders().iter().all(|entry| self.is_leaving(entry));
-    }
-
-    fn is_leaving(&self, entry: &Arc<Entry>) -> bool {
-        self.leaving.iter().any(|(leaving, _)| Arc::ptr_eq(leaving, entry))
-    }
-
-    fn usage(&self) -> Usage<'_> {
-        let list = &self.custody.list;
-        Usage {
-            view: &*self.view,
-            path: &self.path,
-            device: self.device,
-            list,
-            is_open_to_all: self.is_open_to_all,
-        }
     }
 
     /// Returns whether any went.
