@@ -27,6 +27,8 @@ quietly() {
 }
 
 holds_tree() {
+    # SMB's client closes a written file a second late. Until then any search for holes flushes it, which resets its mtime.
+    sleep 2
     rm -rf exported
     quietly export "$1" exported
     equal "$(describe exported)" "$(describe tree)"

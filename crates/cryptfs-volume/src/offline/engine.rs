@@ -131,8 +131,13 @@ impl<'a> Engine<'a> {
                 self.reporter.check_room()?;
             }
         }
+        // There each name of a file is a job of its own, and SMB renames none while the batch has another open.
+        let takes_turns = self.rules.moves() && self.source.root.numbers_each_name()?;
         for links in self.inventory.groups() {
             for job in self.jobs_for(links) {
+                if takes_turns {
+                    batch.files_left = 0;
+                }
                 self.add(job, &mut batch)?;
             }
         }
