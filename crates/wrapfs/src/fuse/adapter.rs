@@ -189,9 +189,13 @@ impl<L: Layer> Filesystem for Server<L> {
         let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
         let arrival = is_writeback.then(|| self.barrier.arrive(id(node), data.len()));
         self.serve(Write, Weight::of_transfer(data.len()), || {
-            reply.send(attempt(&self.tree, node, || {
+            let written = attempt(&self.tree, node, || {
                 if is_writeback { write() } else { self.admitted(Asker::Handle(handle), write) }
-            }));
+            });
+            if written.is_err() && !is_writeback {
+                self.drop_refused_bytes(id(node));
+            }
+            reply.send(written);
             drop(arrival);
         });
     }

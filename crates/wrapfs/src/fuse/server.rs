@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fuser::{
     FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request, WriteFlags,
@@ -161,6 +161,17 @@ impl<L: Layer> Server<L> {
             self.tree.note_failed_writeback(via.node, error);
         }
         result
+    }
+
+    /// To be called before a failed `write` is answered. The kernel has put its bytes into the cache, and Linux 7.3 leaves
+    /// them there for reads. The writer may keep the last page locked until it has its answer, so the wait must be short.
+    /// Such a page is not valid, and all before it have gone by then.
+    pub(super) fn drop_refused_bytes(&self, file: NodeId) {
+        const PATIENCE: Duration = Duration::from_millis(50);
+        let (done, dropped) = mpsc::channel();
+        if self.flushes.send(Job::Flush(file, Box::new(move || _ = done.send(())))).is_ok() {
+            let _ = dropped.recv_timeout(PATIENCE);
+        }
     }
 
     /// What must precede a change.
