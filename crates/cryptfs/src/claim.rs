@@ -17,9 +17,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use cryptfs_volume::Key;
+use cryptfs_volume::{Format, Key, Location};
 
 use self::proof::{Proofs, Stage};
+use crate::args::SecretArgs;
 use crate::error::{Context, Error, Result};
 use crate::system::claims::{self, Range};
 use crate::system::mounts::{self, MountEntry};
@@ -57,8 +58,10 @@ impl Mark {
     }
 
     /// Stands for the header's file. It lets most second mounts be refused before a secret is asked for.
-    pub fn of_header(header: &Path) -> Option<Self> {
-        let file = std::fs::metadata(header).ok()?;
+    /// There is none with a recovery key, which can be another key's than the header's.
+    pub fn of_header(location: &Location, format: Format, secrets: &SecretArgs) -> Option<Self> {
+        let file =
+            std::fs::metadata(location.header_path_in(format)).ok().filter(|_| !secrets.recovery_key)?;
         let place = hash((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())) as u32;
         Some(Self { place, secret: None })
     }

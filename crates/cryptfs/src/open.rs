@@ -29,6 +29,12 @@ pub struct Opened {
     pub slot: Option<Member>,
 }
 
+impl From<Opened> for Unlocked {
+    fn from(Opened { key, doubt, .. }: Opened) -> Self {
+        Self { key, doubt }
+    }
+}
+
 /// Asks for the secret of a volume that no view covers.
 pub fn open(args: &VolumeArgs) -> Result<Opened> {
     Opening::new(args)?.unlock()

@@ -1,13 +1,12 @@
 //! Finds what lies in a lower folder and no view shows: unencrypted files, and files under a retired key.
 
-use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use cryptfs_volume::{Key, Landmarks, Location, Naming, QUICK_TIME, Retired, Strays};
+use cryptfs_volume::{Key, Landmarks, Location, QUICK_TIME, Retired, Strays};
 
 use crate::control::reach::Found;
 use crate::output::{self, NAMED, escape};
@@ -27,10 +26,8 @@ pub struct ClearFiles {
 }
 
 impl ClearFiles {
-    /// Looks through the top of `lower`. A folder that cannot be listed gives no warning. Nor do `header_entries`.
-    pub fn find(lower: impl AsFd, naming: Naming, header_entries: &[OsString]) -> Self {
-        let landmarks =
-            Landmarks { naming, header_entries: header_entries.into(), retired_roots: Vec::new() };
+    /// Looks through the top of `lower`. A folder that cannot be listed gives no warning.
+    pub fn find(lower: impl AsFd, landmarks: &Landmarks) -> Self {
         Self::of(&landmarks.unencrypted_at_top(lower.as_fd()).unwrap_or_default())
     }
 
@@ -44,24 +41,20 @@ impl ClearFiles {
     }
 }
 
-/// Warns of both kinds, for a command that has the key. It lists only the top and the folders of retired keys, so that a
-/// login does not wait.
-pub fn warn_of_strays(location: &Location, key: &Key) -> Landmarks {
-    let landmarks = warn_of_clear_files(location, key);
+/// Warns of both kinds, for a command that has the key. It lists only the top and the folders of retired keys.
+pub fn warn_of_strays(location: &Location, key: &Key) {
+    warn_of_clear_files(location, key);
     if let Some(line) = retired_files(location, key) {
         output::warn(&line, &words::how_to_import(location));
     }
-    landmarks
 }
 
 /// The first half of [`warn_of_strays`].
-pub fn warn_of_clear_files(location: &Location, key: &Key) -> Landmarks {
-    let landmarks = Landmarks::of(location, key);
+pub fn warn_of_clear_files(location: &Location, key: &Key) {
     if let Ok(lower) = paths::open_folder(&location.dir) {
-        let found = ClearFiles::find(lower, landmarks.naming, &landmarks.header_entries);
+        let found = ClearFiles::find(lower, &Landmarks::keyless(location, key.naming()));
         found.warning(&location.dir).inspect(|warning| warning.show());
     }
-    landmarks
 }
 
 /// A line with the clear paths of the first files under a retired key, if there are any.

@@ -2,10 +2,9 @@
 //! and clear files. It has no key, and has a thread of its own, since the storage can hang.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -87,11 +86,11 @@ impl Lookout {
     /// What changes when a rekey begins, and when it replaces the header.
     fn stamps(&self) -> [Option<(u64, i64, i64)>; 2] {
         // Clients of network storage answer a `stat` from their cache, and ask the server at an `open`.
-        let open = |path: &Path| {
-            File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
-        };
         let stamp = |path: &Path| {
-            open(path).and_then(|it| it.metadata()).ok().map(|it| (it.size(), it.mtime(), it.mtime_nsec()))
+            paths::open_at_once(path)
+                .and_then(|it| it.metadata())
+                .ok()
+                .map(|it| (it.size(), it.mtime(), it.mtime_nsec()))
         };
         [stamp(&self.volume.location.marker_path()), stamp(&self.volume.location.header_path())]
     }

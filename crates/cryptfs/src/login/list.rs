@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -104,13 +104,8 @@ pub fn unlisted_home(account: &Account) -> Option<Entry> {
     is_bare.then(|| Entry { source, home, fields: Fields { dir: "~".into(), ..Fields::default() } })
 }
 
-/// Does not wait for a writer if it is a pipe.
-fn open(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
-}
-
 fn load(path: &Path, account: &Account) -> Result<String> {
-    let file = open(path).context("read", path)?;
+    let file = paths::open_at_once(path).context("read", path)?;
     let status = file.metadata().context("read", path)?;
     if !status.is_file() {
         return Err(unusable(path, "it is not a file"));
@@ -162,7 +157,7 @@ impl Entry {
     /// Keeps this user's other logins from mounting at the same moment. Others who can read the list can lock it too, so
     /// the wait is short.
     pub fn take_turn(&self) -> Option<File> {
-        let (list, began) = (open(&self.source).ok()?, Instant::now());
+        let (list, began) = (paths::open_at_once(&self.source).ok()?, Instant::now());
         while matches!(list.try_lock(), Err(TryLockError::WouldBlock)) && began.elapsed() < TURN_TIME {
             std::thread::sleep(Duration::from_millis(10));
         }

@@ -37,10 +37,8 @@ pub fn run(args: &Check) -> Result<()> {
     if args.strict && volume.format() != Format::Native {
         return Err(Error::StrictNeedsNative(dir.clone()));
     }
-    // A recovery key can be another key's than the header's.
     if args.repair
-        && !args.volume.secrets.recovery_key
-        && let Some(mark) = Mark::of_header(&location.header_path())
+        && let Some(mark) = Mark::of_header(location, volume.format(), &args.volume.secrets)
     {
         Claim::new(&lower, mark).check_unserved(dir).map_err(Error::for_repair)?;
     }

@@ -64,8 +64,9 @@ pub fn admit(reached: &Reached, key: &Key, args: &VolumeArgs, mode: Mode) -> Res
     if !mode.read_only {
         checks::generation::check_latest(&named, dir)?;
     }
+    // Only the top and the folders of retired keys are listed, so that a login does not wait.
     let landmarks = Landmarks::of(location, key);
-    ClearFiles::find(&lower, key.naming(), &landmarks.header_entries).warning(dir).inspect(|it| it.show());
+    ClearFiles::find(&lower, &landmarks).warning(dir).inspect(|it| it.show());
     if let Some(line) = retired_files(location, key) {
         output::warn(&reached.reword_line(&line), &strays::how_to_import(&known));
     }

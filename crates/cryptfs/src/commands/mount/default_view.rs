@@ -17,7 +17,7 @@ pub fn choose(args: &Mount, location: &Location) -> Result<PathBuf> {
         return paths::resolve(view);
     }
     let is_new = args.init && Locked::open(location, false).is_err();
-    // A login keeps no record, and nobody can whose home folder is the view.
+    // A login notes no view, and a user whose home folder is the view has no place for the record.
     let last = || {
         trust::last_view(location).or_else(|| login::listed_view(location)).or_else(|| dead_view(location))
     };

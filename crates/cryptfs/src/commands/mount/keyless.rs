@@ -14,7 +14,7 @@ use crate::control::reach::{Found, Reached};
 use crate::control::{Purpose, Request};
 use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result, failure};
-use crate::open::{Opened, Opening};
+use crate::open::Opening;
 use crate::output::escape;
 use crate::system::bare::BareFolder;
 use crate::system::paths::{self, TrialFolders};
@@ -80,7 +80,7 @@ fn protect_if_empty(location: &Location, view: &Path) {
 /// Asks for the secret of a volume whose daemon is keyless. That takes any key, so this is as wary as `mount` is.
 pub fn first_key(reached: &Reached, args: &VolumeArgs) -> Result<Unlocked> {
     let opened = Opening::through(args, reached).and_then(|opening| opening.unlock());
-    opened.map(|Opened { key, doubt, .. }| Unlocked { key, doubt }).map_err(|error| reached.reword(error))
+    opened.map(Unlocked::from).map_err(|error| reached.reword(error))
 }
 
 /// Shows that daemon the key that [`first_key`] has given.

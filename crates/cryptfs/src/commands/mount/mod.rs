@@ -26,7 +26,7 @@ use crate::control::{Purpose, Refusal};
 use crate::daemon::launch::{self, Starting};
 use crate::daemon::{Plan, Terms};
 use crate::error::{Context, Error, Result};
-use crate::open::{self, Opened};
+use crate::open;
 use crate::system::mounts::MountEntry;
 use crate::system::process::{Process, own_pid};
 use crate::system::{self, fuse, mounts, namespace, paths};
@@ -79,7 +79,7 @@ pub(super) fn start(args: &Mount, purpose: Purpose, unlocked: &mut Option<Unlock
     }
     if stale.is_empty()
         && let Ok(lower) = paths::open_folder(dir)
-        && let Some(mark) = header_mark(args, &location, opening.format())
+        && let Some(mark) = Mark::of_header(&location, opening.format(), &args.volume.secrets)
     {
         Claim::new(&lower, mark).check_unserved(dir)?;
     }
@@ -127,14 +127,9 @@ fn terms(args: &Mount, location: &Location, format: Format, purpose: Purpose) ->
         bearings: None,
         is_gocryptfs: format == Format::Gocryptfs,
         name: location.name.as_ref().map(|name| name.as_str().into()),
-        header_mark: header_mark(args, location, format),
+        header_mark: Mark::of_header(location, format, &args.volume.secrets),
         private_device: None,
     }
-}
-
-/// A recovery key can be another key's than the header's.
-fn header_mark(args: &Mount, location: &Location, format: Format) -> Option<Mark> {
-    Mark::of_header(&location.header_path_in(format)).filter(|_| !args.volume.secrets.recovery_key)
 }
 
 fn mode(options: &Options) -> Mode {
@@ -269,7 +264,7 @@ impl<'a> Opening<'a> {
                 let key = init::create(location, &args.new, &args.volume.secrets)?;
                 Ok(Unlocked { key: Key::Native(key), doubt: None })
             }
-            Self::Unlock(volume) => volume.unlock().map(|Opened { key, doubt, .. }| Unlocked { key, doubt }),
+            Self::Unlock(volume) => volume.unlock().map(Unlocked::from),
         }
     }
 }

@@ -28,8 +28,7 @@ pub fn unlock(opening: &Opening<'_>, args: &VolumeArgs) -> Result<Opened> {
 pub fn check_unmounted(location: &Location, format: Format, args: &VolumeArgs) -> Result<()> {
     let dir = &location.dir;
     check_gocryptfs(dir)?;
-    // A recovery key can be another key's than the header's.
-    let mark = Mark::of_header(&location.header_path_in(format)).filter(|_| !args.secrets.recovery_key);
+    let mark = Mark::of_header(location, format, &args.secrets);
     let lower = paths::open_folder(dir).context("open", dir)?;
     mark.map_or(Ok(()), |mark| Claim::new(&lower, mark).check_unserved(dir).map_err(reword))
 }
