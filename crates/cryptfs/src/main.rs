@@ -17,7 +17,6 @@ mod manual;
 mod mount_helper;
 mod open;
 mod output;
-mod platform;
 mod secret;
 mod system;
 mod trust;
@@ -46,7 +45,6 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    platform::admit(&command)?;
     // `run` sees no secret, and its command is to have the caller's limits.
     if !matches!(command, Command::Run(_)) {
         system::protect_memory().map_err(Error::system("turn off core dumps"))?;

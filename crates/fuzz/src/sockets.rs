@@ -1,7 +1,7 @@
 //! The kernel's list of sockets, in which any user can put any name.
 
 #[allow(dead_code)] // Only its parser is of use here.
-#[path = "../../cryptfs/src/system/linux/address.rs"]
+#[path = "../../cryptfs/src/system/address.rs"]
 mod address;
 
 use crate::input::{Input, field};

@@ -4,10 +4,6 @@
 //! authentication until the session opens, and has `cryptfs login` do the work in another process. It
 //! starts no thread and changes no signal's handling.
 
-// OpenPAM has other numbers and calls than Linux-PAM, and `cryptfs login` needs Linux. With no entry
-// points, the library cannot be taken for a module.
-#![cfg(target_os = "linux")]
-
 mod child;
 mod namespace;
 mod options;

@@ -25,7 +25,7 @@ use crate::sys::names::RenameFlags;
 pub use crate::sys::process::is_pending;
 pub use crate::sys::status::device_of;
 pub use crate::sys::storage::crash_risk;
-pub use crate::sys::{CrashRisk, IS_LINUX, attributes, contents, errno, inode, names};
+pub use crate::sys::{CrashRisk, attributes, contents, errno, inode, names};
 pub use crate::tree::Lost;
 use crate::tree::{Access, NodeId, Tree};
 pub use crate::watch::{Coverage, Unwatched};

@@ -21,8 +21,6 @@
 //!
 //! `TUTORIAL.md`, beside this crate's `Cargo.toml`, goes on from there.
 //!
-//! On FreeBSD layers compile, [`mount`] and [`run`] refuse, and there is no `testkit`.
-//!
 //! | To | Use |
 //! |---|---|
 //! | reach the level below from a layer | [`LowerFolder`], [`LowerFile`] |
@@ -48,8 +46,7 @@ mod residue;
 mod run;
 mod stack;
 mod sys;
-// It compares with what Linux does.
-#[cfg(all(feature = "testkit", target_os = "linux", not(cryptfs_portable)))]
+#[cfg(feature = "testkit")]
 pub mod testkit;
 mod tree;
 mod watch;

@@ -9,8 +9,6 @@ use rustix::time::{
     Itimerspec, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create, timerfd_settime,
 };
 
-use super::os::SLEEPLESS;
-
 /// A time since the machine started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(Duration);
@@ -18,7 +16,7 @@ pub struct Moment(Duration);
 impl Moment {
     /// The present.
     pub fn now() -> Self {
-        Self(clock_gettime(SLEEPLESS.0).try_into().expect("the machine has started"))
+        Self(clock_gettime(rustix::time::ClockId::Boottime).try_into().expect("the machine has started"))
     }
 
     /// Zero once it has passed.
@@ -46,7 +44,7 @@ pub struct Alarm(OwnedFd);
 impl Alarm {
     /// One that is not set.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(timerfd_create(SLEEPLESS.1, TimerfdFlags::CLOEXEC)?))
+        Ok(Self(timerfd_create(rustix::time::TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?))
     }
 
     /// Replaces the earlier setting.

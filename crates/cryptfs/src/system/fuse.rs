@@ -11,8 +11,8 @@ use std::{env, thread};
 use rustix::fs::Access;
 use rustix::io::Errno;
 
+use super::kernel_mounts;
 use super::mounts::MountEntry;
-use super::os::kernel_mounts;
 use super::{is_root, pidfd};
 use crate::error::{Error, Result, failure, reason};
 

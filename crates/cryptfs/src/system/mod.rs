@@ -1,32 +1,33 @@
 //! What the system tells about mounts, paths and processes, and the calls that change them.
-//!
-//! The calls that only Linux has are in `linux`, and each has a twin in `portable`. What is read from
-//! `/proc` elsewhere is found absent on other systems, and only commands that they refuse depend on it.
 
+pub mod address;
 pub mod apparmor;
+pub mod arrivals;
 pub mod bare;
+pub mod claims;
 pub mod clock;
 pub mod fuse;
+mod kernel_mounts;
 pub mod mounts;
-#[cfg_attr(all(target_os = "linux", not(cryptfs_portable)), path = "linux/mod.rs")]
-#[cfg_attr(any(not(target_os = "linux"), cryptfs_portable), path = "portable/mod.rs")]
-mod os;
+pub mod namespace;
 pub mod paths;
+pub mod pidfd;
 pub mod process;
 pub mod programs;
+pub mod settings;
+pub mod signals;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use nix::sys::socket::{getsockopt, sockopt};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
-
-pub use self::os::{address, arrivals, claims, namespace, peek_into_pipe, peer, pidfd, settings, signals};
 
 /// The process at the other end of a socket, with its effective IDs.
 pub struct Peer {
@@ -125,4 +126,18 @@ pub fn is_ready_within(descriptor: impl AsFd, time: Option<Duration>) -> bool {
     let time = time.and_then(|time| Timespec::try_from(time).ok());
     let poll = || rustix::event::poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], time.as_ref());
     rustix::io::retry_on_intr(poll) == Ok(1)
+}
+
+/// The kernel's word on who is at the other end of a socket.
+pub fn peer(socket: &OwnedFd) -> io::Result<Peer> {
+    let peer = getsockopt(socket, sockopt::PeerCredentials)?;
+    Ok(Peer { pid: peer.pid(), uid: peer.uid(), gid: peer.gid() })
+}
+
+/// Copies the next bytes of a pipe and leaves them in it. Fails if there are none yet.
+pub fn peek_into_pipe(pipe: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+    let (reader, writer) = io::pipe()?;
+    let len = rustix::pipe::tee(pipe, &writer, buffer.len(), rustix::pipe::SpliceFlags::NONBLOCK)?;
+    drop(writer);
+    Ok(rustix::io::read(reader, &mut buffer[..len])?)
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::os::kernel_mounts;
+use super::kernel_mounts;
 use super::paths;
 use crate::error::{Error, Result};
 

@@ -36,7 +36,6 @@ pub(crate) fn retry<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
     (0..ATTEMPTS).map(|_| call()).find(|result| !matches!(result, Err(Errno::INTR))).unwrap_or(Err(Errno::IO))
 }
 
-/// A raw mode has 16 bits on some systems.
 pub(crate) fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode(bits as RawMode)
 }

@@ -114,7 +114,6 @@ pub fn serve<L: Layer>(
     options: &MountOptions,
     Oversight { gate, minds_pauses, guard }: Oversight,
 ) -> Result<(Mount, Arc<Served<L>>)> {
-    sys::check_can_serve()?;
     if let Site::Folder(view) = site {
         place::check(lower.as_fd(), &view.canonicalize()?)?;
     }

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use rustix::time::clock_gettime;
 
-use crate::sys::SLEEPLESS_CLOCK;
-
 /// The times without a request and without an open file, whose cached pages are read unseen.
 #[derive(Clone, Copy, Debug)]
 pub struct Pauses {
@@ -25,7 +23,7 @@ pub(super) struct Usage {
 }
 
 fn now() -> u64 {
-    let time = clock_gettime(SLEEPLESS_CLOCK);
+    let time = clock_gettime(rustix::time::ClockId::Boottime);
     time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
 }
 

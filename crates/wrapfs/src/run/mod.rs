@@ -56,7 +56,6 @@ fn serve<L: Layer>(
     new_layer: impl FnOnce(&Path) -> io::Result<L>,
 ) -> Result<(), String> {
     // Before the layer asks for anything, or prepares the folder.
-    sys::check_can_serve().map_err(|error| error.to_string())?;
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time();
     let _ = log.log_internal_errors(false).try_init();
     sys::process::keep_heaps_small();

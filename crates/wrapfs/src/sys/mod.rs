@@ -1,24 +1,25 @@
-//! The calls that differ between systems, and those that rustix has no safe wrapper for.
-//!
-//! Each module in `linux` has a twin in `portable`. A twin does the same by other means, gives the most
-//! cautious answer, or fails. It never pretends to succeed. `--cfg cryptfs_portable` selects the twins on
-//! Linux, so that they can be run.
+//! The system calls, and the wrappers for those that rustix lacks.
 
 #![allow(unsafe_code, missing_docs)]
 
+pub mod attributes;
+pub mod contents;
 pub mod errno;
-#[cfg_attr(all(target_os = "linux", not(cryptfs_portable)), path = "linux/mod.rs")]
-#[cfg_attr(any(not(target_os = "linux"), cryptfs_portable), path = "portable/mod.rs")]
-mod os;
+pub(crate) mod fanotify;
+pub mod inode;
+pub(crate) mod locks;
+pub(crate) mod mounts;
+pub mod names;
+pub(crate) mod paths;
 pub(crate) mod process;
+pub(crate) mod status;
+pub(crate) mod storage;
+pub(crate) mod thread;
 
-use std::io::{self, Error, ErrorKind};
+use std::io::Error;
 use std::os::fd::{IntoRawFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
-
-pub use self::os::{IS_LINUX, attributes, contents, inode, names};
-pub(crate) use self::os::{SLEEPLESS_CLOCK, fanotify, locks, mounts, paths, status, storage, thread};
 
 /// Counts of the kernel's pages.
 pub(crate) struct CacheState {
@@ -37,12 +38,6 @@ pub enum CrashRisk {
     NoFlushes,
     /// It has no disk.
     InMemory,
-}
-
-/// A view relies on how Linux caches, orders and locks, and no twin makes up for that.
-pub(crate) fn check_can_serve() -> io::Result<()> {
-    const REFUSAL: &str = "mounting needs Linux; mount the folder on a Linux machine";
-    if IS_LINUX { Ok(()) } else { Err(Error::new(ErrorKind::Unsupported, REFUSAL)) }
 }
 
 fn check(result: libc::c_int) -> Result<libc::c_int> {

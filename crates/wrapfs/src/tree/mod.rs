@@ -126,7 +126,6 @@ impl<L: Layer> Tree<L> {
         settings: Settings,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self> {
-        sys::check_can_serve()?;
         let status = Status::of(lower.as_fd())?;
         if status.kind != FileType::Directory {
             return Err(Errno::NOTDIR.into());
