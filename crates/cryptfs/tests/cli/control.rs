@@ -15,7 +15,7 @@ const STATUS: &[u8] = br#""Status""#;
 const HUGE: usize = 2 << 20;
 
 /// The abstract name of this very daemon's socket.
-fn name_of(daemon: Daemon) -> String {
+pub fn name_of(daemon: Daemon) -> String {
     let descriptors = daemon.descriptors();
     let find = || {
         let list = fs::read("/proc/net/unix").unwrap();
@@ -28,13 +28,13 @@ fn name_of(daemon: Daemon) -> String {
     find().or_else(find).expect("the daemon listens")
 }
 
-fn socket_for(name: &str) -> (OwnedFd, SocketAddrUnix) {
+pub fn socket_for(name: &str) -> (OwnedFd, SocketAddrUnix) {
     let socket =
         net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, net::SocketFlags::CLOEXEC, None);
     (socket.unwrap(), SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap())
 }
 
-fn connect(name: &str) -> OwnedFd {
+pub fn connect(name: &str) -> OwnedFd {
     let (socket, address) = socket_for(name);
     net::connect(&socket, &address).unwrap();
     socket
@@ -170,17 +170,5 @@ fn a_listener_that_drops_the_request_and_lives_on_is_not_taken_for_locked() {
         });
         let outcome = shell.run("lock --all --force");
         assert!(outcome.code == Some(1) && outcome.stderr.contains("no answer"), "{outcome:#?}");
-    });
-}
-
-/// A daemon outlives an upgrade, and these are what keep its key from outliving a logout or a sleep.
-#[test]
-fn the_requests_that_lock_keep_their_spelling() {
-    as_root(|shell| {
-        shell.ok(MOUNT_NEW);
-        let name = name_of(shell.daemon("view"));
-        assert_eq!(answer(&connect(&name), br#"{"Logout":1}"#), r#""Accepted""#);
-        assert_eq!(answer(&connect(&name), br#"{"Lock":{"force":true}}"#), r#""Accepted""#);
-        assert_eq!(shell.status("view")["state"], "locked");
     });
 }

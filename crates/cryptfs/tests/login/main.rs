@@ -11,3 +11,4 @@ mod private;
 mod sessions;
 mod terminal;
 mod trust;
+mod wire;

@@ -6,6 +6,7 @@ mod moves;
 mod reader;
 mod transcripts;
 mod volumes;
+mod wire;
 
 use std::fs;
 use std::path::Path;
