@@ -52,7 +52,7 @@ impl Pricing {
         secrets.iter().map(|factors| Ok(Holder::derived(factors, cost)?)).collect()
     }
 
-    pub(crate) fn cost(self) -> Result<Cost, Error> {
+    pub fn cost(self) -> Result<Cost, Error> {
         Ok(self.memory_kib.map_or(Ok(Cost::LOW), cost)?)
     }
 }

@@ -113,7 +113,7 @@ pub fn probe_place(location: &Location) -> Result<Result<Storage, Unfit>, Error>
 
 fn check_place(location: &Location) -> Result<(), Error> {
     let folder = Folder::open(&location.dir)?;
-    crate::moving::check_none(location)?;
+    crate::marker::check_none(location)?;
     check_absent(&location.header_path())?;
     check_absent(&location.spare_path())?;
     match folder {

@@ -3,13 +3,13 @@
 use cryptfs_format::{VolumeKey, name};
 
 /// Ends the name of a header that is not yet in place.
-pub(crate) const UNFINISHED: &str = ".tmp";
+pub const UNFINISHED: &str = ".tmp";
 
 /// The folder in which repairs keep the originals of what they change, for the key without a name.
-pub(crate) const KEPT: &str = "cryptfs.damaged";
+pub const KEPT: &str = "cryptfs.damaged";
 
 /// Ends the name of a kept original that an unfinished repair still needs.
-pub(crate) const MENDING: &str = ".mending";
+pub const MENDING: &str = ".mending";
 
 /// What file systems and sync tools keep at the top of a folder. A star stands for any bytes.
 const HOUSEKEEPING: [&str; 23] = [
@@ -50,7 +50,7 @@ const IN_TRANSIT: [&str; 5] =
     [".syncthing.*.tmp", "~syncthing~*.tmp", ".unison.*.tmp", ".nfs0*", ".fuse_hidden*"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     /// The header or spare of some key, or a copy of one.
     Header,
     /// Shaped like an entry or side file of some key.
@@ -64,7 +64,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) fn of(name: &[u8]) -> Self {
+    pub fn of(name: &[u8]) -> Self {
         let is_any = |patterns: &[&str]| patterns.iter().any(|pattern| fits(name, pattern));
         if name::is_litter(name)
             || is_kept(name)
@@ -86,17 +86,17 @@ impl Kind {
 }
 
 /// Keeps a key's temporary and kept names apart from those of other keys in the same folder.
-pub(crate) fn tag_of(key: &VolumeKey) -> String {
+pub fn tag_of(key: &VolumeKey) -> String {
     key.master.fingerprint()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Whether `name` is that of some key's folder of kept originals.
-pub(crate) fn is_kept(name: &[u8]) -> bool {
+pub fn is_kept(name: &[u8]) -> bool {
     name == KEPT.as_bytes() || fits(name, "cryptfs.*.damaged")
 }
 
 /// Whether `name` is that of some key's marker of an unfinished move.
-pub(crate) fn is_marker(name: &[u8]) -> bool {
+pub fn is_marker(name: &[u8]) -> bool {
     name == b"cryptfs.moving" || fits(name, "cryptfs.*.moving")
 }
 
@@ -123,4 +123,17 @@ fn fits(name: &[u8], pattern: &str) -> bool {
         }
         None => name == pattern.as_bytes(),
     }
+}
+
+const DRAFT: &str = "._cryptfs-copy-";
+const DRAFT_DIGITS: usize = 16;
+
+pub fn draft_name() -> lowerfs::StoredName {
+    let unique = u64::from_le_bytes(cryptfs_format::random::public());
+    lowerfs::known_name(format!("{DRAFT}{unique:0DRAFT_DIGITS$x}"))
+}
+
+pub fn is_draft(name: &[u8]) -> bool {
+    let unique = name.strip_prefix(DRAFT.as_bytes());
+    unique.is_some_and(|unique| unique.len() == DRAFT_DIGITS && unique.iter().all(u8::is_ascii_hexdigit))
 }

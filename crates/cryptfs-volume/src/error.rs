@@ -114,7 +114,7 @@ pub enum Error {
         /// The folder.
         dir: PathBuf,
         /// `None` if the marker cannot be read.
-        kind: Option<crate::moving::Kind>,
+        kind: Option<cryptfs_format::marker::Kind>,
     },
     /// The folder is a gocryptfs volume, and only a native one will do.
     #[error("{dir:?} is a gocryptfs volume")]
@@ -195,7 +195,7 @@ pub enum HeaderFault {
 }
 
 impl Error {
-    pub(crate) fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
+    pub fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
         move |source| Self::Io { path: path.into(), source: source.into() }
     }
 }

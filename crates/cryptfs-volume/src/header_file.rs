@@ -12,7 +12,7 @@ use crate::{Error, HeaderFault, Location};
 
 /// The inner error leaves room for the other copy. The outer one is final: the other copy could
 /// only be the same or out of date.
-pub(crate) fn load(path: &Path) -> Result<Result<Header, HeaderFault>, Error> {
+pub fn load(path: &Path) -> Result<Result<Header, HeaderFault>, Error> {
     let bytes = match read_regular(CWD, path, Links::Follow, header::MAX_LEN) {
         Ok(Some(bytes)) => bytes,
         Ok(None) => return Ok(Err(HeaderFault::NotAFile)),
@@ -30,7 +30,7 @@ pub(crate) fn load(path: &Path) -> Result<Result<Header, HeaderFault>, Error> {
 }
 
 /// A header that cannot be read, most often for lack of permission, need not be damaged.
-pub(crate) fn unusable(path: PathBuf, fault: HeaderFault) -> Error {
+pub fn unusable(path: PathBuf, fault: HeaderFault) -> Error {
     match fault {
         HeaderFault::Unreadable(source) => Error::Io { path, source },
         fault => Error::HeaderDamaged { path, fault },
@@ -38,15 +38,15 @@ pub(crate) fn unusable(path: PathBuf, fault: HeaderFault) -> Error {
 }
 
 /// Whether either copy of the header was written with `key`.
-pub(crate) fn vouches_for(location: &Location, key: &VolumeKey) -> bool {
+pub fn vouches_for(location: &Location, key: &VolumeKey) -> bool {
     written_with(location, key).is_some()
 }
 
 /// The first such copy.
-pub(crate) fn written_with(location: &Location, key: &VolumeKey) -> Option<Header> {
+pub fn written_with(location: &Location, key: &VolumeKey) -> Option<Header> {
     [location.header_path(), location.spare_path()].iter().find_map(|path| load_if_written_with(path, key))
 }
 
-pub(crate) fn load_if_written_with(path: &Path, key: &VolumeKey) -> Option<Header> {
+pub fn load_if_written_with(path: &Path, key: &VolumeKey) -> Option<Header> {
     load(path).ok()?.ok().filter(|header| header.verify(key.master.clone()).is_ok())
 }

@@ -55,7 +55,7 @@ impl Key {
         self.master().fingerprint()
     }
 
-    pub(crate) fn master(&self) -> &MasterKey {
+    pub fn master(&self) -> &MasterKey {
         match self {
             Self::Native(key) => &key.master,
             Self::Gocryptfs(key) => &key.master,

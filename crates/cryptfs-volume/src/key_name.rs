@@ -16,7 +16,7 @@ impl KeyName {
     }
 
     /// If `file` is named like a header or spare, whose it is. The inner `None` is the key without a name.
-    pub(crate) fn of_header(file: &[u8]) -> Option<Option<Self>> {
+    pub fn of_header(file: &[u8]) -> Option<Option<Self>> {
         let header = file.strip_suffix(b".spare").unwrap_or(file);
         match header.strip_prefix(b"cryptfs")?.strip_suffix(b".toml")? {
             [] => Some(None),

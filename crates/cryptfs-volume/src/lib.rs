@@ -8,37 +8,35 @@
 //! This crate is internal to Cryptfs: its items may change in any release.
 
 #![forbid(unsafe_code)]
+#![allow(missing_docs)]
 
 mod calibrate;
-pub mod check;
-mod clear_files;
+pub mod clear_files;
 mod conflicts;
 mod create;
-mod disk;
-mod edit;
-mod entries;
+pub mod disk;
+pub mod edit;
+pub mod entries;
 mod error;
 pub mod gocryptfs;
-mod header_file;
+pub mod header_file;
 pub mod intent;
 mod key;
 mod key_name;
 pub mod keys;
-mod location;
+pub mod location;
 mod locked;
+pub mod marker;
 mod memory;
-pub mod moving;
-mod neighbours;
-pub mod offline;
-mod publish;
+pub mod neighbours;
+pub mod publish;
 mod recognise;
 mod recovery;
-pub mod repair;
 mod retired;
 mod standing;
 pub mod storage;
 mod strays;
-mod survey;
+pub mod survey;
 mod tally;
 mod volume;
 

@@ -63,7 +63,7 @@ impl Locked {
     /// Finds out the volume's format and reads its header. With `recovery_key` the master key will be
     /// asked for in place of the passphrase, and the header may be lost.
     pub fn open(location: &Location, recovery_key: bool) -> Result<Self, Error> {
-        crate::moving::check_none(location)?;
+        crate::marker::check_none(location)?;
         Self::open_midway(location, recovery_key)
     }
 

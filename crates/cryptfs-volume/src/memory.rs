@@ -30,12 +30,12 @@ const HIERARCHIES: [Hierarchy; 2] = [
 ];
 
 /// In bytes. What cannot be found out does not limit it.
-pub(crate) fn available() -> u64 {
+pub fn available() -> u64 {
     available_under(Path::new("/")).saturating_sub(RESERVE)
 }
 
 /// Whether `bytes` are available and also within the limits on the address space.
-pub(crate) fn has(bytes: u64) -> bool {
+pub fn has(bytes: u64) -> bool {
     let mut probe = Vec::<u8>::new();
     let granted = usize::try_from(bytes).is_ok_and(|bytes| probe.try_reserve_exact(bytes).is_ok());
     // An allocation that is never used may be optimised away.

@@ -8,15 +8,15 @@ use cryptfs_format::VolumeKey;
 use crate::survey::Folder;
 use crate::{Error, KeyName, Location, header_file};
 
-pub(crate) struct Neighbours<'a> {
+pub struct Neighbours<'a> {
     location: &'a Location,
     folder: Folder<'a>,
     /// Those with a header or spare in the folder, sorted. `None` is the key without a name.
-    pub(crate) keys: Vec<Option<KeyName>>,
+    pub keys: Vec<Option<KeyName>>,
 }
 
 impl<'a> Neighbours<'a> {
-    pub(crate) fn of(location: &'a Location) -> Result<Self, Error> {
+    pub fn of(location: &'a Location) -> Result<Self, Error> {
         let folder = Folder::existing(&location.dir)?;
         let mut keys = folder.keys()?;
         keys.retain(|name| location.header.is_some() || *name != location.name);
@@ -24,19 +24,19 @@ impl<'a> Neighbours<'a> {
     }
 
     /// The neighbour whose header `key` has written, among those that this user can read.
-    pub(crate) fn owner_of(&self, key: &VolumeKey) -> Option<Location> {
+    pub fn owner_of(&self, key: &VolumeKey) -> Option<Location> {
         let at = |name: &Option<KeyName>| Location { name: name.clone(), ..Location::of(&self.location.dir) };
         self.keys.iter().map(at).find(|other| header_file::vouches_for(other, key))
     }
 
     /// Whether more keys have files here than there are neighbours.
-    pub(crate) fn leave_files_unexplained(&self) -> Result<bool, Error> {
+    pub fn leave_files_unexplained(&self) -> Result<bool, Error> {
         Ok(self.folder.tally(None)?.others().len() > self.keys.len())
     }
 
     /// How strongly the stored names say that `key` is this volume's: the number that it opens, less the
     /// number that neither it nor a neighbour accounts for.
-    pub(crate) fn lead(&self, key: &VolumeKey) -> Result<i64, Error> {
+    pub fn lead(&self, key: &VolumeKey) -> Result<i64, Error> {
         if self.location.header.is_none() && self.owner_of(key).is_some() {
             return Ok(i64::MIN);
         }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::random;
 use rustix::fs::CWD;
+use rustix::fs::RenameFlags;
 use rustix::io::Errno;
-use wrapfs::internal::names::{self, RenameFlags};
 
 use crate::Error;
 use crate::entries::UNFINISHED;
@@ -16,7 +16,7 @@ use crate::location::{parent_of, with_suffix};
 
 /// What has been made so far. Dropping it takes all of that away again.
 #[derive(Default)]
-pub(crate) struct Changes {
+pub struct Changes {
     files: Vec<PathBuf>,
     folders: Vec<PathBuf>,
     /// The user and group that new files are given to.
@@ -25,13 +25,13 @@ pub(crate) struct Changes {
 
 impl Changes {
     /// Has root give the files to the owner of `folder`, who could not read them otherwise.
-    pub(crate) fn give_to_owner_of(&mut self, folder: &Path) {
+    pub fn give_to_owner_of(&mut self, folder: &Path) {
         let status = fs::metadata(folder).ok().filter(|_| rustix::process::geteuid().is_root());
         self.owner = status.filter(|it| it.uid() != 0).map(|it| (it.uid(), it.gid()));
     }
 
     /// Makes `path` and its parents, as far as they are absent.
-    pub(crate) fn make_folder(&mut self, path: &Path) -> Result<(), Error> {
+    pub fn make_folder(&mut self, path: &Path) -> Result<(), Error> {
         let absent: Vec<_> = path
             .ancestors()
             .take_while(|folder| !folder.as_os_str().is_empty() && !folder.is_dir())
@@ -48,7 +48,7 @@ impl Changes {
     }
 
     /// Of several callers with one `path`, all but one get [`Error::VolumeExists`].
-    pub(crate) fn publish(&mut self, path: &Path, contents: &[u8]) -> Result<(), Error> {
+    pub fn publish(&mut self, path: &Path, contents: &[u8]) -> Result<(), Error> {
         let draft = draft_of(path);
         let mut file = create_new(&draft).map_err(Error::at(path))?;
         if let Some((user, group)) = self.owner {
@@ -66,7 +66,7 @@ impl Changes {
         sync_folder(parent_of(path))
     }
 
-    pub(crate) fn keep(mut self) {
+    pub fn keep(mut self) {
         self.files.clear();
         self.folders.clear();
     }
@@ -85,28 +85,27 @@ impl Drop for Changes {
 }
 
 /// A name of its own for a file that is to become `path`.
-pub(crate) fn draft_of(path: &Path) -> PathBuf {
+pub fn draft_of(path: &Path) -> PathBuf {
     with_suffix(path, &format!(".{:08x}{UNFINISHED}", u32::from_le_bytes(random::public())))
 }
 
 /// Whether [`draft_of`] could have given this name, in the folder of `path`.
-pub(crate) fn is_draft_of(name: &[u8], path: &Path) -> bool {
+pub fn is_draft_of(name: &[u8], path: &Path) -> bool {
     let added = name.strip_prefix(path.file_name().unwrap_or_default().as_encoded_bytes());
     let unique = added.and_then(|added| added.strip_prefix(b".")?.strip_suffix(UNFINISHED.as_bytes()));
     unique.is_some_and(|unique| unique.len() == 8 && unique.iter().all(u8::is_ascii_hexdigit))
 }
 
-pub(crate) fn create_new(path: &Path) -> io::Result<File> {
+pub fn create_new(path: &Path) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
 /// File systems have no common error for what they lack, so any failure leads to the next way.
 fn place(draft: &Path, path: &Path) -> Result<(), Error> {
-    let placed =
-        match names::rename((CWD, draft.as_os_str()), (CWD, path.as_os_str()), RenameFlags::NOREPLACE) {
-            Err(errno) if errno != Errno::EXIST => rustix::fs::link(draft, path),
-            settled => settled,
-        };
+    let placed = match rustix::fs::renameat_with(CWD, draft, CWD, path, RenameFlags::NOREPLACE) {
+        Err(errno) if errno != Errno::EXIST => rustix::fs::link(draft, path),
+        settled => settled,
+    };
     match placed {
         Ok(()) => Ok(()),
         Err(Errno::EXIST) => Err(Error::VolumeExists { found: path.into() }),
@@ -131,7 +130,7 @@ fn place_under_claim(draft: &Path, path: &Path) -> Result<(), Error> {
 }
 
 /// Refuses anything at `path`, a dangling link included.
-pub(crate) fn check_absent(path: &Path) -> Result<(), Error> {
+pub fn check_absent(path: &Path) -> Result<(), Error> {
     match fs::symlink_metadata(path) {
         Ok(_) => Err(Error::VolumeExists { found: path.into() }),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -139,7 +138,7 @@ pub(crate) fn check_absent(path: &Path) -> Result<(), Error> {
     }
 }
 
-pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {
+pub fn sync_folder(path: &Path) -> Result<(), Error> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     match File::open(path).and_then(|folder| folder.sync_all()) {
         // Some file systems cannot sync a folder, and one that we may not read cannot be opened.

@@ -13,7 +13,7 @@ use crate::survey::{Folder, GLANCE};
 use crate::{Error, Format, Location, Naming, disk, header_file};
 
 /// A folder that shows no sign of gocryptfs is left to the native code, which says what it lacks.
-pub(crate) fn format(location: &Location) -> Result<Format, Error> {
+pub fn format(location: &Location) -> Result<Format, Error> {
     let dir = &location.dir;
     Folder::existing(dir)?;
     let config = dir.join(FILE_NAME);
@@ -43,7 +43,7 @@ pub(crate) fn format(location: &Location) -> Result<Format, Error> {
 }
 
 /// Whether the folder, taken by itself, is a gocryptfs volume and no native one.
-pub(crate) fn is_gocryptfs_alone(dir: &Path) -> bool {
+pub fn is_gocryptfs_alone(dir: &Path) -> bool {
     matches!(format(&Location::of(dir)), Ok(Format::Gocryptfs))
 }
 

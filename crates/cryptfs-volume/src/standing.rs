@@ -48,7 +48,7 @@ pub fn is_alone_and_opens_nothing(location: &Location, key: &VolumeKey) -> Resul
 /// Whether the root has names of `key`, and of more other keys than have a header there. A move has that by design.
 pub fn has_names_of_unknown_key(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
     let tally = Folder::existing(&location.dir)?.tally(Some(key))?;
-    let is_moving = crate::moving::check_none(location).is_err();
+    let is_moving = crate::marker::check_none(location).is_err();
     Ok(!is_moving && tally.opened > 0 && tally.others().len() > Neighbours::of(location)?.keys.len())
 }
 

@@ -3,18 +3,16 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Result;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cryptfs_format::name::FolderId;
-use rustix::fs::FileType;
+use lowerfs::{Dir, DirEntry, FileType, ListingOrder, Walk, Widening};
 use serde::{Deserialize, Serialize};
 
-use crate::check::place::Place;
-use crate::check::walk::{Step, Walk};
 use crate::clear_files::{Class, clear_files};
 use crate::entries::Kind;
 use crate::survey::is_stored_entry;
@@ -105,27 +103,24 @@ impl Landmarks {
     }
 
     /// The unencrypted entries beneath `folder`.
-    pub(crate) fn search_in(
-        &self,
-        folder: &File,
-        is_top: bool,
-        goes_on: impl Fn(usize) -> bool,
-    ) -> Result<Strays> {
-        let (mut walk, mut strays, mut seen) = (Walk::new(folder), Strays::default(), 0);
-        walk.enter(Place::root(), folder.try_clone()?, ());
-        while let Some(Step { place, entry, kind, .. }) = walk.next() {
+    pub fn search_in(&self, folder: &File, is_top: bool, goes_on: impl Fn(usize) -> bool) -> Result<Strays> {
+        let root = Dir::new(folder.as_fd().try_clone_to_owned()?, None, Widening::Never);
+        let (mut walk, mut strays, mut seen) =
+            (Walk::new(root, (), ListingOrder::Sorted), Strays::default(), 0);
+        while let Some(step) = walk.next() {
             if !goes_on(seen) {
                 strays.is_cut_short = true;
                 break;
             }
             seen += 1;
             // `check` reports the folders that cannot be listed.
-            let Ok((dir, name)) = entry else { continue };
-            match self.class_of(&dir, &name, is_top && place.is_root()) {
-                Class::Unencrypted => strays.unencrypted.push(place.child(name, Vec::new()).paths().stored),
+            let Ok((dir, DirEntry { name, kind })) = step.entry else { continue };
+            let file = File::from(dir.as_fd().try_clone_to_owned()?);
+            match self.class_of(&file, name.as_bytes(), is_top && walk.depth() == 0) {
+                Class::Unencrypted => strays.unencrypted.push(walk.path_to(&name)),
                 Class::Stored if matches!(kind, FileType::Directory | FileType::Unknown) => {
-                    if let Ok(inner) = disk::open_folder(&dir, &name) {
-                        walk.enter(place.child(name, Vec::new()), inner, ());
+                    if let Ok(inner) = dir.open_dir(&name) {
+                        walk.enter(inner, ());
                     }
                 }
                 Class::Stored | Class::Other => {}
@@ -134,7 +129,7 @@ impl Landmarks {
         Ok(strays)
     }
 
-    pub(crate) fn class_of(&self, dir: &File, name: &[u8], is_at_top: bool) -> Class {
+    pub fn class_of(&self, dir: &File, name: &[u8], is_at_top: bool) -> Class {
         match Class::of(dir, name, self.naming) {
             Class::Unencrypted if is_at_top && self.header_entries.iter().any(|it| it.as_bytes() == name) => {
                 Class::Other
@@ -145,7 +140,7 @@ impl Landmarks {
 
     /// Whether a name at the top is an entry of a retired key. A rekey changes every name, so whatever another machine
     /// writes afterwards, however deep, arrives under such an entry.
-    pub(crate) fn is_retired(&self, name: &[u8]) -> bool {
+    pub fn is_retired(&self, name: &[u8]) -> bool {
         FolderId::claimed_by(name).is_some_and(|id| self.retired_roots.contains(&id.0))
             && is_stored_entry(Kind::of(name), OsStr::from_bytes(name))
     }

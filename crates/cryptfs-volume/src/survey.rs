@@ -18,11 +18,11 @@ use crate::tally::Tally;
 use crate::{Error, KeyName, Location, disk, gocryptfs};
 
 /// How many entries a look that only informs may cost.
-pub(crate) const GLANCE: usize = 10_000;
+pub const GLANCE: usize = 10_000;
 
 /// What the stored names in a folder say of a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub enum Verdict {
     OpensOne,
     OpensNone,
     NoStoredNames,
@@ -30,14 +30,14 @@ pub(crate) enum Verdict {
 
 /// A lower folder that exists.
 #[derive(Debug)]
-pub(crate) struct Folder<'a> {
+pub struct Folder<'a> {
     path: &'a Path,
     fd: OwnedFd,
 }
 
 impl<'a> Folder<'a> {
     /// Gives `None` if there is nothing at `path`.
-    pub(crate) fn open(path: &'a Path) -> Result<Option<Self>, Error> {
+    pub fn open(path: &'a Path) -> Result<Option<Self>, Error> {
         match rustix::fs::openat(CWD, path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
         {
             Ok(fd) => Ok(Some(Self { path, fd })),
@@ -46,7 +46,7 @@ impl<'a> Folder<'a> {
         }
     }
 
-    pub(crate) fn existing(path: &'a Path) -> Result<Self, Error> {
+    pub fn existing(path: &'a Path) -> Result<Self, Error> {
         Self::open(path)?.ok_or_else(|| Error::NoVolume { dir: path.into(), name: None, keys: Vec::new() })
     }
 
@@ -55,7 +55,7 @@ impl<'a> Folder<'a> {
         Ok(names.map(|name| name.map(|name| (Kind::of(name.as_bytes()), name)).map_err(Error::at(self.path))))
     }
 
-    pub(crate) fn has_stored_names(&self) -> Result<bool, Error> {
+    pub fn has_stored_names(&self) -> Result<bool, Error> {
         for entry in self.entries()? {
             if entry?.0 == Kind::Stored {
                 return Ok(true);
@@ -65,7 +65,7 @@ impl<'a> Folder<'a> {
     }
 
     /// The keys that have a header or spare here, sorted.
-    pub(crate) fn keys(&self) -> Result<Vec<Option<KeyName>>, Error> {
+    pub fn keys(&self) -> Result<Vec<Option<KeyName>>, Error> {
         let mut keys = BTreeSet::new();
         for entry in self.entries()? {
             keys.extend(KeyName::of_header(entry?.1.as_bytes()));
@@ -77,7 +77,7 @@ impl<'a> Folder<'a> {
     ///
     /// A named key joins any others. The key without a name joins only named ones that have no files yet,
     /// since any file could be its own, from a header that was lost.
-    pub(crate) fn check_room_for(&self, new: &Location) -> Result<(), Error> {
+    pub fn check_room_for(&self, new: &Location) -> Result<(), Error> {
         let (mut clear, mut in_transit, mut is_shared) = (None, None, false);
         for (seen, entry) in self.entries()?.enumerate() {
             let (kind, name) = entry?;
@@ -107,7 +107,7 @@ impl<'a> Folder<'a> {
     }
 
     /// Reads on until a name opens, since any number of another key's names may come first.
-    pub(crate) fn judge(&self, key: &VolumeKey) -> Result<Verdict, Error> {
+    pub fn judge(&self, key: &VolumeKey) -> Result<Verdict, Error> {
         let cipher = NameCipher::new(&key.master, key.name_limit);
         let mut verdict = Verdict::NoStoredNames;
         for entry in self.entries()? {
@@ -122,7 +122,7 @@ impl<'a> Folder<'a> {
         Ok(verdict)
     }
 
-    pub(crate) fn tally(&self, key: Option<&VolumeKey>) -> Result<Tally, Error> {
+    pub fn tally(&self, key: Option<&VolumeKey>) -> Result<Tally, Error> {
         let cipher = key.map(|key| NameCipher::new(&key.master, key.name_limit));
         let mut tally = Tally::default();
         for entry in self.entries()? {
@@ -155,7 +155,7 @@ impl<'a> Folder<'a> {
 }
 
 /// A side file does not count: it can outlive its entry, and no key opens it then.
-pub(crate) fn is_stored_entry(kind: Kind, name: &OsStr) -> bool {
+pub fn is_stored_entry(kind: Kind, name: &OsStr) -> bool {
     kind == Kind::Stored
         && name::entry_of_side_file(name.as_bytes()).is_none()
         && name::original_of_side_copy(name.as_bytes()).is_none()

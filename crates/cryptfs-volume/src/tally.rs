@@ -6,14 +6,14 @@ use cryptfs_format::name::FolderId;
 const MAX_KEYS: usize = 1000;
 
 #[derive(Default)]
-pub(crate) struct Tally {
+pub struct Tally {
     /// The names that a given key opens.
-    pub(crate) opened: i64,
+    pub opened: i64,
     others: Vec<(Option<FolderId>, i64)>,
 }
 
 impl Tally {
-    pub(crate) fn add_other(&mut self, stored: &[u8]) {
+    pub fn add_other(&mut self, stored: &[u8]) {
         let id = FolderId::claimed_by(stored);
         match self.others.iter().position(|&(known, _)| are_alike(known, id)) {
             Some(at) => self.others[at].1 += 1,
@@ -23,7 +23,7 @@ impl Tally {
     }
 
     /// How many names each of the other keys has, in falling order.
-    pub(crate) fn others(&self) -> Vec<i64> {
+    pub fn others(&self) -> Vec<i64> {
         let mut counts: Vec<_> = self.others.iter().map(|&(_, count)| count).collect();
         counts.sort_unstable_by(|a, b| b.cmp(a));
         counts

@@ -40,7 +40,7 @@ impl Volume {
     }
 
     /// The same without a look at the folder, which an outside header does not need.
-    pub(crate) fn read(location: &Location) -> Result<Self, Error> {
+    pub fn read(location: &Location) -> Result<Self, Error> {
         let (path, spare) = (location.header_path(), location.spare_path());
         let volume = |header, spare| Ok(Self { location: location.clone(), header, spare });
         let fault = match load(&path)? {
@@ -94,18 +94,18 @@ impl Volume {
         Ok(self.header_of(key)?.retired_keys(key))
     }
 
-    pub(crate) fn header(&self) -> &Header {
+    pub fn header(&self) -> &Header {
         &self.header
     }
 
-    pub(crate) fn header_of(&self, key: &VolumeKey) -> Result<&Header, Error> {
+    pub fn header_of(&self, key: &VolumeKey) -> Result<&Header, Error> {
         self.header
             .verify(key.master.clone())
             .map(|_| &self.header)
             .map_err(|_| Refusal::OtherKey.at(&self.path()))
     }
 
-    pub(crate) fn open_slot(&self, passphrase: &Passphrase) -> Outcome {
+    pub fn open_slot(&self, passphrase: &Passphrase) -> Outcome {
         let path = self.path();
         let opened = self.header.open_slot(passphrase, memory::available()).map_err(|error| match error {
             UnlockError::WrongPassphrase => Error::WrongPassphrase { path },
@@ -116,7 +116,7 @@ impl Volume {
     }
 
     /// The key that `credentials` give, and the slot that they open.
-    pub(crate) fn open_with<S: Secrets>(
+    pub fn open_with<S: Secrets>(
         &self,
         credentials: &mut Credentials<'_, S>,
     ) -> Result<(Member, VolumeKey), S::Error> {
@@ -126,7 +126,7 @@ impl Volume {
 
     /// Like [`open_with`](Self::open_with), but also turns to the spare if the header is well formed and yet
     /// not this volume's. A mount must not do that, as the spare could be an old one that was put back.
-    pub(crate) fn open_for_check<S: Secrets>(
+    pub fn open_for_check<S: Secrets>(
         &self,
         credentials: &mut Credentials<'_, S>,
     ) -> Result<VolumeKey, S::Error> {
@@ -176,7 +176,7 @@ impl Volume {
     }
 
     /// The copy that was read.
-    pub(crate) fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         self.spare.as_ref().map_or_else(|| self.location.header_path(), |used| used.spare.clone())
     }
 
@@ -190,7 +190,7 @@ impl Volume {
     }
 
     /// Only the stored names, or a header of the same key there, tie an outside header to a folder.
-    pub(crate) fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
+    pub fn is_foreign(&self, key: &VolumeKey) -> Result<bool, Error> {
         let dir = &self.location.dir;
         if self.location.header.is_none() {
             return Ok(false);

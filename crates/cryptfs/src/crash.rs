@@ -15,7 +15,7 @@ pub fn mend(lower: &OwnedFd, key: &VolumeKey, dir: &Path) {
     let dir = escape(dir);
     let is_slow =
         || output::note(&format!("the last mount of {dir} has crashed; looking at the files that it wrote"));
-    match intent::replay(lower.as_fd(), key, is_slow) {
+    match cryptfs_tools::replay::replay(lower.as_fd(), key, is_slow) {
         Ok(0) => {}
         Ok(files) => output::note(&format!(
             "a crash interrupted the writing of {} in {dir}; what had not reached the disk is missing",

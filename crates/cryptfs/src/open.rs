@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use cryptfs_tools::convert as moving;
 use cryptfs_volume::gocryptfs::Doubt;
 use cryptfs_volume::keys::Member;
 use cryptfs_volume::{
     Error as VolumeError, Format, Key, Location, Locked, Lookalikes, Secrets, Standing, Unlocked, VolumeKey,
-    copies_differ, is_alone_and_opens_nothing, moving, neighbour_with, unlock_header_alone,
+    copies_differ, is_alone_and_opens_nothing, neighbour_with, unlock_header_alone,
 };
 
 use crate::args::{SecretArgs, VolumeArgs};

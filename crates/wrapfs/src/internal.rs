@@ -3,15 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use lowerfs::entry::RenameFlags;
 use rustix::io::Errno;
 
 pub use crate::descriptors::is_reserved;
-pub use crate::direct::{Entry, Folder, NewEntry};
-use crate::disk::remote::{self, LockKind};
-pub use crate::disk::{Identity, Status, is_one_inode};
 pub use crate::fuse::controls::{Controls, Served};
 pub use crate::fuse::gate::{Gate, Pass, Right};
 pub use crate::fuse::lower_path::{LowerState, STATE_CHANGE};
@@ -19,47 +16,17 @@ pub use crate::fuse::meter::Reading;
 pub use crate::fuse::threads::call_roll;
 pub use crate::fuse::usage::Pauses;
 pub use crate::fuse::{Oversight, Site, serve};
+pub use crate::layer::read_fully;
 pub use crate::residue::without_residue;
 pub use crate::sys::mounts::{mount as mount_unserved, mount_directly};
-use crate::sys::names::RenameFlags;
 pub use crate::sys::process::is_pending;
-pub use crate::sys::status::device_of;
-pub use crate::sys::storage::crash_risk;
-pub use crate::sys::{CrashRisk, attributes, contents, errno, inode, names};
 pub use crate::tree::Lost;
 use crate::tree::{Access, NodeId, Tree};
 pub use crate::watch::{Coverage, Unwatched};
-use crate::{Layer, Mount, disk, sys};
-
-/// A device and a number that no other inode has while this one is open, also where inode numbers repeat.
-pub fn unique_identity(fd: BorrowedFd<'_>) -> Result<(u64, u64)> {
-    let Identity { device, inode } = Status::of(fd)?.identity;
-    let handle =
-        if disk::is_remote(fd)? { sys::status::file_handle(fd).unwrap_or_default() } else { Vec::new() };
-    // Processes of different versions compare this, so it is FNV-1a and not the library's hash.
-    Ok((
-        device,
-        handle.iter().fold(inode, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
-    ))
-}
-
-/// Whether this is on network or FUSE storage.
-pub fn is_remote(fd: BorrowedFd<'_>) -> Result<bool> {
-    Ok(disk::is_remote(fd)?)
-}
+use crate::{Layer, Mount, sys};
 
 /// The byte of a lower file that a machine locks while it changes the file in shared mode.
 pub const GUARD_BYTE: u64 = *crate::tree::GUARD.start();
-
-/// Takes a record lock that belongs to the open file description. Returns whether it was free.
-pub fn try_lock_byte(fd: BorrowedFd<'_>, offset: u64, exclusive: bool) -> Result<bool> {
-    remote::try_lock(fd, offset..=offset, if exclusive { LockKind::Write } else { LockKind::Read })
-}
-
-/// Whether another open file description has a record lock on this byte.
-pub fn is_byte_locked(fd: BorrowedFd<'_>, offset: u64) -> Result<bool> {
-    Ok(remote::conflict(fd, offset..=offset, LockKind::Write)?.is_some())
-}
 
 /// Tunes the process's allocator, so that the memory of nodes goes back to the system when they are forgotten.
 pub fn keep_heaps_small() {

@@ -257,7 +257,7 @@ pub trait Layer: Send + Sync + 'static {
 }
 
 /// [`Layer::read`] until `buffer` is full or the file ends. The kernel would fill the rest with zeros.
-pub(crate) fn read_fully<L: Layer>(
+pub fn read_fully<L: Layer>(
     layer: &L,
     file: &L::File,
     below: &dyn LowerFile,

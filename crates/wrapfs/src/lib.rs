@@ -33,15 +33,11 @@
 #![cfg_attr(not(feature = "internal"), allow(dead_code))]
 
 mod descriptors;
-#[cfg(feature = "internal")]
-mod direct;
-mod disk;
 mod fuse;
 #[cfg(feature = "internal")]
 #[doc(hidden)]
 pub mod internal;
 mod layer;
-mod lower;
 mod residue;
 mod run;
 mod stack;
@@ -53,6 +49,7 @@ mod watch;
 
 pub use fuse::{Mount, MountOptions, mount};
 pub use layer::Layer;
-pub use lower::{Durability, LowerEntry, LowerFile, LowerFolder, Region, Settle, StoredName};
+#[doc(inline)]
+pub use lowerfs::{Durability, LowerEntry, LowerFile, LowerFolder, Region, Settle, StoredName};
 pub use run::run;
 pub use stack::Stack;

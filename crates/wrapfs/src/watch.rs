@@ -2,44 +2,13 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use parking_lot::Mutex;
 use rustix::io::{Errno, Result};
 
-use crate::StoredName;
-use crate::sys::fanotify;
-use crate::sys::status::file_handle;
-
-/// Names a watched folder in events: a hash of its file handle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct WatchId(u64);
-
-impl WatchId {
-    pub(crate) fn of_handle(handle: &[u8]) -> Self {
-        let mut hasher = DefaultHasher::new();
-        handle.hash(&mut hasher);
-        Self(hasher.finish())
-    }
-
-    pub(crate) fn of(folder: BorrowedFd<'_>) -> Result<Self> {
-        Ok(Self::of_handle(&file_handle(folder)?))
-    }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "only Linux has them all")]
-pub(crate) enum Event {
-    /// Something happened to an entry. `listed`: it came or went. `written`: its contents changed.
-    Entry { folder: WatchId, name: StoredName, listed: bool, written: bool },
-    /// Something happened to a watched folder itself.
-    Folder { folder: WatchId, deleted: bool },
-    /// What happened in this folder could not be told, once or many times since the last batch.
-    Unclear { folder: WatchId },
-    /// The queue overflowed, and events were lost.
-    Lost,
-}
+use lowerfs::fanotify;
+pub(crate) use lowerfs::fanotify::{Event, WatchId};
 
 /// Why changes in a lower folder are not heard of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use self::contents::Contents;
 use crate::entries::Kind;
+use crate::entries::is_draft;
 use crate::gocryptfs::stroll::{Seen, Stroll};
-use crate::offline::tree::is_draft;
 use crate::survey::GLANCE;
 use crate::{disk, gocryptfs};
 
@@ -62,14 +62,14 @@ pub enum Naming {
 }
 
 impl Naming {
-    pub(crate) fn of(settings: Settings) -> Self {
+    pub fn of(settings: Settings) -> Self {
         if settings.names == Names::Plain { Self::Plain } else { Self::Gocryptfs }
     }
 }
 
 /// What an entry of a lower folder is, at any depth.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Class {
+pub enum Class {
     /// A clear file or link, or a folder of such.
     Unencrypted,
     /// Ciphertext of some key. If it is a folder, unencrypted entries can lie in it.
@@ -79,7 +79,7 @@ pub(crate) enum Class {
 }
 
 impl Class {
-    pub(crate) fn of(dir: &File, name: &[u8], naming: Naming) -> Self {
+    pub fn of(dir: &File, name: &[u8], naming: Naming) -> Self {
         if naming == Naming::Plain {
             let is_clear = Kind::of(name) == Kind::Clear
                 && !gocryptfs::names::is_reserved(name)
@@ -101,7 +101,7 @@ impl Class {
     }
 
     /// The names of either format count, since a migration can arrive by sync.
-    pub(crate) fn by_name(name: &[u8]) -> Option<Self> {
+    pub fn by_name(name: &[u8]) -> Option<Self> {
         match Kind::of(name) {
             Kind::Header | Kind::Housekeeping | Kind::InTransit => Some(Self::Other),
             _ if SERVERS_FOLDERS.iter().any(|it| it.as_bytes() == name) => Some(Self::Other),

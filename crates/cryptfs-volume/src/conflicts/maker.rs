@@ -1,12 +1,12 @@
 //! Who has made a copy of a header, as far as its name tells.
 
 /// Added, with a number, to a header whose rekey has lost the conflict. It is still to be merged.
-pub(crate) const BEFORE_REKEY: &str = ".before-rekey-";
+pub const BEFORE_REKEY: &str = ".before-rekey-";
 /// Added, with a number, to a copy that has been merged and must not be deleted.
-pub(crate) const BEFORE_MERGE: &str = ".before-merge-";
+pub const BEFORE_MERGE: &str = ".before-merge-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Maker {
+pub enum Maker {
     /// Nothing but a sync conflict gives such a name.
     Tool,
     /// Some tools give such a name, and so may a person.

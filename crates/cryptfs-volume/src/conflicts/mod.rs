@@ -14,7 +14,7 @@ use cryptfs_format::header::Header;
 use cryptfs_format::name::is_unfinished_transfer;
 use rustix::fs::{CWD, OFlags};
 
-pub(crate) use self::maker::{BEFORE_MERGE, BEFORE_REKEY, Maker};
+pub use self::maker::{BEFORE_MERGE, BEFORE_REKEY, Maker};
 use crate::location::parent_of;
 use crate::{Error, HeaderFault, KeyName, Location, disk, header_file};
 
@@ -23,11 +23,11 @@ const BACKUP: [&str; 5] = [".bak", ".backup", ".old", ".orig", "~"];
 
 /// A header or spare, or a copy of one.
 #[derive(Clone, Debug)]
-pub(crate) struct Rival {
-    pub(crate) path: PathBuf,
+pub struct Rival {
+    pub path: PathBuf,
     /// `None` if this user cannot read it, or this version cannot.
-    pub(crate) header: Option<Header>,
-    pub(crate) maker: Maker,
+    pub header: Option<Header>,
+    pub maker: Maker,
 }
 
 /// The headers that lie beside a volume's own and are named after it, each list sorted.
@@ -69,7 +69,7 @@ impl Lookalikes {
 }
 
 /// The conflict copies of the header and its spare, sorted.
-pub(crate) fn rivals(location: &Location) -> Result<impl Iterator<Item = Rival>, Error> {
+pub fn rivals(location: &Location) -> Result<impl Iterator<Item = Rival>, Error> {
     Ok(related(location)?
         .into_iter()
         .filter(|(_, relation)| *relation == Relation::Conflict)

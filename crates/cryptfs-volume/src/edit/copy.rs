@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::MAX_LEN;
+use lowerfs::{Widening, xattr};
 use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
-use wrapfs::internal::attributes;
 
 use crate::disk::{Links, read_regular};
 use crate::location::parent_of;
@@ -144,9 +144,9 @@ fn copy_access(from: &File, to: &File) -> io::Result<()> {
         fchown(to, None, Some(old.gid())).or_else(|error| if matters { Err(error) } else { Ok(()) })?;
     }
     match acl {
-        Some(acl) => attributes::set_on_open(to.as_fd(), ACL, &acl)?,
+        Some(acl) => xattr::set(to.as_fd(), ACL, &acl, xattr::XattrFlags::empty(), Widening::Never)?,
         // The folder has handed one down.
-        None if disk::attribute(to, ACL)?.is_some() => attributes::remove_from_open(to.as_fd(), ACL)?,
+        None if disk::attribute(to, ACL)?.is_some() => xattr::remove(to.as_fd(), ACL, Widening::Never)?,
         None => {}
     }
     if to.metadata()?.mode() == old.mode() { Ok(()) } else { to.set_permissions(old.permissions()) }

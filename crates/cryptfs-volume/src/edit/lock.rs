@@ -13,12 +13,12 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A lock on the folder that holds the header, since the file itself is replaced. It leaves nothing on
 /// the disk, and goes with its process.
-pub(crate) struct HeaderLock {
+pub struct HeaderLock {
     _folder: File,
 }
 
 impl HeaderLock {
-    pub(crate) fn take(location: &Location) -> Result<Self, Error> {
+    pub fn take(location: &Location) -> Result<Self, Error> {
         let given = location.header_path();
         let path = follow(&given).unwrap_or(given);
         let (folder, began) = (disk::open_root(parent_of(&path))?, Instant::now());

@@ -11,7 +11,7 @@ use cryptfs_format::header::Header;
 use cryptfs_format::{Passphrase, VolumeKey};
 
 use self::copy::HeaderCopy;
-pub(crate) use self::lock::HeaderLock;
+pub use self::lock::HeaderLock;
 use crate::keys::Edited;
 use crate::{Error, Format, Location, Volume, recognise};
 
@@ -33,7 +33,7 @@ pub fn change_passphrase(
 
 /// Replaces both copies with the header that `change` makes of the present one. `change` also gives
 /// the key that it has proven. Others wait meanwhile, so it must not prompt.
-pub(crate) fn edit(
+pub fn edit(
     location: &Location,
     change: impl FnOnce(&Volume) -> Result<(Header, VolumeKey), Error>,
 ) -> Result<(VolumeKey, Edited), Error> {
@@ -46,32 +46,32 @@ pub(crate) fn edit(
 }
 
 /// Puts `header` in a further file, with the owner and permissions of `model`.
-pub(crate) fn write_aside(path: &Path, header: &Header, model: &Path) -> Result<(), Error> {
+pub fn write_aside(path: &Path, header: &Header, model: &Path) -> Result<(), Error> {
     HeaderCopy::read(path)?.draft(header.to_text().as_bytes(), model)?.place()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
+pub enum Order {
     /// By the time that the header shows the change, no copy is left without it.
     SpareFirst,
     HeaderFirst,
 }
 
 /// A header under its lock.
-pub(crate) struct Editing {
+pub struct Editing {
     volume: Volume,
     copies: Copies,
 }
 
 /// The places of a header and its spare under their lock, whatever is in them.
-pub(crate) struct Copies {
+pub struct Copies {
     /// The spare, then the header.
     copies: Vec<HeaderCopy>,
     _lock: HeaderLock,
 }
 
 impl Editing {
-    pub(crate) fn begin(location: &Location) -> Result<Self, Error> {
+    pub fn begin(location: &Location) -> Result<Self, Error> {
         if recognise::format(location)? != Format::Native {
             return Err(Error::NotNative { dir: location.dir.clone() });
         }
@@ -81,21 +81,21 @@ impl Editing {
         Ok(Self { volume: Volume::open(location)?, copies })
     }
 
-    pub(crate) fn volume(&self) -> &Volume {
+    pub fn volume(&self) -> &Volume {
         &self.volume
     }
 
-    pub(crate) fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<(), Error> {
+    pub fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<(), Error> {
         self.copies.check_replaceable(header, key)
     }
 
-    pub(crate) fn replace(self, header: &Header, order: Order) -> Result<(), Error> {
+    pub fn replace(self, header: &Header, order: Order) -> Result<(), Error> {
         self.copies.replace(header, &self.volume.path(), order)
     }
 }
 
 impl Copies {
-    pub(crate) fn lock(location: &Location) -> Result<Self, Error> {
+    pub fn lock(location: &Location) -> Result<Self, Error> {
         let _lock = HeaderLock::take(location)?;
         let mut copies =
             vec![HeaderCopy::read(&location.spare_path())?, HeaderCopy::read(&location.header_path())?];
@@ -104,13 +104,13 @@ impl Copies {
     }
 
     /// A copy may be of `key`, or of one that the new `header` keeps as retired.
-    pub(crate) fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<(), Error> {
+    pub fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<(), Error> {
         let keys = [vec![key.clone()], header.retired_keys(key)].concat();
         self.copies.iter().try_for_each(|copy| copy.check_replaceable(&keys))
     }
 
     /// A copy that is missing gets the owner and permissions of `model`.
-    pub(crate) fn replace(mut self, header: &Header, model: &Path, order: Order) -> Result<(), Error> {
+    pub fn replace(mut self, header: &Header, model: &Path, order: Order) -> Result<(), Error> {
         if order == Order::HeaderFirst {
             self.copies.reverse();
         }

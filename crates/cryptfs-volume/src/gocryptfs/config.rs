@@ -13,7 +13,7 @@ use crate::disk::{Links, read_regular};
 use crate::{Error, Format, Key, Location, Unlocked, disk, memory};
 
 /// What `gocryptfs -reverse` keeps among the clear files.
-pub(crate) const REVERSE_CONFIG: &str = ".gocryptfs.reverse.conf";
+pub const REVERSE_CONFIG: &str = ".gocryptfs.reverse.conf";
 
 /// How many entries are looked at for a config that lies in the folder. It needs no proof.
 const BRIEF: usize = 1000;
@@ -22,7 +22,7 @@ const MANY: u32 = 8;
 
 /// A config that parses.
 #[derive(Debug)]
-pub(crate) struct Config {
+pub struct Config {
     path: PathBuf,
     parsed: config::Config,
     standing: Standing,
@@ -39,7 +39,7 @@ enum Standing {
 }
 
 /// Whether the file is JSON, as no native header and no ciphertext is.
-pub(crate) fn is_config(path: &Path) -> bool {
+pub fn is_config(path: &Path) -> bool {
     matches!(read(path), Ok(Some(bytes)) if bytes.trim_ascii_start().starts_with(b"{"))
 }
 
@@ -48,7 +48,7 @@ fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
 }
 
 impl Config {
-    pub(crate) fn load(location: &Location) -> Result<Self, Error> {
+    pub fn load(location: &Location) -> Result<Self, Error> {
         let path = location.header_path_in(Format::Gocryptfs);
         let bytes = match read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(Refusal::ConfigMissing.at(&path)),
@@ -65,7 +65,7 @@ impl Config {
     }
 
     /// Fails if no passphrase could open it here.
-    pub(crate) fn for_passphrase(location: &Location) -> Result<Self, Error> {
+    pub fn for_passphrase(location: &Location) -> Result<Self, Error> {
         let config = Self::load(location)?;
         if config.parsed.needs_fido2() {
             return Err(Refusal::Fido2.at(&config.path));
@@ -75,7 +75,7 @@ impl Config {
     }
 
     /// A master key can do without a config, but must not override one that this program does not understand.
-    pub(crate) fn for_master_key(location: &Location) -> Result<Option<Self>, Error> {
+    pub fn for_master_key(location: &Location) -> Result<Option<Self>, Error> {
         match Self::load(location) {
             Err(
                 error @ Error::Gocryptfs {
@@ -87,11 +87,11 @@ impl Config {
         }
     }
 
-    pub(crate) fn settings(&self) -> Settings {
+    pub fn settings(&self) -> Settings {
         self.parsed.settings()
     }
 
-    pub(crate) fn unlock(&self, dir: &Path, passphrase: &Passphrase) -> Result<Unlocked, Error> {
+    pub fn unlock(&self, dir: &Path, passphrase: &Passphrase) -> Result<Unlocked, Error> {
         let key = self.parsed.unlock(passphrase.bytes()).map_err(|error| match error {
             UnlockError::WrongPassphrase if passphrase.looks_like_master_key() => {
                 Refusal::MasterKeyForPassphrase.at(&self.path)

@@ -183,7 +183,7 @@ fn sealed(file: &File, cipher: Cipher, size: Stored, at: Stored) -> Option<(Bloc
     stored.iter().any(|&byte| byte != 0).then_some((index, stored))
 }
 
-pub(crate) fn file_id(file: &File) -> Result<Option<FileId>> {
+pub fn file_id(file: &File) -> Result<Option<FileId>> {
     let mut header = [0; HEADER_LEN];
     match file.read_exact_at(&mut header, 0) {
         Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Ok(None),

@@ -5,11 +5,11 @@
 
 mod config;
 mod evidence;
-pub(crate) mod names;
+pub mod names;
 mod passphrase;
 mod recover;
 mod signs;
-pub(crate) mod stroll;
+pub mod stroll;
 
 use std::path::Path;
 
@@ -18,12 +18,12 @@ pub use cryptfs_format::gocryptfs::config::{ConfigError, FILE_NAME as CONFIG_NAM
 use cryptfs_format::gocryptfs::name::{FOLDER_IV_FILE, FolderIv};
 pub use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 
-pub(crate) use self::config::{Config, REVERSE_CONFIG, is_config};
-pub(crate) use self::evidence::file_id;
-pub(crate) use self::names::check_root;
+pub use self::config::{Config, REVERSE_CONFIG, is_config};
+pub use self::evidence::file_id;
+pub use self::names::check_root;
 pub use self::passphrase::{Passphrase, PassphraseError};
-pub(crate) use self::recover::recover;
-pub(crate) use self::signs::seems_stored;
+pub use self::recover::recover;
+pub use self::signs::seems_stored;
 use crate::{Error, disk};
 
 /// The random IV of the top folder in `dir`, which tells one volume from another. With plain or deterministic names there is none.
@@ -74,7 +74,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn at(self, path: &Path) -> Error {
+    pub fn at(self, path: &Path) -> Error {
         Error::Gocryptfs { path: path.into(), refusal: self }
     }
 }

@@ -8,20 +8,29 @@ use cryptfs_format::gocryptfs::config::FILE_NAME;
 use cryptfs_format::gocryptfs::name::{
     self, FOLDER_IV_FILE, FolderIv, LONG, MAX_FULL_NAME_LEN, NameCipher, STEP, Shape, fronts,
 };
-pub(crate) use cryptfs_format::gocryptfs::name::{is_base64, is_encrypted, originals};
+pub use cryptfs_format::gocryptfs::name::{is_base64, is_encrypted, originals};
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 
 use super::{Doubt, Refusal};
-use crate::check::FaultKind;
 use crate::entries::Kind;
 use crate::survey::GLANCE;
 use crate::{Error, disk};
+
+/// Why a stored name does not open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NameFault {
+    MissingFolderIv,
+    DamagedFolderIv,
+    DamagedName,
+    MissingSideFile,
+    DamagedSideFile,
+}
 
 /// How many of the root's names a key is tried on.
 const SAMPLE: usize = 64;
 
 /// Whether it is the config, a side file or a long name, or a draft or copy of one.
-pub(crate) fn is_reserved(stored: &[u8]) -> bool {
+pub fn is_reserved(stored: &[u8]) -> bool {
     let stored = stored.strip_prefix(b".").unwrap_or(stored);
     let is_like = |own: &str| stored.starts_with(own.as_bytes());
     // A conflict copy has its text in front of the extension.
@@ -30,7 +39,7 @@ pub(crate) fn is_reserved(stored: &[u8]) -> bool {
 }
 
 /// Whether it is one of the format's names, perhaps with a sync tool's text around it.
-pub(crate) fn looks_stored(stored: &[u8]) -> bool {
+pub fn looks_stored(stored: &[u8]) -> bool {
     let stored = stored.strip_prefix(b".").unwrap_or(stored);
     is_reserved(stored) || fronts(stored).any(is_encrypted)
 }
@@ -61,13 +70,13 @@ pub(super) fn has_ivs(settings: Settings) -> bool {
 }
 
 /// The IV of a folder's names, or what is wrong with its side file.
-pub(crate) fn folder_iv(dir: &File, settings: Settings) -> Result<std::result::Result<FolderIv, FaultKind>> {
+pub fn folder_iv(dir: &File, settings: Settings) -> Result<std::result::Result<FolderIv, NameFault>> {
     if !has_ivs(settings) {
         return Ok(Ok(FolderIv::DETERMINISTIC));
     }
     Ok(match disk::unless_absent(disk::read_small(dir, FOLDER_IV_FILE.as_bytes(), FolderIv::LEN))? {
-        None => Err(FaultKind::MissingFolderIv),
-        Some(bytes) => bytes.and_then(|bytes| FolderIv::parse(&bytes)).ok_or(FaultKind::DamagedFolderIv),
+        None => Err(NameFault::MissingFolderIv),
+        Some(bytes) => bytes.and_then(|bytes| FolderIv::parse(&bytes)).ok_or(NameFault::DamagedFolderIv),
     })
 }
 
@@ -77,25 +86,25 @@ pub(super) fn holds_iv(dir: &File) -> bool {
 }
 
 /// Without the root's IV a view could neither list nor make a name.
-pub(crate) fn check_root(dir: &Path, settings: Settings) -> std::result::Result<(), Error> {
+pub fn check_root(dir: &Path, settings: Settings) -> std::result::Result<(), Error> {
     let iv = folder_iv(&disk::open_root(dir)?, settings).map_err(Error::at(&dir.join(FOLDER_IV_FILE)))?;
     iv.map(drop).map_err(|_| Refusal::RootIv.at(dir))
 }
 
 /// The clear name of an entry, or what is wrong with its name.
-pub(crate) fn open(
+pub fn open(
     cipher: &NameCipher,
     dir: &File,
     iv: FolderIv,
     stored: &[u8],
-) -> Result<std::result::Result<Vec<u8>, FaultKind>> {
+) -> Result<std::result::Result<Vec<u8>, NameFault>> {
     if Shape::of(stored) != Shape::Long {
-        return Ok(cipher.open(iv, stored).map_err(|_| FaultKind::DamagedName));
+        return Ok(cipher.open(iv, stored).map_err(|_| NameFault::DamagedName));
     }
     Ok(match disk::unless_absent(disk::read_small(dir, &name::side_file(stored), MAX_FULL_NAME_LEN))? {
-        None => Err(FaultKind::MissingSideFile),
+        None => Err(NameFault::MissingSideFile),
         Some(full) => {
-            full.and_then(|full| cipher.open_long(iv, stored, &full).ok()).ok_or(FaultKind::DamagedSideFile)
+            full.and_then(|full| cipher.open_long(iv, stored, &full).ok()).ok_or(NameFault::DamagedSideFile)
         }
     })
 }

@@ -17,7 +17,7 @@ use crate::{Error, Key, Unlocked, disk};
 /// The lowest `-longnamemax` that gocryptfs accepts.
 const LOWEST_LIMIT: NonZeroU8 = NonZeroU8::new(62).unwrap();
 
-pub(crate) fn recover(dir: &Path, config: Option<&Config>, master: MasterKey) -> Result<Unlocked, Error> {
+pub fn recover(dir: &Path, config: Option<&Config>, master: MasterKey) -> Result<Unlocked, Error> {
     let root = disk::open_root(dir)?;
     let evidence = Evidence::gather(&root, &master, THOROUGH);
     let Some((sealing, opened)) = evidence.best() else {

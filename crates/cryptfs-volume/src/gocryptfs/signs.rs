@@ -15,7 +15,7 @@ use crate::entries::Kind;
 const SAMPLE: usize = 200;
 
 /// With plain or deterministic names, only the files' headers show it.
-pub(crate) fn seems_stored(root: &File) -> bool {
+pub fn seems_stored(root: &File) -> bool {
     if disk::exists(root, FOLDER_IV_FILE.as_bytes()).unwrap_or(false) {
         return true;
     }

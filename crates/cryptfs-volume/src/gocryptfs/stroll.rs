@@ -16,19 +16,19 @@ const MAX_DEPTH: usize = 100;
 
 type Listing = Box<dyn Iterator<Item = Result<Vec<u8>>>>;
 
-pub(crate) struct Stroll {
+pub struct Stroll {
     open: Vec<(Rc<File>, Listing)>,
 }
 
-pub(crate) struct Seen {
-    pub(crate) dir: Rc<File>,
-    pub(crate) name: Vec<u8>,
-    pub(crate) stat: Stat,
+pub struct Seen {
+    pub dir: Rc<File>,
+    pub name: Vec<u8>,
+    pub stat: Stat,
 }
 
 impl Stroll {
     /// Gives every entry that could be the volume's, and an error for whatever it has to leave out.
-    pub(crate) fn new(root: &File) -> Self {
+    pub fn new(root: &File) -> Self {
         let mut stroll = Self { open: Vec::new() };
         // The caller has opened the root for reading.
         let _ = root.try_clone().and_then(|root| stroll.enter(root));

@@ -5,8 +5,6 @@
 //! them whole. Sync tools copy logs too, and a file that is mended on the wrong machine would be synced
 //! back over the good one. So a log opens only where it was made.
 
-mod mend;
-mod replay;
 mod writer;
 
 use std::fs::{File, Metadata, TryLockError};
@@ -17,19 +15,19 @@ use std::time::UNIX_EPOCH;
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::intent::{ENTRY_LEN, IntentCipher, Intents, MAX_ENTRIES, PREFIX};
+use lowerfs::locks::{self, LockKind};
+use lowerfs::storage::is_remote;
 use rustix::fs::{self, AtFlags, OFlags, Timespec, Timestamps, UTIME_OMIT};
-use wrapfs::internal::{is_byte_locked, is_remote};
 
-pub use self::replay::replay;
-pub use self::writer::{LastChange, LogFile};
+pub use self::writer::{HEARTBEAT, LastChange, LogFile};
 use crate::disk;
 
 /// The log of a mount that has died.
-struct Crash {
-    name: Vec<u8>,
-    intents: Intents,
+pub struct Crash {
+    pub name: Vec<u8>,
+    pub intents: Intents,
     /// The log's mtime in seconds, which the mount moved on while it wrote.
-    last_seen: i64,
+    pub last_seen: i64,
 }
 
 /// What the logs of dead mounts in the folder `lower` say. A log that cannot be read excuses nothing.
@@ -44,7 +42,7 @@ pub fn discard(lower: BorrowedFd<'_>, key: &VolumeKey) -> Result<()> {
     find(&root, key)?.iter().try_for_each(|crash| remove(&root, &crash.name))
 }
 
-fn find(root: &File, key: &VolumeKey) -> Result<Vec<Crash>> {
+pub fn find(root: &File, key: &VolumeKey) -> Result<Vec<Crash>> {
     let (cipher, mut crashes) = (IntentCipher::new(&key.master), Vec::new());
     for name in disk::names(root)? {
         let name = name?;
@@ -63,7 +61,14 @@ fn open_if_dead(root: &File, name: Vec<u8>, cipher: &IntentCipher) -> Option<Cra
     (&file).take((MAX_ENTRIES * ENTRY_LEN) as u64).read_to_end(&mut log).ok()?;
     let intents = cipher.open(&name, &binding(&status, is_remote), &log)?;
     let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
-        || (is_remote && is_byte_locked(File::open("/").ok()?.as_fd(), lock_offset(&name)?).ok()?);
+        || (is_remote
+            && locks::conflict(
+                File::open("/").ok()?.as_fd(),
+                lock_offset(&name).map(|at| at..=at)?,
+                LockKind::Write,
+            )
+            .ok()?
+            .is_some());
     (!is_live).then(|| Crash { name, intents, last_seen: status.mtime() })
 }
 
@@ -88,7 +93,7 @@ fn lock_offset(name: &[u8]) -> Option<u64> {
     Some(u64::from_str_radix(str::from_utf8(name.get(PREFIX.len()..)?).ok()?, 16).ok()? >> 2)
 }
 
-fn remove(root: &File, name: &[u8]) -> Result<()> {
+pub fn remove(root: &File, name: &[u8]) -> Result<()> {
     keeping_time(root, || Ok(fs::unlinkat(root, name, AtFlags::empty())?))
 }
 
@@ -105,7 +110,7 @@ fn keeping_time<T>(root: &File, change: impl FnOnce() -> Result<T>) -> Result<T>
 }
 
 /// Only the owner may, and for anyone else the present time has to do.
-fn set_mtime(file: &File, tv_sec: i64, nanoseconds: i64) {
+pub fn set_mtime(file: &File, tv_sec: i64, nanoseconds: i64) {
     let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
     let last_modification = Timespec { tv_sec, tv_nsec: nanoseconds as _ };
     let _ = fs::futimens(file, &Timestamps { last_access, last_modification });

@@ -12,15 +12,16 @@ use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_format::{VolumeKey, random};
 use cryptfs_layers::IntentLog;
+use lowerfs::locks::{self, LockKind};
+use lowerfs::storage::is_remote;
 use parking_lot::Mutex;
 use rustix::fs::{self, OFlags, UTIME_NOW};
-use wrapfs::internal::{is_remote, try_lock_byte};
 
 use super::{binding, ctime, keeping_time, lock_offset, remove, set_mtime};
 use crate::disk;
 
 /// The log's mtime is moved on by the first change after this long.
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(30);
+pub const HEARTBEAT: Duration = Duration::from_secs(30);
 /// Each entry waits for the disk. After this many within one heartbeat, the log overflows instead.
 const BURST: usize = 256;
 /// A change looks whether a sync tool has deleted the log, unless another has within this time.
@@ -257,7 +258,11 @@ impl Writer {
             return Err(busy.into());
         }
         if let Some(offset) = lock_offset(&open.name).filter(|_| is_remote) {
-            try_lock_byte(open.machine_root.insert(File::open("/")?).as_fd(), offset, false)?;
+            locks::try_lock(
+                open.machine_root.insert(File::open("/")?).as_fd(),
+                offset..=offset,
+                LockKind::Read,
+            )?;
         }
         self.append(&mut open, Entry::Begin(origin, ctime(&status)))?;
         match fs::fsync(root) {

@@ -25,4 +25,4 @@ pub use self::refusal::Refusal;
 pub use self::rotate::{Rotated, Rotation, rotate_key};
 pub use self::slots::{Edited, Placing, put_slot, remove_slot};
 pub use self::ways_in::Keys;
-pub(crate) use self::ways_in::{Credentials, Outcome};
+pub use self::ways_in::{Credentials, Outcome};

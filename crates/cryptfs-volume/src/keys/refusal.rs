@@ -38,7 +38,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn at(self, path: &Path) -> Error {
+    pub fn at(self, path: &Path) -> Error {
         Error::Slots { path: path.into(), refusal: self }
     }
 }

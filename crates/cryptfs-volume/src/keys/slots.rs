@@ -22,7 +22,7 @@ pub struct Edited {
 }
 
 impl Edited {
-    pub(crate) fn between(before: &Header, after: &Header, key: &VolumeKey) -> Self {
+    pub fn between(before: &Header, after: &Header, key: &VolumeKey) -> Self {
         let (before, after) = (before.members(Some(key)), after.members(Some(key)));
         let only_in = |one: &[Member], other: &[Member]| one.iter().find(|it| !other.contains(it)).cloned();
         Self { added: only_in(&after, &before), removed: only_in(&before, &after) }

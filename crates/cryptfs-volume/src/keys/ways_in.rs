@@ -18,10 +18,10 @@ pub struct Keys {
 }
 
 /// What a header made of the secrets.
-pub(crate) type Outcome = Result<(SlotIndex, VolumeKey), Error>;
+pub type Outcome = Result<(SlotIndex, VolumeKey), Error>;
 
 /// Keeps what it is told, so that the spare can be tried without asking again.
-pub(crate) struct Credentials<'a, S> {
+pub struct Credentials<'a, S> {
     secrets: &'a S,
     subject: &'a Path,
     keys: Keys,
@@ -36,12 +36,12 @@ enum Stop<E> {
 }
 
 impl<'a, S: Secrets> Credentials<'a, S> {
-    pub(crate) fn new(secrets: &'a S, subject: &'a Path) -> Result<Self, S::Error> {
+    pub fn new(secrets: &'a S, subject: &'a Path) -> Result<Self, S::Error> {
         Ok(Self { secrets, subject, keys: secrets.keys()?, passphrases: Vec::new() })
     }
 
     /// The outer error is a secret's that could not be had. `path` is the header's.
-    pub(crate) fn open(&mut self, header: &Header, path: &Path) -> Result<Outcome, S::Error> {
+    pub fn open(&mut self, header: &Header, path: &Path) -> Result<Outcome, S::Error> {
         if self.is_bare() && !header.takes(HolderKind::Passphrase) {
             return Ok(Err(Refusal::NoPassphraseSlot.at(path)));
         }

@@ -11,13 +11,14 @@ use std::path::Path;
 
 use cryptfs_format::name::{MAX_NAME_LEN, NameCipher};
 use cryptfs_format::{NameLimit, VolumeKey};
+pub use lowerfs::storage::CrashRisk;
+use lowerfs::storage::crash_risk;
+use lowerfs::{Widening, xattr};
 use rustix::fs::{self, AtFlags, OFlags};
 use rustix::io::Errno;
-pub use wrapfs::internal::CrashRisk;
-use wrapfs::internal::{attributes, crash_risk};
 
-pub(crate) use self::names::Names;
-pub(crate) use self::scratch::sweep;
+pub use self::names::Names;
+pub use self::scratch::sweep;
 use self::scratch::{Fate, Scratch};
 use crate::{Error, disk};
 
@@ -78,7 +79,8 @@ fn examine(scratch: &Scratch) -> io::Result<Result<Storage, Unfit>> {
             && file.metadata().is_ok_and(|now| now.mode() & 0o777 == mode)
     };
     let has_modes = keeps_mode(0o700) & keeps_mode(0o600);
-    let has_attributes = attributes::set_on_open(file.as_fd(), b"user.cryptfs", b"1");
+    let has_attributes =
+        xattr::set(&file, b"user.cryptfs", b"1", xattr::XattrFlags::empty(), Widening::Never);
     drop(file);
 
     // Stored names use both cases, and these signs.

@@ -9,20 +9,20 @@ use cryptfs_format::name::MAX_NAME_LEN;
 use super::scratch::{Fate, Scratch};
 
 /// Judges clear names by trying stand-ins, so that none is given away and few tries serve for all.
-pub(crate) struct Names {
+pub struct Names {
     scratch: Scratch,
     longest: usize,
     tried: HashMap<Vec<u8>, bool>,
 }
 
 impl Names {
-    pub(crate) fn within(dir: &Path) -> io::Result<Self> {
+    pub fn within(dir: &Path) -> io::Result<Self> {
         let scratch = Scratch::within(dir)?;
         Ok(Self { longest: longest(&scratch)?, scratch, tried: HashMap::new() })
     }
 
     /// Whether the storage would keep this name as it is.
-    pub(crate) fn takes(&mut self, name: &[u8]) -> io::Result<bool> {
+    pub fn takes(&mut self, name: &[u8]) -> io::Result<bool> {
         if name.len() > self.longest {
             return Ok(false);
         }

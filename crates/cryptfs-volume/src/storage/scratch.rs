@@ -3,13 +3,12 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::random;
+use lowerfs::inode;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
-use wrapfs::internal::inode;
 
 use crate::disk;
 use crate::entries::UNFINISHED;
@@ -41,7 +40,7 @@ impl Scratch {
             let handle = fs::open(&path, flags, Mode::empty())?;
             // The umask may have shut the owner out. Storage without modes refuses, and has no need.
             if fs::fstat(&handle)?.st_mode & 0o700 != 0o700 {
-                let _ = inode::set_mode(handle.as_fd(), Mode::RWXU);
+                let _ = inode::set_mode(&handle, 0o700);
             }
             let folder = disk::open_folder(&handle, b".")?;
             // Another user of `dir` may have swapped it, for a folder whose files must stay.
@@ -85,7 +84,7 @@ impl Drop for Scratch {
 }
 
 /// Removes the scratch folders that killed runs have left in `dir`. One that stays does no harm.
-pub(crate) fn sweep(dir: &Path) {
+pub fn sweep(dir: &Path) {
     let Ok(root) = disk::open_root(dir) else { return };
     let is_scratch = |name: &Vec<u8>| {
         let unique =

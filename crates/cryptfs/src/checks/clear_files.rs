@@ -60,7 +60,7 @@ pub fn warn_of_clear_files(location: &Location, key: &Key) {
 /// A line with the clear paths of the first files under a retired key, if there are any.
 pub fn retired_files(location: &Location, key: &Key) -> Option<String> {
     let mut files = Vec::new();
-    Retired::of(location, key).for_each_file(|paths| {
+    cryptfs_tools::retired::for_each_file(&Retired::of(location, key), |paths| {
         files.push(escape(paths.clear.unwrap_or(paths.stored)));
         if files.len() > NAMED { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });

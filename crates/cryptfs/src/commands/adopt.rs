@@ -3,8 +3,8 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::check::Paths;
-use cryptfs_volume::offline::{Adoption, Destination};
+use cryptfs_tools::check::Paths;
+use cryptfs_tools::copy::{Adoption, Destination};
 use cryptfs_volume::{Landmarks, Location, Naming};
 
 use super::moving::LINGERS;

@@ -8,7 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use cryptfs_volume::{Format, Landmarks, Naming, Volume, moving};
+use cryptfs_tools::convert as moving;
+use cryptfs_volume::{Format, Landmarks, Naming, Volume};
 
 use super::keeper::Custody;
 use super::keyed::KeyFacts;
@@ -37,7 +38,7 @@ impl Lookout {
         let folders = [&*volume.location.dir, header.parent().unwrap_or(Path::new("/"))];
         let is_local = |folder: &Path| {
             paths::open_folder(folder)
-                .is_ok_and(|it| wrapfs::internal::is_remote(it.as_fd()).is_ok_and(|it| !it))
+                .is_ok_and(|it| lowerfs::storage::is_remote(it.as_fd()).is_ok_and(|it| !it))
         };
         // An outside header may lie in a folder that cannot be listed, or be a link to another.
         let arrivals = Arrivals::watch(folders).or_else(|_| Arrivals::watch([folders[0]])).ok();

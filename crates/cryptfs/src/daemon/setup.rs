@@ -215,7 +215,7 @@ impl Setup<'_> {
     fn volume(&self, device: u64) -> io::Result<Volume> {
         Ok(Volume {
             dir: self.plan.dir.clone().into(),
-            identity: wrapfs::internal::unique_identity(self.lower.as_fd())?,
+            identity: lowerfs::unique_identity(self.lower.as_fd())?,
             header: self.terms.header.clone(),
             name: self.terms.name.clone(),
             view: self.plan.view.clone().into(),

@@ -62,13 +62,13 @@ pub fn open_at_once(path: &Path) -> io::Result<File> {
 pub fn is_same(one: &Path, other: &Path) -> bool {
     let identity = |path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
     // Inode numbers can repeat.
-    let handles_agree = || wrapfs::internal::is_one_inode(handle(one)?.as_fd(), handle(other)?.as_fd());
+    let handles_agree = || lowerfs::is_one_inode(handle(one)?.as_fd(), handle(other)?.as_fd());
     identity(one).is_some_and(|one| identity(other) == Some(one)) && handles_agree() != Some(false)
 }
 
 /// What tells the inode from every other that is open.
 pub fn identity(path: &Path) -> Option<(u64, u64)> {
-    wrapfs::internal::unique_identity(handle(path)?.as_fd()).ok()
+    lowerfs::unique_identity(handle(path)?.as_fd()).ok()
 }
 
 fn handle(path: &Path) -> Option<OwnedFd> {

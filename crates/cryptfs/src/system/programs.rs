@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, iter};
 
+use lowerfs::device_of;
 use rustix::fs::makedev;
-use wrapfs::internal::device_of;
 
 use super::process::{Process, own_pid};
 use super::{is_ending, numbered_entries, process_status};

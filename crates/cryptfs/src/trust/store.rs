@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::unistd::{User, geteuid};
 use parking_lot::Mutex;
-use wrapfs::internal::errno::NO_KEY;
+use rustix::io::Errno;
 
 use super::records::Records;
 use crate::error::reason;
@@ -135,7 +135,7 @@ fn rewrite(folder: &Path, change: impl Fn(&mut Records)) -> io::Result<()> {
 }
 
 fn warn_of(action: &str, path: &Path, error: &io::Error) {
-    let is_locked_home = is_login() && error.raw_os_error() == Some(NO_KEY.raw_os_error());
+    let is_locked_home = is_login() && error.raw_os_error() == Some(Errno::NOKEY.raw_os_error());
     if !is_locked_home {
         warn(&format!("cannot {action} {}: {}", escape(path), reason(error)));
     }

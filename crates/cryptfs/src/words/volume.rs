@@ -134,8 +134,8 @@ pub fn advise(error: &VolumeError) -> &'static str {
 }
 
 /// What begins a move, and resumes it.
-fn command_for(kind: cryptfs_volume::moving::Kind) -> &'static str {
-    use cryptfs_volume::moving::Kind;
+fn command_for(kind: cryptfs_tools::convert::Kind) -> &'static str {
+    use cryptfs_tools::convert::Kind;
     match kind {
         Kind::Encrypt | Kind::Migrate => "cryptfs encrypt",
         Kind::Decrypt => "cryptfs decrypt",

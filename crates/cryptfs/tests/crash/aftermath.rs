@@ -1,9 +1,9 @@
 //! A repair of what a crash has left.
 
 use cryptfs_layers::Native;
+use cryptfs_tools::check::{Finding, Observer, Paths};
+use cryptfs_tools::repair::{Change, Plan, Watcher};
 use cryptfs_volume::Location;
-use cryptfs_volume::check::{Finding, Observer, Paths};
-use cryptfs_volume::repair::{Change, Plan, Watcher};
 use wrapfs::internal::Driver;
 
 use crate::intents::excusing;

@@ -11,7 +11,8 @@ use cryptfs_format::intent::{Entry, Intents, Scope};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_layers::{IntentLog, Native};
-use cryptfs_volume::intent::{LogFile, replay};
+use cryptfs_tools::replay::replay;
+use cryptfs_volume::intent::LogFile;
 use wrapfs::internal::Driver;
 
 use crate::key;

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use lowerfs::device_of;
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use test_support::{Run, Sandbox, User, eventually, skip};
-use wrapfs::internal::{Oversight, Site, call_roll, device_of, serve};
+use wrapfs::internal::{Oversight, Site, call_roll, serve};
 use wrapfs::{Layer, MountOptions};
 
 use crate::common::*;

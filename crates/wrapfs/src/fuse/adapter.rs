@@ -22,8 +22,8 @@ use super::meter::Kind::{self, *};
 use super::pace::Weight;
 use super::reply::Reply;
 use super::server::Server;
+use crate::Layer;
 use crate::tree::{Access, Changes, NewEntry, Span, Via};
-use crate::{Layer, sys};
 
 fn via(node: INodeNo, handle: FileHandle) -> Via {
     (id(node), convert::handle(handle)).into()
@@ -157,7 +157,7 @@ impl<L: Layer> Filesystem for Server<L> {
         &self, request: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
         flags: RenameFlags, whiteout_owner: Option<Owner>, reply: ReplyEmpty,
     ) {
-        let flags = sys::names::RenameFlags::from_bits_retain(flags.bits());
+        let flags = lowerfs::entry::RenameFlags::from_bits_retain(flags.bits());
         let rename = |_| self.tree.rename((id(parent), name), (id(new_parent), new_name), flags);
         self.answer(Rename, parent, writer(request), reply, || match whiteout_owner {
             Some(owner) => caller::creating(owner, 0, 0, rename),

@@ -10,13 +10,14 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use fuser::{INodeNo, Notifier};
+use lowerfs::retry;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::barrier::Barrier;
+use crate::Layer;
 use crate::residue::without_residue;
 use crate::tree::{NodeId, Notice, Tree};
 use crate::watch::Event;
-use crate::{Layer, disk};
 
 /// Our own changes cause events too. Reading them in batches saves a wake-up for each.
 const BATCH_TIME: Duration = Duration::from_millis(20);
@@ -64,7 +65,7 @@ pub(super) fn follow_changes<L: Layer>(tree: &Tree<L>, stop: &OwnedFd) -> io::Re
     let Some(watch) = tree.watch() else { return Ok(()) };
     loop {
         let mut fds = [PollFd::new(stop, PollFlags::IN), PollFd::new(watch, PollFlags::IN)];
-        disk::retry(|| poll(&mut fds, None))?;
+        retry(|| poll(&mut fds, None))?;
         if !fds[0].revents().is_empty() {
             return Ok(());
         }

@@ -7,7 +7,6 @@ use fuser::{Owner, Request};
 use rustix::fs::Mode;
 use rustix::process;
 
-use crate::disk;
 use crate::sys::thread;
 
 thread_local! {
@@ -38,7 +37,7 @@ fn use_umask(umask: u32) -> bool {
         return false;
     }
     if UMASK.replace(Some(umask)) != Some(umask) {
-        process::umask(disk::mode(umask));
+        process::umask(Mode::from_raw_mode(umask));
     }
     true
 }
@@ -54,7 +53,7 @@ pub(super) fn is_in_group(request: &Request, gid: u32) -> bool {
 
 /// The mode that a file keeps when the caller writes to it without privilege.
 pub(super) fn mode_after_write(request: &Request, mode: u32, gid: u32) -> u32 {
-    let mut mode = disk::mode(mode) - Mode::SUID;
+    let mut mode = Mode::from_raw_mode(mode) - Mode::SUID;
     if mode.contains(Mode::SGID) && (mode.contains(Mode::XGRP) || !is_in_group(request, gid)) {
         mode -= Mode::SGID;
     }

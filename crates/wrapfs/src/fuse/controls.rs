@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use fuser::{INodeNo, Notifier};
+use lowerfs::storage;
 
 use super::background::notify;
 use super::barrier::Barrier;
@@ -20,7 +21,6 @@ use super::pace::Pace;
 use super::place::Place;
 use super::usage::{Pauses, Usage};
 use crate::Layer;
-use crate::sys::contents::sync_storage;
 use crate::tree::{KnownName, Lost, NodeId, Notice, Tree};
 use crate::watch::Coverage;
 
@@ -94,7 +94,7 @@ impl<L: Layer> Served<L> {
         let files = self.mappings.files();
         if let Some(view) = view.filter(|_| !files.is_empty()) {
             // This sends them in large requests, and does not wait. What fails goes on the tree's record.
-            let _ = sync_storage(view.as_fd());
+            let _ = storage::syncfs(view.as_fd());
         }
         files.iter().for_each(|&file| notify(&self.kernel, Notice::Contents(file)));
         self.barrier.wait(&files);

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use crate::sys::errno::NO_KEY;
-
 const LOCKED: u8 = 1;
 const ENDING: u8 = 2;
 
@@ -24,7 +22,7 @@ impl Door {
     /// With `to_the_end`, only a lock refuses.
     pub(super) fn enter(&self, to_the_end: bool) -> Result<Inside<'_>> {
         let check = || match self.shut.load(SeqCst) {
-            shut if shut & LOCKED != 0 => Err(NO_KEY),
+            shut if shut & LOCKED != 0 => Err(Errno::NOKEY),
             ENDING if !to_the_end => Err(Errno::NOTCONN),
             _ => Ok(()),
         };

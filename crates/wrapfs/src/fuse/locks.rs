@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fuser::{FileHandle, INodeNo, LockOwner, Notifier, ReplyEmpty, Request};
+use lowerfs::locks::LockKind;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
@@ -20,7 +21,6 @@ use super::gate::Asker;
 use super::reply::Reply;
 use super::server::Server;
 use crate::Layer;
-use crate::disk::remote::LockKind;
 use crate::tree::{Lock, NodeId, Notice, Span, Tree};
 
 /// A program that waits for another machine's lock asks for it again after the first of these, and

@@ -10,13 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use lowerfs::{Dir, Identity, Status, Widening, cached_identity, is_one_inode, paths, storage};
 use parking_lot::Mutex;
-use rustix::fs::{CWD, Dir, OFlags};
+use rustix::fs::CWD;
 use rustix::io::Errno;
 
 use crate::StoredName;
-use crate::disk::{self, Identity, Status, is_one_inode};
-use crate::sys::paths;
 
 /// A dense stream of requests has the path looked up once in this many microseconds,
 const INTERVAL: u64 = 1000;
@@ -59,7 +58,7 @@ pub(super) struct LowerPath {
 impl LowerPath {
     /// Sends no request to the view, which nobody need be serving yet.
     pub(super) fn new(folder: OwnedFd, view_device: u64) -> Result<Self> {
-        let identity = paths::cached_identity(folder.as_fd())?;
+        let identity = cached_identity(folder.as_fd())?;
         let mut this = Self {
             path: None,
             folder,
@@ -123,7 +122,8 @@ impl LowerPath {
         }
         let folder = self.folder.as_fd();
         // Some FUSE storage gives every folder a link count of 0.
-        if disk::is_remote(folder) == Ok(false) && Status::of(folder).is_ok_and(|status| status.links == 0) {
+        if storage::is_remote(folder) == Ok(false) && Status::of(folder).is_ok_and(|status| status.links == 0)
+        {
             return LowerState::Deleted;
         }
         let Some((found, identity)) = found else { return LowerState::Usable };
@@ -144,15 +144,14 @@ impl LowerPath {
     }
 
     fn current_path(&self) -> Option<PathBuf> {
-        let (path, own) =
-            (paths::path_of(self.folder.as_fd())?, paths::cached_identity(self.folder.as_fd()).ok()?);
+        let (path, own) = (paths::path_of(self.folder.as_fd())?, cached_identity(self.folder.as_fd()).ok()?);
         (self.open(&path)?.1 == own).then_some(path)
     }
 
     /// The folder at `path`, unless the way leads into the view. A LOOKUP there could wait for the request that is being served.
     fn open(&self, path: &Path) -> Option<(OwnedFd, Identity)> {
         let outside = |fd: OwnedFd| {
-            let identity = paths::cached_identity(fd.as_fd()).ok()?;
+            let identity = cached_identity(fd.as_fd()).ok()?;
             (identity.device != self.view_device).then_some((fd, identity))
         };
         match paths::open_cached(path) {
@@ -171,12 +170,12 @@ impl LowerPath {
     /// makes a new inode for a folder that its client has forgotten.
     fn is_renumbered(&self, found: BorrowedFd<'_>, path: &Path) -> bool {
         let folder = self.folder.as_fd();
-        if disk::is_remote(found) != Ok(true) || paths::path_of(folder).is_none_or(|now| now != path) {
+        if storage::is_remote(found) != Ok(true) || paths::path_of(folder).is_none_or(|now| now != path) {
             return false;
         }
         is_one_inode(folder, found) == Some(true)
             // rclone makes up the times of folders where the remote keeps none.
-            || disk::is_rclone(found) == Ok(true)
+            || storage::is_rclone(found) == Ok(true)
             || look_alike(folder, found)
     }
 }
@@ -191,12 +190,5 @@ fn look_alike(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
 }
 
 fn first_entry(folder: BorrowedFd<'_>) -> Result<Option<StoredName>> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    for entry in Dir::new(rustix::fs::openat(folder, c".", flags, disk::mode(0))?)? {
-        // "." and ".." are no stored names.
-        if let Ok(name) = StoredName::new(entry?.file_name().to_bytes()) {
-            return Ok(Some(name));
-        }
-    }
-    Ok(None)
+    Dir::new(folder.try_clone_to_owned()?, None, Widening::Never).names()?.next().transpose()
 }

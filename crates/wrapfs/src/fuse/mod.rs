@@ -33,6 +33,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
 use fuser::{Config, Session, SessionACL};
+use lowerfs::device_of;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -248,7 +249,7 @@ fn connect(site: Site<'_>, options: &MountOptions) -> Result<(OwnedFd, Place)> {
         Site::Folder(view) => {
             let view = view.canonicalize()?;
             let connection = sys::mounts::mount(&view, options)?;
-            let device = sys::status::device_of(&view).inspect_err(|_| _ = sys::mounts::detach(&view))?;
+            let device = device_of(&view).inspect_err(|_| _ = sys::mounts::detach(&view))?;
             (connection, Place { device, path: Some(view) })
         }
         Site::Mounted { connection, device } => {

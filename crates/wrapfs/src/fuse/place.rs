@@ -5,11 +5,10 @@ use std::io::{Error, ErrorKind, Result};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
+use lowerfs::{Status, device_of, is_one_inode};
 use rustix::fs::{Mode, OFlags};
 
-use crate::disk::{Status, is_one_inode};
 use crate::sys::mounts;
-use crate::sys::status::device_of;
 
 const READAHEAD_KIB: u32 = 4096;
 

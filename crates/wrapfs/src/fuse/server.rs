@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use fuser::{
     FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, Notifier, OpenFlags, Request, WriteFlags,
 };
+use lowerfs::xattr::XattrFlags;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
@@ -27,7 +28,6 @@ use super::syncer::Syncer;
 use super::usage::Usage;
 use super::{caller, convert};
 use crate::Layer;
-use crate::sys::attributes::XattrFlags;
 use crate::tree::{Access, Changes, Entry, Handle, NodeId, Notice, Tree, Via};
 
 /// The largest read or write request.

@@ -5,14 +5,11 @@
 
 use std::hint::black_box;
 use std::io::{Error, ErrorKind, Result};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use parking_lot::RwLock;
 use rustix::fs::{Mode, OFlags};
-
-use crate::sys;
 
 const LOCAL: usize = 8;
 /// In shared mode they mostly wait for a network.
@@ -57,7 +54,7 @@ pub(super) fn affordable(is_shared: bool) -> Result<usize> {
 /// It also tells the kernel who owns the view's root, which it takes to be root's until it has asked.
 pub fn call_roll(view: &Path) -> Result<()> {
     let root = rustix::fs::open(view, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    Ok((0..SHARED).try_for_each(|_| sys::status::of(root.as_fd(), true).map(drop))?)
+    Ok((0..SHARED).try_for_each(|_| lowerfs::Status::fresh(&root).map(drop))?)
 }
 
 pub(super) fn spawn<T: Send + 'static>(

@@ -6,7 +6,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{self, DumpableBehavior};
 use rustix::thread::{capabilities, set_capabilities};
 
-use crate::sys::check;
+use lowerfs::errno::check;
 
 /// Has what `create` makes belong to the user and group `owner`. The thread then goes back to its `own`.
 pub(crate) fn creating_as<T>(

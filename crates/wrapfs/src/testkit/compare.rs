@@ -7,10 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use lowerfs::{Widening, xattr};
 use rustix::io::Errno;
 
 use super::client::{Client, plain_children, plain_metadata};
-use crate::disk::attributes;
 use crate::tree::{Access, Detail, Entry, Listing, NodeId};
 use crate::{Layer, Region};
 
@@ -163,14 +163,14 @@ impl<L: Layer> Client<L> {
 
     fn compare_attributes(&self, id: NodeId, path: &Path) {
         let plain = File::open(path).expect("the plain entry opens");
-        let list = attributes::list(plain.as_fd()).expect("the plain attributes list");
-        let mut expected: Vec<_> = list.split(|&byte| byte == 0).filter(|name| !name.is_empty()).collect();
+        let mut expected = xattr::list(plain.as_fd()).expect("the plain attributes list");
         let mut names = self.tree.attribute_names(id).expect("attribute_names");
         expected.sort();
         names.sort();
         assert!(names == expected, "clear_attribute_name does not undo stored_attribute_name");
         for name in names {
-            let (ours, plain) = (self.tree.attribute(id, &name), attributes::get(plain.as_fd(), &name));
+            let (ours, plain) =
+                (self.tree.attribute(id, &name), xattr::get(plain.as_fd(), &name, Widening::Always));
             let is_same = ours.expect("clear_attribute_value") == plain.expect("the plain attribute reads");
             assert!(is_same, "clear_attribute_value does not undo stored_attribute_value");
         }

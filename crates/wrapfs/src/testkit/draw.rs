@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use fastrand::Rng;
 
-use crate::lower::is_valid_name;
+use lowerfs::is_valid_name;
 
 const USER: &[u8] = b"user.";
 

@@ -5,15 +5,15 @@ use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use lowerfs::errno::NO_ATTRIBUTE;
+use lowerfs::xattr::XattrFlags;
+use lowerfs::xattr::passes_through;
+use lowerfs::{Status, Widening, xattr};
 use rustix::io::Errno;
 
 use super::node::{Node, NodeId};
 use super::{Tree, errno};
 use crate::Layer;
-use crate::disk::Status;
-use crate::disk::attributes::{self, passes_through};
-use crate::sys::attributes::XattrFlags;
-use crate::sys::errno::NO_ATTRIBUTE;
 
 impl<L: Layer> Tree<L> {
     pub(crate) fn attribute(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {
@@ -51,23 +51,23 @@ impl<L: Layer> Tree<L> {
         } else {
             Cow::Owned(self.ask(|layer| layer.stored_attribute_value(name, value))?)
         };
-        Ok(attributes::set(fd.as_fd(), &stored_name, &value, flags)?)
+        Ok(xattr::set(fd.as_fd(), &stored_name, &value, flags, Widening::Never)?)
     }
 
     pub(crate) fn remove_attribute(&self, id: NodeId, name: &[u8]) -> Result<()> {
         let fd = self.fd(&self.node(id)?)?;
-        Ok(attributes::remove(fd.as_fd(), &self.stored_attribute_name(name)?)?)
+        Ok(xattr::remove(fd.as_fd(), &self.stored_attribute_name(name)?, Widening::Never)?)
     }
 
     pub(crate) fn attribute_names(&self, id: NodeId) -> Result<Vec<Vec<u8>>> {
         let fd = self.fd(&self.node(id)?)?;
         let mut names = Vec::new();
-        for stored in attributes::list(fd.as_fd())?.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
+        for stored in xattr::list(fd.as_fd())?.iter() {
             if passes_through(stored) {
                 names.push(stored.to_vec());
                 continue;
             }
-            let value = || Ok(attributes::get(fd.as_fd(), stored)?);
+            let value = || Ok(xattr::get(fd.as_fd(), stored, Widening::Always)?);
             match self.ask(|layer| layer.clear_attribute_name(stored, &value)) {
                 // A NUL would split the name in the kernel's list, and an empty one would fail it.
                 Ok(name) => names.extend(name.filter(|name| !name.is_empty() && !name.contains(&0))),
@@ -81,9 +81,9 @@ impl<L: Layer> Tree<L> {
 
     /// Programs and the kernel ask about most files, so this tries without opening one.
     fn stored_attribute(&self, node: &Arc<Node<L>>, name: &[u8]) -> rustix::io::Result<Vec<u8>> {
-        let by_fd = |fd: Arc<OwnedFd>| attributes::get(fd.as_fd(), name);
+        let by_fd = |fd: Arc<OwnedFd>| xattr::get(fd.as_fd(), name, Widening::Always);
         let by_name = |folder: BorrowedFd<'_>, entry: &_| {
-            Ok((attributes::get_at(folder, entry, name), Status::at(folder, entry)?))
+            Ok((xattr::get_at(folder, entry, name), Status::at(folder, entry)?))
         };
         match self.reach(node, |fd| Ok(by_fd(fd)), by_name)? {
             quick @ (Ok(_) | Err(NO_ATTRIBUTE)) => quick,

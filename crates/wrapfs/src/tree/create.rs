@@ -5,13 +5,12 @@ use std::io::Result;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, FileType, OFlags};
+use lowerfs::{Status, entry, retry};
+use rustix::fs::{AtFlags, FileType, OFlags};
 
 use super::folder::Folder;
 use super::node::{Node, NodeId};
 use super::{Access, Entry, Handle, Tree};
-use crate::disk::{self, Status, retry};
-use crate::sys::{inode, names};
 use crate::{Layer, StoredName};
 
 #[derive(Clone, Copy)]
@@ -36,20 +35,19 @@ impl<L: Layer> Tree<L> {
     /// Counts a lookup.
     pub(crate) fn make(&self, parent: NodeId, name: &OsStr, new: NewEntry<'_>) -> Result<Entry> {
         let (folder, stored) = self.locate(parent, name)?;
-        let path = stored.as_os_str();
         folder.creating(name, &stored, || {
             Ok(match new {
-                NewEntry::Folder { mode } => retry(|| fs::mkdirat(&folder, path, disk::mode(mode))),
-                NewEntry::Special { mode, device } => retry(|| {
-                    fs::mknodat(&folder, path, FileType::from_raw_mode(mode as _), disk::mode(mode), device)
-                }),
+                NewEntry::Folder { mode } => entry::mkdir(&folder, &stored, mode),
+                NewEntry::Special { mode, device } => {
+                    entry::mknod(&folder, &stored, FileType::from_raw_mode(mode), mode, device)
+                }
                 NewEntry::Symlink { target } => {
                     let target = self.ask(|layer| layer.stored_target(target))?;
-                    retry(|| fs::symlinkat(target.as_slice(), &folder, path))
+                    entry::symlink(&folder, &stored, &target)
                 }
                 NewEntry::HardLink { to } => {
                     let fd = self.fd(&self.node(to)?)?;
-                    retry(|| inode::link(fd.as_fd(), folder.as_fd(), path))
+                    entry::link(&folder, &stored, fd)
                 }
             }?)
         })?;
@@ -105,8 +103,8 @@ impl<L: Layer> Tree<L> {
         let (folder, stored) = self.locate(parent, name)?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | self.atime_flag;
         let fd = folder.creating(name, &stored, || {
-            let fd = self.making_room(|| disk::open_at(folder.as_fd(), &stored, flags, mode))?;
-            let remove = || rustix::fs::unlinkat(&folder, stored.as_os_str(), AtFlags::empty());
+            let fd = self.making_room(|| entry::open(folder.as_fd(), &stored, flags, mode))?;
+            let remove = || entry::unlink(&folder, &stored);
             Ok(self.unreserved(fd).inspect_err(|_| _ = retry(remove))?)
         })?;
         let status = Status::of(fd.as_fd())?;
@@ -128,8 +126,7 @@ impl<L: Layer> Tree<L> {
     ) -> Result<Entry> {
         let folder = self.fd(&self.node(parent)?)?;
         let flags = OFlags::RDWR | OFlags::CLOEXEC | self.atime_flag;
-        let fd =
-            self.making_room(|| retry(|| names::create_unnamed(folder.as_fd(), flags, disk::mode(mode))))?;
+        let fd = self.making_room(|| entry::create_unnamed(&folder, flags, mode))?;
         let fd = self.unreserved(fd)?;
         let status = Status::of(fd.as_fd())?;
         let earlier = self.table.lock().find(status.identity);

@@ -13,7 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use rustix::fs::{self, Gid, OFlags, Timestamps, Uid};
+use lowerfs::xattr::XattrFlags;
+use lowerfs::{File, Status, Widening, entry, inode, side_file, xattr};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::folder::Folder;
@@ -21,11 +23,7 @@ use super::freshness::VERDICT_TIME;
 use super::node::{Node, NodeId, State};
 use super::shadow::Gaps;
 use super::{MAX_NAME_LEN, Notice, Tree, errno};
-use crate::disk::{self, DiskFile, Status, attributes, retry, side_file};
-use crate::sys::attributes::XattrFlags;
-use crate::{Layer, LowerFile, Region, StoredName};
-
-const CHUNK: usize = 256 << 10;
+use crate::{Layer, LowerFile, StoredName};
 
 /// The latest copy, as it was left.
 pub(super) struct Kept {
@@ -194,7 +192,7 @@ impl<L: Layer> Tree<L> {
     }
 
     /// If the file's folder has gone too, the copy goes to the nearest one above.
-    fn keep(&self, node: &Node<L>, file: &DiskFile, place: Place<L>) -> Result<()> {
+    fn keep(&self, node: &Node<L>, file: &File, place: Place<L>) -> Result<()> {
         let name =
             place.folder.clone().and_then(|it| self.folder(it).ok()?.clear_name(&place.stored).ok()?);
         let name = name.unwrap_or_else(|| "file".into());
@@ -215,7 +213,7 @@ impl<L: Layer> Tree<L> {
         &self,
         folder: &Folder<'_, L>,
         node: &Node<L>,
-        file: &DiskFile,
+        file: &File,
         name: &OsStr,
         is_home: bool,
     ) -> Result<()> {
@@ -223,11 +221,12 @@ impl<L: Layer> Tree<L> {
         let name = conflict_name(name, if is_whole { "" } else { ".incomplete" });
         let mut stored = folder.ask(|layer, state| layer.stored_name(state, folder, &name))?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        let create = || Ok(self.making_room(|| disk::open_at(folder.as_fd(), &stored, flags, 0o600))?);
-        let copy = DiskFile::new(folder.creating(&name, &stored, create)?);
-        let filled = copy_bytes(file, &copy).and_then(|()| copy_status(file.as_fd(), copy.as_fd(), is_home));
+        let create = || Ok(self.making_room(|| entry::open(folder.as_fd(), &stored, flags, 0o600))?);
+        let copy = File::new(folder.creating(&name, &stored, create)?, Widening::Always);
+        let filled = lowerfs::copy::sparse(file, &copy)
+            .and_then(|()| copy_status(file.as_fd(), copy.as_fd(), is_home));
         if let Err(error) = filled.and_then(|()| copy.sync(false)) {
-            let _ = side_file::remove(folder.as_fd(), &stored);
+            let _ = side_file::remove(folder.as_fd(), &stored, Widening::Always);
             folder.tidy_if_gone(&stored);
             return Err(error);
         }
@@ -241,8 +240,9 @@ impl<L: Layer> Tree<L> {
                 })
         };
         let earlier = node.state.lock().copy.take();
-        let replace =
-            |kept: &Kept| retry(|| fs::renameat(folder, stored.as_os_str(), folder, kept.stored.as_os_str()));
+        let replace = |kept: &Kept| {
+            entry::rename((folder, &stored), (folder, &kept.stored), entry::RenameFlags::empty())
+        };
         if let Some(kept) = earlier.filter(|kept| is_as_left(kept) && replace(kept).is_ok()) {
             folder.tidy_after(&std::mem::replace(&mut stored, kept.stored));
         } else {
@@ -254,7 +254,7 @@ impl<L: Layer> Tree<L> {
         (self.notify)(Notice::Contents(folder.node.id));
         let kept = Kept { folder: folder.node.id, stored, status: Status::of(copy.as_fd())? };
         node.state.lock().copy = Some(Box::new(kept));
-        side_file::sync_folder(folder.as_fd())
+        Ok(inode::sync_dir(folder.as_fd(), Widening::Always)?)
     }
 }
 
@@ -275,34 +275,18 @@ fn conflict_name(name: &OsStr, note: &str) -> OsString {
     OsString::from_vec([&base[..len], mark.as_bytes(), extension].concat())
 }
 
-/// Keeps the holes.
-fn copy_bytes(from: &DiskFile, to: &DiskFile) -> Result<()> {
-    let (size, mut buffer, mut at) = (from.size()?, vec![0; CHUNK], 0);
-    to.set_size(size)?;
-    while let Some(start) = from.find_region(Region::Data, at)? {
-        let end = from.find_region(Region::Hole, start)?.unwrap_or(size);
-        for offset in (start..end).step_by(CHUNK) {
-            let len = from.read_at(&mut buffer[..(end - offset).min(CHUNK as u64) as usize], offset)?;
-            to.write_at(&buffer[..len], offset)?;
-        }
-        at = end.max(start + 1);
-    }
-    Ok(())
-}
-
 /// As far as the storage allows. Away from `is_home`, no folder keeps others out, so the mode must.
 pub(super) fn copy_status(from: BorrowedFd<'_>, to: BorrowedFd<'_>, is_home: bool) -> Result<()> {
     let status = Status::of(from)?;
-    let is_owned = fs::fchown(to, Some(Uid::from_raw(status.uid)), Some(Gid::from_raw(status.gid))).is_ok();
-    let names = attributes::list(from).unwrap_or_default();
-    for name in names.split(|&byte| byte == 0) {
-        if name.starts_with(b"user.") || (is_home && is_owned && attributes::passes_through(name)) {
-            let _ = attributes::get(from, name)
-                .and_then(|it| attributes::set(to, name, &it, XattrFlags::empty()));
+    let is_owned = inode::set_owner(to, Some(status.uid), Some(status.gid)).is_ok();
+    let names = xattr::list(from).unwrap_or_default();
+    for name in &names {
+        if name.starts_with(b"user.") || (is_home && is_owned && xattr::passes_through(name)) {
+            let _ = xattr::get(from, name, Widening::Always)
+                .and_then(|it| xattr::set(to, name, &it, XattrFlags::empty(), Widening::Never));
         }
     }
-    let _ = disk::set_mode(to, status.mode & if is_home && is_owned { 0o777 } else { 0o700 });
-    let _ =
-        fs::futimens(to, &Timestamps { last_access: status.accessed, last_modification: status.modified });
+    let _ = inode::set_mode(to, status.mode & if is_home && is_owned { 0o777 } else { 0o700 });
+    let _ = inode::set_times(to, Some(status.accessed), Some(status.modified));
     Ok(())
 }

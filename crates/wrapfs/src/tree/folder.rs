@@ -9,14 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use lowerfs::{DirReader, Status, Widening, inode, is_valid_name, side_file};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::contain::contain;
 use super::node::{Node, NodeId};
 use super::{MAX_NAME_LEN, Notice, Tree};
-use crate::disk::{self, FolderReader, Status, side_file};
-use crate::lower::is_valid_name;
-use crate::sys::names::NO_ATIME;
 use crate::{Durability, Layer, LowerEntry, LowerFolder, StoredName};
 
 /// How long the kernel may take to follow a path again after `ESTALE`.
@@ -56,7 +55,7 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn sync_folder(&self, id: NodeId) -> Result<()> {
-        side_file::sync_folder(self.fd(&self.node(id)?)?.as_fd())
+        Ok(inode::sync_dir(self.fd(&self.node(id)?)?.as_fd(), Widening::Always)?)
     }
 }
 
@@ -149,7 +148,8 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
         }
         let start = Instant::now();
         // No program asked for this listing, so it leaves the access time alone.
-        let mut reader = self.tree.making_room(|| FolderReader::open(self.as_fd(), 0, NO_ATIME))?;
+        let mut reader =
+            self.tree.making_room(|| DirReader::open(self.as_fd(), 0, OFlags::NOATIME, Widening::Always))?;
         while let Some(entry) = reader.peek()? {
             if let Ok(name) = StoredName::new(entry.name.as_slice()) {
                 visit(&name)?;
@@ -168,24 +168,24 @@ impl<L: Layer> LowerFolder for Folder<'_, L> {
 
     fn read_side_file(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
         self.tree.revalidate(self.as_fd(), name);
-        side_file::read(self.as_fd(), name, limit)
+        side_file::read(self.as_fd(), name, limit, Widening::Always)
     }
 
     fn write_side_file(&self, name: &StoredName, contents: &[u8], durability: Durability) -> Result<()> {
         // In the midst of `for_each`, a listing need not show it.
         let _ = self.listed.try_borrow_mut().map(|mut listed| *listed = None);
         self.tree.revalidate(self.as_fd(), name);
-        side_file::write(self.as_fd(), name, contents, durability)
+        side_file::write(self.as_fd(), name, contents, durability, Widening::Always)
     }
 
     fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()> {
         if durability == Durability::Synced {
-            side_file::sync_folder(self.as_fd())?;
+            inode::sync_dir(self.as_fd(), Widening::Always)?;
         }
-        side_file::remove(self.as_fd(), name)
+        side_file::remove(self.as_fd(), name, Widening::Always)
     }
 
     fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
-        Ok(self.tree.making_room(|| disk::open_entry(self.as_fd(), name))?)
+        Ok(self.tree.making_room(|| lowerfs::open_entry(self.as_fd(), name))?)
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::fast::FixedState;
+use lowerfs::{Status, retry};
 use parking_lot::MutexGuard;
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
@@ -18,7 +19,6 @@ use rustix::io::{Errno, Result};
 use super::Tree;
 use super::node::{Node, NodeId, State};
 use crate::Layer;
-use crate::disk::{self, Status};
 
 /// How long a request waits for the watch to say what was done to an open file.
 pub(super) const VERDICT_TIME: Duration = Duration::from_millis(500);
@@ -214,7 +214,7 @@ impl<L: Layer> State<L> {
     fn read_start(&self) -> Option<u32> {
         let fd = self.open.as_ref().filter(|_| !self.is_in_watched_folder())?.fd();
         let mut bytes = [0; 4096];
-        let len = disk::retry(|| rustix::io::pread(&fd, &mut bytes, 0)).ok()?;
+        let len = retry(|| rustix::io::pread(&fd, &mut bytes, 0)).ok()?;
         Some(FixedState::default().hash_one(&bytes[..len]) as u32)
     }
 }

@@ -8,13 +8,13 @@ use std::io::Result;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use lowerfs::{Status, entry, is_one_inode};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use super::Tree;
 use super::folder::Folder;
 use super::node::Node;
-use crate::disk::{self, Status};
 use crate::{Layer, StoredName};
 
 /// What comparing an entry with the nodes that it might be has shown.
@@ -74,7 +74,7 @@ impl<L: Layer> Tree<L> {
         status: &Status,
         suspects: &[Arc<Node<L>>],
     ) -> Result<Verdict<L>> {
-        let entry = match self.making_room(|| disk::open_at(folder.as_fd(), name, OFlags::PATH, 0)) {
+        let entry = match self.making_room(|| entry::open(folder.as_fd(), name, OFlags::PATH, 0)) {
             Err(Errno::NOENT) => return Ok(Verdict::Outdated),
             opened => opened?,
         };
@@ -86,7 +86,7 @@ impl<L: Layer> Tree<L> {
             // One that cannot be reached has been renamed or deleted from outside.
             let Ok(fd) = self.fd(node) else { continue };
             // In doubt they are two, which is no worse than two machines with one file.
-            if node.is(status) && disk::is_one_inode(fd.as_fd(), entry.as_fd()) == Some(true) {
+            if node.is(status) && is_one_inode(fd.as_fd(), entry.as_fd()) == Some(true) {
                 return Ok(Verdict::Same(Arc::clone(node)));
             }
             is_repeated |= node.identity == status.identity;

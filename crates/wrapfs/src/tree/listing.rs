@@ -6,20 +6,20 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering;
 
+use lowerfs::{DirReader, Identity, RawEntry, Widening};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::folder::Folder;
 use super::node::{FolderPart, NodeId};
 use super::{Entry, Notice, Tree, table};
-use crate::disk::{FolderReader, Identity, RawEntry};
 use crate::{Layer, StoredName};
 
 /// One program's progress through a folder. The lower folder is opened only if the kernel has no
 /// cached listing.
 #[derive(Default)]
 pub(crate) struct Listing {
-    reader: Option<FolderReader>,
+    reader: Option<DirReader>,
     /// Whether nobody has listed the folder before, so that what lies below is likely not cached.
     is_first: bool,
 }
@@ -58,12 +58,14 @@ impl<L: Layer> Tree<L> {
         let reader = match resumed {
             Some(reader) => reader,
             None if self.is_shared() => {
-                let mut reader = self.making_room(|| FolderReader::whole(folder.as_fd(), self.atime_flag))?;
+                let mut reader = self.making_room(|| DirReader::whole(folder.as_fd(), self.atime_flag))?;
                 folder.assume_entries(reader.at_hand().flat_map(|raw| StoredName::new(&*raw.name)).collect());
                 reader.resume_at(position);
                 reader
             }
-            None => self.making_room(|| FolderReader::open(folder.as_fd(), position, self.atime_flag))?,
+            None => self.making_room(|| {
+                DirReader::open(folder.as_fd(), position, self.atime_flag, Widening::Always)
+            })?,
         };
         let reader = listing.reader.insert(reader);
         let part = folder.node.folder.as_ref().ok_or(Errno::NOTDIR)?;
@@ -93,7 +95,7 @@ impl<L: Layer> Tree<L> {
             self.scout.listed(&folder.fd, subfolders);
         }
         // The next request then opens the folder again, at its position.
-        listing.reader.take_if(|reader| reader.is_reserved());
+        listing.reader.take_if(|reader| reader.fd().is_some_and(crate::descriptors::is_reserved));
         // Lookups have been counted for what was taken, so that must be sent. The error comes
         // again with the next request.
         if taken > 0 { Ok(()) } else { result }

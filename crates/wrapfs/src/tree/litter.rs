@@ -3,11 +3,11 @@
 use std::io::Result;
 use std::os::fd::AsFd;
 
+use lowerfs::{Widening, side_file};
 use rustix::io::Errno;
 
 use super::folder::Folder;
 use super::{Tree, errno};
-use crate::disk::side_file;
 use crate::{Durability, Layer, LowerFolder, StoredName};
 
 /// Files up to this size are put back if their folder stays, until they add up to the second.
@@ -65,7 +65,7 @@ impl<L: Layer> Folder<'_, L> {
                 read => read?,
             };
             room -= contents.as_ref().map_or(0, Vec::len);
-            side_file::remove(self.as_fd(), name).map_err(|_| Errno::NOTEMPTY)?;
+            side_file::remove(self.as_fd(), name, Widening::Always).map_err(|_| Errno::NOTEMPTY)?;
             removed.extend(contents.map(|contents| (name, contents)));
             Ok(())
         });

@@ -5,13 +5,13 @@ use std::io::Result;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use lowerfs::Status;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::folder::Folder;
 use super::node::{Node, NodeId};
 use super::{Tree, table};
-use crate::disk::Status;
 use crate::{Layer, StoredName, sys};
 
 /// A node as programs see it.

@@ -9,13 +9,13 @@ use std::io::{Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use lowerfs::Identity;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::node::{Node, NodeId};
 use super::{Access, Handle, Tree, Via, errno};
 use crate::Layer;
-use crate::disk::Identity;
 
 /// How many files a summary names.
 const NAMED: usize = 10;

@@ -3,12 +3,12 @@
 use std::io::Result;
 use std::os::fd::AsFd;
 
-use rustix::fs::{self, AtFlags, Gid, Timespec, Uid};
+use lowerfs::{Status, inode};
+use rustix::fs::{Gid, Timespec, Uid};
 
 use super::node::NodeId;
 use super::{Access, Entry, Handle, Tree};
 use crate::Layer;
-use crate::disk::{self, Status, retry};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Changes {
@@ -70,14 +70,14 @@ impl<L: Layer> Tree<L> {
         let uid = changes.uid.filter(|&uid| !self.stands_in_as_owner(&node, uid));
         if uid.is_some() || changes.gid.is_some() {
             let (uid, gid) = (uid.map(Uid::from_raw), changes.gid.map(Gid::from_raw));
-            retry(|| fs::chownat(&fd, c"", uid, gid, AtFlags::EMPTY_PATH))?;
+            inode::set_owner(&fd, uid.map(Uid::as_raw), gid.map(Gid::as_raw))?;
         }
         if let Some(mode) = changes.mode {
-            disk::set_mode(fd.as_fd(), mode)?;
+            inode::set_mode(fd.as_fd(), mode)?;
         }
         if changes.accessed.is_some() || changes.modified.is_some() {
             let change = self.begin_change(&node, &fd)?;
-            disk::set_times(fd.as_fd(), changes.accessed, changes.modified)?;
+            inode::set_times(fd.as_fd(), changes.accessed, changes.modified)?;
             return self.entry(&node, change.finish()?);
         }
         self.entry(&node, Status::of(fd.as_fd())?)
@@ -95,7 +95,7 @@ impl<L: Layer> Tree<L> {
 
     pub(crate) fn read_link(&self, id: NodeId) -> Result<Vec<u8>> {
         let fd = self.fd(&self.node(id)?)?;
-        let stored = retry(|| fs::readlinkat(&fd, c"", Vec::new()))?;
-        self.ask(|layer| layer.clear_target(stored.as_bytes()))
+        let stored = inode::read_link(&fd)?;
+        self.ask(|layer| layer.clear_target(&stored))
     }
 }

@@ -28,6 +28,7 @@ mod reach;
 mod reaper;
 mod remove;
 mod rewritten;
+mod scout;
 mod shadow;
 mod shared;
 mod smb;
@@ -44,6 +45,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use lowerfs::{Status, storage};
 use parking_lot::Mutex;
 use rustix::fs::{FileType, OFlags, StatVfs};
 use rustix::io::Errno;
@@ -61,16 +63,15 @@ use self::node::Node;
 pub(crate) use self::node::NodeId;
 use self::owners::Owners;
 use self::reaper::Reaper;
+use self::scout::Scout;
 use self::shared::SharedMode;
 pub(crate) use self::shared::{GUARD, Lock, Span};
 use self::table::{Numbers, Table};
 use self::withdraw::Slot;
-use crate::disk::{self, Scout, Status};
+use crate::Layer;
 use crate::watch::{Unwatched, Watch, WatchId};
-use crate::{Layer, sys};
 
-/// The longest clear name.
-pub(crate) const MAX_NAME_LEN: usize = 255;
+pub(crate) use lowerfs::MAX_NAME_LEN;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
@@ -133,13 +134,13 @@ impl<L: Layer> Tree<L> {
         let root = Arc::new(Node::new(NodeId::ROOT, &status));
         let root_fd = Arc::new(lower);
         root.state.lock().held = Some(Arc::clone(&root_fd));
-        let is_remote = disk::is_remote(root_fd.as_fd())?;
+        let is_remote = storage::is_remote(root_fd.as_fd())?;
         let shared = settings.shared || is_remote;
         let mut tree = Self {
             layer: Slot::new(layer),
             table: Mutex::new(Table::new(Arc::clone(&root), Numbers::of(root_fd.as_fd(), shared)?)),
-            is_rclone: disk::is_rclone(root_fd.as_fd())?,
-            is_smb: disk::is_smb(root_fd.as_fd())?,
+            is_rclone: storage::is_rclone(root_fd.as_fd())?,
+            is_smb: storage::is_smb(root_fd.as_fd())?,
             owners: Owners::of(root_fd.as_fd(), &status)?,
             root,
             root_fd,
@@ -161,7 +162,7 @@ impl<L: Layer> Tree<L> {
             is_in_haste: Arc::default(),
             last_stale: Mutex::default(),
             scout: Scout::start()?,
-            atime_flag: if settings.keep_atime { sys::names::NO_ATIME } else { OFlags::empty() },
+            atime_flag: if settings.keep_atime { OFlags::NOATIME } else { OFlags::empty() },
             notify: Box::new(notify),
         };
         if let Err(why) = tree.add_watch(&tree.root) {
@@ -203,7 +204,7 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn space(&self) -> Result<StatVfs> {
-        Ok(disk::retry(|| rustix::fs::fstatvfs(&self.root_fd))?)
+        Ok(storage::space(self.root_fd.as_fd())?)
     }
 
     /// Makes all that has been written durable.
@@ -214,7 +215,7 @@ impl<L: Layer> Tree<L> {
     /// The same, as far as `syncfs` reaches. It reports a failure only once, so that goes on [record](losses).
     pub(crate) fn sync_storage(&self) -> Result<()> {
         let kept = self.keep_all_displaced();
-        let synced = disk::retry(|| sys::contents::sync_storage(self.root_fd.as_fd()));
+        let synced = storage::syncfs(self.root_fd.as_fd());
         synced.map_err(Into::into).inspect_err(|error| self.note_failed_sync(error)).and(kept)
     }
 

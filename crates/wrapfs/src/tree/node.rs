@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
+use lowerfs::{Identity, Stamp, Status};
 use parking_lot::{Mutex, MutexGuard, Once};
 use rustix::fs::FileType;
 use smallvec::SmallVec;
@@ -13,7 +14,6 @@ use super::open_file::OpenFile;
 use super::shadow::Gaps;
 use super::unwatched::Beliefs;
 use crate::descriptors::is_reserved;
-use crate::disk::{Identity, Stamp, Status};
 use crate::watch::WatchId;
 use crate::{Layer, StoredName};
 

@@ -5,6 +5,7 @@ use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use lowerfs::{File, Status, Widening, entry, inode};
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
@@ -15,10 +16,9 @@ use super::shadow::Shadow;
 use super::shared::{Opening, SharedFile};
 use super::{Access, Handle, Tree};
 use crate::Layer;
-use crate::disk::{self, DiskFile, Status};
 
 pub(super) struct OpenFile<L: Layer> {
-    pub(super) below: Arc<DiskFile>,
+    pub(super) below: Arc<File>,
     access: Access,
     /// Held for reading by each call into the layer, and for writing by whoever must be alone.
     /// It carries over when the file is opened again for writing.
@@ -35,7 +35,7 @@ impl<L: Layer> OpenFile<L> {
     }
 
     /// Runs `work` while no call into the layer uses the file.
-    pub(super) fn alone<T>(&self, work: impl FnOnce(&DiskFile) -> T) -> T {
+    pub(super) fn alone<T>(&self, work: impl FnOnce(&File) -> T) -> T {
         let _alone = self.io.write();
         match &self.shared {
             Some(shared) => shared.between_turns(|| work(&self.below)),
@@ -132,7 +132,8 @@ impl<L: Layer> Tree<L> {
         offered: Option<(OwnedFd, Access, u64)>,
     ) -> bool {
         let is_remote = self.is_remote && node.identity.device == self.root.identity.device;
-        let file = |fd| if self.is_shared() { DiskFile::shared(fd, is_remote) } else { DiskFile::new(fd) };
+        let file =
+            |fd| if self.is_shared() { File::shared(fd, is_remote) } else { File::new(fd, Widening::Always) };
         let offered = offered.map(|(fd, access, size)| (Arc::new(file(fd)), access, size));
         let mut state = node.state.lock();
         let earlier = state.open.as_deref();
@@ -175,14 +176,18 @@ impl<L: Layer> Tree<L> {
     fn open_below(&self, node: &Arc<Node<L>>, access: Access) -> Result<(OwnedFd, Status)> {
         let flags = self.atime_flag | if access == Access::Write { OFlags::RDWR } else { OFlags::RDONLY };
         let _decoy = self.decoy(node);
-        let status = if self.is_shared() { Status::fresh } else { Status::of };
+        let status = |fd: std::os::fd::BorrowedFd<'_>| {
+            if self.is_shared() { Status::fresh(fd) } else { Status::of(fd) }
+        };
         let with_status = |fd: OwnedFd| {
             self.forbid_deferred_close(fd.as_fd());
             status(fd.as_fd()).map(|status| (fd, status))
         };
-        let reopen = |fd: Arc<OwnedFd>| with_status(self.making_room(|| disk::reopen(fd.as_fd(), flags))?);
+        let reopen = |fd: Arc<OwnedFd>| {
+            with_status(self.making_room(|| inode::reopen(fd.as_fd(), flags, Widening::Always))?)
+        };
         let by_name = |folder: BorrowedFd<'_>, name: &_| {
-            with_status(disk::open_at(folder, name, flags, 0)?).map(|(fd, status)| ((fd, status), status))
+            with_status(entry::open(folder, name, flags, 0)?).map(|(fd, status)| ((fd, status), status))
         };
         if self.is_shared() && !node.state.lock().links().is_empty() {
             // The kernel has followed a name, which another machine may have given to another file.

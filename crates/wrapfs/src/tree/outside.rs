@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+use lowerfs::storage;
 use parking_lot::OnceState;
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -12,7 +13,6 @@ use rustix::io::Errno;
 use super::folder::Folder;
 use super::node::Node;
 use super::{Notice, Tree};
-use crate::disk;
 use crate::watch::{Coverage, Event, Unwatched, WatchId};
 use crate::{Layer, LowerFolder, StoredName};
 
@@ -34,7 +34,7 @@ impl<L: Layer> Tree<L> {
         let part = node.folder.as_ref().ok_or(Refused(Errno::NOTDIR))?;
         let fd = self.fd(node).map_err(Refused)?;
         if node.identity.device != self.root.identity.device
-            && disk::is_remote(fd.as_fd()).map_err(Refused)?
+            && storage::is_remote(fd.as_fd()).map_err(Refused)?
         {
             return Err(Remote);
         }

@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use lowerfs::{Status, Widening, inode, storage, xattr};
 use parking_lot::Mutex;
 use rustix::fs::Access;
 use rustix::io::{Errno, Result};
@@ -17,8 +18,6 @@ use rustix::process::{Gid, getegid, geteuid, getgroups};
 use super::Tree;
 use super::node::Node;
 use crate::Layer;
-use crate::disk::{self, Status, attributes, retry};
-use crate::sys::inode;
 
 pub(super) struct Owners {
     user: u32,
@@ -41,13 +40,13 @@ impl Owners {
         let user = geteuid().as_raw();
         let groups = getgroups()?.into_iter().chain([getegid()]).map(Gid::as_raw).collect();
         // The kernel refuses root nothing, and a local file system goes by the same modes as the view.
-        let may_differ = user != 0 && disk::is_remote(root)?;
+        let may_differ = user != 0 && storage::is_remote(root)?;
         // A FUSE daemon may grant every `access`, as sshfs does. Its word counts only for the root folder.
-        let keeps_asking = may_differ && !disk::is_fuse(root)?;
+        let keeps_asking = may_differ && !storage::is_fuse(root)?;
         let owners = Self { user, groups, keeps_asking, answers: Mutex::default() };
         if may_differ {
             owners.ask(status, || Ok(root));
-        } else if user != 0 && disk::is_fat(root)? && inode::access(root, Access::WRITE_OK).is_ok() {
+        } else if user != 0 && storage::is_fat(root)? && inode::access(root, Access::WRITE_OK).is_ok() {
             // FAT has one owner for all files, and lets whoever may write them set their times too.
             owners.answers.lock().granted.insert(status.uid);
         }
@@ -80,9 +79,9 @@ impl Owners {
         }
         drop(answers);
         let Ok(fd) = open() else { return };
-        match retry(|| inode::access(fd.as_fd(), wanted)) {
+        match inode::access(fd.as_fd(), wanted) {
             // The kernel reads a POSIX ACL through the view, and so grants the same.
-            Ok(()) if attributes::get(fd.as_fd(), b"system.posix_acl_access").is_ok() => {}
+            Ok(()) if xattr::get(fd.as_fd(), b"system.posix_acl_access", Widening::Always).is_ok() => {}
             Ok(()) => _ = self.answers.lock().granted.insert(status.uid),
             Err(Errno::ACCESS | Errno::ROFS) => _ = self.answers.lock().refused.insert((status.uid, wanted)),
             // The next entry of this owner asks again.

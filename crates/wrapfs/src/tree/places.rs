@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use lowerfs::Identity;
+
 use super::node::NodeId;
 use crate::StoredName;
-use crate::disk::Identity;
 
 /// A folder's node and a name in it.
 pub(super) type Place<'a> = (NodeId, &'a StoredName);

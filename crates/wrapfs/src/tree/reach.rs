@@ -3,13 +3,13 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use lowerfs::{Status, entry, remote};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
 use super::Tree;
 use super::node::Node;
 use crate::descriptors::is_reserved;
-use crate::disk::{self, Status, remote};
 use crate::{Layer, StoredName};
 
 impl<L: Layer> Tree<L> {
@@ -117,7 +117,7 @@ impl<L: Layer> Tree<L> {
 
     fn open_path(&self, node: &Arc<Node<L>>) -> Result<Arc<OwnedFd>> {
         self.reach(node, Ok, |folder, name| {
-            let fd = disk::open_at(folder, name, OFlags::PATH, 0)?;
+            let fd = entry::open(folder, name, OFlags::PATH, 0)?;
             let status = Status::of(fd.as_fd())?;
             Ok((Arc::new(fd), status))
         })

@@ -6,14 +6,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lowerfs::entry::RenameFlags;
+use lowerfs::{Status, entry};
 use parking_lot::MutexGuard;
-use rustix::fs::{self, AtFlags, FileType, OFlags};
+use rustix::fs::{AtFlags, FileType, OFlags};
 
 use super::Tree;
 use super::folder::Folder;
 use super::node::{Node, NodeId, State};
-use crate::disk::{self, Status, retry};
-use crate::sys::names::{self, RenameFlags};
 use crate::{Layer, StoredName};
 
 /// The space of a larger file is free when `unlink` returns. A smaller one's follows shortly.
@@ -80,7 +80,11 @@ impl<L: Layer> Tree<L> {
         let occupant = self.occupant(folder, stored)?;
         let hold = self.hold(folder, stored, occupant.as_ref());
         let state = occupant.as_ref().map(|occupant| occupant.node.state.lock());
-        retry(|| fs::unlinkat(folder, stored.as_os_str(), flags))?;
+        if flags == AtFlags::REMOVEDIR {
+            entry::rmdir(folder, stored)
+        } else {
+            entry::unlink(folder, stored)
+        }?;
         self.table.lock().vacate((folder.node.id, stored));
         if let (Some(occupant), Some(mut state)) = (&occupant, state) {
             self.unlinked(occupant, &mut state, folder, stored, hold);
@@ -100,15 +104,7 @@ impl<L: Layer> Tree<L> {
         let moved = self.occupant(old_folder, old)?;
         let replaced = self.occupant(new_folder, new)?;
         let hold = self.hold(new_folder, new, replaced.as_ref().filter(|_| !exchange));
-        let rename = || {
-            retry(|| {
-                names::rename(
-                    (old_folder.as_fd(), old.as_os_str()),
-                    (new_folder.as_fd(), new.as_os_str()),
-                    flags,
-                )
-            })
-        };
+        let rename = || entry::rename((old_folder, old), (new_folder, new), flags);
         if let (Some(moved), Some(replaced)) = (&moved, &replaced)
             && Arc::ptr_eq(&moved.node, &replaced.node)
         {
@@ -173,7 +169,7 @@ impl<L: Layer> Tree<L> {
         occupant.filter(|_| !self.is_shared()).and_then(|occupant| match occupant.node.open_file() {
             // A second one would halve the number of temporary files that can be open.
             Some(open) => Some(open.fd()),
-            None => disk::open_at(folder.as_fd(), stored, OFlags::PATH, 0).ok().map(Arc::new),
+            None => entry::open(folder.as_fd(), stored, OFlags::PATH, 0).ok().map(Arc::new),
         })
     }
 }

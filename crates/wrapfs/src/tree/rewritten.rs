@@ -10,6 +10,7 @@ use std::io::Result;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use lowerfs::{File, Status, Widening, entry, inode, side_file};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
@@ -19,9 +20,8 @@ use super::node::Node;
 use super::open_file::OpenFile;
 use super::shadow::{Gaps, Shadow};
 use super::{Notice, Tree};
-use crate::disk::{self, DiskFile, Status, side_file};
 use crate::layer::read_fully;
-use crate::{Layer, LowerFile, StoredName, sys};
+use crate::{Layer, LowerFile, StoredName};
 
 impl<L: Layer> Tree<L> {
     /// To follow each opening for writing.
@@ -81,7 +81,7 @@ impl<L: Layer> Tree<L> {
         layer.set_size(&rebuilt, &aside, shadow.size())?;
         let stamp = Status::of(aside.as_fd())?.stamp();
         let mut state = node.state.lock();
-        sys::inode::redirect(open.below.as_fd(), aside.as_fd())?;
+        inode::redirect(open.below.as_fd(), aside.as_fd())?;
         (state.aside, state.stamp) = (Some(shadow.gaps()), stamp);
         self.table.lock().detach(node);
         drop(state);
@@ -98,12 +98,12 @@ impl<L: Layer> Tree<L> {
     }
 
     /// Not all storage has `O_TMPFILE`. Sync tools pass over a name like this one.
-    fn create_aside(&self) -> Result<DiskFile> {
+    fn create_aside(&self) -> Result<File> {
         let name = StoredName::new(format!(".wrapfs-{:016x}.tmp", RandomState::new().hash_one(())))?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
-        let fd = self.making_room(|| disk::open_at(self.root_fd.as_fd(), &name, flags, 0o600))?;
-        side_file::remove(self.root_fd.as_fd(), &name)?;
-        Ok(DiskFile::new(fd))
+        let fd = self.making_room(|| entry::open(self.root_fd.as_fd(), &name, flags, 0o600))?;
+        side_file::remove(self.root_fd.as_fd(), &name, Widening::Always)?;
+        Ok(File::new(fd, Widening::Always))
     }
 }
 

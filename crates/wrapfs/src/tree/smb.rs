@@ -7,13 +7,13 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use lowerfs::{Widening, inode, locks};
 use parking_lot::MutexGuard;
 use rustix::fs::OFlags;
 
 use super::Tree;
 use super::node::Node;
 use crate::Layer;
-use crate::disk::{self, remote};
 
 /// While this lives, the file's newest handle has flags that no opening has.
 pub(super) struct Decoy<'a> {
@@ -26,7 +26,9 @@ impl<L: Layer> Tree<L> {
     pub(super) fn decoy<'a>(&self, node: &'a Arc<Node<L>>) -> Option<Decoy<'a>> {
         let mut was_opened = self.is_smb.then(|| node.was_opened_below.lock())?;
         // A file that cannot be opened fails the real opening too.
-        let open = || disk::reopen(self.fd(node).ok()?.as_fd(), OFlags::RDONLY | OFlags::NOCTTY).ok();
+        let open = || {
+            inode::reopen(self.fd(node).ok()?.as_fd(), OFlags::RDONLY | OFlags::NOCTTY, Widening::Always).ok()
+        };
         let handle = std::mem::replace(&mut *was_opened, true).then(open).flatten();
         handle.iter().for_each(|handle| self.forbid_deferred_close(handle.as_fd()));
         Some(Decoy { _handle: handle, _alone: was_opened })
@@ -38,7 +40,7 @@ impl<L: Layer> Tree<L> {
     /// no round trip.
     pub(super) fn forbid_deferred_close(&self, file: BorrowedFd<'_>) {
         if self.is_smb {
-            let _ = remote::unlock(file, 0..=0);
+            let _ = locks::unlock(file, 0..=0);
         }
     }
 }

@@ -5,11 +5,11 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use lowerfs::{Identity, Status, storage};
 
 use super::node::{Node, NodeId};
 use super::places::{Place, Places};
 use crate::Layer;
-use crate::disk::{self, Identity, Status};
 
 /// Where the IDs that are not inode numbers begin.
 pub(super) const FIRST_ALIAS: u64 = 1 << 63;
@@ -63,9 +63,9 @@ pub(super) fn inode_number(identity: Identity, root_device: u64) -> u64 {
 impl Numbers {
     pub(super) fn of(lower: BorrowedFd<'_>, shared: bool) -> Result<Self> {
         Ok(match shared {
-            _ if disk::is_fat(lower)? => Self::Counted,
+            _ if storage::is_fat(lower)? => Self::Counted,
             false => Self::Unique,
-            true if disk::is_fuse(lower)? => Self::Fleeting,
+            true if storage::is_fuse(lower)? => Self::Fleeting,
             true => Self::Repeating,
         })
     }

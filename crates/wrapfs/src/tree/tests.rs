@@ -5,13 +5,13 @@ use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::PathBuf;
 
+use lowerfs::Identity;
 use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::table::inode_number;
 use super::{Access, Detail, Entry, Listing, NodeId, Settings, Tree, errno};
 use crate::Layer;
-use crate::disk::Identity;
 
 struct Unchanged;
 

@@ -4,9 +4,8 @@ use std::io::Result;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use lowerfs::{Stamp, Status};
 use rustix::fs::{FileType, Timespec};
-
-use crate::disk::{Stamp, Status};
 
 /// How long a belief holds.
 const TRUST: Duration = Duration::from_secs(1);

@@ -9,7 +9,6 @@ use parking_lot::RwLock;
 
 use super::{NodeId, Tree};
 use crate::Layer;
-use crate::sys::errno::NO_KEY;
 
 pub(super) struct Slot<L> {
     layer: RwLock<Option<Arc<L>>>,
@@ -27,7 +26,7 @@ impl<L> Slot<L> {
         let layer = self.layer.read();
         layer.clone().ok_or_else(|| {
             self.missed.store(true, Ordering::Relaxed);
-            NO_KEY.into()
+            rustix::io::Errno::NOKEY.into()
         })
     }
 }

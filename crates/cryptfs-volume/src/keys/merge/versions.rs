@@ -20,7 +20,7 @@ pub struct Versions {
 impl Versions {
     /// `None` if there is a sound header, and no other version.
     pub fn read(location: &Location) -> Result<Option<Self>, Error> {
-        crate::moving::check_none(location)?;
+        crate::marker::check_none(location)?;
         let versions = Self::as_found(location)?;
         let is_alone = versions.all.len() == versions.own;
         if is_alone {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use cryptfs_volume::check::{FaultKind, Finding, Paths, Remedy};
-use cryptfs_volume::repair::Change;
+use cryptfs_tools::check::{FaultKind, Finding, Paths, Remedy};
+use cryptfs_tools::repair::Change;
 use serde_json::{Value, json};
 
 use super::printer::Summary;

@@ -8,8 +8,8 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use cryptfs_volume::check::{self, Options, Totals};
-use cryptfs_volume::repair::Plan;
+use cryptfs_tools::check::{self, Options, Totals};
+use cryptfs_tools::repair::Plan;
 use cryptfs_volume::{Format, Key, Location, VolumeKey};
 
 use self::printer::{Printer, Summary};
@@ -113,7 +113,7 @@ fn repair(args: &Check, location: &Location, lower: &OwnedFd, key: &VolumeKey) -
     // It is held until the lower folder is closed.
     claim.take(dir).map_err(Error::for_repair)?;
     claim.advertise_repair().context("lock", dir)?;
-    cryptfs_volume::moving::check_none_with(location, &Key::Native(key.clone()))?;
+    cryptfs_tools::convert::check_none_with(location, &Key::Native(key.clone()))?;
     // A repair would put the old header in the place of the new one.
     check_latest(location, dir)?;
     // A repair would keep the size of such files, and seal zeros for what they lack.

@@ -3,9 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use cryptfs_tools::check::{Finding, Observer, Paths, Totals};
+use cryptfs_tools::repair::{Change, Watcher};
 use cryptfs_volume::Location;
-use cryptfs_volume::check::{Finding, Observer, Paths, Totals};
-use cryptfs_volume::repair::{Change, Watcher};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::{json, words};

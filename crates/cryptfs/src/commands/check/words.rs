@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 
-use cryptfs_volume::check::{Fault, FaultKind, Finding, Paths, Remedy, Totals};
-use cryptfs_volume::repair::{Change, LOST_TARGET};
+use cryptfs_tools::check::{Fault, FaultKind, Finding, Paths, Remedy, Totals};
+use cryptfs_tools::repair::{Change, LOST_TARGET};
 use indicatif::HumanBytes;
 
 use super::json;

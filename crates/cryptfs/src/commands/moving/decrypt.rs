@@ -2,8 +2,8 @@
 
 use std::io::{self, IsTerminal};
 
+use cryptfs_tools::convert::{self as moving, Kind, Phase};
 use cryptfs_volume::Location;
-use cryptfs_volume::moving::{self, Kind, Phase};
 
 use super::{Ends, Site};
 use crate::args::Decrypt;

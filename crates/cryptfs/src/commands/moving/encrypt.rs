@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use cryptfs_volume::moving::{self, Kind, Phase};
+use cryptfs_tools::convert::{self as moving, Kind, Phase};
 use cryptfs_volume::storage::Storage;
 use cryptfs_volume::{
     CreateOptions, Created, Error as VolumeError, Format, Key, Landmarks, Location, Locked, Naming,

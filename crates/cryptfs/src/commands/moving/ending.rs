@@ -1,7 +1,7 @@
 //! What is said when a move ends.
 
+use cryptfs_tools::convert::{Kind, Order, Outcome, target_location};
 use cryptfs_volume::Key;
-use cryptfs_volume::moving::{Kind, Order, Outcome, target_location};
 
 use crate::advice::{DAMAGE, Report};
 use crate::checks::clear_files::warn_of_clear_files;

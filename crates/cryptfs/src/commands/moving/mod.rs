@@ -8,7 +8,7 @@ pub mod rekey;
 
 use std::io::ErrorKind;
 
-use cryptfs_volume::moving::{self, Head, Kind, Marker, Move, Order, Phase};
+use cryptfs_tools::convert::{self as moving, Head, Kind, Marker, Move, Order, Phase};
 use cryptfs_volume::{Error as VolumeError, Key, Location, Volume, VolumeKey};
 
 pub(super) use self::ending::LINGERS;

@@ -1,7 +1,7 @@
 //! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
 
+use cryptfs_tools::convert::{self as moving, Kind, Phase};
 use cryptfs_volume::keys::{Rotation, rotate_key};
-use cryptfs_volume::moving::{self, Kind, Phase};
 use cryptfs_volume::{Error as VolumeError, Format, Key, RecoveryKey, Standing, Volume, VolumeKey};
 
 use super::{Ends, Site};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cryptfs_volume::offline::{self, Reader, Tally};
+use cryptfs_tools::copy::{self as offline, Reader, Tally};
 
 use super::progress::Progress;
 use super::readable::Readable;

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use cryptfs_volume::offline::{self, Found, Listed, Reader, Tally, Trouble};
+use cryptfs_tools::copy::{self as offline, Found, Listed, Reader, Tally, Trouble};
 use rustix::fs::FileType;
 use serde_json::json;
 
@@ -75,7 +75,7 @@ impl Listing<'_> {
         Ok(())
     }
 
-    fn tell(&mut self, paths: &cryptfs_volume::check::Paths, trouble: &Trouble) {
+    fn tell(&mut self, paths: &cryptfs_tools::check::Paths, trouble: &Trouble) {
         words::tell(Some(self.dir), paths, trouble);
         self.tally.count(trouble);
     }

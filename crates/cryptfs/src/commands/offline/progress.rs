@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use cryptfs_volume::check::Paths;
-use cryptfs_volume::offline::{Amount, Observer, Trouble};
+use cryptfs_tools::check::Paths;
+use cryptfs_tools::copy::{Amount, Observer, Trouble};
 use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 
 use super::words;

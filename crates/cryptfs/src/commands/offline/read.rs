@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::offline::{self, Found, OpenFile, Reader, Refusal, Tally, Trouble};
+use cryptfs_tools::copy::{self as offline, Found, OpenFile, Reader, Refusal, Tally, Trouble};
 use serde_json::json;
 
 use super::readable::Readable;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::moving::{self, Head, Kind, Phase};
-use cryptfs_volume::offline::{self, Found, Reader};
+use cryptfs_tools::convert::{self as moving, Head, Kind, Phase};
+use cryptfs_tools::copy::{self as offline, Found, Reader};
 use cryptfs_volume::{Format, Key, Location, Locked};
 
 use crate::advice::{Report, WRONG_KEY};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use cryptfs_volume::check::Paths;
-use cryptfs_volume::offline::{self, Damage, MAX_DEPTH, Metadata, Refusal, Tally, Trouble};
+use cryptfs_tools::check::Paths;
+use cryptfs_tools::copy::{self as offline, Damage, MAX_DEPTH, Metadata, Refusal, Tally, Trouble};
 use indicatif::HumanBytes;
 
 use crate::advice::{DAMAGE, Report, UPGRADE};

@@ -7,8 +7,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::check::{self, Finding, Observer, Options, Paths};
-use cryptfs_volume::repair::{Change, Plan, Watcher};
+use cryptfs_tools::check::{self, Finding, Observer, Options, Paths};
+use cryptfs_tools::repair::{Change, Plan, Watcher};
 use cryptfs_volume::{Key, Location, Passphrase, Volume};
 use rustix::fs::{XattrFlags, setxattr};
 use test_support::{PASSPHRASE, Run};

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use lowerfs::{Status, remote};
 use rustix::io::Errno;
 
 use super::SharedFile;
 use super::turn::Turn;
 use crate::Layer;
-use crate::disk::{Status, remote};
 use crate::tree::files::Kind;
 use crate::tree::node::Node;
 use crate::tree::{Handle, NodeId, Notice, Tree, Via};

@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use lowerfs::{Widening, entry, inode, retry};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::disk::{self, side_file};
 use crate::tree::node::Node;
 use crate::tree::{Tree, errno};
 use crate::{Layer, StoredName};
@@ -55,15 +55,16 @@ impl<L: Layer> Tree<L> {
         let files = std::mem::take(&mut *closed.lock());
         let (mut nodes, mut folders) = (HashSet::new(), HashSet::new());
         // ntfs-3g and exfat-fuse flush the whole device for this, renames and deletions included.
-        let mut result = unless_gone(side_file::sync_folder(self.root_fd.as_fd()));
+        let mut result = unless_gone(Ok(inode::sync_dir(self.root_fd.as_fd(), Widening::Always)?));
         for file in files.iter().rev().take_while(|file| file.when.elapsed() < WRITEBACK_TIME) {
             let Some((_, folder)) = file.names.split_first() else { continue };
             if nodes.insert(file.node.as_ptr()) {
                 result = result.and(unless_gone(self.sync_file(file)));
             }
             if !folder.is_empty() && folders.insert(folder) {
-                result = result
-                    .and(unless_gone(self.follow(folder).and_then(|it| side_file::sync_folder(it.as_fd()))));
+                result = result.and(unless_gone(
+                    self.follow(folder).and_then(|it| Ok(inode::sync_dir(it.as_fd(), Widening::Always)?)),
+                ));
             }
         }
         result
@@ -73,13 +74,13 @@ impl<L: Layer> Tree<L> {
         let by_node = file.node.upgrade().and_then(|node| self.fd(&node).ok());
         let path = by_node.map_or_else(|| self.follow(&file.names), Ok)?;
         // Without NONBLOCK, a FIFO put in the file's place would hang the sync.
-        let file = disk::reopen(path.as_fd(), OFlags::RDONLY | OFlags::NONBLOCK)?;
-        Ok(disk::retry(|| rustix::fs::fsync(&file))?)
+        let file = inode::reopen(path.as_fd(), OFlags::RDONLY | OFlags::NONBLOCK, Widening::Always)?;
+        Ok(retry(|| rustix::fs::fsync(&file))?)
     }
 
     fn follow(&self, names: &[StoredName]) -> Result<Arc<OwnedFd>> {
         names.iter().rev().try_fold(Arc::clone(&self.root_fd), |folder, name| {
-            Ok(Arc::new(disk::open_at(folder.as_fd(), name, OFlags::PATH, 0)?))
+            Ok(Arc::new(entry::open(folder.as_fd(), name, OFlags::PATH, 0)?))
         })
     }
 }

@@ -3,13 +3,12 @@
 //! Gathering delays the storage's answer, and a shell looks only at that of `write`. So it is done only on GlusterFS, which
 //! sends overlapping writes one round trip apart, and only while that has plenty of room.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use lowerfs::{File, storage};
 use parking_lot::Mutex;
 use rustix::io::Result;
-
-use crate::disk;
 
 /// GlusterFS counts a folder's quota in the free space that it reports.
 const PLENTY: u64 = 256 << 20;
@@ -23,16 +22,16 @@ pub(super) struct Gathering {
 
 impl Gathering {
     pub(super) fn new(root: BorrowedFd<'_>) -> Result<Self> {
-        Ok(Self { is_gluster: disk::is_gluster(root)?, has_room: Mutex::default() })
+        Ok(Self { is_gluster: storage::is_gluster(root)?, has_room: Mutex::default() })
     }
 
-    pub(super) fn is_allowed(&self, file: &disk::DiskFile) -> bool {
+    pub(super) fn is_allowed(&self, file: &File) -> bool {
         if !(self.is_gluster && file.is_remote()) {
             return false;
         }
         let known = self.has_room.lock().filter(|(asked, _)| asked.elapsed() < TTL);
         known.map(|(_, has_room)| has_room).unwrap_or_else(|| {
-            let space = disk::retry(|| rustix::fs::fstatvfs(file));
+            let space = storage::space(file.as_fd());
             let has_room = space.is_ok_and(|space| space.f_bavail.saturating_mul(space.f_frsize) >= PLENTY);
             *self.has_room.lock() = Some((Instant::now(), has_room));
             has_room

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use lowerfs::locks::LockKind;
+
 use super::layout;
-use crate::disk::remote::LockKind;
 use crate::tree::Handle;
 
 /// The bytes of the lower file that stand for a lock.

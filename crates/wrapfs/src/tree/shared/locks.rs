@@ -7,14 +7,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lowerfs::locks::LockKind;
+use lowerfs::{Widening, inode, locks, remote};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::OFlags;
 
 use super::layout::{EXCLUSIVE, WHOLE_FILE};
 use super::lock_table::{Lock, LockTable, Span};
 use super::{Opening, SharedFile};
-use crate::disk;
-use crate::disk::remote::{self, LockKind};
 use crate::tree::{Access, Handle, NodeId, Tree};
 use crate::{Layer, descriptors};
 
@@ -41,7 +41,7 @@ impl Held {
         let (fd, access) = self.carrier_for(opening, lock.kind)?;
         // `flock` takes no account of the access, so the file may be one that cannot be written.
         let kind = if access == Access::Write { lock.kind } else { LockKind::Read };
-        if !remote::try_lock(fd.as_fd(), lock.span.stored(), kind)? {
+        if !locks::try_lock(fd.as_fd(), lock.span.stored(), kind)? {
             return Ok(false);
         }
         // SMB tests a lock by taking it, and so would find this description's own in the way.
@@ -50,7 +50,7 @@ impl Held {
             let is_free = self.confirm_flock(&fd, lock.kind, is_first);
             if !matches!(is_free, Ok(true)) {
                 self.end_exclusive();
-                let _ = remote::unlock(fd.as_fd(), WHOLE_FILE);
+                let _ = locks::unlock(fd.as_fd(), WHOLE_FILE);
                 return is_free;
             }
         }
@@ -61,12 +61,12 @@ impl Held {
 
     /// Read locks below do not exclude each other, so each side takes its own and then looks for the other's.
     fn confirm_flock(&mut self, fd: &Arc<OwnedFd>, kind: LockKind, is_first: bool) -> Result<bool> {
-        let is_alone = |fd: BorrowedFd<'_>, byte| Ok(remote::conflict(fd, byte, LockKind::Write)?.is_none());
+        let is_alone = |fd: BorrowedFd<'_>, byte| Ok(locks::conflict(fd, byte, LockKind::Write)?.is_none());
         match (kind, is_first) {
             (LockKind::Read, true) => is_alone(fd.as_fd(), EXCLUSIVE),
             (LockKind::Write, true) => {
                 self.exclusive = Some(Arc::clone(fd));
-                Ok(remote::try_lock(fd.as_fd(), EXCLUSIVE, LockKind::Read)?
+                Ok(locks::try_lock(fd.as_fd(), EXCLUSIVE, LockKind::Read)?
                     && is_alone(fd.as_fd(), WHOLE_FILE)?)
             }
             (LockKind::Read, false) => {
@@ -79,7 +79,7 @@ impl Held {
 
     fn end_exclusive(&mut self) {
         // A server that cannot be reached frees the lock by itself.
-        let _ = self.exclusive.take().map(|fd| remote::unlock(fd.as_fd(), EXCLUSIVE));
+        let _ = self.exclusive.take().map(|fd| locks::unlock(fd.as_fd(), EXCLUSIVE));
     }
 
     /// A write lock needs a description that may write, and the locks so far must move to it.
@@ -90,16 +90,16 @@ impl Held {
         }
         let writable = match opening.access {
             Access::Write => opening.below.shared_fd(),
-            Access::Read => match disk::reopen(opening.below.as_fd(), OFlags::RDWR) {
+            Access::Read => match inode::reopen(opening.below.as_fd(), OFlags::RDWR, Widening::Always) {
                 Ok(fd) if !descriptors::is_reserved(&fd) => Arc::new(fd),
                 _ => return Ok(current),
             },
         };
         if self.carrier.is_some() {
             let spans = || self.table.all().iter().map(|held| held.span.stored());
-            let release = |fd: &OwnedFd| spans().for_each(|span| drop(remote::unlock(fd.as_fd(), span)));
+            let release = |fd: &OwnedFd| spans().for_each(|span| drop(locks::unlock(fd.as_fd(), span)));
             spans()
-                .try_for_each(|span| remote::try_lock(writable.as_fd(), span, LockKind::Read).map(drop))
+                .try_for_each(|span| locks::try_lock(writable.as_fd(), span, LockKind::Read).map(drop))
                 .inspect_err(|_| release(&writable))?;
             release(&current.0);
             self.carrier = Some((Arc::clone(&writable), Access::Write));
@@ -118,7 +118,7 @@ impl Held {
             self.carrier = None;
         }
         let results =
-            self.table.free_parts(span).into_iter().map(|free| remote::unlock(fd.as_fd(), free.stored()));
+            self.table.free_parts(span).into_iter().map(|free| locks::unlock(fd.as_fd(), free.stored()));
         results.fold(Ok(()), Result::and)
     }
 }
@@ -191,7 +191,7 @@ impl<L: Layer> Tree<L> {
             return Ok(Some(here));
         }
         let fd = held.carrier.as_ref().map_or(opening.below.as_fd(), |(fd, _)| fd.as_fd());
-        let found = remote::conflict(fd, wanted.span.stored(), wanted.kind)?;
+        let found = locks::conflict(fd, wanted.span.stored(), wanted.kind)?;
         Ok(found.map(|(stored, kind)| Lock { pid: 0, span: Span::from_stored(stored), kind, ..wanted }))
     }
 

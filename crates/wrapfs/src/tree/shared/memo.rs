@@ -8,11 +8,11 @@ use std::io::Result;
 use std::ops::Range;
 use std::sync::Arc;
 
+use lowerfs::File;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 
 use super::errno_or_io;
-use crate::disk::DiskFile;
 use crate::{LowerFile, Region, Settle};
 
 /// How much of the end of the last write is kept.
@@ -21,7 +21,7 @@ const KEPT: usize = 16 << 10;
 const GATHERED: usize = 1 << 20;
 
 pub(super) struct Memo {
-    file: Arc<DiskFile>,
+    file: Arc<File>,
     known: Mutex<Known>,
     pub(super) may_gather: bool,
 }
@@ -39,7 +39,7 @@ struct Known {
 }
 
 impl Memo {
-    pub(super) fn new(file: Arc<DiskFile>, size: u64) -> Self {
+    pub(super) fn new(file: Arc<File>, size: u64) -> Self {
         Self { file, known: Mutex::new(Known { size: Some(size), ..Known::default() }), may_gather: false }
     }
 
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn random_calls_agree_with_a_plain_file() {
         let [plain, stored] =
-            [(); 2].map(|()| Arc::new(DiskFile::shared(tempfile::tempfile().unwrap().into(), true)));
+            [(); 2].map(|()| Arc::new(File::shared(tempfile::tempfile().unwrap().into(), true)));
         let (mut memo, mut random) = (Memo::new(Arc::clone(&stored), 0), fastrand::Rng::with_seed(1));
         let read = |file: &dyn LowerFile, offset, len| {
             let mut bytes = vec![0; len];

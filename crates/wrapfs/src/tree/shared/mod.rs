@@ -23,6 +23,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use lowerfs::locks::LockKind;
+use lowerfs::{remote, storage};
 use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
@@ -36,8 +38,7 @@ pub(super) use self::opening::Opening;
 use self::timer::Timer;
 use self::turn::Turn;
 use super::{Access, Handle, errno};
-use crate::disk::remote::{self, LockKind};
-use crate::{Layer, LowerFile, disk};
+use crate::{Layer, LowerFile};
 
 /// The longest that a [claim](SharedFile::claim) lasts.
 const INSTANT: Duration = Duration::from_millis(2);
@@ -53,7 +54,7 @@ pub(super) struct SharedMode<L: Layer> {
 
 impl<L: Layer> SharedMode<L> {
     pub(super) fn start(root: BorrowedFd<'_>) -> Result<Self> {
-        let closed = disk::is_fuse(root)?.then(ClosedFiles::default);
+        let closed = storage::is_fuse(root)?.then(ClosedFiles::default);
         Ok(Self { timer: Timer::start()?, gathering: Gathering::new(root)?, closed })
     }
 }

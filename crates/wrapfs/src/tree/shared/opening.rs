@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use lowerfs::locks::LockKind;
+use lowerfs::page_cache::settle;
+use lowerfs::{File, remote, retry};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::guard::Guard;
 use crate::Settle;
-use crate::disk::remote::{self, LockKind};
-use crate::disk::{self, DiskFile};
-use crate::sys::contents::settle;
 use crate::tree::losses::LossReporter;
 use crate::tree::{Access, Handle};
 
@@ -24,7 +24,7 @@ pub(in crate::tree) struct Opening {
     pub(super) handle: Handle,
     /// That of `below`, which may be more than the handle's.
     pub(super) access: Access,
-    pub(in crate::tree) below: Arc<DiskFile>,
+    pub(in crate::tree) below: Arc<File>,
     opened: Instant,
     /// The stored size at the opening, or as this machine last left it.
     pub(super) size: Mutex<Option<u64>>,
@@ -41,7 +41,7 @@ impl Opening {
     pub(in crate::tree) fn new(
         handle: Handle,
         access: Access,
-        below: Arc<DiskFile>,
+        below: Arc<File>,
         size: u64,
         is_smb: bool,
         is_in_haste: Arc<AtomicBool>,
@@ -95,7 +95,7 @@ impl Opening {
     pub(super) fn publish(&self) -> Result<()> {
         let fd = self.below.as_fd();
         // On SMB, closing any descriptor of a handle frees its locks on the server. An empty range means all.
-        if self.is_smb { Ok(disk::retry(|| settle(fd, 0..0, Settle::Flush))?) } else { remote::publish(fd) }
+        if self.is_smb { Ok(retry(|| settle(fd, 0..0, Settle::Flush))?) } else { remote::publish(fd) }
     }
 
     pub(super) fn note_loss(&self, errno: Errno) {

@@ -7,10 +7,11 @@ use std::io::Result;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lowerfs::locks::LockKind;
+
 use super::guard::Guard;
 use super::memo::Memo;
 use super::{Opening, errno_or_io};
-use crate::disk::remote::LockKind;
 use crate::{Layer, LowerFile};
 
 /// A turn is over after this long without a change,

@@ -1,0 +1,213 @@
+//! What a check reports, in terms that no stored format owns.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use wrapfs::StoredName;
+
+/// Which entry is meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Paths {
+    /// Its path in the view, which is `.` for the root. A damaged name appears as the one that a repair
+    /// would give. A header has none.
+    pub clear: Option<PathBuf>,
+    /// Its path from the lower folder. An outside header has the path that it was given by.
+    pub stored: PathBuf,
+}
+
+impl Paths {
+    /// Those of an entry in this folder.
+    pub(crate) fn join(&self, stored: &StoredName, clear: Option<&OsStr>) -> Self {
+        Self {
+            clear: self.clear.as_ref().zip(clear).map(|(folder, name)| folder.join(name)),
+            stored: self.stored.join(OsStr::from_bytes(stored.as_bytes())),
+        }
+    }
+}
+
+/// One thing to say about an entry.
+#[derive(Debug)]
+pub enum Finding {
+    /// It is not as it was written.
+    Fault(Fault),
+    /// It could not be checked, for this reason.
+    Unchecked(io::Error),
+    /// It changed while it was read, so nothing can be said of it.
+    Changing,
+    /// The root has stored names, and the key opens none of them.
+    NothingOpens,
+    /// It was saved past the view, and is no part of the volume.
+    Unencrypted,
+    /// It was written under a key that a rekey has retired, so the view hides it.
+    RetiredKey,
+    /// It is not known to be this key's, so the view hides it, and cannot remove its folder.
+    InTheWay,
+    /// It is one side of a conflict, and shows under a name that says so.
+    ConflictCopy,
+    /// It is a sync tool's copy of the header or its spare, and may have other slots.
+    HeaderConflict,
+    /// It is a copy of the header that no merge takes in, and that opens with the slots of its time.
+    HeaderBackup,
+    /// It is named like a conflict copy of the header, but is another volume's.
+    OtherHeader,
+    /// This many of its zero pages take up room. They are no fault, but zeroing leaves such pages.
+    AllocatedZeros(u64),
+}
+
+/// Damage, or the trace of an interrupted write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// What is wrong.
+    pub kind: FaultKind,
+    /// The clear bytes that it concerns.
+    pub bytes: Option<Range<u64>>,
+    /// What a repair would do.
+    pub remedy: Remedy,
+}
+
+/// What is wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// Pages that do not authenticate.
+    DamagedPage,
+    /// Authentic pages of another file.
+    ForeignPage,
+    /// The file's own pages, at the wrong index.
+    MisplacedPage,
+    /// Pages that the storage fails to read.
+    UnreadablePage,
+    /// Zeros where there must be a sealed page.
+    ZeroPage,
+    /// The stored file is shorter than one page.
+    ShortFile,
+    /// An ending that a crash leaves.
+    InterruptedWrite,
+    /// The stored file ends in the middle of one of its pages.
+    CutShort,
+    /// Bytes that are not the file's follow its sealed end.
+    Lengthened,
+    /// An ending that a crash and damage both leave.
+    UnclearEnding,
+    /// A link's target does not authenticate.
+    DamagedLink,
+    /// An attribute does not authenticate. This is its clear name, if that does.
+    DamagedAttribute(Option<OsString>),
+    /// The entry is this key's, and its name does not authenticate.
+    DamagedName,
+    /// A sync tool's copy of the gocryptfs entry with this clear name.
+    ConflictCopy(OsString),
+    /// A long name has no side file.
+    MissingSideFile,
+    /// A long name does not authenticate with its side file.
+    DamagedSideFile,
+    /// A gocryptfs file does not begin with a header.
+    DamagedFileHeader,
+    /// A gocryptfs folder lacks the side file with its IV.
+    MissingFolderIv,
+    /// That side file holds no IV.
+    DamagedFolderIv,
+    /// The header or its spare is absent.
+    MissingHeader,
+    /// The header or its spare is of no use.
+    DamagedHeader,
+}
+
+/// What a repair would do about a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Replace the pages with sealed zeros.
+    Zero,
+    /// Copy the pages to a new file beside this one, then replace them with sealed zeros.
+    MoveOut,
+    /// Put the pages where they belong.
+    PutBack,
+    /// Store the same clear bytes properly.
+    Reseal,
+    /// Let the file end at this clear size.
+    Resize(u64),
+    /// Give back the true name, link target or header.
+    Restore,
+    /// Give the entry a new name.
+    Rename,
+    /// Point the link at [`LOST_TARGET`](crate::repair::LOST_TARGET).
+    ReplaceLink,
+    /// Remove the attribute.
+    RemoveAttribute,
+    /// Nothing: the file has pages that cannot be read, which may be authentic and cannot be kept.
+    LeaveUnreadable,
+    /// Nothing: there is no sound copy of the header to restore it from.
+    LeaveHeader,
+    /// Nothing: only native volumes are repaired.
+    LeaveFormat,
+}
+
+impl Remedy {
+    /// Whether a repair does anything.
+    pub(crate) fn mends(self) -> bool {
+        !matches!(self, Self::LeaveUnreadable | Self::LeaveHeader | Self::LeaveFormat)
+    }
+}
+
+impl Fault {
+    pub(crate) fn whole(kind: FaultKind, remedy: Remedy) -> Self {
+        Self { kind, bytes: None, remedy }
+    }
+}
+
+impl From<io::Error> for Finding {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Changing } else { Self::Unchecked(error) }
+    }
+}
+
+/// What has been checked so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Entries other than folders. Each hard link counts.
+    pub files: u64,
+    /// Folders, without the root.
+    pub folders: u64,
+    /// Stored bytes of pages that are not holes.
+    pub bytes: u64,
+    /// Pages of zeros, allocated or not.
+    pub zero_pages: u64,
+    /// Entries that are another key's, a sync tool's or litter.
+    pub passed_over: u64,
+    /// Originals that repairs have kept.
+    pub kept: u64,
+    /// Originals that an unfinished repair still needs.
+    pub mending: u64,
+    /// Findings that are faults.
+    pub faults: u64,
+    /// Findings that say that something was not checked.
+    pub unchecked: u64,
+    /// Of those, the entries that are unencrypted.
+    pub unencrypted: u64,
+    /// And the files under a retired key.
+    pub retired: u64,
+}
+
+/// Hears of a check as it goes, in the same order in every run, on the caller's thread.
+pub trait Observer {
+    /// There is something to say about an entry.
+    fn found(&mut self, paths: &Paths, finding: &Finding);
+
+    /// More has been checked.
+    fn progress(&mut self, _totals: &Totals) {}
+}
+
+impl From<cryptfs_volume::gocryptfs::names::NameFault> for FaultKind {
+    fn from(fault: cryptfs_volume::gocryptfs::names::NameFault) -> Self {
+        use cryptfs_volume::gocryptfs::names::NameFault;
+        match fault {
+            NameFault::MissingFolderIv => Self::MissingFolderIv,
+            NameFault::DamagedFolderIv => Self::DamagedFolderIv,
+            NameFault::DamagedName => Self::DamagedName,
+            NameFault::MissingSideFile => Self::MissingSideFile,
+            NameFault::DamagedSideFile => Self::DamagedSideFile,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Hears through fanotify of what other processes do in lower folders.
+
+#![allow(unsafe_code)]
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::io::{Errno, Result};
+
+use crate::StoredName;
+use crate::errno::{check, retry};
+use crate::identity::file_handle;
+use crate::paths::proc_path;
+
+/// Names a watched folder in events: a hash of its file handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WatchId(u64);
+
+impl WatchId {
+    fn of_handle(handle: &[u8]) -> Self {
+        let mut hasher = DefaultHasher::new();
+        handle.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+
+    /// That of an open folder.
+    pub fn of(folder: BorrowedFd<'_>) -> Result<Self> {
+        Ok(Self::of_handle(&file_handle(folder)?))
+    }
+}
+
+/// What another process has done in a watched folder.
+#[derive(Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Event {
+    /// Something happened to an entry. `listed`: it came or went. `written`: its contents changed.
+    Entry { folder: WatchId, name: StoredName, listed: bool, written: bool },
+    /// Something happened to a watched folder itself.
+    Folder { folder: WatchId, deleted: bool },
+    /// What happened in this folder could not be told, once or many times since the last batch.
+    Unclear { folder: WatchId },
+    /// The queue overflowed, and events were lost.
+    Lost,
+}
+
+const ENTRY_EVENTS: u64 = libc::FAN_CREATE | libc::FAN_DELETE | libc::FAN_MOVE;
+const EVENTS: u64 = ENTRY_EVENTS
+    | libc::FAN_MODIFY
+    | libc::FAN_ATTRIB
+    | libc::FAN_DELETE_SELF
+    | libc::FAN_ONDIR
+    | libc::FAN_EVENT_ON_CHILD;
+
+/// Needs Linux 5.9 for root, and 5.13 for other users.
+pub fn new_group() -> Result<OwnedFd> {
+    let flags = libc::FAN_CLASS_NOTIF | libc::FAN_REPORT_DFID_NAME | libc::FAN_CLOEXEC | libc::FAN_NONBLOCK;
+    // SAFETY: the call takes integers only.
+    let fd = check(unsafe { libc::fanotify_init(flags, libc::O_RDONLY as u32) })?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Begins to watch a folder and its entries.
+pub fn add(group: BorrowedFd<'_>, folder: BorrowedFd<'_>) -> Result<()> {
+    mark(group, libc::FAN_MARK_ADD, folder)
+}
+
+/// Ends the watch on a folder.
+pub fn remove(group: BorrowedFd<'_>, folder: BorrowedFd<'_>) -> Result<()> {
+    mark(group, libc::FAN_MARK_REMOVE, folder)
+}
+
+fn mark(group: BorrowedFd<'_>, flags: u32, folder: BorrowedFd<'_>) -> Result<()> {
+    let path = proc_path(folder);
+    // SAFETY: the path ends in a NUL and outlives the call.
+    check(unsafe { libc::fanotify_mark(group.as_raw_fd(), flags, EVENTS, libc::AT_FDCWD, path.as_ptr()) })
+        .map(drop)
+}
+
+/// A batch of what other processes did, or `None` if the queue is empty.
+pub fn read(group: BorrowedFd<'_>) -> Result<Option<Vec<Event>>> {
+    let mut buffer = [0; 64 * 1024];
+    let len = match retry(|| rustix::io::read(group, &mut buffer)) {
+        Err(Errno::AGAIN) => return Ok(None),
+        result => result?,
+    };
+    let own_pid = std::process::id();
+    let mut rest = &buffer[..len];
+    let mut events = Vec::new();
+    while !rest.is_empty() {
+        let len = u32::from_ne_bytes(field(rest, 0).ok_or(Errno::IO)?);
+        let (record, tail) = rest.split_at_checked(len as usize).ok_or(Errno::IO)?;
+        if u32::from_ne_bytes(field(record, 20).ok_or(Errno::IO)?) != own_pid {
+            events.push(parse(record).unwrap_or(Event::Lost));
+        }
+        rest = tail;
+    }
+    Ok(Some(events))
+}
+
+/// A record is a `fanotify_event_metadata`, then a `fanotify_event_info_fid` that ends in the
+/// folder's file handle and the entry's name. An overflow has the first part only.
+fn parse(record: &[u8]) -> Option<Event> {
+    let mask = u64::from_ne_bytes(field(record, 8)?);
+    let info = record.get(usize::from(u16::from_ne_bytes(field(record, 6)?))..)?;
+    let handle_len = u32::from_ne_bytes(field(info, 12)?);
+    let (handle, name) = info.get(20..)?.split_at_checked(handle_len as usize)?;
+    let folder = WatchId::of_handle(handle);
+    Some(match StoredName::new(name.split(|&byte| byte == 0).next()?) {
+        Ok(name) => Event::Entry {
+            folder,
+            name,
+            listed: mask & ENTRY_EVENTS != 0,
+            written: mask & libc::FAN_MODIFY != 0,
+        },
+        // The folder itself is called ".".
+        Err(_) => Event::Folder { folder, deleted: mask & libc::FAN_DELETE_SELF != 0 },
+    })
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}

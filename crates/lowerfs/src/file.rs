@@ -1,0 +1,193 @@
+//! An open lower file.
+
+use std::io::{ErrorKind, Result};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rustix::fs::{self, FallocateFlags, Mode, SeekFrom};
+use rustix::io::{Errno, pread, pwrite};
+use rustix::process::{Resource, getrlimit};
+
+use crate::errno::retry;
+use crate::storage::is_stacked;
+use crate::stream::{Readahead, drop_behind, read_direct};
+use crate::{LowerFile, Region, Settle, Widening, page_cache};
+
+/// An open file. Reads and writes need a regular one, but an `O_PATH` descriptor serves for the rest.
+pub struct File {
+    fd: Arc<OwnedFd>,
+    widening: Widening,
+    readahead: Readahead,
+    hides_cache: OnceLock<bool>,
+    is_shared: bool,
+    is_remote: bool,
+    /// This process's `ulimit -f`, as it was at the first write.
+    size_limit: OnceLock<Option<u64>>,
+    failure: Mutex<Option<Errno>>,
+}
+
+impl File {
+    /// Takes over a descriptor.
+    pub fn new(fd: impl Into<Arc<OwnedFd>>, widening: Widening) -> Self {
+        Self {
+            fd: fd.into(),
+            widening,
+            readahead: Readahead::default(),
+            hides_cache: OnceLock::new(),
+            is_shared: false,
+            is_remote: false,
+            size_limit: OnceLock::new(),
+            failure: Mutex::default(),
+        }
+    }
+
+    /// For shared mode. Asking what kind of storage a remote file is on would take a round trip.
+    pub fn shared(fd: OwnedFd, is_remote: bool) -> Self {
+        let hides_cache = if is_remote { false.into() } else { OnceLock::new() };
+        Self { hides_cache, is_shared: true, is_remote, ..Self::new(fd, Widening::Always) }
+    }
+
+    /// Whether it is open in shared mode on network or FUSE storage.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
+    }
+
+    /// Which calls on it may widen its mode.
+    pub fn widening(&self) -> Widening {
+        self.widening
+    }
+
+    /// Fills all of `buffer`, or fails with `UnexpectedEof`.
+    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        let len = self.read_at(buffer, offset)?;
+        if len == buffer.len() { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
+    }
+
+    /// The descriptor, for those who keep it beyond this file.
+    pub fn shared_fd(&self) -> Arc<OwnedFd> {
+        Arc::clone(&self.fd)
+    }
+
+    /// The error of a call that waited for the disk. The kernel reports lost data only once, and
+    /// that call may not have been the `fsync` of the program that wrote it.
+    pub fn take_failure(&self) -> Option<Errno> {
+        self.failure.lock().take()
+    }
+
+    fn wait_for_disk(&self, call: impl FnMut() -> rustix::io::Result<()>) -> Result<()> {
+        Ok(retry(call).inspect_err(|&errno| *self.failure.lock() = Some(errno))?)
+    }
+
+    /// Whether the pages are cached for another file, out of reach of calls on a range.
+    fn hides_cache(&self) -> bool {
+        *self.hides_cache.get_or_init(|| is_stacked(self.as_fd()).unwrap_or(true))
+    }
+
+    /// Some servers check the mode at every call, whoever asks and however the file was opened. And the kernel may read
+    /// the rest of a page that is written in part.
+    fn change<T>(&self, call: impl FnMut() -> rustix::io::Result<T>) -> Result<T> {
+        Ok(self.widening.write(self.as_fd(), Mode::RUSR | Mode::WUSR, call)?)
+    }
+
+    fn fallocate(&self, flags: FallocateFlags, range: Range<u64>) -> Result<()> {
+        self.change(|| {
+            fs::fallocate(self, flags | FallocateFlags::KEEP_SIZE, range.start, range.end - range.start)
+        })
+    }
+
+    /// The kernel would cut a write at this process's `ulimit -f`, leaving a part of it done.
+    fn check_size_limit(&self, end: u64) -> Result<()> {
+        let limit = self.size_limit.get_or_init(|| getrlimit(Resource::Fsize).current);
+        if limit.is_some_and(|limit| end > limit) { Err(Errno::FBIG.into()) } else { Ok(()) }
+    }
+}
+
+impl AsFd for File {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl LowerFile for File {
+    fn size(&self) -> Result<u64> {
+        Ok(retry(|| fs::fstat(self))?.st_size as u64)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.readahead.before_read(self.as_fd(), buffer.len());
+        let mut done = read_direct(self.as_fd(), buffer, offset, self.widening);
+        while done < buffer.len() {
+            match self
+                .widening
+                .read(self.as_fd(), Mode::RUSR, || pread(self, &mut buffer[done..], offset + done as u64))?
+            {
+                0 => break,
+                len => done += len,
+            }
+        }
+        drop_behind(self.as_fd(), offset, done);
+        Ok(done)
+    }
+
+    fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
+        self.check_size_limit(offset.saturating_add(data.len() as u64))?;
+        let mut done = 0;
+        while done < data.len() {
+            match self.change(|| pwrite(self, &data[done..], offset + done as u64))? {
+                0 => return Err(Errno::IO.into()),
+                len => done += len,
+            }
+        }
+        drop_behind(self.as_fd(), offset, done);
+        Ok(())
+    }
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.change(|| fs::ftruncate(self, size))
+    }
+
+    fn reserve(&self, range: Range<u64>) -> Result<()> {
+        self.fallocate(FallocateFlags::empty(), range)
+    }
+
+    fn punch_hole(&self, range: Range<u64>) -> Result<()> {
+        self.fallocate(FallocateFlags::PUNCH_HOLE, range)
+    }
+
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+        let target = match region {
+            Region::Data => SeekFrom::Data(offset),
+            Region::Hole => SeekFrom::Hole(offset),
+        };
+        match retry(|| fs::seek(self, target)) {
+            Err(Errno::NXIO) => Ok(None),
+            result => Ok(Some(result?)),
+        }
+    }
+
+    fn settle(&self, range: Range<u64>, how: Settle) -> Result<()> {
+        // To the kernel, a length of zero means the rest of the file.
+        if range.is_empty() {
+            return Ok(());
+        }
+        if how == Settle::Flush && self.hides_cache() {
+            return self.sync(true);
+        }
+        self.wait_for_disk(|| page_cache::settle(self.as_fd(), range.clone(), how))
+    }
+
+    fn is_dirty(&self, range: Range<u64>) -> Option<bool> {
+        let pages = page_cache::cache_state(self.as_fd(), range).ok()?;
+        if pages.dirty > 0 { Some(true) } else { (!self.hides_cache()).then_some(false) }
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    fn sync(&self, data_only: bool) -> Result<()> {
+        self.wait_for_disk(|| if data_only { fs::fdatasync(self) } else { fs::fsync(self) })
+    }
+}

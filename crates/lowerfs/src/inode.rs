@@ -1,0 +1,120 @@
+//! Calls on the inode behind any descriptor, `O_PATH` included.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+
+use rustix::fs::{self, Access, AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid};
+use rustix::io::{Errno, Result};
+
+use crate::StoredName;
+use crate::errno::{check, retry};
+use crate::paths::proc_path;
+use crate::status::{Status, statx_at, statx_of};
+use crate::widening::{Widening, chmod, lock_mode, with_true_mode};
+
+impl Status {
+    /// That of the inode behind any descriptor.
+    pub fn of(fd: impl AsFd) -> Result<Self> {
+        with_true_mode(|| statx_of(fd.as_fd(), false))
+    }
+
+    /// The same, but not from the kernel's cache where the storage is on a network.
+    pub fn fresh(fd: impl AsFd) -> Result<Self> {
+        with_true_mode(|| statx_of(fd.as_fd(), true))
+    }
+
+    /// That of an entry, which is not followed if it is a link.
+    pub fn at(folder: BorrowedFd<'_>, name: &StoredName) -> Result<Self> {
+        with_true_mode(|| statx_at(folder, name, false))
+    }
+
+    /// As [`fresh`](Self::fresh).
+    pub fn fresh_at(folder: BorrowedFd<'_>, name: &StoredName) -> Result<Self> {
+        with_true_mode(|| statx_at(folder, name, true))
+    }
+}
+
+/// Calls `open` with `flags`, of which `O_NOATIME` is set afterwards, and only if the kernel allows it.
+///
+/// Only a file's owner may ask for `O_NOATIME`, and `open` checks that after it has created the file. On
+/// storage that gives new files to another user, it would fail and leave the file behind.
+pub(crate) fn open_with(flags: OFlags, open: impl FnOnce(OFlags) -> Result<OwnedFd>) -> Result<OwnedFd> {
+    let file = open(flags - OFlags::NOATIME)?;
+    if flags.contains(OFlags::NOATIME) {
+        // Reading another user's file then moves its atime, as it does for any program.
+        let _ = fs::fcntl_setfl(&file, flags);
+    }
+    Ok(file)
+}
+
+/// Opens the inode behind `fd` again.
+pub fn reopen(fd: impl AsFd, flags: OFlags, widening: Widening) -> Result<OwnedFd> {
+    let fd = fd.as_fd();
+    open_with(flags | OFlags::CLOEXEC, |flags| {
+        let open = || fs::open(proc_path(fd), flags, Mode::empty());
+        if flags.contains(OFlags::RDWR) {
+            widening.write(fd, Mode::RUSR | Mode::WUSR, open)
+        } else {
+            widening.read(fd, Mode::RUSR, open)
+        }
+    })
+}
+
+/// Makes a folder's entries durable.
+pub fn sync_dir(folder: impl AsFd, widening: Widening) -> Result<()> {
+    // A sync follows a change, so it may widen a mode wherever the change could.
+    let widening = if widening == Widening::Never { widening } else { Widening::Always };
+    let folder = reopen(folder, OFlags::RDONLY | OFlags::DIRECTORY, widening)?;
+    match retry(|| fs::fsync(&folder)) {
+        // Some storage has no such thing as syncing a folder.
+        Err(Errno::INVAL | Errno::NOTSUP | Errno::NOSYS) => Ok(()),
+        result => result,
+    }
+}
+
+/// Whether this process's effective IDs have the access.
+pub fn access(fd: impl AsFd, wanted: Access) -> Result<()> {
+    retry(|| fs::accessat(CWD, proc_path(fd.as_fd()), wanted, AtFlags::EACCESS))
+}
+
+/// Sets the mode of anything but a symbolic link.
+pub fn set_mode(fd: impl AsFd, mode: u32) -> Result<()> {
+    let _lock = lock_mode(fd.as_fd())?;
+    chmod(fd.as_fd(), Mode::from_raw_mode(mode))
+}
+
+/// Sets the owner, the group or both.
+pub fn set_owner(fd: impl AsFd, user: Option<u32>, group: Option<u32>) -> Result<()> {
+    let (user, group) = (user.map(Uid::from_raw_unchecked), group.map(Gid::from_raw_unchecked));
+    retry(|| fs::chownat(&fd, c"", user, group, AtFlags::EMPTY_PATH))
+}
+
+/// A time that is `None` stays as it is.
+pub fn set_times(fd: impl AsFd, accessed: Option<Timespec>, modified: Option<Timespec>) -> Result<()> {
+    let omit = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
+    let times =
+        Timestamps { last_access: accessed.unwrap_or(omit), last_modification: modified.unwrap_or(omit) };
+    retry(|| match fs::utimensat(&fd, c"", &times, AtFlags::EMPTY_PATH) {
+        // The empty path needs Linux 5.8.
+        Err(Errno::INVAL) => fs::utimensat(CWD, proc_path(fd.as_fd()), &times, AtFlags::empty()),
+        result => result,
+    })
+}
+
+/// The target of the symbolic link that `fd` was opened on.
+pub fn read_link(fd: impl AsFd) -> Result<Vec<u8>> {
+    Ok(retry(|| fs::readlinkat(&fd, c"", Vec::new()))?.into_bytes())
+}
+
+/// Makes `fd` lead to the open file of `to`, for every thread at once.
+#[allow(unsafe_code)]
+pub fn redirect(fd: BorrowedFd<'_>, to: BorrowedFd<'_>) -> Result<()> {
+    // SAFETY: the call takes integers only, and `fd` stays open for its owner.
+    check(unsafe { libc::dup3(to.as_raw_fd(), fd.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)
+}
+
+/// Unlike dropping the descriptor, this reports what the file system says.
+#[allow(unsafe_code)]
+pub(crate) fn close(file: OwnedFd) -> Result<()> {
+    // SAFETY: the descriptor is owned, and is not used again whatever the result.
+    check(unsafe { libc::close(file.into_raw_fd()) }).map(drop)
+}

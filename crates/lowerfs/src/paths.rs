@@ -1,0 +1,51 @@
+//! Between paths and descriptors, without waiting for a server or a daemon.
+
+use std::ffi::{CString, OsStr};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Result;
+
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+/// The path by which the kernel knows the folder, or knew it until its dentry was dropped.
+pub fn path_of(folder: BorrowedFd<'_>) -> Option<PathBuf> {
+    let link = fs::readlink(proc_path(folder), Vec::new()).ok()?.into_bytes();
+    Some(OsStr::from_bytes(link.strip_suffix(b" (deleted)").unwrap_or(&link)).into())
+}
+
+/// Fails with `EAGAIN` unless the dentry cache has the whole answer. Needs Linux 5.12.
+pub fn open_cached(path: &Path) -> Result<OwnedFd> {
+    fs::openat2(CWD, path, FOLDER, Mode::empty(), ResolveFlags::CACHED)
+}
+
+/// Follows a symbolic link. A file system that is mounted on `name` gets no request.
+pub fn open_step(folder: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd> {
+    fs::openat(folder, name, FOLDER, Mode::empty())
+}
+
+/// Whether the mount table has `device` as a FUSE mount whose source is `lower`.
+pub fn is_view_of(device: u64, lower: &Path) -> bool {
+    let device = format!("{}:{}", fs::major(device), fs::minor(device));
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().filter(|line| line.split(' ').nth(2) == Some(&device)).any(
+        |line| {
+            let mut fields = line.split(' ').skip_while(|&field| field != "-").skip(1);
+            fields.next().is_some_and(|kind| kind.starts_with("fuse."))
+                && fields.next().is_some_and(|source| unescape(source) == lower.to_string_lossy())
+        },
+    )
+}
+
+/// The backslash comes last, so that it begins no further escape.
+fn unescape(field: &str) -> String {
+    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\043", "#"), (r"\134", r"\")];
+    escapes.iter().fold(field.to_owned(), |text, (escape, character)| text.replace(escape, character))
+}
+
+/// Serves calls that refuse an `O_PATH` descriptor. Following it leads to the inode, and no further.
+pub(crate) fn proc_path(fd: BorrowedFd<'_>) -> CString {
+    CString::new(format!("/proc/self/fd/{}", fd.as_raw_fd())).expect("digits hold no NUL")
+}
