@@ -1,7 +1,6 @@
 //! The native layer at work on a stored file made of real pages, strays, holes and garbage.
 
 mod model;
-mod sparse_file;
 pub mod strict;
 
 use std::io::{ErrorKind, Result};
@@ -13,8 +12,8 @@ use cryptfs_layers::Native;
 use wrapfs::{Layer, LowerFile, Region};
 
 use self::model::Model;
-use self::sparse_file::SparseFile;
 use crate::input::{Input, field};
+use crate::sparse_file::SparseFile;
 use crate::{Outcome, Target, master};
 
 pub const TARGET: Target = Target {

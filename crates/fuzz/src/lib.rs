@@ -17,6 +17,7 @@ mod passphrase;
 mod quick;
 mod recovery_key;
 mod sockets;
+mod sparse_file;
 mod text;
 
 use cryptfs_format::MasterKey;

@@ -8,10 +8,10 @@ use rustix::io::Errno;
 use wrapfs::Layer;
 
 use crate::layer;
-use crate::memory::{MemoryFile, PAGE, PAYLOAD, noise};
+use crate::memory::{FaultyFile, PAGE, PAYLOAD, noise};
 
 /// `None` for a hole.
-fn labels(file: &MemoryFile) -> Vec<Option<Label>> {
+fn labels(file: &FaultyFile) -> Vec<Option<Label>> {
     let key = crate::key();
     let cipher = PageCipher::new(&key.master, key.cipher);
     let mut bytes = file.bytes.lock().clone();
@@ -23,13 +23,13 @@ fn labels(file: &MemoryFile) -> Vec<Option<Label>> {
     (0..).zip(pages).map(open).collect()
 }
 
-fn end_marks(file: &MemoryFile) -> Vec<Option<u16>> {
+fn end_marks(file: &FaultyFile) -> Vec<Option<u16>> {
     labels(file).into_iter().map(|label| label.map(|label| label.end_mark)).collect()
 }
 
 #[test]
 fn only_the_last_page_has_an_end_mark_and_both_ends_are_sealed() {
-    let (layer, file) = (layer(), MemoryFile::default());
+    let (layer, file) = (layer(), FaultyFile::default());
     let open = file.open(&layer);
     open.write(b"abc", 2 * PAYLOAD + 7).unwrap();
     assert_eq!(end_marks(&file), [Some(0), None, Some(10)]);
@@ -48,7 +48,7 @@ fn only_the_last_page_has_an_end_mark_and_both_ends_are_sealed() {
 #[test]
 fn an_emptied_file_gets_a_new_id_and_no_other_does() {
     let layer = layer();
-    let file = MemoryFile::holding(&layer, b"one");
+    let file = FaultyFile::holding(&layer, b"one");
     let id = || labels(&file)[0].unwrap().file;
     let first = id();
     file.open(&layer).write(b"two", 0).unwrap();
@@ -62,7 +62,7 @@ fn an_emptied_file_gets_a_new_id_and_no_other_does() {
 #[test]
 fn rewriting_a_byte_changes_its_page_alone_and_never_repeats_it() {
     let (layer, data) = (layer(), noise(3 * PAYLOAD));
-    let file = MemoryFile::holding(&layer, &data);
+    let file = FaultyFile::holding(&layer, &data);
     let before: Vec<_> = (0..3).map(|index| file.page(index)).collect();
     file.open(&layer).write(&data[5000..5001], 5000).unwrap();
     let changed: Vec<_> = (0..3).map(|index| file.page(index) != before[index]).collect();
@@ -72,7 +72,7 @@ fn rewriting_a_byte_changes_its_page_alone_and_never_repeats_it() {
 #[test]
 fn a_write_longer_than_the_kernel_sends_is_whole() {
     let (layer, data) = (layer(), noise(2_500_000));
-    let file = MemoryFile::default();
+    let file = FaultyFile::default();
     file.open(&layer).write(&data, 77).unwrap();
     assert!(file.open(&layer).read_all().unwrap()[77..] == data);
 }
@@ -80,7 +80,7 @@ fn a_write_longer_than_the_kernel_sends_is_whole() {
 #[test]
 fn sizes_past_the_limit_are_refused() {
     let layer = layer();
-    let file = MemoryFile::holding(&layer, b"kept");
+    let file = FaultyFile::holding(&layer, b"kept");
     let open = file.open(&layer);
     let limit = MAX_CLEAR_SIZE as usize;
     for result in [open.write(b"x", limit), open.write(b"xy", usize::MAX), open.set_size(limit + 1)] {
@@ -95,7 +95,7 @@ fn writers_that_share_pages_lose_nothing_and_readers_see_no_damage() {
     const WRITERS: usize = 4;
     const RECORD: usize = 1500;
     const RECORDS: usize = 400;
-    let (layer, file) = (layer(), MemoryFile::default());
+    let (layer, file) = (layer(), FaultyFile::default());
     let open = file.open(&layer);
     let byte = |record: usize| (record % 255 + 1) as u8;
     let done = AtomicBool::new(false);
@@ -127,7 +127,7 @@ fn writers_that_share_pages_lose_nothing_and_readers_see_no_damage() {
 
 #[test]
 fn truncating_while_others_write_and_read_damages_nothing() {
-    let (layer, file) = (layer(), MemoryFile::default());
+    let (layer, file) = (layer(), FaultyFile::default());
     let open = file.open(&layer);
     std::thread::scope(|scope| {
         for seed in 0..4 {

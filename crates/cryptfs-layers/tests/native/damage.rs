@@ -1,10 +1,10 @@
 //! Damage costs the page that it hit, and no byte that an outsider chose is returned.
 
 use crate::layer;
-use crate::memory::{MemoryFile, PAGE, PAYLOAD, noise};
+use crate::memory::{FaultyFile, PAGE, PAYLOAD, noise};
 
 /// Which pages still read, each through a new opening. Those that do must be right.
-fn readable(file: &MemoryFile, data: &[u8]) -> Vec<bool> {
+fn readable(file: &FaultyFile, data: &[u8]) -> Vec<bool> {
     let layer = layer();
     let read = |(index, expected): (usize, &[u8])| {
         let found = file.open(&layer).read(index * PAYLOAD..(index + 1) * PAYLOAD);
@@ -22,7 +22,7 @@ fn a_flipped_bit_costs_one_page() {
     let data = noise(4 * PAYLOAD - 1);
     for index in 0..4 {
         for offset in [0, 16, 30, 32, PAGE - 1] {
-            let file = MemoryFile::holding(&layer(), &data);
+            let file = FaultyFile::holding(&layer(), &data);
             file.bytes.lock()[index * PAGE + offset] ^= 1;
             assert_eq!(readable(&file, &data), all_but(index));
         }
@@ -32,9 +32,9 @@ fn a_flipped_bit_costs_one_page() {
 #[test]
 fn a_page_from_another_file_or_place_costs_one_page() {
     let data = noise(4 * PAYLOAD - 1);
-    let other = MemoryFile::holding(&layer(), &noise(4 * PAYLOAD - 2));
+    let other = FaultyFile::holding(&layer(), &noise(4 * PAYLOAD - 2));
     for index in 0..4 {
-        let file = MemoryFile::holding(&layer(), &data);
+        let file = FaultyFile::holding(&layer(), &data);
         for stray in [other.page(index), file.page((index + 1) % 4)] {
             file.set_page(index, &stray);
             assert_eq!(readable(&file, &data), all_but(index));
@@ -47,8 +47,8 @@ fn a_page_from_another_file_or_place_costs_one_page() {
 fn a_run_of_another_files_pages_at_either_end_costs_only_itself() {
     for (len, run) in [(5, 0..2), (5, 3..5), (300, 0..100), (300, 200..300)] {
         let data = noise(len * PAYLOAD);
-        let file = MemoryFile::holding(&layer(), &data);
-        let other = MemoryFile::holding(&layer(), &noise(len * PAYLOAD - 1));
+        let file = FaultyFile::holding(&layer(), &data);
+        let other = FaultyFile::holding(&layer(), &noise(len * PAYLOAD - 1));
         run.clone().for_each(|index| file.set_page(index, &other.page(index)));
         assert_eq!(readable(&file, &data), Vec::from_iter((0..len).map(|index| !run.contains(&index))));
     }
@@ -58,7 +58,7 @@ fn a_run_of_another_files_pages_at_either_end_costs_only_itself() {
 fn one_authentic_page_keeps_the_files_id_wherever_it_lies() {
     let data = noise(300 * PAYLOAD);
     for index in 100..106 {
-        let file = MemoryFile::holding(&layer(), &data);
+        let file = FaultyFile::holding(&layer(), &data);
         (0..300).filter(|&other| other != index).for_each(|other| file.set_page(other, &[1; PAGE]));
         let range = index * PAYLOAD..(index + 1) * PAYLOAD;
         assert!(file.open(&layer()).read(range.clone()).unwrap() == data[range]);
@@ -68,15 +68,15 @@ fn one_authentic_page_keeps_the_files_id_wherever_it_lies() {
 #[test]
 fn on_a_tie_the_earliest_page_decides() {
     let data = noise(2 * PAYLOAD);
-    let file = MemoryFile::holding(&layer(), &data);
-    file.set_page(1, &MemoryFile::holding(&layer(), &noise(2 * PAYLOAD - 1)).page(1));
+    let file = FaultyFile::holding(&layer(), &data);
+    file.set_page(1, &FaultyFile::holding(&layer(), &noise(2 * PAYLOAD - 1)).page(1));
     assert_eq!(readable(&file, &data), [true, false]);
 }
 
 #[test]
 fn an_unreadable_page_costs_itself_and_never_earns_the_file_a_new_id() {
     let (layer, data) = (layer(), noise(4 * PAYLOAD));
-    let file = MemoryFile::holding(&layer, &data);
+    let file = FaultyFile::holding(&layer, &data);
     *file.unreadable.lock() = 3 * PAGE..4 * PAGE;
     assert_eq!(readable(&file, &data), all_but(3));
 
@@ -89,7 +89,7 @@ fn an_unreadable_page_costs_itself_and_never_earns_the_file_a_new_id() {
 #[test]
 fn a_damaged_page_refuses_a_partial_write_and_is_mended_by_a_whole_one() {
     let (layer, data) = (layer(), noise(3 * PAYLOAD));
-    let file = MemoryFile::holding(&layer, &data);
+    let file = FaultyFile::holding(&layer, &data);
     file.bytes.lock()[PAGE + 99] ^= 1;
     let (open, before) = (file.open(&layer), file.bytes.lock().clone());
     assert!(open.write(&[0; 200], PAYLOAD - 100).is_err());
@@ -102,7 +102,7 @@ fn a_damaged_page_refuses_a_partial_write_and_is_mended_by_a_whole_one() {
 #[test]
 fn bytes_in_the_tail_do_not_become_a_page_after_a_shrink_within_the_last_page() {
     let (layer, mut data) = (layer(), noise(500));
-    let file = MemoryFile::holding(&layer, &data);
+    let file = FaultyFile::holding(&layer, &data);
     file.bytes.lock()[PAGE..].fill(0xee);
     let open = file.open(&layer);
     open.set_size(100).unwrap();
@@ -115,7 +115,7 @@ fn bytes_in_the_tail_do_not_become_a_page_after_a_shrink_within_the_last_page() 
 #[test]
 fn a_file_shorter_than_a_page_fails_to_read_and_can_be_emptied() {
     let layer = layer();
-    let file = MemoryFile::holding(&layer, b"text");
+    let file = FaultyFile::holding(&layer, b"text");
     file.bytes.lock().truncate(100);
     let open = file.open(&layer);
     assert_eq!(open.size(), 100);
@@ -127,7 +127,7 @@ fn a_file_shorter_than_a_page_fails_to_read_and_can_be_emptied() {
 
 #[test]
 fn a_file_whose_pages_never_landed_reads_as_zeros_and_can_be_written() {
-    let (layer, file) = (layer(), MemoryFile::default());
+    let (layer, file) = (layer(), FaultyFile::default());
     file.bytes.lock().resize(3 * PAGE + 5, 0);
     file.open(&layer).write(b"x", PAYLOAD).unwrap();
     let mut expected = vec![0; 2 * PAYLOAD + 5];

@@ -8,21 +8,21 @@ use cryptfs_format::size::PageIndex;
 use cryptfs_layers::Native;
 use wrapfs::Layer;
 
-use crate::memory::{MemoryFile, PAGE, PAYLOAD, noise};
+use crate::memory::{FaultyFile, PAGE, PAYLOAD, noise};
 use crate::{key, layer};
 
-fn zero(file: &MemoryFile, pages: Range<usize>) {
+fn zero(file: &FaultyFile, pages: Range<usize>) {
     file.bytes.lock()[pages.start * PAGE..pages.end * PAGE].fill(0);
 }
 
-fn failing(layer: &Native, file: &MemoryFile) -> Vec<usize> {
+fn failing(layer: &Native, file: &FaultyFile) -> Vec<usize> {
     let open = file.open(layer);
     let fails = |&index: &usize| open.read(index * PAYLOAD..(index + 1) * PAYLOAD).is_err();
     (0..open.size().div_ceil(PAYLOAD)).filter(fails).collect()
 }
 
 /// Seals pages again with a salt of random bytes, as release 0.1.0 does, and under the ID `id` if given.
-fn reseal_as_first_release(file: &MemoryFile, pages: impl IntoIterator<Item = usize>, id: Option<FileId>) {
+fn reseal_as_first_release(file: &FaultyFile, pages: impl IntoIterator<Item = usize>, id: Option<FileId>) {
     let cipher = PageCipher::new(&key().master, key().cipher);
     for index in pages {
         let (mut page, at) = (file.page(index).try_into().unwrap(), PageIndex(index as u64));
@@ -41,7 +41,7 @@ fn every_run_of_zeroed_pages_fails_however_the_file_was_filled() {
         .into_iter()
         .flat_map(|step| [(step, false, false), (step, true, false), (step, true, true), (step, false, true)])
     {
-        let file = MemoryFile::default();
+        let file = FaultyFile::default();
         file.open(&layer).set_size(if is_sized { LEN } else { 0 }).unwrap();
         let mut writes = Vec::from_iter(data.chunks(step).zip((0..).step_by(step)));
         if backwards {
@@ -59,7 +59,7 @@ fn every_run_of_zeroed_pages_fails_however_the_file_was_filled() {
 
 #[test]
 fn a_sparse_file_keeps_its_holes_and_refuses_zeros_in_its_data() {
-    let (layer, file) = (layer(), MemoryFile::default());
+    let (layer, file) = (layer(), FaultyFile::default());
     let open = file.open(&layer);
     open.write(&noise(20 * PAYLOAD), 10 * PAYLOAD).unwrap();
     open.set_size(40 * PAYLOAD).unwrap();
@@ -72,7 +72,7 @@ fn a_sparse_file_keeps_its_holes_and_refuses_zeros_in_its_data() {
 #[test]
 fn no_change_turns_lost_pages_into_a_hole() {
     let (layer, data) = (layer(), noise(9 * PAYLOAD));
-    let file = MemoryFile::holding(&layer, &data);
+    let file = FaultyFile::holding(&layer, &data);
     zero(&file, 3..6);
     let open = file.open(&layer);
     assert!(open.write(b"x", 4 * PAYLOAD + 1).is_err() && open.set_size(4 * PAYLOAD + 1).is_err());
@@ -87,10 +87,10 @@ fn no_change_turns_lost_pages_into_a_hole() {
 #[test]
 fn a_file_cut_anywhere_fails_at_its_end_and_no_write_hides_that() {
     let (layer, data) = (layer(), noise(3 * PAYLOAD + 100));
-    let sound = MemoryFile::holding(&layer, &data).bytes.lock().clone();
+    let sound = FaultyFile::holding(&layer, &data).bytes.lock().clone();
     let edges = (PAGE..sound.len()).filter(|len| [0, 1, 2, 99, PAYLOAD, PAYLOAD + 1].contains(&(len % PAGE)));
     for len in edges {
-        let file = MemoryFile::default();
+        let file = FaultyFile::default();
         *file.bytes.lock() = sound[..len].into();
         let (open, size) = (file.open(&layer), file.open(&layer).size());
         assert!(open.read_all().is_err(), "{len}");
@@ -107,7 +107,7 @@ fn a_file_cut_anywhere_fails_at_its_end_and_no_write_hides_that() {
 fn a_hole_that_the_first_release_punches_in_a_marked_file_reads() {
     let layer = layer();
     for edge in [2, 6] {
-        let file = MemoryFile::holding(&layer, &noise(9 * PAYLOAD));
+        let file = FaultyFile::holding(&layer, &noise(9 * PAYLOAD));
         zero(&file, 3..6);
         reseal_as_first_release(&file, [edge], None);
         file.open(&layer).write(&noise(PAYLOAD + 1), PAYLOAD).unwrap();
@@ -118,7 +118,7 @@ fn a_hole_that_the_first_release_punches_in_a_marked_file_reads() {
 #[test]
 fn an_unmarked_file_fails_only_where_a_cut_shows() {
     let (layer, data) = (layer().in_marked_volume(true), noise(4 * PAYLOAD + 100));
-    let file = MemoryFile::holding(&layer, &data);
+    let file = FaultyFile::holding(&layer, &data);
     reseal_as_first_release(&file, 0..5, Some(FileId::unmarked()));
     zero(&file, 1..3);
     assert_eq!(failing(&layer, &file), [0; 0]);

@@ -1,4 +1,4 @@
-//! A lower file and folder in memory, which tests can look into and damage.
+//! A lower file that records its calls and fails on demand, and a lower folder. Both are in memory.
 
 use std::collections::BTreeMap;
 use std::io::Result;
@@ -21,25 +21,25 @@ pub enum Call {
 }
 
 #[derive(Default)]
-pub struct MemoryFile {
+pub struct FaultyFile {
     pub bytes: Mutex<Vec<u8>>,
     pub calls: Mutex<Vec<Call>>,
     /// Writes stop here with ENOSPC.
     pub full_at: Mutex<Option<usize>>,
     /// One write stops here with EIO.
-    pub hiccup_at: Mutex<Option<usize>>,
+    pub fails_once_at: Mutex<Option<usize>>,
     /// Reads that touch this fail with EIO.
     pub unreadable: Mutex<Range<usize>>,
 }
 
 /// A file as the layer shows it, from one opening to the next.
-pub struct Opened<'a> {
+pub struct ClearFile<'a> {
     pub layer: &'a Native,
     pub state: <Native as Layer>::File,
-    pub below: &'a MemoryFile,
+    pub below: &'a FaultyFile,
 }
 
-impl MemoryFile {
+impl FaultyFile {
     pub fn holding(layer: &Native, data: &[u8]) -> Self {
         let file = Self::default();
         file.open(layer).write(data, 0).unwrap();
@@ -47,8 +47,8 @@ impl MemoryFile {
         file
     }
 
-    pub fn open<'a>(&'a self, layer: &'a Native) -> Opened<'a> {
-        Opened { layer, state: Default::default(), below: self }
+    pub fn open<'a>(&'a self, layer: &'a Native) -> ClearFile<'a> {
+        ClearFile { layer, state: Default::default(), below: self }
     }
 
     pub fn take_calls(&self) -> Vec<Call> {
@@ -64,7 +64,7 @@ impl MemoryFile {
     }
 }
 
-impl Opened<'_> {
+impl ClearFile<'_> {
     pub fn size(&self) -> usize {
         self.layer.clear_size(self.below.size().unwrap()) as usize
     }
@@ -93,7 +93,7 @@ impl Opened<'_> {
     }
 }
 
-impl LowerFile for MemoryFile {
+impl LowerFile for FaultyFile {
     fn size(&self) -> Result<u64> {
         Ok(self.bytes.lock().len() as u64)
     }
@@ -118,7 +118,7 @@ impl LowerFile for MemoryFile {
             if self.full_at.lock().is_some_and(|full| at >= full) {
                 return Err(Errno::NOSPC.into());
             }
-            if self.hiccup_at.lock().take_if(|hiccup| at >= *hiccup).is_some() {
+            if self.fails_once_at.lock().take_if(|failing| at >= *failing).is_some() {
                 return Err(Errno::IO.into());
             }
             self.bytes.lock()[at..][..piece.len()].copy_from_slice(piece);

@@ -7,12 +7,12 @@ use wrapfs::Settle::{Flush, Wait};
 
 use crate::layer;
 use crate::memory::Call::{SetSize, Settle, Sync, Write};
-use crate::memory::{MemoryFile, PAGE, PAYLOAD, noise};
+use crate::memory::{FaultyFile, PAGE, PAYLOAD, noise};
 
 #[test]
 fn growing_sets_the_size_before_it_writes_whole_pages() {
     let layer = layer();
-    let file = MemoryFile::holding(&layer, b"old");
+    let file = FaultyFile::holding(&layer, b"old");
     file.open(&layer).write(&noise(PAYLOAD), 3).unwrap();
     assert_eq!(file.take_calls(), [Settle(0..PAGE, Wait), SetSize(2 * PAGE + 3), Write(0..2 * PAGE)]);
 }
@@ -20,7 +20,7 @@ fn growing_sets_the_size_before_it_writes_whole_pages() {
 #[test]
 fn shrinking_cuts_to_the_boundary_then_sets_the_size_then_reseals() {
     let layer = layer();
-    let file = MemoryFile::holding(&layer, &noise(3 * PAYLOAD));
+    let file = FaultyFile::holding(&layer, &noise(3 * PAYLOAD));
     file.open(&layer).set_size(10).unwrap();
     assert_eq!(file.take_calls(), [SetSize(PAGE), SetSize(PAGE + 10), Settle(0..PAGE, Wait), Write(0..PAGE)]);
 }
@@ -28,7 +28,7 @@ fn shrinking_cuts_to_the_boundary_then_sets_the_size_then_reseals() {
 #[test]
 fn a_page_with_synced_bytes_is_written_out_before_it_is_resealed() {
     let layer = layer();
-    let file = MemoryFile::holding(&layer, &noise(PAYLOAD));
+    let file = FaultyFile::holding(&layer, &noise(PAYLOAD));
     file.open(&layer).sync();
     file.open(&layer).write(&noise(2 * PAYLOAD), PAYLOAD).unwrap();
     file.take_calls();
@@ -48,7 +48,7 @@ fn a_page_with_synced_bytes_is_written_out_before_it_is_resealed() {
 #[test]
 fn a_cut_page_is_written_out_before_the_file_grows_over_the_cut() {
     let layer = layer();
-    let file = MemoryFile::holding(&layer, &noise(100));
+    let file = FaultyFile::holding(&layer, &noise(100));
     file.open(&layer).sync();
     file.open(&layer).set_size(10).unwrap();
     file.take_calls();
@@ -59,7 +59,7 @@ fn a_cut_page_is_written_out_before_the_file_grows_over_the_cut() {
 #[test]
 fn what_a_crash_left_past_the_end_is_ignored_and_cleared_before_growing() {
     let data = noise(2 * PAYLOAD);
-    let file = MemoryFile::holding(&layer(), &data);
+    let file = FaultyFile::holding(&layer(), &data);
     // Both pages reached the disk, but the size is an older one.
     file.bytes.lock().truncate(PAGE + 100);
     let origin = FileId(file.page(0)[..16].try_into().unwrap()).origin().unwrap();
@@ -79,7 +79,7 @@ fn what_a_crash_left_past_the_end_is_ignored_and_cleared_before_growing() {
 fn a_write_that_runs_out_of_space_leaves_the_old_file() {
     for old in [0, 1, PAYLOAD, PAYLOAD + 9] {
         let (layer, data) = (layer(), noise(old));
-        let file = MemoryFile::holding(&layer, &data);
+        let file = FaultyFile::holding(&layer, &data);
         *file.full_at.lock() = Some(3 * PAGE);
         let open = file.open(&layer);
         let error = open.write(&noise(5 * PAYLOAD), old).unwrap_err();
@@ -95,12 +95,12 @@ fn a_write_that_runs_out_of_space_leaves_the_old_file() {
 #[test]
 fn a_write_that_stops_inside_a_page_costs_none_of_its_older_bytes() {
     let (layer, old) = (layer(), noise(2 * PAYLOAD + 9));
-    let file = MemoryFile::holding(&layer, &old);
-    *file.hiccup_at.lock() = Some(2 * PAGE + PAGE / 2);
+    let file = FaultyFile::holding(&layer, &old);
+    *file.fails_once_at.lock() = Some(2 * PAGE + PAGE / 2);
     assert!(file.open(&layer).write(b"appended", old.len()).is_err());
     assert_eq!(file.open(&layer).read_all().unwrap(), old);
 
-    *file.hiccup_at.lock() = Some(PAGE + PAGE / 2);
+    *file.fails_once_at.lock() = Some(PAGE + PAGE / 2);
     assert!(file.open(&layer).write(b"ab", PAYLOAD - 1).is_err());
     assert_eq!(
         file.open(&layer).read_all().unwrap(),
@@ -110,7 +110,7 @@ fn a_write_that_stops_inside_a_page_costs_none_of_its_older_bytes() {
 
 #[test]
 fn a_hole_that_is_filled_only_in_part_stays_a_hole() {
-    let (layer, file) = (layer(), MemoryFile::default());
+    let (layer, file) = (layer(), FaultyFile::default());
     file.open(&layer).set_size(3 * PAYLOAD).unwrap();
     *file.full_at.lock() = Some(PAGE + PAGE / 2);
     assert!(file.open(&layer).write(b"text", PAYLOAD).is_err());

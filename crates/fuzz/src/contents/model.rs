@@ -7,7 +7,7 @@ use cryptfs_format::page::{self, FileId, PAYLOAD, PAYLOAD_LEN, PageCipher};
 use cryptfs_format::size::{PageIndex, Stored};
 use wrapfs::LowerFile;
 
-use super::sparse_file::SparseFile;
+use crate::sparse_file::SparseFile;
 
 const ZEROS: &[u8] = &[0; PAYLOAD_LEN];
 

@@ -4,9 +4,9 @@ use cryptfs_format::{Cipher, NameLimit, VolumeKey};
 use cryptfs_layers::Native;
 use wrapfs::{Layer, LowerFile};
 
-use super::sparse_file::SparseFile;
 use super::{data, place};
 use crate::input::{Input, field};
+use crate::sparse_file::SparseFile;
 use crate::{Outcome, Target, master};
 
 pub const TARGET: Target =

@@ -1,15 +1,11 @@
 //! A stored file that the layer wrote, edited and then read.
 
-use std::io::Result;
-use std::ops::Range;
-
 use cryptfs_format::gocryptfs::block::{BLOCK_LEN, HEADER_LEN};
 use cryptfs_layers::Gocryptfs;
-use parking_lot::Mutex;
-use rustix::io::Errno;
-use wrapfs::{Layer, LowerFile, Region, Settle};
+use wrapfs::Layer;
 
 use crate::input::{Edit, Input};
+use crate::sparse_file::SparseFile;
 use crate::{Outcome, Target};
 
 pub const TARGET: Target = Target {
@@ -33,12 +29,13 @@ fn seeds() -> Vec<Vec<u8>> {
 
 fn check(mut input: Input<'_>) -> Outcome {
     let key = super::key(&mut input);
-    let (layer, below) = (Gocryptfs::new(&key), MemoryFile::default());
+    let (layer, below) = (Gocryptfs::new(&key), SparseFile::unaligned(&[]));
     let written: Vec<_> = (0..input.u16() % 16_000).map(|at| (at % 251) as u8).collect();
     layer.write(&Default::default(), &below, &written, 0).unwrap();
-    let original = below.0.lock().clone();
+    assert!(*below.writes.lock() <= 1, "a new file takes more than one write");
+    let original = below.to_vec();
     let changed = input.edited(&original);
-    below.0.lock().clone_from(&changed);
+    let below = SparseFile::unaligned(&changed);
 
     let (state, size) = (Default::default(), layer.clear_size(changed.len() as u64) as usize);
     let stored_len = key.settings.cipher.stored_block_len();
@@ -59,47 +56,4 @@ fn check(mut input: Input<'_>) -> Outcome {
     // The format cannot tell this from a shorter file.
     assert!(changed == original || size.is_multiple_of(BLOCK_LEN) && size <= written.len());
     if changed == original { "whole" } else { "cut between blocks" }
-}
-
-#[derive(Default)]
-struct MemoryFile(Mutex<Vec<u8>>);
-
-impl LowerFile for MemoryFile {
-    fn size(&self) -> Result<u64> {
-        Ok(self.0.lock().len() as u64)
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        std::io::Read::read(&mut self.0.lock().get(offset as usize..).unwrap_or_default(), buffer)
-    }
-
-    fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
-        assert_eq!((offset, self.size()?), (0, 0), "a new file takes more than one write");
-        self.0.lock().extend(data);
-        Ok(())
-    }
-
-    fn set_size(&self, _: u64) -> Result<()> {
-        Err(Errno::NOTSUP.into())
-    }
-
-    fn reserve(&self, _: Range<u64>) -> Result<()> {
-        Err(Errno::NOTSUP.into())
-    }
-
-    fn punch_hole(&self, _: Range<u64>) -> Result<()> {
-        Err(Errno::NOTSUP.into())
-    }
-
-    fn find_region(&self, _: Region, _: u64) -> Result<Option<u64>> {
-        Err(Errno::NOTSUP.into())
-    }
-
-    fn settle(&self, _: Range<u64>, _: Settle) -> Result<()> {
-        Ok(())
-    }
-
-    fn sync(&self, _: bool) -> Result<()> {
-        Ok(())
-    }
 }
