@@ -26,15 +26,15 @@ const PASSED: i32 = 70;
 pub(crate) const SKIPPED: i32 = 77;
 const TIMED_OUT: i32 = 124;
 
-/// Runs `body` as root in a new [`Sandbox`] around the binary `cryptfs`, for two minutes at most.
+/// Runs `body` as root in a new [`Sandbox`] whose [`Sandbox::binary`] is `program`, for two minutes at most.
 ///
 /// This must be all that the test does: code around the call runs in each of three processes.
-pub fn sandbox(cryptfs: impl AsRef<Path>, body: impl FnOnce(&Sandbox)) {
-    sandbox_within(DEFAULT_LIMIT, cryptfs, body);
+pub fn sandbox(program: impl AsRef<Path>, body: impl FnOnce(&Sandbox)) {
+    sandbox_within(DEFAULT_LIMIT, program, body);
 }
 
 /// Like [`sandbox`], with another time limit.
-pub fn sandbox_within(limit: Duration, cryptfs: impl AsRef<Path>, body: impl FnOnce(&Sandbox)) {
+pub fn sandbox_within(limit: Duration, program: impl AsRef<Path>, body: impl FnOnce(&Sandbox)) {
     let limit = scaled(limit);
     let thread = thread::current();
     let test = thread.name().expect("the test runner names a test's thread after the test");
@@ -43,7 +43,7 @@ pub fn sandbox_within(limit: Duration, cryptfs: impl AsRef<Path>, body: impl FnO
     };
     let sandbox = Sandbox::at(scratch.into());
     if process::id() == 1 {
-        namespace::prepare(&sandbox, cryptfs.as_ref());
+        namespace::prepare(&sandbox, program.as_ref());
         let code = run_and_reap(&sandbox, test, limit);
         namespace::release_mounts(&sandbox);
         process::exit(code);

@@ -1,14 +1,12 @@
 //! The folder under a view takes no clear text, however the view ends.
 
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
-use test_support::{PASSPHRASE, Run, gocryptfs_program};
+use test_support::{MOUNT_NEW, Outcome, PASSPHRASE, Run, Shell, as_both, as_root, chmod, gocryptfs_program};
 
 use crate::prompts::Session;
-use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
 
 #[track_caller]
 fn assert_refuses_saves(shell: &Shell) {
@@ -83,7 +81,7 @@ fn what_enters_the_folder_while_the_prompt_stands_open_is_noticed() {
 fn roots_view_in_a_folder_open_to_all_refuses_them_afterwards() {
     as_root(|root| {
         fs::create_dir(root.path("view")).unwrap();
-        fs::set_permissions(root.path("view"), Permissions::from_mode(0o1777)).unwrap();
+        chmod(root.path("view"), 0o1777);
         root.ok(MOUNT_NEW);
         root.ok("unmount view");
         root.as_user(|_| assert_refuses_saves(root));
@@ -94,7 +92,7 @@ fn roots_view_in_a_folder_open_to_all_refuses_them_afterwards() {
 fn a_folder_that_cannot_be_protected_is_named() {
     as_root(|root| {
         fs::create_dir(root.path("view")).unwrap();
-        fs::set_permissions(root.path("view"), Permissions::from_mode(0o777)).unwrap();
+        chmod(root.path("view"), 0o777);
         let line = format!("mount --init --kdf-cost low lower {}", root.path("view").display());
         root.as_user(|shell| shell.run(&line).warns(&["cannot be write-protected"]));
     });

@@ -6,9 +6,7 @@ use std::path::Path;
 use cryptfs_volume::gocryptfs::{self, MasterKey};
 use cryptfs_volume::{Error, Format, Location, Locked, Passphrase, RecoveryKey, Secrets};
 use rustix::fs::{Mode, OFlags};
-use test_support::PASSPHRASE;
-
-use crate::shell::{Shell, as_both};
+use test_support::{PASSPHRASE, Shell, as_both};
 
 /// The tests' passphrase, for the library.
 pub struct Typed;

@@ -6,9 +6,7 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketType};
-use test_support::{Daemon, Run, User};
-
-use crate::shell::{MOUNT_NEW, as_root};
+use test_support::{Daemon, MOUNT_NEW, Run, User, as_root};
 
 const STATUS: &[u8] = br#""Status""#;
 /// About the most that the kernel takes as one packet.

@@ -2,9 +2,7 @@
 
 use std::fs::{self, File};
 
-use test_support::PASSPHRASE;
-
-use crate::shell::{Outcome, Running, as_both, as_root};
+use test_support::{Outcome, PASSPHRASE, Running, as_both, as_root};
 
 #[test]
 fn without_a_view_the_folder_itself_shows_the_clear_text() {

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, getsid, kill_process};
-use test_support::{Daemon, PASSPHRASE, Run, eventually};
-
-use crate::shell::{MOUNT_NEW, Outcome, as_both, as_root};
+use test_support::{
+    Daemon, MOUNT_NEW, Outcome, PASSPHRASE, Run, as_both, as_root, eventually, map_shared, replace_dev,
+};
 
 fn pid_of(daemon: Daemon) -> Pid {
     Pid::from_raw(daemon.pid()).unwrap()
@@ -103,7 +103,7 @@ fn a_signal_waits_for_all_the_data_that_the_kernel_holds() {
         let bytes = b"0123456789".repeat(2 << 20);
         let open = File::create_new(shell.path("view/large")).unwrap();
         open.set_len(bytes.len() as u64).unwrap();
-        let mut mapping = crate::mapping::map(&open);
+        let mut mapping = map_shared(&open);
         mapping.copy_from_slice(&bytes);
         kill_process(pid_of(daemon), Signal::INT).unwrap();
         daemon.wait_for_exit();
@@ -214,13 +214,7 @@ fn the_log_has_every_change_of_state() {
 #[test]
 fn in_the_background_it_logs_to_syslog_and_never_waits_for_it() {
     as_root(|shell| {
-        shell.sandbox.tmpfs(shell.path("dev"), 1);
-        for node in ["null", "fuse"] {
-            shell.write(format!("dev/{node}"), "");
-            shell.program(&format!("mount --bind /dev/{node} dev/{node}")).succeeds();
-        }
-        let syslog = UnixDatagram::bind(shell.path("dev/log")).unwrap();
-        shell.program("mount --rbind dev /dev").succeeds();
+        let syslog = replace_dev(shell.sandbox);
 
         shell.command("mount --init --kdf-cost low lower").arg("vi\x1bew").succeeds();
         let mut record = [0; 1024];
@@ -236,7 +230,7 @@ fn in_the_background_it_logs_to_syslog_and_never_waits_for_it() {
         loop {
             let filler = UnixDatagram::unbound().unwrap();
             filler.set_nonblocking(true).unwrap();
-            if filler.send_to(b"x", shell.path("dev/log")).is_err() {
+            if filler.send_to(b"x", shell.sandbox.join("dev/log")).is_err() {
                 break;
             }
         }

@@ -1,13 +1,10 @@
 //! Byte order marks and line ends, in every kind of file and in input that brings several secrets.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::process::Stdio;
 
-use test_support::{PASSPHRASE, Run, eventually};
+use test_support::{Outcome, PASSPHRASE, Run, Shell, as_root};
 
 use crate::keys::{age_key, ssh_key};
-use crate::shell::{Outcome, Shell, as_root};
 
 const ENDS: [&str; 3] = ["\n", "\r\n", "\r"];
 const UNMARKED: [&str; 2] = ["UTF-16 without a byte order mark", "as UTF-8"];
@@ -26,16 +23,7 @@ fn encodings(text: &str) -> [Vec<u8>; 4] {
 
 /// Sends each piece once the one before has been read, so that no LF is there when its CR is.
 fn dripped(shell: &Shell, line: &str, input: &[u8]) -> Outcome {
-    let mut child = shell.command(line).stdin(Stdio::piped()).spawn().unwrap();
-    let mut pipe = child.stdin.take().unwrap();
-    for piece in input.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
-        // The command does not wait for the LF of its last line.
-        let _ = pipe.write_all(piece);
-        eventually("the piece has been read", || {
-            rustix::io::ioctl_fionread(&pipe) == Ok(0) || child.try_wait().unwrap().is_some()
-        });
-    }
-    child.wait_with_output().unwrap().into()
+    Outcome::fed_slowly(&mut shell.command(line), input.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')))
 }
 
 #[test]

@@ -6,9 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{Run, eventually, require_tool};
-
-use crate::shell::{MOUNT_NEW, Running, Shell, as_both, as_root};
+use test_support::{MOUNT_NEW, Run, Running, Shell, as_both, as_root, eventually, require_tool};
 
 /// A program that has nothing open, and runs `saving` on SIGTERM before it ends.
 fn editor(shell: &Shell, saving: &str) -> Running {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
+use test_support::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
 
 const HEADER: &str = "lower/cryptfs.toml";
 const SPARE: &str = "lower/cryptfs.toml.spare";

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use crate::shell::{MOUNT_NEW, Outcome, as_both, as_root};
+use test_support::{MOUNT_NEW, Outcome, as_both, as_root};
 
 #[test]
 fn the_recovery_key_is_shown_once_with_its_purpose() {

@@ -7,8 +7,7 @@ use cryptfs_format::{Cipher, MasterKey, NameLimit, VolumeKey};
 use cryptfs_layers::{Gocryptfs, Native};
 use cryptfs_volume::{Key, keys_are_locked};
 use rustix::process::{Resource, Rlimit, setrlimit};
-
-use crate::shell::{MOUNT_NEW, as_root};
+use test_support::{MOUNT_NEW, as_root};
 
 /// Each differs from the others in the master key or in a setting. They are made one at a time.
 fn keys() -> impl Iterator<Item = Key> {

@@ -4,9 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use test_support::{Run, is_mounted};
-
-use crate::shell::{MOUNT_NEW, Shell, as_both, as_root};
+use test_support::{MOUNT_NEW, Run, Shell, as_both, as_root, is_mounted};
 
 #[track_caller]
 fn assert_mounts_on(shell: &Shell, line: &str, view: &str) {

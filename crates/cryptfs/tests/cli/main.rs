@@ -17,8 +17,6 @@ mod keys;
 mod keys_in_memory;
 mod last_view;
 mod manners;
-#[path = "../mount/mapping.rs"]
-mod mapping;
 mod mount;
 mod nameless;
 mod offline;
@@ -29,7 +27,6 @@ mod prompts;
 mod queued_writes;
 mod rekey_arrives;
 mod several_keys;
-mod shell;
 mod short_of_room;
 mod sirikali;
 mod status;

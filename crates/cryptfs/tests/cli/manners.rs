@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::process::Stdio;
 
-use test_support::{PASSPHRASE, Run, eventually, require_tool};
+use test_support::{
+    MOUNT_NEW, Outcome, PASSPHRASE, Run, Running, Shell, as_root, eventually, flip, require_tool,
+};
 
-use crate::offline::sample::{flip, stored};
-use crate::shell::{MOUNT_NEW, Outcome, Running, Shell, as_root};
+use crate::offline::sample::stored;
 
 /// What a line of shell shows on a terminal, where `$CRYPTFS` is the program.
 fn on_terminal(shell: &Shell, line: &str) -> String {

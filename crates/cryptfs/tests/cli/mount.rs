@@ -1,13 +1,11 @@
 //! Views, mount options, and machines that lack something.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
-use test_support::{Run, User};
-
-use crate::shell::{MOUNT_NEW, Outcome, as_both, as_root};
+use test_support::{MOUNT_NEW, Outcome, Run, User, as_both, as_root, chmod};
 
 #[test]
 fn a_missing_view_is_made_private_and_works_when_mount_returns() {
@@ -30,7 +28,7 @@ fn a_missing_view_is_made_private_and_works_when_mount_returns() {
 fn the_view_is_its_owners_from_the_first_call() {
     as_both(|shell| {
         shell.ok(MOUNT_NEW);
-        fs::set_permissions(shell.path("view"), Permissions::from_mode(0o750)).unwrap();
+        chmod(shell.path("view"), 0o750);
         assert_eq!(fs::metadata(shell.path("lower")).unwrap().permissions().mode() & 0o777, 0o750);
     });
 }
@@ -129,7 +127,7 @@ fn what_an_ordinary_user_may_not_do_is_explained() {
         let note = root.as_user(|shell| {
             shell.ok("mount --init --kdf-cost low lower view -o allow_other");
             shell.write("view/note", "for all");
-            fs::set_permissions(shell.path("view"), Permissions::from_mode(0o755)).unwrap();
+            chmod(shell.path("view"), 0o755);
             shell.path("view/note")
         });
         assert_eq!(User::www_data().run(|| fs::read(note)).unwrap(), b"for all");

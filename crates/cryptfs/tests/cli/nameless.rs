@@ -4,11 +4,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use test_support::{Run, eventually_eq};
+use test_support::{Run, Shell, as_both, as_root, descendants, eventually_eq, names_in, noise};
 
-use crate::check::lab::{Lab, below, data, misspell, put, tree};
+use crate::check::lab::{Lab, misspell, put, tree};
 use crate::offline::sample::NEW;
-use crate::shell::{Shell, as_both, as_root};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
@@ -44,20 +43,12 @@ fn long(letter: &str) -> String {
     letter.repeat(200)
 }
 
-fn names(folder: &Path) -> Vec<String> {
-    let mut names = Vec::from_iter(
-        fs::read_dir(folder).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()),
-    );
-    names.sort();
-    names
-}
-
 /// A volume in which the root and the folder `in` each have lost five names, in every way.
 fn with_lost_names<'a>(shell: &'a Shell<'a>, format: Format) -> Lab<'a> {
     let lab = format.volume(shell, format.lower(), |view| {
         for top in ["", "in/"] {
             put(view, format!("{top}sound"), "sound");
-            put(view, format!("{top}{}", long("a")), data(1, 9000));
+            put(view, format!("{top}{}", long("a")), noise(1, 9000));
             put(view, format!("{top}{}", long("e")), "");
             put(view, format!("{top}{}/inner", long("d")), "in a long folder");
             put(view, format!("{top}folder/deep/inner"), "in a renamed folder");
@@ -84,12 +75,12 @@ fn a_view_shows_them_and_they_can_be_copied_renamed_and_deleted() {
         for format in Format::BOTH {
             let lab = with_lost_names(shell, format);
             let shown = lab.shown();
-            for contents in [&data(1, 9000)[..], b"in a long folder", b"in a renamed folder", b"target"] {
+            for contents in [&noise(1, 9000)[..], b"in a long folder", b"in a renamed folder", b"target"] {
                 assert_eq!(shown.values().filter(|it| *it == contents).count(), 2);
             }
             let made_up = lab.view(|view| {
                 shell.program(&format!("cp -a view {}.copy", format.lower())).succeeds();
-                Vec::from_iter(names(view).into_iter().filter(|name| name.starts_with("rescued-")))
+                Vec::from_iter(names_in(view).into_iter().filter(|name| name.starts_with("rescued-")))
             });
             assert_eq!(made_up.len(), 5);
             assert!(tree(&shell.path(format!("{}.copy", format.lower()))) == shown);
@@ -102,7 +93,7 @@ fn a_view_shows_them_and_they_can_be_copied_renamed_and_deleted() {
                     .for_each(|(name, n)| fs::rename(view.join(name), view.join(n.to_string())).unwrap());
                 fs::remove_dir_all(view.join("in")).unwrap();
             });
-            lab.view(|view| assert_eq!(names(view), ["0", "1", "2", "3", "4", "sound"]));
+            lab.view(|view| assert_eq!(names_in(view), ["0", "1", "2", "3", "4", "sound"]));
             assert_eq!(lab.check("", 0).findings(), [""; 0]);
         }
     });
@@ -177,8 +168,8 @@ fn an_entry_that_arrives_before_its_side_file_gets_its_true_name_in_a_live_view(
                 let rest = fs::read(&side).unwrap();
                 fs::remove_file(&side).and_then(|()| fs::rename(entry, shell.path("away"))).unwrap();
                 lab.view(|view| {
-                    let others = names(view);
-                    let new = || Vec::from_iter(names(view).into_iter().filter(|it| !others.contains(it)));
+                    let others = names_in(view);
+                    let new = || Vec::from_iter(names_in(view).into_iter().filter(|it| !others.contains(it)));
                     assert!(!view.join(name).exists());
                     fs::rename(shell.path("away"), entry).unwrap();
                     eventually_eq(|| new().len(), 1);
@@ -202,7 +193,7 @@ fn a_file_that_is_put_back_under_its_true_name_is_not_deleted_under_the_made_up_
             let lab = format.volume(shell, format.lower(), |view| put(view, long("a"), "old"));
             fs::remove_file(format.side_file(lab.stored(long("a")))).unwrap();
             lab.view(|view| {
-                let made_up = view.join(&names(view)[0]);
+                let made_up = view.join(&names_in(view)[0]);
                 fs::write(view.join(long("a")), "restored").unwrap();
                 assert!(fs::remove_file(made_up).is_err());
                 assert_eq!(fs::read(view.join(long("a"))).unwrap(), b"restored");
@@ -219,7 +210,7 @@ fn an_entry_is_shown_beside_another_that_has_its_made_up_name() {
         fs::copy(&damaged, shell.path("late")).unwrap();
         // Another machine has repaired it, and a sync tool brings the damaged one back.
         lab.repair("");
-        lab.view(|view| put(view, &names(view)[0], "second"));
+        lab.view(|view| put(view, &names_in(view)[0], "second"));
         fs::rename(shell.path("late"), damaged).unwrap();
         let mut contents = Vec::from_iter(lab.shown().into_values());
         contents.sort();
@@ -272,7 +263,7 @@ fn the_conflict_copies_of_a_gocryptfs_volume_show_as_the_native_ones_do() {
         let lab = Format::Gocryptfs
             .volume(shell, "lower", |view| originals.iter().for_each(|it| put(view, it, "text")));
         lab.view(|view| {
-            assert_eq!(names(view).len(), 2);
+            assert_eq!(names_in(view).len(), 2);
             for name in &originals {
                 let stored = lab.stored(name).to_str().unwrap();
                 let (stem, hash) =
@@ -283,7 +274,7 @@ fn the_conflict_copies_of_a_gocryptfs_volume_show_as_the_native_ones_do() {
                     fs::copy(stored, copy).unwrap();
                 }
             }
-            eventually_eq(|| names(view).len(), 6);
+            eventually_eq(|| names_in(view).len(), 6);
         });
         let shown = lab.shown();
         let copies = shown.keys().filter(|name| name.contains(".conflict-") && name.ends_with(".txt"));
@@ -294,13 +285,13 @@ fn the_conflict_copies_of_a_gocryptfs_volume_show_as_the_native_ones_do() {
         assert!(tree(&shell.path("out")) == shown && tree(&shell.path("clear")) == shown);
 
         lab.view(|view| {
-            let listed = names(view);
+            let listed = names_in(view);
             originals.iter().for_each(|name| fs::remove_file(view.join(name)).unwrap());
             listed
                 .iter()
                 .filter(|it| !originals.contains(it))
                 .for_each(|it| fs::remove_file(view.join(it)).unwrap());
         });
-        assert_eq!(below(&lab.lower()).len(), 2, "the config and the root's IV");
+        assert_eq!(descendants(&lab.lower()).len(), 2, "the config and the root's IV");
     });
 }

@@ -6,9 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use rustix::mount::{UnmountFlags, unmount};
-use test_support::{Run, eventually};
-
-use crate::shell::{MOUNT_NEW, Outcome, Running, Shell, as_both, as_root};
+use test_support::{MOUNT_NEW, Outcome, Run, Running, Shell, as_both, as_root, eventually};
 
 #[test]
 fn a_second_mount_is_refused_and_told_of_the_first() {

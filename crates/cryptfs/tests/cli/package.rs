@@ -7,9 +7,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use rustix::mount::{MountFlags, mount, mount_bind};
-use test_support::{PASSPHRASE, Run, User, require_tool, skip, suite};
-
-use crate::shell::{MOUNT_NEW, Outcome, Shell, as_root};
+use test_support::{MOUNT_NEW, Outcome, PASSPHRASE, Run, Shell, User, as_root, require_tool, skip, suite};
 
 const ASSEMBLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../dist/debian/assemble");
 const STACKS: [&str; 4] = ["auth", "session", "session-noninteractive", "password"];

@@ -3,9 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use test_support::PASSPHRASE;
-
-use crate::shell::{Outcome, as_both, as_root};
+use test_support::{Outcome, PASSPHRASE, as_both, as_root};
 
 /// In UTF-16, one byte of 上 is that of a line end.
 const COMPOSED: &str = "cr\u{e8}me br\u{fb}l\u{e9}e 上 for two";

@@ -6,11 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{LocalModes, tcgetattr};
-use test_support::PASSPHRASE;
-
-use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
+use test_support::{MOUNT_NEW, Outcome, PASSPHRASE, Shell, as_both, as_root, open_pty};
 
 /// A command whose standard input is a terminal.
 pub struct Session {
@@ -25,11 +22,9 @@ impl Session {
     }
 
     pub fn of(mut command: Command) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let terminal = pty::openpt(flags).unwrap();
-        pty::unlockpt(&terminal).unwrap();
-        let child = command.stdin(pty::ioctl_tiocgptpeer(&terminal, flags).unwrap()).spawn().unwrap();
-        Self { terminal: terminal.into(), child, screen: String::new() }
+        let (terminal, input) = open_pty();
+        let child = command.stdin(input).spawn().unwrap();
+        Self { terminal, child, screen: String::new() }
     }
 
     /// False once the command has closed the terminal.

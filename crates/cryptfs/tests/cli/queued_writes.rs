@@ -10,10 +10,7 @@ use std::time::{Duration, SystemTime};
 use memmap2::MmapMut;
 use rustix::fs::{Advice, SeekFrom, fadvise, seek};
 use rustix::process::Signal;
-use test_support::Run;
-
-use crate::mapping::map;
-use crate::shell::{MOUNT_NEW, Running, Shell, as_root};
+use test_support::{MOUNT_NEW, Run, Running, Shell, as_root, map_shared};
 
 const PAGE: usize = 4096;
 /// Over twice as many requests as the kernel hands to a daemon at once.
@@ -29,7 +26,7 @@ fn scattered(shell: &Shell) -> (File, MmapMut) {
         .open(shell.path("view/file"))
         .unwrap();
     file.set_len((2 * PAGE * WRITES) as u64).unwrap();
-    let mut mapping = map(&file);
+    let mut mapping = map_shared(&file);
     mapping.chunks_mut(PAGE).step_by(2).for_each(|page| page.fill(1));
     (file, mapping)
 }
@@ -102,7 +99,7 @@ fn they_do_not_undo_a_time_or_mode_that_was_set_after_them() {
                 0o104755
             );
 
-            mapping = map(&file);
+            mapping = map_shared(&file);
             mapping.chunks_mut(PAGE).step_by(2).for_each(|page| page.fill(1));
             let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1);
             file.set_modified(time).unwrap();

@@ -4,9 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 
 use serde_json::json;
-use test_support::{Run, eventually, eventually_eq};
-
-use crate::shell::{MOUNT_NEW, Running, Shell, as_both, as_root};
+use test_support::{MOUNT_NEW, Run, Running, Shell, as_both, as_root, eventually, eventually_eq};
 
 /// Mounts `lower` with a note in it, and rekeys its copy `laptop`. This user knows the new key, as after accepting it.
 fn mount_and_rekey_a_copy(shell: &Shell, view: &str) {

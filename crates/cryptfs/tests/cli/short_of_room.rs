@@ -3,9 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use test_support::{Run, User, eventually};
-
-use crate::shell::{Outcome, Shell, as_root};
+use test_support::{Outcome, Run, Shell, User, as_root, eventually};
 
 /// Mounts under each of the `limits`. The first must fail in `words`, and the last must work.
 fn mount_under(shell: &Shell, resource: &str, limits: &[u64], words: &[&str]) {

@@ -3,9 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use test_support::{PASSPHRASE, Run};
-
-use crate::shell::{Outcome, Shell, as_both};
+use test_support::{Outcome, PASSPHRASE, Run, Shell, as_both};
 
 const DIR: &str = "my vault, with commas";
 const VIEW: &str = ".SiriKali/my vault";

@@ -4,9 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use serde_json::{Value, json};
-use test_support::{Run, User};
-
-use crate::shell::{MOUNT_NEW, as_both, as_root};
+use test_support::{MOUNT_NEW, Run, User, as_both, as_root};
 
 #[test]
 fn it_describes_each_view() {

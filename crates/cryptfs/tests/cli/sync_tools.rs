@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::shell::{MOUNT_NEW, as_both, as_root};
+use test_support::{MOUNT_NEW, as_both, as_root};
 
 #[test]
 fn each_tool_is_known_by_its_marker() {

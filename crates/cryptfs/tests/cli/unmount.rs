@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 
-use test_support::{Daemon, Run, User, eventually, require_tool};
-
-use crate::shell::{MOUNT_NEW, Running, Shell, as_both, as_root};
+use test_support::{
+    Daemon, MOUNT_NEW, Run, Running, Shell, User, as_both, as_root, eventually, require_tool,
+};
 
 /// It may still wait to be reaped.
 fn has_ended(daemon: Daemon) -> bool {

@@ -3,12 +3,12 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use cryptfs_layers::Native;
 use cryptfs_volume::Volume;
-use test_support::PASSPHRASE;
+use test_support::{PASSPHRASE, descendants};
 use wrapfs::internal::Driver;
 
 use crate::header::{create, location, passphrase};
@@ -33,17 +33,12 @@ fn repairs(folder: &Path) -> bool {
     child.wait().unwrap().success()
 }
 
-fn everything_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten();
-    entries.flat_map(|entry| everything_in(&entry.unwrap().path())).chain([folder.into()]).collect()
-}
-
 /// A file with a damaged page, a cut end and a damaged long name, and a damaged header.
 fn damage(folder: &Path) {
     create(&location(folder)).unwrap();
     driver(folder).create(&"x".repeat(200)).unwrap().write(&[1; 4 * PAGE], 0).unwrap();
     let with_ending =
-        |ending| everything_in(folder).into_iter().find(|it| it.to_str().unwrap().ends_with(ending));
+        |ending| descendants(folder).into_iter().find(|it| it.to_str().unwrap().ends_with(ending));
     let open = |ending| File::options().read(true).write(true).open(with_ending(ending).unwrap()).unwrap();
     let flip = |file: File, at| {
         let mut byte = [0];
@@ -56,7 +51,10 @@ fn damage(folder: &Path) {
     // What is kept is compared with this.
     let original = fs::read(with_ending(".long").unwrap()).unwrap();
     fs::write(folder.join("original"), original).unwrap();
-    everything_in(folder).into_iter().for_each(|path| File::open(path).unwrap().sync_all().unwrap());
+    descendants(folder)
+        .into_iter()
+        .chain([folder.into()])
+        .for_each(|path| File::open(path).unwrap().sync_all().unwrap());
 }
 
 fn judge(crash: &Crash) -> Verdict {
@@ -70,7 +68,7 @@ fn judge(crash: &Crash) -> Verdict {
         return Err("an authentic page is lost");
     }
     let original = fs::read(crash.folder.join("original")).ok();
-    let kept = everything_in(&location.dir.join(location.kept_folder()));
+    let kept = descendants(&location.dir.join(location.kept_folder()));
     if kept.iter().any(|path| fs::read(path).ok() == original) { Ok(()) } else { Err(NOT_KEPT) }
 }
 

@@ -1,7 +1,7 @@
 //! An ext4 image in memory, which can be filled to the block, and copied as a power cut would leave it.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::sys::quota::{Dqblk, QuotaType, QuotaValidFlags, quotactl_set};
 use rustix::fs::{FallocateFlags, fallocate, major, minor, syncfs};
-use test_support::{Guest, Run, Sandbox, User, require_tool, scaled, short_or_full};
+use test_support::{Guest, Run, Sandbox, User, chmod, require_tool, scaled, short_or_full};
 
 const BLOCK: u64 = 4096;
 
@@ -47,7 +47,7 @@ impl<'a> Disk<'a> {
         mkfs.args(features).arg(&image).succeeds();
         // The journal commits only when a test or a program asks for that.
         let disk = Self::mount(sandbox, image, &format!("loop,commit=3600{options}"));
-        fs::set_permissions(&disk.root, Permissions::from_mode(0o777)).unwrap();
+        chmod(&disk.root, 0o777);
         disk
     }
 

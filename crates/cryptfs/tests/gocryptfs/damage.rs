@@ -5,9 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::io::Errno;
+use test_support::*;
 
 use crate::BLOCK;
-use crate::common::*;
 
 const HEADER: u64 = 18;
 const STORED: u64 = 4128;

@@ -6,9 +6,8 @@ use std::path::Path;
 
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::io::Errno;
-use test_support::{Sandbox, User};
+use test_support::*;
 
-use crate::common::*;
 use crate::snapshot::assert_same_tree;
 use crate::{BLOCK, work};
 

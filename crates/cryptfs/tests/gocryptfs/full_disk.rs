@@ -8,11 +8,10 @@ use std::path::Path;
 use cryptfs_format::gocryptfs::config::Config;
 use cryptfs_layers::Gocryptfs;
 use rustix::io::Errno;
-use test_support::{PASSPHRASE, Sandbox};
+use test_support::*;
 use wrapfs::internal::{Driver, DriverFile};
 
 use crate::BLOCK;
-use crate::common::*;
 
 #[derive(Clone, Copy, Debug)]
 enum Change {

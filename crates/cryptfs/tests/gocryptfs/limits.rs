@@ -4,8 +4,7 @@ use std::fs;
 use std::os::unix::fs::{FileExt, symlink};
 
 use rustix::io::Errno;
-
-use crate::common::*;
+use test_support::*;
 
 #[test]
 fn with_plain_names_nothing_reaches_the_configuration() {

@@ -1,8 +1,5 @@
 //! Volumes of gocryptfs, against the real program. `GOCRYPTFS=/path/to/gocryptfs` picks another release.
 
-#[expect(dead_code, unused_macros, reason = "the tests through mounts use the rest")]
-#[path = "../mount/common.rs"]
-mod common;
 mod snapshot;
 mod work;
 

@@ -3,9 +3,7 @@
 use std::fs;
 
 use rustix::io::Errno;
-use test_support::{eventually, eventually_eq};
-
-use crate::common::*;
+use test_support::*;
 
 #[test]
 fn names_and_contents_that_change_outside_show() {

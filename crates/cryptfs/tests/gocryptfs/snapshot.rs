@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::common::*;
+use test_support::*;
 
 #[derive(Debug, PartialEq)]
 struct Facts {

@@ -2,13 +2,11 @@
 
 use std::fs;
 
-use test_support::sandbox_within;
-
-use crate::common::*;
+use test_support::*;
 
 #[test]
 fn pjdfstest() {
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         let volume = sandbox.gocryptfs_volume("lower", "");
         sandbox.pjdfstest(&volume.for_cryptfs().mount("allow_other,suid,dev"));
         volume.assert_fsck_is_clean();
@@ -16,7 +14,7 @@ fn pjdfstest() {
 }
 
 fn fsx(operations: u32, seed: u32, variant: &str, options: &str) {
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         let volume = sandbox.gocryptfs_volume(sandbox.tmpfs("disk", 64), variant);
         let view = volume.for_cryptfs().mount(options);
         sandbox.fsx(&view.join("fsx.dat"), operations, seed);

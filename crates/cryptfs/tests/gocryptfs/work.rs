@@ -8,10 +8,9 @@ use std::path::Path;
 
 use rustix::fs::{CWD, FallocateFlags, FileType, fallocate};
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, require_tool, short_or_full};
+use test_support::*;
 
 use crate::BLOCK;
-use crate::common::*;
 
 const SIZES: [usize; 8] = [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, 2 * BLOCK, 3 * BLOCK + 7, 70 * BLOCK + 1];
 /// A name that is long under every limit.

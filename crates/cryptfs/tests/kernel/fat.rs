@@ -6,9 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::OFlags;
-use test_support::{Guest, Run, Sandbox, User, Volume, require_tool};
-
-use crate::common::*;
+use test_support::*;
 
 #[test]
 #[ignore = "needs a guest"]

@@ -3,9 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use test_support::{Run, User, eventually};
-
-use crate::common::*;
+use test_support::*;
 
 /// A shell ignores an error from `close`, so only the stored bytes show whether the daemon could write.
 #[test]

@@ -2,10 +2,6 @@
 //!
 //! `selection.txt` names the tests of other programs that the guests run too.
 
-#[path = "../mount/common.rs"]
-#[expect(dead_code, unused_macros, reason = "the tests through mounts use the rest")]
-mod common;
-
 mod fat;
 mod first_use;
 mod unwatched;

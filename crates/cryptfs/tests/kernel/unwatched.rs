@@ -7,9 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
-use test_support::{Guest, Run, Sandbox, User, View, Volume, eventually, eventually_eq};
-
-use crate::common::*;
+use test_support::*;
 
 /// Touches the stored file between writes to `file`, which must all be stored.
 fn assert_survives_touches(file: &Path, stored: &Path) {

@@ -1,6 +1,7 @@
 //! Configs and secrets of gocryptfs volumes that would take too much memory.
 
-use crate::shell::{Outcome, as_root};
+use test_support::{Outcome, as_root};
+
 use crate::{SMALL, inflate, limited};
 
 const CONFIG: &str = "lower/gocryptfs.conf";

@@ -4,9 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
-use test_support::Run;
+use test_support::{Outcome, Run, Shell, as_root};
 
-use crate::shell::{Outcome, Shell, as_root};
 use crate::{SMALL, inflate, limited};
 
 const HEADER: &str = "lower/cryptfs.toml";

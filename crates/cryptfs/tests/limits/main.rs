@@ -3,14 +3,11 @@
 mod gocryptfs;
 mod headers;
 mod secrets;
-#[allow(dead_code)] // The command line's tests use the rest.
-#[path = "../cli/shell.rs"]
-mod shell;
 
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
-use shell::{MOUNT_NEW, Outcome, Shell, as_root};
+use test_support::{MOUNT_NEW, Outcome, Shell, as_root};
 
 /// `cryptfs` within this many MiB of address space.
 fn limited(shell: &Shell, mebibytes: u64, line: &str) -> Command {

@@ -4,9 +4,8 @@ use std::io::Write;
 use std::process::Stdio;
 use std::thread;
 
-use test_support::eventually;
+use test_support::{Outcome, Shell, as_root};
 
-use crate::shell::{Outcome, Shell, as_root};
 use crate::{DAEMON, SMALL, inflate, limited};
 
 const PASSPHRASE: &str = "mount lower view";
@@ -24,16 +23,7 @@ fn flooded(shell: &Shell, line: &str, text: &str) -> Outcome {
 
 /// Sends each piece once the one before has been read, and keeps the pipe open.
 fn dripped(shell: &Shell, line: &str, pieces: &mut dyn Iterator<Item = &[u8]>) -> Outcome {
-    let mut child = limited(shell, DAEMON, line).stdin(Stdio::piped()).spawn().unwrap();
-    let mut pipe = child.stdin.take().unwrap();
-    for piece in pieces {
-        // The command stops reading once it has its secret.
-        let _ = pipe.write_all(piece);
-        eventually("the piece has been read", || {
-            rustix::io::ioctl_fionread(&pipe) == Ok(0) || child.try_wait().unwrap().is_some()
-        });
-    }
-    child.wait_with_output().unwrap().into()
+    Outcome::fed_slowly(&mut limited(shell, DAEMON, line), pieces)
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::common::{MIB, noise, open_rw};
+use test_support::{MIB, noise, open_rw};
 
 /// Every byte that a worker writes is cut from this much noise, which is cheap in a debug build too.
 pub const NOISE_LEN: usize = 4 * MIB;

@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use test_support::{Sandbox, User, is_mounted, short_or_full};
+use test_support::{LONG, Sandbox, User, is_mounted, list, short_or_full};
 
-use crate::common::{LONG, list};
 use crate::jobs::Role;
 use crate::team::{Team, sound};
 use crate::worker::Keeps;

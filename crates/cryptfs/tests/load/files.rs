@@ -9,9 +9,9 @@ use fastrand::Rng;
 use memmap2::{MmapMut, MmapOptions};
 use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::Errno;
+use test_support::{PAGE, open, path_of};
 
 use crate::board::Board;
-use crate::common::{PAGE, open, path_of};
 
 /// The kernel's page, where [`PAGE`] is the format's.
 pub const BLOCK: usize = 4096;

@@ -1,9 +1,5 @@
 //! Tests under load from many processes. `docs/testing.md` says what each of them checks.
 
-#[path = "../mount/common.rs"]
-#[expect(dead_code, unused_macros, reason = "the tests through mounts use the rest")]
-mod common;
-
 mod board;
 mod files;
 mod jobs;
@@ -23,7 +19,7 @@ use test_support::Sandbox;
 /// Runs `body` in a sandbox. A worker is a further run of the same test, and turns off here.
 fn run(limit: Duration, body: impl FnOnce(&Sandbox)) {
     worker::serve_if_asked();
-    test_support::sandbox_within(limit, common::CRYPTFS, body);
+    test_support::run_within(limit, body);
 }
 
 /// A number that `scripts/soak` passes in the environment.

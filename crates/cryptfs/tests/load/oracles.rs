@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use test_support::{Run, User, eventually};
+use test_support::{LONG, Run, User, eventually, open_rw, stat, walk};
 
-use crate::common::{LONG, open_rw, stat, walk};
 use crate::jobs::{Role, database};
 use crate::run;
 use crate::soak::leaked_descriptors;

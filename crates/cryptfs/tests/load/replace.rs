@@ -5,8 +5,8 @@ use std::sync::Barrier;
 use std::thread;
 
 use rustix::fs::FallocateFlags;
+use test_support::{LONG, MIB, open_rw, stat, stored_by};
 
-use crate::common::{LONG, MIB, open_rw, stat, stored_by};
 use crate::run;
 
 #[test]

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cryptfs_format::size::Stored;
-use test_support::{User, eventually_eq, short_or_full};
+use test_support::{LONG, User, eventually_eq, is_intent_log, short_or_full, stat, walk};
 
-use crate::common::{LONG, is_intent_log, stat, walk};
 use crate::files::read_stored;
 use crate::jobs::Role;
 use crate::team::{Team, sound};

@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::Value;
-use test_support::{Daemon, Sandbox, User, View};
+use test_support::{Daemon, Sandbox, User, View, assert_empty, list};
 
 use crate::board::Board;
-use crate::common::{assert_empty, list};
 use crate::jobs::{Role, database};
 use crate::worker::{ASSIGNMENT_VAR, Assignment, Keeps, Order};
 

@@ -1,9 +1,8 @@
 //! Nothing that goes wrong blocks a login, and nothing that goes right grants one.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self};
 
-use test_support::eventually;
+use test_support::{chmod, eventually};
 
 use crate::machine::{Machine, PASSWORD, USER, VAULT, run};
 use crate::outcome::Outcome;
@@ -36,7 +35,7 @@ fn a_program_that_is_missing_broken_or_hung_blocks_nothing() {
 
         let script = |text: &str| {
             fs::write(&program, format!("#!/bin/sh\n{text}\n")).unwrap();
-            fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+            chmod(&program, 0o755);
         };
         script("kill -SEGV $$");
         every_step(machine).tells(&["it ended early"]);

@@ -1,10 +1,10 @@
 //! What a list of volumes can say, and which lists are refused.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::fs::{self};
+use std::os::unix::fs::{chown, symlink};
 
 use rustix::fs::{CWD, FileType, Mode};
-use test_support::eventually_eq;
+use test_support::{chmod, eventually_eq};
 
 use crate::machine::{PASSWORD, TEAM, VAULT, run};
 
@@ -86,7 +86,7 @@ fn a_bad_list_is_named_and_the_login_goes_on() {
 
         let list = machine.home(".config/cryptfs/login.toml");
         machine.list(VAULT);
-        fs::set_permissions(&list, Permissions::from_mode(0o666)).unwrap();
+        chmod(&list, 0o666);
         machine.log_in(PASSWORD).tells(&["other users can change it"]);
         fs::remove_file(&list).unwrap();
         rustix::fs::mknodat(CWD, &list, FileType::Fifo, Mode::from_raw_mode(0o644), 0).unwrap();
@@ -110,7 +110,7 @@ fn the_list_is_read_with_the_users_rights_and_groups() {
         machine.with_vault("");
         let (list, target) = (machine.home(".config/cryptfs/login.toml"), machine.sandbox.join("roots.toml"));
         fs::write(&target, VAULT).unwrap();
-        fs::set_permissions(&target, Permissions::from_mode(0o640)).unwrap();
+        chmod(&target, 0o640);
         fs::remove_file(&list).unwrap();
         symlink(&target, &list).unwrap();
         machine.log_in(PASSWORD).tells(&["Permission denied"]);

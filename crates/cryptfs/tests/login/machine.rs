@@ -1,16 +1,15 @@
 //! Accounts, PAM services and a log that exist only in one test's mount namespace.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::{env, fs};
 
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
-use test_support::{PASSPHRASE, Run, Sandbox, User, eventually, require_tool, sandbox};
+use test_support::{
+    PASSPHRASE, Run, Sandbox, User, built, collect_syslog, eventually, replace_dev, replace_etc, require_tool,
+};
 
 use crate::outcome::Outcome;
-
-#[path = "../system/manual/accounts.rs"]
-mod accounts;
 
 /// Who logs in. The password is at first that of the sandbox's volumes.
 pub const USER: &str = "www-data";
@@ -30,18 +29,18 @@ pub struct Machine {
 
 /// Runs `body` as root on a new machine.
 pub fn run(body: impl FnOnce(&Machine)) {
-    sandbox(env!("CARGO_BIN_EXE_cryptfs"), |sandbox| body(&Machine::new(sandbox)));
+    test_support::run(|sandbox| body(&Machine::new(sandbox)));
 }
 
 impl Machine {
     fn new(sandbox: &Sandbox) -> Self {
         require_tool("pamtester");
         // Cargo builds it beside the test, where other users may not be able to reach it.
-        let module = env::current_exe().unwrap().with_file_name("libpam_cryptfs.so");
+        let module = built("deps/libpam_cryptfs.so");
         fs::copy(module, sandbox.tmpfs("lib", 64).join("pam_cryptfs.so")).unwrap();
-        let log = accounts::replace_dev(sandbox);
+        let log = collect_syslog(replace_dev(sandbox));
         let team = format!("team:x:{TEAM}:{USER}\n");
-        accounts::replace_etc(sandbox, &[(USER, 1501), (OTHER, 1502)], "/bin/sh", &team);
+        replace_etc(sandbox, &[(USER, 1501), (OTHER, 1502)], "/bin/sh", &team);
         mount_bind(sandbox.tmpfs("run", 1), "/run").unwrap();
         // As under systemd. The sandbox has already cut every tie to the machine's own mounts.
         mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).unwrap();

@@ -1,12 +1,12 @@
 //! The option `private`.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::fs::{self};
+use std::os::unix::fs::chown;
 use std::path::PathBuf;
 
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use test_support::{is_mounted, require_tool};
+use test_support::{chmod, is_mounted, require_tool};
 
 use crate::machine::{Machine, OTHER, PASSWORD, USER, run};
 use crate::outcome::Outcome;
@@ -124,13 +124,13 @@ fn records_that_a_user_could_have_made_are_not_used() {
         fs::create_dir(records).unwrap();
         for (owner, mode) in [(machine.user.uid, 0o700), (0, 0o1777)] {
             chown(records, Some(owner), None).unwrap();
-            fs::set_permissions(records, Permissions::from_mode(mode)).unwrap();
+            chmod(records, mode);
             machine.log_in(PASSWORD).tells(&["not a folder that only root can change"]);
             assert!(machine.status("Vault").is_null(), "it must not fall back on a global mount");
         }
 
         // A bare file is what a login leaves that was cut short.
-        fs::set_permissions(records, Permissions::from_mode(0o700)).unwrap();
+        chmod(records, 0o700);
         fs::write(format!("{records}/{}", machine.user.uid), "").unwrap();
         assert_eq!(Terminal::open(machine, &["-", USER]).run("ls Vault"), "");
     });

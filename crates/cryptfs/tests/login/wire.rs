@@ -1,11 +1,11 @@
 //! What the module and `cryptfs login` say to each other, as literal values. A login program keeps the module that it
 //! has loaded through an upgrade, so a release may add to these, and may change none.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self};
 use std::process::Stdio;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use test_support::chmod;
 
 use crate::machine::{Machine, PASSWORD, USER, VAULT, run};
 
@@ -59,7 +59,7 @@ fn the_module_passes_each_step() {
             calls.display()
         );
         fs::write(&program, script).unwrap();
-        fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+        chmod(&program, 0o755);
         machine.configure(&format!("program={}", program.display()));
         let line = format!("login {USER} authenticate chauthtok open_session close_session");
         machine.pamtester(&line, &[PASSWORD, "new", "new"]).is_quiet();

@@ -6,9 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, User, View, require_tool};
-
-use crate::common::*;
+use test_support::*;
 
 /// Files that anyone could use if permission bits decided, with the kernel's caches warm.
 fn open_to_all(sandbox: &Sandbox, options: &str) -> View {

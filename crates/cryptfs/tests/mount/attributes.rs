@@ -6,9 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use rustix::fs::{XattrFlags, getxattr, listxattr, removexattr, setxattr};
 use rustix::io::Errno;
-use test_support::{Run, Sandbox};
-
-use crate::common::*;
+use test_support::*;
 
 fn files_and_folders_keep_their_attributes(sandbox: &Sandbox) {
     let mut view = sandbox.volume("lower").mount("");

@@ -6,9 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::thread;
 
 use rustix::fs::{Advice, AtFlags, CWD, OFlags};
-use test_support::{Run, Sandbox, View};
-
-use crate::common::*;
+use test_support::*;
 
 /// Around the edges of stored pages, the kernel's pages and the largest request.
 const SIZES: [usize; 14] =

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use test_support::{Run, Sandbox, View};
-
-use crate::common::*;
+use test_support::*;
 
 fn counts(sandbox: &Sandbox, view: &View) -> BTreeMap<String, u64> {
     let text = sandbox.cryptfs().args(["status", "--requests", "--json"]).arg(&**view).succeeds();

@@ -7,8 +7,7 @@ use std::thread;
 
 use rustix::fs::Dir;
 use rustix::io::Errno;
-
-use crate::common::*;
+use test_support::*;
 
 fn numbered(count: usize) -> Vec<OsString> {
     (0..count).map(|number| format!("{number:04}-{}", "x".repeat(number % 200)).into()).collect()

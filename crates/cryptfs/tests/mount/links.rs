@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 
 use rustix::io::Errno;
-
-use crate::common::*;
+use test_support::*;
 
 /// The longest target whose sealed form fits a link below.
 const LONGEST_TARGET: usize = 3039;

@@ -7,9 +7,7 @@ use std::thread;
 use rustix::fs::FlockOperation::{NonBlockingLockExclusive, NonBlockingLockShared, Unlock};
 use rustix::fs::{fcntl_lock, flock};
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, eventually, require_tool};
-
-use crate::common::*;
+use test_support::*;
 
 fn sqlite(sandbox: &Sandbox, database: &Path) -> std::process::Command {
     let mut command = sandbox.command(require_tool("sqlite3"));

@@ -1,8 +1,5 @@
 //! Tests through real mounts. `docs/testing.md` says how to run them and write more.
 
-#[macro_use]
-mod common;
-mod mapping;
 mod twin;
 
 mod access;
@@ -27,3 +24,11 @@ mod stack;
 mod suites;
 mod syncfs;
 mod traps;
+
+/// A layer that stores everything as it is.
+struct Passthrough;
+
+impl wrapfs::Layer for Passthrough {
+    type Folder = ();
+    type File = ();
+}

@@ -7,8 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, UTIME_OMIT, makedev, mknodat, statvfs};
-
-use crate::common::*;
+use test_support::*;
 
 fn set_times(path: &Path, accessed: (i64, i64), modified: (i64, i64)) {
     let [last_access, last_modification] =

@@ -3,10 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use test_support::Sandbox;
-
-use crate::common::*;
-use crate::mapping::map;
+use test_support::*;
 
 fn a_mapping_and_a_descriptor_see_each_others_writes(sandbox: &Sandbox) {
     let mut view = sandbox.volume("lower").mount("");
@@ -15,7 +12,7 @@ fn a_mapping_and_a_descriptor_see_each_others_writes(sandbox: &Sandbox) {
     view.remount();
 
     let file = open_rw(view.join("file"));
-    let mut mapping = map(&file);
+    let mut mapping = map_shared(&file);
     assert_same(&mapping, &expected, "the mapping");
     mapping[PAGE - 3..][..6].copy_from_slice(b"mapped");
     expected[PAGE - 3..][..6].copy_from_slice(b"mapped");
@@ -34,7 +31,7 @@ fn a_mapping_is_written_after_its_file_was_closed_and_made_read_only(sandbox: &S
     let expected = noise(1, MIB + 1);
     let file = open_rw(view.join("file"));
     file.set_len(expected.len() as u64).unwrap();
-    let mut mapping = map(&file);
+    let mut mapping = map_shared(&file);
     drop(file);
     chmod(view.join("file"), 0o444);
     fs::rename(view.join("file"), view.join("moved")).unwrap();

@@ -6,9 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{chown, symlink};
 
 use rustix::io::Errno;
-use test_support::{User, View, Volume};
-
-use crate::common::*;
+use test_support::*;
 
 fn random_name(len: usize) -> OsString {
     let allowed = |byte| if matches!(byte, b'/' | b'.') { b'_' } else { byte };

@@ -7,10 +7,8 @@ use std::path::Path;
 
 use rustix::fs::{OFlags, StatVfsMountFlags, statvfs};
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, User, View, Volume, eventually_eq};
+use test_support::*;
 
-use crate::common::*;
-use crate::mapping::map;
 use crate::twin::Twins;
 
 fn fill(view: &Path) {
@@ -103,7 +101,7 @@ fn shared_mode_stores_the_same_things(sandbox: &Sandbox) {
     let volume = sandbox.volume("lower");
     let mut view = volume.mount("shared");
     fill(&view);
-    map(&open_rw(view.join("file"))).copy_from_slice(&noise(1, 3 * PAGE));
+    map_shared(&open_rw(view.join("file"))).copy_from_slice(&noise(1, 3 * PAGE));
     now_and_after_remount(&mut view, assert_filled);
     drop(view);
     assert_filled(&volume.mount(""));

@@ -5,9 +5,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use rustix::io::Errno;
-use test_support::{Sandbox, eventually, eventually_eq};
+use test_support::*;
 
-use crate::common::*;
 use crate::twin::Twins;
 
 #[track_caller]

@@ -5,10 +5,8 @@ use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
 use rustix::io::Errno;
-use test_support::{Sandbox, eventually_eq};
+use test_support::*;
 
-use crate::common::*;
-use crate::mapping::map;
 use crate::twin::Twins;
 
 /// Changes `FILE` in the far copy, which keeps its file ID, and brings that over in place.
@@ -68,7 +66,7 @@ fn a_change_through_mmap_shows_at_the_next_open(sandbox: &Sandbox) {
     let twins = Twins::with_file(sandbox, "");
     write_synced(twins.far.join(Twins::FILE), noise(2, Twins::LEN));
     // It stays mapped, so not even a close is reported.
-    let mut mapping = map(&open_rw(twins.near_stored()));
+    let mut mapping = map_shared(&open_rw(twins.near_stored()));
     next_tick();
     mapping.copy_from_slice(&fs::read(twins.far_stored()).unwrap());
     assert_holds(twins.near.join(Twins::FILE), noise(2, Twins::LEN));

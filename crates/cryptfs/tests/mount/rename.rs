@@ -7,8 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
-
-use crate::common::*;
+use test_support::*;
 
 fn rename(view: &Path, from: &str, to: &str, flags: RenameFlags) -> Result<(), Errno> {
     renameat_with(CWD, view.join(from), CWD, view.join(to), flags)

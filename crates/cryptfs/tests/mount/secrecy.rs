@@ -6,8 +6,7 @@ use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
 
 use rustix::io::Errno;
-
-use crate::common::*;
+use test_support::*;
 
 const SECRET: &str = "TopSecret";
 const CIPHERS: [&str; 2] = ["aegis-256", "xchacha20-poly1305"];

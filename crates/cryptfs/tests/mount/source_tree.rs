@@ -3,9 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use test_support::{Run, Sandbox, User, require_tool, sandbox_within};
-
-use crate::common::*;
+use test_support::*;
 
 const UNITS: usize = 6;
 
@@ -77,7 +75,7 @@ fn unpack_build_and_commit(sandbox: &Sandbox) {
 
 #[test]
 fn root_unpacks_builds_and_commits() {
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         pack(sandbox);
         unpack_build_and_commit(sandbox);
     });
@@ -85,7 +83,7 @@ fn root_unpacks_builds_and_commits() {
 
 #[test]
 fn a_user_unpacks_builds_and_commits() {
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         pack(sandbox);
         sandbox.command("chmod").args(["-R", "a+rX", "original"]).succeeds();
         User::nobody().run(|| unpack_build_and_commit(sandbox));

@@ -7,9 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::io::Errno;
-use test_support::Run;
-
-use crate::common::*;
+use test_support::*;
 
 const M: u64 = MIB as u64;
 const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
@@ -143,7 +141,7 @@ fn seeking_does_not_skip_data_in_a_mapping_whose_file_is_closed() {
 fn unflushed_islands(path: &Path) -> (memmap2::MmapMut, Vec<u8>) {
     let file = open_rw(path);
     file.set_len(SIZE).unwrap();
-    let mut mapping = crate::mapping::map(&file);
+    let mut mapping = map_shared(&file);
     drop(file);
     let mut expected = vec![0; SIZE as usize];
     for offset in ISLANDS {

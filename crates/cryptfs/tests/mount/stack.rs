@@ -1,9 +1,5 @@
 //! Layers that are stacked in one process.
 
-#[expect(dead_code, reason = "its `main` runs in the example")]
-#[path = "../../../wrapfs/examples/rot13.rs"]
-mod rot13;
-
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -11,13 +7,12 @@ use std::path::Path;
 use cryptfs_format::{Cipher, MasterKey, NameLimit, Passphrase, VolumeKey, gocryptfs};
 use cryptfs_layers::{Gocryptfs, Native};
 use cryptfs_volume::{Location, Volume};
-use test_support::{PASSPHRASE, Run, eventually_eq};
+use test_support::*;
 use wrapfs::internal::Driver;
 use wrapfs::testkit::ModelTest;
 use wrapfs::{Layer, Mount, Stack};
 
-use self::rot13::Rot13;
-use crate::common::*;
+use crate::Passthrough;
 
 fn native(byte: u8) -> Native {
     let master = MasterKey::from_bytes(&[byte; 32]);
@@ -34,12 +29,12 @@ fn mount(layer: impl Layer, lower: &Path, view: &Path) -> Mount {
 }
 
 #[test]
-fn rot13_over_the_native_layer_stores_what_two_mounts_would() {
+fn a_stack_stores_what_two_mounts_would() {
     run(|sandbox| {
         let (volume, lower, view) =
             (sandbox.volume("lower"), sandbox.join("lower"), sandbox.folder("stacked"));
-        let (long, rotated_long) = ("a".repeat(255), "n".repeat(255));
-        let stacked = || mount(Stack::new(Rot13, layer_of(&lower)), &lower, &view);
+        let long = "a".repeat(255);
+        let stacked = || mount(Stack::new(native(1), layer_of(&lower)), &lower, &view);
 
         let mounted = stacked();
         fs::create_dir(view.join(&long)).unwrap();
@@ -48,37 +43,34 @@ fn rot13_over_the_native_layer_stores_what_two_mounts_would() {
         sandbox.fsx(&view.join("fsx.dat"), 300, 1);
         drop(mounted);
 
-        sandbox
-            .cryptfs()
-            .arg("check")
-            .arg(&lower)
-            .arg("--passphrase-file")
-            .arg(sandbox.passphrase_file())
-            .succeeds();
-        let middle = volume.mount("");
-        assert_holds(middle.join(&rotated_long).join("terrgvat"), "Uryyb");
-        assert_eq!(fs::read_link(middle.join("yvax")).unwrap(), Path::new("terrgvat"));
+        let mut check = sandbox.cryptfs();
+        check.arg("check").arg(&lower).arg("--passphrase-file").arg(sandbox.passphrase_file()).succeeds();
+        let (middle, top) = (volume.mount(""), sandbox.folder("top"));
+        let _top = mount(native(1), &middle, &top);
+        assert!(!middle.join(&long).exists());
+        assert_holds(top.join(&long).join("greeting"), "Hello");
+        assert_eq!(fs::read_link(top.join("link")).unwrap(), Path::new("greeting"));
 
         // To the stack, the other daemon's changes come from outside.
         let _mounted = stacked();
-        let path = view.join(&long).join(&long);
+        let (path, other_path) = (view.join(&long).join(&long), top.join(&long).join(&long));
         assert!(!path.exists());
-        fs::write(middle.join(&rotated_long).join(&rotated_long), "Grkg").unwrap();
+        fs::write(&other_path, "Text").unwrap();
         eventually_eq(|| fs::read(&path).ok(), Some(b"Text".to_vec()));
-        fs::remove_file(middle.join(&rotated_long).join(&rotated_long)).unwrap();
+        fs::remove_file(&other_path).unwrap();
         eventually_eq(|| path.exists(), false);
     });
 }
 
 #[test]
-fn rot13_over_the_native_layer_behaves_as_a_plain_folder() {
-    ModelTest::default().seeds(0..1).run(|_| Ok(Stack::new(Rot13, native(1))));
+fn a_layer_over_the_native_layer_behaves_as_a_plain_folder() {
+    ModelTest::default().seeds(0..1).run(|_| Ok(Stack::new(Passthrough, native(1))));
 }
 
 /// Long names then have side files at both levels, and so do the side files.
 #[test]
 fn three_layers_behave_as_a_plain_folder() {
-    ModelTest::default().seeds(0..1).run(|_| Ok(Stack::new(native(1), Stack::new(native(2), Rot13))));
+    ModelTest::default().seeds(0..1).run(|_| Ok(Stack::new(native(1), Stack::new(native(2), Passthrough))));
 }
 
 /// Each folder's IV is then a sealed side file, which must go with the folder.

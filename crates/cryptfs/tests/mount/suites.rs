@@ -2,26 +2,24 @@
 
 use std::fs;
 
-use test_support::{sandbox_within, short_or_full};
-
-use crate::common::*;
+use test_support::*;
 
 #[test]
 fn pjdfstest() {
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         sandbox.pjdfstest(&sandbox.volume("lower").mount("allow_other,suid,dev"));
     });
 }
 
 #[test]
 fn pjdfstest_in_shared_mode() {
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         sandbox.pjdfstest(&sandbox.volume("lower").mount("allow_other,suid,dev,shared"));
     });
 }
 
 fn fsx(operations: u32, seed: u32, cipher: &str, options: &str) {
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         let mut view = sandbox.volume_with(sandbox.tmpfs("disk", 64), &["--cipher", cipher]).mount(options);
         let file = view.join("fsx.dat");
         sandbox.fsx(&file, operations, seed);

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use lowerfs::device_of;
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
-use test_support::{Run, Sandbox, User, eventually, skip};
+use test_support::*;
+use wrapfs::MountOptions;
 use wrapfs::internal::{Oversight, Site, call_roll, serve};
-use wrapfs::{Layer, MountOptions};
 
-use crate::common::*;
+use crate::Passthrough;
 
 /// Whether the disk under `stored` has its first page.
 fn is_on_disk(sandbox: &Sandbox, stored: &Path) -> bool {
@@ -37,13 +37,6 @@ fn a_write_reaches_the_disk_though_nobody_syncs_and_then_the_timer_stops() {
             words[0] == libc::SYS_futex.to_string() && words[4] == "0x0"
         });
     });
-}
-
-struct Unchanged;
-
-impl Layer for Unchanged {
-    type Folder = ();
-    type File = ();
 }
 
 /// Unmounting `fuseblk` in any other way waits for an answer that fuser gives only once all its threads have ended.
@@ -75,7 +68,7 @@ fn where_the_kernel_passes_it_on_the_data_is_on_the_disk_when_it_returns() {
         let site = Site::Mounted { connection: connection.into(), device: rustix::fs::makedev(major, minor) };
         let lower = File::open(&disk).unwrap().into();
         let (session, _) =
-            serve(Some(Unchanged), lower, site, &MountOptions::default(), Oversight::default()).unwrap();
+            serve(Some(Passthrough), lower, site, &MountOptions::default(), Oversight::default()).unwrap();
         call_roll(&view).unwrap();
         fs::write(view.join("file"), noise(1, 4096)).unwrap();
         rustix::fs::syncfs(File::open(&view).unwrap()).unwrap();

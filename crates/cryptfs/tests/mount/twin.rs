@@ -4,9 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use test_support::{Sandbox, View, eventually, eventually_eq};
-
-use crate::common::*;
+use test_support::*;
 
 pub struct Twins {
     /// The view under test. Its lower folder is changed from outside.

@@ -6,11 +6,9 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use test_support::{Run, Sandbox};
+use test_support::*;
 
-use crate::common::*;
 use crate::gluster::{Caches, Gluster};
-use crate::mapping::map;
 use crate::storage::{Server, assert_check_is_clean, test_on_each_storage, two_machines};
 
 fn what_was_closed_is_seen_at_the_next_open(sandbox: &Sandbox, server: &mut dyn Server) {
@@ -43,7 +41,7 @@ fn what_was_closed_is_seen_at_the_next_open(sandbox: &Sandbox, server: &mut dyn 
             assert_holds(&read, noise(seed, PAGE));
         }
         let file = open_rw(&written);
-        let mut mapping = map(&file);
+        let mut mapping = map_shared(&file);
         mapping.copy_from_slice(&noise(12, PAGE));
         drop((mapping, file));
         assert_holds(&read, noise(12, PAGE));

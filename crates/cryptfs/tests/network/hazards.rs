@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use rustix::fs::{FlockOperation, OFlags, flock};
 use rustix::io::Errno;
-use test_support::Run;
+use test_support::*;
 
-use crate::common::*;
 use crate::gluster::{Caches, Gluster};
 use crate::sftp::Sftp;
 use crate::storage::{Client, Server, assert_check_is_clean, two_machines};

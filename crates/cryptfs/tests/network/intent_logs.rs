@@ -4,9 +4,8 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use rustix::io::Errno;
-use test_support::Volume;
+use test_support::*;
 
-use crate::common::*;
 use crate::sftp::Sftp;
 use crate::storage::{Client, Server, two_machines};
 

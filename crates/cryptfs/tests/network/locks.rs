@@ -10,11 +10,9 @@ use rustix::fs::FlockOperation::{
 };
 use rustix::fs::flock;
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, eventually, eventually_eq};
+use test_support::*;
 
-use crate::common::*;
 use crate::gluster::{Caches, Gluster};
-use crate::mapping::map;
 use crate::records::Owner::{Description, Process};
 use crate::records::{READ, UNLOCK, WRITE, holding, obstacle, wait_for};
 use crate::sftp::Sftp;
@@ -93,7 +91,7 @@ fn flock_excludes(sandbox: &Sandbox, here: &Path, there: &Path) {
 fn a_lock_hands_over_what_was_written(here: &Path, there: &Path) {
     fs::write(here, [0; 8]).unwrap();
     let files = [here, there].map(open_rw);
-    let mut mappings = files.each_ref().map(map);
+    let mut mappings = files.each_ref().map(map_shared);
     for n in 0..8 {
         let (file, mapping) = (&files[n % 2], &mut mappings[n % 2]);
         holding(file, 0..8, || {

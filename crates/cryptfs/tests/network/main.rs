@@ -1,11 +1,5 @@
 //! Two machines on one network storage: two clients of a real server, with a view over each.
 
-#[path = "../mount/common.rs"]
-#[expect(dead_code, unused_macros, reason = "the tests through mounts use the rest")]
-mod common;
-#[path = "../mount/mapping.rs"]
-mod mapping;
-
 mod gluster;
 mod records;
 mod rekey;

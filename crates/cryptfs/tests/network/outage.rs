@@ -4,9 +4,8 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, eventually, eventually_eq};
+use test_support::*;
 
-use crate::common::*;
 use crate::gluster::{Caches, Gluster};
 use crate::sftp::Sftp;
 use crate::storage::{Client, Server, assert_check_is_clean, test_on_each_storage, two_machines};

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use test_support::{Run, eventually};
+use test_support::*;
 
-use crate::common::*;
 use crate::sftp::Sftp;
 use crate::storage::{Client, Server};
 

@@ -3,9 +3,8 @@
 
 use std::fs;
 
-use test_support::Run;
+use test_support::*;
 
-use crate::common::*;
 use crate::sftp::Sftp;
 use crate::storage::Client;
 use crate::work::{Sources, Work};

@@ -4,9 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use test_support::{GocryptfsVolume, Sandbox, Volume, sandbox_within};
+use test_support::{GocryptfsVolume, Sandbox, Volume, run_within};
 
-use crate::common::CRYPTFS;
 use crate::gluster::{Caches, Gluster};
 use crate::sftp::Sftp;
 use crate::storage::{Client, Server};
@@ -84,7 +83,7 @@ fn measure(sandbox: &Sandbox, storage: &str, server: &dyn Server) {
 }
 
 fn run(body: impl FnOnce(&Sandbox)) {
-    sandbox_within(Duration::from_secs(2 * 60 * 60), CRYPTFS, body);
+    run_within(Duration::from_secs(2 * 60 * 60), body);
 }
 
 #[test]

@@ -54,12 +54,12 @@ macro_rules! test_on_each_storage {
 
             #[test]
             fn sshfs() {
-                crate::common::run(|sandbox| super::$test(sandbox, &mut crate::sftp::Sftp::new(sandbox)));
+                test_support::run(|sandbox| super::$test(sandbox, &mut crate::sftp::Sftp::new(sandbox)));
             }
 
             #[test]
             fn gluster() {
-                crate::common::run(|sandbox| super::$test(sandbox, &mut Gluster::new(sandbox, Caches::Coherent)));
+                test_support::run(|sandbox| super::$test(sandbox, &mut Gluster::new(sandbox, Caches::Coherent)));
             }
         }
     )*};

@@ -4,9 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use test_support::{Run, Sandbox, require_tool};
-
-use crate::common::noise;
+use test_support::{Run, Sandbox, noise, require_tool};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {

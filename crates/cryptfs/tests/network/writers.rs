@@ -7,9 +7,8 @@ use std::sync::Barrier;
 use std::thread;
 
 use rustix::fs::OFlags;
-use test_support::{Run, Sandbox, View, eventually_eq, require_tool};
+use test_support::*;
 
-use crate::common::*;
 use crate::gluster::{Caches, Gluster};
 use crate::records::holding;
 use crate::storage::{assert_check_is_clean, two_machines};

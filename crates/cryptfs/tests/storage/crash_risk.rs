@@ -1,13 +1,12 @@
 //! What `init` tells an ordinary user of storage that may lose synced data in a power cut.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use test_support::{Run, Sandbox, User, require_tool};
+use test_support::{Run, Sandbox, User, chmod, require_tool, run};
 
 use crate::real::exfat;
-use crate::{assert_has, cryptfs, run, said};
+use crate::{assert_has, cryptfs, said};
 
 /// Mounts a new image that `mke2fs` has made with `arguments`.
 fn ext(sandbox: &Sandbox, arguments: &str, options: &str) -> PathBuf {
@@ -20,7 +19,7 @@ fn ext(sandbox: &Sandbox, arguments: &str, options: &str) -> PathBuf {
 }
 
 fn warnings(sandbox: &Sandbox, verb: &str, storage: &Path) -> String {
-    fs::set_permissions(storage, Permissions::from_mode(0o777)).unwrap();
+    chmod(storage, 0o777);
     User::nobody().run(|| said(cryptfs(sandbox, verb, &sandbox.folder(storage.join(verb))).arg("-q"), 0))
 }
 

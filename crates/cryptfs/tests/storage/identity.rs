@@ -8,10 +8,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use test_support::Run;
+use test_support::{Quirks, Run, names_in, run};
 
-use crate::odd::Quirks;
-use crate::{cryptfs, run};
+use crate::cryptfs;
 
 fn one_number(number: u64) -> Quirks {
     Quirks { one_number: Some(number), ..Quirks::default() }
@@ -76,7 +75,7 @@ fn a_new_file_is_not_the_open_one_that_another_machine_deleted() {
         let mut view = sandbox.volume(storage.join("lower")).mount("");
         let old = File::create_new(view.join("file")).unwrap();
         let lower = storage.backing.join("lower");
-        let stored = crate::names_in(&lower).into_iter().find(|name| !name.starts_with("cryptfs.toml"));
+        let stored = names_in(&lower).into_iter().find(|name| !name.starts_with("cryptfs.toml"));
         fs::remove_file(lower.join(stored.unwrap())).unwrap();
         test_support::eventually_eq(|| view.join("file").exists(), false);
         fs::write(view.join("file"), "new").unwrap();

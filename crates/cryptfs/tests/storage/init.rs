@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use test_support::{Run, Volume};
+use test_support::{Case, LongNames, Quirks, Run, Volume, names_in, run};
 
-use crate::odd::{Case, LongNames, Quirks};
-use crate::{assert_has, cryptfs, names_in, run, said};
+use crate::{assert_has, cryptfs, said};
 
 fn limited(long_names: LongNames) -> Quirks {
     Quirks { long_names, ..Quirks::default() }

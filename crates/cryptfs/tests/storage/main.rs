@@ -3,22 +3,16 @@
 mod crash_risk;
 mod identity;
 mod init;
-mod odd;
 mod offline;
 mod rclone;
 mod real;
 mod views;
 mod workload;
 
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use test_support::Sandbox;
-
-fn run(body: impl FnOnce(&Sandbox)) {
-    test_support::sandbox(env!("CARGO_BIN_EXE_cryptfs"), body);
-}
 
 /// `cryptfs VERB DIR`, with the passphrase.
 fn cryptfs(sandbox: &Sandbox, verb: &str, dir: &Path) -> Command {
@@ -42,11 +36,4 @@ fn said(command: &mut Command, code: i32) -> String {
 #[track_caller]
 fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in: {text}");
-}
-
-fn names_in(folder: &Path) -> Vec<String> {
-    let name = |entry: std::io::Result<fs::DirEntry>| entry.unwrap().file_name().into_string().unwrap();
-    let mut names = Vec::from_iter(fs::read_dir(folder).unwrap().map(name));
-    names.sort();
-    names
 }

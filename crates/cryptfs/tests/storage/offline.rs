@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use test_support::{Run, Sandbox, Volume};
+use test_support::{Case, Quirks, Run, Sandbox, Volume, chmod, names_in, run};
 
-use crate::odd::{Case, Quirks};
 use crate::workload::files_in;
-use crate::{assert_has, cryptfs, names_in, run, said};
+use crate::{assert_has, cryptfs, said};
 
 /// Writes files that differ in nothing but their bytes.
 fn write_all(top: &Path, files: &[(&str, &str)]) {
@@ -48,7 +47,7 @@ fn every_command_keeps_every_file_on_all_quirks_at_once() {
         let storage = Quirks::ALL.mount(sandbox, "odd");
         let (folder, long) = (storage.join("folder"), "n".repeat(143));
         write_all(&folder, &[("a", "1"), ("b", "2"), ("inner/a", "3"), (&format!("{long}/{long}"), "4")]);
-        fs::set_permissions(folder.join("b"), fs::Permissions::from_mode(0o444)).unwrap();
+        chmod(folder.join("b"), 0o444);
         let expected = files_in(&folder);
         round_trip(sandbox, &storage, |name| {
             assert_eq!(files_in(&storage.join(name)), expected);
@@ -128,7 +127,7 @@ fn a_read_only_file_is_repaired_on_all_quirks_at_once() {
         let storage = Quirks::ALL.mount(sandbox, "odd");
         let volume = volume_of(sandbox, &storage.join("lower"), &[("file", &"x".repeat(10_000))]);
         damage(sandbox, volume.lower(), "file");
-        fs::set_permissions(volume.mount("").join("file"), fs::Permissions::from_mode(0o444)).unwrap();
+        chmod(volume.mount("").join("file"), 0o444);
         cryptfs(sandbox, "check --repair", volume.lower()).output().unwrap();
         assert_eq!(
             fs::read(volume.mount("").join("file")).unwrap(),

@@ -6,10 +6,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
-use test_support::{Run, User, eventually_eq, is_mounted, require_tool};
+use test_support::{Run, User, eventually_eq, is_mounted, names_in, require_tool, run};
 
+use crate::cryptfs;
 use crate::workload::files_in;
-use crate::{cryptfs, names_in, run};
 
 #[test]
 fn what_lies_below_a_renamed_folder_is_found_and_saved_under_the_new_name() {

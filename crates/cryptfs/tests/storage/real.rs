@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use test_support::{Run, Sandbox, User, Volume, require_tool, skip};
+use test_support::{Run, Sandbox, User, Volume, names_in, require_tool, run, skip};
 
 use crate::workload::{exercise, files_in};
-use crate::{assert_has, cryptfs, names_in, run, said};
+use crate::{assert_has, cryptfs, said};
 
 pub fn exfat(sandbox: &Sandbox) -> PathBuf {
     let (mkfs, _) = (require_tool("mkfs.exfat"), require_tool("mount.exfat-fuse"));

@@ -5,11 +5,10 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, sy
 use std::path::Path;
 
 use rustix::fs::{CWD, FallocateFlags, RenameFlags, XattrFlags};
-use test_support::{Run, User};
+use test_support::{Case, LongNames, Quirks, Run, User, names_in, run};
 
-use crate::odd::{Case, LongNames, Quirks};
+use crate::cryptfs;
 use crate::workload::exercise;
-use crate::{cryptfs, names_in, run};
 
 fn works_on(quirks: Quirks, with_git: bool) {
     run(|sandbox| {

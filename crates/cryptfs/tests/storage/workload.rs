@@ -5,9 +5,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use test_support::{Run, Sandbox, View, require_tool};
+use test_support::{Run, Sandbox, View, names_in, require_tool};
 
-use crate::{cryptfs, names_in};
+use crate::cryptfs;
 
 /// `$1` is a plain folder with sources, and `$2` the flag that has `cp` keep modes, if the storage can.
 const WORK: &str = r#"

@@ -7,11 +7,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::time::{ClockId, clock_gettime};
-use test_support::{Run, require_tool};
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
-use crate::mapping::map;
 
 const STORED_PAGE: usize = 4096;
 
@@ -41,7 +39,7 @@ fn writing_one_byte_changes_one_stored_page() {
         };
         for at in [0, PAGE - 1, PAGE, 4096, three, three + 2000, three + 4095, MIB / 2, MIB - 1] {
             changed_by(&format!("a write at {at}"), 1, &|file| file.write_all_at(&[0], at as u64).unwrap());
-            changed_by(&format!("a mapping at {at}"), 3, &|file| map(file)[at] = 7);
+            changed_by(&format!("a mapping at {at}"), 3, &|file| map_shared(file)[at] = 7);
             expected[at] = 7;
         }
         machine.remount();
@@ -94,7 +92,7 @@ fn size_and_time_show_every_change_that_they_show_in_clear_files() {
         let changes: [(&str, Change); 9] = [
             ("a write", &|file| file.write_all_at(b"x", 5).unwrap()),
             ("another", &|file| file.write_all_at(b"y", 5).unwrap()),
-            ("a mapping", &|file| map(file)[7] ^= 1),
+            ("a mapping", &|file| map_shared(file)[7] ^= 1),
             ("a hole", &|file| fallocate(file, punch, 100, 2 * PAGE as u64).unwrap()),
             ("a rewrite", &|file| {
                 file.set_len(0).and_then(|()| file.write_all_at(&noise(2, 3 * PAGE), 0)).unwrap()

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use test_support::Run;
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
 use crate::namings::{self, Naming};
 

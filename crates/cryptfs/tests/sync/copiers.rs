@@ -3,9 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use test_support::{Run, require_tool};
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
 
 /// Gives `machine` files for [`change`], and returns them.

@@ -4,9 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
-use test_support::{Run, Sandbox};
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
 use crate::namings::{self, Naming, SYNCTHING};
 use crate::terminal::answer;

@@ -2,13 +2,11 @@
 
 use std::fs;
 
-use test_support::Run;
+use test_support::*;
 
-use crate::common::*;
 use crate::headers::*;
 use crate::machine::Machine;
 use crate::namings::SYNCTHING;
-use crate::odd::{Case, Quirks};
 
 #[test]
 fn a_backup_of_the_header_is_no_conflict_copy() {

@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use serde_json::Value;
-use test_support::{Run, Sandbox, eventually, eventually_eq, is_mounted};
-
-use crate::common::*;
+use test_support::*;
 
 /// Each file's text by its path, and each empty folder with a slash.
 pub type Files = BTreeMap<String, String>;

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use test_support::eventually;
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
 
 /// Copies one stored entry, unless it is there.

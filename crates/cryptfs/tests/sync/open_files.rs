@@ -6,9 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, eventually, eventually_eq};
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
 
 /// Replaces the stored file of `path` with one that holds `text`, through a temporary name.

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use test_support::Run;
+use test_support::*;
 
-use crate::common::*;
 use crate::headers::*;
 use crate::namings::SYNCTHING;
 use crate::terminal::answer;

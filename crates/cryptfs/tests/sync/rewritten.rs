@@ -6,11 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, eventually, eventually_eq};
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
-use crate::mapping::map;
 
 /// The stored bytes of a file that holds `contents`.
 fn stored_form(machine: &Machine, contents: impl AsRef<[u8]>) -> Vec<u8> {
@@ -109,7 +107,7 @@ fn the_pages_of_a_mapping_are_kept() {
         let mut machine = Machine::new(sandbox, "machine");
         let incoming = stored_form(&machine, "theirs");
         machine.put("file", "old");
-        let mut mapping = map(&open_rw(machine.view.join("file")));
+        let mut mapping = map_shared(&open_rw(machine.view.join("file")));
         mapping.copy_from_slice(b"new");
         fs::write(machine.stored("file"), incoming).unwrap();
         eventually_eq(|| fs::read_to_string(machine.view.join("file")).ok(), Some("theirs".into()));

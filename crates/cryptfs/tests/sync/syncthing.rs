@@ -5,9 +5,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use test_support::{Run, eventually, require_tool};
+use test_support::*;
 
-use crate::common::*;
 use crate::machine::*;
 use crate::{copiers, headers};
 

@@ -1,17 +1,14 @@
 //! Answering the questions of `key merge`.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::process::{Command, Output, Stdio};
 
-use rustix::pty::{self, OpenptFlags};
+use test_support::open_pty;
 
 /// Types each of `keys` at a question of its own. Gives the questions too.
 pub fn answer<const N: usize>(mut command: Command, keys: [&str; N]) -> ([String; N], Output) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut terminal = File::from(pty::openpt(flags).unwrap());
-    pty::unlockpt(&terminal).unwrap();
-    command.stdin(pty::ioctl_tiocgptpeer(&terminal, flags).unwrap());
+    let (mut terminal, input) = open_pty();
+    command.stdin(input);
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // So that reading fails once the program has ended.
     drop(command);

@@ -5,10 +5,9 @@ use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use test_support::{PASSPHRASE, eventually, require_tool};
+use test_support::{Outcome, PASSPHRASE, eventually, require_tool};
 
 use crate::machine::*;
-use crate::shell::Outcome;
 
 /// Where the questions of the system go, and before systemd 257 those of users too.
 pub const QUESTIONS: &str = "/run/systemd/ask-password";

@@ -3,9 +3,7 @@
 
 use std::fs;
 
-use test_support::Run;
-
-use crate::shell::{Shell, as_root};
+use test_support::{Run, Shell, as_root};
 
 const SET_UP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../dist/apparmor/set-up");
 const PROFILE: &str = "etc/apparmor.d/cryptfs";

@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use test_support::{as_both, as_root};
+
 use crate::machine::{passphrase_option, prepare};
-use crate::shell::{as_both, as_root};
 
 #[test]
 fn a_mistyped_command_is_no_folder() {

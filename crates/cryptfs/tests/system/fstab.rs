@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use serde_json::json;
-use test_support::{Run, User};
+use test_support::{Outcome, Run, User};
 
 use crate::machine::*;
-use crate::shell::Outcome;
 
 #[test]
 fn mount_t_reads_the_passphrase_and_umount_ends_the_daemon() {

@@ -6,9 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use rustix::mount::{MountFlags, mount, mount_bind};
-use test_support::{User, require_tool, skip};
-
-use crate::shell::{Outcome, Shell, as_root};
+use test_support::{Outcome, Shell, User, as_root, require_tool, skip};
 
 const FSTAB: &str = "/etc/fstab";
 const PASSWD: &str = "/etc/passwd";

@@ -8,7 +8,4 @@ mod generator;
 mod machine;
 mod manual;
 mod pam_mount;
-#[allow(dead_code)]
-#[path = "../cli/shell.rs"]
-mod shell;
 mod units;

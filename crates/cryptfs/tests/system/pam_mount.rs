@@ -7,10 +7,9 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
 use rustix::fs::{CWD, Mode, OFlags};
-use test_support::{PASSPHRASE, User, eventually, require_tool, skip};
+use test_support::{Outcome, PASSPHRASE, Shell, User, eventually, require_tool, skip};
 
 use crate::machine::*;
-use crate::shell::{Outcome, Shell};
 
 const HOLD: &str = "/run/hold";
 

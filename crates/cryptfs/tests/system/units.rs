@@ -8,11 +8,10 @@ use std::os::unix::fs::chown;
 use std::process::Command;
 
 use rustix::process::Signal;
-use test_support::{PASSPHRASE, Run, User, require_tool};
+use test_support::{Outcome, PASSPHRASE, Run, Shell, User, require_tool};
 
 use crate::agents::{QUESTIONS, RUNTIME, answer, boot, start};
 use crate::machine::*;
-use crate::shell::{Outcome, Shell};
 
 const VOLUME: &str = include_str!("../../../../dist/systemd/user/cryptfs@.service");
 const SLEEP: &str = include_str!("../../../../dist/systemd/system/cryptfs-lock-before-sleep.service");

@@ -1,4 +1,6 @@
 //! The examples as `cargo run --example` builds them, through real mounts.
+//!
+//! `cargo test` builds an example that has tests only as a test. `scripts/test` therefore runs `cargo build --examples` too.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -8,10 +10,10 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{Sandbox, User, eventually, eventually_eq, is_mounted, sandbox_within};
+use test_support::{Sandbox, User, built, eventually, eventually_eq, is_mounted, sandbox_within};
 
 fn with_example(name: &str, body: impl FnOnce(&Sandbox)) {
-    let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
+    let program = built("examples").join(name);
     if !program.exists() {
         return test_support::report_skip("the examples are not built; scripts/test builds them");
     }

@@ -1,10 +1,9 @@
 //! A view that covers its folder, and `--ciphertext`.
 
-use test_support::{User, eventually};
+use test_support::{User, as_root, eventually};
 
 use super::NOTE;
 use super::terminal::Terminal;
-use crate::shell::as_root;
 
 #[test]
 fn only_a_mount_that_hides_the_ciphertext_says_so() {

@@ -6,10 +6,9 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use test_support::{Run, eventually, require_tool};
+use test_support::{Run, Running, Shell, as_both, as_root, eventually, require_tool};
 
 use super::{assert_no_key, read_start};
-use crate::shell::{Running, Shell, as_both, as_root};
 
 /// Of the daemon's descriptors.
 const LIMIT: usize = 256;

@@ -3,11 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
-use test_support::{User, eventually};
+use test_support::{MOUNT_NEW, Shell, User, as_root, eventually};
 
 use super::terminal::{DENIED, NO_KEY, Terminal};
 use super::{NOTE, owner_with_view, warm};
-use crate::shell::{MOUNT_NEW, Shell, as_root};
 
 const GRANTS: &str = "-o allow_granted";
 const READ_ONLY: &str = "Read-only file system";

@@ -1,7 +1,5 @@
 //! `lock`, `unlock` and `sync`.
 
-#![expect(unsafe_code, reason = "there is no safe way to map a file")]
-
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{FileExt, symlink};
@@ -9,11 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use memmap2::MmapMut;
 use rustix::io::Errno;
-use test_support::{Run, User, eventually};
+use test_support::{MOUNT_NEW, Outcome, Run, Shell, User, as_both, as_root, eventually, map_shared};
 
 use super::terminal::{NO_KEY, Terminal};
 use super::{NOTE, assert_no_key, owner_with_view, read_start};
-use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
 
 /// Has the kernel copy the bytes, so that a page that cannot be had is an error and no signal.
 fn peek(bytes: &[u8]) -> Result<Vec<u8>, Errno> {
@@ -57,8 +54,7 @@ fn changed_mapping(shell: &Shell) -> MmapMut {
     shell.ok(MOUNT_NEW);
     shell.write("view/note", "old text");
     let file = File::options().read(true).write(true).open(shell.path("view/note")).unwrap();
-    // SAFETY: the file is in the test's own sandbox.
-    let mut mapping = unsafe { MmapMut::map_mut(&file) }.unwrap();
+    let mut mapping = map_shared(&file);
     drop(file);
     mapping[..3].copy_from_slice(b"new");
     mapping

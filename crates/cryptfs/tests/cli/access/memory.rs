@@ -9,10 +9,9 @@ use hkdf::Hkdf;
 use memchr::memmem;
 use rustix::fs::XattrFlags;
 use sha2::Sha256;
-use test_support::{Daemon, PASSPHRASE, eventually};
+use test_support::{Daemon, PASSPHRASE, Running, Shell, as_root, eventually};
 
 use crate::beneath::Typed;
-use crate::shell::{Running, Shell, as_root};
 
 /// Those of both formats.
 const LABELS: [&str; 13] = [

@@ -16,10 +16,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use rustix::io::Errno;
-use test_support::User;
+use test_support::{Shell, User};
 
 use self::terminal::Terminal;
-use crate::shell::Shell;
 
 /// What `view/note` holds.
 const NOTE: &str = "clear text of the note";

@@ -3,11 +3,10 @@
 use std::os::unix::process::ExitStatusExt;
 
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{PASSPHRASE, User, eventually};
+use test_support::{PASSPHRASE, Shell, User, as_both, as_root, eventually};
 
 use super::NOTE;
 use super::terminal::{NO_KEY, Terminal};
-use crate::shell::{Shell, as_both, as_root};
 
 const RUN: &str = "cryptfs run vault --passphrase-file $PASS --";
 const DAEMONS: &str = "grep -las '^cryptfs.daemon' /proc/[0-9]*/cmdline";

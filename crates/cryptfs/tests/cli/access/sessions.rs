@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use test_support::{User, eventually, eventually_eq};
+use test_support::{Outcome, Shell, User, as_root, eventually, eventually_eq};
 
 use super::terminal::{DENIED, NO_KEY, Terminal};
 use super::{NOTE, owner_with_view, warm};
-use crate::shell::{Outcome, Shell, as_root};
 
 const SESSION: &str = "--scope session";
 

@@ -1,10 +1,7 @@
 //! Who can do what in each state. The result is the table in the threat model.
 
-use test_support::User;
-
 use super::terminal::Terminal;
 use super::{owner_with_view, warm};
-use crate::shell::{Shell, as_root};
 
 const THREAT_MODEL: &str = include_str!("../../../../../docs/threat-model.md");
 
@@ -33,6 +30,7 @@ enum Who {
 }
 
 use Who::*;
+use test_support::{Shell, User, as_root};
 
 const UNGRANTED: &[Who] = &[Owner, OtherSession, RootAsOwner, Stranger, Root];
 const ALL: &[Who] = &[Owner, OtherSession, RootAsOwner, Writer, Reader, Revoked, Stranger, Root];

@@ -1,14 +1,10 @@
 //! A shell that leads a session of its own, as one in a terminal or an ssh login does.
 
-use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::process::{ChildStdout, Stdio};
 
 use serde_json::Value;
-use test_support::User;
-
-use crate::shell::{Running, Shell};
+use test_support::{Running, Shell, User, chmod};
 
 pub const DENIED: &str = "Permission denied";
 pub const NO_KEY: &str = "Required key not available";
@@ -22,7 +18,7 @@ pub struct Terminal {
 impl Terminal {
     /// It starts in the folder of `root`, with `cryptfs` on its path and the passphrase in the file `$PASS`.
     pub fn of(root: &Shell, user: &User) -> Self {
-        fs::set_permissions(root.path(""), Permissions::from_mode(0o777)).unwrap();
+        chmod(root.path(""), 0o777);
         let mut child = user.run(|| {
             let mut bash = root.program("setsid bash --norc");
             bash.env("PASS", root.sandbox.passphrase_file());

@@ -4,11 +4,10 @@ use std::fs::{self, File};
 use std::thread::sleep;
 use std::time::Duration;
 
-use test_support::{User, eventually};
+use test_support::{MOUNT_NEW, Shell, User, as_root, eventually};
 
 use super::terminal::{DENIED, Terminal};
 use super::{NOTE, assert_no_key, owner_with_view, read_start};
-use crate::shell::{MOUNT_NEW, Shell, as_root};
 
 fn await_lock(shell: &Shell) {
     eventually("the view locks", || shell.status("view")["state"] == "locked");

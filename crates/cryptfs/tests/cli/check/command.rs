@@ -3,26 +3,16 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use rustix::pty::{self, OpenptFlags};
+use test_support::{MOUNT_NEW, Outcome, Shell, as_both, as_root, noise, open_pty};
 
-use super::lab::{Lab, PAGE, Report, data, put};
-use crate::shell::{MOUNT_NEW, Outcome, Shell, as_both, as_root};
-
-fn terminal() -> (File, OwnedFd) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let ours = pty::openpt(flags).unwrap();
-    pty::unlockpt(&ours).unwrap();
-    let theirs = pty::ioctl_tiocgptpeer(&ours, flags).unwrap();
-    (ours.into(), theirs)
-}
+use super::lab::{Lab, PAGE, Report, put};
 
 fn damaged<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
-    let lab = Lab::new(shell, |view| put(view, "papers/letter", data(1, 9000)));
+    let lab = Lab::new(shell, |view| put(view, "papers/letter", noise(1, 9000)));
     lab.edit("papers/letter", |it| it[PAGE + 99] ^= 1);
     lab
 }
@@ -126,7 +116,7 @@ fn at_a_terminal_a_repair_shows_its_plan_holds_the_volume_and_asks() {
         let line =
             format!("check lower --repair --passphrase-file {}", shell.sandbox.passphrase_file().display());
         for (answer, code) in [("\n", 26), ("yes\n", 0)] {
-            let (mut ours, theirs) = terminal();
+            let (mut ours, theirs) = open_pty();
             let mut repair = shell.command(&line).stdin(theirs).spawn().unwrap();
             let mut output = BufReader::new(repair.stdout.take().unwrap());
             let plan: Vec<_> = output.by_ref().lines().map(Result::unwrap).take(6).collect();
@@ -162,7 +152,7 @@ fn a_plan_that_cannot_be_printed_is_not_carried_out() {
 fn progress_is_shown_on_a_terminal() {
     as_root(|shell| {
         damaged(shell);
-        let (mut ours, theirs) = terminal();
+        let (mut ours, theirs) = open_pty();
         let outcome = Outcome::of(shell.command("check lower --json").env("TERM", "xterm").stderr(theirs));
         let mut screen = Vec::new();
         // It ends with an error, once the other side is closed.

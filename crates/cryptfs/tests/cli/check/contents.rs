@@ -1,19 +1,19 @@
 //! Faults in pages and endings, and what a repair makes of them.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{XattrFlags, getxattr, setxattr};
+use test_support::{as_both, as_root, chmod, noise};
 
-use super::lab::{Lab, PAGE, PAYLOAD, Tree, data, pages, put, without};
-use crate::shell::{as_both, as_root};
+use super::lab::{Lab, PAGE, PAYLOAD, Tree, pages, put, without};
 
 /// Five pages, the last with 100 bytes.
 const SIZE: usize = 4 * PAYLOAD + 100;
 
 fn sample() -> Vec<u8> {
-    data(1, SIZE)
+    noise(1, SIZE)
 }
 
 fn tree<const N: usize>(files: [(&str, Vec<u8>); N]) -> Tree {
@@ -131,9 +131,9 @@ fn endings_are_told_apart_and_keep_every_authentic_byte() {
 fn another_files_pages_go_to_a_sibling_and_a_tie_to_the_earliest() {
     as_root(|shell| {
         let lab = Lab::at(shell, "lower", "--name-limit 55 --cipher xchacha20-poly1305", |view| {
-            put(view, "donor", data(2, SIZE));
+            put(view, "donor", noise(2, SIZE));
             put(view, "host.txt", sample());
-            put(view, "tie", data(3, 2 * PAYLOAD));
+            put(view, "tie", noise(3, 2 * PAYLOAD));
         });
         lab.overwrite("host.txt", 0, &lab.page("donor", 0));
         lab.overwrite("host.txt", 3 * PAGE, &lab.page("donor", 3));
@@ -150,10 +150,10 @@ fn another_files_pages_go_to_a_sibling_and_a_tie_to_the_earliest() {
             panic!("{}", shown.len())
         };
         assert!(sibling.starts_with("host.rescued-pages-") && sibling.ends_with(".txt"), "{sibling}");
-        assert!(*rescued == without(data(2, 4 * PAYLOAD), &[1, 2]) && *host == without(sample(), &[0, 3]));
+        assert!(*rescued == without(noise(2, 4 * PAYLOAD), &[1, 2]) && *host == without(sample(), &[0, 3]));
         assert!(
-            *tie == without(data(3, 2 * PAYLOAD), &[1])
-                && *loser == without(data(2, SIZE), &[0])[..2 * PAYLOAD]
+            *tie == without(noise(3, 2 * PAYLOAD), &[1])
+                && *loser == without(noise(2, SIZE), &[0])[..2 * PAYLOAD]
         );
     });
 }
@@ -197,7 +197,7 @@ fn a_mended_file_keeps_its_links_mode_and_attributes_and_its_time_shows_the_repa
                 .unwrap()
                 .set_modified(UNIX_EPOCH + Duration::from_secs(1000))
                 .unwrap();
-            fs::set_permissions(lab.stored(name), Permissions::from_mode(0o4555)).unwrap();
+            chmod(lab.stored(name), 0o4555);
         }
         assert_eq!(lab.repair("").total("faults"), 2, "a file with two names is read once");
         lab.view(|view| {
@@ -259,7 +259,7 @@ fn a_sparse_file_keeps_its_size_after_an_interrupted_shrink() {
 #[test]
 fn pages_that_lost_or_added_bytes_have_shifted_go_back() {
     as_root(|shell| {
-        let whole = data(1, 9 * PAYLOAD + 100);
+        let whole = noise(1, 9 * PAYLOAD + 100);
         let names = ["byte", "front", "restarted", "sector"];
         let lab = Lab::new(shell, |view| names.iter().for_each(|name| put(view, name, &whole)));
         lab.edit("byte", |it| it.insert(3 * PAGE + 50, 7));

@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use test_support::{MOUNT_NEW, as_both, as_root};
+
 use super::lab::{KEPT, Lab, Report, kept_in, put};
-use crate::shell::{MOUNT_NEW, as_both, as_root};
 
 const COPIES: [&str; 2] = ["cryptfs.toml", "cryptfs.toml.spare"];
 

@@ -11,10 +11,9 @@ use cryptfs_tools::check::{self, Finding, Observer, Options, Paths};
 use cryptfs_tools::repair::{Change, Plan, Watcher};
 use cryptfs_volume::{Key, Location, Passphrase, Volume};
 use rustix::fs::{XattrFlags, setxattr};
-use test_support::{PASSPHRASE, Run};
+use test_support::{PASSPHRASE, Run, Shell, as_root, descendants, noise};
 
-use super::lab::{KEPT, Lab, PAGE, PAYLOAD, below, data, kept_in, misspell, pages, put, tree, without};
-use crate::shell::{Shell, as_root};
+use super::lab::{KEPT, Lab, PAGE, PAYLOAD, kept_in, misspell, pages, put, tree, without};
 
 /// Lets this many steps pass, and then fails one or ends the repair on the spot.
 struct Cut {
@@ -45,7 +44,7 @@ impl Observer for Deaf {
 #[test]
 fn check_says_that_an_unfinished_repair_needs_its_copies() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "file", data(1, 5 * PAYLOAD)));
+        let lab = Lab::new(shell, |view| put(view, "file", noise(1, 5 * PAYLOAD)));
         lab.edit("file", |it| drop(it.drain(pages(2, 3))));
         let location = Location::of(lab.lower());
         let key = Volume::open(&location).unwrap().unlock(&Passphrase::new(PASSPHRASE).unwrap()).unwrap();
@@ -67,9 +66,9 @@ fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
     let long = "n".repeat(200);
     let lab = Lab::at(shell, "disk/lower", "--name-limit 55", |view| {
         for (seed, name) in (1..).zip(["d/donor", "d/mixed", "gap", "cut"]) {
-            put(view, name, data(seed, 6 * PAYLOAD + 9));
+            put(view, name, noise(seed, 6 * PAYLOAD + 9));
         }
-        put(view, "junk", data(9, PAYLOAD + 9));
+        put(view, "junk", noise(9, PAYLOAD + 9));
         put(view, &long, "long");
         symlink("target", view.join("link")).unwrap();
     });
@@ -116,17 +115,17 @@ fn cut_at_every_step(dies: bool) {
         let never = usize::MAX - 1;
         let (whole, mut count) = (copy("whole"), Cut { steps: never, dies });
         assert_eq!(repair(&whole, &mut count), 0);
-        let (steps, kept, entries) = (never - count.steps, kept_in(&whole), below(&whole).len());
+        let (steps, kept, entries) = (never - count.steps, kept_in(&whole), descendants(&whole).len());
         assert!(steps > 100 && kept.len() == 8, "{steps} steps, {} originals", kept.len());
 
         // Each outcome becomes a folder of one volume, so that one mount can show them all.
         shell.ok("mount disk/whole view");
         let expected = tree(&shell.path("view"));
-        assert!(expected["d/mixed"] == without(data(2, 7 * PAYLOAD + 1), &[0, 6, 7]) && expected.len() == 9);
+        assert!(expected["d/mixed"] == without(noise(2, 7 * PAYLOAD + 1), &[0, 6, 7]) && expected.len() == 9);
         (0..steps).for_each(|step| fs::create_dir(shell.path(format!("view/{step}"))).unwrap());
         shell.ok("unmount view");
         let is_empty_folder = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut it| it.next().is_none());
-        for (step, folder) in below(&whole).into_iter().filter(is_empty_folder).enumerate() {
+        for (step, folder) in descendants(&whole).into_iter().filter(is_empty_folder).enumerate() {
             let dir = copy("trial");
             let first =
                 panic::catch_unwind(AssertUnwindSafe(|| repair(&dir, &mut Cut { steps: step, dies })));
@@ -139,9 +138,15 @@ fn cut_at_every_step(dies: bool) {
                     .faults,
                 0
             );
-            assert!(kept_in(&dir) == kept && below(&dir).len() == entries, "step {step}: {:#?}", below(&dir));
             assert!(
-                below(&dir.join(KEPT)).iter().all(|path| path.extension().is_none_or(|it| it != "mending"))
+                kept_in(&dir) == kept && descendants(&dir).len() == entries,
+                "step {step}: {:#?}",
+                descendants(&dir)
+            );
+            assert!(
+                descendants(&dir.join(KEPT))
+                    .iter()
+                    .all(|path| path.extension().is_none_or(|it| it != "mending"))
             );
             fs::rename(dir, folder).unwrap();
         }
@@ -164,7 +169,7 @@ fn a_repair_that_runs_out_of_room_at_any_step_is_finished_by_the_next() {
 fn a_repair_that_is_killed_again_and_again_gets_there() {
     as_root(|shell| {
         let names: Vec<_> = (0..40).map(|number| number.to_string()).collect();
-        let contents = data(1, 10 * PAYLOAD);
+        let contents = noise(1, 10 * PAYLOAD);
         let lab = Lab::new(shell, |view| names.iter().for_each(|name| put(view, name, &contents)));
         let damage = |it: &mut Vec<u8>| {
             it[pages(1, 3)].rotate_left(PAGE);

@@ -8,8 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-
-use crate::shell::{Outcome, Shell};
+use test_support::{Outcome, Shell, descendants};
 
 pub const PAGE: usize = 4096;
 pub const PAYLOAD: usize = 4048;
@@ -44,10 +43,11 @@ impl<'a> Lab<'a> {
     fn filled(&self, view: &Path, fill: impl FnOnce(&Path)) -> BTreeMap<PathBuf, PathBuf> {
         fill(view);
         let inode = |path: &Path| fs::symlink_metadata(path).unwrap().ino();
-        let stored: BTreeMap<_, _> = below(&self.lower()).into_iter().map(|it| (inode(&it), it)).collect();
+        let stored: BTreeMap<_, _> =
+            descendants(&self.lower()).into_iter().map(|it| (inode(&it), it)).collect();
         let pair =
             |clear: PathBuf| (clear.strip_prefix(view).unwrap().into(), stored[&inode(&clear)].clone());
-        below(view).into_iter().map(pair).collect()
+        descendants(view).into_iter().map(pair).collect()
     }
 
     pub fn lower(&self) -> PathBuf {
@@ -165,33 +165,14 @@ pub fn tree(top: &Path) -> Tree {
         };
         (path.strip_prefix(top).unwrap().to_string_lossy().into_owned(), bytes)
     };
-    below(top).into_iter().map(item).collect()
-}
-
-pub fn below(top: &Path) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(top).into_iter().flatten().flatten() {
-        found.push(entry.path());
-        if entry.file_type().unwrap().is_dir() {
-            found.extend(below(&entry.path()));
-        }
-    }
-    found
+    descendants(top).into_iter().map(item).collect()
 }
 
 pub fn kept_in(lower: &Path) -> Vec<Vec<u8>> {
-    let mut kept: Vec<_> = below(&lower.join(KEPT)).iter().filter_map(|path| fs::read(path).ok()).collect();
+    let mut kept: Vec<_> =
+        descendants(&lower.join(KEPT)).iter().filter_map(|path| fs::read(path).ok()).collect();
     kept.sort();
     kept
-}
-
-/// Bytes that are never zero, and differ from seed to seed.
-pub fn data(seed: u64, len: usize) -> Vec<u8> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let block: Vec<u8> = (0..len.min(10_007)).map(|_| rng.u8(1..)).collect();
-    let mut bytes = block.repeat(len.div_ceil(10_007));
-    bytes.truncate(len);
-    bytes
 }
 
 pub fn put(view: &Path, name: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {

@@ -1,13 +1,13 @@
 //! Damaged names, link targets and attributes, and entries that are not this key's.
 
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode, XattrFlags, getxattr, listxattr, mkfifoat, setxattr};
+use test_support::{as_both, as_root, chmod, descendants, noise};
 
-use super::lab::{Lab, PAGE, below, data, misspell, put, tree, without};
-use crate::shell::{as_both, as_root};
+use super::lab::{Lab, PAGE, misspell, put, tree, without};
 
 #[test]
 fn a_name_with_one_wrong_character_gets_its_true_name_back() {
@@ -25,7 +25,7 @@ fn a_name_with_one_wrong_character_gets_its_true_name_back() {
         });
         misspell(lab.stored("folder/inner"), &[20]);
         let folder = misspell(lab.stored("folder"), &[54]);
-        fs::set_permissions(&folder, Permissions::from_mode(0o555)).unwrap();
+        chmod(&folder, 0o555);
         misspell(lab.stored("empty"), &[3]);
         misspell(lab.stored("moved/alone"), &[30]);
         misspell(lab.stored("pipe"), &[40]);
@@ -51,7 +51,7 @@ fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
     as_root(|shell| {
         let long = format!("top/{}", "n".repeat(200));
         let lab = Lab::new(shell, |view| {
-            put(view, "top/folder/inner", data(1, 9000));
+            put(view, "top/folder/inner", noise(1, 9000));
             put(view, "top/file", "by its pages");
             put(view, "top/empty", "");
             put(view, &long, "without a side file");
@@ -72,7 +72,7 @@ fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
             report.findings().iter().map(|it| it.split(' ').next().unwrap().to_owned()).collect();
         assert!(announced.iter().all(|path| path.starts_with("top/rescued-")));
         assert_eq!(shown.keys().skip(1).cloned().collect::<Vec<_>>(), announced);
-        let inner = without(data(1, 9000), &[1]);
+        let inner = without(noise(1, 9000), &[1]);
         for contents in [&b"by its pages"[..], b"by its target", b"without a side file", &inner] {
             assert!(shown.values().any(|bytes| bytes == contents));
         }
@@ -89,7 +89,7 @@ fn a_true_name_that_is_taken_is_left_to_its_holder() {
         lab.repair("");
         let shown: Vec<_> = lab.shown().into_iter().collect();
         assert!(shown[0].0.starts_with("note.rescued-") && shown[0].1 == b"old" && shown[1].1 == b"new");
-        assert!(below(&lab.lower()).iter().all(|path| path.file_name().unwrap().len() <= 55));
+        assert!(descendants(&lab.lower()).iter().all(|path| path.file_name().unwrap().len() <= 55));
     });
 }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 
 use fastrand::Rng;
+use test_support::{as_root, noise};
 
-use super::lab::{Lab, PAGE, PAYLOAD, data, misspell, pages, put};
-use crate::shell::as_root;
+use super::lab::{Lab, PAGE, PAYLOAD, misspell, pages, put};
 
 const FILES: u64 = 120;
 
@@ -43,8 +43,8 @@ fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte(
                 rng.usize(..8) * PAYLOAD + [1, PAYLOAD, rng.usize(1..PAYLOAD)][rng.usize(..3)]
             };
             let files: Vec<_> =
-                (1..=FILES).map(|number| (format!("{number}/file"), data(number, size(&mut rng)))).collect();
-            let donated = data(0, 16 * PAYLOAD);
+                (1..=FILES).map(|number| (format!("{number}/file"), noise(number, size(&mut rng)))).collect();
+            let donated = noise(0, 16 * PAYLOAD);
             let lab = Lab::at(shell, "disk/lower", "", |view| {
                 put(view, "donor", &donated);
                 files.iter().for_each(|(name, contents)| put(view, name, contents));

@@ -3,16 +3,15 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use test_support::Run;
+use test_support::{Run, as_root, noise};
 
-use super::lab::{Lab, PAGE, PAYLOAD, data, put, tree, without};
-use crate::shell::as_root;
+use super::lab::{Lab, PAGE, PAYLOAD, put, tree, without};
 
 #[test]
 fn on_a_full_disk_nothing_is_changed_and_a_later_repair_finishes() {
     as_root(|shell| {
         shell.sandbox.ext4("root/disk", 8);
-        let contents = data(1, 100 * PAYLOAD);
+        let contents = noise(1, 100 * PAYLOAD);
         let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", &contents));
         lab.edit("file", |it| it[PAGE + 50] ^= 1);
         shell.write("disk/lower/cryptfs.toml", "damaged");
@@ -43,7 +42,7 @@ fn on_a_full_disk_nothing_is_changed_and_a_later_repair_finishes() {
 fn with_reflinks_the_kept_original_takes_next_to_no_room() {
     as_root(|shell| {
         let disk = File::open(shell.sandbox.btrfs("root/disk", 128)).unwrap();
-        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", data(1, 8 << 20)));
+        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", noise(1, 8 << 20)));
         let original = lab.edit("file", |it| it[PAGE + 50] ^= 1);
         let free = || {
             rustix::fs::syncfs(&disk).unwrap();
@@ -74,7 +73,7 @@ fn read_only_storage_is_checked_and_not_repaired() {
 #[test]
 fn a_page_that_the_storage_cannot_read_is_the_fault_and_is_not_written_over() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "file", data(1, 60 * PAYLOAD)));
+        let lab = Lab::new(shell, |view| put(view, "file", noise(1, 60 * PAYLOAD)));
         let damaged = lab.edit("file", |it| it[50 * PAGE + 50] ^= 1);
         let outer = Lab::at(shell, "outer", "", |view| {
             shell.program("cp -a lower").arg(view).succeeds();

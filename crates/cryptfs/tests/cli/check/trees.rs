@@ -1,14 +1,14 @@
 //! Trees and files of awkward shapes.
 
-use std::fs::{self, File, FileTimes, Permissions};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::fs::{self, File, FileTimes};
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, mkfifoat, openat, renameat};
 use rustix::process::{Resource, Rlimit, setrlimit};
+use test_support::{as_root, chmod, descendants, noise};
 
-use super::lab::{KEPT, Lab, PAGE, PAYLOAD, below, data, put, without};
-use crate::shell::as_root;
+use super::lab::{KEPT, Lab, PAGE, PAYLOAD, put, without};
 
 #[test]
 fn a_tree_deeper_than_any_path_is_checked_and_repaired_with_few_descriptors() {
@@ -45,7 +45,7 @@ fn a_tree_deeper_than_any_path_is_checked_and_repaired_with_few_descriptors() {
 #[test]
 fn a_large_file_is_read_in_parts_and_its_damage_is_one_range() {
     as_root(|shell| {
-        let contents = data(1, 5000 * PAYLOAD);
+        let contents = noise(1, 5000 * PAYLOAD);
         let lab = Lab::new(shell, |view| put(view, "large", &contents));
         lab.overwrite("large", 2040 * PAGE, &[5; 20 * PAGE]);
         let report = lab.repair("");
@@ -71,7 +71,7 @@ fn holes_are_neither_read_nor_copied() {
         let report = lab.repair("");
         assert_eq!(report.findings(), [format!("huge damaged-page {}+4048 zero", MIDDLE * PAYLOAD)]);
         assert!(report.total("bytes") < 1 << 20 && report.total("zero_pages") > 1 << 28);
-        let copy = below(&lab.lower().join(KEPT))[1].metadata().unwrap();
+        let copy = descendants(&lab.lower().join(KEPT))[1].metadata().unwrap();
         assert!(copy.len() > 1 << 40 && copy.blocks() < 1000);
     });
 }
@@ -83,7 +83,7 @@ fn what_an_ordinary_user_cannot_read_is_reported_as_not_checked() {
             let lab =
                 Lab::new(shell, |view| ["a", "b", "c/inner", "d"].iter().for_each(|it| put(view, it, "x")));
             for (name, mode) in [("a", 0o200), ("b", 0), ("c", 0o300)] {
-                fs::set_permissions(lab.stored(name), Permissions::from_mode(mode)).unwrap();
+                chmod(lab.stored(name), mode);
             }
             shell.run("check lower").fails(1, &["not all of"]);
             assert_eq!(lab.check("", 1).findings(), ["a error", "b error", "c error"]);

@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
+use test_support::as_root;
+
 use super::reader::{assert_kept, read};
 use super::{MARKED, unpack};
 use crate::offline::sample::{assert_same, snapshot, stored, through_mount, without_root};
-use crate::shell::as_root;
 
 #[test]
 fn it_shows_whole_to_a_mount_and_to_the_second_reader() {

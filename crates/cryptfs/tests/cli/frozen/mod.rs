@@ -12,9 +12,7 @@ use std::fs;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use test_support::Run;
-
-use crate::shell::{Shell, as_root};
+use test_support::{Run, Shell, as_root};
 
 const AEGIS: &str = "1-aegis-256";
 const XCHACHA: &str = "1-xchacha20-poly1305";

@@ -1,8 +1,9 @@
 //! Moves that a release has left unfinished.
 
+use test_support::as_root;
+
 use super::{MOVES, unpack};
 use crate::offline::sample::{assert_same, snapshot, without_root};
-use crate::shell::as_root;
 
 #[test]
 fn each_is_finished_by_its_command() {

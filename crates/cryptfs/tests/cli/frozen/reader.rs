@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use test_support::{Outcome, Shell, flip};
+
 use super::with_each_volume;
-use crate::offline::sample::{attributes, everything_in, flip, stored};
-use crate::shell::{Outcome, Shell};
+use crate::offline::sample::{attributes, everything_in, stored};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../rescue/read_volume.py");
 const FOREIGN: &str = "not of this key";

@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use test_support::Shell;
+
 use super::with_each_volume;
 use crate::keys::plugin;
 use crate::offline::sample::{Snapshot, assert_same, snapshot, through_mount, without_root};
-use crate::shell::Shell;
 
 /// A flag that unlocks, for each slot in the header's order.
 const SLOTS: [&str; 10] = [

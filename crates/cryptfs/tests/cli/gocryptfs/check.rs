@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use rustix::fs::{CWD, Mode};
+use test_support::{as_root, noise};
 
 use super::{KINDS, MOUNT, assert_writable, long_name, make, samples, set_attribute};
-use crate::check::lab::{data, put};
-use crate::shell::as_root;
+use crate::check::lab::put;
 
 #[test]
 fn a_sound_volume_of_each_kind_is_clean_and_its_holes_are_not_read() {
@@ -59,7 +59,7 @@ fn writes_under_way_are_no_faults() {
         let outcomes = thread::scope(|scope| {
             scope.spawn(|| {
                 while !done.load(Ordering::Relaxed) {
-                    put(&view, format!("busy/{}/file", long_name()), data(2, 50_000));
+                    put(&view, format!("busy/{}/file", long_name()), noise(2, 50_000));
                     fs::remove_dir_all(view.join("busy")).unwrap();
                 }
             });

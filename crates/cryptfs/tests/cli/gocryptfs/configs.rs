@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use test_support::{Shell, as_root};
+
 use super::{
     CONFIG, KINDS, MOUNT, assert_read_only, assert_writable, edit_config, empty, make, master_key, samples,
 };
 use crate::check::lab::put;
-use crate::shell::{Shell, as_root};
 
 const OUTSIDE: &str = "mount lower view --header outside";
 const OTHERS: &str = "mount lower view --header other/gocryptfs.conf";

@@ -4,11 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use test_support::Run;
+use test_support::{Run, as_root, noise};
 
 use super::{gocryptfs, long_name, make, samples, set_attribute};
-use crate::check::lab::{Lab, Report, data, misspell, put};
-use crate::shell::as_root;
+use crate::check::lab::{Lab, Report, misspell, put};
 
 const HEADER: usize = 18;
 const BLOCK: usize = 4128;
@@ -105,7 +104,7 @@ fn under_a_lost_name_and_across_the_parts_of_a_large_file() {
     as_root(|shell| {
         let (lab, _) = make(shell, "lower", "", |view| {
             samples(view);
-            put(view, "large", data(3, 9 << 20));
+            put(view, "large", noise(3, 9 << 20));
             fs::hard_link(view.join("large"), view.join("folder/large")).unwrap();
             File::options().write(true).open(view.join("large")).unwrap().set_len(1 << 30).unwrap();
         });
@@ -130,7 +129,7 @@ fn under_a_lost_name_and_across_the_parts_of_a_large_file() {
 #[test]
 fn where_the_storage_fails_only_those_blocks_are_lost() {
     as_root(|shell| {
-        let (lab, _) = make(shell, "lower", "-plaintextnames", |view| put(view, BLOCKS, data(1, 60 * 4096)));
+        let (lab, _) = make(shell, "lower", "-plaintextnames", |view| put(view, BLOCKS, noise(1, 60 * 4096)));
         flip(&lab, HEADER + 20 * BLOCK);
         let outer = Lab::at(shell, "outer", "", |_| drop(shell.program("cp -a lower view").succeeds()));
         outer.edit(&format!("lower/{BLOCKS}"), |bytes| bytes[10 * 4096 + 50] ^= 1);

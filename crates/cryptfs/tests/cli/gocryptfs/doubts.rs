@@ -5,10 +5,10 @@ use std::path::Path;
 
 use cryptfs_format::gocryptfs::config::Config;
 use cryptfs_format::gocryptfs::name::{FolderIv, NameCipher};
+use test_support::{Shell, as_root};
 
 use super::{CONFIG, MOUNT, assert_read_only, assert_writable, empty, make, master_key, samples};
 use crate::check::lab::put;
-use crate::shell::{Shell, as_root};
 
 const OTHERS: &str = "mount lower view --header other/gocryptfs.conf";
 const RECOVER: &str = "mount lower view --recovery-key";

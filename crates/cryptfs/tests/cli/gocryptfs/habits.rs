@@ -1,10 +1,8 @@
 //! What someone who is used to gocryptfs tries, and the hints that it gets.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use test_support::{as_root, chmod};
 
 use super::{CONFIG, MOUNT, empty, master_key, with_gocryptfs};
-use crate::shell::as_root;
 
 #[test]
 fn its_flags_are_answered_with_ours_and_no_key_is_shown() {
@@ -68,7 +66,7 @@ fn an_unreadable_config_is_not_blamed_on_a_container() {
     as_root(|root| {
         root.as_user(|shell| {
             empty(shell, "lower", "");
-            fs::set_permissions(shell.path(CONFIG), Permissions::from_mode(0o000)).unwrap();
+            chmod(shell.path(CONFIG), 0o000);
             shell.refuses(MOUNT, &["check the owner and permissions\n"]);
         });
     });

@@ -4,9 +4,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use test_support::{Outcome, Shell, as_root, descendants};
+
 use super::{CONFIG, MOUNT, assert_writable, long_name, make, master_key, samples};
-use crate::check::lab::{below, put};
-use crate::shell::{Outcome, Shell, as_root};
+use crate::check::lab::put;
 
 #[track_caller]
 fn assert_says(checked: Outcome, words: &[&str]) {
@@ -23,7 +24,7 @@ fn bring_back(shell: &Shell, hidden: &Path) {
     shell.write("view/rescued", "");
     let inode = |path: &Path| fs::symlink_metadata(path).unwrap().ino();
     let wanted = inode(&shell.path("view/rescued"));
-    let place = below(&shell.path("lower")).into_iter().find(|it| inode(it) == wanted).unwrap();
+    let place = descendants(&shell.path("lower")).into_iter().find(|it| inode(it) == wanted).unwrap();
     shell.ok("unmount view");
     fs::remove_file(&place).unwrap();
     fs::rename(hidden, place).unwrap();

@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
 
+use test_support::as_root;
+
 use super::{
     CONFIG, KINDS, assert_read_only, assert_writable, make, master_key, samples, set_attribute,
     with_gocryptfs,
 };
 use crate::check::lab::{Report, put, tree};
 use crate::prompts::Session;
-use crate::shell::as_root;
 
 const RECOVER: &str = "mount lower view --recovery-key";
 

@@ -18,10 +18,9 @@ use std::path::Path;
 use std::process::Command;
 
 use rustix::fs::XattrFlags;
-use test_support::{GocryptfsVolume, gocryptfs_program};
+use test_support::{GocryptfsVolume, Outcome, Shell, gocryptfs_program, noise};
 
-use crate::check::lab::{Lab, data, put};
-use crate::shell::{Outcome, Shell};
+use crate::check::lab::{Lab, put};
 
 const CONFIG: &str = "lower/gocryptfs.conf";
 const MOUNT: &str = "mount lower view";
@@ -72,7 +71,7 @@ fn long_name() -> String {
 fn samples(view: &Path) {
     put(view, "note", "text");
     put(view, "empty", "");
-    put(view, "folder/blocks", data(1, 20_000));
+    put(view, "folder/blocks", noise(1, 20_000));
     put(view, long_name(), "long");
     put(view, "middling".repeat(12), "middling");
     symlink("folder/blocks", view.join("link")).unwrap();

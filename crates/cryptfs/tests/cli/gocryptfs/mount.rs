@@ -4,11 +4,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use serde_json::json;
-use test_support::eventually;
+use test_support::{Outcome, as_both, as_root, eventually};
 
 use super::{KINDS, MOUNT, assert_writable, empty, make, samples, with_gocryptfs};
 use crate::check::lab::tree;
-use crate::shell::{Outcome, as_both, as_root};
 
 #[test]
 fn each_kind_is_read_and_written_and_status_names_it() {

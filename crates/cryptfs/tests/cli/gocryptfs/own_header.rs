@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use test_support::{Shell, as_root};
+
 use super::{CONFIG, MOUNT, assert_writable, make, master_key, samples};
-use crate::shell::{Shell, as_root};
 
 const PLACES: [&str; 3] = ["lower/vault.conf", "lower/-x", "lower/keys/deep/gocryptfs.conf"];
 

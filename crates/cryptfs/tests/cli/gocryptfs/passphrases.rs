@@ -4,11 +4,10 @@ use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
-use test_support::{Run, eventually, gocryptfs_program};
+use test_support::{Outcome, Run, Shell, as_root, eventually, gocryptfs_program};
 
 use super::gocryptfs;
 use crate::prompts::Session;
-use crate::shell::{Outcome, Shell, as_root};
 
 const INIT: &str = "-q -init -scryptn 10 lower";
 

@@ -3,11 +3,10 @@
 use std::fs;
 
 use serde_json::json;
-use test_support::PASSPHRASE;
+use test_support::{Outcome, PASSPHRASE, as_both, as_root};
 
 use super::{ADD, COPIES, SECOND, add_second, age_key, key_file, labels, list, opens, try_mount, volume};
 use crate::prompts::Session;
-use crate::shell::{Outcome, as_both, as_root};
 
 const THIRD: &str = "a passphrase that comes later";
 

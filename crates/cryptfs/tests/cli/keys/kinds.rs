@@ -1,11 +1,10 @@
 //! Key files and public keys, as ways in.
 
 use age::secrecy::ExposeSecret;
-use test_support::PASSPHRASE;
+use test_support::{Outcome, PASSPHRASE, as_both, as_root};
 
 use super::{ADD, SECOND, age_key, key_file, labels, list, opens, ssh_key, try_mount, volume};
 use crate::prompts::Session;
-use crate::shell::{Outcome, as_both, as_root};
 
 #[test]
 fn a_key_file_opens_only_whole() {

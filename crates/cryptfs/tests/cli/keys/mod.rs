@@ -11,9 +11,7 @@ use std::fs;
 
 use age::secrecy::ExposeSecret;
 use serde_json::Value;
-use test_support::{PASSPHRASE, Run};
-
-use crate::shell::{MOUNT_NEW, Outcome, Shell};
+use test_support::{MOUNT_NEW, Outcome, PASSPHRASE, Run, Shell};
 
 const COPIES: [&str; 2] = ["lower/cryptfs.toml", "lower/cryptfs.toml.spare"];
 const ADD: &str = "key add lower --kdf-cost low";

@@ -3,11 +3,10 @@
 use std::fs;
 
 use age_core::primitives::bech32_encode;
-use test_support::PASSPHRASE;
+use test_support::{Outcome, PASSPHRASE, Shell, as_root};
 
 use super::{ADD, labels, volume};
 use crate::prompts::Session;
-use crate::shell::{Outcome, Shell, as_root};
 
 const PROGRAM: &str = "age-plugin-testtoken";
 

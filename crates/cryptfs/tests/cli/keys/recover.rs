@@ -2,10 +2,9 @@
 
 use std::fs;
 
-use test_support::PASSPHRASE;
+use test_support::{Outcome, PASSPHRASE, Shell, as_both, as_root};
 
 use super::{COPIES, SECOND, add_second, labels, list, lose_header, opens, put_header, try_mount, volume};
-use crate::shell::{Outcome, Shell, as_both, as_root};
 
 fn recover(shell: &Shell, flags: &str, key: &str) -> Outcome {
     shell.run_with(&format!("key recover lower --kdf-cost low {flags}"), format!("{key}\n{SECOND}\n"))

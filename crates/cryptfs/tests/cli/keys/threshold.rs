@@ -1,10 +1,9 @@
 //! Slots that take several members together.
 
-use test_support::PASSPHRASE;
+use test_support::{PASSPHRASE, as_root};
 
 use super::{ADD, SECOND, age_key, key_file, list, opens, ssh_key, try_mount, volume};
 use crate::prompts::Session;
-use crate::shell::as_root;
 
 const THIRD: &str = "the third member's passphrase";
 

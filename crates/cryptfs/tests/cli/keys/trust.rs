@@ -5,11 +5,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use cryptfs_format::header::Header;
 use cryptfs_format::{MasterKey, Passphrase, VolumeKey};
-use test_support::PASSPHRASE;
+use test_support::{Outcome, PASSPHRASE, Shell, as_root, chmod};
 
 use super::{ADD, COPIES, SECOND, add_second, age_key, list, put_header, try_mount, volume};
 use crate::prompts::Session;
-use crate::shell::{Outcome, Shell, as_root};
 
 const VERIFY: &str = "key list lower --verify";
 
@@ -37,7 +36,7 @@ fn a_new_key_needs_its_fingerprint_once_from_each_user() {
     as_root(|shell| {
         shell.ok("init lower --kdf-cost low");
         for (path, mode) in [("lower", 0o755), (COPIES[0], 0o644), (COPIES[1], 0o644)] {
-            fs::set_permissions(shell.path(path), fs::Permissions::from_mode(mode)).unwrap();
+            chmod(shell.path(path), mode);
         }
         let theirs = format!("key list {} --verify", shell.path("lower").display());
         shell.as_user(|user| user.ok(&theirs));

@@ -1,19 +1,14 @@
 //! `cryptfs adopt`, and the question that `decrypt` asks.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, symlink};
 
-use test_support::{PASSPHRASE, Run};
+use test_support::{Outcome, PASSPHRASE, Run, Shell, as_both, as_root, chmod, descendants};
 
 use super::moves::traced;
 use super::strays::volume;
-use crate::check::lab::{below, tree};
+use crate::check::lab::tree;
 use crate::prompts::Session;
-use crate::shell::{Outcome, Shell, as_both, as_root};
-
-fn chmod(shell: &Shell, path: &str, mode: u32) {
-    fs::set_permissions(shell.path(path), Permissions::from_mode(mode)).unwrap();
-}
 
 fn mode(shell: &Shell, path: &str) -> u32 {
     shell.path(path).symlink_metadata().unwrap().mode() & 0o7777
@@ -22,7 +17,7 @@ fn mode(shell: &Shell, path: &str) -> u32 {
 #[track_caller]
 fn assert_no_clear_text(shell: &Shell) {
     let is_clear = |path: &_| fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"SECRET"));
-    assert_eq!(below(&shell.path("lower")).into_iter().find(is_clear), None);
+    assert_eq!(descendants(&shell.path("lower")).into_iter().find(is_clear), None);
 }
 
 #[test]
@@ -85,8 +80,8 @@ fn planted_files_gain_no_privilege_and_change_nothing_that_is_there() {
         volume(shell, true);
         let folder_mode = mode(shell, "in/a");
         shell.write("lower/a/shell", "SECRET");
-        chmod(shell, "lower/a/shell", 0o6755);
-        chmod(shell, "lower/a", 0o777);
+        chmod(shell.path("lower/a/shell"), 0o6755);
+        chmod(shell.path("lower/a"), 0o777);
         shell.program("mknod lower/null c 1 3").succeeds();
         let outcome = shell.run("adopt lower --yes");
         assert!(outcome.code == Some(1) && outcome.stderr.contains("null: left out"), "{outcome:#?}");
@@ -118,10 +113,10 @@ fn a_bare_view_is_emptied_and_keeps_its_mode() {
         volume(shell, true);
         shell.write("view/a/saved", "SECRET");
         shell.write("view/.DS_Store", "litter");
-        chmod(shell, "view", 0o400);
+        chmod(shell.path("view"), 0o400);
         shell.ok("adopt lower view --yes");
-        assert_eq!((below(&shell.path("view")).len(), mode(shell, "view")), (0, 0o400));
-        chmod(shell, "view", 0o700);
+        assert_eq!((descendants(&shell.path("view")).len(), mode(shell, "view")), (0, 0o400));
+        chmod(shell.path("view"), 0o700);
         shell.ok("mount lower view");
         assert_eq!(shell.read("view/a/saved"), "SECRET");
         shell.refuses("adopt lower view --yes", &["is mounted on"]);

@@ -3,11 +3,10 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
-use test_support::Run;
+use test_support::{Outcome, Run, Shell, as_both, as_root, chmod, flip, noise};
 
 use super::sample::*;
-use crate::check::lab::{data, misspell};
-use crate::shell::{Outcome, Shell, as_both, as_root};
+use crate::check::lab::misspell;
 
 pub fn imported(shell: &Shell, fill: fn(&Shell, &str)) -> Snapshot {
     fill(shell, "clear");
@@ -109,7 +108,7 @@ fn export_follows_no_link_in_its_target() {
 fn export_carries_on_past_damage_and_names_it() {
     as_root(|shell| {
         for name in ["page", "cut", "named", "sound", "in/named"] {
-            shell.write(format!("clear/{name}"), data(3, 3 * 4048));
+            shell.write(format!("clear/{name}"), noise(3, 3 * 4048));
         }
         imported(shell, small);
         let at = |clear| stored(shell, "lower", clear);
@@ -128,7 +127,7 @@ fn export_carries_on_past_damage_and_names_it() {
             assert!(outcome.stderr.contains(words), "no {words} in {outcome:#?}");
         }
         let (read, mut expected) =
-            (|name| fs::read(shell.path("out").join(name)).unwrap(), data(3, 3 * 4048));
+            (|name| fs::read(shell.path("out").join(name)).unwrap(), noise(3, 3 * 4048));
         assert!(read("sound") == expected && read("cut") == expected[..2 * 4048]);
         expected[4048..2 * 4048].fill(0);
         assert!(read("page") == expected);

@@ -6,12 +6,11 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::time::Duration;
 
 use rustix::fs::{XattrFlags, setxattr};
-use test_support::{Run, short_or_full};
+use test_support::{Outcome, Run, Shell, as_root, as_root_within, chmod, short_or_full};
 
 use super::copying::imported;
 use super::moves::traced;
 use super::sample::*;
-use crate::shell::{Outcome, Shell, as_root, as_root_within};
 
 const READS: &str = "getdents64,openat,statx,?newfstatat,read,pread64,readlinkat,\
     listxattr,flistxattr,getxattr,fgetxattr";

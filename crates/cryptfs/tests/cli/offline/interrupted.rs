@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use test_support::{Run, short_or_full};
+use test_support::{Run, Shell, as_root_within, short_or_full};
 
 use super::migration::written_by_gocryptfs;
 use super::moves::traced;
 use super::sample::*;
-use crate::shell::{Shell, as_root_within};
 
 const CHANGES: &str = "openat,?mkdir,mkdirat,symlinkat,linkat,?rename,?renameat,renameat2,?unlink,unlinkat,\
     write,pwrite64,ftruncate,fchownat,fchmod,?chmod,fchmodat,utimensat,setxattr,removexattr,fsync,syncfs";

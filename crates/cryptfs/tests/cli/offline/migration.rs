@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use test_support::{GocryptfsVolume, Run};
+use test_support::{GocryptfsVolume, Run, Shell, as_root, flip};
 
 use super::moves::traced;
 use super::sample::*;
-use crate::shell::{Shell, as_root};
 
 /// The volume `dir`, with a copy of the folder `clear` in it.
 pub fn written_by_gocryptfs(shell: &Shell, dir: &str, options: &str) -> GocryptfsVolume {

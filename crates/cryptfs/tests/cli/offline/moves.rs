@@ -4,11 +4,9 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::process::Child;
 
-use test_support::{Run, eventually};
+use test_support::{Outcome, Run, Shell, as_both, as_root, eventually, flip, noise};
 
 use super::sample::*;
-use crate::check::lab::data;
-use crate::shell::{Outcome, Shell, as_both, as_root};
 
 /// `cryptfs` under strace with these options, on one processor and so in one thread.
 pub fn traced(shell: &Shell, options: &str, line: &str) -> std::process::Command {
@@ -176,7 +174,7 @@ fn a_file_that_is_open_for_writing_stays_until_it_is_closed() {
 #[test]
 fn a_copy_that_reads_back_wrong_costs_no_original() {
     as_root(|shell| {
-        shell.write("dir/file", data(1, 20_000));
+        shell.write("dir/file", noise(1, 20_000));
         let (child, resume) = paused(shell, 1, &format!("encrypt dir {NEW}"));
         let draft =
             everything_in(&shell.path("dir")).into_iter().find(|it| it.to_str().unwrap().contains("copy-"));
@@ -184,7 +182,7 @@ fn a_copy_that_reads_back_wrong_costs_no_original() {
         resume();
         let outcome = Outcome::from(child.wait_with_output().unwrap());
         assert!(outcome.code == Some(1) && outcome.stderr.contains("read back wrong"), "{outcome:#?}");
-        assert!(fs::read(shell.path("dir/file")).unwrap() == data(1, 20_000));
+        assert!(fs::read(shell.path("dir/file")).unwrap() == noise(1, 20_000));
         shell.ok(&format!("encrypt dir {NEW}"));
     });
 }
@@ -240,9 +238,9 @@ fn a_nearly_full_disk_does_for_files_that_together_would_not_fit_twice() {
     as_root(|shell| {
         shell.sandbox.tmpfs(shell.path("disk"), 26);
         for number in 0..10 {
-            shell.write(format!("disk/dir/{number}"), data(number, 2 << 20));
+            shell.write(format!("disk/dir/{number}"), noise(number, 2 << 20));
         }
-        shell.write("disk/ballast", data(0, 5 << 20));
+        shell.write("disk/ballast", noise(0, 5 << 20));
         let expected = snapshot(shell.path("disk/dir"));
         shell.unchanged_by(|| shell.run(&format!("encrypt disk/dir {NEW}"))).fails(1, &["free, and needs"]);
         shell.run(&format!("encrypt disk/dir {NEW} --force")).fails(1, &["No space left", "nothing is lost"]);
@@ -258,7 +256,7 @@ fn a_nearly_full_disk_does_for_files_that_together_would_not_fit_twice() {
 #[test]
 fn storage_that_syncfs_does_not_reach_works_too() {
     as_root(|shell| {
-        shell.ok(crate::shell::MOUNT_NEW);
+        shell.ok(test_support::MOUNT_NEW);
         small(shell, "view/dir");
         let expected = snapshot(shell.path("view/dir"));
         traced(shell, "-o trace -e trace=fsync,syncfs", &format!("encrypt view/dir {NEW}")).succeeds();

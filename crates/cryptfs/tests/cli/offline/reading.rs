@@ -3,11 +3,11 @@
 use std::fs;
 
 use serde_json::Value;
+use test_support::{as_both, as_root, flip, noise};
 
 use super::copying::imported;
 use super::sample::*;
-use crate::check::lab::{data, misspell};
-use crate::shell::{as_both, as_root};
+use crate::check::lab::misspell;
 
 #[test]
 fn ls_lists_in_order_with_details_and_as_json() {
@@ -111,7 +111,7 @@ fn one_stored_file_and_the_header_or_the_recovery_key_give_its_name_and_contents
             // Its name was too long to stand alone, so it comes out under the stored one.
             run(&format!("export {long} long{number}")).warns(&[".name"]);
             let copy = shell.path(long.replace("backup", &format!("long{number}")));
-            assert!(fs::read(copy).unwrap() == data(1, 9000));
+            assert!(fs::read(copy).unwrap() == noise(1, 9000));
         }
         shell.run_with(&format!("cat {file} --recovery-key"), other.recovery_key()).fails(12, &[]);
         shell.run(&format!("cat {file} --header other/cryptfs.toml")).fails(12, &[]);

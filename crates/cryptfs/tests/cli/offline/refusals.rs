@@ -3,11 +3,10 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use test_support::Run;
+use test_support::{Outcome, Run, Shell, as_root};
 
 use super::copying::imported;
 use super::sample::*;
-use crate::shell::{Outcome, Shell, as_root};
 
 #[track_caller]
 fn refuses(shell: &Shell, line: &str, words: &[&str]) {

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use test_support::Run;
+use test_support::{Outcome, Run, as_both, as_root, flip};
 
 use super::copying::imported;
 use super::moves::paused;
 use super::sample::*;
 use crate::check::lab::misspell;
 use crate::prompts::Session;
-use crate::shell::{Outcome, as_both, as_root};
 
 #[test]
 fn every_file_moves_to_a_key_that_the_old_header_knows_nothing_of() {

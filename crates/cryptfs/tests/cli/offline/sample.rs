@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self as raw, CWD, FileType, Mode, XattrFlags};
-use test_support::{Run, User};
-
-use crate::check::lab::data;
-use crate::shell::Shell;
+use test_support::{Run, Shell, User, chmod, noise};
 
 pub const NEW: &str = "--kdf-cost low";
 pub const SECRET: &str = "a secret sentence";
@@ -20,15 +17,11 @@ pub fn long_name() -> String {
     "long-".repeat(51)
 }
 
-pub fn chmod(path: impl AsRef<Path>, mode: u32) {
-    fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
-}
-
 /// Few entries, for tests that go through every step.
 pub fn small(shell: &Shell, top: &str) {
     let at = |name: &str| shell.path(top).join(name);
     shell.write(at("folder/secret"), SECRET);
-    shell.write(at(&long_name()), data(1, 9000));
+    shell.write(at(&long_name()), noise(1, 9000));
     fs::hard_link(at("folder/secret"), at("twin")).unwrap();
     symlink("folder/secret", at("folder/link")).unwrap();
     chmod(at("folder"), 0o750);
@@ -39,7 +32,7 @@ pub fn rich(shell: &Shell, top: &str) {
     let at = |name: &str| shell.path(top).join(name);
     small(shell, top);
     for size in [0, 1, 4047, 4048, 4049, 4096, 1_036_288, 5_300_000] {
-        shell.write(at(&format!("sizes/{size}")), data(size as u64, size));
+        shell.write(at(&format!("sizes/{size}")), noise(size as u64, size));
     }
     for number in 0..150 {
         shell.write(at(&format!("many/{}/{number}", number % 7)), number.to_string());
@@ -53,7 +46,7 @@ pub fn rich(shell: &Shell, top: &str) {
     symlink("/nowhere/at/all", at("dangling")).unwrap();
     raw::mknodat(CWD, at("pipe"), FileType::Fifo, Mode::from_raw_mode(0o640), 0).unwrap();
     let sparse = File::create(at("sparse")).unwrap();
-    sparse.write_all_at(&data(2, 70_000), 3 << 20).unwrap();
+    sparse.write_all_at(&noise(2, 70_000), 3 << 20).unwrap();
     sparse.set_len(9 << 20).unwrap();
     for name in ["", "twin", "many", "sizes/1"] {
         raw::setxattr(at(name), "user.colour", format!("of {name}").as_bytes(), XattrFlags::empty()).unwrap();
@@ -178,9 +171,4 @@ pub fn assert_sealed(top: &Path) {
 /// The stored path of a clear one.
 pub fn stored(shell: &Shell, dir: &str, clear: &str) -> PathBuf {
     shell.path(dir).join(shell.ok(&format!("locate {dir} {clear}")).trim_end())
-}
-
-pub fn flip(path: &Path, offset: u64) {
-    let (file, mut byte) = (File::options().read(true).write(true).open(path).unwrap(), [0]);
-    file.read_exact_at(&mut byte, offset).and_then(|()| file.write_all_at(&[byte[0] ^ 1], offset)).unwrap();
 }

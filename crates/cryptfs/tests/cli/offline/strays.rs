@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use test_support::Run;
+use test_support::{MOUNT_NEW, Run, Shell, as_root, noise};
 
-use crate::check::lab::{Report, data};
-use crate::shell::{MOUNT_NEW, Shell, as_root};
+use crate::check::lab::Report;
 
 /// Makes the volume `lower` with the file `a/b/kept`, and gives the stored path of `a/b` from the shell's folder.
 pub fn volume(shell: &Shell, is_native: bool) -> PathBuf {
@@ -36,7 +35,7 @@ fn check_and_status_name_unencrypted_entries_at_any_depth_in_both_formats() {
             let deep = volume(shell, is_native);
             shell.write("lower/folder/inner", "clear");
             // Compressed data is as random as ciphertext.
-            shell.write(deep.join("photo.jpg"), data(1, 9000));
+            shell.write(deep.join("photo.jpg"), noise(1, 9000));
             symlink("/etc/passwd", shell.path(deep.join("link"))).unwrap();
             let expected = ["a/b/link unencrypted", "a/b/photo.jpg unencrypted", "folder unencrypted"];
             assert_eq!(findings(shell, "", 1), expected);

@@ -1,14 +1,13 @@
 //! Checking and repairing one key of several.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::fs::{self};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use test_support::User;
+use test_support::{Outcome, Shell, User, as_root, chmod, descendants};
 
 use super::{add_key, add_key_with_notes, copies, flag, long_name, lose_header, stored};
-use crate::check::lab::{Report, below, misspell, put, tree};
-use crate::shell::{Outcome, Shell, as_root};
+use crate::check::lab::{Report, misspell, put, tree};
 
 #[track_caller]
 fn check(shell: &Shell, flags: &str, code: i32) -> Report {
@@ -49,7 +48,7 @@ fn a_repair_neither_reports_nor_touches_what_is_another_keys_even_while_that_is_
         assert_eq!(check(shell, "--repair", 0).total("faults"), 5);
         add_damaged("home");
         fs::write(lower.join("cryptfs.toml.spare"), "junk").unwrap();
-        let (others, contents) = (below(&lower), tree(&lower));
+        let (others, contents) = (descendants(&lower), tree(&lower));
         let stamps = || {
             Vec::from_iter(
                 others
@@ -82,10 +81,10 @@ fn users_repair_their_own_keys_in_a_folder_whose_other_files_are_closed_to_them(
     as_root(|shell| {
         let lower = shell.sandbox.folder(shell.path("lower"));
         add_key(shell, "", |view| drop(fill(&lower, view)));
-        for path in below(&lower).iter().filter(|it| !it.is_symlink()) {
-            fs::set_permissions(path, Permissions::from_mode(0o700)).unwrap();
+        for path in descendants(&lower).iter().filter(|it| !it.is_symlink()) {
+            chmod(path, 0o700);
         }
-        fs::set_permissions(&lower, Permissions::from_mode(0o1777)).unwrap();
+        chmod(&lower, 0o1777);
         for (name, user) in [("ann", User::nobody()), ("bob", User::www_data())] {
             let run =
                 |line: &str| Outcome::of(shell.command(&format!("{line} --name {name}")).current_dir(&lower));

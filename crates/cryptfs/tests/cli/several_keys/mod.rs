@@ -7,7 +7,7 @@ mod views;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::shell::Shell;
+use test_support::Shell;
 
 /// The flag for a key. The empty name stands for the key without one.
 fn flag(name: &str) -> String {

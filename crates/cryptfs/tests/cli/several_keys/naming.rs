@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use test_support::{MOUNT_NEW, as_root};
+
 use super::{add_key, add_key_with_notes, copies, lose_header};
-use crate::shell::{MOUNT_NEW, as_root};
 
 #[test]
 fn a_key_joins_other_keys_and_nothing_else() {

@@ -1,16 +1,15 @@
 //! Two keys that are mounted at once.
 
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::io::ErrorKind;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use rustix::fs::{Mode, XattrFlags};
-use test_support::{User, eventually, is_mounted};
+use test_support::{Outcome, User, as_root, chmod, eventually, is_mounted};
 
 use super::{add_key, long_name, stored};
 use crate::check::lab::{Tree, put, tree};
-use crate::shell::{Outcome, as_root};
 
 /// The same names for every key.
 fn fill(view: &Path, text: &str) -> Tree {
@@ -36,7 +35,7 @@ fn two_users_with_equal_names_neither_see_nor_disturb_each_other() {
     as_root(|shell| {
         rustix::process::umask(Mode::from_raw_mode(0o077));
         let lower = shell.sandbox.folder("shared");
-        fs::set_permissions(&lower, Permissions::from_mode(0o777)).unwrap();
+        chmod(&lower, 0o777);
         let people = [("ann", User::nobody()), ("bob", User::www_data())].map(|(name, user)| {
             let view = user.run(|| shell.sandbox.folder(name)).join("view");
             let command = |line: &str| {
@@ -63,7 +62,7 @@ fn two_users_with_equal_names_neither_see_nor_disturb_each_other() {
         });
         // A side file that is closed to the other user, as a restore can leave it.
         let side = bob.run(|| stored(&lower, &bobs_view.join(long_name()))).with_extension("name");
-        fs::set_permissions(side, Permissions::from_mode(0o600)).unwrap();
+        chmod(side, 0o600);
         let anns_is_intact = || {
             assert_eq!(tree(anns_view), anns);
             assert_eq!(attributes(anns_view), (b"user.owner\0".into(), b"ann".into()));

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use rustix::fs::{CWD, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
+use test_support::{MIB, open, walk};
 
 use super::{Job, long};
 use crate::board::NOISE_LEN;
-use crate::common::{MIB, open, walk};
 use crate::files;
 use crate::worker::{Fault, Outcome, Worker, ensure};
 

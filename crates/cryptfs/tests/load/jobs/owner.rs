@@ -9,10 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
+use test_support::{PAGE, list, open};
 
 use super::history::History;
 use super::{Job, long};
-use crate::common::{PAGE, list, open};
 use crate::files;
 use crate::worker::{Fault, Keeps, Outcome, Worker, ensure};
 

@@ -2,9 +2,9 @@
 //! then come one by one.
 
 use rustix::fs::OFlags;
+use test_support::{MIB, open};
 
 use super::Job;
-use crate::common::{MIB, open};
 use crate::files;
 use crate::worker::{Outcome, Worker, ensure};
 
@@ -21,7 +21,7 @@ impl Job for Seeker {
     }
 
     fn check(&mut self, worker: &mut Worker) -> Outcome {
-        let found = files::read_stored(&crate::common::open_rw(worker.number.to_string()))?;
+        let found = files::read_stored(&test_support::open_rw(worker.number.to_string()))?;
         let stray = files::first_stray(&found, &[&worker.board.noise], 0);
         ensure(stray.is_none(), || format!("wrong byte at {stray:?}"))
     }

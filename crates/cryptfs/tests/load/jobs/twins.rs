@@ -11,9 +11,9 @@ use std::os::unix::fs::FileExt;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::OFlags;
+use test_support::{MIB, PAGE, open, open_rw, path_of};
 
 use super::{Job, long};
-use crate::common::{MIB, PAGE, open, open_rw, path_of};
 use crate::files;
 use crate::worker::{Fault, Outcome, Worker, ensure};
 

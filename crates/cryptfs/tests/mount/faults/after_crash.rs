@@ -6,11 +6,10 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::io::Errno;
-use test_support::{Run, User, View, Volume, eventually};
+use test_support::*;
 
 use super::incomplete::outcome;
 use super::{STORED_PAGE, failing_pages, put_page};
-use crate::common::*;
 
 /// Leaves the view unmounted, and its log behind.
 fn crash(view: &mut View) {

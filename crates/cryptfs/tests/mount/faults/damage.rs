@@ -7,10 +7,9 @@ use std::path::Path;
 use std::process::Stdio;
 
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, Volume, eventually, is_mounted};
+use test_support::*;
 
 use super::{STORED_PAGE, failing_pages, put_page, stored_page};
-use crate::common::*;
 
 /// Mounts `volume` for the length of `work`, and gives the errors and warnings that were logged.
 fn logged(sandbox: &Sandbox, volume: &Volume, work: impl FnOnce(&Path)) -> Vec<String> {

@@ -8,9 +8,7 @@ use std::process::Child;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{Daemon, Run, Sandbox, eventually, require_tool};
-
-use crate::common::*;
+use test_support::*;
 
 const LOWER_CALLS: &str = "pread64,pwrite64,ftruncate,fallocate,fsync,fdatasync,sync_file_range,lseek,%%stat,\
     openat,getdents64,renameat,renameat2,unlinkat,mkdirat,linkat,symlinkat,readlinkat,utimensat,fchmod,/xattr$";

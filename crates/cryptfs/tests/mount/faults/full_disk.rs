@@ -6,9 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
 use rustix::io::Errno;
-use test_support::{Sandbox, eventually};
-
-use crate::common::*;
+use test_support::*;
 
 const DISK_MIB: u64 = 16;
 const TOO_MUCH: usize = 24 * MIB;

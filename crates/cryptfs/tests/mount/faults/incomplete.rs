@@ -6,10 +6,9 @@ use std::path::Path;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
-use test_support::{Run, Sandbox};
+use test_support::*;
 
 use super::{STORED_PAGE, failing_pages};
-use crate::common::*;
 
 const STORED: u64 = STORED_PAGE as u64;
 

@@ -5,10 +5,7 @@ use std::os::fd::IntoRawFd;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, User};
-
-use crate::common::*;
-use crate::mapping::map;
+use test_support::*;
 
 #[expect(unsafe_code, reason = "no safe call reports the result of close")]
 fn close(file: File) -> Result<(), Errno> {
@@ -29,7 +26,7 @@ fn a_loss_fails_the_writers_close_whoever_closes_first_and_shows_until_the_end()
         let mut view = sandbox.volume("disk/lower").mount("");
         let (writer, other) = (open_rw(view.join("file")), open_rw(view.join("file")));
         writer.set_len(2 * MIB as u64).unwrap();
-        map(&writer).fill(1);
+        map_shared(&writer).fill(1);
         assert_fails(close(other), Errno::NOSPC);
         assert_fails(close(writer.try_clone().unwrap()), Errno::NOSPC);
         assert_fails(close(writer), Errno::NOSPC);
@@ -53,7 +50,7 @@ fn a_writer_that_has_heard_of_a_loss_and_written_again_closes_as_usual() {
         let file = open_rw(view.join("file"));
         file.set_len(MIB as u64 / 2).unwrap();
         assert_fails(fs::write(sandbox.join("disk/filler"), vec![1; MIB]), Errno::NOSPC);
-        let mut mapping = map(&file);
+        let mut mapping = map_shared(&file);
         mapping.fill(1);
         assert_fails(mapping.flush(), Errno::NOSPC);
         fs::remove_file(sandbox.join("disk/filler")).unwrap();

@@ -17,8 +17,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-
-use crate::common::*;
+use test_support::*;
 
 const STORED_PAGE: usize = 4096;
 

@@ -8,9 +8,7 @@ use std::path::Path;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use test_support::{Run, Sandbox, View, require_tool};
-
-use crate::common::*;
+use test_support::*;
 
 /// Takes what room there is, in ever smaller pieces.
 fn fill(folder: &Path) {

@@ -7,10 +7,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use rustix::io::Errno;
-use test_support::{Run, Sandbox, User, View, Volume, eventually, is_mounted};
-
-use crate::common::*;
-use crate::mapping::map;
+use test_support::*;
 
 fn sh(sandbox: &Sandbox, script: &str) {
     sandbox.command("sh").args(["-ec", script]).succeeds();
@@ -136,7 +133,7 @@ fn a_mapping_saves_nothing_into_the_old_folder() {
     run(|sandbox| {
         let view = sandbox.volume("lower").mount("");
         write_synced(view.join("file"), "old");
-        let mut mapping = map(&open_rw(view.join("file")));
+        let mut mapping = map_shared(&open_rw(view.join("file")));
         sh(sandbox, RESTORE);
         mapping.copy_from_slice(b"new");
         assert!(mapping.flush().is_err());

@@ -5,9 +5,9 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::io::Errno;
+use test_support::*;
 
 use super::{STORED_PAGE, failing_pages, put_page, read_uncached};
-use crate::common::*;
 
 #[test]
 fn holes_are_stored_as_sealed_zeros() {

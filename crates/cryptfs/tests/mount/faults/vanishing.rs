@@ -3,9 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use test_support::{Run, Sandbox, View, eventually, is_mounted};
-
-use crate::common::*;
+use test_support::*;
 
 /// Every kind of request must be answered, by a daemon that can still be asked and unmounted.
 fn lose_lower(sandbox: &Sandbox, view: &View, lose: impl FnOnce()) {

@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::process::{Resource, Rlimit, setrlimit};
-use test_support::{User, eventually_eq, sandbox_within, short_or_full};
-
-use crate::common::*;
+use test_support::*;
 
 /// As `ulimit -n 1024` does, for the test's own process and every daemon that it starts.
 fn limit_descriptors() {
@@ -18,7 +16,7 @@ fn limit_descriptors() {
 #[test]
 fn a_large_tree_works_with_1024_descriptors() {
     let (count, files_each) = short_or_full((1200, 2), (2000, 50));
-    sandbox_within(LONG, CRYPTFS, |sandbox| {
+    run_within(LONG, |sandbox| {
         limit_descriptors();
         // An ordinary user cannot raise the limit again.
         User::nobody().run(|| {

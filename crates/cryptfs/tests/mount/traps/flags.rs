@@ -7,9 +7,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::OFlags;
-use test_support::{Run, Sandbox};
-
-use crate::common::*;
+use test_support::*;
 
 /// The default, which holds writes back, and the mode that does not.
 const MODES: [&str; 2] = ["", "shared"];
@@ -54,7 +52,7 @@ fn o_append_on_one_descriptor_does_not_move_other_writes() {
         fs::write(view.join("file"), "0123456789").unwrap();
         let appender = open(view.join("file"), OFlags::RDWR | OFlags::APPEND).unwrap();
         open_rw(view.join("file")).write_all_at(b"ab", 2).unwrap();
-        crate::mapping::map(&appender)[5] = b'm';
+        map_shared(&appender)[5] = b'm';
         (&appender).write_all(b"end").unwrap();
         drop(appender);
         now_and_after_remount(view, |view| assert_holds(view.join("file"), "01ab4m6789end"));

@@ -6,9 +6,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use test_support::{User, View};
-
-use crate::common::*;
+use test_support::*;
 
 fn with_users_view(body: impl FnOnce(&mut View) + Send) {
     run(|sandbox| User::nobody().run(|| body(&mut sandbox.volume("lower").mount(""))));

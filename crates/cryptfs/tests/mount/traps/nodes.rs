@@ -7,9 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use rustix::fs::{FlockOperation, OFlags, flock, statvfs};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount_remount};
-use test_support::{Sandbox, eventually, eventually_eq};
-
-use crate::common::*;
+use test_support::*;
 
 #[test]
 fn lookup_counts_keep_a_node_as_long_as_the_kernel_does() {

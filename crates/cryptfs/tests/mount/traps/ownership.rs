@@ -7,9 +7,7 @@ use std::path::Path;
 use rustix::fs::{CWD, FallocateFlags, FileType, OFlags, fallocate, mknodat};
 use rustix::io::Errno;
 use rustix::process::umask;
-use test_support::{Run, Sandbox, User, View, require_tool};
-
-use crate::common::*;
+use test_support::*;
 
 /// A group that is nobody's primary one.
 const TEAM: u32 = 5000;

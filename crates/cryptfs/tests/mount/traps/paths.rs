@@ -5,9 +5,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::thread;
 
 use rustix::fs::OFlags;
-use test_support::{Sandbox, Volume};
-
-use crate::common::*;
+use test_support::*;
 
 fn the_lower_folder_can_move_while_mounted(sandbox: &Sandbox) {
     let mut view = sandbox.volume("before/lower").mount("");

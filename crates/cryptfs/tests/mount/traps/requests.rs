@@ -4,7 +4,7 @@ use std::fs;
 use std::thread;
 use std::time::Duration;
 
-use crate::common::*;
+use test_support::*;
 
 /// The kernel takes an empty reply for the end of the folder.
 #[test]

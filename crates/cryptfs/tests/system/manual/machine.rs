@@ -3,14 +3,15 @@
 //! `/home`, `/media` and `/srv` lie in the scratch folder. Commands get the real paths, and their output is given back
 //! with the manual's.
 
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::iter;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use test_support::{PASSPHRASE, Run, Sandbox, User, require_tool};
+use test_support::{
+    PASSPHRASE, Run, Sandbox, User, chmod, collect_syslog, replace_dev, replace_etc, require_tool,
+};
 
-use super::{accounts, terminal};
+use super::terminal;
 use crate::machine::cover;
 
 /// `laptop` and `desktop` stand for two machines. `nobody` runs `su`, so that it asks for a password.
@@ -44,10 +45,10 @@ impl Machine {
         for folder in ["bin", "home", "media", "srv"] {
             sandbox.tmpfs(folder, 64);
         }
-        fs::set_permissions(sandbox.folder("media/backup"), Permissions::from_mode(0o777)).unwrap();
-        accounts::replace_dev(sandbox);
+        chmod(sandbox.folder("media/backup"), 0o777);
+        collect_syslog(replace_dev(sandbox));
         let shell = sandbox.join("bin/login-shell");
-        accounts::replace_etc(sandbox, &ACCOUNTS, shell.to_str().unwrap(), "family:x:2000:ann,bob\n");
+        replace_etc(sandbox, &ACCOUNTS, shell.to_str().unwrap(), "family:x:2000:ann,bob\n");
         // `su` runs another shell than an account's own only if that is listed.
         fs::write("/etc/shells", format!("{}\n", shell.display())).unwrap();
         cover("/run");
@@ -68,7 +69,7 @@ impl Machine {
         for (name, script) in [("cryptfs", CRYPTFS), ("login-shell", &shell)].into_iter().chain(STAND_INS) {
             let path = self.sandbox.join("bin").join(name);
             fs::write(&path, format!("#!/bin/sh\n{settings}\n{script}\n")).unwrap();
-            fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+            chmod(&path, 0o755);
         }
     }
 

@@ -12,7 +12,6 @@
 //! | Other lines of a `console` block | All that the command prints, but for white space. `...` and `…` match anything. |
 //! | A command without such lines | It succeeds, with no warning. |
 
-mod accounts;
 mod coverage;
 mod first_steps;
 mod links;

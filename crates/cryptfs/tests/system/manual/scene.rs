@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use test_support::{PASSPHRASE, Sandbox, sandbox};
+use test_support::{PASSPHRASE, Sandbox};
 
 use super::coverage::is_exempt;
 use super::machine::Machine;
@@ -29,7 +29,7 @@ pub(super) use scenes;
 
 /// Runs `script` on a new machine, and then whatever commands of `part` it has left.
 pub fn play(part: &str, script: fn(&mut Scene)) {
-    sandbox(env!("CARGO_BIN_EXE_cryptfs"), |sandbox| {
+    test_support::run(|sandbox| {
         let mut blocks = Page::read(part.split('#').next().unwrap()).blocks;
         blocks.retain(|block| block.is_in(part) && !is_exempt(block));
         let steps: VecDeque<_> = blocks.iter().filter(|it| it.is_shell()).flat_map(steps).collect();

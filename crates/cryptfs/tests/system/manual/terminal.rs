@@ -5,9 +5,8 @@ use std::io::{Read, Write};
 use std::process::{Child, Command};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, LocalModes, OptionalActions};
-use test_support::without_crash_warning;
+use test_support::{open_pty, without_crash_warning};
 
 /// Every account's shell. Its prompt is the last status, between two characters that nothing else prints.
 pub const SHELL: &str = r#"export PS1='\036$?\037' PS2= HISTFILE= TERM=dumb LC_ALL=C
@@ -27,17 +26,15 @@ pub struct Terminal {
 impl Terminal {
     /// Starts `login` on a new terminal. Also gives what it printed before the shell's first prompt.
     pub fn open(mut login: Command, answers: Answers) -> (Self, String) {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let screen = File::from(pty::openpt(flags).unwrap());
-        pty::unlockpt(&screen).unwrap();
+        let (screen, theirs) = open_pty();
         let mut modes = termios::tcgetattr(&screen).unwrap();
         modes.local_modes.remove(LocalModes::ECHO);
         termios::tcsetattr(&screen, OptionalActions::Now, &modes).unwrap();
 
-        let end = || pty::ioctl_tiocgptpeer(&screen, flags).unwrap();
+        let end = || theirs.try_clone().unwrap();
         let child = login.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         // So that reading fails once the login has ended.
-        drop(login);
+        drop((login, theirs));
         let mut terminal = Self { _login: child, screen };
         let (_, printed) = terminal.converse("the login", answers);
         (terminal, printed)

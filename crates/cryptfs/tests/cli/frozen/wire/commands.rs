@@ -6,10 +6,10 @@ use std::{fs, mem, thread};
 
 use rustix::net;
 use serde_json::{Value, json};
+use test_support::{MOUNT_NEW, Outcome, Shell};
 
 use super::{KEY, bearings, os_string, receive, send, unhex, with_volume};
 use crate::control::{name_of, socket_for};
-use crate::shell::{MOUNT_NEW, Outcome, Shell};
 
 struct Script {
     status: Value,

@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use serde_json::{Value, json};
+use test_support::Shell;
 
 use super::{KEY, bearings, landmarks, os_string, receive, send, unhex, with_volume};
 use crate::control::{connect, name_of};
-use crate::shell::Shell;
 
 fn ask(address: &str, request: &str) -> Value {
     ask_with_key(address, request, &[])

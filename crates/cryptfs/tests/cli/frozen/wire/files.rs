@@ -5,10 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use test_support::{Shell, chmod, names_in};
 
 use super::{VOLUME_ID, os_string, with_volume};
-use crate::offline::sample::chmod;
-use crate::shell::Shell;
 
 fn records_path(shell: &Shell) -> PathBuf {
     shell.sandbox.home().join(".local/state/cryptfs/volumes.json")
@@ -16,10 +15,6 @@ fn records_path(shell: &Shell) -> PathBuf {
 
 fn records(shell: &Shell) -> Value {
     serde_json::from_slice(&fs::read(records_path(shell)).unwrap()).unwrap()
-}
-
-fn names_in(folder: PathBuf) -> Vec<String> {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
 }
 
 #[test]
@@ -34,7 +29,7 @@ fn a_mount_adds_its_place_and_view_to_the_records_and_keeps_the_rest() {
             "dir": os_string(shell.path("volume")), "volume": VOLUME_ID, "view": os_string(shell.path("view")),
         });
         assert_eq!(records(shell), expected);
-        assert_eq!(names_in(records_path(shell).with_file_name("")), ["volumes.json"]);
+        assert_eq!(names_in(&records_path(shell).with_file_name("")), ["volumes.json"]);
         assert_eq!(fs::metadata(records_path(shell)).unwrap().mode() & 0o777, 0o600);
     });
 }
@@ -59,7 +54,7 @@ fn a_repair_clears_up_after_one_that_was_killed() {
         fs::remove_file(shell.path("volume/cryptfs.toml.spare")).unwrap();
         let repaired = shell.run("check volume --repair");
         assert!(!shell.path("volume/cryptfs.toml.spare.repair.tmp").exists(), "{repaired:#?}");
-        let kept = names_in(shell.path("volume/cryptfs.damaged"));
+        let kept = names_in(&shell.path("volume/cryptfs.damaged"));
         assert!(kept.len() == 1 && kept[0].starts_with("9bee9fc7-") && !kept[0].contains('.'), "{kept:?}");
         assert_eq!(shell.read(&format!("volume/cryptfs.damaged/{}/stored", kept[0])), "an original");
     });

@@ -2,14 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixDatagram;
 
-use test_support::{Run, eventually};
+use test_support::{Outcome, Shell, eventually, flip, replace_dev};
 
 use super::{receive, send, with_volume};
 use crate::control::{connect, name_of};
-use crate::offline::sample::{flip, stored};
-use crate::shell::{Outcome, Shell};
+use crate::offline::sample::stored;
 
 /// Damages the file that [`provoke_lines`] reads, and returns the number of its stored inode.
 fn damage(shell: &Shell) -> u64 {
@@ -53,13 +51,7 @@ fn standard_error_gets_a_label_the_message_and_its_fields() {
 #[test]
 fn syslog_gets_a_priority_and_the_process_id_in_place_of_the_label() {
     with_volume(|shell| {
-        shell.sandbox.tmpfs(shell.path("dev"), 1);
-        for node in ["null", "fuse"] {
-            shell.write(format!("dev/{node}"), "");
-            shell.program(&format!("mount --bind /dev/{node} dev/{node}")).succeeds();
-        }
-        let syslog = UnixDatagram::bind(shell.path("dev/log")).unwrap();
-        shell.program("mount --rbind dev /dev").succeeds();
+        let syslog = replace_dev(shell.sandbox);
         let inode = damage(shell);
         shell.ok("mount volume view");
         let pid = shell.daemon("view").pid();

@@ -23,9 +23,9 @@ use std::path::Path;
 
 use rustix::net::{self, RecvFlags, SendFlags};
 use serde_json::{Value, json};
+use test_support::{Shell, as_root};
 
 use super::{AEGIS, unpack_volume};
-use crate::shell::{Shell, as_root};
 
 /// The key of the frozen volume as it is sent: the format, the master key, the cipher and the name limit.
 const KEY: &str = "0002ef98ee85790e290b889dde7949f013ae2736fcc24fa9783badb2c0165d71a300cc";

@@ -1,6 +1,6 @@
 //! A FUSE file system that passes through to a folder, with quirks. Threads of the test serve it.
 
-mod nodes;
+mod inodes;
 mod requests;
 
 use std::ops::Deref;
@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fuser::{Config, Session, SessionACL};
-use test_support::Sandbox;
 
-use self::nodes::Odd;
+use self::inodes::QuirkyFs;
+use crate::Sandbox;
 
-/// Every kind also lacks birth times and special files.
+/// How it differs from a disk. With any quirks, it also lacks birth times and special files.
 #[derive(Clone, Copy, Default)]
 pub struct Quirks {
+    /// What it makes of upper and lower case.
     pub case: Case,
+    /// What it makes of long names.
     pub long_names: LongNames,
     /// Refuses `:`, `?` and `*` in names.
     pub forbids_signs: bool,
@@ -32,14 +34,17 @@ pub struct Quirks {
     pub one_number: Option<u64>,
     /// The kernel gets an inode for each name of a file, as from a server that goes by paths.
     pub node_per_name: bool,
-    /// After [`Storage::renumber`] the kernel gets a new inode for each name, as from a client that has emptied its cache.
+    /// After [`QuirkyMount::renumber`] the kernel gets a new inode for each name, as from a client that has emptied its cache.
     pub node_per_number: bool,
 }
 
+/// How names that differ only in case are treated.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Case {
+    /// They are different names.
     #[default]
     Exact,
+    /// They are one name, which is stored as it was first given.
     Ignored,
     /// Names are stored in lower case.
     Folded,
@@ -48,6 +53,7 @@ pub enum Case {
 /// What becomes of names over so many bytes.
 #[derive(Clone, Copy, Default)]
 pub enum LongNames {
+    /// There is no limit but the usual 255.
     #[default]
     Taken,
     /// `statfs` gives the limit, and a lookup finds nothing.
@@ -59,7 +65,7 @@ pub enum LongNames {
 }
 
 impl Quirks {
-    /// All that a volume can live with, and that go together.
+    /// Every quirk that a volume must work with, as far as they can be combined.
     pub const ALL: Self = Self {
         case: Case::Ignored,
         long_names: LongNames::Unreported(143),
@@ -74,33 +80,34 @@ impl Quirks {
     };
 
     /// Mounts it at `name` until the sandbox ends.
-    pub fn mount(self, sandbox: &Sandbox, name: &str) -> Storage {
+    pub fn mount(self, sandbox: &Sandbox, name: &str) -> QuirkyMount {
         let (point, backing) = (sandbox.folder(name), sandbox.tmpfs(format!("{name}.backing"), 64));
-        let shift = Arc::default();
+        let inode_offset = Arc::default();
         let mut config = Config::default();
         (config.acl, config.n_threads) = (SessionACL::All, Some(1));
-        let session = Session::new(Odd::new(self, &backing, Arc::clone(&shift)), &point, &config).unwrap();
+        let session =
+            Session::new(QuirkyFs::new(self, &backing, Arc::clone(&inode_offset)), &point, &config).unwrap();
         std::thread::spawn(|| session.run());
-        Storage { point, backing, shift }
+        QuirkyMount { point, backing, inode_offset }
     }
 }
 
-/// Usable as the path of its mount point.
-pub struct Storage {
+/// A mounted file system with quirks, usable as the path of its mount point.
+pub struct QuirkyMount {
     point: PathBuf,
     /// The ordinary folder behind it.
     pub backing: PathBuf,
-    shift: Arc<AtomicU64>,
+    inode_offset: Arc<AtomicU64>,
 }
 
-impl Storage {
+impl QuirkyMount {
     /// Gives every inode another number, as sshfs does to those that the kernel has forgotten.
     pub fn renumber(&self) {
-        self.shift.fetch_add(1 << 32, Ordering::Relaxed);
+        self.inode_offset.fetch_add(1 << 32, Ordering::Relaxed);
     }
 }
 
-impl Deref for Storage {
+impl Deref for QuirkyMount {
     type Target = Path;
 
     fn deref(&self) -> &Path {

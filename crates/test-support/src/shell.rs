@@ -1,26 +1,26 @@
-//! Running `cryptfs` as a person would, and judging what it says.
+//! Running `cryptfs` as a person would: as some user, in a working folder.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
-use test_support::{Daemon, Run, Sandbox, User, is_mounted, sandbox, sandbox_within, without_crash_warning};
+
+use crate::{Daemon, Outcome, Run, Sandbox, User, is_mounted, run, run_within};
 
 /// The arguments that make the volume `lower` and mount it on `view`.
 pub const MOUNT_NEW: &str = "mount --init --kdf-cost low lower view";
 
 /// Runs `test` as root.
 pub fn as_root(test: impl FnOnce(&Shell)) {
-    sandbox(env!("CARGO_BIN_EXE_cryptfs"), |sandbox| test(&Shell::new(sandbox, "root")));
+    run(|sandbox| test(&Shell::new(sandbox, "root")));
 }
 
 /// Like [`as_root`], with another time limit.
 pub fn as_root_within(limit: std::time::Duration, test: impl FnOnce(&Shell)) {
-    sandbox_within(limit, env!("CARGO_BIN_EXE_cryptfs"), |sandbox| test(&Shell::new(sandbox, "root")));
+    run_within(limit, |sandbox| test(&Shell::new(sandbox, "root")));
 }
 
 /// Runs `test` as an ordinary user, then as root, each in a folder of their own.
@@ -33,18 +33,9 @@ pub fn as_both(test: impl Fn(&Shell) + Sync) {
 
 /// A user in a working folder. Command lines are split at spaces, and never reach a real shell.
 pub struct Shell<'a> {
+    /// The sandbox that the folder is in.
     pub sandbox: &'a Sandbox,
     folder: PathBuf,
-}
-
-/// What a command did.
-#[derive(Debug)]
-pub struct Outcome {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-    /// What every covering mount says, which `stderr` is without.
-    pub cover_note: String,
 }
 
 impl<'a> Shell<'a> {
@@ -62,10 +53,12 @@ impl<'a> Shell<'a> {
         user.run(|| work(&Shell::new(self.sandbox, "user")))
     }
 
+    /// Whether the calling thread acts as root.
     pub fn is_root(&self) -> bool {
         User::current().uid == 0
     }
 
+    /// A path in the working folder.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.join(name)
     }
@@ -76,10 +69,12 @@ impl<'a> Shell<'a> {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    /// The text of a file.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Whether anything is mounted at `name`.
     pub fn is_mounted(&self, name: &str) -> bool {
         is_mounted(self.path(name))
     }
@@ -101,6 +96,7 @@ impl<'a> Shell<'a> {
         command
     }
 
+    /// Runs [`Shell::command`] to its end.
     pub fn run(&self, line: &str) -> Outcome {
         Outcome::of(&mut self.command(line))
     }
@@ -111,6 +107,7 @@ impl<'a> Shell<'a> {
         self.run(line).quiet_success()
     }
 
+    /// Like [`Shell::run`], with `input` in place of the passphrase.
     pub fn run_with(&self, line: &str, input: impl AsRef<[u8]>) -> Outcome {
         Outcome::fed(&mut self.command(line), input)
     }
@@ -121,6 +118,7 @@ impl<'a> Shell<'a> {
         self.unchanged_by(|| self.run_with(line, "")).fails(1, words);
     }
 
+    /// Checks that `work` changes neither the working folder nor the mount table.
     #[track_caller]
     pub fn unchanged_by<T>(&self, work: impl FnOnce() -> T) -> T {
         let state = || (tree(&self.folder), fs::read("/proc/self/mounts").unwrap());
@@ -137,6 +135,7 @@ impl<'a> Shell<'a> {
         serde_json::from_str::<Value>(&text).unwrap()["mounts"][0].take()
     }
 
+    /// The daemon of a view, as `cryptfs status` names it.
     pub fn daemon(&self, view: &str) -> Daemon {
         Daemon::new(self.status(view)["pid"].as_i64().unwrap().try_into().unwrap())
     }
@@ -167,67 +166,6 @@ fn tree(top: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
         }
     }
     found
-}
-
-impl From<Output> for Outcome {
-    fn from(Output { status, stdout, stderr }: Output) -> Self {
-        let text = |bytes| String::from_utf8(bytes).expect("output is always UTF-8");
-        let (notes, stderr): (Vec<String>, Vec<_>) = without_crash_warning(&text(stderr))
-            .split_inclusive('\n')
-            .map(Into::into)
-            .partition(|line: &String| line.contains(": note: the view hides"));
-        Self {
-            code: status.code(),
-            stdout: text(stdout),
-            stderr: stderr.concat(),
-            cover_note: notes.concat(),
-        }
-    }
-}
-
-impl Outcome {
-    pub fn of(command: &mut Command) -> Self {
-        command.output().unwrap().into()
-    }
-
-    /// With `input` in a pipe that is then closed.
-    pub fn fed(command: &mut Command, input: impl AsRef<[u8]>) -> Self {
-        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
-        // A command that fails early does not read.
-        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
-        child.wait_with_output().unwrap().into()
-    }
-
-    #[track_caller]
-    pub fn quiet_success(self) -> String {
-        assert!(self.code == Some(0) && self.stderr.is_empty(), "{self:#?}");
-        self.stdout
-    }
-
-    #[track_caller]
-    pub fn fails(&self, code: i32, words: &[&str]) {
-        self.says(code, "error", words);
-    }
-
-    #[track_caller]
-    pub fn warns(&self, words: &[&str]) {
-        self.says(0, "warning", words);
-    }
-
-    /// One line, then one hint.
-    #[track_caller]
-    fn says(&self, code: i32, label: &str, words: &[&str]) {
-        let labels: Vec<_> =
-            self.stderr.lines().map(|line| line.split(": ").nth(1).unwrap_or(line)).collect();
-        assert!(self.code == Some(code) && labels == [label, "hint"], "{self:#?}");
-        assert!(words.iter().all(|word| self.stderr.contains(word)), "no {words:?} in {self:#?}");
-    }
-
-    /// The recovery key on standard output.
-    #[track_caller]
-    pub fn recovery_key(&self) -> &str {
-        self.stdout.split_whitespace().find(|word| word.starts_with("CRYPTFS1")).expect("a recovery key")
-    }
 }
 
 /// A child that is killed when dropped.

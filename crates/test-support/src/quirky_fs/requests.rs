@@ -1,4 +1,4 @@
-//! The odd file system's answers. The kernel may cache no names and no attributes.
+//! The FUSE requests of the file system with quirks. Every dentry and attribute has a TTL of zero.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -12,9 +12,9 @@ use rustix::fs::{self as raw, AtFlags, CWD, FallocateFlags, Mode, Timespec, Time
 use rustix::io::Errno as Code;
 
 use super::LongNames;
-use super::nodes::{ONLY_MODE, Odd};
+use super::inodes::{ONLY_MODE, QuirkyFs};
 
-const BRIEF: &Duration = &Duration::ZERO;
+const TTL: &Duration = &Duration::ZERO;
 
 /// Sends the error of `$work`, or its value by `$send`.
 macro_rules! answer {
@@ -31,7 +31,7 @@ fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 fn entry(reply: ReplyEntry, work: impl FnOnce() -> Result<FileAttr>) {
-    answer!(reply, work(), |attributes| reply.entry(BRIEF, &attributes, Generation(0)));
+    answer!(reply, work(), |attributes| reply.entry(TTL, &attributes, Generation(0)));
 }
 
 fn done(reply: ReplyEmpty, work: impl FnOnce() -> Result<()>) {
@@ -56,13 +56,13 @@ fn timespec(time: Option<TimeOrNow>) -> Timespec {
 }
 
 #[rustfmt::skip]
-impl Filesystem for Odd {
+impl Filesystem for QuirkyFs {
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         entry(reply, || self.look_up(parent, name));
     }
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        answer!(reply, self.attributes(node), |attributes| reply.attr(BRIEF, &attributes));
+        answer!(reply, self.attributes(node), |attributes| reply.attr(TTL, &attributes));
     }
 
     fn setattr(
@@ -86,7 +86,7 @@ impl Filesystem for Odd {
             raw::utimensat(CWD, &path, &times, AtFlags::empty())?;
             self.attributes(node)
         };
-        answer!(reply, change(), |attributes| reply.attr(BRIEF, &attributes));
+        answer!(reply, change(), |attributes| reply.attr(TTL, &attributes));
     }
 
     fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
@@ -121,7 +121,7 @@ impl Filesystem for Odd {
         reply: ReplyCreate,
     ) {
         let made = self.make(request, (parent, name), Some(mode), |path| File::create_new(path).map(drop));
-        answer!(reply, made, |it| reply.created(BRIEF, &it, Generation(0), FileHandle(0), FopenFlags::empty()));
+        answer!(reply, made, |it| reply.created(TTL, &it, Generation(0), FileHandle(0), FopenFlags::empty()));
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {

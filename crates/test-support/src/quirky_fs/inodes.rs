@@ -1,4 +1,4 @@
-//! The inodes of the odd file system, and how names lead to them.
+//! The inode table of the file system with quirks, and its lookups.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -21,16 +21,16 @@ use super::{Case, LongNames, Quirks};
 
 pub(super) const ONLY_MODE: u32 = 0o755;
 
-pub(super) struct Odd {
+pub(super) struct QuirkyFs {
     pub(super) quirks: Quirks,
-    shift: Arc<AtomicU64>,
-    nodes: Mutex<Nodes>,
+    inode_offset: Arc<AtomicU64>,
+    nodes: Mutex<InodeTable>,
     /// Each open folder's entries.
     pub(super) listings: Mutex<Vec<Vec<(OsString, FileType)>>>,
 }
 
 /// Nothing is ever forgotten, so no ID or backing inode number is used twice.
-struct Nodes {
+struct InodeTable {
     /// By ID, from 1.
     handles: Vec<File>,
     ids: HashMap<(u64, Option<PathBuf>), INodeNo>,
@@ -40,12 +40,12 @@ fn handle(path: &Path) -> Result<File> {
     Ok(rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
-impl Odd {
-    pub(super) fn new(quirks: Quirks, backing: &Path, shift: Arc<AtomicU64>) -> Self {
+impl QuirkyFs {
+    pub(super) fn new(quirks: Quirks, backing: &Path, inode_offset: Arc<AtomicU64>) -> Self {
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
-        let nodes = Nodes { handles: vec![handle(backing).unwrap()], ids: HashMap::new() };
-        Self { quirks, shift, nodes: nodes.into(), listings: Mutex::default() }
+        let nodes = InodeTable { handles: vec![handle(backing).unwrap()], ids: HashMap::new() };
+        Self { quirks, inode_offset, nodes: nodes.into(), listings: Mutex::default() }
     }
 
     pub(super) fn with_handle<T>(&self, node: INodeNo, call: impl FnOnce(&File) -> T) -> T {
@@ -92,10 +92,11 @@ impl Odd {
         let handle = handle(path)?;
         let status = handle.metadata()?;
         let by_name = (self.quirks.node_per_name && !status.is_dir()).then(|| path.into());
-        let shift = if self.quirks.node_per_number { self.shift.load(Ordering::Relaxed) } else { 0 };
+        let inode_offset =
+            if self.quirks.node_per_number { self.inode_offset.load(Ordering::Relaxed) } else { 0 };
         let mut nodes = self.nodes.lock().unwrap();
-        let Nodes { handles, ids } = &mut *nodes;
-        let id = *ids.entry((status.ino() + shift, by_name)).or_insert_with(|| {
+        let InodeTable { handles, ids } = &mut *nodes;
+        let id = *ids.entry((status.ino() + inode_offset, by_name)).or_insert_with(|| {
             handles.push(handle);
             INodeNo(handles.len() as u64)
         });
@@ -120,7 +121,7 @@ impl Odd {
 
     pub(super) fn attributes(&self, node: INodeNo) -> Result<FileAttr> {
         let status = self.with_handle(node, File::metadata)?;
-        let number = status.ino() + self.shift.load(Ordering::Relaxed);
+        let number = status.ino() + self.inode_offset.load(Ordering::Relaxed);
         Ok(FileAttr {
             ino: INodeNo(self.quirks.one_number.unwrap_or(number)),
             size: status.len(),

@@ -1,13 +1,14 @@
-//! Accounts and a log that exist only in one test's mount namespace. The login tests use this file too.
+//! An `/etc` with its own accounts, and a `/dev` with its own syslog socket, in one test's mount namespace.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
 use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive};
-use test_support::Sandbox;
+
+use crate::{Sandbox, chmod};
 
 /// Makes an `/etc` with root and `users`, who have empty homes in the sandbox's `home`, no password and no PAM
 /// service. Each has a group of their own, and `groups` has the lines for any others.
@@ -37,8 +38,8 @@ pub fn replace_etc(sandbox: &Sandbox, users: &[(&str, u32)], shell: &str, groups
     mount_bind(etc, "/etc").unwrap();
 }
 
-/// Returns what is written to `/dev/log`.
-pub fn replace_dev(sandbox: &Sandbox) -> Arc<Mutex<String>> {
+/// Makes a `/dev` with few nodes, and returns the socket that is bound at `/dev/log`.
+pub fn replace_dev(sandbox: &Sandbox) -> UnixDatagram {
     let dev = sandbox.tmpfs("dev", 1);
     for node in ["null", "fuse", "urandom", "tty"] {
         fs::write(dev.join(node), "").unwrap();
@@ -48,8 +49,13 @@ pub fn replace_dev(sandbox: &Sandbox) -> Arc<Mutex<String>> {
     mount("devpts", dev.join("pts"), "devpts", MountFlags::empty(), c"ptmxmode=666").unwrap();
     symlink("pts/ptmx", dev.join("ptmx")).unwrap();
     let socket = UnixDatagram::bind(dev.join("log")).unwrap();
-    fs::set_permissions(dev.join("log"), fs::Permissions::from_mode(0o666)).unwrap();
+    chmod(dev.join("log"), 0o666);
     mount_bind_recursive(dev, "/dev").unwrap();
+    socket
+}
+
+/// Gathers the records that arrive at `socket`, one to a line, for as long as the test runs.
+pub fn collect_syslog(socket: UnixDatagram) -> Arc<Mutex<String>> {
     let log = Arc::new(Mutex::new(String::new()));
     let written = log.clone();
     thread::spawn(move || {
