@@ -55,7 +55,7 @@ pub fn sandbox_within(limit: Duration, program: impl AsRef<Path>, body: impl FnO
 fn supervise(test: &str, limit: Duration) {
     thread_local!(static USED: Cell<bool> = const { Cell::new(false) });
     assert!(!USED.replace(true), "a test has one sandbox: the body of a second would never run");
-    if let Some(reason) = namespace::obstacle() {
+    if let Some(reason) = namespace::why_unavailable() {
         return skip::report(test, reason);
     }
 

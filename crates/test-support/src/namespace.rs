@@ -40,9 +40,9 @@ fn mount_namespace() -> std::ffi::OsString {
 }
 
 /// Why this machine cannot run tests through mounts, if it cannot.
-pub(crate) fn obstacle() -> Option<&'static str> {
-    static OBSTACLE: OnceLock<Option<&str>> = OnceLock::new();
-    *OBSTACLE.get_or_init(|| {
+pub(crate) fn why_unavailable() -> Option<&'static str> {
+    static REASON: OnceLock<Option<&str>> = OnceLock::new();
+    *REASON.get_or_init(|| {
         if !rustix::process::geteuid().is_root() {
             Some("it needs root, which scripts/test gets through sudo")
         } else if File::options().read(true).write(true).open(FUSE_NODE).is_err() {

@@ -141,8 +141,8 @@ impl<'a> Shell<'a> {
     }
 
     /// A program that does nothing, with `folder` as its working folder.
-    pub fn sleeper_in(&self, folder: &str) -> Running {
-        Running(self.program("sleep 600").current_dir(self.path(folder)).spawn().unwrap())
+    pub fn sleeper_in(&self, folder: &str) -> KillOnDrop {
+        KillOnDrop(self.program("sleep 600").current_dir(self.path(folder)).spawn().unwrap())
     }
 
     /// Unmounts as people do who do not use `cryptfs unmount`.
@@ -169,16 +169,16 @@ fn tree(top: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
 }
 
 /// A child that is killed when dropped.
-pub struct Running(pub Child);
+pub struct KillOnDrop(pub Child);
 
-impl Running {
+impl KillOnDrop {
     /// How a message names it.
     pub fn label(&self, name: &str) -> String {
         format!("{name} (pid {})", self.0.id())
     }
 }
 
-impl Drop for Running {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

@@ -42,10 +42,10 @@ impl Drop for State {
 }
 
 /// It also reads three bytes at a time, and calls everything litter.
-struct Fragile;
+struct FailingLayer;
 
 #[rustfmt::skip]
-impl Layer for Fragile {
+impl Layer for FailingLayer {
     type Folder = State;
     type File = State;
 
@@ -123,7 +123,7 @@ impl Layer for Fragile {
 fn with_mount(body: impl FnOnce(&Sandbox, &Path)) {
     test_support::sandbox(std::env::current_exe().unwrap(), |sandbox| {
         let (lower, view) = (File::open(sandbox.folder("lower")).unwrap(), sandbox.folder("view"));
-        let _mount: Mount = wrapfs::mount(Fragile, lower.into(), &view, &Default::default()).unwrap();
+        let _mount: Mount = wrapfs::mount(FailingLayer, lower.into(), &view, &Default::default()).unwrap();
         body(sandbox, &view);
     });
 }
@@ -216,7 +216,7 @@ fn a_panic_while_tidying_up_fails_nothing() {
                     || panic!("broken"),
                     || {
                         fs::remove_dir(view.join("folder")).unwrap();
-                        // The kernel's word that it has forgotten the folder comes before this.
+                        // The kernel's FORGET for the folder comes before this request.
                         rustix::fs::statvfs(view).unwrap();
                     },
                 );

@@ -139,7 +139,7 @@ fn requests_that_wait_do_not_hold_up_others() {
             }
             Ok(())
         });
-        // The first requests send all threads but one to wait their turn.
+        // The first requests make all threads but one go to sleep.
         for round in 0..30 {
             std::thread::scope(|scope| {
                 for n in 0..WAITING {

@@ -13,7 +13,7 @@ const AT_ONCE: usize = 1001;
 const FILE: INodeNo = INodeNo(2);
 
 /// Has one file, under every name.
-struct Grudging(Arc<Mutex<Vec<u8>>>);
+struct ShortIoFs(Arc<Mutex<Vec<u8>>>);
 
 #[rustfmt::skip]
 fn attributes(ino: INodeNo) -> FileAttr {
@@ -25,7 +25,7 @@ fn attributes(ino: INodeNo) -> FileAttr {
 }
 
 #[rustfmt::skip]
-impl Filesystem for Grudging {
+impl Filesystem for ShortIoFs {
     fn lookup(&self, _: &Request, _: INodeNo, _: &OsStr, reply: ReplyEntry) {
         reply.entry(&Duration::ZERO, &attributes(FILE), Generation(0));
     }
@@ -56,9 +56,9 @@ impl Filesystem for Grudging {
     }
 }
 
-struct Unchanged;
+struct Passthrough;
 
-impl wrapfs::Layer for Unchanged {
+impl wrapfs::Layer for Passthrough {
     type Folder = ();
     type File = ();
 }
@@ -68,10 +68,11 @@ fn short_reads_and_writes_are_carried_on() {
     test_support::sandbox(std::env::current_exe().unwrap(), |sandbox| {
         let (lower, view) = (sandbox.folder("lower"), sandbox.folder("view"));
         let stored = Arc::new(Mutex::new(vec![0; LEN]));
-        let _lower = spawn_mount(Grudging(Arc::clone(&stored)), &lower, &Config::default()).unwrap();
+        let _lower = spawn_mount(ShortIoFs(Arc::clone(&stored)), &lower, &Config::default()).unwrap();
         let lower_file = File::options().write(true).open(lower.join("file")).unwrap();
         assert_eq!(lower_file.write_at(&[1; LEN], 0).unwrap(), AT_ONCE);
-        let _view = wrapfs::mount(Unchanged, File::open(&lower).unwrap().into(), &view, &Default::default());
+        let _view =
+            wrapfs::mount(Passthrough, File::open(&lower).unwrap().into(), &view, &Default::default());
 
         let bytes: Vec<u8> = (0..LEN).map(|at| (at % 251) as u8).collect();
         let file = File::options().write(true).open(view.join("file")).unwrap();

@@ -42,9 +42,9 @@ fn is_answered(name: &str, request: &[u8]) -> bool {
     !answer(&connect(name), request).is_empty()
 }
 
-/// The start of it.
+/// Sends a request, and returns the first 64 bytes of the reply.
 fn answer(socket: &OwnedFd, request: &[u8]) -> String {
-    // Only root may, and only root's requests need it.
+    // Only root may enlarge the send buffer, and only root's requests are that large.
     let _ = net::sockopt::set_socket_send_buffer_size_force(socket, 2 * HUGE);
     let sent = net::send(socket, request, SendFlags::NOSIGNAL);
     assert!(matches!(sent, Ok(_) | Err(Errno::PIPE | Errno::CONNRESET)), "{sent:?}");

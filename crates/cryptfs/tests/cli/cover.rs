@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use test_support::{Outcome, PASSPHRASE, Running, as_both, as_root};
+use test_support::{KillOnDrop, Outcome, PASSPHRASE, as_both, as_root};
 
 #[test]
 fn without_a_view_the_folder_itself_shows_the_clear_text() {
@@ -26,7 +26,7 @@ fn a_program_inside_the_folder_is_named_unless_forced() {
     as_both(|shell| {
         shell.ok("init lower --kdf-cost low");
         let header = File::open(shell.path("lower/cryptfs.toml")).unwrap();
-        let reader = Running(shell.program("sleep 600").stdin(header).spawn().unwrap());
+        let reader = KillOnDrop(shell.program("sleep 600").stdin(header).spawn().unwrap());
         let worker = shell.sleeper_in("lower");
         let (reader, worker) = (&reader.label("sleep"), &worker.label("sleep"));
         shell.refuses("mount lower", &[reader, worker, "--force"]);

@@ -10,13 +10,13 @@ use rustix::termios::{LocalModes, tcgetattr};
 use test_support::{MOUNT_NEW, Outcome, PASSPHRASE, Shell, as_both, as_root, open_pty};
 
 /// A command whose standard input is a terminal.
-pub struct Session {
+pub struct PtyCommand {
     terminal: File,
     child: Child,
     screen: String,
 }
 
-impl Session {
+impl PtyCommand {
     pub fn start(shell: &Shell, line: &str) -> Self {
         Self::of(shell.command(line))
     }
@@ -68,17 +68,17 @@ impl Session {
 #[test]
 fn a_new_passphrase_is_asked_for_twice_and_a_known_one_once() {
     as_both(|shell| {
-        let session = Session::start(shell, MOUNT_NEW).answer("New passphrase for", PASSPHRASE);
+        let session = PtyCommand::start(shell, MOUNT_NEW).answer("New passphrase for", PASSPHRASE);
         let created = session.answer("again", PASSPHRASE).finish();
         shell.ok("unmount view");
 
-        Session::start(shell, MOUNT_NEW).answer("Passphrase for", PASSPHRASE).finish().quiet_success();
+        PtyCommand::start(shell, MOUNT_NEW).answer("Passphrase for", PASSPHRASE).finish().quiet_success();
         shell.ok("unmount view");
-        Session::start(shell, "mount lower view")
+        PtyCommand::start(shell, "mount lower view")
             .answer("Passphrase for", "guess")
             .finish()
             .fails(12, &["wrong"]);
-        let recovery = Session::start(shell, "mount lower view --recovery-key");
+        let recovery = PtyCommand::start(shell, "mount lower view --recovery-key");
         recovery.answer("Recovery key for", created.recovery_key()).finish().quiet_success();
     });
 }
@@ -86,7 +86,7 @@ fn a_new_passphrase_is_asked_for_twice_and_a_known_one_once() {
 #[test]
 fn a_new_passphrase_that_differs_or_is_short_creates_nothing() {
     as_root(|shell| {
-        let first = |text| Session::start(shell, MOUNT_NEW).answer("New passphrase", text);
+        let first = |text| PtyCommand::start(shell, MOUNT_NEW).answer("New passphrase", text);
         shell.unchanged_by(|| first(PASSPHRASE).answer("again", "another").finish()).fails(1, &["differ"]);
         shell.unchanged_by(|| first("short").finish()).fails(1, &["16"]);
         shell.unchanged_by(|| first("\x04").finish()).fails(1, &["empty"]);
@@ -97,7 +97,7 @@ fn a_new_passphrase_that_differs_or_is_short_creates_nothing() {
 fn an_interrupt_at_the_prompt_gives_the_echo_back() {
     as_root(|shell| {
         shell.unchanged_by(|| {
-            let mut session = Session::start(shell, MOUNT_NEW);
+            let mut session = PtyCommand::start(shell, MOUNT_NEW);
             session.expect("New passphrase");
             assert!(!session.echoes());
             kill_process(Pid::from_child(&session.child), Signal::INT).unwrap();
@@ -111,7 +111,7 @@ fn an_interrupt_at_the_prompt_gives_the_echo_back() {
 fn a_passphrase_file_leaves_the_terminal_alone() {
     as_root(|shell| {
         shell.write("secret", PASSPHRASE);
-        let mut session = Session::start(shell, "init lower --kdf-cost low --passphrase-file secret");
+        let mut session = PtyCommand::start(shell, "init lower --kdf-cost low --passphrase-file secret");
         assert!(!session.read(), "{}", session.screen);
         session.finish().quiet_success();
     });

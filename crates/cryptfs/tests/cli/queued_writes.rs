@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use memmap2::MmapMut;
 use rustix::fs::{Advice, SeekFrom, fadvise, seek};
 use rustix::process::Signal;
-use test_support::{MOUNT_NEW, Run, Running, Shell, as_root, map_shared};
+use test_support::{KillOnDrop, MOUNT_NEW, Run, Shell, as_root, map_shared};
 
 const PAGE: usize = 4096;
 /// Over twice as many requests as the kernel hands to a daemon at once.
@@ -39,7 +39,7 @@ fn stored_by(shell: &Shell, line: &str) {
     let mut command = shell.program("sh -c");
     command.arg(r#"echo && read -r _ && exec "$@""#).arg("sh").arg(shell.sandbox.binary());
     command.args(line.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut waiting = Running(command.spawn().unwrap());
+    let mut waiting = KillOnDrop(command.spawn().unwrap());
     BufReader::new(waiting.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
 
     let file = scattered(shell);

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 
 use serde_json::json;
-use test_support::{MOUNT_NEW, Run, Running, Shell, as_both, as_root, eventually, eventually_eq};
+use test_support::{KillOnDrop, MOUNT_NEW, Run, Shell, as_both, as_root, eventually, eventually_eq};
 
 /// Mounts `lower` with a note in it, and rekeys its copy `laptop`. This user knows the new key, as after accepting it.
 fn mount_and_rekey_a_copy(shell: &Shell, view: &str) {
@@ -121,7 +121,7 @@ fn another_volumes_header_is_warned_of_and_the_view_stays_open() {
 fn other_changes_to_the_header_lock_nothing_and_a_clear_file_is_logged() {
     as_root(|shell| {
         shell.ok("init --kdf-cost low lower");
-        let mut mount = Running(shell.command("mount lower view --foreground").spawn().unwrap());
+        let mut mount = KillOnDrop(shell.command("mount lower view --foreground").spawn().unwrap());
         let mut log = BufReader::new(mount.0.stderr.take().unwrap()).lines().map(Result::unwrap);
         log.find(|line| line.contains("mounted")).unwrap();
         shell.ok("init --kdf-cost low lower --name second");
@@ -130,7 +130,7 @@ fn other_changes_to_the_header_lock_nothing_and_a_clear_file_is_logged() {
             shell.write(name, shell.read(name));
             fs::remove_file(shell.path(name)).unwrap();
         }
-        // The daemon gets to this only after all that came before.
+        // The daemon handles this only after all earlier events.
         shell.write("lower/tax.txt", "clear text");
         let line = log.next().unwrap();
         assert!(line.contains("unencrypted files have appeared") && !line.contains("tax"), "{line}");

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 
 use test_support::{
-    Daemon, MOUNT_NEW, Run, Running, Shell, User, as_both, as_root, eventually, require_tool,
+    Daemon, KillOnDrop, MOUNT_NEW, Run, Shell, User, as_both, as_root, eventually, require_tool,
 };
 
 /// It may still wait to be reaped.
@@ -13,9 +13,10 @@ fn has_ended(daemon: Daemon) -> bool {
 }
 
 /// A program in a mount namespace of its own, which has a copy of every view.
-fn sleeper_in_new_namespace(shell: &Shell, folder: &str) -> Running {
-    let sleeper =
-        Running(shell.program("unshare --mount sleep 600").current_dir(shell.path(folder)).spawn().unwrap());
+fn sleeper_in_new_namespace(shell: &Shell, folder: &str) -> KillOnDrop {
+    let sleeper = KillOnDrop(
+        shell.program("unshare --mount sleep 600").current_dir(shell.path(folder)).spawn().unwrap(),
+    );
     let name = format!("/proc/{}/comm", sleeper.0.id());
     eventually("the namespace exists", || fs::read_to_string(&name).unwrap() == "sleep\n");
     sleeper
@@ -38,8 +39,9 @@ fn a_busy_view_names_the_programs() {
         shell.ok(MOUNT_NEW);
         symlink(require_tool("sleep"), shell.path("sl\x1b[2Jeep")).unwrap();
         let mut writer = shell.sandbox.command(shell.path("sl\x1b[2Jeep"));
-        let running =
-            Running(writer.arg("600").stdout(File::create(shell.path("view/out")).unwrap()).spawn().unwrap());
+        let running = KillOnDrop(
+            writer.arg("600").stdout(File::create(shell.path("view/out")).unwrap()).spawn().unwrap(),
+        );
         drop(writer);
         let worker = shell.sleeper_in("view");
         shell.refuses("unmount view", &[&running.label(r"sl\u{1b}[2Jeep"), &worker.label("sleep")]);

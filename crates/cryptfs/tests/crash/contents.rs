@@ -6,7 +6,7 @@ use std::fs;
 use test_support::short_or_full;
 
 use crate::intents::{excusing, mended};
-use crate::replay::{self, Crash, Verdict, without};
+use crate::replay::{self, Crash, CrashCheck, without};
 use crate::steps::Step::{self, *};
 use crate::steps::{PAGE, pairs_of_changes, perform, possible, random_scenes, versions};
 use crate::trace::{Call, record};
@@ -17,7 +17,7 @@ const WRONG: &str = "bytes are wrong";
 const UNCUT: &str = "bytes that were cut off are back";
 const GROWTH: &str = "growing the file does not add plain zeros";
 
-fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash, mends: bool) -> Verdict {
+fn verify(steps: &[Step], versions: &[Vec<u8>], crash: &Crash, mends: bool) -> CrashCheck {
     // The first step that was recorded made the file, and the one after the last was under way.
     let mut begun = steps.iter().zip(versions.windows(2)).take(crash.steps_done);
     let has_shrunk =
@@ -75,12 +75,14 @@ fn judge(steps: &[Step], versions: &[Vec<u8>], crash: &Crash, mends: bool) -> Ve
 
 fn faults(steps: &[Step], calls: &[Call], limit: usize, mends: bool) -> BTreeMap<&'static str, usize> {
     let versions = versions(steps);
-    replay::faults(calls, 1, limit, |crash| judge(steps, &versions, crash, mends))
+    replay::faults(calls, 1, limit, |crash| verify(steps, &versions, crash, mends))
 }
 
 #[track_caller]
-fn assert_survives(scenes: &[Vec<Step>], shared: bool, limit: usize) {
-    for (steps, calls) in scenes.iter().zip(record(scenes, |steps, folder| perform(steps, folder, shared))) {
+fn assert_survives(scenarios: &[Vec<Step>], shared: bool, limit: usize) {
+    for (steps, calls) in
+        scenarios.iter().zip(record(scenarios, |steps, folder| perform(steps, folder, shared)))
+    {
         // A short run tries only a sample of the states without the mend.
         for mends in [true, false].into_iter().take(short_or_full(if limit == usize::MAX { 1 } else { 2 }, 2))
         {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::trace::{Call, Inode, Place};
+use crate::trace::{Call, Dentry, Inode};
 
 const PAGE: usize = 4096;
 
@@ -70,17 +70,17 @@ fn last_sync(calls: &[Call], inode: Inode) -> usize {
     calls.iter().rposition(|call| syncs(call, inode)).unwrap_or(0)
 }
 
-fn names(calls: &[Call], choose: Choose) -> BTreeMap<Place, (Inode, bool)> {
+fn names(calls: &[Call], choose: Choose) -> BTreeMap<Dentry, (Inode, bool)> {
     let (mut names, mut behind) = (BTreeMap::new(), HashSet::new());
     for (time, call) in calls.iter().enumerate() {
         let Call::Name { inode, is_folder, from, to } = call else { continue };
-        let places = || from.iter().chain(to);
-        let is_synced = places().any(|(folder, _)| time < last_sync(calls, *folder));
-        if is_synced || !places().any(|place| behind.contains(place)) && choose(2) == 1 {
+        let dentries = || from.iter().chain(to);
+        let is_synced = dentries().any(|(folder, _)| time < last_sync(calls, *folder));
+        if is_synced || !dentries().any(|dentry| behind.contains(dentry)) && choose(2) == 1 {
             from.as_ref().map(|from| names.remove(from));
             to.clone().map(|to| names.insert(to, (*inode, *is_folder)));
         } else {
-            behind.extend(places());
+            behind.extend(dentries());
         }
     }
     names

@@ -5,7 +5,7 @@ use std::path::Path;
 use cryptfs_volume::{CreateOptions, Error, KdfCost, Location, Passphrase, Volume};
 use test_support::PASSPHRASE;
 
-use crate::replay::{self, Crash, Verdict, without};
+use crate::replay::{self, Crash, CrashCheck, without};
 use crate::trace::{Call, record, step_done};
 
 const DAMAGED: &str = "a copy of the header is damaged";
@@ -24,7 +24,7 @@ pub fn create(location: &Location) -> Result<(), Error> {
     cryptfs_volume::create(location, &options, || Ok(passphrase().into())).map(drop)
 }
 
-fn judge(crash: &Crash) -> Verdict {
+fn verify(crash: &Crash) -> CrashCheck {
     let location = location(crash.folder);
     let copies = [location.header_path(), location.spare_path()];
     for copy in copies.iter().filter(|copy| copy.exists()) {
@@ -46,7 +46,7 @@ fn a_new_volume_is_whole_or_absent_and_each_of_its_syncs_is_needed() {
         step_done(folder);
     })
     .remove(0);
-    let faults = |calls: &[Call]| Vec::from_iter(replay::faults(calls, 0, usize::MAX, judge).into_keys());
+    let faults = |calls: &[Call]| Vec::from_iter(replay::faults(calls, 0, usize::MAX, verify).into_keys());
     assert_eq!(faults(&calls), [""; 0]);
 
     // The folders are inodes 0 to 2.
@@ -63,7 +63,7 @@ fn change(location: &Location) -> Result<(), Error> {
         .map(drop)
 }
 
-fn judge_change(crash: &Crash) -> Verdict {
+fn judge_change(crash: &Crash) -> CrashCheck {
     let location = location(crash.folder);
     let old_opens = |copy: &Path| -> Result<bool, &str> {
         let alone = Location { header: Some(copy.into()), ..location.clone() };

@@ -1,7 +1,6 @@
 //! Power cuts, without a mount: the real system calls are recorded, and the states that a crash
 //! could leave on the disk are built from them and checked. `docs/durability.md` has the model.
 
-mod aftermath;
 mod contents;
 mod disk;
 mod header;
@@ -9,6 +8,7 @@ mod intents;
 mod moves;
 mod names;
 mod repair;
+mod repair_after_crash;
 mod replay;
 mod steps;
 mod trace;

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use test_support::{PASSPHRASE, short_or_full};
 
-use crate::replay::{self, Crash, Verdict, without};
+use crate::replay::{self, Crash, CrashCheck, without};
 use crate::trace::{Call, record, step_done};
 
 const LOST: &str = "a file is lost or wrong";
@@ -33,7 +33,7 @@ fn succeeds(line: &str, folder: &Path, more: &[&Path]) -> bool {
     child.wait().unwrap().success()
 }
 
-fn judge(line: &str, crash: &Crash) -> Verdict {
+fn verify(line: &str, crash: &Crash) -> CrashCheck {
     let dir = crash.folder.join("dir");
     let is_clear = || !dir.join("cryptfs.toml").exists() && !dir.join("cryptfs.moving").exists();
     if crash.steps_done > 1 && (dir.join("cryptfs.moving").exists() || is_clear() != (line == "decrypt")) {
@@ -73,7 +73,7 @@ fn the_same_command_finishes_a_move_from_any_state() {
     });
     for (line, calls) in LINES.iter().zip(&records) {
         assert_eq!(
-            replay::faults(calls, 1, short_or_full(3, 16), |crash| judge(line, crash)),
+            replay::faults(calls, 1, short_or_full(3, 16), |crash| verify(line, crash)),
             [].into(),
             "{line}"
         );
@@ -82,5 +82,5 @@ fn the_same_command_finishes_a_move_from_any_state() {
     let (before, during) =
         records[0].split_at(records[0].iter().position(|it| *it == Call::StepDone).unwrap());
     let unsynced = [before, &without(during, |rest| rest[0] == Call::SyncAll)].concat();
-    assert!(replay::faults(&unsynced, 1, 1, |crash| judge(LINES[0], crash)).contains_key(LOST));
+    assert!(replay::faults(&unsynced, 1, 1, |crash| verify(LINES[0], crash)).contains_key(LOST));
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use self::Step::*;
 use crate::driver;
-use crate::replay::{self, Crash, Verdict, without};
+use crate::replay::{self, Crash, CrashCheck, without};
 use crate::trace::{Call, record, step_done};
 
 const LOST: &str = "a synced file has none of its names";
@@ -50,7 +50,7 @@ fn perform(steps: &&[Step], folder: &Path) {
     }
 }
 
-fn judge(steps: &[Step], crash: &Crash) -> Verdict {
+fn verify(steps: &[Step], crash: &Crash) -> CrashCheck {
     // Which file each name leads to, and the names under which each synced file may be.
     let (mut files, mut owed) = (BTreeMap::new(), BTreeMap::<char, BTreeSet<char>>::new());
     for (at, &step) in steps.iter().enumerate().take(crash.steps_done + 1) {
@@ -86,7 +86,7 @@ fn judge(steps: &[Step], crash: &Crash) -> Verdict {
 
 fn faults(records: &[Vec<Call>], change: impl Fn(&[Call]) -> Vec<Call>) -> Vec<&'static str> {
     let found = SCENES.iter().zip(records).flat_map(|(steps, calls)| {
-        replay::faults(&change(calls), 0, usize::MAX, |crash| judge(steps, crash)).into_keys()
+        replay::faults(&change(calls), 0, usize::MAX, |crash| verify(steps, crash)).into_keys()
     });
     Vec::from_iter(BTreeSet::from_iter(found))
 }

@@ -12,7 +12,7 @@ use test_support::{PASSPHRASE, descendants};
 use wrapfs::internal::Driver;
 
 use crate::header::{create, location, passphrase};
-use crate::replay::{self, Crash, Verdict, without};
+use crate::replay::{self, Crash, CrashCheck, without};
 use crate::steps::PAGE;
 use crate::trace::{Call, record, step_done};
 
@@ -57,7 +57,7 @@ fn damage(folder: &Path) {
         .for_each(|path| File::open(path).unwrap().sync_all().unwrap());
 }
 
-fn judge(crash: &Crash) -> Verdict {
+fn verify(crash: &Crash) -> CrashCheck {
     let location = location(crash.folder);
     if !repairs(crash.folder) || fs::read(location.header_path()).ok() != fs::read(location.spare_path()).ok()
     {
@@ -80,9 +80,9 @@ fn a_second_repair_finishes_the_job_from_any_state() {
         assert!(repairs(folder));
     })
     .remove(0);
-    assert_eq!(replay::faults(&calls, 1, usize::MAX, judge), [].into());
+    assert_eq!(replay::faults(&calls, 1, usize::MAX, verify), [].into());
 
     let (before, during) = calls.split_at(calls.iter().position(|call| *call == Call::StepDone).unwrap());
     let unsynced = [before, &without(during, |rest| matches!(rest, [Call::Sync { .. }, ..]))].concat();
-    assert!(replay::faults(&unsynced, 1, 3, judge).contains_key(NOT_KEPT));
+    assert!(replay::faults(&unsynced, 1, 3, verify).contains_key(NOT_KEPT));
 }

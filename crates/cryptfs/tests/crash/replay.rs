@@ -1,4 +1,4 @@
-//! Puts each state that a crash could leave into a real folder, and has it judged.
+//! Puts each state that a crash could leave into a real folder, and has a function verify it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -17,7 +17,7 @@ pub struct Crash<'a> {
     pub steps_landed: usize,
 }
 
-pub type Verdict = Result<(), &'static str>;
+pub type CrashCheck = Result<(), &'static str>;
 
 /// Cuts the power after each call from the end of the first `skipped_steps` on. Tries every state
 /// where there are at most `limit`, else that many seeded ones. Gives each kind of fault with the
@@ -26,7 +26,7 @@ pub fn faults(
     calls: &[Call],
     skipped_steps: usize,
     limit: usize,
-    judge: impl Fn(&Crash) -> Verdict,
+    verify: impl Fn(&Crash) -> CrashCheck,
 ) -> BTreeMap<&'static str, usize> {
     let calls = disk::with_sizes(calls);
     let (mut faults, mut seen) = (BTreeMap::new(), HashSet::new());
@@ -44,7 +44,7 @@ pub fn faults(
                 let path = folder.path().join(path);
                 contents.as_ref().map_or_else(|| fs::create_dir(&path), |it| fs::write(&path, it)).unwrap();
             }
-            if let Err(fault) = judge(&Crash { folder: folder.path(), steps_done, steps_landed }) {
+            if let Err(fault) = verify(&Crash { folder: folder.path(), steps_done, steps_landed }) {
                 faults.entry(fault).or_insert(count);
             }
         }

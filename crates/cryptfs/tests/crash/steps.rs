@@ -91,7 +91,7 @@ pub fn versions(steps: &[Step]) -> Vec<Vec<u8>> {
 
 /// Each change that has an order of its own, and each twice over, on files that end in each way.
 pub fn pairs_of_changes() -> Vec<Vec<Step>> {
-    let mut scenes = Vec::new();
+    let mut scenarios = Vec::new();
     for end in [PAGE + 100, 2 * PAGE] {
         let changes = [
             [Write(end, end + 10), Write(end + 10, end + PAGE)],
@@ -104,12 +104,12 @@ pub fn pairs_of_changes() -> Vec<Vec<Step>> {
             [Resize(3 * PAGE), Punch(5, 2 * PAGE + 5)],
         ];
         for [first, second] in changes {
-            scenes.push(vec![Write(0, end), Sync, first, second, Sync]);
-            scenes.push(vec![Write(0, end), Sync, first, Remount, second]);
-            scenes.push(vec![Write(0, end + PAGE), Crashed(end), first, second]);
+            scenarios.push(vec![Write(0, end), Sync, first, second, Sync]);
+            scenarios.push(vec![Write(0, end), Sync, first, Remount, second]);
+            scenarios.push(vec![Write(0, end + PAGE), Crashed(end), first, second]);
         }
     }
-    scenes
+    scenarios
 }
 
 fn random_steps(seed: u64) -> Vec<Step> {

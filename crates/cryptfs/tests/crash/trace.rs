@@ -1,4 +1,4 @@
-//! Records what a piece of work sends to the file system, by running the test again under strace.
+//! Records the system calls that a piece of work makes, by running the test again under strace.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -12,23 +12,23 @@ use test_support::Run;
 
 use crate::replay;
 
-const STAGE_VAR: &str = "CRYPTFS_TEST_STAGE";
+const TRACED_RUN_VAR: &str = "CRYPTFS_TEST_TRACED_RUN";
 const STEP_DONE: &str = "step done";
 const TRACED: &str = "openat,mkdirat,?mkdir,linkat,?renameat,renameat2,?rename,unlinkat,?unlink,write,pwrite64,\
     ftruncate,fallocate,sync_file_range,fsync,fdatasync,syncfs,faccessat,faccessat2,?access";
 
-/// Inodes are numbered as they are made. The scene's own folder is 0.
+/// Inodes are numbered as they are made. The scenario's own folder is 0.
 pub type Inode = usize;
-pub type Place = (Inode, OsString);
+pub type Dentry = (Inode, OsString);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
-    /// An entry leaves one place, comes to another, or both at once.
+    /// A dentry is removed, added, or both at once.
     Name {
         inode: Inode,
         is_folder: bool,
-        from: Option<Place>,
-        to: Option<Place>,
+        from: Option<Dentry>,
+        to: Option<Dentry>,
     },
     Write {
         inode: Inode,
@@ -61,35 +61,35 @@ pub fn step_done(folder: &Path) {
     let _ = rustix::fs::access(folder.join(STEP_DONE), rustix::fs::Access::EXISTS);
 }
 
-/// Runs `work` for each of the `scenes` in an empty folder of its own, and gives the calls of each.
+/// Runs `work` for each of the `scenarios` in an empty folder of its own, and gives the calls of each.
 /// Whatever the test does before this, it does twice.
-pub fn record<T>(scenes: &[T], work: impl Fn(&T, &Path)) -> Vec<Vec<Call>> {
-    if let Some(stage) = env::var_os(STAGE_VAR) {
-        for (number, scene) in scenes.iter().enumerate() {
-            work(scene, &Path::new(&stage).join(number.to_string()));
+pub fn record<T>(scenarios: &[T], work: impl Fn(&T, &Path)) -> Vec<Vec<Call>> {
+    if let Some(scratch) = env::var_os(TRACED_RUN_VAR) {
+        for (number, scenario) in scenarios.iter().enumerate() {
+            work(scenario, &Path::new(&scratch).join(number.to_string()));
         }
         process::exit(0);
     }
     // The temporary folder may be in memory, where no page is ever clean.
-    let stage = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let root = stage.path().canonicalize().unwrap();
-    let folders: Vec<_> = (0..scenes.len()).map(|number| root.join(number.to_string())).collect();
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let root = scratch.path().canonicalize().unwrap();
+    let folders: Vec<_> = (0..scenarios.len()).map(|number| root.join(number.to_string())).collect();
     folders.iter().for_each(|folder| fs::create_dir(folder).unwrap());
     let mut strace = Command::new("strace");
     strace.args(["-fqq", "-yxx", "-s", "2000000", "-e", "status=successful,failed", "--trace", TRACED]);
     strace.arg("-o").arg(root.join("trace")).arg(env::current_exe().unwrap());
     strace
         .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
-        .env(STAGE_VAR, &root)
+        .env(TRACED_RUN_VAR, &root)
         .succeeds();
 
     let trace = fs::read_to_string(root.join("trace")).unwrap();
     let lines: Vec<_> = trace.lines().filter_map(Line::parse).collect();
     let calls_in = |folder: &PathBuf| {
-        let mut scene = Scene::default();
-        scene.inodes.insert(folder.clone(), 0);
-        scene.made.push(Made { is_folder: true, written: 0 });
-        let calls: Vec<_> = lines.iter().filter_map(|line| scene.call(line)).collect();
+        let mut state = TraceState::default();
+        state.inodes.insert(folder.clone(), 0);
+        state.states.push(InodeState { is_folder: true, written: 0 });
+        let calls: Vec<_> = lines.iter().filter_map(|line| state.call(line)).collect();
         replay::assert_complete(&calls, folder);
         calls
     };
@@ -138,31 +138,31 @@ impl<'a> Line<'a> {
 }
 
 #[derive(Default)]
-struct Scene {
+struct TraceState {
     inodes: HashMap<PathBuf, Inode>,
-    made: Vec<Made>,
+    states: Vec<InodeState>,
 }
 
-struct Made {
+struct InodeState {
     is_folder: bool,
     /// How far plain `write` has come.
     written: usize,
 }
 
-impl Scene {
+impl TraceState {
     fn call(&mut self, line: &Line) -> Option<Call> {
         let path = line.path(0);
         if line.name.contains("access") {
-            return (self.place(&path)? == (0, STEP_DONE.into())).then_some(Call::StepDone);
+            return (self.dentry(&path)? == (0, STEP_DONE.into())).then_some(Call::StepDone);
         }
         if line.result.starts_with('-') {
             return None;
         }
         let creates = line.name == "openat" && line.arguments[2].contains("O_CREAT");
         if line.name.starts_with("mkdir") || creates && !self.inodes.contains_key(&path) {
-            self.place(&path)?;
-            self.made.push(Made { is_folder: !creates, written: 0 });
-            return Some(self.name(self.made.len() - 1, None, Some(path)));
+            self.dentry(&path)?;
+            self.states.push(InodeState { is_folder: !creates, written: 0 });
+            return Some(self.name(self.states.len() - 1, None, Some(path)));
         }
         let inode = *self.inodes.get(&path)?;
         Some(match line.name {
@@ -171,8 +171,8 @@ impl Scene {
             "unlink" | "unlinkat" => self.name(inode, Some(path), None),
             "pwrite64" => Call::Write { inode, offset: line.number(3), bytes: bytes_of(line.arguments[1]) },
             "write" => {
-                let offset = self.made[inode].written;
-                self.made[inode].written += line.number(2);
+                let offset = self.states[inode].written;
+                self.states[inode].written += line.number(2);
                 Call::Write { inode, offset, bytes: bytes_of(line.arguments[1]) }
             }
             "ftruncate" => Call::SetSize { inode, size: line.number(1) },
@@ -186,14 +186,18 @@ impl Scene {
         })
     }
 
-    fn place(&self, path: &Path) -> Option<Place> {
+    fn dentry(&self, path: &Path) -> Option<Dentry> {
         Some((*self.inodes.get(path.parent()?)?, path.file_name()?.into()))
     }
 
     fn name(&mut self, inode: Inode, from: Option<PathBuf>, to: Option<PathBuf>) -> Call {
-        let place = |path: &Option<PathBuf>| self.place(path.as_ref()?);
-        let call =
-            Call::Name { inode, is_folder: self.made[inode].is_folder, from: place(&from), to: place(&to) };
+        let dentry = |path: &Option<PathBuf>| self.dentry(path.as_ref()?);
+        let call = Call::Name {
+            inode,
+            is_folder: self.states[inode].is_folder,
+            from: dentry(&from),
+            to: dentry(&to),
+        };
         if let Some(from) = from {
             let moved: Vec<_> = self.inodes.extract_if(|path, _| path.starts_with(&from)).collect();
             for (path, inode) in moved {

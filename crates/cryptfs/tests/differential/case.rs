@@ -1,4 +1,4 @@
-//! One run of a job in a folder of its own, and the questions that can be asked of what it left.
+//! One run of a job in a folder of its own, and checks of what it left.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use test_support::{Run, Sandbox, noise, scaled};
 
 /// `Err` says what is wrong.
-pub type Verdict = Result<(), String>;
+pub type CheckResult = Result<(), String>;
 
 /// Both formats store it with a side file.
 const LONG_NAME: &str = match str::from_utf8(&[b'c'; 200]) {
@@ -56,7 +56,7 @@ impl<'a> Case<'a> {
     }
 
     /// Runs a script in the folder, with the source in `$FROM` and the other folder in `$AWAY`.
-    pub fn shell(&self, script: &str) -> Verdict {
+    pub fn shell(&self, script: &str) -> CheckResult {
         // git retries a listing that fails for ever.
         let mut shell = self.sandbox.command("timeout");
         shell.arg(scaled(Duration::from_secs(20)).as_secs().to_string()).arg("sh");
@@ -72,7 +72,7 @@ impl<'a> Case<'a> {
     }
 
     /// A file that is missing counts as empty. One that cannot be read fails.
-    pub fn judge(&self, name: &str, is_right: impl FnOnce(&[u8]) -> bool) -> Verdict {
+    pub fn verify(&self, name: &str, is_right: impl FnOnce(&[u8]) -> bool) -> CheckResult {
         let found = match fs::read(self.folder.join(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             result => result.map_err(|error| format!("{name}: {error}"))?,
@@ -83,16 +83,16 @@ impl<'a> Case<'a> {
             .ok_or(format!("{name} has {} bytes, {zeros} of them zero", found.len()))
     }
 
-    pub fn is_copy(&self, name: &str, source: &str) -> Verdict {
-        self.judge(name, |found| found == self.source(source))
+    pub fn is_copy(&self, name: &str, source: &str) -> CheckResult {
+        self.verify(name, |found| found == self.source(source))
     }
 
-    pub fn is_start(&self, name: &str, source: &str) -> Verdict {
-        self.judge(name, |found| self.source(source).starts_with(found))
+    pub fn is_start(&self, name: &str, source: &str) -> CheckResult {
+        self.verify(name, |found| self.source(source).starts_with(found))
     }
 
     /// Asks about each file of the tree, by its path from the folder.
-    pub fn each_in_tree(&self, ask: impl Fn(&str) -> Verdict) -> Verdict {
+    pub fn each_in_tree(&self, ask: impl Fn(&str) -> CheckResult) -> CheckResult {
         TREE.iter().try_for_each(|(name, _)| ask(&format!("tree/{name}")))
     }
 }

@@ -1,6 +1,6 @@
 //! What the programs do, and what must be stored afterwards.
 
-use crate::case::{Case, Verdict};
+use crate::case::{Case, CheckResult};
 
 pub struct Job {
     pub name: &'static str,
@@ -8,9 +8,9 @@ pub struct Job {
     pub prepare: &'static str,
     pub work: &'static str,
     /// Holds whether or not the work succeeded.
-    pub kept: fn(&Case) -> Verdict,
+    pub kept: fn(&Case) -> CheckResult,
     /// Holds if it succeeded.
-    pub done: fn(&Case) -> Verdict,
+    pub done: fn(&Case) -> CheckResult,
 }
 
 impl Job {
@@ -53,11 +53,11 @@ const fn appends(name: &'static str, work: &'static str) -> Job {
     }
     Job {
         kept: |case| {
-            case.judge("file", |found| {
+            case.verify("file", |found| {
                 found.starts_with(&case.source("old")) && both(case).starts_with(found)
             })
         },
-        done: |case| case.judge("file", |found| found == both(case)),
+        done: |case| case.verify("file", |found| found == both(case)),
         ..overwrites(name, work)
     }
 }
@@ -69,7 +69,7 @@ const fn maps(name: &'static str, work: &'static str) -> Job {
         prepare: "",
         work,
         kept: |case| {
-            case.judge("file", |found| {
+            case.verify("file", |found| {
                 found.iter().zip(case.source("new")).all(|(&it, new)| it == new || it == 0)
             })
         },
@@ -78,7 +78,7 @@ const fn maps(name: &'static str, work: &'static str) -> Job {
 }
 
 const fn commits_rows(name: &'static str, prepare: &'static str) -> Job {
-    fn has_rows(case: &Case, counts: &str) -> Verdict {
+    fn has_rows(case: &Case, counts: &str) -> CheckResult {
         let query = format!("select count(*) in ({counts}) from t where bytes = readfile('$FROM/new')");
         case.shell(&format!(
             r#"set -- $(sqlite3 db 'pragma integrity_check' "{query}"); echo "$*"; [ "$*" = 'ok 1' ]"#

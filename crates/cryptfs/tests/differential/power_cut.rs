@@ -45,7 +45,7 @@ fn compare(sandbox: &Sandbox, format: Format, options: &str, jobs: &[&Job]) {
             let view = Volume::at(sandbox, cut.root.join("lower")).mount(options);
             for job in jobs {
                 let [in_view, in_plain] = cases(sandbox, &view, &cut, job);
-                // `kept` may run the program again, and so comes last.
+                // The check `kept` may run the program again, and so comes last.
                 for (what, check) in [("has all", job.done), ("has nothing wrong", job.kept)] {
                     if check(&in_plain).is_ok() {
                         compared += 1;

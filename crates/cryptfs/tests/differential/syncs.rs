@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use test_support::{Guest, Run, Sandbox, User, Volume};
 
-use crate::case::{Case, Verdict, make_source};
+use crate::case::{Case, CheckResult, make_source};
 use crate::disk::Disk;
 use crate::{Format, run};
 
@@ -37,13 +37,13 @@ fn start_writer(sandbox: &Sandbox, folder: &Path) -> Child {
     writer
 }
 
-fn has_all(sandbox: &Sandbox, top: &Path) -> Verdict {
+fn has_all(sandbox: &Sandbox, top: &Path) -> CheckResult {
     let case = Case::new(sandbox, top, "", "work");
     ["closed", "open", "mapped"].iter().try_for_each(|name| case.is_copy(name, "new"))
 }
 
-/// Cuts the power after `sync` with `options`, again and again until all is there or `patience` is over.
-fn sync_and_cut(sandbox: &Sandbox, user: &User, format: Format, options: &[&str], patience: Duration) {
+/// Cuts the power after `sync` with `options`, again and again until all is there or `time_limit` is over.
+fn sync_and_cut(sandbox: &Sandbox, user: &User, format: Format, options: &[&str], time_limit: Duration) {
     let disk = Disk::new(sandbox);
     let view = user.run(|| {
         make_source(sandbox);
@@ -60,12 +60,12 @@ fn sync_and_cut(sandbox: &Sandbox, user: &User, format: Format, options: &[&str]
     });
     let synced = Instant::now();
     loop {
-        let is_last = synced.elapsed() >= patience;
+        let is_last = synced.elapsed() >= time_limit;
         let cut = disk.after_power_cut();
         has_all(sandbox, &cut.root).expect("the plain folder");
         match user.run(|| has_all(sandbox, &Volume::at(sandbox, cut.root.join("lower")).mount(""))) {
             Ok(()) => break,
-            Err(why) => assert!(!is_last, "{patience:?} after the sync, {why}"),
+            Err(why) => assert!(!is_last, "{time_limit:?} after the sync, {why}"),
         }
         std::thread::sleep(Duration::from_secs(2));
     }
@@ -89,8 +89,8 @@ fn sync_f_as_root_on_gocryptfs() {
         let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
         let version = Vec::from_iter(release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()));
         // Linux 7.3 speaks protocol 7.46. From 7.47 on, root's daemon gets FUSE_SYNCFS.
-        let patience = if version[..] >= [7, 4][..] { Duration::ZERO } else { PATIENCE };
-        sync_and_cut(sandbox, &User::current(), Format::Gocryptfs, &["-f"], patience);
+        let time_limit = if version[..] >= [7, 4][..] { Duration::ZERO } else { PATIENCE };
+        sync_and_cut(sandbox, &User::current(), Format::Gocryptfs, &["-f"], time_limit);
     });
 }
 

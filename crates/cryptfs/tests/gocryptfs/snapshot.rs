@@ -10,14 +10,14 @@ use std::path::Path;
 use test_support::*;
 
 #[derive(Debug, PartialEq)]
-struct Facts {
+struct VisibleMetadata {
     mode: String,
-    /// Of anything but a folder.
+    /// `None` for a folder.
     size_and_links: Option<(u64, u64)>,
     attributes: BTreeMap<OsString, Vec<u8>>,
 }
 
-fn facts(path: &Path) -> Facts {
+fn visible_metadata(path: &Path) -> VisibleMetadata {
     let status = stat(path);
     let mut attributes = BTreeMap::new();
     if !status.is_symlink() {
@@ -28,7 +28,7 @@ fn facts(path: &Path) -> Facts {
         );
     }
     let size_and_links = (!status.is_dir()).then(|| (status.len(), status.nlink()));
-    Facts { mode: format!("{:o}", status.mode()), size_and_links, attributes }
+    VisibleMetadata { mode: format!("{:o}", status.mode()), size_and_links, attributes }
 }
 
 fn contents(path: &Path) -> Vec<u8> {
@@ -45,7 +45,7 @@ pub fn assert_same_tree(view: &Path, plain: &Path) {
     assert_eq!(walk(view), paths);
     for path in paths {
         let (found, expected) = (view.join(&path), plain.join(&path));
-        assert_eq!(facts(&found), facts(&expected), "{found:?}");
+        assert_eq!(visible_metadata(&found), visible_metadata(&expected), "{found:?}");
         assert_same(&contents(&found), &contents(&expected), found);
     }
 }

@@ -1,4 +1,4 @@
-//! Changes from outside that the watch has no word of.
+//! Changes from outside for which fanotify sends no event.
 
 use std::fs::{self, File, FileTimes};
 use std::io::Write;

@@ -39,7 +39,7 @@ fn a_huge_side_file_costs_only_its_own_name() {
         let side = names("lower").find(|name| name.as_encoded_bytes().ends_with(b".name")).unwrap();
         inflate(shell, &format!("lower/{}", side.display()));
 
-        // Without a header, only that name could vouch for the recovery key.
+        // Without a header, only that name could prove the recovery key right.
         fs::create_dir(shell.path("copy")).unwrap();
         for name in names("lower").filter(|name| !name.as_encoded_bytes().starts_with(b"cryptfs.")) {
             fs::hard_link(shell.path("lower").join(&name), shell.path("copy").join(&name)).unwrap();

@@ -6,8 +6,8 @@ use rustix::process::Signal;
 use test_support::{LONG, Sandbox, User, is_mounted, list, short_or_full};
 
 use crate::jobs::Role;
-use crate::team::{Team, sound};
-use crate::worker::Keeps;
+use crate::pool::{WorkerPool, assert_no_faults};
+use crate::worker::MustKeep;
 use crate::{run, seed};
 
 const ROLES: [(usize, Role); 4] =
@@ -18,39 +18,42 @@ const ROLES: [(usize, Role); 4] =
 const UNFINISHED: [&str; 3] = ["interrupted-write", "unclear-ending", "zero-page"];
 
 /// Half of the rounds are root's, and half an ordinary user's.
-fn end_repeatedly(sandbox: &Sandbox, rounds: u64, signal: Signal, keeps: Keeps) {
+fn end_repeatedly(sandbox: &Sandbox, rounds: u64, signal: Signal, must_keep: MustKeep) {
     let (mut moments, began, mut steps) = (fastrand::Rng::with_seed(seed()), Instant::now(), 0);
     for user in [User::current(), User::nobody()] {
-        let mut team = Team::start(sandbox, user, &ROLES, seed());
-        let untouched = stored_names(&team) - ROLES.len();
+        let mut pool = WorkerPool::start(sandbox, user, &ROLES, seed());
+        let untouched = stored_names(&pool) - ROLES.len();
         for number in 1..=rounds / 2 {
-            let round = format!("round {number} of seed {} as user {}", seed(), team.user.uid);
-            team.work_on(moments.u64(..400), keeps);
-            sound(team.end_daemon(signal), &round);
-            assert_eq!(is_mounted(&team.view), signal == Signal::KILL, "{round}");
+            let round = format!("round {number} of seed {} as user {}", seed(), pool.user.uid);
+            pool.work_on(moments.u64(..400), must_keep);
+            assert_no_faults(pool.end_daemon(signal), &round);
+            assert_eq!(is_mounted(&pool.view), signal == Signal::KILL, "{round}");
             if number % 5 == 0 {
-                sound(team.check_stored(sandbox, &UNFINISHED), format!("cryptfs check after {round}"));
+                assert_no_faults(
+                    pool.check_stored(sandbox, &UNFINISHED),
+                    format!("cryptfs check after {round}"),
+                );
             }
-            team.mount();
-            sound(team.check(), format!("after {round}"));
+            pool.mount();
+            assert_no_faults(pool.check(), format!("after {round}"));
         }
-        team.delete_all();
-        assert_eq!(stored_names(&team), untouched);
-        steps += team.steps();
+        pool.delete_all();
+        assert_eq!(stored_names(&pool), untouched);
+        steps += pool.steps();
     }
     let name = if signal == Signal::KILL { "SIGKILL" } else { "SIGINT" };
     println!("soak: {rounds} times {name} in {steps} steps and {:.0?}", began.elapsed());
 }
 
-fn stored_names(team: &Team) -> usize {
-    list(team.view.lower()).len()
+fn stored_names(pool: &WorkerPool) -> usize {
+    list(pool.view.lower()).len()
 }
 
 #[test]
 fn a_killed_daemon_loses_nothing_that_was_synced() {
     let rounds = short_or_full(10, 200);
     run(LONG + Duration::from_secs(rounds), |sandbox| {
-        end_repeatedly(sandbox, rounds, Signal::KILL, Keeps::Synced)
+        end_repeatedly(sandbox, rounds, Signal::KILL, MustKeep::Synced)
     });
 }
 
@@ -58,6 +61,6 @@ fn a_killed_daemon_loses_nothing_that_was_synced() {
 fn an_interrupted_daemon_loses_nothing_that_was_written() {
     let rounds = short_or_full(10, 200);
     run(LONG + Duration::from_secs(rounds), |sandbox| {
-        end_repeatedly(sandbox, rounds, Signal::INT, Keeps::Written)
+        end_repeatedly(sandbox, rounds, Signal::INT, MustKeep::Written)
     });
 }

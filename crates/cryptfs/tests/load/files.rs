@@ -11,7 +11,7 @@ use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::Errno;
 use test_support::{PAGE, open, path_of};
 
-use crate::board::Board;
+use crate::shared_state::SharedState;
 
 /// The kernel's page, where [`PAGE`] is the format's.
 pub const BLOCK: usize = 4096;
@@ -65,17 +65,17 @@ pub fn read_stored(file: &File) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn write_mapped(file: &File, range: Range<usize>, board: &Board, source: usize) -> Result<()> {
-    mapped_with(file, range, board, source).map(drop)
+pub fn write_mapped(file: &File, range: Range<usize>, shared: &SharedState, source: usize) -> Result<()> {
+    mapped_with(file, range, shared, source).map(drop)
 }
 
 /// Writes the noise at `source` through a mapping. The kernel does the copying, so a page that
 /// cannot be had gives `EFAULT` and not a SIGBUS that would end the worker.
 #[expect(unsafe_code, reason = "there is no safe way to map a file")]
-pub fn mapped_with(file: &File, range: Range<usize>, board: &Board, source: usize) -> Result<MmapMut> {
+pub fn mapped_with(file: &File, range: Range<usize>, shared: &SharedState, source: usize) -> Result<MmapMut> {
     // SAFETY: others change the file meanwhile, but only the kernel touches the mapped bytes.
     let mut map = unsafe { MmapOptions::new().offset(range.start as u64).len(range.len()).map_mut(file) }?;
-    board.noise_file.read_exact_at(&mut map, source as u64).map(|()| map)
+    shared.noise_file.read_exact_at(&mut map, source as u64).map(|()| map)
 }
 
 pub fn read_direct(file: &File, blocks: Range<usize>) -> Result<Vec<u8>> {

@@ -1,9 +1,9 @@
 //! Tests under load from many processes. `docs/testing.md` says what each of them checks.
 
-mod board;
 mod files;
 mod jobs;
-mod team;
+mod pool;
+mod shared_state;
 mod worker;
 
 mod endings;

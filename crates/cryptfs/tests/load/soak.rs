@@ -12,7 +12,7 @@ use test_support::{LONG, User, eventually_eq, is_intent_log, short_or_full, stat
 
 use crate::files::read_stored;
 use crate::jobs::Role;
-use crate::team::{Team, sound};
+use crate::pool::{WorkerPool, assert_no_faults};
 use crate::{run, seed, setting};
 
 const ROLES: [(usize, Role); 5] =
@@ -22,32 +22,32 @@ const ROLES: [(usize, Role); 5] =
 fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
     let duration = setting("CRYPTFS_SOAK_MINUTES").map(|minutes| Duration::from_secs(60 * minutes));
     run(LONG + duration.unwrap_or_default(), |sandbox| {
-        let mut team = Team::start(sandbox, User::current(), &ROLES, seed());
+        let mut pool = WorkerPool::start(sandbox, User::current(), &ROLES, seed());
         let (began, mut memory) = (Instant::now(), Vec::new());
-        let idle = own_descriptors(&team);
+        let idle = own_descriptors(&pool);
         while memory.len() < 2 || duration.is_some_and(|duration| began.elapsed() < duration) {
             let round = format!("round {} of seed {}", memory.len() + 1, seed());
-            sound(team.work(short_or_full(25, 300)), &round);
-            sound(team.check(), format!("after {round}"));
-            assert_eq!(wrong_sizes(&team), Vec::<PathBuf>::new(), "after {round}");
-            eventually_eq(|| leaked_descriptors(&team), Vec::<PathBuf>::new());
-            eventually_eq(|| own_descriptors(&team), idle);
-            memory.push(team.daemon.memory_kib());
+            assert_no_faults(pool.work(short_or_full(25, 300)), &round);
+            assert_no_faults(pool.check(), format!("after {round}"));
+            assert_eq!(wrong_sizes(&pool), Vec::<PathBuf>::new(), "after {round}");
+            eventually_eq(|| leaked_descriptors(&pool), Vec::<PathBuf>::new());
+            eventually_eq(|| own_descriptors(&pool), idle);
+            memory.push(pool.daemon.memory_kib());
         }
 
-        let cached = inventory(&team.view);
-        team.view.unmount();
-        sound(team.check_stored(sandbox, &[]), "cryptfs check");
+        let cached = inventory(&pool.view);
+        pool.view.unmount();
+        assert_no_faults(pool.check_stored(sandbox, &[]), "cryptfs check");
         println!("soak: cryptfs check finds no fault");
-        team.mount();
-        assert_eq!(cached, inventory(&team.view), "a remount changed what the view shows");
-        sound(team.check(), "after a remount");
-        team.delete_all();
+        pool.mount();
+        assert_eq!(cached, inventory(&pool.view), "a remount changed what the view shows");
+        assert_no_faults(pool.check(), "after a remount");
+        pool.delete_all();
 
         let third = memory.len().div_ceil(3);
         let peak = |rounds: &[u64]| *rounds.iter().max().unwrap();
         let (early, late) = (peak(&memory[..third]), peak(&memory[memory.len() - third..]));
-        println!("soak: {} steps in {} rounds and {:.0?}", team.steps(), memory.len(), began.elapsed());
+        println!("soak: {} steps in {} rounds and {:.0?}", pool.steps(), memory.len(), began.elapsed());
         println!("soak: {idle} descriptors after every round, besides those of folders that exist");
         println!("soak: at most {early} KiB in the first third of the rounds, {late} KiB in the last");
         // Each thread's buffers fill by chance, so a little growth is no leak.
@@ -56,8 +56,8 @@ fn many_processes_meet_no_wrong_byte_and_leak_nothing() {
 }
 
 /// The kernel keeps a size of its own for each file, which must be the stored one once it is flushed.
-fn wrong_sizes(team: &Team) -> Vec<PathBuf> {
-    let (view, lower) = (&team.view, team.view.lower());
+fn wrong_sizes(pool: &WorkerPool) -> Vec<PathBuf> {
+    let (view, lower) = (&pool.view, pool.view.lower());
     let mut files: Vec<_> = walk(view).into_iter().map(|path| view.join(path)).collect();
     files.retain(|path| stat(path).is_file());
     // Closing a file flushes it.
@@ -69,19 +69,19 @@ fn wrong_sizes(team: &Team) -> Vec<PathBuf> {
 }
 
 /// The daemon's descriptors that lead to nothing inside the lower folder.
-fn own_descriptors(team: &Team) -> usize {
-    let is_inside = |path: &PathBuf| path.parent().is_some_and(|it| it.starts_with(team.view.lower()));
-    team.daemon.descriptors().iter().filter(|path| !is_inside(path)).count()
+fn own_descriptors(pool: &WorkerPool) -> usize {
+    let is_inside = |path: &PathBuf| path.parent().is_some_and(|it| it.starts_with(pool.view.lower()));
+    pool.daemon.descriptors().iter().filter(|path| !is_inside(path)).count()
 }
 
 /// With nothing open in the view, the daemon may keep one descriptor for each folder that exists.
-pub fn leaked_descriptors(team: &Team) -> Vec<PathBuf> {
+pub fn leaked_descriptors(pool: &WorkerPool) -> Vec<PathBuf> {
     let mut seen = Vec::new();
-    let mut descriptors = team.daemon.descriptors();
+    let mut descriptors = pool.daemon.descriptors();
     descriptors.retain(|path| {
         let is_cached_folder = path.is_dir() && !seen.contains(path);
         seen.push(path.clone());
-        path.parent().is_some_and(|it| it.starts_with(team.view.lower()))
+        path.parent().is_some_and(|it| it.starts_with(pool.view.lower()))
             && !is_cached_folder
             && !is_intent_log(path)
     });

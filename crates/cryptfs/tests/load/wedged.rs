@@ -9,30 +9,30 @@ use rustix::process::Signal;
 use test_support::{Run, Sandbox, User, eventually, is_mounted};
 
 use crate::jobs::Role;
+use crate::pool::{WorkerPool, assert_no_faults};
 use crate::run;
-use crate::team::{Team, sound};
-use crate::worker::Keeps;
+use crate::worker::MustKeep;
 
 const LIMIT: Duration = Duration::from_secs(120);
 
 /// Starts a program that seeks, and stops its daemon in the middle of a notice.
-fn stopped_within_a_notice(sandbox: &Sandbox, user: User) -> Team {
-    let mut team = Team::start(sandbox, user, &[(1, Role::Seeker)], 1);
+fn stopped_within_a_notice(sandbox: &Sandbox, user: User) -> WorkerPool {
+    let mut pool = WorkerPool::start(sandbox, user, &[(1, Role::Seeker)], 1);
     // Should the view be detached with its daemon still stuck, the sandbox frees it through this.
-    mount_bind(&*team.view, sandbox.folder(format!("handle-{}", team.user.uid))).unwrap();
-    team.work_on(0, Keeps::Synced);
+    mount_bind(&*pool.view, sandbox.folder(format!("handle-{}", pool.user.uid))).unwrap();
+    pool.work_on(0, MustKeep::Synced);
     loop {
-        team.daemon.signal(Signal::STOP);
-        eventually("no thread runs", || team.daemon.threads().iter().all(|it| "TD".contains(it.state)));
+        pool.daemon.signal(Signal::STOP);
+        eventually("no thread runs", || pool.daemon.threads().iter().all(|it| "TD".contains(it.state)));
         // A thread can also be in that state for a moment, on its way out of the kernel.
         let waits = || {
             thread::sleep(Duration::from_millis(5));
-            team.daemon.threads().iter().any(|it| it.name == "wrapfs-flushes" && it.state == 'D')
+            pool.daemon.threads().iter().any(|it| it.name == "wrapfs-flushes" && it.state == 'D')
         };
         if (0..10).all(|_| waits()) {
-            return team;
+            return pool;
         }
-        team.daemon.signal(Signal::CONT);
+        pool.daemon.signal(Signal::CONT);
         thread::sleep(Duration::from_millis(3));
     }
 }
@@ -43,12 +43,12 @@ fn mount_control_files() {
 
 fn kill_within_a_notice(sandbox: &Sandbox) {
     for user in [User::current(), User::nobody()] {
-        let mut team = stopped_within_a_notice(sandbox, user);
-        let guard = team.daemon.guard();
-        sound(team.end_daemon(Signal::KILL), "at the kill");
+        let mut pool = stopped_within_a_notice(sandbox, user);
+        let guard = pool.daemon.guard();
+        assert_no_faults(pool.end_daemon(Signal::KILL), "at the kill");
         guard.wait_for_exit();
-        team.mount();
-        sound(team.check(), "after the kill");
+        pool.mount();
+        assert_no_faults(pool.check(), "after the kill");
     }
 }
 
@@ -80,21 +80,21 @@ fn commands_clear_a_daemon_whose_guard_was_killed_too() {
             if user.uid != 0 {
                 mount_control_files();
             }
-            let mut team = stopped_within_a_notice(sandbox, user);
-            team.daemon.guard().signal(Signal::KILL);
-            team.signal(Signal::KILL);
+            let mut pool = stopped_within_a_notice(sandbox, user);
+            pool.daemon.guard().signal(Signal::KILL);
+            pool.signal(Signal::KILL);
 
-            let status = team.user.run(|| sandbox.cryptfs().arg("status").arg(&*team.view).succeeds());
+            let status = pool.user.run(|| sandbox.cryptfs().arg("status").arg(&*pool.view).succeeds());
             assert!(status.contains("state:   dead"), "{status}");
-            assert!(team.daemon.threads().iter().any(|it| it.state == 'D'), "the daemon was not stuck");
+            assert!(pool.daemon.threads().iter().any(|it| it.state == 'D'), "the daemon was not stuck");
             if command == "mount" {
-                team.view.mount()
+                pool.view.mount()
             } else {
-                team.view.unmount()
+                pool.view.unmount()
             }
-            assert_eq!(is_mounted(&team.view), command == "mount");
-            sound(team.gather(), command);
-            team.daemon.wait_for_exit();
+            assert_eq!(is_mounted(&pool.view), command == "mount");
+            assert_no_faults(pool.collect_replies(), command);
+            pool.daemon.wait_for_exit();
         }
     });
 }

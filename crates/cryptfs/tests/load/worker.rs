@@ -1,4 +1,4 @@
-//! One process of the load. It takes orders from its test, and answers each with its fault, if any.
+//! One process of the load. It takes instructions from its test, and answers each with its fault, if any.
 
 use std::io::{self, BufRead, Write};
 use std::os::fd::AsFd;
@@ -10,63 +10,63 @@ use fastrand::Rng;
 use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
-use crate::board::Board;
 use crate::jobs::{Job, Role};
+use crate::shared_state::SharedState;
 
-pub const ASSIGNMENT_VAR: &str = "CRYPTFS_TEST_WORKER";
+pub const CONFIG_VAR: &str = "CRYPTFS_TEST_WORKER";
 
 #[derive(Serialize, Deserialize)]
-pub struct Assignment {
+pub struct WorkerConfig {
     pub role: Role,
     pub number: usize,
     pub seed: u64,
     pub view: PathBuf,
     pub lower: PathBuf,
-    pub board: PathBuf,
+    pub shared: PathBuf,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Order {
+pub enum Instruction {
     /// Take this many steps, or fewer if the daemon is ended first.
-    Work { steps: u64, keeps: Keeps },
+    Work { steps: u64, must_keep: MustKeep },
     /// Compare the view with what was done to it. Nobody is working meanwhile.
     Check,
 }
 
 /// What must be there at the next check.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Keeps {
-    /// All that was written before the daemon was doomed.
+pub enum MustKeep {
+    /// All that was written before the daemon was signalled.
     Written,
     /// What an `fsync` has covered.
     Synced,
 }
 
-pub enum Fault {
-    /// A call failed, which is right only once the daemon is doomed.
+pub enum WorkerError {
+    /// A call failed, which is right only once the daemon has been signalled.
     Failed(io::Error),
     /// A call gave a false answer, which is never right.
     Wrong(String),
 }
 
-pub type Outcome<T = ()> = Result<T, Fault>;
+pub type WorkResult<T = ()> = Result<T, WorkerError>;
 
-impl<E: Into<io::Error>> From<E> for Fault {
+impl<E: Into<io::Error>> From<E> for WorkerError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
-pub fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> Outcome {
-    if holds { Ok(()) } else { Err(Fault::Wrong(complaint())) }
+pub fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> WorkResult {
+    if holds { Ok(()) } else { Err(WorkerError::Wrong(complaint())) }
 }
 
 pub struct Worker {
     pub number: usize,
     pub rng: Rng,
-    pub board: Board,
+    pub shared: SharedState,
     pub lower: PathBuf,
-    pub keeps: Keeps,
+    pub must_keep: MustKeep,
     steps: u64,
 }
 
@@ -82,24 +82,24 @@ impl Worker {
 
     pub fn begin(&mut self, step: &str) {
         self.steps += 1;
-        self.board.report(self.number, self.steps, step);
+        self.shared.report(self.number, self.steps, step);
     }
 
     /// Where `len` bytes of noise begin that differ from those of other writes.
     pub fn fresh_noise(&mut self, len: usize) -> usize {
-        self.rng.usize(..self.board.noise.len() - len)
+        self.rng.usize(..self.shared.noise.len() - len)
     }
 
-    fn obey(&mut self, job: &mut dyn Job, order: Order) -> Outcome {
-        match order {
-            Order::Check => {
-                self.board.report(self.number, self.steps, "Check");
+    fn execute(&mut self, job: &mut dyn Job, instruction: Instruction) -> WorkResult {
+        match instruction {
+            Instruction::Check => {
+                self.shared.report(self.number, self.steps, "Check");
                 job.check(self)
             }
-            Order::Work { steps, keeps } => {
-                self.keeps = keeps;
+            Instruction::Work { steps, must_keep } => {
+                self.must_keep = must_keep;
                 match (0..steps).try_for_each(|_| job.step(self)) {
-                    Err(Fault::Failed(_)) if self.board.is_doomed() => Ok(()),
+                    Err(WorkerError::Failed(_)) if self.shared.is_daemon_ending() => Ok(()),
                     outcome => outcome,
                 }
             }
@@ -109,24 +109,24 @@ impl Worker {
 
 /// Does not return in a process that was started as a worker.
 pub fn serve_if_asked() {
-    let Ok(assignment) = env::var(ASSIGNMENT_VAR) else { return };
-    let Assignment { role, number, seed, view, lower, board } = serde_json::from_str(&assignment).unwrap();
+    let Ok(config) = env::var(CONFIG_VAR) else { return };
+    let WorkerConfig { role, number, seed, view, lower, shared } = serde_json::from_str(&config).unwrap();
     // SQLite gets SIGBUS when the daemon dies.
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
-    let board = Board::open(&board);
+    let shared = SharedState::open(&shared);
     let mut worker =
-        Worker { number, rng: Rng::with_seed(seed), board, lower, keeps: Keeps::Written, steps: 0 };
+        Worker { number, rng: Rng::with_seed(seed), shared, lower, must_keep: MustKeep::Written, steps: 0 };
     let mut job = role.job();
     let mut answers = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().unwrap());
-    for order in io::stdin().lock().lines().map_while(Result::ok) {
+    for instruction in io::stdin().lock().lines().map_while(Result::ok) {
         // From inside, no path can lead to the bare folder once the view is detached.
         env::set_current_dir(view.join(role.folder())).unwrap();
-        let outcome = worker.obey(&mut *job, serde_json::from_str(&order).unwrap());
-        job.rest();
+        let outcome = worker.execute(&mut *job, serde_json::from_str(&instruction).unwrap());
+        job.close_files();
         env::set_current_dir("/").unwrap();
         let fault = outcome.err().map(|fault| match fault {
-            Fault::Failed(error) => format!("unexpected error: {error}"),
-            Fault::Wrong(complaint) => complaint,
+            WorkerError::Failed(error) => format!("unexpected error: {error}"),
+            WorkerError::Wrong(complaint) => complaint,
         });
         writeln!(answers, "{}", serde_json::to_string(&fault).unwrap()).unwrap();
     }

@@ -5,10 +5,10 @@ use std::fs::{self};
 use test_support::{chmod, eventually};
 
 use crate::machine::{Machine, PASSWORD, USER, VAULT, run};
-use crate::outcome::Outcome;
+use crate::outcome::PamOutcome;
 
 /// Every step that PAM has, in one run.
-fn every_step(machine: &Machine) -> Outcome {
+fn every_step(machine: &Machine) -> PamOutcome {
     let line = format!("login {USER} authenticate acct_mgmt open_session chauthtok close_session");
     machine.pamtester(&line, &[PASSWORD; 3])
 }

@@ -5,7 +5,7 @@ use std::fs;
 use test_support::{Daemon, Run};
 
 use crate::machine::{Machine, PASSWORD, USER, VAULT, run};
-use crate::terminal::Terminal;
+use crate::terminal::SuSession;
 
 const HOME: &str = "[[volume]]\ndir = '~'\n";
 
@@ -174,7 +174,7 @@ fn locking_before_sleep_spares_a_home_in_use_and_nothing_else() {
         let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=cryptfs ")).unwrap();
         let before_sleep = || machine.sandbox.cryptfs().args(line.split(' ')).succeeds();
         with_home(machine, HOME);
-        let mut desktop = Terminal::open(machine, &["-", USER]);
+        let mut desktop = SuSession::open(machine, &["-", USER]);
         let other = machine.user.run(|| machine.sandbox.volume("other").mount(""));
         before_sleep();
         assert_eq!(desktop.run("echo alive > note; cat note"), "alive");

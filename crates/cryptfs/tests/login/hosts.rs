@@ -7,8 +7,8 @@ use std::path::Path;
 use test_support::{Daemon, require_tool};
 
 use crate::machine::{Machine, OTHER, PASSWORD, TEAM, USER, VAULT, run};
-use crate::outcome::Outcome;
-use crate::terminal::Terminal;
+use crate::outcome::PamOutcome;
+use crate::terminal::SuSession;
 
 fn daemon(machine: &Machine) -> Daemon {
     Daemon::new(machine.status("Clear")["pid"].as_i64().unwrap() as i32)
@@ -40,7 +40,7 @@ fn a_host_may_ignore_signals_and_close_its_descriptors() {
         let host = |steps: &str, closed: &str| {
             let signals = "env --ignore-signal=CHLD,PIPE,TERM,INT --block-signal=ALRM,USR2";
             let line = format!("exec {signals} pamtester login {USER} {steps} {closed}");
-            Outcome::of(machine.sandbox.command("sh").args(["-c", &line]), &[PASSWORD]).passes();
+            PamOutcome::of(machine.sandbox.command("sh").args(["-c", &line]), &[PASSWORD]).passes();
         };
         host("authenticate open_session", ">&- 2>&-");
         machine.assert_open("Clear");
@@ -57,7 +57,7 @@ fn a_host_may_ignore_signals_and_close_its_descriptors() {
 fn the_daemon_has_nothing_of_a_setuid_host_and_the_host_nothing_of_ours() {
     run(|machine| {
         machine.with_vault(VAULT);
-        let mut terminal = Terminal::open(machine, &["-", USER]);
+        let mut terminal = SuSession::open(machine, &["-", USER]);
         let (su, daemon) = (Path::new("/proc").join(terminal.pid().to_string()), daemon(machine));
         let (uid, gid) = (machine.user.uid, machine.user.gid);
         for (key, value) in [

@@ -9,7 +9,7 @@ use test_support::{
     PASSPHRASE, Run, Sandbox, User, built, collect_syslog, eventually, replace_dev, replace_etc, require_tool,
 };
 
-use crate::outcome::Outcome;
+use crate::outcome::PamOutcome;
 
 /// Who logs in. The password is at first that of the sandbox's volumes.
 pub const USER: &str = "www-data";
@@ -102,12 +102,12 @@ impl Machine {
     }
 
     /// Runs pamtester with `line` as its arguments, and types `answers`.
-    pub fn pamtester(&self, line: &str, answers: &[&str]) -> Outcome {
-        Outcome::of(self.sandbox.command("pamtester").args(line.split(' ')), answers)
+    pub fn pamtester(&self, line: &str, answers: &[&str]) -> PamOutcome {
+        PamOutcome::of(self.sandbox.command("pamtester").args(line.split(' ')), answers)
     }
 
     /// Opens a session with a password, and leaves it open.
-    pub fn log_in(&self, password: &str) -> Outcome {
+    pub fn log_in(&self, password: &str) -> PamOutcome {
         self.pamtester(&format!("login {USER} authenticate acct_mgmt open_session"), &[password])
     }
 
@@ -117,8 +117,8 @@ impl Machine {
     }
 
     /// The user runs `cryptfs` with `line` and `path` as its arguments.
-    pub fn cryptfs(&self, line: &str, path: &Path, answers: &[&str]) -> Outcome {
-        self.user.run(|| Outcome::of(self.sandbox.cryptfs().args(line.split(' ')).arg(path), answers))
+    pub fn cryptfs(&self, line: &str, path: &Path, answers: &[&str]) -> PamOutcome {
+        self.user.run(|| PamOutcome::of(self.sandbox.cryptfs().args(line.split(' ')).arg(path), answers))
     }
 
     /// What `cryptfs status` says of the view at `~/name`: null if there is none.

@@ -6,12 +6,12 @@ use std::process::{Command, Stdio};
 /// How a program ended, and all that it printed.
 #[must_use]
 #[derive(Debug)]
-pub struct Outcome {
+pub struct PamOutcome {
     pub success: bool,
     pub text: String,
 }
 
-impl Outcome {
+impl PamOutcome {
     /// Reads until its output has closed, so this hangs if a daemon keeps the login's descriptors.
     pub fn of(command: &mut Command, answers: &[&str]) -> Self {
         let mut child =

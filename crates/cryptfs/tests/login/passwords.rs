@@ -5,18 +5,18 @@ use std::fs;
 use test_support::require_tool;
 
 use crate::machine::{Machine, PASSWORD, USER, VAULT, run};
-use crate::outcome::Outcome;
+use crate::outcome::PamOutcome;
 
 const NEW: &str = "a newer password, also for tests";
 const THIRD: &str = "the third password of the day";
 
 /// The user runs the real, setuid `passwd`.
-fn passwd(machine: &Machine, old: &str, new: &str) -> Outcome {
+fn passwd(machine: &Machine, old: &str, new: &str) -> PamOutcome {
     let program = require_tool("passwd");
-    machine.user.run(|| Outcome::of(&mut machine.sandbox.command(program), &[old, new, new]))
+    machine.user.run(|| PamOutcome::of(&mut machine.sandbox.command(program), &[old, new, new]))
 }
 
-fn root_sets(machine: &Machine, new: &str) -> Outcome {
+fn root_sets(machine: &Machine, new: &str) -> PamOutcome {
     machine.pamtester(&format!("passwd {USER} chauthtok"), &[new, new])
 }
 
@@ -128,8 +128,8 @@ fn a_change_that_is_refused_leaves_the_volume_alone() {
         );
         passwd(machine, "a wrong password", NEW).fails();
         let mut command = machine.user.run(|| machine.sandbox.command(require_tool("passwd")));
-        machine.user.run(|| Outcome::of(&mut command, &[PASSWORD, NEW, THIRD])).fails();
-        machine.user.run(|| Outcome::of(&mut command, &[PASSWORD, "a", "a", "a", "a", "a", "a"])).fails();
+        machine.user.run(|| PamOutcome::of(&mut command, &[PASSWORD, NEW, THIRD])).fails();
+        machine.user.run(|| PamOutcome::of(&mut command, &[PASSWORD, "a", "a", "a", "a", "a", "a"])).fails();
         assert_eq!(header(), before);
     });
 }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use test_support::{Daemon, eventually_eq};
 
 use crate::machine::{OTHER, PASSWORD, USER, VAULT, run};
-use crate::terminal::Terminal;
+use crate::terminal::SuSession;
 
 #[test]
 fn the_first_login_unlocks_and_the_last_logout_locks() {
@@ -34,7 +34,7 @@ fn the_first_login_unlocks_and_the_last_logout_locks() {
 fn real_logins_end_in_any_order_and_also_without_a_logout() {
     run(|machine| {
         machine.with_vault(VAULT);
-        let [first, mut second, third] = [(); 3].map(|()| Terminal::open(machine, &["-", USER]));
+        let [first, mut second, third] = [(); 3].map(|()| SuSession::open(machine, &["-", USER]));
         machine.assert_open("Clear");
         third.close();
         first.close();
@@ -48,7 +48,7 @@ fn real_logins_end_in_any_order_and_also_without_a_logout() {
 fn the_last_logout_lets_programs_save_and_then_locks() {
     run(|machine| {
         machine.with_vault(VAULT);
-        let mut terminal = Terminal::open(machine, &["-", USER]);
+        let mut terminal = SuSession::open(machine, &["-", USER]);
         // Each pause is shorter than the quiet time, and together they are longer.
         let saves =
             "for word in clear ' ' te xt; do sleep 1; printf \"$word\" >> Clear/note; done; sleep 600";

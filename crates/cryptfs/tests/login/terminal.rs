@@ -10,14 +10,14 @@ use test_support::{User, eventually, require_tool};
 
 use crate::machine::{Machine, PASSWORD};
 
-pub struct Terminal {
+pub struct SuSession {
     su: Child,
     line: BufReader<UnixStream>,
     /// The shell's end of the line.
     theirs: UnixStream,
 }
 
-impl Terminal {
+impl SuSession {
     /// `su` leads a session of its own, as `login` does.
     pub fn open(machine: &Machine, arguments: &[&str]) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();

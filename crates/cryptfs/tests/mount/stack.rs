@@ -1,4 +1,4 @@
-//! Layers that are stacked in one process.
+//! Layers that are stacked in one process, with `wrapfs::Stack`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;

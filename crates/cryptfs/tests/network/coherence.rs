@@ -27,7 +27,7 @@ fn what_was_closed_is_seen_at_the_next_open(sandbox: &Sandbox, server: &mut dyn 
         fs::write(&written, noise(1, 3 * PAGE)).unwrap();
         assert_holds(&read, noise(1, 3 * PAGE));
 
-        // An opening that lasts must not keep new ones from seeing. The sizes and the seconds repeat.
+        // A descriptor that stays open must not hide changes from later opens. The size and the mtime's seconds do not change.
         let _lasting = File::open(&read).unwrap();
         for (seed, len) in [(2, 3 * PAGE), (3, 3 * PAGE), (4, MIB + 1), (5, 10), (6, 0), (7, PAGE)] {
             fs::write(&written, noise(seed, len)).unwrap();

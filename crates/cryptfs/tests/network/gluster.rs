@@ -15,7 +15,7 @@ const PORT: u16 = 24_010;
 /// The caches in its clients.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caches {
-    /// Those of a new volume. Two of them give out what is up to a second old, whatever a program does.
+    /// GlusterFS's default caches. Two of them serve data that is up to a second old, whatever a program does.
     Default,
     /// Without those two, as the manual advises.
     Coherent,

@@ -13,10 +13,10 @@ use crate::gluster::{Caches, Gluster};
 use crate::sftp::Sftp;
 use crate::storage::{Client, Server, assert_check_is_clean, two_machines};
 
-/// Longer than a turn waits for its next write.
+/// Longer than a daemon keeps its write lock on a stored file after a write.
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// A hidden entry at a listing's end is the usual way there.
+/// A hidden entry at the end of a listing is the likeliest cause of a seek in the lower folder.
 #[test]
 fn no_listing_makes_sshfs_seek() {
     run(|sandbox| {
@@ -113,7 +113,7 @@ fn a_stuck_machine_does_not_keep_a_view_from_locking() {
         let view = sandbox.volume("lower").mount("shared");
         let stored = stored_by(&view, || fs::write(view.join("file"), "old").unwrap());
         let (stuck, mut file) = (open_rw(stored), open_rw(view.join("file")));
-        crate::records::wait_for(&stuck, crate::records::WRITE, (1 << 62) - 1..1 << 62);
+        crate::record_locks::wait_for(&stuck, crate::record_locks::WRITE, (1 << 62) - 1..1 << 62);
         let mut lock = sandbox.command("sh");
         lock.args(["-c", r#"read -r go; exec "$0" lock --force "$1""#]).arg(sandbox.binary()).arg(&*view);
         let mut lock = lock.stdin(std::process::Stdio::piped()).spawn().unwrap();

@@ -39,7 +39,7 @@ fn the_log_of_a_live_mount_is_left_alone_and_that_of_a_dead_one_is_replayed() {
             |name| Volume::at(sandbox, Client::new(sandbox, &server, name).point.join("volume")).mount("");
         let (on_server, bytes) = (server.folder().join("volume"), noise(1, 9 * PAGE));
         let stored = added_by(&on_server, || write_synced(there.join("file"), &bytes)).remove(0);
-        // This keeps the mount from coming to rest.
+        // This keeps the daemon from removing its intent log as idle.
         let _writer = open_rw(there.join("file"));
         // The write has arrived only in part.
         open_rw(on_server.join(stored)).set_len(4 * 4096 + 100).unwrap();

@@ -13,8 +13,8 @@ use rustix::io::Errno;
 use test_support::*;
 
 use crate::gluster::{Caches, Gluster};
-use crate::records::Owner::{Description, Process};
-use crate::records::{READ, UNLOCK, WRITE, holding, obstacle, wait_for};
+use crate::record_locks::LockOwner::{Description, Process};
+use crate::record_locks::{READ, UNLOCK, WRITE, holding, obstacle, wait_for};
 use crate::sftp::Sftp;
 use crate::storage::two_machines;
 

@@ -1,7 +1,7 @@
 //! Two machines on one network storage: two clients of a real server, with a view over each.
 
 mod gluster;
-mod records;
+mod record_locks;
 mod rekey;
 mod relay;
 mod sftp;

@@ -16,7 +16,7 @@ fn views_give_errors_and_then_recover(sandbox: &Sandbox, server: &mut dyn Server
     fs::create_dir_all(views[0].join("folder/deeper")).unwrap();
     write_synced(views[0].join(path), &contents);
     assert_holds(views[1].join(path), &contents);
-    // Its lower descriptor may die with the connection, and must not be what later openings get.
+    // Its lower descriptor may die with the connection, and must not be what later opens get.
     let _reader = File::open(views[1].join(path)).unwrap();
     let mut writer = File::create(views[0].join("log")).unwrap();
     writer.write_all(b"kept").unwrap();

@@ -1,4 +1,4 @@
-//! A stretch of network between a client and its server, which can be slow and counts what crosses it.
+//! A TCP relay between a client and its server. It can add delay, and counts round trips.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};

@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 use test_support::*;
 
 use crate::gluster::{Caches, Gluster};
-use crate::records::holding;
+use crate::record_locks::holding;
 use crate::storage::{assert_check_is_clean, two_machines};
 
 fn on_both(views: &[View; 2], work: impl Fn(usize, &View) + Sync) {
@@ -100,7 +100,7 @@ fn appends_without_locks_lose_nothing() {
     });
 }
 
-/// Its turn ends by the clock.
+/// The daemon gives up its write lock on the stored file after a timeout.
 #[test]
 fn a_writer_that_keeps_its_file_open_lets_the_other_write() {
     on_gluster(Caches::Coherent, |_, views| {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use test_support::{Run, Sandbox, User, chmod, require_tool, run};
 
-use crate::real::exfat;
+use crate::exfat::exfat;
 use crate::{assert_has, cryptfs, said};
 
 /// Mounts a new image that `mke2fs` has made with `arguments`.

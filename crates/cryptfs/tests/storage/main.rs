@@ -1,11 +1,11 @@
-//! Volumes on storage that lacks something, or bends the rules.
+//! Volumes on storage that lacks features, or departs from POSIX.
 
 mod crash_risk;
+mod exfat;
 mod identity;
 mod init;
 mod offline;
 mod rclone;
-mod real;
 mod views;
 mod workload;
 

@@ -64,7 +64,7 @@ fn repeated_numbers_make_no_hard_links_and_break_none() {
             let storage = quirks.mount(sandbox, &format!("odd-{node_per_name}"));
             let folder = storage.backing.join("folder");
             write_all(&folder, &[("a", "1"), ("b", "2"), ("inner/single", "3")]);
-            // In one tick of the clock, so that the times of change agree too.
+            // In one tick of the clock, so that their ctimes agree too.
             for _ in 0..100 {
                 for name in ["a", "b"] {
                     let _ = fs::remove_file(folder.join("inner").join(name));
@@ -87,7 +87,7 @@ fn repeated_numbers_make_no_hard_links_and_break_none() {
     });
 }
 
-/// Spoils the stored file of `name`.
+/// Damages the stored file of `name`.
 fn damage(sandbox: &Sandbox, lower: &Path, name: &str) {
     let stored = cryptfs(sandbox, "locate", lower).arg(name).succeeds();
     File::options().write(true).open(lower.join(stored.trim())).unwrap().write_all_at(&[1; 16], 100).unwrap();

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use test_support::*;
 
+use crate::conflict_names::{self, ConflictNaming};
 use crate::machine::*;
-use crate::namings::{self, Naming};
 
 /// The longest name that is stored whole.
 fn longest_short() -> String {
@@ -35,7 +35,7 @@ fn fill_with_copies(machine: &mut Machine, parent: &str, keeps_originals: bool) 
         }
         let stored = machine.stored(&path);
         originals.extend([stored.with_extension("name"), stored].into_iter().filter(|it| it.exists()));
-        let copies = if text.is_empty() { "".into() } else { [text; namings::ALL.len()].join("|") };
+        let copies = if text.is_empty() { "".into() } else { [text; conflict_names::ALL.len()].join("|") };
         expected.insert(format!("{parent}{copy}{inside}"), copies);
         expected.extend(keeps_originals.then(|| (format!("{path}{inside}"), text.into())));
     }
@@ -43,7 +43,7 @@ fn fill_with_copies(machine: &mut Machine, parent: &str, keeps_originals: bool) 
     machine.remount();
     assert_eq!(machine.files().unwrap().len(), 6);
     for original in originals {
-        namings::ALL.iter().for_each(|naming| copy_tree(&original, &naming.of(&original)));
+        conflict_names::ALL.iter().for_each(|naming| copy_tree(&original, &naming.of(&original)));
         if !keeps_originals {
             fs::remove_file(&original).or_else(|_| fs::remove_dir_all(&original)).unwrap();
         }
@@ -71,7 +71,7 @@ fn copies_are_read_listed_renamed_and_deleted(parent: &str, keeps_originals: boo
         let folder = machine.view.join(parent);
         let names = Vec::from_iter(list(&folder).into_iter().map(|name| name.into_string().unwrap()));
         let copies = Vec::from_iter(names.iter().filter(|name| name.contains(".conflict-")));
-        assert_eq!(copies.len(), 6 * namings::ALL.len());
+        assert_eq!(copies.len(), 6 * conflict_names::ALL.len());
         let report = machine.cryptfs("check lower").succeeds();
         assert!(copies.iter().all(|name| report.contains(*name)), "{report}");
         assert_eq!(report.matches("note: a conflict copy").count(), copies.len());
@@ -126,7 +126,7 @@ fn a_copy_can_take_the_place_of_its_original() {
         let name = longest("l");
         machine.put(&name, "theirs");
         let stored = machine.stored(&name);
-        fs::copy(&stored, namings::SYNCTHING.of(&stored)).unwrap();
+        fs::copy(&stored, conflict_names::SYNCTHING.of(&stored)).unwrap();
         machine.put(&name, "ours");
         machine.await_files(&files([(&name, "ours"), (&longest_copy("l"), "theirs")]));
         let copy = list(&machine.view).into_iter().find(|it| *it != *name).unwrap();
@@ -140,7 +140,7 @@ fn a_copy_can_take_the_place_of_its_original() {
 fn copies_of_side_files_keep_no_folder_and_outlast_no_rekey() {
     run(|sandbox| {
         let mut machine = Machine::new(sandbox, "machine");
-        let (name, naming) = (longest("l"), Naming::AtEnd("..path1"));
+        let (name, naming) = (longest("l"), ConflictNaming::AtEnd("..path1"));
         for path in [format!("gone/{name}"), format!("kept/{name}"), name.clone()] {
             machine.put(&path, "text");
             let stored = machine.stored(&path);

@@ -6,8 +6,8 @@ use std::process::Command;
 use serde_json::Value;
 use test_support::*;
 
+use crate::conflict_names::{self, ConflictNaming, SYNCTHING};
 use crate::machine::*;
-use crate::namings::{self, Naming, SYNCTHING};
 use crate::terminal::answer;
 
 /// Adds a slot for the key file `../LABEL.key`.
@@ -75,7 +75,7 @@ pub fn two(sandbox: &Sandbox) -> (Machine<'_>, Machine<'_>) {
 }
 
 /// Gives `to` the header and spare of `from`, as conflict copies.
-pub fn lose(from: &Machine, to: &Machine, header: &str, naming: Naming) {
+pub fn lose(from: &Machine, to: &Machine, header: &str, naming: ConflictNaming) {
     for name in [header, &format!("{header}.spare")] {
         fs::copy(from.lower.join(name), naming.of(&to.lower.join(name))).unwrap();
     }
@@ -104,12 +104,12 @@ fn every_tools_copies_are_reported_and_merged_for_their_own_key() {
         add_slot(&ann, "ann", "");
         add_slot(&bob, "bob", "");
         add_slot(&other, "dee", "--name work");
-        for naming in namings::ALL {
+        for naming in conflict_names::ALL {
             lose(&bob, &ann, "cryptfs.toml", naming);
             lose(&other, &ann, "cryptfs.work.toml", naming);
         }
         let findings = ann.findings();
-        assert_eq!(findings.len(), 2 * namings::ALL.len(), "{findings:#?}");
+        assert_eq!(findings.len(), 2 * conflict_names::ALL.len(), "{findings:#?}");
         assert!(findings.iter().all(|it| it.starts_with("header-conflict cryptfs") && !it.contains("work")));
         let warning = ["has conflict copies", "cryptfs key merge", "--header"];
         says(ann.cryptfs("key list lower"), 0, &warning);
@@ -140,8 +140,8 @@ fn with_no_original_left_only_a_merge_is_advised() {
         let (ann, bob) = two(sandbox);
         add_slot(&bob, "bob", "");
         let namings = [
-            [".conflict1", ".conflict2"].map(Naming::AtEnd),
-            [".conflict1", ".conflict2"].map(Naming::BeforeExtension),
+            [".conflict1", ".conflict2"].map(ConflictNaming::AtEnd),
+            [".conflict1", ".conflict2"].map(ConflictNaming::BeforeExtension),
         ];
         for (number, [ours, theirs]) in namings.into_iter().enumerate() {
             let machine = ann.copied_by("cp -aT", &format!("copy-{number}"));

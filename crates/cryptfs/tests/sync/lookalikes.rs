@@ -4,9 +4,9 @@ use std::fs;
 
 use test_support::*;
 
+use crate::conflict_names::SYNCTHING;
 use crate::headers::*;
 use crate::machine::Machine;
-use crate::namings::SYNCTHING;
 
 #[test]
 fn a_backup_of_the_header_is_no_conflict_copy() {

@@ -1,7 +1,7 @@
 //! Volumes under sync tools and backups. `docs/sync.md` says what must hold.
 
+mod conflict_names;
 mod machine;
-mod namings;
 mod terminal;
 
 mod backup;

@@ -104,7 +104,7 @@ fn both_entries_of_one_name_can_be_moved_by_the_names_that_were_listed() {
         machine.unmount();
         list(&two).iter().for_each(|name| fs::rename(two.join(name), one.join(name)).unwrap());
         machine.mount("");
-        // Sorted, so each entry that has a name goes before its rival.
+        // Sorted, so each entry that has a name goes before the one that conflicts with it.
         for (number, name) in list(machine.view.join("one")).iter().enumerate() {
             fs::rename(machine.view.join("one").join(name), machine.view.join(format!("two/{number}")))
                 .unwrap();

@@ -44,7 +44,9 @@ fn what_is_written_to_a_replaced_or_deleted_file_is_kept(sandbox: &Sandbox) {
     let stored = machine.stored(&long);
     [stored.with_extension("name"), stored].iter().for_each(|it| fs::remove_file(it).unwrap());
     // The tool has seen the conflict itself, so there is nothing to keep.
-    replace(&machine, "moved", "theirs", |old| fs::rename(old, crate::namings::SYNCTHING.of(old)).unwrap());
+    replace(&machine, "moved", "theirs", |old| {
+        fs::rename(old, crate::conflict_names::SYNCTHING.of(old)).unwrap()
+    });
     eventually("the tool's copy shows", || {
         machine.files().is_some_and(|it| it.contains_key("moved.conflict"))
     });
@@ -177,7 +179,7 @@ fn a_touch_disturbs_no_open_file() {
         let stored = ["read", "file"].map(|path| File::open(machine.stored(path)).unwrap());
         for round in 1..=10 {
             stored.iter().for_each(|file| file.set_times(both_times(round)).unwrap());
-            // Every other write comes before the watch has had a word.
+            // Every other write comes before the daemon has read the fanotify event.
             std::thread::sleep(Duration::from_millis(round % 2 * 40));
             writer.write_all(b"+").and_then(|()| writer.sync_data()).unwrap();
             reader.read_exact_at(&mut [0; 4], 0).unwrap();

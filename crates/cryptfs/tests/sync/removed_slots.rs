@@ -4,8 +4,8 @@ use std::fs;
 
 use test_support::*;
 
+use crate::conflict_names::SYNCTHING;
 use crate::headers::*;
-use crate::namings::SYNCTHING;
 use crate::terminal::answer;
 
 #[test]

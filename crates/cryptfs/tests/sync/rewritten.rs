@@ -39,7 +39,7 @@ fn a_writer_goes_on_and_its_version_is_kept(sandbox: &Sandbox) {
             let mut file = appending(&machine, &path, "old");
             file.write_all(b", ours").unwrap();
             let stored = machine.stored(&path);
-            // Within one tick of the clock only the watch can tell, and it may be too late for the next write.
+            // Within one tick of the clock only fanotify can tell, and its event may be too late for the next write.
             std::thread::sleep(Duration::from_millis(12));
             fs::write(stored, incoming).unwrap();
             if next == "wait" {
@@ -67,7 +67,7 @@ fn a_new_modification_time_alone_disturbs_no_writer(sandbox: &Sandbox) {
         for round in 0..6 {
             let time = SystemTime::UNIX_EPOCH + Duration::from_secs(round);
             stored.set_times(FileTimes::new().set_modified(time)).unwrap();
-            // Every other write comes before the watch has had a word.
+            // Every other write comes before the daemon has read the fanotify event.
             std::thread::sleep(Duration::from_millis(round % 2 * 40));
             file.write_all(b"+").unwrap();
         }

@@ -18,7 +18,7 @@ struct Instance<'a> {
 }
 
 /// Ends when dropped, and shows its log if the test has failed.
-struct Running(Child, PathBuf);
+struct SyncthingProcess(Child, PathBuf);
 
 impl<'a> Instance<'a> {
     fn new(machine: &'a Machine<'a>, port: u16) -> Self {
@@ -37,7 +37,7 @@ impl<'a> Instance<'a> {
         command
     }
 
-    fn start(&self, peer: &Self) -> Running {
+    fn start(&self, peer: &Self) -> SyncthingProcess {
         let (lower, Self { id, port, .. }) = (self.machine.lower.display(), self);
         let Self { id: peer, port: peer_port, .. } = peer;
         let config = format!(
@@ -69,14 +69,14 @@ impl<'a> Instance<'a> {
         fs::write(self.home.join("config.xml"), config).unwrap();
         let log = self.home.join("log");
         let mut serve = self.command("serve --no-browser --no-restart --no-upgrade");
-        let running = Running(serve.stdout(File::create(&log).unwrap()).spawn().unwrap(), log);
+        let running = SyncthingProcess(serve.stdout(File::create(&log).unwrap()).spawn().unwrap(), log);
         // If both dial at once, each can drop the other's connection.
         eventually("Syncthing listens", || fs::read_to_string(&running.1).unwrap().contains("TCP listener"));
         running
     }
 }
 
-impl Drop for Running {
+impl Drop for SyncthingProcess {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
         if std::thread::panicking() {

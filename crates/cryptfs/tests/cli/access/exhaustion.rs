@@ -1,4 +1,4 @@
-//! Taking the key back while programs hold all that the daemon lets them.
+//! Locking a view while programs have used up the daemon's descriptors.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use test_support::{Run, Running, Shell, as_both, as_root, eventually, require_tool};
+use test_support::{KillOnDrop, Run, Shell, as_both, as_root, eventually, require_tool};
 
 use super::{assert_no_key, read_start};
 
-/// Of the daemon's descriptors.
+/// The daemon's `RLIMIT_NOFILE`.
 const LIMIT: usize = 256;
 
 fn mount_with_limit(shell: &Shell, flags: &str) {
@@ -73,7 +73,7 @@ fn nothing_else_that_programs_hold_takes_the_last_descriptors() {
         let unnamed = rustix::fs::OFlags::TMPFILE | rustix::fs::OFlags::RDWR;
         assert_eq!(rustix::fs::open(shell.path("view"), unnamed, 0o600.into()).err(), Some(Errno::MFILE));
 
-        // Unfinished listings, deleted folders that are still open, and callers that the gate would remember.
+        // Unfinished listings, deleted folders that are still open, and callers that the access check would cache.
         let hold = |number| {
             let mut listing = fs::read_dir(shell.path("view")).unwrap();
             listing.next().unwrap().unwrap();
@@ -105,7 +105,7 @@ fn a_lock_opens_each_folder_of_a_deep_tree_a_few_times() {
             "view",
             "--passphrase-file",
         ]);
-        let _daemon = Running(mount.arg(shell.sandbox.passphrase_file()).spawn().unwrap());
+        let _daemon = KillOnDrop(mount.arg(shell.sandbox.passphrase_file()).spawn().unwrap());
         eventually("it answers", || shell.run("status view").stdout.contains("cipher:"));
         let mut folder = PathBuf::from("view");
         let mut writers = Vec::new();

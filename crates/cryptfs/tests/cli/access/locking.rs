@@ -174,7 +174,7 @@ fn unlock_takes_the_recovery_key_and_no_other_volumes_key() {
         let made = shell.run("mount --init --kdf-cost low --header header lower view");
         shell.ok("init --kdf-cost low --header foreign elsewhere");
         shell.ok("lock view");
-        // No stored name gives it away yet, so it is the daemon that refuses.
+        // No stored name shows yet that the key is wrong, so it is the daemon that refuses.
         shell.run("unlock --header foreign view").fails(12, &["not the key"]);
         shell.ok("unlock view");
         shell.write("view/note", NOTE);

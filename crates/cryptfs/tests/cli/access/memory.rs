@@ -9,11 +9,11 @@ use hkdf::Hkdf;
 use memchr::memmem;
 use rustix::fs::XattrFlags;
 use sha2::Sha256;
-use test_support::{Daemon, PASSPHRASE, Running, Shell, as_root, eventually};
+use test_support::{Daemon, KillOnDrop, PASSPHRASE, Shell, as_root, eventually};
 
-use crate::beneath::Typed;
+use crate::covered_volume::FixedSecrets;
 
-/// Those of both formats.
+/// The labels of the subkeys of both formats.
 const LABELS: [&str; 13] = [
     "cryptfs 1 pages aegis-256",
     "cryptfs 1 pages xchacha20-poly1305",
@@ -88,7 +88,7 @@ fn locked_kib(daemon: Daemon) -> u64 {
 /// The volume in `lower` is mounted on `view`.
 fn assert_nothing_is_left(shell: &Shell) {
     let location = Location { dir: shell.path("lower"), header: None, name: None };
-    let key: Key = Locked::open(&location, false).unwrap().unlock(&Typed).unwrap().key;
+    let key: Key = Locked::open(&location, false).unwrap().unlock(&FixedSecrets).unwrap().key;
     let (secrets, daemon) = (secrets(&key.to_bytes()[1..33]), shell.daemon("view"));
     for round in 0..2 {
         work(shell, round);
@@ -132,7 +132,7 @@ fn of_a_gocryptfs_volume() {
 fn of_a_daemon_in_the_foreground() {
     as_root(|shell| {
         let mut mount = shell.command("mount --init --kdf-cost low --foreground lower view");
-        let _daemon = Running(mount.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let _daemon = KillOnDrop(mount.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         eventually("it serves", || shell.run("status view").stdout.contains("scope:"));
         assert_nothing_is_left(shell);
     });

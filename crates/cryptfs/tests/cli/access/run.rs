@@ -10,7 +10,7 @@ use super::terminal::{NO_KEY, Terminal};
 
 const RUN: &str = "cryptfs run vault --passphrase-file $PASS --";
 const DAEMONS: &str = "grep -las '^cryptfs.daemon' /proc/[0-9]*/cmdline";
-/// A request is aborted if it comes before the daemon's guard has ended too.
+/// A request gets `ECONNABORTED` if it comes after the daemon has ended and before its guard process has.
 const COUNT_CUT_OFF: &str = "grep -c -e 'not connected' -e 'connection abort' said";
 
 /// Runs `test` in a terminal of an ordinary user and in one of root, each with a volume that holds a note.

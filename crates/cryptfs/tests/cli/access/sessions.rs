@@ -140,7 +140,7 @@ fn reuse(pid: u32) {
 fn a_reused_session_id_gains_nothing() {
     as_root(|root| {
         let mut keeper = owner_with_view(root, SESSION);
-        // A gap, so that the thread that starts the heir has an ID to take.
+        // This leaves a free ID for the thread that starts the process which is to reuse the session's.
         let last: u32 = fs::read_to_string("/proc/sys/kernel/ns_last_pid").unwrap().trim().parse().unwrap();
         reuse(last + 100);
         let mut ended = another(root);

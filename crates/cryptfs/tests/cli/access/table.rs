@@ -89,7 +89,7 @@ fn cells(root: &Shell, flags: &str, locked: bool, who: Who) -> String {
     cells.join(" | ")
 }
 
-/// Callers who fare alike share a row.
+/// Callers with the same results share a row.
 fn assert_documented(state: &str, flags: &str, callers: &[Who]) {
     as_root(|root| {
         let mut rows: Vec<(Vec<&str>, String)> = Vec::new();

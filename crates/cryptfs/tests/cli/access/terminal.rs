@@ -4,14 +4,14 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdout, Stdio};
 
 use serde_json::Value;
-use test_support::{Running, Shell, User, chmod};
+use test_support::{KillOnDrop, Shell, User, chmod};
 
 pub const DENIED: &str = "Permission denied";
 pub const NO_KEY: &str = "Required key not available";
 
 /// The session ends when this is dropped.
 pub struct Terminal {
-    bash: Running,
+    bash: KillOnDrop,
     output: BufReader<ChildStdout>,
 }
 
@@ -26,7 +26,7 @@ impl Terminal {
             bash.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
         });
         let output = BufReader::new(child.stdout.take().unwrap());
-        let mut terminal = Self { bash: Running(child), output };
+        let mut terminal = Self { bash: KillOnDrop(child), output };
         writeln!(terminal.input(), "exec 2>&1; PATH=$BIN:$PATH").unwrap();
         terminal.ok("true");
         terminal

@@ -9,21 +9,22 @@ use std::thread;
 
 use test_support::{MOUNT_NEW, Outcome, Shell, as_both, as_root, noise, open_pty};
 
-use super::lab::{Lab, PAGE, Report, put};
+use super::fixture::{Fixture, PAGE, Report, put};
 
-fn damaged<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
-    let lab = Lab::new(shell, |view| put(view, "papers/letter", noise(1, 9000)));
-    lab.edit("papers/letter", |it| it[PAGE + 99] ^= 1);
-    lab
+fn damaged<'a>(shell: &'a Shell<'a>) -> Fixture<'a> {
+    let fixture = Fixture::new(shell, |view| put(view, "papers/letter", noise(1, 9000)));
+    fixture.edit("papers/letter", |it| it[PAGE + 99] ^= 1);
+    fixture
 }
 
 #[test]
 fn a_fault_is_named_with_both_paths_its_bytes_and_its_remedy() {
     as_both(|shell| {
-        let lab = damaged(shell);
+        let fixture = damaged(shell);
         let outcome = shell.unchanged_by(|| shell.run("check lower"));
         outcome.fails(26, &["1 fault", "--repair"]);
-        let stored = lab.stored("papers/letter").strip_prefix(lab.lower()).unwrap().display().to_string();
+        let stored =
+            fixture.stored("papers/letter").strip_prefix(fixture.lower()).unwrap().display().to_string();
         let expected = format!(
             "papers/letter\n  stored as {stored}\n  \
              damaged-page, bytes 4048-8095: the stored data does not authenticate\n    \
@@ -31,7 +32,7 @@ fn a_fault_is_named_with_both_paths_its_bytes_and_its_remedy() {
              Checked 1 file and 1 folder (12.00 KiB, 0 zero pages): 1 fault.\n"
         );
         assert_eq!(outcome.stdout, expected);
-        assert_eq!(lab.check("", 26).0["findings"][0]["stored"], stored);
+        assert_eq!(fixture.check("", 26).0["findings"][0]["stored"], stored);
         shell
             .unchanged_by(|| shell.run_with("check lower --repair", "wrong"))
             .fails(12, &["wrong passphrase"]);
@@ -46,10 +47,10 @@ fn a_fault_is_named_with_both_paths_its_bytes_and_its_remedy() {
 fn names_are_escaped() {
     as_root(|shell| {
         let name = OsStr::from_bytes(b"a\n\x1b[2J\xff");
-        let lab = Lab::new(shell, |view| put(view, name, "text"));
-        fs::write(lab.stored(name), "short").unwrap();
+        let fixture = Fixture::new(shell, |view| put(view, name, "text"));
+        fs::write(fixture.stored(name), "short").unwrap();
         assert!(shell.run("check lower").stdout.starts_with("a\\n\\u{1b}[2J\\xff\n"));
-        assert_eq!(lab.check("", 26).0["findings"][0]["path_hex"], "610a1b5b324aff");
+        assert_eq!(fixture.check("", 26).0["findings"][0]["path_hex"], "610a1b5b324aff");
     });
 }
 
@@ -62,7 +63,7 @@ fn views_and_mounted_volumes_get_clear_answers() {
         shell.run("check lower").warns(&["is mounted", "write under way"]);
         shell.refuses("check lower --repair", &["cannot repair", "mounted on", "cryptfs unmount"]);
         shell.refuses("check view", &["is a view", "lower"]);
-        // Without the header to go by, the key's own claim refuses it.
+        // Without the header, it is the daemon's lock for this key that refuses the repair.
         fs::remove_file(shell.path("lower/cryptfs.toml")).unwrap();
         shell.unchanged_by(|| shell.run("check lower --repair")).fails(1, &["cannot repair"]);
         shell.ok("unmount view");
@@ -92,7 +93,7 @@ fn writes_under_way_are_not_called_damage_without_a_word() {
             let code = outcome.code.unwrap();
             let report = Report::of(outcome, code);
             assert_eq!(report.0["summary"]["mounted"], true);
-            // Only a daemon that stalls in the middle of a write leaves a fault that keeps still.
+            // A fault outlasts a second look only if the daemon stalls in the middle of a write.
             let harmless = ["log changing", "log interrupted-write", "log unclear-ending"];
             let is_harmless = |line: &String| harmless.iter().any(|it| line.starts_with(it));
             assert!(report.findings().iter().all(is_harmless), "{report:?}");
@@ -112,7 +113,7 @@ fn damage_is_found_on_a_mounted_volume_too() {
 #[test]
 fn at_a_terminal_a_repair_shows_its_plan_holds_the_volume_and_asks() {
     as_root(|shell| {
-        let lab = damaged(shell);
+        let fixture = damaged(shell);
         let line =
             format!("check lower --repair --passphrase-file {}", shell.sandbox.passphrase_file().display());
         for (answer, code) in [("\n", 26), ("yes\n", 0)] {
@@ -123,7 +124,7 @@ fn at_a_terminal_a_repair_shows_its_plan_holds_the_volume_and_asks() {
             assert!(
                 plan[3].contains("repair: replace")
                     && plan[5].starts_with("Checked")
-                    && lab.kept().is_empty()
+                    && fixture.kept().is_empty()
             );
             shell.run("mount lower view").fails(1, &["being repaired"]);
             shell.run("check lower --repair").fails(1, &["being repaired"]);
@@ -133,7 +134,7 @@ fn at_a_terminal_a_repair_shows_its_plan_holds_the_volume_and_asks() {
                 outcome.code == Some(code) && outcome.stderr.starts_with("Repair 1 fault? "),
                 "{outcome:?}"
             );
-            lab.check("", code);
+            fixture.check("", code);
         }
     });
 }

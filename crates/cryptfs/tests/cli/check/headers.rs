@@ -4,25 +4,25 @@ use std::fs;
 
 use test_support::{MOUNT_NEW, as_both, as_root};
 
-use super::lab::{KEPT, Lab, Report, kept_in, put};
+use super::fixture::{Fixture, KEPT, Report, kept_in, put};
 
 const COPIES: [&str; 2] = ["cryptfs.toml", "cryptfs.toml.spare"];
 
 #[test]
 fn each_copy_is_restored_from_the_other() {
     as_both(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "note", "text"));
+        let fixture = Fixture::new(shell, |view| put(view, "note", "text"));
         let sound = shell.read("lower/cryptfs.toml");
         let flipped = sound.replace("format = 1", "format = 3");
         for copy in COPIES {
-            let path = lab.lower().join(copy);
+            let path = fixture.lower().join(copy);
             fs::remove_file(&path).unwrap();
-            assert_eq!(lab.repair("").findings(), [format!("{copy} missing-header restore")]);
+            assert_eq!(fixture.repair("").findings(), [format!("{copy} missing-header restore")]);
             fs::write(&path, &flipped).unwrap();
-            assert_eq!(lab.repair("").findings(), [format!("{copy} damaged-header restore")]);
+            assert_eq!(fixture.repair("").findings(), [format!("{copy} damaged-header restore")]);
             assert_eq!(fs::read_to_string(path).unwrap(), sound);
         }
-        assert_eq!(lab.kept(), [flipped.as_bytes(); 2]);
+        assert_eq!(fixture.kept(), [flipped.as_bytes(); 2]);
         shell.ok("mount lower view");
     });
 }
@@ -30,13 +30,13 @@ fn each_copy_is_restored_from_the_other() {
 #[test]
 fn a_well_formed_header_of_another_key_gives_way_to_the_spare() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "note", "text"));
+        let fixture = Fixture::new(shell, |view| put(view, "note", "text"));
         let sound = shell.read("lower/cryptfs.toml");
         shell.ok("init twin --kdf-cost low");
         shell.run_with("init stranger --kdf-cost low", "quite another passphrase").quiet_success();
         for other in ["twin", "stranger"] {
             shell.write("lower/cryptfs.toml", shell.read(&format!("{other}/cryptfs.toml")));
-            assert_eq!(lab.repair("").findings(), ["cryptfs.toml damaged-header restore"]);
+            assert_eq!(fixture.repair("").findings(), ["cryptfs.toml damaged-header restore"]);
             assert_eq!(shell.read("lower/cryptfs.toml"), sound);
         }
 
@@ -53,9 +53,12 @@ fn a_well_formed_header_of_another_key_gives_way_to_the_spare() {
 #[test]
 fn a_newer_spare_is_not_replaced() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |_| {});
+        let fixture = Fixture::new(shell, |_| {});
         shell.write("lower/cryptfs.toml.spare", "format = 2\n");
-        assert_eq!(shell.unchanged_by(|| lab.check("--repair", 1)).findings(), ["cryptfs.toml.spare error"]);
+        assert_eq!(
+            shell.unchanged_by(|| fixture.check("--repair", 1)).findings(),
+            ["cryptfs.toml.spare error"]
+        );
     });
 }
 
@@ -96,13 +99,15 @@ fn the_recovery_key_checks_a_volume_without_any_header() {
 #[test]
 fn another_volumes_header_neither_mounts_nor_wins_by_one_file() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| ["a", "b", "c"].iter().for_each(|name| put(view, name, "text")));
-        let twin = Lab::at(shell, "twin", "", |view| put(view, "stray", "text"));
+        let fixture =
+            Fixture::new(shell, |view| ["a", "b", "c"].iter().for_each(|name| put(view, name, "text")));
+        let twin = Fixture::at(shell, "twin", "", |view| put(view, "stray", "text"));
         let sound = shell.read("lower/cryptfs.toml");
-        fs::copy(twin.stored("stray"), lab.lower().join(twin.stored("stray").file_name().unwrap())).unwrap();
+        fs::copy(twin.stored("stray"), fixture.lower().join(twin.stored("stray").file_name().unwrap()))
+            .unwrap();
         shell.write("lower/cryptfs.toml", shell.read("twin/cryptfs.toml"));
         shell.run("mount lower view").fails(1, &["does not belong", "check --repair"]);
-        assert_eq!(lab.repair("").findings(), ["cryptfs.toml damaged-header restore"]);
+        assert_eq!(fixture.repair("").findings(), ["cryptfs.toml damaged-header restore"]);
         assert_eq!(COPIES.map(|copy| shell.read(&format!("lower/{copy}"))), [&*sound; 2]);
     });
 }
@@ -110,9 +115,9 @@ fn another_volumes_header_neither_mounts_nor_wins_by_one_file() {
 #[test]
 fn a_key_that_opens_nothing_does_not_pass() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "note", "text"));
+        let fixture = Fixture::new(shell, |view| put(view, "note", "text"));
         shell.ok("init twin --kdf-cost low");
         COPIES.iter().for_each(|copy| shell.write(format!("lower/{copy}"), shell.read("twin/cryptfs.toml")));
-        assert_eq!(lab.check("", 1).findings(), [". nothing-opens"]);
+        assert_eq!(fixture.check("", 1).findings(), [". nothing-opens"]);
     });
 }

@@ -13,15 +13,15 @@ use cryptfs_volume::{Key, Location, Passphrase, Volume};
 use rustix::fs::{XattrFlags, setxattr};
 use test_support::{PASSPHRASE, Run, Shell, as_root, descendants, noise};
 
-use super::lab::{KEPT, Lab, PAGE, PAYLOAD, kept_in, misspell, pages, put, tree, without};
+use super::fixture::{Fixture, KEPT, PAGE, PAYLOAD, kept_in, misspell, pages, put, tree, without};
 
 /// Lets this many steps pass, and then fails one or ends the repair on the spot.
-struct Cut {
+struct StepLimit {
     steps: usize,
     dies: bool,
 }
 
-impl Watcher for Cut {
+impl Watcher for StepLimit {
     fn changed(&mut self, _: &Paths, _: &Change) {}
 
     fn step(&mut self) -> io::Result<()> {
@@ -35,36 +35,38 @@ impl Watcher for Cut {
     }
 }
 
-struct Deaf;
+struct NullObserver;
 
-impl Observer for Deaf {
+impl Observer for NullObserver {
     fn found(&mut self, _: &Paths, _: &Finding) {}
 }
 
 #[test]
 fn check_says_that_an_unfinished_repair_needs_its_copies() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "file", noise(1, 5 * PAYLOAD)));
-        lab.edit("file", |it| drop(it.drain(pages(2, 3))));
-        let location = Location::of(lab.lower());
+        let fixture = Fixture::new(shell, |view| put(view, "file", noise(1, 5 * PAYLOAD)));
+        fixture.edit("file", |it| drop(it.drain(pages(2, 3))));
+        let location = Location::of(fixture.lower());
         let key = Volume::open(&location).unwrap().unlock(&Passphrase::new(PASSPHRASE).unwrap()).unwrap();
         let is_mending = |steps| {
-            Plan::make(&location, &key, false, &mut Deaf).unwrap().carry_out(&mut Cut { steps, dies: false });
-            lab.check("", 26).total("mending") == 1
+            Plan::make(&location, &key, false, &mut NullObserver)
+                .unwrap()
+                .carry_out(&mut StepLimit { steps, dies: false });
+            fixture.check("", 26).total("mending") == 1
         };
         assert!((0..50).any(is_mending));
         let text = shell.run("check lower").stdout;
         assert!(text.contains("unfinished") && !text.contains("to delete"), "{text}");
-        lab.check("--repair", 0);
-        assert_eq!(["mending", "kept"].map(|it| lab.check("", 0).total(it)), [0, 1]);
+        fixture.check("--repair", 0);
+        assert_eq!(["mending", "kept"].map(|it| fixture.check("", 0).total(it)), [0, 1]);
     });
 }
 
 /// One fault for each thing that a repair does.
-fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
+fn wreck<'a>(shell: &'a Shell<'a>) -> Fixture<'a> {
     shell.sandbox.tmpfs(shell.path("disk"), 256);
     let long = "n".repeat(200);
-    let lab = Lab::at(shell, "disk/lower", "--name-limit 55", |view| {
+    let fixture = Fixture::at(shell, "disk/lower", "--name-limit 55", |view| {
         for (seed, name) in (1..).zip(["d/donor", "d/mixed", "gap", "cut"]) {
             put(view, name, noise(seed, 6 * PAYLOAD + 9));
         }
@@ -72,48 +74,48 @@ fn wreck<'a>(shell: &'a Shell<'a>) -> Lab<'a> {
         put(view, &long, "long");
         symlink("target", view.join("link")).unwrap();
     });
-    // Its own pages win the vote narrowly, and must do so at every step.
-    let foreign = [0, 6].map(|index| lab.page("d/donor", index));
-    lab.edit("d/mixed", |it| {
+    // Its own file ID is on a narrow majority of its pages, and must stay so at every step.
+    let foreign = [0, 6].map(|index| fixture.page("d/donor", index));
+    fixture.edit("d/mixed", |it| {
         it[pages(3, 5)].rotate_left(PAGE);
         it[pages(0, 1)].copy_from_slice(&foreign[0]);
         it[pages(6, 7)].copy_from_slice(&foreign[1]);
         it.resize(8 * PAGE + 1, 0);
     });
-    lab.edit("gap", |it| drop(it.drain(pages(2, 3))));
-    lab.edit("cut", |it| it.truncate(2 * PAGE + 500));
-    lab.edit("junk", |it| it.fill(3));
-    setxattr(lab.stored("cut"), "user.q3Zk-0Lw_9aBxcD7eFgHiA", b"junk", XattrFlags::empty()).unwrap();
-    fs::remove_file(lab.stored("link")).unwrap();
-    symlink("!".repeat(300), lab.stored("link")).unwrap();
-    let side = lab.stored(&long).with_extension("name");
+    fixture.edit("gap", |it| drop(it.drain(pages(2, 3))));
+    fixture.edit("cut", |it| it.truncate(2 * PAGE + 500));
+    fixture.edit("junk", |it| it.fill(3));
+    setxattr(fixture.stored("cut"), "user.q3Zk-0Lw_9aBxcD7eFgHiA", b"junk", XattrFlags::empty()).unwrap();
+    fs::remove_file(fixture.stored("link")).unwrap();
+    symlink("!".repeat(300), fixture.stored("link")).unwrap();
+    let side = fixture.stored(&long).with_extension("name");
     let mut rest = fs::read(&side).unwrap();
     rest[0] ^= 1;
     fs::write(side, rest).unwrap();
-    misspell(lab.stored("d"), &[13]);
+    misspell(fixture.stored("d"), &[13]);
     shell.write("disk/lower/cryptfs.toml", "damaged");
     // A file that was written this very second would take one step more.
     shell.program("find disk/lower -exec touch -h -d @1000 {} +").succeeds();
-    lab
+    fixture
 }
 
 fn cut_at_every_step(dies: bool) {
     as_root(|shell| {
-        let lab = wreck(shell);
+        let fixture = wreck(shell);
         let locate = |dir: &Path| Location::of(dir);
-        let key = Volume::open(&locate(&lab.lower()))
+        let key = Volume::open(&locate(&fixture.lower()))
             .unwrap()
             .unlock(&Passphrase::new(PASSPHRASE).unwrap())
             .unwrap();
-        let repair = |dir: &Path, cut: &mut Cut| {
-            Plan::make(&locate(dir), &key, false, &mut Deaf).unwrap().carry_out(cut)
+        let repair = |dir: &Path, cut: &mut StepLimit| {
+            Plan::make(&locate(dir), &key, false, &mut NullObserver).unwrap().carry_out(cut)
         };
         let copy = |name: &str| {
             shell.program(&format!("cp -a disk/lower disk/{name}")).succeeds();
             shell.path("disk").join(name)
         };
         let never = usize::MAX - 1;
-        let (whole, mut count) = (copy("whole"), Cut { steps: never, dies });
+        let (whole, mut count) = (copy("whole"), StepLimit { steps: never, dies });
         assert_eq!(repair(&whole, &mut count), 0);
         let (steps, kept, entries) = (never - count.steps, kept_in(&whole), descendants(&whole).len());
         assert!(steps > 100 && kept.len() == 8, "{steps} steps, {} originals", kept.len());
@@ -128,12 +130,12 @@ fn cut_at_every_step(dies: bool) {
         for (step, folder) in descendants(&whole).into_iter().filter(is_empty_folder).enumerate() {
             let dir = copy("trial");
             let first =
-                panic::catch_unwind(AssertUnwindSafe(|| repair(&dir, &mut Cut { steps: step, dies })));
+                panic::catch_unwind(AssertUnwindSafe(|| repair(&dir, &mut StepLimit { steps: step, dies })));
             assert_eq!(first.is_err(), dies, "step {step}");
             assert!(Volume::open(&locate(&dir)).is_ok(), "step {step}");
-            assert_eq!(repair(&dir, &mut Cut { steps: never, dies }), 0, "step {step}");
+            assert_eq!(repair(&dir, &mut StepLimit { steps: never, dies }), 0, "step {step}");
             assert_eq!(
-                check::check(&locate(&dir), &Key::Native(key.clone()), Options::default(), &mut Deaf)
+                check::check(&locate(&dir), &Key::Native(key.clone()), Options::default(), &mut NullObserver)
                     .unwrap()
                     .faults,
                 0
@@ -170,12 +172,12 @@ fn a_repair_that_is_killed_again_and_again_gets_there() {
     as_root(|shell| {
         let names: Vec<_> = (0..40).map(|number| number.to_string()).collect();
         let contents = noise(1, 10 * PAYLOAD);
-        let lab = Lab::new(shell, |view| names.iter().for_each(|name| put(view, name, &contents)));
+        let fixture = Fixture::new(shell, |view| names.iter().for_each(|name| put(view, name, &contents)));
         let damage = |it: &mut Vec<u8>| {
             it[pages(1, 3)].rotate_left(PAGE);
             it[pages(5, 7)].fill(1);
         };
-        let mut originals: Vec<_> = names.iter().map(|name| lab.edit(name, damage)).collect();
+        let mut originals: Vec<_> = names.iter().map(|name| fixture.edit(name, damage)).collect();
         let mut kills = 0;
         for lines in 1..=8 {
             let mut repair = shell.command("check lower --repair").spawn().unwrap();
@@ -188,12 +190,14 @@ fn a_repair_that_is_killed_again_and_again_gets_there() {
             kills += u32::from(repair.wait().unwrap().signal() == Some(9));
         }
         assert!(kills > 0);
-        lab.check("--repair", 0);
-        lab.check("", 0);
-        let (shown, mended) = (lab.shown(), without(contents, &[5, 6]));
+        fixture.check("--repair", 0);
+        fixture.check("", 0);
+        let (shown, mended) = (fixture.shown(), without(contents, &[5, 6]));
         originals.sort();
         assert!(
-            shown.len() == names.len() && shown.values().all(|it| *it == mended) && lab.kept() == originals
+            shown.len() == names.len()
+                && shown.values().all(|it| *it == mended)
+                && fixture.kept() == originals
         );
     });
 }

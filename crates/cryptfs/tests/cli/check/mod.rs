@@ -2,9 +2,9 @@
 
 mod command;
 mod contents;
+pub mod fixture;
 mod headers;
 mod interrupted;
-pub mod lab;
 mod names;
 mod random;
 mod storage;

@@ -7,14 +7,14 @@ use std::path::Path;
 use rustix::fs::{CWD, Mode, XattrFlags, getxattr, listxattr, mkfifoat, setxattr};
 use test_support::{as_both, as_root, chmod, descendants, noise};
 
-use super::lab::{Lab, PAGE, misspell, put, tree, without};
+use super::fixture::{Fixture, PAGE, misspell, put, tree, without};
 
 #[test]
 fn a_name_with_one_wrong_character_gets_its_true_name_back() {
     as_both(|shell| {
         let long = ["a", "b", "c"].map(|letter| letter.repeat(200));
         let mut whole = None;
-        let lab = Lab::new(shell, |view| {
+        let fixture = Fixture::new(shell, |view| {
             put(view, "folder/inner", "text");
             put(view, "empty", "");
             put(view, "old/alone", "");
@@ -23,15 +23,15 @@ fn a_name_with_one_wrong_character_gets_its_true_name_back() {
             mkfifoat(CWD, view.join("pipe"), Mode::RWXU).unwrap();
             whole = Some(tree(view));
         });
-        misspell(lab.stored("folder/inner"), &[20]);
-        let folder = misspell(lab.stored("folder"), &[54]);
+        misspell(fixture.stored("folder/inner"), &[20]);
+        let folder = misspell(fixture.stored("folder"), &[54]);
         chmod(&folder, 0o555);
-        misspell(lab.stored("empty"), &[3]);
-        misspell(lab.stored("moved/alone"), &[30]);
-        misspell(lab.stored("pipe"), &[40]);
-        misspell(lab.stored(&long[0]), &[25]);
-        misspell(&lab.stored(&long[1]).with_extension("name"), &[37]);
-        let side = lab.stored(&long[2]).with_extension("name");
+        misspell(fixture.stored("empty"), &[3]);
+        misspell(fixture.stored("moved/alone"), &[30]);
+        misspell(fixture.stored("pipe"), &[40]);
+        misspell(fixture.stored(&long[0]), &[25]);
+        misspell(&fixture.stored(&long[1]).with_extension("name"), &[37]);
+        let side = fixture.stored(&long[2]).with_extension("name");
         let mut rest = fs::read(&side).unwrap();
         rest[100] ^= 4;
         fs::write(&side, &rest).unwrap();
@@ -40,9 +40,9 @@ fn a_name_with_one_wrong_character_gets_its_true_name_back() {
         let short = ["empty", "folder", "folder/inner", "moved/alone", "pipe"].map(|name| (name, kinds[0]));
         let all = long.iter().map(String::as_str).zip(kinds).chain(short);
         let expected: Vec<_> = all.map(|(name, kind)| format!("{name} {kind} restore")).collect();
-        assert_eq!(lab.repair("").findings(), expected);
-        assert_eq!((Some(lab.shown()), lab.kept()), (whole, vec![rest]));
-        assert_eq!(lab.stored("folder").metadata().unwrap().permissions().mode() & 0o777, 0o555);
+        assert_eq!(fixture.repair("").findings(), expected);
+        assert_eq!((Some(fixture.shown()), fixture.kept()), (whole, vec![rest]));
+        assert_eq!(fixture.stored("folder").metadata().unwrap().permissions().mode() & 0o777, 0o555);
     });
 }
 
@@ -50,24 +50,27 @@ fn a_name_with_one_wrong_character_gets_its_true_name_back() {
 fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
     as_root(|shell| {
         let long = format!("top/{}", "n".repeat(200));
-        let lab = Lab::new(shell, |view| {
+        let fixture = Fixture::new(shell, |view| {
             put(view, "top/folder/inner", noise(1, 9000));
             put(view, "top/file", "by its pages");
             put(view, "top/empty", "");
             put(view, &long, "without a side file");
             symlink("by its target", view.join("top/link")).unwrap();
         });
-        lab.edit("top/folder/inner", |it| it[PAGE + 40] ^= 1);
+        fixture.edit("top/folder/inner", |it| it[PAGE + 40] ^= 1);
         for name in ["folder", "file", "link"] {
-            fs::rename(lab.stored(format!("top/{name}")), lab.stored("top").join(format!("{name}.chk")))
-                .unwrap();
+            fs::rename(
+                fixture.stored(format!("top/{name}")),
+                fixture.stored("top").join(format!("{name}.chk")),
+            )
+            .unwrap();
         }
-        misspell(lab.stored("top/empty"), &[20, 30]);
-        fs::remove_file(lab.stored(&long).with_extension("name")).unwrap();
+        misspell(fixture.stored("top/empty"), &[20, 30]);
+        fs::remove_file(fixture.stored(&long).with_extension("name")).unwrap();
 
-        let report = lab.repair("");
-        assert!(lab.kept().contains(&b"file.chk".to_vec()));
-        let shown = lab.shown();
+        let report = fixture.repair("");
+        assert!(fixture.kept().contains(&b"file.chk".to_vec()));
+        let shown = fixture.shown();
         let announced: Vec<_> =
             report.findings().iter().map(|it| it.split(' ').next().unwrap().to_owned()).collect();
         assert!(announced.iter().all(|path| path.starts_with("top/rescued-")));
@@ -76,20 +79,20 @@ fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
         for contents in [&b"by its pages"[..], b"by its target", b"without a side file", &inner] {
             assert!(shown.values().any(|bytes| bytes == contents));
         }
-        lab.view(|view| fs::remove_dir_all(view.join("top")).unwrap());
+        fixture.view(|view| fs::remove_dir_all(view.join("top")).unwrap());
     });
 }
 
 #[test]
 fn a_true_name_that_is_taken_is_left_to_its_holder() {
     as_root(|shell| {
-        let lab = Lab::at(shell, "lower", "--name-limit 55", |view| put(view, "note.txt", "old"));
-        misspell(lab.stored("note.txt"), &[30]);
-        lab.view(|view| put(view, "note.txt", "new"));
-        lab.repair("");
-        let shown: Vec<_> = lab.shown().into_iter().collect();
+        let fixture = Fixture::at(shell, "lower", "--name-limit 55", |view| put(view, "note.txt", "old"));
+        misspell(fixture.stored("note.txt"), &[30]);
+        fixture.view(|view| put(view, "note.txt", "new"));
+        fixture.repair("");
+        let shown: Vec<_> = fixture.shown().into_iter().collect();
         assert!(shown[0].0.starts_with("note.rescued-") && shown[0].1 == b"old" && shown[1].1 == b"new");
-        assert!(descendants(&lab.lower()).iter().all(|path| path.file_name().unwrap().len() <= 55));
+        assert!(descendants(&fixture.lower()).iter().all(|path| path.file_name().unwrap().len() <= 55));
     });
 }
 
@@ -102,30 +105,31 @@ fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
             put(view, "empty", "");
             symlink("target", view.join("link")).unwrap();
         };
-        let (lab, other) = (Lab::new(shell, fill), Lab::at(shell, "other", "", fill));
+        let (fixture, other) = (Fixture::new(shell, fill), Fixture::at(shell, "other", "", fill));
         for entry in fs::read_dir(other.lower()).unwrap().flatten() {
             let name = entry.file_name().into_string().unwrap().replace("cryptfs.", "cryptfs.other.");
-            fs::rename(entry.path(), lab.lower().join(name)).unwrap();
+            fs::rename(entry.path(), fixture.lower().join(name)).unwrap();
         }
         for shape in
             [".syncthing.@.tmp", ".@.Ab12Cd", "@.partial", "._@", ".stversions/@", "@ (conflicted copy)"]
         {
-            let name = shape.replace('@', lab.stored("file").file_name().unwrap().to_str().unwrap());
-            put(&lab.lower(), name, fs::read(lab.stored("file")).unwrap());
+            let name = shape.replace('@', fixture.stored("file").file_name().unwrap().to_str().unwrap());
+            put(&fixture.lower(), name, fs::read(fixture.stored("file")).unwrap());
         }
         // Copies in a trash, a draft and a backup, and one that strayed into the other key's folder.
         let theirs = other.stored("folder").file_name().unwrap().to_str().unwrap();
         for (place, clear) in [(".Trash-0", "folder/inner"), ("backup", "file"), (theirs, "folder/inner")] {
-            let stored = lab.stored(clear);
-            put(&lab.lower().join(place), stored.file_name().unwrap(), fs::read(stored).unwrap());
+            let stored = fixture.stored(clear);
+            put(&fixture.lower().join(place), stored.file_name().unwrap(), fs::read(stored).unwrap());
         }
-        fs::copy(lab.stored("file"), lab.lower().join(".goutputstream-AB12CD")).unwrap();
-        let side = lab.stored(&long).with_extension("name");
+        fs::copy(fixture.stored("file"), fixture.lower().join(".goutputstream-AB12CD")).unwrap();
+        let side = fixture.stored(&long).with_extension("name");
         fs::copy(&side, side.with_extension("sync-conflict-20240101-000000-ABCDEFG.name")).unwrap();
-        put(lab.stored("folder"), ".DS_Store", "litter");
-        setxattr(lab.stored("file"), "user.com.dropbox.attributes", &[1; 80], XattrFlags::empty()).unwrap();
+        put(fixture.stored("folder"), ".DS_Store", "litter");
+        setxattr(fixture.stored("file"), "user.com.dropbox.attributes", &[1; 80], XattrFlags::empty())
+            .unwrap();
 
-        let report = shell.unchanged_by(|| lab.check("--repair", 0));
+        let report = shell.unchanged_by(|| fixture.check("--repair", 0));
         assert_eq!(["files", "folders", "passed_over", "faults"].map(|it| report.total(it)), [6, 1, 14, 0]);
     });
 }
@@ -133,23 +137,23 @@ fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
 #[test]
 fn a_hidden_entry_that_keeps_a_folder_from_being_removed_is_named() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "folder/file", "text"));
-        let partial = lab.stored("folder/file").with_extension("partial");
-        fs::rename(lab.stored("folder/file"), &partial).unwrap();
-        put(lab.stored("folder"), ".DS_Store", "litter");
-        // It is a transfer under way until it has lain still for a day.
-        assert_eq!(lab.check("", 0).findings(), [""; 0]);
+        let fixture = Fixture::new(shell, |view| put(view, "folder/file", "text"));
+        let partial = fixture.stored("folder/file").with_extension("partial");
+        fs::rename(fixture.stored("folder/file"), &partial).unwrap();
+        put(fixture.stored("folder"), ".DS_Store", "litter");
+        // It counts as a transfer under way until it has been unchanged for a day.
+        assert_eq!(fixture.check("", 0).findings(), [""; 0]);
         fs::File::open(&partial).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-        let report = shell.unchanged_by(|| lab.check("--repair", 0));
+        let report = shell.unchanged_by(|| fixture.check("--repair", 0));
         assert_eq!(report.findings(), ["folder/? in-the-way"]);
-        assert_eq!(lab.lower().join(report.0["findings"][0]["stored"].as_str().unwrap()), partial);
+        assert_eq!(fixture.lower().join(report.0["findings"][0]["stored"].as_str().unwrap()), partial);
     });
 }
 
 #[test]
 fn damaged_links_and_attributes_are_kept_and_mended() {
     as_both(|shell| {
-        let lab = Lab::new(shell, |view| {
+        let fixture = Fixture::new(shell, |view| {
             ["near", "far"].iter().for_each(|name| symlink("target", view.join(name)).unwrap());
             put(view, "folder/file", "text");
             for (name, attribute) in [("folder", "user.a"), ("folder/file", "user.b")] {
@@ -158,24 +162,24 @@ fn damaged_links_and_attributes_are_kept_and_mended() {
         });
         let mut originals = Vec::new();
         for (name, wrong) in [("near", "!"), ("far", "!!")] {
-            let mut target = fs::read_link(lab.stored(name)).unwrap().to_str().unwrap().to_owned();
+            let mut target = fs::read_link(fixture.stored(name)).unwrap().to_str().unwrap().to_owned();
             target.replace_range(9..9 + wrong.len(), wrong);
-            fs::remove_file(lab.stored(name)).unwrap();
-            symlink(&target, lab.stored(name)).unwrap();
+            fs::remove_file(fixture.stored(name)).unwrap();
+            symlink(&target, fixture.stored(name)).unwrap();
             originals.push(target.into_bytes());
         }
         // The first flip hits the sealed name, the second the sealed value.
         for (name, at) in [("folder", 5), ("folder/file", 50)] {
             let (mut list, mut value) = ([0; 99], vec![0; 99]);
-            let len = listxattr(lab.stored(name), &mut list).unwrap();
+            let len = listxattr(fixture.stored(name), &mut list).unwrap();
             let attribute = &list[..len - 1];
-            let len = getxattr(lab.stored(name), attribute, &mut value[..]).unwrap();
+            let len = getxattr(fixture.stored(name), attribute, &mut value[..]).unwrap();
             value.truncate(len);
             value[at] ^= 1;
-            setxattr(lab.stored(name), attribute, &value, XattrFlags::empty()).unwrap();
+            setxattr(fixture.stored(name), attribute, &value, XattrFlags::empty()).unwrap();
             originals.push(value);
         }
-        lab.view(|view| {
+        fixture.view(|view| {
             setxattr(view.join("folder/file"), "user.sound", b"yes", XattrFlags::empty()).unwrap()
         });
 
@@ -186,13 +190,13 @@ fn damaged_links_and_attributes_are_kept_and_mended() {
             "folder/file damaged-attribute remove-attribute",
             "near damaged-link restore",
         ];
-        assert_eq!(lab.repair("").findings(), faults);
-        let shown = lab.shown();
+        assert_eq!(fixture.repair("").findings(), faults);
+        let shown = fixture.shown();
         assert!(shown["near"] == b"target" && shown["far"] == b"target-lost-to-damage");
-        lab.view(|view| {
+        fixture.view(|view| {
             assert_eq!(listxattr(view.join("folder/file"), &mut [0; 99]), Ok("user.sound\0".len()))
         });
         originals.sort();
-        assert_eq!(lab.kept(), originals);
+        assert_eq!(fixture.kept(), originals);
     });
 }

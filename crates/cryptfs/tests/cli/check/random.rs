@@ -6,7 +6,7 @@ use std::fs;
 use fastrand::Rng;
 use test_support::{as_root, noise};
 
-use super::lab::{Lab, PAGE, PAYLOAD, misspell, pages, put};
+use super::fixture::{Fixture, PAGE, PAYLOAD, misspell, pages, put};
 
 const FILES: u64 = 120;
 
@@ -45,18 +45,18 @@ fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte(
             let files: Vec<_> =
                 (1..=FILES).map(|number| (format!("{number}/file"), noise(number, size(&mut rng)))).collect();
             let donated = noise(0, 16 * PAYLOAD);
-            let lab = Lab::at(shell, "disk/lower", "", |view| {
+            let fixture = Fixture::at(shell, "disk/lower", "", |view| {
                 put(view, "donor", &donated);
                 files.iter().for_each(|(name, contents)| put(view, name, contents));
             });
-            let donor = fs::read(lab.stored("donor")).unwrap();
+            let donor = fs::read(fixture.stored("donor")).unwrap();
 
             // For each folder, the clear pieces that must be found in it, with their offsets.
             let (mut owed, mut damaged) = (Vec::new(), BTreeSet::new());
             for (name, contents) in &files {
-                let sound = fs::read(lab.stored(name)).unwrap();
+                let sound = fs::read(fixture.stored(name)).unwrap();
                 let times = rng.usize(..4);
-                let now = lab.edit(name, |it| (0..times).for_each(|_| damage(&mut rng, it, &donor)));
+                let now = fixture.edit(name, |it| (0..times).for_each(|_| damage(&mut rng, it, &donor)));
                 let own: HashMap<_, _> =
                     sound.chunks_exact(PAGE).zip(contents.chunks(PAYLOAD).enumerate()).collect();
                 let has_foreign = now.chunks_exact(PAGE).any(|page| donor.chunks(PAGE).any(|it| it == page));
@@ -75,7 +75,7 @@ fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte(
                 }
                 let is_renamed = rng.u8(..8) == 0;
                 if is_renamed {
-                    misspell(lab.stored(name), &[rng.usize(12..30), 40][..rng.usize(1..=2)]);
+                    misspell(fixture.stored(name), &[rng.usize(12..30), 40][..rng.usize(1..=2)]);
                 }
                 if is_renamed || !is_harmless(&sound, &now) {
                     damaged.insert(folder.to_owned());
@@ -83,10 +83,10 @@ fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte(
             }
 
             let faults =
-                lab.repair(flags).findings().into_iter().filter(|it| !it.ends_with("allocated-zeros"));
+                fixture.repair(flags).findings().into_iter().filter(|it| !it.ends_with("allocated-zeros"));
             let found: BTreeSet<_> = faults.map(|it| it[..=it.find('/').unwrap()].to_owned()).collect();
             assert_eq!(Vec::from_iter(found.symmetric_difference(&damaged)), [""; 0], "seed {seed}");
-            let shown = lab.shown();
+            let shown = fixture.shown();
             for (folder, index, clear) in owed {
                 let mut there = shown.iter().filter(|(path, _)| path.starts_with(folder));
                 let holds =
@@ -96,7 +96,7 @@ fn after_random_damage_a_repair_leaves_a_clean_volume_with_every_authentic_byte(
                     "seed {seed}: page {index} of {folder} is lost"
                 );
             }
-            fs::remove_dir_all(lab.lower()).unwrap();
+            fs::remove_dir_all(fixture.lower()).unwrap();
         }
     });
 }

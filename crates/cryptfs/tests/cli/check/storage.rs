@@ -5,15 +5,15 @@ use std::io::Write;
 
 use test_support::{Run, as_root, noise};
 
-use super::lab::{Lab, PAGE, PAYLOAD, put, tree, without};
+use super::fixture::{Fixture, PAGE, PAYLOAD, put, tree, without};
 
 #[test]
 fn on_a_full_disk_nothing_is_changed_and_a_later_repair_finishes() {
     as_root(|shell| {
         shell.sandbox.ext4("root/disk", 8);
         let contents = noise(1, 100 * PAYLOAD);
-        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", &contents));
-        lab.edit("file", |it| it[PAGE + 50] ^= 1);
+        let fixture = Fixture::at(shell, "disk/lower", "", |view| put(view, "file", &contents));
+        fixture.edit("file", |it| it[PAGE + 50] ^= 1);
         shell.write("disk/lower/cryptfs.toml", "damaged");
         shell.write("disk/little", [1; 40 * PAGE]);
         let mut filler = File::create(shell.path("disk/filler")).unwrap();
@@ -22,19 +22,19 @@ fn on_a_full_disk_nothing_is_changed_and_a_later_repair_finishes() {
         }
         drop(filler);
 
-        let before = tree(&lab.lower());
-        assert_eq!(lab.check("--repair", 26).repairs(), ["cryptfs.toml failed", "file failed"]);
-        assert!(tree(&lab.lower()) == before);
+        let before = tree(&fixture.lower());
+        assert_eq!(fixture.check("--repair", 26).repairs(), ["cryptfs.toml failed", "file failed"]);
+        assert!(tree(&fixture.lower()) == before);
 
         // Enough for the header, but not for a copy of the file.
         fs::remove_file(shell.path("disk/little")).unwrap();
         let outcome = shell.run("check disk/lower --repair");
         outcome.fails(26, &["1 fault", "could not be repaired"]);
-        assert!(outcome.stdout.contains("left as it is") && lab.kept() == [b"damaged"], "{outcome:?}");
+        assert!(outcome.stdout.contains("left as it is") && fixture.kept() == [b"damaged"], "{outcome:?}");
 
         fs::remove_file(shell.path("disk/filler")).unwrap();
-        lab.repair("");
-        assert!(lab.shown()["file"] == without(contents, &[1]) && lab.kept().len() == 2);
+        fixture.repair("");
+        assert!(fixture.shown()["file"] == without(contents, &[1]) && fixture.kept().len() == 2);
     });
 }
 
@@ -42,15 +42,15 @@ fn on_a_full_disk_nothing_is_changed_and_a_later_repair_finishes() {
 fn with_reflinks_the_kept_original_takes_next_to_no_room() {
     as_root(|shell| {
         let disk = File::open(shell.sandbox.btrfs("root/disk", 128)).unwrap();
-        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", noise(1, 8 << 20)));
-        let original = lab.edit("file", |it| it[PAGE + 50] ^= 1);
+        let fixture = Fixture::at(shell, "disk/lower", "", |view| put(view, "file", noise(1, 8 << 20)));
+        let original = fixture.edit("file", |it| it[PAGE + 50] ^= 1);
         let free = || {
             rustix::fs::syncfs(&disk).unwrap();
             rustix::fs::fstatvfs(&disk).map(|it| it.f_bfree * it.f_frsize).unwrap()
         };
         let before = free();
-        lab.repair("");
-        assert!(free() + (4 << 20) > before && lab.kept() == [original]);
+        fixture.repair("");
+        assert!(free() + (4 << 20) > before && fixture.kept() == [original]);
     });
 }
 
@@ -58,12 +58,12 @@ fn with_reflinks_the_kept_original_takes_next_to_no_room() {
 fn read_only_storage_is_checked_and_not_repaired() {
     as_root(|shell| {
         shell.sandbox.tmpfs(shell.path("disk"), 8);
-        let lab = Lab::at(shell, "disk/lower", "", |view| put(view, "file", "text"));
-        lab.edit("file", |it| it[50] ^= 1);
+        let fixture = Fixture::at(shell, "disk/lower", "", |view| put(view, "file", "text"));
+        fixture.edit("file", |it| it[50] ^= 1);
         shell.program("mount -o remount,ro disk").succeeds();
-        assert_eq!(lab.check("", 26).findings(), ["file damaged-page 0+4 zero"]);
+        assert_eq!(fixture.check("", 26).findings(), ["file damaged-page 0+4 zero"]);
         assert_eq!(
-            lab.check("--repair", 26).0["repairs"][0]["message"],
+            fixture.check("--repair", 26).0["repairs"][0]["message"],
             "not repaired: Read-only file system"
         );
     });
@@ -73,15 +73,15 @@ fn read_only_storage_is_checked_and_not_repaired() {
 #[test]
 fn a_page_that_the_storage_cannot_read_is_the_fault_and_is_not_written_over() {
     as_root(|shell| {
-        let lab = Lab::new(shell, |view| put(view, "file", noise(1, 60 * PAYLOAD)));
-        let damaged = lab.edit("file", |it| it[50 * PAGE + 50] ^= 1);
-        let outer = Lab::at(shell, "outer", "", |view| {
+        let fixture = Fixture::new(shell, |view| put(view, "file", noise(1, 60 * PAYLOAD)));
+        let damaged = fixture.edit("file", |it| it[50 * PAGE + 50] ^= 1);
+        let outer = Fixture::at(shell, "outer", "", |view| {
             shell.program("cp -a lower").arg(view).succeeds();
         });
-        let stored = lab.stored("file").strip_prefix(shell.path("")).unwrap().to_str().unwrap();
+        let stored = fixture.stored("file").strip_prefix(shell.path("")).unwrap().to_str().unwrap();
         let failing = outer.edit(stored, |it| it[10 * PAGE + 50] ^= 1);
         outer.view(|view| {
-            let report = super::lab::Report::of(shell.run("check view/lower --json --repair"), 26);
+            let report = super::fixture::Report::of(shell.run("check view/lower --json --repair"), 26);
             assert_eq!(
                 report.findings(),
                 ["file unreadable-page 36432+8096", "file damaged-page 202400+4048"]

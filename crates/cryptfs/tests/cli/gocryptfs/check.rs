@@ -9,13 +9,13 @@ use rustix::fs::{CWD, Mode};
 use test_support::{as_root, noise};
 
 use super::{KINDS, MOUNT, assert_writable, long_name, make, samples, set_attribute};
-use crate::check::lab::put;
+use crate::check::fixture::put;
 
 #[test]
 fn a_sound_volume_of_each_kind_is_clean_and_its_holes_are_not_read() {
     as_root(|shell| {
         for options in KINDS {
-            let (lab, _) = make(shell, "lower", options, |view| {
+            let (fixture, _) = make(shell, "lower", options, |view| {
                 samples(view);
                 set_attribute(view, "user.empty", b"");
                 fs::hard_link(view.join("folder/blocks"), view.join("again")).unwrap();
@@ -27,7 +27,7 @@ fn a_sound_volume_of_each_kind_is_clean_and_its_holes_are_not_read() {
                     sparse.set_len(size).unwrap();
                 }
             });
-            let report = lab.check("", 0);
+            let report = fixture.check("", 0);
             assert_eq!(report.findings(), [""; 0]);
             let totals = ["files", "folders", "passed_over", "zero_pages"].map(|name| report.total(name));
             assert_eq!(totals, [10, 1, 0, (1 << 29) - 2]);
@@ -41,11 +41,11 @@ fn a_sound_volume_of_each_kind_is_clean_and_its_holes_are_not_read() {
 fn litter_and_leftovers_are_passed_over() {
     as_root(|shell| {
         for options in ["", "-plaintextnames"] {
-            let (lab, _) = make(shell, "lower", options, samples);
+            let (fixture, _) = make(shell, "lower", options, samples);
             for name in [".DS_Store", ".stfolder/marker", "gocryptfs.conf.bak"] {
                 shell.write(format!("lower/{name}"), "clear");
             }
-            assert_eq!(lab.check("", 0).total("passed_over"), 3);
+            assert_eq!(fixture.check("", 0).total("passed_over"), 3);
         }
     });
 }

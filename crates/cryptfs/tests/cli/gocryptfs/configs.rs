@@ -8,7 +8,7 @@ use test_support::{Shell, as_root};
 use super::{
     CONFIG, KINDS, MOUNT, assert_read_only, assert_writable, edit_config, empty, make, master_key, samples,
 };
-use crate::check::lab::put;
+use crate::check::fixture::put;
 
 const OUTSIDE: &str = "mount lower view --header outside";
 const OTHERS: &str = "mount lower view --header other/gocryptfs.conf";
@@ -20,7 +20,7 @@ fn move_config_out(shell: &Shell) {
 #[test]
 fn an_outside_config_opens_its_own_volume_and_no_other() {
     as_root(|shell| {
-        // A wrong key opens one name in 270, and two hardly ever.
+        // A wrong key decrypts one name in 270 by chance, and hardly ever two.
         let only_names =
             |view: &Path| ["folder/empty", "other"].into_iter().for_each(|name| put(view, name, ""));
         let cases = KINDS.map(|options| (options, samples as fn(&Path)));

@@ -10,8 +10,8 @@ use super::{
     CONFIG, KINDS, assert_read_only, assert_writable, make, master_key, samples, set_attribute,
     with_gocryptfs,
 };
-use crate::check::lab::{Report, put, tree};
-use crate::prompts::Session;
+use crate::check::fixture::{Report, put, tree};
+use crate::prompts::PtyCommand;
 
 const RECOVER: &str = "mount lower view --recovery-key";
 
@@ -28,7 +28,7 @@ fn it_is_taken_alone_from_saved_output_and_as_pasted() {
             assert_writable(shell, shell.run_with(RECOVER, text));
             shell.ok("unmount view");
         }
-        let pasted = Session::start(shell, RECOVER).answer("Master key for", &key[..36]);
+        let pasted = PtyCommand::start(shell, RECOVER).answer("Master key for", &key[..36]);
         assert_writable(shell, pasted.answer("second line", &key[36..]).finish());
         assert_eq!(shell.read("view/note"), "text");
         shell.ok("unmount view");

@@ -3,14 +3,14 @@
 mod check;
 mod configs;
 mod damage;
-mod doubts;
-mod habits;
 mod hidden;
+mod hints;
 mod master_key;
 mod mount;
 mod own_header;
 mod passphrases;
 mod recognition;
+mod unverified_configs;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -20,7 +20,7 @@ use std::process::Command;
 use rustix::fs::XattrFlags;
 use test_support::{GocryptfsVolume, Outcome, Shell, gocryptfs_program, noise};
 
-use crate::check::lab::{Lab, put};
+use crate::check::fixture::{Fixture, put};
 
 const CONFIG: &str = "lower/gocryptfs.conf";
 const MOUNT: &str = "mount lower view";
@@ -34,9 +34,9 @@ fn make<'a>(
     lower: &'a str,
     options: &str,
     fill: impl FnOnce(&Path),
-) -> (Lab<'a>, GocryptfsVolume) {
+) -> (Fixture<'a>, GocryptfsVolume) {
     let volume = empty(shell, lower, options);
-    (with_gocryptfs(shell, lower, |view| Lab::through(shell, lower, view, fill)), volume)
+    (with_gocryptfs(shell, lower, |view| Fixture::through(shell, lower, view, fill)), volume)
 }
 
 /// The real program, with its arguments.

@@ -7,7 +7,7 @@ use serde_json::json;
 use test_support::{Outcome, as_both, as_root, eventually};
 
 use super::{KINDS, MOUNT, assert_writable, empty, make, samples, with_gocryptfs};
-use crate::check::lab::tree;
+use crate::check::fixture::tree;
 
 #[test]
 fn each_kind_is_read_and_written_and_status_names_it() {
@@ -116,9 +116,12 @@ fn strict_mode_and_repair_are_refused_before_the_prompt() {
 fn only_clear_files_are_warned_of() {
     as_root(|shell| {
         for options in ["", "-plaintextnames"] {
-            let (lab, _) = make(shell, "lower", options, samples);
-            fs::copy(lab.stored("note"), format!("{} (conflicted copy)", lab.stored("note").display()))
-                .unwrap();
+            let (fixture, _) = make(shell, "lower", options, samples);
+            fs::copy(
+                fixture.stored("note"),
+                format!("{} (conflicted copy)", fixture.stored("note").display()),
+            )
+            .unwrap();
             for name in ["gocryptfs.conf.bak", ".stfolder/marker", ".DS_Store"] {
                 shell.write(format!("lower/{name}"), "clear");
             }

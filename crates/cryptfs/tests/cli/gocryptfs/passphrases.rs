@@ -7,7 +7,7 @@ use std::process::Stdio;
 use test_support::{Outcome, Run, Shell, as_root, eventually, gocryptfs_program};
 
 use super::gocryptfs;
-use crate::prompts::Session;
+use crate::prompts::PtyCommand;
 
 const INIT: &str = "-q -init -scryptn 10 lower";
 
@@ -65,7 +65,7 @@ fn the_same_keystrokes_give_the_same_passphrase() {
         vacate(shell);
         let mut init = shell.program("sh -c");
         init.arg(format!(r#""$0" {INIT} 2>&0"#)).arg(gocryptfs_program()).stdout(Stdio::piped());
-        Session::of(init).answer("Password", &typed).answer("Repeat", &typed).finish().quiet_success();
-        Session::start(shell, "check lower").answer("Passphrase for", &typed).finish().quiet_success();
+        PtyCommand::of(init).answer("Password", &typed).answer("Repeat", &typed).finish().quiet_success();
+        PtyCommand::start(shell, "check lower").answer("Passphrase for", &typed).finish().quiet_success();
     });
 }

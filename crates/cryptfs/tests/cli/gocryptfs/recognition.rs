@@ -5,7 +5,7 @@ use std::fs;
 use test_support::{MOUNT_NEW, Run, as_root};
 
 use super::{CONFIG, KINDS, MOUNT, assert_writable, empty, make, master_key, samples, with_gocryptfs};
-use crate::check::lab::put;
+use crate::check::fixture::put;
 
 #[test]
 fn no_new_volume_lands_on_one_with_or_without_its_config() {

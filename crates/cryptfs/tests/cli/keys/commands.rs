@@ -6,7 +6,7 @@ use serde_json::json;
 use test_support::{Outcome, PASSPHRASE, as_both, as_root};
 
 use super::{ADD, COPIES, SECOND, add_second, age_key, key_file, labels, list, opens, try_mount, volume};
-use crate::prompts::Session;
+use crate::prompts::PtyCommand;
 
 const THIRD: &str = "a passphrase that comes later";
 
@@ -34,7 +34,7 @@ fn a_change_takes_the_slot_that_opened_or_the_one_that_is_named() {
         let recovery_key = volume(shell);
         add_second(shell);
         let session =
-            Session::start(shell, "key change lower --kdf-cost low").answer("Passphrase for", SECOND);
+            PtyCommand::start(shell, "key change lower --kdf-cost low").answer("Passphrase for", SECOND);
         let said = session.answer("New passphrase", THIRD).answer("again", THIRD).finish().quiet_success();
         assert!(said.contains("Only `cryptfs rekey` shuts out"), "{said}");
         try_mount(shell, "", SECOND).fails(12, &[]);
@@ -110,9 +110,10 @@ fn commands_at_once_lose_no_change() {
 fn a_command_that_waits_at_a_prompt_keeps_what_others_did_meanwhile() {
     as_root(|shell| {
         volume(shell);
-        let waiting =
-            |line| Session::start(shell, line).answer("Passphrase for", PASSPHRASE).answer("New pass", THIRD);
-        let finish = |session: Session| session.answer("again", THIRD).finish();
+        let waiting = |line| {
+            PtyCommand::start(shell, line).answer("Passphrase for", PASSPHRASE).answer("New pass", THIRD)
+        };
+        let finish = |session: PtyCommand| session.answer("again", THIRD).finish();
         let (adding, changing) = (waiting(ADD), waiting("key change lower --kdf-cost low"));
         shell.run_with("key change lower --kdf-cost low", format!("{PASSPHRASE}\n{SECOND}")).quiet_success();
         finish(changing).fails(1, &["another program has changed the slot"]);

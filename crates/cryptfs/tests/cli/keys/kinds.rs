@@ -4,7 +4,7 @@ use age::secrecy::ExposeSecret;
 use test_support::{Outcome, PASSPHRASE, as_both, as_root};
 
 use super::{ADD, SECOND, age_key, key_file, labels, list, opens, ssh_key, try_mount, volume};
-use crate::prompts::Session;
+use crate::prompts::PtyCommand;
 
 #[test]
 fn a_key_file_opens_only_whole() {
@@ -132,7 +132,7 @@ fn ssh_keys_open_with_or_without_a_passphrase() {
         opens(shell, "--identity rsa", "");
         opens(shell, "--identity locked", SECOND);
         try_mount(shell, "--identity locked", PASSPHRASE).fails(12, &["locked", "wrong passphrase"]);
-        let session = Session::start(shell, "check lower --identity locked");
+        let session = PtyCommand::start(shell, "check lower --identity locked");
         session.answer("Passphrase for locked", SECOND).finish().quiet_success();
     });
 }

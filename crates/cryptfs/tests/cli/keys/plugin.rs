@@ -6,7 +6,7 @@ use age_core::primitives::bech32_encode;
 use test_support::{Outcome, PASSPHRASE, Shell, as_root};
 
 use super::{ADD, labels, volume};
-use crate::prompts::Session;
+use crate::prompts::PtyCommand;
 
 const PROGRAM: &str = "age-plugin-testtoken";
 
@@ -45,7 +45,7 @@ fn a_token_opens_with_its_pin() {
         shell.ok("unmount view");
 
         let check = "check lower --identity token";
-        Session::of(command(shell, check)).answer("PIN of the token", "1998").finish().quiet_success();
+        PtyCommand::of(command(shell, check)).answer("PIN of the token", "1998").finish().quiet_success();
         run(shell, check, "0000\n").fails(1, &["plugin failed", "wrong PIN"]);
     });
 }

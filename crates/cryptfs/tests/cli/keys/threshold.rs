@@ -3,7 +3,7 @@
 use test_support::{PASSPHRASE, as_root};
 
 use super::{ADD, SECOND, age_key, key_file, list, opens, ssh_key, try_mount, volume};
-use crate::prompts::Session;
+use crate::prompts::PtyCommand;
 
 const THIRD: &str = "the third member's passphrase";
 
@@ -39,7 +39,7 @@ fn members_give_their_passphrases_in_turn() {
         shell.run_with(&line, format!("{PASSPHRASE}\n{SECOND}\n{THIRD}\n")).quiet_success();
         opens(shell, "--identity ann", &format!("{THIRD}\n{SECOND}\n"));
         try_mount(shell, "", &format!("{THIRD}\n{SECOND}\n")).fails(12, &["takes 3", "got 2"]);
-        let session = Session::start(shell, "check lower --identity ann").answer("1 of 3", SECOND);
+        let session = PtyCommand::start(shell, "check lower --identity ann").answer("1 of 3", SECOND);
         session.answer("2 of 3", THIRD).finish().quiet_success();
     });
 }

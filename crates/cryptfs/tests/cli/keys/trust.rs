@@ -8,7 +8,7 @@ use cryptfs_format::{MasterKey, Passphrase, VolumeKey};
 use test_support::{Outcome, PASSPHRASE, Shell, as_root, chmod};
 
 use super::{ADD, COPIES, SECOND, add_second, age_key, list, put_header, try_mount, volume};
-use crate::prompts::Session;
+use crate::prompts::PtyCommand;
 
 const VERIFY: &str = "key list lower --verify";
 
@@ -50,7 +50,7 @@ fn a_new_key_needs_its_fingerprint_once_from_each_user() {
         shell.ok(VERIFY);
 
         shell.as_user(|user| {
-            let asked = || Session::start(user, &theirs).answer("Passphrase for", PASSPHRASE);
+            let asked = || PtyCommand::start(user, &theirs).answer("Passphrase for", PASSPHRASE);
             asked().answer("[y/N]", "").finish().fails(1, &[&accept]);
             asked().answer("[y/N]", "y").finish().quiet_success();
             user.ok(&theirs);
@@ -78,7 +78,7 @@ fn an_older_generation_is_refused_wherever_it_lies() {
         refused.fails(1, &["older generation"]);
         shell.ok(&format!("key list backup {}", offered(&refused)));
         shell.ok("key list backup --verify");
-        // What goes for the backup does not go for the volume.
+        // Accepting the old key for the backup does not accept it for the volume.
         shell.run(VERIFY).fails(1, &["older generation"]);
         put_header(shell, &new);
         shell.ok(VERIFY);

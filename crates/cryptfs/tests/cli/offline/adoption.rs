@@ -7,8 +7,8 @@ use test_support::{Outcome, PASSPHRASE, Run, Shell, as_both, as_root, chmod, des
 
 use super::moves::traced;
 use super::strays::volume;
-use crate::check::lab::tree;
-use crate::prompts::Session;
+use crate::check::fixture::tree;
+use crate::prompts::PtyCommand;
 
 fn mode(shell: &Shell, path: &str) -> u32 {
     shell.path(path).symlink_metadata().unwrap().mode() & 0o7777
@@ -64,7 +64,7 @@ fn it_lists_and_asks_and_takes_only_what_it_has_listed() {
         listed.fails(1, &["--yes"]);
         assert!(listed.stdout.ends_with("  folder/mine\n"), "{listed:#?}");
 
-        let start = || Session::start(shell, "adopt lower").answer("Passphrase", PASSPHRASE);
+        let start = || PtyCommand::start(shell, "adopt lower").answer("Passphrase", PASSPHRASE);
         shell.unchanged_by(|| start().answer("[y/N]", "").finish()).fails(1, &["nothing was changed"]);
         let mut asking = start().waiting_at("[y/N]");
         shell.write("lower/folder/planted", "");
@@ -160,14 +160,14 @@ fn decrypt_asks_on_a_terminal_before_the_passphrase() {
         shell.write("secret", PASSPHRASE);
         for line in ["decrypt lower", "decrypt lower --passphrase-file secret"] {
             let refused =
-                shell.unchanged_by(|| Session::start(shell, line).answer("cryptfs mount", "").finish());
+                shell.unchanged_by(|| PtyCommand::start(shell, line).answer("cryptfs mount", "").finish());
             refused.fails(1, &["stays encrypted", "cryptfs mount"]);
         }
-        let session = Session::start(shell, "decrypt lower").answer("[y/N]", "y");
+        let session = PtyCommand::start(shell, "decrypt lower").answer("[y/N]", "y");
         session.answer("Passphrase", PASSPHRASE).finish().quiet_success();
         assert_eq!(shell.read("lower/a/b/kept"), "kept");
         shell.ok("encrypt lower --kdf-cost low");
-        Session::start(shell, "decrypt lower --yes --passphrase-file secret").finish().quiet_success();
+        PtyCommand::start(shell, "decrypt lower --yes --passphrase-file secret").finish().quiet_success();
         assert_eq!(shell.read("lower/a/b/kept"), "kept");
     });
 }

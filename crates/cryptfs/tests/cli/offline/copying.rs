@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use test_support::{Outcome, Run, Shell, as_both, as_root, chmod, flip, noise};
 
 use super::sample::*;
-use crate::check::lab::misspell;
+use crate::check::fixture::misspell;
 
 pub fn imported(shell: &Shell, fill: fn(&Shell, &str)) -> Snapshot {
     fill(shell, "clear");
@@ -206,7 +206,7 @@ fn a_tree_past_the_deepest_nesting_is_refused() {
 fn progress_shows_on_a_terminal() {
     as_root(|shell| {
         imported(shell, small);
-        // Each sync is held up, so that the line is drawn.
+        // Each sync is held up, so that the progress line is drawn.
         let line = r#"strace -fqq -o /dev/null -e trace=syncfs -e inject=syncfs:delay_enter=400000 "$CRYPTFS" \
             export lower out --passphrase-file "$PASSPHRASE""#;
         let mut script = shell.program("script --quiet --return /dev/null --command");

@@ -34,7 +34,7 @@ fn steps(shell: &Shell, line: &str) -> Vec<(String, usize)> {
         let name = call.split_once('(')?.0;
         let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
         let is_ours = call.contains("disk/") || call.contains("/proc/self/fd/");
-        // Once the probe's folder holds a file, every further step in it leaves the same to clear up.
+        // Once the folder that probes the storage holds a file, a kill at any later step in it leaves the same state.
         let is_probing = call.contains(".try-") && !call.contains("mkdir") && !call.contains("AT_REMOVEDIR");
         probing_steps += usize::from(is_probing && !call.starts_with("openat"));
         let is_ours = is_ours && !(is_probing && probing_steps > 1);

@@ -7,7 +7,7 @@ use test_support::{as_both, as_root, flip, noise};
 
 use super::copying::imported;
 use super::sample::*;
-use crate::check::lab::misspell;
+use crate::check::fixture::misspell;
 
 #[test]
 fn ls_lists_in_order_with_details_and_as_json() {

@@ -8,8 +8,8 @@ use test_support::{Outcome, Run, as_both, as_root, flip};
 use super::copying::imported;
 use super::moves::paused;
 use super::sample::*;
-use crate::check::lab::misspell;
-use crate::prompts::Session;
+use crate::check::fixture::misspell;
+use crate::prompts::PtyCommand;
 
 #[test]
 fn every_file_moves_to_a_key_that_the_old_header_knows_nothing_of() {
@@ -85,7 +85,7 @@ fn what_would_stay_under_the_old_key_needs_force() {
 fn a_mount_that_waited_at_its_prompt_does_not_use_the_old_key() {
     as_root(|shell| {
         imported(shell, small);
-        let waiting = Session::start(shell, "mount lower view").waiting_at("Passphrase");
+        let waiting = PtyCommand::start(shell, "mount lower view").waiting_at("Passphrase");
         shell.ok("rekey lower");
         assert_eq!(waiting.answer("", test_support::PASSPHRASE).finish().code, Some(1));
         assert!(!shell.is_mounted("view"));

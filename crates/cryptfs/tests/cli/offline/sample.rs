@@ -71,7 +71,7 @@ fn backdate(shell: &Shell, top: &str) {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Facts {
+pub struct EntryRecord {
     mode: String,
     owner: (u32, u32),
     modified: (i64, i64),
@@ -83,7 +83,7 @@ pub struct Facts {
     pub attributes: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
-pub type Snapshot = BTreeMap<PathBuf, Facts>;
+pub type Snapshot = BTreeMap<PathBuf, EntryRecord>;
 
 /// The root first, in a fixed order.
 pub fn everything_in(top: &Path) -> Vec<PathBuf> {
@@ -96,7 +96,7 @@ pub fn everything_in(top: &Path) -> Vec<PathBuf> {
 
 pub fn snapshot(top: impl AsRef<Path>) -> Snapshot {
     let (top, mut first_paths) = (top.as_ref(), BTreeMap::new());
-    let facts = |path: PathBuf| {
+    let record = |path: PathBuf| {
         let (status, inner) =
             (fs::symlink_metadata(&path).unwrap(), path.strip_prefix(top).unwrap().to_owned());
         let contents = match status.file_type() {
@@ -105,7 +105,7 @@ pub fn snapshot(top: impl AsRef<Path>) -> Snapshot {
             _ => status.rdev().to_le_bytes().to_vec(),
         };
         let first = first_paths.entry(status.ino()).or_insert(inner.clone()).clone();
-        let facts = Facts {
+        let record = EntryRecord {
             mode: format!("{:o}", status.mode()),
             owner: (status.uid(), status.gid()),
             modified: (status.mtime(), status.mtime_nsec()),
@@ -117,9 +117,9 @@ pub fn snapshot(top: impl AsRef<Path>) -> Snapshot {
             is_sparse: status.len() > 1 << 20 && status.blocks() * 512 < 128 << 10,
             attributes: attributes(&path),
         };
-        (inner, facts)
+        (inner, record)
     };
-    everything_in(top).into_iter().map(facts).collect()
+    everything_in(top).into_iter().map(record).collect()
 }
 
 pub fn attributes(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
@@ -135,8 +135,8 @@ pub fn attributes(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
 #[track_caller]
 pub fn assert_same(found: &Snapshot, expected: &Snapshot) {
     assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(expected.keys()));
-    for (path, facts) in expected {
-        assert_eq!(&found[path], facts, "{path:?}");
+    for (path, record) in expected {
+        assert_eq!(&found[path], record, "{path:?}");
     }
 }
 

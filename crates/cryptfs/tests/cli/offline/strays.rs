@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use test_support::{MOUNT_NEW, Run, Shell, as_root, noise};
 
-use crate::check::lab::Report;
+use crate::check::fixture::Report;
 
 /// Makes the volume `lower` with the file `a/b/kept`, and gives the stored path of `a/b` from the shell's folder.
 pub fn volume(shell: &Shell, is_native: bool) -> PathBuf {

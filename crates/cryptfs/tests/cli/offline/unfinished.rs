@@ -8,7 +8,7 @@ use test_support::{Outcome, Run, Shell, as_root};
 use super::migration::written_by_gocryptfs;
 use super::moves::traced;
 use super::sample::*;
-use crate::check::lab::tree;
+use crate::check::fixture::tree;
 
 /// Kills `line` at every third rename, and reads what is then in `dir`, a copy of `start`.
 fn all_is_read_midway(line: &str, prepare: fn(&Shell)) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use test_support::{Outcome, Shell, User, as_root, chmod, descendants};
 
 use super::{add_key, add_key_with_notes, copies, flag, long_name, lose_header, stored};
-use crate::check::lab::{Report, misspell, put, tree};
+use crate::check::fixture::{Report, misspell, put, tree};
 
 #[track_caller]
 fn check(shell: &Shell, flags: &str, code: i32) -> Report {

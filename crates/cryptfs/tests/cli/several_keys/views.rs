@@ -9,7 +9,7 @@ use rustix::fs::{Mode, XattrFlags};
 use test_support::{Outcome, User, as_root, chmod, eventually, is_mounted};
 
 use super::{add_key, long_name, stored};
-use crate::check::lab::{Tree, put, tree};
+use crate::check::fixture::{Tree, put, tree};
 
 /// The same names for every key.
 fn fill(view: &Path, text: &str) -> Tree {

@@ -14,9 +14,9 @@ use rustix::io::Errno;
 use test_support::{MIB, open, walk};
 
 use super::{Job, long};
-use crate::board::NOISE_LEN;
 use crate::files;
-use crate::worker::{Fault, Outcome, Worker, ensure};
+use crate::shared_state::NOISE_LEN;
+use crate::worker::{WorkResult, Worker, WorkerError, ensure};
 
 /// The daemon treats files of over 1 MiB differently when they are deleted.
 const LARGE: usize = MIB + MIB / 4;
@@ -53,7 +53,7 @@ enum Use {
 pub struct Crowd;
 
 impl Job for Crowd {
-    fn step(&mut self, worker: &mut Worker) -> Outcome {
+    fn step(&mut self, worker: &mut Worker) -> WorkResult {
         use Step::*;
         #[rustfmt::skip]
         let step = worker.choose(&[
@@ -88,7 +88,7 @@ impl Job for Crowd {
         }
     }
 
-    fn check(&mut self, worker: &mut Worker) -> Outcome {
+    fn check(&mut self, worker: &mut Worker) -> WorkResult {
         for path in walk(Path::new(".")) {
             if fs::metadata(&path)?.is_dir() {
                 list(&path)?;
@@ -101,7 +101,7 @@ impl Job for Crowd {
     }
 }
 
-fn use_file(file: &File, worker: &mut Worker) -> Outcome {
+fn use_file(file: &File, worker: &mut Worker) -> WorkResult {
     use Use::*;
     #[rustfmt::skip]
     let step = worker.choose(&[
@@ -112,13 +112,13 @@ fn use_file(file: &File, worker: &mut Worker) -> Outcome {
     let limit = if worker.rng.u8(..16) == 0 { LARGE } else { SMALL };
     let range = files::range(&mut worker.rng, limit);
     let blocks = files::whole_blocks(&range);
-    let contents = &worker.board.noise[identity..];
+    let contents = &worker.shared.noise[identity..];
     match step {
         Write => file.write_all_at(&contents[range.clone()], range.start as u64)?,
         WriteMapped => {
             let source = identity + range.start;
             // The file may be shorter, or be cut meanwhile.
-            race(&[Errno::FAULT], files::write_mapped(file, range, &worker.board, source))?;
+            race(&[Errno::FAULT], files::write_mapped(file, range, &worker.shared, source))?;
         }
         WriteDirect => files::write_direct(file, &contents[blocks.clone()], blocks.start)?,
         Read => {
@@ -135,7 +135,7 @@ fn use_file(file: &File, worker: &mut Worker) -> Outcome {
 }
 
 /// Where in the noise the file's contents begin. The first to ask decides.
-fn identity(file: &File, worker: &mut Worker) -> Outcome<usize> {
+fn identity(file: &File, worker: &mut Worker) -> WorkResult<usize> {
     let mut value = worker.rng.usize(..NOISE_LEN - LARGE).to_ne_bytes();
     if let Err(Errno::NODATA) = rustix::fs::fgetxattr(file, IDENTITY, &mut [0; 8]) {
         let set = rustix::fs::fsetxattr(file, IDENTITY, &value, XattrFlags::CREATE);
@@ -145,12 +145,13 @@ fn identity(file: &File, worker: &mut Worker) -> Outcome<usize> {
     Ok(usize::from_ne_bytes(value))
 }
 
-fn compare(found: &[u8], offset: usize, identity: usize, worker: &Worker) -> Outcome {
-    let stray = files::first_stray(found, &[&worker.board.noise[identity + offset..]], 0);
-    stray.map_or(Ok(()), |at| Err(Fault::Wrong(format!("wrong byte at {}: {}", offset + at, found[at]))))
+fn compare(found: &[u8], offset: usize, identity: usize, worker: &Worker) -> WorkResult {
+    let stray = files::first_stray(found, &[&worker.shared.noise[identity + offset..]], 0);
+    stray
+        .map_or(Ok(()), |at| Err(WorkerError::Wrong(format!("wrong byte at {}: {}", offset + at, found[at]))))
 }
 
-fn list(folder: &Path) -> Outcome {
+fn list(folder: &Path) -> WorkResult {
     let listed = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     for entry in unless(&[Errno::NOENT], listed)?.unwrap_or_default() {
         let name = entry.file_name();
@@ -179,13 +180,13 @@ fn file(rng: &mut Rng) -> PathBuf {
 }
 
 /// The result, or `None` for one of the errors that losing a race gives on any file system.
-fn unless<T>(lost: &[Errno], result: io::Result<T>) -> Outcome<Option<T>> {
+fn unless<T>(lost: &[Errno], result: io::Result<T>) -> WorkResult<Option<T>> {
     match result {
         Err(error) if Errno::from_io_error(&error).is_some_and(|errno| lost.contains(&errno)) => Ok(None),
         result => Ok(Some(result?)),
     }
 }
 
-fn race<T>(lost: &[Errno], result: io::Result<T>) -> Outcome {
+fn race<T>(lost: &[Errno], result: io::Result<T>) -> WorkResult {
     unless(lost, result).map(drop)
 }

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use test_support::{Run, require_tool};
 
 use super::Job;
-use crate::worker::{Outcome, Worker, ensure};
+use crate::worker::{WorkResult, Worker, ensure};
 
 pub const FILE: &str = "rows.db";
 const KEPT_ROWS: u64 = 50;
@@ -32,7 +32,7 @@ pub fn create(folder: &Path, is_shared: bool) {
 }
 
 impl Job for Database {
-    fn step(&mut self, worker: &mut Worker) -> Outcome {
+    fn step(&mut self, worker: &mut Worker) -> WorkResult {
         worker.begin("Commit");
         let (writer, n) = (worker.number, self.committed + 1);
         self.in_doubt = true;
@@ -47,7 +47,7 @@ impl Job for Database {
         ensure(rows == n.min(KEPT_ROWS).to_string(), || format!("{rows} rows after {n} commits"))
     }
 
-    fn check(&mut self, worker: &mut Worker) -> Outcome {
+    fn check(&mut self, worker: &mut Worker) -> WorkResult {
         let integrity = self.ask("SELECT json_group_array(integrity_check) FROM pragma_integrity_check;")?;
         ensure(integrity == r#"["ok"]"#, || format!("integrity_check: {integrity}"))?;
         let found = self.ask(&format!(
@@ -62,7 +62,7 @@ impl Job for Database {
         ensure(found == expected, || format!("last row, rows and right rows are {found}, not {expected}"))
     }
 
-    fn rest(&mut self) {
+    fn close_files(&mut self) {
         if let Some((mut shell, _)) = self.shell.take() {
             // This closes its input first.
             shell.wait().unwrap();

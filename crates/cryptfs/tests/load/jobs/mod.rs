@@ -10,17 +10,17 @@ mod twins;
 
 use serde::{Deserialize, Serialize};
 
-use crate::worker::{Outcome, Worker};
+use crate::worker::{WorkResult, Worker};
 
 pub trait Job {
     /// Does one thing, and checks what can be known while others work.
-    fn step(&mut self, worker: &mut Worker) -> Outcome;
+    fn step(&mut self, worker: &mut Worker) -> WorkResult;
 
     /// Checks all that is stored, while nobody works.
-    fn check(&mut self, worker: &mut Worker) -> Outcome;
+    fn check(&mut self, worker: &mut Worker) -> WorkResult;
 
     /// Closes whatever stays open between steps.
-    fn rest(&mut self) {}
+    fn close_files(&mut self) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,16 +1,16 @@
 //! Gives stored entries the modes that they have already, as a sync tool might. The daemon hears of
-//! each, and has the kernel drop names and attributes under the other workers, who must not notice.
+//! each, and has the kernel invalidate dentries and attributes under the other workers, who must not notice.
 
 use std::fs;
 use std::io::{ErrorKind, Result};
 
 use super::Job;
-use crate::worker::{Outcome, Worker};
+use crate::worker::{WorkResult, Worker};
 
 pub struct Outsider;
 
 impl Job for Outsider {
-    fn step(&mut self, worker: &mut Worker) -> Outcome {
+    fn step(&mut self, worker: &mut Worker) -> WorkResult {
         worker.begin("Touch");
         // Nothing else here would tell of the daemon's end.
         rustix::fs::statfs(".")?;
@@ -20,7 +20,7 @@ impl Job for Outsider {
         }
     }
 
-    fn check(&mut self, _: &mut Worker) -> Outcome {
+    fn check(&mut self, _: &mut Worker) -> WorkResult {
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use test_support::{PAGE, list, open};
 use super::history::History;
 use super::{Job, long};
 use crate::files;
-use crate::worker::{Fault, Keeps, Outcome, Worker, ensure};
+use crate::worker::{MustKeep, WorkResult, Worker, WorkerError, ensure};
 
 const LIMIT: usize = 40 * PAGE;
 
@@ -49,7 +49,7 @@ pub struct Owner {
 }
 
 impl Job for Owner {
-    fn step(&mut self, worker: &mut Worker) -> Outcome {
+    fn step(&mut self, worker: &mut Worker) -> WorkResult {
         use Step::*;
         #[rustfmt::skip]
         let step = worker.choose(&[
@@ -90,7 +90,7 @@ impl Job for Owner {
         Ok(())
     }
 
-    fn check(&mut self, worker: &mut Worker) -> Outcome {
+    fn check(&mut self, worker: &mut Worker) -> WorkResult {
         let prefix = format!("{}-", worker.number);
         let mut found = Vec::new();
         for name in list(".").into_iter().filter(|name| name.to_string_lossy().starts_with(&prefix)) {
@@ -109,21 +109,21 @@ impl Job for Owner {
         for (path, id) in self.names.iter().filter_map(|(path, id)| Some((path, (*id)?))) {
             let contents = files::read_stored(&File::open(path)?)?;
             if let Some(complaint) = self.histories[&id].complaint(&contents) {
-                return Err(Fault::Wrong(format!("{path:?}: {complaint}")));
+                return Err(WorkerError::Wrong(format!("{path:?}: {complaint}")));
             }
             self.histories.insert(id, History::new(contents));
         }
         Ok(())
     }
 
-    fn rest(&mut self) {
+    fn close_files(&mut self) {
         self.open.clear();
     }
 }
 
 impl Owner {
     /// One of five names, two of which are in the owner's folder. That is made if need be.
-    fn file_name(&mut self, worker: &mut Worker) -> Outcome<PathBuf> {
+    fn file_name(&mut self, worker: &mut Worker) -> WorkResult<PathBuf> {
         let folders = folder_names(worker);
         let folder = folders.iter().find(|folder| self.names.contains_key(*folder)).unwrap_or(&folders[0]);
         if !self.names.contains_key(folder) {
@@ -139,14 +139,14 @@ impl Owner {
         &mut self,
         change: impl FnOnce(&mut Names),
         call: impl FnOnce() -> std::io::Result<T>,
-    ) -> Outcome {
+    ) -> WorkResult {
         change(self.attempted.insert(self.names.clone()));
         call()?;
         self.names = self.attempted.take().expect("it was just set");
         Ok(())
     }
 
-    fn use_file(&mut self, step: Step, id: u64, path: &Path, worker: &mut Worker) -> Outcome {
+    fn use_file(&mut self, step: Step, id: u64, path: &Path, worker: &mut Worker) -> WorkResult {
         let file = self.open.remove(&id).map_or_else(|| open(path, OFlags::RDWR), Ok)?;
         let file = &*self.open.entry(id).or_insert(file);
         let history = self.histories.get_mut(&id).expect("every file has a history");
@@ -159,7 +159,7 @@ impl Owner {
             _ => range,
         };
         let source = worker.fresh_noise(range.len());
-        let (bytes, start) = (&worker.board.noise[source..][..range.len()], range.start);
+        let (bytes, start) = (&worker.shared.noise[source..][..range.len()], range.start);
         match step {
             Step::Append | Step::Write => {
                 history.write(bytes, start);
@@ -167,7 +167,7 @@ impl Owner {
             }
             Step::WriteMapped => {
                 history.write(bytes, start);
-                files::write_mapped(file, range, &worker.board, source)?;
+                files::write_mapped(file, range, &worker.shared, source)?;
             }
             Step::Resize => {
                 history.change(|contents| contents.resize(start, 0));
@@ -192,7 +192,7 @@ impl Owner {
                 history.keep();
             }
         }
-        if worker.keeps == Keeps::Written && !worker.board.is_doomed() {
+        if worker.must_keep == MustKeep::Written && !worker.shared.is_daemon_ending() {
             history.keep();
         }
         Ok(())

@@ -15,7 +15,7 @@ use test_support::{MIB, PAGE, open, open_rw, path_of};
 
 use super::{Job, long};
 use crate::files;
-use crate::worker::{Fault, Outcome, Worker, ensure};
+use crate::worker::{WorkResult, Worker, WorkerError, ensure};
 
 /// How far writes reach in each file. The last takes requests of the largest size.
 const LIMITS: [usize; 4] = [4 * PAGE, 16 * PAGE, 100 * PAGE, 2 * MIB];
@@ -44,7 +44,7 @@ struct Pair {
 }
 
 impl Job for Twins {
-    fn step(&mut self, worker: &mut Worker) -> Outcome {
+    fn step(&mut self, worker: &mut Worker) -> WorkResult {
         let index = [0, 0, 1, 1, 1, 2, 2, 3][worker.rng.usize(..8)];
         let mut pair = Pair::open(index, worker)?;
         if worker.rng.u8(..4) == 0 {
@@ -64,7 +64,7 @@ impl Job for Twins {
         (0..4).try_for_each(|_| pair.step(worker))
     }
 
-    fn check(&mut self, worker: &mut Worker) -> Outcome {
+    fn check(&mut self, worker: &mut Worker) -> WorkResult {
         let Pair { file, twin, .. } = Pair::open(worker.number % LIMITS.len(), worker)?;
         let (found, expected) = (files::read_stored(&file)?, files::read_stored(&twin)?);
         ensure(found.len() == expected.len(), || format!("size {}, not {}", found.len(), expected.len()))?;
@@ -73,16 +73,16 @@ impl Job for Twins {
 }
 
 impl Pair {
-    fn open(index: usize, worker: &Worker) -> Outcome<Self> {
+    fn open(index: usize, worker: &Worker) -> WorkResult<Self> {
         let file = open(index.to_string(), OFlags::RDWR | OFlags::CREATE)?;
         Ok(Self {
             file,
-            twin: open_rw(worker.board.folder().join(format!("twin-{index}"))),
+            twin: open_rw(worker.shared.folder().join(format!("twin-{index}"))),
             limit: LIMITS[index],
         })
     }
 
-    fn step(&self, worker: &mut Worker) -> Outcome {
+    fn step(&self, worker: &mut Worker) -> WorkResult {
         use Step::*;
         #[rustfmt::skip]
         let step = worker.choose(&[
@@ -107,15 +107,15 @@ impl Pair {
         outcome
     }
 
-    fn apply(&self, step: Step, range: Range<usize>, worker: &mut Worker) -> Outcome {
+    fn apply(&self, step: Step, range: Range<usize>, worker: &mut Worker) -> WorkResult {
         let Self { file, twin, .. } = self;
         let source = worker.fresh_noise(range.len());
-        let (bytes, start) = (&worker.board.noise[source..][..range.len()], range.start);
+        let (bytes, start) = (&worker.shared.noise[source..][..range.len()], range.start);
         match step {
             Step::Write => [file, twin].iter().try_for_each(|it| it.write_all_at(bytes, start as u64))?,
             Step::WriteMapped if range.end > files::len(twin)? => {}
             Step::WriteMapped => {
-                files::write_mapped(file, range, &worker.board, source)?;
+                files::write_mapped(file, range, &worker.shared, source)?;
                 twin.write_all_at(bytes, start as u64)?;
             }
             Step::WriteDirect => {
@@ -160,14 +160,14 @@ impl Pair {
 }
 
 /// Somebody else may be moving the end of the file across these bytes, so zeros count as absent.
-fn compare(mut found: Vec<u8>, mut expected: Vec<u8>, offset: usize) -> Outcome {
+fn compare(mut found: Vec<u8>, mut expected: Vec<u8>, offset: usize) -> WorkResult {
     let len = found.len().max(expected.len());
     found.resize(len, 0);
     expected.resize(len, 0);
     let Some(at) = files::first_stray(&found, &[&expected], len) else { return Ok(()) };
     let count = found.iter().zip(&expected).filter(|(found, expected)| found != expected).count();
     let (place, found, expected) = (offset + at, found[at], expected[at]);
-    Err(Fault::Wrong(format!(
+    Err(WorkerError::Wrong(format!(
         "wrong byte at {place}: {found}, not {expected} ({count} differ in {offset}+{len})"
     )))
 }

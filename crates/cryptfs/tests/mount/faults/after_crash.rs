@@ -183,7 +183,7 @@ fn a_users_mount_mends_files_that_their_mode_closes() {
         let (user, bytes) = (User::nobody(), noise(1, 9 * PAGE));
         let mut view = user.run(|| sandbox.volume("lower").mount(""));
         let stored = user.run(|| stored_by(&view, || write_synced(view.join("file"), &bytes)));
-        // However slow the machine is, this keeps the mount from coming to rest.
+        // However slow the machine is, this keeps the daemon from removing its intent log as idle.
         let _writer = user.run(|| open_rw(view.join("file")));
         crash(&mut view);
         lose(&stored, 4..9);

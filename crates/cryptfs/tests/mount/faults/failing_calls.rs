@@ -1,4 +1,4 @@
-//! The daemon's own system calls fail, by strace's doing.
+//! The daemon's own system calls fail, through strace's fault injection.
 
 use std::fs::{self, File};
 use std::io::{Result, Write};
@@ -74,7 +74,7 @@ fn work_under(sandbox: &Sandbox, errno: &str, periods: &[usize]) -> usize {
             failures += work(&view, round, &mut log).iter().filter(|result| result.is_err()).count();
         }
         assert!(injection.stop(sandbox) > 10);
-        // One error may still be owed to the next sync.
+        // The next sync may still report one earlier error.
         let _ = open_rw(view.join("log")).sync_all();
         work(&view, rounds.next().unwrap(), &mut log).into_iter().for_each(Result::unwrap);
     }

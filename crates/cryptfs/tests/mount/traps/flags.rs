@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::OFlags;
 use test_support::*;
 
-/// The default, which holds writes back, and the mode that does not.
+/// The mount options of the default mode and of shared mode.
 const MODES: [&str; 2] = ["", "shared"];
 
 #[test]

@@ -41,7 +41,7 @@ fn lookup_counts_keep_a_node_as_long_as_the_kernel_does() {
 
         drop(held);
         fs::remove_dir_all(&folder).unwrap();
-        // A node that was counted once too often would keep its deleted file.
+        // A node whose lookup count is one too high would keep its deleted file.
         eventually_eq(|| statvfs(&disk).unwrap().f_ffree, free_inodes);
     });
 }
@@ -125,7 +125,7 @@ fn hard_links_share_one_node(sandbox: &Sandbox) {
     assert_fails(flock(&reader, FlockOperation::NonBlockingLockExclusive), Errno::WOULDBLOCK);
     drop((reader, writer));
 
-    // Whichever name the node goes by, it must outlive that name.
+    // Whichever name the daemon reaches the node by, it must outlive that name.
     fs::hard_link(&first, view.join("third")).unwrap();
     fs::remove_file(view.join("third")).unwrap();
     assert_holds(&first, "not flushed");

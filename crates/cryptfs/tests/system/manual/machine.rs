@@ -88,10 +88,10 @@ impl Machine {
     }
 
     /// Logs `account` in with its password, as the leader of a session on the terminal that it is given.
-    pub fn log_in(&self, account: &str, answers: terminal::Answers) -> (terminal::Terminal, String) {
+    pub fn log_in(&self, account: &str, answers: terminal::Answers) -> (terminal::LoginTerminal, String) {
         let login = |mut command: Command| {
             command.args(["--ctty", "--wait", "su", "--login", account]);
-            terminal::Terminal::open(command, answers)
+            terminal::LoginTerminal::open(command, answers)
         };
         self.nobody.run(|| login(self.sandbox.command("setsid")))
     }

@@ -1,4 +1,4 @@
-//! Playing a page's commands.
+//! A scene: the test that types the commands of one page or section, and adds its own between them.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -8,7 +8,7 @@ use super::coverage::is_exempt;
 use super::machine::Machine;
 use super::markdown::Page;
 use super::step::{Step, steps};
-use super::terminal::Terminal;
+use super::terminal::LoginTerminal;
 
 /// Makes a test of each function, for its page or `page#section`, and lists those parts in `PARTS`.
 macro_rules! scenes {
@@ -72,7 +72,7 @@ impl Person {
 pub struct Scene {
     pub person: Person,
     machine: Machine,
-    terminals: HashMap<String, Terminal>,
+    terminals: HashMap<String, LoginTerminal>,
     /// The commands that have not run yet.
     steps: VecDeque<Step>,
     warning: Option<&'static str>,
@@ -198,7 +198,7 @@ impl Scene {
     }
 
     /// Sets a terminal aside, still open. The account's next command gets a new login.
-    pub fn take_terminal(&mut self, account: &str) -> Terminal {
+    pub fn take_terminal(&mut self, account: &str) -> LoginTerminal {
         self.terminals.remove(account).expect("a login")
     }
 

@@ -13,17 +13,17 @@ pub const SHELL: &str = r#"export PS1='\036$?\037' PS2= HISTFILE= TERM=dumb LC_A
 exec bash --norc --noprofile --noediting -o pipefail -i"#;
 
 /// Only a failing test waits this long.
-const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+const READ_LIMIT: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
 /// What the person types if a line is a question.
 pub type Answers<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
 
-pub struct Terminal {
+pub struct LoginTerminal {
     _login: Child,
     screen: File,
 }
 
-impl Terminal {
+impl LoginTerminal {
     /// Starts `login` on a new terminal. Also gives what it printed before the shell's first prompt.
     pub fn open(mut login: Command, answers: Answers) -> (Self, String) {
         let (screen, theirs) = open_pty();
@@ -61,7 +61,7 @@ impl Terminal {
                 bytes.extend(if last_line.ends_with(": ") { "\n".into() } else { answer + "\n" }.bytes());
             }
             let mut chunk = [0; 4096];
-            let is_ready = poll(&mut [PollFd::new(&self.screen, PollFlags::IN)], Some(&PATIENCE)) != Ok(0);
+            let is_ready = poll(&mut [PollFd::new(&self.screen, PollFlags::IN)], Some(&READ_LIMIT)) != Ok(0);
             assert!(is_ready, "`{what}` hangs, after printing:\n{text}");
             match self.screen.read(&mut chunk) {
                 Ok(length @ 1..) => bytes.extend(&chunk[..length]),

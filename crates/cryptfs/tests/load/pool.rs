@@ -11,36 +11,36 @@ use rustix::process::Signal;
 use serde_json::Value;
 use test_support::{Daemon, Sandbox, User, View, assert_empty, list};
 
-use crate::board::Board;
 use crate::jobs::{Role, database};
-use crate::worker::{ASSIGNMENT_VAR, Assignment, Keeps, Order};
+use crate::shared_state::SharedState;
+use crate::worker::{CONFIG_VAR, Instruction, MustKeep, WorkerConfig};
 
-pub struct Team {
-    members: Vec<Member>,
+pub struct WorkerPool {
+    workers: Vec<WorkerProcess>,
     pub view: View,
     pub daemon: Daemon,
     pub user: User,
-    board: Board,
+    shared: SharedState,
     /// How long nobody may take a step before that counts as a deadlock.
-    pub patience: Duration,
+    pub deadlock_limit: Duration,
 }
 
-struct Member {
+struct WorkerProcess {
     role: Role,
     process: Child,
     line: BufReader<UnixStream>,
 }
 
-impl Team {
+impl WorkerPool {
     /// Has `user` mount a new volume, and start so many workers of each role.
     pub fn start(sandbox: &Sandbox, user: User, roles: &[(usize, Role)], seed: u64) -> Self {
         let name = format!("{}-{seed}", user.uid);
-        let shared = sandbox.tmpfs(format!("board-{name}"), 64);
-        std::os::unix::fs::chown(&shared, Some(user.uid), None).unwrap();
-        let (view, board, members) = user.run(|| {
+        let state_dir = sandbox.tmpfs(format!("state-{name}"), 64);
+        std::os::unix::fs::chown(&state_dir, Some(user.uid), None).unwrap();
+        let (view, shared, workers) = user.run(|| {
             let options = std::env::var("CRYPTFS_SOAK_OPTIONS").unwrap_or_default();
             let view = sandbox.volume(format!("lower-{name}")).mount(&options);
-            let board = Board::create(&shared, seed);
+            let shared = SharedState::create(&state_dir, seed);
             for &(_, role) in roles {
                 fs::create_dir(view.join(role.folder())).unwrap();
                 if role == Role::Database {
@@ -49,39 +49,39 @@ impl Team {
             }
             let mut seeds = fastrand::Rng::with_seed(seed);
             let roles = roles.iter().flat_map(|&(count, role)| vec![role; count]).enumerate();
-            let members = roles.map(|(number, role)| {
-                let (view, lower, board) = (view.to_path_buf(), view.lower().to_owned(), shared.clone());
-                Member::start(&Assignment { role, number, seed: seeds.u64(..), view, lower, board })
+            let workers = roles.map(|(number, role)| {
+                let (view, lower, shared) = (view.to_path_buf(), view.lower().to_owned(), state_dir.clone());
+                WorkerProcess::start(&WorkerConfig { role, number, seed: seeds.u64(..), view, lower, shared })
             });
-            let members = members.collect();
-            (view, board, members)
+            let workers = workers.collect();
+            (view, shared, workers)
         });
-        Self { members, daemon: view.daemon(), view, user, board, patience: Duration::from_secs(60) }
+        Self { workers, daemon: view.daemon(), view, user, shared, deadlock_limit: Duration::from_secs(60) }
     }
 
-    pub fn order(&mut self, order: Order) {
-        let line = serde_json::to_string(&order).unwrap() + "\n";
-        self.members.iter_mut().for_each(|member| member.line.get_mut().write_all(line.as_bytes()).unwrap());
+    pub fn broadcast(&mut self, instruction: Instruction) {
+        let line = serde_json::to_string(&instruction).unwrap() + "\n";
+        self.workers.iter_mut().for_each(|worker| worker.line.get_mut().write_all(line.as_bytes()).unwrap());
     }
 
     /// Has everybody take `steps` steps.
     pub fn work(&mut self, steps: u64) -> Result<(), String> {
-        self.order(Order::Work { steps, keeps: Keeps::Written });
-        self.gather()
+        self.broadcast(Instruction::Work { steps, must_keep: MustKeep::Written });
+        self.collect_replies()
     }
 
     pub fn check(&mut self) -> Result<(), String> {
-        self.order(Order::Check);
-        self.gather()
+        self.broadcast(Instruction::Check);
+        self.collect_replies()
     }
 
     /// Has everybody work until the daemon fails them, and returns once all have begun and have
     /// taken `steps` more between them.
-    pub fn work_on(&mut self, steps: u64, keeps: Keeps) {
+    pub fn work_on(&mut self, steps: u64, must_keep: MustKeep) {
         let before = self.counts();
-        self.order(Order::Work { steps: u64::MAX, keeps });
-        // If one of these never comes true, `gather` tells why.
-        let deadline = Instant::now() + self.patience;
+        self.broadcast(Instruction::Work { steps: u64::MAX, must_keep });
+        // If one of these never comes true, `collect_replies` tells why.
+        let deadline = Instant::now() + self.deadlock_limit;
         let wait_until = |holds: &dyn Fn() -> bool| {
             while !holds() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_micros(500));
@@ -94,16 +94,16 @@ impl Team {
 
     /// Signals the daemon, and lets the workers take errors for its end.
     pub fn signal(&self, signal: Signal) {
-        self.board.set_doomed(true);
+        self.shared.set_daemon_ending(true);
         self.daemon.signal(signal);
     }
 
     /// Signals the daemon under working programs, and waits until it has gone and they have stopped.
     pub fn end_daemon(&mut self, signal: Signal) -> Result<(), String> {
         self.signal(signal);
-        self.gather()?;
+        self.collect_replies()?;
         self.daemon.wait_for_exit();
-        self.board.set_doomed(false);
+        self.shared.set_daemon_ending(false);
         Ok(())
     }
 
@@ -132,23 +132,23 @@ impl Team {
     }
 
     fn counts(&self) -> Vec<u64> {
-        (0..self.members.len()).map(|number| self.board.progress(number).0).collect()
+        (0..self.workers.len()).map(|number| self.shared.progress(number).0).collect()
     }
 
     /// Waits for every answer, and fails with all faults, or with the stacks of a deadlock.
-    pub fn gather(&mut self) -> Result<(), String> {
+    pub fn collect_replies(&mut self) -> Result<(), String> {
         let mut faults = String::new();
         let (mut steps, mut since) = (self.steps(), Instant::now());
-        for number in 0..self.members.len() {
+        for number in 0..self.workers.len() {
             let mut answer = String::new();
-            while let Err(error) = self.members[number].line.read_line(&mut answer) {
+            while let Err(error) = self.workers[number].line.read_line(&mut answer) {
                 assert_eq!(error.kind(), ErrorKind::WouldBlock, "worker {number}");
                 if steps != self.steps() {
                     (steps, since) = (self.steps(), Instant::now());
-                } else if since.elapsed() > self.patience {
+                } else if since.elapsed() > self.deadlock_limit {
                     return Err(format!(
                         "{faults}no progress for {:?}\n{}",
-                        self.patience,
+                        self.deadlock_limit,
                         self.stacks(number)
                     ));
                 }
@@ -162,19 +162,19 @@ impl Team {
     }
 
     fn label(&self, number: usize) -> String {
-        let (count, step) = self.board.progress(number);
-        format!("{:?} {number}, step {count} ({step})", self.members[number].role)
+        let (count, step) = self.shared.progress(number);
+        format!("{:?} {number}, step {count} ({step})", self.workers[number].role)
     }
 
     fn stacks(&self, first_busy: usize) -> String {
         let mut text = format!("the daemon:\n{}", self.daemon.stacks());
-        for (number, member) in self.members.iter().enumerate().skip(first_busy) {
-            text += &format!("{}:\n{}", self.label(number), Daemon::new(member.process.id() as i32).stacks());
+        for (number, worker) in self.workers.iter().enumerate().skip(first_busy) {
+            text += &format!("{}:\n{}", self.label(number), Daemon::new(worker.process.id() as i32).stacks());
         }
         text
     }
 
-    /// Lists and deletes everything. Workers must not be given further orders.
+    /// Lists and deletes everything. Workers must not be given further instructions.
     pub fn delete_all(&self) {
         self.user.run(|| {
             list(&self.view).iter().for_each(|name| fs::remove_dir_all(self.view.join(name)).unwrap());
@@ -183,21 +183,21 @@ impl Team {
     }
 }
 
-impl Member {
-    fn start(assignment: &Assignment) -> Self {
+impl WorkerProcess {
+    fn start(config: &WorkerConfig) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
         let mut command = Command::new("/proc/self/exe");
         command.args(std::env::args_os().skip(1)).current_dir("/");
-        command.env(ASSIGNMENT_VAR, serde_json::to_string(assignment).unwrap());
+        command.env(CONFIG_VAR, serde_json::to_string(config).unwrap());
         let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn().unwrap();
-        Self { role: assignment.role, process, line: BufReader::new(ours) }
+        Self { role: config.role, process, line: BufReader::new(ours) }
     }
 }
 
-/// Prints a team's faults line by line, which `unwrap` would not.
+/// Prints a pool's faults line by line, which `unwrap` would not.
 #[track_caller]
-pub fn sound(outcome: Result<(), String>, when: impl std::fmt::Display) {
+pub fn assert_no_faults(outcome: Result<(), String>, when: impl std::fmt::Display) {
     if let Err(faults) = outcome {
         panic!("{when}:\n{faults}");
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use rustix::mount::{UnmountFlags, unmount};
-use test_support::{MOUNT_NEW, Outcome, Run, Running, Shell, as_both, as_root, eventually};
+use test_support::{KillOnDrop, MOUNT_NEW, Outcome, Run, Shell, as_both, as_root, eventually};
 
 #[test]
 fn a_second_mount_is_refused_and_told_of_the_first() {
@@ -17,7 +17,7 @@ fn a_second_mount_is_refused_and_told_of_the_first() {
         shell.refuses("mount lower view", &words);
         shell.refuses("mount lower second", &words);
 
-        // With another header or none, only the key can tell.
+        // With another header or none, only the key shows that it is the same volume.
         shell.write("copy", shell.read("lower/cryptfs.toml"));
         shell.unchanged_by(|| shell.run("mount lower second --header copy")).fails(1, &words);
         let recovery = || shell.run_with("mount lower second --recovery-key --force", created.recovery_key());
@@ -93,7 +93,7 @@ fn a_view_in_another_mount_namespace_counts() {
             "view",
             "--passphrase-file",
         ]);
-        let private = Running(private.arg(shell.sandbox.passphrase_file()).spawn().unwrap());
+        let private = KillOnDrop(private.arg(shell.sandbox.passphrase_file()).spawn().unwrap());
         let table = format!("/proc/{}/mounts", private.0.id());
         eventually("it has mounted", || std::fs::read_to_string(&table).unwrap().contains("fuse.cryptfs"));
         shell.run("mount lower second").fails(1, &["already mounted", "namespace"]);
@@ -161,7 +161,7 @@ fn a_daemon_in_other_namespaces_counts_behind_a_readers_lock() {
         shell.ok("init lower --kdf-cost low");
         let _everything = read_lock(shell, (0, 0));
         shell.ok("mount lower view");
-        // By another path only the key can tell, and from those namespaces the daemon's process cannot be seen.
+        // By another path only the key shows that it is the same volume, and from those namespaces the daemon's process cannot be seen.
         shell.program("mount --mkdir --bind lower alias").succeeds();
         let mut mount = shell.program("unshare --pid --net --fork --mount-proc");
         mount.arg(shell.sandbox.binary()).args(["mount", "alias", "second", "--passphrase-file"]);

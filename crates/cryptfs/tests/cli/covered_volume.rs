@@ -9,9 +9,9 @@ use rustix::fs::{Mode, OFlags};
 use test_support::{PASSPHRASE, Shell, as_both};
 
 /// The tests' passphrase, for the library.
-pub struct Typed;
+pub struct FixedSecrets;
 
-impl Secrets for Typed {
+impl Secrets for FixedSecrets {
     type Error = Error;
 
     fn passphrase(&self, _: &Path) -> Result<Passphrase, Error> {
@@ -46,7 +46,7 @@ fn a_covered_volume_of_either_format_unlocks_and_a_native_one_takes_a_new_passph
         shell.sandbox.gocryptfs_volume(shell.path("theirs"), "");
         for (lower, format) in [("native", Format::Native), ("theirs", Format::Gocryptfs)] {
             while_covered(shell, lower, |location| {
-                let unlocked = Locked::open(location, false).unwrap().unlock(&Typed).unwrap();
+                let unlocked = Locked::open(location, false).unwrap().unlock(&FixedSecrets).unwrap();
                 assert_eq!((unlocked.key.format(), unlocked.doubt), (format, None));
             });
         }

@@ -1,4 +1,4 @@
-//! The folder under a view takes no clear text, however the view ends.
+//! The mount point itself refuses writes once its view has gone, however that happened.
 
 use std::fs::{self};
 use std::io::ErrorKind;
@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use rustix::process::Signal;
 use test_support::{MOUNT_NEW, Outcome, PASSPHRASE, Run, Shell, as_both, as_root, chmod, gocryptfs_program};
 
-use crate::prompts::Session;
+use crate::prompts::PtyCommand;
 
 #[track_caller]
 fn assert_refuses_saves(shell: &Shell) {
@@ -65,13 +65,13 @@ fn copiers_do_not_make_it_writable() {
 fn what_enters_the_folder_while_the_prompt_stands_open_is_noticed() {
     as_both(|shell| {
         shell.ok("init --kdf-cost low lower");
-        let prompt = Session::start(shell, "mount lower view").waiting_at("Passphrase");
+        let prompt = PtyCommand::start(shell, "mount lower view").waiting_at("Passphrase");
         shell.write("view/early", "clear text");
         let adopt =
             format!("`cryptfs adopt {} {}`", shell.path("lower").display(), shell.path("view").display());
         prompt.answer("", PASSPHRASE).finish().fails(1, &["not empty", &adopt]);
 
-        let prompt = Session::start(shell, "mount lower lower").waiting_at("Passphrase");
+        let prompt = PtyCommand::start(shell, "mount lower lower").waiting_at("Passphrase");
         let worker = shell.sleeper_in("lower");
         prompt.answer("", PASSPHRASE).finish().fails(1, &[&worker.label("sleep")]);
     });
@@ -134,7 +134,7 @@ fn a_wrong_passphrase_leaves_a_dead_view_in_place() {
                 let saved = fs::write(shell.path(view).join("late"), "");
                 assert_eq!(saved.unwrap_err().kind(), ErrorKind::NotConnected);
             };
-            let prompt = Session::start(shell, &mount).waiting_at("Passphrase");
+            let prompt = PtyCommand::start(shell, &mount).waiting_at("Passphrase");
             assert_dead();
             prompt.answer("", "wrong").finish().fails(12, &["wrong passphrase"]);
             assert_dead();
@@ -187,7 +187,7 @@ fn a_person_whose_shell_is_in_the_folder_is_told_to_leave_it() {
         for folder in ["view", "lower"] {
             let mut mount = shell.command("mount ../lower .");
             mount.current_dir(shell.path(folder));
-            Session::of(mount).finish().fails(1, &["your shell is inside", "cd .."]);
+            PtyCommand::of(mount).finish().fails(1, &["your shell is inside", "cd .."]);
         }
     });
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::process::Stdio;
 
 use test_support::{
-    MOUNT_NEW, Outcome, PASSPHRASE, Run, Running, Shell, as_root, eventually, flip, require_tool,
+    KillOnDrop, MOUNT_NEW, Outcome, PASSPHRASE, Run, Shell, as_root, eventually, flip, require_tool,
 };
 
 use crate::offline::sample::stored;
@@ -122,7 +122,8 @@ fn no_command_prints_a_recovery_key_into_the_encrypted_folder() {
             let file = File::create(shell.path(log)).unwrap();
             shell.unchanged_by(|| Outcome::of(shell.command(line).stdout(file))).fails(1, &["inside"]);
             let mut tee = shell.program("tee");
-            let mut tee = Running(tee.arg(log).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
+            let mut tee =
+                KillOnDrop(tee.arg(log).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
             eventually("tee has opened its file", || {
                 fs::exists(format!("/proc/{}/fd/3", tee.0.id())).unwrap()
             });

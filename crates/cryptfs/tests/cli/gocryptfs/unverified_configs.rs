@@ -1,4 +1,4 @@
-//! Configs that fit the stored files at first sight, and must not be written with.
+//! Configs that seem to fit the stored files, and whose key is not proven well enough to write with.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,7 @@ use cryptfs_format::gocryptfs::name::{FolderIv, NameCipher};
 use test_support::{Shell, as_root};
 
 use super::{CONFIG, MOUNT, assert_read_only, assert_writable, empty, make, master_key, samples};
-use crate::check::lab::put;
+use crate::check::fixture::put;
 
 const OTHERS: &str = "mount lower view --header other/gocryptfs.conf";
 const RECOVER: &str = "mount lower view --recovery-key";

@@ -11,14 +11,14 @@ pub const NOISE_LEN: usize = 4 * MIB;
 /// Each worker's line of the progress file.
 const LINE: usize = 32;
 
-pub struct Board {
+pub struct SharedState {
     folder: PathBuf,
     progress: File,
     pub noise_file: File,
     pub noise: Vec<u8>,
 }
 
-impl Board {
+impl SharedState {
     pub fn create(folder: &Path, seed: u64) -> Self {
         fs::write(folder.join("noise"), noise(seed, NOISE_LEN)).unwrap();
         Self::open(folder)
@@ -53,12 +53,12 @@ impl Board {
     }
 
     /// Set before the daemon is signalled. An error at any other time is a fault.
-    pub fn set_doomed(&self, doomed: bool) {
-        let flag = self.folder.join("doomed");
-        if doomed { fs::write(flag, "") } else { fs::remove_file(flag) }.unwrap();
+    pub fn set_daemon_ending(&self, is_ending: bool) {
+        let flag = self.folder.join("daemon-ending");
+        if is_ending { fs::write(flag, "") } else { fs::remove_file(flag) }.unwrap();
     }
 
-    pub fn is_doomed(&self) -> bool {
-        self.folder.join("doomed").exists()
+    pub fn is_daemon_ending(&self) -> bool {
+        self.folder.join("daemon-ending").exists()
     }
 }

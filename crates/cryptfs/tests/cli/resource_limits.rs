@@ -54,7 +54,7 @@ fn short_of_memory() {
 
 #[test]
 fn short_of_processes() {
-    // The limit counts all of a user's threads, so no other test may be this one.
+    // The limit counts all of a user's threads, so no other test may run as this user.
     let user = User::named("games");
     as_root(|root| {
         root.sandbox.permit_allow_other();

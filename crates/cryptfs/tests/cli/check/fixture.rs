@@ -1,4 +1,4 @@
-//! A volume to fill through a view, damage below it, and check.
+//! A volume that a test fills through a view, damages in the lower folder, and then checks.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -14,14 +14,14 @@ pub const PAGE: usize = 4096;
 pub const PAYLOAD: usize = 4048;
 pub const KEPT: &str = "cryptfs.damaged";
 
-pub struct Lab<'a> {
+pub struct Fixture<'a> {
     pub shell: &'a Shell<'a>,
     lower: &'a str,
     /// The stored path of each clear one, as first written.
     stored: BTreeMap<PathBuf, PathBuf>,
 }
 
-impl<'a> Lab<'a> {
+impl<'a> Fixture<'a> {
     /// Makes the volume `lower`, and lets `fill` write into its view.
     pub fn new(shell: &'a Shell<'a>, fill: impl FnOnce(&Path)) -> Self {
         Self::at(shell, "lower", "", fill)
@@ -29,15 +29,15 @@ impl<'a> Lab<'a> {
 
     pub fn at(shell: &'a Shell<'a>, lower: &'a str, flags: &str, fill: impl FnOnce(&Path)) -> Self {
         shell.ok(&format!("init --kdf-cost low {lower} {flags}"));
-        let mut lab = Self { shell, lower, stored: BTreeMap::new() };
-        lab.stored = lab.view(|view| lab.filled(view, fill));
-        lab
+        let mut fixture = Self { shell, lower, stored: BTreeMap::new() };
+        fixture.stored = fixture.view(|view| fixture.filled(view, fill));
+        fixture
     }
 
     /// Lets `fill` write into a view of the existing volume `lower`.
     pub fn through(shell: &'a Shell<'a>, lower: &'a str, view: &Path, fill: impl FnOnce(&Path)) -> Self {
-        let lab = Self { shell, lower, stored: BTreeMap::new() };
-        Self { stored: lab.filled(view, fill), ..lab }
+        let fixture = Self { shell, lower, stored: BTreeMap::new() };
+        Self { stored: fixture.filled(view, fill), ..fixture }
     }
 
     fn filled(&self, view: &Path, fill: impl FnOnce(&Path)) -> BTreeMap<PathBuf, PathBuf> {
@@ -77,7 +77,7 @@ impl<'a> Lab<'a> {
         Report::of(self.shell.run(&format!("check {} --json {flags}", self.lower)), code)
     }
 
-    /// Repairs every fault, as a check before announces it, and sees that a check after finds none.
+    /// Repairs every fault. The repairs must be those that a check has announced, and a further check must find none.
     #[track_caller]
     pub fn repair(&self, flags: &str) -> Report {
         let before = self.check(flags, 26);
@@ -131,7 +131,7 @@ impl Report {
         self.lines("findings", ["kind", "repair"])
     }
 
-    /// Likewise, without the keeping of originals.
+    /// Likewise for the repairs, less those that only set an original aside.
     pub fn repairs(&self) -> Vec<String> {
         self.lines("repairs", ["action", ""]).into_iter().filter(|line| !line.ends_with(" keep")).collect()
     }

@@ -1,4 +1,4 @@
-//! Record locks. `Owner` says whose they are.
+//! `fcntl` record locks, of a process or of an open file description.
 
 use std::fs::File;
 use std::ops::Range;
@@ -11,7 +11,7 @@ pub const WRITE: i32 = libc::F_WRLCK;
 pub const UNLOCK: i32 = libc::F_UNLCK;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Owner {
+pub enum LockOwner {
     Process,
     Description,
 }
@@ -21,7 +21,7 @@ fn record(kind: i32, range: Range<u64>) -> libc::flock {
     libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 }
 }
 
-impl Owner {
+impl LockOwner {
     /// Whether it was granted. An empty range reaches to the end of all files.
     pub fn tries(self, file: &File, kind: i32, range: Range<u64>) -> bool {
         let record = record(kind, range);

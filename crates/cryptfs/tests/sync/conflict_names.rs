@@ -1,18 +1,18 @@
-//! How sync tools name the side of a conflict that loses its name.
+//! The names that sync tools give to conflict copies.
 
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug)]
-pub enum Naming {
+pub enum ConflictNaming {
     BeforeExtension(&'static str),
     AtEnd(&'static str),
 }
 
-use Naming::*;
+use ConflictNaming::*;
 
-pub const SYNCTHING: Naming = BeforeExtension(".sync-conflict-20260102-030405-ABCDEFG");
+pub const SYNCTHING: ConflictNaming = BeforeExtension(".sync-conflict-20260102-030405-ABCDEFG");
 
-pub const ALL: [Naming; 13] = [
+pub const ALL: [ConflictNaming; 13] = [
     SYNCTHING,
     // Dropbox
     BeforeExtension(" (Ann Lee's conflicted copy 2026-01-02)"),
@@ -33,7 +33,7 @@ pub const ALL: [Naming; 13] = [
     BeforeExtension(".conflict4"),
 ];
 
-impl Naming {
+impl ConflictNaming {
     pub fn of(self, path: &Path) -> PathBuf {
         let name = path.file_name().unwrap().to_str().unwrap();
         let (at, added) = match self {

@@ -6,15 +6,15 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{MOUNT_NEW, Run, Running, Shell, as_both, as_root, eventually, require_tool};
+use test_support::{KillOnDrop, MOUNT_NEW, Run, Shell, as_both, as_root, eventually, require_tool};
 
 /// A program that has nothing open, and runs `saving` on SIGTERM before it ends.
-fn editor(shell: &Shell, saving: &str) -> Running {
+fn editor(shell: &Shell, saving: &str) -> KillOnDrop {
     let mut editor = shell.program("sh -c");
     editor.arg(format!("trap '{saving}; exit' TERM; echo ready; while :; do sleep 0.1; done"));
     let mut editor = editor.stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(editor.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    Running(editor)
+    KillOnDrop(editor)
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_save_that_comes_with_the_signal_is_stored_and_a_later_one_is_refused() {
             daemon.wait_for_exit();
 
             assert!(fs::write(shell.path(view).join("late"), "").is_err());
-            // No mode keeps root out of a folder, or anyone out of a volume's own.
+            // Here the dead view stays mounted, since no mode would keep out root, or a writer in the lower folder.
             assert_eq!(shell.is_mounted(view), shell.is_root() || view == "lower");
             assert_eq!(shell.run(&format!("mount lower {view}")).code, Some(0));
             assert_eq!(shell.read(&format!("{view}/note")), format!("{view}\n"));
