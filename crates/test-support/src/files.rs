@@ -10,8 +10,6 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::is_intent_log;
-
 /// The bytes in a mebibyte.
 pub const MIB: usize = 1 << 20;
 
@@ -61,6 +59,11 @@ pub fn mode(path: impl AsRef<Path>) -> String {
 #[track_caller]
 pub fn chmod(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+}
+
+/// Whether the entry has the name of an intent log.
+pub fn is_intent_log(path: impl AsRef<Path>) -> bool {
+    path.as_ref().file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._cryptfs-intent-"))
 }
 
 /// The names in a folder, sorted, without the intent log that comes and goes in a lower one.

@@ -23,7 +23,6 @@ const GRACE: Duration = Duration::from_secs(30);
 
 /// Not 0, which is also what the test runner returns when it finds no test of that name.
 const PASSED: i32 = 70;
-pub(crate) const SKIPPED: i32 = 77;
 const TIMED_OUT: i32 = 124;
 
 /// Runs `body` as root in a new [`Sandbox`] whose [`Sandbox::binary`] is `program`, for two minutes at most.
@@ -87,7 +86,7 @@ fn supervise(test: &str, limit: Duration) {
     let output = String::from_utf8_lossy(&fs::read(&log_path).unwrap()).into_owned();
     match code {
         Some(PASSED) => print!("{output}"),
-        Some(SKIPPED) => skip::report(test, output.lines().last().unwrap_or_default()),
+        Some(skip::SKIPPED) => skip::report(test, output.lines().last().unwrap_or_default()),
         Some(TIMED_OUT) | None => fail(&output, &format!("still running after {limit:?}")),
         Some(code) => fail(&output, &format!("the test's process ended with status {code}")),
     }

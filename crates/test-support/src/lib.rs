@@ -51,13 +51,14 @@ pub use command::Run;
 pub use crash_warning::without_crash_warning;
 pub use daemon::{Daemon, Paused, Thread};
 pub use files::{
-    MIB, chmod, descendants, flip, list, mode, names_in, open, open_rw, path_of, stat, walk, write_synced,
+    MIB, chmod, descendants, flip, is_intent_log, list, mode, names_in, open, open_rw, path_of, stat, walk,
+    write_synced,
 };
 pub use gocryptfs::{GocryptfsView, GocryptfsVolume, gocryptfs_program};
 pub use guest::{Guest, Sysctl, in_guest, scaled};
 pub use isolate::{sandbox, sandbox_within};
 pub use launch::{LONG, built, run, run_within, with_view};
-pub use lower::{PAGE, added_by, intent_logs, is_intent_log, stored_by};
+pub use lower::{PAGE, added_by, intent_logs, stored_by};
 pub use mapping::map_shared;
 pub use mounts::is_mounted;
 pub use noise::noise;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{View, walk};
+use crate::{View, is_intent_log, walk};
 
 /// The clear bytes in one stored page.
 pub const PAGE: usize = 4048;
@@ -21,11 +21,6 @@ pub fn stored_by(view: &View, change: impl FnOnce()) -> PathBuf {
     let added = added_by(view.lower(), change);
     assert_eq!(added.len(), 1, "expected one new stored entry: {added:?}");
     view.lower().join(&added[0])
-}
-
-/// Whether the entry has the name of an intent log.
-pub fn is_intent_log(path: impl AsRef<Path>) -> bool {
-    path.as_ref().file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._cryptfs-intent-"))
 }
 
 /// The intent logs at the top of a lower folder.

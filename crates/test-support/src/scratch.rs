@@ -5,7 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Run, Volume, require_tool};
+use crate::{Run, require_tool};
 
 /// The passphrase in [`Sandbox::passphrase_file`].
 pub const PASSPHRASE: &str = "a passphrase for tests only";
@@ -82,16 +82,6 @@ impl Sandbox {
     /// [`Sandbox::command`] for `cryptfs`.
     pub fn cryptfs(&self) -> Command {
         self.command(self.binary())
-    }
-
-    /// Creates a volume at `lower`, which is absolute or relative to the scratch folder.
-    pub fn volume(&self, lower: impl AsRef<Path>) -> Volume {
-        self.volume_with(lower, &[])
-    }
-
-    /// Like [`Sandbox::volume`], with further arguments for `cryptfs init`.
-    pub fn volume_with(&self, lower: impl AsRef<Path>, arguments: &[&str]) -> Volume {
-        Volume::init(self, self.folder(lower), arguments)
     }
 
     /// Lets ordinary users mount with `allow_other`, in this test only. Needs root.

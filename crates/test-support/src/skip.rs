@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::{env, io, process};
 
-use crate::isolate::SKIPPED;
+/// The exit code by which the process of a test says that it was skipped.
+pub(crate) const SKIPPED: i32 = 77;
 
 /// Ends the test from inside its sandbox as skipped, which is a failure when `CI` is set.
 pub fn skip(reason: &str) -> ! {

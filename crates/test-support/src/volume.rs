@@ -24,8 +24,20 @@ pub struct Volume {
     lower: PathBuf,
 }
 
+impl Sandbox {
+    /// Creates a volume at `lower`, which is absolute or relative to the scratch folder.
+    pub fn volume(&self, lower: impl AsRef<Path>) -> Volume {
+        self.volume_with(lower, &[])
+    }
+
+    /// Like [`Sandbox::volume`], with further arguments for `cryptfs init`.
+    pub fn volume_with(&self, lower: impl AsRef<Path>, arguments: &[&str]) -> Volume {
+        Volume::init(self, self.folder(lower), arguments)
+    }
+}
+
 impl Volume {
-    pub(crate) fn init(sandbox: &Sandbox, lower: PathBuf, arguments: &[&str]) -> Self {
+    fn init(sandbox: &Sandbox, lower: PathBuf, arguments: &[&str]) -> Self {
         if !plain() {
             let mut init = sandbox.cryptfs();
             init.arg("init").arg(&lower).args(["--kdf-cost", "low"]).args(arguments);
