@@ -7,12 +7,9 @@ use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
 
 use crate::key::{Purpose, Subkey};
 use crate::size::PageIndex;
+pub use crate::size::{PAGE_LEN, PAYLOAD_LEN};
 use crate::{Cipher, MasterKey, NotAuthentic, random};
 
-/// The length of a stored page.
-pub const PAGE_LEN: usize = 4096;
-/// The clear bytes that a page holds.
-pub const PAYLOAD_LEN: usize = 4048;
 /// Where they lie in the page.
 pub const PAYLOAD: Range<usize> = HEAD_LEN..HEAD_LEN + PAYLOAD_LEN;
 

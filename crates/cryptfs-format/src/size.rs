@@ -2,7 +2,10 @@
 
 use std::ops::{Add, Sub};
 
-use crate::page::{PAGE_LEN, PAYLOAD_LEN};
+/// The length of a stored page.
+pub const PAGE_LEN: usize = 4096;
+/// The clear bytes that a page holds.
+pub const PAYLOAD_LEN: usize = 4048;
 
 const PAGE: u64 = PAGE_LEN as u64;
 const PAYLOAD: u64 = PAYLOAD_LEN as u64;

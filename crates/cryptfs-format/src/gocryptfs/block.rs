@@ -6,20 +6,16 @@ use aes_gcm::{AeadInOut, AesGcm, KeyInit};
 use aes_siv::siv::Aes256Siv;
 use chacha20poly1305::XChaCha20Poly1305;
 
-use super::size::BlockIndex;
+pub use super::size::{BLOCK_LEN, HEADER_LEN};
+use super::size::{BlockIndex, TAG_LEN};
 use super::{Cipher, FORMAT, Key};
 use crate::key::Subkey;
 use crate::secret::Secret;
 use crate::{NotAuthentic, random};
 
-/// The clear bytes in each block but the last, which has from one up to this many.
-pub const BLOCK_LEN: usize = 4096;
-/// The length of a file's header: the format's number and the file's ID.
-pub const HEADER_LEN: usize = 18;
 /// The stored length of a full block under the cipher that adds the most.
 pub const MAX_STORED_BLOCK_LEN: usize = BLOCK_LEN + MAX_NONCE_LEN + TAG_LEN;
 
-pub(super) const TAG_LEN: usize = 16;
 const MAX_NONCE_LEN: usize = 24;
 
 /// What ties the blocks of one file together.
@@ -49,14 +45,14 @@ impl FileId {
 
 /// The associated data, which says where sealed bytes belong.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct AssociatedData {
     bytes: [u8; 24],
     len: usize,
 }
 
-impl Place {
+impl AssociatedData {
     /// Block zero of no file: the place of the master key, of link targets and of attribute values.
-    pub(super) const NOWHERE: Self = Self { bytes: [0; 24], len: 8 };
+    pub(super) const NO_FILE: Self = Self { bytes: [0; 24], len: 8 };
 
     fn new(file: FileId, index: BlockIndex) -> Self {
         let mut bytes = [0; 24];
@@ -70,7 +66,7 @@ impl Place {
     }
 }
 
-enum Keyed {
+enum Aead {
     Gcm(Secret<AesGcm<aes::Aes256, U16>>),
     XChaCha(Secret<XChaCha20Poly1305>),
     /// The library's cipher has state, so each use makes its own.
@@ -80,7 +76,7 @@ enum Keyed {
 /// Seals and opens blocks.
 pub struct BlockCipher {
     cipher: Cipher,
-    keyed: Keyed,
+    keyed: Aead,
 }
 
 impl BlockCipher {
@@ -90,13 +86,13 @@ impl BlockCipher {
         let keyed = match cipher {
             Cipher::AesGcm => {
                 let subkey = key.subkey("AES-GCM file content encryption");
-                Keyed::Gcm(Secret::new(AesGcm::new((&*subkey).into())))
+                Aead::Gcm(Secret::new(AesGcm::new((&*subkey).into())))
             }
             Cipher::XChaCha20Poly1305 => {
                 let subkey = key.subkey("XChaCha20-Poly1305 file content encryption");
-                Keyed::XChaCha(Secret::new(XChaCha20Poly1305::new((&*subkey).into())))
+                Aead::XChaCha(Secret::new(XChaCha20Poly1305::new((&*subkey).into())))
             }
-            Cipher::AesSiv => Keyed::Siv(key.double_subkey("AES-SIV file content encryption")),
+            Cipher::AesSiv => Aead::Siv(key.double_subkey("AES-SIV file content encryption")),
         };
         Self { cipher, keyed }
     }
@@ -113,7 +109,7 @@ impl BlockCipher {
 
     /// Seals `clear` with a fresh nonce. `stored` must be longer by [`Cipher::overhead`].
     pub fn seal(&self, file: FileId, index: BlockIndex, clear: &[u8], stored: &mut [u8]) {
-        self.seal_at(Place::new(file, index), clear, stored);
+        self.seal_at(AssociatedData::new(file, index), clear, stored);
     }
 
     /// Fills `clear` from a block or a hole. Fails unless `stored` is longer by
@@ -129,7 +125,7 @@ impl BlockCipher {
             clear.fill(0);
             return Ok(());
         }
-        self.open_at(Place::new(file, index), stored, clear)
+        self.open_at(AssociatedData::new(file, index), stored, clear)
     }
 
     /// Seals a value of any length that belongs to no file. An empty one stays empty.
@@ -138,14 +134,14 @@ impl BlockCipher {
             return Vec::new();
         }
         let mut stored = vec![0; clear.len() + self.cipher.overhead()];
-        self.seal_at(Place::NOWHERE, clear, &mut stored);
+        self.seal_at(AssociatedData::NO_FILE, clear, &mut stored);
         stored
     }
 
     pub(super) fn open_value(&self, stored: &[u8]) -> Result<Vec<u8>, NotAuthentic> {
         let mut clear = vec![0; stored.len().saturating_sub(self.cipher.overhead())];
         if !stored.is_empty() {
-            self.open_at(Place::NOWHERE, stored, &mut clear)?;
+            self.open_at(AssociatedData::NO_FILE, stored, &mut clear)?;
         }
         Ok(clear)
     }
@@ -156,23 +152,28 @@ impl BlockCipher {
         if self.cipher == Cipher::AesSiv { (start + TAG_LEN, start) } else { (start, start + clear_len) }
     }
 
-    fn seal_at(&self, place: Place, clear: &[u8], stored: &mut [u8]) {
+    fn seal_at(&self, associated: AssociatedData, clear: &[u8], stored: &mut [u8]) {
         assert_eq!(stored.len(), clear.len() + self.cipher.overhead());
         let nonce = &random::public::<MAX_NONCE_LEN>()[..self.cipher.nonce_len()];
         stored[..nonce.len()].copy_from_slice(nonce);
         let (body, tag_at) = self.body_and_tag(clear.len());
         let body = InOutBuf::new(clear, &mut stored[body..][..clear.len()]).expect("the lengths are equal");
         let tag = match &self.keyed {
-            Keyed::Gcm(gcm) => gcm.encrypt_inout_detached(sized(nonce), place.bytes(), body),
-            Keyed::XChaCha(xchacha) => xchacha.encrypt_inout_detached(sized(nonce), place.bytes(), body),
-            Keyed::Siv(key) => {
-                Aes256Siv::new((&**key).into()).encrypt_inout_detached([place.bytes(), nonce], body)
+            Aead::Gcm(gcm) => gcm.encrypt_inout_detached(sized(nonce), associated.bytes(), body),
+            Aead::XChaCha(xchacha) => xchacha.encrypt_inout_detached(sized(nonce), associated.bytes(), body),
+            Aead::Siv(key) => {
+                Aes256Siv::new((&**key).into()).encrypt_inout_detached([associated.bytes(), nonce], body)
             }
         };
         stored[tag_at..][..TAG_LEN].copy_from_slice(&tag.expect("a block is far below the cipher's limit"));
     }
 
-    pub(super) fn open_at(&self, place: Place, stored: &[u8], clear: &mut [u8]) -> Result<(), NotAuthentic> {
+    pub(super) fn open_at(
+        &self,
+        associated: AssociatedData,
+        stored: &[u8],
+        clear: &mut [u8],
+    ) -> Result<(), NotAuthentic> {
         if clear.is_empty() || stored.len() != clear.len() + self.cipher.overhead() {
             return Err(NotAuthentic);
         }
@@ -181,10 +182,12 @@ impl BlockCipher {
         let tag = sized(&stored[tag_at..][..TAG_LEN]);
         let body = InOutBuf::new(&stored[body..][..clear.len()], clear).expect("the lengths are equal");
         match &self.keyed {
-            Keyed::Gcm(gcm) => gcm.decrypt_inout_detached(sized(nonce), place.bytes(), body, tag),
-            Keyed::XChaCha(xchacha) => xchacha.decrypt_inout_detached(sized(nonce), place.bytes(), body, tag),
-            Keyed::Siv(key) => {
-                Aes256Siv::new((&**key).into()).decrypt_inout_detached([place.bytes(), nonce], body, tag)
+            Aead::Gcm(gcm) => gcm.decrypt_inout_detached(sized(nonce), associated.bytes(), body, tag),
+            Aead::XChaCha(xchacha) => {
+                xchacha.decrypt_inout_detached(sized(nonce), associated.bytes(), body, tag)
+            }
+            Aead::Siv(key) => {
+                Aes256Siv::new((&**key).into()).decrypt_inout_detached([associated.bytes(), nonce], body, tag)
             }
         }
         .map_err(|_| NotAuthentic)

@@ -5,6 +5,7 @@
 
 mod error;
 mod flags;
+mod scrypt;
 
 use std::num::NonZeroU8;
 
@@ -14,8 +15,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::block::{BlockCipher, Place, TAG_LEN};
-use super::scrypt::Scrypt;
+use self::scrypt::Scrypt;
+use super::block::{AssociatedData, BlockCipher};
+use super::size::TAG_LEN;
 use super::{FORMAT, Key, Settings};
 use crate::{MasterKey, NotAuthentic};
 
@@ -104,14 +106,14 @@ impl Config {
         let mut master = Zeroizing::new([0; KEY_LEN]);
         if self.settings.hkdf {
             let cipher = BlockCipher::new(&Key { master: derived, settings: Settings::default() });
-            cipher.open_at(Place::NOWHERE, &self.sealed_key, master.as_mut_slice())?;
+            cipher.open_at(AssociatedData::NO_FILE, &self.sealed_key, master.as_mut_slice())?;
         } else {
             let (nonce, rest) = self.sealed_key.split_first_chunk::<OLD_NONCE_LEN>().ok_or(NotAuthentic)?;
             let (sealed, tag) = rest.split_last_chunk::<TAG_LEN>().ok_or(NotAuthentic)?;
             master.copy_from_slice(sealed);
             let body = master.as_mut_slice().into();
             Aes256Gcm::new(derived.bytes().into())
-                .decrypt_inout_detached(nonce.into(), Place::NOWHERE.bytes(), body, tag.into())
+                .decrypt_inout_detached(nonce.into(), AssociatedData::NO_FILE.bytes(), body, tag.into())
                 .map_err(|_| NotAuthentic)?;
         }
         Ok(MasterKey::from_bytes(&master))

@@ -7,7 +7,6 @@ mod key;
 mod key_text;
 pub mod link;
 pub mod name;
-mod scrypt;
 pub mod size;
 #[cfg(test)]
 mod tests;

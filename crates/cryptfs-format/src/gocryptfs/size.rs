@@ -1,8 +1,13 @@
 //! How clear sizes and offsets map to stored ones.
 
 use super::Cipher;
-use super::block::{BLOCK_LEN, HEADER_LEN, TAG_LEN};
 use crate::size::Stored;
+
+/// The clear bytes in each block but the last, which has from one up to this many.
+pub const BLOCK_LEN: usize = 4096;
+/// The length of a file's header: the format's number and the file's ID.
+pub const HEADER_LEN: usize = 18;
+pub(super) const TAG_LEN: usize = 16;
 
 const BLOCK: u64 = BLOCK_LEN as u64;
 const HEADER: u64 = HEADER_LEN as u64;

@@ -2,7 +2,7 @@
 
 use zeroize::Zeroizing;
 
-use super::config::{ConfigError, MAX_SCRYPT_WORK};
+use super::{ConfigError, MAX_SCRYPT_WORK};
 use crate::MasterKey;
 use crate::kdf::OutOfMemory;
 
