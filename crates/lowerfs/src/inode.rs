@@ -118,3 +118,43 @@ pub(crate) fn close(file: OwnedFd) -> Result<()> {
     // SAFETY: the descriptor is owned, and is not used again whatever the result.
     check(unsafe { libc::close(file.into_raw_fd()) }).map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_widened_mode_is_not_seen_undoes_no_chmod_and_holds_up_no_other_inode() {
+        let [widened, other] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        set_mode(&widened, 0o200).unwrap();
+        let ((is_widened, when_widened), (may_end, until_end)) = (channel(), channel());
+        thread::scope(|scope| {
+            let fd = widened.as_fd();
+            // This stands for a call that hangs on storage that checks the mode, for root too.
+            let hanging_call = move || {
+                if statx_of(fd, false)?.mode & 0o400 == 0 {
+                    return Err(Errno::ACCESS);
+                }
+                is_widened.send(()).unwrap();
+                until_end.recv_timeout(Duration::from_secs(60)).map_err(|_| Errno::TIMEDOUT)
+            };
+            let widening = scope.spawn(move || Widening::Always.read(fd, Mode::RUSR, hanging_call));
+            when_widened.recv().unwrap();
+            let seen = scope.spawn(move || Status::of(fd).unwrap().mode);
+            let chmod = scope.spawn(move || set_mode(fd, 0o220).unwrap());
+            set_mode(&other, 0o640).unwrap();
+            assert_eq!(Status::of(&other).unwrap().mode, 0o640);
+            // Without the lock, both threads would have finished by then.
+            thread::sleep(Duration::from_millis(50));
+            may_end.send(()).unwrap();
+            assert_eq!(widening.join().unwrap(), Ok(()));
+            assert!(matches!(seen.join().unwrap(), 0o200 | 0o220));
+            chmod.join().unwrap();
+        });
+        assert_eq!(Status::of(&widened).unwrap().mode, 0o220);
+    }
+}
