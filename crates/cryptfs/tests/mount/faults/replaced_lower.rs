@@ -154,6 +154,8 @@ fn the_log_says_why_and_the_view_goes_on_once_its_folder_is_back() {
             .arg(sandbox.passphrase_file());
         let daemon = daemon.stderr(Stdio::piped()).spawn().unwrap();
         eventually("the view is mounted", || is_mounted(&view));
+        // The daemon has noted its folder's path by the time that it answers a request.
+        assert!(list(&view).is_empty());
         // An empty folder counts from its first entry on.
         sh(sandbox, "mv lower old; mkdir lower; echo one >view/first; cp -aT old lower");
         assert_fails(fs::write(view.join("second"), "two"), Errno::STALE);
