@@ -14,17 +14,18 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cryptfs_volume::{Format, Key, Location};
 
 use self::proof::{Proofs, Stage};
-use crate::args::SecretArgs;
-use crate::error::{Context, Error, Result};
-use crate::system::claims::{self, Range};
-use crate::system::mounts::{self, MountEntry};
-use crate::{output, system};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
+use crate::os::claims::{self, Range};
+use crate::os::mounts::{self, MountEntry};
+use crate::os::{self};
+use crate::output::{Console, escape};
+use crate::secret::NamedSecrets;
 
 /// Each mark has this many bits' worth of offsets. The length of its notice says which view it serves.
 const RANGE_BITS: u32 = 30;
@@ -59,7 +60,7 @@ impl Mark {
 
     /// Stands for the header's file. It lets most second mounts be refused before a secret is asked for.
     /// There is none with a recovery key, which can be another key's than the header's.
-    pub fn of_header(location: &Location, format: Format, secrets: &SecretArgs) -> Option<Self> {
+    pub fn of_header(location: &Location, format: Format, secrets: &NamedSecrets) -> Option<Self> {
         let file =
             std::fs::metadata(location.header_path_in(format)).ok().filter(|_| !secrets.recovery_key)?;
         let place = hash((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())) as u32;
@@ -83,16 +84,19 @@ impl<'a> Claim<'a> {
     pub fn check_unserved(&self, dir: &Path) -> Result<()> {
         let Some(rival) = self.rival(dir)? else { return Ok(()) };
         if rival == REPAIRING {
-            return Err(Error::BeingRepaired(dir.to_owned()));
+            return Err(Diagnostic::new(
+                format!("the volume in {} is being repaired or changed by another cryptfs", escape(dir)),
+                "wait until that repair, import or move has ended, then try again",
+            ));
         }
         match mounts::views()?.into_iter().find(|view| is_told_by(view, rival)) {
-            Some(view) => Err(Error::AlreadyMounted { dir: dir.to_owned(), view: view.point }),
+            Some(view) => Err(already_mounted(dir, view.point)),
             None => Ok(()),
         }
     }
 
     /// Takes the claim, waiting for a daemon whose view has gone already.
-    pub fn take(&self, dir: &Path) -> Result<()> {
+    pub fn take(&self, console: Console, dir: &Path) -> Result<()> {
         let began = Instant::now();
         let mut settled = false;
         while let Some(rival) = self.try_take(dir)? {
@@ -101,13 +105,17 @@ impl<'a> Claim<'a> {
                 settled = true;
                 let is_rivals = |entry: &MountEntry| entry.is_view() && is_told_by(entry, rival);
                 let sees_it = |&pid: &i32| mounts::seen_by(pid).iter().any(is_rivals);
-                if let Some(pid) = system::numbered_entries("/proc").into_iter().find(sees_it) {
-                    return Err(Error::MountedInOtherNamespace { dir: dir.to_owned(), pid });
+                if let Some(pid) = os::numbered_entries("/proc").into_iter().find(sees_it) {
+                    return Err(mounted_in_other_namespace(dir, pid));
                 }
-                output::note("waiting for the volume's earlier daemon to finish");
+                console.note("waiting for the volume's earlier daemon to finish");
             }
             if began.elapsed() > PATIENCE {
-                return Err(Error::EarlierDaemonRemains(dir.to_owned()));
+                return Err(Diagnostic::new(
+                    format!("an earlier daemon still holds the volume in {}", escape(dir)),
+                    "wait for its sync to end; after a lazy unmount, \
+                     close the programs that still use the old view",
+                ));
             }
             // Uneven, so that two claimants who saw each other do not meet again.
             std::thread::sleep(Duration::from_micros(
@@ -146,12 +154,12 @@ impl<'a> Claim<'a> {
         let proofs = self.proofs(Stage::Taken);
         claims::lock(self.lower, self.notice(UNMOUNTED))
             .and_then(|()| proofs.iter().try_for_each(Proofs::place))
-            .context("lock", dir)?;
+            .or_cannot("lock", dir)?;
         let rival = self.rival(dir)?;
         if rival.is_some() {
             claims::unlock(self.lower, self.notice(UNMOUNTED))
                 .and_then(|()| proofs.iter().try_for_each(Proofs::withdraw))
-                .context("lock", dir)?;
+                .or_cannot("lock", dir)?;
         }
         Ok(rival)
     }
@@ -161,10 +169,10 @@ impl<'a> Claim<'a> {
         let mut is_proven = false;
         // In this order, or a claim that is passing to its daemon could be missed.
         for proofs in [Stage::Taken, Stage::Working].into_iter().filter_map(|stage| self.proofs(stage)) {
-            is_proven = is_proven || proofs.has_rival().context("lock", dir)?;
+            is_proven = is_proven || proofs.has_rival().or_cannot("lock", dir)?;
         }
         let place = self.notice(UNMOUNTED);
-        let Some(first) = claims::rival(self.lower, place).context("lock", dir)? else {
+        let Some(first) = claims::rival(self.lower, place).or_cannot("lock", dir)? else {
             return Ok(is_proven.then_some(UNMOUNTED));
         };
         let views = mounts::views()?;
@@ -177,7 +185,7 @@ impl<'a> Claim<'a> {
                     view.is_some_and(|view| self.bears_out(view, dir))
                 }
         };
-        let believed = search(self.lower, place, is_believed).context("lock", dir)?;
+        let believed = search(self.lower, place, is_believed).or_cannot("lock", dir)?;
         Ok(believed.or(is_proven.then_some(first)).map(|notice| notice.length))
     }
 
@@ -189,7 +197,7 @@ impl<'a> Claim<'a> {
         let notices =
             || claims::all(self.lower).into_iter().flatten().filter(|it| is_told_by(view, it.length));
         view.is_view_of(dir)
-            && [Some(0), Some(system::own_user()), folders_owner].contains(&view.owner)
+            && [Some(0), Some(os::own_user()), folders_owner].contains(&view.owner)
             && notices().count() <= 2
     }
 
@@ -200,6 +208,24 @@ impl<'a> Claim<'a> {
     fn proofs(&self, stage: Stage) -> Option<Proofs<'a>> {
         self.mark.secret.as_ref().map(|secret| Proofs::new(self.lower, self.mark.place, secret, stage))
     }
+}
+
+/// The volume in `dir` has a daemon, which serves `view`.
+pub fn already_mounted(dir: &Path, view: PathBuf) -> Diagnostic {
+    Diagnostic::new(
+        format!("the volume in {} is already mounted on {}", escape(dir), escape(&view)),
+        "use that view, or run `cryptfs unmount` on it first",
+    )
+    .with_cause(Cause::AlreadyMounted(view))
+}
+
+/// The same where only the mount namespace of the process `pid` has the view.
+pub fn mounted_in_other_namespace(dir: &Path, pid: i32) -> Diagnostic {
+    Diagnostic::new(
+        format!("the volume in {} is already mounted, in the mount namespace of process {pid}", escape(dir)),
+        "unmount it there, or send its daemon SIGINT",
+    )
+    .with_cause(Cause::MountedInOtherNamespace)
 }
 
 /// A lock that `counts`, if others have any on these bytes. Where `/proc` does not list locks, any lock counts.

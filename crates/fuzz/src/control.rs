@@ -1,16 +1,11 @@
 //! Messages on the control socket, in both directions.
 
-#[path = "../../cryptfs/src/control/message.rs"]
-mod message;
-#[allow(dead_code)]
-#[path = "../../cryptfs/src/control/packet.rs"]
-mod packet;
-
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use message::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status};
-use packet::{Message, receive, send_with};
+use cryptfs::parsers::{
+    Access, Message, Party, Purpose, Refusal, Reply, Request, Requests, Status, receive, send_with,
+};
 use rustix::net::{self, SendFlags};
 
 use crate::input::Input;

@@ -1,8 +1,6 @@
 //! The kernel's list of sockets, in which any user can put any name.
 
-#[allow(dead_code)] // Only its parser is of use here.
-#[path = "../../cryptfs/src/system/address.rs"]
-mod address;
+use cryptfs::parsers::listed_sockets;
 
 use crate::input::{Input, field};
 use crate::{Outcome, Target};
@@ -29,7 +27,7 @@ fn line(name: &[u8]) -> Vec<u8> {
 
 fn check(mut input: Input<'_>) -> Outcome {
     let list = [line(input.field()), line(DAEMON), line(input.field())].concat();
-    let found = address::listed(&list, Some(51));
+    let found = listed_sockets(&list, Some(51));
     let names: Vec<_> = found.iter().map(|address| address.abstract_name().unwrap()).collect();
     assert!(names.contains(&DAEMON), "another name hides the daemon's");
     assert!(names.iter().all(|name| name.starts_with(b"cryptfs/51/")));

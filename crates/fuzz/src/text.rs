@@ -1,15 +1,13 @@
 //! How text is saved, and how a pipe brings it.
 
-#[path = "../../cryptfs/src/secret/stream.rs"]
-mod stream;
-
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
+pub use cryptfs::parsers::SecretKind as Secret;
+use cryptfs::parsers::StreamReader;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-pub use stream::Secret;
 
 /// `text` in UTF-8, UTF-16LE and UTF-16BE.
 pub fn encodings(text: &str) -> [Vec<u8>; 3] {
@@ -37,6 +35,6 @@ pub fn readable_encodings(text: &str) -> Vec<Vec<u8>> {
 pub fn piped<const N: usize>(secrets: [Secret; N], bytes: &[u8]) -> [Vec<u8>; N] {
     let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).unwrap());
     file.write_all_at(bytes, 0).unwrap();
-    let mut input = stream::Input::default();
+    let mut input = StreamReader::default();
     secrets.map(|secret| input.read(secret, &file, |_, _| Ok(0)).unwrap().to_vec())
 }

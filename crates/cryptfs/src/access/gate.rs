@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use wrapfs::internal::{self, Pass, Right};
 
 use super::{Entry, List};
-use crate::system::process::{Anchor, Process, own_pid};
+use crate::os::process::{Anchor, Process, own_pid};
 
 /// How many threads are remembered. Each takes a descriptor.
 const REMEMBERED: usize = 256;

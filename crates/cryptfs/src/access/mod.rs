@@ -12,8 +12,8 @@ use wrapfs::internal::Right;
 
 pub use self::gate::Gate;
 pub use self::session::Session;
-use crate::system::clock::Moment;
-use crate::system::process::Process;
+use crate::os::clock::Moment;
+use crate::os::process::Process;
 
 /// The most entries that a view has.
 pub const MAX_ENTRIES: usize = 256;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use crate::system::process::{Anchor, Process};
-use crate::system::programs::name_of;
+use crate::os::process::{Anchor, Process};
+use crate::os::programs::name_of;
 
 /// How many processes are remembered. Past that, one loses its access with its parent or with the head.
 const REMEMBERED: usize = 256;

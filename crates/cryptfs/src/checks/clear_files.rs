@@ -6,54 +6,45 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use cryptfs_volume::{Key, Landmarks, Location, QUICK_TIME, Retired, Strays};
+use cryptfs_volume::{Key, Landmarks, Location, QUICK_ENTRIES, QUICK_TIME, Retired, Strays};
+use indicatif::HumanCount;
 
 use crate::control::reach::Found;
-use crate::output::{self, NAMED, escape};
-use crate::system::paths;
-use crate::warning::Warning;
-use crate::words::strays as words;
+use crate::diagnostic::Diagnostic;
+use crate::os::paths;
+use crate::output::{NAMED, command_line, escape, some_paths};
 
 /// How long past its own limit a quick search may wait for storage that does not answer.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// The unencrypted entries of a lower folder.
-#[derive(Default)]
-pub struct ClearFiles {
-    pub count: usize,
-    /// A few of the paths, escaped.
-    pub first: Vec<String>,
+/// The warning about the unencrypted `paths` in `dir`, if there are any.
+pub fn clear_files_warning(dir: &Path, paths: &[PathBuf]) -> Option<Diagnostic> {
+    (!paths.is_empty()).then(|| {
+        Diagnostic::new(
+            format!("{} holds unencrypted files: {}", escape(dir), some_paths(paths)),
+            "`cryptfs adopt` on that folder lists them, asks, and takes them into the volume",
+        )
+    })
 }
 
-impl ClearFiles {
-    /// Looks through the top of `lower`. A folder that cannot be listed gives no warning.
-    pub fn find(lower: impl AsFd, landmarks: &Landmarks) -> Self {
-        Self::of(&landmarks.unencrypted_at_top(lower.as_fd()).unwrap_or_default())
-    }
-
-    pub fn of(paths: &[PathBuf]) -> Self {
-        Self { count: paths.len(), first: paths.iter().take(NAMED).map(escape).collect() }
-    }
-
-    /// The warning about them, if there are any in `dir`.
-    pub fn warning<'a>(&'a self, dir: &'a Path) -> Option<Warning<'a>> {
-        (self.count > 0).then_some(Warning::ClearFiles { dir, found: self })
-    }
+/// Warns of unencrypted entries at the top of `lower`, whose path is `dir`. A folder that cannot be listed gives no warning.
+pub fn warn_of_clear_files_at_top(dir: &Path, lower: impl AsFd, landmarks: &Landmarks) {
+    let paths = landmarks.unencrypted_at_top(lower.as_fd()).unwrap_or_default();
+    clear_files_warning(dir, &paths).inspect(Diagnostic::warn);
 }
 
 /// Warns of both kinds, for a command that has the key. It lists only the top and the folders of retired keys.
 pub fn warn_of_strays(location: &Location, key: &Key) {
     warn_of_clear_files(location, key);
     if let Some(line) = retired_files(location, key) {
-        output::warn(&line, &words::how_to_import(location));
+        Diagnostic::new(line, how_to_import(location)).warn();
     }
 }
 
 /// The first half of [`warn_of_strays`].
 pub fn warn_of_clear_files(location: &Location, key: &Key) {
     if let Ok(lower) = paths::open_folder(&location.dir) {
-        let found = ClearFiles::find(lower, &Landmarks::keyless(location, key.naming()));
-        found.warning(&location.dir).inspect(|warning| warning.show());
+        warn_of_clear_files_at_top(&location.dir, lower, &Landmarks::keyless(location, key.naming()));
     }
 }
 
@@ -66,7 +57,7 @@ pub fn retired_files(location: &Location, key: &Key) -> Option<String> {
     });
     let more = if files.len() > NAMED { " and more" } else { "" };
     files.truncate(NAMED);
-    (!files.is_empty()).then(|| words::retired(&location.dir, &(files.join(", ") + more)))
+    (!files.is_empty()).then(|| retired_message(&location.dir, &(files.join(", ") + more)))
 }
 
 /// Searches a mounted volume quickly and without its key. It runs in this process, since the daemon must stay free to
@@ -85,4 +76,31 @@ pub fn search_mounted(found: &Found) -> Option<Strays> {
         Ok(strays) => strays.ok(),
         Err(_) => Some(Strays { is_cut_short: true, ..Strays::default() }),
     }
+}
+
+/// The next step for unencrypted files.
+pub fn how_to_adopt(location: &Location) -> String {
+    format!("`{}` lists them, asks, and takes them into the volume", command_line("adopt", location))
+}
+
+/// Says that `dir` has files under a retired key. `files` lists them for people.
+pub fn retired_message(dir: &Path, files: &str) -> String {
+    format!("{} holds files under a retired key, which no view shows: {files}", escape(dir))
+}
+
+/// The next step for files under a retired key.
+pub fn how_to_import(location: &Location) -> String {
+    format!(
+        "`{} --retired` brings them back, while the volume is not mounted",
+        command_line("import", location)
+    )
+}
+
+/// For a quick search that has reached its limit.
+pub fn cut_short_note() -> String {
+    format!(
+        "the search for unencrypted files ended at its limit of {} entries or {} s; `cryptfs check` searches all",
+        HumanCount(QUICK_ENTRIES as u64),
+        QUICK_TIME.as_secs()
+    )
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::keys::Lineage;
 use cryptfs_volume::{Location, Lookalikes, Volume};
 
-use crate::error::{Result, failure};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::output::escape;
 
 /// The header, spare or conflict copy that a `rekey` has written since the key of `own`. Nothing vouches for it, so
@@ -23,13 +23,25 @@ pub fn later_header(location: &Location, own: Lineage) -> Option<PathBuf> {
     copies.find(|path| lineage(path).is_ok_and(is_later))
 }
 
+/// The warning for a mounted volume in `dir` whose header has got another volume's ID.
+pub fn header_replaced(dir: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!(
+            "the header of {} is another volume's now, so what this view stores may not open again",
+            escape(dir)
+        ),
+        "unless `cryptfs key recover` did that, copy your files out of the view now, \
+         or restore the header before you unmount",
+    )
+}
+
 /// Refuses to write under a key that a former member may have. `dir` is for messages.
 pub fn check_latest(location: &Location, dir: &Path) -> Result<()> {
     let Some(later) = Volume::open(location).ok().and_then(|own| later_header(location, own.lineage()))
     else {
         return Ok(());
     };
-    Err(failure(
+    Err(Diagnostic::new(
         format!(
             "the volume in {} has been rekeyed, as {} shows, and this is the key from before",
             escape(dir),

@@ -6,12 +6,13 @@ use std::path::Path;
 use cryptfs_volume::storage::{self, CrashRisk, Feature, Storage, Unfit};
 use cryptfs_volume::{NameLimit, VolumeKey};
 
-use crate::error::{Result, failure, reason};
-use crate::output::{self, escape};
+use crate::diagnostic::{Diagnostic, Result, reason};
+use crate::output::{Console, escape};
 
 /// The name limit for a new volume in `dir`, whose storage gave `probed`. Says what the storage lacks,
 /// and warns if synced data may not survive a power cut on it.
 pub fn name_limit(
+    console: Console,
     dir: &Path,
     probed: std::result::Result<Storage, Unfit>,
     asked: Option<NameLimit>,
@@ -19,29 +20,30 @@ pub fn name_limit(
     let subject = format!("the storage of {}", escape(dir));
     let storage = probed.map_err(|unfit| {
         let (line, hint) = refusal(&unfit);
-        failure(format!("{subject} {line}"), hint)
+        Diagnostic::new(format!("{subject} {line}"), hint)
     })?;
     let (longest, limit) = (storage.longest_name, asked.unwrap_or(storage.name_limit()));
     let short_names = format!("{subject} takes names of only {longest} bytes");
     if usize::from(limit.get()) > longest {
-        return Err(failure(
+        return Err(Diagnostic::new(
             format!("{short_names}, so --name-limit {} is too high", limit.get()),
             format!("leave the flag out, and the limit will be {}", storage.name_limit().get()),
         ));
     }
     if asked.is_none() && limit != NameLimit::MAX {
         let line = format!("{short_names}, so the name limit is {}; a view still takes 255", limit.get());
-        output::note(&line);
+        console.note(&line);
     }
     if !storage.lacks.is_empty() {
         let lacks = Vec::from_iter(storage.lacks.iter().map(|&feature| name_of(feature)));
-        output::note(&format!("{subject} lacks these, and so will a view: {}", lacks.join(", ")));
+        console.note(&format!("{subject} lacks these, and so will a view: {}", lacks.join(", ")));
     }
     if let Some(risk) = storage.crash_risk {
-        output::warn(
-            &format!("{subject} {}, so a power cut can destroy data that was synced", describe(risk)),
+        Diagnostic::new(
+            format!("{subject} {}, so a power cut can destroy data that was synced", describe(risk)),
             "keep a backup, or choose ext4 or XFS with 4 KiB blocks, a journal and default mount options",
-        );
+        )
+        .warn();
     }
     Ok(limit)
 }
@@ -49,15 +51,15 @@ pub fn name_limit(
 /// Warns if the volume has been copied to storage whose names are too short for it.
 pub fn warn_of_short_names(dir: &Path, lower: impl AsFd, key: &VolumeKey) {
     if let Some(len) = storage::refused_name_len(lower.as_fd(), key) {
-        output::warn(
-            &format!(
+        Diagnostic::new(
+            format!(
                 "the storage of {} refuses names of {len} bytes, which this volume uses: files with long names \
                  cannot be made, and may be missing from this copy",
                 escape(dir)
             ),
             "make a new volume there with `cryptfs init`, which picks a limit that fits, and `cryptfs import` \
              a view of the original",
-        );
+        ).warn();
     }
 }
 

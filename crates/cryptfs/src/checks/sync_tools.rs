@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::error::{Result, failure};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::output::escape;
 
 /// A sign that a folder is the top of a synced tree.
@@ -81,7 +81,7 @@ fn onedrive_folder(home: &Path) -> Option<PathBuf> {
 /// Refuses to put clear text where a sync tool would upload it.
 pub fn check_unsynced(folder: &Path, force: bool) -> Result<()> {
     match watching(folder).filter(|_| !force) {
-        Some((tool, top)) => Err(failure(
+        Some((tool, top)) => Err(Diagnostic::new(
             format!("{tool} syncs {}, and would upload the clear text in {}", escape(top), escape(folder)),
             "use a folder that is not synced, or pass --force",
         )),

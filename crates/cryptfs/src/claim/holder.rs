@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::system::process::own_pid;
+use crate::os::process::own_pid;
 
 /// Linux has no process ID that needs more.
 pub const PID_BITS: u32 = 22;

@@ -16,7 +16,7 @@ use sha2::Sha256;
 
 use super::holder::{BIRTH_BITS, Holder, NAMESPACE_BITS, PID_BITS};
 use super::search;
-use crate::system::claims::{self, Range};
+use crate::os::claims::{self, Range};
 
 const SLOT_BITS: u32 = 14;
 /// Of the offsets that one slot has for one stage.

@@ -10,8 +10,8 @@ use rustix::process::Pid;
 
 use super::packet::{Packet, receive, send, send_with};
 use super::{Refusal, Reply, Request, Status, Volume, new_socket};
-use crate::system::mounts::MountEntry;
-use crate::system::{self, address, fuse, is_ready_within, peer, pidfd};
+use crate::os::mounts::MountEntry;
+use crate::os::{self, address, fuse, is_ready_within, peer, pidfd};
 
 /// How long a daemon may take over an answer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -83,7 +83,7 @@ impl Connection {
 
     /// To every daemon of this user. With `of_others`, to those of all users.
     pub fn to_all(of_others: bool) -> impl Iterator<Item = Self> {
-        let is_wanted = move |it: &Self| (of_others || it.uid == system::own_user()) && !it.is_ending();
+        let is_wanted = move |it: &Self| (of_others || it.uid == os::own_user()) && !it.is_ending();
         address::candidates(None).into_iter().filter_map(|address| Self::at(&address)).filter(is_wanted)
     }
 
@@ -109,7 +109,7 @@ impl Connection {
 
     /// The socket of a killed daemon takes connections until its last thread has left the kernel.
     fn is_ending(&self) -> bool {
-        self.pid().is_some_and(system::is_ending)
+        self.pid().is_some_and(os::is_ending)
     }
 
     /// The daemon's process ID, unless it lies outside our PID namespace.

@@ -1,8 +1,6 @@
 //! What commands and daemons say to each other.
 //!
 //! A daemon outlives an upgrade, so later commands must still speak to it: add to these, and change nothing.
-//!
-//! `crates/fuzz` compiles this file too, so it names nothing by `crate::`.
 
 use std::ffi::OsString;
 

@@ -4,6 +4,8 @@
 //! (`SO_PEERCRED`), never from a message or an address.
 
 pub mod client;
+pub mod errors;
+#[expect(missing_docs, reason = "exported only for the fuzz targets")]
 mod message;
 pub mod packet;
 pub mod reach;

@@ -1,6 +1,4 @@
 //! One packet for each message: JSON, and for a key a NUL and its bytes, which no parser gets to copy.
-//!
-//! `crates/fuzz` compiles this file too, so it names nothing by `crate::`.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;

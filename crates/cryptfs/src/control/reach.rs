@@ -6,12 +6,31 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::{Key, KeyName, Location};
 
 use super::client::{Connection, Daemon};
-use super::{Bearings, Purpose, Request, Volume};
-use crate::advice::Report;
-use crate::args::options::Word;
-use crate::error::{Error, Result};
+use super::{Bearings, Purpose, Request, Volume, errors};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::mount_options::MountOption;
+use crate::os::mounts::{self, MountEntry};
+use crate::os::{self, paths};
 use crate::output::escape;
-use crate::system::{self, mounts, paths};
+
+/// The mount of the view that a person has named.
+pub fn named_view(path: &Path) -> Result<MountEntry> {
+    let point = paths::resolve(path)?;
+    if let Some(view) = mounts::view_at(&point)? {
+        return Ok(view);
+    }
+    Err(match mounts::views()?.into_iter().find(|view| view.is_view_of(&point) && view.point != point) {
+        Some(view) => Diagnostic::new(
+            format!("{} is an encrypted folder, and its view is {}", escape(point), escape(view.point)),
+            "name the view",
+        ),
+        None if mounts::is_gocryptfs_view(&point)? => Diagnostic::new(
+            format!("{} is not a Cryptfs view: gocryptfs has mounted it", escape(point)),
+            "to unmount it, run `fusermount3 -u` on it",
+        ),
+        None => errors::not_a_view(&point),
+    })
+}
 
 /// A daemon that has answered.
 pub struct Found {
@@ -39,7 +58,7 @@ impl Volume {
     }
 
     /// Whether it has one of the options that refuse something.
-    pub fn has(&self, safeguard: Word) -> bool {
+    pub fn has(&self, safeguard: MountOption) -> bool {
         self.safeguards.contains(&safeguard.name())
     }
 }
@@ -56,18 +75,21 @@ impl Found {
 
     /// The daemon of the view that a person has named.
     pub fn of_view(view: &Path) -> Result<Self> {
-        let entry = mounts::named_view(paths::resolve(view)?)?;
+        let entry = named_view(view)?;
         let view = entry.point.clone();
-        let is_heard = |owner| owner == system::own_user() || system::is_root() || entry.has("allow_other");
+        let is_heard = |owner| owner == os::own_user() || os::is_root() || entry.has("allow_other");
         if let Some(owner) = entry.owner.filter(|&owner| !is_heard(owner)) {
-            return Err(Error::OthersView { view, user: system::user_name(owner) });
+            return Err(errors::others_view(&view, owner));
         }
         match Daemon::of(&entry) {
-            Daemon::Dead => Err(Error::DaemonDead(view)),
-            Daemon::Unreachable => Err(Error::DaemonElsewhere(view)),
+            Daemon::Dead => Err(Diagnostic::new(
+                format!("the daemon of {} has ended", escape(view)),
+                errors::REPLACE_DEAD_VIEW,
+            )),
+            Daemon::Unreachable => Err(errors::daemon_elsewhere(&view)),
             Daemon::Listening(connection) => match (connection.pid(), Self::at(connection)) {
                 (_, Some(found)) => Ok(Self { view, ..found }),
-                (pid, None) => Err(Error::DaemonSilent { view, pid }),
+                (pid, None) => Err(errors::daemon_silent(&view, pid)),
             },
         }
     }
@@ -98,7 +120,13 @@ impl Found {
         let location = Location { header: header.map(Into::into).or(mounted.header), ..mounted };
         match &self.lower {
             Some(lower) => Reached::through(lower, location),
-            None if self.volume.dir == self.volume.view => Err(Error::HeaderCovered(self.view.clone())),
+            None if self.volume.dir == self.volume.view => Err(Diagnostic::new(
+                format!(
+                    "{} covers the volume's header, which only its owner and root can reach now",
+                    escape(&self.view)
+                ),
+                "ask its owner for `cryptfs grant`, or to mount it on a separate VIEW",
+            )),
             None => Ok(Reached::in_sight(&location)),
         }
     }
@@ -124,8 +152,8 @@ impl Found {
             Connection::to_device(self.volume.device, self.owner).filter(|it| it.pid() == self.pid);
         let outcome = connection.and_then(|it| it.order(request, key).and_then(|it| it.outcome(None)).ok());
         outcome
-            .ok_or_else(|| Error::DaemonGone(self.view.clone()))?
-            .map_err(|refusal| Error::Refused { view: self.view.clone(), refusal })
+            .ok_or_else(|| errors::daemon_gone(&self.view))?
+            .map_err(|refusal| errors::refused(&self.view, refusal))
     }
 }
 
@@ -155,7 +183,7 @@ impl Reached {
 
     /// By the open `lower` folder of a location, whatever is mounted on it later.
     pub fn through(lower: &OwnedFd, Location { dir: shown, header, name }: Location) -> Result<Self> {
-        let lower = lower.try_clone().map_err(Error::system("keep the encrypted folder open"))?;
+        let lower = lower.try_clone().map_err(Diagnostic::cannot("keep the encrypted folder open"))?;
         let dir = PathBuf::from(format!("/proc/self/fd/{}", lower.as_raw_fd()));
         let header =
             header.map(|header| header.strip_prefix(&shown).map_or(header.clone(), |rest| dir.join(rest)));
@@ -163,13 +191,11 @@ impl Reached {
     }
 
     /// Puts the known path into an error.
-    pub fn reword(&self, error: Error) -> Error {
+    pub fn reword(&self, error: Diagnostic) -> Diagnostic {
         if self.location.dir == self.shown {
             return error;
         }
-        let mut report = Report::from(error);
-        report.line = self.reword_line(&report.line);
-        Error::Relayed(report)
+        Diagnostic { message: self.reword_line(&error.message), ..error }
     }
 
     /// Puts it into any message.

@@ -12,8 +12,8 @@ use rustix::net::SocketFlags;
 
 use super::packet::{receive, send};
 use super::{Reply, Request, new_socket};
-use crate::system::process::Process;
-use crate::system::{self, Peer, address, peer, pidfd};
+use crate::os::process::Process;
+use crate::os::{self, Peer, address, peer, pidfd};
 
 /// How many connections may be silent, and how many may watch. One more displaces the oldest. Other
 /// users have a share of their own, so they cannot displace the owner's or root's.
@@ -42,7 +42,7 @@ impl Client {
 
     /// Whether that is the view's owner or root, who could both end the daemon.
     pub fn is_master(&self) -> bool {
-        [0, system::own_user()].contains(&self.uid())
+        [0, os::own_user()].contains(&self.uid())
     }
 
     /// `None` if it has ended, as another may then have its ID. Before Linux 6.5 that goes unnoticed.

@@ -7,8 +7,8 @@ use wrapfs::internal::{Oversight, Site, serve};
 use wrapfs::{Mount, MountOptions};
 
 use super::guard;
-use crate::error::{Context, Result};
-use crate::system::{fuse, mounts};
+use crate::diagnostic::{IoResultExt, Result};
+use crate::os::{fuse, mounts};
 
 struct AsStored;
 
@@ -31,5 +31,5 @@ pub fn show(lower: &OwnedFd, dir: &Path, point: &Path) -> Result<Mount> {
         .try_clone()
         .and_then(|lower| serve(Some(AsStored), lower, Site::Folder(point), &options, oversight))
         .map(|(mount, _)| mount)
-        .context("mount on", point)
+        .or_cannot_mount(point)
 }

@@ -18,15 +18,16 @@ use super::holder::{Holder, Login};
 use super::keeper::{Custody, Order};
 use super::keyed::{KeyFacts, LayerOptions, View};
 use crate::access::{Basis, Entry, Session, Whom};
-use crate::args::Scope;
 use crate::claim::{Claim, Mark};
 use crate::control::packet::send_with;
 use crate::control::server::{Client, Handler};
 use crate::control::{Access, Bearings, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume};
-use crate::error;
-use crate::system::clock::Moment;
-use crate::system::own_user;
-use crate::system::process::Process;
+use crate::diagnostic::reason;
+use crate::mount_options::Scope;
+use crate::os::clock::Moment;
+use crate::os::own_user;
+use crate::os::process::Process;
+use crate::output::Console;
 
 /// A user who has shown this many wrong keys is not heard until the minute of the first is over.
 const GUESSES: u32 = 5;
@@ -38,6 +39,7 @@ pub struct Desk {
     pub volume: Volume,
     pub scope: Scope,
     pub allows_others: bool,
+    pub console: Console,
     pub header_mark: Option<Mark>,
     pub layer_options: LayerOptions,
     pub lower: OwnedFd,
@@ -135,7 +137,7 @@ impl Desk {
         }
         let facts = KeyFacts::of(&Key::from_bytes(key).ok_or(Refusal::WrongKey)?, bearings);
         Claim::new(&self.lower, facts.mark)
-            .take(Path::new(&self.volume.dir))
+            .take(self.console, Path::new(&self.volume.dir))
             .map_err(|_| Refusal::Claimed)?;
         self.advertise(facts.mark).map_err(|_| Refusal::Claimed)?;
         self.custody.key.get_or_init(|| facts);
@@ -211,7 +213,7 @@ impl Desk {
             why_unwatched: why.map(|why| why.to_string()),
             unwatched_folders,
             lower_deleted: matches!(links, Ok(0) | Err(Errno::STALE | Errno::NOENT)),
-            lost: self.view.losses().map(|lost| error::reason(&lost.into())),
+            lost: self.view.losses().map(|lost| reason(&lost.into())),
             locked: state.locked,
             logins: self.custody.logins.lock().len(),
             key_may_swap: !cryptfs_volume::keys_are_locked(),

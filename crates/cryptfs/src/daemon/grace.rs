@@ -11,8 +11,8 @@ use wrapfs::internal::Controls;
 use crate::access::{Entry, List};
 use crate::control::client::Connection;
 use crate::control::reach::Found;
-use crate::system::process::Process;
-use crate::system::programs::{self, Place};
+use crate::os::process::Process;
+use crate::os::programs::{self, Place};
 
 /// The view has to go unused for this long. A program that is about to save need not have anything open yet.
 const QUIET_TIME: Duration = Duration::from_secs(3);

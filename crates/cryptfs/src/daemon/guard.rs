@@ -18,9 +18,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::{process, stdio};
 
-use crate::error::{Error, Result};
-use crate::system::fuse::Abort;
-use crate::system::{is_ready_within, own_program, pidfd, programs, signals};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os::fuse::Abort;
+use crate::os::{is_ready_within, own_program, pidfd, programs, signals};
 
 /// How long the daemon gets to go by itself, at first and after each attempt to free it.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -61,10 +61,10 @@ pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
 /// The guard's side. Returns when the daemon has gone.
 pub fn run(device: u64) -> Result<()> {
     let (connection, daemon) = (stdio::stdin(), stdio::stdout());
-    process::setsid().map_err(Error::system("detach the guard"))?;
+    process::setsid().map_err(Diagnostic::cannot("detach the guard"))?;
     let on_ready = || _ = rustix::io::write(stdio::stderr(), &[0]);
     signals::await_parents_death(daemon, programs::GUARD, on_ready)
-        .map_err(Error::system("watch the daemon"))?;
+        .map_err(Diagnostic::cannot("watch the daemon"))?;
     if is_ready_within(daemon, Some(PAUSE)) {
         return Ok(());
     }

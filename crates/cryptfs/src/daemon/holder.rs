@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::access::{Basis, Entry, List, Session};
-use crate::args::Scope;
 use crate::control::{Purpose, Refusal};
-use crate::system::process::{Anchor, Process, own_pid, session_of};
+use crate::mount_options::Scope;
+use crate::os::process::{Anchor, Process, own_pid, session_of};
 
 /// Someone who has shown the key.
 pub enum Holder {

@@ -22,16 +22,15 @@ use wrapfs::internal::without_residue;
 use super::keyed::{KeyFacts, LayerOptions};
 use super::setup::Setup;
 use super::{Plan, Terms};
-use crate::advice::Report;
 use crate::control::packet::{Message, Packet, receive, send, send_with};
-use crate::error::{Error, Result};
-use crate::system;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os;
 
 #[derive(Serialize, Deserialize)]
 enum Progress {
     Protected,
     Mounted { is_write_protected: bool },
-    Failed(Report),
+    Failed(Diagnostic),
 }
 
 impl Message for Progress {
@@ -50,7 +49,7 @@ impl Starting {
         let spawn = |(mut command, socket): (Command, _)| {
             Ok(Self { daemon: command.stderr(Stdio::null()).spawn()?, socket })
         };
-        command(plan, lower).and_then(spawn).map_err(Error::system("start the daemon"))
+        command(plan, lower).and_then(spawn).map_err(Diagnostic::cannot("start the daemon"))
     }
 
     /// Returns once the view works, and tells whether the folder under it is write-protected.
@@ -61,14 +60,19 @@ impl Starting {
                 send_with(&self.socket, terms, &key.map(Key::to_bytes).unwrap_or_default(), &descriptors)
             })
             .and_then(|()| receive(&self.socket));
-        let report = match outcome.map(|packet| packet.message) {
+        let error = match outcome.map(|packet| packet.message) {
             Ok(Progress::Mounted { is_write_protected }) => return Ok(is_write_protected),
-            Ok(Progress::Failed(report)) => Some(report),
+            Ok(Progress::Failed(error)) => Some(error),
             _ => None,
         };
         drop(self.socket);
-        let ending = self.daemon.wait().map_err(Error::system("wait for the daemon"))?;
-        Err(report.map_or(Error::DaemonEnded(ending), Error::Relayed))
+        let ending = self.daemon.wait().map_err(Diagnostic::cannot("wait for the daemon"))?;
+        Err(error.unwrap_or_else(|| {
+            Diagnostic::new(
+                format!("the daemon ended before the view was ready ({ending})"),
+                "run it again with --foreground to see why",
+            )
+        }))
     }
 }
 
@@ -79,27 +83,28 @@ pub fn become_daemon(plan: &Plan, lower: OwnedFd, terms: &Terms, key: Key) -> Re
         drop(key);
         Err(command.arg("--foreground").exec())
     };
-    command(plan, lower).and_then(replace).map_err(Error::system("start the daemon"))
+    command(plan, lower).and_then(replace).map_err(Diagnostic::cannot("start the daemon"))
 }
 
 fn command(plan: &Plan, lower: OwnedFd) -> io::Result<(Command, OwnedFd)> {
     let (ours, theirs) =
         rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    let mut command = system::own_program("daemon");
+    let mut command = os::own_program("daemon");
     command
+        .args(plan.console.flag())
         .args([&plan.dir, &plan.view])
-        .args(plan.options.words.iter().map(|word| format!("-o{}", word.name())));
+        .args(plan.options.0.iter().map(|option| format!("-o{}", option.name())));
     command.current_dir("/").stdin(theirs).stdout(lower);
     Ok((command, ours))
 }
 
 /// The daemon's side.
 pub fn run(plan: &Plan) -> Result<()> {
-    let (socket, lower) = take_streams(plan).map_err(Error::system("detach the daemon"))?;
+    let (socket, lower) = take_streams(plan).map_err(Diagnostic::cannot("detach the daemon"))?;
     // Before any thread starts, which would inherit this one's registers.
     let received = without_residue(|| receive_key(plan, &socket, lower));
     let started = received
-        .map_err(Error::system("pass the key to the daemon"))
+        .map_err(Diagnostic::cannot("pass the key to the daemon"))
         .and_then(|(setup, layer)| setup.start(layer));
     match started {
         Ok(service) if plan.foreground => service.run(),
@@ -110,9 +115,8 @@ pub fn run(plan: &Plan) -> Result<()> {
             if told.is_ok() { service.run() } else { service.stop() }
         }
         Err(error) => {
-            let report = Report::from(error);
-            let _ = send(socket, &Progress::Failed(report.clone()));
-            Err(Error::Relayed(report))
+            let _ = send(socket, &Progress::Failed(error.clone()));
+            Err(error)
         }
     }
 }
@@ -120,12 +124,12 @@ pub fn run(plan: &Plan) -> Result<()> {
 /// Returns the socket and the lower folder. In the background it lets go of the caller's other descriptors.
 fn take_streams(plan: &Plan) -> io::Result<(OwnedFd, OwnedFd)> {
     // Nothing in this process has opened a descriptor yet, so none of these has an owner.
-    let inherited = system::numbered_entries("/proc/self/fd").into_iter();
+    let inherited = os::numbered_entries("/proc/self/fd").into_iter();
     for number in inherited.filter(|&number| number > 2 && !plan.foreground) {
         let _ = nix::unistd::close(number);
     }
     // Process lists would show "exe".
-    system::settings::set_name(c"cryptfs")?;
+    os::settings::set_name(c"cryptfs")?;
     let handed = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
     let null = File::options().read(true).write(true).open("/dev/null")?;
     stdio::dup2_stdin(&null)?;

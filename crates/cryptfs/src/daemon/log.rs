@@ -18,7 +18,7 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 use wrapfs::internal::STATE_CHANGE;
 
 use crate::PROGRAM;
-use crate::output::{self, escape};
+use crate::output::{Console, escape};
 
 /// How many lines may wait for the reader.
 const BACKLOG: usize = 256;
@@ -87,13 +87,14 @@ pub struct Log(Arc<Backlog>);
 
 impl Log {
     /// Sends this process's `tracing` events to `destination`.
-    pub fn start(destination: Destination) -> io::Result<Self> {
+    pub fn start(destination: Destination, console: Console) -> io::Result<Self> {
         let backlog = Arc::<Backlog>::default();
         // Made now, so that no line depends on a free descriptor.
         let syslog = (destination == Destination::Syslog).then(UnixDatagram::unbound).transpose()?;
         let waiting = backlog.clone();
-        std::thread::Builder::new()
-            .spawn(move || waiting.write_out(|level, text| write_line(syslog.as_ref(), level, text)))?;
+        std::thread::Builder::new().spawn(move || {
+            waiting.write_out(|level, text| write_line(syslog.as_ref(), console, level, text))
+        })?;
         let _ = tracing::subscriber::set_global_default(Collector {
             backlog: backlog.clone(),
             said: Mutex::default(),
@@ -116,7 +117,7 @@ impl Drop for Log {
 }
 
 /// Without `syslog`, to standard error.
-fn write_line(syslog: Option<&UnixDatagram>, level: Level, text: &str) {
+fn write_line(syslog: Option<&UnixDatagram>, console: Console, level: Level, text: &str) {
     const DAEMON_FACILITY: u8 = 3 << 3;
     let (severity, label) = match level {
         Level::ERROR => (3, "error"),
@@ -124,7 +125,7 @@ fn write_line(syslog: Option<&UnixDatagram>, level: Level, text: &str) {
         _ => (6, "note"),
     };
     let _ = match syslog {
-        None if level == Level::INFO && output::is_quiet() => Ok(()),
+        None if level == Level::INFO && console.quiet => Ok(()),
         None => io::stderr().write_all(format!("{PROGRAM}: {label}: {text}\n").as_bytes()),
         Some(socket) => {
             let record = format!("<{}>{PROGRAM}[{}]: {text}", DAEMON_FACILITY | severity, std::process::id());

@@ -13,11 +13,10 @@ use cryptfs_volume::{Format, Landmarks, Naming, Volume};
 
 use super::keeper::Custody;
 use super::keyed::KeyFacts;
-use crate::checks::generation::later_header;
+use crate::checks::generation::{header_replaced, later_header};
 use crate::control::reach::Reached;
-use crate::system::arrivals::Arrivals;
-use crate::system::paths;
-use crate::warning::Warning;
+use crate::os::arrivals::Arrivals;
+use crate::os::paths;
 
 /// How often the header is looked at where its changes go unheard.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -69,7 +68,7 @@ impl Lookout {
                 if !std::mem::replace(&mut custody.state.lock().is_header_replaced, is_replaced)
                     && is_replaced
                 {
-                    tracing::warn!("{}", Warning::HeaderReplaced(&self.volume.shown));
+                    tracing::warn!("{}", header_replaced(&self.volume.shown));
                 }
             }
             self.report_clear_files(names, &key.bearings.landmarks);

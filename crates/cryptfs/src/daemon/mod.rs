@@ -13,7 +13,7 @@ pub mod launch;
 mod log;
 mod lookout;
 mod plan;
-pub mod prompt;
+mod prompt;
 mod setup;
 
 use std::io;
@@ -29,10 +29,10 @@ use self::keeper::Keeper;
 use self::log::Log;
 pub use self::plan::{Plan, Terms};
 use crate::control::server::Server;
-use crate::control::{Refusal, Reply};
-use crate::error::{self, Error, Result};
-use crate::system;
-use crate::system::clock::Alarm;
+use crate::control::{Refusal, Reply, errors};
+use crate::diagnostic::{Result, reason};
+use crate::os;
+use crate::os::clock::Alarm;
 
 /// A mounted view with its control socket.
 struct Service {
@@ -92,7 +92,7 @@ impl Service {
 
     /// Ends under programs that may still run, and so uncovers only a folder that refuses them. None refuses root.
     fn withdraw(self) -> Result<()> {
-        if self.is_write_protected && !system::is_root() { self.stop() } else { self.abandon(Ok(())) }
+        if self.is_write_protected && !os::is_root() { self.stop() } else { self.abandon(Ok(())) }
     }
 
     /// Locks the view, and leaves it behind dead. So programs that go on working there save nothing.
@@ -122,13 +122,13 @@ impl Service {
             self.keeper.intent_log.close();
         }
         self.ciphertext = None;
-        let reason = synced.err().as_ref().map(error::reason);
+        let reason = synced.err().as_ref().map(reason);
         self.server.finish(reason.clone());
         let Some(reason) = reason else {
             tracing::info!("unmounted {}", self.dir.display());
             return Ok(());
         };
-        let error = Error::LastSyncFailed { dir: self.dir, reason };
+        let error = errors::last_sync_failed(&self.dir, &reason);
         if !self.is_foreground {
             tracing::error!("{error}");
         }

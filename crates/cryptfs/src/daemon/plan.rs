@@ -6,23 +6,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::args::Scope;
-use crate::args::options::Options;
 use crate::claim::Mark;
 use crate::control::packet::Message;
 use crate::control::{Bearings, Purpose};
+use crate::mount_options::{OptionList, Scope};
+use crate::output::Console;
 
 /// The daemon's command line, which shows in process lists.
-#[derive(clap::Args)]
 pub struct Plan {
     /// The resolved path of the lower folder, for messages only.
     pub dir: PathBuf,
     /// The resolved path of the view.
     pub view: PathBuf,
-    #[command(flatten)]
-    pub options: Options,
-    #[arg(long)]
+    pub options: OptionList,
     pub foreground: bool,
+    pub console: Console,
 }
 
 /// The rest, which comes with the key. Without a key the view starts locked.
@@ -60,7 +58,7 @@ impl Plan {
     /// How the view is mounted.
     pub fn settings(&self) -> wrapfs::MountOptions {
         let mut settings = self.options.settings();
-        settings.kind = crate::system::mounts::KIND.into();
+        settings.kind = crate::os::mounts::KIND.into();
         settings.source = self.dir.to_string_lossy().into_owned();
         settings
     }

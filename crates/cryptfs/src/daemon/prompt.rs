@@ -1,25 +1,14 @@
-//! The command of `--on-timeout`. A child runs it and derives the key, so the daemon sees no passphrase.
+//! Starts the child that runs the command of `--on-timeout` and derives the key, so the daemon sees no passphrase.
+//! `actions::on_timeout` is that child.
 
-use std::ffi::{OsStr, OsString};
-use std::process::{Command, Stdio};
+use std::ffi::OsString;
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use nix::sys::signal::SigSet;
+use crate::os;
 
-use crate::advice::{Report, WRONG_KEY};
-use crate::args::SecretArgs;
-use crate::commands::unlock;
-use crate::control::Purpose;
-use crate::control::client::Connection;
-use crate::control::reach::Found;
-use crate::error::{Error, Result};
-use crate::system::{self, is_ready_within};
-
-/// How often it is run while it gives a wrong passphrase.
-const ATTEMPTS: usize = 3;
-
-/// The daemon's side.
+/// The command of one view, which runs at most once at a time.
 pub struct Prompt {
     device: u64,
     command: OsString,
@@ -37,7 +26,7 @@ impl Prompt {
         if self.is_showing.swap(true, Ordering::SeqCst) {
             return;
         }
-        let mut child = system::own_program("prompt");
+        let mut child = os::own_program("prompt");
         child.arg(self.device.to_string()).arg("--").arg(&self.command);
         child.stdin(Stdio::null()).stdout(Stdio::null());
         let is_showing = self.is_showing.clone();
@@ -52,38 +41,4 @@ impl Prompt {
             self.is_showing.store(false, Ordering::SeqCst);
         }
     }
-}
-
-/// The child's side.
-pub fn run(device: u64, command: &OsStr) -> Result<()> {
-    // The daemon's mask would pass on to the command.
-    SigSet::empty().thread_set_mask().map_err(Error::system("unblock signals"))?;
-    let found = Connection::to_device(device, system::own_user()).and_then(Found::at);
-    let found = found.ok_or_else(|| Error::DaemonGone("the view".into()))?;
-    let mut attempts = 1..ATTEMPTS;
-    loop {
-        match attempt(&found, command).map_err(Report::from) {
-            Err(report) if report.code == WRONG_KEY && attempts.next().is_some() => {}
-            result => return result.map_err(Error::Relayed),
-        }
-    }
-}
-
-fn attempt(found: &Found, command: &OsStr) -> Result<()> {
-    let (output, writer) = std::io::pipe().map_err(Error::system("make a pipe"))?;
-    let mut shell = Command::new("/bin/sh");
-    shell.arg("-c").arg(command).env("CRYPTFS_VIEW", &found.view).env("CRYPTFS_DIR", &found.volume.dir);
-    let spawned = shell.stdin(Stdio::null()).stdout(writer).spawn();
-    drop(shell);
-    let mut child = spawned.map_err(|source| Error::CannotRun { program: "/bin/sh".into(), source })?;
-    is_ready_within(&output, None);
-    let unlocked = if rustix::io::ioctl_fionread(&output) == Ok(0) {
-        Ok(())
-    } else {
-        rustix::stdio::dup2_stdin(&output).map_err(Error::system("read the command's output"))?;
-        let unlocked = found.reach(None).and_then(|reached| unlock::key_of(&reached, &SecretArgs::default()));
-        unlocked.and_then(|unlocked| found.unlock(Purpose::Caller, &unlocked.key))
-    };
-    let _ = child.wait();
-    unlocked
 }

@@ -21,16 +21,16 @@ use super::lookout::Lookout;
 use super::prompt::Prompt;
 use super::{Plan, Service, Terms, ciphertext, guard};
 use crate::access::Gate;
-use crate::args::Scope;
 use crate::control::reach::Reached;
 use crate::control::server::Server;
-use crate::control::{Refusal, Status, Volume};
-use crate::error::{Context, Error, Result};
-use crate::system::bare::BareFolder;
-use crate::system::clock::Alarm;
-use crate::system::paths::TrialFolders;
-use crate::system::process::Process;
-use crate::system::{self, mounts, programs, signals};
+use crate::control::{Refusal, Status, Volume, errors};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::mount_options::Scope;
+use crate::os::bare::BareFolder;
+use crate::os::clock::Alarm;
+use crate::os::paths::TrialFolders;
+use crate::os::process::Process;
+use crate::os::{self, mounts, programs, signals};
 
 /// All that a daemon starts from.
 pub struct Setup<'a> {
@@ -50,16 +50,16 @@ impl Setup<'_> {
         // Before the first thread starts, so that all of them inherit the mask.
         let ending = ending_signals();
         // With SIGXFSZ held back, a file that outgrows `ulimit -f` fails with EFBIG and ends nothing.
-        (ending | Signal::SIGXFSZ).thread_block().map_err(Error::system("block signals"))?;
-        let signals = signals::incoming(&ending).map_err(Error::system("block signals"))?;
+        (ending | Signal::SIGXFSZ).thread_block().map_err(Diagnostic::cannot("block signals"))?;
+        let signals = signals::incoming(&ending).map_err(Diagnostic::cannot("block signals"))?;
         internal::keep_heaps_small();
         let plan = self.plan;
         let destination = if plan.foreground { Destination::StandardError } else { Destination::Syslog };
-        let log = Log::start(destination).map_err(Error::system("start the daemon"))?;
-        let (post, inbox) = events::channel().map_err(Error::system("start the daemon"))?;
-        let alarm = Alarm::new().map_err(Error::system("start the daemon"))?;
+        let log = Log::start(destination, plan.console).map_err(Diagnostic::cannot("start the daemon"))?;
+        let (post, inbox) = events::channel().map_err(Diagnostic::cannot("start the daemon"))?;
+        let alarm = Alarm::new().map_err(Diagnostic::cannot("start the daemon"))?;
         let custody = Arc::<Custody>::default();
-        let refused = |refusal| Error::Refused { view: plan.view.clone(), refusal };
+        let refused = |refusal| errors::refused(&plan.view, refusal);
         let holder = self.key.is_some().then(|| self.holder(&custody)).transpose().map_err(refused)?;
         if let Some(key) = self.key.take() {
             custody.key.get_or_init(|| key);
@@ -69,11 +69,11 @@ impl Setup<'_> {
         let second = self.terms.ciphertext.clone();
         let second = second.as_deref().map(Path::new);
         let points = second.into_iter().chain([&*plan.view]);
-        let mut made = points.map(TrialFolders::make).collect::<Result<Vec<_>>>()?;
+        let mut made = points.map(TrialFolders::make).collect::<Result<Vec<_>, _>>()?;
         let ciphertext = second.map(|point| ciphertext::show(&self.lower, &plan.dir, point)).transpose()?;
         let bare = (plan.view != plan.dir).then(|| BareFolder::open(&plan.view));
-        let bare = bare.transpose().context("use as a view", &plan.view)?;
-        let (mount, view) = self.mount(layer, &custody).context("mount on", &plan.view)?;
+        let bare = bare.transpose().or_cannot("use as a view", &plan.view)?;
+        let (mount, view) = self.mount(layer, &custody).or_cannot_mount(&plan.view)?;
         let is_write_protected = match bare {
             Some(bare) if self.terms.is_gocryptfs => {
                 bare.leave_writable();
@@ -83,13 +83,13 @@ impl Setup<'_> {
         };
         // Not before: an automounter keeps everyone else off the path until the mount is there.
         if !plan.foreground {
-            rustix::process::setsid().map_err(Error::system("detach the daemon"))?;
+            rustix::process::setsid().map_err(Diagnostic::cannot("detach the daemon"))?;
         }
         let device = match self.terms.private_device {
             Some(device) => device,
-            None => mounts::view_at(&plan.view)?.ok_or_else(|| Error::NotAView(plan.view.clone()))?.device,
+            None => mounts::view_at(&plan.view)?.ok_or_else(|| errors::not_a_view(&plan.view))?.device,
         };
-        let server = Arc::new(Server::bind(device).map_err(Error::system("open the control socket"))?);
+        let server = Arc::new(Server::bind(device).map_err(Diagnostic::cannot("open the control socket"))?);
         let allows_others = plan.options.settings().allow_other;
         let mut keeper = Keeper {
             view,
@@ -115,13 +115,14 @@ impl Setup<'_> {
         post.ring();
 
         let is_private = self.terms.private_device.is_some();
-        let volume = self.volume(device).context("examine", &plan.dir)?;
+        let volume = self.volume(device).or_cannot("examine", &plan.dir)?;
         let lookout = Lookout::new(Reached::through(&self.lower, volume.location())?);
         let desk = Desk {
             status: self.status(),
             volume,
             scope: self.terms.scope,
             allows_others,
+            console: plan.console,
             header_mark: self.terms.header_mark,
             layer_options: self.layer_options,
             lower: self.lower,
@@ -131,7 +132,7 @@ impl Setup<'_> {
             keeper: post.clone(),
             wrong_keys: HashMap::new(),
         };
-        custody.key.get().map(|key| desk.advertise(key.mark)).transpose().context("lock", &plan.dir)?;
+        custody.key.get().map(|key| desk.advertise(key.mark)).transpose().or_cannot("lock", &plan.dir)?;
         let mount = Arc::new(mount);
         let (listening, serving, unmounted) = (server.clone(), mount.clone(), post.clone());
         spawn(move || listening.run(desk))?;
@@ -167,7 +168,7 @@ impl Setup<'_> {
     /// The command waits for the daemon, or has become it.
     fn holder(&self, custody: &Custody) -> Result<Holder, Refusal> {
         let gid = rustix::process::getgid().as_raw();
-        let caller = Process::asking(self.terms.caller, system::own_user(), gid);
+        let caller = Process::asking(self.terms.caller, os::own_user(), gid);
         Holder::new(self.terms.purpose, &caller, self.terms.scope, &custody.list)
     }
 
@@ -234,7 +235,7 @@ impl Setup<'_> {
 }
 
 fn spawn(run: impl FnOnce() + Send + 'static) -> Result<()> {
-    thread::Builder::new().spawn(run).map(drop).map_err(Error::system("start the daemon"))
+    thread::Builder::new().spawn(run).map(drop).map_err(Diagnostic::cannot("start the daemon"))
 }
 
 fn ending_for(signal: i32, sender: i32) -> Ending {
@@ -247,7 +248,7 @@ fn ending_for(signal: i32, sender: i32) -> Ending {
 
 fn ending_signals() -> SigSet {
     let mut signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-    if !system::ignores(libc::SIGHUP) {
+    if !os::ignores(libc::SIGHUP) {
         signals.add(Signal::SIGHUP);
     }
     signals

@@ -2,12 +2,11 @@
 
 use std::ffi::CString;
 use std::io;
-use std::path::Path;
 
 use nix::unistd::{self, Gid, Uid, User};
 
-use crate::error::{Error, Result};
-use crate::system;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os;
 
 const ROOT: Uid = Uid::from_raw(0);
 
@@ -15,40 +14,27 @@ const ROOT: Uid = Uid::from_raw(0);
 pub struct Account(User);
 
 impl Account {
-    /// `None` if there is no such user, or the host is an ordinary program of another.
+    /// `None` if there is no such user, or the program that called PAM is not root's and runs as another user.
     pub fn find(name: &str) -> Result<Option<Self>> {
-        // A setuid host's caller could signal a process that kept their real ID. This fails without root.
+        // Whoever ran a setuid program such as `su` could signal a process that kept their real UID. This fails without root.
         let _ = unistd::setresuid(ROOT, ROOT, ROOT);
-        let user = User::from_name(name).map_err(Error::system("look up the user"))?;
-        Ok(user.filter(|user| system::is_root() || user.uid == unistd::getuid()).map(Self))
+        let user = User::from_name(name).map_err(Diagnostic::cannot("look up the user"))?;
+        Ok(user.filter(|user| os::is_root() || user.uid == unistd::getuid()).map(Self))
     }
 
-    /// That of this process.
-    pub fn own() -> Option<Self> {
-        User::from_uid(unistd::geteuid()).ok().flatten().map(Self)
-    }
-
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    pub fn uid(&self) -> u32 {
-        self.0.uid.as_raw()
-    }
-
-    pub fn home(&self) -> &Path {
-        &self.0.dir
+    pub fn user(&self) -> &User {
+        &self.0
     }
 
     /// Takes on the user's IDs and groups, with no way back.
     pub fn assume(&self) -> Result<()> {
-        self.set_ids().map_err(Error::system("become the user"))
+        self.set_ids().map_err(Diagnostic::cannot("become the user"))
     }
 
     fn set_ids(&self) -> io::Result<()> {
         let uid = self.0.uid;
-        let gid: Gid = if system::is_root() {
-            unistd::initgroups(&CString::new(self.name())?, self.0.gid)?;
+        let gid: Gid = if os::is_root() {
+            unistd::initgroups(&CString::new(self.0.name.as_str())?, self.0.gid)?;
             self.0.gid
         } else {
             // A screen locker may be setgid, to read the shadow file.
@@ -56,11 +42,11 @@ impl Account {
         };
         unistd::setresgid(gid, gid, gid)?;
         unistd::setresuid(uid, uid, uid)?;
-        // Secure bits that the host has set can keep root's powers across that.
+        // Securebits that the calling program has set can keep capabilities across `setresuid`.
         if uid != ROOT {
-            system::settings::drop_capabilities()?;
+            os::settings::drop_capabilities()?;
         }
-        // The change has reset this to the machine's `fs.suid_dumpable`.
-        system::protect_memory()
+        // The change of IDs has reset the dumpable flag to the machine's `fs.suid_dumpable`.
+        os::protect_memory()
     }
 }

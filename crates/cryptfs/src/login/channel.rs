@@ -19,16 +19,16 @@ use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, Se
 use rustix::stdio;
 use zeroize::Zeroizing;
 
-use crate::advice::Report;
-use crate::error::Error;
+use crate::diagnostic::Diagnostic;
 use crate::output::escape;
 
 /// The most that PAM promises to show of a line.
 const LINE_LIMIT: usize = 511;
 
-pub struct Channel {
+/// This process's end of the socket.
+pub struct PamChannel {
     socket: OwnedFd,
-    /// Standard error.
+    /// The memfd that standard error has been redirected to.
     printed: File,
     greeted: bool,
     has_passwords: bool,
@@ -53,7 +53,7 @@ impl Passwords {
     }
 }
 
-impl Channel {
+impl PamChannel {
     /// Moves the socket off standard input, so that no other program inherits it, and catches standard error.
     pub fn take() -> io::Result<Self> {
         let socket = stdio::stdin().try_clone_to_owned()?;
@@ -63,7 +63,7 @@ impl Channel {
         Ok(Self { socket, printed, greeted: false, has_passwords: false })
     }
 
-    /// Only root may pass a namespace here.
+    /// Sends the greeting. Only root may pass a namespace, since the host will enter it.
     pub fn greet(&mut self, namespace: Option<OwnedFd>) -> io::Result<()> {
         self.greeted = true;
         let descriptors = Vec::from_iter(namespace.as_ref().map(AsFd::as_fd));
@@ -91,10 +91,9 @@ impl Channel {
     }
 
     /// Tells the person of an error, and logs it.
-    pub fn report(&self, error: Error) {
-        let report = Report::from(error);
-        self.send(b'L', &report.line);
-        report.show();
+    pub fn report(&self, error: Diagnostic) {
+        self.send(b'L', &error.message);
+        error.report();
         self.pass_on();
     }
 
@@ -107,7 +106,7 @@ impl Channel {
     }
 
     /// Ends the exchange, however far it has come.
-    pub fn finish(mut self, error: Option<Error>) {
+    pub fn finish(mut self, error: Option<Diagnostic>) {
         if !self.greeted {
             let _ = self.greet(None);
         }

@@ -1,41 +1,42 @@
 //! Logging in and out. A volume that fails is reported, and the next one is tried.
 
-use std::ffi::OsString;
+use nix::unistd::User;
 
-use super::account::Account;
-use super::channel::Channel;
-use super::commands;
-use super::list::{self, Entry};
-use crate::advice::{Report, WRONG_KEY};
-use crate::control::Status;
+use super::channel::PamChannel;
+use crate::actions::mount::{MountRequest, keyless};
+use crate::actions::{self, join, lock};
+use crate::context::Context;
 use crate::control::client::Daemon;
-use crate::error::{Error, Result, failure};
-use crate::output::{self, escape};
-use crate::system::mounts::{self, MountEntry};
-use crate::system::{self, paths};
+use crate::control::{Purpose, Status};
+use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
+use crate::login_list::{self, ListedSettings, ListedVolume};
+use crate::os::mounts::{self, MountEntry};
+use crate::os::{self, paths};
+use crate::output::{self, Console, escape};
+use crate::secret::{NamedSecrets, SecretInput};
 
 /// Gives each listed volume a view, and unlocks it if there is a password.
-pub fn open(account: &Account, login: i32, password: Option<&[u8]>, channel: &Channel) -> Result<()> {
-    let opened = open_listed(account, login, password, channel);
-    // A slip in the list must not leave the login to work among the encrypted files.
-    if let Some(home) = list::unlisted_home(account) {
-        mount_locked(account, &home, login, channel)?;
+pub fn open(user: &User, login: i32, password: Option<&[u8]>, channel: &PamChannel) -> Result<()> {
+    let opened = open_listed(user, login, password, channel);
+    // A mistake in the list must not leave the login to save clear files among a home folder's encrypted ones.
+    if let Some(home) = login_list::unlisted_home(user) {
+        mount_locked(user, &home, login, channel)?;
     }
     opened
 }
 
-fn open_listed(account: &Account, login: i32, password: Option<&[u8]>, channel: &Channel) -> Result<()> {
-    let entries = list::read_for_login(account)?;
-    // All views come before any key, so that no folder is left bare if the time runs out.
-    let places = Vec::from_iter(entries.iter().map(|entry| mount_locked(account, entry, login, channel)));
-    for (entry, mut outcome) in entries.iter().zip(places) {
-        // It may lie within a volume that has been unlocked since.
+fn open_listed(user: &User, login: i32, password: Option<&[u8]>, channel: &PamChannel) -> Result<()> {
+    let (context, entries) = super::read_list(user)?;
+    // Mount every view locked before deriving any key, so that no folder is left uncovered if the time runs out.
+    let mounted = Vec::from_iter(entries.iter().map(|entry| mount_locked(user, entry, login, channel)));
+    for (entry, mut outcome) in entries.iter().zip(mounted) {
+        // Try again: this volume may be stored within one that has been unlocked since.
         if outcome.is_err() && entries.len() > 1 {
-            outcome = mount_locked(account, entry, login, channel);
+            outcome = mount_locked(user, entry, login, channel);
         }
         let outcome = match password {
             Some(password) if entry.hides_list().is_ok_and(|it| !it) => {
-                unlock_one(entry, login, password, channel)
+                unlock_one(&context, entry, login, password, channel)
             }
             _ => outcome,
         };
@@ -43,7 +44,7 @@ fn open_listed(account: &Account, login: i32, password: Option<&[u8]>, channel: 
             channel.report(error);
         }
     }
-    let (own, administrators) = (list::own(account), list::administrators(account));
+    let (own, administrators) = (login_list::user_path(user), login_list::system_path(user));
     if administrators.exists() && own.exists() && !paths::is_same(&own, &administrators) {
         output::tell(
             "warning",
@@ -53,45 +54,66 @@ fn open_listed(account: &Account, login: i32, password: Option<&[u8]>, channel: 
     Ok(())
 }
 
-fn mount_locked(account: &Account, entry: &Entry, login: i32, channel: &Channel) -> Result<()> {
+fn mount_locked(user: &User, entry: &ListedVolume, login: i32, channel: &PamChannel) -> Result<()> {
     if entry.hides_list()? {
-        return Err(failure(
+        return Err(Diagnostic::new(
             format!("the view {} would hide the list that names it", escape(entry.view()?)),
-            format!("have root move the list to {}", escape(list::administrators(account))),
+            format!("have root move the list to {}", escape(login_list::system_path(user))),
         ));
     }
-    let mut arguments = entry.mount_arguments(login)?;
-    arguments.insert(1, "--keyless".into());
-    let _turn = entry.take_turn();
-    commands::run(&arguments, None, channel)
+    let (request, view) = (mount_request(entry)?, entry.view()?);
+    let _lock = entry.lock_list();
+    let outcome = keyless::mount_for_login(Console::default(), &request, &view, login);
+    channel.pass_on();
+    outcome
 }
 
 /// If the volume has no view yet, this tries an ordinary mount, whose error tells why.
-fn unlock_one(entry: &Entry, login: i32, password: &[u8], channel: &Channel) -> Result<()> {
-    let outcome = commands::run(&entry.mount_arguments(login)?, Some(password), channel);
-    match outcome.map_err(Report::from) {
-        Err(report) if report.code == WRONG_KEY => Err(failure(
-            format!("the login password does not open the volume in {}", escape(entry.location()?.dir)),
-            format!("open it with `cryptfs unlock {}`; {}", escape(entry.view()?), super::password::CATCH_UP),
+fn unlock_one(
+    context: &Context,
+    entry: &ListedVolume,
+    login: i32,
+    password: &[u8],
+    channel: &PamChannel,
+) -> Result<()> {
+    let (request, view) = (mount_request(entry)?, entry.view()?);
+    let context = context.with_input(SecretInput::value(password));
+    let outcome = join::join_or_mount(&context, &request, &view, Purpose::Login(login));
+    channel.pass_on();
+    match outcome {
+        Err(error) if error.code == WRONG_KEY => Err(Diagnostic::new(
+            format!("the login password does not open the volume in {}", escape(&request.volume.dir)),
+            format!("open it with `cryptfs unlock {}`; {}", escape(view), super::password::CATCH_UP),
         )),
-        outcome => outcome.map_err(Error::Relayed),
+        outcome => outcome,
     }
+}
+
+fn mount_request(entry: &ListedVolume) -> Result<MountRequest> {
+    let (volume, ListedSettings { options, idle, expire }) = (entry.location()?.into(), entry.settings()?);
+    Ok(MountRequest { volume, options, idle, expire, ..MountRequest::default() })
 }
 
 /// Unlocks the listed views that have been locked under a login. The others wait for a session: this
 /// password may yet be refused, and then no logout would lock them again.
-pub fn unlock(account: &Account, password: Option<&[u8]>, channel: &Channel) -> Result<()> {
+pub fn unlock(user: &User, password: Option<&[u8]>, channel: &PamChannel) -> Result<()> {
     let is_waiting = |status: Status| status.locked && status.logins > 0;
     // Most calls end here, without a look at the user's storage.
-    if password.is_none() || !own_views()?.iter().filter_map(status_of).any(is_waiting) {
+    let Some(password) = password else { return Ok(()) };
+    if !own_views()?.iter().filter_map(status_of).any(is_waiting) {
         return Ok(());
     }
-    for entry in list::read_for_login(account)? {
+    let (context, entries) = super::read_list(user)?;
+    for entry in entries {
         let unlock = || {
             if !status_of_entry(&entry)?.is_some_and(is_waiting) {
                 return Ok(());
             }
-            commands::run(&["unlock".into(), entry.view()?.into()], password, channel)
+            let context = context.with_input(SecretInput::value(password));
+            let outcome =
+                actions::unlock::unlock(&context, &entry.view()?, NamedSecrets::default(), None, Vec::new());
+            channel.pass_on();
+            outcome
         };
         if let Err(error) = unlock() {
             channel.report(error);
@@ -101,34 +123,32 @@ pub fn unlock(account: &Account, password: Option<&[u8]>, channel: &Channel) -> 
 }
 
 /// Ends a login in every view that has any. The list is not needed, and may have changed.
-pub fn close(login: i32, channel: &Channel) -> Result<()> {
-    // The newest first: one that is stored in another must flush while that is open.
+pub fn close(login: i32, channel: &PamChannel) -> Result<()> {
+    // Begin with the newest view, since one that is stored in another must flush while that is still unlocked.
     for view in own_views()?.into_iter().rev() {
-        if status_of(&view).is_some_and(|status| status.logins > 0) {
-            let arguments: [OsString; 3] =
-                ["lock".into(), format!("--logout={login}").into(), view.point.into()];
-            if let Err(error) = commands::run(&arguments, None, channel) {
-                channel.report(error);
-            }
+        if status_of(&view).is_some_and(|status| status.logins > 0)
+            && let Err(error) = lock::log_out(&view.point, login)
+        {
+            channel.report(error);
         }
     }
     Ok(())
 }
 
-/// One mount of each, since a bind mount must not count a logout twice.
+/// This user's views, with one mount of each, since a bind mount must not count a logout twice.
 fn own_views() -> Result<Vec<MountEntry>> {
     let mut views: Vec<MountEntry> = Vec::new();
     for view in mounts::views()? {
-        if view.owner == Some(system::own_user()) && views.iter().all(|seen| seen.device != view.device) {
+        if view.owner == Some(os::own_user()) && views.iter().all(|seen| seen.device != view.device) {
             views.push(view);
         }
     }
     Ok(views)
 }
 
-fn status_of_entry(entry: &Entry) -> Result<Option<Status>> {
+fn status_of_entry(entry: &ListedVolume) -> Result<Option<Status>> {
     let dir = entry.location()?.dir;
-    let is_ours = |view: &MountEntry| view.is_view_of(&dir) && view.owner == Some(system::own_user());
+    let is_ours = |view: &MountEntry| view.is_view_of(&dir) && view.owner == Some(os::own_user());
     Ok(mounts::view_at(&entry.view()?)?.filter(is_ours).as_ref().and_then(status_of))
 }
 

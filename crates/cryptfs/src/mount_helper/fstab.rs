@@ -1,14 +1,14 @@
-//! The options of an fstab line, as flags of `cryptfs mount`.
+//! Sorts the options of an fstab line: those that stand for flags of `cryptfs mount`, those for the helper itself, and
+//! those that are ignored or refused.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use clap::ValueEnum;
 
-use crate::args::options::Word;
-use crate::error::{Result, usage};
-use crate::output::{self, escape};
-use crate::words::gocryptfs;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::mount_options::MountOption;
+use crate::output::{Console, escape};
 
 pub const NO_DROP_PRIVILEGES: &str = "the option drop_privileges is not supported";
 
@@ -28,7 +28,7 @@ const FLAGS: [&str; 10] = [
 
 /// These take the prefix `cryptfs.`. `mount(8)` keeps a plain `shared` for itself, and `mount.fuse3`
 /// adds the others to every line that does not have their opposites.
-const PREFIXED: [Word; 3] = [Word::Shared, Word::Suid, Word::Dev];
+const PREFIXED: [MountOption; 3] = [MountOption::Shared, MountOption::Suid, MountOption::Dev];
 
 /// Options for `mount(8)` itself and for other readers of fstab, as are all that begin with `x-`.
 const FOR_OTHERS: &str = "defaults auto noauto user nouser users nousers owner noowner group nogroup _netdev \
@@ -41,9 +41,9 @@ const WITHOUT_EFFECT: &str = "async default_permissions nomand noiversion symfol
 
 /// The options, for the helper's help.
 pub fn summary() -> String {
-    let names = |words: &[Word]| Vec::from_iter(words.iter().map(|word| word.name()));
-    let mut plain = Word::value_variants().to_vec();
-    plain.retain(|word| !PREFIXED.contains(word) && *word != Word::Fsname);
+    let names = |options: &[MountOption]| Vec::from_iter(options.iter().map(|option| option.name()));
+    let mut plain = MountOption::value_variants().to_vec();
+    plain.retain(|option| !PREFIXED.contains(option) && *option != MountOption::Fsname);
     format!(
         "Flags of `cryptfs mount`, as options: {}=, force.\n\n\
          Its mount options: {}, cryptfs.{}.\n\n\
@@ -55,90 +55,119 @@ pub fn summary() -> String {
     )
 }
 
+/// An option that stands for a flag of `cryptfs mount`.
+pub enum MountFlag {
+    /// One of [`FLAGS`], with its value.
+    Valued(&'static str, OsString),
+    Force,
+    MountOption(MountOption),
+}
+
 /// What the options ask for.
 #[derive(Default)]
-pub struct Request {
-    /// Arguments for `cryptfs mount`.
-    pub flags: Vec<OsString>,
+pub struct FstabOptions {
+    /// In the order given.
+    pub flags: Vec<MountFlag>,
     /// The user to mount as.
     pub user: Option<OsString>,
     /// Whether a missing DIR is no failure.
     pub may_be_absent: bool,
 }
 
-impl Request {
+impl FstabOptions {
     /// Reads lists of options. With `sloppy`, unknown ones are passed over.
-    pub fn parse(lists: &[OsString], sloppy: bool) -> Result<Self> {
+    pub fn parse(lists: &[OsString], sloppy: bool, console: Console) -> Result<Self> {
         let mut options = Vec::new();
         for list in lists {
             options.extend(split(list)?);
         }
-        // First, since `mount(8)` adds the kernel's own options to it.
+        // This is checked first, since for a remount `mount(8)` adds the kernel's own options, which would be refused.
         if options.iter().any(|(name, _)| name == "remount") {
-            return Err(usage(
+            return Err(Diagnostic::usage(
                 "a view cannot be remounted",
                 "unmount it, then mount it with the new options",
             ));
         }
-        let mut request = Self::default();
+        let mut parsed = Self::default();
         for (name, value) in options {
-            if request.take(&name, value)? {
+            if parsed.take(&name, value)? {
                 continue;
             }
             // The value is left out, since it could be a password.
             let line = format!("the option \"{}\" is not supported", escape(&name));
             if !sloppy {
-                return Err(usage(
+                return Err(Diagnostic::usage(
                     line,
                     format!("leave it out; those with a value are {}=", FLAGS.join("=, ")),
                 ));
             }
-            output::note(&format!("{line}, and is left out"));
+            console.note(&format!("{line}, and is left out"));
         }
-        Ok(request)
+        Ok(parsed)
     }
 
     /// Returns false if the option is unknown.
     fn take(&mut self, name: &str, value: Option<&OsStr>) -> Result<bool> {
-        let flag = name.replace('_', "-");
+        let flag = FLAGS.into_iter().find(|flag| *flag == name.replace('_', "-"));
         let is_in = |names: &str| names.split(' ').any(|it| it == name);
         match (name, value) {
             ("setuid", Some(user)) => self.user = Some(user.into()),
-            (_, Some(value)) if FLAGS.contains(&&*flag) => {
-                let start = format!("--{flag}=");
+            (_, Some(value)) if let Some(flag) = flag => {
                 // `mount -o` adds to the options of the line, and the later counts.
-                self.flags.retain(|earlier| !earlier.as_bytes().starts_with(start.as_bytes()));
-                self.flags.push(OsString::from_iter([start.as_ref(), value]));
+                self.flags.retain(|earlier| !matches!(earlier, MountFlag::Valued(it, _) if *it == flag));
+                self.flags.push(MountFlag::Valued(flag, value.into()));
             }
-            _ if name == "setuid" || FLAGS.contains(&&*flag) => {
-                return Err(usage(format!("the option {name} needs a value"), format!("write {name}=VALUE")));
+            _ if name == "setuid" || flag.is_some() => {
+                return Err(Diagnostic::usage(
+                    format!("the option {name} needs a value"),
+                    format!("write {name}=VALUE"),
+                ));
             }
             ("force", None) => {
-                self.flags.retain(|earlier| earlier != "--force");
-                self.flags.push("--force".into());
+                self.flags.retain(|earlier| !matches!(earlier, MountFlag::Force));
+                self.flags.push(MountFlag::Force);
             }
             ("nofail", None) => self.may_be_absent = true,
-            // Whoever holds the storage can set mode bits, and nobody may have asked for these.
+            // `mount.fuse3` adds these unasked. Honouring them would let whoever holds the storage make setuid programs.
             ("suid" | "dev", None) => {}
-            (_, None) if word(name).is_some() => {
-                self.flags.extend(word(name).map(|word| format!("-o{}", word.name()).into()));
+            (_, None) if let Some(option) = mount_option(name) => {
+                self.flags.push(MountFlag::MountOption(option))
             }
             (_, None) if is_in(WITHOUT_EFFECT) => {}
             _ if is_in(FOR_OTHERS) || name.starts_with("x-") || name.starts_with("X-") => {}
-            ("drop_privileges", _) => return Err(usage(NO_DROP_PRIVILEGES, "use setuid=USER instead")),
+            ("drop_privileges", _) => {
+                return Err(Diagnostic::usage(NO_DROP_PRIVILEGES, "use setuid=USER instead"));
+            }
             _ => {
-                let Some(advice) = gocryptfs::advise_option(name) else { return Ok(false) };
-                return Err(usage(format!("{name} is an option of gocryptfs, not of Cryptfs"), advice));
+                let Some(hint) = hint_for_gocryptfs_option(name) else { return Ok(false) };
+                return Err(Diagnostic::usage(
+                    format!("{name} is an option of gocryptfs, not of Cryptfs"),
+                    hint,
+                ));
             }
         }
         Ok(true)
     }
 }
 
-fn word(name: &str) -> Option<Word> {
+/// What to write in an fstab line in place of gocryptfs's option `name`.
+fn hint_for_gocryptfs_option(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "masterkey" => {
+            "every user of the machine can see options: remove it, and run `cryptfs mount --recovery-key`"
+        }
+        "passfile" => "write passphrase-file=FILE",
+        "extpass" => "write passphrase-file=FILE, or leave it out to be asked",
+        "config" => "write header=FILE",
+        "sharedstorage" => "write cryptfs.shared",
+        _ => return None,
+    })
+}
+
+fn mount_option(name: &str) -> Option<MountOption> {
     match name.strip_prefix("cryptfs.") {
-        Some(name) => Word::from_str(name, false).ok().filter(|word| PREFIXED.contains(word)),
-        None => Word::from_str(name, false).ok(),
+        Some(name) => MountOption::from_str(name, false).ok().filter(|option| PREFIXED.contains(option)),
+        None => MountOption::from_str(name, false).ok(),
     }
 }
 
@@ -159,7 +188,7 @@ fn split(list: &OsStr) -> Result<Vec<(String, Option<&OsStr>)>> {
         (name, value.map(OsStr::from_bytes))
     }));
     if is_quoted {
-        return Err(usage("a double quote in the options is not closed", "write NAME=\"VALUE\""));
+        return Err(Diagnostic::usage("a double quote in the options is not closed", "write NAME=\"VALUE\""));
     }
     Ok(options)
 }

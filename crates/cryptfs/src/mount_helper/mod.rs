@@ -3,81 +3,91 @@
 //! They go through fuse3's `mount.fuse3`, unless there is a link to this program named
 //! `mount.fuse.cryptfs` or `mount.cryptfs`. `docs/fstab-and-systemd.md` is the reference.
 
-mod call;
+mod args;
 mod fstab;
+mod request;
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use clap::{Args, CommandFactory, FromArgMatches};
 use nix::unistd::{self, User};
 
-use self::call::Call;
-use self::fstab::Request;
-use crate::args::Mount;
+pub use self::args::HelperArgs;
+use self::fstab::FstabOptions;
+use crate::actions::mount::{self, MountRequest};
+use crate::checks::machine;
+use crate::context::Context;
 use crate::control::Status;
 use crate::control::client::Daemon;
 use crate::control::reach::Found;
-use crate::error::{Error, Result, failure, usage};
-use crate::output::{self, escape};
-use crate::system::{self, mounts, paths};
-use crate::{PROGRAM, secret};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os::{self, mounts, paths};
+use crate::output::{Console, escape};
+use crate::secret::SecretInput;
 
-/// The helper's own command line.
-pub fn definition() -> clap::Command {
-    Call::command()
+/// A call whose options have all been checked.
+pub struct HelperCall {
+    request: MountRequest,
+    view: PathBuf,
+    /// The user to mount as.
+    user: Option<OsString>,
+    /// Whether a missing DIR is no failure.
+    may_be_absent: bool,
+    console: Console,
 }
 
-/// The arguments of the command that `arguments` stand for. Ends the process if there is nothing to do.
-pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
-    let Some(call) = Call::recognise(&arguments)? else { return Ok(arguments) };
-    output::be_quiet(call.quiet);
-    if call.view.starts_with("/dev/fd") {
-        // `mount.fuse3` has mounted already, and has left this process no right to undo that.
-        return Err(usage(
-            fstab::NO_DROP_PRIVILEGES,
-            "run `umount` on the view, and use setuid=USER instead",
-        ));
+impl HelperCall {
+    /// Checks the options' values against `commands`, which is the definition of the ordinary command line.
+    pub fn new(
+        args: &HelperArgs,
+        options: FstabOptions,
+        mut commands: clap::Command,
+    ) -> Result<Self, clap::Error> {
+        commands.build();
+        let mount = commands.find_subcommand("mount").expect("there is a command `mount`");
+        Ok(Self {
+            request: request::build(args, &options.flags, mount)?,
+            view: args.view.clone(),
+            user: options.user,
+            may_be_absent: options.may_be_absent,
+            console: Console { quiet: args.quiet },
+        })
     }
-    let request = Request::parse(&call.options, call.sloppy)?;
-    let mut line = Vec::from([PROGRAM, "mount"].map(OsString::from));
-    line.extend(request.flags);
-    line.extend(["--".into(), call.dir.clone().into(), call.view.clone().into()]);
 
-    // The caller parses the line again, and reports a bad value.
-    let matches = Mount::augment_args(clap::Command::new(PROGRAM)).try_get_matches_from(&line[1..]);
-    let Ok(mount) = matches.and_then(|matches| Mount::from_arg_matches(&matches)) else { return Ok(line) };
-    if call.fake {
-        std::process::exit(0);
+    /// Becomes the user that `setuid=` names, if it names one.
+    pub fn switch_user(&self) -> Result<()> {
+        self.user.as_deref().map_or(Ok(()), become_user)
     }
-    if let Some(name) = &request.user {
-        become_user(name)?;
+
+    /// Mounts the volume, unless it is mounted as asked already, or is missing and may be.
+    pub fn mount(&self) -> Result<()> {
+        let Self { request, console, .. } = self;
+        let (dir, view) = (paths::resolve(&request.volume.dir)?, paths::resolve(&self.view)?);
+        if let Some(status) = mounted_as_asked(request, &view)? {
+            let state = if status.locked { "locked until `cryptfs unlock`" } else { "as it is" };
+            console.note(&format!("{} is mounted already, and stays {state}", escape(&view)));
+            return Ok(());
+        }
+        if self.may_be_absent && paths::is_absent(&dir) {
+            console.note(&format!("{} is missing, so nothing is mounted on {}", escape(&dir), escape(&view)));
+            return Ok(());
+        }
+        let context =
+            Context { console: *console, input: SecretInput::stdin_or_agent(), ..Context::default() };
+        mount::mount(&context, request, Some(&view))
     }
-    let (dir, view) = (paths::resolve(&call.dir)?, paths::resolve(&call.view)?);
-    if let Some(status) = mounted_as_asked(&mount, &view)? {
-        let state = if status.locked { "locked until `cryptfs unlock`" } else { "as it is" };
-        finish(&format!("{} is mounted already, and stays {state}", escape(&view)));
-    }
-    if request.may_be_absent && paths::is_absent(&dir) {
-        finish(&format!("{} is missing, so nothing is mounted on {}", escape(&dir), escape(&view)));
-    }
-    secret::allow_agents();
-    Ok(line)
 }
 
-fn finish(note: &str) -> ! {
-    output::note(note);
-    std::process::exit(0)
-}
-
+/// The status of the view, if it shows this volume with these options.
+///
 /// `mount -a` and pam_mount look for their source in the mount table, which never has `cryptfs#DIR`.
 /// So they call again at each run or login.
-fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
+fn mounted_as_asked(request: &MountRequest, view: &Path) -> Result<Option<Status>> {
     let Some(found) = mounts::view_at(view)? else { return Ok(None) };
-    let serving = Found::serving(&mount.volume.location()?)?;
+    let serving = Found::serving(&request.volume.location()?)?;
     let (Some(serving), Daemon::Listening(daemon)) = (serving, Daemon::of(&found)) else { return Ok(None) };
-    let has_gate = mount.options.has_gate(mount.scope);
-    let asked = mount.options.settings();
+    let has_gate = request.options.has_gate(request.scope);
+    let asked = request.options.settings();
     let flags = [
         ("ro", asked.read_only),
         ("allow_other", asked.allow_other),
@@ -89,7 +99,7 @@ fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
         && !serving.volume.keyless
         && flags.iter().all(|&(flag, wanted)| found.has(flag) == wanted);
     Ok(daemon.status().ok().filter(|status| {
-        is_same && status.has_gate == has_gate && status.strict == mount.options.is_strict()
+        is_same && status.has_gate == has_gate && status.strict == request.options.is_strict()
     }))
 }
 
@@ -97,17 +107,17 @@ fn mounted_as_asked(mount: &Mount, view: &Path) -> Result<Option<Status>> {
 fn become_user(name: &OsStr) -> Result<()> {
     let user = name.to_str().and_then(|name| User::from_name(name).ok().flatten()).ok_or_else(|| {
         let line = format!("there is no user named \"{}\"", escape(name));
-        failure(line, "give setuid= a login name")
+        Diagnostic::new(line, "give setuid= a login name")
     })?;
-    if user.uid.as_raw() == system::own_user() {
+    if user.uid.as_raw() == os::own_user() {
         return Ok(());
     }
-    if !system::is_root() {
-        return Err(Error::OptionNeedsRoot("setuid="));
+    if !os::is_root() {
+        return Err(machine::needs_root("setuid="));
     }
     let name = std::ffi::CString::new(user.name).expect("it came from a C string");
     unistd::initgroups(&name, user.gid)
         .and_then(|()| unistd::setgid(user.gid))
         .and_then(|()| unistd::setuid(user.uid))
-        .map_err(Error::system("become the user that setuid= names"))
+        .map_err(Diagnostic::cannot("become the user that setuid= names"))
 }

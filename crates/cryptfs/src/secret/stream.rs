@@ -1,56 +1,87 @@
 //! Reading secrets from a file or pipe, whose writer may send them in pieces and never close it.
-//!
-//! `crates/fuzz` compiles this file too, so it names nothing by `crate::`.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 
 use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs, text};
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{FileType, SeekFrom};
 use rustix::io::retry_on_intr;
+use rustix::net::RecvFlags;
 use zeroize::Zeroizing;
+
+use crate::os;
 
 /// How long an open pipe may be silent after a line that holds no key. The rest may be on its
 /// way, or the writer may be waiting to be told that it is wrong.
-const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+const SILENCE_TIMEOUT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 /// A key is searched for again after each line. Past this many bytes the reads grow, so that there are few searches.
-const BYTEWISE: usize = 8192;
+const BYTEWISE_LIMIT: usize = 8192;
 
 /// What is being read, which decides when there is enough.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Secret {
+pub enum SecretKind {
+    /// A native volume's passphrase: one line of text.
     Passphrase,
+    /// A native volume's recovery key, on any line.
     RecoveryKey,
-    /// A gocryptfs volume's, which is bytes in no encoding, and which only LF ends.
+    /// A gocryptfs volume's passphrase: bytes in no encoding, which only LF ends.
     RawPassphrase,
+    /// A gocryptfs volume's master key, on any line or on two.
     MasterKey,
 }
 
 /// Copies the next bytes of a source without taking them or waiting for them, and says how many there were.
 pub type Peek = fn(BorrowedFd<'_>, &mut [u8]) -> io::Result<usize>;
 
-/// What the secrets that one input has brought so far mean for its next one.
+/// The readers of the files and pipes that one command has read from, by device and inode number. One stream can
+/// bring several secrets, and under several names, such as `/dev/stdin`.
 #[derive(Default)]
-pub struct Input {
+pub(super) struct Streams(Mutex<BTreeMap<(u64, u64), StreamReader>>);
+
+impl Streams {
+    /// Reads the next secret of `source`.
+    pub(super) fn read(&self, kind: SecretKind, source: BorrowedFd<'_>) -> io::Result<Zeroizing<Vec<u8>>> {
+        let status = File::from(source.try_clone_to_owned()?).metadata()?;
+        let inode = (status.dev(), status.ino());
+        let mut reader = self.0.lock().remove(&inode).unwrap_or_default();
+        let secret = reader.read(kind, source, peek);
+        self.0.lock().insert(inode, reader);
+        secret
+    }
+}
+
+/// Reads the secrets of one stream in turn, and keeps the state that carries over from one line to the next.
+#[derive(Default)]
+pub struct StreamReader {
     /// The byte order mark of UTF-16, which only the first line has.
-    mark: Vec<u8>,
+    bom: Vec<u8>,
     /// Whether the last line ended in CR, and an LF may still be on its way.
     is_after_cr: bool,
 }
 
-impl Input {
+impl StreamReader {
     /// Reads until the secret is whole, so that it does not depend on where the pieces end, and gives bytes
     /// that decode on their own. It reads unbuffered, because a buffer would keep a copy, and leaves
     /// what follows the line for the next secret or for `run`'s command.
-    pub fn read(&mut self, secret: Secret, source: impl AsFd, peek: Peek) -> io::Result<Zeroizing<Vec<u8>>> {
-        let (source, is_text) = (source.as_fd(), secret != Secret::RawPassphrase);
-        let is_key = matches!(secret, Secret::RecoveryKey | Secret::MasterKey);
+    pub fn read(
+        &mut self,
+        kind: SecretKind,
+        source: impl AsFd,
+        peek: Peek,
+    ) -> io::Result<Zeroizing<Vec<u8>>> {
+        let (source, is_text) = (source.as_fd(), kind != SecretKind::RawPassphrase);
+        let is_key = matches!(kind, SecretKind::RecoveryKey | SecretKind::MasterKey);
         let mut bytes = Zeroizing::new(vec![0; Passphrase::MAX_INPUT_LEN]);
         let (mut length, mut has_passed_a_line) = (0, false);
         let mut may_skip_lf = std::mem::take(&mut self.is_after_cr);
         while length < bytes.len() && (!has_passed_a_line || has_more_soon(source)?) {
-            let end = if is_key && length >= BYTEWISE { bytes.len() } else { length + 1 };
+            let end = if is_key && length >= BYTEWISE_LIMIT { bytes.len() } else { length + 1 };
             match retry_on_intr(|| rustix::io::read(source, &mut bytes[length..end]))? {
                 0 => break,
                 read => length += read,
@@ -63,7 +94,7 @@ impl Input {
             };
             if std::mem::take(&mut may_skip_lf) && line_end == b'\n' && length == self.unit_len(read) {
                 length = 0;
-            } else if !is_key || secret.is_found_in(&self.with_mark(read)) {
+            } else if !is_key || kind.is_found_in(&self.with_bom(read)) {
                 self.is_after_cr = line_end == b'\r';
                 break;
             } else {
@@ -71,7 +102,7 @@ impl Input {
             }
         }
         // In UTF-16 without a mark, a first character such as 上 looks like an empty line. What follows names the fault.
-        if secret == Secret::Passphrase && length == 1 && matches!(bytes[0], b'\r' | b'\n') {
+        if kind == SecretKind::Passphrase && length == 1 && matches!(bytes[0], b'\r' | b'\n') {
             length += peek(source, &mut bytes[1..]).unwrap_or(0);
         }
         bytes.truncate(length);
@@ -79,7 +110,7 @@ impl Input {
             return Ok(bytes);
         }
         // Nearly any UTF-8 decodes as UTF-16, and would become a passphrase that nobody knows.
-        if !self.mark.is_empty()
+        if !self.bom.is_empty()
             && length > 0
             && text::byte_order_mark(&bytes).is_empty()
             && !bytes.contains(&0)
@@ -88,9 +119,8 @@ impl Input {
                 "it begins as UTF-16, and goes on without a line end in that encoding",
             ));
         }
-        let bytes = self.with_mark(&bytes);
-        self.mark =
-            if self.unit_len(&bytes) == 2 { text::byte_order_mark(&bytes).into() } else { Vec::new() };
+        let bytes = self.with_bom(&bytes);
+        self.bom = if self.unit_len(&bytes) == 2 { text::byte_order_mark(&bytes).into() } else { Vec::new() };
         if self.is_after_cr {
             self.take_lf(source, peek)?;
         }
@@ -108,30 +138,30 @@ impl Input {
         Ok(())
     }
 
-    /// A line has a mark of its own if it is the first, or if several files were joined.
-    fn mark_for<'a>(&'a self, bytes: &'a [u8]) -> &'a [u8] {
-        Some(text::byte_order_mark(bytes)).filter(|own| !own.is_empty()).unwrap_or(&self.mark)
+    /// The byte order mark that applies to `bytes`. A line has its own if it is the first, or if several files were joined.
+    fn bom_for<'a>(&'a self, bytes: &'a [u8]) -> &'a [u8] {
+        Some(text::byte_order_mark(bytes)).filter(|own| !own.is_empty()).unwrap_or(&self.bom)
     }
 
-    fn with_mark(&self, bytes: &[u8]) -> Zeroizing<Vec<u8>> {
-        Zeroizing::new([self.mark_for(bytes), &bytes[text::byte_order_mark(bytes).len()..]].concat())
+    fn with_bom(&self, bytes: &[u8]) -> Zeroizing<Vec<u8>> {
+        Zeroizing::new([self.bom_for(bytes), &bytes[text::byte_order_mark(bytes).len()..]].concat())
     }
 
     /// The length of a code unit. The mark of UTF-16 is one unit, and that of UTF-8 three.
     fn unit_len(&self, bytes: &[u8]) -> usize {
-        if self.mark_for(bytes).len() == 2 { 2 } else { 1 }
+        if self.bom_for(bytes).len() == 2 { 2 } else { 1 }
     }
 
     /// CR or LF, if `bytes` end in that character. In UTF-16, those bytes are also halves of other characters.
     fn line_end(&self, bytes: &[u8]) -> Option<u8> {
         let unit = bytes.chunks(self.unit_len(bytes)).next_back()?;
         let end = unit.iter().copied().find(|byte| matches!(byte, b'\r' | b'\n'))?;
-        let marked = Zeroizing::new([self.mark_for(bytes), unit].concat());
+        let marked = Zeroizing::new([self.bom_for(bytes), unit].concat());
         (*text::decode(&marked).text == "\n").then_some(end)
     }
 }
 
-impl Secret {
+impl SecretKind {
     fn is_found_in(self, bytes: &[u8]) -> bool {
         match self {
             Self::MasterKey => gocryptfs::parse_master_key(bytes).is_ok(),
@@ -142,5 +172,14 @@ impl Secret {
 
 fn has_more_soon(source: BorrowedFd<'_>) -> io::Result<bool> {
     let mut polled = [PollFd::new(&source, PollFlags::IN)];
-    Ok(retry_on_intr(|| rustix::event::poll(&mut polled, Some(&PATIENCE)))? > 0)
+    Ok(retry_on_intr(|| rustix::event::poll(&mut polled, Some(&SILENCE_TIMEOUT)))? > 0)
+}
+
+/// The [`Peek`] for pipes, sockets and regular files.
+pub(super) fn peek(source: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+    Ok(match FileType::from_raw_mode(rustix::fs::fstat(source)?.st_mode) {
+        FileType::Fifo => os::peek_into_pipe(source, buffer)?,
+        FileType::Socket => rustix::net::recv(source, buffer, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0,
+        _ => rustix::io::pread(source, buffer, rustix::fs::seek(source, SeekFrom::Current(0))?)?,
+    })
 }

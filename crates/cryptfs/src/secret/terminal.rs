@@ -7,7 +7,7 @@ use rustix::stdio::stdin;
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, Termios};
 use zeroize::Zeroizing;
 
-use crate::system::signals::await_input;
+use crate::os::signals::await_input;
 
 /// The kernel's limit on a typed line, with its end.
 const LINE_LIMIT: usize = 4096;
@@ -34,7 +34,7 @@ pub fn ask_openly(prompt: &str) -> io::Result<String> {
     Ok(line_after(prompt)?.unwrap_or_default())
 }
 
-/// `None` at the end of input.
+/// Shows `prompt` and reads one line. Gives `None` at the end of input.
 fn line_after(prompt: &str) -> io::Result<Option<String>> {
     show(prompt);
     let mut line = vec![0; LINE_LIMIT];
@@ -48,8 +48,8 @@ pub fn confirm(question: &str) -> Option<bool> {
     Some(matches!(&*answer.to_lowercase(), "y" | "yes"))
 }
 
-/// The same where neither answer is a safe default, so it asks until it gets one. The end of input is none.
-pub fn insist(question: &str) -> Option<bool> {
+/// The same where neither answer is a safe default, so it asks until it gets one. It gives `None` at the end of input.
+pub fn confirm_without_default(question: &str) -> Option<bool> {
     let mut prompt = io::stdin().is_terminal().then(|| format!("{question} [y/n] "))?;
     while let Ok(Some(answer)) = line_after(&prompt) {
         match &*answer.to_lowercase() {
@@ -69,7 +69,7 @@ fn show(text: &str) {
     }
 }
 
-/// Holds back echo, and the signals that would leave the terminal without it.
+/// Turns echo off until it is dropped, and blocks the signals that would leave the terminal in that state.
 struct HiddenInput {
     modes: Termios,
     mask: SigSet,

@@ -4,13 +4,13 @@
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 
 use cryptfs_volume::Standing;
 use cryptfs_volume::keys::Member;
 use serde::{Deserialize, Serialize};
 
 use super::Fingerprint;
-use super::views::Views;
 
 type Set = BTreeSet<Fingerprint>;
 
@@ -20,8 +20,17 @@ pub(super) struct Records {
     volumes: BTreeMap<Fingerprint, Known>,
     /// By the path of the header. A forger can choose a new ID, but not the place that the user names.
     places: BTreeMap<String, Place>,
+    /// By the path of the header.
     #[serde(default)]
-    pub(super) views: Views,
+    pub(super) views: BTreeMap<String, LastView>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct LastView {
+    pub(super) dir: OsString,
+    /// By this the volume is known after it has moved.
+    pub(super) volume: Option<Fingerprint>,
+    pub(super) view: OsString,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

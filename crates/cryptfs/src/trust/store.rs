@@ -5,67 +5,93 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::unistd::{User, geteuid};
-use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::records::Records;
-use crate::error::reason;
-use crate::output::{self, escape};
-use crate::system::{self, mounts, paths};
+use crate::diagnostic::{Diagnostic, reason};
+use crate::os::{self, mounts, paths};
+use crate::output::escape;
 
 const FILE: &str = "volumes.json";
 /// Where root can give a user a state folder outside a home that is itself a view.
 const SYSTEM_FOLDER: &str = "/var/lib/cryptfs";
 
-static FUTURE_VIEWS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-static IS_LOGIN: AtomicBool = AtomicBool::new(false);
-static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-
-/// Keeps the records out of a folder that is to become a view, and so must stay empty.
-pub fn keep_out_of(view: &Path) {
-    FUTURE_VIEWS.lock().push(view.into());
+/// This user's records of volumes, as one command or login sees them.
+#[derive(Clone, Default)]
+pub struct TrustStore {
+    /// Folders that are about to become views, and so must stay empty.
+    future_views: Vec<PathBuf>,
+    /// A login takes no flags, and a home that is not unlocked yet is not worth a warning.
+    pub(super) is_login: bool,
+    /// Shared between clones, so that one command warns once.
+    has_warned: Arc<AtomicBool>,
 }
 
-/// Says that this is a login. It takes no flags, and a home that is not open yet is not worth a warning.
-pub fn serve_login() {
-    IS_LOGIN.store(true, Ordering::Relaxed);
-}
+impl TrustStore {
+    /// For a login that mounts these views. The user's home may be one of them, and may not be mounted yet.
+    pub fn for_login(views: Vec<PathBuf>) -> Self {
+        Self { future_views: views, is_login: true, ..Self::default() }
+    }
 
-pub(super) fn is_login() -> bool {
-    IS_LOGIN.load(Ordering::Relaxed)
-}
+    /// The same, but it writes nothing into the folder `view` until that is mounted on.
+    pub fn keeping_out_of(&self, view: &Path) -> Self {
+        let mut store = self.clone();
+        store.future_views.push(view.into());
+        store
+    }
 
-pub(super) struct Store {
-    folder: Option<PathBuf>,
-}
-
-impl Store {
-    /// The caller's, for work on the lower folder `dir`.
-    pub(super) fn beside(dir: &Path) -> Self {
+    /// The file of records, for work on the lower folder `dir`.
+    pub(super) fn beside(&self, dir: &Path) -> RecordsFile<'_> {
         let Some(folder) = folder().and_then(|folder| paths::resolve(&folder).ok()) else {
-            warn("this user has no home folder");
-            return Self { folder: None };
+            self.warn("this user has no home folder");
+            return RecordsFile { store: self, folder: None };
         };
         let dir = &paths::resolve(dir).unwrap_or_else(|_| dir.into());
         let is_bare = |top: &Path| folder.starts_with(top) && !matches!(mounts::view_at(top), Ok(Some(_)));
-        if is_bare(dir) || FUTURE_VIEWS.lock().iter().any(|view| is_bare(view)) {
-            if !is_login() {
-                warn(&format!("{} lies in the encrypted folder or its view", escape(&folder)));
+        if is_bare(dir) || self.future_views.iter().any(|view| is_bare(view)) {
+            if !self.is_login {
+                self.warn(&format!("{} lies in the encrypted folder or its view", escape(&folder)));
             }
-            return Self { folder: None };
+            return RecordsFile { store: self, folder: None };
         }
-        Self { folder: Some(folder) }
+        RecordsFile { store: self, folder: Some(folder) }
     }
 
+    fn warn_of(&self, action: &str, path: &Path, error: &io::Error) {
+        let is_locked_home = self.is_login && error.raw_os_error() == Some(Errno::NOKEY.raw_os_error());
+        if !is_locked_home {
+            self.warn(&format!("cannot {action} {}: {}", escape(path), reason(error)));
+        }
+    }
+
+    fn warn(&self, cause: &str) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            let hint = format!(
+                "put that right, set XDG_STATE_HOME, or have root make the folder {SYSTEM_FOLDER}/{} for this user",
+                os::own_user()
+            );
+            Diagnostic::new(format!("a forged or old header may go unnoticed: {cause}"), hint).warn();
+        }
+    }
+}
+
+pub(super) struct RecordsFile<'a> {
+    store: &'a TrustStore,
+    /// `None` if there is no place for the records.
+    folder: Option<PathBuf>,
+}
+
+impl RecordsFile<'_> {
     pub(super) fn read(&self) -> Records {
         let Some(path) = self.folder.as_ref().map(|folder| folder.join(FILE)) else {
             return Records::default();
         };
         load(&path).unwrap_or_else(|error| {
-            warn_of("read", &path, &error);
+            self.store.warn_of("read", &path, &error);
             Records::default()
         })
     }
@@ -79,14 +105,14 @@ impl Store {
         if records != before
             && let Err(error) = rewrite(folder, change)
         {
-            warn_of("write", &folder.join(FILE), &error);
+            self.store.warn_of("write", &folder.join(FILE), &error);
         }
     }
 }
 
 /// `sudo` and `setuid=` can leave another user's environment behind, and a login has none.
 fn folder() -> Option<PathBuf> {
-    let user = system::own_user();
+    let user = os::own_user();
     let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let is_own = |path: &PathBuf| path.metadata().is_ok_and(|it| it.uid() == user);
     let is_anothers = |path: &PathBuf| {
@@ -132,21 +158,4 @@ fn rewrite(folder: &Path, change: impl Fn(&mut Records)) -> io::Result<()> {
     fs::rename(&draft, &path)?;
     let _ = lock.sync_all();
     Ok(())
-}
-
-fn warn_of(action: &str, path: &Path, error: &io::Error) {
-    let is_locked_home = is_login() && error.raw_os_error() == Some(Errno::NOKEY.raw_os_error());
-    if !is_locked_home {
-        warn(&format!("cannot {action} {}: {}", escape(path), reason(error)));
-    }
-}
-
-fn warn(cause: &str) {
-    if !HAS_WARNED.swap(true, Ordering::Relaxed) {
-        let hint = format!(
-            "put that right, set XDG_STATE_HOME, or have root make the folder {SYSTEM_FOLDER}/{} for this user",
-            system::own_user()
-        );
-        output::warn(&format!("a forged or old header may go unnoticed: {cause}"), &hint);
-    }
 }

@@ -17,10 +17,11 @@ use super::holder::{Holder, Login};
 use super::keyed::{KeyFacts, View};
 use super::prompt::Prompt;
 use crate::access::{Basis, Entry, List, Whom};
-use crate::control::{Party, Refusal};
-use crate::system::clock::Moment;
-use crate::system::process::{Anchor, session_of};
-use crate::{error, system};
+use crate::control::{Party, Refusal, errors};
+use crate::diagnostic::reason;
+use crate::os;
+use crate::os::clock::Moment;
+use crate::os::process::{Anchor, session_of};
 
 /// The kernel tells of a closed file a moment after `close` has returned.
 const CLOSING_TIME: Duration = Duration::from_millis(20);
@@ -93,7 +94,7 @@ pub struct Keeper {
 type Outcome = Result<(), Refusal>;
 
 fn stored(result: io::Result<()>) -> Outcome {
-    result.map_err(|error| Refusal::NotStored(error::reason(&error)))
+    result.map_err(|error| Refusal::NotStored(reason(&error)))
 }
 
 impl Keeper {
@@ -149,7 +150,7 @@ impl Keeper {
     pub fn lock_for_good(&mut self) -> Outcome {
         self.custody.state.lock().is_superseded = true;
         let locked = self.lock("for good");
-        tracing::warn!("the volume has been rekeyed or moved elsewhere; {}", crate::advice::AFTER_A_REKEY);
+        tracing::warn!("the volume has been rekeyed or moved elsewhere; {}", errors::AFTER_A_REKEY);
         locked
     }
 
@@ -188,7 +189,7 @@ impl Keeper {
     pub fn admit(&mut self, holder: Holder) -> Outcome {
         let custody = self.custody.clone();
         let entry = |whom, basis| custody.list.entry(whom, basis).ok_or(Refusal::Full);
-        let owner = || entry(Whom::User(system::own_user()), Basis::Key);
+        let owner = || entry(Whom::User(os::own_user()), Basis::Key);
         let entries = match holder {
             Holder::User(uid) => vec![owner()?, entry(Whom::User(uid), Basis::Key)?],
             Holder::Session(session) => vec![entry(Whom::Session(session), Basis::Key)?],
@@ -275,7 +276,7 @@ impl Keeper {
         let is_named = |entry: &Entry| match (party, &entry.whom) {
             (None, _) => entry.basis == Basis::Grant,
             (Some(Party::User(uid)), whom) => {
-                whom.user() == Some(uid) && (entry.basis == Basis::Grant || uid != system::own_user())
+                whom.user() == Some(uid) && (entry.basis == Basis::Grant || uid != os::own_user())
             }
             (Some(Party::Group(gid)), Whom::Group(listed)) => gid == *listed,
             (Some(Party::Session(pid)), _) => {

@@ -1,0 +1,211 @@
+//! `cryptfs check`: every refusal that needs no secret, then the key, then the check or the repair.
+
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use cryptfs_tools::check::{self, Observer, Options, Totals};
+use cryptfs_tools::repair::{Plan, Watcher};
+use cryptfs_volume::{Format, Key, Location, VolumeKey};
+
+use crate::checks::clear_files::{how_to_adopt, how_to_import};
+use crate::checks::generation::check_latest;
+use crate::claim::{Claim, Mark};
+use crate::context::Context;
+use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result};
+use crate::open::{Opened, Opening, VolumeSpec};
+use crate::os::{mounts, paths};
+use crate::output::{self, Console, escape};
+use crate::{checks, crash};
+
+#[derive(Clone, Copy)]
+pub struct CheckOptions {
+    pub repair: bool,
+    /// Whether every hole and page of zeros counts as a fault.
+    pub strict: bool,
+}
+
+/// How a check or a repair has ended.
+pub struct CheckSummary {
+    pub totals: Totals,
+    /// Whether something else had the volume in use.
+    pub mounted: bool,
+    /// Whether a repair was carried out.
+    pub repaired: bool,
+    /// The faults that are left.
+    pub remaining: u64,
+}
+
+/// Shows findings and repairs as they come.
+pub trait CheckReport: Observer + Watcher {
+    /// Called when all has been read, and before any repair.
+    fn end_of_findings(&mut self, totals: &Totals);
+    /// Fails if anything so far has not been shown. No repair begins after that.
+    fn check_printed(&mut self) -> Result<()>;
+    fn finish(self, summary: CheckSummary) -> Result<CheckSummary>;
+}
+
+/// Checks a volume, and fails unless all of it was checked and no fault is left. `begin_report` is called once the
+/// secret has been read.
+pub fn check<R: CheckReport>(
+    context: &Context,
+    spec: &VolumeSpec,
+    options: CheckOptions,
+    begin_report: impl FnOnce(&Location) -> R,
+) -> Result<()> {
+    let opening = Opening::new(context, spec)?;
+    let Opening { location, locked: volume, .. } = &opening;
+    let dir = &location.dir;
+    let lower = paths::open_folder(dir).or_cannot("open", dir)?;
+    let repairable = volume.format() == Format::Native;
+    if options.repair && !repairable {
+        return Err(Diagnostic::new(
+            format!("{} is a gocryptfs volume, and only Cryptfs's own format can be repaired", escape(dir)),
+            "run the command without --repair, then restore the stored files that it names from a backup",
+        ));
+    }
+    if options.strict && volume.format() != Format::Native {
+        return Err(checks::strict_needs_native(dir));
+    }
+    if options.repair
+        && let Some(mark) = Mark::of_header(location, volume.format(), &spec.secrets)
+    {
+        Claim::new(&lower, mark).check_unserved(dir).map_err(|error| reword_for_repair(error, dir))?;
+    }
+
+    let Opened { location, key, .. } = opening.unlock_for_check()?;
+    let summary = match &key {
+        Key::Native(native) if options.repair => {
+            let summary = repair(context.console, &location, &lower, native, options.strict, begin_report)?;
+            if summary.remaining + summary.totals.unchecked
+                == summary.totals.unencrypted + summary.totals.retired
+            {
+                // If the intent log cannot be removed, that costs the next mount only a search.
+                let _ = cryptfs_volume::intent::discard(lower.as_fd(), native);
+            }
+            summary
+        }
+        _ => scan(&location, &lower, &key, options.strict, begin_report)?,
+    };
+    if summary.remaining > 0 {
+        // A rekey that has half arrived looks like damage, and needs other advice.
+        check_latest(&location, dir).map_err(|error| error.with_code(DAMAGE))?;
+    }
+    let (dir, faults) = (escape(dir), output::count(summary.remaining, "fault"));
+    match summary {
+        CheckSummary { remaining: 1.., repaired: false, .. } => {
+            let hint = if repairable {
+                "restore those files from a backup if you have one, or run the command with --repair, \
+                 which keeps the originals"
+            } else {
+                "restore what the report names from a backup, or copy the files into a new volume; \
+                 keep this one, since what its view hides may be sound"
+            };
+            Err(Diagnostic::new(format!("found {faults} in {dir}"), hint).with_code(DAMAGE))
+        }
+        CheckSummary { remaining: 1.., .. } => Err(Diagnostic::new(
+            format!("{faults} in {dir} could not be repaired"),
+            "the report says why for each; once that is put right, repair again",
+        )
+        .with_code(DAMAGE)),
+        CheckSummary { totals, .. } if totals.unencrypted + totals.retired > 0 => {
+            Err(strays_found(&location, &totals))
+        }
+        CheckSummary { totals, .. } if totals.unchecked > 0 => Err(Diagnostic::new(
+            format!("not all of {dir} could be checked"),
+            "the report says why; most often, run it as the files' owner or root, with no view mounted",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn reword_for_repair(error: Diagnostic, dir: &Path) -> Diagnostic {
+    let Some(Cause::AlreadyMounted(view)) = &error.cause else { return error };
+    Diagnostic::new(
+        format!("cannot repair the volume in {}: it is mounted on {}", escape(dir), escape(view)),
+        "run `cryptfs unmount` on the view first",
+    )
+}
+
+fn strays_found(location: &Location, totals: &Totals) -> Diagnostic {
+    let kinds = [
+        (totals.unencrypted, "unencrypted file", "", how_to_adopt(location)),
+        (totals.retired, "file", " under a retired key", how_to_import(location)),
+    ];
+    let found = kinds.into_iter().filter(|&(number, ..)| number > 0);
+    let (counts, hints): (Vec<_>, Vec<_>) =
+        found.map(|(number, noun, rest, hint)| (output::count(number, noun) + rest, hint)).unzip();
+    Diagnostic::new(format!("{} holds {}", escape(&location.dir), counts.join(" and ")), hints.join("; "))
+}
+
+/// A check without a repair, which may run while the volume is mounted.
+fn scan<R: CheckReport>(
+    location: &Location,
+    lower: &OwnedFd,
+    key: &Key,
+    strict: bool,
+    begin_report: impl FnOnce(&Location) -> R,
+) -> Result<CheckSummary> {
+    let dir = &location.dir;
+    let claim = Claim::new(lower, Mark::of_key(key));
+    let in_use_before = is_in_use(&claim, dir)?;
+    crash::warn_if_unmended(dir, key);
+    let mut report = begin_report(location);
+    let options = Options { strict, mounted: in_use_before };
+    let totals = check::check(location, key, options, &mut report)?;
+    report.end_of_findings(&totals);
+    let mounted = in_use_before || is_in_use(&claim, dir)?;
+    report.finish(CheckSummary { totals, mounted, repaired: false, remaining: totals.faults })
+}
+
+/// Whether a mount or a repair has the volume. Warns if so.
+fn is_in_use(claim: &Claim<'_>, dir: &Path) -> Result<bool> {
+    let held = claim.is_held(dir)? || mounts::gocryptfs_writer_of(dir)?.is_some();
+    if held {
+        Diagnostic::new(
+            format!(
+                "{} is mounted or being repaired, so a write under way may look like a fault",
+                escape(dir)
+            ),
+            "for a sure result, unmount it first",
+        )
+        .warn();
+    }
+    Ok(held)
+}
+
+fn repair<R: CheckReport>(
+    console: Console,
+    location: &Location,
+    lower: &OwnedFd,
+    key: &VolumeKey,
+    strict: bool,
+    begin_report: impl FnOnce(&Location) -> R,
+) -> Result<CheckSummary> {
+    let (dir, claim) = (&location.dir, Claim::new(lower, Mark::of_key(&Key::Native(key.clone()))));
+    // The claim is held until the lower folder is closed.
+    claim.take(console, dir).map_err(|error| reword_for_repair(error, dir))?;
+    claim.advertise_repair().or_cannot("lock", dir)?;
+    cryptfs_tools::convert::check_none_with(location, &Key::Native(key.clone()))?;
+    // After a rekey, a repair with the old key would put the old header in the place of the new one.
+    check_latest(location, dir)?;
+    // Recover from a crash first. A repair would keep the size of the unfinished files, and seal zeros for what they lack.
+    crash::mend(console, lower, key, dir);
+
+    let mut report = begin_report(location);
+    let plan = Plan::make(location, key, strict, &mut report)?;
+    let totals = plan.totals();
+    report.end_of_findings(&totals);
+    report.check_printed()?;
+    let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed(plan.mendable())?;
+    let remaining = if repaired { plan.carry_out(&mut report) } else { totals.faults };
+    report.finish(CheckSummary { totals, mounted: false, repaired, remaining })
+}
+
+fn is_confirmed(faults: u64) -> Result<bool> {
+    let mut answer = Vec::new();
+    write!(io::stderr(), "Repair {}? [y/N] ", output::count(faults, "fault"))
+        .and_then(|()| io::stdin().lock().read_until(b'\n', &mut answer))
+        .map_err(Diagnostic::cannot("ask at the terminal"))?;
+    Ok(matches!(&*answer.trim_ascii().to_ascii_lowercase(), b"y" | b"yes"))
+}

@@ -1,0 +1,110 @@
+//! Reasons not to move a folder's files that lie outside the files themselves.
+
+use std::path::{Path, PathBuf};
+
+use cryptfs_volume::Lookalikes;
+
+use super::Conversion;
+use crate::checks::{lies_within, output_outside};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os::programs::Place;
+use crate::os::{mounts, paths};
+use crate::output::{escape, file_names, some_of};
+use crate::secret::NamedSecrets;
+
+impl Conversion<'_> {
+    /// A move would take the files of a mount within for the folder's own, and delete them there.
+    pub(super) fn check_no_mounts(&self) -> Result<()> {
+        let dir = &self.location.dir;
+        match mounts::all()?.into_iter().find(|mount| mount.point != *dir && mount.point.starts_with(dir)) {
+            Some(mount) => Err(Diagnostic::new(
+                format!("{} is mounted inside {}", escape(mount.point), escape(dir)),
+                "unmount it first",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A rekey would give the new key to a slot that the other side has removed, and not to one that it has added.
+    pub(super) fn check_merged(&self) -> Result<()> {
+        let Lookalikes { conflicts, .. } = Lookalikes::read(&self.location)?;
+        if conflicts.is_empty() {
+            return Ok(());
+        }
+        Err(Diagnostic::new(
+            format!(
+                "the header of {} has conflict copies that are not merged: {}",
+                escape(&self.location.dir),
+                file_names(&conflicts)
+            ),
+            "run `cryptfs key merge` first, and move any copy that it leaves to another folder",
+        ))
+    }
+
+    /// Copies of the header would stay among the clear files, and open every backup of the volume.
+    pub(super) fn check_no_header_copies(&self) -> Result<()> {
+        if self.location.header.is_some() {
+            return Ok(());
+        }
+        self.check_merged()?;
+        let Lookalikes { backups, .. } = Lookalikes::read(&self.location)?;
+        if backups.is_empty() {
+            return Ok(());
+        }
+        Err(Diagnostic::new(
+            format!(
+                "these copies of the header would stay among the clear files in {}: {}",
+                escape(&self.location.dir),
+                file_names(&backups)
+            ),
+            "move them to another folder, or delete them if no backup of the volume needs them",
+        ))
+    }
+
+    /// A program would go on with files that are no longer there.
+    pub(super) fn check_unused(&self) -> Result<()> {
+        let dir = &self.location.dir;
+        let mut inside = if self.options.force { Vec::new() } else { Place::Folder(dir).programs() };
+        inside.retain(|program| {
+            program.name != crate::PROGRAM && (program.holds_files || !program.is_caller())
+        });
+        if inside.is_empty() {
+            return Ok(());
+        }
+        Err(Diagnostic::new(
+            format!("{} is in use by {}", escape(dir), some_of(&inside, inside.len())),
+            "close them or move them out of the folder, or pass --force",
+        ))
+    }
+
+    /// What opens the new volume must not be locked in it.
+    pub(super) fn check_secrets_outside(&self, further: Option<&Path>) -> Result<()> {
+        let dir = &self.location.dir;
+        let inside = |what: &str, path: &Path| {
+            let line = format!(
+                "{what} {} lies inside {}, and would be encrypted with it",
+                escape(path),
+                escape(dir)
+            );
+            Err(Diagnostic::new(line, "keep it outside that folder"))
+        };
+        let NamedSecrets { passphrase_file, key_file, identity, .. } = &self.spec.secrets;
+        let files = passphrase_file
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(further)
+            .map(|path| ("the passphrase file", path));
+        let files = files.chain(key_file.iter().chain(identity).map(|path| ("the key file", path.as_path())));
+        for (what, path) in
+            files.chain(self.location.header.iter().map(|path| ("the header", path.as_path())))
+        {
+            if lies_within(&paths::resolve(path)?, dir) {
+                return inside(what, path);
+            }
+        }
+        if Place::Folder(dir).holds_target_of(Path::new("/proc/self/fd/0")) {
+            return inside("the passphrase file", Path::new("/dev/stdin"));
+        }
+        output_outside(dir)
+    }
+}

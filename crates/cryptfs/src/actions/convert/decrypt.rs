@@ -1,0 +1,60 @@
+//! `cryptfs decrypt`.
+
+use std::io::{self, IsTerminal};
+
+use cryptfs_tools::convert::{self as moving, Kind, Phase};
+use cryptfs_volume::Location;
+
+use super::{Conversion, ConversionKeys, ConvertOptions};
+use crate::actions::offline::writable;
+use crate::checks::sync_tools;
+use crate::context::Context;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::open::{Opening, VolumeSpec};
+use crate::output::{command_line, escape};
+use crate::secret::confirm;
+
+/// Turns a volume into clear files. With `yes` it does not ask.
+pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, yes: bool) -> Result<()> {
+    let conversion = Conversion::enter(context, spec, &[Kind::Decrypt], options)?;
+    if conversion.has_phase(Phase::Moved) {
+        context.trust.forget(&conversion.location);
+        return Ok(moving::conclude(conversion.marker, &conversion.location)?);
+    }
+    conversion.check_no_mounts()?;
+    sync_tools::check_unsynced(&conversion.location.dir, options.force)?;
+    let keys = match conversion.marker.head() {
+        Some(head) => conversion.keys_midway(head, conversion.unlock_midway(head, &spec.secrets)?)?,
+        None => {
+            conversion.check_no_header_copies()?;
+            let opening = Opening::new(context, spec)?;
+            if !yes && io::stdin().is_terminal() {
+                writable::check_unmounted(&opening.location, opening.locked.format(), spec)?;
+                ask(&conversion.location)?;
+            }
+            ConversionKeys { kind: Kind::Decrypt, from: Some(conversion.unlock(&opening)?), to: None }
+        }
+    };
+    let location = conversion.location.clone();
+    let result = conversion.run(&keys, || Ok(()));
+    if !location.header_path().exists() {
+        context.trust.forget(&location);
+    }
+    result
+}
+
+/// To a newcomer, the command's name and its prompt for the passphrase look like unlocking.
+fn ask(location: &Location) -> Result<()> {
+    let (dir, mount) = (escape(&location.dir), command_line("mount", location));
+    let header = if location.header.is_none() { ", and deletes the volume's key" } else { "" };
+    let question = format!(
+        "This removes the encryption of {dir} for good. It stores every file there as clear text{header}.\n\
+         To use the files and keep them encrypted, run `{mount}` instead.\nRemove the encryption?"
+    );
+    match confirm(&question) {
+        Some(true) => Ok(()),
+        _ => {
+            Err(Diagnostic::new(format!("{dir} stays encrypted"), format!("to use its files, run `{mount}`")))
+        }
+    }
+}

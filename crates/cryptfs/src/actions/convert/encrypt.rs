@@ -1,0 +1,197 @@
+//! `cryptfs encrypt`, of clear files or of a gocryptfs volume.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use cryptfs_tools::convert::{self as moving, Kind, Phase};
+use cryptfs_volume::storage::Storage;
+use cryptfs_volume::{
+    CreateOptions, Created, Error as VolumeError, Format, Key, Landmarks, Location, Locked, Naming,
+    Passphrase, RecoveryKey, Secrets, gocryptfs,
+};
+
+use super::{Conversion, ConversionKeys, ConvertOptions};
+use crate::actions::init::{self, NewVolume};
+use crate::actions::offline::writable;
+use crate::checks::clear_files::how_to_adopt;
+use crate::context::Context;
+use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::open::{self, VolumeSpec};
+use crate::os::paths;
+use crate::output::{self, escape, some_paths, volume_title};
+use crate::secret::{NamedSecrets, SecretReader, SecretSource};
+
+/// Turns a folder into a native volume. A gocryptfs volume keeps its passphrase, unless `new_file` holds another.
+pub fn encrypt(
+    context: &Context,
+    spec: &VolumeSpec,
+    options: ConvertOptions,
+    new: &NewVolume,
+    new_file: Option<&Path>,
+) -> Result<()> {
+    let conversion = Conversion::enter(context, spec, &[Kind::Encrypt, Kind::Migrate], options)?;
+    if conversion.has_phase(Phase::Moved) {
+        return Ok(moving::conclude(conversion.marker, &conversion.location)?);
+    }
+    conversion.check_no_mounts()?;
+    if let Some(head) = conversion.marker.head() {
+        let target = moving::target_location(&conversion.location, head.kind);
+        if head.phase == Phase::Moving || target.header_path().exists() {
+            conversion.check_unused()?;
+            let given = new_file.map(|file| NamedSecrets {
+                passphrase_file: vec![file.to_owned()],
+                ..NamedSecrets::default()
+            });
+            let key = conversion.unlock_midway(head, given.as_ref().unwrap_or(&spec.secrets))?;
+            let keys = conversion.keys_midway(head, key)?;
+            return conversion.run(&keys, || Ok(()));
+        }
+    }
+    let (kind, from, created) = match Locked::open_midway(&conversion.location, spec.secrets.recovery_key) {
+        Ok(locked) if locked.format() == Format::Gocryptfs => {
+            let (from, created) = prepare_migration(&conversion, new, new_file, &locked)?;
+            (Kind::Migrate, Some(from), created)
+        }
+        Ok(_) => return already_a_volume(&conversion),
+        Err(VolumeError::NoVolume { keys, .. }) if keys.is_empty() => {
+            (Kind::Encrypt, None, prepare(&conversion, new, new_file)?)
+        }
+        Err(VolumeError::HeaderMissing { keys, .. })
+            if keys.is_empty() && (options.force || conversion.location.header.is_some()) =>
+        {
+            (Kind::Encrypt, None, prepare(&conversion, new, new_file)?)
+        }
+        Err(VolumeError::NoVolume { mut keys, .. }) => {
+            let found = Location { name: keys.remove(0), ..conversion.location }.header_path();
+            return Err(VolumeError::VolumeExists { found }.into());
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let (target, was_begun) =
+        (moving::target_location(&conversion.location, kind), conversion.has_phase(Phase::Begun));
+    conversion.run(&ConversionKeys { kind, from, to: Some(created.key.clone()) }, || {
+        let void = if was_begun { "The one that the interrupted run showed is void.\n" } else { "" };
+        let lead = format!("{void}{} becomes a volume. Its recovery key is:", volume_title(&target));
+        init::show_recovery_key(context.console, &lead, &created.recovery_key);
+        context.trust.forget(&target);
+        created.publish(&target)?;
+        context.trust.remember(&target, &created.key);
+        if let Some(header) = target.header.as_ref().filter(|_| kind == Kind::Migrate) {
+            let _ = output::print(&format!("\nFrom now on, pass --header {}.\n", escape(header)));
+        }
+        Ok(())
+    })
+}
+
+fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>) -> Result<Created> {
+    if new_file.is_some() || conversion.spec.secrets.recovery_key {
+        return Err(Diagnostic::new(
+            format!(
+                "{} is no gocryptfs volume, so it has no old passphrase or key",
+                escape(&conversion.location.dir)
+            ),
+            "give the passphrase for the new volume at the prompt, or with --passphrase-file",
+        ));
+    }
+    conversion.check_secrets_outside(None)?;
+    conversion.check_unused()?;
+    init::prepare(
+        conversion.context,
+        &conversion.location,
+        new,
+        &create_options(conversion, new)?,
+        &conversion.spec.secrets,
+    )
+}
+
+fn create_options(conversion: &Conversion<'_>, new: &NewVolume) -> Result<CreateOptions> {
+    init::options(
+        conversion.context.console,
+        &conversion.location,
+        new,
+        conversion.marker.trying(Storage::probe)?,
+    )
+}
+
+/// The old key, and a new one under the same passphrase unless another is given.
+fn prepare_migration(
+    conversion: &Conversion<'_>,
+    new: &NewVolume,
+    new_file: Option<&Path>,
+    locked: &Locked,
+) -> Result<(Key, Created)> {
+    let (location, input) = (&conversion.location, &conversion.context.input);
+    writable::check_unmounted(location, Format::Gocryptfs, conversion.spec)?;
+    conversion.check_secrets_outside(new_file)?;
+    locked.check_usable()?;
+    let options = create_options(conversion, new)?;
+    let capture = PassphraseCapture {
+        reader: SecretReader::new(input, &conversion.spec.secrets),
+        passphrase: Cell::new(None),
+    };
+    let unlocked = locked.unlock(&capture)?;
+    writable::check_undoubted(&location.dir, unlocked.doubt.as_ref())?;
+    let ask = || match (new_file, capture.passphrase.take()) {
+        (None, Some(same)) => Ok(same.into()),
+        (None, None) if !io::stdin().is_terminal() => Err(Diagnostic::new(
+            "the new volume needs a passphrase, and the old secret cannot serve as one",
+            "give one with --new-passphrase-file",
+        )),
+        (file, _) => {
+            let source = SecretSource::new(input, file);
+            source.new_passphrase(&location.dir, new.allow_short_passphrase).map(Into::into)
+        }
+    };
+    let created = cryptfs_volume::prepare(&options, ask)?;
+    init::warn_of_cost(created.reduced_memory_mib);
+    Ok((unlocked.key, created))
+}
+
+/// Succeeds if nothing is left to encrypt. So the command can be repeated even if it was cut off just as it ended.
+fn already_a_volume(conversion: &Conversion<'_>) -> Result<()> {
+    let dir = &conversion.location.dir;
+    let lower = paths::open_folder(dir).or_cannot("open", dir)?;
+    let landmarks = Landmarks::keyless(&conversion.location, Naming::Native);
+    let clear = landmarks.search(lower.as_fd()).or_cannot("read", dir)?.unencrypted;
+    if !clear.is_empty() {
+        return Err(Diagnostic::new(
+            format!(
+                "{} is a volume already, with clear files beside it: {}",
+                escape(dir),
+                some_paths(&clear)
+            ),
+            how_to_adopt(&conversion.location),
+        ));
+    }
+    open::open(conversion.context, conversion.spec)?;
+    conversion.context.console.done(&format!("{} is encrypted already.\n", escape(dir)));
+    Ok(())
+}
+
+/// Asks as usual, and keeps a gocryptfs passphrase if a native volume can have it.
+struct PassphraseCapture {
+    reader: SecretReader,
+    passphrase: Cell<Option<Passphrase>>,
+}
+
+impl Secrets for PassphraseCapture {
+    type Error = Diagnostic;
+
+    fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
+        self.reader.passphrase(dir)
+    }
+
+    fn recovery_key(&self, dir: &Path) -> Result<RecoveryKey> {
+        self.reader.recovery_key(dir)
+    }
+
+    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::Passphrase> {
+        self.reader.raw_passphrase(dir).inspect(|raw| self.passphrase.set(raw.to_native().ok()))
+    }
+
+    fn master_key(&self, dir: &Path) -> Result<gocryptfs::MasterKey> {
+        self.reader.master_key(dir)
+    }
+}

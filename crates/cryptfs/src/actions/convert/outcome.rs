@@ -1,0 +1,120 @@
+//! The summary, the warnings and the final error of a conversion.
+
+use cryptfs_tools::convert::{Kind, Order, Outcome, target_location};
+use cryptfs_volume::Key;
+
+use crate::actions::offline::progress::CopyProgress;
+use crate::actions::offline::report;
+use crate::checks::clear_files::warn_of_clear_files;
+use crate::checks::sync_tools;
+use crate::diagnostic::{DAMAGE, Diagnostic, Result};
+use crate::output::{self, Console, escape, some_of};
+
+pub const LINGERS: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
+    space, snapshots, backups and an SSD's spare blocks. Only wiping it all removes that.\n";
+
+/// The verb for the progress line, and the one for the summary.
+pub(super) fn verbs(kind: Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::Encrypt => ("encrypting", "Encrypted"),
+        Kind::Migrate => ("migrating", "Migrated"),
+        Kind::Decrypt => ("decrypting", "Decrypted"),
+        Kind::Rekey => ("rekeying", "Rekeyed"),
+        Kind::Retired => ("importing", "Imported"),
+    }
+}
+
+pub(super) fn report(
+    console: Console,
+    order: &Order<'_>,
+    outcome: &Outcome,
+    progress: &CopyProgress,
+) -> Result<()> {
+    let dir = escape(&order.location.dir);
+    progress.end(&report::summary(verbs(order.kind).1, &outcome.tally));
+    if !outcome.is_finished {
+        return Err(Diagnostic::new(
+            format!("not all files in {dir} could be moved, so it stays shut"),
+            "nothing is lost: mend the causes named above, stop what writes there, and run the same command again",
+        ));
+    }
+    if order.kind == Kind::Encrypt {
+        console.done(LINGERS);
+    }
+    warn_of_what_stays(order, outcome);
+    if let Some(kept) = outcome.kept.as_ref().filter(|_| outcome.tally.unencrypted > 0) {
+        Diagnostic::new(
+            format!(
+                "the unencrypted files named above came during the move, and are now in {}",
+                escape(kept)
+            ),
+            "move them into a view, or delete them",
+        )
+        .warn();
+    }
+    match (&outcome.kept, outcome.tally.damaged) {
+        (kept, faults @ 1..) => {
+            let hint = match kept {
+                Some(kept) => format!(
+                    "the originals are in {}, under the old key; delete it when you no longer need them",
+                    escape(kept)
+                ),
+                None => "restore what is named above from a backup".into(),
+            };
+            let line = format!(
+                "all that could be read has been moved, but {dir} had {}",
+                output::count(faults, "fault")
+            );
+            return Err(Diagnostic::new(line, hint).with_code(DAMAGE));
+        }
+        (Some(kept), 0) => Diagnostic::new(
+            format!("{dir} has something that only the old key opens"),
+            format!(
+                "keep {} as long as you need that: it has the old header, or what was set aside",
+                escape(kept)
+            ),
+        )
+        .warn(),
+        (None, 0) => {}
+    }
+    Ok(())
+}
+
+fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
+    if let (Kind::Rekey | Kind::Migrate, Some(key)) = (order.kind, order.to) {
+        warn_of_clear_files(&target_location(order.location, order.kind), &Key::Native(key.clone()));
+    }
+    let state = if order.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
+    let staying = Vec::from_iter(outcome.staying.iter().map(escape));
+    if !staying.is_empty() && order.kind != Kind::Retired {
+        let hint = match order.kind {
+            Kind::Encrypt => {
+                "such names are other programs', or the volume's own: delete what tells of your files"
+            }
+            Kind::Rekey => "delete it, or take in files that arrived late with `cryptfs import --retired`",
+            _ => "it is no entry of the volume; `cryptfs cat` reads one stored file with the old header",
+        };
+        Diagnostic::new(format!("this stays {state}: {}", some_of(&staying, staying.len())), hint).warn();
+    }
+    if !matches!(order.kind, Kind::Encrypt | Kind::Rekey) {
+        return;
+    }
+    if outcome.linked_outside > 0 {
+        let verb = if outcome.linked_outside == 1 { "has" } else { "have" };
+        Diagnostic::new(
+            format!(
+                "{} {verb} a further name outside the folder, which stays {state}",
+                output::count(outcome.linked_outside, "file")
+            ),
+            "delete those hard links, which a backup tool or `cp -l` may have made",
+        )
+        .warn();
+    }
+    if let Some((tool, _)) = sync_tools::watching(&order.location.dir) {
+        Diagnostic::new(
+            format!("{tool} syncs this folder, so copies that are {state} may remain elsewhere"),
+            "delete the old versions and the trash there, and let other machines catch up before they write",
+        )
+        .warn();
+    }
+}

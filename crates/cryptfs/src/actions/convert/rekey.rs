@@ -1,0 +1,139 @@
+//! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
+
+use cryptfs_tools::convert::{self as moving, Kind, Phase};
+use cryptfs_volume::keys::{Rotation, rotate_key};
+use cryptfs_volume::{Error as VolumeError, Format, Key, RecoveryKey, Standing, Volume, VolumeKey};
+
+use super::{Conversion, ConversionKeys, ConvertOptions};
+use crate::actions::init;
+use crate::checks;
+use crate::context::Context;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::open::{Opening, VolumeSpec};
+use crate::output::{self, escape, slots, volume_title};
+use crate::secret::SecretReader;
+use crate::trust::Fingerprint;
+
+/// Moves every file to a new master key.
+pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
+    let conversion = Conversion::enter(context, spec, &[Kind::Rekey], options)?;
+    if conversion.has_phase(Phase::Moved) {
+        return Ok(moving::conclude(conversion.marker, &conversion.location)?);
+    }
+    conversion.check_no_mounts()?;
+    let (keys, is_new) = match conversion.marker.head() {
+        None => {
+            conversion.check_merged()?;
+            (fresh_keys(unlock_native(&conversion)?), true)
+        }
+        Some(head) => match conversion.unlock_midway(head, &spec.secrets)? {
+            // The header was never replaced, so the key that was to follow is void.
+            Key::Native(old) if head.phase == Phase::Begun && old.master.fingerprint() == head.other => {
+                (fresh_keys(old), true)
+            }
+            lead => (conversion.keys_midway(head, lead)?, false),
+        },
+    };
+    let (Some(Key::Native(old)), Some(new)) = (&keys.from, &keys.to) else {
+        return Err(VolumeError::NotNative { dir: conversion.location.dir }.into());
+    };
+    if conversion.has_phase(Phase::Moving) {
+        if Standing::of(&conversion.location, new).is_none() {
+            Diagnostic::new("the new key's header is lost", "run `cryptfs key recover` when this has ended")
+                .warn();
+        }
+        return conversion.run(&keys, || Ok(()));
+    }
+    // This comes after the prompt, so that a `tee` in the pipeline has had time to open its file.
+    checks::output_outside(&conversion.location.dir)?;
+    let (location, was_begun) = (conversion.location.clone(), conversion.has_phase(Phase::Begun));
+    let members = match Standing::of(&location, new) {
+        Some(standing) => standing.members,
+        None if Standing::of(&location, old).is_none() => {
+            return Err(Diagnostic::new("the volume's header is lost", "run `cryptfs key recover` first"));
+        }
+        None => context.trust.members_for_rekey(&location, old, &spec.accept_key)?,
+    };
+    let dialogue = SecretReader::new(&context.input, &spec.secrets).dialogue();
+    let rotate = |dry_run| {
+        rotate_key(&location, old, new, &Rotation { members: &members, dialogue: dialogue.clone(), dry_run })
+    };
+    rotate(true)?;
+    conversion.run(&keys, || {
+        if is_new {
+            let void = if was_begun { "The one that the interrupted run showed is void.\n" } else { "" };
+            let lead = format!(
+                "{void}The volume in {} gets a new master key. Its recovery key is:",
+                volume_title(&location)
+            );
+            init::show_recovery_key(context.console, &lead, &RecoveryKey::new(new));
+        }
+        context.trust.expect(&location, old, new);
+        let rotated = rotate(false)?;
+        context.trust.remember(&location, new);
+        let members = slots::members(&rotated.members);
+        context.console.done(&format!(
+            "\nThese slots open it:\n{members}\nThe new key's fingerprint is {}.\n\
+             Other members, and you on other machines, will be asked to confirm it.\n",
+            Fingerprint::of(new)
+        ));
+        if rotated.dropped_oldest {
+            output::tell("note", "the header has no room for its oldest retired key, which is dropped");
+        }
+        Ok(())
+    })
+}
+
+fn fresh_keys(old: VolumeKey) -> ConversionKeys {
+    ConversionKeys { kind: Kind::Rekey, to: Some(old.successor()), from: Some(Key::Native(old)) }
+}
+
+fn unlock_native(conversion: &Conversion<'_>) -> Result<VolumeKey> {
+    let opening = Opening::new(conversion.context, conversion.spec)?;
+    let key = (opening.locked.format() == Format::Native).then(|| conversion.unlock(&opening)).transpose()?;
+    let Some(Key::Native(key)) = key else {
+        return Err(Diagnostic::new(
+            format!(
+                "{} is a gocryptfs volume, whose master key cannot change",
+                escape(&conversion.location.dir)
+            ),
+            "`cryptfs encrypt` migrates it to a new key, in Cryptfs's own format",
+        ));
+    };
+    Ok(key)
+}
+
+/// Moves the files that are under retired keys to the present one.
+pub fn import_retired(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
+    let enter = || Conversion::enter(context, spec, &[Kind::Retired], options);
+    let conversion = enter()?;
+    conversion.check_no_mounts()?;
+    let location = conversion.location.clone();
+    let mut has_moved = conversion.marker.head().is_some();
+    let key = match conversion.marker.head() {
+        None => unlock_native(&conversion).inspect(|_| drop(conversion))?,
+        Some(head) => {
+            let keys = conversion.keys_midway(head, conversion.unlock_midway(head, &spec.secrets)?)?;
+            conversion.run(&keys, || Ok(()))?;
+            keys.to.expect("the target of this move is a volume")
+        }
+    };
+    for retired in Volume::open(&location)?.retired_keys(&key)? {
+        if moving::has_files_of(&location, &retired)? {
+            let keys = ConversionKeys {
+                kind: Kind::Retired,
+                from: Some(Key::Native(retired)),
+                to: Some(key.clone()),
+            };
+            enter()?.run(&keys, || Ok(()))?;
+            has_moved = true;
+        }
+    }
+    if has_moved {
+        let _ =
+            output::print("Whoever had a retired key could have written these files, so look them over.\n");
+    } else {
+        context.console.done("No files are under a retired key.\n");
+    }
+    Ok(())
+}

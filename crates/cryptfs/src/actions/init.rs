@@ -1,0 +1,126 @@
+//! `cryptfs init`, and the steps of making a volume that `mount --init` and `encrypt` share with it.
+
+use cryptfs_volume::storage::{Storage, Unfit};
+use cryptfs_volume::{Cipher, CreateOptions, Created, KdfCost, Location, NameLimit, RecoveryKey, VolumeKey};
+
+use crate::checks;
+use crate::context::Context;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::open::{self, VolumeSpec};
+use crate::os::mounts;
+use crate::output::{self, Console, volume_title};
+use crate::secret::{NamedSecrets, SecretReader};
+
+/// What the user has asked of a new volume. `None` leaves the choice to the machine and its storage.
+#[derive(Clone, Copy)]
+pub struct NewVolume {
+    pub cipher: Option<Cipher>,
+    pub name_limit: Option<NameLimit>,
+    pub kdf_cost: KdfCost,
+    pub allow_short_passphrase: bool,
+}
+
+/// Creates a volume.
+pub fn init(context: &Context, spec: &VolumeSpec, new: &NewVolume) -> Result<()> {
+    if spec.secrets.recovery_key {
+        let hint = "to give an existing volume a new header, run `cryptfs key recover`";
+        return Err(Diagnostic::usage("a new volume gets a new recovery key", hint));
+    }
+    if !spec.accept_key.is_empty() {
+        return Err(Diagnostic::usage("a new volume has no key to accept", "leave out --accept-key"));
+    }
+    let location = spec.location()?;
+    // A view that covers its folder hides the header, and can look empty.
+    if mounts::is_covered(&location.dir)? {
+        return Err(match location.name {
+            Some(_) => open::covered(&location.dir),
+            None => cryptfs_volume::Error::VolumeExists { found: location.dir }.into(),
+        });
+    }
+    create(context, &location, new, &spec.secrets).map(drop)
+}
+
+/// Creates the volume, and shows its recovery key before anything else can fail.
+pub(super) fn create(
+    context: &Context,
+    location: &Location,
+    new: &NewVolume,
+    secrets: &NamedSecrets,
+) -> Result<VolumeKey> {
+    let ask = || SecretReader::new(&context.input, secrets).new_factors(location, new.allow_short_passphrase);
+    let options = options(context.console, location, new, cryptfs_volume::probe_place(location)?)?;
+    let created = cryptfs_volume::create(location, &options, ask)?;
+    show_recovery_key(
+        context.console,
+        &format!("Created a volume in {}. Its recovery key is:", volume_title(location)),
+        &created.recovery_key,
+    );
+    warn_of_cost(created.reduced_memory_mib);
+    context.trust.remember(location, &created.key);
+    context.trust.forget_view(location);
+    Ok(created.key)
+}
+
+/// Asks for a new volume's secret, and makes its key and header in memory. The caller shows the recovery key,
+/// publishes the header and has the trust store remember it.
+pub(super) fn prepare(
+    context: &Context,
+    location: &Location,
+    new: &NewVolume,
+    options: &CreateOptions,
+    secrets: &NamedSecrets,
+) -> Result<Created> {
+    let ask = || SecretReader::new(&context.input, secrets).new_factors(location, new.allow_short_passphrase);
+    let created = cryptfs_volume::prepare(options, ask)?;
+    warn_of_cost(created.reduced_memory_mib);
+    Ok(created)
+}
+
+/// Combines what was asked for with what the `probed` storage allows.
+pub(super) fn options(
+    console: Console,
+    location: &Location,
+    new: &NewVolume,
+    probed: std::result::Result<Storage, Unfit>,
+) -> Result<CreateOptions> {
+    let name_limit = checks::storage::name_limit(console, &location.dir, probed, new.name_limit)?;
+    Ok(CreateOptions { cipher: new.cipher, name_limit, kdf_cost: new.kdf_cost })
+}
+
+/// Warns if a new slot has had to do with less memory.
+pub(super) fn warn_of_cost(reduced_memory_mib: Option<u32>) {
+    if let Some(mib) = reduced_memory_mib {
+        Diagnostic::new(
+            format!("memory is short, so a guess at the passphrase takes only {mib} MiB"),
+            "use a long passphrase, or make the volume again with 256 MiB free",
+        )
+        .warn();
+    }
+}
+
+/// Prints the sentence `lead`, the key, and what to do with it. With `--quiet`, the key alone.
+pub(super) fn show_recovery_key(console: Console, lead: &str, key: &RecoveryKey) {
+    const USE: &str = "\n\nIt opens the volume if the passphrase or the header is lost:\n\
+                       `cryptfs mount --recovery-key`, or `cryptfs key recover`. Anyone who has it can\n\
+                       read every file. Write it down now, and keep it away from the volume.\n";
+    let key = key.to_text();
+    let parts: &[&str] = if console.quiet { &[&key, "\n"] } else { &[lead, "\n\n    ", &key, USE] };
+    let text = zeroize::Zeroizing::new(parts.concat());
+    if output::print(&text).is_ok() {
+        return;
+    }
+    // If standard error is no terminal it may be a journal or cron's mail, which would store the key.
+    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        Diagnostic::new(
+            format!("standard output failed; the recovery key is {}", key.as_str()),
+            "write it down, and keep it away from the volume",
+        )
+        .warn();
+    } else {
+        Diagnostic::new(
+            "standard output failed, so the recovery key was not shown",
+            "run `cryptfs key show-recovery DIR`, and write the key down",
+        )
+        .warn();
+    }
+}

@@ -1,0 +1,51 @@
+//! Which slots the merged header gets. None that is in dispute stays unless this user says so.
+
+use std::io::{self, IsTerminal};
+
+use cryptfs_volume::keys::{Candidate, Member, Support};
+
+use super::report;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::secret::confirm_without_default;
+use crate::trust::Fingerprint;
+
+pub(super) struct SlotChoice {
+    pub(super) wanted: Vec<Member>,
+    /// The slots of the present key that this user has removed, or declines now.
+    pub(super) refused: Vec<Member>,
+}
+
+impl SlotChoice {
+    pub(super) fn make(
+        slots: &[Candidate],
+        removed: &[Fingerprint],
+        accepted: &[Fingerprint],
+        title: &str,
+    ) -> Result<Self> {
+        let (mut wanted, mut refused, mut open) = (Vec::new(), Vec::new(), Vec::new());
+        for slot @ Candidate { member, support, .. } in slots {
+            let is_in =
+                |set: &[Fingerprint]| Fingerprint::of_slot(member).is_some_and(|it| set.contains(&it));
+            match support {
+                _ if is_in(accepted) => wanted.push(member.clone()),
+                Support::Retired => {}
+                _ if is_in(removed) => refused.push(member.clone()),
+                Support::All => wanted.push(member.clone()),
+                Support::Some | Support::SinceRekey => open.push(slot),
+            }
+        }
+        if !open.is_empty() && !io::stdin().is_terminal() {
+            return Err(report::undecided(&open, title));
+        }
+        for slot in open {
+            let keeps = confirm_without_default(&report::question(slot)).ok_or_else(|| {
+                Diagnostic::new(
+                    format!("there was no answer, so the header of {title} and its copies are unchanged"),
+                    "run the command again, and answer y or n for each slot",
+                )
+            })?;
+            if keeps { &mut wanted } else { &mut refused }.push(slot.member.clone());
+        }
+        Ok(Self { wanted, refused })
+    }
+}

@@ -1,0 +1,113 @@
+//! `cryptfs lock`, `cryptfs sync` and a logout: the requests that make a daemon store what it holds.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::control::client::{Connection, Daemon};
+use crate::control::reach::Found;
+use crate::control::{Request, errors};
+use crate::diagnostic::{Cause, Diagnostic, Result};
+use crate::os::programs::{self, Place};
+use crate::os::{self, mounts};
+use crate::output::{self, Console, escape};
+
+/// How long `--all` waits, so that one daemon cannot keep the machine from sleeping.
+const LOCK_ALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Takes the key out of a view. Returns once it has gone and the lower file system is synced.
+pub fn lock(view: &Path, force: bool) -> Result<()> {
+    let found = Found::of_view(view)?;
+    found.order(&Request::Lock { force }).map_err(|error| name_writers(error, found.volume.device))
+}
+
+/// Ends the login that the process `pid` manages. The view locks only if that was its last.
+pub fn log_out(view: &Path, pid: i32) -> Result<()> {
+    Found::of_view(view)?.order(&Request::Logout(pid))
+}
+
+/// Returns once all that has been written to a view is on disk.
+pub fn sync(view: &Path) -> Result<()> {
+    Found::of_view(view)?.order(&Request::Sync)
+}
+
+/// Locks all of this user's views, or as root everyone's. It asks every daemon before it waits for any.
+pub fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()> {
+    let request = &Request::Lock { force };
+    let spared = if spares_homes { homes_in_use(console) } else { Vec::new() };
+    let mut views = mounts::views()?;
+    views.retain(|view| !spared.contains(&view.device));
+    let ask = |daemon: Connection| (daemon.device(), daemon.uid(), daemon.pid(), daemon.order(request, &[]));
+    let mut asked = Vec::from_iter(
+        Connection::to_all(os::is_root()).filter(|it| !spared.contains(&it.device())).map(ask),
+    );
+    let deadline = Instant::now() + LOCK_ALL_TIMEOUT;
+    let mut failures = 0;
+    for view in views.iter().filter(|view| os::is_root() || view.owner == Some(os::own_user())) {
+        if asked.iter().any(|&(device, ..)| device == view.device) {
+            continue;
+        }
+        match Daemon::of(view) {
+            // This daemon was still starting, or was slow to accept the first connection.
+            Daemon::Listening(daemon) => asked.push(ask(daemon)),
+            Daemon::Unreachable => {
+                errors::daemon_elsewhere(&view.point).report();
+                failures += 1;
+            }
+            Daemon::Dead => {}
+        }
+    }
+    for (device, owner, pid, pending) in asked {
+        let seen = views.iter().find(|view| (view.device, view.owner) == (device, Some(owner)));
+        let unseen = || PathBuf::from(format!("a private view of {}", os::user_name(owner)));
+        let view = seen.map_or_else(unseen, |view| view.point.clone());
+        let error = match pending.and_then(|it| it.outcome(Some(deadline - Instant::now().min(deadline)))) {
+            Ok(Ok(())) => continue,
+            Ok(Err(refusal)) => name_writers(errors::refused(&view, refusal), device),
+            Err(error) if error.kind() == std::io::ErrorKind::TimedOut => errors::daemon_silent(&view, pid),
+            // The daemon has ended, so its key has gone too.
+            Err(_) => continue,
+        };
+        error.report();
+        failures += 1;
+    }
+    if failures == 0 {
+        return Ok(());
+    }
+    Err(Diagnostic::new(
+        format!("could not lock {}", output::count(failures, "view")),
+        "the errors above say why; those views still have their keys",
+    ))
+}
+
+/// The devices of the views that hold the home folder of a user whose programs are running, or that store such a view.
+/// A desktop does not survive their lock, and its screen locker could not ask for the password.
+fn homes_in_use(console: Console) -> Vec<u64> {
+    let users = BTreeSet::from_iter(programs::running().map(|process| process.uid));
+    let mut needed = Vec::from_iter(users.into_iter().filter_map(os::home_of));
+    let mut others = Vec::from_iter(Connection::to_all(os::is_root()).filter_map(Found::at));
+    let mut devices = Vec::new();
+    while let Some(path) = needed.pop() {
+        for found in others.extract_if(.., |found| path.starts_with(&found.view)) {
+            if !found.volume.locked {
+                console.note(&format!(
+                    "{} stays unlocked, since a home folder in use needs it",
+                    escape(&found.view)
+                ));
+            }
+            needed.push(found.volume.dir.into());
+            devices.push(found.volume.device);
+        }
+    }
+    devices
+}
+
+/// If the daemon has refused because files are open for writing, adds the programs that have them open.
+fn name_writers(error: Diagnostic, device: u64) -> Diagnostic {
+    if error.cause != Some(Cause::OpenForWriting) {
+        return error;
+    }
+    let mut writers = Place::Device(device).programs();
+    writers.retain(|program| program.writes);
+    Diagnostic { message: format!("{error}, by {}", programs::describe(&writers)), ..error }
+}

@@ -1,0 +1,42 @@
+//! Chooses the view of a `mount` that names none.
+//!
+//! A forgotten argument must not cover a volume that has had a separate view, since a backup of its folder would then
+//! copy clear text.
+
+use std::path::PathBuf;
+
+use cryptfs_volume::{Location, Locked};
+
+use super::MountRequest;
+use crate::context::Context;
+use crate::diagnostic::Result;
+use crate::login_list;
+use crate::os::mounts::{self, MountEntry};
+use crate::os::{self, paths};
+use crate::output::escape;
+
+/// The separate view that this user last gave the volume, or else its own folder. The path is resolved.
+pub(super) fn choose(context: &Context, request: &MountRequest) -> Result<PathBuf> {
+    let location = &request.volume.location()?;
+    let is_new = request.init.is_some() && Locked::open(location, false).is_err();
+    // The trust store may not know it: a login records no view, and a home folder that is the view hides the store.
+    let last = || {
+        context
+            .trust
+            .last_view(location)
+            .or_else(|| login_list::separate_view(location))
+            .or_else(|| dead_view(location))
+    };
+    let Some(view) = (!is_new).then(last).flatten() else { return Ok(location.dir.clone()) };
+    context.console.note(&format!("the view is {}, as it was last time", escape(&view)));
+    Ok(paths::resolve(&view)?)
+}
+
+/// The newest separate view of the volume that this user has mounted, and whose daemon has died.
+fn dead_view(Location { dir, .. }: &Location) -> Option<PathBuf> {
+    let mut own = mounts::views().ok()?.into_iter().filter(|view| view.owner == Some(os::own_user()));
+    let is_it = |view: &MountEntry| {
+        view.is_view_of(dir) && view.point != *dir && os::fuse::is_disconnected(&view.point)
+    };
+    own.rfind(is_it).map(|view| view.point)
+}

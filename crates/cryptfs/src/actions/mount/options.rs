@@ -1,0 +1,88 @@
+//! Checks the mount options against the machine, the volume's format and its storage.
+
+use std::path::Path;
+
+use cryptfs_volume::gocryptfs::Doubt;
+use cryptfs_volume::{Format, Key, Location, Naming};
+use rustix::fs::StatVfsMountFlags;
+
+use crate::checks::{self, machine};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, gocryptfs};
+use crate::mount_options::{MountOption, OptionList};
+use crate::os;
+use crate::output::escape;
+
+/// The two options that decide what is checked and mended before a volume is served.
+#[derive(Clone, Copy)]
+pub(super) struct WriteMode {
+    pub(super) read_only: bool,
+    pub(super) strict: bool,
+}
+
+impl WriteMode {
+    pub(super) fn of(options: &OptionList) -> Self {
+        Self { read_only: options.settings().read_only, strict: options.is_strict() }
+    }
+}
+
+/// Refuses what this user cannot mount on this machine. A private view needs no `fusermount3`.
+pub(super) fn check_options(options: &OptionList, is_private: bool) -> Result<()> {
+    let settings = options.settings();
+    // `fusermount3` would drop these and mount all the same.
+    if !os::is_root() && (settings.suid || settings.dev) {
+        return Err(machine::needs_root(if settings.suid { "suid" } else { "dev" }));
+    }
+    if is_private { machine::check_device() } else { machine::check_available(settings.allow_other) }
+}
+
+/// Refuses a way of mounting that the volume's format or its names rule out.
+pub(super) fn check_volume(
+    location: &Location,
+    format: Format,
+    naming: Option<Naming>,
+    options: &OptionList,
+) -> Result<()> {
+    check_format(format, &location.dir, WriteMode::of(options))?;
+    match naming.filter(|_| !WriteMode::of(options).read_only) {
+        Some(naming) => checks::config_hidden(&location.header_path_in(format), &location.dir, naming),
+        None => Ok(()),
+    }
+}
+
+/// Refuses what only the gocryptfs format rules out.
+pub(super) fn check_format(format: Format, dir: &Path, mode: WriteMode) -> Result<()> {
+    match format {
+        Format::Gocryptfs if mode.strict => Err(checks::strict_needs_native(dir)),
+        Format::Gocryptfs if !mode.read_only => checks::no_gocryptfs_writer(dir),
+        _ => Ok(()),
+    }
+}
+
+/// Makes the view read-only where writing is impossible or unsafe, and warns of that.
+pub(super) fn final_options(asked: &OptionList, doubt: Option<Doubt>, dir: &Path) -> Result<OptionList> {
+    let storage = rustix::fs::statvfs(dir).map_err(Into::into).or_cannot("examine", dir)?;
+    let dir = escape(dir);
+    let warning = match doubt.map(gocryptfs::doubt) {
+        _ if asked.settings().read_only => return Ok(asked.clone()),
+        _ if storage.f_flag.contains(StatVfsMountFlags::RDONLY) => Diagnostic::new(
+            format!("{dir} is on read-only storage, so the view is read-only"),
+            "pass -o ro to say that this is meant",
+        ),
+        Some(doubt) => Diagnostic::new(format!("the view of {dir} is read-only: {doubt}"), doubt.hint),
+        None => return Ok(asked.clone()),
+    };
+    warning.warn();
+    Ok(OptionList([&asked.0[..], &[MountOption::Ro]].concat()))
+}
+
+/// Warns that a writable gocryptfs volume is not safe in a crash.
+pub(super) fn warn_of_format(key: &Key, dir: &Path, mode: WriteMode) {
+    if key.format() == Format::Gocryptfs && !mode.read_only {
+        let dir = escape(dir);
+        let names = if key.naming() == Naming::Plain { " whose names are not encrypted" } else { "" };
+        Diagnostic::new(
+            format!("{dir} is a gocryptfs volume{names}: a crash during a write can damage data that was synced"),
+            "keep a backup, or migrate it with `cryptfs encrypt`: only the native format has the crash promise",
+        ).warn();
+    }
+}

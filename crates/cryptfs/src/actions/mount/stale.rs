@@ -1,0 +1,145 @@
+//! The views that a new mount replaces: dead ones, those locked for good, and those that never had a key.
+//!
+//! They stay until the new mount has its key, since they keep programs from saving into the folder under them.
+
+use std::path::{Path, PathBuf};
+
+use cryptfs_volume::{KeyName, Location};
+
+use crate::actions::unmount;
+use crate::control::client::Daemon;
+use crate::control::reach::{Found, Reached};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::os::mounts::{self, MountEntry};
+use crate::os::{self, fuse, paths};
+use crate::output::escape;
+use crate::{claim, open};
+
+/// The stale views on a volume's folder and on its new view.
+pub struct StaleViews(Vec<MountEntry>);
+
+/// Stale views that have gone. Unless this is [kept](Self::keep), one that covered its folder comes back dead.
+#[must_use]
+pub struct ClearedViews {
+    /// The volume's folder, if one of them covered it.
+    covered: Option<PathBuf>,
+    /// The logins that their daemons had counted. The new view must lock when the last of those ends.
+    pub logins: Vec<i32>,
+}
+
+impl StaleViews {
+    /// Refuses a working view that is in the way.
+    pub fn find(location: &Location, view: &Path) -> Result<Self> {
+        let Location { dir, name, .. } = location;
+        let mut stale = Vec::new();
+        for point in [dir.as_path()].into_iter().chain((view != dir).then_some(view)) {
+            let Some(found) = mounts::view_at(point)? else { continue };
+            let daemon = Found::of_view(point).ok();
+            let is_this_key = found.is_view_of(dir)
+                && daemon
+                    .as_ref()
+                    .is_none_or(|it| it.volume.name.as_deref() == name.as_ref().map(KeyName::as_str));
+            let is_stale = match &daemon {
+                Some(it) => is_this_key && is_replaceable(it),
+                None => matches!(Daemon::of(&found), Daemon::Dead),
+            };
+            if is_stale {
+                stale.push(found);
+            } else if is_this_key {
+                return Err(claim::already_mounted(dir, found.point));
+            } else if found.is_view_of(dir) && point == dir {
+                return Err(open::covered(dir));
+            } else if point == view {
+                return Err(Diagnostic::new(
+                    format!("{} already shows the volume in {}", escape(found.point), escape(found.source)),
+                    "name another VIEW, or run `cryptfs unmount` on this one first",
+                ));
+            }
+            // Otherwise the volume is stored within another one.
+        }
+        Ok(Self(stale))
+    }
+
+    /// Whether there is none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The stale view that is mounted on `point`.
+    pub fn at(&self, point: &Path) -> Option<&MountEntry> {
+        self.0.iter().find(|view| view.point == point)
+    }
+
+    /// Whether the daemon of one has mounted its `--ciphertext` on `point`.
+    pub fn shows_ciphertext_at(&self, point: &Path) -> bool {
+        let is_theirs = |it: &MountEntry| self.0.iter().any(|view| view.source == it.source);
+        mounts::all()
+            .is_ok_and(|all| all.iter().any(|it| it.point == point && it.shows_ciphertext() && is_theirs(it)))
+    }
+
+    /// The volume, also if a stale view covers it.
+    pub fn reach(&self, location: &Location) -> Result<Reached> {
+        let Some(cover) = self.at(&location.dir) else { return Ok(Reached::in_sight(location)) };
+        if !matches!(Daemon::of(cover), Daemon::Dead) {
+            return Reached::of(location);
+        }
+        // An ordinary user cannot look under a mount. So detach the dead view, open the folder, and cover it again.
+        while let Some(dead) = dead_view_at(&location.dir)? {
+            Daemon::await_death(&dead, || fuse::detach(&dead))?;
+        }
+        let lower = paths::open_folder(&location.dir).or_cannot("open", &location.dir);
+        cover_dead(&location.dir)?;
+        Reached::through(&lower?, location.clone())
+    }
+
+    /// Takes them away.
+    pub fn clear(self, dir: &Path) -> Result<ClearedViews> {
+        let mut cleared =
+            ClearedViews { covered: self.at(dir).map(|cover| cover.point.clone()), logins: Vec::new() };
+        for MountEntry { point, .. } in &self.0 {
+            cleared.logins.extend(Found::of_view(point).into_iter().flat_map(|found| found.volume.logins));
+            if let Some(view) = mounts::view_at(point)?
+                && let Daemon::Listening(daemon) = Daemon::of(&view)
+            {
+                unmount::evict(&view, daemon)?;
+            }
+            while let Some(dead) = dead_view_at(point)? {
+                unmount::clear(&dead)?;
+            }
+        }
+        Ok(cleared)
+    }
+}
+
+impl ClearedViews {
+    /// Says that the new mount has been made.
+    pub fn keep(mut self) {
+        self.covered = None;
+    }
+}
+
+impl Drop for ClearedViews {
+    fn drop(&mut self) {
+        if let Some(dir) = self.covered.take().filter(|dir| matches!(mounts::view_at(dir), Ok(None))) {
+            // The error that has stopped the mount is the one to report.
+            let _ = cover_dead(&dir);
+        }
+    }
+}
+
+/// We must be able to signal the daemon, so it has to be this user's and in our PID namespace. The daemon of a `run`
+/// ends only with its commands.
+fn is_replaceable(Found { volume, owner, pid, .. }: &Found) -> bool {
+    (volume.spent || volume.keyless) && *owner == os::own_user() && pid.is_some() && !volume.private
+}
+
+fn dead_view_at(point: &Path) -> Result<Option<MountEntry>> {
+    Ok(mounts::view_at(point)?.filter(|view| matches!(Daemon::of(view), Daemon::Dead)))
+}
+
+/// Mounts a view that has no daemon, so that every access to the folder fails.
+fn cover_dead(dir: &Path) -> Result<()> {
+    let mut settings = wrapfs::MountOptions::default();
+    (settings.kind, settings.source) = (mounts::KIND.into(), dir.to_string_lossy().into_owned());
+    wrapfs::internal::mount_unserved(dir, &settings).map(drop).or_cannot_mount(dir)
+}

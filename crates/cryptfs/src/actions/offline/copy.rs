@@ -1,0 +1,129 @@
+//! `cryptfs import` and `cryptfs export`.
+
+use std::path::{Path, PathBuf};
+
+use cryptfs_tools::copy::{self as offline, Reader, Tally};
+
+use super::progress::CopyProgress;
+use super::readable::ReadableVolume;
+use super::report;
+use super::writable;
+use crate::checks::clear_files::{how_to_import, retired_files, warn_of_clear_files, warn_of_strays};
+use crate::checks::{lies_within, sync_tools};
+use crate::context::Context;
+use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::open::{self, Opening, VolumeSpec};
+use crate::os::{mounts, paths};
+use crate::output::escape;
+
+const LEFT_OUT: &str = "all else was copied; mend the causes named above and run the same command again, \
+    with --replace to overwrite files that differ";
+
+/// What to copy out of a volume, and where to.
+pub struct ExportOptions {
+    pub to: PathBuf,
+    /// Clear paths in the volume. If there are none, all of it is copied.
+    pub paths: Vec<PathBuf>,
+    /// Whether to replace files of the same name that differ.
+    pub replace: bool,
+    /// Whether to write even into a folder that a sync tool watches, or that is a volume.
+    pub force: bool,
+}
+
+/// Copies the clear file `given`, or that folder's contents, into the folder `into` of a volume.
+pub fn import(context: &Context, spec: &VolumeSpec, given: &Path, into: &Path, replace: bool) -> Result<()> {
+    let location = spec.location()?;
+    let dir = &location.dir;
+    let from = if given.is_dir() { paths::resolve(given)? } else { given.to_owned() };
+    std::fs::symlink_metadata(&from).or_cannot("read", given)?;
+    if from.is_dir() {
+        check_apart(dir, &from)?;
+    }
+    let opened = writable::unlock(&Opening::new(context, spec)?)?;
+    let (key, _claim) = (&opened.key, writable::claim(context.console, &opened.location, [&opened.key])?);
+    open::confirm(&opened.location, key, spec)?;
+    let progress = CopyProgress::new(context.console, "importing", None);
+    let tally = offline::import((dir, key), &from, into, replace, &progress)?;
+    progress.end(&report::summary("Imported", &tally));
+    report::final_result(dir, &tally, LEFT_OUT)
+}
+
+/// Copies clear files out of a volume.
+pub fn export(context: &Context, spec: &VolumeSpec, options: &ExportOptions) -> Result<()> {
+    let (dir, to) = (paths::resolve(&spec.dir)?, paths::resolve(&options.to)?);
+    if lies_within(&to, &dir) {
+        return Err(Diagnostic::new(
+            format!("{} lies inside the encrypted folder {}", escape(&to), escape(&dir)),
+            "choose a folder outside it; `cryptfs decrypt` turns a volume into clear files where it lies",
+        ));
+    }
+    if dir.is_dir() {
+        check_apart(&dir, &to)?;
+    }
+    if !paths::is_absent(&to) {
+        paths::open_folder(&to).or_cannot("export into", &to)?;
+    }
+    sync_tools::check_unsynced(&to, options.force)?;
+    if !options.force {
+        check_in_no_volume(&to)?;
+    }
+    let readable = ReadableVolume::open(context, spec)?;
+    let found =
+        options.paths.iter().map(|path| Ok((path, readable.find(path)?))).collect::<Result<Vec<_>>>()?;
+    let (progress, mut tally) =
+        (CopyProgress::new(context.console, "exporting", Some(&readable.dir)), Tally::default());
+    for reader in &readable.readers {
+        let is_here = |places: &[(&Reader, _)]| places.iter().any(|(it, _)| std::ptr::eq(*it, reader));
+        let paths =
+            Vec::from_iter(found.iter().filter(|(_, places)| is_here(places)).map(|&(path, _)| path.clone()));
+        if options.paths.is_empty() || !paths.is_empty() {
+            tally.add(offline::export(reader, &paths, &to, options.replace, &progress)?);
+        }
+    }
+    progress.end(&report::summary("Exported", &tally));
+    let result = report::final_result(&dir, &tally, LEFT_OUT);
+    let Some((location, key)) = &readable.volume else { return result };
+    if result.is_err() || !options.paths.is_empty() {
+        warn_of_strays(location, key);
+        return result;
+    }
+    // Whoever has exported everything may go on to delete the volume.
+    warn_of_clear_files(location, key);
+    retired_files(location, key).map_or(Ok(()), |line| {
+        Err(Diagnostic::new(
+            line,
+            format!("they were not exported: {}; then export again", how_to_import(location)),
+        ))
+    })
+}
+
+/// Refuses a folder of `clear` files that overlaps the encrypted folder `dir`.
+pub fn check_apart(dir: &Path, clear: &Path) -> Result<()> {
+    if lies_within(dir, clear) || lies_within(clear, dir) {
+        return Err(Diagnostic::new(
+            format!("the encrypted folder {} overlaps {}", escape(dir), escape(clear)),
+            "choose folders of which neither lies inside the other",
+        ));
+    }
+    Ok(())
+}
+
+/// A covering volume that is not mounted lies at the very path that its owner would restore to.
+fn check_in_no_volume(to: &Path) -> Result<()> {
+    let views = mounts::views()?;
+    for folder in to.ancestors() {
+        if cryptfs_volume::is_volume(folder) {
+            return Err(Diagnostic::new(
+                format!(
+                    "{} holds a volume, and clear files would lie among its encrypted ones",
+                    escape(folder)
+                ),
+                "mount it and export into its view, or pass --force",
+            ));
+        }
+        if views.iter().any(|view| view.point == folder) {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! The daemon's child that runs the command of `--on-timeout`, and unlocks the view with the passphrase that it prints.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::SigSet;
+
+use super::unlock;
+use crate::control::client::Connection;
+use crate::control::reach::Found;
+use crate::control::{Purpose, errors};
+use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
+use crate::os::{self, is_ready_within};
+use crate::secret::{NamedSecrets, SecretInput};
+
+/// How often the command is run while it gives a wrong passphrase.
+const ATTEMPTS: usize = 3;
+
+/// Unlocks the view with this device number. It stays locked if the command prints nothing.
+pub fn unlock_by_command(device: u64, command: &OsStr) -> Result<()> {
+    // The command would inherit the daemon's signal mask.
+    SigSet::empty().thread_set_mask().map_err(Diagnostic::cannot("unblock signals"))?;
+    let found = Connection::to_device(device, os::own_user()).and_then(Found::at);
+    let found = found.ok_or_else(|| errors::daemon_gone(Path::new("the view")))?;
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        match attempt(&found, command) {
+            Err(error) if error.code == WRONG_KEY && attempts.next().is_some() => {}
+            result => return result,
+        }
+    }
+}
+
+fn attempt(found: &Found, command: &OsStr) -> Result<()> {
+    let (output, writer) = std::io::pipe().map_err(Diagnostic::cannot("make a pipe"))?;
+    let mut shell = Command::new("/bin/sh");
+    shell.arg("-c").arg(command).env("CRYPTFS_VIEW", &found.view).env("CRYPTFS_DIR", &found.volume.dir);
+    let spawned = shell.stdin(Stdio::null()).stdout(writer).spawn();
+    drop(shell);
+    let mut child = spawned.map_err(|error| Diagnostic::cannot_run(Path::new("/bin/sh"), &error))?;
+    is_ready_within(&output, None);
+    let has_printed_nothing = rustix::io::ioctl_fionread(&output) == Ok(0);
+    // The pipe stays open until the command has ended, so that a further line does not kill it with SIGPIPE.
+    let input = SecretInput::pipe(output.into());
+    let unlocked = if has_printed_nothing {
+        Ok(())
+    } else {
+        let unlocked =
+            found.reach(None).and_then(|reached| unlock::key_of(&input, &reached, &NamedSecrets::default()));
+        unlocked.and_then(|unlocked| found.unlock(Purpose::Caller, &unlocked.key))
+    };
+    let _ = child.wait();
+    unlocked
+}

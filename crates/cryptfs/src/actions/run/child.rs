@@ -1,0 +1,57 @@
+//! Runs a command as if nothing stood between it and its caller.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+
+use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os;
+
+const PASSED_ON: [i32; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT];
+
+/// Passes signals on until the command has ended.
+pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
+    os::apparmor::leave_profile().map_err(Diagnostic::cannot("leave the AppArmor profile"))?;
+    // As a subreaper this process adopts orphans, which stay its descendants, and so keep their access.
+    os::settings::adopt_orphans().map_err(Diagnostic::cannot("adopt the command's orphans"))?;
+    // The signals are caught and not blocked, since the command would inherit a signal mask.
+    let caught = PASSED_ON.into_iter().filter(|&signal| !os::ignores(signal)).chain([SIGCHLD]);
+    let mut signals =
+        SignalsInfo::<WithRawSiginfo>::new(caught).map_err(Diagnostic::cannot("catch signals"))?;
+    let (program, arguments) = line.split_first().expect("the command line demands a program");
+    let spawned = Command::new(program).args(arguments).spawn();
+    let child = Pid::from_child(&spawned.map_err(|error| Diagnostic::cannot_run(program.as_ref(), &error))?);
+    let is_leader = os::process::session_of(os::process::own_pid()) == Some(os::process::own_pid());
+    loop {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            if pid == child {
+                return Ok(ExitStatus::from_raw(status.as_raw()));
+            }
+        }
+        for info in signals.wait() {
+            // A terminal signals the whole process group, the command included. Only SIGHUP goes to the session leader alone.
+            let missed_the_command =
+                !os::signals::is_from_kernel(&info) || (info.si_signo == SIGHUP && is_leader);
+            if let Some(signal) =
+                Signal::from_named_raw(info.si_signo).filter(|&it| it != Signal::CHILD && missed_the_command)
+            {
+                let _ = process::kill_process(child, signal);
+            }
+        }
+    }
+}
+
+/// Ends this process with the same code, or by the same signal.
+pub fn end_like(ending: ExitStatus) -> ! {
+    if let Some(signal) = ending.signal() {
+        // This process's core dump would overwrite the command's.
+        let _ = os::settings::forbid_dumps();
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    std::process::exit(ending.code().unwrap_or_else(|| 128 + ending.signal().unwrap_or(0)))
+}

@@ -1,0 +1,111 @@
+//! `cryptfs run`. A child process unlocks the volume, so that this one, which stays, never has a secret.
+
+mod child;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use cryptfs_volume::Location;
+use rustix::process::{self, Pid};
+
+use super::join;
+use super::mount::MountRequest;
+use crate::checks::clear_files::{clear_files_warning, cut_short_note, search_mounted};
+use crate::claim;
+use crate::context::Context;
+use crate::control::reach::Found;
+use crate::control::{Purpose, Request, errors};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::mount_options::{OptionList, Scope};
+use crate::open::VolumeSpec;
+use crate::os::programs::writes_inside;
+use crate::os::{self, mounts, namespace};
+use crate::output::{Console, escape};
+
+/// Runs `command` with a view of the volume, and ends this process as the command ended. Returns only an error.
+/// `unlocker` is the child that calls [`unlock_for_parent`].
+pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: &mut Command) -> Result<()> {
+    let location = spec.location()?;
+    check_output(&location.dir)?;
+    let unlocking = unlocker.status().map_err(Diagnostic::cannot("start a process"))?;
+    if !unlocking.success() {
+        child::end_like(unlocking);
+    }
+    let found = Found::serving(&location)?.ok_or_else(|| errors::daemon_gone(&location.dir))?;
+    let ending = enter(&found, &location).and_then(|()| child::supervise(command));
+    // Otherwise this process's working folder would keep the view busy.
+    let _ = std::env::set_current_dir("/");
+    found.order(&Request::Leave)?;
+    warn_of_stray_saves(console, &found, &location.dir);
+    child::end_like(ending?)
+}
+
+/// The command may have handed a path to a program outside the namespace, such as tmux or a running editor.
+fn warn_of_stray_saves(console: Console, found: &Found, dir: &Path) {
+    let Some(strays) = search_mounted(found) else { return };
+    clear_files_warning(dir, &strays.unencrypted).inspect(Diagnostic::warn);
+    if strays.is_cut_short {
+        console.note(&cut_short_note());
+    }
+}
+
+/// The child's side: unlocks the volume for all that descends from the parent process.
+pub fn unlock_for_parent(context: &Context, volume: VolumeSpec, options: OptionList) -> Result<()> {
+    // Process lists would show "exe".
+    let _ = os::settings::set_name(c"cryptfs");
+    let view = volume.location()?.dir;
+    let request = MountRequest { volume, options, scope: Scope::Session, ..MountRequest::default() };
+    join::join_or_mount(context, &request, &view, Purpose::Run(Pid::as_raw(process::getppid())))
+}
+
+/// Refuses a redirection such as `> DIR/FILE`. The caller's shell has opened that file in the lower folder, not in the view.
+fn check_output(dir: &Path) -> Result<()> {
+    if os::numbered_entries("/proc/self/fd").into_iter().any(|number| writes_inside(dir, number))
+        && mounts::view_at(dir)?.is_none()
+    {
+        return Err(Diagnostic::new(
+            format!(
+                "the command's output goes to a file in {}, and would be stored unencrypted",
+                escape(dir)
+            ),
+            "redirect within the command, as in `cryptfs run DIR -- sh -c 'COMMAND > FILE'`",
+        ));
+    }
+    Ok(())
+}
+
+/// Makes the daemon's view show at the volume's folder, for this process.
+fn enter(found: &Found, Location { dir, .. }: &Location) -> Result<()> {
+    let is_at =
+        |point| mounts::view_at(point).map(|it| it.is_some_and(|it| it.device == found.volume.device));
+    let working_folder = std::env::current_dir().ok();
+    if !found.volume.private {
+        Diagnostic::new(
+            format!("the volume is mounted already, and shows on {} too", escape(&found.view)),
+            "unmount that view first, if only the command is to see the clear text",
+        )
+        .warn();
+    }
+    if !is_at(dir)? {
+        if found.volume.private {
+            namespace::enter(&found.namespaces).map_err(Diagnostic::no_namespace)?;
+        }
+        // The private view may have been mounted on another path to the same folder.
+        if !is_at(dir)? {
+            if !is_at(&found.view)? {
+                return Err(claim::mounted_in_other_namespace(dir, found.pid.unwrap_or(0)));
+            }
+            namespace::enter_new().map_err(Diagnostic::no_namespace)?;
+            namespace::bind(&found.view, dir).or_cannot_mount(dir)?;
+        }
+    }
+    // Enter the working folder again, through the view. A stored subfolder has another name there, so fall back to the root.
+    match working_folder {
+        Some(folder) if folder.starts_with(dir) => std::env::set_current_dir(&folder)
+            .or_else(|_| std::env::set_current_dir(dir))
+            .or_cannot("enter", dir),
+        Some(folder) => std::env::set_current_dir(&folder).or_cannot("enter", &folder),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,136 @@
+//! `cryptfs unmount`, and the removal of dead or replaced views for `mount`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::control::client::{Connection, Daemon, Watch};
+use crate::control::errors;
+use crate::control::reach::named_view;
+use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::os::mounts::{self, MountEntry};
+use crate::os::programs::{self, Place};
+use crate::os::{self, fuse};
+use crate::output::escape;
+
+/// How long a daemon gets to finish by itself before it is asked to.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
+/// Unmounts `view`, and returns when its daemon has synced and gone.
+pub fn unmount(view: &Path) -> Result<()> {
+    let view = named_view(view)?;
+    if let Some(owner) = view.owner.filter(|&owner| owner != os::own_user() && !os::is_root()) {
+        return Err(errors::others_view(&view.point, owner));
+    }
+    std::env::set_current_dir("/").or_cannot("enter", Path::new("/"))?;
+
+    match Daemon::of(&view) {
+        Daemon::Dead => clear(&view),
+        Daemon::Unreachable => {
+            remove(&view)?;
+            Diagnostic::new(
+                format!("unmounted {}, but found no daemon to confirm the last sync", escape(&view.point)),
+                "run `sync` before removing the storage",
+            )
+            .warn();
+            Ok(())
+        }
+        Daemon::Listening(daemon) => {
+            let pid = daemon.pid();
+            let watch = daemon.watch().map_err(|_| errors::daemon_silent(&view.point, pid))?;
+            remove(&view)?;
+            await_end(&view, watch, pid)
+        }
+    }
+}
+
+/// Takes away a view whose daemon has died.
+pub(super) fn clear(view: &MountEntry) -> Result<()> {
+    Daemon::await_death(view, || fuse::detach(view))?;
+    Diagnostic::new(
+        format!("cleared the view {}, whose daemon had ended", escape(&view.point)),
+        "if it crashed, what was not synced may be lost, \
+         and the next writable mount mends the files that were being written",
+    )
+    .warn();
+    clear_ciphertext(|mount| mount.source == view.source)
+}
+
+/// Takes a view away from under its programs, and waits for its daemon to store what they wrote.
+pub(super) fn evict(view: &MountEntry, daemon: Connection) -> Result<()> {
+    // A daemon that does not answer has ended by itself.
+    let Ok(watch) = daemon.watch() else { return Ok(()) };
+    watch.hasten();
+    watch.outcome().map_err(|reason| errors::last_sync_failed(&view.source, &reason))?;
+    match mounts::view_at(&view.point)?
+        .filter(|left| left.device == view.device && fuse::is_disconnected(&left.point))
+    {
+        Some(left) => Ok(fuse::detach(&left)?),
+        None => Ok(()),
+    }
+}
+
+/// Takes away the chosen mounts of `--ciphertext`, if their daemons have died.
+pub(super) fn clear_ciphertext(is_chosen: impl Fn(&MountEntry) -> bool) -> Result<()> {
+    let is_dead =
+        |it: &&MountEntry| it.shows_ciphertext() && is_chosen(it) && fuse::is_disconnected(&it.point);
+    Ok(mounts::all()?.iter().filter(is_dead).try_for_each(fuse::detach)?)
+}
+
+/// Unmounts, or says what keeps the view busy.
+fn remove(view: &MountEntry) -> Result<()> {
+    // A program that only passes through, as a file manager does, holds the view for an instant.
+    for _ in 0..4 {
+        if fuse::unmount(&view.point)? {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+    let inside = |other: &MountEntry| other.point != view.point && other.point.starts_with(&view.point);
+    if let Some(inner) = mounts::all()?.into_iter().find(inside) {
+        return Err(Diagnostic::new(
+            format!("{} is in use: {} is mounted inside it", escape(&view.point), escape(inner.point)),
+            "unmount that first",
+        ));
+    }
+    let programs = Place::Device(view.device).programs();
+    let hint = if programs.is_empty() {
+        "run the command as root to have the program named"
+    } else {
+        "close them or move them out of the view (a shell: `cd /`), then try again"
+    };
+    Err(Diagnostic::new(
+        format!("{} is in use by {}", escape(&view.point), programs::describe(&programs)),
+        hint,
+    ))
+}
+
+/// Waits for the daemon to end. The kernel closes its FUSE connection only when the last copy of the mount has gone.
+fn await_end(view: &MountEntry, watch: Watch, pid: Option<i32>) -> Result<()> {
+    let is_copy = |other: &MountEntry| other.device == view.device && other.source == view.source;
+    if let Some(copy) = mounts::views()?.into_iter().find(is_copy) {
+        Diagnostic::new(
+            format!("the same view is still mounted on {}", escape(copy.point)),
+            "the daemon keeps the key until that is unmounted too",
+        )
+        .warn();
+        return Ok(());
+    }
+    // Either the last sync is long, or a mount namespace that was made meanwhile has a copy, and
+    // would keep the key in memory for as long as it lasts.
+    if !watch.finishes_within(EXIT_GRACE) {
+        let sees_copy = |&pid: &i32| mounts::seen_by(pid).iter().any(is_copy);
+        if os::numbered_entries("/proc").iter().any(sees_copy) {
+            let programs = Place::Device(view.device).programs();
+            if !programs.is_empty() {
+                let (view, programs) = (escape(&view.point), programs::describe(&programs));
+                let pid = errors::pid_in_hint(pid);
+                return Err(Diagnostic::new(
+                    format!("{view} is gone here, but in use in another mount namespace by {programs}"),
+                    format!("the daemon still holds the key: close them, then run `kill -INT {pid}`"),
+                ));
+            }
+        }
+        watch.hasten();
+    }
+    watch.outcome().map_err(|reason| errors::last_sync_failed(&view.source, &reason))
+}

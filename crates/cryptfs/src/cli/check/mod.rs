@@ -1,0 +1,142 @@
+//! Prints a check's findings as they come, so that their number costs no memory.
+
+mod json;
+mod text;
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use cryptfs_tools::check::{Finding, Observer, Paths, Totals};
+use cryptfs_tools::repair::{Change, Watcher};
+use cryptfs_volume::Location;
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+
+use crate::actions::check::{CheckReport, CheckSummary};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::output::json::ascii_json_line;
+use crate::output::{self, Console};
+
+const TICK: Duration = Duration::from_millis(120);
+
+pub(super) struct CheckPrinter {
+    console: Console,
+    json: bool,
+    kept_folder: String,
+    spinner: ProgressBar,
+    /// In text, the entry whose heading was printed last. In JSON, whether the list has an item.
+    last: Option<Paths>,
+    failure: Option<io::Error>,
+}
+
+impl CheckPrinter {
+    pub(super) fn new(console: Console, json: bool, location: &Location) -> Self {
+        let mut printer = Self {
+            console,
+            json,
+            kept_folder: location.kept_folder(),
+            spinner: spinner(console, "checking"),
+            last: None,
+            failure: None,
+        };
+        if printer.json {
+            printer.print("{\n  \"findings\": [");
+        }
+        printer
+    }
+
+    fn item(
+        &mut self,
+        paths: &Paths,
+        json: impl FnOnce() -> serde_json::Value,
+        lines: impl FnOnce() -> String,
+    ) {
+        let text = if self.json {
+            format!("{}\n    {}", if self.last.is_some() { "," } else { "" }, ascii_json_line(&json()))
+        } else if self.last.as_ref() == Some(paths) {
+            lines()
+        } else {
+            text::heading(paths) + &lines()
+        };
+        self.last = Some(paths.clone());
+        self.print(&text);
+    }
+
+    fn print(&mut self, text: &str) {
+        if self.failure.is_none() {
+            self.failure = self.spinner.suspend(|| output::print(text)).err();
+        }
+    }
+}
+
+impl CheckReport for CheckPrinter {
+    fn end_of_findings(&mut self, totals: &Totals) {
+        self.spinner.finish_and_clear();
+        let gap = if self.last.take().is_some() { "\n" } else { "" };
+        self.print(&if self.json {
+            "\n  ],\n  \"repairs\": [".into()
+        } else if self.console.quiet && totals.faults == 0 && totals.mending == 0 {
+            String::new()
+        } else {
+            gap.to_owned() + &text::totals(totals, &self.kept_folder)
+        });
+    }
+
+    /// Here EPIPE counts too.
+    fn check_printed(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), |error| Err(Diagnostic::cannot("write to standard output")(error)))
+    }
+
+    fn finish(mut self, summary: CheckSummary) -> Result<CheckSummary> {
+        self.spinner.finish_and_clear();
+        let gap = if self.last.is_some() { "\n" } else { "" };
+        self.print(&if self.json {
+            format!("\n  ],\n  \"summary\": {}\n}}\n", ascii_json_line(&json::summary(&summary)))
+        } else {
+            gap.to_owned() + &text::conclusion(&summary)
+        });
+        // A reader such as `head` has seen all that it wants, and a fault matters more than a lost line.
+        self.failure.take_if(|error| error.kind() == ErrorKind::BrokenPipe || summary.remaining > 0);
+        self.check_printed().map(|()| summary)
+    }
+}
+
+fn spinner(console: Console, doing: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg}");
+    let spinner = ProgressBar::with_draw_target(None, console.progress_target())
+        .with_style(style.expect("the template is valid"))
+        .with_prefix(doing);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(TICK);
+    }
+    spinner
+}
+
+impl Observer for CheckPrinter {
+    fn found(&mut self, paths: &Paths, finding: &Finding) {
+        self.item(paths, || json::finding(paths, finding), || text::finding(finding));
+    }
+
+    fn progress(&mut self, totals: &Totals) {
+        if !self.spinner.is_hidden() {
+            let (files, faults) =
+                (output::count(totals.files, "file"), output::count(totals.faults, "fault"));
+            self.spinner.set_message(format!("{files}, {}, {faults}", HumanBytes(totals.bytes)));
+        }
+    }
+}
+
+impl Watcher for CheckPrinter {
+    fn changed(&mut self, paths: &Paths, change: &Change) {
+        if !self.json && self.last.is_none() {
+            self.print("\n");
+        }
+        self.item(paths, || json::change(paths, change), || text::change(change));
+    }
+
+    fn step(&mut self) -> io::Result<()> {
+        if self.spinner.is_finished() {
+            self.spinner = spinner(self.console, "repairing");
+        }
+        Ok(())
+    }
+}

@@ -1,9 +1,0 @@
-//! `cryptfs import`, `export`, `ls`, `cat` and `locate`, which need no mount.
-
-pub mod copy;
-pub mod list;
-pub(super) mod progress;
-pub mod read;
-pub(super) mod readable;
-pub(super) mod words;
-pub(super) mod writable;

@@ -1,0 +1,108 @@
+//! What FUSE needs of the machine, and unmounting with or without root.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, thread};
+
+use rustix::fs::Access;
+use rustix::io::Errno;
+
+use super::error::{OsError, OsResult};
+use super::is_root;
+use super::kernel_mounts;
+use super::mounts::MountEntry;
+
+/// The setuid program through which ordinary users mount and unmount.
+pub fn helper() -> OsResult<PathBuf> {
+    let search = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    env::split_paths(&search)
+        .map(|folder| folder.join("fusermount3"))
+        .find(|path| path.is_absolute() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
+        .ok_or(OsError::NoFusermount)
+}
+
+/// Whether this user may mount with `allow_other`.
+pub fn may_allow_others() -> bool {
+    is_root() || users_may_allow_others()
+}
+
+fn users_may_allow_others() -> bool {
+    let allows = |line: &str| line.split('#').next().map(str::trim) == Some("user_allow_other");
+    match fs::read("/etc/fuse.conf") {
+        Ok(settings) => String::from_utf8_lossy(&settings).lines().any(allows),
+        // The helper can read a file that we cannot, and will decide.
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    }
+}
+
+/// Whether the kernel has lost the daemon of the view at `point`.
+///
+/// `stat` may still be answered from the kernel's cache, while `statfs` always goes to the daemon.
+/// On another user's view the kernel answers by itself, so that view never looks dead.
+pub fn is_disconnected(point: &Path) -> bool {
+    let (point, (send, answer)) = (point.to_owned(), mpsc::channel());
+    // A daemon that is suspended would hold the caller for ever.
+    let _ = thread::Builder::new().spawn(move || send.send(rustix::fs::statfs(&point).err()));
+    matches!(answer.recv_timeout(Duration::from_secs(2)), Ok(Some(Errno::NOTCONN | Errno::CONNABORTED)))
+}
+
+/// Unmounts `point`. Returns false if it is in use.
+pub fn unmount(point: &Path) -> OsResult<bool> {
+    match remove(point, false) {
+        Err(OsError::Unmount { source, .. }) if source.kind() == io::ErrorKind::ResourceBusy => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+/// Takes a dead view away, even from under programs that are still inside it. Its connection is
+/// ended too, since a killed daemon can be stuck in the kernel and keep that open.
+pub fn detach(view: &MountEntry) -> OsResult<()> {
+    if kernel_mounts::unmount_by_force(&view.point).is_ok() {
+        return Ok(());
+    }
+    // Nearly always the connection has ended already.
+    let _ = Abort::open(view.device).and_then(Abort::trigger);
+    remove(&view.point, true)
+}
+
+/// The control file that fails every request to one view. Its owner may write to it, on a machine
+/// that has `fusectl` mounted. Once open, it never passes to a later view with the same number.
+pub struct Abort(File);
+
+impl Abort {
+    /// Opens that of the view with this device number.
+    pub fn open(device: u64) -> io::Result<Self> {
+        let path = format!("/sys/fs/fuse/connections/{}/abort", rustix::fs::minor(device));
+        File::options().write(true).open(path).map(Self)
+    }
+
+    /// Ends the connection.
+    pub fn trigger(mut self) -> io::Result<()> {
+        self.0.write_all(b"1")
+    }
+}
+
+fn remove(point: &Path, lazily: bool) -> OsResult<()> {
+    let removed = if is_root() {
+        kernel_mounts::unmount(point, lazily)
+    } else {
+        run_helper(&helper()?, if lazily { "-uz" } else { "-u" }, point)
+    };
+    removed.map_err(|source| OsError::Unmount { point: point.to_owned(), source })
+}
+
+fn run_helper(helper: &Path, flags: &str, point: &Path) -> io::Result<()> {
+    let mut command = Command::new(helper);
+    command.args([flags, "--"]).arg(point).env("LC_ALL", "C").current_dir("/").stdin(Stdio::null());
+    let output = command.output()?;
+    // The helper's exit code does not tell one cause from another.
+    match String::from_utf8_lossy(&output.stderr).trim() {
+        _ if output.status.success() => Ok(()),
+        complaint if complaint.to_lowercase().ends_with("resource busy") => Err(Errno::BUSY.into()),
+        complaint => Err(io::Error::other(complaint)),
+    }
+}

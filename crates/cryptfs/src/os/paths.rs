@@ -1,0 +1,116 @@
+//! Paths as the mount table spells them, and folders that are made on trial.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::error::{OsError, OsResult};
+
+/// The kernel's own limit on links in one path.
+const MAX_LINKS: u32 = 40;
+
+/// The absolute path without links, `.` or `..`.
+///
+/// Unlike `canonicalize`, this works where the path does not exist yet, and where it ends in a view
+/// that is dead or another user's: `readlink` on a mount point asks nothing of its daemon.
+pub fn resolve(path: &Path) -> OsResult<PathBuf> {
+    let mut resolved = PathBuf::new();
+    std::path::absolute(path)
+        .and_then(|absolute| follow(&mut resolved, &absolute, &mut 0))
+        .map_err(OsError::at("resolve", path))?;
+    Ok(resolved)
+}
+
+fn follow(resolved: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()> {
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(resolved.pop()),
+            _ => {
+                resolved.push(component);
+                if let Ok(target) = fs::read_link(&resolved) {
+                    *links += 1;
+                    if *links > MAX_LINKS {
+                        return Err(Errno::LOOP.into());
+                    }
+                    resolved.pop();
+                    follow(resolved, &target, links)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Opens a folder for reading.
+pub fn open_folder(path: &Path) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// Opens a file for reading. If it is a pipe, this does not wait for a writer.
+pub fn open_at_once(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
+/// Whether both paths lead to one inode. A bind mount gives a folder a second path.
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    let identity = |path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+    // Inode numbers can repeat.
+    let handles_agree = || lowerfs::is_one_inode(handle(one)?.as_fd(), handle(other)?.as_fd());
+    identity(one).is_some_and(|one| identity(other) == Some(one)) && handles_agree() != Some(false)
+}
+
+/// What tells the inode from every other that is open.
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    lowerfs::unique_identity(handle(path)?.as_fd()).ok()
+}
+
+fn handle(path: &Path) -> Option<OwnedFd> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+/// The name of the entry of `dir` that `path` is, or leads through.
+pub fn entry_towards<'a>(path: &'a Path, dir: &Path) -> Option<&'a OsStr> {
+    path.ancestors().find(|it| it.parent().is_some_and(|parent| is_same(parent, dir)))?.file_name()
+}
+
+/// Whether nothing at all has this path.
+pub fn is_absent(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// Folders that were made for a step that can still fail. Dropping this removes them again.
+pub struct TrialFolders(Vec<PathBuf>);
+
+impl TrialFolders {
+    /// Makes `path` and any missing parents, open to their owner only.
+    pub fn make(path: &Path) -> OsResult<Self> {
+        let missing: Vec<&Path> = path.ancestors().take_while(|folder| is_absent(folder)).collect();
+        let mut made = Self(Vec::new());
+        for folder in missing.into_iter().rev() {
+            DirBuilder::new().mode(0o700).create(folder).map_err(OsError::at("make the folder", folder))?;
+            made.0.push(folder.to_owned());
+        }
+        Ok(made)
+    }
+
+    /// Lets the folders stay.
+    pub fn keep(&mut self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for TrialFolders {
+    fn drop(&mut self) {
+        for folder in self.0.iter().rev() {
+            // A folder that someone has begun to use is theirs.
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}

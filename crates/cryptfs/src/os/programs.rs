@@ -1,0 +1,158 @@
+//! Which programs work inside a folder or a view. Without root, only the caller's own are seen.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, iter};
+
+use lowerfs::device_of;
+use rustix::fs::makedev;
+
+use super::process::{Process, own_pid};
+use super::{is_ending, numbered_entries, process_status};
+use crate::output::{escape, some_of};
+
+/// What a daemon's guard calls itself. It lacks "cryptfs", so that killing daemons by name spares their guards.
+pub const GUARD: &CStr = c"wrapfs-guard";
+
+/// Where to look for programs.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// At or under this resolved path.
+    Folder(&'a Path),
+    /// On the file system with this device number, through any mount in any namespace.
+    Device(u64),
+}
+
+/// A process that was found there.
+#[derive(Debug)]
+pub struct Program {
+    pid: i32,
+    /// The process's name, escaped.
+    pub name: String,
+    /// False if it has only its working folder there.
+    pub holds_files: bool,
+    /// Whether it has a file open for writing there, or a shared mapping that it can write to.
+    pub writes: bool,
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (pid {})", self.name, self.pid)
+    }
+}
+
+impl Program {
+    /// Whether it started this process, directly or not, or is next to it in a pipeline.
+    pub fn is_caller(&self) -> bool {
+        let parent = |pid: &i32| process_status(&pid.to_string(), "PPid")?.parse().ok();
+        iter::successors(Some(own_pid()), parent).any(|pid| pid == self.pid) || self.is_in_pipeline()
+    }
+
+    /// Whether it is next to this process in a pipeline.
+    pub fn is_in_pipeline(&self) -> bool {
+        let pipe = |process: &str, descriptor: u8| {
+            let target = fs::read_link(format!("/proc/{process}/fd/{descriptor}")).ok();
+            target.filter(|target| target.as_os_str().as_bytes().starts_with(b"pipe:"))
+        };
+        let joins = |ours, theirs| {
+            pipe("self", ours).is_some_and(|end| pipe(&self.pid.to_string(), theirs) == Some(end))
+        };
+        joins(0, 1) || joins(1, 0)
+    }
+}
+
+/// The first few programs that keep something busy, for a message.
+pub fn describe(programs: &[Program]) -> String {
+    if programs.is_empty() {
+        "a program that this user cannot see".into()
+    } else {
+        some_of(programs, programs.len())
+    }
+}
+
+/// What a process calls itself, escaped.
+pub fn name_of(pid: i32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(escape(OsStr::from_bytes(name.trim_ascii_end())))
+}
+
+/// Every process that `/proc` shows, but for those of Cryptfs and those that have exited.
+pub fn running() -> impl Iterator<Item = Process> {
+    let is_ours = |name: &str| name == crate::PROGRAM || name.as_bytes() == GUARD.to_bytes();
+    let counts = move |&pid: &i32| name_of(pid).is_some_and(|name| !is_ours(&name)) && !is_ending(pid);
+    numbered_entries("/proc").into_iter().filter(counts).filter_map(Process::of)
+}
+
+/// What is equal for the processes of one control group. `process` is an entry of `/proc`.
+pub fn control_group(process: &str) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{process}/cgroup")).ok()
+}
+
+/// The mode of a descriptor's link in `/proc` tells how it was opened.
+fn is_open_for_writing(link: &Path) -> bool {
+    link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+}
+
+/// Whether this process has the descriptor `number` open for writing, on a file under the resolved path `dir`.
+pub fn writes_inside(dir: &Path, number: i32) -> bool {
+    let link = PathBuf::from(format!("/proc/self/fd/{number}"));
+    is_open_for_writing(&link) && Place::Folder(dir).holds_target_of(&link)
+}
+
+impl Place<'_> {
+    /// Every other process with its working folder, an open file or a mapping here.
+    pub fn programs(self) -> Vec<Program> {
+        let others = numbered_entries("/proc").into_iter().filter(|&pid| pid != own_pid());
+        others.filter_map(|pid| self.program(pid)).collect()
+    }
+
+    fn program(self, pid: i32) -> Option<Program> {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        let mappings = Vec::from_iter(
+            maps.split(|&byte| byte == b'\n').filter(|line| self.holds_mapping(line) == Some(true)),
+        );
+        let mut files = numbered_entries(&format!("/proc/{pid}/fd"));
+        files.retain(|fd| self.holds_target_of(Path::new(&format!("/proc/{pid}/fd/{fd}"))));
+        let holds_files = !mappings.is_empty() || !files.is_empty();
+        if !holds_files && !self.is_working_folder_of(pid) {
+            return None;
+        }
+        let name = name_of(pid)?;
+        let is_writable = |fd| is_open_for_writing(Path::new(&format!("/proc/{pid}/fd/{fd}")));
+        let is_shared =
+            |line: &[u8]| matches!(line.split(|&byte| byte == b' ').nth(1), Some([_, b'w', _, b's']));
+        let writes = files.into_iter().any(is_writable) || mappings.into_iter().any(is_shared);
+        Some(Program { pid, name, holds_files, writes })
+    }
+
+    /// Whether a process has its working folder here.
+    pub fn is_working_folder_of(self, pid: i32) -> bool {
+        self.holds_target_of(Path::new(&format!("/proc/{pid}/cwd")))
+    }
+
+    /// Whether one of the links in `/proc` leads here.
+    pub fn holds_target_of(self, link: &Path) -> bool {
+        match self {
+            Self::Folder(folder) => fs::read_link(link).is_ok_and(|target| target.starts_with(folder)),
+            Self::Device(device) => {
+                device_of(link).is_ok_and(|(major, minor)| makedev(major, minor) == device)
+            }
+        }
+    }
+
+    /// A line of `maps` holds: addresses, permissions, offset, device, inode, path.
+    fn holds_mapping(self, line: &[u8]) -> Option<bool> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        Some(match self {
+            Self::Folder(folder) => {
+                Path::new(OsStr::from_bytes(fields.nth(5)?.trim_ascii_start())).starts_with(folder)
+            }
+            Self::Device(device) => {
+                let (major, minor) = std::str::from_utf8(fields.nth(3)?).ok()?.split_once(':')?;
+                makedev(u32::from_str_radix(major, 16).ok()?, u32::from_str_radix(minor, 16).ok()?) == device
+            }
+        })
+    }
+}

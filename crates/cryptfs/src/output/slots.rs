@@ -1,0 +1,50 @@
+//! Slots as people read them.
+
+use cryptfs_volume::keys::{HolderKind, Member, SlotLabel};
+
+use super::escape;
+
+/// A longer public key is shown without its middle. Only RSA and post-quantum keys are longer.
+const LONGEST_SHOWN: usize = 100;
+
+/// A label within a sentence.
+pub fn quoted(label: &SlotLabel) -> String {
+    format!("\"{}\"", escape(label.as_str()))
+}
+
+/// An indented line for each slot and, beneath it, for each public key and share.
+pub fn members(members: &[Member]) -> String {
+    let labels = Vec::from_iter(members.iter().map(|member| escape(member.label.as_str())));
+    let width = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0);
+    let mut text = String::new();
+    for (member, label) in members.iter().zip(labels) {
+        let (kind, shares) = match (member.threshold, &member.holders[..]) {
+            (Some(threshold), shares) => (format!("any {threshold} of {} together", shares.len()), shares),
+            (None, [only]) => (holder(only), &[][..]),
+            (None, _) => (format!("{}, which is newer than this program", escape(&member.kind)), &[][..]),
+        };
+        text += &format!("  {label:width$}  {kind}\n");
+        text.extend(shares.iter().map(|share| format!("  {:width$}    {}\n", "", holder(share))));
+    }
+    text
+}
+
+fn holder((kind, public_key): &(HolderKind, Option<String>)) -> String {
+    let kind = match kind {
+        HolderKind::Passphrase => "passphrase",
+        HolderKind::KeyFile => "key file",
+        HolderKind::Both => "passphrase and key file",
+        HolderKind::Age => "age key",
+        HolderKind::Ssh => "SSH key",
+        HolderKind::Plugin => "age plugin",
+    };
+    let Some(key) = public_key else { return kind.into() };
+    let key = Vec::from_iter(escape(key).chars());
+    let shown = match key.len().checked_sub(LONGEST_SHOWN + 1) {
+        None => String::from_iter(key),
+        Some(_) => {
+            format!("{}...{}", String::from_iter(&key[..40]), String::from_iter(&key[key.len() - 40..]))
+        }
+    };
+    format!("{kind} {shown}")
+}

@@ -1,0 +1,182 @@
+//! Reads the secrets that the user has named, as `cryptfs-volume` and age's plugins call for them.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cryptfs_volume::keys::{Dialogue, Factors, Identity, Keys, MAX_SLOTS, Shortfall};
+use cryptfs_volume::{Location, Passphrase, PassphraseError, RecoveryKey, Secrets, gocryptfs, text};
+use zeroize::Zeroizing;
+
+use super::key_file::{new_key_file, read_key_file};
+use super::source::{SecretSource, prompt};
+use super::stream::SecretKind;
+use super::{NamedSecrets, SecretInput, terminal};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, unusable_identity};
+use crate::output::{self, escape};
+
+/// Each passphrase that is asked for comes from the next `--passphrase-file`, or the next line of input.
+#[derive(Clone)]
+pub struct SecretReader {
+    input: SecretInput,
+    named: NamedSecrets,
+    /// The path that prompts name, if the volume is opened by another path than the user knows.
+    shown: Option<PathBuf>,
+    files_read: Arc<AtomicUsize>,
+}
+
+impl SecretReader {
+    /// Reads nothing yet.
+    pub fn new(input: &SecretInput, named: &NamedSecrets) -> Self {
+        Self { input: input.clone(), named: named.clone(), shown: None, files_read: Arc::default() }
+    }
+
+    /// Makes prompts name `subject`.
+    pub fn about(self, subject: &Path) -> Self {
+        Self { shown: Some(subject.into()), ..self }
+    }
+
+    /// The callbacks through which age's plugins talk to the user.
+    pub fn dialogue(&self) -> Arc<dyn Dialogue> {
+        Arc::new(self.clone())
+    }
+
+    /// The secret of a new volume: a passphrase, a key file, or both if both are named.
+    pub fn new_factors(&self, location: &Location, allow_short: bool) -> Result<Factors> {
+        let NamedSecrets { passphrase_file, key_file, identity, .. } = &self.named;
+        if !identity.is_empty() || passphrase_file.len() > 1 || key_file.len() > 1 {
+            let line = "a new volume takes one passphrase, one key file, or one of each";
+            return Err(Diagnostic::usage(line, "give it further keys afterwards, with `cryptfs key add`"));
+        }
+        let source = SecretSource::new(&self.input, passphrase_file.first().map(AsRef::as_ref));
+        let passphrase = || source.new_passphrase(&location.subject(), allow_short);
+        Ok(match key_file.first() {
+            None => Factors::Passphrase(passphrase()?),
+            Some(path) if passphrase_file.is_empty() => {
+                Factors::KeyFile(new_key_file(path, location, allow_short)?)
+            }
+            Some(path) => {
+                let file = new_key_file(path, location, allow_short)?;
+                Factors::Both(passphrase()?, file)
+            }
+        })
+    }
+
+    fn next_source(&self) -> SecretSource<'_> {
+        let number = self.files_read.fetch_add(1, Ordering::Relaxed);
+        SecretSource::new(&self.input, self.named.passphrase_file.get(number).map(AsRef::as_ref))
+    }
+
+    /// For a passphrase that may be left out. If passphrase files were named, a pipe is not read after the last of them.
+    fn optional_source(&self) -> Option<SecretSource<'_>> {
+        Some(self.next_source()).filter(|source| self.named.passphrase_file.is_empty() || !source.is_pipe())
+    }
+
+    fn subject<'a>(&'a self, dir: &'a Path) -> &'a Path {
+        self.shown.as_deref().unwrap_or(dir)
+    }
+
+    /// The next line, not normalised, since it is another program's secret.
+    fn line(&self, prompt: &str) -> Result<Option<Zeroizing<String>>> {
+        let Some(source) = self.optional_source() else { return Ok(None) };
+        let bytes = source.read(SecretKind::Passphrase, prompt)?;
+        let text::Decoded { text, had_errors } = text::decode(&bytes);
+        let fault = match text.lines().next() {
+            None | Some("") => return Ok(None),
+            Some(_) if text::looks_like_unmarked_utf16(&bytes) => PassphraseError::UnmarkedUtf16,
+            Some(_) if had_errors => PassphraseError::NotText,
+            Some(line) => return Ok(Some(Zeroizing::new(line.into()))),
+        };
+        Err(source.unusable_passphrase(fault))
+    }
+
+    fn identity(&self, path: &Path) -> Result<Identity> {
+        if path.to_string_lossy().contains("AGE-SECRET-KEY-") {
+            let line = "a private key was given as an argument, which every user of the machine can see";
+            let hint = "--identity takes the path of a file; clear this from your shell's history";
+            return Err(Diagnostic::usage(line, hint));
+        }
+        // The buffer must not grow, since reallocation would leave a copy of the key behind.
+        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * Identity::MAX_LEN));
+        let file = File::open(path).or_cannot("read", path)?;
+        file.take(Identity::MAX_LEN as u64 + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
+        let mut failure = None;
+        let passphrase =
+            || self.line(&prompt("Passphrase", path)).map_err(|error| failure = Some(error)).ok()?;
+        Identity::parse(&bytes, passphrase, &self.dialogue())
+            .map_err(|fault| failure.unwrap_or_else(|| unusable_identity(path, &fault)))
+    }
+
+    /// Without this, a gocryptfs volume would ask for a passphrase as if no key file or identity had been named.
+    fn check_none_named(&self, dir: &Path) -> Result<()> {
+        if self.named.key_file.is_empty() && self.named.identity.is_empty() {
+            return Ok(());
+        }
+        let line = format!("{} is a gocryptfs volume, which takes no key file or identity", escape(dir));
+        Err(Diagnostic::new(line, "give its passphrase, as with --passphrase-file"))
+    }
+}
+
+impl Secrets for SecretReader {
+    type Error = Diagnostic;
+
+    fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
+        self.next_source().passphrase(&prompt("Passphrase", self.subject(dir)))
+    }
+
+    fn keys(&self) -> Result<Keys> {
+        let NamedSecrets { key_file: files, identity: identities, .. } = &self.named;
+        if files.len() + identities.len() > MAX_SLOTS {
+            let line = format!("more than {MAX_SLOTS} key files and identities were given");
+            return Err(Diagnostic::usage(line, "name only those that open this volume"));
+        }
+        Ok(Keys {
+            files: files.iter().map(|path| read_key_file(path)).collect::<Result<_>>()?,
+            identities: identities.iter().map(|path| self.identity(path)).collect::<Result<_>>()?,
+        })
+    }
+
+    fn further_passphrase(&self, dir: &Path, shortfall: Option<&Shortfall>) -> Result<Option<Passphrase>> {
+        let what = shortfall.map_or("Passphrase".into(), |it| {
+            format!("Passphrase of another member ({} of {} so far)", it.opened, it.threshold)
+        });
+        match self.optional_source().map(|source| source.passphrase(&prompt(&what, self.subject(dir)))) {
+            Some(Err(error)) if error.cause == Some(Cause::EmptyPassphrase) => Ok(None),
+            answer => answer.transpose(),
+        }
+    }
+
+    fn recovery_key(&self, dir: &Path) -> Result<RecoveryKey> {
+        self.next_source().recovery_key(self.subject(dir))
+    }
+
+    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::Passphrase> {
+        self.check_none_named(self.subject(dir))?;
+        self.next_source().raw_passphrase(self.subject(dir))
+    }
+
+    fn master_key(&self, dir: &Path) -> Result<gocryptfs::MasterKey> {
+        self.next_source().master_key(self.subject(dir))
+    }
+}
+
+impl Dialogue for SecretReader {
+    fn tell(&self, message: &str) {
+        output::tell("note", message);
+    }
+
+    fn confirm(&self, question: &str, yes: &str, no: Option<&str>) -> Option<bool> {
+        let no = no.map_or("cancel".into(), escape);
+        terminal::confirm(&format!("{} (y: {}, n: {no})", escape(question), escape(yes)))
+    }
+
+    fn ask(&self, prompt: &str) -> Option<String> {
+        io::stdin().is_terminal().then(|| terminal::ask_openly(&format!("{} ", escape(prompt))).ok())?
+    }
+
+    fn ask_secret(&self, prompt: &str) -> Option<Zeroizing<String>> {
+        self.line(&format!("{} ", escape(prompt))).ok()?
+    }
+}

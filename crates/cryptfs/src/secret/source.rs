@@ -1,0 +1,140 @@
+//! Reads one secret of each kind, and says what is wrong with it if it does not parse.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use cryptfs_volume::gocryptfs::{self, MasterKeyError};
+use cryptfs_volume::{Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError};
+use zeroize::Zeroizing;
+
+use super::input::{Medium, SecretInput};
+use super::stream::SecretKind;
+use super::{MIN_CHARACTERS, agent};
+use crate::diagnostic::{Cause, Diagnostic, Result, SAVE_AS_UTF8, UPGRADE, WRONG_KEY};
+use crate::output::escape;
+
+const GIVE_PASSPHRASE: &str =
+    "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file";
+const CHECK_FILE: &str = "check that this is the right file";
+
+/// Where one secret comes from.
+#[derive(Clone, Copy)]
+pub struct SecretSource<'a> {
+    input: &'a SecretInput,
+    medium: Medium<'a>,
+}
+
+impl<'a> SecretSource<'a> {
+    /// `file` if there is one, else `input`.
+    pub fn new(input: &'a SecretInput, file: Option<&'a Path>) -> Self {
+        Self { input, medium: input.medium(file) }
+    }
+
+    /// Whether it is neither a named file nor a person.
+    pub fn is_pipe(self) -> bool {
+        self.medium == Medium::Pipe
+    }
+
+    /// A passphrase for a new volume in `dir`. A person types it twice.
+    pub fn new_passphrase(self, dir: &Path, allow_short: bool) -> Result<Passphrase> {
+        let passphrase = self.passphrase(&prompt("New passphrase", dir))?;
+        if passphrase.char_count() < MIN_CHARACTERS && !allow_short {
+            return Err(Diagnostic::new(
+                format!("the passphrase has fewer than {MIN_CHARACTERS} characters"),
+                "whoever gets the folder can guess without limit: use five or more random words, \
+                 or pass --allow-short-passphrase",
+            ));
+        }
+        if self.medium == Medium::Terminal {
+            let again = Passphrase::from_file_bytes(&self.read(SecretKind::Passphrase, "Type it again: ")?);
+            if again.as_ref() != Ok(&passphrase) {
+                return Err(Diagnostic::new(
+                    "the two passphrases differ",
+                    "run the command again, and type the same passphrase twice",
+                ));
+            }
+        }
+        Ok(passphrase)
+    }
+
+    pub(super) fn read(self, kind: SecretKind, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
+        self.input.read(self.medium, kind, prompt)
+    }
+
+    pub(super) fn passphrase(self, prompt: &str) -> Result<Passphrase> {
+        Passphrase::from_file_bytes(&self.read(SecretKind::Passphrase, prompt)?)
+            .map_err(|fault| self.unusable_passphrase(fault))
+    }
+
+    /// The key may stand on a line among others, as in the saved output of `init`.
+    pub(super) fn recovery_key(self, dir: &Path) -> Result<RecoveryKey> {
+        const COMPARE: &str = "compare it with your copy: it has 70 characters and begins with CRYPTFS1";
+        RecoveryKey::find(&self.read(SecretKind::RecoveryKey, &prompt("Recovery key", dir))?).map_err(
+            |fault| {
+                let message = fault.to_string();
+                match fault {
+                    RecoveryKeyError::UnmarkedUtf16 => Diagnostic::new(message, SAVE_AS_UTF8),
+                    RecoveryKeyError::NewerFormat(_) => Diagnostic::new(message, UPGRADE),
+                    RecoveryKeyError::Mistyped | RecoveryKeyError::NotARecoveryKey => {
+                        Diagnostic::new(message, COMPARE).with_code(WRONG_KEY)
+                    }
+                }
+            },
+        )
+    }
+
+    pub(super) fn raw_passphrase(self, dir: &Path) -> Result<gocryptfs::Passphrase> {
+        let bytes = self.read(SecretKind::RawPassphrase, &prompt("Passphrase", dir))?;
+        match self.medium {
+            Medium::Terminal => gocryptfs::Passphrase::from_typed_line(&bytes),
+            Medium::File(_) | Medium::Pipe | Medium::Agent => gocryptfs::Passphrase::from_file_bytes(&bytes),
+        }
+        .map_err(|fault| match fault {
+            gocryptfs::PassphraseError::Empty => self.unusable(fault, GIVE_PASSPHRASE),
+            _ => self.unusable(fault, CHECK_FILE),
+        })
+    }
+
+    pub(super) fn master_key(self, dir: &Path) -> Result<gocryptfs::MasterKey> {
+        let mut bytes = self.read(SecretKind::MasterKey, &prompt("Master key", dir))?;
+        // gocryptfs prints the key on two lines. If both are pasted and we read only one, the shell gets the other.
+        if self.medium == Medium::Terminal && bytes.trim_ascii_end().ends_with(b"-") {
+            let rest = self.read(SecretKind::MasterKey, "Its second line: ")?;
+            bytes = Zeroizing::new([&bytes[..], &rest[..]].concat());
+        }
+        gocryptfs::parse_master_key(&bytes).map_err(|fault| {
+            let hint = match fault {
+                MasterKeyError::UnmarkedUtf16 => SAVE_AS_UTF8,
+                _ => "compare it with your copy: it has eight groups of eight hexadecimal digits",
+            };
+            Diagnostic::new(format!("cannot use this as the master key: {fault}"), hint).with_code(WRONG_KEY)
+        })
+    }
+
+    pub(super) fn unusable_passphrase(self, fault: PassphraseError) -> Diagnostic {
+        match fault {
+            PassphraseError::Empty => {
+                self.unusable(fault, GIVE_PASSPHRASE).with_cause(Cause::EmptyPassphrase)
+            }
+            PassphraseError::UnmarkedUtf16 => self.unusable(fault, SAVE_AS_UTF8),
+            PassphraseError::NotText => {
+                self.unusable(fault, "save it as UTF-8; at a prompt, do not use the arrow keys")
+            }
+            PassphraseError::TooLong => self.unusable(fault, CHECK_FILE),
+        }
+    }
+
+    fn unusable(self, fault: impl Display, hint: &str) -> Diagnostic {
+        let origin = match self.medium {
+            Medium::File(file) => file.display().to_string(),
+            Medium::Pipe => "standard input".into(),
+            Medium::Terminal => "the terminal".into(),
+            Medium::Agent => agent::PROGRAM.into(),
+        };
+        Diagnostic::new(format!("{fault} (read from {origin})"), hint)
+    }
+}
+
+pub(super) fn prompt(secret: &str, dir: &Path) -> String {
+    format!("{secret} for {}: ", escape(dir))
+}

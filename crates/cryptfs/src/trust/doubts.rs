@@ -1,0 +1,85 @@
+//! Putting a doubt to the person, or refusing with the way to accept.
+
+use std::path::Path;
+
+use cryptfs_volume::keys::Member;
+
+use super::Fingerprint;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::output::{escape, slots};
+use crate::secret::confirm;
+
+/// Why a key is not taken as it comes.
+#[derive(Clone, Copy)]
+pub(super) enum Doubt {
+    Older { known: u64 },
+    NewKey,
+    OtherVolume,
+    OpensNone,
+}
+
+/// Only a new key is put to a prompt: it is the one doubt that comes with ordinary use.
+pub(super) fn settle_key(subject: &Path, key: Fingerprint, doubt: Doubt, is_login: bool) -> Result<()> {
+    let subject = escape(subject);
+    let (line, first) = match doubt {
+        Doubt::Older { known } => (
+            format!(
+                "the key of {subject} is of an older generation than {known}, which you have seen before"
+            ),
+            "someone who was shut out may have put an old header back: restore the present one; for a backup",
+        ),
+        Doubt::NewKey => (
+            format!("{subject} has a new master key, with the fingerprint {key}"),
+            "either a member has run `cryptfs rekey`, or the header is forged: ask them for the fingerprint; \
+             if it is the same",
+        ),
+        Doubt::OtherVolume => (
+            format!("{subject} holds another volume than it did, whose key has the fingerprint {key}"),
+            "the header may be forged: restore the true one; if you know that the volume was replaced",
+        ),
+        Doubt::OpensNone => (
+            format!(
+                "the key in the header of {subject} is new to you, and opens none of the names stored there"
+            ),
+            "the header may be forged or another volume's: restore the true one; if this key has no files yet",
+        ),
+    };
+    let question =
+        format!("{line}.\nIs that the fingerprint that the member who ran `cryptfs rekey` has given you?");
+    if matches!(doubt, Doubt::NewKey) && confirm(&question) == Some(true) {
+        return Ok(());
+    }
+    let way = if is_login { "run `cryptfs key list` on it with" } else { "pass" };
+    Err(Diagnostic::new(line, format!("{first}, {way} --accept-key {key}")))
+}
+
+pub(super) fn settle_slots(subject: &Path, new: &[Member]) -> Result<()> {
+    let what = format!("{} has slots that you did not add, or that you had removed", escape(subject));
+    if confirm(&format!("{what}:\n{}Give them the new key?", slots::members(new))) == Some(true) {
+        return Ok(());
+    }
+    let labels = Vec::from_iter(new.iter().map(|member| slots::quoted(&member.label)));
+    let flags =
+        Vec::from_iter(new.iter().filter_map(Fingerprint::of_slot).map(|it| format!("--accept-key {it}")));
+    let hint = format!(
+        "see `cryptfs key list --verify`, and take them away with `cryptfs key remove`; \
+         to give them the new key, pass {}",
+        flags.join(" ")
+    );
+    Err(Diagnostic::new(format!("{what}: {}", labels.join(", ")), hint))
+}
+
+pub(super) fn warn_of_return(subject: &Path, member: &Member) {
+    let label = slots::quoted(&member.label);
+    let line = format!("the slot {label} of {}, which you removed or changed, is back", escape(subject));
+    let flag = Fingerprint::of_slot(member).map(|it| format!("; to keep it, pass --accept-key {it}"));
+    let hint = "someone may have put an old header back: remove or change it again, then run `cryptfs rekey`";
+    Diagnostic::new(line, format!("{hint}{}", flag.unwrap_or_default())).warn();
+}
+
+pub(super) fn warn_of_other_names(subject: &Path, key: Fingerprint) {
+    let line =
+        format!("the key of {} is new to you, and opens only some of the names there", escape(subject));
+    let hint = "it may be from before a `cryptfs rekey`: before you write, check with a member that the fingerprint is";
+    Diagnostic::new(line, format!("{hint} {key}")).warn();
+}

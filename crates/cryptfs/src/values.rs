@@ -1,0 +1,28 @@
+//! Parsers for the values that the command line, fstab and a login list have in common. An error says what to give.
+
+use std::time::Duration;
+
+use cryptfs_volume::KeyName;
+
+use crate::trust::Fingerprint;
+
+const LONGEST_DURATION: Duration = Duration::from_secs(3660 * 24 * 60 * 60);
+
+/// A positive number of whole seconds, spelt with units.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).ok().filter(|time| time.subsec_nanos() == 0);
+    time.filter(|time| !time.is_zero() && *time <= LONGEST_DURATION)
+        .ok_or_else(|| "give a number and a unit, such as 90s, 15m, 8h or 7d, of up to ten years".into())
+}
+
+/// The value of `--name`.
+pub fn key_name(text: &str) -> Result<KeyName, String> {
+    KeyName::new(text).ok_or_else(|| {
+        format!("give up to {} small letters, digits, hyphens and underscores", KeyName::MAX_LEN)
+    })
+}
+
+/// The value of `--accept-key`.
+pub fn fingerprint(text: &str) -> Result<Fingerprint, String> {
+    Fingerprint::parse(text).ok_or_else(|| "give the 32 hexadecimal digits of a fingerprint".into())
+}
