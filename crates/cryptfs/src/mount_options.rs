@@ -64,7 +64,8 @@ impl OptionList {
         self.0.contains(&MountOption::Strict)
     }
 
-    /// Whether the daemon checks each caller's access. That costs a request for each path lookup, so it is not the default.
+    /// Whether the daemon checks each caller's access. That costs a request for each path lookup, so it is
+    /// not the default.
     pub fn has_gate(&self, scope: Scope) -> bool {
         scope == Scope::Session || self.0.contains(&MountOption::AllowGranted)
     }

@@ -24,7 +24,8 @@ use crate::secret::{NamedSecrets, confirm};
 const LEFT_OUT: &str =
     "what is named above is still unencrypted: mend the causes, and run the same command again";
 
-/// Takes the unencrypted files of DIR, or all in the unmounted folder `view`, into the volume. With `yes` it does not ask.
+/// Takes the unencrypted files of DIR, or all in the unmounted folder `view`, into the volume. With `yes` it
+/// does not ask.
 pub fn adopt(context: &Context, spec: &VolumeSpec, view: Option<&Path>, yes: bool) -> Result<()> {
     let location = spec.location()?;
     open::check_no_view(&location)?;

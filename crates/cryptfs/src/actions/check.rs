@@ -189,7 +189,8 @@ fn repair<R: CheckReport>(
     cryptfs_tools::convert::check_none_with(location, &Key::Native(key.clone()))?;
     // After a rekey, a repair with the old key would put the old header in the place of the new one.
     check_latest(location, dir)?;
-    // Recover from a crash first. A repair would keep the size of the unfinished files, and seal zeros for what they lack.
+    // Recover from a crash first. A repair would keep the size of the unfinished files, and seal zeros for
+    // what they lack.
     crash::mend(console, lower, key, dir);
 
     let mut report = begin_report(location);

@@ -27,7 +27,8 @@ pub fn clear_files_warning(dir: &Path, paths: &[PathBuf]) -> Option<Diagnostic> 
     })
 }
 
-/// Warns of unencrypted entries at the top of `lower`, whose path is `dir`. A folder that cannot be listed gives no warning.
+/// Warns of unencrypted entries at the top of `lower`, whose path is `dir`. A folder that cannot be listed
+/// gives no warning.
 pub fn warn_of_clear_files_at_top(dir: &Path, lower: impl AsFd, landmarks: &Landmarks) {
     let paths = landmarks.unencrypted_at_top(lower.as_fd()).unwrap_or_default();
     clear_files_warning(dir, &paths).inspect(Diagnostic::warn);

@@ -9,6 +9,8 @@ mod ls;
 mod manual;
 mod parse;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 

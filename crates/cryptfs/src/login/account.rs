@@ -16,7 +16,8 @@ pub struct Account(User);
 impl Account {
     /// `None` if there is no such user, or the program that called PAM is not root's and runs as another user.
     pub fn find(name: &str) -> Result<Option<Self>> {
-        // Whoever ran a setuid program such as `su` could signal a process that kept their real UID. This fails without root.
+        // Whoever ran a setuid program such as `su` could signal a process that kept their real UID. This
+        // fails without root.
         let _ = unistd::setresuid(ROOT, ROOT, ROOT);
         let user = User::from_name(name).map_err(Diagnostic::cannot("look up the user"))?;
         Ok(user.filter(|user| os::is_root() || user.uid == unistd::getuid()).map(Self))

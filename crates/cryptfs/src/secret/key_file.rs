@@ -23,7 +23,8 @@ pub(super) fn read_key_file(path: &Path) -> Result<KeyFile> {
     }
 }
 
-/// In the lower folder, a key file would lie unencrypted beside the header. In a view, it would be needed to reach itself.
+/// In the lower folder, a key file would lie unencrypted beside the header. In a view, it would be needed to
+/// reach itself.
 fn lies_in_volume(path: &Path, dir: &Path) -> Result<bool> {
     let path = paths::resolve(path)?;
     let shows_it = |view: &MountEntry| view.is_view_of(dir) && path.starts_with(&view.point);

@@ -138,7 +138,8 @@ impl StreamReader {
         Ok(())
     }
 
-    /// The byte order mark that applies to `bytes`. A line has its own if it is the first, or if several files were joined.
+    /// The byte order mark that applies to `bytes`. A line has its own if it is the first, or if several
+    /// files were joined.
     fn bom_for<'a>(&'a self, bytes: &'a [u8]) -> &'a [u8] {
         Some(text::byte_order_mark(bytes)).filter(|own| !own.is_empty()).unwrap_or(&self.bom)
     }

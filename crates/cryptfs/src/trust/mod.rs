@@ -190,8 +190,8 @@ impl TrustStore {
         Ok(standing.members)
     }
 
-    /// Makes `new` as acceptable as `old`, until [`remember`](Self::remember) or a mount with `new`. Call it before the header
-    /// changes.
+    /// Makes `new` as acceptable as `old`, until [`remember`](Self::remember) or a mount with `new`. Call it
+    /// before the header changes.
     pub fn expect(&self, location: &Location, old: &VolumeKey, new: &VolumeKey) {
         self.update(Sighting::at(location, old), |records, _, key, standing| {
             for known in records.of(key, standing) {

@@ -137,7 +137,8 @@ impl<'a> Conversion<'a> {
     }
 }
 
-/// The retired keys in the header, if one of `keys` opens it. Without them, files under a retired key would pass for strays.
+/// The retired keys in the header, if one of `keys` opens it. Without them, files under a retired key would
+/// pass for strays.
 fn retired_keys<'a>(location: &Location, mut keys: impl Iterator<Item = &'a Key>) -> Result<Vec<VolumeKey>> {
     let volume = match Volume::open(location) {
         Ok(volume) => volume,

@@ -77,7 +77,8 @@ fn protect_if_empty(location: &Location, view: &Path) {
     }
 }
 
-/// Asks for the secret of a volume whose daemon is keyless. Such a daemon takes any key, so this checks it as `mount` does.
+/// Asks for the secret of a volume whose daemon is keyless. Such a daemon takes any key, so this checks it as
+/// `mount` does.
 pub fn first_key(context: &Context, reached: &Reached, spec: &VolumeSpec) -> Result<Unlocked> {
     let opening = Opening::through(context, spec, &spec.location()?, reached);
     let opened = opening.map_err(Diagnostic::from).and_then(|opening| opening.unlock());

@@ -34,7 +34,8 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
             }
         }
         for info in signals.wait() {
-            // A terminal signals the whole process group, the command included. Only SIGHUP goes to the session leader alone.
+            // A terminal signals the whole process group, the command included. Only SIGHUP goes to the
+            // session leader alone.
             let missed_the_command =
                 !os::signals::is_from_kernel(&info) || (info.si_signo == SIGHUP && is_leader);
             if let Some(signal) =

@@ -59,7 +59,8 @@ pub fn unlock_for_parent(context: &Context, volume: VolumeSpec, options: OptionL
     join::join_or_mount(context, &request, &view, Purpose::Run(Pid::as_raw(process::getppid())))
 }
 
-/// Refuses a redirection such as `> DIR/FILE`. The caller's shell has opened that file in the lower folder, not in the view.
+/// Refuses a redirection such as `> DIR/FILE`. The caller's shell has opened that file in the lower folder,
+/// not in the view.
 fn check_output(dir: &Path) -> Result<()> {
     if os::numbered_entries("/proc/self/fd").into_iter().any(|number| writes_inside(dir, number))
         && mounts::view_at(dir)?.is_none()
@@ -100,7 +101,8 @@ fn enter(found: &Found, Location { dir, .. }: &Location) -> Result<()> {
             namespace::bind(&found.view, dir).or_cannot_mount(dir)?;
         }
     }
-    // Enter the working folder again, through the view. A stored subfolder has another name there, so fall back to the root.
+    // Enter the working folder again, through the view. A stored subfolder has another name there, so fall
+    // back to the root.
     match working_folder {
         Some(folder) if folder.starts_with(dir) => std::env::set_current_dir(&folder)
             .or_else(|_| std::env::set_current_dir(dir))
