@@ -8,7 +8,9 @@ use cryptfs_format::gocryptfs::block::BLOCK_LEN;
 use cryptfs_format::page::PAYLOAD_LEN;
 use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
-use crate::{Gocryptfs, Native};
+use crate::gocryptfs::Gocryptfs;
+use crate::native::Native;
+use crate::resolver::{Resolved, Resolver};
 
 /// How a tree is stored.
 pub enum AnyLayer {
@@ -25,6 +27,22 @@ struct Clear;
 impl Layer for Clear {
     type Folder = ();
     type File = ();
+}
+
+impl Resolver for Clear {
+    fn resolve(&self, (): &(), _: &dyn LowerFolder, stored: &StoredName) -> Result<Resolved> {
+        Ok(Resolved::Entry(stored.as_os_str().into()))
+    }
+
+    fn side_file(&self, _: &StoredName) -> Option<StoredName> {
+        None
+    }
+
+    fn holds_own_data(&self, _: &dyn LowerFolder, _: &StoredName) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn trim_cache(&self, (): &()) {}
 }
 
 /// Makes one call on whichever layer it is, with that layer's half of the state.
@@ -59,6 +77,29 @@ impl AnyLayer {
             Self::Native(layer) => layer.check_ending(&file.0, below, size),
             Self::Clear | Self::Gocryptfs(_) => Ok(()),
         }
+    }
+}
+
+impl Resolver for AnyLayer {
+    fn resolve(
+        &self,
+        folder: &Self::Folder,
+        below: &dyn LowerFolder,
+        stored: &StoredName,
+    ) -> Result<Resolved> {
+        each!(self, folder, |layer, folder| layer.resolve(folder, below, stored))
+    }
+
+    fn side_file(&self, stored: &StoredName) -> Option<StoredName> {
+        each!(self, |layer| layer.side_file(stored))
+    }
+
+    fn holds_own_data(&self, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
+        each!(self, |layer| layer.holds_own_data(below, stored))
+    }
+
+    fn trim_cache(&self, folder: &Self::Folder) {
+        each!(self, folder, |layer, folder| layer.trim_cache(folder));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `wrapfs` layers of Cryptfs.
+//! The `wrapfs` layers of Cryptfs: [`Native`] and [`Gocryptfs`]. Each is also the [`Resolver`] of its format's names.
 //!
 //! This crate is internal to Cryptfs: its items may change in any release.
 
@@ -6,39 +6,22 @@
 
 mod any;
 mod conflict_index;
-mod evidence;
 mod gocryptfs;
 mod made_up;
 mod native;
+mod probe;
 mod range_lock;
+mod resolver;
 mod scratch;
 
-use std::io::{Error, ErrorKind, Result};
-
-use rustix::io::Errno;
-use wrapfs::{LowerFolder, StoredName};
+use std::io::{Error, ErrorKind};
 
 pub use any::AnyLayer;
 pub use gocryptfs::Gocryptfs;
-pub use native::{IntentLog, Native};
+pub use native::{IntentLog, Native, NativeNames};
+pub use resolver::{Resolved, Resolver};
 
-/// `wrapfs` logs this and answers `EIO`.
+/// The error for stored bytes that do not authenticate. `wrapfs` logs it and answers `EIO`.
 fn damage(what: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidData, what.into())
-}
-
-fn is_fault_of_one_file(error: &Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::ACCESS))
-}
-
-/// Reads a long name's side file. A fault of this one file must not take the folder's other
-/// entries with it.
-fn read_long_name(below: &dyn LowerFolder, side: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
-    match below.read_side_file(side, limit) {
-        Err(error) if is_fault_of_one_file(&error) => {
-            tracing::warn!(%error, "the side file of a long name cannot be read");
-            Ok(None)
-        }
-        result => result,
-    }
 }

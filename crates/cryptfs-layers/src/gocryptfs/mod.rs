@@ -1,9 +1,9 @@
 //! The layer that stores format 2 of gocryptfs.
 
 mod contents;
-mod examine;
 mod names;
 mod plain_names;
+mod probe;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
@@ -20,8 +20,11 @@ use rustix::io::Errno;
 use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
 use self::contents::{Contents, FileState};
-use self::names::{FolderState, Names};
+use self::names::{FolderState, GocryptfsNames};
+use self::probe::GocryptfsProbe;
 use crate::damage;
+use crate::probe::{ContentProbe, Ownership, THOROUGH};
+use crate::resolver::{Resolved, Resolver};
 
 /// A volume of gocryptfs under its key.
 ///
@@ -48,13 +51,46 @@ impl Gocryptfs {
     }
 
     /// `None` where names are plain.
-    fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Option<Names<'a>> {
+    fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Option<GocryptfsNames<'a>> {
         let format::Names::Encrypted { folder_ivs, .. } = self.naming else { return None };
-        Some(Names { layer: self, cipher: &self.names, folder_ivs, state, below })
+        Some(GocryptfsNames {
+            cipher: &self.names,
+            blocks: &self.blocks,
+            links: &self.links,
+            folder_ivs,
+            state,
+            below,
+        })
     }
 
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {
         Contents { blocks: &self.blocks, layout: self.blocks.cipher(), state, below }
+    }
+}
+
+impl Resolver for Gocryptfs {
+    fn resolve(
+        &self,
+        folder: &FolderState,
+        below: &dyn LowerFolder,
+        stored: &StoredName,
+    ) -> Result<Resolved> {
+        match self.names(folder, below) {
+            Some(names) => names.resolve(stored),
+            None => Ok(plain_names::resolve(below, stored)),
+        }
+    }
+
+    fn side_file(&self, stored: &StoredName) -> Option<StoredName> {
+        names::side_file(stored).ok()?.filter(|_| self.naming != format::Names::Plain)
+    }
+
+    fn holds_own_data(&self, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
+        Ok(GocryptfsProbe::new(&self.blocks, &self.links, THOROUGH).entry(below, stored)? == Ownership::Ours)
+    }
+
+    fn trim_cache(&self, folder: &FolderState) {
+        folder.trim();
     }
 }
 
@@ -75,11 +111,7 @@ impl Layer for Gocryptfs {
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Option<OsString>> {
-        let name = match self.names(folder, below) {
-            Some(names) => names.shown(stored)?,
-            None => plain_names::shown(below, stored),
-        };
-        Ok(name.map(OsString::from_vec))
+        Ok(self.resolve(folder, below, stored)?.shown())
     }
 
     fn changed_outside(
@@ -88,11 +120,10 @@ impl Layer for Gocryptfs {
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Vec<OsString>> {
-        let names = match self.names(folder, below) {
-            Some(names) => names.affected_by(stored)?,
-            None => Vec::from_iter(plain_names::shown(below, stored)),
-        };
-        Ok(names.into_iter().map(OsString::from_vec).collect())
+        Ok(match self.names(folder, below) {
+            Some(names) => names.affected_by(stored)?.into_iter().map(OsString::from_vec).collect(),
+            None => Vec::from_iter(plain_names::resolve(below, stored).shown()),
+        })
     }
 
     fn before_create(

@@ -6,6 +6,8 @@ use cryptfs_format::gocryptfs::config::FILE_NAME;
 use rustix::io::Errno;
 use wrapfs::{LowerFolder, StoredName};
 
+use crate::resolver::Resolved;
+
 /// Refuses any name that leads to the configuration, since a write there would destroy the key.
 pub(super) fn stored(below: &dyn LowerFolder, name: &[u8]) -> Result<StoredName> {
     let stored = StoredName::new(name)?;
@@ -15,8 +17,8 @@ pub(super) fn stored(below: &dyn LowerFolder, name: &[u8]) -> Result<StoredName>
     Ok(stored)
 }
 
-pub(super) fn shown(below: &dyn LowerFolder, stored: &StoredName) -> Option<Vec<u8>> {
-    (!is_config(below, stored)).then(|| stored.as_bytes().to_vec())
+pub(super) fn resolve(below: &dyn LowerFolder, stored: &StoredName) -> Resolved {
+    if is_config(below, stored) { Resolved::Reserved } else { Resolved::Entry(stored.as_os_str().into()) }
 }
 
 fn is_config(below: &dyn LowerFolder, stored: &StoredName) -> bool {

@@ -1,10 +1,10 @@
 //! The layer that stores Cryptfs's own format, as `docs/format.md` specifies it.
 
-mod company;
 mod contents;
-mod examine;
 mod names;
+mod other_keys;
 mod policy;
+mod probe;
 mod side_files;
 
 use std::ffi::{OsStr, OsString};
@@ -21,12 +21,16 @@ use cryptfs_format::size::Stored;
 use cryptfs_format::{VolumeKey, random};
 use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
-use self::company::Company;
 use self::contents::{Contents, FileState, SyncedPages};
-use self::names::{FolderState, Names};
+use self::names::FolderState;
+pub use self::names::NativeNames;
+use self::other_keys::OtherKeys;
 pub use self::policy::IntentLog;
 use self::policy::Policy;
+use self::probe::NativeProbe;
 use crate::damage;
+use crate::probe::{ContentProbe, Ownership, QUICK, THOROUGH};
+use crate::resolver::{Resolved, Resolver};
 
 /// Attributes in other namespaces are for the kernel to read, and pass through.
 const USER: &[u8] = b"user.";
@@ -38,7 +42,7 @@ pub struct Native {
     links: LinkCipher,
     attributes: AttributeCipher,
     synced: SyncedPages,
-    company: Company,
+    other_keys: OtherKeys,
     policy: Policy,
 }
 
@@ -51,7 +55,7 @@ impl Native {
             links: LinkCipher::new(&key.master),
             attributes: AttributeCipher::new(&key.master),
             synced: SyncedPages::new(),
-            company: Company::default(),
+            other_keys: OtherKeys::default(),
             policy: Policy::default(),
         }
     }
@@ -92,12 +96,46 @@ impl Native {
         if size == 0 { Ok(()) } else { self.contents(file, below).check_ending(size) }
     }
 
-    fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> Names<'a> {
-        Names { cipher: &self.names, examiner: self, company: &self.company, state, below }
+    /// The names of the folder `below`.
+    pub fn names<'a>(&'a self, state: &'a FolderState, below: &'a dyn LowerFolder) -> NativeNames<'a> {
+        NativeNames {
+            cipher: &self.names,
+            probe: self.probe(QUICK),
+            other_keys: &self.other_keys,
+            state,
+            below,
+        }
+    }
+
+    fn probe(&self, depth: u64) -> NativeProbe<'_> {
+        NativeProbe { pages: &self.pages, names: &self.names, links: &self.links, depth }
     }
 
     fn contents<'a>(&'a self, state: &'a FileState, below: &'a dyn LowerFile) -> Contents<'a> {
         Contents { cipher: &self.pages, synced: &self.synced, policy: &self.policy, state, below }
+    }
+}
+
+impl Resolver for Native {
+    fn resolve(
+        &self,
+        folder: &FolderState,
+        below: &dyn LowerFolder,
+        stored: &StoredName,
+    ) -> Result<Resolved> {
+        self.names(folder, below).resolve(stored)
+    }
+
+    fn side_file(&self, stored: &StoredName) -> Option<StoredName> {
+        side_files::side_file(stored).ok()?
+    }
+
+    fn holds_own_data(&self, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
+        Ok(self.probe(THOROUGH).entry(below, stored)? == Ownership::Ours)
+    }
+
+    fn trim_cache(&self, folder: &FolderState) {
+        folder.trim();
     }
 }
 
@@ -115,7 +153,7 @@ impl Layer for Native {
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Option<OsString>> {
-        Ok(self.names(folder, below).shown(stored)?.map(OsString::from_vec))
+        Ok(self.resolve(folder, below, stored)?.shown())
     }
 
     fn changed_outside(
@@ -174,7 +212,7 @@ impl Layer for Native {
     ) -> Result<Option<Vec<u8>>> {
         let Some(stored) = stored.strip_prefix(USER) else { return Ok(Some(stored.to_vec())) };
         let name = self.attributes.open_name(stored, &value()?).ok();
-        if name.is_none() && attribute::looks_stored(stored) && self.company.is_alone() {
+        if name.is_none() && attribute::looks_stored(stored) && self.other_keys.are_ruled_out() {
             tracing::error!("an attribute is hidden, as its name does not authenticate");
         }
         Ok(name.map(|name| [USER, &name].concat()))

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Result;
 
-use cryptfs_format::name::{self, MAX_REST_LEN};
+use cryptfs_format::name::{self, MAX_REST_LEN, NameCipher, OpenedName};
 use wrapfs::{Durability, LowerFolder, StoredName};
 
 /// Copies that have been seen, by the side file that they go with. Some may have gone since.
@@ -14,16 +14,16 @@ type Copies = BTreeMap<StoredName, BTreeSet<StoredName>>;
 
 #[derive(Default)]
 pub(super) struct SideFiles {
-    /// Their contents, by name. An entry deleted from outside takes its side file along, yet its
-    /// clear name is needed to tell the kernel.
-    pub(super) rests: BTreeMap<StoredName, Vec<u8>>,
+    /// By the side file's name. An entry that is deleted from outside takes its side file along, yet its
+    /// clear name is needed to invalidate the dentry.
+    pub(super) contents: BTreeMap<StoredName, Vec<u8>>,
     entry_copies: Copies,
     side_copies: Copies,
 }
 
 impl SideFiles {
     /// Learns from any of the folder's names.
-    pub(super) fn see(&mut self, stored: &StoredName) -> Result<()> {
+    pub(super) fn observe(&mut self, stored: &StoredName) -> Result<()> {
         let (copies, side) = if name::is_altered_long(stored.as_bytes()) {
             (&mut self.entry_copies, name::side_file(stored.as_bytes()))
         } else {
@@ -68,7 +68,7 @@ impl SideFiles {
             return Ok(());
         }
         self.entry_copies.remove(side);
-        self.rests.remove(side);
+        self.contents.remove(side);
         below.remove_side_file(side, Durability::Synced)?;
         for copy in self.side_copies.remove(side).into_iter().flatten() {
             if is_copy(below, &copy)? {
@@ -97,6 +97,21 @@ impl SideFiles {
 /// If `stored` is shaped like a long name or a conflict copy of one, the name of its side file.
 pub(super) fn side_file(stored: &StoredName) -> Result<Option<StoredName>> {
     name::side_file(stored.as_bytes()).map(StoredName::new).transpose()
+}
+
+/// Authenticates a stored name, with its own side file if it needs one.
+pub(super) fn open_name(
+    cipher: &NameCipher,
+    below: &dyn LowerFolder,
+    stored: &StoredName,
+) -> Result<Option<OpenedName>> {
+    if let Ok(opened) = cipher.open(stored.as_bytes()) {
+        return Ok(Some(opened));
+    }
+    let Some(side) = side_file(stored)? else { return Ok(None) };
+    Ok(below
+        .read_side_file(&side, MAX_REST_LEN)?
+        .and_then(|rest| cipher.open_long(stored.as_bytes(), &rest).ok()))
 }
 
 /// Whether `stored` is shaped like a side file's name, altered or not.

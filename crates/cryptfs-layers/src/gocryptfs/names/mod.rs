@@ -3,52 +3,63 @@
 mod recovered;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io::Result;
+use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 
+use cryptfs_format::gocryptfs::block::BlockCipher;
+use cryptfs_format::gocryptfs::link::LinkCipher;
 use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_NAME_LEN, NameCipher, Shape};
 use parking_lot::Mutex;
 use wrapfs::{Durability, LowerFolder, StoredName};
 
 use self::recovered::{Recovered, looks_recovered};
-use super::Gocryptfs;
-use crate::{damage, read_long_name};
+use crate::damage;
+use crate::resolver::{Resolved, read_long_name};
 
-/// In a folder that is not watched, nothing tells of an IV that is restored in place. Names that were
-/// made under the old one would be lost.
-const IV_TRUST: Duration = Duration::from_secs(1);
+/// How long a cached IV is used. In a folder that is not watched, no event reports an IV that is restored in place,
+/// and names that were then made under the old one would be lost.
+const IV_TTL: Duration = Duration::from_secs(1);
 
 /// What has been learned about a folder. It holds no clear names.
 #[derive(Default)]
 pub struct FolderState {
-    ivs: Mutex<Ivs>,
+    ivs: Mutex<IvCache>,
     /// The contents of side files, by their entries. An entry deleted from outside takes its side
-    /// file along, yet its clear name is needed to tell the kernel.
+    /// file along, yet its clear name is needed to invalidate the dentry.
     full_names: Mutex<HashMap<StoredName, Vec<u8>>>,
     /// Locked before the other two.
     recovered: Mutex<Recovered>,
 }
 
+impl FolderState {
+    pub(super) fn trim(&self) {
+        self.full_names.lock().clear();
+    }
+}
+
 #[derive(Clone, Copy, Default)]
-struct Ivs {
+struct IvCache {
     /// The lack of one is never remembered, since a sync tool may still deliver it.
     current: Option<FolderIv>,
-    /// The one before a change from outside. The kernel may still have names that it gave.
+    /// The one before a change from outside. The kernel may still have dentries for the names that it gave.
     former: Option<FolderIv>,
-    /// Whether the kernel has yet to hear of that change.
+    /// Whether those dentries have yet to be invalidated.
     has_changed: bool,
     read_at: Option<Instant>,
 }
 
-pub(super) struct Names<'a> {
-    pub(super) layer: &'a Gocryptfs,
+pub(super) struct GocryptfsNames<'a> {
     pub(super) cipher: &'a NameCipher,
+    pub(super) blocks: &'a BlockCipher,
+    pub(super) links: &'a LinkCipher,
     pub(super) folder_ivs: bool,
     pub(super) state: &'a FolderState,
     pub(super) below: &'a dyn LowerFolder,
 }
 
-impl Names<'_> {
+impl GocryptfsNames<'_> {
     /// The entry that has the clear name, or the one to create for it.
     pub(super) fn stored(&self, name: &[u8]) -> Result<StoredName> {
         let sealed = self.cipher.seal(self.iv()?, name);
@@ -67,14 +78,17 @@ impl Names<'_> {
         Ok(stored)
     }
 
-    /// The name that an entry shows under. Only what may be an entry needs the IV, so a folder
-    /// that has neither lists as empty, and `rm -r` gets rid of it.
-    pub(super) fn shown(&self, stored: &StoredName) -> Result<Option<Vec<u8>>> {
+    /// Only what may be an entry needs the IV, so a folder that has neither lists as empty, and `rm -r` gets rid of it.
+    pub(super) fn resolve(&self, stored: &StoredName) -> Result<Resolved> {
         if name::goes_with_its_folder(stored.as_bytes()) {
-            return Ok(None);
+            let is_side_file = Shape::of(stored.as_bytes()) != Shape::Other;
+            return Ok(if is_side_file { Resolved::SideFile } else { Resolved::Litter });
         }
         let own = if name::may_be_entry(stored.as_bytes()) { self.open(self.iv()?, stored)? } else { None };
-        own.map_or_else(|| self.recovered_name(stored), |own| Ok(Some(own)))
+        match own {
+            Some(own) => Ok(Resolved::Entry(OsString::from_vec(own))),
+            None => self.resolve_unopened(&mut self.state.recovered.lock(), stored),
+        }
     }
 
     /// The clear names that may lead elsewhere now that `stored` has come, gone or changed.
@@ -116,7 +130,7 @@ impl Names<'_> {
         [current, former].into_iter().flatten().filter_map(|iv| self.open(iv, stored).transpose()).collect()
     }
 
-    /// Makes ready for an entry that is about to appear.
+    /// Writes the side file of an entry that is about to be created.
     pub(super) fn prepare(&self, name: &[u8], stored: &StoredName) -> Result<()> {
         let Some(side) = side_file(stored)? else { return Ok(()) };
         // An entry that is replaced under its made-up name keeps its stored one.
@@ -131,7 +145,7 @@ impl Names<'_> {
         Ok(())
     }
 
-    /// Tidies up after an entry.
+    /// Removes the side file of an entry that has gone.
     pub(super) fn removed(&self, stored: &StoredName) -> Result<()> {
         self.state.recovered.lock().forget(stored);
         let Some(side) = side_file(stored)? else { return Ok(()) };
@@ -146,7 +160,7 @@ impl Names<'_> {
             let iv = FolderIv::generate();
             self.below.write_side_file(&StoredName::new(FOLDER_IV_FILE)?, iv.bytes(), Durability::Ordered)?;
             *self.state.ivs.lock() =
-                Ivs { current: Some(iv), read_at: Some(Instant::now()), ..Ivs::default() };
+                IvCache { current: Some(iv), read_at: Some(Instant::now()), ..IvCache::default() };
         }
         Ok(())
     }
@@ -157,14 +171,15 @@ impl Names<'_> {
         }
         // Read under the lock, so that an IV from before a change is not kept after it.
         let ivs = &mut *self.state.ivs.lock();
-        if ivs.current.is_none() || ivs.read_at.is_none_or(|time| time.elapsed() > IV_TRUST) {
+        if ivs.current.is_none() || ivs.read_at.is_none_or(|time| time.elapsed() > IV_TTL) {
             let read = match self.below.read_side_file(&StoredName::new(FOLDER_IV_FILE)?, FolderIv::LEN) {
                 Ok(contents) => contents.and_then(|contents| FolderIv::parse(&contents)),
-                // A lack of descriptors says nothing against the one that is known.
+                // A failed read, as for lack of descriptors, does not show that the cached IV is wrong.
                 Err(error) => return ivs.current.ok_or(error),
             };
             if read != ivs.current {
-                *ivs = Ivs { current: read, former: ivs.current.or(ivs.former), has_changed: true, ..*ivs };
+                *ivs =
+                    IvCache { current: read, former: ivs.current.or(ivs.former), has_changed: true, ..*ivs };
             }
             ivs.read_at = Some(Instant::now());
         }
@@ -185,7 +200,8 @@ impl Names<'_> {
     }
 }
 
-fn side_file(stored: &StoredName) -> Result<Option<StoredName>> {
+/// If `stored` is a long name, the name of its side file.
+pub(super) fn side_file(stored: &StoredName) -> Result<Option<StoredName>> {
     let is_long = Shape::of(stored.as_bytes()) == Shape::Long;
     is_long.then(|| StoredName::new(name::side_file(stored.as_bytes()))).transpose()
 }
