@@ -1,4 +1,4 @@
-//! Keeps some of the process's descriptors from the programs that use a view.
+//! Reserves some of the process's descriptor numbers, so that the programs that use a view cannot take them all.
 //!
 //! Locking, unmounting and every request need a few for a moment. The kernel gives out the lowest free number, so the
 //! highest numbers stay free for that as long as nothing that a program can hold open is left with one of them.

@@ -1,134 +1,29 @@
-//! What Cryptfs alone needs. Nothing here is promised: it may change in any release.
+//! What Cryptfs alone needs, mostly for a daemon whose key can be taken away. It may change in any release.
 
-use std::ffi::{OsStr, OsString};
-use std::io::Result;
-use std::ops::Range;
-use std::path::Path;
-
-use lowerfs::entry::RenameFlags;
-use rustix::io::Errno;
-
+use crate::Mount;
 pub use crate::descriptors::is_reserved;
-pub use crate::fuse::controls::{Controls, Served};
-pub use crate::fuse::gate::{Gate, Pass, Right};
-pub use crate::fuse::lower_path::{LowerState, STATE_CHANGE};
-pub use crate::fuse::meter::Reading;
-pub use crate::fuse::threads::call_roll;
-pub use crate::fuse::usage::Pauses;
-pub use crate::fuse::{Oversight, Site, serve};
+pub use crate::driver::{Driver, DriverFile};
+pub use crate::fuse::{
+    AccessLevel, AccessPolicy, Controls, IdleTimes, LowerState, MountHandle, MountTarget, OpStats, Permit,
+    STATE_CHANGE, ServeOptions, await_workers, mount_directly, mount_unserved, serve,
+};
 pub use crate::layer::read_fully;
 pub use crate::residue::without_residue;
-pub use crate::sys::mounts::{mount as mount_unserved, mount_directly};
-pub use crate::sys::process::is_pending;
-pub use crate::tree::Lost;
-use crate::tree::{Access, NodeId, Tree};
-pub use crate::watch::{Coverage, Unwatched};
-use crate::{Layer, Mount, sys};
+pub use crate::sys::process::keep_heaps_small;
+pub use crate::tree::Lost as LostWrites;
+pub use crate::watch::{Coverage as WatchCoverage, Unwatched as UnwatchedReason};
+
+// Former names.
+pub use self::{
+    AccessLevel as Right, AccessPolicy as Gate, LEASE_BYTE as GUARD_BYTE, MountHandle as Served,
+    MountTarget as Site, OpStats as Reading, Permit as Pass, ServeOptions as Oversight,
+    WatchCoverage as Coverage, await_workers as call_roll,
+};
 
 /// The byte of a lower file that a machine locks while it changes the file in shared mode.
-pub const GUARD_BYTE: u64 = *crate::tree::GUARD.start();
-
-/// Tunes the process's allocator, so that the memory of nodes goes back to the system when they are forgotten.
-pub fn keep_heaps_small() {
-    sys::process::keep_heaps_small();
-}
+pub const LEASE_BYTE: u64 = *crate::tree::GUARD.start();
 
 /// Whether the mount runs as with [`MountOptions::shared`](crate::MountOptions::shared).
 pub fn is_shared(mount: &Mount) -> bool {
-    matches!(mount.controls.coverage(), Coverage::Nothing(_))
-}
-
-/// Makes the calls that a mount would make in the root of a lower folder, one request at a time.
-pub struct Driver<L: Layer>(Tree<L>);
-
-/// A file that is open for reading and writing.
-pub struct DriverFile<'a, L: Layer> {
-    tree: &'a Tree<L>,
-    id: NodeId,
-}
-
-fn place(name: &str) -> (NodeId, &OsStr) {
-    (NodeId::ROOT, name.as_ref())
-}
-
-impl<L: Layer> Driver<L> {
-    /// Starts on what is stored in `lower`. `shared` is as in [`MountOptions`](crate::MountOptions).
-    pub fn new(layer: L, lower: &Path, shared: bool) -> Result<Self> {
-        Tree::unmounted(layer, lower, shared, drop).map(Self)
-    }
-
-    /// The clear names.
-    pub fn names(&self) -> Result<Vec<OsString>> {
-        self.0.names(NodeId::ROOT)
-    }
-
-    /// Makes a new file.
-    pub fn create(&self, name: &str) -> Result<DriverFile<'_, L>> {
-        let id = self.0.create(NodeId::ROOT, name.as_ref(), 0o644, Access::Write)?.id;
-        Ok(DriverFile { tree: &self.0, id })
-    }
-
-    /// Opens a file that exists.
-    pub fn open(&self, name: &str) -> Result<DriverFile<'_, L>> {
-        let id = self.0.lookup(NodeId::ROOT, name.as_ref())?.ok_or(Errno::NOENT)?.id;
-        self.0.open(id, Access::Write, None).inspect_err(|_| self.0.forget(id, 1))?;
-        Ok(DriverFile { tree: &self.0, id })
-    }
-
-    /// Renames, replacing what has the name `to`.
-    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.0.rename(place(from), place(to), RenameFlags::empty())
-    }
-
-    /// Deletes a file.
-    pub fn unlink(&self, name: &str) -> Result<()> {
-        self.0.unlink(NodeId::ROOT, name.as_ref())
-    }
-
-    /// Syncs the folder.
-    pub fn sync(&self) -> Result<()> {
-        self.0.sync_folder(NodeId::ROOT)
-    }
-}
-
-impl<L: Layer> DriverFile<'_, L> {
-    /// The clear size.
-    pub fn size(&self) -> Result<u64> {
-        Ok(self.tree.metadata(self.id)?.status.size)
-    }
-
-    /// The bytes of a range, as far as the file reaches.
-    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        let len = self.tree.read(self.id, &mut bytes, range.start)?;
-        bytes.truncate(len);
-        Ok(bytes)
-    }
-
-    /// Writes all of `data`.
-    pub fn write(&self, data: &[u8], offset: u64) -> Result<()> {
-        self.tree.write(self.id, data, offset)
-    }
-
-    /// Cuts or lengthens the file.
-    pub fn set_size(&self, size: u64) -> Result<()> {
-        self.tree.set_size(self.id, size)
-    }
-
-    /// Turns a range into zeros.
-    pub fn punch_hole(&self, range: Range<u64>) -> Result<()> {
-        self.tree.punch_hole(self.id, range)
-    }
-
-    /// As `fsync`.
-    pub fn sync(&self) -> Result<()> {
-        self.tree.sync(self.id, false)
-    }
-}
-
-impl<L: Layer> Drop for DriverFile<'_, L> {
-    fn drop(&mut self) {
-        self.tree.close(self.id, Access::Write);
-        self.tree.forget(self.id, 1);
-    }
+    matches!(mount.controls.coverage(), WatchCoverage::Nothing(_))
 }

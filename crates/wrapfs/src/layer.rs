@@ -59,6 +59,7 @@ use crate::{LowerFile, LowerFolder, Region, StoredName};
 pub trait Layer: Send + Sync + 'static {
     /// What the layer remembers about a folder, or `()`. It is a cache: a default one may replace it
     /// at any time, while calls that are under way go on with the old one.
+    #[doc(alias = "Dir")]
     type Folder: Default + Send + Sync;
 
     /// What the layer remembers about an open file, or `()`. It is a cache, and must never hold
@@ -95,6 +96,7 @@ pub trait Layer: Send + Sync + 'static {
     /// The default asks [`clear_name`](Self::clear_name), which is enough unless names depend on
     /// side files. Those may be gone by now, so remember such names in [`Folder`](Self::Folder).
     /// After an error, all of the folder's names are checked again, which is slow.
+    #[doc(alias("invalidate", "fanotify"))]
     fn changed_outside(
         &self,
         folder: &Self::Folder,
@@ -131,22 +133,26 @@ pub trait Layer: Send + Sync + 'static {
     /// Called on a folder that has just been made, before any program sees it, for writing side
     /// files. After an error the folder is removed again. The root is never passed: preparing it is
     /// for whoever sets up the storage.
+    #[doc(alias("init_dir", "mkdir"))]
     fn furnish_folder(&self, folder: &Self::Folder, below: &dyn LowerFolder) -> Result<()> {
         Ok(())
     }
 
     /// Whether a file that [`clear_name`](Self::clear_name) hides may be deleted when nothing else
     /// keeps its folder from being removed. If the folder stays after all, small ones are put back.
+    #[doc(alias("is_disposable", "rmdir"))]
     fn is_litter(&self, folder: &Self::Folder, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
         Ok(false)
     }
 
     /// How a symbolic link's target is stored. The result may hold no NUL.
+    #[doc(alias = "symlink")]
     fn stored_target(&self, target: &[u8]) -> Result<Vec<u8>> {
         Ok(target.to_vec())
     }
 
     /// The inverse of [`stored_target`](Self::stored_target).
+    #[doc(alias = "readlink")]
     fn clear_target(&self, stored: &[u8]) -> Result<Vec<u8>> {
         Ok(stored.to_vec())
     }
@@ -161,6 +167,7 @@ pub trait Layer: Send + Sync + 'static {
     ///
     /// The level below interprets `security.` attributes, and refuses namespaces that it does not
     /// know. So store a changed name or value under `user.`, and leave the others as they are.
+    #[doc(alias = "xattr")]
     fn stored_attribute_name(&self, name: &[u8]) -> Result<Vec<u8>> {
         Ok(name.to_vec())
     }
@@ -221,12 +228,14 @@ pub trait Layer: Send + Sync + 'static {
     }
 
     /// Cuts the file to a clear size, or lengthens it with clear zeros.
+    #[doc(alias = "truncate")]
     fn set_size(&self, file: &Self::File, below: &dyn LowerFile, size: u64) -> Result<()> {
         below.set_size(size)
     }
 
     /// Reserves the space for a clear range, leaving the size and contents as they are. A layer
     /// that cannot may fail with `Unsupported`.
+    #[doc(alias = "fallocate")]
     fn reserve(&self, file: &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
         below.reserve(range)
     }
@@ -240,6 +249,7 @@ pub trait Layer: Send + Sync + 'static {
     /// The first clear offset from `offset` on that is in such a region, or `None` if the file ends
     /// first. The end of the file counts as a hole. Zeros may be called data, but `cp` and `tar`
     /// skip whatever is called a hole.
+    #[doc(alias("lseek", "SEEK_DATA", "SEEK_HOLE"))]
     fn find_region(
         &self,
         file: &Self::File,

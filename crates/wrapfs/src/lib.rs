@@ -29,10 +29,9 @@
 //! | put one layer over another | [`Stack`] |
 //! | test a layer without a mount | `testkit::ModelTest`, with the feature `testkit` |
 
-// Locking and the gate are reached through `internal` only.
-#![cfg_attr(not(feature = "internal"), allow(dead_code))]
-
 mod descriptors;
+#[cfg(feature = "internal")]
+mod driver;
 mod fuse;
 #[cfg(feature = "internal")]
 #[doc(hidden)]

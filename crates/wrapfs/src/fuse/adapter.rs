@@ -1,349 +1,309 @@
 //! Routes each FUSE request to the tree.
 //!
-//! Left to fuser's `ENOSYS`, after which the kernel stops asking: `statx` and `copy_file_range`. Outside
-//! shared mode the kernel keeps locks.
+//! `statx` and `copy_file_range` are left to fuser's `ENOSYS`, after which the kernel stops asking.
 
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use fuser::*;
 
-use super::admission::{self, reader, writer};
-use super::answer::attempt;
-use super::caller;
-use super::convert::{self, id};
-use super::gate::Asker;
-use super::listings::Cursor;
-use super::locks::Wanted;
-use super::meter::Kind::{self, *};
-use super::pace::Weight;
-use super::reply::Reply;
-use super::server::Server;
+use super::access::Principal::{self, Anyone, Opener, Reader, Writer};
+use super::convert::{self, handle, id};
+use super::locks::{LockRequest, LockWaiters};
+use super::opcode::Opcode::{self, *};
+use super::readdir::{DirHandles, ReaddirRequest};
+use super::scheduler::RequestCost;
+use super::state::MountState;
+use super::syncer::Syncer;
+use super::{caller, files, init, lookup, setattr};
 use crate::Layer;
-use crate::tree::{Access, Changes, NewEntry, Span, Via};
+use crate::tree::{Access, Changes, NewEntry, Span};
 
-fn via(node: INodeNo, handle: FileHandle) -> Via {
-    (id(node), convert::handle(handle)).into()
+pub(super) struct FuseAdapter<L: Layer> {
+    mount: Arc<MountState<L>>,
+    dirs: DirHandles,
+    /// If not, the kernel opens and closes directories by itself, which saves two requests for each.
+    wants_opendir: bool,
+    lock_waiters: Arc<LockWaiters>,
+    syncer: Arc<Syncer>,
 }
 
-impl<L: Layer> Filesystem for Server<L> {
+impl<L: Layer> FuseAdapter<L> {
+    pub(super) fn new(
+        mount: Arc<MountState<L>>,
+        dirs: DirHandles,
+        wants_opendir: bool,
+        syncer: Arc<Syncer>,
+    ) -> Self {
+        Self { mount, dirs, wants_opendir, lock_waiters: Arc::default(), syncer }
+    }
+
+    /// This drops the layer's state, which could panic. The kernel expects no reply.
+    fn forget_node(&self, node: INodeNo, lookups: u64) {
+        let _ = self.mount.attempt(id(node), || {
+            self.mount.tree.evicted(id(node), self.dirs.counted_lookups(id(node), lookups));
+            Ok(())
+        });
+    }
+}
+
+#[rustfmt::skip]
+impl<L: Layer> Filesystem for FuseAdapter<L> {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        self.negotiate(config)
+        init::negotiate(config, self.mount.tree.is_shared(), self.mount.admission.has_policy())?;
+        self.wants_opendir |= !config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
+        if config.capabilities().contains(init::HAS_SYNCFS) {
+            self.syncer.stop();
+        }
+        Ok(())
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.answer_always(Lookup, parent, reply, || self.lookup_for(request, id(parent), name));
+        let lookup = || lookup::lookup(&self.mount, request, id(parent), name);
+        self.mount.answer((request, Lookup, id(parent)), Anyone, reply, lookup);
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        self.serve(Kind::Forget, Weight::Light, || self.forget_lookups(node, lookups));
+        self.mount.dispatcher.run(Opcode::Forget, RequestCost::Light, || self.forget_node(node, lookups));
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[fuser::Forget]) {
-        self.serve(Kind::Forget, Weight::Light, || {
-            nodes.iter().for_each(|node| self.forget_lookups(node.ino(), node.nlookup()))
-        });
+        let forget = || nodes.iter().for_each(|node| self.forget_node(node.ino(), node.nlookup()));
+        self.mount.dispatcher.run(Opcode::Forget, RequestCost::Light, forget);
     }
 
-    fn getattr(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
-        self.answer(Getattr, node, admission::for_status(request, id(node), handle), reply, || {
-            self.tree.metadata(id(node))
-        });
+    fn getattr(&self, request: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
+        let principal = Principal::for_getattr(id(node), fh.map(handle));
+        self.mount.answer((request, Getattr, id(node)), principal, reply, || self.mount.tree.metadata(id(node)));
     }
 
-    #[rustfmt::skip]
     fn setattr(
         &self, request: &Request, node: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
         size: Option<u64>, atime: Option<TimeOrNow>, mtime: Option<TimeOrNow>, _: Option<SystemTime>,
-        handle: Option<FileHandle>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>,
-        _: Option<BsdFileFlags>, drop_privileges: bool, reply: ReplyAttr,
+        fh: Option<FileHandle>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>,
+        _: Option<BsdFileFlags>, kills_privileges: bool, reply: ReplyAttr,
     ) {
         let (accessed, modified) = (atime.map(convert::timespec), mtime.map(convert::timespec));
         // `open(O_RDONLY | O_TRUNC)` truncates with a handle that is for reading.
-        let handle = handle.filter(|&handle| convert::handle(handle).access() == Access::Write);
-        let changes = Changes {
-            uid, gid, size, mode, accessed, modified, handle: handle.map(convert::handle),
-        };
-        let asker = handle.map_or(writer(request), Asker::Handle);
-        let prepare = || self.prepare_change(request, id(node), &changes, drop_privileges);
-        if !changes.is_undone_by_a_write() || !self.mappings.has(id(node)) {
-            return self.answer(Setattr, node, asker, reply, || prepare().and_then(|()| self.tree.change(id(node), &changes)));
-        }
-        self.serve(Setattr, Weight::Light, || match attempt(&self.tree, node, || self.admitted(asker, prepare)) {
-            Ok(()) => self.after_mappings(id(node), reply, move |tree| tree.change(id(node), &changes)),
-            Err(errno) => reply.error(errno),
-        });
+        let handle = fh.map(handle).filter(|handle| handle.access() == Access::Write);
+        let changes = Changes { uid, gid, size, mode, accessed, modified, handle };
+        setattr::setattr(&self.mount, request, id(node), changes, kills_privileges, reply);
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        self.answer(Readlink, node, reader(request), reply, || self.tree.read_link(id(node)));
+        self.mount.answer((request, Readlink, id(node)), Reader, reply, || self.mount.tree.read_link(id(node)));
     }
 
-    #[rustfmt::skip]
     fn mknod(
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, rdev: u32, owner: Owner,
         reply: ReplyEntry,
     ) {
         let device = convert::device(rdev);
-        let make = |mode| self.tree.make(id(parent), name, NewEntry::Special { mode, device });
-        self.answer(Mknod, parent, writer(request), reply, || caller::creating(owner, mode, umask, make));
+        let make = |mode| self.mount.tree.make(id(parent), name, NewEntry::Special { mode, device });
+        self.mount.answer((request, Mknod, id(parent)), Writer, reply, || caller::creating(owner, mode, umask, make));
     }
 
-    #[rustfmt::skip]
     fn mkdir(
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner, reply: ReplyEntry,
     ) {
-        let make = |mode| self.tree.make(id(parent), name, NewEntry::Folder { mode });
-        self.answer(Mkdir, parent, writer(request), reply, || caller::creating(owner, mode, umask, make));
+        let make = |mode| self.mount.tree.make(id(parent), name, NewEntry::Folder { mode });
+        self.mount.answer((request, Mkdir, id(parent)), Writer, reply, || caller::creating(owner, mode, umask, make));
     }
 
-    fn symlink(
-        &self,
-        request: &Request,
-        parent: INodeNo,
-        name: &OsStr,
-        to: &Path,
-        owner: Owner,
-        reply: ReplyEntry,
-    ) {
-        let make =
-            |_| self.tree.make(id(parent), name, NewEntry::Symlink { target: to.as_os_str().as_bytes() });
-        self.answer(Symlink, parent, writer(request), reply, || caller::creating(owner, 0, 0, make));
+    fn symlink(&self, request: &Request, parent: INodeNo, name: &OsStr, to: &Path, owner: Owner, reply: ReplyEntry) {
+        let target = to.as_os_str().as_bytes();
+        let make = |_| self.mount.tree.make(id(parent), name, NewEntry::Symlink { target });
+        self.mount.answer((request, Symlink, id(parent)), Writer, reply, || caller::creating(owner, 0, 0, make));
     }
 
     fn link(&self, request: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.answer(Link, parent, writer(request), reply, || {
-            self.tree.make(id(parent), name, NewEntry::HardLink { to: id(node) })
-        });
+        let link = || self.mount.tree.make(id(parent), name, NewEntry::HardLink { to: id(node) });
+        self.mount.answer((request, Link, id(parent)), Writer, reply, link);
     }
 
-    #[rustfmt::skip]
     fn create(
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32, _: bool,
         owner: Owner, reply: ReplyCreate,
     ) {
-        let flags = OpenFlags(flags);
-        self.answer(Create, parent, writer(request), reply, || self.opening(request, flags, |handle| {
-            let create = |mode| self.create(id(parent), name, mode, handle, flags);
-            caller::creating(owner, mode, umask, create).map(|entry| (entry.id, (entry, self.flags_for(flags))))
-        }));
+        let create = || files::create(&self.mount, request, (id(parent), Some(name)), (owner, mode, umask), OpenFlags(flags));
+        self.mount.answer((request, Create, id(parent)), Writer, reply, create);
     }
 
-    #[rustfmt::skip]
     fn tmpfile(
         &self, request: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, owner: Owner,
         reply: ReplyCreate,
     ) {
-        let flags = OpenFlags(flags);
-        self.answer(Create, parent, writer(request), reply, || self.opening(request, flags, |handle| {
-            let create = |mode| self.tree.create_unnamed(id(parent), mode, handle);
-            caller::creating(owner, mode, umask, create).map(|entry| (entry.id, (entry, self.flags_for(flags))))
-        }));
+        let create = || files::create(&self.mount, request, (id(parent), None), (owner, mode, umask), OpenFlags(flags));
+        self.mount.answer((request, Create, id(parent)), Writer, reply, create);
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.answer(Unlink, parent, writer(request), reply, || self.tree.unlink(id(parent), name));
+        let unlink = || self.mount.tree.unlink(id(parent), name);
+        self.mount.answer((request, Unlink, id(parent)), Writer, reply, unlink);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.answer(Rmdir, parent, writer(request), reply, || self.tree.remove_folder(id(parent), name));
+        let rmdir = || self.mount.tree.remove_folder(id(parent), name);
+        self.mount.answer((request, Rmdir, id(parent)), Writer, reply, rmdir);
     }
 
-    #[rustfmt::skip]
     fn rename(
         &self, request: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
         flags: RenameFlags, whiteout_owner: Option<Owner>, reply: ReplyEmpty,
     ) {
         let flags = lowerfs::entry::RenameFlags::from_bits_retain(flags.bits());
-        let rename = |_| self.tree.rename((id(parent), name), (id(new_parent), new_name), flags);
-        self.answer(Rename, parent, writer(request), reply, || match whiteout_owner {
+        let rename = |_| self.mount.tree.rename((id(parent), name), (id(new_parent), new_name), flags);
+        self.mount.answer((request, Rename, id(parent)), Writer, reply, || match whiteout_owner {
             Some(owner) => caller::creating(owner, 0, 0, rename),
             None => rename(0),
         });
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let access = convert::access(flags);
-        self.answer(Open, node, Asker::Caller(request, access), reply, || {
-            self.opening(request, flags, |handle| Ok((id(node), self.open(id(node), handle, flags)?)))
-        });
+        let principal = if convert::access(flags) == Access::Write { Writer } else { Reader };
+        let open = || files::open(&self.mount, request, id(node), flags);
+        self.mount.answer((request, Open, id(node)), principal, reply, open);
     }
 
-    #[rustfmt::skip]
     fn read(
-        &self, _: &Request, node: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags,
+        &self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, size: u32, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        self.answer_read(node, handle, offset, size as usize, reply);
+        files::read(&self.mount, request, (id(node), handle(fh)), offset, size as usize, reply);
     }
 
-    #[rustfmt::skip]
     fn write(
-        &self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, data: &[u8], flags: WriteFlags,
+        &self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, data: &[u8], flags: WriteFlags,
         open_flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        let write = || self.write(request, via(node, handle), data, offset, (flags, open_flags)).map(|()| data.len() as u32);
-        let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let arrival = is_writeback.then(|| self.barrier.arrive(id(node), data.len()));
-        self.serve(Write, Weight::of_transfer(data.len()), || {
-            let written = attempt(&self.tree, node, || {
-                if is_writeback { write() } else { self.admitted(Asker::Handle(handle), write) }
-            });
-            if written.is_err() && !is_writeback {
-                self.drop_refused_bytes(id(node));
-            }
-            reply.send(written);
-            drop(arrival);
-        });
+        files::write(&self.mount, request, (id(node), handle(fh)), offset, data, (flags, open_flags), reply);
     }
 
-    fn flush(&self, _: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        self.answer_always(Flush, node, reply, || {
-            let flushed = if self.tree.is_shared() { self.flush(node, handle, owner) } else { Ok(()) };
-            flushed.and(self.tree.report_loss_to_close(via(node, handle)))
-        });
+    fn flush(&self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
+        let flush = || self.mount.tree.flush(id(node), handle(fh), owner.0);
+        self.mount.answer_always((request, Flush, id(node)), reply, flush);
     }
 
-    #[rustfmt::skip]
     fn getlk(
-        &self, _: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32,
+        &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32,
         pid: u32, reply: ReplyLock,
     ) {
-        let wanted = Wanted { handle, owner, pid, span: Span::of_records(first..=last), kind };
-        self.answer(Lock, node, Asker::Handle(handle), reply, || self.conflict(node, wanted));
+        let range = Span::of_records(first..=last);
+        let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
+        self.mount.answer((request, Lock, id(node)), Opener(handle(fh)), reply, || lock.test(&self.mount));
     }
 
-    #[rustfmt::skip]
     fn setlk(
-        &self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, first: u64, last: u64,
+        &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64,
         kind: i32, pid: u32, may_wait: bool, reply: ReplyEmpty,
     ) {
-        let wanted = Wanted { handle, owner, pid, span: Span::of_records(first..=last), kind };
-        self.serve(Lock, Weight::Light, || self.set_lock(request, node, wanted, may_wait, reply));
+        let range = Span::of_records(first..=last);
+        let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
+        lock.set(&self.mount, &self.lock_waiters, request, may_wait, reply);
     }
 
-    #[rustfmt::skip]
     fn flock(
-        &self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, kind: i32, pid: u32,
+        &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, kind: i32, pid: u32,
         may_wait: bool, reply: ReplyEmpty,
     ) {
-        let wanted = Wanted { handle, owner, pid, span: Span::WHOLE_FILE, kind };
-        self.serve(Lock, Weight::Light, || self.set_lock(request, node, wanted, may_wait, reply));
+        let range = Span::WHOLE_FILE;
+        let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
+        lock.set(&self.mount, &self.lock_waiters, request, may_wait, reply);
     }
 
     /// Only a wait for a lock can be interrupted.
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
-        self.waiters.interrupt(request.0);
-        if self.tree.is_shared() { Ok(()) } else { Err(Errno::ENOSYS) }
+        self.lock_waiters.interrupt(request.0);
+        if self.mount.tree.is_shared() { Ok(()) } else { Err(Errno::ENOSYS) }
     }
 
-    #[rustfmt::skip]
     fn release(
-        &self, _: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        &self, request: &Request, node: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        self.answer_always(Release, node, reply, || {
-            self.closed(id(node), handle);
+        self.mount.answer_always((request, Release, id(node)), reply, || {
+            files::release(&self.mount, id(node), handle(fh));
             Ok(())
         });
     }
 
-    fn fsync(&self, _: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.answer_always(Fsync, node, reply, || {
-            self.tree.sync(via(node, handle), data_only).and(self.lower_path.check())
+    fn fsync(&self, request: &Request, node: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        self.mount.answer_always((request, Fsync, id(node)), reply, || {
+            self.mount.tree.sync((id(node), handle(fh)), data_only).and(self.mount.lower_path.check())
         });
     }
 
-    fn syncfs(&self, _: &Request, node: INodeNo, reply: ReplyEmpty) {
-        self.answer_always(Syncfs, node, reply, || self.tree.sync_all());
+    fn syncfs(&self, request: &Request, node: INodeNo, reply: ReplyEmpty) {
+        self.mount.answer_always((request, Syncfs, id(node)), reply, || self.mount.tree.sync_all());
     }
 
-    #[rustfmt::skip]
     fn fallocate(
-        &self, _: &Request, node: INodeNo, handle: FileHandle, offset: u64, len: u64, mode: i32, reply: ReplyEmpty,
+        &self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, len: u64, mode: i32, reply: ReplyEmpty,
     ) {
-        self.answer(Fallocate, node, Asker::Handle(handle), reply, || self.fallocate(via(node, handle), offset, len, mode));
+        let fallocate = || files::fallocate(&self.mount, (id(node), handle(fh)), offset, len, mode);
+        self.mount.answer((request, Fallocate, id(node)), Opener(handle(fh)), reply, fallocate);
     }
 
-    fn lseek(
-        &self,
-        _: &Request,
-        node: INodeNo,
-        handle: FileHandle,
-        offset: i64,
-        whence: i32,
-        reply: ReplyLseek,
-    ) {
-        self.answer_seek(node, handle, offset, whence, reply);
+    fn lseek(&self, request: &Request, node: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
+        files::lseek(&self.mount, request, (id(node), handle(fh)), offset, whence, reply);
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        if !self.sees_folders_open {
+        if !self.wants_opendir {
             return reply.error(Errno::ENOSYS);
         }
-        self.answer(Opendir, node, reader(request), reply, || Ok(self.open_listing(id(node))));
+        let open = || Ok(self.dirs.open(&self.mount.tree, id(node)));
+        self.mount.answer((request, Opendir, id(node)), Reader, reply, open);
     }
 
-    fn readdir(
-        &self,
-        request: &Request,
-        node: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        reply: ReplyDirectory,
-    ) {
-        let at = Cursor { folder: id(node), handle, offset };
-        self.answer_listing(at, reader(request), reply, |reply| {
-            self.listings.fill_names(&self.tree, at, reply)
-        });
+    fn readdir(&self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
+        let at = ReaddirRequest { dir: id(node), handle: fh, offset };
+        at.answer(&self.mount, request, reply, |reply| self.dirs.fill(&self.mount.tree, at, reply));
     }
 
-    #[rustfmt::skip]
-    fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
-        let at = Cursor { folder: id(node), handle, offset };
-        self.answer_listing(at, reader(request), reply, |reply| self.listings.fill(&self.tree, at, reply));
+    fn readdirplus(&self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
+        let at = ReaddirRequest { dir: id(node), handle: fh, offset };
+        at.answer(&self.mount, request, reply, |reply| self.dirs.fill_plus(&self.mount.tree, at, reply));
     }
 
-    fn releasedir(&self, _: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.answer_always(Releasedir, node, reply, || {
-            self.listings.close(handle);
+    fn releasedir(&self, request: &Request, node: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+        self.mount.answer_always((request, Releasedir, id(node)), reply, || {
+            self.dirs.close(fh);
             Ok(())
         });
     }
 
-    fn fsyncdir(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.answer(Fsyncdir, node, Asker::Anyone, reply, || self.tree.sync_folder(id(node)));
+    fn fsyncdir(&self, request: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.mount.answer((request, Fsyncdir, id(node)), Anyone, reply, || self.mount.tree.sync_folder(id(node)));
     }
 
-    fn statfs(&self, _: &Request, node: INodeNo, reply: ReplyStatfs) {
-        self.answer_always(Statfs, node, reply, || self.tree.space());
+    fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
+        self.mount.answer_always((request, Statfs, id(node)), reply, || self.mount.tree.space());
     }
 
-    #[rustfmt::skip]
     fn setxattr(
         &self, request: &Request, node: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty,
     ) {
-        self.answer(Setxattr, node, writer(request), reply, || self.set_attribute(request, id(node), name.as_bytes(), value, flags));
+        let set = || setattr::setxattr(&self.mount, request, id(node), name.as_bytes(), value, flags);
+        self.mount.answer((request, Setxattr, id(node)), Writer, reply, set);
     }
 
     fn getxattr(&self, request: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        self.answer(Getxattr, node, admission::for_attribute(request, name.as_bytes()), reply, || {
-            Ok((self.tree.attribute(id(node), name.as_bytes())?, room))
-        });
+        let get = || Ok((self.mount.tree.attribute(id(node), name.as_bytes())?, room));
+        self.mount.answer((request, Getxattr, id(node)), Principal::for_getxattr(name.as_bytes()), reply, get);
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        self.answer(Listxattr, node, reader(request), reply, || {
-            Ok((self.attribute_list(request, id(node))?, room))
-        });
+        let list = || Ok((setattr::listxattr(&self.mount, request, id(node))?, room));
+        self.mount.answer((request, Listxattr, id(node)), Reader, reply, list);
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.answer(Removexattr, node, writer(request), reply, || {
-            self.tree.remove_attribute(id(node), name.as_bytes())
-        });
+        let remove = || self.mount.tree.remove_attribute(id(node), name.as_bytes());
+        self.mount.answer((request, Removexattr, id(node)), Writer, reply, remove);
     }
 }

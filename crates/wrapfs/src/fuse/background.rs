@@ -1,67 +1,93 @@
-//! The threads that keep the kernel's caches true.
-//!
-//! Dropping names or a file's pages waits for locks that a request may hold, so no thread that serves
-//! requests may do it. No signal ends that wait: see `internal::connection`.
+//! The threads of a mount that serve no requests.
 
-use std::io;
+use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::Receiver;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use fuser::{INodeNo, Notifier};
 use lowerfs::retry;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
-use super::barrier::Barrier;
+use super::state::MountState;
+use super::syncer::Syncer;
+use super::threads::spawn;
+use super::writeback::FlushJob;
 use crate::Layer;
 use crate::residue::without_residue;
-use crate::tree::{NodeId, Notice, Tree};
+use crate::tree::{Notice, Tree};
 use crate::watch::Event;
+
+/// The tree's invalidations, on their way to the kernel. `None` stops the thread that sends them.
+pub(super) type InvalidationQueue = (Sender<Option<Notice>>, Receiver<Option<Notice>>);
+
+/// Dropping this stops the threads.
+pub(super) struct BackgroundThreads<L: Layer> {
+    mount: Arc<MountState<L>>,
+    syncer: Arc<Syncer>,
+    invalidations: Sender<Option<Notice>>,
+    /// An eventfd.
+    stop_watching: Arc<OwnedFd>,
+}
+
+impl<L: Layer> BackgroundThreads<L> {
+    pub(super) fn start(
+        mount: &Arc<MountState<L>>,
+        syncer: Arc<Syncer>,
+        (invalidations, pending): InvalidationQueue,
+        flush_jobs: Receiver<FlushJob>,
+    ) -> Result<Self> {
+        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+        let threads = Self {
+            mount: Arc::clone(mount),
+            syncer: Arc::clone(&syncer),
+            invalidations,
+            stop_watching: Arc::clone(&stop),
+        };
+        threads.spawn("notices", move |mount| {
+            pending
+                .iter()
+                .map_while(|next| next)
+                .for_each(|invalidation| mount.kernel.invalidate(invalidation));
+        })?;
+        threads.spawn("flushes", move |mount| mount.writeback.run_jobs(flush_jobs))?;
+        threads.spawn("watch", move |mount| {
+            if let Err(error) = follow_changes(&mount.tree, &stop) {
+                tracing::error!(%error, "changes from outside are no longer followed; mount again");
+            }
+        })?;
+        threads.spawn("syncer", move |mount| {
+            while syncer.await_due() {
+                // The tree also records a failure, or meets it again when the file is closed.
+                if let Err(error) = without_residue(|| mount.tree.sync_storage()) {
+                    tracing::error!(%error, "could not sync the lower file system");
+                }
+            }
+        })?;
+        Ok(threads)
+    }
+
+    fn spawn(&self, name: &str, run: impl FnOnce(&MountState<L>) + Send + 'static) -> Result<()> {
+        let mount = Arc::clone(&self.mount);
+        spawn(name, move || run(&mount)).map(drop)
+    }
+}
+
+impl<L: Layer> Drop for BackgroundThreads<L> {
+    fn drop(&mut self) {
+        self.syncer.stop();
+        self.mount.writeback.stop();
+        let _ = self.invalidations.send(None);
+        let _ = rustix::io::write(&self.stop_watching, &1_u64.to_ne_bytes());
+    }
+}
 
 /// Our own changes cause events too. Reading them in batches saves a wake-up for each.
 const BATCH_TIME: Duration = Duration::from_millis(20);
 
-pub(super) enum Job {
-    Notify(Notice),
-    /// Flushes a file, and then runs.
-    Flush(NodeId, Box<dyn FnOnce() + Send>),
-    Stop,
-}
-
-/// Returns once the notice has taken effect. Dropping a file's contents makes the kernel write its
-/// dirty pages, and wait for those. Pages that it had queued before need the [`Barrier`].
-pub(super) fn notify(kernel: &Notifier, notice: Notice) {
-    let result = match notice {
-        Notice::Attributes(node) => kernel.inval_inode(INodeNo(node.0), -1, 0),
-        Notice::Contents(node) => kernel.inval_inode(INodeNo(node.0), 0, 0),
-        // Expiring, which needs Linux 6.2, spares what is mounted on a name that stays.
-        Notice::Name(parent, name) => kernel
-            .expire_entry(INodeNo(parent.0), &name)
-            .or_else(|_| kernel.inval_entry(INodeNo(parent.0), &name)),
-    };
-    // Most often the kernel has nothing cached.
-    if let Err(error) = result {
-        tracing::debug!(%error, "the kernel refused a notice");
-    }
-}
-
-pub(super) fn run_jobs(kernel: &Notifier, barrier: &Barrier, jobs: &Receiver<Job>) {
-    for job in jobs {
-        match job {
-            Job::Notify(notice) => notify(kernel, notice),
-            Job::Flush(file, run) => {
-                notify(kernel, Notice::Contents(file));
-                barrier.wait(&[file]);
-                without_residue(run);
-            }
-            Job::Stop => return,
-        }
-    }
-}
-
 /// Returns when `stop` becomes readable.
-pub(super) fn follow_changes<L: Layer>(tree: &Tree<L>, stop: &OwnedFd) -> io::Result<()> {
+fn follow_changes<L: Layer>(tree: &Tree<L>, stop: &OwnedFd) -> Result<()> {
     let Some(watch) = tree.watch() else { return Ok(()) };
     loop {
         let mut fds = [PollFd::new(stop, PollFlags::IN), PollFd::new(watch, PollFlags::IN)];

@@ -2,29 +2,21 @@
 //!
 //! All of it waits for the kernel, which waits for requests. So no thread that serves those may call it.
 
-use std::fs::File;
 use std::io::Result;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use fuser::{INodeNo, Notifier};
-use lowerfs::storage;
-
-use super::background::notify;
-use super::barrier::Barrier;
-use super::door::Door;
-use super::gate::Passes;
-use super::lower_path::{LowerPath, LowerState};
-use super::mappings::Mappings;
-use super::meter::{Meter, Reading};
-use super::pace::Pace;
-use super::place::Place;
-use super::usage::{Pauses, Usage};
+use super::access::IdleTimes;
+use super::device::FuseDevice;
+use super::lower_path::LowerState;
+use super::metrics::OpStats;
+use super::mount_point::MountPoint;
+use super::state::MountState;
 use crate::Layer;
-use crate::tree::{KnownName, Lost, NodeId, Notice, Tree};
+use crate::tree::{Lost, NodeId, Notice};
 use crate::watch::Coverage;
 
 /// The controls that do not depend on the layer's type.
+#[cfg_attr(not(feature = "internal"), expect(dead_code, reason = "a `Mount` needs only a few of these"))]
 pub trait Controls: Send + Sync {
     /// Stores what programs have written, drops the kernel's caches, and drops the layer. The view
     /// then answers `ENOKEY`.
@@ -39,22 +31,22 @@ pub trait Controls: Send + Sync {
     /// The writes that have been lost since the mount.
     fn losses(&self) -> Option<Lost>;
 
-    /// The same, if there has been one since the last call.
+    /// The same, if one has been lost since the last call.
     fn take_new_losses(&self) -> Option<Lost>;
 
     /// Whether any file is open for writing.
     fn has_writers(&self) -> bool;
 
-    /// To be called when a [`Pass`](super::gate::Pass) has lost a right.
+    /// Must be called when a permit's level has been lowered, so that its open files can no longer be read from the cache.
     fn enforce_passes(&self);
 
-    /// Since the mount, or since it was last unlocked.
-    fn pauses(&self) -> Pauses;
+    /// The idle times since the mount, or since it was last unlocked.
+    fn pauses(&self) -> IdleTimes;
 
-    /// The requests since the mount.
-    fn requests(&self) -> Vec<Reading>;
+    /// The counts and times of the requests since the mount.
+    fn requests(&self) -> Vec<OpStats>;
 
-    /// Where changes from outside are heard of.
+    /// Which lower folders are watched for changes from outside.
     fn coverage(&self) -> Coverage;
 
     /// Whether the view has stopped because its lower folder was deleted or replaced.
@@ -64,124 +56,104 @@ pub trait Controls: Send + Sync {
     fn end(&self) -> Result<()>;
 }
 
-/// A mount's [`Controls`].
-pub struct Served<L: Layer> {
-    pub(super) tree: Arc<Tree<L>>,
-    pub(super) door: Arc<Door>,
-    pub(super) passes: Arc<Passes>,
-    pub(super) usage: Arc<Usage>,
-    pub(super) pace: Arc<Pace>,
-    pub(super) barrier: Arc<Barrier>,
-    pub(super) mappings: Arc<Mappings>,
-    pub(super) meter: Arc<Meter>,
-    pub(super) kernel: Notifier,
-    pub(super) place: Place,
-    pub(super) lower_path: Arc<LowerPath>,
-    pub(super) read_only: bool,
+/// A mount's [`Controls`], and the one that needs the layer's type.
+pub struct MountHandle<L: Layer> {
+    state: Arc<MountState<L>>,
+    device: Arc<FuseDevice>,
+    point: MountPoint,
+    is_read_only: bool,
 }
 
-impl<L: Layer> Served<L> {
+impl<L: Layer> MountHandle<L> {
+    pub(super) fn new(
+        state: Arc<MountState<L>>,
+        device: Arc<FuseDevice>,
+        point: MountPoint,
+        is_read_only: bool,
+    ) -> Self {
+        Self { state, device, point, is_read_only }
+    }
+
     /// Undoes [`Controls::lock`]. `layer` must store everything as the one before it did.
+    #[cfg_attr(not(feature = "internal"), expect(dead_code, reason = "a `Mount` cannot be locked"))]
     pub fn unlock(&self, layer: L) {
-        self.tree.restore_layer(layer);
-        self.tree.set_haste(false);
-        self.usage.restart();
-        self.door.unlock();
-    }
-
-    /// Waits until the dirty pages of mappings have arrived. Without the open `view` they come one at a time.
-    fn drain(&self, view: Option<&File>) {
-        let files = self.mappings.files();
-        if let Some(view) = view.filter(|_| !files.is_empty()) {
-            // This sends them in large requests, and does not wait. What fails goes on the tree's record.
-            let _ = storage::syncfs(view.as_fd());
-        }
-        files.iter().for_each(|&file| notify(&self.kernel, Notice::Contents(file)));
-        self.barrier.wait(&files);
-    }
-
-    /// The kernel cannot be told to drop the names that lead nowhere. They are out of reach once
-    /// their folder's attributes are gone.
-    fn drop_names(&self, names: Vec<KnownName>) {
-        for known in names {
-            if known.may_be_in_use {
-                // Dropping it would break `getcwd` there, even after the unlock.
-                let _ = self.kernel.expire_entry(INodeNo(known.parent.0), &known.name);
-            } else {
-                let _ = self.kernel.inval_entry(INodeNo(known.parent.0), &known.name);
-            }
-        }
+        self.state.tree.restore_layer(layer);
+        self.state.tree.set_haste(false);
+        self.state.admission.idle().restart();
+        self.state.admission.barrier().unlock();
     }
 }
 
-impl<L: Layer> Controls for Served<L> {
+impl<L: Layer> Controls for MountHandle<L> {
     fn lock(&self) {
-        let view = self.place.open();
-        self.tree.set_haste(true);
-        self.door.lock();
-        notify(&self.kernel, Notice::Attributes(NodeId::ROOT));
-        self.drain(view.as_ref());
-        self.tree.node_ids().into_iter().for_each(|node| notify(&self.kernel, Notice::Contents(node)));
-        let names = self.tree.all_known_names();
+        let MountState { tree, admission, kernel, writeback, dispatcher, .. } = &*self.state;
+        let view = self.point.open();
+        tree.set_haste(true);
+        admission.barrier().lock();
+        kernel.invalidate_attributes(NodeId::ROOT);
+        writeback.flush_all(view.as_ref());
+        tree.node_ids().into_iter().for_each(|node| kernel.invalidate(Notice::Contents(node)));
+        let dentries = tree.all_known_names();
         // A mapping may have been written to since.
-        self.drain(view.as_ref());
-        self.tree.withdraw_layer();
-        self.pace.await_wiped();
-        // Last, since the kernel takes each folder's lock for this, which a stuck program can hold.
-        self.drop_names(names);
+        writeback.flush_all(view.as_ref());
+        tree.withdraw_layer();
+        dispatcher.await_wiped();
+        // This comes last, since the kernel takes each directory's inode lock for it, which a stuck program can hold.
+        // Negative dentries cannot be named, but they are out of reach once their directory's attributes are invalid.
+        dentries.iter().for_each(|dentry| kernel.drop_dentry(dentry));
     }
 
     fn flush(&self) {
-        self.drain(self.place.open().as_ref());
+        self.state.writeback.flush_all(self.point.open().as_ref());
     }
 
     fn sync_lower(&self) -> Result<()> {
-        if self.read_only { Ok(()) } else { self.tree.sync_all() }
-    }
-
-    fn take_new_losses(&self) -> Option<Lost> {
-        self.tree.take_new_losses()
+        if self.is_read_only { Ok(()) } else { self.state.tree.sync_all() }
     }
 
     fn losses(&self) -> Option<Lost> {
-        self.tree.losses()
+        self.state.tree.losses()
+    }
+
+    fn take_new_losses(&self) -> Option<Lost> {
+        self.state.tree.take_new_losses()
     }
 
     fn has_writers(&self) -> bool {
-        !self.tree.open_for_writing().is_empty()
+        !self.state.tree.open_for_writing().is_empty()
     }
 
     fn enforce_passes(&self) {
-        for file in self.passes.void_files() {
-            // The kernel then names the handle before each `read` that reaches the end.
-            self.tree.make_volatile(file);
-            notify(&self.kernel, Notice::Contents(file));
+        for file in self.state.admission.revoked_files() {
+            // The kernel then sends a GETATTR with the handle before each `read` that reaches the end.
+            self.state.tree.make_volatile(file);
+            self.state.kernel.invalidate(Notice::Contents(file));
         }
     }
 
-    fn pauses(&self) -> Pauses {
-        self.usage.pauses()
+    fn pauses(&self) -> IdleTimes {
+        self.state.admission.idle().times()
     }
 
-    fn requests(&self) -> Vec<Reading> {
-        self.meter.readings()
+    fn requests(&self) -> Vec<OpStats> {
+        self.state.dispatcher.stats()
     }
 
     fn coverage(&self) -> Coverage {
-        self.tree.coverage()
+        self.state.tree.coverage()
     }
 
     fn lower_state(&self) -> LowerState {
-        self.lower_path.state()
+        self.state.lower_path.state()
     }
 
     fn end(&self) -> Result<()> {
-        let view = self.place.open();
+        let view = self.point.open();
         // Once the connection has ended, another view can have its device number.
-        let detached = if self.pace.has_ended() { Ok(()) } else { self.place.detach() };
-        self.tree.set_haste(true);
-        self.door.end();
-        self.drain(view.as_ref());
+        let detached = if self.device.has_ended() { Ok(()) } else { self.point.detach() };
+        self.state.tree.set_haste(true);
+        self.state.admission.barrier().begin_unmount();
+        self.state.writeback.flush_all(view.as_ref());
         detached
     }
 }

@@ -1,4 +1,4 @@
-//! Between the tree's types and fuser's.
+//! Converts between the tree's types and fuser's.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -27,29 +27,24 @@ pub(super) fn handle(handle: FileHandle) -> Handle {
     Handle(handle.0)
 }
 
-/// An answer that gives the kernel a node, or with node 0, none.
-pub(super) struct Found {
-    pub(super) attributes: FileAttr,
-    pub(super) attributes_for: Duration,
-    pub(super) name_for: Duration,
+/// As `fuse_entry_out`. With node 0 it makes a negative dentry.
+pub(super) struct EntryOut {
+    pub(super) attr: FileAttr,
+    pub(super) attr_ttl: Duration,
+    pub(super) entry_ttl: Duration,
 }
 
-impl Found {
+impl EntryOut {
     pub(super) fn new(entry: &Entry) -> Self {
-        let name_for = lifetime(entry.watched);
+        let entry_ttl = lifetime(entry.watched);
         // fuser sends one number as both node ID and inode number. Where they differ, the
         // attributes expire at once, so that `stat` asks for the true ones.
-        let attributes_for =
-            if entry.id.0 == entry.inode { attribute_lifetime(entry) } else { Duration::ZERO };
-        Self {
-            attributes: FileAttr { ino: INodeNo(entry.id.0), ..attributes(entry) },
-            attributes_for,
-            name_for,
-        }
+        let attr_ttl = if entry.id.0 == entry.inode { attribute_lifetime(entry) } else { Duration::ZERO };
+        Self { attr: FileAttr { ino: INodeNo(entry.id.0), ..attributes(entry) }, attr_ttl, entry_ttl }
     }
 
-    pub(super) fn nothing(kind: FileType, name_for: Duration) -> Self {
-        let attributes = FileAttr {
+    pub(super) fn negative(kind: FileType, entry_ttl: Duration) -> Self {
+        let attr = FileAttr {
             ino: INodeNo(0),
             size: 0,
             blocks: 0,
@@ -66,7 +61,7 @@ impl Found {
             blksize: 0,
             flags: 0,
         };
-        Self { attributes, attributes_for: Duration::ZERO, name_for }
+        Self { attr, attr_ttl: Duration::ZERO, entry_ttl }
     }
 }
 
@@ -92,7 +87,7 @@ pub(super) fn attributes(entry: &Entry) -> FileAttr {
     }
 }
 
-/// From the kernel's 32-bit encoding.
+/// Decodes the kernel's 32-bit device number.
 pub(super) fn device(rdev: u32) -> u64 {
     makedev((rdev >> 8) & 0xfff, (rdev & 0xff) | ((rdev >> 12) & 0xf_ff00))
 }

@@ -1,4 +1,4 @@
-//! Stops a view whose lower folder has lost its path to another folder.
+//! Stops a view when another folder takes the path of its lower folder.
 //!
 //! A view works from a descriptor, so it follows its folder through renames. After a restore from a backup it would go on
 //! saving into the old folder, and the next mount would show none of that. No event tells in time of a renamed parent or
@@ -17,9 +17,9 @@ use rustix::io::Errno;
 
 use crate::StoredName;
 
-/// A dense stream of requests has the path looked up once in this many microseconds,
+/// In a dense stream of requests, the path is looked up once in this many microseconds.
 const INTERVAL: u64 = 1000;
-/// after this many lookups in a row.
+/// That limit applies after this many lookups in a row.
 const BURST: u64 = 16;
 
 /// The name of the warnings and errors that tell of a change of state. A log must not take them for repeats.
@@ -133,7 +133,7 @@ impl LowerPath {
             self.inode.store(identity.inode, Relaxed);
             true
         } else {
-            // Programs make a missing folder again. No mount takes an empty one for the volume.
+            // Programs often create a missing folder again. That is harmless, since no mount takes an empty one for the volume.
             matches!(first_entry(found.as_fd()), Ok(None))
         };
         if is_harmless { LowerState::Usable } else { LowerState::Replaced { moved_to: self.current_path() } }

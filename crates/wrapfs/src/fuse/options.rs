@@ -1,4 +1,10 @@
-//! How a view is mounted.
+//! How a view is mounted and served.
+
+use std::io::Result;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use super::access::AccessPolicy;
 
 /// How a view is mounted. By default only the mounting user gets in, and devices and set-ID bits
 /// have no effect.
@@ -26,13 +32,27 @@ pub struct MountOptions {
     pub noatime: bool,
 }
 
-#[allow(dead_code, reason = "only Linux mounts")]
 impl MountOptions {
-    pub(crate) fn kind(&self) -> &str {
+    pub(super) fn kind(&self) -> &str {
         if self.kind.is_empty() { "wrapfs" } else { &self.kind }
     }
 
-    pub(crate) fn source(&self) -> &str {
+    pub(super) fn source(&self) -> &str {
         if self.source.is_empty() { self.kind() } else { &self.source }
     }
+}
+
+/// How a daemon oversees a view. The first two make the kernel send requests that it would otherwise answer from its caches.
+#[derive(Default)]
+pub struct ServeOptions {
+    /// Decides what each caller may do.
+    pub gate: Option<Arc<dyn AccessPolicy>>,
+    /// Whether listing a cached folder must count as use, and so end the mount's idle time.
+    pub minds_pauses: bool,
+    /// Is given the open `/dev/fuse` and the view's device number, before any request is served. It must start a
+    /// second process that aborts the connection when this one dies.
+    ///
+    /// The kernel does that by itself once every thread has gone. But a thread that waits for its own view, or
+    /// invalidates the kernel's caches, cannot be killed, and may wait for a request that nobody answers any more.
+    pub guard: Option<fn(BorrowedFd<'_>, u64) -> Result<()>>,
 }

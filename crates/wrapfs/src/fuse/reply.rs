@@ -1,4 +1,4 @@
-//! Gives each kind of result to its kind of reply.
+//! Sends each kind of result through its kind of fuser reply.
 
 use fuser::{
     Errno, FileHandle, FopenFlags, Generation, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
@@ -7,19 +7,19 @@ use fuser::{
 };
 use rustix::fs::StatVfs;
 
-use super::convert::{self, Found};
-use crate::tree::{Entry, MAX_NAME_LEN, Span};
+use super::convert::{self, EntryOut};
+use crate::tree::{Entry, Handle, MAX_NAME_LEN, Span};
 
 /// An ID is never given out again while the kernel holds it, so one generation will do.
 pub(super) const GENERATION: Generation = Generation(0);
 
-pub(super) trait Reply<T> {
+pub(super) trait SendResult<T> {
     fn send(self, result: Result<T, Errno>);
 }
 
 macro_rules! replies {
     ($($kind:ty: |$reply:ident, $value:tt: $type:ty| $send:expr;)*) => {$(
-        impl Reply<$type> for $kind {
+        impl SendResult<$type> for $kind {
             fn send(self, result: Result<$type, Errno>) {
                 let $reply = self;
                 match result {
@@ -41,14 +41,15 @@ replies! {
     ReplyLseek: |reply, offset: u64| reply.offset(offset as i64);
     ReplyLock: |reply, (span, kind, pid): (Span, i32, u32)| reply.locked(*span.records().start(), *span.records().end(), kind, pid);
     ReplyOpen: |reply, (handle, flags): (FileHandle, FopenFlags)| reply.opened(handle, flags);
+    ReplyOpen: |reply, (handle, flags): (Handle, FopenFlags)| reply.opened(FileHandle(handle.0), flags);
     ReplyAttr: |reply, entry: Entry| reply.attr(&convert::attribute_lifetime(&entry), &convert::attributes(&entry));
-    ReplyEntry: |reply, entry: Entry| reply.send(Ok(Found::new(&entry)));
-    ReplyEntry: |reply, found: Found| {
-        reply.entry_with_ttls(&found.attributes_for, &found.name_for, &found.attributes, GENERATION)
+    ReplyEntry: |reply, entry: Entry| reply.send(Ok(EntryOut::new(&entry)));
+    ReplyEntry: |reply, out: EntryOut| {
+        reply.entry_with_ttls(&out.attr_ttl, &out.entry_ttl, &out.attr, GENERATION)
     };
-    ReplyCreate: |reply, (handle, (entry, flags)): (FileHandle, (Entry, FopenFlags))| {
-        let Found { attributes, attributes_for, name_for } = Found::new(&entry);
-        reply.created_with_ttls(&attributes_for, &name_for, &attributes, GENERATION, handle, flags)
+    ReplyCreate: |reply, (entry, handle, flags): (Entry, Handle, FopenFlags)| {
+        let EntryOut { attr, attr_ttl, entry_ttl } = EntryOut::new(&entry);
+        reply.created_with_ttls(&attr_ttl, &entry_ttl, &attr, GENERATION, FileHandle(handle.0), flags)
     };
     ReplyXattr: |reply, (value, room): (Vec<u8>, u32)| match room as usize {
         0 => reply.size(value.len() as u32),

@@ -1,4 +1,4 @@
-//! Syncs the lower file system soon after a change, where the kernel keeps `syncfs` to itself.
+//! Syncs the lower file system soon after a change, where the kernel does not pass `syncfs` on.
 //!
 //! The kernel passes that call on only to privileged daemons, and only in its newest releases. Nothing else shows
 //! that it was made: it waits for no request unless an inode is dirty, which takes the writeback cache. So a
@@ -20,7 +20,7 @@ pub(super) struct Syncer {
 }
 
 impl Syncer {
-    /// To be called after each change.
+    /// Must follow each change.
     pub(super) fn note_change(&self) {
         if !self.is_due.swap(true, SeqCst) {
             let _not_about_to_wait = self.is_stopped.lock();

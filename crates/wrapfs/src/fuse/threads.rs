@@ -1,7 +1,7 @@
-//! How many threads serve a view, and the proof that they do.
+//! Decides how many worker threads serve a view, and waits until they have started.
 //!
 //! fuser starts its threads only after the mount. One that cannot start ends the session, and one that cannot have
-//! its buffer ends the process. So the room for them is tried before.
+//! its buffer ends the process. So the process first tries whether it has room for them.
 
 use std::hint::black_box;
 use std::io::{Error, ErrorKind, Result};
@@ -12,18 +12,18 @@ use parking_lot::RwLock;
 use rustix::fs::{Mode, OFlags};
 
 const LOCAL: usize = 8;
-/// In shared mode they mostly wait for a network.
-const SHARED: usize = 16;
+/// Where requests mostly wait for a network, more are of use.
+const REMOTE: usize = 16;
 /// A request can wait for a page that another is to fill.
 const FEWEST: usize = 2;
-/// For the mount's other threads, for those of its program, and for `fusermount3`.
+/// This many are left for the mount's other threads, for those of its program, and for `fusermount3`.
 const SPARE: usize = 13;
 /// The address space of a thread: fuser's buffer of 16 MiB, of which it uses one, and ours.
 const THREAD_SIZE: usize = 20 << 20;
 
 /// As many threads as a view has use for, but no more than half of what the process's limits leave room for.
-pub(super) fn affordable(is_shared: bool) -> Result<usize> {
-    let wanted = if is_shared { SHARED } else { LOCAL };
+pub(super) fn affordable_workers(waits_for_network: bool) -> Result<usize> {
+    let wanted = if waits_for_network { REMOTE } else { LOCAL };
     let trial = RwLock::new(());
     let (by_processes, by_memory) = thread::scope(|scope| {
         let running = trial.write();
@@ -49,12 +49,12 @@ pub(super) fn affordable(is_shared: bool) -> Result<usize> {
     }
 }
 
-/// Sends a new view a request for each of its threads, and so returns once all are at work: see `Pace`.
+/// Sends a new view a request for each of its threads, and so returns once the scheduler has seen them all.
 ///
 /// It also tells the kernel who owns the view's root, which it takes to be root's until it has asked.
-pub fn call_roll(view: &Path) -> Result<()> {
+pub fn await_workers(view: &Path) -> Result<()> {
     let root = rustix::fs::open(view, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    Ok((0..SHARED).try_for_each(|_| lowerfs::Status::fresh(&root).map(drop))?)
+    Ok((0..REMOTE).try_for_each(|_| lowerfs::Status::fresh(&root).map(drop))?)
 }
 
 pub(super) fn spawn<T: Send + 'static>(

@@ -18,13 +18,13 @@ Options, separated by commas:
   noexec       refuse to run programs
   noatime      leave access times as they are";
 
-pub(super) struct Request {
+pub(super) struct RunArgs {
     pub(super) lower: PathBuf,
     pub(super) view: PathBuf,
     pub(super) options: MountOptions,
 }
 
-impl Request {
+impl RunArgs {
     /// `None` asks for help.
     pub(super) fn parse(mut arguments: impl Iterator<Item = OsString>) -> Result<Option<Self>, String> {
         let (mut paths, mut options) = (Vec::new(), MountOptions::default());

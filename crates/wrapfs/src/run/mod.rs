@@ -15,7 +15,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 
-use self::args::{Request, USAGE};
+use self::args::{RunArgs, USAGE};
 use crate::{Layer, Mount, mount, sys};
 
 /// The `main` of a file system: mounts a layer as the command line says, and serves it until the
@@ -36,7 +36,7 @@ pub fn run<L: Layer>(
     let mut arguments = arguments.into_iter().map(Into::into);
     let program = arguments.next().unwrap_or_default();
     let program = Path::new(&program).file_name().map_or("wrapfs".into(), |name| name.to_string_lossy());
-    let (text, code) = match Request::parse(arguments) {
+    let (text, code) = match RunArgs::parse(arguments) {
         Ok(None) => {
             let _ = writeln!(io::stdout(), "Usage: {program} {USAGE}");
             return ExitCode::SUCCESS;
@@ -52,7 +52,7 @@ pub fn run<L: Layer>(
 }
 
 fn serve<L: Layer>(
-    Request { lower, view, mut options }: Request,
+    RunArgs { lower, view, mut options }: RunArgs,
     new_layer: impl FnOnce(&Path) -> io::Result<L>,
 ) -> Result<(), String> {
     // Before the layer asks for anything, or prepares the folder.
@@ -67,7 +67,8 @@ fn serve<L: Layer>(
     let mount = mount(layer, folder.into(), &view, &options)
         .map_err(|error| format!("cannot show {lower:?} at {view:?}: {error}{}", advice(&error)))?;
     tracing::info!("showing {lower:?} at {view:?}; Ctrl-C unmounts");
-    until_the_end(mount, &mut signals).map_err(|error| format!("the last writes may be lost: {error}"))
+    serve_until_unmounted(mount, &mut signals)
+        .map_err(|error| format!("the last writes may be lost: {error}"))
 }
 
 /// A second signal ends the process at once, in case a layer hangs.
@@ -82,7 +83,7 @@ fn catch_ending_signals() -> io::Result<Signals> {
     Signals::new(signals)
 }
 
-fn until_the_end(mount: Mount, signals: &mut Signals) -> io::Result<()> {
+fn serve_until_unmounted(mount: Mount, signals: &mut Signals) -> io::Result<()> {
     let mount = Arc::new(mount);
     let (waiting, handle) = (Arc::clone(&mount), signals.handle());
     let unmounted = thread::Builder::new().spawn(move || {

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::io::Result;
 use std::os::unix::ffi::OsStringExt;
 
+use lowerfs::MAX_NAME_LEN;
 use rustix::io::Errno;
 
-use super::memory::MemoryFile;
+use super::side_file::SideFileBuffer;
 use crate::layer::read_fully;
-use crate::tree::MAX_NAME_LEN;
 use crate::{Durability, Layer, LowerFolder, StoredName};
 
 pub(super) struct MiddleFolder<'a, L: Layer> {
@@ -40,26 +40,26 @@ impl<L: Layer> MiddleFolder<'_, L> {
     }
 
     /// A side file as it is stored, and its contents.
-    fn load(&self, stored: &StoredName, limit: usize) -> Result<Option<(MemoryFile, Vec<u8>)>> {
+    fn load(&self, stored: &StoredName, limit: usize) -> Result<Option<(SideFileBuffer, Vec<u8>)>> {
         let Some(bytes) = self.below.read_side_file(stored, stored_limit(limit))? else { return Ok(None) };
         let size = self.layer.clear_size(bytes.len() as u64);
         if size > limit as u64 {
             return Ok(None);
         }
-        let (file, mut contents) = (MemoryFile::new(bytes), vec![0; size as usize]);
+        let (file, mut contents) = (SideFileBuffer::new(bytes), vec![0; size as usize]);
         let len = read_fully(self.layer, &L::File::default(), &file, &mut contents, 0)?;
         contents.truncate(len);
         Ok(Some((file, contents)))
     }
 
-    /// What is there already, if it has these contents: storing them again may give other bytes.
+    /// The bytes to store for `contents`. A file that already has them keeps its bytes, since the layer may give others each time.
     fn stored_form(&self, stored: &StoredName, contents: &[u8]) -> Result<Vec<u8>> {
         if let Ok(Some((file, old))) = self.load(stored, contents.len())
             && old == contents
         {
             return Ok(file.into_bytes());
         }
-        let file = MemoryFile::new(Vec::new());
+        let file = SideFileBuffer::new(Vec::new());
         if !contents.is_empty() {
             self.layer.write(&L::File::default(), &file, contents, 0)?;
         }

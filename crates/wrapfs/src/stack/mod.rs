@@ -2,7 +2,7 @@
 
 mod file;
 mod folder;
-mod memory;
+mod side_file;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Result;

@@ -1,7 +1,6 @@
-//! The system calls that are not about the lower storage: on this process, its threads and its mounts.
+//! The system calls that are not about the lower storage: on this process and its threads.
 
-#![allow(unsafe_code, missing_docs)]
+#![allow(unsafe_code)]
 
-pub(crate) mod mounts;
 pub(crate) mod process;
 pub(crate) mod thread;

@@ -1,7 +1,8 @@
 //! This process's heaps, signals and registers.
 
-/// Has glibc shrink its heaps as soon as their ends are free. By default it keeps as much as the largest table took.
-pub(crate) fn keep_heaps_small() {
+/// Has glibc shrink its heaps as soon as their ends are free, so that the memory of forgotten nodes goes back to the
+/// system. By default it keeps as much as the largest table took.
+pub fn keep_heaps_small() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the calls take integers only.
     unsafe {
@@ -29,6 +30,7 @@ pub(crate) fn memory_pages() -> u64 {
     unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 }
 }
 
+/// Whether the signal's disposition is `SIG_IGN`, which signal-hook cannot tell.
 pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: all zeros are a valid `sigaction`. With no new action, the call only fills it in.
     unsafe {
@@ -37,16 +39,7 @@ pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
-/// Whether a signal that is blocked has arrived.
-pub fn is_pending(signal: libc::c_int) -> bool {
-    // SAFETY: all zeros are a valid `sigset_t`. The first call only fills it in, and the second reads it.
-    unsafe {
-        let mut pending: libc::sigset_t = std::mem::zeroed();
-        libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1
-    }
-}
-
-/// The kernel keeps a sleeping thread's registers. On other processors this does nothing.
+/// The kernel keeps a sleeping thread's registers, keys included. This does nothing except on x86-64 and AArch64.
 pub(crate) fn clear_vector_registers() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: each block runs only on a processor that has its instructions, and changes only

@@ -8,28 +8,28 @@ use rustix::thread::{capabilities, set_capabilities};
 
 use lowerfs::errno::check;
 
-/// Has what `create` makes belong to the user and group `owner`. The thread then goes back to its `own`.
+/// Runs `create` with `owner` as this thread's fsuid and fsgid, and then goes back to its `own`.
 pub(crate) fn creating_as<T>(
     owner: (u32, u32),
     own: (u32, u32),
     create: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
-    // Changing the owner takes away root's right to override modes. The lower file system would
+    // Changing the fsuid takes away root's capability to override modes. The lower file system would
     // then judge by this thread's groups, which are not the caller's.
     let rights = capabilities(None)?;
-    let _restore = Restore { own, dumpable: process::dumpable_behavior()? };
+    let _restore = RestoreIds { own, dumpable: process::dumpable_behavior()? };
     set_file_owner(owner)?;
     set_capabilities(None, rights)?;
     create()
 }
 
-struct Restore {
+struct RestoreIds {
     own: (u32, u32),
     /// The kernel resets this at each change of owner.
     dumpable: DumpableBehavior,
 }
 
-impl Drop for Restore {
+impl Drop for RestoreIds {
     fn drop(&mut self) {
         set_file_owner(self.own).expect("a thread may always return to its own IDs");
         let _ = process::set_dumpable_behavior(self.dumpable);

@@ -1,7 +1,7 @@
 //! Compares what the tree shows with the plain folder.
 
 use std::fs::{self, File, Metadata};
-use std::io::{Error, Result};
+use std::io::Result;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use lowerfs::{Widening, xattr};
 use rustix::io::Errno;
 
-use super::client::{Client, plain_children, plain_metadata};
+use super::kernel::{FakeKernel, plain_children, plain_metadata};
+use super::step_log::explain;
 use crate::tree::{Access, Detail, Entry, Listing, NodeId};
 use crate::{Layer, Region};
 
@@ -30,23 +31,14 @@ pub(super) fn agree<A, B>(
     }
 }
 
-/// For what a layer need not offer.
+/// The same for a call that a layer may refuse with `EOPNOTSUPP`.
 pub(super) fn agree_if_supported(ours: Result<()>, plain: impl FnOnce() -> rustix::io::Result<()>) {
     if !ours.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::NOTSUP)) {
         agree(ours, plain());
     }
 }
 
-pub(super) fn explain(error: &Error) -> String {
-    let setting = match Errno::from_io_error(error) {
-        Some(Errno::NAMETOOLONG) => "longest_name",
-        Some(Errno::RANGE) => "longest_attribute_name",
-        _ => return error.to_string(),
-    };
-    format!("{error}. If the layer lengthens names, tell ModelTest::{setting} what it can store")
-}
-
-impl<L: Layer> Client<L> {
+impl<L: Layer> FakeKernel<L> {
     pub(super) fn compare_tree(&mut self, path: &Path) {
         self.compare_entry(path, usize::MAX);
         if plain_metadata(path).is_dir() {

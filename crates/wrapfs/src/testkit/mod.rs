@@ -1,12 +1,12 @@
 //! Tests a layer without a mount or root. Needs the feature `testkit`.
 
-mod client;
 mod compare;
-mod draw;
 mod files;
+mod generator;
+mod kernel;
 mod names;
+mod step_log;
 mod steps;
-mod trail;
 
 use std::ffi::OsString;
 use std::fs;
@@ -16,11 +16,11 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
-use self::client::Client;
-use self::draw::{Draw, Limits};
-use self::names::passed;
-use self::steps::Run;
-use self::trail::Trail;
+use self::generator::{Generator, NameLimits};
+use self::kernel::FakeKernel;
+use self::names::expect_ok;
+use self::step_log::StepLog;
+use self::steps::ModelRun;
 use crate::Layer;
 
 const STEPS: usize = 1000;
@@ -51,14 +51,14 @@ const STEPS_PER_MOUNT: usize = 250;
 #[must_use = "nothing is tested until `run` is called"]
 pub struct ModelTest {
     seeds: Range<u64>,
-    limits: Limits,
+    limits: NameLimits,
     names: Vec<OsString>,
     kept: Option<PathBuf>,
 }
 
 impl Default for ModelTest {
     fn default() -> Self {
-        let limits = Limits { name: 255, attribute_name: 255 };
+        let limits = NameLimits { name: 255, attribute_name: 255 };
         Self { seeds: 0..4, limits, names: Vec::new(), kept: None }
     }
 }
@@ -119,29 +119,29 @@ impl ModelTest {
                 .and_then(|()| fs::create_dir(folder))
                 .unwrap_or_else(|error| panic!("cannot make {folder:?}: {error}"));
         }
-        let trail = Trail::new(seed);
+        let log = StepLog::new(seed);
         let mut rng = Rng::with_seed(seed);
         let with_own = |names: Vec<OsString>| [names, self.names.clone()].concat();
-        let few = with_own(draw::few_names(&mut rng, self.limits.name));
+        let few = with_own(generator::few_names(&mut rng, self.limits.name));
         if seed == self.seeds.start {
             // With numbers of its own, so that a seed takes the same steps wherever it comes.
-            let many = with_own(draw::many_names(&mut rng.clone(), self.limits.name));
-            names::try_each([(); 2].map(|()| passed(new_layer(&lower))), &lower, &many, &trail);
+            let many = with_own(generator::many_names(&mut rng.clone(), self.limits.name));
+            names::try_each([(); 2].map(|()| expect_ok(new_layer(&lower))), &lower, &many, &log);
         }
         for first in (0..STEPS).step_by(STEPS_PER_MOUNT) {
             let shared = rng.u8(..4) == 0;
-            trail.add(format!("start afresh{}", if shared { ", in shared mode" } else { "" }));
-            let client = Client::new(passed(new_layer(&lower)), &lower, &plain, shared);
-            let mut run = Run::new(client, Draw::new(rng.fork(), few.clone(), self.limits), &trail);
+            log.add(format!("start afresh{}", if shared { ", in shared mode" } else { "" }));
+            let kernel = FakeKernel::new(expect_ok(new_layer(&lower)), &lower, &plain, shared);
+            let mut run = ModelRun::new(kernel, Generator::new(rng.fork(), few.clone(), self.limits), &log);
             for _ in first..STEPS.min(first + STEPS_PER_MOUNT) {
                 run.step();
             }
             run.finish();
 
-            trail.add("start afresh, and compare the whole tree".into());
-            let mut client = Client::new(passed(new_layer(&lower)), &lower, &plain, false);
-            client.compare_tree(&plain);
-            client.finish();
+            log.add("start afresh, and compare the whole tree".into());
+            let mut kernel = FakeKernel::new(expect_ok(new_layer(&lower)), &lower, &plain, false);
+            kernel.compare_tree(&plain);
+            kernel.finish();
         }
     }
 }

@@ -6,15 +6,14 @@ use std::io::Result;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
-use super::compare::explain;
-use super::trail::{Trail, show};
+use super::step_log::{StepLog, explain, show};
 use crate::tree::{Access, NewEntry, NodeId, Notice, Tree};
 use crate::{Layer, StoredName};
 
 const FOLDER: &str = "n";
 
 /// Two mounts of one folder, each with its node for it.
-struct Pair<L: Layer> {
+struct MountPair<L: Layer> {
     watcher: (Tree<L>, NodeId),
     outsider: (Tree<L>, NodeId),
     notices: Receiver<Notice>,
@@ -22,60 +21,61 @@ struct Pair<L: Layer> {
 }
 
 /// Leaves `lower` as it was.
-pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &[OsString], trail: &Trail) {
-    trail.add("make a folder to try names in".into());
+pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &[OsString], log: &StepLog) {
+    log.add("make a folder to try names in".into());
     let (notify, notices) = mpsc::channel();
-    let watcher = passed(Tree::unmounted(first, lower, false, move |notice| drop(notify.send(notice))));
-    let folder = passed(watcher.make(NodeId::ROOT, FOLDER.as_ref(), NewEntry::Folder { mode: 0o700 })).id;
-    let outsider = passed(Tree::unmounted(second, lower, true, drop));
-    let same = passed(outsider.lookup(NodeId::ROOT, FOLDER.as_ref())).expect("stored_name finds it again").id;
-    let stored = passed(watcher.stored_names(folder));
-    let mut pair = Pair { watcher: (watcher, folder), outsider: (outsider, same), notices, stored };
+    let watcher = expect_ok(Tree::unmounted(first, lower, false, move |notice| drop(notify.send(notice))));
+    let folder = expect_ok(watcher.make(NodeId::ROOT, FOLDER.as_ref(), NewEntry::Folder { mode: 0o700 })).id;
+    let outsider = expect_ok(Tree::unmounted(second, lower, true, drop));
+    let same =
+        expect_ok(outsider.lookup(NodeId::ROOT, FOLDER.as_ref())).expect("stored_name finds it again").id;
+    let stored = expect_ok(watcher.stored_names(folder));
+    let mut pair = MountPair { watcher: (watcher, folder), outsider: (outsider, same), notices, stored };
 
     let mut idle = None;
     for name in names {
-        trail.add(format!("create, list and unlink {}", show(name.as_ref())));
+        log.add(format!("create, list and unlink {}", show(name.as_ref())));
         pair.try_name(name);
         // The first entry may bring a side file that serves the whole folder.
         let leaks = pair.stored.len() > *idle.get_or_insert(pair.stored.len());
         assert!(!leaks, "a side file outlives its entry: after_remove must remove it");
     }
-    trail.add("remove that folder, which is empty: is_litter must own up to its side files".into());
-    passed(pair.watcher.0.remove_folder(NodeId::ROOT, FOLDER.as_ref()));
+    log.add("remove that folder, which is empty: is_litter must own up to its side files".into());
+    expect_ok(pair.watcher.0.remove_folder(NodeId::ROOT, FOLDER.as_ref()));
 }
 
-impl<L: Layer> Pair<L> {
+impl<L: Layer> MountPair<L> {
     fn try_name(&mut self, name: &OsStr) {
         assert!(!self.finds(name), "stored_name leads to an entry before there is one");
         let (outsider, folder) = &self.outsider;
-        let file = passed(outsider.create(*folder, name, 0o600, Access::Write)).id;
+        let file = expect_ok(outsider.create(*folder, name, 0o600, Access::Write)).id;
         outsider.close(file, Access::Write);
         outsider.forget(file, 1);
         let is_told = self.tell_watcher(name);
         assert!(self.finds(name), "stored_name does not lead to the entry that another mount made");
 
-        let listed = passed(self.watcher.0.names(self.watcher.1));
+        let listed = expect_ok(self.watcher.0.names(self.watcher.1));
         let shown: Vec<_> = listed.iter().map(|name| show(name.as_ref())).collect();
         assert!(listed == [name], "clear_name lists [{}], and should list that name alone", shown.join(" "));
         assert!(is_told, "changed_outside does not give the name of an entry that another program made");
 
-        passed(self.outsider.0.unlink(self.outsider.1, name));
+        expect_ok(self.outsider.0.unlink(self.outsider.1, name));
         let is_told = self.tell_watcher(name);
         assert!(is_told, "changed_outside does not give the name of an entry that another program removed");
     }
 
     fn finds(&self, name: &OsStr) -> bool {
         let (watcher, folder) = &self.watcher;
-        passed(watcher.lookup(*folder, name)).inspect(|entry| watcher.forget(entry.id, 1)).is_some()
+        expect_ok(watcher.lookup(*folder, name)).inspect(|entry| watcher.forget(entry.id, 1)).is_some()
     }
 
     /// Stands in for the watch, which does not report what its own process does. Returns
     /// whether the kernel would be told about `name`.
     fn tell_watcher(&mut self, name: &OsStr) -> bool {
         let (watcher, folder) = &self.watcher;
-        let stored = passed(watcher.stored_names(*folder));
+        let stored = expect_ok(watcher.stored_names(*folder));
         for changed in stored.symmetric_difference(&self.stored) {
-            passed(watcher.stored_entry_changed(*folder, changed));
+            expect_ok(watcher.stored_entry_changed(*folder, changed));
         }
         self.stored = stored;
         let notices: Vec<_> = self.notices.try_iter().collect();
@@ -85,7 +85,7 @@ impl<L: Layer> Pair<L> {
 }
 
 #[track_caller]
-pub(super) fn passed<T>(result: Result<T>) -> T {
+pub(super) fn expect_ok<T>(result: Result<T>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("the layer failed: {}", explain(&error)),

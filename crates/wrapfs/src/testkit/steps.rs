@@ -7,11 +7,11 @@ use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode, RenameFlags, XattrFlags};
 
-use super::client::{Client, plain_children, plain_metadata};
 use super::compare::{agree, agree_if_supported};
-use super::draw::Draw;
-use super::files::OpenFile;
-use super::trail::Trail;
+use super::files::ModelFile;
+use super::generator::Generator;
+use super::kernel::{FakeKernel, plain_children, plain_metadata};
+use super::step_log::StepLog;
 use crate::Layer;
 use crate::tree::{Access, Changes, NewEntry, NodeId};
 
@@ -19,20 +19,20 @@ const MAX_OPEN: usize = 5;
 /// Keeps the plain folder's paths within `PATH_MAX`.
 const MAX_FOLDERS: usize = 10;
 
-pub(super) struct Run<'a, L: Layer> {
-    client: Client<L>,
-    draw: Draw,
-    trail: &'a Trail,
-    open: Vec<OpenFile>,
+pub(super) struct ModelRun<'a, L: Layer> {
+    kernel: FakeKernel<L>,
+    random: Generator,
+    log: &'a StepLog,
+    open: Vec<ModelFile>,
 }
 
-impl<'a, L: Layer> Run<'a, L> {
-    pub(super) fn new(client: Client<L>, draw: Draw, trail: &'a Trail) -> Self {
-        Self { client, draw, trail, open: Vec::new() }
+impl<'a, L: Layer> ModelRun<'a, L> {
+    pub(super) fn new(kernel: FakeKernel<L>, random: Generator, log: &'a StepLog) -> Self {
+        Self { kernel, random, log, open: Vec::new() }
     }
 
     pub(super) fn step(&mut self) {
-        let mut entries = vec![self.client.root.clone()];
+        let mut entries = vec![self.kernel.root.clone()];
         let mut folders = Vec::new();
         let mut next = 0;
         while let Some(entry) = entries.get(next).cloned() {
@@ -42,26 +42,26 @@ impl<'a, L: Layer> Run<'a, L> {
                 folders.push(entry);
             }
         }
-        let existing = self.draw.pick(&entries).clone();
-        let place = self.draw.pick(&folders).join(self.draw.name());
-        let is_root = existing == self.client.root;
-        match self.draw.rng.u8(..30) {
+        let existing = self.random.pick(&entries).clone();
+        let place = self.random.pick(&folders).join(self.random.name());
+        let is_root = existing == self.kernel.root;
+        match self.random.rng.u8(..30) {
             0..3 => self.create(&place),
             3..6 => self.make(&place, &existing, folders.len() < MAX_FOLDERS),
             6..9 if !is_root => self.rename(&existing, &place),
             9..12 => self.remove(if is_root { &place } else { &existing }),
             12 => {
-                self.say("look up", &place);
-                self.client.look_up(&place);
+                self.log_step("look up", &place);
+                self.kernel.look_up(&place);
             }
             13..15 => {
-                self.say("compare", &existing);
-                self.client.compare_entry(&existing, self.draw.rng.usize(1..4));
+                self.log_step("compare", &existing);
+                self.kernel.compare_entry(&existing, self.random.rng.usize(1..4));
             }
             15..17 => self.change_metadata(&existing),
             17..19 => self.open_or_forget(&existing),
             _ if self.open.is_empty() => {}
-            _ => self.draw.pick(&self.open).step(&self.client, &mut self.draw, self.trail),
+            _ => self.random.pick(&self.open).step(&self.kernel, &mut self.random, self.log),
         }
     }
 
@@ -69,83 +69,82 @@ impl<'a, L: Layer> Run<'a, L> {
         while !self.open.is_empty() {
             self.close_oldest();
         }
-        self.client.finish();
+        self.kernel.finish();
     }
 
     fn create(&mut self, path: &Path) {
-        self.say("create", path);
-        let (parent, name) = self.client.place(path);
+        self.log_step("create", path);
+        let (parent, name) = self.kernel.parent_and_name(path);
         let plain = OpenOptions::new().read(true).write(true).create_new(true).mode(0o640).open(path);
         if let Some((entry, file)) =
-            self.trail.outcome(agree(self.client.tree.create(parent, name, 0o640, Access::Write), plain))
+            self.log.outcome(agree(self.kernel.tree.create(parent, name, 0o640, Access::Write), plain))
         {
-            self.client.count(path, &entry);
+            self.kernel.count(path, &entry);
             self.keep_open(entry.id, file, path);
         }
     }
 
     fn make(&mut self, path: &Path, existing: &Path, folder_allowed: bool) {
-        let (parent, name) = self.client.place(path);
-        let target = self.draw.target();
-        let (new, plain) = match self.draw.rng.u8(..6) {
+        let (parent, name) = self.kernel.parent_and_name(path);
+        let target = self.random.target();
+        let (new, plain) = match self.random.rng.u8(..6) {
             0..3 if folder_allowed => {
-                self.say("make the folder", path);
+                self.log_step("make the folder", path);
                 (NewEntry::Folder { mode: 0o750 }, fs::DirBuilder::new().mode(0o750).create(path))
             }
             3 => {
-                self.say(&format!("make a symbolic link of {} bytes at", target.len()), path);
+                self.log_step(&format!("make a symbolic link of {} bytes at", target.len()), path);
                 (NewEntry::Symlink { target: target.as_bytes() }, symlink(&target, path))
             }
             4 => {
-                self.say("make the pipe", path);
+                self.log_step("make the pipe", path);
                 let plain = rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0);
                 (NewEntry::Special { mode: libc::S_IFIFO | 0o600, device: 0 }, plain.map_err(Into::into))
             }
             _ => {
-                self.say(&format!("link {} to", self.client.show(existing)), path);
-                (NewEntry::HardLink { to: self.client.node(existing) }, fs::hard_link(existing, path))
+                self.log_step(&format!("link {} to", self.kernel.show(existing)), path);
+                (NewEntry::HardLink { to: self.kernel.node(existing) }, fs::hard_link(existing, path))
             }
         };
-        if let Some((entry, ())) = self.trail.outcome(agree(self.client.tree.make(parent, name, new), plain))
-        {
-            self.client.count(path, &entry);
+        if let Some((entry, ())) = self.log.outcome(agree(self.kernel.tree.make(parent, name, new), plain)) {
+            self.kernel.count(path, &entry);
         }
     }
 
     fn rename(&mut self, from: &Path, to: &Path) {
-        let flags = *self.draw.pick(&[
+        let flags = *self.random.pick(&[
             RenameFlags::empty(),
             RenameFlags::empty(),
             RenameFlags::NOREPLACE,
             RenameFlags::EXCHANGE,
         ]);
         let how = flags.iter_names().next().map(|(name, _)| format!(" with {name}")).unwrap_or_default();
-        self.say(&format!("rename {}{how} to", self.client.show(from)), to);
-        let (old, new) = (self.client.place(from), self.client.place(to));
-        self.losing(to, |client| {
-            agree(client.tree.rename(old, new, flags), rustix::fs::renameat_with(CWD, from, CWD, to, flags))
+        self.log_step(&format!("rename {}{how} to", self.kernel.show(from)), to);
+        let (old, new) = (self.kernel.parent_and_name(from), self.kernel.parent_and_name(to));
+        self.deleting(to, |kernel| {
+            agree(kernel.tree.rename(old, new, flags), rustix::fs::renameat_with(CWD, from, CWD, to, flags))
         });
     }
 
     fn remove(&mut self, path: &Path) {
-        let as_folder = self.draw.rng.u8(..3) == 0;
-        self.say(if as_folder { "rmdir" } else { "unlink" }, path);
-        let (parent, name) = self.client.place(path);
-        self.losing(path, |client| {
+        let as_folder = self.random.rng.u8(..3) == 0;
+        self.log_step(if as_folder { "rmdir" } else { "unlink" }, path);
+        let (parent, name) = self.kernel.parent_and_name(path);
+        self.deleting(path, |kernel| {
             if as_folder {
-                agree(client.tree.remove_folder(parent, name), fs::remove_dir(path))
+                agree(kernel.tree.remove_folder(parent, name), fs::remove_dir(path))
             } else {
-                agree(client.tree.unlink(parent, name), fs::remove_file(path))
+                agree(kernel.tree.unlink(parent, name), fs::remove_file(path))
             }
         });
     }
 
     /// Runs an operation that may delete what is at `path`, which the kernel would then forget.
-    fn losing(&mut self, path: &Path, operation: impl FnOnce(&Client<L>) -> Option<((), ())>) {
+    fn deleting(&mut self, path: &Path, operation: impl FnOnce(&FakeKernel<L>) -> Option<((), ())>) {
         let lost = path.symlink_metadata().ok();
-        self.trail.outcome(operation(&self.client));
+        self.log.outcome(operation(&self.kernel));
         let Some(lost) = lost else { return };
-        let stays = lost.is_dir() && contains_inode(&self.client.root, lost.ino());
+        let stays = lost.is_dir() && contains_inode(&self.kernel.root, lost.ino());
         if !stays {
             self.forget_unless_open(lost.ino());
         }
@@ -153,36 +152,37 @@ impl<'a, L: Layer> Run<'a, L> {
 
     fn forget_unless_open(&mut self, inode: u64) {
         if !self.open.iter().any(|file| file.plain.metadata().is_ok_and(|open| open.ino() == inode)) {
-            self.client.forget(inode);
+            self.kernel.forget(inode);
         }
     }
 
     fn change_metadata(&mut self, path: &Path) {
-        let (id, plain) = (self.client.node(path), plain_metadata(path));
-        let (name, value, size) = (self.draw.attribute_name(), self.draw.bytes(0..300), self.draw.offset());
-        let flags = *self.draw.pick(&[XattrFlags::empty(), XattrFlags::CREATE, XattrFlags::REPLACE]);
-        let tree = &self.client.tree;
-        match self.draw.rng.u8(..5) {
+        let (id, plain) = (self.kernel.node(path), plain_metadata(path));
+        let (name, value, size) =
+            (self.random.attribute_name(), self.random.bytes(0..300), self.random.offset());
+        let flags = *self.random.pick(&[XattrFlags::empty(), XattrFlags::CREATE, XattrFlags::REPLACE]);
+        let tree = &self.kernel.tree;
+        match self.random.rng.u8(..5) {
             0 if !plain.is_symlink() => {
-                self.say("change the mode of", path);
-                let mode = 0o700 | self.draw.rng.u32(..0o100);
+                self.log_step("change the mode of", path);
+                let mode = 0o700 | self.random.rng.u32(..0o100);
                 let ours = tree.change(id, &Changes { mode: Some(mode), ..Changes::default() });
                 agree(ours, fs::set_permissions(path, Permissions::from_mode(mode)));
             }
             1 if plain.is_file() => {
-                self.say(&format!("set_size from {} to {size} of", plain.len()), path);
+                self.log_step(&format!("set_size from {} to {size} of", plain.len()), path);
                 let ours = tree.change(id, &Changes { size: Some(size), ..Changes::default() });
                 agree(ours, File::options().write(true).open(path).and_then(|file| file.set_len(size)));
-                self.client.compare_entry(path, 1);
+                self.kernel.compare_entry(path, 1);
             }
             2 => {
-                self.say(&format!("remove an attribute with a name of {} bytes from", name.len()), path);
+                self.log_step(&format!("remove an attribute with a name of {} bytes from", name.len()), path);
                 agree_if_supported(tree.remove_attribute(id, &name), || {
                     rustix::fs::lremovexattr(path, &name[..])
                 });
             }
             _ => {
-                self.say(&format!("set an attribute with a name of {} bytes on", name.len()), path);
+                self.log_step(&format!("set an attribute with a name of {} bytes on", name.len()), path);
                 let plain = || rustix::fs::lsetxattr(path, &name[..], &value, flags);
                 agree_if_supported(tree.set_attribute(id, &name, &value, flags), plain);
             }
@@ -191,10 +191,10 @@ impl<'a, L: Layer> Run<'a, L> {
 
     fn open_or_forget(&mut self, path: &Path) {
         let plain = plain_metadata(path);
-        if plain.is_file() && self.draw.rng.bool() {
-            self.say("open", path);
-            let id = self.client.node(path);
-            self.client.tree.open(id, Access::Write, None).expect("open");
+        if plain.is_file() && self.random.rng.bool() {
+            self.log_step("open", path);
+            let id = self.kernel.node(path);
+            self.kernel.tree.open(id, Access::Write, None).expect("open");
             let file = File::options().read(true).write(true).open(path).expect("the plain file opens");
             self.keep_open(id, file, path);
         } else if !plain.is_dir() {
@@ -203,20 +203,20 @@ impl<'a, L: Layer> Run<'a, L> {
     }
 
     fn keep_open(&mut self, id: NodeId, plain: File, path: &Path) {
-        self.open.push(OpenFile { id, plain, label: self.client.show(path) });
+        self.open.push(ModelFile { id, plain, label: self.kernel.show(path) });
         if self.open.len() > MAX_OPEN {
             self.close_oldest();
         }
     }
 
     fn close_oldest(&mut self) {
-        let OpenFile { id, plain, .. } = self.open.remove(0);
-        self.client.tree.close(id, Access::Write);
+        let ModelFile { id, plain, .. } = self.open.remove(0);
+        self.kernel.tree.close(id, Access::Write);
         self.forget_unless_open(plain.metadata().expect("the plain file has metadata").ino());
     }
 
-    fn say(&self, what: &str, path: &Path) {
-        self.trail.add(format!("{what} {}", self.client.show(path)));
+    fn log_step(&self, what: &str, path: &Path) {
+        self.log.add(format!("{what} {}", self.kernel.show(path)));
     }
 }
 

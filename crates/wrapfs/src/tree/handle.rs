@@ -12,7 +12,7 @@ pub(crate) enum Access {
 
 /// Chosen by whoever opens. The lowest bit is the access. Those who need not tell their openings
 /// apart pass the [`Access`] alone, which gives one of the first two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Handle(pub(crate) u64);
 
 impl Handle {

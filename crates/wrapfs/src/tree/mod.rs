@@ -64,8 +64,10 @@ pub(crate) use self::node::NodeId;
 use self::owners::Owners;
 use self::reaper::Reaper;
 use self::scout::Scout;
+#[cfg(feature = "internal")]
+pub(crate) use self::shared::GUARD;
 use self::shared::SharedMode;
-pub(crate) use self::shared::{GUARD, Lock, Span};
+pub(crate) use self::shared::{Lock, Span};
 use self::table::{Numbers, Table};
 use self::withdraw::Slot;
 use crate::Layer;

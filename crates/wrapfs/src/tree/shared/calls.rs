@@ -62,6 +62,17 @@ impl<L: Layer> Tree<L> {
         Ok(())
     }
 
+    /// A process has closed one of its descriptors, and the kernel has sent what was written to mappings.
+    pub(crate) fn flush(&self, id: NodeId, handle: Handle, owner: u64) -> Result<()> {
+        let mut published = Ok(());
+        if self.is_shared() {
+            published = self.publish((id, handle));
+            // `close` is not the call that reports on locks.
+            let _ = self.unlock(id, owner, super::Span::of_records(0..=i64::MAX as u64));
+        }
+        published.and(self.report_loss_to_close((id, handle).into()))
+    }
+
     /// Writes at the end, which the kernel takes to be at `expected`. Another machine may have moved it.
     pub(crate) fn append(&self, via: impl Into<Via>, data: &[u8], expected: u64) -> Result<()> {
         let via = via.into();

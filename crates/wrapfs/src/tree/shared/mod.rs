@@ -31,6 +31,7 @@ use rustix::io::Errno;
 use self::closed::ClosedFiles;
 use self::gathering::Gathering;
 
+#[cfg(feature = "internal")]
 pub(crate) use self::layout::GUARD;
 pub(crate) use self::lock_table::{Lock, Span};
 use self::locks::Locks;

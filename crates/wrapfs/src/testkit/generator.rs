@@ -12,12 +12,12 @@ const USER: &[u8] = b"user.";
 
 /// The longest names that the layer can store.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
+pub(super) struct NameLimits {
     pub(super) name: usize,
     pub(super) attribute_name: usize,
 }
 
-impl Limits {
+impl NameLimits {
     pub(super) fn check(self) {
         assert!((1..=255).contains(&self.name), "the longest name must have 1 to 255 bytes");
         let fits = (USER.len() + 1..=255).contains(&self.attribute_name);
@@ -33,14 +33,14 @@ pub(super) fn many_names(rng: &mut Rng, longest: usize) -> Vec<OsString> {
     names.into_iter().map(OsString::from_vec).collect()
 }
 
-/// So few that they collide.
+/// A handful of names, so that random operations collide.
 pub(super) fn few_names(rng: &mut Rng, longest: usize) -> Vec<OsString> {
     let lengths = [3, rng.usize(1..=longest), rng.usize(1..=longest), longest];
     let random = lengths.map(|len| random_name(rng, len.min(longest)));
     [b"a".to_vec(), b"A".to_vec()].into_iter().chain(random).map(OsString::from_vec).collect()
 }
 
-/// Of letters, of ASCII or of any bytes.
+/// A name of letters, of ASCII or of any bytes.
 fn random_name(rng: &mut Rng, len: usize) -> Vec<u8> {
     let alphabet = [b'a'..=b'z', b' '..=b'~', 1..=u8::MAX][rng.usize(..3)].clone();
     let mut byte = || Some(rng.u8(alphabet.clone())).filter(|&byte| byte != b'/').unwrap_or(b'_');
@@ -48,14 +48,14 @@ fn random_name(rng: &mut Rng, len: usize) -> Vec<u8> {
     if is_valid_name(&name) { name } else { vec![b'_'; len] }
 }
 
-pub(super) struct Draw {
+pub(super) struct Generator {
     pub(super) rng: Rng,
     names: Vec<OsString>,
-    limits: Limits,
+    limits: NameLimits,
 }
 
-impl Draw {
-    pub(super) fn new(rng: Rng, names: Vec<OsString>, limits: Limits) -> Self {
+impl Generator {
+    pub(super) fn new(rng: Rng, names: Vec<OsString>, limits: NameLimits) -> Self {
         Self { rng, names, limits }
     }
 
@@ -72,7 +72,7 @@ impl Draw {
         OsString::from_vec(self.bytes(1..600).into_iter().map(|byte| byte.max(1)).collect())
     }
 
-    /// Often next to a multiple of a likely block size.
+    /// An offset that is often next to a multiple of a likely block size.
     pub(super) fn offset(&mut self) -> u64 {
         match self.rng.u8(..8) {
             0..2 => self.rng.u64(..100),
@@ -82,7 +82,7 @@ impl Draw {
         }
     }
 
-    /// Now and then all zeros, which a layer may take for a hole.
+    /// The bytes are now and then all zeros, which a layer may take for a hole.
     pub(super) fn bytes(&mut self, len: Range<usize>) -> Vec<u8> {
         let mut bytes = vec![0; self.rng.usize(len)];
         if self.rng.u8(..16) > 0 {

@@ -2,19 +2,22 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::io::Error;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use rustix::io::Errno;
 
 const REMEMBERED: usize = 12;
 /// Longer names are shown by their start and length.
 const SHOWN: usize = 16;
 
-pub(super) struct Trail {
+pub(super) struct StepLog {
     seed: u64,
     steps: RefCell<VecDeque<String>>,
 }
 
-impl Trail {
+impl StepLog {
     pub(super) fn new(seed: u64) -> Self {
         Self { seed, steps: RefCell::default() }
     }
@@ -36,6 +39,16 @@ impl Trail {
     }
 }
 
+/// An error's message, with advice if the test's own limits may be the cause.
+pub(super) fn explain(error: &Error) -> String {
+    let setting = match Errno::from_io_error(error) {
+        Some(Errno::NAMETOOLONG) => "longest_name",
+        Some(Errno::RANGE) => "longest_attribute_name",
+        _ => return error.to_string(),
+    };
+    format!("{error}. If the layer lengthens names, tell ModelTest::{setting} what it can store")
+}
+
 /// A relative path, escaped and shortened.
 pub(super) fn show(path: &Path) -> String {
     let names = path.iter().map(|name| match name.as_bytes() {
@@ -45,7 +58,7 @@ pub(super) fn show(path: &Path) -> String {
     format!("\"/{}\"", names.collect::<Vec<_>>().join("/"))
 }
 
-impl Drop for Trail {
+impl Drop for StepLog {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("The model test failed with seed {}, at the last of these steps:", self.seed);

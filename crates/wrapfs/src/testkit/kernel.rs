@@ -6,20 +6,19 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::compare::explain;
-use super::trail;
+use super::step_log::{self, explain};
 use crate::Layer;
 use crate::tree::{Entry, NodeId, Tree};
 
 /// Entries are named by their paths in the plain folder.
-pub(super) struct Client<L: Layer> {
+pub(super) struct FakeKernel<L: Layer> {
     pub(super) tree: Tree<L>,
     pub(super) root: PathBuf,
     /// The node and lookup count for each inode of the plain folder.
     known: HashMap<u64, (NodeId, u64)>,
 }
 
-impl<L: Layer> Client<L> {
+impl<L: Layer> FakeKernel<L> {
     pub(super) fn new(layer: L, lower: &Path, plain: &Path, shared: bool) -> Self {
         let tree = Tree::unmounted(layer, lower, shared, drop).expect("the lower folder opens");
         Self { tree, root: plain.to_owned(), known: HashMap::new() }
@@ -36,12 +35,12 @@ impl<L: Layer> Client<L> {
         self.look_up(path).unwrap_or_else(|| panic!("{} is missing", self.show(path))).id
     }
 
-    pub(super) fn place<'a>(&mut self, path: &'a Path) -> (NodeId, &'a OsStr) {
+    pub(super) fn parent_and_name<'a>(&mut self, path: &'a Path) -> (NodeId, &'a OsStr) {
         (self.node(path.parent().expect("not the root")), path.file_name().expect("not the root"))
     }
 
     pub(super) fn look_up(&mut self, path: &Path) -> Option<Entry> {
-        let (parent, name) = self.place(path);
+        let (parent, name) = self.parent_and_name(path);
         let (found, shown) = (self.tree.lookup(parent, name), self.show(path));
         let entry = found.unwrap_or_else(|error| panic!("looking up {shown} failed: {}", explain(&error)));
         match (&entry, path.symlink_metadata()) {
@@ -62,7 +61,7 @@ impl<L: Layer> Client<L> {
     }
 
     pub(super) fn show(&self, path: &Path) -> String {
-        trail::show(path.strip_prefix(&self.root).unwrap_or(path))
+        step_log::show(path.strip_prefix(&self.root).unwrap_or(path))
     }
 
     pub(super) fn forget(&mut self, plain_inode: u64) {

@@ -17,17 +17,17 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{getegid, geteuid};
 
-use crate::MountOptions;
+use super::options::MountOptions;
 
-/// Gives the open `/dev/fuse`. Those who may not mount do so through `fusermount3`.
-pub fn mount(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
+/// Mounts a view, and returns its open `/dev/fuse`. A process that may not call `mount` goes through `fusermount3`.
+pub fn mount_unserved(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
     match mount_directly(view, options) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => mount_by_helper(view, options),
         result => result,
     }
 }
 
-/// Needs the right to mount, which an ordinary user has in a namespace of their own.
+/// The same without `fusermount3`. It needs the right to mount, which an ordinary user has in a namespace of their own.
 pub fn mount_directly(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
     let connection = File::options().read(true).write(true).open("/dev/fuse")?;
     let (fd, uid, gid) = (connection.as_raw_fd(), geteuid().as_raw(), getegid().as_raw());
@@ -38,8 +38,8 @@ pub fn mount_directly(view: &Path, options: &MountOptions) -> Result<OwnedFd> {
     Ok(connection.into())
 }
 
-/// Programs that are inside the view stay there.
-pub(crate) fn detach(view: &Path) -> Result<()> {
+/// Unmounts lazily: programs that are inside the view stay there.
+pub(super) fn detach(view: &Path) -> Result<()> {
     match rustix::mount::unmount(view, UnmountFlags::DETACH) {
         Err(Errno::PERM | Errno::ACCESS) => run_helper(&["-uz"], view, Stdio::null()),
         result => Ok(result?),
@@ -80,7 +80,7 @@ fn fuse_options(options: &MountOptions) -> &'static str {
     if options.allow_other { "default_permissions,allow_other" } else { "default_permissions" }
 }
 
-/// Each with the word that `fusermount3` has for it.
+/// The mount flags, each with its option for `fusermount3`.
 fn flags(options: &MountOptions) -> impl Iterator<Item = (MountFlags, &'static str)> {
     let all = [
         (options.read_only, MountFlags::RDONLY, "ro"),

@@ -9,48 +9,49 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::pace::Pace;
+use super::device::FuseDevice;
+use super::scheduler::Scheduler;
 use crate::sys;
 use crate::tree::NodeId;
 
+/// The device signals when it has a request, but not when it has none. So it is polled at this interval.
 const TICK: Duration = Duration::from_micros(50);
 /// A queued write waits behind two requests at most of each thread that uses the view, and behind twice as many
 /// that forget nodes. So this allows for over 2,000 such threads.
 const LONGEST_QUEUE: u64 = 1 << 14;
-/// `FUSE_NOTIFY_RETRIEVE`.
-const RETRIEVE: i32 = 5;
 
-pub(super) struct Barrier {
-    pace: Arc<Pace>,
-    writes: Mutex<Writes>,
+pub(super) struct WritebackBarrier {
+    device: Arc<FuseDevice>,
+    scheduler: Arc<Scheduler>,
+    writes: Mutex<ArrivedWrites>,
     answered: Condvar,
 }
 
 #[derive(Default)]
-struct Writes {
-    /// How many pages have arrived. A write is known by the count before it.
+struct ArrivedWrites {
+    /// How many pages have arrived. A write's number is the count before it.
     pages: u64,
     unanswered: Vec<(u64, NodeId)>,
 }
 
 /// A write from the kernel's cache, until it has been answered.
-pub(super) struct Arrival<'a> {
-    barrier: &'a Barrier,
+pub(super) struct ArrivedWrite<'a> {
+    barrier: &'a WritebackBarrier,
     number: u64,
 }
 
-impl Barrier {
-    pub(super) fn new(pace: Arc<Pace>) -> Self {
-        Self { pace, writes: Mutex::default(), answered: Condvar::new() }
+impl WritebackBarrier {
+    pub(super) fn new(device: Arc<FuseDevice>, scheduler: Arc<Scheduler>) -> Self {
+        Self { device, scheduler, writes: Mutex::default(), answered: Condvar::new() }
     }
 
-    /// To be called before the [`Pace`] lets another thread read.
-    pub(super) fn arrive(&self, file: NodeId, len: usize) -> Arrival<'_> {
+    /// Notes a WRITE from the page cache. This must come before the [`Scheduler`] lets another thread read.
+    pub(super) fn arrive(&self, file: NodeId, len: usize) -> ArrivedWrite<'_> {
         let mut writes = self.writes.lock();
         let number = writes.pages;
         writes.pages += len.div_ceil(rustix::param::page_size()).max(1) as u64;
         writes.unanswered.push((number, file));
-        Arrival { barrier: self, number }
+        ArrivedWrite { barrier: self, number }
     }
 
     /// Returns once every write that is queued now has been answered. `files` are those that may have any.
@@ -62,8 +63,8 @@ impl Barrier {
         // A page that was written again while it was queued is held back until the first write is answered.
         for _ in 0..2 {
             // The last request may still be on its way from the kernel to `arrive`. Only one thread reads at a
-            // time, so it has arrived once another has been taken.
-            if self.await_empty_queue() && files.iter().any(|&file| self.queue_marker(file)) {
+            // time, so it has arrived once another has been taken. An inode that takes no marker has no writes left.
+            if self.await_empty_queue() && files.iter().any(|&file| self.device.queue_marker(file)) {
                 self.await_empty_queue();
             }
             self.await_arrived(files);
@@ -82,15 +83,15 @@ impl Barrier {
     /// of those is left when the device has no request. It also keeps a file's writes until a call that truncates or
     /// syncs that file returns, and those cannot be seen from here.
     ///
-    /// Busy programs can put that off for ever. But the queue keeps its order, so this returns false once more has
-    /// come than can have been ahead.
+    /// Busy programs can keep the queue full for ever. But it keeps its order, so this returns false once more requests
+    /// have come than can have been ahead of the awaited writes.
     fn await_empty_queue(&self) -> bool {
         // The kernel lets a FUSE mount have a hundredth of the pages that may be dirty.
         let most_pages = sys::process::memory_pages() / 100;
         let first = self.writes.lock().pages;
-        let (mut pages, mut last_write) = (first, self.pace.begun());
-        while self.pace.has_request() && !self.pace.has_ended() {
-            let (begun, now) = (self.pace.begun(), self.writes.lock().pages);
+        let (mut pages, mut last_write) = (first, self.scheduler.requests_begun());
+        while self.device.has_request() && !self.device.has_ended() {
+            let (begun, now) = (self.scheduler.requests_begun(), self.writes.lock().pages);
             if now != pages {
                 (pages, last_write) = (now, begun);
             }
@@ -101,19 +102,9 @@ impl Barrier {
         }
         true
     }
-
-    /// Queues a request that does nothing, by asking for no bytes of `file`. Fails if the kernel has forgotten the
-    /// file, which then has no writes left.
-    fn queue_marker(&self, file: NodeId) -> bool {
-        // fuser answers the marker, so it gets a number that no request has.
-        let (marker, offset, size_and_padding) = (u64::MAX - 1, 0, 0);
-        let body = [0, marker, file.0, offset, size_and_padding].map(u64::to_ne_bytes);
-        let notice = [&48_u32.to_ne_bytes(), &RETRIEVE.to_ne_bytes(), body.as_flattened()].concat();
-        self.pace.device().is_some_and(|device| rustix::io::write(device, &notice).is_ok())
-    }
 }
 
-impl Drop for Arrival<'_> {
+impl Drop for ArrivedWrite<'_> {
     fn drop(&mut self) {
         self.barrier.writes.lock().unanswered.retain(|&(number, _)| number != self.number);
         self.barrier.answered.notify_all();

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use crate::{LowerFile, Region, Settle};
 
-pub(super) struct MemoryFile(Mutex<Vec<u8>>);
+pub(super) struct SideFileBuffer(Mutex<Vec<u8>>);
 
-impl MemoryFile {
+impl SideFileBuffer {
     pub(super) fn new(bytes: Vec<u8>) -> Self {
         Self(Mutex::new(bytes))
     }
@@ -25,7 +25,7 @@ fn within(bytes: &mut [u8], range: Range<u64>) -> &mut [u8] {
     &mut bytes[range.start.min(end) as usize..end as usize]
 }
 
-impl LowerFile for MemoryFile {
+impl LowerFile for SideFileBuffer {
     fn size(&self) -> Result<u64> {
         Ok(self.0.lock().len() as u64)
     }

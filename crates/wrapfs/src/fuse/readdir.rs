@@ -1,0 +1,175 @@
+//! Answers READDIR and READDIRPLUS, and keeps the directories that programs have open.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::Result;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fuser::{FileHandle, FopenFlags, INodeNo, ReplyDirectory, ReplyDirectoryPlus, Request};
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use super::access::Principal;
+use super::convert::{self, EntryOut};
+use super::opcode::Opcode;
+use super::reply::{GENERATION, SendResult};
+use super::scheduler::RequestCost;
+use super::state::MountState;
+use crate::Layer;
+use crate::tree::{Detail, Listed, Listing, NodeId, Notice, Tree};
+
+/// What the kernel sends for a directory that it has opened without OPENDIR.
+const NO_HANDLE: FileHandle = FileHandle(0);
+
+type SharedStream = Arc<Mutex<Listing>>;
+
+#[derive(Clone, Copy)]
+pub(super) struct ReaddirRequest {
+    pub(super) dir: NodeId,
+    pub(super) handle: FileHandle,
+    pub(super) offset: u64,
+}
+
+impl ReaddirRequest {
+    pub(super) fn answer<L: Layer, R: SendResult<()>>(
+        self,
+        mount: &MountState<L>,
+        request: &Request,
+        mut reply: R,
+        fill: impl FnOnce(&mut R) -> Result<()>,
+    ) {
+        mount.dispatcher.run(Opcode::Readdir, RequestCost::Light, || {
+            if self.offset == 0 && mount.tree.may_have_outdated_part(self.dir) {
+                // Unlike a file's, a directory's pages are not locked while a request about them is unanswered.
+                mount.kernel.invalidate(Notice::Contents(self.dir));
+            }
+            let admitted = || mount.admission.admit(request, Principal::Reader, || fill(&mut reply));
+            let result = mount.attempt(self.dir, admitted);
+            reply.send(result);
+        });
+    }
+}
+
+pub(super) struct DirHandles {
+    last_handle: AtomicU64,
+    open: Mutex<HashMap<FileHandle, SharedStream>>,
+    /// Unfinished listings without a handle, least recently used first. All programs that list a directory share one. It
+    /// starts again whenever one of them does, so a program that reads from the start gets nothing from before that.
+    anonymous: Mutex<VecDeque<(NodeId, SharedStream)>>,
+    /// Each may hold a descriptor. One that has been dropped is reopened at its offset.
+    max_anonymous: usize,
+    /// Lookups that the kernel is about to forget, and that the tree never counted.
+    uncounted_lookups: Mutex<HashMap<NodeId, u64>>,
+}
+
+impl DirHandles {
+    pub(super) fn new(max_anonymous: usize) -> Self {
+        let (open, anonymous, uncounted_lookups) = Default::default();
+        Self { last_handle: AtomicU64::new(NO_HANDLE.0), open, anonymous, max_anonymous, uncounted_lookups }
+    }
+
+    pub(super) fn open<L: Layer>(&self, tree: &Tree<L>, dir: NodeId) -> (FileHandle, FopenFlags) {
+        let handle = FileHandle(self.last_handle.fetch_add(1, Ordering::Relaxed) + 1);
+        self.open.lock().insert(handle, Arc::default());
+        let cached = FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE;
+        (handle, if tree.is_watched(dir) { cached } else { FopenFlags::empty() })
+    }
+
+    pub(super) fn close(&self, handle: FileHandle) {
+        self.open.lock().remove(&handle);
+    }
+
+    pub(super) fn fill<L: Layer>(
+        &self,
+        tree: &Tree<L>,
+        at: ReaddirRequest,
+        reply: &mut ReplyDirectory,
+    ) -> Result<()> {
+        self.list(tree, at, Detail::Names, |listed| {
+            !reply.add(INodeNo(listed.inode), listed.next, convert::file_type(listed.kind), listed.name)
+        })
+    }
+
+    pub(super) fn fill_plus<L: Layer>(
+        &self,
+        tree: &Tree<L>,
+        at: ReaddirRequest,
+        reply: &mut ReplyDirectoryPlus,
+    ) -> Result<()> {
+        self.list(tree, at, Detail::Entries, |listed| {
+            // fuser sends one number as both node ID and inode number.
+            let Some(entry) = listed.entry.filter(|entry| entry.id.0 == entry.inode) else {
+                let fits = self.add_without_node(listed, reply);
+                if let Some(entry) = listed.entry.filter(|_| fits) {
+                    tree.forget(entry.id, 1);
+                }
+                return fits;
+            };
+            add(listed, &EntryOut::new(&entry), reply)
+        })
+    }
+
+    /// How many of the lookups that the kernel forgets were counted by the tree.
+    pub(super) fn counted_lookups(&self, id: NodeId, lookups: u64) -> u64 {
+        let mut uncounted = self.uncounted_lookups.lock();
+        let pending = uncounted.remove(&id).unwrap_or(0);
+        if pending > lookups {
+            uncounted.insert(id, pending - lookups);
+        }
+        lookups.saturating_sub(pending)
+    }
+
+    fn list<L: Layer>(
+        &self,
+        tree: &Tree<L>,
+        ReaddirRequest { dir, handle, offset }: ReaddirRequest,
+        detail: Detail,
+        mut take: impl FnMut(&Listed<'_>) -> bool,
+    ) -> Result<()> {
+        let stream = match handle {
+            NO_HANDLE => self.anonymous_stream(dir),
+            _ => self.open.lock().get(&handle).cloned().ok_or(Errno::BADF)?,
+        };
+        let mut is_at_end = true;
+        let result = tree.list(dir, &mut stream.lock(), offset, detail, &mut |listed| {
+            is_at_end = false;
+            take(listed)
+        });
+        if handle == NO_HANDLE && is_at_end {
+            self.anonymous.lock().retain(|(_, other)| !Arc::ptr_eq(other, &stream));
+            tree.listed_unasked(dir);
+        }
+        result
+    }
+
+    fn anonymous_stream(&self, dir: NodeId) -> SharedStream {
+        let mut streams = self.anonymous.lock();
+        let found = streams.iter().rposition(|(other, _)| *other == dir).and_then(|at| streams.remove(at));
+        let stream = found.map(|(_, stream)| stream).unwrap_or_default();
+        if streams.len() == self.max_anonymous {
+            streams.pop_front();
+        }
+        streams.push_back((dir, Arc::clone(&stream)));
+        stream
+    }
+
+    /// Given an impossible size, the kernel lists the entry with its inode number, makes no inode
+    /// for it, and sends a FORGET for that number. It passes over `.` and `..` before that check.
+    fn add_without_node(&self, listed: &Listed<'_>, reply: &mut ReplyDirectoryPlus) -> bool {
+        let mut entry = EntryOut::negative(listed.kind, Duration::ZERO);
+        entry.attr.ino = INodeNo(listed.inode);
+        entry.attr.size = u64::MAX;
+        let fits = add(listed, &entry, reply);
+        if fits && listed.inode != 0 && listed.name != "." && listed.name != ".." {
+            *self.uncounted_lookups.lock().entry(NodeId(listed.inode)).or_default() += 1;
+        }
+        fits
+    }
+}
+
+/// Returns whether the entry fitted.
+fn add(listed: &Listed<'_>, entry: &EntryOut, reply: &mut ReplyDirectoryPlus) -> bool {
+    let EntryOut { attr, attr_ttl, entry_ttl } = entry;
+    !reply.add_with_ttls(attr.ino, listed.next, listed.name, attr_ttl, entry_ttl, attr, GENERATION)
+}
