@@ -8,6 +8,7 @@ pub mod check;
 pub mod convert;
 pub mod copy;
 mod direct;
+mod disk;
 pub mod repair;
 pub mod replay;
 pub mod retired;

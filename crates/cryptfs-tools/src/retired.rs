@@ -6,20 +6,24 @@ use std::path::Path;
 use crate::check::Paths;
 use crate::copy::tree::Tree;
 use crate::copy::{Listed, Reader};
-use cryptfs_volume::{Key, Retired, VolumeKey};
+use cryptfs_volume::{Key, Location, VolumeKey};
 
 /// Gives `visit` each file, and each folder in which none is found.
-pub fn for_each_file(retired: &Retired, mut visit: impl FnMut(Paths) -> ControlFlow<()>) {
-    let _ = retired.keys.iter().try_for_each(|key| files_of(retired, key, &mut visit));
+pub fn for_each_file(
+    location: &Location,
+    retired: &[VolumeKey],
+    mut visit: impl FnMut(Paths) -> ControlFlow<()>,
+) {
+    let _ = retired.iter().try_for_each(|key| files_of(location, key, &mut visit));
 }
 
 fn files_of(
-    retired: &Retired,
+    location: &Location,
     key: &VolumeKey,
     visit: &mut dyn FnMut(Paths) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
     // The caller fails by itself if the lower folder cannot be read.
-    let Ok(tree) = Tree::open(&retired.dir, Some(&Key::Native(key.clone()))) else {
+    let Ok(tree) = Tree::at(location, Some(&Key::Native(key.clone()))) else {
         return ControlFlow::Continue(());
     };
     let form = tree.form;

@@ -1,9 +1,9 @@
 //! A volume's key, in either format.
 
-use cryptfs_format::{MasterKey, VolumeKey, gocryptfs};
+use cryptfs_format::gocryptfs::{self, Names, Settings};
+use cryptfs_format::{MasterKey, VolumeKey};
+use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
-
-use crate::Naming;
 
 /// How a volume is stored. A move's marker has these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,23 @@ impl Format {
             Self::Native => "cryptfs",
             Self::Gocryptfs => "gocryptfs",
         }
+    }
+}
+
+/// What a volume's stored names look like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Naming {
+    /// Encrypted in the native format.
+    Native,
+    /// Encrypted by gocryptfs.
+    Gocryptfs,
+    /// Like any others: gocryptfs's `-plaintextnames`.
+    Plain,
+}
+
+impl Naming {
+    pub(crate) fn of(settings: Settings) -> Self {
+        if settings.names == Names::Plain { Self::Plain } else { Self::Gocryptfs }
     }
 }
 
@@ -55,6 +72,15 @@ impl Key {
         self.master().fingerprint()
     }
 
+    /// The key of a native volume.
+    pub fn native(&self) -> Option<&VolumeKey> {
+        match self {
+            Self::Native(key) => Some(key),
+            Self::Gocryptfs(_) => None,
+        }
+    }
+
+    /// The master key, without the settings.
     pub fn master(&self) -> &MasterKey {
         match self {
             Self::Native(key) => &key.master,

@@ -1,5 +1,7 @@
 //! The name of one of several keys in a folder.
 
+use lowerfs::StoredName;
+
 /// Part of a header's file name. It has no capitals, since storage may not tell them apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyName(String);
@@ -16,7 +18,8 @@ impl KeyName {
     }
 
     /// If `file` is named like a header or spare, whose it is. The inner `None` is the key without a name.
-    pub fn of_header(file: &[u8]) -> Option<Option<Self>> {
+    pub fn of_header(file: &StoredName) -> Option<Option<Self>> {
+        let file = file.as_bytes();
         let header = file.strip_suffix(b".spare").unwrap_or(file);
         match header.strip_prefix(b"cryptfs")?.strip_suffix(b".toml")? {
             [] => Some(None),

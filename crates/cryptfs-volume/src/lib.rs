@@ -1,65 +1,47 @@
-//! What people do to a Cryptfs volume: create, unlock, check and repair it.
+//! A volume on the lower storage: finding out what a folder holds, unlocking it, and changing its keys.
 //!
-//! [`Locked`] is the way in for a volume of either format. [`Volume`] is a native volume's header.
+//! A [`Location`] says where a volume lies. A [`RootScan`] answers all questions about its root folder, from one
+//! listing and one read of the header. [`LockedVolume`] leads from there to a [`ReadKey`], in either format. Whatever
+//! writes takes a [`WriteKey`], which a `ReadKey` gives after its checks.
 //!
 //! Errors carry paths and causes, and leave advice to the caller. Secrets are asked for only after
-//! every check that needs none.
+//! every check that needs none. No call here widens the mode of a lower file.
 //!
 //! This crate is internal to Cryptfs: its items may change in any release.
 
 #![forbid(unsafe_code)]
-#![allow(missing_docs)]
 
-mod calibrate;
-pub mod clear_files;
-mod conflicts;
-mod create;
-pub mod disk;
-pub mod edit;
-pub mod entries;
 mod error;
 pub mod gocryptfs;
-pub mod header_file;
+mod header;
 pub mod intent;
 mod key;
 mod key_name;
 pub mod keys;
-pub mod location;
-mod locked;
-pub mod marker;
+mod location;
 mod memory;
-pub mod neighbours;
-pub mod publish;
-mod recognise;
-mod recovery;
-mod retired;
-mod standing;
+pub mod names;
+mod root;
 pub mod storage;
 mod strays;
-pub mod survey;
-mod tally;
-mod volume;
+mod unlock;
 
-pub use calibrate::{KdfCost, Pricing};
-pub use clear_files::{Naming, clear_files, is_unencrypted};
-pub use conflicts::Lookalikes;
-pub use create::{CreateOptions, Created, create, prepare, probe_place};
 pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
     Cipher, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
     keys_are_locked, text,
 };
-pub use edit::change_passphrase;
-pub use error::{Error, HeaderFault};
-pub use key::{Format, Key};
+pub use error::{Doubt, Error, GocryptfsError, HeaderFault, SlotError};
+pub use header::{
+    HeaderCopies, HeaderFile, HeaderLock, HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader,
+    complete_header,
+};
+pub use key::{Format, Key, Naming};
 pub use key_name::KeyName;
 pub use location::Location;
-pub use locked::{Locked, Secrets, Unlocked, unlock_header_alone};
-pub use recognise::is_volume;
-pub use recovery::{neighbour_with, unlock_with_recovery_key};
-pub use retired::Retired;
-pub use standing::{
-    Standing, copies_differ, has_names_of_unknown_key, is_alone_and_opens_nothing, is_stranger_to_names,
+pub use root::{KeyFit, MoveState, NameCounts, NameMatch, RootScan};
+pub use strays::{EntryClass, QUICK_ENTRIES, QUICK_TIME, Strays, VolumeLayout};
+pub use unlock::{
+    IdentityError, IdentityFile, KeyFiles, LockedVolume, PluginUi, ReadKey, Secrets, UnlockMethod, WriteKey,
+    unlock_header_alone, unlock_with_passphrase, unlock_with_recovery_key,
 };
-pub use strays::{Landmarks, QUICK_ENTRIES, QUICK_TIME, Strays};
-pub use volume::{SpareInUse, Volume};

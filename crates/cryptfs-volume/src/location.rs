@@ -3,24 +3,78 @@
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::gocryptfs;
+use lowerfs::{Dir, GivenPath, StoredName, Widening, known_name};
 
-use crate::{Format, KeyName};
+use crate::{Error, Format, KeyName};
 
-/// A volume's folder, and its header if that is kept elsewhere.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A volume's folder, its header if that is kept elsewhere, and the name of its key.
+///
+/// All paths here are those that the user knows, and go into messages as they are. A location can also hold the folder
+/// [open](Self::with_root). Paths into the folder are then resolved from that descriptor, so they reach a folder that a
+/// view covers. Otherwise it holds no descriptor: the folder need not exist, and no mount is kept busy.
+#[derive(Clone, Debug)]
 pub struct Location {
-    /// The lower folder.
-    pub dir: PathBuf,
-    /// An outside header. Without one, the header is `cryptfs.toml` or `gocryptfs.conf` in the folder.
-    pub header: Option<PathBuf>,
-    /// Which of the folder's further keys, whose header is `cryptfs.NAME.toml`.
-    pub name: Option<KeyName>,
+    dir: PathBuf,
+    header: Option<PathBuf>,
+    name: Option<KeyName>,
+    root: Option<Dir>,
 }
 
 impl Location {
+    /// Without an outside `header`, the header is `cryptfs.toml`, `cryptfs.NAME.toml` or `gocryptfs.conf` in `dir`.
+    pub fn new(dir: impl Into<PathBuf>, header: Option<PathBuf>, name: Option<KeyName>) -> Self {
+        Self { dir: dir.into(), header, name, root: None }
+    }
+
     /// The volume in `dir` whose key has no name.
     pub fn of(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), header: None, name: None }
+        Self::new(dir, None, None)
+    }
+
+    /// The same volume in the open folder `root`, whatever its path leads to from now on.
+    pub fn with_root(&self, root: &Dir) -> Self {
+        Self { root: Some(root.with_widening(Widening::Never)), ..self.clone() }
+    }
+
+    /// The same folder with another outside header, or none.
+    pub fn with_header(&self, header: Option<PathBuf>) -> Self {
+        Self { header, ..self.clone() }
+    }
+
+    /// The same folder with another key.
+    pub fn with_name(&self, name: Option<KeyName>) -> Self {
+        Self { name, ..self.clone() }
+    }
+
+    /// The path of the lower folder.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The header, if the user has named one.
+    pub fn outside_header(&self) -> Option<&Path> {
+        self.header.as_deref()
+    }
+
+    /// Which of the folder's further keys it is.
+    pub fn name(&self) -> Option<&KeyName> {
+        self.name.as_ref()
+    }
+
+    /// The lower folder: the one that is held open, or else the one that the path leads to now.
+    pub fn root(&self) -> Result<Dir, Error> {
+        self.root
+            .clone()
+            .map_or_else(|| Dir::open(&self.dir, Widening::Never), Ok)
+            .map_err(Error::at(&self.dir))
+    }
+
+    /// The way to `path`. If it lies in the lower folder and that is held open, the way starts there.
+    pub fn resolve<'a>(&'a self, path: &'a Path) -> GivenPath<'a> {
+        match (&self.root, path.strip_prefix(&self.dir)) {
+            (Some(root), Ok(rest)) => GivenPath::from_dir(root, rest),
+            _ => GivenPath::new(path),
+        }
     }
 
     /// The file that holds the key: a native volume's header, or a gocryptfs volume's config.
@@ -39,18 +93,23 @@ impl Location {
 
     /// The spare copy, beside the header.
     pub fn spare_path(&self) -> PathBuf {
-        with_suffix(&self.header_path(), ".spare")
+        self.header_path().with_added_extension("spare")
     }
 
     /// The name of the folder in which repairs keep the originals of what they change. Each key has its
     /// own, since it is closed to other users.
-    pub fn kept_folder(&self) -> String {
+    pub fn quarantine_name(&self) -> String {
         self.own_entry("damaged")
     }
 
-    /// The file that says that a move is unfinished.
+    /// The name of the file in the root that says that a move is unfinished.
+    pub fn marker_name(&self) -> StoredName {
+        known_name(self.own_entry("moving"))
+    }
+
+    /// The path of that file.
     pub fn marker_path(&self) -> PathBuf {
-        self.dir.join(self.own_entry("moving"))
+        self.dir.join(self.marker_name().as_os_str())
     }
 
     /// What a prompt names: the folder, or the header of a further key.
@@ -64,15 +123,4 @@ impl Location {
             Some(name) => format!("cryptfs.{}.{extension}", name.as_str()),
         }
     }
-}
-
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut path = path.as_os_str().to_owned();
-    path.push(suffix);
-    path.into()
-}
-
-/// The folder that holds `path`, also for a bare name.
-pub fn parent_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -1,6 +1,6 @@
 //! An open folder, and all that is done to the entries in it.
 
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
@@ -127,16 +127,11 @@ impl Dir {
 
     /// Up to `limit + 1` bytes of an entry, or `None` if it is not a regular file. One that is absent is an error.
     pub fn read_small(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
-        let path = self.open_path(name)?;
-        if Status::of(&path)?.kind != FileType::RegularFile {
+        if self.status_of(name)?.ok_or(Errno::NOENT)?.kind != FileType::RegularFile {
             return Ok(None);
         }
-        let fd = inode::reopen(&path, OFlags::RDONLY | OFlags::NOATIME | OFlags::NONBLOCK, self.widening)?;
-        // The size in the status may be a network client's stale one, so the read decides.
-        let mut bytes = vec![0; limit + 1];
-        let len = File::new(fd, self.widening).read_at(&mut bytes, 0)?;
-        bytes.truncate(len);
-        Ok(Some(bytes))
+        // NFS revalidates the dentry of a file that is opened by name, and not of one that is reopened through `/proc`.
+        read_prefix(&self.open_file(name, OFlags::RDONLY)?, limit + 1).map(Some)
     }
 
     /// The target of a symbolic link.
@@ -215,6 +210,14 @@ impl Dir {
         Ok(inode::sync_dir(self, self.widening)?)
     }
 
+    /// The same, but does nothing in a folder that this user may write to and not read, which cannot be opened for a sync.
+    pub fn sync_if_readable(&self) -> Result<()> {
+        match self.sync() {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            synced => synced,
+        }
+    }
+
     /// Runs one call that changes an entry.
     pub(crate) fn change<T>(&self, call: impl FnMut() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
         self.widening.write(self.as_fd(), Mode::RWXU, call)
@@ -240,6 +243,22 @@ impl Dir {
 impl AsFd for Dir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
+    }
+}
+
+/// Up to `len` bytes from the start of a file. The size in its status may be a network client's stale one, so the
+/// reads decide where it ends.
+pub(crate) fn read_prefix(file: &File, len: usize) -> Result<Vec<u8>> {
+    const FIRST_READ: usize = 8 << 10;
+    let mut bytes = Vec::new();
+    loop {
+        let done = bytes.len();
+        bytes.resize((2 * done).max(FIRST_READ).min(len), 0);
+        let end = done + file.read_at(&mut bytes[done..], done as u64)?;
+        if end < bytes.len() || end == len {
+            bytes.truncate(end);
+            return Ok(bytes);
+        }
     }
 }
 

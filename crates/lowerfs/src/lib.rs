@@ -6,6 +6,7 @@
 //! | To | Use |
 //! |---|---|
 //! | open, list, create, rename and sync in a folder | [`Dir`], [`File`] |
+//! | reach what a user has named by a path, through links | [`GivenPath`] |
 //! | go through a tree of any depth | [`Walk`] |
 //! | make a file appear whole or not at all | [`TempFile`] |
 //! | copy a file with its holes | [`copy`] |
@@ -21,6 +22,7 @@ pub mod entry;
 pub mod errno;
 pub mod fanotify;
 mod file;
+mod given_path;
 mod identity;
 pub mod inode;
 mod inode_lock;
@@ -44,6 +46,7 @@ pub mod xattr;
 pub use dir::{Dir, DirEntry, Entries, Replace};
 pub use errno::retry;
 pub use file::File;
+pub use given_path::{GivenPath, parent_of};
 pub use identity::{device_of, is_one_inode, unique_identity};
 pub use lower_folder::open_entry;
 pub use name::{MAX_NAME_LEN, StoredName, is_valid_name, known_name};

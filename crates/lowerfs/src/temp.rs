@@ -3,7 +3,7 @@
 //! The `tempfile` crate goes by paths and chooses the names. These files are made in an open folder, which a view may
 //! cover, under names that the format fixes, so that a later run can sweep up what a crash has left.
 
-use std::io::{ErrorKind, Result};
+use std::io::Result;
 
 use rustix::fs::{self, AtFlags, RenameFlags};
 use rustix::io::Errno;
@@ -48,10 +48,11 @@ impl SyncedTempFile {
     pub fn persist(mut self, to: &StoredName) -> Result<()> {
         self.dir.rename(self.name(), &self.dir, to, Replace::Yes)?;
         self.name = None;
-        self.sync_dir()
+        self.dir.sync_if_readable()
     }
 
     /// The same, but of several processes or machines that want the name `to`, all but one get `AlreadyExists`.
+    /// After any error the file is gone.
     ///
     /// On storage that has neither `RENAME_NOREPLACE` nor hard links, they exclude each other through a file named `lock`.
     pub fn persist_new(mut self, to: &StoredName, lock: &StoredName) -> Result<()> {
@@ -70,7 +71,7 @@ impl SyncedTempFile {
             },
         }
         self.name = None;
-        self.sync_dir()
+        self.dir.sync_if_readable().inspect_err(|_| drop(self.dir.remove(to)))
     }
 
     /// A plain rename replaces, so the look and the rename happen under a file that only one caller
@@ -86,14 +87,6 @@ impl SyncedTempFile {
     fn name(&self) -> &StoredName {
         self.name.as_ref().expect("it has its temporary name until it is persisted")
     }
-
-    fn sync_dir(&self) -> Result<()> {
-        match self.dir.sync() {
-            // A folder that this user may write to and not read cannot be opened for a sync.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
-            synced => synced,
-        }
-    }
 }
 
 impl Drop for SyncedTempFile {
@@ -105,6 +98,7 @@ impl Drop for SyncedTempFile {
 
 #[cfg(test)]
 mod tests {
+    use std::io::ErrorKind;
     use std::sync::Barrier;
     use std::thread;
 

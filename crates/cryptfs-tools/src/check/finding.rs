@@ -199,9 +199,9 @@ pub trait Observer {
     fn progress(&mut self, _totals: &Totals) {}
 }
 
-impl From<cryptfs_volume::gocryptfs::names::NameFault> for FaultKind {
-    fn from(fault: cryptfs_volume::gocryptfs::names::NameFault) -> Self {
-        use cryptfs_volume::gocryptfs::names::NameFault;
+impl From<cryptfs_volume::gocryptfs::NameFault> for FaultKind {
+    fn from(fault: cryptfs_volume::gocryptfs::NameFault) -> Self {
+        use cryptfs_volume::gocryptfs::NameFault;
         match fault {
             NameFault::MissingFolderIv => Self::MissingFolderIv,
             NameFault::DamagedFolderIv => Self::DamagedFolderIv,

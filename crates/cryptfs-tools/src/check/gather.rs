@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::place::Place;
 use super::rules::{Rules, Scanned, Verdict};
 use super::{Fault, Finding, Observer, Paths, Totals};
-use cryptfs_volume::disk::{self, Stamp};
+use crate::disk::{self, Stamp};
 
 /// On a mounted volume, a file that was changed this recently may be in the middle of a write.
 const FRESH: Duration = Duration::from_secs(2);

@@ -23,10 +23,9 @@ use self::gather::Gatherer;
 use self::native::Judge;
 use self::native::header::{self, BadHeader};
 use self::place::Place;
-use cryptfs_volume::entries::{MENDING, tag_of};
-use cryptfs_volume::neighbours::Neighbours;
-use cryptfs_volume::survey::{Folder, Verdict};
-use cryptfs_volume::{Error, Key, Landmarks, Location, Retired, disk};
+use crate::disk;
+use cryptfs_volume::names::{MENDING_SUFFIX, tag_of};
+use cryptfs_volume::{Error, Key, Location, NameMatch, RootScan};
 
 pub(crate) type Faulty = gather::Faulty<Judge>;
 
@@ -50,12 +49,12 @@ pub fn check(
         Key::Native(key) => return Ok(run(location, key, options, observer, false)?.totals),
         Key::Gocryptfs(key) => gocryptfs::Judge::new(key, location),
     };
-    let root = disk::open_root(&location.dir)?;
+    let root = disk::open_volume(location)?;
     let mut gatherer = Gatherer::new(&judge, observer, false);
     if let Some((paths, finding)) = judge.config(location) {
         gatherer.report(&paths, &finding);
     }
-    visit::tree(&root, &judge, &Landmarks::of(location, key), options.mounted, &mut gatherer);
+    visit::tree(&root, &judge, &RootScan::new(location)?.layout(key), options.mounted, &mut gatherer);
     Ok(gatherer.totals)
 }
 
@@ -76,38 +75,38 @@ pub(crate) fn run(
     observer: &mut dyn Observer,
     remember: bool,
 ) -> Result<Checked, Error> {
-    let root = disk::open_root(&location.dir)?;
+    let root = disk::open_volume(location)?;
     let judge = Judge::new(key, options.strict);
     let mut gatherer = Gatherer::new(&judge, observer, remember);
-    let headers = header::judge(location, key);
+    let scan = RootScan::new(location)?;
+    let headers = header::judge(&scan, key);
     headers.iter().for_each(|bad| gatherer.report(&bad.paths, &bad.finding));
-    let cryptfs_volume::Lookalikes { conflicts, backups, strangers } =
-        cryptfs_volume::Lookalikes::of(location);
+    let copies = scan.header_copies().unwrap_or_default();
     for (paths, finding) in [
-        (conflicts, Finding::HeaderConflict),
-        (backups, Finding::HeaderBackup),
-        (strangers, Finding::OtherHeader),
+        (&copies.conflicts()[..], Finding::HeaderConflict),
+        (copies.backups(), Finding::HeaderBackup),
+        (copies.foreign(), Finding::OtherHeader),
     ] {
         paths.iter().for_each(|path| gatherer.report(&header::paths_of(location, path), &finding));
     }
-    let kept = disk::open_folder(&root, location.kept_folder().as_bytes()).and_then(disk::names);
+    let kept = disk::open_folder(&root, location.quarantine_name().as_bytes()).and_then(disk::names);
     let tag = tag_of(key);
     for item in kept.into_iter().flatten().map_while(Result::ok).filter(|it| it.starts_with(tag.as_bytes())) {
-        if item.ends_with(MENDING.as_bytes()) {
+        if item.ends_with(MENDING_SUFFIX.as_bytes()) {
             gatherer.totals.mending += 1;
         } else {
             gatherer.totals.kept += 1;
         }
     }
     let native = Key::Native(key.clone());
-    visit::tree(&root, &judge, &Landmarks::of(location, &native), options.mounted, &mut gatherer);
-    crate::retired::for_each_file(&Retired::of(location, &native), |paths| {
+    visit::tree(&root, &judge, &scan.layout(&native), options.mounted, &mut gatherer);
+    crate::retired::for_each_file(location, &scan.retired_keys(&native), |paths| {
         gatherer.report(&paths, &Finding::RetiredKey);
         ControlFlow::Continue(())
     });
     if gatherer.totals.files + gatherer.totals.folders + gatherer.totals.retired == 0
-        && Folder::existing(&location.dir)?.judge(key)? == Verdict::OpensNone
-        && Neighbours::of(location)?.leave_files_unexplained()?
+        && scan.name_match(key)? == NameMatch::OpensNone
+        && scan.has_names_without_header()?
     {
         gatherer.report(&Place::root().paths(), &Finding::NothingOpens);
     }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Paths;
-use cryptfs_volume::disk;
+use crate::disk;
 
 /// An entry's two names, and its folder. The root has no folder, and both its names are `.`.
 pub(crate) struct Place {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::Fault;
 use super::place::Place;
-use cryptfs_volume::disk::Stamp;
+use crate::disk::Stamp;
 
 /// Says what is sound. A file's contents are a row of pages, which can be scanned in any order.
 pub(crate) trait Rules: Sync {

@@ -17,8 +17,9 @@ use super::pool::Pool;
 use super::rules::{Named, Rules};
 use super::walk::{Step, Walk};
 use super::{Fault, Finding};
-use cryptfs_volume::clear_files::Class;
-use cryptfs_volume::{Landmarks, disk};
+use crate::disk;
+use cryptfs_volume::EntryClass;
+use cryptfs_volume::VolumeLayout;
 
 /// The pages in one job. Small parts keep the threads close together, so that the disk sees one stream.
 const PART: u64 = 2048;
@@ -27,7 +28,7 @@ const SMALL: u64 = PART * 4096;
 
 struct Visitor<'a, 'scope, 'g, F: Rules> {
     judge: &'scope F,
-    landmarks: &'a Landmarks,
+    layout: &'a VolumeLayout,
     mounted: bool,
     walk: Walk<'a, F::Folder>,
     pool: Pool<'scope, Done<F>>,
@@ -39,13 +40,13 @@ struct Visitor<'a, 'scope, 'g, F: Rules> {
 pub(super) fn tree<F: Rules>(
     root: &File,
     judge: &F,
-    landmarks: &Landmarks,
+    layout: &VolumeLayout,
     mounted: bool,
     gatherer: &mut Gatherer<'_, F>,
 ) {
     std::thread::scope(|scope| {
         let (walk, pool) = (Walk::new(root), Pool::new(scope));
-        let mut visitor = Visitor { judge, landmarks, mounted, walk, pool, gatherer, links: HashMap::new() };
+        let mut visitor = Visitor { judge, layout, mounted, walk, pool, gatherer, links: HashMap::new() };
         visitor.folder(Entry::new(Place::root()), root);
         while let Some(step) = visitor.walk.next() {
             visitor.entry(step);
@@ -82,14 +83,16 @@ impl<F: Rules> Visitor<'_, '_, '_, F> {
         let (clear, fault) = match self.judge.name(&dir, &state, &stored) {
             Ok(Named::Entry { clear, fault }) => (clear, fault),
             Ok(Named::Hidden { passed_over, in_the_way }) => {
-                match self.landmarks.class_of(&dir, &stored, folder.is_root()) {
-                    Class::Unencrypted => return self.unencrypted(folder.child(stored.clone(), stored)),
-                    Class::Stored if passed_over => {
+                let name = disk::to_name(&stored);
+                let class = disk::to_dir(&dir).map(|dir| self.layout.class_of(&dir, &name, folder.is_root()));
+                match class.unwrap_or(EntryClass::Other) {
+                    EntryClass::Unencrypted => return self.unencrypted(folder.child(stored.clone(), stored)),
+                    EntryClass::Stored if passed_over => {
                         self.search_hidden(&dir, folder.child(stored.clone(), b"?".into()))
                     }
-                    Class::Stored | Class::Other => {}
+                    EntryClass::Stored | EntryClass::Other => {}
                 }
-                let is_retired = folder.is_root() && self.landmarks.is_retired(&stored);
+                let is_retired = folder.is_root() && self.layout.is_retired(&name);
                 self.gatherer.totals.passed_over += u64::from(passed_over && !is_retired);
                 if in_the_way {
                     let mut entry = Entry::new(folder.child(stored, b"?".into()));
@@ -153,8 +156,8 @@ impl<F: Rules> Visitor<'_, '_, '_, F> {
     /// Clear text is a leak in any key's folder. Nothing else in there is checked.
     fn search_hidden(&mut self, parent: &File, place: Arc<Place>) {
         let folder = disk::open_folder(parent, &place.stored);
-        let found = folder.and_then(|folder| self.landmarks.search_in(&folder, false, |_| true));
-        for path in found.unwrap_or_default().unencrypted {
+        let found = folder.and_then(disk::to_dir).map(|folder| self.layout.unencrypted_beneath(&folder));
+        for path in found.unwrap_or_default() {
             let name = |name: &std::ffi::OsStr| name.as_encoded_bytes().to_vec();
             let folders = path.parent().into_iter().flatten();
             let folder = folders.fold(place.clone(), |above, stored| above.child(name(stored), b"?".into()));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{FileType, RawMode};
 
 use super::place::Place;
-use cryptfs_volume::disk;
+use crate::disk;
 
 /// How many of the innermost folders stay open.
 const OPEN_FOLDERS: usize = 32;

@@ -15,8 +15,9 @@ use super::{Head, Kind, Order};
 use crate::copy::Error;
 use crate::copy::probe::holds_sealed;
 use crate::copy::tree::{Folder, Form, Seen, Tree, is_draft};
-use cryptfs_volume::publish::{is_draft_of, sync_folder};
-use cryptfs_volume::{Format, Location, Naming, disk};
+use crate::disk;
+use crate::disk::sync_folder;
+use cryptfs_volume::{Format, HeaderFile, Location, Naming};
 
 /// More than any side file or header.
 const SMALL: usize = 1 << 20;
@@ -63,7 +64,10 @@ fn stays(Sides { source, retired, .. }: &Sides, stored: &StoredName, path: &Path
 }
 
 fn is_header(location: &Location, name: &[u8]) -> bool {
-    let is_it = |copy: &PathBuf| copy.file_name() == Some(OsStr::from_bytes(name)) || is_draft_of(name, copy);
+    let is_it = |copy: &PathBuf| {
+        copy.file_name() == Some(OsStr::from_bytes(name))
+            || HeaderFile::is_temp_name(&disk::to_name(name), copy)
+    };
     [location.header_path(), location.spare_path()].iter().any(is_it)
 }
 
@@ -89,9 +93,9 @@ pub(super) fn set_aside(
     keeps_header: bool,
 ) -> Result<Option<PathBuf>, Error> {
     let source = &sides.source;
-    let Some(format) = order.from.map(cryptfs_volume::Key::format) else { return Ok(None) };
+    let Some(format) = order.from().map(cryptfs_volume::Key::format) else { return Ok(None) };
     let has_own_header =
-        order.location.header.is_none() && matches!(order.kind, Kind::Migrate | Kind::Decrypt);
+        order.location.outside_header().is_none() && matches!(order.kind, Kind::Migrate | Kind::Decrypt);
     let work = || {
         let mut kept = None;
         if keeps_header && has_own_header {
@@ -123,7 +127,7 @@ fn make_kept(
     format: Format,
     with_header: bool,
 ) -> io::Result<(Folder, PathBuf)> {
-    let top = order.location.kept_folder();
+    let top = order.location.quarantine_name();
     let make = |parent: &Folder, name: &str| {
         let name = StoredName::new(name)?;
         let is_new = parent.status_of(&name)?.is_none();
@@ -186,19 +190,19 @@ fn remove_side_files(source: &Tree, all_moved: bool) -> io::Result<()> {
 
 /// A header that is kept elsewhere is its owner's to delete.
 pub(super) fn remove_old_header(head: &Head, location: &Location) -> Result<(), Error> {
-    let (dir, inside) = (&location.dir, Location { header: None, ..location.clone() });
+    let (dir, inside) = (location.dir(), location.with_header(None));
     let native = [inside.spare_path(), inside.header_path()];
     let (config, iv) = (inside.header_path_in(Format::Gocryptfs), dir.join(FOLDER_IV_FILE));
     let mut old = match (head.kind, head.from_gocryptfs) {
-        (_, true) if location.header.is_none() => vec![config, iv],
+        (_, true) if location.outside_header().is_none() => vec![config, iv],
         (_, true) => vec![iv],
-        (Kind::Decrypt, false) if location.header.is_none() => native.to_vec(),
+        (Kind::Decrypt, false) if location.outside_header().is_none() => native.to_vec(),
         _ => Vec::new(),
     };
     // A run that was killed may have left these, which are as good as a header.
-    for name in disk::names(disk::open_root(dir)?).map_err(Error::at(dir))? {
+    for name in disk::names(disk::open_volume(location)?).map_err(Error::at(dir))? {
         let name = name.map_err(Error::at(dir))?;
-        if native.iter().any(|copy| is_draft_of(&name, copy)) {
+        if native.iter().any(|copy| HeaderFile::is_temp_name(&disk::to_name(&name), copy)) {
             old.push(dir.join(OsStr::from_bytes(&name)));
         }
     }

@@ -15,10 +15,10 @@ use super::Order;
 use crate::copy::inventory::{Index, Inventory};
 use crate::copy::metadata::Look;
 use crate::copy::{Error, Refusal};
-use cryptfs_volume::location::parent_of;
-use cryptfs_volume::marker::parse;
-use cryptfs_volume::publish::sync_folder;
-use cryptfs_volume::{Key, Location, disk, storage};
+use crate::disk;
+use crate::disk::sync_folder;
+use cryptfs_volume::{Key, Location, MoveState, ReadKey, storage};
+use lowerfs::parent_of;
 
 /// The marker, locked. One that says nothing yet shuts nothing, and goes when this is dropped.
 pub struct Marker {
@@ -32,23 +32,21 @@ pub struct Marker {
 }
 
 /// Checks that the holder of `lead` began the move, and gives the source's key if that is another one.
-pub fn other_key(location: &Location, head: &Head, lead: &Key) -> Result<Option<Key>, Error> {
-    if head.lead != lead.fingerprint() {
-        return Err(Refusal::OtherHeader.at(&location.dir));
+pub fn other_key(location: &Location, head: &Head, lead: &ReadKey) -> Result<Option<ReadKey>, Error> {
+    if head.lead != lead.key().fingerprint() {
+        return Err(Refusal::OtherHeader.at(location.dir()));
     }
-    let unusable = || Refusal::MarkerUnusable.at(location.marker_path());
-    let bytes = head.open(lead.master()).map_err(|_| unusable())?;
-    (!bytes.is_empty()).then(|| Key::from_bytes(&bytes).ok_or_else(unusable)).transpose()
+    lead.other_key_in(head).map_err(|_| Refusal::MarkerUnusable.at(location.marker_path()))
 }
 
 pub(super) fn head_for(order: &Order<'_>) -> Head {
-    let mut head = match (order.from, order.to) {
+    let mut head = match (order.from(), order.to()) {
         (Some(from), Some(to)) => Head::new(order.kind, &to.master, Some((from.master(), &from.to_bytes()))),
         (None, Some(to)) => Head::new(order.kind, &to.master, None),
         (Some(from), None) => Head::new(order.kind, from.master(), None),
         (None, None) => unreachable!("one side of a move has a key"),
     };
-    head.from_gocryptfs = matches!(order.from, Some(Key::Gocryptfs(_)));
+    head.from_gocryptfs = matches!(order.from(), Some(Key::Gocryptfs(_)));
     head
 }
 
@@ -56,13 +54,13 @@ impl Marker {
     /// Opens the marker or makes an empty one, unless another process has it.
     pub fn take(location: &Location) -> Result<Self, Error> {
         let path = location.marker_path();
-        let root = fs::metadata(&location.dir).map_err(Error::at(&location.dir))?;
+        let root = fs::metadata(location.dir()).map_err(Error::at(location.dir()))?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW;
         let file = disk::open_quietly(CWD, path.as_os_str().as_bytes(), flags).map_err(Error::at(&path))?;
         let is_locked = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
         let status = file.metadata().map_err(Error::at(&path))?;
         if !is_locked || status.nlink() == 0 {
-            return Err(Refusal::MoveRuns.at(&location.dir));
+            return Err(Refusal::MoveRuns.at(location.dir()));
         }
         let mut bytes = Vec::new();
         if status.is_file() && status.nlink() == 1 {
@@ -70,12 +68,14 @@ impl Marker {
         } else {
             return Err(Refusal::MarkerUnusable.at(path));
         }
-        let head =
-            parse(&bytes).map(|head| head.ok_or_else(|| Refusal::MarkerUnusable.at(&path))).transpose()?;
+        let head = match MoveState::parse(&bytes) {
+            MoveState::Unreadable => return Err(Refusal::MarkerUnusable.at(&path)),
+            state => state.head(),
+        };
         let time = |tv_sec, tv_nsec| Timespec { tv_sec, tv_nsec };
         let root_times = [time(root.atime(), root.atime_nsec()), time(root.mtime(), root.mtime_nsec())];
-        storage::sweep(&location.dir);
-        let marked_at = modified(&location.dir).into();
+        location.root().iter().for_each(storage::remove_scratch_dirs);
+        let marked_at = modified(location.dir()).into();
         Ok(Self { path, file, marked_at, root_times: head.is_none().then_some(root_times), head })
     }
 

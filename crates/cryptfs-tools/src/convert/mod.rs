@@ -27,11 +27,7 @@ use crate::copy::inventory::{Choice, Inventory};
 use crate::copy::report::Reporter;
 use crate::copy::tree::{Form, Tree};
 use crate::copy::{Error, Observer, Refusal, Tally};
-use cryptfs_volume::header_file::vouches_for;
-use cryptfs_volume::location::{parent_of, with_suffix};
-pub use cryptfs_volume::marker::{check_none, check_none_with, unfinished};
-use cryptfs_volume::publish::{Changes, sync_folder};
-use cryptfs_volume::{Key, Location, VolumeKey};
+use cryptfs_volume::{HeaderPair, Key, Location, VolumeKey, WriteKey, complete_header};
 
 /// How often entries that changed under the move are tried.
 const ROUNDS: u32 = 3;
@@ -43,15 +39,25 @@ pub struct Order<'a> {
     /// The volume as it is, or as it will be if the files are clear.
     pub location: &'a Location,
     /// `None` for clear files.
-    pub from: Option<&'a Key>,
-    /// Likewise.
-    pub to: Option<&'a VolumeKey>,
+    pub source: Option<&'a WriteKey>,
+    /// Likewise. It is a native key.
+    pub target: Option<&'a WriteKey>,
     /// The keys that the volume has had, whose files are no damage.
     pub retired: &'a [VolumeKey],
     /// Whether to begin despite little room, or what would stay under the old key.
     pub force: bool,
     /// Whether to move an entry whose owner or attributes cannot be kept.
     pub may_lose_metadata: bool,
+}
+
+impl<'a> Order<'a> {
+    fn from(&self) -> Option<&'a Key> {
+        self.source.map(WriteKey::key)
+    }
+
+    fn to(&self) -> Option<&'a VolumeKey> {
+        self.target?.key().native()
+    }
 }
 
 /// A move that has passed its checks.
@@ -104,12 +110,12 @@ impl<'a> Move<'a> {
             }
         };
         if reporter.tally.lock().failed > 0 {
-            return Err(Refusal::Unread.at(&order.location.dir));
+            return Err(Refusal::Unread.at(order.location.dir()));
         }
         if !order.may_lose_metadata
             && let Some(Paths { clear, stored }) = inventory.split_links(&sides.source)?.pop()
         {
-            return Err(Refusal::SplitLink.at(order.location.dir.join(clear.unwrap_or(stored))));
+            return Err(Refusal::SplitLink.at(order.location.dir().join(clear.unwrap_or(stored))));
         }
         Ok(Self { order, marker, head, sides, inventory, staying, reporter })
     }
@@ -130,7 +136,9 @@ impl<'a> Move<'a> {
     /// Takes the marker away again after the new header has failed, unless a copy of that is there.
     pub fn abandon(self) {
         let location = &target_location(self.order.location, self.order.kind);
-        if self.head.phase == Phase::Begun && !self.order.to.is_some_and(|key| vouches_for(location, key)) {
+        if self.head.phase == Phase::Begun
+            && !self.order.to().is_some_and(|key| HeaderPair::read(location).verify(key).is_some())
+        {
             // If it stays, the next run starts over.
             let _ = self.marker.remove();
         }
@@ -188,27 +196,17 @@ pub fn conclude(marker: Marker, location: &Location) -> Result<(), Error> {
 
 /// Where the target's header lies. A config of gocryptfs that was kept outside gets the new header beside it.
 pub fn target_location(location: &Location, kind: Kind) -> Location {
-    let beside = location.header.as_deref().filter(|_| kind == Kind::Migrate);
-    Location {
-        header: beside.map(|config| with_suffix(config, ".toml")).or(location.header.clone()),
-        ..location.clone()
+    match location.outside_header() {
+        Some(config) if kind == Kind::Migrate => {
+            location.with_header(Some(config.with_added_extension("toml")))
+        }
+        _ => location.clone(),
     }
-}
-
-/// An earlier run may have ended before the new header had its spare, or was synced.
-fn complete_header(location: &Location) -> Result<(), Error> {
-    let (header, spare) = (location.header_path(), location.spare_path());
-    if !spare.exists() {
-        let mut changes = Changes::default();
-        changes.publish(&spare, &std::fs::read(&header).map_err(Error::at(&header))?)?;
-        changes.keep();
-    }
-    Ok(sync_folder(parent_of(&header))?)
 }
 
 /// Whether the root of the volume has an entry under `key`, be it one whose name is lost.
 pub fn has_files_of(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
-    let root = Tree::open(&location.dir, Some(&Key::Native(key.clone())))?.root;
+    let root = Tree::open(location.dir(), Some(&Key::Native(key.clone())))?.root;
     let find = || {
         for stored in root.stored_names()? {
             if root.clear_name(&stored?)?.is_some() {
@@ -217,5 +215,5 @@ pub fn has_files_of(location: &Location, key: &VolumeKey) -> Result<bool, Error>
         }
         std::io::Result::Ok(false)
     };
-    find().map_err(Error::at(&location.dir))
+    find().map_err(Error::at(location.dir()))
 }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::name::NameCipher;
 use cryptfs_format::size::{MAX_CLEAR_SIZE, Stored};
+use lowerfs::{Dir, Widening};
 use rustix::process::{getegid, geteuid, getgroups};
 use wrapfs::{Layer, StoredName};
 
@@ -16,8 +17,9 @@ use crate::copy::probe::holds_sealed;
 use crate::copy::report::Reporter;
 use crate::copy::tree::{Form, GLANCE, Seen};
 use crate::copy::{Error, Refusal, Trouble, room};
-use cryptfs_volume::entries::Kind as Shape;
-use cryptfs_volume::storage::Names;
+use crate::disk;
+use cryptfs_volume::names::NameKind;
+use cryptfs_volume::storage::NameProbe;
 use cryptfs_volume::{KeyName, Naming};
 
 /// The longest link target that is at most 4,095 bytes long once it is sealed.
@@ -36,10 +38,10 @@ pub(super) fn inventory(
 ) -> Result<Inventory, Error> {
     let Sides { source, target, .. } = sides;
     let dir = &source.path;
-    if order.to.is_none() && source.form == Form::Gocryptfs(Naming::Plain) {
+    if order.to().is_none() && source.form == Form::Gocryptfs(Naming::Plain) {
         return Err(Refusal::PlainNames.at(dir));
     }
-    let kept = dir.join(order.location.kept_folder());
+    let kept = dir.join(order.location.quarantine_name());
     if order.kind == Kind::Rekey && !order.force && kept.read_dir().is_ok_and(|mut it| it.next().is_some()) {
         return Err(Refusal::KeptOriginals.at(kept));
     }
@@ -49,11 +51,15 @@ pub(super) fn inventory(
     let device = source.root.entry().status().map_err(Error::at(dir))?.identity.device;
     let can_own = ownable(order, marker);
     let loses_times = !order.may_lose_metadata && !marker.can_set_times();
-    let names = order.to.map(|key| NameCipher::new(&key.master, key.name_limit));
+    let names = order.to().map(|key| NameCipher::new(&key.master, key.name_limit));
     let (from, to) = (source.root.entry().layer(), target.root.entry().layer());
     let (mut largest, mut growth, mut inodes) = (0, 0u64, SPARE_INODES);
-    let mut clear_names =
-        order.to.is_none().then(|| marker.trying(Names::within)).transpose().map_err(Error::at(dir))?;
+    let mut clear_names = order
+        .to()
+        .is_none()
+        .then(|| marker.trying(|dir| NameProbe::within(&Dir::open(dir, Widening::Never)?)))
+        .transpose()
+        .map_err(Error::at(dir))?;
     let mut failure = None;
     let inventory = Inventory::take(source, &Choice::All, reporter, &mut |sight| {
         let status = sight.status;
@@ -77,20 +83,20 @@ pub(super) fn inventory(
             return Err(Refusal::TimesNotKept);
         }
         if status.kind.is_symlink()
-            && order.to.is_some()
+            && order.to().is_some()
             && from.clear_target_len(status.size) > MAX_LINK_TARGET
         {
             return Err(Refusal::LinkTooLong);
         }
         let size = from.clear_size(status.size).min(MAX_CLEAR_SIZE);
-        if order.to.is_some()
+        if order.to().is_some()
             && status.kind.is_file()
             && size >> 30 > 0
             && !marker.can_reach(Stored::size_for(size).0)
         {
             return Err(Refusal::FileTooLarge);
         }
-        match clear_names.as_mut().map(|names| names.takes(clear.as_bytes())) {
+        match clear_names.as_mut().map(|names| names.takes(clear)) {
             Some(Ok(false)) => return Err(Refusal::NameForbidden),
             Some(Err(error)) => failure = Some(error),
             _ => {}
@@ -127,14 +133,14 @@ fn check_root(order: &Order<'_>, Sides { source, .. }: &Sides) -> Result<(), Err
         let name = stored.as_bytes();
         let path = source.path.join(OsStr::from_bytes(name));
         let is_stray = || -> io::Result<bool> {
-            Ok(matches!(Shape::of(name), Shape::Clear | Shape::Stored)
+            Ok(matches!(NameKind::of(&stored), NameKind::Clear | NameKind::Stored)
                 && !matches!(source.see(&source.root, &stored)?, Seen::Entry(_))
                 && !source.root.is_litter(&stored)?
                 && holds_sealed(source.form, &source.root, &stored, GLANCE)?)
         };
         let refusal = match source.form {
             // It would be taken for the new volume's own.
-            Form::Clear | Form::Gocryptfs(Naming::Plain) if KeyName::of_header(name).is_some() => {
+            Form::Clear | Form::Gocryptfs(Naming::Plain) if KeyName::of_header(&stored).is_some() => {
                 Refusal::NameReserved
             }
             // Among clear files, nothing would tell what it is.
@@ -151,12 +157,14 @@ fn check_root(order: &Order<'_>, Sides { source, .. }: &Sides) -> Result<(), Err
 fn check_root_name(order: &Order<'_>, sides: &Sides, sight: &Sight<'_>, clear: &[u8]) -> Result<(), Refusal> {
     let source = &sides.source;
     match order.kind {
-        Kind::Encrypt if !order.force && Shape::of(clear) == Shape::Stored => Err(Refusal::LooksEncrypted),
+        Kind::Encrypt if !order.force && NameKind::of(&disk::to_name(clear)) == NameKind::Stored => {
+            Err(Refusal::LooksEncrypted)
+        }
         Kind::Decrypt => {
             let is_entry = || StoredName::new(clear).and_then(|name| sight.folder.clear_name(&name));
             let is_taken = match source.form {
                 Form::Native(_) => source.form.claims(clear),
-                _ => cryptfs_volume::gocryptfs::names::is_reserved(clear),
+                _ => cryptfs_volume::gocryptfs::is_reserved(&disk::to_name(clear)),
             };
             if is_own(clear) || is_taken || matches!(is_entry(), Ok(Some(_))) {
                 Err(Refusal::NameReserved)

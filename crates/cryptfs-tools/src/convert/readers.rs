@@ -6,7 +6,7 @@ use super::Kind;
 use super::sides::{is_housekeeping, is_own};
 use crate::copy::tree::{Company, Form, Seen, Tree};
 use crate::copy::{Error, Reader};
-use cryptfs_volume::gocryptfs::names::is_reserved;
+use cryptfs_volume::gocryptfs::is_reserved;
 use cryptfs_volume::{Key, Location};
 
 /// A reader for each side, the source first: its folders have their true modes, and a file that is moved
@@ -14,7 +14,7 @@ use cryptfs_volume::{Key, Location};
 pub fn readers(location: &Location, kind: Kind, keys: &[Key]) -> Result<Vec<Reader>, Error> {
     let has_clear_side = matches!(kind, Kind::Encrypt | Kind::Decrypt);
     let sealed = |key: &Key| {
-        let tree = Tree::open(&location.dir, Some(key))?;
+        let tree = Tree::open(location.dir(), Some(key))?;
         let is_other = |form: &Form| matches!(form, Form::Native(_)) && *form != tree.form;
         let others = Vec::from_iter(keys.iter().map(|key| Form::of(Some(key))).filter(is_other));
         Ok::<_, Error>(Tree {
@@ -40,7 +40,7 @@ fn clear_side(kind: Kind, sealed: Tree) -> Result<Tree, Error> {
         // Clear names can have the shape of encrypted ones. The other reader reports an error.
         _ => {
             let seen = StoredName::new(name).and_then(|name| sealed.see(&sealed.root, &name));
-            is_reserved(name) || matches!(seen, Ok(Seen::Entry(_)))
+            is_reserved(&crate::disk::to_name(name)) || matches!(seen, Ok(Seen::Entry(_)))
         }
     };
     // What `decrypt` has written can have a sync tool's name, and `encrypt` leaves such entries where they are.

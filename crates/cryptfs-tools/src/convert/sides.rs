@@ -9,10 +9,11 @@ use super::{Kind, Order};
 use crate::check::Paths;
 use crate::copy::metadata::is_fault_of_storage;
 use crate::copy::report::Reporter;
-use crate::copy::tree::{Company, Form, Tree, is_draft};
+use crate::copy::tree::{Company, Form, Tree};
 use crate::copy::{Damage, Error, Metadata, Trouble};
-use cryptfs_volume::entries::{self, Kind as Shape};
-use cryptfs_volume::{Key, KeyName};
+use crate::disk;
+use cryptfs_volume::names::{self, NameKind};
+use cryptfs_volume::{Key, KeyName, RootScan};
 
 pub(super) struct Sides {
     pub(super) source: Tree,
@@ -23,10 +24,12 @@ pub(super) struct Sides {
 
 impl Sides {
     pub(super) fn open(order: &Order<'_>) -> Result<Self, Error> {
-        let (dir, native) = (&order.location.dir, |key: &_| Key::Native(Clone::clone(key)));
-        let target = Tree::open(dir, order.to.map(native).as_ref())?;
-        let mut source =
-            order.from.map_or_else(|| Tree::open(dir, None), |key| Tree::of_volume(order.location, key))?;
+        let (dir, native) = (order.location.dir(), |key: &_| Key::Native(Clone::clone(key)));
+        let target = Tree::open(dir, order.to().map(native).as_ref())?;
+        let mut source = order.from().map_or_else(
+            || Tree::open(dir, None),
+            |key| Tree::of_volume(&RootScan::new(order.location)?, key),
+        )?;
         match order.kind {
             Kind::Decrypt => source.company = Company::ClearFiles,
             Kind::Retired => source.company = Company::Keys,
@@ -85,10 +88,14 @@ impl Sides {
 
 /// Whether a volume needs this name in its root for itself.
 pub(super) fn is_own(name: &[u8]) -> bool {
-    KeyName::of_header(name).is_some() || entries::is_marker(name) || entries::is_kept(name) || is_draft(name)
+    let name = &disk::to_name(name);
+    KeyName::of_header(name).is_some()
+        || names::is_marker(name)
+        || names::is_quarantine(name)
+        || names::is_temp_copy(name)
 }
 
 /// What belongs to the folder itself, whichever form its files have. A desktop's litter is among the files.
 pub(super) fn is_housekeeping(name: &[u8]) -> bool {
-    Shape::of(name) == Shape::Housekeeping && !name::is_litter(name)
+    NameKind::of(&disk::to_name(name)) == NameKind::Housekeeping && !name::is_litter(name)
 }

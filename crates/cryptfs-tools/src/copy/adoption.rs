@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,12 +22,13 @@ use super::{Error, Observer, Refusal, Tally, Trouble};
 use crate::check::Paths;
 use crate::check::place::Place;
 use crate::check::walk::{Step, Walk};
-use cryptfs_volume::entries::Kind;
-use cryptfs_volume::{Key, Landmarks, Location, Naming, Retired, disk, gocryptfs};
+use crate::disk;
+use cryptfs_volume::names::NameKind;
+use cryptfs_volume::{Key, Location, Naming, RootScan, VolumeLayout, WriteKey, gocryptfs};
 
 /// What is to be moved.
 pub struct Adoption {
-    from: PathBuf,
+    from: Location,
     groups: Vec<Group>,
     /// What lies in folders that the key does not open, by stored path. It is not moved.
     pub of_other_keys: Vec<PathBuf>,
@@ -50,35 +50,36 @@ struct Group {
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
     /// A lower folder that is not mounted.
-    Volume(&'a Path, &'a Key),
+    Volume(&'a WriteKey),
     /// A mounted view.
     View(&'a Path),
 }
 
 impl Adoption {
-    /// The unencrypted entries in the lower folder `dir`, at any depth.
-    pub fn of_lower(dir: &Path, landmarks: &Landmarks) -> Result<Self, Error> {
-        let root = disk::open_root(dir)?;
-        Self::of(dir, &root, landmarks.search(root.as_fd()).map_err(Error::at(dir))?.unencrypted)
+    /// The unencrypted entries in a volume's folder, at any depth.
+    pub fn of_lower(location: &Location, layout: &VolumeLayout) -> Result<Self, Error> {
+        let strays = layout.search(&location.root()?).map_err(Error::at(location.dir()))?;
+        Self::of(location, &disk::open_volume(location)?, strays.unencrypted)
     }
 
     /// All that `folder` holds.
     pub fn of_bare_view(folder: &Path) -> Result<Self, Error> {
-        let root = disk::open_root(folder)?;
+        let from = Location::of(folder);
+        let root = disk::open_volume(&from)?;
         let names = disk::names(&root).and_then(|names| names.collect::<io::Result<Vec<_>>>());
         let mut names = names.map_err(Error::at(folder))?;
         names.sort();
-        Self::of(folder, &root, names.into_iter().map(|name| OsString::from_vec(name).into()).collect())
+        Self::of(&from, &root, names.into_iter().map(|name| OsString::from_vec(name).into()).collect())
     }
 
-    fn of(from: &Path, root: &File, entries: Vec<PathBuf>) -> Result<Self, Error> {
+    fn of(from: &Location, root: &File, entries: Vec<PathBuf>) -> Result<Self, Error> {
         let mut by_folder = BTreeMap::<&Path, Vec<&OsStr>>::new();
         for (folder, name) in entries.iter().filter_map(|path| path.parent().zip(path.file_name())) {
             by_folder.entry(folder).or_default().push(name);
         }
         let mut groups = Vec::new();
         for (stored, names) in by_folder {
-            let path = from.join(stored);
+            let path = from.dir().join(stored);
             let enter = |dir: io::Result<File>, name: &OsStr| disk::open_folder(dir?, name.as_bytes());
             let dir = stored.iter().fold(root.try_clone(), enter).map_err(Error::at(&path))?;
             let mut group =
@@ -91,7 +92,7 @@ impl Adoption {
             }
             groups.push(group);
         }
-        Ok(Self { from: from.into(), groups, of_other_keys: Vec::new() })
+        Ok(Self { from: from.clone(), groups, of_other_keys: Vec::new() })
     }
 
     /// Whether there is nothing to move or delete.
@@ -106,7 +107,7 @@ impl Adoption {
 
     /// Finds the clear path of each stored folder, under `key` or one of the volume's retired keys.
     pub fn resolve(&mut self, location: &Location, key: &Key) -> Result<(), Error> {
-        let retired = Retired::of(location, key).keys.into_iter().map(Key::Native);
+        let retired = RootScan::new(location)?.retired_keys(key).into_iter().map(Key::Native);
         let keys = Vec::from_iter([key.clone()].into_iter().chain(retired));
         for mut group in std::mem::take(&mut self.groups) {
             let mut found = keys.iter().map(|key| clear_path(&self.from, &group.stored, key));
@@ -135,7 +136,7 @@ impl Adoption {
     pub fn carry_out(&self, to: Destination<'_>, observer: &dyn Observer) -> Result<Tally, Error> {
         // A view is opened once. If it went meanwhile, its path would lead to the bare folder.
         let mut target = match to {
-            Destination::Volume(dir, key) => Tree::open(dir, Some(key))?,
+            Destination::Volume(key) => Tree::at(key.location(), Some(key.key()))?,
             Destination::View(view) => Tree::open(view, None)?,
         };
         let (top, mut tally) = (Arc::clone(&target.root), Tally::default());
@@ -150,8 +151,8 @@ impl Adoption {
     }
 
     fn move_group(&self, group: &Group, target: &mut Tree, reporter: &Reporter<'_>) -> Result<(), Error> {
-        let path = self.from.join(&group.stored);
-        let mut source = Tree::open(&self.from, None)?;
+        let path = self.from.dir().join(&group.stored);
+        let mut source = Tree::at(&self.from, None)?;
         for name in &group.stored {
             source.root =
                 stored_name(name).and_then(|it| source.root.folder(&it)).map_err(Error::at(&path))?.into();
@@ -219,11 +220,11 @@ fn leaves_of(dir: &File, name: &OsStr, path: &Path) -> Result<Vec<PathBuf>, Erro
 }
 
 /// `None` if a folder on the way is another key's. One that was named by hand keeps its name.
-fn clear_path(dir: &Path, stored: &Path, key: &Key) -> Result<Option<PathBuf>, Error> {
-    let (mut folder, mut clear) = (Tree::open(dir, Some(key))?.root, PathBuf::new());
+fn clear_path(from: &Location, stored: &Path, key: &Key) -> Result<Option<PathBuf>, Error> {
+    let (mut folder, mut clear) = (Tree::at(from, Some(key))?.root, PathBuf::new());
     let looks_stored = |name: &[u8]| match key.naming() {
-        Naming::Native => Kind::of(name) == Kind::Stored,
-        _ => gocryptfs::names::looks_stored(name),
+        Naming::Native => NameKind::of(&disk::to_name(name)) == NameKind::Stored,
+        _ => gocryptfs::looks_stored(&disk::to_name(name)),
     };
     let mut find = || {
         for name in stored {
@@ -237,7 +238,7 @@ fn clear_path(dir: &Path, stored: &Path, key: &Key) -> Result<Option<PathBuf>, E
         }
         Ok(true)
     };
-    Ok(find().map_err(Error::at(&dir.join(stored)))?.then_some(clear))
+    Ok(find().map_err(Error::at(&from.dir().join(stored)))?.then_some(clear))
 }
 
 /// Reports a group's troubles by their whole paths.

@@ -17,14 +17,14 @@ use super::reader::names_in;
 use super::report::Reporter;
 use super::tree::{Folder, Tree};
 use super::{Error, Observer, Reader, Refusal, Tally, Trouble};
-use cryptfs_volume::Key;
-use cryptfs_volume::location::parent_of;
-use cryptfs_volume::publish::sync_folder;
+use crate::disk::sync_folder;
+use cryptfs_volume::WriteKey;
+use lowerfs::parent_of;
 
 /// Copies what the folder `from` holds, or the entry `from` itself if it is no folder, to the clear path
-/// `into` of the volume in `dir`. Without `replace`, an entry stays out if the volume has another by its name.
+/// `into` of the volume of `key`. Without `replace`, an entry stays out if the volume has another by its name.
 pub fn import(
-    (dir, key): (&Path, &Key),
+    key: &WriteKey,
     from: &Path,
     into: &Path,
     replace: bool,
@@ -44,14 +44,14 @@ pub fn import(
             StoredName::new(from.file_name().unwrap_or_default().as_bytes()).map_err(Error::at(from))?;
         (Tree::open(parent_of(from), None)?.read_only(), Choice::Only([(name, Choice::All)].into()))
     };
-    let mut target = Tree::open(dir, Some(key))?;
+    let mut target = Tree::at(key.location(), Some(key.key()))?;
     let reporter = Reporter::new(observer);
     let inventory = take_inventory(&source, &choice, Some(&target), &reporter)?;
     for (number, name) in (1..).zip(&names) {
         let mode = if is_folder && number == names.len() { UNFINISHED } else { 0o777 };
         let folder = enter_or_make(&target.root, name, mode).map_err(|error| match error.kind() {
             ErrorKind::NotADirectory => Refusal::NotAFolder.at(PathBuf::from_iter(&names[..number])),
-            _ => Error::at(&dir.join(into))(error),
+            _ => Error::at(&key.location().dir().join(into))(error),
         });
         target.root = folder?.into();
     }

@@ -96,7 +96,7 @@ impl Refusal {
 impl Error {
     pub(crate) fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
         move |source| match source.into() {
-            source if cryptfs_volume::disk::is_full(&source) => Self::Full { path: path.into(), source },
+            source if crate::disk::is_full(&source) => Self::Full { path: path.into(), source },
             source => cryptfs_volume::Error::at(path)(source).into(),
         }
     }
@@ -104,5 +104,5 @@ impl Error {
 
 /// Whether a layer has refused what is stored, or the storage has lost it.
 pub(super) fn is_damage(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::InvalidData || cryptfs_volume::disk::is_lost(error)
+    error.kind() == io::ErrorKind::InvalidData || crate::disk::is_lost(error)
 }

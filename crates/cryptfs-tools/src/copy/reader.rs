@@ -17,8 +17,8 @@ use super::resources;
 use super::tree::{Folder, Seen, Tree};
 use super::{Damage, Error, Refusal, Trouble};
 use crate::check::Paths;
-use cryptfs_volume::location::parent_of;
-use cryptfs_volume::{Key, Landmarks, Location};
+use cryptfs_volume::{Key, RootScan};
+use lowerfs::parent_of;
 
 /// A volume, or one stored file of one, under its key.
 pub struct Reader {
@@ -54,10 +54,13 @@ pub struct OpenFile {
 }
 
 impl Reader {
-    /// A volume, or any folder of one. Files under its [retired keys](cryptfs_volume::Retired) are left out.
-    pub fn open(location: &Location, key: &Key) -> Result<Self, Error> {
-        let (tree, landmarks) = (Tree::of_volume(location, key)?, Landmarks::of(location, key));
-        Ok(Self::of_tree(Tree { is_outside: Box::new(move |name| landmarks.is_retired(name)), ..tree }))
+    /// A volume, or any folder of one. Files under its retired keys are left out.
+    pub fn open(scan: &RootScan, key: &Key) -> Result<Self, Error> {
+        let (tree, layout) = (Tree::of_volume(scan, key)?, scan.layout(key));
+        Ok(Self::of_tree(Tree {
+            is_outside: Box::new(move |name| layout.is_retired(&crate::disk::to_name(name))),
+            ..tree
+        }))
     }
 
     pub(crate) fn of_tree(tree: Tree) -> Self {

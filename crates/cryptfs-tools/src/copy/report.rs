@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use crate::check::Paths;
-use cryptfs_volume::disk::is_full;
+use crate::disk::is_full;
 
 /// Hears of the work as it goes, from several threads.
 pub trait Observer: Sync {

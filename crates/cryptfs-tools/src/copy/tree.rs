@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,15 +13,19 @@ use wrapfs::{LowerFolder, StoredName};
 
 use super::probe::holds_sealed;
 use super::{Damage, Error, Trouble};
-use cryptfs_volume::entries::Kind;
-pub(crate) use cryptfs_volume::entries::{draft_name, is_draft};
-use cryptfs_volume::neighbours::Neighbours;
-use cryptfs_volume::{Format, Key, Location, Naming, is_unencrypted};
+use crate::disk;
+use cryptfs_volume::names::NameKind;
+use cryptfs_volume::names::is_temp_copy;
+pub(crate) use cryptfs_volume::names::temp_copy_name as draft_name;
+use cryptfs_volume::{EntryClass, Format, Key, Location, Naming, RootScan};
 
 pub(crate) type Folder = crate::direct::Folder<AnyLayer>;
 pub(crate) type Entry = crate::direct::Entry<AnyLayer>;
 
 /// A view takes this for litter, so a draft that is left never shows, nor keeps a folder from going.
+pub(crate) fn is_draft(name: &[u8]) -> bool {
+    is_temp_copy(&disk::to_name(name))
+}
 
 /// A folder whose name is damaged shows what it is in its first few entries.
 pub(crate) const GLANCE: usize = 64;
@@ -74,14 +77,19 @@ pub(crate) enum Seen {
 impl Tree {
     /// `key` is `None` for clear files.
     pub(crate) fn open(path: &Path, key: Option<&Key>) -> Result<Self, Error> {
+        Self::at(&Location::of(path), key)
+    }
+
+    /// The same in a volume's folder, which a view may cover.
+    pub(crate) fn at(location: &Location, key: Option<&Key>) -> Result<Self, Error> {
         let layer = match key {
             None => AnyLayer::Clear,
             Some(Key::Native(key)) => AnyLayer::Native(Native::new(key).salvaging().into()),
             Some(Key::Gocryptfs(key)) => AnyLayer::Gocryptfs(Gocryptfs::new(key).into()),
         };
-        let root = Folder::root(layer.into(), path).map_err(Error::at(path))?.into();
+        let root = Folder::root(layer.into(), &location.root()?).into();
         Ok(Self {
-            path: path.into(),
+            path: location.dir().into(),
             root,
             form: Form::of(key),
             is_outside: Box::new(|_| false),
@@ -91,11 +99,11 @@ impl Tree {
         })
     }
 
-    /// The volume at `location`, which may share its folder with other keys.
-    pub(crate) fn of_volume(location: &Location, key: &Key) -> Result<Self, Error> {
-        let has_company = key.format() == Format::Native && !Neighbours::of(location)?.keys.is_empty();
+    /// The volume of `scan`, which may share its folder with other keys.
+    pub(crate) fn of_volume(scan: &RootScan, key: &Key) -> Result<Self, Error> {
+        let has_company = key.format() == Format::Native && !scan.other_keys()?.is_empty();
         let company = if has_company { Company::Keys } else { Company::Nothing };
-        Ok(Self { company, ..Self::open(&location.dir, Some(key))? })
+        Ok(Self { company, ..Self::at(scan.location(), Some(key))? })
     }
 
     /// For a tree that is only read, and has just been opened. No mode in it is changed, even for a moment.
@@ -114,8 +122,7 @@ impl Tree {
 
     /// Whether the tree leaves this entry alone, whatever the layer makes of it.
     pub(super) fn leaves_out(&self, folder: &Folder, stored: &StoredName) -> bool {
-        is_draft(stored.as_bytes())
-            || (std::ptr::eq(folder, &*self.root) && (self.is_outside)(stored.as_bytes()))
+        is_temp_copy(stored) || (std::ptr::eq(folder, &*self.root) && (self.is_outside)(stored.as_bytes()))
     }
 
     /// The name that an entry has in this tree.
@@ -139,7 +146,9 @@ impl Tree {
     /// What is wrong with an entry that is [`Seen::Unreadable`].
     pub(crate) fn why_unreadable(&self, folder: &Folder, stored: &StoredName) -> Trouble {
         let naming = if let Form::Gocryptfs(naming) = self.form { naming } else { Naming::Native };
-        match is_unencrypted(folder.as_fd(), OsStr::from_bytes(stored.as_bytes()), naming) {
+        match disk::to_dir(folder)
+            .is_ok_and(|dir| EntryClass::of(&dir, stored, naming) == EntryClass::Unencrypted)
+        {
             true => Trouble::Unencrypted,
             false => Trouble::Damaged(Damage::Name),
         }
@@ -157,12 +166,14 @@ impl Tree {
             _ if folder.is_litter(stored)? => return Ok(Seen::Other),
             _ => {}
         }
-        let (kind, is_claimed) = (Kind::of(name), self.form.claims(name));
+        let (kind, is_claimed) = (NameKind::of(stored), self.form.claims(name));
         Ok(match kind {
-            Kind::Housekeeping | Kind::InTransit => Seen::Other,
+            NameKind::Housekeeping | NameKind::InTransit => Seen::Other,
             _ if !is_root || (is_claimed && matches!(self.form, Form::Native(_))) => Seen::Unreadable,
             _ if self.company == Company::ClearFiles => Seen::Other,
-            _ if self.company == Company::Nothing && (is_claimed || kind == Kind::Stored) => Seen::Unreadable,
+            _ if self.company == Company::Nothing && (is_claimed || kind == NameKind::Stored) => {
+                Seen::Unreadable
+            }
             _ if holds_sealed(self.form, folder, stored, GLANCE)? => Seen::Unreadable,
             _ => Seen::Other,
         })

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use lowerfs::{Dir, File, MAX_NAME_LEN, Replace, Status, Widening, is_one_inode, is_valid_name, storage};
@@ -33,9 +32,9 @@ pub enum NewEntry<'a> {
 }
 
 impl<L: Layer> Folder<L> {
-    /// The top of a tree. `path` may lead through links.
-    pub fn root(layer: Arc<L>, path: &Path) -> Result<Self> {
-        Ok(Self::new(layer, Dir::open(path, Widening::Always)?))
+    /// The top of a tree.
+    pub fn root(layer: Arc<L>, dir: &Dir) -> Self {
+        Self::new(layer, dir.with_widening(Widening::Always))
     }
 
     fn new(layer: Arc<L>, dir: Dir) -> Self {

@@ -20,7 +20,7 @@ use super::{Change, Outcome};
 use crate::check::native::contents::{Contents, Opening};
 use crate::check::native::pages::{Run, State, each};
 use crate::check::place::Place;
-use cryptfs_volume::disk::{self, Stamp};
+use crate::disk::{self, Stamp};
 
 /// The kernel takes this from a file that is written to, and the set-ID bits too.
 const CAPABILITY: &[u8] = b"security.capability";

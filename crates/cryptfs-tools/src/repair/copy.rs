@@ -13,7 +13,7 @@ use super::steps::Steps;
 use super::{Change, Outcome};
 use crate::check::native::contents::Contents;
 use crate::check::native::pages::State;
-use cryptfs_volume::disk;
+use crate::disk;
 
 const BATCH: usize = 256;
 /// Room for folders, side files and the file system's own records.

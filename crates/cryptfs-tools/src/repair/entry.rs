@@ -18,7 +18,7 @@ use crate::check::native::Judge;
 use crate::check::native::names::{FolderIds, Name, Names, SideFix};
 use crate::check::place::Place;
 use crate::check::{Faulty, Remedy};
-use cryptfs_volume::disk;
+use crate::disk;
 
 /// Whoever may list a folder must be able to read its side files.
 const SIDE_FILE_MODE: u32 = 0o644;

@@ -13,10 +13,10 @@ use super::Change;
 use super::keep::Keep;
 use super::steps::Steps;
 use crate::check::native::header::BadHeader;
-use cryptfs_volume::disk::{Links, read_regular};
-use cryptfs_volume::entries::UNFINISHED;
-use cryptfs_volume::location::parent_of;
-use cryptfs_volume::{Location, disk};
+use crate::disk;
+use cryptfs_volume::Location;
+use cryptfs_volume::names::TEMP_SUFFIX;
+use lowerfs::parent_of;
 
 /// The sound copy is only read. The other is touched once its replacement is on the disk.
 pub(super) fn restore(
@@ -28,12 +28,12 @@ pub(super) fn restore(
 ) -> Result<()> {
     let is_sound =
         |bytes: &Vec<u8>| Header::parse(bytes).is_ok_and(|it| it.verify(key.master.clone()).is_ok());
-    let bytes = read_regular(CWD, source, Links::Follow, MAX_LEN)?.filter(is_sound);
+    let bytes = location.resolve(source).read_small(MAX_LEN)?.filter(is_sound);
     let (bytes, status) = (bytes.ok_or_else(disk::changed)?, source.metadata()?);
     let parent = parent_of(&bad.path).as_os_str().as_bytes();
     let dir = disk::open_quietly(CWD, parent, OFlags::RDONLY | OFlags::DIRECTORY)?;
     let name = bad.path.file_name().unwrap_or_default().as_bytes();
-    let draft = [name, b".repair", UNFINISHED.as_bytes()].concat();
+    let draft = [name, b".repair", TEMP_SUFFIX.as_bytes()].concat();
     steps
         .draft(&dir, &draft, (&status, status.mode() & 0o666), |steps, file| steps.write(file, &bytes, 0))?;
 

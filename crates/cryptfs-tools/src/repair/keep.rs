@@ -20,8 +20,9 @@ use rustix::fs::OFlags;
 
 use super::Change;
 use super::steps::Steps;
-use cryptfs_volume::entries::MENDING;
-use cryptfs_volume::{Location, disk};
+use crate::disk;
+use cryptfs_volume::Location;
+use cryptfs_volume::names::MENDING_SUFFIX;
 
 pub(super) struct Keep<'a> {
     parent: &'a File,
@@ -36,8 +37,8 @@ impl<'a> Keep<'a> {
     pub(super) fn new(parent: &'a File, location: &Location, shown_as: PathBuf) -> Self {
         let copies = [location.header_path(), location.spare_path()];
         let owner = copies.iter().find_map(|copy| copy.symlink_metadata().ok());
-        let owner = owner.filter(|it| location.header.is_none() && it.uid() != 0);
-        Self { parent, name: location.kept_folder(), owner, shown_as }
+        let owner = owner.filter(|it| location.outside_header().is_none() && it.uid() != 0);
+        Self { parent, name: location.quarantine_name(), owner, shown_as }
     }
 
     /// Keeps a few bytes as the file `name`, unless an earlier repair has.
@@ -97,8 +98,9 @@ impl<'a> Keep<'a> {
     pub(super) fn tidy(&self, steps: &mut Steps<'_>, all_mended: bool) -> Result<()> {
         let Some(top) = self.top()? else { return Ok(()) };
         discard_draft(steps, &top)?;
-        let is_held =
-            |item: &Vec<u8>| item.starts_with(steps.tag.as_bytes()) && item.ends_with(MENDING.as_bytes());
+        let is_held = |item: &Vec<u8>| {
+            item.starts_with(steps.tag.as_bytes()) && item.ends_with(MENDING_SUFFIX.as_bytes())
+        };
         let held: Vec<_> = disk::names(&top)?.map_while(Result::ok).filter(is_held).collect();
         for item in held.iter().filter(|_| all_mended) {
             finish(steps, &top, item)?;
@@ -149,7 +151,7 @@ fn draft_name(steps: &Steps<'_>) -> Vec<u8> {
 }
 
 fn mending_name(steps: &Steps<'_>, file: &File) -> Result<Vec<u8>> {
-    Ok(format!("{}-{}{MENDING}", steps.tag, file.metadata()?.ino()).into_bytes())
+    Ok(format!("{}-{}{MENDING_SUFFIX}", steps.tag, file.metadata()?.ino()).into_bytes())
 }
 
 fn only_entry(top: &File, item: &[u8]) -> Result<Option<(File, Vec<u8>)>> {

@@ -22,8 +22,7 @@ use self::entry::OpenFolder;
 use self::keep::Keep;
 use self::steps::Steps;
 use crate::check::{self, Checked, Observer, Options, Paths, Totals};
-use cryptfs_volume::edit::HeaderLock;
-use cryptfs_volume::{Error, Location};
+use cryptfs_volume::{Error, HeaderLock, Location, WriteKey};
 
 /// What a link points at once its own target is lost.
 pub const LOST_TARGET: &str = "target-lost-to-damage";
@@ -83,12 +82,8 @@ pub struct Plan {
 
 impl Plan {
     /// Checks the volume and changes nothing. Each fault that `observer` hears of has its remedy.
-    pub fn make(
-        location: &Location,
-        key: &VolumeKey,
-        strict: bool,
-        observer: &mut dyn Observer,
-    ) -> Result<Self, Error> {
+    pub fn make(key: &WriteKey, strict: bool, observer: &mut dyn Observer) -> Result<Self, Error> {
+        let (location, key) = (key.location(), key.native()?);
         let checked = check::run(location, key, Options { strict, mounted: false }, observer, true)?;
         Ok(Self { location: location.clone(), key: key.clone(), checked })
     }

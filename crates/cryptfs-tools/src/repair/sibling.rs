@@ -16,7 +16,7 @@ use crate::check::native::Judge;
 use crate::check::native::contents::Contents;
 use crate::check::native::pages::{State, each};
 use crate::check::place::Place;
-use cryptfs_volume::disk;
+use crate::disk;
 
 /// The pages may come from a file that fewer people could read.
 const MODE: u32 = 0o600;

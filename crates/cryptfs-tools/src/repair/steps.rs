@@ -16,8 +16,8 @@ use rustix::io::Errno;
 
 use super::{Change, Watcher};
 use crate::check::Paths;
-use cryptfs_volume::disk;
-use cryptfs_volume::entries::tag_of;
+use crate::disk;
+use cryptfs_volume::names::tag_of;
 
 pub(super) struct Steps<'a> {
     watcher: &'a mut dyn Watcher,

@@ -18,13 +18,12 @@ use cryptfs_format::size::{PageIndex, Stored};
 use lowerfs::inode;
 use lowerfs::locks::{self, LockKind};
 use lowerfs::storage::is_remote;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, Timespec};
 use wrapfs::internal::GUARD_BYTE;
 
 use crate::check::native::Judge;
 use crate::check::native::pages::{Scan, State};
-use cryptfs_volume::disk::{self, Stamp};
-use cryptfs_volume::intent::set_mtime;
+use crate::disk::{self, Stamp};
 
 /// Where locks do not cross machines, a file must keep still for this long to count as nobody's.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -199,7 +198,10 @@ impl Plan {
         // rsync and make must take the file for out of date. If its size does not tell them, an earlier
         // mtime does. FAT counts in steps of two seconds.
         let step = if self.size.is_some() && file.metadata()?.len() != before.len() { 0 } else { 2 };
-        set_mtime(file, before.mtime().saturating_sub(step), before.mtime_nsec());
+        let earlier =
+            Timespec { tv_sec: before.mtime().saturating_sub(step), tv_nsec: before.mtime_nsec() as _ };
+        // Only the owner may set a time.
+        let _ = inode::set_times(file, None, Some(earlier));
         Ok(())
     }
 }

@@ -4,11 +4,10 @@ mod mend;
 
 use std::fs::File;
 use std::io::{ErrorKind, Result};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cryptfs_format::VolumeKey;
 use cryptfs_format::intent::Scope;
 use cryptfs_format::page::FileId;
 use lowerfs::storage::syncfs;
@@ -20,27 +19,26 @@ use crate::check::native::names::FolderIds;
 use crate::check::place::Place;
 use crate::check::rules::{Named, Rules};
 use crate::check::walk::{Step, Walk};
-use cryptfs_volume::disk;
-use cryptfs_volume::intent::{Crash, HEARTBEAT, find, remove};
+use crate::disk;
+use cryptfs_volume::WriteKey;
+use cryptfs_volume::intent::{DeadLog, HEARTBEAT};
 
 /// What was written this many seconds before a crash is on the disk. The kernel's default is 30.
 const WRITEBACK: i64 = 600;
 /// A change can come this many seconds after the last heartbeat that reached the disk.
 const OVERRUN: i64 = 3 * HEARTBEAT.as_secs() as i64;
 
-/// Mends what dead mounts have left in the folder `lower`, removes their logs, and gives the number of files
+/// Mends what the dead mounts of `crashes` have left, removes their logs, and gives the number of files
 /// that it changed. After an error the other files are mended all the same, and the logs stay. It calls
 /// `is_slow` once if this takes more than a few seconds.
 ///
 /// The caller sees to it that nothing on this machine mounts or repairs the volume meanwhile.
-pub fn replay(lower: BorrowedFd<'_>, key: &VolumeKey, is_slow: impl FnOnce()) -> Result<u64> {
-    let root = disk::open_folder(lower, b".")?;
-    let crashes = find(&root, key)?;
-    if crashes.is_empty() {
-        return Ok(0);
-    }
-    let judge = Judge::new(key, false);
-    let mut replay = Replay { judge: &judge, crashes: &crashes, walk: Walk::new(&root), mended: 0 };
+pub fn replay(key: &WriteKey, crashes: &[DeadLog], is_slow: impl FnOnce()) -> Result<u64> {
+    let Some(native) = key.key().native().filter(|_| !crashes.is_empty()) else { return Ok(0) };
+    let location = key.location();
+    let root = disk::open_folder(location.resolve(location.dir()).open_dir()?, b".")?;
+    let judge = Judge::new(native, false);
+    let mut replay = Replay { judge: &judge, crashes, walk: Walk::new(&root), mended: 0 };
     let mut outcome = replay.enter(Place::root(), &root);
     let (began, mut is_slow) = (Instant::now(), Some(is_slow));
     while let Some(step) = replay.walk.next() {
@@ -54,13 +52,13 @@ pub fn replay(lower: BorrowedFd<'_>, key: &VolumeKey, is_slow: impl FnOnce()) ->
     outcome?;
     // What a killed daemon wrote may still be in the kernel's cache, and needs the log until it is stored.
     syncfs(root.as_fd())?;
-    crashes.iter().try_for_each(|crash| remove(&root, &crash.name))?;
+    crashes.iter().try_for_each(|crash| crash.remove(key))?;
     Ok(replay.mended)
 }
 
 struct Replay<'a> {
     judge: &'a Judge,
-    crashes: &'a [Crash],
+    crashes: &'a [DeadLog],
     walk: Walk<'a, FolderIds>,
     mended: u64,
 }
@@ -95,13 +93,13 @@ impl Replay<'_> {
 }
 
 /// A page can reach the disk before its inode does. The file then has its old ctime, and its old size.
-fn may_cover(crash: &Crash, stat: &Stat) -> bool {
+fn may_cover(crash: &DeadLog, stat: &Stat) -> bool {
     let intents = &crash.intents;
     ctime(stat) >= intents.began || intents.has_overflowed || intents.sizes.contains(&(stat.st_size as u64))
 }
 
 /// `id` is `None` for a file with no authentic page.
-fn cover(crash: &Crash, id: Option<FileId>, stat: &Stat) -> Option<Cover> {
+fn cover(crash: &DeadLog, id: Option<FileId>, stat: &Stat) -> Option<Cover> {
     let (intents, changed) = (&crash.intents, ctime(stat));
     let is_new = changed >= intents.began;
     let is_recent = is_new && changed.0 >= crash.last_seen - WRITEBACK;

@@ -1,85 +1,94 @@
 //! Reading a config, and making sure that the key in it is the folder's.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::gocryptfs::config::{self, ConfigError, FILE_NAME, UnlockError};
-use cryptfs_format::gocryptfs::{self as format, Settings};
-use rustix::fs::CWD;
+use cryptfs_format::gocryptfs::config::{Config, ConfigError, FILE_NAME, MAX_LEN, UnlockError};
+use cryptfs_format::gocryptfs::{Key, Settings};
+use lowerfs::GivenPath;
 
-use super::evidence::{Evidence, Fit, THOROUGH};
-use super::{Doubt, Passphrase, Refusal, names};
-use crate::disk::{Links, read_regular};
-use crate::{Error, Format, Key, Location, Unlocked, disk, memory};
+use super::RawPassphrase;
+use super::evidence::{Evidence, Fit, LARGE_SAMPLE};
+use super::names::{RootSample, has_ivs};
+use crate::{Doubt, Error, Format, GocryptfsError, Location, memory};
 
 /// What `gocryptfs -reverse` keeps among the clear files.
-pub const REVERSE_CONFIG: &str = ".gocryptfs.reverse.conf";
+pub(crate) const REVERSE_CONFIG: &str = ".gocryptfs.reverse.conf";
 
 /// How many entries are looked at for a config that lies in the folder. It needs no proof.
-const BRIEF: usize = 1000;
+const SMALL_SAMPLE: usize = 1000;
 /// How many files must fail, with none that opens, before damage is the less likely cause.
-const MANY: u32 = 8;
+const MANY_FAILURES: u32 = 8;
 
 /// A config that parses.
 #[derive(Debug)]
-pub struct Config {
+pub struct ConfigFile {
     path: PathBuf,
-    parsed: config::Config,
-    standing: Standing,
+    parsed: Config,
+    relation: Relation,
 }
 
+/// How a config relates to the one in the volume's folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
-    /// It is the one in the folder, or a copy of that.
+enum Relation {
+    /// It is that one, or a copy of it.
     Own,
     /// The folder has none.
     Outside,
     /// The folder has another.
-    Rival,
+    Competing,
+}
+
+/// A key that has been tried on what the folder stores.
+pub(crate) struct GocryptfsKey {
+    pub(crate) key: Key,
+    pub(crate) doubt: Option<Doubt>,
 }
 
 /// Whether the file is JSON, as no native header and no ciphertext is.
-pub fn is_config(path: &Path) -> bool {
-    matches!(read(path), Ok(Some(bytes)) if bytes.trim_ascii_start().starts_with(b"{"))
+pub(crate) fn is_config(path: GivenPath<'_>) -> bool {
+    matches!(path.read_small(MAX_LEN), Ok(Some(bytes)) if bytes.trim_ascii_start().starts_with(b"{"))
 }
 
-fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    read_regular(CWD, path, Links::Follow, config::MAX_LEN)
-}
-
-impl Config {
+impl ConfigFile {
+    /// Reads the config of the volume at `location`.
     pub fn load(location: &Location) -> Result<Self, Error> {
+        let read = |path: &Path| location.resolve(path).read_small(MAX_LEN);
         let path = location.header_path_in(Format::Gocryptfs);
         let bytes = match read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Err(Refusal::ConfigMissing.at(&path)),
-            read => read.map_err(Error::at(&path))?.ok_or_else(|| Refusal::ConfigNotAFile.at(&path))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(GocryptfsError::ConfigMissing.at(&path));
+            }
+            read => {
+                read.map_err(Error::at(&path))?.ok_or_else(|| GocryptfsError::ConfigNotAFile.at(&path))?
+            }
         };
-        let parsed = config::Config::parse(&bytes).map_err(|error| Refusal::Config(error).at(&path))?;
-        let standing = match location.header.as_ref().map(|_| read(&location.dir.join(FILE_NAME))) {
-            None => Standing::Own,
-            Some(Ok(Some(own))) if own == bytes => Standing::Own,
-            Some(Ok(Some(own))) if config::Config::parse(&own).is_ok() => Standing::Rival,
-            Some(_) => Standing::Outside,
+        let parsed = Config::parse(&bytes).map_err(|error| GocryptfsError::Config(error).at(&path))?;
+        let relation = match location.outside_header().map(|_| read(&location.dir().join(FILE_NAME))) {
+            None => Relation::Own,
+            Some(Ok(Some(own))) if own == bytes => Relation::Own,
+            Some(Ok(Some(own))) if Config::parse(&own).is_ok() => Relation::Competing,
+            Some(_) => Relation::Outside,
         };
-        Ok(Self { path, parsed, standing })
+        Ok(Self { path, parsed, relation })
     }
 
     /// Fails if no passphrase could open it here.
-    pub fn for_passphrase(location: &Location) -> Result<Self, Error> {
+    pub(crate) fn for_passphrase(location: &Location) -> Result<Self, Error> {
         let config = Self::load(location)?;
         if config.parsed.needs_fido2() {
-            return Err(Refusal::Fido2.at(&config.path));
+            return Err(GocryptfsError::Fido2.at(&config.path));
         }
         let needed = config.parsed.memory();
         if memory::has(needed) { Ok(config) } else { Err(Error::OutOfMemory { needed }) }
     }
 
     /// A master key can do without a config, but must not override one that this program does not understand.
-    pub fn for_master_key(location: &Location) -> Result<Option<Self>, Error> {
+    pub(crate) fn for_master_key(location: &Location) -> Result<Option<Self>, Error> {
         match Self::load(location) {
             Err(
                 error @ Error::Gocryptfs {
-                    refusal: Refusal::Config(ConfigError::UnknownFlag(_) | ConfigError::Version(_)),
+                    cause: GocryptfsError::Config(ConfigError::UnknownFlag(_) | ConfigError::Version(_)),
                     ..
                 },
             ) => Err(error),
@@ -87,49 +96,54 @@ impl Config {
         }
     }
 
+    /// What its flags say.
     pub fn settings(&self) -> Settings {
         self.parsed.settings()
     }
 
-    pub fn unlock(&self, dir: &Path, passphrase: &Passphrase) -> Result<Unlocked, Error> {
-        let key = self.parsed.unlock(passphrase.bytes()).map_err(|error| match error {
+    pub(crate) fn unlock(&self, passphrase: &RawPassphrase) -> Result<Key, Error> {
+        self.parsed.unlock(passphrase.bytes()).map_err(|error| match error {
             UnlockError::WrongPassphrase if passphrase.looks_like_master_key() => {
-                Refusal::MasterKeyForPassphrase.at(&self.path)
+                GocryptfsError::MasterKeyForPassphrase.at(&self.path)
             }
-            UnlockError::WrongPassphrase => Refusal::WrongPassphrase.at(&self.path),
-            UnlockError::NeedsFido2 => Refusal::Fido2.at(&self.path),
+            UnlockError::WrongPassphrase => GocryptfsError::WrongPassphrase.at(&self.path),
+            UnlockError::NeedsFido2 => GocryptfsError::Fido2.at(&self.path),
             UnlockError::OutOfMemory(cause) => cause.into(),
-        })?;
-        let root = disk::open_root(dir)?;
-        let doubt = self.judge(&root, &key).map_err(|refusal| refusal.at(&self.path))?;
-        let doubt = doubt.or_else(|| names::doubt_plain(&root, key.settings));
-        Ok(Unlocked { key: Key::Gocryptfs(key), doubt })
+        })
     }
 
-    /// The folder's own config is believed until much speaks against it, since damage must not lock
-    /// its owner out. Another is believed only while nothing does.
-    fn judge(&self, root: &std::fs::File, key: &format::Key) -> Result<Option<Doubt>, Refusal> {
-        let is_own = self.standing == Standing::Own;
-        let evidence = Evidence::gather(root, &key.master, if is_own { BRIEF } else { THOROUGH });
+    /// Refuses the config's `key` if it is not the folder's.
+    pub(crate) fn match_to_root(&self, root: RootSample<'_>, key: Key) -> Result<GocryptfsKey, Error> {
+        let doubt = self.judge(root, &key).map_err(|cause| cause.at(&self.path))?;
+        Ok(GocryptfsKey { doubt: doubt.or_else(|| root.doubt_plain_names(key.settings)), key })
+    }
+
+    /// The folder's own config is accepted unless many files contradict it, since damage must not lock
+    /// its owner out. Any other config is accepted only if nothing does.
+    fn judge(&self, root: RootSample<'_>, key: &Key) -> Result<Option<Doubt>, GocryptfsError> {
+        let is_own = self.relation == Relation::Own;
+        let evidence =
+            Evidence::gather(root.dir, &key.master, if is_own { SMALL_SAMPLE } else { LARGE_SAMPLE });
         match evidence.fit(root, key) {
-            Fit::Contradicted => Err(Refusal::ForeignConfig),
+            Fit::Contradicted => Err(GocryptfsError::ForeignConfig),
             Fit::Minority if !is_own => Ok(Some(Doubt::MixedKeys)),
             Fit::Proven | Fit::Minority | Fit::NamesOpen => Ok(None),
             Fit::NamesMayOpen { sealed: 0 } => Ok((!is_own).then_some(Doubt::FewNames)),
-            Fit::NamesMayOpen { sealed } if is_own && sealed < MANY => Ok(Some(Doubt::MixedKeys)),
-            Fit::NamesMayOpen { .. } => Err(Refusal::ForeignConfig),
+            Fit::NamesMayOpen { sealed } if is_own && sealed < MANY_FAILURES => Ok(Some(Doubt::MixedKeys)),
+            Fit::NamesMayOpen { .. } => Err(GocryptfsError::ForeignConfig),
             Fit::NothingOpens { sealed: 0, names: 0 } => {
                 // Only where folders have IVs does an empty volume look like one.
-                let is_blank =
-                    evidence.is_complete && (!evidence.has_clear_files || names::has_ivs(key.settings));
-                if is_own || (is_blank && self.standing == Standing::Outside) {
+                let is_blank = evidence.is_complete && (!evidence.has_clear_files || has_ivs(key.settings));
+                if is_own || (is_blank && self.relation == Relation::Outside) {
                     Ok(None)
                 } else {
-                    Err(Refusal::UnprovenConfig)
+                    Err(GocryptfsError::UnprovenConfig)
                 }
             }
-            Fit::NothingOpens { sealed, names } if !is_own || sealed >= MANY || sealed.min(names) > 0 => {
-                Err(Refusal::ForeignConfig)
+            Fit::NothingOpens { sealed, names }
+                if !is_own || sealed >= MANY_FAILURES || sealed.min(names) > 0 =>
+            {
+                Err(GocryptfsError::ForeignConfig)
             }
             Fit::NothingOpens { sealed, names } => Ok((sealed + names > 1).then_some(Doubt::MixedKeys)),
         }

@@ -1,34 +1,35 @@
 //! Trying a master key on what is sealed in a folder: file contents, link targets and attribute values.
 
-use std::fs::File;
 use std::io::Result;
-use std::os::unix::fs::FileExt;
+use std::num::NonZeroU8;
 
 use cryptfs_format::MasterKey;
 use cryptfs_format::gocryptfs::attribute::{AttributeCipher, STORED_PREFIX};
-use cryptfs_format::gocryptfs::block::{BLOCK_LEN, BlockCipher, FileId, HEADER_LEN};
+use cryptfs_format::gocryptfs::block::{BLOCK_LEN, BlockCipher, FileId};
 use cryptfs_format::gocryptfs::link::LinkCipher;
+use cryptfs_format::gocryptfs::name::is_base64;
 use cryptfs_format::gocryptfs::size::BlockIndex;
-use cryptfs_format::gocryptfs::{Cipher, Key, Names, Settings};
+use cryptfs_format::gocryptfs::{Base64, Cipher, Key, Names, Settings};
 use cryptfs_format::size::Stored;
-use rustix::fs::{FileType, OFlags};
+use lowerfs::{Dir, File, FileType, LowerFile, Region, Widening, xattr};
+use rustix::fs::OFlags;
 
-use super::names::{self, Tally};
-use super::recover;
-use super::stroll::{Seen, Stroll};
-use crate::disk;
+use super::names::{self, NameTrial, RootSample};
+use super::sample::{SampledEntry, file_id, sample_tree};
 
+/// The lowest `-longnamemax` that gocryptfs accepts.
+pub(super) const LOWEST_NAME_LIMIT: NonZeroU8 = NonZeroU8::new(62).unwrap();
 /// How many entries are looked at for a key that needs proof.
-pub(super) const THOROUGH: usize = 100_000;
+pub(super) const LARGE_SAMPLE: usize = 100_000;
 /// The search ends once this many more things have opened than have not.
-const LEAD: u32 = 3;
-/// Or once this many have not.
-const HOPELESS: u32 = 1000;
+const ENOUGH_SUCCESSES: u32 = 3;
+/// It also ends once this many have not opened.
+const MAX_FAILURES: u32 = 1000;
 /// A link target of one byte, sealed and in base64.
 const SHORTEST_TARGET: usize = 44;
 
 /// One way to use the master key, and how many things it has opened.
-struct Trial {
+struct CipherTrial {
     settings: Settings,
     blocks: BlockCipher,
     links: LinkCipher,
@@ -36,8 +37,9 @@ struct Trial {
     opened: u32,
 }
 
+/// The result of trying a master key with each cipher, with and without HKDF.
 pub(super) struct Evidence {
-    trials: Vec<Trial>,
+    trials: Vec<CipherTrial>,
     /// How many sealed things have been tried.
     pub(super) tried: u32,
     /// Whether no entry was left out.
@@ -45,13 +47,13 @@ pub(super) struct Evidence {
     pub(super) has_clear_files: bool,
 }
 
-/// What a folder says of a key with its settings.
+/// How well a key and its settings fit what a folder stores.
 pub(super) enum Fit {
     /// It opens at least half of what was tried.
     Proven,
     /// It opens some of it.
     Minority,
-    /// It opens nothing that is sealed, but the root's names.
+    /// It opens the root's names, and nothing that is sealed.
     NamesOpen,
     /// Likewise, but so few names that it may be chance. It has failed on this many sealed things.
     NamesMayOpen { sealed: u32 },
@@ -62,22 +64,22 @@ pub(super) enum Fit {
 }
 
 impl Evidence {
-    pub(super) fn gather(root: &File, master: &MasterKey, entries: usize) -> Self {
+    pub(super) fn gather(root: &Dir, master: &MasterKey, entries: usize) -> Self {
         let trial = |(cipher, hkdf)| {
             let settings = Settings { cipher, hkdf, ..Settings::default() };
             let key = Key { master: master.clone(), settings };
             // Padding is taken off a link's target before it is tried.
             let (links, attributes) = (LinkCipher::new(&key), AttributeCipher::new(&key));
-            Trial { settings, blocks: BlockCipher::new(&key), links, attributes, opened: 0 }
+            CipherTrial { settings, blocks: BlockCipher::new(&key), links, attributes, opened: 0 }
         };
         let trials = Cipher::ALL.into_iter().flat_map(|cipher| [(cipher, true), (cipher, false)]).map(trial);
         let mut found =
             Self { trials: trials.collect(), tried: 0, is_complete: true, has_clear_files: false };
-        found.is_complete = found.try_attributes(root).is_ok();
-        for (seen, entry) in Stroll::new(root).enumerate() {
+        found.is_complete = found.try_xattrs(&root.as_file()).is_ok();
+        for (seen, entry) in sample_tree(root).enumerate() {
             let opened = found.best().map_or(0, |(_, opened)| opened);
             let failed = found.tried - opened;
-            if seen == entries || opened >= failed + LEAD || failed >= HOPELESS {
+            if seen == entries || opened >= failed + ENOUGH_SUCCESSES || failed >= MAX_FAILURES {
                 found.is_complete = false;
                 break;
             }
@@ -92,16 +94,16 @@ impl Evidence {
         (best.opened > 0).then_some((best.settings, best.opened))
     }
 
-    pub(super) fn fit(&self, root: &File, key: &Key) -> Fit {
+    pub(super) fn fit(&self, root: RootSample<'_>, key: &Key) -> Fit {
         let Settings { cipher, hkdf, .. } = key.settings;
         let trial = self.trials.iter().find(|it| (it.settings.cipher, it.settings.hkdf) == (cipher, hkdf));
         let opened = trial.map_or(0, |trial| trial.opened);
-        let names = Tally::of(root, key);
+        let names = NameTrial::of(root, key);
         let has_other_names = || {
-            (!names::has_ivs(key.settings) && names::holds_iv(root))
-                || recover::namings(root, key).any(|(settings, tally)| {
+            (!names::has_ivs(key.settings) && names::holds_iv(root.dir))
+                || namings(root, key).any(|(settings, tried)| {
                     let kind = |it: Settings| (names::has_ivs(it), it.base64, it.names == Names::Plain);
-                    tally.is_sure() && kind(settings) != kind(key.settings)
+                    tried.is_sure() && kind(settings) != kind(key.settings)
                 })
         };
         match opened {
@@ -115,20 +117,20 @@ impl Evidence {
         }
     }
 
-    fn try_entry(&mut self, Seen { dir, name, stat }: &Seen) -> Result<()> {
-        match disk::kind(stat) {
-            FileType::Directory => self.try_attributes(&disk::open_folder(dir, name)?),
+    fn try_entry(&mut self, SampledEntry { dir, name, status }: &SampledEntry) -> Result<()> {
+        match status.kind {
+            FileType::Directory => self.try_xattrs(&dir.open_path(name)?),
             FileType::RegularFile => {
-                let file = disk::open_file(dir, name, OFlags::RDONLY)?;
+                let file = dir.open_file(name, OFlags::RDONLY)?;
                 match file_id(&file)? {
-                    Some(id) => self.try_contents(&file, id, Stored(stat.st_size as u64)),
-                    None => self.has_clear_files |= stat.st_size > 0 && !names::is_reserved(name),
+                    Some(id) => self.try_contents(&file, id, Stored(status.size)),
+                    None => self.has_clear_files |= status.size > 0 && !names::is_reserved(name),
                 }
-                self.try_attributes(&file)
+                self.try_xattrs(&file)
             }
             FileType::Symlink => {
-                let mut target = disk::link_target(dir, name)?;
-                if target.len() >= SHORTEST_TARGET && target.iter().all(names::is_base64) {
+                let mut target = dir.read_link(name)?;
+                if target.len() >= SHORTEST_TARGET && target.iter().all(is_base64) {
                     target.retain(|&byte| byte != b'=');
                     self.record(|trial| trial.links.open(&target).is_ok());
                 }
@@ -138,11 +140,10 @@ impl Evidence {
         }
     }
 
-    fn try_attributes(&mut self, file: &File) -> Result<()> {
-        let names = disk::attribute_names(file)?;
-        for name in names.iter().filter(|name| name.starts_with(STORED_PREFIX.as_bytes())) {
+    fn try_xattrs(&mut self, file: &File) -> Result<()> {
+        for name in xattr::names(file)?.iter().filter(|name| name.starts_with(STORED_PREFIX.as_bytes())) {
             // An empty value is stored empty, and opens under any key.
-            if let Some(value) = disk::attribute(file, name)?.filter(|value| !value.is_empty()) {
+            if let Some(value) = xattr::find(file, name, Widening::Never)?.filter(|value| !value.is_empty()) {
                 self.record(|trial| trial.attributes.open_value(&value).is_ok());
             }
         }
@@ -151,12 +152,13 @@ impl Evidence {
 
     /// Any block may be damaged or a hole, so this tries both ends and the start of the data between.
     fn try_contents(&mut self, file: &File, id: FileId, size: Stored) {
-        let inner = disk::data_from(file, 2 * BLOCK_LEN as u64).unwrap_or(0);
+        let past_start = 2 * BLOCK_LEN as u64;
+        let inner = file.find_region(Region::Data, past_start).unwrap_or(Some(past_start)).unwrap_or(0);
         let offsets = [0, size.0 - 1, inner, inner + BLOCK_LEN as u64].map(Stored);
         let blocks =
             |cipher: Cipher| offsets.into_iter().filter_map(move |at| sealed(file, cipher, size, at));
         if Cipher::ALL.into_iter().any(|cipher| blocks(cipher).next().is_some()) {
-            self.record(|Trial { blocks: opener, .. }| {
+            self.record(|CipherTrial { blocks: opener, .. }| {
                 blocks(opener.cipher()).any(|(index, stored)| {
                     let clear =
                         &mut [0; BLOCK_LEN][..stored.len().saturating_sub(opener.cipher().overhead())];
@@ -166,7 +168,7 @@ impl Evidence {
         }
     }
 
-    fn record(&mut self, opens: impl Fn(&Trial) -> bool) {
+    fn record(&mut self, opens: impl Fn(&CipherTrial) -> bool) {
         self.tried += 1;
         if let Some(trial) = self.trials.iter_mut().find(|trial| opens(trial)) {
             trial.opened += 1;
@@ -183,10 +185,16 @@ fn sealed(file: &File, cipher: Cipher, size: Stored, at: Stored) -> Option<(Bloc
     stored.iter().any(|&byte| byte != 0).then_some((index, stored))
 }
 
-pub fn file_id(file: &File) -> Result<Option<FileId>> {
-    let mut header = [0; HEADER_LEN];
-    match file.read_exact_at(&mut header, 0) {
-        Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Ok(None),
-        read => read.map(|()| FileId::from_header(&header)),
-    }
+/// Each way to encrypt names under the key's subkeys, with the result of trying it on the root.
+pub(super) fn namings(root: RootSample<'_>, key: &Key) -> impl Iterator<Item = (Settings, NameTrial)> {
+    let ways = [(true, Base64::Unpadded), (false, Base64::Unpadded), (true, Base64::Padded)];
+    ways.into_iter().map(move |(folder_ivs, base64)| {
+        // Under any limit, names that are stored on the other side of it fail.
+        let tried = [NonZeroU8::MAX, LOWEST_NAME_LIMIT].map(|long_name_max| {
+            let settings =
+                Settings { names: Names::Encrypted { folder_ivs, long_name_max }, base64, ..key.settings };
+            (settings, NameTrial::of(root, &Key { master: key.master.clone(), settings }))
+        });
+        if tried[0].1.failed <= tried[1].1.failed { tried[0] } else { tried[1] }
+    })
 }

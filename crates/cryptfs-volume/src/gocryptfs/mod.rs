@@ -1,93 +1,24 @@
 //! Opening the volumes of gocryptfs.
 //!
-//! Nothing there ties a config to its folder, and a master key has no checksum. So `evidence` tries
+//! That format does not tie a config to its folder, and its master key has no checksum. So `evidence` tries
 //! each key on what is stored, and `config` and `recover` decide what the result allows.
 
 mod config;
 mod evidence;
-pub mod names;
+mod names;
 mod passphrase;
 mod recover;
-mod signs;
-pub mod stroll;
-
-use std::path::Path;
+mod sample;
 
 pub use cryptfs_format::MasterKey;
 pub use cryptfs_format::gocryptfs::config::{ConfigError, FILE_NAME as CONFIG_NAME};
-use cryptfs_format::gocryptfs::name::{FOLDER_IV_FILE, FolderIv};
 pub use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 
-pub use self::config::{Config, REVERSE_CONFIG, is_config};
-pub use self::evidence::file_id;
-pub use self::names::check_root;
-pub use self::passphrase::{Passphrase, PassphraseError};
-pub use self::recover::recover;
-pub use self::signs::seems_stored;
-use crate::{Error, disk};
-
-/// The random IV of the top folder in `dir`, which tells one volume from another. With plain or deterministic names there is none.
-pub fn root_iv(dir: &Path) -> Option<[u8; FolderIv::LEN]> {
-    let root = disk::open_root(dir).ok()?;
-    disk::read_small(&root, FOLDER_IV_FILE.as_bytes(), FolderIv::LEN).ok()??.try_into().ok()
-}
-
-/// Why a gocryptfs volume cannot be opened. Each is about the config, unless it says otherwise.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    /// There is no such file.
-    #[error("the config is missing")]
-    ConfigMissing,
-    /// It is a folder, a pipe or a device.
-    #[error("the config is not a regular file")]
-    ConfigNotAFile,
-    /// It is damaged, or asks for what this program cannot do.
-    #[error(transparent)]
-    Config(ConfigError),
-    /// No passphrase opens it.
-    #[error("a FIDO2 token guards the key")]
-    Fido2,
-    /// The passphrase does not open it, which damage can cause too.
-    #[error("wrong passphrase")]
-    WrongPassphrase,
-    /// Likewise, and what was given has the form of a master key.
-    #[error("a master key was given as the passphrase")]
-    MasterKeyForPassphrase,
-    /// The stored files contradict its key or its settings.
-    #[error("the config does not fit the stored files")]
-    ForeignConfig,
-    /// It is kept elsewhere, and nothing stored shows that it is this folder's.
-    #[error("nothing ties the config to the folder")]
-    UnprovenConfig,
-    /// The folder holds the clear files of `gocryptfs -reverse`.
-    #[error("the folder is for reverse mode")]
-    Reverse,
-    /// The folder's own IV is missing or damaged.
-    #[error("the root has no sound IV")]
-    RootIv,
-    /// The master key opens nothing in the folder.
-    #[error("wrong master key")]
-    WrongMasterKey,
-    /// Nothing was found in the folder to try a master key on.
-    #[error("nothing can prove the master key")]
-    UnprovenMasterKey,
-}
-
-impl Refusal {
-    pub fn at(self, path: &Path) -> Error {
-        Error::Gocryptfs { path: path.into(), refusal: self }
-    }
-}
-
-/// Why a key that reads a volume is not safe to write it with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    /// The config is lost or contradicted, and the stored names do not show from which length on they are hashed.
-    NameLimit,
-    /// Most of what the key was tried on did not open.
-    MixedKeys,
-    /// The config is kept elsewhere, and all that speaks for it could be chance.
-    FewNames,
-    /// The config says that names are plain, and the stored ones look encrypted.
-    EncryptedNames,
-}
+pub use self::config::ConfigFile;
+pub(crate) use self::config::{GocryptfsKey, REVERSE_CONFIG, is_config};
+pub use self::names::{NameFault, folder_iv, is_reserved, looks_stored, open_name};
+pub(crate) use self::names::{RootSample, check_root_iv};
+pub use self::passphrase::{RawPassphrase, RawPassphraseError};
+pub(crate) use self::recover::recover;
+pub(crate) use self::sample::{SampledEntry, sample_tree};
+pub use self::sample::{file_id, seems_stored};

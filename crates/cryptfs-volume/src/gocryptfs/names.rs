@@ -1,37 +1,46 @@
 //! Stored names: what they look like, and what they say of a key.
 
-use std::fs::File;
-use std::io::Result;
-use std::path::Path;
+use std::io;
 
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 use cryptfs_format::gocryptfs::name::{
-    self, FOLDER_IV_FILE, FolderIv, LONG, MAX_FULL_NAME_LEN, NameCipher, STEP, Shape, fronts,
+    self, FOLDER_IV_FILE, FolderIv, LONG, MAX_FULL_NAME_LEN, NameCipher, STEP, Shape, fronts, is_encrypted,
 };
-pub use cryptfs_format::gocryptfs::name::{is_base64, is_encrypted, originals};
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
+use lowerfs::errno::unless_absent;
+use lowerfs::{Dir, StoredName, known_name};
 
-use super::{Doubt, Refusal};
-use crate::entries::Kind;
-use crate::survey::GLANCE;
-use crate::{Error, disk};
+use crate::names::NameKind;
+use crate::{Doubt, Error, GocryptfsError, Location};
+
+/// How many of the root's names a key is tried on.
+const TRIED_NAMES: usize = 64;
 
 /// Why a stored name does not open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NameFault {
+    /// The folder has no `gocryptfs.diriv`.
     MissingFolderIv,
+    /// That file has the wrong length, or only zeros.
     DamagedFolderIv,
+    /// The name itself does not decrypt.
     DamagedName,
+    /// A long name has no `.name` file.
     MissingSideFile,
+    /// That file does not hold the entry's name.
     DamagedSideFile,
 }
 
-/// How many of the root's names a key is tried on.
-const SAMPLE: usize = 64;
+/// A root folder, and the first names in it.
+#[derive(Clone, Copy)]
+pub(crate) struct RootSample<'a> {
+    pub(crate) dir: &'a Dir,
+    pub(crate) names: &'a [StoredName],
+}
 
-/// Whether it is the config, a side file or a long name, or a draft or copy of one.
-pub fn is_reserved(stored: &[u8]) -> bool {
-    let stored = stored.strip_prefix(b".").unwrap_or(stored);
+/// Whether it is the config, a side file or a long name, or a temporary file or copy of one.
+pub fn is_reserved(stored: &StoredName) -> bool {
+    let stored = undotted(stored);
     let is_like = |own: &str| stored.starts_with(own.as_bytes());
     // A conflict copy has its text in front of the extension.
     let is_copy = is_like("gocryptfs") && (stored.ends_with(b".conf") || stored.ends_with(b".diriv"));
@@ -39,30 +48,32 @@ pub fn is_reserved(stored: &[u8]) -> bool {
 }
 
 /// Whether it is one of the format's names, perhaps with a sync tool's text around it.
-pub fn looks_stored(stored: &[u8]) -> bool {
-    let stored = stored.strip_prefix(b".").unwrap_or(stored);
-    is_reserved(stored) || fronts(stored).any(is_encrypted)
+pub fn looks_stored(stored: &StoredName) -> bool {
+    is_reserved(stored) || fronts(undotted(stored)).any(is_encrypted)
 }
 
-/// The first names in a folder, as far as it can be listed.
-fn glance(dir: &File) -> impl Iterator<Item = Vec<u8>> {
-    disk::names(dir).into_iter().flatten().map_while(Result::ok).take(GLANCE)
+/// Tools hide the file that they are writing behind a leading dot.
+fn undotted(stored: &StoredName) -> &[u8] {
+    stored.as_bytes().strip_prefix(b".").unwrap_or(stored.as_bytes())
 }
 
-/// Of the root's first entries, how many pass `test` and how many do not.
-pub(super) fn count_in_root(root: &File, test: fn(&[u8]) -> bool) -> (usize, usize) {
-    let entries = glance(root).filter(|name| {
-        Kind::of(name) != Kind::Housekeeping && (!is_reserved(name) || Shape::of(name) == Shape::Long)
-    });
-    entries.fold((0, 0), |(yes, no), name| if test(&name) { (yes + 1, no) } else { (yes, no + 1) })
-}
+impl RootSample<'_> {
+    /// How many of the user's entries pass `test`, and how many do not.
+    pub(super) fn count(self, test: impl Fn(&StoredName) -> bool) -> (usize, usize) {
+        let entries = self.names.iter().filter(|name| {
+            NameKind::of(name) != NameKind::Housekeeping
+                && (!is_reserved(name) || Shape::of(name.as_bytes()) == Shape::Long)
+        });
+        entries.fold((0, 0), |(yes, no), name| if test(name) { (yes + 1, no) } else { (yes, no + 1) })
+    }
 
-/// Flags are not authenticated, and without the root's IV no name can be tried. A user's own names can
-/// look the same, so this is no reason to keep anyone from reading.
-pub(super) fn doubt_plain(root: &File, settings: Settings) -> Option<Doubt> {
-    let (random, other) =
-        (settings.names == Names::Plain).then(|| count_in_root(root, name::looks_random))?;
-    (random >= other.max(1)).then_some(Doubt::EncryptedNames)
+    /// Doubts a config that claims plain names if the stored ones look encrypted. Its flags are not authenticated, and
+    /// without the root's IV no name can be tried. A user's own names can look the same, so reading stays allowed.
+    pub(super) fn doubt_plain_names(self, settings: Settings) -> Option<Doubt> {
+        let (random, other) =
+            (settings.names == Names::Plain).then(|| self.count(|it| name::looks_random(it.as_bytes())))?;
+        (random >= other.max(1)).then_some(Doubt::EncryptedNames)
+    }
 }
 
 pub(super) fn has_ivs(settings: Settings) -> bool {
@@ -70,38 +81,41 @@ pub(super) fn has_ivs(settings: Settings) -> bool {
 }
 
 /// The IV of a folder's names, or what is wrong with its side file.
-pub fn folder_iv(dir: &File, settings: Settings) -> Result<std::result::Result<FolderIv, NameFault>> {
+pub fn folder_iv(dir: &Dir, settings: Settings) -> io::Result<Result<FolderIv, NameFault>> {
     if !has_ivs(settings) {
         return Ok(Ok(FolderIv::DETERMINISTIC));
     }
-    Ok(match disk::unless_absent(disk::read_small(dir, FOLDER_IV_FILE.as_bytes(), FolderIv::LEN))? {
+    Ok(match unless_absent(dir.read_small(&known_name(FOLDER_IV_FILE), FolderIv::LEN))? {
         None => Err(NameFault::MissingFolderIv),
         Some(bytes) => bytes.and_then(|bytes| FolderIv::parse(&bytes)).ok_or(NameFault::DamagedFolderIv),
     })
 }
 
 /// Whether a folder has a sound IV, whatever the volume's settings.
-pub(super) fn holds_iv(dir: &File) -> bool {
+pub(super) fn holds_iv(dir: &Dir) -> bool {
     matches!(folder_iv(dir, Settings::default()), Ok(Ok(_)))
 }
 
-/// Without the root's IV a view could neither list nor make a name.
-pub fn check_root(dir: &Path, settings: Settings) -> std::result::Result<(), Error> {
-    let iv = folder_iv(&disk::open_root(dir)?, settings).map_err(Error::at(&dir.join(FOLDER_IV_FILE)))?;
-    iv.map(drop).map_err(|_| Refusal::RootIv.at(dir))
+/// Fails if the root needs an IV and has none. A view could then neither list nor make a name.
+pub(crate) fn check_root_iv(location: &Location, settings: Settings) -> Result<(), Error> {
+    let (root, dir) = (location.root()?, location.dir());
+    root.open_for_reading().map_err(Error::at(dir))?;
+    let iv = folder_iv(&root, settings).map_err(Error::at(&dir.join(FOLDER_IV_FILE)))?;
+    iv.map(drop).map_err(|_| GocryptfsError::RootIv.at(dir))
 }
 
 /// The clear name of an entry, or what is wrong with its name.
-pub fn open(
+pub fn open_name(
     cipher: &NameCipher,
-    dir: &File,
+    dir: &Dir,
     iv: FolderIv,
-    stored: &[u8],
-) -> Result<std::result::Result<Vec<u8>, NameFault>> {
+    stored: &StoredName,
+) -> io::Result<Result<Vec<u8>, NameFault>> {
+    let stored = stored.as_bytes();
     if Shape::of(stored) != Shape::Long {
         return Ok(cipher.open(iv, stored).map_err(|_| NameFault::DamagedName));
     }
-    Ok(match disk::unless_absent(disk::read_small(dir, &name::side_file(stored), MAX_FULL_NAME_LEN))? {
+    Ok(match unless_absent(dir.read_small(&known_name(name::side_file(stored)), MAX_FULL_NAME_LEN))? {
         None => Err(NameFault::MissingSideFile),
         Some(full) => {
             full.and_then(|full| cipher.open_long(iv, stored, &full).ok()).ok_or(NameFault::DamagedSideFile)
@@ -109,32 +123,32 @@ pub fn open(
     })
 }
 
-/// How a key fares with the root's names. They have no tag, so only their padding speaks.
+/// The result of trying a key on the root's names. They have no MAC, so only valid padding shows that one has opened.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
+pub(super) struct NameTrial {
     opened: u32,
     pub(super) failed: u32,
     /// The bytes of padding that were right. A wrong key gets each right once in 256 times.
     padding: usize,
 }
 
-impl Tally {
-    pub(super) fn of(root: &File, key: &Key) -> Self {
-        let mut tally = Self::default();
-        let Ok(Ok(iv)) = folder_iv(root, key.settings) else { return tally };
+impl NameTrial {
+    pub(super) fn of(root: RootSample<'_>, key: &Key) -> Self {
+        let mut trial = Self::default();
+        let Ok(Ok(iv)) = folder_iv(root.dir, key.settings) else { return trial };
         let cipher = NameCipher::new(key);
-        let is_entry = |stored: &Vec<u8>| is_encrypted(stored) || Shape::of(stored) == Shape::Long;
-        for stored in
-            glance(root).filter(|stored| key.settings.names != Names::Plain && is_entry(stored)).take(SAMPLE)
-        {
-            if let Ok(Ok(clear)) = open(&cipher, root, iv, &stored) {
-                tally.opened += 1;
-                tally.padding += STEP - clear.len() % STEP;
+        let is_entry = |stored: &[u8]| is_encrypted(stored) || Shape::of(stored) == Shape::Long;
+        let entries =
+            root.names.iter().filter(|it| key.settings.names != Names::Plain && is_entry(it.as_bytes()));
+        for stored in entries.take(TRIED_NAMES) {
+            if let Ok(Ok(clear)) = open_name(&cipher, root.dir, iv, stored) {
+                trial.opened += 1;
+                trial.padding += STEP - clear.len() % STEP;
             } else {
-                tally.failed += 1;
+                trial.failed += 1;
             }
         }
-        tally
+        trial
     }
 
     /// Whether chance is ruled out.

@@ -2,34 +2,33 @@
 
 use std::fmt;
 
+use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 use zeroize::Zeroizing;
-
-use super::{MasterKeyError, parse_master_key};
 
 const BACKSPACE: u8 = 8;
 
-/// Wiped when dropped.
-pub struct Passphrase(Zeroizing<Vec<u8>>);
+/// The passphrase of a gocryptfs volume. It is wiped when dropped.
+pub struct RawPassphrase(Zeroizing<Vec<u8>>);
 
 /// Why some input is no passphrase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PassphraseError {
+pub enum RawPassphraseError {
     /// The first line has no bytes.
     #[error("the passphrase is empty")]
     Empty,
-    /// It is longer than [`Passphrase::MAX_LEN`].
-    #[error("the passphrase is longer than {} bytes", Passphrase::MAX_LEN)]
+    /// It is longer than [`RawPassphrase::MAX_LEN`].
+    #[error("the passphrase is longer than {} bytes", RawPassphrase::MAX_LEN)]
     TooLong,
 }
 
-impl Passphrase {
+impl RawPassphrase {
     /// The most bytes that gocryptfs takes from a file or pipe. A typed line can be longer.
     pub const MAX_LEN: usize = 2048;
 
     /// All of a file or pipe before its first LF, with any CR or byte order mark.
-    pub fn from_file_bytes(bytes: &[u8]) -> Result<Self, PassphraseError> {
+    pub fn from_file_bytes(bytes: &[u8]) -> Result<Self, RawPassphraseError> {
         match first_line(bytes) {
-            line if line.len() > Self::MAX_LEN => Err(PassphraseError::TooLong),
+            line if line.len() > Self::MAX_LEN => Err(RawPassphraseError::TooLong),
             line => Self::new(Zeroizing::new(line.to_vec())),
         }
     }
@@ -40,7 +39,7 @@ impl Passphrase {
     }
 
     /// A line from a terminal, where gocryptfs drops CR, and lets a backspace take one byte away.
-    pub fn from_typed_line(bytes: &[u8]) -> Result<Self, PassphraseError> {
+    pub fn from_typed_line(bytes: &[u8]) -> Result<Self, RawPassphraseError> {
         // Growing would leave a copy behind.
         let mut kept = Zeroizing::new(Vec::with_capacity(bytes.len()));
         for &byte in first_line(bytes) {
@@ -53,11 +52,11 @@ impl Passphrase {
         Self::new(kept)
     }
 
-    fn new(bytes: Zeroizing<Vec<u8>>) -> Result<Self, PassphraseError> {
-        if bytes.is_empty() { Err(PassphraseError::Empty) } else { Ok(Self(bytes)) }
+    fn new(bytes: Zeroizing<Vec<u8>>) -> Result<Self, RawPassphraseError> {
+        if bytes.is_empty() { Err(RawPassphraseError::Empty) } else { Ok(Self(bytes)) }
     }
 
-    /// Or like the first of the two lines that gocryptfs prints one on.
+    /// Whether it has the form of a master key, or of the first of the two lines that gocryptfs prints one on.
     pub(super) fn looks_like_master_key(&self) -> bool {
         match parse_master_key(&self.0) {
             Err(MasterKeyError::Length(32)) => self.0.trim_ascii_end().ends_with(b"-"),
@@ -74,8 +73,8 @@ fn first_line(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == b'\n').next().unwrap_or_default()
 }
 
-impl fmt::Debug for Passphrase {
+impl fmt::Debug for RawPassphrase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Passphrase(..)")
+        f.write_str("RawPassphrase(..)")
     }
 }

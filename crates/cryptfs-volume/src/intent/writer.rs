@@ -1,9 +1,7 @@
 //! The log of a live mount.
 
-use std::fs::{File, Permissions, TryLockError};
 use std::io::{ErrorKind, Result};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,11 +12,11 @@ use cryptfs_format::{VolumeKey, random};
 use cryptfs_layers::IntentLog;
 use lowerfs::locks::{self, LockKind};
 use lowerfs::storage::is_remote;
+use lowerfs::{Dir, File, LowerFile, Status, StoredName, inode, known_name};
 use parking_lot::Mutex;
-use rustix::fs::{self, OFlags, UTIME_NOW};
+use rustix::fs::{Timespec, UTIME_NOW};
 
-use super::{binding, ctime, keeping_time, lock_offset, remove, set_mtime};
-use crate::disk;
+use super::{DeadLog, binding, keeping_mtime, lock_offset, machine_root, remove};
 
 /// The log's mtime is moved on by the first change after this long.
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
@@ -29,7 +27,7 @@ const RECHECK: Duration = Duration::from_millis(10);
 
 /// A mount's log in the lower folder, which exists from the first change on. This holds no key.
 pub struct LogFile {
-    root: File,
+    root: Dir,
     is_remote: bool,
     state: Mutex<State>,
     on_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
@@ -63,12 +61,12 @@ struct State {
 }
 
 struct Open {
-    name: Vec<u8>,
+    name: StoredName,
     binding: Vec<u8>,
     /// Its `flock` says that the mount lives.
     file: File,
     /// So does a lock on this, where the storage is remote.
-    machine_root: Option<File>,
+    machine_root: Option<OwnedFd>,
     intents: Intents,
     entries: usize,
     /// When it was last seen to have a name.
@@ -82,9 +80,9 @@ struct Writer {
 }
 
 impl LogFile {
-    /// For a mount of the folder `lower`. It writes nothing yet.
-    pub fn new(lower: BorrowedFd<'_>) -> Result<Arc<Self>> {
-        let (root, state) = (disk::open_folder(lower, b".")?, Mutex::new(State::new()));
+    /// For a mount of the folder `root`. It writes nothing yet.
+    pub fn new(root: Dir) -> Result<Arc<Self>> {
+        let state = Mutex::new(State::new());
         Ok(Arc::new(Self { is_remote: is_remote(root.as_fd())?, root, state, on_change: OnceLock::new() }))
     }
 
@@ -116,9 +114,10 @@ impl LogFile {
         }
     }
 
-    /// The lower folder.
-    pub fn root(&self) -> BorrowedFd<'_> {
-        self.root.as_fd()
+    /// What the logs of dead mounts in the same folder say.
+    pub fn intents_of_dead_mounts(&self, key: &VolumeKey) -> Vec<Intents> {
+        let names = self.root.names().into_iter().flatten().map_while(Result::ok);
+        DeadLog::among(&self.root, names, key).into_iter().map(|log| log.intents).collect()
     }
 
     /// What a layer writes the log through.
@@ -137,9 +136,7 @@ impl LogFile {
         }
         // The file is closed first, since network storage would keep it under another name.
         let name = std::mem::replace(state, State::new()).open.map(|open| open.name);
-        if let Some(Err(error)) = name.map(|name| remove(&self.root, &name))
-            && error.kind() != ErrorKind::NotFound
-        {
+        if let Some(Err(error)) = name.map(|name| remove(&self.root, &name)) {
             tracing::warn!(%error, "the intent log cannot be removed, so the next mount looks for a crash");
         }
     }
@@ -162,7 +159,9 @@ impl State {
     fn beat(&mut self) {
         if !self.last_beat.elapsed().is_ok_and(|age| age < HEARTBEAT) {
             (self.last_beat, self.entries_since_beat, self.is_refused) = (SystemTime::now(), 0, false);
-            self.open.iter().for_each(|open| set_mtime(&open.file, 0, UTIME_NOW as _));
+            if let Some(open) = &self.open {
+                let _ = inode::set_times(&open.file, None, Some(Timespec { tv_sec: 0, tv_nsec: UTIME_NOW }));
+            }
         }
     }
 }
@@ -173,7 +172,7 @@ impl Open {
             return false;
         }
         self.checked = Instant::now();
-        self.file.metadata().is_ok_and(|status| status.nlink() == 0)
+        Status::of(&self.file).is_ok_and(|status| status.links == 0)
     }
 }
 
@@ -234,48 +233,44 @@ impl Writer {
 
     fn create(&self, origin: Origin) -> Result<Open> {
         let root = &self.log.root;
-        let name = format!("{PREFIX}{:016x}", u64::from_le_bytes(random::public())).into_bytes();
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
-        let file = keeping_time(root, || disk::open_file(root, &name, flags))?;
+        let name = known_name(format!("{PREFIX}{:016x}", u64::from_le_bytes(random::public())));
+        let file = keeping_mtime(root, || root.create_file(&name, 0o600))?;
         self.begin(file, name.clone(), origin).inspect_err(|_| drop(remove(root, &name)))
     }
 
-    fn begin(&self, file: File, name: Vec<u8>, origin: Origin) -> Result<Open> {
+    fn begin(&self, file: File, name: StoredName, origin: Origin) -> Result<Open> {
         let root = &self.log.root;
-        let (status, is_remote) = (file.metadata()?, self.log.is_remote);
+        let (status, is_remote) = (Status::of(&file)?, self.log.is_remote);
+        let ctime = (status.changed.tv_sec, status.changed.tv_nsec as u32);
         // Whoever backs up the folder must be able to read it. Some storage has no modes, or no locks.
-        let _ = file.set_permissions(Permissions::from_mode(0o644));
+        let _ = inode::set_mode(&file, 0o644);
         let mut open = Open {
             name,
             binding: binding(&status, is_remote),
             file,
             machine_root: None,
-            intents: Intents::new(origin, ctime(&status)),
+            intents: Intents::new(origin, ctime),
             entries: 0,
             checked: Instant::now(),
         };
-        if let Err(busy @ TryLockError::WouldBlock) = open.file.try_lock() {
-            return Err(busy.into());
+        if matches!(locks::try_flock(open.file.as_fd(), LockKind::Write), Ok(false)) {
+            return Err(ErrorKind::WouldBlock.into());
         }
         if let Some(offset) = lock_offset(&open.name).filter(|_| is_remote) {
             locks::try_lock(
-                open.machine_root.insert(File::open("/")?).as_fd(),
+                open.machine_root.insert(machine_root()?).as_fd(),
                 offset..=offset,
                 LockKind::Read,
             )?;
         }
-        self.append(&mut open, Entry::Begin(origin, ctime(&status)))?;
-        match fs::fsync(root) {
-            // Some storage has no such thing as syncing a folder.
-            Ok(()) | Err(rustix::io::Errno::INVAL) => Ok(open),
-            Err(errno) => Err(errno.into()),
-        }
+        self.append(&mut open, Entry::Begin(origin, ctime))?;
+        root.sync().map(|()| open)
     }
 
     fn append(&self, open: &mut Open, entry: Entry) -> Result<()> {
-        let sealed = self.cipher.seal(&open.name, &open.binding, entry);
-        open.file.write_all_at(&sealed, (open.entries * ENTRY_LEN) as u64)?;
-        open.file.sync_data()?;
+        let sealed = self.cipher.seal(open.name.as_bytes(), &open.binding, entry);
+        open.file.write_at(&sealed, (open.entries * ENTRY_LEN) as u64)?;
+        open.file.sync(true)?;
         open.entries += 1;
         open.intents.add(entry);
         Ok(())

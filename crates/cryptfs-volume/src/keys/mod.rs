@@ -1,14 +1,13 @@
-//! A native volume's slots: the ways in, and changing who has one.
+//! Making a native volume, and changing its slots or its master key.
 
-mod dialogue;
-mod identity;
+mod create;
+mod edit;
+mod kdf;
 mod merge;
+mod rebuild;
 mod recipient;
-mod recover;
-mod refusal;
 mod rotate;
 mod slots;
-mod ways_in;
 
 pub use cryptfs_format::header::{
     Access, Holder, HolderKind, Lineage, MAX_RETIRED, MAX_SLOTS, Member, Shortfall, SlotLabel, WrapError,
@@ -16,13 +15,10 @@ pub use cryptfs_format::header::{
 pub use cryptfs_format::kdf::Factors;
 pub use cryptfs_format::{KeyFile, KeyFileError};
 
-pub use self::dialogue::Dialogue;
-pub use self::identity::{Identity, IdentityError};
-pub use self::merge::{Candidate, Merge, Merged, Support, Versions};
+pub use self::create::{CreateOptions, NewHeader, create, probe_new_volume};
+pub use self::kdf::{KdfBudget, KdfCost};
+pub use self::merge::{HeaderMerge, HeaderVersions, MergeCandidate, MergeOutcome, SlotPresence};
+pub use self::rebuild::{header_is_lost, rebuild_header};
 pub use self::recipient::{RecipientError, parse_recipient};
-pub use self::recover::{header_is_lost, rebuild_header};
-pub use self::refusal::Refusal;
-pub use self::rotate::{Rotated, Rotation, rotate_key};
-pub use self::slots::{Edited, Placing, put_slot, remove_slot};
-pub use self::ways_in::Keys;
-pub use self::ways_in::{Credentials, Outcome};
+pub use self::rotate::{Rotation, RotationOutcome};
+pub use self::slots::{SlotChange, SlotPosition, change_passphrase, put_slot, remove_slot};

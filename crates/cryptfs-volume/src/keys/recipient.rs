@@ -10,11 +10,12 @@ use std::sync::Arc;
 use age::plugin::{self, RecipientPluginV1};
 use age::ssh::{self, ParseRecipientKeyError};
 use age::{Encryptor, pq, tag, tagpq, x25519};
+use cryptfs_format::header::{Holder, HolderKind, WrapError};
 
-use super::dialogue::Callbacks;
-use super::{Dialogue, Holder, HolderKind, WrapError};
+use crate::PluginUi;
+use crate::unlock::AgeCallbacks;
 
-/// A mistyped recipient of these must not be taken for a plugin's.
+/// The names of age's own recipient types. A mistyped recipient of one must not be taken for a plugin's.
 const NATIVE_NAMES: [&str; 3] = ["pq", "tag", "tagpq"];
 
 /// Why some text is no public key that a slot can have.
@@ -39,7 +40,7 @@ pub fn parse_recipient(text: &str) -> Result<Holder, RecipientError> {
     Holder::public(kind, &text).ok_or(RecipientError::TooLong)
 }
 
-/// Also gives the one spelling of the key.
+/// Also gives the canonical spelling of the key.
 fn parse(text: &str) -> Result<(HolderKind, String, Recipient), RecipientError> {
     fn native(
         kind: HolderKind,
@@ -68,18 +69,14 @@ fn parse(text: &str) -> Result<(HolderKind, String, Recipient), RecipientError> 
     }
 }
 
-/// The age file of `secret`. This may run a plugin, so `recipient` must be the user's own word, or have
-/// come from a header that they trust.
-pub(super) fn wrap(
-    recipient: &str,
-    secret: &[u8],
-    dialogue: &Arc<dyn Dialogue>,
-) -> Result<Vec<u8>, WrapError> {
+/// The age file of `secret`. This may run a plugin, so `recipient` must come from the user, or from
+/// a header that they trust.
+pub(super) fn wrap(recipient: &str, secret: &[u8], ui: &Arc<dyn PluginUi>) -> Result<Vec<u8>, WrapError> {
     let recipient = match parse(recipient).map_err(|_| WrapError::BadRecipient)?.2 {
         Recipient::Native(key) => key,
         Recipient::Plugin(key) => {
             let name = key.plugin().to_owned();
-            let plugin = RecipientPluginV1::new(&name, &[key], &[], Callbacks(dialogue.clone()));
+            let plugin = RecipientPluginV1::new(&name, &[key], &[], AgeCallbacks(ui.clone()));
             Box::new(plugin.map_err(|_| WrapError::PluginMissing(format!("age-plugin-{name}")))?)
         }
     };

@@ -3,64 +3,68 @@
 use std::sync::Arc;
 
 use cryptfs_format::VolumeKey;
+use cryptfs_format::header::{Header, MAX_RETIRED, Member};
 
-use super::{Dialogue, MAX_RETIRED, Member, Refusal, recipient};
-use crate::edit::{Editing, Order};
-use crate::{Error, Location};
+use super::edit::HeaderEdit;
+use super::recipient;
+use crate::header::WriteOrder;
+use crate::{Error, PluginUi, ReadKey, SlotError, VolumeHeader, WriteKey};
 
-/// The terms of [`rotate_key`].
+/// A change of the master key in a header.
 pub struct Rotation<'a> {
     /// The slots that the user agrees to give the new key. Any other in the header is refused: whoever is to
     /// be shut out can write one with the old key.
     pub members: &'a [Member],
     /// For plugins.
-    pub dialogue: Arc<dyn Dialogue>,
-    /// Does all but write, so it finds a missing plugin or a copy that cannot be replaced.
-    pub dry_run: bool,
+    pub ui: Arc<dyn PluginUi>,
 }
 
 /// The header of the new key.
 #[derive(Debug)]
-pub struct Rotated {
+pub struct RotationOutcome {
     /// Its slots.
     pub members: Vec<Member>,
-    /// Whether the oldest retired key had to make room for `old`.
+    /// Whether the oldest retired key had to make room for the old one.
     pub dropped_oldest: bool,
 }
 
-/// Makes the header that of `new`: the next generation, with every slot wrapped anew for its recipient, and
-/// `old` among the retired keys.
-///
-/// The header is replaced before its spare, so that no reader falls back on a key that is newer than the
-/// header's. After a crash or an error the same call finishes the change, and later it changes nothing.
-pub fn rotate_key(
-    location: &Location,
-    old: &VolumeKey,
-    new: &VolumeKey,
-    rotation: &Rotation<'_>,
-) -> Result<Rotated, Error> {
-    let editing = Editing::begin(location)?;
-    let volume = editing.volume();
-    let (header, dropped_oldest) = match volume.header_of(new) {
-        Ok(done) => (done.clone(), false),
-        Err(_) => {
-            let header = volume.header_of(old)?;
-            if let Some(other) =
-                header.members(Some(old)).into_iter().find(|it| !rotation.members.contains(it))
-            {
-                return Err(Refusal::SlotChanged(other.label).at(&volume.path()));
-            }
-            let wrap =
-                |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, &rotation.dialogue);
-            let rotated = header.rotated(old, new, &wrap);
-            let rotated =
-                rotated.map_err(|(label, error)| Refusal::Wrap(Some(label), error).at(&volume.path()))?;
-            (rotated, header.retired_keys(old).len() >= MAX_RETIRED)
-        }
-    };
-    editing.check_replaceable(&header, new)?;
-    if !rotation.dry_run {
-        editing.replace(&header, Order::HeaderFirst)?;
+impl Rotation<'_> {
+    /// Does all that [`write`](Self::write) does but write, and so finds a missing plugin or a copy that cannot be replaced.
+    pub fn dry_run(&self, old: &ReadKey, new: &ReadKey) -> Result<(), Error> {
+        let (edit, new) = (HeaderEdit::begin(old.location())?, new.native()?);
+        edit.check_replaceable(&self.rotated(&edit.header, old.native()?, new)?.0, new)
     }
-    Ok(Rotated { members: header.members(Some(new)), dropped_oldest })
+
+    /// Makes the header that of `new`: the next generation, with every slot wrapped anew for its recipient, and
+    /// `old` among the retired keys.
+    ///
+    /// The header is replaced before its spare, so that no reader falls back on a key that is newer than the
+    /// header's. After a crash or an error the same call finishes the change, and later it changes nothing.
+    pub fn write(&self, old: &WriteKey, new: &WriteKey) -> Result<RotationOutcome, Error> {
+        let (edit, new) = (HeaderEdit::begin(old.location())?, new.native()?);
+        let (header, dropped_oldest) = self.rotated(&edit.header, old.native()?, new)?;
+        edit.replace(&header, new, WriteOrder::HeaderFirst)?;
+        Ok(RotationOutcome { members: header.members(Some(new)), dropped_oldest })
+    }
+
+    /// The header of `new`, and whether it has lost the oldest retired key.
+    fn rotated(
+        &self,
+        present: &VolumeHeader,
+        old: &VolumeKey,
+        new: &VolumeKey,
+    ) -> Result<(Header, bool), Error> {
+        if let Ok(done) = present.written_with(new) {
+            return Ok((done.clone(), false));
+        }
+        let header = present.written_with(old)?;
+        if let Some(other) = header.members(Some(old)).into_iter().find(|it| !self.members.contains(it)) {
+            return Err(SlotError::SlotChanged(other.label).at(present.path()));
+        }
+        let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, &self.ui);
+        let rotated = header.rotated(old, new, &wrap);
+        let rotated =
+            rotated.map_err(|(label, error)| SlotError::Wrap(Some(label), error).at(present.path()))?;
+        Ok((rotated, header.retired_keys(old).len() >= MAX_RETIRED))
+    }
 }

@@ -5,24 +5,26 @@
 
 use std::sync::Arc;
 
-use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, SlotIndex};
+use cryptfs_format::header::{Access, Header, Member, SlotIndex, SlotLabel};
+use cryptfs_format::{Passphrase, VolumeKey};
 
-use super::{Access, Dialogue, Member, Refusal, SlotLabel, recipient};
-use crate::edit::edit;
-use crate::{Error, Location, Volume};
+use super::edit::HeaderEdit;
+use super::recipient;
+use crate::header::WriteOrder;
+use crate::unlock::{key_of_slot, open_slot};
+use crate::{Error, Location, PluginUi, ReadKey, RootScan, SlotError, WriteKey};
 
 /// The slots that a change has made and taken away.
 #[derive(Debug, Default)]
-pub struct Edited {
+pub struct SlotChange {
     /// The new slot.
     pub added: Option<Member>,
     /// The slot that is gone.
     pub removed: Option<Member>,
 }
 
-impl Edited {
-    pub fn between(before: &Header, after: &Header, key: &VolumeKey) -> Self {
+impl SlotChange {
+    fn between(before: &Header, after: &Header, key: &VolumeKey) -> Self {
         let (before, after) = (before.members(Some(key)), after.members(Some(key)));
         let only_in = |one: &[Member], other: &[Member]| one.iter().find(|it| !other.contains(it)).cloned();
         Self { added: only_in(&after, &before), removed: only_in(&before, &after) }
@@ -31,7 +33,7 @@ impl Edited {
 
 /// Where a new slot goes.
 #[derive(Clone, Copy)]
-pub enum Placing<'a> {
+pub enum SlotPosition<'a> {
     /// After the others, under this label or one that its kind gives.
     Last(Option<&'a SlotLabel>),
     /// In the place of this one, and under its label.
@@ -40,64 +42,89 @@ pub enum Placing<'a> {
 
 /// Gives `access` a slot.
 pub fn put_slot(
-    location: &Location,
-    key: &VolumeKey,
-    placing: Placing<'_>,
+    key: &WriteKey,
+    position: SlotPosition<'_>,
     access: &Access,
-    dialogue: &Arc<dyn Dialogue>,
-) -> Result<Edited, Error> {
-    let volume = Volume::open(location)?;
-    let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, dialogue);
-    let slot = volume.header_of(key)?.new_slot(key, access, &wrap);
-    let slot = slot.map_err(|error| Refusal::Wrap(None, error).at(&volume.path()))?;
-    let lineage = volume.lineage();
-    change(location, key, |header, members| {
+    ui: &Arc<dyn PluginUi>,
+) -> Result<SlotChange, Error> {
+    // A plugin may prompt, so the key is wrapped before the lock is taken.
+    let (native, before) = (key.native()?, RootScan::new(key.location())?.header()?);
+    let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, ui);
+    let slot = before.written_with(native)?.new_slot(native, access, &wrap);
+    let slot = slot.map_err(|error| SlotError::Wrap(None, error).at(before.path()))?;
+    change(key, |header, members| {
         // The slot's recipient is sealed for this volume's ID.
-        if header.lineage() != lineage {
-            return Err(Refusal::OtherKey);
+        if header.lineage() != before.lineage() {
+            return Err(SlotError::OtherKey);
         }
         let is_free = |label: &SlotLabel| members.iter().all(|member| member.label != *label);
-        let (place, label) = match placing {
-            Placing::Over(old) => (Some(place_of(old, members)?), old.label.clone()),
-            Placing::Last(Some(label)) if is_free(label) => (None, label.clone()),
-            Placing::Last(Some(label)) => return Err(Refusal::LabelTaken(label.clone())),
-            Placing::Last(None) => (None, labels_for(access).find(is_free).expect("there is no end of them")),
+        let (index, label) = match position {
+            SlotPosition::Over(old) => (Some(index_of(old, members)?), old.label.clone()),
+            SlotPosition::Last(Some(label)) if is_free(label) => (None, label.clone()),
+            SlotPosition::Last(Some(label)) => return Err(SlotError::LabelTaken(label.clone())),
+            SlotPosition::Last(None) => {
+                (None, labels_for(access).find(is_free).expect("there is no end of them"))
+            }
         };
-        // Or removing one of the two would seem to shut its holder out.
+        // With two slots for one public key, removing one would only seem to shut its holder out.
         let is_twin = |member: &&Member| matches!(&member.holders[..], [(_, Some(known))] if access.public_key() == Some(known));
         if let Some(twin) = members.iter().find(is_twin) {
-            return Err(Refusal::AlreadyMember(twin.label.clone()));
+            return Err(SlotError::AlreadyMember(twin.label.clone()));
         }
-        header.with_slot(key, place, &label, &slot).map_err(Refusal::Full)
+        header.with_slot(native, index, &label, &slot).map_err(SlotError::Full)
     })
 }
 
 /// Takes a slot away, unless it is the last.
-pub fn remove_slot(location: &Location, key: &VolumeKey, slot: &Member) -> Result<Edited, Error> {
-    change(location, key, |header, members| {
+pub fn remove_slot(key: &WriteKey, slot: &Member) -> Result<SlotChange, Error> {
+    let native = key.native()?;
+    change(key, |header, members| {
         header
-            .without_slot(key, place_of(slot, members)?)
-            .ok_or_else(|| Refusal::LastSlot(slot.label.clone()))
+            .without_slot(native, index_of(slot, members)?)
+            .ok_or_else(|| SlotError::LastSlot(slot.label.clone()))
     })
 }
 
-fn change(
+/// Gives the slot that `old` opens to `new`, with the same label and cost. Other slots stay. It unlocks under the
+/// header's lock, so of several changes at once only one finds `old` right.
+///
+/// After a crash or an error, either `old` or `new` opens the volume, and the same call finishes the
+/// change. So it also succeeds if only `new` opens the volume.
+pub fn change_passphrase(
     location: &Location,
-    key: &VolumeKey,
-    make: impl FnOnce(&Header, &[Member]) -> Result<Header, Refusal>,
-) -> Result<Edited, Error> {
-    let edited = edit(location, |volume| {
-        let header = volume.header_of(key)?;
-        let changed =
-            make(header, &header.members(Some(key))).map_err(|refusal| refusal.at(&volume.path()))?;
-        Ok((changed, key.clone()))
-    });
-    Ok(edited?.1)
+    old: &Passphrase,
+    new: &Passphrase,
+) -> Result<(ReadKey, SlotChange), Error> {
+    let edit = HeaderEdit::begin(location)?;
+    let (opened, is_done) = match open_slot(&edit.header, old) {
+        Err(Error::WrongPassphrase { .. }) => (open_slot(&edit.header, new)?, true),
+        opened => (opened?, false),
+    };
+    let (slot, header) = (opened.0, edit.header.unverified());
+    let key = key_of_slot(&edit.scan, &edit.header, opened)?;
+    let changed = if is_done { header.clone() } else { header.with_passphrase(key.native()?, slot, new)? };
+    let change = finish(&edit, &changed, key.native()?)?;
+    Ok((key, change))
 }
 
-fn place_of(slot: &Member, members: &[Member]) -> Result<SlotIndex, Refusal> {
-    let place = members.iter().position(|member| member == slot);
-    place.map(SlotIndex).ok_or_else(|| Refusal::SlotChanged(slot.label.clone()))
+fn change(
+    key: &WriteKey,
+    make: impl FnOnce(&Header, &[Member]) -> Result<Header, SlotError>,
+) -> Result<SlotChange, Error> {
+    let (edit, key) = (HeaderEdit::begin(key.location())?, key.native()?);
+    let header = edit.header.written_with(key)?;
+    let changed = make(header, &header.members(Some(key))).map_err(|cause| cause.at(edit.header.path()))?;
+    finish(&edit, &changed, key)
+}
+
+fn finish(edit: &HeaderEdit<'_>, changed: &Header, key: &VolumeKey) -> Result<SlotChange, Error> {
+    edit.replace(changed, key, WriteOrder::SpareFirst)?;
+    Ok(SlotChange::between(edit.header.unverified(), changed, key))
+}
+
+fn index_of(slot: &Member, members: &[Member]) -> Result<SlotIndex, SlotError> {
+    let index = members.iter().position(|member| member == slot);
+    index.map(SlotIndex).ok_or_else(|| SlotError::SlotChanged(slot.label.clone()))
 }
 
 fn labels_for(access: &Access) -> impl Iterator<Item = SlotLabel> {

@@ -1,35 +1,38 @@
-//! Which names storage takes.
+//! Finds out which names the storage takes.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::name::MAX_NAME_LEN;
+use lowerfs::{Dir, known_name};
 
-use super::scratch::{Fate, Scratch};
+use super::scratch::{NameResult, ScratchDir};
 
-/// Judges clear names by trying stand-ins, so that none is given away and few tries serve for all.
-pub struct Names {
-    scratch: Scratch,
+/// Judges clear names by trying stand-ins, so that no clear name reaches the storage and few tries serve for all.
+pub struct NameProbe {
+    scratch: ScratchDir,
     longest: usize,
     tried: HashMap<Vec<u8>, bool>,
 }
 
-impl Names {
-    pub fn within(dir: &Path) -> io::Result<Self> {
-        let scratch = Scratch::within(dir)?;
+impl NameProbe {
+    /// Makes a scratch folder in `dir`, which goes when this is dropped.
+    pub fn within(dir: &Dir) -> io::Result<Self> {
+        let scratch = ScratchDir::within(dir)?;
         Ok(Self { longest: longest(&scratch)?, scratch, tried: HashMap::new() })
     }
 
     /// Whether the storage would keep this name as it is.
-    pub fn takes(&mut self, name: &[u8]) -> io::Result<bool> {
+    pub fn takes(&mut self, name: &OsStr) -> io::Result<bool> {
         if name.len() > self.longest {
             return Ok(false);
         }
-        for stand_in in stand_ins(name) {
+        for stand_in in stand_ins(name.as_bytes()) {
             let is_kept = match self.tried.get(&stand_in) {
                 Some(&known) => known,
-                None => self.scratch.try_name(&stand_in)? == Fate::Kept,
+                None => self.scratch.try_name(&known_name(&*stand_in))? == NameResult::Kept,
             };
             self.tried.insert(stand_in, is_kept);
             if !is_kept {
@@ -41,12 +44,12 @@ impl Names {
 }
 
 /// The length of the longest name that is kept, up to 255.
-pub(super) fn longest(scratch: &Scratch) -> io::Result<usize> {
+pub(super) fn longest(scratch: &ScratchDir) -> io::Result<usize> {
     let (mut fits, mut too_long, mut len) = (0, MAX_NAME_LEN + 1, MAX_NAME_LEN);
     while fits + 1 < too_long {
-        match scratch.try_name(&vec![b'a'; len])? {
-            Fate::Kept => fits = len,
-            Fate::Changed | Fate::Refused => too_long = len,
+        match scratch.try_name(&known_name("a".repeat(len)))? {
+            NameResult::Kept => fits = len,
+            NameResult::Changed | NameResult::Refused => too_long = len,
         }
         len = fits.midpoint(too_long);
     }
@@ -60,7 +63,7 @@ fn stand_ins(name: &[u8]) -> Vec<Vec<u8>> {
     for chunk in name.utf8_chunks() {
         let is_plain = |sign: &char| sign.is_ascii_alphanumeric() || matches!(sign, '.' | '-' | '_');
         names.extend(chunk.valid().chars().filter(|sign| !is_plain(sign)).map(|sign| {
-            // One of each length, which no normal form changes.
+            // One character for each length in UTF-8, which no Unicode normalisation changes.
             let sign = [sign, '\u{df}', '\u{20ac}', '\u{1f600}'][sign.len_utf8() - 1];
             within(sign.encode_utf8(&mut [0; 4]).as_bytes())
         }));

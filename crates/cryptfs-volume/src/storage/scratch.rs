@@ -1,105 +1,89 @@
-//! A folder to try things in.
+//! A temporary folder in which to try what the storage can do.
+//!
+//! The `tempfile` crate goes by paths, and this folder is made in an open one.
 
-use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
-use cryptfs_format::random;
-use lowerfs::inode;
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
+use lowerfs::{Dir, Status, StoredName, inode};
 
-use crate::disk;
-use crate::entries::UNFINISHED;
+use crate::names::{is_temp_name, temp_name};
 
-const PREFIX: &str = "cryptfs.toml.try-";
+/// Every command passes over a name of this shape, so a folder that a crash leaves is in nobody's way.
+const PREFIX: &[u8] = b"cryptfs.toml.try-";
 
 /// Dropping it removes it, with all that it holds.
-pub(super) struct Scratch {
-    path: PathBuf,
-    folder: File,
+pub(super) struct ScratchDir {
+    parent: Dir,
+    name: StoredName,
+    dir: Dir,
 }
 
-/// What storage makes of a name.
+/// What the storage does with a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum NameResult {
     Kept,
     Changed,
     Refused,
 }
 
-impl Scratch {
-    pub(super) fn within(dir: &Path) -> io::Result<Self> {
-        // Every command passes over a name of this shape, so one that a crash leaves is in nobody's way.
-        let unique = u32::from_le_bytes(random::public());
-        let path = dir.join(format!("{PREFIX}{unique:08x}{UNFINISHED}"));
-        fs::mkdir(&path, Mode::RWXU)?;
+impl ScratchDir {
+    pub(super) fn within(parent: &Dir) -> io::Result<Self> {
+        let name = temp_name(PREFIX);
+        parent.create_dir(&name, 0o700)?;
         let open = || {
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            let handle = fs::open(&path, flags, Mode::empty())?;
-            // The umask may have shut the owner out. Storage without modes refuses, and has no need.
-            if fs::fstat(&handle)?.st_mode & 0o700 != 0o700 {
-                let _ = inode::set_mode(&handle, 0o700);
+            let dir = parent.open_dir(&name)?;
+            // The umask may have shut the owner out. Storage without modes refuses this, and does not need it.
+            if Status::of(&dir)?.mode & 0o700 != 0o700 {
+                let _ = inode::set_mode(&dir, 0o700);
             }
-            let folder = disk::open_folder(&handle, b".")?;
-            // Another user of `dir` may have swapped it, for a folder whose files must stay.
-            let is_empty = disk::names(&folder)?.next().is_none();
-            if is_empty { Ok(folder) } else { Err(io::Error::from(ErrorKind::DirectoryNotEmpty)) }
+            // Another user of `parent` may have swapped it for a folder whose files must stay.
+            let is_empty = dir.names()?.next().is_none();
+            if is_empty { Ok(dir) } else { Err(io::Error::from(ErrorKind::DirectoryNotEmpty)) }
         };
-        let folder = open().inspect_err(|_| _ = fs::rmdir(&path))?;
-        Ok(Self { path, folder })
+        let dir = open().inspect_err(|_| _ = parent.remove_dir(&name))?;
+        Ok(Self { parent: parent.clone(), name, dir })
     }
 
-    pub(super) fn folder(&self) -> &File {
-        &self.folder
-    }
-
-    pub(super) fn create(&self, name: &[u8]) -> io::Result<File> {
-        disk::open_quietly(&self.folder, name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
+    pub(super) fn dir(&self) -> &Dir {
+        &self.dir
     }
 
     /// Makes a file of this name, looks for it in the listing, and removes it.
-    pub(super) fn try_name(&self, name: &[u8]) -> io::Result<Fate> {
-        match self.create(name).map(drop) {
-            Err(error) if is_passing(&error) => return Err(error),
-            // Storage has no common error for a name that it does not like.
-            Err(_) => return Ok(Fate::Refused),
+    pub(super) fn try_name(&self, name: &StoredName) -> io::Result<NameResult> {
+        match self.dir.create_file(name, 0o600).map(drop) {
+            Err(error) if is_transient(&error) => return Err(error),
+            // File systems have no common error for a name that they do not take.
+            Err(_) => return Ok(NameResult::Refused),
             Ok(()) => {}
         }
-        let listed = disk::names(&self.folder)?.collect::<io::Result<Vec<_>>>()?;
-        // If it is known by another name only, it goes with the folder.
-        let _ = fs::unlinkat(&self.folder, name, AtFlags::empty());
-        Ok(if listed.iter().any(|listed| listed == name) { Fate::Kept } else { Fate::Changed })
+        let listed = self.dir.names()?.collect::<io::Result<Vec<_>>>()?;
+        // If the storage knows it by another name only, it goes with the folder.
+        let _ = self.dir.remove(name);
+        Ok(if listed.contains(name) { NameResult::Kept } else { NameResult::Changed })
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
-        for name in Vec::from_iter(disk::names(&self.folder).into_iter().flatten().map_while(Result::ok)) {
-            let _ = fs::unlinkat(&self.folder, name, AtFlags::empty());
+        for name in Vec::from_iter(self.dir.names().into_iter().flatten().map_while(Result::ok)) {
+            let _ = self.dir.remove(&name);
         }
-        let _ = fs::unlinkat(CWD, &self.path, AtFlags::REMOVEDIR);
+        let _ = self.parent.remove_dir(&self.name);
     }
 }
 
-/// Removes the scratch folders that killed runs have left in `dir`. One that stays does no harm.
-pub fn sweep(dir: &Path) {
-    let Ok(root) = disk::open_root(dir) else { return };
-    let is_scratch = |name: &Vec<u8>| {
-        let unique =
-            name.strip_prefix(PREFIX.as_bytes()).and_then(|it| it.strip_suffix(UNFINISHED.as_bytes()));
-        unique.is_some_and(|unique| unique.len() == 8 && unique.iter().all(u8::is_ascii_hexdigit))
-    };
-    for name in disk::names(&root).into_iter().flatten().map_while(Result::ok).filter(is_scratch) {
-        if let Ok(folder) = disk::open_folder(&root, &name) {
-            drop(Scratch { path: dir.join(OsStr::from_bytes(&name)), folder });
+/// Removes the scratch folders that killed runs have left in `parent`. One that stays does no harm.
+pub fn remove_scratch_dirs(parent: &Dir) {
+    let names = parent.names().into_iter().flatten().map_while(Result::ok);
+    for name in names.filter(|name| is_temp_name(name, PREFIX)) {
+        if let Ok(dir) = parent.open_dir(&name) {
+            drop(ScratchDir { parent: parent.clone(), name, dir });
         }
     }
 }
 
-/// Whether an error tells of the moment, and not of what the storage can do.
-pub(super) fn is_passing(error: &io::Error) -> bool {
+/// Whether an error may pass, and so says nothing of what the storage can do.
+pub(super) fn is_transient(error: &io::Error) -> bool {
     use ErrorKind::*;
     matches!(
         error.kind(),

@@ -1,64 +1,64 @@
 //! Changing a passphrase.
 
 use std::fs::{self, Permissions};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::sync::Barrier;
 use std::thread;
 
-use cryptfs_volume::{Error, HeaderFault, Location, Passphrase, Volume, change_passphrase};
-use rustix::fs::{Mode, OFlags, XattrFlags};
+use cryptfs_volume::keys::change_passphrase;
+use cryptfs_volume::{Error, HeaderFault, Location, Passphrase};
+use rustix::fs::XattrFlags;
 
-use crate::{Place, assert_fits, edit, passphrase};
+use crate::{TestVolume, assert_fits, edit, passphrase};
 
 fn new() -> Passphrase {
     Passphrase::new("the next passphrase").unwrap()
 }
 
-fn created() -> Place {
-    let place = Place::new();
-    place.create().unwrap();
-    place
+fn created() -> TestVolume {
+    let volume = TestVolume::new();
+    volume.create().unwrap();
+    volume
 }
 
-fn change(place: &Place) -> Result<(), Error> {
-    change_passphrase(&place.location, &passphrase(), &new()).map(drop)
+fn change(volume: &TestVolume) -> Result<(), Error> {
+    change_passphrase(&volume.location, &passphrase(), &new()).map(drop)
 }
 
-fn assert_changed(place: &Place) {
-    let Place { location, .. } = place;
+fn assert_changed(volume: &TestVolume) {
+    let TestVolume { location, .. } = volume;
     assert_eq!(fs::read(location.header_path()).unwrap(), fs::read(location.spare_path()).unwrap());
-    assert_fits!(place.fingerprint(), Err(Error::WrongPassphrase { .. }));
-    place.open().unwrap().unlock(&new()).unwrap();
-    assert!(!place.snapshot().keys().any(|path| path.extension() == Some("tmp".as_ref())));
+    assert_fits!(volume.fingerprint(), Err(Error::WrongPassphrase { .. }));
+    volume.unlock(&new()).unwrap();
+    assert!(!volume.snapshot().keys().any(|path| path.extension() == Some("tmp".as_ref())));
 }
 
 #[test]
 fn only_the_new_passphrase_gives_the_same_key_afterwards() {
-    for place in [Place::new(), Place::with_outside_header()] {
-        let key = place.create().unwrap().key;
-        let before = place.snapshot();
-        let wrong = change_passphrase(&place.location, &new(), &Passphrase::new("third").unwrap());
+    for volume in [TestVolume::new(), TestVolume::with_outside_header()] {
+        let key = volume.create().unwrap().key().clone();
+        let before = volume.snapshot();
+        let wrong = change_passphrase(&volume.location, &new(), &Passphrase::new("third").unwrap());
         assert_fits!(wrong, Err(Error::WrongPassphrase { .. }));
-        assert_eq!(place.snapshot(), before);
+        assert_eq!(volume.snapshot(), before);
 
-        change(&place).unwrap();
-        assert_changed(&place);
-        let after = place.open().unwrap().unlock(&new()).unwrap();
-        assert_eq!(after.master.fingerprint(), key.master.fingerprint());
+        change(&volume).unwrap();
+        assert_changed(&volume);
+        let after = volume.unlock(&new()).unwrap();
+        assert_eq!(after.key().fingerprint(), key.master.fingerprint());
     }
 }
 
 #[test]
 fn a_second_call_leaves_nothing_that_the_old_passphrase_opens() {
-    let place = created();
-    let old = fs::read(place.location.header_path()).unwrap();
-    change(&place).unwrap();
-    fs::write(place.location.spare_path(), &old).unwrap();
-    fs::write(place.location.dir.join("cryptfs.toml.0123abcd.tmp"), &old).unwrap();
-    change(&place).unwrap();
-    assert_changed(&place);
+    let volume = created();
+    let old = fs::read(volume.location.header_path()).unwrap();
+    change(&volume).unwrap();
+    fs::write(volume.location.spare_path(), &old).unwrap();
+    fs::write(volume.location.dir().join("cryptfs.toml.0123abcd.tmp"), &old).unwrap();
+    change(&volume).unwrap();
+    assert_changed(&volume);
 }
 
 #[test]
@@ -66,22 +66,22 @@ fn a_missing_or_damaged_copy_is_written_anew() {
     for copy in [Location::header_path, Location::spare_path] {
         let harms: [fn(&Path); 2] = [|it| fs::remove_file(it).unwrap(), |it| edit(it, "204", "203")];
         for harm in harms {
-            let place = created();
-            harm(&copy(&place.location));
-            change(&place).unwrap();
-            assert_changed(&place);
+            let volume = created();
+            harm(&copy(&volume.location));
+            change(&volume).unwrap();
+            assert_changed(&volume);
         }
     }
 }
 
 #[test]
 fn what_may_be_the_only_copy_of_something_else_is_not_replaced() {
-    let (place, other) = (created(), created());
-    let (spare, notes) = (place.location.spare_path(), place.root.path().join("notes"));
+    let (volume, other) = (created(), created());
+    let (spare, notes) = (volume.location.spare_path(), volume.root.path().join("notes"));
     let refusal = || {
-        let before = place.snapshot();
-        let result = change(&place);
-        assert_eq!(place.snapshot(), before);
+        let before = volume.snapshot();
+        let result = change(&volume);
+        assert_eq!(volume.snapshot(), before);
         result
     };
     fs::copy(other.location.header_path(), &spare).unwrap();
@@ -92,16 +92,16 @@ fn what_may_be_the_only_copy_of_something_else_is_not_replaced() {
     fs::write(&notes, "notes").unwrap();
     assert_fits!(refusal(), Err(Error::HeaderDamaged { fault: HeaderFault::Damaged(_), .. }));
 
-    place.remove_headers();
-    place.put("gocryptfs.conf");
+    volume.remove_headers();
+    volume.put("gocryptfs.conf");
     assert_fits!(refusal(), Err(Error::NotNative { .. }));
 }
 
 #[test]
 fn links_and_permissions_stay() {
-    let place = created();
-    let (header, spare) = (place.location.header_path(), place.location.spare_path());
-    let real = place.root.path().join("real");
+    let volume = created();
+    let (header, spare) = (volume.location.header_path(), volume.location.spare_path());
+    let real = volume.root.path().join("real");
     fs::rename(&header, &real).unwrap();
     symlink("../real", &header).unwrap();
     fs::set_permissions(&real, Permissions::from_mode(0o444)).unwrap();
@@ -121,38 +121,42 @@ fn links_and_permissions_stay() {
     };
     let before = [access(&real), access(&spare)];
 
-    change(&place).unwrap();
-    assert_changed(&place);
+    change(&volume).unwrap();
+    assert_changed(&volume);
     assert!(header.is_symlink());
     assert_eq!([access(&real), access(&spare)], before);
 }
 
 #[test]
 fn a_spare_that_is_a_link_to_the_header_stays_one() {
-    let place = created();
-    fs::remove_file(place.location.spare_path()).unwrap();
-    symlink("./cryptfs.toml", place.location.spare_path()).unwrap();
-    change(&place).unwrap();
-    assert_changed(&place);
-    assert!(place.location.spare_path().is_symlink());
+    let volume = created();
+    fs::remove_file(volume.location.spare_path()).unwrap();
+    symlink("./cryptfs.toml", volume.location.spare_path()).unwrap();
+    change(&volume).unwrap();
+    assert_changed(&volume);
+    assert!(volume.location.spare_path().is_symlink());
 }
 
 #[test]
-fn the_folder_can_be_named_by_a_descriptor() {
-    let place = created();
-    let folder = rustix::fs::open(&place.location.dir, OFlags::PATH, Mode::empty()).unwrap();
-    let location = Location::of(format!("/proc/self/fd/{}", folder.as_raw_fd()));
-    change_passphrase(&location, &passphrase(), &new()).unwrap();
-    assert_changed(&place);
+fn an_open_folder_is_used_whatever_its_path_leads_to_and_errors_have_that_path() {
+    let volume = created();
+    let (dir, away) = (volume.location.dir(), volume.root.path().join("away"));
+    let held = volume.location.with_root(&volume.location.root().unwrap());
+    fs::rename(dir, &away).unwrap();
+    change_passphrase(&held, &passphrase(), &new()).unwrap();
+    let wrong = change_passphrase(&held, &passphrase(), &passphrase());
+    assert_fits!(wrong, Err(Error::WrongPassphrase { path }) if path == dir.join("cryptfs.toml"));
+    fs::rename(&away, dir).unwrap();
+    assert_changed(&volume);
 }
 
 #[test]
 fn of_many_changes_at_once_one_wins_and_the_others_are_told() {
-    let (place, start) = (created(), Barrier::new(6));
+    let (volume, start) = (created(), Barrier::new(6));
     let attempt = |number: u8| {
         let new = Passphrase::new(&format!("passphrase {number}")).unwrap();
         start.wait();
-        match change_passphrase(&place.location, &passphrase(), &new) {
+        match change_passphrase(&volume.location, &passphrase(), &new) {
             Ok(_) => Some(new),
             Err(Error::WrongPassphrase { .. }) => None,
             Err(other) => panic!("{other}"),
@@ -163,5 +167,5 @@ fn of_many_changes_at_once_one_wins_and_the_others_are_told() {
         threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect()
     });
     assert_eq!(winners.len(), 1);
-    Volume::open(&place.location).unwrap().unlock(&winners[0]).unwrap();
+    volume.unlock(&winners[0]).unwrap();
 }

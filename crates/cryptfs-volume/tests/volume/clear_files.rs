@@ -1,46 +1,56 @@
-use std::fs::{self, File};
-use std::os::fd::AsFd;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use cryptfs_volume::{Naming, clear_files};
-use rustix::fs::{Mode, OFlags};
+use cryptfs_volume::{KeyName, NameMatch, Naming, VolumeLayout};
 
-use crate::Place;
+use crate::{TestVolume, other_key};
+
+fn clear_files(volume: &TestVolume) -> Vec<PathBuf> {
+    volume.scan().unencrypted_entries(&VolumeLayout::new(&volume.location, Naming::Native, &[])).unwrap()
+}
 
 #[test]
 fn only_clear_files_are_listed() {
-    let place = Place::new();
-    let key = place.create().unwrap().key;
-    for entry in [place.store(&key, "short"), place.store(&key, &"long".repeat(50))] {
+    let volume = TestVolume::new();
+    let key = volume.create().unwrap().key().clone();
+    for entry in [volume.store(&key, "short"), volume.store(&key, &"long".repeat(50))] {
         for shape in ["{} (conflicted copy)", ".syncthing.{}.tmp", ".{}.Ab12Cd", "{}.partial", "._{}"] {
-            place.put(&shape.replace("{}", &entry));
+            volume.put(&shape.replace("{}", &entry));
         }
     }
     for name in
         ["cryptfs.toml.0123abcd.tmp", "cryptfs.work.toml", "lost+found", "Thumbs.db", ".stignore", ".dropbox"]
     {
-        place.put(name);
+        volume.put(name);
     }
     let clear = [".env", ".secret.Ab12Cd", "Cargo.toml", "cryptfs.txt", "my.name", "video.partial"];
-    clear.iter().for_each(|name| place.put(name));
+    clear.iter().for_each(|name| volume.put(name));
 
-    for flags in [OFlags::RDONLY, OFlags::PATH] {
-        let dir = rustix::fs::open(&place.location.dir, flags, Mode::empty()).unwrap();
-        assert_eq!(clear_files(dir.as_fd(), Naming::Native).unwrap(), clear);
-        assert_eq!(
-            clear_files(dir.as_fd(), Naming::Native).unwrap(),
-            clear,
-            "the caller's position has moved"
-        );
-    }
+    assert_eq!(clear_files(&volume), clear.map(Path::new));
 }
 
 #[test]
-fn a_large_folder_is_not_read_to_its_end() {
-    let place = Place::new();
-    place.put("first");
-    let dir = &place.location.dir;
+fn a_large_root_is_sampled_for_clear_files_and_read_to_its_end_for_keys() {
+    let volume = TestVolume::new();
+    volume.put("first");
+    let dir = volume.location.dir();
     for number in 0..10_010 {
         fs::hard_link(dir.join("first"), dir.join(number.to_string())).unwrap();
     }
-    assert_eq!(clear_files(File::open(dir).unwrap().as_fd(), Naming::Native).unwrap().len(), 10_000);
+    assert_eq!(clear_files(&volume).len(), 10_000);
+
+    // Whatever the order of the listing, some of these come after the sample.
+    let names = Vec::from_iter((0..10_010).map(|number| format!("k{number:05}")));
+    for name in &names {
+        fs::rename(
+            dir.join(name[1..].parse::<u32>().unwrap().to_string()),
+            dir.join(format!("cryptfs.{name}.toml")),
+        )
+        .unwrap();
+    }
+    let key = other_key();
+    volume.store(&key, "file");
+    let scan = volume.scan();
+    assert_eq!(scan.other_keys().unwrap(), Vec::from_iter(names.iter().map(|name| KeyName::new(name))));
+    assert_eq!(scan.name_match(&key).unwrap(), NameMatch::OpensSome);
 }

@@ -1,4 +1,4 @@
-//! Creating, opening and surveying volumes in real folders.
+//! Creating, scanning and unlocking volumes in real folders.
 
 mod change;
 mod clear_files;
@@ -6,14 +6,17 @@ mod create;
 mod open;
 mod recovery;
 mod rotate;
+mod write_key;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::name::{self, NameCipher};
+use cryptfs_volume::keys::{CreateOptions, KdfCost, NewHeader};
 use cryptfs_volume::{
-    CreateOptions, Created, Error, KdfCost, Location, NameLimit, Passphrase, Volume, VolumeKey,
+    Error, Location, NameLimit, Passphrase, ReadKey, RootScan, VolumeHeader, VolumeKey, WriteKey,
+    unlock_with_passphrase,
 };
 use tempfile::TempDir;
 
@@ -35,39 +38,51 @@ fn passphrase() -> Passphrase {
     Passphrase::new("a passphrase for tests").unwrap()
 }
 
-/// A place for a volume, in a folder that goes away with it.
-struct Place {
+/// The location of a volume, in a folder that goes away with it.
+struct TestVolume {
     root: TempDir,
     location: Location,
 }
 
-impl Place {
+impl TestVolume {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         Self { location: Location::of(root.path().join("volume")), root }
     }
 
     fn with_outside_header() -> Self {
-        let mut place = Self::new();
-        place.location.header = Some(place.root.path().join("key"));
-        place
+        let mut volume = Self::new();
+        volume.location = volume.location.with_header(Some(volume.root.path().join("key")));
+        volume
     }
 
-    fn create(&self) -> Result<Created, Error> {
-        cryptfs_volume::create(&self.location, &QUICK, || Ok(passphrase().into()))
+    fn create(&self) -> Result<NewHeader, Error> {
+        cryptfs_volume::keys::create(&self.location, &QUICK, || Ok(passphrase().into()))
     }
 
-    fn open(&self) -> Result<Volume, Error> {
-        Volume::open(&self.location)
+    fn scan(&self) -> RootScan {
+        RootScan::new(&self.location).unwrap()
+    }
+
+    fn open(&self) -> Result<VolumeHeader, Error> {
+        RootScan::new(&self.location)?.header()
+    }
+
+    fn unlock(&self, passphrase: &Passphrase) -> Result<ReadKey, Error> {
+        unlock_with_passphrase(&self.scan(), passphrase)
+    }
+
+    fn writable(&self, key: &ReadKey) -> WriteKey {
+        key.for_writing(&self.scan()).unwrap()
     }
 
     fn fingerprint(&self) -> Result<[u8; 16], Error> {
-        Ok(self.open()?.unlock(&passphrase())?.master.fingerprint())
+        Ok(self.unlock(&passphrase())?.key().fingerprint())
     }
 
     fn put(&self, name: &str) {
-        fs::create_dir_all(&self.location.dir).unwrap();
-        fs::write(self.location.dir.join(name), "").unwrap();
+        fs::create_dir_all(self.location.dir()).unwrap();
+        fs::write(self.location.dir().join(name), "").unwrap();
     }
 
     /// Stores an empty file as a mount would, and gives its entry.
@@ -76,7 +91,7 @@ impl Place {
         let sealed = cipher.seal(cipher.root_id(), name.as_bytes());
         self.put(&sealed.entry);
         if let Some((side, rest)) = name::side_file(sealed.entry.as_bytes()).zip(sealed.rest) {
-            fs::write(self.location.dir.join(String::from_utf8(side).unwrap()), rest).unwrap();
+            fs::write(self.location.dir().join(String::from_utf8(side).unwrap()), rest).unwrap();
         }
         sealed.entry
     }
@@ -106,5 +121,5 @@ fn edit(path: &Path, from: &str, to: &str) {
 }
 
 fn other_key() -> VolumeKey {
-    Place::new().create().unwrap().key
+    TestVolume::new().create().unwrap().key().clone()
 }

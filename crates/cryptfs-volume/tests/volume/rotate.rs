@@ -4,16 +4,16 @@ use std::fs;
 use std::sync::Arc;
 
 use cryptfs_volume::keys::{
-    Access, Dialogue, MAX_RETIRED, Placing, Refusal, Rotated, Rotation, put_slot, rotate_key,
+    Access, KdfBudget, KdfCost, MAX_RETIRED, Member, Rotation, RotationOutcome, SlotPosition, put_slot,
 };
-use cryptfs_volume::{Error, KdfCost, Passphrase, Pricing, VolumeKey};
+use cryptfs_volume::{Error, Passphrase, PluginUi, ReadKey, SlotError};
 use zeroize::Zeroizing;
 
-use crate::{Place, assert_fits, other_key, passphrase};
+use crate::{TestVolume, assert_fits, passphrase};
 
 struct Nobody;
 
-impl Dialogue for Nobody {
+impl PluginUi for Nobody {
     fn tell(&self, _: &str) {}
 
     fn confirm(&self, _: &str, _: &str, _: Option<&str>) -> Option<bool> {
@@ -33,83 +33,95 @@ fn second() -> Passphrase {
     Passphrase::new("a second member's").unwrap()
 }
 
-fn add_second(place: &Place, key: &VolumeKey) {
-    let holder = Pricing::of(KdfCost::Low).unwrap().holders(&[second().into()]).unwrap().remove(0);
-    let dialogue: Arc<dyn Dialogue> = Arc::new(Nobody);
-    put_slot(&place.location, key, Placing::Last(None), &Access::of(holder), &dialogue).unwrap();
+fn created(volume: &TestVolume) -> ReadKey {
+    volume.create().unwrap().read_key(&volume.location)
 }
 
-fn rotate(place: &Place, old: &VolumeKey, new: &VolumeKey, dry_run: bool) -> Result<Rotated, Error> {
-    let members = &place.open()?.members(old).unwrap_or_default();
-    rotate_key(&place.location, old, new, &Rotation { members, dialogue: Arc::new(Nobody), dry_run })
+fn add_second(volume: &TestVolume, key: &ReadKey) {
+    let holder = KdfBudget::of(KdfCost::Low).unwrap().holders(&[second().into()]).unwrap().remove(0);
+    let ui: Arc<dyn PluginUi> = Arc::new(Nobody);
+    put_slot(&volume.writable(key), SlotPosition::Last(None), &Access::of(holder), &ui).unwrap();
 }
 
-fn retired(place: &Place, key: &VolumeKey) -> Vec<[u8; 32]> {
-    place.open().unwrap().retired_keys(key).unwrap().iter().map(VolumeKey::identity).collect()
+fn members(volume: &TestVolume, key: &ReadKey) -> Vec<Member> {
+    volume.open().unwrap().verify(key.native().unwrap()).map(|header| header.members).unwrap_or_default()
+}
+
+fn rotation(members: &[Member]) -> Rotation<'_> {
+    Rotation { members, ui: Arc::new(Nobody) }
+}
+
+fn rotate(volume: &TestVolume, old: &ReadKey, new: &ReadKey) -> Result<RotationOutcome, Error> {
+    rotation(&members(volume, old)).write(&volume.writable(old), &volume.writable(new))
+}
+
+fn retired(key: &ReadKey) -> Vec<[u8; 32]> {
+    key.retired_keys().unwrap().iter().map(|key| key.key().identity()).collect()
 }
 
 #[test]
 fn every_member_gets_the_new_key_and_the_old_one_is_retired() {
-    let place = Place::new();
-    let (old, new) = (place.create().unwrap().key, other_key());
-    add_second(&place, &old);
-    let (before, members) = (place.snapshot(), place.open().unwrap().members(&old).unwrap());
-    rotate(&place, &old, &new, true).unwrap();
-    assert_eq!(place.snapshot(), before);
+    let volume = TestVolume::new();
+    let old = created(&volume);
+    let new = old.successor().unwrap();
+    add_second(&volume, &old);
+    let (before, members) = (volume.snapshot(), members(&volume, &old));
+    rotation(&members).dry_run(&old, &new).unwrap();
+    assert_eq!(volume.snapshot(), before);
 
-    assert_eq!(rotate(&place, &old, &new, false).unwrap().members, members);
+    assert_eq!(rotate(&volume, &old, &new).unwrap().members, members);
     for secret in [passphrase(), second()] {
-        assert_eq!(place.open().unwrap().unlock(&secret).unwrap().identity(), new.identity());
+        assert_eq!(volume.unlock(&secret).unwrap().key().identity(), new.key().identity());
     }
-    assert_eq!(retired(&place, &new), [old.identity()]);
+    assert_eq!(retired(&new), [old.key().identity()]);
     assert_fits!(
-        rotate(&place, &old, &other_key(), false),
-        Err(Error::Slots { refusal: Refusal::OtherKey, .. })
+        rotate(&volume, &old, &old.successor().unwrap()),
+        Err(Error::Slots { cause: SlotError::OtherKey, .. })
     );
 }
 
 #[test]
 fn a_change_that_was_cut_off_opens_and_is_finished_by_the_same_call() {
-    for place in [Place::new(), Place::with_outside_header()] {
-        let (old, new) = (place.create().unwrap().key, other_key());
-        place.store(&old, "not moved yet");
-        let old_spare = fs::read(place.location.spare_path()).unwrap();
-        rotate(&place, &old, &new, false).unwrap();
-        let done = place.snapshot();
+    for volume in [TestVolume::new(), TestVolume::with_outside_header()] {
+        let old = created(&volume);
+        let new = old.successor().unwrap();
+        volume.store(old.native().unwrap(), "not moved yet");
+        let old_spare = fs::read(volume.location.spare_path()).unwrap();
+        rotate(&volume, &old, &new).unwrap();
+        let done = volume.snapshot();
 
-        fs::write(place.location.spare_path(), old_spare).unwrap();
-        assert_eq!(place.fingerprint().unwrap(), new.master.fingerprint());
+        fs::write(volume.location.spare_path(), old_spare).unwrap();
+        assert_eq!(volume.fingerprint().unwrap(), new.key().fingerprint());
         for _ in 0..2 {
-            rotate(&place, &old, &new, false).unwrap();
-            assert_eq!(place.open().unwrap().lineage().generation, 2);
-            assert_eq!(place.snapshot(), done);
+            rotate(&volume, &old, &new).unwrap();
+            assert_eq!(volume.open().unwrap().lineage().generation, 2);
+            assert_eq!(volume.snapshot(), done);
         }
     }
 }
 
 #[test]
 fn a_slot_that_came_after_the_users_look_gets_no_new_key() {
-    let place = Place::new();
-    let old = place.create().unwrap().key;
-    let members = &place.open().unwrap().members(&old).unwrap();
-    add_second(&place, &old);
-    let (before, rotation) =
-        (place.snapshot(), Rotation { members, dialogue: Arc::new(Nobody), dry_run: false });
+    let volume = TestVolume::new();
+    let old = created(&volume);
+    let members = members(&volume, &old);
+    add_second(&volume, &old);
+    let before = volume.snapshot();
     assert_fits!(
-        rotate_key(&place.location, &old, &other_key(), &rotation),
-        Err(Error::Slots { refusal: Refusal::SlotChanged(label), .. }) if label.as_str() == "passphrase-2"
+        rotation(&members).write(&volume.writable(&old), &volume.writable(&old.successor().unwrap())),
+        Err(Error::Slots { cause: SlotError::SlotChanged(label), .. }) if label.as_str() == "passphrase-2"
     );
-    assert_eq!(place.snapshot(), before);
+    assert_eq!(volume.snapshot(), before);
 }
 
 #[test]
 fn past_the_cap_the_oldest_retired_key_goes() {
-    let place = Place::new();
-    let mut keys = vec![place.create().unwrap().key];
+    let volume = TestVolume::new();
+    let mut keys = vec![created(&volume)];
     for number in 0..=MAX_RETIRED {
-        keys.insert(0, VolumeKey { master: cryptfs_format::MasterKey::generate(), ..keys[0].clone() });
-        assert_eq!(rotate(&place, &keys[1], &keys[0], false).unwrap().dropped_oldest, number == MAX_RETIRED);
+        keys.insert(0, keys[0].successor().unwrap());
+        assert_eq!(rotate(&volume, &keys[1], &keys[0]).unwrap().dropped_oldest, number == MAX_RETIRED);
     }
-    let kept: Vec<_> = keys[1..=MAX_RETIRED].iter().map(VolumeKey::identity).collect();
-    assert_eq!(retired(&place, &keys[0]), kept);
+    let kept: Vec<_> = keys[1..=MAX_RETIRED].iter().map(|key| key.key().identity()).collect();
+    assert_eq!(retired(&keys[0]), kept);
 }

@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 use std::fs::File;
+use std::os::fd::OwnedFd;
+
+use lowerfs::Widening;
 use std::io::Result;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -13,7 +16,7 @@ use cryptfs_format::size::Stored;
 
 use crate::check::rules::{Scanned, Verdict};
 use crate::check::{Fault, FaultKind, Remedy};
-use cryptfs_volume::disk::{self, Stamp};
+use crate::disk::{self, Stamp};
 use cryptfs_volume::gocryptfs::file_id;
 
 /// Blocks in one read: few enough to be still in the processor's cache when they are opened.
@@ -63,7 +66,7 @@ impl Scan {
 impl Opening {
     pub(super) fn of(file: &File, cipher: Cipher) -> Result<Self> {
         let stamp = Stamp::of(&file.metadata()?);
-        let id = match file_id(file) {
+        let id = match file_id(&lowerfs::File::new(OwnedFd::from(file.try_clone()?), Widening::Never)) {
             Err(error) if disk::is_lost(&error) => None,
             id => id?,
         };

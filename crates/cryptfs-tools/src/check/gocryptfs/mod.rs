@@ -12,19 +12,21 @@ use cryptfs_format::gocryptfs::attribute::{AttributeCipher, STORED_PREFIX};
 use cryptfs_format::gocryptfs::block::{BlockCipher, FileId, HEADER_LEN};
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 use cryptfs_format::gocryptfs::link::LinkCipher;
-use cryptfs_format::gocryptfs::name::{FolderIv, LONG, NameCipher, SIDE, Shape};
+use cryptfs_format::gocryptfs::name::{FolderIv, LONG, NameCipher, SIDE, Shape, originals};
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use cryptfs_format::name::is_litter;
+use lowerfs::StoredName;
 use rustix::fs::Stat;
 
 use self::blocks::{Opening, Scan};
 use super::place::Place;
 use super::rules::{Named, Rules, Verdict};
 use super::{Fault, FaultKind, Finding, Paths, Remedy};
-use cryptfs_volume::clear_files::Class;
-use cryptfs_volume::entries::Kind;
-use cryptfs_volume::gocryptfs::{Config, Refusal, names, seems_stored};
-use cryptfs_volume::{Error, Format, Location, Naming, disk};
+use crate::disk;
+use cryptfs_volume::EntryClass;
+use cryptfs_volume::gocryptfs::{ConfigFile, folder_iv, is_reserved, open_name, seems_stored};
+use cryptfs_volume::names::NameKind;
+use cryptfs_volume::{Error, Format, GocryptfsError, Location, Naming};
 
 /// Old releases encrypted these too, and no later one reads them.
 const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
@@ -72,7 +74,10 @@ impl Judge {
 
     /// Tells a sync tool's copy from a name that is damaged.
     fn name_fault(&self, dir: &File, iv: FolderIv, stored: &[u8]) -> FaultKind {
-        let clear = names::originals(stored).find_map(|it| names::open(&self.names, dir, iv, &it).ok()?.ok());
+        let open = |name| {
+            open_name(&self.names, &disk::to_dir(dir).ok()?, iv, &StoredName::new(name).ok()?).ok()?.ok()
+        };
+        let clear = originals(stored).find_map(open);
         clear.map_or(FaultKind::DamagedName, |clear| FaultKind::ConflictCopy(OsString::from_vec(clear)))
     }
 
@@ -84,7 +89,10 @@ impl Judge {
         iv: FolderIv,
         stored: &[u8],
     ) -> Result<std::result::Result<Vec<u8>, FaultKind>> {
-        let open = || names::open(&self.names, dir, iv, stored).map(|it| it.map_err(FaultKind::from));
+        let open = || {
+            open_name(&self.names, &disk::to_dir(dir)?, iv, &disk::to_name(stored))
+                .map(|it| it.map_err(FaultKind::from))
+        };
         match open()? {
             Err(FaultKind::MissingSideFile | FaultKind::DamagedSideFile) => {
                 disk::stat(dir, stored).and_then(|_| open())
@@ -95,15 +103,15 @@ impl Judge {
 
     /// What is wrong with the config, which only a master key gets past.
     pub(super) fn config(&self, location: &Location) -> Option<(Paths, Finding)> {
-        let finding = match Config::load(location) {
+        let finding = match ConfigFile::load(location) {
             Ok(config) if config.settings() == self.settings => return None,
             Err(Error::Io { source, .. }) if !disk::is_lost(&source) => Finding::Unchecked(source),
-            Err(Error::Gocryptfs { refusal: Refusal::ConfigMissing, .. }) => {
+            Err(Error::Gocryptfs { cause: GocryptfsError::ConfigMissing, .. }) => {
                 Finding::Fault(fault(FaultKind::MissingHeader))
             }
             _ => Finding::Fault(fault(FaultKind::DamagedHeader)),
         };
-        let stored = location.header.clone().unwrap_or_else(|| FILE_NAME.into());
+        let stored = location.outside_header().unwrap_or(FILE_NAME.as_ref()).into();
         Some((Paths { clear: None, stored }, finding))
     }
 }
@@ -119,7 +127,7 @@ impl Rules for Judge {
     type Contents = ();
 
     fn folder(&self, dir: &File, place: &Place) -> Result<(Folder, Option<Fault>)> {
-        let iv = names::folder_iv(dir, self.settings)?.map_err(FaultKind::from);
+        let iv = folder_iv(&disk::to_dir(dir)?, self.settings)?.map_err(FaultKind::from);
         Ok((Folder { iv: iv.clone().ok(), is_root: place.is_root() }, iv.err().map(fault)))
     }
 
@@ -128,12 +136,13 @@ impl Rules for Judge {
         if (folder.is_root && stored == FILE_NAME.as_bytes()) || self.is_config(dir, stored) {
             return Ok(own);
         }
-        let is_foreign = || matches!(Kind::of(stored), Kind::Housekeeping | Kind::InTransit);
+        let is_foreign =
+            || matches!(NameKind::of(&disk::to_name(stored)), NameKind::Housekeeping | NameKind::InTransit);
         let foreign = Named::Hidden { passed_over: true, in_the_way: !folder.is_root && !is_litter(stored) };
         if self.settings.names == Names::Plain {
             // The same names can be the user's here, so the contents decide.
             let is_other = folder.is_root
-                && (is_foreign() || names::is_reserved(stored))
+                && (is_foreign() || is_reserved(&disk::to_name(stored)))
                 && !holds_ciphertext(dir, stored);
             return Ok(if is_other { foreign } else { Named::Entry { clear: stored.into(), fault: None } });
         }
@@ -146,7 +155,12 @@ impl Rules for Judge {
             (_, None) => Err(None),
         };
         Ok(match opened {
-            Err(_) if Class::of(dir, stored, Naming::Gocryptfs) == Class::Unencrypted => foreign,
+            Err(_)
+                if EntryClass::of(&disk::to_dir(dir)?, &disk::to_name(stored), Naming::Gocryptfs)
+                    == EntryClass::Unencrypted =>
+            {
+                foreign
+            }
             Ok(clear) => Named::Entry { clear, fault: None },
             Err(kind) => Named::Entry { clear: b"?".into(), fault: kind.map(fault) },
         })
@@ -192,12 +206,12 @@ impl Rules for Judge {
 fn holds_ciphertext(dir: &File, stored: &[u8]) -> bool {
     match disk::read_small(dir, stored, HEADER_LEN - 1) {
         Ok(Some(header)) => FileId::from_header(&header).is_some(),
-        _ => disk::open_folder(dir, stored).is_ok_and(|folder| seems_stored(&folder)),
+        _ => disk::open_folder(dir, stored).and_then(disk::to_dir).is_ok_and(|folder| seems_stored(&folder)),
     }
 }
 
 /// A copy or draft of the config or of a side file, or an IV that was put aside while its folder was being removed.
 fn is_leftover(stored: &[u8]) -> bool {
     let is_side_file = stored.windows(SIDE.len()).any(|window| window == SIDE.as_bytes());
-    names::is_reserved(stored) && (is_side_file || !stored.starts_with(LONG.as_bytes()))
+    is_reserved(&disk::to_name(stored)) && (is_side_file || !stored.starts_with(LONG.as_bytes()))
 }

@@ -13,7 +13,7 @@ use super::ending::{self, Ending};
 use super::pages::{Run, Scan, State};
 use super::strays::Stray;
 use crate::check::{Fault, FaultKind, Remedy};
-use cryptfs_volume::disk::Stamp;
+use crate::disk::Stamp;
 
 /// What must be known before a file's pages can be scanned, in any order.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use cryptfs_format::rescue;
 
 use super::Judge;
 use crate::check::{Fault, FaultKind, Remedy};
-use cryptfs_volume::disk;
+use crate::disk;
 
 const USER: &[u8] = b"user.";
 /// The cost of guessing grows with the square of the length. This is about 160 clear bytes.

@@ -4,7 +4,7 @@ use cryptfs_format::name::{self, MAX_REST_LEN, OpenedName};
 use cryptfs_format::rescue;
 
 use super::names::Names;
-use cryptfs_volume::disk;
+use crate::disk;
 
 /// What a long name's side file should hold.
 pub(crate) struct SideFix {

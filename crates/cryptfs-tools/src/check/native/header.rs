@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::VolumeKey;
 
 use crate::check::{Fault, FaultKind, Finding, Paths, Remedy};
-use cryptfs_volume::neighbours::Neighbours;
-use cryptfs_volume::survey::Folder;
-use cryptfs_volume::{Error, HeaderFault, Location, disk, header_file};
+use crate::disk;
+use cryptfs_volume::{Error, HeaderFault, HeaderFile, Location, RootScan};
 
 /// Stands for a lost header whose name is not known.
 const UNKNOWN_HEADER: &str = "cryptfs.NAME.toml";
@@ -22,18 +21,19 @@ pub(crate) struct BadHeader {
     pub(crate) source: Option<PathBuf>,
 }
 
-pub(crate) fn judge(location: &Location, key: &VolumeKey) -> Vec<BadHeader> {
-    let copies = [location.header_path(), location.spare_path()];
-    let mut states = copies.each_ref().map(|path| state(path, key));
+pub(crate) fn judge(scan: &RootScan, key: &VolumeKey) -> Vec<BadHeader> {
+    let (location, files) = (scan.location(), scan.headers().files());
+    let copies = files.map(|file| file.path().to_owned());
+    let mut states = files.map(|file| state(file, key));
     let sound = states.iter().position(|state| matches!(state, Ok(None)));
     let has_stranger = states.iter().any(|state| matches!(state, Ok(Some(HeaderFault::NotAuthentic))));
-    if sound.is_none() && is_of_another_key(location, has_stranger, key).unwrap_or(false) {
+    if sound.is_none() && is_of_another_key(scan, has_stranger, key).unwrap_or(false) {
         let finding = Finding::Fault(Fault::whole(FaultKind::MissingHeader, Remedy::LeaveHeader));
         let paths = Paths { clear: None, stored: UNKNOWN_HEADER.into() };
-        return vec![BadHeader { path: location.dir.join(UNKNOWN_HEADER), paths, finding, source: None }];
+        return vec![BadHeader { path: location.dir().join(UNKNOWN_HEADER), paths, finding, source: None }];
     }
     // Unless the names speak for the key, the copy that it does not fit may be the only one of the true header.
-    let is_disputed = || has_stranger && !has_the_lead(location, key).unwrap_or(false);
+    let is_disputed = || has_stranger && !scan.names_favour(key).unwrap_or(false);
     let source = sound.filter(|_| !is_disputed()).map(|sound| copies[sound].clone());
 
     let mut bad = Vec::new();
@@ -55,27 +55,23 @@ pub(crate) fn judge(location: &Location, key: &VolumeKey) -> Vec<BadHeader> {
 
 /// How a report names a file that lies beside the header.
 pub(crate) fn paths_of(location: &Location, path: &Path) -> Paths {
-    let inside = path.strip_prefix(&location.dir).ok().filter(|_| location.header.is_none());
+    let inside = path.strip_prefix(location.dir()).ok().filter(|_| location.outside_header().is_none());
     Paths { clear: None, stored: inside.unwrap_or(path).into() }
 }
 
 /// Whether a recovery key that came without a name seems to be a further key's, so that `cryptfs.toml` is
 /// none of its business: that header is well formed, and there are files for it.
-fn is_of_another_key(location: &Location, has_stranger: bool, key: &VolumeKey) -> Result<bool, Error> {
-    if location.header.is_some() || location.name.is_some() || !has_stranger {
+fn is_of_another_key(scan: &RootScan, has_stranger: bool, key: &VolumeKey) -> Result<bool, Error> {
+    let location = scan.location();
+    if location.outside_header().is_some() || location.name().is_some() || !has_stranger {
         return Ok(false);
     }
-    Ok(!Folder::existing(&location.dir)?.tally(Some(key))?.others().is_empty())
-}
-
-fn has_the_lead(location: &Location, key: &VolumeKey) -> Result<bool, Error> {
-    let lead = Neighbours::of(location)?.lead(key)?;
-    Ok(lead > 0 || (lead == 0 && !Folder::existing(&location.dir)?.has_stored_names()?))
+    Ok(scan.count_names(Some(key))?.other_keys() > 0)
 }
 
 /// What is wrong with one copy. Fails if that cannot be told.
-fn state(path: &Path, key: &VolumeKey) -> io::Result<Option<HeaderFault>> {
-    match header_file::load(path) {
+fn state(file: &HeaderFile, key: &VolumeKey) -> io::Result<Option<HeaderFault>> {
+    match file.contents() {
         Ok(Ok(header)) => Ok(header.verify(key.master.clone()).err().map(|_| HeaderFault::NotAuthentic)),
         Ok(Err(HeaderFault::Unreadable(error))) if !disk::is_lost(&error) => Err(error),
         Ok(Err(fault)) => Ok(Some(fault)),

@@ -13,8 +13,8 @@ use super::Judge;
 pub(crate) use super::guess::SideFix;
 use crate::check::place::Place;
 use crate::check::{Fault, FaultKind, Remedy};
-use cryptfs_volume::disk;
-use cryptfs_volume::entries::Kind;
+use crate::disk;
+use cryptfs_volume::names::NameKind;
 
 /// How many pages or children are asked whether an entry is ours. Another key's must stay cheap.
 const WITNESSES: usize = 64;
@@ -124,10 +124,10 @@ impl Names<'_> {
         if let Some(opened) = opened {
             return Ok(Name::Sound(self.shown(opened, stored)?));
         }
-        match Kind::of(stored) {
-            Kind::Header if self.ids.is_root => return Ok(Name::Auxiliary),
-            Kind::Header | Kind::Housekeeping | Kind::InTransit => return Ok(Name::Other),
-            Kind::Stored | Kind::Clear => {}
+        match NameKind::of(&disk::to_name(stored)) {
+            NameKind::Header if self.ids.is_root => return Ok(Name::Auxiliary),
+            NameKind::Header | NameKind::Housekeeping | NameKind::InTransit => return Ok(Name::Other),
+            NameKind::Stored | NameKind::Clear => {}
         }
         let stat = disk::stat(self.dir, stored)?;
         if is_side_file(stored, &stat) {

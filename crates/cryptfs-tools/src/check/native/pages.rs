@@ -13,7 +13,7 @@ use cryptfs_format::vote;
 
 use super::Judge;
 use crate::check::rules::Scanned;
-use cryptfs_volume::disk;
+use crate::disk;
 
 /// Pages in one read: few enough to be still in the processor's cache when they are opened.
 const BATCH: usize = 32;

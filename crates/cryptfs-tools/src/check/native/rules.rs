@@ -16,8 +16,8 @@ use super::pages::Scan;
 use crate::check::Fault;
 use crate::check::place::Place;
 use crate::check::rules::{Named, Rules, Scanned, Verdict};
-use cryptfs_volume::disk;
-use cryptfs_volume::entries::{Kind, is_kept};
+use crate::disk;
+use cryptfs_volume::names::{NameKind, is_quarantine};
 
 /// A transfer that has not moved on for this long has been given up.
 const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
@@ -28,7 +28,7 @@ fn is_in_use(dir: &File, stored: &[u8]) -> bool {
         let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(u64::try_from(seconds).unwrap_or(0));
         modified.elapsed().is_ok_and(|age| age > ABANDONED)
     };
-    matches!(Kind::of(stored), Kind::InTransit | Kind::Housekeeping)
+    matches!(NameKind::of(&disk::to_name(stored)), NameKind::InTransit | NameKind::Housekeeping)
         && !disk::stat(dir, stored).is_ok_and(|stat| is_old(stat.st_mtime))
 }
 
@@ -44,7 +44,7 @@ impl Rules for Judge {
 
     fn name(&self, dir: &File, ids: &FolderIds, stored: &[u8]) -> Result<Named> {
         let in_the_way = !ids.is_root && !name::goes_with_its_folder(stored);
-        if ids.is_root && is_kept(stored) {
+        if ids.is_root && is_quarantine(&disk::to_name(stored)) {
             return Ok(Named::Hidden { passed_over: false, in_the_way });
         }
         Ok(match (Names { judge: self, dir, ids }).judge(stored)? {

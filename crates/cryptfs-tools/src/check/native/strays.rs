@@ -12,7 +12,7 @@ use cryptfs_format::size::PageIndex;
 
 use super::Judge;
 use super::pages::{Scan, State};
-use cryptfs_volume::disk;
+use crate::disk;
 
 /// How far to either side a page's place is sought. Beyond that, only damaged places are tried.
 const REACH: i64 = 2048;

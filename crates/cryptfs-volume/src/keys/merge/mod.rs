@@ -1,7 +1,7 @@
 //! Making one header of the versions that a sync conflict has left.
 //!
-//! Nothing says whether a slot that only some versions have was added on one side or removed on the other.
-//! So the caller decides on each.
+//! A slot that only some versions have was either added on one side or removed on the other, and the headers do not
+//! record which. So the caller decides on each such slot.
 
 mod finish;
 mod versions;
@@ -10,30 +10,31 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, SlotIndex};
+use cryptfs_format::header::{Header, Member, SlotIndex, SlotLabel};
 
-pub use self::finish::Merged;
-pub use self::versions::Versions;
-use super::{Dialogue, Member, Refusal, SlotLabel, recipient};
-use crate::conflicts::Rival;
+pub use self::finish::MergeOutcome;
+pub use self::versions::HeaderVersions;
+use super::recipient;
+use crate::header::HeaderVersion;
+use crate::{PluginUi, SlotError};
 
-/// The versions with their key.
-pub struct Merge {
-    versions: Versions,
+/// The versions of a header, once one of them has been unlocked.
+pub struct HeaderMerge {
+    versions: HeaderVersions,
     /// The version that gave the key, which the merged header is made from.
     base: usize,
     key: VolumeKey,
     /// The key of each version, if that is `key` or one that it has retired.
     keys: Vec<Option<VolumeKey>>,
-    slots: Vec<Candidate>,
+    slots: Vec<MergeCandidate>,
 }
 
 /// A slot that one or more versions have.
-pub struct Candidate {
+pub struct MergeCandidate {
     /// The slot.
     pub member: Member,
     /// Which versions have it.
-    pub support: Support,
+    pub presence: SlotPresence,
     /// The first of them.
     pub found_in: PathBuf,
     /// Whether the secret that was given has opened it.
@@ -43,23 +44,23 @@ pub struct Candidate {
 
 /// Which versions have a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Support {
+pub enum SlotPresence {
     /// All that authenticate.
     All,
     /// All of the present key, but not all from before a rekey. The rekey may have undone its removal.
     SinceRekey,
     /// Only some of the present key.
     Some,
-    /// Only those from before a rekey, which whoever it shut out can write.
+    /// Only versions from before a rekey. A member whom the rekey has shut out can forge those.
     Retired,
 }
 
-impl Merge {
-    fn new(versions: Versions, base: usize, slot: Option<SlotIndex>, key: VolumeKey) -> Self {
+impl HeaderMerge {
+    fn new(versions: HeaderVersions, base: usize, slot: Option<SlotIndex>, key: VolumeKey) -> Self {
         let header = versions.all[base].header.as_ref().expect("it has given the key");
         let opener = slot.map(|slot| header.members(Some(&key)).swap_remove(slot.0));
         let known = [vec![key.clone()], header.retired_keys(&key)].concat();
-        let key_of = |version: &Rival| {
+        let key_of = |version: &HeaderVersion| {
             let other =
                 version.header.as_ref().filter(|it| it.lineage().volume_id == header.lineage().volume_id)?;
             known.iter().find_map(|key| other.verify(key.master.clone()).ok())
@@ -68,24 +69,24 @@ impl Merge {
         let mut merge = Self { versions, base, key, keys, slots: Vec::new() };
 
         let (present, retired): (Vec<_>, Vec<_>) =
-            (0..merge.keys.len()).partition(|&it| merge.is_present(it));
+            (0..merge.keys.len()).partition(|&it| merge.has_present_key(it));
         let lists = Vec::from_iter(present.iter().map(|&version| merge.members_of(version)));
         let authentic = retired.iter().filter(|&&version| merge.opened(version).is_some());
         let old_lists = Vec::from_iter(authentic.map(|&version| merge.members_of(version)));
         for version in present.into_iter().chain(retired) {
             for (index, member) in merge.members_of(version).into_iter().enumerate() {
-                let support = match lists.iter().filter(|list| list.contains(&member)).count() {
-                    0 => Support::Retired,
-                    count if count < lists.len() => Support::Some,
-                    _ if old_lists.iter().all(|list| list.contains(&member)) => Support::All,
-                    _ => Support::SinceRekey,
+                let presence = match lists.iter().filter(|list| list.contains(&member)).count() {
+                    0 => SlotPresence::Retired,
+                    count if count < lists.len() => SlotPresence::Some,
+                    _ if old_lists.iter().all(|list| list.contains(&member)) => SlotPresence::All,
+                    _ => SlotPresence::SinceRekey,
                 };
                 if merge.slots.iter().all(|slot| slot.member != member) {
                     let found_in = merge.versions.all[version].path.clone();
-                    merge.slots.push(Candidate {
+                    merge.slots.push(MergeCandidate {
                         has_opened: opener.as_ref() == Some(&member),
                         member,
-                        support,
+                        presence,
                         found_in,
                         origin: (version, SlotIndex(index)),
                     });
@@ -95,7 +96,7 @@ impl Merge {
         merge
     }
 
-    fn is_present(&self, version: usize) -> bool {
+    fn has_present_key(&self, version: usize) -> bool {
         self.keys[version].as_ref().is_some_and(|it| it.master.fingerprint() == self.key.master.fingerprint())
     }
 
@@ -118,43 +119,45 @@ impl Merge {
     }
 
     /// The slots of all versions that authenticate, each once.
-    pub fn slots(&self) -> &[Candidate] {
+    pub fn slots(&self) -> &[MergeCandidate] {
         &self.slots
     }
 
-    /// Also gives the slots that were in dispute, under their labels in that header.
+    /// The merged header, and those of its slots that not all versions had, under their labels in it.
     fn header_with(
         &self,
         wanted: &[Member],
-        dialogue: &Arc<dyn Dialogue>,
-    ) -> Result<(Header, Vec<Member>), Refusal> {
+        ui: &Arc<dyn PluginUi>,
+    ) -> Result<(Header, Vec<Member>), SlotError> {
         let (base, _) = self.opened(self.base).expect("it has given the key");
-        let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, dialogue);
+        let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, ui);
         let chosen = Vec::from_iter(self.slots.iter().filter(|it| wanted.contains(&it.member)));
         let (mut slots, mut disputed) = (Vec::new(), Vec::new());
-        for (place, Candidate { member, support, origin: (version, index), .. }) in chosen.iter().enumerate()
+        for (position, MergeCandidate { member, presence, origin: (version, index), .. }) in
+            chosen.iter().enumerate()
         {
-            // Or removing one of the two would seem to shut its holder out.
+            // With two slots for one public key, removing one would only seem to shut its holder out.
             let is_public = matches!(member.holders[..], [(_, Some(_))]);
-            if is_public && chosen[..place].iter().any(|it| it.member.holders == member.holders) {
+            if is_public && chosen[..position].iter().any(|it| it.member.holders == member.holders) {
                 continue;
             }
             let (header, key) = self.opened(*version).expect("its slots have been read");
-            let slot = match support {
-                Support::Retired => header.slot_for(key, *index, &self.key, &wrap),
+            let slot = match presence {
+                SlotPresence::Retired => header.slot_for(key, *index, &self.key, &wrap),
                 _ => Ok(header.slot(*index)),
             };
-            let slot = slot.map_err(|error| Refusal::Wrap(Some(member.label.clone()), error))?;
+            let slot = slot.map_err(|error| SlotError::Wrap(Some(member.label.clone()), error))?;
             let is_used = |label: &SlotLabel| slots.iter().any(|(used, _)| used == label);
             let is_free =
                 |label: &SlotLabel| !is_used(label) && chosen.iter().all(|it| it.member.label != *label);
             let label =
                 if is_used(&member.label) { numbered(&member.label, is_free) } else { member.label.clone() };
-            disputed.push(*support != Support::All);
+            disputed.push(*presence != SlotPresence::All);
             slots.push((label, slot));
         }
-        let last = || Refusal::LastSlot(self.slots[0].member.label.clone());
-        let header = base.with_only(&self.key, &slots).map_err(|cap| cap.map_or_else(last, Refusal::Full))?;
+        let last = || SlotError::LastSlot(self.slots[0].member.label.clone());
+        let header =
+            base.with_only(&self.key, &slots).map_err(|cap| cap.map_or_else(last, SlotError::Full))?;
         let members = header.members(Some(&self.key)).into_iter().zip(disputed);
         let taken = members.filter_map(|(member, is_disputed)| is_disputed.then_some(member)).collect();
         Ok((header, taken))

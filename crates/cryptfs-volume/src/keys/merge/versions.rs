@@ -4,44 +4,40 @@ use std::path::PathBuf;
 
 use cryptfs_format::header::Header;
 
-use super::Merge;
-use crate::conflicts::{Maker, Rival, rivals};
-use crate::keys::Credentials;
-use crate::{Error, Location, Secrets, Volume, header_file};
+use super::HeaderMerge;
+use crate::header::{CopyOrigin, HeaderVersion, unusable};
+use crate::unlock::Credentials;
+use crate::{Error, HeaderFile, Location, MoveState, RootScan, Secrets, UnlockMethod};
 
 /// The header and its spare as far as they are sound, and then their conflict copies.
-pub struct Versions {
+pub struct HeaderVersions {
     pub(super) location: Location,
-    pub(super) all: Vec<Rival>,
+    pub(super) all: Vec<HeaderVersion>,
     /// How many are not conflict copies.
     pub(super) own: usize,
 }
 
-impl Versions {
+impl HeaderVersions {
     /// `None` if there is a sound header, and no other version.
-    pub fn read(location: &Location) -> Result<Option<Self>, Error> {
-        crate::marker::check_none(location)?;
-        let versions = Self::as_found(location)?;
-        let is_alone = versions.all.len() == versions.own;
-        if is_alone {
-            Volume::open(location)?;
+    pub fn read(scan: &RootScan) -> Result<Option<Self>, Error> {
+        MoveState::check_none(scan.location())?;
+        let versions = Self::as_found(scan)?;
+        let has_no_copies = versions.all.len() == versions.own;
+        if has_no_copies {
+            scan.header()?;
         }
         let texts = versions.texts();
-        Ok(Some(versions).filter(|_| !is_alone || texts.iter().any(|it| it.1 != texts[0].1)))
+        Ok(Some(versions).filter(|_| !has_no_copies || texts.iter().any(|it| it.1 != texts[0].1)))
     }
 
-    pub(super) fn as_found(location: &Location) -> Result<Self, Error> {
+    pub(super) fn as_found(scan: &RootScan) -> Result<Self, Error> {
         let mut all = Vec::new();
-        for path in [location.header_path(), location.spare_path()] {
-            all.extend(header_file::load(&path)?.ok().map(|header| Rival {
-                path,
-                header: Some(header),
-                maker: Maker::Person,
-            }));
+        for file in scan.headers().files() {
+            all.extend(file.contents()?.ok().map(|_| HeaderVersion::of(file, CopyOrigin::Person)));
         }
         let own = all.len();
-        all.extend(rivals(location)?);
-        Ok(Self { location: location.clone(), all, own })
+        all.extend(scan.header_copies()?.into_conflicts());
+        Ok(Self { location: scan.given_location().clone(), all, own })
     }
 
     pub(super) fn texts(&self) -> Vec<(PathBuf, Option<String>)> {
@@ -64,18 +60,18 @@ impl Versions {
     }
 
     /// Asks for the secret of a slot in any of them, or for the recovery key.
-    pub fn unlock<S: Secrets>(self, secrets: &S, recovery_key: bool) -> Result<Merge, S::Error> {
+    pub fn unlock<S: Secrets>(self, secrets: &S, method: UnlockMethod) -> Result<HeaderMerge, S::Error> {
         let subject = self.location.subject();
         let (mut failure, mut opened, mut tried) = (None, None, Vec::new());
-        if recovery_key {
+        if method == UnlockMethod::RecoveryKey {
             let master = secrets.recovery_key(&subject)?.unverified_key().master.clone();
             opened =
                 self.latest().find_map(|(index, it)| Some((index, None, it.verify(master.clone()).ok()?)));
-            failure = Some(Error::WrongRecoveryKey { dir: self.location.dir.clone(), fits: None });
+            failure = Some(Error::WrongRecoveryKey { dir: self.location.dir().into(), fits: None });
         } else {
             let mut credentials = Credentials::new(secrets, &subject)?;
             for (index, header) in self.latest() {
-                // Each try takes seconds.
+                // Each try runs the KDF, so equal versions are tried once.
                 if opened.is_some() || tried.contains(&header.to_text()) {
                     continue;
                 }
@@ -87,13 +83,13 @@ impl Versions {
             }
         }
         match (opened, failure) {
-            (Some((base, slot, key)), _) => Ok(Merge::new(self, base, slot, key)),
+            (Some((base, slot, key)), _) => Ok(HeaderMerge::new(self, base, slot, key)),
             (None, Some(error)) => Err(error.into()),
-            // None of them can be read, and this says why.
+            // None of them could be read. Reading the first again gives the reason.
             (None, None) => {
                 let path = self.all[0].path.clone();
-                Err(match header_file::load(&path)? {
-                    Err(fault) => header_file::unusable(path, fault).into(),
+                Err(match HeaderFile::read(&self.location, path.clone()).contents()? {
+                    Err(fault) => unusable(&path, fault).into(),
                     Ok(_) => Error::HeaderBusy { path }.into(),
                 })
             }

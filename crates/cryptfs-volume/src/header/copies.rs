@@ -1,0 +1,157 @@
+//! Finds the copies that sync tools make of a header that was changed in two places.
+//!
+//! A further key's header is named much as such a copy is, so the volume ID says whose it is. Only the name tells it
+//! from a backup.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use cryptfs_format::header::Header;
+use cryptfs_format::name::is_unfinished_transfer;
+use lowerfs::{StoredName, parent_of};
+
+use super::{CopyOrigin, HeaderFile, HeaderPair};
+use crate::{Error, HeaderFault, KeyName, Location};
+
+/// How editors and people end the names of their backups.
+const BACKUP_SUFFIXES: [&str; 5] = [".bak", ".backup", ".old", ".orig", "~"];
+
+/// A header or spare, or a copy of one.
+#[derive(Clone, Debug)]
+pub(crate) struct HeaderVersion {
+    pub(crate) path: PathBuf,
+    /// `None` if this user cannot read it, or this version cannot.
+    pub(crate) header: Option<Header>,
+    pub(crate) origin: CopyOrigin,
+}
+
+/// The headers that lie beside a volume's own and are named after it, each list sorted.
+#[derive(Debug, Default)]
+pub struct HeaderCopies {
+    conflicts: Vec<HeaderVersion>,
+    backups: Vec<PathBuf>,
+    foreign: Vec<PathBuf>,
+}
+
+impl HeaderCopies {
+    /// The conflict copies of the header and its spare.
+    pub fn conflicts(&self) -> Vec<PathBuf> {
+        self.conflicts.iter().map(|copy| copy.path.clone()).collect()
+    }
+
+    /// The volume's other headers: backups, and what a merge has set aside.
+    pub fn backups(&self) -> &[PathBuf] {
+        &self.backups
+    }
+
+    /// Other volumes' headers that are named like conflict copies, as after two `init`s.
+    pub fn foreign(&self) -> &[PathBuf] {
+        &self.foreign
+    }
+
+    pub(crate) fn into_conflicts(self) -> Vec<HeaderVersion> {
+        self.conflicts
+    }
+
+    /// Lists the header's folder for them.
+    pub(crate) fn beside_header(location: &Location, pair: &HeaderPair) -> Result<Self, Error> {
+        let header = location.header_path();
+        Self::among(
+            location,
+            pair,
+            location.resolve(parent_of(&header)).open_dir().and_then(|dir| dir.names()),
+        )
+    }
+
+    /// Finds them in a listing of the header's folder. A damaged copy is left out, as it has no slots to save.
+    pub(crate) fn among(
+        location: &Location,
+        pair: &HeaderPair,
+        listing: io::Result<impl Iterator<Item = io::Result<StoredName>>>,
+    ) -> Result<Self, Error> {
+        let [header, spare] = pair.files().map(HeaderFile::path);
+        let (own, stem) = (name_of(header), header.file_stem().unwrap_or_default().as_bytes());
+        let is_candidate = |name: &StoredName| {
+            let name = name.as_bytes();
+            name.strip_prefix(stem).and_then(<[u8]>::first).is_some_and(|next| !next.is_ascii_alphanumeric())
+                && ![own, name_of(spare)].contains(&name)
+                && !is_unfinished_transfer(name)
+                && !BACKUP_SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()))
+        };
+        let candidates =
+            listing.and_then(|names| names.filter(|name| name.as_ref().map_or(true, is_candidate)).collect());
+        let mut names: Vec<StoredName> = match candidates {
+            // An outside header can lie in a folder that this user may only search.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+                Vec::new()
+            }
+            names => names.map_err(Error::at(parent_of(header)))?,
+        };
+        names.sort();
+        let read_copy = |name: &StoredName| {
+            let origin = CopyOrigin::of(&name.as_bytes()[stem.len()..], &own[stem.len()..]);
+            let file = HeaderFile::read(location, header.with_file_name(name.as_os_str()));
+            let is_named_so = origin != CopyOrigin::Person && is_named_as_copy(name, own, stem);
+            let may_be_header =
+                matches!(file.contents(), Ok(Ok(_) | Err(HeaderFault::Unreadable(_))) | Err(_));
+            may_be_header.then(|| (HeaderVersion::of(&file, origin), is_named_so))
+        };
+        Ok(Self::sort(pair, names.iter().filter_map(read_copy).collect()))
+    }
+
+    /// Each of `found` comes with whether its name can only be that of a conflict copy.
+    fn sort(pair: &HeaderPair, found: Vec<(HeaderVersion, bool)>) -> Self {
+        let id_of = |header: Option<&Header>| header.map(|it| it.lineage().volume_id);
+        let mut own_ids = Vec::from_iter(pair.files().iter().filter_map(|file| id_of(file.header())));
+        if own_ids.is_empty() {
+            let named_so = found.iter().filter(|(_, is_named_so)| *is_named_so);
+            own_ids.extend(named_so.filter_map(|(copy, _)| id_of(copy.header.as_ref())));
+        }
+        let mut copies = Self::default();
+        for (copy, is_named_so) in found {
+            match id_of(copy.header.as_ref()).map(|id| own_ids.contains(&id)) {
+                Some(true) if copy.origin == CopyOrigin::Person => copies.backups.push(copy.path),
+                Some(true) => copies.conflicts.push(copy),
+                Some(false) if is_named_so => copies.foreign.push(copy.path),
+                None if is_named_so => copies.conflicts.push(copy),
+                Some(false) | None => {}
+            }
+        }
+        copies
+    }
+
+    /// The error for a header of which both copies are missing, if conflict copies are left.
+    pub(crate) fn check_not_in_conflict(&self, location: &Location) -> Result<(), Error> {
+        if self.conflicts.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::HeaderInConflict { path: location.header_path() })
+        }
+    }
+}
+
+impl HeaderVersion {
+    pub(crate) fn of(file: &HeaderFile, origin: CopyOrigin) -> Self {
+        Self { path: file.path().into(), header: file.header().cloned(), origin }
+    }
+}
+
+fn name_of(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+/// Whether `name` can be nothing but a copy of the header `own`, which begins with `stem`.
+fn is_named_as_copy(name: &StoredName, own: &[u8], stem: &[u8]) -> bool {
+    let (is_other_key, name) = (KeyName::of_header(name).is_some(), name.as_bytes());
+    let added = &name[stem.len()..];
+    // A key's name can go on with `-` or `_`, and that of the key without one with a dot.
+    let is_inserted = name.ends_with(&own[stem.len()..])
+        && match added[0] {
+            b'.' => added.starts_with(b".sync-conflict-"),
+            b'-' | b'_' => own == b"cryptfs.toml",
+            _ => true,
+        };
+    let is_appended = name.starts_with(own) && (own != stem || !matches!(added[0], b'-' | b'_'));
+    !is_other_key && (is_inserted || is_appended)
+}

@@ -1,0 +1,20 @@
+//! The files of a native header: reading the header and its spare, finding copies beside them, and writing them.
+
+mod copies;
+mod file;
+mod lock;
+mod origin;
+mod pair;
+mod publish;
+mod writer;
+
+pub use self::copies::HeaderCopies;
+pub(crate) use self::copies::HeaderVersion;
+pub use self::file::HeaderFile;
+pub(crate) use self::file::unusable;
+pub use self::lock::HeaderLock;
+pub(crate) use self::origin::{BEFORE_MERGE, BEFORE_REKEY, CopyOrigin};
+pub use self::pair::{HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader};
+pub use self::publish::complete_header;
+pub(crate) use self::publish::{check_absent, publish};
+pub(crate) use self::writer::{HeaderWriter, WriteOrder, rename_aside, write_aside};

@@ -1,0 +1,184 @@
+//! Replaces a header and its spare. Links to them, their owners and their permissions stay.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cryptfs_format::VolumeKey;
+use cryptfs_format::header::{Header, MAX_LEN};
+use lowerfs::errno::unless_absent;
+use lowerfs::xattr::{self, ACCESS_ACL, XattrFlags};
+use lowerfs::{
+    File, LowerFile, Replace, Status, StoredName, SyncedTempFile, TempFile, Widening, inode, known_name,
+    parent_of,
+};
+
+use super::lock::follow_links;
+use super::{HeaderFile, HeaderLock, unusable};
+use crate::names::random_digits;
+use crate::{Error, HeaderFault, Location};
+
+/// Which copy is replaced first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WriteOrder {
+    /// By the time that the header shows the change, no copy is left without it.
+    SpareFirst,
+    HeaderFirst,
+}
+
+/// Holds the [`HeaderLock`], and knows what both files held when it was taken.
+pub(crate) struct HeaderWriter<'a> {
+    /// The spare, then the header.
+    targets: Vec<Target<'a>>,
+    _lock: HeaderLock,
+}
+
+impl<'a> HeaderWriter<'a> {
+    pub(crate) fn lock(location: &'a Location) -> Result<Self, Error> {
+        let _lock = HeaderLock::take(location)?;
+        let mut targets = vec![
+            Target::read(location, &location.spare_path())?,
+            Target::read(location, &location.header_path())?,
+        ];
+        targets.dedup_by(|header, spare| header.is_same_entry(spare));
+        Ok(Self { targets, _lock })
+    }
+
+    /// Refuses to replace what could be the only copy of something else. A copy may be of `key`, or of a key that the
+    /// new `header` keeps as retired.
+    pub(crate) fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<(), Error> {
+        let keys = [vec![key.clone()], header.retired_keys(key)].concat();
+        self.targets.iter().try_for_each(|target| target.check_replaceable(&keys))
+    }
+
+    /// A copy that is missing gets the owner and permissions of `model`.
+    pub(crate) fn replace(&self, header: &Header, model: &Path, order: WriteOrder) -> Result<(), Error> {
+        let mut targets = Vec::from_iter(&self.targets);
+        if order == WriteOrder::HeaderFirst {
+            targets.reverse();
+        }
+        // Both are written before either is renamed, so that a full disk changes nothing.
+        let temps: Vec<_> =
+            targets.iter().map(|it| it.write_temp(header, model)).collect::<Result<_, _>>()?;
+        // The lock does not reach other machines, nor a sync tool.
+        targets.iter().try_for_each(|target| target.check_unchanged())?;
+        targets.iter().zip(temps).try_for_each(|(target, temp)| target.replace_with(temp))
+    }
+}
+
+/// Writes `header` to a new file beside `model`, with the owner and permissions of that, and gives its path.
+pub(crate) fn write_aside(
+    location: &Location,
+    header: &Header,
+    model: &Path,
+    mark: &str,
+) -> Result<PathBuf, Error> {
+    let path = marked(model, mark);
+    let target = Target::read(location, &path)?;
+    target.replace_with(target.write_temp(header, model)?).map(|()| path)
+}
+
+/// Adds `mark` and a number to the name of the file at `path`. Gives the new path, unless the file has gone.
+pub(crate) fn rename_aside(location: &Location, path: &Path, mark: &str) -> Result<Option<PathBuf>, Error> {
+    let aside = marked(path, mark);
+    let rename = || {
+        let (dir, name) = location.resolve(path).open_parent()?;
+        let new_name = known_name(aside.file_name().unwrap_or_default().as_encoded_bytes());
+        dir.rename(&name, &dir, &new_name, Replace::Yes)
+    };
+    Ok(unless_absent(rename()).map_err(Error::at(path))?.map(|()| aside))
+}
+
+fn marked(path: &Path, mark: &str) -> PathBuf {
+    path.with_added_extension(format!("{mark}{}", random_digits()))
+}
+
+/// One file that is to be replaced, as it was when the lock was taken.
+struct Target<'a> {
+    location: &'a Location,
+    /// With links followed.
+    path: PathBuf,
+    is_linked: bool,
+    bytes: Option<Vec<u8>>,
+}
+
+impl<'a> Target<'a> {
+    fn read(location: &'a Location, given: &Path) -> Result<Self, Error> {
+        let path = follow_links(location, given).map_err(Error::at(given))?;
+        Ok(Self { location, bytes: contents(location, &path)?, is_linked: path != given, path })
+    }
+
+    /// Whether one is a symbolic link to the other.
+    fn is_same_entry(&self, other: &Self) -> bool {
+        let dir = |it: &Self| it.location.resolve(parent_of(&it.path)).status().ok().map(|it| it.identity);
+        self.path.file_name() == other.path.file_name() && dir(self) == dir(other)
+    }
+
+    fn check_replaceable(&self, keys: &[VolumeKey]) -> Result<(), Error> {
+        let fault = match HeaderFile::read(self.location, self.path.clone()).contents()? {
+            Ok(header) if keys.iter().any(|key| header.verify(key.master.clone()).is_ok()) => return Ok(()),
+            Ok(_) => HeaderFault::NotAuthentic,
+            // A link can lead to any file, or to a disk that is not plugged in.
+            Err(HeaderFault::Missing | HeaderFault::Damaged(_)) if !self.is_linked => return Ok(()),
+            Err(fault) => fault,
+        };
+        Err(unusable(&self.path, fault))
+    }
+
+    fn check_unchanged(&self) -> Result<(), Error> {
+        let is_unchanged = contents(self.location, &self.path)? == self.bytes;
+        if is_unchanged { Ok(()) } else { Err(Error::HeaderBusy { path: self.path.clone() }) }
+    }
+
+    /// Gives the temporary file, and the name that it is to get.
+    fn write_temp(&self, header: &Header, model: &Path) -> Result<(SyncedTempFile, StoredName), Error> {
+        let model = if self.bytes.is_some() { &self.path } else { model };
+        let write = || {
+            let (dir, name) = self.location.resolve(&self.path).open_parent()?;
+            // A temporary file that a crash has left still opens with the passphrase of its time.
+            for earlier in dir.names()? {
+                let earlier = earlier?;
+                if HeaderFile::is_temp_name(&earlier, &self.path) {
+                    dir.remove(&earlier)?;
+                }
+            }
+            let temp = TempFile::create(&dir, HeaderFile::temp_name(&self.path))?;
+            copy_permissions(&self.location.resolve(model).open_path()?, temp.file())?;
+            temp.file().write_at(header.to_text().as_bytes(), 0)?;
+            io::Result::Ok((temp.sync()?, name))
+        };
+        write().map_err(Error::at(&self.path))
+    }
+
+    fn replace_with(&self, (temp, name): (SyncedTempFile, StoredName)) -> Result<(), Error> {
+        temp.persist(&name).map_err(Error::at(&self.path))
+    }
+}
+
+fn contents(location: &Location, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    let read = location.resolve(path).open_parent().and_then(|(dir, name)| dir.read_small(&name, MAX_LEN));
+    Ok(unless_absent(read).map_err(Error::at(path))?.flatten())
+}
+
+/// Copies owner, group, ACL and mode. It sets only what differs, since some storage has one owner and mode for all
+/// files, and refuses any change.
+fn copy_permissions(from: &File, to: &File) -> rustix::io::Result<()> {
+    let (old, new) = (Status::of(from)?, Status::of(to)?);
+    let acl_of = |file| xattr::find(file, ACCESS_ACL, Widening::Never);
+    let acl = acl_of(from)?;
+    if old.uid != new.uid {
+        inode::set_owner(to, Some(old.uid), None)?;
+    }
+    if old.gid != new.gid {
+        // An owner who is not in the group cannot keep it. That is no loss if the group has the rights of all others.
+        let matters = acl.is_some() || (old.mode >> 3) & 0o7 != old.mode & 0o7;
+        inode::set_owner(to, None, Some(old.gid))
+            .or_else(|error| if matters { Err(error) } else { Ok(()) })?;
+    }
+    match acl {
+        Some(acl) => xattr::set(to, ACCESS_ACL, &acl, XattrFlags::empty(), Widening::Never)?,
+        // The new file has inherited the folder's default ACL.
+        None if acl_of(to)?.is_some() => xattr::remove(to, ACCESS_ACL, Widening::Never)?,
+        None => {}
+    }
+    if Status::of(to)?.mode == old.mode { Ok(()) } else { inode::set_mode(to, old.mode) }
+}

@@ -1,0 +1,40 @@
+//! The header of a native volume, read under its lock so that it can be replaced.
+
+use cryptfs_format::VolumeKey;
+use cryptfs_format::header::Header;
+
+use crate::header::{HeaderWriter, WriteOrder};
+use crate::{Error, Format, Location, RootScan, VolumeHeader};
+
+/// Other writers wait while this exists, so its owner must not prompt.
+pub(super) struct HeaderEdit<'a> {
+    /// Made after the lock was taken.
+    pub(super) scan: RootScan,
+    pub(super) header: VolumeHeader,
+    writer: HeaderWriter<'a>,
+}
+
+impl<'a> HeaderEdit<'a> {
+    pub(super) fn begin(location: &'a Location) -> Result<Self, Error> {
+        // These errors say what is missing better than that of a lock which cannot be taken.
+        let before = RootScan::new(location)?;
+        if before.format()? != Format::Native {
+            return Err(Error::NotNative { dir: location.dir().into() });
+        }
+        before.header()?;
+        drop(before);
+        let (writer, scan) = (HeaderWriter::lock(location)?, RootScan::new(location)?);
+        Ok(Self { header: scan.header()?, scan, writer })
+    }
+
+    /// Fails if [`replace`](Self::replace) would refuse one of the copies.
+    pub(super) fn check_replaceable(&self, new: &Header, key: &VolumeKey) -> Result<(), Error> {
+        self.writer.check_replaceable(new, key)
+    }
+
+    /// Replaces both copies with `new`, which `key` has written.
+    pub(super) fn replace(&self, new: &Header, key: &VolumeKey, order: WriteOrder) -> Result<(), Error> {
+        self.check_replaceable(new, key)?;
+        self.writer.replace(new, self.header.path(), order)
+    }
+}

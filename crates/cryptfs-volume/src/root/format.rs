@@ -1,0 +1,59 @@
+//! Tells which format a folder holds.
+//!
+//! A header counts by what is in it, not by its name: a gocryptfs volume with plain names can hold a
+//! user's file of any name, but that file is then ciphertext.
+
+use cryptfs_format::gocryptfs::config::FILE_NAME;
+use lowerfs::known_name;
+
+use super::RootScan;
+use crate::gocryptfs::{REVERSE_CONFIG, is_config, seems_stored};
+use crate::{EntryClass, Error, Format, GocryptfsError, Naming};
+
+impl RootScan {
+    /// A folder that shows no sign of gocryptfs counts as native. [`header`](Self::header) then says what it lacks.
+    pub fn format(&self) -> Result<Format, Error> {
+        let location = self.location();
+        let (dir, is_default) =
+            (location.dir(), location.outside_header().is_none() && location.name().is_none());
+        let names_config = location.outside_header().is_some_and(|path| is_config(location.resolve(path)));
+        if !names_config {
+            let has_header = self.headers().is_native();
+            if has_header && !is_default {
+                return Ok(Format::Native);
+            }
+            if has_header || (!is_default && self.headers_of(None).is_native()) {
+                let has_both = self.holds_config(FILE_NAME);
+                return if has_both {
+                    Err(Error::TwoFormats { dir: dir.into() })
+                } else {
+                    Ok(Format::Native)
+                };
+            }
+        }
+        let has_config_entry = matches!(self.root().status_of(&known_name(FILE_NAME)), Ok(Some(_)));
+        if !has_config_entry && self.holds_config(REVERSE_CONFIG) {
+            return Err(GocryptfsError::Reverse.at(dir));
+        }
+        match names_config || has_config_entry || seems_stored(self.root()) {
+            true if location.name().is_some() => Err(Error::NotNative { dir: dir.into() }),
+            true => Ok(Format::Gocryptfs),
+            false => Ok(Format::Native),
+        }
+    }
+
+    /// Whether the folder is a volume of either format, and not just a folder in which someone keeps a header.
+    pub fn is_volume(&self) -> bool {
+        let (Ok(first), Ok(others)) = (self.first_names(), self.other_keys()) else { return false };
+        if self.headers().is_native() || others.into_iter().any(|name| self.headers_of(name).is_native()) {
+            // A folder with a clear name is no entry of this volume, even if it holds another one.
+            let is_data = |name| EntryClass::of(self.root(), name, Naming::Native) != EntryClass::Other;
+            return self.has_stored_names().unwrap_or(false) || !first.iter().any(is_data);
+        }
+        self.holds_config(FILE_NAME) && seems_stored(self.root())
+    }
+
+    fn holds_config(&self, name: &str) -> bool {
+        is_config(self.location().resolve(&self.location().dir().join(name)))
+    }
+}

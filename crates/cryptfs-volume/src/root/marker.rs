@@ -1,0 +1,97 @@
+//! Reads the marker, which keeps a volume shut while a move is unfinished.
+
+use std::io;
+
+use cryptfs_format::marker::{HEAD_LEN, Head};
+use lowerfs::{Dir, StoredName};
+
+use super::RootScan;
+use crate::names::is_marker;
+use crate::{Error, Key, Location};
+
+/// What a marker says.
+#[derive(Clone)]
+pub enum MoveState {
+    /// There is no marker, or an empty one.
+    NotMoving,
+    /// The marker is damaged, or closed to this user.
+    Unreadable,
+    /// This move is unfinished.
+    Unfinished(Head),
+}
+
+impl MoveState {
+    /// Reads the marker of the location's key. A folder that is out of reach has none.
+    pub fn read(location: &Location) -> Result<Self, Error> {
+        let root = location.resolve(location.dir()).open_dir();
+        let state = root.and_then(|root| Self::read_entry(&root, &location.marker_name()));
+        state.or_else(Self::unless_out_of_reach).map_err(Error::at(&location.marker_path()))
+    }
+
+    /// From the first bytes of a marker. A crash before the first sync leaves none, or zeros.
+    pub fn parse(bytes: &[u8]) -> Self {
+        if bytes.iter().all(|&byte| byte == 0) {
+            return Self::NotMoving;
+        }
+        bytes.first_chunk().and_then(Head::parse).map_or(Self::Unreadable, Self::Unfinished)
+    }
+
+    /// The unfinished move, if the marker can be read.
+    pub fn head(self) -> Option<Head> {
+        match self {
+            Self::Unfinished(head) => Some(head),
+            Self::NotMoving | Self::Unreadable => None,
+        }
+    }
+
+    /// Fails if a move is unfinished at `location`.
+    pub fn check_none(location: &Location) -> Result<(), Error> {
+        match Self::read(location)? {
+            Self::NotMoving => Ok(()),
+            state => {
+                Err(Error::Moving { dir: location.dir().into(), kind: state.head().map(|head| head.kind) })
+            }
+        }
+    }
+
+    fn read_entry(root: &Dir, name: &StoredName) -> io::Result<Self> {
+        match root.read_small(name, HEAD_LEN) {
+            // Only the user who began the move can read it.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let is_written = root.status_of(name)?.is_some_and(|status| status.size > 0);
+                Ok(if is_written { Self::Unreadable } else { Self::NotMoving })
+            }
+            bytes => Ok(Self::parse(&bytes?.unwrap_or_default())),
+        }
+    }
+
+    /// The caller's next step fails on such a folder too, with a better message.
+    fn unless_out_of_reach(error: io::Error) -> io::Result<Self> {
+        if is_out_of_reach(&error) { Ok(Self::NotMoving) } else { Err(error) }
+    }
+}
+
+impl RootScan {
+    /// Fails if `key` has a part in an unfinished move in the folder, under whichever name.
+    pub(crate) fn check_no_move_with(&self, key: &Key) -> Result<(), Error> {
+        let dir = self.location().dir();
+        let names = match self.own_names() {
+            Err(Error::Io { source, .. }) if is_out_of_reach(&source) => &[],
+            names => names?,
+        };
+        for name in names.iter().filter(|name| is_marker(name)) {
+            let state = MoveState::read_entry(self.root(), name).or_else(MoveState::unless_out_of_reach);
+            if let Some(head) = state.map_err(Error::at(dir))?.head()
+                && [head.lead, head.other].contains(&key.fingerprint())
+            {
+                return Err(Error::Moving { dir: dir.into(), kind: Some(head.kind) });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_out_of_reach(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied)
+}

@@ -1,0 +1,160 @@
+//! The key of an unlocked volume, as two types: one that may read, and one that has been checked for writing.
+
+use cryptfs_format::header::Member;
+use cryptfs_format::marker::Head;
+use cryptfs_format::{NotAuthentic, VolumeKey};
+
+use crate::{Doubt, Error, Key, Location, RootScan};
+
+/// Where a key has come from, which says what must still hold when it is used after a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeySource {
+    /// The header or config, which must still be the key's.
+    Header,
+    /// The user's recovery key or master key, which needs no header.
+    User,
+    /// It is new, retired or the other key of a move, so the header is not expected to be its own.
+    Derived,
+}
+
+/// A key that opens a volume. It holds the folder open only if the location that it was unlocked at does.
+#[derive(Clone, Debug)]
+pub struct ReadKey {
+    location: Location,
+    key: Key,
+    source: KeySource,
+    doubt: Option<Doubt>,
+    slot: Option<Member>,
+}
+
+/// A key that may write to the folder that it holds open.
+///
+/// Only [`ReadKey::for_writing`] and [`ReadKey::for_unfinished_move`] give one. Their checks are of one moment, so call
+/// them after the last prompt, and after taking whichever lock keeps other writers out.
+#[derive(Debug)]
+pub struct WriteKey {
+    location: Location,
+    key: Key,
+}
+
+impl ReadKey {
+    pub(crate) fn new(location: Location, key: Key, source: KeySource) -> Self {
+        Self { location, key, source, doubt: None, slot: None }
+    }
+
+    pub(super) fn with_doubt(self, doubt: Option<Doubt>) -> Self {
+        Self { doubt, ..self }
+    }
+
+    pub(super) fn with_slot(self, slot: Member) -> Self {
+        Self { slot: Some(slot), ..self }
+    }
+
+    /// The volume. A recovery key that came without a name can have turned out to be a further key's.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// The key itself.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The key itself, or [`Error::NotNative`].
+    pub fn native(&self) -> Result<&VolumeKey, Error> {
+        native(&self.key, &self.location)
+    }
+
+    /// Why nothing may be written with it, if that is so.
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.doubt
+    }
+
+    /// The slot that opened, if it was a native volume's slot.
+    pub fn slot(&self) -> Option<&Member> {
+        self.slot.as_ref()
+    }
+
+    /// A new master key with the same settings, for a rekey.
+    pub fn successor(&self) -> Result<Self, Error> {
+        Ok(self.derived(Key::Native(self.native()?.successor())))
+    }
+
+    /// The keys that a rekey has retired, the latest first. Fails if the header is not this key's.
+    pub fn retired_keys(&self) -> Result<Vec<Self>, Error> {
+        let retired = RootScan::new(&self.location)?.header()?.retired_keys(self.native()?)?;
+        Ok(retired.into_iter().map(|key| self.derived(Key::Native(key))).collect())
+    }
+
+    /// The source's key of the move that `head` describes, unless that is this one. Fails unless this key began the move.
+    pub fn other_key_in(&self, head: &Head) -> Result<Option<Self>, NotAuthentic> {
+        let bytes = head.open(self.key.master())?;
+        let other = (!bytes.is_empty()).then(|| Key::from_bytes(&bytes).ok_or(NotAuthentic)).transpose()?;
+        Ok(other.map(|key| self.derived(key)))
+    }
+
+    /// Fails if the key comes with a doubt. [`for_writing`](Self::for_writing) would too, but only after a wait.
+    pub fn check_no_doubt(&self) -> Result<(), Error> {
+        self.doubt.map_or(Ok(()), |doubt| Err(Error::ReadOnlyKey { dir: self.location.dir().into(), doubt }))
+    }
+
+    /// Fails if a move has begun with this key since it was unlocked, or has replaced it.
+    pub fn check_current(&self, scan: &RootScan) -> Result<(), Error> {
+        scan.check_no_move_with(&self.key)?;
+        let location = scan.location();
+        let is_current = self.source != KeySource::Header
+            || match &self.key {
+                Key::Native(key) => scan.headers().verify(key).is_some(),
+                key => location.resolve(&location.header_path_in(key.format())).status().is_ok(),
+            };
+        if is_current { Ok(()) } else { Err(Error::KeyChanged { dir: location.dir().into() }) }
+    }
+
+    /// The key for writing to the folder of `scan`, if it has no doubt and [is current](Self::check_current).
+    pub fn for_writing(&self, scan: &RootScan) -> Result<WriteKey, Error> {
+        self.check_no_doubt()?;
+        self.check_current(scan)?;
+        Ok(self.checked(scan))
+    }
+
+    /// The same for the command that goes on with an unfinished move, and holds the lock on its marker. The header
+    /// may be that of either side then. Fails unless the folder has a marker.
+    pub fn for_unfinished_move(&self, scan: &RootScan) -> Result<WriteKey, Error> {
+        self.check_no_doubt()?;
+        // The marker is not opened: SMB refuses reads through a second descriptor while the file is locked.
+        let location = scan.location();
+        match scan.root().status_of(&location.marker_name()).map_err(Error::at(&location.marker_path()))? {
+            Some(_) => Ok(self.checked(scan)),
+            None => Err(Error::KeyChanged { dir: location.dir().into() }),
+        }
+    }
+
+    fn checked(&self, scan: &RootScan) -> WriteKey {
+        WriteKey { location: scan.location().clone(), key: self.key.clone() }
+    }
+
+    fn derived(&self, key: Key) -> Self {
+        Self::new(self.location.clone(), key, KeySource::Derived)
+    }
+}
+
+impl WriteKey {
+    /// The volume, with the folder that was checked held open.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// The key itself.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The key itself, or [`Error::NotNative`].
+    pub fn native(&self) -> Result<&VolumeKey, Error> {
+        native(&self.key, &self.location)
+    }
+}
+
+fn native<'a>(key: &'a Key, location: &Location) -> Result<&'a VolumeKey, Error> {
+    key.native().ok_or_else(|| Error::NotNative { dir: location.dir().into() })
+}

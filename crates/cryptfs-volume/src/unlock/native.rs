@@ -1,0 +1,178 @@
+//! Gets a native volume's key from a slot or a recovery key, and makes sure that it is the folder's.
+
+use std::iter;
+
+use cryptfs_format::header::{Header, SlotIndex, UnlockError};
+use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
+
+use super::{Credentials, KeySource, ReadKey, Secrets, UnlockMethod};
+use crate::root::NameScore;
+use crate::{
+    Error, Format, HeaderCopies, HeaderFault, HeaderPair, Key, Location, NameMatch, RootScan, VolumeHeader,
+    memory,
+};
+
+/// The key that `passphrase` alone gives.
+pub fn unlock_with_passphrase(scan: &RootScan, passphrase: &Passphrase) -> Result<ReadKey, Error> {
+    let header = scan.header()?;
+    key_of_slot(scan, &header, open_slot(&header, passphrase)?)
+}
+
+/// The slot that `passphrase` alone opens, and its key, which has yet to be compared with the folder.
+pub(crate) fn open_slot(
+    header: &VolumeHeader,
+    passphrase: &Passphrase,
+) -> Result<(SlotIndex, VolumeKey), Error> {
+    let path = header.path().into();
+    header.unverified().open_slot(passphrase, memory::available()).map_err(|error| match error {
+        UnlockError::WrongPassphrase => Error::WrongPassphrase { path },
+        UnlockError::NotAuthentic => Error::HeaderDamaged { path, fault: HeaderFault::NotAuthentic },
+        UnlockError::OutOfMemory(cause) => cause.into(),
+    })
+}
+
+/// Refuses the key of a header that lies in the wrong folder.
+pub(crate) fn key_of_slot(
+    scan: &RootScan,
+    header: &VolumeHeader,
+    (slot, key): (SlotIndex, VolumeKey),
+) -> Result<ReadKey, Error> {
+    // Another volume's header may have been copied over this one's. New files would get its key.
+    if is_foreign(scan, header, &key)?
+        || (spare_of_other_key(scan, header, &key).is_some() && scan.name_score(&key)? < NameScore::EVEN)
+    {
+        return Err(foreign_header(scan, header));
+    }
+    let slot = header.unverified().members(Some(&key)).swap_remove(slot.0);
+    Ok(read_key(scan, key, KeySource::Header).with_slot(slot))
+}
+
+/// For a check, this turns to the spare if the header is well formed and yet not this volume's. A mount must not do
+/// that, as the spare could be an old one that was put back.
+pub(super) fn unlock_either_copy<S: Secrets>(
+    location: &Location,
+    header: &VolumeHeader,
+    credentials: &mut Credentials<'_, S>,
+) -> Result<(ReadKey, RootScan), S::Error> {
+    let opened = credentials.open(header.unverified(), header.path())?;
+    let scan = RootScan::new(location)?;
+    let mut key = opened.and_then(|(_, key)| {
+        if is_foreign(&scan, header, &key)? { Err(foreign_header(&scan, header)) } else { Ok(key) }
+    });
+    let disputed = match &key {
+        Ok(key) => match spare_of_other_key(&scan, header, key) {
+            Some(spare) => Some((spare, scan.name_score(key)?)).filter(|(_, score)| *score < NameScore::EVEN),
+            None => None,
+        },
+        Err(_) => {
+            scan.headers().spare_unlike(header.unverified()).map(|spare| (spare, NameScore::Balance(-1)))
+        }
+    };
+    if let Some((spare, score_to_beat)) = disputed
+        && let Ok((_, other)) = credentials.open(spare, &location.spare_path())?
+        // If this key has written the header too, the secret has been taken out of it on purpose.
+        && header.written_with(&other).is_err()
+        && scan.name_score(&other)? > score_to_beat
+    {
+        key = Ok(other);
+    }
+    Ok((read_key(&scan, key?, KeySource::Header), scan))
+}
+
+/// The key in `recovery_key`, once the header's MAC or a stored name has shown that it is this
+/// volume's. With neither a sound header nor a stored name, the error is that of [`RootScan::header`].
+pub fn unlock_with_recovery_key(scan: &RootScan, recovery_key: &RecoveryKey) -> Result<ReadKey, Error> {
+    let (location, claimed) = (scan.given_location(), recovery_key.unverified_key());
+    let wrong_key = |fits| Error::WrongRecoveryKey { dir: location.dir().into(), fits };
+    let unproven = match scan.header() {
+        Ok(header) => match header.unverified().verify(claimed.master.clone()) {
+            Ok(key) if is_foreign(scan, &header, &key)? => return Err(wrong_key(None)),
+            Ok(key) => return Ok(read_key(scan, key, KeySource::User)),
+            // A header that was forged or overwritten must not shut out the key to the files.
+            Err(_) => wrong_key(None),
+        },
+        Err(error @ (Error::NewerFormat { .. } | Error::Unsupported { .. })) => return Err(error),
+        Err(error) => error,
+    };
+    if location.outside_header().is_none()
+        && scan.headers().verify(claimed).is_none()
+        && let Ok(Some(name)) = scan.other_name_of(claimed)
+    {
+        // With no name given, the key itself says which of the folder's volumes is meant.
+        return match location.name() {
+            None => Ok(ReadKey::new(location.with_name(name), Key::Native(claimed.clone()), KeySource::User)),
+            Some(_) => Err(wrong_key(Some(location.with_name(name).header_path()))),
+        };
+    }
+    match scan.name_match(claimed)? {
+        NameMatch::OpensSome => Ok(read_key(scan, claimed.clone(), KeySource::User)),
+        NameMatch::OpensNone => Err(wrong_key(None)),
+        NameMatch::NoStoredNames => Err(unproven),
+    }
+}
+
+/// The key in the native header of `location`, and its retired keys, the latest first. A recovery key is taken as it
+/// comes, and has none.
+///
+/// Nothing ties them to the folder. This is for a lone stored file, and for an unfinished move, whose marker does.
+pub fn unlock_header_alone<S: Secrets>(
+    location: &Location,
+    method: UnlockMethod,
+    secrets: &S,
+) -> Result<(ReadKey, Vec<VolumeKey>), S::Error> {
+    let path = location.header_path();
+    let read_key = |key, source| ReadKey::new(location.clone(), Key::Native(key), source);
+    if method == UnlockMethod::RecoveryKey {
+        return Ok((
+            read_key(secrets.recovery_key(&path)?.unverified_key().clone(), KeySource::User),
+            Vec::new(),
+        ));
+    }
+    let pair = HeaderPair::read(location);
+    let Some(header) = pair.active()? else {
+        HeaderCopies::beside_header(location, &pair).unwrap_or_default().check_not_in_conflict(location)?;
+        return Err(Error::HeaderMissing { path, name: None, keys: Vec::new() }.into());
+    };
+    header.check_memory()?;
+    let (_, key) = Credentials::new(secrets, &path)?.open(header.unverified(), header.path())??;
+    let retired = header.retired_keys(&key)?;
+    Ok((read_key(key, KeySource::Header), retired))
+}
+
+fn read_key(scan: &RootScan, key: VolumeKey, source: KeySource) -> ReadKey {
+    ReadKey::new(scan.given_location().clone(), Key::Native(key), source)
+}
+
+/// Whether an outside header is not the folder's. Only the stored names, or a header of the same key in the folder,
+/// tie the two together.
+fn is_foreign(scan: &RootScan, header: &VolumeHeader, key: &VolumeKey) -> Result<bool, Error> {
+    if scan.location().outside_header().is_none() {
+        return Ok(false);
+    }
+    for key in recent_keys(header, key) {
+        match scan.name_match(&key)? {
+            NameMatch::OpensSome => return Ok(false),
+            NameMatch::OpensNone => {}
+            NameMatch::NoStoredNames => {
+                let by_itself = RootScan::new(&scan.location().with_header(None).with_name(None))?;
+                return Ok(matches!(by_itself.format(), Ok(Format::Gocryptfs)));
+            }
+        }
+    }
+    Ok(scan.other_name_of(key)?.is_none())
+}
+
+fn foreign_header(scan: &RootScan, header: &VolumeHeader) -> Error {
+    Error::ForeignHeader { path: header.path().into(), dir: scan.location().dir().into() }
+}
+
+/// The spare, if it is well formed and none of the [recent keys](recent_keys) has written it.
+fn spare_of_other_key<'a>(scan: &'a RootScan, header: &VolumeHeader, key: &VolumeKey) -> Option<&'a Header> {
+    let spare = scan.headers().spare_unlike(header.unverified())?;
+    recent_keys(header, key).all(|key| spare.verify(key.master).is_err()).then_some(spare)
+}
+
+/// `key` and the one before it, which the spare and the files still have if a rekey was interrupted.
+fn recent_keys(header: &VolumeHeader, key: &VolumeKey) -> impl Iterator<Item = VolumeKey> {
+    iter::once(key.clone()).chain(header.unverified().retired_keys(key).into_iter().take(1))
+}

@@ -1,0 +1,86 @@
+//! Paths that a user has given. Unlike all else in this crate, they are resolved through symbolic links.
+
+use std::io::Result;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{self, CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::dir::read_prefix;
+use crate::errno::retry;
+use crate::inode::open_with;
+use crate::{Dir, File, Status, StoredName, Widening};
+
+/// A path, and the folder that it starts from. Nothing that is opened through it widens a mode.
+#[derive(Clone, Copy)]
+pub struct GivenPath<'a> {
+    base: Option<&'a Dir>,
+    path: &'a Path,
+}
+
+impl<'a> GivenPath<'a> {
+    /// An absolute path, or one from the working folder.
+    pub fn new(path: &'a Path) -> Self {
+        Self { base: None, path }
+    }
+
+    /// A path from `base`, whatever has been mounted on that folder since it was opened. An empty one is `base` itself.
+    pub fn from_dir(base: &'a Dir, path: &'a Path) -> Self {
+        Self { base: Some(base), path: if path.as_os_str().is_empty() { Path::new(".") } else { path } }
+    }
+
+    /// Opens the folder that it leads to.
+    pub fn open_dir(self) -> Result<Dir> {
+        Ok(Dir::new(self.open(OFlags::PATH | OFlags::DIRECTORY)?, None, Widening::Never))
+    }
+
+    /// Opens the folder that holds its last component, and gives that component.
+    pub fn open_parent(self) -> Result<(Dir, StoredName)> {
+        let name = StoredName::new(self.path.file_name().ok_or(Errno::ISDIR)?.as_bytes())?;
+        Ok((Self { path: parent_of(self.path), ..self }.open_dir()?, name))
+    }
+
+    /// Opens whatever it leads to with `O_PATH`, which acts on no device.
+    pub fn open_path(self) -> Result<File> {
+        Ok(File::new(self.open(OFlags::PATH)?, Widening::Never))
+    }
+
+    /// The status of what it leads to.
+    pub fn status(self) -> Result<Status> {
+        Ok(Status::of(self.open(OFlags::PATH)?)?)
+    }
+
+    /// The status of its last component, which is not followed if it is a link.
+    pub fn link_status(self) -> Result<Status> {
+        Ok(Status::of(self.open(OFlags::PATH | OFlags::NOFOLLOW)?)?)
+    }
+
+    /// Opens it for reading, or gives `None` if it is not a regular file.
+    pub fn open_regular(self) -> Result<Option<File>> {
+        if self.status()?.kind != FileType::RegularFile {
+            return Ok(None);
+        }
+        // The file may have been swapped for a FIFO or a terminal since it was examined.
+        let fd = self.open(OFlags::RDONLY | OFlags::NOATIME | OFlags::NONBLOCK | OFlags::NOCTTY)?;
+        Ok(Some(File::new(fd, Widening::Never)))
+    }
+
+    /// As [`Dir::read_small`].
+    pub fn read_small(self, limit: usize) -> Result<Option<Vec<u8>>> {
+        self.open_regular()?.map(|file| read_prefix(&file, limit + 1)).transpose()
+    }
+
+    fn open(self, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        let base = self.base.map_or(CWD, AsFd::as_fd);
+        open_with(flags | OFlags::CLOEXEC, |flags| {
+            retry(|| fs::openat(base, self.path, flags, Mode::empty()))
+        })
+    }
+}
+
+/// The folder that holds `path`. For a bare name that is `.`.
+pub fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
