@@ -1,21 +1,19 @@
 //! Mends what a crash has left, before a command writes to a volume.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
-
-use cryptfs_volume::{Key, VolumeKey, intent};
+use cryptfs_tools::replay::replay;
+use cryptfs_volume::intent::DeadLog;
+use cryptfs_volume::{Key, RootScan, WriteKey};
 
 use crate::diagnostic::{Diagnostic, reason};
-use crate::os::paths;
 use crate::output::{Console, count, escape};
 
-/// The caller has the claim on `lower`, whose path is `dir`. A failure stops nothing: the files still
+/// The caller has the key's claim, and has made `scan` since taking it. A failure stops nothing: the files still
 /// read, and the next mount tries again.
-pub fn mend(console: Console, lower: &OwnedFd, key: &VolumeKey, dir: &Path) {
-    let dir = escape(dir);
+pub fn mend(console: Console, scan: &RootScan, key: &WriteKey) {
+    let (Some(native), dir) = (key.key().native(), escape(key.location().dir())) else { return };
     let is_slow =
         || console.note(&format!("the last mount of {dir} has crashed; looking at the files that it wrote"));
-    match cryptfs_tools::replay::replay(lower.as_fd(), key, is_slow) {
+    match DeadLog::find(scan, native).and_then(|logs| replay(key, &logs, is_slow)) {
         Ok(0) => {}
         Ok(files) => console.note(&format!(
             "a crash interrupted the writing of {} in {dir}; what had not reached the disk is missing",
@@ -29,13 +27,12 @@ pub fn mend(console: Console, lower: &OwnedFd, key: &VolumeKey, dir: &Path) {
 }
 
 /// For commands that only read, and so take what a crash has left for damage.
-pub fn warn_if_unmended(dir: &Path, key: &Key) {
-    let (Key::Native(key), Ok(lower)) = (key, paths::open_folder(dir)) else { return };
-    if !intent::crashes(lower.as_fd(), key).is_empty() {
+pub fn warn_if_unmended(scan: &RootScan, key: &Key) {
+    if key.native().is_some_and(|key| DeadLog::find(scan, key).is_ok_and(|logs| !logs.is_empty())) {
         Diagnostic::new(
             format!(
                 "the last mount of {} has crashed, and the files that it was writing count as damaged",
-                escape(dir)
+                escape(scan.location().dir())
             ),
             "mount the volume for writing once, which cuts them back to what reached the disk",
         )

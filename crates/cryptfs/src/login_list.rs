@@ -108,9 +108,9 @@ pub fn unlisted_home(user: &User) -> Option<ListedVolume> {
 /// The separate view that this process's user has listed for the volume at `location`.
 pub fn separate_view(location: &Location) -> Option<PathBuf> {
     let entries = read(&User::from_uid(geteuid()).ok()??).ok()?;
-    let is_it = |listed: Location| listed.dir == location.dir && listed.name == location.name;
+    let is_it = |listed: Location| listed.dir() == location.dir() && listed.name() == location.name();
     let entry = entries.iter().find(|entry| entry.location().is_ok_and(is_it))?;
-    entry.view().ok().filter(|view| *view != location.dir)
+    entry.view().ok().filter(|view| *view != location.dir())
 }
 
 fn load(path: &Path, user: &User) -> Result<String> {
@@ -146,11 +146,9 @@ impl ListedVolume {
         let name = self.fields.name.as_deref().map(|name| {
             KeyName::new(name).ok_or_else(|| unusable(&self.source, format!("{name:?} is no name for a key")))
         });
-        Ok(Location {
-            dir: paths::resolve(&self.path(&self.fields.dir)?)?,
-            header: self.fields.header.as_deref().map(|header| self.path(header)).transpose()?,
-            name: name.transpose()?,
-        })
+        let dir = paths::resolve(&self.path(&self.fields.dir)?)?;
+        let header = self.fields.header.as_deref().map(|header| self.path(header)).transpose()?;
+        Ok(Location::new(dir, header, name.transpose()?))
     }
 
     /// The resolved path of its view.

@@ -96,6 +96,11 @@ pub(super) fn holds_iv(dir: &Dir) -> bool {
     matches!(folder_iv(dir, Settings::default()), Ok(Ok(_)))
 }
 
+/// The random IV of the volume's root, which tells one volume from another. With plain or deterministic names there is none.
+pub fn root_iv(location: &Location) -> Option<[u8; FolderIv::LEN]> {
+    folder_iv(&location.root().ok()?, Settings::default()).ok()?.ok()?.bytes().try_into().ok()
+}
+
 /// Fails if the root needs an IV and has none. A view could then neither list nor make a name.
 pub(crate) fn check_root_iv(location: &Location, settings: Settings) -> Result<(), Error> {
     let (root, dir) = (location.root()?, location.dir());

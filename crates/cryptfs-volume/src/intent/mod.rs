@@ -19,7 +19,7 @@ use lowerfs::{Dir, FileType, LowerFile, Status, StoredName, Widening, inode};
 use rustix::fs::OFlags;
 
 pub use self::writer::{HEARTBEAT, LastChange, LogFile};
-use crate::{Error, RootScan, WriteKey};
+use crate::{RootScan, WriteKey};
 
 /// The log of a mount that has died.
 pub struct DeadLog {
@@ -32,8 +32,8 @@ pub struct DeadLog {
 
 impl DeadLog {
     /// The logs that dead mounts of `key` have left in a root. One that cannot be read is left out, and excuses nothing.
-    pub fn find(scan: &RootScan, key: &VolumeKey) -> std::result::Result<Vec<Self>, Error> {
-        Ok(Self::among(scan.root(), scan.own_names()?.iter().cloned(), key))
+    pub fn find(scan: &RootScan, key: &VolumeKey) -> Result<Vec<Self>> {
+        Ok(Self::among(scan.root(), scan.listing().own()?.iter().cloned(), key))
     }
 
     /// Removes the log, once the files that it names have been mended.

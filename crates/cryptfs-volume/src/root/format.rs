@@ -3,12 +3,19 @@
 //! A header counts by what is in it, not by its name: a gocryptfs volume with plain names can hold a
 //! user's file of any name, but that file is then ciphertext.
 
+use std::path::Path;
+
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 use lowerfs::known_name;
 
 use super::RootScan;
 use crate::gocryptfs::{REVERSE_CONFIG, is_config, seems_stored};
-use crate::{EntryClass, Error, Format, GocryptfsError, Naming};
+use crate::{EntryClass, Error, Format, GocryptfsError, Location, Naming};
+
+/// Whether `dir` is a volume of either format, and not just a folder in which someone keeps a header.
+pub fn is_volume(dir: &Path) -> bool {
+    RootScan::new(&Location::of(dir)).is_ok_and(|scan| scan.is_volume())
+}
 
 impl RootScan {
     /// A folder that shows no sign of gocryptfs counts as native. [`header`](Self::header) then says what it lacks.
@@ -42,8 +49,7 @@ impl RootScan {
         }
     }
 
-    /// Whether the folder is a volume of either format, and not just a folder in which someone keeps a header.
-    pub fn is_volume(&self) -> bool {
+    fn is_volume(&self) -> bool {
         let (Ok(first), Ok(others)) = (self.first_names(), self.other_keys()) else { return false };
         if self.headers().is_native() || others.into_iter().any(|name| self.headers_of(name).is_native()) {
             // A folder with a clear name is no entry of this volume, even if it holds another one.

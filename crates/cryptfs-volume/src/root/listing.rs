@@ -14,7 +14,7 @@ const OWN_PREFIX: &[u8] = b"cryptfs";
 
 type Names = OnceCell<Result<Vec<StoredName>, Errno>>;
 
-pub(super) struct Listing {
+pub(crate) struct Listing {
     dir: Dir,
     first: Names,
     /// Where the pass goes on after `first`.
@@ -42,7 +42,7 @@ impl Listing {
     }
 
     /// All names that could be those of headers, their copies, markers or intent logs.
-    pub(super) fn own(&self) -> io::Result<&[StoredName]> {
+    pub(crate) fn own(&self) -> io::Result<&[StoredName]> {
         cached(&self.own, || {
             let first = self.first()?.iter().filter(|name| is_own(name)).cloned().map(Ok);
             let rest = self.rest.take().into_iter().flatten().map(|entry| Ok(entry?.name));

@@ -75,9 +75,9 @@ impl RootScan {
     /// Fails if `key` has a part in an unfinished move in the folder, under whichever name.
     pub(crate) fn check_no_move_with(&self, key: &Key) -> Result<(), Error> {
         let dir = self.location().dir();
-        let names = match self.own_names() {
-            Err(Error::Io { source, .. }) if is_out_of_reach(&source) => &[],
-            names => names?,
+        let names = match self.listing().own() {
+            Err(error) if is_out_of_reach(&error) => &[],
+            names => names.map_err(Error::at(dir))?,
         };
         for name in names.iter().filter(|name| is_marker(name)) {
             let state = MoveState::read_entry(self.root(), name).or_else(MoveState::unless_out_of_reach);

@@ -9,6 +9,7 @@ mod marker;
 mod scan;
 mod stored_names;
 
+pub use self::format::is_volume;
 pub use self::marker::MoveState;
 pub use self::scan::RootScan;
 pub(crate) use self::stored_names::NameScore;

@@ -108,6 +108,11 @@ impl RootScan {
         Ok(layout.unencrypted_among(self.root(), self.first_names()?))
     }
 
+    /// For those who report an error of the listing in their own way.
+    pub(crate) fn listing(&self) -> &Listing {
+        &self.listing
+    }
+
     pub(crate) fn sample(&self) -> Result<RootSample<'_>, Error> {
         Ok(RootSample { dir: self.root(), names: self.first_names()? })
     }
@@ -117,7 +122,7 @@ impl RootScan {
     }
 
     /// All names that could be those of headers, their copies, markers or intent logs.
-    pub(crate) fn own_names(&self) -> Result<&[StoredName], Error> {
+    pub(super) fn own_names(&self) -> Result<&[StoredName], Error> {
         self.listing.own().map_err(self.io_error())
     }
 

@@ -7,7 +7,7 @@ use cryptfs_format::VolumeKey;
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher};
 use lowerfs::{StoredName, known_name};
 
-use super::RootScan;
+use super::{MoveState, RootScan};
 use crate::Error;
 use crate::names::{NameKind, is_stored_entry};
 
@@ -114,7 +114,9 @@ impl RootScan {
         let (location, counts) = (self.location(), self.count_names(Some(key))?);
         let has_unknown_key = counts.other_keys() > self.other_keys()?.len();
         if counts.opened > 0 {
-            return Ok(if has_unknown_key { KeyFit::BesideUnknownKey } else { KeyFit::Fits });
+            // An unfinished move has the names of two keys by design.
+            let is_unexpected = has_unknown_key && MoveState::check_none(location).is_ok();
+            return Ok(if is_unexpected { KeyFit::BesideUnknownKey } else { KeyFit::Fits });
         }
         let should_open_some = self.name_match(key)? == NameMatch::OpensNone
             && match (location.name(), location.outside_header()) {

@@ -55,6 +55,11 @@ impl ReadKey {
         &self.location
     }
 
+    /// Makes `location` the way to the volume from now on, as when a view has gone from its folder. The name stays.
+    pub fn reach_through(&mut self, location: &Location) {
+        self.location = location.with_name(self.location.name().cloned());
+    }
+
     /// The key itself.
     pub fn key(&self) -> &Key {
         &self.key

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_tools::check::Paths;
 use cryptfs_tools::copy::{Adoption, Destination};
-use cryptfs_volume::{Landmarks, Location, Naming};
+use cryptfs_volume::{Location, Naming, VolumeLayout};
 
 use super::convert::LINGERS;
 use super::offline::progress::CopyProgress;
-use super::offline::{copy, report, writable};
+use super::offline::writable::{self, ClaimedVolume};
+use super::offline::{copy, report};
 use crate::checks::lies_within;
 use crate::context::Context;
 use crate::control::errors;
-use crate::control::reach::{Found, Reached};
+use crate::control::reach::{self, Found};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
-use crate::open::{self, Opened, Opening, VolumeSpec};
+use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::bare::BareFolder;
 use crate::os::{mounts, paths};
 use crate::output::{self, command_line, escape, some_paths};
@@ -28,36 +29,31 @@ const LEFT_OUT: &str =
 /// does not ask.
 pub fn adopt(context: &Context, spec: &VolumeSpec, view: Option<&Path>, yes: bool) -> Result<()> {
     let location = spec.location()?;
-    open::check_no_view(&location)?;
-    let bare = view.map(paths::resolve).transpose()?.filter(|view| *view != location.dir);
+    open::check_no_view(location.dir())?;
+    let bare = view.map(paths::resolve).transpose()?.filter(|view| *view != location.dir());
     let _entered = bare.as_deref().map(|view| enter_bare(&location, view)).transpose()?;
-    let reached = Reached::of(&location)?;
-    let adopter =
-        Adopter { context, spec, yes, location: &location, reached: &reached, bare: bare.as_deref() };
-    adopter.run().map_err(|error| reached.reword(error))
+    let location = &reach::beneath_view(&location)?;
+    Adopter { context, spec, yes, location, bare: bare.as_deref() }.run()
 }
 
 struct Adopter<'a> {
     context: &'a Context,
     spec: &'a VolumeSpec,
     yes: bool,
-    /// The volume as people know it.
     location: &'a Location,
-    reached: &'a Reached,
     /// The unmounted view's folder, if the files are taken from there.
     bare: Option<&'a Path>,
 }
 
 impl Adopter<'_> {
     fn run(&self) -> Result<()> {
-        let (volume, lower) = (self.spec, &self.reached.location);
-        let opening = Opening::through(self.context, volume, self.location, self.reached)?;
+        let unlocker = Unlocker::at(self.context, self.spec, self.location)?;
         let mounted = Found::serving(self.location)?;
-        let unlock = || if mounted.is_some() { opening.unlock() } else { writable::unlock(&opening) };
+        let unlock = || if mounted.is_some() { unlocker.unlock() } else { writable::unlock(&unlocker) };
         // If gocryptfs has no config, only its master key tells how names are stored.
-        let (naming, mut opened): (_, Option<Opened>) = match opening.locked.naming() {
+        let (naming, mut unlocked) = match unlocker.volume.naming() {
             Some(naming) => (naming, None),
-            None => unlock().map(|opened| (opened.key.naming(), Some(opened)))?,
+            None => unlock().map(|key| (key.key().naming(), Some(key)))?,
         };
         let mut adoption = self.find(naming)?;
         if adoption.is_empty() {
@@ -74,36 +70,35 @@ impl Adopter<'_> {
             ));
         }
 
-        if opened.is_none() && (view.is_none() || adoption.needs_key()) {
-            opened = Some(unlock()?);
+        if unlocked.is_none() && (view.is_none() || adoption.needs_key()) {
+            unlocked = Some(unlock()?);
         }
-        if let Some(opened) = &opened {
-            adoption.resolve(&opened.location, &opened.key)?;
+        if let Some(key) = &unlocked {
+            adoption.resolve(key.location(), key.key())?;
         }
         if adoption.entries().next().is_some() {
             self.ask(&adoption)?;
         }
 
         let progress = CopyProgress::new(self.context.console, "adopting", None);
-        let tally = match (&mounted, &opened) {
+        let tally = match (&mounted, &unlocked) {
             // The view may have been unmounted while the question stood open. Files must not go into the folder under it.
             (Some(_), _) => {
-                let gone = || errors::daemon_gone(&self.location.dir);
+                let gone = || errors::daemon_gone(self.location.dir());
                 let view = self.usable_view(&Found::serving(self.location)?.ok_or_else(gone)?)?;
                 adoption.carry_out(Destination::View(&view), &progress)?
             }
-            (None, opened) => {
-                let Opened { location, key, .. } = opened.as_ref().expect("without a view, it was unlocked");
-                let _claim = writable::claim(self.context.console, location, [key])?;
-                open::confirm(location, key, volume)?;
-                adoption.carry_out(Destination::Volume(&lower.dir, key), &progress)?
+            (None, key) => {
+                let key = key.as_ref().expect("without a view, it was unlocked");
+                let claimed = ClaimedVolume::take(self.context.console, key.location(), [key])?;
+                adoption.carry_out(Destination::Volume(&claimed.write_key(key)?), &progress)?
             }
         };
         progress.end(&report::summary("Adopted", &tally));
         if tally.copied.entries + tally.present > 0 {
             self.context.console.done(LINGERS);
         }
-        report::final_result(&self.location.dir, &tally, LEFT_OUT)?;
+        report::final_result(self.location.dir(), &tally, LEFT_OUT)?;
         if !adoption.of_other_keys.is_empty() {
             return Err(Diagnostic::new(
                 format!("this key does not open the folders of {}", some_paths(&adoption.of_other_keys)),
@@ -113,13 +108,12 @@ impl Adopter<'_> {
         self.check_none_left(naming)
     }
 
-    /// Where the files lie, as people know it.
+    /// Where the files lie.
     fn source(&self) -> &Path {
-        self.bare.unwrap_or(&self.location.dir)
+        self.bare.unwrap_or(self.location.dir())
     }
 
     fn find(&self, naming: Naming) -> Result<Adoption> {
-        let lower = &self.reached.location;
         match self.bare {
             Some(view) => Ok(Adoption::of_bare_view(view)?),
             None if naming == Naming::Plain => Err(Diagnostic::new(
@@ -132,7 +126,7 @@ impl Adopter<'_> {
                     command_line("adopt", self.location)
                 ),
             )),
-            None => Ok(Adoption::of_lower(&lower.dir, &Landmarks::keyless(lower, naming))?),
+            None => Ok(Adoption::of_lower(self.location, &VolumeLayout::new(self.location, naming, &[]))?),
         }
     }
 
@@ -144,7 +138,7 @@ impl Adopter<'_> {
         let mut secrets = secrets.map(|path| paths::resolve(path)).collect::<Result<Vec<_>, _>>()?;
         secrets.extend(std::fs::read_link("/proc/self/fd/0"));
         // If the view covers its folder, mounts below that path lie in the view, not among the stored files.
-        let is_covered = self.bare.is_none() && mounts::is_covered(&self.location.dir)?;
+        let is_covered = self.bare.is_none() && mounts::is_covered(self.location.dir())?;
         let points = Vec::from_iter(
             mounts::all()?
                 .into_iter()
@@ -166,7 +160,7 @@ impl Adopter<'_> {
 
     /// The view through which the files of a mounted volume go.
     fn usable_view(&self, Found { volume, view, .. }: &Found) -> Result<PathBuf> {
-        let (dir, shown) = (escape(&self.location.dir), escape(view));
+        let (dir, shown) = (escape(self.location.dir()), escape(view));
         let Some(mount) = mounts::view_at(view)?.filter(|mount| mount.device == volume.device) else {
             return Err(Diagnostic::new(
                 format!("the volume in {dir} is mounted where this program does not see it"),
@@ -233,10 +227,10 @@ fn enter_bare(location: &Location, view: &Path) -> Result<BareFolder> {
             ),
         ));
     }
-    copy::check_apart(&location.dir, view)?;
+    copy::check_apart(location.dir(), view)?;
     let entered = BareFolder::enter(view).or_cannot("read", view)?;
     let is_in_view =
-        mounts::views()?.iter().any(|it| it.is_view_of(&location.dir) && lies_within(view, &it.point));
+        mounts::views()?.iter().any(|it| it.is_view_of(location.dir()) && lies_within(view, &it.point));
     if is_in_view || cryptfs_volume::is_volume(view) {
         return Err(Diagnostic::new(
             format!("the files in {} are encrypted already", escape(view)),

@@ -1,19 +1,20 @@
 //! `cryptfs check`: every refusal that needs no secret, then the key, then the check or the repair.
 
 use std::io::{self, BufRead, IsTerminal, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use cryptfs_tools::check::{self, Observer, Options, Totals};
 use cryptfs_tools::repair::{Plan, Watcher};
-use cryptfs_volume::{Format, Key, Location, VolumeKey};
+use cryptfs_volume::intent::DeadLog;
+use cryptfs_volume::{Format, Location, ReadKey, RootScan};
 
 use crate::checks::clear_files::{how_to_adopt, how_to_import};
 use crate::checks::generation::check_latest;
 use crate::claim::{Claim, Mark};
 use crate::context::Context;
 use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result};
-use crate::open::{Opened, Opening, VolumeSpec};
+use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{mounts, paths};
 use crate::output::{self, Console, escape};
 use crate::{checks, crash};
@@ -53,9 +54,9 @@ pub fn check<R: CheckReport>(
     options: CheckOptions,
     begin_report: impl FnOnce(&Location) -> R,
 ) -> Result<()> {
-    let opening = Opening::new(context, spec)?;
-    let Opening { location, locked: volume, .. } = &opening;
-    let dir = &location.dir;
+    let unlocker = Unlocker::new(context, spec)?;
+    let (location, volume) = (unlocker.location(), &unlocker.volume);
+    let dir = location.dir();
     let lower = paths::open_folder(dir).or_cannot("open", dir)?;
     let repairable = volume.format() == Format::Native;
     if options.repair && !repairable {
@@ -73,23 +74,15 @@ pub fn check<R: CheckReport>(
         Claim::new(&lower, mark).check_unserved(dir).map_err(|error| reword_for_repair(error, dir))?;
     }
 
-    let Opened { location, key, .. } = opening.unlock_for_check()?;
-    let summary = match &key {
-        Key::Native(native) if options.repair => {
-            let summary = repair(context.console, &location, &lower, native, options.strict, begin_report)?;
-            if summary.remaining + summary.totals.unchecked
-                == summary.totals.unencrypted + summary.totals.retired
-            {
-                // If the intent log cannot be removed, that costs the next mount only a search.
-                let _ = cryptfs_volume::intent::discard(lower.as_fd(), native);
-            }
-            summary
-        }
-        _ => scan(&location, &lower, &key, options.strict, begin_report)?,
+    let key = unlocker.unlock_for_check()?;
+    let location = key.location();
+    let summary = match options.repair {
+        true => repair(context.console, &lower, &key, options.strict, begin_report)?,
+        false => scan(&lower, &key, options.strict, begin_report)?,
     };
     if summary.remaining > 0 {
         // A rekey that has half arrived looks like damage, and needs other advice.
-        check_latest(&location, dir).map_err(|error| error.with_code(DAMAGE))?;
+        check_latest(&RootScan::new(location)?).map_err(|error| error.with_code(DAMAGE))?;
     }
     let (dir, faults) = (escape(dir), output::count(summary.remaining, "fault"));
     match summary {
@@ -109,7 +102,7 @@ pub fn check<R: CheckReport>(
         )
         .with_code(DAMAGE)),
         CheckSummary { totals, .. } if totals.unencrypted + totals.retired > 0 => {
-            Err(strays_found(&location, &totals))
+            Err(strays_found(location, &totals))
         }
         CheckSummary { totals, .. } if totals.unchecked > 0 => Err(Diagnostic::new(
             format!("not all of {dir} could be checked"),
@@ -135,21 +128,20 @@ fn strays_found(location: &Location, totals: &Totals) -> Diagnostic {
     let found = kinds.into_iter().filter(|&(number, ..)| number > 0);
     let (counts, hints): (Vec<_>, Vec<_>) =
         found.map(|(number, noun, rest, hint)| (output::count(number, noun) + rest, hint)).unzip();
-    Diagnostic::new(format!("{} holds {}", escape(&location.dir), counts.join(" and ")), hints.join("; "))
+    Diagnostic::new(format!("{} holds {}", escape(location.dir()), counts.join(" and ")), hints.join("; "))
 }
 
 /// A check without a repair, which may run while the volume is mounted.
 fn scan<R: CheckReport>(
-    location: &Location,
     lower: &OwnedFd,
-    key: &Key,
+    key: &ReadKey,
     strict: bool,
     begin_report: impl FnOnce(&Location) -> R,
 ) -> Result<CheckSummary> {
-    let dir = &location.dir;
+    let (location, dir, key) = (key.location(), key.location().dir(), key.key());
     let claim = Claim::new(lower, Mark::of_key(key));
     let in_use_before = is_in_use(&claim, dir)?;
-    crash::warn_if_unmended(dir, key);
+    crash::warn_if_unmended(&RootScan::new(location)?, key);
     let mut report = begin_report(location);
     let options = Options { strict, mounted: in_use_before };
     let totals = check::check(location, key, options, &mut report)?;
@@ -176,31 +168,37 @@ fn is_in_use(claim: &Claim<'_>, dir: &Path) -> Result<bool> {
 
 fn repair<R: CheckReport>(
     console: Console,
-    location: &Location,
     lower: &OwnedFd,
-    key: &VolumeKey,
+    key: &ReadKey,
     strict: bool,
     begin_report: impl FnOnce(&Location) -> R,
 ) -> Result<CheckSummary> {
-    let (dir, claim) = (&location.dir, Claim::new(lower, Mark::of_key(&Key::Native(key.clone()))));
+    let (dir, claim) = (key.location().dir(), Claim::new(lower, Mark::of_key(key.key())));
     // The claim is held until the lower folder is closed.
     claim.take(console, dir).map_err(|error| reword_for_repair(error, dir))?;
     claim.advertise_repair().or_cannot("lock", dir)?;
-    cryptfs_tools::convert::check_none_with(location, &Key::Native(key.clone()))?;
+    let scan = RootScan::new(key.location())?;
+    let key = &key.for_writing(&scan)?;
     // After a rekey, a repair with the old key would put the old header in the place of the new one.
-    check_latest(location, dir)?;
+    check_latest(&scan)?;
     // Recover from a crash first. A repair would keep the size of the unfinished files, and seal zeros for
     // what they lack.
-    crash::mend(console, lower, key, dir);
+    crash::mend(console, &scan, key);
 
-    let mut report = begin_report(location);
-    let plan = Plan::make(location, key, strict, &mut report)?;
+    let mut report = begin_report(key.location());
+    let plan = Plan::make(key, strict, &mut report)?;
     let totals = plan.totals();
     report.end_of_findings(&totals);
     report.check_printed()?;
     let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed(plan.mendable())?;
     let remaining = if repaired { plan.carry_out(&mut report) } else { totals.faults };
-    report.finish(CheckSummary { totals, mounted: false, repaired, remaining })
+    let summary = report.finish(CheckSummary { totals, mounted: false, repaired, remaining })?;
+    if remaining + totals.unchecked == totals.unencrypted + totals.retired {
+        // If an intent log cannot be removed, that costs the next mount only a search.
+        let logs = DeadLog::find(&scan, key.native()?);
+        let _ = logs.and_then(|logs| logs.iter().try_for_each(|log| log.remove(key)));
+    }
+    Ok(summary)
 }
 
 fn is_confirmed(faults: u64) -> Result<bool> {

@@ -1,7 +1,8 @@
 //! `cryptfs init`, and the steps of making a volume that `mount --init` and `encrypt` share with it.
 
-use cryptfs_volume::storage::{Storage, Unfit};
-use cryptfs_volume::{Cipher, CreateOptions, Created, KdfCost, Location, NameLimit, RecoveryKey, VolumeKey};
+use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost, NewHeader};
+use cryptfs_volume::storage::{Capabilities, UnsuitableStorage};
+use cryptfs_volume::{Cipher, Location, NameLimit, ReadKey, RecoveryKey};
 
 use crate::checks;
 use crate::context::Context;
@@ -31,10 +32,10 @@ pub fn init(context: &Context, spec: &VolumeSpec, new: &NewVolume) -> Result<()>
     }
     let location = spec.location()?;
     // A view that covers its folder hides the header, and can look empty.
-    if mounts::is_covered(&location.dir)? {
-        return Err(match location.name {
-            Some(_) => open::covered(&location.dir),
-            None => cryptfs_volume::Error::VolumeExists { found: location.dir }.into(),
+    if mounts::is_covered(location.dir())? {
+        return Err(match location.name() {
+            Some(_) => open::covered(location.dir()),
+            None => cryptfs_volume::Error::VolumeExists { found: location.dir().into() }.into(),
         });
     }
     create(context, &location, new, &spec.secrets).map(drop)
@@ -46,19 +47,19 @@ pub(super) fn create(
     location: &Location,
     new: &NewVolume,
     secrets: &NamedSecrets,
-) -> Result<VolumeKey> {
+) -> Result<ReadKey> {
     let ask = || SecretReader::new(&context.input, secrets).new_factors(location, new.allow_short_passphrase);
-    let options = options(context.console, location, new, cryptfs_volume::probe_place(location)?)?;
-    let created = cryptfs_volume::create(location, &options, ask)?;
+    let options = options(context.console, location, new, keys::probe_new_volume(location)?)?;
+    let created = keys::create(location, &options, ask)?;
     show_recovery_key(
         context.console,
         &format!("Created a volume in {}. Its recovery key is:", volume_title(location)),
-        &created.recovery_key,
+        &created.recovery_key(),
     );
-    warn_of_cost(created.reduced_memory_mib);
-    context.trust.remember(location, &created.key);
+    warn_of_cost(created.budget());
+    context.trust.remember(location, created.key());
     context.trust.forget_view(location);
-    Ok(created.key)
+    Ok(created.read_key(location))
 }
 
 /// Asks for a new volume's secret, and makes its key and header in memory. The caller shows the recovery key,
@@ -69,10 +70,10 @@ pub(super) fn prepare(
     new: &NewVolume,
     options: &CreateOptions,
     secrets: &NamedSecrets,
-) -> Result<Created> {
+) -> Result<NewHeader> {
     let ask = || SecretReader::new(&context.input, secrets).new_factors(location, new.allow_short_passphrase);
-    let created = cryptfs_volume::prepare(options, ask)?;
-    warn_of_cost(created.reduced_memory_mib);
+    let created = NewHeader::generate(options, ask)?;
+    warn_of_cost(created.budget());
     Ok(created)
 }
 
@@ -81,15 +82,15 @@ pub(super) fn options(
     console: Console,
     location: &Location,
     new: &NewVolume,
-    probed: std::result::Result<Storage, Unfit>,
+    probed: std::result::Result<Capabilities, UnsuitableStorage>,
 ) -> Result<CreateOptions> {
-    let name_limit = checks::storage::name_limit(console, &location.dir, probed, new.name_limit)?;
+    let name_limit = checks::storage::name_limit(console, location.dir(), probed, new.name_limit)?;
     Ok(CreateOptions { cipher: new.cipher, name_limit, kdf_cost: new.kdf_cost })
 }
 
 /// Warns if a new slot has had to do with less memory.
-pub(super) fn warn_of_cost(reduced_memory_mib: Option<u32>) {
-    if let Some(mib) = reduced_memory_mib {
+pub(super) fn warn_of_cost(budget: KdfBudget) {
+    if let Some(mib) = budget.reduced_memory_mib() {
         Diagnostic::new(
             format!("memory is short, so a guess at the passphrase takes only {mib} MiB"),
             "use a long passphrase, or make the volume again with 256 MiB free",

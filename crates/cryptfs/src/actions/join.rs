@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use cryptfs_volume::Unlocked;
+use cryptfs_volume::ReadKey;
 
 use super::mount::{self, MountRequest};
 use super::unlock;
@@ -43,10 +43,10 @@ fn join(
     request: &MountRequest,
     view: &Path,
     purpose: Purpose,
-    unlocked: &mut Option<Unlocked>,
+    unlocked: &mut Option<ReadKey>,
 ) -> Result<()> {
     let location = request.volume.location()?;
-    let dir = escape(&location.dir);
+    let dir = escape(location.dir());
     if let Purpose::Login(pid) = purpose {
         if found.volume.private {
             return Err(Diagnostic::new(

@@ -46,9 +46,10 @@ fn attempt(found: &Found, command: &OsStr) -> Result<()> {
     let unlocked = if has_printed_nothing {
         Ok(())
     } else {
-        let unlocked =
-            found.reach(None).and_then(|reached| unlock::key_of(&input, &reached, &NamedSecrets::default()));
-        unlocked.and_then(|unlocked| found.unlock(Purpose::Caller, &unlocked.key))
+        let unlocked = found
+            .reach(None)
+            .and_then(|location| unlock::key_of(&input, &location, &NamedSecrets::default()));
+        unlocked.and_then(|key| found.unlock(Purpose::Caller, key.key()))
     };
     let _ = child.wait();
     unlocked

@@ -131,7 +131,10 @@ impl ViewStatus {
             status.key_may_swap.then(key_may_swap),
             unwatched(status),
             strays.filter(|(strays, _)| !strays.retired.is_empty()).map(|(strays, location)| {
-                let files = format!("stored as {}", some_paths(&strays.retired));
+                let files = format!(
+                    "stored as {}",
+                    some_paths(&Vec::from_iter(strays.retired.iter().map(|name| name.as_os_str())))
+                );
                 Diagnostic::new(retired_message(lower, &files), how_to_import(location))
             }),
         ];

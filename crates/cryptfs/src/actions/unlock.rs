@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::{Location, Locked, Unlocked};
+use cryptfs_volume::{Location, LockedVolume, ReadKey, RootScan};
 
 use super::mount::keyless;
 use crate::context::Context;
-use crate::control::reach::{Found, Reached};
+use crate::control::reach::Found;
 use crate::control::{Purpose, Refusal, Volume, errors};
 use crate::diagnostic::Result;
-use crate::open::VolumeSpec;
+use crate::open::{Unlocker, VolumeSpec};
 use crate::os;
 use crate::secret::{NamedSecrets, SecretInput, SecretReader};
 use crate::trust::Fingerprint;
@@ -23,8 +23,8 @@ pub fn unlock(
     accept_key: Vec<Fingerprint>,
 ) -> Result<()> {
     let found = Found::of_view(view)?;
-    let Location { dir, header: mounted, name } = found.volume.location();
-    let spec = VolumeSpec { dir, secrets, header: header.or(mounted), name, accept_key };
+    let mounted = VolumeSpec::from(found.volume.location());
+    let spec = VolumeSpec { secrets, header: header.or(mounted.header), accept_key, ..mounted };
     show_key(context, &found, &spec, Purpose::Caller, &mut None)
 }
 
@@ -34,7 +34,7 @@ pub(super) fn show_key(
     found: &Found,
     spec: &VolumeSpec,
     purpose: Purpose,
-    unlocked: &mut Option<Unlocked>,
+    unlocked: &mut Option<ReadKey>,
 ) -> Result<()> {
     // The daemon would refuse too, but only after the secret had been typed.
     let refusal = match found.volume {
@@ -45,23 +45,24 @@ pub(super) fn show_key(
     if let Some(refusal) = refusal {
         return Err(errors::refused(&found.view, refusal));
     }
-    let reached = found.reach(spec.header.as_deref())?;
-    let unlocked = match unlocked {
-        Some(unlocked) => unlocked,
-        None if found.volume.keyless => unlocked.insert(keyless::first_key(context, &reached, spec)?),
-        None => unlocked.insert(key_of(&context.input, &reached, &spec.secrets)?),
+    let location = found.reach(spec.header.as_deref())?;
+    let key = match unlocked {
+        Some(key) => key,
+        // A keyless daemon takes any key, so this one is checked as `mount` would check it.
+        None if found.volume.keyless => unlocked.insert(Unlocker::at(context, spec, &location)?.unlock()?),
+        None => unlocked.insert(key_of(&context.input, &location, &spec.secrets)?),
     };
     if found.volume.keyless {
-        keyless::unlock(context, found, &reached, spec, purpose, unlocked)
+        key.reach_through(&location);
+        keyless::unlock(context, found, purpose, key)
     } else {
-        found.unlock(purpose, &unlocked.key)
+        found.unlock(purpose, key.key())
     }
 }
 
 /// Asks for the secret of a mounted volume. The daemon takes only the key that it was mounted with, so a
 /// forged or old header gains nothing here.
-pub(super) fn key_of(input: &SecretInput, reached: &Reached, secrets: &NamedSecrets) -> Result<Unlocked> {
-    let reader = SecretReader::new(input, secrets).about(&reached.shown);
-    let unlock = || Locked::open(&reached.location, secrets.recovery_key)?.unlock(&reader);
-    unlock().map_err(|error| reached.reword(error))
+pub(super) fn key_of(input: &SecretInput, location: &Location, secrets: &NamedSecrets) -> Result<ReadKey> {
+    let volume = LockedVolume::open(&RootScan::new(location)?, secrets.method())?;
+    Ok(volume.unlock(&SecretReader::new(input, secrets).about(location.dir()))?.0)
 }

@@ -1,21 +1,19 @@
 //! Finds what lies in a lower folder and no view shows: unencrypted files, and files under a retired key.
 
 use std::ops::ControlFlow;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use cryptfs_volume::{Key, Landmarks, Location, QUICK_ENTRIES, QUICK_TIME, Retired, Strays};
+use cryptfs_volume::{Key, Location, QUICK_ENTRIES, QUICK_TIME, RootScan, Strays, VolumeLayout};
 use indicatif::HumanCount;
 
 use crate::control::reach::Found;
 use crate::diagnostic::Diagnostic;
-use crate::os::paths;
 use crate::output::{NAMED, command_line, escape, some_paths};
 
 /// How long past its own limit a quick search may wait for storage that does not answer.
-const GRACE: Duration = Duration::from_secs(1);
+const SEARCH_GRACE: Duration = Duration::from_secs(1);
 
 /// The warning about the unencrypted `paths` in `dir`, if there are any.
 pub fn clear_files_warning(dir: &Path, paths: &[PathBuf]) -> Option<Diagnostic> {
@@ -27,54 +25,42 @@ pub fn clear_files_warning(dir: &Path, paths: &[PathBuf]) -> Option<Diagnostic> 
     })
 }
 
-/// Warns of unencrypted entries at the top of `lower`, whose path is `dir`. A folder that cannot be listed
-/// gives no warning.
-pub fn warn_of_clear_files_at_top(dir: &Path, lower: impl AsFd, landmarks: &Landmarks) {
-    let paths = landmarks.unencrypted_at_top(lower.as_fd()).unwrap_or_default();
-    clear_files_warning(dir, &paths).inspect(Diagnostic::warn);
+/// Warns of unencrypted entries in the root. A folder that cannot be listed gives no warning.
+pub fn warn_of_clear_files(scan: &RootScan, layout: &VolumeLayout) {
+    let paths = scan.unencrypted_entries(layout).unwrap_or_default();
+    clear_files_warning(scan.location().dir(), &paths).inspect(Diagnostic::warn);
 }
 
-/// Warns of both kinds, for a command that has the key. It lists only the top and the folders of retired keys.
-pub fn warn_of_strays(location: &Location, key: &Key) {
-    warn_of_clear_files(location, key);
-    if let Some(line) = retired_files(location, key) {
-        Diagnostic::new(line, how_to_import(location)).warn();
-    }
-}
-
-/// The first half of [`warn_of_strays`].
-pub fn warn_of_clear_files(location: &Location, key: &Key) {
-    if let Ok(lower) = paths::open_folder(&location.dir) {
-        warn_of_clear_files_at_top(&location.dir, lower, &Landmarks::keyless(location, key.naming()));
+/// Warns of both kinds. It lists only the root and the folders of retired keys, so that a login does not wait.
+pub fn warn_of_strays(scan: &RootScan, key: &Key, layout: &VolumeLayout) {
+    warn_of_clear_files(scan, layout);
+    if let Some(line) = retired_files(scan, key) {
+        Diagnostic::new(line, how_to_import(scan.location())).warn();
     }
 }
 
 /// A line with the clear paths of the first files under a retired key, if there are any.
-pub fn retired_files(location: &Location, key: &Key) -> Option<String> {
-    let mut files = Vec::new();
-    cryptfs_tools::retired::for_each_file(&Retired::of(location, key), |paths| {
+pub fn retired_files(scan: &RootScan, key: &Key) -> Option<String> {
+    let (location, mut files) = (scan.location(), Vec::new());
+    cryptfs_tools::retired::for_each_file(location, &scan.retired_keys(key), |paths| {
         files.push(escape(paths.clear.unwrap_or(paths.stored)));
         if files.len() > NAMED { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     let more = if files.len() > NAMED { " and more" } else { "" };
     files.truncate(NAMED);
-    (!files.is_empty()).then(|| retired_message(&location.dir, &(files.join(", ") + more)))
+    (!files.is_empty()).then(|| retired_message(location.dir(), &(files.join(", ") + more)))
 }
 
 /// Searches a mounted volume quickly and without its key. It runs in this process, since the daemon must stay free to
 /// answer `lock`.
 pub fn search_mounted(found: &Found) -> Option<Strays> {
-    let (landmarks, reached) = (found.volume.landmarks.clone()?, found.reach(None).ok()?);
+    let (layout, location) = (found.volume.landmarks.clone()?, found.reach(None).ok()?);
     let (sender, receiver) = mpsc::channel();
-    let search = move || {
-        // The path leads through a descriptor that `reached` holds.
-        let reached = &reached;
-        let lower = paths::open_folder(&reached.location.dir);
-        let _ = sender.send(lower.and_then(|lower| landmarks.search_quickly(lower.as_fd())));
-    };
+    let search =
+        move || _ = sender.send(location.root().ok().and_then(|root| layout.search_quickly(&root).ok()));
     std::thread::Builder::new().spawn(search).ok()?;
-    match receiver.recv_timeout(QUICK_TIME + GRACE) {
-        Ok(strays) => strays.ok(),
+    match receiver.recv_timeout(QUICK_TIME + SEARCH_GRACE) {
+        Ok(strays) => strays,
         Err(_) => Some(Strays { is_cut_short: true, ..Strays::default() }),
     }
 }

@@ -70,7 +70,7 @@ impl LeftUnder {
 
 /// Checks that the folder `view` can show the volume at `location`. Both are resolved, and may be absent.
 pub fn view(location: &Location, view: &Path, insistence: Insistence) -> Result<LeftUnder> {
-    let (dir, mut has_files) = (&location.dir, false);
+    let (dir, mut has_files) = (location.dir(), false);
     if view != dir {
         separate_view(dir, view)?;
         has_files = !is_empty(view)?;

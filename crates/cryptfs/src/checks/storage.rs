@@ -1,10 +1,9 @@
 //! What the storage under a volume can do, and the words for what it cannot.
 
-use std::os::fd::AsFd;
 use std::path::Path;
 
-use cryptfs_volume::storage::{self, CrashRisk, Feature, Storage, Unfit};
-use cryptfs_volume::{NameLimit, VolumeKey};
+use cryptfs_volume::storage::{self, Capabilities, CrashRisk, Feature, UnsuitableStorage};
+use cryptfs_volume::{NameLimit, RootScan, VolumeKey};
 
 use crate::diagnostic::{Diagnostic, Result, reason};
 use crate::output::{Console, escape};
@@ -14,7 +13,7 @@ use crate::output::{Console, escape};
 pub fn name_limit(
     console: Console,
     dir: &Path,
-    probed: std::result::Result<Storage, Unfit>,
+    probed: std::result::Result<Capabilities, UnsuitableStorage>,
     asked: Option<NameLimit>,
 ) -> Result<NameLimit> {
     let subject = format!("the storage of {}", escape(dir));
@@ -49,13 +48,13 @@ pub fn name_limit(
 }
 
 /// Warns if the volume has been copied to storage whose names are too short for it.
-pub fn warn_of_short_names(dir: &Path, lower: impl AsFd, key: &VolumeKey) {
-    if let Some(len) = storage::refused_name_len(lower.as_fd(), key) {
+pub fn warn_of_short_names(scan: &RootScan, key: &VolumeKey) {
+    if let Some(len) = storage::refused_name_len(scan.root(), key) {
         Diagnostic::new(
             format!(
                 "the storage of {} refuses names of {len} bytes, which this volume uses: files with long names \
                  cannot be made, and may be missing from this copy",
-                escape(dir)
+                escape(scan.location().dir())
             ),
             "make a new volume there with `cryptfs init`, which picks a limit that fits, and `cryptfs import` \
              a view of the original",
@@ -63,17 +62,17 @@ pub fn warn_of_short_names(dir: &Path, lower: impl AsFd, key: &VolumeKey) {
     }
 }
 
-fn refusal(unfit: &Unfit) -> (String, &'static str) {
+fn refusal(unfit: &UnsuitableStorage) -> (String, &'static str) {
     match unfit {
-        Unfit::ChangesNames => (
+        UnsuitableStorage::ChangesNames => (
             "does not keep names as they are given, and encrypted names need both cases".into(),
             "mount it so that it keeps the case of names (ignoring case does no harm), or choose other storage",
         ),
-        Unfit::ShortNames(longest) => (
+        UnsuitableStorage::ShortNames(longest) => (
             format!("takes names of only {longest} bytes, and a volume needs {}", NameLimit::MIN.get()),
             "mount it with long names, or choose other storage",
         ),
-        Unfit::NoRewriting(error) => (
+        UnsuitableStorage::NoRewriting(error) => (
             format!("cannot change a file in place: {}", reason(error)),
             "mount it with a write cache (for rclone, --vfs-cache-mode writes), or sync a local volume to it",
         ),

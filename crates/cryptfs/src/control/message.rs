@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 
-use cryptfs_volume::Landmarks;
+use cryptfs_volume::VolumeLayout;
 use cryptfs_volume::keys::Lineage;
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ pub enum Request {
 pub struct Bearings {
     /// What the native header says, if there is one.
     pub lineage: Option<Lineage>,
-    pub landmarks: Landmarks,
+    pub landmarks: VolumeLayout,
 }
 
 /// For whom a view is unlocked.
@@ -195,7 +195,7 @@ pub struct Volume {
     pub locked: bool,
     /// For a search of the lower folder.
     #[serde(default)]
-    pub landmarks: Option<Landmarks>,
+    pub landmarks: Option<VolumeLayout>,
     /// Whether all who have shown the key have left, and at most have their grace period.
     #[serde(default)]
     pub deserted: bool,

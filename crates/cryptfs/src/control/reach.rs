@@ -1,9 +1,10 @@
 //! Finding a running daemon, and through it a lower folder that its view covers.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use cryptfs_volume::{Key, KeyName, Location};
+use lowerfs::{Dir, Widening};
 
 use super::client::{Connection, Daemon};
 use super::{Bearings, Purpose, Request, Volume, errors};
@@ -40,7 +41,7 @@ pub struct Found {
     pub owner: u32,
     pub pid: Option<i32>,
     /// Given to the owner and root only.
-    lower: Option<OwnedFd>,
+    lower: Option<Dir>,
     /// Those of a private view.
     pub namespaces: Vec<OwnedFd>,
 }
@@ -49,7 +50,7 @@ impl Volume {
     /// By the paths that it was mounted with.
     pub fn location(&self) -> Location {
         let name = self.name.as_deref().and_then(KeyName::new);
-        Location { dir: self.dir.clone().into(), header: self.header.clone().map(Into::into), name }
+        Location::new(&self.dir, self.header.clone().map(Into::into), name)
     }
 
     /// Whether it is locked, or is about to be unless someone shows the key.
@@ -69,7 +70,8 @@ impl Found {
         let (owner, pid) = (connection.uid(), connection.pid());
         let (volume, descriptors) = connection.describe().ok()?;
         let mut descriptors = descriptors.into_iter();
-        let (view, lower) = (volume.view.clone().into(), descriptors.next());
+        let view = volume.view.clone().into();
+        let lower = descriptors.next().map(|fd| Dir::new(fd, None, Widening::Never));
         Some(Self { volume, view, owner, pid, lower, namespaces: descriptors.collect() })
     }
 
@@ -97,14 +99,14 @@ impl Found {
     /// This user's daemon for the volume, wherever its view is. One that has had the key comes first, and one that is
     /// spent does not count.
     pub fn serving(location: &Location) -> Result<Option<Self>> {
-        let cover = mounts::view_at(&location.dir)?.filter(|view| view.is_view_of(&location.dir));
+        let cover = mounts::view_at(location.dir())?.filter(|view| view.is_view_of(location.dir()));
         // On a view, `stat` would wait for the daemon.
-        let lower = if cover.is_some() { None } else { paths::identity(&location.dir) };
-        let header = location.header.as_deref().map(std::path::absolute).transpose().ok().flatten();
+        let lower = if cover.is_some() { None } else { paths::identity(location.dir()) };
+        let header = location.outside_header().map(std::path::absolute).transpose().ok().flatten();
         let is_it = |Self { volume, .. }: &Self| {
             (cover.as_ref().is_some_and(|cover| cover.source == Path::new(&*volume.dir.to_string_lossy()))
                 || lower == Some(volume.identity))
-                && volume.name.as_deref() == location.name.as_ref().map(KeyName::as_str)
+                && volume.name.as_deref() == location.name().map(KeyName::as_str)
                 && match (&volume.header, &header) {
                     (Some(one), Some(other)) => other == one || paths::is_same(one.as_ref(), other),
                     (one, other) => one.is_none() && other.is_none(),
@@ -115,11 +117,11 @@ impl Found {
     }
 
     /// The volume as the daemon has it open. `header` stands in for the one that it was mounted with.
-    pub fn reach(&self, header: Option<&Path>) -> Result<Reached> {
+    pub fn reach(&self, header: Option<&Path>) -> Result<Location> {
         let mounted = self.volume.location();
-        let location = Location { header: header.map(Into::into).or(mounted.header), ..mounted };
+        let location = mounted.with_header(header.or(mounted.outside_header()).map(Into::into));
         match &self.lower {
-            Some(lower) => Reached::through(lower, location),
+            Some(lower) => Ok(location.with_root(lower)),
             None if self.volume.dir == self.volume.view => Err(Diagnostic::new(
                 format!(
                     "{} covers the volume's header, which only its owner and root can reach now",
@@ -127,7 +129,7 @@ impl Found {
                 ),
                 "ask its owner for `cryptfs grant`, or to mount it on a separate VIEW",
             )),
-            None => Ok(Reached::in_sight(&location)),
+            None => Ok(location),
         }
     }
 
@@ -157,49 +159,12 @@ impl Found {
     }
 }
 
-/// A volume by a path that no view covers.
-pub struct Reached {
-    pub location: Location,
-    /// The path that people know the lower folder by.
-    pub shown: PathBuf,
-    _lower: Option<OwnedFd>,
-}
-
-impl Reached {
-    /// `location` itself, unless a view covers its folder.
-    pub fn of(location: &Location) -> Result<Self> {
-        if mounts::is_covered(&location.dir)?
-            && let Some(lower) = Found::of_view(&location.dir)?.lower
-        {
-            return Self::through(&lower, location.clone());
-        }
-        Ok(Self::in_sight(location))
+/// `location`, with the lower folder held open if the volume's own view covers it. The daemon hands that over.
+pub fn beneath_view(location: &Location) -> Result<Location> {
+    if mounts::is_covered(location.dir())?
+        && let Some(lower) = Found::of_view(location.dir())?.lower
+    {
+        return Ok(location.with_root(&lower));
     }
-
-    /// For a folder that no view covers.
-    pub fn in_sight(location: &Location) -> Self {
-        Self { location: location.clone(), shown: location.dir.clone(), _lower: None }
-    }
-
-    /// By the open `lower` folder of a location, whatever is mounted on it later.
-    pub fn through(lower: &OwnedFd, Location { dir: shown, header, name }: Location) -> Result<Self> {
-        let lower = lower.try_clone().map_err(Diagnostic::cannot("keep the encrypted folder open"))?;
-        let dir = PathBuf::from(format!("/proc/self/fd/{}", lower.as_raw_fd()));
-        let header =
-            header.map(|header| header.strip_prefix(&shown).map_or(header.clone(), |rest| dir.join(rest)));
-        Ok(Self { location: Location { dir, header, name }, shown, _lower: Some(lower) })
-    }
-
-    /// Puts the known path into an error.
-    pub fn reword(&self, error: Diagnostic) -> Diagnostic {
-        if self.location.dir == self.shown {
-            return error;
-        }
-        Diagnostic { message: self.reword_line(&error.message), ..error }
-    }
-
-    /// Puts it into any message.
-    pub fn reword_line(&self, line: &str) -> String {
-        line.replace(&escape(&self.location.dir), &escape(&self.shown))
-    }
+    Ok(location.clone())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cryptfs_layers::{AnyLayer, Gocryptfs, Native};
-use cryptfs_volume::intent::{self, LogFile};
+use cryptfs_volume::intent::LogFile;
 use cryptfs_volume::keys::Lineage;
 use cryptfs_volume::{Format, Key};
 use wrapfs::internal::Served;
@@ -52,7 +52,7 @@ impl LayerOptions {
             Key::Native(key) => {
                 let is_marked = facts.bearings.lineage.is_some_and(Lineage::is_marked);
                 let layer = Native::new(key).strict(self.strict).in_marked_volume(is_marked);
-                let crashes = intent::crashes(self.intent_log.root(), key);
+                let crashes = self.intent_log.intents_of_dead_mounts(key);
                 AnyLayer::Native(layer.logging(self.intent_log.writer(key)).excusing(crashes).into())
             }
             Key::Gocryptfs(key) => AnyLayer::Gocryptfs(Gocryptfs::new(key).into()),

@@ -14,6 +14,7 @@ use std::process::{Child, Command, Stdio};
 use cryptfs_layers::AnyLayer;
 use cryptfs_volume::Key;
 use cryptfs_volume::intent::LogFile;
+use lowerfs::{Dir, Widening};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
@@ -148,8 +149,8 @@ fn receive_key<'a>(
     let Packet { message: terms, key, descriptors } = receive::<Terms>(socket)?;
     let key =
         (!key.is_empty()).then(|| Key::from_bytes(&key).ok_or(io::ErrorKind::InvalidData)).transpose()?;
-    let layer_options =
-        LayerOptions { strict: plan.options.is_strict(), intent_log: LogFile::new(lower.as_fd())? };
+    let root = Dir::new(lower.try_clone()?, None, Widening::Never);
+    let layer_options = LayerOptions { strict: plan.options.is_strict(), intent_log: LogFile::new(root)? };
     let facts = key.as_ref().zip(terms.bearings.clone()).map(|(key, bearings)| KeyFacts::of(key, bearings));
     let layer = key.as_ref().zip(facts.as_ref()).map(|(key, facts)| layer_options.layer(key, facts));
     Ok((Setup { plan, terms, lower, key: facts, layer_options, descriptors }, layer))

@@ -21,7 +21,6 @@ use super::lookout::Lookout;
 use super::prompt::Prompt;
 use super::{Plan, Service, Terms, ciphertext, guard};
 use crate::access::Gate;
-use crate::control::reach::Reached;
 use crate::control::server::Server;
 use crate::control::{Refusal, Status, Volume, errors};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
@@ -116,7 +115,7 @@ impl Setup<'_> {
 
         let is_private = self.terms.private_device.is_some();
         let volume = self.volume(device).or_cannot("examine", &plan.dir)?;
-        let lookout = Lookout::new(Reached::through(&self.lower, volume.location())?);
+        let lookout = Lookout::new(volume.location().with_root(self.layer_options.intent_log.root()));
         let desk = Desk {
             status: self.status(),
             volume,

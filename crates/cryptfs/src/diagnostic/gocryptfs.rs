@@ -1,14 +1,15 @@
 //! Diagnostics for a gocryptfs volume that is refused, or that may only be read.
 
-use cryptfs_volume::gocryptfs::{ConfigError, Doubt, Refusal};
+use cryptfs_volume::gocryptfs::ConfigError;
+use cryptfs_volume::{Doubt, GocryptfsError};
 
 use super::{Diagnostic, NOT_A_FILE, WRONG_KEY};
 
 const UNPROVEN: &str = "check the folder and --header; if both are right, store a first file with gocryptfs";
 
-pub(super) fn refused(path: &str, refusal: &Refusal) -> Diagnostic {
-    use Refusal::*;
-    match refusal {
+pub(super) fn refused(path: &str, cause: &GocryptfsError) -> Diagnostic {
+    use GocryptfsError::*;
+    match cause {
         ConfigMissing => Diagnostic::new(
             format!("this is a gocryptfs volume, and its config {path} is missing"),
             "name the volume's top folder, name the config with --header, restore it from a backup, \

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use cryptfs_volume::Cap;
-use cryptfs_volume::keys::{Identity, IdentityError, MAX_SLOTS, Refusal, Shortfall, SlotLabel, WrapError};
+use cryptfs_volume::keys::{MAX_SLOTS, Shortfall, SlotLabel, WrapError};
+use cryptfs_volume::{Cap, IdentityError, IdentityFile, SlotError};
 
 use super::{Diagnostic, FAILED, SAVE_AS_UTF8, WRONG_KEY};
 use crate::output::escape;
@@ -14,9 +14,9 @@ const CHECK_TOKEN: &str = "check the token and its plugin, then try again";
 const MAKE_ROOM: &str = "make room with `cryptfs key remove`";
 
 /// `path` is the header's.
-pub(super) fn refused(path: &str, refusal: &Refusal) -> Diagnostic {
-    use Refusal::*;
-    match refusal {
+pub(super) fn refused(path: &str, cause: &SlotError) -> Diagnostic {
+    use SlotError::*;
+    match cause {
         WrongKeys { has_pair: true } => Diagnostic::new(
             format!("wrong key file or passphrase for {path}"),
             "`cryptfs key list` shows the slots; some take a passphrase with the key file",
@@ -105,7 +105,11 @@ pub fn unusable_identity(path: &Path, fault: &IdentityError) -> Diagnostic {
         ),
         UnmarkedUtf16 => ("it looks like UTF-16 without a byte order mark".into(), SAVE_AS_UTF8),
         TooLarge => (
-            format!("it has more than {} KiB or {} keys", Identity::MAX_LEN >> 10, Identity::MAX_KEYS),
+            format!(
+                "it has more than {} KiB or {} keys",
+                IdentityFile::MAX_LEN >> 10,
+                IdentityFile::MAX_KEYS
+            ),
             "check that this is the right file",
         ),
         UnsupportedSsh => (

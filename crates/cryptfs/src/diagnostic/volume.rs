@@ -103,6 +103,14 @@ impl From<VolumeError> for Diagnostic {
                 "name the one that you mean with --header, or move the other out of the folder",
             ),
             Moving { dir, kind } => unfinished_move(&escape(dir), kind),
+            KeyChanged { dir } => Self::new(
+                format!("the volume in {} has changed its key meanwhile", escape(dir)),
+                "run the command again",
+            ),
+            ReadOnlyKey { dir, .. } => Self::new(
+                format!("the stored files in {} do not all bear out its key or its config", escape(dir)),
+                "`cryptfs check` shows what does not fit, and `cryptfs export` copies out what does",
+            ),
             NotNative { dir } => Self::new(
                 format!("{} is a gocryptfs volume", escape(dir)),
                 "that format has one key, and no slots, --name or recovery key: use `gocryptfs -passwd`, \
@@ -112,8 +120,8 @@ impl From<VolumeError> for Diagnostic {
                 format!("another program is changing the header {}", escape(path)),
                 "wait until that has ended, then try again",
             ),
-            Slots { path, refusal } => slots::refused(&escape(path), &refusal),
-            Gocryptfs { path, refusal } => gocryptfs::refused(&escape(path), &refusal),
+            Slots { path, cause } => slots::refused(&escape(path), &cause),
+            Gocryptfs { path, cause } => gocryptfs::refused(&escape(path), &cause),
             Io { path, source } => path_failure("use", &path, &source),
         }
     }

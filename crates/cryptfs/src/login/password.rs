@@ -1,14 +1,15 @@
 //! Giving the listed volumes the user's new password.
 
+use cryptfs_volume::keys::change_passphrase;
 use cryptfs_volume::{Error as VolumeError, Location, Passphrase};
 use nix::unistd::User;
 
 use super::channel::{PamChannel, Passwords};
-use crate::control::reach::Reached;
+use crate::control::reach;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::output::{self, escape};
 use crate::secret::MIN_CHARACTERS;
-use crate::trust::{Sighting, TrustStore};
+use crate::trust::{ObservedKey, TrustStore};
 
 /// The hint for a volume whose passphrase is no longer the login password.
 pub const CATCH_UP: &str =
@@ -52,7 +53,7 @@ fn change_one(
 ) -> Result<()> {
     let keeps = |reason: &str, hint: &str| {
         Diagnostic::new(
-            format!("the volume in {} keeps its old passphrase: {reason}", escape(&location.dir)),
+            format!("the volume in {} keeps its old passphrase: {reason}", escape(location.dir())),
             hint,
         )
     };
@@ -63,15 +64,15 @@ fn change_one(
     // A write that failed may have got as far as the header.
     let may_keep = |error: Diagnostic| {
         Diagnostic::new(
-            format!("the volume in {} may keep its old passphrase: {error}", escape(&location.dir)),
+            format!("the volume in {} may keep its old passphrase: {error}", escape(location.dir())),
             format!("put that right; then, {CATCH_UP}"),
         )
     };
-    let reached = Reached::of(location).map_err(may_keep)?;
+    let location = &reach::beneath_view(location).map_err(may_keep)?;
     // Without the old password, this still finds out whether the volume has the new one already.
-    match cryptfs_volume::change_passphrase(&reached.location, old.unwrap_or(new), new) {
-        Ok((key, edited)) => {
-            trust.note(Sighting { place: location, reached: &reached.location, key: &key }, &edited);
+    match change_passphrase(location, old.unwrap_or(new), new) {
+        Ok((key, change)) => {
+            trust.note(&ObservedKey::read(location, key.native()?), &change);
             Ok(())
         }
         Err(VolumeError::WrongPassphrase { .. }) if old.is_none() => {
@@ -81,6 +82,6 @@ fn change_one(
         Err(VolumeError::NotNative { .. }) => {
             Err(keeps("it is a gocryptfs volume", "give it the new password with `gocryptfs -passwd`"))
         }
-        Err(other) => Err(may_keep(reached.reword(other.into()))),
+        Err(other) => Err(may_keep(other.into())),
     }
 }

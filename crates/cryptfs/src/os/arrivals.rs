@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::Duration;
 
+use lowerfs::Dir;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use crate::os::is_ready_within;
@@ -17,12 +17,13 @@ pub struct Arrivals(OwnedFd);
 
 impl Arrivals {
     /// Watches these folders, and not their subfolders.
-    pub fn watch<'a>(folders: impl IntoIterator<Item = &'a Path>) -> io::Result<Self> {
+    pub fn watch<'a>(folders: impl IntoIterator<Item = &'a Dir>) -> io::Result<Self> {
         let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         for folder in folders {
             inotify::add_watch(
                 &queue,
-                folder,
+                // inotify takes only paths. This one leads to the open folder, even beneath a view.
+                format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd()),
                 WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE,
             )?;
         }

@@ -99,15 +99,15 @@ pub fn file_names(paths: &[PathBuf]) -> String {
 
 /// The volume within a sentence: its folder, and the name of a further key.
 pub fn volume_title(location: &Location) -> String {
-    let named = location.name.as_ref().map(|name| format!(" with --name {}", name.as_str()));
-    escape(&location.dir) + &named.unwrap_or_default()
+    let named = location.name().map(|name| format!(" with --name {}", name.as_str()));
+    escape(location.dir()) + &named.unwrap_or_default()
 }
 
 /// The command line `cryptfs VERB DIR`, with what it takes to find the volume's header.
-pub fn command_line(verb: &str, Location { dir, header, name }: &Location) -> String {
-    let header = header.iter().map(|header| format!(" --header {}", escape(header)));
-    let name = name.iter().map(|name| format!(" --name {}", name.as_str()));
-    format!("cryptfs {verb} {}{}", escape(dir), String::from_iter(header.chain(name)))
+pub fn command_line(verb: &str, location: &Location) -> String {
+    let header = location.outside_header().into_iter().map(|header| format!(" --header {}", escape(header)));
+    let name = location.name().into_iter().map(|name| format!(" --name {}", name.as_str()));
+    format!("cryptfs {verb} {}{}", escape(location.dir()), String::from_iter(header.chain(name)))
 }
 
 /// Writes to standard output. Unlike `print!`, it does not panic when that is closed.

@@ -37,7 +37,7 @@ pub fn new_key_file(path: &Path, location: &Location, allow_short: bool) -> Resu
         let line = format!("the key file {} is the header, which is about to change", escape(path));
         return Err(Diagnostic::new(line, "name a file that stays as it is"));
     }
-    if lies_in_volume(path, &location.dir)? {
+    if lies_in_volume(path, location.dir())? {
         let line = format!("the key file {} lies in the volume that it is to open", escape(path));
         return Err(Diagnostic::new(line, "keep it outside the encrypted folder and its view"));
     }

@@ -10,6 +10,8 @@ mod terminal;
 
 use std::path::PathBuf;
 
+use cryptfs_volume::UnlockMethod;
+
 pub use self::input::SecretInput;
 pub use self::key_file::new_key_file;
 pub use self::reader::SecretReader;
@@ -30,6 +32,11 @@ pub struct NamedSecrets {
 }
 
 impl NamedSecrets {
+    /// Which secret a volume is to be unlocked with.
+    pub fn method(&self) -> UnlockMethod {
+        if self.recovery_key { UnlockMethod::RecoveryKey } else { UnlockMethod::Slots }
+    }
+
     /// Whether any was named.
     pub fn names_any(&self) -> bool {
         self.recovery_key

@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cryptfs_volume::keys::{Dialogue, Factors, Identity, Keys, MAX_SLOTS, Shortfall};
-use cryptfs_volume::{Location, Passphrase, PassphraseError, RecoveryKey, Secrets, gocryptfs, text};
+use cryptfs_volume::keys::{Factors, MAX_SLOTS, Shortfall};
+use cryptfs_volume::{
+    IdentityFile, KeyFiles, Location, Passphrase, PassphraseError, PluginUi, RecoveryKey, Secrets, gocryptfs,
+    text,
+};
 use zeroize::Zeroizing;
 
 use super::key_file::{new_key_file, read_key_file};
@@ -22,7 +25,7 @@ use crate::output::{self, escape};
 pub struct SecretReader {
     input: SecretInput,
     named: NamedSecrets,
-    /// The path that prompts name, if the volume is opened by another path than the user knows.
+    /// The path that prompts name, if it is not the volume's own subject.
     shown: Option<PathBuf>,
     files_read: Arc<AtomicUsize>,
 }
@@ -39,7 +42,7 @@ impl SecretReader {
     }
 
     /// The callbacks through which age's plugins talk to the user.
-    pub fn dialogue(&self) -> Arc<dyn Dialogue> {
+    pub fn plugin_ui(&self) -> Arc<dyn PluginUi> {
         Arc::new(self.clone())
     }
 
@@ -92,20 +95,20 @@ impl SecretReader {
         Err(source.unusable_passphrase(fault))
     }
 
-    fn identity(&self, path: &Path) -> Result<Identity> {
+    fn identity(&self, path: &Path) -> Result<IdentityFile> {
         if path.to_string_lossy().contains("AGE-SECRET-KEY-") {
             let line = "a private key was given as an argument, which every user of the machine can see";
             let hint = "--identity takes the path of a file; clear this from your shell's history";
             return Err(Diagnostic::usage(line, hint));
         }
         // The buffer must not grow, since reallocation would leave a copy of the key behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * Identity::MAX_LEN));
+        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * IdentityFile::MAX_LEN));
         let file = File::open(path).or_cannot("read", path)?;
-        file.take(Identity::MAX_LEN as u64 + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
+        file.take(IdentityFile::MAX_LEN as u64 + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
         let mut failure = None;
         let passphrase =
             || self.line(&prompt("Passphrase", path)).map_err(|error| failure = Some(error)).ok()?;
-        Identity::parse(&bytes, passphrase, &self.dialogue())
+        IdentityFile::parse(&bytes, passphrase, &self.plugin_ui())
             .map_err(|fault| failure.unwrap_or_else(|| unusable_identity(path, &fault)))
     }
 
@@ -126,13 +129,13 @@ impl Secrets for SecretReader {
         self.next_source().passphrase(&prompt("Passphrase", self.subject(dir)))
     }
 
-    fn keys(&self) -> Result<Keys> {
+    fn key_files(&self) -> Result<KeyFiles> {
         let NamedSecrets { key_file: files, identity: identities, .. } = &self.named;
         if files.len() + identities.len() > MAX_SLOTS {
             let line = format!("more than {MAX_SLOTS} key files and identities were given");
             return Err(Diagnostic::usage(line, "name only those that open this volume"));
         }
-        Ok(Keys {
+        Ok(KeyFiles {
             files: files.iter().map(|path| read_key_file(path)).collect::<Result<_>>()?,
             identities: identities.iter().map(|path| self.identity(path)).collect::<Result<_>>()?,
         })
@@ -152,7 +155,7 @@ impl Secrets for SecretReader {
         self.next_source().recovery_key(self.subject(dir))
     }
 
-    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::Passphrase> {
+    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::RawPassphrase> {
         self.check_none_named(self.subject(dir))?;
         self.next_source().raw_passphrase(self.subject(dir))
     }
@@ -162,7 +165,7 @@ impl Secrets for SecretReader {
     }
 }
 
-impl Dialogue for SecretReader {
+impl PluginUi for SecretReader {
     fn tell(&self, message: &str) {
         output::tell("note", message);
     }

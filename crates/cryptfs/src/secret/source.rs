@@ -83,14 +83,16 @@ impl<'a> SecretSource<'a> {
         )
     }
 
-    pub(super) fn raw_passphrase(self, dir: &Path) -> Result<gocryptfs::Passphrase> {
+    pub(super) fn raw_passphrase(self, dir: &Path) -> Result<gocryptfs::RawPassphrase> {
         let bytes = self.read(SecretKind::RawPassphrase, &prompt("Passphrase", dir))?;
         match self.medium {
-            Medium::Terminal => gocryptfs::Passphrase::from_typed_line(&bytes),
-            Medium::File(_) | Medium::Pipe | Medium::Agent => gocryptfs::Passphrase::from_file_bytes(&bytes),
+            Medium::Terminal => gocryptfs::RawPassphrase::from_typed_line(&bytes),
+            Medium::File(_) | Medium::Pipe | Medium::Agent => {
+                gocryptfs::RawPassphrase::from_file_bytes(&bytes)
+            }
         }
         .map_err(|fault| match fault {
-            gocryptfs::PassphraseError::Empty => self.unusable(fault, GIVE_PASSPHRASE),
+            gocryptfs::RawPassphraseError::Empty => self.unusable(fault, GIVE_PASSPHRASE),
             _ => self.unusable(fault, CHECK_FILE),
         })
     }

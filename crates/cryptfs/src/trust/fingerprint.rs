@@ -22,7 +22,12 @@ impl Fingerprint {
         member.fingerprint.map(Self)
     }
 
-    /// Takes either case.
+    /// Whether that of `member` is one of `set`.
+    pub fn is_slot_in(member: &Member, set: &[Self]) -> bool {
+        Self::of_slot(member).is_some_and(|it| set.contains(&it))
+    }
+
+    /// Reads 32 hexadecimal digits, in either case.
     pub fn parse(text: &str) -> Option<Self> {
         let is_hex = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         u128::from_str_radix(text, 16).ok().filter(|_| is_hex).map(|number| Self(number.to_be_bytes()))

@@ -6,7 +6,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
-use cryptfs_volume::Standing;
+use cryptfs_volume::VerifiedHeader;
 use cryptfs_volume::keys::Member;
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +17,9 @@ type Set = BTreeSet<Fingerprint>;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Records {
     /// By volume ID.
-    volumes: BTreeMap<Fingerprint, Known>,
+    volumes: BTreeMap<Fingerprint, VolumeRecord>,
     /// By the path of the header. A forger can choose a new ID, but not the place that the user names.
-    places: BTreeMap<String, Place>,
+    places: BTreeMap<String, LocationRecord>,
     /// By the path of the header.
     #[serde(default)]
     pub(super) views: BTreeMap<String, LastView>,
@@ -34,7 +34,7 @@ pub(super) struct LastView {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Known {
+pub(super) struct VolumeRecord {
     pub(super) generation: u64,
     key: Fingerprint,
     /// The new keys of this user's own unfinished rekeys.
@@ -47,7 +47,7 @@ pub(super) struct Known {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Place {
+struct LocationRecord {
     /// More than one where disks take turns.
     volumes: Set,
     /// An older key that was accepted here on purpose, such as a backup's.
@@ -56,7 +56,7 @@ struct Place {
 
 /// What the records say of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum KeyStatus {
     Known,
     Excused,
     FirstSight,
@@ -68,7 +68,7 @@ pub(super) enum Verdict {
     OtherVolume,
 }
 
-impl Known {
+impl VolumeRecord {
     pub(super) fn trust(&mut self, members: &[Member]) {
         for slot in members.iter().filter_map(Fingerprint::of_slot) {
             self.removed_slots.remove(&slot);
@@ -82,83 +82,85 @@ impl Known {
 }
 
 impl Records {
-    pub(super) fn judge(&self, place: &str, key: Fingerprint, standing: Option<&Standing>) -> Verdict {
-        let place = self.places.get(place);
+    pub(super) fn status(&self, name: &str, key: Fingerprint, header: Option<&VerifiedHeader>) -> KeyStatus {
+        let place = self.places.get(name);
         let is_here = |id| place.is_none_or(|place| place.volumes.contains(id));
         if place.is_some_and(|place| place.excused_key == Some(key)) {
-            return Verdict::Excused;
+            return KeyStatus::Excused;
         }
         // Whatever the header claims: a revoked member can write any ID and generation under the old key.
         if let Some(known) = self.volumes.values().find(|known| known.former_keys.contains(&key)) {
-            return Verdict::Older(known.generation);
+            return KeyStatus::Older(known.generation);
         }
         if self.volumes.iter().any(|(id, known)| known.has(key) && is_here(id)) {
-            return Verdict::Known;
+            return KeyStatus::Known;
         }
-        let lineage = standing.map(|it| (Fingerprint(it.lineage.volume_id), it.lineage.generation));
+        let lineage = header.map(|it| (Fingerprint(it.lineage.volume_id), it.lineage.generation));
         match lineage.as_ref().and_then(|(id, generation)| Some((id, *generation, self.volumes.get(id)?))) {
-            Some((_, generation, known)) if generation < known.generation => Verdict::Older(known.generation),
-            Some((id, ..)) if is_here(id) => Verdict::NewKey,
-            None if place.is_none() => Verdict::FirstSight,
-            _ => Verdict::OtherVolume,
+            Some((_, generation, known)) if generation < known.generation => {
+                KeyStatus::Older(known.generation)
+            }
+            Some((id, ..)) if is_here(id) => KeyStatus::NewKey,
+            None if place.is_none() => KeyStatus::FirstSight,
+            _ => KeyStatus::OtherVolume,
         }
     }
 
     /// Takes `key` for the volume's present one. Its slots are taken as they are only at first sight: another
     /// member's rekey may have carried over one that was slipped in or put back.
-    pub(super) fn learn(&mut self, place: &str, key: Fingerprint, standing: &Standing) {
-        let (id, mut slots) = (Fingerprint(standing.lineage.volume_id), slots_of(standing));
+    pub(super) fn learn(&mut self, name: &str, key: Fingerprint, header: &VerifiedHeader) {
+        let (id, mut slots) = (Fingerprint(header.lineage.volume_id), slots_of(header));
         let (mut former_keys, mut removed_slots) = (Set::new(), Set::new());
         let before = self.volumes.get(&id).map(|known| known.key);
-        let is_same_volume = |known: &Known| Some(known.key) == before || known.has(key);
+        let is_same_volume = |known: &VolumeRecord| Some(known.key) == before || known.has(key);
         for known in self.volumes.values().filter(|known| is_same_volume(known)) {
             former_keys.extend(known.former_keys.iter().chain([&known.key]));
             removed_slots.extend(&known.removed_slots);
             slots.retain(|slot| known.slots.contains(slot));
         }
         former_keys.remove(&key);
-        let (generation, expected_keys) = (standing.lineage.generation, Set::new());
-        let learnt = Known { generation, key, expected_keys, former_keys, slots, removed_slots };
+        let (generation, expected_keys) = (header.lineage.generation, Set::new());
+        let learnt = VolumeRecord { generation, key, expected_keys, former_keys, slots, removed_slots };
         for known in self.volumes.values_mut().filter(|known| is_same_volume(known)) {
             known.clone_from(&learnt);
         }
         self.volumes.insert(id, learnt);
-        let place = self.places.entry(place.into()).or_default();
+        let place = self.places.entry(name.into()).or_default();
         place.volumes.insert(id);
         place.excused_key = None;
     }
 
     /// Notes a known key at this place. Slots that have gone are forgotten, and new ones are not taken on trust.
-    pub(super) fn meet(&mut self, place: &str, key: Fingerprint, standing: &Standing) {
-        let (id, present) = (Fingerprint(standing.lineage.volume_id), slots_of(standing));
-        self.of(key, standing).for_each(|known| known.slots.retain(|slot| present.contains(slot)));
+    pub(super) fn note_known_key(&mut self, name: &str, key: Fingerprint, header: &VerifiedHeader) {
+        let (id, present) = (Fingerprint(header.lineage.volume_id), slots_of(header));
+        self.of(key, header).for_each(|known| known.slots.retain(|slot| present.contains(slot)));
         // A header that was rebuilt elsewhere has a new ID, and counts from 1 again.
         if let Some(known) = self.volumes.values().find(|known| known.has(key)) {
-            let rebuilt = Known { generation: standing.lineage.generation, ..known.clone() };
+            let rebuilt = VolumeRecord { generation: header.lineage.generation, ..known.clone() };
             self.volumes.entry(id).or_insert(rebuilt);
         }
-        self.allow_at(place, key);
+        self.allow_at(name, key);
     }
 
     /// Notes that the user wants the volume at this place too, if it is known with this key.
-    pub(super) fn allow_at(&mut self, place: &str, key: Fingerprint) -> bool {
+    pub(super) fn allow_at(&mut self, name: &str, key: Fingerprint) -> bool {
         let ids: Set = self.volumes.iter().filter(|(_, known)| known.has(key)).map(|(id, _)| *id).collect();
-        self.places.entry(place.into()).or_default().volumes.extend(&ids);
+        self.places.entry(name.into()).or_default().volumes.extend(&ids);
         !ids.is_empty()
     }
 
-    pub(super) fn excuse(&mut self, place: &str, key: Fingerprint, standing: Option<&Standing>) {
-        let place = self.places.entry(place.into()).or_default();
-        place.volumes.extend(standing.map(|it| Fingerprint(it.lineage.volume_id)));
+    pub(super) fn excuse(&mut self, name: &str, key: Fingerprint, header: Option<&VerifiedHeader>) {
+        let place = self.places.entry(name.into()).or_default();
+        place.volumes.extend(header.map(|it| Fingerprint(it.lineage.volume_id)));
         place.excused_key = Some(key);
     }
 
-    pub(super) fn has_place(&self, place: &str) -> bool {
-        self.places.contains_key(place)
+    pub(super) fn has_location(&self, name: &str) -> bool {
+        self.places.contains_key(name)
     }
 
-    pub(super) fn forget(&mut self, place: &str) {
-        self.places.remove(place);
+    pub(super) fn forget(&mut self, name: &str) {
+        self.places.remove(name);
     }
 
     /// The records with this key, else that of the header's volume. A member can give the header any ID, so
@@ -166,20 +168,20 @@ impl Records {
     pub(super) fn of(
         &mut self,
         key: Fingerprint,
-        standing: &Standing,
-    ) -> impl Iterator<Item = &mut Known> + use<'_> {
+        header: &VerifiedHeader,
+    ) -> impl Iterator<Item = &mut VolumeRecord> + use<'_> {
         let is_known = self.volumes.values().any(|known| known.has(key));
-        let id = Fingerprint(standing.lineage.volume_id);
-        let fits = move |other, known: &Known| if is_known { known.has(key) } else { other == id };
+        let id = Fingerprint(header.lineage.volume_id);
+        let fits = move |other, known: &VolumeRecord| if is_known { known.has(key) } else { other == id };
         self.volumes.iter_mut().filter(move |(other, known)| fits(**other, known)).map(|(_, known)| known)
     }
 
     /// The slots that a rekey must ask about. Without a record there is nothing to compare them with.
-    pub(super) fn unseen_slots(&mut self, key: Fingerprint, standing: &Standing) -> Vec<Member> {
-        let Some(known) = self.of(key, standing).next() else { return Vec::new() };
+    pub(super) fn unseen_slots(&mut self, key: Fingerprint, header: &VerifiedHeader) -> Vec<Member> {
+        let Some(known) = self.of(key, header).next() else { return Vec::new() };
         let is_seen =
             |member: &Member| Fingerprint::of_slot(member).is_some_and(|it| known.slots.contains(&it));
-        standing.members.iter().filter(|member| !is_seen(member)).cloned().collect()
+        header.members.iter().filter(|member| !is_seen(member)).cloned().collect()
     }
 
     pub(super) fn id_of_key(&self, key: Fingerprint) -> Option<(Fingerprint, u64)> {
@@ -188,6 +190,6 @@ impl Records {
     }
 }
 
-fn slots_of(standing: &Standing) -> Set {
-    standing.members.iter().filter_map(Fingerprint::of_slot).collect()
+fn slots_of(header: &VerifiedHeader) -> Set {
+    header.members.iter().filter_map(Fingerprint::of_slot).collect()
 }

@@ -45,7 +45,7 @@ impl TrustStore {
     }
 
     /// The file of records, for work on the lower folder `dir`.
-    pub(super) fn beside(&self, dir: &Path) -> RecordsFile<'_> {
+    pub(super) fn file_for(&self, dir: &Path) -> RecordsFile<'_> {
         let Some(folder) = folder().and_then(|folder| paths::resolve(&folder).ok()) else {
             self.warn("this user has no home folder");
             return RecordsFile { store: self, folder: None };
@@ -96,7 +96,7 @@ impl RecordsFile<'_> {
         })
     }
 
-    /// `change` may run twice, the second time under a lock. Nothing is written unless it changes something.
+    /// Runs `change` on the records. Only if that changes something, it runs again under a lock, and the result is written.
     pub(super) fn update(&self, change: impl Fn(&mut Records)) {
         let Some(folder) = &self.folder else { return };
         let mut records = self.read();

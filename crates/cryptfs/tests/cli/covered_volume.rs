@@ -1,15 +1,16 @@
 //! Reaching a volume beneath the view that covers it, through a descriptor from before the mount.
 
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use cryptfs_volume::gocryptfs::{self, MasterKey};
-use cryptfs_volume::{Error, Format, Location, Locked, Passphrase, RecoveryKey, Secrets};
-use rustix::fs::{Mode, OFlags};
+use cryptfs_volume::keys::change_passphrase;
+use cryptfs_volume::{
+    Error, Format, Location, LockedVolume, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, UnlockMethod,
+};
 use test_support::{PASSPHRASE, Shell, as_both};
 
 /// The tests' passphrase, for the library.
-pub struct FixedSecrets;
+struct FixedSecrets;
 
 impl Secrets for FixedSecrets {
     type Error = Error;
@@ -18,8 +19,8 @@ impl Secrets for FixedSecrets {
         Ok(Passphrase::new(PASSPHRASE).unwrap())
     }
 
-    fn raw_passphrase(&self, _: &Path) -> Result<gocryptfs::Passphrase, Error> {
-        Ok(gocryptfs::Passphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap())
+    fn raw_passphrase(&self, _: &Path) -> Result<gocryptfs::RawPassphrase, Error> {
+        Ok(gocryptfs::RawPassphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap())
     }
 
     fn recovery_key(&self, _: &Path) -> Result<RecoveryKey, Error> {
@@ -31,11 +32,18 @@ impl Secrets for FixedSecrets {
     }
 }
 
+/// The key of a volume of either format that has the tests' passphrase.
+pub fn unlock(location: &Location) -> ReadKey {
+    let volume = LockedVolume::open(&RootScan::new(location).unwrap(), UnlockMethod::Slots).unwrap();
+    volume.unlock(&FixedSecrets).unwrap().0
+}
+
 fn while_covered(shell: &Shell, lower: &str, work: impl FnOnce(&Location)) {
-    let folder = rustix::fs::open(shell.path(lower), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).unwrap();
+    let location = Location::of(shell.path(lower));
+    let location = location.with_root(&location.root().unwrap());
     assert_eq!(shell.run(&format!("mount --force {lower}")).code, Some(0));
     shell.write(format!("{lower}/note"), "text");
-    work(&Location::of(format!("/proc/self/fd/{}", folder.as_raw_fd())));
+    work(&location);
     shell.ok(&format!("unmount {lower}"));
 }
 
@@ -46,12 +54,12 @@ fn a_covered_volume_of_either_format_unlocks_and_a_native_one_takes_a_new_passph
         shell.sandbox.gocryptfs_volume(shell.path("theirs"), "");
         for (lower, format) in [("native", Format::Native), ("theirs", Format::Gocryptfs)] {
             while_covered(shell, lower, |location| {
-                let unlocked = Locked::open(location, false).unwrap().unlock(&FixedSecrets).unwrap();
-                assert_eq!((unlocked.key.format(), unlocked.doubt), (format, None));
+                let key = unlock(location);
+                assert_eq!((key.key().format(), key.doubt()), (format, None));
             });
         }
         let [old, new] = [PASSPHRASE, "the next one"].map(|text| Passphrase::new(text).unwrap());
-        while_covered(shell, "native", |it| drop(cryptfs_volume::change_passphrase(it, &old, &new).unwrap()));
+        while_covered(shell, "native", |it| drop(change_passphrase(it, &old, &new).unwrap()));
         shell.run("mount native").fails(12, &["wrong passphrase"]);
         shell.run_with("mount native", "the next one").quiet_success();
         assert_eq!(shell.read("native/note"), "text");

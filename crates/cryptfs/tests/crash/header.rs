@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use cryptfs_volume::{CreateOptions, Error, KdfCost, Location, Passphrase, Volume};
+use cryptfs_volume::keys::{self, CreateOptions, KdfCost};
+use cryptfs_volume::{Error, Location, Passphrase, RootScan, unlock_with_passphrase};
 use test_support::PASSPHRASE;
 
 use crate::replay::{self, Crash, CrashCheck, without};
@@ -21,16 +22,21 @@ pub fn location(folder: &Path) -> Location {
 
 pub fn create(location: &Location) -> Result<(), Error> {
     let options = CreateOptions { kdf_cost: KdfCost::Low, ..CreateOptions::default() };
-    cryptfs_volume::create(location, &options, || Ok(passphrase().into())).map(drop)
+    keys::create(location, &options, || Ok(passphrase().into())).map(drop)
+}
+
+/// Whether the first passphrase opens this very copy of the header. Fails if the copy is damaged.
+fn opens(location: &Location, copy: &Path) -> Result<bool, &'static str> {
+    let scan = RootScan::new(&location.with_header(Some(copy.into()))).map_err(|_| DAMAGED)?;
+    scan.header().ok().filter(|header| header.spare_in_use().is_none()).ok_or(DAMAGED)?;
+    Ok(unlock_with_passphrase(&scan, &passphrase()).is_ok())
 }
 
 fn verify(crash: &Crash) -> CrashCheck {
     let location = location(crash.folder);
     let copies = [location.header_path(), location.spare_path()];
     for copy in copies.iter().filter(|copy| copy.exists()) {
-        let alone = Location { header: Some(copy.clone()), ..location.clone() };
-        let volume = Volume::open(&alone).ok().filter(|volume| volume.spare_in_use().is_none());
-        volume.and_then(|volume| volume.unlock(&passphrase()).ok()).ok_or(DAMAGED)?;
+        opens(&location, copy)?.then_some(()).ok_or(DAMAGED)?;
     }
     match copies.iter().filter(|copy| copy.exists()).count() {
         ..2 if crash.steps_done > 0 => Err(LOST),
@@ -59,24 +65,19 @@ fn a_new_volume_is_whole_or_absent_and_each_of_its_syncs_is_needed() {
 const UNFINISHED: &str = "the change is done, and a copy opens with the old passphrase";
 
 fn change(location: &Location) -> Result<(), Error> {
-    cryptfs_volume::change_passphrase(location, &passphrase(), &Passphrase::new("the next one").unwrap())
-        .map(drop)
+    keys::change_passphrase(location, &passphrase(), &Passphrase::new("the next one").unwrap()).map(drop)
 }
 
 fn judge_change(crash: &Crash) -> CrashCheck {
     let location = location(crash.folder);
-    let old_opens = |copy: &Path| -> Result<bool, &str> {
-        let alone = Location { header: Some(copy.into()), ..location.clone() };
-        let volume = Volume::open(&alone).ok().filter(|volume| volume.spare_in_use().is_none());
-        Ok(volume.ok_or(DAMAGED)?.unlock(&passphrase()).is_ok())
-    };
+    let old_opens = |copy: &Path| opens(&location, copy);
     match [old_opens(&location.header_path())?, old_opens(&location.spare_path())?] {
         [false, true] => return Err(UNFINISHED),
         [true, _] if crash.steps_done > 1 => return Err(UNFINISHED),
         _ => {}
     }
     change(&location).map_err(|_| "the change cannot be finished")?;
-    let files: Vec<_> = location.dir.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: Vec<_> = location.dir().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     if files.len() == 2 && !old_opens(&files[0])? && !old_opens(&files[1])? {
         Ok(())
     } else {

@@ -3,8 +3,7 @@
 //! An intent log opens only on the inode where it was made, and each state is built in a new folder. So the
 //! log is written anew there. `mount faults::after_crash` has logs that outlive a real crash.
 
-use std::fs::{self, File};
-use std::os::fd::AsFd;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::intent::{Entry, Intents, Scope};
@@ -12,7 +11,8 @@ use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_layers::{IntentLog, Native};
 use cryptfs_tools::replay::replay;
-use cryptfs_volume::intent::LogFile;
+use cryptfs_volume::intent::{DeadLog, LogFile};
+use cryptfs_volume::{Location, RecoveryKey, RootScan, WriteKey, unlock_with_recovery_key};
 use wrapfs::internal::Driver;
 
 use crate::key;
@@ -59,10 +59,16 @@ fn marked_ids(stored: &[u8]) -> impl Iterator<Item = FileId> {
     stored.chunks(4096).filter_map(|page| page.first_chunk().copied()).map(FileId).filter(|id| id.is_marked())
 }
 
+/// The tests' key, for a folder that has a file under it and no header.
+pub fn write_key(lower: &Path) -> WriteKey {
+    let scan = RootScan::new(&Location::of(lower)).unwrap();
+    unlock_with_recovery_key(&scan, &RecoveryKey::new(&key())).unwrap().for_writing(&scan).unwrap()
+}
+
 /// A mount that has mended the folder's one file, and excuses nothing.
 pub fn mended(lower: &Path, shrinks: bool) -> Driver<Native> {
-    let (root, (path, stored)) = (File::open(lower).unwrap(), only_file(lower));
-    let log = LogFile::new(root.as_fd()).unwrap().writer(&key());
+    let (write_key, (path, stored)) = (write_key(lower), only_file(lower));
+    let log = LogFile::new(write_key.location().root().unwrap()).unwrap().writer(&key());
     for id in marked_ids(&stored).chain([FileId::marked(log.origin())]) {
         log.announce(id, Stored(stored.len() as u64), Scope { shrinks, ..Scope::WRITE }, &|| true);
     }
@@ -71,7 +77,8 @@ pub fn mended(lower: &Path, shrinks: bool) -> Driver<Native> {
     drop(log);
     // Another test's child process holds the log's lock between its fork and its exec.
     test_support::eventually("the log has been replayed", || {
-        replay(root.as_fd(), &key(), || ()).unwrap();
+        let logs = DeadLog::find(&RootScan::new(write_key.location()).unwrap(), &key()).unwrap();
+        replay(&write_key, &logs, || ()).unwrap();
         fs::read_dir(lower).unwrap().count() == 1
     });
     writing(lower, false)

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use cryptfs_layers::Native;
-use cryptfs_volume::Volume;
+use cryptfs_volume::{RootScan, unlock_with_passphrase};
 use test_support::{PASSPHRASE, descendants};
 use wrapfs::internal::Driver;
 
@@ -20,13 +20,13 @@ const NOT_KEPT: &str = "the damaged original is not kept";
 
 fn driver(folder: &Path) -> Driver<Native> {
     let location = location(folder);
-    let key = Volume::open(&location).unwrap().unlock(&passphrase()).unwrap();
-    Driver::new(Native::new(&key), &location.dir, true).unwrap()
+    let key = unlock_with_passphrase(&RootScan::new(&location).unwrap(), &passphrase()).unwrap();
+    Driver::new(Native::new(key.native().unwrap()), location.dir(), true).unwrap()
 }
 
 fn repairs(folder: &Path) -> bool {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cryptfs"));
-    command.args(["check", "--repair"]).arg(location(folder).dir);
+    command.args(["check", "--repair"]).arg(location(folder).dir());
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(PASSPHRASE.as_bytes()).unwrap();
@@ -68,7 +68,7 @@ fn verify(crash: &Crash) -> CrashCheck {
         return Err("an authentic page is lost");
     }
     let original = fs::read(crash.folder.join("original")).ok();
-    let kept = descendants(&location.dir.join(location.kept_folder()));
+    let kept = descendants(&location.dir().join(location.quarantine_name()));
     if kept.iter().any(|path| fs::read(path).ok() == original) { Ok(()) } else { Err(NOT_KEPT) }
 }
 

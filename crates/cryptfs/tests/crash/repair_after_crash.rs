@@ -3,10 +3,9 @@
 use cryptfs_layers::Native;
 use cryptfs_tools::check::{Finding, Observer, Paths};
 use cryptfs_tools::repair::{Change, Plan, Watcher};
-use cryptfs_volume::Location;
 use wrapfs::internal::Driver;
 
-use crate::intents::excusing;
+use crate::intents::{excusing, write_key};
 use crate::key;
 use crate::replay::{self, Crash, CrashCheck};
 use crate::steps::Step::*;
@@ -29,8 +28,7 @@ fn verify(crash: &Crash, kept: usize, strict: bool) -> CrashCheck {
         Driver::new(Native::new(&key()).strict(strict), crash.folder, true)?.open("file")?.read(0..len)
     };
     let before = excusing(crash.folder, true, false).open("file").unwrap().read(0..kept as u64).unwrap();
-    let location = Location::of(crash.folder);
-    Plan::make(&location, &key(), strict, &mut NullObserver).unwrap().carry_out(&mut NullObserver);
+    Plan::make(&write_key(crash.folder), strict, &mut NullObserver).unwrap().carry_out(&mut NullObserver);
     let after = read(strict, 9 * PAGE as u64).map_err(|_| "the repaired file does not read")?;
     if after.starts_with(&before) { Ok(()) } else { Err("the repair has taken synced bytes") }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use cryptfs_format::{Cipher, MasterKey, NameLimit, Passphrase, VolumeKey, gocryptfs};
 use cryptfs_layers::{Gocryptfs, Native};
-use cryptfs_volume::{Location, Volume};
+use cryptfs_volume::{Location, RootScan, unlock_with_passphrase};
 use test_support::*;
 use wrapfs::internal::Driver;
 use wrapfs::testkit::ModelTest;
@@ -20,8 +20,9 @@ fn native(byte: u8) -> Native {
 }
 
 fn layer_of(dir: &Path) -> Native {
-    let volume = Volume::open(&Location::of(dir)).unwrap();
-    Native::new(&volume.unlock(&Passphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap()).unwrap())
+    let passphrase = Passphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap();
+    let key = unlock_with_passphrase(&RootScan::new(&Location::of(dir)).unwrap(), &passphrase).unwrap();
+    Native::new(key.native().unwrap())
 }
 
 fn mount(layer: impl Layer, lower: &Path, view: &Path) -> Mount {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::Lookalikes;
+use cryptfs_volume::{HeaderCopies, RootScan};
 
 use super::Conversion;
 use crate::checks::{lies_within, output_outside};
@@ -15,7 +15,7 @@ use crate::secret::NamedSecrets;
 impl Conversion<'_> {
     /// A move would take the files of a mount within for the folder's own, and delete them there.
     pub(super) fn check_no_mounts(&self) -> Result<()> {
-        let dir = &self.location.dir;
+        let dir = self.location.dir();
         match mounts::all()?.into_iter().find(|mount| mount.point != *dir && mount.point.starts_with(dir)) {
             Some(mount) => Err(Diagnostic::new(
                 format!("{} is mounted inside {}", escape(mount.point), escape(dir)),
@@ -25,16 +25,18 @@ impl Conversion<'_> {
         }
     }
 
-    /// A rekey would give the new key to a slot that the other side has removed, and not to one that it has added.
-    pub(super) fn check_merged(&self) -> Result<()> {
-        let Lookalikes { conflicts, .. } = Lookalikes::read(&self.location)?;
+    /// Gives the copies of the header, unless some are conflict copies. A rekey would then give the new key to a slot
+    /// that the other side has removed, and not to one that it has added.
+    pub(super) fn check_merged(&self) -> Result<HeaderCopies> {
+        let copies = RootScan::new(&self.location)?.header_copies()?;
+        let conflicts = copies.conflicts();
         if conflicts.is_empty() {
-            return Ok(());
+            return Ok(copies);
         }
         Err(Diagnostic::new(
             format!(
                 "the header of {} has conflict copies that are not merged: {}",
-                escape(&self.location.dir),
+                escape(self.location.dir()),
                 file_names(&conflicts)
             ),
             "run `cryptfs key merge` first, and move any copy that it leaves to another folder",
@@ -43,19 +45,19 @@ impl Conversion<'_> {
 
     /// Copies of the header would stay among the clear files, and open every backup of the volume.
     pub(super) fn check_no_header_copies(&self) -> Result<()> {
-        if self.location.header.is_some() {
+        if self.location.outside_header().is_some() {
             return Ok(());
         }
-        self.check_merged()?;
-        let Lookalikes { backups, .. } = Lookalikes::read(&self.location)?;
+        let copies = self.check_merged()?;
+        let backups = copies.backups();
         if backups.is_empty() {
             return Ok(());
         }
         Err(Diagnostic::new(
             format!(
                 "these copies of the header would stay among the clear files in {}: {}",
-                escape(&self.location.dir),
-                file_names(&backups)
+                escape(self.location.dir()),
+                file_names(backups)
             ),
             "move them to another folder, or delete them if no backup of the volume needs them",
         ))
@@ -63,7 +65,7 @@ impl Conversion<'_> {
 
     /// A program would go on with files that are no longer there.
     pub(super) fn check_unused(&self) -> Result<()> {
-        let dir = &self.location.dir;
+        let dir = self.location.dir();
         let mut inside = if self.options.force { Vec::new() } else { Place::Folder(dir).programs() };
         inside.retain(|program| {
             program.name != crate::PROGRAM && (program.holds_files || !program.is_caller())
@@ -79,7 +81,7 @@ impl Conversion<'_> {
 
     /// What opens the new volume must not be locked in it.
     pub(super) fn check_secrets_outside(&self, further: Option<&Path>) -> Result<()> {
-        let dir = &self.location.dir;
+        let dir = self.location.dir();
         let inside = |what: &str, path: &Path| {
             let line = format!(
                 "{what} {} lies inside {}, and would be encrypted with it",
@@ -95,9 +97,7 @@ impl Conversion<'_> {
             .chain(further)
             .map(|path| ("the passphrase file", path));
         let files = files.chain(key_file.iter().chain(identity).map(|path| ("the key file", path.as_path())));
-        for (what, path) in
-            files.chain(self.location.header.iter().map(|path| ("the header", path.as_path())))
-        {
+        for (what, path) in files.chain(self.location.outside_header().map(|path| ("the header", path))) {
             if lies_within(&paths::resolve(path)?, dir) {
                 return inside(what, path);
             }

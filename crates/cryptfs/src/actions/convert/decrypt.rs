@@ -10,7 +10,7 @@ use crate::actions::offline::writable;
 use crate::checks::sync_tools;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::open::{Opening, VolumeSpec};
+use crate::open::{Unlocker, VolumeSpec};
 use crate::output::{command_line, escape};
 use crate::secret::confirm;
 
@@ -22,21 +22,21 @@ pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, ye
         return Ok(moving::conclude(conversion.marker, &conversion.location)?);
     }
     conversion.check_no_mounts()?;
-    sync_tools::check_unsynced(&conversion.location.dir, options.force)?;
+    sync_tools::check_unsynced(conversion.location.dir(), options.force)?;
     let keys = match conversion.marker.head() {
         Some(head) => conversion.keys_midway(head, conversion.unlock_midway(head, &spec.secrets)?)?,
         None => {
             conversion.check_no_header_copies()?;
-            let opening = Opening::new(context, spec)?;
+            let unlocker = Unlocker::new(context, spec)?;
             if !yes && io::stdin().is_terminal() {
-                writable::check_unmounted(&opening.location, opening.locked.format(), spec)?;
+                writable::check_unmounted(unlocker.location(), unlocker.volume.format(), spec)?;
                 ask(&conversion.location)?;
             }
-            ConversionKeys { kind: Kind::Decrypt, from: Some(conversion.unlock(&opening)?), to: None }
+            ConversionKeys { kind: Kind::Decrypt, from: Some(conversion.unlock(&unlocker)?), to: None }
         }
     };
     let location = conversion.location.clone();
-    let result = conversion.run(&keys, || Ok(()));
+    let result = conversion.run(&keys, |_| Ok(()));
     if !location.header_path().exists() {
         context.trust.forget(&location);
     }
@@ -45,8 +45,8 @@ pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, ye
 
 /// To a newcomer, the command's name and its prompt for the passphrase look like unlocking.
 fn ask(location: &Location) -> Result<()> {
-    let (dir, mount) = (escape(&location.dir), command_line("mount", location));
-    let header = if location.header.is_none() { ", and deletes the volume's key" } else { "" };
+    let (dir, mount) = (escape(location.dir()), command_line("mount", location));
+    let header = if location.outside_header().is_none() { ", and deletes the volume's key" } else { "" };
     let question = format!(
         "This removes the encryption of {dir} for good. It stores every file there as clear text{header}.\n\
          To use the files and keep them encrypted, run `{mount}` instead.\nRemove the encryption?"

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use cryptfs_tools::convert::{self as moving, Kind, Phase};
-use cryptfs_volume::storage::Storage;
+use cryptfs_volume::keys::{CreateOptions, NewHeader};
+use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{
-    CreateOptions, Created, Error as VolumeError, Format, Key, Landmarks, Location, Locked, Naming,
-    Passphrase, RecoveryKey, Secrets, gocryptfs,
+    Error as VolumeError, Format, LockedVolume, Naming, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets,
+    VolumeLayout, gocryptfs,
 };
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
@@ -18,8 +18,7 @@ use crate::actions::offline::writable;
 use crate::checks::clear_files::how_to_adopt;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
-use crate::open::{self, VolumeSpec};
-use crate::os::paths;
+use crate::open::{Unlocker, VolumeSpec};
 use crate::output::{self, escape, some_paths, volume_title};
 use crate::secret::{NamedSecrets, SecretReader, SecretSource};
 
@@ -46,10 +45,11 @@ pub fn encrypt(
             });
             let key = conversion.unlock_midway(head, given.as_ref().unwrap_or(&spec.secrets))?;
             let keys = conversion.keys_midway(head, key)?;
-            return conversion.run(&keys, || Ok(()));
+            return conversion.run(&keys, |_| Ok(()));
         }
     }
-    let (kind, from, created) = match Locked::open_midway(&conversion.location, spec.secrets.recovery_key) {
+    let locked = LockedVolume::open_during_move(&RootScan::new(&conversion.location)?, spec.secrets.method());
+    let (kind, from, created) = match locked {
         Ok(locked) if locked.format() == Format::Gocryptfs => {
             let (from, created) = prepare_migration(&conversion, new, new_file, &locked)?;
             (Kind::Migrate, Some(from), created)
@@ -59,38 +59,38 @@ pub fn encrypt(
             (Kind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
         Err(VolumeError::HeaderMissing { keys, .. })
-            if keys.is_empty() && (options.force || conversion.location.header.is_some()) =>
+            if keys.is_empty() && (options.force || conversion.location.outside_header().is_some()) =>
         {
             (Kind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
         Err(VolumeError::NoVolume { mut keys, .. }) => {
-            let found = Location { name: keys.remove(0), ..conversion.location }.header_path();
+            let found = conversion.location.with_name(keys.remove(0)).header_path();
             return Err(VolumeError::VolumeExists { found }.into());
         }
         Err(error) => return Err(error.into()),
     };
     let (target, was_begun) =
         (moving::target_location(&conversion.location, kind), conversion.has_phase(Phase::Begun));
-    conversion.run(&ConversionKeys { kind, from, to: Some(created.key.clone()) }, || {
+    conversion.run(&ConversionKeys { kind, from, to: Some(created.read_key(&target)) }, |_| {
         let void = if was_begun { "The one that the interrupted run showed is void.\n" } else { "" };
         let lead = format!("{void}{} becomes a volume. Its recovery key is:", volume_title(&target));
-        init::show_recovery_key(context.console, &lead, &created.recovery_key);
+        init::show_recovery_key(context.console, &lead, &created.recovery_key());
         context.trust.forget(&target);
         created.publish(&target)?;
-        context.trust.remember(&target, &created.key);
-        if let Some(header) = target.header.as_ref().filter(|_| kind == Kind::Migrate) {
+        context.trust.remember(&target, created.key());
+        if let Some(header) = target.outside_header().filter(|_| kind == Kind::Migrate) {
             let _ = output::print(&format!("\nFrom now on, pass --header {}.\n", escape(header)));
         }
         Ok(())
     })
 }
 
-fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>) -> Result<Created> {
+fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>) -> Result<NewHeader> {
     if new_file.is_some() || conversion.spec.secrets.recovery_key {
         return Err(Diagnostic::new(
             format!(
                 "{} is no gocryptfs volume, so it has no old passphrase or key",
-                escape(&conversion.location.dir)
+                escape(conversion.location.dir())
             ),
             "give the passphrase for the new volume at the prompt, or with --passphrase-file",
         ));
@@ -107,12 +107,11 @@ fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>
 }
 
 fn create_options(conversion: &Conversion<'_>, new: &NewVolume) -> Result<CreateOptions> {
-    init::options(
-        conversion.context.console,
-        &conversion.location,
-        new,
-        conversion.marker.trying(Storage::probe)?,
-    )
+    let location = &conversion.location;
+    let root = location.root()?;
+    let probed =
+        conversion.marker.trying(|_| Capabilities::probe(&root)).map_err(VolumeError::at(location.dir()))?;
+    init::options(conversion.context.console, location, new, probed)
 }
 
 /// The old key, and a new one under the same passphrase unless another is given.
@@ -120,8 +119,8 @@ fn prepare_migration(
     conversion: &Conversion<'_>,
     new: &NewVolume,
     new_file: Option<&Path>,
-    locked: &Locked,
-) -> Result<(Key, Created)> {
+    locked: &LockedVolume,
+) -> Result<(ReadKey, NewHeader)> {
     let (location, input) = (&conversion.location, &conversion.context.input);
     writable::check_unmounted(location, Format::Gocryptfs, conversion.spec)?;
     conversion.check_secrets_outside(new_file)?;
@@ -131,8 +130,8 @@ fn prepare_migration(
         reader: SecretReader::new(input, &conversion.spec.secrets),
         passphrase: Cell::new(None),
     };
-    let unlocked = locked.unlock(&capture)?;
-    writable::check_undoubted(&location.dir, unlocked.doubt.as_ref())?;
+    let key = locked.unlock(&capture)?.0;
+    key.check_no_doubt()?;
     let ask = || match (new_file, capture.passphrase.take()) {
         (None, Some(same)) => Ok(same.into()),
         (None, None) if !io::stdin().is_terminal() => Err(Diagnostic::new(
@@ -141,20 +140,19 @@ fn prepare_migration(
         )),
         (file, _) => {
             let source = SecretSource::new(input, file);
-            source.new_passphrase(&location.dir, new.allow_short_passphrase).map(Into::into)
+            source.new_passphrase(location.dir(), new.allow_short_passphrase).map(Into::into)
         }
     };
-    let created = cryptfs_volume::prepare(&options, ask)?;
-    init::warn_of_cost(created.reduced_memory_mib);
-    Ok((unlocked.key, created))
+    let created = NewHeader::generate(&options, ask)?;
+    init::warn_of_cost(created.budget());
+    Ok((key, created))
 }
 
 /// Succeeds if nothing is left to encrypt. So the command can be repeated even if it was cut off just as it ended.
 fn already_a_volume(conversion: &Conversion<'_>) -> Result<()> {
-    let dir = &conversion.location.dir;
-    let lower = paths::open_folder(dir).or_cannot("open", dir)?;
-    let landmarks = Landmarks::keyless(&conversion.location, Naming::Native);
-    let clear = landmarks.search(lower.as_fd()).or_cannot("read", dir)?.unencrypted;
+    let dir = conversion.location.dir();
+    let layout = VolumeLayout::new(&conversion.location, Naming::Native, &[]);
+    let clear = layout.search(&conversion.location.root()?).or_cannot("read", dir)?.unencrypted;
     if !clear.is_empty() {
         return Err(Diagnostic::new(
             format!(
@@ -165,7 +163,7 @@ fn already_a_volume(conversion: &Conversion<'_>) -> Result<()> {
             how_to_adopt(&conversion.location),
         ));
     }
-    open::open(conversion.context, conversion.spec)?;
+    Unlocker::new(conversion.context, conversion.spec)?.unlock()?;
     conversion.context.console.done(&format!("{} is encrypted already.\n", escape(dir)));
     Ok(())
 }
@@ -187,7 +185,7 @@ impl Secrets for PassphraseCapture {
         self.reader.recovery_key(dir)
     }
 
-    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::Passphrase> {
+    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::RawPassphrase> {
         self.reader.raw_passphrase(dir).inspect(|raw| self.passphrase.set(raw.to_native().ok()))
     }
 

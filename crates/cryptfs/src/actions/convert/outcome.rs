@@ -1,7 +1,7 @@
 //! The summary, the warnings and the final error of a conversion.
 
 use cryptfs_tools::convert::{Kind, Order, Outcome, target_location};
-use cryptfs_volume::Key;
+use cryptfs_volume::RootScan;
 
 use crate::actions::offline::progress::CopyProgress;
 use crate::actions::offline::report;
@@ -30,7 +30,7 @@ pub(super) fn report(
     outcome: &Outcome,
     progress: &CopyProgress,
 ) -> Result<()> {
-    let dir = escape(&order.location.dir);
+    let dir = escape(order.location.dir());
     progress.end(&report::summary(verbs(order.kind).1, &outcome.tally));
     if !outcome.is_finished {
         return Err(Diagnostic::new(
@@ -81,8 +81,10 @@ pub(super) fn report(
 }
 
 fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
-    if let (Kind::Rekey | Kind::Migrate, Some(key)) = (order.kind, order.to) {
-        warn_of_clear_files(&target_location(order.location, order.kind), &Key::Native(key.clone()));
+    if let (Kind::Rekey | Kind::Migrate, Some(key)) = (order.kind, order.target)
+        && let Ok(scan) = RootScan::new(&target_location(order.location, order.kind))
+    {
+        warn_of_clear_files(&scan, &scan.layout(key.key()));
     }
     let state = if order.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
     let staying = Vec::from_iter(outcome.staying.iter().map(escape));
@@ -110,7 +112,7 @@ fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
         )
         .warn();
     }
-    if let Some((tool, _)) = sync_tools::watching(&order.location.dir) {
+    if let Some((tool, _)) = sync_tools::watching(order.location.dir()) {
         Diagnostic::new(
             format!("{tool} syncs this folder, so copies that are {state} may remain elsewhere"),
             "delete the old versions and the trash there, and let other machines catch up before they write",

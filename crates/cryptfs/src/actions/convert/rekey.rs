@@ -1,18 +1,18 @@
 //! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
 
 use cryptfs_tools::convert::{self as moving, Kind, Phase};
-use cryptfs_volume::keys::{Rotation, rotate_key};
-use cryptfs_volume::{Error as VolumeError, Format, Key, RecoveryKey, Standing, Volume, VolumeKey};
+use cryptfs_volume::keys::{Member, Rotation};
+use cryptfs_volume::{Error as VolumeError, Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey};
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
 use crate::actions::init;
 use crate::checks;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::open::{Opening, VolumeSpec};
+use crate::open::{Unlocker, VolumeSpec};
 use crate::output::{self, escape, slots, volume_title};
 use crate::secret::SecretReader;
-use crate::trust::Fingerprint;
+use crate::trust::{Fingerprint, ObservedKey};
 
 /// Moves every file to a new master key.
 pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
@@ -24,42 +24,35 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
     let (keys, is_new) = match conversion.marker.head() {
         None => {
             conversion.check_merged()?;
-            (fresh_keys(unlock_native(&conversion)?), true)
+            (fresh_keys(unlock_native(&conversion)?)?, true)
         }
         Some(head) => match conversion.unlock_midway(head, &spec.secrets)? {
             // The header was never replaced, so the key that was to follow is void.
-            Key::Native(old) if head.phase == Phase::Begun && old.master.fingerprint() == head.other => {
-                (fresh_keys(old), true)
+            old if head.phase == Phase::Begun && old.key().fingerprint() == head.other => {
+                (fresh_keys(old)?, true)
             }
             lead => (conversion.keys_midway(head, lead)?, false),
         },
     };
-    let (Some(Key::Native(old)), Some(new)) = (&keys.from, &keys.to) else {
-        return Err(VolumeError::NotNative { dir: conversion.location.dir }.into());
+    let (Some(from), Some(to)) = (&keys.from, &keys.to) else {
+        return Err(VolumeError::NotNative { dir: conversion.location.dir().into() }.into());
     };
+    let (old, new) = (from.native()?, to.native()?);
     if conversion.has_phase(Phase::Moving) {
-        if Standing::of(&conversion.location, new).is_none() {
+        if HeaderPair::read(&conversion.location).verify(new).is_none() {
             Diagnostic::new("the new key's header is lost", "run `cryptfs key recover` when this has ended")
                 .warn();
         }
-        return conversion.run(&keys, || Ok(()));
+        return conversion.run(&keys, |_| Ok(()));
     }
     // This comes after the prompt, so that a `tee` in the pipeline has had time to open its file.
-    checks::output_outside(&conversion.location.dir)?;
+    checks::output_outside(conversion.location.dir())?;
     let (location, was_begun) = (conversion.location.clone(), conversion.has_phase(Phase::Begun));
-    let members = match Standing::of(&location, new) {
-        Some(standing) => standing.members,
-        None if Standing::of(&location, old).is_none() => {
-            return Err(Diagnostic::new("the volume's header is lost", "run `cryptfs key recover` first"));
-        }
-        None => context.trust.members_for_rekey(&location, old, &spec.accept_key)?,
-    };
-    let dialogue = SecretReader::new(&context.input, &spec.secrets).dialogue();
-    let rotate = |dry_run| {
-        rotate_key(&location, old, new, &Rotation { members: &members, dialogue: dialogue.clone(), dry_run })
-    };
-    rotate(true)?;
-    conversion.run(&keys, || {
+    let members = members_for(&conversion, old, new)?;
+    let rotation =
+        Rotation { members: &members, ui: SecretReader::new(&context.input, &spec.secrets).plugin_ui() };
+    rotation.dry_run(from, to)?;
+    conversion.run(&keys, |order| {
         if is_new {
             let void = if was_begun { "The one that the interrupted run showed is void.\n" } else { "" };
             let lead = format!(
@@ -68,8 +61,9 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
             );
             init::show_recovery_key(context.console, &lead, &RecoveryKey::new(new));
         }
-        context.trust.expect(&location, old, new);
-        let rotated = rotate(false)?;
+        context.trust.expect_key(&location, old, new);
+        let (source, target) = order.source.zip(order.target).expect("a rekey has two keys");
+        let rotated = rotation.write(source, target)?;
         context.trust.remember(&location, new);
         let members = slots::members(&rotated.members);
         context.console.done(&format!(
@@ -84,23 +78,36 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
     })
 }
 
-fn fresh_keys(old: VolumeKey) -> ConversionKeys {
-    ConversionKeys { kind: Kind::Rekey, to: Some(old.successor()), from: Some(Key::Native(old)) }
+/// The slots that are to get the `new` key.
+fn members_for(conversion: &Conversion<'_>, old: &VolumeKey, new: &VolumeKey) -> Result<Vec<Member>> {
+    let Conversion { context, spec, location, .. } = conversion;
+    let scan = RootScan::new(location)?;
+    if let Some(rotated) = scan.headers().verify(new) {
+        return Ok(rotated.members);
+    }
+    if scan.headers().verify(old).is_none() {
+        return Err(Diagnostic::new("the volume's header is lost", "run `cryptfs key recover` first"));
+    }
+    let observed = ObservedKey::new(location, scan.headers(), old);
+    context.trust.members_for_rekey(&observed, scan.header()?.verify(old)?, &spec.accept_key)
 }
 
-fn unlock_native(conversion: &Conversion<'_>) -> Result<VolumeKey> {
-    let opening = Opening::new(conversion.context, conversion.spec)?;
-    let key = (opening.locked.format() == Format::Native).then(|| conversion.unlock(&opening)).transpose()?;
-    let Some(Key::Native(key)) = key else {
+fn fresh_keys(old: ReadKey) -> Result<ConversionKeys> {
+    Ok(ConversionKeys { kind: Kind::Rekey, to: Some(old.successor()?), from: Some(old) })
+}
+
+fn unlock_native(conversion: &Conversion<'_>) -> Result<ReadKey> {
+    let unlocker = Unlocker::new(conversion.context, conversion.spec)?;
+    if unlocker.volume.format() != Format::Native {
         return Err(Diagnostic::new(
             format!(
                 "{} is a gocryptfs volume, whose master key cannot change",
-                escape(&conversion.location.dir)
+                escape(conversion.location.dir())
             ),
             "`cryptfs encrypt` migrates it to a new key, in Cryptfs's own format",
         ));
-    };
-    Ok(key)
+    }
+    conversion.unlock(&unlocker)
 }
 
 /// Moves the files that are under retired keys to the present one.
@@ -114,18 +121,14 @@ pub fn import_retired(context: &Context, spec: &VolumeSpec, options: ConvertOpti
         None => unlock_native(&conversion).inspect(|_| drop(conversion))?,
         Some(head) => {
             let keys = conversion.keys_midway(head, conversion.unlock_midway(head, &spec.secrets)?)?;
-            conversion.run(&keys, || Ok(()))?;
+            conversion.run(&keys, |_| Ok(()))?;
             keys.to.expect("the target of this move is a volume")
         }
     };
-    for retired in Volume::open(&location)?.retired_keys(&key)? {
-        if moving::has_files_of(&location, &retired)? {
-            let keys = ConversionKeys {
-                kind: Kind::Retired,
-                from: Some(Key::Native(retired)),
-                to: Some(key.clone()),
-            };
-            enter()?.run(&keys, || Ok(()))?;
+    for retired in key.retired_keys()? {
+        if moving::has_files_of(&location, retired.native()?)? {
+            let keys = ConversionKeys { kind: Kind::Retired, from: Some(retired), to: Some(key.clone()) };
+            enter()?.run(&keys, |_| Ok(()))?;
             has_moved = true;
         }
     }

@@ -1,9 +1,9 @@
 //! `cryptfs key list`.
 
+use cryptfs_volume::Location;
 use cryptfs_volume::keys::{Lineage, Member};
-use cryptfs_volume::{Location, Volume};
 
-use super::{UnlockedVolume, with_volume};
+use super::{open_native, verified_header};
 use crate::context::Context;
 use crate::diagnostic::Result;
 use crate::open::{self, VolumeSpec};
@@ -20,17 +20,19 @@ pub struct SlotList {
 
 /// Needs no secret, unless it is to `verify` the list or one is named.
 pub fn list(context: &Context, spec: &VolumeSpec, verify: bool) -> Result<SlotList> {
-    with_volume(context, spec, |opening| {
-        let wants_key = verify || spec.secrets.names_any() || !spec.accept_key.is_empty();
-        let unlocked = wants_key.then(|| UnlockedVolume::of(opening)).transpose()?;
-        let volume = Volume::open(unlocked.as_ref().map_or(&opening.reached, |it| &it.reached))?;
-        let (location, members, fingerprint) = match unlocked {
-            Some(it) => (it.place, volume.members(&it.key)?, Some(Fingerprint::of(&it.key))),
-            None => {
-                open::warn_of_spare(volume.spare_in_use());
-                (opening.location.clone(), volume.claimed_members(), None)
-            }
-        };
-        Ok(SlotList { location, lineage: volume.lineage(), members, fingerprint })
+    let unlocker = open_native(context, spec)?;
+    let wants_key = verify || spec.secrets.names_any() || !spec.accept_key.is_empty();
+    if let Some(header) = unlocker.volume.header().filter(|_| !wants_key) {
+        open::warn_of_spare(header.spare_in_use());
+        let (lineage, members) = (header.lineage(), header.claimed_members());
+        return Ok(SlotList { location: unlocker.location().clone(), lineage, members, fingerprint: None });
+    }
+    let key = unlocker.unlock()?;
+    let (header, fingerprint) = (verified_header(&key)?, Some(Fingerprint::of(key.native()?)));
+    Ok(SlotList {
+        location: key.location().clone(),
+        lineage: header.lineage,
+        members: header.members,
+        fingerprint,
     })
 }

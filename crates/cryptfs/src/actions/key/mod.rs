@@ -7,8 +7,8 @@ mod recipient;
 mod recover;
 mod slots;
 
-use cryptfs_volume::keys::{Edited, Member};
-use cryptfs_volume::{Error as VolumeError, Format, Key, Location, VolumeKey};
+use cryptfs_volume::keys::SlotChange;
+use cryptfs_volume::{Error as VolumeError, Format, Location, ReadKey, RootScan, VerifiedHeader, WriteKey};
 
 pub use self::list::{SlotList, list};
 pub use self::merge::merge;
@@ -16,72 +16,43 @@ pub use self::new_slot::NewSlot;
 pub use self::recover::{recover, recovery_key};
 pub use self::slots::{add, change, remove};
 use crate::context::Context;
-use crate::control::reach::Reached;
+use crate::control::reach;
 use crate::diagnostic::Result;
-use crate::open::{self, Opened, Opening, VolumeSpec};
-use crate::output::volume_title;
-use crate::trust::Sighting;
+use crate::open::{self, Unlocker, VolumeSpec};
+use crate::trust::ObservedKey;
 
-/// Runs `work` on a native volume, which may be mounted and may lie beneath its own view.
-fn with_volume<T>(
-    context: &Context,
-    spec: &VolumeSpec,
-    work: impl FnOnce(&Opening<'_>) -> Result<T>,
-) -> Result<T> {
-    reach(spec, |location, reached| {
-        let opening = Opening::through(context, spec, location, reached)?;
-        match opening.locked.format() {
-            Format::Native => work(&opening),
-            Format::Gocryptfs => Err(VolumeError::NotNative { dir: opening.location.dir.clone() }.into()),
-        }
-    })
+/// Reads the header of a native volume, which may be mounted and may lie beneath its own view.
+fn open_native<'a>(context: &'a Context, spec: &'a VolumeSpec) -> Result<Unlocker<'a>> {
+    let unlocker = Unlocker::at(context, spec, &locate(spec)?)?;
+    match unlocker.volume.format() {
+        Format::Native => Ok(unlocker),
+        Format::Gocryptfs => Err(VolumeError::NotNative { dir: unlocker.location().dir().into() }.into()),
+    }
 }
 
 /// The same without reading the header.
-fn reach<T>(spec: &VolumeSpec, work: impl FnOnce(&Location, &Reached) -> Result<T>) -> Result<T> {
+fn locate(spec: &VolumeSpec) -> Result<Location> {
     let location = spec.location()?;
-    open::check_no_view(&location)?;
-    let reached = Reached::of(&location)?;
-    work(&location, &reached).map_err(|error| reached.reword(error))
+    open::check_no_view(location.dir())?;
+    reach::beneath_view(&location)
 }
 
-/// A native volume with its key.
-struct UnlockedVolume<'a> {
-    context: &'a Context,
-    /// As people know it.
-    place: Location,
-    /// The same by a path that no view covers.
-    reached: Location,
-    key: VolumeKey,
-    /// The slot that opened, unless the recovery key did.
-    slot: Option<Member>,
+/// Reads the header as it is after the prompt. Fails if it is lost, as it can be with a recovery key, or is not `key`'s.
+fn verified_header(key: &ReadKey) -> Result<VerifiedHeader> {
+    Ok(RootScan::new(key.location())?.header()?.verify(key.native()?)?)
 }
 
-impl<'a> UnlockedVolume<'a> {
-    fn of(opening: &Opening<'a>) -> Result<Self> {
-        let Opened { location: reached, key: Key::Native(key), slot, .. } = opening.unlock()? else {
-            return Err(VolumeError::NotNative { dir: opening.location.dir.clone() }.into());
-        };
-        Ok(Self {
-            context: opening.context,
-            place: Location { name: reached.name.clone(), ..opening.location.clone() },
-            reached,
-            key,
-            slot,
-        })
-    }
+/// The key for changing the slots, once nothing more will be asked.
+fn write_key(key: &ReadKey) -> Result<WriteKey> {
+    let scan = RootScan::new(key.location())?;
+    // This error names the header, and so says more than that of `for_writing`.
+    scan.header()?.verify(key.native()?)?;
+    Ok(key.for_writing(&scan)?)
+}
 
-    fn sighting(&self) -> Sighting<'_> {
-        Sighting { place: &self.place, reached: &self.reached, key: &self.key }
-    }
-
-    fn title(&self) -> String {
-        volume_title(&self.place)
-    }
-
-    /// Records a change in the trust store, and confirms it with `text`.
-    fn finish(&self, edited: &Edited, text: &str) {
-        self.context.trust.note(self.sighting(), edited);
-        self.context.console.done(text);
-    }
+/// Records a change in the trust store, and confirms it with `text`.
+fn finish(context: &Context, key: &ReadKey, change: &SlotChange, text: &str) -> Result<()> {
+    context.trust.note(&ObservedKey::read(key.location(), key.native()?), change);
+    context.console.done(text);
+    Ok(())
 }

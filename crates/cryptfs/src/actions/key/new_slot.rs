@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::keys::{Access, Factors, Holder, KeyFile, MAX_SLOTS};
-use cryptfs_volume::{KdfCost, Location, Passphrase, Pricing};
+use cryptfs_volume::keys::{Access, Factors, Holder, KdfBudget, KdfCost, KeyFile, MAX_SLOTS};
+use cryptfs_volume::{Location, Passphrase};
 
 use super::recipient;
 use crate::actions::init;
 use crate::diagnostic::{Cause, Diagnostic, Result};
-use crate::open::Opening;
+use crate::open::Unlocker;
 use crate::secret::{SecretInput, SecretSource, new_key_file};
 
 /// The secrets and public keys that the user has named for a new slot. If there are none, it takes one passphrase.
@@ -38,7 +38,7 @@ pub(super) struct SlotPlan<'a> {
 
 impl<'a> SlotPlan<'a> {
     /// Reads the public keys and key files.
-    pub(super) fn of(new: &'a NewSlot, opening: &Opening<'a>) -> Result<Self> {
+    pub(super) fn of(new: &'a NewSlot, unlocker: &Unlocker<'a>) -> Result<Self> {
         let public_keys: Vec<_> =
             new.recipients.iter().map(|key| recipient::read(key)).collect::<Result<_>>()?;
         let mut passphrases = Vec::from_iter(new.passphrases.iter().map(Option::as_deref));
@@ -48,11 +48,11 @@ impl<'a> SlotPlan<'a> {
         let key_files = new
             .key_files
             .iter()
-            .map(|file| new_key_file(file, &opening.location, new.allow_short_passphrase));
+            .map(|file| new_key_file(file, unlocker.location(), new.allow_short_passphrase));
         let key_files: Vec<_> = key_files.collect::<Result<_>>()?;
         check_distinct(&Vec::from_iter(public_keys.iter().map(Holder::public_key)))?;
         check_distinct(&key_files)?;
-        Ok(Self { input: &opening.context.input, new, public_keys, key_files, passphrases, is_default })
+        Ok(Self { input: &unlocker.context.input, new, public_keys, key_files, passphrases, is_default })
     }
 
     /// How much of the cap on slots it takes.
@@ -78,14 +78,14 @@ impl<'a> SlotPlan<'a> {
     }
 
     /// Fails if the machine has too little memory to derive a key.
-    pub(super) fn pricing(&self) -> Result<Pricing> {
-        Ok(Pricing::of(self.new.kdf_cost)?)
+    pub(super) fn budget(&self) -> Result<KdfBudget> {
+        Ok(KdfBudget::of(self.new.kdf_cost)?)
     }
 
     /// Asks for the passphrases, and gives one secret for each holder that is not a public key.
-    pub(super) fn factors(&self, place: &Location) -> Result<Vec<Factors>> {
+    pub(super) fn factors(&self, location: &Location) -> Result<Vec<Factors>> {
         let ask = |file| {
-            new_passphrase(SecretSource::new(self.input, file), place, self.new.allow_short_passphrase)
+            new_passphrase(SecretSource::new(self.input, file), location, self.new.allow_short_passphrase)
         };
         if let (None, [file], [key_file]) = (self.new.threshold, &self.passphrases[..], &self.key_files[..]) {
             return Ok(vec![Factors::Both(ask(*file)?, key_file.clone())]);
@@ -99,12 +99,12 @@ impl<'a> SlotPlan<'a> {
     }
 
     /// Asks for the passphrases, and runs the KDF for each secret.
-    pub(super) fn access(&self, place: &Location) -> Result<Access> {
+    pub(super) fn access(&self, location: &Location) -> Result<Access> {
         let mut holders = self.public_keys.clone();
         if !self.key_files.is_empty() || !self.passphrases.is_empty() {
-            let pricing = self.pricing()?;
-            holders.extend(pricing.holders(&self.factors(place)?)?);
-            init::warn_of_cost(pricing.reduced_memory_mib());
+            let budget = self.budget()?;
+            holders.extend(budget.holders(&self.factors(location)?)?);
+            init::warn_of_cost(budget);
         }
         Ok(match self.new.threshold {
             Some(threshold) => Access::shared(threshold, holders).expect("the counts have been checked"),
@@ -113,8 +113,8 @@ impl<'a> SlotPlan<'a> {
     }
 }
 
-fn new_passphrase(source: SecretSource<'_>, place: &Location, allow_short: bool) -> Result<Passphrase> {
-    match source.new_passphrase(&place.subject(), allow_short) {
+fn new_passphrase(source: SecretSource<'_>, location: &Location, allow_short: bool) -> Result<Passphrase> {
+    match source.new_passphrase(&location.subject(), allow_short) {
         Err(error) if error.cause == Some(Cause::EmptyPassphrase) && source.is_pipe() => {
             let hint = "give it on the line after the present secret, or with --new-passphrase-file";
             Err(Diagnostic::new("standard input has no new passphrase", hint))

@@ -1,17 +1,17 @@
 //! `cryptfs key add`, `remove` and `change`.
 
 use cryptfs_volume::keys::{
-    Edited, HolderKind, MAX_SLOTS, Member, Placing, Refusal, SlotLabel, put_slot, remove_slot,
+    HolderKind, MAX_SLOTS, Member, SlotChange, SlotLabel, SlotPosition, put_slot, remove_slot,
 };
-use cryptfs_volume::{Cap, Error as VolumeError, Volume};
+use cryptfs_volume::{Cap, Error as VolumeError, ReadKey, SlotError, VolumeHeader};
 
 use super::new_slot::{NewSlot, SlotPlan};
-use super::{UnlockedVolume, with_volume};
+use super::{finish, open_native, verified_header, write_key};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::open::{Opening, VolumeSpec};
+use crate::open::{Unlocker, VolumeSpec};
 use crate::output::slots::{self, quoted};
-use crate::output::{escape, some_of};
+use crate::output::{escape, some_of, volume_title};
 use crate::secret::{NamedSecrets, SecretReader};
 
 const ONLY_REKEY: &str = "The master key is the same, so a copy of the old header still opens the volume as it did.\n\
@@ -19,71 +19,64 @@ const ONLY_REKEY: &str = "The master key is the same, so a copy of the old heade
 
 /// Adds a slot. Without a `label`, it is named for its kind.
 pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new: &NewSlot) -> Result<()> {
-    with_volume(context, spec, |opening| add_to(opening, label, new))
+    let unlocker = &open_native(context, spec)?;
+    let plan = SlotPlan::of(new, unlocker)?;
+    if let Some(members) = claimed(unlocker) {
+        if let Some(taken) = members.iter().find(|member| Some(&member.label) == label) {
+            return Err(refused(unlocker, SlotError::LabelTaken(taken.label.clone())));
+        }
+        if members.iter().map(|member| member.holders.len().max(1)).sum::<usize>() + plan.weight() > MAX_SLOTS
+        {
+            return Err(refused(unlocker, SlotError::Full(Cap::Slots)));
+        }
+    }
+    let key = unlocker.unlock()?;
+    let title = volume_title(key.location());
+    // A recovery key opens a volume that has no header to add to.
+    verified_header(&key)?;
+    let change = put(context, &key, SlotPosition::Last(label), &plan)?;
+    finish(context, &key, &change, &format!("Added a slot to {}:\n{}", title, new_member(&change)))
 }
 
 /// Removes a slot, unless it is the last.
 pub fn remove(context: &Context, spec: &VolumeSpec, label: &SlotLabel) -> Result<()> {
-    with_volume(context, spec, |opening| remove_from(opening, label))
+    let unlocker = &open_native(context, spec)?;
+    if let Some(members) = claimed(unlocker) {
+        labelled(label, &members, unlocker)?;
+        if members.len() == 1 {
+            return Err(refused(unlocker, SlotError::LastSlot(label.clone())));
+        }
+    }
+    let key = unlocker.unlock()?;
+    let title = volume_title(key.location());
+    let members = verified_header(&key)?.members;
+    let slot = labelled(label, &members, unlocker)?;
+    let change = remove_slot(&write_key(&key)?, slot)?;
+    let text = format!("Removed the slot {} from {}.\n{ONLY_REKEY}", quoted(label), title);
+    finish(context, &key, &change, &text)
 }
 
 /// Replaces the slot with this `label`, or else the one that opens.
 pub fn change(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new: &NewSlot) -> Result<()> {
-    with_volume(context, spec, |opening| change_in(opening, label, new))
-}
-
-fn add_to(opening: &Opening<'_>, label: Option<&SlotLabel>, new: &NewSlot) -> Result<()> {
-    let plan = SlotPlan::of(new, opening)?;
-    if let Some(members) = claimed(opening)? {
-        if let Some(taken) = members.iter().find(|member| Some(&member.label) == label) {
-            return Err(refused(opening, Refusal::LabelTaken(taken.label.clone())));
-        }
-        if members.iter().map(|member| member.holders.len().max(1)).sum::<usize>() + plan.weight() > MAX_SLOTS
-        {
-            return Err(refused(opening, Refusal::Full(Cap::Slots)));
-        }
+    let unlocker = &open_native(context, spec)?;
+    let plan = SlotPlan::of(new, unlocker)?;
+    if let (Some(label), Some(members)) = (label, claimed(unlocker)) {
+        check_replacement(labelled(label, &members, unlocker)?, &plan)?;
     }
-    let unlocked = UnlockedVolume::of(opening)?;
-    // A recovery key opens a volume that has no header to add to.
-    Volume::open(&unlocked.reached)?.members(&unlocked.key)?;
-    let edited = put(&unlocked, Placing::Last(label), &plan)?;
-    unlocked.finish(&edited, &format!("Added a slot to {}:\n{}", unlocked.title(), new_member(&edited)));
-    Ok(())
-}
-
-fn remove_from(opening: &Opening<'_>, label: &SlotLabel) -> Result<()> {
-    if let Some(members) = claimed(opening)? {
-        labelled(label, &members, opening)?;
-        if members.len() == 1 {
-            return Err(refused(opening, Refusal::LastSlot(label.clone())));
-        }
-    }
-    let unlocked = UnlockedVolume::of(opening)?;
-    let members = Volume::open(&unlocked.reached)?.members(&unlocked.key)?;
-    let edited = remove_slot(&unlocked.reached, &unlocked.key, labelled(label, &members, opening)?)?;
-    let text = format!("Removed the slot {} from {}.\n{ONLY_REKEY}", quoted(label), unlocked.title());
-    unlocked.finish(&edited, &text);
-    Ok(())
-}
-
-fn change_in(opening: &Opening<'_>, label: Option<&SlotLabel>, new: &NewSlot) -> Result<()> {
-    let plan = SlotPlan::of(new, opening)?;
-    if let (Some(label), Some(members)) = (label, claimed(opening)?) {
-        check_replacement(labelled(label, &members, opening)?, &plan)?;
-    }
-    let unlocked = UnlockedVolume::of(opening)?;
-    let members = Volume::open(&unlocked.reached)?.members(&unlocked.key)?;
-    let old = match (label, &unlocked.slot, &members[..]) {
-        (Some(label), ..) => labelled(label, &members, opening)?,
+    let key = unlocker.unlock()?;
+    let title = volume_title(key.location());
+    let members = verified_header(&key)?.members;
+    let old = match (label, key.slot(), &members[..]) {
+        (Some(label), ..) => labelled(label, &members, unlocker)?,
         (None, Some(slot), _) | (None, None, [slot]) => slot,
         (None, None, _) => {
-            let line = format!("{} has several slots: {}", unlocked.title(), labels(&members));
+            let line = format!("{} has several slots: {}", title, labels(&members));
             return Err(Diagnostic::usage(line, "say which one to change with --label"));
         }
     };
     check_replacement(old, &plan)?;
-    let edited = put(&unlocked, Placing::Over(old), &plan)?;
-    let mut text = format!("Changed a slot of {}:\n{}{ONLY_REKEY}", unlocked.title(), new_member(&edited));
+    let change = put(context, &key, SlotPosition::Over(old), &plan)?;
+    let mut text = format!("Changed a slot of {}:\n{}{ONLY_REKEY}", title, new_member(&change));
     let has_passphrase =
         |member: &Member| member.holders.iter().any(|(kind, _)| *kind == HolderKind::Passphrase);
     let others =
@@ -94,7 +87,7 @@ fn change_in(opening: &Opening<'_>, label: Option<&SlotLabel>, new: &NewSlot) ->
             labels(&others)
         );
     }
-    unlocked.finish(&edited, &text);
+    finish(context, &key, &change, &text)?;
     if members.len() == 1 && plan.has_public_key() {
         Diagnostic::new(
             "the only slot now takes a private key, which has not been tried",
@@ -106,18 +99,19 @@ fn change_in(opening: &Opening<'_>, label: Option<&SlotLabel>, new: &NewSlot) ->
 
 /// Asks for the new secrets, and writes their slot.
 pub(super) fn put(
-    unlocked: &UnlockedVolume<'_>,
-    placing: Placing<'_>,
+    context: &Context,
+    key: &ReadKey,
+    position: SlotPosition<'_>,
     plan: &SlotPlan<'_>,
-) -> Result<Edited> {
-    let access = plan.access(&unlocked.place)?;
+) -> Result<SlotChange> {
+    let access = plan.access(key.location())?;
     // The passphrase files hold the secrets of the old slot, so a plugin's question must not read them.
-    let dialogue = SecretReader::new(&unlocked.context.input, &NamedSecrets::default()).dialogue();
-    Ok(put_slot(&unlocked.reached, &unlocked.key, placing, &access, &dialogue)?)
+    let ui = SecretReader::new(&context.input, &NamedSecrets::default()).plugin_ui();
+    Ok(put_slot(&write_key(key)?, position, &access, &ui)?)
 }
 
-pub(super) fn new_member(edited: &Edited) -> String {
-    slots::members(edited.added.as_slice())
+pub(super) fn new_member(change: &SlotChange) -> String {
+    slots::members(change.added.as_slice())
 }
 
 /// A slot must not become weaker because a flag was left out.
@@ -143,16 +137,13 @@ fn check_replacement(old: &Member, plan: &SlotPlan<'_>) -> Result<()> {
 }
 
 /// The slots as the header lists them, not yet authenticated. `None` with a recovery key, which may be another header's.
-fn claimed(opening: &Opening<'_>) -> Result<Option<Vec<Member>>> {
-    if opening.spec.secrets.recovery_key {
-        return Ok(None);
-    }
-    Ok(Some(Volume::open(&opening.reached)?.claimed_members()))
+fn claimed(unlocker: &Unlocker<'_>) -> Option<Vec<Member>> {
+    unlocker.volume.header().map(VolumeHeader::claimed_members)
 }
 
-fn labelled<'a>(label: &SlotLabel, members: &'a [Member], opening: &Opening<'_>) -> Result<&'a Member> {
+fn labelled<'a>(label: &SlotLabel, members: &'a [Member], unlocker: &Unlocker<'_>) -> Result<&'a Member> {
     members.iter().find(|member| member.label == *label).ok_or_else(|| {
-        let subject = escape(opening.location.subject());
+        let subject = escape(unlocker.location().subject());
         let line = format!("{subject} has no slot {}, only: {}", quoted(label), labels(members));
         Diagnostic::new(line, "`cryptfs key list` shows the slots")
     })
@@ -162,6 +153,6 @@ fn labels(members: &[Member]) -> String {
     some_of(&Vec::from_iter(members.iter().map(|member| quoted(&member.label))), members.len())
 }
 
-fn refused(opening: &Opening<'_>, refusal: Refusal) -> Diagnostic {
-    VolumeError::Slots { path: opening.location.header_path(), refusal }.into()
+fn refused(unlocker: &Unlocker<'_>, cause: SlotError) -> Diagnostic {
+    VolumeError::Slots { path: unlocker.location().header_path(), cause }.into()
 }

@@ -2,65 +2,66 @@
 
 use std::os::fd::OwnedFd;
 
-use cryptfs_volume::{Key, KeyName, Landmarks, Location, Volume, neighbour_with};
+use cryptfs_volume::{Key, ReadKey, RootScan, WriteKey};
 
 use super::options::WriteMode;
-use crate::checks::clear_files::{how_to_import, retired_files, warn_of_clear_files_at_top};
+use crate::checks::clear_files::warn_of_strays;
 use crate::claim::{Claim, Mark};
 use crate::context::Context;
 use crate::control::Bearings;
-use crate::control::reach::Reached;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
-use crate::open::{self, VolumeSpec};
-use crate::os::paths;
-use crate::trust::Sighting;
-use crate::{checks, crash};
+use crate::diagnostic::Result;
+use crate::trust::ObservedKey;
+use crate::{checks, crash, open};
 
 /// A volume that is ready to be served.
 pub struct AdmittedVolume {
     /// The lower folder, with the key's claim.
     pub lower: OwnedFd,
-    /// A recovery key without `--name` can turn out to be a further key's.
-    pub name: Option<KeyName>,
+    pub key: MountKey,
     pub bearings: Bearings,
 }
 
-/// Claims the volume for `key`, warns of stored files that the view will not show, and mends what a crash has left.
-pub(super) fn admit(
-    context: &Context,
-    reached: &Reached,
-    key: &Key,
-    spec: &VolumeSpec,
-    mode: WriteMode,
-) -> Result<AdmittedVolume> {
-    let (location, dir) = (&reached.location, &reached.shown);
-    let known = Location { dir: dir.clone(), header: spec.header.clone(), name: spec.name.clone() };
-    let lower = paths::open_folder(&location.dir).or_cannot("open", dir)?;
-    Claim::new(&lower, Mark::of_key(key)).take(context.console, dir)?;
-    open::confirm(location, key, spec).map_err(|error| reached.reword(error))?;
-    let named = match key {
-        Key::Native(key) if spec.secrets.recovery_key => neighbour_with(location, key),
-        _ => None,
-    };
-    let named = named.unwrap_or_else(|| location.clone());
-    let lineage = Volume::open(&named).ok().map(|volume| volume.lineage());
-    if !mode.read_only {
-        checks::generation::check_latest(&named, dir)?;
-    }
-    // Only the top and the folders of retired keys are listed, so that a login does not wait.
-    let landmarks = Landmarks::of(location, key);
-    warn_of_clear_files_at_top(dir, &lower, &landmarks);
-    if let Some(line) = retired_files(location, key) {
-        Diagnostic::new(reached.reword_line(&line), how_to_import(&known)).warn();
-    }
-    if let Key::Native(key) = key {
-        let place = Location { name: named.name.clone(), ..known };
-        context.trust.settle(Sighting { place: &place, reached: &named, key });
-        checks::storage::warn_of_short_names(dir, &lower, key);
-        // Strict mode does not trust the intent log, and leaves what a crash has left to `check --repair`.
-        if !mode.read_only && !mode.strict {
-            crash::mend(context.console, &lower, key, dir);
+/// The key that a daemon is started with.
+pub enum MountKey {
+    ReadOnly(Key),
+    Writable(WriteKey),
+}
+
+impl MountKey {
+    /// The bare key, for a daemon whose view is `read_only` or not.
+    pub(super) fn for_view(self, read_only: bool) -> Key {
+        match (self, read_only) {
+            (Self::Writable(key), _) => key.key().clone(),
+            (Self::ReadOnly(key), true) => key,
+            (Self::ReadOnly(_), false) => unreachable!("a writable view is admitted with a `WriteKey`"),
         }
     }
-    Ok(AdmittedVolume { lower, name: named.name, bearings: Bearings { lineage, landmarks } })
+}
+
+/// Claims the volume for `key`, warns of stored files that the view will not show, and mends what a crash has left.
+pub(super) fn admit(context: &Context, key: &ReadKey, mode: WriteMode) -> Result<AdmittedVolume> {
+    let (lower, location) = open::open_for_claim(key.location())?;
+    Claim::new(&lower, Mark::of_key(key.key())).take(context.console, location.dir())?;
+    // The prompt and the claim can both have taken long, so the root is scanned again.
+    let scan = RootScan::new(&location)?;
+    let mount_key = if mode.read_only {
+        key.check_current(&scan)?;
+        MountKey::ReadOnly(key.key().clone())
+    } else {
+        let write_key = key.for_writing(&scan)?;
+        checks::generation::check_latest(&scan)?;
+        MountKey::Writable(write_key)
+    };
+    let layout = scan.layout(key.key());
+    warn_of_strays(&scan, key.key(), &layout);
+    if let Some(native) = key.key().native() {
+        context.trust.adopt_expected_key(&ObservedKey::new(&location, scan.headers(), native));
+        checks::storage::warn_of_short_names(&scan, native);
+    }
+    // Strict mode does not trust the intent log, and leaves what a crash has left to `check --repair`.
+    if let (MountKey::Writable(write_key), false) = (&mount_key, mode.strict) {
+        crash::mend(context.console, &scan, write_key);
+    }
+    let bearings = Bearings { lineage: scan.headers().lineage(), landmarks: layout };
+    Ok(AdmittedVolume { lower, key: mount_key, bearings })
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cryptfs_volume::{Error as VolumeError, Format, Location, Locked, Unlocked};
+use cryptfs_volume::{Error as VolumeError, Format, Location, LockedVolume, ReadKey};
 
 use super::launch::{launch, terms};
 use super::options::{WriteMode, check_format, check_options, check_volume, final_options, warn_of_format};
@@ -10,12 +10,12 @@ use super::stale::StaleViews;
 use super::{MountRequest, admit};
 use crate::checks::{self, Insistence};
 use crate::context::Context;
-use crate::control::reach::{Found, Reached};
+use crate::control::reach::Found;
 use crate::control::{Purpose, Request};
 use crate::daemon::{Plan, Terms};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, gocryptfs};
 use crate::mount_options::MountOption;
-use crate::open::{Opening, VolumeSpec};
+use crate::open;
 use crate::os::bare::BareFolder;
 use crate::os::paths::{self, TrialFolders};
 use crate::os::{self, mounts};
@@ -26,7 +26,7 @@ use crate::output::{Console, escape};
 pub fn mount_for_login(console: Console, request: &MountRequest, view: &Path, pid: i32) -> Result<()> {
     let location = request.volume.location()?;
     let is_usable = |it: &Found| {
-        Path::new(&it.volume.dir) == location.dir && it.owner == os::own_user() && !it.volume.spent
+        Path::new(&it.volume.dir) == location.dir() && it.owner == os::own_user() && !it.volume.spent
     };
     let found = match Found::of_view(view).ok().filter(is_usable) {
         Some(found) => found,
@@ -46,19 +46,20 @@ pub fn mount_for_login(console: Console, request: &MountRequest, view: &Path, pi
 fn start(console: Console, request: &MountRequest, location: &Location, view: &Path) -> Result<()> {
     check_options(&request.options, false)?;
     let stale = StaleViews::find(location, view)?;
-    let cleared = stale.clear(&location.dir)?;
-    let locked = match Locked::open(location, false) {
+    let cleared = stale.clear(location.dir())?;
+    let locked = match open::peek(location) {
         Ok(locked) => Some(locked),
         Err(error @ VolumeError::NoVolume { .. }) => return Err(error.into()),
         // Mount the view all the same: a volume whose header cannot be read must not receive clear files either.
         Err(_) => None,
     };
-    let format = locked.as_ref().map_or(Format::Native, Locked::format);
+    let format = locked.as_ref().map_or(Format::Native, LockedVolume::format);
     checks::view(location, view, Insistence::Login)?.show(view);
-    check_volume(location, format, locked.as_ref().and_then(Locked::naming), &request.options)?;
-    let lower = paths::open_folder(&location.dir).or_cannot("open", &location.dir)?;
-    let options = final_options(&request.options, None, &location.dir)?;
-    let plan = Plan { dir: location.dir.clone(), view: view.to_owned(), options, foreground: false, console };
+    check_volume(location, format, locked.as_ref().and_then(LockedVolume::naming), &request.options)?;
+    let lower = paths::open_folder(location.dir()).or_cannot("open", location.dir())?;
+    let options = final_options(&request.options, None, location.dir())?;
+    let plan =
+        Plan { dir: location.dir().to_owned(), view: view.to_owned(), options, foreground: false, console };
     let terms = Terms { logins: cleared.logins.clone(), ..terms(request, location, format, Purpose::Caller) };
     launch(&plan, terms, lower, None)?;
     cleared.keep();
@@ -67,39 +68,24 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
 
 /// Write-protects a separate, empty `view` that could not be mounted, as when the storage is away, so that saves fail.
 fn protect_if_empty(location: &Location, view: &Path) {
-    let is_free = *view != location.dir
+    let is_free = view != location.dir()
         && mounts::all().is_ok_and(|all| all.iter().all(|mount| mount.point != view))
-        && !Locked::open(location, false).is_ok_and(|it| it.format() == Format::Gocryptfs)
-        && checks::separate_view(&location.dir, view).and_then(|()| checks::is_empty(view)).unwrap_or(false);
+        && !open::peek(location).is_ok_and(|it| it.format() == Format::Gocryptfs)
+        && checks::separate_view(location.dir(), view).and_then(|()| checks::is_empty(view)).unwrap_or(false);
     if is_free && let Ok(mut made) = TrialFolders::make(view) {
         made.keep();
         let _ = BareFolder::open(view).map(BareFolder::write_protect);
     }
 }
 
-/// Asks for the secret of a volume whose daemon is keyless. Such a daemon takes any key, so this checks it as
-/// `mount` does.
-pub fn first_key(context: &Context, reached: &Reached, spec: &VolumeSpec) -> Result<Unlocked> {
-    let opening = Opening::through(context, spec, &spec.location()?, reached);
-    let opened = opening.map_err(Diagnostic::from).and_then(|opening| opening.unlock());
-    opened.map(Unlocked::from).map_err(|error| reached.reword(error))
-}
-
-/// Shows that daemon the key that [`first_key`] has given.
-pub fn unlock(
-    context: &Context,
-    found: &Found,
-    reached: &Reached,
-    spec: &VolumeSpec,
-    purpose: Purpose,
-    unlocked: &Unlocked,
-) -> Result<()> {
-    let (key, dir) = (&unlocked.key, &reached.shown);
+/// Gives a keyless daemon its first key, after the checks that a mount makes.
+pub fn unlock(context: &Context, found: &Found, purpose: Purpose, unlocked: &ReadKey) -> Result<()> {
+    let (key, dir) = (unlocked.key(), unlocked.location().dir());
     let mode = WriteMode {
         read_only: found.volume.has(MountOption::Ro),
         strict: found.volume.has(MountOption::Strict),
     };
-    if let Some(doubt) = unlocked.doubt.filter(|_| !mode.read_only).map(gocryptfs::doubt) {
+    if let Some(doubt) = unlocked.doubt().filter(|_| !mode.read_only).map(gocryptfs::doubt) {
         return Err(Diagnostic::new(
             format!("cannot write to the volume in {}: {doubt}", escape(dir)),
             format!("`cryptfs mount` gives a read-only view; {}", doubt.hint),
@@ -108,7 +94,7 @@ pub fn unlock(
     check_format(key.format(), dir, mode)?;
     warn_of_format(key, dir, mode);
     // The daemon takes the claim for itself, once this process has let go of it.
-    match admit::admit(context, reached, key, spec, mode).map(|admitted| admitted.bearings) {
+    match admit::admit(context, unlocked, mode).map(|admitted| admitted.bearings) {
         // Another login has given this daemon the key meanwhile.
         Err(error) if error.cause == Some(Cause::AlreadyMounted(found.view.clone())) => {
             found.unlock(purpose, key)

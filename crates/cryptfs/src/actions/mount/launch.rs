@@ -2,9 +2,10 @@
 
 use std::os::fd::OwnedFd;
 
-use cryptfs_volume::{Format, Key, Location};
+use cryptfs_volume::{Format, Location};
 
 use super::MountRequest;
+use super::admit::MountKey;
 use crate::actions::unmount;
 use crate::claim::Mark;
 use crate::control::Purpose;
@@ -29,17 +30,18 @@ pub(super) fn terms(request: &MountRequest, location: &Location, format: Format,
         on_timeout: request.on_timeout.clone(),
         ciphertext: None,
         logins: Vec::new(),
-        header: location.header.as_deref().and_then(|it| std::path::absolute(it).ok()).map(Into::into),
+        header: location.outside_header().and_then(|it| std::path::absolute(it).ok()).map(Into::into),
         bearings: None,
         is_gocryptfs: format == Format::Gocryptfs,
-        name: location.name.as_ref().map(|name| name.as_str().into()),
+        name: location.name().map(|name| name.as_str().into()),
         header_mark: Mark::of_header(location, format, &request.volume.secrets),
         private_device: None,
     }
 }
 
 /// Starts the daemon, and returns once the view works. Without a `key` the view starts locked.
-pub(super) fn launch(plan: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<Key>) -> Result<()> {
+pub(super) fn launch(plan: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<MountKey>) -> Result<()> {
+    let key = key.map(|key| key.for_view(plan.settings().read_only));
     match &terms.ciphertext {
         Some(point) if !fuse::may_allow_others() => Diagnostic::new(
             format!("only you can read {}, and root cannot", escape(point)),

@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cryptfs_volume::Unlocked;
+use cryptfs_volume::ReadKey;
 
 use self::admit::AdmittedVolume;
 use self::key_source::KeySource;
@@ -26,7 +26,6 @@ use crate::access::Session;
 use crate::checks::{self, Insistence};
 use crate::claim::{Claim, Mark};
 use crate::context::Context;
-use crate::control::reach::Reached;
 use crate::control::{Purpose, Refusal, errors};
 use crate::daemon::{Plan, Terms};
 use crate::diagnostic::Result;
@@ -73,18 +72,17 @@ pub(super) fn start(
     request: &MountRequest,
     view: &Path,
     purpose: Purpose,
-    unlocked: &mut Option<Unlocked>,
+    unlocked: &mut Option<ReadKey>,
 ) -> Result<()> {
     let is_private = matches!(purpose, Purpose::Run(_));
     let location = request.volume.location()?;
-    let dir = &location.dir;
+    let dir = location.dir();
     check_options(&request.options, is_private)?;
     let stale = StaleViews::find(&location, view)?;
-    let reached = stale.reach(&location)?;
+    let beneath_stale = stale.reach(&location)?;
     let context = &context.before_mount_on(view);
-    let source =
-        KeySource::choose(context, request, &location, &reached).map_err(|error| reached.reword(error))?;
-    if let Some(header) = &location.header {
+    let source = KeySource::choose(context, request, &beneath_stale)?;
+    if let Some(header) = location.outside_header() {
         checks::header(header, dir, view)?;
     }
     let insistence = if request.force { Insistence::Forced } else { Insistence::Plain };
@@ -111,29 +109,28 @@ pub(super) fn start(
     }
     check_volume(&location, source.format(), source.naming(), &request.options)?;
 
-    let Unlocked { key, doubt } = match unlocked {
-        Some(unlocked) => unlocked,
-        None => unlocked.insert(
-            source.unlock(context, &location, &request.volume).map_err(|error| reached.reword(error))?,
-        ),
+    let read_key = match unlocked {
+        Some(key) => key,
+        None => unlocked.insert(source.unlock(context, &location, &request.volume)?),
     };
     let cleared = stale.clear(dir)?;
+    read_key.reach_through(&location);
+    let (format, name) = (read_key.key().format(), read_key.location().name());
     // Check again, since a prompt can stand open for hours.
     check_view()?.inspect(|left| left.show(view));
-    check_volume(&location, key.format(), Some(key.naming()), &request.options)?;
-    let options = final_options(&request.options, *doubt, dir)?;
-    let AdmittedVolume { lower, name, bearings } =
-        admit::admit(context, &Reached::in_sight(&location), key, &request.volume, WriteMode::of(&options))?;
-    warn_of_format(key, dir, WriteMode::of(&options));
+    check_volume(&location, format, Some(read_key.key().naming()), &request.options)?;
+    let options = final_options(&request.options, read_key.doubt(), dir)?;
+    let AdmittedVolume { lower, key, bearings } = admit::admit(context, read_key, WriteMode::of(&options))?;
+    warn_of_format(read_key.key(), dir, WriteMode::of(&options));
     if !is_private {
-        context.trust.note_view(&location, view);
+        // A recovery key without `--name` can have turned out to be a further key's.
+        context.trust.note_view(&location, view, bearings.lineage.filter(|_| name == location.name()));
     }
     let name = name.map(|name| name.as_str().into());
     let (bearings, ciphertext, logins) = (Some(bearings), ciphertext.map(Into::into), cleared.logins.clone());
-    let terms =
-        Terms { bearings, name, ciphertext, logins, ..terms(request, &location, key.format(), purpose) };
+    let terms = Terms { bearings, name, ciphertext, logins, ..terms(request, &location, format, purpose) };
     let plan = Plan {
-        dir: dir.clone(),
+        dir: dir.to_owned(),
         view: view.to_owned(),
         options,
         foreground: request.foreground,
@@ -141,7 +138,9 @@ pub(super) fn start(
     };
     // Other programs do not see a private view, so dropping `cleared` here covers the folder with a dead view again.
     let cleared = (!is_private).then_some(cleared);
-    launch(&plan, terms, lower, unlocked.take().map(|unlocked| unlocked.key))?;
+    // In the foreground this process becomes the daemon, which must hold only one copy of the key.
+    *unlocked = None;
+    launch(&plan, terms, lower, Some(key))?;
     cleared.into_iter().for_each(ClearedViews::keep);
     Ok(())
 }

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use cryptfs_volume::gocryptfs::Doubt;
-use cryptfs_volume::{Format, Key, Location, Naming};
+use cryptfs_volume::{Doubt, Format, Key, Location, Naming};
 use rustix::fs::StatVfsMountFlags;
 
 use crate::checks::{self, machine};
@@ -42,9 +41,9 @@ pub(super) fn check_volume(
     naming: Option<Naming>,
     options: &OptionList,
 ) -> Result<()> {
-    check_format(format, &location.dir, WriteMode::of(options))?;
+    check_format(format, location.dir(), WriteMode::of(options))?;
     match naming.filter(|_| !WriteMode::of(options).read_only) {
-        Some(naming) => checks::config_hidden(&location.header_path_in(format), &location.dir, naming),
+        Some(naming) => checks::config_hidden(&location.header_path_in(format), location.dir(), naming),
         None => Ok(()),
     }
 }

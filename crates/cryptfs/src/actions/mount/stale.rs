@@ -8,10 +8,10 @@ use cryptfs_volume::{KeyName, Location};
 
 use crate::actions::unmount;
 use crate::control::client::Daemon;
-use crate::control::reach::{Found, Reached};
+use crate::control::reach::{self, Found};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mounts::{self, MountEntry};
-use crate::os::{self, fuse, paths};
+use crate::os::{self, fuse};
 use crate::output::escape;
 use crate::{claim, open};
 
@@ -30,15 +30,13 @@ pub struct ClearedViews {
 impl StaleViews {
     /// Refuses a working view that is in the way.
     pub fn find(location: &Location, view: &Path) -> Result<Self> {
-        let Location { dir, name, .. } = location;
+        let (dir, name) = (location.dir(), location.name());
         let mut stale = Vec::new();
-        for point in [dir.as_path()].into_iter().chain((view != dir).then_some(view)) {
+        for point in [dir].into_iter().chain((view != dir).then_some(view)) {
             let Some(found) = mounts::view_at(point)? else { continue };
             let daemon = Found::of_view(point).ok();
             let is_this_key = found.is_view_of(dir)
-                && daemon
-                    .as_ref()
-                    .is_none_or(|it| it.volume.name.as_deref() == name.as_ref().map(KeyName::as_str));
+                && daemon.as_ref().is_none_or(|it| it.volume.name.as_deref() == name.map(KeyName::as_str));
             let is_stale = match &daemon {
                 Some(it) => is_this_key && is_replaceable(it),
                 None => matches!(Daemon::of(&found), Daemon::Dead),
@@ -77,19 +75,19 @@ impl StaleViews {
             .is_ok_and(|all| all.iter().any(|it| it.point == point && it.shows_ciphertext() && is_theirs(it)))
     }
 
-    /// The volume, also if a stale view covers it.
-    pub fn reach(&self, location: &Location) -> Result<Reached> {
-        let Some(cover) = self.at(&location.dir) else { return Ok(Reached::in_sight(location)) };
+    /// `location`, with the lower folder held open if a stale view covers it.
+    pub fn reach(&self, location: &Location) -> Result<Location> {
+        let Some(cover) = self.at(location.dir()) else { return Ok(location.clone()) };
         if !matches!(Daemon::of(cover), Daemon::Dead) {
-            return Reached::of(location);
+            return reach::beneath_view(location);
         }
         // An ordinary user cannot look under a mount. So detach the dead view, open the folder, and cover it again.
-        while let Some(dead) = dead_view_at(&location.dir)? {
+        while let Some(dead) = dead_view_at(location.dir())? {
             Daemon::await_death(&dead, || fuse::detach(&dead))?;
         }
-        let lower = paths::open_folder(&location.dir).or_cannot("open", &location.dir);
-        cover_dead(&location.dir)?;
-        Reached::through(&lower?, location.clone())
+        let opened = open::open_for_claim(location);
+        cover_dead(location.dir())?;
+        Ok(opened?.1)
     }
 
     /// Takes them away.

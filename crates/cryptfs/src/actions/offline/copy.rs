@@ -7,12 +7,12 @@ use cryptfs_tools::copy::{self as offline, Reader, Tally};
 use super::progress::CopyProgress;
 use super::readable::ReadableVolume;
 use super::report;
-use super::writable;
+use super::writable::{self, ClaimedVolume};
 use crate::checks::clear_files::{how_to_import, retired_files, warn_of_clear_files, warn_of_strays};
 use crate::checks::{lies_within, sync_tools};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
-use crate::open::{self, Opening, VolumeSpec};
+use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{mounts, paths};
 use crate::output::escape;
 
@@ -33,17 +33,17 @@ pub struct ExportOptions {
 /// Copies the clear file `given`, or that folder's contents, into the folder `into` of a volume.
 pub fn import(context: &Context, spec: &VolumeSpec, given: &Path, into: &Path, replace: bool) -> Result<()> {
     let location = spec.location()?;
-    let dir = &location.dir;
+    let dir = location.dir();
     let from = if given.is_dir() { paths::resolve(given)? } else { given.to_owned() };
     std::fs::symlink_metadata(&from).or_cannot("read", given)?;
     if from.is_dir() {
         check_apart(dir, &from)?;
     }
-    let opened = writable::unlock(&Opening::new(context, spec)?)?;
-    let (key, _claim) = (&opened.key, writable::claim(context.console, &opened.location, [&opened.key])?);
-    open::confirm(&opened.location, key, spec)?;
+    let key = writable::unlock(&Unlocker::new(context, spec)?)?;
+    let claimed = ClaimedVolume::take(context.console, key.location(), [&key])?;
+    let key = claimed.write_key(&key)?;
     let progress = CopyProgress::new(context.console, "importing", None);
-    let tally = offline::import((dir, key), &from, into, replace, &progress)?;
+    let tally = offline::import(&key, &from, into, replace, &progress)?;
     progress.end(&report::summary("Imported", &tally));
     report::final_result(dir, &tally, LEFT_OUT)
 }
@@ -82,17 +82,18 @@ pub fn export(context: &Context, spec: &VolumeSpec, options: &ExportOptions) -> 
     }
     progress.end(&report::summary("Exported", &tally));
     let result = report::final_result(&dir, &tally, LEFT_OUT);
-    let Some((location, key)) = &readable.volume else { return result };
+    let Some((scan, key)) = readable.rescan() else { return result };
+    let layout = scan.layout(key);
     if result.is_err() || !options.paths.is_empty() {
-        warn_of_strays(location, key);
+        warn_of_strays(&scan, key, &layout);
         return result;
     }
     // Whoever has exported everything may go on to delete the volume.
-    warn_of_clear_files(location, key);
-    retired_files(location, key).map_or(Ok(()), |line| {
+    warn_of_clear_files(&scan, &layout);
+    retired_files(&scan, key).map_or(Ok(()), |line| {
         Err(Diagnostic::new(
             line,
-            format!("they were not exported: {}; then export again", how_to_import(location)),
+            format!("they were not exported: {}; then export again", how_to_import(scan.location())),
         ))
     })
 }

@@ -35,8 +35,8 @@ pub fn list(
     out: &mut impl ListReport,
 ) -> Result<()> {
     let readable = ReadableVolume::open(context, spec)?;
-    if let Some((location, key)) = &readable.volume {
-        warn_of_strays(location, key);
+    if let Some((scan, key)) = readable.rescan() {
+        warn_of_strays(&scan, key, &scan.layout(key));
     }
     let mut parts = Vec::new();
     for (reader, top) in readable.find(path)? {

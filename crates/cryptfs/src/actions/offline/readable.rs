@@ -4,16 +4,18 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_tools::convert::{self as moving, Head, Kind, Phase};
 use cryptfs_tools::copy::{self as offline, Found, Reader};
-use cryptfs_volume::{Format, Key, Location, Locked};
+use cryptfs_volume::{
+    Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone,
+};
 
 use crate::context::Context;
 use crate::crash;
 use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
-use crate::open::{self, Opened, Opening, VolumeSpec};
+use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::paths;
 use crate::output::{self, escape};
 use crate::secret::{NamedSecrets, SecretReader};
-use crate::trust::{Fingerprint, Sighting};
+use crate::trust::{Fingerprint, ObservedKey};
 
 /// The readers of a volume or of one stored file.
 pub struct ReadableVolume {
@@ -21,8 +23,8 @@ pub struct ReadableVolume {
     pub dir: PathBuf,
     /// One, or during a move one for each side.
     pub readers: Vec<Reader>,
-    /// The volume and its key, unless this is one stored file or a move is unfinished.
-    pub volume: Option<(Location, Key)>,
+    /// The key, unless this is one stored file or a move is unfinished.
+    key: Option<ReadKey>,
 }
 
 impl ReadableVolume {
@@ -32,24 +34,35 @@ impl ReadableVolume {
             return lone_file(context, spec).map(|(reader, dir)| Self {
                 dir,
                 readers: vec![reader],
-                volume: None,
+                key: None,
             });
         }
         let location = spec.location()?;
-        let Some(head) = moving::unfinished(&location)? else {
-            let Opened { location, key, .. } = open::open(context, spec)?;
-            crash::warn_if_unmended(&location.dir, &key);
-            let readers = vec![Reader::open(&location, &key)?];
-            return Ok(Self { readers, dir: location.dir.clone(), volume: Some((location, key)) });
+        let Some(head) = MoveState::read(&location)?.head() else {
+            let key = Unlocker::new(context, spec)?.unlock()?;
+            let scan = RootScan::new(key.location())?;
+            crash::warn_if_unmended(&scan, key.key());
+            let readers = vec![Reader::open(&scan, key.key())?];
+            return Ok(Self { readers, dir: location.dir().into(), key: Some(key) });
         };
         let lead = unlock_midway(context, &location, &head, &spec.secrets, &spec.accept_key)?;
         // Until the new header is sure to be there, no file has moved.
-        let has_only_old_key = head.phase == Phase::Begun && lead.fingerprint() == head.other;
+        let has_only_old_key = head.phase == Phase::Begun && lead.key().fingerprint() == head.other;
         let other = if has_only_old_key { None } else { moving::other_key(&location, &head, &lead)? };
         let hint = "both halves are read in turn, so a name may come twice";
-        Diagnostic::new(format!("{} has an unfinished move", escape(&location.dir)), hint).warn();
-        let keys = Vec::from_iter(other.into_iter().chain([lead]));
-        Ok(Self { readers: moving::readers(&location, head.kind, &keys)?, dir: location.dir, volume: None })
+        Diagnostic::new(format!("{} has an unfinished move", escape(location.dir())), hint).warn();
+        let keys = Vec::from_iter(other.iter().chain([&lead]).map(|key| key.key().clone()));
+        Ok(Self {
+            readers: moving::readers(&location, head.kind, &keys)?,
+            dir: location.dir().into(),
+            key: None,
+        })
+    }
+
+    /// A new scan of the root, with the key. There is none for one stored file, or while a move is unfinished.
+    pub fn rescan(&self) -> Option<(RootScan, &Key)> {
+        let key = self.key.as_ref()?;
+        Some((RootScan::new(key.location()).ok()?, key.key()))
     }
 
     /// The entry with a clear path, from each reader that has one. There is at least one.
@@ -74,36 +87,43 @@ pub fn unlock_midway(
     head: &Head,
     secrets: &NamedSecrets,
     accepted: &[Fingerprint],
-) -> Result<Key> {
+) -> Result<ReadKey> {
+    let (reader, method) = (SecretReader::new(&context.input, secrets), secrets.method());
     if head.from_gocryptfs && head.kind == Kind::Decrypt {
-        return Locked::open_midway(location, secrets.recovery_key)?
-            .unlock_for_check(&SecretReader::new(&context.input, secrets));
+        let volume = LockedVolume::open_during_move(&RootScan::new(location)?, method)?;
+        return Ok(volume.unlock_for_check(&reader)?.0);
     }
     let location = moving::target_location(location, head.kind);
-    let key = open::keys_without_folder(context, &location.header_path(), secrets)?.remove(0);
-    let fingerprint = key.master.fingerprint();
+    let (key, _) = unlock_header_alone(&location, method, &reader)?;
+    let fingerprint = key.key().fingerprint();
     let is_ours = fingerprint == head.lead || (fingerprint == head.other && head.phase == Phase::Begun);
     if secrets.recovery_key && !is_ours {
         let line =
-            format!("this is not the recovery key for the unfinished move in {}", escape(&location.dir));
+            format!("this is not the recovery key for the unfinished move in {}", escape(location.dir()));
         return Err(Diagnostic::new(line, "give the one that was shown last").with_code(WRONG_KEY));
     }
-    context.trust.admit(Sighting::at(&location, &key), accepted, secrets.recovery_key)?;
-    Ok(Key::Native(key))
+    let scan = RootScan::new(&location)?;
+    context.trust.verify(
+        &ObservedKey::new(&location, scan.headers(), key.native()?),
+        scan,
+        accepted,
+        method,
+    )?;
+    Ok(key)
 }
 
 fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(Reader, PathBuf)> {
     let folder = paths::resolve(&Path::new(".").join(spec.dir.parent().unwrap_or(Path::new(""))))?;
     let file = folder.join(spec.dir.file_name().unwrap_or_default());
-    let at = |dir: &Path| Location { dir: dir.into(), header: spec.header.clone(), name: spec.name.clone() };
+    let at = |dir: &Path| Location::new(dir, spec.header.clone(), spec.name.clone());
     let has_header = |place: &Location| {
         let copies = [place.header_path(), place.spare_path(), place.header_path_in(Format::Gocryptfs)];
         copies.iter().any(|path| path.exists())
     };
     let place = folder.ancestors().map(at).find(|place| spec.header.is_some() || has_header(place));
     let keys = match place {
-        Some(place) if Locked::open(&place, false).is_ok_and(|it| it.format() == Format::Gocryptfs) => {
-            vec![Opening::at(context, spec, &place)?.unlock_for_check()?.key]
+        Some(place) if open::peek(&place).is_ok_and(|it| it.format() == Format::Gocryptfs) => {
+            vec![Unlocker::at(context, spec, &place)?.unlock_for_check()?.key().clone()]
         }
         None if !spec.secrets.recovery_key => {
             return Err(Diagnostic::new(
@@ -114,7 +134,10 @@ fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(Reader, PathBuf)> 
         _ => {
             let header =
                 place.filter(|_| !spec.secrets.recovery_key).map_or(file.clone(), |it| it.header_path());
-            open::keys_without_folder(context, &header, &spec.secrets)?.into_iter().map(Key::Native).collect()
+            let reader = SecretReader::new(&context.input, &spec.secrets);
+            let location = Location::new(&folder, Some(header), None);
+            let (key, retired) = unlock_header_alone(&location, spec.secrets.method(), &reader)?;
+            [key.key().clone()].into_iter().chain(retired.into_iter().map(Key::Native)).collect()
         }
     };
     for (age, key) in keys.iter().enumerate() {

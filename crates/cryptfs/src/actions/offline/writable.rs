@@ -3,66 +3,75 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use cryptfs_volume::gocryptfs::Doubt;
-use cryptfs_volume::{Format, Key, Location};
+use cryptfs_volume::{Format, Location, ReadKey, RootScan, WriteKey};
 
 use crate::checks::generation::check_latest;
 use crate::claim::{Claim, Mark};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
-use crate::open::{Opened, Opening, VolumeSpec};
-use crate::os::paths;
+use crate::open::{self, Unlocker, VolumeSpec};
 use crate::output::{Console, escape};
 use crate::{checks, crash};
 
-/// Unlocks a volume whose stored files are to be changed. [`claim`] comes next.
-pub fn unlock(opening: &Opening<'_>) -> Result<Opened> {
-    let (location, format) = (&opening.location, opening.locked.format());
-    check_unmounted(location, format, opening.spec)?;
-    let opened = opening.unlock()?;
-    check_undoubted(&opened.location.dir, opened.doubt.as_ref())?;
-    check_latest(&opened.location, &opened.location.dir)?;
-    Ok(opened)
+/// Unlocks a volume whose stored files are to be changed. [`ClaimedVolume::take`] comes next.
+pub fn unlock(unlocker: &Unlocker<'_>) -> Result<ReadKey> {
+    check_unmounted(unlocker.location(), unlocker.volume.format(), unlocker.spec)?;
+    let key = unlocker.unlock()?;
+    key.check_no_doubt()?;
+    check_latest(&RootScan::new(key.location())?)?;
+    Ok(key)
 }
 
-/// Refuses a mounted volume before a secret is asked for. It finds most mounts, and [`claim`] finds the rest.
+/// Refuses a mounted volume before a secret is asked for. It finds most mounts, and the claim finds the rest.
 pub fn check_unmounted(location: &Location, format: Format, spec: &VolumeSpec) -> Result<()> {
-    let dir = &location.dir;
+    let dir = location.dir();
     checks::no_gocryptfs_writer(dir)?;
     let mark = Mark::of_header(location, format, &spec.secrets);
-    let lower = paths::open_folder(dir).or_cannot("open", dir)?;
+    let (lower, _) = open::open_for_claim(location)?;
     mark.map_or(Ok(()), |mark| {
         Claim::new(&lower, mark).check_unserved(dir).map_err(|error| reword(error, dir))
     })
 }
 
-/// Refuses a key that is good for reading only.
-pub fn check_undoubted(dir: &Path, doubt: Option<&Doubt>) -> Result<()> {
-    match doubt {
-        None => Ok(()),
-        Some(_) => Err(Diagnostic::new(
-            format!("the stored files in {} do not all bear out its key or its config", escape(dir)),
-            "`cryptfs check` shows what does not fit, and `cryptfs export` copies out what does",
-        )),
-    }
+/// Keeps mounts and other work under some keys off a folder, until it is dropped.
+pub struct ClaimedVolume {
+    _claim: OwnedFd,
+    /// Made after the claim was taken.
+    pub scan: RootScan,
+    console: Console,
 }
 
-/// Keeps mounts and other work under `keys` off the folder, until the descriptor is closed.
-pub fn claim<'a>(
-    console: Console,
-    Location { dir, .. }: &Location,
-    keys: impl IntoIterator<Item = &'a Key>,
-) -> Result<OwnedFd> {
-    checks::no_gocryptfs_writer(dir)?;
-    let lower = paths::open_folder(dir).or_cannot("open", dir)?;
-    for key in keys {
-        let claim = Claim::new(&lower, Mark::of_key(key));
-        claim.take(console, dir).map_err(|error| reword(error, dir))?;
-        claim.advertise_repair().or_cannot("lock", dir)?;
-        if let Key::Native(key) = key {
-            crash::mend(console, &lower, key, dir);
+impl ClaimedVolume {
+    /// Takes the claim of each of `keys`.
+    pub fn take<'a>(
+        console: Console,
+        location: &Location,
+        keys: impl IntoIterator<Item = &'a ReadKey>,
+    ) -> Result<Self> {
+        let dir = location.dir();
+        checks::no_gocryptfs_writer(dir)?;
+        let (lower, location) = open::open_for_claim(location)?;
+        for key in keys {
+            let claim = Claim::new(&lower, Mark::of_key(key.key()));
+            claim.take(console, dir).map_err(|error| reword(error, dir))?;
+            claim.advertise_repair().or_cannot("lock", dir)?;
         }
+        Ok(Self { _claim: lower, scan: RootScan::new(&location)?, console })
     }
-    Ok(lower)
+
+    /// Checks one of the claimed keys for writing, and mends what a crashed mount has left under it.
+    pub fn write_key(&self, key: &ReadKey) -> Result<WriteKey> {
+        Ok(self.mend(key.for_writing(&self.scan)?))
+    }
+
+    /// The same for a key of the unfinished move that this command goes on with.
+    pub fn write_key_for_move(&self, key: &ReadKey) -> Result<WriteKey> {
+        Ok(self.mend(key.for_unfinished_move(&self.scan)?))
+    }
+
+    fn mend(&self, key: WriteKey) -> WriteKey {
+        crash::mend(self.console, &self.scan, &key);
+        key
+    }
 }
 
 /// The usual hint, to use the view instead, does not help here.

@@ -6,7 +6,6 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
-use cryptfs_volume::Location;
 use rustix::process::{self, Pid};
 
 use super::join;
@@ -27,17 +26,17 @@ use crate::output::{Console, escape};
 /// `unlocker` is the child that calls [`unlock_for_parent`].
 pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: &mut Command) -> Result<()> {
     let location = spec.location()?;
-    check_output(&location.dir)?;
+    check_output(location.dir())?;
     let unlocking = unlocker.status().map_err(Diagnostic::cannot("start a process"))?;
     if !unlocking.success() {
         child::end_like(unlocking);
     }
-    let found = Found::serving(&location)?.ok_or_else(|| errors::daemon_gone(&location.dir))?;
-    let ending = enter(&found, &location).and_then(|()| child::supervise(command));
+    let found = Found::serving(&location)?.ok_or_else(|| errors::daemon_gone(location.dir()))?;
+    let ending = enter(&found, location.dir()).and_then(|()| child::supervise(command));
     // Otherwise this process's working folder would keep the view busy.
     let _ = std::env::set_current_dir("/");
     found.order(&Request::Leave)?;
-    warn_of_stray_saves(console, &found, &location.dir);
+    warn_of_stray_saves(console, &found, location.dir());
     child::end_like(ending?)
 }
 
@@ -54,7 +53,7 @@ fn warn_of_stray_saves(console: Console, found: &Found, dir: &Path) {
 pub fn unlock_for_parent(context: &Context, volume: VolumeSpec, options: OptionList) -> Result<()> {
     // Process lists would show "exe".
     let _ = os::settings::set_name(c"cryptfs");
-    let view = volume.location()?.dir;
+    let view = volume.location()?.dir().to_owned();
     let request = MountRequest { volume, options, scope: Scope::Session, ..MountRequest::default() };
     join::join_or_mount(context, &request, &view, Purpose::Run(Pid::as_raw(process::getppid())))
 }
@@ -77,7 +76,7 @@ fn check_output(dir: &Path) -> Result<()> {
 }
 
 /// Makes the daemon's view show at the volume's folder, for this process.
-fn enter(found: &Found, Location { dir, .. }: &Location) -> Result<()> {
+fn enter(found: &Found, dir: &Path) -> Result<()> {
     let is_at =
         |point| mounts::view_at(point).map(|it| it.is_some_and(|it| it.device == found.volume.device));
     let working_folder = std::env::current_dir().ok();

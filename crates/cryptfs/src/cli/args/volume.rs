@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, Args, ValueEnum};
-use cryptfs_volume::{Cipher, KdfCost, KeyName, NameLimit};
+use cryptfs_volume::keys::KdfCost;
+use cryptfs_volume::{Cipher, KeyName, NameLimit};
 
 use crate::actions::init::NewVolume;
 use crate::open::VolumeSpec;

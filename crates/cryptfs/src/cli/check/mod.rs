@@ -33,7 +33,7 @@ impl CheckPrinter {
         let mut printer = Self {
             console,
             json,
-            kept_folder: location.kept_folder(),
+            kept_folder: location.quarantine_name(),
             spinner: spinner(console, "checking"),
             last: None,
             failure: None,

@@ -7,7 +7,7 @@ const OLD: Fingerprint = Fingerprint([1; 16]);
 const NEW: Fingerprint = Fingerprint([2; 16]);
 
 /// Each letter is a slot.
-fn header(id: u8, generation: u64, slots: &str) -> Standing {
+fn header(id: u8, generation: u64, slots: &str) -> VerifiedHeader {
     let member = |letter: u8| Member {
         label: SlotLabel::new(&char::from(letter).to_string()).unwrap(),
         kind: "age".into(),
@@ -15,7 +15,7 @@ fn header(id: u8, generation: u64, slots: &str) -> Standing {
         holders: Vec::new(),
         fingerprint: Some([letter; 16]),
     };
-    Standing {
+    VerifiedHeader {
         lineage: Lineage { volume_id: [id; 16], generation },
         members: slots.bytes().map(member).collect(),
     }
@@ -28,9 +28,9 @@ fn knowing(slots: &str) -> Records {
 }
 
 /// What a command that unlocks and then rekeys would ask about.
-fn asked_about(records: &mut Records, header: &Standing) -> String {
-    assert_eq!(records.judge(PLACE, OLD, Some(header)), Verdict::Known);
-    records.meet(PLACE, OLD, header);
+fn asked_about(records: &mut Records, header: &VerifiedHeader) -> String {
+    assert_eq!(records.status(PLACE, OLD, Some(header)), KeyStatus::Known);
+    records.note_known_key(PLACE, OLD, header);
     records.unseen_slots(OLD, header).iter().map(|member| member.label.as_str()).collect()
 }
 
@@ -55,23 +55,23 @@ fn another_volume_id_does_not_bring_a_removed_slot_back() {
 #[test]
 fn both_keys_serve_during_a_rekey_and_the_old_one_under_no_header_after_it() {
     let (mut records, before, after) = (knowing("a"), header(1, 1, "a"), header(1, 2, "a"));
-    assert_eq!(records.judge(PLACE, NEW, Some(&after)), Verdict::NewKey);
+    assert_eq!(records.status(PLACE, NEW, Some(&after)), KeyStatus::NewKey);
     records.of(OLD, &before).for_each(|known| known.expected_keys.extend([NEW]));
     for (key, header) in [(NEW, &after), (OLD, &before), (NEW, &after)] {
-        assert_eq!(records.judge(PLACE, key, Some(header)), Verdict::Known);
-        records.meet(PLACE, key, header);
+        assert_eq!(records.status(PLACE, key, Some(header)), KeyStatus::Known);
+        records.note_known_key(PLACE, key, header);
         assert_eq!(records.unseen_slots(key, header), []);
     }
     records.learn(PLACE, NEW, &after);
     for header in [Some(before), Some(header(1, 9, "a")), Some(header(7, 1, "a")), None] {
-        assert_eq!(records.judge("/elsewhere", OLD, header.as_ref()), Verdict::Older(2));
+        assert_eq!(records.status("/elsewhere", OLD, header.as_ref()), KeyStatus::Older(2));
     }
 }
 
 #[test]
 fn a_place_that_is_forgotten_takes_any_volume() {
     let (mut records, other) = (knowing("a"), header(2, 1, "a"));
-    assert_eq!(records.judge(PLACE, NEW, Some(&other)), Verdict::OtherVolume);
+    assert_eq!(records.status(PLACE, NEW, Some(&other)), KeyStatus::OtherVolume);
     records.forget(PLACE);
-    assert_eq!(records.judge(PLACE, NEW, Some(&other)), Verdict::FirstSight);
+    assert_eq!(records.status(PLACE, NEW, Some(&other)), KeyStatus::FirstSight);
 }

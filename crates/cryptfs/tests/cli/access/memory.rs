@@ -4,14 +4,14 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
 use std::process::Stdio;
 
-use cryptfs_volume::{Key, Location, Locked};
+use cryptfs_volume::{Key, Location};
 use hkdf::Hkdf;
 use memchr::memmem;
 use rustix::fs::XattrFlags;
 use sha2::Sha256;
 use test_support::{Daemon, KillOnDrop, PASSPHRASE, Shell, as_root, eventually};
 
-use crate::covered_volume::FixedSecrets;
+use crate::covered_volume::unlock;
 
 /// The labels of the subkeys of both formats.
 const LABELS: [&str; 13] = [
@@ -87,8 +87,7 @@ fn locked_kib(daemon: Daemon) -> u64 {
 
 /// The volume in `lower` is mounted on `view`.
 fn assert_nothing_is_left(shell: &Shell) {
-    let location = Location { dir: shell.path("lower"), header: None, name: None };
-    let key: Key = Locked::open(&location, false).unwrap().unlock(&FixedSecrets).unwrap().key;
+    let key: Key = unlock(&Location::of(shell.path("lower"))).key().clone();
     let (secrets, daemon) = (secrets(&key.to_bytes()[1..33]), shell.daemon("view"));
     for round in 0..2 {
         work(shell, round);

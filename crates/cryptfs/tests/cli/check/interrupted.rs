@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_tools::check::{self, Finding, Observer, Options, Paths};
 use cryptfs_tools::repair::{Change, Plan, Watcher};
-use cryptfs_volume::{Key, Location, Passphrase, Volume};
+use cryptfs_volume::{Location, RootScan};
 use rustix::fs::{XattrFlags, setxattr};
-use test_support::{PASSPHRASE, Run, Shell, as_root, descendants, noise};
+use test_support::{Run, Shell, as_root, descendants, noise};
 
 use super::fixture::{Fixture, KEPT, PAGE, PAYLOAD, kept_in, misspell, pages, put, tree, without};
+use crate::covered_volume::unlock;
 
 /// Lets this many steps pass, and then fails one or ends the repair on the spot.
 struct StepLimit {
@@ -47,9 +48,9 @@ fn check_says_that_an_unfinished_repair_needs_its_copies() {
         let fixture = Fixture::new(shell, |view| put(view, "file", noise(1, 5 * PAYLOAD)));
         fixture.edit("file", |it| drop(it.drain(pages(2, 3))));
         let location = Location::of(fixture.lower());
-        let key = Volume::open(&location).unwrap().unlock(&Passphrase::new(PASSPHRASE).unwrap()).unwrap();
+        let key = unlock(&location).for_writing(&RootScan::new(&location).unwrap()).unwrap();
         let is_mending = |steps| {
-            Plan::make(&location, &key, false, &mut NullObserver)
+            Plan::make(&key, false, &mut NullObserver)
                 .unwrap()
                 .carry_out(&mut StepLimit { steps, dies: false });
             fixture.check("", 26).total("mending") == 1
@@ -103,12 +104,10 @@ fn cut_at_every_step(dies: bool) {
     as_root(|shell| {
         let fixture = wreck(shell);
         let locate = |dir: &Path| Location::of(dir);
-        let key = Volume::open(&locate(&fixture.lower()))
-            .unwrap()
-            .unlock(&Passphrase::new(PASSPHRASE).unwrap())
-            .unwrap();
+        let key = unlock(&locate(&fixture.lower()));
         let repair = |dir: &Path, cut: &mut StepLimit| {
-            Plan::make(&locate(dir), &key, false, &mut NullObserver).unwrap().carry_out(cut)
+            let key = key.for_writing(&RootScan::new(&locate(dir)).unwrap()).unwrap();
+            Plan::make(&key, false, &mut NullObserver).unwrap().carry_out(cut)
         };
         let copy = |name: &str| {
             shell.program(&format!("cp -a disk/lower disk/{name}")).succeeds();
@@ -132,12 +131,10 @@ fn cut_at_every_step(dies: bool) {
             let first =
                 panic::catch_unwind(AssertUnwindSafe(|| repair(&dir, &mut StepLimit { steps: step, dies })));
             assert_eq!(first.is_err(), dies, "step {step}");
-            assert!(Volume::open(&locate(&dir)).is_ok(), "step {step}");
+            assert!(RootScan::new(&locate(&dir)).unwrap().header().is_ok(), "step {step}");
             assert_eq!(repair(&dir, &mut StepLimit { steps: never, dies }), 0, "step {step}");
             assert_eq!(
-                check::check(&locate(&dir), &Key::Native(key.clone()), Options::default(), &mut NullObserver)
-                    .unwrap()
-                    .faults,
+                check::check(&locate(&dir), key.key(), Options::default(), &mut NullObserver).unwrap().faults,
                 0
             );
             assert!(

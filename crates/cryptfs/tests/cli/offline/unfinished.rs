@@ -42,7 +42,7 @@ fn all_is_read_midway(line: &str, prepare: fn(&Shell)) {
             assert_eq!(shell.run("cat dir cryptfs.moving").code, Some(1));
 
             // Without the marker, one half would pass for the whole.
-            let options = "-o /dev/null -P dir/cryptfs.moving -e trace=read -e inject=read:error=EIO";
+            let options = "-o /dev/null -P dir/cryptfs.moving -e trace=pread64 -e inject=pread64:error=EIO";
             let outcome = Outcome::of(&mut traced(shell, options, "ls dir"));
             assert!(outcome.code == Some(1) && outcome.stderr.contains("Input/output error"), "{outcome:#?}");
         }

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use cryptfs_volume::keys::{Candidate, Member, Support};
+use cryptfs_volume::keys::{Member, MergeCandidate, SlotPresence};
 
 use super::report;
 use crate::diagnostic::{Diagnostic, Result};
@@ -17,21 +17,19 @@ pub(super) struct SlotChoice {
 
 impl SlotChoice {
     pub(super) fn make(
-        slots: &[Candidate],
+        slots: &[MergeCandidate],
         removed: &[Fingerprint],
         accepted: &[Fingerprint],
         title: &str,
     ) -> Result<Self> {
         let (mut wanted, mut refused, mut open) = (Vec::new(), Vec::new(), Vec::new());
-        for slot @ Candidate { member, support, .. } in slots {
-            let is_in =
-                |set: &[Fingerprint]| Fingerprint::of_slot(member).is_some_and(|it| set.contains(&it));
-            match support {
-                _ if is_in(accepted) => wanted.push(member.clone()),
-                Support::Retired => {}
-                _ if is_in(removed) => refused.push(member.clone()),
-                Support::All => wanted.push(member.clone()),
-                Support::Some | Support::SinceRekey => open.push(slot),
+        for slot @ MergeCandidate { member, presence, .. } in slots {
+            match presence {
+                _ if Fingerprint::is_slot_in(member, accepted) => wanted.push(member.clone()),
+                SlotPresence::Retired => {}
+                _ if Fingerprint::is_slot_in(member, removed) => refused.push(member.clone()),
+                SlotPresence::All => wanted.push(member.clone()),
+                SlotPresence::Some | SlotPresence::SinceRekey => open.push(slot),
             }
         }
         if !open.is_empty() && !io::stdin().is_terminal() {

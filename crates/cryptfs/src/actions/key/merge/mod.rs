@@ -3,8 +3,8 @@
 mod choice;
 mod report;
 
-use cryptfs_volume::keys::{Edited, Versions};
-use cryptfs_volume::{Error as VolumeError, Format, Location, Locked, Lookalikes};
+use cryptfs_volume::keys::HeaderVersions;
+use cryptfs_volume::{Error as VolumeError, Format, LockedVolume, RootScan, UnlockMethod};
 
 use self::choice::SlotChoice;
 use crate::context::Context;
@@ -12,56 +12,50 @@ use crate::diagnostic::Result;
 use crate::open::VolumeSpec;
 use crate::output::volume_title;
 use crate::secret::{NamedSecrets, SecretReader};
-use crate::trust::Sighting;
+use crate::trust::ObservedKey;
 
-/// Makes one header of a sync tool's conflict copies.
+/// Makes one header of a sync tool's conflict copies. The header itself may be missing.
 pub fn merge(context: &Context, spec: &VolumeSpec) -> Result<()> {
-    super::reach(spec, |location, reached| merge_at(context, spec, location, &reached.location))
-}
-
-/// `reached` is the volume by a path that no view covers. Its header may be there only as conflict copies.
-fn merge_at(context: &Context, spec: &VolumeSpec, location: &Location, reached: &Location) -> Result<()> {
     let Context { console, input, trust } = context;
-    let place = trust.place_of(location.clone(), &spec.dir);
-    let title = volume_title(&place);
-    if Locked::open(reached, false).is_ok_and(|it| it.format() != Format::Native) {
-        return Err(VolumeError::NotNative { dir: place.dir }.into());
+    let (location, method) = (&super::locate(spec)?, spec.secrets.method());
+    let known_as = trust.known_location(location, &spec.dir);
+    let title = volume_title(&known_as);
+    let header_copies = || RootScan::new(location).and_then(|scan| scan.header_copies()).unwrap_or_default();
+    let scan = RootScan::new(location)?;
+    if LockedVolume::open(&scan, UnlockMethod::Slots).is_ok_and(|it| it.format() != Format::Native) {
+        return Err(VolumeError::NotNative { dir: known_as.dir().into() }.into());
     }
-    let Some(versions) = Versions::read(reached)? else {
+    let Some(versions) = HeaderVersions::read(&scan)? else {
         console.done(&format!("The header of {title} has no conflict copies.\n"));
-        report::tell_of_lookalikes(*console, &Lookalikes::of(reached), &[]);
+        report::tell_of_other_copies(*console, &scan.header_copies().unwrap_or_default(), &[]);
         return Ok(());
     };
-    let reader = SecretReader::new(input, &spec.secrets).about(&place.subject());
-    let merge = versions.unlock(&reader, spec.secrets.recovery_key)?;
-    let source = Location { header: Some(merge.source().into()), name: None, dir: reached.dir.clone() };
-    let sighting = Sighting { place: &place, reached: &source, key: merge.key() };
-    trust.admit_key(sighting, &spec.accept_key, spec.secrets.recovery_key)?;
+    drop(scan);
+    let merge =
+        versions.unlock(&SecretReader::new(input, &spec.secrets).about(&known_as.subject()), method)?;
+    let source = location.with_header(Some(merge.source().into())).with_name(None);
+    let scan = RootScan::new(&source)?;
+    let observed = ObservedKey::new(&source, scan.headers(), merge.key()).known_as(known_as.clone());
+    trust.verify_key(&observed, scan, &spec.accept_key, method)?;
 
-    if merge.is_idle() {
+    if merge.has_nothing_to_merge() {
         console.done(&format!("Nothing was merged into the header of {title}.\n"));
-        report::tell_of_lookalikes(*console, &Lookalikes::of(reached), &[]);
+        report::tell_of_other_copies(*console, &header_copies(), &[]);
         report::warn_of_ignored(&merge.ignored());
         return Ok(());
     }
 
     let SlotChoice { wanted, refused } =
-        SlotChoice::make(merge.slots(), &trust.removed_slots(sighting), &spec.accept_key, &title)?;
+        SlotChoice::make(merge.slots(), &trust.removed_slots(&observed), &spec.accept_key, &title)?;
     // The passphrase files hold the secrets of a slot, so a plugin's question must not read them.
-    let merged = merge.finish(&wanted, &SecretReader::new(input, &NamedSecrets::default()).dialogue())?;
-    let sighting = Sighting { reached, ..sighting };
-    for member in &merged.taken {
-        trust.note(sighting, &Edited { added: Some(member.clone()), removed: None });
-    }
-    for member in &refused {
-        trust.note(sighting, &Edited { added: None, removed: Some(member.clone()) });
-    }
+    let merged = merge.finish(&wanted, &SecretReader::new(input, &NamedSecrets::default()).plugin_ui())?;
+    trust.note_slots(&ObservedKey::read(location, merge.key()).known_as(known_as), &merged.taken, &refused);
     console.done(&report::outcome(&merged, &refused, &title));
     report::warn_of_copies(merge.slots(), &merged, &wanted);
     // Where no original was left, only the new header tells which of the copies are another volume's.
-    let (found, mut ignored) = (Lookalikes::of(reached), merge.ignored());
-    ignored.retain(|path| !found.strangers.contains(path));
-    report::tell_of_lookalikes(*console, &found, &merged.set_aside);
+    let (found, mut ignored) = (header_copies(), merge.ignored());
+    ignored.retain(|path| !found.foreign().contains(path));
+    report::tell_of_other_copies(*console, &found, &merged.set_aside);
     report::warn_of_ignored(&ignored);
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::Lookalikes;
-use cryptfs_volume::keys::{Candidate, Member, Merged, Support};
+use cryptfs_volume::HeaderCopies;
+use cryptfs_volume::keys::{Member, MergeCandidate, MergeOutcome, SlotPresence};
 
 use crate::diagnostic::Diagnostic;
 use crate::open;
@@ -13,7 +13,7 @@ use crate::trust::Fingerprint;
 
 const REKEYED: &str = "has got the new master key, so only a further `cryptfs rekey` shuts its holder out";
 
-pub(super) fn question(slot: &Candidate) -> String {
+pub(super) fn question(slot: &MergeCandidate) -> String {
     let mut text = format!(
         "This slot of {} was added on one side, or removed on the other:\n{}",
         file_name(&slot.found_in),
@@ -22,15 +22,15 @@ pub(super) fn question(slot: &Candidate) -> String {
     if slot.has_opened {
         text += "It is the one that your secret has just opened.\n";
     }
-    if slot.support == Support::SinceRekey {
+    if slot.presence == SlotPresence::SinceRekey {
         text += &format!("A version from before a rekey lacks it. It {REKEYED}.\n");
     }
     text + "Keep it?"
 }
 
 /// The refusal where there is nobody to ask.
-pub(super) fn undecided(open: &[&Candidate], title: &str) -> Diagnostic {
-    let is_rekeyed = open.iter().any(|slot| slot.support == Support::SinceRekey);
+pub(super) fn undecided(open: &[&MergeCandidate], title: &str) -> Diagnostic {
+    let is_rekeyed = open.iter().any(|slot| slot.presence == SlotPresence::SinceRekey);
     let rekey = if is_rekeyed {
         format!("a slot that was removed during a rekey {REKEYED}; ")
     } else {
@@ -46,7 +46,7 @@ pub(super) fn undecided(open: &[&Candidate], title: &str) -> Diagnostic {
     )
 }
 
-pub(super) fn outcome(merged: &Merged, refused: &[Member], title: &str) -> String {
+pub(super) fn outcome(merged: &MergeOutcome, refused: &[Member], title: &str) -> String {
     let mut text =
         format!("Merged the header of {title}. Its slots are:\n{}", slots::members(&merged.members));
     if !refused.is_empty() {
@@ -63,7 +63,7 @@ pub(super) fn outcome(merged: &Merged, refused: &[Member], title: &str) -> Strin
 }
 
 /// Warns of the copies that authenticate, and that the merge has not deleted.
-pub(super) fn warn_of_copies(slots: &[Candidate], merged: &Merged, wanted: &[Member]) {
+pub(super) fn warn_of_copies(slots: &[MergeCandidate], merged: &MergeOutcome, wanted: &[Member]) {
     if !merged.set_aside.is_empty() {
         Diagnostic::new(
             format!(
@@ -76,7 +76,7 @@ pub(super) fn warn_of_copies(slots: &[Candidate], merged: &Merged, wanted: &[Mem
     }
     if !merged.left.is_empty() {
         let is_left_out =
-            |slot: &&Candidate| slot.support == Support::Retired && !wanted.contains(&slot.member);
+            |slot: &&MergeCandidate| slot.presence == SlotPresence::Retired && !wanted.contains(&slot.member);
         let (old, names) = (Vec::from_iter(slots.iter().filter(is_left_out)), all_file_names(&merged.left));
         Diagnostic::new(
             format!("left out these slots from before a rekey: {}; not merged: {names}", labels(&old)),
@@ -101,8 +101,8 @@ pub(super) fn warn_of_ignored(copies: &[PathBuf]) {
 }
 
 /// Mentions the files that look like headers and are no conflict copies, except those already `told` of.
-pub(super) fn tell_of_lookalikes(console: Console, found: &Lookalikes, told: &[PathBuf]) {
-    let backups = Vec::from_iter(found.backups.iter().filter(|path| !told.contains(path)).cloned());
+pub(super) fn tell_of_other_copies(console: Console, found: &HeaderCopies, told: &[PathBuf]) {
+    let backups = Vec::from_iter(found.backups().iter().filter(|path| !told.contains(path)).cloned());
     if !backups.is_empty() {
         let text = format!(
             "taken for backups and left alone: {}; each still opens with its own slots; \
@@ -111,12 +111,12 @@ pub(super) fn tell_of_lookalikes(console: Console, found: &Lookalikes, told: &[P
         );
         console.note(&text);
     }
-    open::warn_of_other_headers(&found.strangers);
+    open::warn_of_other_headers(found.foreign());
 }
 
 /// Lists the labels. Slots that share one are told apart by the file that they are in.
-fn labels(slots: &[&Candidate]) -> String {
-    let label = |slot: &&Candidate| {
+fn labels(slots: &[&MergeCandidate]) -> String {
+    let label = |slot: &&MergeCandidate| {
         let label = quoted(&slot.member.label);
         if slots.iter().filter(|other| other.member.label == slot.member.label).count() == 1 {
             return label;
@@ -127,7 +127,7 @@ fn labels(slots: &[&Candidate]) -> String {
     Vec::from_iter(slots.iter().map(label)).join(", ")
 }
 
-fn flags(slots: &[&Candidate]) -> String {
+fn flags(slots: &[&MergeCandidate]) -> String {
     let fingerprints = slots.iter().filter_map(|slot| Fingerprint::of_slot(&slot.member));
     Vec::from_iter(fingerprints.map(|it| format!("--accept-key {it}"))).join(" ")
 }

@@ -1,4 +1,4 @@
-//! Putting a doubt to the person, or refusing with the way to accept.
+//! The questions, refusals and warnings about a key or a slot that the records do not trust.
 
 use std::path::Path;
 
@@ -9,35 +9,36 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::output::{escape, slots};
 use crate::secret::confirm;
 
-/// Why a key is not taken as it comes.
+/// Why a key is not trusted.
 #[derive(Clone, Copy)]
-pub(super) enum Doubt {
+pub(super) enum Distrust {
     Older { known: u64 },
     NewKey,
     OtherVolume,
     OpensNone,
 }
 
-/// Only a new key is put to a prompt: it is the one doubt that comes with ordinary use.
-pub(super) fn settle_key(subject: &Path, key: Fingerprint, doubt: Doubt, is_login: bool) -> Result<()> {
+/// Refuses the key, and says how to accept it. Only a new key can be confirmed at a prompt, since only that happens in
+/// ordinary use.
+pub(super) fn confirm_key(subject: &Path, key: Fingerprint, reason: Distrust, is_login: bool) -> Result<()> {
     let subject = escape(subject);
-    let (line, first) = match doubt {
-        Doubt::Older { known } => (
+    let (line, first) = match reason {
+        Distrust::Older { known } => (
             format!(
                 "the key of {subject} is of an older generation than {known}, which you have seen before"
             ),
             "someone who was shut out may have put an old header back: restore the present one; for a backup",
         ),
-        Doubt::NewKey => (
+        Distrust::NewKey => (
             format!("{subject} has a new master key, with the fingerprint {key}"),
             "either a member has run `cryptfs rekey`, or the header is forged: ask them for the fingerprint; \
              if it is the same",
         ),
-        Doubt::OtherVolume => (
+        Distrust::OtherVolume => (
             format!("{subject} holds another volume than it did, whose key has the fingerprint {key}"),
             "the header may be forged: restore the true one; if you know that the volume was replaced",
         ),
-        Doubt::OpensNone => (
+        Distrust::OpensNone => (
             format!(
                 "the key in the header of {subject} is new to you, and opens none of the names stored there"
             ),
@@ -46,14 +47,15 @@ pub(super) fn settle_key(subject: &Path, key: Fingerprint, doubt: Doubt, is_logi
     };
     let question =
         format!("{line}.\nIs that the fingerprint that the member who ran `cryptfs rekey` has given you?");
-    if matches!(doubt, Doubt::NewKey) && confirm(&question) == Some(true) {
+    if matches!(reason, Distrust::NewKey) && confirm(&question) == Some(true) {
         return Ok(());
     }
     let way = if is_login { "run `cryptfs key list` on it with" } else { "pass" };
     Err(Diagnostic::new(line, format!("{first}, {way} --accept-key {key}")))
 }
 
-pub(super) fn settle_slots(subject: &Path, new: &[Member]) -> Result<()> {
+/// Asks whether a rekey may give these slots the new key, and refuses otherwise.
+pub(super) fn confirm_slots(subject: &Path, new: &[Member]) -> Result<()> {
     let what = format!("{} has slots that you did not add, or that you had removed", escape(subject));
     if confirm(&format!("{what}:\n{}Give them the new key?", slots::members(new))) == Some(true) {
         return Ok(());
@@ -69,7 +71,7 @@ pub(super) fn settle_slots(subject: &Path, new: &[Member]) -> Result<()> {
     Err(Diagnostic::new(format!("{what}: {}", labels.join(", ")), hint))
 }
 
-pub(super) fn warn_of_return(subject: &Path, member: &Member) {
+pub(super) fn warn_of_returned_slot(subject: &Path, member: &Member) {
     let label = slots::quoted(&member.label);
     let line = format!("the slot {label} of {}, which you removed or changed, is back", escape(subject));
     let flag = Fingerprint::of_slot(member).map(|it| format!("; to keep it, pass --accept-key {it}"));

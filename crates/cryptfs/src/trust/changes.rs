@@ -1,0 +1,69 @@
+//! Records the changes that this user makes to a header, so that they are trusted afterwards.
+
+use cryptfs_volume::keys::{Lineage, Member, SlotChange};
+use cryptfs_volume::{Location, VolumeKey};
+
+use super::observed::record_name;
+use super::{Fingerprint, ObservedKey, TrustStore};
+
+impl TrustStore {
+    /// Records a change that this user has made to the slots.
+    pub fn note(&self, observed: &ObservedKey<'_>, change: &SlotChange) {
+        self.note_slots(observed, change.added.as_slice(), change.removed.as_slice());
+    }
+
+    /// Records that this user has added or accepted some slots, and removed or declined others.
+    pub fn note_slots(&self, observed: &ObservedKey<'_>, added: &[Member], removed: &[Member]) {
+        self.update(observed, |records, _, key, header| {
+            for known in records.of(key, header) {
+                for slot in removed.iter().filter_map(Fingerprint::of_slot) {
+                    known.slots.remove(&slot);
+                    known.removed_slots.insert(slot);
+                }
+                known.trust(added);
+            }
+        });
+    }
+
+    /// Makes `new` as acceptable as `old`, until [`remember`](Self::remember) or a mount with `new`. Call it
+    /// before the header changes.
+    pub fn expect_key(&self, location: &Location, old: &VolumeKey, new: &VolumeKey) {
+        self.update(&ObservedKey::read(location, old), |records, _, key, header| {
+            for known in records.of(key, header) {
+                known.expected_keys.insert(Fingerprint::of(new));
+            }
+        });
+    }
+
+    /// If the observed key is an [expected](Self::expect_key) one, makes it the only one. Someone else may have finished
+    /// this user's rekey.
+    pub fn adopt_expected_key(&self, observed: &ObservedKey<'_>) {
+        self.update(observed, |records, name, key, header| {
+            if records.of(key, header).any(|known| known.expected_keys.contains(&key)) {
+                records.learn(name, key, header);
+            }
+        });
+    }
+
+    /// Makes the header that this user has just written the only trusted one at `location`. The previous key is refused
+    /// from now on.
+    pub fn remember(&self, location: &Location, key: &VolumeKey) {
+        self.update(&ObservedKey::read(location, key), |records, name, key, header| {
+            records.forget(name);
+            records.learn(name, key, header);
+            records.of(key, header).for_each(|known| known.trust(&header.members));
+        });
+    }
+
+    /// Lets any volume be at `location`. What is known of the volume itself stays, for its copies.
+    pub fn forget(&self, location: &Location) {
+        self.file_for(location.dir()).update(|records| records.forget(&record_name(location)));
+    }
+
+    /// The volume ID and generation that this user knows `key` by.
+    pub fn lineage_of(&self, location: &Location, key: &VolumeKey) -> Option<Lineage> {
+        let (Fingerprint(volume_id), generation) =
+            self.file_for(location.dir()).read().id_of_key(Fingerprint::of(key))?;
+        Some(Lineage { volume_id, generation })
+    }
+}
