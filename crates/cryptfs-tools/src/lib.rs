@@ -9,6 +9,9 @@ pub mod convert;
 pub mod copy;
 mod direct;
 mod disk;
+mod paths;
 pub mod repair;
 pub mod replay;
 pub mod retired;
+
+pub use paths::Paths;

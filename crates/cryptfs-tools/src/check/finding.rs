@@ -1,32 +1,10 @@
 //! What a check reports, in terms that no stored format owns.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
-use wrapfs::StoredName;
-
-/// Which entry is meant.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Paths {
-    /// Its path in the view, which is `.` for the root. A damaged name appears as the one that a repair
-    /// would give. A header has none.
-    pub clear: Option<PathBuf>,
-    /// Its path from the lower folder. An outside header has the path that it was given by.
-    pub stored: PathBuf,
-}
-
-impl Paths {
-    /// Those of an entry in this folder.
-    pub(crate) fn join(&self, stored: &StoredName, clear: Option<&OsStr>) -> Self {
-        Self {
-            clear: self.clear.as_ref().zip(clear).map(|(folder, name)| folder.join(name)),
-            stored: self.stored.join(OsStr::from_bytes(stored.as_bytes())),
-        }
-    }
-}
+use crate::Paths;
 
 /// One thing to say about an entry.
 #[derive(Debug)]

@@ -18,11 +18,12 @@ use std::ops::ControlFlow;
 
 use cryptfs_format::VolumeKey;
 
-pub use self::finding::{Fault, FaultKind, Finding, Observer, Paths, Remedy, Totals};
+pub use self::finding::{Fault, FaultKind, Finding, Observer, Remedy, Totals};
 use self::gather::Gatherer;
 use self::native::Judge;
 use self::native::header::{self, BadHeader};
 use self::place::Place;
+pub use crate::Paths;
 use crate::disk;
 use cryptfs_volume::names::{MENDING_SUFFIX, tag_of};
 use cryptfs_volume::{Error, Key, Location, NameMatch, RootScan};
