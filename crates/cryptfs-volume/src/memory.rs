@@ -29,7 +29,7 @@ const HIERARCHIES: [Hierarchy; 2] = [
     },
 ];
 
-/// In bytes. What cannot be found out does not limit it.
+/// The bytes that the machine and this process's cgroups have left. A figure that cannot be read sets no limit.
 pub fn available() -> u64 {
     available_under(Path::new("/")).saturating_sub(RESERVE)
 }

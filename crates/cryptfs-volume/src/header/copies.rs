@@ -121,7 +121,7 @@ impl HeaderCopies {
         copies
     }
 
-    /// The error for a header of which both copies are missing, if conflict copies are left.
+    /// For a header of which both copies are missing: fails if conflict copies are left.
     pub(crate) fn check_not_in_conflict(&self, location: &Location) -> Result<(), Error> {
         if self.conflicts.is_empty() {
             Ok(())

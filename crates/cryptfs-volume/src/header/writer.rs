@@ -28,7 +28,7 @@ pub(crate) enum WriteOrder {
 /// Holds the [`HeaderLock`], and knows what both files held when it was taken.
 pub(crate) struct HeaderWriter<'a> {
     /// The spare, then the header.
-    targets: Vec<Target<'a>>,
+    targets: Vec<HeaderTarget<'a>>,
     _lock: HeaderLock,
 }
 
@@ -36,8 +36,8 @@ impl<'a> HeaderWriter<'a> {
     pub(crate) fn lock(location: &'a Location) -> Result<Self, Error> {
         let _lock = HeaderLock::take(location)?;
         let mut targets = vec![
-            Target::read(location, &location.spare_path())?,
-            Target::read(location, &location.header_path())?,
+            HeaderTarget::read(location, &location.spare_path())?,
+            HeaderTarget::read(location, &location.header_path())?,
         ];
         targets.dedup_by(|header, spare| header.is_same_entry(spare));
         Ok(Self { targets, _lock })
@@ -73,7 +73,7 @@ pub(crate) fn write_aside(
     mark: &str,
 ) -> Result<PathBuf, Error> {
     let path = marked(model, mark);
-    let target = Target::read(location, &path)?;
+    let target = HeaderTarget::read(location, &path)?;
     target.replace_with(target.write_temp(header, model)?).map(|()| path)
 }
 
@@ -93,7 +93,7 @@ fn marked(path: &Path, mark: &str) -> PathBuf {
 }
 
 /// One file that is to be replaced, as it was when the lock was taken.
-struct Target<'a> {
+struct HeaderTarget<'a> {
     location: &'a Location,
     /// With links followed.
     path: PathBuf,
@@ -101,7 +101,7 @@ struct Target<'a> {
     bytes: Option<Vec<u8>>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> HeaderTarget<'a> {
     fn read(location: &'a Location, given: &Path) -> Result<Self, Error> {
         let path = follow_links(location, given).map_err(Error::at(given))?;
         Ok(Self { location, bytes: contents(location, &path)?, is_linked: path != given, path })

@@ -14,7 +14,7 @@ use super::{KdfBudget, KdfCost};
 use crate::header::{check_absent, publish};
 use crate::names::{NameKind, ROOT_SAMPLE_LEN};
 use crate::storage::{Capabilities, UnsuitableStorage};
-use crate::unlock::KeySource;
+use crate::unlock::KeyOrigin;
 use crate::{Error, Key, KeyName, Location, MoveState, ReadKey, RootScan, gocryptfs};
 
 /// The choices that are fixed when a volume is made.
@@ -58,7 +58,7 @@ impl NewHeader {
 
     /// The same as the key of the volume at `location`.
     pub fn read_key(&self, location: &Location) -> ReadKey {
-        ReadKey::new(location.clone(), Key::Native(self.key.clone()), KeySource::Derived)
+        ReadKey::new(location.clone(), Key::Native(self.key.clone()), KeyOrigin::Derived)
     }
 
     /// The same for its owner to keep.

@@ -18,7 +18,8 @@ pub fn is_volume(dir: &Path) -> bool {
 }
 
 impl RootScan {
-    /// A folder that shows no sign of gocryptfs counts as native. [`header`](Self::header) then says what it lacks.
+    /// The format of the volume. A folder that shows no sign of gocryptfs counts as native.
+    /// [`header`](Self::header) then says what it lacks.
     pub fn format(&self) -> Result<Format, Error> {
         let location = self.location();
         let (dir, is_default) =

@@ -12,19 +12,19 @@ use crate::names::ROOT_SAMPLE_LEN;
 /// How the names of headers, their copies and markers begin.
 const OWN_PREFIX: &[u8] = b"cryptfs";
 
-type Names = OnceCell<Result<Vec<StoredName>, Errno>>;
+type CachedNames = OnceCell<Result<Vec<StoredName>, Errno>>;
 
-pub(crate) struct Listing {
+pub(crate) struct RootListing {
     dir: Dir,
-    first: Names,
+    first: CachedNames,
     /// Where the pass goes on after `first`.
     rest: Cell<Option<Entries>>,
-    own: Names,
+    own: CachedNames,
 }
 
-impl Listing {
+impl RootListing {
     pub(super) fn new(dir: Dir) -> Self {
-        Self { dir, first: Names::new(), rest: Cell::new(None), own: Names::new() }
+        Self { dir, first: CachedNames::new(), rest: Cell::new(None), own: CachedNames::new() }
     }
 
     pub(super) fn dir(&self) -> &Dir {
@@ -60,7 +60,10 @@ impl Listing {
     }
 }
 
-fn cached(names: &Names, list: impl FnOnce() -> io::Result<Vec<StoredName>>) -> io::Result<&[StoredName]> {
+fn cached(
+    names: &CachedNames,
+    list: impl FnOnce() -> io::Result<Vec<StoredName>>,
+) -> io::Result<&[StoredName]> {
     let list = || list().map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
     names.get_or_init(list).as_deref().map_err(|&errno| errno.into())
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use cryptfs_format::VolumeKey;
 use lowerfs::{Dir, StoredName};
 
-use super::listing::Listing;
+use super::listing::RootListing;
 use crate::gocryptfs::RootSample;
 use crate::{Error, HeaderCopies, HeaderPair, Key, KeyName, Location, VolumeLayout};
 
@@ -24,7 +24,7 @@ pub struct RootScan {
     given: Location,
     /// The same with the folder held open.
     location: Location,
-    listing: Listing,
+    listing: RootListing,
     headers: OnceCell<HeaderPair>,
 }
 
@@ -41,7 +41,7 @@ impl RootScan {
             root => root?,
         };
         let (given, location) = (location.clone(), location.with_root(&root));
-        Ok(Some(Self { given, location, listing: Listing::new(root), headers: OnceCell::new() }))
+        Ok(Some(Self { given, location, listing: RootListing::new(root), headers: OnceCell::new() }))
     }
 
     /// The volume, with the folder that was scanned held open.
@@ -109,7 +109,7 @@ impl RootScan {
     }
 
     /// For those who report an error of the listing in their own way.
-    pub(crate) fn listing(&self) -> &Listing {
+    pub(crate) fn listing(&self) -> &RootListing {
         &self.listing
     }
 

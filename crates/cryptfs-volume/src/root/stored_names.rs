@@ -79,7 +79,7 @@ fn are_alike(a: Option<FolderId>, b: Option<FolderId>) -> bool {
 }
 
 impl RootScan {
-    /// Reads on until a name opens, since any number of another key's names may come first.
+    /// Tries `key` on the names. It reads on until one opens, since any number of another key's names may come first.
     pub fn name_match(&self, key: &VolumeKey) -> Result<NameMatch, Error> {
         let cipher = NameCipher::new(&key.master, key.name_limit);
         let mut found = NameMatch::NoStoredNames;
@@ -95,7 +95,7 @@ impl RootScan {
         Ok(found)
     }
 
-    /// Without a key, all names count as other keys'.
+    /// Counts all stored names. Without a key, they all count as other keys'.
     pub fn count_names(&self, key: Option<&VolumeKey>) -> Result<NameCounts, Error> {
         let cipher = key.map(|key| NameCipher::new(&key.master, key.name_limit));
         let mut counts = NameCounts::default();
@@ -109,7 +109,8 @@ impl RootScan {
         Ok(counts)
     }
 
-    /// A further key may have no files yet, as long as the other headers account for those that are there.
+    /// Compares a key that is new to the user with all names. A further key may have no files yet,
+    /// as long as the other headers account for those that are there.
     pub fn key_fit(&self, key: &VolumeKey) -> Result<KeyFit, Error> {
         let (location, counts) = (self.location(), self.count_names(Some(key))?);
         let has_unknown_key = counts.other_keys() > self.other_keys()?.len();

@@ -66,6 +66,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
         !self.keys.files.is_empty() && header.takes(HolderKind::Both)
     }
 
+    /// Tries key files, then identities, then as many passphrases as bring a slot nearer to opening.
     fn offer_all(&mut self, header: &Header, attempt: &mut Attempt<'_>) -> Result<(), Stop<S::Error>> {
         for file in &self.keys.files {
             offer(attempt, Offer::Factors(&Factors::KeyFile(file.clone())))?;
@@ -102,6 +103,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
         Ok(())
     }
 
+    /// The passphrase with this number, which is asked for only once.
     fn passphrase(
         &mut self,
         number: usize,
@@ -124,6 +126,7 @@ fn offer<E>(attempt: &mut Attempt<'_>, offer: Offer<'_>) -> Result<(), Stop<E>> 
     }
 }
 
+/// The split slot that lacks the fewest shares.
 fn nearest(shortfalls: impl Iterator<Item = Shortfall>) -> Option<Shortfall> {
     shortfalls.min_by_key(|it| it.threshold.saturating_sub(it.opened))
 }

@@ -8,7 +8,7 @@ use crate::{Doubt, Error, Key, Location, RootScan};
 
 /// Where a key has come from, which says what must still hold when it is used after a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum KeySource {
+pub(crate) enum KeyOrigin {
     /// The header or config, which must still be the key's.
     Header,
     /// The user's recovery key or master key, which needs no header.
@@ -22,7 +22,7 @@ pub(crate) enum KeySource {
 pub struct ReadKey {
     location: Location,
     key: Key,
-    source: KeySource,
+    origin: KeyOrigin,
     doubt: Option<Doubt>,
     slot: Option<Member>,
 }
@@ -38,8 +38,8 @@ pub struct WriteKey {
 }
 
 impl ReadKey {
-    pub(crate) fn new(location: Location, key: Key, source: KeySource) -> Self {
-        Self { location, key, source, doubt: None, slot: None }
+    pub(crate) fn new(location: Location, key: Key, origin: KeyOrigin) -> Self {
+        Self { location, key, origin, doubt: None, slot: None }
     }
 
     pub(super) fn with_doubt(self, doubt: Option<Doubt>) -> Self {
@@ -107,7 +107,7 @@ impl ReadKey {
     pub fn check_current(&self, scan: &RootScan) -> Result<(), Error> {
         scan.check_no_move_with(&self.key)?;
         let location = scan.location();
-        let is_current = self.source != KeySource::Header
+        let is_current = self.origin != KeyOrigin::Header
             || match &self.key {
                 Key::Native(key) => scan.headers().verify(key).is_some(),
                 key => location.resolve(&location.header_path_in(key.format())).status().is_ok(),
@@ -139,7 +139,7 @@ impl ReadKey {
     }
 
     fn derived(&self, key: Key) -> Self {
-        Self::new(self.location.clone(), key, KeySource::Derived)
+        Self::new(self.location.clone(), key, KeyOrigin::Derived)
     }
 }
 

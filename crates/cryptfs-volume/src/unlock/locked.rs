@@ -1,7 +1,7 @@
 //! A volume between the checks that need no secret and the prompt.
 
 use super::native::{self, unlock_with_recovery_key};
-use super::{Credentials, KeySource, ReadKey, Secrets, UnlockMethod};
+use super::{Credentials, KeyOrigin, ReadKey, Secrets, UnlockMethod};
 use crate::gocryptfs::{self, ConfigFile, GocryptfsKey};
 use crate::{Error, Format, Key, Location, MoveState, Naming, RootScan, SpareInUse, VolumeHeader};
 
@@ -122,8 +122,8 @@ impl LockedVolume {
 
     fn ask<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan), S::Error> {
         let (location, subject) = (&self.location, self.location.subject());
-        let of_gocryptfs = |GocryptfsKey { key, doubt }, source| {
-            ReadKey::new(location.clone(), Key::Gocryptfs(key), source).with_doubt(doubt)
+        let of_gocryptfs = |GocryptfsKey { key, doubt }, origin| {
+            ReadKey::new(location.clone(), Key::Gocryptfs(key), origin).with_doubt(doubt)
         };
         Ok(match &self.secret {
             WantedSecret::Slots(header) => {
@@ -139,12 +139,12 @@ impl LockedVolume {
             WantedSecret::RawPassphrase(config) => {
                 let (key, scan) =
                     (config.unlock(&secrets.raw_passphrase(&subject)?)?, RootScan::new(location)?);
-                (of_gocryptfs(config.match_to_root(scan.sample()?, key)?, KeySource::Header), scan)
+                (of_gocryptfs(config.match_to_root(scan.sample()?, key)?, KeyOrigin::Header), scan)
             }
             WantedSecret::MasterKey(config) => {
                 let (master, scan) = (secrets.master_key(&subject)?, RootScan::new(location)?);
                 let key = gocryptfs::recover(scan.sample()?, config.as_ref(), master);
-                (of_gocryptfs(key.map_err(|cause| cause.at(location.dir()))?, KeySource::User), scan)
+                (of_gocryptfs(key.map_err(|cause| cause.at(location.dir()))?, KeyOrigin::User), scan)
             }
         })
     }

@@ -10,7 +10,7 @@ mod secrets;
 
 pub(crate) use self::credentials::Credentials;
 pub use self::identity::{IdentityError, IdentityFile};
-pub(crate) use self::key::KeySource;
+pub(crate) use self::key::KeyOrigin;
 pub use self::key::{ReadKey, WriteKey};
 pub use self::locked::LockedVolume;
 pub(crate) use self::native::{key_of_slot, open_slot};

@@ -5,7 +5,7 @@ use std::iter;
 use cryptfs_format::header::{Header, SlotIndex, UnlockError};
 use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
 
-use super::{Credentials, KeySource, ReadKey, Secrets, UnlockMethod};
+use super::{Credentials, KeyOrigin, ReadKey, Secrets, UnlockMethod};
 use crate::root::NameScore;
 use crate::{
     Error, Format, HeaderCopies, HeaderFault, HeaderPair, Key, Location, NameMatch, RootScan, VolumeHeader,
@@ -44,7 +44,7 @@ pub(crate) fn key_of_slot(
         return Err(foreign_header(scan, header));
     }
     let slot = header.unverified().members(Some(&key)).swap_remove(slot.0);
-    Ok(read_key(scan, key, KeySource::Header).with_slot(slot))
+    Ok(read_key(scan, key, KeyOrigin::Header).with_slot(slot))
 }
 
 /// For a check, this turns to the spare if the header is well formed and yet not this volume's. A mount must not do
@@ -76,7 +76,7 @@ pub(super) fn unlock_either_copy<S: Secrets>(
     {
         key = Ok(other);
     }
-    Ok((read_key(&scan, key?, KeySource::Header), scan))
+    Ok((read_key(&scan, key?, KeyOrigin::Header), scan))
 }
 
 /// The key in `recovery_key`, once the header's MAC or a stored name has shown that it is this
@@ -87,7 +87,7 @@ pub fn unlock_with_recovery_key(scan: &RootScan, recovery_key: &RecoveryKey) -> 
     let unproven = match scan.header() {
         Ok(header) => match header.unverified().verify(claimed.master.clone()) {
             Ok(key) if is_foreign(scan, &header, &key)? => return Err(wrong_key(None)),
-            Ok(key) => return Ok(read_key(scan, key, KeySource::User)),
+            Ok(key) => return Ok(read_key(scan, key, KeyOrigin::User)),
             // A header that was forged or overwritten must not shut out the key to the files.
             Err(_) => wrong_key(None),
         },
@@ -100,12 +100,12 @@ pub fn unlock_with_recovery_key(scan: &RootScan, recovery_key: &RecoveryKey) -> 
     {
         // With no name given, the key itself says which of the folder's volumes is meant.
         return match location.name() {
-            None => Ok(ReadKey::new(location.with_name(name), Key::Native(claimed.clone()), KeySource::User)),
+            None => Ok(ReadKey::new(location.with_name(name), Key::Native(claimed.clone()), KeyOrigin::User)),
             Some(_) => Err(wrong_key(Some(location.with_name(name).header_path()))),
         };
     }
     match scan.name_match(claimed)? {
-        NameMatch::OpensSome => Ok(read_key(scan, claimed.clone(), KeySource::User)),
+        NameMatch::OpensSome => Ok(read_key(scan, claimed.clone(), KeyOrigin::User)),
         NameMatch::OpensNone => Err(wrong_key(None)),
         NameMatch::NoStoredNames => Err(unproven),
     }
@@ -121,10 +121,10 @@ pub fn unlock_header_alone<S: Secrets>(
     secrets: &S,
 ) -> Result<(ReadKey, Vec<VolumeKey>), S::Error> {
     let path = location.header_path();
-    let read_key = |key, source| ReadKey::new(location.clone(), Key::Native(key), source);
+    let read_key = |key, origin| ReadKey::new(location.clone(), Key::Native(key), origin);
     if method == UnlockMethod::RecoveryKey {
         return Ok((
-            read_key(secrets.recovery_key(&path)?.unverified_key().clone(), KeySource::User),
+            read_key(secrets.recovery_key(&path)?.unverified_key().clone(), KeyOrigin::User),
             Vec::new(),
         ));
     }
@@ -136,11 +136,11 @@ pub fn unlock_header_alone<S: Secrets>(
     header.check_memory()?;
     let (_, key) = Credentials::new(secrets, &path)?.open(header.unverified(), header.path())??;
     let retired = header.retired_keys(&key)?;
-    Ok((read_key(key, KeySource::Header), retired))
+    Ok((read_key(key, KeyOrigin::Header), retired))
 }
 
-fn read_key(scan: &RootScan, key: VolumeKey, source: KeySource) -> ReadKey {
-    ReadKey::new(scan.given_location().clone(), Key::Native(key), source)
+fn read_key(scan: &RootScan, key: VolumeKey, origin: KeyOrigin) -> ReadKey {
+    ReadKey::new(scan.given_location().clone(), Key::Native(key), origin)
 }
 
 /// Whether an outside header is not the folder's. Only the stored names, or a header of the same key in the folder,

@@ -1,4 +1,4 @@
-//! What the storage under a volume can do, and the words for what it cannot.
+//! Chooses a new volume's name limit from what its storage can do, and says what the storage lacks.
 
 use std::path::Path;
 

@@ -7,7 +7,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::output::escape;
 
 /// A sign that a folder is the top of a synced tree.
-enum Marker {
+enum SyncSign {
     /// An entry with this relative path.
     Entry(&'static str),
     /// The same, where the tool also keeps a folder of that name in the home, for its own use.
@@ -18,9 +18,9 @@ enum Marker {
     Journal(&'static [&'static str]),
 }
 
-use Marker::{Entry, File, Journal, OutsideHome};
+use SyncSign::{Entry, File, Journal, OutsideHome};
 
-const TOOLS: &[(&str, &[Marker])] = &[
+const TOOLS: &[(&str, &[SyncSign])] = &[
     ("Syncthing", &[Entry(".stfolder")]),
     ("Dropbox", &[File(".dropbox"), Entry(".dropbox.cache")]),
     ("Maestral", &[Entry(".maestral-root"), Entry(".maestral.cache")]),
@@ -34,7 +34,7 @@ const TOOLS: &[(&str, &[Marker])] = &[
     ("MEGA", &[Entry(".debris"), Entry(".megaignore")]),
 ];
 
-impl Marker {
+impl SyncSign {
     fn is_in(&self, folder: &Path, home: Option<&Path>) -> bool {
         let entry = |name| fs::symlink_metadata(folder.join(name));
         match self {
@@ -56,14 +56,13 @@ pub fn watching(view: &Path) -> Option<(&'static str, PathBuf)> {
     let home = home.as_deref();
     let onedrive = home.and_then(onedrive_folder);
     view.ancestors().find_map(|folder| {
-        let marked =
-            TOOLS.iter().find(|(_, markers)| markers.iter().any(|marker| marker.is_in(folder, home)));
+        let marked = TOOLS.iter().find(|(_, signs)| signs.iter().any(|sign| sign.is_in(folder, home)));
         let configured = (onedrive.as_deref() == Some(folder)).then_some("OneDrive");
         Some((marked.map(|(tool, _)| *tool).or(configured)?, folder.to_owned()))
     })
 }
 
-/// The OneDrive client for Linux leaves no marker, so its settings must tell.
+/// The OneDrive client for Linux leaves no such file, so its settings must tell.
 fn onedrive_folder(home: &Path) -> Option<PathBuf> {
     let settings = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let settings = settings.unwrap_or_else(|| home.join(".config")).join("onedrive");

@@ -1,4 +1,4 @@
-//! Fingerprints of keys and slots, and volume IDs, as people and the records spell them.
+//! Fingerprints of keys and slots, and volume IDs, in the hexadecimal form that messages and the records use.
 
 use std::fmt;
 

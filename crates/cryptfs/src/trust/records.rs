@@ -1,4 +1,6 @@
-//! What a user knows of volumes, and what follows from it. No I/O.
+//! A user's records of volumes, and the rules that judge a key by them. There is no I/O here.
+//!
+//! The names of the fields are those in `volumes.json`. A location's `name` is the path of its header.
 
 #[cfg(test)]
 mod tests;
@@ -18,7 +20,7 @@ type Set = BTreeSet<Fingerprint>;
 pub(super) struct Records {
     /// By volume ID.
     volumes: BTreeMap<Fingerprint, VolumeRecord>,
-    /// By the path of the header. A forger can choose a new ID, but not the place that the user names.
+    /// By the path of the header. A forger can choose a new ID, but not the path that the user names.
     places: BTreeMap<String, LocationRecord>,
     /// By the path of the header.
     #[serde(default)]
@@ -28,7 +30,7 @@ pub(super) struct Records {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct LastView {
     pub(super) dir: OsString,
-    /// By this the volume is known after it has moved.
+    /// Its ID, by which it is recognised after its folder has been moved.
     pub(super) volume: Option<Fingerprint>,
     pub(super) view: OsString,
 }
@@ -40,15 +42,15 @@ pub(super) struct VolumeRecord {
     /// The new keys of this user's own unfinished rekeys.
     pub(super) expected_keys: Set,
     former_keys: Set,
-    /// Those that a rekey may give the next key without a question.
+    /// The slots that a rekey may give the next key without asking.
     pub(super) slots: Set,
-    /// Those that this user has taken away.
+    /// The slots that this user has removed or changed.
     pub(super) removed_slots: Set,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct LocationRecord {
-    /// More than one where disks take turns.
+    /// The IDs of the volumes that may be here. There are several if backup disks are mounted here in turn.
     volumes: Set,
     /// An older key that was accepted here on purpose, such as a backup's.
     excused_key: Option<Fingerprint>,
@@ -57,14 +59,17 @@ struct LocationRecord {
 /// What the records say of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum KeyStatus {
+    /// It is the present or an expected key of a volume that may be at this location.
     Known,
+    /// It is an old key that the user has accepted at this location.
     Excused,
+    /// Neither the volume nor the location has a record.
     FirstSight,
     /// The volume has been seen in this later generation.
     Older(u64),
-    /// A known volume with a key that is not.
+    /// The volume is known, and has another key than before.
     NewKey,
-    /// Another volume than this place had.
+    /// The location has had another volume.
     OtherVolume,
 }
 
@@ -83,12 +88,12 @@ impl VolumeRecord {
 
 impl Records {
     pub(super) fn status(&self, name: &str, key: Fingerprint, header: Option<&VerifiedHeader>) -> KeyStatus {
-        let place = self.places.get(name);
-        let is_here = |id| place.is_none_or(|place| place.volumes.contains(id));
-        if place.is_some_and(|place| place.excused_key == Some(key)) {
+        let location = self.places.get(name);
+        let is_here = |id| location.is_none_or(|location| location.volumes.contains(id));
+        if location.is_some_and(|location| location.excused_key == Some(key)) {
             return KeyStatus::Excused;
         }
-        // Whatever the header claims: a revoked member can write any ID and generation under the old key.
+        // The header's lineage does not count here: a revoked member can write any ID and generation under the old key.
         if let Some(known) = self.volumes.values().find(|known| known.former_keys.contains(&key)) {
             return KeyStatus::Older(known.generation);
         }
@@ -101,12 +106,12 @@ impl Records {
                 KeyStatus::Older(known.generation)
             }
             Some((id, ..)) if is_here(id) => KeyStatus::NewKey,
-            None if place.is_none() => KeyStatus::FirstSight,
+            None if location.is_none() => KeyStatus::FirstSight,
             _ => KeyStatus::OtherVolume,
         }
     }
 
-    /// Takes `key` for the volume's present one. Its slots are taken as they are only at first sight: another
+    /// Records `key` as the volume's present one. All its slots are trusted only at first sight: another
     /// member's rekey may have carried over one that was slipped in or put back.
     pub(super) fn learn(&mut self, name: &str, key: Fingerprint, header: &VerifiedHeader) {
         let (id, mut slots) = (Fingerprint(header.lineage.volume_id), slots_of(header));
@@ -125,12 +130,12 @@ impl Records {
             known.clone_from(&learnt);
         }
         self.volumes.insert(id, learnt);
-        let place = self.places.entry(name.into()).or_default();
-        place.volumes.insert(id);
-        place.excused_key = None;
+        let location = self.places.entry(name.into()).or_default();
+        location.volumes.insert(id);
+        location.excused_key = None;
     }
 
-    /// Notes a known key at this place. Slots that have gone are forgotten, and new ones are not taken on trust.
+    /// Records a known key at this location. Slots that have gone are forgotten, and new ones are not trusted.
     pub(super) fn note_known_key(&mut self, name: &str, key: Fingerprint, header: &VerifiedHeader) {
         let (id, present) = (Fingerprint(header.lineage.volume_id), slots_of(header));
         self.of(key, header).for_each(|known| known.slots.retain(|slot| present.contains(slot)));
@@ -142,17 +147,18 @@ impl Records {
         self.allow_at(name, key);
     }
 
-    /// Notes that the user wants the volume at this place too, if it is known with this key.
+    /// Allows the volumes that are known with this key at this location too. Gives whether there are any.
     pub(super) fn allow_at(&mut self, name: &str, key: Fingerprint) -> bool {
         let ids: Set = self.volumes.iter().filter(|(_, known)| known.has(key)).map(|(id, _)| *id).collect();
         self.places.entry(name.into()).or_default().volumes.extend(&ids);
         !ids.is_empty()
     }
 
+    /// Records that the user has accepted an old key at this location.
     pub(super) fn excuse(&mut self, name: &str, key: Fingerprint, header: Option<&VerifiedHeader>) {
-        let place = self.places.entry(name.into()).or_default();
-        place.volumes.extend(header.map(|it| Fingerprint(it.lineage.volume_id)));
-        place.excused_key = Some(key);
+        let location = self.places.entry(name.into()).or_default();
+        location.volumes.extend(header.map(|it| Fingerprint(it.lineage.volume_id)));
+        location.excused_key = Some(key);
     }
 
     pub(super) fn has_location(&self, name: &str) -> bool {
@@ -184,6 +190,7 @@ impl Records {
         header.members.iter().filter(|member| !is_seen(member)).cloned().collect()
     }
 
+    /// The volume ID and generation of a present or expected key.
     pub(super) fn id_of_key(&self, key: Fingerprint) -> Option<(Fingerprint, u64)> {
         let (id, known) = self.volumes.iter().find(|(_, known)| known.has(key))?;
         Some((*id, known.generation.saturating_add((known.key != key).into())))

@@ -1,13 +1,14 @@
-//! The file that holds a user's records. Whatever goes wrong with it only warns.
+//! The file that holds a user's records. A failure to read or write it gives a warning, and stops no command.
 
 use std::env;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use lowerfs::{Dir, LowerFile, TempFile, Widening, known_name};
 use nix::unistd::{User, geteuid};
 use rustix::io::Errno;
 
@@ -110,7 +111,7 @@ impl RecordsFile<'_> {
     }
 }
 
-/// `sudo` and `setuid=` can leave another user's environment behind, and a login has none.
+/// The user's state folder. `sudo` and `setuid=` can leave another user's environment behind, and a login has none.
 fn folder() -> Option<PathBuf> {
     let user = os::own_user();
     let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
@@ -145,17 +146,16 @@ fn load(path: &Path) -> io::Result<Records> {
 /// Records that cannot be read are not replaced: they may be a later version's, or can be mended.
 fn rewrite(folder: &Path, change: impl Fn(&mut Records)) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let lock = File::open(folder)?;
-    // Without locks, the worst is that one of two changes is lost.
+    let dir = Dir::open(folder, Widening::Never)?;
+    let lock = File::from(dir.open_for_reading()?);
+    // On storage without locks, the worst is that one of two changes is lost.
     let _ = lock.lock();
-    let (path, draft) = (folder.join(FILE), folder.join(format!("{FILE}.tmp")));
-    let mut records = load(&path)?;
+    let mut records = load(&folder.join(FILE))?;
     change(&mut records);
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(&serde_json::to_vec_pretty(&records)?)?;
-    file.sync_all()?;
-    drop(file);
-    fs::rename(&draft, &path)?;
-    let _ = lock.sync_all();
-    Ok(())
+    let temp_name = known_name(format!("{FILE}.tmp"));
+    // A killed command may have left it.
+    dir.remove(&temp_name)?;
+    let temp = TempFile::create(&dir, temp_name)?;
+    temp.file().write_at(&serde_json::to_vec_pretty(&records)?, 0)?;
+    temp.sync()?.persist(&known_name(FILE))
 }

@@ -56,6 +56,7 @@ pub enum SlotPresence {
 }
 
 impl HeaderMerge {
+    /// `key` has come from `slot` of the version `base`, or from the recovery key.
     fn new(versions: HeaderVersions, base: usize, slot: Option<SlotIndex>, key: VolumeKey) -> Self {
         let header = versions.all[base].header.as_ref().expect("it has given the key");
         let opener = slot.map(|slot| header.members(Some(&key)).swap_remove(slot.0));
@@ -100,6 +101,7 @@ impl HeaderMerge {
         self.keys[version].as_ref().is_some_and(|it| it.master.fingerprint() == self.key.master.fingerprint())
     }
 
+    /// The header of a version with its key, if it authenticates.
     fn opened(&self, version: usize) -> Option<(&Header, &VolumeKey)> {
         self.versions.all[version].header.as_ref().zip(self.keys[version].as_ref())
     }

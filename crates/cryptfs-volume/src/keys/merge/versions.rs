@@ -13,7 +13,7 @@ use crate::{Error, HeaderFile, Location, MoveState, RootScan, Secrets, UnlockMet
 pub struct HeaderVersions {
     pub(super) location: Location,
     pub(super) all: Vec<HeaderVersion>,
-    /// How many are not conflict copies.
+    /// How many of the first in `all` are not conflict copies.
     pub(super) own: usize,
 }
 

@@ -1,4 +1,4 @@
-//! Which slots the merged header gets. None that is in dispute stays unless this user says so.
+//! Chooses the slots of the merged header. A slot that not all versions have stays only if this user says so.
 
 use std::io::{self, IsTerminal};
 
@@ -22,20 +22,20 @@ impl SlotChoice {
         accepted: &[Fingerprint],
         title: &str,
     ) -> Result<Self> {
-        let (mut wanted, mut refused, mut open) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut wanted, mut refused, mut undecided) = (Vec::new(), Vec::new(), Vec::new());
         for slot @ MergeCandidate { member, presence, .. } in slots {
             match presence {
                 _ if Fingerprint::is_slot_in(member, accepted) => wanted.push(member.clone()),
                 SlotPresence::Retired => {}
                 _ if Fingerprint::is_slot_in(member, removed) => refused.push(member.clone()),
                 SlotPresence::All => wanted.push(member.clone()),
-                SlotPresence::Some | SlotPresence::SinceRekey => open.push(slot),
+                SlotPresence::Some | SlotPresence::SinceRekey => undecided.push(slot),
             }
         }
-        if !open.is_empty() && !io::stdin().is_terminal() {
-            return Err(report::undecided(&open, title));
+        if !undecided.is_empty() && !io::stdin().is_terminal() {
+            return Err(report::undecided(&undecided, title));
         }
-        for slot in open {
+        for slot in undecided {
             let keeps = confirm_without_default(&report::question(slot)).ok_or_else(|| {
                 Diagnostic::new(
                     format!("there was no answer, so the header of {title} and its copies are unchanged"),
