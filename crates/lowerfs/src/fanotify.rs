@@ -1,4 +1,4 @@
-//! Hears through fanotify of what other processes do in lower folders.
+//! Learns through fanotify what other processes do in lower folders.
 
 #![allow(unsafe_code)]
 
@@ -23,24 +23,22 @@ impl WatchId {
         Self(hasher.finish())
     }
 
-    /// That of an open folder.
-    pub fn of(folder: BorrowedFd<'_>) -> Result<Self> {
-        Ok(Self::of_handle(&file_handle(folder)?))
+    /// The ID of an open folder.
+    pub fn of(dir: BorrowedFd<'_>) -> Result<Self> {
+        Ok(Self::of_handle(&file_handle(dir)?))
     }
 }
 
 /// What another process has done in a watched folder.
 #[derive(Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Event {
-    /// Something happened to an entry. `listed`: it came or went. `written`: its contents changed.
-    Entry { folder: WatchId, name: StoredName, listed: bool, written: bool },
+pub enum FanotifyEvent {
+    /// Something happened to an entry. With neither flag, only its times, mode, owner or xattrs changed.
+    Entry { dir: WatchId, name: StoredName, came_or_went: bool, was_written: bool },
     /// Something happened to a watched folder itself.
-    Folder { folder: WatchId, deleted: bool },
-    /// What happened in this folder could not be told, once or many times since the last batch.
-    Unclear { folder: WatchId },
+    Dir { dir: WatchId, was_deleted: bool },
     /// The queue overflowed, and events were lost.
-    Lost,
+    Overflow,
 }
 
 const ENTRY_EVENTS: u64 = libc::FAN_CREATE | libc::FAN_DELETE | libc::FAN_MOVE;
@@ -51,7 +49,7 @@ const EVENTS: u64 = ENTRY_EVENTS
     | libc::FAN_ONDIR
     | libc::FAN_EVENT_ON_CHILD;
 
-/// Needs Linux 5.9 for root, and 5.13 for other users.
+/// Makes a group that reports names. Needs Linux 5.9 for root, and 5.13 for other users.
 pub fn new_group() -> Result<OwnedFd> {
     let flags = libc::FAN_CLASS_NOTIF | libc::FAN_REPORT_DFID_NAME | libc::FAN_CLOEXEC | libc::FAN_NONBLOCK;
     // SAFETY: the call takes integers only.
@@ -61,24 +59,24 @@ pub fn new_group() -> Result<OwnedFd> {
 }
 
 /// Begins to watch a folder and its entries.
-pub fn add(group: BorrowedFd<'_>, folder: BorrowedFd<'_>) -> Result<()> {
-    mark(group, libc::FAN_MARK_ADD, folder)
+pub fn add(group: BorrowedFd<'_>, dir: BorrowedFd<'_>) -> Result<()> {
+    mark(group, libc::FAN_MARK_ADD, dir)
 }
 
 /// Ends the watch on a folder.
-pub fn remove(group: BorrowedFd<'_>, folder: BorrowedFd<'_>) -> Result<()> {
-    mark(group, libc::FAN_MARK_REMOVE, folder)
+pub fn remove(group: BorrowedFd<'_>, dir: BorrowedFd<'_>) -> Result<()> {
+    mark(group, libc::FAN_MARK_REMOVE, dir)
 }
 
-fn mark(group: BorrowedFd<'_>, flags: u32, folder: BorrowedFd<'_>) -> Result<()> {
-    let path = proc_path(folder);
+fn mark(group: BorrowedFd<'_>, flags: u32, dir: BorrowedFd<'_>) -> Result<()> {
+    let path = proc_path(dir);
     // SAFETY: the path ends in a NUL and outlives the call.
     check(unsafe { libc::fanotify_mark(group.as_raw_fd(), flags, EVENTS, libc::AT_FDCWD, path.as_ptr()) })
         .map(drop)
 }
 
 /// A batch of what other processes did, or `None` if the queue is empty.
-pub fn read(group: BorrowedFd<'_>) -> Result<Option<Vec<Event>>> {
+pub fn read(group: BorrowedFd<'_>) -> Result<Option<Vec<FanotifyEvent>>> {
     let mut buffer = [0; 64 * 1024];
     let len = match retry(|| rustix::io::read(group, &mut buffer)) {
         Err(Errno::AGAIN) => return Ok(None),
@@ -91,7 +89,7 @@ pub fn read(group: BorrowedFd<'_>) -> Result<Option<Vec<Event>>> {
         let len = u32::from_ne_bytes(field(rest, 0).ok_or(Errno::IO)?);
         let (record, tail) = rest.split_at_checked(len as usize).ok_or(Errno::IO)?;
         if u32::from_ne_bytes(field(record, 20).ok_or(Errno::IO)?) != own_pid {
-            events.push(parse(record).unwrap_or(Event::Lost));
+            events.push(parse(record).unwrap_or(FanotifyEvent::Overflow));
         }
         rest = tail;
     }
@@ -100,21 +98,21 @@ pub fn read(group: BorrowedFd<'_>) -> Result<Option<Vec<Event>>> {
 
 /// A record is a `fanotify_event_metadata`, then a `fanotify_event_info_fid` that ends in the
 /// folder's file handle and the entry's name. An overflow has the first part only.
-fn parse(record: &[u8]) -> Option<Event> {
+fn parse(record: &[u8]) -> Option<FanotifyEvent> {
     let mask = u64::from_ne_bytes(field(record, 8)?);
     let info = record.get(usize::from(u16::from_ne_bytes(field(record, 6)?))..)?;
     let handle_len = u32::from_ne_bytes(field(info, 12)?);
     let (handle, name) = info.get(20..)?.split_at_checked(handle_len as usize)?;
-    let folder = WatchId::of_handle(handle);
+    let dir = WatchId::of_handle(handle);
     Some(match StoredName::new(name.split(|&byte| byte == 0).next()?) {
-        Ok(name) => Event::Entry {
-            folder,
+        Ok(name) => FanotifyEvent::Entry {
+            dir,
             name,
-            listed: mask & ENTRY_EVENTS != 0,
-            written: mask & libc::FAN_MODIFY != 0,
+            came_or_went: mask & ENTRY_EVENTS != 0,
+            was_written: mask & libc::FAN_MODIFY != 0,
         },
         // The folder itself is called ".".
-        Err(_) => Event::Folder { folder, deleted: mask & libc::FAN_DELETE_SELF != 0 },
+        Err(_) => FanotifyEvent::Dir { dir, was_deleted: mask & libc::FAN_DELETE_SELF != 0 },
     })
 }
 

@@ -5,27 +5,24 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use rustix::fs::{self, FallocateFlags, Mode, SeekFrom};
 use rustix::io::{Errno, pread, pwrite};
 use rustix::process::{Resource, getrlimit};
 
 use crate::errno::retry;
-use crate::storage::is_stacked;
 use crate::stream::{Readahead, drop_behind, read_direct};
-use crate::{LowerFile, Region, Settle, Widening, page_cache};
+use crate::{LowerFile, Region, Settle, Widening, page_cache, storage};
 
 /// An open file. Reads and writes need a regular one, but an `O_PATH` descriptor serves for the rest.
 pub struct File {
     fd: Arc<OwnedFd>,
     widening: Widening,
     readahead: Readahead,
-    hides_cache: OnceLock<bool>,
+    is_stacked: OnceLock<bool>,
     is_shared: bool,
     is_remote: bool,
     /// This process's `ulimit -f`, as it was at the first write.
     size_limit: OnceLock<Option<u64>>,
-    failure: Mutex<Option<Errno>>,
 }
 
 impl File {
@@ -35,18 +32,17 @@ impl File {
             fd: fd.into(),
             widening,
             readahead: Readahead::default(),
-            hides_cache: OnceLock::new(),
+            is_stacked: OnceLock::new(),
             is_shared: false,
             is_remote: false,
             size_limit: OnceLock::new(),
-            failure: Mutex::default(),
         }
     }
 
-    /// For shared mode. Asking what kind of storage a remote file is on would take a round trip.
+    /// The same for shared mode. Asking what kind of storage a remote file is on would take a round trip.
     pub fn shared(fd: OwnedFd, is_remote: bool) -> Self {
-        let hides_cache = if is_remote { false.into() } else { OnceLock::new() };
-        Self { hides_cache, is_shared: true, is_remote, ..Self::new(fd, Widening::Always) }
+        let is_stacked = if is_remote { false.into() } else { OnceLock::new() };
+        Self { is_stacked, is_shared: true, is_remote, ..Self::new(fd, Widening::Always) }
     }
 
     /// Whether it is open in shared mode on network or FUSE storage.
@@ -65,24 +61,19 @@ impl File {
         if len == buffer.len() { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
     }
 
+    /// One `pread`, which may be short and has no effect on readahead.
+    pub fn read_once(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        Ok(retry(|| pread(self, &mut *buffer, offset))?)
+    }
+
     /// The descriptor, for those who keep it beyond this file.
     pub fn shared_fd(&self) -> Arc<OwnedFd> {
         Arc::clone(&self.fd)
     }
 
-    /// The error of a call that waited for the disk. The kernel reports lost data only once, and
-    /// that call may not have been the `fsync` of the program that wrote it.
-    pub fn take_failure(&self) -> Option<Errno> {
-        self.failure.lock().take()
-    }
-
-    fn wait_for_disk(&self, call: impl FnMut() -> rustix::io::Result<()>) -> Result<()> {
-        Ok(retry(call).inspect_err(|&errno| *self.failure.lock() = Some(errno))?)
-    }
-
-    /// Whether the pages are cached for another file, out of reach of calls on a range.
-    fn hides_cache(&self) -> bool {
-        *self.hides_cache.get_or_init(|| is_stacked(self.as_fd()).unwrap_or(true))
+    /// Whether its pages belong to a file on another file system, where `sync_file_range` and `cachestat` do not see them.
+    fn is_stacked(&self) -> bool {
+        *self.is_stacked.get_or_init(|| storage::is_stacked(self.as_fd()).unwrap_or(true))
     }
 
     /// Some servers check the mode at every call, whoever asks and however the file was opened. And the kernel may read
@@ -172,15 +163,15 @@ impl LowerFile for File {
         if range.is_empty() {
             return Ok(());
         }
-        if how == Settle::Flush && self.hides_cache() {
+        if how == Settle::Flush && self.is_stacked() {
             return self.sync(true);
         }
-        self.wait_for_disk(|| page_cache::settle(self.as_fd(), range.clone(), how))
+        Ok(retry(|| page_cache::settle(self.as_fd(), range.clone(), how))?)
     }
 
     fn is_dirty(&self, range: Range<u64>) -> Option<bool> {
-        let pages = page_cache::cache_state(self.as_fd(), range).ok()?;
-        if pages.dirty > 0 { Some(true) } else { (!self.hides_cache()).then_some(false) }
+        let pages = page_cache::cachestat(self.as_fd(), range).ok()?;
+        if pages.dirty > 0 { Some(true) } else { (!self.is_stacked()).then_some(false) }
     }
 
     fn is_shared(&self) -> bool {
@@ -188,6 +179,6 @@ impl LowerFile for File {
     }
 
     fn sync(&self, data_only: bool) -> Result<()> {
-        self.wait_for_disk(|| if data_only { fs::fdatasync(self) } else { fs::fsync(self) })
+        Ok(retry(|| if data_only { fs::fdatasync(self) } else { fs::fsync(self) })?)
     }
 }

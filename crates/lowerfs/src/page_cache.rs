@@ -5,13 +5,14 @@
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use rustix::fs::{Advice, fadvise};
 use rustix::io::{Errno, Result};
 
 use crate::Settle;
 use crate::errno::check;
 
 /// Counts of the kernel's pages.
-pub(crate) struct CacheState {
+pub(crate) struct PageCounts {
     pub(crate) cached: u64,
     pub(crate) dirty: u64,
 }
@@ -30,8 +31,13 @@ pub fn settle(file: BorrowedFd<'_>, range: Range<u64>, how: Settle) -> Result<()
     check(unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, flags) }).map(drop)
 }
 
+/// Has the kernel begin to read the first `len` bytes into its cache.
+pub fn prefetch(file: BorrowedFd<'_>, len: u64) -> Result<()> {
+    fadvise(file, 0, len.try_into().ok(), Advice::WillNeed)
+}
+
 /// What the kernel's cache holds of a range that is not empty. Needs Linux 6.5.
-pub(crate) fn cache_state(file: BorrowedFd<'_>, range: Range<u64>) -> Result<CacheState> {
+pub(crate) fn cachestat(file: BorrowedFd<'_>, range: Range<u64>) -> Result<PageCounts> {
     /// `cachestat`, with one number on every architecture but Alpha and MIPS.
     const NUMBER: libc::c_long = 451;
     // `struct cachestat_range`, and `struct cachestat`, which begins with those two counts.
@@ -39,5 +45,5 @@ pub(crate) fn cache_state(file: BorrowedFd<'_>, range: Range<u64>) -> Result<Cac
     let mut counts = [0u64; 5];
     // SAFETY: both arrays are laid out as those structures are, and outlive the call.
     let result = unsafe { libc::syscall(NUMBER, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };
-    check(result as libc::c_int).map(|_| CacheState { cached: counts[0], dirty: counts[1] })
+    check(result as libc::c_int).map(|_| PageCounts { cached: counts[0], dirty: counts[1] })
 }

@@ -1,4 +1,4 @@
-//! Between paths and descriptors, without waiting for a server or a daemon.
+//! Converts between paths and descriptors, without waiting for a server or a daemon.
 
 use std::ffi::{CString, OsStr};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -16,12 +16,12 @@ pub fn path_of(folder: BorrowedFd<'_>) -> Option<PathBuf> {
     Some(OsStr::from_bytes(link.strip_suffix(b" (deleted)").unwrap_or(&link)).into())
 }
 
-/// Fails with `EAGAIN` unless the dentry cache has the whole answer. Needs Linux 5.12.
+/// Opens a folder with `O_PATH`. Fails with `EAGAIN` unless the dentry cache has the whole answer. Needs Linux 5.12.
 pub fn open_cached(path: &Path) -> Result<OwnedFd> {
     fs::openat2(CWD, path, FOLDER, Mode::empty(), ResolveFlags::CACHED)
 }
 
-/// Follows a symbolic link. A file system that is mounted on `name` gets no request.
+/// Opens one component of a path, following a symbolic link. A file system that is mounted on `name` gets no request.
 pub fn open_step(folder: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd> {
     fs::openat(folder, name, FOLDER, Mode::empty())
 }
@@ -45,7 +45,7 @@ fn unescape(field: &str) -> String {
     escapes.iter().fold(field.to_owned(), |text, (escape, character)| text.replace(escape, character))
 }
 
-/// Serves calls that refuse an `O_PATH` descriptor. Following it leads to the inode, and no further.
+/// The path of a descriptor in `/proc`, for calls that refuse an `O_PATH` one. Following it leads to the inode, and no further.
 pub(crate) fn proc_path(fd: BorrowedFd<'_>) -> CString {
     CString::new(format!("/proc/self/fd/{}", fd.as_raw_fd())).expect("digits hold no NUL")
 }

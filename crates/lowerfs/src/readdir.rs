@@ -44,7 +44,7 @@ impl DirReader {
         Ok(Self { fd: Some(fd), batch: VecDeque::new(), position, is_whole: false, widening })
     }
 
-    /// Reads it all at once, and never seeks: sshfs aborts at that.
+    /// Reads the whole folder at once, and never seeks: sshfs aborts at that.
     pub fn whole(folder: BorrowedFd<'_>, flags: OFlags) -> Result<Self> {
         let mut reader = Self { is_whole: true, ..Self::open(folder, 0, flags, Widening::Always)? };
         while reader.fd.is_some() {
@@ -59,12 +59,12 @@ impl DirReader {
         self.fd.as_ref().map(AsFd::as_fd)
     }
 
-    /// The entries that have been read and not let go.
-    pub fn at_hand(&self) -> impl Iterator<Item = &RawEntry> {
+    /// The entries that it has in memory: all of them, if it has read the [whole](Self::whole) folder.
+    pub fn buffered(&self) -> impl Iterator<Item = &RawEntry> {
         self.batch.iter()
     }
 
-    /// Returns whether it can go on from there.
+    /// Goes on from `position` if that needs no seek, and returns whether it does.
     pub fn resume_at(&mut self, position: u64) -> bool {
         if self.is_whole {
             self.position = position;

@@ -1,4 +1,4 @@
-//! Ways past the caches of the storage's client, for files that other machines change too.
+//! Gets past the caches of the storage's client, for files that other machines change too.
 
 use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -25,7 +25,7 @@ pub fn publish(file: BorrowedFd<'_>) -> Result<()> {
     }
 }
 
-/// Has the kernel ask the storage's client for the size and the contents again.
+/// Has the kernel ask the storage's client for the size and the contents again. Returns the size.
 pub fn refresh(file: BorrowedFd<'_>) -> Result<u64> {
     let size = Status::fresh(file)?.size;
     drop_pages(file);
@@ -38,7 +38,7 @@ pub fn drop_pages(file: BorrowedFd<'_>) {
     let _ = fadvise(file, 0, None, Advice::DontNeed);
 }
 
-/// Clients that keep caches of their own, as sshfs does, check them when a file is opened.
+/// Opens the file again and closes it. Clients that keep caches of their own, as sshfs does, revalidate them then.
 pub fn revalidate(file: BorrowedFd<'_>) {
     // If it cannot be opened, the descriptor is as good as it was.
     let _ = reopen(file, OFlags::RDONLY, Widening::Always);
@@ -52,7 +52,8 @@ pub fn revalidate_name(folder: BorrowedFd<'_>, name: &StoredName) {
 }
 
 /// Whether the size that the storage gives is sure to be this file's, and not that of a newer one under
-/// its name. Only FUSE goes by names. Reads do not, so the two descriptors must have the same first bytes.
+/// its name. Only FUSE storage answers `stat` by name. Reads go by the handle, so a new descriptor must
+/// give the same first bytes as this one.
 pub fn is_size_its_own(file: BorrowedFd<'_>, size: u64) -> Result<bool> {
     if !is_fuse(file)? {
         return Ok(true);
@@ -68,8 +69,8 @@ pub fn is_size_its_own(file: BorrowedFd<'_>, size: u64) -> Result<bool> {
     Ok(size > 0 && start(reopen(file, OFlags::RDONLY, Widening::Always)?.as_fd())? == start(file)?)
 }
 
-/// Makes a change that changes nothing, to a file that is about to be written. GlusterFS empties its
+/// Reserves the first byte of a file that is about to be written, which changes nothing. GlusterFS empties its
 /// caches for that, and for neither a lock nor an opening. Returns whether the storage has the call.
-pub fn nudge(file: BorrowedFd<'_>) -> bool {
+pub fn invalidate_by_fallocate(file: BorrowedFd<'_>) -> bool {
     fallocate(file, FallocateFlags::KEEP_SIZE, 0, 1).is_ok()
 }

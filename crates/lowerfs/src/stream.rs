@@ -9,7 +9,7 @@ use rustix::io::pread;
 
 use crate::Widening;
 use crate::inode::reopen;
-use crate::page_cache::cache_state;
+use crate::page_cache::cachestat;
 
 /// Shorter transfers are not taken for part of a stream. This is the kernel's default readahead.
 const STREAM_TRANSFER: usize = 128 << 10;
@@ -46,7 +46,7 @@ impl Readahead {
 pub(crate) fn read_direct(file: BorrowedFd<'_>, buffer: &mut [u8], offset: u64, widening: Widening) -> usize {
     let len = buffer.len();
     let is_aligned = (buffer.as_ptr().addr() | len | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
-    let is_uncached = || cache_state(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
+    let is_uncached = || cachestat(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
     if len < DIRECT_TRANSFER || !is_aligned || !is_uncached() {
         return 0;
     }

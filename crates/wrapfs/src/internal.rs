@@ -10,8 +10,7 @@ pub use crate::fuse::{
 pub use crate::layer::read_fully;
 pub use crate::residue::without_residue;
 pub use crate::sys::process::keep_heaps_small;
-pub use crate::tree::Lost as LostWrites;
-pub use crate::watch::{Coverage as WatchCoverage, Unwatched as UnwatchedReason};
+pub use crate::tree::{LEASE_BYTE, LostWrites, UnwatchedReason, WatchCoverage};
 
 // Former names.
 pub use self::{
@@ -19,9 +18,6 @@ pub use self::{
     MountTarget as Site, OpStats as Reading, Permit as Pass, ServeOptions as Oversight,
     WatchCoverage as Coverage, await_workers as call_roll,
 };
-
-/// The byte of a lower file that a machine locks while it changes the file in shared mode.
-pub const LEASE_BYTE: u64 = *crate::tree::GUARD.start();
 
 /// Whether the mount runs as with [`MountOptions::shared`](crate::MountOptions::shared).
 pub fn is_shared(mount: &Mount) -> bool {

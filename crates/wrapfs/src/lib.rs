@@ -44,7 +44,6 @@ mod sys;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 mod tree;
-mod watch;
 
 pub use fuse::{Mount, MountOptions, mount};
 pub use layer::Layer;

@@ -21,7 +21,7 @@ use super::state::MountState;
 use super::syncer::Syncer;
 use super::{caller, files, init, lookup, setattr};
 use crate::Layer;
-use crate::tree::{Access, Changes, NewEntry, Span};
+use crate::tree::{AccessMode, AttrChanges, LockRange, NewNode};
 
 pub(super) struct FuseAdapter<L: Layer> {
     mount: Arc<MountState<L>>,
@@ -45,7 +45,7 @@ impl<L: Layer> FuseAdapter<L> {
     /// This drops the layer's state, which could panic. The kernel expects no reply.
     fn forget_node(&self, node: INodeNo, lookups: u64) {
         let _ = self.mount.attempt(id(node), || {
-            self.mount.tree.evicted(id(node), self.dirs.counted_lookups(id(node), lookups));
+            self.mount.tree.dirs().evicted(id(node), self.dirs.counted_lookups(id(node), lookups));
             Ok(())
         });
     }
@@ -54,7 +54,7 @@ impl<L: Layer> FuseAdapter<L> {
 #[rustfmt::skip]
 impl<L: Layer> Filesystem for FuseAdapter<L> {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        init::negotiate(config, self.mount.tree.is_shared(), self.mount.admission.has_policy())?;
+        init::negotiate(config, self.mount.tree.policy(), self.mount.admission.has_policy())?;
         self.wants_opendir |= !config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
         if config.capabilities().contains(init::HAS_SYNCFS) {
             self.syncer.stop();
@@ -78,7 +78,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
 
     fn getattr(&self, request: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
         let principal = Principal::for_getattr(id(node), fh.map(handle));
-        self.mount.answer((request, Getattr, id(node)), principal, reply, || self.mount.tree.metadata(id(node)));
+        self.mount.answer((request, Getattr, id(node)), principal, reply, || self.mount.tree.attributes().get(id(node)));
     }
 
     fn setattr(
@@ -89,13 +89,13 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     ) {
         let (accessed, modified) = (atime.map(convert::timespec), mtime.map(convert::timespec));
         // `open(O_RDONLY | O_TRUNC)` truncates with a handle that is for reading.
-        let handle = fh.map(handle).filter(|handle| handle.access() == Access::Write);
-        let changes = Changes { uid, gid, size, mode, accessed, modified, handle };
+        let handle = fh.map(handle).filter(|handle| handle.access() == AccessMode::Write);
+        let changes = AttrChanges { uid, gid, size, mode, accessed, modified, handle };
         setattr::setattr(&self.mount, request, id(node), changes, kills_privileges, reply);
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        self.mount.answer((request, Readlink, id(node)), Reader, reply, || self.mount.tree.read_link(id(node)));
+        self.mount.answer((request, Readlink, id(node)), Reader, reply, || self.mount.tree.attributes().read_link(id(node)));
     }
 
     fn mknod(
@@ -103,25 +103,25 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         reply: ReplyEntry,
     ) {
         let device = convert::device(rdev);
-        let make = |mode| self.mount.tree.make(id(parent), name, NewEntry::Special { mode, device });
+        let make = |mode| self.mount.tree.dirs().make(id(parent), name, NewNode::Special { mode, device });
         self.mount.answer((request, Mknod, id(parent)), Writer, reply, || caller::creating(owner, mode, umask, make));
     }
 
     fn mkdir(
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner, reply: ReplyEntry,
     ) {
-        let make = |mode| self.mount.tree.make(id(parent), name, NewEntry::Folder { mode });
+        let make = |mode| self.mount.tree.dirs().make(id(parent), name, NewNode::Dir { mode });
         self.mount.answer((request, Mkdir, id(parent)), Writer, reply, || caller::creating(owner, mode, umask, make));
     }
 
     fn symlink(&self, request: &Request, parent: INodeNo, name: &OsStr, to: &Path, owner: Owner, reply: ReplyEntry) {
         let target = to.as_os_str().as_bytes();
-        let make = |_| self.mount.tree.make(id(parent), name, NewEntry::Symlink { target });
+        let make = |_| self.mount.tree.dirs().make(id(parent), name, NewNode::Symlink { target });
         self.mount.answer((request, Symlink, id(parent)), Writer, reply, || caller::creating(owner, 0, 0, make));
     }
 
     fn link(&self, request: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let link = || self.mount.tree.make(id(parent), name, NewEntry::HardLink { to: id(node) });
+        let link = || self.mount.tree.dirs().make(id(parent), name, NewNode::HardLink { to: id(node) });
         self.mount.answer((request, Link, id(parent)), Writer, reply, link);
     }
 
@@ -142,12 +142,12 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let unlink = || self.mount.tree.unlink(id(parent), name);
+        let unlink = || self.mount.tree.dirs().unlink(id(parent), name);
         self.mount.answer((request, Unlink, id(parent)), Writer, reply, unlink);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let rmdir = || self.mount.tree.remove_folder(id(parent), name);
+        let rmdir = || self.mount.tree.dirs().rmdir(id(parent), name);
         self.mount.answer((request, Rmdir, id(parent)), Writer, reply, rmdir);
     }
 
@@ -156,7 +156,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         flags: RenameFlags, whiteout_owner: Option<Owner>, reply: ReplyEmpty,
     ) {
         let flags = lowerfs::entry::RenameFlags::from_bits_retain(flags.bits());
-        let rename = |_| self.mount.tree.rename((id(parent), name), (id(new_parent), new_name), flags);
+        let rename = |_| self.mount.tree.dirs().rename((id(parent), name), (id(new_parent), new_name), flags);
         self.mount.answer((request, Rename, id(parent)), Writer, reply, || match whiteout_owner {
             Some(owner) => caller::creating(owner, 0, 0, rename),
             None => rename(0),
@@ -164,7 +164,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let principal = if convert::access(flags) == Access::Write { Writer } else { Reader };
+        let principal = if convert::access(flags) == AccessMode::Write { Writer } else { Reader };
         let open = || files::open(&self.mount, request, id(node), flags);
         self.mount.answer((request, Open, id(node)), principal, reply, open);
     }
@@ -184,7 +184,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn flush(&self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        let flush = || self.mount.tree.flush(id(node), handle(fh), owner.0);
+        let flush = || self.mount.tree.files().flush(id(node), handle(fh), owner.0);
         self.mount.answer_always((request, Flush, id(node)), reply, flush);
     }
 
@@ -192,7 +192,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32,
         pid: u32, reply: ReplyLock,
     ) {
-        let range = Span::of_records(first..=last);
+        let range = LockRange::of_records(first..=last);
         let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
         self.mount.answer((request, Lock, id(node)), Opener(handle(fh)), reply, || lock.test(&self.mount));
     }
@@ -201,7 +201,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64,
         kind: i32, pid: u32, may_wait: bool, reply: ReplyEmpty,
     ) {
-        let range = Span::of_records(first..=last);
+        let range = LockRange::of_records(first..=last);
         let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
         lock.set(&self.mount, &self.lock_waiters, request, may_wait, reply);
     }
@@ -210,7 +210,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, kind: i32, pid: u32,
         may_wait: bool, reply: ReplyEmpty,
     ) {
-        let range = Span::WHOLE_FILE;
+        let range = LockRange::WHOLE_FILE;
         let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
         lock.set(&self.mount, &self.lock_waiters, request, may_wait, reply);
     }
@@ -218,7 +218,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     /// Only a wait for a lock can be interrupted.
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
         self.lock_waiters.interrupt(request.0);
-        if self.mount.tree.is_shared() { Ok(()) } else { Err(Errno::ENOSYS) }
+        if self.mount.tree.policy().passes_locks_down { Ok(()) } else { Err(Errno::ENOSYS) }
     }
 
     fn release(
@@ -233,7 +233,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
 
     fn fsync(&self, request: &Request, node: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
         self.mount.answer_always((request, Fsync, id(node)), reply, || {
-            self.mount.tree.sync((id(node), handle(fh)), data_only).and(self.mount.lower_path.check())
+            self.mount.tree.files().sync((id(node), handle(fh)), data_only).and(self.mount.lower_path.check())
         });
     }
 
@@ -278,7 +278,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn fsyncdir(&self, request: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.mount.answer((request, Fsyncdir, id(node)), Anyone, reply, || self.mount.tree.sync_folder(id(node)));
+        self.mount.answer((request, Fsyncdir, id(node)), Anyone, reply, || self.mount.tree.dirs().sync(id(node)));
     }
 
     fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
@@ -293,7 +293,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn getxattr(&self, request: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let get = || Ok((self.mount.tree.attribute(id(node), name.as_bytes())?, room));
+        let get = || Ok((self.mount.tree.attributes().get_xattr(id(node), name.as_bytes())?, room));
         self.mount.answer((request, Getxattr, id(node)), Principal::for_getxattr(name.as_bytes()), reply, get);
     }
 
@@ -303,7 +303,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let remove = || self.mount.tree.remove_attribute(id(node), name.as_bytes());
+        let remove = || self.mount.tree.attributes().remove_xattr(id(node), name.as_bytes());
         self.mount.answer((request, Removexattr, id(node)), Writer, reply, remove);
     }
 }

@@ -1,14 +1,11 @@
 //! The threads of a mount that serve no requests.
 
 use std::io::Result;
-use std::os::fd::OwnedFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
-use std::time::Duration;
 
-use lowerfs::retry;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::state::MountState;
 use super::syncer::Syncer;
@@ -16,17 +13,16 @@ use super::threads::spawn;
 use super::writeback::FlushJob;
 use crate::Layer;
 use crate::residue::without_residue;
-use crate::tree::{Notice, Tree};
-use crate::watch::Event;
+use crate::tree::Invalidation;
 
 /// The tree's invalidations, on their way to the kernel. `None` stops the thread that sends them.
-pub(super) type InvalidationQueue = (Sender<Option<Notice>>, Receiver<Option<Notice>>);
+pub(super) type InvalidationQueue = (Sender<Option<Invalidation>>, Receiver<Option<Invalidation>>);
 
 /// Dropping this stops the threads.
 pub(super) struct BackgroundThreads<L: Layer> {
     mount: Arc<MountState<L>>,
     syncer: Arc<Syncer>,
-    invalidations: Sender<Option<Notice>>,
+    invalidations: Sender<Option<Invalidation>>,
     /// An eventfd.
     stop_watching: Arc<OwnedFd>,
 }
@@ -45,7 +41,7 @@ impl<L: Layer> BackgroundThreads<L> {
             invalidations,
             stop_watching: Arc::clone(&stop),
         };
-        threads.spawn("notices", move |mount| {
+        threads.spawn("notify", move |mount| {
             pending
                 .iter()
                 .map_while(|next| next)
@@ -53,7 +49,7 @@ impl<L: Layer> BackgroundThreads<L> {
         })?;
         threads.spawn("flushes", move |mount| mount.writeback.run_jobs(flush_jobs))?;
         threads.spawn("watch", move |mount| {
-            if let Err(error) = follow_changes(&mount.tree, &stop) {
+            if let Err(error) = mount.tree.follow_changes(stop.as_fd()) {
                 tracing::error!(%error, "changes from outside are no longer followed; mount again");
             }
         })?;
@@ -80,35 +76,5 @@ impl<L: Layer> Drop for BackgroundThreads<L> {
         self.mount.writeback.stop();
         let _ = self.invalidations.send(None);
         let _ = rustix::io::write(&self.stop_watching, &1_u64.to_ne_bytes());
-    }
-}
-
-/// Our own changes cause events too. Reading them in batches saves a wake-up for each.
-const BATCH_TIME: Duration = Duration::from_millis(20);
-
-/// Returns when `stop` becomes readable.
-fn follow_changes<L: Layer>(tree: &Tree<L>, stop: &OwnedFd) -> Result<()> {
-    let Some(watch) = tree.watch() else { return Ok(()) };
-    loop {
-        let mut fds = [PollFd::new(stop, PollFlags::IN), PollFd::new(watch, PollFlags::IN)];
-        retry(|| poll(&mut fds, None))?;
-        if !fds[0].revents().is_empty() {
-            return Ok(());
-        }
-        while let Some(events) = watch.read()? {
-            if !events.is_empty() {
-                without_residue(|| events.iter().for_each(|event| handle(tree, event)));
-            }
-        }
-        std::thread::sleep(BATCH_TIME);
-    }
-}
-
-fn handle<L: Layer>(tree: &Tree<L>, event: &Event) {
-    match catch_unwind(AssertUnwindSafe(|| tree.handle_event(event))) {
-        Ok(Ok(())) => {}
-        // Most often the folder has gone since, which has an event of its own.
-        Ok(Err(error)) => tracing::debug!(%error, "could not follow a change from outside"),
-        Err(_) => tracing::error!("panic while following a change from outside"),
     }
 }

@@ -12,8 +12,7 @@ use super::metrics::OpStats;
 use super::mount_point::MountPoint;
 use super::state::MountState;
 use crate::Layer;
-use crate::tree::{Lost, NodeId, Notice};
-use crate::watch::Coverage;
+use crate::tree::{Invalidation, LostWrites, NodeId, WatchCoverage};
 
 /// The controls that do not depend on the layer's type.
 #[cfg_attr(not(feature = "internal"), expect(dead_code, reason = "a `Mount` needs only a few of these"))]
@@ -29,10 +28,10 @@ pub trait Controls: Send + Sync {
     fn sync_lower(&self) -> Result<()>;
 
     /// The writes that have been lost since the mount.
-    fn losses(&self) -> Option<Lost>;
+    fn losses(&self) -> Option<LostWrites>;
 
     /// The same, if one has been lost since the last call.
-    fn take_new_losses(&self) -> Option<Lost>;
+    fn take_new_losses(&self) -> Option<LostWrites>;
 
     /// Whether any file is open for writing.
     fn has_writers(&self) -> bool;
@@ -47,7 +46,7 @@ pub trait Controls: Send + Sync {
     fn requests(&self) -> Vec<OpStats>;
 
     /// Which lower folders are watched for changes from outside.
-    fn coverage(&self) -> Coverage;
+    fn coverage(&self) -> WatchCoverage;
 
     /// Whether the view has stopped because its lower folder was deleted or replaced.
     fn lower_state(&self) -> LowerState;
@@ -78,7 +77,7 @@ impl<L: Layer> MountHandle<L> {
     #[cfg_attr(not(feature = "internal"), expect(dead_code, reason = "a `Mount` cannot be locked"))]
     pub fn unlock(&self, layer: L) {
         self.state.tree.restore_layer(layer);
-        self.state.tree.set_haste(false);
+        self.state.tree.set_shutting_down(false);
         self.state.admission.idle().restart();
         self.state.admission.barrier().unlock();
     }
@@ -88,12 +87,12 @@ impl<L: Layer> Controls for MountHandle<L> {
     fn lock(&self) {
         let MountState { tree, admission, kernel, writeback, dispatcher, .. } = &*self.state;
         let view = self.point.open();
-        tree.set_haste(true);
+        tree.set_shutting_down(true);
         admission.barrier().lock();
         kernel.invalidate_attributes(NodeId::ROOT);
         writeback.flush_all(view.as_ref());
-        tree.node_ids().into_iter().for_each(|node| kernel.invalidate(Notice::Contents(node)));
-        let dentries = tree.all_known_names();
+        tree.node_ids().into_iter().for_each(|node| kernel.invalidate(Invalidation::Data(node)));
+        let dentries = tree.dentries();
         // A mapping may have been written to since.
         writeback.flush_all(view.as_ref());
         tree.withdraw_layer();
@@ -111,23 +110,23 @@ impl<L: Layer> Controls for MountHandle<L> {
         if self.is_read_only { Ok(()) } else { self.state.tree.sync_all() }
     }
 
-    fn losses(&self) -> Option<Lost> {
-        self.state.tree.losses()
+    fn losses(&self) -> Option<LostWrites> {
+        self.state.tree.lost_writes()
     }
 
-    fn take_new_losses(&self) -> Option<Lost> {
-        self.state.tree.take_new_losses()
+    fn take_new_losses(&self) -> Option<LostWrites> {
+        self.state.tree.take_new_lost_writes()
     }
 
     fn has_writers(&self) -> bool {
-        !self.state.tree.open_for_writing().is_empty()
+        self.state.tree.files().has_writers()
     }
 
     fn enforce_passes(&self) {
         for file in self.state.admission.revoked_files() {
             // The kernel then sends a GETATTR with the handle before each `read` that reaches the end.
-            self.state.tree.make_volatile(file);
-            self.state.kernel.invalidate(Notice::Contents(file));
+            self.state.tree.attributes().make_volatile(file);
+            self.state.kernel.invalidate(Invalidation::Data(file));
         }
     }
 
@@ -139,7 +138,7 @@ impl<L: Layer> Controls for MountHandle<L> {
         self.state.dispatcher.stats()
     }
 
-    fn coverage(&self) -> Coverage {
+    fn coverage(&self) -> WatchCoverage {
         self.state.tree.coverage()
     }
 
@@ -151,7 +150,7 @@ impl<L: Layer> Controls for MountHandle<L> {
         let view = self.point.open();
         // Once the connection has ended, another view can have its device number.
         let detached = if self.device.has_ended() { Ok(()) } else { self.point.detach() };
-        self.state.tree.set_haste(true);
+        self.state.tree.set_shutting_down(true);
         self.state.admission.barrier().begin_unmount();
         self.state.writeback.flush_all(view.as_ref());
         detached

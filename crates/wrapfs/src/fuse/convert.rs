@@ -5,26 +5,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use fuser::{FileAttr, FileHandle, INodeNo, OpenAccMode, OpenFlags, TimeOrNow};
 use rustix::fs::{FileType, Timespec, UTIME_NOW, major, makedev, minor};
 
-use crate::tree::{Access, Entry, Handle, NodeId};
-
-const LONG: Duration = Duration::from_secs(4 * 60 * 60);
-const BRIEF: Duration = Duration::from_secs(1);
-
-/// How long the kernel may cache a name or attributes.
-pub(super) fn lifetime(watched: bool) -> Duration {
-    if watched { LONG } else { BRIEF }
-}
-
-pub(super) fn attribute_lifetime(entry: &Entry) -> Duration {
-    if entry.volatile { Duration::ZERO } else { lifetime(entry.watched) }
-}
+use crate::tree::{AccessMode, HandleId, NodeAttrs, NodeId};
 
 pub(super) fn id(node: INodeNo) -> NodeId {
     NodeId(node.0)
 }
 
-pub(super) fn handle(handle: FileHandle) -> Handle {
-    Handle(handle.0)
+pub(super) fn handle(handle: FileHandle) -> HandleId {
+    HandleId(handle.0)
 }
 
 /// As `fuse_entry_out`. With node 0 it makes a negative dentry.
@@ -35,12 +23,15 @@ pub(super) struct EntryOut {
 }
 
 impl EntryOut {
-    pub(super) fn new(entry: &Entry) -> Self {
-        let entry_ttl = lifetime(entry.watched);
+    pub(super) fn new(entry: &NodeAttrs) -> Self {
         // fuser sends one number as both node ID and inode number. Where they differ, the
         // attributes expire at once, so that `stat` asks for the true ones.
-        let attr_ttl = if entry.id.0 == entry.inode { attribute_lifetime(entry) } else { Duration::ZERO };
-        Self { attr: FileAttr { ino: INodeNo(entry.id.0), ..attributes(entry) }, attr_ttl, entry_ttl }
+        let attr_ttl = if entry.id.0 == entry.inode { entry.attr_ttl } else { Duration::ZERO };
+        Self {
+            attr: FileAttr { ino: INodeNo(entry.id.0), ..attributes(entry) },
+            attr_ttl,
+            entry_ttl: entry.entry_ttl,
+        }
     }
 
     pub(super) fn negative(kind: FileType, entry_ttl: Duration) -> Self {
@@ -65,7 +56,7 @@ impl EntryOut {
     }
 }
 
-pub(super) fn attributes(entry: &Entry) -> FileAttr {
+pub(super) fn attributes(entry: &NodeAttrs) -> FileAttr {
     let status = &entry.status;
     let (major, minor) = (major(status.special_device), minor(status.special_device));
     FileAttr {
@@ -120,6 +111,6 @@ pub(super) fn timespec(time: TimeOrNow) -> Timespec {
     Timespec { tv_sec: nanoseconds.div_euclid(BILLION) as i64, tv_nsec: nanoseconds.rem_euclid(BILLION) as _ }
 }
 
-pub(super) fn access(flags: OpenFlags) -> Access {
-    if flags.acc_mode() == OpenAccMode::O_RDONLY { Access::Read } else { Access::Write }
+pub(super) fn access(flags: OpenFlags) -> AccessMode {
+    if flags.acc_mode() == OpenAccMode::O_RDONLY { AccessMode::Read } else { AccessMode::Write }
 }

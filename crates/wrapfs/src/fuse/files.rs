@@ -16,7 +16,7 @@ use super::scheduler::RequestCost;
 use super::state::MountState;
 use super::writeback::can_map;
 use super::{caller, convert, setattr};
-use crate::tree::{Access, Entry, Handle, NodeId};
+use crate::tree::{AccessMode, HandleId, NodeAttrs, NodeId};
 use crate::{Layer, Region};
 
 thread_local! {
@@ -28,12 +28,13 @@ pub(super) fn open<L: Layer>(
     request: &Request,
     file: NodeId,
     flags: OpenFlags,
-) -> Result<(Handle, FopenFlags)> {
-    let handle = mount.tree.new_handle(convert::access(flags));
+) -> Result<(HandleId, FopenFlags)> {
+    let handle = mount.tree.files().new_handle(convert::access(flags));
     mount.lower_path.check_sampled()?;
     let store = |contents: &[u8]| mount.kernel.store(file, contents);
-    let will_read_cache = handle.access() == Access::Read && flags.0 & libc::O_DIRECT == 0;
-    if mount.tree.open(file, handle, will_read_cache.then_some(&store))? {
+    let will_read_cache = handle.access() == AccessMode::Read && flags.0 & libc::O_DIRECT == 0;
+    mount.tree.files().open(file, handle, will_read_cache.then_some(&store))?;
+    if mount.tree.policy().trusts_kernel_cache {
         return Ok((handle, register(mount, request, file, handle, flags)));
     }
     mount.kernel.invalidate_attributes(file);
@@ -47,20 +48,20 @@ pub(super) fn create<L: Layer>(
     (parent, name): (NodeId, Option<&OsStr>),
     (owner, mode, umask): (Owner, u32, u32),
     flags: OpenFlags,
-) -> Result<(Entry, Handle, FopenFlags)> {
+) -> Result<(NodeAttrs, HandleId, FopenFlags)> {
     let tree = &mount.tree;
-    let handle = tree.new_handle(convert::access(flags));
+    let handle = tree.files().new_handle(convert::access(flags));
     let entry = caller::creating(owner, mode, umask, |mode| {
-        let Some(name) = name else { return tree.create_unnamed(parent, mode, handle) };
+        let Some(name) = name else { return tree.dirs().create_unnamed(parent, mode, handle) };
         let began = Instant::now();
-        match tree.create(parent, name, mode, handle) {
+        match tree.dirs().create(parent, name, mode, handle) {
             // Another program has made the file since the kernel's LOOKUP. On ESTALE the kernel looks again,
             // and checks the caller's right to open what it finds.
             Err(error) if error.kind() == ErrorKind::AlreadyExists && flags.0 & libc::O_EXCL == 0 => {
                 Err(Errno::STALE.into())
             }
             Ok(entry) if flags.0 & (libc::O_EXCL | libc::O_APPEND) == libc::O_EXCL => {
-                tree.claim(entry.id, began.elapsed());
+                tree.files().created_exclusively(entry.id, began.elapsed());
                 Ok(entry)
             }
             created => created,
@@ -74,26 +75,26 @@ fn register<L: Layer>(
     mount: &MountState<L>,
     request: &Request,
     file: NodeId,
-    handle: Handle,
+    handle: HandleId,
     flags: OpenFlags,
 ) -> FopenFlags {
     mount.admission.opened(request, file, handle);
     mount.writeback.opened(file, handle, flags);
     // Where writes go straight through, only a mapping leaves anything for `close` to store or to report.
-    let needs_flush = mount.tree.is_shared() || can_map(flags);
+    let needs_flush = mount.tree.policy().buffers_writes || can_map(flags);
     FopenFlags::FOPEN_KEEP_CACHE | if needs_flush { FopenFlags::empty() } else { FopenFlags::FOPEN_NOFLUSH }
 }
 
-pub(super) fn release<L: Layer>(mount: &MountState<L>, file: NodeId, handle: Handle) {
+pub(super) fn release<L: Layer>(mount: &MountState<L>, file: NodeId, handle: HandleId) {
     mount.admission.closed(handle);
     mount.writeback.closed(file, handle);
-    mount.tree.close(file, handle);
+    mount.tree.files().close(file, handle);
 }
 
 pub(super) fn read<L: Layer>(
     mount: &MountState<L>,
     request: &Request,
-    (file, handle): (NodeId, Handle),
+    (file, handle): (NodeId, HandleId),
     offset: u64,
     len: usize,
     reply: ReplyData,
@@ -101,7 +102,7 @@ pub(super) fn read<L: Layer>(
     mount.dispatcher.run(Opcode::Read, RequestCost::of_transfer(len), || {
         READ_BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(len), 0);
-            let read = || mount.tree.read((file, handle), &mut buffer[..len], offset);
+            let read = || mount.tree.files().read((file, handle), &mut buffer[..len], offset);
             let len = mount.attempt(file, || mount.admission.admit_read(request, handle, read));
             reply.send(len.map(|len| &buffer[..len]));
         })
@@ -111,7 +112,7 @@ pub(super) fn read<L: Layer>(
 pub(super) fn write<L: Layer>(
     mount: &MountState<L>,
     request: &Request,
-    (file, handle): (NodeId, Handle),
+    (file, handle): (NodeId, HandleId),
     offset: u64,
     data: &[u8],
     (flags, open_flags): (WriteFlags, OpenFlags),
@@ -123,16 +124,18 @@ pub(super) fn write<L: Layer>(
         if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) {
             setattr::kill_privileges(mount, request, file)?;
         }
-        if mount.tree.is_shared() && !is_writeback && open_flags.0 & libc::O_APPEND != 0 {
-            mount.tree.append((file, handle), data, offset)
+        if !is_writeback && open_flags.0 & libc::O_APPEND != 0 {
+            mount.tree.files().append((file, handle), data, offset)
         } else {
-            mount.tree.write((file, handle), data, offset)
+            mount.tree.files().write((file, handle), data, offset)
         }
     };
     let arrived = is_writeback.then(|| mount.writeback.arrive(file, data.len()));
     mount.dispatcher.run(Opcode::Write, RequestCost::of_transfer(data.len()), || {
         let written = if is_writeback {
-            mount.attempt(file, || write().inspect_err(|error| mount.tree.note_failed_writeback(file, error)))
+            mount.attempt(file, || {
+                write().inspect_err(|error| mount.tree.files().record_failed_writeback(file, error))
+            })
         } else {
             let written =
                 mount.attempt(file, || mount.admission.admit(request, Principal::Opener(handle), write));
@@ -145,7 +148,7 @@ pub(super) fn write<L: Layer>(
 
 pub(super) fn fallocate<L: Layer>(
     mount: &MountState<L>,
-    file: (NodeId, Handle),
+    file: (NodeId, HandleId),
     offset: u64,
     len: u64,
     mode: i32,
@@ -154,14 +157,14 @@ pub(super) fn fallocate<L: Layer>(
     let (tree, range) = (&mount.tree, offset..offset.checked_add(len).ok_or(Errno::FBIG)?);
     let grows = mode & libc::FALLOC_FL_KEEP_SIZE == 0;
     match mode & !libc::FALLOC_FL_KEEP_SIZE {
-        libc::FALLOC_FL_PUNCH_HOLE => tree.punch_hole(file, range),
+        libc::FALLOC_FL_PUNCH_HOLE => tree.files().punch_hole(file, range),
         libc::FALLOC_FL_ZERO_RANGE => {
             // Reserving first finds a lack of space before anything is lost.
-            tree.allocate(file, range.clone(), false)?;
-            tree.punch_hole(file, range.clone())?;
-            tree.allocate(file, range, grows)
+            tree.files().allocate(file, range.clone(), false)?;
+            tree.files().punch_hole(file, range.clone())?;
+            tree.files().allocate(file, range, grows)
         }
-        0 => tree.allocate(file, range, grows),
+        0 => tree.files().allocate(file, range, grows),
         _ => Err(Errno::NOTSUP.into()),
     }
 }
@@ -169,7 +172,7 @@ pub(super) fn fallocate<L: Layer>(
 pub(super) fn lseek<L: Layer>(
     mount: &Arc<MountState<L>>,
     request: &Request,
-    (file, handle): (NodeId, Handle),
+    (file, handle): (NodeId, HandleId),
     offset: i64,
     whence: i32,
     reply: ReplyLseek,
@@ -182,7 +185,7 @@ pub(super) fn lseek<L: Layer>(
         // The kernel does not write back before it asks, and `cp` would take a mapping's dirty pages for a hole.
         mount.answer_after_writeback(file, reply, move |tree| {
             let offset = offset.try_into().map_err(|_| Errno::NXIO)?;
-            Ok(tree.find_region((file, handle), region, offset)?.ok_or(Errno::NXIO)?)
+            Ok(tree.files().find_region((file, handle), region, offset)?.ok_or(Errno::NXIO)?)
         });
     });
 }

@@ -20,7 +20,7 @@ use super::scheduler::RequestCost;
 use super::state::MountState;
 use super::threads::spawn;
 use crate::Layer;
-use crate::tree::{Handle, Lock, NodeId, Notice, Span};
+use crate::tree::{FileLock, HandleId, Invalidation, LockRange, NodeId};
 
 /// A server does not report that another machine has unlocked. So a waiting request tries again after the first of these
 /// times, and then ever more rarely, up to the second.
@@ -66,19 +66,19 @@ impl Drop for LockWaiter {
 #[derive(Clone, Copy)]
 pub(super) struct LockRequest {
     pub(super) file: NodeId,
-    pub(super) handle: Handle,
+    pub(super) handle: HandleId,
     pub(super) owner: u64,
     pub(super) pid: u32,
-    pub(super) range: Span,
+    pub(super) range: LockRange,
     pub(super) kind: i32,
 }
 
 impl LockRequest {
     /// The lock in the way, as GETLK reports it: its bytes, its kind and its holder.
-    pub(super) fn test<L: Layer>(self, mount: &MountState<L>) -> Result<(Span, i32, u32)> {
-        let found = mount.tree.conflict(self.file, self.lock().ok_or(Errno::INVAL)?)?;
+    pub(super) fn test<L: Layer>(self, mount: &MountState<L>) -> Result<(LockRange, i32, u32)> {
+        let found = mount.tree.files().locks(self.file)?.conflict(self.lock().ok_or(Errno::INVAL)?)?;
         Ok(found.map_or((self.range, LockKind::to_raw(None), 0), |held| {
-            (held.span, LockKind::to_raw(Some(held.kind)), held.pid)
+            (held.range, LockKind::to_raw(Some(held.kind)), held.pid)
         }))
     }
 
@@ -108,33 +108,33 @@ impl LockRequest {
     }
 
     fn apply<L: Layer>(self, mount: &MountState<L>, waiter: &LockWaiter, may_wait: bool) -> Result<()> {
-        let (tree, Self { file, owner, range, .. }) = (&mount.tree, self);
+        let (locks, Self { file, owner, range, .. }) = (mount.tree.files().locks(self.file)?, self);
         // What was written through a mapping must be stored before others may read it.
         if LockKind::from_raw(self.kind) != Some(LockKind::Write)
             && mount.writeback.may_be_mapped(file)
-            && tree.holds_lock(file, owner, range)
+            && locks.holds_lock(owner, range)
         {
-            mount.kernel.invalidate(Notice::Contents(file));
+            mount.kernel.invalidate(Invalidation::Data(file));
         }
-        let Some(lock) = self.lock() else { return tree.unlock(file, owner, range) };
+        let Some(lock) = self.lock() else { return locks.unlock(owner, range) };
         let (mut retry_time, began) = (FIRST_RETRY, Instant::now());
-        while !tree.try_lock(file, lock)? {
-            if !may_wait && (range != Span::WHOLE_FILE || began.elapsed() > RELEASE_TIME) {
+        while !locks.try_lock(lock)? {
+            if !may_wait && (range != LockRange::WHOLE_FILE || began.elapsed() > RELEASE_TIME) {
                 return Err(Errno::AGAIN.into());
             }
-            tree.await_unlock(file, retry_time)?;
+            locks.await_unlock(retry_time);
             if waiter.is_interrupted() {
                 return Err(Errno::INTR.into());
             }
             retry_time = LONGEST_RETRY.min(2 * retry_time);
         }
-        mount.kernel.invalidate(Notice::Contents(file));
+        mount.kernel.invalidate(Invalidation::Data(file));
         Ok(())
     }
 
     /// `None` for an unlock.
-    fn lock(self) -> Option<Lock> {
+    fn lock(self) -> Option<FileLock> {
         let Self { owner, pid, handle, range, .. } = self;
-        Some(Lock { owner, pid, handle, span: range, kind: LockKind::from_raw(self.kind)? })
+        Some(FileLock { owner, pid, handle, range, kind: LockKind::from_raw(self.kind)? })
     }
 }

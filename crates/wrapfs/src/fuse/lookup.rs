@@ -2,14 +2,13 @@
 
 use std::ffi::OsStr;
 use std::io::Result;
-use std::time::Duration;
 
 use fuser::Request;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::access::Principal;
-use super::convert::{self, EntryOut};
+use super::convert::EntryOut;
 use super::state::MountState;
 use crate::Layer;
 use crate::tree::NodeId;
@@ -23,19 +22,20 @@ pub(super) fn lookup<L: Layer>(
     name: &OsStr,
 ) -> Result<EntryOut> {
     let tree = &mount.tree;
-    let found = tree.lookup(parent, name);
+    if let Some(stale_at) = mount.retries.stale_at(request.pid()) {
+        tree.dirs().note_retry(parent, stale_at);
+    }
+    let found = tree.dirs().lookup(parent, name);
     if mount.admission.authorize(request, Principal::Reader).is_err() {
         let entry = found.ok().flatten().ok_or(Errno::ACCESS)?;
-        if tree.lookups(entry.id) > 1 {
+        if tree.dirs().lookups(entry.id) > 1 {
             return Ok(EntryOut::new(&entry));
         }
-        tree.forget(entry.id, 1);
+        tree.dirs().forget(entry.id, 1);
         return Err(Errno::ACCESS.into());
     }
     Ok(match found? {
         Some(entry) => EntryOut::new(&entry),
-        // Another machine may make it at any moment, and the next `open` here must find it.
-        None if tree.is_shared() => EntryOut::negative(FileType::Unknown, Duration::ZERO),
-        None => EntryOut::negative(FileType::Unknown, convert::lifetime(tree.is_watched(parent))),
+        None => EntryOut::negative(FileType::Unknown, tree.dirs().negative_ttl(parent)),
     })
 }

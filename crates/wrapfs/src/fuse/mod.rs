@@ -24,6 +24,7 @@ mod opcode;
 mod options;
 mod readdir;
 mod reply;
+mod retries;
 mod scheduler;
 mod setattr;
 mod state;

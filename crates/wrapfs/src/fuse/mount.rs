@@ -21,13 +21,14 @@ use super::mount_point::MountTarget;
 use super::notify::KernelCache;
 use super::options::{MountOptions, ServeOptions};
 use super::readdir::DirHandles;
+use super::retries::StaleRetries;
 use super::scheduler::Scheduler;
 use super::state::MountState;
 use super::syncer::Syncer;
 use super::threads::{self, spawn};
 use super::writeback::Writeback;
 use super::writeback_barrier::WritebackBarrier;
-use crate::tree::{NodeId, Settings, Tree};
+use crate::tree::{CoherencePolicy, NodeId, Tree, TreeOptions};
 use crate::{Layer, descriptors};
 
 /// A mounted view. Dropping it detaches the view.
@@ -60,28 +61,30 @@ pub fn serve<L: Layer>(
     ServeOptions { gate: policy, minds_pauses: tracks_idle_time, guard: watchdog }: ServeOptions,
 ) -> Result<(Mount, Arc<MountHandle<L>>)> {
     target.check(lower.as_fd())?;
-    let max_cached_folders = (descriptors::raise_limit() / 8).clamp(2, 1024) as usize;
-    let settings = Settings {
+    let max_cached_dirs = (descriptors::raise_limit() / 8).clamp(2, 1024) as usize;
+    let tree_options = TreeOptions {
         shared: options.shared,
         keep_atime: options.noatime || options.read_only,
-        max_cached_folders,
+        max_cached_dirs,
     };
     let (lower_dir, starts_locked) = (lower.try_clone()?, layer.is_none());
     let invalidations = mpsc::channel();
     let queue = invalidations.0.clone();
     // Sending fails only once the mount is gone.
-    let tree = Tree::new(layer, lower, settings, move |invalidation| drop(queue.send(Some(invalidation))))?;
+    let tree =
+        Tree::new(layer, lower, tree_options, move |invalidation| drop(queue.send(Some(invalidation))))?;
     if policy.is_some() {
-        tree.make_volatile(NodeId::ROOT);
+        tree.attributes().make_volatile(NodeId::ROOT);
     }
-    let wants_opendir = policy.is_some() || tracks_idle_time || tree.is_shared();
-    let workers = threads::affordable_workers(tree.is_shared())?;
+    let CoherencePolicy { trusts_kernel_cache, waits_for_network, .. } = tree.policy();
+    let wants_opendir = policy.is_some() || tracks_idle_time || !trusts_kernel_cache;
+    let workers = threads::affordable_workers(waits_for_network)?;
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
 
     let (connection, point) = target.connect(options)?;
     let unserved = point.detach_on_drop();
     let device = Arc::new(FuseDevice::new(connection.try_clone()?));
-    let scheduler = Arc::new(Scheduler::new(Arc::clone(&device), workers, cores, tree.is_shared()));
+    let scheduler = Arc::new(Scheduler::new(Arc::clone(&device), workers, cores, waits_for_network));
     let (kernel, syncer) = (Arc::<KernelCache>::default(), Arc::<Syncer>::default());
     let (flush_queue, flush_jobs) = mpsc::channel();
     let barrier = WritebackBarrier::new(Arc::clone(&device), Arc::clone(&scheduler));
@@ -92,9 +95,10 @@ pub fn serve<L: Layer>(
         writeback: Writeback::new(barrier, Arc::clone(&kernel), flush_queue),
         kernel,
         lower_path: LowerPath::new(lower_dir, point.device())?,
+        retries: StaleRetries::default(),
     });
 
-    let dirs = DirHandles::new((max_cached_folders / 2).min(64));
+    let dirs = DirHandles::new((max_cached_dirs / 2).min(64));
     let adapter = FuseAdapter::new(Arc::clone(&state), dirs, wants_opendir, Arc::clone(&syncer));
     let mut config = Config::default();
     config.n_threads = Some(workers);

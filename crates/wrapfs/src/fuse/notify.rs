@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use fuser::{INodeNo, Notifier};
 
-use crate::tree::{KnownName, NodeId, Notice};
+use crate::tree::{Dentry, Invalidation, NodeId};
 
 /// It does nothing until it is attached, which is before the first request.
 #[derive(Default)]
@@ -20,13 +20,13 @@ impl KernelCache {
 
     /// Returns once it has taken effect. Invalidating a file's data makes the kernel write its dirty pages and wait for
     /// them, but not for pages that it had [queued before](super::writeback_barrier).
-    pub(super) fn invalidate(&self, invalidation: Notice) {
+    pub(super) fn invalidate(&self, invalidation: Invalidation) {
         let Some(kernel) = self.0.get() else { return };
         let result = match invalidation {
-            Notice::Attributes(node) => kernel.inval_inode(INodeNo(node.0), -1, 0),
-            Notice::Contents(node) => kernel.inval_inode(INodeNo(node.0), 0, 0),
+            Invalidation::Attributes(node) => kernel.inval_inode(INodeNo(node.0), -1, 0),
+            Invalidation::Data(node) => kernel.inval_inode(INodeNo(node.0), 0, 0),
             // Expiring needs Linux 6.2. Unlike invalidating, it spares what is mounted on a dentry that stays valid.
-            Notice::Name(parent, name) => kernel
+            Invalidation::Dentry(parent, name) => kernel
                 .expire_entry(INodeNo(parent.0), &name)
                 .or_else(|_| kernel.inval_entry(INodeNo(parent.0), &name)),
         };
@@ -38,12 +38,12 @@ impl KernelCache {
 
     /// This takes no lock that a request holds, so a request may call it before it replies.
     pub(super) fn invalidate_attributes(&self, node: NodeId) {
-        self.invalidate(Notice::Attributes(node));
+        self.invalidate(Invalidation::Attributes(node));
     }
 
     /// Takes a name out of the kernel's memory, or only expires it if a program may be using it. Dropping that one's
     /// dentry would break `getcwd` below it for good.
-    pub(super) fn drop_dentry(&self, dentry: &KnownName) {
+    pub(super) fn drop_dentry(&self, dentry: &Dentry) {
         let send = if dentry.may_be_in_use { Notifier::expire_entry } else { Notifier::inval_entry };
         let _ = self.0.get().map(|kernel| send(kernel, INodeNo(dentry.parent.0), &dentry.name));
     }

@@ -17,12 +17,12 @@ use super::reply::{GENERATION, SendResult};
 use super::scheduler::RequestCost;
 use super::state::MountState;
 use crate::Layer;
-use crate::tree::{Detail, Listed, Listing, NodeId, Notice, Tree};
+use crate::tree::{DirStream, Invalidation, ListedEntry, ListingDetail, NodeId, Tree};
 
 /// What the kernel sends for a directory that it has opened without OPENDIR.
 const NO_HANDLE: FileHandle = FileHandle(0);
 
-type SharedStream = Arc<Mutex<Listing>>;
+type SharedStream = Arc<Mutex<DirStream>>;
 
 #[derive(Clone, Copy)]
 pub(super) struct ReaddirRequest {
@@ -40,9 +40,9 @@ impl ReaddirRequest {
         fill: impl FnOnce(&mut R) -> Result<()>,
     ) {
         mount.dispatcher.run(Opcode::Readdir, RequestCost::Light, || {
-            if self.offset == 0 && mount.tree.may_have_outdated_part(self.dir) {
+            if self.offset == 0 && mount.tree.dirs().take_outdated_listing(self.dir) {
                 // Unlike a file's, a directory's pages are not locked while a request about them is unanswered.
-                mount.kernel.invalidate(Notice::Contents(self.dir));
+                mount.kernel.invalidate(Invalidation::Data(self.dir));
             }
             let admitted = || mount.admission.admit(request, Principal::Reader, || fill(&mut reply));
             let result = mount.attempt(self.dir, admitted);
@@ -73,7 +73,7 @@ impl DirHandles {
         let handle = FileHandle(self.last_handle.fetch_add(1, Ordering::Relaxed) + 1);
         self.open.lock().insert(handle, Arc::default());
         let cached = FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE;
-        (handle, if tree.is_watched(dir) { cached } else { FopenFlags::empty() })
+        (handle, if tree.dirs().is_watched(dir) { cached } else { FopenFlags::empty() })
     }
 
     pub(super) fn close(&self, handle: FileHandle) {
@@ -86,7 +86,7 @@ impl DirHandles {
         at: ReaddirRequest,
         reply: &mut ReplyDirectory,
     ) -> Result<()> {
-        self.list(tree, at, Detail::Names, |listed| {
+        self.list(tree, at, ListingDetail::Names, |listed| {
             !reply.add(INodeNo(listed.inode), listed.next, convert::file_type(listed.kind), listed.name)
         })
     }
@@ -97,12 +97,12 @@ impl DirHandles {
         at: ReaddirRequest,
         reply: &mut ReplyDirectoryPlus,
     ) -> Result<()> {
-        self.list(tree, at, Detail::Entries, |listed| {
+        self.list(tree, at, ListingDetail::Attributes, |listed| {
             // fuser sends one number as both node ID and inode number.
-            let Some(entry) = listed.entry.filter(|entry| entry.id.0 == entry.inode) else {
+            let Some(entry) = listed.attrs.filter(|entry| entry.id.0 == entry.inode) else {
                 let fits = self.add_without_node(listed, reply);
-                if let Some(entry) = listed.entry.filter(|_| fits) {
-                    tree.forget(entry.id, 1);
+                if let Some(entry) = listed.attrs.filter(|_| fits) {
+                    tree.dirs().forget(entry.id, 1);
                 }
                 return fits;
             };
@@ -124,21 +124,21 @@ impl DirHandles {
         &self,
         tree: &Tree<L>,
         ReaddirRequest { dir, handle, offset }: ReaddirRequest,
-        detail: Detail,
-        mut take: impl FnMut(&Listed<'_>) -> bool,
+        detail: ListingDetail,
+        mut take: impl FnMut(&ListedEntry<'_>) -> bool,
     ) -> Result<()> {
         let stream = match handle {
             NO_HANDLE => self.anonymous_stream(dir),
             _ => self.open.lock().get(&handle).cloned().ok_or(Errno::BADF)?,
         };
         let mut is_at_end = true;
-        let result = tree.list(dir, &mut stream.lock(), offset, detail, &mut |listed| {
+        let result = tree.dirs().list(dir, &mut stream.lock(), offset, detail, &mut |listed| {
             is_at_end = false;
             take(listed)
         });
         if handle == NO_HANDLE && is_at_end {
             self.anonymous.lock().retain(|(_, other)| !Arc::ptr_eq(other, &stream));
-            tree.listed_unasked(dir);
+            tree.dirs().listed_without_handle(dir);
         }
         result
     }
@@ -156,7 +156,7 @@ impl DirHandles {
 
     /// Given an impossible size, the kernel lists the entry with its inode number, makes no inode
     /// for it, and sends a FORGET for that number. It passes over `.` and `..` before that check.
-    fn add_without_node(&self, listed: &Listed<'_>, reply: &mut ReplyDirectoryPlus) -> bool {
+    fn add_without_node(&self, listed: &ListedEntry<'_>, reply: &mut ReplyDirectoryPlus) -> bool {
         let mut entry = EntryOut::negative(listed.kind, Duration::ZERO);
         entry.attr.ino = INodeNo(listed.inode);
         entry.attr.size = u64::MAX;
@@ -169,7 +169,7 @@ impl DirHandles {
 }
 
 /// Returns whether the entry fitted.
-fn add(listed: &Listed<'_>, entry: &EntryOut, reply: &mut ReplyDirectoryPlus) -> bool {
+fn add(listed: &ListedEntry<'_>, entry: &EntryOut, reply: &mut ReplyDirectoryPlus) -> bool {
     let EntryOut { attr, attr_ttl, entry_ttl } = entry;
     !reply.add_with_ttls(attr.ino, listed.next, listed.name, attr_ttl, entry_ttl, attr, GENERATION)
 }

@@ -5,10 +5,11 @@ use fuser::{
     ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite,
     ReplyXattr,
 };
+use lowerfs::MAX_NAME_LEN;
 use rustix::fs::StatVfs;
 
 use super::convert::{self, EntryOut};
-use crate::tree::{Entry, Handle, MAX_NAME_LEN, Span};
+use crate::tree::{HandleId, LockRange, NodeAttrs};
 
 /// An ID is never given out again while the kernel holds it, so one generation will do.
 pub(super) const GENERATION: Generation = Generation(0);
@@ -39,15 +40,15 @@ replies! {
     ReplyData: |reply, data: Vec<u8>| reply.data(&data);
     ReplyWrite: |reply, len: u32| reply.written(len);
     ReplyLseek: |reply, offset: u64| reply.offset(offset as i64);
-    ReplyLock: |reply, (span, kind, pid): (Span, i32, u32)| reply.locked(*span.records().start(), *span.records().end(), kind, pid);
+    ReplyLock: |reply, (range, kind, pid): (LockRange, i32, u32)| reply.locked(*range.records().start(), *range.records().end(), kind, pid);
     ReplyOpen: |reply, (handle, flags): (FileHandle, FopenFlags)| reply.opened(handle, flags);
-    ReplyOpen: |reply, (handle, flags): (Handle, FopenFlags)| reply.opened(FileHandle(handle.0), flags);
-    ReplyAttr: |reply, entry: Entry| reply.attr(&convert::attribute_lifetime(&entry), &convert::attributes(&entry));
-    ReplyEntry: |reply, entry: Entry| reply.send(Ok(EntryOut::new(&entry)));
+    ReplyOpen: |reply, (handle, flags): (HandleId, FopenFlags)| reply.opened(FileHandle(handle.0), flags);
+    ReplyAttr: |reply, entry: NodeAttrs| reply.attr(&entry.attr_ttl, &convert::attributes(&entry));
+    ReplyEntry: |reply, entry: NodeAttrs| reply.send(Ok(EntryOut::new(&entry)));
     ReplyEntry: |reply, out: EntryOut| {
         reply.entry_with_ttls(&out.attr_ttl, &out.entry_ttl, &out.attr, GENERATION)
     };
-    ReplyCreate: |reply, (entry, handle, flags): (Entry, Handle, FopenFlags)| {
+    ReplyCreate: |reply, (entry, handle, flags): (NodeAttrs, HandleId, FopenFlags)| {
         let EntryOut { attr, attr_ttl, entry_ttl } = EntryOut::new(&entry);
         reply.created_with_ttls(&attr_ttl, &entry_ttl, &attr, GENERATION, FileHandle(handle.0), flags)
     };

@@ -12,7 +12,7 @@ use super::opcode::Opcode;
 use super::scheduler::RequestCost;
 use super::state::MountState;
 use crate::Layer;
-use crate::tree::{Changes, NodeId};
+use crate::tree::{AttrChanges, NodeId};
 
 const SET_GID: u32 = 0o2000;
 
@@ -20,7 +20,7 @@ pub(super) fn setattr<L: Layer>(
     mount: &Arc<MountState<L>>,
     request: &Request,
     node: NodeId,
-    changes: Changes,
+    changes: AttrChanges,
     kills_privileges: bool,
     reply: ReplyAttr,
 ) {
@@ -31,12 +31,14 @@ pub(super) fn setattr<L: Layer>(
         if kills_privileges || changes.is_empty() { kill_privileges(mount, request, node) } else { Ok(()) }
     };
     if !changes.is_undone_by_a_write() || !mount.writeback.may_be_mapped(node) {
-        let change = || prepare().and_then(|()| mount.tree.change(node, &changes));
+        let change = || prepare().and_then(|()| mount.tree.attributes().set(node, &changes));
         return mount.answer((request, Opcode::Setattr, node), principal, reply, change);
     }
     mount.dispatcher.run(Opcode::Setattr, RequestCost::Light, || {
         match mount.attempt(node, || mount.admission.admit(request, principal, prepare)) {
-            Ok(()) => mount.answer_after_writeback(node, reply, move |tree| tree.change(node, &changes)),
+            Ok(()) => {
+                mount.answer_after_writeback(node, reply, move |tree| tree.attributes().set(node, &changes))
+            }
             Err(errno) => reply.error(errno),
         }
     });
@@ -48,7 +50,7 @@ pub(super) fn kill_privileges<L: Layer>(
     request: &Request,
     node: NodeId,
 ) -> Result<()> {
-    let status = mount.tree.metadata(node)?.status;
+    let status = mount.tree.attributes().get(node)?.status;
     let mode = (!status.kind.is_dir()).then(|| caller::mode_after_write(request, status.mode, status.gid));
     mode.filter(|&mode| mode != status.mode).map_or(Ok(()), |mode| narrow_mode(mount, node, mode))
 }
@@ -61,9 +63,9 @@ pub(super) fn setxattr<L: Layer>(
     value: &[u8],
     flags: i32,
 ) -> Result<()> {
-    mount.tree.set_attribute(node, name, value, XattrFlags::from_bits_retain(flags as u32))?;
+    mount.tree.attributes().set_xattr(node, name, value, XattrFlags::from_bits_retain(flags as u32))?;
     if name == ACCESS_ACL {
-        let status = mount.tree.metadata(node)?.status;
+        let status = mount.tree.attributes().get(node)?.status;
         if status.mode & SET_GID != 0 && !caller::is_in_group(request, status.gid) {
             narrow_mode(mount, node, status.mode & !SET_GID)?;
         }
@@ -73,13 +75,13 @@ pub(super) fn setxattr<L: Layer>(
 
 /// The names that the caller may see, each ended by a NUL.
 pub(super) fn listxattr<L: Layer>(mount: &MountState<L>, request: &Request, node: NodeId) -> Result<Vec<u8>> {
-    let names = mount.tree.attribute_names(node)?.into_iter();
+    let names = mount.tree.attributes().list_xattrs(node)?.into_iter();
     let visible = names.filter(|name| caller::is_root(request) || !name.starts_with(b"trusted."));
     Ok(visible.flat_map(|name| name.into_iter().chain([0])).collect())
 }
 
 fn narrow_mode<L: Layer>(mount: &MountState<L>, node: NodeId, mode: u32) -> Result<()> {
-    match mount.tree.change(node, &Changes { mode: Some(mode), ..Changes::default() }) {
+    match mount.tree.attributes().set(node, &AttrChanges { mode: Some(mode), ..AttrChanges::default() }) {
         // If the daemon may not change the mode, the lower file system clears the bits when it writes.
         Err(error) if error.raw_os_error() == Some(libc::EPERM) => {}
         result => drop(result?),

@@ -12,6 +12,7 @@ use super::lower_path::LowerPath;
 use super::notify::KernelCache;
 use super::opcode::Opcode;
 use super::reply::SendResult;
+use super::retries::StaleRetries;
 use super::scheduler::RequestCost;
 use super::writeback::Writeback;
 use crate::Layer;
@@ -25,6 +26,7 @@ pub(super) struct MountState<L: Layer> {
     pub(super) kernel: Arc<KernelCache>,
     pub(super) writeback: Writeback,
     pub(super) lower_path: LowerPath,
+    pub(super) retries: StaleRetries,
 }
 
 impl<L: Layer> MountState<L> {
@@ -49,14 +51,14 @@ impl<L: Layer> MountState<L> {
     /// The same without admission, for requests that clean up or store what programs have already written.
     pub(super) fn answer_always<T>(
         &self,
-        (_request, opcode, node): (&Request, Opcode, NodeId),
+        (request, opcode, node): (&Request, Opcode, NodeId),
         reply: impl SendResult<T>,
         operation: impl FnOnce() -> io::Result<T>,
     ) {
         self.dispatcher.run(opcode, RequestCost::Light, || {
             let result = self.attempt(node, operation);
             if result.as_ref().is_err_and(|errno| errno.code() == libc::ESTALE) {
-                self.tree.expect_retry();
+                self.retries.note_stale(request.pid());
             }
             reply.send(result);
         });

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::notify::KernelCache;
 use super::writeback_barrier::{ArrivedWrite, WritebackBarrier};
 use crate::residue::without_residue;
-use crate::tree::{Handle, NodeId, Notice};
+use crate::tree::{HandleId, Invalidation, NodeId};
 
 /// How long a failed WRITE waits for its bytes to leave the page cache.
 const DISCARD_TIMEOUT: Duration = Duration::from_millis(50);
@@ -27,7 +27,7 @@ pub(super) type FlushJob = Option<(NodeId, Box<dyn FnOnce() + Send>)>;
 
 pub(super) struct Writeback {
     /// The handles that a mapping may be written through.
-    mappable: Mutex<HashMap<NodeId, Vec<Handle>>>,
+    mappable: Mutex<HashMap<NodeId, Vec<HandleId>>>,
     barrier: WritebackBarrier,
     kernel: Arc<KernelCache>,
     /// The tree's invalidations have another queue and thread. The kernel holds a file's inode lock during LSEEK, and
@@ -45,13 +45,13 @@ impl Writeback {
         Self { mappable: Mutex::default(), barrier, kernel, jobs }
     }
 
-    pub(super) fn opened(&self, file: NodeId, handle: Handle, flags: OpenFlags) {
+    pub(super) fn opened(&self, file: NodeId, handle: HandleId, flags: OpenFlags) {
         if can_map(flags) {
             self.mappable.lock().entry(file).or_default().push(handle);
         }
     }
 
-    pub(super) fn closed(&self, file: NodeId, handle: Handle) {
+    pub(super) fn closed(&self, file: NodeId, handle: HandleId) {
         let mut files = self.mappable.lock();
         let Some(handles) = files.get_mut(&file) else { return };
         handles.retain(|&other| other != handle);
@@ -108,7 +108,7 @@ impl Writeback {
     }
 
     fn flush(&self, files: &[NodeId]) {
-        files.iter().for_each(|&file| self.kernel.invalidate(Notice::Contents(file)));
+        files.iter().for_each(|&file| self.kernel.invalidate(Invalidation::Data(file)));
         self.barrier.wait(files);
     }
 }

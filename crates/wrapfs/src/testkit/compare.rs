@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::kernel::{FakeKernel, plain_children, plain_metadata};
 use super::step_log::explain;
-use crate::tree::{Access, Detail, Entry, Listing, NodeId};
+use crate::tree::{AccessMode, DirStream, ListingDetail, NodeAttrs, NodeId};
 use crate::{Layer, Region};
 
 /// Asserts that both sides succeeded, or failed alike, and returns both values.
@@ -48,25 +48,25 @@ impl<L: Layer> FakeKernel<L> {
 
     pub(super) fn compare_entry(&mut self, path: &Path, entries_per_reply: usize) {
         let (id, plain) = (self.node(path), plain_metadata(path));
-        self.compare_metadata(&self.tree.metadata(id).expect("metadata"), &plain);
+        self.compare_metadata(&self.tree.attributes().get(id).expect("metadata"), &plain);
         if plain.is_symlink() {
             let target = fs::read_link(path).expect("the plain link reads");
-            let ours = self.tree.read_link(id).expect("clear_target");
+            let ours = self.tree.attributes().read_link(id).expect("clear_target");
             assert!(ours == target.as_os_str().as_bytes(), "clear_target does not undo stored_target");
         } else if plain.is_dir() {
             self.compare_listing(path, entries_per_reply);
             self.compare_attributes(id, path);
         } else if plain.is_file() {
-            self.tree.open(id, Access::Read, None).expect("open");
+            self.tree.files().open(id, AccessMode::Read, None).expect("open");
             let file = File::open(path).expect("the plain file opens");
             self.compare_contents(id, &file, 0, plain.len() as usize + 1);
             self.compare_holes(id, &file);
-            self.tree.close(id, Access::Read);
+            self.tree.files().close(id, AccessMode::Read);
             self.compare_attributes(id, path);
         }
     }
 
-    pub(super) fn compare_metadata(&self, entry: &Entry, plain: &Metadata) {
+    pub(super) fn compare_metadata(&self, entry: &NodeAttrs, plain: &Metadata) {
         let ours = &entry.status;
         assert_eq!(ours.kind.as_raw_mode() | ours.mode, plain.mode(), "mode");
         assert_eq!(u64::from(ours.links), plain.nlink(), "links");
@@ -79,7 +79,7 @@ impl<L: Layer> FakeKernel<L> {
 
     pub(super) fn compare_contents(&self, id: NodeId, plain: &File, offset: u64, len: usize) {
         let mut ours = vec![0xaa; len];
-        let len = self.tree.read(id, &mut ours, offset).expect("read");
+        let len = self.tree.files().read(id, &mut ours, offset).expect("read");
         let size = plain.metadata().expect("the plain file has metadata").len();
         let due = size.saturating_sub(offset).min(ours.len() as u64);
         assert!(
@@ -97,7 +97,7 @@ impl<L: Layer> FakeKernel<L> {
     /// A layer may place holes differently, but must never call data a hole.
     fn compare_holes(&self, id: NodeId, plain: &File) {
         let size = plain.metadata().expect("the plain file has metadata").len();
-        let find = |region, offset| self.tree.find_region(id, region, offset).expect("find_region");
+        let find = |region, offset| self.tree.files().find_region(id, region, offset).expect("find_region");
         let mut at = 0;
         while at < size {
             let data = find(Region::Data, at).unwrap_or(size);
@@ -123,20 +123,23 @@ impl<L: Layer> FakeKernel<L> {
 
     fn compare_listing(&mut self, path: &Path, entries_per_reply: usize) {
         let id = self.node(path);
-        let (mut listing, mut position, mut found) = (Listing::default(), 0, Vec::new());
+        let (mut listing, mut position, mut found) = (DirStream::default(), 0, Vec::new());
         loop {
             let mut reply = Vec::new();
-            let mut take = |listed: &crate::tree::Listed<'_>| {
+            let mut take = |listed: &crate::tree::ListedEntry<'_>| {
                 let fits = reply.len() < entries_per_reply;
-                reply.extend(fits.then(|| (listed.name.to_owned(), listed.next, listed.entry)));
+                reply.extend(fits.then(|| (listed.name.to_owned(), listed.next, listed.attrs)));
                 fits
             };
-            self.tree.list(id, &mut listing, position, Detail::Entries, &mut take).expect("list");
+            self.tree
+                .dirs()
+                .list(id, &mut listing, position, ListingDetail::Attributes, &mut take)
+                .expect("list");
             let Some(last) = reply.last() else { break };
             position = last.1;
             if found.len() % 2 == 1 {
                 // The kernel may go on through another program's handle.
-                listing = Listing::default();
+                listing = DirStream::default();
             }
             for (name, _, entry) in reply.into_iter().filter(|(name, ..)| name != "." && name != "..") {
                 let child = path.join(name);
@@ -156,13 +159,15 @@ impl<L: Layer> FakeKernel<L> {
     fn compare_attributes(&self, id: NodeId, path: &Path) {
         let plain = File::open(path).expect("the plain entry opens");
         let mut expected = xattr::list(plain.as_fd()).expect("the plain attributes list");
-        let mut names = self.tree.attribute_names(id).expect("attribute_names");
+        let mut names = self.tree.attributes().list_xattrs(id).expect("attribute_names");
         expected.sort();
         names.sort();
         assert!(names == expected, "clear_attribute_name does not undo stored_attribute_name");
         for name in names {
-            let (ours, plain) =
-                (self.tree.attribute(id, &name), xattr::get(plain.as_fd(), &name, Widening::Always));
+            let (ours, plain) = (
+                self.tree.attributes().get_xattr(id, &name),
+                xattr::get(plain.as_fd(), &name, Widening::Always),
+            );
             let is_same = ours.expect("clear_attribute_value") == plain.expect("the plain attribute reads");
             assert!(is_same, "clear_attribute_value does not undo stored_attribute_value");
         }

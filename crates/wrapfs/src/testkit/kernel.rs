@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::step_log::{self, explain};
 use crate::Layer;
-use crate::tree::{Entry, NodeId, Tree};
+use crate::tree::{NodeAttrs, NodeId, Tree};
 
 /// Entries are named by their paths in the plain folder.
 pub(super) struct FakeKernel<L: Layer> {
@@ -39,9 +39,9 @@ impl<L: Layer> FakeKernel<L> {
         (self.node(path.parent().expect("not the root")), path.file_name().expect("not the root"))
     }
 
-    pub(super) fn look_up(&mut self, path: &Path) -> Option<Entry> {
+    pub(super) fn look_up(&mut self, path: &Path) -> Option<NodeAttrs> {
         let (parent, name) = self.parent_and_name(path);
-        let (found, shown) = (self.tree.lookup(parent, name), self.show(path));
+        let (found, shown) = (self.tree.dirs().lookup(parent, name), self.show(path));
         let entry = found.unwrap_or_else(|error| panic!("looking up {shown} failed: {}", explain(&error)));
         match (&entry, path.symlink_metadata()) {
             (Some(_), Err(_)) => panic!("stored_name leads from {shown}, which nobody made, to an entry"),
@@ -52,7 +52,7 @@ impl<L: Layer> FakeKernel<L> {
     }
 
     /// Records a counted lookup.
-    pub(super) fn count(&mut self, path: &Path, entry: &Entry) {
+    pub(super) fn count(&mut self, path: &Path, entry: &NodeAttrs) {
         let plain = plain_metadata(path);
         self.compare_metadata(entry, &plain);
         let (id, lookups) = self.known.entry(plain.ino()).or_insert((entry.id, 0));
@@ -66,16 +66,16 @@ impl<L: Layer> FakeKernel<L> {
 
     pub(super) fn forget(&mut self, plain_inode: u64) {
         if let Some((id, lookups)) = self.known.remove(&plain_inode) {
-            self.tree.forget(id, lookups);
+            self.tree.dirs().forget(id, lookups);
         }
     }
 
     pub(super) fn finish(mut self) {
         for (id, lookups) in std::mem::take(&mut self.known).into_values() {
             let before = self.tree.node_count();
-            self.tree.forget(id, lookups - 1);
+            self.tree.dirs().forget(id, lookups - 1);
             assert_eq!(self.tree.node_count(), before, "a node went before its last lookup");
-            self.tree.forget(id, 1);
+            self.tree.dirs().forget(id, 1);
         }
         assert_eq!(self.tree.node_count(), 1, "nodes outlive their lookups");
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
 use super::step_log::{StepLog, explain, show};
-use crate::tree::{Access, NewEntry, NodeId, Notice, Tree};
+use crate::tree::{AccessMode, Invalidation, NewNode, NodeId, Tree};
 use crate::{Layer, StoredName};
 
 const FOLDER: &str = "n";
@@ -16,21 +16,24 @@ const FOLDER: &str = "n";
 struct MountPair<L: Layer> {
     watcher: (Tree<L>, NodeId),
     outsider: (Tree<L>, NodeId),
-    notices: Receiver<Notice>,
+    invalidations: Receiver<Invalidation>,
     stored: HashSet<StoredName>,
 }
 
 /// Leaves `lower` as it was.
 pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &[OsString], log: &StepLog) {
     log.add("make a folder to try names in".into());
-    let (notify, notices) = mpsc::channel();
-    let watcher = expect_ok(Tree::unmounted(first, lower, false, move |notice| drop(notify.send(notice))));
-    let folder = expect_ok(watcher.make(NodeId::ROOT, FOLDER.as_ref(), NewEntry::Folder { mode: 0o700 })).id;
+    let (queue, invalidations) = mpsc::channel();
+    let watcher = expect_ok(Tree::unmounted(first, lower, false, move |it| drop(queue.send(it))));
+    let folder =
+        expect_ok(watcher.dirs().make(NodeId::ROOT, FOLDER.as_ref(), NewNode::Dir { mode: 0o700 })).id;
     let outsider = expect_ok(Tree::unmounted(second, lower, true, drop));
-    let same =
-        expect_ok(outsider.lookup(NodeId::ROOT, FOLDER.as_ref())).expect("stored_name finds it again").id;
+    let same = expect_ok(outsider.dirs().lookup(NodeId::ROOT, FOLDER.as_ref()))
+        .expect("stored_name finds it again")
+        .id;
     let stored = expect_ok(watcher.stored_names(folder));
-    let mut pair = MountPair { watcher: (watcher, folder), outsider: (outsider, same), notices, stored };
+    let mut pair =
+        MountPair { watcher: (watcher, folder), outsider: (outsider, same), invalidations, stored };
 
     let mut idle = None;
     for name in names {
@@ -41,16 +44,16 @@ pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &
         assert!(!leaks, "a side file outlives its entry: after_remove must remove it");
     }
     log.add("remove that folder, which is empty: is_litter must own up to its side files".into());
-    expect_ok(pair.watcher.0.remove_folder(NodeId::ROOT, FOLDER.as_ref()));
+    expect_ok(pair.watcher.0.dirs().rmdir(NodeId::ROOT, FOLDER.as_ref()));
 }
 
 impl<L: Layer> MountPair<L> {
     fn try_name(&mut self, name: &OsStr) {
         assert!(!self.finds(name), "stored_name leads to an entry before there is one");
         let (outsider, folder) = &self.outsider;
-        let file = expect_ok(outsider.create(*folder, name, 0o600, Access::Write)).id;
-        outsider.close(file, Access::Write);
-        outsider.forget(file, 1);
+        let file = expect_ok(outsider.dirs().create(*folder, name, 0o600, AccessMode::Write)).id;
+        outsider.files().close(file, AccessMode::Write);
+        outsider.dirs().forget(file, 1);
         let is_told = self.tell_watcher(name);
         assert!(self.finds(name), "stored_name does not lead to the entry that another mount made");
 
@@ -59,14 +62,16 @@ impl<L: Layer> MountPair<L> {
         assert!(listed == [name], "clear_name lists [{}], and should list that name alone", shown.join(" "));
         assert!(is_told, "changed_outside does not give the name of an entry that another program made");
 
-        expect_ok(self.outsider.0.unlink(self.outsider.1, name));
+        expect_ok(self.outsider.0.dirs().unlink(self.outsider.1, name));
         let is_told = self.tell_watcher(name);
         assert!(is_told, "changed_outside does not give the name of an entry that another program removed");
     }
 
     fn finds(&self, name: &OsStr) -> bool {
         let (watcher, folder) = &self.watcher;
-        expect_ok(watcher.lookup(*folder, name)).inspect(|entry| watcher.forget(entry.id, 1)).is_some()
+        expect_ok(watcher.dirs().lookup(*folder, name))
+            .inspect(|entry| watcher.dirs().forget(entry.id, 1))
+            .is_some()
     }
 
     /// Stands in for the watch, which does not report what its own process does. Returns
@@ -78,9 +83,10 @@ impl<L: Layer> MountPair<L> {
             expect_ok(watcher.stored_entry_changed(*folder, changed));
         }
         self.stored = stored;
-        let notices: Vec<_> = self.notices.try_iter().collect();
+        let invalidations: Vec<_> = self.invalidations.try_iter().collect();
         // Without a watch nothing is cached for long, and a layer's state is not kept.
-        notices.contains(&Notice::Name(*folder, name.into())) || !watcher.is_watched(*folder)
+        invalidations.contains(&Invalidation::Dentry(*folder, name.into()))
+            || !watcher.dirs().is_watched(*folder)
     }
 }
 

@@ -13,7 +13,7 @@ use super::generator::Generator;
 use super::kernel::{FakeKernel, plain_children, plain_metadata};
 use super::step_log::StepLog;
 use crate::Layer;
-use crate::tree::{Access, Changes, NewEntry, NodeId};
+use crate::tree::{AccessMode, AttrChanges, NewNode, NodeId};
 
 const MAX_OPEN: usize = 5;
 /// Keeps the plain folder's paths within `PATH_MAX`.
@@ -76,8 +76,9 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         self.log_step("create", path);
         let (parent, name) = self.kernel.parent_and_name(path);
         let plain = OpenOptions::new().read(true).write(true).create_new(true).mode(0o640).open(path);
-        if let Some((entry, file)) =
-            self.log.outcome(agree(self.kernel.tree.create(parent, name, 0o640, Access::Write), plain))
+        if let Some((entry, file)) = self
+            .log
+            .outcome(agree(self.kernel.tree.dirs().create(parent, name, 0o640, AccessMode::Write), plain))
         {
             self.kernel.count(path, &entry);
             self.keep_open(entry.id, file, path);
@@ -90,23 +91,25 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         let (new, plain) = match self.random.rng.u8(..6) {
             0..3 if folder_allowed => {
                 self.log_step("make the folder", path);
-                (NewEntry::Folder { mode: 0o750 }, fs::DirBuilder::new().mode(0o750).create(path))
+                (NewNode::Dir { mode: 0o750 }, fs::DirBuilder::new().mode(0o750).create(path))
             }
             3 => {
                 self.log_step(&format!("make a symbolic link of {} bytes at", target.len()), path);
-                (NewEntry::Symlink { target: target.as_bytes() }, symlink(&target, path))
+                (NewNode::Symlink { target: target.as_bytes() }, symlink(&target, path))
             }
             4 => {
                 self.log_step("make the pipe", path);
                 let plain = rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0);
-                (NewEntry::Special { mode: libc::S_IFIFO | 0o600, device: 0 }, plain.map_err(Into::into))
+                (NewNode::Special { mode: libc::S_IFIFO | 0o600, device: 0 }, plain.map_err(Into::into))
             }
             _ => {
                 self.log_step(&format!("link {} to", self.kernel.show(existing)), path);
-                (NewEntry::HardLink { to: self.kernel.node(existing) }, fs::hard_link(existing, path))
+                (NewNode::HardLink { to: self.kernel.node(existing) }, fs::hard_link(existing, path))
             }
         };
-        if let Some((entry, ())) = self.log.outcome(agree(self.kernel.tree.make(parent, name, new), plain)) {
+        if let Some((entry, ())) =
+            self.log.outcome(agree(self.kernel.tree.dirs().make(parent, name, new), plain))
+        {
             self.kernel.count(path, &entry);
         }
     }
@@ -122,7 +125,10 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         self.log_step(&format!("rename {}{how} to", self.kernel.show(from)), to);
         let (old, new) = (self.kernel.parent_and_name(from), self.kernel.parent_and_name(to));
         self.deleting(to, |kernel| {
-            agree(kernel.tree.rename(old, new, flags), rustix::fs::renameat_with(CWD, from, CWD, to, flags))
+            agree(
+                kernel.tree.dirs().rename(old, new, flags),
+                rustix::fs::renameat_with(CWD, from, CWD, to, flags),
+            )
         });
     }
 
@@ -132,9 +138,9 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         let (parent, name) = self.kernel.parent_and_name(path);
         self.deleting(path, |kernel| {
             if as_folder {
-                agree(kernel.tree.remove_folder(parent, name), fs::remove_dir(path))
+                agree(kernel.tree.dirs().rmdir(parent, name), fs::remove_dir(path))
             } else {
-                agree(kernel.tree.unlink(parent, name), fs::remove_file(path))
+                agree(kernel.tree.dirs().unlink(parent, name), fs::remove_file(path))
             }
         });
     }
@@ -166,25 +172,27 @@ impl<'a, L: Layer> ModelRun<'a, L> {
             0 if !plain.is_symlink() => {
                 self.log_step("change the mode of", path);
                 let mode = 0o700 | self.random.rng.u32(..0o100);
-                let ours = tree.change(id, &Changes { mode: Some(mode), ..Changes::default() });
+                let ours =
+                    tree.attributes().set(id, &AttrChanges { mode: Some(mode), ..AttrChanges::default() });
                 agree(ours, fs::set_permissions(path, Permissions::from_mode(mode)));
             }
             1 if plain.is_file() => {
                 self.log_step(&format!("set_size from {} to {size} of", plain.len()), path);
-                let ours = tree.change(id, &Changes { size: Some(size), ..Changes::default() });
+                let ours =
+                    tree.attributes().set(id, &AttrChanges { size: Some(size), ..AttrChanges::default() });
                 agree(ours, File::options().write(true).open(path).and_then(|file| file.set_len(size)));
                 self.kernel.compare_entry(path, 1);
             }
             2 => {
                 self.log_step(&format!("remove an attribute with a name of {} bytes from", name.len()), path);
-                agree_if_supported(tree.remove_attribute(id, &name), || {
+                agree_if_supported(tree.attributes().remove_xattr(id, &name), || {
                     rustix::fs::lremovexattr(path, &name[..])
                 });
             }
             _ => {
                 self.log_step(&format!("set an attribute with a name of {} bytes on", name.len()), path);
                 let plain = || rustix::fs::lsetxattr(path, &name[..], &value, flags);
-                agree_if_supported(tree.set_attribute(id, &name, &value, flags), plain);
+                agree_if_supported(tree.attributes().set_xattr(id, &name, &value, flags), plain);
             }
         }
     }
@@ -194,7 +202,7 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         if plain.is_file() && self.random.rng.bool() {
             self.log_step("open", path);
             let id = self.kernel.node(path);
-            self.kernel.tree.open(id, Access::Write, None).expect("open");
+            self.kernel.tree.files().open(id, AccessMode::Write, None).expect("open");
             let file = File::options().read(true).write(true).open(path).expect("the plain file opens");
             self.keep_open(id, file, path);
         } else if !plain.is_dir() {
@@ -211,7 +219,7 @@ impl<'a, L: Layer> ModelRun<'a, L> {
 
     fn close_oldest(&mut self) {
         let ModelFile { id, plain, .. } = self.open.remove(0);
-        self.kernel.tree.close(id, Access::Write);
+        self.kernel.tree.files().close(id, AccessMode::Write);
         self.forget_unless_open(plain.metadata().expect("the plain file has metadata").ino());
     }
 

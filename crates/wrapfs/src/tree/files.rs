@@ -1,171 +1,198 @@
-//! The calls into the layer on a file that is [open](super::open_file).
+//! The operations on regular files: opening, reading, changing, syncing and closing them.
 
-use std::io::Result;
+use std::io::{Error, Result};
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::contain::contain;
-use super::open_file::OpenFile;
-use super::shadow::Gaps;
-use super::{Tree, Via, errno};
-use crate::layer::read_fully;
+use super::coherence::{Coherence, Prefill};
+use super::ids::{AccessMode, FileRef, HandleId, NodeId};
+use super::inodes::Invalidation;
+use super::open_file::{ContentChange, SharedFile};
+use super::superblock::Superblock;
+use super::write_errors::errno_or_io;
 use crate::{Layer, LowerFile, Region};
 
-/// Of a change to the contents.
-#[derive(Clone, Copy)]
-pub(super) enum Kind<'a> {
-    /// These bytes, at this offset.
-    Write(&'a [u8], u64),
-    Resize(u64),
-    Punch(&'a Range<u64>),
-    /// No other call may use the file meanwhile.
-    Alone,
+pub(crate) struct Files<L: Layer> {
+    sb: Arc<Superblock<L>>,
+    coherence: Arc<dyn Coherence<L>>,
 }
 
-impl<L: Layer> Tree<L> {
-    pub(crate) fn read(&self, via: impl Into<Via>, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        let via = via.into();
-        let mut read =
-            |layer: &L, file: &L::File, below: &dyn LowerFile| read_fully(layer, file, below, buffer, offset);
-        match self.using(via, &mut read) {
-            Err(error) if self.is_shared() && errno(&error).is_none_or(|errno| errno == Errno::IO) => {
-                let shared = self.shared_file(via.node)?;
-                let opening = shared.opening(via.handle)?;
-                self.ask(|layer| shared.using_undisturbed(&opening, |file, below| read(layer, file, below)))
-            }
-            result => result,
+impl<L: Layer> Files<L> {
+    pub(super) fn new(sb: Arc<Superblock<L>>, coherence: Arc<dyn Coherence<L>>) -> Self {
+        Self { sb, coherence }
+    }
+
+    pub(crate) fn new_handle(&self, access: AccessMode) -> HandleId {
+        self.sb.errors.new_handle(access)
+    }
+
+    /// If it is the node's first opening, a small file may be handed to `prefill` whole.
+    pub(crate) fn open(
+        &self,
+        id: NodeId,
+        handle: impl Into<HandleId>,
+        prefill: Option<Prefill<'_>>,
+    ) -> Result<()> {
+        let (node, handle) = (self.sb.inodes.live(id)?, handle.into());
+        if !node.kind.is_file() {
+            return Err(if node.kind.is_dir() { Errno::ISDIR } else { Errno::INVAL }.into());
         }
+        let status = self.coherence.add_handle(&node, handle)?;
+        self.coherence.finish_open(&node, handle, status, prefill).inspect_err(|_| self.close(id, handle))
+    }
+
+    /// As [`Coherence::created_exclusively`].
+    pub(crate) fn created_exclusively(&self, id: NodeId, took: Duration) {
+        self.coherence.created_exclusively(id, took);
+    }
+
+    /// A process has closed one of its descriptors, and the kernel has sent what was written to mappings.
+    pub(crate) fn flush(&self, id: NodeId, handle: HandleId, lock_owner: u64) -> Result<()> {
+        let flushed = self.coherence.flush(id, handle, Some(lock_owner));
+        flushed.and(
+            self.sb.inodes.get(id).map_or(Ok(()), |node| self.sb.errors_of(&node).report_to_close(handle)),
+        )
+    }
+
+    pub(crate) fn close(&self, id: NodeId, handle: impl Into<HandleId>) {
+        let (Some(node), handle) = (self.sb.inodes.get(id), handle.into()) else { return };
+        if handle.is_writer() {
+            // The writer can no longer hear of a failure.
+            if let Err(error) = self.coherence.save_if_displaced(&node) {
+                self.sb.errors_of(&node).record(errno_or_io(&error));
+            }
+            let mut state = node.lock();
+            if state.opens.writers() <= 1 {
+                state.displacement.last_writer_closed();
+            }
+        }
+        self.coherence.closing(&node, handle);
+        self.sb.open_table.remove_handle(&node, handle);
+    }
+
+    pub(crate) fn has_writers(&self) -> bool {
+        !self.sb.open_table.open_for_writing().is_empty()
+    }
+
+    /// The file on which programs' locks are taken, where the policy passes them down.
+    pub(crate) fn locks(&self, id: NodeId) -> Result<Arc<SharedFile<L>>> {
+        self.sb.shared_file(id)
+    }
+
+    pub(crate) fn read(&self, file: impl Into<FileRef>, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        let FileRef { node, handle } = file.into();
+        self.sb.inodes.get(node).ok_or(Errno::STALE)?.readable_file()?.read(
+            &self.sb.layer,
+            handle,
+            buffer,
+            offset,
+        )
     }
 
     pub(crate) fn find_region(
         &self,
-        via: impl Into<Via>,
+        file: impl Into<FileRef>,
         region: Region,
         offset: u64,
     ) -> Result<Option<u64>> {
-        self.using(via.into(), |layer, file, below| layer.find_region(file, below, region, offset))
+        let FileRef { node, handle } = file.into();
+        let open = self.sb.inodes.get(node).ok_or(Errno::STALE)?.readable_file()?;
+        open.inspect(&self.sb.layer, handle, |layer, state, below| {
+            layer.find_region(state, below, region, offset)
+        })
     }
 
-    pub(crate) fn sync(&self, via: impl Into<Via>, data_only: bool) -> Result<()> {
-        let via = via.into();
-        let node = self.node(via.node)?;
+    pub(crate) fn sync(&self, file: impl Into<FileRef>, data_only: bool) -> Result<()> {
+        let FileRef { node, handle } = file.into();
+        let node = self.sb.inodes.live(node)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
-        let result = self.using_open(&open, via, |layer, file, below| layer.sync(file, below, data_only));
-        let mut failure = open.below.take_failure();
-        if let Some(shared) = &open.shared {
-            let opening = shared.opening(via.handle)?;
-            failure = opening.below.take_failure().or(failure);
-            opening.synced();
+        let synced = open.sync(&self.sb.layer, handle, data_only);
+        let saved = self.coherence.save_if_displaced(&node);
+        synced
+            .and(saved)
+            .and(open.backing().errors().report_to_sync(handle.unwrap_or(AccessMode::Write.into())))
+    }
+
+    pub(crate) fn write(&self, file: impl Into<FileRef>, data: &[u8], offset: u64) -> Result<()> {
+        self.change(file.into(), ContentChange::Write(data, offset), |layer, state, below| {
+            layer.write(state, below, data, offset)
+        })
+    }
+
+    /// Writes at the end, which the kernel takes to be at `expected`. Another machine may have moved it.
+    pub(crate) fn append(&self, file: impl Into<FileRef>, data: &[u8], expected: u64) -> Result<()> {
+        let file = file.into();
+        if self.coherence.policy().trusts_kernel_cache {
+            return self.write(file, data, expected);
         }
-        failure.inspect(|&errno| self.note_loss(&node, errno));
-        result.and(self.keep_if_displaced(&node)).and(self.report_loss_to_sync(&node, via.handle))
-    }
-
-    pub(crate) fn write(&self, via: impl Into<Via>, data: &[u8], offset: u64) -> Result<()> {
-        self.changing(via.into(), Kind::Write(data, offset), |layer, file, below| {
-            layer.write(file, below, data, offset)
+        self.change(file, ContentChange::Exclusive, |layer, state, below| {
+            let end = layer.clear_size(below.size()?);
+            if end != expected {
+                self.sb.inodes.invalidate(Invalidation::Data(file.node));
+            }
+            layer.write(state, below, data, end)
         })
     }
 
-    pub(crate) fn set_size(&self, via: impl Into<Via>, size: u64) -> Result<()> {
-        self.changing(via.into(), Kind::Resize(size), |layer, file, below| layer.set_size(file, below, size))
+    /// Records that a page of a mapping could not be stored.
+    pub(crate) fn record_failed_writeback(&self, id: NodeId, error: &Error) {
+        if let Some(node) = self.sb.inodes.get(id) {
+            self.sb.errors_of(&node).record_failed_writeback(errno_or_io(error));
+        }
     }
 
-    pub(crate) fn punch_hole(&self, via: impl Into<Via>, range: Range<u64>) -> Result<()> {
-        self.changing(via.into(), Kind::Punch(&range), |layer, file, below| {
-            layer.punch_hole(file, below, range.clone())
+    pub(crate) fn set_size(&self, file: impl Into<FileRef>, size: u64) -> Result<()> {
+        self.change(file.into(), ContentChange::Resize(size), |layer, state, below| {
+            layer.set_size(state, below, size)
         })
     }
 
-    /// Reserves space, and if `grow`, makes the file reach to its end.
-    pub(crate) fn allocate(&self, via: impl Into<Via>, range: Range<u64>, grow: bool) -> Result<()> {
-        // Alone, or a write that grew the file just then would be cut off.
-        self.changing(via.into(), Kind::Alone, |layer, file, below| {
-            layer.reserve(file, below, range.clone())?;
-            if grow && layer.clear_size(below.size()?) < range.end {
-                layer.set_size(file, below, range.end)?;
+    /// The same for a caller who has no handle.
+    pub(super) fn truncate(&self, id: NodeId, size: u64) -> Result<()> {
+        let handle = AccessMode::Write.into();
+        self.open(id, handle, None)?;
+        let result = self.set_size((id, handle), size).and_then(|()| self.coherence.flush(id, handle, None));
+        self.close(id, handle);
+        result
+    }
+
+    pub(crate) fn punch_hole(&self, file: impl Into<FileRef>, range: Range<u64>) -> Result<()> {
+        self.change(file.into(), ContentChange::Punch(&range), |layer, state, below| {
+            layer.punch_hole(state, below, range.clone())
+        })
+    }
+
+    /// Reserves space, and if `grows`, makes the file reach to its end.
+    pub(crate) fn allocate(&self, file: impl Into<FileRef>, range: Range<u64>, grows: bool) -> Result<()> {
+        // It must be exclusive, or a write that grew the file just then would be cut off.
+        self.change(file.into(), ContentChange::Exclusive, |layer, state, below| {
+            layer.reserve(state, below, range.clone())?;
+            if grows && layer.clear_size(below.size()?) < range.end {
+                layer.set_size(state, below, range.end)?;
             }
             Ok(())
         })
     }
 
-    fn using<T>(&self, via: Via, call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<T>) -> Result<T> {
-        let node = self.node(via.node)?;
-        // The gaps would read as zeros.
-        if node.state.lock().aside.is_some_and(|gaps| gaps != Gaps::Zeros) {
-            return Err(Errno::STALE.into());
-        }
-        let open = node.open_file().ok_or(Errno::BADF)?;
-        self.using_open(&open, via, call)
-    }
-
-    fn using_open<T>(
+    fn change(
         &self,
-        open: &OpenFile<L>,
-        via: Via,
-        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<T>,
-    ) -> Result<T> {
-        let locked = || {
-            let layer = &*self.layer.get()?;
-            match &open.shared {
-                Some(shared) => {
-                    shared.using(&shared.opening(via.handle)?, |file, below| call(layer, file, below))
-                }
-                None => call(layer, &open.io.read(), &*open.below),
-            }
-        };
-        contain(locked, || open.forget_state())
-    }
-
-    pub(super) fn changing<F: FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>>(
-        &self,
-        via: Via,
-        kind: Kind<'_>,
-        call: F,
+        file: FileRef,
+        change: ContentChange<'_>,
+        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>,
     ) -> Result<()> {
-        let node = self.node(via.node)?;
+        let node = self.sb.inodes.live(file.node)?;
         let open = node.open_file().ok_or(Errno::BADF)?;
-        let opening = open.shared.as_ref().map(|shared| shared.opening(via.handle)).transpose()?;
-        let _change = self.begin_change(&node, &open.fd())?;
-        let locked = || {
-            let layer = &*self.layer.get()?;
-            let locally = |call: F, file: &L::File| {
-                let result = call(layer, file, &*open.below);
-                follow_in_shadow(layer, &open, Some(kind).filter(|_| result.is_ok()));
-                result
-            };
-            if let (Some(shared), Some(opening), Some(mode)) = (&open.shared, &opening, &self.shared_mode) {
-                shared.changing(opening, mode, |file, below| call(layer, file, below))
-            } else if matches!(kind, Kind::Alone) || !layer.writes_in_parallel() {
-                locally(call, &open.io.write())
-            } else {
-                locally(call, &open.io.read())
-            }
-        };
-        let result = contain(locked, || open.forget_state());
-        // A copy that was made while this change waited for the file does not have it.
-        node.state.lock().is_at_stake = true;
-        if let Some(errno) = opening.as_ref().map_or(&open.below, |opening| &opening.below).take_failure() {
-            self.note_loss(&node, errno);
-        }
-        // The kernel takes a change that failed as not done. It may be half done.
-        if result.as_ref().is_err_and(|error| errno(error) != Some(Errno::NOTSUP)) {
-            self.diverge(&node);
+        let _own_change = self.coherence.begin_change(&node, &open.fd())?;
+        let result = open.change(&self.sb.layer, file.handle, change, call);
+        // A conflict copy that was made while this change waited for the file does not have it.
+        node.lock().displacement.mark_modified();
+        // The kernel takes a change that failed as not done, but it may be half done.
+        if result.as_ref().is_err_and(|error| errno_or_io(error) != Errno::NOTSUP) {
+            self.sb.inodes.invalidate_data(&node);
         }
         result
-    }
-}
-
-/// `done` is `None` for a change that failed.
-fn follow_in_shadow<L: Layer>(layer: &L, open: &OpenFile<L>, done: Option<Kind<'_>>) {
-    let is_unknown = matches!(done, None | Some(Kind::Alone));
-    let size = is_unknown.then(|| open.below.size().ok()).flatten().map(|size| layer.clear_size(size));
-    let Some(shadow) = &mut *open.shadow.lock() else { return };
-    match done {
-        Some(Kind::Write(data, offset)) => shadow.write(data, offset),
-        Some(Kind::Resize(size)) => shadow.set_size(size),
-        Some(Kind::Punch(range)) => shadow.erase(range.clone()),
-        Some(Kind::Alone) | None => size.into_iter().for_each(|size| shadow.set_size(size)),
     }
 }

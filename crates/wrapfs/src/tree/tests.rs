@@ -9,8 +9,8 @@ use lowerfs::Identity;
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::table::inode_number;
-use super::{Access, Detail, Entry, Listing, NodeId, Settings, Tree, errno};
+use super::inodes::inode_number;
+use super::{AccessMode, DirStream, ListingDetail, NodeAttrs, NodeId, Tree, TreeOptions};
 use crate::Layer;
 
 struct Unchanged;
@@ -33,9 +33,12 @@ impl Fixture {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, name).unwrap();
         }
-        let settings = Settings { shared: false, keep_atime: false, max_cached_folders: 2 };
+        let settings = TreeOptions { shared: false, keep_atime: false, max_cached_dirs: 2 };
         let tree = Tree::new(Some(Unchanged), File::open(&lower).unwrap().into(), settings, drop).unwrap();
-        assert!(!tree.is_shared(), "these tests need a temporary folder that fanotify can watch");
+        assert!(
+            tree.dirs().is_watched(NodeId::ROOT),
+            "these tests need a temporary folder that fanotify can watch"
+        );
         Self { tree, lower }
     }
 
@@ -43,14 +46,17 @@ impl Fixture {
         self.lower.path().join(name)
     }
 
-    fn look_up(&self, path: &str) -> Entry {
-        let root = self.tree.metadata(NodeId::ROOT).unwrap();
+    fn look_up(&self, path: &str) -> NodeAttrs {
+        let root = self.tree.attributes().get(NodeId::ROOT).unwrap();
         path.split('/')
-            .fold(root, |parent, name| self.tree.lookup(parent.id, name.as_ref()).unwrap().unwrap())
+            .fold(root, |parent, name| self.tree.dirs().lookup(parent.id, name.as_ref()).unwrap().unwrap())
     }
 
-    fn is_stale(&self, entry: Entry) -> bool {
-        self.tree.metadata(entry.id).is_err_and(|error| errno(&error) == Some(Errno::STALE))
+    fn is_stale(&self, entry: NodeAttrs) -> bool {
+        self.tree
+            .attributes()
+            .get(entry.id)
+            .is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::STALE))
     }
 }
 
@@ -65,29 +71,29 @@ fn a_file_changed_from_outside_gets_a_new_node_with_the_same_inode_number() {
         assert!(nodes.iter().all(|&old| old.id != new.id && fixture.is_stale(old)));
         nodes.push(new);
     }
-    // Forgetting the retired nodes must not lose track of the current one.
-    nodes[..2].iter().for_each(|old| fixture.tree.forget(old.id, 1));
+    // Forgetting the stale nodes must not lose track of the current one.
+    nodes[..2].iter().for_each(|old| fixture.tree.dirs().forget(old.id, 1));
     assert_eq!(fixture.look_up("file").id, nodes[2].id);
-    fixture.tree.forget(nodes[2].id, 2);
+    fixture.tree.dirs().forget(nodes[2].id, 2);
     assert_eq!(fixture.tree.node_count(), 1);
     assert_eq!(fixture.look_up("file").id, nodes[0].id);
 }
 
 #[test]
-fn an_inode_has_one_live_node_in_whatever_order_the_retired_ones_are_forgotten() {
+fn an_inode_has_one_live_node_in_whatever_order_the_stale_ones_are_forgotten() {
     let fixture = Fixture::with_files(&["file"]);
     let mut rng = fastrand::Rng::with_seed(1);
-    let (mut live, mut retired) = (fixture.look_up("file").id, Vec::new());
+    let (mut live, mut stale) = (fixture.look_up("file").id, Vec::new());
     for size in 10..500 {
-        if rng.usize(..4) >= retired.len() {
+        if rng.usize(..4) >= stale.len() {
             fs::write(fixture.path("file"), vec![0; size]).unwrap();
-            retired.push(std::mem::replace(&mut live, fixture.look_up("file").id));
+            stale.push(std::mem::replace(&mut live, fixture.look_up("file").id));
         } else {
-            fixture.tree.forget(retired.swap_remove(rng.usize(..retired.len())), 1);
+            fixture.tree.dirs().forget(stale.swap_remove(rng.usize(..stale.len())), 1);
         }
         assert_eq!(fixture.look_up("file").id, live);
-        fixture.tree.forget(live, 1);
-        assert_eq!(fixture.tree.node_count(), 2 + retired.len());
+        fixture.tree.dirs().forget(live, 1);
+        assert_eq!(fixture.tree.node_count(), 2 + stale.len());
     }
 }
 
@@ -97,17 +103,22 @@ fn only_a_nodes_first_opening_hands_its_contents_to_the_kernel() {
     fs::write(fixture.path("large"), vec![1; 1 << 20]).unwrap();
     let handed = |id| {
         let contents = Cell::new(None);
-        fixture.tree.open(id, Access::Read, Some(&|bytes| contents.set(Some(bytes.to_vec())))).unwrap();
+        fixture
+            .tree
+            .files()
+            .open(id, AccessMode::Read, Some(&|bytes| contents.set(Some(bytes.to_vec()))))
+            .unwrap();
         contents.take()
     };
     let [read, written, cut, large] =
         ["read", "written", "cut", "large"].map(|name| fixture.look_up(name).id);
     assert_eq!(handed(read), Some(b"read".to_vec()));
 
-    fixture.tree.open(written, Access::Write, None).unwrap();
-    fixture.tree.truncate(cut, 1).unwrap();
-    let created = fixture.tree.create(NodeId::ROOT, "created".as_ref(), 0o600, Access::Write).unwrap().id;
-    fixture.tree.write(created, b"created", 0).unwrap();
+    fixture.tree.files().open(written, AccessMode::Write, None).unwrap();
+    fixture.tree.files().truncate(cut, 1).unwrap();
+    let created =
+        fixture.tree.dirs().create(NodeId::ROOT, "created".as_ref(), 0o600, AccessMode::Write).unwrap().id;
+    fixture.tree.files().write(created, b"created", 0).unwrap();
     assert_eq!([read, written, cut, large, created].map(handed), [const { None }; 5]);
 }
 
@@ -115,11 +126,11 @@ fn only_a_nodes_first_opening_hands_its_contents_to_the_kernel() {
 fn a_write_does_not_land_on_a_version_that_arrived_from_outside() {
     let fixture = Fixture::with_files(&["file"]);
     let id = fixture.look_up("file").id;
-    fixture.tree.open(id, Access::Write, None).unwrap();
-    fixture.tree.write(id, b"ours", 0).unwrap();
+    fixture.tree.files().open(id, AccessMode::Write, None).unwrap();
+    fixture.tree.files().write(id, b"ours", 0).unwrap();
     fs::write(fixture.path("file"), "their version").unwrap();
-    fixture.tree.write(id, b", late", 4).unwrap();
-    fixture.tree.close(id, Access::Write);
+    fixture.tree.files().write(id, b", late", 4).unwrap();
+    fixture.tree.files().close(id, AccessMode::Write);
     let entries = fs::read_dir(&fixture.lower).unwrap();
     let mut found = Vec::from_iter(entries.map(|it| fs::read_to_string(it.unwrap().path()).unwrap()));
     found.sort();
@@ -131,10 +142,10 @@ fn a_write_does_not_land_on_a_version_that_arrived_from_outside() {
 fn a_rewrite_of_the_same_size_does_not_pass_for_a_touch_once_events_were_lost() {
     let fixture = Fixture::with_files(&["file"]);
     let file = fixture.look_up("file");
-    fixture.tree.open(file.id, Access::Read, None).unwrap();
+    fixture.tree.files().open(file.id, AccessMode::Read, None).unwrap();
     fs::write(fixture.path("file"), "FILE").unwrap();
     File::open(fixture.path("file")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    fixture.tree.handle_event(&crate::watch::Event::Lost).unwrap();
+    fixture.tree.coherence.rescan();
     assert!(fixture.is_stale(file));
 }
 
@@ -144,7 +155,10 @@ fn a_node_never_acts_on_another_inode_that_took_its_name() {
     let file = fixture.look_up("file");
     fs::rename(fixture.path("other"), fixture.path("file")).unwrap();
     assert!(fixture.is_stale(file));
-    assert_eq!(errno(&fixture.tree.truncate(file.id, 0).unwrap_err()), Some(Errno::STALE));
+    assert_eq!(
+        Errno::from_io_error(&fixture.tree.files().truncate(file.id, 0).unwrap_err()),
+        Some(Errno::STALE)
+    );
     assert_eq!(fs::read(fixture.path("file")).unwrap(), b"other");
 }
 
@@ -154,7 +168,7 @@ fn folders_that_were_swapped_into_a_circle_give_estale() {
     let (a, b) = (fixture.look_up("a"), fixture.look_up("a/b"));
     fs::rename(fixture.path("a/b"), fixture.path("b")).unwrap();
     fs::rename(fixture.path("a"), fixture.path("b/a")).unwrap();
-    assert_eq!(fixture.tree.lookup(b.id, "a".as_ref()).unwrap().unwrap().id, a.id);
+    assert_eq!(fixture.tree.dirs().lookup(b.id, "a".as_ref()).unwrap().unwrap().id, a.id);
     // This takes the cached descriptors away.
     fixture.look_up("c/d/e/file");
     assert!(fixture.is_stale(b));
@@ -166,12 +180,16 @@ fn folders_that_were_swapped_into_a_circle_give_estale() {
 fn an_entry_that_does_not_fit_the_reply_is_not_counted() {
     let fixture = Fixture::with_files(&["a", "b", "c"]);
     let mut taken = Vec::new();
-    let mut take = |listed: &super::Listed<'_>| {
+    let mut take = |listed: &super::ListedEntry<'_>| {
         let fits = taken.len() < 2;
-        taken.extend(listed.entry.filter(|_| fits));
+        taken.extend(listed.attrs.filter(|_| fits));
         fits
     };
-    fixture.tree.list(NodeId::ROOT, &mut Listing::default(), 0, Detail::Entries, &mut take).unwrap();
+    fixture
+        .tree
+        .dirs()
+        .list(NodeId::ROOT, &mut DirStream::default(), 0, ListingDetail::Attributes, &mut take)
+        .unwrap();
     assert_eq!((taken.len(), fixture.tree.node_count()), (2, 3));
 }
 
@@ -188,11 +206,25 @@ fn a_lookup_that_a_write_and_an_eviction_overtook_is_not_trusted() {
         let fixture = Fixture::with_files(&["file"]);
         let (tree, held) = (&fixture.tree, fixture.look_up("file"));
         let early = is_overtaken.then(|| fixture.look_up("file"));
-        tree.open(held.id, Access::Write, None).unwrap();
-        tree.write(held.id, b"more", 4).unwrap();
-        tree.close(held.id, Access::Write);
+        tree.files().open(held.id, AccessMode::Write, None).unwrap();
+        tree.files().write(held.id, b"more", 4).unwrap();
+        tree.files().close(held.id, AccessMode::Write);
         let on_its_way = early.unwrap_or_else(|| fixture.look_up("file"));
-        tree.evicted(held.id, 1);
+        tree.dirs().evicted(held.id, 1);
         assert_eq!(fixture.is_stale(on_its_way), is_overtaken);
     }
+}
+
+#[test]
+fn only_a_retry_in_its_own_directory_keeps_a_large_deleted_file_within_reach() {
+    let fixture = Fixture::with_files(&["retried/file", "other/file"]);
+    let dirs = fixture.tree.dirs();
+    dirs.note_retry(fixture.look_up("retried").id, std::time::Instant::now());
+    let opens_after_unlink = |dir: &str| {
+        fs::write(fixture.path(dir).join("file"), vec![1; 2 << 20]).unwrap();
+        let file = fixture.look_up(&format!("{dir}/file"));
+        dirs.unlink(fixture.look_up(dir).id, "file".as_ref()).unwrap();
+        fixture.tree.files().open(file.id, AccessMode::Read, None).is_ok()
+    };
+    assert_eq!(["retried", "other"].map(opens_after_unlink), [true, false]);
 }

@@ -1,11 +1,12 @@
 //! What those who drive a tree without the kernel need.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::Result;
 use std::path::Path;
 
-use super::{Detail, Listing, NodeId, Notice, Settings, Tree};
+use lowerfs::{Dir, Widening};
+
+use super::{DirStream, Invalidation, ListingDetail, NodeId, Tree, TreeOptions};
 use crate::Layer;
 
 impl<L: Layer> Tree<L> {
@@ -13,20 +14,20 @@ impl<L: Layer> Tree<L> {
         layer: L,
         lower: &Path,
         shared: bool,
-        notify: impl Fn(Notice) + Send + Sync + 'static,
+        invalidate: impl Fn(Invalidation) + Send + Sync + 'static,
     ) -> Result<Self> {
-        // So few that folders must be found again by name all the time.
-        let settings = Settings { shared, keep_atime: false, max_cached_folders: 2 };
-        Self::new(Some(layer), File::open(lower)?.into(), settings, notify)
+        // With so few cached descriptors, directories must be found again by name all the time.
+        let options = TreeOptions { shared, keep_atime: false, max_cached_dirs: 2 };
+        Self::new(Some(layer), Dir::open(lower, Widening::Never)?.open_for_reading()?, options, invalidate)
     }
 
-    /// A folder's clear names.
-    pub(crate) fn names(&self, folder: NodeId) -> Result<Vec<OsString>> {
+    /// A directory's clear names.
+    pub(crate) fn names(&self, dir: NodeId) -> Result<Vec<OsString>> {
         let mut names = Vec::new();
-        self.list(folder, &mut Listing::default(), 0, Detail::Entries, &mut |listed| {
-            if let Some(entry) = listed.entry {
+        self.dirs.list(dir, &mut DirStream::default(), 0, ListingDetail::Attributes, &mut |listed| {
+            if let Some(attrs) = listed.attrs {
                 names.push(listed.name.to_owned());
-                self.forget(entry.id, 1);
+                self.dirs.forget(attrs.id, 1);
             }
             true
         })?;
@@ -35,26 +36,32 @@ impl<L: Layer> Tree<L> {
 }
 
 #[cfg(feature = "testkit")]
-mod outside {
+mod model_test {
     use std::collections::HashSet;
     use std::io::Result;
 
+    use crate::tree::dir_ref::DirRef;
     use crate::tree::{NodeId, Tree};
     use crate::{Layer, LowerFolder, StoredName};
 
     impl<L: Layer> Tree<L> {
-        pub(crate) fn stored_names(&self, folder: NodeId) -> Result<HashSet<StoredName>> {
+        pub(crate) fn node_count(&self) -> usize {
+            self.sb.inodes.count()
+        }
+
+        pub(crate) fn stored_names(&self, dir: NodeId) -> Result<HashSet<StoredName>> {
             let mut names = HashSet::new();
-            self.folder(self.node(folder)?)?.for_each(&mut |name| {
+            DirRef::open(&self.sb, self.sb.inodes.live(dir)?)?.for_each(&mut |name| {
                 names.insert(name.clone());
                 Ok(())
             })?;
             Ok(names)
         }
 
-        /// As the watch would report it.
-        pub(crate) fn stored_entry_changed(&self, folder: NodeId, stored: &StoredName) -> Result<()> {
-            self.entry_changed(&self.folder(self.node(folder)?)?, stored, false)
+        /// Tells the layer of a change from outside as the watch does, for an entry that has no node.
+        pub(crate) fn stored_entry_changed(&self, dir: NodeId, stored: &StoredName) -> Result<()> {
+            let dir = DirRef::open(&self.sb, self.sb.inodes.live(dir)?)?;
+            dir.changed_outside(stored).map(|names| dir.invalidate_dentries(names))
         }
     }
 }

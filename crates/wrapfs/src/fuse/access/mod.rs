@@ -17,7 +17,7 @@ use self::policy::Permits;
 pub(super) use self::policy::Principal;
 #[cfg(feature = "internal")]
 pub use self::policy::{AccessLevel, Permit};
-use crate::tree::{Handle, NodeId};
+use crate::tree::{HandleId, NodeId};
 
 pub(super) struct Admission {
     barrier: RequestBarrier,
@@ -59,7 +59,7 @@ impl Admission {
     pub(super) fn admit_read<T>(
         &self,
         request: &Request,
-        handle: Handle,
+        handle: HandleId,
         operation: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let _in_flight = self.barrier.enter_unless_locked()?;
@@ -76,12 +76,12 @@ impl Admission {
         Ok(())
     }
 
-    pub(super) fn opened(&self, request: &Request, file: NodeId, handle: Handle) {
+    pub(super) fn opened(&self, request: &Request, file: NodeId, handle: HandleId) {
         self.permits.opened(request, file, handle);
         self.idle.opened();
     }
 
-    pub(super) fn closed(&self, handle: Handle) {
+    pub(super) fn closed(&self, handle: HandleId) {
         self.permits.closed(handle);
         self.idle.closed();
     }

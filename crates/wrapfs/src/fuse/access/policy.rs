@@ -11,7 +11,7 @@ use fuser::Request;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use crate::tree::{Access, Handle, NodeId};
+use crate::tree::{AccessMode, HandleId, NodeId};
 
 /// Decides what each caller may do. It is asked for most requests, and must not call into the view.
 pub trait AccessPolicy: Send + Sync {
@@ -45,21 +45,24 @@ pub(in crate::fuse) enum Principal {
     /// The calling thread, which changes something.
     Writer,
     /// Whoever opened this handle. The kernel reads ahead and writes back in the name of any process.
-    Opener(Handle),
+    Opener(HandleId),
     Anyone,
 }
+
+/// An open file, and the permit of whoever opened it.
+type OpenerPermit = (NodeId, Arc<dyn Permit>);
 
 /// Applies an [`AccessPolicy`]. Without one, it allows everything.
 pub(super) struct Permits {
     policy: Option<Arc<dyn AccessPolicy>>,
-    of_handles: Mutex<HashMap<Handle, (NodeId, Arc<dyn Permit>)>>,
+    of_handles: Mutex<HashMap<HandleId, OpenerPermit>>,
 }
 
 impl AccessLevel {
-    fn check(self, access: Access) -> Result<()> {
+    fn check(self, access: AccessMode) -> Result<()> {
         match (self, access) {
             (Self::None, _) => Err(Errno::ACCESS.into()),
-            (Self::Read, Access::Write) => Err(Errno::ROFS.into()),
+            (Self::Read, AccessMode::Write) => Err(Errno::ROFS.into()),
             _ => Ok(()),
         }
     }
@@ -68,7 +71,7 @@ impl AccessLevel {
 impl Principal {
     /// The lower storage shows anyone a file's attributes. `fstat` sends no handle, so checking the caller would make it
     /// fail on a descriptor that was passed to another session.
-    pub(in crate::fuse) fn for_getattr(node: NodeId, handle: Option<Handle>) -> Self {
+    pub(in crate::fuse) fn for_getattr(node: NodeId, handle: Option<HandleId>) -> Self {
         handle.map_or(if node == NodeId::ROOT { Self::Reader } else { Self::Anyone }, Self::Opener)
     }
 
@@ -95,8 +98,8 @@ impl Permits {
         let check_caller =
             |access| self.of_caller(request).map_or(Ok(()), |permit| permit.right().check(access));
         match principal {
-            Principal::Reader => check_caller(Access::Read),
-            Principal::Writer => check_caller(Access::Write),
+            Principal::Reader => check_caller(AccessMode::Read),
+            Principal::Writer => check_caller(AccessMode::Write),
             Principal::Opener(handle) if self.has_policy() => {
                 let level = self.of_handles.lock().get(&handle).map(|(_, permit)| permit.right());
                 level.unwrap_or(AccessLevel::None).check(handle.access())
@@ -105,13 +108,13 @@ impl Permits {
         }
     }
 
-    pub(super) fn opened(&self, request: &Request, file: NodeId, handle: Handle) {
+    pub(super) fn opened(&self, request: &Request, file: NodeId, handle: HandleId) {
         if let Some(permit) = self.of_caller(request) {
             self.of_handles.lock().insert(handle, (file, permit));
         }
     }
 
-    pub(super) fn closed(&self, handle: Handle) {
+    pub(super) fn closed(&self, handle: HandleId) {
         if self.has_policy() {
             self.of_handles.lock().remove(&handle);
         }

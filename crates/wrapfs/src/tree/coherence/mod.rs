@@ -1,0 +1,187 @@
+//! Keeps the kernel's caches and the layer's state true while other programs or machines change the lower storage.
+//!
+//! | | [`Watched`] | [`Shared`] |
+//! |---|---|---|
+//! | Changes from outside | fanotify reports them | come without notice |
+//! | TTL of dentries and attributes | hours | a second |
+//! | Writes | go straight through | are made under a lease, and may be buffered |
+//! | Lower descriptors | one for each open file | one for each handle |
+//! | An inode is known by | its number | its name, where numbers are unreliable |
+//! | Programs' locks | stay in the kernel | are passed down |
+
+mod coverage;
+mod prefetch;
+mod shared;
+mod watched;
+
+use std::io::Result;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use lowerfs::{DirReader, Status, storage};
+
+pub use self::coverage::{UnwatchedReason, WatchCoverage};
+use self::prefetch::DirPrefetcher;
+use self::shared::Shared;
+use self::watched::{Marks, OwnChange, Watched};
+use super::dir_ref::DirRef;
+use super::ids::{HandleId, NodeId};
+use super::node::{Node, NodeState};
+use super::superblock::Superblock;
+use crate::{Layer, StoredName};
+
+/// The TTL of whatever can change without notice.
+const SHORT_TTL: Duration = Duration::from_secs(1);
+
+/// Puts a file's contents in the kernel's page cache.
+pub(crate) type Prefill<'a> = &'a dyn Fn(&[u8]);
+
+/// What a mode needs of the kernel and of the threads that serve it.
+#[derive(Clone, Copy)]
+pub(crate) struct CoherencePolicy {
+    /// Whether the kernel may trust a file's size and pages, link targets and listings until they are invalidated.
+    pub(crate) trusts_kernel_cache: bool,
+    /// Whether writes can be held back until `close`, which must then cause a FLUSH.
+    pub(crate) buffers_writes: bool,
+    /// Whether the kernel must send programs' locks, and not keep them itself.
+    pub(crate) passes_locks_down: bool,
+    /// Whether any request may wait for a server.
+    pub(crate) waits_for_network: bool,
+}
+
+/// The steps in which the two modes differ. A step that only one of them needs does nothing by default.
+#[allow(unused_variables)]
+pub(crate) trait Coherence<L: Layer>: Send + Sync {
+    fn policy(&self) -> CoherencePolicy;
+
+    fn coverage(&self) -> WatchCoverage;
+
+    /// How long the kernel may cache the node's dentry and attributes.
+    fn ttl(&self, node: &Node<L>, state: &NodeState<L>) -> Duration;
+
+    /// How long the kernel may cache that a name in `dir` does not exist.
+    fn negative_ttl(&self, dir: NodeId) -> Duration;
+
+    /// The node of the inode that was just seen under `name`, with a lookup counted. `None` asks for a second look.
+    fn identify(
+        &self,
+        dir: &DirRef<'_, L>,
+        name: &StoredName,
+        status: &Status,
+    ) -> Result<Option<Arc<Node<L>>>>;
+
+    /// The status that a lookup should give for a node whose inode it saw with `status`, or `None` if the node is outdated.
+    fn confirm_lookup(&self, node: &Arc<Node<L>>, status: Status) -> Option<Status>;
+
+    /// Fails with `ESTALE` if the node is stale, or if `status`, which is its own, shows that it must become so.
+    fn check_unchanged(&self, node: &Arc<Node<L>>, status: &Status) -> rustix::io::Result<()>;
+
+    /// The kernel has evicted the node's inode, while the replies to this many lookups were still on their way.
+    fn evicted(&self, node: &Node<L>, lookups_left: u64) {}
+
+    /// The node has left the inode table.
+    fn forgotten(&self, node: &Arc<Node<L>>) {}
+
+    /// Gives back the memory of nodes that have been forgotten.
+    fn shrink(&self) {}
+
+    /// Lets the layer prepare a directory that has just been made.
+    fn furnish(&self, dir: &DirRef<'_, L>) -> Result<()>;
+
+    /// Begins a program's listing at `position`.
+    fn read_dir(&self, dir: &DirRef<'_, L>, position: u64) -> Result<DirReader>;
+
+    fn prefetcher(&self) -> Option<&DirPrefetcher> {
+        None
+    }
+
+    /// A descriptor that keeps the node's inode within reach once it has lost this name. Deleting must work without one.
+    fn hold_for_unlink(&self, dir: &DirRef<'_, L>, name: &StoredName, node: &Node<L>)
+    -> Option<Arc<OwnedFd>>;
+
+    /// Adds a handle to a regular file. Returns the file's status if that took a new lower descriptor.
+    fn add_handle(&self, node: &Arc<Node<L>>, handle: HandleId) -> Result<Option<Status>>;
+
+    /// Must follow [`add_handle`](Self::add_handle), with what that returned. After an error the handle must be closed.
+    fn finish_open(
+        &self,
+        node: &Arc<Node<L>>,
+        handle: HandleId,
+        status: Option<Status>,
+        prefill: Option<Prefill<'_>>,
+    ) -> Result<()>;
+
+    /// Both of those steps for an empty file that has just been created, and that `fd` has open for writing.
+    fn open_created(&self, node: &Arc<Node<L>>, handle: HandleId, fd: OwnedFd);
+
+    /// The program asked for `O_EXCL` too, and creating the file took this long.
+    fn created_exclusively(&self, file: NodeId, took: Duration) {}
+
+    /// Must precede each change to a node's contents or times. What it returns must live until the change is done.
+    fn begin_change<'a>(
+        &self,
+        node: &'a Arc<Node<L>>,
+        fd: &Arc<OwnedFd>,
+    ) -> rustix::io::Result<Option<OwnChange<'a, L>>>;
+
+    /// Must precede whatever looks at the lower file, or must come after the writes so far. Returns a descriptor if writes
+    /// may have been buffered.
+    fn send_buffered(&self, node: &Node<L>) -> Option<Arc<OwnedFd>> {
+        None
+    }
+
+    /// Lets other machines see what was written through the handle, and releases the record locks of `lock_owner`.
+    fn flush(&self, file: NodeId, handle: HandleId, lock_owner: Option<u64>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The handle is about to be removed from the node.
+    fn closing(&self, node: &Arc<Node<L>>, handle: HandleId) {}
+
+    /// Returns once a [conflict copy](super::displaced) is durable, if the file needs one.
+    fn save_if_displaced(&self, node: &Arc<Node<L>>) -> Result<()>;
+
+    /// The same for all open files, whose closing may come too late.
+    fn save_all_displaced(&self) -> Result<()>;
+
+    /// Makes durable what `syncfs` on the lower storage leaves out.
+    fn sync_beyond_syncfs(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Handles the reports of changes from outside, if there can be any, until `stop` becomes readable.
+    fn follow_changes(&self, stop: BorrowedFd<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Revalidates all that the kernel has cached, after reports of changes were lost.
+    fn rescan(&self) {}
+
+    /// The layer is back, and files that stayed open for writing go on.
+    fn resume_writers(&self) {}
+
+    /// From a lock or an unmount on, waits for other machines are cut short. One that is stuck must not keep the key in
+    /// this machine's memory.
+    fn set_shutting_down(&self, is_shutting_down: bool) {}
+}
+
+/// Chooses watched mode wherever that works.
+pub(super) fn start<L: Layer>(sb: &Arc<Superblock<L>>, wants_shared: bool) -> Result<Arc<dyn Coherence<L>>> {
+    let is_remote = storage::is_remote(sb.resolver.root_fd().as_fd())?;
+    let why = if wants_shared {
+        UnwatchedReason::Asked
+    } else if is_remote {
+        tracing::info!("running in shared mode, because {}", UnwatchedReason::Remote);
+        UnwatchedReason::Remote
+    } else {
+        match Marks::new(Arc::clone(sb)) {
+            Ok(marks) => return Ok(Arc::new(Watched::start(Arc::clone(sb), marks)?)),
+            Err(why) => {
+                tracing::warn!("running in shared mode, which is slower, because {why}");
+                why
+            }
+        }
+    };
+    Ok(Arc::new(Shared::start(Arc::clone(sb), why, is_remote)?))
+}

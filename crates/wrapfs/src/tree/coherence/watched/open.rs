@@ -1,0 +1,86 @@
+//! The steps of opening a file.
+
+use std::cell::Cell;
+use std::io::Result;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use lowerfs::{File, Widening};
+
+use super::Watched;
+use crate::Layer;
+use crate::tree::coherence::Prefill;
+use crate::tree::ids::{AccessMode, HandleId};
+use crate::tree::node::Node;
+use crate::tree::open_file::{BackingFile, OpenFile, Shadow, WatchedFile};
+
+/// No larger file is prefilled. The kernel would read this far ahead anyway.
+const MAX_PREFILL: u64 = 128 << 10;
+
+thread_local! {
+    static PREFILL_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+impl<L: Layer> Watched<L> {
+    /// Adds a handle that uses the node's lower descriptor, or the `offered` one if the node has none that allows enough.
+    /// Returns false if it would need one, and none is offered.
+    pub(super) fn attach(
+        &self,
+        node: &Node<L>,
+        handle: HandleId,
+        offered: Option<(OwnedFd, AccessMode)>,
+    ) -> bool {
+        // One that is not needed is closed here, outside the node's lock.
+        let mut offered = offered.map(|(fd, access)| {
+            (BackingFile::new(File::new(fd, Widening::Always), self.sb.errors_of(node)), access)
+        });
+        self.sb.open_table.add_handle(node, handle, |open| match open.and_then(|open| open.as_watched()) {
+            Some(earlier) if earlier.allows(handle.access()) => open.cloned(),
+            earlier => {
+                let (backing, access) = offered.take()?;
+                Some(Arc::new(OpenFile::Watched(WatchedFile::new(backing, access, earlier))))
+            }
+        })
+    }
+
+    /// Hands a small file to the kernel whole. That saves the READ, and the GETATTR for the atime that follows a READ.
+    ///
+    /// The kernel takes such contents without question, over dirty pages and past the size that it
+    /// knows. So this may happen only at a node's first opening, when it has no pages, and every other
+    /// opening must wait for it. Nothing changes a file without opening it.
+    pub(super) fn prefill(&self, node: &Node<L>, stored_size: u64, prefill: Prefill<'_>) {
+        self.prefetcher.note_first_read();
+        let Ok(size @ 1..=MAX_PREFILL) = self.clear_size(stored_size) else { return };
+        let mut buffer = PREFILL_BUFFER.take();
+        buffer.resize(buffer.len().max(size as usize), 0);
+        let contents = &mut buffer[..size as usize];
+        // After a failure the kernel sends READs as usual, and gets the pages that can be had.
+        if self.read_start(node, contents).is_ok_and(|len| len == contents.len()) {
+            prefill(contents);
+        }
+        PREFILL_BUFFER.set(buffer);
+    }
+
+    /// Must follow each opening for writing.
+    pub(super) fn begin_shadow(&self, node: &Node<L>, stored_size: u64) {
+        let open = node.open_file();
+        let Some(file) = open.as_deref().and_then(OpenFile::as_watched).filter(|file| !file.has_shadow())
+        else {
+            return;
+        };
+        let Ok(size) = self.clear_size(stored_size) else { return };
+        let mut start = vec![0; Shadow::start_len(size)];
+        // A damaged file can still be overwritten.
+        let len = self.read_start(node, &mut start).unwrap_or(0);
+        start.truncate(len);
+        file.init_shadow(|| Shadow::new(size, start));
+    }
+
+    fn clear_size(&self, stored_size: u64) -> Result<u64> {
+        self.sb.layer.call(|layer| Ok(layer.clear_size(stored_size)))
+    }
+
+    fn read_start(&self, node: &Node<L>, buffer: &mut [u8]) -> Result<usize> {
+        node.readable_file()?.read(&self.sb.layer, None, buffer, 0)
+    }
+}

@@ -1,0 +1,116 @@
+//! Turns lower inodes into nodes, counts the kernel's lookups of them, and lets them go.
+
+use std::ffi::OsStr;
+use std::io::Result;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lowerfs::Status;
+use rustix::io::Errno;
+
+use super::Directories;
+use crate::tree::attributes::NodeAttrs;
+use crate::tree::dir_ref::DirRef;
+use crate::tree::ids::NodeId;
+use crate::tree::node::Node;
+use crate::{Layer, StoredName, sys};
+
+/// How often a lookup tries to find an inode's node. Once is enough unless the inode keeps changing.
+const ATTEMPTS: usize = 16;
+
+impl<L: Layer> Directories<L> {
+    /// Counts a lookup, if the entry exists.
+    pub(crate) fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Option<NodeAttrs>> {
+        let (dir, stored) = DirRef::locate(&self.sb, parent, name)?;
+        self.lookup_stored(&dir, &stored)
+    }
+
+    /// How long the kernel may cache that a lookup in `dir` found nothing.
+    pub(crate) fn negative_ttl(&self, dir: NodeId) -> Duration {
+        self.coherence.negative_ttl(dir)
+    }
+
+    /// How many lookups of the node the kernel holds.
+    pub(crate) fn lookups(&self, id: NodeId) -> u64 {
+        self.sb.inodes.table().lookups(id)
+    }
+
+    /// Takes back lookups that the kernel never got.
+    pub(crate) fn forget(&self, id: NodeId, lookups: u64) {
+        self.release(id, lookups);
+    }
+
+    /// The kernel has evicted its inode, which had this many lookups. Any that are left are still on their way to it.
+    pub(crate) fn evicted(&self, id: NodeId, lookups: u64) {
+        if let Some((node, left @ 1..)) = self.release(id, lookups).filter(|_| lookups > 0) {
+            self.coherence.evicted(&node, left);
+        }
+    }
+
+    /// Counts a lookup, if the entry exists.
+    pub(super) fn lookup_stored(&self, dir: &DirRef<'_, L>, name: &StoredName) -> Result<Option<NodeAttrs>> {
+        let Some(status) = dir.status_of(name)? else {
+            self.sb.inodes.table().unlinked((dir.id(), name));
+            return Ok(None);
+        };
+        let (node, status) = self.acquire(dir, name, status)?;
+        self.attributes.describe(&node, status).inspect_err(|_| self.forget(node.id, 1)).map(Some)
+    }
+
+    /// Counts a lookup of the inode that was just seen under `name`, and returns its node and latest status.
+    pub(super) fn acquire(
+        &self,
+        dir: &DirRef<'_, L>,
+        name: &StoredName,
+        mut status: Status,
+    ) -> Result<(Arc<Node<L>>, Status)> {
+        let inodes = &self.sb.inodes;
+        for _ in 0..ATTEMPTS {
+            let Some(node) = self.coherence.identify(dir, name, &status)? else {
+                status = dir.status_of(name)?.ok_or(Errno::NOENT)?;
+                continue;
+            };
+            // A lower directory that is mounted inside itself would make the tree a circle.
+            if node.id == NodeId::ROOT {
+                return Err(Errno::LOOP.into());
+            }
+            if node.is(&status) {
+                node.lock().links.add(dir.node(), name);
+                if let Some(status) = self.coherence.confirm_lookup(&node, status) {
+                    return Ok((node, status));
+                }
+            }
+            // Either the node or `status` is out of date, and a second look tells which.
+            let again = dir.status_of(name);
+            if node.check_not_stale().is_err() {
+                // It may have been entered under this name just as it became stale.
+                inodes.table().detach(&node);
+            } else if matches!(&again, Ok(Some(again)) if again.identity == node.identity && !node.is(again))
+            {
+                inodes.mark_stale(&node, &mut node.lock());
+            }
+            self.forget(node.id, 1);
+            status = again?.ok_or(Errno::NOENT)?;
+        }
+        Err(Errno::STALE.into())
+    }
+
+    /// Returns the node and its lookups that are left. Once none is, `id` may already be another node's.
+    fn release(&self, id: NodeId, lookups: u64) -> Option<(Arc<Node<L>>, u64)> {
+        let mut table = self.sb.inodes.table();
+        let (node, left) = table.release(id, lookups)?;
+        let has_shrunk = table.shrink_if_sparse();
+        drop(table);
+        if left == 0 {
+            self.coherence.forgotten(&node);
+            if let Some(fd) = node.lock().links.release_fd() {
+                self.reaper.close(fd);
+            }
+        }
+        if has_shrunk {
+            self.coherence.shrink();
+            sys::process::return_free_memory();
+        }
+        Some((node, left))
+    }
+}

@@ -1,0 +1,173 @@
+//! Removes and renames entries.
+
+use std::ffi::OsStr;
+use std::io::Result;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lowerfs::entry::RenameFlags;
+use lowerfs::{Status, entry};
+use parking_lot::MutexGuard;
+use rustix::fs::FileType;
+
+use super::Directories;
+use crate::tree::dir_ref::DirRef;
+use crate::tree::ids::NodeId;
+use crate::tree::node::{Node, NodeState};
+use crate::{Layer, StoredName};
+
+/// The space of a larger file is free when `unlink` returns. A smaller one is held until the kernel forgets it, so that a
+/// program that had just looked it up can still open it.
+const LARGE_FILE: u64 = 1 << 20;
+/// A large file is held too if a [retry](Directories::note_retry) after an `ESTALE` this recent may have found it.
+const RETRY_HOLD_TIME: Duration = Duration::from_secs(10);
+
+/// The node that an entry leads to.
+struct EntryNode<L: Layer> {
+    node: Arc<Node<L>>,
+    /// Its status, if the entry is its last link.
+    last: Option<Status>,
+}
+
+impl<L: Layer> Directories<L> {
+    pub(crate) fn unlink(&self, parent: NodeId, name: &OsStr) -> Result<()> {
+        let (dir, stored) = DirRef::locate(&self.sb, parent, name)?;
+        self.remove_entry(&dir, &stored, FileType::Unknown)
+    }
+
+    pub(crate) fn rmdir(&self, parent: NodeId, name: &OsStr) -> Result<()> {
+        let (dir, stored) = DirRef::locate(&self.sb, parent, name)?;
+        self.rmdir_stored(&dir, &stored)
+    }
+
+    pub(crate) fn rename(
+        &self,
+        from: (NodeId, &OsStr),
+        to: (NodeId, &OsStr),
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let (old_dir, old) = DirRef::locate(&self.sb, from.0, from.1)?;
+        let (new_dir, new) = DirRef::locate(&self.sb, to.0, to.1)?;
+        let rename = || self.rename_entry((&old_dir, &old), (&new_dir, &new), flags);
+        new_dir.creating(to.1, &new, || {
+            if flags.contains(RenameFlags::NOREPLACE) {
+                rename()
+            } else {
+                self.retry_without_litter(&new_dir, &new, rename)
+            }
+        })?;
+        old_dir.node().forget_cached_status();
+        new_dir.node().forget_cached_status();
+        old_dir.after_remove_if_gone(&old);
+        Ok(())
+    }
+
+    pub(super) fn rmdir_stored(&self, parent: &DirRef<'_, L>, stored: &StoredName) -> Result<()> {
+        self.retry_without_litter(parent, stored, || self.remove_entry(parent, stored, FileType::Directory))
+    }
+
+    /// Calls `rmdir` if `kind` is a directory, and `unlink` otherwise.
+    pub(super) fn remove_entry(
+        &self,
+        dir: &DirRef<'_, L>,
+        stored: &StoredName,
+        kind: FileType,
+    ) -> Result<()> {
+        let removed = self.entry_node(dir, stored)?;
+        let held = removed.as_ref().and_then(|it| self.coherence.hold_for_unlink(dir, stored, &it.node));
+        let state = removed.as_ref().map(|it| it.node.lock());
+        if kind.is_dir() { entry::rmdir(dir, stored) } else { entry::unlink(dir, stored) }?;
+        self.sb.inodes.table().unlinked((dir.id(), stored));
+        if let (Some(removed), Some(mut state)) = (&removed, state) {
+            self.note_unlinked(removed, &mut state, dir, stored, held);
+        }
+        dir.node().forget_cached_status();
+        dir.after_remove(stored);
+        Ok(())
+    }
+
+    /// The nodes stay locked from before the call until their links are true again.
+    fn rename_entry(
+        &self,
+        (old_dir, old): (&DirRef<'_, L>, &StoredName),
+        (new_dir, new): (&DirRef<'_, L>, &StoredName),
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let is_exchange = flags.contains(RenameFlags::EXCHANGE);
+        let moved = self.entry_node(old_dir, old)?;
+        let replaced = self.entry_node(new_dir, new)?;
+        let held = replaced
+            .as_ref()
+            .filter(|_| !is_exchange)
+            .and_then(|it| self.coherence.hold_for_unlink(new_dir, new, &it.node));
+        let rename = || entry::rename((old_dir, old), (new_dir, new), flags);
+        if let (Some(moved), Some(replaced)) = (&moved, &replaced)
+            && Arc::ptr_eq(&moved.node, &replaced.node)
+        {
+            // Renaming one hard link of a file to another leaves both.
+            return Ok(rename()?);
+        }
+
+        let (moved_state, replaced_state) = lock_both(moved.as_ref(), replaced.as_ref());
+        rename()?;
+        self.sb.inodes.table().renamed((old_dir.id(), old), (new_dir.id(), new), is_exchange);
+        if let Some(mut state) = moved_state {
+            state.links.add(new_dir.node(), new);
+            state.links.remove(old_dir.node(), old);
+        }
+        if let (Some(replaced), Some(mut state)) = (&replaced, replaced_state) {
+            if is_exchange {
+                state.links.add(old_dir.node(), old);
+                state.links.remove(new_dir.node(), new);
+            } else {
+                self.note_unlinked(replaced, &mut state, new_dir, new, held);
+            }
+        }
+        if moved.as_ref().is_none_or(|moved| moved.node.kind.is_dir()) {
+            self.sb.resolver.dir_renamed();
+        }
+        Ok(())
+    }
+
+    fn entry_node(&self, dir: &DirRef<'_, L>, stored: &StoredName) -> Result<Option<EntryNode<L>>> {
+        let Some(status) = dir.status_of(stored)? else { return Ok(None) };
+        let node = self.sb.inodes.table().find_at((dir.id(), stored), &status);
+        let last = (status.kind.is_dir() || status.links <= 1).then_some(status);
+        Ok(node.map(|node| EntryNode { node, last }))
+    }
+
+    fn note_unlinked(
+        &self,
+        removed: &EntryNode<L>,
+        state: &mut NodeState<L>,
+        dir: &DirRef<'_, L>,
+        stored: &StoredName,
+        held: Option<Arc<OwnedFd>>,
+    ) {
+        // This is decided only now that the name has gone. A retry that is noted later cannot find the file.
+        let is_held = removed.last.is_none_or(|last| last.blocks * 512 <= LARGE_FILE)
+            || dir.state().is_retried_within(RETRY_HOLD_TIME);
+        state.links.unlinked(dir.node(), stored, removed.last, held.filter(|_| is_held));
+        if removed.last.is_some() {
+            // Its number may go to a new inode before the kernel has forgotten this one.
+            self.sb.inodes.table().detach(&removed.node);
+        }
+    }
+}
+
+type LockedState<'a, L> = Option<MutexGuard<'a, NodeState<L>>>;
+
+/// Takes the locks in the order of the IDs.
+fn lock_both<'a, L: Layer>(
+    a: Option<&'a EntryNode<L>>,
+    b: Option<&'a EntryNode<L>>,
+) -> (LockedState<'a, L>, LockedState<'a, L>) {
+    let lock = |entry: Option<&'a EntryNode<L>>| entry.map(|entry| entry.node.lock());
+    if a.map(|a| a.node.id.0) < b.map(|b| b.node.id.0) {
+        (lock(a), lock(b))
+    } else {
+        let b = lock(b);
+        (lock(a), b)
+    }
+}

@@ -1,0 +1,123 @@
+//! The nodes that the kernel holds, and the way to tell it that it must drop something about them.
+
+mod name_index;
+mod table;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use lowerfs::{Identity, Status};
+use parking_lot::{Mutex, MutexGuard};
+use rustix::io::{Errno, Result};
+
+use self::table::{FIRST_ALIAS, FIRST_SYNTHETIC, InodeTable};
+pub(super) use self::table::{InodeNumbers, inode_number};
+use super::ids::NodeId;
+use super::node::{Node, NodeState, UnstablePart};
+use crate::Layer;
+
+/// Something that the kernel must drop from its caches.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Invalidation {
+    Attributes(NodeId),
+    /// A file's pages or a directory's listing, and its attributes.
+    Data(NodeId),
+    /// A positive or negative dentry, by its parent and name.
+    Dentry(NodeId, OsString),
+}
+
+/// Queues an invalidation. It does not wait, so it may be called under any lock.
+pub(super) type Invalidator = Box<dyn Fn(Invalidation) + Send + Sync>;
+
+pub(crate) struct Inodes<L: Layer> {
+    root: Arc<Node<L>>,
+    /// A leaf lock.
+    table: Mutex<InodeTable<L>>,
+    invalidator: Invalidator,
+}
+
+impl<L: Layer> Inodes<L> {
+    pub(super) fn new(root: &Status, numbers: InodeNumbers, invalidator: Invalidator) -> Self {
+        let root = Arc::new(Node::new(NodeId::ROOT, root, UnstablePart::Nothing));
+        Self { table: Mutex::new(InodeTable::new(Arc::clone(&root), numbers)), root, invalidator }
+    }
+
+    pub(super) fn root(&self) -> &Arc<Node<L>> {
+        &self.root
+    }
+
+    pub(super) fn table(&self) -> MutexGuard<'_, InodeTable<L>> {
+        self.table.lock()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.table().len()
+    }
+
+    /// The node, even if it is stale.
+    pub(super) fn get(&self, id: NodeId) -> Option<Arc<Node<L>>> {
+        self.table().get(id)
+    }
+
+    /// The node, or `ESTALE` if it is stale.
+    pub(super) fn live(&self, id: NodeId) -> Result<Arc<Node<L>>> {
+        let node = self.get(id).ok_or(Errno::STALE)?;
+        node.check_not_stale().map(|()| node)
+    }
+
+    /// The current node of the inode with this status, if its number is enough to tell.
+    pub(super) fn find(&self, status: &Status) -> Option<Arc<Node<L>>> {
+        let node = self.table().find(status.identity);
+        node.filter(|node| node.is(status))
+    }
+
+    /// The nodes that exist now, and still do when the iterator reaches them.
+    pub(super) fn all(&self) -> impl Iterator<Item = Arc<Node<L>>> {
+        let ids = self.table().ids();
+        ids.into_iter().filter_map(|id| self.get(id))
+    }
+
+    pub(super) fn all_live(&self) -> impl Iterator<Item = Arc<Node<L>>> {
+        self.all().filter(|node| node.check_not_stale().is_ok())
+    }
+
+    /// The `st_ino` that programs see.
+    pub(super) fn number_of(&self, node: &Node<L>) -> u64 {
+        if node.id.0 >= FIRST_SYNTHETIC { node.id.0 } else { self.number_of_identity(node.identity) }
+    }
+
+    pub(super) fn number_of_identity(&self, identity: Identity) -> u64 {
+        inode_number(identity, self.root.identity.device)
+    }
+
+    /// The number that `find -inum` knows the node by. Most IDs are that already, and need no lock.
+    pub(super) fn number_for_log(&self, id: NodeId) -> u64 {
+        match id {
+            NodeId::ROOT => self.root.identity.inode,
+            NodeId(FIRST_ALIAS..FIRST_SYNTHETIC) => self.get(id).map_or(id.0, |node| node.identity.inode),
+            NodeId(inode) => inode,
+        }
+    }
+
+    pub(super) fn invalidate(&self, invalidation: Invalidation) {
+        (self.invalidator)(invalidation);
+    }
+
+    /// Makes the node answer `ESTALE`, on which the kernel looks the path up again and gets a new node.
+    pub(super) fn mark_stale(&self, node: &Node<L>, state: &mut NodeState<L>) {
+        if node.id != NodeId::ROOT && state.set_stale() {
+            self.table().detach(node);
+            self.invalidate(Invalidation::Data(node.id));
+        }
+    }
+
+    /// Drops the kernel's pages of a file whose size and times it may have wrong. One that is not open becomes stale.
+    pub(super) fn invalidate_data(&self, node: &Node<L>) {
+        let mut state = node.lock();
+        if state.opens.handles() == 0 {
+            self.mark_stale(node, &mut state);
+        } else {
+            self.invalidate(Invalidation::Data(node.id));
+        }
+    }
+}

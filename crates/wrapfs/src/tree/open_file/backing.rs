@@ -1,0 +1,88 @@
+//! The lower file behind an open one.
+
+use std::io::Result;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use lowerfs::File;
+
+use crate::tree::write_errors::{FileErrors, errno_or_io};
+use crate::{LowerFile, Region, Settle};
+
+/// Records the error of every call that waits for the disk. The kernel reports a failed writeback only once, and that
+/// call may not be the `fsync` of the program whose data it was.
+pub(crate) struct BackingFile {
+    file: File,
+    errors: FileErrors,
+}
+
+impl BackingFile {
+    pub(crate) fn new(file: File, errors: FileErrors) -> Self {
+        Self { file, errors }
+    }
+
+    /// The file, for calls that do not wait for the disk.
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub(crate) fn errors(&self) -> &FileErrors {
+        &self.errors
+    }
+
+    fn recorded(&self, result: Result<()>) -> Result<()> {
+        result.inspect_err(|error| self.errors.record(errno_or_io(error)))
+    }
+}
+
+impl AsFd for BackingFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl LowerFile for BackingFile {
+    fn size(&self) -> Result<u64> {
+        self.file.size()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
+        self.file.write_at(data, offset)
+    }
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.file.set_size(size)
+    }
+
+    fn reserve(&self, range: Range<u64>) -> Result<()> {
+        self.file.reserve(range)
+    }
+
+    fn punch_hole(&self, range: Range<u64>) -> Result<()> {
+        self.file.punch_hole(range)
+    }
+
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+        self.file.find_region(region, offset)
+    }
+
+    fn settle(&self, range: Range<u64>, how: Settle) -> Result<()> {
+        self.recorded(self.file.settle(range, how))
+    }
+
+    fn is_dirty(&self, range: Range<u64>) -> Option<bool> {
+        self.file.is_dirty(range)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.file.is_shared()
+    }
+
+    fn sync(&self, data_only: bool) -> Result<()> {
+        self.recorded(self.file.sync(data_only))
+    }
+}

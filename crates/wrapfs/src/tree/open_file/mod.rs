@@ -1,0 +1,144 @@
+//! An open file, and the calls into the layer on its contents.
+
+mod backing;
+mod shadow;
+mod shared;
+mod watched;
+
+use std::io::Result;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+pub(super) use self::backing::BackingFile;
+pub(super) use self::shadow::{Gaps, Shadow};
+#[cfg(feature = "internal")]
+pub use self::shared::LEASE_BYTE;
+pub(crate) use self::shared::{FileLock, LockRange};
+pub(super) use self::shared::{SharedContext, SharedFile, SharedHandle};
+pub(super) use self::watched::WatchedFile;
+use super::ids::HandleId;
+use super::layer_slot::{LayerSlot, catch_layer_panic};
+use crate::layer::read_fully;
+use crate::{Layer, LowerFile};
+
+/// What all handles of a node have in common. A tree has only one of the two kinds.
+pub(crate) enum OpenFile<L: Layer> {
+    /// All handles use one descriptor, and writes go straight through.
+    Watched(WatchedFile<L>),
+    /// Each handle has a descriptor of its own, and writes are made under a lease. The newest descriptor is here too, and
+    /// serves only to reach the inode.
+    Shared(Arc<SharedFile<L>>, Arc<BackingFile>),
+}
+
+/// What a call does to a file's contents.
+#[derive(Clone, Copy)]
+pub(crate) enum ContentChange<'a> {
+    /// It puts these bytes at this offset.
+    Write(&'a [u8], u64),
+    Resize(u64),
+    Punch(&'a Range<u64>),
+    /// It depends on the file's size, so no other call may use the file meanwhile.
+    Exclusive,
+}
+
+impl<L: Layer> OpenFile<L> {
+    pub(super) fn as_watched(&self) -> Option<&WatchedFile<L>> {
+        if let Self::Watched(file) = self { Some(file) } else { None }
+    }
+
+    pub(super) fn as_shared(&self) -> Option<&Arc<SharedFile<L>>> {
+        if let Self::Shared(file, _) = self { Some(file) } else { None }
+    }
+
+    pub(super) fn backing(&self) -> &BackingFile {
+        match self {
+            Self::Watched(file) => file.backing(),
+            Self::Shared(_, newest) => newest,
+        }
+    }
+
+    pub(super) fn fd(&self) -> Arc<OwnedFd> {
+        self.backing().file().shared_fd()
+    }
+
+    pub(super) fn read(
+        &self,
+        slot: &LayerSlot<L>,
+        handle: Option<HandleId>,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
+        let mut read = |layer: &L, state: &L::File, below: &dyn LowerFile| {
+            read_fully(layer, state, below, buffer, offset)
+        };
+        match (self.inspect(slot, handle, &mut read), self) {
+            (Err(error), Self::Shared(file, _))
+                if Errno::from_io_error(&error).is_none_or(|it| it == Errno::IO) =>
+            {
+                slot.call(|layer| file.read_again(handle, |state, below| read(layer, state, below)))
+            }
+            (result, _) => result,
+        }
+    }
+
+    /// Makes a call that leaves the contents as they are.
+    pub(super) fn inspect<T>(
+        &self,
+        slot: &LayerSlot<L>,
+        handle: Option<HandleId>,
+        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<T>,
+    ) -> Result<T> {
+        self.with_layer(slot, |layer| match self {
+            Self::Watched(file) => file.inspect(|state, below| call(layer, state, below)),
+            Self::Shared(file, _) => file.inspect(handle, |state, below| call(layer, state, below)),
+        })
+    }
+
+    pub(super) fn change(
+        &self,
+        slot: &LayerSlot<L>,
+        handle: Option<HandleId>,
+        change: ContentChange<'_>,
+        call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>,
+    ) -> Result<()> {
+        self.with_layer(slot, |layer| match self {
+            Self::Watched(file) => file.change(layer, change, |state, below| call(layer, state, below)),
+            Self::Shared(file, _) => file.change(handle, |state, below| call(layer, state, below)),
+        })
+    }
+
+    pub(super) fn sync(&self, slot: &LayerSlot<L>, handle: Option<HandleId>, data_only: bool) -> Result<()> {
+        let result = self.inspect(slot, handle, |layer, state, below| layer.sync(state, below, data_only));
+        self.as_shared().map_or(Ok(()), |file| file.note_synced(handle)).and(result)
+    }
+
+    /// Runs `work` while no call into the layer uses the file, and nothing is buffered.
+    pub(super) fn exclusively<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Watched(file) => {
+                let _exclusive = file.lock_exclusive();
+                work()
+            }
+            Self::Shared(file, _) => file.without_lease(work),
+        }
+    }
+
+    pub(super) fn forget_layer_state(&self) {
+        match self {
+            Self::Watched(file) => *file.lock_exclusive() = L::File::default(),
+            Self::Shared(file, _) => file.end_lease(),
+        }
+    }
+
+    pub(super) fn drop_shadow(&self) {
+        self.as_watched().map(WatchedFile::take_shadow);
+    }
+
+    /// A panic may leave the layer's state half changed, or a lock in it poisoned.
+    fn with_layer<T>(&self, slot: &LayerSlot<L>, call: impl FnOnce(&L) -> Result<T>) -> Result<T> {
+        catch_layer_panic(|| call(&*slot.get()?), || self.forget_layer_state())
+    }
+}

@@ -1,0 +1,67 @@
+//! What all parts of a tree build on.
+
+use std::io::Result;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use lowerfs::Status;
+use rustix::io::Errno;
+
+use super::ids::NodeId;
+use super::inodes::{InodeNumbers, Inodes, Invalidator};
+use super::layer_slot::LayerSlot;
+use super::node::Node;
+use super::open_file::SharedFile;
+use super::open_table::OpenTable;
+use super::resolver::Resolver;
+use super::write_errors::{FileErrors, WriteErrors};
+use crate::Layer;
+
+#[derive(Clone, Copy)]
+pub(crate) struct TreeOptions {
+    /// Assume that the lower storage changes without notice.
+    pub(crate) shared: bool,
+    /// Leave atimes as they are.
+    pub(crate) keep_atime: bool,
+    /// How many directories may keep a descriptor. At least two.
+    pub(crate) max_cached_dirs: usize,
+}
+
+/// It has no state of its own. Each of these owners keeps its invariants behind its methods.
+pub(crate) struct Superblock<L: Layer> {
+    pub(super) layer: LayerSlot<L>,
+    pub(super) inodes: Arc<Inodes<L>>,
+    pub(super) resolver: Resolver<L>,
+    pub(super) open_table: OpenTable<L>,
+    pub(super) errors: Arc<WriteErrors>,
+}
+
+impl<L: Layer> Superblock<L> {
+    pub(super) fn new(
+        layer: Option<L>,
+        lower: OwnedFd,
+        root: &Status,
+        options: TreeOptions,
+        invalidator: Invalidator,
+    ) -> Result<Self> {
+        let inodes =
+            Arc::new(Inodes::new(root, InodeNumbers::of(lower.as_fd(), options.shared)?, invalidator));
+        Ok(Self {
+            layer: LayerSlot::new(layer),
+            resolver: Resolver::new(Arc::clone(&inodes), lower, options.max_cached_dirs, options.keep_atime)?,
+            open_table: OpenTable::new(Arc::clone(&inodes)),
+            inodes,
+            errors: Arc::default(),
+        })
+    }
+
+    /// The file of a node that is open in shared mode. A stale node counts too, since its handles still have locks to release.
+    pub(super) fn shared_file(&self, id: NodeId) -> Result<Arc<SharedFile<L>>> {
+        let open = self.inodes.get(id).and_then(|node| node.open_file());
+        Ok(open.and_then(|open| open.as_shared().cloned()).ok_or(Errno::BADF)?)
+    }
+
+    pub(super) fn errors_of(&self, node: &Node<L>) -> FileErrors {
+        self.errors.of_file(node.key(), self.inodes.number_for_log(node.id))
+    }
+}
