@@ -7,8 +7,8 @@
 pub mod check;
 pub mod convert;
 pub mod copy;
-mod direct;
 mod disk;
+mod layered;
 mod paths;
 pub mod repair;
 pub mod replay;

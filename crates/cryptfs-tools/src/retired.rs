@@ -1,12 +1,14 @@
-//! Lists the files that another machine has written under a key which a rekey has retired.
+//! Finds the files that another machine has written under a key which a rekey has retired.
 
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use crate::check::Paths;
-use crate::copy::tree::Tree;
-use crate::copy::{Listed, Reader};
+use cryptfs_format::name::FolderId;
 use cryptfs_volume::{Key, Location, VolumeKey};
+
+use crate::copy::{CopyError, VolumeReader};
+use crate::layered::LayeredTree;
+use crate::paths::Paths;
 
 /// Gives `visit` each file, and each folder in which none is found.
 pub fn for_each_file(
@@ -14,36 +16,32 @@ pub fn for_each_file(
     retired: &[VolumeKey],
     mut visit: impl FnMut(Paths) -> ControlFlow<()>,
 ) {
-    let _ = retired.iter().try_for_each(|key| files_of(location, key, &mut visit));
-}
-
-fn files_of(
-    location: &Location,
-    key: &VolumeKey,
-    visit: &mut dyn FnMut(Paths) -> ControlFlow<()>,
-) -> ControlFlow<()> {
-    // The caller fails by itself if the lower folder cannot be read.
-    let Ok(tree) = Tree::at(location, Some(&Key::Native(key.clone()))) else {
-        return ControlFlow::Continue(());
-    };
-    let form = tree.form;
-    let reader = Reader::of_tree(Tree { is_outside: Box::new(move |name| !form.claims(name)), ..tree });
-    let mut open =
-        Vec::from_iter(reader.find(Path::new("")).and_then(|top| reader.list(&top)).map(Iterator::peekable));
-    while let Some(folder) = open.last_mut() {
-        match folder.next() {
-            None => drop(open.pop()),
-            // It comes again as an entry if it has a made-up name.
-            Some(Listed::Trouble(paths, _)) if paths.clear.is_none() => visit(paths)?,
-            Some(Listed::Trouble(..)) => {}
-            Some(Listed::Entry(found)) => {
-                let mut within = reader.list(&found).map(Iterator::peekable).ok();
-                match within.take_if(|within| within.peek().is_some()) {
-                    Some(within) => open.push(within),
-                    None => visit(found.paths)?,
-                }
+    // If the lower folder cannot be read, the caller fails by itself.
+    let mut trees =
+        retired.iter().flat_map(|key| LayeredTree::open(location, Some(&Key::Native(key.clone()))));
+    let _ = trees.try_for_each(|tree| {
+        let root_id = tree.root_id();
+        let reader = VolumeReader::of_tree(
+            tree.excluding(move |name| FolderId::claimed_by(name.as_bytes()) != root_id),
+        );
+        let mut walk = reader.walk();
+        let _ = reader.find(Path::new("")).and_then(|root| walk.enter(&root));
+        while let Some(listed) = walk.next() {
+            match listed {
+                Ok(entry) if !matches!(walk.enter(&entry), Ok(1..)) => visit(entry.paths)?,
+                Err((paths, _)) if paths.clear.is_none() => visit(paths)?,
+                _ => {}
             }
         }
-    }
-    ControlFlow::Continue(())
+        ControlFlow::Continue(())
+    });
+}
+
+/// Whether the root of the volume has an entry under `key`, even one whose name is lost.
+pub fn has_files(location: &Location, key: &Key) -> Result<bool, CopyError> {
+    let tree = LayeredTree::open(location, Some(key))?;
+    let first = tree.root().lower().names().and_then(|mut names| {
+        names.find_map(|stored| stored.and_then(|it| tree.root().clear_name(&it)).transpose()).transpose()
+    });
+    Ok(first.map_err(CopyError::at(location.dir()))?.is_some())
 }

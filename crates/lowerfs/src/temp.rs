@@ -10,25 +10,57 @@ use rustix::io::Errno;
 
 use crate::{Dir, File, LowerFile, Replace, StoredName, entry};
 
+/// A temporary name for an entry of any kind but a folder. Dropping it removes whatever has that name.
+///
+/// It syncs nothing, so it suits a caller that syncs many entries at once.
+pub struct TempEntry {
+    dir: Dir,
+    name: StoredName,
+    is_renamed: bool,
+}
+
 /// A new file under a temporary name. Dropping it removes it.
 pub struct TempFile {
     /// This is dropped first: network file systems keep a file that is removed while it is open.
     file: File,
-    entry: SyncedTempFile,
+    entry: TempEntry,
 }
 
 /// A [`TempFile`] that is synced and closed. Dropping it removes it.
-pub struct SyncedTempFile {
-    dir: Dir,
-    /// `None` once the file has been renamed.
-    name: Option<StoredName>,
+pub struct SyncedTempFile(TempEntry);
+
+impl TempEntry {
+    /// The caller creates the entry. No other process may use the name.
+    pub fn new(dir: &Dir, name: StoredName) -> Self {
+        Self { dir: dir.clone(), name, is_renamed: false }
+    }
+
+    /// The temporary name.
+    pub fn name(&self) -> &StoredName {
+        &self.name
+    }
+
+    /// Gives the entry the name `to` in its folder. After an error it still has the temporary one.
+    pub fn rename(&mut self, to: &StoredName, replace: Replace) -> Result<()> {
+        self.dir.rename(&self.name, &self.dir, to, replace)?;
+        self.is_renamed = true;
+        Ok(())
+    }
+}
+
+impl Drop for TempEntry {
+    fn drop(&mut self) {
+        if !self.is_renamed {
+            // The error that led here is the one to report, and a later run removes what stays.
+            let _ = self.dir.remove(&self.name);
+        }
+    }
 }
 
 impl TempFile {
     /// Makes an empty file that only its owner can open. The name must be free.
     pub fn create(dir: &Dir, name: StoredName) -> Result<Self> {
-        let file = dir.create_file(&name, 0o600)?;
-        Ok(Self { file, entry: SyncedTempFile { dir: dir.clone(), name: Some(name) } })
+        Ok(Self { file: dir.create_file(&name, 0o600)?, entry: TempEntry::new(dir, name) })
     }
 
     /// The file, for the caller to fill.
@@ -39,16 +71,15 @@ impl TempFile {
     /// Syncs and closes it. Network file systems may refuse to rename a file that is open.
     pub fn sync(self) -> Result<SyncedTempFile> {
         self.file.sync(false)?;
-        Ok(self.entry)
+        Ok(SyncedTempFile(self.entry))
     }
 }
 
 impl SyncedTempFile {
     /// Gives it the name `to` in its folder, in place of whatever has that name, and syncs the folder.
     pub fn persist(mut self, to: &StoredName) -> Result<()> {
-        self.dir.rename(self.name(), &self.dir, to, Replace::Yes)?;
-        self.name = None;
-        self.dir.sync_if_readable()
+        self.0.rename(to, Replace::Yes)?;
+        self.0.dir.sync_if_readable()
     }
 
     /// The same, but of several processes or machines that want the name `to`, all but one get `AlreadyExists`.
@@ -56,7 +87,7 @@ impl SyncedTempFile {
     ///
     /// On storage that has neither `RENAME_NOREPLACE` nor hard links, they exclude each other through a file named `lock`.
     pub fn persist_new(mut self, to: &StoredName, lock: &StoredName) -> Result<()> {
-        let (dir, from) = (&self.dir, self.name());
+        let (dir, from) = (&self.0.dir.clone(), self.0.name());
         // File systems have no common error for what they lack, so any failure leads to the next way.
         match dir.change(|| entry::rename((dir, from), (dir, to), RenameFlags::NOREPLACE)) {
             Ok(()) => {}
@@ -70,29 +101,18 @@ impl SyncedTempFile {
                 Err(_) => self.rename_under_lock(to, lock)?,
             },
         }
-        self.name = None;
-        self.dir.sync_if_readable().inspect_err(|_| drop(self.dir.remove(to)))
+        self.0.is_renamed = true;
+        dir.sync_if_readable().inspect_err(|_| drop(dir.remove(to)))
     }
 
-    /// A plain rename replaces, so the look and the rename happen under a file that only one caller
+    /// A plain rename replaces, so the check and the rename happen under a file that only one caller
     /// can create. Unlike a record lock, that also holds between machines.
-    fn rename_under_lock(&self, to: &StoredName, lock: &StoredName) -> Result<()> {
-        let _lock = TempFile::create(&self.dir, lock.clone())?;
-        if self.dir.status_of(to)?.is_some() {
+    fn rename_under_lock(&mut self, to: &StoredName, lock: &StoredName) -> Result<()> {
+        let _lock = TempFile::create(&self.0.dir, lock.clone())?;
+        if self.0.dir.status_of(to)?.is_some() {
             return Err(Errno::EXIST.into());
         }
-        self.dir.rename(self.name(), &self.dir, to, Replace::Yes)
-    }
-
-    fn name(&self) -> &StoredName {
-        self.name.as_ref().expect("it has its temporary name until it is persisted")
-    }
-}
-
-impl Drop for SyncedTempFile {
-    /// The error that led here is the one to report.
-    fn drop(&mut self) {
-        let _ = self.name.as_ref().map(|name| self.dir.remove(name));
+        self.0.rename(to, Replace::Yes)
     }
 }
 
@@ -131,7 +151,7 @@ mod tests {
         let (dir, to, start) =
             (Dir::open(root.path(), Widening::Never).unwrap(), known_name("to"), Barrier::new(8));
         let attempt = |number: u8| {
-            let temp = temp_file(&dir, number);
+            let mut temp = temp_file(&dir, number);
             start.wait();
             let renamed = temp.rename_under_lock(&to, &known_name("lock"));
             renamed

@@ -58,18 +58,33 @@ enum Rest {
 impl<S: Clone> Walk<S> {
     /// Begins with the entries of `root`.
     pub fn new(root: Dir, state: S, order: ListingOrder) -> Self {
-        let mut walk = Self { order, frames: Vec::new() };
+        let mut walk = Self::empty(order);
         walk.enter(root, state);
         walk
     }
 
+    /// A walk whose root is the first folder that it enters.
+    pub fn empty(order: ListingOrder) -> Self {
+        Self { order, frames: Vec::new() }
+    }
+
     /// Makes the entries of `dir` come next. It must have been opened from the entry that came last.
     pub fn enter(&mut self, dir: Dir, state: S) {
+        self.push(dir, state, Vec::new(), Rest::Unread);
+    }
+
+    /// The same, but `dir` is not listed. These names come instead, in this order, whether or not they exist.
+    pub fn enter_only(&mut self, dir: Dir, state: S, names: Vec<StoredName>) {
+        let entries = names.into_iter().rev().map(|name| Ok(DirEntry { name, kind: FileType::Unknown }));
+        self.push(dir, state, entries.collect(), Rest::Nothing);
+    }
+
+    fn push(&mut self, dir: Dir, state: S, pending: Vec<Result<DirEntry>>, rest: Rest) {
         if let Some(outer @ 1..) = self.frames.len().checked_sub(OPEN_FOLDERS) {
             self.frames[outer].close();
         }
         let name = dir.name().cloned();
-        self.frames.push(Frame { name, state, dir: Some(dir), pending: Vec::new(), rest: Rest::Unread });
+        self.frames.push(Frame { name, state, dir: Some(dir), pending, rest });
     }
 
     /// How many folders lie between the root and the entry that came last.
@@ -195,6 +210,15 @@ mod tests {
             names.iter().for_each(|name| std::fs::write(root.path().join(name), "").unwrap());
             assert_eq!(paths_in(root.path(), ListingOrder::Sorted), names);
         }
+    }
+
+    #[test]
+    fn given_names_come_in_place_of_a_listing_and_in_their_order() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("listed"), "").unwrap();
+        let (mut walk, names) = (Walk::empty(ListingOrder::Sorted), ["z", "a"].map(crate::known_name));
+        walk.enter_only(Dir::open(root.path(), Widening::Never).unwrap(), (), names.to_vec());
+        assert_eq!(Vec::from_iter(walk.map(|step| step.entry.unwrap().1.name)), names);
     }
 
     #[test]

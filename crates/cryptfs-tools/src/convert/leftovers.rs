@@ -1,53 +1,56 @@
-//! What is left of the source when a move ends. Only its header and side files are ever deleted.
+//! What is left of the source when a move ends. Only its header and its side files are ever deleted.
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::gocryptfs::name::{self as theirs, FOLDER_IV_FILE};
+use cryptfs_format::gocryptfs::name::{FOLDER_IV_FILE, Shape};
+use cryptfs_format::marker::{Head, Kind};
 use cryptfs_format::name;
-use wrapfs::{Durability, LowerFolder, StoredName};
-
-use super::sides::Sides;
-use super::{Head, Kind, Order};
-use crate::copy::Error;
-use crate::copy::probe::holds_sealed;
-use crate::copy::tree::{Folder, Form, Seen, Tree, is_draft};
-use crate::disk;
-use crate::disk::sync_folder;
+use cryptfs_layers::Resolver;
+use cryptfs_volume::names::is_temp_copy;
 use cryptfs_volume::{Format, HeaderFile, Location, Naming};
+use lowerfs::errno::unless_absent;
+use lowerfs::{Dir, Durability, LowerFolder, Replace, StoredName, Widening, known_name};
+
+use super::request::MoveRequest;
+use super::trees::MoveTrees;
+use crate::copy::CopyError;
+use crate::layered::{EntryName, LayeredTree};
 
 /// More than any side file or header.
-const SMALL: usize = 1 << 20;
+const MAX_SMALL_FILE_LEN: usize = 1 << 20;
 
-/// What is in the root and will not move, though it is clear text or needs the source's key.
-pub(super) fn staying(order: &Order<'_>, sides: &Sides) -> Result<Vec<OsString>, Error> {
-    let Sides { source, target, .. } = sides;
-    let mut staying = Vec::new();
-    for stored in source.root.stored_names().map_err(Error::at(&source.path))? {
-        let stored = stored.map_err(Error::at(&source.path))?;
-        let (name, path) = (stored.as_bytes(), source.path.join(OsStr::from_bytes(stored.as_bytes())));
-        let is_new = target.form.claims(name) || is_draft(name) || path == order.location.marker_path();
+/// The entries of the root that will not move, although they are clear text or need an old key.
+pub(super) fn staying(request: &MoveRequest<'_>, trees: &MoveTrees) -> Result<Vec<OsString>, CopyError> {
+    let (location, mut staying) = (request.location, Vec::new());
+    let headers = [location.header_path(), location.spare_path()];
+    for stored in trees.source.root().lower().names().map_err(CopyError::at(location.dir()))? {
+        let stored = stored.map_err(CopyError::at(location.dir()))?;
+        let is_header = |path: &PathBuf| {
+            path.file_name() == Some(stored.as_os_str()) || HeaderFile::is_temp_name(&stored, path)
+        };
+        let is_new =
+            trees.target.has_root_id(&stored) || is_temp_copy(&stored) || stored == location.marker_name();
         if !is_new
-            && !is_header(order.location, name)
-            && stays(sides, &stored, &path).map_err(Error::at(&path))?
+            && !headers.iter().any(is_header)
+            && stays(trees, &stored).map_err(CopyError::at(&location.dir().join(stored.as_os_str())))?
         {
-            staying.push(OsStr::from_bytes(name).to_owned());
+            staying.push(stored.as_os_str().to_owned());
         }
     }
     staying.sort();
     Ok(staying)
 }
 
-/// A wrong "no" would let the only header of what stays be deleted.
-fn stays(Sides { source, retired, .. }: &Sides, stored: &StoredName, path: &Path) -> io::Result<bool> {
-    if !matches!(source.see(&source.root, stored)?, Seen::Other) {
+/// A wrong "no" would let the only header for what stays be deleted.
+fn stays(MoveTrees { source, retired, .. }: &MoveTrees, stored: &StoredName) -> io::Result<bool> {
+    if !matches!(source.classify(source.root(), stored)?, EntryName::Foreign) {
         return Ok(false);
     }
-    if source.form == Form::Clear {
-        return match has_contents(path) {
+    if source.naming().is_none() {
+        return match has_contents(&source.root().lower().with_widening(Widening::Never), stored) {
             // Such as `lost+found`, to an ordinary user.
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => {
                 Ok(false)
@@ -55,161 +58,150 @@ fn stays(Sides { source, retired, .. }: &Sides, stored: &StoredName, path: &Path
             found => found,
         };
     }
-    for tree in [source].into_iter().chain(retired) {
-        if holds_sealed(tree.form, &tree.root, stored, usize::MAX)? {
+    let mut answers = [source].into_iter().chain(retired).map(|tree| tree.holds_data(stored, usize::MAX));
+    answers.find(|answer| !matches!(answer, Ok(false))).unwrap_or(Ok(false))
+}
+
+fn has_contents(root: &Dir, name: &StoredName) -> io::Result<bool> {
+    let status = root.status_of(name)?.ok_or(ErrorKind::NotFound)?;
+    if !status.kind.is_dir() {
+        return Ok(status.size > 0);
+    }
+    for inner in root.open_dir(name)?.names()? {
+        let is_syncthings_note = inner?.as_bytes().starts_with(b"syncthing-folder-");
+        if !is_syncthings_note || name.as_bytes() != b".stfolder" {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-fn is_header(location: &Location, name: &[u8]) -> bool {
-    let is_it = |copy: &PathBuf| {
-        copy.file_name() == Some(OsStr::from_bytes(name))
-            || HeaderFile::is_temp_name(&disk::to_name(name), copy)
-    };
-    [location.header_path(), location.spare_path()].iter().any(is_it)
-}
-
-fn has_contents(path: &Path) -> io::Result<bool> {
-    let status = path.symlink_metadata()?;
-    if !status.is_dir() {
-        return Ok(status.len() > 0);
-    }
-    for entry in path.read_dir()? {
-        let is_syncthings_note = entry?.file_name().as_bytes().starts_with(b"syncthing-folder-");
-        if !is_syncthings_note || !path.ends_with(".stfolder") {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-/// Moves what could not be read into a folder of its own, which is a volume with the old header. Gives
-/// that folder, if there was anything to keep.
+/// Moves what could not be read into a new folder in the quarantine, which is a volume with the old header. Gives that
+/// folder, if there was anything to keep.
 pub(super) fn set_aside(
-    order: &Order<'_>,
-    sides: &Sides,
+    request: &MoveRequest<'_>,
+    source: &LayeredTree,
     keeps_header: bool,
-) -> Result<Option<PathBuf>, Error> {
-    let source = &sides.source;
-    let Some(format) = order.from().map(cryptfs_volume::Key::format) else { return Ok(None) };
-    let has_own_header =
-        order.location.outside_header().is_none() && matches!(order.kind, Kind::Migrate | Kind::Decrypt);
-    let work = || {
-        let mut kept = None;
-        if keeps_header && has_own_header {
-            kept = Some(make_kept(order, source, format, true)?);
-        }
-        for stored in source.root.stored_names()? {
-            let stored = stored?;
-            if let Seen::Entry(_) | Seen::Unreadable = source.see(&source.root, &stored)? {
-                let (folder, _) = match &kept {
-                    Some(kept) => kept,
-                    None => kept.insert(make_kept(order, source, format, has_own_header)?),
-                };
-                let side = source.form.side_file(stored.as_bytes());
-                side.map_or(Ok(()), |side| copy_small(&source.root, folder, &side))?;
-                source.root.rename(&stored, folder, &stored, false)?;
-                folder.sync()?;
+) -> io::Result<Option<PathBuf>> {
+    let Some(key) = request.source_key() else { return Ok(None) };
+    let (location, root) = (request.location, source.root().lower());
+    let loses_header =
+        location.outside_header().is_none() && matches!(request.kind, Kind::Migrate | Kind::Decrypt);
+    let create = || create_old_key_dir(location, root, key.format(), loses_header);
+    let mut kept = (keeps_header && loses_header).then(create).transpose()?;
+    for stored in root.names()? {
+        let stored = stored?;
+        if !matches!(source.classify(source.root(), &stored)?, EntryName::Foreign) {
+            let (dir, _) = match &kept {
+                Some(kept) => kept,
+                None => kept.insert(create()?),
+            };
+            if let Some(side) = source.root().layer().side_file(&stored) {
+                copy_side_file(root, dir, &side)?;
             }
+            root.rename(&stored, dir, &stored, Replace::No)?;
+            dir.sync()?;
         }
-        source.root.sync()?;
-        remove_side_files(source, kept.is_none())?;
-        io::Result::Ok(kept.map(|(_, path)| path))
-    };
-    work().map_err(Error::at(&source.path))
+    }
+    root.sync()?;
+    remove_side_files(source, kept.is_none())?;
+    Ok(kept.map(|(_, path)| path))
 }
 
-fn make_kept(
-    order: &Order<'_>,
-    source: &Tree,
+fn create_old_key_dir(
+    location: &Location,
+    root: &Dir,
     format: Format,
     with_header: bool,
-) -> io::Result<(Folder, PathBuf)> {
-    let top = order.location.quarantine_name();
-    let make = |parent: &Folder, name: &str| {
-        let name = StoredName::new(name)?;
-        let is_new = parent.status_of(&name)?.is_none();
-        if is_new {
-            parent.make_folder(&name, 0o700).and_then(|()| parent.sync())?;
+) -> io::Result<(Dir, PathBuf)> {
+    let create_if_absent = |parent: &Dir, name: &StoredName| {
+        if parent.contains(name)? {
+            return Ok(false);
         }
-        parent.folder(&name).map(|folder| (folder, is_new))
+        parent.create_dir(name, 0o700).and_then(|()| parent.sync()).map(|()| true)
     };
-    let parent = make(&source.root, &top)?.0;
-    for name in (1u32..).map(|number| format!("old-key-{number}")) {
-        let (folder, true) = make(&parent, &name)? else { continue };
-        let path = source.path.join(&top).join(name);
-        if format == Format::Gocryptfs {
-            copy_small(&source.root, &folder, FOLDER_IV_FILE.as_bytes())?;
+    let top = known_name(location.quarantine_name());
+    create_if_absent(root, &top)?;
+    let quarantine = root.open_dir(&top)?;
+    for name in (1u32..).map(|number| known_name(format!("old-key-{number}"))) {
+        if !create_if_absent(&quarantine, &name)? {
+            continue;
         }
-        if with_header {
-            let copies = [order.location.header_path_in(format), order.location.spare_path()];
-            let copies = &copies[..if format == Format::Native { 2 } else { 1 }];
-            let unnamed = Location::of(&path);
-            for (copy, to) in copies.iter().zip([unnamed.header_path_in(format), unnamed.spare_path()]) {
-                if let Some(bytes) = disk::unless_absent(fs::read(copy))? {
-                    let name = StoredName::new(to.file_name().unwrap_or_default().as_bytes())?;
-                    folder.below().write_side_file(&name, &bytes, Durability::Synced)?;
-                }
+        let (dir, path) =
+            (quarantine.open_dir(&name)?, location.dir().join(top.as_os_str()).join(name.as_os_str()));
+        if format == Format::Gocryptfs {
+            copy_side_file(root, &dir, &known_name(FOLDER_IV_FILE))?;
+        }
+        // There the header has no key name.
+        let copies =
+            header_copies(location, format).into_iter().zip(header_copies(&Location::of(&path), format));
+        for (from, to) in copies.filter(|_| with_header) {
+            if let Some(Some(bytes)) = unless_absent(location.resolve(&from).read_small(MAX_SMALL_FILE_LEN))?
+            {
+                dir.write_side_file(&name_of(&to), &bytes, Durability::Synced)?;
             }
         }
-        return Ok((folder, path));
+        return Ok((dir, path));
     }
     Err(ErrorKind::AlreadyExists.into())
 }
 
-fn copy_small(from: &Folder, to: &Folder, name: &[u8]) -> io::Result<()> {
-    let name = StoredName::new(name)?;
-    let contents = from.below().read_side_file(&name, SMALL)?;
-    contents.map_or(Ok(()), |contents| to.below().write_side_file(&name, &contents, Durability::Synced))
+/// The header, and then its spare if the format has one.
+fn header_copies(location: &Location, format: Format) -> Vec<PathBuf> {
+    let spare = (format == Format::Native).then(|| location.spare_path());
+    [location.header_path_in(format)].into_iter().chain(spare).collect()
 }
 
-/// Those of the source's long names in the root, unless their entries have stayed. Their conflict copies go
-/// only if `all_moved`, since one can be all that names an entry which was set aside.
-fn remove_side_files(source: &Tree, all_moved: bool) -> io::Result<()> {
-    for stored in source.root.stored_names()? {
+fn name_of(header: &Path) -> StoredName {
+    known_name(header.file_name().unwrap_or_default().as_bytes())
+}
+
+fn copy_side_file(from: &Dir, to: &Dir, name: &StoredName) -> io::Result<()> {
+    let contents = from.read_side_file(name, MAX_SMALL_FILE_LEN)?;
+    contents.map_or(Ok(()), |contents| to.write_side_file(name, &contents, Durability::Synced))
+}
+
+/// Removes the side files of the source's long names in the root, unless their entries have stayed. Their conflict
+/// copies go only if `all_moved`, since one can hold the only name of an entry that was set aside.
+fn remove_side_files(source: &LayeredTree, all_moved: bool) -> io::Result<()> {
+    let root = source.root().lower();
+    for stored in root.names()? {
         let stored = stored?;
-        let entry = match (source.form, theirs::Shape::of(stored.as_bytes())) {
-            (Form::Native(_), _) if source.form.claims(stored.as_bytes()) => {
-                let is_copy = all_moved && source.root.is_litter(&stored)?;
+        let entry = match Shape::of(stored.as_bytes()) {
+            _ if source.has_root_id(&stored) => {
+                let is_copy = all_moved && source.root().is_litter(&stored)?;
                 let original = name::original_of_side_copy(stored.as_bytes()).filter(|_| is_copy);
                 name::entry_of_side_file(original.as_deref().unwrap_or(stored.as_bytes()))
             }
-            (Form::Gocryptfs(Naming::Gocryptfs), theirs::Shape::SideFileOf(entry)) => Some(entry.to_vec()),
+            Shape::SideFileOf(entry) if source.naming() == Some(Naming::Gocryptfs) => Some(entry.to_vec()),
             _ => None,
         };
         if let Some(entry) = entry
-            && source.root.status_of(&StoredName::new(entry)?)?.is_none()
+            && !root.contains(&StoredName::new(entry)?)?
         {
-            source.root.remove(&stored)?;
+            root.remove(&stored)?;
         }
     }
-    source.root.sync()
+    root.sync()
 }
 
-/// A header that is kept elsewhere is its owner's to delete.
-pub(super) fn remove_old_header(head: &Head, location: &Location) -> Result<(), Error> {
-    let (dir, inside) = (location.dir(), location.with_header(None));
-    let native = [inside.spare_path(), inside.header_path()];
-    let (config, iv) = (inside.header_path_in(Format::Gocryptfs), dir.join(FOLDER_IV_FILE));
-    let mut old = match (head.kind, head.from_gocryptfs) {
-        (_, true) if location.outside_header().is_none() => vec![config, iv],
-        (_, true) => vec![iv],
-        (Kind::Decrypt, false) if location.outside_header().is_none() => native.to_vec(),
-        _ => Vec::new(),
-    };
-    // A run that was killed may have left these, which are as good as a header.
-    for name in disk::names(disk::open_volume(location)?).map_err(Error::at(dir))? {
-        let name = name.map_err(Error::at(dir))?;
-        if native.iter().any(|copy| HeaderFile::is_temp_name(&disk::to_name(&name), copy)) {
-            old.push(dir.join(OsStr::from_bytes(&name)));
+/// Removes a header that no file needs any more. One that is kept outside the folder is its owner's to delete.
+pub(super) fn remove_old_header(head: &Head, location: &Location) -> Result<(), CopyError> {
+    let (root, dir, inside) = (location.root()?, location.dir(), location.with_header(None));
+    let format = if head.from_gocryptfs { Format::Gocryptfs } else { Format::Native };
+    let mut old = Vec::new();
+    if location.outside_header().is_none() && (head.from_gocryptfs || head.kind == Kind::Decrypt) {
+        old.extend(header_copies(&inside, format).iter().rev().map(|path| name_of(path)));
+    }
+    old.extend(head.from_gocryptfs.then(|| known_name(FOLDER_IV_FILE)));
+    // A run that was killed may have left temporary headers, which open the volume as well as the real one.
+    let native = header_copies(&inside, Format::Native);
+    for name in root.names().map_err(CopyError::at(dir))? {
+        let name = name.map_err(CopyError::at(dir))?;
+        if native.iter().any(|path| HeaderFile::is_temp_name(&name, path)) {
+            old.push(name);
         }
     }
-    old.iter().try_for_each(|path| remove(path))?;
-    Ok(sync_folder(dir)?)
-}
-
-fn remove(path: &Path) -> Result<(), Error> {
-    disk::unless_absent(fs::remove_file(path)).map(drop).map_err(Error::at(path))
+    old.iter().try_for_each(|name| root.remove(name).map_err(CopyError::at(&dir.join(name.as_os_str()))))?;
+    root.sync_if_readable().map_err(CopyError::at(dir))
 }

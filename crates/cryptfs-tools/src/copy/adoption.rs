@@ -1,54 +1,52 @@
-//! Moves unencrypted entries into a volume: those in its lower folder, or all in a bare view.
+//! Moves unencrypted entries into a volume: those in its lower folder, or all in the folder of an unmounted view.
 //!
 //! Whoever can write there may have planted them. So they are listed first, and only what was listed is moved.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use rustix::fs::FileType;
-use wrapfs::StoredName;
-
-use super::copy::enter_or_make;
-use super::engine::{Engine, Existing, Rules};
-use super::inventory::{Choice, Inventory, MAX_DEPTH};
-use super::report::Reporter;
-use super::tree::{Tree, is_draft};
-use super::{Error, Observer, Refusal, Tally, Trouble};
-use crate::check::Paths;
-use crate::check::place::Place;
-use crate::check::walk::{Step, Walk};
-use crate::disk;
-use cryptfs_volume::names::NameKind;
+use cryptfs_volume::names::{NameKind, is_temp_copy};
 use cryptfs_volume::{Key, Location, Naming, RootScan, VolumeLayout, WriteKey, gocryptfs};
+use lowerfs::{DirEntry, FileType, ListingOrder, Status, StoredName, Walk, WalkStep, known_name};
 
-/// What is to be moved.
+use super::error::{CopyError, RefusalReason};
+use super::import_export::open_or_create_dir;
+use super::inventory::{Inventory, MAX_DEPTH};
+use super::metadata::MetadataPolicy;
+use super::mover::move_tree;
+use super::report::{CopyObserver, CopyTotals, Reporter, top_paths};
+use super::selection::Selection;
+use crate::layered::LayeredTree;
+use crate::paths::Paths;
+
+const POLICY: MetadataPolicy =
+    MetadataPolicy { updates_existing: false, must_keep_all: false, is_trusted: false };
+
+/// The list of what is to be moved.
 pub struct Adoption {
     from: Location,
-    groups: Vec<Group>,
-    /// What lies in folders that the key does not open, by stored path. It is not moved.
+    groups: Vec<StrayGroup>,
+    /// The stored paths of what lies in folders that the key does not open. It is not moved.
     pub of_other_keys: Vec<PathBuf>,
 }
 
 /// The unencrypted entries of one folder.
-struct Group {
+struct StrayGroup {
     /// The folder's path from the top.
     stored: PathBuf,
     /// Its path in the volume, which is the stored one until [`Adoption::resolve`] has found it.
     clear: PathBuf,
     /// The paths from there of all files, and of the folders that hold none.
     leaves: Vec<PathBuf>,
-    /// Originals that a run had copied and put aside when it was killed.
-    drafts: Vec<OsString>,
+    /// Originals that a killed run had copied and renamed, and not yet removed.
+    temp_copies: Vec<StoredName>,
 }
 
 /// Where the entries go.
 #[derive(Clone, Copy)]
-pub enum Destination<'a> {
+pub enum AdoptionTarget<'a> {
     /// A lower folder that is not mounted.
     Volume(&'a WriteKey),
     /// A mounted view.
@@ -57,42 +55,35 @@ pub enum Destination<'a> {
 
 impl Adoption {
     /// The unencrypted entries in a volume's folder, at any depth.
-    pub fn of_lower(location: &Location, layout: &VolumeLayout) -> Result<Self, Error> {
-        let strays = layout.search(&location.root()?).map_err(Error::at(location.dir()))?;
-        Self::of(location, &disk::open_volume(location)?, strays.unencrypted)
+    pub fn of_lower(location: &Location, layout: &VolumeLayout) -> Result<Self, CopyError> {
+        let strays = layout.search(&location.root()?).map_err(CopyError::at(location.dir()))?;
+        let mut by_dir = BTreeMap::<&Path, Vec<StoredName>>::new();
+        for (dir, name) in strays.unencrypted.iter().filter_map(|path| path.parent().zip(path.file_name())) {
+            by_dir.entry(dir).or_default().push(known_name(name.as_bytes()));
+        }
+        Self::of(location.clone(), by_dir)
     }
 
-    /// All that `folder` holds.
-    pub fn of_bare_view(folder: &Path) -> Result<Self, Error> {
-        let from = Location::of(folder);
-        let root = disk::open_volume(&from)?;
-        let names = disk::names(&root).and_then(|names| names.collect::<io::Result<Vec<_>>>());
-        let mut names = names.map_err(Error::at(folder))?;
+    /// All that `dir` holds.
+    pub fn of_bare_view(dir: &Path) -> Result<Self, CopyError> {
+        let from = Location::of(dir);
+        let names = from.root()?.names().and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut names = names.map_err(CopyError::at(dir))?;
         names.sort();
-        Self::of(&from, &root, names.into_iter().map(|name| OsString::from_vec(name).into()).collect())
+        Self::of(from, (!names.is_empty()).then_some((Path::new(""), names)))
     }
 
-    fn of(from: &Location, root: &File, entries: Vec<PathBuf>) -> Result<Self, Error> {
-        let mut by_folder = BTreeMap::<&Path, Vec<&OsStr>>::new();
-        for (folder, name) in entries.iter().filter_map(|path| path.parent().zip(path.file_name())) {
-            by_folder.entry(folder).or_default().push(name);
-        }
+    fn of<'a>(
+        from: Location,
+        dirs: impl IntoIterator<Item = (&'a Path, Vec<StoredName>)>,
+    ) -> Result<Self, CopyError> {
         let mut groups = Vec::new();
-        for (stored, names) in by_folder {
-            let path = from.dir().join(stored);
-            let enter = |dir: io::Result<File>, name: &OsStr| disk::open_folder(dir?, name.as_bytes());
-            let dir = stored.iter().fold(root.try_clone(), enter).map_err(Error::at(&path))?;
-            let mut group =
-                Group { stored: stored.into(), clear: stored.into(), leaves: Vec::new(), drafts: Vec::new() };
-            for name in names {
-                match is_draft(name.as_bytes()) {
-                    true => group.drafts.push(name.into()),
-                    false => group.leaves.extend(leaves_of(&dir, name, &path)?),
-                }
-            }
-            groups.push(group);
+        for (stored, names) in dirs {
+            let (temp_copies, names) = names.into_iter().partition(is_temp_copy);
+            let leaves = find_leaves(&open_beneath(&from, stored)?, names)?;
+            groups.push(StrayGroup { stored: stored.into(), clear: stored.into(), leaves, temp_copies });
         }
-        Ok(Self { from: from.clone(), groups, of_other_keys: Vec::new() })
+        Ok(Self { from, groups, of_other_keys: Vec::new() })
     }
 
     /// Whether there is nothing to move or delete.
@@ -100,22 +91,19 @@ impl Adoption {
         self.groups.is_empty()
     }
 
-    /// Whether some entries lie in stored folders, whose clear names take the key.
+    /// Whether some entries lie in stored folders, whose clear names only the key gives.
     pub fn needs_key(&self) -> bool {
         self.groups.iter().any(|group| !group.stored.as_os_str().is_empty())
     }
 
     /// Finds the clear path of each stored folder, under `key` or one of the volume's retired keys.
-    pub fn resolve(&mut self, location: &Location, key: &Key) -> Result<(), Error> {
+    pub fn resolve(&mut self, location: &Location, key: &Key) -> Result<(), CopyError> {
         let retired = RootScan::new(location)?.retired_keys(key).into_iter().map(Key::Native);
         let keys = Vec::from_iter([key.clone()].into_iter().chain(retired));
-        for mut group in std::mem::take(&mut self.groups) {
+        for group in std::mem::take(&mut self.groups) {
             let mut found = keys.iter().map(|key| clear_path(&self.from, &group.stored, key));
             match found.find_map(Result::transpose).transpose()? {
-                Some(clear) => {
-                    group.clear = clear;
-                    self.groups.push(group);
-                }
+                Some(clear) => self.groups.push(StrayGroup { clear, ..group }),
                 None => self.of_other_keys.extend(group.leaves.iter().map(|leaf| group.stored.join(leaf))),
             }
         }
@@ -124,95 +112,86 @@ impl Adoption {
 
     /// Each file, and each folder that holds none. `stored` is where it lies, and `clear` where it goes.
     pub fn entries(&self) -> impl Iterator<Item = Paths> {
-        self.groups.iter().flat_map(|group| {
-            group
-                .leaves
-                .iter()
-                .map(|leaf| Paths { clear: Some(group.clear.join(leaf)), stored: group.stored.join(leaf) })
+        self.groups.iter().flat_map(|StrayGroup { clear, stored, leaves, .. }| {
+            leaves.iter().map(|leaf| Paths { clear: Some(clear.join(leaf)), stored: stored.join(leaf) })
         })
     }
 
     /// Moves the entries. [`resolve`](Self::resolve) must have run if that [needs the key](Self::needs_key).
-    pub fn carry_out(&self, to: Destination<'_>, observer: &dyn Observer) -> Result<Tally, Error> {
-        // A view is opened once. If it went meanwhile, its path would lead to the bare folder.
-        let mut target = match to {
-            Destination::Volume(key) => Tree::at(key.location(), Some(key.key()))?,
-            Destination::View(view) => Tree::open(view, None)?,
+    pub fn move_to(
+        &self,
+        to: AdoptionTarget<'_>,
+        observer: &dyn CopyObserver,
+    ) -> Result<CopyTotals, CopyError> {
+        // A view is opened only once. If it were unmounted meanwhile, its path would lead to the folder under it.
+        let target = match to {
+            AdoptionTarget::Volume(key) => LayeredTree::open(key.location(), Some(key.key()))?,
+            AdoptionTarget::View(view) => LayeredTree::of_clear_files(view)?,
         };
-        let (top, mut tally) = (Arc::clone(&target.root), Tally::default());
+        let mut totals = CopyTotals::default();
         for group in &self.groups {
-            let observer = Within { group, observer };
-            let reporter = Reporter::new(&observer);
-            target.root = Arc::clone(&top);
-            self.move_group(group, &mut target, &reporter)?;
-            tally.add(*reporter.tally.lock());
+            let top = Paths { clear: Some(group.clear.clone()), stored: group.stored.clone() };
+            let reporter = Reporter::beneath(top, observer);
+            self.move_group(group, &target, &reporter)?;
+            totals.add(reporter.totals());
         }
-        Ok(tally)
+        Ok(totals)
     }
 
-    fn move_group(&self, group: &Group, target: &mut Tree, reporter: &Reporter<'_>) -> Result<(), Error> {
-        let path = self.from.dir().join(&group.stored);
-        let mut source = Tree::at(&self.from, None)?;
-        for name in &group.stored {
-            source.root =
-                stored_name(name).and_then(|it| source.root.folder(&it)).map_err(Error::at(&path))?.into();
-        }
-        source.path = path.clone();
-        for draft in &group.drafts {
-            stored_name(draft).and_then(|draft| source.root.remove(&draft)).map_err(Error::at(&path))?;
-        }
-        let device = source.root.entry().status().map_err(Error::at(&path))?.identity.device;
-        let choice = Choice::of(&group.leaves, false).map_err(Error::at(&path))?;
-        let inventory = Inventory::take(&source, &choice, reporter, &mut |sight| {
-            let is_elsewhere = sight.status.kind.is_dir() && sight.status.identity.device != device;
-            if is_elsewhere { Err(Refusal::OtherDevice) } else { Ok(()) }
+    fn move_group(
+        &self,
+        group: &StrayGroup,
+        target: &LayeredTree,
+        reporter: &Reporter<'_>,
+    ) -> Result<(), CopyError> {
+        let source = LayeredTree::open(&open_beneath(&self.from, &group.stored)?, None)?;
+        let (lower, path) = (source.root().lower(), source.path());
+        group.temp_copies.iter().try_for_each(|name| lower.remove(name)).map_err(CopyError::at(path))?;
+        let device = Status::of(lower).map_err(CopyError::at(path))?.identity.device;
+        let selection = Selection::of(&group.leaves, false);
+        let inventory = Inventory::take(&source, &selection, reporter, &mut |_, entry| {
+            let is_elsewhere = entry.status.kind.is_dir() && entry.status.identity.device != device;
+            if is_elsewhere { Err(RefusalReason::OtherDevice) } else { Ok(()) }
         })?;
-        for name in &group.clear {
-            match enter_or_make(&target.root, name, 0o700) {
-                Ok(folder) => target.root = folder.into(),
-                Err(error) => {
-                    let here = Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() };
-                    reporter.tell([here], error.into());
-                    return reporter.check_room().map_err(Error::at(&target.path));
-                }
+        let open = |dir, name| open_or_create_dir(&dir, name, 0o700);
+        let moved = match group.clear.iter().try_fold(target.root().clone(), open) {
+            Ok(dir) => move_tree(&source, &inventory, &dir, POLICY, reporter),
+            Err(error) => {
+                reporter.report([top_paths()], error.into());
+                reporter.check_not_full()
             }
-        }
-        let rules = Rules { existing: Existing::KeepBoth, keeps_all: false, distrusts: true };
-        Engine::run((&source, target), &inventory, rules, reporter)?;
-        source.root.sync().map_err(Error::at(&path))
+        };
+        moved.map_err(CopyError::at(target.path()))?;
+        lower.sync().map_err(CopyError::at(path))
     }
 }
 
-fn stored_name(name: &OsStr) -> io::Result<StoredName> {
-    StoredName::new(name.as_bytes())
+/// The folder at the path `stored`, held open. No link is followed.
+fn open_beneath(top: &Location, stored: &Path) -> Result<Location, CopyError> {
+    let (root, path) = (top.root()?, top.dir().join(stored));
+    let dir = stored.iter().try_fold(root, |dir, name| dir.open_dir(&known_name(name.as_bytes())));
+    Ok(Location::of(&path).with_root(&dir.map_err(CopyError::at(&path))?))
 }
 
-/// The leaves of the entry `name` of `dir`, which lies at `path`.
-fn leaves_of(dir: &File, name: &OsStr, path: &Path) -> Result<Vec<PathBuf>, Error> {
-    let is_folder = |dir: &File, name: &[u8]| disk::stat(dir, name).is_ok_and(|it| disk::kind(&it).is_dir());
-    let mut leaves = vec![PathBuf::from(name)];
-    if !is_folder(dir, name.as_bytes()) {
-        return Ok(leaves);
-    }
-    let top = disk::open_folder(dir, name.as_bytes()).map_err(Error::at(&path.join(name)))?;
-    let mut walk = Walk::new(&top);
-    walk.enter(Place::root(), top.try_clone().map_err(Error::at(path))?, 1);
-    while let Some(Step { place, state: depth, entry, kind }) = walk.next() {
-        let path_of = |place: &Place| Path::new(name).join(place.paths().stored);
-        let (dir, inner) = entry.map_err(|error| Error::at(&path.join(path_of(&place)))(error))?;
-        if is_draft(&inner) {
+/// The files and empty folders among these entries of `top`, and within them.
+fn find_leaves(top: &Location, names: Vec<StoredName>) -> Result<Vec<PathBuf>, CopyError> {
+    let (mut walk, mut leaves) = (Walk::empty(ListingOrder::Sorted), Vec::<PathBuf>::new());
+    walk.enter_only(top.root()?, None, names);
+    while let Some(WalkStep { state: dir_name, entry }) = walk.next() {
+        let dir_path = || top.dir().join(dir_name.map(|name| walk.path_to(&name)).unwrap_or_default());
+        let (dir, DirEntry { name, kind }) = entry.map_err(|error| CopyError::at(&dir_path())(error))?;
+        if is_temp_copy(&name) {
             continue;
         }
-        let place = place.child(inner, Vec::new());
-        let leaf = path_of(&place);
-        if matches!(kind, FileType::Directory | FileType::Unknown) && is_folder(&dir, &place.stored) {
-            if *depth >= MAX_DEPTH {
-                return Err(Refusal::TooDeep.at(path.join(name)));
+        let leaf = walk.path_to(&name);
+        let is_dir = || dir.status_of(&name).is_ok_and(|status| status.is_some_and(|it| it.kind.is_dir()));
+        if matches!(kind, FileType::Directory | FileType::Unknown) && is_dir() {
+            if walk.depth() >= MAX_DEPTH.into() {
+                return Err(RefusalReason::TooDeep.at(top.dir().join(leaf.iter().next().unwrap_or_default())));
             }
-            let folder = disk::open_folder(&dir, &place.stored).map_err(Error::at(&path.join(&leaf)))?;
-            walk.enter(place, folder, *depth + 1);
+            walk.enter(dir.open_dir(&name).map_err(CopyError::at(&top.dir().join(&leaf)))?, Some(name));
         }
-        // A folder comes just before its first entry.
+        // A folder comes just before its first entry, which shows that it is no leaf.
         leaves.pop_if(|last| leaf.parent() == Some(last));
         leaves.push(leaf);
     }
@@ -220,48 +199,21 @@ fn leaves_of(dir: &File, name: &OsStr, path: &Path) -> Result<Vec<PathBuf>, Erro
 }
 
 /// `None` if a folder on the way is another key's. One that was named by hand keeps its name.
-fn clear_path(from: &Location, stored: &Path, key: &Key) -> Result<Option<PathBuf>, Error> {
-    let (mut folder, mut clear) = (Tree::at(from, Some(key))?.root, PathBuf::new());
-    let looks_stored = |name: &[u8]| match key.naming() {
-        Naming::Native => NameKind::of(&disk::to_name(name)) == NameKind::Stored,
-        _ => gocryptfs::looks_stored(&disk::to_name(name)),
+fn clear_path(from: &Location, stored: &Path, key: &Key) -> Result<Option<PathBuf>, CopyError> {
+    let (mut dir, mut clear) = (LayeredTree::open(from, Some(key))?.root().clone(), PathBuf::new());
+    let looks_stored = |name: &StoredName| match key.naming() {
+        Naming::Native => NameKind::of(name) == NameKind::Stored,
+        _ => gocryptfs::looks_stored(name),
     };
-    let mut find = || {
-        for name in stored {
-            match folder.clear_name(&stored_name(name)?) {
-                Ok(Some(name)) => clear.push(name),
-                Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
-                _ if looks_stored(name.as_bytes()) => return Ok(false),
-                _ => clear.push(name),
-            }
-            folder = folder.folder(&stored_name(name)?)?.into();
+    let at = |error| CopyError::at::<io::Error>(&from.dir().join(stored))(error);
+    for name in stored.iter().map(|name| known_name(name.as_bytes())) {
+        match dir.clear_name(&name) {
+            Ok(Some(name)) => clear.push(name),
+            Err(error) if error.kind() != ErrorKind::InvalidData => return Err(at(error)),
+            _ if looks_stored(&name) => return Ok(None),
+            _ => clear.push(name.as_os_str()),
         }
-        Ok(true)
-    };
-    Ok(find().map_err(Error::at(&from.dir().join(stored)))?.then_some(clear))
-}
-
-/// Reports a group's troubles by their whole paths.
-struct Within<'a> {
-    group: &'a Group,
-    observer: &'a dyn Observer,
-}
-
-impl Observer for Within<'_> {
-    fn counting(&self, entries: u64) {
-        self.observer.counting(entries);
+        dir = dir.open_dir(&name).map_err(at)?;
     }
-
-    fn begin(&self, total: super::Amount) {
-        self.observer.begin(total);
-    }
-
-    fn advance(&self, done: super::Amount) {
-        self.observer.advance(done);
-    }
-
-    fn trouble(&self, Paths { clear, stored }: &Paths, trouble: &Trouble) {
-        let clear = clear.as_ref().map(|clear| self.group.clear.join(clear));
-        self.observer.trouble(&Paths { clear, stored: self.group.stored.join(stored) }, trouble);
-    }
+    Ok(Some(clear))
 }

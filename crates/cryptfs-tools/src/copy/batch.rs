@@ -1,151 +1,141 @@
-//! Takes a batch through its steps. Their order is what keeps a crash from losing anything.
+//! Takes all files of a batch through one step at a time, on several threads. A file that fails a step drops out.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
-use std::panic::resume_unwind;
 use std::sync::OnceLock;
-use std::sync::mpsc::sync_channel;
-use std::thread;
 
-use super::engine::{Engine, Job};
-use super::resources::in_parallel;
-use super::work::Work;
-use super::{Amount, Damage, Trouble};
+use lowerfs::Status;
 
-/// Neighbours in a batch share a folder, whose lock one thread had better take for them all.
-const RUN: usize = 32;
+use super::contents::SourceFile;
+use super::error::{DamagedPart, EntryError};
+use super::file_copy::FileCopy;
+use super::inventory::DirIndex;
+use super::report::Workload;
+use super::resources::{in_parallel, thread_count};
+use super::transfer::{CopyJob, Transfer};
 
-/// A job, with its work while that goes well.
-type Task = (Job, Option<Work>);
+/// A thread takes this many jobs in a row. They mostly share a folder, so threads then rarely wait for its inode lock.
+const JOBS_PER_CHUNK: usize = 32;
+
+type StepResult = Result<(), EntryError>;
 /// What is done with each piece of a file.
-type Pass<'a> = &'a (dyn Fn(&Work, Range<u64>) -> Result<(), Trouble> + Sync);
+type PieceStep = fn(&FileCopy, Range<u64>) -> StepResult;
+/// May object to a job, given the status of its open original.
+type SourceCheck = fn(&Transfer<'_>, &CopyJob, &Status) -> StepResult;
 
-impl Engine<'_> {
-    /// A copy gathers one batch while it writes the one before, and syncs the one before that. A move takes them
-    /// in turn, as it needs the room of its originals.
-    pub(super) fn copy_entries(&self) -> io::Result<()> {
-        if self.rules.moves() || self.threads == 1 {
-            return self.gather(&|jobs| self.commit(&mut self.draft(jobs)));
-        }
-        let ((to_draft, gathered), (to_commit, drafted)) = (sync_channel(0), sync_channel(0));
-        thread::scope(|scope| {
-            let draft = move || gathered.iter().try_for_each(|jobs| to_commit.send(self.draft(jobs))).is_ok();
-            let commit = move || drafted.iter().try_for_each(|mut tasks: Vec<Task>| self.commit(&mut tasks));
-            thread::Builder::new().spawn_scoped(scope, draft)?;
-            let committing = thread::Builder::new().spawn_scoped(scope, commit)?;
-            // The stages hang up only after an error, which is the one to report.
-            let gathering =
-                self.gather(&move |jobs| to_draft.send(jobs).map_err(|_| io::ErrorKind::BrokenPipe.into()));
-            committing.join().unwrap_or_else(|panic| resume_unwind(panic)).and(gathering)
+pub(super) struct Batch<'a> {
+    transfer: &'a Transfer<'a>,
+    threads: usize,
+    /// A job has its copy for as long as all goes well.
+    files: Vec<(CopyJob, Option<FileCopy>)>,
+}
+
+impl<'a> Batch<'a> {
+    /// Writes the copy of each job under a temporary name.
+    pub(super) fn write(transfer: &'a Transfer<'a>, jobs: Vec<CopyJob>, check: SourceCheck) -> Self {
+        let files = jobs.into_iter().map(|job| (job, None)).collect();
+        let mut batch = Self { transfer, threads: thread_count(), files };
+        batch.for_each_job(|job, slot| {
+            let source = SourceFile::new(transfer.open(job, &job.names[0])?)?;
+            if source.status().kind != job.status.kind {
+                return Err(EntryError::Changed);
+            }
+            check(transfer, job, source.status())?;
+            let copy = slot.insert(FileCopy::begin(transfer, job, source)?);
+            if copy.is_large() {
+                return Ok(());
+            }
+            copy.pieces().try_for_each(|piece| run(transfer, FileCopy::write_piece, copy, piece))?;
+            copy.apply_metadata(transfer, job)
+        });
+        batch.share_large_files(FileCopy::write_piece);
+        batch.for_each(|job, copy| if copy.is_large() { copy.apply_metadata(transfer, job) } else { Ok(()) });
+        batch
+    }
+
+    /// Reads each synced copy back from the storage, and compares it with its original.
+    pub(super) fn verify(&mut self) {
+        let transfer = self.transfer;
+        self.for_each(|_, copy| {
+            copy.begin_verifying()?;
+            if copy.is_large() {
+                return Ok(());
+            }
+            copy.pieces().try_for_each(|piece| run(transfer, FileCopy::verify_piece, copy, piece))
+        });
+        self.share_large_files(FileCopy::verify_piece);
+    }
+
+    /// Gives each synced copy its names, and syncs the folders that `syncfs` does not reach.
+    pub(super) fn give_names(&mut self) -> io::Result<()> {
+        let pairs = &self.transfer.pairs;
+        self.for_each(|job, copy| copy.give_names(pairs, job));
+        self.dirs().into_iter().try_for_each(|index| match pairs.get(index) {
+            Ok(pair) => pair.sync_target(),
+            Err(EntryError::Failed(error)) => Err(error),
+            Err(_) => Ok(()),
         })
     }
 
-    fn draft(&self, jobs: Vec<Job>) -> Vec<Task> {
-        let mut tasks = Vec::from_iter(jobs.into_iter().map(|job| (job, None)));
-        let copy = |work: &Work, piece| work.source.copy_piece(&work.copy, piece);
-        self.each(&mut tasks, |job, slot| {
-            let work = slot.insert(self.begin(job)?);
-            if work.is_large() {
-                Ok(())
-            } else {
-                self.alone(work, &copy).and_then(|()| self.dress(job, work))
-            }
+    /// Runs `last_step` on each copy, and counts and closes it. Fails if the storage has filled up.
+    pub(super) fn finish(
+        mut self,
+        last_step: fn(&Transfer<'_>, &CopyJob, &FileCopy) -> StepResult,
+    ) -> io::Result<()> {
+        let transfer = self.transfer;
+        self.for_each_job(|job, slot| {
+            transfer.reporter.observer().advance(Workload { entries: job.names.len() as u64, bytes: 0 });
+            let Some(copy) = slot.take() else { return Ok(()) };
+            last_step(transfer, job, &copy).map(|()| copy.report(transfer, job))
         });
-        self.together(&mut tasks, &copy);
-        self.step(&mut tasks, |job, work| if work.is_large() { self.dress(job, work) } else { Ok(()) });
-        tasks
+        transfer.reporter.check_not_full()
     }
 
-    fn commit(&self, tasks: &mut [Task]) -> io::Result<()> {
-        if tasks.is_empty() {
-            return Ok(());
-        }
-        self.syncfs()?;
-        if self.rules.moves() {
-            let verify = |work: &Work, piece| match work.source.matches_piece(&work.copy, piece)? {
-                true => Ok(()),
-                false => Err(Trouble::BadCopy),
-            };
-            self.step(tasks, |_, work| {
-                work.forget()?;
-                if work.is_large() { Ok(()) } else { self.alone(work, &verify) }
-            });
-            self.together(tasks, &verify);
-        }
-        let folders =
-            BTreeSet::from_iter(tasks.iter().flat_map(|(job, _)| &job.names).map(|name| name.folder));
-        // Files that have left with their folder are no longer this move's to delete.
-        let mut known = HashMap::new();
-        let gone = BTreeSet::from_iter(
-            folders.iter().filter(|&&it| self.rules.moves() && !self.is_in_place(it, &mut known)),
-        );
-        self.step(tasks, |job, work| match job.names.iter().any(|name| gone.contains(&name.folder)) {
-            true => Err(Trouble::Changed),
-            false => self.place(job, work),
-        });
-        for pair in folders.iter().map(|&index| self.pairs.get(index)) {
-            match pair {
-                Ok(pair) if pair.syncs_alone => pair.target.sync()?,
-                Err(Trouble::Failed(error)) => return Err(error),
-                _ => {}
-            }
-        }
-        if self.rules.moves() {
-            self.syncfs()?;
-        }
-        self.each(tasks, |job, work| {
-            self.reporter.observer.advance(Amount { entries: job.names.len() as u64, bytes: 0 });
-            work.take().map_or(Ok(()), |work| self.conclude(job, work))
-        });
-        self.reporter.check_room()
+    /// The source folders that hold its files.
+    pub(super) fn dirs(&self) -> BTreeSet<DirIndex> {
+        self.files.iter().flat_map(|(job, _)| &job.names).map(|name| name.dir).collect()
     }
 
-    fn each(&self, tasks: &mut [Task], step: impl Fn(&Job, &mut Option<Work>) -> Result<(), Trouble> + Sync) {
-        let run = tasks.len().div_ceil(self.threads).clamp(1, RUN);
-        in_parallel(self.threads, tasks.chunks_mut(run), |tasks| {
-            for (job, work) in tasks {
-                if let Err(trouble) = step(job, work) {
-                    self.give_up(job, work, trouble);
-                }
+    pub(super) fn for_each(&mut self, step: impl Fn(&CopyJob, &mut FileCopy) -> StepResult + Sync) {
+        self.for_each_job(|job, slot| slot.as_mut().map_or(Ok(()), |copy| step(job, copy)));
+    }
+
+    fn for_each_job(&mut self, step: impl Fn(&CopyJob, &mut Option<FileCopy>) -> StepResult + Sync) {
+        let chunk_len = self.files.len().div_ceil(self.threads).clamp(1, JOBS_PER_CHUNK);
+        in_parallel(self.threads, self.files.chunks_mut(chunk_len), |chunk| {
+            for (job, slot) in chunk {
+                step(job, slot).unwrap_or_else(|error| fail(self.transfer, job, slot.take(), error));
             }
         });
     }
 
-    fn step(&self, tasks: &mut [Task], step: impl Fn(&Job, &mut Work) -> Result<(), Trouble> + Sync) {
-        self.each(tasks, |job, work| work.as_mut().map_or(Ok(()), |work| step(job, work)));
-    }
-
-    /// Goes through the contents of a draft.
-    fn alone(&self, work: &Work, pass: Pass<'_>) -> Result<(), Trouble> {
-        work.pieces().try_for_each(|piece| self.counted(work, piece, pass))
-    }
-
-    /// Has all threads go through each large draft.
-    fn together(&self, tasks: &mut [Task], pass: Pass<'_>) {
-        for (job, slot) in tasks {
-            let Some(work) = slot.as_ref().filter(|work| work.is_large()) else { continue };
+    /// Has all threads work on the pieces of each large file in turn.
+    fn share_large_files(&mut self, step: PieceStep) {
+        for (job, slot) in &mut self.files {
+            let Some(copy) = slot.as_ref().filter(|copy| copy.is_large()) else { continue };
             let failure = OnceLock::new();
-            in_parallel(self.threads, work.pieces().take_while(|_| failure.get().is_none()), |piece| {
-                let _ = self.counted(work, piece, pass).map_err(|trouble| failure.set(trouble));
+            in_parallel(self.threads, copy.pieces().take_while(|_| failure.get().is_none()), |piece| {
+                let _ = run(self.transfer, step, copy, piece).map_err(|error| failure.set(error));
             });
-            if let Some(trouble) = failure.into_inner() {
-                self.give_up(job, slot, trouble);
+            if let Some(error) = failure.into_inner() {
+                fail(self.transfer, job, slot.take(), error);
             }
         }
     }
+}
 
-    fn counted(&self, work: &Work, piece: Range<u64>, pass: Pass<'_>) -> Result<(), Trouble> {
-        let bytes = (piece.end - piece.start) / (1 + u64::from(self.rules.moves()));
-        pass(work, piece).map(|()| self.reporter.observer.advance(Amount { entries: 0, bytes }))
-    }
+fn run(transfer: &Transfer<'_>, step: PieceStep, copy: &FileCopy, piece: Range<u64>) -> StepResult {
+    let bytes = (piece.end - piece.start) / transfer.passes;
+    step(copy, piece).map(|()| transfer.reporter.observer().advance(Workload { entries: 0, bytes }))
+}
 
-    fn give_up(&self, job: &Job, work: &mut Option<Work>, trouble: Trouble) {
-        let has_changed = work.take().is_some_and(|work| !work.is_as_seen().unwrap_or(true));
-        if self.rules.moves() && matches!(trouble, Trouble::Damaged(Damage::Link)) {
-            self.reporter.settle(job.names.iter().map(|name| self.paths_of(name)));
-        }
-        let paths = job.names.iter().map(|name| self.paths_of(name));
-        self.reporter.tell(paths, if has_changed { Trouble::Changed } else { trouble });
+/// If the original has changed, that is taken for the cause.
+fn fail(transfer: &Transfer<'_>, job: &CopyJob, copy: Option<FileCopy>, error: EntryError) {
+    let has_changed = copy.is_some_and(|copy| !copy.source().is_unchanged().unwrap_or(true));
+    let paths = job.names.iter().map(|name| transfer.inventory.paths_of(name));
+    if matches!(error, EntryError::Damaged(DamagedPart::Link)) {
+        transfer.reporter.keep(paths.clone());
     }
+    transfer.reporter.report(paths, if has_changed { EntryError::Changed } else { error });
 }

@@ -1,4 +1,4 @@
-//! Reading, copying and comparing a file's contents, piece by piece and past its holes.
+//! Reads and compares an original's contents, piece by piece and without its holes.
 
 use std::cell::RefCell;
 use std::io;
@@ -6,87 +6,117 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cryptfs_format::page::PAYLOAD_LEN;
-use lowerfs::Status;
-use wrapfs::{Layer, Region};
+use lowerfs::copy::data_pieces;
+use lowerfs::{FileType, Region, Status};
+use wrapfs::Layer;
 
-use super::error::is_damage;
-use super::tree::Entry;
-use super::{Damage, Trouble};
+use super::error::{DamagedPart, EntryError};
+use crate::layered::{LayeredFile, is_damage};
 
 /// 256 pages of the native format, and 253 of the kernel's. So no page of either is written twice.
-pub(super) const PIECE: u64 = 256 * PAYLOAD_LEN as u64;
-/// What direct reads need.
+pub(super) const PIECE_LEN: u64 = 256 * PAYLOAD_LEN as u64;
+/// What `O_DIRECT` reads need.
 const ALIGNMENT: usize = 4096;
 
-/// An original that is open.
-pub(super) struct Source {
-    pub(super) entry: Entry,
-    pub(super) status: Status,
-    /// The clear size of a regular file.
-    pub(super) size: u64,
-    /// Whether zeros stand in for what is damaged.
-    salvages: bool,
+/// An open original of any kind but a folder. Where an encrypted one is damaged, it reads as zeros.
+pub(super) struct SourceFile {
+    file: LayeredFile,
+    status: Status,
+    size: u64,
+    /// The lowest offset at which zeros were given for damage, or `u64::MAX`.
     first_lost: AtomicU64,
 }
 
-impl Source {
-    pub(super) fn new(entry: Entry, salvages: bool) -> io::Result<Self> {
-        let status = entry.fresh_status()?;
-        let size = if status.kind.is_file() { entry.layer().clear_size(status.size) } else { 0 };
-        Ok(Self { entry, status, size, salvages, first_lost: AtomicU64::new(u64::MAX) })
+/// A symbolic link's clear target.
+pub(super) fn link_target(link: &LayeredFile) -> Result<Vec<u8>, EntryError> {
+    link.link_target().map_err(|error| match link.is_encrypted() && is_damage(&error) {
+        true => EntryError::Damaged(DamagedPart::Link),
+        false => error.into(),
+    })
+}
+
+impl SourceFile {
+    pub(super) fn new(file: LayeredFile) -> io::Result<Self> {
+        // SMB's cached status does not have the true count of links.
+        let status = Status::fresh(&file)?;
+        let size = if status.kind.is_file() { file.layer().clear_size(status.size) } else { 0 };
+        Ok(Self { file, status, size, first_lost: AtomicU64::new(u64::MAX) })
     }
 
-    /// Whether it is one piece that takes too much space to have a hole, so that none need be looked for.
+    pub(super) fn file(&self) -> &LayeredFile {
+        &self.file
+    }
+
+    /// The lower status from when it was opened.
+    pub(super) fn status(&self) -> &Status {
+        &self.status
+    }
+
+    /// The clear size of a regular file, or else zero.
+    pub(super) fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Whether its size, mtime and ctime are those from when it was opened.
+    pub(super) fn is_unchanged(&self) -> io::Result<bool> {
+        let stamp = |status: Status| (status.size, status.modified, status.changed);
+        Ok(stamp(Status::of(&self.file)?) == stamp(self.status))
+    }
+
+    /// Whether it is a single piece that has too many blocks to have a hole, so that none need be looked for.
     pub(super) fn is_dense(&self) -> bool {
-        self.size <= PIECE && self.status.blocks / 8 >= self.status.size / 4096
+        self.size <= PIECE_LEN && self.status.blocks / 8 >= self.status.size / 4096
     }
 
-    /// Fills all of `buffer`.
-    pub(super) fn read(&self, buffer: &mut [u8], offset: u64) -> Result<(), Trouble> {
-        let unit = self.entry.layer().unit();
-        match self.entry.read(buffer, offset) {
-            Ok(len) if len == buffer.len() => Ok(()),
-            Ok(_) => Err(Trouble::Changed),
-            Err(error) if !self.salvages || !is_damage(&error) => Err(error.into()),
-            Err(_) => {
-                let to_boundary = (unit - offset % unit) as usize;
-                if buffer.len() <= to_boundary {
-                    self.first_lost.fetch_min(offset, Ordering::Relaxed);
-                    buffer.fill(0);
-                    return Ok(());
-                }
-                let (first, rest) = buffer.split_at_mut(to_boundary);
-                let starts = (offset + to_boundary as u64..).step_by(unit as usize);
-                self.read(first, offset)?;
-                rest.chunks_mut(unit as usize)
-                    .zip(starts)
-                    .try_for_each(|(part, start)| self.read(part, start))
+    /// The ranges in which it or `other` has data, each within one piece.
+    pub(super) fn pieces(&self, other: Option<&LayeredFile>) -> impl Iterator<Item = Range<u64>> + Send {
+        data_pieces(self.size, PIECE_LEN, move |region, offset| {
+            if self.is_dense() {
+                return Ok((region == Region::Data).then_some(offset));
             }
-        }
-    }
-
-    /// What was wrong with the file, once all of it has been read.
-    pub(super) fn damage(&self) -> io::Result<Option<Damage>> {
-        match self.first_lost.load(Ordering::Relaxed) {
-            u64::MAX => {
-                match self.entry.with_layer(|layer, file, below| layer.check_ending(file, below, self.size)) {
-                    Err(error) if is_damage(&error) => Ok(Some(Damage::Ending)),
-                    result => result.map(|()| None),
-                }
-            }
-            offset => Ok(Some(Damage::Contents(offset))),
-        }
-    }
-
-    pub(super) fn copy_piece(&self, copy: &Entry, piece: Range<u64>) -> Result<(), Trouble> {
-        with_buffers(&piece, |buffer, _| {
-            self.read(buffer, piece.start)?;
-            Ok(copy.write(buffer, piece.start)?)
+            let find =
+                |file: &LayeredFile| io::Result::Ok(file.find_region(region, offset)?.unwrap_or(self.size));
+            let ours = find(&self.file)?;
+            let theirs = other.map_or(Ok(ours), find)?;
+            Ok(Some(if region == Region::Data { ours.min(theirs) } else { ours.max(theirs) }))
         })
     }
 
-    /// A copy that is damaged there differs.
-    pub(super) fn matches_piece(&self, copy: &Entry, piece: Range<u64>) -> Result<bool, Trouble> {
+    /// Fills all of `buffer`.
+    pub(super) fn read(&self, buffer: &mut [u8], offset: u64) -> Result<(), EntryError> {
+        match self.file.read(buffer, offset) {
+            Ok(len) if len == buffer.len() => return Ok(()),
+            Ok(_) => return Err(EntryError::Changed),
+            Err(error) if !self.file.is_encrypted() || !is_damage(&error) => return Err(error.into()),
+            Err(_) => {}
+        }
+        // Each page is read again by itself, so that only the damaged ones are lost.
+        let unit = self.file.layer().unit();
+        let to_boundary = (unit - offset % unit) as usize;
+        if buffer.len() <= to_boundary {
+            self.first_lost.fetch_min(offset, Ordering::Relaxed);
+            buffer.fill(0);
+            return Ok(());
+        }
+        let (first, rest) = buffer.split_at_mut(to_boundary);
+        let starts = (offset + to_boundary as u64..).step_by(unit as usize);
+        self.read(first, offset)?;
+        rest.chunks_mut(unit as usize).zip(starts).try_for_each(|(page, start)| self.read(page, start))
+    }
+
+    /// What was wrong with the file, once all of it has been read.
+    pub(super) fn damage(&self) -> io::Result<Option<DamagedPart>> {
+        match self.first_lost.load(Ordering::Relaxed) {
+            u64::MAX => match self.file.check_ending(self.size) {
+                Err(error) if is_damage(&error) => Ok(Some(DamagedPart::Ending)),
+                result => result.map(|()| None),
+            },
+            offset => Ok(Some(DamagedPart::Contents(offset))),
+        }
+    }
+
+    /// Whether `copy` has the same bytes there. One that is damaged does not.
+    pub(super) fn matches_piece(&self, copy: &LayeredFile, piece: Range<u64>) -> Result<bool, EntryError> {
         with_buffers(&piece, |ours, theirs| {
             self.read(ours, piece.start)?;
             match copy.read(theirs, piece.start) {
@@ -95,37 +125,34 @@ impl Source {
             }
         })
     }
+
+    /// Whether `copy` has the same kind, and the same size, link target or device number.
+    pub(super) fn matches_inode(&self, copy: &LayeredFile) -> io::Result<bool> {
+        let status = Status::of(copy)?;
+        Ok(status.kind == self.status.kind
+            && match status.kind {
+                FileType::RegularFile => copy.layer().clear_size(status.size) == self.size,
+                FileType::Symlink => copy.link_target().ok() == Some(self.file.link_target()?),
+                _ => status.special_device == self.status.special_device,
+            })
+    }
+
+    /// Whether `copy` matches in the inode and in every piece.
+    pub(super) fn matches(&self, copy: &LayeredFile) -> Result<bool, EntryError> {
+        if !self.matches_inode(copy)? {
+            return Ok(false);
+        }
+        let mut results = self.pieces(Some(copy)).map(|piece| self.matches_piece(copy, piece));
+        results.find(|result| !matches!(result, Ok(true))).unwrap_or(Ok(true))
+    }
 }
 
-fn with_buffers<T>(piece: &Range<u64>, work: impl FnOnce(&mut [u8], &mut [u8]) -> T) -> T {
-    thread_local!(static BUFFERS: RefCell<Vec<u8>> = RefCell::new(vec![0; 2 * PIECE as usize + ALIGNMENT]));
+/// Lends out this thread's two aligned buffers, cut to the length of `piece`.
+pub(super) fn with_buffers<T>(piece: &Range<u64>, work: impl FnOnce(&mut [u8], &mut [u8]) -> T) -> T {
+    thread_local!(static BUFFERS: RefCell<Vec<u8>> = RefCell::new(vec![0; 2 * PIECE_LEN as usize + ALIGNMENT]));
     BUFFERS.with_borrow_mut(|buffers| {
         let (start, len) = (buffers.as_ptr().align_offset(ALIGNMENT), (piece.end - piece.start) as usize);
-        let (one, other) = buffers[start..].split_at_mut(PIECE as usize);
+        let (one, other) = buffers[start..].split_at_mut(PIECE_LEN as usize);
         work(&mut one[..len], &mut other[..len])
-    })
-}
-
-/// The ranges in which one of `files` has data, each within a [`PIECE`].
-pub(super) fn pieces<const N: usize>(
-    files: [&Entry; N],
-    size: u64,
-    is_dense: bool,
-) -> impl Iterator<Item = Range<u64>> + Send {
-    let mut data = 0..if is_dense { size } else { 0 };
-    std::iter::from_fn(move || {
-        if data.is_empty() {
-            // Where holes cannot be found, reading will tell.
-            let find = |region, from, fallback| {
-                files.map(|file| file.find_region(region, from).unwrap_or(Some(fallback)).unwrap_or(size))
-            };
-            let start =
-                (data.end < size).then(|| find(Region::Data, data.end, data.end).into_iter().min())??;
-            let end = (start < size).then(|| find(Region::Hole, start, size).into_iter().max())??;
-            data = start..if end > start { end.min(size) } else { size };
-        }
-        let piece = data.start..data.end.min((data.start / PIECE + 1) * PIECE);
-        data.start = piece.end;
-        Some(piece)
     })
 }

@@ -3,317 +3,295 @@
 //! Other entries are only counted, so that they cost no memory. What cannot be read is reported as a failure, even if
 //! the copy can read it later: a folder or a hard link that is missing here would be missing from the copy.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::sync::Arc;
 
-use lowerfs::{Identity, Status};
-use rustix::fs::FileType;
-use wrapfs::StoredName;
+use lowerfs::{
+    Dir, DirEntry, Identity, ListingOrder, Status, StoredName, Walk, WalkStep, known_name, storage,
+};
 
-use super::links::outline;
-use super::metadata::Look;
-use super::report::Reporter;
-use super::resources;
-use super::tree::{Folder, Seen, Tree};
-use super::{Amount, Error, Refusal, room};
-use crate::check::Paths;
+use super::error::{CopyError, RefusalReason};
+use super::metadata::SavedMetadata;
+use super::report::{Reporter, Workload};
+use super::resources::{data_len, raise_descriptor_limit};
+use super::selection::Selection;
+use crate::layered::{EntryName, LayerDirState, LayeredDir, LayeredTree};
+use crate::paths::Paths;
 
-/// The deepest nesting of folders. No path that the kernel takes whole is deeper.
+/// The deepest nesting of folders. No path within `PATH_MAX` is deeper.
 pub const MAX_DEPTH: u16 = 2048;
 
-/// A folder's place in the inventory. A parent's is lower than its children's.
-pub(crate) type Index = u32;
-pub(crate) const ROOT: Index = 0;
+/// A folder's position in the inventory. A parent's is lower than its children's.
+pub(super) type DirIndex = u32;
+pub(super) const ROOT: DirIndex = 0;
 
-/// Which entries of a folder are wanted.
-pub(crate) enum Choice {
-    All,
-    Only(BTreeMap<StoredName, Choice>),
-}
+/// Looks at each entry, and may refuse the whole job because of it.
+type EntryCheck<'a> = &'a mut dyn FnMut(&LayeredDir, &SourceEntry) -> Result<(), RefusalReason>;
 
-impl Choice {
-    /// The entries with these stored paths, and with `all_within` whatever they hold.
-    pub(super) fn of(paths: &[PathBuf], all_within: bool) -> io::Result<Self> {
-        let mut root = Self::Only(BTreeMap::new());
-        for path in paths {
-            let mut choice = &mut root;
-            for name in path {
-                let name = StoredName::new(name.as_bytes())?;
-                if let Self::Only(chosen) = choice {
-                    choice = chosen.entry(name).or_insert(Self::Only(BTreeMap::new()));
-                }
-            }
-            if all_within {
-                *choice = Self::All;
-            }
-        }
-        Ok(root)
-    }
-}
+type InventoryWalk<'a> = Walk<(DirIndex, &'a Selection, LayerDirState)>;
 
+#[derive(Default)]
 pub(crate) struct Inventory {
-    pub(crate) folders: Vec<Node>,
-    /// The names of inodes that have several, sorted by inode.
-    pub(crate) links: Vec<Link>,
+    dirs: Vec<InventoryDir>,
+    /// The names of the inodes that have several, sorted by inode.
+    links: Vec<HardLink>,
     /// Positions in `links`, sorted by folder and name.
-    links_by_place: Vec<usize>,
-    pub(crate) amount: Amount,
-    /// Every name here, each ended by a NUL. A clear name follows its stored one.
+    links_by_name: Vec<usize>,
+    workload: Workload,
+    /// The stored and then the clear name of each folder and hard link, each ended by a NUL.
     names: Vec<u8>,
-    chosen: HashMap<Index, Vec<StoredName>>,
+    /// The entries to copy, for each folder that is not copied whole.
+    selected: HashMap<DirIndex, Vec<StoredName>>,
 }
 
-pub(crate) struct Node {
-    pub(crate) parent: Index,
-    pub(crate) depth: u16,
+pub(crate) struct InventoryDir {
+    pub(super) parent: DirIndex,
+    pub(super) depth: u16,
     pub(super) entries: u32,
-    pub(super) subfolders: u32,
-    pub(crate) look: Look,
+    pub(super) subdirs: u32,
+    pub(crate) metadata: SavedMetadata,
+    /// An offset in `Inventory::names`.
     name: usize,
 }
 
-pub(crate) struct Link {
-    pub(crate) identity: Identity,
-    pub(super) folder: Index,
+struct HardLink {
+    identity: Identity,
+    dir: DirIndex,
     /// How many names the inode has, in the tree or not.
-    pub(crate) count: u32,
-    /// A hash of what `stat` says alike for all names of one file.
-    outline: u64,
+    count: u32,
+    /// A hash of its [`inode_fields`].
+    fields: u64,
     name: usize,
 }
 
-/// An entry that the inventory has come to.
-pub(crate) struct Sight<'a> {
-    pub(crate) folder: &'a Folder,
-    pub(crate) stored: &'a StoredName,
-    pub(crate) is_in_root: bool,
-    /// `None` if its name does not open.
-    pub(crate) clear: Option<&'a OsStr>,
-    pub(crate) status: &'a Status,
+/// An entry of the source.
+pub(crate) struct SourceEntry {
+    pub(crate) stored: StoredName,
+    /// `None` if its name does not decrypt.
+    pub(crate) clear: Option<OsString>,
+    pub(crate) status: Status,
+}
+
+/// A name in a source folder.
+pub(crate) struct SourceName {
+    pub(crate) dir: DirIndex,
+    pub(crate) stored: StoredName,
+    pub(super) clear: OsString,
+}
+
+/// What `stat` says alike for all names of one inode.
+pub(super) fn inode_fields(status: &Status) -> impl Ord + Hash + use<> {
+    let Status { kind, links, size, mode, uid, gid, special_device, birth, modified, changed, .. } = *status;
+    let times = [modified, changed].map(|time| (time.tv_sec, time.tv_nsec));
+    (kind.as_raw_mode(), links, size, mode, uid, gid, special_device, birth, times)
 }
 
 impl Inventory {
-    /// `judge` may refuse the whole job for the sake of one entry.
     pub(crate) fn take(
-        tree: &Tree,
-        choice: &Choice,
+        tree: &LayeredTree,
+        selection: &Selection,
         reporter: &Reporter<'_>,
-        judge: &mut dyn FnMut(&Sight<'_>) -> Result<(), Refusal>,
-    ) -> Result<Self, Error> {
-        resources::allow_descriptors();
-        let mut this = Self {
-            folders: Vec::new(),
-            links: Vec::new(),
-            links_by_place: Vec::new(),
-            amount: Amount::default(),
-            names: Vec::new(),
-            chosen: HashMap::new(),
-        };
-        let status = tree.root.entry().status().map_err(Error::at(&tree.path))?;
-        this.add_folder(ROOT, 0, &status, [b"", b""]);
-        let mut pending = vec![(ROOT, Arc::clone(&tree.root), choice)];
-        while let Some((index, parent, choice)) = pending.pop() {
-            let folder =
-                if index == ROOT { Ok(parent) } else { parent.folder(&this.stored(index)).map(Arc::new) };
-            if let Choice::Only(chosen) = choice {
-                this.chosen.insert(index, chosen.keys().cloned().collect());
-            }
-            // The copy reports that it has changed, and a move tries again.
-            if folder.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        check: EntryCheck<'_>,
+    ) -> Result<Self, CopyError> {
+        raise_descriptor_limit();
+        let (mut this, mut walk) = (Self::default(), Walk::empty(ListingOrder::Unsorted));
+        let root = tree.root().lower();
+        this.add_dir(ROOT, 0, 0, &Status::of(root).map_err(CopyError::at(tree.path()))?);
+        this.enter_last(&mut walk, Ok(root.clone()), selection, reporter);
+        while let Some(WalkStep { state: (index, selection, state), entry }) = walk.next() {
+            let listed = entry.map_err(|error| reporter.report_unread(this.paths(index), error));
+            let Ok((lower, DirEntry { name, .. })) = listed else { continue };
+            let dir = tree.root().with(lower, state);
+            let found = this.examine(tree, index, &dir, name, Dir::fresh_status_of, reporter);
+            let Ok(Some(entry)) = found.map_err(|(paths, error)| reporter.report_unread(paths, error)) else {
                 continue;
+            };
+            if entry.status.kind.is_dir() && this.dir(index).depth == MAX_DEPTH {
+                return Err(RefusalReason::TooDeep.at(tree.path()));
             }
-            let Some(folder) = reporter.unless_unread(folder, || this.paths(index)) else { continue };
-            let first = this.folders.len() as Index;
-            this.read(tree, index, &folder, reporter, judge)?;
-            pending.extend((first..this.folders.len() as Index).rev().map(|child| {
-                let choice =
-                    if let Choice::Only(chosen) = choice { &chosen[&this.stored(child)] } else { choice };
-                (child, Arc::clone(&folder), choice)
-            }));
+            check(&dir, &entry).map_err(|reason| {
+                reason.at_entry(tree.path(), this.paths(index).join(&entry.stored, entry.clear.as_deref()))
+            })?;
+            let SourceEntry { stored, clear: Some(clear), status } = &entry else { continue };
+            this.add(index, [stored.as_os_str(), clear], status, data_len(dir.layer(), status));
+            reporter.observer().counting(this.workload.entries);
+            if status.kind.is_dir() {
+                this.enter_last(&mut walk, dir.lower().open_dir(stored), selection.within(stored), reporter);
+            }
         }
         this.links.sort_unstable_by_key(|link| (link.identity, link.name));
-        let mut by_place = Vec::from_iter(0..this.links.len());
-        by_place.sort_unstable_by_key(|&at| this.place_of_link(at));
-        this.links_by_place = by_place;
-        Ok(this)
+        let mut links_by_name = Vec::from_iter(0..this.links.len());
+        links_by_name.sort_unstable_by_key(|&position| this.link_key(position));
+        Ok(Self { links_by_name, ..this })
     }
 
-    fn read(
+    /// Continues the walk in the folder that was added last.
+    fn enter_last<'a>(
         &mut self,
-        tree: &Tree,
-        index: Index,
-        folder: &Folder,
+        walk: &mut InventoryWalk<'a>,
+        dir: io::Result<Dir>,
+        selection: &'a Selection,
         reporter: &Reporter<'_>,
-        judge: &mut dyn FnMut(&Sight<'_>) -> Result<(), Refusal>,
-    ) -> Result<(), Error> {
-        let depth = self.node(index).depth + 1;
-        let Some(names) = reporter.unless_unread(self.stored_names(index, folder), || self.paths(index))
-        else {
-            return Ok(());
-        };
-        for stored in names {
-            let Some(stored) = reporter.unless_unread(stored, || self.paths(index)) else { break };
-            let seen = self.see(tree, index, folder, &stored);
-            let clear = match reporter.unless_unread(seen, || self.paths_in(index, &stored, None)) {
-                Some(Seen::Entry(clear)) => Some(clear),
-                Some(Seen::Unreadable) => None,
-                Some(Seen::Other) | None => continue,
-            };
-            let paths = || self.paths_in(index, &stored, clear.as_deref());
-            let Some(Some(status)) = reporter.unless_unread(folder.fresh_status_of(&stored), paths) else {
-                continue;
-            };
-            if reporter.is_settled(|| self.paths_in(index, &stored, None)) {
-                continue;
-            }
-            let clear = clear.as_deref();
-            let is_folder = status.kind == FileType::Directory;
-            if is_folder && depth > MAX_DEPTH {
-                return Err(Refusal::TooDeep.at(&tree.path));
-            }
-            judge(&Sight { folder, stored: &stored, is_in_root: index == ROOT, clear, status: &status })
-                .map_err(|refusal| {
-                    let Paths { clear, stored } = self.paths_in(index, &stored, clear);
-                    refusal.at(tree.path.join(clear.unwrap_or(stored)))
-                })?;
-            let Some(clear) = clear else { continue };
-            let node = &mut self.folders[index as usize];
-            node.entries = node.entries.saturating_add(1);
-            node.subfolders += u32::from(is_folder);
-            self.amount.entries += 1;
-            if is_folder {
-                self.add_folder(index, depth, &status, [stored.as_bytes(), clear.as_bytes()]);
-            } else {
-                self.amount.bytes +=
-                    room::data_len(folder.entry().layer(), &status) / u64::from(status.links.max(1));
-                if status.links > 1 {
-                    let [name, _] = [stored.as_bytes(), clear.as_bytes()].map(|name| self.add_name(name));
-                    self.links.push(Link {
-                        identity: status.identity,
-                        folder: index,
-                        count: status.links,
-                        outline: BuildHasherDefault::<DefaultHasher>::new().hash_one(outline(&status)),
-                        name,
-                    });
-                }
-            }
-            reporter.observer.counting(self.amount.entries);
+    ) {
+        let index = self.dir_count() - 1;
+        if let Selection::Only(names) = selection {
+            self.selected.insert(index, names.keys().cloned().collect());
         }
-        Ok(())
+        let state = (index, selection, LayerDirState::default());
+        match (dir, self.selected.get(&index)) {
+            (Ok(dir), None) => walk.enter(dir, state),
+            (Ok(dir), Some(names)) => walk.enter_only(dir, state, names.clone()),
+            // The copy will report that the folder has changed, and a move will try again.
+            (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {}
+            (Err(error), _) => reporter.report_unread(self.paths(index), error),
+        }
     }
 
-    fn add_folder(&mut self, parent: Index, depth: u16, status: &Status, names: [&[u8]; 2]) {
-        let [name, _] = names.map(|name| self.add_name(name));
-        self.folders.push(Node { parent, depth, entries: 0, subfolders: 0, look: Look::of(status), name });
+    fn add(&mut self, parent: DirIndex, names: [&OsStr; 2], status: &Status, data_len: u64) {
+        let (is_dir, name) = (status.kind.is_dir(), self.names.len());
+        let dir = &mut self.dirs[parent as usize];
+        dir.entries = dir.entries.saturating_add(1);
+        dir.subdirs += u32::from(is_dir);
+        self.workload.entries += 1;
+        self.workload.bytes += data_len / u64::from(status.links.max(1));
+        if is_dir {
+            self.add_dir(parent, self.dir(parent).depth + 1, name, status);
+        } else if status.links > 1 {
+            let fields = BuildHasherDefault::<DefaultHasher>::new().hash_one(inode_fields(status));
+            let &Status { identity, links: count, .. } = status;
+            self.links.push(HardLink { identity, dir: parent, count, fields, name });
+        } else {
+            return;
+        }
+        self.names.extend(names.iter().flat_map(|name| name.as_bytes().iter().chain(&[0])));
     }
 
-    fn add_name(&mut self, name: &[u8]) -> usize {
-        let start = self.names.len();
-        self.names.extend_from_slice(name);
-        self.names.push(0);
-        start
+    fn add_dir(&mut self, parent: DirIndex, depth: u16, name: usize, status: &Status) {
+        let metadata = SavedMetadata::of(status);
+        self.dirs.push(InventoryDir { parent, depth, entries: 0, subdirs: 0, metadata, name });
     }
 
-    fn name_at(&self, start: usize, nth: usize) -> &[u8] {
-        self.names[start..].split(|&byte| byte == 0).nth(nth).unwrap_or_default()
+    /// The stored names that are to be copied from a folder.
+    pub(super) fn list(
+        &self,
+        index: DirIndex,
+        dir: &Dir,
+    ) -> io::Result<Box<dyn Iterator<Item = io::Result<StoredName>>>> {
+        Ok(match self.selected.get(&index) {
+            Some(names) => Box::new(names.clone().into_iter().map(Ok)),
+            None => Box::new(dir.names()?),
+        })
     }
 
-    pub(crate) fn node(&self, index: Index) -> &Node {
-        &self.folders[index as usize]
+    /// Finds an entry's clear name and status. Gives `None` if it is gone, no part of the tree, or done with.
+    pub(super) fn examine(
+        &self,
+        tree: &LayeredTree,
+        index: DirIndex,
+        dir: &LayeredDir,
+        stored: StoredName,
+        status_of: fn(&Dir, &StoredName) -> io::Result<Option<Status>>,
+        reporter: &Reporter<'_>,
+    ) -> Result<Option<SourceEntry>, (Paths, io::Error)> {
+        let paths = |clear: Option<&OsStr>| self.paths(index).join(&stored, clear);
+        let clear = match tree.classify(dir, &stored).map_err(|error| (paths(None), error))? {
+            EntryName::Clear(clear) => Some(clear),
+            // An entry that was selected by a stored name which does not decrypt is copied under that name.
+            _ if self.selected.contains_key(&index) => Some(stored.as_os_str().into()),
+            EntryName::Undecryptable => None,
+            EntryName::Foreign => return Ok(None),
+        };
+        let status = status_of(dir.lower(), &stored).map_err(|error| (paths(clear.as_deref()), error))?;
+        let status = status.filter(|_| !reporter.is_kept(|| paths(None)));
+        Ok(status.map(|status| SourceEntry { stored, clear, status }))
     }
 
-    /// The stored name of a folder other than the root.
-    pub(crate) fn stored(&self, index: Index) -> StoredName {
-        StoredName::new(self.name_at(self.node(index).name, 0)).expect("it was read from a folder")
+    pub(crate) fn workload(&self) -> Workload {
+        self.workload
     }
 
-    pub(super) fn clear(&self, index: Index) -> &OsStr {
-        OsStr::from_bytes(self.name_at(self.node(index).name, 1))
+    /// With the root.
+    pub(crate) fn dir_count(&self) -> DirIndex {
+        self.dirs.len() as DirIndex
     }
 
-    pub(super) fn name_of(&self, link: &Link) -> StoredName {
-        StoredName::new(self.name_at(link.name, 0)).expect("it was read from a folder")
+    pub(crate) fn dir(&self, index: DirIndex) -> &InventoryDir {
+        &self.dirs[index as usize]
     }
 
-    /// The names of each inode that has several, in the order of the folders. That of the inodes can leap about.
-    pub(crate) fn groups(&self) -> Vec<&[Link]> {
-        let mut groups = Vec::from_iter(self.links.chunk_by(|one, other| one.identity == other.identity));
+    pub(crate) fn set_metadata(&mut self, index: DirIndex, metadata: SavedMetadata) {
+        self.dirs[index as usize].metadata = metadata;
+    }
+
+    /// The name of a folder other than the root.
+    pub(crate) fn dir_name(&self, index: DirIndex) -> SourceName {
+        self.name(self.dir(index).parent, self.dir(index).name)
+    }
+
+    fn name(&self, dir: DirIndex, offset: usize) -> SourceName {
+        let [stored, clear] = self.names_at(offset);
+        SourceName { dir, stored: known_name(stored.as_bytes()), clear: clear.into() }
+    }
+
+    pub(super) fn paths_of(&self, name: &SourceName) -> Paths {
+        self.paths(name.dir).join(&name.stored, Some(&name.clear))
+    }
+
+    /// The folder itself and then those above it, without the root.
+    pub(super) fn ancestors(&self, index: DirIndex) -> impl Iterator<Item = DirIndex> {
+        std::iter::successors(Some(index), |&index| Some(self.dir(index).parent)).take_while(|&it| it != ROOT)
+    }
+
+    pub(super) fn paths(&self, index: DirIndex) -> Paths {
+        let names = Vec::from_iter(self.ancestors(index).map(|index| self.names_at(self.dir(index).name)));
+        let path = |side: usize| names.iter().rev().map(|names| names[side]).collect();
+        Paths { stored: path(0), clear: Some(path(1)) }
+    }
+
+    fn names_at(&self, offset: usize) -> [&OsStr; 2] {
+        let mut names = self.names[offset..].split(|&byte| byte == 0);
+        [(); 2].map(|()| OsStr::from_bytes(names.next().unwrap_or_default()))
+    }
+
+    /// The names of each inode that has several, in the order of the walk, so that few folders must be opened again.
+    pub(super) fn link_groups(&self) -> impl Iterator<Item = Vec<SourceName>> {
+        let mut groups = Vec::from_iter(self.links_by_inode());
         groups.sort_unstable_by_key(|links| links[0].name);
-        groups
+        groups.into_iter().map(|links| links.iter().map(|link| self.name(link.dir, link.name)).collect())
     }
 
-    /// The further names of files whose names the storage numbers apart, and which a copy would split.
-    pub(crate) fn split_links(&self, tree: &Tree) -> Result<Vec<Paths>, Error> {
-        if self.links.is_empty() || !tree.root.numbers_each_name().map_err(Error::at(&tree.path))? {
+    fn links_by_inode(&self) -> impl Iterator<Item = &[HardLink]> {
+        self.links.chunk_by(|one, other| one.identity == other.identity)
+    }
+
+    /// Whether the entry is in one of the link groups. Its inode number would not tell, since those can repeat.
+    pub(super) fn is_hard_link(&self, name: &SourceName) -> bool {
+        let key = (name.dir, name.stored.as_os_str());
+        self.links_by_name.binary_search_by_key(&key, |&position| self.link_key(position)).is_ok()
+    }
+
+    fn link_key(&self, position: usize) -> (DirIndex, &OsStr) {
+        (self.links[position].dir, self.names_at(self.links[position].name)[0])
+    }
+
+    /// How many inodes have a further name outside the tree.
+    pub(crate) fn count_linked_outside(&self) -> u64 {
+        self.links_by_inode().filter(|links| links.len() < links[0].count as usize).count() as u64
+    }
+
+    /// The hard links that a copy would split, because the storage gives each name an inode number of its own.
+    pub(crate) fn split_links(&self, tree: &LayeredTree) -> Result<Vec<Paths>, CopyError> {
+        let root = tree.root().lower().as_fd();
+        if self.links.is_empty() || !storage::numbers_each_name(root).map_err(CopyError::at(tree.path()))? {
             return Ok(Vec::new());
         }
         let mut first = HashMap::new();
-        let is_split = |link: &&Link| *first.entry(link.outline).or_insert(link.identity) != link.identity;
-        let paths = |link: &Link| {
-            let stored = self.name_of(link);
-            self.paths_in(link.folder, &stored, Some(OsStr::from_bytes(self.name_at(link.name, 1))))
-        };
+        let is_split = |link: &&HardLink| *first.entry(link.fields).or_insert(link.identity) != link.identity;
+        let paths = |link: &HardLink| self.paths_of(&self.name(link.dir, link.name));
         Ok(self.links.iter().filter(is_split).map(paths).collect())
-    }
-
-    /// Whether the entry is in one of the [groups](Self::groups). Its number would not tell, as those can repeat.
-    pub(super) fn is_in_group(&self, folder: Index, stored: &StoredName) -> bool {
-        self.links_by_place
-            .binary_search_by_key(&(folder, stored.as_bytes()), |&at| self.place_of_link(at))
-            .is_ok()
-    }
-
-    fn place_of_link(&self, at: usize) -> (Index, &[u8]) {
-        (self.links[at].folder, self.name_at(self.links[at].name, 0))
-    }
-
-    /// Those that are wanted.
-    pub(super) fn stored_names(
-        &self,
-        index: Index,
-        folder: &Folder,
-    ) -> io::Result<Box<dyn Iterator<Item = io::Result<StoredName>>>> {
-        Ok(match self.chosen.get(&index) {
-            Some(chosen) => Box::new(chosen.clone().into_iter().map(Ok)),
-            None => Box::new(folder.stored_names()?),
-        })
-    }
-
-    /// An entry that was asked for by a stored name that does not open is copied under that name.
-    pub(super) fn see(
-        &self,
-        tree: &Tree,
-        index: Index,
-        folder: &Folder,
-        stored: &StoredName,
-    ) -> io::Result<Seen> {
-        Ok(match tree.see(folder, stored)? {
-            Seen::Unreadable | Seen::Other if self.chosen.contains_key(&index) => {
-                Seen::Entry(OsStr::from_bytes(stored.as_bytes()).into())
-            }
-            seen => seen,
-        })
-    }
-
-    pub(super) fn paths(&self, index: Index) -> Paths {
-        let up = std::iter::successors(Some(index), |&index| Some(self.node(index).parent));
-        let chain = Vec::from_iter(up.take_while(|&index| index != ROOT));
-        let path = |nth| -> PathBuf {
-            chain
-                .iter()
-                .rev()
-                .map(|&index| OsStr::from_bytes(self.name_at(self.node(index).name, nth)))
-                .collect()
-        };
-        Paths { clear: Some(path(1)), stored: path(0) }
-    }
-
-    pub(super) fn paths_in(&self, index: Index, stored: &StoredName, clear: Option<&OsStr>) -> Paths {
-        self.paths(index).join(stored, clear)
     }
 }

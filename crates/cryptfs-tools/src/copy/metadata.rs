@@ -1,134 +1,165 @@
-//! Gives a copy the owner, attributes, mode and times of its original.
+//! Gives a copy the owner, xattrs, mode and times of its original.
 
 use std::io;
+use std::os::fd::AsFd;
 
-use lowerfs::Status;
-use rustix::fs::{FileType, Timespec, Timestamps};
+use lowerfs::errno::{NO_ATTRIBUTE, is_lost};
+use lowerfs::xattr::{self, ACCESS_ACL, DEFAULT_ACL};
+use lowerfs::{FileType, Status, Widening, inode, storage};
+use rustix::fs::Timespec;
 use rustix::io::Errno;
 
-use super::error::is_damage;
-use super::tree::{Entry, Folder, Form};
-use super::{Damage, Metadata, Trouble, room};
+use super::error::{DamagedPart, EntryError, MetadataKind};
+use crate::layered::{LayeredFile, is_damage};
 
-pub(super) const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
-const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
 /// The system gives one to every new file, and may not let it be changed.
-const LABEL: &[u8] = b"security.selinux";
+const SELINUX_LABEL: &[u8] = b"security.selinux";
 /// NFSv4 shows one for every file.
 const NFS4_ACL: &[u8] = b"system.nfs4_acl";
 const SET_IDS: u32 = 0o6000;
 
-/// What working in a folder changes of it.
+/// The metadata of a folder that a move changes by working in it, and that must therefore be saved first.
 #[derive(Clone, Copy)]
-pub(crate) struct Look {
+pub(crate) struct SavedMetadata {
     pub(crate) mode: u32,
     pub(crate) accessed: Timespec,
     pub(crate) modified: Timespec,
 }
 
-impl Look {
-    pub(super) fn of(status: &Status) -> Self {
+impl SavedMetadata {
+    pub(crate) fn of(status: &Status) -> Self {
         Self { mode: status.mode, accessed: status.accessed, modified: status.modified }
     }
 
-    pub(crate) fn times(&self) -> Timestamps {
-        Timestamps { last_access: self.accessed, last_modification: self.modified }
+    pub(crate) fn set_times(&self, inode: impl AsFd) -> io::Result<()> {
+        Ok(inode::set_times(inode, Some(self.accessed), Some(self.modified))?)
     }
 }
 
-pub(super) struct Original<'a> {
-    pub(super) entry: &'a Entry,
-    pub(super) status: &'a Status,
-    pub(super) look: Look,
-    /// The form that it is stored in, if no other key can have attributes on it.
-    pub(super) sole_form: Option<Form>,
-    /// If not, its copy gets no set-ID bit, and of its attributes only the ACLs and the user's.
-    pub(super) is_trusted: bool,
+/// An original, with the status that its copy is to have.
+pub(super) struct MetadataSource<'a> {
+    pub(super) file: &'a LayeredFile,
+    pub(super) status: Status,
+    /// Whether it is the top of the tree, which can have other keys' xattrs.
+    pub(super) is_root: bool,
 }
 
-impl Original<'_> {
-    /// Does all that it can, and gives what it could not. `may_have_acl` is about the copy.
-    pub(super) fn dress(&self, copy: &Entry, may_have_acl: bool) -> Vec<Trouble> {
-        let (Status { uid, gid, kind, .. }, mut mode) = (*self.status, self.look.mode);
-        if !self.is_trusted {
-            mode &= !SET_IDS;
-        }
-        let mut troubles = Vec::new();
+#[derive(Clone, Copy)]
+pub(crate) struct MetadataPolicy {
+    /// Whether an entry that the target has already gets the metadata of its original.
+    pub(crate) updates_existing: bool,
+    /// Whether an entry is left out rather than copied without some of its metadata.
+    pub(crate) must_keep_all: bool,
+    /// If not, the originals may have been planted. No copy then gets a set-ID bit, or xattrs other than ACLs and `user.*`.
+    pub(crate) is_trusted: bool,
+}
+
+impl MetadataPolicy {
+    /// Sets all that it can, and gives warnings for the rest. It fails if all must be kept, or the storage is at fault.
+    pub(super) fn apply(
+        self,
+        source: &MetadataSource<'_>,
+        copy: &LayeredFile,
+        copy_may_have_acl: bool,
+    ) -> Result<Vec<EntryError>, EntryError> {
+        let Status { uid, gid, kind, mode, .. } = source.status;
+        let (mut mode, mut errors) = (if self.is_trusted { mode } else { mode & !SET_IDS }, Vec::new());
         // Storage without owners or modes refuses to set even those that it shows.
-        let shows = |is_so: &dyn Fn(Status) -> bool| copy.status().is_ok_and(is_so);
-        // A new owner clears capabilities and the set-ID bits, so it comes first.
-        if let Err(error) = copy.set_owner(Some(uid), Some(gid))
+        let shows = |is_so: &dyn Fn(Status) -> bool| Status::of(copy).is_ok_and(is_so);
+        // `chown` clears capabilities and the set-ID bits, so it comes first.
+        if let Err(errno) = inode::set_owner(copy, Some(uid), Some(gid))
             && !shows(&|now| (now.uid, now.gid) == (uid, gid))
         {
-            let _ = copy.set_owner(None, Some(gid));
+            let _ = inode::set_owner(copy, None, Some(gid));
             mode &= !SET_IDS;
-            troubles.push(Trouble::Lost(Metadata::Owner, error));
+            errors.push(EntryError::Lost(MetadataKind::Owner, errno.into()));
         }
-        if let Err(error) =
-            self.copy_attributes(copy, may_have_acl && kind != FileType::Symlink, &mut troubles)
-        {
-            troubles.push(Trouble::Lost(Metadata::Attribute, error));
+        let removed = if copy_may_have_acl { remove_acls(copy, kind) } else { Ok(()) };
+        if let Err(error) = removed.and_then(|()| self.copy_xattrs(source, copy, &mut errors)) {
+            errors.push(EntryError::Lost(MetadataKind::Xattr, error));
         }
-        if let Err(error) = copy.set_times(&self.look.times()) {
-            troubles.push(Trouble::Lost(Metadata::Times, error));
+        if let Err(error) = SavedMetadata::of(&source.status).set_times(copy) {
+            errors.push(EntryError::Lost(MetadataKind::Times, error));
         }
-        // The mode says that a folder is finished, so it comes last.
+        // A folder's mode tells a later run that it is finished, so it comes last.
         if kind != FileType::Symlink
-            && let Err(error) = copy.set_mode(mode)
+            && let Err(errno) = inode::set_mode(copy, mode)
             && !shows(&|now| now.mode == mode)
         {
-            troubles.push(Trouble::Lost(Metadata::Mode, error));
+            errors.push(EntryError::Lost(MetadataKind::Mode, errno.into()));
         }
-        troubles
+        errors.into_iter().filter_map(|error| self.tolerate(error, copy).transpose()).collect()
     }
 
-    fn copy_attributes(
-        &self,
-        copy: &Entry,
-        may_have_acl: bool,
-        troubles: &mut Vec<Trouble>,
-    ) -> io::Result<()> {
-        if may_have_acl {
-            copy.remove_attribute(ACCESS_ACL)?;
-            if self.status.kind == FileType::Directory {
-                copy.remove_attribute(DEFAULT_ACL)?;
-            }
+    /// Decides whether a loss of metadata fails the entry, is a warning, or is not mentioned.
+    pub(super) fn tolerate(
+        self,
+        error: EntryError,
+        copy: &LayeredFile,
+    ) -> Result<Option<EntryError>, EntryError> {
+        match error {
+            EntryError::Lost(_, error) if is_fault_of_storage(&error, copy) => Err(error.into()),
+            EntryError::Lost(kind, error) if self.must_keep_all => Err(EntryError::WouldLose(kind, error)),
+            // An ordinary user's copies are that user's, as with `cp -a`.
+            EntryError::Lost(MetadataKind::Owner, _) if !rustix::process::geteuid().is_root() => Ok(None),
+            error => Ok(Some(error)),
         }
-        for stored in self.entry.stored_attribute_names()? {
-            if !self.is_trusted
-                && !stored.starts_with(b"user.")
-                && ![ACCESS_ACL, DEFAULT_ACL].contains(&&*stored)
-            {
-                continue;
-            }
-            let damaged = Trouble::Damaged(Damage::Attribute);
-            troubles.extend(match self.entry.attribute(&stored) {
+    }
+
+    fn copy_xattrs(
+        self,
+        &MetadataSource { file, is_root, .. }: &MetadataSource<'_>,
+        copy: &LayeredFile,
+        errors: &mut Vec<EntryError>,
+    ) -> io::Result<()> {
+        let is_harmless =
+            |name: &[u8]| name.starts_with(b"user.") || [ACCESS_ACL, DEFAULT_ACL].contains(&name);
+        for stored in xattr::names(file)?.iter().filter(|name| self.is_trusted || is_harmless(name)) {
+            let damaged = EntryError::Damaged(DamagedPart::Xattr);
+            errors.extend(match file.xattr(stored) {
                 Ok(Some((name, value))) => {
-                    let is_no_loss = name == LABEL || (name == NFS4_ACL && has_only_mode_classes(&value));
-                    let error = copy.set_attribute(&name, &value).err().filter(|_| !is_no_loss);
-                    error.map(|error| Trouble::Lost(Metadata::Attribute, error))
+                    let is_no_loss =
+                        name == SELINUX_LABEL || (name == NFS4_ACL && has_only_mode_classes(&value));
+                    let error = copy.set_xattr(&name, &value).err().filter(|_| !is_no_loss);
+                    error.map(|error| EntryError::Lost(MetadataKind::Xattr, error))
                 }
-                Ok(None) => {
-                    self.sole_form.is_some_and(|form| form.seals_attribute(&stored)).then_some(damaged)
-                }
-                Err(error) if is_damage(&error) && self.sole_form != Some(Form::Clear) => Some(damaged),
-                Err(error) => Some(Trouble::Lost(Metadata::Attribute, error)),
+                Ok(None) => (!is_root && file.looks_like_encrypted_xattr(stored)).then_some(damaged),
+                Err(error) if file.is_encrypted() && is_damage(&error) => Some(damaged),
+                Err(error) => Some(EntryError::Lost(MetadataKind::Xattr, error)),
             });
         }
         Ok(())
     }
 }
 
-/// Whether metadata could not be set because `target` is full or failing, and not because it has no such thing.
-pub(crate) fn is_fault_of_storage(error: &io::Error, target: &Folder) -> bool {
-    /// With more than this free, `ENOSPC` means that an attribute does not fit the inode.
+fn remove_acls(copy: &LayeredFile, kind: FileType) -> io::Result<()> {
+    match kind {
+        FileType::Symlink => Ok(()),
+        FileType::Directory => remove_xattr(copy, ACCESS_ACL).and_then(|()| remove_xattr(copy, DEFAULT_ACL)),
+        _ => remove_xattr(copy, ACCESS_ACL),
+    }
+}
+
+/// Removes an xattr by its stored name, if it is there.
+pub(super) fn remove_xattr(file: &LayeredFile, stored: &[u8]) -> io::Result<()> {
+    match xattr::remove(file, stored, file.lower().widening()) {
+        Err(NO_ATTRIBUTE | Errno::NOTSUP) => Ok(()),
+        // Only the owner may remove an ACL, and the kernel checks that before it looks for one.
+        Err(Errno::PERM) if xattr::get(file, stored, Widening::Never) == Err(NO_ATTRIBUTE) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+/// Whether metadata could not be set because the storage is full or failing, and not because it has no such thing.
+fn is_fault_of_storage(error: &io::Error, copy: &LayeredFile) -> bool {
+    /// With more than this free, `ENOSPC` means that an xattr does not fit the inode.
     const NEARLY_FULL: u64 = 256 << 10;
     match Errno::from_io_error(error) {
-        Some(Errno::NOSPC) => !matches!(room::free(target), Ok(None | Some(NEARLY_FULL..))),
+        Some(Errno::NOSPC) => !matches!(storage::free_bytes(copy.as_fd()), Ok(None | Some(NEARLY_FULL..))),
         Some(Errno::DQUOT | Errno::ROFS | Errno::STALE | Errno::NOTCONN | Errno::TIMEDOUT | Errno::NOMEM) => {
             true
         }
-        _ => lowerfs::errno::is_lost(error),
+        _ => is_lost(error),
     }
 }
 

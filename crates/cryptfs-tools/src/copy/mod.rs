@@ -1,34 +1,42 @@
-//! Work on a volume without a mount: reading it, and copying a tree from one layer to another.
+//! Reads a volume without a mount, and copies or moves a tree from one layer to another.
 //!
-//! A copy takes an [`Inventory`](inventory::Inventory) of the source's folders and hard links, then goes
-//! through the other entries in batches. Each is made under a draft's name, synced with its batch, and only
-//! then renamed. So whatever has its real name is whole, and a second run goes on where the first ended.
-//! A move is a copy that verifies each batch and removes its originals.
+//! A copy takes an inventory of the source's folders and hard links, and then goes through the other entries in
+//! batches. Each entry is written under a temporary name, synced with its batch, and only then renamed. So whatever has
+//! its real name is whole, and a second run continues where the first has ended. A move also verifies each batch, and
+//! removes its originals. `copier` and `mover` have the order of the steps.
 
 mod adoption;
 mod batch;
+mod batcher;
 mod contents;
-mod copy;
-pub(crate) mod engine;
+mod copier;
+mod dir_cache;
+mod dir_pair;
 mod error;
-mod folders;
-pub(crate) mod inventory;
-mod links;
-pub(crate) mod metadata;
+mod file_copy;
+mod hard_links;
+mod import_export;
+mod inventory;
+mod metadata;
+mod mover;
 mod originals;
-pub(crate) mod pairs;
-mod places;
-pub(crate) mod probe;
 mod reader;
-pub(crate) mod report;
+mod report;
 mod resources;
-pub(crate) mod room;
-pub(crate) mod tree;
-mod work;
+mod selection;
+mod target_name;
+mod transfer;
 
-pub use self::adoption::{Adoption, Destination};
-pub use self::copy::{export, import};
-pub use self::error::{Error, Refusal};
+pub use self::adoption::{Adoption, AdoptionTarget};
+pub(crate) use self::dir_pair::candidate_names;
+pub use self::error::{CopyError, DamagedPart, EntryError, MetadataKind, RefusalReason};
+pub use self::import_export::{export, import};
 pub use self::inventory::MAX_DEPTH;
-pub use self::reader::{Found, Listed, OpenFile, Reader};
-pub use self::report::{Amount, Damage, Metadata, Observer, Tally, Trouble};
+pub(crate) use self::inventory::{Inventory, SourceEntry};
+pub(crate) use self::metadata::{MetadataPolicy, SavedMetadata};
+pub(crate) use self::mover::{move_root_xattrs, move_tree};
+pub use self::reader::{EntryWalk, FileReader, VolumeEntry, VolumeReader};
+pub use self::report::{CopyObserver, CopyTotals, Workload};
+pub(crate) use self::report::{Reporter, top_paths};
+pub(crate) use self::resources::{space_needed, space_taken};
+pub(crate) use self::selection::Selection;

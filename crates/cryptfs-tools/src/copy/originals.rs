@@ -1,88 +1,148 @@
-//! Removes the original of a file that has been moved, unless it has changed.
+//! Removes the originals that have been moved, unless a program has changed them meanwhile.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 
-use wrapfs::{Durability, StoredName};
+use cryptfs_volume::names::temp_copy_name;
+use lowerfs::errno::unless_absent;
+use lowerfs::{Durability, Replace, Status, StoredName, locks, storage};
+use rustix::io::Errno;
 
-use super::Trouble;
-use super::engine::{Engine, Job, Name};
-use super::inventory::{Index, ROOT};
-use super::pairs::names_for;
-use super::places::State;
-use super::tree::{Folder, draft_name};
-use super::work::Work;
+use super::contents::SourceFile;
+use super::dir_pair::candidate_names;
+use super::error::EntryError;
+use super::file_copy::FileCopy;
+use super::inventory::{DirIndex, SourceName};
+use super::target_name::NameOccupant;
+use super::transfer::{CopyJob, Transfer};
+use crate::layered::LayeredDir;
 
-impl Engine<'_> {
-    /// Whether a source folder is still where it was found. `known` has the answers so far.
-    pub(super) fn is_in_place(&self, index: Index, known: &mut HashMap<Index, bool>) -> bool {
-        let up = std::iter::successors(Some(index), |&index| Some(self.inventory.node(index).parent));
-        let unknown = Vec::from_iter(up.take_while(|index| *index != ROOT && !known.contains_key(index)));
-        for index in unknown.into_iter().rev() {
-            let parent = self.inventory.node(index).parent;
-            let is_there = || -> Result<bool, Trouble> {
-                let there = self.pairs.get(parent)?.source.status_of(&self.inventory.stored(index))?;
-                Ok(there.map(|it| it.identity)
-                    == Some(self.pairs.get(index)?.source.entry().status()?.identity))
-            };
-            let is_in_place = (parent == ROOT || known[&parent]) && is_there().unwrap_or(false);
-            known.insert(index, is_in_place);
-        }
-        index == ROOT || known[&index]
+/// Those of `dirs` and their ancestors that no longer have the path that the inventory found them under.
+pub(super) fn renamed_dirs(transfer: &Transfer<'_>, dirs: BTreeSet<DirIndex>) -> HashSet<DirIndex> {
+    let Transfer { inventory, pairs, .. } = transfer;
+    let is_named = |index, name: &SourceName| -> Result<bool, EntryError> {
+        let there = pairs.get(name.dir)?.source.lower().status_of(&name.stored)?;
+        Ok(there.map(|it| it.identity) == Some(Status::of(pairs.get(index)?.source.lower())?.identity))
+    };
+    let (mut all, mut renamed) = (BTreeSet::new(), HashSet::new());
+    for dir in dirs {
+        // This stops at the first ancestor that is known.
+        inventory.ancestors(dir).all(|index| all.insert(index));
     }
+    for (index, name) in all.into_iter().map(|index| (index, inventory.dir_name(index))) {
+        if renamed.contains(&name.dir) || !is_named(index, &name).unwrap_or(false) {
+            renamed.insert(index);
+        }
+    }
+    renamed
+}
 
-    pub(super) fn remove_original(&self, job: &Job, work: &Work) -> Result<(), Trouble> {
-        // Each rename changes what this looks at.
-        let is_as_seen = work.is_as_seen()?;
-        for (name, place) in job.names.iter().zip(&work.places) {
-            let pair = self.pairs.get(name.folder)?;
-            let objection = match objection(work, &pair.source, &name.stored) {
-                Ok(None) if is_as_seen => remove_unless_changed(work, &pair.source, name),
-                Ok(None) => Ok(Some(Trouble::Changed)),
-                other => other,
-            };
-            let objection = match objection {
-                // Whoever has removed the original may count on the copy.
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                objection => objection?,
-            };
-            if let Some(trouble) = objection {
-                // The name is for the version that is copied next.
-                if place.state == State::Free {
-                    pair.target.remove(&place.stored)?;
-                }
-                self.reporter.tell([self.paths_of(name)], trouble);
+/// Removes each name of an original whose copy is durable. A damaged one stays.
+pub(super) fn remove_file(transfer: &Transfer<'_>, job: &CopyJob, copy: &FileCopy) -> Result<(), EntryError> {
+    if copy.is_damaged() {
+        transfer.reporter.keep(job.names.iter().map(|name| transfer.inventory.paths_of(name)));
+        return Ok(());
+    }
+    // This is asked only once, since removing a name changes the ctime.
+    let (source, is_unchanged) = (copy.source(), copy.source().is_unchanged()?);
+    for (name, target) in job.names.iter().zip(copy.targets()) {
+        let pair = transfer.pairs.get(name.dir)?;
+        let reason = reason_to_keep(&pair.source, &name.stored, source).and_then(|reason| match reason {
+            None if is_unchanged => remove_unless_changed(&pair.source, name, source),
+            None => Ok(Some(EntryError::Changed)),
+            reason => Ok(reason),
+        });
+        // If another program has removed the original, it may count on the copy.
+        let Some(reason) = unless_absent(reason)?.flatten() else { continue };
+        // This frees the name for the version that the next try copies.
+        if target.occupant == NameOccupant::Nothing {
+            pair.target.lower().remove(&target.stored)?;
+        }
+        transfer.report(name, reason);
+    }
+    Ok(())
+}
+
+/// The last check is made under a temporary name that no program knows, so nothing can come between it and the `unlink`.
+fn remove_unless_changed(
+    dir: &LayeredDir,
+    name: &SourceName,
+    source: &SourceFile,
+) -> io::Result<Option<EntryError>> {
+    let (lower, temp) = (dir.lower(), temp_copy_name());
+    lower.rename(&name.stored, lower, &temp, Replace::No)?;
+    let reason = reason_to_keep(dir, &temp, source);
+    if let Ok(None) = reason {
+        return lower.remove(&temp).map(|()| None);
+    }
+    let (mut back, mut others) = (name.stored.clone(), candidate_names(&name.clear).skip(1));
+    while let Err(error) = lower.rename(&temp, lower, &back, Replace::No) {
+        let other = others.next().filter(|_| error.kind() == ErrorKind::AlreadyExists).ok_or(error)?;
+        back = dir.stored_name(&other)?;
+        dir.before_create(&other, &back, Durability::Synced)?;
+    }
+    reason
+}
+
+fn reason_to_keep(
+    dir: &LayeredDir,
+    stored: &StoredName,
+    source: &SourceFile,
+) -> io::Result<Option<EntryError>> {
+    let (seen, fd) = (source.status(), source.file().as_fd());
+    // A read lease is refused while a program has the file open or mapped for writing. But a network file system gives
+    // the same answer whenever its server has granted no delegation.
+    if seen.kind.is_file()
+        && locks::try_read_lease(fd) == Err(Errno::AGAIN)
+        && storage::is_remote(fd) != Ok(true)
+    {
+        return Ok(Some(EntryError::InUse));
+    }
+    let now = dir.lower().status_of(stored)?.ok_or(ErrorKind::NotFound)?;
+    let is_untouched = (now.identity, now.size, now.modified) == (seen.identity, seen.size, seen.modified);
+    Ok((!is_untouched).then_some(EntryError::Changed))
+}
+
+/// Removes one level at a time, deepest first. A folder's side files may go only once all entries that needed them are
+/// durably gone.
+pub(super) fn remove_dirs(transfer: &Transfer<'_>, mut dirs: Vec<DirIndex>) -> io::Result<()> {
+    let depth = |index: &DirIndex| transfer.inventory.dir(*index).depth;
+    dirs.sort_by_key(|index| Reverse(depth(index)));
+    for level in dirs.chunk_by(|one, other| depth(one) == depth(other)) {
+        for &index in level {
+            remove_dir(transfer, index).unwrap_or_else(|error| transfer.report_dir(index, error));
+        }
+        transfer.pairs.syncfs()?;
+    }
+    Ok(())
+}
+
+/// Removes a folder with its litter. It stays if it holds anything else.
+fn remove_dir(transfer: &Transfer<'_>, index: DirIndex) -> Result<(), EntryError> {
+    let own = transfer.inventory.dir_name(index);
+    let (pair, parent) = (transfer.pairs.get(index)?, transfer.pairs.get(own.dir)?);
+    let (dir, mut has_litter) = (&pair.source, false);
+    for name in dir.lower().names()? {
+        if !dir.is_litter(&name?)? {
+            return Ok(());
+        }
+        has_litter = true;
+    }
+    if has_litter {
+        if pair.needs_fsync {
+            dir.lower().sync()?;
+        }
+        for name in dir.lower().names()? {
+            let name = name?;
+            if dir.is_litter(&name)? {
+                dir.lower().remove(&name)?;
             }
         }
-        Ok(())
     }
-}
-
-/// Why the entry `stored` must not be deleted as the original of `work`.
-fn objection(work: &Work, folder: &Folder, stored: &StoredName) -> io::Result<Option<Trouble>> {
-    let seen = &work.source.status;
-    if seen.kind.is_file() && work.source.entry.has_writers() {
-        return Ok(Some(Trouble::InUse));
+    match parent.source.lower().remove_dir(&own.stored) {
+        Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
+        removed => removed.map_err(EntryError::in_source),
     }
-    let now = folder.status_of(stored)?.ok_or(ErrorKind::NotFound)?;
-    let is_untouched = (now.identity, now.size, now.modified) == (seen.identity, seen.size, seen.modified);
-    Ok((!is_untouched).then_some(Trouble::Changed))
-}
-
-/// The last look is taken under a name that no program knows, so nothing can come between it and the deletion.
-fn remove_unless_changed(work: &Work, folder: &Folder, name: &Name) -> io::Result<Option<Trouble>> {
-    let aside = draft_name();
-    folder.rename(&name.stored, folder, &aside, false)?;
-    let objection = objection(work, folder, &aside);
-    if let Ok(None) = objection {
-        return folder.remove(&aside).map(|()| None);
-    }
-    let mut others = names_for(&name.clear).skip(1);
-    let mut back = name.stored.clone();
-    while let Err(error) = folder.rename(&aside, folder, &back, false) {
-        let other = others.next().filter(|_| error.kind() == ErrorKind::AlreadyExists).ok_or(error)?;
-        back = folder.stored_name(&other)?;
-        folder.prepare(&other, &back, Durability::Synced)?;
-    }
-    objection
 }

@@ -1,258 +1,263 @@
 //! Finds, lists and reads a volume's entries. Nothing here writes, and no link is followed.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::rc::Rc;
 
 use cryptfs_format::name::is_made_up_for;
-use lowerfs::Status;
-use rustix::fs::FileType;
-use wrapfs::{Layer, StoredName};
+use cryptfs_volume::{Key, Location, RootScan};
+use lowerfs::{FileType, ListingOrder, LowerFolder, Status, StoredName, Walk, WalkStep, parent_of};
+use wrapfs::Layer;
 
-use super::contents::{PIECE, Source};
-use super::inventory::{Choice, MAX_DEPTH};
-use super::resources;
-use super::tree::{Folder, Seen, Tree};
-use super::{Damage, Error, Refusal, Trouble};
-use crate::check::Paths;
-use cryptfs_volume::{Key, RootScan};
-use lowerfs::parent_of;
+use super::contents::{PIECE_LEN, SourceFile, link_target};
+use super::error::{CopyError, EntryError, RefusalReason};
+use super::inventory::MAX_DEPTH;
+use super::report::top_paths;
+use crate::layered::{EntryName, LayerDirState, LayeredDir, LayeredTree};
+use crate::paths::Paths;
 
 /// A volume, or one stored file of one, under its key.
-pub struct Reader {
-    pub(super) tree: Tree,
-    /// The one entry that counts.
-    lone: Option<StoredName>,
+pub struct VolumeReader {
+    tree: LayeredTree,
+    /// If this is set, the volume consists of that one entry of the root.
+    lone_file: Option<StoredName>,
 }
 
 /// An entry of a volume.
-#[derive(Clone)]
-pub struct Found {
+pub struct VolumeEntry {
     /// Both are empty for the root.
     pub paths: Paths,
     /// With the clear size of a file or a link.
     pub status: Status,
-    /// `None` for the root.
-    place: Option<(Arc<Folder>, StoredName)>,
+    /// Its folder and its name there. `None` for the root.
+    parent: Option<(LayeredDir, StoredName)>,
 }
 
-/// An item of a listing.
-pub enum Listed {
-    /// An entry.
-    Entry(Found),
-    /// What could not be listed.
-    Trouble(Paths, Trouble),
-}
-
-/// A regular file, for reading from its start to its end.
-pub struct OpenFile {
-    source: Source,
-    position: u64,
-    buffer: Vec<u8>,
-}
-
-impl Reader {
+impl VolumeReader {
     /// A volume, or any folder of one. Files under its retired keys are left out.
-    pub fn open(scan: &RootScan, key: &Key) -> Result<Self, Error> {
-        let (tree, layout) = (Tree::of_volume(scan, key)?, scan.layout(key));
-        Ok(Self::of_tree(Tree {
-            is_outside: Box::new(move |name| layout.is_retired(&crate::disk::to_name(name))),
-            ..tree
-        }))
+    pub fn open(scan: &RootScan, key: &Key) -> Result<Self, CopyError> {
+        let layout = scan.layout(key);
+        Ok(Self::of_tree(LayeredTree::of_volume(scan, key)?.excluding(move |name| layout.is_retired(name))))
     }
 
-    pub(crate) fn of_tree(tree: Tree) -> Self {
-        resources::allow_descriptors();
-        Self { tree: tree.read_only(), lone: None }
+    pub(crate) fn of_tree(tree: LayeredTree) -> Self {
+        Self { tree: tree.read_only(), lone_file: None }
     }
 
     /// A volume that holds nothing but the stored entry at `path`.
-    pub fn of_file(path: &Path, key: &Key) -> Result<Self, Error> {
-        let name =
-            StoredName::new(path.file_name().unwrap_or_default().as_bytes()).map_err(Error::at(path))?;
+    pub fn of_file(path: &Path, key: &Key) -> Result<Self, CopyError> {
+        let lone_file = Some(file_name(path)?);
+        let mut tree = LayeredTree::open(&Location::of(parent_of(path)), Some(key))?;
         // Its stored name says more than a made-up one would.
-        let tree = Tree { recovers_in_root: false, ..Tree::open(parent_of(path), Some(key))? };
-        Ok(Self { lone: Some(name), ..Self::of_tree(tree) })
+        tree.recovers_in_root = false;
+        Ok(Self { lone_file, ..Self::of_tree(tree) })
     }
 
-    /// Whether the name or the first or last bytes of the lone file open, which only its key can do.
-    pub fn opens_lone_file(&self) -> Result<bool, Error> {
-        let found = self.find(Path::new(""))?;
-        if found.paths.clear.is_some() || !found.status.kind.is_file() {
-            return Ok(found.paths.clear.is_some());
+    pub(super) fn tree(&self) -> &LayeredTree {
+        &self.tree
+    }
+
+    /// Whether the lone file's name, first byte or last byte decrypts, which proves the key.
+    pub fn opens_lone_file(&self) -> Result<bool, CopyError> {
+        let entry = self.find(Path::new(""))?;
+        if entry.paths.clear.is_some() || !entry.status.kind.is_file() {
+            return Ok(entry.paths.clear.is_some());
         }
-        let file = self.read(&found)?;
-        let opens_at = |offset| matches!(file.source.entry.read(&mut [0], offset), Ok(1));
-        Ok(opens_at(0) || opens_at(found.status.size.saturating_sub(1)))
+        let source = entry.open()?.source;
+        let opens_at = |offset| matches!(source.file().read(&mut [0], offset), Ok(1));
+        Ok(opens_at(0) || opens_at(entry.status.size.saturating_sub(1)))
     }
 
-    /// The entry with this clear path. For a lone file, that is its name or nothing.
-    pub fn find(&self, path: &Path) -> Result<Found, Error> {
-        let Some(lone) = &self.lone else {
-            let found = self.walk(path, |folder, name| folder.stored_name(name))?;
-            return if found.paths.clear.is_some() { Ok(found) } else { Err(Refusal::NoSuchPath.at(path)) };
+    /// The entry with this clear path. A lone file is found by its name, or by the empty path.
+    pub fn find(&self, path: &Path) -> Result<VolumeEntry, CopyError> {
+        let found = match &self.lone_file {
+            None => Some(self.descend(path, LayeredDir::stored_name)?).filter(|it| it.paths.clear.is_some()),
+            Some(stored) => {
+                let (entry, clear) =
+                    (self.find_stored(stored.as_os_str().as_ref())?, PathBuf::from_iter(components(path)?));
+                (clear.as_os_str().is_empty() || entry.paths.clear == Some(clear)).then_some(entry)
+            }
         };
-        let found = self.find_stored(Path::new(OsStr::from_bytes(lone.as_bytes())))?;
-        let names = PathBuf::from_iter(names_in(path)?);
-        if names.as_os_str().is_empty() || found.paths.clear == Some(names) {
-            Ok(found)
-        } else {
-            Err(Refusal::NoSuchPath.at(path))
-        }
+        found.ok_or_else(|| RefusalReason::NoSuchPath.at(path))
     }
 
-    /// The entry with this stored path. It has no clear path if one of the names does not open.
-    pub fn find_stored(&self, path: &Path) -> Result<Found, Error> {
-        self.walk(path, |_, name| StoredName::new(name.as_bytes()))
+    /// The entry with this stored path. It has no clear path if one of the names does not decrypt.
+    pub fn find_stored(&self, path: &Path) -> Result<VolumeEntry, CopyError> {
+        self.descend(path, |_, name| StoredName::new(name.as_bytes()))
     }
 
-    fn walk(
+    fn descend(
         &self,
         path: &Path,
-        stored: impl Fn(&Folder, &OsStr) -> io::Result<StoredName>,
-    ) -> Result<Found, Error> {
-        let status = self.tree.root.entry().status().map_err(Error::at(&self.tree.path))?;
-        let paths = Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() };
-        let mut found = Found { paths, status, place: None };
-        for name in names_in(path)? {
-            let folder = self.enter(&found)?;
-            let child = stored(&folder, name).and_then(|stored| {
-                let clear = self
-                    .tree
-                    .clear_name(&folder, &stored)?
-                    .filter(|_| !self.tree.leaves_out(&folder, &stored));
-                found.child(&folder, stored, clear)
+        stored_name: impl Fn(&LayeredDir, &OsStr) -> io::Result<StoredName>,
+    ) -> Result<VolumeEntry, CopyError> {
+        let status = Status::of(self.tree.root().lower()).map_err(CopyError::at(self.tree.path()))?;
+        let mut entry = VolumeEntry { paths: top_paths(), status, parent: None };
+        for name in components(path)? {
+            let dir = self.open_dir(&entry)?;
+            let child = stored_name(&dir, name).and_then(|stored| {
+                let paths = entry.paths.join(&stored, self.tree.clear_name(&dir, &stored)?.as_deref());
+                VolumeEntry::at(dir, stored, paths)
             });
-            found = child.map_err(Error::at(path))?.ok_or_else(|| Refusal::NoSuchPath.at(path))?;
+            entry = child.map_err(CopyError::at(path))?.ok_or_else(|| RefusalReason::NoSuchPath.at(path))?;
         }
-        Ok(found)
+        Ok(entry)
     }
 
-    fn enter(&self, found: &Found) -> Result<Arc<Folder>, Error> {
-        match &found.place {
-            None => Ok(Arc::clone(&self.tree.root)),
-            Some(_) if !found.status.kind.is_dir() => Err(Refusal::NotAFolder.at(found.path())),
-            Some(_) if found.paths.stored.iter().count() > MAX_DEPTH.into() => {
-                Err(Refusal::TooDeep.at(&self.tree.path))
+    fn open_dir(&self, entry: &VolumeEntry) -> Result<LayeredDir, CopyError> {
+        match &entry.parent {
+            None => Ok(self.tree.root().clone()),
+            Some(_) if !entry.status.kind.is_dir() => Err(RefusalReason::NotAFolder.at(entry.path())),
+            Some(_) if entry.paths.stored.iter().count() > MAX_DEPTH.into() => {
+                Err(RefusalReason::TooDeep.at(self.tree.path()))
             }
-            Some((parent, stored)) => Ok(parent.folder(stored).map_err(Error::at(found.path()))?.into()),
+            Some((dir, stored)) => dir.open_dir(stored).map_err(CopyError::at(entry.path())),
         }
     }
 
-    /// What is in a folder, sorted by name. Only the names are held in memory.
-    pub fn list(&self, found: &Found) -> Result<impl Iterator<Item = Listed> + use<>, Error> {
-        let folder = self.enter(found)?;
-        let (mut names, mut unreadable) = (Vec::new(), Vec::new());
-        for stored in folder.stored_names().map_err(Error::at(found.path()))? {
-            let stored = stored.map_err(Error::at(found.path()))?;
-            match self.tree.see(&folder, &stored).map_err(Error::at(found.path()))? {
-                Seen::Entry(clear) => names.push((clear.into_boxed_os_str(), stored)),
-                Seen::Unreadable => unreadable.push((self.tree.why_unreadable(&folder, &stored), stored)),
-                Seen::Other => {}
-            }
-        }
-        names.sort_unstable();
-        unreadable.sort_unstable_by(|one, other| one.1.cmp(&other.1));
-        let (parent, paths) = (found.clone(), found.paths.clone());
-        let troubles =
-            unreadable.into_iter().map(move |(why, stored)| Listed::Trouble(paths.join(&stored, None), why));
-        let items = move |(name, stored): (Box<OsStr>, StoredName)| {
-            let trouble = |trouble| Some(Listed::Trouble(parent.paths.join(&stored, Some(&name)), trouble));
-            match parent.child(&folder, stored.clone(), Some(name.to_os_string())) {
-                Ok(Some(found)) if is_made_up_for(name.as_bytes(), stored.as_bytes()) => {
-                    [trouble(Trouble::Damaged(Damage::MadeUpName)), Some(Listed::Entry(found))]
-                }
-                Ok(found) => [found.map(Listed::Entry), None],
-                Err(error) => [trouble(error.into()), None],
-            }
-        };
-        Ok(troubles.chain(names.into_iter().flat_map(items).flatten()))
-    }
-
-    /// Opens a regular file.
-    pub fn read(&self, found: &Found) -> Result<OpenFile, Error> {
-        let Some((folder, stored)) = found.place.as_ref().filter(|_| found.status.kind.is_file()) else {
-            return Err(Refusal::NotAFile.at(found.path()));
-        };
-        let source = folder.open(stored, FileType::RegularFile).and_then(|entry| Source::new(entry, true));
-        Ok(OpenFile { source: source.map_err(Error::at(found.path()))?, position: 0, buffer: Vec::new() })
-    }
-
-    /// Just these clear paths, or all if there are none.
-    pub(super) fn choose(&self, paths: &[PathBuf]) -> Result<Choice, Error> {
-        let whole = [PathBuf::new()];
-        let paths = if paths.is_empty() { &whole } else { paths };
-        let stored = paths.iter().map(|path| Ok(self.find(path)?.paths.stored));
-        Choice::of(&stored.collect::<Result<Vec<_>, Error>>()?, true).map_err(Error::at(&self.tree.path))
+    /// A walk that gives nothing until it has entered a folder.
+    pub fn walk(&self) -> EntryWalk<'_> {
+        EntryWalk { reader: self, walk: Walk::empty(ListingOrder::Unsorted) }
     }
 }
 
-impl Found {
-    /// A link's target.
-    pub fn target(&self) -> Option<Result<OsString, Trouble>> {
-        let (folder, stored) = self.place.as_ref().filter(|_| self.status.kind.is_symlink())?;
-        Some(
-            folder
-                .open(stored, FileType::Symlink)
-                .and_then(|link| link.target())
-                .map(OsString::from_vec)
-                .map_err(|error| {
-                    if super::error::is_damage(&error) {
-                        Trouble::Damaged(Damage::Link)
-                    } else {
-                        error.into()
-                    }
-                }),
-        )
+/// Gives the entries of the folders that the caller enters, sorted by their clear names. It holds only the names of
+/// those folders in memory.
+pub struct EntryWalk<'a> {
+    reader: &'a VolumeReader,
+    walk: Walk<Rc<ListedDir>>,
+}
+
+struct ListedDir {
+    state: LayerDirState,
+    paths: Paths,
+    /// One for each stored name that the walk has yet to give.
+    clear_names: RefCell<std::vec::IntoIter<Option<Box<OsStr>>>>,
+}
+
+impl EntryWalk<'_> {
+    /// Makes the entries of a folder come next, and says how many there are. It must be the walk's first folder, or
+    /// the entry that came last.
+    pub fn enter(&mut self, entry: &VolumeEntry) -> Result<usize, CopyError> {
+        let (dir, mut names) = (self.reader.open_dir(entry)?, Vec::new());
+        let listed = dir.lower().for_each(&mut |stored| {
+            match self.reader.tree.classify(&dir, stored)? {
+                EntryName::Clear(clear) => names.push((Some(clear.into_boxed_os_str()), stored.clone())),
+                EntryName::Undecryptable => names.push((None, stored.clone())),
+                EntryName::Foreign => {}
+            }
+            Ok(())
+        });
+        listed.map_err(CopyError::at(entry.path()))?;
+        names.sort_unstable();
+        let (count, (clear, stored)) = (names.len(), names.into_iter().collect::<(Vec<_>, _)>());
+        let listed = ListedDir {
+            state: dir.state(),
+            paths: entry.paths.clone(),
+            clear_names: clear.into_iter().into(),
+        };
+        self.walk.enter_only(dir.lower().clone(), listed.into(), stored);
+        Ok(count)
+    }
+}
+
+impl Iterator for EntryWalk<'_> {
+    type Item = Result<VolumeEntry, (Paths, EntryError)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let tree = &self.reader.tree;
+        self.walk.find_map(|WalkStep { state: listed, entry }| {
+            let (dir, stored) = match entry {
+                Ok((lower, entry)) => (tree.root().with(lower, listed.state.clone()), entry.name),
+                Err(error) => return Some(Err((listed.paths.clone(), error.into()))),
+            };
+            let clear = listed.clear_names.borrow_mut().next().flatten();
+            let paths = || listed.paths.join(&stored, clear.as_deref());
+            if clear.is_none() {
+                return Some(Err((paths(), EntryError::of_name(tree.is_unencrypted(&dir, &stored)))));
+            }
+            VolumeEntry::at(dir, stored.clone(), paths()).map_err(|error| (paths(), error.into())).transpose()
+        })
+    }
+}
+
+impl VolumeEntry {
+    fn at(dir: LayeredDir, stored: StoredName, paths: Paths) -> io::Result<Option<Self>> {
+        let Some(mut status) = dir.lower().status_of(&stored)? else { return Ok(None) };
+        match status.kind {
+            FileType::RegularFile => status.size = dir.layer().clear_size(status.size),
+            FileType::Symlink => status.size = dir.layer().clear_target_len(status.size),
+            _ => {}
+        }
+        Ok(Some(Self { paths, status, parent: Some((dir, stored)) }))
     }
 
     /// The clear path if there is one, and `.` for the root.
     pub fn path(&self) -> &Path {
         let path = self.paths.clear.as_ref().unwrap_or(&self.paths.stored);
-        if self.place.is_some() { path } else { Path::new(".") }
+        if self.parent.is_some() { path } else { Path::new(".") }
     }
 
-    fn child(
-        &self,
-        folder: &Arc<Folder>,
-        stored: StoredName,
-        clear: Option<OsString>,
-    ) -> io::Result<Option<Self>> {
-        let Some(mut status) = folder.status_of(&stored)? else { return Ok(None) };
-        let layer = folder.entry().layer();
-        match status.kind {
-            FileType::RegularFile => status.size = layer.clear_size(status.size),
-            FileType::Symlink => status.size = layer.clear_target_len(status.size),
-            _ => {}
-        }
-        let paths = self.paths.join(&stored, clear.as_deref());
-        Ok(Some(Self { paths, status, place: Some((Arc::clone(folder), stored)) }))
+    /// Whether its own name is lost.
+    pub fn has_made_up_name(&self) -> bool {
+        let names = self.path().file_name().zip(self.paths.stored.file_name());
+        names.is_some_and(|(clear, stored)| is_made_up_for(clear.as_bytes(), stored.as_bytes()))
+    }
+
+    /// The target, if it is a symbolic link.
+    pub fn link_target(&self) -> Result<Option<OsString>, EntryError> {
+        let link = self.parent.as_ref().filter(|_| self.status.kind.is_symlink());
+        link.map(|(dir, stored)| link_target(&dir.open(stored, FileType::Symlink)?).map(OsString::from_vec))
+            .transpose()
+    }
+
+    /// Opens a regular file.
+    pub fn open(&self) -> Result<FileReader, CopyError> {
+        let Some((dir, stored)) = self.parent.as_ref().filter(|_| self.status.kind.is_file()) else {
+            return Err(RefusalReason::NotAFile.at(self.path()));
+        };
+        let source = dir.open(stored, FileType::RegularFile).and_then(SourceFile::new);
+        Ok(FileReader {
+            source: source.map_err(CopyError::at(self.path()))?,
+            position: 0,
+            buffer: Vec::new(),
+        })
     }
 }
 
-impl OpenFile {
-    /// The next bytes, with zeros for what is damaged. There are none at the end.
-    pub fn next_bytes(&mut self) -> Result<&[u8], Trouble> {
-        self.buffer.resize((self.source.size - self.position).min(PIECE) as usize, 0);
+/// Reads a regular file from its start to its end.
+pub struct FileReader {
+    source: SourceFile,
+    position: u64,
+    buffer: Vec<u8>,
+}
+
+impl FileReader {
+    /// The next bytes, with zeros for what is damaged. At the end it gives none, or fails if the file was damaged.
+    pub fn next_bytes(&mut self) -> Result<&[u8], EntryError> {
+        self.buffer.resize((self.source.size() - self.position).min(PIECE_LEN) as usize, 0);
+        if self.buffer.is_empty() {
+            return self.source.damage()?.map_or(Ok(&[]), |part| Err(EntryError::Damaged(part)));
+        }
         self.source.read(&mut self.buffer, self.position)?;
         self.position += self.buffer.len() as u64;
         Ok(&self.buffer)
     }
-
-    /// Fails if the file, which has been read to its end, is damaged.
-    pub fn check(&self) -> Result<(), Trouble> {
-        self.source.damage()?.map_or(Ok(()), |damage| Err(Trouble::Damaged(damage)))
-    }
 }
 
-/// A leading slash stands for the volume's root.
-pub(super) fn names_in(path: &Path) -> Result<Vec<&OsStr>, Error> {
+/// The names in a path within a volume. A leading slash stands for the volume's root.
+pub(super) fn components(path: &Path) -> Result<Vec<&OsStr>, CopyError> {
     let names = path.components().filter_map(|component| match component {
         Component::Normal(name) => Some(Ok(name)),
-        Component::ParentDir => Some(Err(Refusal::PathLeadsUp.at(path))),
+        Component::ParentDir => Some(Err(RefusalReason::PathLeadsUp.at(path))),
         _ => None,
     });
     names.collect()
+}
+
+pub(super) fn file_name(path: &Path) -> Result<StoredName, CopyError> {
+    StoredName::new(path.file_name().unwrap_or_default().as_bytes()).map_err(CopyError::at(path))
 }

@@ -1,103 +1,44 @@
-//! What a copy tells its caller.
+//! Passes a copy's progress and errors on to the caller, and counts them.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use lowerfs::errno::is_full;
 use parking_lot::Mutex;
 
-use crate::check::Paths;
-use crate::disk::is_full;
+use super::error::EntryError;
+use crate::paths::Paths;
 
-/// Hears of the work as it goes, from several threads.
-pub trait Observer: Sync {
-    /// So many entries have been counted so far.
+/// Is told of a copy as it goes, from several threads.
+pub trait CopyObserver: Sync {
+    /// The inventory has counted this many entries so far.
     fn counting(&self, entries: u64);
     /// The copying begins, or begins again with what is left.
-    fn begin(&self, total: Amount);
-    /// So much more is done.
-    fn advance(&self, done: Amount);
-    /// `paths` are those in the source.
-    fn trouble(&self, paths: &Paths, trouble: &Trouble);
+    fn begin(&self, total: Workload);
+    /// This much more is done.
+    fn advance(&self, done: Workload);
+    /// Something is wrong with the entry that has these paths in the source.
+    fn entry_error(&self, paths: &Paths, error: &EntryError);
 }
 
-/// A measure of work.
+/// An amount of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Amount {
-    /// Names of any kind.
+pub struct Workload {
+    /// Entries of any kind.
     pub entries: u64,
     /// Clear bytes outside holes.
     pub bytes: u64,
 }
 
-/// What went wrong with one entry.
-#[derive(Debug)]
-pub enum Trouble {
-    /// All that could be read of it has been copied.
-    Damaged(Damage),
-    /// It was not copied.
-    Failed(io::Error),
-    /// It was not copied, as something else has its name.
-    Exists,
-    /// It changed meanwhile, and was not copied.
-    Changed,
-    /// It lies among the stored entries in clear, and is none of them.
-    Unencrypted,
-    /// It is a device that may have been planted, and was not moved.
-    Device,
-    /// It is open for writing, and was not moved.
-    InUse,
-    /// Its copy read back wrong, and was removed.
-    BadCopy,
-    /// It was not moved, as this could not be kept.
-    WouldLose(Metadata, io::Error),
-    /// It was copied without this.
-    Lost(Metadata, io::Error),
-    /// It is a further name of a file, and was copied as a file of its own.
-    SplitLink,
-    /// Something else has its name, so it got this one.
-    Renamed(OsString),
-}
-
-/// Which part of an entry does not authenticate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Damage {
-    /// The entry was left out.
-    Name,
-    /// The name, so the entry has a made-up one.
-    MadeUpName,
-    /// Zeros stand for what was lost, first at this offset.
-    Contents(u64),
-    /// The file was cut short or lengthened.
-    Ending,
-    /// Some part, so it was left out rather than replace what has its name.
-    NotReplacing,
-    /// The link was left out.
-    Link,
-    /// The attribute was left out.
-    Attribute,
-}
-
-/// What a copy is to have beside its contents.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Metadata {
-    Owner,
-    Attribute,
-    Mode,
-    Times,
-}
-
-/// How a copy has ended.
+/// The counts at the end of a copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// Names that were made, folders aside, and their bytes.
-    pub copied: Amount,
-    /// Names that were there already, with the same contents.
+pub struct CopyTotals {
+    /// The entries that were created, without the folders.
+    pub copied: Workload,
+    /// Entries that were there already, with the same contents.
     pub present: u64,
-    /// Troubles that are damage.
+    /// Errors that are damage.
     pub damaged: u64,
     /// Entries that were left out for any other reason.
     pub failed: u64,
@@ -107,8 +48,8 @@ pub struct Tally {
     pub unencrypted: u64,
 }
 
-impl Tally {
-    /// Adds that of another copy.
+impl CopyTotals {
+    /// Adds the counts of another copy.
     pub fn add(&mut self, other: Self) {
         self.copied.entries += other.copied.entries;
         self.copied.bytes += other.copied.bytes;
@@ -119,97 +60,114 @@ impl Tally {
         self.unencrypted += other.unencrypted;
     }
 
-    /// Takes note of a trouble.
-    pub fn count(&mut self, trouble: &Trouble) {
-        match trouble {
-            Trouble::Damaged(_) => self.damaged += 1,
-            Trouble::Lost(..) | Trouble::Renamed(_) => {}
-            Trouble::SplitLink => self.split += 1,
-            Trouble::Unencrypted => self.unencrypted += 1,
+    /// Counts one error.
+    pub fn count(&mut self, error: &EntryError) {
+        match error {
+            EntryError::Damaged(_) => self.damaged += 1,
+            EntryError::Lost(..) | EntryError::Renamed(_) => {}
+            EntryError::SplitLink => self.split += 1,
+            EntryError::Unencrypted => self.unencrypted += 1,
             _ => self.failed += 1,
         }
     }
 }
 
-impl Trouble {
-    pub(super) fn is_damage(&self) -> bool {
-        matches!(self, Self::Damaged(_))
-    }
+/// The paths of the top of a tree, which are both empty.
+pub(crate) fn top_paths() -> Paths {
+    Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() }
 }
 
-impl From<io::Error> for Trouble {
-    fn from(error: io::Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
+/// Reports each error once, also if the inventory and the copy, or several rounds of a move, meet the same entry.
 pub(crate) struct Reporter<'a> {
-    pub(crate) observer: &'a dyn Observer,
-    pub(crate) tally: Mutex<Tally>,
-    /// While this is set, entries that changed are passed over in silence.
-    pub(crate) will_retry: AtomicBool,
-    /// The stored paths of damaged originals that a move has dealt with, and leaves where they are.
-    settled: Mutex<HashSet<PathBuf>>,
-    /// The stored paths of what an inventory could not read. The copy is likely to fail there too.
-    unread: Mutex<HashSet<PathBuf>>,
-    full: Mutex<Option<io::Error>>,
+    observer: &'a dyn CopyObserver,
+    /// The paths of the source's top, as the observer knows them.
+    top: Paths,
+    state: Mutex<ReporterState>,
+}
+
+#[derive(Default)]
+struct ReporterState {
+    totals: CopyTotals,
+    /// Whether another round follows, so that an entry that has changed is no error yet.
+    will_retry: bool,
+    /// The stored paths of the damaged originals that later rounds skip. `None` if there is only one round.
+    kept: Option<HashSet<PathBuf>>,
+    /// The stored paths that an inventory could not read. The copy is likely to fail there too.
+    unread: HashSet<PathBuf>,
+    /// The `ENOSPC` or `EDQUOT` that will end the copy.
+    full: Option<io::Error>,
 }
 
 impl<'a> Reporter<'a> {
-    pub(crate) fn new(observer: &'a dyn Observer) -> Self {
-        Self {
-            observer,
-            tally: Mutex::default(),
-            will_retry: AtomicBool::new(false),
-            settled: Mutex::default(),
-            unread: Mutex::default(),
-            full: Mutex::default(),
-        }
+    pub(crate) fn new(observer: &'a dyn CopyObserver) -> Self {
+        Self::beneath(top_paths(), observer)
     }
 
-    pub(crate) fn tell(&self, paths: impl IntoIterator<Item = Paths>, trouble: Trouble) {
-        match trouble {
-            // That is no fault of the entry's, and is said once.
-            Trouble::Failed(error) if is_full(&error) => return *self.full.lock() = Some(error),
-            Trouble::Changed | Trouble::InUse if self.will_retry.load(Ordering::Relaxed) => return,
+    /// For a source that is only a part of what the observer follows.
+    pub(super) fn beneath(top: Paths, observer: &'a dyn CopyObserver) -> Self {
+        Self { observer, top, state: Mutex::default() }
+    }
+
+    pub(super) fn observer(&self) -> &dyn CopyObserver {
+        self.observer
+    }
+
+    pub(crate) fn totals(&self) -> CopyTotals {
+        self.state.lock().totals
+    }
+
+    /// Begins one of several moves of the same source.
+    pub(crate) fn begin_round(&self, is_last: bool) {
+        let mut state = self.state.lock();
+        state.will_retry = !is_last;
+        state.kept.get_or_insert_default();
+    }
+
+    pub(super) fn count_copy(&self, copied: Workload, present: u64) {
+        self.state.lock().totals.add(CopyTotals { copied, present, ..CopyTotals::default() });
+    }
+
+    /// Reports one error for each of an inode's names.
+    pub(crate) fn report(&self, names: impl IntoIterator<Item = Paths>, error: EntryError) {
+        match error {
+            // A full disk is not the entry's fault, and is reported once for the whole copy.
+            EntryError::Failed(error) if is_full(&error) => return self.state.lock().full = Some(error),
+            EntryError::Changed | EntryError::InUse if self.state.lock().will_retry => return,
             _ => {}
         }
-        for paths in paths {
-            if !matches!(trouble, Trouble::Failed(_)) || !self.unread.lock().contains(&paths.stored) {
-                self.count(&paths, &trouble);
+        for paths in names {
+            if !matches!(error, EntryError::Failed(_)) || !self.state.lock().unread.contains(&paths.stored) {
+                self.emit(paths, &error);
             }
         }
     }
 
-    /// What an inventory has read, or `None` once its failure is reported.
-    pub(super) fn unless_unread<T>(&self, read: io::Result<T>, paths: impl FnOnce() -> Paths) -> Option<T> {
-        match read {
-            Ok(value) => return Some(value),
-            Err(error) => {
-                let paths = paths();
-                if self.unread.lock().insert(paths.stored.clone()) {
-                    self.count(&paths, &error.into());
-                }
-            }
+    /// Reports what an inventory could not read.
+    pub(super) fn report_unread(&self, paths: Paths, error: io::Error) {
+        if self.state.lock().unread.insert(paths.stored.clone()) {
+            self.emit(paths, &error.into());
         }
-        None
     }
 
-    fn count(&self, paths: &Paths, trouble: &Trouble) {
-        self.tally.lock().count(trouble);
-        self.observer.trouble(paths, trouble);
+    fn emit(&self, Paths { clear, stored }: Paths, error: &EntryError) {
+        self.state.lock().totals.count(error);
+        let clear = self.top.clear.as_ref().zip(clear).map(|(top, clear)| top.join(clear));
+        self.observer.entry_error(&Paths { clear, stored: self.top.stored.join(stored) }, error);
     }
 
-    pub(super) fn settle(&self, originals: impl IntoIterator<Item = Paths>) {
-        self.settled.lock().extend(originals.into_iter().map(|paths| paths.stored));
+    /// Makes later rounds skip a damaged original, which stays where it is.
+    pub(super) fn keep(&self, names: impl IntoIterator<Item = Paths>) {
+        if let Some(kept) = &mut self.state.lock().kept {
+            kept.extend(names.into_iter().map(|paths| paths.stored));
+        }
     }
 
-    pub(super) fn is_settled(&self, original: impl FnOnce() -> Paths) -> bool {
-        let settled = self.settled.lock();
-        !settled.is_empty() && settled.contains(&original().stored)
+    pub(super) fn is_kept(&self, paths: impl FnOnce() -> Paths) -> bool {
+        self.state.lock().kept.as_ref().is_some_and(|kept| !kept.is_empty() && kept.contains(&paths().stored))
     }
 
-    pub(super) fn check_room(&self) -> io::Result<()> {
-        self.full.lock().take().map_or(Ok(()), Err)
+    /// Fails if an entry has found the storage full.
+    pub(super) fn check_not_full(&self) -> io::Result<()> {
+        self.state.lock().full.take().map_or(Ok(()), Err)
     }
 }

@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::check::Paths;
-use cryptfs_tools::copy::{Adoption, Destination};
+use cryptfs_tools::Paths;
+use cryptfs_tools::copy::{Adoption, AdoptionTarget};
 use cryptfs_volume::{Location, Naming, VolumeLayout};
 
-use super::convert::LINGERS;
+use super::convert::REMANENCE_NOTE;
 use super::offline::progress::CopyProgress;
 use super::offline::writable::{self, ClaimedVolume};
 use super::offline::{copy, report};
@@ -22,7 +22,7 @@ use crate::os::{mounts, paths};
 use crate::output::{self, command_line, escape, some_paths};
 use crate::secret::{NamedSecrets, confirm};
 
-const LEFT_OUT: &str =
+const LEFT_OUT_HINT: &str =
     "what is named above is still unencrypted: mend the causes, and run the same command again";
 
 /// Takes the unencrypted files of DIR, or all in the unmounted folder `view`, into the volume. With `yes` it
@@ -81,24 +81,24 @@ impl Adopter<'_> {
         }
 
         let progress = CopyProgress::new(self.context.console, "adopting", None);
-        let tally = match (&mounted, &unlocked) {
+        let totals = match (&mounted, &unlocked) {
             // The view may have been unmounted while the question stood open. Files must not go into the folder under it.
             (Some(_), _) => {
                 let gone = || errors::daemon_gone(self.location.dir());
                 let view = self.usable_view(&Found::serving(self.location)?.ok_or_else(gone)?)?;
-                adoption.carry_out(Destination::View(&view), &progress)?
+                adoption.move_to(AdoptionTarget::View(&view), &progress)?
             }
             (None, key) => {
                 let key = key.as_ref().expect("without a view, it was unlocked");
                 let claimed = ClaimedVolume::take(self.context.console, key.location(), [key])?;
-                adoption.carry_out(Destination::Volume(&claimed.write_key(key)?), &progress)?
+                adoption.move_to(AdoptionTarget::Volume(&claimed.write_key(key)?), &progress)?
             }
         };
-        progress.end(&report::summary("Adopted", &tally));
-        if tally.copied.entries + tally.present > 0 {
-            self.context.console.done(LINGERS);
+        progress.end(&report::summary("Adopted", &totals));
+        if totals.copied.entries + totals.present > 0 {
+            self.context.console.done(REMANENCE_NOTE);
         }
-        report::final_result(self.location.dir(), &tally, LEFT_OUT)?;
+        report::final_result(self.location.dir(), &totals, LEFT_OUT_HINT)?;
         if !adoption.of_other_keys.is_empty() {
             return Err(Diagnostic::new(
                 format!("this key does not open the folders of {}", some_paths(&adoption.of_other_keys)),

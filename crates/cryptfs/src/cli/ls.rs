@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, Stdout, Write};
 use std::time::{Duration, SystemTime};
 
-use cryptfs_tools::copy::Found;
+use cryptfs_tools::copy::VolumeEntry;
 use rustix::fs::FileType;
 use serde_json::json;
 
@@ -27,17 +27,17 @@ impl ListPrinter {
         Self { out: BufWriter::new(io::stdout()), long, json, is_first: true }
     }
 
-    fn line(&mut self, top: &Found, found: &Found, target: Option<OsString>) -> String {
+    fn line(&mut self, top: &VolumeEntry, entry: &VolumeEntry, target: Option<OsString>) -> String {
         if self.json {
             let comma = if std::mem::take(&mut self.is_first) { "" } else { "," };
-            return format!("{comma}\n    {}", ascii_json_line(&item(found, target)));
+            return format!("{comma}\n    {}", ascii_json_line(&item(entry, target)));
         }
-        let inner = found.path().strip_prefix(top.path()).ok().filter(|it| !it.as_os_str().is_empty());
-        let name = escape(inner.unwrap_or(found.path()));
+        let inner = entry.path().strip_prefix(top.path()).ok().filter(|it| !it.as_os_str().is_empty());
+        let name = escape(inner.unwrap_or(entry.path()));
         if !self.long {
             return name + "\n";
         }
-        let status = &found.status;
+        let status = &entry.status;
         let target = target.map(|target| format!(" -> {}", escape(target))).unwrap_or_default();
         let (mode, time) = (mode_text(status.kind, status.mode), time_text(status.modified.tv_sec));
         format!("{mode} {:>5} {:>5} {:>12} {time} {name}{target}\n", status.uid, status.gid, status.size)
@@ -53,8 +53,8 @@ impl ListReport for ListPrinter {
         self.out.write_all(if self.json { "{\n  \"entries\": [" } else { "" }.as_bytes())
     }
 
-    fn entry(&mut self, top: &Found, found: &Found, target: Option<OsString>) -> io::Result<()> {
-        let line = self.line(top, found, target);
+    fn entry(&mut self, top: &VolumeEntry, entry: &VolumeEntry, target: Option<OsString>) -> io::Result<()> {
+        let line = self.line(top, entry, target);
         self.out.write_all(line.as_bytes())
     }
 
@@ -80,8 +80,8 @@ pub(super) fn print_located(entries: &[Located], as_json: bool) -> Result<()> {
     output::print(&text).or_else(unless_reader_left)
 }
 
-fn item(found: &Found, target: Option<OsString>) -> serde_json::Value {
-    let status = &found.status;
+fn item(entry: &VolumeEntry, target: Option<OsString>) -> serde_json::Value {
+    let status = &entry.status;
     let mut item = json!({
         "kind": kind_names(status.kind).1,
         "size": status.size,
@@ -91,8 +91,8 @@ fn item(found: &Found, target: Option<OsString>) -> serde_json::Value {
         "links": status.links,
         "modified_seconds": status.modified.tv_sec,
     });
-    set_name(&mut item, "path", found.path());
-    set_name(&mut item, "stored", &found.paths.stored);
+    set_name(&mut item, "path", entry.path());
+    set_name(&mut item, "stored", &entry.paths.stored);
     if let Some(target) = target {
         set_name(&mut item, "target", target);
     }

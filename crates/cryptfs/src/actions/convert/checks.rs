@@ -1,4 +1,4 @@
-//! Reasons not to move a folder's files that lie outside the files themselves.
+//! Refuses a conversion because of mounts, programs, secrets or header copies. `cryptfs-tools` checks the files themselves.
 
 use std::path::{Path, PathBuf};
 
@@ -63,7 +63,7 @@ impl Conversion<'_> {
         ))
     }
 
-    /// A program would go on with files that are no longer there.
+    /// A program that works in the folder would go on using files that have been deleted.
     pub(super) fn check_unused(&self) -> Result<()> {
         let dir = self.location.dir();
         let mut inside = if self.options.force { Vec::new() } else { Place::Folder(dir).programs() };

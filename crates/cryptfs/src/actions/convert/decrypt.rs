@@ -2,11 +2,10 @@
 
 use std::io::{self, IsTerminal};
 
-use cryptfs_tools::convert::{self as moving, Kind, Phase};
+use cryptfs_tools::convert::{Kind, Phase};
 use cryptfs_volume::Location;
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
-use crate::actions::offline::writable;
 use crate::checks::sync_tools;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
@@ -19,25 +18,23 @@ pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, ye
     let conversion = Conversion::enter(context, spec, &[Kind::Decrypt], options)?;
     if conversion.has_phase(Phase::Moved) {
         context.trust.forget(&conversion.location);
-        return Ok(moving::conclude(conversion.marker, &conversion.location)?);
+        return conversion.conclude();
     }
     conversion.check_no_mounts()?;
     sync_tools::check_unsynced(conversion.location.dir(), options.force)?;
     let keys = match conversion.marker.head() {
-        Some(head) => conversion.keys_midway(head, conversion.unlock_midway(head, &spec.secrets)?)?,
+        Some(head) => conversion.resumed_keys(head, conversion.unlock_during_move(head, &spec.secrets)?)?,
         None => {
             conversion.check_no_header_copies()?;
-            let unlocker = Unlocker::new(context, spec)?;
-            if !yes && io::stdin().is_terminal() {
-                writable::check_unmounted(unlocker.location(), unlocker.volume.format(), spec)?;
-                ask(&conversion.location)?;
-            }
-            ConversionKeys { kind: Kind::Decrypt, from: Some(conversion.unlock(&unlocker)?), to: None }
+            let question =
+                || if yes || !io::stdin().is_terminal() { Ok(()) } else { ask(&conversion.location) };
+            let key = conversion.unlock(&Unlocker::new(context, spec)?, question)?;
+            ConversionKeys { kind: Kind::Decrypt, from: Some(key), to: None }
         }
     };
     let location = conversion.location.clone();
     let result = conversion.run(&keys, |_| Ok(()));
-    if !location.header_path().exists() {
+    if location.resolve(&location.header_path()).status().is_err() {
         context.trust.forget(&location);
     }
     result

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use cryptfs_tools::convert::{self as moving, Kind, Phase};
+use cryptfs_tools::convert::{self, Kind, Phase};
 use cryptfs_volume::keys::{CreateOptions, NewHeader};
 use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{
@@ -32,19 +32,19 @@ pub fn encrypt(
 ) -> Result<()> {
     let conversion = Conversion::enter(context, spec, &[Kind::Encrypt, Kind::Migrate], options)?;
     if conversion.has_phase(Phase::Moved) {
-        return Ok(moving::conclude(conversion.marker, &conversion.location)?);
+        return conversion.conclude();
     }
     conversion.check_no_mounts()?;
     if let Some(head) = conversion.marker.head() {
-        let target = moving::target_location(&conversion.location, head.kind);
-        if head.phase == Phase::Moving || target.header_path().exists() {
+        let target = convert::target_location(&conversion.location, head.kind);
+        if head.phase == Phase::Moving || target.resolve(&target.header_path()).status().is_ok() {
             conversion.check_unused()?;
             let given = new_file.map(|file| NamedSecrets {
                 passphrase_file: vec![file.to_owned()],
                 ..NamedSecrets::default()
             });
-            let key = conversion.unlock_midway(head, given.as_ref().unwrap_or(&spec.secrets))?;
-            let keys = conversion.keys_midway(head, key)?;
+            let key = conversion.unlock_during_move(head, given.as_ref().unwrap_or(&spec.secrets))?;
+            let keys = conversion.resumed_keys(head, key)?;
             return conversion.run(&keys, |_| Ok(()));
         }
     }
@@ -69,10 +69,8 @@ pub fn encrypt(
         }
         Err(error) => return Err(error.into()),
     };
-    let (target, was_begun) =
-        (moving::target_location(&conversion.location, kind), conversion.has_phase(Phase::Begun));
+    let (target, void) = (convert::target_location(&conversion.location, kind), conversion.void_key_note());
     conversion.run(&ConversionKeys { kind, from, to: Some(created.read_key(&target)) }, |_| {
-        let void = if was_begun { "The one that the interrupted run showed is void.\n" } else { "" };
         let lead = format!("{void}{} becomes a volume. Its recovery key is:", volume_title(&target));
         init::show_recovery_key(context.console, &lead, &created.recovery_key());
         context.trust.forget(&target);
@@ -108,9 +106,7 @@ fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>
 
 fn create_options(conversion: &Conversion<'_>, new: &NewVolume) -> Result<CreateOptions> {
     let location = &conversion.location;
-    let root = location.root()?;
-    let probed =
-        conversion.marker.trying(|_| Capabilities::probe(&root)).map_err(VolumeError::at(location.dir()))?;
+    let probed = conversion.marker.probing(Capabilities::probe).map_err(VolumeError::at(location.dir()))?;
     init::options(conversion.context.console, location, new, probed)
 }
 

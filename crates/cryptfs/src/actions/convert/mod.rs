@@ -8,12 +8,12 @@ mod rekey;
 
 use std::io::ErrorKind;
 
-use cryptfs_tools::convert::{self as moving, Head, Kind, Marker, Move, Order, Phase};
+use cryptfs_tools::convert::{self, Head, Kind, MoveMarker, MoveRequest, Phase, PlannedMove};
 use cryptfs_volume::{Error as VolumeError, Location, ReadKey, RootScan, VolumeKey};
 
 pub use self::decrypt::decrypt;
 pub use self::encrypt::encrypt;
-pub(super) use self::outcome::LINGERS;
+pub(super) use self::outcome::REMANENCE_NOTE;
 pub use self::rekey::{import_retired, rekey};
 use super::offline::progress::CopyProgress;
 use super::offline::readable;
@@ -25,7 +25,7 @@ use crate::os::paths;
 use crate::output::escape;
 use crate::secret::NamedSecrets;
 
-/// What a conversion may put up with.
+/// The refusals that the user has overridden.
 #[derive(Clone, Copy)]
 pub struct ConvertOptions {
     /// Whether to go ahead despite the refusals whose hint offers this.
@@ -39,7 +39,7 @@ struct Conversion<'a> {
     context: &'a Context,
     spec: &'a VolumeSpec,
     location: Location,
-    marker: Marker,
+    marker: MoveMarker,
     options: ConvertOptions,
 }
 
@@ -51,7 +51,7 @@ struct ConversionKeys {
 }
 
 impl<'a> Conversion<'a> {
-    /// Refuses a folder in which a move of other `kinds` is unfinished.
+    /// Takes the marker. Refuses a folder whose unfinished move is not one of `kinds`.
     fn enter(
         context: &'a Context,
         spec: &'a VolumeSpec,
@@ -62,7 +62,7 @@ impl<'a> Conversion<'a> {
         let dir = location.dir();
         open::check_not_covered(&location)?;
         paths::open_folder(dir).or_cannot("open", dir)?;
-        let marker = Marker::take(&location)?;
+        let marker = MoveMarker::take(&location)?;
         if let Some(head) = marker.head().filter(|head| !kinds.contains(&head.kind)) {
             return Err(VolumeError::Moving { dir: dir.into(), kind: Some(head.kind) }.into());
         }
@@ -73,9 +73,19 @@ impl<'a> Conversion<'a> {
         self.marker.head().is_some_and(|head| head.phase == phase)
     }
 
-    /// The key of a volume that has no unfinished move.
-    fn unlock(&self, unlocker: &Unlocker<'_>) -> Result<ReadKey> {
-        let key = writable::unlock(unlocker)?;
+    /// Ends a move that was interrupted after its last file.
+    fn conclude(self) -> Result<()> {
+        Ok(convert::conclude(self.marker, &self.location)?)
+    }
+
+    /// What to say before a new recovery key, if an interrupted run has shown another.
+    fn void_key_note(&self) -> &'static str {
+        if self.has_phase(Phase::Begun) { "The one that the interrupted run showed is void.\n" } else { "" }
+    }
+
+    /// The key of a volume that has no unfinished move. `question` comes before the prompt.
+    fn unlock(&self, unlocker: &Unlocker<'_>, question: impl FnOnce() -> Result<()>) -> Result<ReadKey> {
+        let key = writable::unlock_after(unlocker, question)?;
         match key.location().name().filter(|&name| Some(name) != self.location.name()) {
             Some(name) => Err(Diagnostic::new(
                 format!("this is the recovery key of another key in {}", escape(self.location.dir())),
@@ -85,22 +95,26 @@ impl<'a> Conversion<'a> {
         }
     }
 
-    fn unlock_midway(&self, head: &Head, secrets: &NamedSecrets) -> Result<ReadKey> {
-        readable::unlock_midway(self.context, &self.location, head, secrets, &self.spec.accept_key)
+    fn unlock_during_move(&self, head: &Head, secrets: &NamedSecrets) -> Result<ReadKey> {
+        readable::unlock_during_move(self.context, &self.location, head, secrets, &self.spec.accept_key)
     }
 
-    /// Both keys of the unfinished move, from the key that [`unlock_midway`](Self::unlock_midway) gave.
-    fn keys_midway(&self, head: &Head, lead: ReadKey) -> Result<ConversionKeys> {
-        let (kind, other) = (head.kind, moving::other_key(&self.location, head, &lead)?);
+    /// Both keys of the unfinished move, from the key that [`unlock_during_move`](Self::unlock_during_move) gave.
+    fn resumed_keys(&self, head: &Head, lead: ReadKey) -> Result<ConversionKeys> {
+        let (kind, other) = (head.kind, convert::source_key(&self.location, head, &lead)?);
         Ok(match kind {
             Kind::Decrypt => ConversionKeys { kind, from: Some(lead), to: None },
             _ => ConversionKeys { kind, from: other, to: Some(lead) },
         })
     }
 
-    /// Makes the move, or goes on with it. `set_header` runs once the marker is written, and before any
+    /// Begins or resumes the move. `set_header` runs once the marker is written, and before any
     /// file has moved.
-    fn run(self, keys: &ConversionKeys, set_header: impl FnOnce(&Order<'_>) -> Result<()>) -> Result<()> {
+    fn run(
+        self,
+        keys: &ConversionKeys,
+        set_header: impl FnOnce(&MoveRequest<'_>) -> Result<()>,
+    ) -> Result<()> {
         let Self { context, location, marker, options, .. } = self;
         let claimed = ClaimedVolume::take(context.console, &location, keys.from.iter().chain(&keys.to))?;
         let write_key = |key: &Option<ReadKey>| match (key, marker.head()) {
@@ -110,7 +124,7 @@ impl<'a> Conversion<'a> {
         };
         let (source, target) = (write_key(&keys.from)?, write_key(&keys.to)?);
         let retired = retired_keys(&claimed.scan, keys.to.iter().chain(&keys.from))?;
-        let order = Order {
+        let request = MoveRequest {
             kind: keys.kind,
             location: &location,
             source: source.as_ref(),
@@ -124,15 +138,15 @@ impl<'a> Conversion<'a> {
             outcome::verbs(keys.kind).0,
             keys.from.as_ref().map(|_| location.dir()),
         );
-        let mut planned = Move::plan(marker, &order, &progress)?;
+        let mut planned = PlannedMove::plan(marker, &request, &progress)?;
         if let Err(error) =
-            planned.begin().map_err(Diagnostic::from).and_then(|()| progress.aside(|| set_header(&order)))
+            planned.begin().map_err(Diagnostic::from).and_then(|()| progress.suspend(|| set_header(&request)))
         {
             planned.abandon();
             return Err(error);
         }
         let outcome = planned.finish()?;
-        outcome::report(context.console, &order, &outcome, &progress)
+        outcome::report(context.console, &request, &outcome, &progress)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The summary, the warnings and the final error of a conversion.
 
-use cryptfs_tools::convert::{Kind, Order, Outcome, target_location};
+use cryptfs_tools::convert::{Kind, MoveOutcome, MoveRequest, target_location};
 use cryptfs_volume::RootScan;
 
 use crate::actions::offline::progress::CopyProgress;
@@ -10,7 +10,7 @@ use crate::checks::sync_tools;
 use crate::diagnostic::{DAMAGE, Diagnostic, Result};
 use crate::output::{self, Console, escape, some_of};
 
-pub const LINGERS: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
+pub const REMANENCE_NOTE: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
     space, snapshots, backups and an SSD's spare blocks. Only wiping it all removes that.\n";
 
 /// The verb for the progress line, and the one for the summary.
@@ -26,23 +26,23 @@ pub(super) fn verbs(kind: Kind) -> (&'static str, &'static str) {
 
 pub(super) fn report(
     console: Console,
-    order: &Order<'_>,
-    outcome: &Outcome,
+    request: &MoveRequest<'_>,
+    outcome: &MoveOutcome,
     progress: &CopyProgress,
 ) -> Result<()> {
-    let dir = escape(order.location.dir());
-    progress.end(&report::summary(verbs(order.kind).1, &outcome.tally));
+    let dir = escape(request.location.dir());
+    progress.end(&report::summary(verbs(request.kind).1, &outcome.totals));
     if !outcome.is_finished {
         return Err(Diagnostic::new(
             format!("not all files in {dir} could be moved, so it stays shut"),
             "nothing is lost: mend the causes named above, stop what writes there, and run the same command again",
         ));
     }
-    if order.kind == Kind::Encrypt {
-        console.done(LINGERS);
+    if request.kind == Kind::Encrypt {
+        console.done(REMANENCE_NOTE);
     }
-    warn_of_what_stays(order, outcome);
-    if let Some(kept) = outcome.kept.as_ref().filter(|_| outcome.tally.unencrypted > 0) {
+    warn_of_what_stays(request, outcome);
+    if let Some(kept) = outcome.kept.as_ref().filter(|_| outcome.totals.unencrypted > 0) {
         Diagnostic::new(
             format!(
                 "the unencrypted files named above came during the move, and are now in {}",
@@ -52,7 +52,7 @@ pub(super) fn report(
         )
         .warn();
     }
-    match (&outcome.kept, outcome.tally.damaged) {
+    match (&outcome.kept, outcome.totals.damaged) {
         (kept, faults @ 1..) => {
             let hint = match kept {
                 Some(kept) => format!(
@@ -80,16 +80,16 @@ pub(super) fn report(
     Ok(())
 }
 
-fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
-    if let (Kind::Rekey | Kind::Migrate, Some(key)) = (order.kind, order.target)
-        && let Ok(scan) = RootScan::new(&target_location(order.location, order.kind))
+fn warn_of_what_stays(request: &MoveRequest<'_>, outcome: &MoveOutcome) {
+    if let (Kind::Rekey | Kind::Migrate, Some(key)) = (request.kind, request.target)
+        && let Ok(scan) = RootScan::new(&target_location(request.location, request.kind))
     {
         warn_of_clear_files(&scan, &scan.layout(key.key()));
     }
-    let state = if order.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
+    let state = if request.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
     let staying = Vec::from_iter(outcome.staying.iter().map(escape));
-    if !staying.is_empty() && order.kind != Kind::Retired {
-        let hint = match order.kind {
+    if !staying.is_empty() && request.kind != Kind::Retired {
+        let hint = match request.kind {
             Kind::Encrypt => {
                 "such names are other programs', or the volume's own: delete what tells of your files"
             }
@@ -98,7 +98,7 @@ fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
         };
         Diagnostic::new(format!("this stays {state}: {}", some_of(&staying, staying.len())), hint).warn();
     }
-    if !matches!(order.kind, Kind::Encrypt | Kind::Rekey) {
+    if !matches!(request.kind, Kind::Encrypt | Kind::Rekey) {
         return;
     }
     if outcome.linked_outside > 0 {
@@ -112,7 +112,7 @@ fn warn_of_what_stays(order: &Order<'_>, outcome: &Outcome) {
         )
         .warn();
     }
-    if let Some((tool, _)) = sync_tools::watching(order.location.dir()) {
+    if let Some((tool, _)) = sync_tools::watching(request.location.dir()) {
         Diagnostic::new(
             format!("{tool} syncs this folder, so copies that are {state} may remain elsewhere"),
             "delete the old versions and the trash there, and let other machines catch up before they write",

@@ -1,6 +1,6 @@
 //! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
 
-use cryptfs_tools::convert::{self as moving, Kind, Phase};
+use cryptfs_tools::convert::{Kind, Phase};
 use cryptfs_volume::keys::{Member, Rotation};
 use cryptfs_volume::{Error as VolumeError, Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey};
 
@@ -18,7 +18,7 @@ use crate::trust::{Fingerprint, ObservedKey};
 pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
     let conversion = Conversion::enter(context, spec, &[Kind::Rekey], options)?;
     if conversion.has_phase(Phase::Moved) {
-        return Ok(moving::conclude(conversion.marker, &conversion.location)?);
+        return conversion.conclude();
     }
     conversion.check_no_mounts()?;
     let (keys, is_new) = match conversion.marker.head() {
@@ -26,12 +26,12 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
             conversion.check_merged()?;
             (fresh_keys(unlock_native(&conversion)?)?, true)
         }
-        Some(head) => match conversion.unlock_midway(head, &spec.secrets)? {
-            // The header was never replaced, so the key that was to follow is void.
+        Some(head) => match conversion.unlock_during_move(head, &spec.secrets)? {
+            // The header was never replaced, so the key that was to replace it is void.
             old if head.phase == Phase::Begun && old.key().fingerprint() == head.other => {
                 (fresh_keys(old)?, true)
             }
-            lead => (conversion.keys_midway(head, lead)?, false),
+            lead => (conversion.resumed_keys(head, lead)?, false),
         },
     };
     let (Some(from), Some(to)) = (&keys.from, &keys.to) else {
@@ -47,14 +47,13 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
     }
     // This comes after the prompt, so that a `tee` in the pipeline has had time to open its file.
     checks::output_outside(conversion.location.dir())?;
-    let (location, was_begun) = (conversion.location.clone(), conversion.has_phase(Phase::Begun));
+    let (location, void) = (conversion.location.clone(), conversion.void_key_note());
     let members = members_for(&conversion, old, new)?;
     let rotation =
         Rotation { members: &members, ui: SecretReader::new(&context.input, &spec.secrets).plugin_ui() };
     rotation.dry_run(from, to)?;
-    conversion.run(&keys, |order| {
+    conversion.run(&keys, |request| {
         if is_new {
-            let void = if was_begun { "The one that the interrupted run showed is void.\n" } else { "" };
             let lead = format!(
                 "{void}The volume in {} gets a new master key. Its recovery key is:",
                 volume_title(&location)
@@ -62,7 +61,7 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
             init::show_recovery_key(context.console, &lead, &RecoveryKey::new(new));
         }
         context.trust.expect_key(&location, old, new);
-        let (source, target) = order.source.zip(order.target).expect("a rekey has two keys");
+        let (source, target) = request.source.zip(request.target).expect("a rekey has two keys");
         let rotated = rotation.write(source, target)?;
         context.trust.remember(&location, new);
         let members = slots::members(&rotated.members);
@@ -107,7 +106,7 @@ fn unlock_native(conversion: &Conversion<'_>) -> Result<ReadKey> {
             "`cryptfs encrypt` migrates it to a new key, in Cryptfs's own format",
         ));
     }
-    conversion.unlock(&unlocker)
+    conversion.unlock(&unlocker, || Ok(()))
 }
 
 /// Moves the files that are under retired keys to the present one.
@@ -120,13 +119,13 @@ pub fn import_retired(context: &Context, spec: &VolumeSpec, options: ConvertOpti
     let key = match conversion.marker.head() {
         None => unlock_native(&conversion).inspect(|_| drop(conversion))?,
         Some(head) => {
-            let keys = conversion.keys_midway(head, conversion.unlock_midway(head, &spec.secrets)?)?;
+            let keys = conversion.resumed_keys(head, conversion.unlock_during_move(head, &spec.secrets)?)?;
             conversion.run(&keys, |_| Ok(()))?;
             keys.to.expect("the target of this move is a volume")
         }
     };
     for retired in key.retired_keys()? {
-        if moving::has_files_of(&location, retired.native()?)? {
+        if cryptfs_tools::retired::has_files(&location, retired.key())? {
             let keys = ConversionKeys { kind: Kind::Retired, from: Some(retired), to: Some(key.clone()) };
             enter()?.run(&keys, |_| Ok(()))?;
             has_moved = true;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::copy::{self as offline, Reader, Tally};
+use cryptfs_tools::copy::{self, CopyTotals, VolumeReader};
 
 use super::progress::CopyProgress;
 use super::readable::ReadableVolume;
@@ -16,7 +16,7 @@ use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{mounts, paths};
 use crate::output::escape;
 
-const LEFT_OUT: &str = "all else was copied; mend the causes named above and run the same command again, \
+const LEFT_OUT_HINT: &str = "all else was copied; mend the causes named above and run the same command again, \
     with --replace to overwrite files that differ";
 
 /// What to copy out of a volume, and where to.
@@ -43,9 +43,9 @@ pub fn import(context: &Context, spec: &VolumeSpec, given: &Path, into: &Path, r
     let claimed = ClaimedVolume::take(context.console, key.location(), [&key])?;
     let key = claimed.write_key(&key)?;
     let progress = CopyProgress::new(context.console, "importing", None);
-    let tally = offline::import(&key, &from, into, replace, &progress)?;
-    progress.end(&report::summary("Imported", &tally));
-    report::final_result(dir, &tally, LEFT_OUT)
+    let totals = copy::import(&key, &from, into, replace, &progress)?;
+    progress.end(&report::summary("Imported", &totals));
+    report::final_result(dir, &totals, LEFT_OUT_HINT)
 }
 
 /// Copies clear files out of a volume.
@@ -70,18 +70,18 @@ pub fn export(context: &Context, spec: &VolumeSpec, options: &ExportOptions) -> 
     let readable = ReadableVolume::open(context, spec)?;
     let found =
         options.paths.iter().map(|path| Ok((path, readable.find(path)?))).collect::<Result<Vec<_>>>()?;
-    let (progress, mut tally) =
-        (CopyProgress::new(context.console, "exporting", Some(&readable.dir)), Tally::default());
+    let (progress, mut totals) =
+        (CopyProgress::new(context.console, "exporting", Some(&readable.dir)), CopyTotals::default());
     for reader in &readable.readers {
-        let is_here = |places: &[(&Reader, _)]| places.iter().any(|(it, _)| std::ptr::eq(*it, reader));
+        let is_here = |places: &[(&VolumeReader, _)]| places.iter().any(|(it, _)| std::ptr::eq(*it, reader));
         let paths =
             Vec::from_iter(found.iter().filter(|(_, places)| is_here(places)).map(|&(path, _)| path.clone()));
         if options.paths.is_empty() || !paths.is_empty() {
-            tally.add(offline::export(reader, &paths, &to, options.replace, &progress)?);
+            totals.add(copy::export(reader, &paths, &to, options.replace, &progress)?);
         }
     }
-    progress.end(&report::summary("Exported", &tally));
-    let result = report::final_result(&dir, &tally, LEFT_OUT);
+    progress.end(&report::summary("Exported", &totals));
+    let result = report::final_result(&dir, &totals, LEFT_OUT_HINT);
     let Some((scan, key)) = readable.rescan() else { return result };
     let layout = scan.layout(key);
     if result.is_err() || !options.paths.is_empty() {

@@ -4,9 +4,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 
-use cryptfs_tools::check::Paths;
-use cryptfs_tools::copy::{self as offline, Found, Listed, Reader, Tally, Trouble};
-use rustix::fs::FileType;
+use cryptfs_tools::Paths;
+use cryptfs_tools::copy::{CopyError, CopyTotals, DamagedPart, EntryError, EntryWalk, VolumeEntry};
 
 use super::readable::ReadableVolume;
 use super::report;
@@ -22,7 +21,7 @@ pub trait ListReport {
     /// Called once the listing is sure to start.
     fn begin(&mut self) -> io::Result<()>;
     /// `top` is the entry that was named.
-    fn entry(&mut self, top: &Found, found: &Found, target: Option<OsString>) -> io::Result<()>;
+    fn entry(&mut self, top: &VolumeEntry, entry: &VolumeEntry, target: Option<OsString>) -> io::Result<()>;
     fn end(&mut self) -> io::Result<()>;
 }
 
@@ -38,71 +37,66 @@ pub fn list(
     if let Some((scan, key)) = readable.rescan() {
         warn_of_strays(&scan, key, &scan.layout(key));
     }
-    let mut parts = Vec::new();
+    let mut tops = Vec::new();
     for (reader, top) in readable.find(path)? {
-        let first: Items = match top.status.kind {
-            FileType::Directory => Box::new(reader.list(&top)?),
-            _ => Box::new([Listed::Entry(top.clone())].into_iter()),
-        };
-        parts.push((reader, top, first));
+        let mut walk = reader.walk();
+        if top.status.kind.is_dir() {
+            walk.enter(&top)?;
+        }
+        tops.push((top, walk));
     }
-    let mut lister = Lister { dir: &readable.dir, recursive, tally: Tally::default() };
-    out.begin()
-        .and_then(|()| {
-            parts.into_iter().try_for_each(|(reader, top, first)| lister.walk(out, reader, &top, first))
-        })
-        .and_then(|()| out.end())
-        .or_else(unless_reader_left)?;
-    report::final_result(&readable.dir, &lister.tally, "mend the causes named above, and try again")
+    let mut lister = Lister { dir: &readable.dir, recursive, out, totals: CopyTotals::default() };
+    lister.print(tops).or_else(unless_reader_left)?;
+    report::final_result(&readable.dir, &lister.totals, "mend the causes named above, and try again")
 }
-
-type Items = Box<dyn Iterator<Item = Listed>>;
 
 struct Lister<'a> {
     dir: &'a Path,
     recursive: bool,
-    tally: Tally,
+    out: &'a mut dyn ListReport,
+    totals: CopyTotals,
 }
 
 impl Lister<'_> {
-    fn walk(
-        &mut self,
-        out: &mut impl ListReport,
-        reader: &Reader,
-        top: &Found,
-        first: Items,
-    ) -> io::Result<()> {
-        let mut open = vec![first];
-        while let Some(folder) = open.last_mut() {
-            match folder.next() {
-                None => drop(open.pop()),
-                Some(Listed::Trouble(paths, trouble)) => self.warn(&paths, &trouble),
-                Some(Listed::Entry(found)) => {
-                    let target = if out.wants_targets() { found.target() } else { None };
-                    let target =
-                        target.and_then(|it| it.map_err(|trouble| self.warn(&found.paths, &trouble)).ok());
-                    out.entry(top, &found, target)?;
-                    if self.recursive && found.status.kind == FileType::Directory {
-                        match reader.list(&found) {
-                            Ok(inner) => open.push(Box::new(inner)),
-                            Err(error) => self.warn(&found.paths, &as_trouble(error)),
-                        }
-                    }
+    /// During a move, each side can have an entry at the path that was named.
+    fn print(&mut self, tops: Vec<(VolumeEntry, EntryWalk<'_>)>) -> io::Result<()> {
+        self.out.begin()?;
+        for (top, mut walk) in tops {
+            if !top.status.kind.is_dir() {
+                self.print_entry(&top, &top)?;
+            }
+            while let Some(listed) = walk.next() {
+                let Ok(entry) = listed.map_err(|(paths, error)| self.warn(&paths, error)) else { continue };
+                if entry.has_made_up_name() {
+                    self.warn(&entry.paths, EntryError::Damaged(DamagedPart::MadeUpName));
+                }
+                self.print_entry(&top, &entry)?;
+                if self.recursive
+                    && entry.status.kind.is_dir()
+                    && let Err(error) = walk.enter(&entry)
+                {
+                    self.warn(&entry.paths, as_io_error(error).into());
                 }
             }
         }
-        Ok(())
+        self.out.end()
     }
 
-    fn warn(&mut self, paths: &Paths, trouble: &Trouble) {
-        report::warn_of(Some(self.dir), paths, trouble);
-        self.tally.count(trouble);
+    fn print_entry(&mut self, top: &VolumeEntry, entry: &VolumeEntry) -> io::Result<()> {
+        let target = if self.out.wants_targets() { entry.link_target() } else { Ok(None) };
+        let target = target.map_err(|error| self.warn(&entry.paths, error)).unwrap_or_default();
+        self.out.entry(top, entry, target)
+    }
+
+    fn warn(&mut self, paths: &Paths, error: EntryError) {
+        report::warn_of(Some(self.dir), paths, &error);
+        self.totals.count(&error);
     }
 }
 
-fn as_trouble(error: offline::Error) -> Trouble {
+fn as_io_error(error: CopyError) -> io::Error {
     match error {
-        offline::Error::Volume(cryptfs_volume::Error::Io { source, .. }) => source.into(),
-        other => io::Error::other(Diagnostic::from(other).message).into(),
+        CopyError::Volume(cryptfs_volume::Error::Io { source, .. }) => source,
+        other => io::Error::other(Diagnostic::from(other).message),
     }
 }

@@ -1,4 +1,4 @@
-//! Shows how far a copy has come, on a terminal only, and prints its troubles as they arise.
+//! Shows how far a copy has come, on a terminal only, and prints the errors of its entries as they arise.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use cryptfs_tools::check::Paths;
-use cryptfs_tools::copy::{Amount, Observer, Trouble};
+use cryptfs_tools::Paths;
+use cryptfs_tools::copy::{CopyObserver, EntryError, Workload};
 use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 
 use super::report;
@@ -17,19 +17,19 @@ const TICK: Duration = Duration::from_millis(200);
 /// For the estimate of the time left: copying an entry takes about as long as copying this many bytes.
 const ENTRY_WEIGHT: u64 = 32 << 10;
 /// Storage that cannot keep a mode cannot keep any, so only the first losses of metadata are printed.
-const LOSSES_TOLD: u64 = 20;
+const MAX_LOSSES_SHOWN: u64 = 20;
 
 pub struct CopyProgress {
     console: Console,
     bar: ProgressBar,
-    counts: Arc<Counts>,
+    counts: Arc<ProgressCounts>,
     losses: AtomicU64,
     /// Where the stored paths start, unless the source is clear.
     stored_in: Option<PathBuf>,
 }
 
 #[derive(Default)]
-struct Counts {
+struct ProgressCounts {
     entries: AtomicU64,
     bytes: AtomicU64,
     total_entries: AtomicU64,
@@ -38,7 +38,7 @@ struct Counts {
 impl CopyProgress {
     /// Draws nothing until the counting begins.
     pub fn new(console: Console, doing: &'static str, stored_in: Option<&Path>) -> Self {
-        let counts = Arc::<Counts>::default();
+        let counts = Arc::<ProgressCounts>::default();
         let shown = Arc::clone(&counts);
         let style = ProgressStyle::with_template("{prefix}: {state}").expect("the template is valid");
         let style = style.with_key("state", move |state: &ProgressState, line: &mut dyn Write| {
@@ -50,14 +50,14 @@ impl CopyProgress {
     }
 
     /// Takes the line off the screen while `print` runs.
-    pub fn aside<T>(&self, print: impl FnOnce() -> T) -> T {
+    pub fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
         self.bar.suspend(print)
     }
 
     /// Takes the line away, and says `summary` in its place.
     pub fn end(&self, summary: &str) {
         self.bar.finish_and_clear();
-        if let more @ 1.. = self.losses.load(Relaxed).saturating_sub(LOSSES_TOLD) {
+        if let more @ 1.. = self.losses.load(Relaxed).saturating_sub(MAX_LOSSES_SHOWN) {
             output::tell("warning", &format!("and {more} more losses of metadata"));
         }
         if !self.bar.is_hidden() {
@@ -72,7 +72,7 @@ impl Drop for CopyProgress {
     }
 }
 
-impl Counts {
+impl ProgressCounts {
     fn line(&self, state: &ProgressState) -> String {
         let total = HumanCount(self.total_entries.load(Relaxed));
         if state.len().is_none() {
@@ -89,11 +89,11 @@ impl Counts {
     }
 }
 
-fn weight(amount: Amount) -> u64 {
+fn weight(amount: Workload) -> u64 {
     amount.bytes.saturating_add(amount.entries * ENTRY_WEIGHT)
 }
 
-impl Observer for CopyProgress {
+impl CopyObserver for CopyProgress {
     fn counting(&self, entries: u64) {
         if self.bar.length().is_none()
             && self.counts.total_entries.swap(entries, Relaxed) == 0
@@ -103,7 +103,7 @@ impl Observer for CopyProgress {
         }
     }
 
-    fn begin(&self, total: Amount) {
+    fn begin(&self, total: Workload) {
         self.counts.total_entries.store(total.entries, Relaxed);
         self.counts.entries.store(0, Relaxed);
         self.counts.bytes.store(0, Relaxed);
@@ -111,15 +111,15 @@ impl Observer for CopyProgress {
         self.bar.set_length(weight(total));
     }
 
-    fn advance(&self, done: Amount) {
+    fn advance(&self, done: Workload) {
         self.counts.entries.fetch_add(done.entries, Relaxed);
         self.counts.bytes.fetch_add(done.bytes, Relaxed);
         self.bar.inc(weight(done));
     }
 
-    fn trouble(&self, paths: &Paths, trouble: &Trouble) {
-        if !matches!(trouble, Trouble::Lost(..)) || self.losses.fetch_add(1, Relaxed) < LOSSES_TOLD {
-            self.aside(|| report::warn_of(self.stored_in.as_deref(), paths, trouble));
+    fn entry_error(&self, paths: &Paths, error: &EntryError) {
+        if !matches!(error, EntryError::Lost(..)) || self.losses.fetch_add(1, Relaxed) < MAX_LOSSES_SHOWN {
+            self.suspend(|| report::warn_of(self.stored_in.as_deref(), paths, error));
         }
     }
 }

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::copy::{self as offline, Found, OpenFile, Reader, Refusal, Tally, Trouble};
+use cryptfs_tools::copy::{
+    CopyError, CopyTotals, EntryError, FileReader, RefusalReason, VolumeEntry, VolumeReader,
+};
 
 use super::readable::ReadableVolume;
 use super::report;
@@ -21,22 +23,22 @@ pub fn cat(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result<()
     }
     let readable = ReadableVolume::open(context, spec)?;
     let dir = &readable.dir;
-    let (whole, mut tally) = ([PathBuf::new()], Tally::default());
+    let (whole, mut totals) = ([PathBuf::new()], CopyTotals::default());
     let stdout = rustix::io::dup(io::stdout()).map_err(Diagnostic::cannot("write to standard output"))?;
     let mut stdout = File::from(stdout);
     for path in if paths.is_empty() { &whole[..] } else { paths } {
-        let (reader, found) = readable.find(path)?.remove(0);
-        match print_file(reader.read(&found)?, &mut stdout) {
+        let (_, entry) = readable.find(path)?.remove(0);
+        match print_file(entry.open()?, &mut stdout) {
             Ok(Ok(())) => {}
-            Ok(Err(trouble)) => {
-                report::warn_of(Some(dir), &found.paths, &trouble);
-                tally.count(&trouble);
+            Ok(Err(error)) => {
+                report::warn_of(Some(dir), &entry.paths, &error);
+                totals.count(&error);
             }
             Err(error) => return unless_reader_left(error),
         }
     }
     sync_if_regular(&stdout).or_else(unless_reader_left)?;
-    report::final_result(dir, &tally, "mend the cause named above, and try again")
+    report::final_result(dir, &totals, "mend the cause named above, and try again")
 }
 
 /// Network storage can accept a write, and report ENOSPC only at `fsync`.
@@ -50,12 +52,12 @@ fn sync_if_regular(file: &File) -> io::Result<()> {
     }
 }
 
-fn print_file(mut file: OpenFile, stdout: &mut File) -> io::Result<Result<(), Trouble>> {
+fn print_file(mut file: FileReader, stdout: &mut File) -> io::Result<Result<(), EntryError>> {
     loop {
         match file.next_bytes() {
-            Ok([]) => return Ok(file.check()),
+            Ok([]) => return Ok(Ok(())),
             Ok(bytes) => stdout.write_all(bytes)?,
-            Err(trouble) => return Ok(Err(trouble)),
+            Err(error) => return Ok(Err(error)),
         }
     }
 }
@@ -74,27 +76,27 @@ pub fn locate(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result
     let dir = &readable.dir;
     let mut located = Vec::new();
     for path in paths {
-        let (found, was_clear) = match readable.find(path) {
-            Err(offline::Error::Refused { refusal: Refusal::NoSuchPath | Refusal::PathLeadsUp, .. }) => {
+        let (entry, was_clear) = match readable.find(path) {
+            Err(CopyError::Refused(_, RefusalReason::NoSuchPath | RefusalReason::PathLeadsUp)) => {
                 let mut all = readable
                     .readers
                     .iter()
                     .map(|reader| find_stored(reader, dir, path))
                     .collect::<Result<Vec<_>>>()?;
-                all.sort_by_key(|found| found.paths.clear.is_none());
+                all.sort_by_key(|entry| entry.paths.clear.is_none());
                 (all.remove(0), false)
             }
-            found => (found?.remove(0).1, true),
+            entry => (entry?.remove(0).1, true),
         };
-        if found.paths.clear.is_none() {
+        if entry.paths.clear.is_none() {
             return Err(Diagnostic::new(
                 format!("{} has no clear path, as a name in it does not decrypt", escape(path)),
                 "it is damaged, another key's, or no part of the volume; `cryptfs check` tells which",
             ));
         }
-        let stored = Some(found.paths.stored.as_path()).filter(|it| !it.as_os_str().is_empty());
+        let stored = Some(entry.paths.stored.as_path()).filter(|it| !it.as_os_str().is_empty());
         located.push(Located {
-            clear: found.path().into(),
+            clear: entry.path().into(),
             stored: stored.unwrap_or(Path::new(".")).into(),
             was_clear,
         });
@@ -102,14 +104,14 @@ pub fn locate(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result
     Ok(located)
 }
 
-/// `path` starts at `dir`, or leads there as another program has printed it. It may be a link itself.
-fn find_stored(reader: &Reader, dir: &Path, path: &Path) -> Result<Found> {
+/// `path` is relative to `dir`, or leads through it, as in a sync tool's message. Its last component is not followed.
+fn find_stored(reader: &VolumeReader, dir: &Path, path: &Path) -> Result<VolumeEntry> {
     let whole = path.parent().zip(path.file_name()).and_then(|(parent, name)| {
         let parent = paths::resolve(&Path::new(".").join(parent)).ok()?;
         Some(parent.strip_prefix(dir).ok()?.join(name))
     });
     match whole.map(|inner| reader.find_stored(&inner)) {
-        Some(Ok(found)) => Ok(found),
+        Some(Ok(entry)) => Ok(entry),
         _ => Ok(reader.find_stored(path)?),
     }
 }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::convert::{self as moving, Head, Kind, Phase};
-use cryptfs_tools::copy::{self as offline, Found, Reader};
+use cryptfs_tools::convert::{self, Head, Kind, Phase};
+use cryptfs_tools::copy::{CopyError, VolumeEntry, VolumeReader};
 use cryptfs_volume::{
     Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone,
 };
@@ -22,7 +22,7 @@ pub struct ReadableVolume {
     /// The folder that stored paths start from.
     pub dir: PathBuf,
     /// One, or during a move one for each side.
-    pub readers: Vec<Reader>,
+    pub readers: Vec<VolumeReader>,
     /// The key, unless this is one stored file or a move is unfinished.
     key: Option<ReadKey>,
 }
@@ -31,32 +31,26 @@ impl ReadableVolume {
     /// `spec` may name a volume, one with an unfinished move, or one stored file.
     pub fn open(context: &Context, spec: &VolumeSpec) -> Result<Self> {
         if spec.dir.symlink_metadata().is_ok() && !spec.dir.is_dir() {
-            return lone_file(context, spec).map(|(reader, dir)| Self {
-                dir,
-                readers: vec![reader],
-                key: None,
-            });
+            let (reader, dir) = lone_file(context, spec)?;
+            return Ok(Self { dir, readers: vec![reader], key: None });
         }
         let location = spec.location()?;
         let Some(head) = MoveState::read(&location)?.head() else {
             let key = Unlocker::new(context, spec)?.unlock()?;
             let scan = RootScan::new(key.location())?;
             crash::warn_if_unmended(&scan, key.key());
-            let readers = vec![Reader::open(&scan, key.key())?];
+            let readers = vec![VolumeReader::open(&scan, key.key())?];
             return Ok(Self { readers, dir: location.dir().into(), key: Some(key) });
         };
-        let lead = unlock_midway(context, &location, &head, &spec.secrets, &spec.accept_key)?;
+        let lead = unlock_during_move(context, &location, &head, &spec.secrets, &spec.accept_key)?;
         // Until the new header is sure to be there, no file has moved.
         let has_only_old_key = head.phase == Phase::Begun && lead.key().fingerprint() == head.other;
-        let other = if has_only_old_key { None } else { moving::other_key(&location, &head, &lead)? };
+        let other = if has_only_old_key { None } else { convert::source_key(&location, &head, &lead)? };
         let hint = "both halves are read in turn, so a name may come twice";
         Diagnostic::new(format!("{} has an unfinished move", escape(location.dir())), hint).warn();
         let keys = Vec::from_iter(other.iter().chain([&lead]).map(|key| key.key().clone()));
-        Ok(Self {
-            readers: moving::readers(&location, head.kind, &keys)?,
-            dir: location.dir().into(),
-            key: None,
-        })
+        let readers = convert::readers(&location, head.kind, &keys)?;
+        Ok(Self { readers, dir: location.dir().into(), key: None })
     }
 
     /// A new scan of the root, with the key. There is none for one stored file, or while a move is unfinished.
@@ -66,12 +60,12 @@ impl ReadableVolume {
     }
 
     /// The entry with a clear path, from each reader that has one. There is at least one.
-    pub fn find(&self, path: &Path) -> Result<Vec<(&Reader, Found)>, offline::Error> {
+    pub fn find(&self, path: &Path) -> Result<Vec<(&VolumeReader, VolumeEntry)>, CopyError> {
         let (mut all, mut failure) = (Vec::new(), None);
         for reader in &self.readers {
             match reader.find(path) {
-                Ok(found) => all.push((reader, found)),
-                Err(error @ offline::Error::Refused { .. }) => failure = Some(error),
+                Ok(entry) => all.push((reader, entry)),
+                Err(error @ CopyError::Refused(..)) => failure = Some(error),
                 Err(error) => return Err(error),
             }
         }
@@ -79,9 +73,9 @@ impl ReadableVolume {
     }
 }
 
-/// The key in the header of a volume with an unfinished move. The marker proves it, since the stored names
-/// may all be of the other side.
-pub fn unlock_midway(
+/// The key in the header of a volume with an unfinished move. It is checked against the marker, since all
+/// stored names may be those of the other side.
+pub fn unlock_during_move(
     context: &Context,
     location: &Location,
     head: &Head,
@@ -93,7 +87,7 @@ pub fn unlock_midway(
         let volume = LockedVolume::open_during_move(&RootScan::new(location)?, method)?;
         return Ok(volume.unlock_for_check(&reader)?.0);
     }
-    let location = moving::target_location(location, head.kind);
+    let location = convert::target_location(location, head.kind);
     let (key, _) = unlock_header_alone(&location, method, &reader)?;
     let fingerprint = key.key().fingerprint();
     let is_ours = fingerprint == head.lead || (fingerprint == head.other && head.phase == Phase::Begun);
@@ -103,27 +97,24 @@ pub fn unlock_midway(
         return Err(Diagnostic::new(line, "give the one that was shown last").with_code(WRONG_KEY));
     }
     let scan = RootScan::new(&location)?;
-    context.trust.verify(
-        &ObservedKey::new(&location, scan.headers(), key.native()?),
-        scan,
-        accepted,
-        method,
-    )?;
+    let observed = ObservedKey::new(&location, scan.headers(), key.native()?);
+    context.trust.verify(&observed, scan, accepted, method)?;
     Ok(key)
 }
 
-fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(Reader, PathBuf)> {
+fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(VolumeReader, PathBuf)> {
     let folder = paths::resolve(&Path::new(".").join(spec.dir.parent().unwrap_or(Path::new(""))))?;
     let file = folder.join(spec.dir.file_name().unwrap_or_default());
     let at = |dir: &Path| Location::new(dir, spec.header.clone(), spec.name.clone());
-    let has_header = |place: &Location| {
-        let copies = [place.header_path(), place.spare_path(), place.header_path_in(Format::Gocryptfs)];
-        copies.iter().any(|path| path.exists())
+    let has_header = |location: &Location| {
+        let copies =
+            [location.header_path(), location.spare_path(), location.header_path_in(Format::Gocryptfs)];
+        copies.iter().any(|path| location.resolve(path).status().is_ok())
     };
-    let place = folder.ancestors().map(at).find(|place| spec.header.is_some() || has_header(place));
-    let keys = match place {
-        Some(place) if open::peek(&place).is_ok_and(|it| it.format() == Format::Gocryptfs) => {
-            vec![Unlocker::at(context, spec, &place)?.unlock_for_check()?.key().clone()]
+    let location = folder.ancestors().map(at).find(|location| spec.header.is_some() || has_header(location));
+    let keys = match location {
+        Some(location) if open::peek(&location).is_ok_and(|it| it.format() == Format::Gocryptfs) => {
+            vec![Unlocker::at(context, spec, &location)?.unlock_for_check()?.key().clone()]
         }
         None if !spec.secrets.recovery_key => {
             return Err(Diagnostic::new(
@@ -133,7 +124,7 @@ fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(Reader, PathBuf)> 
         }
         _ => {
             let header =
-                place.filter(|_| !spec.secrets.recovery_key).map_or(file.clone(), |it| it.header_path());
+                location.filter(|_| !spec.secrets.recovery_key).map_or(file.clone(), |it| it.header_path());
             let reader = SecretReader::new(&context.input, &spec.secrets);
             let location = Location::new(&folder, Some(header), None);
             let (key, retired) = unlock_header_alone(&location, spec.secrets.method(), &reader)?;
@@ -141,7 +132,7 @@ fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(Reader, PathBuf)> 
         }
     };
     for (age, key) in keys.iter().enumerate() {
-        let reader = Reader::of_file(&file, key)?;
+        let reader = VolumeReader::of_file(&file, key)?;
         if !reader.opens_lone_file()? {
             continue;
         }

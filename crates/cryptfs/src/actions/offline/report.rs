@@ -2,100 +2,102 @@
 
 use std::path::Path;
 
-use cryptfs_tools::check::Paths;
-use cryptfs_tools::copy::{Damage, Metadata, Tally, Trouble};
+use cryptfs_tools::Paths;
+use cryptfs_tools::copy::{CopyTotals, DamagedPart, EntryError, MetadataKind};
 use indicatif::HumanBytes;
 
 use crate::diagnostic::{DAMAGE, Diagnostic, Result, reason};
 use crate::output::{self, escape};
 
-/// Prints one entry's trouble. Its stored path, from `stored_in`, is given where people may need it.
-pub fn warn_of(stored_in: Option<&Path>, paths: &Paths, trouble: &Trouble) {
+/// Prints one entry's error as a warning. Its stored path, from `stored_in`, is given where people may need it.
+pub fn warn_of(stored_in: Option<&Path>, paths: &Paths, error: &EntryError) {
     let stored = stored_in.map(|dir| escape(dir.join(&paths.stored)));
     let entry = match (&paths.clear, stored) {
-        (Some(clear), Some(stored)) if matches!(trouble, Trouble::Damaged(_) | Trouble::Failed(_)) => {
+        (Some(clear), Some(stored)) if matches!(error, EntryError::Damaged(_) | EntryError::Failed(_)) => {
             format!("{} (stored as {stored})", shown(clear))
         }
         (Some(clear), _) => shown(clear),
         (None, stored) => stored.unwrap_or_else(|| escape(&paths.stored)),
     };
-    output::tell("warning", &format!("{entry}: {}", describe(trouble)));
+    output::tell("warning", &format!("{entry}: {}", describe(error)));
 }
 
 fn shown(path: &Path) -> String {
     if path.as_os_str().is_empty() { ".".into() } else { escape(path) }
 }
 
-fn describe(trouble: &Trouble) -> String {
+fn describe(error: &EntryError) -> String {
     const ARRIVING: &str = "if it is still being copied or synced, let the transfer finish";
-    let part = |what: &Metadata| match what {
-        Metadata::Owner => "owner",
-        Metadata::Attribute => "attributes",
-        Metadata::Mode => "mode",
-        Metadata::Times => "times",
+    let part = |what: &MetadataKind| match what {
+        MetadataKind::Owner => "owner",
+        MetadataKind::Xattr => "attributes",
+        MetadataKind::Mode => "mode",
+        MetadataKind::Times => "times",
     };
-    match trouble {
-        Trouble::Damaged(Damage::Name) => "its name is damaged or of another key, so it is left out".into(),
-        Trouble::Damaged(Damage::MadeUpName) => {
+    match error {
+        EntryError::Damaged(DamagedPart::Name) => {
+            "its name is damaged or of another key, so it is left out".into()
+        }
+        EntryError::Damaged(DamagedPart::MadeUpName) => {
             "its own name is damaged or lacks its .name file, so it has this made-up one".into()
         }
-        Trouble::Damaged(Damage::Contents(offset)) => {
+        EntryError::Damaged(DamagedPart::Contents(offset)) => {
             format!("damaged, first at byte {offset}; zeros stand for what is lost; {ARRIVING}")
         }
-        Trouble::Damaged(Damage::Ending) => {
+        EntryError::Damaged(DamagedPart::Ending) => {
             format!("its end is damaged: it was cut short, or a write was interrupted; {ARRIVING}")
         }
-        Trouble::Damaged(Damage::NotReplacing) => {
+        EntryError::Damaged(DamagedPart::NotReplacing) => {
             "damaged, so it does not replace the file that has its name".into()
         }
-        Trouble::Damaged(Damage::Link) => "the link's target is damaged, so it is left out".into(),
-        Trouble::Damaged(Damage::Attribute) => "an attribute is damaged, and is left out".into(),
-        Trouble::Failed(error) => reason(error),
-        Trouble::Exists => "left out, as something else has its name".into(),
-        Trouble::Changed => "left out, as it changed meanwhile".into(),
-        Trouble::Unencrypted => "it is unencrypted and no part of the volume, so it is left out".into(),
-        Trouble::Device => "left out, as it is a device; delete it".into(),
-        Trouble::InUse => "left out, as a program has it open for writing".into(),
-        Trouble::BadCopy => "left out, as its copy read back wrong; the disk may be failing".into(),
-        Trouble::WouldLose(what, error) => format!(
+        EntryError::Damaged(DamagedPart::Link) => "the link's target is damaged, so it is left out".into(),
+        EntryError::Damaged(DamagedPart::Xattr) => "an attribute is damaged, and is left out".into(),
+        EntryError::Failed(error) => reason(error),
+        EntryError::Exists => "left out, as something else has its name".into(),
+        EntryError::Changed => "left out, as it changed meanwhile".into(),
+        EntryError::Unencrypted => "it is unencrypted and no part of the volume, so it is left out".into(),
+        EntryError::Device => "left out, as it is a device; delete it".into(),
+        EntryError::InUse => "left out, as a program has it open for writing".into(),
+        EntryError::BadCopy => "left out, as its copy read back wrong; the disk may be failing".into(),
+        EntryError::WouldLose(what, error) => format!(
             "left out, as its {} cannot be kept ({}); --allow-metadata-loss moves it anyway",
             part(what),
             reason(error)
         ),
-        Trouble::Lost(what, error) => format!("its {} could not be kept: {}", part(what), reason(error)),
-        Trouble::SplitLink => "it is a hard link, and was copied as a file of its own".into(),
-        Trouble::Renamed(name) => format!("something else has its name, so it is now {}", escape(name)),
+        EntryError::Lost(what, error) => format!("its {} could not be kept: {}", part(what), reason(error)),
+        EntryError::SplitLink => "it is a hard link, and was copied as a file of its own".into(),
+        EntryError::Renamed(name) => format!("something else has its name, so it is now {}", escape(name)),
     }
 }
 
 /// Such as "Imported 3 files, 2 MiB."
-pub fn summary(done: &str, tally: &Tally) -> String {
+pub fn summary(done: &str, totals: &CopyTotals) -> String {
     let present =
-        if tally.present > 0 { format!(" {} were there already.", tally.present) } else { String::new() };
+        if totals.present > 0 { format!(" {} were there already.", totals.present) } else { String::new() };
     format!(
         "{done} {}, {}.{present}",
-        output::count(tally.copied.entries, "file"),
-        HumanBytes(tally.copied.bytes)
+        output::count(totals.copied.entries, "file"),
+        HumanBytes(totals.copied.bytes)
     )
 }
 
-/// The error that troubles add up to. Damage counts first. `hint` is for other failures.
-pub fn final_result(dir: &Path, tally: &Tally, hint: &str) -> Result<()> {
-    match *tally {
-        Tally { damaged: damaged @ 1.., .. } => Err(Diagnostic::new(
+/// The command's error, if any entry had one. Damage counts first. `hint` is for other failures.
+pub fn final_result(dir: &Path, totals: &CopyTotals, hint: &str) -> Result<()> {
+    match *totals {
+        CopyTotals { damaged: damaged @ 1.., .. } => Err(Diagnostic::new(
             format!("found {} in {}", output::count(damaged, "fault"), escape(dir)),
             "all else was read; restore what is named above from a backup, and see `cryptfs check`",
         )
         .with_code(DAMAGE)),
-        Tally { failed: 1, .. } => Err(Diagnostic::new("1 entry was left out", hint)),
-        Tally { failed: failed @ 2.., .. } => {
+        CopyTotals { failed: 1, .. } => Err(Diagnostic::new("1 entry was left out", hint)),
+        CopyTotals { failed: failed @ 2.., .. } => {
             Err(Diagnostic::new(format!("{failed} entries were left out"), hint))
         }
-        Tally { unencrypted: files @ 1.., .. } => Err(Diagnostic::new(
+        CopyTotals { unencrypted: files @ 1.., .. } => Err(Diagnostic::new(
             format!("left out {} in {}", output::count(files, "unencrypted file"), escape(dir)),
             "`cryptfs adopt` takes such files into the volume",
         )),
-        Tally { split: split @ 1.., .. } => Err(Diagnostic::new(
+        CopyTotals { split: split @ 1.., .. } => Err(Diagnostic::new(
             format!("all was copied, but {} could not be kept", output::count(split, "hard link")),
             "this SMB mount does not say which names are one file: to keep them, mount it again with `serverino`, and copy into an empty folder",
         )),

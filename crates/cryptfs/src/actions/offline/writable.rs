@@ -14,14 +14,20 @@ use crate::{checks, crash};
 
 /// Unlocks a volume whose stored files are to be changed. [`ClaimedVolume::take`] comes next.
 pub fn unlock(unlocker: &Unlocker<'_>) -> Result<ReadKey> {
+    unlock_after(unlocker, || Ok(()))
+}
+
+/// The same with a `question` before the prompt. It is not asked if the volume is mounted.
+pub fn unlock_after(unlocker: &Unlocker<'_>, question: impl FnOnce() -> Result<()>) -> Result<ReadKey> {
     check_unmounted(unlocker.location(), unlocker.volume.format(), unlocker.spec)?;
+    question()?;
     let key = unlocker.unlock()?;
     key.check_no_doubt()?;
     check_latest(&RootScan::new(key.location())?)?;
     Ok(key)
 }
 
-/// Refuses a mounted volume before a secret is asked for. It finds most mounts, and the claim finds the rest.
+/// Refuses a mounted volume before a secret is asked for. It finds most mounts. Only the claim is sure to find all.
 pub fn check_unmounted(location: &Location, format: Format, spec: &VolumeSpec) -> Result<()> {
     let dir = location.dir();
     checks::no_gocryptfs_writer(dir)?;

@@ -1,0 +1,166 @@
+//! The phases of a move, from its checks to the removal of its marker.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use cryptfs_format::marker::{Head, Kind, Phase};
+use cryptfs_volume::{HeaderPair, Location, complete_header};
+
+use super::marker::MoveMarker;
+use super::request::{MoveRequest, target_location};
+use super::trees::MoveTrees;
+use super::{leftovers, preflight, recovered};
+use crate::copy::{
+    CopyError, CopyObserver, CopyTotals, Inventory, MetadataPolicy, RefusalReason, Reporter, Selection,
+    move_root_xattrs, move_tree,
+};
+use crate::layered::LayeredTree;
+
+/// How often an entry that changes during the move is tried.
+const ROUNDS: u32 = 3;
+
+/// A move that has passed its checks.
+pub struct PlannedMove<'a> {
+    request: &'a MoveRequest<'a>,
+    marker: MoveMarker,
+    head: Head,
+    trees: MoveTrees,
+    inventory: Inventory,
+    staying: Vec<OsString>,
+    reporter: Reporter<'a>,
+}
+
+/// How a move has ended.
+#[derive(Debug, Default)]
+pub struct MoveOutcome {
+    /// Those of this run.
+    pub totals: CopyTotals,
+    /// If not, the same move has to be run again.
+    pub is_finished: bool,
+    /// The folder in which originals were set aside, or the old header was kept.
+    pub kept: Option<PathBuf>,
+    /// How many files have a hard link outside the folder, which keeps the original.
+    pub linked_outside: u64,
+    /// The entries of the root that were not moved, and hold clear text or what an old key opens.
+    pub staying: Vec<OsString>,
+}
+
+impl<'a> PlannedMove<'a> {
+    /// Looks through the source, and refuses a move that could not be finished. It resumes the move that `marker`
+    /// describes, if that has the same key. Nothing is written.
+    pub fn plan(
+        marker: MoveMarker,
+        request: &'a MoveRequest<'a>,
+        observer: &'a dyn CopyObserver,
+    ) -> Result<Self, CopyError> {
+        let (mut trees, reporter, dir) =
+            (MoveTrees::open(request)?, Reporter::new(observer), request.location.dir());
+        let mut head = request.head();
+        let resumed = marker.head().filter(|found| found.phase != Phase::Begun || found.lead == head.lead);
+        // Once `decrypt` has written clear files, they cannot be told from what stays.
+        let has_clear_copies = resumed.is_some() && request.kind == Kind::Decrypt;
+        trees.source.recovers_in_root = !has_clear_copies;
+        let staying = if has_clear_copies { Vec::new() } else { leftovers::staying(request, &trees)? };
+        (head.phase, head.keeps_header) =
+            resumed.map_or((Phase::Begun, !staying.is_empty()), |found| (found.phase, found.keeps_header));
+        let inventory = match resumed {
+            Some(found) if *found != head => return Err(RefusalReason::OtherHeader.at(dir)),
+            Some(_) => take_inventory(&trees.source, &reporter)?,
+            None => preflight::check(request, &trees, &marker, &reporter)?,
+        };
+        if reporter.totals().failed > 0 {
+            return Err(RefusalReason::Unread.at(dir));
+        }
+        if !request.may_lose_metadata
+            && let Some(paths) = inventory.split_links(&trees.source)?.pop()
+        {
+            return Err(RefusalReason::SplitLink.at_entry(dir, paths));
+        }
+        Ok(Self { request, marker, head, trees, inventory, staying, reporter })
+    }
+
+    /// Writes the marker. From here on the volume opens for nothing but this move.
+    pub fn begin(&mut self) -> Result<(), CopyError> {
+        let source = &mut self.trees.source;
+        if self.request.kind == Kind::Decrypt && source.recovers_in_root {
+            if recovered::store_names(source, &self.reporter).map_err(CopyError::at(source.path()))? {
+                self.inventory = take_inventory(source, &self.reporter)?;
+            }
+            source.recovers_in_root = false;
+        }
+        self.marker.write(&self.head)?;
+        self.marker.save_dir_metadata(&mut self.inventory)
+    }
+
+    /// Removes the marker after writing the new header has failed, unless a copy of that header is there.
+    pub fn abandon(self) {
+        let location = &target_location(self.request.location, self.request.kind);
+        if self.head.phase == Phase::Begun
+            && self.request.target_key().is_none_or(|key| HeaderPair::read(location).verify(key).is_none())
+        {
+            // If it stays, the next run starts over.
+            let _ = self.marker.remove();
+        }
+    }
+
+    /// Moves the files. The header must be the target's by now.
+    pub fn finish(self) -> Result<MoveOutcome, CopyError> {
+        let Self { request, mut marker, mut head, trees, mut inventory, staying, reporter } = self;
+        let (source, target, dir) = (&trees.source, trees.target.root(), request.location.dir());
+        if head.phase == Phase::Begun && matches!(request.kind, Kind::Encrypt | Kind::Migrate) {
+            complete_header(&target_location(request.location, request.kind))?;
+        }
+        head.phase = Phase::Moving;
+        marker.write(&head)?;
+        let mut outcome = MoveOutcome {
+            linked_outside: inventory.count_linked_outside(),
+            staying,
+            ..MoveOutcome::default()
+        };
+        let policy = MetadataPolicy {
+            updates_existing: true,
+            must_keep_all: !request.may_lose_metadata,
+            is_trusted: true,
+        };
+        for round in 1..=ROUNDS {
+            reporter.begin_round(round == ROUNDS);
+            move_tree(source, &inventory, target, policy, &reporter).map_err(CopyError::at(dir))?;
+            // Two inventories at once would double the memory.
+            drop(inventory);
+            inventory = take_inventory(source, &reporter)?;
+            // An encrypted folder stays if it holds what cannot be read.
+            let dirs = if request.source.is_some() { u64::from(inventory.dir_count()) - 1 } else { 0 };
+            outcome.is_finished = inventory.workload().entries == dirs;
+            if outcome.is_finished || reporter.totals().failed > 0 {
+                break;
+            }
+            marker.save_dir_metadata(&mut inventory)?;
+        }
+        if outcome.is_finished {
+            move_root_xattrs(source.root(), target, policy, &reporter).map_err(CopyError::at(dir))?;
+        }
+        outcome.totals = reporter.totals();
+        outcome.is_finished &= outcome.totals.failed == 0;
+        if outcome.is_finished {
+            outcome.kept =
+                leftovers::set_aside(request, source, head.keeps_header).map_err(CopyError::at(dir))?;
+            head.phase = Phase::Moved;
+            marker.write(&head)?;
+            conclude(marker, request.location)?;
+        }
+        Ok(outcome)
+    }
+}
+
+fn take_inventory(source: &LayeredTree, reporter: &Reporter<'_>) -> Result<Inventory, CopyError> {
+    Inventory::take(source, &Selection::All, reporter, &mut |_, _| Ok(()))
+}
+
+/// The last step of a move in [`Phase::Moved`], which needs no key: it removes the old header, and then the marker.
+pub fn conclude(marker: MoveMarker, location: &Location) -> Result<(), CopyError> {
+    if let Some(head) = marker.head().filter(|head| head.phase == Phase::Moved) {
+        leftovers::remove_old_header(head, location)?;
+        marker.remove()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! What a move is to do.
+
+use cryptfs_format::marker::{Head, Kind};
+use cryptfs_volume::{Key, Location, VolumeKey, WriteKey};
+
+/// The folder and the keys of a move.
+pub struct MoveRequest<'a> {
+    /// From where to where.
+    pub kind: Kind,
+    /// The volume as it is, or as it will be if the files are clear.
+    pub location: &'a Location,
+    /// `None` for clear files.
+    pub source: Option<&'a WriteKey>,
+    /// A native key, or `None` for clear files.
+    pub target: Option<&'a WriteKey>,
+    /// The volume's earlier keys, whose files are not damage.
+    pub retired: &'a [VolumeKey],
+    /// Whether to begin although space is short, or something would stay under the old key.
+    pub force: bool,
+    /// Whether to move an entry whose owner or xattrs cannot be kept.
+    pub may_lose_metadata: bool,
+}
+
+impl MoveRequest<'_> {
+    pub(super) fn source_key(&self) -> Option<&Key> {
+        self.source.map(WriteKey::key)
+    }
+
+    pub(super) fn target_key(&self) -> Option<&VolumeKey> {
+        self.target?.key().native()
+    }
+
+    /// What the marker says when this move begins.
+    pub(super) fn head(&self) -> Head {
+        let mut head = match (self.source_key(), self.target_key()) {
+            (Some(from), Some(to)) => {
+                Head::new(self.kind, &to.master, Some((from.master(), &from.to_bytes())))
+            }
+            (None, Some(to)) => Head::new(self.kind, &to.master, None),
+            (Some(from), None) => Head::new(self.kind, from.master(), None),
+            (None, None) => unreachable!("one side of a move has a key"),
+        };
+        head.from_gocryptfs = matches!(self.source_key(), Some(Key::Gocryptfs(_)));
+        head
+    }
+}
+
+/// Where the target's header lies. If the config of gocryptfs was kept outside, the new header goes beside it.
+pub fn target_location(location: &Location, kind: Kind) -> Location {
+    match location.outside_header() {
+        Some(config) if kind == Kind::Migrate => {
+            location.with_header(Some(config.with_added_extension("toml")))
+        }
+        _ => location.clone(),
+    }
+}

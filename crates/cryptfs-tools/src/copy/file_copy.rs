@@ -1,0 +1,183 @@
+//! The steps of copying one inode that is not a folder.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+
+use cryptfs_volume::names::temp_copy_name;
+use lowerfs::{LowerFile, Replace, TempEntry};
+
+use super::contents::{PIECE_LEN, SourceFile, link_target, with_buffers};
+use super::dir_cache::DirPairCache;
+use super::dir_pair::OnConflict;
+use super::error::{DamagedPart, EntryError};
+use super::inventory::SourceName;
+use super::metadata::{MetadataSource, SavedMetadata};
+use super::report::Workload;
+use super::resources::data_len;
+use super::target_name::{NameOccupant, TargetName};
+use super::transfer::{CopyJob, Transfer};
+use crate::layered::LayeredFile;
+
+/// A job that is under way. Dropping it removes a copy that has not got its name yet.
+pub(super) struct FileCopy {
+    source: SourceFile,
+    /// A new entry, or one with the same contents that was found under one of the names.
+    copy: LayeredFile,
+    /// The name of a new entry until it gets its own. It is dropped after `copy`, since network file systems keep a
+    /// file that is removed while it is open.
+    temp: Option<TempEntry>,
+    /// One for each of the job's names.
+    targets: Vec<TargetName>,
+    /// These are reported only if the copy succeeds.
+    warnings: Vec<EntryError>,
+}
+
+impl FileCopy {
+    /// Chooses the names in the target, and creates an empty temporary entry unless the copy is there already.
+    pub(super) fn begin(
+        transfer: &Transfer<'_>,
+        job: &CopyJob,
+        source: SourceFile,
+    ) -> Result<Self, EntryError> {
+        let Transfer { pairs, reporter, .. } = transfer;
+        let link = if job.status.kind.is_symlink() { link_target(source.file())? } else { Vec::new() };
+        let mut found = None;
+        let choose = |name: &SourceName| {
+            TargetName::choose(&*pairs.get(name.dir)?, &name.clear, (&source, job.names.len()), &mut found)
+        };
+        let targets = job.names.iter().map(choose).collect::<Result<_, _>>()?;
+        if let Some(copy) = found {
+            let bytes = data_len(source.file().layer(), source.status());
+            reporter.observer().advance(Workload { entries: 0, bytes });
+            return Ok(Self { source, copy, temp: None, targets, warnings: Vec::new() });
+        }
+        let dir = &pairs.get(job.names[0].dir)?.target;
+        let temp = TempEntry::new(dir.lower(), temp_copy_name());
+        let copy = dir.create(temp.name(), source.status(), &link)?;
+        if !source.is_dense() {
+            copy.set_size(source.size())?;
+        }
+        Ok(Self { source, copy, temp: Some(temp), targets, warnings: Vec::new() })
+    }
+
+    pub(super) fn source(&self) -> &SourceFile {
+        &self.source
+    }
+
+    pub(super) fn targets(&self) -> &[TargetName] {
+        &self.targets
+    }
+
+    pub(super) fn is_damaged(&self) -> bool {
+        self.warnings.iter().any(EntryError::is_damage)
+    }
+
+    /// Whether it is worth several threads.
+    pub(super) fn is_large(&self) -> bool {
+        self.temp.is_some() && self.source.size() > 4 * PIECE_LEN
+    }
+
+    /// What there is to write and to verify. A copy that was found has been compared already.
+    pub(super) fn pieces(&self) -> impl Iterator<Item = Range<u64>> + Send {
+        self.temp.iter().flat_map(|_| self.source.pieces(None))
+    }
+
+    pub(super) fn write_piece(&self, piece: Range<u64>) -> Result<(), EntryError> {
+        with_buffers(&piece, |buffer, _| {
+            self.source.read(buffer, piece.start)?;
+            Ok(self.copy.write(buffer, piece.start)?)
+        })
+    }
+
+    /// Gives the copy its metadata, once it has its contents.
+    pub(super) fn apply_metadata(
+        &mut self,
+        transfer: &Transfer<'_>,
+        job: &CopyJob,
+    ) -> Result<(), EntryError> {
+        self.warnings.extend(self.source.damage()?.map(EntryError::Damaged));
+        let (pair, policy) = (transfer.pairs.get(job.names[0].dir)?, transfer.policy);
+        let (status, is_new) = (*self.source.status(), self.temp.is_some());
+        let is_due = is_new || policy.updates_existing;
+        if is_due {
+            let source = MetadataSource { file: self.source.file(), status, is_root: false };
+            self.warnings.extend(policy.apply(&source, &self.copy, pair.has_default_acl || !is_new)?);
+        }
+        if pair.needs_fsync && status.kind.is_file() {
+            self.copy.lower().sync(false)?;
+            // On SMB, an `fsync` or `chmod` of a written file resets its mtime, and `stat` may not show that yet.
+            if is_due {
+                // If the storage refuses this, it has done so above, and that has been reported.
+                let _ = SavedMetadata::of(&status).set_times(&self.copy);
+            }
+        }
+        if !self.is_damaged() {
+            Ok(())
+        } else if !self.source.is_unchanged()? {
+            // A file that is written while it is read can look damaged.
+            Err(EntryError::Changed)
+        } else if self.targets.iter().any(|target| target.occupant == NameOccupant::Different) {
+            // The entry that would be replaced may be the last good copy.
+            Err(EntryError::Damaged(DamagedPart::NotReplacing))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Compares the synced copy's inode, and makes the reads of its contents come from the storage.
+    pub(super) fn begin_verifying(&mut self) -> Result<(), EntryError> {
+        if self.source.status().kind.is_file() {
+            self.copy.drop_caches();
+        }
+        self.source.matches_inode(&self.copy)?.then_some(()).ok_or(EntryError::BadCopy)
+    }
+
+    pub(super) fn verify_piece(&self, piece: Range<u64>) -> Result<(), EntryError> {
+        self.source.matches_piece(&self.copy, piece)?.then_some(()).ok_or(EntryError::BadCopy)
+    }
+
+    /// Gives the synced copy its first name by a rename, and the others by hard links.
+    pub(super) fn give_names(&mut self, pairs: &DirPairCache<'_>, job: &CopyJob) -> Result<(), EntryError> {
+        for (name, target) in job.names.iter().zip(&mut self.targets) {
+            let (pair, mut temp) = (pairs.get(name.dir)?, self.temp.take());
+            let (dir, copy) = (pair.target.lower(), self.copy.lower());
+            let mut give = |TargetName { stored, occupant, .. }: &TargetName| match (&mut temp, occupant) {
+                (Some(temp), NameOccupant::Different) => temp.rename(stored, Replace::Yes),
+                (Some(temp), _) => temp.rename(stored, Replace::No),
+                (None, NameOccupant::Same) => Ok(()),
+                (None, NameOccupant::Nothing) => dir.link(stored, copy),
+                (None, NameOccupant::Different) => {
+                    let mut temp = TempEntry::new(dir, temp_copy_name());
+                    dir.link(temp.name(), copy).and_then(|()| temp.rename(stored, Replace::Yes))
+                }
+            };
+            while let Err(error) = give(target) {
+                *target = match error.kind() {
+                    // Where case is ignored, another file of the batch may have taken the name.
+                    ErrorKind::AlreadyExists if pair.differs_in_case(&target.stored)? => {
+                        target.next_free(&pair, &name.clear)?
+                    }
+                    // A second try will choose another name.
+                    ErrorKind::AlreadyExists if pair.on_conflict == OnConflict::Rename => {
+                        return Err(EntryError::Changed);
+                    }
+                    ErrorKind::AlreadyExists => return Err(EntryError::Exists),
+                    _ => return Err(error.into()),
+                };
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the finished copy, and reports its warnings.
+    pub(super) fn report(self, transfer: &Transfer<'_>, job: &CopyJob) {
+        let present = self.targets.iter().filter(|it| it.occupant == NameOccupant::Same).count() as u64;
+        let entries = self.targets.len() as u64 - present;
+        let bytes = if entries > 0 { self.source.size() } else { 0 };
+        transfer.reporter.count_copy(Workload { entries, bytes }, present);
+        for (name, target) in job.names.iter().zip(self.targets).filter(|(name, it)| name.clear != it.clear) {
+            transfer.report(name, EntryError::Renamed(target.clear));
+        }
+        self.warnings.into_iter().for_each(|warning| transfer.report(&job.names[0], warning));
+    }
+}

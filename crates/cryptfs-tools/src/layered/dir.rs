@@ -1,0 +1,188 @@
+//! An open folder under a layer, which maps between the clear and the stored names in it.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{ErrorKind, Result};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use cryptfs_layers::{AnyLayer, Resolved, Resolver};
+use lowerfs::{Dir, File, FileType, MAX_NAME_LEN, Status, StoredName, Widening, is_one_inode, is_valid_name};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use wrapfs::{Durability, Layer, LowerEntry, LowerFolder};
+
+use super::file::LayeredFile;
+
+/// What the layer has learned of a folder. It holds no descriptor.
+pub(crate) type LayerDirState = Arc<<AnyLayer as Layer>::Folder>;
+
+/// Clones share the descriptor and the layer's state.
+#[derive(Clone)]
+pub(crate) struct LayeredDir {
+    layer: Arc<AnyLayer>,
+    lower: Dir,
+    state: LayerDirState,
+}
+
+impl LayeredDir {
+    pub(super) fn new(layer: AnyLayer, lower: Dir) -> Self {
+        Self { layer: layer.into(), lower, state: LayerDirState::default() }
+    }
+
+    /// Another folder under the same layer.
+    pub(crate) fn with(&self, lower: Dir, state: LayerDirState) -> Self {
+        Self { layer: Arc::clone(&self.layer), lower, state }
+    }
+
+    pub(crate) fn state(&self) -> LayerDirState {
+        Arc::clone(&self.state)
+    }
+
+    pub(crate) fn layer(&self) -> &AnyLayer {
+        &self.layer
+    }
+
+    pub(crate) fn lower(&self) -> &Dir {
+        &self.lower
+    }
+
+    /// The folder's own inode, for its metadata.
+    pub(crate) fn as_file(&self) -> LayeredFile {
+        self.wrap(self.lower.as_file())
+    }
+
+    /// Whether it is the top of its tree, as the layer understands that.
+    pub(crate) fn is_root(&self) -> bool {
+        self.lower.name().is_none()
+    }
+
+    /// What the layer takes `stored` for. Unless the tree is read-only, this fails for a side file that cannot be read,
+    /// since a move would lose the entry's true name for good.
+    pub(crate) fn resolve(&self, stored: &StoredName) -> Result<Resolved> {
+        match self.lower.widening() {
+            Widening::Always => self.layer.resolve_strictly(&self.state, &self.lower, stored),
+            _ => self.layer.resolve(&self.state, &self.lower, stored),
+        }
+    }
+
+    /// The name that a view shows the entry under.
+    pub(crate) fn clear_name(&self, stored: &StoredName) -> Result<Option<OsString>> {
+        Ok(self.layer.resolve(&self.state, &self.lower, stored)?.shown().filter(|name| is_usable(name)))
+    }
+
+    /// Whether the contents of a regular file authenticate, whatever its name is.
+    pub(super) fn holds_own_data(&self, stored: &StoredName) -> Result<bool> {
+        self.layer.holds_own_data(&ToolFolder(&self.lower, Durability::Synced), stored)
+    }
+
+    pub(crate) fn stored_name(&self, clear: &OsStr) -> Result<StoredName> {
+        if !is_usable(clear) {
+            return Err(if clear.len() > MAX_NAME_LEN { Errno::NAMETOOLONG } else { Errno::INVAL }.into());
+        }
+        self.layer.stored_name(&self.state, &self.lower, clear)
+    }
+
+    pub(crate) fn is_litter(&self, stored: &StoredName) -> Result<bool> {
+        self.layer.is_litter(&self.state, &self.lower, stored)
+    }
+
+    /// Writes the side file that an entry needs. With `Unsynced`, the caller must sync before the entry appears.
+    pub(crate) fn before_create(
+        &self,
+        clear: &OsStr,
+        stored: &StoredName,
+        durability: Durability,
+    ) -> Result<()> {
+        self.layer.before_create(&self.state, &ToolFolder(&self.lower, durability), clear, stored)
+    }
+
+    /// Writes the side files that a new folder needs.
+    pub(crate) fn furnish(&self, durability: Durability) -> Result<()> {
+        self.layer.furnish_folder(&self.state, &ToolFolder(&self.lower, durability))
+    }
+
+    pub(crate) fn open_dir(&self, stored: &StoredName) -> Result<Self> {
+        Ok(self.with(self.lower.open_dir(stored)?, LayerDirState::default()))
+    }
+
+    /// Opens an entry that has been seen to be of this kind: a regular file for reading, and others with `O_PATH`.
+    pub(crate) fn open(&self, stored: &StoredName, kind: FileType) -> Result<LayeredFile> {
+        Ok(self.wrap(match kind {
+            FileType::RegularFile => self.lower.open_file(stored, OFlags::RDONLY)?,
+            _ => self.lower.open_path(stored)?,
+        }))
+    }
+
+    /// Creates and opens an entry of the kind of `like`, which only its owner can use. A symbolic link gets `target`.
+    pub(crate) fn create(&self, stored: &StoredName, like: &Status, target: &[u8]) -> Result<LayeredFile> {
+        match like.kind {
+            FileType::RegularFile => return Ok(self.wrap(self.lower.create_file(stored, 0o600)?)),
+            FileType::Symlink => self.lower.create_symlink(stored, &self.layer.stored_target(target)?)?,
+            kind => self.lower.create_special(stored, kind, 0o600, like.special_device)?,
+        }
+        // Another user of the folder may have swapped the entry for a file that must not get a new owner.
+        let file = self.open(stored, like.kind)?;
+        let found = Status::of(&file)?;
+        if found.kind == like.kind && found.links == 1 { Ok(file) } else { Err(Errno::EXIST.into()) }
+    }
+
+    /// Whether `stored` is a name of `file`'s inode, as far as the kernel can say.
+    ///
+    /// It uses `O_PATH`, since SMB refuses to open one hard link while another is open.
+    pub(crate) fn is_name_of(&self, stored: &StoredName, file: &LayeredFile) -> Result<bool> {
+        let named = self.lower.open_path(stored)?;
+        Ok(Status::of(&named)?.identity == Status::of(file)?.identity
+            && is_one_inode(named.as_fd(), file.as_fd()) == Some(true))
+    }
+
+    fn wrap(&self, file: File) -> LayeredFile {
+        LayeredFile::new(Arc::clone(&self.layer), file)
+    }
+}
+
+/// Whether the kernel takes `name` as one component, so that it cannot lead out of a folder.
+pub(super) fn is_usable(name: &OsStr) -> bool {
+    name.len() <= MAX_NAME_LEN && is_valid_name(name.as_bytes())
+}
+
+/// A folder that differs from a view's in two ways. It writes side files with the caller's durability, and it may widen
+/// a file's mode to let the layer read it.
+struct ToolFolder<'a>(&'a Dir, Durability);
+
+impl LowerFolder for ToolFolder<'_> {
+    fn name_on_disk(&self) -> Option<StoredName> {
+        self.0.name_on_disk()
+    }
+
+    fn for_each(&self, visit: &mut dyn FnMut(&StoredName) -> Result<()>) -> Result<()> {
+        self.0.for_each(visit)
+    }
+
+    fn contains(&self, name: &StoredName) -> Result<bool> {
+        self.0.contains(name)
+    }
+
+    fn read_side_file(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
+        self.0.read_side_file(name, limit)
+    }
+
+    fn write_side_file(&self, name: &StoredName, contents: &[u8], _: Durability) -> Result<()> {
+        self.0.write_side_file(name, contents, self.1)
+    }
+
+    fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()> {
+        self.0.remove_side_file(name, durability)
+    }
+
+    fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
+        match self.0.open_entry(name) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let is_file = self.0.status_of(name)?.is_some_and(|status| status.kind.is_file());
+                let file = is_file.then(|| self.0.open_file(name, OFlags::RDONLY)).ok_or(error)??;
+                Ok(Some(LowerEntry::File(Box::new(file))))
+            }
+            opened => opened,
+        }
+    }
+}
