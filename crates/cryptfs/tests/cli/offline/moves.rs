@@ -130,9 +130,9 @@ fn an_original_that_changes_is_never_deleted_in_its_old_version() {
 #[test]
 fn a_change_at_the_last_moment_is_kept_too() {
     as_root(|shell| {
-        // Two renames make the header and one places the copy. The fourth takes the original's name away.
+        // Two renames make the header, one the trust store and one the copy. The fifth takes the original's name away.
         shell.write("dir/file", "old");
-        let (child, resume) = paused_after(shell, "renameat2", 4, &format!("encrypt dir {NEW}"));
+        let (child, resume) = paused_after(shell, "renameat2", 5, &format!("encrypt dir {NEW}"));
         let aside =
             everything_in(&shell.path("dir")).into_iter().find(|it| it.to_str().unwrap().contains("copy-"));
         // As by a program that had found the file just before.
