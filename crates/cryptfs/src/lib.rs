@@ -30,9 +30,9 @@ pub use cli::main;
 /// The parsers of untrusted input that the fuzz targets test.
 #[doc(hidden)]
 pub mod parsers {
+    pub use crate::control::address::listed as listed_sockets;
     pub use crate::control::packet::{Message, receive, send_with};
-    pub use crate::control::{Access, Party, Purpose, Refusal, Reply, Request, Requests, Status};
-    pub use crate::os::address::listed as listed_sockets;
+    pub use crate::control::{AccessInfo, Party, Purpose, Refusal, Reply, Request, RequestStats, Status};
     pub use crate::secret::stream::{SecretKind, StreamReader};
 }
 

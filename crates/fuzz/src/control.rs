@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use cryptfs::parsers::{
-    Access, Message, Party, Purpose, Refusal, Reply, Request, Requests, Status, receive, send_with,
+    AccessInfo, Message, Party, Purpose, Refusal, Reply, Request, RequestStats, Status, receive, send_with,
 };
 use rustix::net::{self, SendFlags};
 
@@ -42,7 +42,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
         logins: 1,
         key_may_swap: false,
         has_gate: true,
-        access: vec![Access {
+        access: vec![AccessInfo {
             party: Party::Session(7),
             uid: Some(0),
             granted: true,
@@ -52,7 +52,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
         idle_seconds: Some(1),
         seconds_left: None,
         ciphertext: None,
-        requests: vec![Requests {
+        requests: vec![RequestStats {
             kind: text.into(),
             count: 2,
             total_ns: 3,

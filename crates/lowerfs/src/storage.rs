@@ -1,5 +1,7 @@
 //! The file system that a descriptor is on: its kind, its free space, and how it fares in a power cut.
 
+pub mod mountinfo;
+
 use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
@@ -63,36 +65,23 @@ pub fn is_smb(fd: BorrowedFd<'_>) -> Result<bool> {
 
 /// Whether `rclone mount` serves it.
 pub fn is_rclone(fd: BorrowedFd<'_>) -> Result<bool> {
-    is_fuse_of_kind(fd, "fuse.rclone")
+    is_fuse_of_subtype(fd, "rclone")
 }
 
 /// Whether GlusterFS's FUSE client serves it.
 pub fn is_gluster(fd: BorrowedFd<'_>) -> Result<bool> {
-    is_fuse_of_kind(fd, "fuse.glusterfs")
+    is_fuse_of_subtype(fd, "glusterfs")
 }
 
 /// Only the mount table tells one FUSE file system from another.
-fn is_fuse_of_kind(fd: BorrowedFd<'_>, wanted: &str) -> Result<bool> {
-    Ok(is_fuse(fd)? && kind_and_options(fd)?.is_some_and(|(kind, _)| kind == wanted))
+fn is_fuse_of_subtype(fd: BorrowedFd<'_>, wanted: &str) -> Result<bool> {
+    Ok(is_fuse(fd)? && mountinfo::of_device(device(fd)?).is_some_and(|it| it.fuse_subtype() == Some(wanted)))
 }
 
 /// Whether each name of a file has an inode number of its own. The SMB client makes them up unless
 /// `serverino` is in force, and can drop that option by itself at any time.
 pub fn numbers_each_name(fd: BorrowedFd<'_>) -> Result<bool> {
-    let lacks_serverino = |options: &str| !options.split(',').any(|option| option == "serverino");
-    Ok(is_smb(fd)? && kind_and_options(fd)?.is_some_and(|(_, options)| lacks_serverino(&options)))
-}
-
-/// The file system's type and options, from the mount table.
-fn kind_and_options(fd: BorrowedFd<'_>) -> Result<Option<(String, String)>> {
-    let device = device_name(fd)?;
-    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let table = String::from_utf8_lossy(&table);
-    let line = table.lines().find(|line| line.split(' ').nth(2) == Some(&device));
-    Ok(line.and_then(|line| {
-        let mut fields = line.split(' ').skip_while(|&field| field != "-");
-        Some((fields.nth(1)?.into(), fields.nth(1)?.into()))
-    }))
+    Ok(is_smb(fd)? && mountinfo::of_device(device(fd)?).is_some_and(|mount| !mount.has("serverino")))
 }
 
 /// Whether other machines or daemons can change the file system without the kernel here knowing.
@@ -149,18 +138,19 @@ pub fn crash_risk(fd: BorrowedFd<'_>) -> Result<Option<CrashRisk>> {
         magic if IN_MEMORY.contains(&magic) => Some(CrashRisk::InMemory),
         magic if UNJOURNALED.contains(&magic) => Some(CrashRisk::NoJournal),
         // FUSE on a block device is ntfs-3g or exfat-fuse, and neither writes a journal.
-        FUSE if fs::major(retry(|| fs::fstat(fd))?.st_dev) != 0 => Some(CrashRisk::NoJournal),
+        FUSE if fs::major(device(fd)?) != 0 => Some(CrashRisk::NoJournal),
         _ if is_remote(fd)? => None,
         _ if block_size < PAGE => Some(CrashRisk::SmallBlocks(block_size)),
-        EXT => ext_risk(&device_name(fd)?),
+        EXT => ext_risk(device(fd)?),
         _ => None,
     })
 }
 
 /// ext2, ext3 and ext4 share one magic number. The ext4 driver, which can serve them all, lists every option
 /// that is in force in `/proc`, and has a `data=` mode only with a journal.
-fn ext_risk(device: &str) -> Option<CrashRisk> {
-    let disk = std::fs::read_link(Path::new("/sys/dev/block").join(device)).ok()?;
+fn ext_risk(device: u64) -> Option<CrashRisk> {
+    let disk =
+        std::fs::read_link(format!("/sys/dev/block/{}:{}", fs::major(device), fs::minor(device))).ok()?;
     match std::fs::read_to_string(Path::new("/proc/fs/ext4").join(disk.file_name()?).join("options")) {
         Ok(options) if !options.lines().any(|it| it.starts_with("data=")) => Some(CrashRisk::NoJournal),
         Ok(options) => options.lines().any(|it| it == "nobarrier").then_some(CrashRisk::NoFlushes),
@@ -170,10 +160,8 @@ fn ext_risk(device: &str) -> Option<CrashRisk> {
     }
 }
 
-/// The device as `MAJOR:MINOR`.
-fn device_name(fd: BorrowedFd<'_>) -> Result<String> {
-    let device = retry(|| fs::fstat(fd))?.st_dev;
-    Ok(format!("{}:{}", fs::major(device), fs::minor(device)))
+fn device(fd: BorrowedFd<'_>) -> Result<u64> {
+    Ok(retry(|| fs::fstat(fd))?.st_dev)
 }
 
 fn magic_number(fd: BorrowedFd<'_>) -> Result<u32> {

@@ -1,4 +1,4 @@
-//! Running `cryptfs login`, whose `channel.rs` describes the messages.
+//! Runs `cryptfs login`, whose `channel.rs` describes the messages.
 //!
 //! The outcome comes over a socket, because the host may ignore `SIGCHLD` or reap every child itself.
 
@@ -11,17 +11,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
+use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketFlags,
     SocketType,
 };
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use crate::options::Options;
+use crate::options::ModuleOptions;
 
 /// Where `fusermount3` is looked for. Nothing of the host's environment is passed on.
 const ENVIRONMENT: [&CStr; 1] = [c"PATH=/usr/local/bin:/usr/bin:/bin"];
@@ -29,22 +28,22 @@ const ENVIRONMENT: [&CStr; 1] = [c"PATH=/usr/local/bin:/usr/bin:/bin"];
 const PACKET_LIMIT: usize = 512;
 
 /// What the child has to say once it has the passwords.
-pub enum Message {
+pub enum ChildMessage {
     Log(String),
     Tell(String),
     Done,
 }
 
-pub struct Child {
+pub struct LoginChild {
     pid: Pid,
     socket: OwnedFd,
     seconds: u32,
     deadline: Instant,
 }
 
-impl Child {
+impl LoginChild {
     /// Starts `step` for a user's login.
-    pub fn start(options: &Options, step: &CStr, user: &[u8], login: u32) -> io::Result<Self> {
+    pub fn start(options: &ModuleOptions, step: &CStr, user: &[u8], login: u32) -> io::Result<Self> {
         let seconds = options.seconds;
         let deadline = Instant::now() + Duration::from_secs(seconds.into());
         let mut arguments = vec![c"cryptfs".to_owned(), c"login".into(), step.into()];
@@ -66,6 +65,7 @@ impl Child {
         attributes
             .set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK)?;
         let pid = posix_spawn(options.program(), &actions, &attributes, &arguments, &ENVIRONMENT)?;
+        let pid = Pid::from_raw(pid.as_raw()).expect("a child's ID is not 0");
         Ok(Self { pid, socket, seconds, deadline })
     }
 
@@ -96,12 +96,12 @@ impl Child {
     }
 
     /// Waits for the next message.
-    pub fn receive(&self) -> io::Result<Message> {
+    pub fn receive(&self) -> io::Result<ChildMessage> {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         match &self.packet(&mut RecvAncillaryBuffer::default())?[..] {
-            [b'L', line @ ..] => Ok(Message::Log(text(line))),
-            [b'T', line @ ..] => Ok(Message::Tell(text(line))),
-            b"D" => Ok(Message::Done),
+            [b'L', line @ ..] => Ok(ChildMessage::Log(text(line))),
+            [b'T', line @ ..] => Ok(ChildMessage::Tell(text(line))),
+            b"D" => Ok(ChildMessage::Done),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
     }
@@ -131,15 +131,15 @@ impl Child {
     }
 }
 
-/// Leaves the host no child of ours: `login` takes the end of any child for the end of the shell.
-/// This one only starts the process that does the work, so it is never stuck in the user's storage.
-impl Drop for Child {
+/// Reaps the child, because `login` takes the exit of any child for that of the shell.
+/// The child only starts the process that does the work, so it is never stuck in the user's storage.
+impl Drop for LoginChild {
     fn drop(&mut self) {
         for _ in 0..1000 {
-            if waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) != Ok(WaitStatus::StillAlive) {
+            if !matches!(waitpid(Some(self.pid), WaitOptions::NOHANG), Ok(None)) {
                 return;
             }
-            let _ = kill(self.pid, Signal::SIGKILL);
+            let _ = kill_process(self.pid, Signal::KILL);
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -151,7 +151,7 @@ fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((renumber(one)?, renumber(other)?))
 }
 
-/// Keeps clear of the standard descriptors, which the host may have closed and yet write to.
+/// Moves a descriptor above the standard three, which the host may have closed and yet write to.
 fn renumber(descriptor: OwnedFd) -> io::Result<OwnedFd> {
     Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, 3)?)
 }

@@ -1,8 +1,8 @@
 //! `pam_cryptfs`, which unlocks a user's volumes with the login password. `docs/login.md` is its manual.
 //!
-//! This code runs inside other programs, often as root, so it does little: it keeps the password from
-//! authentication until the session opens, and has `cryptfs login` do the work in another process. It
-//! starts no thread and changes no signal's handling.
+//! This code runs inside the host, which is the program that calls PAM, and often as root. So it does little: it keeps
+//! the password from authentication until the session opens, and has `cryptfs login` do the work in another process.
+//! It starts no thread and changes no signal's handling.
 
 mod child;
 mod namespace;
@@ -15,10 +15,9 @@ use std::{io, process};
 
 use zeroize::Zeroizing;
 
-use self::child::{Child, Message};
-use self::namespace::Namespace;
-use self::options::Options;
-use self::pam::{Item, Pam};
+use self::child::{ChildMessage, LoginChild};
+use self::options::ModuleOptions;
+use self::pam::{Pam, PamItem};
 
 /// The service under which systemd runs a user's service manager. That outlasts the last logout, so
 /// it must not count as a login.
@@ -26,35 +25,35 @@ const USER_MANAGER: &CStr = c"systemd-user";
 
 type Password = Zeroizing<Vec<u8>>;
 
-/// What one call leaves for a later one.
+/// What one call leaves for a later one, through `pam_set_data`.
 #[derive(Clone)]
-enum Kept {
-    /// With its user's name, since `sudo` authenticates one user and opens a session for another.
+enum ModuleData {
+    /// It comes with its user's name, since `sudo` authenticates one user and opens a session for another.
     Password { user: Vec<u8>, password: Password },
     /// The process that opened the session. Its child may be the one to close it.
     Login(u32),
 }
 
 /// One call by the host.
-struct Call<'a> {
+struct ModuleCall<'a> {
     pam: Pam,
-    options: Options<'a>,
+    options: ModuleOptions<'a>,
 }
 
-impl Call<'_> {
+impl ModuleCall<'_> {
     fn authenticate(&self) {
         // An earlier module has asked for it, or this login needs none.
-        let Some(password) = self.pam.text(Item::Password) else { return };
+        let Some(password) = self.pam.text(PamItem::Password) else { return };
         // Whoever is typing may be a stranger, and is told nothing.
         self.run(c"unlock", process::id(), [&password, &[]], false);
-        if !matches!(self.pam.kept(), Some(Kept::Login(_))) {
-            self.keep(password);
+        if !matches!(self.pam.data(), Some(ModuleData::Login(_))) {
+            self.keep_password(password);
         }
     }
 
     fn open_session(&self) {
         let password = self.kept_password().unwrap_or_default();
-        self.pam.keep(Kept::Login(process::id()));
+        self.pam.set_data(ModuleData::Login(process::id()));
         if !self.is_user_manager() {
             self.run(c"open", process::id(), [&password, &[]], !password.is_empty());
         } else if self.options.private {
@@ -63,7 +62,7 @@ impl Call<'_> {
     }
 
     fn close_session(&self) {
-        let opener = if let Some(Kept::Login(pid)) = self.pam.kept() { pid } else { process::id() };
+        let opener = if let Some(ModuleData::Login(pid)) = self.pam.data() { pid } else { process::id() };
         if !self.is_user_manager() {
             self.run(c"close", opener, [&[], &[]], false);
         }
@@ -71,49 +70,49 @@ impl Call<'_> {
 
     fn change_password(&self) {
         // A module that refuses a new password takes it away.
-        let Some(new) = self.pam.text(Item::Password) else { return };
+        let Some(new) = self.pam.text(PamItem::Password) else { return };
         // Root's programs, `login` among them, may not ask for the old one a second time.
         let authenticated = self.kept_password();
-        let old = self.pam.text(Item::OldPassword);
+        let old = self.pam.text(PamItem::OldPassword);
         let old = old.as_ref().or(authenticated.as_ref()).map_or(&[][..], |old| old);
         self.run(c"change", process::id(), [&new, old], true);
         // An expired password is changed between authentication and the session.
         if authenticated.is_some() {
-            self.keep(new);
+            self.keep_password(new);
         }
     }
 
     fn is_user_manager(&self) -> bool {
-        self.pam.text(Item::Service).is_some_and(|service| *service == USER_MANAGER.to_bytes())
+        self.pam.text(PamItem::Service).is_some_and(|service| *service == USER_MANAGER.to_bytes())
     }
 
-    fn keep(&self, password: Password) {
-        if let Some(user) = self.pam.text(Item::User) {
-            self.pam.keep(Kept::Password { user: user.to_vec(), password });
+    fn keep_password(&self, password: Password) {
+        if let Some(user) = self.pam.text(PamItem::User) {
+            self.pam.set_data(ModuleData::Password { user: user.to_vec(), password });
         }
     }
 
     fn kept_password(&self) -> Option<Password> {
-        let current = self.pam.text(Item::User)?;
-        match self.pam.kept()? {
-            Kept::Password { user, password } if user == *current => Some(password),
+        let current = self.pam.text(PamItem::User)?;
+        match self.pam.data()? {
+            ModuleData::Password { user, password } if user == *current => Some(password),
             _ => None,
         }
     }
 
     /// Has `cryptfs login` take a step. With `tell`, the person hears of what went wrong.
     fn run(&self, step: &CStr, login: u32, passwords: [&[u8]; 2], tell: bool) {
-        let Some(user) = self.pam.text(Item::User) else { return };
+        let Some(user) = self.pam.text(PamItem::User) else { return };
         let mut namespace = None;
         let mut told = Vec::new();
-        let outcome = Child::start(&self.options, step, &user, login).and_then(|child| {
-            namespace = child.greeting()?.filter(|_| self.options.private).map(Namespace::new);
+        let outcome = LoginChild::start(&self.options, step, &user, login).and_then(|child| {
+            namespace = child.greeting()?.filter(|_| self.options.private);
             child.send(passwords)?;
             loop {
                 match child.receive()? {
-                    Message::Log(line) => self.pam.log(&line),
-                    Message::Tell(line) => told.push(line),
-                    Message::Done => return Ok(()),
+                    ChildMessage::Log(line) => self.pam.log(&line),
+                    ChildMessage::Tell(line) => told.push(line),
+                    ChildMessage::Done => return Ok(()),
                 }
             }
         });
@@ -127,12 +126,12 @@ impl Call<'_> {
             });
         }
         let storage_answers = !outcome.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
-        if let Some(Err(error)) = namespace.map(|namespace| namespace.enter(storage_answers)) {
+        if let Some(Err(error)) = namespace.map(|it| namespace::enter(it, storage_answers)) {
             let line = format!("cannot enter the user's mount namespace: {error}");
             self.pam.log(&line);
             told.push(format!("cryptfs: error: {line}"));
         }
-        // Last, because a host may wait for the person to read each line.
+        // This comes last, because a host may wait for the person to read each line.
         told.iter().filter(|_| tell).for_each(|line| self.pam.tell(line));
     }
 }

@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// Where the program is looked for. The host's `PATH` may be a user's.
-const PLACES: [&str; 2] = ["/usr/local/bin/cryptfs", "/usr/bin/cryptfs"];
+const PROGRAM_PATHS: [&str; 2] = ["/usr/local/bin/cryptfs", "/usr/bin/cryptfs"];
 /// A login takes two steps, and `login` gives it a minute in all.
 const DEFAULT_SECONDS: u32 = 20;
 const MAX_SECONDS: u32 = 3600;
 
-pub struct Options<'a> {
+pub struct ModuleOptions<'a> {
     /// Whether the user's views go into a mount namespace of their own.
     pub private: bool,
     /// How long one step may take.
@@ -18,7 +18,7 @@ pub struct Options<'a> {
     program: Option<&'a Path>,
 }
 
-impl<'a> Options<'a> {
+impl<'a> ModuleOptions<'a> {
     /// Refuses an unknown word, since a misspelt `private` would show the views to the whole machine.
     pub fn parse(words: &[&'a CStr]) -> Result<Self, String> {
         let mut options = Self { private: false, seconds: DEFAULT_SECONDS, program: None };
@@ -42,7 +42,7 @@ impl<'a> Options<'a> {
 
     /// The path of `cryptfs`.
     pub fn program(&self) -> &Path {
-        let [local, packaged] = PLACES.map(Path::new);
+        let [local, packaged] = PROGRAM_PATHS.map(Path::new);
         self.program.unwrap_or_else(|| if local.exists() { local } else { packaged })
     }
 }

@@ -1,50 +1,51 @@
-//! The processes of one user in one session, with their descendants.
+//! Decides which processes belong to a session: those of one user in it, and their descendants.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::os::process::{Anchor, Process};
-use crate::os::programs::name_of;
+use super::party::Party;
+use crate::os::pidfd::PidFd;
+use crate::os::process::{Process, name_of};
 
-/// How many processes are remembered. Past that, one loses its access with its parent or with the head.
-const REMEMBERED: usize = 256;
+/// How many members are remembered. Beyond that, a process loses its access when its parent or the root exits.
+const MAX_KNOWN_MEMBERS: usize = 256;
 
-/// Once its head has ended, only the processes that it remembers and their descendants belong.
+/// A tree of processes. Once its root has exited, only the known members and their descendants belong to it.
 pub struct Session {
     uid: u32,
-    /// `None` for all that descends from the head, in any session.
+    /// The session ID. `None` stands for all that descends from the root, in any session.
     id: Option<i32>,
-    /// The leader. Where that cannot be seen, the oldest ancestor in the session.
-    head: Anchor,
-    /// Those found to belong. They can lose their ancestors, and the session's ID can pass on once its head has gone.
-    seen: Mutex<HashMap<i32, Anchor>>,
+    /// The session's leader or, where that cannot be seen, the oldest ancestor in the session.
+    root: Arc<PidFd>,
+    /// The processes that were found to belong. They can be reparented, and the session ID can be reused once the root
+    /// has exited.
+    known_members: Mutex<HashMap<i32, PidFd>>,
 }
 
 impl Session {
     /// The session that `process` is in.
     pub fn of(process: &Process) -> Option<Self> {
         let id = process.session?;
-        let eldest = || process.lineage().into_iter().take_while(|it| it.session == Some(id)).last();
+        let eldest = || process.ancestry().into_iter().take_while(|it| it.session == Some(id)).last();
         // No new process gets the session's ID while `process` is in it.
-        let head = Anchor::of_process(id).or_else(|| Anchor::of_process(eldest()?.pid))?;
-        Some(Self { uid: process.uid, id: Some(id), head, seen: Mutex::default() })
+        let root = PidFd::of_process(id).or_else(|| PidFd::of_process(eldest()?.pid))?;
+        Some(Self { uid: process.uid, id: Some(id), root: root.into(), known_members: Mutex::default() })
     }
 
-    /// The session of a command, which is of no use if it ends with that command.
+    /// The session of `command`, unless it would end with that command.
     pub fn outlasting(command: &Process) -> Option<Self> {
         // With `use_pty`, its default, sudo leads a new session for each command.
-        let sudo = command
-            .parent()
-            .filter(|parent| matches!(name_of(parent.pid).as_deref(), Some("sudo" | "sudo-rs")));
-        let ends_with_it = [Some(command.pid), sudo.map(|sudo| sudo.pid)];
-        Self::of(command).filter(|session| !ends_with_it.contains(&Some(session.head.pid())))
+        let is_sudo = |parent: &Process| matches!(name_of(parent.pid).as_deref(), Some("sudo" | "sudo-rs"));
+        let ends_with_it = [Some(command.pid), command.parent().filter(is_sudo).map(|sudo| sudo.pid)];
+        Self::of(command).filter(|session| !ends_with_it.contains(&Some(session.root.pid())))
     }
 
-    /// The processes of `uid` that descend from `head`.
-    pub fn family(uid: u32, head: i32) -> Option<Self> {
-        Some(Self { uid, id: None, head: Anchor::of_process(head)?, seen: Mutex::default() })
+    /// The processes of `uid` that descend from `root`.
+    pub fn descendants_of(uid: u32, root: i32) -> Option<Self> {
+        Some(Self { uid, id: None, root: PidFd::of_process(root)?.into(), known_members: Mutex::default() })
     }
 
     /// The user whose processes these are.
@@ -52,55 +53,65 @@ impl Session {
         self.uid
     }
 
-    /// The process that it ends with.
-    pub fn head(&self) -> &Anchor {
-        &self.head
+    /// The process with which the session ends.
+    pub fn root(&self) -> &Arc<PidFd> {
+        &self.root
     }
 
-    /// Whether the two take in the same processes.
-    pub fn is(&self, other: &Self) -> bool {
-        (self.uid, self.id, self.head.pid()) == (other.uid, other.id, other.head.pid())
-            && self.head.is_alive()
-    }
-
-    /// Whether `process` belongs without regard to its ancestors.
-    fn has_member(&self, process: &Process) -> bool {
-        let leader = Some(self.head.pid());
-        (process.uid, process.session, self.id) == (self.uid, leader, leader) && self.head.is_alive()
-    }
-
-    /// Whether `process` belongs. `lineage` is only asked for where that takes more than a look at it.
-    pub fn holds(
+    /// Whether `process` belongs. Its `ancestry` is read only if its user and session ID do not settle that.
+    pub fn contains(
         &self,
         process: &Process,
-        lineage: &LazyCell<Vec<Process>, impl FnOnce() -> Vec<Process>>,
+        ancestry: &LazyCell<Vec<Process>, impl FnOnce() -> Vec<Process>>,
     ) -> bool {
-        let mut seen = self.seen.lock();
+        let mut known = self.known_members.lock();
         let descends = |from: usize| {
-            let process = &lineage[from];
+            let process = &ancestry[from];
             process.uid == self.uid
                 && (self.id.is_none() || process.session == self.id)
-                && lineage[from..].iter().any(|ancestor| ancestor.pid == self.head.pid())
-                // The head is checked last: only then were the IDs still its own.
-                && self.head.is_alive()
+                && ancestry[from..].iter().any(|ancestor| ancestor.pid == self.root.pid())
+                // This comes last: if the root is alive now, its ID had not been reused when the ancestry was read.
+                && self.root.is_alive()
         };
-        let was_seen = |process: &Process| seen.get(&process.pid).is_some_and(Anchor::is_alive);
-        let belongs = |&at: &usize| self.has_member(&lineage[at]) || was_seen(&lineage[at]) || descends(at);
-        let members = if self.has_member(process) {
+        let is_known = |process: &Process| known.get(&process.pid).is_some_and(PidFd::is_alive);
+        let belongs =
+            |&at: &usize| self.is_led_by_root(&ancestry[at]) || is_known(&ancestry[at]) || descends(at);
+        let members = if self.is_led_by_root(process) {
             std::slice::from_ref(process)
         } else {
-            let Some(member) = (0..lineage.len()).find(belongs) else { return false };
-            &lineage[..=member]
+            let Some(member) = (0..ancestry.len()).find(belongs) else { return false };
+            &ancestry[..=member]
         };
         for member in members {
-            if seen.len() == REMEMBERED {
-                seen.retain(|_, process| process.is_alive());
+            if known.len() == MAX_KNOWN_MEMBERS {
+                known.retain(|_, process| process.is_alive());
             }
-            if seen.len() < REMEMBERED {
-                let anchor = Anchor::of_process(member.pid).and_then(Anchor::unless_reserved);
-                seen.extend(anchor.map(|anchor| (member.pid, anchor)));
+            if known.len() < MAX_KNOWN_MEMBERS {
+                let pidfd = PidFd::of_process(member.pid).and_then(PidFd::unless_reserved);
+                known.extend(pidfd.map(|pidfd| (member.pid, pidfd)));
             }
         }
         true
+    }
+
+    /// Whether `process` is the user's and has the root as its session leader, so that its ancestors do not matter.
+    fn is_led_by_root(&self, process: &Process) -> bool {
+        let leader = Some(self.root.pid());
+        (process.uid, process.session, self.id) == (self.uid, leader, leader) && self.root.is_alive()
+    }
+}
+
+/// A session whose root has exited equals no other, since its IDs can have been reused.
+impl PartialEq for Session {
+    fn eq(&self, other: &Self) -> bool {
+        (self.uid, self.id, self.root.pid()) == (other.uid, other.id, other.root.pid())
+            && self.root.is_alive()
+    }
+}
+
+impl Party<Session> {
+    /// The user, also of a session.
+    pub fn user(&self) -> Option<u32> {
+        if let Self::User(uid) = self { Some(*uid) } else { self.session().map(Session::uid) }
     }
 }

@@ -15,7 +15,7 @@ use crate::output::escape;
 pub fn grant(view: &Path, to: Party, read_only: bool, time: Option<Duration>) -> Result<()> {
     let found = Found::of_view(view)?;
     let seconds = time.map(|time| time.as_secs().try_into().expect("ten years fit into 32 bits"));
-    found.order(&Request::Grant { to, read_only, seconds })?;
+    found.request(&Request::Grant { to, read_only, seconds })?;
 
     let uid = match to {
         Party::User(uid) => Some(uid),
@@ -46,5 +46,5 @@ pub fn grant(view: &Path, to: Party, read_only: bool, time: Option<Duration>) ->
 
 /// Takes a party's access away. Without a party, it ends every grant.
 pub fn revoke(view: &Path, party: Option<Party>) -> Result<()> {
-    Found::of_view(view)?.order(&Request::Revoke(party))
+    Found::of_view(view)?.request(&Request::Revoke(party))
 }

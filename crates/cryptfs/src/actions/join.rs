@@ -54,7 +54,7 @@ fn join(
                 "wait until that command has ended",
             ));
         }
-        found.order(&Request::Login(pid))?;
+        found.request(&Request::Login(pid))?;
         if view != found.view {
             Diagnostic::new(
                 format!(

@@ -18,17 +18,17 @@ const LOCK_ALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Takes the key out of a view. Returns once it has gone and the lower file system is synced.
 pub fn lock(view: &Path, force: bool) -> Result<()> {
     let found = Found::of_view(view)?;
-    found.order(&Request::Lock { force }).map_err(|error| name_writers(error, found.volume.device))
+    found.request(&Request::Lock { force }).map_err(|error| name_writers(error, found.volume.device))
 }
 
 /// Ends the login that the process `pid` manages. The view locks only if that was its last.
 pub fn log_out(view: &Path, pid: i32) -> Result<()> {
-    Found::of_view(view)?.order(&Request::Logout(pid))
+    Found::of_view(view)?.request(&Request::Logout(pid))
 }
 
 /// Returns once all that has been written to a view is on disk.
 pub fn sync(view: &Path) -> Result<()> {
-    Found::of_view(view)?.order(&Request::Sync)
+    Found::of_view(view)?.request(&Request::Sync)
 }
 
 /// Locks all of this user's views, or as root everyone's. It asks every daemon before it waits for any.
@@ -37,13 +37,13 @@ pub fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()>
     let spared = if spares_homes { homes_in_use(console) } else { Vec::new() };
     let mut views = mounts::views()?;
     views.retain(|view| !spared.contains(&view.device));
-    let ask = |daemon: Connection| (daemon.device(), daemon.uid(), daemon.pid(), daemon.order(request, &[]));
+    let ask = |daemon: Connection| (daemon.device(), daemon.uid(), daemon.pid(), daemon.submit(request, &[]));
     let mut asked = Vec::from_iter(
         Connection::to_all(os::is_root()).filter(|it| !spared.contains(&it.device())).map(ask),
     );
     let deadline = Instant::now() + LOCK_ALL_TIMEOUT;
     let mut failures = 0;
-    for view in views.iter().filter(|view| os::is_root() || view.owner == Some(os::own_user())) {
+    for view in views.iter().filter(|view| view.owner.is_some_and(os::may_act_as)) {
         if asked.iter().any(|&(device, ..)| device == view.device) {
             continue;
         }

@@ -11,8 +11,8 @@ use crate::control::client::{Connection, Daemon};
 use crate::control::reach::{Found, named_view};
 use crate::control::{Status, errors};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::os;
 use crate::os::mounts::{self, MountEntry};
-use crate::os::{self};
 use crate::output::{escape, some_paths};
 
 /// Every view, or only the one at `view`.
@@ -46,7 +46,7 @@ pub struct ViewStatus {
 
 impl ViewStatus {
     fn query(entry: MountEntry) -> Self {
-        let may_ask = os::is_root() || entry.owner == Some(os::own_user());
+        let may_ask = entry.owner.is_some_and(os::may_act_as);
         let (state, pid, status) = match Daemon::of(&entry) {
             Daemon::Dead => (ViewState::Dead, None, None),
             Daemon::Unreachable => (ViewState::Unreachable, None, None),

@@ -38,7 +38,7 @@ pub(super) fn show_key(
 ) -> Result<()> {
     // The daemon would refuse too, but only after the secret had been typed.
     let refusal = match found.volume {
-        Volume { spent: true, .. } => Some(Refusal::Spent),
+        Volume { obsolete: true, .. } => Some(Refusal::Obsolete),
         Volume { keyless: true, .. } if found.owner != os::own_user() => Some(Refusal::Keyless),
         _ => None,
     };

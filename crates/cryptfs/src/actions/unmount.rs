@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::control::client::{Connection, Daemon, Watch};
+use crate::control::client::{Connection, Daemon, PendingReply};
 use crate::control::errors;
 use crate::control::reach::named_view;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
@@ -18,7 +18,7 @@ const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// Unmounts `view`, and returns when its daemon has synced and gone.
 pub fn unmount(view: &Path) -> Result<()> {
     let view = named_view(view)?;
-    if let Some(owner) = view.owner.filter(|&owner| owner != os::own_user() && !os::is_root()) {
+    if let Some(owner) = view.owner.filter(|&owner| !os::may_act_as(owner)) {
         return Err(errors::others_view(&view.point, owner));
     }
     std::env::set_current_dir("/").or_cannot("enter", Path::new("/"))?;
@@ -59,8 +59,8 @@ pub(super) fn clear(view: &MountEntry) -> Result<()> {
 pub(super) fn evict(view: &MountEntry, daemon: Connection) -> Result<()> {
     // A daemon that does not answer has ended by itself.
     let Ok(watch) = daemon.watch() else { return Ok(()) };
-    watch.hasten();
-    watch.outcome().map_err(|reason| errors::last_sync_failed(&view.source, &reason))?;
+    watch.interrupt();
+    watch.last_sync().map_err(|reason| errors::last_sync_failed(&view.source, &reason))?;
     match mounts::view_at(&view.point)?
         .filter(|left| left.device == view.device && fuse::is_disconnected(&left.point))
     {
@@ -71,9 +71,8 @@ pub(super) fn evict(view: &MountEntry, daemon: Connection) -> Result<()> {
 
 /// Takes away the chosen mounts of `--ciphertext`, if their daemons have died.
 pub(super) fn clear_ciphertext(is_chosen: impl Fn(&MountEntry) -> bool) -> Result<()> {
-    let is_dead =
-        |it: &&MountEntry| it.shows_ciphertext() && is_chosen(it) && fuse::is_disconnected(&it.point);
-    Ok(mounts::all()?.iter().filter(is_dead).try_for_each(fuse::detach)?)
+    let is_dead = |it: &&MountEntry| is_chosen(it) && fuse::is_disconnected(&it.point);
+    Ok(mounts::ciphertext_mounts()?.iter().filter(is_dead).try_for_each(fuse::detach)?)
 }
 
 /// Unmounts, or says what keeps the view busy.
@@ -105,7 +104,7 @@ fn remove(view: &MountEntry) -> Result<()> {
 }
 
 /// Waits for the daemon to end. The kernel closes its FUSE connection only when the last copy of the mount has gone.
-fn await_end(view: &MountEntry, watch: Watch, pid: Option<i32>) -> Result<()> {
+fn await_end(view: &MountEntry, watch: PendingReply, pid: Option<i32>) -> Result<()> {
     let is_copy = |other: &MountEntry| other.device == view.device && other.source == view.source;
     if let Some(copy) = mounts::views()?.into_iter().find(is_copy) {
         Diagnostic::new(
@@ -117,9 +116,8 @@ fn await_end(view: &MountEntry, watch: Watch, pid: Option<i32>) -> Result<()> {
     }
     // Either the last sync is long, or a mount namespace that was made meanwhile has a copy, and
     // would keep the key in memory for as long as it lasts.
-    if !watch.finishes_within(EXIT_GRACE) {
-        let sees_copy = |&pid: &i32| mounts::seen_by(pid).iter().any(is_copy);
-        if os::numbered_entries("/proc").iter().any(sees_copy) {
+    if !os::is_ready_within(&watch, Some(EXIT_GRACE)) {
+        if mounts::process_seeing(is_copy).is_some() {
             let programs = Place::Device(view.device).programs();
             if !programs.is_empty() {
                 let (view, programs) = (escape(&view.point), programs::describe(&programs));
@@ -130,7 +128,7 @@ fn await_end(view: &MountEntry, watch: Watch, pid: Option<i32>) -> Result<()> {
                 ));
             }
         }
-        watch.hasten();
+        watch.interrupt();
     }
-    watch.outcome().map_err(|reason| errors::last_sync_failed(&view.source, &reason))
+    watch.last_sync().map_err(|reason| errors::last_sync_failed(&view.source, &reason))
 }

@@ -1,12 +1,12 @@
-//! Locks that only someone with the key can make up, and that are void once their maker has ended.
+//! Record locks that only someone with the key can compute, and that are void once their owner has exited.
 //!
 //! Whoever can read a folder can lock any bytes of it, and can see and copy the locks of others. So the range of a proof
-//! spells out its [`Holder`] and a MAC of that. From the highest bit down:
+//! encodes its [`LockOwner`] and a MAC of that. From the highest bit down:
 //!
-//! - The start has a 1, the key's slot, the [`Stage`], a 0, the MAC and the holder's birth.
-//! - The length, less 1, has the holder's process ID and namespace.
+//! - The start has a 1, the top bits of the lock's index, the [`ProofStage`], a 0, the MAC and the owner's start time.
+//! - The length, less 1, has the owner's process ID and PID namespace.
 //!
-//! The kernel merges the locks of one open folder where they touch. Slots and stages keep them apart.
+//! The kernel merges the locks of one open file description where they touch. The index and the stage keep them apart.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -14,74 +14,64 @@ use std::os::fd::BorrowedFd;
 use hkdf::Hkdf;
 use sha2::Sha256;
 
-use super::holder::{BIRTH_BITS, Holder, NAMESPACE_BITS, PID_BITS};
-use super::search;
-use crate::os::claims::{self, Range};
+use super::locks::ByteRange;
+use super::owner::{LockOwner, NAMESPACE_BITS, PID_BITS, START_TIME_BITS};
 
-const SLOT_BITS: u32 = 14;
-/// Of the offsets that one slot has for one stage.
+const INDEX_BITS: u32 = 14;
+/// An area has this many bits' worth of offsets.
 const AREA_BITS: u32 = 47;
-const _: () = assert!(SLOT_BITS + 1 + AREA_BITS == 62 && u32::BITS + BIRTH_BITS < AREA_BITS);
+const _: () = assert!(INDEX_BITS + 1 + AREA_BITS == 62 && u32::BITS + START_TIME_BITS < AREA_BITS);
 const _: () = assert!(PID_BITS + NAMESPACE_BITS < AREA_BITS - 1);
 
-/// A command takes a claim, and its daemon or the command itself then works under it.
+/// A command takes a volume lock, and then its daemon or the command itself works under it.
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum ProofStage {
     Taken,
     Working,
 }
 
-/// The proofs of one key at one stage, on one folder.
-pub struct Proofs<'a> {
-    lower: BorrowedFd<'a>,
-    area: Range,
+/// The offsets in which the proofs of one key at one stage lie.
+pub struct ProofArea {
+    area: ByteRange,
     mac: Hkdf<Sha256>,
 }
 
-impl<'a> Proofs<'a> {
-    pub fn new(lower: BorrowedFd<'a>, mark: u32, secret: &[u8; 32], stage: Stage) -> Self {
-        let slot = i64::from(mark >> (u32::BITS - SLOT_BITS));
-        let area = Range { start: 1 << 62 | (slot << 1 | stage as i64) << AREA_BITS, length: 1 << AREA_BITS };
-        Self { lower, area, mac: Hkdf::new(None, secret) }
+impl ProofArea {
+    pub fn new(index: u32, secret: &[u8; 32], stage: ProofStage) -> Self {
+        let index = u64::from(index >> (u32::BITS - INDEX_BITS));
+        let start = 1 << 62 | (index << 1 | stage as u64) << AREA_BITS;
+        Self { area: ByteRange { start, length: 1 << AREA_BITS }, mac: Hkdf::new(None, secret) }
     }
 
-    /// Places this process's proof.
-    pub fn place(&self) -> io::Result<()> {
-        claims::lock(self.lower, self.range_of(Holder::own()))
+    /// This process's proof.
+    pub fn own(&self) -> ByteRange {
+        self.proof_of(LockOwner::own())
     }
 
-    pub fn withdraw(&self) -> io::Result<()> {
-        claims::unlock(self.lower, self.range_of(Holder::own()))
-    }
-
-    /// Whether another process that may still be running has placed one.
-    pub fn has_rival(&self) -> io::Result<bool> {
-        let is_rivals = |lock: Range| {
-            let holder = holder_in(lock);
-            lock == self.range_of(holder) && holder != Holder::own() && !holder.has_ended()
+    /// Whether `dir` has a proof of another process that may still be running.
+    pub fn has_other_owner(&self, dir: BorrowedFd<'_>) -> io::Result<bool> {
+        let is_live_proof = |lock: ByteRange| {
+            let owner = owner_in(lock);
+            lock == self.proof_of(owner) && owner != LockOwner::own() && !owner.has_exited()
         };
-        Ok(search(self.lower, self.area, is_rivals)?.is_some())
+        Ok(self.area.find_conflict(dir, is_live_proof)?.is_some())
     }
 
-    fn range_of(&self, Holder { pid, namespace, birth }: Holder) -> Range {
+    fn proof_of(&self, LockOwner { pid, namespace, start_time }: LockOwner) -> ByteRange {
         let mut mac = [0; 4];
-        let facts = [self.area.start as u64, pid, namespace, birth].map(u64::to_le_bytes);
-        self.mac.expand(facts.as_flattened(), &mut mac).expect("HKDF gives far more than four bytes");
-        let offset = u64::from(u32::from_le_bytes(mac)) << BIRTH_BITS | birth;
-        Range {
-            start: self.area.start + offset as i64,
-            length: 1 + (pid << NAMESPACE_BITS | namespace) as i64,
-        }
+        let message = [self.area.start, pid, namespace, start_time].map(u64::to_le_bytes);
+        self.mac.expand(message.as_flattened(), &mut mac).expect("HKDF gives far more than four bytes");
+        let offset = u64::from(u32::from_le_bytes(mac)) << START_TIME_BITS | start_time;
+        ByteRange { start: self.area.start + offset, length: 1 + (pid << NAMESPACE_BITS | namespace) }
     }
 }
 
-/// Whom `lock` names, if it is a proof.
-fn holder_in(lock: Range) -> Holder {
-    let low = |value: i64, bits: u32| value as u64 & ((1 << bits) - 1);
-    let ids = lock.length - 1;
-    Holder {
-        pid: low(ids >> NAMESPACE_BITS, PID_BITS),
-        namespace: low(ids, NAMESPACE_BITS),
-        birth: low(lock.start, BIRTH_BITS),
+/// The owner that `lock` names, if it is a proof.
+fn owner_in(lock: ByteRange) -> LockOwner {
+    let low = |value: u64, bits: u32| value & ((1 << bits) - 1);
+    LockOwner {
+        pid: low((lock.length - 1) >> NAMESPACE_BITS, PID_BITS),
+        namespace: low(lock.length - 1, NAMESPACE_BITS),
+        start_time: low(lock.start, START_TIME_BITS),
     }
 }

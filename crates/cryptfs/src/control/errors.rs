@@ -24,7 +24,7 @@ pub fn refused(view: &Path, refusal: Refusal) -> Diagnostic {
     use Refusal::*;
     let view = escape(view);
     match refusal {
-        Stranger => Diagnostic::new(
+        NotPermitted => Diagnostic::new(
             format!("{view} is another user's view"),
             "ask the user who mounted it, or show the key with `cryptfs unlock`",
         ),
@@ -38,13 +38,13 @@ pub fn refused(view: &Path, refusal: Refusal) -> Diagnostic {
             format!("{view} was mounted locked, and only its owner can unlock it the first time"),
             "have that user run `cryptfs unlock` on it",
         ),
-        Spent => Diagnostic::new(
+        Obsolete => Diagnostic::new(
             format!(
                 "{view} cannot be unlocked: its volume has been rekeyed elsewhere, or its daemon is ending"
             ),
             AFTER_A_REKEY,
         ),
-        Claimed => Diagnostic::new(
+        VolumeInUse => Diagnostic::new(
             format!("the volume of {view} is in use by another cryptfs"),
             "`cryptfs status` lists the views; if it is being repaired, try again afterwards",
         ),
@@ -58,11 +58,11 @@ pub fn refused(view: &Path, refusal: Refusal) -> Diagnostic {
             "close them, or pass --force to store what they have written and fail their next write",
         )
         .with_cause(Cause::OpenForWriting),
-        ShutToOthers => Diagnostic::new(
+        NoAllowOther => Diagnostic::new(
             format!("the kernel keeps other users out of {view}"),
             "mount it again with -o allow_granted",
         ),
-        NoGate => Diagnostic::new(
+        AlreadyOpen => Diagnostic::new(
             format!("{view} is open to them already, as far as the modes allow"),
             "to let in only some, mount it again with -o allow_granted or --scope session",
         ),

@@ -1,6 +1,7 @@
-//! What commands and daemons say to each other.
+//! The messages between commands and daemons.
 //!
-//! A daemon outlives an upgrade, so later commands must still speak to it: add to these, and change nothing.
+//! A daemon outlives an upgrade, so later commands must still speak to it: add to these, and change no name
+//! that serde uses.
 
 use std::ffi::OsString;
 
@@ -9,6 +10,7 @@ use cryptfs_volume::keys::Lineage;
 use serde::{Deserialize, Serialize};
 
 use super::packet::Message;
+use crate::access::Party;
 
 /// What a command asks of a daemon. The answer is [`Reply::Accepted`] or [`Reply::Refused`], unless
 /// another is named.
@@ -23,9 +25,9 @@ pub enum Request {
     Watch,
     /// Comes with the key.
     Unlock(Purpose),
-    /// The same for a [keyless](Volume::keyless) daemon, which takes the owner's word that this key is the volume's.
+    /// The same for a [keyless](Volume::keyless) daemon, which trusts the owner that this key is the volume's.
     FirstUnlock(Purpose, Bearings),
-    /// Counts this process as a login.
+    /// Counts the login that this process manages.
     Login(i32),
     Logout(i32),
     /// From `cryptfs run`, whose command has ended. Answered by [`Reply::Finished`] if the daemon ends too.
@@ -62,15 +64,6 @@ pub enum Purpose {
     Run(i32),
 }
 
-/// Someone who can be let in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Party {
-    User(u32),
-    Group(u32),
-    /// That of this process.
-    Session(i32),
-}
-
 /// What a daemon answers.
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
@@ -84,27 +77,36 @@ pub enum Reply {
 /// Why a request was not met.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
-    /// It is for the owner, root or a holder of the key.
-    Stranger,
+    /// The request is for the owner, root or a holder of the key.
+    #[serde(rename = "Stranger")]
+    NotPermitted,
     NotHolder,
     WrongKey,
-    /// It has not had a key yet, and takes its first from the owner alone.
+    /// The daemon has not had a key yet, and takes its first from the owner alone.
     Keyless,
-    /// It is [spent](Volume::spent).
-    Spent,
+    /// The view is [obsolete](Volume::obsolete).
+    #[serde(rename = "Spent")]
+    Obsolete,
     /// Another daemon or a repair has the volume.
-    Claimed,
+    #[serde(rename = "Claimed")]
+    VolumeInUse,
     TooManyGuesses,
     Locked,
+    /// Files are open for writing.
     Writers,
     /// The kernel keeps other users out.
-    ShutToOthers,
+    #[serde(rename = "ShutToOthers")]
+    NoAllowOther,
     /// Nobody is kept out whom a grant could let in.
-    NoGate,
+    #[serde(rename = "NoGate")]
+    AlreadyOpen,
     NoSuchSession,
+    /// The caller's session would end with the caller.
     FleetingSession,
     NotListed,
+    /// The list of logins or the access list is full.
     Full,
+    /// Too many requests are waiting.
     Busy,
     /// Never sent. The daemon lives on, and gave no answer that this program knows.
     NotUnderstood,
@@ -145,19 +147,19 @@ pub struct Status {
     pub locked: bool,
     pub logins: usize,
     pub key_may_swap: bool,
-    /// Whether the daemon judges callers. If not, the kernel's `allow_other` alone decides.
+    /// Whether the daemon checks callers against its access list. If not, `allow_other` alone decides.
     pub has_gate: bool,
-    pub access: Vec<Access>,
+    pub access: Vec<AccessInfo>,
     pub idle_seconds: Option<u64>,
     /// Until `--expire` locks it.
     pub seconds_left: Option<u64>,
     pub ciphertext: Option<OsString>,
-    pub requests: Vec<Requests>,
+    pub requests: Vec<RequestStats>,
 }
 
 /// The requests of one kind since the mount. `status --json` prints this as it is.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Requests {
+pub struct RequestStats {
     pub kind: String,
     pub count: u64,
     pub total_ns: u64,
@@ -168,7 +170,7 @@ pub struct Requests {
 
 /// Someone who has been let in.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Access {
+pub struct AccessInfo {
     pub party: Party,
     /// Whose session it is.
     pub uid: Option<u32>,
@@ -193,12 +195,12 @@ pub struct Volume {
     /// Those of its options that refuse something.
     pub safeguards: Vec<String>,
     pub locked: bool,
-    /// For a search of the lower folder.
+    /// What a search of the lower folder for unencrypted files needs.
     #[serde(default)]
     pub landmarks: Option<VolumeLayout>,
     /// Whether all who have shown the key have left, and at most have their grace period.
-    #[serde(default)]
-    pub deserted: bool,
+    #[serde(default, rename = "deserted")]
+    pub holders_left: bool,
     /// The processes that manage its logins.
     #[serde(default)]
     pub logins: Vec<i32>,
@@ -206,12 +208,12 @@ pub struct Volume {
     #[serde(default)]
     pub keyless: bool,
     /// Whether it is ending or [superseded](Status::superseded), so that a new mount may take its place.
-    #[serde(default)]
-    pub spent: bool,
+    #[serde(default, rename = "spent")]
+    pub obsolete: bool,
 }
 
 impl Message for Request {
-    /// Room for the landmarks of 64 retired keys.
+    /// Room for the layout of a volume with 64 retired keys.
     const LIMIT: usize = 8 << 10;
 }
 

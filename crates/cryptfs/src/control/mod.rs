@@ -3,6 +3,7 @@
 //! A connection carries one request. Each end learns who the other is from the kernel
 //! (`SO_PEERCRED`), never from a message or an address.
 
+pub mod address;
 pub mod client;
 pub mod errors;
 #[expect(missing_docs, reason = "exported only for the fuzz targets")]
@@ -14,13 +15,20 @@ pub mod server;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 pub use self::message::{
-    Access, Bearings, Party, Purpose, Refusal, Reply, Request, Requests, Status, Volume,
+    AccessInfo, Bearings, Purpose, Refusal, Reply, Request, RequestStats, Status, Volume,
 };
+pub use crate::access::Party;
 
 fn new_socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+}
+
+/// The process at the other end, with its effective IDs. Its process ID is 0 outside our PID namespace.
+fn peer(socket: &OwnedFd) -> io::Result<UnixCredentials> {
+    Ok(getsockopt(socket, sockopt::PeerCredentials)?)
 }

@@ -1,4 +1,4 @@
-//! One packet for each message: JSON, and for a key a NUL and its bytes, which no parser gets to copy.
+//! Sends and receives each message as one packet of JSON. A key follows after a NUL, so that no parser copies it.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
 /// The most descriptors in one packet.
-const DESCRIPTORS: usize = 3;
+const MAX_DESCRIPTORS: usize = 3;
 
 /// What can be sent.
 pub trait Message: Serialize + DeserializeOwned {
@@ -21,7 +21,7 @@ pub trait Message: Serialize + DeserializeOwned {
     const LIMIT: usize;
 }
 
-/// A message with what came along.
+/// A message, with the key and the descriptors that came with it.
 pub struct Packet<T> {
     pub message: T,
     pub key: Zeroizing<Vec<u8>>,
@@ -42,7 +42,7 @@ pub fn send_with(
 ) -> io::Result<()> {
     let json = serde_json::to_vec(message)?;
     let parts = [&json[..], if key.is_empty() { &[] } else { &[0][..] }, key].map(IoSlice::new);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     assert!(descriptors.is_empty() || control.push(SendAncillaryMessage::ScmRights(descriptors)));
     rustix::net::sendmsg(socket, &parts, &mut control, SendFlags::NOSIGNAL)?;
@@ -52,7 +52,7 @@ pub fn send_with(
 /// Receives one packet.
 pub fn receive<T: Message>(socket: impl AsFd) -> io::Result<Packet<T>> {
     let mut bytes = Zeroizing::new(vec![0; T::LIMIT]);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::net::recvmsg(
         socket,

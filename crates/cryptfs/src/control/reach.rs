@@ -1,4 +1,4 @@
-//! Finding a running daemon, and through it a lower folder that its view covers.
+//! Finds a running daemon, sends it requests, and gets from it a lower folder that its view covers.
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -40,14 +40,14 @@ pub struct Found {
     pub view: PathBuf,
     pub owner: u32,
     pub pid: Option<i32>,
-    /// Given to the owner and root only.
+    /// The lower folder, which only the owner and root are given.
     lower: Option<Dir>,
-    /// Those of a private view.
+    /// The namespaces of a private view.
     pub namespaces: Vec<OwnedFd>,
 }
 
 impl Volume {
-    /// By the paths that it was mounted with.
+    /// The volume's location, by the paths that it was mounted with.
     pub fn location(&self) -> Location {
         let name = self.name.as_deref().and_then(KeyName::new);
         Location::new(&self.dir, self.header.clone().map(Into::into), name)
@@ -55,7 +55,7 @@ impl Volume {
 
     /// Whether it is locked, or is about to be unless someone shows the key.
     pub fn needs_key(&self) -> bool {
-        self.locked || self.deserted
+        self.locked || self.holders_left
     }
 
     /// Whether it has one of the options that refuse something.
@@ -65,7 +65,7 @@ impl Volume {
 }
 
 impl Found {
-    /// The daemon at the other end.
+    /// Asks the daemon at the other end what it serves.
     pub fn at(connection: Connection) -> Option<Self> {
         let (owner, pid) = (connection.uid(), connection.pid());
         let (volume, descriptors) = connection.describe().ok()?;
@@ -79,8 +79,8 @@ impl Found {
     pub fn of_view(view: &Path) -> Result<Self> {
         let entry = named_view(view)?;
         let view = entry.point.clone();
-        let is_heard = |owner| owner == os::own_user() || os::is_root() || entry.has("allow_other");
-        if let Some(owner) = entry.owner.filter(|&owner| !is_heard(owner)) {
+        if let Some(owner) = entry.owner.filter(|&owner| !os::may_act_as(owner) && !entry.has("allow_other"))
+        {
             return Err(errors::others_view(&view, owner));
         }
         match Daemon::of(&entry) {
@@ -97,14 +97,14 @@ impl Found {
     }
 
     /// This user's daemon for the volume, wherever its view is. One that has had the key comes first, and one that is
-    /// spent does not count.
+    /// obsolete does not count.
     pub fn serving(location: &Location) -> Result<Option<Self>> {
         let cover = mounts::view_at(location.dir())?.filter(|view| view.is_view_of(location.dir()));
         // On a view, `stat` would wait for the daemon.
         let lower = if cover.is_some() { None } else { paths::identity(location.dir()) };
         let header = location.outside_header().map(std::path::absolute).transpose().ok().flatten();
         let is_it = |Self { volume, .. }: &Self| {
-            (cover.as_ref().is_some_and(|cover| cover.source == Path::new(&*volume.dir.to_string_lossy()))
+            (cover.as_ref().is_some_and(|cover| cover.is_view_of(volume.dir.as_ref()))
                 || lower == Some(volume.identity))
                 && volume.name.as_deref() == location.name().map(KeyName::as_str)
                 && match (&volume.header, &header) {
@@ -112,7 +112,8 @@ impl Found {
                     (one, other) => one.is_none() && other.is_none(),
                 }
         };
-        let all = Connection::to_all(false).filter_map(Self::at).filter(|it| is_it(it) && !it.volume.spent);
+        let all =
+            Connection::to_all(false).filter_map(Self::at).filter(|it| is_it(it) && !it.volume.obsolete);
         Ok(all.min_by_key(|it| it.volume.keyless))
     }
 
@@ -134,25 +135,25 @@ impl Found {
     }
 
     /// Asks for a change, and waits for it.
-    pub fn order(&self, request: &Request) -> Result<()> {
-        self.order_with(request, &[])
+    pub fn request(&self, request: &Request) -> Result<()> {
+        self.request_with(request, &[])
     }
 
     /// Shows the daemon the key.
     pub fn unlock(&self, purpose: Purpose, key: &Key) -> Result<()> {
-        self.order_with(&Request::Unlock(purpose), &key.to_bytes())
+        self.request_with(&Request::Unlock(purpose), &key.to_bytes())
     }
 
     /// Shows a keyless daemon its first key.
     pub fn unlock_first(&self, purpose: Purpose, key: &Key, bearings: Bearings) -> Result<()> {
-        self.order_with(&Request::FirstUnlock(purpose, bearings), &key.to_bytes())
+        self.request_with(&Request::FirstUnlock(purpose, bearings), &key.to_bytes())
     }
 
-    fn order_with(&self, request: &Request, key: &[u8]) -> Result<()> {
+    fn request_with(&self, request: &Request, key: &[u8]) -> Result<()> {
         // A later view can have the same device number.
         let connection =
             Connection::to_device(self.volume.device, self.owner).filter(|it| it.pid() == self.pid);
-        let outcome = connection.and_then(|it| it.order(request, key).and_then(|it| it.outcome(None)).ok());
+        let outcome = connection.and_then(|it| it.submit(request, key).and_then(|it| it.outcome(None)).ok());
         outcome
             .ok_or_else(|| errors::daemon_gone(&self.view))?
             .map_err(|refusal| errors::refused(&self.view, refusal))

@@ -1,8 +1,9 @@
-//! The read-only mount of `--ciphertext`.
+//! The read-only mount of `--ciphertext`, which shows the lower folder as it is stored.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::path::Path;
 
+use lowerfs::Dir;
 use wrapfs::internal::{Oversight, Site, serve};
 use wrapfs::{Mount, MountOptions};
 
@@ -18,18 +19,13 @@ impl wrapfs::Layer for AsStored {
 }
 
 /// Shows `lower`, whose path was `dir`, at `point` until the mount is dropped.
-pub fn show(lower: &OwnedFd, dir: &Path, point: &Path) -> Result<Mount> {
-    let mut options = MountOptions::default();
-    options.kind = mounts::STORED_KIND.into();
-    options.source = dir.to_string_lossy().into_owned();
+pub fn mount(lower: &Dir, dir: &Path, point: &Path) -> Result<Mount> {
+    let mut options = mounts::labelled(MountOptions::default(), mounts::CIPHERTEXT_SUBTYPE, dir);
     options.read_only = true;
     options.allow_other = fuse::may_allow_others();
-    // A watch passes over the changes that this process makes, and here those are the ones that count.
+    // The fanotify watch ignores this process's own changes, and here those are the ones that count.
     options.shared = true;
-    let oversight = Oversight { guard: Some(guard::start), ..Oversight::default() };
-    lower
-        .try_clone()
-        .and_then(|lower| serve(Some(AsStored), lower, Site::Folder(point), &options, oversight))
-        .map(|(mount, _)| mount)
-        .or_cannot_mount(point)
+    let serve_options = Oversight { guard: Some(guard::start), ..Oversight::default() };
+    let serve = |lower| serve(Some(AsStored), lower, Site::Folder(point), &options, serve_options);
+    Ok(lower.as_fd().try_clone_to_owned().and_then(serve).or_cannot_mount(point)?.0)
 }

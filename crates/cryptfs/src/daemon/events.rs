@@ -1,94 +1,102 @@
-//! How the daemon's other threads reach the one that keeps the key.
+//! All that wakes the daemon's main thread: messages from other threads, signals, a timer, and the exit of processes.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{EventfdFlags, eventfd};
 
-use super::keeper::Order;
-use crate::control::server::Client;
+use super::key_manager::KeyTask;
+use crate::control::server::ControlClient;
 use crate::control::{Refusal, Reply};
+use crate::os::await_any;
+use crate::os::clock::{BootTime, TimerFd};
 
-/// How many orders may wait.
-const BACKLOG: usize = 64;
+/// How many events may wait.
+const QUEUE_LEN: usize = 64;
 
-/// How a signal asks the daemon to end.
-#[derive(Clone, Copy)]
-pub enum Ending {
-    /// Somebody wants the view gone.
-    Now,
-    /// Programs may have been told the same, and be about to save.
-    Gracefully,
-    /// Likewise, by a service manager, which tells a whole control group.
-    WithOwnGroup,
-}
-
-pub enum Event {
-    Order(Order, Client),
-    Signal(Ending),
+pub enum DaemonEvent {
+    /// An authorised request, and the client that waits for its outcome.
+    Request(KeyTask, ControlClient),
+    /// SIGINT: somebody wants the view gone at once.
+    Interrupt,
+    /// SIGTERM or SIGHUP, which programs may have got too. The sender is 0 for the kernel, and for a process in an
+    /// outer PID namespace.
+    Terminate { sender: i32 },
     /// The volume has moved on to another key.
     Superseded,
-    /// The view was unmounted, and this is how the last sync went.
+    /// The view was unmounted, and this is the result of the last sync.
     Unmounted(io::Result<()>),
 }
 
-/// The sending end.
 #[derive(Clone)]
-pub struct Post {
-    events: SyncSender<Event>,
-    bell: Arc<OwnedFd>,
+pub struct EventSender {
+    queue: SyncSender<DaemonEvent>,
+    eventfd: Arc<OwnedFd>,
 }
 
-/// The receiving end.
-pub struct Inbox {
-    events: Receiver<Event>,
-    bell: Arc<OwnedFd>,
+pub struct EventReceiver {
+    queue: Receiver<DaemonEvent>,
+    /// Counts the wake-ups, so that `poll` can wait for the queue.
+    eventfd: Arc<OwnedFd>,
+    signals: SignalFd,
+    timer: TimerFd,
 }
 
-/// Both ends.
-pub fn channel() -> io::Result<(Post, Inbox)> {
-    let bell =
-        Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE)?);
-    let (sender, receiver) = mpsc::sync_channel(BACKLOG);
-    Ok((Post { events: sender, bell: bell.clone() }, Inbox { events: receiver, bell }))
+/// Makes both ends. `signals` must be non-blocking.
+pub fn channel(signals: SignalFd) -> io::Result<(EventSender, EventReceiver)> {
+    let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
+    let eventfd = Arc::new(eventfd(0, flags)?);
+    let (sender, queue) = mpsc::sync_channel(QUEUE_LEN);
+    let receiver = EventReceiver { queue, eventfd: eventfd.clone(), signals, timer: TimerFd::new()? };
+    Ok((EventSender { queue: sender, eventfd }, receiver))
 }
 
-impl Post {
-    /// Waits for room.
-    pub fn send(&self, event: Event) {
-        // It fails only when the daemon is ending anyway.
-        let _ = self.events.send(event);
-        self.ring();
+impl EventSender {
+    /// Waits for room in the queue.
+    pub fn send(&self, event: DaemonEvent) {
+        // This fails only when the daemon is exiting anyway.
+        let _ = self.queue.send(event);
+        self.wake();
     }
 
-    /// Never waits.
-    pub fn order(&self, order: Order, client: Client) {
-        match self.events.try_send(Event::Order(order, client)) {
-            Ok(()) => self.ring(),
-            Err(TrySendError::Full(Event::Order(_, client))) => client.reply(&Reply::Refused(Refusal::Busy)),
+    /// Never waits. If the queue is full, it refuses the client's request.
+    pub fn submit(&self, task: KeyTask, client: ControlClient) {
+        match self.queue.try_send(DaemonEvent::Request(task, client)) {
+            Ok(()) => self.wake(),
+            Err(TrySendError::Full(DaemonEvent::Request(_, client))) => {
+                client.reply(&Reply::Refused(Refusal::Busy));
+            }
             Err(_) => {}
         }
     }
 
-    /// Also without an event, on which the keeper reviews what is due.
-    pub fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    /// Wakes the main thread. Without an event, it only checks what has expired and sets its timer again.
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.eventfd, &1u64.to_ne_bytes());
     }
 }
 
-impl Inbox {
-    /// Sleeps until there is an event, or one of `others` is readable.
-    pub fn wait<'a>(&'a self, others: impl Iterator<Item = BorrowedFd<'a>>) -> Option<Event> {
-        let sources = others.chain([self.bell.as_fd()]);
-        let mut polled = Vec::from_iter(sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-        let _ = poll(&mut polled, None);
-        rustix::io::read(&self.bell, &mut [0; 8]).ok().and_then(|_| self.events.try_recv().ok())
+impl EventReceiver {
+    /// Sleeps until there is an event. Gives `None` at the `deadline`, or when one of the `pidfds` has exited.
+    pub fn wait<'a>(
+        &'a self,
+        deadline: Option<BootTime>,
+        pidfds: impl Iterator<Item = BorrowedFd<'a>>,
+    ) -> Option<DaemonEvent> {
+        self.timer.set(deadline);
+        let _ = await_any(pidfds.chain([self.eventfd.as_fd(), self.signals.as_fd(), self.timer.as_fd()]));
+        match self.signals.read_signal() {
+            Ok(Some(signal)) if signal.ssi_signo as i32 == libc::SIGINT => Some(DaemonEvent::Interrupt),
+            Ok(Some(signal)) => Some(DaemonEvent::Terminate { sender: signal.ssi_pid as i32 }),
+            _ => rustix::io::read(&self.eventfd, &mut [0; 8]).ok().and_then(|_| self.queue.try_recv().ok()),
+        }
     }
 
-    /// The events that have arrived.
-    pub fn drain(&self) -> impl Iterator<Item = Event> {
-        self.events.try_iter()
+    /// The events that are queued.
+    pub fn drain(&self) -> impl Iterator<Item = DaemonEvent> {
+        self.queue.try_iter()
     }
 }

@@ -1,84 +1,101 @@
-//! A small second process that frees a view's programs when its daemon dies and cannot go.
+//! The watchdog: a small second process that aborts a view's FUSE connection when its daemon is killed and cannot exit.
 //!
-//! The kernel fails a view's requests once the last thread of its daemon has gone. But a thread that
-//! drops the kernel's caches waits for locks, and no signal ends that wait. If a lock's holder waits
-//! for the daemon, both would stay for ever, with the key in memory and the volume claimed.
+//! The kernel fails a view's requests once the last thread of its daemon has gone. But a thread that invalidates the
+//! kernel's caches waits for locks, and no signal ends that wait. If a lock's holder waits for the daemon, both would
+//! stay for ever, with the key in memory and the volume lock held.
 //!
-//! The guard's standard input is the view's `/dev/fuse`, and its standard output is a pidfd of the
-//! daemon. It writes a zero to its standard error once it is on guard. It holds no key, and
-//! sleeps until the daemon dies.
+//! The watchdog's standard input is the view's `/dev/fuse`, and its standard output is a pidfd of the daemon. It writes
+//! a zero to its standard error once it is ready. It holds no key, and sleeps until the daemon dies. Its hidden command
+//! and messages call it the guard.
 
 use std::io::{self, Read};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::{process, stdio};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::os::fuse::Abort;
-use crate::os::{is_ready_within, own_program, pidfd, programs, signals};
+use crate::os::fuse::AbortFile;
+use crate::os::{await_any, is_ready_within, own_program, pidfd, programs, signals};
 
-/// How long the daemon gets to go by itself, at first and after each attempt to free it.
-const PAUSE: Duration = Duration::from_millis(50);
+/// How long the daemon gets to exit by itself, at first and after each attempt to free it.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(50);
 /// The kernel refuses a buffer that could not take the largest write that was agreed.
-const REQUEST_ROOM: usize = 17 << 20;
+const READ_BUFFER_LEN: usize = 17 << 20;
 /// `FUSE_NOTIFY_RESEND`, of Linux 6.9: queues again what the daemon had read and not answered.
 const RESEND: i32 = 7;
 
-/// Starts the guard of the view with this connection and device number, and returns once it is on guard.
+/// Starts the watchdog of the view with this connection and device number, and returns once it is ready.
 pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
     let mut command = own_program("guard");
     command.arg(device.to_string()).stdin(connection.try_clone_to_owned()?);
-    let (mut word, stderr) = io::pipe()?;
+    let (mut readiness, stderr) = io::pipe()?;
     command.stderr(stderr).stdout(pidfd::of_process(process::getpid())?);
-    let (report, started) = mpsc::channel();
-    // The guard is signalled when the thread that started it ends. This one ends only with the
+    let (sender, started) = mpsc::channel();
+    // The parent-death signal comes when the thread that started the child exits. This thread exits only with the
     // daemon, and is never the one that is stuck.
     thread::Builder::new().name("guard".into()).spawn(move || {
-        let guard = command.spawn();
+        let child = command.spawn();
         drop(command);
-        match guard {
-            Ok(mut guard) => {
-                let _ = report.send(Ok(()));
-                let _ = guard.wait();
+        match child {
+            Ok(mut child) => {
+                let _ = sender.send(Ok(()));
+                let _ = child.wait();
                 tracing::warn!("the daemon's guard has ended");
             }
-            Err(error) => drop(report.send(Err(error))),
+            Err(error) => drop(sender.send(Err(error))),
         }
     })?;
     started.recv().map_err(io::Error::other)??;
     let mut first = [1];
-    match (word.read_exact(&mut first), first) {
+    match (readiness.read_exact(&mut first), first) {
         (Ok(()), [0]) => Ok(()),
         _ => Err(io::Error::other("the daemon's guard did not start")),
     }
 }
 
-/// The guard's side. Returns when the daemon has gone.
+/// The watchdog's side. Returns when the daemon has gone.
 pub fn run(device: u64) -> Result<()> {
     let (connection, daemon) = (stdio::stdin(), stdio::stdout());
     process::setsid().map_err(Diagnostic::cannot("detach the guard"))?;
-    let on_ready = || _ = rustix::io::write(stdio::stderr(), &[0]);
-    signals::await_parents_death(daemon, programs::GUARD, on_ready)
-        .map_err(Diagnostic::cannot("watch the daemon"))?;
-    if is_ready_within(daemon, Some(PAUSE)) {
+    await_death(daemon).map_err(Diagnostic::cannot("watch the daemon"))?;
+    if is_ready_within(daemon, Some(EXIT_TIMEOUT)) {
         return Ok(());
     }
-    // In this order, because the number passes to another view only after the connection has ended.
-    let abort = Abort::open(device);
-    if has_ended(connection) || abort.and_then(Abort::trigger).is_ok() {
+    // The file is opened first, because the device number passes to another view only after the connection has ended.
+    let abort = AbortFile::open(device);
+    if has_ended(connection) || abort.and_then(AbortFile::trigger).is_ok() {
         return Ok(());
     }
     thread::spawn(move || refuse_requests(connection));
-    while !is_ready_within(daemon, Some(PAUSE)) {
-        // Repeated, since a dying thread can still take a request.
+    while !is_ready_within(daemon, Some(EXIT_TIMEOUT)) {
+        // This is repeated, since a dying thread can still take a request.
         let _ = send(connection, 0, RESEND);
     }
     Ok(())
+}
+
+/// Reports readiness, and waits for the parent-death signal. The pidfd alone would not do: it becomes readable only
+/// when the daemon's last thread has gone.
+fn await_death(daemon: BorrowedFd<'_>) -> io::Result<()> {
+    SigSet::all().thread_block()?;
+    let signals = signals::signalfd(&SigSet::all())?;
+    process::set_parent_process_death_signal(Some(process::Signal::USR1))?;
+    rustix::thread::set_name(programs::WATCHDOG_NAME)?;
+    let parent = process::getppid().map(|parent| parent.as_raw_pid() as u32);
+    let _ = rustix::io::write(stdio::stderr(), &[0]);
+    loop {
+        let has_exited = await_any([daemon, signals.as_fd()])?[0];
+        // A signal from anyone else must not end a view that works.
+        if has_exited || signals.read_signal()?.is_some_and(|signal| Some(signal.ssi_pid) == parent) {
+            return Ok(());
+        }
+    }
 }
 
 fn has_ended(connection: BorrowedFd<'_>) -> bool {
@@ -87,7 +104,7 @@ fn has_ended(connection: BorrowedFd<'_>) -> bool {
 
 /// Gives each request the answer that it would get from a connection that has ended.
 fn refuse_requests(connection: BorrowedFd<'_>) {
-    let mut request = vec![0; REQUEST_ROOM];
+    let mut request = vec![0; READ_BUFFER_LEN];
     while matches!(rustix::io::read(connection, &mut request[..]), Ok(16..) | Err(Errno::INTR | Errno::NOENT))
     {
         let id = u64::from_ne_bytes(request[8..16].try_into().expect("eight bytes"));

@@ -1,9 +1,9 @@
-//! The daemon's log. A slow reader loses lines and never holds up a request.
+//! The daemon's log: a `tracing` layer that queues one line for each event, and a thread that writes those out.
 //!
-//! The last change of state must be true. So none is taken for a repeat, and each pushes an older line out of a full
-//! backlog. Every note counts as one, and so does a warning or error that is named [`STATE_CHANGE`].
+//! A slow reader loses lines, and never holds up a request. But the last line about the view's state must be true. So
+//! such a line is never suppressed as a repeat, and it pushes an older line out of a full backlog. Every note counts as
+//! a change of state, and so does a warning or error that is named [`STATE_CHANGE`].
 
-use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tracing::field::{Field, Visit};
-use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
+use tracing_subscriber::Registry;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use wrapfs::internal::STATE_CHANGE;
 
 use crate::PROGRAM;
@@ -22,40 +23,30 @@ use crate::output::{Console, escape};
 
 /// How many lines may wait for the reader.
 const BACKLOG: usize = 256;
-/// The kernel and programs try a damaged page again and again. A line is not repeated for this long.
-const QUIET_TIME: Duration = Duration::from_secs(600);
-/// How many different lines that holds for.
-const REMEMBERED: usize = 4096;
+/// The kernel and programs try a damaged page again and again. So a line is not repeated for this long.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(600);
+/// How many different lines are remembered for that.
+const MAX_RECENT_LINES: usize = 4096;
+/// How long the last lines get to be written when the daemon exits.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
-thread_local! {
-    /// The stored inode that this thread's request is about.
-    static INODE: Cell<Option<u64>> = const { Cell::new(None) };
-}
-
-/// Where lines go.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
-    Syslog,
-    StandardError,
-}
-
-struct Line {
+struct LogLine {
     level: Level,
     text: String,
     is_state_change: bool,
 }
 
-/// The lines that have not got out yet.
+/// The lines that have not been written yet.
 #[derive(Default)]
 struct Backlog {
     /// The first stays here while it is being written.
-    lines: Mutex<VecDeque<Line>>,
+    lines: Mutex<VecDeque<LogLine>>,
     changed: Condvar,
 }
 
 impl Backlog {
-    /// Returns whether it was taken.
-    fn push(&self, line: Line) -> bool {
+    /// Returns false if the line is dropped.
+    fn push(&self, line: LogLine) -> bool {
         let mut lines = self.lines.lock();
         if lines.len() > BACKLOG {
             if !line.is_state_change {
@@ -83,24 +74,21 @@ impl Backlog {
 }
 
 /// The log of this process. Dropping it gives the last lines a moment to get out.
-pub struct Log(Arc<Backlog>);
+pub struct DaemonLog(Arc<Backlog>);
 
-impl Log {
-    /// Sends this process's `tracing` events to `destination`.
-    pub fn start(destination: Destination, console: Console) -> io::Result<Self> {
+impl DaemonLog {
+    /// Sends this process's `tracing` events to syslog, or else to standard error.
+    pub fn start(to_syslog: bool, console: Console) -> io::Result<Self> {
         let backlog = Arc::<Backlog>::default();
-        // Made now, so that no line depends on a free descriptor.
-        let syslog = (destination == Destination::Syslog).then(UnixDatagram::unbound).transpose()?;
+        // The socket is made now, so that no line depends on a free descriptor.
+        let syslog = to_syslog.then(UnixDatagram::unbound).transpose()?;
         let waiting = backlog.clone();
         std::thread::Builder::new().spawn(move || {
             waiting.write_out(|level, text| write_line(syslog.as_ref(), console, level, text))
         })?;
-        let _ = tracing::subscriber::set_global_default(Collector {
-            backlog: backlog.clone(),
-            said: Mutex::default(),
-        });
-        if destination == Destination::Syslog {
-            // A panic's message could quote a clear name, so only its place is kept.
+        let _ = tracing::subscriber::set_global_default(subscriber(&backlog));
+        if to_syslog {
+            // A panic's message could quote a clear name, so only its source location is logged.
             std::panic::set_hook(Box::new(|panic| {
                 tracing::error!("bug at {}", panic.location().map(ToString::to_string).unwrap_or_default());
             }));
@@ -109,14 +97,14 @@ impl Log {
     }
 }
 
-impl Drop for Log {
+impl Drop for DaemonLog {
     fn drop(&mut self) {
         let Backlog { lines, changed } = &*self.0;
-        changed.wait_while_for(&mut lines.lock(), |lines| !lines.is_empty(), Duration::from_millis(500));
+        changed.wait_while_for(&mut lines.lock(), |lines| !lines.is_empty(), FLUSH_TIMEOUT);
     }
 }
 
-/// Without `syslog`, to standard error.
+/// Writes to `syslog`, or else to standard error.
 fn write_line(syslog: Option<&UnixDatagram>, console: Console, level: Level, text: &str) {
     const DAEMON_FACILITY: u8 = 3 << 3;
     let (severity, label) = match level {
@@ -134,35 +122,37 @@ fn write_line(syslog: Option<&UnixDatagram>, console: Console, level: Level, tex
     };
 }
 
-/// Turns each event into one line. The only span is a request's, and its ID is the inode's.
-struct Collector {
-    backlog: Arc<Backlog>,
-    said: Mutex<HashMap<String, Instant>>,
+fn subscriber(backlog: &Arc<Backlog>) -> impl Subscriber + Send + Sync + use<> {
+    Registry::default().with(LogLayer { backlog: backlog.clone(), recent: Mutex::default() })
 }
 
-impl Collector {
-    fn say(&self, line: Line) {
-        if line.is_state_change {
-            self.backlog.push(line);
+/// Turns each event into one line. Within the span of a FUSE request, the line ends with that request's inode.
+struct LogLayer {
+    backlog: Arc<Backlog>,
+    /// When each line was last queued.
+    recent: Mutex<HashMap<String, Instant>>,
+}
+
+impl LogLayer {
+    fn push_unless_repeated(&self, line: LogLine) {
+        let mut recent = self.recent.lock();
+        if recent.get(&line.text).is_some_and(|when| when.elapsed() < REPEAT_INTERVAL) {
             return;
         }
-        let mut said = self.said.lock();
-        if said.get(&line.text).is_some_and(|when| when.elapsed() < QUIET_TIME) {
-            return;
-        }
-        if said.len() == REMEMBERED {
-            said.clear();
+        if recent.len() == MAX_RECENT_LINES {
+            recent.clear();
         }
         let text = line.text.clone();
         if self.backlog.push(line) {
-            said.insert(text, Instant::now());
+            recent.insert(text, Instant::now());
         }
     }
 }
 
-struct Inode(u64);
+/// The stored inode that a request is about. It stays a number, since few requests log anything.
+struct RequestInode(u64);
 
-impl Visit for Inode {
+impl Visit for RequestInode {
     fn record_u64(&mut self, _: &Field, inode: u64) {
         self.0 = inode;
     }
@@ -170,47 +160,39 @@ impl Visit for Inode {
     fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
-impl Subscriber for Collector {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+impl Layer<Registry> for LogLayer {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, Registry>) -> bool {
         (metadata.is_event() || metadata.name() == "request") && *metadata.level() <= Level::INFO
     }
 
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(LevelFilter::INFO)
+    fn on_new_span(&self, fields: &span::Attributes<'_>, id: &span::Id, context: Context<'_, Registry>) {
+        let mut inode = RequestInode(0);
+        fields.record(&mut inode);
+        context.span(id).expect("the registry has just made it").extensions_mut().insert(inode);
     }
 
-    fn event(&self, event: &Event<'_>) {
-        let mut line = String::new();
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, Registry>) {
+        let (metadata, mut text) = (event.metadata(), String::new());
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {
-                "message" => write!(line, " {value:?}"),
-                name => write!(line, " {name}={value:?}"),
+                "message" => write!(text, " {value:?}"),
+                name => write!(text, " {name}={value:?}"),
             };
         });
-        if let Some(inode) = INODE.get().filter(|_| event.metadata().fields().field("inode").is_none()) {
-            let _ = write!(line, " inode={inode}");
+        if let Some(request) =
+            context.event_span(event).filter(|_| metadata.fields().field("inode").is_none())
+            && let Some(RequestInode(inode)) = request.extensions().get()
+        {
+            let _ = write!(text, " inode={inode}");
         }
-        let level = *event.metadata().level();
-        let is_state_change = level == Level::INFO || event.metadata().name() == STATE_CHANGE;
-        self.say(Line { level, text: escape(line.trim_start()), is_state_change });
-    }
-
-    fn new_span(&self, span: &span::Attributes<'_>) -> span::Id {
-        let mut inode = Inode(0);
-        span.record(&mut inode);
-        span::Id::from_u64(inode.0.max(1))
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, span: &span::Id) {
-        INODE.set(Some(span.into_u64()));
-    }
-
-    fn exit(&self, _: &span::Id) {
-        INODE.set(None);
+        let level = *metadata.level();
+        let is_state_change = level == Level::INFO || metadata.name() == STATE_CHANGE;
+        let line = LogLine { level, text: escape(text.trim_start()), is_state_change };
+        if is_state_change {
+            self.backlog.push(line);
+        } else {
+            self.push_unless_repeated(line);
+        }
     }
 }
 
@@ -221,10 +203,7 @@ mod tests {
     /// The lines that wait after `log`, while nobody reads.
     fn backlog_after(log: impl FnOnce()) -> Vec<String> {
         let backlog = Arc::<Backlog>::default();
-        tracing::subscriber::with_default(
-            Collector { backlog: backlog.clone(), said: Mutex::default() },
-            log,
-        );
+        tracing::subscriber::with_default(subscriber(&backlog), log);
         backlog.lines.lock().drain(..).map(|line| line.text).collect()
     }
 

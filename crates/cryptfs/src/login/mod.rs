@@ -59,17 +59,15 @@ fn read_list(user: &User) -> Result<(Context, Vec<ListedVolume>)> {
 }
 
 fn start_worker() -> io::Result<()> {
-    // Close the descriptors of the host, which is often root. Nothing in this process has opened one yet.
-    for inherited in os::numbered_entries("/proc/self/fd").into_iter().filter(|&number| number > 2) {
-        let _ = nix::unistd::close(inherited);
-    }
+    // The user's worker must not keep the descriptors of the host, which is often root.
+    os::process::close_inherited_descriptors();
     os::own_program("login").current_dir("/").args(env::args_os().skip(2)).arg("--worker").spawn().map(drop)
 }
 
 fn work(step: &LoginStep, call: &PamCall, channel: &mut PamChannel) -> Result<()> {
     // Leave the host's terminal, and the process group that its signals go to.
     rustix::process::setsid().map_err(Diagnostic::cannot("leave the login's session"))?;
-    let _ = os::settings::set_name(c"cryptfs");
+    let _ = os::settings::set_own_name();
     rustix::process::umask(Mode::from_raw_mode(0o077));
     let Some(account) = Account::find(&call.user)? else { return Ok(()) };
 

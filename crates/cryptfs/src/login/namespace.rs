@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
-use crate::os::namespace::{enter_machines, enter_under_same_root, find_pinned, make_pinned};
+use crate::os::namespace::{enter_initial, enter_under_same_root, find_pinned, make_pinned};
 use crate::os::{self, paths};
 
 /// Holds a file for each user, named by the ID, with their namespace mounted on it.
@@ -24,7 +24,7 @@ pub fn enter_or_make(uid: u32) -> Result<OwnedFd> {
             "leave the option out",
         ));
     }
-    enter_machines().map_err(Diagnostic::cannot("enter the machine's mount namespace"))?;
+    enter_initial().map_err(Diagnostic::cannot("enter the machine's mount namespace"))?;
     let pin_dir = Path::new(PIN_DIR);
     match DirBuilder::new().mode(0o700).create(pin_dir) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -47,7 +47,7 @@ pub fn enter_if_made(uid: u32) -> Result<()> {
     if !os::is_root() || paths::is_absent(&pin_path(uid)) {
         return Ok(());
     }
-    enter_machines().map_err(Diagnostic::cannot("enter the machine's mount namespace"))?;
+    enter_initial().map_err(Diagnostic::cannot("enter the machine's mount namespace"))?;
     open_pin_dir()?;
     let namespace = find_pinned(&pin_path(uid)).or_cannot("open", &pin_path(uid))?;
     namespace

@@ -147,8 +147,8 @@ fn own_views() -> Result<Vec<MountEntry>> {
 }
 
 fn status_of_entry(entry: &ListedVolume) -> Result<Option<Status>> {
-    let dir = entry.location()?.dir().to_owned();
-    let is_ours = |view: &MountEntry| view.is_view_of(&dir) && view.owner == Some(os::own_user());
+    let location = entry.location()?;
+    let is_ours = |view: &MountEntry| view.is_view_of(location.dir()) && view.owner == Some(os::own_user());
     Ok(mounts::view_at(&entry.view()?)?.filter(is_ours).as_ref().and_then(status_of))
 }
 

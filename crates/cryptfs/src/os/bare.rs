@@ -1,4 +1,4 @@
-//! The bare folder of a view: the one that it is mounted on, and that shows again however the view ends.
+//! Write-protects the folder that a view is mounted on, which shows again however the view ends.
 //!
 //! What is saved there is not encrypted, so it is left with permission to read and nothing else. `fusermount3` mounts
 //! only on a folder that its caller may enter and write to, so that is allowed again for the moment of mounting.
@@ -15,10 +15,10 @@ const WRITE: Mode = Mode::WUSR.union(Mode::WGRP).union(Mode::WOTH);
 /// rsync, tar and `cp -a` make their destination writable if they can enter it.
 const SEARCH: Mode = Mode::XUSR.union(Mode::XGRP).union(Mode::XOTH);
 
-/// A folder that its owner has been let into. Dropping it puts its mode back.
+/// A mount point whose mode has been widened for its owner. Dropping this restores the mode.
 pub struct BareFolder {
     folder: OwnedFd,
-    /// As it was found, until that no longer matters.
+    /// The mode to restore.
     mode: Option<Mode>,
 }
 
@@ -41,12 +41,12 @@ impl BareFolder {
         Ok(Self { folder, mode: Some(mode) })
     }
 
-    /// Takes all permission to write and search away, also through a power cut. Returns whether ordinary users are refused now.
+    /// Durably takes away all permission to write and search. Returns whether ordinary users are refused now.
     pub fn write_protect(mut self) -> bool {
         if let Some(mode) = self.mode.take() {
             let _ = fchmod(&self.folder, mode - WRITE - SEARCH).and_then(|()| fsync(&self.folder));
         }
-        // Some storage keeps no modes, and says nothing.
+        // Some storage keeps no modes, and yet lets `fchmod` succeed.
         mode_of(&self.folder).is_ok_and(|mode| !mode.intersects(WRITE))
             || fstatvfs(&self.folder).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
     }

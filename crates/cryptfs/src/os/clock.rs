@@ -1,4 +1,4 @@
-//! The clock that goes on while the machine sleeps, and that nobody can set.
+//! Deadlines on `CLOCK_BOOTTIME`, which goes on while the machine is suspended, and which nobody can set.
 
 use std::io;
 use std::ops::Add;
@@ -11,10 +11,9 @@ use rustix::time::{
 
 /// A time since the machine started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(Duration);
+pub struct BootTime(Duration);
 
-impl Moment {
-    /// The present.
+impl BootTime {
     pub fn now() -> Self {
         Self(clock_gettime(rustix::time::ClockId::Boottime).try_into().expect("the machine has started"))
     }
@@ -24,13 +23,12 @@ impl Moment {
         self.0.saturating_sub(Self::now().0)
     }
 
-    /// Whether it has come.
     pub fn has_passed(self) -> bool {
         self <= Self::now()
     }
 }
 
-impl Add<Duration> for Moment {
+impl Add<Duration> for BootTime {
     type Output = Self;
 
     fn add(self, time: Duration) -> Self {
@@ -38,24 +36,24 @@ impl Add<Duration> for Moment {
     }
 }
 
-/// A descriptor that is readable from a given moment on.
-pub struct Alarm(OwnedFd);
+/// A descriptor that is readable from a given deadline on.
+pub struct TimerFd(OwnedFd);
 
-impl Alarm {
-    /// One that is not set.
+impl TimerFd {
+    /// The timer starts disarmed.
     pub fn new() -> io::Result<Self> {
         Ok(Self(timerfd_create(rustix::time::TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?))
     }
 
-    /// Replaces the earlier setting.
-    pub fn set(&self, moment: Option<Moment>) {
-        let it_value = moment.and_then(|moment| moment.0.try_into().ok()).unwrap_or_default();
+    /// Replaces the earlier deadline. `None` disarms the timer.
+    pub fn set(&self, deadline: Option<BootTime>) {
+        let it_value = deadline.and_then(|deadline| deadline.0.try_into().ok()).unwrap_or_default();
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
         timerfd_settime(&self.0, TimerfdTimerFlags::ABSTIME, &setting).expect("the setting is a valid one");
     }
 }
 
-impl AsFd for Alarm {
+impl AsFd for TimerFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

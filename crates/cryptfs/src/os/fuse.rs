@@ -10,10 +10,10 @@ use std::{env, thread};
 
 use rustix::fs::Access;
 use rustix::io::Errno;
+use rustix::mount::{self, UnmountFlags};
 
 use super::error::{OsError, OsResult};
 use super::is_root;
-use super::kernel_mounts;
 use super::mounts::MountEntry;
 
 /// The setuid program through which ordinary users mount and unmount.
@@ -27,16 +27,13 @@ pub fn helper() -> OsResult<PathBuf> {
 
 /// Whether this user may mount with `allow_other`.
 pub fn may_allow_others() -> bool {
-    is_root() || users_may_allow_others()
-}
-
-fn users_may_allow_others() -> bool {
     let allows = |line: &str| line.split('#').next().map(str::trim) == Some("user_allow_other");
-    match fs::read("/etc/fuse.conf") {
-        Ok(settings) => String::from_utf8_lossy(&settings).lines().any(allows),
-        // The helper can read a file that we cannot, and will decide.
-        Err(error) => error.kind() != io::ErrorKind::NotFound,
-    }
+    is_root()
+        || match fs::read("/etc/fuse.conf") {
+            Ok(settings) => String::from_utf8_lossy(&settings).lines().any(allows),
+            // `fusermount3` can read a file that we cannot, and will decide.
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
 }
 
 /// Whether the kernel has lost the daemon of the view at `point`.
@@ -58,29 +55,32 @@ pub fn unmount(point: &Path) -> OsResult<bool> {
     }
 }
 
-/// Takes a dead view away, even from under programs that are still inside it. Its connection is
-/// ended too, since a killed daemon can be stuck in the kernel and keep that open.
+/// Detaches a dead view, even from under programs that are still inside it. Its connection is
+/// aborted too, since a killed daemon can be stuck in the kernel and keep that open.
 pub fn detach(view: &MountEntry) -> OsResult<()> {
-    if kernel_mounts::unmount_by_force(&view.point).is_ok() {
+    // `MNT_FORCE` aborts the connection, and needs root.
+    if mount::unmount(&view.point, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE)
+        .is_ok()
+    {
         return Ok(());
     }
     // Nearly always the connection has ended already.
-    let _ = Abort::open(view.device).and_then(Abort::trigger);
+    let _ = AbortFile::open(view.device).and_then(AbortFile::trigger);
     remove(&view.point, true)
 }
 
 /// The control file that fails every request to one view. Its owner may write to it, on a machine
 /// that has `fusectl` mounted. Once open, it never passes to a later view with the same number.
-pub struct Abort(File);
+pub struct AbortFile(File);
 
-impl Abort {
-    /// Opens that of the view with this device number.
+impl AbortFile {
+    /// Opens the file of the view with this device number.
     pub fn open(device: u64) -> io::Result<Self> {
         let path = format!("/sys/fs/fuse/connections/{}/abort", rustix::fs::minor(device));
         File::options().write(true).open(path).map(Self)
     }
 
-    /// Ends the connection.
+    /// Aborts the connection.
     pub fn trigger(mut self) -> io::Result<()> {
         self.0.write_all(b"1")
     }
@@ -88,18 +88,19 @@ impl Abort {
 
 fn remove(point: &Path, lazily: bool) -> OsResult<()> {
     let removed = if is_root() {
-        kernel_mounts::unmount(point, lazily)
+        let detach = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
+        mount::unmount(point, UnmountFlags::NOFOLLOW | detach).map_err(Into::into)
     } else {
-        run_helper(&helper()?, if lazily { "-uz" } else { "-u" }, point)
+        run_fusermount(&helper()?, if lazily { "-uz" } else { "-u" }, point)
     };
     removed.map_err(|source| OsError::Unmount { point: point.to_owned(), source })
 }
 
-fn run_helper(helper: &Path, flags: &str, point: &Path) -> io::Result<()> {
+fn run_fusermount(helper: &Path, flags: &str, point: &Path) -> io::Result<()> {
     let mut command = Command::new(helper);
     command.args([flags, "--"]).arg(point).env("LC_ALL", "C").current_dir("/").stdin(Stdio::null());
     let output = command.output()?;
-    // The helper's exit code does not tell one cause from another.
+    // Its exit code does not tell one cause from another.
     match String::from_utf8_lossy(&output.stderr).trim() {
         _ if output.status.success() => Ok(()),
         complaint if complaint.to_lowercase().ends_with("resource busy") => Err(Errno::BUSY.into()),

@@ -7,17 +7,19 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{CloneFlags, unshare};
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_bind_recursive, mount_change};
 use rustix::process::{self, DumpableBehavior};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{
+    CpuSet, LinkNameSpaceType, move_into_link_name_space, sched_getaffinity, sched_setaffinity,
+};
 
 use crate::os::{is_root, paths};
 
-const OWN: &str = "/proc/self/ns/mnt";
+const OWN_MOUNT_NAMESPACE: &str = "/proc/self/ns/mnt";
 
-/// Moves this process into a namespace that hears of the machine's mounts, and tells it of none.
+/// Moves this process into a new mount namespace. The machine's mounts propagate into it, and none propagates out.
 pub fn enter_new() -> io::Result<()> {
     if is_root() {
         unshare(CloneFlags::CLONE_NEWNS)?;
@@ -36,15 +38,15 @@ pub fn enter_new() -> io::Result<()> {
     Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
-/// What another process of this user needs to [`enter`] the namespace that this one has made.
+/// The descriptors with which another process of this user can [`enter`] the namespaces that this one has made.
 pub fn own() -> io::Result<Vec<OwnedFd>> {
     let kinds = if is_root() { &["mnt"][..] } else { &["user", "mnt"] };
     kinds.iter().map(|kind| Ok(File::open(format!("/proc/self/ns/{kind}"))?.into())).collect()
 }
 
-/// This leaves the process in the folder `/`.
+/// Enters what [`own`] has given. The kernel then sets the working folder to `/`.
 pub fn enter(namespaces: &[OwnedFd]) -> io::Result<()> {
-    namespaces.iter().try_for_each(|namespace| Ok(setns(namespace, CloneFlags::empty())?))
+    namespaces.iter().try_for_each(|namespace| Ok(move_into_link_name_space(namespace.as_fd(), None)?))
 }
 
 /// Shows `view` at `dir` too, with all that is mounted inside it.
@@ -52,9 +54,9 @@ pub fn bind(view: &Path, dir: &Path) -> io::Result<()> {
     Ok(mount_bind_recursive(view, dir)?)
 }
 
-/// Pins show only in the namespace that holds them, and `su` may be run from a user's. A host
-/// that has been given a `/` or `/run` of its own is meant to stay where it is.
-pub fn enter_machines() -> io::Result<()> {
+/// Enters the mount namespace of process 1. A pinned namespace shows only there, and `su` may be run from a user's
+/// namespace. A caller that has been given a `/` or `/run` of its own stays where it is.
+pub fn enter_initial() -> io::Result<()> {
     let is_shared = |path| paths::is_same(Path::new(path), Path::new(&format!("/proc/1/root{path}")));
     if is_shared("/") && is_shared("/run") {
         enter_under_same_root(File::open("/proc/1/ns/mnt")?)
@@ -63,11 +65,11 @@ pub fn enter_machines() -> io::Result<()> {
     }
 }
 
-/// Refuses to lead out of a chroot, as the kernel's call alone would.
+/// Enters a mount namespace, and fails if that has led out of a chroot, as `setns` does.
 pub fn enter_under_same_root(namespace: impl AsFd) -> io::Result<()> {
     let root = || fs::metadata("/").map(|folder| (folder.dev(), folder.ino()));
     let before = root()?;
-    setns(namespace, CloneFlags::CLONE_NEWNS)?;
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
     if root()? == before {
         Ok(())
     } else {
@@ -81,8 +83,8 @@ pub fn find_pinned(pin: &Path) -> io::Result<Option<File>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened?,
     };
-    // A login that was cut short leaves the bare file.
-    Ok((file.metadata()?.dev() == fs::metadata(OWN)?.dev()).then_some(file))
+    // A login that was cut short leaves the file without a mount on it.
+    Ok((file.metadata()?.dev() == fs::metadata(OWN_MOUNT_NAMESPACE)?.dev()).then_some(file))
 }
 
 /// Makes a namespace without entering it, and mounts it on a file `pin` in `folder`, so that it lasts.
@@ -112,11 +114,11 @@ pub fn make_pinned(folder: &Path, pin: &Path) -> io::Result<File> {
 }
 
 fn make_and_pin(pin: &Path) -> io::Result<File> {
-    let outer = File::open(OWN)?;
+    let outer = File::open(OWN_MOUNT_NAMESPACE)?;
     unshare(CloneFlags::CLONE_NEWNS)?;
     // The machine's later mounts come in, and the user's views stay inside.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-    let namespace = File::open(OWN)?;
+    let namespace = File::open(OWN_MOUNT_NAMESPACE)?;
     enter_under_same_root(outer)?;
     mount_bind(format!("/proc/self/fd/{}", namespace.as_raw_fd()), pin)?;
     Ok(namespace)

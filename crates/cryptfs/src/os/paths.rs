@@ -1,13 +1,13 @@
-//! Paths as the mount table spells them, and folders that are made on trial.
+//! Resolves and compares paths, and creates mount points.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use lowerfs::{Dir, GivenPath, Status, Widening};
 use rustix::io::Errno;
 
 use super::error::{OsError, OsResult};
@@ -50,7 +50,7 @@ fn follow(resolved: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()
 
 /// Opens a folder for reading.
 pub fn open_folder(path: &Path) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+    Dir::open(path, Widening::Never)?.open_for_reading()
 }
 
 /// Opens a file for reading. If it is a pipe, this does not wait for a writer.
@@ -60,19 +60,18 @@ pub fn open_at_once(path: &Path) -> io::Result<File> {
 
 /// Whether both paths lead to one inode. A bind mount gives a folder a second path.
 pub fn is_same(one: &Path, other: &Path) -> bool {
-    let identity = |path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-    // Inode numbers can repeat.
-    let handles_agree = || lowerfs::is_one_inode(handle(one)?.as_fd(), handle(other)?.as_fd());
-    identity(one).is_some_and(|one| identity(other) == Some(one)) && handles_agree() != Some(false)
+    let [Ok(one), Ok(other)] = [one, other].map(|path| GivenPath::new(path).open_path()) else {
+        return false;
+    };
+    let identity = |file| Status::of(file).ok().map(|status| status.identity);
+    // Inode numbers can repeat, so the file handles must not differ either.
+    identity(&one).is_some_and(|one| identity(&other) == Some(one))
+        && lowerfs::is_one_inode(one.as_fd(), other.as_fd()) != Some(false)
 }
 
-/// What tells the inode from every other that is open.
+/// A pair that tells the inode at `path` from every other that is open.
 pub fn identity(path: &Path) -> Option<(u64, u64)> {
-    lowerfs::unique_identity(handle(path)?.as_fd()).ok()
-}
-
-fn handle(path: &Path) -> Option<OwnedFd> {
-    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+    lowerfs::unique_identity(GivenPath::new(path).open_path().ok()?.as_fd()).ok()
 }
 
 /// The name of the entry of `dir` that `path` is, or leads through.
@@ -86,11 +85,11 @@ pub fn is_absent(path: &Path) -> bool {
 }
 
 /// Folders that were made for a step that can still fail. Dropping this removes them again.
-pub struct TrialFolders(Vec<PathBuf>);
+pub struct CreatedDirs(Vec<PathBuf>);
 
-impl TrialFolders {
+impl CreatedDirs {
     /// Makes `path` and any missing parents, open to their owner only.
-    pub fn make(path: &Path) -> OsResult<Self> {
+    pub fn create(path: &Path) -> OsResult<Self> {
         let missing: Vec<&Path> = path.ancestors().take_while(|folder| is_absent(folder)).collect();
         let mut made = Self(Vec::new());
         for folder in missing.into_iter().rev() {
@@ -106,10 +105,10 @@ impl TrialFolders {
     }
 }
 
-impl Drop for TrialFolders {
+impl Drop for CreatedDirs {
     fn drop(&mut self) {
         for folder in self.0.iter().rev() {
-            // A folder that someone has begun to use is theirs.
+            // This fails if someone has put something into the folder, which then stays.
             let _ = fs::remove_dir(folder);
         }
     }

@@ -1,20 +1,19 @@
-//! Which programs work inside a folder or a view. Without root, only the caller's own are seen.
+//! Finds the programs that use a folder or a view, as `fuser` does. Without root, only the caller's own are seen.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, iter};
+use std::{fmt, fs};
 
 use lowerfs::device_of;
 use rustix::fs::makedev;
 
-use super::process::{Process, own_pid};
-use super::{is_ending, numbered_entries, process_status};
-use crate::output::{escape, some_of};
+use super::process::{Process, all_pids, descriptors_of, name_of, own_pid};
+use crate::output::some_of;
 
-/// What a daemon's guard calls itself. It lacks "cryptfs", so that killing daemons by name spares their guards.
-pub const GUARD: &CStr = c"wrapfs-guard";
+/// The `comm` of a daemon's watchdog. It lacks "cryptfs", so that killing daemons by name spares their watchdogs.
+pub const WATCHDOG_NAME: &CStr = c"wrapfs-guard";
 
 /// Where to look for programs.
 #[derive(Clone, Copy)]
@@ -46,8 +45,8 @@ impl fmt::Display for Program {
 impl Program {
     /// Whether it started this process, directly or not, or is next to it in a pipeline.
     pub fn is_caller(&self) -> bool {
-        let parent = |pid: &i32| process_status(&pid.to_string(), "PPid")?.parse().ok();
-        iter::successors(Some(own_pid()), parent).any(|pid| pid == self.pid) || self.is_in_pipeline()
+        let ancestry = Process::of(own_pid()).map(|own| own.ancestry()).unwrap_or_default();
+        ancestry.iter().any(|ancestor| ancestor.pid == self.pid) || self.is_in_pipeline()
     }
 
     /// Whether it is next to this process in a pipeline.
@@ -72,22 +71,11 @@ pub fn describe(programs: &[Program]) -> String {
     }
 }
 
-/// What a process calls itself, escaped.
-pub fn name_of(pid: i32) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(escape(OsStr::from_bytes(name.trim_ascii_end())))
-}
-
 /// Every process that `/proc` shows, but for those of Cryptfs and those that have exited.
 pub fn running() -> impl Iterator<Item = Process> {
-    let is_ours = |name: &str| name == crate::PROGRAM || name.as_bytes() == GUARD.to_bytes();
-    let counts = move |&pid: &i32| name_of(pid).is_some_and(|name| !is_ours(&name)) && !is_ending(pid);
-    numbered_entries("/proc").into_iter().filter(counts).filter_map(Process::of)
-}
-
-/// What is equal for the processes of one control group. `process` is an entry of `/proc`.
-pub fn control_group(process: &str) -> Option<Vec<u8>> {
-    fs::read(format!("/proc/{process}/cgroup")).ok()
+    let is_ours = |name: &str| name == crate::PROGRAM || name.as_bytes() == WATCHDOG_NAME.to_bytes();
+    let others = all_pids().into_iter().filter(move |&pid| name_of(pid).is_some_and(|name| !is_ours(&name)));
+    others.filter_map(Process::of).filter(|process| !process.is_exiting)
 }
 
 /// The mode of a descriptor's link in `/proc` tells how it was opened.
@@ -104,7 +92,7 @@ pub fn writes_inside(dir: &Path, number: i32) -> bool {
 impl Place<'_> {
     /// Every other process with its working folder, an open file or a mapping here.
     pub fn programs(self) -> Vec<Program> {
-        let others = numbered_entries("/proc").into_iter().filter(|&pid| pid != own_pid());
+        let others = all_pids().into_iter().filter(|&pid| pid != own_pid());
         others.filter_map(|pid| self.program(pid)).collect()
     }
 
@@ -113,22 +101,22 @@ impl Place<'_> {
         let mappings = Vec::from_iter(
             maps.split(|&byte| byte == b'\n').filter(|line| self.holds_mapping(line) == Some(true)),
         );
-        let mut files = numbered_entries(&format!("/proc/{pid}/fd"));
-        files.retain(|fd| self.holds_target_of(Path::new(&format!("/proc/{pid}/fd/{fd}"))));
+        let links = descriptors_of(pid).into_iter().map(|fd| PathBuf::from(format!("/proc/{pid}/fd/{fd}")));
+        let files = Vec::from_iter(links.filter(|link| self.holds_target_of(link)));
         let holds_files = !mappings.is_empty() || !files.is_empty();
-        if !holds_files && !self.is_working_folder_of(pid) {
+        if !holds_files && !self.holds_cwd_of(pid) {
             return None;
         }
         let name = name_of(pid)?;
-        let is_writable = |fd| is_open_for_writing(Path::new(&format!("/proc/{pid}/fd/{fd}")));
         let is_shared =
             |line: &[u8]| matches!(line.split(|&byte| byte == b' ').nth(1), Some([_, b'w', _, b's']));
-        let writes = files.into_iter().any(is_writable) || mappings.into_iter().any(is_shared);
+        let writes =
+            files.iter().any(|link| is_open_for_writing(link)) || mappings.into_iter().any(is_shared);
         Some(Program { pid, name, holds_files, writes })
     }
 
     /// Whether a process has its working folder here.
-    pub fn is_working_folder_of(self, pid: i32) -> bool {
+    pub fn holds_cwd_of(self, pid: i32) -> bool {
         self.holds_target_of(Path::new(&format!("/proc/{pid}/cwd")))
     }
 
@@ -142,7 +130,8 @@ impl Place<'_> {
         }
     }
 
-    /// A line of `maps` holds: addresses, permissions, offset, device, inode, path.
+    /// A line of `maps` holds: addresses, permissions, offset, device, inode, path. The parser of `procfs` would refuse
+    /// the whole file if one path were not UTF-8.
     fn holds_mapping(self, line: &[u8]) -> Option<bool> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         Some(match self {

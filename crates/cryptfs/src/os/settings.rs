@@ -1,22 +1,21 @@
-//! What this process sets about itself.
+//! The attributes and capabilities that this process sets for itself.
 
-use std::ffi::CStr;
 use std::io;
 
 use rustix::process::{self, DumpableBehavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-/// Also keeps debuggers of the same user away.
+/// Clears the dumpable flag, which also keeps debuggers of the same user away.
 pub fn forbid_dumps() -> io::Result<()> {
     Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// The name in process lists.
-pub fn set_name(name: &CStr) -> io::Result<()> {
-    Ok(thread::set_name(name)?)
+/// Sets the name in process lists. A process that [`own_program`](super::own_program) has started would show as "exe".
+pub fn set_own_name() -> io::Result<()> {
+    Ok(thread::set_name(c"cryptfs")?)
 }
 
-/// Has descendants that lose their parent become this process's children.
+/// Makes this process a subreaper: descendants that lose their parent become its children.
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(process::set_child_subreaper(Some(process::getpid()))?)
 }

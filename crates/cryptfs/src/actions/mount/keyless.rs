@@ -1,4 +1,4 @@
-//! A view that is mounted before anyone has shown the key, so that a login never works in the bare folder.
+//! Mounts a view locked before anyone has shown the key, so that a login never works in the folder under it.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, gocryptfs};
 use crate::mount_options::MountOption;
 use crate::open;
 use crate::os::bare::BareFolder;
-use crate::os::paths::{self, TrialFolders};
+use crate::os::paths::{self, CreatedDirs};
 use crate::os::{self, mounts};
 use crate::output::{Console, escape};
 
@@ -26,7 +26,7 @@ use crate::output::{Console, escape};
 pub fn mount_for_login(console: Console, request: &MountRequest, view: &Path, pid: i32) -> Result<()> {
     let location = request.volume.location()?;
     let is_usable = |it: &Found| {
-        Path::new(&it.volume.dir) == location.dir() && it.owner == os::own_user() && !it.volume.spent
+        Path::new(&it.volume.dir) == location.dir() && it.owner == os::own_user() && !it.volume.obsolete
     };
     let found = match Found::of_view(view).ok().filter(is_usable) {
         Some(found) => found,
@@ -37,7 +37,7 @@ pub fn mount_for_login(console: Console, request: &MountRequest, view: &Path, pi
     };
     // If a person has unlocked the view by hand, the logout of a passing cron job must not lock it.
     if found.volume.needs_key() || !found.volume.logins.is_empty() {
-        found.order(&Request::Login(pid))
+        found.request(&Request::Login(pid))
     } else {
         Ok(())
     }
@@ -58,10 +58,10 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
     check_volume(location, format, locked.as_ref().and_then(LockedVolume::naming), &request.options)?;
     let lower = paths::open_folder(location.dir()).or_cannot("open", location.dir())?;
     let options = final_options(&request.options, None, location.dir())?;
-    let plan =
+    let args =
         Plan { dir: location.dir().to_owned(), view: view.to_owned(), options, foreground: false, console };
     let terms = Terms { logins: cleared.logins.clone(), ..terms(request, location, format, Purpose::Caller) };
-    launch(&plan, terms, lower, None)?;
+    launch(&args, terms, lower, None)?;
     cleared.keep();
     Ok(())
 }
@@ -72,7 +72,7 @@ fn protect_if_empty(location: &Location, view: &Path) {
         && mounts::all().is_ok_and(|all| all.iter().all(|mount| mount.point != view))
         && !open::peek(location).is_ok_and(|it| it.format() == Format::Gocryptfs)
         && checks::separate_view(location.dir(), view).and_then(|()| checks::is_empty(view)).unwrap_or(false);
-    if is_free && let Ok(mut made) = TrialFolders::make(view) {
+    if is_free && let Ok(mut made) = CreatedDirs::create(view) {
         made.keep();
         let _ = BareFolder::open(view).map(BareFolder::write_protect);
     }
@@ -93,7 +93,7 @@ pub fn unlock(context: &Context, found: &Found, purpose: Purpose, unlocked: &Rea
     }
     check_format(key.format(), dir, mode)?;
     warn_of_format(key, dir, mode);
-    // The daemon takes the claim for itself, once this process has let go of it.
+    // The daemon takes the volume lock for itself, once this process has let go of it.
     match admit::admit(context, unlocked, mode).map(|admitted| admitted.bearings) {
         // Another login has given this daemon the key meanwhile.
         Err(error) if error.cause == Some(Cause::AlreadyMounted(found.view.clone())) => {

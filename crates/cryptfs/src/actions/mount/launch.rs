@@ -11,7 +11,7 @@ use crate::claim::Mark;
 use crate::control::Purpose;
 use crate::control::client::Daemon;
 use crate::control::reach::named_view;
-use crate::daemon::launch::{self, Starting};
+use crate::daemon::launch::{self, StartingDaemon};
 use crate::daemon::{Plan, Terms};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mounts::{self, MountEntry};
@@ -19,7 +19,7 @@ use crate::os::process::own_pid;
 use crate::os::{fuse, namespace};
 use crate::output::escape;
 
-/// The daemon's terms, as far as they follow from the request alone.
+/// The daemon's settings, as far as they follow from the request alone.
 pub(super) fn terms(request: &MountRequest, location: &Location, format: Format, purpose: Purpose) -> Terms {
     Terms {
         scope: request.scope,
@@ -40,20 +40,20 @@ pub(super) fn terms(request: &MountRequest, location: &Location, format: Format,
 }
 
 /// Starts the daemon, and returns once the view works. Without a `key` the view starts locked.
-pub(super) fn launch(plan: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<MountKey>) -> Result<()> {
-    let key = key.map(|key| key.for_view(plan.settings().read_only));
+pub(super) fn launch(args: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<MountKey>) -> Result<()> {
+    let key = key.map(|key| key.for_view(args.settings().read_only));
     match &terms.ciphertext {
         Some(point) if !fuse::may_allow_others() => Diagnostic::new(
             format!("only you can read {}, and root cannot", escape(point)),
             "add the line user_allow_other to /etc/fuse.conf, then mount again",
         )
         .warn(),
-        None if plan.view == plan.dir && terms.purpose == Purpose::Caller && key.is_some() => {
+        None if args.view == args.dir && terms.purpose == Purpose::Caller && key.is_some() => {
             // This is only a note, since it comes with every covering mount and nothing is wrong yet.
-            plan.console.note(&format!(
+            args.console.note(&format!(
                 "the view hides the ciphertext in {}, so a backup of it would copy clear text; \
                  --ciphertext PATH shows what to back up",
-                escape(&plan.dir)
+                escape(&args.dir)
             ));
         }
         _ => {}
@@ -62,36 +62,45 @@ pub(super) fn launch(plan: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<
         key_may_swap().warn();
     }
     let key = match key {
-        Some(key) if plan.foreground => return launch::become_daemon(plan, lower, &terms, key),
+        Some(key) if args.foreground => return launch::become_daemon(args, lower, &terms, key),
         key => key,
     };
-    let daemon = Starting::spawn(plan, lower)?;
+    let daemon = StartingDaemon::spawn(args, lower)?;
     let mut descriptors = Vec::new();
     if let Purpose::Run(_) = terms.purpose {
         namespace::enter_new().map_err(Diagnostic::no_namespace)?;
         // The daemon stays outside the user namespace, where it can still tell other users from each other.
         descriptors
-            .push(wrapfs::internal::mount_directly(&plan.dir, &plan.settings()).or_cannot_mount(&plan.dir)?);
+            .push(wrapfs::internal::mount_directly(&args.dir, &args.settings()).or_cannot_mount(&args.dir)?);
         descriptors.extend(namespace::own().map_err(Diagnostic::no_namespace)?);
-        terms.private_device = Some(named_view(&plan.dir)?.device);
+        terms.private_device = Some(named_view(&args.dir)?.device);
     }
-    let started = daemon.finish(&terms, key.as_ref(), &descriptors).map(|is_write_protected| {
-        if !is_write_protected && plan.view != plan.dir && !terms.is_gocryptfs {
-            let view = escape(&plan.view);
-Diagnostic::new(format!("the folder {view} cannot be write-protected, so what is saved there after an unmount is not encrypted"), "use a VIEW that belongs to you, on storage that keeps modes").warn();
+    let is_write_protected = daemon.finish(&terms, key.as_ref(), &descriptors).inspect_err(|_| {
+        if terms.private_device.is_none() {
+            let _ = clear_remains(args);
         }
-    });
-    match terms.private_device {
-        Some(_) => started.and_then(|()| wrapfs::internal::call_roll(&plan.dir).or_cannot_mount(&plan.dir)),
-        None => started.inspect_err(|_| _ = clear_remains(plan)),
+    })?;
+    if !is_write_protected && args.view != args.dir && !terms.is_gocryptfs {
+        let view = escape(&args.view);
+        Diagnostic::new(
+            format!(
+                "the folder {view} cannot be write-protected, so what is saved there after an unmount is not encrypted"
+            ),
+            "use a VIEW that belongs to you, on storage that keeps modes",
+        )
+        .warn();
     }
+    if terms.private_device.is_some() {
+        wrapfs::internal::call_roll(&args.dir).or_cannot_mount(&args.dir)?;
+    }
+    Ok(())
 }
 
 /// Removes the mounts of a daemon that was killed while it started, or that could not run `fusermount3` to remove them.
-fn clear_remains(plan: &Plan) -> Result<()> {
-    let is_ours = |view: &MountEntry| view.is_view_of(&plan.dir) && matches!(Daemon::of(view), Daemon::Dead);
-    mounts::view_at(&plan.view)?.filter(is_ours).as_ref().map(fuse::detach).transpose()?;
-    unmount::clear_ciphertext(|mount| mount.source == plan.dir)
+fn clear_remains(args: &Plan) -> Result<()> {
+    let is_ours = |view: &MountEntry| view.is_view_of(&args.dir) && Daemon::is_dead(view);
+    mounts::view_at(&args.view)?.filter(is_ours).as_ref().map(fuse::detach).transpose()?;
+    unmount::clear_ciphertext(|mount| mount.source == args.dir)
 }
 
 /// The warning for a process that could not `mlock` its key.

@@ -39,7 +39,7 @@ impl StaleViews {
                 && daemon.as_ref().is_none_or(|it| it.volume.name.as_deref() == name.map(KeyName::as_str));
             let is_stale = match &daemon {
                 Some(it) => is_this_key && is_replaceable(it),
-                None => matches!(Daemon::of(&found), Daemon::Dead),
+                None => Daemon::is_dead(&found),
             };
             if is_stale {
                 stale.push(found);
@@ -71,14 +71,13 @@ impl StaleViews {
     /// Whether the daemon of one has mounted its `--ciphertext` on `point`.
     pub fn shows_ciphertext_at(&self, point: &Path) -> bool {
         let is_theirs = |it: &MountEntry| self.0.iter().any(|view| view.source == it.source);
-        mounts::all()
-            .is_ok_and(|all| all.iter().any(|it| it.point == point && it.shows_ciphertext() && is_theirs(it)))
+        mounts::ciphertext_mounts().is_ok_and(|all| all.iter().any(|it| it.point == point && is_theirs(it)))
     }
 
     /// `location`, with the lower folder held open if a stale view covers it.
     pub fn reach(&self, location: &Location) -> Result<Location> {
         let Some(cover) = self.at(location.dir()) else { return Ok(location.clone()) };
-        if !matches!(Daemon::of(cover), Daemon::Dead) {
+        if !Daemon::is_dead(cover) {
             return reach::beneath_view(location);
         }
         // An ordinary user cannot look under a mount. So detach the dead view, open the folder, and cover it again.
@@ -128,16 +127,15 @@ impl Drop for ClearedViews {
 /// We must be able to signal the daemon, so it has to be this user's and in our PID namespace. The daemon of a `run`
 /// ends only with its commands.
 fn is_replaceable(Found { volume, owner, pid, .. }: &Found) -> bool {
-    (volume.spent || volume.keyless) && *owner == os::own_user() && pid.is_some() && !volume.private
+    (volume.obsolete || volume.keyless) && *owner == os::own_user() && pid.is_some() && !volume.private
 }
 
 fn dead_view_at(point: &Path) -> Result<Option<MountEntry>> {
-    Ok(mounts::view_at(point)?.filter(|view| matches!(Daemon::of(view), Daemon::Dead)))
+    Ok(mounts::view_at(point)?.filter(Daemon::is_dead))
 }
 
 /// Mounts a view that has no daemon, so that every access to the folder fails.
 fn cover_dead(dir: &Path) -> Result<()> {
-    let mut settings = wrapfs::MountOptions::default();
-    (settings.kind, settings.source) = (mounts::KIND.into(), dir.to_string_lossy().into_owned());
+    let settings = mounts::labelled(wrapfs::MountOptions::default(), mounts::VIEW_SUBTYPE, dir);
     wrapfs::internal::mount_unserved(dir, &settings).map(drop).or_cannot_mount(dir)
 }

@@ -1,4 +1,7 @@
 //! Runs a command as if nothing stood between it and its caller.
+//!
+//! This is the one place that catches signals, with `signal-hook`, and does not read them from a signalfd. That would
+//! take blocking them, and the command would inherit the signal mask.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -11,6 +14,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os;
+use crate::os::process::{ignores_signal, own_pid, session_of};
 
 const PASSED_ON: [i32; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT];
 
@@ -19,14 +23,13 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
     os::apparmor::leave_profile().map_err(Diagnostic::cannot("leave the AppArmor profile"))?;
     // As a subreaper this process adopts orphans, which stay its descendants, and so keep their access.
     os::settings::adopt_orphans().map_err(Diagnostic::cannot("adopt the command's orphans"))?;
-    // The signals are caught and not blocked, since the command would inherit a signal mask.
-    let caught = PASSED_ON.into_iter().filter(|&signal| !os::ignores(signal)).chain([SIGCHLD]);
+    let caught = PASSED_ON.into_iter().filter(|&signal| !ignores_signal(signal)).chain([SIGCHLD]);
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new(caught).map_err(Diagnostic::cannot("catch signals"))?;
     let (program, arguments) = line.split_first().expect("the command line demands a program");
     let spawned = Command::new(program).args(arguments).spawn();
     let child = Pid::from_child(&spawned.map_err(|error| Diagnostic::cannot_run(program.as_ref(), &error))?);
-    let is_leader = os::process::session_of(os::process::own_pid()) == Some(os::process::own_pid());
+    let is_leader = session_of(own_pid()) == Some(own_pid());
     loop {
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
             if pid == child {
@@ -37,7 +40,7 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
             // A terminal signals the whole process group, the command included. Only SIGHUP goes to the
             // session leader alone.
             let missed_the_command =
-                !os::signals::is_from_kernel(&info) || (info.si_signo == SIGHUP && is_leader);
+                info.si_code != libc::SI_KERNEL || (info.si_signo == SIGHUP && is_leader);
             if let Some(signal) =
                 Signal::from_named_raw(info.si_signo).filter(|&it| it != Signal::CHILD && missed_the_command)
             {

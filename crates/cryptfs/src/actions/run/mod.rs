@@ -35,7 +35,7 @@ pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: 
     let ending = enter(&found, location.dir()).and_then(|()| child::supervise(command));
     // Otherwise this process's working folder would keep the view busy.
     let _ = std::env::set_current_dir("/");
-    found.order(&Request::Leave)?;
+    found.request(&Request::Leave)?;
     warn_of_stray_saves(console, &found, location.dir());
     child::end_like(ending?)
 }
@@ -51,8 +51,7 @@ fn warn_of_stray_saves(console: Console, found: &Found, dir: &Path) {
 
 /// The child's side: unlocks the volume for all that descends from the parent process.
 pub fn unlock_for_parent(context: &Context, volume: VolumeSpec, options: OptionList) -> Result<()> {
-    // Process lists would show "exe".
-    let _ = os::settings::set_name(c"cryptfs");
+    let _ = os::settings::set_own_name();
     let view = volume.location()?.dir().to_owned();
     let request = MountRequest { volume, options, scope: Scope::Session, ..MountRequest::default() };
     join::join_or_mount(context, &request, &view, Purpose::Run(Pid::as_raw(process::getppid())))
@@ -61,7 +60,7 @@ pub fn unlock_for_parent(context: &Context, volume: VolumeSpec, options: OptionL
 /// Refuses a redirection such as `> DIR/FILE`. The caller's shell has opened that file in the lower folder,
 /// not in the view.
 fn check_output(dir: &Path) -> Result<()> {
-    if os::numbered_entries("/proc/self/fd").into_iter().any(|number| writes_inside(dir, number))
+    if os::process::descriptors_of("self").into_iter().any(|number| writes_inside(dir, number))
         && mounts::view_at(dir)?.is_none()
     {
         return Err(Diagnostic::new(

@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use crate::actions::status::ViewStatus;
-use crate::control::{Access, Party, Status};
+use crate::control::{AccessInfo, Party, Status};
 use crate::os::{group_name, user_name};
 
 /// One item of the list.
 pub enum AccessLine<'a> {
-    Listed(&'a Access),
+    Listed(&'a AccessInfo),
     /// Under `allow_other`.
     Everyone,
 }
@@ -76,7 +76,7 @@ impl AccessLine<'_> {
 }
 
 /// The party's kind, ID and name. A session has its user's name.
-fn identify(access: &Access) -> (&'static str, i64, String) {
+fn identify(access: &AccessInfo) -> (&'static str, i64, String) {
     match access.party {
         Party::User(uid) => ("user", uid.into(), user_name(uid)),
         Party::Group(gid) => ("group", gid.into(), group_name(gid)),

@@ -2,20 +2,21 @@
 
 use std::cmp::Reverse;
 
-use crate::control::Requests;
+use crate::control::RequestStats;
 use crate::output::escape;
 
 /// The kinds that took most time come first.
-pub fn table(requests: &[Requests]) -> String {
+pub fn table(requests: &[RequestStats]) -> String {
     if requests.is_empty() {
         return "  No requests yet.\n".into();
     }
     let mut requests = requests.to_vec();
     requests.sort_by_key(|kind| Reverse(kind.total_ns));
     let heading = ["request", "count", "total", "median", "99%", "longest"].map(String::from);
-    let rows = requests.into_iter().map(|Requests { kind, count, total_ns, median_ns, p99_ns, max_ns }| {
-        [kind, count.to_string(), time(total_ns), time(median_ns), time(p99_ns), time(max_ns)]
-    });
+    let rows =
+        requests.into_iter().map(|RequestStats { kind, count, total_ns, median_ns, p99_ns, max_ns }| {
+            [kind, count.to_string(), time(total_ns), time(median_ns), time(p99_ns), time(max_ns)]
+        });
     let line = |[kind, count, total, median, p99, max]: [String; 6]| {
         format!("  {:12}{count:>11}{total:>10}{median:>10}{p99:>10}{max:>10}\n", escape(kind))
     };

@@ -1,4 +1,4 @@
-//! Where a daemon listens: `cryptfs/DEVICE/TIME/RANDOM` in the abstract socket namespace.
+//! The address of a daemon's control socket: `cryptfs/DEVICE/TIME/RANDOM` in the abstract socket namespace.
 //!
 //! An abstract name needs no runtime folder, lies in no view, and goes when its daemon does. Anyone
 //! can take one, so the random part keeps others from taking it first, and clients find it in the
@@ -37,7 +37,8 @@ pub fn device(address: &SocketAddrUnix) -> Option<u64> {
     std::str::from_utf8(address.abstract_name()?).ok()?.split('/').nth(1)?.parse().ok()
 }
 
-/// Names are listed unescaped, so another program's can add lines, but cannot take any away.
+/// Picks the addresses from the text of `/proc/net/unix`. The kernel lists names unescaped, so another program's name
+/// can add lines, but cannot take any away. The parser of `procfs` would refuse the whole list for such a line.
 pub fn listed(list: &[u8], device: Option<u64>) -> Vec<SocketAddrUnix> {
     let (list, prefix) = (String::from_utf8_lossy(list), prefix(device));
     let names = list.lines().filter_map(|line| Some(line.split_once(" @")?.1));

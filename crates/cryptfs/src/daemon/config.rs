@@ -1,4 +1,4 @@
-//! What a daemon is to do. None of it is secret.
+//! The settings that `mount` passes to a daemon. None of them is secret.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,9 +10,11 @@ use crate::claim::Mark;
 use crate::control::packet::Message;
 use crate::control::{Bearings, Purpose};
 use crate::mount_options::{OptionList, Scope};
+use crate::os::mounts;
 use crate::output::Console;
 
 /// The daemon's command line, which shows in process lists.
+#[derive(Clone)]
 pub struct Plan {
     /// The resolved path of the lower folder, for messages only.
     pub dir: PathBuf,
@@ -23,30 +25,31 @@ pub struct Plan {
     pub console: Console,
 }
 
-/// The rest, which comes with the key. Without a key the view starts locked.
+/// The other settings, which come in one packet with the key. Without a key the view starts locked.
 #[derive(Serialize, Deserialize)]
 pub struct Terms {
     pub scope: Scope,
     pub purpose: Purpose,
-    /// The process of the command that has the key.
+    /// The process ID of the command that has the key.
     pub caller: i32,
     pub idle: Option<Duration>,
     pub expire: Option<Duration>,
     pub on_timeout: Option<OsString>,
-    /// Where the ciphertext is to show.
+    /// The mount point of `--ciphertext`.
     pub ciphertext: Option<OsString>,
     /// The absolute path of an outside header.
     pub header: Option<OsString>,
     pub name: Option<String>,
-    /// The mark of the header's file, if there is one.
+    /// The ID of the volume lock that stands for the header's file, if there is one.
     pub header_mark: Option<Mark>,
     /// The logins of the view that this one replaces.
     pub logins: Vec<i32>,
     /// `None` without a key.
     pub bearings: Option<Bearings>,
-    /// Whether the volume is one of gocryptfs, which could not mount on a write-protected folder.
+    /// gocryptfs cannot mount on a write-protected folder, so the mount point of one of its volumes stays writable.
     pub is_gocryptfs: bool,
-    /// The device of a view that the command has mounted itself. Its connection and its namespaces come along.
+    /// The device number of a private view, which the command has mounted itself. The packet then brings the view's
+    /// open `/dev/fuse`, followed by its namespaces.
     pub private_device: Option<u64>,
 }
 
@@ -55,11 +58,8 @@ impl Message for Terms {
 }
 
 impl Plan {
-    /// How the view is mounted.
+    /// The options with which the view is mounted.
     pub fn settings(&self) -> wrapfs::MountOptions {
-        let mut settings = self.options.settings();
-        settings.kind = crate::os::mounts::KIND.into();
-        settings.source = self.dir.to_string_lossy().into_owned();
-        settings
+        mounts::labelled(self.options.settings(), mounts::VIEW_SUBTYPE, &self.dir)
     }
 }

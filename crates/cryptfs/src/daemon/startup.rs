@@ -1,0 +1,154 @@
+//! Mounts the view and starts the daemon's threads.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::{io, thread};
+
+use cryptfs_layers::AnyLayer;
+use cryptfs_volume::intent::LogFile;
+use lowerfs::Dir;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::SignalFd;
+use wrapfs::internal::{self, Oversight, Site};
+
+use super::config::{Plan, Terms};
+use super::event_loop::EventLoop;
+use super::events::{self, DaemonEvent, EventSender};
+use super::handler::RequestHandler;
+use super::key_manager::{KeyHolder, KeyManager};
+use super::log::DaemonLog;
+use super::root_monitor::RootMonitor;
+use super::view::{KeyFacts, ServedView};
+use super::{ciphertext, guard, report};
+use crate::access::{AccessList, ListPolicy};
+use crate::control::errors;
+use crate::control::server::ControlServer;
+use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::os::bare::BareFolder;
+use crate::os::paths::CreatedDirs;
+use crate::os::process::{self, Process};
+use crate::os::{self, mounts, signals};
+
+/// What a daemon has received from `mount`. The key has become a layer.
+pub struct Handover {
+    pub config: Terms,
+    /// With a key, this descriptor has that key's volume lock.
+    pub lower: Dir,
+    pub intent_log: Arc<LogFile>,
+    pub key: Option<(KeyFacts, AnyLayer)>,
+    /// For a private view: its open `/dev/fuse`, then its namespaces.
+    pub descriptors: Vec<OwnedFd>,
+}
+
+/// Returns once the view works. After a failure nothing of it is left.
+pub fn start(args: &Plan, handover: Handover) -> Result<EventLoop> {
+    let Handover { config, lower, intent_log, key, mut descriptors } = handover;
+    // This comes before the first thread starts, so that all threads inherit the signal mask.
+    let signals = block_signals().map_err(Diagnostic::cannot("block signals"))?;
+    internal::keep_heaps_small();
+    let log =
+        DaemonLog::start(!args.foreground, args.console).map_err(Diagnostic::cannot("start the daemon"))?;
+    let (sender, events) = events::channel(signals).map_err(Diagnostic::cannot("start the daemon"))?;
+    let (facts, layer) = key.unzip();
+    let access = Arc::<AccessList>::default();
+    let refused = |refusal| errors::refused(&args.view, refusal);
+    // The caller's ID is still its own, since the command waits for the daemon or has become it.
+    let caller = Process::of_caller(config.caller, os::own_user(), rustix::process::getgid().as_raw());
+    let holder = facts.as_ref().map(|_| KeyHolder::new(config.purpose, &caller, config.scope, &access));
+    let holder = holder.transpose().map_err(refused)?;
+
+    let ciphertext = config.ciphertext.as_deref().map(Path::new);
+    let points = ciphertext.into_iter().chain([&*args.view]);
+    let mut created = points.map(CreatedDirs::create).collect::<Result<Vec<_>, _>>()?;
+    let ciphertext = ciphertext.map(|point| ciphertext::mount(&lower, &args.dir, point)).transpose()?;
+    let point = (args.view != args.dir).then(|| BareFolder::open(&args.view));
+    let point = point.transpose().or_cannot("use as a view", &args.view)?;
+    let target = match config.private_device {
+        Some(device) => Site::Mounted { connection: descriptors.remove(0), device },
+        None => Site::Folder(&args.view),
+    };
+    let gate = args.options.has_gate(config.scope).then(|| Arc::new(ListPolicy::new(access.clone())) as _);
+    let options = Oversight { gate, minds_pauses: config.idle.is_some(), guard: Some(guard::start) };
+    let serve = |lower| internal::serve(layer, lower, target, &args.settings(), options);
+    let (mount, handle) = lower.as_fd().try_clone_to_owned().and_then(serve).or_cannot_mount(&args.view)?;
+    let is_write_protected = match point {
+        Some(point) if config.is_gocryptfs => {
+            point.leave_writable();
+            false
+        }
+        point => point.is_some_and(BareFolder::write_protect),
+    };
+    // This cannot come earlier: until the mount is there, autofs keeps all other process groups off the path.
+    if !args.foreground {
+        rustix::process::setsid().map_err(Diagnostic::cannot("detach the daemon"))?;
+    }
+    let device = match config.private_device {
+        Some(device) => device,
+        None => mounts::view_at(&args.view)?.ok_or_else(|| errors::not_a_view(&args.view))?.device,
+    };
+
+    let server =
+        Arc::new(ControlServer::bind(device).map_err(Diagnostic::cannot("open the control socket"))?);
+    let view = Arc::new(ServedView {
+        args: args.clone(),
+        config,
+        lower_identity: lowerfs::unique_identity(lower.as_fd())
+            .map_err(Into::into)
+            .or_cannot("examine", &args.dir)?,
+        lower,
+        device,
+        namespaces: descriptors,
+        mount: handle,
+        intent_log,
+        access,
+        key: facts.map(Into::into).unwrap_or_default(),
+        is_header_replaced: false.into(),
+    });
+    let keys = KeyManager::new(view.clone(), holder).map_err(refused)?;
+    view.key.get().map(|key| view.advertise(key)).transpose().or_cannot("lock", &args.dir)?;
+    let mount = Arc::new(mount);
+    let daemon = EventLoop { view, mount, ciphertext, keys, server, events, is_write_protected, _log: log };
+    start_threads(&daemon, sender).map_err(Diagnostic::cannot("start the daemon"))?;
+    created.iter_mut().for_each(CreatedDirs::keep);
+    tracing::info!("mounted {} on {}", args.dir.display(), args.view.display());
+    Ok(daemon)
+}
+
+fn start_threads(
+    EventLoop { view, mount, keys, server, .. }: &EventLoop,
+    events: EventSender,
+) -> io::Result<()> {
+    let sender = events.clone();
+    view.intent_log.on_change(move || sender.wake());
+    // A program may have written already.
+    events.wake();
+
+    let location = report::view_info(view, &keys.state().get()).location().with_root(&view.lower);
+    let (monitor, sender) = (RootMonitor::new(view.clone(), location), events.clone());
+    thread::Builder::new().spawn(move || {
+        monitor.await_rekey();
+        sender.send(DaemonEvent::Superseded);
+    })?;
+
+    let mut handler = RequestHandler::new(view.clone(), keys.state(), events.clone());
+    let (server, allows_others) = (server.clone(), view.allows_others());
+    thread::Builder::new().spawn(move || {
+        server.run(allows_others, |client, request, key| handler.handle(client, request, key))
+    })?;
+
+    // This thread comes last, since it keeps the mount from being dropped after a failure.
+    let mount = mount.clone();
+    thread::Builder::new().spawn(move || events.send(DaemonEvent::Unmounted(mount.wait()))).map(drop)
+}
+
+/// Blocks the signals that end the daemon, and returns the descriptor from which they are read.
+fn block_signals() -> io::Result<SignalFd> {
+    let mut ending = Signal::SIGTERM | Signal::SIGINT;
+    if !process::ignores_signal(libc::SIGHUP) {
+        ending.add(Signal::SIGHUP);
+    }
+    // With SIGXFSZ blocked, a write beyond `ulimit -f` fails with EFBIG and does not kill the daemon.
+    SigSet::thread_block(&(ending | Signal::SIGXFSZ))?;
+    signals::signalfd(&ending)
+}

@@ -1,0 +1,98 @@
+//! What the daemon's threads share: the mounted view, its settings, and the facts about its key.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use cryptfs_layers::{AnyLayer, Gocryptfs, Native};
+use cryptfs_volume::intent::LogFile;
+use cryptfs_volume::keys::Lineage;
+use cryptfs_volume::{Format, Key};
+use lowerfs::Dir;
+use wrapfs::internal::Served;
+
+use super::config::{Plan, Terms};
+use crate::access::AccessList;
+use crate::claim::{Claim, Mark};
+use crate::control::Bearings;
+
+/// The view that this daemon serves.
+pub struct ServedView {
+    pub args: Plan,
+    pub config: Terms,
+    /// The volume lock belongs to this open file description.
+    pub lower: Dir,
+    /// The lower folder's device and inode, as `unique_identity` gives them.
+    pub lower_identity: (u64, u64),
+    /// The view's device number.
+    pub device: u64,
+    /// The namespaces of a private view.
+    pub namespaces: Vec<OwnedFd>,
+    pub mount: Arc<Served<AnyLayer>>,
+    pub intent_log: Arc<LogFile>,
+    pub access: Arc<AccessList>,
+    /// The first key sets this, and no other key is accepted afterwards.
+    pub key: OnceLock<KeyFacts>,
+    /// Whether the header now has another volume's ID. The root monitor sets this.
+    pub is_header_replaced: AtomicBool,
+}
+
+impl ServedView {
+    /// Whether `cryptfs run` has mounted it. Such a view ends with the last `run` that uses it.
+    pub fn is_private(&self) -> bool {
+        self.config.private_device.is_some()
+    }
+
+    /// Whether the kernel lets other users' requests through.
+    pub fn allows_others(&self) -> bool {
+        self.args.options.settings().allow_other
+    }
+
+    /// Whether each caller is checked against the access list.
+    pub fn checks_callers(&self) -> bool {
+        self.args.options.has_gate(self.config.scope)
+    }
+
+    /// Lets those who want the volume lock of `key`, or of the header, find this view.
+    pub fn advertise(&self, key: &KeyFacts) -> io::Result<()> {
+        let mut ids = self.config.header_mark.into_iter().chain([key.lock_id]);
+        ids.try_for_each(|id| Claim::new(&self.lower, id).advertise(self.device, &self.args.dir))
+    }
+}
+
+/// What the daemon knows about the key while the view is locked too. None of it reveals the key.
+pub struct KeyFacts {
+    pub identity: [u8; 32],
+    pub fingerprint: [u8; 16],
+    pub lock_id: Mark,
+    pub format: Format,
+    pub cipher: &'static str,
+    pub volume: Bearings,
+}
+
+impl KeyFacts {
+    pub fn of(key: &Key, volume: Bearings) -> Self {
+        Self {
+            identity: key.identity(),
+            fingerprint: key.fingerprint(),
+            lock_id: Mark::of_key(key),
+            format: key.format(),
+            cipher: key.cipher_name(),
+            volume,
+        }
+    }
+
+    /// Builds the layer for `key`. This leaves traces of the key in the calling thread's stack and registers.
+    pub fn layer(&self, key: &Key, args: &Plan, intent_log: &Arc<LogFile>) -> AnyLayer {
+        match key {
+            Key::Native(key) => {
+                let is_marked = self.volume.lineage.is_some_and(Lineage::is_marked);
+                let layer = Native::new(key).strict(args.options.is_strict()).in_marked_volume(is_marked);
+                let crashes = intent_log.intents_of_dead_mounts(key);
+                AnyLayer::Native(layer.logging(intent_log.writer(key)).excusing(crashes).into())
+            }
+            Key::Gocryptfs(key) => AnyLayer::Gocryptfs(Gocryptfs::new(key).into()),
+        }
+    }
+}
