@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::net::SocketAddrUnix;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{SocketAddrUnix, SocketFlags};
 
 use super::packet::{Packet, receive, send, send_with};
 use super::{Refusal, Reply, Request, Status, Volume, address, new_socket, peer};
@@ -91,9 +91,8 @@ impl Connection {
     }
 
     fn at(address: &SocketAddrUnix) -> Option<Self> {
-        let socket = new_socket().ok()?;
         // A flood of connections fills the daemon's queue, and only a caller that waits gets a turn.
-        rustix::io::ioctl_fionbio(&socket, false).ok()?;
+        let socket = new_socket(SocketFlags::empty()).ok()?;
         set_socket_timeout(&socket, Timeout::Send, Some(CONNECT_TIMEOUT)).ok()?;
         rustix::net::connect(&socket, address).ok()?;
         let peer = peer(&socket).ok()?;

@@ -16,16 +16,15 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 pub use self::message::{
     AccessInfo, Bearings, Purpose, Refusal, Reply, Request, RequestStats, Status, Volume,
 };
 pub use crate::access::Party;
 
-fn new_socket() -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+fn new_socket(flags: SocketFlags) -> io::Result<OwnedFd> {
+    Ok(socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)?)
 }
 
 /// The process at the other end, with its effective IDs. Its process ID is 0 outside our PID namespace.

@@ -41,11 +41,19 @@ pub fn send_with(
     descriptors: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
     let json = serde_json::to_vec(message)?;
-    let parts = [&json[..], if key.is_empty() { &[] } else { &[0][..] }, key].map(IoSlice::new);
+    send_raw(
+        socket,
+        &[&json[..], if key.is_empty() { &[] } else { &[0][..] }, key].map(IoSlice::new),
+        descriptors,
+    )
+}
+
+/// Sends `parts` as one packet.
+pub fn send_raw(socket: impl AsFd, parts: &[IoSlice<'_>], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     assert!(descriptors.is_empty() || control.push(SendAncillaryMessage::ScmRights(descriptors)));
-    rustix::net::sendmsg(socket, &parts, &mut control, SendFlags::NOSIGNAL)?;
+    rustix::net::sendmsg(socket, parts, &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 

@@ -63,7 +63,7 @@ pub struct ControlServer {
 impl ControlServer {
     /// Listens on behalf of the view with this device number.
     pub fn bind(device: u64) -> io::Result<Self> {
-        let listener = new_socket()?;
+        let listener = new_socket(SocketFlags::NONBLOCK)?;
         rustix::net::bind(&listener, &address::generate(device)?)?;
         rustix::net::listen(&listener, 1024)?;
         Ok(Self { listener, watchers: Mutex::default() })

@@ -7,12 +7,13 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use super::key_manager::KeyTask;
 use crate::control::server::ControlClient;
 use crate::control::{Refusal, Reply};
 use crate::os::await_any;
-use crate::os::clock::{BootTime, TimerFd};
+use crate::os::clock::BootTime;
 
 /// How many events may wait.
 const QUEUE_LEN: usize = 64;
@@ -42,7 +43,8 @@ pub struct EventReceiver {
     /// Counts the wake-ups, so that `poll` can wait for the queue.
     eventfd: Arc<OwnedFd>,
     signals: SignalFd,
-    timer: TimerFd,
+    /// A timerfd, since the timeout of `poll` stands still while the machine is suspended.
+    timer: OwnedFd,
 }
 
 /// Makes both ends. `signals` must be non-blocking.
@@ -50,7 +52,8 @@ pub fn channel(signals: SignalFd) -> io::Result<(EventSender, EventReceiver)> {
     let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
     let eventfd = Arc::new(eventfd(0, flags)?);
     let (sender, queue) = mpsc::sync_channel(QUEUE_LEN);
-    let receiver = EventReceiver { queue, eventfd: eventfd.clone(), signals, timer: TimerFd::new()? };
+    let timer = time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?;
+    let receiver = EventReceiver { queue, eventfd: eventfd.clone(), signals, timer };
     Ok((EventSender { queue: sender, eventfd }, receiver))
 }
 
@@ -86,7 +89,9 @@ impl EventReceiver {
         deadline: Option<BootTime>,
         pidfds: impl Iterator<Item = BorrowedFd<'a>>,
     ) -> Option<DaemonEvent> {
-        self.timer.set(deadline);
+        let it_value = deadline.map(BootTime::to_timespec).unwrap_or_default();
+        let setting = Itimerspec { it_interval: Default::default(), it_value };
+        time::timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting).expect("the time is valid");
         let _ = await_any(pidfds.chain([self.eventfd.as_fd(), self.signals.as_fd(), self.timer.as_fd()]));
         match self.signals.read_signal() {
             Ok(Some(signal)) if signal.ssi_signo as i32 == libc::SIGINT => Some(DaemonEvent::Interrupt),

@@ -8,7 +8,7 @@
 //! a zero to its standard error once it is ready. It holds no key, and sleeps until the daemon dies. Its hidden command
 //! and messages call it the guard.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc;
 use std::thread;
@@ -20,8 +20,7 @@ use rustix::io::Errno;
 use rustix::{process, stdio};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::os::fuse::AbortFile;
-use crate::os::{await_any, is_ready_within, own_program, pidfd, programs, signals};
+use crate::os::{await_any, fuse, is_ready_within, own_program, pidfd, programs, signals};
 
 /// How long the daemon gets to exit by itself, at first and after each attempt to free it.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(50);
@@ -68,8 +67,8 @@ pub fn run(device: u64) -> Result<()> {
         return Ok(());
     }
     // The file is opened first, because the device number passes to another view only after the connection has ended.
-    let abort = AbortFile::open(device);
-    if has_ended(connection) || abort.and_then(AbortFile::trigger).is_ok() {
+    let abort = fuse::open_abort_file(device);
+    if has_ended(connection) || abort.and_then(|mut file| file.write_all(b"1")).is_ok() {
         return Ok(());
     }
     thread::spawn(move || refuse_requests(connection));

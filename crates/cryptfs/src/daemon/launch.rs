@@ -127,7 +127,7 @@ fn take_streams(args: &Plan) -> io::Result<(OwnedFd, OwnedFd)> {
     if !args.foreground {
         os::process::close_inherited_descriptors();
     }
-    os::settings::set_own_name()?;
+    os::set_own_name()?;
     let handed = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
     let null = File::options().read(true).write(true).open("/dev/null")?;
     stdio::dup2_stdin(&null)?;

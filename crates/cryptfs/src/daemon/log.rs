@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tracing::field::{Field, Visit};
-use tracing::{Event, Level, Metadata, Subscriber, span};
-use tracing_subscriber::Registry;
+use tracing::{Event, Level, Metadata, span};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::{Registry, registry};
 use wrapfs::internal::STATE_CHANGE;
 
 use crate::PROGRAM;
@@ -36,28 +36,33 @@ struct LogLine {
     is_state_change: bool,
 }
 
-/// The lines that have not been written yet.
 #[derive(Default)]
-struct Backlog {
-    /// The first stays here while it is being written.
+struct LogQueue {
+    /// The lines that have not been written yet. The first stays here while it is being written.
     lines: Mutex<VecDeque<LogLine>>,
     changed: Condvar,
+    /// When each line was last queued.
+    recent: Mutex<HashMap<String, Instant>>,
 }
 
-impl Backlog {
-    /// Returns false if the line is dropped.
-    fn push(&self, line: LogLine) -> bool {
-        let mut lines = self.lines.lock();
-        if lines.len() > BACKLOG {
-            if !line.is_state_change {
-                return false;
+impl LogQueue {
+    fn push(&self, line: LogLine) {
+        let (mut lines, mut recent) = (self.lines.lock(), self.recent.lock());
+        let is_full = lines.len() > BACKLOG;
+        if !line.is_state_change {
+            if is_full || recent.get(&line.text).is_some_and(|when| when.elapsed() < REPEAT_INTERVAL) {
+                return;
             }
+            if recent.len() == MAX_RECENT_LINES {
+                recent.clear();
+            }
+            recent.insert(line.text.clone(), Instant::now());
+        } else if is_full {
             let least_needed = (1..lines.len()).rfind(|&at| !lines[at].is_state_change);
             lines.remove(least_needed.unwrap_or(1));
         }
         lines.push_back(line);
         self.changed.notify_all();
-        true
     }
 
     fn write_out(&self, mut write: impl FnMut(Level, &str)) -> ! {
@@ -74,19 +79,19 @@ impl Backlog {
 }
 
 /// The log of this process. Dropping it gives the last lines a moment to get out.
-pub struct DaemonLog(Arc<Backlog>);
+pub struct DaemonLog(Arc<LogQueue>);
 
 impl DaemonLog {
     /// Sends this process's `tracing` events to syslog, or else to standard error.
     pub fn start(to_syslog: bool, console: Console) -> io::Result<Self> {
-        let backlog = Arc::<Backlog>::default();
+        let backlog = Arc::<LogQueue>::default();
         // The socket is made now, so that no line depends on a free descriptor.
         let syslog = to_syslog.then(UnixDatagram::unbound).transpose()?;
         let waiting = backlog.clone();
         std::thread::Builder::new().spawn(move || {
             waiting.write_out(|level, text| write_line(syslog.as_ref(), console, level, text))
         })?;
-        let _ = tracing::subscriber::set_global_default(subscriber(&backlog));
+        let _ = tracing::subscriber::set_global_default(registry().with(LogLayer(backlog.clone())));
         if to_syslog {
             // A panic's message could quote a clear name, so only its source location is logged.
             std::panic::set_hook(Box::new(|panic| {
@@ -99,7 +104,7 @@ impl DaemonLog {
 
 impl Drop for DaemonLog {
     fn drop(&mut self) {
-        let Backlog { lines, changed } = &*self.0;
+        let LogQueue { lines, changed, .. } = &*self.0;
         changed.wait_while_for(&mut lines.lock(), |lines| !lines.is_empty(), FLUSH_TIMEOUT);
     }
 }
@@ -122,32 +127,8 @@ fn write_line(syslog: Option<&UnixDatagram>, console: Console, level: Level, tex
     };
 }
 
-fn subscriber(backlog: &Arc<Backlog>) -> impl Subscriber + Send + Sync + use<> {
-    Registry::default().with(LogLayer { backlog: backlog.clone(), recent: Mutex::default() })
-}
-
 /// Turns each event into one line. Within the span of a FUSE request, the line ends with that request's inode.
-struct LogLayer {
-    backlog: Arc<Backlog>,
-    /// When each line was last queued.
-    recent: Mutex<HashMap<String, Instant>>,
-}
-
-impl LogLayer {
-    fn push_unless_repeated(&self, line: LogLine) {
-        let mut recent = self.recent.lock();
-        if recent.get(&line.text).is_some_and(|when| when.elapsed() < REPEAT_INTERVAL) {
-            return;
-        }
-        if recent.len() == MAX_RECENT_LINES {
-            recent.clear();
-        }
-        let text = line.text.clone();
-        if self.backlog.push(line) {
-            recent.insert(text, Instant::now());
-        }
-    }
-}
+struct LogLayer(Arc<LogQueue>);
 
 /// The stored inode that a request is about. It stays a number, since few requests log anything.
 struct RequestInode(u64);
@@ -187,12 +168,7 @@ impl Layer<Registry> for LogLayer {
         }
         let level = *metadata.level();
         let is_state_change = level == Level::INFO || metadata.name() == STATE_CHANGE;
-        let line = LogLine { level, text: escape(text.trim_start()), is_state_change };
-        if is_state_change {
-            self.backlog.push(line);
-        } else {
-            self.push_unless_repeated(line);
-        }
+        self.0.push(LogLine { level, text: escape(text.trim_start()), is_state_change });
     }
 }
 
@@ -202,8 +178,8 @@ mod tests {
 
     /// The lines that wait after `log`, while nobody reads.
     fn backlog_after(log: impl FnOnce()) -> Vec<String> {
-        let backlog = Arc::<Backlog>::default();
-        tracing::subscriber::with_default(subscriber(&backlog), log);
+        let backlog = Arc::<LogQueue>::default();
+        tracing::subscriber::with_default(registry().with(LogLayer(backlog.clone())), log);
         backlog.lines.lock().drain(..).map(|line| line.text).collect()
     }
 

@@ -8,7 +8,7 @@ use std::{io, thread};
 use cryptfs_layers::AnyLayer;
 use cryptfs_volume::intent::LogFile;
 use lowerfs::Dir;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use wrapfs::internal::{self, Oversight, Site};
 
@@ -90,12 +90,11 @@ pub fn start(args: &Plan, handover: Handover) -> Result<EventLoop> {
 
     let server =
         Arc::new(ControlServer::bind(device).map_err(Diagnostic::cannot("open the control socket"))?);
+    let lower_identity = lowerfs::unique_identity(lower.as_fd()).map_err(io::Error::from);
     let view = Arc::new(ServedView {
         args: args.clone(),
         config,
-        lower_identity: lowerfs::unique_identity(lower.as_fd())
-            .map_err(Into::into)
-            .or_cannot("examine", &args.dir)?,
+        lower_identity: lower_identity.or_cannot("examine", &args.dir)?,
         lower,
         device,
         namespaces: descriptors,
@@ -115,10 +114,8 @@ pub fn start(args: &Plan, handover: Handover) -> Result<EventLoop> {
     Ok(daemon)
 }
 
-fn start_threads(
-    EventLoop { view, mount, keys, server, .. }: &EventLoop,
-    events: EventSender,
-) -> io::Result<()> {
+fn start_threads(daemon: &EventLoop, events: EventSender) -> io::Result<()> {
+    let EventLoop { view, mount, keys, server, .. } = daemon;
     let sender = events.clone();
     view.intent_log.on_change(move || sender.wake());
     // A program may have written already.
@@ -149,6 +146,6 @@ fn block_signals() -> io::Result<SignalFd> {
         ending.add(Signal::SIGHUP);
     }
     // With SIGXFSZ blocked, a write beyond `ulimit -f` fails with EFBIG and does not kill the daemon.
-    SigSet::thread_block(&(ending | Signal::SIGXFSZ))?;
+    (ending | Signal::SIGXFSZ).thread_block()?;
     signals::signalfd(&ending)
 }

@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::io;
 
 use nix::unistd::{self, Gid, Uid, User};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os;
@@ -45,7 +46,8 @@ impl Account {
         unistd::setresuid(uid, uid, uid)?;
         // Securebits that the calling program has set can keep capabilities across `setresuid`.
         if uid != ROOT {
-            os::settings::drop_capabilities()?;
+            let none = CapabilitySet::empty();
+            set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
         }
         // The change of IDs has reset the dumpable flag to the machine's `fs.suid_dumpable`.
         os::protect_memory()

@@ -10,15 +10,15 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice, Seek};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
 use cryptfs_volume::Passphrase;
 use rustix::fs::MemfdFlags;
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::net::{self, RecvFlags, SendFlags};
 use rustix::stdio;
 use zeroize::Zeroizing;
 
+use crate::control::packet::send_raw;
 use crate::diagnostic::Diagnostic;
 use crate::output::escape;
 
@@ -66,14 +66,7 @@ impl PamChannel {
     /// Sends the greeting. Only root may pass a namespace, since the host will enter it.
     pub fn greet(&mut self, namespace: Option<OwnedFd>) -> io::Result<()> {
         self.greeted = true;
-        let descriptors = Vec::from_iter(namespace.as_ref().map(AsFd::as_fd));
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut extras = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() {
-            extras.push(SendAncillaryMessage::ScmRights(&descriptors));
-        }
-        net::sendmsg(&self.socket, &[IoSlice::new(b"G")], &mut extras, SendFlags::NOSIGNAL)?;
-        Ok(())
+        send_raw(&self.socket, &[IoSlice::new(b"G")], namespace.as_ref().map(AsFd::as_fd).as_slice())
     }
 
     /// Receives the answer to the greeting.

@@ -67,7 +67,7 @@ fn start_worker() -> io::Result<()> {
 fn work(step: &LoginStep, call: &PamCall, channel: &mut PamChannel) -> Result<()> {
     // Leave the host's terminal, and the process group that its signals go to.
     rustix::process::setsid().map_err(Diagnostic::cannot("leave the login's session"))?;
-    let _ = os::settings::set_own_name();
+    let _ = os::set_own_name();
     rustix::process::umask(Mode::from_raw_mode(0o077));
     let Some(account) = Account::find(&call.user)? else { return Ok(()) };
 

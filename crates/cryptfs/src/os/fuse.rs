@@ -65,25 +65,14 @@ pub fn detach(view: &MountEntry) -> OsResult<()> {
         return Ok(());
     }
     // Nearly always the connection has ended already.
-    let _ = AbortFile::open(view.device).and_then(AbortFile::trigger);
+    let _ = open_abort_file(view.device).and_then(|mut file| file.write_all(b"1"));
     remove(&view.point, true)
 }
 
-/// The control file that fails every request to one view. Its owner may write to it, on a machine
-/// that has `fusectl` mounted. Once open, it never passes to a later view with the same number.
-pub struct AbortFile(File);
-
-impl AbortFile {
-    /// Opens the file of the view with this device number.
-    pub fn open(device: u64) -> io::Result<Self> {
-        let path = format!("/sys/fs/fuse/connections/{}/abort", rustix::fs::minor(device));
-        File::options().write(true).open(path).map(Self)
-    }
-
-    /// Aborts the connection.
-    pub fn trigger(mut self) -> io::Result<()> {
-        self.0.write_all(b"1")
-    }
+/// Opens the control file that aborts a view's FUSE connection when it is written to. The view's owner may do so, on a
+/// machine that has `fusectl` mounted. Once open, the file never passes to a later view with the same device number.
+pub fn open_abort_file(device: u64) -> io::Result<File> {
+    File::options().write(true).open(format!("/sys/fs/fuse/connections/{}/abort", rustix::fs::minor(device)))
 }
 
 fn remove(point: &Path, lazily: bool) -> OsResult<()> {

@@ -15,7 +15,6 @@ pub mod paths;
 pub mod pidfd;
 pub mod process;
 pub mod programs;
-pub mod settings;
 pub mod signals;
 
 use std::io;
@@ -28,7 +27,7 @@ use std::time::Duration;
 use nix::unistd::{Group, User};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior};
 
 pub use self::error::OsError;
 
@@ -38,7 +37,7 @@ pub fn protect_memory() -> io::Result<()> {
     // Keys that cannot be locked are reported where they are used.
     let _ = rustix::process::setrlimit(Resource::Memlock, Rlimit { current: lockable.maximum, ..lockable });
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    settings::forbid_dumps()
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
 /// Whether this process runs as `user` or as root.
@@ -76,6 +75,11 @@ pub fn own_program(subcommand: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(crate::PROGRAM).arg(subcommand);
     command
+}
+
+/// Sets the name in process lists. A process that [`own_program`] has started would show as "exe".
+pub fn set_own_name() -> io::Result<()> {
+    Ok(rustix::thread::set_name(c"cryptfs")?)
 }
 
 /// Whether a descriptor becomes readable within `time`. `None` waits for ever.

@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
@@ -22,7 +22,8 @@ const PASSED_ON: [i32; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
 pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
     os::apparmor::leave_profile().map_err(Diagnostic::cannot("leave the AppArmor profile"))?;
     // As a subreaper this process adopts orphans, which stay its descendants, and so keep their access.
-    os::settings::adopt_orphans().map_err(Diagnostic::cannot("adopt the command's orphans"))?;
+    process::set_child_subreaper(Some(process::getpid()))
+        .map_err(Diagnostic::cannot("adopt the command's orphans"))?;
     let caught = PASSED_ON.into_iter().filter(|&signal| !ignores_signal(signal)).chain([SIGCHLD]);
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new(caught).map_err(Diagnostic::cannot("catch signals"))?;
@@ -54,7 +55,7 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
 pub fn end_like(ending: ExitStatus) -> ! {
     if let Some(signal) = ending.signal() {
         // This process's core dump would overwrite the command's.
-        let _ = os::settings::forbid_dumps();
+        let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
     std::process::exit(ending.code().unwrap_or_else(|| 128 + ending.signal().unwrap_or(0)))

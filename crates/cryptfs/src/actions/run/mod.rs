@@ -3,10 +3,13 @@
 mod child;
 
 use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::Command;
 
+use rustix::mount::mount_bind_recursive;
 use rustix::process::{self, Pid};
+use rustix::thread::move_into_link_name_space;
 
 use super::join;
 use super::mount::MountRequest;
@@ -51,7 +54,7 @@ fn warn_of_stray_saves(console: Console, found: &Found, dir: &Path) {
 
 /// The child's side: unlocks the volume for all that descends from the parent process.
 pub fn unlock_for_parent(context: &Context, volume: VolumeSpec, options: OptionList) -> Result<()> {
-    let _ = os::settings::set_own_name();
+    let _ = os::set_own_name();
     let view = volume.location()?.dir().to_owned();
     let request = MountRequest { volume, options, scope: Scope::Session, ..MountRequest::default() };
     join::join_or_mount(context, &request, &view, Purpose::Run(Pid::as_raw(process::getppid())))
@@ -88,7 +91,8 @@ fn enter(found: &Found, dir: &Path) -> Result<()> {
     }
     if !is_at(dir)? {
         if found.volume.private {
-            namespace::enter(&found.namespaces).map_err(Diagnostic::no_namespace)?;
+            let setns = |namespace: &OwnedFd| Ok(move_into_link_name_space(namespace.as_fd(), None)?);
+            found.namespaces.iter().try_for_each(setns).map_err(Diagnostic::no_namespace)?;
         }
         // The private view may have been mounted on another path to the same folder.
         if !is_at(dir)? {
@@ -96,11 +100,11 @@ fn enter(found: &Found, dir: &Path) -> Result<()> {
                 return Err(claim::mounted_in_other_namespace(dir, found.pid.unwrap_or(0)));
             }
             namespace::enter_new().map_err(Diagnostic::no_namespace)?;
-            namespace::bind(&found.view, dir).or_cannot_mount(dir)?;
+            mount_bind_recursive(&found.view, dir).map_err(Into::into).or_cannot_mount(dir)?;
         }
     }
-    // Enter the working folder again, through the view. A stored subfolder has another name there, so fall
-    // back to the root.
+    // `setns` has left the working folder, so enter it again, through the view. A stored subfolder has another name
+    // there, so fall back to the root.
     match working_folder {
         Some(folder) if folder.starts_with(dir) => std::env::set_current_dir(&folder)
             .or_else(|_| std::env::set_current_dir(dir))

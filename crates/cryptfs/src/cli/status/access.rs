@@ -8,20 +8,28 @@ use crate::actions::status::ViewStatus;
 use crate::control::{AccessInfo, Party, Status};
 use crate::os::{group_name, user_name};
 
-/// One item of the list.
-pub enum AccessLine<'a> {
-    Listed(&'a AccessInfo),
-    /// Under `allow_other`.
-    Everyone,
+/// Who has access, in words.
+pub fn lines(view: &ViewStatus) -> impl Iterator<Item = String> {
+    let listed = view.status.iter().flat_map(|status| &status.access).map(line);
+    listed.chain(is_open_to_all(view).then(|| "everyone, as far as the modes allow".into()))
 }
 
-/// The list for a view, if its daemon has answered.
-pub fn lines(view: &ViewStatus) -> Option<Vec<AccessLine<'_>>> {
-    let status = view.status.as_ref()?;
-    let is_open = view.entry.has("allow_other") && !status.has_gate && !status.locked;
+/// The same as JSON, if the daemon has answered.
+pub fn json(view: &ViewStatus) -> Option<Vec<Value>> {
+    let everyone = json!({ "kind": "everyone", "id": null, "name": null, "granted": true, "read_only": false, "until": null });
     Some(
-        status.access.iter().map(AccessLine::Listed).chain(is_open.then_some(AccessLine::Everyone)).collect(),
+        view.status
+            .as_ref()?
+            .access
+            .iter()
+            .map(item)
+            .chain(is_open_to_all(view).then_some(everyone))
+            .collect(),
     )
+}
+
+fn is_open_to_all(view: &ViewStatus) -> bool {
+    view.entry.has("allow_other") && view.status.as_ref().is_some_and(|it| !it.has_gate && !it.locked)
 }
 
 /// The date and time in UTC, `seconds` from now.
@@ -44,35 +52,27 @@ pub fn timeouts(status: &Status) -> Option<String> {
     Some(Vec::from_iter(idle.into_iter().chain(expire)).join(", or ")).filter(|text| !text.is_empty())
 }
 
-impl AccessLine<'_> {
-    /// For people.
-    pub fn text(&self) -> String {
-        let Self::Listed(access) = self else { return "everyone, as far as the modes allow".into() };
-        let (kind, id, name) = identify(access);
-        let is_session = matches!(access.party, Party::Session(_));
-        let who = if is_session { format!("{kind} {id} of {name}") } else { format!("{kind} {name}") };
-        let how = match (access.granted, access.read_only) {
-            (false, _) => "has the key",
-            (true, true) => "is granted read-only",
-            (true, false) => "is granted read-write",
-        };
-        match access.seconds_left {
-            Some(seconds) => format!("{who} {how} until {}", moment(seconds)),
-            None if is_session => format!("{who} {how} until it ends"),
-            None if access.granted => format!("{who} {how} until revoked"),
-            None => format!("{who} {how}"),
-        }
+fn line(access: &AccessInfo) -> String {
+    let (kind, id, name) = identify(access);
+    let is_session = matches!(access.party, Party::Session(_));
+    let who = if is_session { format!("{kind} {id} of {name}") } else { format!("{kind} {name}") };
+    let how = match (access.granted, access.read_only) {
+        (false, _) => "has the key",
+        (true, true) => "is granted read-only",
+        (true, false) => "is granted read-write",
+    };
+    match access.seconds_left {
+        Some(seconds) => format!("{who} {how} until {}", moment(seconds)),
+        None if is_session => format!("{who} {how} until it ends"),
+        None if access.granted => format!("{who} {how} until revoked"),
+        None => format!("{who} {how}"),
     }
+}
 
-    /// For programs.
-    pub fn json(&self) -> Value {
-        let Self::Listed(access) = self else {
-            return json!({ "kind": "everyone", "id": null, "name": null, "granted": true, "read_only": false, "until": null });
-        };
-        let (kind, id, name) = identify(access);
-        let until = access.seconds_left.map(time_after);
-        json!({ "kind": kind, "id": id, "name": name, "granted": access.granted, "read_only": access.read_only, "until": until })
-    }
+fn item(access: &AccessInfo) -> Value {
+    let (kind, id, name) = identify(access);
+    let until = access.seconds_left.map(time_after);
+    json!({ "kind": kind, "id": id, "name": name, "granted": access.granted, "read_only": access.read_only, "until": until })
 }
 
 /// The party's kind, ID and name. A session has its user's name.

@@ -7,7 +7,6 @@ use std::fmt::Write as _;
 
 use serde_json::{Value, json};
 
-use self::access::AccessLine;
 use crate::actions::status::{ViewState, ViewStatus};
 use crate::checks::clear_files::cut_short_note;
 use crate::diagnostic::{Result, unless_reader_left};
@@ -53,7 +52,7 @@ fn text(view: &ViewStatus, with_requests: bool) -> String {
         ("locks", status.and_then(access::timeouts)),
         ("note", view.is_search_cut_short().then(cut_short_note)),
     ];
-    let access = access::lines(view).into_iter().flatten().map(|line| ("access", Some(line.text())));
+    let access = access::lines(view).map(|line| ("access", Some(line)));
     let warnings =
         view.warnings().into_iter().flat_map(|it| [("warning", Some(it.message)), ("hint", Some(it.hint))]);
     let mut text = escape(&view.entry.point) + "\n";
@@ -82,7 +81,7 @@ fn json(view: &ViewStatus, with_requests: bool) -> Value {
         "options": view.options(),
         "shared": status.map(|status| status.shared),
         "shared_because": view.why_shared(),
-        "access": access::lines(view).map(|lines| Vec::from_iter(lines.iter().map(AccessLine::json))),
+        "access": access::json(view),
         "idle_seconds": status.and_then(|status| status.idle_seconds),
         "expires": status.and_then(|status| status.seconds_left).map(access::time_after),
         "ciphertext": null,

@@ -44,24 +44,15 @@ impl KeyManager {
     /// When to call [`expire`](Self::expire) at the latest.
     pub fn next_deadline(&self) -> Option<BootTime> {
         let (view, state, entries) = (&self.view, self.state.read(), self.view.access.entries());
-        let has_grace =
-            state.shutdown.is_some() || entries.iter().any(|entry| entry.leaving_since().is_some());
+        let idle = view.config.idle.filter(|_| !state.locked);
+        let has_grace = state.shutdown.is_some() || entries.iter().any(|it| it.leaving_since().is_some());
         let delays = [
-            view.config
-                .idle
-                .filter(|_| !state.locked)
-                .map(|it| it.saturating_sub(view.mount.pauses().present)),
+            idle.map(|idle| idle.saturating_sub(view.mount.pauses().present)),
             view.intent_log.last_change().map(|change| INTENT_LOG_TTL.saturating_sub(change.age())),
             has_grace.then_some(POLL_INTERVAL),
         ];
-        let grants = entries.iter().filter_map(|entry| entry.until());
-        delays
-            .into_iter()
-            .flatten()
-            .map(|delay| BootTime::now() + delay)
-            .chain(grants)
-            .chain(state.expires)
-            .min()
+        let soonest = delays.into_iter().flatten().min().map(|delay| BootTime::now() + delay);
+        entries.iter().filter_map(|entry| entry.until()).chain(state.expires).chain(soonest).min()
     }
 
     /// The latest change to a file, unless one may still be under way.
