@@ -23,7 +23,7 @@ pub fn join_or_mount(context: &Context, request: &MountRequest, view: &Path, pur
     let (mut unlocked, mut first_failure) = (None, None);
     loop {
         let result = match Found::serving(&location)? {
-            Some(found) => join(context, &found, request, view, purpose, &mut unlocked),
+            Some(daemon) => join(context, &daemon, request, view, purpose, &mut unlocked),
             None => mount::start(context, request, view, purpose, &mut unlocked),
         };
         let has_raced = matches!(
@@ -39,7 +39,7 @@ pub fn join_or_mount(context: &Context, request: &MountRequest, view: &Path, pur
 
 fn join(
     context: &Context,
-    found: &Found,
+    daemon: &Found,
     request: &MountRequest,
     view: &Path,
     purpose: Purpose,
@@ -48,18 +48,18 @@ fn join(
     let location = request.volume.location()?;
     let dir = escape(location.dir());
     if let Purpose::Login(pid) = purpose {
-        if found.volume.private {
+        if daemon.volume.private {
             return Err(Diagnostic::new(
                 format!("`cryptfs run` has the volume in {dir} to itself"),
                 "wait until that command has ended",
             ));
         }
-        found.request(&Request::Login(pid))?;
-        if view != found.view {
+        daemon.request(&Request::Login(pid))?;
+        if view != daemon.view {
             Diagnostic::new(
                 format!(
                     "the volume is mounted on {}, so nothing can be saved in {}",
-                    escape(&found.view),
+                    escape(&daemon.view),
                     escape(view)
                 ),
                 "use that view; or unmount it, and log in again",
@@ -67,12 +67,12 @@ fn join(
             .warn();
         }
         // Ask the daemon again, since the last logout may have locked it before this login was counted.
-        let is_open = Found::serving(&location)?.is_some_and(|found| !found.volume.needs_key());
-        if is_open && !found.volume.session_scope {
+        let is_open = Found::serving(&location)?.is_some_and(|daemon| !daemon.volume.needs_key());
+        if is_open && !daemon.volume.session_scope {
             return Ok(());
         }
     } else if let Some(option) =
-        request.options.safeguards().into_iter().find(|it| !found.volume.safeguards.contains(it))
+        request.options.safeguards().into_iter().find(|it| !daemon.volume.safeguards.contains(it))
     {
         return Err(Diagnostic::new(
             format!(
@@ -81,5 +81,5 @@ fn join(
             "leave the option out, or wait until the volume is unmounted",
         ));
     }
-    unlock::show_key(context, found, &request.volume, purpose, unlocked)
+    unlock::show_key(context, daemon, &request.volume, purpose, unlocked)
 }

@@ -17,8 +17,8 @@ const LOCK_ALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Takes the key out of a view. Returns once it has gone and the lower file system is synced.
 pub fn lock(view: &Path, force: bool) -> Result<()> {
-    let found = Found::of_view(view)?;
-    found.request(&Request::Lock { force }).map_err(|error| name_writers(error, found.volume.device))
+    let daemon = Found::of_view(view)?;
+    daemon.request(&Request::Lock { force }).map_err(|error| name_writers(error, daemon.volume.device))
 }
 
 /// Ends the login that the process `pid` manages. The view locks only if that was its last.
@@ -88,15 +88,15 @@ fn homes_in_use(console: Console) -> Vec<u64> {
     let mut others = Vec::from_iter(Connection::to_all(os::is_root()).filter_map(Found::at));
     let mut devices = Vec::new();
     while let Some(path) = needed.pop() {
-        for found in others.extract_if(.., |found| path.starts_with(&found.view)) {
-            if !found.volume.locked {
+        for daemon in others.extract_if(.., |daemon| path.starts_with(&daemon.view)) {
+            if !daemon.volume.locked {
                 console.note(&format!(
                     "{} stays unlocked, since a home folder in use needs it",
-                    escape(&found.view)
+                    escape(&daemon.view)
                 ));
             }
-            needed.push(found.volume.dir.into());
-            devices.push(found.volume.device);
+            needed.push(daemon.volume.dir.into());
+            devices.push(daemon.volume.device);
         }
     }
     devices

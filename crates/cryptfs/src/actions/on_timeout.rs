@@ -21,21 +21,21 @@ const ATTEMPTS: usize = 3;
 pub fn unlock_by_command(device: u64, command: &OsStr) -> Result<()> {
     // The command would inherit the daemon's signal mask.
     SigSet::empty().thread_set_mask().map_err(Diagnostic::cannot("unblock signals"))?;
-    let found = Connection::to_device(device, os::own_user()).and_then(Found::at);
-    let found = found.ok_or_else(|| errors::daemon_gone(Path::new("the view")))?;
+    let daemon = Connection::to_device(device, os::own_user()).and_then(Found::at);
+    let daemon = daemon.ok_or_else(|| errors::daemon_gone(Path::new("the view")))?;
     let mut attempts = 1..ATTEMPTS;
     loop {
-        match attempt(&found, command) {
+        match attempt(&daemon, command) {
             Err(error) if error.code == WRONG_KEY && attempts.next().is_some() => {}
             result => return result,
         }
     }
 }
 
-fn attempt(found: &Found, command: &OsStr) -> Result<()> {
+fn attempt(daemon: &Found, command: &OsStr) -> Result<()> {
     let (output, writer) = std::io::pipe().map_err(Diagnostic::cannot("make a pipe"))?;
     let mut shell = Command::new("/bin/sh");
-    shell.arg("-c").arg(command).env("CRYPTFS_VIEW", &found.view).env("CRYPTFS_DIR", &found.volume.dir);
+    shell.arg("-c").arg(command).env("CRYPTFS_VIEW", &daemon.view).env("CRYPTFS_DIR", &daemon.volume.dir);
     let spawned = shell.stdin(Stdio::null()).stdout(writer).spawn();
     drop(shell);
     let mut child = spawned.map_err(|error| Diagnostic::cannot_run(Path::new("/bin/sh"), &error))?;
@@ -46,10 +46,10 @@ fn attempt(found: &Found, command: &OsStr) -> Result<()> {
     let unlocked = if has_printed_nothing {
         Ok(())
     } else {
-        let unlocked = found
+        let unlocked = daemon
             .reach(None)
             .and_then(|location| unlock::key_of(&input, &location, &NamedSecrets::default()));
-        unlocked.and_then(|key| found.unlock(Purpose::Caller, key.key()))
+        unlocked.and_then(|key| daemon.unlock(Purpose::Caller, key.key()))
     };
     let _ = child.wait();
     unlocked

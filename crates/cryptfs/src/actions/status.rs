@@ -58,9 +58,9 @@ impl ViewStatus {
                 (pid, Err(_)) => (ViewState::Unreachable, pid, None),
             },
         };
-        let found =
+        let daemon =
             status.as_ref().and_then(|_| Found::at(Connection::to_device(entry.device, entry.owner?)?));
-        let strays = found.and_then(|found| Some((search_mounted(&found)?, found.volume.location())));
+        let strays = daemon.and_then(|daemon| Some((search_mounted(&daemon)?, daemon.volume.location())));
         Self { entry, state, pid, status, strays }
     }
 

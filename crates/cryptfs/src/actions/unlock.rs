@@ -22,41 +22,41 @@ pub fn unlock(
     header: Option<PathBuf>,
     accept_key: Vec<Fingerprint>,
 ) -> Result<()> {
-    let found = Found::of_view(view)?;
-    let mounted = VolumeSpec::from(found.volume.location());
+    let daemon = Found::of_view(view)?;
+    let mounted = VolumeSpec::from(daemon.volume.location());
     let spec = VolumeSpec { secrets, header: header.or(mounted.header), accept_key, ..mounted };
-    show_key(context, &found, &spec, Purpose::Caller, &mut None)
+    show_key(context, &daemon, &spec, Purpose::Caller, &mut None)
 }
 
 /// The same for a daemon that has been found. The secret is asked for unless `unlocked` has the key already.
 pub(super) fn show_key(
     context: &Context,
-    found: &Found,
+    daemon: &Found,
     spec: &VolumeSpec,
     purpose: Purpose,
     unlocked: &mut Option<ReadKey>,
 ) -> Result<()> {
     // The daemon would refuse too, but only after the secret had been typed.
-    let refusal = match found.volume {
+    let refusal = match daemon.volume {
         Volume { obsolete: true, .. } => Some(Refusal::Obsolete),
-        Volume { keyless: true, .. } if found.owner != os::own_user() => Some(Refusal::Keyless),
+        Volume { keyless: true, .. } if daemon.owner != os::own_user() => Some(Refusal::Keyless),
         _ => None,
     };
     if let Some(refusal) = refusal {
-        return Err(errors::refused(&found.view, refusal));
+        return Err(errors::refused(&daemon.view, refusal));
     }
-    let location = found.reach(spec.header.as_deref())?;
+    let location = daemon.reach(spec.header.as_deref())?;
     let key = match unlocked {
         Some(key) => key,
         // A keyless daemon takes any key, so this one is checked as `mount` would check it.
-        None if found.volume.keyless => unlocked.insert(Unlocker::at(context, spec, &location)?.unlock()?),
+        None if daemon.volume.keyless => unlocked.insert(Unlocker::at(context, spec, &location)?.unlock()?),
         None => unlocked.insert(key_of(&context.input, &location, &spec.secrets)?),
     };
-    if found.volume.keyless {
+    if daemon.volume.keyless {
         key.reach_through(&location);
-        keyless::unlock(context, found, purpose, key)
+        keyless::unlock(context, daemon, purpose, key)
     } else {
-        found.unlock(purpose, key.key())
+        daemon.unlock(purpose, key.key())
     }
 }
 

@@ -90,7 +90,7 @@ impl Found {
             )),
             Daemon::Unreachable => Err(errors::daemon_elsewhere(&view)),
             Daemon::Listening(connection) => match (connection.pid(), Self::at(connection)) {
-                (_, Some(found)) => Ok(Self { view, ..found }),
+                (_, Some(daemon)) => Ok(Self { view, ..daemon }),
                 (pid, None) => Err(errors::daemon_silent(&view, pid)),
             },
         }

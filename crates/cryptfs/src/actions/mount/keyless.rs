@@ -28,16 +28,16 @@ pub fn mount_for_login(console: Console, request: &MountRequest, view: &Path, pi
     let is_usable = |it: &Found| {
         Path::new(&it.volume.dir) == location.dir() && it.owner == os::own_user() && !it.volume.obsolete
     };
-    let found = match Found::of_view(view).ok().filter(is_usable) {
-        Some(found) => found,
+    let daemon = match Found::of_view(view).ok().filter(is_usable) {
+        Some(daemon) => daemon,
         None => {
             start(console, request, &location, view).inspect_err(|_| protect_if_empty(&location, view))?;
             Found::of_view(view)?
         }
     };
     // If a person has unlocked the view by hand, the logout of a passing cron job must not lock it.
-    if found.volume.needs_key() || !found.volume.logins.is_empty() {
-        found.request(&Request::Login(pid))
+    if daemon.volume.needs_key() || !daemon.volume.logins.is_empty() {
+        daemon.request(&Request::Login(pid))
     } else {
         Ok(())
     }
@@ -60,8 +60,9 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
     let options = final_options(&request.options, None, location.dir())?;
     let args =
         Plan { dir: location.dir().to_owned(), view: view.to_owned(), options, foreground: false, console };
-    let terms = Terms { logins: cleared.logins.clone(), ..terms(request, location, format, Purpose::Caller) };
-    launch(&args, terms, lower, None)?;
+    let config =
+        Terms { logins: cleared.logins.clone(), ..terms(request, location, format, Purpose::Caller) };
+    launch(&args, config, lower, None)?;
     cleared.keep();
     Ok(())
 }
@@ -79,11 +80,11 @@ fn protect_if_empty(location: &Location, view: &Path) {
 }
 
 /// Gives a keyless daemon its first key, after the checks that a mount makes.
-pub fn unlock(context: &Context, found: &Found, purpose: Purpose, unlocked: &ReadKey) -> Result<()> {
+pub fn unlock(context: &Context, daemon: &Found, purpose: Purpose, unlocked: &ReadKey) -> Result<()> {
     let (key, dir) = (unlocked.key(), unlocked.location().dir());
     let mode = WriteMode {
-        read_only: found.volume.has(MountOption::Ro),
-        strict: found.volume.has(MountOption::Strict),
+        read_only: daemon.volume.has(MountOption::Ro),
+        strict: daemon.volume.has(MountOption::Strict),
     };
     if let Some(doubt) = unlocked.doubt().filter(|_| !mode.read_only).map(gocryptfs::doubt) {
         return Err(Diagnostic::new(
@@ -96,9 +97,9 @@ pub fn unlock(context: &Context, found: &Found, purpose: Purpose, unlocked: &Rea
     // The daemon takes the volume lock for itself, once this process has let go of it.
     match admit::admit(context, unlocked, mode).map(|admitted| admitted.bearings) {
         // Another login has given this daemon the key meanwhile.
-        Err(error) if error.cause == Some(Cause::AlreadyMounted(found.view.clone())) => {
-            found.unlock(purpose, key)
+        Err(error) if error.cause == Some(Cause::AlreadyMounted(daemon.view.clone())) => {
+            daemon.unlock(purpose, key)
         }
-        bearings => found.unlock_first(purpose, key, bearings?),
+        bearings => daemon.unlock_first(purpose, key, bearings?),
     }
 }

@@ -40,15 +40,15 @@ pub(super) fn terms(request: &MountRequest, location: &Location, format: Format,
 }
 
 /// Starts the daemon, and returns once the view works. Without a `key` the view starts locked.
-pub(super) fn launch(args: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<MountKey>) -> Result<()> {
+pub(super) fn launch(args: &Plan, mut config: Terms, lower: OwnedFd, key: Option<MountKey>) -> Result<()> {
     let key = key.map(|key| key.for_view(args.settings().read_only));
-    match &terms.ciphertext {
+    match &config.ciphertext {
         Some(point) if !fuse::may_allow_others() => Diagnostic::new(
             format!("only you can read {}, and root cannot", escape(point)),
             "add the line user_allow_other to /etc/fuse.conf, then mount again",
         )
         .warn(),
-        None if args.view == args.dir && terms.purpose == Purpose::Caller && key.is_some() => {
+        None if args.view == args.dir && config.purpose == Purpose::Caller && key.is_some() => {
             // This is only a note, since it comes with every covering mount and nothing is wrong yet.
             args.console.note(&format!(
                 "the view hides the ciphertext in {}, so a backup of it would copy clear text; \
@@ -62,25 +62,25 @@ pub(super) fn launch(args: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<
         key_may_swap().warn();
     }
     let key = match key {
-        Some(key) if args.foreground => return launch::become_daemon(args, lower, &terms, key),
+        Some(key) if args.foreground => return launch::become_daemon(args, lower, &config, key),
         key => key,
     };
     let daemon = StartingDaemon::spawn(args, lower)?;
     let mut descriptors = Vec::new();
-    if let Purpose::Run(_) = terms.purpose {
+    if let Purpose::Run(_) = config.purpose {
         namespace::enter_new().map_err(Diagnostic::no_namespace)?;
         // The daemon stays outside the user namespace, where it can still tell other users from each other.
         descriptors
             .push(wrapfs::internal::mount_directly(&args.dir, &args.settings()).or_cannot_mount(&args.dir)?);
         descriptors.extend(namespace::own().map_err(Diagnostic::no_namespace)?);
-        terms.private_device = Some(named_view(&args.dir)?.device);
+        config.private_device = Some(named_view(&args.dir)?.device);
     }
-    let is_write_protected = daemon.finish(&terms, key.as_ref(), &descriptors).inspect_err(|_| {
-        if terms.private_device.is_none() {
+    let is_write_protected = daemon.finish(&config, key.as_ref(), &descriptors).inspect_err(|_| {
+        if config.private_device.is_none() {
             let _ = clear_remains(args);
         }
     })?;
-    if !is_write_protected && args.view != args.dir && !terms.is_gocryptfs {
+    if !is_write_protected && args.view != args.dir && !config.is_gocryptfs {
         let view = escape(&args.view);
         Diagnostic::new(
             format!(
@@ -90,7 +90,7 @@ pub(super) fn launch(args: &Plan, mut terms: Terms, lower: OwnedFd, key: Option<
         )
         .warn();
     }
-    if terms.private_device.is_some() {
+    if config.private_device.is_some() {
         wrapfs::internal::call_roll(&args.dir).or_cannot_mount(&args.dir)?;
     }
     Ok(())

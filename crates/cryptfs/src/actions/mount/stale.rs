@@ -33,23 +33,23 @@ impl StaleViews {
         let (dir, name) = (location.dir(), location.name());
         let mut stale = Vec::new();
         for point in [dir].into_iter().chain((view != dir).then_some(view)) {
-            let Some(found) = mounts::view_at(point)? else { continue };
+            let Some(mount) = mounts::view_at(point)? else { continue };
             let daemon = Found::of_view(point).ok();
-            let is_this_key = found.is_view_of(dir)
+            let is_this_key = mount.is_view_of(dir)
                 && daemon.as_ref().is_none_or(|it| it.volume.name.as_deref() == name.map(KeyName::as_str));
             let is_stale = match &daemon {
                 Some(it) => is_this_key && is_replaceable(it),
-                None => Daemon::is_dead(&found),
+                None => Daemon::is_dead(&mount),
             };
             if is_stale {
-                stale.push(found);
+                stale.push(mount);
             } else if is_this_key {
-                return Err(claim::already_mounted(dir, found.point));
-            } else if found.is_view_of(dir) && point == dir {
+                return Err(claim::already_mounted(dir, mount.point));
+            } else if mount.is_view_of(dir) && point == dir {
                 return Err(open::covered(dir));
             } else if point == view {
                 return Err(Diagnostic::new(
-                    format!("{} already shows the volume in {}", escape(found.point), escape(found.source)),
+                    format!("{} already shows the volume in {}", escape(mount.point), escape(mount.source)),
                     "name another VIEW, or run `cryptfs unmount` on this one first",
                 ));
             }
@@ -94,7 +94,7 @@ impl StaleViews {
         let mut cleared =
             ClearedViews { covered: self.at(dir).map(|cover| cover.point.clone()), logins: Vec::new() };
         for MountEntry { point, .. } in &self.0 {
-            cleared.logins.extend(Found::of_view(point).into_iter().flat_map(|found| found.volume.logins));
+            cleared.logins.extend(Found::of_view(point).into_iter().flat_map(|it| it.volume.logins));
             if let Some(view) = mounts::view_at(point)?
                 && let Daemon::Listening(daemon) = Daemon::of(&view)
             {

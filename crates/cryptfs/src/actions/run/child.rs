@@ -16,15 +16,16 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::os;
 use crate::os::process::{ignores_signal, own_pid, session_of};
 
-const PASSED_ON: [i32; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT];
+const FORWARDED_SIGNALS: [i32; 9] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT];
 
-/// Passes signals on until the command has ended.
+/// Forwards signals until the command has ended.
 pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
     os::apparmor::leave_profile().map_err(Diagnostic::cannot("leave the AppArmor profile"))?;
     // As a subreaper this process adopts orphans, which stay its descendants, and so keep their access.
     process::set_child_subreaper(Some(process::getpid()))
         .map_err(Diagnostic::cannot("adopt the command's orphans"))?;
-    let caught = PASSED_ON.into_iter().filter(|&signal| !ignores_signal(signal)).chain([SIGCHLD]);
+    let caught = FORWARDED_SIGNALS.into_iter().filter(|&signal| !ignores_signal(signal)).chain([SIGCHLD]);
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new(caught).map_err(Diagnostic::cannot("catch signals"))?;
     let (program, arguments) = line.split_first().expect("the command line demands a program");
@@ -52,11 +53,11 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
 }
 
 /// Ends this process with the same code, or by the same signal.
-pub fn end_like(ending: ExitStatus) -> ! {
-    if let Some(signal) = ending.signal() {
+pub fn exit_like(status: ExitStatus) -> ! {
+    if let Some(signal) = status.signal() {
         // This process's core dump would overwrite the command's.
         let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
-    std::process::exit(ending.code().unwrap_or_else(|| 128 + ending.signal().unwrap_or(0)))
+    std::process::exit(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
 }

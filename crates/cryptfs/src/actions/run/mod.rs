@@ -32,20 +32,20 @@ pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: 
     check_output(location.dir())?;
     let unlocking = unlocker.status().map_err(Diagnostic::cannot("start a process"))?;
     if !unlocking.success() {
-        child::end_like(unlocking);
+        child::exit_like(unlocking);
     }
-    let found = Found::serving(&location)?.ok_or_else(|| errors::daemon_gone(location.dir()))?;
-    let ending = enter(&found, location.dir()).and_then(|()| child::supervise(command));
+    let daemon = Found::serving(&location)?.ok_or_else(|| errors::daemon_gone(location.dir()))?;
+    let exit_status = enter(&daemon, location.dir()).and_then(|()| child::supervise(command));
     // Otherwise this process's working folder would keep the view busy.
     let _ = std::env::set_current_dir("/");
-    found.request(&Request::Leave)?;
-    warn_of_stray_saves(console, &found, location.dir());
-    child::end_like(ending?)
+    daemon.request(&Request::Leave)?;
+    warn_of_stray_saves(console, &daemon, location.dir());
+    child::exit_like(exit_status?)
 }
 
 /// The command may have handed a path to a program outside the namespace, such as tmux or a running editor.
-fn warn_of_stray_saves(console: Console, found: &Found, dir: &Path) {
-    let Some(strays) = search_mounted(found) else { return };
+fn warn_of_stray_saves(console: Console, daemon: &Found, dir: &Path) {
+    let Some(strays) = search_mounted(daemon) else { return };
     clear_files_warning(dir, &strays.unencrypted).inspect(Diagnostic::warn);
     if strays.is_cut_short {
         console.note(&cut_short_note());
@@ -78,29 +78,29 @@ fn check_output(dir: &Path) -> Result<()> {
 }
 
 /// Makes the daemon's view show at the volume's folder, for this process.
-fn enter(found: &Found, dir: &Path) -> Result<()> {
+fn enter(daemon: &Found, dir: &Path) -> Result<()> {
     let is_at =
-        |point| mounts::view_at(point).map(|it| it.is_some_and(|it| it.device == found.volume.device));
+        |point| mounts::view_at(point).map(|it| it.is_some_and(|it| it.device == daemon.volume.device));
     let working_folder = std::env::current_dir().ok();
-    if !found.volume.private {
+    if !daemon.volume.private {
         Diagnostic::new(
-            format!("the volume is mounted already, and shows on {} too", escape(&found.view)),
+            format!("the volume is mounted already, and shows on {} too", escape(&daemon.view)),
             "unmount that view first, if only the command is to see the clear text",
         )
         .warn();
     }
     if !is_at(dir)? {
-        if found.volume.private {
+        if daemon.volume.private {
             let setns = |namespace: &OwnedFd| Ok(move_into_link_name_space(namespace.as_fd(), None)?);
-            found.namespaces.iter().try_for_each(setns).map_err(Diagnostic::no_namespace)?;
+            daemon.namespaces.iter().try_for_each(setns).map_err(Diagnostic::no_namespace)?;
         }
         // The private view may have been mounted on another path to the same folder.
         if !is_at(dir)? {
-            if !is_at(&found.view)? {
-                return Err(claim::mounted_in_other_namespace(dir, found.pid.unwrap_or(0)));
+            if !is_at(&daemon.view)? {
+                return Err(claim::mounted_in_other_namespace(dir, daemon.pid.unwrap_or(0)));
             }
             namespace::enter_new().map_err(Diagnostic::no_namespace)?;
-            mount_bind_recursive(&found.view, dir).map_err(Into::into).or_cannot_mount(dir)?;
+            mount_bind_recursive(&daemon.view, dir).map_err(Into::into).or_cannot_mount(dir)?;
         }
     }
     // `setns` has left the working folder, so enter it again, through the view. A stored subfolder has another name
