@@ -26,6 +26,8 @@ pub mod storage;
 mod strays;
 mod unlock;
 
+pub use age::Callbacks as PluginUi;
+pub use age::secrecy::SecretString;
 pub use cryptfs_format::header::{Cap, Damage};
 pub use cryptfs_format::{
     Cipher, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
@@ -42,6 +44,6 @@ pub use location::Location;
 pub use root::{KeyFit, MoveState, NameCounts, NameMatch, RootScan, is_volume};
 pub use strays::{EntryClass, QUICK_ENTRIES, QUICK_TIME, Strays, VolumeLayout};
 pub use unlock::{
-    IdentityError, IdentityFile, KeyFiles, LockedVolume, PluginUi, ReadKey, Secrets, UnlockMethod, WriteKey,
+    IdentityError, IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey,
     unlock_header_alone, unlock_with_passphrase, unlock_with_recovery_key,
 };

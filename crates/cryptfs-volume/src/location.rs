@@ -36,6 +36,11 @@ impl Location {
         Self { root: Some(root.with_widening(Widening::Never)), ..self.clone() }
     }
 
+    /// The same outside header and name with another folder, which is not held open.
+    pub fn with_dir(&self, dir: impl Into<PathBuf>) -> Self {
+        Self::new(dir, self.header.clone(), self.name.clone())
+    }
+
     /// The same folder with another outside header, or none.
     pub fn with_header(&self, header: Option<PathBuf>) -> Self {
         Self { header, ..self.clone() }

@@ -1,7 +1,5 @@
 //! The caller's surroundings, which a front end passes to each action.
 
-use std::path::Path;
-
 use crate::output::Console;
 use crate::secret::SecretInput;
 use crate::trust::TrustStore;
@@ -18,10 +16,5 @@ impl Context {
     /// The same, with secrets from `input`.
     pub fn with_input(&self, input: SecretInput) -> Self {
         Self { input, ..self.clone() }
-    }
-
-    /// The same for an action that is about to mount a view on `view`, which must stay empty until then.
-    pub fn before_mount_on(&self, view: &Path) -> Self {
-        Self { trust: self.trust.keeping_out_of(view), ..self.clone() }
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! The comment on each variant is its line in `--help`.
 
-use clap::ValueEnum;
+use std::ffi::OsStr;
+
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 /// One mount option, spelt as `mount(8)` spells it.
@@ -119,5 +122,49 @@ impl Scope {
             Self::User => "user",
             Self::Session => "session",
         }
+    }
+}
+
+/// clap's parser for an enum, except that `fsname=` may have any value.
+#[derive(Clone)]
+struct OptionParser;
+
+impl TypedValueParser for OptionParser {
+    type Value = MountOption;
+
+    fn parse_ref(
+        &self,
+        line: &Command,
+        flag: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<MountOption, clap::Error> {
+        MountOption::parse(&text.to_string_lossy())
+            .map_or_else(|| EnumValueParser::new().parse_ref(line, flag, text), Ok)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
+        Some(Box::new(MountOption::value_variants().iter().filter_map(MountOption::to_possible_value)))
+    }
+}
+
+impl Args for OptionList {
+    fn augment_args(command: Command) -> Command {
+        let flag = Arg::new("options").short('o').value_name("OPTIONS").action(ArgAction::Append);
+        let help = "Mount options, separated by commas; of two opposites the later counts";
+        command.arg(flag.value_delimiter(',').value_parser(OptionParser).help(help))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for OptionList {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.get_many("options").into_iter().flatten().copied().collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|list| *self = list)
     }
 }

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use cryptfs_volume::{
     Error as VolumeError, Format, HeaderCopies, KeyName, Location, LockedVolume, NameMatch, ReadKey,
     RootScan, SpareInUse, UnlockMethod,
@@ -14,20 +15,27 @@ use crate::os::{mounts, paths};
 use crate::output::{escape, file_names};
 use crate::secret::{NamedSecrets, SecretReader};
 use crate::trust::{Fingerprint, ObservedKey};
+use crate::values;
 
 /// What to do with another volume's header that is named like a conflict copy.
 pub const OTHER_HEADER: &str = "keep it, since that volume's files need it: move it and its spare to another folder \
     and use --header, or, among those files, rename them to cryptfs.NAME.toml and cryptfs.NAME.toml.spare and use --name";
 
-/// Which volume an action is for, and where its secret comes from. The fields are named after the flags.
-#[derive(Default)]
+/// Which volume an action is for, and where its secret comes from. `dir` is as the user typed it.
+#[derive(Default, Args)]
 pub struct VolumeSpec {
-    /// As the user typed it.
+    /// The folder that holds the encrypted files
     pub dir: PathBuf,
-    pub header: Option<PathBuf>,
-    pub name: Option<KeyName>,
+    #[command(flatten)]
     pub secrets: NamedSecrets,
-    /// The master keys and slots to trust although they are new to this user, or old.
+    /// Keep the volume's header (gocryptfs: its config) in FILE, not in DIR
+    #[arg(long, value_name = "FILE")]
+    pub header: Option<PathBuf>,
+    /// Use the further key NAME in DIR, which has files of its own
+    #[arg(long, value_parser = values::key_name, conflicts_with = "header")]
+    pub name: Option<KeyName>,
+    /// Trust the master key or slot with this fingerprint, though it is new to you or old
+    #[arg(long, value_name = "FINGERPRINT", value_parser = values::fingerprint)]
     pub accept_key: Vec<Fingerprint>,
 }
 
@@ -81,7 +89,7 @@ impl<'a> Unlocker<'a> {
         self.volume.check_usable()?;
         let (key, scan) = self.volume.unlock(&self.reader())?;
         self.check_trusted(&key, scan)?;
-        warn_of_spare(self.volume.spare_in_use());
+        warn_of_spare(self.volume.header().and_then(|header| header.spare_in_use()));
         Ok(key)
     }
 
@@ -194,9 +202,7 @@ fn warn_of_header_copies(spec: &VolumeSpec, location: &Location, copies: &Header
     warn_of_other_headers(copies.foreign());
     let conflicts = copies.conflicts();
     if !conflicts.is_empty() {
-        let as_typed =
-            Location::new(&spec.dir, location.outside_header().map(Into::into), location.name().cloned());
-        let (header, names) = (escape(as_typed.header_path()), file_names(&conflicts));
+        let (header, names) = (escape(location.with_dir(&spec.dir).header_path()), file_names(&conflicts));
         Diagnostic::new(
             format!("the header {header} has conflict copies, whose slots may differ: {names}"),
             "run `cryptfs key merge`; until then, a slot that only a copy has opens with --header \

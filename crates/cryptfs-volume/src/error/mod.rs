@@ -15,12 +15,15 @@ pub use self::slots::SlotError;
 use crate::KeyName;
 
 /// Why a volume could not be created, unlocked or changed.
+///
+/// `dir` is the volume's folder, `path` its header and `name` the key that was asked for, unless a field says otherwise.
+/// The caller words each variant for people.
 #[derive(Debug, thiserror::Error)]
+#[error("{self:?}")]
+#[expect(missing_docs, reason = "the common fields are described above")]
 pub enum Error {
     /// The folder is absent, or has neither this key's header nor stored names that suggest a lost one.
-    #[error("no volume in {dir:?}")]
     NoVolume {
-        /// The folder.
         dir: PathBuf,
         /// The key that was asked for, if the folder exists.
         name: Option<KeyName>,
@@ -28,31 +31,21 @@ pub enum Error {
         keys: Vec<Option<KeyName>>,
     },
     /// There is neither header nor spare, though stored names or the caller say there should be.
-    #[error("no header at {path:?}")]
     HeaderMissing {
-        /// Where the header belongs.
         path: PathBuf,
-        /// The key that was asked for.
         name: Option<KeyName>,
         /// The keys that are there, unless the header is an outside one.
         keys: Vec<Option<KeyName>>,
     },
     /// A sync tool has renamed the header and its spare, and left only conflict copies.
-    #[error("only conflict copies of {path:?}")]
-    HeaderInConflict {
-        /// Where the header belongs.
-        path: PathBuf,
-    },
+    HeaderInConflict { path: PathBuf },
     /// Neither the header nor its spare is usable.
-    #[error("damaged header {path:?}: {fault}")]
     HeaderDamaged {
         /// The header, or its spare if only that exists.
         path: PathBuf,
-        /// What is wrong with it.
         fault: HeaderFault,
     },
     /// The folder is no volume, but its storage ignores case, and another file answers to the header's name.
-    #[error("{by:?} is in the place of {path:?}")]
     NameTaken {
         /// The header or its spare.
         path: PathBuf,
@@ -60,136 +53,64 @@ pub enum Error {
         by: OsString,
     },
     /// The header belongs to a later format.
-    #[error("{path:?} is of format {format}")]
-    NewerFormat {
-        /// The header.
-        path: PathBuf,
-        /// Its format number.
-        format: u64,
-    },
+    NewerFormat { path: PathBuf, format: u64 },
     /// The header is sound, but uses something that a later version added.
-    #[error("{path:?} uses the unknown {feature:?}")]
     Unsupported {
-        /// The header.
         path: PathBuf,
         /// The name of the field or cipher. It is the storage's text, and may hold any character.
         feature: String,
     },
     /// The header is sound, but asks for more work than the format allows.
-    #[error("{path:?} exceeds the cap on {cap}")]
-    OverCap {
-        /// The header.
-        path: PathBuf,
-        /// The cap.
-        cap: Cap,
-    },
+    OverCap { path: PathBuf, cap: Cap },
     /// The passphrase opens no slot.
-    #[error("wrong passphrase for {path:?}")]
-    WrongPassphrase {
-        /// The header.
-        path: PathBuf,
-    },
+    WrongPassphrase { path: PathBuf },
     /// The recovery key is well formed, but fits neither the header nor a stored name.
-    #[error("the recovery key is not for {dir:?}")]
     WrongRecoveryKey {
-        /// The folder.
         dir: PathBuf,
         /// The header that it does fit, if that is another key's in the folder.
         fits: Option<PathBuf>,
     },
     /// An outside header's key opens none of the folder's stored names. Or the spare has another key than
     /// the header, and most stored names do not open with the header's.
-    #[error("{path:?} is not the header of {dir:?}")]
-    ForeignHeader {
-        /// The header.
-        path: PathBuf,
-        /// The folder.
-        dir: PathBuf,
-    },
+    ForeignHeader { path: PathBuf, dir: PathBuf },
     /// The folder has a sound header of each format, and the caller has named neither.
-    #[error("{dir:?} has headers of both formats")]
-    TwoFormats {
-        /// The folder.
-        dir: PathBuf,
-    },
+    TwoFormats { dir: PathBuf },
     /// Some of the files are in one form and some in another, until the move is finished.
-    #[error("{dir:?} has an unfinished move")]
     Moving {
-        /// The folder.
         dir: PathBuf,
         /// `None` if the marker cannot be read.
         kind: Option<cryptfs_format::marker::Kind>,
     },
     /// The header is no longer that of the key, which was unlocked before a wait.
-    #[error("{dir:?} has changed its key meanwhile")]
-    KeyChanged {
-        /// The folder.
-        dir: PathBuf,
-    },
+    KeyChanged { dir: PathBuf },
     /// The key reads the volume, but is not safe to write it with.
-    #[error("the key of {dir:?} is for reading only: {doubt:?}")]
-    ReadOnlyKey {
-        /// The folder.
-        dir: PathBuf,
-        /// Why not.
-        doubt: Doubt,
-    },
+    ReadOnlyKey { dir: PathBuf, doubt: Doubt },
     /// The folder is a gocryptfs volume, and only a native one will do.
-    #[error("{dir:?} is a gocryptfs volume")]
-    NotNative {
-        /// The folder.
-        dir: PathBuf,
-    },
+    NotNative { dir: PathBuf },
     /// Another program keeps the header locked, or has changed it during an edit.
-    #[error("{path:?} is being changed by another program")]
     HeaderBusy {
         /// The header or its spare.
         path: PathBuf,
     },
     /// The slots gave no key, or were not changed.
-    #[error("{path:?}: {cause:?}")]
-    Slots {
-        /// The header.
-        path: PathBuf,
-        /// Why not.
-        cause: SlotError,
-    },
+    Slots { path: PathBuf, cause: SlotError },
     /// A gocryptfs volume cannot be opened.
-    #[error("{path:?}: {cause}")]
     Gocryptfs {
         /// The config or the folder.
         path: PathBuf,
-        /// Why not.
         cause: GocryptfsError,
     },
     /// A new volume would land on an existing one.
-    #[error("{found:?} belongs to an existing volume")]
     VolumeExists {
         /// The header, spare or stored name that shows it.
         found: PathBuf,
     },
-    /// A new volume's folder holds other files.
-    #[error("{dir:?} is not empty")]
-    NotEmpty {
-        /// The folder.
-        dir: PathBuf,
-        /// One of the files.
-        example: OsString,
-    },
-    /// There is too little memory to derive a key from a passphrase.
-    #[error("deriving the key needs {needed} bytes of memory")]
-    OutOfMemory {
-        /// In bytes.
-        needed: u64,
-    },
-    /// The system refused.
-    #[error("{path:?}: {source}")]
-    Io {
-        /// What was being read or written.
-        path: PathBuf,
-        /// The system's reason.
-        source: io::Error,
-    },
+    /// A new volume's folder holds other files, such as `example`.
+    NotEmpty { dir: PathBuf, example: OsString },
+    /// Deriving a key from a passphrase takes more bytes of memory than there are.
+    OutOfMemory { needed: u64 },
+    /// The system refused to read or write `path`, which may be any file or folder.
+    Io { path: PathBuf, source: io::Error },
 }
 
 /// Why one copy of the header is of no use.

@@ -39,12 +39,6 @@ enum Relation {
     Competing,
 }
 
-/// A key that has been tried on what the folder stores.
-pub(crate) struct GocryptfsKey {
-    pub(crate) key: Key,
-    pub(crate) doubt: Option<Doubt>,
-}
-
 /// Whether the file is JSON, as no native header and no ciphertext is.
 pub(crate) fn is_config(path: GivenPath<'_>) -> bool {
     matches!(path.read_small(MAX_LEN), Ok(Some(bytes)) if bytes.trim_ascii_start().starts_with(b"{"))
@@ -112,10 +106,15 @@ impl ConfigFile {
         })
     }
 
-    /// Refuses the config's `key` if it is not the folder's.
-    pub(crate) fn match_to_root(&self, root: RootSample<'_>, key: Key) -> Result<GocryptfsKey, Error> {
+    /// Refuses the config's `key` if it is not the folder's. Gives it back with the reason not to write, if there is one.
+    pub(crate) fn match_to_root(
+        &self,
+        root: RootSample<'_>,
+        key: Key,
+    ) -> Result<(Key, Option<Doubt>), Error> {
         let doubt = self.judge(root, &key).map_err(|cause| cause.at(&self.path))?;
-        Ok(GocryptfsKey { doubt: doubt.or_else(|| root.doubt_plain_names(key.settings)), key })
+        let doubt = doubt.or_else(|| root.doubt_plain_names(key.settings));
+        Ok((key, doubt))
     }
 
     /// The folder's own config is accepted unless many files contradict it, since damage must not lock

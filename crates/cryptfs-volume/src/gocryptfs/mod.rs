@@ -15,7 +15,7 @@ pub use cryptfs_format::gocryptfs::config::{ConfigError, FILE_NAME as CONFIG_NAM
 pub use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 
 pub use self::config::ConfigFile;
-pub(crate) use self::config::{GocryptfsKey, REVERSE_CONFIG, is_config};
+pub(crate) use self::config::{REVERSE_CONFIG, is_config};
 pub use self::names::{NameFault, folder_iv, is_reserved, looks_stored, open_name, root_iv};
 pub(crate) use self::names::{RootSample, check_root_iv};
 pub use self::passphrase::{RawPassphrase, RawPassphraseError};

@@ -9,14 +9,15 @@ use lowerfs::Dir;
 
 use super::evidence::{Evidence, Fit, LARGE_SAMPLE, LOWEST_NAME_LIMIT, namings};
 use super::names::{self, RootSample};
-use super::{ConfigFile, GocryptfsKey, SampledEntry, sample_tree};
+use super::{ConfigFile, SampledEntry, sample_tree};
 use crate::{Doubt, GocryptfsError};
 
+/// The key with its settings, and the reason not to write with it, if there is one.
 pub(crate) fn recover(
     root: RootSample<'_>,
     config: Option<&ConfigFile>,
     master: MasterKey,
-) -> Result<GocryptfsKey, GocryptfsError> {
+) -> Result<(Key, Option<Doubt>), GocryptfsError> {
     let evidence = Evidence::gather(root.dir, &master, LARGE_SAMPLE);
     let Some((sealing, opened)) = evidence.best() else {
         return Err(if evidence.tried > 0 {
@@ -41,7 +42,7 @@ pub(crate) fn recover(
         }
     }
     let doubt = doubt.or_else(|| root.doubt_plain_names(key.settings));
-    Ok(GocryptfsKey { key, doubt })
+    Ok((key, doubt))
 }
 
 /// The key's settings, with the way in which the root's names are stored.

@@ -29,7 +29,7 @@ pub(crate) struct HeaderVersion {
 /// The headers that lie beside a volume's own and are named after it, each list sorted.
 #[derive(Debug, Default)]
 pub struct HeaderCopies {
-    conflicts: Vec<HeaderVersion>,
+    pub(crate) conflicts: Vec<HeaderVersion>,
     backups: Vec<PathBuf>,
     foreign: Vec<PathBuf>,
 }
@@ -50,26 +50,25 @@ impl HeaderCopies {
         &self.foreign
     }
 
-    pub(crate) fn into_conflicts(self) -> Vec<HeaderVersion> {
-        self.conflicts
-    }
-
     /// Lists the header's folder for them.
     pub(crate) fn beside_header(location: &Location, pair: &HeaderPair) -> Result<Self, Error> {
         let header = location.header_path();
-        Self::among(
-            location,
-            pair,
-            location.resolve(parent_of(&header)).open_dir().and_then(|dir| dir.names()),
-        )
+        let (parent, stem) = (parent_of(&header), header.file_stem().unwrap_or_default().as_bytes());
+        let may_be_copy =
+            |name: &io::Result<StoredName>| name.as_ref().map_or(true, |it| it.as_bytes().starts_with(stem));
+        let list = || location.resolve(parent).open_dir()?.names()?.filter(may_be_copy).collect();
+        let names: io::Result<Vec<_>> = list();
+        match names {
+            // An outside header can lie in a folder that this user may only search.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+                Ok(Self::default())
+            }
+            names => Ok(Self::among(location, pair, &names.map_err(Error::at(parent))?)),
+        }
     }
 
     /// Finds them in a listing of the header's folder. A damaged copy is left out, as it has no slots to save.
-    pub(crate) fn among(
-        location: &Location,
-        pair: &HeaderPair,
-        listing: io::Result<impl Iterator<Item = io::Result<StoredName>>>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn among(location: &Location, pair: &HeaderPair, listing: &[StoredName]) -> Self {
         let [header, spare] = pair.files().map(HeaderFile::path);
         let (own, stem) = (name_of(header), header.file_stem().unwrap_or_default().as_bytes());
         let is_candidate = |name: &StoredName| {
@@ -79,15 +78,7 @@ impl HeaderCopies {
                 && !is_unfinished_transfer(name)
                 && !BACKUP_SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()))
         };
-        let candidates =
-            listing.and_then(|names| names.filter(|name| name.as_ref().map_or(true, is_candidate)).collect());
-        let mut names: Vec<StoredName> = match candidates {
-            // An outside header can lie in a folder that this user may only search.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
-                Vec::new()
-            }
-            names => names.map_err(Error::at(parent_of(header)))?,
-        };
+        let mut names = Vec::from_iter(listing.iter().filter(|name| is_candidate(name)));
         names.sort();
         let read_copy = |name: &StoredName| {
             let origin = CopyOrigin::of(&name.as_bytes()[stem.len()..], &own[stem.len()..]);
@@ -97,7 +88,7 @@ impl HeaderCopies {
                 matches!(file.contents(), Ok(Ok(_) | Err(HeaderFault::Unreadable(_))) | Err(_));
             may_be_header.then(|| (HeaderVersion::of(&file, origin), is_named_so))
         };
-        Ok(Self::sort(pair, names.iter().filter_map(read_copy).collect()))
+        Self::sort(pair, names.into_iter().filter_map(read_copy).collect())
     }
 
     /// Each of `found` comes with whether its name can only be that of a conflict copy.

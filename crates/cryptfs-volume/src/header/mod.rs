@@ -16,5 +16,5 @@ pub use self::lock::HeaderLock;
 pub(crate) use self::origin::{BEFORE_MERGE, BEFORE_REKEY, CopyOrigin};
 pub use self::pair::{HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader};
 pub use self::publish::complete_header;
-pub(crate) use self::publish::{check_absent, publish};
+pub(crate) use self::publish::{check_absent, publish, sync_parent};
 pub(crate) use self::writer::{HeaderWriter, WriteOrder, rename_aside, write_aside};

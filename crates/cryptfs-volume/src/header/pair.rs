@@ -19,7 +19,7 @@ pub struct HeaderPair {
 #[derive(Debug)]
 pub struct VolumeHeader {
     path: PathBuf,
-    header: Header,
+    pub(crate) unverified: Header,
     spare_in_use: Option<SpareInUse>,
 }
 
@@ -58,7 +58,7 @@ impl HeaderPair {
     /// The copy that counts, or `None` if both are missing.
     pub fn active(&self) -> Result<Option<VolumeHeader>, Error> {
         let active = |file: &HeaderFile, header: &Header, spare_in_use| {
-            Ok(Some(VolumeHeader { path: file.path().into(), header: header.clone(), spare_in_use }))
+            Ok(Some(VolumeHeader { path: file.path().into(), unverified: header.clone(), spare_in_use }))
         };
         let fault = match self.header.contents()? {
             Ok(header) => return active(&self.header, header, None),
@@ -124,12 +124,12 @@ impl VolumeHeader {
 
     /// The volume and generation that it claims.
     pub fn lineage(&self) -> Lineage {
-        self.header.lineage()
+        self.unverified.lineage()
     }
 
     /// The slots that it claims, without their public keys and fingerprints.
     pub fn claimed_members(&self) -> Vec<Member> {
-        self.header.members(None)
+        self.unverified.members(None)
     }
 
     /// Fails if it was not written with `key`.
@@ -142,18 +142,14 @@ impl VolumeHeader {
         Ok(self.written_with(key)?.retired_keys(key))
     }
 
-    pub(crate) fn unverified(&self) -> &Header {
-        &self.header
-    }
-
     pub(crate) fn written_with(&self, key: &VolumeKey) -> Result<&Header, Error> {
-        let verified = self.header.verify(key.master.clone());
-        verified.map(|_| &self.header).map_err(|_| SlotError::OtherKey.at(&self.path))
+        let verified = self.unverified.verify(key.master.clone());
+        verified.map(|_| &self.unverified).map_err(|_| SlotError::OtherKey.at(&self.path))
     }
 
     /// Fails if every slot's KDF would run out of memory, so that nobody need type a passphrase to learn it.
     pub(crate) fn check_memory(&self) -> Result<(), Error> {
-        let needed = self.header.least_memory();
+        let needed = self.unverified.least_memory();
         if memory::has(needed) { Ok(()) } else { Err(Error::OutOfMemory { needed }) }
     }
 }

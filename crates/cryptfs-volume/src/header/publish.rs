@@ -39,7 +39,12 @@ pub fn complete_header(location: &Location) -> Result<(), Error> {
         made.write(&spare, &bytes.ok_or_else(|| unusable(&header, HeaderFault::NotAFile))?, None)?;
         made.keep();
     }
-    let parent = parent_of(&header);
+    sync_parent(location, &header)
+}
+
+/// Syncs the folder that holds `path`.
+pub(crate) fn sync_parent(location: &Location, path: &Path) -> Result<(), Error> {
+    let parent = parent_of(path);
     location.resolve(parent).open_dir().and_then(|dir| dir.sync_if_readable()).map_err(Error::at(parent))
 }
 

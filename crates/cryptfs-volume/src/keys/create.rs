@@ -34,6 +34,8 @@ pub struct NewHeader {
     key: VolumeKey,
     header: Header,
     budget: KdfBudget,
+    /// Says whether the header has been written, and so must still be the key's when that is used.
+    origin: KeyOrigin,
 }
 
 impl NewHeader {
@@ -48,7 +50,8 @@ impl NewHeader {
             cipher: options.cipher.unwrap_or_else(Cipher::for_this_processor),
             name_limit: options.name_limit,
         };
-        Ok(Self { header: one_slot_header(&key, Lineage::generate(), None, &factors, budget)?, key, budget })
+        let header = one_slot_header(&key, Lineage::generate(), None, &factors, budget)?;
+        Ok(Self { key, header, budget, origin: KeyOrigin::Derived })
     }
 
     /// The new key.
@@ -58,7 +61,7 @@ impl NewHeader {
 
     /// The same as the key of the volume at `location`.
     pub fn read_key(&self, location: &Location) -> ReadKey {
-        ReadKey::new(location.clone(), Key::Native(self.key.clone()), KeyOrigin::Derived)
+        ReadKey::new(location.clone(), Key::Native(self.key.clone()), self.origin)
     }
 
     /// The same for its owner to keep.
@@ -102,7 +105,7 @@ pub fn create<E: From<Error>>(
     // A prompt can stand open for hours.
     check_location(location)?;
     new.publish(location)?;
-    Ok(new)
+    Ok(NewHeader { origin: KeyOrigin::Header, ..new })
 }
 
 /// Refuses a location that [`create`] would, and else tries what its storage can do.

@@ -11,7 +11,7 @@ pub(super) struct HeaderEdit<'a> {
     /// Made after the lock was taken.
     pub(super) scan: RootScan,
     pub(super) header: VolumeHeader,
-    writer: HeaderWriter<'a>,
+    pub(super) writer: HeaderWriter<'a>,
 }
 
 impl<'a> HeaderEdit<'a> {
@@ -27,14 +27,9 @@ impl<'a> HeaderEdit<'a> {
         Ok(Self { header: scan.header()?, scan, writer })
     }
 
-    /// Fails if [`replace`](Self::replace) would refuse one of the copies.
-    pub(super) fn check_replaceable(&self, new: &Header, key: &VolumeKey) -> Result<(), Error> {
-        self.writer.check_replaceable(new, key)
-    }
-
     /// Replaces both copies with `new`, which `key` has written.
     pub(super) fn replace(&self, new: &Header, key: &VolumeKey, order: WriteOrder) -> Result<(), Error> {
-        self.check_replaceable(new, key)?;
+        self.writer.check_replaceable(new, key)?;
         self.writer.replace(new, self.header.path(), order)
     }
 }

@@ -5,7 +5,6 @@
 
 use std::io::Write;
 use std::iter;
-use std::sync::Arc;
 
 use age::plugin::{self, RecipientPluginV1};
 use age::ssh::{self, ParseRecipientKeyError};
@@ -13,7 +12,6 @@ use age::{Encryptor, pq, tag, tagpq, x25519};
 use cryptfs_format::header::{Holder, HolderKind, WrapError};
 
 use crate::PluginUi;
-use crate::unlock::AgeCallbacks;
 
 /// The names of age's own recipient types. A mistyped recipient of one must not be taken for a plugin's.
 const NATIVE_NAMES: [&str; 3] = ["pq", "tag", "tagpq"];
@@ -71,12 +69,12 @@ fn parse(text: &str) -> Result<(HolderKind, String, Recipient), RecipientError> 
 
 /// The age file of `secret`. This may run a plugin, so `recipient` must come from the user, or from
 /// a header that they trust.
-pub(super) fn wrap(recipient: &str, secret: &[u8], ui: &Arc<dyn PluginUi>) -> Result<Vec<u8>, WrapError> {
+pub(super) fn wrap(recipient: &str, secret: &[u8], ui: &impl PluginUi) -> Result<Vec<u8>, WrapError> {
     let recipient = match parse(recipient).map_err(|_| WrapError::BadRecipient)?.2 {
         Recipient::Native(key) => key,
         Recipient::Plugin(key) => {
             let name = key.plugin().to_owned();
-            let plugin = RecipientPluginV1::new(&name, &[key], &[], AgeCallbacks(ui.clone()));
+            let plugin = RecipientPluginV1::new(&name, &[key], &[], ui.clone());
             Box::new(plugin.map_err(|_| WrapError::PluginMissing(format!("age-plugin-{name}")))?)
         }
     };

@@ -1,7 +1,5 @@
 //! Giving a header a new master key.
 
-use std::sync::Arc;
-
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::{Header, MAX_RETIRED, Member};
 
@@ -11,12 +9,12 @@ use crate::header::WriteOrder;
 use crate::{Error, PluginUi, ReadKey, SlotError, VolumeHeader, WriteKey};
 
 /// A change of the master key in a header.
-pub struct Rotation<'a> {
+pub struct Rotation<'a, Ui> {
     /// The slots that the user agrees to give the new key. Any other in the header is refused: whoever is to
     /// be shut out can write one with the old key.
     pub members: &'a [Member],
     /// For plugins.
-    pub ui: Arc<dyn PluginUi>,
+    pub ui: Ui,
 }
 
 /// The header of the new key.
@@ -28,11 +26,11 @@ pub struct RotationOutcome {
     pub dropped_oldest: bool,
 }
 
-impl Rotation<'_> {
+impl<Ui: PluginUi> Rotation<'_, Ui> {
     /// Does all that [`write`](Self::write) does but write, and so finds a missing plugin or a copy that cannot be replaced.
     pub fn dry_run(&self, old: &ReadKey, new: &ReadKey) -> Result<(), Error> {
         let (edit, new) = (HeaderEdit::begin(old.location())?, new.native()?);
-        edit.check_replaceable(&self.rotated(&edit.header, old.native()?, new)?.0, new)
+        edit.writer.check_replaceable(&self.rotated(&edit.header, old.native()?, new)?.0, new)
     }
 
     /// Makes the header that of `new`: the next generation, with every slot wrapped anew for its recipient, and

@@ -3,8 +3,6 @@
 //! The key and the slot were found before the header's lock was taken, since that can take a prompt. So each
 //! change looks for its slot again, and is made to the header as it is by then.
 
-use std::sync::Arc;
-
 use cryptfs_format::header::{Access, Header, Member, SlotIndex, SlotLabel};
 use cryptfs_format::{Passphrase, VolumeKey};
 
@@ -45,7 +43,7 @@ pub fn put_slot(
     key: &WriteKey,
     position: SlotPosition<'_>,
     access: &Access,
-    ui: &Arc<dyn PluginUi>,
+    ui: &impl PluginUi,
 ) -> Result<SlotChange, Error> {
     // A plugin may prompt, so the key is wrapped before the lock is taken.
     let (native, before) = (key.native()?, RootScan::new(key.location())?.header()?);
@@ -100,7 +98,7 @@ pub fn change_passphrase(
         Err(Error::WrongPassphrase { .. }) => (open_slot(&edit.header, new)?, true),
         opened => (opened?, false),
     };
-    let (slot, header) = (opened.0, edit.header.unverified());
+    let (slot, header) = (opened.0, &edit.header.unverified);
     let key = key_of_slot(&edit.scan, &edit.header, opened)?;
     let changed = if is_done { header.clone() } else { header.with_passphrase(key.native()?, slot, new)? };
     let change = finish(&edit, &changed, key.native()?)?;
@@ -119,7 +117,7 @@ fn change(
 
 fn finish(edit: &HeaderEdit<'_>, changed: &Header, key: &VolumeKey) -> Result<SlotChange, Error> {
     edit.replace(changed, key, WriteOrder::SpareFirst)?;
-    Ok(SlotChange::between(edit.header.unverified(), changed, key))
+    Ok(SlotChange::between(&edit.header.unverified, changed, key))
 }
 
 fn index_of(slot: &Member, members: &[Member]) -> Result<SlotIndex, SlotError> {

@@ -14,7 +14,14 @@ use crate::{EntryClass, Error, Format, GocryptfsError, Location, Naming};
 
 /// Whether `dir` is a volume of either format, and not just a folder in which someone keeps a header.
 pub fn is_volume(dir: &Path) -> bool {
-    RootScan::new(&Location::of(dir)).is_ok_and(|scan| scan.is_volume())
+    let Ok(scan) = RootScan::new(&Location::of(dir)) else { return false };
+    let (Ok(first), Ok(others)) = (scan.first_names(), scan.other_keys()) else { return false };
+    if scan.headers().is_native() || others.into_iter().any(|name| scan.headers_of(name).is_native()) {
+        // A folder with a clear name is no entry of this volume, even if it holds another one.
+        let is_data = |name| EntryClass::of(scan.root(), name, Naming::Native) != EntryClass::Other;
+        return scan.has_stored_names().unwrap_or(false) || !first.iter().any(is_data);
+    }
+    scan.holds_config(FILE_NAME) && seems_stored(scan.root())
 }
 
 impl RootScan {
@@ -48,16 +55,6 @@ impl RootScan {
             true => Ok(Format::Gocryptfs),
             false => Ok(Format::Native),
         }
-    }
-
-    fn is_volume(&self) -> bool {
-        let (Ok(first), Ok(others)) = (self.first_names(), self.other_keys()) else { return false };
-        if self.headers().is_native() || others.into_iter().any(|name| self.headers_of(name).is_native()) {
-            // A folder with a clear name is no entry of this volume, even if it holds another one.
-            let is_data = |name| EntryClass::of(self.root(), name, Naming::Native) != EntryClass::Other;
-            return self.has_stored_names().unwrap_or(false) || !first.iter().any(is_data);
-        }
-        self.holds_config(FILE_NAME) && seems_stored(self.root())
     }
 
     fn holds_config(&self, name: &str) -> bool {

@@ -36,7 +36,7 @@ impl RootScan {
         if spare.header().is_some_and(|it| is_later(it.lineage())) {
             return Some(spare.path().into());
         }
-        let mut conflicts = self.header_copies().ok()?.into_conflicts().into_iter();
+        let mut conflicts = self.header_copies().ok()?.conflicts.into_iter();
         conflicts
             .find(|copy| copy.header.as_ref().is_some_and(|it| is_later(it.lineage())))
             .map(|copy| copy.path)

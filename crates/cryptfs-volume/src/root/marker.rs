@@ -6,6 +6,7 @@ use cryptfs_format::marker::{HEAD_LEN, Head};
 use lowerfs::{Dir, StoredName};
 
 use super::RootScan;
+use super::scan::is_out_of_reach;
 use crate::names::is_marker;
 use crate::{Error, Key, Location};
 
@@ -75,11 +76,7 @@ impl RootScan {
     /// Fails if `key` has a part in an unfinished move in the folder, under whichever name.
     pub(crate) fn check_no_move_with(&self, key: &Key) -> Result<(), Error> {
         let dir = self.location().dir();
-        let names = match self.listing().own() {
-            Err(error) if is_out_of_reach(&error) => &[],
-            names => names.map_err(Error::at(dir))?,
-        };
-        for name in names.iter().filter(|name| is_marker(name)) {
+        for name in self.own_names_in_reach()?.iter().filter(|name| is_marker(name)) {
             let state = MoveState::read_entry(self.root(), name).or_else(MoveState::unless_out_of_reach);
             if let Some(head) = state.map_err(Error::at(dir))?.head()
                 && [head.lead, head.other].contains(&key.fingerprint())
@@ -89,9 +86,4 @@ impl RootScan {
         }
         Ok(())
     }
-}
-
-fn is_out_of_reach(error: &io::Error) -> bool {
-    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
-    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied)
 }

@@ -1,10 +1,9 @@
 //! What a volume's root folder holds. Every question is a method of [`RootScan`].
 //!
-//! `scan` and `listing` do the reading. The other modules draw conclusions from it.
+//! `scan` does the reading. The other modules draw conclusions from it.
 
 mod format;
 mod headers;
-mod listing;
 mod marker;
 mod scan;
 mod stored_names;
@@ -12,5 +11,4 @@ mod stored_names;
 pub use self::format::is_volume;
 pub use self::marker::MoveState;
 pub use self::scan::RootScan;
-pub(crate) use self::stored_names::NameScore;
 pub use self::stored_names::{KeyFit, NameCounts, NameMatch};

@@ -6,17 +6,21 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use cryptfs_format::VolumeKey;
+use cryptfs_format::intent;
 use lowerfs::{Dir, StoredName};
 
-use super::listing::RootListing;
 use crate::gocryptfs::RootSample;
+use crate::names::ROOT_SAMPLE_LEN;
 use crate::{Error, HeaderCopies, HeaderPair, Key, KeyName, Location, VolumeLayout};
+
+/// How the names of headers, their copies and markers begin.
+const OWN_PREFIX: &[u8] = b"cryptfs";
 
 /// A look at the root folder of a volume.
 ///
-/// The folder is listed at most once, and the header and its spare are read at most once, each when a question first
-/// needs it. Of a root with more than 10,000 entries, only the first names and Cryptfs's own are kept, and a question
-/// about all stored names lists it again.
+/// The folder is listed, and the header and its spare are read, when a question first needs it. Of a root with more than
+/// 10,000 entries, only the first names and Cryptfs's own are kept. It is listed again to find the latter, and for each
+/// question about all stored names.
 ///
 /// The answers do not change afterwards, and the folder is held open. So drop a scan before a prompt or a wait for a
 /// lock, and make a new one after it.
@@ -24,7 +28,9 @@ pub struct RootScan {
     given: Location,
     /// The same with the folder held open.
     location: Location,
-    listing: RootListing,
+    root: Dir,
+    first_names: OnceCell<Vec<StoredName>>,
+    own_names: OnceCell<Vec<StoredName>>,
     headers: OnceCell<HeaderPair>,
 }
 
@@ -41,7 +47,8 @@ impl RootScan {
             root => root?,
         };
         let (given, location) = (location.clone(), location.with_root(&root));
-        Ok(Some(Self { given, location, listing: RootListing::new(root), headers: OnceCell::new() }))
+        let (first_names, own_names, headers) = Default::default();
+        Ok(Some(Self { given, location, root, first_names, own_names, headers }))
     }
 
     /// The volume, with the folder that was scanned held open.
@@ -56,7 +63,7 @@ impl RootScan {
 
     /// The folder.
     pub fn root(&self) -> &Dir {
-        self.listing.dir()
+        &self.root
     }
 
     /// The native header and its spare, whatever state they are in.
@@ -66,17 +73,17 @@ impl RootScan {
 
     /// The conflict copies and backups beside the native header.
     pub fn header_copies(&self) -> Result<HeaderCopies, Error> {
-        if self.location.outside_header().is_some() {
-            return HeaderCopies::beside_header(&self.location, self.headers());
+        match self.location.outside_header() {
+            Some(_) => HeaderCopies::beside_header(&self.location, self.headers()),
+            None => Ok(HeaderCopies::among(&self.location, self.headers(), self.own_names_in_reach()?)),
         }
-        let names = self.listing.own().map(|names| names.iter().cloned().map(Ok));
-        HeaderCopies::among(&self.location, self.headers(), names)
     }
 
     /// The keys other than the location's that have a header or spare in the folder, sorted. `None` is the key without
     /// a name.
     pub fn other_keys(&self) -> Result<Vec<Option<KeyName>>, Error> {
-        let mut keys = BTreeSet::from_iter(self.own_names()?.iter().filter_map(KeyName::of_header));
+        let names = self.own_names().map_err(Error::at(self.location.dir()))?;
+        let mut keys = BTreeSet::from_iter(names.iter().filter_map(KeyName::of_header));
         if self.location.outside_header().is_none() {
             keys.remove(&self.location.name().cloned());
         }
@@ -108,29 +115,74 @@ impl RootScan {
         Ok(layout.unencrypted_among(self.root(), self.first_names()?))
     }
 
-    /// For those who report an error of the listing in their own way.
-    pub(crate) fn listing(&self) -> &RootListing {
-        &self.listing
-    }
-
     pub(crate) fn sample(&self) -> Result<RootSample<'_>, Error> {
         Ok(RootSample { dir: self.root(), names: self.first_names()? })
     }
 
+    /// The first [`ROOT_SAMPLE_LEN`] names.
     pub(crate) fn first_names(&self) -> Result<&[StoredName], Error> {
-        self.listing.first().map_err(self.io_error())
+        self.list_first().map_err(Error::at(self.location.dir()))
     }
 
     /// All names that could be those of headers, their copies, markers or intent logs.
-    pub(super) fn own_names(&self) -> Result<&[StoredName], Error> {
-        self.listing.own().map_err(self.io_error())
+    pub(crate) fn own_names(&self) -> io::Result<&[StoredName]> {
+        cached(&self.own_names, || {
+            self.list_all()?.filter(|name| name.as_ref().map_or(true, is_own)).collect()
+        })
+    }
+
+    pub(crate) fn listing(&self) -> &Self {
+        self
+    }
+
+    pub(crate) fn own(&self) -> io::Result<&[StoredName]> {
+        self.own_names()
+    }
+
+    /// The same, but none in a folder that has gone or that this user may only search.
+    pub(super) fn own_names_in_reach(&self) -> Result<&[StoredName], Error> {
+        match self.own_names() {
+            Err(error) if is_out_of_reach(&error) => Ok(&[]),
+            names => names.map_err(Error::at(self.location.dir())),
+        }
     }
 
     pub(crate) fn all_names(&self) -> Result<impl Iterator<Item = Result<StoredName, Error>>, Error> {
-        Ok(self.listing.all().map_err(self.io_error())?.map(|name| name.map_err(self.io_error())))
+        let dir = self.location.dir();
+        Ok(self.list_all().map_err(Error::at(dir))?.map(move |name| name.map_err(Error::at(dir))))
     }
 
-    fn io_error(&self) -> impl FnOnce(io::Error) -> Error {
-        Error::at(self.location.dir())
+    fn list_first(&self) -> io::Result<&[StoredName]> {
+        cached(&self.first_names, || self.root.names()?.take(ROOT_SAMPLE_LEN).collect())
     }
+
+    /// A root that is larger than the sample is listed again for this.
+    fn list_all(&self) -> io::Result<impl Iterator<Item = io::Result<StoredName>>> {
+        let (kept, again) = match self.list_first()? {
+            whole if whole.len() < ROOT_SAMPLE_LEN => (whole, None),
+            _ => (&[][..], Some(self.root.names()?)),
+        };
+        Ok(kept.iter().cloned().map(Ok).chain(again.into_iter().flatten()))
+    }
+}
+
+fn cached(
+    names: &OnceCell<Vec<StoredName>>,
+    list: impl FnOnce() -> io::Result<Vec<StoredName>>,
+) -> io::Result<&[StoredName]> {
+    Ok(match names.get() {
+        Some(names) => names,
+        None => list().map(|listed| names.get_or_init(|| listed))?,
+    })
+}
+
+/// Case is ignored, since on some storage a name in another case takes the header's place.
+fn is_own(name: &StoredName) -> bool {
+    name.as_bytes().get(..OWN_PREFIX.len()).is_some_and(|front| front.eq_ignore_ascii_case(OWN_PREFIX))
+        || name.as_bytes().starts_with(intent::PREFIX.as_bytes())
+}
+
+pub(super) fn is_out_of_reach(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied)
 }

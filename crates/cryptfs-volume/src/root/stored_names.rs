@@ -36,19 +36,6 @@ pub enum KeyFit {
     BesideUnknownKey,
 }
 
-/// How strongly the names suggest that a key is the volume's. A greater score is better.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum NameScore {
-    /// The key is that of another header in the folder.
-    OtherKey,
-    /// The names that it opens, less those that neither it nor another key with a header accounts for.
-    Balance(i64),
-}
-
-impl NameScore {
-    pub(crate) const EVEN: Self = Self::Balance(0);
-}
-
 /// The stored names in a root, counted by the key that they seem to be of.
 #[derive(Default)]
 pub struct NameCounts {
@@ -137,20 +124,20 @@ impl RootScan {
     /// Whether `key` opens more names than nobody accounts for, or the root has no stored name at all.
     pub fn names_favour(&self, key: &VolumeKey) -> Result<bool, Error> {
         let score = self.name_score(key)?;
-        Ok(score > NameScore::EVEN || (score == NameScore::EVEN && !self.has_stored_names()?))
+        Ok(score > 0 || (score == 0 && !self.has_stored_names()?))
     }
 
-    pub(crate) fn name_score(&self, key: &VolumeKey) -> Result<NameScore, Error> {
+    /// The names that `key` opens, less those that neither it nor another key with a header accounts for. The key of
+    /// another header in the folder has the lowest score of all.
+    pub(crate) fn name_score(&self, key: &VolumeKey) -> Result<i64, Error> {
         if self.location().outside_header().is_none() && self.other_name_of(key)?.is_some() {
-            return Ok(NameScore::OtherKey);
+            return Ok(i64::MIN);
         }
         let NameCounts { opened, mut others } = self.count_names(Some(key))?;
         others.sort_unstable_by_key(|&(_, count)| -count);
         // If it opens none, any of the files could be those of the true key.
         let accounted_for = if opened > 0 { self.other_keys()?.len() } else { 0 };
-        Ok(NameScore::Balance(
-            opened - others.iter().skip(accounted_for).map(|(_, count)| count).sum::<i64>(),
-        ))
+        Ok(opened - others.iter().skip(accounted_for).map(|(_, count)| count).sum::<i64>())
     }
 
     /// Whether any name is shaped like an entry or side file of some key.

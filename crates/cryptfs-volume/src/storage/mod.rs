@@ -16,7 +16,7 @@ use rustix::fs::OFlags;
 
 pub use self::names::NameProbe;
 pub use self::scratch::remove_scratch_dirs;
-use self::scratch::{NameResult, ScratchDir, is_transient};
+use self::scratch::{ScratchDir, is_transient};
 
 /// Room for what a sync tool adds to the name of a conflict copy. Syncthing adds 38 bytes.
 const SUFFIX_ROOM: usize = 45;
@@ -70,7 +70,7 @@ impl Capabilities {
 }
 
 fn examine(scratch: &ScratchDir) -> io::Result<Result<Capabilities, UnsuitableStorage>> {
-    let (dir, name) = (scratch.dir(), &known_name("file"));
+    let (dir, name) = (&scratch.dir, &known_name("file"));
     let file = dir.create_file(name, 0o600)?;
     // Storage that has one mode for all files may happen to have either of these, but not both.
     let keeps_mode = |mode| {
@@ -81,7 +81,7 @@ fn examine(scratch: &ScratchDir) -> io::Result<Result<Capabilities, UnsuitableSt
     drop(file);
 
     // Stored names use both cases, and these signs.
-    if scratch.try_name(&known_name("-Aa_0.a"))? != NameResult::Kept {
+    if !scratch.keeps_name(&known_name("-Aa_0.a"))? {
         return Ok(Err(UnsuitableStorage::ChangesNames));
     }
     let longest_name = names::longest(scratch)?;

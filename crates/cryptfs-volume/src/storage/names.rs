@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use cryptfs_format::name::MAX_NAME_LEN;
 use lowerfs::{Dir, known_name};
 
-use super::scratch::{NameResult, ScratchDir};
+use super::scratch::ScratchDir;
 
 /// Judges clear names by trying stand-ins, so that no clear name reaches the storage and few tries serve for all.
 pub struct NameProbe {
@@ -32,7 +32,7 @@ impl NameProbe {
         for stand_in in stand_ins(name.as_bytes()) {
             let is_kept = match self.tried.get(&stand_in) {
                 Some(&known) => known,
-                None => self.scratch.try_name(&known_name(&*stand_in))? == NameResult::Kept,
+                None => self.scratch.keeps_name(&known_name(&*stand_in))?,
             };
             self.tried.insert(stand_in, is_kept);
             if !is_kept {
@@ -47,9 +47,9 @@ impl NameProbe {
 pub(super) fn longest(scratch: &ScratchDir) -> io::Result<usize> {
     let (mut fits, mut too_long, mut len) = (0, MAX_NAME_LEN + 1, MAX_NAME_LEN);
     while fits + 1 < too_long {
-        match scratch.try_name(&known_name("a".repeat(len)))? {
-            NameResult::Kept => fits = len,
-            NameResult::Changed | NameResult::Refused => too_long = len,
+        match scratch.keeps_name(&known_name("a".repeat(len)))? {
+            true => fits = len,
+            false => too_long = len,
         }
         len = fits.midpoint(too_long);
     }

@@ -15,15 +15,7 @@ const PREFIX: &[u8] = b"cryptfs.toml.try-";
 pub(super) struct ScratchDir {
     parent: Dir,
     name: StoredName,
-    dir: Dir,
-}
-
-/// What the storage does with a name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum NameResult {
-    Kept,
-    Changed,
-    Refused,
+    pub(super) dir: Dir,
 }
 
 impl ScratchDir {
@@ -44,22 +36,18 @@ impl ScratchDir {
         Ok(Self { parent: parent.clone(), name, dir })
     }
 
-    pub(super) fn dir(&self) -> &Dir {
-        &self.dir
-    }
-
-    /// Makes a file of this name, looks for it in the listing, and removes it.
-    pub(super) fn try_name(&self, name: &StoredName) -> io::Result<NameResult> {
+    /// Whether the storage takes this name, and lists it as it was given.
+    pub(super) fn keeps_name(&self, name: &StoredName) -> io::Result<bool> {
         match self.dir.create_file(name, 0o600).map(drop) {
             Err(error) if is_transient(&error) => return Err(error),
             // File systems have no common error for a name that they do not take.
-            Err(_) => return Ok(NameResult::Refused),
+            Err(_) => return Ok(false),
             Ok(()) => {}
         }
         let listed = self.dir.names()?.collect::<io::Result<Vec<_>>>()?;
         // If the storage knows it by another name only, it goes with the folder.
         let _ = self.dir.remove(name);
-        Ok(if listed.contains(name) { NameResult::Kept } else { NameResult::Changed })
+        Ok(listed.contains(name))
     }
 }
 

@@ -4,7 +4,6 @@
 
 use std::io::Read;
 use std::iter;
-use std::sync::Arc;
 
 use age::armor::ArmoredReader;
 use age::plugin::ResolveError;
@@ -13,7 +12,7 @@ use age::{DecryptError, Decryptor, scrypt, ssh};
 use cryptfs_format::text;
 use zeroize::Zeroizing;
 
-use super::{AgeCallbacks, PluginUi};
+use crate::PluginUi;
 
 /// The private keys in one file.
 pub struct IdentityFile(pub(super) Vec<Box<dyn age::Identity>>);
@@ -46,13 +45,13 @@ impl IdentityFile {
     /// Reads a file's bytes. `passphrase` is called if they are under one.
     pub fn parse(
         bytes: &[u8],
-        passphrase: impl FnOnce() -> Option<Zeroizing<String>>,
-        ui: &Arc<dyn PluginUi>,
+        passphrase: impl FnOnce() -> Option<SecretString>,
+        ui: &impl PluginUi,
     ) -> Result<Self, IdentityError> {
         if bytes.len() > Self::MAX_LEN {
             return Err(IdentityError::TooLarge);
         }
-        let passphrase = || passphrase().map(|it| it.as_str().into()).ok_or(IdentityError::NoPassphrase);
+        let passphrase = || passphrase().ok_or(IdentityError::NoPassphrase);
         let text = text::decode(bytes).text;
         // An age file is either binary or armored text.
         let as_age_file = |bytes| Decryptor::new_buffered(ArmoredReader::new(bytes)).ok();
@@ -72,7 +71,7 @@ impl IdentityFile {
         Ok(Self(vec![Box::new(ssh::Identity::from(key))]))
     }
 
-    fn of_age(bytes: &[u8], ui: &Arc<dyn PluginUi>) -> Result<Self, IdentityError> {
+    fn of_age(bytes: &[u8], ui: &impl PluginUi) -> Result<Self, IdentityError> {
         let file = age::IdentityFile::from_buffer(text::decode(bytes).text.as_bytes()).map_err(|_| {
             if text::looks_like_unmarked_utf16(bytes) {
                 IdentityError::UnmarkedUtf16
@@ -80,7 +79,7 @@ impl IdentityFile {
                 IdentityError::NotAnIdentity
             }
         })?;
-        match file.with_callbacks(AgeCallbacks(ui.clone())).into_identities() {
+        match file.with_callbacks(ui.clone()).into_identities() {
             Ok(keys) if keys.len() > Self::MAX_KEYS => Err(IdentityError::TooLarge),
             Ok(keys) if !keys.is_empty() => Ok(Self(keys.into_iter().map(|key| key as _).collect())),
             Err(DecryptError::PluginResolve(ResolveError::MissingPlugin { binary_name })) => {

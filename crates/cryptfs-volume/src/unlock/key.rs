@@ -1,5 +1,7 @@
 //! The key of an unlocked volume, as two types: one that may read, and one that has been checked for writing.
 
+use std::ops::Deref;
+
 use cryptfs_format::header::Member;
 use cryptfs_format::marker::Head;
 use cryptfs_format::{NotAuthentic, VolumeKey};
@@ -20,34 +22,23 @@ pub(crate) enum KeyOrigin {
 /// A key that opens a volume. It holds the folder open only if the location that it was unlocked at does.
 #[derive(Clone, Debug)]
 pub struct ReadKey {
-    location: Location,
-    key: Key,
-    origin: KeyOrigin,
-    doubt: Option<Doubt>,
-    slot: Option<Member>,
+    pub(super) location: Location,
+    pub(super) key: Key,
+    pub(super) origin: KeyOrigin,
+    pub(super) doubt: Option<Doubt>,
+    pub(super) slot: Option<Member>,
 }
 
-/// A key that may write to the folder that it holds open.
+/// A [`ReadKey`] that may also write to the folder that it holds open.
 ///
 /// Only [`ReadKey::for_writing`] and [`ReadKey::for_unfinished_move`] give one. Their checks are of one moment, so call
 /// them after the last prompt, and after taking whichever lock keeps other writers out.
 #[derive(Debug)]
-pub struct WriteKey {
-    location: Location,
-    key: Key,
-}
+pub struct WriteKey(ReadKey);
 
 impl ReadKey {
     pub(crate) fn new(location: Location, key: Key, origin: KeyOrigin) -> Self {
         Self { location, key, origin, doubt: None, slot: None }
-    }
-
-    pub(super) fn with_doubt(self, doubt: Option<Doubt>) -> Self {
-        Self { doubt, ..self }
-    }
-
-    pub(super) fn with_slot(self, slot: Member) -> Self {
-        Self { slot: Some(slot), ..self }
     }
 
     /// The volume. A recovery key that came without a name can have turned out to be a further key's.
@@ -67,7 +58,7 @@ impl ReadKey {
 
     /// The key itself, or [`Error::NotNative`].
     pub fn native(&self) -> Result<&VolumeKey, Error> {
-        native(&self.key, &self.location)
+        self.key.native().ok_or_else(|| Error::NotNative { dir: self.location.dir().into() })
     }
 
     /// Why nothing may be written with it, if that is so.
@@ -124,8 +115,9 @@ impl ReadKey {
 
     /// The same for the command that goes on with an unfinished move, and holds the lock on its marker. The header
     /// may be that of either side then. Fails unless the folder has a marker.
+    ///
+    /// A doubt does not count. The key had none when the move began, and the files that have moved since can raise one.
     pub fn for_unfinished_move(&self, scan: &RootScan) -> Result<WriteKey, Error> {
-        self.check_no_doubt()?;
         // The marker is not opened: SMB refuses reads through a second descriptor while the file is locked.
         let location = scan.location();
         match scan.root().status_of(&location.marker_name()).map_err(Error::at(&location.marker_path()))? {
@@ -135,7 +127,7 @@ impl ReadKey {
     }
 
     fn checked(&self, scan: &RootScan) -> WriteKey {
-        WriteKey { location: scan.location().clone(), key: self.key.clone() }
+        WriteKey(Self { location: scan.location().clone(), ..self.clone() })
     }
 
     fn derived(&self, key: Key) -> Self {
@@ -144,22 +136,16 @@ impl ReadKey {
 }
 
 impl WriteKey {
-    /// The volume, with the folder that was checked held open.
-    pub fn location(&self) -> &Location {
-        &self.location
-    }
-
     /// The key itself.
     pub fn key(&self) -> &Key {
-        &self.key
-    }
-
-    /// The key itself, or [`Error::NotNative`].
-    pub fn native(&self) -> Result<&VolumeKey, Error> {
-        native(&self.key, &self.location)
+        &self.0.key
     }
 }
 
-fn native<'a>(key: &'a Key, location: &Location) -> Result<&'a VolumeKey, Error> {
-    key.native().ok_or_else(|| Error::NotNative { dir: location.dir().into() })
+impl Deref for WriteKey {
+    type Target = ReadKey;
+
+    fn deref(&self) -> &ReadKey {
+        &self.0
+    }
 }

@@ -2,8 +2,8 @@
 
 use super::native::{self, unlock_with_recovery_key};
 use super::{Credentials, KeyOrigin, ReadKey, Secrets, UnlockMethod};
-use crate::gocryptfs::{self, ConfigFile, GocryptfsKey};
-use crate::{Error, Format, Key, Location, MoveState, Naming, RootScan, SpareInUse, VolumeHeader};
+use crate::gocryptfs::{self, ConfigFile};
+use crate::{Error, Format, Key, Location, MoveState, Naming, RootScan, VolumeHeader};
 
 /// A volume that has passed every check that needs no secret. It holds the folder open only if its location does.
 #[derive(Debug)]
@@ -86,11 +86,6 @@ impl LockedVolume {
         }
     }
 
-    /// Why the spare was read instead of the header, if it was.
-    pub fn spare_in_use(&self) -> Option<&SpareInUse> {
-        self.header()?.spare_in_use()
-    }
-
     /// Fails if the volume is so damaged that it can only be checked. [`unlock`](Self::unlock) would
     /// find that too, but only after asking for the secret.
     pub fn check_usable(&self) -> Result<(), Error> {
@@ -122,13 +117,14 @@ impl LockedVolume {
 
     fn ask<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan), S::Error> {
         let (location, subject) = (&self.location, self.location.subject());
-        let of_gocryptfs = |GocryptfsKey { key, doubt }, origin| {
-            ReadKey::new(location.clone(), Key::Gocryptfs(key), origin).with_doubt(doubt)
+        let of_gocryptfs = |(key, doubt), origin| ReadKey {
+            doubt,
+            ..ReadKey::new(location.clone(), Key::Gocryptfs(key), origin)
         };
         Ok(match &self.secret {
             WantedSecret::Slots(header) => {
                 let opened =
-                    Credentials::new(secrets, &subject)?.open(header.unverified(), header.path())??;
+                    Credentials::new(secrets, &subject)?.open(&header.unverified, header.path())??;
                 let scan = RootScan::new(location)?;
                 (native::key_of_slot(&scan, header, opened)?, scan)
             }

@@ -5,7 +5,6 @@ mod identity;
 mod key;
 mod locked;
 mod native;
-mod plugin_ui;
 mod secrets;
 
 pub(crate) use self::credentials::Credentials;
@@ -15,6 +14,4 @@ pub use self::key::{ReadKey, WriteKey};
 pub use self::locked::LockedVolume;
 pub(crate) use self::native::{key_of_slot, open_slot};
 pub use self::native::{unlock_header_alone, unlock_with_passphrase, unlock_with_recovery_key};
-pub(crate) use self::plugin_ui::AgeCallbacks;
-pub use self::plugin_ui::PluginUi;
 pub use self::secrets::{KeyFiles, Secrets, UnlockMethod};

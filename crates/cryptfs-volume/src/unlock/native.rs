@@ -6,7 +6,6 @@ use cryptfs_format::header::{Header, SlotIndex, UnlockError};
 use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
 
 use super::{Credentials, KeyOrigin, ReadKey, Secrets, UnlockMethod};
-use crate::root::NameScore;
 use crate::{
     Error, Format, HeaderCopies, HeaderFault, HeaderPair, Key, Location, NameMatch, RootScan, VolumeHeader,
     memory,
@@ -24,7 +23,7 @@ pub(crate) fn open_slot(
     passphrase: &Passphrase,
 ) -> Result<(SlotIndex, VolumeKey), Error> {
     let path = header.path().into();
-    header.unverified().open_slot(passphrase, memory::available()).map_err(|error| match error {
+    header.unverified.open_slot(passphrase, memory::available()).map_err(|error| match error {
         UnlockError::WrongPassphrase => Error::WrongPassphrase { path },
         UnlockError::NotAuthentic => Error::HeaderDamaged { path, fault: HeaderFault::NotAuthentic },
         UnlockError::OutOfMemory(cause) => cause.into(),
@@ -39,12 +38,12 @@ pub(crate) fn key_of_slot(
 ) -> Result<ReadKey, Error> {
     // Another volume's header may have been copied over this one's. New files would get its key.
     if is_foreign(scan, header, &key)?
-        || (spare_of_other_key(scan, header, &key).is_some() && scan.name_score(&key)? < NameScore::EVEN)
+        || (spare_of_other_key(scan, header, &key).is_some() && scan.name_score(&key)? < 0)
     {
         return Err(foreign_header(scan, header));
     }
-    let slot = header.unverified().members(Some(&key)).swap_remove(slot.0);
-    Ok(read_key(scan, key, KeyOrigin::Header).with_slot(slot))
+    let slot = header.unverified.members(Some(&key)).swap_remove(slot.0);
+    Ok(ReadKey { slot: Some(slot), ..read_key(scan, key, KeyOrigin::Header) })
 }
 
 /// For a check, this turns to the spare if the header is well formed and yet not this volume's. A mount must not do
@@ -54,19 +53,17 @@ pub(super) fn unlock_either_copy<S: Secrets>(
     header: &VolumeHeader,
     credentials: &mut Credentials<'_, S>,
 ) -> Result<(ReadKey, RootScan), S::Error> {
-    let opened = credentials.open(header.unverified(), header.path())?;
+    let opened = credentials.open(&header.unverified, header.path())?;
     let scan = RootScan::new(location)?;
     let mut key = opened.and_then(|(_, key)| {
         if is_foreign(&scan, header, &key)? { Err(foreign_header(&scan, header)) } else { Ok(key) }
     });
     let disputed = match &key {
         Ok(key) => match spare_of_other_key(&scan, header, key) {
-            Some(spare) => Some((spare, scan.name_score(key)?)).filter(|(_, score)| *score < NameScore::EVEN),
+            Some(spare) => Some((spare, scan.name_score(key)?)).filter(|(_, score)| *score < 0),
             None => None,
         },
-        Err(_) => {
-            scan.headers().spare_unlike(header.unverified()).map(|spare| (spare, NameScore::Balance(-1)))
-        }
+        Err(_) => scan.headers().spare_unlike(&header.unverified).map(|spare| (spare, -1)),
     };
     if let Some((spare, score_to_beat)) = disputed
         && let Ok((_, other)) = credentials.open(spare, &location.spare_path())?
@@ -85,7 +82,7 @@ pub fn unlock_with_recovery_key(scan: &RootScan, recovery_key: &RecoveryKey) -> 
     let (location, claimed) = (scan.given_location(), recovery_key.unverified_key());
     let wrong_key = |fits| Error::WrongRecoveryKey { dir: location.dir().into(), fits };
     let unproven = match scan.header() {
-        Ok(header) => match header.unverified().verify(claimed.master.clone()) {
+        Ok(header) => match header.unverified.verify(claimed.master.clone()) {
             Ok(key) if is_foreign(scan, &header, &key)? => return Err(wrong_key(None)),
             Ok(key) => return Ok(read_key(scan, key, KeyOrigin::User)),
             // A header that was forged or overwritten must not shut out the key to the files.
@@ -134,7 +131,7 @@ pub fn unlock_header_alone<S: Secrets>(
         return Err(Error::HeaderMissing { path, name: None, keys: Vec::new() }.into());
     };
     header.check_memory()?;
-    let (_, key) = Credentials::new(secrets, &path)?.open(header.unverified(), header.path())??;
+    let (_, key) = Credentials::new(secrets, &path)?.open(&header.unverified, header.path())??;
     let retired = header.retired_keys(&key)?;
     Ok((read_key(key, KeyOrigin::Header), retired))
 }
@@ -168,11 +165,11 @@ fn foreign_header(scan: &RootScan, header: &VolumeHeader) -> Error {
 
 /// The spare, if it is well formed and none of the [recent keys](recent_keys) has written it.
 fn spare_of_other_key<'a>(scan: &'a RootScan, header: &VolumeHeader, key: &VolumeKey) -> Option<&'a Header> {
-    let spare = scan.headers().spare_unlike(header.unverified())?;
+    let spare = scan.headers().spare_unlike(&header.unverified)?;
     recent_keys(header, key).all(|key| spare.verify(key.master).is_err()).then_some(spare)
 }
 
 /// `key` and the one before it, which the spare and the files still have if a rekey was interrupted.
 fn recent_keys(header: &VolumeHeader, key: &VolumeKey) -> impl Iterator<Item = VolumeKey> {
-    iter::once(key.clone()).chain(header.unverified().retired_keys(key).into_iter().take(1))
+    iter::once(key.clone()).chain(header.unverified.retired_keys(key).into_iter().take(1))
 }

@@ -1,33 +1,14 @@
 //! Giving a header a new master key.
 
 use std::fs;
-use std::sync::Arc;
 
+use age::NoCallbacks;
 use cryptfs_volume::keys::{
     Access, KdfBudget, KdfCost, MAX_RETIRED, Member, Rotation, RotationOutcome, SlotPosition, put_slot,
 };
-use cryptfs_volume::{Error, Passphrase, PluginUi, ReadKey, SlotError};
-use zeroize::Zeroizing;
+use cryptfs_volume::{Error, Passphrase, ReadKey, SlotError};
 
 use crate::{TestVolume, assert_fits, passphrase};
-
-struct Nobody;
-
-impl PluginUi for Nobody {
-    fn tell(&self, _: &str) {}
-
-    fn confirm(&self, _: &str, _: &str, _: Option<&str>) -> Option<bool> {
-        None
-    }
-
-    fn ask(&self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn ask_secret(&self, _: &str) -> Option<Zeroizing<String>> {
-        None
-    }
-}
 
 fn second() -> Passphrase {
     Passphrase::new("a second member's").unwrap()
@@ -39,7 +20,7 @@ fn created(volume: &TestVolume) -> ReadKey {
 
 fn add_second(volume: &TestVolume, key: &ReadKey) {
     let holder = KdfBudget::of(KdfCost::Low).unwrap().holders(&[second().into()]).unwrap().remove(0);
-    let ui: Arc<dyn PluginUi> = Arc::new(Nobody);
+    let ui = NoCallbacks;
     put_slot(&volume.writable(key), SlotPosition::Last(None), &Access::of(holder), &ui).unwrap();
 }
 
@@ -47,8 +28,8 @@ fn members(volume: &TestVolume, key: &ReadKey) -> Vec<Member> {
     volume.open().unwrap().verify(key.native().unwrap()).map(|header| header.members).unwrap_or_default()
 }
 
-fn rotation(members: &[Member]) -> Rotation<'_> {
-    Rotation { members, ui: Arc::new(Nobody) }
+fn rotation(members: &[Member]) -> Rotation<'_, NoCallbacks> {
+    Rotation { members, ui: NoCallbacks }
 }
 
 fn rotate(volume: &TestVolume, old: &ReadKey, new: &ReadKey) -> Result<RotationOutcome, Error> {

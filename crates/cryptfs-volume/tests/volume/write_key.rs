@@ -10,8 +10,8 @@ use crate::{TestVolume, assert_fits, other_key, passphrase};
 #[test]
 fn a_key_whose_header_has_been_replaced_does_not_write_unless_it_is_the_recovery_key() {
     let (volume, other) = (TestVolume::new(), TestVolume::new());
-    let recovery_key = volume.create().unwrap().recovery_key();
-    let recovered = unlock_with_recovery_key(&volume.scan(), &recovery_key).unwrap();
+    let created = volume.create().unwrap();
+    let recovered = unlock_with_recovery_key(&volume.scan(), &created.recovery_key()).unwrap();
     let unlocked = volume.unlock(&passphrase()).unwrap();
     other.create().unwrap();
 
@@ -19,6 +19,10 @@ fn a_key_whose_header_has_been_replaced_does_not_write_unless_it_is_the_recovery
     assert_fits!(unlocked.for_writing(&volume.scan()), Ok(_));
     fs::copy(other.location.header_path(), volume.location.spare_path()).unwrap();
     assert_fits!(unlocked.for_writing(&volume.scan()), Err(Error::KeyChanged { .. }));
+    assert_fits!(
+        created.read_key(&volume.location).for_writing(&volume.scan()),
+        Err(Error::KeyChanged { .. })
+    );
     assert_fits!(recovered.for_writing(&volume.scan()), Ok(_));
 }
 

@@ -1,5 +1,6 @@
 //! `cryptfs init`, and the steps of making a volume that `mount --init` and `encrypt` share with it.
 
+use clap::Args;
 use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost, NewHeader};
 use cryptfs_volume::storage::{Capabilities, UnsuitableStorage};
 use cryptfs_volume::{Cipher, Location, NameLimit, ReadKey, RecoveryKey};
@@ -11,13 +12,23 @@ use crate::open::{self, VolumeSpec};
 use crate::os::mounts;
 use crate::output::{self, Console, volume_title};
 use crate::secret::{NamedSecrets, SecretReader};
+use crate::values;
 
 /// What the user has asked of a new volume. `None` leaves the choice to the machine and its storage.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, Args)]
+#[command(next_help_heading = "For a new volume")]
 pub struct NewVolume {
+    /// The cipher for file contents [default: the faster one on this processor]
+    #[arg(long, value_parser = values::cipher())]
     pub cipher: Option<Cipher>,
+    /// The longest stored name [default: 204, or less if the storage needs it]
+    #[arg(long, value_name = "BYTES", value_parser = values::name_limit)]
     pub name_limit: Option<NameLimit>,
-    pub kdf_cost: KdfCost,
+    /// Make the passphrase cheap to try, and so to guess: for tests
+    #[arg(long, value_name = "COST", value_parser = values::kdf_cost())]
+    pub kdf_cost: Option<KdfCost>,
+    /// Accept a passphrase of under 16 characters
+    #[arg(long)]
     pub allow_short_passphrase: bool,
 }
 
@@ -85,7 +96,7 @@ pub(super) fn options(
     probed: std::result::Result<Capabilities, UnsuitableStorage>,
 ) -> Result<CreateOptions> {
     let name_limit = checks::storage::name_limit(console, location.dir(), probed, new.name_limit)?;
-    Ok(CreateOptions { cipher: new.cipher, name_limit, kdf_cost: new.kdf_cost })
+    Ok(CreateOptions { cipher: new.cipher, name_limit, kdf_cost: new.kdf_cost.unwrap_or_default() })
 }
 
 /// Warns if a new slot has had to do with less memory.

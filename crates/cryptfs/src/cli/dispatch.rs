@@ -19,16 +19,13 @@ use crate::{login, os, output};
 pub(super) fn run(context: &Context, command: Command) -> Result<()> {
     let console = context.console;
     match command {
-        Command::Init(args) => init::init(context, &args.volume.into(), &args.new.into()),
-        Command::Mount(mut args) => {
-            let view = args.view.take();
-            mount::mount(context, &args.into(), view.as_deref())
-        }
+        Command::Init { volume, new } => init::init(context, &volume, &new),
+        Command::Mount(request) => mount::mount(context, &request),
         Command::Unmount { view } => unmount::unmount(&view),
         Command::Lock(LockArgs { view: Some(view), force, .. }) => lock::lock(&view, force),
         Command::Lock(args) => lock::lock_all(console, args.force, args.spare_homes),
         Command::Unlock(UnlockArgs { view, secrets, header, accept_key }) => {
-            unlock::unlock(context, &view, secrets.into(), header, accept_key)
+            unlock::unlock(context, &view, secrets, header, accept_key)
         }
         Command::Grant(args) => {
             let party = args.whom.party().expect("the command line demands one");
@@ -41,7 +38,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
             let mut unlocker = os::own_program("unlock-for-run");
             unlocker.args(console.flag());
             unlocker.args(std::env::args_os().skip(1).skip_while(|word| word != "run").skip(1));
-            run::run(console, &args.volume.into(), &args.command, &mut unlocker)
+            run::run(console, &args.volume, &args.command, &mut unlocker)
         }
         Command::Status { view, requests, json } => {
             super::status::print(&status::views(view.as_deref())?, requests, json)
@@ -49,7 +46,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
         Command::Key(command) => run_key(context, command),
         Command::Check(args) => {
             let options = CheckOptions { repair: args.repair, strict: args.strict };
-            check::check(context, &args.volume.into(), options, |location| {
+            check::check(context, &args.volume, options, |location| {
                 CheckPrinter::new(console, args.json, location)
             })
         }
@@ -59,73 +56,57 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Encrypt(args) => {
             let (spec, options) = args.common.split();
-            convert::encrypt(context, &spec, options, &args.new.into(), args.new_passphrase_file.as_deref())
+            convert::encrypt(context, &spec, options, &args.new, args.new_passphrase_file.as_deref())
         }
         Command::Decrypt(args) => {
             let (spec, options) = args.common.split();
             convert::decrypt(context, &spec, options, args.yes)
         }
         Command::Import(ImportArgs { volume, from: Some(from), into, replace, .. }) => {
-            copy::import(context, &volume.into(), &from, &into.unwrap_or_default(), replace)
+            copy::import(context, &volume, &from, &into.unwrap_or_default(), replace)
         }
         Command::Import(ImportArgs { volume, force, allow_metadata_loss, .. }) => {
-            convert::import_retired(context, &volume.into(), ConvertOptions { force, allow_metadata_loss })
+            convert::import_retired(context, &volume, ConvertOptions { force, allow_metadata_loss })
         }
-        Command::Adopt(args) => adopt::adopt(context, &args.volume.into(), args.view.as_deref(), args.yes),
+        Command::Adopt(args) => adopt::adopt(context, &args.volume, args.view.as_deref(), args.yes),
         Command::Export(args) => {
             let options =
                 ExportOptions { to: args.to, paths: args.paths, replace: args.replace, force: args.force };
-            copy::export(context, &args.volume.into(), &options)
+            copy::export(context, &args.volume, &options)
         }
         Command::Ls(args) => {
             let mut printer = ListPrinter::new(args.long, args.json);
-            list::list(
-                context,
-                &args.volume.into(),
-                &args.path.unwrap_or_default(),
-                args.recursive,
-                &mut printer,
-            )
+            list::list(context, &args.volume, &args.path.unwrap_or_default(), args.recursive, &mut printer)
         }
-        Command::Cat(args) => read::cat(context, &args.volume.into(), &args.paths),
+        Command::Cat(args) => read::cat(context, &args.volume, &args.paths),
         Command::Locate(args) => {
-            ls::print_located(&read::locate(context, &args.volume.into(), &args.paths)?, args.json)
+            ls::print_located(&read::locate(context, &args.volume, &args.paths)?, args.json)
         }
         Command::Login(step) => login::run(step),
         Command::Daemon { dir, view, options, foreground } => {
-            daemon::launch::run(&Plan { dir, view, options: options.into(), foreground, console })
+            daemon::launch::run(&Plan { dir, view, options, foreground, console })
         }
         Command::Guard { device } => daemon::guard::run(device),
         Command::Prompt { device, command } => on_timeout::unlock_by_command(device, &command),
-        Command::UnlockForRun(args) => {
-            run::unlock_for_parent(context, args.volume.into(), args.options.into())
-        }
+        Command::UnlockForRun(args) => run::unlock_for_parent(context, args.volume, args.options),
         Command::Generate { folder } => manual::generate(&folder),
     }
 }
 
 fn run_key(context: &Context, command: KeyCommand) -> Result<()> {
     match command {
-        KeyCommand::List(args) => key_list::print(
-            context.console,
-            &key::list(context, &args.volume.into(), args.verify)?,
-            args.json,
-        ),
-        KeyCommand::Add(args) => {
-            key::add(context, &args.volume.into(), args.label.as_ref(), &args.new.into())
+        KeyCommand::List { volume, verify, json } => {
+            key_list::print(context.console, &key::list(context, &volume, verify)?, json)
         }
-        KeyCommand::Remove(args) => key::remove(context, &args.volume.into(), &args.label),
-        KeyCommand::Change(args) => {
-            key::change(context, &args.volume.into(), args.label.as_ref(), &args.new.into())
-        }
-        KeyCommand::Merge(volume) => key::merge(context, &volume.into()),
+        KeyCommand::Add(args) => key::add(context, &args.volume, args.label.as_ref(), &args.new),
+        KeyCommand::Remove { volume, label } => key::remove(context, &volume, &label),
+        KeyCommand::Change(args) => key::change(context, &args.volume, args.label.as_ref(), &args.new),
+        KeyCommand::Merge(volume) => key::merge(context, &volume),
         KeyCommand::ShowRecovery(volume) => {
-            let key = key::recovery_key(context, &volume.into())?.to_text();
+            let key = key::recovery_key(context, &volume)?.to_text();
             let line = Zeroizing::new([key.as_str(), "\n"].concat());
             output::print(&line).map_err(Diagnostic::cannot("write to standard output"))
         }
-        KeyCommand::Recover(args) => {
-            key::recover(context, args.volume.into(), args.label.as_ref(), &args.new.into())
-        }
+        KeyCommand::Recover { volume, label, new } => key::recover(context, volume, label.as_ref(), new),
     }
 }

@@ -6,25 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::ValueEnum;
 
+use super::request::{FLAGS, MountFlag};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::mount_options::MountOption;
 use crate::output::{Console, escape};
 
 pub const NO_DROP_PRIVILEGES: &str = "the option drop_privileges is not supported";
-
-/// The flags that are spelt `NAME=VALUE`.
-const FLAGS: [&str; 10] = [
-    "passphrase-file",
-    "key-file",
-    "identity",
-    "accept-key",
-    "header",
-    "name",
-    "scope",
-    "idle",
-    "expire",
-    "ciphertext",
-];
 
 /// These take the prefix `cryptfs.`. `mount(8)` keeps a plain `shared` for itself, and `mount.fuse3`
 /// adds the others to every line that does not have their opposites.
@@ -49,18 +36,14 @@ pub fn summary() -> String {
          Its mount options: {}, cryptfs.{}.\n\n\
          setuid=USER mounts as that user, and with nofail a missing DIR is no failure.\n\n\
          These change nothing here: suid dev {WITHOUT_EFFECT} {FOR_OTHERS} x-*.",
-        FLAGS.join("=, "),
+        valued_flags(),
         names(&plain).join(", "),
         names(&PREFIXED).join(", cryptfs."),
     )
 }
 
-/// An option that stands for a flag of `cryptfs mount`.
-pub enum MountFlag {
-    /// One of [`FLAGS`], with its value.
-    Valued(&'static str, OsString),
-    Force,
-    MountOption(MountOption),
+fn valued_flags() -> String {
+    FLAGS.map(|(name, _)| name).join("=, ")
 }
 
 /// What the options ask for.
@@ -98,7 +81,7 @@ impl FstabOptions {
             if !sloppy {
                 return Err(Diagnostic::usage(
                     line,
-                    format!("leave it out; those with a value are {}=", FLAGS.join("=, ")),
+                    format!("leave it out; those with a value are {}=", valued_flags()),
                 ));
             }
             console.note(&format!("{line}, and is left out"));
@@ -108,13 +91,13 @@ impl FstabOptions {
 
     /// Returns false if the option is unknown.
     fn take(&mut self, name: &str, value: Option<&OsStr>) -> Result<bool> {
-        let flag = FLAGS.into_iter().find(|flag| *flag == name.replace('_', "-"));
+        let flag = FLAGS.iter().find(|(flag, _)| *flag == name.replace('_', "-"));
         let is_in = |names: &str| names.split(' ').any(|it| it == name);
         match (name, value) {
             ("setuid", Some(user)) => self.user = Some(user.into()),
             (_, Some(value)) if let Some(flag) = flag => {
                 // `mount -o` adds to the options of the line, and the later counts.
-                self.flags.retain(|earlier| !matches!(earlier, MountFlag::Valued(it, _) if *it == flag));
+                self.flags.retain(|earlier| !matches!(earlier, MountFlag::Valued(it, _) if it.0 == flag.0));
                 self.flags.push(MountFlag::Valued(flag, value.into()));
             }
             _ if name == "setuid" || flag.is_some() => {

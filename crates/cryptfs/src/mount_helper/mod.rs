@@ -7,7 +7,7 @@ mod args;
 mod fstab;
 mod request;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{self, User};
@@ -29,10 +29,7 @@ use crate::secret::SecretInput;
 pub struct HelperCall {
     request: MountRequest,
     view: PathBuf,
-    /// The user to mount as.
-    user: Option<OsString>,
-    /// Whether a missing DIR is no failure.
-    may_be_absent: bool,
+    options: FstabOptions,
     console: Console,
 }
 
@@ -45,18 +42,13 @@ impl HelperCall {
     ) -> Result<Self, clap::Error> {
         commands.build();
         let mount = commands.find_subcommand("mount").expect("there is a command `mount`");
-        Ok(Self {
-            request: request::build(args, &options.flags, mount)?,
-            view: args.view.clone(),
-            user: options.user,
-            may_be_absent: options.may_be_absent,
-            console: Console { quiet: args.quiet },
-        })
+        let request = request::build(args, &options.flags, mount)?;
+        Ok(Self { request, view: args.view.clone(), options, console: Console { quiet: args.quiet } })
     }
 
     /// Becomes the user that `setuid=` names, if it names one.
     pub fn switch_user(&self) -> Result<()> {
-        self.user.as_deref().map_or(Ok(()), become_user)
+        self.options.user.as_deref().map_or(Ok(()), become_user)
     }
 
     /// Mounts the volume, unless it is mounted as asked already, or is missing and may be.
@@ -68,13 +60,13 @@ impl HelperCall {
             console.note(&format!("{} is mounted already, and stays {state}", escape(&view)));
             return Ok(());
         }
-        if self.may_be_absent && paths::is_absent(&dir) {
+        if self.options.may_be_absent && paths::is_absent(&dir) {
             console.note(&format!("{} is missing, so nothing is mounted on {}", escape(&dir), escape(&view)));
             return Ok(());
         }
         let context =
             Context { console: *console, input: SecretInput::stdin_or_agent(), ..Context::default() };
-        mount::mount(&context, request, Some(&view))
+        mount::mount(&context, request)
     }
 }
 

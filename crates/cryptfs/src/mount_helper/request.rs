@@ -2,16 +2,42 @@
 //!
 //! Each value is read by the parser of the flag that it stands for, and an error names that flag.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 
 use clap::builder::{EnumValueParser, PathBufValueParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command, Error as ClapError};
 
 use super::args::HelperArgs;
-use super::fstab::MountFlag;
 use crate::actions::mount::MountRequest;
+use crate::mount_options::MountOption;
 use crate::values;
+
+/// The name of a flag of `cryptfs mount`, and what puts its value into a request.
+type ValuedFlag = (&'static str, fn(&mut MountRequest, FlagValue<'_>) -> Result<(), ClapError>);
+
+/// The flags that are spelt `NAME=VALUE`.
+pub(super) const FLAGS: [ValuedFlag; 10] = [
+    ("passphrase-file", |to, value| value.path().map(|it| to.volume.secrets.passphrase_file.push(it))),
+    ("key-file", |to, value| value.path().map(|it| to.volume.secrets.key_file.push(it))),
+    ("identity", |to, value| value.path().map(|it| to.volume.secrets.identity.push(it))),
+    ("accept-key", |to, value| value.parse(values::fingerprint).map(|it| to.volume.accept_key.push(it))),
+    ("header", |to, value| value.path().map(|it| to.volume.header = Some(it))),
+    ("name", |to, value| value.parse(values::key_name).map(|it| to.volume.name = Some(it))),
+    ("scope", |to, value| value.parse(EnumValueParser::new()).map(|it| to.scope = it)),
+    ("idle", |to, value| value.parse(values::duration).map(|it| to.idle = Some(it))),
+    ("expire", |to, value| value.parse(values::duration).map(|it| to.expire = Some(it))),
+    ("ciphertext", |to, value| value.path().map(|it| to.ciphertext = Some(it))),
+];
+
+/// An option that stands for a flag of `cryptfs mount`.
+pub enum MountFlag {
+    /// One of [`FLAGS`], with its value.
+    Valued(&'static ValuedFlag, OsString),
+    Force,
+    MountOption(MountOption),
+}
 
 /// `mount` is the built definition of `cryptfs mount`.
 pub(super) fn build(
@@ -22,8 +48,8 @@ pub(super) fn build(
     let mut request = MountRequest::default();
     for flag in flags {
         match flag {
-            MountFlag::Valued(name, text) => {
-                set(&mut request, name, &FlagValue { mount, arg: arg_of(mount, flag), text })?
+            MountFlag::Valued((_, set), text) => {
+                set(&mut request, FlagValue { mount, arg: arg_of(mount, flag), text })?
             }
             MountFlag::Force => request.force = true,
             MountFlag::MountOption(option) => request.options.0.push(*option),
@@ -31,13 +57,13 @@ pub(super) fn build(
     }
     // This refuses an empty DIR or VIEW.
     for (arg, path) in mount.get_positionals().zip([&args.dir, &args.view]) {
-        FlagValue { mount, arg, text: path.as_os_str() }.parse(PathBufValueParser::new())?;
+        FlagValue { mount, arg, text: path.as_os_str() }.path()?;
     }
-    request.volume.dir = args.dir.clone();
+    (request.volume.dir, request.view) = (args.dir.clone(), Some(args.view.clone()));
     check_conflicts(flags, mount).map(|()| request)
 }
 
-struct FlagValue<'a> {
+pub struct FlagValue<'a> {
     mount: &'a Command,
     arg: &'a Arg,
     text: &'a OsStr,
@@ -47,29 +73,15 @@ impl FlagValue<'_> {
     fn parse<P: TypedValueParser>(&self, parser: P) -> Result<P::Value, ClapError> {
         parser.parse_ref(self.mount, Some(self.arg), self.text)
     }
-}
 
-fn set(request: &mut MountRequest, name: &str, value: &FlagValue<'_>) -> Result<(), ClapError> {
-    let (volume, path) = (&mut request.volume, || value.parse(PathBufValueParser::new()));
-    match name {
-        "passphrase-file" => volume.secrets.passphrase_file.push(path()?),
-        "key-file" => volume.secrets.key_file.push(path()?),
-        "identity" => volume.secrets.identity.push(path()?),
-        "accept-key" => volume.accept_key.push(value.parse(values::fingerprint)?),
-        "header" => volume.header = Some(path()?),
-        "name" => volume.name = Some(value.parse(values::key_name)?),
-        "scope" => request.scope = value.parse(EnumValueParser::new())?,
-        "idle" => request.idle = Some(value.parse(values::duration)?),
-        "expire" => request.expire = Some(value.parse(values::duration)?),
-        "ciphertext" => request.ciphertext = Some(path()?),
-        _ => unreachable!("`FLAGS` has no other name"),
+    fn path(&self) -> Result<PathBuf, ClapError> {
+        self.parse(PathBufValueParser::new())
     }
-    Ok(())
 }
 
 fn arg_of<'a>(mount: &'a Command, flag: &MountFlag) -> &'a Arg {
     let is_it = |arg: &&Arg| match flag {
-        MountFlag::Valued(name, _) => arg.get_long() == Some(name),
+        MountFlag::Valued((name, _), _) => arg.get_long() == Some(name),
         MountFlag::Force => arg.get_long() == Some("force"),
         MountFlag::MountOption(_) => arg.get_short() == Some('o'),
     };

@@ -1,4 +1,4 @@
-//! Where a secret comes from when no file is named for it.
+//! Where a secret comes from: a file that is named for it, or else the input of the command.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -61,31 +61,42 @@ impl SecretInput {
     fn with(fallback: Fallback) -> Self {
         Self { fallback: fallback.into(), streams: Arc::default() }
     }
+}
 
-    /// `file` if there is one, else the fallback.
-    pub(super) fn medium<'a>(&self, file: Option<&'a Path>) -> Medium<'a> {
-        match (file, &*self.fallback) {
+/// Where one secret comes from.
+#[derive(Clone, Copy)]
+pub struct SecretSource<'a> {
+    input: &'a SecretInput,
+    pub(super) medium: Medium<'a>,
+}
+
+impl<'a> SecretSource<'a> {
+    /// `file` if there is one, else `input`.
+    pub fn new(input: &'a SecretInput, file: Option<&'a Path>) -> Self {
+        let medium = match (file, &*input.fallback) {
             (Some(file), _) => Medium::File(file),
             (None, Fallback::Stdin | Fallback::StdinOrAgent) if io::stdin().is_terminal() => Medium::Terminal,
             (None, Fallback::StdinOrAgent) if agent::should_ask() => Medium::Agent,
             (None, _) => Medium::Pipe,
-        }
+        };
+        Self { input, medium }
+    }
+
+    /// Whether it is neither a named file nor a person.
+    pub fn is_pipe(self) -> bool {
+        self.medium == Medium::Pipe
     }
 
     /// The bytes of the next secret. Only a terminal and an agent show the `prompt`.
-    pub(super) fn read(
-        &self,
-        medium: Medium<'_>,
-        kind: SecretKind,
-        prompt: &str,
-    ) -> Result<Zeroizing<Vec<u8>>> {
+    pub(super) fn read(self, kind: SecretKind, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
+        let Self { input, medium } = self;
         match medium {
             Medium::File(path) => File::open(path)
-                .and_then(|file| self.streams.read(kind, file.as_fd()))
+                .and_then(|file| input.streams.read(kind, file.as_fd()))
                 .or_cannot("read", path),
-            Medium::Pipe => match &*self.fallback {
-                Fallback::Stdin | Fallback::StdinOrAgent => self.streams.read(kind, io::stdin().as_fd()),
-                Fallback::Pipe(pipe) => self.streams.read(kind, pipe.as_fd()),
+            Medium::Pipe => match &*input.fallback {
+                Fallback::Stdin | Fallback::StdinOrAgent => input.streams.read(kind, io::stdin().as_fd()),
+                Fallback::Pipe(pipe) => input.streams.read(kind, pipe.as_fd()),
                 Fallback::Value(secret) => Ok(std::mem::take(&mut *secret.lock())),
             }
             .map_err(Diagnostic::cannot("read standard input")),

@@ -10,24 +10,31 @@ mod terminal;
 
 use std::path::PathBuf;
 
+use clap::Args;
 use cryptfs_volume::UnlockMethod;
 
-pub use self::input::SecretInput;
+pub use self::input::{SecretInput, SecretSource};
 pub use self::key_file::new_key_file;
 pub use self::reader::SecretReader;
-pub use self::source::SecretSource;
 pub use self::terminal::{confirm, confirm_without_default};
 
 /// The fewest characters in a new passphrase, unless a flag allows fewer.
 pub const MIN_CHARACTERS: usize = 16;
 
-/// The secrets that the user has named. A split slot can take several of each. The fields are named after the flags.
-#[derive(Clone, Default)]
+/// The secrets that the user has named. A split slot can take several of each.
+#[derive(Clone, Default, Args)]
 pub struct NamedSecrets {
+    /// Read the passphrase from the first line of FILE [default: a pipe, else a prompt]
+    #[arg(long, value_name = "FILE")]
     pub passphrase_file: Vec<PathBuf>,
+    /// Use all of FILE as the secret, alone or with a passphrase
+    #[arg(long, value_name = "FILE")]
     pub key_file: Vec<PathBuf>,
+    /// Unlock with the age identity or SSH private key in FILE
+    #[arg(long, value_name = "FILE")]
     pub identity: Vec<PathBuf>,
-    /// Whether the recovery key, or gocryptfs's master key, is read in place of a passphrase.
+    /// Read the recovery key (gocryptfs: the master key) in place of the passphrase; needs no header
+    #[arg(long, conflicts_with_all = ["key_file", "identity"])]
     pub recovery_key: bool,
 }
 

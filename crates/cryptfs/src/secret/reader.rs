@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cryptfs_volume::keys::{Factors, MAX_SLOTS, Shortfall};
 use cryptfs_volume::{
-    IdentityFile, KeyFiles, Location, Passphrase, PassphraseError, PluginUi, RecoveryKey, Secrets, gocryptfs,
-    text,
+    IdentityFile, KeyFiles, Location, Passphrase, PassphraseError, PluginUi, RecoveryKey, SecretString,
+    Secrets, gocryptfs, text,
 };
 use zeroize::Zeroizing;
 
 use super::key_file::{new_key_file, read_key_file};
-use super::source::{SecretSource, prompt};
+use super::source::prompt;
 use super::stream::SecretKind;
-use super::{NamedSecrets, SecretInput, terminal};
+use super::{NamedSecrets, SecretInput, SecretSource, terminal};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, unusable_identity};
 use crate::output::{self, escape};
 
@@ -42,8 +42,8 @@ impl SecretReader {
     }
 
     /// The callbacks through which age's plugins talk to the user.
-    pub fn plugin_ui(&self) -> Arc<dyn PluginUi> {
-        Arc::new(self.clone())
+    pub fn plugin_ui(&self) -> impl PluginUi + use<> {
+        self.clone()
     }
 
     /// The secret of a new volume: a passphrase, a key file, or both if both are named.
@@ -82,7 +82,7 @@ impl SecretReader {
     }
 
     /// The next line, not normalised, since it is another program's secret.
-    fn line(&self, prompt: &str) -> Result<Option<Zeroizing<String>>> {
+    fn line(&self, prompt: &str) -> Result<Option<SecretString>> {
         let Some(source) = self.optional_source() else { return Ok(None) };
         let bytes = source.read(SecretKind::Passphrase, prompt)?;
         let text::Decoded { text, had_errors } = text::decode(&bytes);
@@ -90,7 +90,7 @@ impl SecretReader {
             None | Some("") => return Ok(None),
             Some(_) if text::looks_like_unmarked_utf16(&bytes) => PassphraseError::UnmarkedUtf16,
             Some(_) if had_errors => PassphraseError::NotText,
-            Some(line) => return Ok(Some(Zeroizing::new(line.into()))),
+            Some(line) => return Ok(Some(line.into())),
         };
         Err(source.unusable_passphrase(fault))
     }
@@ -108,7 +108,7 @@ impl SecretReader {
         let mut failure = None;
         let passphrase =
             || self.line(&prompt("Passphrase", path)).map_err(|error| failure = Some(error)).ok()?;
-        IdentityFile::parse(&bytes, passphrase, &self.plugin_ui())
+        IdentityFile::parse(&bytes, passphrase, self)
             .map_err(|fault| failure.unwrap_or_else(|| unusable_identity(path, &fault)))
     }
 
@@ -166,7 +166,7 @@ impl Secrets for SecretReader {
 }
 
 impl PluginUi for SecretReader {
-    fn tell(&self, message: &str) {
+    fn display_message(&self, message: &str) {
         output::tell("note", message);
     }
 
@@ -175,11 +175,11 @@ impl PluginUi for SecretReader {
         terminal::confirm(&format!("{} (y: {}, n: {no})", escape(question), escape(yes)))
     }
 
-    fn ask(&self, prompt: &str) -> Option<String> {
+    fn request_public_string(&self, prompt: &str) -> Option<String> {
         io::stdin().is_terminal().then(|| terminal::ask_openly(&format!("{} ", escape(prompt))).ok())?
     }
 
-    fn ask_secret(&self, prompt: &str) -> Option<Zeroizing<String>> {
+    fn request_passphrase(&self, prompt: &str) -> Option<SecretString> {
         self.line(&format!("{} ", escape(prompt))).ok()?
     }
 }

@@ -7,7 +7,7 @@ use cryptfs_volume::gocryptfs::{self, MasterKeyError};
 use cryptfs_volume::{Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError};
 use zeroize::Zeroizing;
 
-use super::input::{Medium, SecretInput};
+use super::input::{Medium, SecretSource};
 use super::stream::SecretKind;
 use super::{MIN_CHARACTERS, agent};
 use crate::diagnostic::{Cause, Diagnostic, Result, SAVE_AS_UTF8, UPGRADE, WRONG_KEY};
@@ -17,24 +17,7 @@ const GIVE_PASSPHRASE: &str =
     "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file";
 const CHECK_FILE: &str = "check that this is the right file";
 
-/// Where one secret comes from.
-#[derive(Clone, Copy)]
-pub struct SecretSource<'a> {
-    input: &'a SecretInput,
-    medium: Medium<'a>,
-}
-
-impl<'a> SecretSource<'a> {
-    /// `file` if there is one, else `input`.
-    pub fn new(input: &'a SecretInput, file: Option<&'a Path>) -> Self {
-        Self { input, medium: input.medium(file) }
-    }
-
-    /// Whether it is neither a named file nor a person.
-    pub fn is_pipe(self) -> bool {
-        self.medium == Medium::Pipe
-    }
-
+impl SecretSource<'_> {
     /// A passphrase for a new volume in `dir`. A person types it twice.
     pub fn new_passphrase(self, dir: &Path, allow_short: bool) -> Result<Passphrase> {
         let passphrase = self.passphrase(&prompt("New passphrase", dir))?;
@@ -55,10 +38,6 @@ impl<'a> SecretSource<'a> {
             }
         }
         Ok(passphrase)
-    }
-
-    pub(super) fn read(self, kind: SecretKind, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
-        self.input.read(self.medium, kind, prompt)
     }
 
     pub(super) fn passphrase(self, prompt: &str) -> Result<Passphrase> {

@@ -57,13 +57,13 @@ impl TrustStore {
 
     /// Lets any volume be at `location`. What is known of the volume itself stays, for its copies.
     pub fn forget(&self, location: &Location) {
-        self.file_for(location.dir()).update(|records| records.forget(&record_name(location)));
+        self.edit(location.dir(), |records| records.forget(&record_name(location)));
     }
 
     /// The volume ID and generation that this user knows `key` by.
     pub fn lineage_of(&self, location: &Location, key: &VolumeKey) -> Option<Lineage> {
         let (Fingerprint(volume_id), generation) =
-            self.file_for(location.dir()).read().id_of_key(Fingerprint::of(key))?;
+            self.read(location.dir()).id_of_key(Fingerprint::of(key))?;
         Some(Lineage { volume_id, generation })
     }
 }

@@ -5,40 +5,33 @@ use std::path::Path;
 use cryptfs_volume::keys::Member;
 
 use super::Fingerprint;
+use super::records::KeyStatus;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::output::{escape, slots};
 use crate::secret::confirm;
 
-/// Why a key is not trusted.
-#[derive(Clone, Copy)]
-pub(super) enum Distrust {
-    Older { known: u64 },
-    NewKey,
-    OtherVolume,
-    OpensNone,
-}
-
-/// Refuses the key, and says how to accept it. Only a new key can be confirmed at a prompt, since only that happens in
-/// ordinary use.
-pub(super) fn confirm_key(subject: &Path, key: Fingerprint, reason: Distrust, is_login: bool) -> Result<()> {
+/// Refuses a key that is not known, and says how to accept it. Only a new key can be confirmed at a prompt, since only
+/// that happens in ordinary use. At first sight, call it only for a key that opens no stored name.
+pub(super) fn confirm_key(subject: &Path, key: Fingerprint, status: KeyStatus, is_login: bool) -> Result<()> {
     let subject = escape(subject);
-    let (line, first) = match reason {
-        Distrust::Older { known } => (
+    let (line, first) = match status {
+        KeyStatus::Known | KeyStatus::Excused => return Ok(()),
+        KeyStatus::Older(known) => (
             format!(
                 "the key of {subject} is of an older generation than {known}, which you have seen before"
             ),
             "someone who was shut out may have put an old header back: restore the present one; for a backup",
         ),
-        Distrust::NewKey => (
+        KeyStatus::NewKey => (
             format!("{subject} has a new master key, with the fingerprint {key}"),
             "either a member has run `cryptfs rekey`, or the header is forged: ask them for the fingerprint; \
              if it is the same",
         ),
-        Distrust::OtherVolume => (
+        KeyStatus::OtherVolume => (
             format!("{subject} holds another volume than it did, whose key has the fingerprint {key}"),
             "the header may be forged: restore the true one; if you know that the volume was replaced",
         ),
-        Distrust::OpensNone => (
+        KeyStatus::FirstSight => (
             format!(
                 "the key in the header of {subject} is new to you, and opens none of the names stored there"
             ),
@@ -47,7 +40,7 @@ pub(super) fn confirm_key(subject: &Path, key: Fingerprint, reason: Distrust, is
     };
     let question =
         format!("{line}.\nIs that the fingerprint that the member who ran `cryptfs rekey` has given you?");
-    if matches!(reason, Distrust::NewKey) && confirm(&question) == Some(true) {
+    if status == KeyStatus::NewKey && confirm(&question) == Some(true) {
         return Ok(());
     }
     let way = if is_login { "run `cryptfs key list` on it with" } else { "pass" };
@@ -61,12 +54,10 @@ pub(super) fn confirm_slots(subject: &Path, new: &[Member]) -> Result<()> {
         return Ok(());
     }
     let labels = Vec::from_iter(new.iter().map(|member| slots::quoted(&member.label)));
-    let flags =
-        Vec::from_iter(new.iter().filter_map(Fingerprint::of_slot).map(|it| format!("--accept-key {it}")));
     let hint = format!(
         "see `cryptfs key list --verify`, and take them away with `cryptfs key remove`; \
          to give them the new key, pass {}",
-        flags.join(" ")
+        Fingerprint::accept_flags(new)
     );
     Err(Diagnostic::new(format!("{what}: {}", labels.join(", ")), hint))
 }

@@ -27,6 +27,12 @@ impl Fingerprint {
         Self::of_slot(member).is_some_and(|it| set.contains(&it))
     }
 
+    /// The flags that accept these slots, for a hint.
+    pub fn accept_flags<'a>(members: impl IntoIterator<Item = &'a Member>) -> String {
+        Vec::from_iter(members.into_iter().filter_map(Self::of_slot).map(|it| format!("--accept-key {it}")))
+            .join(" ")
+    }
+
     /// Reads 32 hexadecimal digits, in either case.
     pub fn parse(text: &str) -> Option<Self> {
         let is_hex = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());

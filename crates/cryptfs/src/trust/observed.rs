@@ -1,12 +1,11 @@
 //! A key with its header, as the records are asked about it.
 
-use std::cell::{Cell, LazyCell};
-use std::path::{Path, PathBuf};
+use std::cell::LazyCell;
+use std::path::Path;
 
 use cryptfs_volume::{HeaderPair, Location, VerifiedHeader, VolumeKey};
 
 use super::records::Records;
-use super::store::RecordsFile;
 use super::{Fingerprint, TrustStore};
 use crate::os::paths;
 use crate::output::escape;
@@ -16,7 +15,7 @@ pub struct ObservedKey<'a> {
     /// Where the header is read.
     location: Location,
     /// What the records and the messages call the volume.
-    known_as: Location,
+    pub(super) known_as: Location,
     pub(super) key: &'a VolumeKey,
     /// `None` if neither copy of the header is the key's.
     pub(super) header: Option<VerifiedHeader>,
@@ -46,10 +45,6 @@ impl<'a> ObservedKey<'a> {
         record_name(&self.known_as)
     }
 
-    pub(super) fn subject(&self) -> PathBuf {
-        self.known_as.subject()
-    }
-
     pub(super) fn read_again(&self) -> Option<VerifiedHeader> {
         HeaderPair::read(&self.location).verify(self.key)
     }
@@ -64,11 +59,6 @@ pub(super) fn record_name(location: &Location) -> String {
     escape(folder.join(header.file_name().unwrap_or_default()))
 }
 
-/// The same header and name in another folder.
-pub(super) fn in_dir(location: &Location, dir: impl Into<PathBuf>) -> Location {
-    Location::new(dir, location.outside_header().map(Into::into), location.name().cloned())
-}
-
 impl TrustStore {
     /// The location to judge a volume by. If a volume was known at the folder as the user has `typed` it, that counts and
     /// not the `resolved` one, since whoever holds the storage can put a link in a folder's place.
@@ -76,13 +66,9 @@ impl TrustStore {
         let typed = std::path::absolute(typed).unwrap_or_default();
         let last_as_typed = || Some(paths::resolve(typed.parent()?).ok()?.join(typed.file_name()?));
         let spellings = [last_as_typed(), Some(typed.components().collect())].into_iter().flatten();
-        let records = LazyCell::new(|| self.file_for(resolved.dir()).read());
-        let mut others = spellings.filter(|dir| dir != resolved.dir()).map(|dir| in_dir(resolved, dir));
+        let records = LazyCell::new(|| self.read(resolved.dir()));
+        let mut others = spellings.filter(|dir| dir != resolved.dir()).map(|dir| resolved.with_dir(dir));
         others.find(|other| records.has_location(&record_name(other))).unwrap_or_else(|| resolved.clone())
-    }
-
-    pub(super) fn file_of(&self, observed: &ObservedKey<'_>) -> RecordsFile<'_> {
-        self.file_for(observed.known_as.dir())
     }
 
     /// Changes the records, unless the header is not the key's. `change` gets the record's name too.
@@ -91,13 +77,10 @@ impl TrustStore {
         observed: &ObservedKey<'_>,
         change: impl Fn(&mut Records, &str, Fingerprint, &VerifiedHeader),
     ) {
-        // The first run only finds out whether anything changes. For the second, the header is read again under the
-        // records' lock, or it could seem to lack a slot that another command has just added and recorded.
-        let is_locked = Cell::new(false);
-        self.file_of(observed).update(|records| {
-            let header =
-                if is_locked.replace(true) { observed.read_again() } else { observed.header.clone() };
-            if let Some(header) = header {
+        // The header is read again under the records' lock, or it could seem to lack a slot that another command has just
+        // added and recorded.
+        self.edit(observed.known_as.dir(), |records| {
+            if let Some(header) = observed.read_again() {
                 change(records, &observed.record_name(), observed.fingerprint(), &header);
             }
         });

@@ -45,11 +45,34 @@ impl TrustStore {
         store
     }
 
-    /// The file of records, for work on the lower folder `dir`.
-    pub(super) fn file_for(&self, dir: &Path) -> RecordsFile<'_> {
+    /// The records, for work on the lower folder `dir`.
+    pub(super) fn read(&self, dir: &Path) -> Records {
+        self.folder_for(dir).map(|folder| self.read_in(&folder)).unwrap_or_default()
+    }
+
+    /// Runs `change` on the records. Only if that changes something, it runs again under a lock, and the result is written.
+    pub(super) fn edit(&self, dir: &Path, change: impl Fn(&mut Records)) {
+        let Some(folder) = self.folder_for(dir) else { return };
+        let mut records = self.read_in(&folder);
+        let before = records.clone();
+        change(&mut records);
+        if records != before
+            && let Err(error) = rewrite(&folder, change)
+        {
+            self.warn_of("write", &folder.join(FILE), &error);
+        }
+    }
+
+    fn read_in(&self, folder: &Path) -> Records {
+        let path = folder.join(FILE);
+        load(&path).inspect_err(|error| self.warn_of("read", &path, error)).unwrap_or_default()
+    }
+
+    /// `None` if there is no place for the records.
+    fn folder_for(&self, dir: &Path) -> Option<PathBuf> {
         let Some(folder) = folder().and_then(|folder| paths::resolve(&folder).ok()) else {
             self.warn("this user has no home folder");
-            return RecordsFile { store: self, folder: None };
+            return None;
         };
         let dir = &paths::resolve(dir).unwrap_or_else(|_| dir.into());
         let is_bare = |top: &Path| folder.starts_with(top) && !matches!(mounts::view_at(top), Ok(Some(_)));
@@ -57,9 +80,9 @@ impl TrustStore {
             if !self.is_login {
                 self.warn(&format!("{} lies in the encrypted folder or its view", escape(&folder)));
             }
-            return RecordsFile { store: self, folder: None };
+            return None;
         }
-        RecordsFile { store: self, folder: Some(folder) }
+        Some(folder)
     }
 
     fn warn_of(&self, action: &str, path: &Path, error: &io::Error) {
@@ -76,37 +99,6 @@ impl TrustStore {
                 os::own_user()
             );
             Diagnostic::new(format!("a forged or old header may go unnoticed: {cause}"), hint).warn();
-        }
-    }
-}
-
-pub(super) struct RecordsFile<'a> {
-    store: &'a TrustStore,
-    /// `None` if there is no place for the records.
-    folder: Option<PathBuf>,
-}
-
-impl RecordsFile<'_> {
-    pub(super) fn read(&self) -> Records {
-        let Some(path) = self.folder.as_ref().map(|folder| folder.join(FILE)) else {
-            return Records::default();
-        };
-        load(&path).unwrap_or_else(|error| {
-            self.store.warn_of("read", &path, &error);
-            Records::default()
-        })
-    }
-
-    /// Runs `change` on the records. Only if that changes something, it runs again under a lock, and the result is written.
-    pub(super) fn update(&self, change: impl Fn(&mut Records)) {
-        let Some(folder) = &self.folder else { return };
-        let mut records = self.read();
-        let before = records.clone();
-        change(&mut records);
-        if records != before
-            && let Err(error) = rewrite(folder, change)
-        {
-            self.store.warn_of("write", &folder.join(FILE), &error);
         }
     }
 }

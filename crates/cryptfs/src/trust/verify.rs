@@ -3,7 +3,7 @@
 use cryptfs_volume::keys::Member;
 use cryptfs_volume::{KeyFit, RootScan, UnlockMethod, VerifiedHeader};
 
-use super::distrust::{self, Distrust};
+use super::distrust;
 use super::records::{KeyStatus, Records};
 use super::{Fingerprint, ObservedKey, TrustStore};
 use crate::diagnostic::Result;
@@ -35,28 +35,27 @@ impl TrustStore {
         method: UnlockMethod,
     ) -> Result<Option<&'a VerifiedHeader>> {
         let (name, key, header) = (observed.record_name(), observed.fingerprint(), observed.header.as_ref());
-        let status = self.file_of(observed).read().status(&name, key, header);
+        let status = self.read(observed.known_as.dir()).status(&name, key, header);
         let fit = if status == KeyStatus::FirstSight { scan.key_fit(observed.key)? } else { KeyFit::Fits };
         // The folder must not stay open during a prompt.
         drop(scan);
-        let reason = match status {
-            KeyStatus::Older(known) => Some(Distrust::Older { known }),
-            _ if method == UnlockMethod::RecoveryKey => None,
-            KeyStatus::Known | KeyStatus::Excused => None,
-            KeyStatus::NewKey => Some(Distrust::NewKey),
-            KeyStatus::OtherVolume => Some(Distrust::OtherVolume),
-            KeyStatus::FirstSight => (fit == KeyFit::OpensNone).then_some(Distrust::OpensNone),
+        let needs_consent = match status {
+            KeyStatus::Older(_) => true,
+            _ if method == UnlockMethod::RecoveryKey => false,
+            KeyStatus::Known | KeyStatus::Excused => false,
+            KeyStatus::NewKey | KeyStatus::OtherVolume => true,
+            KeyStatus::FirstSight => fit == KeyFit::OpensNone,
         };
-        if let Some(reason) = reason.filter(|_| !accepted.contains(&key)) {
-            distrust::confirm_key(&observed.subject(), key, reason, self.is_login)?;
+        if needs_consent && !accepted.contains(&key) {
+            distrust::confirm_key(&observed.known_as.subject(), key, status, self.is_login)?;
         }
         if fit == KeyFit::BesideUnknownKey {
-            distrust::warn_of_other_names(&observed.subject(), key);
+            distrust::warn_of_other_names(&observed.known_as.subject(), key);
         }
         match status {
             KeyStatus::Excused => return Ok(None),
             KeyStatus::Older(_) => {
-                self.file_of(observed).update(|records| records.excuse(&name, key, header))
+                self.edit(observed.known_as.dir(), |records| records.excuse(&name, key, header))
             }
             KeyStatus::Known => self.update(observed, Records::note_known_key),
             _ => self.update(observed, |records, name, key, header| {
@@ -71,7 +70,7 @@ impl TrustStore {
     /// The slots that this user has removed or changed.
     pub fn removed_slots(&self, observed: &ObservedKey<'_>) -> Vec<Fingerprint> {
         let Some(header) = &observed.header else { return Vec::new() };
-        let mut records = self.file_of(observed).read();
+        let mut records = self.read(observed.known_as.dir());
         records.of(observed.fingerprint(), header).flat_map(|known| known.removed_slots.clone()).collect()
     }
 
@@ -84,10 +83,10 @@ impl TrustStore {
         header: VerifiedHeader,
         accepted: &[Fingerprint],
     ) -> Result<Vec<Member>> {
-        let mut new = self.file_of(observed).read().unseen_slots(observed.fingerprint(), &header);
+        let mut new = self.read(observed.known_as.dir()).unseen_slots(observed.fingerprint(), &header);
         new.retain(|member| !Fingerprint::is_slot_in(member, accepted));
         if !new.is_empty() {
-            distrust::confirm_slots(&observed.subject(), &new)?;
+            distrust::confirm_slots(&observed.known_as.subject(), &new)?;
             self.note_slots(observed, &new, &[]);
         }
         Ok(header.members)
@@ -108,7 +107,7 @@ impl TrustStore {
         let present = observed.read_again();
         for member in &present.as_ref().unwrap_or(header).members {
             if Fingerprint::is_slot_in(member, &removed) && !is_accepted(member) {
-                distrust::warn_of_returned_slot(&observed.subject(), member);
+                distrust::warn_of_returned_slot(&observed.known_as.subject(), member);
             }
         }
     }

@@ -1,15 +1,13 @@
 //! Writing the merged header, and what becomes of the versions that it replaces.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use cryptfs_format::header::Member;
-use lowerfs::parent_of;
 
 use super::{HeaderMerge, HeaderVersions, SlotPresence};
 use crate::header::{
     BEFORE_MERGE, BEFORE_REKEY, CopyOrigin, HeaderVersion, HeaderWriter, WriteOrder, rename_aside,
-    write_aside,
+    sync_parent, write_aside,
 };
 use crate::{Error, PluginUi, RootScan};
 
@@ -46,7 +44,7 @@ impl HeaderMerge {
     ///
     /// It takes no [`WriteKey`](crate::WriteKey), since the header may exist only as conflict copies. Instead it fails
     /// unless, under the header's lock, every version is as it was when it was unlocked.
-    pub fn finish(&self, wanted: &[Member], ui: &Arc<dyn PluginUi>) -> Result<MergeOutcome, Error> {
+    pub fn finish(&self, wanted: &[Member], ui: &impl PluginUi) -> Result<MergeOutcome, Error> {
         let location = &self.versions.location;
         let path = location.header_path();
         let (header, taken) = self.header_with(wanted, ui).map_err(|cause| cause.at(&path))?;
@@ -85,12 +83,7 @@ impl HeaderMerge {
         for path in to_set_aside {
             set_aside.extend(rename_aside(location, path, BEFORE_MERGE)?);
         }
-        let parent = parent_of(&path);
-        location
-            .resolve(parent)
-            .open_dir()
-            .and_then(|dir| dir.sync_if_readable())
-            .map_err(Error::at(parent))?;
+        sync_parent(location, &path)?;
         Ok(MergeOutcome { members: header.members(Some(&self.key)), taken, deleted, set_aside, left })
     }
 }

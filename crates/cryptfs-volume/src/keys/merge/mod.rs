@@ -7,7 +7,6 @@ mod finish;
 mod versions;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::{Header, Member, SlotIndex, SlotLabel};
@@ -126,11 +125,7 @@ impl HeaderMerge {
     }
 
     /// The merged header, and those of its slots that not all versions had, under their labels in it.
-    fn header_with(
-        &self,
-        wanted: &[Member],
-        ui: &Arc<dyn PluginUi>,
-    ) -> Result<(Header, Vec<Member>), SlotError> {
+    fn header_with(&self, wanted: &[Member], ui: &impl PluginUi) -> Result<(Header, Vec<Member>), SlotError> {
         let (base, _) = self.opened(self.base).expect("it has given the key");
         let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, ui);
         let chosen = Vec::from_iter(self.slots.iter().filter(|it| wanted.contains(&it.member)));

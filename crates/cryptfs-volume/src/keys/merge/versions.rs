@@ -36,7 +36,7 @@ impl HeaderVersions {
             all.extend(file.contents()?.ok().map(|_| HeaderVersion::of(file, CopyOrigin::Person)));
         }
         let own = all.len();
-        all.extend(scan.header_copies()?.into_conflicts());
+        all.extend(scan.header_copies()?.conflicts);
         Ok(Self { location: scan.given_location().clone(), all, own })
     }
 

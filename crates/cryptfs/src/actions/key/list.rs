@@ -1,7 +1,7 @@
 //! `cryptfs key list`.
 
-use cryptfs_volume::Location;
 use cryptfs_volume::keys::{Lineage, Member};
+use cryptfs_volume::{Location, VerifiedHeader};
 
 use super::{open_native, verified_header};
 use crate::context::Context;
@@ -28,11 +28,7 @@ pub fn list(context: &Context, spec: &VolumeSpec, verify: bool) -> Result<SlotLi
         return Ok(SlotList { location: unlocker.location().clone(), lineage, members, fingerprint: None });
     }
     let key = unlocker.unlock()?;
-    let (header, fingerprint) = (verified_header(&key)?, Some(Fingerprint::of(key.native()?)));
-    Ok(SlotList {
-        location: key.location().clone(),
-        lineage: header.lineage,
-        members: header.members,
-        fingerprint,
-    })
+    let VerifiedHeader { lineage, members } = verified_header(&key)?;
+    let fingerprint = Some(Fingerprint::of(key.native()?));
+    Ok(SlotList { location: key.location().clone(), lineage, members, fingerprint })
 }

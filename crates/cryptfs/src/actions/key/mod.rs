@@ -12,7 +12,7 @@ use cryptfs_volume::{Error as VolumeError, Format, Location, ReadKey, RootScan, 
 
 pub use self::list::{SlotList, list};
 pub use self::merge::merge;
-pub use self::new_slot::NewSlot;
+pub use self::new_slot::{NewSecrets, SlotRequest};
 pub use self::recover::{recover, recovery_key};
 pub use self::slots::{add, change, remove};
 use crate::context::Context;

@@ -3,53 +3,80 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::keys::{Access, Factors, Holder, KdfBudget, KdfCost, KeyFile, MAX_SLOTS};
+use clap::{ArgAction, Args};
+use cryptfs_volume::keys::{
+    Access, Factors, Holder, HolderKind, KdfBudget, KdfCost, KeyFile, MAX_SLOTS, Member,
+};
 use cryptfs_volume::{Location, Passphrase};
 
 use super::recipient;
 use crate::actions::init;
 use crate::diagnostic::{Cause, Diagnostic, Result};
 use crate::open::Unlocker;
+use crate::output::slots::quoted;
 use crate::secret::{SecretInput, SecretSource, new_key_file};
+use crate::values;
 
 /// The secrets and public keys that the user has named for a new slot. If there are none, it takes one passphrase.
-pub struct NewSlot {
-    /// Public keys, or files that hold one.
-    pub recipients: Vec<OsString>,
-    pub key_files: Vec<PathBuf>,
-    /// The file of each passphrase, or `None` for one that comes from the input.
-    pub passphrases: Vec<Option<PathBuf>>,
-    /// How many of those must come together, if the slot is split.
+#[derive(Args)]
+#[command(next_help_heading = "For the new slot")]
+pub struct SlotRequest {
+    /// An age recipient or SSH public key, or a file that holds one
+    #[arg(long, value_name = "KEY", value_hint = clap::ValueHint::AnyPath)]
+    pub recipient: Vec<OsString>,
+    /// Split the slot, so that it takes K of the recipients, key files and passphrases that are named
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u8).range(2..=MAX_SLOTS as i64))]
     pub threshold: Option<u8>,
-    pub kdf_cost: KdfCost,
+    #[command(flatten)]
+    pub secrets: NewSecrets,
+}
+
+/// The part of a [`SlotRequest`] that `key recover` takes too.
+#[derive(Args)]
+#[command(next_help_heading = "For the new slot")]
+pub struct NewSecrets {
+    /// Read a new passphrase from the pipe's next line, else a prompt [default, if nothing else is named]
+    #[arg(long, action = ArgAction::Count)]
+    pub new_passphrase: u8,
+    /// Read a new passphrase from the first line of FILE
+    #[arg(long, value_name = "FILE")]
+    pub new_passphrase_file: Vec<PathBuf>,
+    /// Use all of FILE as the new secret; with a new passphrase, the slot takes both
+    #[arg(long, value_name = "FILE")]
+    pub new_key_file: Vec<PathBuf>,
+    /// Make the new secret cheap to try, and so to guess: for tests
+    #[arg(long, value_name = "COST", value_parser = values::kdf_cost())]
+    pub kdf_cost: Option<KdfCost>,
+    /// Accept a passphrase of under 16 characters, or a key file of under 16 bytes
+    #[arg(long)]
     pub allow_short_passphrase: bool,
 }
 
 /// A new slot that has passed every check that needs no passphrase.
 pub(super) struct SlotPlan<'a> {
     input: &'a SecretInput,
-    new: &'a NewSlot,
+    new: &'a SlotRequest,
     public_keys: Vec<Holder>,
     key_files: Vec<KeyFile>,
+    /// The file of each passphrase, or `None` for one that comes from the input.
     passphrases: Vec<Option<&'a Path>>,
     /// Whether the passphrase is there only because nothing was named.
-    pub(super) is_default: bool,
+    is_default: bool,
 }
 
 impl<'a> SlotPlan<'a> {
     /// Reads the public keys and key files.
-    pub(super) fn of(new: &'a NewSlot, unlocker: &Unlocker<'a>) -> Result<Self> {
+    pub(super) fn of(new: &'a SlotRequest, unlocker: &Unlocker<'a>) -> Result<Self> {
         let public_keys: Vec<_> =
-            new.recipients.iter().map(|key| recipient::read(key)).collect::<Result<_>>()?;
-        let mut passphrases = Vec::from_iter(new.passphrases.iter().map(Option::as_deref));
-        check_counts(new.threshold, public_keys.len(), new.key_files.len(), passphrases.len())?;
-        let is_default = public_keys.is_empty() && new.key_files.is_empty() && passphrases.is_empty();
+            new.recipient.iter().map(|key| recipient::read(key)).collect::<Result<_>>()?;
+        let secrets = &new.secrets;
+        let mut passphrases = Vec::from_iter(secrets.new_passphrase_file.iter().map(|file| Some(&**file)));
+        passphrases.extend((0..secrets.new_passphrase).map(|_| None));
+        check_counts(new.threshold, public_keys.len(), secrets.new_key_file.len(), passphrases.len())?;
+        let is_default = public_keys.is_empty() && secrets.new_key_file.is_empty() && passphrases.is_empty();
         passphrases.extend(is_default.then_some(None));
-        let key_files = new
-            .key_files
-            .iter()
-            .map(|file| new_key_file(file, unlocker.location(), new.allow_short_passphrase));
-        let key_files: Vec<_> = key_files.collect::<Result<_>>()?;
+        let read = |file: &PathBuf| new_key_file(file, unlocker.location(), secrets.allow_short_passphrase);
+        let key_files: Vec<_> = secrets.new_key_file.iter().map(read).collect::<Result<_>>()?;
         check_distinct(&Vec::from_iter(public_keys.iter().map(Holder::public_key)))?;
         check_distinct(&key_files)?;
         Ok(Self { input: &unlocker.context.input, new, public_keys, key_files, passphrases, is_default })
@@ -62,30 +89,43 @@ impl<'a> SlotPlan<'a> {
             .map_or(1, |_| self.public_keys.len() + self.key_files.len() + self.passphrases.len())
     }
 
-    /// Whether a passphrase alone or a key file alone is to open it.
-    pub(super) fn has_one_factor(&self) -> bool {
-        self.new.threshold.is_none() && self.key_files.len() + self.passphrases.len() == 1
-    }
-
-    /// Whether it takes several members together.
-    pub(super) fn is_split(&self) -> bool {
-        self.new.threshold.is_some()
-    }
-
-    /// Whether it takes a private key, which nobody has yet shown to have.
-    pub(super) fn has_public_key(&self) -> bool {
-        !self.public_keys.is_empty()
+    /// A slot must not become weaker because a flag was left out.
+    pub(super) fn check_replaces(&self, old: &Member) -> Result<()> {
+        let is_split = self.new.threshold.is_some();
+        let has_one_factor = !is_split && self.key_files.len() + self.passphrases.len() == 1;
+        let label = quoted(&old.label);
+        let (line, hint) = match old.holders[..] {
+            [(HolderKind::Passphrase, _)] => return Ok(()),
+            [(HolderKind::Both, _)] if has_one_factor => (
+                format!("the slot {label} takes a passphrase and a key file"),
+                "name both, also if one stays: --new-key-file with --new-passphrase or --new-passphrase-file",
+            ),
+            _ if old.threshold.is_some() && !is_split => (
+                format!("the slot {label} takes several members together, and is replaced as a whole"),
+                "name all of them again, with --threshold; for a slot of another kind, use `key add` and `key remove`",
+            ),
+            _ if self.is_default => (
+                format!("the slot {label} is not a passphrase's"),
+                "say what is to open it, with --recipient, --new-key-file or --new-passphrase",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Diagnostic::usage(line, hint))
     }
 
     /// Fails if the machine has too little memory to derive a key.
     pub(super) fn budget(&self) -> Result<KdfBudget> {
-        Ok(KdfBudget::of(self.new.kdf_cost)?)
+        Ok(KdfBudget::of(self.new.secrets.kdf_cost.unwrap_or_default())?)
     }
 
     /// Asks for the passphrases, and gives one secret for each holder that is not a public key.
     pub(super) fn factors(&self, location: &Location) -> Result<Vec<Factors>> {
         let ask = |file| {
-            new_passphrase(SecretSource::new(self.input, file), location, self.new.allow_short_passphrase)
+            new_passphrase(
+                SecretSource::new(self.input, file),
+                location,
+                self.new.secrets.allow_short_passphrase,
+            )
         };
         if let (None, [file], [key_file]) = (self.new.threshold, &self.passphrases[..], &self.key_files[..]) {
             return Ok(vec![Factors::Both(ask(*file)?, key_file.clone())]);

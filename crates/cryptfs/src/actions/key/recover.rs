@@ -3,13 +3,14 @@
 use cryptfs_volume::keys::{Lineage, SlotLabel, SlotPosition, header_is_lost, rebuild_header};
 use cryptfs_volume::{RecoveryKey, RootScan};
 
-use super::new_slot::{NewSlot, SlotPlan};
+use super::new_slot::{NewSecrets, SlotPlan, SlotRequest};
 use super::{finish, open_native, slots};
 use crate::actions::init;
 use crate::checks;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::open::VolumeSpec;
+use crate::output::slots::members;
 use crate::output::{escape, volume_title};
 
 /// Unlocks with the recovery key and adds a slot. It rebuilds the header if that is lost.
@@ -19,7 +20,7 @@ pub fn recover(
     context: &Context,
     mut spec: VolumeSpec,
     label: Option<&SlotLabel>,
-    new: &NewSlot,
+    secrets: NewSecrets,
 ) -> Result<()> {
     spec.secrets.recovery_key = true;
     let unlocker = &open_native(context, &spec)?;
@@ -27,7 +28,8 @@ pub fn recover(
         let hint = "a key file for the new slot takes --new-key-file";
         return Err(Diagnostic::usage("`key recover` unlocks with the recovery key only", hint));
     }
-    let plan = SlotPlan::of(new, unlocker)?;
+    let new = SlotRequest { recipient: Vec::new(), threshold: None, secrets };
+    let plan = SlotPlan::of(&new, unlocker)?;
     let budget = plan.budget()?;
     let key = unlocker.unlock()?;
     let (location, native, title) = (key.location(), key.native()?, volume_title(key.location()));
@@ -36,7 +38,7 @@ pub fn recover(
         let text = format!(
             "The header of {title} is not lost. It keeps its slots, and has a new one:\n{}\
              `cryptfs key remove` takes away a slot whose secret is lost.\n",
-            slots::new_member(&change)
+            members(change.added.as_slice())
         );
         return finish(context, &key, &change, &text);
     }

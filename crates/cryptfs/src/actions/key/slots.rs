@@ -5,7 +5,7 @@ use cryptfs_volume::keys::{
 };
 use cryptfs_volume::{Cap, Error as VolumeError, ReadKey, SlotError, VolumeHeader};
 
-use super::new_slot::{NewSlot, SlotPlan};
+use super::new_slot::{SlotPlan, SlotRequest};
 use super::{finish, open_native, verified_header, write_key};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
@@ -18,7 +18,7 @@ const ONLY_REKEY: &str = "The master key is the same, so a copy of the old heade
                           Only `cryptfs rekey` shuts out someone who has kept one.\n";
 
 /// Adds a slot. Without a `label`, it is named for its kind.
-pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new: &NewSlot) -> Result<()> {
+pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new: &SlotRequest) -> Result<()> {
     let unlocker = &open_native(context, spec)?;
     let plan = SlotPlan::of(new, unlocker)?;
     if let Some(members) = claimed(unlocker) {
@@ -35,7 +35,12 @@ pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new:
     // A recovery key opens a volume that has no header to add to.
     verified_header(&key)?;
     let change = put(context, &key, SlotPosition::Last(label), &plan)?;
-    finish(context, &key, &change, &format!("Added a slot to {}:\n{}", title, new_member(&change)))
+    finish(
+        context,
+        &key,
+        &change,
+        &format!("Added a slot to {}:\n{}", title, slots::members(change.added.as_slice())),
+    )
 }
 
 /// Removes a slot, unless it is the last.
@@ -57,11 +62,16 @@ pub fn remove(context: &Context, spec: &VolumeSpec, label: &SlotLabel) -> Result
 }
 
 /// Replaces the slot with this `label`, or else the one that opens.
-pub fn change(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new: &NewSlot) -> Result<()> {
+pub fn change(
+    context: &Context,
+    spec: &VolumeSpec,
+    label: Option<&SlotLabel>,
+    new: &SlotRequest,
+) -> Result<()> {
     let unlocker = &open_native(context, spec)?;
     let plan = SlotPlan::of(new, unlocker)?;
     if let (Some(label), Some(members)) = (label, claimed(unlocker)) {
-        check_replacement(labelled(label, &members, unlocker)?, &plan)?;
+        plan.check_replaces(labelled(label, &members, unlocker)?)?;
     }
     let key = unlocker.unlock()?;
     let title = volume_title(key.location());
@@ -74,9 +84,10 @@ pub fn change(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, n
             return Err(Diagnostic::usage(line, "say which one to change with --label"));
         }
     };
-    check_replacement(old, &plan)?;
+    plan.check_replaces(old)?;
     let change = put(context, &key, SlotPosition::Over(old), &plan)?;
-    let mut text = format!("Changed a slot of {}:\n{}{ONLY_REKEY}", title, new_member(&change));
+    let mut text =
+        format!("Changed a slot of {}:\n{}{ONLY_REKEY}", title, slots::members(change.added.as_slice()));
     let has_passphrase =
         |member: &Member| member.holders.iter().any(|(kind, _)| *kind == HolderKind::Passphrase);
     let others =
@@ -88,7 +99,7 @@ pub fn change(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, n
         );
     }
     finish(context, &key, &change, &text)?;
-    if members.len() == 1 && plan.has_public_key() {
+    if members.len() == 1 && !new.recipient.is_empty() {
         Diagnostic::new(
             "the only slot now takes a private key, which has not been tried",
             "try it now, with `cryptfs key list --identity FILE`; if that fails, you need `cryptfs key recover`",
@@ -108,32 +119,6 @@ pub(super) fn put(
     // The passphrase files hold the secrets of the old slot, so a plugin's question must not read them.
     let ui = SecretReader::new(&context.input, &NamedSecrets::default()).plugin_ui();
     Ok(put_slot(&write_key(key)?, position, &access, &ui)?)
-}
-
-pub(super) fn new_member(change: &SlotChange) -> String {
-    slots::members(change.added.as_slice())
-}
-
-/// A slot must not become weaker because a flag was left out.
-fn check_replacement(old: &Member, plan: &SlotPlan<'_>) -> Result<()> {
-    let label = quoted(&old.label);
-    let (line, hint) = match old.holders[..] {
-        [(HolderKind::Passphrase, _)] => return Ok(()),
-        [(HolderKind::Both, _)] if plan.has_one_factor() => (
-            format!("the slot {label} takes a passphrase and a key file"),
-            "name both, also if one stays: --new-key-file with --new-passphrase or --new-passphrase-file",
-        ),
-        _ if old.threshold.is_some() && !plan.is_split() => (
-            format!("the slot {label} takes several members together, and is replaced as a whole"),
-            "name all of them again, with --threshold; for a slot of another kind, use `key add` and `key remove`",
-        ),
-        _ if plan.is_default => (
-            format!("the slot {label} is not a passphrase's"),
-            "say what is to open it, with --recipient, --new-key-file or --new-passphrase",
-        ),
-        _ => return Ok(()),
-    };
-    Err(Diagnostic::usage(line, hint))
 }
 
 /// The slots as the header lists them, not yet authenticated. `None` with a recovery key, which may be another header's.

@@ -16,7 +16,7 @@ use crate::{login_list, open};
 /// The separate view that this user last gave the volume, or else its own folder. The path is resolved.
 pub(super) fn choose(context: &Context, request: &MountRequest) -> Result<PathBuf> {
     let location = &request.volume.location()?;
-    let is_new = request.init.is_some() && open::peek(location).is_err();
+    let is_new = request.init && open::peek(location).is_err();
     // The trust store may not know it: a login records no view, and a home folder that is the view hides the store.
     let last = || {
         context

@@ -2,26 +2,23 @@
 
 mod admit;
 mod default_view;
-mod key_source;
 pub mod keyless;
 mod launch;
 mod options;
+mod request;
 mod stale;
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use cryptfs_volume::ReadKey;
+use cryptfs_volume::{Error as VolumeError, Format, Location, Naming, ReadKey};
 
 use self::admit::AdmittedVolume;
-use self::key_source::KeySource;
 pub(super) use self::launch::key_may_swap;
 use self::launch::{launch, terms};
 use self::options::{WriteMode, check_options, check_volume, final_options, warn_of_format};
+pub use self::request::MountRequest;
 use self::stale::{ClearedViews, StaleViews};
-use super::init::NewVolume;
-use super::unmount;
+use super::{init, unmount};
 use crate::access::Session;
 use crate::checks::{self, Insistence};
 use crate::claim::{Claim, Mark};
@@ -29,36 +26,15 @@ use crate::context::Context;
 use crate::control::{Purpose, Refusal, errors};
 use crate::daemon::{Plan, Terms};
 use crate::diagnostic::Result;
-use crate::mount_options::{OptionList, Scope};
-use crate::open::VolumeSpec;
+use crate::mount_options::Scope;
+use crate::open::Unlocker;
 use crate::os::paths;
 use crate::os::process::{Process, own_pid};
 
-/// Which volume to mount, and how. The defaults are those of `cryptfs mount`.
-#[derive(Default)]
-pub struct MountRequest {
-    pub volume: VolumeSpec,
-    /// If set, the volume is created first where there is none.
-    pub init: Option<NewVolume>,
-    pub scope: Scope,
-    pub options: OptionList,
-    /// Where the stored files are to show too, read-only.
-    pub ciphertext: Option<PathBuf>,
-    pub foreground: bool,
-    /// Whether to mount even inside a synced folder, or over a folder that programs work in.
-    pub force: bool,
-    /// The view locks after this long without use.
-    pub idle: Option<Duration>,
-    /// The view locks this long after the key was last shown.
-    pub expire: Option<Duration>,
-    /// The shell command that prints the passphrase after either.
-    pub on_timeout: Option<OsString>,
-}
-
-/// Mounts a volume on `view`, or else where it was last time. Returns once the view works or, in the foreground, once
+/// Mounts a volume on its view, or else where it was last time. Returns once the view works or, in the foreground, once
 /// it has gone.
-pub fn mount(context: &Context, request: &MountRequest, view: Option<&Path>) -> Result<()> {
-    let view = match view {
+pub fn mount(context: &Context, request: &MountRequest) -> Result<()> {
+    let view = match &request.view {
         Some(view) => paths::resolve(view)?,
         None => default_view::choose(context, request)?,
     };
@@ -80,8 +56,11 @@ pub(super) fn start(
     check_options(&request.options, is_private)?;
     let stale = StaleViews::find(&location, view)?;
     let beneath_stale = stale.reach(&location)?;
-    let context = &context.before_mount_on(view);
-    let source = KeySource::choose(context, request, &beneath_stale)?;
+    let context = &Context { trust: context.trust.keeping_out_of(view), ..context.clone() };
+    let unlocker = existing_volume(context, request, &beneath_stale)?;
+    let (format, naming) = unlocker
+        .as_ref()
+        .map_or((Format::Native, Some(Naming::Native)), |it| (it.volume.format(), it.volume.naming()));
     if let Some(header) = location.outside_header() {
         checks::header(header, dir, view)?;
     }
@@ -103,15 +82,16 @@ pub(super) fn start(
     }
     if stale.is_empty()
         && let Ok(lower) = paths::open_folder(dir)
-        && let Some(mark) = Mark::of_header(&location, source.format(), &request.volume.secrets)
+        && let Some(mark) = Mark::of_header(&location, format, &request.volume.secrets)
     {
         Claim::new(&lower, mark).check_unserved(dir)?;
     }
-    check_volume(&location, source.format(), source.naming(), &request.options)?;
+    check_volume(&location, format, naming, &request.options)?;
 
-    let read_key = match unlocked {
-        Some(key) => key,
-        None => unlocked.insert(source.unlock(context, &location, &request.volume)?),
+    let read_key = match (&mut *unlocked, unlocker) {
+        (Some(key), _) => key,
+        (none, Some(unlocker)) => none.insert(unlocker.unlock()?),
+        (none, None) => none.insert(init::create(context, &location, &request.new, &request.volume.secrets)?),
     };
     let cleared = stale.clear(dir)?;
     read_key.reach_through(&location);
@@ -123,8 +103,7 @@ pub(super) fn start(
     let AdmittedVolume { lower, key, bearings } = admit::admit(context, read_key, WriteMode::of(&options))?;
     warn_of_format(read_key.key(), dir, WriteMode::of(&options));
     if !is_private {
-        // A recovery key without `--name` can have turned out to be a further key's.
-        context.trust.note_view(&location, view, bearings.lineage.filter(|_| name == location.name()));
+        context.trust.note_view(&location, view);
     }
     let name = name.map(|name| name.as_str().into());
     let (bearings, ciphertext, logins) = (Some(bearings), ciphertext.map(Into::into), cleared.logins.clone());
@@ -143,4 +122,20 @@ pub(super) fn start(
     launch(&plan, terms, lower, Some(key))?;
     cleared.into_iter().for_each(ClearedViews::keep);
     Ok(())
+}
+
+/// Reads the header, and asks for no secret yet. Gives `None` if the volume is to be created.
+fn existing_volume<'a>(
+    context: &'a Context,
+    request: &'a MountRequest,
+    location: &Location,
+) -> Result<Option<Unlocker<'a>>> {
+    match Unlocker::at(context, &request.volume, location) {
+        // No file is at risk here, since creating refuses a folder that is not empty.
+        Err(VolumeError::NoVolume { .. }) if request.init => Ok(None),
+        Err(VolumeError::HeaderMissing { .. }) if request.init && location.outside_header().is_some() => {
+            Ok(None)
+        }
+        unlocker => Ok(unlocker.and_then(|it| it.volume.check_usable().map(|()| Some(it)))?),
+    }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, ValueHint};
 use nix::unistd::{Group, User};
 
-use super::volume::SecretArgs;
 use crate::control::Party;
+use crate::secret::NamedSecrets;
 use crate::trust::Fingerprint;
 use crate::values;
 
@@ -32,7 +32,7 @@ pub struct UnlockArgs {
     /// The folder that shows the clear text
     pub view: PathBuf,
     #[command(flatten)]
-    pub secrets: SecretArgs,
+    pub secrets: NamedSecrets,
     /// Read the header from FILE [default: the one that was mounted]
     #[arg(long, value_name = "FILE")]
     pub header: Option<PathBuf>,

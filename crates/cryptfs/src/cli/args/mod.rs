@@ -1,27 +1,30 @@
-//! The commands and flags as clap defines them, and their conversion to the actions' options.
+//! The commands and flags as clap defines them. The flags that an action takes as one struct are defined on that struct:
+//! `VolumeSpec`, `NamedSecrets`, `NewVolume`, `MountRequest`, `OptionList` and `SlotRequest`.
 //!
 //! Every visible flag is a lasting promise. Comments on flags and commands are the text of `--help`.
 
 mod access;
 mod key;
-mod mount;
+#[allow(clippy::useless_conversion)]
 mod offline;
 mod volume;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
 
 use self::access::{GrantArgs, RevokeArgs};
 pub use self::access::{LockArgs, UnlockArgs};
 pub use self::key::KeyCommand;
-use self::mount::{MountArgs, OptionArgs, RunArgs};
 pub use self::offline::ImportArgs;
 use self::offline::{
     AdoptArgs, CatArgs, CheckArgs, ConvertArgs, DecryptArgs, EncryptArgs, ExportArgs, LocateArgs, LsArgs,
 };
-use self::volume::InitArgs;
+use crate::actions::init::NewVolume;
+use crate::actions::mount::MountRequest;
+use crate::mount_options::OptionList;
+use crate::open::VolumeSpec;
 use crate::{PROGRAM, login};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
@@ -41,9 +44,15 @@ pub struct CommandLine {
 #[derive(Subcommand)]
 pub enum Command {
     /// Create a volume
-    Init(InitArgs),
+    #[command(mut_args = hide_unlock_flags)]
+    Init {
+        #[command(flatten)]
+        volume: VolumeSpec,
+        #[command(flatten)]
+        new: NewVolume,
+    },
     /// Show a volume's clear text in a folder
-    Mount(MountArgs),
+    Mount(MountRequest),
     /// Take a view away, once everything in it is on disk
     Unmount {
         /// The folder that shows the clear text
@@ -109,7 +118,7 @@ pub enum Command {
         dir: PathBuf,
         view: PathBuf,
         #[command(flatten)]
-        options: OptionArgs,
+        options: OptionList,
         #[arg(long)]
         foreground: bool,
     },
@@ -124,7 +133,24 @@ pub enum Command {
     Generate { folder: PathBuf },
 }
 
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    #[command(flatten)]
+    pub options: OptionList,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
+}
+
 /// The whole command line, hidden parts included.
 pub fn definition() -> clap::Command {
     CommandLine::command()
+}
+
+/// Hides the flags that unlock an existing volume, in a command that only makes one.
+fn hide_unlock_flags(flag: Arg) -> Arg {
+    let unlocks = ["identity", "recovery_key", "accept_key"].contains(&flag.get_id().as_str());
+    if unlocks { flag.hide(true) } else { flag }
 }

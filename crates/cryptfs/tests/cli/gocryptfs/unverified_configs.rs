@@ -5,6 +5,7 @@ use std::path::Path;
 
 use cryptfs_format::gocryptfs::config::Config;
 use cryptfs_format::gocryptfs::name::{FolderIv, NameCipher};
+use cryptfs_format::marker::{Head, Kind, Phase};
 use test_support::{Shell, as_root};
 
 use super::{CONFIG, MOUNT, assert_read_only, assert_writable, empty, make, master_key, samples};
@@ -90,5 +91,30 @@ fn plain_names_are_not_written_beside_encrypted_ones() {
         };
         make(shell, "lower", "-plaintextnames", of_the_same_lengths);
         assert_writable(shell, shell.run(MOUNT));
+    });
+}
+
+#[test]
+fn files_that_a_decrypt_has_moved_do_not_keep_it_from_going_on() {
+    as_root(|shell| {
+        // Once decrypted, these look like stored files of another key.
+        make(shell, "other", "", |view| put(view, "note", "text"));
+        let stored = fs::read_dir(shell.path("other")).unwrap().map(|entry| entry.unwrap().path());
+        let nested =
+            stored.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with("gocryptfs."));
+        let nested = nested.map(|path| fs::read(path).unwrap()).next().unwrap();
+        make(shell, "lower", "", |view| put(view, "left", "text"));
+        fs::rename(shell.path(CONFIG), shell.path("outside.conf")).unwrap();
+        let passphrase = fs::read_to_string(shell.sandbox.passphrase_file()).unwrap();
+        let config = Config::parse(shell.read("outside.conf").as_bytes()).unwrap();
+        let key = config.unlock(passphrase.lines().next().unwrap().as_bytes()).unwrap();
+        let mut head = Head::new(Kind::Decrypt, &key.master, None);
+        (head.phase, head.from_gocryptfs) = (Phase::Moving, true);
+        fs::write(shell.path("lower/cryptfs.moving"), head.to_bytes()).unwrap();
+        (0..3).for_each(|number| put(&shell.path("lower"), format!("moved {number}"), &nested));
+
+        shell.ok("decrypt lower --header outside.conf --yes");
+        assert_eq!(shell.read("lower/left"), "text");
+        assert_eq!(fs::read(shell.path("lower/moved 0")).unwrap(), nested);
     });
 }

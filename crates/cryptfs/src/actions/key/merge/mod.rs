@@ -6,7 +6,7 @@ mod report;
 use cryptfs_volume::keys::HeaderVersions;
 use cryptfs_volume::{Error as VolumeError, Format, LockedVolume, RootScan, UnlockMethod};
 
-use self::choice::SlotChoice;
+use self::choice::choose_slots;
 use crate::context::Context;
 use crate::diagnostic::Result;
 use crate::open::VolumeSpec;
@@ -45,8 +45,8 @@ pub fn merge(context: &Context, spec: &VolumeSpec) -> Result<()> {
         return Ok(());
     }
 
-    let SlotChoice { wanted, refused } =
-        SlotChoice::make(merge.slots(), &trust.removed_slots(&observed), &spec.accept_key, &title)?;
+    let (wanted, refused) =
+        choose_slots(merge.slots(), &trust.removed_slots(&observed), &spec.accept_key, &title)?;
     // The passphrase files hold the secrets of a slot, so a plugin's question must not read them.
     let merged = merge.finish(&wanted, &SecretReader::new(input, &NamedSecrets::default()).plugin_ui())?;
     trust.note_slots(&ObservedKey::read(location, merge.key()).known_as(known_as), &merged.taken, &refused);

@@ -41,7 +41,7 @@ pub(super) fn undecided(open: &[&MergeCandidate], title: &str) -> Diagnostic {
         format!(
             "{rekey}run this at a terminal to decide on each; a script keeps them all, and then drops any with \
              `cryptfs key remove`: pass {}",
-            flags(open)
+            Fingerprint::accept_flags(open.iter().map(|slot| &slot.member))
         ),
     )
 }
@@ -83,7 +83,7 @@ pub(super) fn warn_of_copies(slots: &[MergeCandidate], merged: &MergeOutcome, wa
             format!(
                 "the rekey may have been meant to shut them out; if so, delete the copies; \
                  else merge again with their flags: {}",
-                flags(&old)
+                Fingerprint::accept_flags(old.iter().map(|slot| &slot.member))
             ),
         )
         .warn();
@@ -125,11 +125,6 @@ fn labels(slots: &[&MergeCandidate]) -> String {
         format!("{label} (in {}{opened})", file_name(&slot.found_in))
     };
     Vec::from_iter(slots.iter().map(label)).join(", ")
-}
-
-fn flags(slots: &[&MergeCandidate]) -> String {
-    let fingerprints = slots.iter().filter_map(|slot| Fingerprint::of_slot(&slot.member));
-    Vec::from_iter(fingerprints.map(|it| format!("--accept-key {it}"))).join(" ")
 }
 
 fn file_name(path: &Path) -> String {
