@@ -98,7 +98,10 @@ impl Location {
 
     /// The spare copy, beside the header.
     pub fn spare_path(&self) -> PathBuf {
-        self.header_path().with_added_extension("spare")
+        // `with_added_extension` would drop a trailing slash, and so find a spare beside a header that cannot be opened.
+        let mut path = self.header_path();
+        path.as_mut_os_string().push(".spare");
+        path
     }
 
     /// The name of the folder in which repairs keep the originals of what they change. Each key has its

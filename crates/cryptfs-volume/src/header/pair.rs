@@ -95,11 +95,6 @@ impl HeaderPair {
         header.zip(spare).is_some_and(|(header, spare)| header != spare)
     }
 
-    /// The keys of earlier generations, the latest first. There are none if the header is lost or not `key`'s.
-    pub fn retired_keys(&self, key: &VolumeKey) -> Vec<VolumeKey> {
-        self.active().ok().flatten().and_then(|header| header.retired_keys(key).ok()).unwrap_or_default()
-    }
-
     /// Whether either copy is well formed, though perhaps too new or too costly.
     pub(crate) fn is_native(&self) -> bool {
         self.files().iter().any(|file| !matches!(file.contents(), Ok(Err(_))))

@@ -102,7 +102,8 @@ impl RootScan {
 
     /// The keys that a rekey has retired, the latest first. There are none if the header is lost or not `key`'s.
     pub fn retired_keys(&self, key: &Key) -> Vec<VolumeKey> {
-        key.native().map(|key| self.headers().retired_keys(key)).unwrap_or_default()
+        let retired = || self.headers().active().ok()??.retired_keys(key.native()?).ok();
+        retired().unwrap_or_default()
     }
 
     /// What a search for strays must know of the volume that `key` opens.

@@ -66,6 +66,13 @@ fn an_outside_header_leaves_the_folder_empty() {
 }
 
 #[test]
+fn an_outside_header_that_is_spelt_as_a_folder_is_refused() {
+    let mut volume = TestVolume::new();
+    volume.location = volume.location.with_header(Some(volume.root.path().join("keys/")));
+    assert_fits!(refusal(&volume), Error::Io { .. });
+}
+
+#[test]
 fn any_remnant_of_a_volume_is_refused() {
     let key = other_key();
     for name in ["cryptfs.toml", "cryptfs.toml.spare", "cryptfs (conflicted copy).toml"] {

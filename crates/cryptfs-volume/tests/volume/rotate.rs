@@ -4,18 +4,22 @@ use std::fs;
 
 use age::NoCallbacks;
 use cryptfs_volume::keys::{
-    Access, KdfBudget, KdfCost, MAX_RETIRED, Member, Rotation, RotationOutcome, SlotPosition, put_slot,
+    Access, KdfBudget, KdfCost, MAX_RETIRED, Member, NewHeader, Rotation, RotationOutcome, SlotPosition,
+    put_slot,
 };
 use cryptfs_volume::{Error, Passphrase, ReadKey, SlotError};
 
-use crate::{TestVolume, assert_fits, passphrase};
+use crate::{QUICK, TestVolume, assert_fits, passphrase};
 
 fn second() -> Passphrase {
     Passphrase::new("a second member's").unwrap()
 }
 
+/// Like the old key of a rekey that is resumed, this one does not need the header to be its own.
 fn created(volume: &TestVolume) -> ReadKey {
-    volume.create().unwrap().read_key(&volume.location)
+    let new = NewHeader::generate(&QUICK, || Ok::<_, Error>(passphrase().into())).unwrap();
+    new.publish(&volume.location).unwrap();
+    new.read_key(&volume.location)
 }
 
 fn add_second(volume: &TestVolume, key: &ReadKey) {

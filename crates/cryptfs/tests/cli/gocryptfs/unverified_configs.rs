@@ -105,13 +105,15 @@ fn files_that_a_decrypt_has_moved_do_not_keep_it_from_going_on() {
         let nested = nested.map(|path| fs::read(path).unwrap()).next().unwrap();
         make(shell, "lower", "", |view| put(view, "left", "text"));
         fs::rename(shell.path(CONFIG), shell.path("outside.conf")).unwrap();
+        (0..3).for_each(|number| put(&shell.path("lower"), format!("moved {number}"), &nested));
+        assert_read_only(shell, shell.run("mount lower view --header outside.conf"), "most of the files");
+        shell.ok("unmount view");
         let passphrase = fs::read_to_string(shell.sandbox.passphrase_file()).unwrap();
         let config = Config::parse(shell.read("outside.conf").as_bytes()).unwrap();
         let key = config.unlock(passphrase.lines().next().unwrap().as_bytes()).unwrap();
         let mut head = Head::new(Kind::Decrypt, &key.master, None);
         (head.phase, head.from_gocryptfs) = (Phase::Moving, true);
         fs::write(shell.path("lower/cryptfs.moving"), head.to_bytes()).unwrap();
-        (0..3).for_each(|number| put(&shell.path("lower"), format!("moved {number}"), &nested));
 
         shell.ok("decrypt lower --header outside.conf --yes");
         assert_eq!(shell.read("lower/left"), "text");
