@@ -42,7 +42,7 @@ impl HelperCall {
     ) -> Result<Self, clap::Error> {
         commands.build();
         let mount = commands.find_subcommand("mount").expect("there is a command `mount`");
-        let request = request::build(args, &options.flags, mount)?;
+        let request = request::build(&args.dir, &args.view, &options.flags, mount)?;
         Ok(Self { request, view: args.view.clone(), options, console: Console { quiet: args.quiet } })
     }
 

@@ -3,13 +3,12 @@
 //! Each value is read by the parser of the flag that it stands for, and an error names that flag.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{EnumValueParser, PathBufValueParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command, Error as ClapError};
 
-use super::args::HelperArgs;
 use crate::actions::mount::MountRequest;
 use crate::mount_options::MountOption;
 use crate::values;
@@ -41,7 +40,8 @@ pub enum MountFlag {
 
 /// `mount` is the built definition of `cryptfs mount`.
 pub(super) fn build(
-    args: &HelperArgs,
+    dir: &Path,
+    view: &Path,
     flags: &[MountFlag],
     mount: &Command,
 ) -> Result<MountRequest, ClapError> {
@@ -56,10 +56,10 @@ pub(super) fn build(
         }
     }
     // This refuses an empty DIR or VIEW.
-    for (arg, path) in mount.get_positionals().zip([&args.dir, &args.view]) {
+    for (arg, path) in mount.get_positionals().zip([dir, view]) {
         FlagValue { mount, arg, text: path.as_os_str() }.path()?;
     }
-    (request.volume.dir, request.view) = (args.dir.clone(), Some(args.view.clone()));
+    (request.volume.dir, request.view) = (dir.into(), Some(view.into()));
     check_conflicts(flags, mount).map(|()| request)
 }
 
