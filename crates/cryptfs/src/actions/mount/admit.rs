@@ -24,7 +24,7 @@ pub struct AdmittedVolume {
 /// The key that a daemon is started with.
 pub enum MountKey {
     ReadOnly(Key),
-    Writable(WriteKey),
+    Writable(Box<WriteKey>),
 }
 
 impl MountKey {
@@ -50,7 +50,7 @@ pub(super) fn admit(context: &Context, key: &ReadKey, mode: WriteMode) -> Result
     } else {
         let write_key = key.for_writing(&scan)?;
         checks::generation::check_latest(&scan)?;
-        MountKey::Writable(write_key)
+        MountKey::Writable(write_key.into())
     };
     let layout = scan.layout(key.key());
     warn_of_strays(&scan, key.key(), &layout);
