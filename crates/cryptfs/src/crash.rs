@@ -7,13 +7,15 @@ use cryptfs_volume::{Key, RootScan, WriteKey};
 use crate::diagnostic::{Diagnostic, reason};
 use crate::output::{Console, count, escape};
 
-/// The caller has the key's claim, and has made `scan` since taking it. A failure stops nothing: the files still
+/// Replays the intent logs of dead mounts.
+///
+/// The caller has locked the volume, and made `scan` since then. A failure stops nothing: the files still
 /// read, and the next mount tries again.
 pub fn mend(console: Console, scan: &RootScan, key: &WriteKey) {
     let (Some(native), dir) = (key.key().native(), escape(key.location().dir())) else { return };
-    let is_slow =
+    let on_slow =
         || console.note(&format!("the last mount of {dir} has crashed; looking at the files that it wrote"));
-    match DeadLog::find(scan, native).and_then(|logs| replay(key, &logs, is_slow)) {
+    match DeadLog::find(scan, native).and_then(|logs| replay(key, &logs, on_slow)) {
         Ok(0) => {}
         Ok(files) => console.note(&format!(
             "a crash interrupted the writing of {} in {dir}; what had not reached the disk is missing",
@@ -26,7 +28,7 @@ pub fn mend(console: Console, scan: &RootScan, key: &WriteKey) {
     }
 }
 
-/// For commands that only read, and so take what a crash has left for damage.
+/// Warns of the log of a dead mount. A command that only reads cannot replay it, and reports its files as damaged.
 pub fn warn_if_unmended(scan: &RootScan, key: &Key) {
     if key.native().is_some_and(|key| DeadLog::find(scan, key).is_ok_and(|logs| !logs.is_empty())) {
         Diagnostic::new(

@@ -1,7 +1,11 @@
-//! Copies a file's contents, and keeps its holes.
+//! Reads or copies all of a file's contents, and keeps its holes.
 
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::ops::Range;
+use std::os::fd::AsFd;
+
+use rustix::fs::Mode;
+use rustix::io::pread;
 
 use crate::{File, LowerFile, Region};
 
@@ -9,6 +13,22 @@ use crate::{File, LowerFile, Region};
 const CHUNK: u64 = 1 << 20;
 /// A run of zeros becomes a hole in steps of this size.
 const BLOCK: usize = 4096;
+
+/// Fills all of `buffer`, or fails with `UnexpectedEof`.
+///
+/// Unlike the reads of a [`File`], this gives the page cache no advice. Those turn readahead off after short reads and
+/// drop the pages behind long ones, which would hurt threads that each read their own part of one file.
+pub fn read_exact(file: &File, buffer: &mut [u8], offset: u64) -> Result<()> {
+    let mut done = 0;
+    while done < buffer.len() {
+        let read = || pread(file, &mut buffer[done..], offset + done as u64);
+        match file.widening().read(file.as_fd(), Mode::RUSR, read)? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            len => done += len,
+        }
+    }
+    Ok(())
+}
 
 /// The ranges below `size` that may hold data, in pieces that cross no multiple of `piece_len`.
 ///

@@ -6,18 +6,18 @@ use std::ops::Range;
 
 use crate::Paths;
 
-/// One thing to say about an entry.
+/// One thing to report about an entry.
 #[derive(Debug)]
 pub enum Finding {
     /// It is not as it was written.
     Fault(Fault),
     /// It could not be checked, for this reason.
     Unchecked(io::Error),
-    /// It changed while it was read, so nothing can be said of it.
+    /// It changed while it was read, so its faults may not be real.
     Changing,
     /// The root has stored names, and the key opens none of them.
     NothingOpens,
-    /// It was saved past the view, and is no part of the volume.
+    /// It was saved into the lower folder directly, and is not encrypted.
     Unencrypted,
     /// It was written under a key that a rekey has retired, so the view hides it.
     RetiredKey,
@@ -27,12 +27,37 @@ pub enum Finding {
     ConflictCopy,
     /// It is a sync tool's copy of the header or its spare, and may have other slots.
     HeaderConflict,
-    /// It is a copy of the header that no merge takes in, and that opens with the slots of its time.
+    /// It is a copy of the header that `key merge` leaves alone. It still opens with the slots that it has.
     HeaderBackup,
     /// It is named like a conflict copy of the header, but is another volume's.
     OtherHeader,
-    /// This many of its zero pages take up room. They are no fault, but zeroing leaves such pages.
+    /// This many of its zero pages take up room. That is no fault, but data that was overwritten with zeros looks the same.
     AllocatedZeros(u64),
+}
+
+/// What a finding means for the result of the check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    /// The volume is damaged.
+    Fault,
+    /// The check is incomplete.
+    Unchecked,
+    /// Nothing.
+    Note,
+}
+
+impl Finding {
+    /// What it means for the result.
+    pub fn level(&self) -> Level {
+        use Finding::*;
+        match self {
+            Fault(_) => Level::Fault,
+            Unchecked(_) | Changing | NothingOpens | Unencrypted | RetiredKey => Level::Unchecked,
+            InTheWay | ConflictCopy | HeaderConflict | HeaderBackup | OtherHeader | AllocatedZeros(_) => {
+                Level::Note
+            }
+        }
+    }
 }
 
 /// Damage, or the trace of an interrupted write.
@@ -71,7 +96,7 @@ pub enum FaultKind {
     UnclearEnding,
     /// A link's target does not authenticate.
     DamagedLink,
-    /// An attribute does not authenticate. This is its clear name, if that does.
+    /// An xattr does not authenticate. This is its clear name, unless that is damaged too.
     DamagedAttribute(Option<OsString>),
     /// The entry is this key's, and its name does not authenticate.
     DamagedName,
@@ -89,7 +114,7 @@ pub enum FaultKind {
     DamagedFolderIv,
     /// The header or its spare is absent.
     MissingHeader,
-    /// The header or its spare is of no use.
+    /// The header or its spare cannot be parsed, or is not this key's.
     DamagedHeader,
 }
 
@@ -130,6 +155,7 @@ impl Remedy {
 }
 
 impl Fault {
+    /// A fault that concerns no particular bytes.
     pub(crate) fn whole(kind: FaultKind, remedy: Remedy) -> Self {
         Self { kind, bytes: None, remedy }
     }
@@ -143,7 +169,7 @@ impl From<io::Error> for Finding {
 
 /// What has been checked so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
+pub struct CheckTotals {
     /// Entries other than folders. Each hard link counts.
     pub files: u64,
     /// Folders, without the root.
@@ -160,32 +186,19 @@ pub struct Totals {
     pub mending: u64,
     /// Findings that are faults.
     pub faults: u64,
-    /// Findings that say that something was not checked.
+    /// Findings of [`Level::Unchecked`].
     pub unchecked: u64,
     /// Of those, the entries that are unencrypted.
     pub unencrypted: u64,
-    /// And the files under a retired key.
+    /// Of the same, the files under a retired key.
     pub retired: u64,
 }
 
-/// Hears of a check as it goes, in the same order in every run, on the caller's thread.
-pub trait Observer {
-    /// There is something to say about an entry.
+/// Receives the findings as they are made, in the same order in every run, on the caller's thread.
+pub trait CheckObserver {
+    /// Reports one finding.
     fn found(&mut self, paths: &Paths, finding: &Finding);
 
     /// More has been checked.
-    fn progress(&mut self, _totals: &Totals) {}
-}
-
-impl From<cryptfs_volume::gocryptfs::NameFault> for FaultKind {
-    fn from(fault: cryptfs_volume::gocryptfs::NameFault) -> Self {
-        use cryptfs_volume::gocryptfs::NameFault;
-        match fault {
-            NameFault::MissingFolderIv => Self::MissingFolderIv,
-            NameFault::DamagedFolderIv => Self::DamagedFolderIv,
-            NameFault::DamagedName => Self::DamagedName,
-            NameFault::MissingSideFile => Self::MissingSideFile,
-            NameFault::DamagedSideFile => Self::DamagedSideFile,
-        }
-    }
+    fn progress(&mut self, _totals: &CheckTotals) {}
 }

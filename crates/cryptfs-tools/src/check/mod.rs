@@ -1,41 +1,51 @@
-//! Checking a volume without a mount. Nothing here writes.
+//! Checks a volume without a mount. Nothing here writes.
 //!
-//! `walk` lists the tree and `pool` spreads the reading over the cores. `visit` turns entries into jobs,
-//! and `gather` reports their results in order. What is sound is for a format's `Rules` alone to say.
+//! `visit` walks the tree and turns entries into jobs, `pool` spreads them over the cores, and `collect` reports their
+//! results in order. What is sound is for a format's `FormatChecker` alone to say: `native` or `gocryptfs`.
+//!
+//! A new kind of fault is a variant of [`FaultKind`], a `Fault` where a checker finds it, and one arm in the command
+//! line's `check/describe.rs`.
 
+mod collect;
+mod entry_path;
+mod entry_report;
 mod finding;
-mod gather;
+mod format;
 mod gocryptfs;
 pub(crate) mod native;
+#[allow(dead_code)]
 pub(crate) mod place;
 mod pool;
-pub(crate) mod rules;
+pub(crate) mod read;
+pub(crate) mod scan;
 mod visit;
+#[allow(dead_code)]
 pub(crate) mod walk;
 
-use std::fs::File;
 use std::ops::ControlFlow;
 
 use cryptfs_format::VolumeKey;
-
-pub use self::finding::{Fault, FaultKind, Finding, Observer, Remedy, Totals};
-use self::gather::Gatherer;
-use self::native::Judge;
-use self::native::header::{self, BadHeader};
-use self::place::Place;
-pub use crate::Paths;
-use crate::disk;
 use cryptfs_volume::names::{MENDING_SUFFIX, tag_of};
 use cryptfs_volume::{Error, Key, Location, NameMatch, RootScan};
+use lowerfs::{Dir, known_name};
 
-pub(crate) type Faulty = gather::Faulty<Judge>;
+use self::collect::Collector;
+pub(crate) use self::entry_path::EntryPath;
+pub(crate) use self::entry_report::FaultyEntry;
+pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, Remedy};
+pub(crate) use self::format::FormatChecker;
+use self::gocryptfs::GocryptfsChecker;
+use self::native::header::{self, BadHeader};
+use self::native::{FileAnalysis, NativeChecker};
+pub use crate::Paths;
+use crate::retired;
 
 /// How to check.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub struct CheckMode {
     /// Every zero page is a fault. Only native volumes have a strict mode.
     pub strict: bool,
-    /// A daemon may be writing, so faults in files that were just changed get a second look.
+    /// A daemon may be writing, so a file that has a fault and a recent mtime is read again.
     pub mounted: bool,
 }
 
@@ -43,74 +53,76 @@ pub struct Options {
 pub fn check(
     location: &Location,
     key: &Key,
-    options: Options,
-    observer: &mut dyn Observer,
-) -> Result<Totals, Error> {
-    let judge = match key {
-        Key::Native(key) => return Ok(run(location, key, options, observer, false)?.totals),
-        Key::Gocryptfs(key) => gocryptfs::Judge::new(key, location),
+    mode: CheckMode,
+    observer: &mut dyn CheckObserver,
+) -> Result<CheckTotals, Error> {
+    let checker = match key {
+        Key::Native(key) => return Ok(check_native(location, key, mode, observer, &mut drop)?.totals),
+        Key::Gocryptfs(key) => GocryptfsChecker::new(key, location),
     };
-    let root = disk::open_volume(location)?;
-    let mut gatherer = Gatherer::new(&judge, observer, false);
-    if let Some((paths, finding)) = judge.config(location) {
-        gatherer.report(&paths, &finding);
+    let (scan, forget) = (scan_root(location)?, &mut drop);
+    let mut collector = Collector::new(&checker, mode.mounted, observer, forget);
+    if let Some((paths, finding)) = checker.check_config(location) {
+        collector.report(&paths, &finding);
     }
-    visit::tree(&root, &judge, &RootScan::new(location)?.layout(key), options.mounted, &mut gatherer);
-    Ok(gatherer.totals)
+    visit::tree(scan.root(), &scan.layout(key), &mut collector);
+    Ok(collector.totals)
 }
 
 /// What a check leaves for a repair.
-pub(crate) struct Checked {
-    pub(crate) root: File,
-    pub(crate) judge: Judge,
-    pub(crate) totals: Totals,
+pub(crate) struct NativeCheck {
+    pub(crate) root: Dir,
+    pub(crate) checker: NativeChecker,
+    pub(crate) totals: CheckTotals,
     pub(crate) headers: Vec<BadHeader>,
-    /// Each folder comes before what it holds. Empty unless `remember` was set.
-    pub(crate) faulty: Vec<Faulty>,
 }
 
-pub(crate) fn run(
+/// Gives `remember` each entry that a repair can mend, a folder before what it holds.
+pub(crate) fn check_native(
     location: &Location,
     key: &VolumeKey,
-    options: Options,
-    observer: &mut dyn Observer,
-    remember: bool,
-) -> Result<Checked, Error> {
-    let root = disk::open_volume(location)?;
-    let judge = Judge::new(key, options.strict);
-    let mut gatherer = Gatherer::new(&judge, observer, remember);
-    let scan = RootScan::new(location)?;
-    let headers = header::judge(&scan, key);
-    headers.iter().for_each(|bad| gatherer.report(&bad.paths, &bad.finding));
-    let copies = scan.header_copies().unwrap_or_default();
-    for (paths, finding) in [
-        (&copies.conflicts()[..], Finding::HeaderConflict),
-        (copies.backups(), Finding::HeaderBackup),
-        (copies.foreign(), Finding::OtherHeader),
-    ] {
-        paths.iter().for_each(|path| gatherer.report(&header::paths_of(location, path), &finding));
-    }
-    let kept = disk::open_folder(&root, location.quarantine_name().as_bytes()).and_then(disk::names);
-    let tag = tag_of(key);
-    for item in kept.into_iter().flatten().map_while(Result::ok).filter(|it| it.starts_with(tag.as_bytes())) {
-        if item.ends_with(MENDING_SUFFIX.as_bytes()) {
-            gatherer.totals.mending += 1;
-        } else {
-            gatherer.totals.kept += 1;
-        }
-    }
-    let native = Key::Native(key.clone());
-    visit::tree(&root, &judge, &scan.layout(&native), options.mounted, &mut gatherer);
-    crate::retired::for_each_file(location, &scan.retired_keys(&native), |paths| {
-        gatherer.report(&paths, &Finding::RetiredKey);
+    mode: CheckMode,
+    observer: &mut dyn CheckObserver,
+    remember: &mut dyn FnMut(FaultyEntry<FileAnalysis>),
+) -> Result<NativeCheck, Error> {
+    let (scan, checker) = (scan_root(location)?, NativeChecker::new(key, mode.strict));
+    let mut collector = Collector::new(&checker, mode.mounted, observer, remember);
+    let headers = header::check(&scan, key);
+    headers.iter().for_each(|bad| collector.report(&bad.paths, &bad.finding));
+    header::for_each_copy(&scan, |paths, finding| collector.report(paths, finding));
+    count_quarantined(&scan, key, &mut collector.totals);
+    let any_key = Key::Native(key.clone());
+    visit::tree(scan.root(), &scan.layout(&any_key), &mut collector);
+    retired::for_each_file(location, &scan.retired_keys(&any_key), |paths| {
+        collector.report(&paths, &Finding::RetiredKey);
         ControlFlow::Continue(())
     });
-    if gatherer.totals.files + gatherer.totals.folders + gatherer.totals.retired == 0
+    let CheckTotals { files, folders, retired, .. } = collector.totals;
+    if files + folders + retired == 0
         && scan.name_match(key)? == NameMatch::OpensNone
         && scan.has_names_without_header()?
     {
-        gatherer.report(&Place::root().paths(), &Finding::NothingOpens);
+        collector.report(&EntryPath::ROOT.paths(), &Finding::NothingOpens);
     }
-    let Gatherer { totals, faulty, .. } = gatherer;
-    Ok(Checked { root, judge, totals, headers, faulty: faulty.unwrap_or_default() })
+    let totals = collector.totals;
+    Ok(NativeCheck { root: scan.root().clone(), checker, totals, headers })
+}
+
+/// Unlike a folder within it, a root that cannot be listed fails the check.
+fn scan_root(location: &Location) -> Result<RootScan, Error> {
+    location.root()?.entries().map_err(Error::at(location.dir()))?;
+    RootScan::new(location)
+}
+
+/// Counts the originals that this key's repairs have kept.
+fn count_quarantined(scan: &RootScan, key: &VolumeKey, totals: &mut CheckTotals) {
+    let (name, tag) = (known_name(scan.location().quarantine_name()), tag_of(key));
+    let items = scan.root().open_dir(&name).and_then(|dir| dir.names()).into_iter().flatten();
+    for item in items.map_while(Result::ok).filter(|item| item.as_bytes().starts_with(tag.as_bytes())) {
+        if item.as_bytes().ends_with(MENDING_SUFFIX.as_bytes()) {
+            totals.mending += 1;
+        } else {
+            totals.kept += 1;
+        }
+    }
 }

@@ -1,229 +1,246 @@
-//! Turns each entry of the tree into jobs.
+//! Walks the tree, and turns each entry into jobs.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
-use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use lowerfs::unique_identity;
-use rustix::fs::{FileType, OFlags, Stat};
+use cryptfs_format::size::{PAGE_LEN, PageIndex};
+use cryptfs_volume::{EntryClass, VolumeLayout};
+use lowerfs::{
+    Dir, File, FileType, ListingOrder, Status, StoredName, Walk, Widening, known_name, unique_identity,
+};
+use rustix::fs::OFlags;
 
-use super::gather::{Done, Entry, Gatherer, waited_for};
-use super::place::Place;
-use super::pool::Pool;
-use super::rules::{Named, Rules};
-use super::walk::{Step, Walk};
-use super::{Fault, Finding};
-use crate::disk;
-use cryptfs_volume::EntryClass;
-use cryptfs_volume::VolumeLayout;
+use super::collect::{Collector, JobResult};
+use super::entry_path::{EntryPath, UNKNOWN_NAME};
+use super::entry_report::{EntryReport, wait_for_writer};
+use super::finding::{Fault, Finding};
+use super::format::{FormatChecker, NameReport};
+use super::pool::OrderedPool;
+use super::read::changed;
 
 /// The pages in one job. Small parts keep the threads close together, so that the disk sees one stream.
-const PART: u64 = 2048;
+const PART: usize = 2048;
 /// The stored size up to which a file is one job.
-const SMALL: u64 = PART * 4096;
+const SMALL_FILE: u64 = (PART * PAGE_LEN) as u64;
 
-struct Visitor<'a, 'scope, 'g, F: Rules> {
-    judge: &'scope F,
+/// What the walk keeps about a folder that it is in.
+type DirState<C> = Rc<(EntryPath, <C as FormatChecker>::Folder)>;
+
+struct Visitor<'a, 'scope, 'checker, C: FormatChecker> {
+    checker: &'scope C,
     layout: &'a VolumeLayout,
-    mounted: bool,
-    walk: Walk<'a, F::Folder>,
-    pool: Pool<'scope, Done<F>>,
-    gatherer: &'a mut Gatherer<'g, F>,
-    /// Files that have been read, by device and inode, with how many of their names are still to come.
-    links: HashMap<(u64, u64), u64>,
+    pool: OrderedPool<'scope, JobResult<C>>,
+    collector: &'a mut Collector<'checker, C>,
+    /// Files that have been read, by device and inode, with how many of their hard links are still to come.
+    links: HashMap<(u64, u64), u32>,
 }
 
-pub(super) fn tree<F: Rules>(
-    root: &File,
-    judge: &F,
-    layout: &VolumeLayout,
-    mounted: bool,
-    gatherer: &mut Gatherer<'_, F>,
-) {
+pub(super) fn tree<C: FormatChecker>(root: &Dir, layout: &VolumeLayout, collector: &mut Collector<'_, C>) {
+    let checker = collector.checker;
     std::thread::scope(|scope| {
-        let (walk, pool) = (Walk::new(root), Pool::new(scope));
-        let mut visitor = Visitor { judge, layout, mounted, walk, pool, gatherer, links: HashMap::new() };
-        visitor.folder(Entry::new(Place::root()), root);
-        while let Some(step) = visitor.walk.next() {
-            visitor.entry(step);
-            visitor.gather();
+        let mut visitor =
+            Visitor { checker, layout, pool: OrderedPool::new(scope), collector, links: HashMap::new() };
+        if let Some((root, state)) = visitor.folder(EntryReport::new(EntryPath::ROOT), Ok(root.clone())) {
+            visitor.walk(Walk::new(root, state, ListingOrder::Sorted));
         }
-        while let Some(done) = visitor.pool.wait() {
-            visitor.gatherer.take(done);
+        while let Some(result) = visitor.pool.wait_for_next() {
+            visitor.collector.take(result);
         }
     });
 }
 
-impl<F: Rules> Visitor<'_, '_, '_, F> {
-    fn gather(&mut self) {
-        while let Some(done) = self.pool.due() {
-            self.gatherer.take(done);
-        }
-    }
-
-    fn pass(&mut self, entry: Box<Entry<F>>) {
-        self.pool.pass(Done::Entry(entry));
-    }
-
-    fn give_up(&mut self, place: Arc<Place>, error: io::Error) {
-        let mut entry = Entry::new(place);
-        entry.attempt::<()>(Err(error));
-        self.pass(entry);
-    }
-
-    fn entry(&mut self, Step { place: folder, state, entry, .. }: Step<F::Folder>) {
-        let (dir, stored) = match entry {
-            Ok(entry) => entry,
-            Err(error) => return self.give_up(folder, error),
-        };
-        let (clear, fault) = match self.judge.name(&dir, &state, &stored) {
-            Ok(Named::Entry { clear, fault }) => (clear, fault),
-            Ok(Named::Hidden { passed_over, in_the_way }) => {
-                let name = disk::to_name(&stored);
-                let class = disk::to_dir(&dir).map(|dir| self.layout.class_of(&dir, &name, folder.is_root()));
-                match class.unwrap_or(EntryClass::Other) {
-                    EntryClass::Unencrypted => return self.unencrypted(folder.child(stored.clone(), stored)),
-                    EntryClass::Stored if passed_over => {
-                        self.search_hidden(&dir, folder.child(stored.clone(), b"?".into()))
+impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
+    fn walk(&mut self, mut walk: Walk<DirState<C>>) {
+        while let Some(step) = walk.next() {
+            let (path, folder) = &*step.state;
+            match step.entry {
+                Ok((dir, entry)) => {
+                    if let Some((inner, state)) = self.entry(path, folder, dir, entry.name) {
+                        walk.enter(inner, state);
                     }
-                    EntryClass::Stored | EntryClass::Other => {}
                 }
-                let is_retired = folder.is_root() && self.layout.is_retired(&name);
-                self.gatherer.totals.passed_over += u64::from(passed_over && !is_retired);
-                if in_the_way {
-                    let mut entry = Entry::new(folder.child(stored, b"?".into()));
-                    entry.add_note(Finding::InTheWay);
-                    self.pass(entry);
-                }
-                return;
+                Err(error) => self.fail(path.clone(), error),
             }
-            Err(error) => return self.give_up(folder.child(stored, b"?".into()), error),
-        };
-        let is_copy = self.judge.is_conflict_copy(&clear);
-        let place = folder.child(stored, clear);
-        let stat = match disk::stat(&dir, &place.stored) {
-            Ok(stat) => stat,
-            Err(error) => return self.give_up(place, error),
-        };
-        let mut entry = Entry::new(place.clone());
-        if is_copy {
-            entry.add_note(Finding::ConflictCopy);
+            self.collect();
         }
-        if let Some(fault) = fault {
-            entry.faulty.name = true;
-            entry.add_fault(fault);
+    }
+
+    fn collect(&mut self) {
+        while let Some(result) = self.pool.next_due() {
+            self.collector.take(result);
         }
-        if disk::kind(&stat) == FileType::Directory {
-            self.gatherer.totals.folders += 1;
-            return self.folder(entry, &dir);
-        }
-        self.gatherer.totals.files += 1;
-        let (judge, mounted) = (self.judge, self.mounted);
-        match disk::kind(&stat) {
-            FileType::RegularFile if self.has_been_read(&dir, &place.stored, &stat) => self.pass(entry),
-            FileType::RegularFile if stat.st_size as u64 > SMALL => {
-                self.large_file(entry, &dir);
+    }
+
+    fn finish(&mut self, report: EntryReport<C>) {
+        self.pool.submit_result(JobResult::Entry(report));
+    }
+
+    fn fail(&mut self, path: EntryPath, error: io::Error) {
+        let mut report = EntryReport::new(path);
+        report.ok::<()>(Err(error));
+        self.finish(report);
+    }
+
+    fn note(&mut self, path: EntryPath, finding: Finding) {
+        let mut report = EntryReport::new(path);
+        report.findings.push(finding);
+        self.finish(report);
+    }
+
+    /// Gives the folder to enter, if the entry is one.
+    fn entry(
+        &mut self,
+        parent: &EntryPath,
+        folder: &C::Folder,
+        dir: Dir,
+        stored: StoredName,
+    ) -> Option<(Dir, DirState<C>)> {
+        match self.checker.check_name(&dir, folder, &stored) {
+            Ok(NameReport::Entry { clear, fault, has_conflict_name }) => {
+                let mut report = EntryReport::new(parent.child(stored.clone(), clear));
+                let Some(status) = report.ok(Status::at(dir.as_fd(), &stored).map_err(Into::into)) else {
+                    self.finish(report);
+                    return None;
+                };
+                report.findings.extend(has_conflict_name.then_some(Finding::ConflictCopy));
+                report.add_faults(fault);
+                if status.kind == FileType::Directory {
+                    self.collector.totals.folders += 1;
+                    return self.folder(report, dir.open_dir(&stored));
+                }
+                self.collector.totals.files += 1;
+                self.file(report, dir, stored, &status);
             }
-            FileType::RegularFile => self.pool.submit(move || {
-                if let Some(file) = entry.attempt(disk::open_file(&dir, &place.stored, OFlags::RDONLY)) {
-                    entry.add_attributes(judge, &file);
-                    entry.add_contents(judge, &file, judge.whole(&file), mounted);
+            Ok(NameReport::Hidden { passed_over, in_the_way }) => {
+                self.hidden(parent, &dir, stored, passed_over, in_the_way)
+            }
+            Err(error) => self.fail(parent.child(stored, UNKNOWN_NAME), error),
+        }
+        None
+    }
+
+    fn hidden(
+        &mut self,
+        parent: &EntryPath,
+        dir: &Dir,
+        stored: StoredName,
+        passed_over: bool,
+        in_the_way: bool,
+    ) {
+        let path = parent.child(stored.clone(), UNKNOWN_NAME);
+        match self.layout.class_of(dir, &stored, parent.is_root()) {
+            EntryClass::Unencrypted => return self.unencrypted(parent, stored),
+            // Clear text is a leak in any key's folder. Nothing else in there is checked.
+            EntryClass::Stored if passed_over => {
+                for found in
+                    dir.open_dir(&stored).iter().flat_map(|inner| self.layout.unencrypted_beneath(inner))
+                {
+                    let mut names = found.iter().map(|name| known_name(name.as_bytes()));
+                    let Some(last) = names.next_back() else { continue };
+                    self.unencrypted(
+                        &names.fold(path.clone(), |above, name| above.child(name, UNKNOWN_NAME)),
+                        last,
+                    );
                 }
-                Done::Entry(entry)
-            }),
-            FileType::Symlink => self.pool.submit(move || {
-                if let Some(fault) = entry.attempt(judge.link_fault(&dir, &place.stored)).flatten() {
-                    entry.faulty.link = true;
-                    entry.add_fault(fault);
-                }
-                Done::Entry(entry)
-            }),
-            // Nothing of a pipe, socket or device is sealed but its name.
-            _ => self.pass(entry),
+            }
+            EntryClass::Stored | EntryClass::Other => {}
+        }
+        let is_retired = parent.is_root() && self.layout.is_retired(&stored);
+        self.collector.totals.passed_over += u64::from(passed_over && !is_retired);
+        if in_the_way {
+            self.note(path, Finding::InTheWay);
         }
     }
 
-    fn unencrypted(&mut self, place: Arc<Place>) {
-        let mut entry = Entry::new(place);
-        entry.add_note(Finding::Unencrypted);
-        self.pass(entry);
+    fn unencrypted(&mut self, parent: &EntryPath, name: StoredName) {
+        self.note(parent.child(name.clone(), name.as_os_str()), Finding::Unencrypted);
     }
 
-    /// Clear text is a leak in any key's folder. Nothing else in there is checked.
-    fn search_hidden(&mut self, parent: &File, place: Arc<Place>) {
-        let folder = disk::open_folder(parent, &place.stored);
-        let found = folder.and_then(disk::to_dir).map(|folder| self.layout.unencrypted_beneath(&folder));
-        for path in found.unwrap_or_default() {
-            let name = |name: &std::ffi::OsStr| name.as_encoded_bytes().to_vec();
-            let folders = path.parent().into_iter().flatten();
-            let folder = folders.fold(place.clone(), |above, stored| above.child(name(stored), b"?".into()));
-            let last = name(path.file_name().unwrap_or_default());
-            self.unencrypted(folder.child(last.clone(), last));
-        }
+    fn folder(&mut self, mut report: EntryReport<C>, dir: io::Result<Dir>) -> Option<(Dir, DirState<C>)> {
+        let checked = dir.and_then(|dir| {
+            let readable = File::new(dir.open_for_reading()?, Widening::Never);
+            let (folder, fault) = self.settled_folder(&dir, &readable)?;
+            report.add_faults(fault);
+            report.check_xattrs(self.checker, &readable);
+            Ok((dir, Rc::new((report.path.clone(), folder))))
+        });
+        let entered = report.ok(checked);
+        self.finish(report);
+        entered
     }
 
-    fn folder(&mut self, mut entry: Box<Entry<F>>, parent: &File) {
-        let place = entry.faulty.place.clone();
-        if let Some(dir) = entry.attempt(disk::open_folder(parent, &place.stored))
-            && let Some((state, fault)) = entry.attempt(self.settled_folder(&dir, &place))
-        {
-            fault.into_iter().for_each(|fault| entry.add_fault(fault));
-            entry.add_attributes(self.judge, &dir);
-            self.walk.enter(place, dir, state);
-        }
-        self.pass(entry);
-    }
-
-    /// Where a folder has a file of its own, a daemon takes two steps to make or remove it.
-    fn settled_folder(&self, dir: &File, place: &Place) -> io::Result<(F::Folder, Option<Fault>)> {
-        let first = self.judge.folder(dir, place)?;
-        if first.1.is_none() || !waited_for(dir, self.mounted)? {
+    /// Where a folder has a side file of its own, a daemon takes two steps to make or remove it.
+    fn settled_folder(&self, dir: &Dir, readable: &File) -> io::Result<(C::Folder, Option<Fault>)> {
+        let first = self.checker.check_folder(dir)?;
+        if first.1.is_none() || !wait_for_writer(readable, self.collector.mounted)? {
             return Ok(first);
         }
-        if dir.metadata()?.nlink() == 0 {
-            return Err(io::ErrorKind::NotFound.into());
+        if Status::of(readable)?.links == 0 {
+            return Err(ErrorKind::NotFound.into());
         }
-        let second = self.judge.folder(dir, place)?;
+        let second = self.checker.check_folder(dir)?;
         // A daemon that has stalled between the steps leaves nothing else in it.
-        if second.1.is_some() && disk::names(dir)?.nth(1).is_none() {
-            Err(disk::changed())
-        } else {
-            Ok(second)
+        if second.1.is_some() && dir.names()?.nth(1).is_none() { Err(changed()) } else { Ok(second) }
+    }
+
+    /// Anything but a folder.
+    fn file(&mut self, mut report: EntryReport<C>, dir: Dir, stored: StoredName, status: &Status) {
+        let (checker, mounted) = (self.checker, self.collector.mounted);
+        match status.kind {
+            FileType::RegularFile if self.has_been_read(&dir, &stored, status) => self.finish(report),
+            FileType::RegularFile if status.size > SMALL_FILE => self.large_file(report, &dir, &stored),
+            FileType::RegularFile => self.pool.submit(move || {
+                if let Some(file) = report.ok(dir.open_file(&stored, OFlags::RDONLY)) {
+                    report.check_xattrs(checker, &file);
+                    report.add_contents(checker, &file, checker.check_contents(&file), mounted);
+                }
+                JobResult::Entry(report)
+            }),
+            FileType::Symlink => self.pool.submit(move || {
+                let fault = report.ok(checker.check_link(&dir, &stored));
+                report.add_faults(fault.flatten());
+                JobResult::Entry(report)
+            }),
+            // Nothing of a pipe, socket or device is sealed but its name.
+            _ => self.finish(report),
         }
     }
 
-    fn large_file(&mut self, mut entry: Box<Entry<F>>, dir: &File) {
-        let judge = self.judge;
-        let opened = disk::open_file(dir, &entry.faulty.place.stored, OFlags::RDONLY)
-            .and_then(|file| Ok((judge.begin(&file)?, Arc::new(file))));
-        let Some(((opening, pages), file)) = entry.attempt(opened) else { return self.pass(entry) };
-        entry.add_attributes(judge, &file);
-        let mut start = 0;
-        while start < pages {
+    fn large_file(&mut self, mut report: EntryReport<C>, dir: &Dir, stored: &StoredName) {
+        let checker = self.checker;
+        let opened = dir
+            .open_file(stored, OFlags::RDONLY)
+            .and_then(|file| Ok((checker.layout(&file)?, Arc::new(file))));
+        let Some((layout, file)) = report.ok(opened) else { return self.finish(report) };
+        report.check_xattrs(checker, &file);
+        let mut start = PageIndex::FIRST;
+        while start < layout.end {
             // A hole of any length joins the part that follows it.
-            let end = judge.next_data(&file, start).map_or(pages, |data| pages.min(data + PART));
+            let end = layout.next_data(&file, start).map_or(layout.end, |data| layout.end.min(data + PART));
             let file = file.clone();
-            self.pool.submit(move || Done::Part(judge.scan_part(&file, opening, start..end)));
-            self.gather();
+            self.pool.submit(move || JobResult::Part(checker.scan(&file, &layout, start..end)));
+            self.collect();
             start = end;
         }
-        self.pool.pass(Done::Large { entry, file, opening, mounted: self.mounted });
+        self.pool.submit_result(JobResult::LargeFile(report, file, layout.into()));
     }
 
-    #[allow(clippy::useless_conversion)] // The widths depend on the processor.
-    fn has_been_read(&mut self, dir: &File, stored: &[u8], stat: &Stat) -> bool {
-        if stat.st_nlink < 2 {
+    /// Whether this is a further hard link of a file that has been read.
+    fn has_been_read(&mut self, dir: &Dir, stored: &StoredName, status: &Status) -> bool {
+        if status.links < 2 {
             return false;
         }
-        let file = disk::open_quietly(dir, stored, OFlags::PATH | OFlags::NOFOLLOW);
-        let Ok(identity) = file.and_then(|file| Ok(unique_identity(file.as_fd())?)) else { return false };
+        let Ok(identity) = dir.open_path(stored).and_then(|file| Ok(unique_identity(file.as_fd())?)) else {
+            return false;
+        };
         match self.links.entry(identity) {
             Vacant(first) => {
-                first.insert(u64::from(stat.st_nlink) - 1);
+                first.insert(status.links - 1);
                 return false;
             }
             Occupied(last) if *last.get() == 1 => drop(last.remove()),

@@ -1,177 +1,204 @@
-//! Mends one entry: its link target or attributes, its contents, and last its name.
+//! Mends one entry: its link target or xattrs, its contents, and last its name.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::Result;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 
-use cryptfs_format::name::{self, FolderId, MAX_REST_LEN};
-use lowerfs::{Widening, xattr};
-use rustix::fs::{self, AtFlags, Gid, OFlags, Uid};
+use cryptfs_format::name::{FolderId, MAX_REST_LEN};
+use cryptfs_layers::{NativeNames, Resolver};
+use lowerfs::errno::{is_full, unless_absent};
+use lowerfs::{Dir, File, FileType, Replace, Status, StoredName, inode, xattr};
+use rustix::fs::OFlags;
+use wrapfs::Layer;
 
-use super::keep::Keep;
+use super::action::{LOST_TARGET, RepairAction, RepairResult};
+use super::quarantine::Quarantine;
 use super::steps::Steps;
-use super::{Change, LOST_TARGET, Outcome};
-use crate::check::native::Judge;
-use crate::check::native::names::{FolderIds, Name, Names, SideFix};
-use crate::check::place::Place;
-use crate::check::{Faulty, Remedy};
-use crate::disk;
+use crate::check::native::{FileAnalysis, NativeChecker, NativeFolder, SideFileFix};
+use crate::check::read::changed;
+use crate::check::{EntryPath, FaultKind, FaultyEntry, Remedy};
 
 /// Whoever may list a folder must be able to read its side files.
 const SIDE_FILE_MODE: u32 = 0o644;
 
 pub(super) struct OpenFolder {
-    place: Arc<Place>,
-    dir: File,
-    ids: FolderIds,
+    path: EntryPath,
+    dir: Dir,
+    names: NativeFolder,
 }
 
 impl OpenFolder {
     /// The folder that holds `entry`, which is often the `last` one. The root holds itself.
     pub(super) fn holding<'a>(
+        entry: &EntryPath,
         last: &'a mut Option<Self>,
-        entry: &Arc<Place>,
-        root: &File,
-        judge: &Judge,
+        root: &Dir,
+        checker: &NativeChecker,
     ) -> Result<&'a Self> {
-        let place = entry.parent.as_ref().unwrap_or(entry);
-        let folder = match last.take().filter(|last| Arc::ptr_eq(&last.place, place)) {
+        let path = entry.split().map_or(entry, |(parent, ..)| parent);
+        let folder = match last.take().filter(|last| last.path.is_same(path)) {
             Some(folder) => folder,
             None => {
-                let dir = place.open(root)?;
-                Self { place: place.clone(), ids: judge.folder_ids(&dir, place)?, dir }
+                let dir = path.open_dir(root)?;
+                Self { path: path.clone(), names: NativeFolder::new(&checker.layer, &dir)?, dir }
             }
         };
         Ok(last.insert(folder))
     }
+}
 
-    pub(super) fn names<'a>(&'a self, judge: &'a Judge) -> Names<'a> {
-        Names { judge, dir: &self.dir, ids: &self.ids }
+/// Mends entries of one folder.
+pub(super) struct Repairer<'a, 'observer> {
+    pub(super) steps: &'a mut Steps<'observer>,
+    pub(super) quarantine: &'a Quarantine,
+    pub(super) checker: &'a NativeChecker,
+    pub(super) dir: &'a Dir,
+    folder: &'a NativeFolder,
+}
+
+impl<'a, 'observer> Repairer<'a, 'observer> {
+    pub(super) fn new(
+        steps: &'a mut Steps<'observer>,
+        quarantine: &'a Quarantine,
+        checker: &'a NativeChecker,
+        folder: &'a OpenFolder,
+    ) -> Self {
+        Self { steps, quarantine, checker, dir: &folder.dir, folder: &folder.names }
     }
-}
 
-pub(super) struct Mender<'a, 'w> {
-    pub(super) steps: &'a mut Steps<'w>,
-    pub(super) keep: &'a Keep<'a>,
-    pub(super) names: Names<'a>,
-}
+    pub(super) fn names(&self) -> NativeNames<'a> {
+        self.folder.names(&self.checker.layer, self.dir)
+    }
 
-impl Mender<'_, '_> {
-    pub(super) fn mend(&mut self, faulty: Faulty) -> Outcome {
-        let place = &faulty.place;
-        let mut mend_inside = || {
-            if faulty.link {
-                self.link(&place.stored)?;
+    pub(super) fn mend(&mut self, entry: &FaultyEntry<FileAnalysis>) -> RepairResult {
+        use FaultKind::{DamagedAttribute, DamagedLink, DamagedName, DamagedSideFile, MissingSideFile};
+        // The root has nothing else that can be damaged.
+        let Some((_, stored, clear)) = entry.path.split() else {
+            return Ok(self.mend_xattrs(&self.dir.as_file(), true)?);
+        };
+        let has = |test: fn(&FaultKind) -> bool| entry.faults.iter().any(test);
+        let mut mend_inode = || {
+            if has(|kind| *kind == DamagedLink) {
+                self.mend_link(stored)?;
             }
-            if let Some(contents) = &faulty.contents {
-                self.contents(place, contents)?;
+            if let Some(analysis) = &entry.analysis {
+                self.mend_contents(stored, clear, analysis)?;
             }
-            if faulty.attributes {
-                self.attributes(place)?;
+            if has(|kind| matches!(kind, DamagedAttribute(_))) {
+                self.mend_xattrs(&self.dir.open_path(stored)?, false)?;
             }
             Ok(())
         };
-        // A name takes no room, and lets the user read or delete a file that could not be mended.
-        let inside = mend_inside();
-        let named = if faulty.name { self.name(&place.stored) } else { Ok(()) };
-        inside.and(named.map_err(Change::Failed))
+        let outcome = mend_inode();
+        if has(|kind| matches!(kind, DamagedName | MissingSideFile | DamagedSideFile)) {
+            // A name takes no room, and lets the user read or delete a file that could not be mended.
+            let named = self.mend_name(stored);
+            return outcome.and(named.map_err(Into::into));
+        }
+        outcome
     }
 
-    fn link(&mut self, stored: &[u8]) -> Result<()> {
-        let Names { judge, dir, .. } = self.names;
-        let Some(link) = judge.damaged_link(dir, stored)? else { return Ok(()) };
+    fn mend_link(&mut self, stored: &StoredName) -> Result<()> {
+        let Self { checker, dir, .. } = *self;
+        let Some(link) = checker.damaged_link(dir, stored)? else { return Ok(()) };
         // It is kept as a file: as a link it could lead anywhere.
-        self.keep.bytes(self.steps, stored, &link.stored)?;
-        let change = if link.restored.is_some() { Change::Restored } else { Change::LinkReplaced };
-        let target = link.restored.unwrap_or_else(|| judge.seal_link(LOST_TARGET.as_bytes()));
-        let (draft, old) = (self.steps.draft_name(), disk::stat(dir, stored)?);
-        self.steps.remove(dir, &draft)?;
-        self.steps.change(dir, || Ok(fs::symlinkat(&target, dir, &draft)?))?;
+        self.quarantine.keep_bytes(self.steps, stored, &link.stored_target)?;
+        let (target, action) = match link.restored {
+            Some(target) => (target, RepairAction::Restored),
+            None => (checker.layer.stored_target(LOST_TARGET.as_bytes())?, RepairAction::LinkReplaced),
+        };
+        let (temp, old) = (self.steps.temp_name(""), Status::at(dir.as_fd(), stored)?);
+        self.steps.remove(dir, &temp)?;
+        self.steps.run(|| dir.create_symlink(&temp, &target))?;
         // Only root can give a link away.
-        let (owner, group) = (Uid::from_raw(old.st_uid), Gid::from_raw(old.st_gid));
-        let _ = fs::chownat(dir, &draft, Some(owner), Some(group), AtFlags::SYMLINK_NOFOLLOW);
-        let replaced = self.steps.sync(dir).and_then(|()| self.steps.replace(dir, &draft, stored));
-        self.steps.or_remove(replaced, dir, &draft)?;
-        self.steps.tell(change);
+        let _ = dir.open_path(&temp).map(|link| inode::set_owner(&link, Some(old.uid), Some(old.gid)));
+        let replaced =
+            self.steps.sync_dir(dir).and_then(|()| self.steps.rename(dir, &temp, dir, stored, Replace::Yes));
+        replaced.inspect_err(|_| drop(dir.remove(&temp)))?;
+        self.steps.report(action);
         Ok(())
     }
 
-    fn attributes(&mut self, place: &Place) -> Result<()> {
-        let file = disk::open_quietly(self.names.dir, &place.stored, OFlags::RDONLY | OFlags::NOFOLLOW)?;
-        for attribute in self.names.judge.damaged_attributes(&file, place.is_root())? {
+    /// `path` is an `O_PATH` descriptor of a file or folder.
+    fn mend_xattrs(&mut self, path: &File, is_root: bool) -> Result<()> {
+        let widening = path.widening();
+        for xattr in self.checker.damaged_xattrs(path, is_root)? {
             // A damaged name can hold a slash.
-            let name: Vec<_> =
-                attribute.stored_name.iter().map(|&it| if it == b'/' { b'?' } else { it }).collect();
-            self.keep.bytes(self.steps, &name, &attribute.stored_value)?;
-            // The time comes first, since a later repair would find no reason to set it.
-            self.steps.set_time_after(&file, file.metadata()?.modified()?)?;
-            self.steps.change(&file, || {
-                Ok(xattr::remove(file.as_fd(), &attribute.stored_name, Widening::Never)?)
-            })?;
-            self.steps.sync(&file)?;
-            self.steps.tell(Change::AttributeRemoved);
+            let name =
+                Vec::from_iter(xattr.stored_name.iter().map(|&byte| if byte == b'/' { b'?' } else { byte }));
+            self.quarantine.keep_bytes(self.steps, &StoredName::new(name)?, &xattr.stored_value)?;
+            // The mtime comes first, since a later repair would find no reason to set it.
+            let status = Status::of(path)?;
+            self.steps.set_mtime_after(path, status.modified)?;
+            self.steps.run(|| Ok(xattr::remove(path, &xattr.stored_name, widening)?))?;
+            match status.kind {
+                FileType::Directory => self.steps.run(|| Ok(inode::sync_dir(path, widening)?))?,
+                _ => self.steps.sync(&File::new(
+                    inode::reopen(path, OFlags::RDONLY | OFlags::NONBLOCK, widening)?,
+                    widening,
+                ))?,
+            }
+            self.steps.report(RepairAction::AttributeRemoved);
         }
         Ok(())
     }
 
-    /// Judges the name afresh, since other entries may have been given names, or a shared side file.
-    fn name(&mut self, stored: &[u8]) -> Result<()> {
-        let damaged = match self.names.judge(stored)? {
-            Name::Damaged(damaged) => damaged,
-            Name::Sound(_) => return Ok(()),
-            Name::Auxiliary | Name::Other => return Err(disk::changed()),
-        };
-        if damaged.fault.remedy == Remedy::Rename {
+    /// Examines the name afresh, since other entries may have been given names, or a shared side file been mended.
+    fn mend_name(&mut self, stored: &StoredName) -> Result<()> {
+        let (resolved, damaged) = self.checker.examine_name(self.dir, self.folder, stored)?;
+        let Some(damaged) = damaged else { return resolved.shown().map(drop).ok_or_else(changed) };
+        let is_restored = damaged.fault.remedy == Remedy::Restore;
+        if !is_restored {
             // The old name may yet be worked out. A full disk must not keep the entry hidden for that.
-            match self.keep.bytes(self.steps, stored, stored) {
-                Err(error) if disk::is_full(&error) => {}
+            match self.quarantine.keep_bytes(self.steps, stored, stored.as_bytes()) {
+                Err(error) if is_full(&error) => {}
                 result => result?,
             }
         }
-        match (damaged.side, name::side_file(stored)) {
-            (Some(fix), Some(side)) => self.side_file(&side, &fix)?,
-            _ => self.give_name(stored, damaged.folder, &damaged.clear)?,
+        match damaged.side_file.zip(self.checker.layer.side_file(stored)) {
+            Some((fix, side)) => self.put_side_file(&side, &fix)?,
+            None => self.give_name(stored, damaged.folder_id, &damaged.clear)?,
         }
         if let Some(path) = &mut self.steps.paths.clear {
-            path.set_file_name(OsStr::from_bytes(&damaged.clear));
+            path.set_file_name(&damaged.clear);
         }
-        self.steps.tell(if damaged.fault.remedy == Remedy::Restore {
-            Change::Restored
-        } else {
-            Change::Renamed
-        });
+        self.steps.report(if is_restored { RepairAction::Restored } else { RepairAction::Renamed });
         Ok(())
     }
 
-    /// The side file is on the disk before the entry appears.
-    pub(super) fn give_name(&mut self, stored: &[u8], folder: FolderId, clear: &[u8]) -> Result<()> {
-        let sealed = self.names.judge.names.seal(folder, clear);
-        if let Some((side, rest)) = name::side_file(sealed.entry.as_bytes()).zip(sealed.rest) {
-            self.side_file(&side, &SideFix { rest, found_in: None })?;
+    /// Renames an entry so that it has the name `clear`. The side file is on the disk before the entry appears.
+    pub(super) fn give_name(
+        &mut self,
+        stored: &StoredName,
+        folder_id: FolderId,
+        clear: &OsStr,
+    ) -> Result<()> {
+        let sealed = self.checker.names.seal(folder_id, clear.as_bytes());
+        let new = StoredName::new(sealed.entry)?;
+        if let Some((side, contents)) = self.checker.layer.side_file(&new).zip(sealed.rest) {
+            self.put_side_file(&side, &SideFileFix { contents, found_in: None })?;
         }
-        self.steps.rename(self.names.dir, stored, self.names.dir, sealed.entry.as_bytes())
+        self.steps.rename(self.dir, stored, self.dir, &new, Replace::No)
     }
 
-    fn side_file(&mut self, side: &[u8], fix: &SideFix) -> Result<()> {
-        let dir = self.names.dir;
-        match disk::unless_absent(disk::read_small(dir, side, MAX_REST_LEN))? {
+    fn put_side_file(&mut self, side: &StoredName, fix: &SideFileFix) -> Result<()> {
+        let dir = self.dir;
+        match unless_absent(dir.read_small(side, MAX_REST_LEN))? {
             None => {}
-            Some(Some(old)) if old == fix.rest => return self.steps.sync(dir),
-            Some(Some(old)) if old.len() <= MAX_REST_LEN => self.keep.bytes(self.steps, side, &old)?,
-            Some(_) => self.keep.take(self.steps, dir, side)?,
+            Some(Some(old)) if old == fix.contents => return self.steps.sync_dir(dir),
+            Some(Some(old)) if old.len() <= MAX_REST_LEN => {
+                self.quarantine.keep_bytes(self.steps, side, &old)?
+            }
+            Some(_) => self.quarantine.move_in(self.steps, dir, side)?,
         }
         if let Some(misnamed) = &fix.found_in {
-            return self.steps.replace(dir, misnamed, side);
+            return self.steps.rename(dir, misnamed, dir, side, Replace::Yes);
         }
-        // The entry that it is for may be a draft itself.
-        let draft = [&self.steps.draft_name()[..], b"-name"].concat();
-        let owner = dir.metadata()?;
-        self.steps
-            .draft(dir, &draft, (&owner, SIDE_FILE_MODE), |steps, file| steps.write(file, &fix.rest, 0))?;
-        let replaced = self.steps.replace(dir, &draft, side);
-        self.steps.or_remove(replaced, dir, &draft)
+        // The entry that it is for may have the plain temporary name.
+        let (name, owner) = (self.steps.temp_name("-name"), Status::of(dir)?);
+        let fill = |steps: &mut Steps<'_>, file: &File| steps.write(file, &fix.contents, 0);
+        let temp = self.steps.temp_file(dir, &name, (&owner, SIDE_FILE_MODE), fill)?;
+        self.steps.run(|| temp.persist(side))
     }
 }

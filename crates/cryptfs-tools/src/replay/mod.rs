@@ -1,48 +1,39 @@
-//! Finds the files that the logs of dead mounts cover, and has them mended.
+//! Replays the intent logs of dead mounts: finds the files that they cover, and has them mended.
 
+mod coverage;
 mod mend;
 
-use std::fs::File;
 use std::io::{ErrorKind, Result};
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cryptfs_format::intent::Scope;
-use cryptfs_format::page::FileId;
-use lowerfs::storage::syncfs;
-use rustix::fs::{FileType, Stat};
-
-use self::mend::Cover;
-use crate::check::native::Judge;
-use crate::check::native::names::FolderIds;
-use crate::check::place::Place;
-use crate::check::rules::{Named, Rules};
-use crate::check::walk::{Step, Walk};
-use crate::disk;
 use cryptfs_volume::WriteKey;
-use cryptfs_volume::intent::{DeadLog, HEARTBEAT};
+use cryptfs_volume::intent::DeadLog;
+use lowerfs::storage::syncfs;
+use lowerfs::{FileType, ListingOrder, Status, Walk, WalkStep, Widening};
 
-/// What was written this many seconds before a crash is on the disk. The kernel's default is 30.
-const WRITEBACK: i64 = 600;
-/// A change can come this many seconds after the last heartbeat that reached the disk.
-const OVERRUN: i64 = 3 * HEARTBEAT.as_secs() as i64;
+use self::coverage::{Coverage, may_cover};
+use crate::check::native::{NativeChecker, NativeFolder};
 
-/// Mends what the dead mounts of `crashes` have left, removes their logs, and gives the number of files
+/// After this long, the caller is told that the replay is slow.
+const SLOW: Duration = Duration::from_secs(5);
+
+/// Mends what the dead mounts of `logs` have left, removes the logs, and gives the number of files
 /// that it changed. After an error the other files are mended all the same, and the logs stay. It calls
-/// `is_slow` once if this takes more than a few seconds.
+/// `on_slow` once if this takes more than a few seconds.
 ///
 /// The caller sees to it that nothing on this machine mounts or repairs the volume meanwhile.
-pub fn replay(key: &WriteKey, crashes: &[DeadLog], is_slow: impl FnOnce()) -> Result<u64> {
-    let Some(native) = key.key().native().filter(|_| !crashes.is_empty()) else { return Ok(0) };
-    let location = key.location();
-    let root = disk::open_folder(location.resolve(location.dir()).open_dir()?, b".")?;
-    let judge = Judge::new(native, false);
-    let mut replay = Replay { judge: &judge, crashes, walk: Walk::new(&root), mended: 0 };
-    let mut outcome = replay.enter(Place::root(), &root);
-    let (began, mut is_slow) = (Instant::now(), Some(is_slow));
+pub fn replay(key: &WriteKey, logs: &[DeadLog], on_slow: impl FnOnce()) -> Result<u64> {
+    let Some(native) = key.key().native().filter(|_| !logs.is_empty()) else { return Ok(0) };
+    let (location, checker) = (key.location(), NativeChecker::new(native, false));
+    let root = location.resolve(location.dir()).open_dir()?;
+    let walk =
+        Walk::new(root.clone(), NativeFolder::new(&checker.layer, &root)?.into(), ListingOrder::Sorted);
+    let mut replay = Replay { checker, logs, walk, mended: 0 };
+    let (began, mut on_slow, mut outcome) = (Instant::now(), Some(on_slow), Ok(()));
     while let Some(step) = replay.walk.next() {
-        is_slow.take_if(|_| began.elapsed() > Duration::from_secs(5)).into_iter().for_each(|tell| tell());
+        on_slow.take_if(|_| began.elapsed() > SLOW).into_iter().for_each(|call| call());
         match replay.visit(step) {
             // The mount cannot have written to what this user has no access to.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
@@ -50,72 +41,45 @@ pub fn replay(key: &WriteKey, crashes: &[DeadLog], is_slow: impl FnOnce()) -> Re
         }
     }
     outcome?;
-    // What a killed daemon wrote may still be in the kernel's cache, and needs the log until it is stored.
-    syncfs(root.as_fd())?;
-    crashes.iter().try_for_each(|crash| crash.remove(key))?;
+    // What a killed daemon wrote may still be in the page cache, and needs the log until it is stored.
+    syncfs(root.open_for_reading()?.as_fd())?;
+    logs.iter().try_for_each(|log| log.remove(key))?;
     Ok(replay.mended)
 }
 
 struct Replay<'a> {
-    judge: &'a Judge,
-    crashes: &'a [DeadLog],
-    walk: Walk<'a, FolderIds>,
+    checker: NativeChecker,
+    logs: &'a [DeadLog],
+    walk: Walk<Rc<NativeFolder>>,
     mended: u64,
 }
 
 impl Replay<'_> {
-    fn enter(&mut self, place: Arc<Place>, parent: &File) -> Result<()> {
-        let dir = disk::open_folder(parent, &place.stored)?;
-        let ids = self.judge.folder_ids(&dir, &place)?;
-        self.walk.enter(place, dir, ids);
-        Ok(())
-    }
-
-    fn visit(&mut self, Step { place, state, entry, .. }: Step<FolderIds>) -> Result<()> {
-        let (dir, stored) = entry?;
-        let stat = disk::stat(&dir, &stored)?;
-        let is_candidate = match disk::kind(&stat) {
+    fn visit(&mut self, step: WalkStep<Rc<NativeFolder>>) -> Result<()> {
+        let (dir, entry) = step.entry?;
+        let status = Status::at(dir.as_fd(), &entry.name)?;
+        let is_candidate = match status.kind {
             FileType::Directory => true,
-            FileType::RegularFile => stat.st_size > 0 && self.crashes.iter().any(|it| may_cover(it, &stat)),
+            FileType::RegularFile => status.size > 0 && self.logs.iter().any(|log| may_cover(log, &status)),
             _ => false,
         };
         if !is_candidate {
             return Ok(());
         }
-        let Named::Entry { clear, .. } = self.judge.name(&dir, &state, &stored)? else { return Ok(()) };
-        if disk::kind(&stat).is_dir() {
-            return self.enter(place.child(stored, clear), &dir);
+        let (resolved, damaged) = self.checker.examine_name(&dir, &step.state, &entry.name)?;
+        if resolved.shown().is_none() && damaged.is_none() {
+            return Ok(());
         }
-        let cover = |id| self.crashes.iter().filter_map(|it| cover(it, id, &stat)).reduce(Cover::or);
-        self.mended += u64::from(mend::file(self.judge, &dir, &stored, cover)?);
+        // The mount wrote whatever the modes were: git's objects, for one, are read-only from their creation.
+        let dir = dir.with_widening(Widening::Always);
+        if status.kind == FileType::Directory {
+            let inner = dir.open_dir(&entry.name)?;
+            let folder = NativeFolder::new(&self.checker.layer, &inner)?;
+            self.walk.enter(inner, folder.into());
+        } else {
+            let coverage = |id| Coverage::of(self.logs, id, &status);
+            self.mended += u64::from(mend::mend_file(&self.checker, &dir, &entry.name, coverage)?);
+        }
         Ok(())
     }
-}
-
-/// A page can reach the disk before its inode does. The file then has its old ctime, and its old size.
-fn may_cover(crash: &DeadLog, stat: &Stat) -> bool {
-    let intents = &crash.intents;
-    ctime(stat) >= intents.began || intents.has_overflowed || intents.sizes.contains(&(stat.st_size as u64))
-}
-
-/// `id` is `None` for a file with no authentic page.
-fn cover(crash: &DeadLog, id: Option<FileId>, stat: &Stat) -> Option<Cover> {
-    let (intents, changed) = (&crash.intents, ctime(stat));
-    let is_new = changed >= intents.began;
-    let is_recent = is_new && changed.0 >= crash.last_seen - WRITEBACK;
-    let is_in_time = changed.0 <= crash.last_seen + OVERRUN;
-    let scope = id.and_then(|id| intents.scope(id));
-    let is_listed = id.is_some_and(|id| intents.files.contains_key(&id));
-    let is_covered =
-        scope.is_some() || (is_in_time && if id.is_some() { intents.has_overflowed } else { is_new });
-    is_covered.then_some(Cover {
-        is_named: scope.is_some(),
-        scope: if intents.has_overflowed && is_new { Scope::ANY } else { scope.unwrap_or(Scope::WRITE) },
-        may_lack_pages: is_listed || is_recent,
-    })
-}
-
-#[allow(clippy::unnecessary_cast)] // The widths depend on the processor.
-fn ctime(stat: &Stat) -> (i64, u32) {
-    (stat.st_ctime as i64, stat.st_ctime_nsec as u32)
 }

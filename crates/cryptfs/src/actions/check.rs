@@ -1,11 +1,11 @@
-//! `cryptfs check`: every refusal that needs no secret, then the key, then the check or the repair.
+//! `cryptfs check`. It makes every refusal that needs no secret, then unlocks the volume, then checks or repairs it.
 
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use cryptfs_tools::check::{self, Observer, Options, Totals};
-use cryptfs_tools::repair::{Plan, Watcher};
+use cryptfs_tools::check::{self, CheckMode, CheckObserver, CheckTotals};
+use cryptfs_tools::repair::{RepairObserver, RepairPlan};
 use cryptfs_volume::intent::DeadLog;
 use cryptfs_volume::{Format, Location, ReadKey, RootScan};
 
@@ -28,7 +28,7 @@ pub struct CheckOptions {
 
 /// How a check or a repair has ended.
 pub struct CheckSummary {
-    pub totals: Totals,
+    pub totals: CheckTotals,
     /// Whether something else had the volume in use.
     pub mounted: bool,
     /// Whether a repair was carried out.
@@ -38,9 +38,9 @@ pub struct CheckSummary {
 }
 
 /// Shows findings and repairs as they come.
-pub trait CheckReport: Observer + Watcher {
+pub trait CheckReport: CheckObserver + RepairObserver {
     /// Called when all has been read, and before any repair.
-    fn end_of_findings(&mut self, totals: &Totals);
+    fn end_of_findings(&mut self, totals: &CheckTotals);
     /// Fails if anything so far has not been shown. No repair begins after that.
     fn check_printed(&mut self) -> Result<()>;
     fn finish(self, summary: CheckSummary) -> Result<CheckSummary>;
@@ -78,7 +78,7 @@ pub fn check<R: CheckReport>(
     let location = key.location();
     let summary = match options.repair {
         true => repair(context.console, &lower, &key, options.strict, begin_report)?,
-        false => scan(&lower, &key, options.strict, begin_report)?,
+        false => check_only(&lower, &key, options.strict, begin_report)?,
     };
     if summary.remaining > 0 {
         // A rekey that has half arrived looks like damage, and needs other advice.
@@ -120,7 +120,7 @@ fn reword_for_repair(error: Diagnostic, dir: &Path) -> Diagnostic {
     )
 }
 
-fn strays_found(location: &Location, totals: &Totals) -> Diagnostic {
+fn strays_found(location: &Location, totals: &CheckTotals) -> Diagnostic {
     let kinds = [
         (totals.unencrypted, "unencrypted file", "", how_to_adopt(location)),
         (totals.retired, "file", " under a retired key", how_to_import(location)),
@@ -132,7 +132,7 @@ fn strays_found(location: &Location, totals: &Totals) -> Diagnostic {
 }
 
 /// A check without a repair, which may run while the volume is mounted.
-fn scan<R: CheckReport>(
+fn check_only<R: CheckReport>(
     lower: &OwnedFd,
     key: &ReadKey,
     strict: bool,
@@ -143,8 +143,8 @@ fn scan<R: CheckReport>(
     let in_use_before = is_in_use(&claim, dir)?;
     crash::warn_if_unmended(&RootScan::new(location)?, key);
     let mut report = begin_report(location);
-    let options = Options { strict, mounted: in_use_before };
-    let totals = check::check(location, key, options, &mut report)?;
+    let mode = CheckMode { strict, mounted: in_use_before };
+    let totals = check::check(location, key, mode, &mut report)?;
     report.end_of_findings(&totals);
     let mounted = in_use_before || is_in_use(&claim, dir)?;
     report.finish(CheckSummary { totals, mounted, repaired: false, remaining: totals.faults })
@@ -186,7 +186,7 @@ fn repair<R: CheckReport>(
     crash::mend(console, &scan, key);
 
     let mut report = begin_report(key.location());
-    let plan = Plan::make(key, strict, &mut report)?;
+    let plan = RepairPlan::make(key, strict, &mut report)?;
     let totals = plan.totals();
     report.end_of_findings(&totals);
     report.check_printed()?;

@@ -1,8 +1,9 @@
 //! A repair of what a crash has left.
 
 use cryptfs_layers::Native;
-use cryptfs_tools::check::{Finding, Observer, Paths};
-use cryptfs_tools::repair::{Change, Plan, Watcher};
+use cryptfs_tools::Paths;
+use cryptfs_tools::check::{CheckObserver, Finding};
+use cryptfs_tools::repair::{RepairAction, RepairObserver, RepairPlan};
 use wrapfs::internal::Driver;
 
 use crate::intents::{excusing, write_key};
@@ -14,12 +15,12 @@ use crate::trace::record;
 
 struct NullObserver;
 
-impl Observer for NullObserver {
+impl CheckObserver for NullObserver {
     fn found(&mut self, _: &Paths, _: &Finding) {}
 }
 
-impl Watcher for NullObserver {
-    fn changed(&mut self, _: &Paths, _: &Change) {}
+impl RepairObserver for NullObserver {
+    fn acted(&mut self, _: &Paths, _: &RepairAction) {}
 }
 
 /// The first `kept` bytes must read after the repair as they did before it.
@@ -28,7 +29,9 @@ fn verify(crash: &Crash, kept: usize, strict: bool) -> CrashCheck {
         Driver::new(Native::new(&key()).strict(strict), crash.folder, true)?.open("file")?.read(0..len)
     };
     let before = excusing(crash.folder, true, false).open("file").unwrap().read(0..kept as u64).unwrap();
-    Plan::make(&write_key(crash.folder), strict, &mut NullObserver).unwrap().carry_out(&mut NullObserver);
+    RepairPlan::make(&write_key(crash.folder), strict, &mut NullObserver)
+        .unwrap()
+        .carry_out(&mut NullObserver);
     let after = read(strict, 9 * PAGE as u64).map_err(|_| "the repaired file does not read")?;
     if after.starts_with(&before) { Ok(()) } else { Err("the repair has taken synced bytes") }
 }

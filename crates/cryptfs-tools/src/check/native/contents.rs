@@ -1,76 +1,85 @@
-//! The verdict on one file's contents.
+//! Turns the scan of a file's pages into faults.
 
-use std::fs::File;
 use std::io::Result;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
-use cryptfs_format::page::{FileId, PAGE_LEN};
+use cryptfs_format::holes::Neighbours;
+use cryptfs_format::page::FileId;
 use cryptfs_format::size::PageIndex;
+use lowerfs::File;
 
-use super::Judge;
-use super::ending::{self, Ending};
-use super::pages::{Run, Scan, State};
-use super::strays::Stray;
-use crate::check::{Fault, FaultKind, Remedy};
-use crate::disk::Stamp;
+use super::NativeChecker;
+use super::ending::{self, BadEnding};
+use super::misplaced::MisplacedRun;
+use crate::check::finding::{Fault, FaultKind, Remedy};
+use crate::check::read::read_tail;
+use crate::check::scan::{FileLayout, PageRun, PageScan, PageState};
 
-/// What must be known before a file's pages can be scanned, in any order.
-#[derive(Clone, Copy)]
-pub(crate) struct Opening {
-    pub(crate) stamp: Stamp,
-    pub(crate) id: Option<FileId>,
+/// All that is known of a file's contents.
+pub(crate) struct FileAnalysis {
+    pub(crate) layout: FileLayout<FileId>,
+    /// Without the holes.
+    pub(crate) scan: PageScan,
+    pub(crate) misplaced: Vec<MisplacedRun>,
+    pub(crate) ending: Option<BadEnding>,
 }
 
-impl Opening {
-    /// The number of whole pages.
-    pub(crate) fn end(&self) -> PageIndex {
-        self.stamp.size.page()
-    }
-}
-
-pub(crate) struct Contents {
-    pub(crate) stamp: Stamp,
-    pub(crate) id: Option<FileId>,
-    pub(crate) scan: Scan,
-    pub(crate) strays: Vec<Stray>,
-    pub(crate) ending: Option<Ending>,
-}
-
-impl Judge {
-    pub(crate) fn opening(&self, file: &File) -> Result<Opening> {
-        let stamp = Stamp::of(&file.metadata()?);
-        Ok(Opening { stamp, id: self.vote(file, stamp.size.page())? })
-    }
-
-    /// Judges a whole file on this thread.
-    pub(crate) fn contents(&self, file: &File) -> Result<Contents> {
-        let opening = self.opening(file)?;
-        self.conclude(file, opening, self.scan(file, opening.id, PageIndex::FIRST..opening.end())?)
-    }
-
-    pub(crate) fn conclude(&self, file: &File, opening: Opening, scan: Scan) -> Result<Contents> {
-        let Opening { stamp, id } = opening;
-        let mut contents = Contents { stamp, id, scan, strays: Vec::new(), ending: None };
-        // Any unreadable page may be the one that decides.
-        if contents.is_unreadable() {
-            contents.scan.runs.retain(|run| self.strict || run.state != State::Zero);
-            return Ok(contents);
+impl NativeChecker {
+    pub(crate) fn analyse_scan(
+        &self,
+        file: &File,
+        layout: FileLayout<FileId>,
+        scan: PageScan,
+    ) -> Result<FileAnalysis> {
+        let mut analysis = FileAnalysis { layout, scan, misplaced: Vec::new(), ending: None };
+        // An unreadable page may be the one that decides the ID, a hole or the ending.
+        if analysis.is_unreadable() {
+            analysis.scan.runs.retain(|run| self.strict || run.state != PageState::Zero);
+            return Ok(analysis);
         }
-        self.drop_holes(file, id, opening.end(), &mut contents.scan)?;
-        contents.strays = self.strays(file, opening.end(), &mut contents.id, &contents.scan)?;
-        let tail_start = opening.end().stored_start().0;
-        let tail = &mut [0; PAGE_LEN][..(stamp.size.0 - tail_start) as usize];
-        file.read_exact_at(tail, tail_start)?;
-        contents.ending = ending::judge(stamp.size, id, &contents.scan, tail);
-        Ok(contents)
+        self.drop_holes(file, &layout, &mut analysis.scan)?;
+        analysis.misplaced =
+            self.find_misplaced(file, layout.end, &mut analysis.layout.id, &analysis.scan)?;
+        let size = layout.stored_size();
+        analysis.ending = ending::check(size, layout.id, &analysis.scan, &read_tail(file, size)?);
+        Ok(analysis)
+    }
+
+    /// Takes the zero pages that are holes out of the scan, so that those left are faults. Zeros at
+    /// the end are a fault of the ending.
+    fn drop_holes(&self, file: &File, layout: &FileLayout<FileId>, scan: &mut PageScan) -> Result<()> {
+        let FileLayout { id, end, .. } = *layout;
+        if self.strict {
+            return Ok(());
+        }
+        let neighbours = |index| -> Result<Neighbours> {
+            let (PageState::Own(mark), page) = self.open_page(file, index, id)? else {
+                return Ok(Neighbours::BOTH);
+            };
+            let Neighbours { before, after } = Neighbours::of(&page, index);
+            Ok(Neighbours { before, after: after || mark != 0 })
+        };
+        for mut run in std::mem::take(&mut scan.runs) {
+            let Range { start, end: next } = run.pages;
+            let is_fault = run.state != PageState::Zero
+                || (id.is_some_and(FileId::is_marked)
+                    && next < end
+                    && neighbours(next)?.before
+                    && (start == PageIndex::FIRST || neighbours(start.previous())?.after));
+            if !is_fault {
+                // A file's first page is always sealed.
+                run.pages.end = PageIndex::FIRST + 1;
+            }
+            scan.runs.extend((!run.pages.is_empty()).then_some(run));
+        }
+        Ok(())
     }
 }
 
-impl Contents {
+impl FileAnalysis {
     /// The clear size that a mount shows.
     pub(crate) fn size(&self) -> u64 {
-        self.stamp.size.clear_size().unwrap_or(self.stamp.size.0)
+        self.layout.stored_size().clear_size().unwrap_or(self.layout.status.size)
     }
 
     /// The clear size once the ending is mended.
@@ -79,14 +88,14 @@ impl Contents {
     }
 
     pub(crate) fn is_unreadable(&self) -> bool {
-        self.scan.runs.iter().any(|run| run.state == State::Unreadable)
+        self.scan.runs.iter().any(|run| run.state == PageState::Unreadable)
     }
 
     /// In the order of their bytes.
-    pub(crate) fn faults(&self) -> Vec<Fault> {
-        // Where a file ends shows only once the strays near its end are back in place.
+    pub(super) fn faults(&self) -> Vec<Fault> {
+        // Where a file ends shows only once the misplaced pages near its end are back in place.
         let settled = self.scan.last_own.map_or(PageIndex::FIRST, |(page, _)| page + 1);
-        let unsettled = self.strays.iter().any(|stray| stray.pages.end.max(stray.home_end()) > settled);
+        let unsettled = self.misplaced.iter().any(|run| run.pages.end.max(run.home_end()) > settled);
         let ending = self.ending.as_ref().filter(|_| !unsettled);
         let (size, new_size) = (self.size(), ending.map_or(self.size(), |ending| ending.size));
 
@@ -95,35 +104,33 @@ impl Contents {
             faults.push(Fault { kind, bytes: Some(bytes).filter(|bytes| !bytes.is_empty()), remedy });
         };
         let bytes = |pages: &Range<PageIndex>| pages.start.clear_start()..pages.end.clear_start().min(size);
-        let mut strays = self.strays.iter().peekable();
-        for Run { pages, state } in &self.scan.runs {
+        let mut misplaced = self.misplaced.iter().peekable();
+        for PageRun { pages, state } in &self.scan.runs {
             // What the ending takes away is not reported twice.
             let mut kept = pages.start..pages.end.min(PageIndex::after(new_size));
             match *state {
-                State::Unreadable => add(FaultKind::UnreadablePage, bytes(pages), Remedy::LeaveUnreadable),
-                State::Foreign(_) => add(FaultKind::ForeignPage, bytes(pages), Remedy::MoveOut),
-                State::Zero if !kept.is_empty() => add(FaultKind::ZeroPage, bytes(&kept), Remedy::Reseal),
-                State::Own(mark) if pages.end < settled => {
+                PageState::Unreadable => {
+                    add(FaultKind::UnreadablePage, bytes(pages), Remedy::LeaveUnreadable)
+                }
+                PageState::Foreign => add(FaultKind::ForeignPage, bytes(pages), Remedy::MoveOut),
+                PageState::Zero if !kept.is_empty() => add(FaultKind::ZeroPage, bytes(&kept), Remedy::Reseal),
+                PageState::Own(mark) if pages.end < settled => {
                     let padding = pages.start.clear_start() + u64::from(mark)..pages.end.clear_start();
                     add(FaultKind::InterruptedWrite, padding, Remedy::Reseal);
                 }
-                State::Damaged => {
-                    while let Some(stray) = strays.next_if(|stray| stray.pages.start < pages.end) {
-                        if kept.start < stray.pages.start {
-                            add(
-                                FaultKind::DamagedPage,
-                                bytes(&(kept.start..stray.pages.start)),
-                                Remedy::Zero,
-                            );
+                PageState::Damaged => {
+                    while let Some(run) = misplaced.next_if(|run| run.pages.start < pages.end) {
+                        if kept.start < run.pages.start {
+                            add(FaultKind::DamagedPage, bytes(&(kept.start..run.pages.start)), Remedy::Zero);
                         }
-                        add(FaultKind::MisplacedPage, bytes(&stray.pages), Remedy::PutBack);
-                        kept.start = stray.pages.end;
+                        add(FaultKind::MisplacedPage, bytes(&run.pages), Remedy::PutBack);
+                        kept.start = run.pages.end;
                     }
                     if !kept.is_empty() {
                         add(FaultKind::DamagedPage, bytes(&kept), Remedy::Zero);
                     }
                 }
-                State::Zero | State::Own(_) => {}
+                PageState::Zero | PageState::Own(_) => {}
             }
         }
         if let Some(ending) = ending {

@@ -1,4 +1,4 @@
-//! Weighs a file's size, end mark and tail against each other.
+//! Finds what is wrong with a file's ending, by comparing its size, end mark and tail.
 //!
 //! A crash lets the size and the pages reach the disk in any order. But a writer only ever sets a size
 //! with a tail of at most one payload, and leaves that tail a hole.
@@ -6,14 +6,13 @@
 use cryptfs_format::page::{FileId, PAYLOAD_LEN};
 use cryptfs_format::size::{PageIndex, Stored};
 
-use super::pages::Scan;
-use crate::check::FaultKind::{self, CutShort, InterruptedWrite, Lengthened, UnclearEnding};
+use crate::check::finding::FaultKind::{self, CutShort, InterruptedWrite, Lengthened, UnclearEnding};
+use crate::check::scan::PageScan;
 
 const FULL: u64 = PAYLOAD_LEN as u64;
 
-/// What is wrong with an ending.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Ending {
+pub(crate) struct BadEnding {
     pub(crate) kind: FaultKind,
     /// The clear size that keeps every authentic byte, and nothing past the end that was sealed.
     pub(crate) size: u64,
@@ -43,9 +42,9 @@ impl Tail {
     }
 }
 
-pub(super) fn judge(stored: Stored, id: Option<FileId>, scan: &Scan, tail: &[u8]) -> Option<Ending> {
+pub(super) fn check(stored: Stored, id: Option<FileId>, scan: &PageScan, tail: &[u8]) -> Option<BadEnding> {
     let Some(size) = stored.clear_size() else {
-        return Some(Ending { kind: FaultKind::ShortFile, size: 0 });
+        return Some(BadEnding { kind: FaultKind::ShortFile, size: 0 });
     };
     if size == 0 {
         return None;
@@ -84,5 +83,5 @@ pub(super) fn judge(stored: Stored, id: Option<FileId>, scan: &Scan, tail: &[u8]
             Tail::Other => (UnclearEnding, size),
         },
     };
-    Some(Ending { kind, size })
+    Some(BadEnding { kind, size })
 }

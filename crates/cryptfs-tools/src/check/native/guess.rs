@@ -1,49 +1,64 @@
 //! Finds the true name of an entry whose stored name or side file is slightly wrong.
 
-use cryptfs_format::name::{self, MAX_REST_LEN, OpenedName};
+use std::io::Result;
+
+use cryptfs_format::name::{self, MAX_REST_LEN, NameCipher, OpenedName};
 use cryptfs_format::rescue;
+use cryptfs_layers::NativeNames;
+use lowerfs::{Dir, LowerFolder, StoredName};
 
-use super::names::Names;
-use crate::disk;
-
-/// What a long name's side file should hold.
-pub(crate) struct SideFix {
-    pub(crate) rest: Vec<u8>,
-    /// The file that holds it under a damaged name.
-    pub(crate) found_in: Option<Vec<u8>>,
+/// A guess that has authenticated.
+pub(super) struct Guess {
+    pub(super) opened: OpenedName,
+    /// Set if the stored name itself is right.
+    pub(super) side_file: Option<SideFileFix>,
 }
 
-impl Names<'_> {
+/// What a long name's side file should hold.
+pub(crate) struct SideFileFix {
+    pub(crate) contents: Vec<u8>,
+    /// The file that holds it under a damaged name.
+    pub(crate) found_in: Option<StoredName>,
+}
+
+pub(super) struct Guesser<'a> {
+    pub(super) cipher: &'a NameCipher,
+    pub(super) names: &'a NativeNames<'a>,
+    pub(super) dir: &'a Dir,
+}
+
+impl Guesser<'_> {
     /// Tries this folder's IDs, which is cheap. A `search` also tries each single wrong character of the
     /// name or of its side file's name, and each single wrong bit in the side file.
-    pub(super) fn guess(&self, stored: &[u8], search: bool) -> Option<(OpenedName, Option<SideFix>)> {
-        let open = |guess: &[u8]| self.judge.open_name(self.dir, guess).ok().flatten();
-        let mut opened = self.ids.all().find_map(|id| open(&rescue::with_folder_id(stored, id)?));
-        if search && opened.is_none() {
-            if let Some((opened, fix)) = self.guess_side_file(stored) {
-                return Some((opened, Some(fix)));
-            }
-            opened = rescue::with_one_character_changed(stored, open);
+    pub(super) fn guess(&self, stored: &StoredName, search: bool) -> Result<Option<Guess>> {
+        let stored = stored.as_bytes();
+        let open = |guess: &[u8]| {
+            let opened = self.names.open_guess(&StoredName::new(guess).ok()?).ok()??;
+            Some(Guess { opened, side_file: None })
+        };
+        let by_id =
+            self.names.folder_ids()?.into_iter().find_map(|id| open(&rescue::with_folder_id(stored, id)?));
+        if by_id.is_some() || !search {
+            return Ok(by_id);
         }
-        opened.map(|opened| (opened, None))
+        Ok(self.guess_side_file(stored).or_else(|| rescue::with_one_character_changed(stored, open)))
     }
 
-    fn guess_side_file(&self, stored: &[u8]) -> Option<(OpenedName, SideFix)> {
-        let side = name::side_file(stored)?;
-        let read = |name: &[u8]| disk::read_small(self.dir, name, MAX_REST_LEN).ok().flatten();
-        let open = |rest: &[u8], found_in: Option<&[u8]>| {
-            let opened = self.judge.names.open_long(stored, rest).ok()?;
-            Some((opened, SideFix { rest: rest.to_vec(), found_in: found_in.map(<[u8]>::to_vec) }))
+    fn guess_side_file(&self, stored: &[u8]) -> Option<Guess> {
+        let side = StoredName::new(name::side_file(stored)?).ok()?;
+        let read = |name: &StoredName| self.dir.read_side_file(name, MAX_REST_LEN).ok()?;
+        let open = |contents: &[u8], found_in| {
+            let opened = self.cipher.open_long(stored, contents).ok()?;
+            Some(Guess { opened, side_file: Some(SideFileFix { contents: contents.to_vec(), found_in }) })
         };
-        if let Some(found) =
-            read(&side).and_then(|rest| rescue::with_one_bit_changed(&rest, |it| open(it, None)))
-        {
-            return Some(found);
-        }
-        let open_from = |other: &[u8]| open(&read(other)?, Some(other));
-        // A flipped bit can give a byte that no stored name has.
-        rescue::with_one_character_changed(&side, open_from).or_else(|| {
-            rescue::with_one_bit_changed(&side, |other| (!other.contains(&b'/')).then(|| open_from(other))?)
-        })
+        let open_from = |other: &[u8]| {
+            let other = StoredName::new(other).ok()?;
+            open(&read(&other)?, Some(other))
+        };
+        read(&side)
+            .and_then(|contents| rescue::with_one_bit_changed(&contents, |guess| open(guess, None)))
+            .or_else(|| rescue::with_one_character_changed(side.as_bytes(), open_from))
+            // A flipped bit can give a character that no stored name has.
+            .or_else(|| rescue::with_one_bit_changed(side.as_bytes(), open_from))
     }
 }

@@ -1,13 +1,14 @@
-//! The header and its spare.
+//! Checks the header and its spare, and reports other copies of them.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
-
-use crate::check::{Fault, FaultKind, Finding, Paths, Remedy};
-use crate::disk;
 use cryptfs_volume::{Error, HeaderFault, HeaderFile, Location, RootScan};
+use lowerfs::errno::is_lost;
+
+use crate::Paths;
+use crate::check::finding::{Fault, FaultKind, Finding, Remedy};
 
 /// Stands for a lost header whose name is not known.
 const UNKNOWN_HEADER: &str = "cryptfs.NAME.toml";
@@ -21,25 +22,25 @@ pub(crate) struct BadHeader {
     pub(crate) source: Option<PathBuf>,
 }
 
-pub(crate) fn judge(scan: &RootScan, key: &VolumeKey) -> Vec<BadHeader> {
+pub(crate) fn check(scan: &RootScan, key: &VolumeKey) -> Vec<BadHeader> {
     let (location, files) = (scan.location(), scan.headers().files());
     let copies = files.map(|file| file.path().to_owned());
-    let mut states = files.map(|file| state(file, key));
+    let states = files.map(|file| fault_of(file, key));
     let sound = states.iter().position(|state| matches!(state, Ok(None)));
-    let has_stranger = states.iter().any(|state| matches!(state, Ok(Some(HeaderFault::NotAuthentic))));
-    if sound.is_none() && is_of_another_key(scan, has_stranger, key).unwrap_or(false) {
+    let has_foreign_copy = states.iter().any(|state| matches!(state, Ok(Some(HeaderFault::NotAuthentic))));
+    if sound.is_none() && is_of_another_key(scan, has_foreign_copy, key).unwrap_or(false) {
         let finding = Finding::Fault(Fault::whole(FaultKind::MissingHeader, Remedy::LeaveHeader));
         let paths = Paths { clear: None, stored: UNKNOWN_HEADER.into() };
         return vec![BadHeader { path: location.dir().join(UNKNOWN_HEADER), paths, finding, source: None }];
     }
-    // Unless the names speak for the key, the copy that it does not fit may be the only one of the true header.
-    let is_disputed = || has_stranger && !scan.names_favour(key).unwrap_or(false);
+    // The copy that this key does not fit may be the only one of the true header, unless the stored names are this key's.
+    let is_disputed = || has_foreign_copy && !scan.names_favour(key).unwrap_or(false);
     let source = sound.filter(|_| !is_disputed()).map(|sound| copies[sound].clone());
 
     let mut bad = Vec::new();
-    for (path, state) in copies.into_iter().zip(&mut states) {
+    for (path, state) in copies.into_iter().zip(states) {
         let remedy = if source.is_some() { Remedy::Restore } else { Remedy::LeaveHeader };
-        let (finding, source) = match std::mem::replace(state, Ok(None)) {
+        let (finding, source) = match state {
             Ok(None) => continue,
             Ok(Some(HeaderFault::Missing)) => {
                 (Finding::Fault(Fault::whole(FaultKind::MissingHeader, remedy)), source.clone())
@@ -53,27 +54,39 @@ pub(crate) fn judge(scan: &RootScan, key: &VolumeKey) -> Vec<BadHeader> {
     bad
 }
 
+/// Reports the files that are named like copies of the header.
+pub(crate) fn for_each_copy(scan: &RootScan, mut report: impl FnMut(&Paths, &Finding)) {
+    let copies = scan.header_copies().unwrap_or_default();
+    for (paths, finding) in [
+        (&copies.conflicts()[..], Finding::HeaderConflict),
+        (copies.backups(), Finding::HeaderBackup),
+        (copies.foreign(), Finding::OtherHeader),
+    ] {
+        paths.iter().for_each(|path| report(&paths_of(scan.location(), path), &finding));
+    }
+}
+
 /// How a report names a file that lies beside the header.
-pub(crate) fn paths_of(location: &Location, path: &Path) -> Paths {
+fn paths_of(location: &Location, path: &Path) -> Paths {
     let inside = path.strip_prefix(location.dir()).ok().filter(|_| location.outside_header().is_none());
     Paths { clear: None, stored: inside.unwrap_or(path).into() }
 }
 
-/// Whether a recovery key that came without a name seems to be a further key's, so that `cryptfs.toml` is
-/// none of its business: that header is well formed, and there are files for it.
-fn is_of_another_key(scan: &RootScan, has_stranger: bool, key: &VolumeKey) -> Result<bool, Error> {
+/// Whether a recovery key that came without a name seems to be a further key's: `cryptfs.toml` is well formed,
+/// and other keys have files here. That header must then not be reported as damaged.
+fn is_of_another_key(scan: &RootScan, has_foreign_copy: bool, key: &VolumeKey) -> Result<bool, Error> {
     let location = scan.location();
-    if location.outside_header().is_some() || location.name().is_some() || !has_stranger {
+    if location.outside_header().is_some() || location.name().is_some() || !has_foreign_copy {
         return Ok(false);
     }
     Ok(scan.count_names(Some(key))?.other_keys() > 0)
 }
 
 /// What is wrong with one copy. Fails if that cannot be told.
-fn state(file: &HeaderFile, key: &VolumeKey) -> io::Result<Option<HeaderFault>> {
+fn fault_of(file: &HeaderFile, key: &VolumeKey) -> io::Result<Option<HeaderFault>> {
     match file.contents() {
         Ok(Ok(header)) => Ok(header.verify(key.master.clone()).err().map(|_| HeaderFault::NotAuthentic)),
-        Ok(Err(HeaderFault::Unreadable(error))) if !disk::is_lost(&error) => Err(error),
+        Ok(Err(HeaderFault::Unreadable(error))) if !is_lost(&error) => Err(error),
         Ok(Err(fault)) => Ok(Some(fault)),
         Err(Error::OverCap { .. }) => Ok(Some(HeaderFault::NotAuthentic)),
         // A later version wrote it, and this one must not replace it.

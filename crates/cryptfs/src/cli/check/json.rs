@@ -2,30 +2,24 @@
 
 use std::ops::Range;
 
-use cryptfs_tools::check::{FaultKind, Finding, Paths, Remedy};
-use cryptfs_tools::repair::Change;
+use cryptfs_tools::Paths;
+use cryptfs_tools::check::{FaultKind, Finding, Level, Remedy};
+use cryptfs_tools::repair::RepairAction;
 use serde_json::{Value, json};
 
+use super::describe::describe;
 use super::text;
 use crate::actions::check::CheckSummary;
 use crate::output::json::set_name;
 
 pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
-    let (level, kind) = match finding {
-        Finding::Fault(fault) => ("fault", text::fault_name(&fault.kind)),
-        Finding::Unchecked(_) => ("unchecked", "error"),
-        Finding::Changing => ("unchecked", "changing"),
-        Finding::NothingOpens => ("unchecked", "nothing-opens"),
-        Finding::Unencrypted => ("unchecked", "unencrypted"),
-        Finding::RetiredKey => ("unchecked", "retired-key"),
-        Finding::InTheWay => ("note", "in-the-way"),
-        Finding::ConflictCopy => ("note", "conflict-copy"),
-        Finding::HeaderConflict => ("note", "header-conflict"),
-        Finding::HeaderBackup => ("note", "header-backup"),
-        Finding::OtherHeader => ("note", "other-header"),
-        Finding::AllocatedZeros(_) => ("note", "allocated-zeros"),
+    let (kind, message) = describe(finding);
+    let level = match finding.level() {
+        Level::Fault => "fault",
+        Level::Unchecked => "unchecked",
+        Level::Note => "note",
     };
-    let mut item = json!({ "level": level, "kind": kind, "message": text::message(finding) });
+    let mut item = json!({ "level": level, "kind": kind, "message": message });
     if let Finding::Fault(fault) = finding {
         item["repair"] = remedy(fault.remedy).into();
         if let Some(bytes) = &fault.bytes {
@@ -41,28 +35,28 @@ pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
     with_paths(item, paths)
 }
 
-pub(super) fn change(paths: &Paths, change: &Change) -> Value {
-    let mut item = json!({ "message": text::change(change).trim() });
-    match change {
-        Change::Zeroed(bytes) | Change::PutBack(bytes) => set_bytes(&mut item, bytes),
-        Change::Kept(path) | Change::MovedOut(path) => set_name(&mut item, "to", path),
-        Change::Resized(size) => item["size"] = (*size).into(),
+pub(super) fn action(paths: &Paths, action: &RepairAction) -> Value {
+    let mut item = json!({ "message": text::action(action).trim() });
+    match action {
+        RepairAction::Zeroed(bytes) | RepairAction::PutBack(bytes) => set_bytes(&mut item, bytes),
+        RepairAction::Kept(path) | RepairAction::MovedOut(path) => set_name(&mut item, "to", path),
+        RepairAction::Resized(size) => item["size"] = (*size).into(),
         _ => {}
     }
-    let action = match *change {
-        Change::Kept(_) => Some("keep"),
-        Change::NoRoom { .. } | Change::Failed(_) => Some("failed"),
-        Change::Zeroed(_) => remedy(Remedy::Zero),
-        Change::PutBack(_) => remedy(Remedy::PutBack),
-        Change::MovedOut(_) => remedy(Remedy::MoveOut),
-        Change::Resealed => remedy(Remedy::Reseal),
-        Change::Resized(size) => remedy(Remedy::Resize(size)),
-        Change::Restored => remedy(Remedy::Restore),
-        Change::Renamed => remedy(Remedy::Rename),
-        Change::LinkReplaced => remedy(Remedy::ReplaceLink),
-        Change::AttributeRemoved => remedy(Remedy::RemoveAttribute),
+    let name = match *action {
+        RepairAction::Kept(_) => Some("keep"),
+        RepairAction::NoRoom { .. } | RepairAction::Failed(_) => Some("failed"),
+        RepairAction::Zeroed(_) => remedy(Remedy::Zero),
+        RepairAction::PutBack(_) => remedy(Remedy::PutBack),
+        RepairAction::MovedOut(_) => remedy(Remedy::MoveOut),
+        RepairAction::Resealed => remedy(Remedy::Reseal),
+        RepairAction::Resized(size) => remedy(Remedy::Resize(size)),
+        RepairAction::Restored => remedy(Remedy::Restore),
+        RepairAction::Renamed => remedy(Remedy::Rename),
+        RepairAction::LinkReplaced => remedy(Remedy::ReplaceLink),
+        RepairAction::AttributeRemoved => remedy(Remedy::RemoveAttribute),
     };
-    item["action"] = action.into();
+    item["action"] = name.into();
     with_paths(item, paths)
 }
 

@@ -1,13 +1,15 @@
 //! Prints a check's findings as they come, so that their number costs no memory.
 
+mod describe;
 mod json;
 mod text;
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use cryptfs_tools::check::{Finding, Observer, Paths, Totals};
-use cryptfs_tools::repair::{Change, Watcher};
+use cryptfs_tools::Paths;
+use cryptfs_tools::check::{CheckObserver, CheckTotals, Finding};
+use cryptfs_tools::repair::{RepairAction, RepairObserver};
 use cryptfs_volume::Location;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
@@ -21,7 +23,7 @@ const TICK: Duration = Duration::from_millis(120);
 pub(super) struct CheckPrinter {
     console: Console,
     json: bool,
-    kept_folder: String,
+    quarantine: String,
     spinner: ProgressBar,
     /// In text, the entry whose heading was printed last. In JSON, whether the list has an item.
     last: Option<Paths>,
@@ -33,7 +35,7 @@ impl CheckPrinter {
         let mut printer = Self {
             console,
             json,
-            kept_folder: location.quarantine_name(),
+            quarantine: location.quarantine_name(),
             spinner: spinner(console, "checking"),
             last: None,
             failure: None,
@@ -69,7 +71,7 @@ impl CheckPrinter {
 }
 
 impl CheckReport for CheckPrinter {
-    fn end_of_findings(&mut self, totals: &Totals) {
+    fn end_of_findings(&mut self, totals: &CheckTotals) {
         self.spinner.finish_and_clear();
         let gap = if self.last.take().is_some() { "\n" } else { "" };
         self.print(&if self.json {
@@ -77,11 +79,11 @@ impl CheckReport for CheckPrinter {
         } else if self.console.quiet && totals.faults == 0 && totals.mending == 0 {
             String::new()
         } else {
-            gap.to_owned() + &text::totals(totals, &self.kept_folder)
+            gap.to_owned() + &text::totals(totals, &self.quarantine)
         });
     }
 
-    /// Here EPIPE counts too.
+    /// Unlike in `finish`, `EPIPE` is a failure here.
     fn check_printed(&mut self) -> Result<()> {
         self.failure.take().map_or(Ok(()), |error| Err(Diagnostic::cannot("write to standard output")(error)))
     }
@@ -94,7 +96,7 @@ impl CheckReport for CheckPrinter {
         } else {
             gap.to_owned() + &text::conclusion(&summary)
         });
-        // A reader such as `head` has seen all that it wants, and a fault matters more than a lost line.
+        // A reader such as `head` closes the pipe once it has seen enough. And the exit code must report a fault, not a lost line.
         self.failure.take_if(|error| error.kind() == ErrorKind::BrokenPipe || summary.remaining > 0);
         self.check_printed().map(|()| summary)
     }
@@ -111,12 +113,12 @@ fn spinner(console: Console, doing: &'static str) -> ProgressBar {
     spinner
 }
 
-impl Observer for CheckPrinter {
+impl CheckObserver for CheckPrinter {
     fn found(&mut self, paths: &Paths, finding: &Finding) {
         self.item(paths, || json::finding(paths, finding), || text::finding(finding));
     }
 
-    fn progress(&mut self, totals: &Totals) {
+    fn progress(&mut self, totals: &CheckTotals) {
         if !self.spinner.is_hidden() {
             let (files, faults) =
                 (output::count(totals.files, "file"), output::count(totals.faults, "fault"));
@@ -125,15 +127,15 @@ impl Observer for CheckPrinter {
     }
 }
 
-impl Watcher for CheckPrinter {
-    fn changed(&mut self, paths: &Paths, change: &Change) {
+impl RepairObserver for CheckPrinter {
+    fn acted(&mut self, paths: &Paths, action: &RepairAction) {
         if !self.json && self.last.is_none() {
             self.print("\n");
         }
-        self.item(paths, || json::change(paths, change), || text::change(change));
+        self.item(paths, || json::action(paths, action), || text::action(action));
     }
 
-    fn step(&mut self) -> io::Result<()> {
+    fn before_step(&mut self) -> io::Result<()> {
         if self.spinner.is_finished() {
             self.spinner = spinner(self.console, "repairing");
         }

@@ -7,8 +7,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::check::{self, Finding, Observer, Options, Paths};
-use cryptfs_tools::repair::{Change, Plan, Watcher};
+use cryptfs_tools::Paths;
+use cryptfs_tools::check::{self, CheckMode, CheckObserver, Finding};
+use cryptfs_tools::repair::{RepairAction, RepairObserver, RepairPlan};
 use cryptfs_volume::{Location, RootScan};
 use rustix::fs::{XattrFlags, setxattr};
 use test_support::{Run, Shell, as_root, descendants, noise};
@@ -17,20 +18,28 @@ use super::fixture::{Fixture, KEPT, PAGE, PAYLOAD, kept_in, misspell, pages, put
 use crate::covered_volume::unlock;
 
 /// Lets this many steps pass, and then fails one or ends the repair on the spot.
-struct StepLimit {
+struct StepLimit<'a> {
     steps: usize,
-    dies: bool,
+    /// The lower folder, if the repair is to die.
+    dies_in: Option<&'a Path>,
 }
 
-impl Watcher for StepLimit {
-    fn changed(&mut self, _: &Paths, _: &Change) {}
+/// The files that exist at the moment of a death. Unwinding removes a repair's temporary files, and a kill does not.
+type FilesAtDeath = Vec<(PathBuf, Vec<u8>)>;
 
-    fn step(&mut self) -> io::Result<()> {
+fn files_in(dir: &Path) -> FilesAtDeath {
+    let files = descendants(dir).into_iter().filter(|path| path.symlink_metadata().unwrap().is_file());
+    files.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+impl RepairObserver for StepLimit<'_> {
+    fn acted(&mut self, _: &Paths, _: &RepairAction) {}
+
+    fn before_step(&mut self) -> io::Result<()> {
         self.steps = self.steps.wrapping_sub(1);
-        match self.steps {
-            // A repair does nothing while it unwinds, so this is what a kill leaves.
-            usize::MAX if self.dies => panic::resume_unwind(Box::new(())),
-            usize::MAX => Err(ErrorKind::StorageFull.into()),
+        match (self.steps, self.dies_in) {
+            (usize::MAX, Some(dir)) => panic::resume_unwind(Box::new(files_in(dir))),
+            (usize::MAX, None) => Err(ErrorKind::StorageFull.into()),
             _ => Ok(()),
         }
     }
@@ -38,7 +47,7 @@ impl Watcher for StepLimit {
 
 struct NullObserver;
 
-impl Observer for NullObserver {
+impl CheckObserver for NullObserver {
     fn found(&mut self, _: &Paths, _: &Finding) {}
 }
 
@@ -50,9 +59,9 @@ fn check_says_that_an_unfinished_repair_needs_its_copies() {
         let location = Location::of(fixture.lower());
         let key = unlock(&location).for_writing(&RootScan::new(&location).unwrap()).unwrap();
         let is_mending = |steps| {
-            Plan::make(&key, false, &mut NullObserver)
+            RepairPlan::make(&key, false, &mut NullObserver)
                 .unwrap()
-                .carry_out(&mut StepLimit { steps, dies: false });
+                .carry_out(&mut StepLimit { steps, dies_in: None });
             fixture.check("", 26).total("mending") == 1
         };
         assert!((0..50).any(is_mending));
@@ -105,16 +114,16 @@ fn cut_at_every_step(dies: bool) {
         let fixture = wreck(shell);
         let locate = |dir: &Path| Location::of(dir);
         let key = unlock(&locate(&fixture.lower()));
-        let repair = |dir: &Path, cut: &mut StepLimit| {
+        let repair = |dir: &Path, cut: &mut StepLimit<'_>| {
             let key = key.for_writing(&RootScan::new(&locate(dir)).unwrap()).unwrap();
-            Plan::make(&key, false, &mut NullObserver).unwrap().carry_out(cut)
+            RepairPlan::make(&key, false, &mut NullObserver).unwrap().carry_out(cut)
         };
         let copy = |name: &str| {
             shell.program(&format!("cp -a disk/lower disk/{name}")).succeeds();
             shell.path("disk").join(name)
         };
         let never = usize::MAX - 1;
-        let (whole, mut count) = (copy("whole"), StepLimit { steps: never, dies });
+        let (whole, mut count) = (copy("whole"), StepLimit { steps: never, dies_in: None });
         assert_eq!(repair(&whole, &mut count), 0);
         let (steps, kept, entries) = (never - count.steps, kept_in(&whole), descendants(&whole).len());
         assert!(steps > 100 && kept.len() == 8, "{steps} steps, {} originals", kept.len());
@@ -128,13 +137,22 @@ fn cut_at_every_step(dies: bool) {
         let is_empty_folder = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut it| it.next().is_none());
         for (step, folder) in descendants(&whole).into_iter().filter(is_empty_folder).enumerate() {
             let dir = copy("trial");
-            let first =
-                panic::catch_unwind(AssertUnwindSafe(|| repair(&dir, &mut StepLimit { steps: step, dies })));
+            let mut cut = StepLimit { steps: step, dies_in: dies.then_some(&dir) };
+            let first = panic::catch_unwind(AssertUnwindSafe(|| repair(&dir, &mut cut)));
             assert_eq!(first.is_err(), dies, "step {step}");
+            for (path, bytes) in
+                first.err().into_iter().flat_map(|it| *it.downcast::<FilesAtDeath>().unwrap())
+            {
+                if !path.exists() {
+                    fs::write(path, bytes).unwrap();
+                }
+            }
             assert!(RootScan::new(&locate(&dir)).unwrap().header().is_ok(), "step {step}");
-            assert_eq!(repair(&dir, &mut StepLimit { steps: never, dies }), 0, "step {step}");
+            assert_eq!(repair(&dir, &mut StepLimit { steps: never, dies_in: None }), 0, "step {step}");
             assert_eq!(
-                check::check(&locate(&dir), key.key(), Options::default(), &mut NullObserver).unwrap().faults,
+                check::check(&locate(&dir), key.key(), CheckMode::default(), &mut NullObserver)
+                    .unwrap()
+                    .faults,
                 0
             );
             assert!(

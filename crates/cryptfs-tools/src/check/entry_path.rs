@@ -1,0 +1,77 @@
+//! The path of an entry, in clear and stored names. Entries share their folder's, so any depth is cheap.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Result;
+use std::iter::successors;
+use std::sync::Arc;
+
+use lowerfs::{Dir, StoredName};
+
+use crate::Paths;
+
+/// Stands for a clear name that is not known.
+pub(super) const UNKNOWN_NAME: &str = "?";
+
+#[derive(Clone)]
+pub(crate) struct EntryPath(Option<Arc<Component>>);
+
+struct Component {
+    parent: EntryPath,
+    stored: StoredName,
+    clear: OsString,
+}
+
+impl EntryPath {
+    pub(crate) const ROOT: Self = Self(None);
+
+    pub(super) fn child(&self, stored: StoredName, clear: impl Into<OsString>) -> Self {
+        Self(Some(Arc::new(Component { parent: self.clone(), stored, clear: clear.into() })))
+    }
+
+    /// The entry's folder, its stored name and its clear name. The root has none.
+    pub(crate) fn split(&self) -> Option<(&Self, &StoredName, &OsStr)> {
+        self.0.as_deref().map(|last| (&last.parent, &last.stored, &*last.clear))
+    }
+
+    pub(crate) fn is_root(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether one is a clone of the other.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+
+    pub(crate) fn paths(&self) -> Paths {
+        let components = self.components();
+        if components.is_empty() {
+            return Paths { clear: Some(".".into()), stored: ".".into() };
+        }
+        Paths {
+            clear: Some(components.iter().map(|it| &it.clear).collect()),
+            stored: components.iter().map(|it| it.stored.as_os_str()).collect(),
+        }
+    }
+
+    /// Opens this folder one name at a time, since its path may be longer than `PATH_MAX`.
+    pub(crate) fn open_dir(&self, root: &Dir) -> Result<Dir> {
+        self.components().iter().try_fold(root.clone(), |dir, next| dir.open_dir(&next.stored))
+    }
+
+    /// From the top down.
+    fn components(&self) -> Vec<&Component> {
+        let mut all = Vec::from_iter(successors(self.0.as_deref(), |last| last.parent.0.as_deref()));
+        all.reverse();
+        all
+    }
+}
+
+impl Drop for Component {
+    /// The derived drop would recurse once for each level.
+    fn drop(&mut self) {
+        let mut next = self.parent.0.take();
+        while let Some(mut component) = next.and_then(Arc::into_inner) {
+            next = component.parent.0.take();
+        }
+    }
+}
