@@ -6,6 +6,7 @@ mod holes;
 mod memory;
 mod model;
 mod names;
+mod resolver;
 mod write_order;
 
 use cryptfs_format::{Cipher, MasterKey, NameLimit, VolumeKey};

@@ -178,20 +178,22 @@ fn a_crash_does_not_seal_the_older_damage_of_files_that_were_written_to() {
 }
 
 #[test]
-fn a_users_mount_mends_files_that_their_mode_closes() {
+fn a_users_mount_mends_files_that_their_own_or_their_folders_mode_closes() {
     run(|sandbox| {
         let (user, bytes) = (User::nobody(), noise(1, 9 * PAGE));
         let mut view = user.run(|| sandbox.volume("lower").mount(""));
-        let stored = user.run(|| stored_by(&view, || write_synced(view.join("file"), &bytes)));
+        user.run(|| fs::create_dir(view.join("folder")).unwrap());
+        let stored = user.run(|| stored_by(&view, || write_synced(view.join("folder/file"), &bytes)));
         // However slow the machine is, this keeps the daemon from removing its intent log as idle.
-        let _writer = user.run(|| open_rw(view.join("file")));
+        let _writer = user.run(|| open_rw(view.join("folder/file")));
         crash(&mut view);
         lose(&stored, 4..9);
         chmod(&stored, 0);
+        chmod(stored.parent().unwrap(), 0o300);
         user.run(|| {
             let view = view.volume().mount_at(sandbox.folder("after"), "");
             assert_eq!(
-                (stat(view.join("file")).len(), mode(view.join("file"))),
+                (stat(view.join("folder/file")).len(), mode(view.join("folder/file"))),
                 (4 * PAGE as u64, "0".into())
             );
         });
