@@ -3,7 +3,7 @@
 //! Only the tag of the sealed name is stored as a name. The rest of it goes in front of the
 //! value, so that the longest clear name fits too.
 
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::siv::{NAME_STEP, NONCE_LEN, Siv, TAG_LEN};
 use crate::{MasterKey, NotAuthentic, encoding};
 
@@ -17,8 +17,8 @@ impl AttributeCipher {
     /// The cipher for a volume's attributes.
     pub fn new(master: &MasterKey) -> Self {
         Self {
-            names: Siv::new(master, Purpose::AttributeNames),
-            values: Siv::new(master, Purpose::AttributeValues),
+            names: Siv::new(master, SubkeyPurpose::AttributeNames),
+            values: Siv::new(master, SubkeyPurpose::AttributeValues),
         }
     }
 

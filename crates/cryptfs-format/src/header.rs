@@ -19,11 +19,11 @@ use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 
 use crate::kdf::{Cost, Factors, OutOfMemory};
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::{Cipher, FORMAT, MasterKey, NameLimit, NotAuthentic, Passphrase, VolumeKey, encoding, random};
 use envelope::{DERIVED_ONLY, Envelope, Seal};
 use fields::Fields;
-use slot::Slot;
+use slot::StoredSlot;
 
 pub use attempt::{Attempt, Offer, Shortfall};
 pub use change::{MAX_RETIRED, NewSlot};
@@ -52,7 +52,7 @@ pub struct Header {
     name_limit: NameLimit,
     volume_id: [u8; 16],
     generation: u64,
-    slots: Vec<Slot>,
+    slots: Vec<StoredSlot>,
     /// Sealed, or empty if there are none.
     retired: Vec<u8>,
 }
@@ -106,7 +106,7 @@ impl Header {
         Ok(Self::sealed(values, &key.master).expect("these are the values of a header"))
     }
 
-    /// Goes by way of the text, so that no header is made that could not be read again.
+    /// Builds the header by writing its text and parsing that, so that no header is made that could not be read again.
     fn sealed(values: Table, master: &MasterKey) -> Result<Self, HeaderError> {
         let mac = mac_of(&values, master).finalize().into_bytes().into();
         Self::parse(Self::from_values(values, mac)?.to_text().as_bytes())
@@ -142,7 +142,7 @@ impl Header {
         if tables.len() > MAX_SLOTS {
             return Err(HeaderError::OverCap(Cap::Slots));
         }
-        let slots: Vec<_> = tables.into_iter().map(Slot::read).collect::<Result<_, _>>()?;
+        let slots: Vec<_> = tables.into_iter().map(StoredSlot::read).collect::<Result<_, _>>()?;
         if slots.iter().map(|slot| slot.envelopes().len().max(1)).sum::<usize>() > MAX_SLOTS {
             return Err(HeaderError::OverCap(Cap::Slots));
         }
@@ -155,7 +155,7 @@ impl Header {
     }
 
     fn envelopes(&self) -> impl Iterator<Item = &Envelope> {
-        self.slots.iter().flat_map(Slot::envelopes)
+        self.slots.iter().flat_map(StoredSlot::envelopes)
     }
 
     /// Its volume and generation.
@@ -163,7 +163,7 @@ impl Header {
         Lineage { volume_id: self.volume_id, generation: self.generation }
     }
 
-    /// Its slots, in their order. Without the key nothing vouches for them, and recipients stay sealed.
+    /// Its slots, in their order. Without the key they are not authenticated, and recipients stay sealed.
     pub fn members(&self, key: Option<&VolumeKey>) -> Vec<Member> {
         let seal = key.map(|key| Seal::new(&key.master, self.volume_id));
         self.slots.iter().map(|slot| Member::of(slot, seal.as_ref())).collect()
@@ -217,7 +217,7 @@ impl Header {
 }
 
 fn mac_of(values: &Table, master: &MasterKey) -> Hmac<Sha256> {
-    Hmac::<Sha256>::new_from_slice(master.subkey::<32>(Purpose::HeaderMac).as_slice())
+    Hmac::<Sha256>::new_from_slice(master.subkey::<32>(SubkeyPurpose::HeaderMac).as_slice())
         .expect("HMAC takes any key")
         .chain_update(document::canonical(values))
 }

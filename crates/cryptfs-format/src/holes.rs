@@ -50,13 +50,13 @@ fn mask(index: PageIndex) -> u16 {
 /// What zero pages of a marked file are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Zeros {
-    /// The verdict holds for the zero pages among these.
+    /// `are_lost` holds for the zero pages among these.
     pub pages: Range<PageIndex>,
     /// Whether they once held data. Otherwise they are a hole.
     pub are_lost: bool,
 }
 
-/// Judges the zero page `index` of a marked file of `end` pages.
+/// Classifies the zero page `index` of a marked file of `end` pages.
 ///
 /// `probe` gives `None` for a zero page, and [`Neighbours::BOTH`] for one that is not authentic.
 /// `next_data` gives the first page from some index on that may not be a hole.

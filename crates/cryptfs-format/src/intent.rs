@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::MasterKey;
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::page::{FileId, Origin};
 use crate::siv::{Siv, TAG_LEN};
 use crate::size::{PageIndex, Stored};
@@ -41,7 +41,7 @@ impl Scope {
     /// Any change.
     pub const ANY: Self = Self { first: PageIndex::FIRST, shrinks: true };
 
-    /// The least that takes in both.
+    /// The smallest scope that includes both.
     pub fn union(self, other: Self) -> Self {
         Self { first: self.first.min(other.first), shrinks: self.shrinks || other.shrinks }
     }
@@ -50,7 +50,7 @@ impl Scope {
 /// What the entries of one log add up to.
 #[derive(Clone, Debug)]
 pub struct Intents {
-    /// That of the files which the mount made.
+    /// The origin in the IDs of the files that the mount made.
     pub origin: Origin,
     /// When the log was made, by the storage's clock, in seconds and nanoseconds.
     pub began: (i64, u32),
@@ -63,7 +63,7 @@ pub struct Intents {
 }
 
 impl Intents {
-    /// Those of a log that has just begun.
+    /// The intents of a log that has just begun.
     pub fn new(origin: Origin, began: (i64, u32)) -> Self {
         Self { origin, began, files: HashMap::new(), sizes: HashSet::new(), has_overflowed: false }
     }
@@ -94,7 +94,7 @@ pub struct IntentCipher(Siv);
 impl IntentCipher {
     /// The cipher for a volume's logs.
     pub fn new(master: &MasterKey) -> Self {
-        Self(Siv::new(master, Purpose::Intents))
+        Self(Siv::new(master, SubkeyPurpose::Intents))
     }
 
     /// Gives [`ENTRY_LEN`] bytes.

@@ -94,7 +94,7 @@ impl Cost {
         };
         let params =
             Params::new(self.memory_kib, self.passes, self.lanes, None).expect("`new` checked the cost");
-        // The last blocks give the result away, so the memory is ours to wipe.
+        // The result can be computed from the last blocks, so the memory is allocated here and wiped afterwards.
         let mut blocks = Zeroizing::new(Vec::new());
         blocks.try_reserve_exact(params.block_count()).map_err(|_| OutOfMemory { needed: self.memory() })?;
         blocks.resize(params.block_count(), Block::new());

@@ -11,7 +11,7 @@ use crate::secret::Secret;
 
 /// What a subkey is for. No subkey serves two purposes.
 #[derive(Clone, Copy)]
-pub(crate) enum Purpose {
+pub(crate) enum SubkeyPurpose {
     PagesAegis,
     PagesXChaCha,
     Names,
@@ -29,7 +29,7 @@ pub(crate) enum Purpose {
     Claims,
 }
 
-impl Purpose {
+impl SubkeyPurpose {
     fn label(self) -> &'static str {
         match self {
             Self::PagesAegis => "cryptfs 1 pages aegis-256",
@@ -70,7 +70,7 @@ impl MasterKey {
     /// A public value that tells this key from others and reveals nothing of it.
     pub fn fingerprint(&self) -> [u8; 16] {
         let mut fingerprint = [0; _];
-        self.expand(&[Purpose::Fingerprint.label().as_bytes()], &mut fingerprint);
+        self.expand(&[SubkeyPurpose::Fingerprint.label().as_bytes()], &mut fingerprint);
         fingerprint
     }
 
@@ -78,16 +78,16 @@ impl MasterKey {
     pub(crate) fn identity(&self, format: &str, settings: &[u8]) -> [u8; 32] {
         let mut identity = [0; _];
         self.expand(
-            &[Purpose::Identity.label().as_bytes(), format.as_bytes(), b"\0", settings],
+            &[SubkeyPurpose::Identity.label().as_bytes(), format.as_bytes(), b"\0", settings],
             &mut identity,
         );
         identity
     }
 
-    /// What the processes of one machine that have this key know each other by. It opens nothing, and is never stored.
+    /// A value by which the processes of one machine that have this key recognise each other. It opens nothing, and is never stored.
     pub fn claim_secret(&self) -> [u8; 32] {
         let mut secret = [0; _];
-        self.expand(&[Purpose::Claims.label().as_bytes()], &mut secret);
+        self.expand(&[SubkeyPurpose::Claims.label().as_bytes()], &mut secret);
         secret
     }
 
@@ -95,7 +95,7 @@ impl MasterKey {
         &self.0
     }
 
-    pub(crate) fn subkey<const N: usize>(&self, purpose: Purpose) -> Subkey<N> {
+    pub(crate) fn subkey<const N: usize>(&self, purpose: SubkeyPurpose) -> Subkey<N> {
         self.labelled(purpose.label())
     }
 

@@ -1,6 +1,6 @@
 //! Targets of symbolic links.
 
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::siv::{NONCE_LEN, Siv, TAG_LEN};
 use crate::{MasterKey, NotAuthentic, encoding};
 
@@ -10,7 +10,7 @@ pub struct LinkCipher(Siv);
 impl LinkCipher {
     /// The cipher for a volume's links.
     pub fn new(master: &MasterKey) -> Self {
-        Self(Siv::new(master, Purpose::Links))
+        Self(Siv::new(master, SubkeyPurpose::Links))
     }
 
     /// The stored target. `nonce` must be random.

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::siv::Siv;
 use crate::{MasterKey, NotAuthentic};
 
@@ -30,7 +30,7 @@ pub enum Kind {
     Retired = 5,
 }
 
-/// How far it has come.
+/// How far a move has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The new header may be written. No file has moved.
@@ -41,7 +41,7 @@ pub enum Phase {
     Moved = 3,
 }
 
-/// What a move is.
+/// The first part of a marker, which describes the move.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Head {
     /// From where to where.
@@ -63,7 +63,7 @@ impl Head {
     /// `other` is the source's key if both sides have one, and that key as at most 54 bytes.
     pub fn new(kind: Kind, lead: &MasterKey, other: Option<(&MasterKey, &[u8])>) -> Self {
         let (other, bytes) = other.map_or(([0; 16], &[][..]), |(key, bytes)| (key.fingerprint(), bytes));
-        let sealed = Siv::new(lead, Purpose::Moves).seal(&[&[kind as u8], &other], bytes);
+        let sealed = Siv::new(lead, SubkeyPurpose::Moves).seal(&[&[kind as u8], &other], bytes);
         Self {
             kind,
             phase: Phase::Begun,
@@ -77,7 +77,7 @@ impl Head {
 
     /// Proves that the holder of `lead` began the move, and gives the bytes of the other key.
     pub fn open(&self, lead: &MasterKey) -> Result<Zeroizing<Vec<u8>>, NotAuthentic> {
-        Siv::new(lead, Purpose::Moves)
+        Siv::new(lead, SubkeyPurpose::Moves)
             .open(&[&[self.kind as u8], &self.other], &self.sealed)
             .map(Zeroizing::new)
     }
@@ -119,7 +119,7 @@ impl Head {
 pub struct PathHash([u8; 16]);
 
 impl PathHash {
-    /// The root's.
+    /// The hash of the root.
     pub const ROOT: Self = Self([1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
 
     /// That of the folder with this stored name in this one.

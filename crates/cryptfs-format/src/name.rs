@@ -7,7 +7,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use crate::encoding::{self, encoded_len};
-use crate::key::{Purpose, Subkey};
+use crate::key::{Subkey, SubkeyPurpose};
 use crate::siv::{NAME_STEP, Siv, TAG_LEN};
 use crate::{MasterKey, NameLimit, NotAuthentic};
 
@@ -33,7 +33,7 @@ const UNFINISHED: [&str; 5] = [".partial", ".part", ".filepart", ".!sync", ".tmp
 pub struct FolderId(pub [u8; ID_LEN]);
 
 impl FolderId {
-    /// The ID that a stored name begins with, which nothing has vouched for yet.
+    /// The ID that a stored name begins with, which is not authenticated yet.
     pub fn claimed_by(stored: &[u8]) -> Option<Self> {
         encoding::decode(stored.get(..encoded_len(ID_LEN))?)?.try_into().ok().map(Self)
     }
@@ -70,8 +70,8 @@ impl NameCipher {
     /// The cipher for a volume's names.
     pub fn new(master: &MasterKey, limit: NameLimit) -> Self {
         Self {
-            siv: Siv::new(master, Purpose::Names),
-            folder_ids: master.subkey(Purpose::FolderIds),
+            siv: Siv::new(master, SubkeyPurpose::Names),
+            folder_ids: master.subkey(SubkeyPurpose::FolderIds),
             limit: limit.get().into(),
         }
     }

@@ -5,12 +5,12 @@ use std::ops::Range;
 use aegis::aegis256::Aegis256;
 use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
 
-use crate::key::{Purpose, Subkey};
+use crate::key::{Subkey, SubkeyPurpose};
 use crate::size::PageIndex;
 pub use crate::size::{PAGE_LEN, PAYLOAD_LEN};
 use crate::{Cipher, MasterKey, NotAuthentic, random};
 
-/// Where they lie in the page.
+/// Where the clear bytes lie in a page.
 pub const PAYLOAD: Range<usize> = HEAD_LEN..HEAD_LEN + PAYLOAD_LEN;
 
 const ID: Range<usize> = 0..16;
@@ -67,7 +67,7 @@ impl FileId {
     }
 }
 
-/// What a page says of itself.
+/// The authenticated fields of a page, beside its payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
     /// The file that it belongs to.
@@ -97,8 +97,8 @@ impl PageCipher {
     /// The cipher for a volume's pages.
     pub fn new(master: &MasterKey, cipher: Cipher) -> Self {
         let purpose = match cipher {
-            Cipher::Aegis256 => Purpose::PagesAegis,
-            Cipher::XChaCha20Poly1305 => Purpose::PagesXChaCha,
+            Cipher::Aegis256 => SubkeyPurpose::PagesAegis,
+            Cipher::XChaCha20Poly1305 => SubkeyPurpose::PagesXChaCha,
         };
         Self { cipher, key: master.subkey(purpose) }
     }

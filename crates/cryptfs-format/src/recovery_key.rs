@@ -13,7 +13,7 @@ pub(crate) const PARTS_LEN: usize = 2 + 32;
 /// Bech32m is sure to catch four wrong characters only in a text of up to 90.
 const TEXT_LEN: usize = 70;
 
-/// A volume's key as people keep it. Nothing says yet which volume it belongs to.
+/// A volume's key as people keep it. It has not yet been verified against a volume.
 #[derive(Clone, Debug)]
 pub struct RecoveryKey(VolumeKey);
 

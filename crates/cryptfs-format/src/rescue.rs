@@ -46,7 +46,7 @@ pub fn with_folder_id(stored: &[u8], id: FolderId) -> Option<Vec<u8>> {
     Some([front.as_bytes(), stored.get(front.len()..)?].concat())
 }
 
-/// The file ID that a stored page begins with, which nothing has vouched for yet.
+/// The file ID that a stored page begins with, which is not authenticated yet.
 pub fn claimed_file(page: &Page) -> FileId {
     FileId(*page.first_chunk().expect("a page is longer than an ID"))
 }

@@ -18,7 +18,7 @@ pub fn keys_are_locked() -> bool {
 /// Locks are on whole pages and do not nest, so its pages hold nothing else. The size of a page is
 /// known only at run time: empty slots take the value to the start of one, and spare room follows it.
 pub(crate) struct Secret<T> {
-    /// Goes before the memory does.
+    /// It is dropped first, so the pages are unlocked before they are freed.
     lock: Option<LockGuard>,
     slots: Vec<Option<T>>,
 }

@@ -3,7 +3,7 @@
 use aes_siv::KeyInit;
 use aes_siv::siv::Aes256Siv;
 
-use crate::key::{Purpose, Subkey};
+use crate::key::{Subkey, SubkeyPurpose};
 use crate::{MasterKey, NotAuthentic};
 
 pub(crate) const TAG_LEN: usize = 16;
@@ -14,7 +14,7 @@ pub(crate) const NAME_STEP: usize = 16;
 pub(crate) struct Siv(Subkey<64>);
 
 impl Siv {
-    pub(crate) fn new(master: &MasterKey, purpose: Purpose) -> Self {
+    pub(crate) fn new(master: &MasterKey, purpose: SubkeyPurpose) -> Self {
         Self(master.subkey(purpose))
     }
 

@@ -1,5 +1,5 @@
-//! Decides which file a stored file's pages belong to, so that a few stray pages cannot disown
-//! the rest.
+//! Decides which file a stored file's pages belong to, so that a few pages of another file cannot make
+//! the rest count as foreign.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -57,7 +57,7 @@ pub fn decide<E>(
         next = index + 1;
     }
     match (majority(votes), unreadable) {
-        // A fresh ID would disown pages that only a passing fault has hidden.
+        // The read error may pass. If the caller chose a fresh ID now, those pages would then count as foreign.
         (None, Some(error)) => Err(error),
         (id, _) => Ok(id),
     }

@@ -23,7 +23,7 @@ impl ConflictIndex {
     }
 
     /// The entries that have been seen with a hash in `name`.
-    pub(crate) fn recall(&self, name: &[u8]) -> Vec<StoredName> {
+    pub(crate) fn lookup(&self, name: &[u8]) -> Vec<StoredName> {
         ConflictHash::all_in(name).filter_map(|hash| self.0.get(&hash).cloned()).collect()
     }
 

@@ -8,11 +8,11 @@ use wrapfs::StoredName;
 
 /// The entries of a folder that have been found to be this key's, and have no clear name.
 ///
-/// An entry stays here while it exists. Emptying it takes the evidence away, and `rm -r` must still find it.
+/// An entry stays here while it exists. Once it is emptied, its contents no longer prove whose it is, and `rm -r` must still find it.
 #[derive(Default)]
 pub(crate) struct MadeUpIndex {
     entries: BTreeMap<Vec<u8>, StoredName>,
-    /// Whether every entry has been judged, and none has changed from outside since.
+    /// Whether every entry has been resolved, and none has changed from outside since.
     pub(crate) is_complete: bool,
 }
 
@@ -21,7 +21,7 @@ impl MadeUpIndex {
         !self.entries.is_empty() && self.entries.contains_key(&first_name(stored))
     }
 
-    pub(crate) fn recall(&self, name: &[u8]) -> Option<StoredName> {
+    pub(crate) fn lookup(&self, name: &[u8]) -> Option<StoredName> {
         self.entries.get(name).cloned()
     }
 
@@ -40,8 +40,8 @@ impl MadeUpIndex {
         Ok(first_name(stored))
     }
 
-    /// For an entry that has changed from outside. Gives the names that it has had or may get.
-    pub(crate) fn outdate(&mut self, stored: &StoredName) -> Vec<Vec<u8>> {
+    /// Invalidates the index for an entry that has changed from outside. Gives the names that it has had or may get.
+    pub(crate) fn invalidate(&mut self, stored: &StoredName) -> Vec<Vec<u8>> {
         self.is_complete = false;
         let further =
             made_up_names(stored.as_bytes()).skip(1).take_while(|name| self.entries.contains_key(name));

@@ -6,76 +6,76 @@ use std::ops::Range;
 use parking_lot::{Condvar, Mutex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum RangeMode {
     Shared,
     Exclusive,
 }
 
 #[derive(Default)]
 pub(crate) struct RangeLock<Index> {
-    queue: Mutex<Queue<Index>>,
+    queue: Mutex<RangeQueue<Index>>,
     released: Condvar,
 }
 
 #[derive(Default)]
-struct Queue<Index> {
-    /// Held and waiting alike, oldest first. There is at most one for each thread.
-    claims: Vec<Claim<Index>>,
+struct RangeQueue<Index> {
+    /// Granted and waiting alike, oldest first. There is at most one for each thread.
+    requests: Vec<RangeRequest<Index>>,
     tickets: u64,
 }
 
-struct Claim<Index> {
+struct RangeRequest<Index> {
     ticket: u64,
     range: Range<Index>,
-    mode: Mode,
+    mode: RangeMode,
 }
 
-pub(crate) struct Held<'a, Index> {
+pub(crate) struct RangeGuard<'a, Index> {
     lock: &'a RangeLock<Index>,
     ticket: u64,
 }
 
 impl<Index: Copy + Ord> RangeLock<Index> {
-    pub(crate) fn lock(&self, range: Range<Index>, mode: Mode) -> Held<'_, Index> {
+    pub(crate) fn lock(&self, range: Range<Index>, mode: RangeMode) -> RangeGuard<'_, Index> {
         let mut queue = self.queue.lock();
         queue.tickets += 1;
         let ticket = queue.tickets;
-        queue.claims.push(Claim { ticket, range: range.clone(), mode });
-        let blocks = |earlier: &Claim<Index>| {
+        queue.requests.push(RangeRequest { ticket, range: range.clone(), mode });
+        let blocks = |earlier: &RangeRequest<Index>| {
             earlier.ticket < ticket
                 && earlier.range.start < range.end
                 && range.start < earlier.range.end
-                && (mode, earlier.mode) != (Mode::Shared, Mode::Shared)
+                && (mode, earlier.mode) != (RangeMode::Shared, RangeMode::Shared)
         };
-        while queue.claims.iter().any(blocks) {
+        while queue.requests.iter().any(blocks) {
             self.released.wait(&mut queue);
         }
-        Held { lock: self, ticket }
+        RangeGuard { lock: self, ticket }
     }
 
     /// Locks what `range` gives for the file's size, which may change while this waits. Returns
     /// the size under the lock.
     pub(crate) fn lock_by_size(
         &self,
-        mode: Mode,
+        mode: RangeMode,
         size: impl Fn() -> Result<u64>,
         range: impl Fn(u64) -> Range<Index>,
-    ) -> Result<(Held<'_, Index>, u64)> {
+    ) -> Result<(RangeGuard<'_, Index>, u64)> {
         loop {
             let wanted = range(size()?);
-            let held = self.lock(wanted.clone(), mode);
+            let guard = self.lock(wanted.clone(), mode);
             let size = size()?;
             let needed = range(size);
             if wanted.start <= needed.start && needed.end <= wanted.end {
-                return Ok((held, size));
+                return Ok((guard, size));
             }
         }
     }
 }
 
-impl<Index> Drop for Held<'_, Index> {
+impl<Index> Drop for RangeGuard<'_, Index> {
     fn drop(&mut self) {
-        self.lock.queue.lock().claims.retain(|claim| claim.ticket != self.ticket);
+        self.lock.queue.lock().requests.retain(|request| request.ticket != self.ticket);
         self.lock.released.notify_all();
     }
 }

@@ -28,7 +28,7 @@ impl FileId {
         Self(random::public())
     }
 
-    /// The ID in a header that gocryptfs would accept. Only a block that opens vouches for it.
+    /// The ID in a header that gocryptfs would accept. It is authentic only once a block opens with it.
     pub fn from_header(header: &[u8]) -> Option<Self> {
         let id = header.strip_prefix(&FORMAT.to_be_bytes())?.try_into().ok()?;
         (id != [0; 16]).then_some(Self(id))

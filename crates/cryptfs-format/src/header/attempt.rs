@@ -16,11 +16,11 @@ type Bytes = Zeroizing<[u8; 32]>;
 /// A secret to try.
 #[derive(Clone, Copy)]
 pub enum Offer<'a> {
-    /// For slots and shares of exactly their kind.
+    /// A passphrase, a key file or both, for slots and shares of exactly that kind.
     Factors(&'a Factors),
     /// The same, for shares only.
     ShareFactors(&'a Factors),
-    /// For those of a public key.
+    /// An age identity, for the slots and shares of a public key.
     Identity(&'a dyn age::Identity),
 }
 
@@ -29,9 +29,9 @@ pub enum Offer<'a> {
 pub struct Shortfall {
     /// The slot's label.
     pub label: SlotLabel,
-    /// How many have.
+    /// How many shares have opened.
     pub opened: usize,
-    /// How many it takes.
+    /// How many shares it needs.
     pub threshold: usize,
     /// Whether one of the rest takes a passphrase.
     pub takes_passphrase: bool,
@@ -48,7 +48,7 @@ pub struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    /// Passes over derivations that need more than `memory` bytes.
+    /// An attempt that skips derivations that need more than `memory` bytes.
     pub fn new(header: &'a Header, memory: u64) -> Self {
         let shares = vec![BTreeMap::new(); header.slots.len()];
         Self { header, memory, shares, failure: UnlockError::WrongPassphrase, complaint: None }

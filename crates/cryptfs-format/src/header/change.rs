@@ -1,4 +1,4 @@
-//! What a holder of the key can make of a header. The key must have come from that header's check.
+//! Changes to a header's slots and master key. The key that each takes must have been verified against that header.
 
 use toml::{Table, Value};
 use zeroize::Zeroizing;
@@ -8,7 +8,7 @@ use super::{
     Access, Cap, Header, HeaderError, Holder, MAX_LEN, RETIRED, Seal, SlotIndex, SlotLabel, WrapError,
 };
 use crate::kdf::{Factors, OutOfMemory};
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::recovery_key::{self, PARTS_LEN};
 use crate::siv::{NONCE_LEN, Siv, TAG_LEN};
 use crate::{Passphrase, VolumeKey, encoding, random};
@@ -16,7 +16,7 @@ use crate::{Passphrase, VolumeKey, encoding, random};
 /// The most retired keys that a header keeps. Past it, the oldest goes.
 pub const MAX_RETIRED: usize = 64;
 pub(super) const MAX_RETIRED_LEN: usize = NONCE_LEN + TAG_LEN + MAX_RETIRED * PARTS_LEN;
-/// What a new slot must leave free, since wrapping anew can take more room, and retired keys do.
+/// The bytes that a new slot must leave free for a later rekey, whose wrapped and retired keys take more room.
 const RESERVE: usize = 32 << 10;
 
 /// A slot that has its key and lacks only a label and a place.
@@ -134,12 +134,12 @@ impl Header {
         for key in [old].into_iter().chain(&self.retired_keys(old)).take(MAX_RETIRED) {
             retired.extend_from_slice(recovery_key::parts_of(key).as_slice());
         }
-        let cipher = Siv::new(&new.master, Purpose::RetiredKeys);
+        let cipher = Siv::new(&new.master, SubkeyPurpose::RetiredKeys);
         let retired = cipher.seal_with_nonce(&self.volume_id, random::public(), &retired);
 
         let mut values = self.values.clone();
         values["slot"] = slots.into();
-        // A member who set the highest number must not keep the others from shutting them out.
+        // A member could set the highest generation number. That must not block the rekey that shuts them out.
         values["generation"] = i64::try_from(self.generation + 1).unwrap_or(i64::MAX).into();
         values["cipher"] = new.cipher.name().into();
         values["name_limit"] = new.name_limit.get().into();
@@ -149,7 +149,7 @@ impl Header {
 
     /// The keys of earlier generations, the latest first.
     pub fn retired_keys(&self, key: &VolumeKey) -> Vec<VolumeKey> {
-        let cipher = Siv::new(&key.master, Purpose::RetiredKeys);
+        let cipher = Siv::new(&key.master, SubkeyPurpose::RetiredKeys);
         let clear =
             Zeroizing::new(cipher.open_with_nonce(&self.volume_id, &self.retired).unwrap_or_default());
         clear.chunks(PARTS_LEN).filter_map(recovery_key::from_parts).collect()

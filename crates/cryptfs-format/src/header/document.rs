@@ -42,7 +42,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Table, HeaderError> {
     }
 }
 
-/// A later format's checksum would cover its own number, so one that fits ours shows a changed digit.
+/// A later format's checksum would cover its own number. If the checksum fits format 1, the number itself is damaged.
 fn was_of_this_format(mut values: Table) -> bool {
     values.insert("format".into(), FORMAT.into());
     values.remove(CHECKSUM) == Some(checksum_of(&values))
@@ -55,7 +55,7 @@ fn declared_format(text: &str) -> Option<u64> {
     line.parse::<Table>().ok()?.get("format")?.as_integer()?.try_into().ok()
 }
 
-/// Must hold of any text that is given to the parser.
+/// Whether the text is within the caps on values and nesting. No other may be given to the parser.
 fn is_within_caps(text: &str) -> bool {
     let dots = Source::new(text).lex().filter(|token| token.kind() == TokenKind::Dot);
     text.matches(PUNCTUATION).count() <= MAX_PUNCTUATION && dots.count() <= MAX_KEY_DOTS

@@ -11,7 +11,7 @@ use super::fields::{self, Fields};
 use super::holder::{Derivation, Holder, HolderKind};
 use super::{Cap, HeaderError, WrapError};
 use crate::kdf::Cost;
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::siv::Siv;
 use crate::{MasterKey, encoding, random};
 
@@ -21,13 +21,13 @@ const MAX_DERIVED_LEN: usize = 2048;
 /// Post-quantum recipients and the largest RSA keys take under half of this.
 const MAX_PUBLIC_LEN: usize = 8192;
 
-/// Makes the age file of some bytes for a public key. It is the caller's, since it may run a plugin.
+/// Makes the age file of some bytes for a public key. The caller supplies it, since it may run a plugin.
 pub type Wrap<'a> = &'a dyn Fn(&str, &[u8]) -> Result<Vec<u8>, WrapError>;
 
-/// For headers whose holders are all derived.
+/// A [`Wrap`] for headers whose holders are all derived from secrets, and so need no public key.
 pub(super) const DERIVED_ONLY: Wrap<'static> = &|_, _| Err(WrapError::BadRecipient);
 
-/// Keeps a volume's recipients from those who lack its key.
+/// Encrypts a volume's recipients, so that only holders of its key can read them.
 pub(super) struct Seal {
     cipher: Siv,
     volume_id: [u8; 16],
@@ -35,7 +35,7 @@ pub(super) struct Seal {
 
 impl Seal {
     pub(super) fn new(master: &MasterKey, volume_id: [u8; 16]) -> Self {
-        Self { cipher: Siv::new(master, Purpose::Recipients), volume_id }
+        Self { cipher: Siv::new(master, SubkeyPurpose::Recipients), volume_id }
     }
 }
 
@@ -111,7 +111,7 @@ impl Envelope {
         Decryptor::new_buffered(&self.wrapped_key[..]).is_ok()
     }
 
-    /// The bytes inside, which the header's MAC has yet to vouch for.
+    /// The bytes inside, which are not authentic until the header's MAC has been verified with them.
     pub(super) fn open(&self, identity: &dyn age::Identity) -> Result<Zeroizing<[u8; 32]>, DecryptError> {
         let decryptor =
             Decryptor::new_buffered(&self.wrapped_key[..]).map_err(|_| DecryptError::InvalidHeader)?;

@@ -1,10 +1,10 @@
-//! A slot as people and their records know it.
+//! The description of a slot, for listings and for the record of trusted slots.
 
 use sha2::{Digest, Sha256};
 use toml::Value;
 
 use super::envelope::Seal;
-use super::slot::Slot;
+use super::slot::StoredSlot;
 use super::{HolderKind, SlotLabel, document, fields};
 use crate::encoding;
 
@@ -19,12 +19,12 @@ pub struct Member {
     pub threshold: Option<u8>,
     /// What opens it or its shares, each with its public key if it has one and the master key was at hand.
     pub holders: Vec<(HolderKind, Option<String>)>,
-    /// Covers the label and who can open the slot, and outlasts a change of the master key. It takes that key.
+    /// A hash of the label and of who can open the slot, which a rekey does not change. It needs the master key.
     pub fingerprint: Option<[u8; 16]>,
 }
 
 impl Member {
-    pub(super) fn of(slot: &Slot, seal: Option<&Seal>) -> Self {
+    pub(super) fn of(slot: &StoredSlot, seal: Option<&Seal>) -> Self {
         let (mut holders, mut recipients) = (Vec::new(), Vec::new());
         for envelope in slot.envelopes() {
             let holder = seal.and_then(|seal| envelope.holder(seal));

@@ -42,7 +42,7 @@ impl SlotLabel {
 /// Who is to open a slot.
 #[derive(Clone)]
 pub struct Access {
-    /// Without one, there is one holder.
+    /// `None` if there is only one holder.
     threshold: Option<u8>,
     holders: Vec<Holder>,
 }
@@ -75,7 +75,7 @@ impl Access {
             return Envelope::write(&self.holders[0], master.bytes(), seal, wrap);
         };
         let mut shares = Vec::new();
-        // The dealer counts from 1, and puts that number first. Here a share's place gives it.
+        // The library numbers shares from 1, and puts that number first. It is not stored, since a share's position gives it.
         for (holder, share) in self.holders.iter().zip(Sharks(threshold).dealer(master.bytes())) {
             let share = Zeroizing::new(Vec::from(&share));
             shares.push(Value::from(Envelope::write(holder, &share[1..], seal, wrap)?));
@@ -93,7 +93,7 @@ fn is_threshold_of(threshold: u8, shares: usize) -> bool {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Slot {
+pub(super) struct StoredSlot {
     pub(super) label: SlotLabel,
     pub(super) kind: String,
     body: Body,
@@ -107,7 +107,7 @@ enum Body {
     Unknown,
 }
 
-impl Slot {
+impl StoredSlot {
     pub(super) fn read(fields: Fields<'_>) -> Result<Self, HeaderError> {
         let label = SlotLabel::new(fields.text("label")?).ok_or(fields::invalid("label"))?;
         let kind = fields.text("kind")?;

@@ -44,7 +44,7 @@ fn recipient(header: &Header) -> Vec<u8> {
     let fields = Fields::of(&header.values);
     let sealed: Vec<u8> = fields.tables("slot").unwrap()[0].bytes("recipient").unwrap();
     let volume_id: [u8; 16] = fields.bytes("volume_id").unwrap();
-    Siv::new(&master(), Purpose::Recipients).open_with_nonce(&volume_id, &sealed).unwrap()
+    Siv::new(&master(), SubkeyPurpose::Recipients).open_with_nonce(&volume_id, &sealed).unwrap()
 }
 
 #[test]

@@ -5,7 +5,7 @@ use toml::Table;
 use super::master;
 use crate::attribute::AttributeCipher;
 use crate::intent::{Entry, IntentCipher, Scope};
-use crate::key::Purpose;
+use crate::key::SubkeyPurpose;
 use crate::link::{self, LinkCipher};
 use crate::name::{self, FolderId, NameCipher, OpenedName};
 use crate::page::{FileId, Label, Origin, PAGE_LEN, PAYLOAD, Page, PageCipher};
@@ -53,7 +53,7 @@ impl Vector {
 
 #[test]
 fn subkeys() {
-    use Purpose::*;
+    use SubkeyPurpose::*;
     assert_eq!(Vector(file()).bytes("master"), master().bytes());
     let short = |purpose| master().subkey::<32>(purpose).to_vec();
     let long = |purpose| master().subkey::<64>(purpose).to_vec();

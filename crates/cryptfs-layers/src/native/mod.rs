@@ -25,14 +25,14 @@ use self::contents::{Contents, FileState, SyncedPages};
 use self::names::FolderState;
 pub use self::names::NativeNames;
 use self::other_keys::OtherKeys;
+use self::policy::IntegrityPolicy;
 pub use self::policy::IntentLog;
-use self::policy::Policy;
 use self::probe::NativeProbe;
 use crate::damage;
 use crate::probe::{ContentProbe, Ownership, QUICK, THOROUGH};
 use crate::resolver::{Resolved, Resolver};
 
-/// Attributes in other namespaces are for the kernel to read, and pass through.
+/// The kernel itself must read the xattrs of other namespaces, so they pass through.
 const USER: &[u8] = b"user.";
 
 /// Format 1 under one key.
@@ -43,7 +43,7 @@ pub struct Native {
     attributes: AttributeCipher,
     synced: SyncedPages,
     other_keys: OtherKeys,
-    policy: Policy,
+    policy: IntegrityPolicy,
 }
 
 impl Native {
@@ -56,7 +56,7 @@ impl Native {
             attributes: AttributeCipher::new(&key.master),
             synced: SyncedPages::new(),
             other_keys: OtherKeys::default(),
-            policy: Policy::default(),
+            policy: IntegrityPolicy::default(),
         }
     }
 
@@ -79,19 +79,19 @@ impl Native {
         self
     }
 
-    /// Announces every change to `log`.
+    /// Records every change in `log` before it is made.
     pub fn logging(mut self, log: Box<dyn IntentLog>) -> Self {
         self.policy.log = Some(log);
         self
     }
 
     /// Reads the files that these logs of dead mounts name as if they had been mended.
-    pub fn excusing(mut self, crashes: Vec<Intents>) -> Self {
-        self.policy.crashes = crashes;
+    pub fn excusing(mut self, dead_logs: Vec<Intents>) -> Self {
+        self.policy.dead_logs = dead_logs;
         self
     }
 
-    /// Fails unless the end marks vouch for the clear `size`.
+    /// Fails unless the end marks agree with the clear `size`.
     pub(crate) fn check_ending(&self, file: &FileState, below: &dyn LowerFile, size: u64) -> Result<()> {
         if size == 0 { Ok(()) } else { self.contents(file, below).check_ending(size) }
     }

@@ -1,4 +1,4 @@
-//! How closely a file's ending and zero pages are held to what was sealed.
+//! Decides how strictly a file's ending and zero pages are verified, from the mount's options and the intent logs.
 
 use std::collections::HashSet;
 use std::io::Result;
@@ -25,10 +25,10 @@ pub trait IntentLog: Send + Sync {
 
 /// What reads refuse, besides pages that do not authenticate.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scrutiny {
+pub(super) enum Strictness {
     /// Nothing, since a crash or a failed change has left the file as it is.
     Crashed,
-    /// An ending that only a cut leaves. Release 0.1.0 wrote the file, and kept no log of its crashes.
+    /// Only an ending that no crash can leave, which shows that the file was cut. Release 0.1.0 wrote the file, and kept no log of its crashes.
     Unmarked,
     /// Any wrong ending, and zero pages that are no hole.
     Marked,
@@ -36,54 +36,54 @@ pub(super) enum Scrutiny {
     Strict,
 }
 
-impl Scrutiny {
-    /// Whether some wrong endings read.
+impl Strictness {
+    /// Whether some wrong endings are accepted.
     pub(super) fn is_lenient(self) -> bool {
         matches!(self, Self::Crashed | Self::Unmarked)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Policy {
+pub(super) struct IntegrityPolicy {
     pub(super) strict: bool,
-    /// Whether a wrong ending is only noted, so that every authentic byte can be read.
+    /// Whether a wrong ending is only recorded, so that every authentic byte can be read.
     pub(super) salvages: bool,
     /// Whether the volume's ID has the mark. It decides for a file with no authentic page.
     pub(super) volume_is_marked: bool,
     /// The logs of mounts that have crashed, and whose files have not been mended.
-    pub(super) crashes: Vec<Intents>,
+    pub(super) dead_logs: Vec<Intents>,
     pub(super) log: Option<Box<dyn IntentLog>>,
     /// The files that a failed change has left half done. `None` stands for those that it left without a page.
     half_done: RwLock<HashSet<Option<FileId>>>,
 }
 
-impl Policy {
-    pub(super) fn scrutiny(&self, id: Option<FileId>) -> Scrutiny {
+impl IntegrityPolicy {
+    pub(super) fn strictness(&self, id: Option<FileId>) -> Strictness {
         if self.strict {
-            Scrutiny::Strict
-        } else if self.crashes.iter().any(|crash| id.is_none_or(|id| crash.scope(id).is_some()))
+            Strictness::Strict
+        } else if self.dead_logs.iter().any(|log| id.is_none_or(|id| log.scope(id).is_some()))
             || self.half_done.read().contains(&id)
         {
-            Scrutiny::Crashed
+            Strictness::Crashed
         } else if id.map_or(self.volume_is_marked, FileId::is_marked)
-            && !self.crashes.iter().any(|crash| crash.has_overflowed)
+            && !self.dead_logs.iter().any(|log| log.has_overflowed)
         {
-            Scrutiny::Marked
+            Strictness::Marked
         } else {
-            Scrutiny::Unmarked
+            Strictness::Unmarked
         }
     }
 
     /// Whether zeros or a wrong mark at the file's end are what a crash has kept from the disk.
     pub(super) fn may_lack_its_end(&self, id: Option<FileId>) -> bool {
-        let scope_in = |crash: &Intents| id.map_or(Some(Scope::WRITE), |id| crash.scope(id));
-        let scope = self.crashes.iter().filter_map(scope_in).reduce(Scope::union);
+        let scope_in = |log: &Intents| id.map_or(Some(Scope::WRITE), |id| log.scope(id));
+        let scope = self.dead_logs.iter().filter_map(scope_in).reduce(Scope::union);
         !self.strict && scope.is_some_and(|scope| !scope.shrinks)
     }
 
     /// The ID for a file of `size` bytes that has no authentic page.
     pub(super) fn new_id(&self, size: u64) -> FileId {
-        if size > 0 && self.scrutiny(None).is_lenient() {
+        if size > 0 && self.strictness(None).is_lenient() {
             // Under a marked ID, the zeros that it has would no longer read.
             return FileId::unmarked();
         }
@@ -96,7 +96,12 @@ impl Policy {
 
     /// Runs the part of a change that leaves the file as a crash would if it fails. The file then stays
     /// usable, and the next mount mends it. `size` is the size that it is to have.
-    pub(super) fn finishing(&self, id: FileId, size: u64, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(super) fn or_mark_half_done(
+        &self,
+        id: FileId,
+        size: u64,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         work().inspect_err(|_| {
             self.half_done.write().extend([Some(id), (size > 0).then_some(id)]);
             self.announce(id, size, Scope::ANY, &|| true);

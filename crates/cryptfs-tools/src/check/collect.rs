@@ -19,7 +19,7 @@ pub(super) enum JobResult<C: FormatChecker> {
     LargeFile(EntryReport<C>, Arc<File>, Box<FileLayout<C::FileId>>),
 }
 
-pub(super) struct Collector<'a, C: FormatChecker> {
+pub(super) struct ResultCollector<'a, C: FormatChecker> {
     pub(super) checker: &'a C,
     pub(super) mounted: bool,
     pub(super) totals: CheckTotals,
@@ -29,7 +29,7 @@ pub(super) struct Collector<'a, C: FormatChecker> {
     parts: Result<PageScan>,
 }
 
-impl<'a, C: FormatChecker> Collector<'a, C> {
+impl<'a, C: FormatChecker> ResultCollector<'a, C> {
     pub(super) fn new(
         checker: &'a C,
         mounted: bool,

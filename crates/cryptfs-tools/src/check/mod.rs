@@ -29,7 +29,7 @@ use cryptfs_volume::names::{MENDING_SUFFIX, tag_of};
 use cryptfs_volume::{Error, Key, Location, NameMatch, RootScan};
 use lowerfs::{Dir, known_name};
 
-use self::collect::Collector;
+use self::collect::ResultCollector;
 pub(crate) use self::entry_path::EntryPath;
 pub(crate) use self::entry_report::FaultyEntry;
 pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, Remedy};
@@ -61,7 +61,7 @@ pub fn check(
         Key::Gocryptfs(key) => GocryptfsChecker::new(key, location),
     };
     let (scan, forget) = (scan_root(location)?, &mut drop);
-    let mut collector = Collector::new(&checker, mode.mounted, observer, forget);
+    let mut collector = ResultCollector::new(&checker, mode.mounted, observer, forget);
     if let Some((paths, finding)) = checker.check_config(location) {
         collector.report(&paths, &finding);
     }
@@ -86,7 +86,7 @@ pub(crate) fn check_native(
     remember: &mut dyn FnMut(FaultyEntry<FileAnalysis>),
 ) -> Result<NativeCheck, Error> {
     let (scan, checker) = (scan_root(location)?, NativeChecker::new(key, mode.strict));
-    let mut collector = Collector::new(&checker, mode.mounted, observer, remember);
+    let mut collector = ResultCollector::new(&checker, mode.mounted, observer, remember);
     let headers = header::check(&scan, key);
     headers.iter().for_each(|bad| collector.report(&bad.paths, &bad.finding));
     header::for_each_copy(&scan, |paths, finding| collector.report(paths, finding));

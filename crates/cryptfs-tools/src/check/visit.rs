@@ -15,7 +15,7 @@ use lowerfs::{
 };
 use rustix::fs::OFlags;
 
-use super::collect::{Collector, JobResult};
+use super::collect::{JobResult, ResultCollector};
 use super::entry_path::{EntryPath, UNKNOWN_NAME};
 use super::entry_report::{EntryReport, wait_for_writer};
 use super::finding::{Fault, Finding};
@@ -35,12 +35,16 @@ struct Visitor<'a, 'scope, 'checker, C: FormatChecker> {
     checker: &'scope C,
     layout: &'a VolumeLayout,
     pool: OrderedPool<'scope, JobResult<C>>,
-    collector: &'a mut Collector<'checker, C>,
+    collector: &'a mut ResultCollector<'checker, C>,
     /// Files that have been read, by device and inode, with how many of their hard links are still to come.
     links: HashMap<(u64, u64), u32>,
 }
 
-pub(super) fn tree<C: FormatChecker>(root: &Dir, layout: &VolumeLayout, collector: &mut Collector<'_, C>) {
+pub(super) fn tree<C: FormatChecker>(
+    root: &Dir,
+    layout: &VolumeLayout,
+    collector: &mut ResultCollector<'_, C>,
+) {
     let checker = collector.checker;
     std::thread::scope(|scope| {
         let mut visitor =

@@ -11,7 +11,7 @@ const WRITEBACK: i64 = 600;
 const OVERRUN: i64 = 3 * HEARTBEAT.as_secs() as i64;
 
 #[derive(Clone, Copy)]
-pub(super) struct Coverage {
+pub(super) struct LogCoverage {
     /// Whether a log names the file. Otherwise only its ctime suggests that the mount changed it.
     pub(super) is_named: bool,
     /// If the file shrinks, what lies past the size may have been cut off on purpose, and last pages of
@@ -21,7 +21,7 @@ pub(super) struct Coverage {
     pub(super) may_lack_pages: bool,
 }
 
-impl Coverage {
+impl LogCoverage {
     /// `None` if no log covers the file. `id` is `None` for a file with no authentic page.
     pub(super) fn of(logs: &[DeadLog], id: Option<FileId>, status: &Status) -> Option<Self> {
         logs.iter().filter_map(|log| Self::by(log, id, ctime(status))).reduce(|one, other| Self {

@@ -18,7 +18,7 @@ use lowerfs::{Dir, File, LowerFile, Status, StoredName, inode};
 use rustix::fs::{OFlags, Timespec};
 use wrapfs::internal::GUARD_BYTE;
 
-use super::coverage::Coverage;
+use super::coverage::LogCoverage;
 use crate::check::FormatChecker;
 use crate::check::native::NativeChecker;
 use crate::check::read::read_tail;
@@ -40,7 +40,7 @@ pub(super) fn mend_file(
     checker: &NativeChecker,
     dir: &Dir,
     name: &StoredName,
-    coverage: impl Fn(Option<FileId>) -> Option<Coverage>,
+    coverage: impl Fn(Option<FileId>) -> Option<LogCoverage>,
 ) -> Result<bool> {
     let file = &dir.open_file(name, OFlags::RDONLY)?;
     let layout = checker.layout(file)?;
@@ -76,7 +76,7 @@ struct MendPlanner<'a> {
     file: &'a File,
     layout: FileLayout<FileId>,
     id: FileId,
-    coverage: Coverage,
+    coverage: LogCoverage,
 }
 
 impl MendPlanner<'_> {

@@ -13,7 +13,7 @@ use cryptfs_volume::intent::DeadLog;
 use lowerfs::storage::syncfs;
 use lowerfs::{FileType, ListingOrder, Status, Walk, WalkStep, Widening};
 
-use self::coverage::{Coverage, may_cover};
+use self::coverage::{LogCoverage, may_cover};
 use crate::check::native::{NativeChecker, NativeFolder};
 
 /// After this long, the caller is told that the replay is slow.
@@ -77,7 +77,7 @@ impl Replay<'_> {
             let folder = NativeFolder::new(&self.checker.layer, &inner)?;
             self.walk.enter(inner, folder.into());
         } else {
-            let coverage = |id| Coverage::of(self.logs, id, &status);
+            let coverage = |id| LogCoverage::of(self.logs, id, &status);
             self.mended += u64::from(mend::mend_file(&self.checker, &dir, &entry.name, coverage)?);
         }
         Ok(())

@@ -1,10 +1,11 @@
-//! Intent logs, which tell what a crash has left from damage.
+//! Intent logs, by which the traces of a crash are told from damage.
 //!
 //! A mount keeps a log in the lower folder from its first change until all is synced and idle (`writer`). The log of a
 //! mount that has died names the files that may be half changed, which `cryptfs-tools` replays.
 //! Sync tools copy logs too, and a file that is mended on the wrong machine would be synced
 //! back over the good one. So a log opens only where it was made.
 
+mod open_log;
 mod writer;
 
 use std::io::Result;
@@ -24,14 +25,15 @@ use crate::{RootScan, WriteKey};
 /// The log of a mount that has died.
 pub struct DeadLog {
     name: StoredName,
-    /// What it says.
+    /// Its entries.
     pub intents: Intents,
-    /// The log's mtime in seconds, which the mount moved on while it wrote.
+    /// The log's mtime in seconds, which the mount updated at each heartbeat.
     pub last_seen: i64,
 }
 
 impl DeadLog {
-    /// The logs that dead mounts of `key` have left in a root. One that cannot be read is left out, and excuses nothing.
+    /// The logs that dead mounts of `key` have left in a root. One that cannot be read is left out, so its files count as
+    /// damaged.
     pub fn find(scan: &RootScan, key: &VolumeKey) -> Result<Vec<Self>> {
         Ok(Self::among(scan.root(), scan.listing().own()?.iter().cloned(), key))
     }

@@ -1,35 +1,32 @@
-//! The log of a live mount.
+//! Decides which changes of a live mount get an entry in its log, and when the log can go.
 
 use std::io::{ErrorKind, Result};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use cryptfs_format::intent::{ENTRY_LEN, Entry, IntentCipher, Intents, MAX_ENTRIES, PREFIX, Scope};
+use cryptfs_format::VolumeKey;
+use cryptfs_format::intent::{Entry, IntentCipher, Intents, Scope};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
-use cryptfs_format::{VolumeKey, random};
 use cryptfs_layers::IntentLog;
-use lowerfs::locks::{self, LockKind};
+use lowerfs::Dir;
 use lowerfs::storage::is_remote;
-use lowerfs::{Dir, File, LowerFile, Status, StoredName, inode, known_name};
 use parking_lot::Mutex;
-use rustix::fs::{Timespec, UTIME_NOW};
 
-use super::{DeadLog, binding, keeping_mtime, lock_offset, machine_root, remove};
+use super::DeadLog;
+use super::open_log::OpenLog;
 
-/// The log's mtime is moved on by the first change after this long.
+/// The log's mtime is updated by the first change after this long.
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
 /// Each entry waits for the disk. After this many within one heartbeat, the log overflows instead.
-const BURST: usize = 256;
-/// A change looks whether a sync tool has deleted the log, unless another has within this time.
-const RECHECK: Duration = Duration::from_millis(10);
+const MAX_BURST: usize = 256;
 
 /// A mount's log in the lower folder, which exists from the first change on. This holds no key.
 pub struct LogFile {
     root: Dir,
     is_remote: bool,
-    state: Mutex<State>,
+    state: Mutex<LogState>,
     on_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -47,66 +44,55 @@ impl LastChange {
     }
 }
 
-struct State {
+struct LogState {
     origin: Origin,
-    open: Option<Open>,
-    last_beat: SystemTime,
-    entries_since_beat: usize,
+    open: Option<OpenLog>,
+    last_heartbeat: SystemTime,
+    entries_since_heartbeat: usize,
     /// Whether this user may not write to the root. That is tried again at the next heartbeat.
     is_refused: bool,
+    /// Whether a change has failed halfway, so that the next mount must replay the log.
     must_stay: bool,
     last_change: Option<LastChange>,
     /// Whether `last_change` has yet to be [taken](LogFile::take_last_change).
-    is_news: bool,
+    is_untaken: bool,
 }
 
-struct Open {
-    name: StoredName,
-    binding: Vec<u8>,
-    /// Its `flock` says that the mount lives.
-    file: File,
-    /// So does a lock on this, where the storage is remote.
-    machine_root: Option<OwnedFd>,
-    intents: Intents,
-    entries: usize,
-    /// When it was last seen to have a name.
-    checked: Instant,
-}
-
-/// The part that has the key, and so goes with the layer.
-struct Writer {
+/// The part that has the key. The layer owns it, so that locking the view drops it.
+struct LogWriter {
     log: Arc<LogFile>,
     cipher: IntentCipher,
 }
 
 impl LogFile {
-    /// For a mount of the folder `root`. It writes nothing yet.
+    /// The log for a mount of the folder `root`. It writes nothing yet.
     pub fn new(root: Dir) -> Result<Arc<Self>> {
-        let state = Mutex::new(State::new());
+        let state = Mutex::new(LogState::new());
         Ok(Arc::new(Self { is_remote: is_remote(root.as_fd())?, root, state, on_change: OnceLock::new() }))
     }
 
-    /// Has `call` run whenever there is a [last change](Self::last_change) again. It must not wait.
+    /// Sets what to call at the first change after the [last one](Self::last_change) was taken. `call` must not block.
     pub fn on_change(&self, call: impl Fn() + Send + Sync + 'static) {
         self.on_change.get_or_init(|| Box::new(call));
     }
 
-    /// `None` if it has been taken, or there has been none.
+    /// The latest change, unless it has been taken.
     pub fn last_change(&self) -> Option<LastChange> {
         let state = self.state.lock();
-        state.last_change.filter(|_| state.is_news)
+        state.last_change.filter(|_| state.is_untaken)
     }
 
-    /// For [`close_after`](Self::close_after).
+    /// Gives the latest change for [`close_after`](Self::close_after), and arms [`on_change`](Self::on_change) again.
     pub fn take_last_change(&self) -> Option<LastChange> {
         let mut state = self.state.lock();
-        state.is_news = false;
+        state.is_untaken = false;
         state.last_change
     }
 
     /// Removes the log, unless a later change needs it. `change` must have ended, and the storage been synced since.
     ///
-    /// A log excuses every file that the mount has made. So the sooner it goes, the less damage a crash can pass off as its own.
+    /// While a log exists, a replay takes a wrong ending in any file that the mount has made for the work of a crash. So
+    /// the sooner it goes, the less real damage can be mistaken for that.
     pub fn close_after(&self, change: LastChange) {
         let mut state = self.state.lock();
         if state.last_change == Some(change) {
@@ -127,7 +113,7 @@ impl LogFile {
 
     /// What a layer writes the log through.
     pub fn writer(self: &Arc<Self>, key: &VolumeKey) -> Box<dyn IntentLog> {
-        Box::new(Writer { log: self.clone(), cipher: IntentCipher::new(&key.master) })
+        Box::new(LogWriter { log: self.clone(), cipher: IntentCipher::new(&key.master) })
     }
 
     /// Removes the log. The layer must have stopped changing files, and the storage been synced since.
@@ -135,67 +121,56 @@ impl LogFile {
         self.remove(&mut self.state.lock());
     }
 
-    fn remove(&self, state: &mut State) {
+    fn remove(&self, state: &mut LogState) {
         if state.must_stay {
             return;
         }
-        // The file is closed first, since network storage would keep it under another name.
-        let name = std::mem::replace(state, State::new()).open.map(|open| open.name);
-        if let Some(Err(error)) = name.map(|name| remove(&self.root, &name)) {
+        if let Some(Err(error)) =
+            std::mem::replace(state, LogState::new()).open.map(|open| open.remove(&self.root))
+        {
             tracing::warn!(%error, "the intent log cannot be removed, so the next mount looks for a crash");
         }
     }
 }
 
-impl State {
+impl LogState {
     fn new() -> Self {
         Self {
             origin: Origin::generate(),
             open: None,
-            last_beat: SystemTime::now(),
-            entries_since_beat: 0,
+            last_heartbeat: SystemTime::now(),
+            entries_since_heartbeat: 0,
             is_refused: false,
             must_stay: false,
             last_change: None,
-            is_news: false,
+            is_untaken: false,
         }
     }
 
-    fn beat(&mut self) {
-        if !self.last_beat.elapsed().is_ok_and(|age| age < HEARTBEAT) {
-            (self.last_beat, self.entries_since_beat, self.is_refused) = (SystemTime::now(), 0, false);
-            if let Some(open) = &self.open {
-                let _ = inode::set_times(&open.file, None, Some(Timespec { tv_sec: 0, tv_nsec: UTIME_NOW }));
-            }
+    fn heartbeat(&mut self) {
+        if !self.last_heartbeat.elapsed().is_ok_and(|age| age < HEARTBEAT) {
+            (self.last_heartbeat, self.entries_since_heartbeat, self.is_refused) =
+                (SystemTime::now(), 0, false);
+            self.open.iter().for_each(OpenLog::touch);
         }
     }
 }
 
-impl Open {
-    fn has_been_deleted(&mut self) -> bool {
-        if self.checked.elapsed() < RECHECK {
-            return false;
-        }
-        self.checked = Instant::now();
-        Status::of(&self.file).is_ok_and(|status| status.links == 0)
-    }
-}
-
-impl IntentLog for Writer {
+impl IntentLog for LogWriter {
     fn origin(&self) -> Origin {
         self.log.state.lock().origin
     }
 
     fn announce(&self, file: FileId, size: Stored, scope: Scope, ends_soundly: &dyn Fn() -> bool) {
         let state = &mut *self.log.state.lock();
-        state.beat();
+        state.heartbeat();
         let number = state.last_change.map_or(0, |change| change.number + 1);
         state.last_change = Some(LastChange { number, time: Instant::now() });
-        if !std::mem::replace(&mut state.is_news, true) {
+        if !std::mem::replace(&mut state.is_untaken, true) {
             self.log.on_change.get().inspect(|call| call());
         }
         if !state.is_refused
-            && let Err(error) = self.cover(state, file, size, scope, ends_soundly)
+            && let Err(error) = self.record(state, file, size, scope, ends_soundly)
         {
             state.is_refused = error.kind() == ErrorKind::PermissionDenied;
             tracing::warn!(%error, "the intent log cannot be written, so a crash now would need `check --repair`");
@@ -207,77 +182,37 @@ impl IntentLog for Writer {
     }
 }
 
-impl Writer {
-    fn cover(
+impl LogWriter {
+    fn record(
         &self,
-        state: &mut State,
+        state: &mut LogState,
         file: FileId,
         size: Stored,
         scope: Scope,
         ends_soundly: &dyn Fn() -> bool,
     ) -> Result<()> {
-        // Remote storage would take a round trip, and may not count links.
+        // A deleted log is made anew. On remote storage the check would take a round trip, and links may not be counted.
         state.open.take_if(|open| !self.log.is_remote && open.has_been_deleted());
         let open = match &mut state.open {
             Some(open) => open,
-            absent => absent.insert(self.create(state.origin)?),
+            absent => absent.insert(OpenLog::create(
+                &self.log.root,
+                self.log.is_remote,
+                &self.cipher,
+                state.origin,
+            )?),
         };
-        let covered = open.intents.scope(file);
+        let covered = open.intents().scope(file);
         let is_needless = covered.is_some_and(|covered| covered.union(scope) == covered);
-        if is_needless || open.intents.has_overflowed || (covered.is_none() && !ends_soundly()) {
+        if is_needless || open.intents().has_overflowed || (covered.is_none() && !ends_soundly()) {
             return Ok(());
         }
-        state.entries_since_beat += 1;
-        let entry = if state.entries_since_beat > BURST || open.entries + 1 == MAX_ENTRIES {
+        state.entries_since_heartbeat += 1;
+        let entry = if state.entries_since_heartbeat > MAX_BURST || open.is_full() {
             Entry::Overflow
         } else {
             Entry::Change(file, size, scope)
         };
-        self.append(open, entry)
-    }
-
-    fn create(&self, origin: Origin) -> Result<Open> {
-        let root = &self.log.root;
-        let name = known_name(format!("{PREFIX}{:016x}", u64::from_le_bytes(random::public())));
-        let file = keeping_mtime(root, || root.create_file(&name, 0o600))?;
-        self.begin(file, name.clone(), origin).inspect_err(|_| drop(remove(root, &name)))
-    }
-
-    fn begin(&self, file: File, name: StoredName, origin: Origin) -> Result<Open> {
-        let root = &self.log.root;
-        let (status, is_remote) = (Status::of(&file)?, self.log.is_remote);
-        let ctime = (status.changed.tv_sec, status.changed.tv_nsec as u32);
-        // Whoever backs up the folder must be able to read it. Some storage has no modes, or no locks.
-        let _ = inode::set_mode(&file, 0o644);
-        let mut open = Open {
-            name,
-            binding: binding(&status, is_remote),
-            file,
-            machine_root: None,
-            intents: Intents::new(origin, ctime),
-            entries: 0,
-            checked: Instant::now(),
-        };
-        if matches!(locks::try_flock(open.file.as_fd(), LockKind::Write), Ok(false)) {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        if let Some(offset) = lock_offset(&open.name).filter(|_| is_remote) {
-            locks::try_lock(
-                open.machine_root.insert(machine_root()?).as_fd(),
-                offset..=offset,
-                LockKind::Read,
-            )?;
-        }
-        self.append(&mut open, Entry::Begin(origin, ctime))?;
-        root.sync().map(|()| open)
-    }
-
-    fn append(&self, open: &mut Open, entry: Entry) -> Result<()> {
-        let sealed = self.cipher.seal(open.name.as_bytes(), &open.binding, entry);
-        open.file.write_at(&sealed, (open.entries * ENTRY_LEN) as u64)?;
-        open.file.sync(true)?;
-        open.entries += 1;
-        open.intents.add(entry);
-        Ok(())
+        open.append(&self.cipher, entry)
     }
 }

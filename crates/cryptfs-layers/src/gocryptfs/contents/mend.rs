@@ -1,8 +1,8 @@
 //! Leaves whole blocks behind after a write that failed.
 //!
 //! A full disk stops a write at the edge of a page, which lies inside a block. gocryptfs prevents
-//! that by reserving space before every write. Mending afterwards costs a write that succeeds
-//! nothing, and needs no space that the failed one has not got already.
+//! that by reserving space before every write. Mending afterwards adds no cost to writes that
+//! succeed, and needs no space beyond what the failed write has allocated.
 
 use std::io::Result;
 
@@ -17,7 +17,7 @@ impl Contents<'_> {
     pub(super) fn mend(&self, id: FileId, first: BlockIndex, sealed: &[u8], size: u64, grew: bool) {
         let was_cut = if grew { self.cut(size) } else { Ok(()) };
         if was_cut.is_err() {
-            self.state.facts.lock().size = None;
+            self.state.cache.lock().size = None;
         }
         if let Err(error) = was_cut.and_then(|()| self.mend_torn(id, first, sealed, size)) {
             tracing::error!(%error, "a write failed, and may have left a block damaged");
@@ -29,7 +29,7 @@ impl Contents<'_> {
         for (index, meant) in blocks.take_while(|(index, _)| index.used(size) > 0) {
             let (used, start) = (index.used(size), self.layout.stored_start(index));
             let found = &mut [0; MAX_STORED_BLOCK_LEN][..used + self.layout.overhead()];
-            self.fetch(found, start)?;
+            self.read_stored(found, start)?;
             if found == meant {
                 continue;
             }

@@ -1,8 +1,8 @@
 //! A file's contents, as a header and sealed blocks.
 //!
-//! Blocks are locked by range. Whoever changes the size holds the range from the block at the end
-//! on, without end. The header is written only to an empty file, and so under a lock on all of it.
-//! `facts` is taken inside a range lock or alone, never around one.
+//! Blocks are locked by range. A change of the size locks everything from the last block on.
+//! The header is written only to an empty file, and so under a lock on all of it.
+//! The mutex `cache` is taken inside a range lock or alone, never around one.
 
 mod mend;
 mod read;
@@ -22,7 +22,7 @@ use rustix::io::Errno;
 use wrapfs::LowerFile;
 
 use crate::damage;
-use crate::range_lock::{Held, Mode, RangeLock};
+use crate::range_lock::{RangeGuard, RangeLock, RangeMode};
 
 const NO_END: BlockIndex = BlockIndex(u64::MAX);
 /// Longer reads and writes are split, which bounds the scratch space. The kernel sends none.
@@ -33,11 +33,11 @@ static ZEROS: [u8; MAX_STORED_BLOCK_LEN] = [0; MAX_STORED_BLOCK_LEN];
 #[derive(Default)]
 pub struct FileState {
     ranges: RangeLock<BlockIndex>,
-    facts: Mutex<Facts>,
+    cache: Mutex<FileCache>,
 }
 
 #[derive(Default)]
-struct Facts {
+struct FileCache {
     size: Option<u64>,
     id: Option<FileId>,
 }
@@ -51,35 +51,35 @@ pub(super) struct Contents<'a> {
 
 impl Contents<'_> {
     fn size(&self) -> Result<u64> {
-        let mut facts = self.state.facts.lock();
-        match facts.size {
+        let mut cache = self.state.cache.lock();
+        match cache.size {
             Some(size) => Ok(size),
-            None => Ok(*facts.size.insert(self.layout.clear_size(Stored(self.below.size()?)))),
+            None => Ok(*cache.size.insert(self.layout.clear_size(Stored(self.below.size()?)))),
         }
     }
 
     /// Locks the blocks that `range` gives for the file's size, and returns that size.
     fn lock(
         &self,
-        mode: Mode,
+        mode: RangeMode,
         range: impl Fn(u64) -> Range<BlockIndex>,
-    ) -> Result<(Held<'_, BlockIndex>, u64)> {
+    ) -> Result<(RangeGuard<'_, BlockIndex>, u64)> {
         self.state.ranges.lock_by_size(mode, || self.size(), range)
     }
 
-    /// The ID of a file that is not empty. The caller holds some range.
+    /// The ID of a file that is not empty. The caller holds a range lock.
     fn id(&self) -> Result<FileId> {
-        if let Some(id) = self.state.facts.lock().id {
+        if let Some(id) = self.state.cache.lock().id {
             return Ok(id);
         }
         let mut header = [0; HEADER_LEN];
-        self.fetch(&mut header, Stored(0))?;
+        self.read_stored(&mut header, Stored(0))?;
         self.learn_id(&header)
     }
 
     fn learn_id(&self, header: &[u8]) -> Result<FileId> {
         let id = FileId::from_header(header).ok_or_else(|| damage("the file's header is damaged"))?;
-        Ok(*self.state.facts.lock().id.insert(id))
+        Ok(*self.state.cache.lock().id.insert(id))
     }
 
     /// An empty file gets a new ID, which counts once the header is written.
@@ -88,7 +88,7 @@ impl Contents<'_> {
     }
 
     /// Reads stored bytes that the file's clear size calls for.
-    fn fetch(&self, stored: &mut [u8], offset: Stored) -> Result<()> {
+    fn read_stored(&self, stored: &mut [u8], offset: Stored) -> Result<()> {
         if self.below.read_at(stored, offset.0)? < stored.len() {
             return Err(cut_short());
         }
@@ -105,7 +105,7 @@ impl Contents<'_> {
         let (mut clear, used) = ([0; BLOCK_LEN], index.used(size));
         if used > 0 {
             let stored = &mut [0; MAX_STORED_BLOCK_LEN][..used + self.layout.overhead()];
-            self.fetch(stored, self.layout.stored_start(index))?;
+            self.read_stored(stored, self.layout.stored_start(index))?;
             self.open(id, index, stored, &mut clear[..used])?;
         }
         Ok(clear)

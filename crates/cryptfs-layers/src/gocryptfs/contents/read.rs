@@ -7,7 +7,7 @@ use cryptfs_format::gocryptfs::block::{BLOCK_LEN, HEADER_LEN};
 use cryptfs_format::gocryptfs::size::BlockIndex;
 
 use super::{Contents, MAX_TRANSFER, cut_short, each, overlap, touched};
-use crate::range_lock::Mode;
+use crate::range_lock::RangeMode;
 use crate::scratch::{self, ALIGNMENT};
 
 /// A read of this many stored bytes is widened to whole pages, which the disk can fill directly.
@@ -22,7 +22,7 @@ impl Contents<'_> {
             return Ok(0);
         }
         // The lower file system does not keep a read from seeing half of a write.
-        let (_held, size) = self.lock(Mode::Shared, |_| touched(&(offset..end)))?;
+        let (_guard, size) = self.lock(RangeMode::Shared, |_| touched(&(offset..end)))?;
         let len = end.min(size).saturating_sub(offset) as usize;
         for (part, offset) in buffer[..len].chunks_mut(MAX_TRANSFER).zip((offset..).step_by(MAX_TRANSFER)) {
             self.read_part(part, offset, size)?;

@@ -8,15 +8,16 @@ use std::io::Result;
 use cryptfs_format::gocryptfs::block::{BLOCK_LEN, FileId, MAX_STORED_BLOCK_LEN};
 use cryptfs_format::gocryptfs::size::BlockIndex;
 
-use super::{Contents, Facts, NO_END, ZEROS};
-use crate::range_lock::Mode;
+use super::{Contents, FileCache, NO_END, ZEROS};
+use crate::range_lock::RangeMode;
 
 impl Contents<'_> {
     pub(in crate::gocryptfs) fn set_size(&self, new: u64) -> Result<()> {
         self.checked_end(new, 0)?;
-        let (_held, old) = self.lock(Mode::Exclusive, |old| BlockIndex::holding(old.min(new))..NO_END)?;
+        let (_guard, old) =
+            self.lock(RangeMode::Exclusive, |old| BlockIndex::holding(old.min(new))..NO_END)?;
         if new == old && new > 0 {
-            // Programs expect the times to change all the same.
+            // Programs expect `ftruncate` to move the mtime and ctime all the same.
             return self.below.set_size(self.below.size()?);
         }
         if new <= old {
@@ -46,7 +47,7 @@ impl Contents<'_> {
         }
         let filled = BlockIndex::after(old).clear_start();
         let prepared = if old == 0 {
-            self.below.write_at(&id.header(), 0).map(|()| self.set_facts(id, 0))
+            self.below.write_at(&id.header(), 0).map(|()| self.set_cached(id, 0))
         } else {
             if filled > old {
                 self.write_locked(id, &ZEROS[..(filled - old) as usize], old, old)?;
@@ -67,7 +68,7 @@ impl Contents<'_> {
         let start = self.layout.stored_start(last);
         let clear = &mut [0; BLOCK_LEN][..last.used(old)];
         let before = &mut [0; MAX_STORED_BLOCK_LEN][..clear.len() + self.layout.overhead()];
-        self.fetch(before, start)?;
+        self.read_stored(before, start)?;
         self.open(id, last, before, clear)?;
         if old > last.next().clear_start() {
             // On a full disk this makes the room that sealing a hole needs.
@@ -82,12 +83,12 @@ impl Contents<'_> {
     /// Sets the stored size, and touches no block.
     pub(super) fn cut(&self, size: u64) -> Result<()> {
         self.below.set_size(self.layout.stored_size(size).0)?;
-        let facts = &mut *self.state.facts.lock();
-        *facts = Facts { size: Some(size), id: facts.id.filter(|_| size > 0) };
+        let cache = &mut *self.state.cache.lock();
+        *cache = FileCache { size: Some(size), id: cache.id.filter(|_| size > 0) };
         Ok(())
     }
 
-    pub(super) fn set_facts(&self, id: FileId, size: u64) {
-        *self.state.facts.lock() = Facts { size: Some(size), id: Some(id) };
+    pub(super) fn set_cached(&self, id: FileId, size: u64) {
+        *self.state.cache.lock() = FileCache { size: Some(size), id: Some(id) };
     }
 }

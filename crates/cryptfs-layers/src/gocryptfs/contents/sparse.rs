@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use wrapfs::Region;
 
 use super::{Contents, NO_END, ZEROS, touched};
-use crate::range_lock::Mode;
+use crate::range_lock::RangeMode;
 
 impl Contents<'_> {
     pub(in crate::gocryptfs) fn reserve(&self, range: Range<u64>) -> Result<()> {
@@ -23,7 +23,7 @@ impl Contents<'_> {
     }
 
     pub(in crate::gocryptfs) fn punch_hole(&self, range: Range<u64>) -> Result<()> {
-        let (_held, size) = self.lock(Mode::Exclusive, |_| touched(&range))?;
+        let (_guard, size) = self.lock(RangeMode::Exclusive, |_| touched(&range))?;
         let (start, end) = (range.start, range.end.min(size));
         if start >= end {
             return Ok(());
@@ -66,7 +66,7 @@ impl Contents<'_> {
     /// short last one are always data: zeros there are damage, which a copying program must meet.
     pub(in crate::gocryptfs) fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let from = BlockIndex::holding(offset);
-        let (_held, size) = self.lock(Mode::Shared, |_| from..NO_END)?;
+        let (_guard, size) = self.lock(RangeMode::Shared, |_| from..NO_END)?;
         if offset >= size {
             return Ok(None);
         }

@@ -100,7 +100,7 @@ impl GocryptfsNames<'_> {
         };
         let mut names = self.under_either_iv(entry)?;
         if names.is_empty() || Shape::of(entry.as_bytes()) == Shape::Long {
-            names.extend(self.outdate_recovered(entry)?);
+            names.extend(self.invalidate_recovered(entry)?);
         }
         if Shape::of(entry.as_bytes()) == Shape::Long && !self.below.contains(entry)? {
             self.state.full_names.lock().remove(entry);
@@ -116,7 +116,7 @@ impl GocryptfsNames<'_> {
         if std::mem::take(&mut self.state.ivs.lock().has_changed) {
             self.below.for_each(&mut |stored| {
                 names.extend(self.under_either_iv(stored)?);
-                names.extend(self.outdate_recovered(stored)?);
+                names.extend(self.invalidate_recovered(stored)?);
                 Ok(())
             })?;
             *self.state.recovered.lock() = Recovered::default();

@@ -99,18 +99,18 @@ impl GocryptfsNames<'_> {
     pub(super) fn recovered_entry(&self, name: &[u8]) -> Result<Option<StoredName>> {
         let (iv, cache) = (self.iv()?, &mut *self.state.recovered.lock());
         if looks_made_up(name) {
-            if cache.made_up.recall(name).is_none() && !cache.made_up.is_complete {
+            if cache.made_up.lookup(name).is_none() && !cache.made_up.is_complete {
                 self.below.for_each(&mut |stored| match self.open(iv, stored)? {
                     None => self.resolve_unopened(cache, stored).map(drop),
                     Some(_) => Ok(()),
                 })?;
                 cache.made_up.is_complete = true;
             }
-            let Some(stored) = cache.made_up.recall(name) else { return Ok(None) };
+            let Some(stored) = cache.made_up.lookup(name) else { return Ok(None) };
             let is_nameless = self.open(iv, &stored)?.is_none() && !cache.originals.contains_key(&stored);
             return Ok((is_nameless && self.below.contains(&stored)?).then_some(stored));
         }
-        match self.copy_among(cache.conflicts.recall(name), cache, name)? {
+        match self.copy_among(cache.conflicts.lookup(name), cache, name)? {
             None => self.copy_among(cache.conflicts.search(self.below, name)?, cache, name),
             found => Ok(found),
         }
@@ -137,11 +137,11 @@ impl GocryptfsNames<'_> {
     }
 
     /// The names from here that may lead elsewhere now that `stored` or its side file has changed from outside.
-    pub(super) fn outdate_recovered(&self, stored: &StoredName) -> Result<Vec<Vec<u8>>> {
+    pub(super) fn invalidate_recovered(&self, stored: &StoredName) -> Result<Vec<Vec<u8>>> {
         // A fault of the IV is for the next request to report.
         let Some(iv) = self.iv().ok().filter(|_| may_be_entry(stored)) else { return Ok(Vec::new()) };
         let cache = &mut *self.state.recovered.lock();
-        let mut names = cache.made_up.outdate(stored);
+        let mut names = cache.made_up.invalidate(stored);
         let original = cache
             .originals
             .get(stored)
@@ -155,7 +155,7 @@ impl GocryptfsNames<'_> {
         for copy in cache.awaiting.remove(stored).unwrap_or_default() {
             if let Some(full) = self.original_of(&copy)? {
                 names.extend(
-                    cache.made_up.outdate(&copy).into_iter().chain(self.name_of_copy(iv, &copy, &full)),
+                    cache.made_up.invalidate(&copy).into_iter().chain(self.name_of_copy(iv, &copy, &full)),
                 );
                 cache.made_up.forget(&copy);
                 cache.originals.insert(copy, full);

@@ -1,7 +1,7 @@
-//! Reads a file that a crash has left half written, where it cannot be mended.
+//! Reads a file that a crash has left half written, where that has not been mended, as in a read-only mount.
 //!
 //! `stat` gives the size that reached the disk before the pages did. Reads end where the mend would cut the file, and
-//! the kernel takes that for the size.
+//! the kernel takes that short read for the end of the file.
 
 use std::io::Result;
 
@@ -12,16 +12,16 @@ use wrapfs::Region;
 use super::Contents;
 
 impl Contents<'_> {
-    /// Where reads end in a file of `size` bytes. The caller holds some range.
+    /// Where reads end in a file of `size` bytes. The caller holds a range lock.
     pub(super) fn readable_size(&self, size: u64) -> Result<u64> {
-        if self.policy.crashes.is_empty() || size == 0 || !self.policy.may_lack_its_end(self.id(size)?) {
+        if self.policy.dead_logs.is_empty() || size == 0 || !self.policy.may_lack_its_end(self.id(size)?) {
             return Ok(size);
         }
-        if let Some(known) = self.state.facts.lock().readable_size {
+        if let Some(known) = self.state.cache.lock().readable_size {
             return Ok(known);
         }
         let readable = self.sealed_size(size)?.min(size);
-        self.state.facts.lock().readable_size = Some(readable);
+        self.state.cache.lock().readable_size = Some(readable);
         Ok(readable)
     }
 
@@ -30,7 +30,7 @@ impl Contents<'_> {
         let mut end = self.end_of_data()?.min(PageIndex::after(size));
         while end > PageIndex::FIRST {
             end = end.previous();
-            self.fetch(std::slice::from_mut(&mut page), end)?;
+            self.read_stored(std::slice::from_mut(&mut page), end)?;
             if !page::is_hole(&page) {
                 // A damaged page has taken its end mark along, and fails when it is read.
                 let mark = self.open(&mut page, end).ok().flatten().map_or(0, |label| label.end_mark);

@@ -1,11 +1,10 @@
 //! A file's contents, as sealed pages.
 //!
-//! Pages are locked by range. Whoever changes the size holds the range from the last page on,
-//! without end, so holding the last page keeps the size as it is. `facts` is taken inside a range
-//! lock or alone, never around one.
+//! Pages are locked by range. A change of the size locks everything from the last page on, so a lock on the
+//! last page keeps the size as it is. The mutex `cache` is taken inside a range lock or alone, never around one.
 
 mod crashed;
-mod join;
+mod neighbours;
 mod pages;
 mod read;
 mod resize;
@@ -28,9 +27,9 @@ use rustix::io::Errno;
 use wrapfs::LowerFile;
 
 pub(super) use self::synced::SyncedPages;
-use super::policy::Policy;
+use super::policy::IntegrityPolicy;
 use crate::damage;
-use crate::range_lock::{Held, Mode, RangeLock};
+use crate::range_lock::{RangeGuard, RangeLock, RangeMode};
 
 const NO_END: PageIndex = PageIndex(u64::MAX);
 
@@ -38,11 +37,11 @@ const NO_END: PageIndex = PageIndex(u64::MAX);
 #[derive(Default)]
 pub struct FileState {
     ranges: RangeLock<PageIndex>,
-    facts: Mutex<Facts>,
+    cache: Mutex<FileCache>,
 }
 
 #[derive(Default)]
-struct Facts {
+struct FileCache {
     size: Option<u64>,
     /// `Some(None)` if the file has been found to have no authentic page.
     id: Option<Option<FileId>>,
@@ -50,9 +49,9 @@ struct Facts {
     end_is_clean: bool,
     /// The sealed last page as an append left it, which saves the next one a read. Any other change drops it.
     appended: Option<(PageIndex, Box<Page>)>,
-    /// Of a file that a crash has left, until it changes.
+    /// Where reads end in a file that a crash has left. Any write drops it.
     readable_size: Option<u64>,
-    /// The last verdict on zero pages.
+    /// The last run of zero pages that was classified as a hole or as lost.
     zeros: Option<Zeros>,
     /// Whether a read has salvaged a page whose end mark disagrees with the size.
     has_wrong_mark: bool,
@@ -61,55 +60,55 @@ struct Facts {
 pub(super) struct Contents<'a> {
     pub(super) cipher: &'a PageCipher,
     pub(super) synced: &'a SyncedPages,
-    pub(super) policy: &'a Policy,
+    pub(super) policy: &'a IntegrityPolicy,
     pub(super) state: &'a FileState,
     pub(super) below: &'a dyn LowerFile,
 }
 
 impl Contents<'_> {
     pub(super) fn sync(&self, data_only: bool) -> Result<()> {
-        // Writes that began before this end first, and later ones find the pages marked as synced.
-        let held = self.state.ranges.lock(PageIndex::FIRST..NO_END, Mode::Shared);
+        // The lock waits for writes under way, and later ones find the pages marked as synced.
+        let guard = self.state.ranges.lock(PageIndex::FIRST..NO_END, RangeMode::Shared);
         if let Ok(size) = self.size()
             && let Some(id) = self.id(size)?
         {
             self.synced.raise(id, size);
         }
-        drop(held);
+        drop(guard);
         self.below.sync(data_only)
     }
 
     fn size(&self) -> Result<u64> {
-        let mut facts = self.state.facts.lock();
-        if facts.size.is_none() {
-            facts.size = Stored(self.below.size()?).clear_size();
+        let mut cache = self.state.cache.lock();
+        if cache.size.is_none() {
+            cache.size = Stored(self.below.size()?).clear_size();
         }
-        facts.size.ok_or_else(|| damage("the stored file is shorter than one page"))
+        cache.size.ok_or_else(|| damage("the stored file is shorter than one page"))
     }
 
     /// Locks the pages that `range` gives for the file's size, and returns that size.
     fn lock(
         &self,
-        mode: Mode,
+        mode: RangeMode,
         range: impl Fn(u64) -> Range<PageIndex>,
-    ) -> Result<(Held<'_, PageIndex>, u64)> {
+    ) -> Result<(RangeGuard<'_, PageIndex>, u64)> {
         self.state.ranges.lock_by_size(mode, || self.size(), range)
     }
 
-    /// The caller holds some range. No page changes during the vote, as every writer needs the ID.
+    /// The file's ID. The caller holds a range lock. No page changes during the vote, as every writer needs the ID.
     fn id(&self, size: u64) -> Result<Option<FileId>> {
-        self.id_in(&mut self.state.facts.lock(), size)
+        self.id_in(&mut self.state.cache.lock(), size)
     }
 
     fn id_for_writing(&self, size: u64) -> Result<FileId> {
-        let mut facts = self.state.facts.lock();
-        let id = self.id_in(&mut facts, size)?.unwrap_or_else(|| self.policy.new_id(size));
-        facts.id = Some(Some(id));
-        self.synced.introduce(id, size);
+        let mut cache = self.state.cache.lock();
+        let id = self.id_in(&mut cache, size)?.unwrap_or_else(|| self.policy.new_id(size));
+        cache.id = Some(Some(id));
+        self.synced.track(id, size);
         Ok(id)
     }
 
-    /// Precedes every change but emptying the file. The change begins at the clear `offset`.
+    /// Records a change in the intent log, which every change but emptying the file must do first. The change begins at the clear `offset`.
     fn announce(&self, id: FileId, size: u64, offset: u64, shrinks: bool) {
         // Only appends get a narrower scope, since each wider one would cost another entry.
         let first = Some(last_page(size)).filter(|last| !shrinks && offset >= last.clear_start());
@@ -118,10 +117,10 @@ impl Contents<'_> {
             .announce(id, size, scope, &|| self.load(&mut [0; PAGE_LEN], last_page(size), id, size).is_ok());
     }
 
-    fn id_in(&self, facts: &mut Facts, size: u64) -> Result<Option<FileId>> {
-        match facts.id {
+    fn id_in(&self, cache: &mut FileCache, size: u64) -> Result<Option<FileId>> {
+        match cache.id {
             Some(id) => Ok(id),
-            None => Ok(*facts.id.insert(self.vote(size)?)),
+            None => Ok(*cache.id.insert(self.vote(size)?)),
         }
     }
 }

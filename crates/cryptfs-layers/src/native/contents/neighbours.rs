@@ -1,6 +1,7 @@
-//! Lets a page that is sealed in a hole, and the sealed pages beside it, vouch for each other.
+//! When a page is written into a hole, reseals the pages beside it so that they record it as sealed.
 //!
-//! Otherwise a file that was filled in pieces would keep seams, at which zeroed pages pass for a hole.
+//! Otherwise a file that was filled in pieces would have pages that still record a hole beside them, and zeroed data
+//! there would pass for that hole.
 
 use std::io::Result;
 
@@ -12,20 +13,20 @@ use super::{Contents, last_page};
 
 /// Pages beside a change that have been sealed anew, and are to be written after it.
 #[derive(Default)]
-pub(super) struct Joined(Vec<(PageIndex, Page)>);
+pub(super) struct ResealedPages(Vec<(PageIndex, Page)>);
 
 impl Contents<'_> {
     /// Adds to the `neighbours` of page `index`, in a file of `size` bytes, those that are sealed by now. The
-    /// caller holds the pages on both sides.
-    pub(super) fn join(
+    /// caller has locked the pages on both sides.
+    pub(super) fn reseal_neighbours(
         &self,
         index: PageIndex,
         neighbours: Neighbours,
         id: FileId,
         size: u64,
-        joined: &mut Joined,
+        resealed: &mut ResealedPages,
     ) -> Neighbours {
-        let mut join = |other: PageIndex| {
+        let mut reseal = |other: PageIndex| {
             if !id.is_marked() || other == index || other.max(index) > last_page(size) {
                 return false;
             }
@@ -34,19 +35,19 @@ impl Contents<'_> {
             let Neighbours { before, after } = Neighbours::of(&page, other);
             let theirs = Neighbours { before: before || index < other, after: after || index > other };
             self.seal(&mut page, other, id, label.end_mark, theirs);
-            joined.0.push((other, page));
+            resealed.0.push((other, page));
             true
         };
         Neighbours {
-            before: neighbours.before || join(index.previous()),
-            after: neighbours.after || join(index + 1),
+            before: neighbours.before || reseal(index.previous()),
+            after: neighbours.after || reseal(index + 1),
         }
     }
 
-    pub(super) fn put_joined(&self, joined: &Joined, id: FileId) -> Result<()> {
-        joined.0.iter().try_for_each(|(index, page)| {
+    pub(super) fn write_resealed(&self, resealed: &ResealedPages, id: FileId) -> Result<()> {
+        resealed.0.iter().try_for_each(|(index, page)| {
             self.settle(*index..*index + 1, id)?;
-            self.put(std::slice::from_ref(page), *index)
+            self.write_pages(std::slice::from_ref(page), *index)
         })
     }
 }

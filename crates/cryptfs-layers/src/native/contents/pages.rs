@@ -1,4 +1,4 @@
-//! Single pages on their way to and from the lower file.
+//! Reads, opens, seals and writes single pages.
 
 use std::io::Result;
 use std::ops::Range;
@@ -19,7 +19,7 @@ pub(super) fn with_scratch<T>(count: usize, work: impl FnOnce(&mut [Page]) -> T)
 
 impl Contents<'_> {
     /// Reads stored pages that the file's size covers.
-    pub(super) fn fetch(&self, pages: &mut [Page], first: PageIndex) -> Result<()> {
+    pub(super) fn read_stored(&self, pages: &mut [Page], first: PageIndex) -> Result<()> {
         let bytes = pages.as_flattened_mut();
         if self.below.read_at(bytes, first.stored_start().0)? < bytes.len() {
             return Err(damage("the stored file was cut short while it was open"));
@@ -41,10 +41,10 @@ impl Contents<'_> {
 
     /// Reads and opens a page of the file `id`, with whatever lies past the file's end.
     pub(super) fn load_whole(&self, page: &mut Page, index: PageIndex, id: FileId) -> Result<Option<Label>> {
-        let appended = self.state.facts.lock().appended.take_if(|(last, _)| *last == index);
+        let appended = self.state.cache.lock().appended.take_if(|(last, _)| *last == index);
         match appended {
             Some((_, sealed)) => *page = *sealed,
-            None => self.fetch(std::slice::from_mut(page), index)?,
+            None => self.read_stored(std::slice::from_mut(page), index)?,
         }
         let label = self.open(page, index)?;
         check_owner(label, index, Some(id)).map(|()| label)
@@ -62,15 +62,16 @@ impl Contents<'_> {
         let (used, mut neighbours) = (index.used(size), Neighbours::NONE);
         if used > 0 {
             let label = self.load_whole(page, index, id)?;
-            self.vouch(Some(id), label, index, used, self.size()?)?;
+            self.verify_page(Some(id), label, index, used, self.size()?)?;
             neighbours = label.map_or(neighbours, |_| Neighbours::of(page, index));
         }
         page[PAYLOAD][used..].fill(0);
         Ok(neighbours)
     }
 
-    /// The same for a page that is replaced whole, and so may be damaged. Lost pages beside it stay lost.
-    pub(super) fn inherit(&self, index: PageIndex, id: FileId, size: u64) -> Result<Neighbours> {
+    /// What the next version of a page that is replaced whole must say of its neighbours. The page may be damaged. Lost
+    /// pages beside it stay lost.
+    pub(super) fn inherited_neighbours(&self, index: PageIndex, id: FileId, size: u64) -> Result<Neighbours> {
         if index.used(size) == 0 || !id.is_marked() {
             return Ok(Neighbours::NONE);
         }
@@ -105,19 +106,19 @@ impl Contents<'_> {
         neighbours: Neighbours,
     ) -> Result<()> {
         self.seal(page, index, id, index.end_mark(size), neighbours);
-        self.put(std::slice::from_ref(page), index)
+        self.write_pages(std::slice::from_ref(page), index)
     }
 
     /// Writes sealed pages.
-    pub(super) fn put(&self, pages: &[Page], first: PageIndex) -> Result<()> {
-        self.put_bytes(pages.as_flattened(), first)
+    pub(super) fn write_pages(&self, pages: &[Page], first: PageIndex) -> Result<()> {
+        self.write_stored(pages.as_flattened(), first)
     }
 
     /// Writes sealed pages, and whatever part of a tail follows them.
-    pub(super) fn put_bytes(&self, bytes: &[u8], first: PageIndex) -> Result<()> {
-        let mut facts = self.state.facts.lock();
-        (facts.appended, facts.readable_size) = (None, None);
-        drop(facts);
+    pub(super) fn write_stored(&self, bytes: &[u8], first: PageIndex) -> Result<()> {
+        let mut cache = self.state.cache.lock();
+        (cache.appended, cache.readable_size) = (None, None);
+        drop(cache);
         self.below.write_at(bytes, first.stored_start().0).inspect_err(|_| {
             // The first error is the one to report.
             let _ = self.mend_torn(bytes.as_chunks().0, first);
@@ -128,7 +129,7 @@ impl Contents<'_> {
     fn mend_torn(&self, pages: &[Page], first: PageIndex) -> Result<()> {
         let mut found = [0; PAGE_LEN];
         for (n, page) in pages.iter().enumerate() {
-            self.fetch(std::slice::from_mut(&mut found), first + n)?;
+            self.read_stored(std::slice::from_mut(&mut found), first + n)?;
             if found == *page {
                 continue;
             }
@@ -149,7 +150,7 @@ impl Contents<'_> {
         if pages.is_empty() {
             return Ok(());
         }
-        // `sync` and the kernel's own writeback never reach us, but they leave pages clean.
+        // `sync(2)` and the kernel's own writeback send the view no FSYNC, but they leave the lower pages clean.
         let unsynced = self.synced.end(id).max(pages.start);
         if unsynced < pages.end && self.below.is_dirty(stored_range(unsynced..unsynced + 1)) == Some(false) {
             self.synced.raise(id, self.size()?);

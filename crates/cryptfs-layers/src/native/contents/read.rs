@@ -7,7 +7,7 @@ use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex};
 
 use super::pages::{check_owner, with_scratch};
 use super::{Contents, last_page};
-use crate::range_lock::Mode;
+use crate::range_lock::RangeMode;
 
 /// Longer reads are split, which bounds the scratch space. The kernel asks for at most 1 MiB.
 const BATCH: usize = 261;
@@ -20,14 +20,14 @@ impl Contents<'_> {
         }
         // The lower file system does not keep a read from seeing half of a write.
         let first = PageIndex::holding(offset);
-        let (_held, size) = self.lock(Mode::Shared, |_| first..PageIndex::after(end))?;
+        let (_guard, size) = self.lock(RangeMode::Shared, |_| first..PageIndex::after(end))?;
         let mut end = end.min(self.readable_size(size)?);
         let mut at = offset;
         while at < end {
             let first = PageIndex::holding(at);
             let count = (PageIndex::after(end) - first).min(BATCH as u64) as usize;
             with_scratch(count, |pages| {
-                self.fetch(pages, first)?;
+                self.read_stored(pages, first)?;
                 end = self.open_all(pages, first, end, size)?.max(at);
                 for (n, page) in pages.iter().enumerate() {
                     let index = first + n;
@@ -41,20 +41,20 @@ impl Contents<'_> {
         Ok((at - offset) as usize)
     }
 
-    /// Returns where the read must end.
+    /// Opens and verifies the pages in place. Returns where the read must end.
     fn open_all(&self, pages: &mut [Page], first: PageIndex, end: u64, size: u64) -> Result<u64> {
         let mut labels: [Option<Label>; BATCH] = [None; BATCH];
         let labels = &mut labels[..pages.len()];
         for (n, page) in pages.iter_mut().enumerate() {
             labels[n] = self.open(page, first + n)?;
         }
-        // A small file that is read whole has cast its vote already.
+        // If the file was read whole, its first and last page decide the ID without a further read.
         if first == PageIndex::FIRST
             && first + labels.len() == PageIndex::after(size)
             && let (Some(first), Some(last)) = (labels[0], labels[labels.len() - 1])
             && first.file == last.file
         {
-            self.state.facts.lock().id.get_or_insert(Some(first.file));
+            self.state.cache.lock().id.get_or_insert(Some(first.file));
         }
         let id = self.id(size)?;
         for (n, &label) in labels.iter().enumerate() {
@@ -67,8 +67,8 @@ impl Contents<'_> {
                 // Another machine's page has arrived before its tail, and its padding is no data.
                 return Ok(end.min(index.clear_start() + u64::from(end_mark)));
             }
-            self.vouch(id, label, index, index.used(end), size)?;
-            if is_wrong && !self.below.is_shared() && self.policy.scrutiny(id).is_lenient() {
+            self.verify_page(id, label, index, index.used(end), size)?;
+            if is_wrong && !self.below.is_shared() && self.policy.strictness(id).is_lenient() {
                 tracing::warn!(
                     size,
                     end_mark,

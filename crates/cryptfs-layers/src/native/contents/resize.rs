@@ -9,9 +9,9 @@ use cryptfs_format::holes::Neighbours;
 use cryptfs_format::page::{FileId, PAGE_LEN, PAYLOAD};
 use cryptfs_format::size::{PageIndex, Stored};
 
-use super::join::Joined;
-use super::{Contents, Facts, NO_END, checked_end, last_page};
-use crate::range_lock::Mode;
+use super::neighbours::ResealedPages;
+use super::{Contents, FileCache, NO_END, checked_end, last_page};
+use crate::range_lock::RangeMode;
 
 /// How a file gets its new size.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,12 +27,13 @@ impl Contents<'_> {
         checked_end(new, 0)?;
         if new == 0 {
             // This must work on any file, however damaged.
-            let _held = self.state.ranges.lock(PageIndex::FIRST..NO_END, Mode::Exclusive);
+            let _guard = self.state.ranges.lock(PageIndex::FIRST..NO_END, RangeMode::Exclusive);
             return self.empty();
         }
-        let (_held, old) = self.lock(Mode::Exclusive, |old| last_page(old.min(new)).previous()..NO_END)?;
+        let (_guard, old) =
+            self.lock(RangeMode::Exclusive, |old| last_page(old.min(new)).previous()..NO_END)?;
         if new == old {
-            // Programs expect the times to change all the same.
+            // Programs expect `ftruncate` to move the mtime and ctime all the same.
             return self.below.set_size(self.below.size()?);
         }
         let id = self.id_for_writing(old)?;
@@ -52,7 +53,7 @@ impl Contents<'_> {
         first == last_page(old) + 1 || (self.policy.strict && first > last_page(old))
     }
 
-    /// Lets `write` store the pages from `first` to the new last one.
+    /// Grows the file from `old` to `new` bytes. `write` stores the pages from `first` to the new last one.
     pub(super) fn grow(
         &self,
         id: FileId,
@@ -83,12 +84,12 @@ impl Contents<'_> {
             .map_or(Ok(()), |mut page| self.store(&mut page, old_last, id, new, neighbours))
             .and_then(|()| self.fill_hole(old_last + 1..first, id))
             .and_then(|()| write());
-        self.set_facts(new, written.is_ok());
+        self.set_cached_size(new, written.is_ok());
         if written.is_err() {
             // If this fails too, the file stays longer until the next mount mends it.
-            let _ = self
-                .policy
-                .finishing(id, old, || if old == 0 { self.empty() } else { self.shrink(id, new, old) });
+            let _ = self.policy.or_mark_half_done(id, old, || {
+                if old == 0 { self.empty() } else { self.shrink(id, new, old) }
+            });
         }
         written
     }
@@ -97,38 +98,38 @@ impl Contents<'_> {
         let last = last_page(new);
         let mut page = [0; PAGE_LEN];
         let neighbours = Neighbours { after: false, ..self.load(&mut page, last, id, new)? };
-        let mut joined = Joined::default();
-        let neighbours = self.join(last, neighbours, id, new, &mut joined);
+        let mut resealed = ResealedPages::default();
+        let neighbours = self.reseal_neighbours(last, neighbours, id, new, &mut resealed);
         // Within one page the old tail stays, with whatever a crash left in it.
-        let tail_is_clean = last < last_page(old) || self.state.facts.lock().end_is_clean;
+        let tail_is_clean = last < last_page(old) || self.state.cache.lock().end_is_clean;
         if last < last_page(old) {
             // Cutting to the boundary first makes the tail a hole, not the start of a page.
             let boundary = last + 1;
             self.below.set_size(boundary.stored_start().0)?;
-            self.set_facts(boundary.clear_start(), false);
+            self.set_cached_size(boundary.clear_start(), false);
         }
-        self.policy.finishing(id, new, || {
+        self.policy.or_mark_half_done(id, new, || {
             self.below.set_size(Stored::size_for(new).0)?;
-            self.set_facts(new, false);
+            self.set_cached_size(new, false);
             self.settle(last..last + 1, id)?;
             self.store(&mut page, last, id, new, neighbours)
         })?;
-        self.set_facts(new, tail_is_clean);
-        self.put_joined(&joined, id)
+        self.set_cached_size(new, tail_is_clean);
+        self.write_resealed(&resealed, id)
     }
 
     fn empty(&self) -> Result<()> {
         // Under the lock, so that nobody reads a size while it changes.
-        let mut facts = self.state.facts.lock();
+        let mut cache = self.state.cache.lock();
         self.below.set_size(0)?;
-        *facts = Facts { size: Some(0), id: Some(None), end_is_clean: true, ..Facts::default() };
+        *cache = FileCache { size: Some(0), id: Some(None), end_is_clean: true, ..FileCache::default() };
         Ok(())
     }
 
     /// A crash can leave bytes past the end, in the last page or the tail. They must be gone from
     /// the disk before a larger size covers them.
     fn clear_past_end(&self, id: FileId, size: u64) -> Result<()> {
-        if size == 0 || self.state.facts.lock().end_is_clean {
+        if size == 0 || self.state.cache.lock().end_is_clean {
             return Ok(());
         }
         let last = last_page(size);
@@ -152,11 +153,11 @@ impl Contents<'_> {
         Ok(())
     }
 
-    fn set_facts(&self, size: u64, end_is_clean: bool) {
-        let mut facts = self.state.facts.lock();
-        facts.size = Some(size);
-        facts.end_is_clean = end_is_clean;
-        facts.appended = None;
-        facts.zeros = None;
+    fn set_cached_size(&self, size: u64, end_is_clean: bool) {
+        let mut cache = self.state.cache.lock();
+        cache.size = Some(size);
+        cache.end_is_clean = end_is_clean;
+        cache.appended = None;
+        cache.zeros = None;
     }
 }

@@ -12,7 +12,7 @@ use cryptfs_format::size::{PageIndex, Stored};
 use wrapfs::Region;
 
 use super::{Contents, NO_END, last_page};
-use crate::range_lock::Mode;
+use crate::range_lock::RangeMode;
 
 /// The block size that a view reports.
 const BLOCK: u64 = 4096;
@@ -20,7 +20,7 @@ const BLOCK: u64 = 4096;
 impl Contents<'_> {
     pub(in crate::native) fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
         let mut from = offset - offset % BLOCK;
-        let (_held, size) = self.lock(Mode::Shared, |_| PageIndex::holding(from)..NO_END)?;
+        let (_guard, size) = self.lock(RangeMode::Shared, |_| PageIndex::holding(from)..NO_END)?;
         if offset >= size {
             return Ok(None);
         }

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::pages::with_scratch;
 use super::{Contents, checked_end, last_page, stored_range};
-use crate::range_lock::Mode;
+use crate::range_lock::RangeMode;
 
 impl Contents<'_> {
     pub(in crate::native) fn reserve(&self, range: Range<u64>) -> Result<()> {
@@ -21,9 +21,10 @@ impl Contents<'_> {
 
     pub(in crate::native) fn punch_hole(&self, range: Range<u64>) -> Result<()> {
         let range = range.start.min(MAX_CLEAR_SIZE)..range.end.min(MAX_CLEAR_SIZE);
-        // The pages beside a hole must stop vouching for it.
+        // The pages beside the new hole are resealed, so that they no longer record their neighbours as sealed.
         let touched = PageIndex::holding(range.start)..PageIndex::after(range.end);
-        let (_held, size) = self.lock(Mode::Exclusive, |_| touched.start.previous()..touched.end + 1)?;
+        let (_guard, size) =
+            self.lock(RangeMode::Exclusive, |_| touched.start.previous()..touched.end + 1)?;
         let end = range.end.min(size);
         if range.start >= end {
             return Ok(());
@@ -36,7 +37,7 @@ impl Contents<'_> {
         let mut edges = BTreeSet::from([touched.start, last_page(end)]);
         edges.extend([whole.start.previous(), whole.end].into_iter().filter(|_| is_marked_hole));
 
-        // They are read first, while zeros beside them still show whether they are lost.
+        // The edge pages are read before the punch, after which lost zeros beside them would look like the new hole.
         let mut pages = Vec::new();
         for index in edges.into_iter().filter(|index| !whole.contains(index)) {
             let part = index.used(range.start)..index.used(end);
@@ -53,8 +54,8 @@ impl Contents<'_> {
         } else if !whole.is_empty() {
             self.below.punch_hole(stored_range(whole))?;
         }
-        self.state.facts.lock().zeros = None;
-        self.policy.finishing(id, size, || {
+        self.state.cache.lock().zeros = None;
+        self.policy.or_mark_half_done(id, size, || {
             pages.into_iter().try_for_each(|(index, mut page, neighbours)| {
                 self.settle(index..index + 1, id)?;
                 self.store(&mut page, index, id, size, neighbours)
@@ -73,9 +74,9 @@ impl Contents<'_> {
         let mut page = [0; PAGE_LEN];
         if part.len() == index.used(size) {
             if index == last_page(size) {
-                self.vouch_for_end(id, size)?;
+                self.verify_end(id, size)?;
             }
-            return Ok(Some((page, self.inherit(index, id, size)?)));
+            return Ok(Some((page, self.inherited_neighbours(index, id, size)?)));
         }
         let neighbours = self.load(&mut page, index, id, size)?;
         let is_hole = page::is_hole(&page);
@@ -102,7 +103,7 @@ impl Contents<'_> {
                     page[PAYLOAD].fill(0);
                     self.seal(page, first + n, id, 0, Neighbours::BOTH);
                 }
-                self.put(batch, first)
+                self.write_pages(batch, first)
             })?;
             first = first + count;
         }

@@ -1,4 +1,4 @@
-//! Remembers, across openings, how many of a file's pages may hold synced bytes.
+//! Remembers, across opens, how many of a file's pages may hold synced bytes.
 //!
 //! Such a page must be written out before it is sealed again, or the disk could get half of each
 //! version. That costs a trip to the disk, which a file that was never synced should not pay.
@@ -25,7 +25,7 @@ impl SyncedPages {
     }
 
     /// If nothing is known of the file, takes the `size` bytes that it has now to be synced.
-    pub(super) fn introduce(&self, id: FileId, size: u64) {
+    pub(super) fn track(&self, id: FileId, size: u64) {
         self.update(id, |end| end.unwrap_or(pages_needed(size)));
     }
 
@@ -40,8 +40,8 @@ impl SyncedPages {
     }
 }
 
-/// The kernel reads whole pages of its own, so the last synced bytes need the page that follows
-/// them to open as well.
+/// The kernel reads whole pages of its page cache, which do not line up with stored pages. So the last synced bytes can
+/// be read only if the stored page that follows them opens as well.
 fn pages_needed(size: u64) -> PageIndex {
     PageIndex::after(size.next_multiple_of(rustix::param::page_size() as u64))
 }

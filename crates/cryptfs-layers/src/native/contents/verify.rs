@@ -1,6 +1,6 @@
-//! Refuses endings and zero pages that no seal vouches for.
+//! Refuses a file's ending if the end mark disagrees with it, and zero pages that are no hole.
 //!
-//! Writers ask too, or they would seal the damage.
+//! Writes verify the pages that they load too, or they would seal the damage and make it authentic.
 
 use std::io::{Error, Result};
 
@@ -10,16 +10,16 @@ use cryptfs_format::size::PageIndex;
 
 use super::{Contents, last_page};
 use crate::damage;
-use crate::native::policy::Scrutiny;
+use crate::native::policy::Strictness;
 
 fn incomplete(what: String) -> Error {
     damage(format!("{what}; if the stored file is being copied or synced, let the transfer finish"))
 }
 
 impl Contents<'_> {
-    /// Refuses the first `wanted` bytes of a page of the file `id`, which has `size` bytes. A zero page
-    /// has no label.
-    pub(super) fn vouch(
+    /// Fails if the first `wanted` bytes of a page must not be read. The file has the ID `id` and `size` bytes. A zero
+    /// page has no label.
+    pub(super) fn verify_page(
         &self,
         id: Option<FileId>,
         label: Option<Label>,
@@ -35,18 +35,18 @@ impl Contents<'_> {
         let what = if end_mark != 0 && wanted > end_mark.into() {
             "goes on past its sealed end"
         } else if index.clear_start() + wanted as u64 == size && end_mark != index.end_mark(size) {
-            // The kernel never asks beyond the size, so the last byte must fail for those that are gone.
+            // The kernel never reads beyond `i_size`, so the read of the last byte must report the bytes that are gone.
             "is cut short"
         } else {
             return Ok(());
         };
-        let is_refused = match self.policy.scrutiny(id) {
-            Scrutiny::Crashed => false,
-            Scrutiny::Unmarked => end_mark == 0 && !page::is_tail(&self.tail(size)?),
-            Scrutiny::Marked | Scrutiny::Strict => true,
+        let is_refused = match self.policy.strictness(id) {
+            Strictness::Crashed => false,
+            Strictness::Unmarked => end_mark == 0 && !page::is_tail(&self.tail(size)?),
+            Strictness::Marked | Strictness::Strict => true,
         };
         if is_refused && self.policy.salvages {
-            self.state.facts.lock().has_wrong_mark = true;
+            self.state.cache.lock().has_wrong_mark = true;
         } else if is_refused {
             return Err(incomplete(format!("the file {what} in page {page}")));
         }
@@ -54,10 +54,10 @@ impl Contents<'_> {
     }
 
     /// Must precede replacing the last page unread, which would hide that the file was cut short.
-    pub(super) fn vouch_for_end(&self, id: FileId, size: u64) -> Result<()> {
+    pub(super) fn verify_end(&self, id: FileId, size: u64) -> Result<()> {
         let last = last_page(size);
         match self.load_whole(&mut [0; PAGE_LEN], last, id) {
-            Ok(label @ Some(_)) => self.vouch(Some(id), label, last, last.used(size), size),
+            Ok(label @ Some(_)) => self.verify_page(Some(id), label, last, last.used(size), size),
             // Overwriting mends a damaged page.
             _ => Ok(()),
         }
@@ -68,7 +68,7 @@ impl Contents<'_> {
         let Some(id) = self.id(size)? else { return Err(damage("the file has no authentic page")) };
         let last = last_page(size);
         let end_mark = self.load_whole(&mut [0; PAGE_LEN], last, id)?.map(|label| label.end_mark);
-        if end_mark != Some(last.end_mark(size)) || self.state.facts.lock().has_wrong_mark {
+        if end_mark != Some(last.end_mark(size)) || self.state.cache.lock().has_wrong_mark {
             return Err(damage("the file does not end as it was sealed"));
         }
         Ok(())
@@ -76,24 +76,24 @@ impl Contents<'_> {
 
     /// Whether a zero page once held data, and so must not be read as a hole.
     pub(super) fn is_lost(&self, id: Option<FileId>, index: PageIndex, size: u64) -> Result<bool> {
-        let id = match (self.policy.scrutiny(id), id) {
-            (Scrutiny::Crashed | Scrutiny::Unmarked, _) => return Ok(false),
-            (Scrutiny::Strict, _) | (_, None) => return Ok(true),
-            (Scrutiny::Marked, Some(id)) => id,
+        let id = match (self.policy.strictness(id), id) {
+            (Strictness::Crashed | Strictness::Unmarked, _) => return Ok(false),
+            (Strictness::Strict, _) | (_, None) => return Ok(true),
+            (Strictness::Marked, Some(id)) => id,
         };
-        if let Some(known) = self.state.facts.lock().zeros.as_ref().filter(|it| it.pages.contains(&index)) {
+        if let Some(known) = self.state.cache.lock().zeros.as_ref().filter(|it| it.pages.contains(&index)) {
             return Ok(known.are_lost);
         }
-        let judge = || {
+        let classify = || {
             let probe = |index| Ok(self.neighbours(index, id));
             holes::judge(index, PageIndex::after(size), probe, |index| self.next_data(index))
         };
-        let mut zeros = judge()?;
+        let mut zeros = classify()?;
         if zeros.are_lost {
             // The search reads pages that are not locked, and may have met writes under way on both sides.
-            zeros = judge()?;
+            zeros = classify()?;
         }
-        Ok(self.state.facts.lock().zeros.insert(zeros).are_lost)
+        Ok(self.state.cache.lock().zeros.insert(zeros).are_lost)
     }
 
     /// What a stored page says of its neighbours, or `None` if it is zeros. Zeros beside a damaged page

@@ -1,4 +1,4 @@
-//! Lets a stored file's pages vote on its ID.
+//! Finds a stored file's ID, by a vote among its pages.
 
 use std::io::Result;
 
@@ -13,7 +13,7 @@ impl Contents<'_> {
     pub(super) fn vote(&self, size: u64) -> Result<Option<FileId>> {
         let owner = |index| {
             let mut page = [[0; PAGE_LEN]];
-            self.fetch(&mut page, index)?;
+            self.read_stored(&mut page, index)?;
             Ok(self.open(&mut page[0], index).ok().flatten().map(|label| label.file))
         };
         vote::decide(PageIndex::after(size), owner, |index| self.next_data(index))

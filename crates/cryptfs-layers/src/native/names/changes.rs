@@ -20,11 +20,11 @@ impl NativeNames<'_> {
         let mut names = Vec::new();
         for entry in cache.side_files.entries_needing(stored)? {
             names.extend(self.names_depending_on(cache, &entry)?);
-            names.extend(self.outdate_made_up(cache, &entry)?);
+            names.extend(self.invalidate_made_up(cache, &entry)?);
         }
         let own = self.names_depending_on(cache, stored)?;
         if own.is_empty() || cache.made_up.knows(stored) {
-            names.extend(self.outdate_made_up(cache, stored)?);
+            names.extend(self.invalidate_made_up(cache, stored)?);
         }
         names.extend(own);
         Ok(names)

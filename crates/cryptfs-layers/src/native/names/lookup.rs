@@ -37,7 +37,7 @@ impl NativeNames<'_> {
 
     /// A conflict name holds only a hash of the stored name, so an entry that has not been seen is searched for.
     fn conflict_copy(&self, cache: &mut FolderCache, name: &[u8]) -> Result<Option<StoredName>> {
-        for stored in cache.conflicts.recall(name) {
+        for stored in cache.conflicts.lookup(name) {
             if self.below.contains(&stored)? && self.answers_to(cache, &stored, name)? {
                 return Ok(Some(stored));
             }

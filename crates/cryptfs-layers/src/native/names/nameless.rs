@@ -45,16 +45,16 @@ impl NativeNames<'_> {
 
     /// The entry that `name` was made up for. It has only its true name once that is known.
     pub(super) fn nameless_entry(&self, cache: &mut FolderCache, name: &[u8]) -> Result<Option<StoredName>> {
-        if cache.made_up.recall(name).is_none() && !cache.made_up.is_complete {
+        if cache.made_up.lookup(name).is_none() && !cache.made_up.is_complete {
             self.below.for_each(&mut |stored| self.resolve_in(cache, stored).map(drop))?;
             cache.made_up.is_complete = true;
         }
-        let Some(stored) = cache.made_up.recall(name) else { return Ok(None) };
+        let Some(stored) = cache.made_up.lookup(name) else { return Ok(None) };
         Ok((self.below.contains(&stored)? && self.open(cache, &stored)?.is_none()).then_some(stored))
     }
 
     /// The made-up names that may lead elsewhere now that `stored` or its side file has changed from outside.
-    pub(super) fn outdate_made_up(
+    pub(super) fn invalidate_made_up(
         &self,
         cache: &mut FolderCache,
         stored: &StoredName,
@@ -63,7 +63,7 @@ impl NativeNames<'_> {
             return Ok(Vec::new());
         }
         let index = &mut cache.made_up;
-        let names = index.outdate(stored);
+        let names = index.invalidate(stored);
         if index.knows(stored) && !self.below.contains(stored)? {
             index.forget(stored);
         }
