@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use cryptfs_format::gocryptfs::attribute::{AttributeCipher, STORED_PREFIX};
 use cryptfs_format::gocryptfs::block::{BLOCK_LEN, BlockCipher, FileId, HEADER_LEN};
 use cryptfs_format::gocryptfs::config::FILE_NAME;
-use cryptfs_format::gocryptfs::name::{LONG, SIDE};
+use cryptfs_format::gocryptfs::name::{LONG, SIDE, originals};
 use cryptfs_format::gocryptfs::size::BlockIndex;
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use cryptfs_format::size::{PageIndex, Stored};
@@ -97,6 +97,16 @@ impl GocryptfsChecker {
         self.layer.trim_cache(&folder.state);
         Ok(resolved)
     }
+
+    /// The clear name that a sync tool has added its text to. A view hides such a copy if it is unfinished or damaged.
+    fn original_of(&self, dir: &Dir, folder: &GocryptfsFolder, stored: &StoredName) -> Option<OsString> {
+        originals(stored.as_bytes()).find_map(|name| {
+            match self.layer.resolve(&folder.state, dir, &StoredName::new(name).ok()?) {
+                Ok(Resolved::Entry(clear)) => Some(clear),
+                _ => None,
+            }
+        })
+    }
 }
 
 impl FormatChecker for GocryptfsChecker {
@@ -145,7 +155,10 @@ impl FormatChecker for GocryptfsChecker {
             }
             // No other key shares the folder, so whatever is left is a damaged entry.
             Resolved::Nameless(_) | Resolved::Reserved | Resolved::Foreign => {
-                let kind = folder.has_iv.then(|| name_fault(dir, self.layer.side_file(stored)));
+                let kind = folder.has_iv.then(|| match self.original_of(dir, folder, stored) {
+                    Some(original) => Ok(FaultKind::ConflictCopy(original)),
+                    None => name_fault(dir, self.layer.side_file(stored)),
+                });
                 entry(UNKNOWN_NAME.into(), kind.transpose()?)
             }
         }
