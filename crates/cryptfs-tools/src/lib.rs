@@ -7,7 +7,6 @@
 pub mod check;
 pub mod convert;
 pub mod copy;
-mod disk;
 mod layered;
 mod paths;
 pub mod repair;

@@ -13,14 +13,10 @@ mod finding;
 mod format;
 mod gocryptfs;
 pub(crate) mod native;
-#[allow(dead_code)]
-pub(crate) mod place;
 mod pool;
 pub(crate) mod read;
 pub(crate) mod scan;
 mod visit;
-#[allow(dead_code)]
-pub(crate) mod walk;
 
 use std::ops::ControlFlow;
 
@@ -37,7 +33,6 @@ pub(crate) use self::format::FormatChecker;
 use self::gocryptfs::GocryptfsChecker;
 use self::native::header::{self, BadHeader};
 use self::native::{FileAnalysis, NativeChecker};
-pub use crate::Paths;
 use crate::retired;
 
 /// How to check.
