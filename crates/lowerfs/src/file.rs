@@ -10,8 +10,8 @@ use rustix::io::{Errno, pread, pwrite};
 use rustix::process::{Resource, getrlimit};
 
 use crate::errno::retry;
-use crate::stream::{Readahead, drop_behind, read_direct};
-use crate::{LowerFile, Region, Settle, Widening, page_cache, storage};
+use crate::page_cache::{self, Readahead, drop_behind, read_direct};
+use crate::{LowerFile, Region, Settle, Widening, storage};
 
 /// An open file. Reads and writes need a regular one, but an `O_PATH` descriptor serves for the rest.
 pub struct File {

@@ -42,7 +42,7 @@ pub fn device_of(path: &Path) -> Result<(u32, u32)> {
 
 /// The bytes of a file's handle, as fanotify reports them.
 #[allow(unsafe_code)]
-pub fn file_handle(file: BorrowedFd<'_>) -> Result<Vec<u8>> {
+pub(crate) fn file_handle(file: BorrowedFd<'_>) -> Result<Vec<u8>> {
     const MAX_HANDLE: usize = 128;
     /// `struct file_handle`, with room for the longest handle.
     #[repr(C)]

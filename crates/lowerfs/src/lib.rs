@@ -37,7 +37,6 @@ pub mod remote;
 pub mod side_file;
 mod status;
 pub mod storage;
-mod stream;
 mod temp;
 mod traits;
 mod walk;

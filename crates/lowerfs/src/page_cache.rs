@@ -1,15 +1,30 @@
-//! A file's pages in the kernel's cache, and their way to the disk.
+//! A lower file's pages in the kernel's cache, and their way to the disk.
+//!
+//! Large transfers are kept out of that cache. That only saves time, so errors there are ignored.
 
 #![allow(unsafe_code)]
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use rustix::fs::{Advice, fadvise};
-use rustix::io::{Errno, Result};
+use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl};
+use rustix::io::{Errno, Result, pread};
 
-use crate::Settle;
 use crate::errno::check;
+use crate::inode::reopen;
+use crate::{Settle, Widening};
+
+/// Shorter transfers are not taken for part of a stream. This is the kernel's default readahead.
+const STREAM_TRANSFER: usize = 128 << 10;
+/// A stream is dropped from the lower cache in steps of this size.
+const WINDOW: u64 = 8 << 20;
+/// Reads this long come only with deep readahead in the view, so several are under way at once.
+const DIRECT_TRANSFER: usize = 512 << 10;
+const DIRECT_ALIGNMENT: usize = 4096;
+/// This many short reads in a row are taken for random access.
+const RANDOM_AFTER: u32 = 8;
 
 /// Counts of the kernel's pages.
 pub(crate) struct PageCounts {
@@ -46,4 +61,54 @@ pub(crate) fn cachestat(file: BorrowedFd<'_>, range: Range<u64>) -> Result<PageC
     // SAFETY: both arrays are laid out as those structures are, and outlive the call.
     let result = unsafe { libc::syscall(NUMBER, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };
     check(result as libc::c_int).map(|_| PageCounts { cached: counts[0], dirty: counts[1] })
+}
+
+#[derive(Default)]
+pub(crate) struct Readahead {
+    short_reads: AtomicU32,
+}
+
+impl Readahead {
+    /// The kernel reads ahead in the view, so a stream arrives here as long reads. Short ones that
+    /// happen to touch would make the lower file system read ahead for nothing.
+    pub(crate) fn before_read(&self, file: BorrowedFd<'_>, len: usize) {
+        let advice = if len >= STREAM_TRANSFER {
+            (self.short_reads.swap(0, Ordering::Relaxed) >= RANDOM_AFTER).then_some(Advice::Normal)
+        } else {
+            (self.short_reads.fetch_add(1, Ordering::Relaxed) == RANDOM_AFTER - 1).then_some(Advice::Random)
+        };
+        if let Some(advice) = advice {
+            let _ = fadvise(file, 0, None, advice);
+        }
+    }
+}
+
+/// Reads straight from the disk, if the read is long, aligned and not cached. Returns how much of
+/// `buffer` it filled.
+pub(crate) fn read_direct(file: BorrowedFd<'_>, buffer: &mut [u8], offset: u64, widening: Widening) -> usize {
+    let len = buffer.len();
+    let is_aligned = (buffer.as_ptr().addr() | len | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
+    let is_uncached = || cachestat(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
+    if len < DIRECT_TRANSFER || !is_aligned || !is_uncached() {
+        return 0;
+    }
+    fcntl_getfl(file)
+        .and_then(|flags| reopen(file, OFlags::RDONLY | OFlags::DIRECT | (flags & OFlags::NOATIME), widening))
+        .and_then(|direct| pread(direct, buffer, offset))
+        .unwrap_or(0)
+}
+
+/// The kernel caches the clear text, so a stream's stored form need not stay cached too.
+///
+/// Dropping starts the writeback of dirty pages and leaves them, so later calls cover them again.
+/// It stays a window behind, clear of the requests that are still under way.
+pub(crate) fn drop_behind(file: BorrowedFd<'_>, offset: u64, len: usize) {
+    let end = offset + len as u64;
+    if len >= STREAM_TRANSFER && offset / WINDOW != end / WINDOW {
+        let until = (end / WINDOW - 1) * WINDOW;
+        let from = until.saturating_sub(16 * WINDOW);
+        if let Some(len) = NonZeroU64::new(until - from) {
+            let _ = fadvise(file, from, Some(len), Advice::DontNeed);
+        }
+    }
 }

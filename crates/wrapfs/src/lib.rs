@@ -32,6 +32,10 @@
 mod descriptors;
 #[cfg(feature = "internal")]
 mod driver;
+#[cfg_attr(
+    not(feature = "internal"),
+    expect(dead_code, unused_imports, reason = "only a daemon uses it all")
+)]
 mod fuse;
 #[cfg(feature = "internal")]
 #[doc(hidden)]

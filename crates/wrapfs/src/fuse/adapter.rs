@@ -13,14 +13,15 @@ use fuser::*;
 
 use super::access::Principal::{self, Anyone, Opener, Reader, Writer};
 use super::convert::{self, handle, id};
+use super::dirs::DirHandles;
+use super::init;
 use super::locks::{LockRequest, LockWaiters};
-use super::opcode::Opcode::{self, *};
-use super::readdir::{DirHandles, ReaddirRequest};
+use super::metrics::Opcode::{self, *};
+use super::request::FuseRequest;
 use super::scheduler::RequestCost;
 use super::state::MountState;
-use super::syncer::Syncer;
-use super::{caller, files, init, lookup, setattr};
 use crate::Layer;
+use crate::sys::thread::creating_as;
 use crate::tree::{AccessMode, AttrChanges, LockRange, NewNode};
 
 pub(super) struct FuseAdapter<L: Layer> {
@@ -29,17 +30,15 @@ pub(super) struct FuseAdapter<L: Layer> {
     /// If not, the kernel opens and closes directories by itself, which saves two requests for each.
     wants_opendir: bool,
     lock_waiters: Arc<LockWaiters>,
-    syncer: Arc<Syncer>,
 }
 
 impl<L: Layer> FuseAdapter<L> {
-    pub(super) fn new(
-        mount: Arc<MountState<L>>,
-        dirs: DirHandles,
-        wants_opendir: bool,
-        syncer: Arc<Syncer>,
-    ) -> Self {
-        Self { mount, dirs, wants_opendir, lock_waiters: Arc::default(), syncer }
+    pub(super) fn new(mount: Arc<MountState<L>>, dirs: DirHandles, wants_opendir: bool) -> Self {
+        Self { mount, dirs, wants_opendir, lock_waiters: Arc::default() }
+    }
+
+    fn request<'a>(&'a self, header: &'a Request, opcode: Opcode, node: INodeNo) -> FuseRequest<'a, L> {
+        FuseRequest { mount: &self.mount, tree: &self.mount.tree, header, opcode, node: id(node) }
     }
 
     /// This drops the layer's state, which could panic. The kernel expects no reply.
@@ -54,35 +53,34 @@ impl<L: Layer> FuseAdapter<L> {
 #[rustfmt::skip]
 impl<L: Layer> Filesystem for FuseAdapter<L> {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        init::negotiate(config, self.mount.tree.policy(), self.mount.admission.has_policy())?;
+        init::negotiate(config, self.mount.tree.policy(), self.mount.permits.has_policy())?;
         self.wants_opendir |= !config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
         if config.capabilities().contains(init::HAS_SYNCFS) {
-            self.syncer.stop();
+            self.mount.syncer.stop();
         }
         Ok(())
     }
 
-    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let lookup = || lookup::lookup(&self.mount, request, id(parent), name);
-        self.mount.answer((request, Lookup, id(parent)), Anyone, reply, lookup);
+    fn lookup(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.request(header, Lookup, parent).answer(Anyone, reply, |req| req.lookup(name));
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        self.mount.dispatcher.run(Opcode::Forget, RequestCost::Light, || self.forget_node(node, lookups));
+        self.mount.dispatch(Opcode::Forget, RequestCost::Light, || self.forget_node(node, lookups));
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[fuser::Forget]) {
         let forget = || nodes.iter().for_each(|node| self.forget_node(node.ino(), node.nlookup()));
-        self.mount.dispatcher.run(Opcode::Forget, RequestCost::Light, forget);
+        self.mount.dispatch(Opcode::Forget, RequestCost::Light, forget);
     }
 
-    fn getattr(&self, request: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
+    fn getattr(&self, header: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
         let principal = Principal::for_getattr(id(node), fh.map(handle));
-        self.mount.answer((request, Getattr, id(node)), principal, reply, || self.mount.tree.attributes().get(id(node)));
+        self.request(header, Getattr, node).answer(principal, reply, |req| req.tree.attributes().get(req.node));
     }
 
     fn setattr(
-        &self, request: &Request, node: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
+        &self, header: &Request, node: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
         size: Option<u64>, atime: Option<TimeOrNow>, mtime: Option<TimeOrNow>, _: Option<SystemTime>,
         fh: Option<FileHandle>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>,
         _: Option<BsdFileFlags>, kills_privileges: bool, reply: ReplyAttr,
@@ -91,128 +89,124 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         // `open(O_RDONLY | O_TRUNC)` truncates with a handle that is for reading.
         let handle = fh.map(handle).filter(|handle| handle.access() == AccessMode::Write);
         let changes = AttrChanges { uid, gid, size, mode, accessed, modified, handle };
-        setattr::setattr(&self.mount, request, id(node), changes, kills_privileges, reply);
+        self.request(header, Setattr, node).setattr(changes, kills_privileges, reply);
     }
 
-    fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        self.mount.answer((request, Readlink, id(node)), Reader, reply, || self.mount.tree.attributes().read_link(id(node)));
+    fn readlink(&self, header: &Request, node: INodeNo, reply: ReplyData) {
+        self.request(header, Readlink, node).answer(Reader, reply, |req| req.tree.attributes().read_link(req.node));
     }
 
     fn mknod(
-        &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, rdev: u32, owner: Owner,
+        &self, header: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, rdev: u32, owner: Owner,
         reply: ReplyEntry,
     ) {
         let device = convert::device(rdev);
         let make = |mode| self.mount.tree.dirs().make(id(parent), name, NewNode::Special { mode, device });
-        self.mount.answer((request, Mknod, id(parent)), Writer, reply, || caller::creating(owner, mode, umask, make));
+        self.request(header, Mknod, parent).answer(Writer, reply, |_| creating_as(owner, mode, umask, make));
     }
 
     fn mkdir(
-        &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner, reply: ReplyEntry,
+        &self, header: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner, reply: ReplyEntry,
     ) {
         let make = |mode| self.mount.tree.dirs().make(id(parent), name, NewNode::Dir { mode });
-        self.mount.answer((request, Mkdir, id(parent)), Writer, reply, || caller::creating(owner, mode, umask, make));
+        self.request(header, Mkdir, parent).answer(Writer, reply, |_| creating_as(owner, mode, umask, make));
     }
 
-    fn symlink(&self, request: &Request, parent: INodeNo, name: &OsStr, to: &Path, owner: Owner, reply: ReplyEntry) {
+    fn symlink(&self, header: &Request, parent: INodeNo, name: &OsStr, to: &Path, owner: Owner, reply: ReplyEntry) {
         let target = to.as_os_str().as_bytes();
         let make = |_| self.mount.tree.dirs().make(id(parent), name, NewNode::Symlink { target });
-        self.mount.answer((request, Symlink, id(parent)), Writer, reply, || caller::creating(owner, 0, 0, make));
+        self.request(header, Symlink, parent).answer(Writer, reply, |_| creating_as(owner, 0, 0, make));
     }
 
-    fn link(&self, request: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let link = || self.mount.tree.dirs().make(id(parent), name, NewNode::HardLink { to: id(node) });
-        self.mount.answer((request, Link, id(parent)), Writer, reply, link);
+    fn link(&self, header: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let new = NewNode::HardLink { to: id(node) };
+        self.request(header, Link, parent).answer(Writer, reply, |req| req.tree.dirs().make(req.node, name, new));
     }
 
     fn create(
-        &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32, _: bool,
+        &self, header: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32, _: bool,
         owner: Owner, reply: ReplyCreate,
     ) {
-        let create = || files::create(&self.mount, request, (id(parent), Some(name)), (owner, mode, umask), OpenFlags(flags));
-        self.mount.answer((request, Create, id(parent)), Writer, reply, create);
+        let (new, flags) = ((owner, mode, umask), OpenFlags(flags));
+        self.request(header, Create, parent).answer(Writer, reply, |req| req.create(Some(name), new, flags));
     }
 
     fn tmpfile(
-        &self, request: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, owner: Owner,
+        &self, header: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, owner: Owner,
         reply: ReplyCreate,
     ) {
-        let create = || files::create(&self.mount, request, (id(parent), None), (owner, mode, umask), OpenFlags(flags));
-        self.mount.answer((request, Create, id(parent)), Writer, reply, create);
+        let (new, flags) = ((owner, mode, umask), OpenFlags(flags));
+        self.request(header, Create, parent).answer(Writer, reply, |req| req.create(None, new, flags));
     }
 
-    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let unlink = || self.mount.tree.dirs().unlink(id(parent), name);
-        self.mount.answer((request, Unlink, id(parent)), Writer, reply, unlink);
+    fn unlink(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.request(header, Unlink, parent).answer(Writer, reply, |req| req.tree.dirs().unlink(req.node, name));
     }
 
-    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let rmdir = || self.mount.tree.dirs().rmdir(id(parent), name);
-        self.mount.answer((request, Rmdir, id(parent)), Writer, reply, rmdir);
+    fn rmdir(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.request(header, Rmdir, parent).answer(Writer, reply, |req| req.tree.dirs().rmdir(req.node, name));
     }
 
     fn rename(
-        &self, request: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
+        &self, header: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
         flags: RenameFlags, whiteout_owner: Option<Owner>, reply: ReplyEmpty,
     ) {
         let flags = lowerfs::entry::RenameFlags::from_bits_retain(flags.bits());
         let rename = |_| self.mount.tree.dirs().rename((id(parent), name), (id(new_parent), new_name), flags);
-        self.mount.answer((request, Rename, id(parent)), Writer, reply, || match whiteout_owner {
-            Some(owner) => caller::creating(owner, 0, 0, rename),
+        self.request(header, Rename, parent).answer(Writer, reply, |_| match whiteout_owner {
+            Some(owner) => creating_as(owner, 0, 0, rename),
             None => rename(0),
         });
     }
 
-    fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+    fn open(&self, header: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let principal = if convert::access(flags) == AccessMode::Write { Writer } else { Reader };
-        let open = || files::open(&self.mount, request, id(node), flags);
-        self.mount.answer((request, Open, id(node)), principal, reply, open);
+        self.request(header, Open, node).answer(principal, reply, |req| req.open(flags));
     }
 
     fn read(
-        &self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, size: u32, _: OpenFlags,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, offset: u64, size: u32, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        files::read(&self.mount, request, (id(node), handle(fh)), offset, size as usize, reply);
+        self.request(header, Read, node).read(handle(fh), offset, size as usize, reply);
     }
 
     fn write(
-        &self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, data: &[u8], flags: WriteFlags,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, offset: u64, data: &[u8], flags: WriteFlags,
         open_flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        files::write(&self.mount, request, (id(node), handle(fh)), offset, data, (flags, open_flags), reply);
+        self.request(header, Write, node).write(handle(fh), offset, data, (flags, open_flags), reply);
     }
 
-    fn flush(&self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        let flush = || self.mount.tree.files().flush(id(node), handle(fh), owner.0);
-        self.mount.answer_always((request, Flush, id(node)), reply, flush);
+    fn flush(&self, header: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
+        self.request(header, Flush, node).answer_always(reply, |req| req.tree.files().flush(req.node, handle(fh), owner.0));
     }
 
     fn getlk(
-        &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32,
         pid: u32, reply: ReplyLock,
     ) {
         let range = LockRange::of_records(first..=last);
         let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
-        self.mount.answer((request, Lock, id(node)), Opener(handle(fh)), reply, || lock.test(&self.mount));
+        self.request(header, Lock, node).answer(Opener(handle(fh)), reply, |req| lock.test(req.tree));
     }
 
     fn setlk(
-        &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64,
         kind: i32, pid: u32, may_wait: bool, reply: ReplyEmpty,
     ) {
         let range = LockRange::of_records(first..=last);
         let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
-        lock.set(&self.mount, &self.lock_waiters, request, may_wait, reply);
+        lock.set(&self.request(header, Lock, node), &self.lock_waiters, may_wait, reply);
     }
 
     fn flock(
-        &self, request: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, kind: i32, pid: u32,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, kind: i32, pid: u32,
         may_wait: bool, reply: ReplyEmpty,
     ) {
         let range = LockRange::WHOLE_FILE;
         let lock = LockRequest { file: id(node), handle: handle(fh), owner: owner.0, pid, range, kind };
-        lock.set(&self.mount, &self.lock_waiters, request, may_wait, reply);
+        lock.set(&self.request(header, Lock, node), &self.lock_waiters, may_wait, reply);
     }
 
     /// Only a wait for a lock can be interrupted.
@@ -222,88 +216,81 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn release(
-        &self, request: &Request, node: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        self.mount.answer_always((request, Release, id(node)), reply, || {
-            files::release(&self.mount, id(node), handle(fh));
-            Ok(())
+        self.request(header, Release, node).answer_always(reply, |req| req.release(handle(fh)));
+    }
+
+    fn fsync(&self, header: &Request, node: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        self.request(header, Fsync, node).answer_always(reply, |req| {
+            req.tree.files().sync((req.node, handle(fh)), data_only).and(req.mount.lower_path.check())
         });
     }
 
-    fn fsync(&self, request: &Request, node: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.mount.answer_always((request, Fsync, id(node)), reply, || {
-            self.mount.tree.files().sync((id(node), handle(fh)), data_only).and(self.mount.lower_path.check())
-        });
-    }
-
-    fn syncfs(&self, request: &Request, node: INodeNo, reply: ReplyEmpty) {
-        self.mount.answer_always((request, Syncfs, id(node)), reply, || self.mount.tree.sync_all());
+    fn syncfs(&self, header: &Request, node: INodeNo, reply: ReplyEmpty) {
+        self.request(header, Syncfs, node).answer_always(reply, |req| req.tree.sync_all());
     }
 
     fn fallocate(
-        &self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, len: u64, mode: i32, reply: ReplyEmpty,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, offset: u64, len: u64, mode: i32, reply: ReplyEmpty,
     ) {
-        let fallocate = || files::fallocate(&self.mount, (id(node), handle(fh)), offset, len, mode);
-        self.mount.answer((request, Fallocate, id(node)), Opener(handle(fh)), reply, fallocate);
+        let handle = handle(fh);
+        self.request(header, Fallocate, node).answer(Opener(handle), reply, |req| req.fallocate(handle, offset, len, mode));
     }
 
-    fn lseek(&self, request: &Request, node: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
-        files::lseek(&self.mount, request, (id(node), handle(fh)), offset, whence, reply);
+    fn lseek(&self, header: &Request, node: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
+        self.request(header, Lseek, node).lseek(handle(fh), offset, whence, reply);
     }
 
-    fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+    fn opendir(&self, header: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         if !self.wants_opendir {
             return reply.error(Errno::ENOSYS);
         }
-        let open = || Ok(self.dirs.open(&self.mount.tree, id(node)));
-        self.mount.answer((request, Opendir, id(node)), Reader, reply, open);
+        self.request(header, Opendir, node).answer(Reader, reply, |req| Ok(self.dirs.open(req.tree, req.node)));
     }
 
-    fn readdir(&self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
-        let at = ReaddirRequest { dir: id(node), handle: fh, offset };
-        at.answer(&self.mount, request, reply, |reply| self.dirs.fill(&self.mount.tree, at, reply));
+    fn readdir(&self, header: &Request, node: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
+        self.dirs.readdir(&self.request(header, Readdir, node), (handle(fh), offset), reply);
     }
 
-    fn readdirplus(&self, request: &Request, node: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
-        let at = ReaddirRequest { dir: id(node), handle: fh, offset };
-        at.answer(&self.mount, request, reply, |reply| self.dirs.fill_plus(&self.mount.tree, at, reply));
+    fn readdirplus(&self, header: &Request, node: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
+        self.dirs.readdirplus(&self.request(header, Readdir, node), (handle(fh), offset), reply);
     }
 
-    fn releasedir(&self, request: &Request, node: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.mount.answer_always((request, Releasedir, id(node)), reply, || {
-            self.dirs.close(fh);
+    fn releasedir(&self, header: &Request, node: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+        self.request(header, Releasedir, node).answer_always(reply, |_| {
+            self.dirs.close(handle(fh));
             Ok(())
         });
     }
 
-    fn fsyncdir(&self, request: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.mount.answer((request, Fsyncdir, id(node)), Anyone, reply, || self.mount.tree.dirs().sync(id(node)));
+    fn fsyncdir(&self, header: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.request(header, Fsyncdir, node).answer(Anyone, reply, |req| req.tree.dirs().sync(req.node));
     }
 
-    fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
-        self.mount.answer_always((request, Statfs, id(node)), reply, || self.mount.tree.space());
+    fn statfs(&self, header: &Request, node: INodeNo, reply: ReplyStatfs) {
+        self.request(header, Statfs, node).answer_always(reply, |req| req.tree.space());
     }
 
     fn setxattr(
-        &self, request: &Request, node: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty,
+        &self, header: &Request, node: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty,
     ) {
-        let set = || setattr::setxattr(&self.mount, request, id(node), name.as_bytes(), value, flags);
-        self.mount.answer((request, Setxattr, id(node)), Writer, reply, set);
+        self.request(header, Setxattr, node).answer(Writer, reply, |req| req.setxattr(name.as_bytes(), value, flags));
     }
 
-    fn getxattr(&self, request: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let get = || Ok((self.mount.tree.attributes().get_xattr(id(node), name.as_bytes())?, room));
-        self.mount.answer((request, Getxattr, id(node)), Principal::for_getxattr(name.as_bytes()), reply, get);
+    fn getxattr(&self, header: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        self.request(header, Getxattr, node).answer(Principal::for_getxattr(name.as_bytes()), reply, |req| {
+            Ok((req.tree.attributes().get_xattr(req.node, name.as_bytes())?, room))
+        });
     }
 
-    fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        let list = || Ok((setattr::listxattr(&self.mount, request, id(node))?, room));
-        self.mount.answer((request, Listxattr, id(node)), Reader, reply, list);
+    fn listxattr(&self, header: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
+        self.request(header, Listxattr, node).answer(Reader, reply, |req| Ok((req.listxattr()?, room)));
     }
 
-    fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let remove = || self.mount.tree.attributes().remove_xattr(id(node), name.as_bytes());
-        self.mount.answer((request, Removexattr, id(node)), Writer, reply, remove);
+    fn removexattr(&self, header: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.as_bytes();
+        self.request(header, Removexattr, node).answer(Writer, reply, |req| req.tree.attributes().remove_xattr(req.node, name));
     }
 }

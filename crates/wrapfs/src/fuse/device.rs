@@ -1,19 +1,67 @@
-//! A mount's open `/dev/fuse`, for the calls that fuser does not make.
+//! A mount's open `/dev/fuse`: polls it, and tells the kernel to drop or to fill its caches.
+//!
+//! Invalidating a dentry or a file's pages waits for kernel locks that a request may hold, so no thread that serves
+//! requests may do it. No signal ends that wait either, which is why a mount can have a watchdog.
 
 use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
 
+use fuser::{INodeNo, Notifier};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::tree::NodeId;
+use crate::tree::{Dentry, Invalidation, NodeId};
 
 /// `FUSE_NOTIFY_RETRIEVE`.
 const RETRIEVE: i32 = 5;
 
-pub(super) struct FuseDevice(OwnedFd);
+pub(super) struct FuseDevice {
+    fd: OwnedFd,
+    /// It is attached after INIT, and before the first other request.
+    notifier: OnceLock<Notifier>,
+}
 
 impl FuseDevice {
     pub(super) fn new(fd: OwnedFd) -> Self {
-        Self(fd)
+        Self { fd, notifier: OnceLock::new() }
+    }
+
+    pub(super) fn attach(&self, notifier: Notifier) {
+        self.notifier.get_or_init(|| notifier);
+    }
+
+    /// Returns once it has taken effect. Invalidating a file's data makes the kernel write its dirty pages and wait for
+    /// them, but not for pages that it had [queued before](super::writeback_barrier).
+    pub(super) fn invalidate(&self, invalidation: Invalidation) {
+        let Some(kernel) = self.notifier.get() else { return };
+        let result = match invalidation {
+            Invalidation::Attributes(node) => kernel.inval_inode(INodeNo(node.0), -1, 0),
+            Invalidation::Data(node) => kernel.inval_inode(INodeNo(node.0), 0, 0),
+            // Expiring needs Linux 6.2. Unlike invalidating, it spares what is mounted on a dentry that stays valid.
+            Invalidation::Dentry(parent, name) => kernel
+                .expire_entry(INodeNo(parent.0), &name)
+                .or_else(|_| kernel.inval_entry(INodeNo(parent.0), &name)),
+        };
+        // Most often the kernel has nothing cached.
+        if let Err(error) = result {
+            tracing::debug!(%error, "the kernel refused a notice");
+        }
+    }
+
+    /// This takes no lock that a request holds, so a request may call it before it replies.
+    pub(super) fn invalidate_attributes(&self, node: NodeId) {
+        self.invalidate(Invalidation::Attributes(node));
+    }
+
+    /// Takes a name out of the kernel's memory, or only expires it if a program may be using it. Dropping that one's
+    /// dentry would break `getcwd` below it for good.
+    pub(super) fn drop_dentry(&self, dentry: &Dentry) {
+        let send = if dentry.may_be_in_use { Notifier::expire_entry } else { Notifier::inval_entry };
+        let _ = self.notifier.get().map(|kernel| send(kernel, INodeNo(dentry.parent.0), &dentry.name));
+    }
+
+    /// Puts the start of a file into the page cache. If the kernel refuses, it sends a READ later.
+    pub(super) fn store(&self, file: NodeId, contents: &[u8]) {
+        let _ = self.notifier.get().map(|kernel| kernel.store(INodeNo(file.0), 0, contents));
     }
 
     /// Whether a read would return at once, with a request or with the connection's end.
@@ -33,10 +81,10 @@ impl FuseDevice {
         let (marker, offset, size_and_padding) = (u64::MAX - 1, 0, 0);
         let body = [0, marker, file.0, offset, size_and_padding].map(u64::to_ne_bytes);
         let message = [&48_u32.to_ne_bytes(), &RETRIEVE.to_ne_bytes(), body.as_flattened()].concat();
-        rustix::io::write(&self.0, &message).is_ok()
+        rustix::io::write(&self.fd, &message).is_ok()
     }
 
     fn poll(&self, events: PollFlags) -> rustix::io::Result<usize> {
-        poll(&mut [PollFd::new(&self.0, events)], Some(&Timespec::default()))
+        poll(&mut [PollFd::new(&self.fd, events)], Some(&Timespec::default()))
     }
 }

@@ -8,19 +8,19 @@ use std::io::Result;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fuser::{ReplyEmpty, Request};
+use fuser::ReplyEmpty;
 use lowerfs::locks::LockKind;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::access::Principal;
-use super::opcode::Opcode;
 use super::reply::SendResult;
+use super::request::FuseRequest;
 use super::scheduler::RequestCost;
 use super::state::MountState;
 use super::threads::spawn;
 use crate::Layer;
-use crate::tree::{FileLock, HandleId, Invalidation, LockRange, NodeId};
+use crate::tree::{FileLock, HandleId, Invalidation, LockRange, NodeId, Tree};
 
 /// A server does not report that another machine has unlocked. So a waiting request tries again after the first of these
 /// times, and then ever more rarely, up to the second.
@@ -33,32 +33,9 @@ const RELEASE_TIME: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct LockWaiters(Mutex<HashMap<u64, bool>>);
 
-/// Keeps a request among the [`LockWaiters`] until it is dropped.
-struct LockWaiter {
-    waiters: Arc<LockWaiters>,
-    request: u64,
-}
-
 impl LockWaiters {
     pub(super) fn interrupt(&self, request: u64) {
         self.0.lock().entry(request).and_modify(|is_interrupted| *is_interrupted = true);
-    }
-
-    fn add(self: &Arc<Self>, request: u64) -> LockWaiter {
-        self.0.lock().insert(request, false);
-        LockWaiter { waiters: Arc::clone(self), request }
-    }
-}
-
-impl LockWaiter {
-    fn is_interrupted(&self) -> bool {
-        self.waiters.0.lock().get(&self.request) == Some(&true)
-    }
-}
-
-impl Drop for LockWaiter {
-    fn drop(&mut self) {
-        self.waiters.0.lock().remove(&self.request);
     }
 }
 
@@ -75,8 +52,8 @@ pub(super) struct LockRequest {
 
 impl LockRequest {
     /// The lock in the way, as GETLK reports it: its bytes, its kind and its holder.
-    pub(super) fn test<L: Layer>(self, mount: &MountState<L>) -> Result<(LockRange, i32, u32)> {
-        let found = mount.tree.files().locks(self.file)?.conflict(self.lock().ok_or(Errno::INVAL)?)?;
+    pub(super) fn test<L: Layer>(self, tree: &Tree<L>) -> Result<(LockRange, i32, u32)> {
+        let found = tree.files().locks(self.file)?.conflict(self.lock().ok_or(Errno::INVAL)?)?;
         Ok(found.map_or((self.range, LockKind::to_raw(None), 0), |held| {
             (held.range, LockKind::to_raw(Some(held.kind)), held.pid)
         }))
@@ -85,21 +62,24 @@ impl LockRequest {
     /// Starts the thread that locks or unlocks, and replies.
     pub(super) fn set<L: Layer>(
         self,
-        mount: &Arc<MountState<L>>,
+        request: &FuseRequest<'_, L>,
         waiters: &Arc<LockWaiters>,
-        request: &Request,
         may_wait: bool,
         reply: ReplyEmpty,
     ) {
-        mount.dispatcher.run(Opcode::Lock, RequestCost::Light, || {
-            let admit = || mount.admission.admit(request, Principal::Opener(self.handle), || Ok(()));
+        request.dispatch(RequestCost::Light, || {
             if self.lock().is_some()
-                && let Err(errno) = mount.attempt(self.file, admit)
+                && let Err(errno) = request.attempt(|| request.admit(Principal::Opener(self.handle)))
             {
                 return reply.error(errno);
             }
-            let (mount, waiter) = (Arc::clone(mount), waiters.add(request.request_id().0));
-            let run = move || reply.send(mount.attempt(self.file, || self.apply(&mount, &waiter, may_wait)));
+            let (mount, id) = (Arc::clone(request.mount), request.header.request_id().0);
+            waiters.0.lock().insert(id, false);
+            let waiters =
+                scopeguard::guard(Arc::clone(waiters), move |waiters| _ = waiters.0.lock().remove(&id));
+            let is_interrupted = move || waiters.0.lock().get(&id) == Some(&true);
+            let run =
+                move || reply.send(mount.attempt(self.file, || self.apply(&mount, may_wait, is_interrupted)));
             // The reply is dropped with the closure, and fuser then answers EIO.
             if let Err(error) = spawn("lock", run) {
                 tracing::error!("no thread for a lock: {error}");
@@ -107,14 +87,19 @@ impl LockRequest {
         });
     }
 
-    fn apply<L: Layer>(self, mount: &MountState<L>, waiter: &LockWaiter, may_wait: bool) -> Result<()> {
+    fn apply<L: Layer>(
+        self,
+        mount: &MountState<L>,
+        may_wait: bool,
+        is_interrupted: impl Fn() -> bool,
+    ) -> Result<()> {
         let (locks, Self { file, owner, range, .. }) = (mount.tree.files().locks(self.file)?, self);
         // What was written through a mapping must be stored before others may read it.
         if LockKind::from_raw(self.kind) != Some(LockKind::Write)
             && mount.writeback.may_be_mapped(file)
             && locks.holds_lock(owner, range)
         {
-            mount.kernel.invalidate(Invalidation::Data(file));
+            mount.device.invalidate(Invalidation::Data(file));
         }
         let Some(lock) = self.lock() else { return locks.unlock(owner, range) };
         let (mut retry_time, began) = (FIRST_RETRY, Instant::now());
@@ -123,12 +108,12 @@ impl LockRequest {
                 return Err(Errno::AGAIN.into());
             }
             locks.await_unlock(retry_time);
-            if waiter.is_interrupted() {
+            if is_interrupted() {
                 return Err(Errno::INTR.into());
             }
             retry_time = LONGEST_RETRY.min(2 * retry_time);
         }
-        mount.kernel.invalidate(Invalidation::Data(file));
+        mount.device.invalidate(Invalidation::Data(file));
         Ok(())
     }
 

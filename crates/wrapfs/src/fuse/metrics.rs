@@ -1,4 +1,4 @@
-//! Counts requests, and times them from their arrival in the daemon until they are answered.
+//! Names the kinds of request, counts them, and times them from their arrival in the daemon until they are answered.
 //!
 //! One that is handed to another thread, to wait for a lock or a flush, is timed only until then.
 
@@ -6,7 +6,34 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::opcode::{OPCODE_NAMES, Opcode};
+macro_rules! opcodes {
+    ($($opcode:ident $name:literal)*) => {
+        #[derive(Clone, Copy)]
+        pub(super) enum Opcode { $($opcode),* }
+
+        /// By the opcode's number. `cryptfs status` shows these.
+        pub(super) const OPCODE_NAMES: &[&str] = &[$($name),*];
+    };
+}
+
+opcodes! {
+    Lookup "lookup" Forget "forget" Getattr "getattr" Setattr "setattr" Readlink "readlink" Mknod "mknod"
+    Mkdir "mkdir" Symlink "symlink" Link "link" Create "create" Unlink "unlink" Rmdir "rmdir" Rename "rename"
+    Open "open" Read "read" Write "write" Flush "flush" Lock "lock" Release "release" Fsync "fsync"
+    Fallocate "fallocate" Lseek "lseek" Opendir "opendir" Readdir "readdir" Releasedir "releasedir"
+    Fsyncdir "fsyncdir" Statfs "statfs" Setxattr "setxattr" Getxattr "getxattr" Listxattr "listxattr"
+    Removexattr "removexattr" Syncfs "syncfs"
+}
+
+impl Opcode {
+    /// Whether such a request can leave the lower file system with something to write out.
+    pub(super) fn is_change(self) -> bool {
+        use Opcode::*;
+        let changes_entries =
+            matches!(self, Mknod | Mkdir | Symlink | Link | Create | Unlink | Rmdir | Rename);
+        changes_entries || matches!(self, Setattr | Write | Fallocate | Setxattr | Removexattr)
+    }
+}
 
 /// Each doubling of the time has this many buckets, so a quantile is right to within a sixteenth.
 const STEPS: u64 = 8;

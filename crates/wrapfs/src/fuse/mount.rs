@@ -9,32 +9,40 @@ use std::thread::{self, JoinHandle};
 
 use fuser::{Config, Session, SessionACL};
 use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, eventfd};
+use scopeguard::ScopeGuard;
 
-use super::access::Admission;
+use super::access::Permits;
 use super::adapter::FuseAdapter;
-use super::background::BackgroundThreads;
-use super::controls::{Controls, MountHandle};
+use super::controls::Controls;
 use super::device::FuseDevice;
-use super::dispatcher::Dispatcher;
+use super::dirs::DirHandles;
+use super::idle::IdleTracker;
 use super::lower_path::LowerPath;
 use super::mount_point::MountTarget;
-use super::notify::KernelCache;
 use super::options::{MountOptions, ServeOptions};
-use super::readdir::DirHandles;
-use super::retries::StaleRetries;
 use super::scheduler::Scheduler;
 use super::state::MountState;
-use super::syncer::Syncer;
 use super::threads::{self, spawn};
 use super::writeback::Writeback;
 use super::writeback_barrier::WritebackBarrier;
+use crate::residue::without_residue;
 use crate::tree::{CoherencePolicy, NodeId, Tree, TreeOptions};
 use crate::{Layer, descriptors};
 
 /// A mounted view. Dropping it detaches the view.
 pub struct Mount {
     session: Mutex<Option<JoinHandle<Result<()>>>>,
-    pub(crate) controls: Arc<dyn Controls>,
+    state: Arc<dyn Unmount>,
+    pub(crate) is_shared: bool,
+}
+
+/// What a [`Mount`] needs of its state, without the layer's type.
+trait Unmount: Send + Sync {
+    /// Refuses requests for good, detaches the view, and stores what programs have written.
+    fn end(&self) -> Result<()>;
+
+    fn last_sync(&self) -> Result<()>;
 }
 
 /// Shows the folder `lower` through `layer` at `view`, which may be that same folder. Returns
@@ -52,14 +60,14 @@ pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOpt
         .map(|(mount, _)| mount)
 }
 
-/// Like [`mount`], with more options and the controls. Without a `layer` it is locked until [`MountHandle::unlock`].
+/// Like [`mount`], with more options and the controls. Without a `layer` it is locked until [`MountState::unlock`].
 pub fn serve<L: Layer>(
     layer: Option<L>,
     lower: OwnedFd,
     target: MountTarget<'_>,
     options: &MountOptions,
     ServeOptions { gate: policy, minds_pauses: tracks_idle_time, guard: watchdog }: ServeOptions,
-) -> Result<(Mount, Arc<MountHandle<L>>)> {
+) -> Result<(Mount, Arc<MountState<L>>)> {
     target.check(lower.as_fd())?;
     let max_cached_dirs = (descriptors::raise_limit() / 8).clamp(2, 1024) as usize;
     let tree_options = TreeOptions {
@@ -68,11 +76,8 @@ pub fn serve<L: Layer>(
         max_cached_dirs,
     };
     let (lower_dir, starts_locked) = (lower.try_clone()?, layer.is_none());
-    let invalidations = mpsc::channel();
-    let queue = invalidations.0.clone();
-    // Sending fails only once the mount is gone.
-    let tree =
-        Tree::new(layer, lower, tree_options, move |invalidation| drop(queue.send(Some(invalidation))))?;
+    let (queue, invalidations) = mpsc::channel();
+    let tree = Tree::new(layer, lower, tree_options, move |invalidation| drop(queue.send(invalidation)))?;
     if policy.is_some() {
         tree.attributes().make_volatile(NodeId::ROOT);
     }
@@ -82,62 +87,114 @@ pub fn serve<L: Layer>(
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
 
     let (connection, point) = target.connect(options)?;
-    let unserved = point.detach_on_drop();
+    let detach_on_failure = scopeguard::guard(point.clone(), |point| {
+        if let Err(error) = point.detach() {
+            tracing::error!(%error, "could not unmount");
+        }
+    });
     let device = Arc::new(FuseDevice::new(connection.try_clone()?));
     let scheduler = Arc::new(Scheduler::new(Arc::clone(&device), workers, cores, waits_for_network));
-    let (kernel, syncer) = (Arc::<KernelCache>::default(), Arc::<Syncer>::default());
-    let (flush_queue, flush_jobs) = mpsc::channel();
-    let barrier = WritebackBarrier::new(Arc::clone(&device), Arc::clone(&scheduler));
     let state = Arc::new(MountState {
         tree,
-        dispatcher: Dispatcher::new(Arc::clone(&scheduler), Arc::clone(&syncer)),
-        admission: Admission::new(policy),
-        writeback: Writeback::new(barrier, Arc::clone(&kernel), flush_queue),
-        kernel,
-        lower_path: LowerPath::new(lower_dir, point.device())?,
-        retries: StaleRetries::default(),
+        lower_path: LowerPath::new(lower_dir, point.device)?,
+        point,
+        is_read_only: options.read_only,
+        writeback: Writeback::start(WritebackBarrier::new(Arc::clone(&device), Arc::clone(&scheduler)))?,
+        device: Arc::clone(&device),
+        scheduler,
+        barrier: Default::default(),
+        permits: Permits::new(policy),
+        idle: IdleTracker::new(),
+        syncer: Default::default(),
+        retries: Default::default(),
+        metrics: Default::default(),
+        residue: Default::default(),
     });
 
     let dirs = DirHandles::new((max_cached_dirs / 2).min(64));
-    let adapter = FuseAdapter::new(Arc::clone(&state), dirs, wants_opendir, Arc::clone(&syncer));
+    let adapter = FuseAdapter::new(Arc::clone(&state), dirs, wants_opendir);
     let mut config = Config::default();
     config.n_threads = Some(workers);
     let session = Session::from_fd(adapter, connection, SessionACL::All, config)?;
     if let Some(start_watchdog) = watchdog {
-        start_watchdog(session.as_fd(), point.device())?;
+        start_watchdog(session.as_fd(), state.point.device)?;
     }
-    state.kernel.attach(session.notifier());
-    let background = BackgroundThreads::start(&state, syncer, invalidations, flush_jobs)?;
+    device.attach(session.notifier());
+    // This thread ends when the tree is dropped.
+    spawn("notify", move || {
+        invalidations.into_iter().for_each(|invalidation| device.invalidate(invalidation))
+    })?;
+    let stop_threads = start_watch_and_syncer(&state)?;
     let (ready, readiness) = mpsc::channel();
     let failed = ready.clone();
     let session = spawn("session", move || {
         let result = session.run();
         if result.is_ok() {
-            unserved.disarm()
+            drop(ScopeGuard::into_inner(detach_on_failure))
         } else {
-            drop(unserved)
+            drop(detach_on_failure)
         }
         let _ =
             failed.send(Err(result.as_ref().map_or_else(Error::kind, |()| ErrorKind::NotConnected).into()));
-        scheduler.close();
-        drop(background);
+        drop(stop_threads);
         result
     })?;
 
-    point.raise_readahead();
-    let view = point.path().map(Path::to_owned);
-    let handle = Arc::new(MountHandle::new(state, device, point, options.read_only));
-    let mount = Mount { session: Mutex::new(Some(session)), controls: handle.clone() };
-    if let Some(view) = view {
+    state.point.raise_readahead();
+    let mount =
+        Mount { session: Mutex::new(Some(session)), state: state.clone(), is_shared: !trusts_kernel_cache };
+    if let Some(view) = state.point.path.clone() {
         // This has a thread of its own, since its requests get no answer if the session has failed.
         spawn("startup", move || ready.send(threads::await_workers(&view)))?;
         readiness.recv().expect("that thread or the session reports")?;
     }
     // A locked view would have refused the requests of `await_workers`. Without a layer, no name could be used meanwhile.
     if starts_locked {
-        handle.lock();
+        state.lock();
     }
-    Ok((mount, handle))
+    Ok((mount, state))
+}
+
+/// Dropping the result ends both threads, and releases the workers that are parked.
+fn start_watch_and_syncer<L: Layer>(state: &Arc<MountState<L>>) -> Result<impl Send + use<L>> {
+    let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+    let stop_threads = scopeguard::guard((Arc::clone(state), Arc::clone(&stop)), |(state, stop)| {
+        state.scheduler.close();
+        state.syncer.stop();
+        let _ = rustix::io::write(&stop, &1_u64.to_ne_bytes());
+    });
+    let (watched, synced) = (Arc::clone(state), Arc::clone(state));
+    spawn("watch", move || {
+        if let Err(error) = watched.tree.follow_changes(stop.as_fd()) {
+            tracing::error!(%error, "changes from outside are no longer followed; mount again");
+        }
+    })?;
+    spawn("syncer", move || {
+        while synced.syncer.await_due() {
+            // The tree also records a failure, or meets it again when the file is closed.
+            if let Err(error) = without_residue(|| synced.tree.sync_storage()) {
+                tracing::error!(%error, "could not sync the lower file system");
+            }
+        }
+    })?;
+    Ok(stop_threads)
+}
+
+impl<L: Layer> Unmount for MountState<L> {
+    fn end(&self) -> Result<()> {
+        let view = self.point.open();
+        // Once the connection has ended, another view can have its device number.
+        let detached = if self.device.has_ended() { Ok(()) } else { self.point.detach() };
+        self.tree.set_shutting_down(true);
+        self.barrier.begin_unmount();
+        self.writeback.flush_all(view.as_ref());
+        detached
+    }
+
+    fn last_sync(&self) -> Result<()> {
+        let synced = self.sync_lower();
+        self.losses().map_or(synced, |lost| Err(lost.into()))
+    }
 }
 
 impl Mount {
@@ -149,7 +206,7 @@ impl Mount {
         let mut session = self.session.lock();
         let served =
             session.take().map_or(Ok(()), |session| session.join().expect("requests catch their panics"));
-        self.last_sync().and(served)
+        self.state.last_sync().and(served)
     }
 
     /// Detaches the view, writes back what the kernel holds and syncs the lower file system.
@@ -159,13 +216,8 @@ impl Mount {
     /// The first of those steps to fail. The others are still taken. Also if any data was lost
     /// after its write had succeeded.
     pub fn stop(&self) -> Result<()> {
-        let ended = self.controls.end();
-        ended.and(self.last_sync())
-    }
-
-    fn last_sync(&self) -> Result<()> {
-        let synced = self.controls.sync_lower();
-        self.controls.losses().map_or(synced, |lost| Err(lost.into()))
+        let ended = self.state.end();
+        ended.and(self.state.last_sync())
     }
 }
 

@@ -19,7 +19,6 @@ pub enum MountTarget<'a> {
     Folder(&'a Path),
     /// Another process has mounted it, in a mount namespace of its own. It is never detached. That
     /// process must call [`await_workers`](super::threads::await_workers).
-    #[cfg_attr(not(feature = "internal"), expect(dead_code, reason = "`mount` takes a path"))]
     Mounted {
         /// The open `/dev/fuse`, from which nothing has been read.
         connection: OwnedFd,
@@ -31,12 +30,9 @@ pub enum MountTarget<'a> {
 #[derive(Clone)]
 pub(super) struct MountPoint {
     /// `None` if the view is in another mount namespace.
-    path: Option<PathBuf>,
-    device: u64,
+    pub(super) path: Option<PathBuf>,
+    pub(super) device: u64,
 }
-
-/// Detaches a view whose session does not start, or fails.
-pub(super) struct DetachOnDrop(MountPoint);
 
 impl MountTarget<'_> {
     /// A view inside its lower folder would contain itself, and requests would wait for each other.
@@ -72,14 +68,6 @@ impl MountTarget<'_> {
 }
 
 impl MountPoint {
-    pub(super) fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
-    }
-
-    pub(super) fn device(&self) -> u64 {
-        self.device
-    }
-
     /// Opens the view's root, if it can be reached and lets this process in.
     pub(super) fn open(&self) -> Option<File> {
         File::open(self.current_path()?).ok()
@@ -87,10 +75,6 @@ impl MountPoint {
 
     pub(super) fn detach(&self) -> Result<()> {
         self.current_path().map_or(Ok(()), mount_call::detach)
-    }
-
-    pub(super) fn detach_on_drop(&self) -> DetachOnDrop {
-        DetachOnDrop(self.clone())
     }
 
     /// The kernel caps the readahead that FUSE negotiates at 128 KiB. Only root can raise that.
@@ -101,20 +85,6 @@ impl MountPoint {
 
     /// The path, unless something else has been mounted there since.
     fn current_path(&self) -> Option<&Path> {
-        self.path().filter(|path| device_of(path) == Ok((major(self.device), minor(self.device))))
-    }
-}
-
-impl DetachOnDrop {
-    pub(super) fn disarm(mut self) {
-        self.0.path = None;
-    }
-}
-
-impl Drop for DetachOnDrop {
-    fn drop(&mut self) {
-        if let Err(error) = self.0.detach() {
-            tracing::error!(%error, "could not unmount");
-        }
+        self.path.as_deref().filter(|path| device_of(path) == Ok((major(self.device), minor(self.device))))
     }
 }

@@ -41,7 +41,6 @@ replies! {
     ReplyWrite: |reply, len: u32| reply.written(len);
     ReplyLseek: |reply, offset: u64| reply.offset(offset as i64);
     ReplyLock: |reply, (range, kind, pid): (LockRange, i32, u32)| reply.locked(*range.records().start(), *range.records().end(), kind, pid);
-    ReplyOpen: |reply, (handle, flags): (FileHandle, FopenFlags)| reply.opened(handle, flags);
     ReplyOpen: |reply, (handle, flags): (HandleId, FopenFlags)| reply.opened(FileHandle(handle.0), flags);
     ReplyAttr: |reply, entry: NodeAttrs| reply.attr(&entry.attr_ttl, &convert::attributes(&entry));
     ReplyEntry: |reply, entry: NodeAttrs| reply.send(Ok(EntryOut::new(&entry)));

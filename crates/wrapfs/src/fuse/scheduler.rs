@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::device::FuseDevice;
-use super::opcode::{OPCODE_NAMES, Opcode};
+use super::metrics::{OPCODE_NAMES, Opcode};
 
 /// How long the listener polls before it sleeps.
 const POLL_TIME: Duration = Duration::from_micros(60);

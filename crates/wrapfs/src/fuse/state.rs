@@ -1,85 +1,58 @@
-//! What the threads of one mount share, and the steps that every request goes through before its reply.
+//! What the threads of one mount share, and the bookkeeping around every request.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
-use fuser::Request;
-
-use super::access::{Admission, Principal};
-use super::dispatcher::Dispatcher;
+use super::access::Permits;
+use super::device::FuseDevice;
+use super::idle::IdleTracker;
 use super::lower_path::LowerPath;
-use super::notify::KernelCache;
-use super::opcode::Opcode;
-use super::reply::SendResult;
+use super::metrics::{Metrics, Opcode};
+use super::mount_point::MountPoint;
+use super::request_barrier::RequestBarrier;
 use super::retries::StaleRetries;
-use super::scheduler::RequestCost;
+use super::scheduler::{RequestCost, Scheduler};
+use super::syncer::Syncer;
 use super::writeback::Writeback;
 use crate::Layer;
+use crate::residue::ResidueTracker;
 use crate::tree::{NodeId, Tree};
 
-/// Each part keeps its own invariants and locks.
-pub(super) struct MountState<L: Layer> {
+/// A mount that is being served. Each of its parts keeps its own invariants and locks.
+pub struct MountState<L: Layer> {
     pub(super) tree: Tree<L>,
-    pub(super) dispatcher: Dispatcher,
-    pub(super) admission: Admission,
-    pub(super) kernel: Arc<KernelCache>,
-    pub(super) writeback: Writeback,
+    pub(super) point: MountPoint,
+    pub(super) is_read_only: bool,
+    pub(super) device: Arc<FuseDevice>,
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) barrier: RequestBarrier,
+    pub(super) permits: Permits,
+    pub(super) idle: IdleTracker,
     pub(super) lower_path: LowerPath,
+    pub(super) writeback: Writeback,
+    pub(super) syncer: Syncer,
     pub(super) retries: StaleRetries,
+    pub(super) metrics: Metrics,
+    pub(super) residue: ResidueTracker,
 }
 
 impl<L: Layer> MountState<L> {
-    /// Replies with the result of `operation` on `node`, if `principal` is admitted.
-    pub(super) fn answer<T>(
-        &self,
-        (request, opcode, node): (&Request, Opcode, NodeId),
-        principal: Principal,
-        reply: impl SendResult<T>,
-        operation: impl FnOnce() -> io::Result<T>,
-    ) {
-        self.answer_always((request, opcode, node), reply, || {
-            self.admission.admit(request, principal, || {
-                if principal == Principal::Writer {
-                    self.lower_path.check_sampled()?;
-                }
-                operation()
-            })
-        });
-    }
-
-    /// The same without admission, for requests that clean up or store what programs have already written.
-    pub(super) fn answer_always<T>(
-        &self,
-        (request, opcode, node): (&Request, Opcode, NodeId),
-        reply: impl SendResult<T>,
-        operation: impl FnOnce() -> io::Result<T>,
-    ) {
-        self.dispatcher.run(opcode, RequestCost::Light, || {
-            let result = self.attempt(node, operation);
-            if result.as_ref().is_err_and(|errno| errno.code() == libc::ESTALE) {
-                self.retries.note_stale(request.pid());
-            }
-            reply.send(result);
-        });
-    }
-
-    /// Replies to an admitted request with the result of `operation`, which runs once the file's dirty pages are stored.
-    pub(super) fn answer_after_writeback<T>(
-        self: &Arc<Self>,
-        file: NodeId,
-        reply: impl SendResult<T> + Send + 'static,
-        operation: impl FnOnce(&Tree<L>) -> io::Result<T> + Send + 'static,
-    ) {
-        let this = Arc::clone(self);
-        let run = move || {
-            reply.send(this.attempt(file, || {
-                // The view may have been locked while the request waited.
-                let _in_flight = this.admission.barrier().enter_unless_locked()?;
-                operation(&this.tree)
-            }));
-        };
-        if self.writeback.may_be_mapped(file) { self.writeback.flush_then(file, run) } else { run() }
+    /// `handle` must reply or pass the request to another thread, and must not panic. This returns when the calling
+    /// thread should read the next request.
+    pub(super) fn dispatch(&self, opcode: Opcode, cost: RequestCost, handle: impl FnOnce()) {
+        self.scheduler.begin(opcode, cost);
+        let start = Instant::now();
+        self.residue.run(handle);
+        let took = start.elapsed();
+        self.metrics.record(opcode, took.as_nanos() as u64);
+        if opcode.is_change() {
+            self.syncer.note_change();
+        }
+        // Nothing can make a thread wipe its stack while it sleeps.
+        self.scheduler.finish(opcode, took, || self.residue.wipe_thread());
+        self.residue.wipe_thread_if_awaited();
     }
 
     /// Runs an operation on `node`, and turns its failure or panic into an errno. This is the one

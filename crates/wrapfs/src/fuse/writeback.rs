@@ -5,31 +5,31 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::Result;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use fuser::{OpenAccMode, OpenFlags};
 use lowerfs::storage;
 use parking_lot::Mutex;
 
-use super::notify::KernelCache;
-use super::writeback_barrier::{ArrivedWrite, WritebackBarrier};
+use super::threads::spawn;
+use super::writeback_barrier::WritebackBarrier;
 use crate::residue::without_residue;
-use crate::tree::{HandleId, Invalidation, NodeId};
+use crate::tree::{HandleId, NodeId};
 
 /// How long a failed WRITE waits for its bytes to leave the page cache.
 const DISCARD_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// A file to flush, and what to run afterwards. `None` stops the flushing thread.
-pub(super) type FlushJob = Option<(NodeId, Box<dyn FnOnce() + Send>)>;
+/// A file to flush, and what to run afterwards.
+type FlushJob = (NodeId, Box<dyn FnOnce() + Send>);
 
 pub(super) struct Writeback {
     /// The handles that a mapping may be written through.
     mappable: Mutex<HashMap<NodeId, Vec<HandleId>>>,
-    barrier: WritebackBarrier,
-    kernel: Arc<KernelCache>,
+    barrier: Arc<WritebackBarrier>,
     /// The tree's invalidations have another queue and thread. The kernel holds a file's inode lock during LSEEK, and
     /// invalidating a dentry can wait for a program that wants that lock.
     jobs: Sender<FlushJob>,
@@ -40,9 +40,21 @@ pub(super) fn can_map(flags: OpenFlags) -> bool {
 }
 
 impl Writeback {
-    /// A thread must pass the other end of `jobs` to [`run_jobs`](Self::run_jobs).
-    pub(super) fn new(barrier: WritebackBarrier, kernel: Arc<KernelCache>, jobs: Sender<FlushJob>) -> Self {
-        Self { mappable: Mutex::default(), barrier, kernel, jobs }
+    /// Starts the thread that flushes, which ends when this is dropped.
+    pub(super) fn start(barrier: WritebackBarrier) -> Result<Self> {
+        let (barrier, (jobs, pending)) = (Arc::new(barrier), mpsc::channel::<FlushJob>());
+        let flusher = Arc::clone(&barrier);
+        spawn("flushes", move || {
+            for (file, then) in pending {
+                flusher.flush(&[file]);
+                without_residue(then);
+            }
+        })?;
+        Ok(Self { mappable: Mutex::default(), barrier, jobs })
+    }
+
+    pub(super) fn barrier(&self) -> &WritebackBarrier {
+        &self.barrier
     }
 
     pub(super) fn opened(&self, file: NodeId, handle: HandleId, flags: OpenFlags) {
@@ -64,15 +76,9 @@ impl Writeback {
         self.mappable.lock().contains_key(&file)
     }
 
-    /// As [`WritebackBarrier::arrive`].
-    pub(super) fn arrive(&self, file: NodeId, len: usize) -> ArrivedWrite<'_> {
-        self.barrier.arrive(file, len)
-    }
-
     /// Has another thread store the file's dirty pages, drop its cached ones, and call `then`.
     pub(super) fn flush_then(&self, file: NodeId, then: impl FnOnce() + Send + 'static) {
-        // Sending fails only once the mount is gone.
-        let _ = self.jobs.send(Some((file, Box::new(then))));
+        let _ = self.jobs.send((file, Box::new(then)));
     }
 
     /// Must precede the reply to a failed `write`. The kernel has put its bytes into the page cache, and Linux 7.3 leaves
@@ -92,23 +98,6 @@ impl Writeback {
             // This sends them in large requests, and does not wait. The tree records any write that fails.
             let _ = storage::syncfs(view.as_fd());
         }
-        self.flush(&files);
-    }
-
-    /// Returns after [`stop`](Self::stop).
-    pub(super) fn run_jobs(&self, jobs: Receiver<FlushJob>) {
-        while let Ok(Some((file, then))) = jobs.recv() {
-            self.flush(&[file]);
-            without_residue(then);
-        }
-    }
-
-    pub(super) fn stop(&self) {
-        let _ = self.jobs.send(None);
-    }
-
-    fn flush(&self, files: &[NodeId]) {
-        files.iter().for_each(|&file| self.kernel.invalidate(Invalidation::Data(file)));
-        self.barrier.wait(files);
+        self.barrier.flush(&files);
     }
 }

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::device::FuseDevice;
 use super::scheduler::Scheduler;
 use crate::sys;
-use crate::tree::NodeId;
+use crate::tree::{Invalidation, NodeId};
 
 /// The device signals when it has a request, but not when it has none. So it is polled at this interval.
 const TICK: Duration = Duration::from_micros(50);
@@ -34,32 +34,31 @@ struct ArrivedWrites {
     unanswered: Vec<(u64, NodeId)>,
 }
 
-/// A write from the kernel's cache, until it has been answered.
-pub(super) struct ArrivedWrite<'a> {
-    barrier: &'a WritebackBarrier,
-    number: u64,
-}
-
 impl WritebackBarrier {
     pub(super) fn new(device: Arc<FuseDevice>, scheduler: Arc<Scheduler>) -> Self {
         Self { device, scheduler, writes: Mutex::default(), answered: Condvar::new() }
     }
 
-    /// Notes a WRITE from the page cache. This must come before the [`Scheduler`] lets another thread read.
-    pub(super) fn arrive(&self, file: NodeId, len: usize) -> ArrivedWrite<'_> {
+    /// Notes a WRITE from the page cache, which counts as answered when the result is dropped. This must come before the
+    /// [`Scheduler`] lets another thread read.
+    pub(super) fn arrive(&self, file: NodeId, len: usize) -> impl Sized {
         let mut writes = self.writes.lock();
         let number = writes.pages;
         writes.pages += len.div_ceil(rustix::param::page_size()).max(1) as u64;
         writes.unanswered.push((number, file));
-        ArrivedWrite { barrier: self, number }
+        scopeguard::guard((), move |()| {
+            self.writes.lock().unanswered.retain(|&(other, _)| other != number);
+            self.answered.notify_all();
+        })
     }
 
-    /// Returns once every write that is queued now has been answered. `files` are those that may have any.
-    /// No thread that serves requests may call this.
-    pub(super) fn wait(&self, files: &[NodeId]) {
+    /// Has the kernel write and drop the pages of `files`, and returns once those writes and all that were queued for them
+    /// before have been answered. No thread that serves requests may call this.
+    pub(super) fn flush(&self, files: &[NodeId]) {
         if files.is_empty() {
             return;
         }
+        files.iter().for_each(|&file| self.device.invalidate(Invalidation::Data(file)));
         // A page that was written again while it was queued is held back until the first write is answered.
         for _ in 0..2 {
             // The last request may still be on its way from the kernel to `arrive`. Only one thread reads at a
@@ -101,12 +100,5 @@ impl WritebackBarrier {
             std::thread::sleep(TICK);
         }
         true
-    }
-}
-
-impl Drop for ArrivedWrite<'_> {
-    fn drop(&mut self) {
-        self.barrier.writes.lock().unanswered.retain(|&(number, _)| number != self.number);
-        self.barrier.answered.notify_all();
     }
 }

@@ -1,15 +1,16 @@
-//! A folder as the bottom layer of a stack shows it to the top one.
+//! A folder and its side files, as the bottom layer of a stack shows them to the top one.
 
 use std::ffi::OsString;
 use std::io::Result;
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 
 use lowerfs::MAX_NAME_LEN;
+use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::side_file::SideFileBuffer;
 use crate::layer::read_fully;
-use crate::{Durability, Layer, LowerFolder, StoredName};
+use crate::{Durability, Layer, LowerFile, LowerFolder, Region, Settle, StoredName};
 
 pub(super) struct MiddleFolder<'a, L: Layer> {
     pub(super) layer: &'a L,
@@ -46,7 +47,7 @@ impl<L: Layer> MiddleFolder<'_, L> {
         if size > limit as u64 {
             return Ok(None);
         }
-        let (file, mut contents) = (SideFileBuffer::new(bytes), vec![0; size as usize]);
+        let (file, mut contents) = (SideFileBuffer(bytes.into()), vec![0; size as usize]);
         let len = read_fully(self.layer, &L::File::default(), &file, &mut contents, 0)?;
         contents.truncate(len);
         Ok(Some((file, contents)))
@@ -57,13 +58,13 @@ impl<L: Layer> MiddleFolder<'_, L> {
         if let Ok(Some((file, old))) = self.load(stored, contents.len())
             && old == contents
         {
-            return Ok(file.into_bytes());
+            return Ok(file.0.into_inner());
         }
-        let file = SideFileBuffer::new(Vec::new());
+        let file = SideFileBuffer(Mutex::default());
         if !contents.is_empty() {
             self.layer.write(&L::File::default(), &file, contents, 0)?;
         }
-        Ok(file.into_bytes())
+        Ok(file.0.into_inner())
     }
 }
 
@@ -98,5 +99,63 @@ impl<L: Layer> LowerFolder for MiddleFolder<'_, L> {
         let stored = self.stored_name(name)?;
         self.below.remove_side_file(&stored, durability)?;
         self.layer.after_remove(self.state, self.below, &stored).map(drop)
+    }
+}
+
+/// A small file in memory, in which the bottom layer stores a side file of the top one.
+struct SideFileBuffer(Mutex<Vec<u8>>);
+
+/// The part of `range` that `bytes` has.
+fn within(bytes: &mut [u8], range: Range<u64>) -> &mut [u8] {
+    let end = range.end.min(bytes.len() as u64);
+    &mut bytes[range.start.min(end) as usize..end as usize]
+}
+
+impl LowerFile for SideFileBuffer {
+    fn size(&self) -> Result<u64> {
+        Ok(self.0.lock().len() as u64)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        let mut bytes = self.0.lock();
+        let part = within(&mut bytes, offset..offset.saturating_add(buffer.len() as u64));
+        buffer[..part.len()].copy_from_slice(part);
+        Ok(part.len())
+    }
+
+    fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
+        let (mut bytes, end) = (self.0.lock(), offset as usize + data.len());
+        if bytes.len() < end {
+            bytes.resize(end, 0);
+        }
+        bytes[offset as usize..end].copy_from_slice(data);
+        Ok(())
+    }
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.0.lock().resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn reserve(&self, _: Range<u64>) -> Result<()> {
+        Ok(())
+    }
+
+    fn punch_hole(&self, range: Range<u64>) -> Result<()> {
+        within(&mut self.0.lock(), range).fill(0);
+        Ok(())
+    }
+
+    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
+        let size = self.size()?;
+        Ok((offset < size).then_some(if region == Region::Data { offset } else { size }))
+    }
+
+    fn settle(&self, _: Range<u64>, _: Settle) -> Result<()> {
+        Ok(())
+    }
+
+    fn sync(&self, _: bool) -> Result<()> {
+        Ok(())
     }
 }

@@ -2,7 +2,6 @@
 
 mod file;
 mod folder;
-mod side_file;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
@@ -35,7 +34,10 @@ pub struct Stack<Top, Bottom> {
 
 /// What the two layers remember. Other crates cannot name it, so it can change.
 #[derive(Default)]
-pub struct States<Top, Bottom>(Top, Bottom);
+pub struct States<Top, Bottom> {
+    top: Top,
+    bottom: Bottom,
+}
 
 impl<Top: Layer, Bottom: Layer> Stack<Top, Bottom> {
     /// Programs see `top`, and the lower folder holds what `bottom` stores.
@@ -45,14 +47,14 @@ impl<Top: Layer, Bottom: Layer> Stack<Top, Bottom> {
 
     fn folder<'a>(
         &'a self,
-        state: &'a Bottom::Folder,
+        state: &'a <Self as Layer>::Folder,
         below: &'a dyn LowerFolder,
     ) -> MiddleFolder<'a, Bottom> {
-        MiddleFolder { layer: &self.bottom, state, below }
+        MiddleFolder { layer: &self.bottom, state: &state.bottom, below }
     }
 
-    fn file<'a>(&'a self, state: &'a Bottom::File, below: &'a dyn LowerFile) -> MiddleFile<'a, Bottom> {
-        MiddleFile { layer: &self.bottom, state, below }
+    fn file<'a>(&'a self, state: &'a <Self as Layer>::File, below: &'a dyn LowerFile) -> impl LowerFile {
+        MiddleFile { layer: &self.bottom, state: &state.bottom, below }
     }
 
     /// Tells `top` that these names of `bottom` have changed, and returns its own that have.
@@ -74,81 +76,76 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
     type Folder = States<Top::Folder, Bottom::Folder>;
     type File = States<Top::File, Bottom::File>;
 
-    fn stored_name(
-        &self,
-        States(top, bottom): &Self::Folder,
-        below: &dyn LowerFolder,
-        name: &OsStr,
-    ) -> Result<StoredName> {
-        let middle = self.folder(bottom, below);
-        middle.stored_name(&self.top.stored_name(top, &middle, name)?)
+    fn stored_name(&self, state: &Self::Folder, below: &dyn LowerFolder, name: &OsStr) -> Result<StoredName> {
+        let middle = self.folder(state, below);
+        middle.stored_name(&self.top.stored_name(&state.top, &middle, name)?)
     }
 
     fn clear_name(
         &self,
-        States(top, bottom): &Self::Folder,
+        state: &Self::Folder,
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Option<OsString>> {
-        let middle = self.folder(bottom, below);
-        middle.name_of(stored)?.map_or(Ok(None), |name| self.top.clear_name(top, &middle, &name))
+        let middle = self.folder(state, below);
+        middle.name_of(stored)?.map_or(Ok(None), |name| self.top.clear_name(&state.top, &middle, &name))
     }
 
     fn changed_outside(
         &self,
-        States(top, bottom): &Self::Folder,
+        state: &Self::Folder,
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Vec<OsString>> {
-        self.pass_up(top, &self.folder(bottom, below), self.bottom.changed_outside(bottom, below, stored)?)
+        self.pass_up(
+            &state.top,
+            &self.folder(state, below),
+            self.bottom.changed_outside(&state.bottom, below, stored)?,
+        )
     }
 
     fn before_create(
         &self,
-        States(top, bottom): &Self::Folder,
+        state: &Self::Folder,
         below: &dyn LowerFolder,
         name: &OsStr,
         stored: &StoredName,
     ) -> Result<()> {
-        let middle = self.folder(bottom, below);
-        let middle_name = self.top.stored_name(top, &middle, name)?;
+        let middle = self.folder(state, below);
+        let middle_name = self.top.stored_name(&state.top, &middle, name)?;
         // In this order, `after_remove` can find the middle name whichever of them fails.
-        self.bottom.before_create(bottom, below, middle_name.as_os_str(), stored)?;
-        self.top.before_create(top, &middle, name, &middle_name)
+        self.bottom.before_create(&state.bottom, below, middle_name.as_os_str(), stored)?;
+        self.top.before_create(&state.top, &middle, name, &middle_name)
     }
 
     fn after_remove(
         &self,
-        States(top, bottom): &Self::Folder,
+        state: &Self::Folder,
         below: &dyn LowerFolder,
         stored: &StoredName,
     ) -> Result<Vec<OsString>> {
-        let middle = self.folder(bottom, below);
+        let middle = self.folder(state, below);
         // This may need the side file that is about to go.
         let middle_name = middle.name_of(stored);
-        let mut names = self.pass_up(top, &middle, self.bottom.after_remove(bottom, below, stored)?)?;
+        let mut names =
+            self.pass_up(&state.top, &middle, self.bottom.after_remove(&state.bottom, below, stored)?)?;
         if let Some(name) = middle_name? {
-            names.extend(self.top.after_remove(top, &middle, &name)?);
+            names.extend(self.top.after_remove(&state.top, &middle, &name)?);
         }
         Ok(names)
     }
 
-    fn furnish_folder(&self, States(top, bottom): &Self::Folder, below: &dyn LowerFolder) -> Result<()> {
-        self.bottom.furnish_folder(bottom, below)?;
-        self.top.furnish_folder(top, &self.folder(bottom, below))
+    fn furnish_folder(&self, state: &Self::Folder, below: &dyn LowerFolder) -> Result<()> {
+        self.bottom.furnish_folder(&state.bottom, below)?;
+        self.top.furnish_folder(&state.top, &self.folder(state, below))
     }
 
-    fn is_litter(
-        &self,
-        States(top, bottom): &Self::Folder,
-        below: &dyn LowerFolder,
-        stored: &StoredName,
-    ) -> Result<bool> {
-        if self.bottom.is_litter(bottom, below, stored)? {
+    fn is_litter(&self, state: &Self::Folder, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
+        if self.bottom.is_litter(&state.bottom, below, stored)? {
             return Ok(true);
         }
-        let middle = self.folder(bottom, below);
-        middle.name_of(stored)?.map_or(Ok(false), |name| self.top.is_litter(top, &middle, &name))
+        let middle = self.folder(state, below);
+        middle.name_of(stored)?.map_or(Ok(false), |name| self.top.is_litter(&state.top, &middle, &name))
     }
 
     fn stored_target(&self, target: &[u8]) -> Result<Vec<u8>> {
@@ -192,61 +189,45 @@ impl<Top: Layer, Bottom: Layer> Layer for Stack<Top, Bottom> {
 
     fn read(
         &self,
-        States(top, bottom): &Self::File,
+        state: &Self::File,
         below: &dyn LowerFile,
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
-        self.top.read(top, &self.file(bottom, below), buffer, offset)
+        self.top.read(&state.top, &self.file(state, below), buffer, offset)
     }
 
-    fn write(
-        &self,
-        States(top, bottom): &Self::File,
-        below: &dyn LowerFile,
-        data: &[u8],
-        offset: u64,
-    ) -> Result<()> {
-        self.top.write(top, &self.file(bottom, below), data, offset)
+    fn write(&self, state: &Self::File, below: &dyn LowerFile, data: &[u8], offset: u64) -> Result<()> {
+        self.top.write(&state.top, &self.file(state, below), data, offset)
     }
 
     fn writes_in_parallel(&self) -> bool {
         self.top.writes_in_parallel() && self.bottom.writes_in_parallel()
     }
 
-    fn set_size(&self, States(top, bottom): &Self::File, below: &dyn LowerFile, size: u64) -> Result<()> {
-        self.top.set_size(top, &self.file(bottom, below), size)
+    fn set_size(&self, state: &Self::File, below: &dyn LowerFile, size: u64) -> Result<()> {
+        self.top.set_size(&state.top, &self.file(state, below), size)
     }
 
-    fn reserve(
-        &self,
-        States(top, bottom): &Self::File,
-        below: &dyn LowerFile,
-        range: Range<u64>,
-    ) -> Result<()> {
-        self.top.reserve(top, &self.file(bottom, below), range)
+    fn reserve(&self, state: &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
+        self.top.reserve(&state.top, &self.file(state, below), range)
     }
 
-    fn punch_hole(
-        &self,
-        States(top, bottom): &Self::File,
-        below: &dyn LowerFile,
-        range: Range<u64>,
-    ) -> Result<()> {
-        self.top.punch_hole(top, &self.file(bottom, below), range)
+    fn punch_hole(&self, state: &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
+        self.top.punch_hole(&state.top, &self.file(state, below), range)
     }
 
     fn find_region(
         &self,
-        States(top, bottom): &Self::File,
+        state: &Self::File,
         below: &dyn LowerFile,
         region: Region,
         offset: u64,
     ) -> Result<Option<u64>> {
-        self.top.find_region(top, &self.file(bottom, below), region, offset)
+        self.top.find_region(&state.top, &self.file(state, below), region, offset)
     }
 
-    fn sync(&self, States(top, bottom): &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {
-        self.top.sync(top, &self.file(bottom, below), data_only)
+    fn sync(&self, state: &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {
+        self.top.sync(&state.top, &self.file(state, below), data_only)
     }
 }

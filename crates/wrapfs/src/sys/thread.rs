@@ -1,43 +1,49 @@
 //! The IDs and the umask that each thread has for itself.
 
-use std::io;
+use std::cell::Cell;
+use std::io::Result;
 
-use rustix::io::{Errno, Result};
-use rustix::process::{self, DumpableBehavior};
+use fuser::Owner;
+use rustix::fs::Mode;
+use rustix::io::Errno;
+use rustix::process;
 use rustix::thread::{capabilities, set_capabilities};
 
-use lowerfs::errno::check;
+thread_local! {
+    /// This thread's umask, once it has one of its own.
+    static UMASK: Cell<Option<u32>> = const { Cell::new(None) };
+}
 
-/// Runs `create` with `owner` as this thread's fsuid and fsgid, and then goes back to its `own`.
+/// Calls `create` with the mode to use, so that the new entry gets this owner and umask. The kernel has already checked
+/// the permissions of the program that they belong to.
+///
+/// The lower file system applies the umask, since a default ACL overrides it. Only root can create for another user.
 pub(crate) fn creating_as<T>(
-    owner: (u32, u32),
-    own: (u32, u32),
-    create: impl FnOnce() -> io::Result<T>,
-) -> io::Result<T> {
+    owner: Owner,
+    mode: u32,
+    umask: u32,
+    create: impl FnOnce(u32) -> Result<T>,
+) -> Result<T> {
+    let mode = if set_umask(umask) { mode } else { mode & !umask };
+    let own = Owner { uid: process::geteuid().as_raw(), gid: process::getegid().as_raw() };
+    if own.uid != 0 || owner == own {
+        return create(mode);
+    }
     // Changing the fsuid takes away root's capability to override modes. The lower file system would
     // then judge by this thread's groups, which are not the caller's.
     let rights = capabilities(None)?;
-    let _restore = RestoreIds { own, dumpable: process::dumpable_behavior()? };
+    let _restore = scopeguard::guard(process::dumpable_behavior()?, |dumpable| {
+        set_file_owner(own).expect("a thread may always return to its own IDs");
+        // The kernel resets this at each change of owner.
+        let _ = process::set_dumpable_behavior(dumpable);
+    });
     set_file_owner(owner)?;
     set_capabilities(None, rights)?;
-    create()
-}
-
-struct RestoreIds {
-    own: (u32, u32),
-    /// The kernel resets this at each change of owner.
-    dumpable: DumpableBehavior,
-}
-
-impl Drop for RestoreIds {
-    fn drop(&mut self) {
-        set_file_owner(self.own).expect("a thread may always return to its own IDs");
-        let _ = process::set_dumpable_behavior(self.dumpable);
-    }
+    create(mode)
 }
 
 /// Sets the owner of the files that this thread creates.
-fn set_file_owner((uid, gid): (u32, u32)) -> Result<()> {
+fn set_file_owner(Owner { uid, gid }: Owner) -> Result<()> {
     // SAFETY: the calls take integers only. They report no errors, so each is made twice: the
     // second returns the ID that is then in force.
     let now = unsafe {
@@ -45,13 +51,19 @@ fn set_file_owner((uid, gid): (u32, u32)) -> Result<()> {
         libc::setfsuid(uid);
         (libc::setfsuid(uid) as u32, libc::setfsgid(gid) as u32)
     };
-    if now == (uid, gid) { Ok(()) } else { Err(Errno::PERM) }
+    if now == (uid, gid) { Ok(()) } else { Err(Errno::PERM.into()) }
 }
 
-/// Gives this thread a umask of its own.
-pub(crate) fn unshare_umask() -> Result<()> {
+/// Returns false if this thread cannot have a umask of its own.
+fn set_umask(umask: u32) -> bool {
     // SAFETY: CLONE_FS leaves the descriptor table shared.
-    check(unsafe { libc::unshare(libc::CLONE_FS) }).map(drop)
+    if UMASK.get().is_none() && unsafe { libc::unshare(libc::CLONE_FS) } != 0 {
+        return false;
+    }
+    if UMASK.replace(Some(umask)) != Some(umask) {
+        process::umask(Mode::from_raw_mode(umask));
+    }
+    true
 }
 
 /// Whether `gid` is known to be among the supplementary groups of a thread of any process.

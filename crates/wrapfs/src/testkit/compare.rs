@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::Result;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -12,7 +11,7 @@ use rustix::io::Errno;
 
 use super::kernel::{FakeKernel, plain_children, plain_metadata};
 use super::step_log::explain;
-use crate::tree::{AccessMode, DirStream, ListingDetail, NodeAttrs, NodeId};
+use crate::tree::{AccessMode, DirStream, ListedEntry, ListingDetail, NodeAttrs, NodeId};
 use crate::{Layer, Region};
 
 /// Asserts that both sides succeeded, or failed alike, and returns both values.
@@ -39,13 +38,6 @@ pub(super) fn agree_if_supported(ours: Result<()>, plain: impl FnOnce() -> rusti
 }
 
 impl<L: Layer> FakeKernel<L> {
-    pub(super) fn compare_tree(&mut self, path: &Path) {
-        self.compare_entry(path, usize::MAX);
-        if plain_metadata(path).is_dir() {
-            plain_children(path).iter().for_each(|child| self.compare_tree(child));
-        }
-    }
-
     pub(super) fn compare_entry(&mut self, path: &Path, entries_per_reply: usize) {
         let (id, plain) = (self.node(path), plain_metadata(path));
         self.compare_metadata(&self.tree.attributes().get(id).expect("metadata"), &plain);
@@ -125,16 +117,13 @@ impl<L: Layer> FakeKernel<L> {
         let id = self.node(path);
         let (mut listing, mut position, mut found) = (DirStream::default(), 0, Vec::new());
         loop {
-            let mut reply = Vec::new();
-            let mut take = |listed: &crate::tree::ListedEntry<'_>| {
+            let (dirs, mut reply) = (self.tree.dirs(), Vec::new());
+            let mut take = |listed: &ListedEntry<'_>| {
                 let fits = reply.len() < entries_per_reply;
                 reply.extend(fits.then(|| (listed.name.to_owned(), listed.next, listed.attrs)));
                 fits
             };
-            self.tree
-                .dirs()
-                .list(id, &mut listing, position, ListingDetail::Attributes, &mut take)
-                .expect("list");
+            dirs.list(id, &mut listing, position, ListingDetail::Attributes, &mut take).expect("list");
             let Some(last) = reply.last() else { break };
             position = last.1;
             if found.len() % 2 == 1 {
@@ -158,18 +147,15 @@ impl<L: Layer> FakeKernel<L> {
 
     fn compare_attributes(&self, id: NodeId, path: &Path) {
         let plain = File::open(path).expect("the plain entry opens");
-        let mut expected = xattr::list(plain.as_fd()).expect("the plain attributes list");
+        let mut expected = xattr::list(&plain).expect("the plain attributes list");
         let mut names = self.tree.attributes().list_xattrs(id).expect("attribute_names");
         expected.sort();
         names.sort();
         assert!(names == expected, "clear_attribute_name does not undo stored_attribute_name");
         for name in names {
-            let (ours, plain) = (
-                self.tree.attributes().get_xattr(id, &name),
-                xattr::get(plain.as_fd(), &name, Widening::Always),
-            );
-            let is_same = ours.expect("clear_attribute_value") == plain.expect("the plain attribute reads");
-            assert!(is_same, "clear_attribute_value does not undo stored_attribute_value");
+            let ours = self.tree.attributes().get_xattr(id, &name).expect("clear_attribute_value");
+            let plain = xattr::get(&plain, &name, Widening::Always).expect("the plain attribute reads");
+            assert!(ours == plain, "clear_attribute_value does not undo stored_attribute_value");
         }
     }
 }

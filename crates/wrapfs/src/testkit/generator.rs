@@ -5,25 +5,9 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 
 use fastrand::Rng;
-
 use lowerfs::is_valid_name;
 
-const USER: &[u8] = b"user.";
-
-/// The longest names that the layer can store.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct NameLimits {
-    pub(super) name: usize,
-    pub(super) attribute_name: usize,
-}
-
-impl NameLimits {
-    pub(super) fn check(self) {
-        assert!((1..=255).contains(&self.name), "the longest name must have 1 to 255 bytes");
-        let fits = (USER.len() + 1..=255).contains(&self.attribute_name);
-        assert!(fits, "the longest name of an attribute must have 6 to 255 bytes");
-    }
-}
+pub(super) const USER: &[u8] = b"user.";
 
 /// Every byte in some name, and a name of every length.
 pub(super) fn many_names(rng: &mut Rng, longest: usize) -> Vec<OsString> {
@@ -51,12 +35,12 @@ fn random_name(rng: &mut Rng, len: usize) -> Vec<u8> {
 pub(super) struct Generator {
     pub(super) rng: Rng,
     names: Vec<OsString>,
-    limits: NameLimits,
+    longest_attribute_name: usize,
 }
 
 impl Generator {
-    pub(super) fn new(rng: Rng, names: Vec<OsString>, limits: NameLimits) -> Self {
-        Self { rng, names, limits }
+    pub(super) fn new(rng: Rng, names: Vec<OsString>, longest_attribute_name: usize) -> Self {
+        Self { rng, names, longest_attribute_name }
     }
 
     pub(super) fn name(&mut self) -> OsString {
@@ -65,7 +49,7 @@ impl Generator {
 
     pub(super) fn attribute_name(&mut self) -> Vec<u8> {
         let names: [&[u8]; 3] = [b"a", b"\xffb", &[b'n'; 250]];
-        USER.iter().chain(*self.pick(&names)).copied().take(self.limits.attribute_name).collect()
+        USER.iter().chain(*self.pick(&names)).copied().take(self.longest_attribute_name).collect()
     }
 
     pub(super) fn target(&mut self) -> OsString {

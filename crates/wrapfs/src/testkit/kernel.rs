@@ -92,3 +92,13 @@ pub(super) fn plain_children(folder: &Path) -> Vec<PathBuf> {
     children.sort();
     children
 }
+
+/// A folder and all that is below it, each level before the next.
+pub(super) fn plain_tree(root: &Path) -> Vec<PathBuf> {
+    let (mut entries, mut next) = (vec![root.to_owned()], 0);
+    while let Some(entry) = entries.get(next) {
+        entries.extend(if plain_metadata(entry).is_dir() { plain_children(entry) } else { Vec::new() });
+        next += 1;
+    }
+    entries
+}

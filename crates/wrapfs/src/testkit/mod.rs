@@ -16,14 +16,14 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
-use self::generator::{Generator, NameLimits};
-use self::kernel::FakeKernel;
+use self::generator::{Generator, USER};
+use self::kernel::{FakeKernel, plain_tree};
 use self::names::expect_ok;
 use self::step_log::StepLog;
 use self::steps::ModelRun;
 use crate::Layer;
 
-const STEPS: usize = 1000;
+const MOUNTS: usize = 4;
 const STEPS_PER_MOUNT: usize = 250;
 
 /// Makes the same seeded random operations through a layer and on a plain folder, and compares
@@ -51,15 +51,15 @@ const STEPS_PER_MOUNT: usize = 250;
 #[must_use = "nothing is tested until `run` is called"]
 pub struct ModelTest {
     seeds: Range<u64>,
-    limits: NameLimits,
+    longest_name: usize,
+    longest_attribute_name: usize,
     names: Vec<OsString>,
     kept: Option<PathBuf>,
 }
 
 impl Default for ModelTest {
     fn default() -> Self {
-        let limits = NameLimits { name: 255, attribute_name: 255 };
-        Self { seeds: 0..4, limits, names: Vec::new(), kept: None }
+        Self { seeds: 0..4, longest_name: 255, longest_attribute_name: 255, names: Vec::new(), kept: None }
     }
 }
 
@@ -70,15 +70,13 @@ impl ModelTest {
     }
 
     /// Uses names of at most this many bytes, in place of 255, for a layer that lengthens them.
-    pub fn longest_name(mut self, bytes: usize) -> Self {
-        self.limits.name = bytes;
-        self
+    pub fn longest_name(self, bytes: usize) -> Self {
+        Self { longest_name: bytes, ..self }
     }
 
     /// The same for the names of attributes, with their `user.` counted.
-    pub fn longest_attribute_name(mut self, bytes: usize) -> Self {
-        self.limits.attribute_name = bytes;
-        self
+    pub fn longest_attribute_name(self, bytes: usize) -> Self {
+        Self { longest_attribute_name: bytes, ..self }
     }
 
     /// Also uses these names, which the layer must be able to store. Give its hard cases.
@@ -100,7 +98,9 @@ impl ModelTest {
     /// to run, or the limits leave no room for a name.
     pub fn run<L: Layer>(&self, mut new_layer: impl FnMut(&Path) -> Result<L>) {
         assert!(!self.seeds.is_empty(), "the model test needs a seed");
-        self.limits.check();
+        assert!((1..=255).contains(&self.longest_name), "the longest name must have 1 to 255 bytes");
+        let fits = (USER.len() + 1..=255).contains(&self.longest_attribute_name);
+        assert!(fits, "the longest name of an attribute must have 6 to 255 bytes");
         for seed in self.seeds.clone() {
             match &self.kept {
                 Some(kept) => self.run_seed(&mut new_layer, &kept.join(seed.to_string()), seed),
@@ -122,25 +122,22 @@ impl ModelTest {
         let log = StepLog::new(seed);
         let mut rng = Rng::with_seed(seed);
         let with_own = |names: Vec<OsString>| [names, self.names.clone()].concat();
-        let few = with_own(generator::few_names(&mut rng, self.limits.name));
+        let few = with_own(generator::few_names(&mut rng, self.longest_name));
         if seed == self.seeds.start {
             // With numbers of its own, so that a seed takes the same steps wherever it comes.
-            let many = with_own(generator::many_names(&mut rng.clone(), self.limits.name));
+            let many = with_own(generator::many_names(&mut rng.clone(), self.longest_name));
             names::try_each([(); 2].map(|()| expect_ok(new_layer(&lower))), &lower, &many, &log);
         }
-        for first in (0..STEPS).step_by(STEPS_PER_MOUNT) {
+        for _ in 0..MOUNTS {
             let shared = rng.u8(..4) == 0;
             log.add(format!("start afresh{}", if shared { ", in shared mode" } else { "" }));
             let kernel = FakeKernel::new(expect_ok(new_layer(&lower)), &lower, &plain, shared);
-            let mut run = ModelRun::new(kernel, Generator::new(rng.fork(), few.clone(), self.limits), &log);
-            for _ in first..STEPS.min(first + STEPS_PER_MOUNT) {
-                run.step();
-            }
-            run.finish();
+            let random = Generator::new(rng.fork(), few.clone(), self.longest_attribute_name);
+            ModelRun::new(kernel, random, &log).run(STEPS_PER_MOUNT);
 
             log.add("start afresh, and compare the whole tree".into());
             let mut kernel = FakeKernel::new(expect_ok(new_layer(&lower)), &lower, &plain, false);
-            kernel.compare_tree(&plain);
+            plain_tree(&plain).iter().for_each(|entry| kernel.compare_entry(entry, usize::MAX));
             kernel.finish();
         }
     }

@@ -1,20 +1,19 @@
-//! The last steps of a run, which are printed if it fails.
+//! The steps of a run. The last few are printed if it fails.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::io::Error;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::io::Errno;
 
-const REMEMBERED: usize = 12;
+const PRINTED: usize = 12;
 /// Longer names are shown by their start and length.
 const SHOWN: usize = 16;
 
 pub(super) struct StepLog {
     seed: u64,
-    steps: RefCell<VecDeque<String>>,
+    steps: RefCell<Vec<String>>,
 }
 
 impl StepLog {
@@ -23,17 +22,13 @@ impl StepLog {
     }
 
     pub(super) fn add(&self, step: String) {
-        let mut steps = self.steps.borrow_mut();
-        if steps.len() == REMEMBERED {
-            steps.pop_front();
-        }
-        steps.push_back(step);
+        self.steps.borrow_mut().push(step);
     }
 
     /// Takes what [`agree`](super::compare::agree) gave for the last step.
     pub(super) fn outcome<T>(&self, outcome: Option<T>) -> Option<T> {
         if outcome.is_none() {
-            self.steps.borrow_mut().back_mut().expect("a step was added").push_str(" (rightly refused)");
+            self.steps.borrow_mut().last_mut().expect("a step was added").push_str(" (rightly refused)");
         }
         outcome
     }
@@ -62,7 +57,7 @@ impl Drop for StepLog {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("The model test failed with seed {}, at the last of these steps:", self.seed);
-            self.steps.get_mut().iter().for_each(|step| eprintln!("  {step}"));
+            self.steps.get_mut().iter().rev().take(PRINTED).rev().for_each(|step| eprintln!("  {step}"));
             eprintln!("ModelTest::keep_in keeps the folders.");
         }
     }

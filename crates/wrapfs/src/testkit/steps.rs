@@ -3,17 +3,17 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, RenameFlags, XattrFlags};
 
 use super::compare::{agree, agree_if_supported};
 use super::files::ModelFile;
 use super::generator::Generator;
-use super::kernel::{FakeKernel, plain_children, plain_metadata};
+use super::kernel::{FakeKernel, plain_metadata, plain_tree};
 use super::step_log::StepLog;
 use crate::Layer;
-use crate::tree::{AccessMode, AttrChanges, NewNode, NodeId};
+use crate::tree::{AccessMode, AttrChanges, NewNode, NodeId, Tree};
 
 const MAX_OPEN: usize = 5;
 /// Keeps the plain folder's paths within `PATH_MAX`.
@@ -31,17 +31,17 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         Self { kernel, random, log, open: Vec::new() }
     }
 
-    pub(super) fn step(&mut self) {
-        let mut entries = vec![self.kernel.root.clone()];
-        let mut folders = Vec::new();
-        let mut next = 0;
-        while let Some(entry) = entries.get(next).cloned() {
-            next += 1;
-            if plain_metadata(&entry).is_dir() {
-                entries.extend(plain_children(&entry));
-                folders.push(entry);
-            }
+    pub(super) fn run(mut self, steps: usize) {
+        (0..steps).for_each(|_| self.step());
+        while !self.open.is_empty() {
+            self.close_oldest();
         }
+        self.kernel.finish();
+    }
+
+    fn step(&mut self) {
+        let entries = plain_tree(&self.kernel.root);
+        let folders = Vec::from_iter(entries.iter().filter(|entry| plain_metadata(entry).is_dir()));
         let existing = self.random.pick(&entries).clone();
         let place = self.random.pick(&folders).join(self.random.name());
         let is_root = existing == self.kernel.root;
@@ -65,21 +65,12 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         }
     }
 
-    pub(super) fn finish(mut self) {
-        while !self.open.is_empty() {
-            self.close_oldest();
-        }
-        self.kernel.finish();
-    }
-
     fn create(&mut self, path: &Path) {
         self.log_step("create", path);
         let (parent, name) = self.kernel.parent_and_name(path);
         let plain = OpenOptions::new().read(true).write(true).create_new(true).mode(0o640).open(path);
-        if let Some((entry, file)) = self
-            .log
-            .outcome(agree(self.kernel.tree.dirs().create(parent, name, 0o640, AccessMode::Write), plain))
-        {
+        let ours = self.kernel.tree.dirs().create(parent, name, 0o640, AccessMode::Write);
+        if let Some((entry, file)) = self.log.outcome(agree(ours, plain)) {
             self.kernel.count(path, &entry);
             self.keep_open(entry.id, file, path);
         }
@@ -107,50 +98,42 @@ impl<'a, L: Layer> ModelRun<'a, L> {
                 (NewNode::HardLink { to: self.kernel.node(existing) }, fs::hard_link(existing, path))
             }
         };
-        if let Some((entry, ())) =
-            self.log.outcome(agree(self.kernel.tree.dirs().make(parent, name, new), plain))
-        {
+        let ours = self.kernel.tree.dirs().make(parent, name, new);
+        if let Some((entry, ())) = self.log.outcome(agree(ours, plain)) {
             self.kernel.count(path, &entry);
         }
     }
 
     fn rename(&mut self, from: &Path, to: &Path) {
-        let flags = *self.random.pick(&[
-            RenameFlags::empty(),
-            RenameFlags::empty(),
-            RenameFlags::NOREPLACE,
-            RenameFlags::EXCHANGE,
-        ]);
+        let replace = RenameFlags::empty();
+        let flags = *self.random.pick(&[replace, replace, RenameFlags::NOREPLACE, RenameFlags::EXCHANGE]);
         let how = flags.iter_names().next().map(|(name, _)| format!(" with {name}")).unwrap_or_default();
         self.log_step(&format!("rename {}{how} to", self.kernel.show(from)), to);
         let (old, new) = (self.kernel.parent_and_name(from), self.kernel.parent_and_name(to));
-        self.deleting(to, |kernel| {
-            agree(
-                kernel.tree.dirs().rename(old, new, flags),
-                rustix::fs::renameat_with(CWD, from, CWD, to, flags),
-            )
-        });
+        let plain = || rustix::fs::renameat_with(CWD, from, CWD, to, flags);
+        self.deleting(to, |tree| agree(tree.dirs().rename(old, new, flags), plain()));
     }
 
     fn remove(&mut self, path: &Path) {
         let as_folder = self.random.rng.u8(..3) == 0;
         self.log_step(if as_folder { "rmdir" } else { "unlink" }, path);
         let (parent, name) = self.kernel.parent_and_name(path);
-        self.deleting(path, |kernel| {
+        self.deleting(path, |tree| {
             if as_folder {
-                agree(kernel.tree.dirs().rmdir(parent, name), fs::remove_dir(path))
+                agree(tree.dirs().rmdir(parent, name), fs::remove_dir(path))
             } else {
-                agree(kernel.tree.dirs().unlink(parent, name), fs::remove_file(path))
+                agree(tree.dirs().unlink(parent, name), fs::remove_file(path))
             }
         });
     }
 
     /// Runs an operation that may delete what is at `path`, which the kernel would then forget.
-    fn deleting(&mut self, path: &Path, operation: impl FnOnce(&FakeKernel<L>) -> Option<((), ())>) {
+    fn deleting(&mut self, path: &Path, operation: impl FnOnce(&Tree<L>) -> Option<((), ())>) {
         let lost = path.symlink_metadata().ok();
-        self.log.outcome(operation(&self.kernel));
+        self.log.outcome(operation(&self.kernel.tree));
         let Some(lost) = lost else { return };
-        let stays = lost.is_dir() && contains_inode(&self.kernel.root, lost.ino());
+        let is_lost = |entry: &PathBuf| plain_metadata(entry).ino() == lost.ino();
+        let stays = lost.is_dir() && plain_tree(&self.kernel.root).iter().any(is_lost);
         if !stays {
             self.forget_unless_open(lost.ino());
         }
@@ -167,32 +150,30 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         let (name, value, size) =
             (self.random.attribute_name(), self.random.bytes(0..300), self.random.offset());
         let flags = *self.random.pick(&[XattrFlags::empty(), XattrFlags::CREATE, XattrFlags::REPLACE]);
-        let tree = &self.kernel.tree;
+        let (attributes, unchanged) = (self.kernel.tree.attributes(), AttrChanges::default());
         match self.random.rng.u8(..5) {
             0 if !plain.is_symlink() => {
                 self.log_step("change the mode of", path);
                 let mode = 0o700 | self.random.rng.u32(..0o100);
-                let ours =
-                    tree.attributes().set(id, &AttrChanges { mode: Some(mode), ..AttrChanges::default() });
+                let ours = attributes.set(id, &AttrChanges { mode: Some(mode), ..unchanged });
                 agree(ours, fs::set_permissions(path, Permissions::from_mode(mode)));
             }
             1 if plain.is_file() => {
                 self.log_step(&format!("set_size from {} to {size} of", plain.len()), path);
-                let ours =
-                    tree.attributes().set(id, &AttrChanges { size: Some(size), ..AttrChanges::default() });
+                let ours = attributes.set(id, &AttrChanges { size: Some(size), ..unchanged });
                 agree(ours, File::options().write(true).open(path).and_then(|file| file.set_len(size)));
                 self.kernel.compare_entry(path, 1);
             }
             2 => {
                 self.log_step(&format!("remove an attribute with a name of {} bytes from", name.len()), path);
-                agree_if_supported(tree.attributes().remove_xattr(id, &name), || {
+                agree_if_supported(attributes.remove_xattr(id, &name), || {
                     rustix::fs::lremovexattr(path, &name[..])
                 });
             }
             _ => {
                 self.log_step(&format!("set an attribute with a name of {} bytes on", name.len()), path);
                 let plain = || rustix::fs::lsetxattr(path, &name[..], &value, flags);
-                agree_if_supported(tree.attributes().set_xattr(id, &name, &value, flags), plain);
+                agree_if_supported(attributes.set_xattr(id, &name, &value, flags), plain);
             }
         }
     }
@@ -226,10 +207,4 @@ impl<'a, L: Layer> ModelRun<'a, L> {
     fn log_step(&self, what: &str, path: &Path) {
         self.log.add(format!("{what} {}", self.kernel.show(path)));
     }
-}
-
-fn contains_inode(path: &Path, inode: u64) -> bool {
-    let plain = plain_metadata(path);
-    plain.ino() == inode
-        || plain.is_dir() && plain_children(path).iter().any(|child| contains_inode(child, inode))
 }

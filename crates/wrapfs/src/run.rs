@@ -1,11 +1,10 @@
-//! A whole program around a layer.
-
-mod args;
+//! A whole program around a layer, with its command line.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Error, ErrorKind, Write};
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -15,15 +14,26 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 
-use self::args::{RunArgs, USAGE};
-use crate::{Layer, Mount, mount, sys};
+use crate::{Layer, Mount, MountOptions, mount, sys};
+
+const USAGE: &str = "LOWER VIEW [-o OPTIONS]
+
+Shows the folder LOWER at the folder VIEW, until Ctrl-C or `fusermount3 -u VIEW`.
+
+Options, separated by commas:
+  ro, rw       refuse every change, or not
+  allow_other  let other users in
+  shared       cache for a second only, as other machines change LOWER too
+  suid, dev    honour set-ID bits and device files (needs root)
+  noexec       refuse to run programs
+  noatime      leave access times as they are";
 
 /// The `main` of a file system: mounts a layer as the command line says, and serves it until the
 /// view is unmounted or the process is told to end. What programs have written is stored first.
 ///
 /// `arguments` are usually [`std::env::args_os()`]: the program's name, then
 /// `LOWER VIEW [-o OPTIONS]`. The options, separated by commas, are `ro`, `rw`, `allow_other`, `shared`,
-/// `suid`, `dev`, `noexec` and `noatime`, as in [`MountOptions`](crate::MountOptions).
+/// `suid`, `dev`, `noexec` and `noatime`, as in [`MountOptions`].
 ///
 /// `new_layer` is given LOWER once that has been opened. It can read settings from there, or prepare it.
 ///
@@ -49,6 +59,51 @@ pub fn run<L: Layer>(
     };
     let _ = writeln!(io::stderr(), "{program}: {text}");
     ExitCode::from(code)
+}
+
+struct RunArgs {
+    lower: PathBuf,
+    view: PathBuf,
+    options: MountOptions,
+}
+
+impl RunArgs {
+    /// `None` asks for help.
+    fn parse(mut arguments: impl Iterator<Item = OsString>) -> Result<Option<Self>, String> {
+        let (mut paths, mut options) = (Vec::new(), MountOptions::default());
+        while let Some(argument) = arguments.next() {
+            match argument.as_bytes() {
+                b"-h" | b"--help" => return Ok(None),
+                b"--" => paths.extend(arguments.by_ref().map(PathBuf::from)),
+                b"-o" => set_options(
+                    &mut options,
+                    arguments.next().ok_or("-o needs options after it")?.as_bytes(),
+                )?,
+                [b'-', b'o', words @ ..] => set_options(&mut options, words)?,
+                [b'-', ..] => return Err(format!("unknown flag {argument:?}")),
+                _ => paths.push(argument.into()),
+            }
+        }
+        let [lower, view] = paths.try_into().map_err(|_| "name two folders")?;
+        Ok(Some(Self { lower, view, options }))
+    }
+}
+
+fn set_options(options: &mut MountOptions, words: &[u8]) -> Result<(), String> {
+    for word in words.split(|&byte| byte == b',') {
+        let wanted = word != b"rw";
+        *match word {
+            b"ro" | b"rw" => &mut options.read_only,
+            b"allow_other" => &mut options.allow_other,
+            b"shared" => &mut options.shared,
+            b"suid" => &mut options.suid,
+            b"dev" => &mut options.dev,
+            b"noexec" => &mut options.noexec,
+            b"noatime" => &mut options.noatime,
+            _ => return Err(format!("unknown option \"{}\"", word.escape_ascii())),
+        } = wanted;
+    }
+    Ok(())
 }
 
 fn serve<L: Layer>(

@@ -1,59 +1,58 @@
-//! Answers READDIR and READDIRPLUS, and keeps the directories that programs have open.
+//! Answers LOOKUP, READDIR and READDIRPLUS, and keeps the directories that programs have open.
 
 use std::collections::{HashMap, VecDeque};
+use std::ffi::OsStr;
 use std::io::Result;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fuser::{FileHandle, FopenFlags, INodeNo, ReplyDirectory, ReplyDirectoryPlus, Request};
+use fuser::{FopenFlags, INodeNo, ReplyDirectory, ReplyDirectoryPlus};
 use parking_lot::Mutex;
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::access::Principal;
 use super::convert::{self, EntryOut};
-use super::opcode::Opcode;
 use super::reply::{GENERATION, SendResult};
+use super::request::FuseRequest;
 use super::scheduler::RequestCost;
-use super::state::MountState;
 use crate::Layer;
-use crate::tree::{DirStream, Invalidation, ListedEntry, ListingDetail, NodeId, Tree};
+use crate::tree::{DirStream, HandleId, Invalidation, ListedEntry, ListingDetail, NodeId, Tree};
 
 /// What the kernel sends for a directory that it has opened without OPENDIR.
-const NO_HANDLE: FileHandle = FileHandle(0);
+const NO_HANDLE: HandleId = HandleId(0);
 
 type SharedStream = Arc<Mutex<DirStream>>;
 
-#[derive(Clone, Copy)]
-pub(super) struct ReaddirRequest {
-    pub(super) dir: NodeId,
-    pub(super) handle: FileHandle,
-    pub(super) offset: u64,
-}
-
-impl ReaddirRequest {
-    pub(super) fn answer<L: Layer, R: SendResult<()>>(
-        self,
-        mount: &MountState<L>,
-        request: &Request,
-        mut reply: R,
-        fill: impl FnOnce(&mut R) -> Result<()>,
-    ) {
-        mount.dispatcher.run(Opcode::Readdir, RequestCost::Light, || {
-            if self.offset == 0 && mount.tree.dirs().take_outdated_listing(self.dir) {
-                // Unlike a file's, a directory's pages are not locked while a request about them is unanswered.
-                mount.kernel.invalidate(Invalidation::Data(self.dir));
+impl<L: Layer> FuseRequest<'_, L> {
+    /// A caller without a permit gets here only from inside the view, and is told only what the kernel already has cached.
+    /// If that were refused, the kernel would drop the dentry for everyone, with all that is mounted below it.
+    pub(super) fn lookup(&self, name: &OsStr) -> Result<EntryOut> {
+        let dirs = self.tree.dirs();
+        if let Some(stale_at) = self.mount.retries.stale_at(self.header.pid()) {
+            dirs.note_retry(self.node, stale_at);
+        }
+        let found = dirs.lookup(self.node, name);
+        if self.mount.permits.check(self.header, Principal::Reader).is_err() {
+            let entry = found.ok().flatten().ok_or(Errno::ACCESS)?;
+            if dirs.lookups(entry.id) > 1 {
+                return Ok(EntryOut::new(&entry));
             }
-            let admitted = || mount.admission.admit(request, Principal::Reader, || fill(&mut reply));
-            let result = mount.attempt(self.dir, admitted);
-            reply.send(result);
-        });
+            dirs.forget(entry.id, 1);
+            return Err(Errno::ACCESS.into());
+        }
+        self.mount.idle.note_use();
+        Ok(match found? {
+            Some(entry) => EntryOut::new(&entry),
+            None => EntryOut::negative(FileType::Unknown, dirs.negative_ttl(self.node)),
+        })
     }
 }
 
 pub(super) struct DirHandles {
     last_handle: AtomicU64,
-    open: Mutex<HashMap<FileHandle, SharedStream>>,
+    open: Mutex<HashMap<HandleId, SharedStream>>,
     /// Unfinished listings without a handle, least recently used first. All programs that list a directory share one. It
     /// starts again whenever one of them does, so a program that reads from the start gets nothing from before that.
     anonymous: Mutex<VecDeque<(NodeId, SharedStream)>>,
@@ -69,40 +68,40 @@ impl DirHandles {
         Self { last_handle: AtomicU64::new(NO_HANDLE.0), open, anonymous, max_anonymous, uncounted_lookups }
     }
 
-    pub(super) fn open<L: Layer>(&self, tree: &Tree<L>, dir: NodeId) -> (FileHandle, FopenFlags) {
-        let handle = FileHandle(self.last_handle.fetch_add(1, Ordering::Relaxed) + 1);
+    pub(super) fn open<L: Layer>(&self, tree: &Tree<L>, dir: NodeId) -> (HandleId, FopenFlags) {
+        let handle = HandleId(self.last_handle.fetch_add(1, Ordering::Relaxed) + 1);
         self.open.lock().insert(handle, Arc::default());
         let cached = FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE;
         (handle, if tree.dirs().is_watched(dir) { cached } else { FopenFlags::empty() })
     }
 
-    pub(super) fn close(&self, handle: FileHandle) {
+    pub(super) fn close(&self, handle: HandleId) {
         self.open.lock().remove(&handle);
     }
 
-    pub(super) fn fill<L: Layer>(
+    pub(super) fn readdir<L: Layer>(
         &self,
-        tree: &Tree<L>,
-        at: ReaddirRequest,
-        reply: &mut ReplyDirectory,
-    ) -> Result<()> {
-        self.list(tree, at, ListingDetail::Names, |listed| {
+        request: &FuseRequest<'_, L>,
+        at: (HandleId, u64),
+        reply: ReplyDirectory,
+    ) {
+        self.answer(request, at, ListingDetail::Names, reply, |listed, reply| {
             !reply.add(INodeNo(listed.inode), listed.next, convert::file_type(listed.kind), listed.name)
-        })
+        });
     }
 
-    pub(super) fn fill_plus<L: Layer>(
+    pub(super) fn readdirplus<L: Layer>(
         &self,
-        tree: &Tree<L>,
-        at: ReaddirRequest,
-        reply: &mut ReplyDirectoryPlus,
-    ) -> Result<()> {
-        self.list(tree, at, ListingDetail::Attributes, |listed| {
+        request: &FuseRequest<'_, L>,
+        at: (HandleId, u64),
+        reply: ReplyDirectoryPlus,
+    ) {
+        self.answer(request, at, ListingDetail::Attributes, reply, |listed, reply| {
             // fuser sends one number as both node ID and inode number.
             let Some(entry) = listed.attrs.filter(|entry| entry.id.0 == entry.inode) else {
                 let fits = self.add_without_node(listed, reply);
                 if let Some(entry) = listed.attrs.filter(|_| fits) {
-                    tree.dirs().forget(entry.id, 1);
+                    request.tree.dirs().forget(entry.id, 1);
                 }
                 return fits;
             };
@@ -120,27 +119,40 @@ impl DirHandles {
         lookups.saturating_sub(pending)
     }
 
-    fn list<L: Layer>(
+    /// `add` puts an entry into the reply, and returns whether it fitted.
+    fn answer<L: Layer, R: SendResult<()>>(
         &self,
-        tree: &Tree<L>,
-        ReaddirRequest { dir, handle, offset }: ReaddirRequest,
+        request: &FuseRequest<'_, L>,
+        (handle, offset): (HandleId, u64),
         detail: ListingDetail,
-        mut take: impl FnMut(&ListedEntry<'_>) -> bool,
-    ) -> Result<()> {
-        let stream = match handle {
-            NO_HANDLE => self.anonymous_stream(dir),
-            _ => self.open.lock().get(&handle).cloned().ok_or(Errno::BADF)?,
-        };
-        let mut is_at_end = true;
-        let result = tree.dirs().list(dir, &mut stream.lock(), offset, detail, &mut |listed| {
-            is_at_end = false;
-            take(listed)
+        mut reply: R,
+        add: impl Fn(&ListedEntry<'_>, &mut R) -> bool,
+    ) {
+        let (dir, dirs) = (request.node, request.tree.dirs());
+        request.dispatch(RequestCost::Light, || {
+            if offset == 0 && dirs.take_outdated_listing(dir) {
+                // Unlike a file's, a directory's pages are not locked while a request about them is unanswered.
+                request.mount.device.invalidate(Invalidation::Data(dir));
+            }
+            let result = request.attempt(|| {
+                let _in_flight = request.admit(Principal::Reader)?;
+                let stream = match handle {
+                    NO_HANDLE => self.anonymous_stream(dir),
+                    _ => self.open.lock().get(&handle).cloned().ok_or(Errno::BADF)?,
+                };
+                let mut is_at_end = true;
+                let result = dirs.list(dir, &mut stream.lock(), offset, detail, &mut |listed| {
+                    is_at_end = false;
+                    add(listed, &mut reply)
+                });
+                if handle == NO_HANDLE && is_at_end {
+                    self.anonymous.lock().retain(|(_, other)| !Arc::ptr_eq(other, &stream));
+                    dirs.listed_without_handle(dir);
+                }
+                result
+            });
+            reply.send(result);
         });
-        if handle == NO_HANDLE && is_at_end {
-            self.anonymous.lock().retain(|(_, other)| !Arc::ptr_eq(other, &stream));
-            tree.dirs().listed_without_handle(dir);
-        }
-        result
     }
 
     fn anonymous_stream(&self, dir: NodeId) -> SharedStream {

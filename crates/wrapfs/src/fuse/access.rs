@@ -1,7 +1,8 @@
-//! Who may use a mount, beyond what the kernel decides from the modes.
+//! Decides who may use a mount, beyond what the kernel decides from the modes.
 //!
-//! The kernel answers from its caches without a request. But it checks the mode of each directory on a path, and the
-//! root's attributes get a TTL of zero. So every path that enters through the root causes a GETATTR, which can be refused.
+//! The kernel answers from its caches without a request. But it checks the mode of each directory on a path, and under a
+//! policy the root's attributes get a TTL of zero. So every path that enters through the root causes a GETATTR, which can
+//! be refused.
 
 use std::collections::HashMap;
 use std::io::Result;
@@ -27,7 +28,6 @@ pub trait Permit: Send + Sync {
 
 /// How much a [`Permit`] allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(not(feature = "internal"), expect(dead_code, reason = "only a daemon has a policy"))]
 pub enum AccessLevel {
     /// Every request gets `EACCES`.
     None,
@@ -39,7 +39,7 @@ pub enum AccessLevel {
 
 /// Whose permit a request is checked against.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::fuse) enum Principal {
+pub(super) enum Principal {
     /// The calling thread, which reads.
     Reader,
     /// The calling thread, which changes something.
@@ -71,12 +71,12 @@ impl AccessLevel {
 impl Principal {
     /// The lower storage shows anyone a file's attributes. `fstat` sends no handle, so checking the caller would make it
     /// fail on a descriptor that was passed to another session.
-    pub(in crate::fuse) fn for_getattr(node: NodeId, handle: Option<HandleId>) -> Self {
+    pub(super) fn for_getattr(node: NodeId, handle: Option<HandleId>) -> Self {
         handle.map_or(if node == NodeId::ROOT { Self::Reader } else { Self::Anyone }, Self::Opener)
     }
 
     /// The kernel reads ACLs and capabilities for itself, in the name of whoever uses a descriptor.
-    pub(in crate::fuse) fn for_getxattr(name: &[u8]) -> Self {
+    pub(super) fn for_getxattr(name: &[u8]) -> Self {
         if name.starts_with(b"system.") || name == b"security.capability" {
             Self::Anyone
         } else {

@@ -7,7 +7,6 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// A mount is idle while it gets no request and has no open file. Reads of cached pages cause no request.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "internal"), expect(dead_code, reason = "only a daemon reads them"))]
 pub struct IdleTimes {
     /// How long it has been idle now, or zero.
     pub present: Duration,
@@ -16,7 +15,7 @@ pub struct IdleTimes {
 }
 
 /// Its times are milliseconds since boot.
-pub(in crate::fuse) struct IdleTracker {
+pub(super) struct IdleTracker {
     last_use: AtomicU64,
     longest: AtomicU64,
     open_files: AtomicUsize,
@@ -32,7 +31,7 @@ impl IdleTracker {
         Self { last_use: now().into(), longest: 0.into(), open_files: 0.into() }
     }
 
-    pub(in crate::fuse) fn restart(&self) {
+    pub(super) fn restart(&self) {
         self.last_use.store(now(), SeqCst);
         self.longest.store(0, SeqCst);
     }
@@ -54,7 +53,7 @@ impl IdleTracker {
         self.open_files.fetch_sub(1, SeqCst);
     }
 
-    pub(in crate::fuse) fn times(&self) -> IdleTimes {
+    pub(super) fn times(&self) -> IdleTimes {
         let present = self.idle_time_at(now());
         let longest = present.max(self.longest.load(SeqCst));
         IdleTimes { present: Duration::from_millis(present), longest: Duration::from_millis(longest) }
