@@ -10,7 +10,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::io::Errno;
-use test_support::Sandbox;
+use test_support::{Sandbox, eventually};
 use wrapfs::{Layer, LowerFile, LowerFolder, Mount, MountOptions, StoredName};
 
 /// Passes everything through, after asking a function about each call.
@@ -148,6 +148,24 @@ fn requests_that_wait_do_not_hold_up_others() {
                 }
             });
             std::thread::sleep(std::time::Duration::from_millis(round % 4));
+        }
+    });
+}
+
+#[test]
+fn a_mount_that_is_dropped_leaves_no_thread_behind() {
+    sandbox(|sandbox| {
+        let has_threads = || {
+            let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).unwrap_or_default();
+            fs::read_dir("/proc/self/task").unwrap().flatten().any(|task| name(task).starts_with("wrapfs-"))
+        };
+        for shared in [false, true] {
+            let (mount, view) = mount(&sandbox.folder(format!("lower-{shared}")), shared, |_| Ok(()));
+            let mut file = File::create_new(view.join("file")).unwrap();
+            file.write_all(b"text").unwrap();
+            assert!(has_threads());
+            drop((mount, file));
+            eventually("the mount's threads have ended", || !has_threads());
         }
     });
 }
