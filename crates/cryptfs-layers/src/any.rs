@@ -62,6 +62,20 @@ macro_rules! each {
     };
 }
 
+/// Defines methods that pass their arguments on to `each!`. After `with`, each takes that state as its first argument.
+macro_rules! forward {
+    (with $state:ty: $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        fn $name(&self, both: &$state, $($argument: $type),*) -> $result {
+            each!(self, both, |layer, state| layer.$name(state, $($argument),*))
+        }
+    )*};
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        fn $name(&self, $($argument: $type),*) -> $result {
+            each!(self, |layer| layer.$name($($argument),*))
+        }
+    )*};
+}
+
 impl AnyLayer {
     /// How many clear bytes are lost together when one of them is damaged.
     pub fn unit(&self) -> u64 {
@@ -81,25 +95,15 @@ impl AnyLayer {
 }
 
 impl Resolver for AnyLayer {
-    fn resolve(
-        &self,
-        folder: &Self::Folder,
-        below: &dyn LowerFolder,
-        stored: &StoredName,
-    ) -> Result<Resolved> {
-        each!(self, folder, |layer, folder| layer.resolve(folder, below, stored))
+    forward! {
+        fn side_file(stored: &StoredName) -> Option<StoredName>;
+        fn holds_own_data(below: &dyn LowerFolder, stored: &StoredName) -> Result<bool>;
     }
 
-    fn side_file(&self, stored: &StoredName) -> Option<StoredName> {
-        each!(self, |layer| layer.side_file(stored))
-    }
-
-    fn holds_own_data(&self, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
-        each!(self, |layer| layer.holds_own_data(below, stored))
-    }
-
-    fn trim_cache(&self, folder: &Self::Folder) {
-        each!(self, folder, |layer, folder| layer.trim_cache(folder));
+    forward! {
+        with Self::Folder:
+        fn resolve(below: &dyn LowerFolder, stored: &StoredName) -> Result<Resolved>;
+        fn trim_cache() -> ();
     }
 }
 
@@ -107,137 +111,40 @@ impl Layer for AnyLayer {
     type Folder = (<Native as Layer>::Folder, <Gocryptfs as Layer>::Folder);
     type File = (<Native as Layer>::File, <Gocryptfs as Layer>::File);
 
-    fn stored_name(
-        &self,
-        folder: &Self::Folder,
-        below: &dyn LowerFolder,
-        name: &OsStr,
-    ) -> Result<StoredName> {
-        each!(self, folder, |layer, folder| layer.stored_name(folder, below, name))
-    }
-
-    fn clear_name(
-        &self,
-        folder: &Self::Folder,
-        below: &dyn LowerFolder,
-        stored: &StoredName,
-    ) -> Result<Option<OsString>> {
-        each!(self, folder, |layer, folder| layer.clear_name(folder, below, stored))
-    }
-
-    fn changed_outside(
-        &self,
-        folder: &Self::Folder,
-        below: &dyn LowerFolder,
-        stored: &StoredName,
-    ) -> Result<Vec<OsString>> {
-        each!(self, folder, |layer, folder| layer.changed_outside(folder, below, stored))
-    }
-
-    fn before_create(
-        &self,
-        folder: &Self::Folder,
-        below: &dyn LowerFolder,
-        name: &OsStr,
-        stored: &StoredName,
-    ) -> Result<()> {
-        each!(self, folder, |layer, folder| layer.before_create(folder, below, name, stored))
-    }
-
-    fn after_remove(
-        &self,
-        folder: &Self::Folder,
-        below: &dyn LowerFolder,
-        stored: &StoredName,
-    ) -> Result<Vec<OsString>> {
-        each!(self, folder, |layer, folder| layer.after_remove(folder, below, stored))
-    }
-
-    fn furnish_folder(&self, folder: &Self::Folder, below: &dyn LowerFolder) -> Result<()> {
-        each!(self, folder, |layer, folder| layer.furnish_folder(folder, below))
-    }
-
-    fn is_litter(&self, folder: &Self::Folder, below: &dyn LowerFolder, stored: &StoredName) -> Result<bool> {
-        each!(self, folder, |layer, folder| layer.is_litter(folder, below, stored))
-    }
-
-    fn stored_target(&self, target: &[u8]) -> Result<Vec<u8>> {
-        each!(self, |layer| layer.stored_target(target))
-    }
-
-    fn clear_target(&self, stored: &[u8]) -> Result<Vec<u8>> {
-        each!(self, |layer| layer.clear_target(stored))
-    }
-
-    fn clear_target_len(&self, stored_len: u64) -> u64 {
-        each!(self, |layer| layer.clear_target_len(stored_len))
-    }
-
-    fn stored_attribute_name(&self, name: &[u8]) -> Result<Vec<u8>> {
-        each!(self, |layer| layer.stored_attribute_name(name))
-    }
-
-    fn clear_attribute_name(
-        &self,
-        stored: &[u8],
-        value: &dyn Fn() -> Result<Vec<u8>>,
-    ) -> Result<Option<Vec<u8>>> {
-        each!(self, |layer| layer.clear_attribute_name(stored, value))
-    }
-
-    fn stored_attribute_value(&self, name: &[u8], value: &[u8]) -> Result<Vec<u8>> {
-        each!(self, |layer| layer.stored_attribute_value(name, value))
-    }
-
-    fn clear_attribute_value(&self, name: &[u8], stored: &[u8]) -> Result<Vec<u8>> {
-        each!(self, |layer| layer.clear_attribute_value(name, stored))
-    }
-
-    fn clear_size(&self, stored_size: u64) -> u64 {
-        each!(self, |layer| layer.clear_size(stored_size))
-    }
-
-    fn read(
-        &self,
-        file: &Self::File,
-        below: &dyn LowerFile,
-        buffer: &mut [u8],
-        offset: u64,
-    ) -> Result<usize> {
-        each!(self, file, |layer, file| layer.read(file, below, buffer, offset))
-    }
-
-    fn write(&self, file: &Self::File, below: &dyn LowerFile, data: &[u8], offset: u64) -> Result<()> {
-        each!(self, file, |layer, file| layer.write(file, below, data, offset))
-    }
-
     fn writes_in_parallel(&self) -> bool {
         true
     }
 
-    fn set_size(&self, file: &Self::File, below: &dyn LowerFile, size: u64) -> Result<()> {
-        each!(self, file, |layer, file| layer.set_size(file, below, size))
+    forward! {
+        fn stored_target(target: &[u8]) -> Result<Vec<u8>>;
+        fn clear_target(stored: &[u8]) -> Result<Vec<u8>>;
+        fn clear_target_len(stored_len: u64) -> u64;
+        fn stored_attribute_name(name: &[u8]) -> Result<Vec<u8>>;
+        fn clear_attribute_name(stored: &[u8], value: &dyn Fn() -> Result<Vec<u8>>) -> Result<Option<Vec<u8>>>;
+        fn stored_attribute_value(name: &[u8], value: &[u8]) -> Result<Vec<u8>>;
+        fn clear_attribute_value(name: &[u8], stored: &[u8]) -> Result<Vec<u8>>;
+        fn clear_size(stored_size: u64) -> u64;
     }
 
-    fn reserve(&self, file: &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
-        each!(self, file, |layer, file| layer.reserve(file, below, range))
+    forward! {
+        with Self::Folder:
+        fn stored_name(below: &dyn LowerFolder, name: &OsStr) -> Result<StoredName>;
+        fn clear_name(below: &dyn LowerFolder, stored: &StoredName) -> Result<Option<OsString>>;
+        fn changed_outside(below: &dyn LowerFolder, stored: &StoredName) -> Result<Vec<OsString>>;
+        fn before_create(below: &dyn LowerFolder, name: &OsStr, stored: &StoredName) -> Result<()>;
+        fn after_remove(below: &dyn LowerFolder, stored: &StoredName) -> Result<Vec<OsString>>;
+        fn furnish_folder(below: &dyn LowerFolder) -> Result<()>;
+        fn is_litter(below: &dyn LowerFolder, stored: &StoredName) -> Result<bool>;
     }
 
-    fn punch_hole(&self, file: &Self::File, below: &dyn LowerFile, range: Range<u64>) -> Result<()> {
-        each!(self, file, |layer, file| layer.punch_hole(file, below, range))
-    }
-
-    fn find_region(
-        &self,
-        file: &Self::File,
-        below: &dyn LowerFile,
-        region: Region,
-        offset: u64,
-    ) -> Result<Option<u64>> {
-        each!(self, file, |layer, file| layer.find_region(file, below, region, offset))
-    }
-
-    fn sync(&self, file: &Self::File, below: &dyn LowerFile, data_only: bool) -> Result<()> {
-        each!(self, file, |layer, file| layer.sync(file, below, data_only))
+    forward! {
+        with Self::File:
+        fn read(below: &dyn LowerFile, buffer: &mut [u8], offset: u64) -> Result<usize>;
+        fn write(below: &dyn LowerFile, data: &[u8], offset: u64) -> Result<()>;
+        fn set_size(below: &dyn LowerFile, size: u64) -> Result<()>;
+        fn reserve(below: &dyn LowerFile, range: Range<u64>) -> Result<()>;
+        fn punch_hole(below: &dyn LowerFile, range: Range<u64>) -> Result<()>;
+        fn find_region(below: &dyn LowerFile, region: Region, offset: u64) -> Result<Option<u64>>;
+        fn sync(below: &dyn LowerFile, data_only: bool) -> Result<()>;
     }
 }
