@@ -7,10 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use rustix::fs::FileType;
 
-use super::dir_ref::DirRef;
-use super::ids::NodeId;
-use super::node::Node;
-use super::superblock::Superblock;
+use super::{DirRef, Node, NodeId, Superblock};
 use crate::{Layer, StoredName};
 
 type Nodes<L> = Vec<Arc<Node<L>>>;
@@ -117,7 +114,7 @@ fn arrange<L: Layer>(dirs: Nodes<L>) -> (Nodes<L>, HashMap<NodeId, Nodes<L>>) {
 fn stored_dentries<L: Layer>(node: &Node<L>) -> Vec<(Arc<Node<L>>, StoredDentry)> {
     let state = node.lock();
     let may_be_in_use =
-        !matches!(node.kind, FileType::RegularFile | FileType::Symlink) || state.opens.handles() > 0;
+        !matches!(node.kind, FileType::RegularFile | FileType::Symlink) || state.handles() > 0;
     state
         .links
         .iter()
@@ -128,6 +125,6 @@ fn stored_dentries<L: Layer>(node: &Node<L>) -> Vec<(Arc<Node<L>>, StoredDentry)
 impl StoredDentry {
     fn decode<L: Layer>(&self, dir: &DirRef<'_, L>) -> Option<Dentry> {
         let name = dir.clear_name(&self.name).ok()??;
-        Some(Dentry { parent: dir.id(), name, may_be_in_use: self.may_be_in_use })
+        Some(Dentry { parent: dir.node.id, name, may_be_in_use: self.may_be_in_use })
     }
 }

@@ -13,11 +13,9 @@ use lowerfs::{DirReader, MAX_NAME_LEN, Status, Widening, inode, is_valid_name, s
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::ids::NodeId;
-use super::inodes::Invalidation;
 use super::layer_slot::catch_layer_panic;
-use super::node::{DirState, Node};
-use super::superblock::Superblock;
+use super::node::DirState;
+use super::{Invalidation, Node, NodeId, Superblock};
 use crate::{Durability, Layer, LowerEntry, LowerFolder, StoredName};
 
 /// How long the kernel may take to follow a path again after `ESTALE`.
@@ -25,8 +23,8 @@ const RETRY_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct DirRef<'a, L: Layer> {
     sb: &'a Superblock<L>,
-    node: Arc<Node<L>>,
-    fd: Arc<OwnedFd>,
+    pub(super) node: Arc<Node<L>>,
+    pub(super) fd: Arc<OwnedFd>,
     layer_state: Arc<L::Folder>,
     /// All entries, where this request knows them without asking the storage.
     known_entries: RefCell<Option<Vec<StoredName>>>,
@@ -58,7 +56,7 @@ impl<'a, L: Layer> DirRef<'a, L> {
         let state = node.dir().ok_or(Errno::NOTDIR)?;
         let fd = sb.resolver.fd(&node)?;
         let (was_empty, is_valid) = match node.dir_cache() {
-            Some(mut cache) => (cache.take_known_empty(), cache.revalidate(fd.as_fd())?),
+            Some(mut cache) => (std::mem::take(&mut cache.is_known_empty), cache.revalidate(fd.as_fd())?),
             None => (false, true),
         };
         if !is_valid {
@@ -66,18 +64,6 @@ impl<'a, L: Layer> DirRef<'a, L> {
         }
         let layer_state = state.layer_state();
         Ok((Self { sb, node, fd, layer_state, known_entries: RefCell::default() }, was_empty && is_valid))
-    }
-
-    pub(super) fn node(&self) -> &Arc<Node<L>> {
-        &self.node
-    }
-
-    pub(super) fn id(&self) -> NodeId {
-        self.node.id
-    }
-
-    pub(super) fn fd(&self) -> &Arc<OwnedFd> {
-        &self.fd
     }
 
     pub(super) fn state(&self) -> &DirState<L> {
@@ -105,7 +91,7 @@ impl<'a, L: Layer> DirRef<'a, L> {
     pub(super) fn status_of(&self, name: &StoredName) -> Result<Option<Status>> {
         self.sb.resolver.revalidate(self.as_fd(), name);
         // The kernel is looking again for a file that an `open` found gone. A network client may still have it cached.
-        let is_in_doubt = !self.node.is_watched() && self.state().is_retried_within(RETRY_TIME);
+        let is_in_doubt = !self.node.is_watched() && self.sb.inodes.was_stale_within(RETRY_TIME);
         match if is_in_doubt { Status::fresh_at } else { Status::at }(self.as_fd(), name) {
             Err(Errno::NOENT) => Ok(None),
             result => Ok(Some(result?)),
@@ -142,6 +128,11 @@ impl<'a, L: Layer> DirRef<'a, L> {
         prepared.and_then(|()| create()).inspect_err(|_| self.after_remove_if_gone(stored))
     }
 
+    /// Notes that an entry with this status has been created through the view.
+    pub(super) fn note_created(&self, entry: &Status) {
+        self.node.dir_cache().iter_mut().for_each(|cache| cache.note_created(entry));
+    }
+
     pub(super) fn after_remove_if_gone(&self, stored: &StoredName) {
         if matches!(self.contains(stored), Ok(false)) {
             self.after_remove(stored);
@@ -160,7 +151,9 @@ impl<'a, L: Layer> DirRef<'a, L> {
 
     /// Has the kernel look these names up again.
     pub(super) fn invalidate_dentries(&self, names: impl IntoIterator<Item = OsString>) {
-        names.into_iter().for_each(|name| self.sb.inodes.invalidate(Invalidation::Dentry(self.id(), name)));
+        names
+            .into_iter()
+            .for_each(|name| self.sb.inodes.invalidate(Invalidation::Dentry(self.node.id, name)));
     }
 }
 
@@ -172,7 +165,7 @@ impl<L: Layer> AsFd for DirRef<'_, L> {
 
 impl<L: Layer> LowerFolder for DirRef<'_, L> {
     fn name_on_disk(&self) -> Option<StoredName> {
-        self.node.lock().links.newest_name().cloned()
+        self.node.lock().links.newest().map(|link| link.name)
     }
 
     fn for_each(&self, visit: &mut dyn FnMut(&StoredName) -> Result<()>) -> Result<()> {

@@ -4,10 +4,10 @@
 //!
 //! | Modules | Their job |
 //! |---|---|
-//! | [`directories`], [`attributes`], [`files`] | The operations. |
+//! | [`ops`] | The operations. |
 //! | [`coherence`] | Keeps caches true while others change the lower storage, in one of two modes. |
 //! | [`displaced`], [`dentries`], [`dir_ref`] | Conflict copies, the names that the kernel has cached, and a layer's calls on names. |
-//! | [`superblock`] | Holds the owners of what the whole tree shares: [`inodes`], [`resolver`], [`open_table`], [`write_errors`] and [`layer_slot`]. |
+//! | [`superblock`] | Holds the owners of what the whole tree shares: [`inodes`], [`resolver`], [`write_errors`] and [`layer_slot`]. |
 //! | [`node`], [`open_file`] | The state of one inode, and a layer's calls on its contents. |
 //!
 //! Locks are taken in this order:
@@ -20,19 +20,17 @@
 //!
 //! Only the first two may be held while a layer is called.
 
-mod attributes;
+mod accessors;
 mod coherence;
 mod dentries;
 mod dir_ref;
-mod directories;
 mod displaced;
-mod files;
 mod ids;
 mod inodes;
 mod layer_slot;
 mod node;
 mod open_file;
-mod open_table;
+mod ops;
 mod resolver;
 mod superblock;
 #[cfg(any(feature = "testkit", feature = "internal"))]
@@ -47,31 +45,40 @@ use lowerfs::{Status, storage};
 use rustix::fs::{FileType, StatVfs};
 use rustix::io::Errno;
 
-use self::attributes::Attributes;
-pub(crate) use self::attributes::{AttrChanges, NodeAttrs};
 use self::coherence::Coherence;
 pub(crate) use self::coherence::CoherencePolicy;
 pub use self::coherence::WatchCoverage;
 pub(crate) use self::dentries::Dentry;
-use self::directories::Directories;
-pub(crate) use self::directories::{DirStream, ListedEntry, ListingDetail, NewNode};
-use self::files::Files;
+use self::dir_ref::DirRef;
+use self::ids::FileRef;
 pub(crate) use self::ids::{AccessMode, HandleId, NodeId};
 pub(crate) use self::inodes::Invalidation;
+use self::node::{Node, NodeState, ParentLink};
+use self::open_file::OpenFile;
 pub(crate) use self::open_file::{FileLock, LockRange};
+pub(crate) use self::ops::{AttrChanges, DirStream, ListedEntry, ListingDetail, NewNode, NodeAttrs};
+use self::ops::{OwnerMap, Reaper};
 use self::superblock::Superblock;
-pub(crate) use self::superblock::TreeOptions;
 pub use self::write_errors::LostWrites;
 #[cfg(feature = "internal")]
 pub use self::{coherence::UnwatchedReason, open_file::LEASE_BYTE};
 use crate::Layer;
 
+#[derive(Clone, Copy)]
+pub(crate) struct TreeOptions {
+    /// Assume that the lower storage changes without notice.
+    pub(crate) shared: bool,
+    /// Leave atimes as they are.
+    pub(crate) keep_atime: bool,
+    /// How many directories may keep a descriptor. At least two.
+    pub(crate) max_cached_dirs: usize,
+}
+
 pub(crate) struct Tree<L: Layer> {
     sb: Arc<Superblock<L>>,
-    coherence: Arc<dyn Coherence<L>>,
-    dirs: Directories<L>,
-    attributes: Arc<Attributes<L>>,
-    files: Arc<Files<L>>,
+    coherence: Box<dyn Coherence<L>>,
+    owners: OwnerMap,
+    reaper: Reaper,
 }
 
 impl<L: Layer> Tree<L> {
@@ -88,28 +95,8 @@ impl<L: Layer> Tree<L> {
         }
         let sb = Arc::new(Superblock::new(layer, lower, &root, options, Box::new(invalidate))?);
         let coherence = coherence::start(&sb, options.shared)?;
-        let files = Arc::new(Files::new(Arc::clone(&sb), Arc::clone(&coherence)));
-        let attributes =
-            Arc::new(Attributes::new(Arc::clone(&sb), Arc::clone(&coherence), Arc::clone(&files), &root)?);
-        let dirs = Directories::new(
-            Arc::clone(&sb),
-            Arc::clone(&coherence),
-            Arc::clone(&files),
-            Arc::clone(&attributes),
-        )?;
-        Ok(Self { sb, coherence, dirs, attributes, files })
-    }
-
-    pub(crate) fn dirs(&self) -> &Directories<L> {
-        &self.dirs
-    }
-
-    pub(crate) fn attributes(&self) -> &Attributes<L> {
-        &self.attributes
-    }
-
-    pub(crate) fn files(&self) -> &Files<L> {
-        &self.files
+        let owners = OwnerMap::new(&sb.resolver.root_fd, &root)?;
+        Ok(Self { sb, coherence, owners, reaper: Reaper::start()? })
     }
 
     pub(crate) fn policy(&self) -> CoherencePolicy {
@@ -141,7 +128,7 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn space(&self) -> Result<StatVfs> {
-        Ok(storage::space(self.sb.resolver.root_fd().as_fd())?)
+        Ok(storage::space(self.sb.resolver.root_fd.as_fd())?)
     }
 
     /// Makes all that has been written durable.
@@ -153,7 +140,7 @@ impl<L: Layer> Tree<L> {
     /// The same, as far as `syncfs` reaches. That call reports a failure only once, so the failure is recorded.
     pub(crate) fn sync_storage(&self) -> Result<()> {
         let saved = self.coherence.save_all_displaced();
-        let synced = storage::syncfs(self.sb.resolver.root_fd().as_fd());
+        let synced = storage::syncfs(self.sb.resolver.root_fd.as_fd());
         synced.map_err(Into::into).inspect_err(|error| self.sb.errors.record_failed_sync(error)).and(saved)
     }
 
@@ -186,11 +173,7 @@ impl<L: Layer> Tree<L> {
 
     /// `layer` must store everything as the one before it did.
     pub(crate) fn restore_layer(&self, layer: L) {
-        let was_missed = self.sb.layer.restore(layer);
-        if was_missed {
-            self.coherence.rescan();
-        }
-        self.coherence.resume_writers();
+        self.coherence.layer_restored(self.sb.layer.restore(layer));
     }
 }
 

@@ -9,43 +9,30 @@ use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
-use super::ids::AccessMode;
 use super::inodes::Inodes;
-use super::node::Node;
+use super::{AccessMode, Node, TreeOptions};
 use crate::descriptors::is_reserved;
 use crate::{Layer, StoredName};
 
 pub(crate) struct Resolver<L: Layer> {
     inodes: Arc<Inodes<L>>,
     /// This was opened before the view was mounted, which may cover the lower directory.
-    root_fd: Arc<OwnedFd>,
+    pub(super) root_fd: Arc<OwnedFd>,
     /// The directories that hold a descriptor, oldest first. A leaf lock.
     cached_dirs: Mutex<VecDeque<Weak<Node<L>>>>,
     max_cached_dirs: usize,
-    atime_flag: OFlags,
+    /// Every opening on behalf of a program must have this flag.
+    pub(super) atime_flag: OFlags,
     is_rclone: bool,
 }
 
 impl<L: Layer> Resolver<L> {
-    pub(super) fn new(
-        inodes: Arc<Inodes<L>>,
-        lower: OwnedFd,
-        max_cached_dirs: usize,
-        keep_atime: bool,
-    ) -> Result<Self> {
+    pub(super) fn new(inodes: Arc<Inodes<L>>, lower: OwnedFd, options: TreeOptions) -> Result<Self> {
+        let TreeOptions { max_cached_dirs, keep_atime, .. } = options;
         let (is_rclone, root_fd) = (storage::is_rclone(lower.as_fd())?, Arc::new(lower));
-        inodes.root().lock().links.hold_fd(&root_fd);
+        inodes.root.lock().links.hold_fd(&root_fd);
         let atime_flag = if keep_atime { OFlags::NOATIME } else { OFlags::empty() };
         Ok(Self { inodes, root_fd, cached_dirs: Mutex::default(), max_cached_dirs, atime_flag, is_rclone })
-    }
-
-    pub(super) fn root_fd(&self) -> &Arc<OwnedFd> {
-        &self.root_fd
-    }
-
-    /// The flag that every opening on behalf of a program must have.
-    pub(super) fn atime_flag(&self) -> OFlags {
-        self.atime_flag
     }
 
     /// A descriptor for the node's inode, which may be an `O_PATH` one.

@@ -7,32 +7,19 @@ use std::sync::Arc;
 use lowerfs::Status;
 use rustix::io::Errno;
 
-use super::ids::NodeId;
 use super::inodes::{InodeNumbers, Inodes, Invalidator};
 use super::layer_slot::LayerSlot;
-use super::node::Node;
 use super::open_file::SharedFile;
-use super::open_table::OpenTable;
 use super::resolver::Resolver;
 use super::write_errors::{FileErrors, WriteErrors};
+use super::{Node, NodeId, TreeOptions};
 use crate::Layer;
-
-#[derive(Clone, Copy)]
-pub(crate) struct TreeOptions {
-    /// Assume that the lower storage changes without notice.
-    pub(crate) shared: bool,
-    /// Leave atimes as they are.
-    pub(crate) keep_atime: bool,
-    /// How many directories may keep a descriptor. At least two.
-    pub(crate) max_cached_dirs: usize,
-}
 
 /// It has no state of its own. Each of these owners keeps its invariants behind its methods.
 pub(crate) struct Superblock<L: Layer> {
     pub(super) layer: LayerSlot<L>,
     pub(super) inodes: Arc<Inodes<L>>,
     pub(super) resolver: Resolver<L>,
-    pub(super) open_table: OpenTable<L>,
     pub(super) errors: Arc<WriteErrors>,
 }
 
@@ -48,8 +35,7 @@ impl<L: Layer> Superblock<L> {
             Arc::new(Inodes::new(root, InodeNumbers::of(lower.as_fd(), options.shared)?, invalidator));
         Ok(Self {
             layer: LayerSlot::new(layer),
-            resolver: Resolver::new(Arc::clone(&inodes), lower, options.max_cached_dirs, options.keep_atime)?,
-            open_table: OpenTable::new(Arc::clone(&inodes)),
+            resolver: Resolver::new(Arc::clone(&inodes), lower, options)?,
             inodes,
             errors: Arc::default(),
         })
@@ -62,6 +48,6 @@ impl<L: Layer> Superblock<L> {
     }
 
     pub(super) fn errors_of(&self, node: &Node<L>) -> FileErrors {
-        self.errors.of_file(node.key(), self.inodes.number_for_log(node.id))
+        self.errors.of_file((node.identity, node.birth), self.inodes.number_for_log(node.id))
     }
 }

@@ -2,10 +2,11 @@
 //! what holds even where the watch is late or blind.
 
 use std::cell::Cell;
-use std::fs::{self, File};
+use std::fs::{self};
 use std::path::PathBuf;
 
 use lowerfs::Identity;
+use lowerfs::entry::RenameFlags;
 use rustix::io::Errno;
 use tempfile::TempDir;
 
@@ -35,10 +36,7 @@ impl Fixture {
         }
         let settings = TreeOptions { shared: false, keep_atime: false, max_cached_dirs: 2 };
         let tree = Tree::new(Some(Unchanged), File::open(&lower).unwrap().into(), settings, drop).unwrap();
-        assert!(
-            tree.dirs().is_watched(NodeId::ROOT),
-            "these tests need a temporary folder that fanotify can watch"
-        );
+        assert!(tree.is_watched(NodeId::ROOT), "these tests need a temporary folder that fanotify can watch");
         Self { tree, lower }
     }
 
@@ -47,16 +45,13 @@ impl Fixture {
     }
 
     fn look_up(&self, path: &str) -> NodeAttrs {
-        let root = self.tree.attributes().get(NodeId::ROOT).unwrap();
+        let root = self.tree.getattr(NodeId::ROOT).unwrap();
         path.split('/')
-            .fold(root, |parent, name| self.tree.dirs().lookup(parent.id, name.as_ref()).unwrap().unwrap())
+            .fold(root, |parent, name| self.tree.lookup(parent.id, name.as_ref()).unwrap().unwrap())
     }
 
     fn is_stale(&self, entry: NodeAttrs) -> bool {
-        self.tree
-            .attributes()
-            .get(entry.id)
-            .is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::STALE))
+        self.tree.getattr(entry.id).is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::STALE))
     }
 }
 
@@ -72,9 +67,9 @@ fn a_file_changed_from_outside_gets_a_new_node_with_the_same_inode_number() {
         nodes.push(new);
     }
     // Forgetting the stale nodes must not lose track of the current one.
-    nodes[..2].iter().for_each(|old| fixture.tree.dirs().forget(old.id, 1));
+    nodes[..2].iter().for_each(|old| fixture.tree.forget(old.id, 1));
     assert_eq!(fixture.look_up("file").id, nodes[2].id);
-    fixture.tree.dirs().forget(nodes[2].id, 2);
+    fixture.tree.forget(nodes[2].id, 2);
     assert_eq!(fixture.tree.node_count(), 1);
     assert_eq!(fixture.look_up("file").id, nodes[0].id);
 }
@@ -89,10 +84,10 @@ fn an_inode_has_one_live_node_in_whatever_order_the_stale_ones_are_forgotten() {
             fs::write(fixture.path("file"), vec![0; size]).unwrap();
             stale.push(std::mem::replace(&mut live, fixture.look_up("file").id));
         } else {
-            fixture.tree.dirs().forget(stale.swap_remove(rng.usize(..stale.len())), 1);
+            fixture.tree.forget(stale.swap_remove(rng.usize(..stale.len())), 1);
         }
         assert_eq!(fixture.look_up("file").id, live);
-        fixture.tree.dirs().forget(live, 1);
+        fixture.tree.forget(live, 1);
         assert_eq!(fixture.tree.node_count(), 2 + stale.len());
     }
 }
@@ -103,22 +98,17 @@ fn only_a_nodes_first_opening_hands_its_contents_to_the_kernel() {
     fs::write(fixture.path("large"), vec![1; 1 << 20]).unwrap();
     let handed = |id| {
         let contents = Cell::new(None);
-        fixture
-            .tree
-            .files()
-            .open(id, AccessMode::Read, Some(&|bytes| contents.set(Some(bytes.to_vec()))))
-            .unwrap();
+        fixture.tree.open(id, AccessMode::Read, Some(&|bytes| contents.set(Some(bytes.to_vec())))).unwrap();
         contents.take()
     };
     let [read, written, cut, large] =
         ["read", "written", "cut", "large"].map(|name| fixture.look_up(name).id);
     assert_eq!(handed(read), Some(b"read".to_vec()));
 
-    fixture.tree.files().open(written, AccessMode::Write, None).unwrap();
-    fixture.tree.files().truncate(cut, 1).unwrap();
-    let created =
-        fixture.tree.dirs().create(NodeId::ROOT, "created".as_ref(), 0o600, AccessMode::Write).unwrap().id;
-    fixture.tree.files().write(created, b"created", 0).unwrap();
+    fixture.tree.open(written, AccessMode::Write, None).unwrap();
+    fixture.tree.truncate(cut, 1).unwrap();
+    let created = fixture.tree.create(NodeId::ROOT, "created".as_ref(), 0o600, AccessMode::Write).unwrap().id;
+    fixture.tree.write(created, b"created", 0).unwrap();
     assert_eq!([read, written, cut, large, created].map(handed), [const { None }; 5]);
 }
 
@@ -126,11 +116,11 @@ fn only_a_nodes_first_opening_hands_its_contents_to_the_kernel() {
 fn a_write_does_not_land_on_a_version_that_arrived_from_outside() {
     let fixture = Fixture::with_files(&["file"]);
     let id = fixture.look_up("file").id;
-    fixture.tree.files().open(id, AccessMode::Write, None).unwrap();
-    fixture.tree.files().write(id, b"ours", 0).unwrap();
+    fixture.tree.open(id, AccessMode::Write, None).unwrap();
+    fixture.tree.write(id, b"ours", 0).unwrap();
     fs::write(fixture.path("file"), "their version").unwrap();
-    fixture.tree.files().write(id, b", late", 4).unwrap();
-    fixture.tree.files().close(id, AccessMode::Write);
+    fixture.tree.write(id, b", late", 4).unwrap();
+    fixture.tree.close(id, AccessMode::Write);
     let entries = fs::read_dir(&fixture.lower).unwrap();
     let mut found = Vec::from_iter(entries.map(|it| fs::read_to_string(it.unwrap().path()).unwrap()));
     found.sort();
@@ -142,10 +132,10 @@ fn a_write_does_not_land_on_a_version_that_arrived_from_outside() {
 fn a_rewrite_of_the_same_size_does_not_pass_for_a_touch_once_events_were_lost() {
     let fixture = Fixture::with_files(&["file"]);
     let file = fixture.look_up("file");
-    fixture.tree.files().open(file.id, AccessMode::Read, None).unwrap();
+    fixture.tree.open(file.id, AccessMode::Read, None).unwrap();
     fs::write(fixture.path("file"), "FILE").unwrap();
     File::open(fixture.path("file")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    fixture.tree.coherence.rescan();
+    fixture.tree.coherence.layer_restored(true);
     assert!(fixture.is_stale(file));
 }
 
@@ -155,10 +145,7 @@ fn a_node_never_acts_on_another_inode_that_took_its_name() {
     let file = fixture.look_up("file");
     fs::rename(fixture.path("other"), fixture.path("file")).unwrap();
     assert!(fixture.is_stale(file));
-    assert_eq!(
-        Errno::from_io_error(&fixture.tree.files().truncate(file.id, 0).unwrap_err()),
-        Some(Errno::STALE)
-    );
+    assert_eq!(Errno::from_io_error(&fixture.tree.truncate(file.id, 0).unwrap_err()), Some(Errno::STALE));
     assert_eq!(fs::read(fixture.path("file")).unwrap(), b"other");
 }
 
@@ -168,7 +155,7 @@ fn folders_that_were_swapped_into_a_circle_give_estale() {
     let (a, b) = (fixture.look_up("a"), fixture.look_up("a/b"));
     fs::rename(fixture.path("a/b"), fixture.path("b")).unwrap();
     fs::rename(fixture.path("a"), fixture.path("b/a")).unwrap();
-    assert_eq!(fixture.tree.dirs().lookup(b.id, "a".as_ref()).unwrap().unwrap().id, a.id);
+    assert_eq!(fixture.tree.lookup(b.id, "a".as_ref()).unwrap().unwrap().id, a.id);
     // This takes the cached descriptors away.
     fixture.look_up("c/d/e/file");
     assert!(fixture.is_stale(b));
@@ -187,7 +174,6 @@ fn an_entry_that_does_not_fit_the_reply_is_not_counted() {
     };
     fixture
         .tree
-        .dirs()
         .list(NodeId::ROOT, &mut DirStream::default(), 0, ListingDetail::Attributes, &mut take)
         .unwrap();
     assert_eq!((taken.len(), fixture.tree.node_count()), (2, 3));
@@ -206,25 +192,27 @@ fn a_lookup_that_a_write_and_an_eviction_overtook_is_not_trusted() {
         let fixture = Fixture::with_files(&["file"]);
         let (tree, held) = (&fixture.tree, fixture.look_up("file"));
         let early = is_overtaken.then(|| fixture.look_up("file"));
-        tree.files().open(held.id, AccessMode::Write, None).unwrap();
-        tree.files().write(held.id, b"more", 4).unwrap();
-        tree.files().close(held.id, AccessMode::Write);
+        tree.open(held.id, AccessMode::Write, None).unwrap();
+        tree.write(held.id, b"more", 4).unwrap();
+        tree.close(held.id, AccessMode::Write);
         let on_its_way = early.unwrap_or_else(|| fixture.look_up("file"));
-        tree.dirs().evicted(held.id, 1);
+        tree.evicted(held.id, 1);
         assert_eq!(fixture.is_stale(on_its_way), is_overtaken);
     }
 }
 
 #[test]
-fn only_a_retry_in_its_own_directory_keeps_a_large_deleted_file_within_reach() {
-    let fixture = Fixture::with_files(&["retried/file", "other/file"]);
-    let dirs = fixture.tree.dirs();
-    dirs.note_retry(fixture.look_up("retried").id, std::time::Instant::now());
-    let opens_after_unlink = |dir: &str| {
-        fs::write(fixture.path(dir).join("file"), vec![1; 2 << 20]).unwrap();
-        let file = fixture.look_up(&format!("{dir}/file"));
-        dirs.unlink(fixture.look_up(dir).id, "file".as_ref()).unwrap();
-        fixture.tree.files().open(file.id, AccessMode::Read, None).is_ok()
-    };
-    assert_eq!(["retried", "other"].map(opens_after_unlink), [true, false]);
+fn after_estale_a_large_file_stays_within_reach_wherever_it_is_moved_and_deleted() {
+    for is_retry in [false, true] {
+        let fixture = Fixture::with_files(&["found/file", "trash/other"]);
+        fs::write(fixture.path("found/file"), vec![1; 2 << 20]).unwrap();
+        let tree = &fixture.tree;
+        if is_retry {
+            tree.expect_retry();
+        }
+        let [found, trash, file] = ["found", "trash", "found/file"].map(|path| fixture.look_up(path).id);
+        tree.rename((found, "file".as_ref()), (trash, "file".as_ref()), RenameFlags::empty()).unwrap();
+        tree.unlink(trash, "file".as_ref()).unwrap();
+        assert_eq!(tree.open(file, AccessMode::Read, None).is_ok(), is_retry);
+    }
 }

@@ -24,10 +24,10 @@ impl<L: Layer> Tree<L> {
     /// A directory's clear names.
     pub(crate) fn names(&self, dir: NodeId) -> Result<Vec<OsString>> {
         let mut names = Vec::new();
-        self.dirs.list(dir, &mut DirStream::default(), 0, ListingDetail::Attributes, &mut |listed| {
+        self.list(dir, &mut DirStream::default(), 0, ListingDetail::Attributes, &mut |listed| {
             if let Some(attrs) = listed.attrs {
                 names.push(listed.name.to_owned());
-                self.dirs.forget(attrs.id, 1);
+                self.forget(attrs.id, 1);
             }
             true
         })?;

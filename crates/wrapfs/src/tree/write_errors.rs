@@ -16,7 +16,7 @@ use lowerfs::Identity;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::ids::{AccessMode, HandleId};
+use super::{AccessMode, HandleId};
 
 /// How many files a summary names.
 const NAMED: usize = 10;

@@ -6,11 +6,9 @@
 //! | TTL of dentries and attributes | hours | a second |
 //! | Writes | go straight through | are made under a lease, and may be buffered |
 //! | Lower descriptors | one for each open file | one for each handle |
-//! | An inode is known by | its number | its name, where numbers are unreliable |
 //! | Programs' locks | stay in the kernel | are passed down |
 
 mod coverage;
-mod prefetch;
 mod shared;
 mod watched;
 
@@ -22,13 +20,9 @@ use std::time::Duration;
 use lowerfs::{DirReader, Status, storage};
 
 pub use self::coverage::{UnwatchedReason, WatchCoverage};
-use self::prefetch::DirPrefetcher;
 use self::shared::Shared;
-use self::watched::{Marks, OwnChange, Watched};
-use super::dir_ref::DirRef;
-use super::ids::{HandleId, NodeId};
-use super::node::{Node, NodeState};
-use super::superblock::Superblock;
+use self::watched::{DirPrefetcher, Marks, OwnChange, Watched};
+use super::{DirRef, HandleId, Node, NodeId, NodeState, Superblock};
 use crate::{Layer, StoredName};
 
 /// The TTL of whatever can change without notice.
@@ -63,14 +57,6 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
     /// How long the kernel may cache that a name in `dir` does not exist.
     fn negative_ttl(&self, dir: NodeId) -> Duration;
 
-    /// The node of the inode that was just seen under `name`, with a lookup counted. `None` asks for a second look.
-    fn identify(
-        &self,
-        dir: &DirRef<'_, L>,
-        name: &StoredName,
-        status: &Status,
-    ) -> Result<Option<Arc<Node<L>>>>;
-
     /// The status that a lookup should give for a node whose inode it saw with `status`, or `None` if the node is outdated.
     fn confirm_lookup(&self, node: &Arc<Node<L>>, status: Status) -> Option<Status>;
 
@@ -82,9 +68,6 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
 
     /// The node has left the inode table.
     fn forgotten(&self, node: &Arc<Node<L>>) {}
-
-    /// Gives back the memory of nodes that have been forgotten.
-    fn shrink(&self) {}
 
     /// Lets the layer prepare a directory that has just been made.
     fn furnish(&self, dir: &DirRef<'_, L>) -> Result<()>;
@@ -155,11 +138,8 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
         Ok(())
     }
 
-    /// Revalidates all that the kernel has cached, after reports of changes were lost.
-    fn rescan(&self) {}
-
-    /// The layer is back, and files that stayed open for writing go on.
-    fn resume_writers(&self) {}
+    /// The layer is back, and files that stayed open for writing go on. If it `was_missed`, reports of changes were dropped.
+    fn layer_restored(&self, was_missed: bool) {}
 
     /// From a lock or an unmount on, waits for other machines are cut short. One that is stuck must not keep the key in
     /// this machine's memory.
@@ -167,8 +147,8 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
 }
 
 /// Chooses watched mode wherever that works.
-pub(super) fn start<L: Layer>(sb: &Arc<Superblock<L>>, wants_shared: bool) -> Result<Arc<dyn Coherence<L>>> {
-    let is_remote = storage::is_remote(sb.resolver.root_fd().as_fd())?;
+pub(super) fn start<L: Layer>(sb: &Arc<Superblock<L>>, wants_shared: bool) -> Result<Box<dyn Coherence<L>>> {
+    let is_remote = storage::is_remote(sb.resolver.root_fd.as_fd())?;
     let why = if wants_shared {
         UnwatchedReason::Asked
     } else if is_remote {
@@ -176,12 +156,12 @@ pub(super) fn start<L: Layer>(sb: &Arc<Superblock<L>>, wants_shared: bool) -> Re
         UnwatchedReason::Remote
     } else {
         match Marks::new(Arc::clone(sb)) {
-            Ok(marks) => return Ok(Arc::new(Watched::start(Arc::clone(sb), marks)?)),
+            Ok(marks) => return Ok(Box::new(Watched::start(Arc::clone(sb), marks)?)),
             Err(why) => {
                 tracing::warn!("running in shared mode, which is slower, because {why}");
                 why
             }
         }
     };
-    Ok(Arc::new(Shared::start(Arc::clone(sb), why, is_remote)?))
+    Ok(Box::new(Shared::start(Arc::clone(sb), why, is_remote)?))
 }

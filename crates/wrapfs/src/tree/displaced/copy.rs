@@ -11,10 +11,8 @@ use lowerfs::xattr::XattrFlags;
 use lowerfs::{File, MAX_NAME_LEN, Status, Widening, entry, inode, side_file, xattr};
 use rustix::fs::OFlags;
 
-use crate::tree::dir_ref::DirRef;
-use crate::tree::inodes::Invalidation;
-use crate::tree::node::{ConflictCopy, Node};
-use crate::tree::superblock::Superblock;
+use crate::tree::node::ConflictCopy;
+use crate::tree::{DirRef, Invalidation, Node, Superblock};
 use crate::{Layer, LowerFile};
 
 /// Copies `file`, which had the clear name `name`, into `dir`. `is_same_dir` says whether it was there too.
@@ -26,7 +24,7 @@ pub(super) fn write<L: Layer>(
     name: &OsStr,
     is_same_dir: bool,
 ) -> Result<()> {
-    let is_incomplete = node.lock().displacement.is_incomplete();
+    let is_incomplete = node.lock().is_incomplete();
     let name = conflict_name(name, if is_incomplete { ".incomplete" } else { "" });
     let mut stored = dir.stored_name(&name)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
@@ -43,12 +41,12 @@ pub(super) fn write<L: Layer>(
     // It replaces the copy before it, unless someone has changed or moved that.
     let is_as_left = |earlier: &ConflictCopy| {
         let (now, then) = (dir.status_of(&earlier.stored).ok().flatten(), earlier.status);
-        earlier.dir == dir.id()
+        earlier.dir == dir.node.id
             && now.is_some_and(|now| (now.identity, now.stamp()) == (then.identity, then.stamp()))
     };
     let replace =
         |earlier: &ConflictCopy| entry::rename((dir, &stored), (dir, &earlier.stored), RenameFlags::empty());
-    let earlier = node.lock().displacement.replace_copy(None);
+    let earlier = node.lock().conflict_copy.take();
     if let Some(earlier) = earlier.filter(|earlier| is_as_left(earlier) && replace(earlier).is_ok()) {
         dir.after_remove(&std::mem::replace(&mut stored, earlier.stored));
     } else {
@@ -57,9 +55,9 @@ pub(super) fn write<L: Layer>(
     }
     // The watch leaves out what this process does.
     dir.invalidate_dentries(dir.clear_name(&stored)?.into_iter().chain([name]));
-    sb.inodes.invalidate(Invalidation::Data(dir.id()));
-    let latest = ConflictCopy { dir: dir.id(), stored, status: Status::of(&copy)? };
-    node.lock().displacement.replace_copy(Some(latest));
+    sb.inodes.invalidate(Invalidation::Data(dir.node.id));
+    let latest = ConflictCopy { dir: dir.node.id, stored, status: Status::of(&copy)? };
+    node.lock().conflict_copy = Some(Box::new(latest));
     Ok(inode::sync_dir(dir, Widening::Always)?)
 }
 

@@ -13,11 +13,7 @@ use foldhash::HashSet;
 use rustix::io::Errno;
 
 pub(super) use self::copy::copy_metadata;
-use super::dir_ref::DirRef;
-use super::ids::NodeId;
-use super::node::{Node, ParentLink};
-use super::open_file::OpenFile;
-use super::superblock::Superblock;
+use super::{DirRef, Node, NodeId, OpenFile, ParentLink, Superblock};
 use crate::Layer;
 
 /// Directories that have just been found [visible](DisplacedFiles::is_visible).
@@ -40,7 +36,7 @@ impl<L: Layer> DisplacedFiles<L> {
 
     /// The open files that would need a copy if they were displaced.
     pub(super) fn modified_files(&self) -> Vec<Arc<Node<L>>> {
-        self.sb.open_table.live_for_writing().filter(|node| modified_file(node).is_some()).collect()
+        self.sb.inodes.live_for_writing().filter(|node| modified_file(node).is_some()).collect()
     }
 
     /// Where the file was, if the view no longer shows it and did not remove it itself.
@@ -48,7 +44,7 @@ impl<L: Layer> DisplacedFiles<L> {
         loop {
             let state = node.lock();
             let (links, version) = (Vec::from_iter(state.links.iter()), state.links.version());
-            let is_set_aside = state.displacement.is_set_aside();
+            let is_set_aside = state.set_aside.is_some();
             drop(state);
             // A rename from outside adds a link, perhaps under a name that the layer hides.
             let shows_it = |link: &ParentLink<L>| {
@@ -61,10 +57,8 @@ impl<L: Layer> DisplacedFiles<L> {
             let state = node.lock();
             if state.links.version() == version {
                 // A lookup that raced with such a removal can have put the link back.
-                return links
-                    .into_iter()
-                    .next()
-                    .filter(|_| state.links.tombstone().is_none() && !state.is_stale());
+                let is_lost = state.links.tombstone().is_none() && !state.is_stale();
+                return links.into_iter().next().filter(|_| is_lost);
             }
         }
     }
@@ -80,9 +74,9 @@ impl<L: Layer> DisplacedFiles<L> {
     pub(super) fn save(&self, node: &Node<L>, open: &OpenFile<L>, link: ParentLink<L>) -> Result<()> {
         open.exclusively(|| {
             // The file counts as modified until the copy is done, so that another thread's `fsync` waits for it.
-            if node.lock().displacement.is_modified_since_copy() {
+            if node.lock().is_modified {
                 self.copy_to_nearest_dir(node, open, link)?;
-                node.lock().displacement.mark_copied();
+                node.lock().is_modified = false;
             }
             Ok(())
         })
@@ -94,18 +88,13 @@ impl<L: Layer> DisplacedFiles<L> {
             .parent
             .clone()
             .and_then(|dir| DirRef::open(&self.sb, dir).ok()?.clear_name(&link.name).ok()?);
-        let name = name.unwrap_or_else(|| "file".into());
+        let (name, file) = (name.unwrap_or_else(|| "file".into()), &open.backing().file);
         let is_visible = |dir: &Arc<Node<L>>| self.is_visible(Some(Arc::clone(dir)), &VisibleDirs::default());
-        for dir in self
-            .upwards_from(link.parent.clone())
-            .filter(is_visible)
-            .chain([Arc::clone(self.sb.inodes.root())])
-        {
+        let visible = self.upwards_from(link.parent.clone()).filter(is_visible);
+        for dir in visible.chain([Arc::clone(&self.sb.inodes.root)]) {
             let is_same_dir = link.parent.as_ref().is_some_and(|parent| Arc::ptr_eq(parent, &dir));
-            let file = open.backing().file();
-            match DirRef::open(&self.sb, dir)
-                .and_then(|dir| copy::write(&self.sb, &dir, node, file, &name, is_same_dir))
-            {
+            let copy_into = |dir| copy::write(&self.sb, &dir, node, file, &name, is_same_dir);
+            match DirRef::open(&self.sb, dir).and_then(copy_into) {
                 Err(error) if is_gone(&error) => {}
                 result => return result,
             }
@@ -142,7 +131,7 @@ impl<L: Layer> DisplacedFiles<L> {
 /// The node's open file, if it would need a copy if it were displaced.
 pub(super) fn modified_file<L: Layer>(node: &Node<L>) -> Option<Arc<OpenFile<L>>> {
     let state = node.lock();
-    state.opens.file().filter(|_| state.displacement.is_modified_since_copy()).cloned()
+    state.open_file().filter(|_| state.is_modified).cloned()
 }
 
 fn is_gone(error: &Error) -> bool {

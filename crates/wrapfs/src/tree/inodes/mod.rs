@@ -1,10 +1,12 @@
-//! The nodes that the kernel holds, and the way to tell it that it must drop something about them.
+//! The nodes that the kernel holds, their handles, and the way to tell it that it must drop something about them.
 
 mod name_index;
 mod table;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lowerfs::{Identity, Status};
 use parking_lot::{Mutex, MutexGuard};
@@ -12,8 +14,8 @@ use rustix::io::{Errno, Result};
 
 use self::table::{FIRST_ALIAS, FIRST_SYNTHETIC, InodeTable};
 pub(super) use self::table::{InodeNumbers, inode_number};
-use super::ids::NodeId;
-use super::node::{Node, NodeState, UnstablePart};
+use super::node::UnstablePart;
+use super::{HandleId, Node, NodeId, NodeState, OpenFile};
 use crate::Layer;
 
 /// Something that the kernel must drop from its caches.
@@ -30,20 +32,21 @@ pub(crate) enum Invalidation {
 pub(super) type Invalidator = Box<dyn Fn(Invalidation) + Send + Sync>;
 
 pub(crate) struct Inodes<L: Layer> {
-    root: Arc<Node<L>>,
+    pub(super) root: Arc<Node<L>>,
     /// A leaf lock.
     table: Mutex<InodeTable<L>>,
+    /// The nodes that have writers. A node's entry changes under its state lock. A leaf lock.
+    written: Mutex<HashSet<NodeId>>,
+    /// When a request was last answered with `ESTALE`. A leaf lock.
+    last_stale_reply: Mutex<Option<Instant>>,
     invalidator: Invalidator,
 }
 
 impl<L: Layer> Inodes<L> {
     pub(super) fn new(root: &Status, numbers: InodeNumbers, invalidator: Invalidator) -> Self {
         let root = Arc::new(Node::new(NodeId::ROOT, root, UnstablePart::Nothing));
-        Self { table: Mutex::new(InodeTable::new(Arc::clone(&root), numbers)), root, invalidator }
-    }
-
-    pub(super) fn root(&self) -> &Arc<Node<L>> {
-        &self.root
+        let table = Mutex::new(InodeTable::new(Arc::clone(&root), numbers));
+        Self { root, table, written: Mutex::default(), last_stale_reply: Mutex::default(), invalidator }
     }
 
     pub(super) fn table(&self) -> MutexGuard<'_, InodeTable<L>> {
@@ -114,10 +117,61 @@ impl<L: Layer> Inodes<L> {
     /// Drops the kernel's pages of a file whose size and times it may have wrong. One that is not open becomes stale.
     pub(super) fn invalidate_data(&self, node: &Node<L>) {
         let mut state = node.lock();
-        if state.opens.handles() == 0 {
+        if state.handles() == 0 {
             self.mark_stale(node, &mut state);
         } else {
             self.invalidate(Invalidation::Data(node.id));
         }
+    }
+
+    pub(super) fn note_stale_reply(&self) {
+        *self.last_stale_reply.lock() = Some(Instant::now());
+    }
+
+    /// Whether the kernel may be following a path again, after an `ESTALE` less than `time` ago.
+    pub(super) fn was_stale_within(&self, time: Duration) -> bool {
+        self.last_stale_reply.lock().is_some_and(|sent| sent.elapsed() < time)
+    }
+
+    /// Under the node's lock, `choose` is shown its open file and gives the one to use from now on. If it gives none, the
+    /// handle is not added, and this returns false.
+    pub(super) fn add_handle(
+        &self,
+        node: &Node<L>,
+        handle: HandleId,
+        choose: impl FnOnce(Option<&Arc<OpenFile<L>>>) -> Option<Arc<OpenFile<L>>>,
+    ) -> bool {
+        let mut state = node.lock();
+        let Some(file) = choose(state.open_file()) else { return false };
+        let replaced = state.add_handle(handle, file);
+        if handle.is_writer() {
+            self.written.lock().insert(node.id);
+        }
+        // Closing a descriptor can be slow, and needs no lock.
+        drop(state);
+        drop(replaced);
+        true
+    }
+
+    pub(super) fn remove_handle(&self, node: &Node<L>, handle: HandleId) {
+        let mut state = node.lock();
+        let closed = state.remove_handle(handle);
+        if handle.is_writer() && !state.has_writers() {
+            self.written.lock().remove(&node.id);
+        }
+        if closed.is_some() && state.set_aside.is_some() {
+            self.mark_stale(node, &mut state);
+        }
+        drop(state);
+        drop(closed);
+    }
+
+    pub(super) fn open_for_writing(&self) -> Vec<NodeId> {
+        self.written.lock().iter().copied().collect()
+    }
+
+    /// Those of them that are not stale.
+    pub(super) fn live_for_writing(&self) -> impl Iterator<Item = Arc<Node<L>>> {
+        self.open_for_writing().into_iter().filter_map(|id| self.live(id).ok())
     }
 }

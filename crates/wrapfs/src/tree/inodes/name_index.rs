@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use lowerfs::Identity;
 
 use crate::StoredName;
-use crate::tree::ids::NodeId;
+use crate::tree::NodeId;
 
 /// A directory's node and a name in it.
 pub(crate) type NameKey<'a> = (NodeId, &'a StoredName);

@@ -9,8 +9,8 @@ use lowerfs::{Identity, Status, storage};
 
 use super::name_index::{NameIndex, NameKey};
 use crate::Layer;
-use crate::tree::ids::NodeId;
-use crate::tree::node::{Node, UnstablePart};
+use crate::tree::node::UnstablePart;
+use crate::tree::{Node, NodeId};
 
 /// Where the IDs that are not inode numbers begin.
 pub(super) const FIRST_ALIAS: u64 = 1 << 63;
@@ -176,11 +176,8 @@ impl<L: Layer> InodeTable<L> {
             return self.add(status, false);
         }
         let node = self.find(status.identity).unwrap_or_else(|| {
-            let unstable = if self.numbers == InodeNumbers::Counted {
-                UnstablePart::BirthTime
-            } else {
-                UnstablePart::Nothing
-            };
+            let is_counted = self.numbers == InodeNumbers::Counted;
+            let unstable = if is_counted { UnstablePart::BirthTime } else { UnstablePart::Nothing };
             Arc::new(Node::new(self.new_id(status.identity), status, unstable))
         });
         self.nodes.entry(node.id).or_insert_with(|| (Arc::clone(&node), 0)).1 += 1;
@@ -240,11 +237,8 @@ impl<L: Layer> InodeTable<L> {
         };
         // A file is simply looked up again, but a program that works in a directory has no path to retry.
         let outlasts_number = self.numbers == InodeNumbers::Unstable && status.kind.is_dir();
-        let node = Arc::new(Node::new(
-            id,
-            status,
-            if outlasts_number { UnstablePart::Number } else { UnstablePart::Nothing },
-        ));
+        let unstable = if outlasts_number { UnstablePart::Number } else { UnstablePart::Nothing };
+        let node = Arc::new(Node::new(id, status, unstable));
         self.nodes.insert(id, (Arc::clone(&node), 1));
         self.names.add_node(id, status.identity);
         node

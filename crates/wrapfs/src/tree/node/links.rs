@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use lowerfs::Status;
 use smallvec::SmallVec;
 
-use super::Node;
 use crate::descriptors::is_reserved;
+use crate::tree::Node;
 use crate::{Layer, StoredName};
 
 /// How many of a file's hard links are remembered. One is enough to reach it.
@@ -45,10 +45,6 @@ impl<L: Layer> Links<L> {
 
     pub(crate) fn newest(&self) -> Option<ParentLink<L>> {
         self.iter().next_back()
-    }
-
-    pub(crate) fn newest_name(&self) -> Option<&StoredName> {
-        self.list.last().map(|(_, name)| name)
     }
 
     /// The directory where the inode was last seen.

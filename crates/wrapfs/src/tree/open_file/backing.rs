@@ -12,24 +12,12 @@ use crate::{LowerFile, Region, Settle};
 /// Records the error of every call that waits for the disk. The kernel reports a failed writeback only once, and that
 /// call may not be the `fsync` of the program whose data it was.
 pub(crate) struct BackingFile {
-    file: File,
-    errors: FileErrors,
+    /// For calls that do not wait for the disk.
+    pub(crate) file: File,
+    pub(crate) errors: FileErrors,
 }
 
 impl BackingFile {
-    pub(crate) fn new(file: File, errors: FileErrors) -> Self {
-        Self { file, errors }
-    }
-
-    /// The file, for calls that do not wait for the disk.
-    pub(crate) fn file(&self) -> &File {
-        &self.file
-    }
-
-    pub(crate) fn errors(&self) -> &FileErrors {
-        &self.errors
-    }
-
     fn recorded(&self, result: Result<()>) -> Result<()> {
         result.inspect_err(|error| self.errors.record(errno_or_io(error)))
     }

@@ -17,9 +17,9 @@ pub(super) use self::shadow::{Gaps, Shadow};
 #[cfg(feature = "internal")]
 pub use self::shared::LEASE_BYTE;
 pub(crate) use self::shared::{FileLock, LockRange};
-pub(super) use self::shared::{SharedContext, SharedFile, SharedHandle};
+pub(super) use self::shared::{SharedContext, SharedFile};
 pub(super) use self::watched::WatchedFile;
-use super::ids::HandleId;
+use super::HandleId;
 use super::layer_slot::{LayerSlot, catch_layer_panic};
 use crate::layer::read_fully;
 use crate::{Layer, LowerFile};
@@ -55,13 +55,13 @@ impl<L: Layer> OpenFile<L> {
 
     pub(super) fn backing(&self) -> &BackingFile {
         match self {
-            Self::Watched(file) => file.backing(),
+            Self::Watched(file) => &file.backing,
             Self::Shared(_, newest) => newest,
         }
     }
 
     pub(super) fn fd(&self) -> Arc<OwnedFd> {
-        self.backing().file().shared_fd()
+        self.backing().file.shared_fd()
     }
 
     pub(super) fn read(
@@ -92,7 +92,7 @@ impl<L: Layer> OpenFile<L> {
         call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<T>,
     ) -> Result<T> {
         self.with_layer(slot, |layer| match self {
-            Self::Watched(file) => file.inspect(|state, below| call(layer, state, below)),
+            Self::Watched(file) => call(layer, &file.layer_state.read(), &file.backing),
             Self::Shared(file, _) => file.inspect(handle, |state, below| call(layer, state, below)),
         })
     }
@@ -119,7 +119,7 @@ impl<L: Layer> OpenFile<L> {
     pub(super) fn exclusively<T>(&self, work: impl FnOnce() -> T) -> T {
         match self {
             Self::Watched(file) => {
-                let _exclusive = file.lock_exclusive();
+                let _exclusive = file.layer_state.write();
                 work()
             }
             Self::Shared(file, _) => file.without_lease(work),
@@ -128,13 +128,13 @@ impl<L: Layer> OpenFile<L> {
 
     pub(super) fn forget_layer_state(&self) {
         match self {
-            Self::Watched(file) => *file.lock_exclusive() = L::File::default(),
+            Self::Watched(file) => *file.layer_state.write() = L::File::default(),
             Self::Shared(file, _) => file.end_lease(),
         }
     }
 
     pub(super) fn drop_shadow(&self) {
-        self.as_watched().map(WatchedFile::take_shadow);
+        self.as_watched().iter().for_each(|file| *file.shadow.lock() = None);
     }
 
     /// A panic may leave the layer's state half changed, or a lock in it poisoned.

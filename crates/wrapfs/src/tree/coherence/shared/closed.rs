@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::tree::node::Node;
-use crate::tree::superblock::Superblock;
+use crate::tree::{Node, Superblock};
 use crate::{Layer, StoredName};
 
 /// By then Linux has written a file out by itself: 30 seconds until its pages expire, 5 until the flusher runs, and 5
@@ -53,7 +52,7 @@ impl<L: Layer> ClosedFiles<L> {
         let files = std::mem::take(&mut *self.files.lock());
         let (mut nodes, mut dirs) = (HashSet::new(), HashSet::new());
         // ntfs-3g and exfat-fuse flush the whole device for this, renames and deletions included.
-        let mut result = Ok(inode::sync_dir(self.sb.resolver.root_fd(), Widening::Always)?);
+        let mut result = Ok(inode::sync_dir(&self.sb.resolver.root_fd, Widening::Always)?);
         for file in files.iter().rev().take_while(|file| file.closed_at.elapsed() < WRITEBACK_TIME) {
             let Some((_, dir)) = file.names.split_first() else { continue };
             if nodes.insert(file.node.as_ptr()) {
@@ -76,7 +75,7 @@ impl<L: Layer> ClosedFiles<L> {
     }
 
     fn open_path(&self, names: &[StoredName]) -> Result<Arc<OwnedFd>> {
-        let root = Arc::clone(self.sb.resolver.root_fd());
+        let root = Arc::clone(&self.sb.resolver.root_fd);
         names.iter().rev().try_fold(root, |dir, name| Ok(Arc::new(entry::open(dir, name, OFlags::PATH, 0)?)))
     }
 }

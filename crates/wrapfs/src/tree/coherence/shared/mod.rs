@@ -3,7 +3,6 @@
 //! How an open file is shared with other machines is in [`SharedFile`].
 
 mod closed;
-mod identify;
 mod smb;
 
 use std::io::Result;
@@ -17,12 +16,9 @@ use rustix::io::Errno;
 use self::closed::ClosedFiles;
 use super::coverage::{UnwatchedReason, WatchCoverage};
 use super::{Coherence, CoherencePolicy, OwnChange, Prefill, SHORT_TTL};
-use crate::tree::dir_ref::DirRef;
 use crate::tree::displaced::{DisplacedFiles, VisibleDirs, modified_file};
-use crate::tree::ids::{AccessMode, HandleId, NodeId};
-use crate::tree::node::{Node, NodeState};
-use crate::tree::open_file::{BackingFile, LockRange, OpenFile, SharedContext, SharedFile, SharedHandle};
-use crate::tree::superblock::Superblock;
+use crate::tree::open_file::{BackingFile, LockRange, SharedContext, SharedFile};
+use crate::tree::{AccessMode, DirRef, HandleId, Node, NodeId, NodeState, OpenFile, Superblock};
 use crate::{Layer, StoredName};
 
 pub(super) struct Shared<L: Layer> {
@@ -38,7 +34,7 @@ pub(super) struct Shared<L: Layer> {
 
 impl<L: Layer> Shared<L> {
     pub(super) fn start(sb: Arc<Superblock<L>>, why: UnwatchedReason, is_remote: bool) -> Result<Self> {
-        let root = sb.resolver.root_fd().as_fd();
+        let root = sb.resolver.root_fd.as_fd();
         let closed = storage::is_fuse(root)?.then(|| ClosedFiles::new(Arc::clone(&sb)));
         let context = Arc::new(SharedContext::start(root)?);
         Ok(Self { displaced: DisplacedFiles::new(Arc::clone(&sb)), sb, why, is_remote, context, closed })
@@ -46,7 +42,7 @@ impl<L: Layer> Shared<L> {
 
     fn open_lower(&self, node: &Arc<Node<L>>, access: AccessMode) -> Result<(OwnedFd, Status)> {
         let resolver = &self.sb.resolver;
-        let _decoy = self.context.is_smb().then(|| smb::Decoy::open(resolver, node));
+        let _decoy = self.context.is_smb.then(|| smb::Decoy::open(resolver, node));
         let examine = |fd: BorrowedFd<'_>| {
             self.opened_lower(fd);
             Status::fresh(fd)
@@ -63,24 +59,19 @@ impl<L: Layer> Shared<L> {
 
     /// Must follow each opening of a lower file, also of one that turns out to be the wrong one.
     fn opened_lower(&self, fd: BorrowedFd<'_>) {
-        if self.context.is_smb() {
+        if self.context.is_smb {
             smb::forbid_deferred_close(fd);
         }
     }
 
     fn attach(&self, node: &Node<L>, handle: HandleId, fd: OwnedFd, access: AccessMode, size: u64) {
-        let is_remote = self.is_remote && node.identity.device == self.sb.inodes.root().identity.device;
-        let backing = Arc::new(BackingFile::new(File::shared(fd, is_remote), self.sb.errors_of(node)));
-        self.sb.open_table.add_handle(node, handle, |open| {
-            let file: Arc<SharedFile<L>> =
-                open.and_then(|open| open.as_shared().cloned()).unwrap_or_default();
-            file.add_handle(SharedHandle::new(
-                handle,
-                Arc::clone(&backing),
-                access,
-                size,
-                Arc::clone(&self.context),
-            ));
+        let is_remote = self.is_remote && node.identity.device == self.sb.inodes.root.identity.device;
+        let backing =
+            Arc::new(BackingFile { file: File::shared(fd, is_remote), errors: self.sb.errors_of(node) });
+        self.sb.inodes.add_handle(node, handle, |open| {
+            let file = open.and_then(|open| open.as_shared().cloned());
+            let file = file.unwrap_or_else(|| Arc::new(SharedFile::new(Arc::clone(&self.context))));
+            file.add_handle(handle, Arc::clone(&backing), access, size);
             Some(Arc::new(OpenFile::Shared(file, backing)))
         });
     }
@@ -110,15 +101,6 @@ impl<L: Layer> Coherence<L> for Shared<L> {
         Duration::ZERO
     }
 
-    fn identify(
-        &self,
-        dir: &DirRef<'_, L>,
-        name: &StoredName,
-        status: &Status,
-    ) -> Result<Option<Arc<Node<L>>>> {
-        identify::identify(&self.sb, dir, name, status)
-    }
-
     fn confirm_lookup(&self, node: &Arc<Node<L>>, status: Status) -> Option<Status> {
         node.check_not_stale().ok().map(|()| status)
     }
@@ -132,15 +114,15 @@ impl<L: Layer> Coherence<L> for Shared<L> {
     fn furnish(&self, dir: &DirRef<'_, L>) -> Result<()> {
         dir.assume_entries(Vec::new());
         dir.furnish()?;
-        if let Some(mut cache) = dir.node().dir_cache().filter(|_| dir.is_assumed_empty()) {
-            cache.set_known_empty();
+        if let Some(mut cache) = dir.node.dir_cache().filter(|_| dir.is_assumed_empty()) {
+            cache.is_known_empty = true;
         }
         Ok(())
     }
 
     fn read_dir(&self, dir: &DirRef<'_, L>, position: u64) -> Result<DirReader> {
         let resolver = &self.sb.resolver;
-        let mut reader = resolver.retry_on_emfile(|| DirReader::whole(dir.as_fd(), resolver.atime_flag()))?;
+        let mut reader = resolver.retry_on_emfile(|| DirReader::whole(dir.as_fd(), resolver.atime_flag))?;
         dir.assume_entries(reader.buffered().flat_map(|raw| StoredName::new(&*raw.name)).collect());
         reader.resume_at(position);
         Ok(reader)
@@ -157,7 +139,7 @@ impl<L: Layer> Coherence<L> for Shared<L> {
         // GlusterFS keeps a file's pages for as long as its size stays.
         let stamp = status.stamp();
         let is_same = node.lock().freshness.accept(stamp) == stamp;
-        if !(is_same && stamp.is_settled() && node.first_open().done()) {
+        if !(is_same && stamp.is_settled() && node.first_open.state().done()) {
             remote::drop_pages(fd.as_fd());
         }
         self.attach(node, handle, fd, handle.access(), status.size);
@@ -172,14 +154,14 @@ impl<L: Layer> Coherence<L> for Shared<L> {
         _: Option<Prefill<'_>>,
     ) -> Result<()> {
         node.check_not_stale()?;
-        node.finish_open(|| ());
+        node.first_open.call_once_force(|_| ());
         Ok(())
     }
 
     fn open_created(&self, node: &Arc<Node<L>>, handle: HandleId, fd: OwnedFd) {
         self.opened_lower(fd.as_fd());
         self.attach(node, handle, fd, AccessMode::Write, 0);
-        node.finish_open(|| ());
+        node.first_open.call_once_force(|_| ());
     }
 
     fn created_exclusively(&self, file: NodeId, took: Duration) {
@@ -197,7 +179,7 @@ impl<L: Layer> Coherence<L> for Shared<L> {
 
     fn send_buffered(&self, node: &Node<L>) -> Option<Arc<OwnedFd>> {
         let state = node.lock();
-        let open = state.opens.file().filter(|_| state.opens.has_writers()).cloned()?;
+        let open = state.open_file().filter(|_| state.has_writers()).cloned()?;
         drop(state);
         open.as_shared()?.send_buffered();
         Some(open.fd())
@@ -236,12 +218,12 @@ impl<L: Layer> Coherence<L> for Shared<L> {
     }
 
     fn sync_beyond_syncfs(&self) -> Result<()> {
-        let open = self.sb.open_table.open_for_writing().into_iter().flat_map(|id| self.sb.shared_file(id));
+        let open = self.sb.inodes.open_for_writing().into_iter().flat_map(|id| self.sb.shared_file(id));
         open.for_each(|file| file.sync_writers());
         self.closed.as_ref().map_or(Ok(()), ClosedFiles::sync)
     }
 
     fn set_shutting_down(&self, is_shutting_down: bool) {
-        self.context.set_shutting_down(is_shutting_down);
+        self.context.waits.set_shutting_down(is_shutting_down);
     }
 }

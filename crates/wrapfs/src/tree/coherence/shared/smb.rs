@@ -12,7 +12,7 @@ use parking_lot::MutexGuard;
 use rustix::fs::OFlags;
 
 use crate::Layer;
-use crate::tree::node::Node;
+use crate::tree::Node;
 use crate::tree::resolver::Resolver;
 
 /// While this lives, the file's newest SMB handle has flags that no real opening has. It must be held while the file is opened.
@@ -23,7 +23,7 @@ pub(super) struct Decoy<'a> {
 
 impl<'a> Decoy<'a> {
     pub(super) fn open<L: Layer>(resolver: &Resolver<L>, node: &'a Arc<Node<L>>) -> Self {
-        let mut was_opened = node.lock_smb_open();
+        let mut was_opened = node.smb_open.lock();
         // If the file cannot be opened, the real opening fails too.
         let open =
             || inode::reopen(resolver.fd(node).ok()?, OFlags::RDONLY | OFlags::NOCTTY, Widening::Always).ok();

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::Result;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -13,10 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Watched;
 use crate::residue::without_residue;
-use crate::tree::dentries;
-use crate::tree::dir_ref::DirRef;
-use crate::tree::ids::NodeId;
-use crate::tree::inodes::Invalidation;
+use crate::tree::{DirRef, Invalidation, NodeId, dentries};
 use crate::{Layer, LowerFolder, StoredName};
 
 /// Our own changes cause events too. Letting them gather for this long saves a wake-up for each.
@@ -24,7 +21,7 @@ const BATCH_TIME: Duration = Duration::from_millis(20);
 
 impl<L: Layer> Watched<L> {
     pub(super) fn handle_events_until(&self, stop: BorrowedFd<'_>) -> Result<()> {
-        let group = self.marks.group();
+        let group = self.marks.group.as_fd();
         loop {
             let mut fds = [PollFd::new(&stop, PollFlags::IN), PollFd::new(&group, PollFlags::IN)];
             retry(|| poll(&mut fds, None))?;
@@ -136,10 +133,10 @@ impl<L: Layer> Watched<L> {
         if let Ok(Some(status)) = dir.status_of(stored)
             && let Some(node) = self.sb.inodes.find(&status).filter(|node| node.id != NodeId::ROOT)
         {
-            node.lock().links.add(dir.node(), stored);
+            node.lock().links.add(&dir.node, stored);
             // Of a file that was never opened, the kernel has only the stamp's size and mtime. Marking
             // it stale could fail an `open` on its second and last attempt.
-            let may_have_pages = || node.first_open() != OnceState::New;
+            let may_have_pages = || node.first_open.state() != OnceState::New;
             if self.check_stamp(&node, &status).is_ok()
                 && was_written
                 && node.kind.is_file()
@@ -166,7 +163,7 @@ impl<L: Layer> Watched<L> {
             dir.invalidate_dentries(dir.clear_name(stored).unwrap_or_default());
             Ok(())
         });
-        for child in self.sb.inodes.all_live().filter(|node| node.lock().links.has_one_in(dir.node())) {
+        for child in self.sb.inodes.all_live().filter(|node| node.lock().links.has_one_in(&dir.node)) {
             self.sb.inodes.invalidate(Invalidation::Attributes(child.id));
         }
         Ok(())

@@ -2,24 +2,50 @@
 //!
 //! Its node then becomes stale: it answers `ESTALE`, on which the kernel looks the path up again. Refreshing the node would
 //! give programs that have the file open a mixture of two versions. Its writers are
-//! [spared](super::rewritten) where that can be done.
+//! [spared](super::displaced) where that can be done.
 
 use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::fast::FixedState;
 use lowerfs::Status;
-use parking_lot::MutexGuard;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
 use super::Watched;
-use super::progress::EVENT_TIMEOUT;
 use crate::Layer;
-use crate::tree::node::{Node, NodeState};
+use crate::tree::{Node, NodeState};
+
+/// How long a request that has noticed a change waits for the event that explains it. Some changes have none.
+pub(super) const EVENT_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Counts the changes from outside that have been handled, so that a request can wait for the next.
+#[derive(Default)]
+pub(super) struct WatchProgress {
+    /// A leaf lock.
+    count: Mutex<u64>,
+    advanced: Condvar,
+}
+
+impl WatchProgress {
+    /// A waiter must read this before it looks at what it is waiting for.
+    pub(super) fn count(&self) -> u64 {
+        *self.count.lock()
+    }
+
+    pub(super) fn advance(&self) {
+        *self.count.lock() += 1;
+        self.advanced.notify_all();
+    }
+
+    pub(super) fn wait_past(&self, seen: u64, deadline: Instant) {
+        self.advanced.wait_while_until(&mut self.count.lock(), |count| *count == seen, deadline);
+    }
+}
 
 /// A change through the view to a node's size or times, for as long as this lives.
 pub(crate) struct OwnChange<'a, L: Layer> {
@@ -72,7 +98,7 @@ impl<L: Layer> Watched<L> {
         if has_stamp(node) {
             let mut state = node.lock();
             let has_shadow = |state: &NodeState<L>| {
-                state.opens.file().and_then(|it| it.as_watched()).is_some_and(|it| it.has_shadow())
+                state.open_file().and_then(|it| it.as_watched()).is_some_and(|it| it.shadow.lock().is_some())
             };
             // `status` may be from before a change through the view, so a suspicion is confirmed by a second look.
             if may_be_touched(&state, status) && !has_shadow(&state) && touched_status(&state).is_some() {
@@ -80,17 +106,6 @@ impl<L: Layer> Watched<L> {
             }
         }
         self.check_stamp(node, status)
-    }
-
-    /// The same for a regular file whose new handle has been added.
-    pub(super) fn check_stamp_at_open(&self, node: &Arc<Node<L>>, status: &Status) -> Result<()> {
-        self.check_stamp_after_events(node, status, 1)?;
-        let mut state = node.lock();
-        if state.displacement.is_set_aside() {
-            return Err(Errno::STALE);
-        }
-        update_start_hash(&mut state);
-        Ok(())
     }
 
     /// Lets an open file live on with an mtime that was set from outside, as sync tools do to a file that they find equal.
@@ -140,8 +155,8 @@ impl<L: Layer> Watched<L> {
                 let count = self.progress.count();
                 MutexGuard::unlocked(state, || self.progress.wait_past(count, deadline));
             }
-        } else if state.opens.handles() > new_handles
-            && state.freshness.start_hash().is_none_or(|known| hash_start(state) == Some(known))
+        } else if state.handles() > new_handles
+            && state.freshness.start_hash.is_none_or(|known| hash_start(state) == Some(known))
         {
             MutexGuard::unlocked(state, || self.accept_touch(node));
         }
@@ -150,7 +165,7 @@ impl<L: Layer> Watched<L> {
 
 /// Whether the file is open, and `status` differs from the stamp in its mtime alone.
 fn may_be_touched<L: Layer>(state: &NodeState<L>, status: &Status) -> bool {
-    state.opens.handles() > 0
+    state.handles() > 0
         && !state.is_stale()
         && state.freshness.is_contradicted_by(status)
         && status.stamp().has_size_of(state.freshness.stamp())
@@ -166,16 +181,11 @@ fn is_in_watched_dir<L: Layer>(state: &NodeState<L>) -> bool {
 }
 
 /// A hash of the first stored bytes of a file that is open in a directory that is not watched.
-fn hash_start<L: Layer>(state: &NodeState<L>) -> Option<NonZeroU32> {
-    let open = state.opens.file().filter(|_| !is_in_watched_dir(state))?;
+pub(super) fn hash_start<L: Layer>(state: &NodeState<L>) -> Option<NonZeroU32> {
+    let open = state.open_file().filter(|_| !is_in_watched_dir(state))?;
     let mut bytes = [0; 4096];
-    let len = open.backing().file().read_once(&mut bytes, 0).ok()?;
+    let len = open.backing().file.read_once(&mut bytes, 0).ok()?;
     NonZeroU32::new((FixedState::default().hash_one(&bytes[..len]) as u32).max(1))
-}
-
-fn update_start_hash<L: Layer>(state: &mut NodeState<L>) {
-    let hash = hash_start(state);
-    state.freshness.set_start_hash(hash);
 }
 
 impl<L: Layer> OwnChange<'_, L> {
@@ -189,7 +199,7 @@ impl<L: Layer> OwnChange<'_, L> {
         let mut state = self.node.lock();
         let status = Status::of(&fd);
         state.freshness.end_change(status.ok().map(|status| status.stamp()));
-        update_start_hash(&mut state);
+        state.freshness.start_hash = hash_start(&state);
         Some(status)
     }
 }

@@ -1,7 +1,7 @@
 //! The fanotify group, with a mark on each directory that the kernel knows.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
 use lowerfs::fanotify::{self, WatchId};
@@ -12,12 +12,11 @@ use rustix::io::Errno;
 use crate::Layer;
 use crate::tree::coherence::coverage::UnwatchedReason::{self, Refused, Remote};
 use crate::tree::coherence::coverage::WatchCoverage;
-use crate::tree::node::Node;
-use crate::tree::superblock::Superblock;
+use crate::tree::{Node, Superblock};
 
 pub(crate) struct Marks<L: Layer> {
     sb: Arc<Superblock<L>>,
-    group: OwnedFd,
+    pub(super) group: OwnedFd,
     /// Marks are added and removed under this. A leaf lock.
     dirs: Mutex<HashMap<WatchId, Weak<Node<L>>>>,
     /// Why the latest directory that could not be watched could not. A leaf lock.
@@ -29,11 +28,7 @@ impl<L: Layer> Marks<L> {
     pub(crate) fn new(sb: Arc<Superblock<L>>) -> Result<Self, UnwatchedReason> {
         let group = fanotify::new_group().map_err(Refused)?;
         let marks = Self { sb, group, dirs: Mutex::default(), latest_refusal: Mutex::default() };
-        marks.add(marks.sb.inodes.root()).map(|()| marks)
-    }
-
-    pub(super) fn group(&self) -> BorrowedFd<'_> {
-        self.group.as_fd()
+        marks.add(&marks.sb.inodes.root).map(|()| marks)
     }
 
     pub(super) fn dir(&self, id: WatchId) -> Option<Arc<Node<L>>> {
@@ -58,13 +53,12 @@ impl<L: Layer> Marks<L> {
         // A newer node for the same directory may have taken the mark over.
         if dirs.get(&id).is_some_and(|current| current.as_ptr() == Arc::as_ptr(node)) {
             dirs.remove(&id);
+            if dirs.len() < dirs.capacity() / 8 {
+                dirs.shrink_to_fit();
+            }
             // A mark that stays behind costs only events that are ignored.
-            let _ = fd.and_then(|fd| fanotify::remove(self.group(), fd.as_fd()));
+            let _ = fd.and_then(|fd| fanotify::remove(self.group.as_fd(), fd.as_fd()));
         }
-    }
-
-    pub(super) fn shrink(&self) {
-        self.dirs.lock().shrink_to_fit();
     }
 
     /// This counts only the directories that the kernel knows.
@@ -79,7 +73,7 @@ impl<L: Layer> Marks<L> {
     fn add(&self, node: &Arc<Node<L>>) -> Result<(), UnwatchedReason> {
         let state = node.dir().ok_or(Refused(Errno::NOTDIR))?;
         let fd = self.sb.resolver.fd(node).map_err(Refused)?;
-        if node.identity.device != self.sb.inodes.root().identity.device
+        if node.identity.device != self.sb.inodes.root.identity.device
             && storage::is_remote(fd.as_fd()).map_err(Refused)?
         {
             return Err(Remote);
@@ -90,7 +84,7 @@ impl<L: Layer> Marks<L> {
         if dirs.get(&id).and_then(Weak::upgrade).is_some_and(|other| other.identity != node.identity) {
             return Err(Refused(Errno::EXIST));
         }
-        fanotify::add(self.group(), fd.as_fd()).map_err(Refused)?;
+        fanotify::add(self.group.as_fd(), fd.as_fd()).map_err(Refused)?;
         dirs.insert(id, Arc::downgrade(node));
         drop(dirs);
         state.set_watched(id);

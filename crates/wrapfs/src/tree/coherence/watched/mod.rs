@@ -5,28 +5,26 @@ mod events;
 mod freshness;
 mod marks;
 mod open;
-mod progress;
-mod rewritten;
+mod prefetch;
 
 use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use lowerfs::{DirReader, Status, Widening, entry};
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 pub(super) use self::freshness::OwnChange;
+use self::freshness::WatchProgress;
 pub(super) use self::marks::Marks;
-use self::progress::WatchProgress;
+pub(super) use self::prefetch::DirPrefetcher;
 use super::coverage::WatchCoverage;
-use super::prefetch::DirPrefetcher;
 use super::{Coherence, CoherencePolicy, Prefill, SHORT_TTL};
-use crate::tree::dir_ref::DirRef;
 use crate::tree::displaced::{DisplacedFiles, VisibleDirs};
-use crate::tree::ids::{AccessMode, HandleId, NodeId};
-use crate::tree::node::{Node, NodeState};
-use crate::tree::superblock::Superblock;
+use crate::tree::{AccessMode, DirRef, HandleId, Node, NodeId, NodeState, Superblock, dentries};
 use crate::{Layer, StoredName};
 
 /// The TTL of whatever is in a watched directory.
@@ -70,10 +68,6 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         if self.sb.inodes.get(dir).is_some_and(|dir| dir.is_watched()) { LONG_TTL } else { SHORT_TTL }
     }
 
-    fn identify(&self, _: &DirRef<'_, L>, _: &StoredName, status: &Status) -> Result<Option<Arc<Node<L>>>> {
-        Ok(Some(self.sb.inodes.table().acquire(status)))
-    }
-
     fn confirm_lookup(&self, node: &Arc<Node<L>>, mut status: Status) -> Option<Status> {
         if node.kind.is_dir() && !node.is_watched() && self.marks.watch(node) {
             // It may have changed before the watch began.
@@ -81,7 +75,7 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         }
         self.check_unchanged(node, &status).ok()?;
         let mut state = node.lock();
-        (!state.displacement.is_set_aside()).then(|| state.freshness.count_lookup(&status))?;
+        state.set_aside.is_none().then(|| state.freshness.count_lookup(&status))?;
         Some(status)
     }
 
@@ -100,10 +94,6 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         self.marks.unwatch(node);
     }
 
-    fn shrink(&self) {
-        self.marks.shrink();
-    }
-
     fn furnish(&self, dir: &DirRef<'_, L>) -> Result<()> {
         dir.furnish()
     }
@@ -111,7 +101,7 @@ impl<L: Layer> Coherence<L> for Watched<L> {
     fn read_dir(&self, dir: &DirRef<'_, L>, position: u64) -> Result<DirReader> {
         let resolver = &self.sb.resolver;
         Ok(resolver.retry_on_emfile(|| {
-            DirReader::open(dir.as_fd(), position, resolver.atime_flag(), Widening::Always)
+            DirReader::open(dir.as_fd(), position, resolver.atime_flag, Widening::Always)
         })?)
     }
 
@@ -150,8 +140,16 @@ impl<L: Layer> Coherence<L> for Watched<L> {
     ) -> Result<()> {
         let status = status.map_or_else(|| self.sb.resolver.status(node), Ok)?;
         // The watch misses writes through a mapping, and through hard links in other directories.
-        self.check_stamp_at_open(node, &status)?;
-        node.finish_open(|| prefill.into_iter().for_each(|prefill| self.prefill(node, status.size, prefill)));
+        self.check_stamp_after_events(node, &status, 1)?;
+        let mut state = node.lock();
+        if state.set_aside.is_some() {
+            return Err(Errno::STALE.into());
+        }
+        state.freshness.start_hash = freshness::hash_start(&state);
+        drop(state);
+        node.first_open.call_once_force(|_| {
+            prefill.into_iter().for_each(|prefill| self.prefill(node, status.size, prefill))
+        });
         if handle.is_writer() {
             self.begin_shadow(node, status.size);
         }
@@ -160,7 +158,7 @@ impl<L: Layer> Coherence<L> for Watched<L> {
 
     fn open_created(&self, node: &Arc<Node<L>>, handle: HandleId, fd: OwnedFd) {
         self.attach(node, handle, Some((fd, AccessMode::Write)));
-        node.finish_open(|| ());
+        node.first_open.call_once_force(|_| ());
         self.begin_shadow(node, 0);
     }
 
@@ -176,20 +174,36 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         self.save_unless_in_place(node, &VisibleDirs::default())
     }
 
+    /// This goes from the root down. In any other order, each file would cost as much as it is deep.
     fn save_all_displaced(&self) -> Result<()> {
-        self.save_all_top_down()
+        let nodes = self.displaced.modified_files();
+        let mut by_dir = HashMap::<_, Vec<_>>::default();
+        for node in &nodes {
+            by_dir.entry(node.parent().map(|dir| dir.id)).or_default().push(node);
+        }
+        let (mut visible, mut first_error) = (VisibleDirs::default(), None);
+        let mut save = |nodes: Vec<_>, visible: &VisibleDirs| {
+            for node in nodes {
+                first_error = first_error.take().or(self.save_unless_in_place(node, visible).err());
+            }
+        };
+        dentries::for_each_dir_above(&self.sb, &nodes, |dir| {
+            self.displaced.note_if_visible(dir, &mut visible);
+            save(by_dir.remove(&Some(dir.id)).unwrap_or_default(), &visible);
+        });
+        by_dir.into_values().for_each(|nodes| save(nodes, &visible));
+        first_error.map_or(Ok(()), Err)
     }
 
     fn follow_changes(&self, stop: BorrowedFd<'_>) -> Result<()> {
         self.handle_events_until(stop)
     }
 
-    fn rescan(&self) {
-        self.revalidate_everything();
-    }
-
-    fn resume_writers(&self) {
-        for node in self.sb.open_table.live_for_writing() {
+    fn layer_restored(&self, was_missed: bool) {
+        if was_missed {
+            self.revalidate_everything();
+        }
+        for node in self.sb.inodes.live_for_writing() {
             if let Ok(status) = self.sb.resolver.status(&node) {
                 self.begin_shadow(&node, status.size);
             }

@@ -10,9 +10,8 @@ use lowerfs::{File, Widening};
 use super::Watched;
 use crate::Layer;
 use crate::tree::coherence::Prefill;
-use crate::tree::ids::{AccessMode, HandleId};
-use crate::tree::node::Node;
-use crate::tree::open_file::{BackingFile, OpenFile, Shadow, WatchedFile};
+use crate::tree::open_file::{BackingFile, Shadow, WatchedFile};
+use crate::tree::{AccessMode, HandleId, Node, OpenFile};
 
 /// No larger file is prefilled. The kernel would read this far ahead anyway.
 const MAX_PREFILL: u64 = 128 << 10;
@@ -32,13 +31,16 @@ impl<L: Layer> Watched<L> {
     ) -> bool {
         // One that is not needed is closed here, outside the node's lock.
         let mut offered = offered.map(|(fd, access)| {
-            (BackingFile::new(File::new(fd, Widening::Always), self.sb.errors_of(node)), access)
+            (BackingFile { file: File::new(fd, Widening::Always), errors: self.sb.errors_of(node) }, access)
         });
-        self.sb.open_table.add_handle(node, handle, |open| match open.and_then(|open| open.as_watched()) {
-            Some(earlier) if earlier.allows(handle.access()) => open.cloned(),
+        self.sb.inodes.add_handle(node, handle, |open| match open.and_then(|open| open.as_watched()) {
+            Some(earlier) if handle.access() <= earlier.access => open.cloned(),
             earlier => {
                 let (backing, access) = offered.take()?;
-                Some(Arc::new(OpenFile::Watched(WatchedFile::new(backing, access, earlier))))
+                // Calls may still be under way on an earlier one that was only for reading, so the two share a lock.
+                let layer_state = earlier.map(|file| Arc::clone(&file.layer_state)).unwrap_or_default();
+                let file = WatchedFile { backing, access, layer_state, shadow: None.into() };
+                Some(Arc::new(OpenFile::Watched(file)))
             }
         })
     }
@@ -64,16 +66,15 @@ impl<L: Layer> Watched<L> {
     /// Must follow each opening for writing.
     pub(super) fn begin_shadow(&self, node: &Node<L>, stored_size: u64) {
         let open = node.open_file();
-        let Some(file) = open.as_deref().and_then(OpenFile::as_watched).filter(|file| !file.has_shadow())
-        else {
-            return;
-        };
+        let file = open.as_deref().and_then(OpenFile::as_watched);
+        let Some(file) = file.filter(|file| file.shadow.lock().is_none()) else { return };
         let Ok(size) = self.clear_size(stored_size) else { return };
         let mut start = vec![0; Shadow::start_len(size)];
         // A damaged file can still be overwritten.
         let len = self.read_start(node, &mut start).unwrap_or(0);
         start.truncate(len);
-        file.init_shadow(|| Shadow::new(size, start));
+        // Another writer's opening may have made one meanwhile.
+        file.shadow.lock().get_or_insert_with(|| Shadow::new(size, start));
     }
 
     fn clear_size(&self, stored_size: u64) -> Result<u64> {

@@ -5,6 +5,7 @@
 
 use std::io::Result;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use lowerfs::locks::LockKind;
@@ -24,7 +25,7 @@ pub(super) struct WriteLease<L: Layer> {
     handle: Arc<SharedHandle>,
     layer_state: L::File,
     buffer: WriteBuffer,
-    began: Instant,
+    pub(super) began: Instant,
     last_change: Instant,
     is_published: bool,
     /// After a later write error, what the lease knows of the file may not be what the server has.
@@ -42,18 +43,18 @@ impl<L: Layer> WriteLease<L> {
     /// For a file that a program has created with `O_EXCL` this instant, as `tar`, `cp` and `git` do. No
     /// other machine can have finished a write to it, so the first one here need not wait for the lock.
     pub(super) fn of_untouched_file(handle: &Arc<SharedHandle>) -> Result<Self> {
-        Ok(Self::new(handle, 0, LeaseLock::request(handle.backing().file())?))
+        Ok(Self::new(handle, 0, LeaseLock::request(&handle.backing.file)?))
     }
 
     fn new(handle: &Arc<SharedHandle>, size: u64, lock: LeaseLock) -> Self {
         Self {
             handle: Arc::clone(handle),
             layer_state: L::File::default(),
-            buffer: WriteBuffer::new(Arc::clone(handle.backing()), handle.id(), size),
+            buffer: WriteBuffer::new(Arc::clone(&handle.backing), handle.id, size),
             began: Instant::now(),
             last_change: Instant::now(),
             is_published: true,
-            error_sample: handle.backing().errors().sample(),
+            error_sample: handle.backing.errors.sample(),
             lock,
         }
     }
@@ -71,12 +72,8 @@ impl<L: Layer> WriteLease<L> {
         self.buffer.known_size()
     }
 
-    pub(super) fn began(&self) -> Instant {
-        self.began
-    }
-
     pub(super) fn has_expired(&self) -> bool {
-        self.handle.backing().errors().since(self.error_sample).is_some()
+        self.handle.backing.errors.since(self.error_sample).is_some()
             || self.last_change.elapsed() > IDLE_TIMEOUT
             || self.began.elapsed() > LONGEST
     }
@@ -86,9 +83,9 @@ impl<L: Layer> WriteLease<L> {
     }
 
     pub(super) fn change(&mut self, call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<()>) -> Result<()> {
-        self.handle.note_change();
+        self.handle.is_unsynced.store(true, Relaxed);
         self.is_published = false;
-        self.buffer.set_may_buffer(self.handle.may_buffer());
+        self.buffer.may_buffer = self.handle.context.may_buffer(&self.handle.backing.file);
         let result = self.inspect(call);
         self.last_change = Instant::now();
         result

@@ -30,14 +30,14 @@ pub(super) enum LeaseLock {
 
 /// Wakes the requests that wait for a lease lock, when one is granted or their timeout changes.
 #[derive(Default)]
-pub(super) struct LeaseWaits {
+pub(crate) struct LeaseWaits {
     /// A leaf lock.
     is_shutting_down: Mutex<bool>,
     wake: Condvar,
 }
 
 impl LeaseWaits {
-    pub(super) fn set_shutting_down(&self, is_shutting_down: bool) {
+    pub(crate) fn set_shutting_down(&self, is_shutting_down: bool) {
         *self.is_shutting_down.lock() = is_shutting_down;
         self.wake.notify_all();
     }

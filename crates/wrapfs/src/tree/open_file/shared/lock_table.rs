@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use lowerfs::locks::LockKind;
 
 use super::lock_layout;
-use crate::tree::ids::HandleId;
+use crate::tree::HandleId;
 
 /// The bytes of the lower file that stand for a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

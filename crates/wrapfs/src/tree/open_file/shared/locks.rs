@@ -17,7 +17,7 @@ use super::SharedFile;
 use super::handle::SharedHandle;
 use super::lock_layout::{EXCLUSIVE, WHOLE_FILE};
 use super::lock_table::{FileLock, LockRange, LockTable};
-use crate::tree::ids::{AccessMode, HandleId};
+use crate::tree::{AccessMode, HandleId};
 use crate::{Layer, descriptors};
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl HeldLocks {
             return Ok(false);
         }
         // SMB tests a lock by taking it, and so would find this description's own in the way.
-        if lock.range == LockRange::WHOLE_FILE && kind == LockKind::Read && !handle.context().is_smb() {
+        if lock.range == LockRange::WHOLE_FILE && kind == LockKind::Read && !handle.context.is_smb {
             let is_first = !self.table.all().iter().any(|held| held.range == LockRange::WHOLE_FILE);
             let is_free = self.confirm_flock(&fd, lock.kind, is_first);
             if !matches!(is_free, Ok(true)) {
@@ -87,14 +87,13 @@ impl HeldLocks {
 
     /// A write lock needs a description that may write, and the locks so far must move to it.
     fn holder_for(&mut self, handle: &SharedHandle, kind: LockKind) -> Result<(Arc<OwnedFd>, AccessMode)> {
-        let current =
-            self.holder.clone().unwrap_or_else(|| (handle.backing().file().shared_fd(), handle.access()));
+        let current = self.holder.clone().unwrap_or_else(|| (handle.backing.file.shared_fd(), handle.access));
         if kind == LockKind::Read || current.1 == AccessMode::Write {
             return Ok(current);
         }
-        let writable = match handle.access() {
-            AccessMode::Write => handle.backing().file().shared_fd(),
-            AccessMode::Read => match inode::reopen(handle.backing(), OFlags::RDWR, Widening::Always) {
+        let writable = match handle.access {
+            AccessMode::Write => handle.backing.file.shared_fd(),
+            AccessMode::Read => match inode::reopen(&*handle.backing, OFlags::RDWR, Widening::Always) {
                 Ok(fd) if !descriptors::is_reserved(&fd) => Arc::new(fd),
                 _ => return Ok(current),
             },
@@ -150,7 +149,7 @@ impl<L: Layer> SharedFile<L> {
         self.locks.released.notify_all();
         // During a lease, no other machine has written since the caches were last emptied.
         if self.lease.read().is_none()
-            && let Err(error) = remote::refresh(handle.backing().as_fd())
+            && let Err(error) = remote::refresh(handle.backing.as_fd())
         {
             let _ = own.is_empty().then(|| self.unlock(lock.owner, lock.range));
             return Err(error);
@@ -180,14 +179,10 @@ impl<L: Layer> SharedFile<L> {
         if let Some(here) = held.table.conflict(&wanted) {
             return Ok(Some(here));
         }
-        let fd = held.holder.as_ref().map_or(handle.backing().as_fd(), |(fd, _)| fd.as_fd());
+        let fd = held.holder.as_ref().map_or(handle.backing.as_fd(), |(fd, _)| fd.as_fd());
         let found = locks::conflict(fd, wanted.range.stored(), wanted.kind)?;
-        Ok(found.map(|(stored, kind)| FileLock {
-            pid: 0,
-            range: LockRange::from_stored(stored),
-            kind,
-            ..wanted
-        }))
+        let found = found.map(|(stored, kind)| (LockRange::from_stored(stored), kind));
+        Ok(found.map(|(range, kind)| FileLock { pid: 0, range, kind, ..wanted }))
     }
 
     /// Returns when a program on this machine has unlocked, or after `time`, since other machines give no notice.

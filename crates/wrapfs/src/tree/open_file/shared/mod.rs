@@ -4,19 +4,19 @@
 //! older descriptor may have died with its connection. Changes are made under a [lease](lease::WriteLease), during which no
 //! other machine makes any.
 
-mod buffering;
+mod context;
 mod handle;
 mod lease;
 mod lease_lock;
 mod lock_layout;
 mod lock_table;
 mod locks;
-mod timer;
 mod write_buffer;
 
 use std::io::Result;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use lowerfs::locks::LockKind;
@@ -24,13 +24,15 @@ use lowerfs::remote;
 use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
-pub(crate) use self::handle::{SharedContext, SharedHandle};
+pub(crate) use self::context::SharedContext;
+use self::handle::SharedHandle;
 use self::lease::WriteLease;
 #[cfg(feature = "internal")]
 pub use self::lock_layout::LEASE_BYTE;
 pub(crate) use self::lock_table::{FileLock, LockRange};
 use self::locks::FileLocks;
-use crate::tree::ids::HandleId;
+use super::backing::BackingFile;
+use crate::tree::{AccessMode, HandleId};
 use crate::{Layer, LowerFile};
 
 /// The longest that a file [counts as untouched](SharedFile::note_created_exclusively).
@@ -51,17 +53,21 @@ pub(crate) struct SharedFile<L: Layer> {
     locks: FileLocks,
     /// Until then no other machine can have written to the file. The first change or lock clears it.
     untouched_until: Mutex<Option<Instant>>,
-}
-
-impl<L: Layer> Default for SharedFile<L> {
-    fn default() -> Self {
-        let (handles, lease, locks, untouched_until) = Default::default();
-        Self { handles, lease, locks, untouched_until }
-    }
+    context: Arc<SharedContext>,
 }
 
 impl<L: Layer> SharedFile<L> {
-    pub(crate) fn add_handle(&self, handle: SharedHandle) {
+    pub(crate) fn new(context: Arc<SharedContext>) -> Self {
+        let (handles, lease, locks, untouched_until) = Default::default();
+        Self { handles, lease, locks, untouched_until, context }
+    }
+
+    /// `access` is that of `backing`, and `size` the stored size at its opening.
+    pub(crate) fn add_handle(&self, id: HandleId, backing: Arc<BackingFile>, access: AccessMode, size: u64) {
+        let (opened, known_size, context) =
+            (Instant::now(), Mutex::new(Some(size)), Arc::clone(&self.context));
+        let handle =
+            SharedHandle { id, backing, access, opened, known_size, is_unsynced: false.into(), context };
         self.handles.lock().push(Arc::new(handle));
     }
 
@@ -79,7 +85,7 @@ impl<L: Layer> SharedFile<L> {
 
     /// Whether the handle has changed the file since its last `fsync`.
     pub(crate) fn is_unsynced(&self, id: HandleId) -> bool {
-        self.handle(Some(id)).is_ok_and(|handle| handle.is_unsynced())
+        self.handle(Some(id)).is_ok_and(|handle| handle.is_unsynced.load(Relaxed))
     }
 
     /// Notes that the file has just been created with `O_EXCL`.
@@ -111,12 +117,16 @@ impl<L: Layer> SharedFile<L> {
         self.end_lease();
         let handles = self.handles.lock().clone();
         for handle in handles.iter().filter(|handle| handle.may_write()) {
-            let _ = handle.backing().sync(false).inspect_err(|error| handle.record_loss(error));
+            let _ = handle.backing.sync(false).inspect_err(|error| handle.record_loss(error));
         }
     }
 
+    /// `fsync` reports any loss, so the next write need not.
     pub(super) fn note_synced(&self, id: Option<HandleId>) -> Result<()> {
-        self.handle(id).map(|handle| handle.note_synced())
+        let handle = self.handle(id)?;
+        handle.is_unsynced.store(false, Relaxed);
+        let _ = handle.take_write_error();
+        Ok(())
     }
 
     /// Without the lease, nothing that the layer has learned is trusted in the next call.
@@ -130,7 +140,7 @@ impl<L: Layer> SharedFile<L> {
             Some(lease) if lease.is_of(&handle) => lease.inspect(call),
             other => {
                 other.iter().for_each(WriteLease::send);
-                call(&L::File::default(), &**handle.backing())
+                call(&L::File::default(), &*handle.backing)
             }
         }
     }
@@ -144,7 +154,7 @@ impl<L: Layer> SharedFile<L> {
         mut read: impl FnMut(&L::File, &dyn LowerFile) -> Result<T>,
     ) -> Result<T> {
         let handle = self.handle(id)?;
-        let backing = &**handle.backing();
+        let backing = &*handle.backing;
         self.without_lease(|| {
             let _lock = handle.lock(LockKind::Read)?;
             let fresh_size = || {
@@ -154,7 +164,7 @@ impl<L: Layer> SharedFile<L> {
             let (mut size, began) = (fresh_size()?, Instant::now());
             loop {
                 let result = read(&L::File::default(), backing);
-                if result.is_ok() || !backing.file().is_remote() || began.elapsed() > GROWTH_TIMEOUT {
+                if result.is_ok() || !backing.file.is_remote() || began.elapsed() > GROWTH_TIMEOUT {
                     return result;
                 }
                 std::thread::sleep(GROWTH_PAUSE);
@@ -184,13 +194,17 @@ impl<L: Layer> SharedFile<L> {
         let size_before = lease.size();
         let result = lease.change(call);
         // Handles that agreed on the size are taken to be of one file.
+        let size = lease.size();
         for other in self.handles.lock().iter() {
-            other.update_size(|known| Arc::ptr_eq(other, &handle) || known == size_before, lease.size());
+            let mut known = other.known_size.lock();
+            if Arc::ptr_eq(other, &handle) || *known == size_before {
+                *known = size;
+            }
         }
         result?;
         if is_new {
-            let (file, began) = (Arc::downgrade(self), lease.began());
-            handle.context().repeat(move || file.upgrade().is_some_and(|file| file.tick_lease(began)));
+            let (file, began) = (Arc::downgrade(self), lease.began);
+            self.context.repeat(move || file.upgrade().is_some_and(|file| file.tick_lease(began)));
         }
         *slot = Some(lease);
         Ok(())
@@ -210,7 +224,7 @@ impl<L: Layer> SharedFile<L> {
     /// Ends the lease that began then if it has expired, and else sends its writes. Returns whether it may still exist.
     fn tick_lease(&self, began: Instant) -> bool {
         let Some(slot) = self.lease.try_read() else { return true };
-        match slot.as_ref().filter(|lease| lease.began() == began) {
+        match slot.as_ref().filter(|lease| lease.began == began) {
             Some(lease) if lease.has_expired() => drop(slot),
             lease => return lease.inspect(|lease| lease.send()).is_some(),
         }
@@ -223,7 +237,7 @@ impl<L: Layer> SharedFile<L> {
     /// Without an ID, this gives the newest handle that may write, or else the newest.
     fn handle(&self, id: Option<HandleId>) -> Result<Arc<SharedHandle>> {
         let handles = self.handles.lock();
-        let fitting = handles.iter().filter(|it| id.is_none_or(|id| it.id() == id));
+        let fitting = handles.iter().filter(|it| id.is_none_or(|id| it.id == id));
         Ok(fitting.max_by_key(|it| it.may_write()).cloned().ok_or(Errno::BADF)?)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A layer that appends to a block reads it and writes it again, and each would cost a round trip, since a
 //! network client drops its pages when a write has moved the size. So the last bytes are kept, and
-//! [where that is allowed](super::buffering), adjacent writes are buffered and sent as one.
+//! [where that is allowed](super::SharedContext::may_buffer), adjacent writes are buffered and sent as one.
 
 use std::io::Result;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 
-use crate::tree::ids::HandleId;
+use crate::tree::HandleId;
 use crate::tree::open_file::backing::BackingFile;
 use crate::tree::write_errors::errno_or_io;
 use crate::{LowerFile, Region, Settle};
@@ -26,7 +26,7 @@ pub(super) struct WriteBuffer {
     handle: HandleId,
     /// Only the lock of the record of write errors is taken under this.
     known: Mutex<KnownTail>,
-    may_buffer: bool,
+    pub(super) may_buffer: bool,
 }
 
 /// Nothing is known after a change that failed.
@@ -43,16 +43,8 @@ struct KnownTail {
 
 impl WriteBuffer {
     pub(super) fn new(file: Arc<BackingFile>, handle: HandleId, size: u64) -> Self {
-        Self {
-            file,
-            handle,
-            known: Mutex::new(KnownTail { size: Some(size), ..KnownTail::default() }),
-            may_buffer: false,
-        }
-    }
-
-    pub(super) fn set_may_buffer(&mut self, may_buffer: bool) {
-        self.may_buffer = may_buffer;
+        let known = Mutex::new(KnownTail { size: Some(size), ..KnownTail::default() });
+        Self { file, handle, known, may_buffer: false }
     }
 
     /// Writes what is buffered, and records a failure. Once that has failed, it always does.
@@ -68,14 +60,14 @@ impl WriteBuffer {
         let mut known = self.known.lock();
         if std::mem::take(&mut known.are_unsent) {
             if let Err(error) = self.file.write_at(&known.bytes, known.offset) {
-                self.file.errors().record_for_next_write(self.handle, errno_or_io(&error));
+                self.file.errors.record_for_next_write(self.handle, errno_or_io(&error));
                 *known = KnownTail { is_broken: true, ..KnownTail::default() };
             }
             let surplus = known.bytes.len().saturating_sub(KEPT);
             known.bytes.drain(..surplus);
             known.offset += surplus as u64;
         }
-        if known.is_broken { Err(self.file.errors().since(0).unwrap_or(Errno::IO).into()) } else { Ok(known) }
+        if known.is_broken { Err(self.file.errors.since(0).unwrap_or(Errno::IO).into()) } else { Ok(known) }
     }
 }
 
@@ -191,7 +183,7 @@ mod tests {
         let errors = Arc::<WriteErrors>::default();
         let [plain, stored] = [1, 2].map(|inode| {
             let file = File::shared(tempfile::tempfile().unwrap().into(), true);
-            Arc::new(BackingFile::new(file, errors.of_file((Identity { device: 0, inode }, 0), inode)))
+            Arc::new(BackingFile { file, errors: errors.of_file((Identity { device: 0, inode }, 0), inode) })
         });
         let mut buffer = WriteBuffer::new(Arc::clone(&stored), HandleId(1), 0);
         let mut random = fastrand::Rng::with_seed(1);
@@ -207,16 +199,13 @@ mod tests {
                 if random.bool() { end.saturating_sub(random.u64(..9000)) } else { random.u64(..3 << 20) };
             let len = [100, 9000, 300_000, 1_500_000][random.usize(..13) / 4];
             let len = random.usize(1..len);
+            let both = [&*plain as &dyn LowerFile, &buffer];
             match random.u8(..10) {
-                0 => [&*plain as &dyn LowerFile, &buffer]
-                    .iter()
-                    .for_each(|file| file.set_size(offset).unwrap()),
+                0 => both.iter().for_each(|file| file.set_size(offset).unwrap()),
                 1..4 => assert!(read(&buffer, offset, len) == read(&*plain, offset, len), "step {step}"),
                 _ => {
                     let data = vec![step as u8; len];
-                    [&*plain as &dyn LowerFile, &buffer]
-                        .iter()
-                        .for_each(|file| file.write_at(&data, offset).unwrap());
+                    both.iter().for_each(|file| file.write_at(&data, offset).unwrap());
                     end = offset + len as u64;
                 }
             }

@@ -7,24 +7,13 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::coherence::{Coherence, Prefill};
-use super::ids::{AccessMode, FileRef, HandleId, NodeId};
-use super::inodes::Invalidation;
-use super::open_file::{ContentChange, SharedFile};
-use super::superblock::Superblock;
-use super::write_errors::errno_or_io;
+use crate::tree::coherence::Prefill;
+use crate::tree::open_file::{ContentChange, SharedFile};
+use crate::tree::write_errors::errno_or_io;
+use crate::tree::{AccessMode, FileRef, HandleId, Invalidation, NodeId, Tree};
 use crate::{Layer, LowerFile, Region};
 
-pub(crate) struct Files<L: Layer> {
-    sb: Arc<Superblock<L>>,
-    coherence: Arc<dyn Coherence<L>>,
-}
-
-impl<L: Layer> Files<L> {
-    pub(super) fn new(sb: Arc<Superblock<L>>, coherence: Arc<dyn Coherence<L>>) -> Self {
-        Self { sb, coherence }
-    }
-
+impl<L: Layer> Tree<L> {
     pub(crate) fn new_handle(&self, access: AccessMode) -> HandleId {
         self.sb.errors.new_handle(access)
     }
@@ -44,7 +33,7 @@ impl<L: Layer> Files<L> {
         self.coherence.finish_open(&node, handle, status, prefill).inspect_err(|_| self.close(id, handle))
     }
 
-    /// As [`Coherence::created_exclusively`].
+    /// The program asked for `O_EXCL` when it created the file, which took this long.
     pub(crate) fn created_exclusively(&self, id: NodeId, took: Duration) {
         self.coherence.created_exclusively(id, took);
     }
@@ -52,29 +41,24 @@ impl<L: Layer> Files<L> {
     /// A process has closed one of its descriptors, and the kernel has sent what was written to mappings.
     pub(crate) fn flush(&self, id: NodeId, handle: HandleId, lock_owner: u64) -> Result<()> {
         let flushed = self.coherence.flush(id, handle, Some(lock_owner));
-        flushed.and(
-            self.sb.inodes.get(id).map_or(Ok(()), |node| self.sb.errors_of(&node).report_to_close(handle)),
-        )
+        let errors = self.sb.inodes.get(id).map(|node| self.sb.errors_of(&node));
+        flushed.and(errors.map_or(Ok(()), |errors| errors.report_to_close(handle)))
     }
 
     pub(crate) fn close(&self, id: NodeId, handle: impl Into<HandleId>) {
         let (Some(node), handle) = (self.sb.inodes.get(id), handle.into()) else { return };
-        if handle.is_writer() {
-            // The writer can no longer hear of a failure.
-            if let Err(error) = self.coherence.save_if_displaced(&node) {
-                self.sb.errors_of(&node).record(errno_or_io(&error));
-            }
-            let mut state = node.lock();
-            if state.opens.writers() <= 1 {
-                state.displacement.last_writer_closed();
-            }
+        // A writer can no longer hear of a failure.
+        if handle.is_writer()
+            && let Err(error) = self.coherence.save_if_displaced(&node)
+        {
+            self.sb.errors_of(&node).record(errno_or_io(&error));
         }
         self.coherence.closing(&node, handle);
-        self.sb.open_table.remove_handle(&node, handle);
+        self.sb.inodes.remove_handle(&node, handle);
     }
 
     pub(crate) fn has_writers(&self) -> bool {
-        !self.sb.open_table.open_for_writing().is_empty()
+        !self.sb.inodes.open_for_writing().is_empty()
     }
 
     /// The file on which programs' locks are taken, where the policy passes them down.
@@ -84,12 +68,8 @@ impl<L: Layer> Files<L> {
 
     pub(crate) fn read(&self, file: impl Into<FileRef>, buffer: &mut [u8], offset: u64) -> Result<usize> {
         let FileRef { node, handle } = file.into();
-        self.sb.inodes.get(node).ok_or(Errno::STALE)?.readable_file()?.read(
-            &self.sb.layer,
-            handle,
-            buffer,
-            offset,
-        )
+        let open = self.sb.inodes.get(node).ok_or(Errno::STALE)?.readable_file()?;
+        open.read(&self.sb.layer, handle, buffer, offset)
     }
 
     pub(crate) fn find_region(
@@ -111,9 +91,8 @@ impl<L: Layer> Files<L> {
         let open = node.open_file().ok_or(Errno::BADF)?;
         let synced = open.sync(&self.sb.layer, handle, data_only);
         let saved = self.coherence.save_if_displaced(&node);
-        synced
-            .and(saved)
-            .and(open.backing().errors().report_to_sync(handle.unwrap_or(AccessMode::Write.into())))
+        let reported = open.backing().errors.report_to_sync(handle.unwrap_or(AccessMode::Write.into()));
+        synced.and(saved).and(reported)
     }
 
     pub(crate) fn write(&self, file: impl Into<FileRef>, data: &[u8], offset: u64) -> Result<()> {
@@ -151,7 +130,7 @@ impl<L: Layer> Files<L> {
     }
 
     /// The same for a caller who has no handle.
-    pub(super) fn truncate(&self, id: NodeId, size: u64) -> Result<()> {
+    pub(crate) fn truncate(&self, id: NodeId, size: u64) -> Result<()> {
         let handle = AccessMode::Write.into();
         self.open(id, handle, None)?;
         let result = self.set_size((id, handle), size).and_then(|()| self.coherence.flush(id, handle, None));
@@ -188,7 +167,7 @@ impl<L: Layer> Files<L> {
         let _own_change = self.coherence.begin_change(&node, &open.fd())?;
         let result = open.change(&self.sb.layer, file.handle, change, call);
         // A conflict copy that was made while this change waited for the file does not have it.
-        node.lock().displacement.mark_modified();
+        node.lock().is_modified = true;
         // The kernel takes a change that failed as not done, but it may be half done.
         if result.as_ref().is_err_and(|error| errno_or_io(error) != Errno::NOTSUP) {
             self.sb.inodes.invalidate_data(&node);

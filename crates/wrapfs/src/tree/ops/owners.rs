@@ -16,10 +16,9 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Gid, getegid, geteuid, getgroups};
 
 use crate::Layer;
-use crate::tree::node::Node;
-use crate::tree::resolver::Resolver;
+use crate::tree::{Node, Tree};
 
-pub(super) struct OwnerMap {
+pub(crate) struct OwnerMap {
     user: u32,
     groups: Vec<u32>,
     /// Whether each further owner is probed when one of its entries is seen.
@@ -37,7 +36,7 @@ struct ProbeResults {
 }
 
 impl OwnerMap {
-    pub(super) fn new(root: impl AsFd, status: &Status) -> Result<Self> {
+    pub(crate) fn new(root: impl AsFd, status: &Status) -> Result<Self> {
         let root = root.as_fd();
         let user = geteuid().as_raw();
         let groups = getgroups()?.into_iter().chain([getegid()]).map(Gid::as_raw).collect();
@@ -91,29 +90,26 @@ impl OwnerMap {
             Err(_) => {}
         }
     }
+}
 
+impl<L: Layer> Tree<L> {
     /// The owner that programs see. `status` is the node's.
-    pub(super) fn shown<L: Layer>(
-        &self,
-        status: &Status,
-        resolver: &Resolver<L>,
-        node: &Arc<Node<L>>,
-    ) -> u32 {
-        if status.uid == self.user {
+    pub(super) fn shown_owner(&self, node: &Arc<Node<L>>, status: &Status) -> u32 {
+        let owners = &self.owners;
+        if status.uid == owners.user {
             return status.uid;
         }
-        if self.keeps_probing {
-            self.probe(status, || resolver.fd(node));
+        if owners.keeps_probing {
+            owners.probe(status, || self.sb.resolver.fd(node));
         }
-        if self.probed.lock().granted.contains(&status.uid) { self.user } else { status.uid }
+        if owners.probed.lock().granted.contains(&status.uid) { owners.user } else { status.uid }
     }
 
     /// Whether `uid` is shown in place of the node's stored owner, so that setting it must change nothing.
-    pub(super) fn stands_in<L: Layer>(&self, uid: u32, resolver: &Resolver<L>, node: &Arc<Node<L>>) -> bool {
-        uid == self.user
-            && !self.probed.lock().granted.is_empty()
-            && resolver
-                .status(node)
-                .is_ok_and(|now| now.uid != uid && self.shown(&now, resolver, node) == uid)
+    pub(super) fn stands_in_as_owner(&self, node: &Arc<Node<L>>, uid: u32) -> bool {
+        let stands_in = |now: Status| now.uid != uid && self.shown_owner(node, &now) == uid;
+        uid == self.owners.user
+            && !self.owners.probed.lock().granted.is_empty()
+            && self.sb.resolver.status(node).is_ok_and(stands_in)
     }
 }

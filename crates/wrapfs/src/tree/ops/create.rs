@@ -8,11 +8,7 @@ use std::sync::Arc;
 use lowerfs::{Status, entry};
 use rustix::fs::{FileType, OFlags};
 
-use super::Directories;
-use crate::tree::attributes::NodeAttrs;
-use crate::tree::dir_ref::DirRef;
-use crate::tree::ids::{HandleId, NodeId};
-use crate::tree::node::Node;
+use crate::tree::{DirRef, HandleId, Node, NodeAttrs, NodeId, Tree};
 use crate::{Layer, StoredName};
 
 #[derive(Clone, Copy)]
@@ -33,7 +29,7 @@ pub(crate) enum NewNode<'a> {
     },
 }
 
-impl<L: Layer> Directories<L> {
+impl<L: Layer> Tree<L> {
     /// Counts a lookup.
     pub(crate) fn make(&self, parent: NodeId, name: &OsStr, new: NewNode<'_>) -> Result<NodeAttrs> {
         let (dir, stored) = DirRef::locate(&self.sb, parent, name)?;
@@ -51,7 +47,7 @@ impl<L: Layer> Directories<L> {
                 }
             }?)
         })?;
-        dir.node().forget_cached_status();
+        dir.node.forget_cached_status();
         self.sb.inodes.table().unlinked((parent, &stored));
         let is_dir = matches!(new, NewNode::Dir { .. });
         let acquire = || self.acquire(&dir, &stored, Status::at(dir.as_fd(), &stored)?);
@@ -59,12 +55,10 @@ impl<L: Layer> Directories<L> {
             // A directory that the layer never furnished may be of no use.
             let _ = is_dir.then(|| self.remove_entry(&dir, &stored, FileType::Directory));
         })?;
-        if let Some(mut cache) = dir.node().dir_cache() {
-            cache.note_created(&status);
-        }
+        dir.note_created(&status);
         let status = if is_dir { self.furnish(&node) } else { Ok(status) };
         status
-            .and_then(|status| self.attributes.describe(&node, status))
+            .and_then(|status| self.describe(&node, status))
             .inspect_err(|_| self.undo(&dir, &stored, &node))
     }
 
@@ -78,16 +72,14 @@ impl<L: Layer> Directories<L> {
     ) -> Result<NodeAttrs> {
         let (dir, stored) = DirRef::locate(&self.sb, parent, name)?;
         let resolver = &self.sb.resolver;
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | resolver.atime_flag();
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | resolver.atime_flag;
         let fd = dir.creating(name, &stored, || {
             let fd = resolver.retry_on_emfile(|| entry::open(&dir, &stored, flags, mode))?;
             Ok(resolver.unreserved(fd).inspect_err(|_| _ = entry::unlink(&dir, &stored))?)
         })?;
         let status = Status::of(&fd)?;
-        self.attributes.note_created(&status);
-        if let Some(mut cache) = dir.node().dir_cache() {
-            cache.note_created(&status);
-        }
+        self.owners.note_created(&status);
+        dir.note_created(&status);
         self.sb.inodes.table().unlinked((parent, &stored));
         let node = self.acquire(&dir, &stored, status)?.0;
         self.open_created(&node, fd, status, handle.into()).inspect_err(|_| self.undo(&dir, &stored, &node))
@@ -97,7 +89,7 @@ impl<L: Layer> Directories<L> {
     pub(crate) fn create_unnamed(&self, parent: NodeId, mode: u32, handle: HandleId) -> Result<NodeAttrs> {
         let (inodes, resolver) = (&self.sb.inodes, &self.sb.resolver);
         let dir = resolver.fd(&inodes.live(parent)?)?;
-        let flags = OFlags::RDWR | OFlags::CLOEXEC | resolver.atime_flag();
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | resolver.atime_flag;
         let fd =
             resolver.unreserved(resolver.retry_on_emfile(|| entry::create_unnamed(&dir, flags, mode))?)?;
         let status = Status::of(&fd)?;
@@ -118,7 +110,7 @@ impl<L: Layer> Directories<L> {
         handle: HandleId,
     ) -> Result<NodeAttrs> {
         self.coherence.open_created(node, handle, fd);
-        self.attributes.describe(node, status).inspect_err(|_| self.files.close(node.id, handle))
+        self.describe(node, status).inspect_err(|_| self.close(node.id, handle))
     }
 
     /// The kernel holds the parent's inode lock until MKDIR is answered, so nobody looks inside yet.

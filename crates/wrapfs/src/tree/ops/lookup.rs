@@ -2,23 +2,23 @@
 
 use std::ffi::OsStr;
 use std::io::Result;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread;
 use std::time::Duration;
 
 use lowerfs::Status;
 use rustix::io::Errno;
 
-use super::Directories;
-use crate::tree::attributes::NodeAttrs;
-use crate::tree::dir_ref::DirRef;
-use crate::tree::ids::NodeId;
-use crate::tree::node::Node;
+use super::identify::identify;
+use crate::tree::{DirRef, Node, NodeAttrs, NodeId, Tree};
 use crate::{Layer, StoredName, sys};
 
 /// How often a lookup tries to find an inode's node. Once is enough unless the inode keeps changing.
 const ATTEMPTS: usize = 16;
 
-impl<L: Layer> Directories<L> {
+impl<L: Layer> Tree<L> {
     /// Counts a lookup, if the entry exists.
     pub(crate) fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Option<NodeAttrs>> {
         let (dir, stored) = DirRef::locate(&self.sb, parent, name)?;
@@ -28,6 +28,12 @@ impl<L: Layer> Directories<L> {
     /// How long the kernel may cache that a lookup in `dir` found nothing.
     pub(crate) fn negative_ttl(&self, dir: NodeId) -> Duration {
         self.coherence.negative_ttl(dir)
+    }
+
+    /// Must precede a reply of `ESTALE`. The kernel then follows the path again, but only once. So that attempt must see the
+    /// present entry, and the file that it finds must stay within reach wherever it is moved and deleted meanwhile.
+    pub(crate) fn expect_retry(&self) {
+        self.sb.inodes.note_stale_reply();
     }
 
     /// How many lookups of the node the kernel holds.
@@ -50,11 +56,11 @@ impl<L: Layer> Directories<L> {
     /// Counts a lookup, if the entry exists.
     pub(super) fn lookup_stored(&self, dir: &DirRef<'_, L>, name: &StoredName) -> Result<Option<NodeAttrs>> {
         let Some(status) = dir.status_of(name)? else {
-            self.sb.inodes.table().unlinked((dir.id(), name));
+            self.sb.inodes.table().unlinked((dir.node.id, name));
             return Ok(None);
         };
         let (node, status) = self.acquire(dir, name, status)?;
-        self.attributes.describe(&node, status).inspect_err(|_| self.forget(node.id, 1)).map(Some)
+        self.describe(&node, status).inspect_err(|_| self.forget(node.id, 1)).map(Some)
     }
 
     /// Counts a lookup of the inode that was just seen under `name`, and returns its node and latest status.
@@ -66,7 +72,7 @@ impl<L: Layer> Directories<L> {
     ) -> Result<(Arc<Node<L>>, Status)> {
         let inodes = &self.sb.inodes;
         for _ in 0..ATTEMPTS {
-            let Some(node) = self.coherence.identify(dir, name, &status)? else {
+            let Some(node) = identify(&self.sb, dir, name, &status)? else {
                 status = dir.status_of(name)?.ok_or(Errno::NOENT)?;
                 continue;
             };
@@ -75,7 +81,7 @@ impl<L: Layer> Directories<L> {
                 return Err(Errno::LOOP.into());
             }
             if node.is(&status) {
-                node.lock().links.add(dir.node(), name);
+                node.lock().links.add(&dir.node, name);
                 if let Some(status) = self.coherence.confirm_lookup(&node, status) {
                     return Ok((node, status));
                 }
@@ -104,13 +110,36 @@ impl<L: Layer> Directories<L> {
         if left == 0 {
             self.coherence.forgotten(&node);
             if let Some(fd) = node.lock().links.release_fd() {
-                self.reaper.close(fd);
+                // With the backlog full, this closes it at once.
+                let _ = self.reaper.0.try_send(fd);
             }
         }
         if has_shrunk {
-            self.coherence.shrink();
             sys::process::return_free_memory();
         }
         Some((node, left))
+    }
+}
+
+/// How many descriptors may wait.
+const BACKLOG: usize = 48;
+/// Closing in batches saves a wake-up for each.
+const BATCH_TIME: Duration = Duration::from_millis(1);
+
+/// Closes deleted files on a thread of its own. The last close is what frees a file, which costs the lower file system more
+/// than the unlink did, and no program is waiting for it.
+pub(crate) struct Reaper(SyncSender<Arc<OwnedFd>>);
+
+impl Reaper {
+    pub(crate) fn start() -> Result<Self> {
+        let (sender, waiting) = sync_channel(BACKLOG);
+        thread::Builder::new().name("wrapfs-reaper".into()).spawn(move || {
+            while let Ok(first) = waiting.recv() {
+                drop(first);
+                thread::sleep(BATCH_TIME);
+                waiting.try_iter().for_each(drop);
+            }
+        })?;
+        Ok(Self(sender))
     }
 }

@@ -12,9 +12,7 @@ use lowerfs::{Status, entry, is_one_inode};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::tree::dir_ref::DirRef;
-use crate::tree::node::Node;
-use crate::tree::superblock::Superblock;
+use crate::tree::{DirRef, Node, Superblock};
 use crate::{Layer, StoredName};
 
 /// What comparing an entry with the nodes that it might be has shown.
@@ -28,14 +26,14 @@ enum Comparison<L: Layer> {
     Outdated,
 }
 
-/// As [`Coherence::identify`](crate::tree::coherence::Coherence::identify).
+/// The node of the inode that was just seen under `name`, with a lookup counted. `None` asks for a second look.
 pub(super) fn identify<L: Layer>(
     sb: &Superblock<L>,
     dir: &DirRef<'_, L>,
     name: &StoredName,
     status: &Status,
 ) -> Result<Option<Arc<Node<L>>>> {
-    let key = (dir.id(), name);
+    let key = (dir.node.id, name);
     let mut table = sb.inodes.table();
     if !table.goes_by_name() {
         return Ok(Some(table.acquire(status)));

@@ -1,18 +1,15 @@
-//! Lists a directory, a reply at a time.
+//! Lists a directory, a reply at a time, and syncs it.
 
 use std::ffi::OsStr;
 use std::io::Result;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
-use lowerfs::{DirReader, Identity, RawEntry};
+use lowerfs::{DirReader, Identity, RawEntry, Widening, inode};
 use rustix::fs::FileType;
 
-use super::Directories;
 use crate::descriptors::is_reserved;
-use crate::tree::attributes::NodeAttrs;
-use crate::tree::dir_ref::DirRef;
-use crate::tree::ids::NodeId;
-use crate::tree::inodes::Invalidation;
+use crate::tree::{DirRef, Invalidation, Node, NodeAttrs, NodeId, Tree};
 use crate::{Layer, StoredName};
 
 /// One program's progress through a directory. The lower directory is opened only if the kernel has no cached listing.
@@ -43,7 +40,7 @@ pub(crate) struct ListedEntry<'a> {
     pub(crate) attrs: Option<NodeAttrs>,
 }
 
-impl<L: Layer> Directories<L> {
+impl<L: Layer> Tree<L> {
     /// Offers entries from `position` on until `take` refuses one. It goes on past hidden ones
     /// however many there are, since an empty reply would end the listing.
     pub(crate) fn list(
@@ -80,7 +77,7 @@ impl<L: Layer> Directories<L> {
             Ok(())
         })();
         if let Some(prefetcher) = prefetcher.filter(|_| position == 0 || !subdirs.is_empty()) {
-            prefetcher.note_first_listing(dir.fd(), subdirs);
+            prefetcher.note_first_listing(&dir.fd, subdirs);
         }
         // The next request then opens the directory again, at its offset.
         stream.reader.take_if(|reader| reader.fd().is_some_and(is_reserved));
@@ -94,12 +91,12 @@ impl<L: Layer> Directories<L> {
     /// The kernel checks a cached listing against the directory only once that is complete, and only for a program at its
     /// start. So a program that begins after a change could be served the rest from what another had read before it.
     pub(crate) fn take_outdated_listing(&self, id: NodeId) -> bool {
-        self.coherence.policy().trusts_kernel_cache
-            && self
-                .sb
-                .inodes
-                .live(id)
-                .is_ok_and(|node| node.dir().is_some_and(|dir| dir.take_change_since_listing()))
+        let take = |node: Arc<Node<L>>| node.dir().is_some_and(|dir| dir.take_change_since_listing());
+        self.policy().trusts_kernel_cache && self.sb.inodes.live(id).is_ok_and(take)
+    }
+
+    pub(crate) fn is_watched(&self, dir: NodeId) -> bool {
+        self.sb.inodes.get(dir).is_some_and(|node| node.is_watched())
     }
 
     /// Must follow a listing that had no OPENDIR. The kernel caches those, even where no watch would invalidate them.
@@ -107,6 +104,10 @@ impl<L: Layer> Directories<L> {
         if !self.is_watched(id) {
             self.sb.inodes.invalidate(Invalidation::Data(id));
         }
+    }
+
+    pub(crate) fn sync_dir(&self, dir: NodeId) -> Result<()> {
+        Ok(inode::sync_dir(self.sb.resolver.fd(&self.sb.inodes.live(dir)?)?, Widening::Always)?)
     }
 
     /// Returns whether to go on.
@@ -117,14 +118,9 @@ impl<L: Layer> Directories<L> {
         detail: ListingDetail,
         take: &mut dyn FnMut(&ListedEntry<'_>) -> bool,
     ) -> Result<bool> {
-        let inode = self.sb.inodes.number_of_identity(Identity { inode: raw.inode, ..dir.node().identity });
-        let bare = ListedEntry {
-            name: OsStr::from_bytes(&raw.name),
-            inode,
-            kind: raw.kind,
-            next: raw.next,
-            attrs: None,
-        };
+        let inode = self.sb.inodes.number_of_identity(Identity { inode: raw.inode, ..dir.node.identity });
+        let name = OsStr::from_bytes(&raw.name);
+        let bare = ListedEntry { name, inode, kind: raw.kind, next: raw.next, attrs: None };
         let Ok(stored) = StoredName::new(raw.name.as_slice()) else { return Ok(take(&bare)) };
         let Some(name) = &dir.clear_name(&stored)? else { return Ok(true) };
         if detail == ListingDetail::Names {
@@ -135,13 +131,8 @@ impl<L: Layer> Directories<L> {
         match self.lookup_stored(dir, &stored) {
             Ok(None) => Ok(true),
             Ok(Some(attrs)) => {
-                let fits = take(&ListedEntry {
-                    name,
-                    inode: attrs.inode,
-                    kind: attrs.status.kind,
-                    attrs: Some(attrs),
-                    ..bare
-                });
+                let (inode, kind) = (attrs.inode, attrs.status.kind);
+                let fits = take(&ListedEntry { name, inode, kind, attrs: Some(attrs), ..bare });
                 if !fits {
                     self.forget(attrs.id, 1);
                 }

@@ -10,12 +10,10 @@ use lowerfs::xattr::{XattrFlags, passes_through};
 use lowerfs::{Status, Widening, xattr};
 use rustix::io::Errno;
 
-use super::Attributes;
 use crate::Layer;
-use crate::tree::ids::NodeId;
-use crate::tree::node::Node;
+use crate::tree::{Node, NodeId, Tree};
 
-impl<L: Layer> Attributes<L> {
+impl<L: Layer> Tree<L> {
     pub(crate) fn get_xattr(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {
         let stored = match self.read_stored_xattr(&self.sb.inodes.live(id)?, &self.stored_xattr_name(name)?) {
             // The kernel reads ACLs to check access, and would refuse it on any other error.

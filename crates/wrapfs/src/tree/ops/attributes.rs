@@ -1,7 +1,4 @@
-//! The operations on modes, owners, sizes, times, link targets and xattrs.
-
-mod owners;
-mod xattr;
+//! The operations on modes, owners, sizes, times and link targets.
 
 use std::io::Result;
 use std::sync::Arc;
@@ -10,20 +7,15 @@ use std::time::Duration;
 use lowerfs::{Status, inode};
 use rustix::fs::{FileType, Timespec};
 
-use self::owners::OwnerMap;
-use super::coherence::Coherence;
-use super::files::Files;
-use super::ids::{HandleId, NodeId};
-use super::node::Node;
-use super::superblock::Superblock;
 use crate::Layer;
+use crate::tree::{HandleId, Node, NodeId, Tree};
 
 /// A node as programs see it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NodeAttrs {
     pub(crate) id: NodeId,
     pub(crate) inode: u64,
-    /// It has the clear size, and the [owner that is shown](owners).
+    /// It has the clear size, and the [owner that is shown](super::owners).
     pub(crate) status: Status,
     /// How long the kernel may cache a dentry that leads to the node.
     pub(crate) entry_ttl: Duration,
@@ -55,24 +47,8 @@ impl AttrChanges {
     }
 }
 
-pub(crate) struct Attributes<L: Layer> {
-    sb: Arc<Superblock<L>>,
-    coherence: Arc<dyn Coherence<L>>,
-    files: Arc<Files<L>>,
-    owners: OwnerMap,
-}
-
-impl<L: Layer> Attributes<L> {
-    pub(super) fn new(
-        sb: Arc<Superblock<L>>,
-        coherence: Arc<dyn Coherence<L>>,
-        files: Arc<Files<L>>,
-        root: &Status,
-    ) -> Result<Self> {
-        Ok(Self { owners: OwnerMap::new(sb.resolver.root_fd(), root)?, sb, coherence, files })
-    }
-
-    pub(crate) fn get(&self, id: NodeId) -> Result<NodeAttrs> {
+impl<L: Layer> Tree<L> {
+    pub(crate) fn getattr(&self, id: NodeId) -> Result<NodeAttrs> {
         let node = self.sb.inodes.live(id)?;
         let estimate = node.dir_cache().and_then(|cache| cache.estimated_status());
         if let Some(status) = estimate.filter(|_| node.tombstone().is_none()) {
@@ -92,17 +68,17 @@ impl<L: Layer> Attributes<L> {
         self.describe(&node, status)
     }
 
-    pub(crate) fn set(&self, id: NodeId, changes: &AttrChanges) -> Result<NodeAttrs> {
+    pub(crate) fn setattr(&self, id: NodeId, changes: &AttrChanges) -> Result<NodeAttrs> {
         match (changes.size, changes.handle) {
-            (Some(size), Some(handle)) => self.files.set_size((id, handle), size)?,
-            (Some(size), None) => self.files.truncate(id, size)?,
+            (Some(size), Some(handle)) => self.set_size((id, handle), size)?,
+            (Some(size), None) => self.truncate(id, size)?,
             (None, _) => {}
         }
         let node = self.sb.inodes.live(id)?;
         node.forget_cached_status();
         self.coherence.send_buffered(&node);
         let fd = self.sb.resolver.fd(&node)?;
-        let uid = changes.uid.filter(|&uid| !self.owners.stands_in(uid, &self.sb.resolver, &node));
+        let uid = changes.uid.filter(|&uid| !self.stands_in_as_owner(&node, uid));
         if uid.is_some() || changes.gid.is_some() {
             inode::set_owner(&fd, uid, changes.gid)?;
         }
@@ -125,13 +101,8 @@ impl<L: Layer> Attributes<L> {
     /// Gives the node's attributes a TTL of zero: a file's until its last close, and a directory's for good.
     pub(crate) fn make_volatile(&self, id: NodeId) {
         if let Ok(node) = self.sb.inodes.live(id) {
-            node.lock().set_volatile(true);
+            node.lock().is_volatile = true;
         }
-    }
-
-    /// Notes the status of a file that has just been created.
-    pub(super) fn note_created(&self, status: &Status) {
-        self.owners.note_created(status);
     }
 
     /// Turns the status of the node's lower inode into what programs see.
@@ -149,15 +120,15 @@ impl<L: Layer> Attributes<L> {
             }
             _ => {}
         }
-        status.uid = self.owners.shown(&status, &self.sb.resolver, node);
+        status.uid = self.shown_owner(node, &status);
         let state = node.lock();
         // A mapping may hold data that has not been written back. `tar --sparse` and others take a file
         // without blocks to be one hole, and would skip it.
-        if state.opens.has_writers() && status.size > 0 {
+        if state.has_writers() && status.size > 0 {
             status.blocks = status.blocks.max(1);
         }
         let entry_ttl = self.coherence.ttl(node, &state);
-        let attr_ttl = if state.is_volatile() { Duration::ZERO } else { entry_ttl };
+        let attr_ttl = if state.is_volatile { Duration::ZERO } else { entry_ttl };
         Ok(NodeAttrs { id: node.id, inode: self.sb.inodes.number_of(node), status, entry_ttl, attr_ttl })
     }
 }

@@ -1,0 +1,18 @@
+//! The operations of a [`Tree`](super::Tree), by what they work on. They keep no state of their own, except for the map
+//! of owners and the thread that closes deleted files.
+
+mod attributes;
+mod create;
+mod files;
+mod identify;
+mod lookup;
+mod owners;
+mod readdir;
+mod remove;
+mod xattr;
+
+pub(crate) use self::attributes::{AttrChanges, NodeAttrs};
+pub(crate) use self::create::NewNode;
+pub(super) use self::lookup::Reaper;
+pub(super) use self::owners::OwnerMap;
+pub(crate) use self::readdir::{DirStream, ListedEntry, ListingDetail};
