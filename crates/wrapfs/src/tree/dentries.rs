@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use rustix::fs::FileType;
 
-use super::{DirRef, Node, NodeId, Superblock};
+use super::{DirRef, Node, NodeId, ParentLink, Superblock};
 use crate::{Layer, StoredName};
 
 type Nodes<L> = Vec<Arc<Node<L>>>;
@@ -20,29 +20,35 @@ pub(crate) struct Dentry {
     pub(crate) may_be_in_use: bool,
 }
 
-/// The same, with its stored name.
-struct StoredDentry {
-    name: StoredName,
-    may_be_in_use: bool,
+impl Dentry {
+    fn new<L: Layer>(dir: &DirRef<'_, L>, stored: &StoredName, may_be_in_use: bool) -> Option<Self> {
+        Some(Self { parent: dir.node.id, name: dir.clear_name(stored).ok()??, may_be_in_use })
+    }
 }
 
 pub(super) fn of_node<L: Layer>(sb: &Superblock<L>, node: &Node<L>) -> Vec<Dentry> {
-    let stored = stored_dentries(node).into_iter();
-    stored.filter_map(|(parent, dentry)| dentry.decode(&DirRef::open(sb, parent).ok()?)).collect()
+    let links = Vec::from_iter(node.lock().links.iter());
+    let decode = |link: ParentLink<L>| {
+        Dentry::new(&DirRef::open(sb, link.parent?).ok()?, &link.name, may_be_in_use(node))
+    };
+    links.into_iter().filter_map(decode).collect()
 }
 
 /// The dentries of all nodes, stale ones too.
 pub(super) fn all<L: Layer>(sb: &Superblock<L>) -> Vec<Dentry> {
-    let mut by_dir = HashMap::<NodeId, Vec<StoredDentry>>::default();
-    for (parent, dentry) in sb.inodes.all().flat_map(|node| stored_dentries(&node)) {
-        by_dir.entry(parent.id).or_default().push(dentry);
+    let mut by_dir = HashMap::<_, Vec<_>>::default();
+    for node in sb.inodes.all() {
+        let in_use = may_be_in_use(&node);
+        for link in node.lock().links.iter() {
+            by_dir.entry(link.parent.map(|dir| dir.id)).or_default().push((link.name, in_use));
+        }
     }
     let mut dentries = Vec::new();
     for_each_dir(sb, |node| {
-        if let Some(stored) = by_dir.remove(&node.id)
+        if let Some(stored) = by_dir.remove(&Some(node.id))
             && let Ok(dir) = DirRef::open(sb, Arc::clone(node))
         {
-            dentries.extend(stored.iter().filter_map(|dentry| dentry.decode(&dir)));
+            dentries.extend(stored.iter().filter_map(|(name, in_use)| Dentry::new(&dir, name, *in_use)));
         }
     });
     dentries
@@ -110,21 +116,6 @@ fn arrange<L: Layer>(dirs: Nodes<L>) -> (Nodes<L>, HashMap<NodeId, Nodes<L>>) {
     (tops, subdirs)
 }
 
-/// Each comes with its directory.
-fn stored_dentries<L: Layer>(node: &Node<L>) -> Vec<(Arc<Node<L>>, StoredDentry)> {
-    let state = node.lock();
-    let may_be_in_use =
-        !matches!(node.kind, FileType::RegularFile | FileType::Symlink) || state.handles() > 0;
-    state
-        .links
-        .iter()
-        .filter_map(|link| Some((link.parent?, StoredDentry { name: link.name, may_be_in_use })))
-        .collect()
-}
-
-impl StoredDentry {
-    fn decode<L: Layer>(&self, dir: &DirRef<'_, L>) -> Option<Dentry> {
-        let name = dir.clear_name(&self.name).ok()??;
-        Some(Dentry { parent: dir.node.id, name, may_be_in_use: self.may_be_in_use })
-    }
+fn may_be_in_use<L: Layer>(node: &Node<L>) -> bool {
+    !matches!(node.kind, FileType::RegularFile | FileType::Symlink) || node.lock().handles() > 0
 }

@@ -1,4 +1,9 @@
-//! The numbers by which the kernel refers to nodes and to open files.
+//! The numbers by which the kernel refers to nodes and to open files, and the lower storage to its inodes.
+
+use std::io::Result;
+use std::os::fd::BorrowedFd;
+
+use lowerfs::storage;
 
 /// The kernel's `nodeid`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -6,6 +11,30 @@ pub(crate) struct NodeId(pub(crate) u64);
 
 impl NodeId {
     pub(crate) const ROOT: Self = Self(1);
+}
+
+/// How far the storage's inode numbers can be trusted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum InodeNumbers {
+    Unique,
+    /// Unique, and not given out again: FAT counts them up. So the birth time is not needed to tell inodes
+    /// apart, and would mislead. exFAT resets it on a directory that is renamed into, and on a replaced file.
+    Counted,
+    /// Two files can have the same.
+    Repeating,
+    /// Besides, an inode can get another once the kernel has forgotten it.
+    Unstable,
+}
+
+impl InodeNumbers {
+    pub(crate) fn of(lower: BorrowedFd<'_>, shared: bool) -> Result<Self> {
+        Ok(match shared {
+            _ if storage::is_fat(lower)? => Self::Counted,
+            false if !storage::is_remote(lower)? => Self::Unique,
+            _ if storage::is_fuse(lower)? => Self::Unstable,
+            _ => Self::Repeating,
+        })
+    }
 }
 
 /// Only this much of a program's open flags goes down. A layer reads in order to write, at offsets and

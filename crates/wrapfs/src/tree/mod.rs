@@ -50,14 +50,17 @@ pub(crate) use self::coherence::CoherencePolicy;
 pub use self::coherence::WatchCoverage;
 pub(crate) use self::dentries::Dentry;
 use self::dir_ref::DirRef;
-use self::ids::FileRef;
 pub(crate) use self::ids::{AccessMode, HandleId, NodeId};
+use self::ids::{FileRef, InodeNumbers};
+use self::inodes::Inodes;
 pub(crate) use self::inodes::Invalidation;
+use self::layer_slot::LayerSlot;
 use self::node::{Node, NodeState, ParentLink};
 use self::open_file::OpenFile;
 pub(crate) use self::open_file::{FileLock, LockRange};
 pub(crate) use self::ops::{AttrChanges, DirStream, ListedEntry, ListingDetail, NewNode, NodeAttrs};
 use self::ops::{OwnerMap, Reaper};
+use self::resolver::Resolver;
 use self::superblock::Superblock;
 pub use self::write_errors::LostWrites;
 #[cfg(feature = "internal")]
@@ -93,7 +96,11 @@ impl<L: Layer> Tree<L> {
         if root.kind != FileType::Directory {
             return Err(Errno::NOTDIR.into());
         }
-        let sb = Arc::new(Superblock::new(layer, lower, &root, options, Box::new(invalidate))?);
+        let numbers = InodeNumbers::of(lower.as_fd(), options.shared)?;
+        let inodes = Arc::new(Inodes::new(&root, numbers, Box::new(invalidate)));
+        let resolver = Resolver::new(Arc::clone(&inodes), lower, options)?;
+        let sb =
+            Arc::new(Superblock { layer: LayerSlot::new(layer), inodes, resolver, errors: Arc::default() });
         let coherence = coherence::start(&sb, options.shared)?;
         let owners = OwnerMap::new(&sb.resolver.root_fd, &root)?;
         Ok(Self { sb, coherence, owners, reaper: Reaper::start()? })

@@ -1,18 +1,16 @@
 //! What all parts of a tree build on.
 
 use std::io::Result;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use lowerfs::Status;
 use rustix::io::Errno;
 
-use super::inodes::{InodeNumbers, Inodes, Invalidator};
+use super::inodes::Inodes;
 use super::layer_slot::LayerSlot;
 use super::open_file::SharedFile;
 use super::resolver::Resolver;
 use super::write_errors::{FileErrors, WriteErrors};
-use super::{Node, NodeId, TreeOptions};
+use super::{Node, NodeId};
 use crate::Layer;
 
 /// It has no state of its own. Each of these owners keeps its invariants behind its methods.
@@ -24,23 +22,6 @@ pub(crate) struct Superblock<L: Layer> {
 }
 
 impl<L: Layer> Superblock<L> {
-    pub(super) fn new(
-        layer: Option<L>,
-        lower: OwnedFd,
-        root: &Status,
-        options: TreeOptions,
-        invalidator: Invalidator,
-    ) -> Result<Self> {
-        let inodes =
-            Arc::new(Inodes::new(root, InodeNumbers::of(lower.as_fd(), options.shared)?, invalidator));
-        Ok(Self {
-            layer: LayerSlot::new(layer),
-            resolver: Resolver::new(Arc::clone(&inodes), lower, options)?,
-            inodes,
-            errors: Arc::default(),
-        })
-    }
-
     /// The file of a node that is open in shared mode. A stale node counts too, since its handles still have locks to release.
     pub(super) fn shared_file(&self, id: NodeId) -> Result<Arc<SharedFile<L>>> {
         let open = self.inodes.get(id).and_then(|node| node.open_file());

@@ -46,8 +46,8 @@ pub(crate) struct WriteErrors {
 struct ErrorRecord {
     files: HashMap<FileKey, LatestError>,
     latest: Option<Errno>,
-    /// The sequence at the last [`WriteErrors::take_new_summary`].
-    summarized: u64,
+    /// Whether there has been an error since the last [`WriteErrors::take_new_summary`].
+    has_news: bool,
 }
 
 struct LatestError {
@@ -97,15 +97,12 @@ impl WriteErrors {
     }
 
     pub(super) fn take_new_summary(&self) -> Option<LostWrites> {
-        let mut record = self.record.lock();
-        let is_new =
-            std::mem::replace(&mut record.summarized, self.sequence.load(SeqCst)) < record.summarized;
-        drop(record);
+        let is_new = std::mem::take(&mut self.record.lock().has_news);
         self.summary().filter(|_| is_new)
     }
 
     fn advance(&self, record: &mut ErrorRecord, errno: Errno) -> u64 {
-        record.latest = Some(errno);
+        (record.latest, record.has_news) = (Some(errno), true);
         self.sequence.fetch_add(1, SeqCst) + 1
     }
 }

@@ -23,7 +23,7 @@ pub use self::coverage::{UnwatchedReason, WatchCoverage};
 use self::shared::Shared;
 use self::watched::{DirPrefetcher, Marks, OwnChange, Watched};
 use super::{DirRef, HandleId, Node, NodeId, NodeState, Superblock};
-use crate::{Layer, StoredName};
+use crate::Layer;
 
 /// The TTL of whatever can change without notice.
 const SHORT_TTL: Duration = Duration::from_secs(1);
@@ -40,6 +40,8 @@ pub(crate) struct CoherencePolicy {
     pub(crate) buffers_writes: bool,
     /// Whether the kernel must send programs' locks, and not keep them itself.
     pub(crate) passes_locks_down: bool,
+    /// Whether a descriptor keeps a deleted file within reach. Network storage would keep it under a hidden name.
+    pub(super) holds_unlinked_files: bool,
     /// Whether any request may wait for a server.
     pub(crate) waits_for_network: bool,
 }
@@ -79,23 +81,10 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
         None
     }
 
-    /// A descriptor that keeps the node's inode within reach once it has lost this name. Deleting must work without one.
-    fn hold_for_unlink(&self, dir: &DirRef<'_, L>, name: &StoredName, node: &Node<L>)
-    -> Option<Arc<OwnedFd>>;
+    /// Adds a handle to a regular file. At the node's first opening, a small file may be handed to `prefill` whole.
+    fn open(&self, node: &Arc<Node<L>>, handle: HandleId, prefill: Option<Prefill<'_>>) -> Result<()>;
 
-    /// Adds a handle to a regular file. Returns the file's status if that took a new lower descriptor.
-    fn add_handle(&self, node: &Arc<Node<L>>, handle: HandleId) -> Result<Option<Status>>;
-
-    /// Must follow [`add_handle`](Self::add_handle), with what that returned. After an error the handle must be closed.
-    fn finish_open(
-        &self,
-        node: &Arc<Node<L>>,
-        handle: HandleId,
-        status: Option<Status>,
-        prefill: Option<Prefill<'_>>,
-    ) -> Result<()>;
-
-    /// Both of those steps for an empty file that has just been created, and that `fd` has open for writing.
+    /// The same for an empty file that has just been created, and that `fd` has open for writing.
     fn open_created(&self, node: &Arc<Node<L>>, handle: HandleId, fd: OwnedFd);
 
     /// The program asked for `O_EXCL` too, and creating the file took this long.
@@ -112,11 +101,6 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
     /// may have been buffered.
     fn send_buffered(&self, node: &Node<L>) -> Option<Arc<OwnedFd>> {
         None
-    }
-
-    /// Lets other machines see what was written through the handle, and releases the record locks of `lock_owner`.
-    fn flush(&self, file: NodeId, handle: HandleId, lock_owner: Option<u64>) -> Result<()> {
-        Ok(())
     }
 
     /// The handle is about to be removed from the node.

@@ -12,9 +12,9 @@ use lowerfs::{Identity, Status};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::{Errno, Result};
 
+pub(super) use self::table::inode_number;
 use self::table::{FIRST_ALIAS, FIRST_SYNTHETIC, InodeTable};
-pub(super) use self::table::{InodeNumbers, inode_number};
-use super::node::UnstablePart;
+use super::ids::InodeNumbers;
 use super::{HandleId, Node, NodeId, NodeState, OpenFile};
 use crate::Layer;
 
@@ -28,9 +28,6 @@ pub(crate) enum Invalidation {
     Dentry(NodeId, OsString),
 }
 
-/// Queues an invalidation. It does not wait, so it may be called under any lock.
-pub(super) type Invalidator = Box<dyn Fn(Invalidation) + Send + Sync>;
-
 pub(crate) struct Inodes<L: Layer> {
     pub(super) root: Arc<Node<L>>,
     /// A leaf lock.
@@ -39,12 +36,17 @@ pub(crate) struct Inodes<L: Layer> {
     written: Mutex<HashSet<NodeId>>,
     /// When a request was last answered with `ESTALE`. A leaf lock.
     last_stale_reply: Mutex<Option<Instant>>,
-    invalidator: Invalidator,
+    /// Queues an invalidation. It does not wait, so it may be called under any lock.
+    invalidator: Box<dyn Fn(Invalidation) + Send + Sync>,
 }
 
 impl<L: Layer> Inodes<L> {
-    pub(super) fn new(root: &Status, numbers: InodeNumbers, invalidator: Invalidator) -> Self {
-        let root = Arc::new(Node::new(NodeId::ROOT, root, UnstablePart::Nothing));
+    pub(super) fn new(
+        root: &Status,
+        numbers: InodeNumbers,
+        invalidator: Box<dyn Fn(Invalidation) + Send + Sync>,
+    ) -> Self {
+        let root = Arc::new(Node::new(NodeId::ROOT, root, InodeNumbers::Unique));
         let table = Mutex::new(InodeTable::new(Arc::clone(&root), numbers));
         Self { root, table, written: Mutex::default(), last_stale_reply: Mutex::default(), invalidator }
     }

@@ -1,34 +1,19 @@
 //! The inode table: gives out node IDs, counts lookups, and finds the node of a lower inode.
 
-use std::io::Result;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use lowerfs::{Identity, Status, storage};
+use lowerfs::{Identity, Status};
 
 use super::name_index::{NameIndex, NameKey};
 use crate::Layer;
-use crate::tree::node::UnstablePart;
+use crate::tree::ids::InodeNumbers;
 use crate::tree::{Node, NodeId};
 
 /// Where the IDs that are not inode numbers begin.
 pub(super) const FIRST_ALIAS: u64 = 1 << 63;
 /// Where the IDs begin that programs see as inode numbers, because the storage's own would mislead them.
 pub(super) const FIRST_SYNTHETIC: u64 = 3 << 62;
-
-/// How far the storage's inode numbers can be trusted.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum InodeNumbers {
-    Unique,
-    /// Unique, and not given out again: FAT counts them up. So the birth time is not needed to tell inodes
-    /// apart, and would mislead. exFAT resets it on a directory that is renamed into, and on a replaced file.
-    Counted,
-    /// Two files can have the same.
-    Repeating,
-    /// Besides, an inode can get another once the kernel has forgotten it.
-    Unstable,
-}
 
 /// One node for each lower inode, so hard links share one cache in the kernel.
 ///
@@ -59,17 +44,6 @@ pub(crate) fn inode_number(identity: Identity, root_device: u64) -> u64 {
     }
     const PRIME: u64 = 32_749;
     identity.inode ^ ((identity.device % PRIME + 1) << 48)
-}
-
-impl InodeNumbers {
-    pub(crate) fn of(lower: BorrowedFd<'_>, shared: bool) -> Result<Self> {
-        Ok(match shared {
-            _ if storage::is_fat(lower)? => Self::Counted,
-            false if !storage::is_remote(lower)? => Self::Unique,
-            _ if storage::is_fuse(lower)? => Self::Unstable,
-            _ => Self::Repeating,
-        })
-    }
 }
 
 impl<L: Layer> InodeTable<L> {
@@ -175,11 +149,9 @@ impl<L: Layer> InodeTable<L> {
         if self.goes_by_name() {
             return self.add(status, false);
         }
-        let node = self.find(status.identity).unwrap_or_else(|| {
-            let is_counted = self.numbers == InodeNumbers::Counted;
-            let unstable = if is_counted { UnstablePart::BirthTime } else { UnstablePart::Nothing };
-            Arc::new(Node::new(self.new_id(status.identity), status, unstable))
-        });
+        let found = self.find(status.identity);
+        let node =
+            found.unwrap_or_else(|| Arc::new(Node::new(self.new_id(status.identity), status, self.numbers)));
         self.nodes.entry(node.id).or_insert_with(|| (Arc::clone(&node), 0)).1 += 1;
         node
     }
@@ -235,10 +207,7 @@ impl<L: Layer> InodeTable<L> {
         } else {
             natural
         };
-        // A file is simply looked up again, but a program that works in a directory has no path to retry.
-        let outlasts_number = self.numbers == InodeNumbers::Unstable && status.kind.is_dir();
-        let unstable = if outlasts_number { UnstablePart::Number } else { UnstablePart::Nothing };
-        let node = Arc::new(Node::new(id, status, unstable));
+        let node = Arc::new(Node::new(id, status, self.numbers));
         self.nodes.insert(id, (Arc::clone(&node), 1));
         self.names.add_node(id, status.identity);
         node

@@ -14,6 +14,7 @@ use rustix::io::{Errno, Result};
 pub(super) use self::dir::{DirCache, DirState};
 pub(super) use self::links::ParentLink;
 pub(super) use self::state::{ConflictCopy, NodeState};
+use super::ids::InodeNumbers;
 use super::{NodeId, OpenFile};
 use crate::Layer;
 
@@ -23,7 +24,7 @@ pub(crate) struct Node<L: Layer> {
     pub(super) identity: Identity,
     pub(super) kind: FileType,
     pub(super) birth: u64,
-    unstable: UnstablePart,
+    numbers: InodeNumbers,
     dir: Option<Box<DirState<L>>>,
     /// Every opening must end by passing this, so that it waits for the first. First in the lock order.
     pub(super) first_open: Once,
@@ -33,22 +34,14 @@ pub(crate) struct Node<L: Layer> {
     state: Mutex<NodeState<L>>,
 }
 
-/// What the storage may change about an inode that stays the same one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum UnstablePart {
-    Nothing,
-    BirthTime,
-    Number,
-}
-
 impl<L: Layer> Node<L> {
-    pub(super) fn new(id: NodeId, status: &Status, unstable: UnstablePart) -> Self {
+    pub(super) fn new(id: NodeId, status: &Status, numbers: InodeNumbers) -> Self {
         Self {
             id,
             identity: status.identity,
             kind: status.kind,
             birth: status.birth,
-            unstable,
+            numbers,
             dir: status.kind.is_dir().then(|| Box::new(DirState::new())),
             first_open: Once::new(),
             smb_open: Mutex::default(),
@@ -58,9 +51,11 @@ impl<L: Layer> Node<L> {
 
     /// Whether `status` is this inode's, and not that of a later one with its number.
     pub(super) fn is(&self, status: &Status) -> bool {
+        // A renumbered file is simply looked up again, but a program that works in a directory has no path to retry.
+        let outlasts_number = self.numbers == InodeNumbers::Unstable && self.kind.is_dir();
         (self.identity.device, self.kind) == (status.identity.device, status.kind)
-            && (self.unstable == UnstablePart::BirthTime || self.birth == status.birth)
-            && (self.unstable == UnstablePart::Number || self.identity.inode == status.identity.inode)
+            && (self.numbers == InodeNumbers::Counted || self.birth == status.birth)
+            && (outlasts_number || self.identity.inode == status.identity.inode)
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, NodeState<L>> {

@@ -3,13 +3,13 @@
 mod backing;
 mod shadow;
 mod shared;
-mod watched;
 
 use std::io::Result;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
 pub(super) use self::backing::BackingFile;
@@ -18,9 +18,8 @@ pub(super) use self::shadow::{Gaps, Shadow};
 pub use self::shared::LEASE_BYTE;
 pub(crate) use self::shared::{FileLock, LockRange};
 pub(super) use self::shared::{SharedContext, SharedFile};
-pub(super) use self::watched::WatchedFile;
-use super::HandleId;
 use super::layer_slot::{LayerSlot, catch_layer_panic};
+use super::{AccessMode, HandleId};
 use crate::layer::read_fully;
 use crate::{Layer, LowerFile};
 
@@ -31,6 +30,16 @@ pub(crate) enum OpenFile<L: Layer> {
     /// Each handle has a descriptor of its own, and writes are made under a lease. The newest descriptor is here too, and
     /// serves only to reach the inode.
     Shared(Arc<SharedFile<L>>, Arc<BackingFile>),
+}
+
+pub(crate) struct WatchedFile<L: Layer> {
+    pub(crate) backing: BackingFile,
+    /// That of `backing`.
+    pub(crate) access: AccessMode,
+    /// Each call into the layer holds this, for writing if it must have the file to itself. Second in the lock order.
+    pub(crate) layer_state: Arc<RwLock<L::File>>,
+    /// There is one while the file has writers. It changes with the file, under `layer_state`. A leaf lock.
+    pub(crate) shadow: Mutex<Option<Shadow>>,
 }
 
 /// What a call does to a file's contents.
@@ -105,7 +114,18 @@ impl<L: Layer> OpenFile<L> {
         call: impl FnOnce(&L, &L::File, &dyn LowerFile) -> Result<()>,
     ) -> Result<()> {
         self.with_layer(slot, |layer| match self {
-            Self::Watched(file) => file.change(layer, change, |state, below| call(layer, state, below)),
+            Self::Watched(file) => {
+                let apply = |state: &L::File| {
+                    let result = call(layer, state, &file.backing);
+                    file.update_shadow(layer, Some(change).filter(|_| result.is_ok()));
+                    result
+                };
+                if matches!(change, ContentChange::Exclusive) || !layer.writes_in_parallel() {
+                    apply(&file.layer_state.write())
+                } else {
+                    apply(&file.layer_state.read())
+                }
+            }
             Self::Shared(file, _) => file.change(handle, |state, below| call(layer, state, below)),
         })
     }
@@ -140,5 +160,20 @@ impl<L: Layer> OpenFile<L> {
     /// A panic may leave the layer's state half changed, or a lock in it poisoned.
     fn with_layer<T>(&self, slot: &LayerSlot<L>, call: impl FnOnce(&L) -> Result<T>) -> Result<T> {
         catch_layer_panic(|| call(&*slot.get()?), || self.forget_layer_state())
+    }
+}
+
+impl<L: Layer> WatchedFile<L> {
+    /// `done` is `None` for a change that failed.
+    fn update_shadow(&self, layer: &L, done: Option<ContentChange<'_>>) {
+        let is_unknown = matches!(done, None | Some(ContentChange::Exclusive));
+        let size = is_unknown.then(|| self.backing.size().ok()).flatten().map(|size| layer.clear_size(size));
+        let Some(shadow) = &mut *self.shadow.lock() else { return };
+        match done {
+            Some(ContentChange::Write(data, offset)) => shadow.write(data, offset),
+            Some(ContentChange::Resize(size)) => shadow.set_size(size),
+            Some(ContentChange::Punch(range)) => shadow.erase(range.clone()),
+            Some(ContentChange::Exclusive) | None => size.into_iter().for_each(|size| shadow.set_size(size)),
+        }
     }
 }

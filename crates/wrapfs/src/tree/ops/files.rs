@@ -29,8 +29,7 @@ impl<L: Layer> Tree<L> {
         if !node.kind.is_file() {
             return Err(if node.kind.is_dir() { Errno::ISDIR } else { Errno::INVAL }.into());
         }
-        let status = self.coherence.add_handle(&node, handle)?;
-        self.coherence.finish_open(&node, handle, status, prefill).inspect_err(|_| self.close(id, handle))
+        self.coherence.open(&node, handle, prefill)
     }
 
     /// The program asked for `O_EXCL` when it created the file, which took this long.
@@ -40,9 +39,9 @@ impl<L: Layer> Tree<L> {
 
     /// A process has closed one of its descriptors, and the kernel has sent what was written to mappings.
     pub(crate) fn flush(&self, id: NodeId, handle: HandleId, lock_owner: u64) -> Result<()> {
-        let flushed = self.coherence.flush(id, handle, Some(lock_owner));
-        let errors = self.sb.inodes.get(id).map(|node| self.sb.errors_of(&node));
-        flushed.and(errors.map_or(Ok(()), |errors| errors.report_to_close(handle)))
+        let Some(open) = self.sb.inodes.get(id).and_then(|node| node.open_file()) else { return Ok(()) };
+        let flushed = open.as_shared().map_or(Ok(()), |file| file.flush(handle, lock_owner));
+        flushed.and(open.backing().errors.report_to_close(handle))
     }
 
     pub(crate) fn close(&self, id: NodeId, handle: impl Into<HandleId>) {
@@ -129,11 +128,11 @@ impl<L: Layer> Tree<L> {
         })
     }
 
-    /// The same for a caller who has no handle.
+    /// The same for a caller who has no handle. Closing publishes the change to other machines.
     pub(crate) fn truncate(&self, id: NodeId, size: u64) -> Result<()> {
         let handle = AccessMode::Write.into();
         self.open(id, handle, None)?;
-        let result = self.set_size((id, handle), size).and_then(|()| self.coherence.flush(id, handle, None));
+        let result = self.set_size((id, handle), size);
         self.close(id, handle);
         result
     }

@@ -15,18 +15,8 @@ use rustix::io::Errno;
 use crate::tree::{DirRef, Node, Superblock};
 use crate::{Layer, StoredName};
 
-/// What comparing an entry with the nodes that it might be has shown.
-enum Comparison<L: Layer> {
-    Same(Arc<Node<L>>),
-    Different {
-        /// Whether another file that exists has its number.
-        is_number_taken: bool,
-    },
-    /// The name has gone to another inode meanwhile.
-    Outdated,
-}
-
-/// The node of the inode that was just seen under `name`, with a lookup counted. `None` asks for a second look.
+/// The node of the inode that was just seen under `name`, with a lookup counted. `None` asks for a second look,
+/// since the name or the node has gone meanwhile.
 pub(super) fn identify<L: Layer>(
     sb: &Superblock<L>,
     dir: &DirRef<'_, L>,
@@ -39,7 +29,7 @@ pub(super) fn identify<L: Layer>(
         return Ok(Some(table.acquire(status)));
     }
     let mut compared: Vec<Arc<Node<L>>> = Vec::new();
-    let mut is_number_taken = false;
+    let mut needs_own_number = false;
     loop {
         if let Some(node) = table.find_at(key, status).filter(|node| node.is(status)) {
             return Ok(table.acquire_again(&node).then_some(node));
@@ -47,53 +37,34 @@ pub(super) fn identify<L: Layer>(
         // Another thread may have just made the node for another of its hard links, so this is asked in each round.
         let mut candidates = table.candidates(key, status);
         candidates.retain(|node| !compared.iter().any(|other| Arc::ptr_eq(node, other)));
-        // Programs know hard links by their common number, so that is never replaced.
-        let needs_own_number = is_number_taken && !has_other_names(status);
         if candidates.is_empty() || needs_own_number {
             return Ok(Some(table.acquire_new(key, status, needs_own_number)));
         }
         drop(table);
-        let comparison = compare(sb, dir, name, status, &candidates)?;
-        table = sb.inodes.table();
-        match comparison {
-            Comparison::Same(node) => return Ok(table.acquire_as(key, status, &node).then_some(node)),
-            Comparison::Different { is_number_taken: is_taken } => is_number_taken |= is_taken,
-            Comparison::Outdated => return Ok(None),
+
+        let entry = match sb.resolver.retry_on_emfile(|| entry::open(dir, name, OFlags::PATH, 0)) {
+            Err(Errno::NOENT) => return Ok(None),
+            opened => opened?,
+        };
+        if Status::of(&entry)?.identity != status.identity {
+            return Ok(None);
         }
+        for node in &candidates {
+            // A node that cannot be reached has been renamed or deleted from outside.
+            let Ok(fd) = sb.resolver.fd(node) else { continue };
+            // In doubt they count as two files, which is no worse than two machines with one file.
+            if node.is(status) && is_one_inode(fd.as_fd(), entry.as_fd()) == Some(true) {
+                return Ok(sb.inodes.table().acquire_as(key, status, node).then(|| Arc::clone(node)));
+            }
+            // Programs know hard links by their common number, so that is never replaced.
+            if node.identity == status.identity && (status.kind.is_dir() || status.links <= 1) {
+                needs_own_number = true;
+                break;
+            }
+        }
+        // Closing it can take a round trip, which must not happen under the table's lock.
+        drop(entry);
         compared.extend(candidates);
+        table = sb.inodes.table();
     }
-}
-
-fn compare<L: Layer>(
-    sb: &Superblock<L>,
-    dir: &DirRef<'_, L>,
-    name: &StoredName,
-    status: &Status,
-    candidates: &[Arc<Node<L>>],
-) -> Result<Comparison<L>> {
-    let entry = match sb.resolver.retry_on_emfile(|| entry::open(dir, name, OFlags::PATH, 0)) {
-        Err(Errno::NOENT) => return Ok(Comparison::Outdated),
-        opened => opened?,
-    };
-    if Status::of(&entry)?.identity != status.identity {
-        return Ok(Comparison::Outdated);
-    }
-    let mut is_number_taken = false;
-    for node in candidates {
-        // A node that cannot be reached has been renamed or deleted from outside.
-        let Ok(fd) = sb.resolver.fd(node) else { continue };
-        // In doubt they count as two files, which is no worse than two machines with one file.
-        if node.is(status) && is_one_inode(fd.as_fd(), entry.as_fd()) == Some(true) {
-            return Ok(Comparison::Same(Arc::clone(node)));
-        }
-        is_number_taken |= node.identity == status.identity;
-        if is_number_taken && !has_other_names(status) {
-            break;
-        }
-    }
-    Ok(Comparison::Different { is_number_taken })
-}
-
-fn has_other_names(status: &Status) -> bool {
-    !status.kind.is_dir() && status.links > 1
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use lowerfs::entry::RenameFlags;
 use lowerfs::{Status, Widening, entry, side_file};
 use parking_lot::MutexGuard;
-use rustix::fs::FileType;
+use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use crate::tree::{DirRef, Node, NodeId, NodeState, Tree};
@@ -79,7 +79,7 @@ impl<L: Layer> Tree<L> {
         kind: FileType,
     ) -> Result<()> {
         let removed = self.entry_node(dir, stored)?;
-        let held = removed.as_ref().and_then(|it| self.coherence.hold_for_unlink(dir, stored, &it.node));
+        let held = removed.as_ref().and_then(|it| self.hold_for_unlink(dir, stored, &it.node));
         let state = removed.as_ref().map(|it| it.node.lock());
         if kind.is_dir() { entry::rmdir(dir, stored) } else { entry::unlink(dir, stored) }?;
         self.sb.inodes.table().unlinked((dir.node.id, stored));
@@ -125,10 +125,8 @@ impl<L: Layer> Tree<L> {
         let is_exchange = flags.contains(RenameFlags::EXCHANGE);
         let moved = self.entry_node(old_dir, old)?;
         let replaced = self.entry_node(new_dir, new)?;
-        let held = replaced
-            .as_ref()
-            .filter(|_| !is_exchange)
-            .and_then(|it| self.coherence.hold_for_unlink(new_dir, new, &it.node));
+        let deleted = replaced.as_ref().filter(|_| !is_exchange);
+        let held = deleted.and_then(|it| self.hold_for_unlink(new_dir, new, &it.node));
         let rename = || entry::rename((old_dir, old), (new_dir, new), flags);
         if let (Some(moved), Some(replaced)) = (&moved, &replaced)
             && Arc::ptr_eq(&moved.node, &replaced.node)
@@ -163,6 +161,20 @@ impl<L: Layer> Tree<L> {
         let node = self.sb.inodes.table().find_at((dir.node.id, stored), &status);
         let last = (status.kind.is_dir() || status.links <= 1).then_some(status);
         Ok(node.map(|node| EntryNode { node, last }))
+    }
+
+    /// A descriptor that keeps the node's inode within reach once it has lost this name. Deleting must work without one.
+    fn hold_for_unlink(
+        &self,
+        dir: &DirRef<'_, L>,
+        name: &StoredName,
+        node: &Node<L>,
+    ) -> Option<Arc<OwnedFd>> {
+        match self.policy().holds_unlinked_files.then(|| node.open_file())? {
+            // A second descriptor would halve the number of temporary files that can be open.
+            Some(open) => Some(open.fd()),
+            None => entry::open(dir, name, OFlags::PATH, 0).ok().map(Arc::new),
+        }
     }
 
     fn note_unlinked(

@@ -17,7 +17,7 @@ use self::closed::ClosedFiles;
 use super::coverage::{UnwatchedReason, WatchCoverage};
 use super::{Coherence, CoherencePolicy, OwnChange, Prefill, SHORT_TTL};
 use crate::tree::displaced::{DisplacedFiles, VisibleDirs, modified_file};
-use crate::tree::open_file::{BackingFile, LockRange, SharedContext, SharedFile};
+use crate::tree::open_file::{BackingFile, SharedContext, SharedFile};
 use crate::tree::{AccessMode, DirRef, HandleId, Node, NodeId, NodeState, OpenFile, Superblock};
 use crate::{Layer, StoredName};
 
@@ -74,6 +74,7 @@ impl<L: Layer> Shared<L> {
             file.add_handle(handle, Arc::clone(&backing), access, size);
             Some(Arc::new(OpenFile::Shared(file, backing)))
         });
+        node.first_open.call_once_force(|_| ());
     }
 }
 
@@ -84,6 +85,7 @@ impl<L: Layer> Coherence<L> for Shared<L> {
             trusts_kernel_cache: false,
             buffers_writes: true,
             passes_locks_down: true,
+            holds_unlinked_files: false,
             waits_for_network: true,
         }
     }
@@ -128,12 +130,7 @@ impl<L: Layer> Coherence<L> for Shared<L> {
         Ok(reader)
     }
 
-    /// Network storage would keep a deleted file that is open under a hidden name.
-    fn hold_for_unlink(&self, _: &DirRef<'_, L>, _: &StoredName, _: &Node<L>) -> Option<Arc<OwnedFd>> {
-        None
-    }
-
-    fn add_handle(&self, node: &Arc<Node<L>>, handle: HandleId) -> Result<Option<Status>> {
+    fn open(&self, node: &Arc<Node<L>>, handle: HandleId, _: Option<Prefill<'_>>) -> Result<()> {
         let (fd, status) = self.open_lower(node, handle.access())?;
         let fd = self.sb.resolver.unreserved(fd)?;
         // GlusterFS keeps a file's pages for as long as its size stays.
@@ -142,26 +139,14 @@ impl<L: Layer> Coherence<L> for Shared<L> {
         if !(is_same && stamp.is_settled() && node.first_open.state().done()) {
             remote::drop_pages(fd.as_fd());
         }
-        self.attach(node, handle, fd, handle.access(), status.size);
-        Ok(Some(status))
-    }
-
-    fn finish_open(
-        &self,
-        node: &Arc<Node<L>>,
-        _: HandleId,
-        _: Option<Status>,
-        _: Option<Prefill<'_>>,
-    ) -> Result<()> {
         node.check_not_stale()?;
-        node.first_open.call_once_force(|_| ());
+        self.attach(node, handle, fd, handle.access(), status.size);
         Ok(())
     }
 
     fn open_created(&self, node: &Arc<Node<L>>, handle: HandleId, fd: OwnedFd) {
         self.opened_lower(fd.as_fd());
         self.attach(node, handle, fd, AccessMode::Write, 0);
-        node.first_open.call_once_force(|_| ());
     }
 
     fn created_exclusively(&self, file: NodeId, took: Duration) {
@@ -183,14 +168,6 @@ impl<L: Layer> Coherence<L> for Shared<L> {
         drop(state);
         open.as_shared()?.send_buffered();
         Some(open.fd())
-    }
-
-    fn flush(&self, file: NodeId, handle: HandleId, lock_owner: Option<u64>) -> Result<()> {
-        let file = self.sb.shared_file(file)?;
-        let published = file.publish(handle);
-        // `close` does not report a failure to unlock.
-        let _ = lock_owner.map(|owner| file.unlock(owner, LockRange::of_records(0..=i64::MAX as u64)));
-        published
     }
 
     fn closing(&self, node: &Arc<Node<L>>, handle: HandleId) {

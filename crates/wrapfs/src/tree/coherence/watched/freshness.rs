@@ -108,6 +108,14 @@ impl<L: Layer> Watched<L> {
         self.check_stamp(node, status)
     }
 
+    /// The same for a regular file whose new handle has been added.
+    pub(super) fn check_stamp_at_open(&self, node: &Arc<Node<L>>, status: &Status) -> Result<()> {
+        self.check_stamp_after_events(node, status, 1)?;
+        let mut state = node.lock();
+        state.freshness.start_hash = hash_start(&state);
+        if state.set_aside.is_some() { Err(Errno::STALE) } else { Ok(()) }
+    }
+
     /// Lets an open file live on with an mtime that was set from outside, as sync tools do to a file that they find equal.
     pub(super) fn accept_touch(&self, node: &Node<L>) {
         let mut state = node.lock();
@@ -181,7 +189,7 @@ fn is_in_watched_dir<L: Layer>(state: &NodeState<L>) -> bool {
 }
 
 /// A hash of the first stored bytes of a file that is open in a directory that is not watched.
-pub(super) fn hash_start<L: Layer>(state: &NodeState<L>) -> Option<NonZeroU32> {
+fn hash_start<L: Layer>(state: &NodeState<L>) -> Option<NonZeroU32> {
     let open = state.open_file().filter(|_| !is_in_watched_dir(state))?;
     let mut bytes = [0; 4096];
     let len = open.backing().file.read_once(&mut bytes, 0).ok()?;

@@ -13,9 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use lowerfs::{DirReader, Status, Widening, entry};
-use rustix::fs::OFlags;
-use rustix::io::Errno;
+use lowerfs::{DirReader, Status, Widening};
 
 pub(super) use self::freshness::OwnChange;
 use self::freshness::WatchProgress;
@@ -23,9 +21,9 @@ pub(super) use self::marks::Marks;
 pub(super) use self::prefetch::DirPrefetcher;
 use super::coverage::WatchCoverage;
 use super::{Coherence, CoherencePolicy, Prefill, SHORT_TTL};
+use crate::Layer;
 use crate::tree::displaced::{DisplacedFiles, VisibleDirs};
 use crate::tree::{AccessMode, DirRef, HandleId, Node, NodeId, NodeState, Superblock, dentries};
-use crate::{Layer, StoredName};
 
 /// The TTL of whatever is in a watched directory.
 const LONG_TTL: Duration = Duration::from_secs(4 * 60 * 60);
@@ -51,6 +49,7 @@ impl<L: Layer> Coherence<L> for Watched<L> {
             trusts_kernel_cache: true,
             buffers_writes: false,
             passes_locks_down: false,
+            holds_unlinked_files: true,
             waits_for_network: false,
         }
     }
@@ -109,49 +108,21 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         Some(&self.prefetcher)
     }
 
-    fn hold_for_unlink(
-        &self,
-        dir: &DirRef<'_, L>,
-        name: &StoredName,
-        node: &Node<L>,
-    ) -> Option<Arc<OwnedFd>> {
-        match node.open_file() {
-            // A second descriptor would halve the number of temporary files that can be open.
-            Some(open) => Some(open.fd()),
-            None => entry::open(dir, name, OFlags::PATH, 0).ok().map(Arc::new),
-        }
-    }
-
-    fn add_handle(&self, node: &Arc<Node<L>>, handle: HandleId) -> Result<Option<Status>> {
-        if self.attach(node, handle, None) {
-            return Ok(None);
-        }
-        let (fd, status) = self.sb.resolver.open_file(node, handle.access(), |fd| Status::of(fd))?;
-        self.attach(node, handle, Some((self.sb.resolver.unreserved(fd)?, handle.access())));
-        Ok(Some(status))
-    }
-
-    fn finish_open(
-        &self,
-        node: &Arc<Node<L>>,
-        handle: HandleId,
-        status: Option<Status>,
-        prefill: Option<Prefill<'_>>,
-    ) -> Result<()> {
-        let status = status.map_or_else(|| self.sb.resolver.status(node), Ok)?;
+    fn open(&self, node: &Arc<Node<L>>, handle: HandleId, prefill: Option<Prefill<'_>>) -> Result<()> {
+        let resolver = &self.sb.resolver;
+        let status = if self.attach(node, handle, None) {
+            resolver.status(node)
+        } else {
+            let (fd, status) = resolver.open_file(node, handle.access(), |fd| Status::of(fd))?;
+            self.attach(node, handle, Some((resolver.unreserved(fd)?, handle.access())));
+            Ok(status)
+        };
         // The watch misses writes through a mapping, and through hard links in other directories.
-        self.check_stamp_after_events(node, &status, 1)?;
-        let mut state = node.lock();
-        if state.set_aside.is_some() {
-            return Err(Errno::STALE.into());
-        }
-        state.freshness.start_hash = freshness::hash_start(&state);
-        drop(state);
-        node.first_open.call_once_force(|_| {
-            prefill.into_iter().for_each(|prefill| self.prefill(node, status.size, prefill))
-        });
+        let checked = status.and_then(|status| self.check_stamp_at_open(node, &status).map(|()| status.size));
+        let size = checked.inspect_err(|_| self.sb.inodes.remove_handle(node, handle))?;
+        node.first_open.call_once_force(|_| prefill.into_iter().for_each(|it| self.prefill(node, size, it)));
         if handle.is_writer() {
-            self.begin_shadow(node, status.size);
+            self.begin_shadow(node, size);
         }
         Ok(())
     }

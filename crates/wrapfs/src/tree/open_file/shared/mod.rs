@@ -101,14 +101,16 @@ impl<L: Layer> SharedFile<L> {
         self.lease.read().iter().for_each(WriteLease::send);
     }
 
-    /// Lets other machines see what was written through this handle.
-    pub(crate) fn publish(&self, id: HandleId) -> Result<()> {
+    /// Lets other machines see what was written through the handle, and releases the record locks of `lock_owner`.
+    pub(crate) fn flush(&self, id: HandleId, lock_owner: u64) -> Result<()> {
         let handle = self.handle(Some(id))?;
         if handle.may_write()
             && let Some(lease) = self.lease.write().as_mut().filter(|lease| lease.is_of(&handle))
         {
             lease.publish();
         }
+        // `close` does not report a failure to unlock.
+        let _ = self.unlock(lock_owner, LockRange::of_records(0..=i64::MAX as u64));
         Ok(())
     }
 
