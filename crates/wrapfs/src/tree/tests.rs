@@ -2,7 +2,7 @@
 //! what holds even where the watch is late or blind.
 
 use std::cell::Cell;
-use std::fs::{self};
+use std::fs::{self, File};
 use std::path::PathBuf;
 
 use lowerfs::Identity;
