@@ -77,6 +77,7 @@ pub(crate) struct TreeOptions {
     pub(crate) max_cached_dirs: usize,
 }
 
+/// Its operations are in [`ops`]. Each field keeps its invariants behind its own methods.
 pub(crate) struct Tree<L: Layer> {
     sb: Arc<Superblock<L>>,
     coherence: Box<dyn Coherence<L>>,

@@ -49,29 +49,30 @@ impl<L: Layer> Resolver<L> {
     }
 
     /// Opens a regular file for its contents. `examine` gives the status of each file that is opened, even a wrong one.
+    /// With `checks_name`, this fails with `ESTALE` if the node has links and none of them still leads to it.
     pub(super) fn open_file(
         &self,
         node: &Arc<Node<L>>,
         access: AccessMode,
+        checks_name: bool,
         examine: impl Fn(BorrowedFd<'_>) -> Result<Status>,
     ) -> Result<(OwnedFd, Status)> {
+        let flags = self.atime_flag | if access == AccessMode::Write { OFlags::RDWR } else { OFlags::RDONLY };
+        let examined = |file: OwnedFd| examine(file.as_fd()).map(|status| (file, status));
         let reopen = |fd: Arc<OwnedFd>| {
-            let file =
-                self.retry_on_emfile(|| inode::reopen(fd.as_fd(), self.flags(access), Widening::Always))?;
-            examine(file.as_fd()).map(|status| (file, status))
+            examined(self.retry_on_emfile(|| inode::reopen(&fd, flags, Widening::Always))?)
         };
+        let by_name = |dir: BorrowedFd<'_>, name: &_| {
+            examined(entry::open(dir, name, flags, 0)?).map(|(file, status)| ((file, status), status))
+        };
+        if checks_name && !node.lock().links.is_empty() {
+            match self.resolve_by_name(node, by_name) {
+                Err(Errno::ACCESS | Errno::PERM) => {}
+                result => return result,
+            }
+        }
         // The slow way copes with modes, and tells a real error from one about another inode.
-        self.resolve(node, reopen, self.opener(access, &examine)).or_else(|_| reopen(self.fd(node)?))
-    }
-
-    /// The same, but only through one of the node's names.
-    pub(super) fn open_file_by_name(
-        &self,
-        node: &Node<L>,
-        access: AccessMode,
-        examine: impl Fn(BorrowedFd<'_>) -> Result<Status>,
-    ) -> Result<(OwnedFd, Status)> {
-        self.resolve_by_name(node, self.opener(access, examine))
+        self.resolve(node, reopen, by_name).or_else(|_| reopen(self.fd(node)?))
     }
 
     /// Calls `by_fd` if the node holds a descriptor, else `by_name` until it meets the right inode.
@@ -166,21 +167,6 @@ impl<L: Layer> Resolver<L> {
             if state.links.version() == version && !state.links.try_older() {
                 return Err(Errno::STALE);
             }
-        }
-    }
-
-    fn flags(&self, access: AccessMode) -> OFlags {
-        self.atime_flag | if access == AccessMode::Write { OFlags::RDWR } else { OFlags::RDONLY }
-    }
-
-    fn opener(
-        &self,
-        access: AccessMode,
-        examine: impl Fn(BorrowedFd<'_>) -> Result<Status>,
-    ) -> impl Fn(BorrowedFd<'_>, &StoredName) -> Result<((OwnedFd, Status), Status)> {
-        move |dir, name| {
-            let file = entry::open(dir, name, self.flags(access), 0)?;
-            examine(file.as_fd()).map(|status| ((file, status), status))
         }
     }
 

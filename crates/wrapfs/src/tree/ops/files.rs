@@ -18,7 +18,7 @@ impl<L: Layer> Tree<L> {
         self.sb.errors.new_handle(access)
     }
 
-    /// If it is the node's first opening, a small file may be handed to `prefill` whole.
+    /// At the node's first opening, a small file may be handed to `prefill` whole.
     pub(crate) fn open(
         &self,
         id: NodeId,

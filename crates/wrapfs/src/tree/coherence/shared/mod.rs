@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lowerfs::{DirReader, File, Status, remote, storage};
-use rustix::io::Errno;
 
 use self::closed::ClosedFiles;
 use super::coverage::{UnwatchedReason, WatchCoverage};
@@ -47,14 +46,8 @@ impl<L: Layer> Shared<L> {
             self.opened_lower(fd);
             Status::fresh(fd)
         };
-        if !node.lock().links.is_empty() {
-            // The kernel has followed a name, which another machine may have given to another file.
-            match resolver.open_file_by_name(node, access, examine) {
-                Err(Errno::ACCESS | Errno::PERM) => {}
-                result => return Ok(result?),
-            }
-        }
-        Ok(resolver.open_file(node, access, examine)?)
+        // The kernel has followed a name, which another machine may have given to another file.
+        Ok(resolver.open_file(node, access, true, examine)?)
     }
 
     /// Must follow each opening of a lower file, also of one that turns out to be the wrong one.

@@ -113,7 +113,7 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         let status = if self.attach(node, handle, None) {
             resolver.status(node)
         } else {
-            let (fd, status) = resolver.open_file(node, handle.access(), |fd| Status::of(fd))?;
+            let (fd, status) = resolver.open_file(node, handle.access(), false, |fd| Status::of(fd))?;
             self.attach(node, handle, Some((resolver.unreserved(fd)?, handle.access())));
             Ok(status)
         };
