@@ -20,12 +20,13 @@ pub fn for_each_file(
     let mut trees =
         retired.iter().flat_map(|key| LayeredTree::open(location, Some(&Key::Native(key.clone()))));
     let _ = trees.try_for_each(|tree| {
-        let root_id = tree.root_id();
+        let root_id = tree.root_id;
         let reader = VolumeReader::of_tree(
             tree.excluding(move |name| FolderId::claimed_by(name.as_bytes()) != root_id),
         );
-        let mut walk = reader.walk();
-        let _ = reader.find(Path::new("")).and_then(|root| walk.enter(&root));
+        let Ok(mut walk) = reader.find(Path::new("")).and_then(|root| reader.walk(&root)) else {
+            return ControlFlow::Continue(());
+        };
         while let Some(listed) = walk.next() {
             match listed {
                 Ok(entry) if !matches!(walk.enter(&entry), Ok(1..)) => visit(entry.paths)?,
@@ -40,8 +41,8 @@ pub fn for_each_file(
 /// Whether the root of the volume has an entry under `key`, even one whose name is lost.
 pub fn has_files(location: &Location, key: &Key) -> Result<bool, CopyError> {
     let tree = LayeredTree::open(location, Some(key))?;
-    let first = tree.root().lower().names().and_then(|mut names| {
-        names.find_map(|stored| stored.and_then(|it| tree.root().clear_name(&it)).transpose()).transpose()
+    let first = tree.root.lower.names().and_then(|mut names| {
+        names.find_map(|stored| stored.and_then(|it| tree.root.clear_name(&it)).transpose()).transpose()
     });
     Ok(first.map_err(CopyError::at(location.dir()))?.is_some())
 }

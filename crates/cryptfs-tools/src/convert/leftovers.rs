@@ -17,7 +17,7 @@ use lowerfs::{Dir, Durability, LowerFolder, Replace, StoredName, Widening, known
 use super::request::MoveRequest;
 use super::trees::MoveTrees;
 use crate::copy::CopyError;
-use crate::layered::{EntryName, LayeredTree};
+use crate::layered::{EntryName, LayeredTree, SearchDepth};
 
 /// More than any side file or header.
 const MAX_SMALL_FILE_LEN: usize = 1 << 20;
@@ -26,7 +26,7 @@ const MAX_SMALL_FILE_LEN: usize = 1 << 20;
 pub(super) fn staying(request: &MoveRequest<'_>, trees: &MoveTrees) -> Result<Vec<OsString>, CopyError> {
     let (location, mut staying) = (request.location, Vec::new());
     let headers = [location.header_path(), location.spare_path()];
-    for stored in trees.source.root().lower().names().map_err(CopyError::at(location.dir()))? {
+    for stored in trees.source.root.lower.names().map_err(CopyError::at(location.dir()))? {
         let stored = stored.map_err(CopyError::at(location.dir()))?;
         let is_header = |path: &PathBuf| {
             path.file_name() == Some(stored.as_os_str()) || HeaderFile::is_temp_name(&stored, path)
@@ -46,11 +46,11 @@ pub(super) fn staying(request: &MoveRequest<'_>, trees: &MoveTrees) -> Result<Ve
 
 /// A wrong "no" would let the only header for what stays be deleted.
 fn stays(MoveTrees { source, retired, .. }: &MoveTrees, stored: &StoredName) -> io::Result<bool> {
-    if !matches!(source.classify(source.root(), stored)?, EntryName::Foreign) {
+    if !matches!(source.classify(&source.root, stored)?, EntryName::Foreign) {
         return Ok(false);
     }
-    if source.naming().is_none() {
-        return match has_contents(&source.root().lower().with_widening(Widening::Never), stored) {
+    if source.naming.is_none() {
+        return match has_contents(&source.root.lower.with_widening(Widening::Never), stored) {
             // Such as `lost+found`, to an ordinary user.
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => {
                 Ok(false)
@@ -58,7 +58,8 @@ fn stays(MoveTrees { source, retired, .. }: &MoveTrees, stored: &StoredName) -> 
             found => found,
         };
     }
-    let mut answers = [source].into_iter().chain(retired).map(|tree| tree.holds_data(stored, usize::MAX));
+    let mut answers =
+        [source].into_iter().chain(retired).map(|tree| tree.holds_data(stored, SearchDepth::Thorough));
     answers.find(|answer| !matches!(answer, Ok(false))).unwrap_or(Ok(false))
 }
 
@@ -84,19 +85,19 @@ pub(super) fn set_aside(
     keeps_header: bool,
 ) -> io::Result<Option<PathBuf>> {
     let Some(key) = request.source_key() else { return Ok(None) };
-    let (location, root) = (request.location, source.root().lower());
+    let (location, root) = (request.location, &source.root.lower);
     let loses_header =
         location.outside_header().is_none() && matches!(request.kind, Kind::Migrate | Kind::Decrypt);
     let create = || create_old_key_dir(location, root, key.format(), loses_header);
     let mut kept = (keeps_header && loses_header).then(create).transpose()?;
     for stored in root.names()? {
         let stored = stored?;
-        if !matches!(source.classify(source.root(), &stored)?, EntryName::Foreign) {
+        if !matches!(source.classify(&source.root, &stored)?, EntryName::Foreign) {
             let (dir, _) = match &kept {
                 Some(kept) => kept,
                 None => kept.insert(create()?),
             };
-            if let Some(side) = source.root().layer().side_file(&stored) {
+            if let Some(side) = source.root.layer.side_file(&stored) {
                 copy_side_file(root, dir, &side)?;
             }
             root.rename(&stored, dir, &stored, Replace::No)?;
@@ -164,16 +165,16 @@ fn copy_side_file(from: &Dir, to: &Dir, name: &StoredName) -> io::Result<()> {
 /// Removes the side files of the source's long names in the root, unless their entries have stayed. Their conflict
 /// copies go only if `all_moved`, since one can hold the only name of an entry that was set aside.
 fn remove_side_files(source: &LayeredTree, all_moved: bool) -> io::Result<()> {
-    let root = source.root().lower();
+    let root = &source.root.lower;
     for stored in root.names()? {
         let stored = stored?;
         let entry = match Shape::of(stored.as_bytes()) {
             _ if source.has_root_id(&stored) => {
-                let is_copy = all_moved && source.root().is_litter(&stored)?;
+                let is_copy = all_moved && source.root.is_litter(&stored)?;
                 let original = name::original_of_side_copy(stored.as_bytes()).filter(|_| is_copy);
                 name::entry_of_side_file(original.as_deref().unwrap_or(stored.as_bytes()))
             }
-            Shape::SideFileOf(entry) if source.naming() == Some(Naming::Gocryptfs) => Some(entry.to_vec()),
+            Shape::SideFileOf(entry) if source.naming == Some(Naming::Gocryptfs) => Some(entry.to_vec()),
             _ => None,
         };
         if let Some(entry) = entry

@@ -18,5 +18,5 @@ pub use cryptfs_format::marker::{Head, Kind, Phase};
 
 pub use self::marker::{MoveMarker, source_key};
 pub use self::planned_move::{MoveOutcome, PlannedMove, conclude};
-pub use self::request::{MoveRequest, target_location};
+pub use self::request::{ConvertOptions, MoveRequest, target_location};
 pub use self::trees::readers;

@@ -11,8 +11,8 @@ use super::request::{MoveRequest, target_location};
 use super::trees::MoveTrees;
 use super::{leftovers, preflight, recovered};
 use crate::copy::{
-    CopyError, CopyObserver, CopyTotals, Inventory, MetadataPolicy, RefusalReason, Reporter, Selection,
-    move_root_xattrs, move_tree,
+    CopyError, CopyMode, CopyObserver, Inventory, RefusalReason, Reporter, Selection, copy_tree,
+    move_root_xattrs,
 };
 use crate::layered::LayeredTree;
 
@@ -31,10 +31,8 @@ pub struct PlannedMove<'a> {
 }
 
 /// How a move has ended.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct MoveOutcome {
-    /// Those of this run.
-    pub totals: CopyTotals,
     /// If not, the same move has to be run again.
     pub is_finished: bool,
     /// The folder in which originals were set aside, or the old header was kept.
@@ -68,10 +66,10 @@ impl<'a> PlannedMove<'a> {
             Some(_) => take_inventory(&trees.source, &reporter)?,
             None => preflight::check(request, &trees, &marker, &reporter)?,
         };
-        if reporter.totals().failed > 0 {
+        if reporter.has_failed() {
             return Err(RefusalReason::Unread.at(dir));
         }
-        if !request.may_lose_metadata
+        if !request.options.allow_metadata_loss
             && let Some(paths) = inventory.split_links(&trees.source)?.pop()
         {
             return Err(RefusalReason::SplitLink.at_entry(dir, paths));
@@ -83,7 +81,7 @@ impl<'a> PlannedMove<'a> {
     pub fn begin(&mut self) -> Result<(), CopyError> {
         let source = &mut self.trees.source;
         if self.request.kind == Kind::Decrypt && source.recovers_in_root {
-            if recovered::store_names(source, &self.reporter).map_err(CopyError::at(source.path()))? {
+            if recovered::store_names(source, &self.reporter).map_err(CopyError::at(&source.path))? {
                 self.inventory = take_inventory(source, &self.reporter)?;
             }
             source.recovers_in_root = false;
@@ -106,49 +104,39 @@ impl<'a> PlannedMove<'a> {
     /// Moves the files. The header must be the target's by now.
     pub fn finish(self) -> Result<MoveOutcome, CopyError> {
         let Self { request, mut marker, mut head, trees, mut inventory, staying, reporter } = self;
-        let (source, target, dir) = (&trees.source, trees.target.root(), request.location.dir());
+        let (source, target, dir) = (&trees.source, &trees.target.root, request.location.dir());
         if head.phase == Phase::Begun && matches!(request.kind, Kind::Encrypt | Kind::Migrate) {
             complete_header(&target_location(request.location, request.kind))?;
         }
         head.phase = Phase::Moving;
         marker.write(&head)?;
-        let mut outcome = MoveOutcome {
-            linked_outside: inventory.count_linked_outside(),
-            staying,
-            ..MoveOutcome::default()
-        };
-        let policy = MetadataPolicy {
-            updates_existing: true,
-            must_keep_all: !request.may_lose_metadata,
-            is_trusted: true,
-        };
+        let (linked_outside, mut is_finished, mut kept) = (inventory.count_linked_outside(), false, None);
+        let mode = CopyMode::Convert { must_keep_all: !request.options.allow_metadata_loss };
         for round in 1..=ROUNDS {
             reporter.begin_round(round == ROUNDS);
-            move_tree(source, &inventory, target, policy, &reporter).map_err(CopyError::at(dir))?;
+            copy_tree(source, &inventory, target, mode, &reporter).map_err(CopyError::at(dir))?;
             // Two inventories at once would double the memory.
             drop(inventory);
             inventory = take_inventory(source, &reporter)?;
             // An encrypted folder stays if it holds what cannot be read.
             let dirs = if request.source.is_some() { u64::from(inventory.dir_count()) - 1 } else { 0 };
-            outcome.is_finished = inventory.workload().entries == dirs;
-            if outcome.is_finished || reporter.totals().failed > 0 {
+            is_finished = inventory.workload.entries == dirs;
+            if is_finished || reporter.has_failed() {
                 break;
             }
             marker.save_dir_metadata(&mut inventory)?;
         }
-        if outcome.is_finished {
-            move_root_xattrs(source.root(), target, policy, &reporter).map_err(CopyError::at(dir))?;
+        if is_finished {
+            move_root_xattrs(&source.root, target, mode, &reporter).map_err(CopyError::at(dir))?;
         }
-        outcome.totals = reporter.totals();
-        outcome.is_finished &= outcome.totals.failed == 0;
-        if outcome.is_finished {
-            outcome.kept =
-                leftovers::set_aside(request, source, head.keeps_header).map_err(CopyError::at(dir))?;
+        is_finished &= !reporter.has_failed();
+        if is_finished {
+            kept = leftovers::set_aside(request, source, head.keeps_header).map_err(CopyError::at(dir))?;
             head.phase = Phase::Moved;
             marker.write(&head)?;
             conclude(marker, request.location)?;
         }
-        Ok(outcome)
+        Ok(MoveOutcome { is_finished, kept, linked_outside, staying })
     }
 }
 

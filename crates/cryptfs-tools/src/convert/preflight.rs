@@ -21,7 +21,7 @@ use super::trees::{MoveTrees, is_reserved};
 use crate::copy::{
     CopyError, Inventory, RefusalReason, Reporter, Selection, SourceEntry, space_needed, space_taken,
 };
-use crate::layered::{EntryName, LayeredTree, SAMPLE_LEN};
+use crate::layered::{EntryName, LayeredTree, SearchDepth};
 
 /// The longest link target that is at most 4,095 bytes long once it is encrypted.
 const MAX_LINK_TARGET: u64 = 3039;
@@ -38,11 +38,11 @@ pub(super) fn check(
     reporter: &Reporter<'_>,
 ) -> Result<Inventory, CopyError> {
     check_root(request, source, marker)?;
-    let (dir, lower, encrypts) = (source.path(), source.root().lower(), request.target.is_some());
-    let (from, to) = (source.root().layer(), target.root().layer());
+    let (dir, lower, encrypts) = (&source.path, &source.root.lower, request.target.is_some());
+    let (from, to) = (&*source.root.layer, &*target.root.layer);
     let device = Status::of(lower).map_err(CopyError::at(dir))?.identity.device;
     let can_own = can_own(request, marker);
-    let loses_times = !request.may_lose_metadata && !marker.can_set_times();
+    let loses_times = !request.options.allow_metadata_loss && !marker.can_set_times();
     let cipher = request.target_key().map(|key| NameCipher::new(&key.master, key.name_limit));
     let name_probe = (!encrypts).then(|| marker.probing(NameProbe::within)).transpose();
     let (mut name_probe, mut probe_error) = (name_probe.map_err(CopyError::at(dir))?, None);
@@ -53,7 +53,10 @@ pub(super) fn check(
             return match source.is_unencrypted(parent, stored) {
                 // Once there is a marker, nothing can be adopted until the move has ended.
                 true => refuse_if(marker.head().is_none(), RefusalReason::Unencrypted),
-                false => refuse_if(request.kind == Kind::Rekey && !request.force, RefusalReason::DamagedName),
+                false => refuse_if(
+                    request.kind == Kind::Rekey && !request.options.force,
+                    RefusalReason::DamagedName,
+                ),
             };
         };
         let (is_dir, size) = (status.kind.is_dir(), from.clear_size(status.size).min(MAX_CLEAR_SIZE));
@@ -86,12 +89,14 @@ pub(super) fn check(
     });
     marker.probing(|_| drop(name_probe));
     let inventory = probe_error.map_or(inventory, |error| Err(CopyError::at(dir)(error)))?;
-    if limits::free_inodes(lower.as_fd()).is_some_and(|free| free < inodes) && !request.force {
+    if limits::free_inodes(lower.as_fd()).is_some_and(|free| free < inodes) && !request.options.force {
         return Err(RefusalReason::NoInodes(inodes).at(dir));
     }
     let needed = growth.saturating_add(largest).saturating_add(SPARE_BYTES);
     match storage::free_bytes(lower.as_fd()).map_err(CopyError::at(dir))? {
-        Some(free) if free < needed && !request.force => Err(RefusalReason::NoRoom { needed, free }.at(dir)),
+        Some(free) if free < needed && !request.options.force => {
+            Err(RefusalReason::NoRoom { needed, free }.at(dir))
+        }
         _ => Ok(inventory),
     }
 }
@@ -102,13 +107,16 @@ fn refuse_if(is_refused: bool, reason: RefusalReason) -> Result<(), RefusalReaso
 
 /// Checks the volume as a whole, and the entries of the root that the inventory skips.
 fn check_root(request: &MoveRequest<'_>, source: &LayeredTree, marker: &MoveMarker) -> Result<(), CopyError> {
-    let (root, dir) = (source.root(), source.path());
-    if request.target.is_none() && source.naming() == Some(Naming::Plain) {
+    let (root, dir) = (&source.root, &source.path);
+    if request.target.is_none() && source.naming == Some(Naming::Plain) {
         return Err(RefusalReason::PlainNames.at(dir));
     }
     let quarantine = dir.join(request.location.quarantine_name());
     let kept = || request.location.resolve(&quarantine).open_dir()?.names();
-    if request.kind == Kind::Rekey && !request.force && kept().is_ok_and(|mut names| names.next().is_some()) {
+    if request.kind == Kind::Rekey
+        && !request.options.force
+        && kept().is_ok_and(|mut names| names.next().is_some())
+    {
         return Err(RefusalReason::KeptOriginals.at(quarantine));
     }
     if marker.head().is_some() {
@@ -118,18 +126,18 @@ fn check_root(request: &MoveRequest<'_>, source: &LayeredTree, marker: &MoveMark
         Ok(matches!(NameKind::of(stored), NameKind::Clear | NameKind::Stored)
             && !matches!(source.classify(root, stored)?, EntryName::Clear(_))
             && !root.is_litter(stored)?
-            && source.holds_data(stored, SAMPLE_LEN)?)
+            && source.holds_data(stored, SearchDepth::Sample)?)
     };
-    for stored in root.lower().names().map_err(CopyError::at(dir))? {
+    for stored in root.lower.names().map_err(CopyError::at(dir))? {
         let stored = stored.map_err(CopyError::at(dir))?;
         let path = dir.join(stored.as_os_str());
         // The new volume would take it for its own header.
-        if matches!(source.naming(), None | Some(Naming::Plain)) && KeyName::of_header(&stored).is_some() {
+        if matches!(source.naming, None | Some(Naming::Plain)) && KeyName::of_header(&stored).is_some() {
             return Err(RefusalReason::NameReserved.at(path));
         }
         // Among clear files, nothing would tell that it is encrypted.
         if request.kind == Kind::Decrypt
-            && !request.force
+            && !request.options.force
             && is_stray(&stored).map_err(CopyError::at(&path))?
         {
             return Err(RefusalReason::DamagedName.at(path));
@@ -146,14 +154,15 @@ fn check_clear_root_name(
 ) -> Result<(), RefusalReason> {
     let name = &known_name(clear.as_bytes());
     match request.kind {
-        Kind::Encrypt => {
-            refuse_if(!request.force && NameKind::of(name) == NameKind::Stored, RefusalReason::LooksEncrypted)
-        }
+        Kind::Encrypt => refuse_if(
+            !request.options.force && NameKind::of(name) == NameKind::Stored,
+            RefusalReason::LooksEncrypted,
+        ),
         Kind::Decrypt => {
             let is_taken = is_reserved(name)
                 || source.has_root_id(name)
-                || (source.root_id().is_none() && gocryptfs::is_reserved(name))
-                || matches!(source.root().clear_name(name), Ok(Some(_)));
+                || (source.root_id.is_none() && gocryptfs::is_reserved(name))
+                || matches!(source.root.clear_name(name), Ok(Some(_)));
             refuse_if(is_taken, RefusalReason::NameReserved)
         }
         _ => Ok(()),
@@ -165,7 +174,7 @@ fn can_own(request: &MoveRequest<'_>, marker: &MoveMarker) -> impl Fn(u32, u32) 
     let (user, of_new_files) = (geteuid(), Status::of(marker).map(|status| (status.uid, status.gid)));
     let mut groups = getgroups().unwrap_or_default();
     groups.push(getegid());
-    let can_own_all = user.is_root() || request.may_lose_metadata;
+    let can_own_all = user.is_root() || request.options.allow_metadata_loss;
     move |uid, gid| {
         can_own_all
             || of_new_files == Ok((uid, gid))

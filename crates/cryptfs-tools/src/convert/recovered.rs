@@ -12,8 +12,8 @@ use crate::layered::{EntryName, LayeredDir, LayeredTree};
 
 /// Each keeps the clear name that it shows under. Says whether there were any.
 pub(super) fn store_names(tree: &LayeredTree, reporter: &Reporter<'_>) -> io::Result<bool> {
-    let (root, mut found) = (tree.root(), Vec::new());
-    for stored in root.lower().names()? {
+    let (root, mut found) = (&tree.root, Vec::new());
+    for stored in root.lower.names()? {
         let stored = stored?;
         if let EntryName::Clear(clear) = tree.classify(root, &stored)?
             && let resolved = root.resolve(&stored)?
@@ -33,11 +33,11 @@ pub(super) fn store_names(tree: &LayeredTree, reporter: &Reporter<'_>) -> io::Re
             );
         }
     }
-    if found.is_empty() { Ok(false) } else { root.lower().sync().map(|()| true) }
+    if found.is_empty() { Ok(false) } else { root.lower.sync().map(|()| true) }
 }
 
 fn rename(dir: &LayeredDir, from: &StoredName, clear: &OsStr) -> io::Result<StoredName> {
     let to = dir.stored_name(clear)?;
     dir.before_create(clear, &to, Durability::Synced)?;
-    dir.lower().rename(from, dir.lower(), &to, Replace::No).map(|()| to)
+    dir.lower.rename(from, &dir.lower, &to, Replace::No).map(|()| to)
 }

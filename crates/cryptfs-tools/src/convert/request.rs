@@ -15,10 +15,17 @@ pub struct MoveRequest<'a> {
     pub target: Option<&'a WriteKey>,
     /// The volume's earlier keys, whose files are not damage.
     pub retired: &'a [VolumeKey],
-    /// Whether to begin although space is short, or something would stay under the old key.
+    /// The refusals that the user has overridden.
+    pub options: ConvertOptions,
+}
+
+/// What a move may do that it would otherwise refuse.
+#[derive(Clone, Copy)]
+pub struct ConvertOptions {
+    /// Whether to go ahead despite the refusals whose hint offers this, such as too little space.
     pub force: bool,
     /// Whether to move an entry whose owner or xattrs cannot be kept.
-    pub may_lose_metadata: bool,
+    pub allow_metadata_loss: bool,
 }
 
 impl MoveRequest<'_> {

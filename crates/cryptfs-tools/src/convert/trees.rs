@@ -21,20 +21,20 @@ impl MoveTrees {
     pub(super) fn open(request: &MoveRequest<'_>) -> Result<Self, CopyError> {
         let location = request.location;
         let target = LayeredTree::open(location, request.target.map(WriteKey::key))?;
-        let source = match request.source_key() {
+        let mut source = match request.source_key() {
             Some(key) => LayeredTree::of_volume(&RootScan::new(location)?, key)?,
             None => LayeredTree::open(location, None)?,
         };
-        let source = match request.kind {
-            Kind::Decrypt => source.sharing(RootSharing::ClearFiles),
-            Kind::Retired => source.sharing(RootSharing::OtherKeys),
-            _ => source,
-        };
+        match request.kind {
+            Kind::Decrypt => source.sharing = RootSharing::ClearFiles,
+            Kind::Retired => source.sharing = RootSharing::OtherKeys,
+            _ => {}
+        }
         let retired =
             request.retired.iter().map(|key| LayeredTree::open(location, Some(&Key::Native(key.clone()))));
         let mut retired = retired.collect::<Result<Vec<_>, _>>()?;
-        retired.retain(|tree| tree.root_id() != source.root_id());
-        let others = Vec::from_iter(retired.iter().chain([&target]).filter_map(LayeredTree::root_id));
+        retired.retain(|tree| tree.root_id != source.root_id);
+        let others = Vec::from_iter(retired.iter().chain([&target]).filter_map(|tree| tree.root_id));
         let source =
             source.excluding(move |name| is_reserved(name) || is_housekeeping(name) || has_id(name, &others));
         Ok(Self { source, target, retired })
@@ -47,12 +47,12 @@ pub fn readers(location: &Location, kind: Kind, keys: &[Key]) -> Result<Vec<Volu
     let has_clear_side = matches!(kind, Kind::Encrypt | Kind::Decrypt);
     let trees =
         keys.iter().map(|key| LayeredTree::open(location, Some(key))).collect::<Result<Vec<_>, _>>()?;
-    let ids = Vec::from_iter(trees.iter().filter_map(LayeredTree::root_id));
+    let ids = Vec::from_iter(trees.iter().filter_map(|tree| tree.root_id));
     let encrypted_side = |mut tree: LayeredTree| {
-        let others = Vec::from_iter(ids.iter().copied().filter(|&id| Some(id) != tree.root_id()));
+        let others = Vec::from_iter(ids.iter().copied().filter(|&id| Some(id) != tree.root_id));
         tree.recovers_in_root = !has_clear_side;
-        tree.sharing(if has_clear_side { RootSharing::ClearFiles } else { RootSharing::OtherKeys })
-            .excluding(move |name| is_reserved(name) || has_id(name, &others))
+        tree.sharing = if has_clear_side { RootSharing::ClearFiles } else { RootSharing::OtherKeys };
+        tree.excluding(move |name| is_reserved(name) || has_id(name, &others))
     };
     let mut trees = Vec::from_iter(trees.into_iter().map(encrypted_side));
     if let (true, [key]) = (has_clear_side, keys) {
@@ -70,12 +70,11 @@ pub fn readers(location: &Location, kind: Kind, keys: &[Key]) -> Result<Vec<Volu
 
 /// Whether an entry of the root belongs to the encrypted `tree`, and not to the clear files beside it.
 fn is_in_tree(name: &StoredName, tree: &LayeredTree) -> bool {
-    match tree.root_id() {
+    match tree.root_id {
         Some(_) => tree.has_root_id(name),
         // Clear names can have the shape of those of gocryptfs. If the layer fails, the other reader reports that.
         None => {
-            gocryptfs::is_reserved(name)
-                || matches!(tree.classify(tree.root(), name), Ok(EntryName::Clear(_)))
+            gocryptfs::is_reserved(name) || matches!(tree.classify(&tree.root, name), Ok(EntryName::Clear(_)))
         }
     }
 }

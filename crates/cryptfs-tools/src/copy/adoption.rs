@@ -14,15 +14,12 @@ use lowerfs::{DirEntry, FileType, ListingOrder, Status, StoredName, Walk, WalkSt
 use super::error::{CopyError, RefusalReason};
 use super::import_export::open_or_create_dir;
 use super::inventory::{Inventory, MAX_DEPTH};
-use super::metadata::MetadataPolicy;
-use super::mover::move_tree;
-use super::report::{CopyObserver, CopyTotals, Reporter, top_paths};
+use super::mode::CopyMode;
+use super::report::{CopyObserver, Reporter, top_paths};
 use super::selection::Selection;
+use super::steps::copy_tree;
 use crate::layered::LayeredTree;
 use crate::paths::Paths;
-
-const POLICY: MetadataPolicy =
-    MetadataPolicy { updates_existing: false, must_keep_all: false, is_trusted: false };
 
 /// The list of what is to be moved.
 pub struct Adoption {
@@ -118,34 +115,25 @@ impl Adoption {
     }
 
     /// Moves the entries. [`resolve`](Self::resolve) must have run if that [needs the key](Self::needs_key).
-    pub fn move_to(
-        &self,
-        to: AdoptionTarget<'_>,
-        observer: &dyn CopyObserver,
-    ) -> Result<CopyTotals, CopyError> {
+    pub fn move_to(&self, to: AdoptionTarget<'_>, observer: &dyn CopyObserver) -> Result<(), CopyError> {
         // A view is opened only once. If it were unmounted meanwhile, its path would lead to the folder under it.
         let target = match to {
             AdoptionTarget::Volume(key) => LayeredTree::open(key.location(), Some(key.key()))?,
             AdoptionTarget::View(view) => LayeredTree::of_clear_files(view)?,
         };
-        let mut totals = CopyTotals::default();
-        for group in &self.groups {
-            let top = Paths { clear: Some(group.clear.clone()), stored: group.stored.clone() };
-            let reporter = Reporter::beneath(top, observer);
-            self.move_group(group, &target, &reporter)?;
-            totals.add(reporter.totals());
-        }
-        Ok(totals)
+        self.groups.iter().try_for_each(|group| self.move_group(group, &target, observer))
     }
 
     fn move_group(
         &self,
         group: &StrayGroup,
         target: &LayeredTree,
-        reporter: &Reporter<'_>,
+        observer: &dyn CopyObserver,
     ) -> Result<(), CopyError> {
+        let reporter = &mut Reporter::new(observer);
+        reporter.top = Paths { clear: Some(group.clear.clone()), stored: group.stored.clone() };
         let source = LayeredTree::open(&open_beneath(&self.from, &group.stored)?, None)?;
-        let (lower, path) = (source.root().lower(), source.path());
+        let (lower, path) = (&source.root.lower, &source.path);
         group.temp_copies.iter().try_for_each(|name| lower.remove(name)).map_err(CopyError::at(path))?;
         let device = Status::of(lower).map_err(CopyError::at(path))?.identity.device;
         let selection = Selection::of(&group.leaves, false);
@@ -154,14 +142,14 @@ impl Adoption {
             if is_elsewhere { Err(RefusalReason::OtherDevice) } else { Ok(()) }
         })?;
         let open = |dir, name| open_or_create_dir(&dir, name, 0o700);
-        let moved = match group.clear.iter().try_fold(target.root().clone(), open) {
-            Ok(dir) => move_tree(&source, &inventory, &dir, POLICY, reporter),
+        let moved = match group.clear.iter().try_fold(target.root.clone(), open) {
+            Ok(dir) => copy_tree(&source, &inventory, &dir, CopyMode::Adopt, reporter),
             Err(error) => {
                 reporter.report([top_paths()], error.into());
                 reporter.check_not_full()
             }
         };
-        moved.map_err(CopyError::at(target.path()))?;
+        moved.map_err(CopyError::at(&target.path))?;
         lower.sync().map_err(CopyError::at(path))
     }
 }
@@ -200,7 +188,7 @@ fn find_leaves(top: &Location, names: Vec<StoredName>) -> Result<Vec<PathBuf>, C
 
 /// `None` if a folder on the way is another key's. One that was named by hand keeps its name.
 fn clear_path(from: &Location, stored: &Path, key: &Key) -> Result<Option<PathBuf>, CopyError> {
-    let (mut dir, mut clear) = (LayeredTree::open(from, Some(key))?.root().clone(), PathBuf::new());
+    let (mut dir, mut clear) = (LayeredTree::open(from, Some(key))?.root.clone(), PathBuf::new());
     let looks_stored = |name: &StoredName| match key.naming() {
         Naming::Native => NameKind::of(name) == NameKind::Stored,
         _ => gocryptfs::looks_stored(name),

@@ -21,8 +21,6 @@ const JOBS_PER_CHUNK: usize = 32;
 type StepResult = Result<(), EntryError>;
 /// What is done with each piece of a file.
 type PieceStep = fn(&FileCopy, Range<u64>) -> StepResult;
-/// May object to a job, given the status of its open original.
-type SourceCheck = fn(&Transfer<'_>, &CopyJob, &Status) -> StepResult;
 
 pub(super) struct Batch<'a> {
     transfer: &'a Transfer<'a>,
@@ -33,16 +31,11 @@ pub(super) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// Writes the copy of each job under a temporary name.
-    pub(super) fn write(transfer: &'a Transfer<'a>, jobs: Vec<CopyJob>, check: SourceCheck) -> Self {
+    pub(super) fn write(transfer: &'a Transfer<'a>, jobs: Vec<CopyJob>) -> Self {
         let files = jobs.into_iter().map(|job| (job, None)).collect();
         let mut batch = Self { transfer, threads: thread_count(), files };
         batch.for_each_job(|job, slot| {
-            let source = SourceFile::new(transfer.open(job, &job.names[0])?)?;
-            if source.status().kind != job.status.kind {
-                return Err(EntryError::Changed);
-            }
-            check(transfer, job, source.status())?;
-            let copy = slot.insert(FileCopy::begin(transfer, job, source)?);
+            let copy = slot.insert(FileCopy::begin(transfer, job)?);
             if copy.is_large() {
                 return Ok(());
             }
@@ -85,7 +78,7 @@ impl<'a> Batch<'a> {
     ) -> io::Result<()> {
         let transfer = self.transfer;
         self.for_each_job(|job, slot| {
-            transfer.reporter.observer().advance(Workload { entries: job.names.len() as u64, bytes: 0 });
+            transfer.reporter.observer.advance(Workload { entries: job.names.len() as u64, bytes: 0 });
             let Some(copy) = slot.take() else { return Ok(()) };
             last_step(transfer, job, &copy).map(|()| copy.report(transfer, job))
         });
@@ -126,13 +119,14 @@ impl<'a> Batch<'a> {
 }
 
 fn run(transfer: &Transfer<'_>, step: PieceStep, copy: &FileCopy, piece: Range<u64>) -> StepResult {
-    let bytes = (piece.end - piece.start) / transfer.passes;
-    step(copy, piece).map(|()| transfer.reporter.observer().advance(Workload { entries: 0, bytes }))
+    // A move goes through each piece twice, and each time counts for half.
+    let bytes = (piece.end - piece.start) / if transfer.mode.is_move() { 2 } else { 1 };
+    step(copy, piece).map(|()| transfer.reporter.observer.advance(Workload { entries: 0, bytes }))
 }
 
 /// If the original has changed, that is taken for the cause.
 fn fail(transfer: &Transfer<'_>, job: &CopyJob, copy: Option<FileCopy>, error: EntryError) {
-    let has_changed = copy.is_some_and(|copy| !copy.source().is_unchanged().unwrap_or(true));
+    let has_changed = copy.is_some_and(|copy| !copy.source.is_unchanged().unwrap_or(true));
     let paths = job.names.iter().map(|name| transfer.inventory.paths_of(name));
     if matches!(error, EntryError::Damaged(DamagedPart::Link)) {
         transfer.reporter.keep(paths.clone());

@@ -18,43 +18,33 @@ pub(super) const PIECE_LEN: u64 = 256 * PAYLOAD_LEN as u64;
 /// What `O_DIRECT` reads need.
 const ALIGNMENT: usize = 4096;
 
-/// An open original of any kind but a folder. Where an encrypted one is damaged, it reads as zeros.
+/// An open original of any kind but a folder.
 pub(super) struct SourceFile {
-    file: LayeredFile,
-    status: Status,
-    size: u64,
+    pub(super) file: LayeredFile,
+    /// The lower status from when it was opened.
+    pub(super) status: Status,
+    /// The clear size of a regular file, or else zero.
+    pub(super) size: u64,
+    /// Whether what is damaged reads as zeros. If not, the read fails.
+    salvages: bool,
     /// The lowest offset at which zeros were given for damage, or `u64::MAX`.
     first_lost: AtomicU64,
 }
 
-/// A symbolic link's clear target.
-pub(super) fn link_target(link: &LayeredFile) -> Result<Vec<u8>, EntryError> {
-    link.link_target().map_err(|error| match link.is_encrypted() && is_damage(&error) {
+/// A symbolic link's clear target. With `salvages`, one that is lost counts as damage and not as a failure.
+pub(super) fn link_target(link: &LayeredFile, salvages: bool) -> Result<Vec<u8>, EntryError> {
+    link.link_target().map_err(|error| match salvages && is_damage(&error) {
         true => EntryError::Damaged(DamagedPart::Link),
         false => error.into(),
     })
 }
 
 impl SourceFile {
-    pub(super) fn new(file: LayeredFile) -> io::Result<Self> {
+    pub(super) fn new(file: LayeredFile, salvages: bool) -> io::Result<Self> {
         // SMB's cached status does not have the true count of links.
         let status = Status::fresh(&file)?;
-        let size = if status.kind.is_file() { file.layer().clear_size(status.size) } else { 0 };
-        Ok(Self { file, status, size, first_lost: AtomicU64::new(u64::MAX) })
-    }
-
-    pub(super) fn file(&self) -> &LayeredFile {
-        &self.file
-    }
-
-    /// The lower status from when it was opened.
-    pub(super) fn status(&self) -> &Status {
-        &self.status
-    }
-
-    /// The clear size of a regular file, or else zero.
-    pub(super) fn size(&self) -> u64 {
-        self.size
+        let size = if status.kind.is_file() { file.layer.clear_size(status.size) } else { 0 };
+        Ok(Self { file, status, size, salvages, first_lost: AtomicU64::new(u64::MAX) })
     }
 
     /// Whether its size, mtime and ctime are those from when it was opened.
@@ -87,11 +77,11 @@ impl SourceFile {
         match self.file.read(buffer, offset) {
             Ok(len) if len == buffer.len() => return Ok(()),
             Ok(_) => return Err(EntryError::Changed),
-            Err(error) if !self.file.is_encrypted() || !is_damage(&error) => return Err(error.into()),
+            Err(error) if !self.salvages || !is_damage(&error) => return Err(error.into()),
             Err(_) => {}
         }
         // Each page is read again by itself, so that only the damaged ones are lost.
-        let unit = self.file.layer().unit();
+        let unit = self.file.layer.unit();
         let to_boundary = (unit - offset % unit) as usize;
         if buffer.len() <= to_boundary {
             self.first_lost.fetch_min(offset, Ordering::Relaxed);
@@ -131,7 +121,7 @@ impl SourceFile {
         let status = Status::of(copy)?;
         Ok(status.kind == self.status.kind
             && match status.kind {
-                FileType::RegularFile => copy.layer().clear_size(status.size) == self.size,
+                FileType::RegularFile => copy.layer.clear_size(status.size) == self.size,
                 FileType::Symlink => copy.link_target().ok() == Some(self.file.link_target()?),
                 _ => status.special_device == self.status.special_device,
             })

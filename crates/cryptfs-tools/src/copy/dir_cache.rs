@@ -9,15 +9,16 @@ use std::sync::Arc;
 use lowerfs::{Status, storage};
 use parking_lot::Mutex;
 
-use super::dir_pair::{DirPair, OnConflict, remove_temp_copies};
+use super::dir_pair::{DirPair, remove_temp_copies};
 use super::error::EntryError;
 use super::inventory::{DirIndex, Inventory, ROOT};
+use super::mode::CopyMode;
 use super::resources::{grow_descriptor_table, raise_descriptor_limit};
 use crate::layered::LayeredDir;
 
 pub(super) struct DirPairCache<'a> {
     inventory: &'a Inventory,
-    root: Arc<DirPair>,
+    pub(super) root: Arc<DirPair>,
     /// For `syncfs`, which may not reach a server's disk and so is not used on remote storage. It is opened before the
     /// first write, since `syncfs` reports only the errors that came after that.
     storage: Option<OwnedFd>,
@@ -39,9 +40,9 @@ impl<'a> DirPairCache<'a> {
         inventory: &'a Inventory,
         source: &LayeredDir,
         target: &LayeredDir,
-        on_conflict: OnConflict,
+        mode: CopyMode,
     ) -> io::Result<Self> {
-        let lower = target.lower();
+        let lower = &target.lower;
         let storage = (!storage::is_remote(lower.as_fd())?).then(|| lower.open_for_reading()).transpose()?;
         let device = storage.as_ref().map(Status::of).transpose()?.map(|status| status.identity.device);
         remove_temp_copies(target)?;
@@ -49,15 +50,11 @@ impl<'a> DirPairCache<'a> {
         let is_new = vec![None; inventory.dir_count() as usize];
         Ok(Self {
             inventory,
-            root: DirPair::new((source.clone(), target.clone()), false, on_conflict, device)?.into(),
+            root: DirPair::new((source.clone(), target.clone()), false, mode, device)?.into(),
             storage,
             capacity: (raise_descriptor_limit() / 16).clamp(4, 1024),
             slots: Mutex::new(CacheSlots { open: HashMap::new(), misses: 0, is_new }),
         })
-    }
-
-    pub(super) fn root(&self) -> &DirPair {
-        &self.root
     }
 
     /// How many folders a batch may span, so that all batches under way fit the cache.

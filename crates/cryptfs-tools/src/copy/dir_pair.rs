@@ -15,7 +15,8 @@ use rustix::process::geteuid;
 
 use super::error::EntryError;
 use super::inventory::SourceName;
-use super::metadata::{MetadataPolicy, MetadataSource, SavedMetadata};
+use super::metadata::{MetadataCopy, SavedMetadata};
+use super::mode::CopyMode;
 use crate::layered::LayeredDir;
 
 /// The mode of a folder that has yet to get its own. The sticky bit tells a second run to finish it.
@@ -24,15 +25,6 @@ const STICKY: u32 = 0o1000;
 /// Takes the place of the sticky bit where the storage gives new entries to another user, since the kernel would
 /// then refuse to rename them. It means nothing on a folder, but `mkdir` cannot set it.
 const SET_UID: u32 = 0o4000;
-
-/// What becomes of an entry if the target has a different one by its name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum OnConflict {
-    Skip,
-    Replace,
-    /// It gets the next free one of its [`candidate_names`].
-    Rename,
-}
 
 /// The name itself, and then the names to try if it is taken. They are the same in every run.
 pub(crate) fn candidate_names(name: &OsStr) -> impl Iterator<Item = OsString> {
@@ -43,7 +35,7 @@ pub(crate) fn candidate_names(name: &OsStr) -> impl Iterator<Item = OsString> {
 pub(super) struct DirPair {
     pub(super) source: LayeredDir,
     pub(super) target: LayeredDir,
-    pub(super) on_conflict: OnConflict,
+    pub(super) mode: CopyMode,
     /// Whether this run has created the target, so that no name in it is taken.
     pub(super) is_new: bool,
     /// Whether new entries in the target inherit an ACL.
@@ -61,22 +53,22 @@ impl DirPair {
     pub(super) fn new(
         (source, target): (LayeredDir, LayeredDir),
         is_new: bool,
-        on_conflict: OnConflict,
+        mode: CopyMode,
         synced_device: Option<u64>,
     ) -> io::Result<Self> {
-        let (status, user) = (Status::of(target.lower())?, geteuid());
+        let (status, user) = (Status::of(&target.lower)?, geteuid());
         let is_unfinished = is_new || has_unfinished_bit(status.mode, 0o700);
         if is_unfinished && status.mode & STICKY != 0 && !user.is_root() && status.uid != user.as_raw() {
             // If the folder really is another user's, creating the first entry in it will fail.
-            let _ = inode::set_mode(target.lower(), status.mode & !STICKY | SET_UID);
+            let _ = inode::set_mode(&target.lower, status.mode & !STICKY | SET_UID);
         }
         Ok(Self {
-            has_default_acl: xattr::names(target.lower())?.iter().any(|name| name == DEFAULT_ACL),
+            has_default_acl: xattr::names(&target.lower)?.iter().any(|name| name == DEFAULT_ACL),
             needs_fsync: synced_device != Some(status.identity.device),
             listed_names: Mutex::default(),
             source,
             target,
-            on_conflict,
+            mode,
             is_new,
             synced_device,
             is_unfinished,
@@ -90,11 +82,15 @@ impl DirPair {
         let (clear, stored, exists) = self.find_dir_name(&name.clear)?;
         self.target.before_create(&clear, &stored, Durability::Synced)?;
         if !exists {
-            self.target.lower().create_dir(&stored, UNFINISHED_MODE)?;
+            self.target.lower.create_dir(&stored, UNFINISHED_MODE)?;
         }
         let child = self.child(source, &stored, !exists)?;
         if !exists || (remove_temp_copies(&child.target)? && child.is_unfinished) {
             child.target.furnish(child.side_file_durability())?;
+        }
+        if exists && self.mode.is_move() {
+            // A run that was killed may have left an original under a temporary name. Its copy was synced before that.
+            remove_temp_copies(&child.source)?;
         }
         self.sync_target()?;
         Ok((child, clear))
@@ -107,16 +103,16 @@ impl DirPair {
     }
 
     fn child(&self, source: LayeredDir, target: &StoredName, is_new: bool) -> io::Result<Self> {
-        Self::new((source, self.target.open_dir(target)?), is_new, self.on_conflict, self.synced_device)
+        Self::new((source, self.target.open_dir(target)?), is_new, self.mode, self.synced_device)
     }
 
     /// The names that a subfolder has or gets in the target, and whether it exists.
     fn find_dir_name(&self, name: &OsStr) -> Result<(OsString, StoredName, bool), EntryError> {
         for clear in candidate_names(name) {
             let stored = self.target.stored_name(&clear)?;
-            match self.target.lower().status_of(&stored)?.map(|found| found.kind.is_dir()) {
+            match self.target.lower.status_of(&stored)?.map(|found| found.kind.is_dir()) {
                 None => return Ok((clear, stored, false)),
-                Some(false) if self.on_conflict == OnConflict::Rename => {}
+                Some(false) if self.mode.is_move() => {}
                 Some(_) if self.differs_in_case(&stored)? => {}
                 Some(true) => return Ok((clear, stored, true)),
                 Some(false) => break,
@@ -127,7 +123,7 @@ impl DirPair {
 
     /// Whether `stored` leads to an entry of the target only because the storage ignores case.
     pub(super) fn differs_in_case(&self, stored: &StoredName) -> io::Result<bool> {
-        let (name, target) = (stored.as_bytes(), self.target.lower());
+        let (name, target) = (stored.as_bytes(), &self.target.lower);
         if self.listed_names.lock().contains(stored) {
             return Ok(false);
         }
@@ -157,7 +153,7 @@ impl DirPair {
 
     /// Syncs the target folder, unless the next `syncfs` will.
     pub(super) fn sync_target(&self) -> io::Result<()> {
-        if self.needs_fsync { self.target.lower().sync() } else { Ok(()) }
+        if self.needs_fsync { self.target.lower.sync() } else { Ok(()) }
     }
 
     /// Gives the target folder its metadata if it is due any, and gives the warnings.
@@ -165,20 +161,15 @@ impl DirPair {
         &self,
         SavedMetadata { mode, accessed, modified }: SavedMetadata,
         is_root: bool,
-        policy: MetadataPolicy,
     ) -> Result<Vec<EntryError>, EntryError> {
         // A run that was killed after setting an ACL has left the final permissions, and the bit.
-        let is_half_done = has_unfinished_bit(Status::of(self.target.lower())?.mode, mode);
-        if !self.is_unfinished && (is_root || !(is_half_done || policy.updates_existing)) {
+        let is_half_done = || Status::of(&self.target.lower).map(|now| has_unfinished_bit(now.mode, mode));
+        if !self.is_unfinished && (is_root || !(self.mode.updates_existing() || is_half_done()?)) {
             return Ok(Vec::new());
         }
-        let file = &self.source.as_file();
-        let source = MetadataSource {
-            file,
-            status: Status { mode, accessed, modified, ..Status::of(file)? },
-            is_root,
-        };
-        let warnings = policy.apply(&source, &self.target.as_file(), true)?;
+        let (source, copy) = (&self.source.as_file(), &self.target.as_file());
+        let status = Status { mode, accessed, modified, ..Status::of(source)? };
+        let warnings = MetadataCopy { source, status, copy, mode: self.mode, is_root }.apply(true)?;
         self.sync_target()?;
         Ok(warnings)
     }
@@ -192,10 +183,10 @@ fn has_unfinished_bit(mode: u32, wanted: u32) -> bool {
 /// Removes the temporary entries of earlier runs, and says whether only litter is left.
 pub(super) fn remove_temp_copies(dir: &LayeredDir) -> io::Result<bool> {
     let mut is_empty = true;
-    for name in dir.lower().names()? {
+    for name in dir.lower.names()? {
         let name = name?;
         if is_temp_copy(&name) {
-            dir.lower().remove(&name)?;
+            dir.lower.remove(&name)?;
         } else {
             is_empty = is_empty && dir.is_litter(&name)?;
         }

@@ -172,6 +172,14 @@ impl EntryError {
         if is_unencrypted { Self::Unencrypted } else { Self::Damaged(DamagedPart::Name) }
     }
 
+    /// Whether the entry was left out although it is sound and part of its tree.
+    pub fn is_failure(&self) -> bool {
+        !matches!(
+            self,
+            Self::Damaged(_) | Self::Unencrypted | Self::Lost(..) | Self::SplitLink | Self::Renamed(_)
+        )
+    }
+
     pub(super) fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged(_))
     }

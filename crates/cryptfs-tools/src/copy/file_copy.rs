@@ -4,14 +4,14 @@ use std::io::ErrorKind;
 use std::ops::Range;
 
 use cryptfs_volume::names::temp_copy_name;
-use lowerfs::{LowerFile, Replace, TempEntry};
+use lowerfs::{FileType, LowerFile, Replace, Status, TempEntry};
 
 use super::contents::{PIECE_LEN, SourceFile, link_target, with_buffers};
 use super::dir_cache::DirPairCache;
-use super::dir_pair::OnConflict;
 use super::error::{DamagedPart, EntryError};
 use super::inventory::SourceName;
-use super::metadata::{MetadataSource, SavedMetadata};
+use super::metadata::{MetadataCopy, SavedMetadata};
+use super::mode::CopyMode;
 use super::report::Workload;
 use super::resources::data_len;
 use super::target_name::{NameOccupant, TargetName};
@@ -20,52 +20,52 @@ use crate::layered::LayeredFile;
 
 /// A job that is under way. Dropping it removes a copy that has not got its name yet.
 pub(super) struct FileCopy {
-    source: SourceFile,
+    pub(super) source: SourceFile,
     /// A new entry, or one with the same contents that was found under one of the names.
     copy: LayeredFile,
     /// The name of a new entry until it gets its own. It is dropped after `copy`, since network file systems keep a
     /// file that is removed while it is open.
     temp: Option<TempEntry>,
     /// One for each of the job's names.
-    targets: Vec<TargetName>,
+    pub(super) targets: Vec<TargetName>,
     /// These are reported only if the copy succeeds.
     warnings: Vec<EntryError>,
 }
 
 impl FileCopy {
-    /// Chooses the names in the target, and creates an empty temporary entry unless the copy is there already.
-    pub(super) fn begin(
-        transfer: &Transfer<'_>,
-        job: &CopyJob,
-        source: SourceFile,
-    ) -> Result<Self, EntryError> {
-        let Transfer { pairs, reporter, .. } = transfer;
-        let link = if job.status.kind.is_symlink() { link_target(source.file())? } else { Vec::new() };
+    /// Opens the original, chooses the names in the target, and creates an empty temporary entry unless the copy is
+    /// there already.
+    pub(super) fn begin(transfer: &Transfer<'_>, job: &CopyJob) -> Result<Self, EntryError> {
+        let Transfer { inventory, pairs, mode, reporter, .. } = transfer;
+        let file = transfer.open(job, &job.names[0])?;
+        let salvages = file.is_encrypted();
+        let source = SourceFile::new(file, salvages)?;
+        let Status { kind, identity, links, .. } = source.status;
+        let has_new_names = links > 1 && !inventory.is_hard_link(&job.names[0]);
+        if kind != job.status.kind || (mode.is_move() && (identity != job.status.identity || has_new_names)) {
+            return Err(EntryError::Changed);
+        }
+        if *mode == CopyMode::Adopt && matches!(kind, FileType::BlockDevice | FileType::CharacterDevice) {
+            return Err(EntryError::Device);
+        }
+        let link = if kind.is_symlink() { link_target(&source.file, salvages)? } else { Vec::new() };
         let mut found = None;
         let choose = |name: &SourceName| {
             TargetName::choose(&*pairs.get(name.dir)?, &name.clear, (&source, job.names.len()), &mut found)
         };
         let targets = job.names.iter().map(choose).collect::<Result<_, _>>()?;
         if let Some(copy) = found {
-            let bytes = data_len(source.file().layer(), source.status());
-            reporter.observer().advance(Workload { entries: 0, bytes });
+            let bytes = data_len(&source.file.layer, &source.status);
+            reporter.observer.advance(Workload { entries: 0, bytes });
             return Ok(Self { source, copy, temp: None, targets, warnings: Vec::new() });
         }
         let dir = &pairs.get(job.names[0].dir)?.target;
-        let temp = TempEntry::new(dir.lower(), temp_copy_name());
-        let copy = dir.create(temp.name(), source.status(), &link)?;
+        let temp = TempEntry::new(&dir.lower, temp_copy_name());
+        let copy = dir.create(temp.name(), &source.status, &link)?;
         if !source.is_dense() {
-            copy.set_size(source.size())?;
+            copy.set_size(source.size)?;
         }
         Ok(Self { source, copy, temp: Some(temp), targets, warnings: Vec::new() })
-    }
-
-    pub(super) fn source(&self) -> &SourceFile {
-        &self.source
-    }
-
-    pub(super) fn targets(&self) -> &[TargetName] {
-        &self.targets
     }
 
     pub(super) fn is_damaged(&self) -> bool {
@@ -74,7 +74,7 @@ impl FileCopy {
 
     /// Whether it is worth several threads.
     pub(super) fn is_large(&self) -> bool {
-        self.temp.is_some() && self.source.size() > 4 * PIECE_LEN
+        self.temp.is_some() && self.source.size > 4 * PIECE_LEN
     }
 
     /// What there is to write and to verify. A copy that was found has been compared already.
@@ -96,12 +96,13 @@ impl FileCopy {
         job: &CopyJob,
     ) -> Result<(), EntryError> {
         self.warnings.extend(self.source.damage()?.map(EntryError::Damaged));
-        let (pair, policy) = (transfer.pairs.get(job.names[0].dir)?, transfer.policy);
-        let (status, is_new) = (*self.source.status(), self.temp.is_some());
-        let is_due = is_new || policy.updates_existing;
+        let (pair, mode) = (transfer.pairs.get(job.names[0].dir)?, transfer.mode);
+        let (status, is_new) = (self.source.status, self.temp.is_some());
+        let is_due = is_new || mode.updates_existing();
         if is_due {
-            let source = MetadataSource { file: self.source.file(), status, is_root: false };
-            self.warnings.extend(policy.apply(&source, &self.copy, pair.has_default_acl || !is_new)?);
+            let metadata =
+                MetadataCopy { source: &self.source.file, status, copy: &self.copy, mode, is_root: false };
+            self.warnings.extend(metadata.apply(pair.has_default_acl || !is_new)?);
         }
         if pair.needs_fsync && status.kind.is_file() {
             self.copy.lower().sync(false)?;
@@ -126,7 +127,7 @@ impl FileCopy {
 
     /// Compares the synced copy's inode, and makes the reads of its contents come from the storage.
     pub(super) fn begin_verifying(&mut self) -> Result<(), EntryError> {
-        if self.source.status().kind.is_file() {
+        if self.source.status.kind.is_file() {
             self.copy.drop_caches();
         }
         self.source.matches_inode(&self.copy)?.then_some(()).ok_or(EntryError::BadCopy)
@@ -140,7 +141,7 @@ impl FileCopy {
     pub(super) fn give_names(&mut self, pairs: &DirPairCache<'_>, job: &CopyJob) -> Result<(), EntryError> {
         for (name, target) in job.names.iter().zip(&mut self.targets) {
             let (pair, mut temp) = (pairs.get(name.dir)?, self.temp.take());
-            let (dir, copy) = (pair.target.lower(), self.copy.lower());
+            let (dir, copy) = (&pair.target.lower, self.copy.lower());
             let mut give = |TargetName { stored, occupant, .. }: &TargetName| match (&mut temp, occupant) {
                 (Some(temp), NameOccupant::Different) => temp.rename(stored, Replace::Yes),
                 (Some(temp), _) => temp.rename(stored, Replace::No),
@@ -158,7 +159,7 @@ impl FileCopy {
                         target.next_free(&pair, &name.clear)?
                     }
                     // A second try will choose another name.
-                    ErrorKind::AlreadyExists if pair.on_conflict == OnConflict::Rename => {
+                    ErrorKind::AlreadyExists if pair.mode.is_move() => {
                         return Err(EntryError::Changed);
                     }
                     ErrorKind::AlreadyExists => return Err(EntryError::Exists),
@@ -173,8 +174,8 @@ impl FileCopy {
     pub(super) fn report(self, transfer: &Transfer<'_>, job: &CopyJob) {
         let present = self.targets.iter().filter(|it| it.occupant == NameOccupant::Same).count() as u64;
         let entries = self.targets.len() as u64 - present;
-        let bytes = if entries > 0 { self.source.size() } else { 0 };
-        transfer.reporter.count_copy(Workload { entries, bytes }, present);
+        let bytes = if entries > 0 { self.source.size } else { 0 };
+        transfer.reporter.observer.copied(Workload { entries, bytes }, present);
         for (name, target) in job.names.iter().zip(self.targets).filter(|(name, it)| name.clear != it.clear) {
             transfer.report(name, EntryError::Renamed(target.clear));
         }

@@ -13,13 +13,12 @@ use crate::layered::LayeredFile;
 
 const CHUNK_LEN: usize = 64 << 10;
 
-/// Gives the jobs for each group of names that had one inode number, and whether every name is in one of them. If not,
-/// the reason has been reported.
-pub(super) fn link_jobs(transfer: &Transfer<'_>) -> impl Iterator<Item = (Vec<CopyJob>, bool)> {
-    let numbers_can_repeat = storage::is_remote(transfer.source.root().lower().as_fd()) != Ok(false);
+/// Gives a job for each inode that has several names. A name that cannot be examined is reported.
+pub(super) fn link_jobs(transfer: &Transfer<'_>) -> impl Iterator<Item = CopyJob> {
+    let numbers_can_repeat = storage::is_remote(transfer.source.root.lower.as_fd()) != Ok(false);
     // Only names that agree in all that `stat` says can be one file. They are neighbours once sorted by this.
     let key = move |status: &Status| (status.identity, numbers_can_repeat.then(|| inode_fields(status)));
-    transfer.inventory.link_groups().map(move |group| {
+    transfer.inventory.link_groups().flat_map(move |group| {
         let (count, mut names, mut jobs) = (group.len(), Vec::new(), Vec::<CopyJob>::new());
         for name in group.into_iter().filter(|name| transfer.pairs.has_counterpart(name.dir)) {
             match status_of(transfer, &name) {
@@ -40,13 +39,14 @@ pub(super) fn link_jobs(transfer: &Transfer<'_>) -> impl Iterator<Item = (Vec<Co
                 None => jobs.push(CopyJob { names: vec![name], status }),
             }
         }
+        // All names of an inode move together or not at all. Once one is gone, nothing would tell that they were one file.
         let is_complete = jobs.iter().map(|job| job.names.len()).sum::<usize>() == count;
-        (jobs, is_complete)
+        if is_complete || !transfer.mode.is_move() { jobs } else { Vec::new() }
     })
 }
 
 fn status_of(transfer: &Transfer<'_>, name: &SourceName) -> Result<Status, EntryError> {
-    let status = transfer.pairs.get(name.dir)?.source.lower().fresh_status_of(&name.stored)?;
+    let status = transfer.pairs.get(name.dir)?.source.lower.fresh_status_of(&name.stored)?;
     status.filter(|status| !status.kind.is_dir()).ok_or(EntryError::Changed)
 }
 

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::WriteKey;
 use lowerfs::{Dir, Durability, GivenPath, Status, is_one_inode, parent_of};
 
-use super::copier::copy_tree;
 use super::dir_pair::UNFINISHED_MODE;
 use super::error::{CopyError, EntryError, RefusalReason};
 use super::inventory::Inventory;
+use super::mode::CopyMode;
 use super::reader::{VolumeReader, components, file_name};
-use super::report::{CopyObserver, CopyTotals, Reporter};
+use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
+use super::steps::copy_tree;
 use crate::layered::{LayeredDir, LayeredTree};
 
 /// Copies what the folder `from` holds, or the entry `from` itself if it is no folder, to the clear path `into` of the
@@ -25,7 +26,7 @@ pub fn import(
     into: &Path,
     replace: bool,
     observer: &dyn CopyObserver,
-) -> Result<CopyTotals, CopyError> {
+) -> Result<(), CopyError> {
     let (names, given) = (components(into)?, GivenPath::new(from));
     // A symbolic link that leads nowhere is copied as it is.
     let is_dir = given.status().or_else(|_| given.link_status()).map_err(CopyError::at(from))?.kind.is_dir();
@@ -37,16 +38,15 @@ pub fn import(
     let volume = LayeredTree::open(key.location(), Some(key.key()))?;
     let reporter = Reporter::new(observer);
     let inventory = take_inventory(&source, &selection, Some(&volume), &reporter)?;
-    let mut target = volume.root().clone();
+    let mut target = volume.root.clone();
     for (count, name) in (1..).zip(&names) {
         let mode = if is_dir && count == names.len() { UNFINISHED_MODE } else { 0o777 };
         target = open_or_create_dir(&target, name, mode).map_err(|error| match error.kind() {
             ErrorKind::NotADirectory => RefusalReason::NotAFolder.at(PathBuf::from_iter(&names[..count])),
-            _ => CopyError::at(&volume.path().join(into))(error),
+            _ => CopyError::at(&volume.path.join(into))(error),
         })?;
     }
-    copy_tree(&source, &inventory, &target, replace, &reporter).map_err(CopyError::at(volume.path()))?;
-    finish(&source, &inventory, &reporter)
+    copy(&source, &inventory, &LayeredTree { root: target, ..volume }, replace, &reporter)
 }
 
 /// Copies these clear paths, or everything if there are none, to the same paths under `to`, which is created if it is
@@ -57,11 +57,11 @@ pub fn export(
     to: &Path,
     replace: bool,
     observer: &dyn CopyObserver,
-) -> Result<CopyTotals, CopyError> {
+) -> Result<(), CopyError> {
     let paths = if paths.is_empty() { &[PathBuf::new()] } else { paths };
     let stored = paths.iter().map(|path| reader.find(path).map(|entry| entry.paths.stored));
     let selection = Selection::of(&stored.collect::<Result<Vec<_>, _>>()?, true);
-    let (source, reporter) = (reader.tree(), Reporter::new(observer));
+    let (source, reporter) = (&reader.tree, Reporter::new(observer));
     let existing =
         GivenPath::new(to).status().is_ok().then(|| LayeredTree::of_clear_files(to)).transpose()?;
     let inventory = take_inventory(source, &selection, existing.as_ref(), &reporter)?;
@@ -70,9 +70,7 @@ pub fn export(
         let mode = if matches!(selection, Selection::All) { UNFINISHED_MODE } else { 0o700 };
         create_with_parents(to, mode).map_err(CopyError::at(to))?;
     }
-    let target = LayeredTree::of_clear_files(to)?;
-    copy_tree(source, &inventory, target.root(), replace, &reporter).map_err(CopyError::at(to))?;
-    finish(source, &inventory, &reporter)
+    copy(source, &inventory, &LayeredTree::of_clear_files(to)?, replace, &reporter)
 }
 
 /// Refuses a source that holds the target, as it can through a bind mount.
@@ -83,25 +81,28 @@ fn take_inventory(
     reporter: &Reporter<'_>,
 ) -> Result<Inventory, CopyError> {
     let identity =
-        target.map(|it| Status::of(it.root().lower()).map_err(CopyError::at(it.path()))).transpose()?;
+        target.map(|it| Status::of(&it.root.lower).map_err(CopyError::at(&it.path))).transpose()?;
     Inventory::take(source, selection, reporter, &mut |dir, entry| {
         let is_target = target.zip(identity).is_some_and(|(target, Status { identity, .. })| {
-            let is_other = |it: Dir| is_one_inode(it.as_fd(), target.root().lower().as_fd()) == Some(false);
+            let is_other = |it: Dir| is_one_inode(it.as_fd(), target.root.lower.as_fd()) == Some(false);
             entry.status.identity == identity
                 && entry.status.kind.is_dir()
-                && !dir.lower().open_dir(&entry.stored).is_ok_and(is_other)
+                && !dir.lower.open_dir(&entry.stored).is_ok_and(is_other)
         });
         if is_target { Err(RefusalReason::HoldsTarget) } else { Ok(()) }
     })
 }
 
-fn finish(
+fn copy(
     source: &LayeredTree,
     inventory: &Inventory,
+    target: &LayeredTree,
+    replace: bool,
     reporter: &Reporter<'_>,
-) -> Result<CopyTotals, CopyError> {
-    reporter.report(inventory.split_links(source)?, EntryError::SplitLink);
-    Ok(reporter.totals())
+) -> Result<(), CopyError> {
+    let mode = if replace { CopyMode::Replace } else { CopyMode::Skip };
+    copy_tree(source, inventory, &target.root, mode, reporter).map_err(CopyError::at(&target.path))?;
+    inventory.split_links(source).map(|split| reporter.report(split, EntryError::SplitLink))
 }
 
 /// Creates a folder durably. Missing folders above it are open to their owner alone.
@@ -122,14 +123,14 @@ fn create_with_parents(path: &Path, mode: u32) -> io::Result<()> {
 /// Opens the folder with this clear name, after creating it durably if it is missing.
 pub(super) fn open_or_create_dir(parent: &LayeredDir, name: &OsStr, mode: u32) -> io::Result<LayeredDir> {
     let stored = parent.stored_name(name)?;
-    if parent.lower().status_of(&stored)?.is_none() {
+    if parent.lower.status_of(&stored)?.is_none() {
         parent.before_create(name, &stored, Durability::Synced)?;
-        parent.lower().create_dir(&stored, mode)?;
+        parent.lower.create_dir(&stored, mode)?;
     }
     let dir = parent.open_dir(&stored)?;
     // An earlier run may have ended between the `mkdir` and the side files.
-    if dir.lower().names()?.next().is_none() {
+    if dir.lower.names()?.next().is_none() {
         dir.furnish(Durability::Synced)?;
     }
-    parent.lower().sync().map(|()| dir)
+    parent.lower.sync().map(|()| dir)
 }

@@ -41,7 +41,7 @@ pub(crate) struct Inventory {
     links: Vec<HardLink>,
     /// Positions in `links`, sorted by folder and name.
     links_by_name: Vec<usize>,
-    workload: Workload,
+    pub(crate) workload: Workload,
     /// The stored and then the clear name of each folder and hard link, each ended by a NUL.
     names: Vec<u8>,
     /// The entries to copy, for each folder that is not copied whole.
@@ -99,28 +99,28 @@ impl Inventory {
     ) -> Result<Self, CopyError> {
         raise_descriptor_limit();
         let (mut this, mut walk) = (Self::default(), Walk::empty(ListingOrder::Unsorted));
-        let root = tree.root().lower();
-        this.add_dir(ROOT, 0, 0, &Status::of(root).map_err(CopyError::at(tree.path()))?);
+        let root = &tree.root.lower;
+        this.add_dir(ROOT, 0, 0, &Status::of(root).map_err(CopyError::at(&tree.path))?);
         this.enter_last(&mut walk, Ok(root.clone()), selection, reporter);
         while let Some(WalkStep { state: (index, selection, state), entry }) = walk.next() {
             let listed = entry.map_err(|error| reporter.report_unread(this.paths(index), error));
             let Ok((lower, DirEntry { name, .. })) = listed else { continue };
-            let dir = tree.root().with(lower, state);
+            let dir = tree.root.with(lower, state);
             let found = this.examine(tree, index, &dir, name, Dir::fresh_status_of, reporter);
             let Ok(Some(entry)) = found.map_err(|(paths, error)| reporter.report_unread(paths, error)) else {
                 continue;
             };
             if entry.status.kind.is_dir() && this.dir(index).depth == MAX_DEPTH {
-                return Err(RefusalReason::TooDeep.at(tree.path()));
+                return Err(RefusalReason::TooDeep.at(&tree.path));
             }
             check(&dir, &entry).map_err(|reason| {
-                reason.at_entry(tree.path(), this.paths(index).join(&entry.stored, entry.clear.as_deref()))
+                reason.at_entry(&tree.path, this.paths(index).join(&entry.stored, entry.clear.as_deref()))
             })?;
             let SourceEntry { stored, clear: Some(clear), status } = &entry else { continue };
-            this.add(index, [stored.as_os_str(), clear], status, data_len(dir.layer(), status));
-            reporter.observer().counting(this.workload.entries);
+            this.add(index, [stored.as_os_str(), clear], status, data_len(&dir.layer, status));
+            reporter.observer.counting(this.workload.entries);
             if status.kind.is_dir() {
-                this.enter_last(&mut walk, dir.lower().open_dir(stored), selection.within(stored), reporter);
+                this.enter_last(&mut walk, dir.lower.open_dir(stored), selection.within(stored), reporter);
             }
         }
         this.links.sort_unstable_by_key(|link| (link.identity, link.name));
@@ -205,13 +205,9 @@ impl Inventory {
             EntryName::Undecryptable => None,
             EntryName::Foreign => return Ok(None),
         };
-        let status = status_of(dir.lower(), &stored).map_err(|error| (paths(clear.as_deref()), error))?;
+        let status = status_of(&dir.lower, &stored).map_err(|error| (paths(clear.as_deref()), error))?;
         let status = status.filter(|_| !reporter.is_kept(|| paths(None)));
         Ok(status.map(|status| SourceEntry { stored, clear, status }))
-    }
-
-    pub(crate) fn workload(&self) -> Workload {
-        self.workload
     }
 
     /// With the root.
@@ -285,8 +281,8 @@ impl Inventory {
 
     /// The hard links that a copy would split, because the storage gives each name an inode number of its own.
     pub(crate) fn split_links(&self, tree: &LayeredTree) -> Result<Vec<Paths>, CopyError> {
-        let root = tree.root().lower().as_fd();
-        if self.links.is_empty() || !storage::numbers_each_name(root).map_err(CopyError::at(tree.path()))? {
+        let root = tree.root.lower.as_fd();
+        if self.links.is_empty() || !storage::numbers_each_name(root).map_err(CopyError::at(&tree.path))? {
             return Ok(Vec::new());
         }
         let mut first = HashMap::new();

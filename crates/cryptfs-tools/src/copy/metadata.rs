@@ -1,6 +1,6 @@
 //! Gives a copy the owner, xattrs, mode and times of its original.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 
 use lowerfs::errno::{NO_ATTRIBUTE, is_lost};
@@ -10,7 +10,9 @@ use rustix::fs::Timespec;
 use rustix::io::Errno;
 
 use super::error::{DamagedPart, EntryError, MetadataKind};
-use crate::layered::{LayeredFile, is_damage};
+use super::mode::CopyMode;
+use super::report::{Reporter, top_paths};
+use crate::layered::{LayeredDir, LayeredFile, is_damage};
 
 /// The system gives one to every new file, and may not let it be changed.
 const SELINUX_LABEL: &[u8] = b"security.selinux";
@@ -36,34 +38,25 @@ impl SavedMetadata {
     }
 }
 
-/// An original, with the status that its copy is to have.
-pub(super) struct MetadataSource<'a> {
-    pub(super) file: &'a LayeredFile,
+/// The metadata of one inode, on its way to the copy.
+pub(super) struct MetadataCopy<'a> {
+    pub(super) source: &'a LayeredFile,
+    /// What the copy is to have.
     pub(super) status: Status,
-    /// Whether it is the top of the tree, which can have other keys' xattrs.
+    pub(super) copy: &'a LayeredFile,
+    pub(super) mode: CopyMode,
+    /// Whether the source is the top of its tree, which can have other keys' xattrs.
     pub(super) is_root: bool,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct MetadataPolicy {
-    /// Whether an entry that the target has already gets the metadata of its original.
-    pub(crate) updates_existing: bool,
-    /// Whether an entry is left out rather than copied without some of its metadata.
-    pub(crate) must_keep_all: bool,
-    /// If not, the originals may have been planted. No copy then gets a set-ID bit, or xattrs other than ACLs and `user.*`.
-    pub(crate) is_trusted: bool,
-}
-
-impl MetadataPolicy {
+impl MetadataCopy<'_> {
     /// Sets all that it can, and gives warnings for the rest. It fails if all must be kept, or the storage is at fault.
-    pub(super) fn apply(
-        self,
-        source: &MetadataSource<'_>,
-        copy: &LayeredFile,
-        copy_may_have_acl: bool,
-    ) -> Result<Vec<EntryError>, EntryError> {
-        let Status { uid, gid, kind, mode, .. } = source.status;
-        let (mut mode, mut errors) = (if self.is_trusted { mode } else { mode & !SET_IDS }, Vec::new());
+    pub(super) fn apply(&self, copy_may_have_acl: bool) -> Result<Vec<EntryError>, EntryError> {
+        let (Status { uid, gid, kind, mut mode, .. }, copy) = (self.status, self.copy);
+        let mut errors = Vec::new();
+        if self.mode == CopyMode::Adopt {
+            mode &= !SET_IDS;
+        }
         // Storage without owners or modes refuses to set even those that it shows.
         let shows = |is_so: &dyn Fn(Status) -> bool| Status::of(copy).is_ok_and(is_so);
         // `chown` clears capabilities and the set-ID bits, so it comes first.
@@ -75,10 +68,10 @@ impl MetadataPolicy {
             errors.push(EntryError::Lost(MetadataKind::Owner, errno.into()));
         }
         let removed = if copy_may_have_acl { remove_acls(copy, kind) } else { Ok(()) };
-        if let Err(error) = removed.and_then(|()| self.copy_xattrs(source, copy, &mut errors)) {
+        if let Err(error) = removed.and_then(|()| self.copy_xattrs(&mut errors)) {
             errors.push(EntryError::Lost(MetadataKind::Xattr, error));
         }
-        if let Err(error) = SavedMetadata::of(&source.status).set_times(copy) {
+        if let Err(error) = SavedMetadata::of(&self.status).set_times(copy) {
             errors.push(EntryError::Lost(MetadataKind::Times, error));
         }
         // A folder's mode tells a later run that it is finished, so it comes last.
@@ -88,33 +81,14 @@ impl MetadataPolicy {
         {
             errors.push(EntryError::Lost(MetadataKind::Mode, errno.into()));
         }
-        errors.into_iter().filter_map(|error| self.tolerate(error, copy).transpose()).collect()
+        errors.into_iter().filter_map(|error| tolerate(self.mode, error, copy).transpose()).collect()
     }
 
-    /// Decides whether a loss of metadata fails the entry, is a warning, or is not mentioned.
-    pub(super) fn tolerate(
-        self,
-        error: EntryError,
-        copy: &LayeredFile,
-    ) -> Result<Option<EntryError>, EntryError> {
-        match error {
-            EntryError::Lost(_, error) if is_fault_of_storage(&error, copy) => Err(error.into()),
-            EntryError::Lost(kind, error) if self.must_keep_all => Err(EntryError::WouldLose(kind, error)),
-            // An ordinary user's copies are that user's, as with `cp -a`.
-            EntryError::Lost(MetadataKind::Owner, _) if !rustix::process::geteuid().is_root() => Ok(None),
-            error => Ok(Some(error)),
-        }
-    }
-
-    fn copy_xattrs(
-        self,
-        &MetadataSource { file, is_root, .. }: &MetadataSource<'_>,
-        copy: &LayeredFile,
-        errors: &mut Vec<EntryError>,
-    ) -> io::Result<()> {
+    fn copy_xattrs(&self, errors: &mut Vec<EntryError>) -> io::Result<()> {
+        let Self { source: file, copy, mode, is_root, .. } = *self;
         let is_harmless =
             |name: &[u8]| name.starts_with(b"user.") || [ACCESS_ACL, DEFAULT_ACL].contains(&name);
-        for stored in xattr::names(file)?.iter().filter(|name| self.is_trusted || is_harmless(name)) {
+        for stored in xattr::names(file)?.iter().filter(|name| mode != CopyMode::Adopt || is_harmless(name)) {
             let damaged = EntryError::Damaged(DamagedPart::Xattr);
             errors.extend(match file.xattr(stored) {
                 Ok(Some((name, value))) => {
@@ -132,6 +106,49 @@ impl MetadataPolicy {
     }
 }
 
+/// Moves the `user.*` xattrs of a folder that is the root of both trees. Each is stored twice until the old one is removed.
+pub(crate) fn move_root_xattrs(
+    source_dir: &LayeredDir,
+    target_dir: &LayeredDir,
+    mode: CopyMode,
+    reporter: &Reporter<'_>,
+) -> io::Result<()> {
+    let (source, target) = (&source_dir.as_file(), &target_dir.as_file());
+    let report = |error| reporter.report([top_paths()], error);
+    for stored in xattr::names(source)? {
+        if !stored.starts_with(b"user.") || (!source.is_encrypted() && target.xattr(&stored)?.is_some()) {
+            continue;
+        }
+        match source.xattr(&stored).map(|found| found.map(|(name, value)| target.set_xattr(&name, &value))) {
+            Ok(None) => {}
+            Ok(Some(Ok(()))) => target_dir.lower.sync().and_then(|()| remove_xattr(source, &stored))?,
+            Ok(Some(Err(error))) => {
+                match tolerate(mode, EntryError::Lost(MetadataKind::Xattr, error), target) {
+                    Err(EntryError::Failed(error)) => return Err(error),
+                    loss => loss.unwrap_or_else(Some).into_iter().for_each(report),
+                }
+            }
+            Err(error) if error.kind() != ErrorKind::InvalidData => return Err(error),
+            Err(_) => report(EntryError::Damaged(DamagedPart::Xattr)),
+        }
+    }
+    // A crash after the move has ended must not bring a clear xattr back.
+    source_dir.lower.sync()
+}
+
+/// Decides whether a loss of metadata fails the entry, is a warning, or is not mentioned.
+fn tolerate(mode: CopyMode, error: EntryError, copy: &LayeredFile) -> Result<Option<EntryError>, EntryError> {
+    match error {
+        EntryError::Lost(_, error) if is_fault_of_storage(&error, copy) => Err(error.into()),
+        EntryError::Lost(kind, error) if matches!(mode, CopyMode::Convert { must_keep_all: true }) => {
+            Err(EntryError::WouldLose(kind, error))
+        }
+        // An ordinary user's copies are that user's, as with `cp -a`.
+        EntryError::Lost(MetadataKind::Owner, _) if !rustix::process::geteuid().is_root() => Ok(None),
+        error => Ok(Some(error)),
+    }
+}
+
 fn remove_acls(copy: &LayeredFile, kind: FileType) -> io::Result<()> {
     match kind {
         FileType::Symlink => Ok(()),
@@ -141,7 +158,7 @@ fn remove_acls(copy: &LayeredFile, kind: FileType) -> io::Result<()> {
 }
 
 /// Removes an xattr by its stored name, if it is there.
-pub(super) fn remove_xattr(file: &LayeredFile, stored: &[u8]) -> io::Result<()> {
+fn remove_xattr(file: &LayeredFile, stored: &[u8]) -> io::Result<()> {
     match xattr::remove(file, stored, file.lower().widening()) {
         Err(NO_ATTRIBUTE | Errno::NOTSUP) => Ok(()),
         // Only the owner may remove an ACL, and the kernel checks that before it looks for one.

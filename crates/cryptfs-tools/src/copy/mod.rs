@@ -3,13 +3,12 @@
 //! A copy takes an inventory of the source's folders and hard links, and then goes through the other entries in
 //! batches. Each entry is written under a temporary name, synced with its batch, and only then renamed. So whatever has
 //! its real name is whole, and a second run continues where the first has ended. A move also verifies each batch, and
-//! removes its originals. `copier` and `mover` have the order of the steps.
+//! removes its originals. `steps` has the order of all this.
 
 mod adoption;
 mod batch;
 mod batcher;
 mod contents;
-mod copier;
 mod dir_cache;
 mod dir_pair;
 mod error;
@@ -18,12 +17,13 @@ mod hard_links;
 mod import_export;
 mod inventory;
 mod metadata;
-mod mover;
+mod mode;
 mod originals;
 mod reader;
 mod report;
 mod resources;
 mod selection;
+mod steps;
 mod target_name;
 mod transfer;
 
@@ -33,10 +33,11 @@ pub use self::error::{CopyError, DamagedPart, EntryError, MetadataKind, RefusalR
 pub use self::import_export::{export, import};
 pub use self::inventory::MAX_DEPTH;
 pub(crate) use self::inventory::{Inventory, SourceEntry};
-pub(crate) use self::metadata::{MetadataPolicy, SavedMetadata};
-pub(crate) use self::mover::{move_root_xattrs, move_tree};
+pub(crate) use self::metadata::{SavedMetadata, move_root_xattrs};
+pub(crate) use self::mode::CopyMode;
 pub use self::reader::{EntryWalk, FileReader, VolumeEntry, VolumeReader};
-pub use self::report::{CopyObserver, CopyTotals, Workload};
+pub use self::report::{CopyObserver, Workload};
 pub(crate) use self::report::{Reporter, top_paths};
 pub(crate) use self::resources::{space_needed, space_taken};
 pub(crate) use self::selection::Selection;
+pub(crate) use self::steps::copy_tree;

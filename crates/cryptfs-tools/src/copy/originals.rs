@@ -23,8 +23,8 @@ use crate::layered::LayeredDir;
 pub(super) fn renamed_dirs(transfer: &Transfer<'_>, dirs: BTreeSet<DirIndex>) -> HashSet<DirIndex> {
     let Transfer { inventory, pairs, .. } = transfer;
     let is_named = |index, name: &SourceName| -> Result<bool, EntryError> {
-        let there = pairs.get(name.dir)?.source.lower().status_of(&name.stored)?;
-        Ok(there.map(|it| it.identity) == Some(Status::of(pairs.get(index)?.source.lower())?.identity))
+        let there = pairs.get(name.dir)?.source.lower.status_of(&name.stored)?;
+        Ok(there.map(|it| it.identity) == Some(Status::of(&pairs.get(index)?.source.lower)?.identity))
     };
     let (mut all, mut renamed) = (BTreeSet::new(), HashSet::new());
     for dir in dirs {
@@ -46,8 +46,8 @@ pub(super) fn remove_file(transfer: &Transfer<'_>, job: &CopyJob, copy: &FileCop
         return Ok(());
     }
     // This is asked only once, since removing a name changes the ctime.
-    let (source, is_unchanged) = (copy.source(), copy.source().is_unchanged()?);
-    for (name, target) in job.names.iter().zip(copy.targets()) {
+    let (source, is_unchanged) = (&copy.source, copy.source.is_unchanged()?);
+    for (name, target) in job.names.iter().zip(&copy.targets) {
         let pair = transfer.pairs.get(name.dir)?;
         let reason = reason_to_keep(&pair.source, &name.stored, source).and_then(|reason| match reason {
             None if is_unchanged => remove_unless_changed(&pair.source, name, source),
@@ -58,7 +58,7 @@ pub(super) fn remove_file(transfer: &Transfer<'_>, job: &CopyJob, copy: &FileCop
         let Some(reason) = unless_absent(reason)?.flatten() else { continue };
         // This frees the name for the version that the next try copies.
         if target.occupant == NameOccupant::Nothing {
-            pair.target.lower().remove(&target.stored)?;
+            pair.target.lower.remove(&target.stored)?;
         }
         transfer.report(name, reason);
     }
@@ -71,7 +71,7 @@ fn remove_unless_changed(
     name: &SourceName,
     source: &SourceFile,
 ) -> io::Result<Option<EntryError>> {
-    let (lower, temp) = (dir.lower(), temp_copy_name());
+    let (lower, temp) = (&dir.lower, temp_copy_name());
     lower.rename(&name.stored, lower, &temp, Replace::No)?;
     let reason = reason_to_keep(dir, &temp, source);
     if let Ok(None) = reason {
@@ -91,7 +91,7 @@ fn reason_to_keep(
     stored: &StoredName,
     source: &SourceFile,
 ) -> io::Result<Option<EntryError>> {
-    let (seen, fd) = (source.status(), source.file().as_fd());
+    let (seen, fd) = (&source.status, source.file.as_fd());
     // A read lease is refused while a program has the file open or mapped for writing. But a network file system gives
     // the same answer whenever its server has granted no delegation.
     if seen.kind.is_file()
@@ -100,7 +100,7 @@ fn reason_to_keep(
     {
         return Ok(Some(EntryError::InUse));
     }
-    let now = dir.lower().status_of(stored)?.ok_or(ErrorKind::NotFound)?;
+    let now = dir.lower.status_of(stored)?.ok_or(ErrorKind::NotFound)?;
     let is_untouched = (now.identity, now.size, now.modified) == (seen.identity, seen.size, seen.modified);
     Ok((!is_untouched).then_some(EntryError::Changed))
 }
@@ -124,7 +124,7 @@ fn remove_dir(transfer: &Transfer<'_>, index: DirIndex) -> Result<(), EntryError
     let own = transfer.inventory.dir_name(index);
     let (pair, parent) = (transfer.pairs.get(index)?, transfer.pairs.get(own.dir)?);
     let (dir, mut has_litter) = (&pair.source, false);
-    for name in dir.lower().names()? {
+    for name in dir.lower.names()? {
         if !dir.is_litter(&name?)? {
             return Ok(());
         }
@@ -132,16 +132,16 @@ fn remove_dir(transfer: &Transfer<'_>, index: DirIndex) -> Result<(), EntryError
     }
     if has_litter {
         if pair.needs_fsync {
-            dir.lower().sync()?;
+            dir.lower.sync()?;
         }
-        for name in dir.lower().names()? {
+        for name in dir.lower.names()? {
             let name = name?;
             if dir.is_litter(&name)? {
-                dir.lower().remove(&name)?;
+                dir.lower.remove(&name)?;
             }
         }
     }
-    match parent.source.lower().remove_dir(&own.stored) {
+    match parent.source.lower.remove_dir(&own.stored) {
         Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
         removed => removed.map_err(EntryError::in_source),
     }

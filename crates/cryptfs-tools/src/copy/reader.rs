@@ -21,7 +21,7 @@ use crate::paths::Paths;
 
 /// A volume, or one stored file of one, under its key.
 pub struct VolumeReader {
-    tree: LayeredTree,
+    pub(super) tree: LayeredTree,
     /// If this is set, the volume consists of that one entry of the root.
     lone_file: Option<StoredName>,
 }
@@ -56,10 +56,6 @@ impl VolumeReader {
         Ok(Self { lone_file, ..Self::of_tree(tree) })
     }
 
-    pub(super) fn tree(&self) -> &LayeredTree {
-        &self.tree
-    }
-
     /// Whether the lone file's name, first byte or last byte decrypts, which proves the key.
     pub fn opens_lone_file(&self) -> Result<bool, CopyError> {
         let entry = self.find(Path::new(""))?;
@@ -67,7 +63,7 @@ impl VolumeReader {
             return Ok(entry.paths.clear.is_some());
         }
         let source = entry.open()?.source;
-        let opens_at = |offset| matches!(source.file().read(&mut [0], offset), Ok(1));
+        let opens_at = |offset| matches!(source.file.read(&mut [0], offset), Ok(1));
         Ok(opens_at(0) || opens_at(entry.status.size.saturating_sub(1)))
     }
 
@@ -94,7 +90,7 @@ impl VolumeReader {
         path: &Path,
         stored_name: impl Fn(&LayeredDir, &OsStr) -> io::Result<StoredName>,
     ) -> Result<VolumeEntry, CopyError> {
-        let status = Status::of(self.tree.root().lower()).map_err(CopyError::at(self.tree.path()))?;
+        let status = Status::of(&self.tree.root.lower).map_err(CopyError::at(&self.tree.path))?;
         let mut entry = VolumeEntry { paths: top_paths(), status, parent: None };
         for name in components(path)? {
             let dir = self.open_dir(&entry)?;
@@ -109,18 +105,19 @@ impl VolumeReader {
 
     fn open_dir(&self, entry: &VolumeEntry) -> Result<LayeredDir, CopyError> {
         match &entry.parent {
-            None => Ok(self.tree.root().clone()),
+            None => Ok(self.tree.root.clone()),
             Some(_) if !entry.status.kind.is_dir() => Err(RefusalReason::NotAFolder.at(entry.path())),
             Some(_) if entry.paths.stored.iter().count() > MAX_DEPTH.into() => {
-                Err(RefusalReason::TooDeep.at(self.tree.path()))
+                Err(RefusalReason::TooDeep.at(&self.tree.path))
             }
             Some((dir, stored)) => dir.open_dir(stored).map_err(CopyError::at(entry.path())),
         }
     }
 
-    /// A walk that gives nothing until it has entered a folder.
-    pub fn walk(&self) -> EntryWalk<'_> {
-        EntryWalk { reader: self, walk: Walk::empty(ListingOrder::Unsorted) }
+    /// A walk through the entries of `top`. It gives none if that is no folder.
+    pub fn walk(&self, top: &VolumeEntry) -> Result<EntryWalk<'_>, CopyError> {
+        let mut walk = EntryWalk { reader: self, walk: Walk::empty(ListingOrder::Unsorted) };
+        walk.enter(top).map(|_| walk)
     }
 }
 
@@ -139,11 +136,13 @@ struct ListedDir {
 }
 
 impl EntryWalk<'_> {
-    /// Makes the entries of a folder come next, and says how many there are. It must be the walk's first folder, or
-    /// the entry that came last.
+    /// If the entry that came last is a folder, this makes its entries come next. It says how many there are.
     pub fn enter(&mut self, entry: &VolumeEntry) -> Result<usize, CopyError> {
+        if !entry.status.kind.is_dir() {
+            return Ok(0);
+        }
         let (dir, mut names) = (self.reader.open_dir(entry)?, Vec::new());
-        let listed = dir.lower().for_each(&mut |stored| {
+        let listed = dir.lower.for_each(&mut |stored| {
             match self.reader.tree.classify(&dir, stored)? {
                 EntryName::Clear(clear) => names.push((Some(clear.into_boxed_os_str()), stored.clone())),
                 EntryName::Undecryptable => names.push((None, stored.clone())),
@@ -155,11 +154,11 @@ impl EntryWalk<'_> {
         names.sort_unstable();
         let (count, (clear, stored)) = (names.len(), names.into_iter().collect::<(Vec<_>, _)>());
         let listed = ListedDir {
-            state: dir.state(),
+            state: dir.state.clone(),
             paths: entry.paths.clone(),
             clear_names: clear.into_iter().into(),
         };
-        self.walk.enter_only(dir.lower().clone(), listed.into(), stored);
+        self.walk.enter_only(dir.lower.clone(), listed.into(), stored);
         Ok(count)
     }
 }
@@ -171,7 +170,7 @@ impl Iterator for EntryWalk<'_> {
         let tree = &self.reader.tree;
         self.walk.find_map(|WalkStep { state: listed, entry }| {
             let (dir, stored) = match entry {
-                Ok((lower, entry)) => (tree.root().with(lower, listed.state.clone()), entry.name),
+                Ok((lower, entry)) => (tree.root.with(lower, listed.state.clone()), entry.name),
                 Err(error) => return Some(Err((listed.paths.clone(), error.into()))),
             };
             let clear = listed.clear_names.borrow_mut().next().flatten();
@@ -186,10 +185,10 @@ impl Iterator for EntryWalk<'_> {
 
 impl VolumeEntry {
     fn at(dir: LayeredDir, stored: StoredName, paths: Paths) -> io::Result<Option<Self>> {
-        let Some(mut status) = dir.lower().status_of(&stored)? else { return Ok(None) };
+        let Some(mut status) = dir.lower.status_of(&stored)? else { return Ok(None) };
         match status.kind {
-            FileType::RegularFile => status.size = dir.layer().clear_size(status.size),
-            FileType::Symlink => status.size = dir.layer().clear_target_len(status.size),
+            FileType::RegularFile => status.size = dir.layer.clear_size(status.size),
+            FileType::Symlink => status.size = dir.layer.clear_target_len(status.size),
             _ => {}
         }
         Ok(Some(Self { paths, status, parent: Some((dir, stored)) }))
@@ -210,8 +209,10 @@ impl VolumeEntry {
     /// The target, if it is a symbolic link.
     pub fn link_target(&self) -> Result<Option<OsString>, EntryError> {
         let link = self.parent.as_ref().filter(|_| self.status.kind.is_symlink());
-        link.map(|(dir, stored)| link_target(&dir.open(stored, FileType::Symlink)?).map(OsString::from_vec))
-            .transpose()
+        link.map(|(dir, stored)| {
+            link_target(&dir.open(stored, FileType::Symlink)?, true).map(OsString::from_vec)
+        })
+        .transpose()
     }
 
     /// Opens a regular file.
@@ -219,7 +220,7 @@ impl VolumeEntry {
         let Some((dir, stored)) = self.parent.as_ref().filter(|_| self.status.kind.is_file()) else {
             return Err(RefusalReason::NotAFile.at(self.path()));
         };
-        let source = dir.open(stored, FileType::RegularFile).and_then(SourceFile::new);
+        let source = dir.open(stored, FileType::RegularFile).and_then(|file| SourceFile::new(file, true));
         Ok(FileReader {
             source: source.map_err(CopyError::at(self.path()))?,
             position: 0,
@@ -238,7 +239,7 @@ pub struct FileReader {
 impl FileReader {
     /// The next bytes, with zeros for what is damaged. At the end it gives none, or fails if the file was damaged.
     pub fn next_bytes(&mut self) -> Result<&[u8], EntryError> {
-        self.buffer.resize((self.source.size() - self.position).min(PIECE_LEN) as usize, 0);
+        self.buffer.resize((self.source.size - self.position).min(PIECE_LEN) as usize, 0);
         if self.buffer.is_empty() {
             return self.source.damage()?.map_or(Ok(&[]), |part| Err(EntryError::Damaged(part)));
         }

@@ -1,4 +1,4 @@
-//! Passes a copy's progress and errors on to the caller, and counts them.
+//! Passes a copy's progress and errors on to the caller.
 
 use std::collections::HashSet;
 use std::io;
@@ -18,6 +18,8 @@ pub trait CopyObserver: Sync {
     fn begin(&self, total: Workload);
     /// This much more is done.
     fn advance(&self, done: Workload);
+    /// An inode that is no folder has got `new` names, and had `present` ones in the target already.
+    fn copied(&self, new: Workload, present: u64);
     /// Something is wrong with the entry that has these paths in the source.
     fn entry_error(&self, paths: &Paths, error: &EntryError);
 }
@@ -31,47 +33,6 @@ pub struct Workload {
     pub bytes: u64,
 }
 
-/// The counts at the end of a copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CopyTotals {
-    /// The entries that were created, without the folders.
-    pub copied: Workload,
-    /// Entries that were there already, with the same contents.
-    pub present: u64,
-    /// Errors that are damage.
-    pub damaged: u64,
-    /// Entries that were left out for any other reason.
-    pub failed: u64,
-    /// Hard links that became files of their own.
-    pub split: u64,
-    /// Entries that were left out because they are unencrypted.
-    pub unencrypted: u64,
-}
-
-impl CopyTotals {
-    /// Adds the counts of another copy.
-    pub fn add(&mut self, other: Self) {
-        self.copied.entries += other.copied.entries;
-        self.copied.bytes += other.copied.bytes;
-        self.present += other.present;
-        self.damaged += other.damaged;
-        self.failed += other.failed;
-        self.split += other.split;
-        self.unencrypted += other.unencrypted;
-    }
-
-    /// Counts one error.
-    pub fn count(&mut self, error: &EntryError) {
-        match error {
-            EntryError::Damaged(_) => self.damaged += 1,
-            EntryError::Lost(..) | EntryError::Renamed(_) => {}
-            EntryError::SplitLink => self.split += 1,
-            EntryError::Unencrypted => self.unencrypted += 1,
-            _ => self.failed += 1,
-        }
-    }
-}
-
 /// The paths of the top of a tree, which are both empty.
 pub(crate) fn top_paths() -> Paths {
     Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() }
@@ -79,15 +40,15 @@ pub(crate) fn top_paths() -> Paths {
 
 /// Reports each error once, also if the inventory and the copy, or several rounds of a move, meet the same entry.
 pub(crate) struct Reporter<'a> {
-    observer: &'a dyn CopyObserver,
+    pub(super) observer: &'a dyn CopyObserver,
     /// The paths of the source's top, as the observer knows them.
-    top: Paths,
+    pub(super) top: Paths,
     state: Mutex<ReporterState>,
 }
 
 #[derive(Default)]
 struct ReporterState {
-    totals: CopyTotals,
+    has_failed: bool,
     /// Whether another round follows, so that an entry that has changed is no error yet.
     will_retry: bool,
     /// The stored paths of the damaged originals that later rounds skip. `None` if there is only one round.
@@ -100,20 +61,12 @@ struct ReporterState {
 
 impl<'a> Reporter<'a> {
     pub(crate) fn new(observer: &'a dyn CopyObserver) -> Self {
-        Self::beneath(top_paths(), observer)
+        Self { observer, top: top_paths(), state: Mutex::default() }
     }
 
-    /// For a source that is only a part of what the observer follows.
-    pub(super) fn beneath(top: Paths, observer: &'a dyn CopyObserver) -> Self {
-        Self { observer, top, state: Mutex::default() }
-    }
-
-    pub(super) fn observer(&self) -> &dyn CopyObserver {
-        self.observer
-    }
-
-    pub(crate) fn totals(&self) -> CopyTotals {
-        self.state.lock().totals
+    /// Whether it has reported a [failure](EntryError::is_failure).
+    pub(crate) fn has_failed(&self) -> bool {
+        self.state.lock().has_failed
     }
 
     /// Begins one of several moves of the same source.
@@ -121,10 +74,6 @@ impl<'a> Reporter<'a> {
         let mut state = self.state.lock();
         state.will_retry = !is_last;
         state.kept.get_or_insert_default();
-    }
-
-    pub(super) fn count_copy(&self, copied: Workload, present: u64) {
-        self.state.lock().totals.add(CopyTotals { copied, present, ..CopyTotals::default() });
     }
 
     /// Reports one error for each of an inode's names.
@@ -150,7 +99,7 @@ impl<'a> Reporter<'a> {
     }
 
     fn emit(&self, Paths { clear, stored }: Paths, error: &EntryError) {
-        self.state.lock().totals.count(error);
+        self.state.lock().has_failed |= error.is_failure();
         let clear = self.top.clear.as_ref().zip(clear).map(|(top, clear)| top.join(clear));
         self.observer.entry_error(&Paths { clear, stored: self.top.stored.join(stored) }, error);
     }

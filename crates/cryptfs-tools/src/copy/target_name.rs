@@ -1,13 +1,13 @@
 //! Chooses a copy's name in the target, and recognises a copy that is there already.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
 
 use lowerfs::{Status, StoredName};
 
 use super::contents::SourceFile;
-use super::dir_pair::{DirPair, OnConflict, candidate_names};
+use super::dir_pair::{DirPair, candidate_names};
 use super::error::EntryError;
+use super::mode::CopyMode;
 use crate::layered::LayeredFile;
 
 /// A name in the target, whose side file has been written.
@@ -35,10 +35,10 @@ impl TargetName {
         (source, name_count): (&SourceFile, usize),
         found: &mut Option<LayeredFile>,
     ) -> Result<Self, EntryError> {
-        let replaces = pair.on_conflict == OnConflict::Replace;
+        let replaces = pair.mode == CopyMode::Replace;
         let mut is_copy = |stored: &StoredName, there: &Status| -> Result<bool, EntryError> {
             // An inode with further names would get the new metadata under those too, even outside the target.
-            if there.kind != source.status().kind || (replaces && there.links as usize > name_count) {
+            if there.kind != source.status.kind || (replaces && there.links as usize > name_count) {
                 return Ok(false);
             }
             if let Some(found) = found.as_ref()
@@ -54,15 +54,16 @@ impl TargetName {
         for clear in candidate_names(name) {
             let stored = pair.target.stored_name(&clear)?;
             let occupant =
-                match if pair.is_new { None } else { pair.target.lower().fresh_status_of(&stored)? } {
+                match if pair.is_new { None } else { pair.target.lower.fresh_status_of(&stored)? } {
                     None => NameOccupant::Nothing,
                     Some(_) if pair.differs_in_case(&stored)? => continue,
                     Some(there) if is_copy(&stored, &there)? => NameOccupant::Same,
-                    Some(_) if pair.on_conflict == OnConflict::Rename => continue,
+                    Some(_) if pair.mode.is_move() => continue,
                     Some(there) if replaces && !there.kind.is_dir() => NameOccupant::Different,
                     Some(_) => break,
                 };
-            return Ok(Self::prepare(pair, clear, stored, occupant)?);
+            pair.target.before_create(&clear, &stored, pair.side_file_durability())?;
+            return Ok(Self { clear, stored, occupant });
         }
         Err(EntryError::Exists)
     }
@@ -71,20 +72,11 @@ impl TargetName {
     pub(super) fn next_free(&self, pair: &DirPair, name: &OsStr) -> Result<Self, EntryError> {
         for clear in candidate_names(name).skip_while(|clear| *clear != self.clear).skip(1) {
             let stored = pair.target.stored_name(&clear)?;
-            if pair.target.lower().status_of(&stored)?.is_none() {
-                return Ok(Self::prepare(pair, clear, stored, NameOccupant::Nothing)?);
+            if pair.target.lower.status_of(&stored)?.is_none() {
+                pair.target.before_create(&clear, &stored, pair.side_file_durability())?;
+                return Ok(Self { clear, stored, occupant: NameOccupant::Nothing });
             }
         }
         Err(EntryError::Exists)
-    }
-
-    fn prepare(
-        pair: &DirPair,
-        clear: OsString,
-        stored: StoredName,
-        occupant: NameOccupant,
-    ) -> io::Result<Self> {
-        pair.target.before_create(&clear, &stored, pair.side_file_durability())?;
-        Ok(Self { clear, stored, occupant })
     }
 }

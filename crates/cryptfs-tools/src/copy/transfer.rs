@@ -7,7 +7,7 @@ use lowerfs::Status;
 use super::dir_cache::DirPairCache;
 use super::error::EntryError;
 use super::inventory::{DirIndex, Inventory, ROOT, SourceName};
-use super::metadata::MetadataPolicy;
+use super::mode::CopyMode;
 use super::report::Reporter;
 use crate::layered::{LayeredFile, LayeredTree};
 
@@ -16,10 +16,8 @@ pub(super) struct Transfer<'a> {
     pub(super) source: &'a LayeredTree,
     pub(super) inventory: &'a Inventory,
     pub(super) pairs: DirPairCache<'a>,
-    pub(super) policy: MetadataPolicy,
+    pub(super) mode: CopyMode,
     pub(super) reporter: &'a Reporter<'a>,
-    /// How often a file's contents are gone through, for the progress.
-    pub(super) passes: u64,
 }
 
 /// An inode that is not a folder, with all its names.
@@ -47,7 +45,7 @@ impl Transfer<'_> {
     pub(super) fn finish_dirs(&self, first: DirIndex) -> io::Result<Vec<DirIndex>> {
         let finish = |&index: &DirIndex| {
             let (report, saved) = (|error| self.report_dir(index, error), self.inventory.dir(index).metadata);
-            let apply = || self.pairs.get(index)?.apply_metadata(saved, index == ROOT, self.policy);
+            let apply = || self.pairs.get(index)?.apply_metadata(saved, index == ROOT);
             let Ok(warnings) = apply().map_err(report) else { return false };
             let is_damaged = warnings.iter().any(EntryError::is_damage);
             warnings.into_iter().for_each(report);

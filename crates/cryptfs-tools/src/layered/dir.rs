@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use cryptfs_format::gocryptfs::name::MAX_FULL_NAME_LEN;
 use cryptfs_layers::{AnyLayer, Resolved, Resolver};
 use lowerfs::{Dir, File, FileType, MAX_NAME_LEN, Status, StoredName, Widening, is_one_inode, is_valid_name};
 use rustix::fs::OFlags;
@@ -20,36 +21,20 @@ pub(crate) type LayerDirState = Arc<<AnyLayer as Layer>::Folder>;
 /// Clones share the descriptor and the layer's state.
 #[derive(Clone)]
 pub(crate) struct LayeredDir {
-    layer: Arc<AnyLayer>,
-    lower: Dir,
-    state: LayerDirState,
+    pub(crate) layer: Arc<AnyLayer>,
+    pub(crate) lower: Dir,
+    pub(crate) state: LayerDirState,
 }
 
 impl LayeredDir {
-    pub(super) fn new(layer: AnyLayer, lower: Dir) -> Self {
-        Self { layer: layer.into(), lower, state: LayerDirState::default() }
-    }
-
     /// Another folder under the same layer.
     pub(crate) fn with(&self, lower: Dir, state: LayerDirState) -> Self {
         Self { layer: Arc::clone(&self.layer), lower, state }
     }
 
-    pub(crate) fn state(&self) -> LayerDirState {
-        Arc::clone(&self.state)
-    }
-
-    pub(crate) fn layer(&self) -> &AnyLayer {
-        &self.layer
-    }
-
-    pub(crate) fn lower(&self) -> &Dir {
-        &self.lower
-    }
-
     /// The folder's own inode, for its metadata.
     pub(crate) fn as_file(&self) -> LayeredFile {
-        self.wrap(self.lower.as_file())
+        LayeredFile::new(&self.layer, self.lower.as_file())
     }
 
     /// Whether it is the top of its tree, as the layer understands that.
@@ -57,23 +42,25 @@ impl LayeredDir {
         self.lower.name().is_none()
     }
 
-    /// What the layer takes `stored` for. Unless the tree is read-only, this fails for a side file that cannot be read,
-    /// since a move would lose the entry's true name for good.
+    /// What the layer takes `stored` for. Unless the tree is read-only, this fails if the layer has made a name up for
+    /// a side file that cannot be read, since a move would lose the true name for good. A hidden entry does not move.
     pub(crate) fn resolve(&self, stored: &StoredName) -> Result<Resolved> {
-        match self.lower.widening() {
-            Widening::Always => self.layer.resolve_strictly(&self.state, &self.lower, stored),
-            _ => self.layer.resolve(&self.state, &self.lower, stored),
+        let resolve = || self.layer.resolve(&self.state, &self.lower, stored);
+        let resolved = resolve()?;
+        if matches!(resolved, Resolved::Nameless(_))
+            && self.lower.widening() == Widening::Always
+            && let Some(side) = self.layer.side_file(stored)
+            && self.lower.read_side_file(&side, MAX_FULL_NAME_LEN)?.is_some()
+        {
+            // The side file may have arrived meanwhile, or the first read may have failed by chance.
+            return resolve();
         }
+        Ok(resolved)
     }
 
     /// The name that a view shows the entry under.
     pub(crate) fn clear_name(&self, stored: &StoredName) -> Result<Option<OsString>> {
         Ok(self.layer.resolve(&self.state, &self.lower, stored)?.shown().filter(|name| is_usable(name)))
-    }
-
-    /// Whether the contents of a regular file authenticate, whatever its name is.
-    pub(super) fn holds_own_data(&self, stored: &StoredName) -> Result<bool> {
-        self.layer.holds_own_data(&ToolFolder(&self.lower, Durability::Synced), stored)
     }
 
     pub(crate) fn stored_name(&self, clear: &OsStr) -> Result<StoredName> {
@@ -108,16 +95,21 @@ impl LayeredDir {
 
     /// Opens an entry that has been seen to be of this kind: a regular file for reading, and others with `O_PATH`.
     pub(crate) fn open(&self, stored: &StoredName, kind: FileType) -> Result<LayeredFile> {
-        Ok(self.wrap(match kind {
-            FileType::RegularFile => self.lower.open_file(stored, OFlags::RDONLY)?,
-            _ => self.lower.open_path(stored)?,
-        }))
+        Ok(LayeredFile::new(
+            &self.layer,
+            match kind {
+                FileType::RegularFile => self.lower.open_file(stored, OFlags::RDONLY)?,
+                _ => self.lower.open_path(stored)?,
+            },
+        ))
     }
 
     /// Creates and opens an entry of the kind of `like`, which only its owner can use. A symbolic link gets `target`.
     pub(crate) fn create(&self, stored: &StoredName, like: &Status, target: &[u8]) -> Result<LayeredFile> {
         match like.kind {
-            FileType::RegularFile => return Ok(self.wrap(self.lower.create_file(stored, 0o600)?)),
+            FileType::RegularFile => {
+                return Ok(LayeredFile::new(&self.layer, self.lower.create_file(stored, 0o600)?));
+            }
             FileType::Symlink => self.lower.create_symlink(stored, &self.layer.stored_target(target)?)?,
             kind => self.lower.create_special(stored, kind, 0o600, like.special_device)?,
         }
@@ -135,10 +127,6 @@ impl LayeredDir {
         Ok(Status::of(&named)?.identity == Status::of(file)?.identity
             && is_one_inode(named.as_fd(), file.as_fd()) == Some(true))
     }
-
-    fn wrap(&self, file: File) -> LayeredFile {
-        LayeredFile::new(Arc::clone(&self.layer), file)
-    }
 }
 
 /// Whether the kernel takes `name` as one component, so that it cannot lead out of a folder.
@@ -146,8 +134,7 @@ pub(super) fn is_usable(name: &OsStr) -> bool {
     name.len() <= MAX_NAME_LEN && is_valid_name(name.as_bytes())
 }
 
-/// A folder that differs from a view's in two ways. It writes side files with the caller's durability, and it may widen
-/// a file's mode to let the layer read it.
+/// A folder that writes side files with the caller's durability, and not with the layer's.
 struct ToolFolder<'a>(&'a Dir, Durability);
 
 impl LowerFolder for ToolFolder<'_> {
@@ -176,13 +163,6 @@ impl LowerFolder for ToolFolder<'_> {
     }
 
     fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
-        match self.0.open_entry(name) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                let is_file = self.0.status_of(name)?.is_some_and(|status| status.kind.is_file());
-                let file = is_file.then(|| self.0.open_file(name, OFlags::RDONLY)).ok_or(error)??;
-                Ok(Some(LowerEntry::File(Box::new(file))))
-            }
-            opened => opened,
-        }
+        self.0.open_entry(name)
     }
 }

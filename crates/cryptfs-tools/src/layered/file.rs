@@ -15,7 +15,7 @@ use wrapfs::{Layer, LowerFile, Region, Settle};
 /// Only a file that has just been created may be written, and it must have no synced bytes yet: a power cut may tear
 /// any page that is written twice.
 pub(crate) struct LayeredFile {
-    layer: Arc<AnyLayer>,
+    pub(crate) layer: Arc<AnyLayer>,
     lower: Unsettled,
     state: <AnyLayer as Layer>::File,
 }
@@ -26,12 +26,8 @@ pub(crate) fn is_damage(error: &Error) -> bool {
 }
 
 impl LayeredFile {
-    pub(super) fn new(layer: Arc<AnyLayer>, lower: File) -> Self {
-        Self { layer, lower: Unsettled(lower), state: Default::default() }
-    }
-
-    pub(crate) fn layer(&self) -> &AnyLayer {
-        &self.layer
+    pub(super) fn new(layer: &Arc<AnyLayer>, lower: File) -> Self {
+        Self { layer: Arc::clone(layer), lower: Unsettled(lower), state: Default::default() }
     }
 
     pub(crate) fn lower(&self) -> &File {
@@ -45,6 +41,20 @@ impl LayeredFile {
     /// Fills `buffer`, or as much of it as the file holds.
     pub(crate) fn read(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         read_fully(&*self.layer, &self.state, &self.lower, buffer, offset)
+    }
+
+    /// Whether the first page of a regular file authenticates.
+    pub(super) fn opens_first_page(&self) -> Result<bool> {
+        let mut start = [0; 64];
+        self.lower.read_at(&mut start, 0)?;
+        // A page of zeros opens with any key.
+        if start[gocryptfs::block::HEADER_LEN..].iter().all(|&byte| byte == 0) {
+            return Ok(false);
+        }
+        match self.read(&mut [0], 0) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => Ok(false),
+            len => Ok(len? == 1),
+        }
     }
 
     pub(crate) fn write(&self, data: &[u8], offset: u64) -> Result<()> {

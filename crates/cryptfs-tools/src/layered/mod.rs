@@ -1,7 +1,7 @@
 //! Lower folders and files as they look through a layer, for tools that open them one by one.
 //!
 //! Unlike a mount, this has no inode table and no cache, so memory does not grow with the tree. Whatever does not
-//! concern the layer is done with `lowerfs`, on the handle that `lower()` gives.
+//! concern the layer is done with `lowerfs`, on the handle in `lower`.
 
 mod dir;
 mod file;
@@ -9,4 +9,4 @@ mod tree;
 
 pub(crate) use self::dir::{LayerDirState, LayeredDir};
 pub(crate) use self::file::{LayeredFile, is_damage};
-pub(crate) use self::tree::{EntryName, LayeredTree, RootSharing, SAMPLE_LEN};
+pub(crate) use self::tree::{EntryName, LayeredTree, RootSharing, SearchDepth};

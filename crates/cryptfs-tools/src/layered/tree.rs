@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::gocryptfs;
 use cryptfs_format::name::{FolderId, NameCipher};
-use cryptfs_layers::{AnyLayer, Gocryptfs, Native, Resolved};
+use cryptfs_layers::{AnyLayer, Gocryptfs, Native, Resolved, Resolver};
 use cryptfs_volume::names::{NameKind, is_temp_copy};
 use cryptfs_volume::{EntryClass, Error, Format, Key, Location, Naming, RootScan};
 use lowerfs::{FileType, ListingOrder, StoredName, Walk, WalkStep, Widening};
@@ -14,17 +14,18 @@ use lowerfs::{FileType, ListingOrder, StoredName, Walk, WalkStep, Widening};
 use super::dir::{LayerDirState, LayeredDir, is_usable};
 
 /// A folder whose name is damaged shows whose it is within this many entries.
-pub(crate) const SAMPLE_LEN: usize = 64;
+const SAMPLE_LEN: usize = 64;
 
 pub(crate) struct LayeredTree {
     /// For messages.
-    path: PathBuf,
-    root: LayeredDir,
+    pub(crate) path: PathBuf,
+    pub(crate) root: LayeredDir,
     /// `None` for clear files.
-    naming: Option<Naming>,
-    root_id: Option<FolderId>,
-    is_excluded: Box<dyn Fn(&StoredName) -> bool + Send + Sync>,
-    sharing: RootSharing,
+    pub(crate) naming: Option<Naming>,
+    /// The folder ID that a native key's names in the root begin with.
+    pub(crate) root_id: Option<FolderId>,
+    pub(crate) is_excluded: Box<dyn Fn(&StoredName) -> bool + Send + Sync>,
+    pub(crate) sharing: RootSharing,
     /// Whether [recovered](Self::is_recovered) entries count in the root. Among clear files, one that is a copy of a
     /// stored file would pass for such an entry.
     pub(crate) recovers_in_root: bool,
@@ -37,6 +38,15 @@ pub(crate) enum RootSharing {
     OtherKeys,
     /// The tree's own files in the clear, which can have any name and hold anything.
     ClearFiles,
+}
+
+/// How far [`LayeredTree::holds_data`] looks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SearchDepth {
+    /// At the first page of a few files. Each listing of a root that other keys share pays for this.
+    Sample,
+    /// At all entries, and past a file's first page, which may be a hole or damaged.
+    Thorough,
 }
 
 /// What a stored name is to its tree.
@@ -57,9 +67,10 @@ impl LayeredTree {
             Some(Key::Native(key)) => AnyLayer::Native(Native::new(key).salvaging().into()),
             Some(Key::Gocryptfs(key)) => AnyLayer::Gocryptfs(Gocryptfs::new(key).into()),
         };
+        let lower = location.root()?.with_widening(Widening::Always);
         Ok(Self {
             path: location.dir().into(),
-            root: LayeredDir::new(layer, location.root()?.with_widening(Widening::Always)),
+            root: LayeredDir { layer: layer.into(), lower, state: LayerDirState::default() },
             naming: key.map(Key::naming),
             root_id: key
                 .and_then(Key::native)
@@ -78,17 +89,13 @@ impl LayeredTree {
     pub(crate) fn of_volume(scan: &RootScan, key: &Key) -> Result<Self, Error> {
         let is_shared = key.format() == Format::Native && !scan.other_keys()?.is_empty();
         let sharing = if is_shared { RootSharing::OtherKeys } else { RootSharing::Alone };
-        Ok(Self::open(scan.location(), Some(key))?.sharing(sharing))
+        Ok(Self { sharing, ..Self::open(scan.location(), Some(key))? })
     }
 
     /// Makes reading fail with `EACCES` where it would have to widen a mode.
-    pub(crate) fn read_only(self) -> Self {
-        let lower = self.root.lower().with_widening(Widening::ToWrite);
-        Self { root: self.root.with(lower, self.root.state()), ..self }
-    }
-
-    pub(crate) fn sharing(self, sharing: RootSharing) -> Self {
-        Self { sharing, ..self }
+    pub(crate) fn read_only(mut self) -> Self {
+        self.root.lower = self.root.lower.with_widening(Widening::ToWrite);
+        self
     }
 
     /// Leaves those entries of the root alone that pass `test`, whatever the layer takes them for.
@@ -96,24 +103,7 @@ impl LayeredTree {
         Self { is_excluded: Box::new(test), ..self }
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub(crate) fn root(&self) -> &LayeredDir {
-        &self.root
-    }
-
-    pub(crate) fn naming(&self) -> Option<Naming> {
-        self.naming
-    }
-
-    /// The folder ID that a native key's names in the root begin with.
-    pub(crate) fn root_id(&self) -> Option<FolderId> {
-        self.root_id
-    }
-
-    /// Whether `stored` begins with [that ID](Self::root_id), as side files and damaged names can too.
+    /// Whether `stored` begins with the root's folder ID, as side files and damaged names can too.
     pub(crate) fn has_root_id(&self, stored: &StoredName) -> bool {
         self.root_id.is_some() && FolderId::claimed_by(stored.as_bytes()) == self.root_id
     }
@@ -157,23 +147,24 @@ impl LayeredTree {
             _ if !dir.is_root() || self.has_root_id(stored) => true,
             RootSharing::ClearFiles => false,
             RootSharing::Alone if looks_stored => true,
-            _ => self.holds_data(stored, SAMPLE_LEN)?,
+            _ => self.holds_data(stored, SearchDepth::Sample)?,
         };
         Ok(if is_missed { EntryName::Undecryptable } else { EntryName::Foreign })
     }
 
     /// Whether an [undecryptable](EntryName::Undecryptable) entry is clear text, and so not damaged.
     pub(crate) fn is_unencrypted(&self, dir: &LayeredDir, stored: &StoredName) -> bool {
-        let lower = dir.lower().with_widening(Widening::Never);
+        let lower = dir.lower.with_widening(Widening::Never);
         EntryClass::of(&lower, stored, self.naming.unwrap_or(Naming::Native)) == EntryClass::Unencrypted
     }
 
-    /// Whether the key opens an entry of the root, or anything in it, as in a sync tool's trash. It looks at no more
-    /// than `limit` entries, and skips those that are gone or closed to this user.
-    pub(crate) fn holds_data(&self, stored: &StoredName, limit: usize) -> io::Result<bool> {
+    /// Whether the key opens an entry of the root, or anything in it, as in a sync tool's trash. It skips entries
+    /// that are gone or closed to this user.
+    pub(crate) fn holds_data(&self, stored: &StoredName, depth: SearchDepth) -> io::Result<bool> {
+        let is_thorough = depth == SearchDepth::Thorough;
         let mut walk = Walk::empty(ListingOrder::Unsorted);
-        walk.enter_only(self.root.lower().clone(), self.root.state(), vec![stored.clone()]);
-        for _ in 0..limit {
+        walk.enter_only(self.root.lower.clone(), self.root.state.clone(), vec![stored.clone()]);
+        for _ in 0..if is_thorough { usize::MAX } else { SAMPLE_LEN } {
             let Some(WalkStep { state, entry }) = walk.next() else { break };
             let is_ours = entry.and_then(|(lower, entry)| {
                 let dir = self.root.with(lower, state);
@@ -181,10 +172,13 @@ impl LayeredTree {
                 if self.naming == Some(Naming::Native) && dir.clear_name(&entry.name)?.is_some() {
                     return Ok(true);
                 }
-                match dir.lower().status_of(&entry.name)?.map(|status| status.kind) {
-                    Some(FileType::RegularFile) => return dir.holds_own_data(&entry.name),
+                match dir.lower.status_of(&entry.name)?.map(|status| status.kind) {
+                    Some(FileType::RegularFile) => {
+                        return Ok(dir.open(&entry.name, FileType::RegularFile)?.opens_first_page()?
+                            || (is_thorough && dir.layer.holds_own_data(&dir.lower, &entry.name)?));
+                    }
                     Some(FileType::Directory) => {
-                        walk.enter(dir.lower().open_dir(&entry.name)?, LayerDirState::default())
+                        walk.enter(dir.lower.open_dir(&entry.name)?, LayerDirState::default())
                     }
                     _ => {}
                 }

@@ -8,9 +8,9 @@ use cryptfs_tools::copy::{Adoption, AdoptionTarget};
 use cryptfs_volume::{Location, Naming, VolumeLayout};
 
 use super::convert::REMANENCE_NOTE;
+use super::offline::copy;
 use super::offline::progress::CopyProgress;
 use super::offline::writable::{self, ClaimedVolume};
-use super::offline::{copy, report};
 use crate::checks::lies_within;
 use crate::context::Context;
 use crate::control::errors;
@@ -81,7 +81,7 @@ impl Adopter<'_> {
         }
 
         let progress = CopyProgress::new(self.context.console, "adopting", None);
-        let totals = match (&mounted, &unlocked) {
+        match (&mounted, &unlocked) {
             // The view may have been unmounted while the question stood open. Files must not go into the folder under it.
             (Some(_), _) => {
                 let gone = || errors::daemon_gone(self.location.dir());
@@ -93,12 +93,12 @@ impl Adopter<'_> {
                 let claimed = ClaimedVolume::take(self.context.console, key.location(), [key])?;
                 adoption.move_to(AdoptionTarget::Volume(&claimed.write_key(key)?), &progress)?
             }
-        };
-        progress.end(&report::summary("Adopted", &totals));
+        }
+        let totals = progress.end("Adopted");
         if totals.copied.entries + totals.present > 0 {
             self.context.console.done(REMANENCE_NOTE);
         }
-        report::final_result(self.location.dir(), &totals, LEFT_OUT_HINT)?;
+        totals.result(self.location.dir(), LEFT_OUT_HINT)?;
         if !adoption.of_other_keys.is_empty() {
             return Err(Diagnostic::new(
                 format!("this key does not open the folders of {}", some_paths(&adoption.of_other_keys)),

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Stdout, Write};
 use std::time::{Duration, SystemTime};
 
 use cryptfs_tools::copy::VolumeEntry;
-use rustix::fs::FileType;
+use lowerfs::{FileType, Status};
 use serde_json::json;
 
 use crate::actions::offline::list::ListReport;
@@ -13,6 +13,8 @@ use crate::actions::offline::read::Located;
 use crate::diagnostic::{Result, unless_reader_left};
 use crate::output::json::{ascii_json, ascii_json_line, set_name};
 use crate::output::{self, escape};
+
+const JSON_START: &str = "{\n  \"entries\": [";
 
 /// Prints a listing, with one line for each entry.
 pub(super) struct ListPrinter {
@@ -26,22 +28,6 @@ impl ListPrinter {
     pub(super) fn new(long: bool, json: bool) -> Self {
         Self { out: BufWriter::new(io::stdout()), long, json, is_first: true }
     }
-
-    fn line(&mut self, top: &VolumeEntry, entry: &VolumeEntry, target: Option<OsString>) -> String {
-        if self.json {
-            let comma = if std::mem::take(&mut self.is_first) { "" } else { "," };
-            return format!("{comma}\n    {}", ascii_json_line(&item(entry, target)));
-        }
-        let inner = entry.path().strip_prefix(top.path()).ok().filter(|it| !it.as_os_str().is_empty());
-        let name = escape(inner.unwrap_or(entry.path()));
-        if !self.long {
-            return name + "\n";
-        }
-        let status = &entry.status;
-        let target = target.map(|target| format!(" -> {}", escape(target))).unwrap_or_default();
-        let (mode, time) = (mode_text(status.kind, status.mode), time_text(status.modified.tv_sec));
-        format!("{mode} {:>5} {:>5} {:>12} {time} {name}{target}\n", status.uid, status.gid, status.size)
-    }
 }
 
 impl ListReport for ListPrinter {
@@ -49,17 +35,26 @@ impl ListReport for ListPrinter {
         self.json || self.long
     }
 
-    fn begin(&mut self) -> io::Result<()> {
-        self.out.write_all(if self.json { "{\n  \"entries\": [" } else { "" }.as_bytes())
-    }
-
     fn entry(&mut self, top: &VolumeEntry, entry: &VolumeEntry, target: Option<OsString>) -> io::Result<()> {
-        let line = self.line(top, entry, target);
-        self.out.write_all(line.as_bytes())
+        if self.json {
+            let lead = if std::mem::take(&mut self.is_first) { JSON_START } else { "," };
+            return write!(self.out, "{lead}\n    {}", ascii_json_line(&item(entry, target)));
+        }
+        let inner = entry.path().strip_prefix(top.path()).ok().filter(|it| !it.as_os_str().is_empty());
+        let name = escape(inner.unwrap_or(entry.path()));
+        if !self.long {
+            return writeln!(self.out, "{name}");
+        }
+        let Status { kind, mode, uid, gid, size, modified, .. } = entry.status;
+        let target = target.map(|target| format!(" -> {}", escape(target))).unwrap_or_default();
+        let (mode, time) = (mode_text(kind, mode), time_text(modified.tv_sec));
+        writeln!(self.out, "{mode} {uid:>5} {gid:>5} {size:>12} {time} {name}{target}")
     }
 
     fn end(&mut self) -> io::Result<()> {
-        self.out.write_all(if self.json { "\n  ]\n}\n" } else { "" }.as_bytes())?;
+        if self.json {
+            write!(self.out, "{}\n  ]\n}}\n", if self.is_first { JSON_START } else { "" })?;
+        }
         self.out.flush()
     }
 }

@@ -6,6 +6,7 @@ use cryptfs_tools::convert::{Kind, Phase};
 use cryptfs_volume::Location;
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
+use crate::actions::offline::writable;
 use crate::checks::sync_tools;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
@@ -26,10 +27,13 @@ pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, ye
         Some(head) => conversion.resumed_keys(head, conversion.unlock_during_move(head, &spec.secrets)?)?,
         None => {
             conversion.check_no_header_copies()?;
-            let question =
-                || if yes || !io::stdin().is_terminal() { Ok(()) } else { ask(&conversion.location) };
-            let key = conversion.unlock(&Unlocker::new(context, spec)?, question)?;
-            ConversionKeys { kind: Kind::Decrypt, from: Some(key), to: None }
+            let unlocker = Unlocker::new(context, spec)?;
+            if !yes && io::stdin().is_terminal() {
+                // Unlocking looks for a mount again, since the question may stand open for long.
+                writable::check_unmounted(unlocker.location(), unlocker.volume.format(), spec)?;
+                ask(&conversion.location)?;
+            }
+            ConversionKeys { kind: Kind::Decrypt, from: Some(conversion.unlock(&unlocker)?), to: None }
         }
     };
     let location = conversion.location.clone();

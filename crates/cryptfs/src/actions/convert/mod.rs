@@ -8,6 +8,7 @@ mod rekey;
 
 use std::io::ErrorKind;
 
+pub use cryptfs_tools::convert::ConvertOptions;
 use cryptfs_tools::convert::{self, Head, Kind, MoveMarker, MoveRequest, Phase, PlannedMove};
 use cryptfs_volume::{Error as VolumeError, Location, ReadKey, RootScan, VolumeKey};
 
@@ -24,15 +25,6 @@ use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::paths;
 use crate::output::escape;
 use crate::secret::NamedSecrets;
-
-/// The refusals that the user has overridden.
-#[derive(Clone, Copy)]
-pub struct ConvertOptions {
-    /// Whether to go ahead despite the refusals whose hint offers this.
-    pub force: bool,
-    /// Whether to move a file even if its owner or xattrs cannot be kept.
-    pub allow_metadata_loss: bool,
-}
 
 /// A folder that is being converted. It holds the marker, which keeps other conversions out.
 struct Conversion<'a> {
@@ -83,9 +75,9 @@ impl<'a> Conversion<'a> {
         if self.has_phase(Phase::Begun) { "The one that the interrupted run showed is void.\n" } else { "" }
     }
 
-    /// The key of a volume that has no unfinished move. `question` comes before the prompt.
-    fn unlock(&self, unlocker: &Unlocker<'_>, question: impl FnOnce() -> Result<()>) -> Result<ReadKey> {
-        let key = writable::unlock_after(unlocker, question)?;
+    /// The key of a volume that has no unfinished move.
+    fn unlock(&self, unlocker: &Unlocker<'_>) -> Result<ReadKey> {
+        let key = writable::unlock(unlocker)?;
         match key.location().name().filter(|&name| Some(name) != self.location.name()) {
             Some(name) => Err(Diagnostic::new(
                 format!("this is the recovery key of another key in {}", escape(self.location.dir())),
@@ -130,14 +122,10 @@ impl<'a> Conversion<'a> {
             source: source.as_ref(),
             target: target.as_ref(),
             retired: &retired,
-            force: options.force,
-            may_lose_metadata: options.allow_metadata_loss,
+            options,
         };
-        let progress = CopyProgress::new(
-            context.console,
-            outcome::verbs(keys.kind).0,
-            keys.from.as_ref().map(|_| location.dir()),
-        );
+        let (doing, done) = outcome::verbs(keys.kind);
+        let progress = CopyProgress::new(context.console, doing, source.as_ref().map(|_| location.dir()));
         let mut planned = PlannedMove::plan(marker, &request, &progress)?;
         if let Err(error) =
             planned.begin().map_err(Diagnostic::from).and_then(|()| progress.suspend(|| set_header(&request)))
@@ -146,7 +134,7 @@ impl<'a> Conversion<'a> {
             return Err(error);
         }
         let outcome = planned.finish()?;
-        outcome::report(context.console, &request, &outcome, &progress)
+        outcome::report(context.console, &request, &outcome, &progress.end(done))
     }
 }
 

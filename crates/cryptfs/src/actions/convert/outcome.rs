@@ -1,10 +1,9 @@
-//! The summary, the warnings and the final error of a conversion.
+//! The warnings and the final error of a conversion.
 
 use cryptfs_tools::convert::{Kind, MoveOutcome, MoveRequest, target_location};
 use cryptfs_volume::RootScan;
 
-use crate::actions::offline::progress::CopyProgress;
-use crate::actions::offline::report;
+use crate::actions::offline::report::CopyTotals;
 use crate::checks::clear_files::warn_of_clear_files;
 use crate::checks::sync_tools;
 use crate::diagnostic::{DAMAGE, Diagnostic, Result};
@@ -28,10 +27,9 @@ pub(super) fn report(
     console: Console,
     request: &MoveRequest<'_>,
     outcome: &MoveOutcome,
-    progress: &CopyProgress,
+    totals: &CopyTotals,
 ) -> Result<()> {
     let dir = escape(request.location.dir());
-    progress.end(&report::summary(verbs(request.kind).1, &outcome.totals));
     if !outcome.is_finished {
         return Err(Diagnostic::new(
             format!("not all files in {dir} could be moved, so it stays shut"),
@@ -42,7 +40,7 @@ pub(super) fn report(
         console.done(REMANENCE_NOTE);
     }
     warn_of_what_stays(request, outcome);
-    if let Some(kept) = outcome.kept.as_ref().filter(|_| outcome.totals.unencrypted > 0) {
+    if let Some(kept) = outcome.kept.as_ref().filter(|_| totals.unencrypted > 0) {
         Diagnostic::new(
             format!(
                 "the unencrypted files named above came during the move, and are now in {}",
@@ -52,7 +50,7 @@ pub(super) fn report(
         )
         .warn();
     }
-    match (&outcome.kept, outcome.totals.damaged) {
+    match (&outcome.kept, totals.damaged) {
         (kept, faults @ 1..) => {
             let hint = match kept {
                 Some(kept) => format!(

@@ -106,7 +106,7 @@ fn unlock_native(conversion: &Conversion<'_>) -> Result<ReadKey> {
             "`cryptfs encrypt` migrates it to a new key, in Cryptfs's own format",
         ));
     }
-    conversion.unlock(&unlocker, || Ok(()))
+    conversion.unlock(&unlocker)
 }
 
 /// Moves the files that are under retired keys to the present one.

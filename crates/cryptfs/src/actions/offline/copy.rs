@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::copy::{self, CopyTotals, VolumeReader};
+use cryptfs_tools::copy::{self, VolumeReader};
 
 use super::progress::CopyProgress;
 use super::readable::ReadableVolume;
-use super::report;
 use super::writable::{self, ClaimedVolume};
 use crate::checks::clear_files::{how_to_import, retired_files, warn_of_clear_files, warn_of_strays};
 use crate::checks::{lies_within, sync_tools};
@@ -43,9 +42,8 @@ pub fn import(context: &Context, spec: &VolumeSpec, given: &Path, into: &Path, r
     let claimed = ClaimedVolume::take(context.console, key.location(), [&key])?;
     let key = claimed.write_key(&key)?;
     let progress = CopyProgress::new(context.console, "importing", None);
-    let totals = copy::import(&key, &from, into, replace, &progress)?;
-    progress.end(&report::summary("Imported", &totals));
-    report::final_result(dir, &totals, LEFT_OUT_HINT)
+    copy::import(&key, &from, into, replace, &progress)?;
+    progress.end("Imported").result(dir, LEFT_OUT_HINT)
 }
 
 /// Copies clear files out of a volume.
@@ -70,18 +68,16 @@ pub fn export(context: &Context, spec: &VolumeSpec, options: &ExportOptions) -> 
     let readable = ReadableVolume::open(context, spec)?;
     let found =
         options.paths.iter().map(|path| Ok((path, readable.find(path)?))).collect::<Result<Vec<_>>>()?;
-    let (progress, mut totals) =
-        (CopyProgress::new(context.console, "exporting", Some(&readable.dir)), CopyTotals::default());
+    let progress = CopyProgress::new(context.console, "exporting", Some(&readable.dir));
     for reader in &readable.readers {
         let is_here = |places: &[(&VolumeReader, _)]| places.iter().any(|(it, _)| std::ptr::eq(*it, reader));
         let paths =
             Vec::from_iter(found.iter().filter(|(_, places)| is_here(places)).map(|&(path, _)| path.clone()));
         if options.paths.is_empty() || !paths.is_empty() {
-            totals.add(copy::export(reader, &paths, &to, options.replace, &progress)?);
+            copy::export(reader, &paths, &to, options.replace, &progress)?;
         }
     }
-    progress.end(&report::summary("Exported", &totals));
-    let result = report::final_result(&dir, &totals, LEFT_OUT_HINT);
+    let result = progress.end("Exported").result(&dir, LEFT_OUT_HINT);
     let Some((scan, key)) = readable.rescan() else { return result };
     let layout = scan.layout(key);
     if result.is_err() || !options.paths.is_empty() {

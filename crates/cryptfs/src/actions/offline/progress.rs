@@ -1,4 +1,4 @@
-//! Shows how far a copy has come, on a terminal only, and prints the errors of its entries as they arise.
+//! Shows how far a copy has come, on a terminal only, counts its entries, and prints their errors as they arise.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,9 @@ use std::time::Duration;
 use cryptfs_tools::Paths;
 use cryptfs_tools::copy::{CopyObserver, EntryError, Workload};
 use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
+use parking_lot::Mutex;
 
-use super::report;
+use super::report::{self, CopyTotals};
 use crate::output::{self, Console};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -23,6 +24,7 @@ pub struct CopyProgress {
     console: Console,
     bar: ProgressBar,
     counts: Arc<ProgressCounts>,
+    totals: Mutex<CopyTotals>,
     losses: AtomicU64,
     /// Where the stored paths start, unless the source is clear.
     stored_in: Option<PathBuf>,
@@ -46,7 +48,14 @@ impl CopyProgress {
         });
         let bar = ProgressBar::with_draw_target(None, console.progress_target()).with_style(style);
         bar.set_prefix(doing);
-        Self { console, bar, counts, losses: AtomicU64::new(0), stored_in: stored_in.map(Into::into) }
+        Self {
+            console,
+            bar,
+            counts,
+            totals: Mutex::default(),
+            losses: AtomicU64::new(0),
+            stored_in: stored_in.map(Into::into),
+        }
     }
 
     /// Takes the line off the screen while `print` runs.
@@ -54,15 +63,17 @@ impl CopyProgress {
         self.bar.suspend(print)
     }
 
-    /// Takes the line away, and says `summary` in its place.
-    pub fn end(&self, summary: &str) {
+    /// Takes the line away, and prints a summary in its place that begins with the verb `done`.
+    pub fn end(&self, done: &str) -> CopyTotals {
+        let totals = *self.totals.lock();
         self.bar.finish_and_clear();
         if let more @ 1.. = self.losses.load(Relaxed).saturating_sub(MAX_LOSSES_SHOWN) {
             output::tell("warning", &format!("and {more} more losses of metadata"));
         }
         if !self.bar.is_hidden() {
-            self.console.done(&format!("{summary}\n"));
+            self.console.done(&format!("{}\n", totals.summary(done)));
         }
+        totals
     }
 }
 
@@ -117,7 +128,15 @@ impl CopyObserver for CopyProgress {
         self.bar.inc(weight(done));
     }
 
+    fn copied(&self, new: Workload, present: u64) {
+        let mut totals = self.totals.lock();
+        totals.copied.entries += new.entries;
+        totals.copied.bytes += new.bytes;
+        totals.present += present;
+    }
+
     fn entry_error(&self, paths: &Paths, error: &EntryError) {
+        self.totals.lock().count(error);
         if !matches!(error, EntryError::Lost(..)) || self.losses.fetch_add(1, Relaxed) < MAX_LOSSES_SHOWN {
             self.suspend(|| report::warn_of(self.stored_in.as_deref(), paths, error));
         }

@@ -4,12 +4,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::copy::{
-    CopyError, CopyTotals, EntryError, FileReader, RefusalReason, VolumeEntry, VolumeReader,
-};
+use cryptfs_tools::copy::{CopyError, EntryError, FileReader, RefusalReason, VolumeEntry, VolumeReader};
 
 use super::readable::ReadableVolume;
-use super::report;
+use super::report::{self, CopyTotals};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, unless_reader_left};
 use crate::open::VolumeSpec;
@@ -38,7 +36,7 @@ pub fn cat(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result<()
         }
     }
     sync_if_regular(&stdout).or_else(unless_reader_left)?;
-    report::final_result(dir, &totals, "mend the cause named above, and try again")
+    totals.result(dir, "mend the cause named above, and try again")
 }
 
 /// Network storage can accept a write, and report ENOSPC only at `fsync`.

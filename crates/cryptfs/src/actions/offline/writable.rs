@@ -14,13 +14,7 @@ use crate::{checks, crash};
 
 /// Unlocks a volume whose stored files are to be changed. [`ClaimedVolume::take`] comes next.
 pub fn unlock(unlocker: &Unlocker<'_>) -> Result<ReadKey> {
-    unlock_after(unlocker, || Ok(()))
-}
-
-/// The same with a `question` before the prompt. It is not asked if the volume is mounted.
-pub fn unlock_after(unlocker: &Unlocker<'_>, question: impl FnOnce() -> Result<()>) -> Result<ReadKey> {
     check_unmounted(unlocker.location(), unlocker.volume.format(), unlocker.spec)?;
-    question()?;
     let key = unlocker.unlock()?;
     key.check_no_doubt()?;
     check_latest(&RootScan::new(key.location())?)?;

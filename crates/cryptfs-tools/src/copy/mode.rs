@@ -1,0 +1,26 @@
+//! The four ways in which a tree is copied.
+
+/// If the target has a different entry by the same name, both moves keep that, and give theirs a conflict name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CopyMode {
+    /// A copy that skips an entry if the target has a different one by its name.
+    Skip,
+    /// A copy that replaces the target's entry.
+    Replace,
+    /// The move of a whole volume. With `must_keep_all`, an entry stays rather than lose some of its metadata.
+    Convert { must_keep_all: bool },
+    /// A move of entries that may have been planted. Devices stay, and no copy gets a set-ID bit, or xattrs other than
+    /// ACLs and `user.*`.
+    Adopt,
+}
+
+impl CopyMode {
+    pub(super) fn is_move(self) -> bool {
+        matches!(self, Self::Convert { .. } | Self::Adopt)
+    }
+
+    /// Whether an entry that the target has already gets the metadata of its original.
+    pub(super) fn updates_existing(self) -> bool {
+        matches!(self, Self::Replace | Self::Convert { .. })
+    }
+}
