@@ -124,27 +124,26 @@ fn create_old_key_dir(
     let top = known_name(location.quarantine_name());
     create_if_absent(root, &top)?;
     let quarantine = root.open_dir(&top)?;
-    for name in (1u32..).map(|number| known_name(format!("old-key-{number}"))) {
-        if !create_if_absent(&quarantine, &name)? {
-            continue;
+    let mut names = (1u32..).map(|number| known_name(format!("old-key-{number}")));
+    let name = loop {
+        let name = names.next().ok_or(ErrorKind::AlreadyExists)?;
+        if create_if_absent(&quarantine, &name)? {
+            break name;
         }
-        let (dir, path) =
-            (quarantine.open_dir(&name)?, location.dir().join(top.as_os_str()).join(name.as_os_str()));
-        if format == Format::Gocryptfs {
-            copy_side_file(root, &dir, &known_name(FOLDER_IV_FILE))?;
-        }
-        // There the header has no key name.
-        let copies =
-            header_copies(location, format).into_iter().zip(header_copies(&Location::of(&path), format));
-        for (from, to) in copies.filter(|_| with_header) {
-            if let Some(Some(bytes)) = unless_absent(location.resolve(&from).read_small(MAX_SMALL_FILE_LEN))?
-            {
-                dir.write_side_file(&name_of(&to), &bytes, Durability::Synced)?;
-            }
-        }
-        return Ok((dir, path));
+    };
+    let (dir, path) =
+        (quarantine.open_dir(&name)?, location.dir().join(top.as_os_str()).join(name.as_os_str()));
+    if format == Format::Gocryptfs {
+        copy_side_file(root, &dir, &known_name(FOLDER_IV_FILE))?;
     }
-    Err(ErrorKind::AlreadyExists.into())
+    // There the header has no key name.
+    let copies = header_copies(location, format).into_iter().zip(header_copies(&Location::of(&path), format));
+    for (from, to) in copies.filter(|_| with_header) {
+        if let Some(Some(bytes)) = unless_absent(location.resolve(&from).read_small(MAX_SMALL_FILE_LEN))? {
+            dir.write_side_file(&name_of(&to), &bytes, Durability::Synced)?;
+        }
+    }
+    Ok((dir, path))
 }
 
 /// The header, and then its spare if the format has one.

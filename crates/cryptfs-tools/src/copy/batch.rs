@@ -5,9 +5,6 @@ use std::io;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use lowerfs::Status;
-
-use super::contents::SourceFile;
 use super::error::{DamagedPart, EntryError};
 use super::file_copy::FileCopy;
 use super::inventory::DirIndex;

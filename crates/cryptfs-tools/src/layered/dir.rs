@@ -1,14 +1,13 @@
 //! An open folder under a layer, which maps between the clear and the stored names in it.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{ErrorKind, Result};
+use std::io::Result;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use cryptfs_format::gocryptfs::name::MAX_FULL_NAME_LEN;
 use cryptfs_layers::{AnyLayer, Resolved, Resolver};
-use lowerfs::{Dir, File, FileType, MAX_NAME_LEN, Status, StoredName, Widening, is_one_inode, is_valid_name};
+use lowerfs::{Dir, FileType, MAX_NAME_LEN, Status, StoredName, Widening, is_one_inode, is_valid_name};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use wrapfs::{Durability, Layer, LowerEntry, LowerFolder};
@@ -45,17 +44,12 @@ impl LayeredDir {
     /// What the layer takes `stored` for. Unless the tree is read-only, this fails if the layer has made a name up for
     /// a side file that cannot be read, since a move would lose the true name for good. A hidden entry does not move.
     pub(crate) fn resolve(&self, stored: &StoredName) -> Result<Resolved> {
-        let resolve = || self.layer.resolve(&self.state, &self.lower, stored);
-        let resolved = resolve()?;
-        if matches!(resolved, Resolved::Nameless(_))
-            && self.lower.widening() == Widening::Always
-            && let Some(side) = self.layer.side_file(stored)
-            && self.lower.read_side_file(&side, MAX_FULL_NAME_LEN)?.is_some()
-        {
-            // The side file may have arrived meanwhile, or the first read may have failed by chance.
-            return resolve();
+        match self.layer.resolve(&self.state, &self.lower, stored)? {
+            Resolved::Nameless(_) if self.lower.widening() == Widening::Always => {
+                self.layer.resolve_strictly(&self.state, &self.lower, stored)
+            }
+            resolved => Ok(resolved),
         }
-        Ok(resolved)
     }
 
     /// The name that a view shows the entry under.

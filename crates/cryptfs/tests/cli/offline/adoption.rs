@@ -171,3 +171,15 @@ fn decrypt_asks_on_a_terminal_before_the_passphrase() {
         assert_eq!(shell.read("lower/a/b/kept"), "kept");
     });
 }
+
+#[test]
+fn decrypt_finds_a_mount_that_came_during_its_question_before_it_asks_for_the_passphrase() {
+    as_root(|shell| {
+        volume(shell, true);
+        shell.write("secret", "not the passphrase");
+        let session = PtyCommand::start(shell, "decrypt lower --passphrase-file secret").waiting_at("[y/N]");
+        shell.ok("mount lower view");
+        session.answer("", "y").finish().fails(1, &["is mounted on"]);
+        shell.ok("unmount view");
+    });
+}

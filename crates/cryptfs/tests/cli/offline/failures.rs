@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{FileExt, MetadataExt, chown};
 use std::time::Duration;
 
 use rustix::fs::{XattrFlags, setxattr};
-use test_support::{Outcome, Run, Shell, as_root, as_root_within, chmod, short_or_full};
+use test_support::{Outcome, Run, Shell, as_root, as_root_within, chmod, noise, short_or_full};
 
 use super::copying::imported;
 use super::moves::traced;
 use super::sample::*;
+use super::strays::volume;
 
 const READS: &str = "getdents64,openat,statx,?newfstatat,read,pread64,readlinkat,\
     listxattr,flistxattr,getxattr,fgetxattr";
@@ -213,5 +214,71 @@ fn a_disk_without_room_for_the_contents_or_an_attribute_fails_the_copy() {
         fs::remove_file(disk.join("filler0")).unwrap();
         shell.ok(&export);
         assert_eq!(rustix::fs::getxattr(disk.join("out/empty"), "user.note", &mut [0; 4000]), Ok(1000));
+    });
+}
+
+#[test]
+fn cat_gives_zeros_for_what_the_storage_has_lost_of_a_file_that_is_still_clear() {
+    as_root(|shell| {
+        shell.write("dir/file", "text");
+        let kill = "-o /dev/null -e trace=syncfs -e inject=syncfs:signal=KILL";
+        assert_ne!(Outcome::of(&mut traced(shell, kill, &format!("encrypt dir {NEW}"))).code, Some(0));
+        let file = shell.path("dir/file");
+        let fault =
+            format!("-o /dev/null -P {} -e trace=pread64 -e inject=pread64:error=EIO", file.display());
+        let outcome = Outcome::of(&mut traced(shell, &fault, "cat dir file"));
+        assert!(outcome.code == Some(26) && outcome.stdout == "\0\0\0\0", "{outcome:#?}");
+    });
+}
+
+#[test]
+fn a_hidden_entry_whose_side_file_cannot_be_read_does_not_keep_a_move_from_beginning() {
+    as_root(|root| {
+        let side = root.as_user(|shell| {
+            volume(shell, true);
+            shell.write(format!("more/a/{}", long_name()), "text");
+            shell.ok("import lower more");
+            let entry = stored(shell, "lower", &format!("a/{}", long_name()));
+            // Neither its name nor its contents show any more whose it is.
+            let name = entry.file_name().unwrap().to_str().unwrap();
+            let hidden = entry.with_file_name(format!("AAAAAAAA{}", &name[8..]));
+            fs::write(&hidden, noise(1, 8192)).unwrap();
+            fs::rename(entry.with_extension("name"), hidden.with_extension("name")).unwrap();
+            fs::remove_file(entry).unwrap();
+            hidden.with_extension("name")
+        });
+        chown(&side, Some(0), Some(0)).unwrap();
+        chmod(&side, 0o600);
+        root.as_user(|shell| {
+            let outcome = shell.run("decrypt lower");
+            assert!(outcome.code == Some(26) && outcome.stderr.contains("so it is left out"), "{outcome:#?}");
+            assert_eq!(shell.read("lower/a/b/kept"), "kept");
+        });
+    });
+}
+
+#[test]
+fn a_listing_reads_only_a_few_pages_of_a_file_that_is_not_the_volumes() {
+    as_root(|shell| {
+        volume(shell, true);
+        shell.write("lower/stray/large", noise(1, 1 << 20));
+        assert_eq!(Outcome::of(&mut traced(shell, "-y -o trace -e trace=pread64", "ls lower")).code, Some(0));
+        let reads = shell.read("trace").matches("stray/large").count();
+        assert!((1..20).contains(&reads), "{reads}");
+    });
+}
+
+#[test]
+fn the_old_header_is_kept_for_a_file_in_the_trash_whose_first_block_is_damaged() {
+    as_root(|shell| {
+        volume(shell, false);
+        shell.write("more/large", noise(1, 20_000));
+        shell.ok("import lower more");
+        fs::create_dir(shell.path("lower/.stversions")).unwrap();
+        let trashed = shell.path("lower/.stversions/old");
+        fs::rename(stored(shell, "lower", "large"), &trashed).unwrap();
+        File::options().write(true).open(trashed).unwrap().write_all_at(b"damage", 100).unwrap();
+        let outcome = shell.run("decrypt lower");
+        assert!(outcome.code == Some(0) && outcome.stderr.contains("only the old key opens"), "{outcome:#?}");
     });
 }
