@@ -25,13 +25,13 @@ use envelope::{DERIVED_ONLY, Envelope, Seal};
 use fields::Fields;
 use slot::StoredSlot;
 
-pub use attempt::{Attempt, Offer, Shortfall};
+pub use attempt::{Attempt, OfferedSecret, Shortfall};
 pub use change::{MAX_RETIRED, NewSlot};
 pub use envelope::Wrap;
-pub use error::{Cap, Damage, HeaderError, UnlockError, WrapError};
-pub use holder::{Holder, HolderKind};
+pub use error::{HeaderCap, HeaderDamage, HeaderError, UnlockError, WrapError};
+pub use holder::{HolderKind, SlotHolder};
 pub use member::Member;
-pub use slot::{Access, SlotLabel};
+pub use slot::{SlotAccess, SlotLabel};
 
 /// The cap on a header's size in bytes, as it is stored.
 pub const MAX_LEN: usize = 256 << 10;
@@ -93,7 +93,7 @@ impl Header {
         factors: &Factors,
         cost: Cost,
     ) -> Result<Self, OutOfMemory> {
-        let access = Access::of(Holder::derived(factors, cost)?);
+        let access = SlotAccess::of(SlotHolder::derived(factors, cost)?);
         let slot = NewSlot::new(key, volume_id, &access, DERIVED_ONLY).expect("X25519 can wrap any key");
         let values = fields::table([
             ("format", FORMAT.into()),
@@ -117,7 +117,7 @@ impl Header {
         let mut values = document::parse(bytes)?;
         let checksum = values.remove(CHECKSUM);
         if checksum != Some(checksum_of(&values)) {
-            return Err(HeaderError::Damaged(Damage::Checksum));
+            return Err(HeaderError::Damaged(HeaderDamage::Checksum));
         }
         let mac = Fields::of(&values).bytes(MAC)?;
         values.remove(MAC);
@@ -140,16 +140,16 @@ impl Header {
 
         let tables = fields.tables("slot")?;
         if tables.len() > MAX_SLOTS {
-            return Err(HeaderError::OverCap(Cap::Slots));
+            return Err(HeaderError::OverCap(HeaderCap::Slots));
         }
         let slots: Vec<_> = tables.into_iter().map(StoredSlot::read).collect::<Result<_, _>>()?;
         if slots.iter().map(|slot| slot.envelopes().len().max(1)).sum::<usize>() > MAX_SLOTS {
-            return Err(HeaderError::OverCap(Cap::Slots));
+            return Err(HeaderError::OverCap(HeaderCap::Slots));
         }
         let header = Self { values, mac, cipher, name_limit, volume_id, generation, slots, retired };
         let costs = header.envelopes().filter_map(|envelope| Some(envelope.derivation?.cost));
         if costs.map(Cost::work_kib).sum::<u64>() > Cost::MAX_WORK_KIB {
-            return Err(HeaderError::OverCap(Cap::Work));
+            return Err(HeaderError::OverCap(HeaderCap::Work));
         }
         Ok(header)
     }
@@ -202,7 +202,7 @@ impl Header {
         memory: u64,
     ) -> Result<(SlotIndex, VolumeKey), UnlockError> {
         let mut attempt = Attempt::new(self, memory);
-        match attempt.offer(Offer::Factors(&passphrase.clone().into())) {
+        match attempt.offer(OfferedSecret::Factors(&passphrase.clone().into())) {
             Ok(Some((index, key))) if self.slots[index.0].threshold().is_none() => Ok((index, key)),
             Ok(_) => Err(attempt.failure()),
             Err(NotAuthentic) => Err(UnlockError::NotAuthentic),

@@ -10,32 +10,32 @@ use crate::size::{PageIndex, Stored};
 
 /// Begins the name of every log. Such names are litter to a view.
 pub const PREFIX: &str = "._cryptfs-intent-";
-/// The length of a sealed [`Entry`]. None spans two of the disk's sectors.
+/// The length of a sealed [`IntentEntry`]. None spans two of the disk's sectors.
 pub const ENTRY_LEN: usize = 64;
 /// The most entries that a log has.
 pub const MAX_ENTRIES: usize = 4096;
 
 /// One statement in a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum IntentEntry {
     /// The first entry: the origin of the files that the mount makes, and the log's first ctime.
     Begin(Origin, (i64, u32)),
     /// This file, of this stored size, is about to change.
-    Change(FileId, Stored, Scope),
+    Change(FileId, Stored, ChangeScope),
     /// From here on, files change without an entry.
     Overflow,
 }
 
 /// How far a change goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scope {
+pub struct ChangeScope {
     /// No page before this one changes.
     pub first: PageIndex,
     /// Whether the file gets shorter, or has a hole punched.
     pub shrinks: bool,
 }
 
-impl Scope {
+impl ChangeScope {
     /// Writing anywhere in a file, and growing it.
     pub const WRITE: Self = Self { first: PageIndex::FIRST, shrinks: false };
     /// Any change.
@@ -55,10 +55,10 @@ pub struct Intents {
     /// When the log was made, by the storage's clock, in seconds and nanoseconds.
     pub began: (i64, u32),
     /// The files that have an entry.
-    pub files: HashMap<FileId, Scope>,
+    pub files: HashMap<FileId, ChangeScope>,
     /// The stored sizes in those entries.
     pub sizes: HashSet<u64>,
-    /// Whether there is an [`Entry::Overflow`].
+    /// Whether there is an [`IntentEntry::Overflow`].
     pub has_overflowed: bool,
 }
 
@@ -69,21 +69,21 @@ impl Intents {
     }
 
     /// Takes in a further entry.
-    pub fn add(&mut self, entry: Entry) {
+    pub fn add(&mut self, entry: IntentEntry) {
         match entry {
-            Entry::Begin(..) => {}
-            Entry::Change(file, size, scope) => {
+            IntentEntry::Begin(..) => {}
+            IntentEntry::Change(file, size, scope) => {
                 self.files.entry(file).and_modify(|old| *old = old.union(scope)).or_insert(scope);
                 self.sizes.insert(size.0);
             }
-            Entry::Overflow => self.has_overflowed = true,
+            IntentEntry::Overflow => self.has_overflowed = true,
         }
     }
 
     /// How the mount may have changed a file that it made or has an entry for, up to an overflow.
-    pub fn scope(&self, file: FileId) -> Option<Scope> {
-        let own = (file.origin() == Some(self.origin)).then_some(Scope::WRITE);
-        own.into_iter().chain(self.files.get(&file).copied()).reduce(Scope::union)
+    pub fn scope(&self, file: FileId) -> Option<ChangeScope> {
+        let own = (file.origin() == Some(self.origin)).then_some(ChangeScope::WRITE);
+        own.into_iter().chain(self.files.get(&file).copied()).reduce(ChangeScope::union)
     }
 }
 
@@ -98,16 +98,16 @@ impl IntentCipher {
     }
 
     /// Gives [`ENTRY_LEN`] bytes.
-    pub fn seal(&self, name: &[u8], binding: &[u8], entry: Entry) -> Vec<u8> {
+    pub fn seal(&self, name: &[u8], binding: &[u8], entry: IntentEntry) -> Vec<u8> {
         let mut clear = match entry {
-            Entry::Begin(origin, (seconds, nanoseconds)) => {
+            IntentEntry::Begin(origin, (seconds, nanoseconds)) => {
                 [&[1][..], &origin.0, &seconds.to_le_bytes(), &nanoseconds.to_le_bytes()].concat()
             }
-            Entry::Change(file, size, Scope { first, shrinks }) => {
+            IntentEntry::Change(file, size, ChangeScope { first, shrinks }) => {
                 [&[2 + u8::from(shrinks)][..], &file.0, &size.0.to_le_bytes(), &first.0.to_le_bytes()]
                     .concat()
             }
-            Entry::Overflow => vec![4],
+            IntentEntry::Overflow => vec![4],
         };
         clear.resize(ENTRY_LEN - TAG_LEN, 0);
         self.0.seal(&[name, binding], &clear)
@@ -117,14 +117,14 @@ impl IntentCipher {
     pub fn open(&self, name: &[u8], binding: &[u8], log: &[u8]) -> Option<Intents> {
         let open = |sealed| decode(&self.0.open(&[name, binding], sealed).ok()?);
         let mut entries = log.chunks_exact(ENTRY_LEN).take(MAX_ENTRIES).map(open);
-        let Entry::Begin(origin, began) = entries.next()?? else { return None };
+        let IntentEntry::Begin(origin, began) = entries.next()?? else { return None };
         let mut intents = Intents::new(origin, began);
         entries.flatten().for_each(|entry| intents.add(entry));
         Some(intents)
     }
 }
 
-fn decode(clear: &[u8]) -> Option<Entry> {
+fn decode(clear: &[u8]) -> Option<IntentEntry> {
     fn field<const N: usize>(clear: &[u8], at: usize) -> Option<[u8; N]> {
         clear.get(at..)?.first_chunk().copied()
     }
@@ -132,9 +132,9 @@ fn decode(clear: &[u8]) -> Option<Entry> {
     let time = (i64::from_le_bytes(field(clear, 3)?), u32::from_le_bytes(field(clear, 11)?));
     let first = PageIndex(u64::from_le_bytes(field(clear, 25)?));
     match clear[0] {
-        1 => Some(Entry::Begin(Origin(field(clear, 1)?), time)),
-        kind @ (2 | 3) => Some(Entry::Change(file, size, Scope { first, shrinks: kind == 3 })),
-        4 => Some(Entry::Overflow),
+        1 => Some(IntentEntry::Begin(Origin(field(clear, 1)?), time)),
+        kind @ (2 | 3) => Some(IntentEntry::Change(file, size, ChangeScope { first, shrinks: kind == 3 })),
+        4 => Some(IntentEntry::Overflow),
         _ => None,
     }
 }

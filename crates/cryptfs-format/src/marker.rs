@@ -7,9 +7,9 @@ use crate::key::SubkeyPurpose;
 use crate::siv::Siv;
 use crate::{MasterKey, NotAuthentic};
 
-/// The length of a [`Head`], with which the file begins.
+/// The length of a [`MarkerHead`], with which the file begins.
 pub const HEAD_LEN: usize = 128;
-/// The length of each [`Record`] that follows. None spans two of the disk's pages.
+/// The length of each [`FolderRecord`] that follows. None spans two of the disk's pages.
 pub const RECORD_LEN: usize = 64;
 
 const MAGIC: &[u8; 14] = b"cryptfs move 1";
@@ -17,7 +17,7 @@ const CHECKED_LEN: usize = HEAD_LEN - 8;
 
 /// From where to where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum MoveKind {
     /// From clear files to a new key.
     Encrypt = 1,
     /// From a volume of gocryptfs to a new key.
@@ -43,9 +43,9 @@ pub enum Phase {
 
 /// The first part of a marker, which describes the move.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Head {
+pub struct MarkerHead {
     /// From where to where.
-    pub kind: Kind,
+    pub kind: MoveKind,
     /// How far it has come.
     pub phase: Phase,
     /// Whether something stays in the folder that may need the old header.
@@ -59,9 +59,9 @@ pub struct Head {
     sealed: Vec<u8>,
 }
 
-impl Head {
+impl MarkerHead {
     /// `other` is the source's key if both sides have one, and that key as at most 54 bytes.
-    pub fn new(kind: Kind, lead: &MasterKey, other: Option<(&MasterKey, &[u8])>) -> Self {
+    pub fn new(kind: MoveKind, lead: &MasterKey, other: Option<(&MasterKey, &[u8])>) -> Self {
         let (other, bytes) = other.map_or(([0; 16], &[][..]), |(key, bytes)| (key.fingerprint(), bytes));
         let sealed = Siv::new(lead, SubkeyPurpose::Moves).seal(&[&[kind as u8], &other], bytes);
         Self {
@@ -98,7 +98,8 @@ impl Head {
         let (&lead, rest) = rest.split_first_chunk()?;
         let (&other, rest) = rest.split_first_chunk()?;
         let (&[flags, len], rest) = rest.split_first_chunk()?;
-        let kinds = [Kind::Encrypt, Kind::Migrate, Kind::Decrypt, Kind::Rekey, Kind::Retired];
+        let kinds =
+            [MoveKind::Encrypt, MoveKind::Migrate, MoveKind::Decrypt, MoveKind::Rekey, MoveKind::Retired];
         let head = Self {
             kind: kinds.into_iter().find(|&known| known as u8 == kind)?,
             phase: [Phase::Begun, Phase::Moving, Phase::Moved]
@@ -136,7 +137,7 @@ impl PathHash {
 
 /// A source folder as it was before the move changed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct FolderRecord {
     /// Which folder.
     pub path: PathHash,
     /// Its mode, without the bits for the kind.
@@ -145,7 +146,7 @@ pub struct Record {
     pub times: [(i64, u32); 2],
 }
 
-impl Record {
+impl FolderRecord {
     /// As it is stored.
     pub fn to_bytes(&self) -> [u8; RECORD_LEN] {
         let [accessed, modified] =
@@ -180,25 +181,25 @@ mod tests {
     #[test]
     fn a_head_opens_only_whole_and_with_its_key() {
         let (lead, other) = (MasterKey::from_bytes(&[1; 32]), MasterKey::from_bytes(&[2; 32]));
-        let head = Head::new(Kind::Rekey, &lead, Some((&other, &[7; 54])));
-        assert_eq!(Head::parse(&head.to_bytes()).as_ref(), Some(&head));
+        let head = MarkerHead::new(MoveKind::Rekey, &lead, Some((&other, &[7; 54])));
+        assert_eq!(MarkerHead::parse(&head.to_bytes()).as_ref(), Some(&head));
         assert_eq!(*head.open(&lead).unwrap(), [7; 54]);
         assert_eq!(head.open(&other), Err(NotAuthentic));
-        assert_eq!(Head { kind: Kind::Retired, ..head.clone() }.open(&lead), Err(NotAuthentic));
+        assert_eq!(MarkerHead { kind: MoveKind::Retired, ..head.clone() }.open(&lead), Err(NotAuthentic));
         for at in 0..HEAD_LEN {
             let mut bytes = head.to_bytes();
             bytes[at] ^= 1;
-            assert_eq!(Head::parse(&bytes), None, "byte {at}");
+            assert_eq!(MarkerHead::parse(&bytes), None, "byte {at}");
         }
     }
 
     #[test]
     fn a_record_keeps_times_before_1970() {
-        let record = Record {
+        let record = FolderRecord {
             path: PathHash::ROOT.child(b"a"),
             mode: 0o2750,
             times: [(-5, 999_999_999), (1 << 40, 1)],
         };
-        assert_eq!(Record::parse(&record.to_bytes()), record);
+        assert_eq!(FolderRecord::parse(&record.to_bytes()), record);
     }
 }

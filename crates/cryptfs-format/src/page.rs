@@ -69,7 +69,7 @@ impl FileId {
 
 /// The authenticated fields of a page, beside its payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label {
+pub struct PageLabel {
     /// The file that it belongs to.
     pub file: FileId,
     /// Zero, or in the file's last page the number of bytes used.
@@ -104,7 +104,7 @@ impl PageCipher {
     }
 
     /// Seals the clear bytes in `page[PAYLOAD]` and fills in the rest. `salt` must be fresh.
-    pub fn seal(&self, page: &mut Page, index: PageIndex, label: Label, salt: [u8; 14]) {
+    pub fn seal(&self, page: &mut Page, index: PageIndex, label: PageLabel, salt: [u8; 14]) {
         page[ID].copy_from_slice(&label.file.0);
         page[SALT].copy_from_slice(&salt);
         page[END_MARK].copy_from_slice(&label.end_mark.to_le_bytes());
@@ -122,7 +122,7 @@ impl PageCipher {
 
     /// Leaves the clear bytes in `page[PAYLOAD]`. The caller must still compare the label's file
     /// ID with the file's. After an error the payload is of no use.
-    pub fn open(&self, page: &mut Page, index: PageIndex) -> Result<Label, NotAuthentic> {
+    pub fn open(&self, page: &mut Page, index: PageIndex) -> Result<PageLabel, NotAuthentic> {
         let (head, payload, tag) = split(page);
         let associated = associated_data(index, head);
         match self.cipher {
@@ -134,7 +134,7 @@ impl PageCipher {
                 .decrypt_inout_detached(xchacha_nonce(head), &associated, payload.into(), (&*tag).into())
                 .map_err(|_| NotAuthentic),
         }?;
-        Ok(Label {
+        Ok(PageLabel {
             file: FileId(head[ID].try_into().expect("the ID has 16 bytes")),
             end_mark: u16::from_le_bytes([head[END_MARK.start], head[END_MARK.start + 1]]),
         })

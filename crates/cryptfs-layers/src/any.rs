@@ -10,7 +10,7 @@ use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
 use crate::gocryptfs::Gocryptfs;
 use crate::native::Native;
-use crate::resolver::{Resolved, Resolver};
+use crate::resolver::{NameResolver, Resolved};
 
 /// How a tree is stored.
 pub enum AnyLayer {
@@ -29,7 +29,7 @@ impl Layer for Clear {
     type File = ();
 }
 
-impl Resolver for Clear {
+impl NameResolver for Clear {
     fn resolve(&self, (): &(), _: &dyn LowerFolder, stored: &StoredName) -> Result<Resolved> {
         Ok(Resolved::Entry(stored.as_os_str().into()))
     }
@@ -94,7 +94,7 @@ impl AnyLayer {
     }
 }
 
-impl Resolver for AnyLayer {
+impl NameResolver for AnyLayer {
     forward! {
         fn side_file(stored: &StoredName) -> Option<StoredName>;
         fn holds_own_data(below: &dyn LowerFolder, stored: &StoredName) -> Result<bool>;

@@ -1,4 +1,4 @@
-//! The `wrapfs` layers of Cryptfs: [`Native`] and [`Gocryptfs`]. Each is also the [`Resolver`] of its format's names.
+//! The `wrapfs` layers of Cryptfs: [`Native`] and [`Gocryptfs`]. Each is also the [`NameResolver`] of its format's names.
 //!
 //! This crate is internal to Cryptfs: its items may change in any release.
 
@@ -19,7 +19,7 @@ use std::io::{Error, ErrorKind};
 pub use any::AnyLayer;
 pub use gocryptfs::Gocryptfs;
 pub use native::{IntentLog, Native, NativeNames};
-pub use resolver::{Resolved, Resolver};
+pub use resolver::{NameResolver, Resolved};
 
 /// The error for stored bytes that do not authenticate. `wrapfs` logs it and answers `EIO`.
 fn damage(what: impl Into<String>) -> Error {

@@ -46,7 +46,7 @@ impl Resolved {
 }
 
 /// A layer that can say more of a stored name than [`Layer::clear_name`] does.
-pub trait Resolver: Layer {
+pub trait NameResolver: Layer {
     /// What `stored` is. A side file that cannot be read counts as lost, so that one bad file fails no listing.
     fn resolve(
         &self,

@@ -28,7 +28,7 @@ mod unlock;
 
 pub use age::Callbacks as PluginUi;
 pub use age::secrecy::SecretString;
-pub use cryptfs_format::header::{Cap, Damage};
+pub use cryptfs_format::header::{HeaderCap, HeaderDamage};
 pub use cryptfs_format::{
     Cipher, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
     keys_are_locked, text,

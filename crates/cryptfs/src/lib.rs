@@ -7,7 +7,6 @@
 mod access;
 mod actions;
 mod checks;
-mod claim;
 mod cli;
 mod context;
 mod control;
@@ -24,6 +23,7 @@ mod output;
 mod secret;
 mod trust;
 mod values;
+mod volume_lock;
 
 pub use cli::main;
 
@@ -32,7 +32,9 @@ pub use cli::main;
 pub mod parsers {
     pub use crate::control::address::listed as listed_sockets;
     pub use crate::control::packet::{Message, receive, send_with};
-    pub use crate::control::{AccessInfo, Party, Purpose, Refusal, Reply, Request, RequestStats, Status};
+    pub use crate::control::{
+        AccessInfo, DaemonStatus, Party, Reply, Request, RequestError, RequestStats, UnlockPurpose,
+    };
     pub use crate::secret::stream::{SecretKind, StreamReader};
 }
 

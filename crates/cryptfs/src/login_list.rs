@@ -188,7 +188,7 @@ impl ListedVolume {
         };
         let options = options.iter().filter(|list| !list.is_empty()).flat_map(|list| list.split(','));
         let settings = ListedSettings {
-            options: OptionList(options.map(option).collect::<Result<_>>()?),
+            options: OptionList { given: options.map(option).collect::<Result<_>>()? },
             idle: idle.as_deref().map(|text| duration("idle", text)).transpose()?,
             expire: expire.as_deref().map(|text| duration("expire", text)).transpose()?,
         };

@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
+use clap::{Arg, Args, Command, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 /// One mount option, spelt as `mount(8)` spells it.
@@ -58,19 +58,23 @@ impl MountOption {
 }
 
 /// Mount options in the order given. Of two opposites, the later one counts.
-#[derive(Clone, Default)]
-pub struct OptionList(pub Vec<MountOption>);
+#[derive(Clone, Default, Args)]
+pub struct OptionList {
+    /// Mount options, separated by commas; of two opposites the later counts
+    #[arg(short = 'o', value_name = "OPTIONS", value_delimiter = ',', value_parser = OptionParser)]
+    pub given: Vec<MountOption>,
+}
 
 impl OptionList {
     /// Whether the layer is to be strict. The kernel's mount has no such option.
     pub fn is_strict(&self) -> bool {
-        self.0.contains(&MountOption::Strict)
+        self.given.contains(&MountOption::Strict)
     }
 
     /// Whether the daemon checks each caller's access. That costs a request for each path lookup, so it is
     /// not the default.
-    pub fn has_gate(&self, scope: Scope) -> bool {
-        scope == Scope::Session || self.0.contains(&MountOption::AllowGranted)
+    pub fn checks_callers(&self, scope: Scope) -> bool {
+        scope == Scope::Session || self.given.contains(&MountOption::AllowGranted)
     }
 
     /// The options in force that refuse something, beyond the defaults.
@@ -87,7 +91,7 @@ impl OptionList {
     /// The settings that the options add up to.
     pub fn settings(&self) -> wrapfs::MountOptions {
         let mut settings = wrapfs::MountOptions::default();
-        for &option in &self.0 {
+        for &option in &self.given {
             match option {
                 MountOption::Ro | MountOption::Rw => settings.read_only = option == MountOption::Ro,
                 MountOption::AllowOther | MountOption::AllowGranted => settings.allow_other = true,
@@ -144,27 +148,5 @@ impl TypedValueParser for OptionParser {
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
         Some(Box::new(MountOption::value_variants().iter().filter_map(MountOption::to_possible_value)))
-    }
-}
-
-impl Args for OptionList {
-    fn augment_args(command: Command) -> Command {
-        let flag = Arg::new("options").short('o').value_name("OPTIONS").action(ArgAction::Append);
-        let help = "Mount options, separated by commas; of two opposites the later counts";
-        command.arg(flag.value_delimiter(',').value_parser(OptionParser).help(help))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for OptionList {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.get_many("options").into_iter().flatten().copied().collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|list| *self = list)
     }
 }

@@ -5,7 +5,7 @@ pub mod strict;
 
 use std::io::{ErrorKind, Result};
 
-use cryptfs_format::page::{FileId, Label, PAGE_LEN, PageCipher};
+use cryptfs_format::page::{FileId, PAGE_LEN, PageCipher, PageLabel};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex};
 use cryptfs_format::{Cipher, NameLimit, VolumeKey};
 use cryptfs_layers::Native;
@@ -54,7 +54,7 @@ fn stored_file(cipher: &PageCipher, base: u64, input: &mut Input<'_>) -> SparseF
         let index = if n == 0 { 0 } else { base + n };
         // Bytes past the end are not zeros, and the end mark need not agree with the size.
         let mut page = [0x80 + n as u8 * 8 + kind % 8; PAGE_LEN];
-        let label = |id| Label { file: FileId([id; 16]), end_mark: u16::from(kind / 8) * 100 };
+        let label = |id| PageLabel { file: FileId([id; 16]), end_mark: u16::from(kind / 8) * 100 };
         end = index;
         match kind % 8 {
             id @ 0..=2 => cipher.seal(&mut page, PageIndex(index), label(id), [kind; 14]),

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use cryptfs::parsers::{
-    AccessInfo, Message, Party, Purpose, Refusal, Reply, Request, RequestStats, Status, receive, send_with,
+    AccessInfo, DaemonStatus, Message, Party, Reply, Request, RequestError, RequestStats, UnlockPurpose,
+    receive, send_with,
 };
 use rustix::net::{self, SendFlags};
 
@@ -22,7 +23,7 @@ pub const TARGET: Target = Target {
 };
 
 fn status(lower: &[u8], text: &str) -> Reply {
-    Reply::Status(Status {
+    Reply::Status(DaemonStatus {
         lower: OsString::from_vec(lower.into()),
         name: None,
         format: Some(text.into()),
@@ -41,7 +42,7 @@ fn status(lower: &[u8], text: &str) -> Reply {
         locked: false,
         logins: 1,
         key_may_swap: false,
-        has_gate: true,
+        checks_callers: true,
         access: vec![AccessInfo {
             party: Party::Session(7),
             uid: Some(0),
@@ -71,12 +72,12 @@ fn seeds() -> Vec<Vec<u8>> {
     let finished = |error: Option<&str>| Reply::Finished { error: error.map(Into::into) };
     let replies = [
         status(b"/a\xff", "é\n\u{1b}"),
-        Reply::Refused(Refusal::Locked),
+        Reply::Refused(RequestError::Locked),
         finished(None),
         finished(Some("full")),
     ];
     let grant = Request::Grant { to: Party::Group(5), read_only: true, seconds: Some(9) };
-    let unlock = [&json(&Request::Unlock(Purpose::Login(7)))[..], b"\0a key\0"].concat();
+    let unlock = [&json(&Request::Unlock(UnlockPurpose::Login(7)))[..], b"\0a key\0"].concat();
     let requests = [json(&Request::Status), json(&grant), unlock];
     let nested = [r#"{"Finished":{"more":"#, &"[".repeat(900)].concat().into_bytes();
     let packets = requests.into_iter().chain(replies.iter().map(json)).chain([nested]);

@@ -3,7 +3,7 @@
 mod reference;
 pub mod shares;
 
-use cryptfs_format::header::{Damage, Header, HeaderError, UnlockError};
+use cryptfs_format::header::{Header, HeaderDamage, HeaderError, UnlockError};
 use toml::{Table, Value};
 
 use self::reference::{PUBLISHED, b64, bytes, completed, without};
@@ -93,7 +93,7 @@ fn check_fields(mut input: Input<'_>) -> Outcome {
     let Some(text) = completed(&text, with_key) else { return "not TOML" };
     let header = match Header::parse(text.as_bytes()) {
         Ok(header) => header,
-        Err(HeaderError::Damaged(Damage::Checksum)) => panic!("the checksum is not the specified one"),
+        Err(HeaderError::Damaged(HeaderDamage::Checksum)) => panic!("the checksum is not the specified one"),
         Err(error) => return refusal(&error),
     };
     let values: Table = text.parse().unwrap();
@@ -176,10 +176,10 @@ fn unlock(header: &Header, values: &Table) -> Outcome {
 
 fn refusal(error: &HeaderError) -> Outcome {
     match error {
-        HeaderError::Damaged(Damage::TooLarge) => "too large",
-        HeaderError::Damaged(Damage::Syntax | Damage::UnmarkedUtf16) => "syntax",
-        HeaderError::Damaged(Damage::Checksum) => "checksum",
-        HeaderError::Damaged(Damage::Field(_)) => "field",
+        HeaderError::Damaged(HeaderDamage::TooLarge) => "too large",
+        HeaderError::Damaged(HeaderDamage::Syntax | HeaderDamage::UnmarkedUtf16) => "syntax",
+        HeaderError::Damaged(HeaderDamage::Checksum) => "checksum",
+        HeaderError::Damaged(HeaderDamage::Field(_)) => "field",
         HeaderError::NewerFormat(format) => {
             assert!(*format > 1);
             "newer"

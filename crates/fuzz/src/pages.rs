@@ -1,6 +1,6 @@
 //! Single pages, and stored sizes.
 
-use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, PAYLOAD, PageCipher};
+use cryptfs_format::page::{self, FileId, PAGE_LEN, PAYLOAD, PageCipher, PageLabel};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex, Stored};
 use cryptfs_format::{Cipher, NotAuthentic};
 
@@ -35,7 +35,7 @@ fn check_page(mut input: Input<'_>) -> Outcome {
     let key = input.key();
     let ciphers = [input.choose(&Cipher::ALL), input.choose(&Cipher::ALL)];
     let indexes = [PageIndex(input.u64()), PageIndex(input.u64())];
-    let (label, salt) = (Label { file: FileId(input.array()), end_mark: input.u16() }, input.array());
+    let (label, salt) = (PageLabel { file: FileId(input.array()), end_mark: input.u16() }, input.array());
     let (mut clear, text) = ([0; PAGE_LEN], input.field());
     clear[PAYLOAD][..text.len()].copy_from_slice(text);
 

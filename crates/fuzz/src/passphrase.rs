@@ -4,7 +4,7 @@ use cryptfs_format::{Passphrase, PassphraseError};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::input::Input;
-use crate::text::{Secret, encodings, marked_encodings, piped, readable_encodings};
+use crate::text::{SecretKind, encodings, marked_encodings, piped, readable_encodings};
 use crate::{Outcome, Target};
 
 pub const TARGET: Target = Target {
@@ -37,7 +37,7 @@ fn check(mut input: Input<'_>) -> Outcome {
     check_gocryptfs(&file);
     let whole = Passphrase::from_file_bytes(&file);
     if let Ok(passphrase) = &whole {
-        let read = Passphrase::from_file_bytes(&piped([Secret::Passphrase], &file)[0]);
+        let read = Passphrase::from_file_bytes(&piped([SecretKind::Passphrase], &file)[0]);
         assert_eq!(read, whole, "a pipe changes the passphrase");
         assert_eq!(Passphrase::new(&first_line(&file).unwrap()).as_ref(), Ok(passphrase));
     }
@@ -89,7 +89,7 @@ fn check_text(text: &str, whole: &Result<Passphrase, PassphraseError>) {
     if line.len() < 100 && expected.is_ok() && !line.starts_with('\u{feff}') {
         for end in ["\n", "\r\n", "\r"] {
             for saved in readable_encodings(&format!("{line}{end}{line}{end}")) {
-                let both = piped([Secret::Passphrase; 2], &saved);
+                let both = piped([SecretKind::Passphrase; 2], &saved);
                 assert!(both.iter().all(|read| Passphrase::from_file_bytes(read) == expected));
             }
         }
@@ -102,8 +102,8 @@ fn check_text(text: &str, whole: &Result<Passphrase, PassphraseError>) {
 /// Reading goes on until a gocryptfs volume's secret is whole.
 fn check_gocryptfs(file: &[u8]) {
     let file = &file[..file.len().min(Passphrase::MAX_INPUT_LEN)];
-    let [read] = piped([Secret::RawPassphrase], file);
+    let [read] = piped([SecretKind::RawPassphrase], file);
     assert!(read == file || read.contains(&b'\n'), "a pipe cuts a raw passphrase");
-    let [read] = piped([Secret::MasterKey], file);
+    let [read] = piped([SecretKind::MasterKey], file);
     assert!(read == file || cryptfs_volume::gocryptfs::parse_master_key(&read).is_ok());
 }

@@ -4,7 +4,7 @@ use bech32::{Bech32, Bech32m, Hrp};
 use cryptfs_format::{RecoveryKey, RecoveryKeyError};
 
 use crate::input::{Edit, Input, field};
-use crate::text::{Secret, piped, readable_encodings};
+use crate::text::{SecretKind, piped, readable_encodings};
 use crate::{KEY, Outcome, Target};
 
 pub const TARGET: Target = Target {
@@ -77,6 +77,6 @@ fn check_saved(key: &str, mut input: Input<'_>) {
         format!("#{note}\r\n\n    {key}\r\n{note}")
     };
     let file = &readable_encodings(&saved)[usize::from(form % 4)];
-    let found = RecoveryKey::find(&piped([Secret::RecoveryKey], file)[0]);
+    let found = RecoveryKey::find(&piped([SecretKind::RecoveryKey], file)[0]);
     assert_eq!(spelt(found).as_deref(), Ok(key));
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
-pub use cryptfs::parsers::SecretKind as Secret;
+pub use cryptfs::parsers::SecretKind;
 use cryptfs::parsers::StreamReader;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
@@ -32,7 +32,7 @@ pub fn readable_encodings(text: &str) -> Vec<Vec<u8>> {
 
 /// What the program takes of `bytes` for each secret in turn. It reads them one by one, as the slowest pipe
 /// would bring them.
-pub fn piped<const N: usize>(secrets: [Secret; N], bytes: &[u8]) -> [Vec<u8>; N] {
+pub fn piped<const N: usize>(secrets: [SecretKind; N], bytes: &[u8]) -> [Vec<u8>; N] {
     let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).unwrap());
     file.write_all_at(bytes, 0).unwrap();
     let mut input = StreamReader::default();

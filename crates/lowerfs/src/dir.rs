@@ -11,7 +11,8 @@ use rustix::io::Errno;
 use crate::errno::{retry, unless_absent};
 use crate::inode_lock::InodeLocks;
 use crate::{
-    DirReader, File, LowerFile, Status, StoredName, Widening, cached_identity, entry, inode, side_file,
+    DirReader, Durability, File, LowerFile, Status, StoredName, Widening, cached_identity, entry, inode,
+    side_file,
 };
 
 /// An open folder. Its descriptor is `O_PATH`, so opening it takes no permission on it, and clones share that descriptor.
@@ -22,6 +23,8 @@ pub struct Dir {
     fd: Arc<OwnedFd>,
     name: Option<StoredName>,
     widening: Widening,
+    /// If this is set, side files are written with it, whatever a layer asks for.
+    pub(crate) durability: Option<Durability>,
 }
 
 /// An entry of a listing.
@@ -51,12 +54,17 @@ impl Dir {
 
     /// Takes over any descriptor of a folder. The top of a tree has no `name`.
     pub fn new(fd: impl Into<Arc<OwnedFd>>, name: Option<StoredName>, widening: Widening) -> Self {
-        Self { fd: fd.into(), name, widening }
+        Self { fd: fd.into(), name, widening, durability: None }
     }
 
     /// The same folder under another rule for modes.
     pub fn with_widening(&self, widening: Widening) -> Self {
         Self { widening, ..self.clone() }
+    }
+
+    /// The same folder for a caller that decides how durable a layer's side files are, because it syncs many at once.
+    pub fn with_durability(&self, durability: Durability) -> Self {
+        Self { durability: Some(durability), ..self.clone() }
     }
 
     /// Which calls in it may widen a mode.

@@ -20,6 +20,7 @@ pub struct File {
     readahead: Readahead,
     is_stacked: OnceLock<bool>,
     is_shared: bool,
+    settles: bool,
     is_remote: bool,
     /// This process's `ulimit -f`, as it was at the first write.
     size_limit: OnceLock<Option<u64>>,
@@ -34,6 +35,7 @@ impl File {
             readahead: Readahead::default(),
             is_stacked: OnceLock::new(),
             is_shared: false,
+            settles: true,
             is_remote: false,
             size_limit: OnceLock::new(),
         }
@@ -48,6 +50,11 @@ impl File {
     /// Whether it is open in shared mode on network or FUSE storage.
     pub fn is_remote(&self) -> bool {
         self.is_remote
+    }
+
+    /// The same file, but it does not wait for writeback before a page is changed. That suits one with no synced bytes.
+    pub fn without_settling(self) -> Self {
+        Self { settles: false, ..self }
     }
 
     /// Which calls on it may widen its mode.
@@ -160,7 +167,7 @@ impl LowerFile for File {
 
     fn settle(&self, range: Range<u64>, how: Settle) -> Result<()> {
         // To the kernel, a length of zero means the rest of the file.
-        if range.is_empty() {
+        if range.is_empty() || !self.settles {
             return Ok(());
         }
         if how == Settle::Flush && self.is_stacked() {
@@ -170,6 +177,9 @@ impl LowerFile for File {
     }
 
     fn is_dirty(&self, range: Range<u64>) -> Option<bool> {
+        if !self.settles {
+            return None;
+        }
         let pages = page_cache::cachestat(self.as_fd(), range).ok()?;
         if pages.dirty > 0 { Some(true) } else { (!self.is_stacked()).then_some(false) }
     }

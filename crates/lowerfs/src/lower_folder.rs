@@ -28,7 +28,7 @@ impl LowerFolder for Dir {
     }
 
     fn write_side_file(&self, name: &StoredName, contents: &[u8], durability: Durability) -> Result<()> {
-        side_file::write(self.as_fd(), name, contents, durability, self.widening())
+        side_file::write(self.as_fd(), name, contents, self.durability.unwrap_or(durability), self.widening())
     }
 
     fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()> {

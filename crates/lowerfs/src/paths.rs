@@ -28,21 +28,7 @@ pub fn open_step(folder: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd> {
 
 /// Whether the mount table has `device` as a FUSE mount whose source is `lower`.
 pub fn is_view_of(device: u64, lower: &Path) -> bool {
-    let device = format!("{}:{}", fs::major(device), fs::minor(device));
-    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-    String::from_utf8_lossy(&table).lines().filter(|line| line.split(' ').nth(2) == Some(&device)).any(
-        |line| {
-            let mut fields = line.split(' ').skip_while(|&field| field != "-").skip(1);
-            fields.next().is_some_and(|kind| kind.starts_with("fuse."))
-                && fields.next().is_some_and(|source| unescape(source) == lower.to_string_lossy())
-        },
-    )
-}
-
-/// The backslash comes last, so that it begins no further escape.
-fn unescape(field: &str) -> String {
-    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\043", "#"), (r"\134", r"\")];
-    escapes.iter().fold(field.to_owned(), |text, (escape, character)| text.replace(escape, character))
+    crate::storage::mountinfo::of_device(device).is_some_and(|mount| mount.is_view_of(lower))
 }
 
 /// The path of a descriptor in `/proc`, for calls that refuse an `O_PATH` one. Following it leads to the inode, and no further.

@@ -37,71 +37,71 @@ impl<L: Layer> Driver<L> {
 
     /// Makes a new file.
     pub fn create(&self, name: &str) -> Result<DriverFile<'_, L>> {
-        let id = self.0.dirs().create(NodeId::ROOT, name.as_ref(), 0o644, AccessMode::Write)?.id;
+        let id = self.0.create(NodeId::ROOT, name.as_ref(), 0o644, AccessMode::Write)?.id;
         Ok(DriverFile { tree: &self.0, id })
     }
 
     /// Opens a file that exists.
     pub fn open(&self, name: &str) -> Result<DriverFile<'_, L>> {
-        let id = self.0.dirs().lookup(NodeId::ROOT, name.as_ref())?.ok_or(Errno::NOENT)?.id;
-        self.0.files().open(id, AccessMode::Write, None).inspect_err(|_| self.0.dirs().forget(id, 1))?;
+        let id = self.0.lookup(NodeId::ROOT, name.as_ref())?.ok_or(Errno::NOENT)?.id;
+        self.0.open(id, AccessMode::Write, None).inspect_err(|_| self.0.forget(id, 1))?;
         Ok(DriverFile { tree: &self.0, id })
     }
 
     /// Renames, replacing what has the name `to`.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.0.dirs().rename(in_root(from), in_root(to), RenameFlags::empty())
+        self.0.rename(in_root(from), in_root(to), RenameFlags::empty())
     }
 
     /// Deletes a file.
     pub fn unlink(&self, name: &str) -> Result<()> {
-        self.0.dirs().unlink(NodeId::ROOT, name.as_ref())
+        self.0.unlink(NodeId::ROOT, name.as_ref())
     }
 
     /// Syncs the folder.
     pub fn sync(&self) -> Result<()> {
-        self.0.dirs().sync(NodeId::ROOT)
+        self.0.sync_dir(NodeId::ROOT)
     }
 }
 
 impl<L: Layer> DriverFile<'_, L> {
     /// The clear size.
     pub fn size(&self) -> Result<u64> {
-        Ok(self.tree.attributes().get(self.id)?.status.size)
+        Ok(self.tree.getattr(self.id)?.status.size)
     }
 
     /// The bytes of a range, as far as the file reaches.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        let len = self.tree.files().read(self.id, &mut bytes, range.start)?;
+        let len = self.tree.read(self.id, &mut bytes, range.start)?;
         bytes.truncate(len);
         Ok(bytes)
     }
 
     /// Writes all of `data`.
     pub fn write(&self, data: &[u8], offset: u64) -> Result<()> {
-        self.tree.files().write(self.id, data, offset)
+        self.tree.write(self.id, data, offset)
     }
 
     /// Cuts or lengthens the file.
     pub fn set_size(&self, size: u64) -> Result<()> {
-        self.tree.files().set_size(self.id, size)
+        self.tree.set_size(self.id, size)
     }
 
     /// Turns a range into zeros.
     pub fn punch_hole(&self, range: Range<u64>) -> Result<()> {
-        self.tree.files().punch_hole(self.id, range)
+        self.tree.punch_hole(self.id, range)
     }
 
     /// As `fsync`.
     pub fn sync(&self) -> Result<()> {
-        self.tree.files().sync(self.id, false)
+        self.tree.sync(self.id, false)
     }
 }
 
 impl<L: Layer> Drop for DriverFile<'_, L> {
     fn drop(&mut self) {
-        self.tree.files().close(self.id, AccessMode::Write);
-        self.tree.dirs().forget(self.id, 1);
+        self.tree.close(self.id, AccessMode::Write);
+        self.tree.forget(self.id, 1);
     }
 }

@@ -4,20 +4,13 @@ use crate::Mount;
 pub use crate::descriptors::is_reserved;
 pub use crate::driver::{Driver, DriverFile};
 pub use crate::fuse::{
-    AccessLevel, AccessPolicy, Controls, IdleTimes, LowerState, MountState, MountTarget, OpStats, Permit,
-    STATE_CHANGE, ServeOptions, await_workers, mount_directly, mount_unserved, serve,
+    AccessLevel, AccessPolicy, IdleTimes, LowerState, MountState, MountTarget, OpStats, Permit, STATE_CHANGE,
+    ServeOptions, await_workers, mount_directly, mount_unserved, serve,
 };
 pub use crate::layer::read_fully;
 pub use crate::residue::without_residue;
 pub use crate::sys::process::keep_heaps_small;
 pub use crate::tree::{LEASE_BYTE, LostWrites, UnwatchedReason, WatchCoverage};
-
-// Former names.
-pub use self::{
-    AccessLevel as Right, AccessPolicy as Gate, LEASE_BYTE as GUARD_BYTE, MountState as Served,
-    MountTarget as Site, OpStats as Reading, Permit as Pass, ServeOptions as Oversight,
-    WatchCoverage as Coverage, await_workers as call_roll,
-};
 
 /// Whether the mount runs as with [`MountOptions::shared`](crate::MountOptions::shared).
 pub fn is_shared(mount: &Mount) -> bool {

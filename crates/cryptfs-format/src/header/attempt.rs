@@ -15,7 +15,7 @@ type Bytes = Zeroizing<[u8; 32]>;
 
 /// A secret to try.
 #[derive(Clone, Copy)]
-pub enum Offer<'a> {
+pub enum OfferedSecret<'a> {
     /// A passphrase, a key file or both, for slots and shares of exactly that kind.
     Factors(&'a Factors),
     /// The same, for shares only.
@@ -55,9 +55,12 @@ impl<'a> Attempt<'a> {
     }
 
     /// The first slot that has opened with this and the earlier offers, and its authenticated key.
-    pub fn offer(&mut self, offer: Offer<'_>) -> Result<Option<(SlotIndex, VolumeKey)>, NotAuthentic> {
+    pub fn offer(
+        &mut self,
+        offer: OfferedSecret<'_>,
+    ) -> Result<Option<(SlotIndex, VolumeKey)>, NotAuthentic> {
         for (index, slot) in self.header.slots.iter().enumerate() {
-            if slot.threshold().is_none() && matches!(offer, Offer::ShareFactors(_)) {
+            if slot.threshold().is_none() && matches!(offer, OfferedSecret::ShareFactors(_)) {
                 continue;
             }
             for (place, envelope) in slot.envelopes().iter().enumerate() {
@@ -80,10 +83,10 @@ impl<'a> Attempt<'a> {
         Ok(None)
     }
 
-    fn open(&mut self, envelope: &Envelope, offer: Offer<'_>) -> Option<Bytes> {
+    fn open(&mut self, envelope: &Envelope, offer: OfferedSecret<'_>) -> Option<Bytes> {
         let opened = match (offer, envelope.derivation) {
-            (Offer::Identity(identity), None) => envelope.open(identity),
-            (Offer::Factors(factors) | Offer::ShareFactors(factors), Some(derivation))
+            (OfferedSecret::Identity(identity), None) => envelope.open(identity),
+            (OfferedSecret::Factors(factors) | OfferedSecret::ShareFactors(factors), Some(derivation))
                 if envelope.kind == HolderKind::of(factors) =>
             {
                 let needed = derivation.cost.memory();

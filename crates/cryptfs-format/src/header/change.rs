@@ -5,7 +5,8 @@ use zeroize::Zeroizing;
 
 use super::envelope::{DERIVED_ONLY, Wrap};
 use super::{
-    Access, Cap, Header, HeaderError, Holder, MAX_LEN, RETIRED, Seal, SlotIndex, SlotLabel, WrapError,
+    Header, HeaderCap, HeaderError, MAX_LEN, RETIRED, Seal, SlotAccess, SlotHolder, SlotIndex, SlotLabel,
+    WrapError,
 };
 use crate::kdf::{Factors, OutOfMemory};
 use crate::key::SubkeyPurpose;
@@ -29,14 +30,19 @@ impl NewSlot {
         values.into()
     }
 
-    pub(super) fn new(key: &VolumeKey, id: [u8; 16], access: &Access, wrap: Wrap) -> Result<Self, WrapError> {
+    pub(super) fn new(
+        key: &VolumeKey,
+        id: [u8; 16],
+        access: &SlotAccess,
+        wrap: Wrap,
+    ) -> Result<Self, WrapError> {
         access.write(&key.master, &Seal::new(&key.master, id), wrap).map(Self)
     }
 }
 
 impl Header {
     /// Wraps the key for a further slot of this header.
-    pub fn new_slot(&self, key: &VolumeKey, access: &Access, wrap: Wrap) -> Result<NewSlot, WrapError> {
+    pub fn new_slot(&self, key: &VolumeKey, access: &SlotAccess, wrap: Wrap) -> Result<NewSlot, WrapError> {
         NewSlot::new(key, self.volume_id, access, wrap)
     }
 
@@ -47,7 +53,7 @@ impl Header {
         place: Option<SlotIndex>,
         label: &SlotLabel,
         slot: &NewSlot,
-    ) -> Result<Self, Cap> {
+    ) -> Result<Self, HeaderCap> {
         let header = self.with_slots(key, |slots| match place {
             Some(SlotIndex(index)) => slots[index] = slot.labelled(label),
             None => slots.push(slot.labelled(label)),
@@ -55,7 +61,7 @@ impl Header {
         match header {
             Ok(header) if header.to_text().len() <= MAX_LEN - RESERVE => Ok(header),
             Err(HeaderError::OverCap(cap)) => Err(cap),
-            _ => Err(Cap::Size),
+            _ => Err(HeaderCap::Size),
         }
     }
 
@@ -76,7 +82,11 @@ impl Header {
     }
 
     /// This header with these slots and no others. The error is `None` if this version can open none of them.
-    pub fn with_only(&self, key: &VolumeKey, new: &[(SlotLabel, NewSlot)]) -> Result<Self, Option<Cap>> {
+    pub fn with_only(
+        &self,
+        key: &VolumeKey,
+        new: &[(SlotLabel, NewSlot)],
+    ) -> Result<Self, Option<HeaderCap>> {
         match self
             .with_slots(key, |slots| *slots = new.iter().map(|(label, slot)| slot.labelled(label)).collect())
         {
@@ -84,7 +94,7 @@ impl Header {
             Ok(header) if header.envelopes().next().is_none() => Err(None),
             Ok(header) if header.to_text().len() <= MAX_LEN - RESERVE => Ok(header),
             Err(HeaderError::OverCap(cap)) => Err(Some(cap)),
-            _ => Err(Some(Cap::Size)),
+            _ => Err(Some(HeaderCap::Size)),
         }
     }
 
@@ -104,7 +114,7 @@ impl Header {
     ) -> Result<Self, OutOfMemory> {
         let old = &self.slots[index];
         let cost = old.envelopes()[0].derivation.expect("a passphrase has opened it").cost;
-        let access = Access::of(Holder::derived(&Factors::Passphrase(passphrase.clone()), cost)?);
+        let access = SlotAccess::of(SlotHolder::derived(&Factors::Passphrase(passphrase.clone()), cost)?);
         let slot = self.new_slot(key, &access, DERIVED_ONLY).expect("X25519 can wrap any key");
         let header = self.with_slots(key, |slots| slots[index] = slot.labelled(&old.label));
         Ok(header.expect("the slot is like the one before"))

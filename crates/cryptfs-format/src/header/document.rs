@@ -4,7 +4,7 @@ use toml::{Table, Value};
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-use super::{CHECKSUM, Damage, HeaderError, MAX_LEN, checksum_of};
+use super::{CHECKSUM, HeaderDamage, HeaderError, MAX_LEN, checksum_of};
 use crate::{FORMAT, text};
 
 const PREAMBLE: &str = "\
@@ -28,16 +28,20 @@ const ORDER: [&str; 9] =
 pub(super) fn parse(bytes: &[u8]) -> Result<Table, HeaderError> {
     let text::Decoded { text, had_errors } = text::decode(&bytes[..bytes.len().min(MAX_LEN)]);
     let table = if bytes.len() > MAX_LEN || !is_within_caps(&text) {
-        Err(Damage::TooLarge)
+        Err(HeaderDamage::TooLarge)
     } else {
         let table = text.parse::<Table>().ok();
         table.filter(|table| !had_errors && table.values().all(is_plain)).ok_or_else(|| {
-            if text::looks_like_unmarked_utf16(bytes) { Damage::UnmarkedUtf16 } else { Damage::Syntax }
+            if text::looks_like_unmarked_utf16(bytes) {
+                HeaderDamage::UnmarkedUtf16
+            } else {
+                HeaderDamage::Syntax
+            }
         })
     };
     match declared_format(&text).filter(|&format| format > FORMAT.into()) {
         None => table.map_err(HeaderError::Damaged),
-        Some(_) if table.is_ok_and(was_of_this_format) => Err(HeaderError::Damaged(Damage::Checksum)),
+        Some(_) if table.is_ok_and(was_of_this_format) => Err(HeaderError::Damaged(HeaderDamage::Checksum)),
         Some(format) => Err(HeaderError::NewerFormat(format)),
     }
 }

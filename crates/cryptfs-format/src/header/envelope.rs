@@ -8,8 +8,8 @@ use toml::Table;
 use zeroize::Zeroizing;
 
 use super::fields::{self, Fields};
-use super::holder::{Derivation, Holder, HolderKind};
-use super::{Cap, HeaderError, WrapError};
+use super::holder::{Derivation, HolderKind, SlotHolder};
+use super::{HeaderCap, HeaderError, WrapError};
 use crate::kdf::Cost;
 use crate::key::SubkeyPurpose;
 use crate::siv::Siv;
@@ -65,7 +65,12 @@ impl Envelope {
     }
 
     /// The values of a new envelope.
-    pub(super) fn write(holder: &Holder, secret: &[u8], seal: &Seal, wrap: Wrap) -> Result<Table, WrapError> {
+    pub(super) fn write(
+        holder: &SlotHolder,
+        secret: &[u8],
+        seal: &Seal,
+        wrap: Wrap,
+    ) -> Result<Table, WrapError> {
         let wrapped_key = match holder.public_key() {
             Some(recipient) => wrap(recipient, secret)?,
             None => {
@@ -100,10 +105,10 @@ impl Envelope {
     }
 
     /// Whom it was made for, unless its recipient was not sealed with this key.
-    pub(super) fn holder(&self, seal: &Seal) -> Option<Holder> {
+    pub(super) fn holder(&self, seal: &Seal) -> Option<SlotHolder> {
         let text = seal.cipher.open_with_nonce(&seal.volume_id, &self.sealed_recipient).ok()?;
         let recipient = Zeroizing::new(String::from_utf8(text).ok()?);
-        Some(Holder { kind: self.kind, derivation: self.derivation, recipient })
+        Some(SlotHolder { kind: self.kind, derivation: self.derivation, recipient })
     }
 
     /// Lets a caller skip the derivation for what cannot be opened.
@@ -133,11 +138,11 @@ fn read_cost(fields: Fields<'_>) -> Result<Cost, HeaderError> {
         let value = fields.integer(name, |value: u64| (value > 0).then_some(value))?;
         u32::try_from(value).ok().filter(|&value| value <= most).ok_or(HeaderError::OverCap(cap))
     };
-    let memory_kib = capped("memory_kib", Cost::MAX_MEMORY_KIB, Cap::Memory)?;
-    let passes = capped("passes", Cost::MAX_PASSES, Cap::Passes)?;
-    let lanes = capped("lanes", Cost::MAX_LANES, Cap::Lanes)?;
+    let memory_kib = capped("memory_kib", Cost::MAX_MEMORY_KIB, HeaderCap::Memory)?;
+    let passes = capped("passes", Cost::MAX_PASSES, HeaderCap::Passes)?;
+    let lanes = capped("lanes", Cost::MAX_LANES, HeaderCap::Lanes)?;
     if u64::from(memory_kib) * u64::from(passes) > Cost::MAX_WORK_KIB {
-        return Err(HeaderError::OverCap(Cap::Work));
+        return Err(HeaderError::OverCap(HeaderCap::Work));
     }
     Cost::new(memory_kib, passes, lanes).ok_or(fields::invalid("memory_kib"))
 }

@@ -7,7 +7,7 @@ use crate::kdf::OutOfMemory;
 pub enum HeaderError {
     /// It is not as it was written, so its spare may serve.
     #[error(transparent)]
-    Damaged(Damage),
+    Damaged(HeaderDamage),
     /// It belongs to a later format.
     #[error("it is of format {0}")]
     NewerFormat(u64),
@@ -16,12 +16,12 @@ pub enum HeaderError {
     Unsupported(String),
     /// It is undamaged, but asks for more than the format allows.
     #[error("it exceeds the cap on {0}")]
-    OverCap(Cap),
+    OverCap(HeaderCap),
 }
 
 /// What is wrong with a damaged header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Damage {
+pub enum HeaderDamage {
     /// It is longer than [`MAX_LEN`](super::MAX_LEN), or has far more values than a header needs.
     #[error("it is too large")]
     TooLarge,
@@ -41,7 +41,7 @@ pub enum Damage {
 
 /// A limit on the work that a header can cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cap {
+pub enum HeaderCap {
     /// [`MAX_SLOTS`](super::MAX_SLOTS).
     #[error("slots")]
     Slots,

@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use super::{Damage, HeaderError};
+use super::{HeaderDamage, HeaderError};
 use crate::encoding;
 
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl<'a> Fields<'a> {
 }
 
 pub(super) fn invalid(name: &'static str) -> HeaderError {
-    HeaderError::Damaged(Damage::Field(name))
+    HeaderError::Damaged(HeaderDamage::Field(name))
 }
 
 pub(super) fn table<const N: usize>(fields: [(&str, Value); N]) -> Table {

@@ -79,13 +79,13 @@ impl Derivation {
 
 /// All that it takes to wrap a key for someone, and nothing that unwraps one.
 #[derive(Clone)]
-pub struct Holder {
+pub struct SlotHolder {
     pub(super) kind: HolderKind,
     pub(super) derivation: Option<Derivation>,
     pub(super) recipient: Zeroizing<String>,
 }
 
-impl Holder {
+impl SlotHolder {
     /// The most bytes in a recipient's text.
     pub const MAX_RECIPIENT_LEN: usize = 4096;
 

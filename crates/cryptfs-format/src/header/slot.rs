@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use super::envelope::{Envelope, Seal, Wrap};
 use super::fields::{self, Fields};
-use super::{HeaderError, Holder, HolderKind, WrapError};
+use super::{HeaderError, HolderKind, SlotHolder, WrapError};
 use crate::MasterKey;
 use crate::kdf::Factors;
 
@@ -41,20 +41,20 @@ impl SlotLabel {
 
 /// Who is to open a slot.
 #[derive(Clone)]
-pub struct Access {
+pub struct SlotAccess {
     /// `None` if there is only one holder.
     threshold: Option<u8>,
-    holders: Vec<Holder>,
+    holders: Vec<SlotHolder>,
 }
 
-impl Access {
+impl SlotAccess {
     /// One holder alone.
-    pub fn of(holder: Holder) -> Self {
+    pub fn of(holder: SlotHolder) -> Self {
         Self { threshold: None, holders: vec![holder] }
     }
 
     /// Any `threshold` of `holders` together, if that is from two to all of them.
-    pub fn shared(threshold: u8, holders: Vec<Holder>) -> Option<Self> {
+    pub fn shared(threshold: u8, holders: Vec<SlotHolder>) -> Option<Self> {
         (is_threshold_of(threshold, holders.len()) && holders.len() <= super::MAX_SLOTS)
             .then_some(Self { threshold: Some(threshold), holders })
     }
@@ -147,11 +147,11 @@ impl StoredSlot {
     }
 
     /// Whom it was made for.
-    pub(super) fn access(&self, seal: &Seal) -> Result<Access, WrapError> {
+    pub(super) fn access(&self, seal: &Seal) -> Result<SlotAccess, WrapError> {
         if matches!(self.body, Body::Unknown) {
             return Err(WrapError::UnknownKind);
         }
         let holders = self.envelopes().iter().map(|envelope| envelope.holder(seal)).collect::<Option<_>>();
-        Ok(Access { threshold: self.threshold(), holders: holders.ok_or(WrapError::BadRecipient)? })
+        Ok(SlotAccess { threshold: self.threshold(), holders: holders.ok_or(WrapError::BadRecipient)? })
     }
 }

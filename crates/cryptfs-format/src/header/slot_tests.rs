@@ -19,7 +19,7 @@ fn secrets() -> (Passphrase, KeyFile, x25519::Identity) {
     (Passphrase::new(vector.text("passphrase")).unwrap(), key_file, vector.text("identity").parse().unwrap())
 }
 
-fn open(header: &Header, offers: &[Offer<'_>]) -> Result<Option<[u8; 32]>, NotAuthentic> {
+fn open(header: &Header, offers: &[OfferedSecret<'_>]) -> Result<Option<[u8; 32]>, NotAuthentic> {
     let mut attempt = Attempt::new(header, u64::MAX);
     let opened = offers.iter().find_map(|&offer| attempt.offer(offer).transpose()).transpose()?;
     Ok(opened.map(|(_, key)| *key.master.bytes()))
@@ -30,8 +30,12 @@ fn assert_opens_as(header: &Header, key: &MasterKey) {
     let (passphrase, key_file, identity) = secrets();
     let both = Factors::Both(passphrase.clone(), key_file.clone());
     let (passphrase, key_file) = (passphrase.into(), Factors::KeyFile(key_file));
-    assert_eq!(open(header, &[Offer::Factors(&both)]), Ok(Some(*key.bytes())));
-    let offers = [Offer::Factors(&passphrase), Offer::Factors(&key_file), Offer::Identity(&identity)];
+    assert_eq!(open(header, &[OfferedSecret::Factors(&both)]), Ok(Some(*key.bytes())));
+    let offers = [
+        OfferedSecret::Factors(&passphrase),
+        OfferedSecret::Factors(&key_file),
+        OfferedSecret::Identity(&identity),
+    ];
     for (one, other) in (0..3).flat_map(|one| (0..3).map(move |other| (one, other))) {
         assert_eq!(open(header, &[offers[one], offers[other]]), Ok((one != other).then(|| *key.bytes())));
     }
@@ -93,7 +97,7 @@ fn a_slot_that_cannot_follow_stops_a_new_key_and_is_named() {
 fn shares_that_were_moved_do_not_authenticate() {
     let header = forged(|slot| slot["share"].as_array_mut().unwrap().swap(0, 1)).unwrap();
     let (_, key_file, identity) = secrets();
-    let offers = [Offer::Factors(&Factors::KeyFile(key_file)), Offer::Identity(&identity)];
+    let offers = [OfferedSecret::Factors(&Factors::KeyFile(key_file)), OfferedSecret::Identity(&identity)];
     assert_eq!(open(&header, &offers), Err(NotAuthentic));
 }
 
@@ -107,7 +111,7 @@ fn a_split_slot_has_its_limits() {
     }
     let with_shares =
         |count| forged(|slot| slot["share"] = vec![slot["share"][0].clone(); count].into()).err();
-    assert_eq!([with_shares(31), with_shares(32)], [None, Some(HeaderError::OverCap(Cap::Slots))]);
+    assert_eq!([with_shares(31), with_shares(32)], [None, Some(HeaderError::OverCap(HeaderCap::Slots))]);
     let with_file =
         |len| forged(|slot| slot["share"][0]["wrapped_key"] = encoding::encode(&vec![0; len]).into()).err();
     assert_eq!([with_file(8192), with_file(8193)], [None, Some(fields::invalid("wrapped_key"))]);
@@ -116,14 +120,14 @@ fn a_split_slot_has_its_limits() {
 #[test]
 fn a_header_is_full_while_it_can_still_be_read() {
     let (mut header, key, label) = (published(), volume_key(), SlotLabel::new("large").unwrap());
-    let holder = Holder::public(HolderKind::Plugin, &"x".repeat(Holder::MAX_RECIPIENT_LEN)).unwrap();
-    let slot = header.new_slot(&key, &Access::of(holder), &|_, _| Ok(vec![0; 8192])).unwrap();
+    let holder = SlotHolder::public(HolderKind::Plugin, &"x".repeat(SlotHolder::MAX_RECIPIENT_LEN)).unwrap();
+    let slot = header.new_slot(&key, &SlotAccess::of(holder), &|_, _| Ok(vec![0; 8192])).unwrap();
     let cap = loop {
         match header.with_slot(&key, None, &label, &slot) {
             Ok(larger) => header = larger,
             Err(cap) => break cap,
         }
     };
-    assert_eq!(cap, Cap::Size);
+    assert_eq!(cap, HeaderCap::Size);
     assert!(header.rotated(&key, &next_key(), &|_, _| Ok(vec![0; 8192])).is_ok());
 }

@@ -201,30 +201,33 @@ fn caps_are_exact_and_need_no_passphrase() {
         header.err()
     };
     let over = |cap| Some(HeaderError::OverCap(cap));
-    assert_eq!([refusal(32, 8, 1, 1), refusal(33, 8, 1, 1)], [None, over(Cap::Slots)]);
-    assert_eq!([refusal(1, 2 << 20, 1, 1), refusal(1, (2 << 20) + 1, 1, 1)], [None, over(Cap::Memory)]);
-    assert_eq!(refusal(1, (1 << 32) + 8, 1, 1), over(Cap::Memory));
-    assert_eq!([refusal(1, 8, 256, 1), refusal(1, 8, 257, 1)], [None, over(Cap::Passes)]);
-    assert_eq!([refusal(1, 1024, 1, 16), refusal(1, 1024, 1, 17)], [None, over(Cap::Lanes)]);
-    assert_eq!([refusal(1, 2 << 20, 64, 1), refusal(1, 2 << 20, 65, 1)], [None, over(Cap::Work)]);
-    assert_eq!([refusal(4, 2 << 20, 16, 1), refusal(5, 2 << 20, 16, 1)], [None, over(Cap::Work)]);
+    assert_eq!([refusal(32, 8, 1, 1), refusal(33, 8, 1, 1)], [None, over(HeaderCap::Slots)]);
+    assert_eq!([refusal(1, 2 << 20, 1, 1), refusal(1, (2 << 20) + 1, 1, 1)], [None, over(HeaderCap::Memory)]);
+    assert_eq!(refusal(1, (1 << 32) + 8, 1, 1), over(HeaderCap::Memory));
+    assert_eq!([refusal(1, 8, 256, 1), refusal(1, 8, 257, 1)], [None, over(HeaderCap::Passes)]);
+    assert_eq!([refusal(1, 1024, 1, 16), refusal(1, 1024, 1, 17)], [None, over(HeaderCap::Lanes)]);
+    assert_eq!([refusal(1, 2 << 20, 64, 1), refusal(1, 2 << 20, 65, 1)], [None, over(HeaderCap::Work)]);
+    assert_eq!([refusal(4, 2 << 20, 16, 1), refusal(5, 2 << 20, 16, 1)], [None, over(HeaderCap::Work)]);
 }
 
 #[test]
 fn size_and_nesting_are_bounded() {
     let text = header().to_text();
     let padded = |len| parse(&format!("{text}{}", "#".repeat(len - text.len()))).err();
-    assert_eq!([padded(MAX_LEN), padded(MAX_LEN + 1)], [None, Some(HeaderError::Damaged(Damage::TooLarge))]);
+    assert_eq!(
+        [padded(MAX_LEN), padded(MAX_LEN + 1)],
+        [None, Some(HeaderError::Damaged(HeaderDamage::TooLarge))]
+    );
     let dots = |count| parse(&format!("#{}", ".".repeat(count))).err();
     assert_eq!(
         [dots(4096), dots(4097)],
-        [Damage::Checksum, Damage::TooLarge].map(HeaderError::Damaged).map(Some)
+        [HeaderDamage::Checksum, HeaderDamage::TooLarge].map(HeaderError::Damaged).map(Some)
     );
     let key_dots = |count| parse(&format!("{}a = '.'", "a.".repeat(count))).err();
     assert_eq!([key_dots(64), key_dots(65)], [dots(4096), dots(4097)]);
     let deep = format!("a = {}{}", "[".repeat(2000), "]".repeat(2000));
     for text in [&deep, "a = 1.5", "a = [true]", "a.b = 1998-06-01"] {
-        assert_eq!(parse(text).err(), Some(HeaderError::Damaged(Damage::Syntax)));
+        assert_eq!(parse(text).err(), Some(HeaderError::Damaged(HeaderDamage::Syntax)));
     }
 }
 
@@ -261,7 +264,7 @@ fn a_new_passphrase_changes_its_own_slot_and_nothing_else() {
     let (other, new) = (Passphrase::new("other").unwrap(), Passphrase::new("new").unwrap());
     let before = rewritten(|values| {
         let cost = Cost::new(64, 3, 2).unwrap();
-        let access = Access::of(Holder::derived(&other.clone().into(), cost).unwrap());
+        let access = SlotAccess::of(SlotHolder::derived(&other.clone().into(), cost).unwrap());
         let slot = NewSlot::new(&volume_key(), [0; 16], &access, DERIVED_ONLY).unwrap();
         slots(values).insert(0, fields::table([("label", "token".into()), ("kind", "later".into())]).into());
         slots(values).push(slot.labelled(&SlotLabel::new("second").unwrap()));

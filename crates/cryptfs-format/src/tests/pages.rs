@@ -1,11 +1,11 @@
 use proptest::prelude::*;
 
 use super::{master, other_master, seeded};
-use crate::page::{FileId, Label, PAGE_LEN, PAYLOAD, Page, PageCipher, is_hole};
+use crate::page::{FileId, PAGE_LEN, PAYLOAD, Page, PageCipher, PageLabel, is_hole};
 use crate::size::PageIndex;
 use crate::{Cipher, NotAuthentic};
 
-const LABEL: Label = Label { file: FileId([7; 16]), end_mark: 100 };
+const LABEL: PageLabel = PageLabel { file: FileId([7; 16]), end_mark: 100 };
 const INDEX: PageIndex = PageIndex(5);
 
 fn sealed(cipher: Cipher, salt: u8) -> Page {
@@ -20,7 +20,7 @@ proptest! {
     #[test]
     fn a_page_opens_to_what_was_sealed(fill: [u8; 31], index: u64, id: [u8; 16], end_mark in 0..=4048u16, salt: [u8; 14]) {
         let clear: Page = std::array::from_fn(|at| fill[at % fill.len()]);
-        let label = Label { file: FileId(id), end_mark };
+        let label = PageLabel { file: FileId(id), end_mark };
         for cipher in Cipher::ALL.map(|cipher| PageCipher::new(&master(), cipher)) {
             let mut page = clear;
             cipher.seal(&mut page, PageIndex(index), label, salt);

@@ -4,11 +4,11 @@ use toml::Table;
 
 use super::master;
 use crate::attribute::AttributeCipher;
-use crate::intent::{Entry, IntentCipher, Scope};
+use crate::intent::{ChangeScope, IntentCipher, IntentEntry};
 use crate::key::SubkeyPurpose;
 use crate::link::{self, LinkCipher};
 use crate::name::{self, FolderId, NameCipher, OpenedName};
-use crate::page::{FileId, Label, Origin, PAGE_LEN, PAYLOAD, Page, PageCipher};
+use crate::page::{FileId, Origin, PAGE_LEN, PAYLOAD, Page, PageCipher, PageLabel};
 use crate::size::{PageIndex, Stored};
 use crate::{Cipher, NameLimit, RecoveryKey, VolumeKey};
 
@@ -79,7 +79,7 @@ fn pages() {
         let cipher = PageCipher::new(&master(), vector.cipher());
         let index = PageIndex(vector.number("index"));
         let label =
-            Label { file: FileId(vector.array("file_id")), end_mark: vector.number("end_mark") as u16 };
+            PageLabel { file: FileId(vector.array("file_id")), end_mark: vector.number("end_mark") as u16 };
         let text = vector.text("clear").as_bytes();
         let mut clear: Page = [0; PAGE_LEN];
         clear[PAYLOAD][..text.len()].copy_from_slice(text);
@@ -95,10 +95,10 @@ fn pages() {
 #[test]
 fn intent_logs() {
     let entries = [
-        Entry::Begin(Origin([0xaa, 0xbb]), (1_234_567_890, 5)),
-        Entry::Change(FileId([7; 16]), Stored(4101), Scope::WRITE),
-        Entry::Change(FileId([8; 16]), Stored(8200), Scope::ANY),
-        Entry::Overflow,
+        IntentEntry::Begin(Origin([0xaa, 0xbb]), (1_234_567_890, 5)),
+        IntentEntry::Change(FileId([7; 16]), Stored(4101), ChangeScope::WRITE),
+        IntentEntry::Change(FileId([8; 16]), Stored(8200), ChangeScope::ANY),
+        IntentEntry::Overflow,
     ];
     for vector in vectors("intent_log") {
         let (cipher, stored) = (IntentCipher::new(&master()), vector.bytes("stored"));
@@ -106,7 +106,10 @@ fn intent_logs() {
         assert_eq!(entries.map(|entry| cipher.seal(name, &binding, entry)).concat(), stored);
         let intents = cipher.open(name, &binding, &stored).unwrap();
         assert_eq!((intents.origin, intents.began), (Origin([0xaa, 0xbb]), (1_234_567_890, 5)));
-        assert_eq!(intents.files, [(FileId([7; 16]), Scope::WRITE), (FileId([8; 16]), Scope::ANY)].into());
+        assert_eq!(
+            intents.files,
+            [(FileId([7; 16]), ChangeScope::WRITE), (FileId([8; 16]), ChangeScope::ANY)].into()
+        );
         assert!(intents.has_overflowed && intents.sizes == [4101, 8200].into());
         assert!(cipher.open(name, b"elsewhere", &stored).is_none());
     }

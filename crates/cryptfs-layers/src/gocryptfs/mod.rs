@@ -24,7 +24,7 @@ use self::names::{FolderState, GocryptfsNames};
 use self::probe::GocryptfsProbe;
 use crate::damage;
 use crate::probe::{ContentProbe, Ownership, THOROUGH};
-use crate::resolver::{Resolved, Resolver};
+use crate::resolver::{NameResolver, Resolved};
 
 /// A volume of gocryptfs under its key.
 ///
@@ -68,7 +68,7 @@ impl Gocryptfs {
     }
 }
 
-impl Resolver for Gocryptfs {
+impl NameResolver for Gocryptfs {
     fn resolve(
         &self,
         folder: &FolderState,

@@ -30,7 +30,7 @@ pub use self::policy::IntentLog;
 use self::probe::NativeProbe;
 use crate::damage;
 use crate::probe::{ContentProbe, Ownership, QUICK, THOROUGH};
-use crate::resolver::{Resolved, Resolver};
+use crate::resolver::{NameResolver, Resolved};
 
 /// The kernel itself must read the xattrs of other namespaces, so they pass through.
 const USER: &[u8] = b"user.";
@@ -86,7 +86,7 @@ impl Native {
     }
 
     /// Reads the files that these logs of dead mounts name as if they had been mended.
-    pub fn excusing(mut self, dead_logs: Vec<Intents>) -> Self {
+    pub fn with_dead_logs(mut self, dead_logs: Vec<Intents>) -> Self {
         self.policy.dead_logs = dead_logs;
         self
     }
@@ -116,7 +116,7 @@ impl Native {
     }
 }
 
-impl Resolver for Native {
+impl NameResolver for Native {
     fn resolve(
         &self,
         folder: &FolderState,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::Result;
 
-use cryptfs_format::intent::{Intents, Scope};
+use cryptfs_format::intent::{ChangeScope, Intents};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use parking_lot::RwLock;
@@ -17,7 +17,7 @@ pub trait IntentLog: Send + Sync {
     /// be written holds up no change. `size` is the file's stored size.
     ///
     /// A file gets no entry unless `ends_soundly` says so, or a crash would pass off its damage as its own.
-    fn announce(&self, file: FileId, size: Stored, scope: Scope, ends_soundly: &dyn Fn() -> bool);
+    fn announce(&self, file: FileId, size: Stored, scope: ChangeScope, ends_soundly: &dyn Fn() -> bool);
 
     /// Says that a change has failed halfway, so that the log must outlast the mount.
     fn keep(&self);
@@ -76,8 +76,8 @@ impl IntegrityPolicy {
 
     /// Whether zeros or a wrong mark at the file's end are what a crash has kept from the disk.
     pub(super) fn may_lack_its_end(&self, id: Option<FileId>) -> bool {
-        let scope_in = |log: &Intents| id.map_or(Some(Scope::WRITE), |id| log.scope(id));
-        let scope = self.dead_logs.iter().filter_map(scope_in).reduce(Scope::union);
+        let scope_in = |log: &Intents| id.map_or(Some(ChangeScope::WRITE), |id| log.scope(id));
+        let scope = self.dead_logs.iter().filter_map(scope_in).reduce(ChangeScope::union);
         !self.strict && scope.is_some_and(|scope| !scope.shrinks)
     }
 
@@ -90,7 +90,13 @@ impl IntegrityPolicy {
         FileId::marked(self.log.as_ref().map_or_else(Origin::generate, |log| log.origin()))
     }
 
-    pub(super) fn announce(&self, id: FileId, size: u64, scope: Scope, ends_soundly: &dyn Fn() -> bool) {
+    pub(super) fn announce(
+        &self,
+        id: FileId,
+        size: u64,
+        scope: ChangeScope,
+        ends_soundly: &dyn Fn() -> bool,
+    ) {
         self.log.iter().for_each(|log| log.announce(id, Stored::size_for(size), scope, ends_soundly));
     }
 
@@ -104,7 +110,7 @@ impl IntegrityPolicy {
     ) -> Result<()> {
         work().inspect_err(|_| {
             self.half_done.write().extend([Some(id), (size > 0).then_some(id)]);
-            self.announce(id, size, Scope::ANY, &|| true);
+            self.announce(id, size, ChangeScope::ANY, &|| true);
             self.log.iter().for_each(|log| log.keep());
         })
     }

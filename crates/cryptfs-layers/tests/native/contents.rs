@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cryptfs_format::page::{Label, PageCipher};
+use cryptfs_format::page::{PageCipher, PageLabel};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex};
 use rustix::io::Errno;
 use wrapfs::Layer;
@@ -11,7 +11,7 @@ use crate::layer;
 use crate::memory::{FaultyFile, PAGE, PAYLOAD, noise};
 
 /// `None` for a hole.
-fn labels(file: &FaultyFile) -> Vec<Option<Label>> {
+fn labels(file: &FaultyFile) -> Vec<Option<PageLabel>> {
     let key = crate::key();
     let cipher = PageCipher::new(&key.master, key.cipher);
     let mut bytes = file.bytes.lock().clone();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cryptfs_format::page::{FileId, Label, PageCipher};
+use cryptfs_format::page::{FileId, PageCipher, PageLabel};
 use cryptfs_format::random;
 use cryptfs_format::size::PageIndex;
 use cryptfs_layers::Native;
@@ -27,7 +27,7 @@ fn reseal_as_first_release(file: &FaultyFile, pages: impl IntoIterator<Item = us
     for index in pages {
         let (mut page, at) = (file.page(index).try_into().unwrap(), PageIndex(index as u64));
         let label = cipher.open(&mut page, at).unwrap();
-        cipher.seal(&mut page, at, Label { file: id.unwrap_or(label.file), ..label }, random::public());
+        cipher.seal(&mut page, at, PageLabel { file: id.unwrap_or(label.file), ..label }, random::public());
         file.set_page(index, &page);
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use cryptfs_format::name::{NameCipher, conflict_name, made_up_names, side_file};
 use cryptfs_format::{MasterKey, NameLimit};
-use cryptfs_layers::{Resolved, Resolver};
+use cryptfs_layers::{NameResolver, Resolved};
 use wrapfs::StoredName;
 
 use crate::memory::MemoryFolder;

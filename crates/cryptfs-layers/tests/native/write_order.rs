@@ -63,7 +63,7 @@ fn what_a_crash_left_past_the_end_is_ignored_and_cleared_before_growing() {
     // Both pages reached the disk, but the size is an older one.
     file.bytes.lock().truncate(PAGE + 100);
     let origin = FileId(file.page(0)[..16].try_into().unwrap()).origin().unwrap();
-    let layer = layer().excusing(vec![Intents::new(origin, (0, 0))]);
+    let layer = layer().with_dead_logs(vec![Intents::new(origin, (0, 0))]);
     let open = file.open(&layer);
     assert_eq!(open.read_all().unwrap(), data[..100]);
 

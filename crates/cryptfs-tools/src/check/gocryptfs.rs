@@ -13,7 +13,7 @@ use cryptfs_format::gocryptfs::name::{LONG, SIDE, originals};
 use cryptfs_format::gocryptfs::size::BlockIndex;
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use cryptfs_format::size::{PageIndex, Stored};
-use cryptfs_layers::{Gocryptfs, Resolved, Resolver};
+use cryptfs_layers::{Gocryptfs, NameResolver, Resolved};
 use cryptfs_volume::gocryptfs::{ConfigFile, NameFault, file_id, folder_iv, is_reserved, seems_stored};
 use cryptfs_volume::names::NameKind;
 use cryptfs_volume::{EntryClass, Error, Format, GocryptfsError, Location, Naming};

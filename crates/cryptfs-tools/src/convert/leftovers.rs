@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::gocryptfs::name::{FOLDER_IV_FILE, Shape};
-use cryptfs_format::marker::{Head, Kind};
+use cryptfs_format::marker::{MarkerHead, MoveKind};
 use cryptfs_format::name;
-use cryptfs_layers::Resolver;
+use cryptfs_layers::NameResolver;
 use cryptfs_volume::names::is_temp_copy;
 use cryptfs_volume::{Format, HeaderFile, Location, Naming};
 use lowerfs::errno::unless_absent;
@@ -87,7 +87,7 @@ pub(super) fn set_aside(
     let Some(key) = request.source_key() else { return Ok(None) };
     let (location, root) = (request.location, &source.root.lower);
     let loses_header =
-        location.outside_header().is_none() && matches!(request.kind, Kind::Migrate | Kind::Decrypt);
+        location.outside_header().is_none() && matches!(request.kind, MoveKind::Migrate | MoveKind::Decrypt);
     let create = || create_old_key_dir(location, root, key.format(), loses_header);
     let mut kept = (keeps_header && loses_header).then(create).transpose()?;
     for stored in root.names()? {
@@ -186,11 +186,11 @@ fn remove_side_files(source: &LayeredTree, all_moved: bool) -> io::Result<()> {
 }
 
 /// Removes a header that no file needs any more. One that is kept outside the folder is its owner's to delete.
-pub(super) fn remove_old_header(head: &Head, location: &Location) -> Result<(), CopyError> {
+pub(super) fn remove_old_header(head: &MarkerHead, location: &Location) -> Result<(), CopyError> {
     let (root, dir, inside) = (location.root()?, location.dir(), location.with_header(None));
     let format = if head.from_gocryptfs { Format::Gocryptfs } else { Format::Native };
     let mut old = Vec::new();
-    if location.outside_header().is_none() && (head.from_gocryptfs || head.kind == Kind::Decrypt) {
+    if location.outside_header().is_none() && (head.from_gocryptfs || head.kind == MoveKind::Decrypt) {
         old.extend(header_copies(&inside, format).iter().rev().map(|path| name_of(path)));
     }
     old.extend(head.from_gocryptfs.then(|| known_name(FOLDER_IV_FILE)));

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 
-use cryptfs_format::marker::{HEAD_LEN, Head, PathHash, RECORD_LEN, Record};
+use cryptfs_format::marker::{FolderRecord, HEAD_LEN, MarkerHead, PathHash, RECORD_LEN};
 use cryptfs_volume::{Location, MoveState, ReadKey, storage};
 use lowerfs::locks::{LockKind, try_flock};
 use lowerfs::{Dir, File, LowerFile, Status, StoredName, Widening, entry, inode, parent_of};
@@ -24,7 +24,7 @@ pub struct MoveMarker {
     /// For messages.
     path: PathBuf,
     file: File,
-    head: Option<Head>,
+    head: Option<MarkerHead>,
     /// The root's times from before the marker was created, if it had no head.
     root_before: Option<SavedMetadata>,
     /// The root's mtime after this process last changed it. If it has another, its old times are not restored.
@@ -32,7 +32,11 @@ pub struct MoveMarker {
 }
 
 /// Checks that the holder of `lead` began the move, and gives the source's key if that is another one.
-pub fn source_key(location: &Location, head: &Head, lead: &ReadKey) -> Result<Option<ReadKey>, CopyError> {
+pub fn source_key(
+    location: &Location,
+    head: &MarkerHead,
+    lead: &ReadKey,
+) -> Result<Option<ReadKey>, CopyError> {
     if head.lead != lead.key().fingerprint() {
         return Err(RefusalReason::OtherHeader.at(location.dir()));
     }
@@ -67,7 +71,7 @@ impl MoveMarker {
     }
 
     /// The unfinished move, if there is one.
-    pub fn head(&self) -> Option<&Head> {
+    pub fn head(&self) -> Option<&MarkerHead> {
         self.head.as_ref()
     }
 
@@ -87,7 +91,7 @@ impl MoveMarker {
         set.map_err(|errno| errno.kind()) != Err(ErrorKind::PermissionDenied)
     }
 
-    pub(super) fn write(&mut self, head: &Head) -> Result<(), CopyError> {
+    pub(super) fn write(&mut self, head: &MarkerHead) -> Result<(), CopyError> {
         let emptied = if self.head.is_none() { self.file.set_size(0) } else { Ok(()) };
         let written = emptied.and_then(|()| self.file.write_at(&head.to_bytes(), 0));
         written.and_then(|()| self.file.sync(false)).map_err(CopyError::at(&self.path))?;
@@ -121,7 +125,7 @@ impl MoveMarker {
             let records = Vec::from_iter(chunk.iter().flat_map(|&(path, index, _)| {
                 let SavedMetadata { mode, accessed, modified } = inventory.dir(index).metadata;
                 let times = [accessed, modified].map(|time| (time.tv_sec, time.tv_nsec as u32));
-                Record { path, mode, times }.to_bytes()
+                FolderRecord { path, mode, times }.to_bytes()
             }));
             self.file.write_at(&records, end)?;
             end += records.len() as u64;
@@ -134,7 +138,9 @@ impl MoveMarker {
         let (mut buffer, mut end) = (vec![0; RECORDS_PER_CALL * RECORD_LEN], HEAD_LEN as u64);
         loop {
             let len = self.file.read_at(&mut buffer, end)?;
-            for Record { path, mode, times } in buffer[..len].as_chunks().0.iter().map(Record::parse) {
+            for FolderRecord { path, mode, times } in
+                buffer[..len].as_chunks().0.iter().map(FolderRecord::parse)
+            {
                 let [accessed, modified] =
                     times.map(|(tv_sec, nanos)| Timespec { tv_sec, tv_nsec: nanos.into() });
                 visit(path, SavedMetadata { mode, accessed, modified });

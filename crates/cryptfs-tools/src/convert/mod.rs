@@ -14,7 +14,7 @@ mod recovered;
 mod request;
 mod trees;
 
-pub use cryptfs_format::marker::{Head, Kind, Phase};
+pub use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 
 pub use self::marker::{MoveMarker, source_key};
 pub use self::planned_move::{MoveOutcome, PlannedMove, conclude};

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use cryptfs_format::marker::{Head, Kind, Phase};
+use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 use cryptfs_volume::{HeaderPair, Location, complete_header};
 
 use super::marker::MoveMarker;
@@ -23,7 +23,7 @@ const ROUNDS: u32 = 3;
 pub struct PlannedMove<'a> {
     request: &'a MoveRequest<'a>,
     marker: MoveMarker,
-    head: Head,
+    head: MarkerHead,
     trees: MoveTrees,
     inventory: Inventory,
     staying: Vec<OsString>,
@@ -56,7 +56,7 @@ impl<'a> PlannedMove<'a> {
         let mut head = request.head();
         let resumed = marker.head().filter(|found| found.phase != Phase::Begun || found.lead == head.lead);
         // Once `decrypt` has written clear files, they cannot be told from what stays.
-        let has_clear_copies = resumed.is_some() && request.kind == Kind::Decrypt;
+        let has_clear_copies = resumed.is_some() && request.kind == MoveKind::Decrypt;
         trees.source.recovers_in_root = !has_clear_copies;
         let staying = if has_clear_copies { Vec::new() } else { leftovers::staying(request, &trees)? };
         (head.phase, head.keeps_header) =
@@ -80,7 +80,7 @@ impl<'a> PlannedMove<'a> {
     /// Writes the marker. From here on the volume opens for nothing but this move.
     pub fn begin(&mut self) -> Result<(), CopyError> {
         let source = &mut self.trees.source;
-        if self.request.kind == Kind::Decrypt && source.recovers_in_root {
+        if self.request.kind == MoveKind::Decrypt && source.recovers_in_root {
             if recovered::store_names(source, &self.reporter).map_err(CopyError::at(&source.path))? {
                 self.inventory = take_inventory(source, &self.reporter)?;
             }
@@ -105,7 +105,7 @@ impl<'a> PlannedMove<'a> {
     pub fn finish(self) -> Result<MoveOutcome, CopyError> {
         let Self { request, mut marker, mut head, trees, mut inventory, staying, reporter } = self;
         let (source, target, dir) = (&trees.source, &trees.target.root, request.location.dir());
-        if head.phase == Phase::Begun && matches!(request.kind, Kind::Encrypt | Kind::Migrate) {
+        if head.phase == Phase::Begun && matches!(request.kind, MoveKind::Encrypt | MoveKind::Migrate) {
             complete_header(&target_location(request.location, request.kind))?;
         }
         head.phase = Phase::Moving;

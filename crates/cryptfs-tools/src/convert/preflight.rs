@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
-use cryptfs_format::marker::Kind;
+use cryptfs_format::marker::MoveKind;
 use cryptfs_format::name::NameCipher;
 use cryptfs_format::size::{MAX_CLEAR_SIZE, Stored};
 use cryptfs_volume::names::NameKind;
@@ -54,7 +54,7 @@ pub(super) fn check(
                 // Once there is a marker, nothing can be adopted until the move has ended.
                 true => refuse_if(marker.head().is_none(), RefusalReason::Unencrypted),
                 false => refuse_if(
-                    request.kind == Kind::Rekey && !request.options.force,
+                    request.kind == MoveKind::Rekey && !request.options.force,
                     RefusalReason::DamagedName,
                 ),
             };
@@ -113,7 +113,7 @@ fn check_root(request: &MoveRequest<'_>, source: &LayeredTree, marker: &MoveMark
     }
     let quarantine = dir.join(request.location.quarantine_name());
     let kept = || request.location.resolve(&quarantine).open_dir()?.names();
-    if request.kind == Kind::Rekey
+    if request.kind == MoveKind::Rekey
         && !request.options.force
         && kept().is_ok_and(|mut names| names.next().is_some())
     {
@@ -136,7 +136,7 @@ fn check_root(request: &MoveRequest<'_>, source: &LayeredTree, marker: &MoveMark
             return Err(RefusalReason::NameReserved.at(path));
         }
         // Among clear files, nothing would tell that it is encrypted.
-        if request.kind == Kind::Decrypt
+        if request.kind == MoveKind::Decrypt
             && !request.options.force
             && is_stray(&stored).map_err(CopyError::at(&path))?
         {
@@ -154,11 +154,11 @@ fn check_clear_root_name(
 ) -> Result<(), RefusalReason> {
     let name = &known_name(clear.as_bytes());
     match request.kind {
-        Kind::Encrypt => refuse_if(
+        MoveKind::Encrypt => refuse_if(
             !request.options.force && NameKind::of(name) == NameKind::Stored,
             RefusalReason::LooksEncrypted,
         ),
-        Kind::Decrypt => {
+        MoveKind::Decrypt => {
             let is_taken = is_reserved(name)
                 || source.has_root_id(name)
                 || (source.root_id.is_none() && gocryptfs::is_reserved(name))

@@ -1,12 +1,12 @@
 //! What a move is to do.
 
-use cryptfs_format::marker::{Head, Kind};
+use cryptfs_format::marker::{MarkerHead, MoveKind};
 use cryptfs_volume::{Key, Location, VolumeKey, WriteKey};
 
 /// The folder and the keys of a move.
 pub struct MoveRequest<'a> {
     /// From where to where.
-    pub kind: Kind,
+    pub kind: MoveKind,
     /// The volume as it is, or as it will be if the files are clear.
     pub location: &'a Location,
     /// `None` for clear files.
@@ -38,13 +38,13 @@ impl MoveRequest<'_> {
     }
 
     /// What the marker says when this move begins.
-    pub(super) fn head(&self) -> Head {
+    pub(super) fn head(&self) -> MarkerHead {
         let mut head = match (self.source_key(), self.target_key()) {
             (Some(from), Some(to)) => {
-                Head::new(self.kind, &to.master, Some((from.master(), &from.to_bytes())))
+                MarkerHead::new(self.kind, &to.master, Some((from.master(), &from.to_bytes())))
             }
-            (None, Some(to)) => Head::new(self.kind, &to.master, None),
-            (Some(from), None) => Head::new(self.kind, from.master(), None),
+            (None, Some(to)) => MarkerHead::new(self.kind, &to.master, None),
+            (Some(from), None) => MarkerHead::new(self.kind, from.master(), None),
             (None, None) => unreachable!("one side of a move has a key"),
         };
         head.from_gocryptfs = matches!(self.source_key(), Some(Key::Gocryptfs(_)));
@@ -53,9 +53,9 @@ impl MoveRequest<'_> {
 }
 
 /// Where the target's header lies. If the config of gocryptfs was kept outside, the new header goes beside it.
-pub fn target_location(location: &Location, kind: Kind) -> Location {
+pub fn target_location(location: &Location, kind: MoveKind) -> Location {
     match location.outside_header() {
-        Some(config) if kind == Kind::Migrate => {
+        Some(config) if kind == MoveKind::Migrate => {
             location.with_header(Some(config.with_added_extension("toml")))
         }
         _ => location.clone(),

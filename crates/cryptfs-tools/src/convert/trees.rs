@@ -1,6 +1,6 @@
 //! Tells apart the two trees that share a volume's folder during a move.
 
-use cryptfs_format::marker::Kind;
+use cryptfs_format::marker::MoveKind;
 use cryptfs_format::name::{self, FolderId};
 use cryptfs_volume::names::{self, NameKind};
 use cryptfs_volume::{Key, KeyName, Location, RootScan, WriteKey, gocryptfs};
@@ -26,8 +26,8 @@ impl MoveTrees {
             None => LayeredTree::open(location, None)?,
         };
         match request.kind {
-            Kind::Decrypt => source.sharing = RootSharing::ClearFiles,
-            Kind::Retired => source.sharing = RootSharing::OtherKeys,
+            MoveKind::Decrypt => source.sharing = RootSharing::ClearFiles,
+            MoveKind::Retired => source.sharing = RootSharing::OtherKeys,
             _ => {}
         }
         let retired =
@@ -43,8 +43,8 @@ impl MoveTrees {
 
 /// A reader for each side of an unfinished move. The source comes first, since its folders have their true modes, and a
 /// file that is moved meanwhile is then found on the other side. `keys` are those of the sides that have one, in that order.
-pub fn readers(location: &Location, kind: Kind, keys: &[Key]) -> Result<Vec<VolumeReader>, CopyError> {
-    let has_clear_side = matches!(kind, Kind::Encrypt | Kind::Decrypt);
+pub fn readers(location: &Location, kind: MoveKind, keys: &[Key]) -> Result<Vec<VolumeReader>, CopyError> {
+    let has_clear_side = matches!(kind, MoveKind::Encrypt | MoveKind::Decrypt);
     let trees =
         keys.iter().map(|key| LayeredTree::open(location, Some(key))).collect::<Result<Vec<_>, _>>()?;
     let ids = Vec::from_iter(trees.iter().filter_map(|tree| tree.root_id));
@@ -59,11 +59,14 @@ pub fn readers(location: &Location, kind: Kind, keys: &[Key]) -> Result<Vec<Volu
         let other = encrypted_side(LayeredTree::open(location, Some(key))?).read_only();
         let clear = LayeredTree::open(location, None)?.excluding(move |name| {
             // What `decrypt` has written can have a sync tool's name, while `encrypt` leaves such entries where they are.
-            let stays =
-                if kind == Kind::Encrypt { is_housekeeping(name) } else { name.as_bytes() == b"lost+found" };
+            let stays = if kind == MoveKind::Encrypt {
+                is_housekeeping(name)
+            } else {
+                name.as_bytes() == b"lost+found"
+            };
             is_reserved(name) || stays || is_in_tree(name, &other)
         });
-        trees.insert(usize::from(kind == Kind::Decrypt), clear);
+        trees.insert(usize::from(kind == MoveKind::Decrypt), clear);
     }
     Ok(trees.into_iter().map(VolumeReader::of_tree).collect())
 }

@@ -105,7 +105,7 @@ impl FileCopy {
             self.warnings.extend(metadata.apply(pair.has_default_acl || !is_new)?);
         }
         if pair.needs_fsync && status.kind.is_file() {
-            self.copy.lower().sync(false)?;
+            self.copy.lower.sync(false)?;
             // On SMB, an `fsync` or `chmod` of a written file resets its mtime, and `stat` may not show that yet.
             if is_due {
                 // If the storage refuses this, it has done so above, and that has been reported.
@@ -141,7 +141,7 @@ impl FileCopy {
     pub(super) fn give_names(&mut self, pairs: &DirPairCache<'_>, job: &CopyJob) -> Result<(), EntryError> {
         for (name, target) in job.names.iter().zip(&mut self.targets) {
             let (pair, mut temp) = (pairs.get(name.dir)?, self.temp.take());
-            let (dir, copy) = (&pair.target.lower, self.copy.lower());
+            let (dir, copy) = (&pair.target.lower, &self.copy.lower);
             let mut give = |TargetName { stored, occupant, .. }: &TargetName| match (&mut temp, occupant) {
                 (Some(temp), NameOccupant::Different) => temp.rename(stored, Replace::Yes),
                 (Some(temp), _) => temp.rename(stored, Replace::No),

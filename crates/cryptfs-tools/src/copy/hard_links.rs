@@ -67,7 +67,7 @@ fn are_alike(one: &LayeredFile, other: &LayeredFile, kind: FileType) -> io::Resu
     };
     Ok(xattrs(one)? == xattrs(other)?
         && match kind {
-            FileType::RegularFile => have_same_bytes(one.lower(), other.lower())?,
+            FileType::RegularFile => have_same_bytes(&one.lower, &other.lower)?,
             FileType::Symlink => one.link_target()? == other.link_target()?,
             _ => true,
         })

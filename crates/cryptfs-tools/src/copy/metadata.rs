@@ -159,7 +159,7 @@ fn remove_acls(copy: &LayeredFile, kind: FileType) -> io::Result<()> {
 
 /// Removes an xattr by its stored name, if it is there.
 fn remove_xattr(file: &LayeredFile, stored: &[u8]) -> io::Result<()> {
-    match xattr::remove(file, stored, file.lower().widening()) {
+    match xattr::remove(file, stored, file.lower.widening()) {
         Err(NO_ATTRIBUTE | Errno::NOTSUP) => Ok(()),
         // Only the owner may remove an ACL, and the kernel checks that before it looks for one.
         Err(Errno::PERM) if xattr::get(file, stored, Widening::Never) == Err(NO_ATTRIBUTE) => Ok(()),

@@ -6,11 +6,11 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use cryptfs_layers::{AnyLayer, Resolved, Resolver};
+use cryptfs_layers::{AnyLayer, NameResolver, Resolved};
 use lowerfs::{Dir, FileType, MAX_NAME_LEN, Status, StoredName, Widening, is_one_inode, is_valid_name};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use wrapfs::{Durability, Layer, LowerEntry, LowerFolder};
+use wrapfs::{Durability, Layer};
 
 use super::file::LayeredFile;
 
@@ -75,12 +75,12 @@ impl LayeredDir {
         stored: &StoredName,
         durability: Durability,
     ) -> Result<()> {
-        self.layer.before_create(&self.state, &ToolFolder(&self.lower, durability), clear, stored)
+        self.layer.before_create(&self.state, &self.lower.with_durability(durability), clear, stored)
     }
 
     /// Writes the side files that a new folder needs.
     pub(crate) fn furnish(&self, durability: Durability) -> Result<()> {
-        self.layer.furnish_folder(&self.state, &ToolFolder(&self.lower, durability))
+        self.layer.furnish_folder(&self.state, &self.lower.with_durability(durability))
     }
 
     pub(crate) fn open_dir(&self, stored: &StoredName) -> Result<Self> {
@@ -126,37 +126,4 @@ impl LayeredDir {
 /// Whether the kernel takes `name` as one component, so that it cannot lead out of a folder.
 pub(super) fn is_usable(name: &OsStr) -> bool {
     name.len() <= MAX_NAME_LEN && is_valid_name(name.as_bytes())
-}
-
-/// A folder that writes side files with the caller's durability, and not with the layer's.
-struct ToolFolder<'a>(&'a Dir, Durability);
-
-impl LowerFolder for ToolFolder<'_> {
-    fn name_on_disk(&self) -> Option<StoredName> {
-        self.0.name_on_disk()
-    }
-
-    fn for_each(&self, visit: &mut dyn FnMut(&StoredName) -> Result<()>) -> Result<()> {
-        self.0.for_each(visit)
-    }
-
-    fn contains(&self, name: &StoredName) -> Result<bool> {
-        self.0.contains(name)
-    }
-
-    fn read_side_file(&self, name: &StoredName, limit: usize) -> Result<Option<Vec<u8>>> {
-        self.0.read_side_file(name, limit)
-    }
-
-    fn write_side_file(&self, name: &StoredName, contents: &[u8], _: Durability) -> Result<()> {
-        self.0.write_side_file(name, contents, self.1)
-    }
-
-    fn remove_side_file(&self, name: &StoredName, durability: Durability) -> Result<()> {
-        self.0.remove_side_file(name, durability)
-    }
-
-    fn open_entry(&self, name: &StoredName) -> Result<Option<LowerEntry>> {
-        self.0.open_entry(name)
-    }
 }

@@ -1,7 +1,6 @@
 //! An open inode under a layer, with its clear contents, link target and xattrs.
 
 use std::io::{Error, ErrorKind, Result};
-use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -10,13 +9,13 @@ use cryptfs_layers::AnyLayer;
 use lowerfs::xattr::{self, XattrFlags, passes_through};
 use lowerfs::{File, errno, inode, remote};
 use wrapfs::internal::read_fully;
-use wrapfs::{Layer, LowerFile, Region, Settle};
+use wrapfs::{Layer, LowerFile, Region};
 
 /// Only a file that has just been created may be written, and it must have no synced bytes yet: a power cut may tear
 /// any page that is written twice.
 pub(crate) struct LayeredFile {
     pub(crate) layer: Arc<AnyLayer>,
-    lower: Unsettled,
+    pub(crate) lower: File,
     state: <AnyLayer as Layer>::File,
 }
 
@@ -27,11 +26,7 @@ pub(crate) fn is_damage(error: &Error) -> bool {
 
 impl LayeredFile {
     pub(super) fn new(layer: &Arc<AnyLayer>, lower: File) -> Self {
-        Self { layer: Arc::clone(layer), lower: Unsettled(lower), state: Default::default() }
-    }
-
-    pub(crate) fn lower(&self) -> &File {
-        &self.lower.0
+        Self { layer: Arc::clone(layer), lower: lower.without_settling(), state: Default::default() }
     }
 
     pub(crate) fn is_encrypted(&self) -> bool {
@@ -85,7 +80,7 @@ impl LayeredFile {
 
     /// The clear name and value of a stored xattr, or `None` if the layer hides it.
     pub(crate) fn xattr(&self, stored: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
-        let value = xattr::get(self, stored, self.lower().widening())?;
+        let value = xattr::get(self, stored, self.lower.widening())?;
         if passes_through(stored) {
             return Ok(Some((stored.to_vec(), value)));
         }
@@ -107,7 +102,7 @@ impl LayeredFile {
     /// Sets an xattr by its clear name.
     pub(crate) fn set_xattr(&self, name: &[u8], value: &[u8]) -> Result<()> {
         let set =
-            |name, value| Ok(xattr::set(self, name, value, XattrFlags::empty(), self.lower().widening())?);
+            |name, value| Ok(xattr::set(self, name, value, XattrFlags::empty(), self.lower.widening())?);
         if passes_through(name) {
             return set(name, value);
         }
@@ -119,47 +114,6 @@ impl LayeredFile {
 
 impl AsFd for LayeredFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.lower().as_fd()
-    }
-}
-
-/// A file that does not wait for writeback before a page is changed.
-struct Unsettled(File);
-
-impl LowerFile for Unsettled {
-    fn size(&self) -> Result<u64> {
-        self.0.size()
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        self.0.read_at(buffer, offset)
-    }
-
-    fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
-        self.0.write_at(data, offset)
-    }
-
-    fn set_size(&self, size: u64) -> Result<()> {
-        self.0.set_size(size)
-    }
-
-    fn reserve(&self, range: Range<u64>) -> Result<()> {
-        self.0.reserve(range)
-    }
-
-    fn punch_hole(&self, range: Range<u64>) -> Result<()> {
-        self.0.punch_hole(range)
-    }
-
-    fn find_region(&self, region: Region, offset: u64) -> Result<Option<u64>> {
-        self.0.find_region(region, offset)
-    }
-
-    fn settle(&self, _: Range<u64>, _: Settle) -> Result<()> {
-        Ok(())
-    }
-
-    fn sync(&self, data_only: bool) -> Result<()> {
-        self.0.sync(data_only)
+        self.lower.as_fd()
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::gocryptfs;
 use cryptfs_format::name::{FolderId, NameCipher};
-use cryptfs_layers::{AnyLayer, Gocryptfs, Native, Resolved, Resolver};
+use cryptfs_layers::{AnyLayer, Gocryptfs, NameResolver, Native, Resolved};
 use cryptfs_volume::names::{NameKind, is_temp_copy};
 use cryptfs_volume::{EntryClass, Error, Format, Key, Location, Naming, RootScan};
 use lowerfs::{FileType, ListingOrder, StoredName, Walk, WalkStep, Widening};

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::io::Result;
 
 use cryptfs_format::holes::Neighbours;
-use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, Page};
+use cryptfs_format::page::{self, FileId, PAGE_LEN, Page, PageLabel};
 use cryptfs_format::size::{PageIndex, Stored};
 use lowerfs::xattr::{self, XattrFlags};
 use lowerfs::{File, LowerFile, Status, StoredName, Widening, inode};
@@ -198,7 +198,7 @@ impl Repairer<'_, '_> {
         (id, neighbours): (FileId, Neighbours),
         size: u64,
     ) -> Result<()> {
-        let label = Label { file: id, end_mark: index.end_mark(size) };
+        let label = PageLabel { file: id, end_mark: index.end_mark(size) };
         self.checker.pages.seal(page, index, label, neighbours.salt(index));
         self.steps.write(file, page, index.stored_start().0)
     }

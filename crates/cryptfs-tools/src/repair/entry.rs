@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::name::{FolderId, MAX_REST_LEN};
-use cryptfs_layers::{NativeNames, Resolver};
+use cryptfs_layers::{NameResolver, NativeNames};
 use lowerfs::errno::{is_full, unless_absent};
 use lowerfs::{Dir, File, FileType, Replace, Status, StoredName, inode, xattr};
 use rustix::fs::OFlags;

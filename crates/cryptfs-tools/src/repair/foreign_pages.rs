@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{ErrorKind, Result};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use cryptfs_format::page::{FileId, Label, PAGE_LEN, PAYLOAD, PAYLOAD_LEN, Page};
+use cryptfs_format::page::{FileId, PAGE_LEN, PAYLOAD, PAYLOAD_LEN, Page, PageLabel};
 use cryptfs_format::size::{PageIndex, Stored};
 use cryptfs_format::{random, rescue};
 use lowerfs::{File, FileType, Status, StoredName};
@@ -80,7 +80,7 @@ impl Repairer<'_, '_> {
         let _temp = self.steps.temp_file(self.dir, &name, (owner, MODE), |steps, file| {
             steps.set_size(file, Stored::size_for(size).0)?;
             let mut store = |index: PageIndex, mut page: Page| {
-                let label = Label { file: id, end_mark: index.end_mark(size) };
+                let label = PageLabel { file: id, end_mark: index.end_mark(size) };
                 checker.pages.seal(&mut page, index, label, random::public());
                 steps.write(file, &page, index.stored_start().0)
             };
@@ -99,7 +99,7 @@ impl Repairer<'_, '_> {
 }
 
 /// Reads a page that has been seen to authenticate, whichever file's it is.
-fn open(checker: &NativeChecker, file: &File, index: PageIndex) -> Result<(Page, Label)> {
+fn open(checker: &NativeChecker, file: &File, index: PageIndex) -> Result<(Page, PageLabel)> {
     let mut page = read_page(file, index)?;
     let label = checker.pages.open(&mut page, index).map_err(|_| changed())?;
     Ok((page, label))

@@ -1,6 +1,6 @@
 //! What the intent logs say that a crash may have done to a file.
 
-use cryptfs_format::intent::Scope;
+use cryptfs_format::intent::ChangeScope;
 use cryptfs_format::page::FileId;
 use cryptfs_volume::intent::{DeadLog, HEARTBEAT};
 use lowerfs::Status;
@@ -16,7 +16,7 @@ pub(super) struct LogCoverage {
     pub(super) is_named: bool,
     /// If the file shrinks, what lies past the size may have been cut off on purpose, and last pages of
     /// zeros may be holes that were synced.
-    pub(super) scope: Scope,
+    pub(super) scope: ChangeScope,
     /// Whether pages before the last may have been on their way to the disk.
     pub(super) may_lack_pages: bool,
 }
@@ -42,7 +42,11 @@ impl LogCoverage {
             scope.is_some() || (is_in_time && if id.is_some() { intents.has_overflowed } else { is_new });
         is_covered.then_some(Self {
             is_named: scope.is_some(),
-            scope: if intents.has_overflowed && is_new { Scope::ANY } else { scope.unwrap_or(Scope::WRITE) },
+            scope: if intents.has_overflowed && is_new {
+                ChangeScope::ANY
+            } else {
+                scope.unwrap_or(ChangeScope::WRITE)
+            },
             may_lack_pages: is_listed || is_recent,
         })
     }

@@ -10,13 +10,13 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use cryptfs_format::holes::Neighbours;
-use cryptfs_format::page::{self, FileId, Label, PAYLOAD, PAYLOAD_LEN, Page};
+use cryptfs_format::page::{self, FileId, PAYLOAD, PAYLOAD_LEN, Page, PageLabel};
 use cryptfs_format::size::{PageIndex, Stored};
 use lowerfs::locks::{self, LockKind};
 use lowerfs::storage::is_remote;
 use lowerfs::{Dir, File, LowerFile, Status, StoredName, inode};
 use rustix::fs::{OFlags, Timespec};
-use wrapfs::internal::GUARD_BYTE;
+use wrapfs::internal::LEASE_BYTE;
 
 use super::coverage::LogCoverage;
 use crate::check::FormatChecker;
@@ -134,7 +134,12 @@ impl MendPlanner<'_> {
             _ => return Ok(None),
         };
         page[PAYLOAD][index.used(size)..].fill(0);
-        self.checker.pages.seal(&mut page, index, Label { file: self.id, end_mark }, neighbours.salt(index));
+        self.checker.pages.seal(
+            &mut page,
+            index,
+            PageLabel { file: self.id, end_mark },
+            neighbours.salt(index),
+        );
         Ok(Some(page))
     }
 }
@@ -155,7 +160,7 @@ impl MendPlan {
     /// `before` is the status that the plan was made from.
     fn carry_out(&self, file: &File, before: &Status) -> Result<()> {
         // In shared mode, what looks half changed may be a write under way on another machine.
-        let is_free = locks::try_lock(file.as_fd(), GUARD_BYTE..=GUARD_BYTE, LockKind::Write).unwrap_or(true);
+        let is_free = locks::try_lock(file.as_fd(), LEASE_BYTE..=LEASE_BYTE, LockKind::Write).unwrap_or(true);
         if is_remote(file.as_fd())? {
             std::thread::sleep(QUIET_TIME);
         }

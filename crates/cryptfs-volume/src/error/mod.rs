@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::header::{Cap, Damage};
+use cryptfs_format::header::{HeaderCap, HeaderDamage};
 use cryptfs_format::kdf::OutOfMemory;
 
 pub use self::gocryptfs::{Doubt, GocryptfsError};
@@ -61,7 +61,7 @@ pub enum Error {
         feature: String,
     },
     /// The header is sound, but asks for more work than the format allows.
-    OverCap { path: PathBuf, cap: Cap },
+    OverCap { path: PathBuf, cap: HeaderCap },
     /// The passphrase opens no slot.
     WrongPassphrase { path: PathBuf },
     /// The recovery key is well formed, but fits neither the header nor a stored name.
@@ -79,7 +79,7 @@ pub enum Error {
     Moving {
         dir: PathBuf,
         /// `None` if the marker cannot be read.
-        kind: Option<cryptfs_format::marker::Kind>,
+        kind: Option<cryptfs_format::marker::MoveKind>,
     },
     /// The header is no longer that of the key, which was unlocked before a wait.
     KeyChanged { dir: PathBuf },
@@ -127,7 +127,7 @@ pub enum HeaderFault {
     Unreadable(io::Error),
     /// Its contents are not as they were written.
     #[error(transparent)]
-    Damaged(Damage),
+    Damaged(HeaderDamage),
     /// Its checksum fits and its MAC does not, so it was changed on purpose.
     #[error("it does not authenticate")]
     NotAuthentic,

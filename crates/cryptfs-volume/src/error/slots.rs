@@ -1,6 +1,6 @@
 //! Why slots gave no key, or were not changed.
 
-use cryptfs_format::header::{Cap, Shortfall, SlotLabel, WrapError};
+use cryptfs_format::header::{HeaderCap, Shortfall, SlotLabel, WrapError};
 
 /// What went wrong with a header's slots.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum SlotError {
     /// No other slot would be left.
     LastSlot(SlotLabel),
     /// Another slot would take the header past this cap.
-    Full(Cap),
+    Full(HeaderCap),
     /// This slot was added, changed or removed while the command ran.
     SlotChanged(SlotLabel),
     /// The header is of another master key than the one at hand.

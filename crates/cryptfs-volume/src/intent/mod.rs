@@ -35,7 +35,7 @@ impl DeadLog {
     /// The logs that dead mounts of `key` have left in a root. One that cannot be read is left out, so its files count as
     /// damaged.
     pub fn find(scan: &RootScan, key: &VolumeKey) -> Result<Vec<Self>> {
-        Ok(Self::among(scan.root(), scan.listing().own()?.iter().cloned(), key))
+        Ok(Self::among(scan.root(), scan.own_names()?.iter().cloned(), key))
     }
 
     /// Removes the log, once the files that it names have been mended.

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Result};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use cryptfs_format::intent::{ENTRY_LEN, Entry, IntentCipher, Intents, MAX_ENTRIES, PREFIX};
+use cryptfs_format::intent::{ENTRY_LEN, IntentCipher, IntentEntry, Intents, MAX_ENTRIES, PREFIX};
 use cryptfs_format::page::Origin;
 use cryptfs_format::random;
 use lowerfs::locks::{self, LockKind};
@@ -62,20 +62,20 @@ impl OpenLog {
                 LockKind::Read,
             )?;
         }
-        log.append(cipher, Entry::Begin(origin, ctime)).map(|()| log)
+        log.append(cipher, IntentEntry::Begin(origin, ctime)).map(|()| log)
     }
 
     pub(super) fn intents(&self) -> &Intents {
         &self.intents
     }
 
-    /// Whether it has room only for [`Entry::Overflow`].
+    /// Whether it has room only for [`IntentEntry::Overflow`].
     pub(super) fn is_full(&self) -> bool {
         self.entries + 1 == MAX_ENTRIES
     }
 
     /// Returns once the entry is on the disk.
-    pub(super) fn append(&mut self, cipher: &IntentCipher, entry: Entry) -> Result<()> {
+    pub(super) fn append(&mut self, cipher: &IntentCipher, entry: IntentEntry) -> Result<()> {
         let sealed = cipher.seal(self.name.as_bytes(), &self.binding, entry);
         self.file.write_at(&sealed, (self.entries * ENTRY_LEN) as u64)?;
         self.file.sync(true)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::intent::{Entry, IntentCipher, Intents, Scope};
+use cryptfs_format::intent::{ChangeScope, IntentCipher, IntentEntry, Intents};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_layers::IntentLog;
@@ -161,7 +161,7 @@ impl IntentLog for LogWriter {
         self.log.state.lock().origin
     }
 
-    fn announce(&self, file: FileId, size: Stored, scope: Scope, ends_soundly: &dyn Fn() -> bool) {
+    fn announce(&self, file: FileId, size: Stored, scope: ChangeScope, ends_soundly: &dyn Fn() -> bool) {
         let state = &mut *self.log.state.lock();
         state.heartbeat();
         let number = state.last_change.map_or(0, |change| change.number + 1);
@@ -188,7 +188,7 @@ impl LogWriter {
         state: &mut LogState,
         file: FileId,
         size: Stored,
-        scope: Scope,
+        scope: ChangeScope,
         ends_soundly: &dyn Fn() -> bool,
     ) -> Result<()> {
         // A deleted log is made anew. On remote storage the check would take a round trip, and links may not be counted.
@@ -209,9 +209,9 @@ impl LogWriter {
         }
         state.entries_since_heartbeat += 1;
         let entry = if state.entries_since_heartbeat > MAX_BURST || open.is_full() {
-            Entry::Overflow
+            IntentEntry::Overflow
         } else {
-            Entry::Change(file, size, scope)
+            IntentEntry::Change(file, size, scope)
         };
         open.append(&self.cipher, entry)
     }

@@ -3,7 +3,7 @@
 use std::iter;
 use std::time::Duration;
 
-use cryptfs_format::header::{Holder, MAX_SLOTS};
+use cryptfs_format::header::{MAX_SLOTS, SlotHolder};
 use cryptfs_format::kdf::{Cost, Factors, OutOfMemory};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -48,9 +48,9 @@ impl KdfBudget {
     }
 
     /// A holder for each of `secrets`, at one cost.
-    pub fn holders(self, secrets: &[Factors]) -> Result<Vec<Holder>, Error> {
+    pub fn holders(self, secrets: &[Factors]) -> Result<Vec<SlotHolder>, Error> {
         let cost = self.cost()?;
-        secrets.iter().map(|factors| Ok(Holder::derived(factors, cost)?)).collect()
+        secrets.iter().map(|factors| Ok(SlotHolder::derived(factors, cost)?)).collect()
     }
 
     /// Runs the KDF to calibrate it.

@@ -10,7 +10,8 @@ mod rotate;
 mod slots;
 
 pub use cryptfs_format::header::{
-    Access, Holder, HolderKind, Lineage, MAX_RETIRED, MAX_SLOTS, Member, Shortfall, SlotLabel, WrapError,
+    HolderKind, Lineage, MAX_RETIRED, MAX_SLOTS, Member, Shortfall, SlotAccess, SlotHolder, SlotLabel,
+    WrapError,
 };
 pub use cryptfs_format::kdf::Factors;
 pub use cryptfs_format::{KeyFile, KeyFileError};

@@ -9,7 +9,7 @@ use std::iter;
 use age::plugin::{self, RecipientPluginV1};
 use age::ssh::{self, ParseRecipientKeyError};
 use age::{Encryptor, pq, tag, tagpq, x25519};
-use cryptfs_format::header::{Holder, HolderKind, WrapError};
+use cryptfs_format::header::{HolderKind, SlotHolder, WrapError};
 
 use crate::PluginUi;
 
@@ -23,7 +23,7 @@ pub enum RecipientError {
     Invalid,
     /// It is an SSH key, but neither Ed25519 nor RSA of a size that age takes.
     UnsupportedSsh,
-    /// It is longer than [`Holder::MAX_RECIPIENT_LEN`].
+    /// It is longer than [`SlotHolder::MAX_RECIPIENT_LEN`].
     TooLong,
 }
 
@@ -33,9 +33,9 @@ enum Recipient {
 }
 
 /// The holder of an age recipient, or of an SSH public key with or without its comment. Runs no plugin.
-pub fn parse_recipient(text: &str) -> Result<Holder, RecipientError> {
+pub fn parse_recipient(text: &str) -> Result<SlotHolder, RecipientError> {
     let (kind, text, _) = parse(text.trim())?;
-    Holder::public(kind, &text).ok_or(RecipientError::TooLong)
+    SlotHolder::public(kind, &text).ok_or(RecipientError::TooLong)
 }
 
 /// Also gives the canonical spelling of the key.

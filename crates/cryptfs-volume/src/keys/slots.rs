@@ -3,7 +3,7 @@
 //! The key and the slot were found before the header's lock was taken, since that can take a prompt. So each
 //! change looks for its slot again, and is made to the header as it is by then.
 
-use cryptfs_format::header::{Access, Header, Member, SlotIndex, SlotLabel};
+use cryptfs_format::header::{Header, Member, SlotAccess, SlotIndex, SlotLabel};
 use cryptfs_format::{Passphrase, VolumeKey};
 
 use super::edit::HeaderEdit;
@@ -42,7 +42,7 @@ pub enum SlotPosition<'a> {
 pub fn put_slot(
     key: &WriteKey,
     position: SlotPosition<'_>,
-    access: &Access,
+    access: &SlotAccess,
     ui: &impl PluginUi,
 ) -> Result<SlotChange, Error> {
     // A plugin may prompt, so the key is wrapped before the lock is taken.
@@ -125,7 +125,7 @@ fn index_of(slot: &Member, members: &[Member]) -> Result<SlotIndex, SlotError> {
     index.map(SlotIndex).ok_or_else(|| SlotError::SlotChanged(slot.label.clone()))
 }
 
-fn labels_for(access: &Access) -> impl Iterator<Item = SlotLabel> {
+fn labels_for(access: &SlotAccess) -> impl Iterator<Item = SlotLabel> {
     let kind = access.kind();
     (1..).filter_map(move |number| {
         SlotLabel::new(&if number == 1 { kind.into() } else { format!("{kind}-{number}") })

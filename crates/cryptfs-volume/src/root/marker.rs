@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cryptfs_format::marker::{HEAD_LEN, Head};
+use cryptfs_format::marker::{HEAD_LEN, MarkerHead};
 use lowerfs::{Dir, StoredName};
 
 use super::RootScan;
@@ -18,7 +18,7 @@ pub enum MoveState {
     /// The marker is damaged, or closed to this user.
     Unreadable,
     /// This move is unfinished.
-    Unfinished(Head),
+    Unfinished(MarkerHead),
 }
 
 impl MoveState {
@@ -34,11 +34,11 @@ impl MoveState {
         if bytes.iter().all(|&byte| byte == 0) {
             return Self::NotMoving;
         }
-        bytes.first_chunk().and_then(Head::parse).map_or(Self::Unreadable, Self::Unfinished)
+        bytes.first_chunk().and_then(MarkerHead::parse).map_or(Self::Unreadable, Self::Unfinished)
     }
 
     /// The unfinished move, if the marker can be read.
-    pub fn head(self) -> Option<Head> {
+    pub fn head(self) -> Option<MarkerHead> {
         match self {
             Self::Unfinished(head) => Some(head),
             Self::NotMoving | Self::Unreadable => None,

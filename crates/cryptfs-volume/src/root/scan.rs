@@ -132,14 +132,6 @@ impl RootScan {
         })
     }
 
-    pub(crate) fn listing(&self) -> &Self {
-        self
-    }
-
-    pub(crate) fn own(&self) -> io::Result<&[StoredName]> {
-        self.own_names()
-    }
-
     /// The same, but none in a folder that has gone or that this user may only search.
     pub(super) fn own_names_in_reach(&self) -> Result<&[StoredName], Error> {
         match self.own_names() {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cryptfs_format::header::{
-    Attempt, Header, HolderKind, MAX_SLOTS, Offer, Shortfall, SlotIndex, UnlockError,
+    Attempt, Header, HolderKind, MAX_SLOTS, OfferedSecret, Shortfall, SlotIndex, UnlockError,
 };
 use cryptfs_format::kdf::Factors;
 use cryptfs_format::{NotAuthentic, Passphrase, VolumeKey};
@@ -69,10 +69,10 @@ impl<'a, S: Secrets> Credentials<'a, S> {
     /// Tries key files, then identities, then as many passphrases as bring a slot nearer to opening.
     fn offer_all(&mut self, header: &Header, attempt: &mut Attempt<'_>) -> Result<(), Stop<S::Error>> {
         for file in &self.keys.files {
-            offer(attempt, Offer::Factors(&Factors::KeyFile(file.clone())))?;
+            offer(attempt, OfferedSecret::Factors(&Factors::KeyFile(file.clone())))?;
         }
         for identity in self.keys.identities.iter().flat_map(|file| &file.0) {
-            offer(attempt, Offer::Identity(&**identity))?;
+            offer(attempt, OfferedSecret::Identity(&**identity))?;
         }
         let opened = |attempt: &Attempt<'_>| attempt.shortfalls().map(|it| it.opened).sum::<usize>();
         for number in 0..MAX_SLOTS {
@@ -88,12 +88,16 @@ impl<'a, S: Secrets> Credentials<'a, S> {
             };
             let before = opened(attempt);
             for file in &self.keys.files {
-                offer(attempt, Offer::Factors(&Factors::Both(passphrase.clone(), file.clone())))?;
+                offer(attempt, OfferedSecret::Factors(&Factors::Both(passphrase.clone(), file.clone())))?;
             }
             let alone = Factors::Passphrase(passphrase);
             offer(
                 attempt,
-                if self.has_no_key_files() { Offer::Factors(&alone) } else { Offer::ShareFactors(&alone) },
+                if self.has_no_key_files() {
+                    OfferedSecret::Factors(&alone)
+                } else {
+                    OfferedSecret::ShareFactors(&alone)
+                },
             )?;
             // A wrong passphrase is not asked for again.
             if opened(attempt) == before {
@@ -118,7 +122,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
     }
 }
 
-fn offer<E>(attempt: &mut Attempt<'_>, offer: Offer<'_>) -> Result<(), Stop<E>> {
+fn offer<E>(attempt: &mut Attempt<'_>, offer: OfferedSecret<'_>) -> Result<(), Stop<E>> {
     match attempt.offer(offer) {
         Ok(None) => Ok(()),
         Ok(Some((slot, key))) => Err(Stop::Opened(slot, key)),

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use cryptfs_format::header::Member;
-use cryptfs_format::marker::Head;
+use cryptfs_format::marker::MarkerHead;
 use cryptfs_format::{NotAuthentic, VolumeKey};
 
 use crate::{Doubt, Error, Key, Location, RootScan};
@@ -83,7 +83,7 @@ impl ReadKey {
     }
 
     /// The source's key of the move that `head` describes, unless that is this one. Fails unless this key began the move.
-    pub fn other_key_in(&self, head: &Head) -> Result<Option<Self>, NotAuthentic> {
+    pub fn other_key_in(&self, head: &MarkerHead) -> Result<Option<Self>, NotAuthentic> {
         let bytes = head.open(self.key.master())?;
         let other = (!bytes.is_empty()).then(|| Key::from_bytes(&bytes).ok_or(NotAuthentic)).transpose()?;
         Ok(other.map(|key| self.derived(key)))

@@ -1,6 +1,6 @@
 use std::fs::{self, File};
 
-use cryptfs_volume::{Damage, Error, HeaderFault, Passphrase};
+use cryptfs_volume::{Error, HeaderDamage, HeaderFault, Passphrase};
 use rustix::fs::{CWD, Mode};
 
 use crate::{TestVolume, assert_fits, edit, other_key};
@@ -45,11 +45,11 @@ fn the_spare_stands_in_and_nothing_is_written() {
         let active = open();
         let used = active.spare_in_use().unwrap();
         assert_eq!((&used.header, &used.spare), (&header, &volume.location.spare_path()));
-        assert_fits!(&used.fault, HeaderFault::Damaged(Damage::Checksum));
+        assert_fits!(&used.fault, HeaderFault::Damaged(HeaderDamage::Checksum));
         assert_eq!(volume.snapshot(), before);
 
         File::create(&header).unwrap().set_len(1 << 36).unwrap();
-        assert_fits!(&open().spare_in_use().unwrap().fault, HeaderFault::Damaged(Damage::TooLarge));
+        assert_fits!(&open().spare_in_use().unwrap().fault, HeaderFault::Damaged(HeaderDamage::TooLarge));
         fs::remove_file(&header).unwrap();
         assert_fits!(&open().spare_in_use().unwrap().fault, HeaderFault::Missing);
         rustix::fs::mkfifoat(CWD, &header, Mode::RUSR | Mode::WUSR).unwrap();
@@ -85,7 +85,7 @@ fn a_flipped_bit_in_the_format_number_is_damage_and_the_spare_stands_in() {
     volume.create().unwrap();
     edit(&volume.location.header_path(), "format = 1", "format = 3");
     let header = volume.open().unwrap();
-    assert_fits!(&header.spare_in_use().unwrap().fault, HeaderFault::Damaged(Damage::Checksum));
+    assert_fits!(&header.spare_in_use().unwrap().fault, HeaderFault::Damaged(HeaderDamage::Checksum));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use age::NoCallbacks;
 use cryptfs_volume::keys::{
-    Access, KdfBudget, KdfCost, MAX_RETIRED, Member, NewHeader, Rotation, RotationOutcome, SlotPosition,
+    KdfBudget, KdfCost, MAX_RETIRED, Member, NewHeader, Rotation, RotationOutcome, SlotAccess, SlotPosition,
     put_slot,
 };
 use cryptfs_volume::{Error, Passphrase, ReadKey, SlotError};
@@ -25,7 +25,7 @@ fn created(volume: &TestVolume) -> ReadKey {
 fn add_second(volume: &TestVolume, key: &ReadKey) {
     let holder = KdfBudget::of(KdfCost::Low).unwrap().holders(&[second().into()]).unwrap().remove(0);
     let ui = NoCallbacks;
-    put_slot(&volume.writable(key), SlotPosition::Last(None), &Access::of(holder), &ui).unwrap();
+    put_slot(&volume.writable(key), SlotPosition::Last(None), &SlotAccess::of(holder), &ui).unwrap();
 }
 
 fn members(volume: &TestVolume, key: &ReadKey) -> Vec<Member> {

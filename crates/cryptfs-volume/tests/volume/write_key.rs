@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cryptfs_format::marker::{Head, Kind};
+use cryptfs_format::marker::{MarkerHead, MoveKind};
 use cryptfs_volume::{Error, unlock_with_recovery_key};
 
 use crate::{TestVolume, assert_fits, other_key, passphrase};
@@ -34,10 +34,10 @@ fn a_key_with_a_part_in_a_move_under_any_name_writes_only_for_that_move() {
     let marker = volume.location.dir().join("cryptfs.other.moving");
     assert_fits!(key.for_unfinished_move(&volume.scan()), Err(Error::KeyChanged { .. }));
 
-    fs::write(&marker, Head::new(Kind::Decrypt, &other_key().master, None).to_bytes()).unwrap();
+    fs::write(&marker, MarkerHead::new(MoveKind::Decrypt, &other_key().master, None).to_bytes()).unwrap();
     assert_fits!(key.for_writing(&volume.scan()), Ok(_));
-    fs::write(&marker, Head::new(Kind::Decrypt, &master, None).to_bytes()).unwrap();
-    assert_fits!(key.for_writing(&volume.scan()), Err(Error::Moving { kind: Some(Kind::Decrypt), .. }));
+    fs::write(&marker, MarkerHead::new(MoveKind::Decrypt, &master, None).to_bytes()).unwrap();
+    assert_fits!(key.for_writing(&volume.scan()), Err(Error::Moving { kind: Some(MoveKind::Decrypt), .. }));
     fs::rename(&marker, volume.location.marker_path()).unwrap();
     assert_fits!(key.for_unfinished_move(&volume.scan()), Ok(_));
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use wrapfs::internal::Right;
+use wrapfs::internal::AccessLevel;
 
 use super::party::Party;
 use super::session::Session;
@@ -31,15 +31,15 @@ pub struct AccessEntry {
     pub party: Party<Session>,
     pub kind: AccessKind,
     /// What it allows, and until when.
-    allowed: Mutex<(Right, Option<BootTime>)>,
+    allowed: Mutex<(AccessLevel, Option<BootTime>)>,
     leaving_since: Mutex<Option<Instant>>,
 }
 
 impl AccessEntry {
     /// What it allows now.
-    pub fn right(&self) -> Right {
+    pub fn level(&self) -> AccessLevel {
         let (level, until) = *self.allowed.lock();
-        if until.is_some_and(BootTime::has_passed) { Right::None } else { level }
+        if until.is_some_and(BootTime::has_passed) { AccessLevel::None } else { level }
     }
 
     /// When it expires.
@@ -48,13 +48,13 @@ impl AccessEntry {
     }
 
     /// Sets what it allows. That also cancels its grace period.
-    pub fn allow(&self, level: Right, until: Option<BootTime>) {
+    pub fn allow(&self, level: AccessLevel, until: Option<BootTime>) {
         *self.allowed.lock() = (level, until);
         *self.leaving_since.lock() = None;
     }
 
     pub fn deny(&self) {
-        *self.allowed.lock() = (Right::None, None);
+        *self.allowed.lock() = (AccessLevel::None, None);
     }
 
     /// Starts the grace period at whose end it is removed, unless that has begun.
@@ -69,7 +69,7 @@ impl AccessEntry {
 
     /// Whether the view stays unlocked for its sake.
     pub fn holds_key(&self) -> bool {
-        self.kind != AccessKind::Grant && self.right() != Right::None
+        self.kind != AccessKind::Grant && self.level() != AccessLevel::None
     }
 
     /// Whether it has expired, or its session has ended.
@@ -120,7 +120,7 @@ impl AccessList {
         if let Some(entry) = entries.iter().find(|entry| entry.kind == kind && entry.party == party) {
             return Some(entry.clone());
         }
-        let allowed = Mutex::new((Right::None, None));
+        let allowed = Mutex::new((AccessLevel::None, None));
         let entry = Arc::new(AccessEntry { party, kind, allowed, leaving_since: Mutex::default() });
         (entries.len() < MAX_ENTRIES).then(|| {
             entries.push(entry.clone());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use wrapfs::internal::{self, Pass, Right};
+use wrapfs::internal::{self, AccessLevel, Permit};
 
 use super::list::{AccessEntry, AccessList};
 use crate::os::pidfd::PidFd;
@@ -23,7 +23,7 @@ struct CachedThread {
     thread: PidFd,
     /// The user, the group and the list's generation. The thread is looked up again if one of them changes.
     valid_for: (u32, u32, u64),
-    permit: Arc<dyn Pass>,
+    permit: Arc<dyn Permit>,
 }
 
 /// The permit of a caller to whom these entries apply.
@@ -32,15 +32,15 @@ struct EntryPermit(Vec<Arc<AccessEntry>>);
 /// The permit of the daemon, which opens its own view to have the kernel write it back.
 struct DaemonPermit;
 
-impl Pass for EntryPermit {
-    fn right(&self) -> Right {
-        self.0.iter().map(|entry| entry.right()).max().unwrap_or(Right::None)
+impl Permit for EntryPermit {
+    fn level(&self) -> AccessLevel {
+        self.0.iter().map(|entry| entry.level()).max().unwrap_or(AccessLevel::None)
     }
 }
 
-impl Pass for DaemonPermit {
-    fn right(&self) -> Right {
-        Right::Write
+impl Permit for DaemonPermit {
+    fn level(&self) -> AccessLevel {
+        AccessLevel::Write
     }
 }
 
@@ -63,8 +63,8 @@ impl ListPolicy {
     }
 }
 
-impl internal::Gate for ListPolicy {
-    fn pass_of(&self, tid: u32, uid: u32, gid: u32) -> Arc<dyn Pass> {
+impl internal::AccessPolicy for ListPolicy {
+    fn permit_of(&self, tid: u32, uid: u32, gid: u32) -> Arc<dyn Permit> {
         let valid_for = (uid, gid, self.list.generation());
         if let Some(cached) = self.cache.lock().get(&tid)
             && cached.valid_for == valid_for

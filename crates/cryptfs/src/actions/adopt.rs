@@ -8,16 +8,16 @@ use cryptfs_tools::copy::{Adoption, AdoptionTarget};
 use cryptfs_volume::{Location, Naming, VolumeLayout};
 
 use super::convert::REMANENCE_NOTE;
-use super::offline::copy;
-use super::offline::progress::CopyProgress;
-use super::offline::writable::{self, ClaimedVolume};
+use super::files::copy;
+use super::files::progress::CopyProgress;
+use super::files::writable::{self, ClaimedVolume};
 use crate::checks::lies_within;
 use crate::context::Context;
 use crate::control::errors;
-use crate::control::reach::{self, Found};
+use crate::control::handle::{self, DaemonHandle};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::open::{self, Unlocker, VolumeSpec};
-use crate::os::bare::BareFolder;
+use crate::os::mount_point::MountPointDir;
 use crate::os::{mounts, paths};
 use crate::output::{self, command_line, escape, some_paths};
 use crate::secret::{NamedSecrets, confirm};
@@ -32,7 +32,7 @@ pub fn adopt(context: &Context, spec: &VolumeSpec, view: Option<&Path>, yes: boo
     open::check_no_view(location.dir())?;
     let bare = view.map(paths::resolve).transpose()?.filter(|view| *view != location.dir());
     let _entered = bare.as_deref().map(|view| enter_bare(&location, view)).transpose()?;
-    let location = &reach::beneath_view(&location)?;
+    let location = &handle::beneath_view(&location)?;
     Adopter { context, spec, yes, location, bare: bare.as_deref() }.run()
 }
 
@@ -48,7 +48,7 @@ struct Adopter<'a> {
 impl Adopter<'_> {
     fn run(&self) -> Result<()> {
         let unlocker = Unlocker::at(self.context, self.spec, self.location)?;
-        let mounted = Found::serving(self.location)?;
+        let mounted = DaemonHandle::serving(self.location)?;
         let unlock = || if mounted.is_some() { unlocker.unlock() } else { writable::unlock(&unlocker) };
         // If gocryptfs has no config, only its master key tells how names are stored.
         let (naming, mut unlocked) = match unlocker.volume.naming() {
@@ -85,7 +85,7 @@ impl Adopter<'_> {
             // The view may have been unmounted while the question stood open. Files must not go into the folder under it.
             (Some(_), _) => {
                 let gone = || errors::daemon_gone(self.location.dir());
-                let view = self.usable_view(&Found::serving(self.location)?.ok_or_else(gone)?)?;
+                let view = self.usable_view(&DaemonHandle::serving(self.location)?.ok_or_else(gone)?)?;
                 adoption.move_to(AdoptionTarget::View(&view), &progress)?
             }
             (None, key) => {
@@ -159,7 +159,7 @@ impl Adopter<'_> {
     }
 
     /// The view through which the files of a mounted volume go.
-    fn usable_view(&self, Found { volume, view, .. }: &Found) -> Result<PathBuf> {
+    fn usable_view(&self, DaemonHandle { volume, view, .. }: &DaemonHandle) -> Result<PathBuf> {
         let (dir, shown) = (escape(self.location.dir()), escape(view));
         let Some(mount) = mounts::view_at(view)?.filter(|mount| mount.device == volume.device) else {
             return Err(Diagnostic::new(
@@ -217,7 +217,7 @@ impl Adopter<'_> {
     }
 }
 
-fn enter_bare(location: &Location, view: &Path) -> Result<BareFolder> {
+fn enter_bare(location: &Location, view: &Path) -> Result<MountPointDir> {
     if mounts::view_at(view)?.is_some() {
         return Err(Diagnostic::new(
             format!("a view is mounted on {}, and hides what lies in that folder", escape(view)),
@@ -228,7 +228,7 @@ fn enter_bare(location: &Location, view: &Path) -> Result<BareFolder> {
         ));
     }
     copy::check_apart(location.dir(), view)?;
-    let entered = BareFolder::enter(view).or_cannot("read", view)?;
+    let entered = MountPointDir::enter(view).or_cannot("read", view)?;
     let is_in_view =
         mounts::views()?.iter().any(|it| it.is_view_of(location.dir()) && lies_within(view, &it.point));
     if is_in_view || cryptfs_volume::is_volume(view) {

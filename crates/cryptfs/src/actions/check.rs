@@ -11,12 +11,12 @@ use cryptfs_volume::{Format, Location, ReadKey, RootScan};
 
 use crate::checks::clear_files::{how_to_adopt, how_to_import};
 use crate::checks::generation::check_latest;
-use crate::claim::{Claim, Mark};
 use crate::context::Context;
 use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result};
 use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{mounts, paths};
 use crate::output::{self, Console, escape};
+use crate::volume_lock::{LockId, VolumeLock};
 use crate::{checks, crash};
 
 #[derive(Clone, Copy)]
@@ -69,9 +69,9 @@ pub fn check<R: CheckReport>(
         return Err(checks::strict_needs_native(dir));
     }
     if options.repair
-        && let Some(mark) = Mark::of_header(location, volume.format(), &spec.secrets)
+        && let Some(id) = LockId::of_header(location, volume.format(), &spec.secrets)
     {
-        Claim::new(&lower, mark).check_unserved(dir).map_err(|error| reword_for_repair(error, dir))?;
+        VolumeLock::new(&lower, id).check_unserved(dir).map_err(|error| reword_for_repair(error, dir))?;
     }
 
     let key = unlocker.unlock_for_check()?;
@@ -139,7 +139,7 @@ fn check_only<R: CheckReport>(
     begin_report: impl FnOnce(&Location) -> R,
 ) -> Result<CheckSummary> {
     let (location, dir, key) = (key.location(), key.location().dir(), key.key());
-    let claim = Claim::new(lower, Mark::of_key(key));
+    let claim = VolumeLock::new(lower, LockId::of_key(key));
     let in_use_before = is_in_use(&claim, dir)?;
     crash::warn_if_unmended(&RootScan::new(location)?, key);
     let mut report = begin_report(location);
@@ -151,7 +151,7 @@ fn check_only<R: CheckReport>(
 }
 
 /// Whether a mount or a repair has the volume. Warns if so.
-fn is_in_use(claim: &Claim<'_>, dir: &Path) -> Result<bool> {
+fn is_in_use(claim: &VolumeLock<'_>, dir: &Path) -> Result<bool> {
     let held = claim.is_held(dir)? || mounts::gocryptfs_writer_of(dir)?.is_some();
     if held {
         Diagnostic::new(
@@ -173,7 +173,7 @@ fn repair<R: CheckReport>(
     strict: bool,
     begin_report: impl FnOnce(&Location) -> R,
 ) -> Result<CheckSummary> {
-    let (dir, claim) = (key.location().dir(), Claim::new(lower, Mark::of_key(key.key())));
+    let (dir, claim) = (key.location().dir(), VolumeLock::new(lower, LockId::of_key(key.key())));
     // The claim is held until the lower folder is closed.
     claim.take(console, dir).map_err(|error| reword_for_repair(error, dir))?;
     claim.advertise_repair().or_cannot("lock", dir)?;

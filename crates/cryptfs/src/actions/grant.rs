@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::control::reach::Found;
+use crate::control::handle::DaemonHandle;
 use crate::control::{Party, Request};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os;
@@ -13,7 +13,7 @@ use crate::output::escape;
 
 /// Lets someone in, or replaces their earlier grant. It ends after `time`, which is at most ten years.
 pub fn grant(view: &Path, to: Party, read_only: bool, time: Option<Duration>) -> Result<()> {
-    let daemon = Found::of_view(view)?;
+    let daemon = DaemonHandle::of_view(view)?;
     let seconds = time.map(|time| time.as_secs().try_into().expect("ten years fit into 32 bits"));
     daemon.request(&Request::Grant { to, read_only, seconds })?;
 
@@ -46,5 +46,5 @@ pub fn grant(view: &Path, to: Party, read_only: bool, time: Option<Duration>) ->
 
 /// Takes a party's access away. Without a party, it ends every grant.
 pub fn revoke(view: &Path, party: Option<Party>) -> Result<()> {
-    Found::of_view(view)?.request(&Request::Revoke(party))
+    DaemonHandle::of_view(view)?.request(&Request::Revoke(party))
 }

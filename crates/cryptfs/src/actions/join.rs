@@ -8,8 +8,8 @@ use cryptfs_volume::ReadKey;
 use super::mount::{self, MountRequest};
 use super::unlock;
 use crate::context::Context;
-use crate::control::reach::Found;
-use crate::control::{Purpose, Request};
+use crate::control::handle::DaemonHandle;
+use crate::control::{Request, UnlockPurpose};
 use crate::diagnostic::{Cause, Diagnostic, Result};
 use crate::output::escape;
 
@@ -18,11 +18,16 @@ const RACE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Returns once the volume is unlocked for `purpose`. A new daemon mounts on the resolved path `view`. The secret is
 /// read once at most.
-pub fn join_or_mount(context: &Context, request: &MountRequest, view: &Path, purpose: Purpose) -> Result<()> {
+pub fn join_or_mount(
+    context: &Context,
+    request: &MountRequest,
+    view: &Path,
+    purpose: UnlockPurpose,
+) -> Result<()> {
     let location = request.volume.location()?;
     let (mut unlocked, mut first_failure) = (None, None);
     loop {
-        let result = match Found::serving(&location)? {
+        let result = match DaemonHandle::serving(&location)? {
             Some(daemon) => join(context, &daemon, request, view, purpose, &mut unlocked),
             None => mount::start(context, request, view, purpose, &mut unlocked),
         };
@@ -39,15 +44,15 @@ pub fn join_or_mount(context: &Context, request: &MountRequest, view: &Path, pur
 
 fn join(
     context: &Context,
-    daemon: &Found,
+    daemon: &DaemonHandle,
     request: &MountRequest,
     view: &Path,
-    purpose: Purpose,
+    purpose: UnlockPurpose,
     unlocked: &mut Option<ReadKey>,
 ) -> Result<()> {
     let location = request.volume.location()?;
     let dir = escape(location.dir());
-    if let Purpose::Login(pid) = purpose {
+    if let UnlockPurpose::Login(pid) = purpose {
         if daemon.volume.private {
             return Err(Diagnostic::new(
                 format!("`cryptfs run` has the volume in {dir} to itself"),
@@ -67,7 +72,7 @@ fn join(
             .warn();
         }
         // Ask the daemon again, since the last logout may have locked it before this login was counted.
-        let is_open = Found::serving(&location)?.is_some_and(|daemon| !daemon.volume.needs_key());
+        let is_open = DaemonHandle::serving(&location)?.is_some_and(|daemon| !daemon.volume.needs_key());
         if is_open && !daemon.volume.session_scope {
             return Ok(());
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::control::client::{Connection, Daemon};
-use crate::control::reach::Found;
+use crate::control::client::{Connection, DaemonState};
+use crate::control::handle::DaemonHandle;
 use crate::control::{Request, errors};
 use crate::diagnostic::{Cause, Diagnostic, Result};
-use crate::os::programs::{self, Place};
+use crate::os::programs::{self, SearchArea};
 use crate::os::{self, mounts};
 use crate::output::{self, Console, escape};
 
@@ -17,18 +17,18 @@ const LOCK_ALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Takes the key out of a view. Returns once it has gone and the lower file system is synced.
 pub fn lock(view: &Path, force: bool) -> Result<()> {
-    let daemon = Found::of_view(view)?;
+    let daemon = DaemonHandle::of_view(view)?;
     daemon.request(&Request::Lock { force }).map_err(|error| name_writers(error, daemon.volume.device))
 }
 
 /// Ends the login that the process `pid` manages. The view locks only if that was its last.
 pub fn log_out(view: &Path, pid: i32) -> Result<()> {
-    Found::of_view(view)?.request(&Request::Logout(pid))
+    DaemonHandle::of_view(view)?.request(&Request::Logout(pid))
 }
 
 /// Returns once all that has been written to a view is on disk.
 pub fn sync(view: &Path) -> Result<()> {
-    Found::of_view(view)?.request(&Request::Sync)
+    DaemonHandle::of_view(view)?.request(&Request::Sync)
 }
 
 /// Locks all of this user's views, or as root everyone's. It asks every daemon before it waits for any.
@@ -47,14 +47,14 @@ pub fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()>
         if asked.iter().any(|&(device, ..)| device == view.device) {
             continue;
         }
-        match Daemon::of(view) {
+        match DaemonState::of(view) {
             // This daemon was still starting, or was slow to accept the first connection.
-            Daemon::Listening(daemon) => asked.push(ask(daemon)),
-            Daemon::Unreachable => {
+            DaemonState::Listening(daemon) => asked.push(ask(daemon)),
+            DaemonState::Unreachable => {
                 errors::daemon_elsewhere(&view.point).report();
                 failures += 1;
             }
-            Daemon::Dead => {}
+            DaemonState::Dead => {}
         }
     }
     for (device, owner, pid, pending) in asked {
@@ -85,7 +85,7 @@ pub fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()>
 fn homes_in_use(console: Console) -> Vec<u64> {
     let users = BTreeSet::from_iter(programs::running().map(|process| process.uid));
     let mut needed = Vec::from_iter(users.into_iter().filter_map(os::home_of));
-    let mut others = Vec::from_iter(Connection::to_all(os::is_root()).filter_map(Found::at));
+    let mut others = Vec::from_iter(Connection::to_all(os::is_root()).filter_map(DaemonHandle::at));
     let mut devices = Vec::new();
     while let Some(path) = needed.pop() {
         for daemon in others.extract_if(.., |daemon| path.starts_with(&daemon.view)) {
@@ -107,7 +107,7 @@ fn name_writers(error: Diagnostic, device: u64) -> Diagnostic {
     if error.cause != Some(Cause::OpenForWriting) {
         return error;
     }
-    let mut writers = Place::Device(device).programs();
+    let mut writers = SearchArea::Device(device).programs();
     writers.retain(|program| program.writes);
     Diagnostic { message: format!("{error}, by {}", programs::describe(&writers)), ..error }
 }

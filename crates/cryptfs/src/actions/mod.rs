@@ -6,13 +6,13 @@
 pub mod adopt;
 pub mod check;
 pub mod convert;
+pub mod files;
 pub mod grant;
 pub mod init;
 pub mod join;
 pub mod key;
 pub mod lock;
 pub mod mount;
-pub mod offline;
 pub mod on_timeout;
 pub mod run;
 pub mod status;

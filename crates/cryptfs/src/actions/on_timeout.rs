@@ -8,8 +8,8 @@ use nix::sys::signal::SigSet;
 
 use super::unlock;
 use crate::control::client::Connection;
-use crate::control::reach::Found;
-use crate::control::{Purpose, errors};
+use crate::control::handle::DaemonHandle;
+use crate::control::{UnlockPurpose, errors};
 use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
 use crate::os::{self, is_ready_within};
 use crate::secret::{NamedSecrets, SecretInput};
@@ -21,7 +21,7 @@ const ATTEMPTS: usize = 3;
 pub fn unlock_by_command(device: u64, command: &OsStr) -> Result<()> {
     // The command would inherit the daemon's signal mask.
     SigSet::empty().thread_set_mask().map_err(Diagnostic::cannot("unblock signals"))?;
-    let daemon = Connection::to_device(device, os::own_user()).and_then(Found::at);
+    let daemon = Connection::to_device(device, os::own_user()).and_then(DaemonHandle::at);
     let daemon = daemon.ok_or_else(|| errors::daemon_gone(Path::new("the view")))?;
     let mut attempts = 1..ATTEMPTS;
     loop {
@@ -32,7 +32,7 @@ pub fn unlock_by_command(device: u64, command: &OsStr) -> Result<()> {
     }
 }
 
-fn attempt(daemon: &Found, command: &OsStr) -> Result<()> {
+fn attempt(daemon: &DaemonHandle, command: &OsStr) -> Result<()> {
     let (output, writer) = std::io::pipe().map_err(Diagnostic::cannot("make a pipe"))?;
     let mut shell = Command::new("/bin/sh");
     shell.arg("-c").arg(command).env("CRYPTFS_VIEW", &daemon.view).env("CRYPTFS_DIR", &daemon.volume.dir);
@@ -47,9 +47,9 @@ fn attempt(daemon: &Found, command: &OsStr) -> Result<()> {
         Ok(())
     } else {
         let unlocked = daemon
-            .reach(None)
+            .open_location(None)
             .and_then(|location| unlock::key_of(&input, &location, &NamedSecrets::default()));
-        unlocked.and_then(|key| daemon.unlock(Purpose::Caller, key.key()))
+        unlocked.and_then(|key| daemon.unlock(UnlockPurpose::Caller, key.key()))
     };
     let _ = child.wait();
     unlocked

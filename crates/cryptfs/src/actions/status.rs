@@ -7,9 +7,9 @@ use cryptfs_volume::{Location, Strays};
 use super::mount::key_may_swap;
 use crate::checks::clear_files::{clear_files_warning, how_to_import, retired_message, search_mounted};
 use crate::checks::generation::header_replaced;
-use crate::control::client::{Connection, Daemon};
-use crate::control::reach::{Found, named_view};
-use crate::control::{Status, errors};
+use crate::control::client::{Connection, DaemonState};
+use crate::control::handle::{DaemonHandle, named_view};
+use crate::control::{DaemonStatus, errors};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os;
 use crate::os::mounts::{self, MountEntry};
@@ -39,7 +39,7 @@ pub struct ViewStatus {
     /// The daemon's process ID.
     pub pid: Option<i32>,
     /// The daemon's answer, which only the view's owner and root get.
-    pub status: Option<Status>,
+    pub status: Option<DaemonStatus>,
     /// What a search of the lower folder has found, with the volume for the hints.
     strays: Option<(Strays, Location)>,
 }
@@ -47,19 +47,20 @@ pub struct ViewStatus {
 impl ViewStatus {
     fn query(entry: MountEntry) -> Self {
         let may_ask = entry.owner.is_some_and(os::may_act_as);
-        let (state, pid, status) = match Daemon::of(&entry) {
-            Daemon::Dead => (ViewState::Dead, None, None),
-            Daemon::Unreachable => (ViewState::Unreachable, None, None),
-            Daemon::Listening(daemon) if !may_ask => (ViewState::Mounted, daemon.pid(), None),
-            Daemon::Listening(daemon) => match (daemon.pid(), daemon.status()) {
+        let (state, pid, status) = match DaemonState::of(&entry) {
+            DaemonState::Dead => (ViewState::Dead, None, None),
+            DaemonState::Unreachable => (ViewState::Unreachable, None, None),
+            DaemonState::Listening(daemon) if !may_ask => (ViewState::Mounted, daemon.pid(), None),
+            DaemonState::Listening(daemon) => match (daemon.pid(), daemon.status()) {
                 (pid, Ok(status)) => {
                     (if status.locked { ViewState::Locked } else { ViewState::Mounted }, pid, Some(status))
                 }
                 (pid, Err(_)) => (ViewState::Unreachable, pid, None),
             },
         };
-        let daemon =
-            status.as_ref().and_then(|_| Found::at(Connection::to_device(entry.device, entry.owner?)?));
+        let daemon = status
+            .as_ref()
+            .and_then(|_| DaemonHandle::at(Connection::to_device(entry.device, entry.owner?)?));
         let strays = daemon.and_then(|daemon| Some((search_mounted(&daemon)?, daemon.volume.location())));
         Self { entry, state, pid, status, strays }
     }
@@ -72,8 +73,8 @@ impl ViewStatus {
     /// The mount options. The kernel's own are read from the mount table, so they are right after a remount too.
     pub fn options(&self) -> Vec<&'static str> {
         let mut options = vec![if self.entry.has("ro") { "ro" } else { "rw" }];
-        let has_gate = self.status.as_ref().is_some_and(|status| status.has_gate);
-        options.extend(self.entry.has("allow_other").then_some(if has_gate {
+        let checks_callers = self.status.as_ref().is_some_and(|status| status.checks_callers);
+        options.extend(self.entry.has("allow_other").then_some(if checks_callers {
             "allow_granted"
         } else {
             "allow_other"
@@ -143,7 +144,7 @@ impl ViewStatus {
 }
 
 /// The warning for a lower folder that has been deleted, or replaced by another.
-fn lower_gone(status: &Status) -> Option<Diagnostic> {
+fn lower_gone(status: &DaemonStatus) -> Option<Diagnostic> {
     let dir = escape(&status.lower);
     if status.lower_deleted {
         return Some(Diagnostic::new(
@@ -163,7 +164,7 @@ fn lower_gone(status: &Status) -> Option<Diagnostic> {
     })
 }
 
-fn unwatched(status: &Status) -> Option<Diagnostic> {
+fn unwatched(status: &DaemonStatus) -> Option<Diagnostic> {
     let folders = status.unwatched_folders;
     let why = status.why_unwatched.as_ref().filter(|_| folders > 0)?;
     Some(Diagnostic::new(

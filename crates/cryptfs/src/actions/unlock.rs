@@ -6,8 +6,8 @@ use cryptfs_volume::{Location, LockedVolume, ReadKey, RootScan};
 
 use super::mount::keyless;
 use crate::context::Context;
-use crate::control::reach::Found;
-use crate::control::{Purpose, Refusal, Volume, errors};
+use crate::control::handle::DaemonHandle;
+use crate::control::{RequestError, UnlockPurpose, ViewInfo, errors};
 use crate::diagnostic::Result;
 use crate::open::{Unlocker, VolumeSpec};
 use crate::os;
@@ -22,30 +22,30 @@ pub fn unlock(
     header: Option<PathBuf>,
     accept_key: Vec<Fingerprint>,
 ) -> Result<()> {
-    let daemon = Found::of_view(view)?;
+    let daemon = DaemonHandle::of_view(view)?;
     let mounted = VolumeSpec::from(daemon.volume.location());
     let spec = VolumeSpec { secrets, header: header.or(mounted.header), accept_key, ..mounted };
-    show_key(context, &daemon, &spec, Purpose::Caller, &mut None)
+    show_key(context, &daemon, &spec, UnlockPurpose::Caller, &mut None)
 }
 
 /// The same for a daemon that has been found. The secret is asked for unless `unlocked` has the key already.
 pub(super) fn show_key(
     context: &Context,
-    daemon: &Found,
+    daemon: &DaemonHandle,
     spec: &VolumeSpec,
-    purpose: Purpose,
+    purpose: UnlockPurpose,
     unlocked: &mut Option<ReadKey>,
 ) -> Result<()> {
     // The daemon would refuse too, but only after the secret had been typed.
     let refusal = match daemon.volume {
-        Volume { obsolete: true, .. } => Some(Refusal::Obsolete),
-        Volume { keyless: true, .. } if daemon.owner != os::own_user() => Some(Refusal::Keyless),
+        ViewInfo { obsolete: true, .. } => Some(RequestError::Obsolete),
+        ViewInfo { keyless: true, .. } if daemon.owner != os::own_user() => Some(RequestError::Keyless),
         _ => None,
     };
     if let Some(refusal) = refusal {
         return Err(errors::refused(&daemon.view, refusal));
     }
-    let location = daemon.reach(spec.header.as_deref())?;
+    let location = daemon.open_location(spec.header.as_deref())?;
     let key = match unlocked {
         Some(key) => key,
         // A keyless daemon takes any key, so this one is checked as `mount` would check it.

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::control::client::{Connection, Daemon, PendingReply};
+use crate::control::client::{Connection, DaemonState, PendingReply};
 use crate::control::errors;
-use crate::control::reach::named_view;
+use crate::control::handle::named_view;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mounts::{self, MountEntry};
-use crate::os::programs::{self, Place};
+use crate::os::programs::{self, SearchArea};
 use crate::os::{self, fuse};
 use crate::output::escape;
 
@@ -23,9 +23,9 @@ pub fn unmount(view: &Path) -> Result<()> {
     }
     std::env::set_current_dir("/").or_cannot("enter", Path::new("/"))?;
 
-    match Daemon::of(&view) {
-        Daemon::Dead => clear(&view),
-        Daemon::Unreachable => {
+    match DaemonState::of(&view) {
+        DaemonState::Dead => clear(&view),
+        DaemonState::Unreachable => {
             remove(&view)?;
             Diagnostic::new(
                 format!("unmounted {}, but found no daemon to confirm the last sync", escape(&view.point)),
@@ -34,7 +34,7 @@ pub fn unmount(view: &Path) -> Result<()> {
             .warn();
             Ok(())
         }
-        Daemon::Listening(daemon) => {
+        DaemonState::Listening(daemon) => {
             let pid = daemon.pid();
             let watch = daemon.watch().map_err(|_| errors::daemon_silent(&view.point, pid))?;
             remove(&view)?;
@@ -45,7 +45,7 @@ pub fn unmount(view: &Path) -> Result<()> {
 
 /// Takes away a view whose daemon has died.
 pub(super) fn clear(view: &MountEntry) -> Result<()> {
-    Daemon::await_death(view, || fuse::detach(view))?;
+    DaemonState::await_death(view, || fuse::detach(view))?;
     Diagnostic::new(
         format!("cleared the view {}, whose daemon had ended", escape(&view.point)),
         "if it crashed, what was not synced may be lost, \
@@ -91,7 +91,7 @@ fn remove(view: &MountEntry) -> Result<()> {
             "unmount that first",
         ));
     }
-    let programs = Place::Device(view.device).programs();
+    let programs = SearchArea::Device(view.device).programs();
     let hint = if programs.is_empty() {
         "run the command as root to have the program named"
     } else {
@@ -118,7 +118,7 @@ fn await_end(view: &MountEntry, watch: PendingReply, pid: Option<i32>) -> Result
     // would keep the key in memory for as long as it lasts.
     if !os::is_ready_within(&watch, Some(EXIT_GRACE)) {
         if mounts::process_seeing(is_copy).is_some() {
-            let programs = Place::Device(view.device).programs();
+            let programs = SearchArea::Device(view.device).programs();
             if !programs.is_empty() {
                 let (view, programs) = (escape(&view.point), programs::describe(&programs));
                 let pid = errors::pid_in_hint(pid);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cryptfs_volume::{Key, Location, QUICK_ENTRIES, QUICK_TIME, RootScan, Strays, VolumeLayout};
 use indicatif::HumanCount;
 
-use crate::control::reach::Found;
+use crate::control::handle::DaemonHandle;
 use crate::diagnostic::Diagnostic;
 use crate::output::{NAMED, command_line, escape, some_paths};
 
@@ -53,8 +53,8 @@ pub fn retired_files(scan: &RootScan, key: &Key) -> Option<String> {
 
 /// Searches a mounted volume quickly and without its key. It runs in this process, since the daemon must stay free to
 /// answer `lock`.
-pub fn search_mounted(found: &Found) -> Option<Strays> {
-    let (layout, location) = (found.volume.landmarks.clone()?, found.reach(None).ok()?);
+pub fn search_mounted(found: &DaemonHandle) -> Option<Strays> {
+    let (layout, location) = (found.volume.layout.clone()?, found.open_location(None).ok()?);
     let (sender, receiver) = mpsc::channel();
     let search =
         move || _ = sender.send(location.root().ok().and_then(|root| layout.search_quickly(&root).ok()));

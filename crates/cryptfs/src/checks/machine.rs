@@ -25,7 +25,7 @@ pub fn check_available(allow_other: bool) -> Result<()> {
 /// Checks all that mounting needs in a namespace of this user's own.
 pub fn check_device() -> Result<()> {
     // Without a pidfd a daemon has no guard, and cannot tell a process from the next with its ID.
-    pidfd::of_process(rustix::process::getpid()).map_err(|error| {
+    pidfd::open(rustix::process::getpid()).map_err(|error| {
         Diagnostic::new(
             format!("mounting needs the system call pidfd_open, which failed: {}", reason(&error)),
             "use Linux 5.3 or later, and let a container make that call; `cryptfs export` works without it",

@@ -12,9 +12,9 @@ use std::path::Path;
 use cryptfs_volume::Naming;
 use cryptfs_volume::gocryptfs::CONFIG_NAME;
 
-pub use self::mount_point::{Insistence, ciphertext, header, is_empty, separate_view, view};
+pub use self::mount_point::{Tolerance, ciphertext, header, is_empty, separate_view, view};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::os::programs::{self, Place};
+use crate::os::programs::{self, SearchArea};
 use crate::os::{mounts, paths};
 use crate::output::escape;
 
@@ -61,7 +61,7 @@ pub fn lies_within(inner: &Path, outer: &Path) -> bool {
 
 /// Refuses to print a recovery key into a file inside `dir`, since whoever gets that folder would get the key with it.
 pub fn output_outside(dir: &Path) -> Result<()> {
-    let is_piped_there = || Place::Folder(dir).programs().iter().any(|it| it.writes && it.is_in_pipeline());
+    let is_piped_there = || SearchArea::Dir(dir).programs().iter().any(|it| it.writes && it.is_in_pipeline());
     if (1..=2).any(|stream| programs::writes_inside(dir, stream)) || is_piped_there() {
         return Err(Diagnostic::new(
             format!("the output, with the recovery key, goes to a file inside {}", escape(dir)),

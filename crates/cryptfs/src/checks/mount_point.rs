@@ -10,15 +10,15 @@ use rustix::fs::Access;
 
 use super::{lies_within, sync_tools};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result, reason};
-use crate::os::programs::{self, Place, Program};
+use crate::os::programs::{self, Program, SearchArea};
 use crate::os::{self, paths};
 use crate::output::{command_line, escape};
 
 /// Which hazards at its mount point a mount accepts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Insistence {
+pub enum Tolerance {
     /// None that could leave clear text on the storage.
-    Plain,
+    Strict,
     /// Programs that work in the folder, and a sync tool that watches it.
     Forced,
     /// Programs and files in the folder. After a refusal, the whole login would work in the unmounted folder.
@@ -63,13 +63,13 @@ impl HiddenByView {
 }
 
 /// Checks that the folder `view` can show the volume at `location`. Both are resolved, and may be absent.
-pub fn view(location: &Location, view: &Path, insistence: Insistence) -> Result<HiddenByView> {
+pub fn view(location: &Location, view: &Path, tolerance: Tolerance) -> Result<HiddenByView> {
     let (dir, mut has_files) = (location.dir(), false);
     if view != dir {
         separate_view(dir, view)?;
         has_files = !is_empty(view)?;
     }
-    if has_files && insistence != Insistence::Login {
+    if has_files && tolerance != Tolerance::Login {
         let adopt = format!("{} {}", command_line("adopt", location), escape(view));
         return Err(Diagnostic::new(
             format!("the view {} is not empty", escape(view)),
@@ -83,7 +83,7 @@ pub fn view(location: &Location, view: &Path, insistence: Insistence) -> Result<
     if view == dir || !view.metadata().is_ok_and(|it| it.uid() == os::own_user()) {
         check_writable(view)?;
     }
-    if insistence != Insistence::Forced
+    if tolerance != Tolerance::Forced
         && let Some((tool, top)) = sync_tools::watching(view)
     {
         return Err(Diagnostic::new(
@@ -92,7 +92,7 @@ pub fn view(location: &Location, view: &Path, insistence: Insistence) -> Result<
              pass --force only if the tool ignores the view",
         ));
     }
-    Ok(HiddenByView { has_files, ..check_unused(view, insistence)? })
+    Ok(HiddenByView { has_files, ..check_unused(view, tolerance)? })
 }
 
 /// Checks that `point` can show the ciphertext of `dir`, beside `view`. All are resolved.
@@ -161,21 +161,21 @@ pub fn is_empty(view: &Path) -> Result<bool> {
 
 /// Finds the programs whose working folder or open files are in `dir`. They stay under a mount there, and what they
 /// save is not encrypted.
-fn check_unused(dir: &Path, insistence: Insistence) -> Result<HiddenByView> {
-    let mut inside = Place::Folder(dir).programs();
+fn check_unused(dir: &Path, tolerance: Tolerance) -> Result<HiddenByView> {
+    let mut inside = SearchArea::Dir(dir).programs();
     // Our daemons hold the lower folder, for another key or a last sync, and write no clear text.
     inside.retain(|program| program.name != crate::PROGRAM);
     let (callers, others): (Vec<_>, Vec<_>) =
         inside.into_iter().partition(|program| !program.holds_files && program.is_caller());
     let has_shell =
         !callers.is_empty() || std::env::current_dir().is_ok_and(|current| current.starts_with(dir));
-    match insistence {
-        Insistence::Plain if !others.is_empty() => Err(Diagnostic::new(
+    match tolerance {
+        Tolerance::Strict if !others.is_empty() => Err(Diagnostic::new(
             format!("cannot mount on {}: it is in use by {}", escape(dir), programs::describe(&others)),
             "what they save there would not be encrypted: close them, name another VIEW, or pass --force",
         )),
         // A person would go on working in that shell. A script's author can be expected to `cd` again.
-        Insistence::Plain if has_shell && io::stdin().is_terminal() => Err(Diagnostic::new(
+        Tolerance::Strict if has_shell && io::stdin().is_terminal() => Err(Diagnostic::new(
             format!(
                 "cannot mount on {}: your shell is inside it, and would stay under the view",
                 escape(dir)

@@ -8,11 +8,11 @@ use super::ls::{self, ListPrinter};
 use super::{key_list, manual};
 use crate::actions::check::{self, CheckOptions};
 use crate::actions::convert::{self, ConvertOptions};
-use crate::actions::offline::copy::{self, ExportOptions};
-use crate::actions::offline::{list, read};
+use crate::actions::files::copy;
+use crate::actions::files::{list, read};
 use crate::actions::{adopt, grant, init, key, lock, mount, on_timeout, run, status, unlock, unmount};
 use crate::context::Context;
-use crate::daemon::{self, Plan};
+use crate::daemon::{self, DaemonArgs};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::{login, os, output};
 
@@ -69,11 +69,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
             convert::import_retired(context, &volume, ConvertOptions { force, allow_metadata_loss })
         }
         Command::Adopt(args) => adopt::adopt(context, &args.volume, args.view.as_deref(), args.yes),
-        Command::Export(args) => {
-            let options =
-                ExportOptions { to: args.to, paths: args.paths, replace: args.replace, force: args.force };
-            copy::export(context, &args.volume, &options)
-        }
+        Command::Export(args) => copy::export(context, &args.volume, &args.options),
         Command::Ls(args) => {
             let mut printer = ListPrinter::new(args.long, args.json);
             list::list(context, &args.volume, &args.path.unwrap_or_default(), args.recursive, &mut printer)
@@ -84,9 +80,9 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Login(step) => login::run(step),
         Command::Daemon { dir, view, options, foreground } => {
-            daemon::launch::run(&Plan { dir, view, options, foreground, console })
+            daemon::launch::run(&DaemonArgs { dir, view, options, foreground, console })
         }
-        Command::Guard { device } => daemon::guard::run(device),
+        Command::Guard { device } => daemon::watchdog::run(device),
         Command::Prompt { device, command } => on_timeout::unlock_by_command(device, &command),
         Command::UnlockForRun(args) => run::unlock_for_parent(context, args.volume, args.options),
         Command::Generate { folder } => manual::generate(&folder),

@@ -8,8 +8,8 @@ use cryptfs_tools::copy::VolumeEntry;
 use lowerfs::{FileType, Status};
 use serde_json::json;
 
-use crate::actions::offline::list::ListReport;
-use crate::actions::offline::read::Located;
+use crate::actions::files::list::ListReport;
+use crate::actions::files::read::Located;
 use crate::diagnostic::{Result, unless_reader_left};
 use crate::output::json::{ascii_json, ascii_json_line, set_name};
 use crate::output::{self, escape};

@@ -8,7 +8,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{SocketAddrUnix, SocketFlags};
 
 use super::packet::{Packet, receive, send, send_with};
-use super::{Refusal, Reply, Request, Status, Volume, address, new_socket, peer};
+use super::{DaemonStatus, Reply, Request, RequestError, ViewInfo, address, new_socket, peer};
 use crate::os::mounts::MountEntry;
 use crate::os::pidfd::PidFd;
 use crate::os::process::Process;
@@ -22,7 +22,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What became of a view's daemon.
-pub enum Daemon {
+pub enum DaemonState {
     Listening(Connection),
     /// It has exited, or has been killed and is stuck. No request to the view will succeed.
     Dead,
@@ -31,7 +31,7 @@ pub enum Daemon {
     Unreachable,
 }
 
-impl Daemon {
+impl DaemonState {
     /// Looks for the daemon of `view`.
     pub fn of(view: &MountEntry) -> Self {
         let mut connection = Connection::to(view);
@@ -120,7 +120,7 @@ impl Connection {
     }
 
     /// Asks about the mount. Only its owner and root get an answer.
-    pub fn status(self) -> io::Result<Status> {
+    pub fn status(self) -> io::Result<DaemonStatus> {
         match self.query(&Request::Status)?.message {
             Reply::Status(status) => Ok(status),
             _ => Err(io::ErrorKind::InvalidData.into()),
@@ -128,7 +128,7 @@ impl Connection {
     }
 
     /// Asks what the daemon serves.
-    pub fn describe(self) -> io::Result<(Volume, Vec<OwnedFd>)> {
+    pub fn describe(self) -> io::Result<(ViewInfo, Vec<OwnedFd>)> {
         match self.query(&Request::Describe)? {
             Packet { message: Reply::Volume(volume), descriptors, .. } => Ok((volume, descriptors)),
             _ => Err(io::ErrorKind::InvalidData.into()),
@@ -171,14 +171,14 @@ pub struct PendingReply {
 
 impl PendingReply {
     /// Waits for the outcome of a change, and for the daemon's exit if it announces that. A sync can take any time.
-    pub fn outcome(self, timeout: Option<Duration>) -> io::Result<Result<(), Refusal>> {
+    pub fn outcome(self, timeout: Option<Duration>) -> io::Result<Result<(), RequestError>> {
         if !is_ready_within(&self, timeout) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let lives_on =
             || self.process.as_ref().is_some_and(|process| !is_ready_within(process, Some(EXIT_TIMEOUT)));
         let reply = match receive(&self.socket) {
-            Err(_) if lives_on() => return Ok(Err(Refusal::NotUnderstood)),
+            Err(_) if lives_on() => return Ok(Err(RequestError::NotUnderstood)),
             packet => packet?.message,
         };
         match reply {
@@ -186,9 +186,9 @@ impl PendingReply {
             Reply::Refused(refusal) => Ok(Err(refusal)),
             Reply::Finished { error } => {
                 self.await_exit(timeout);
-                Ok(error.map_or(Ok(()), |reason| Err(Refusal::NotStored(reason))))
+                Ok(error.map_or(Ok(()), |reason| Err(RequestError::NotStored(reason))))
             }
-            _ => Ok(Err(Refusal::NotUnderstood)),
+            _ => Ok(Err(RequestError::NotUnderstood)),
         }
     }
 

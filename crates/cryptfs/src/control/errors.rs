@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Refusal;
+use super::RequestError;
 use crate::access::MAX_ENTRIES;
 use crate::diagnostic::{Cause, Diagnostic, WRONG_KEY};
 use crate::os;
@@ -20,8 +20,8 @@ pub const REPLACE_DEAD_VIEW: &str = "`cryptfs mount` replaces the view, and `cry
 const UNLOCK_FIRST: &str = "run `cryptfs unlock` on it first";
 
 /// The daemon of `view` has refused a request.
-pub fn refused(view: &Path, refusal: Refusal) -> Diagnostic {
-    use Refusal::*;
+pub fn refused(view: &Path, refusal: RequestError) -> Diagnostic {
+    use RequestError::*;
     let view = escape(view);
     match refusal {
         NotPermitted => Diagnostic::new(
@@ -70,7 +70,7 @@ pub fn refused(view: &Path, refusal: Refusal) -> Diagnostic {
             "there is no such process",
             "give the ID of a process in that session, such as `echo $$` prints there",
         ),
-        FleetingSession => Diagnostic::new(
+        TransientSession => Diagnostic::new(
             format!("this command is a session of its own, so {view} would lock as it ends"),
             "run it from a shell that stays (`sudo -s` gives one), or use `cryptfs run` or --scope user",
         ),

@@ -24,9 +24,9 @@ pub enum Request {
     /// Accepted, and answered again by [`Reply::Finished`] just before the daemon exits.
     Watch,
     /// Comes with the key.
-    Unlock(Purpose),
-    /// The same for a [keyless](Volume::keyless) daemon, which trusts the owner that this key is the volume's.
-    FirstUnlock(Purpose, Bearings),
+    Unlock(UnlockPurpose),
+    /// The same for a [keyless](ViewInfo::keyless) daemon, which trusts the owner that this key is the volume's.
+    FirstUnlock(UnlockPurpose, VolumeFacts),
     /// Counts the login that this process manages.
     Login(i32),
     Logout(i32),
@@ -47,15 +47,16 @@ pub enum Request {
 
 /// What a command has found out with a volume's key, for the daemon to keep. None of it is secret.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Bearings {
+pub struct VolumeFacts {
     /// What the native header says, if there is one.
     pub lineage: Option<Lineage>,
-    pub landmarks: VolumeLayout,
+    #[serde(rename = "landmarks")]
+    pub layout: VolumeLayout,
 }
 
 /// For whom a view is unlocked.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Purpose {
+pub enum UnlockPurpose {
     /// The caller's user or session, as the view's scope says.
     Caller,
     /// The login that this process manages.
@@ -67,16 +68,16 @@ pub enum Purpose {
 /// What a daemon answers.
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    Status(Status),
-    Volume(Volume),
+    Status(DaemonStatus),
+    Volume(ViewInfo),
     Accepted,
-    Refused(Refusal),
+    Refused(RequestError),
     Finished { error: Option<String> },
 }
 
 /// Why a request was not met.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
+pub enum RequestError {
     /// The request is for the owner, root or a holder of the key.
     #[serde(rename = "Stranger")]
     NotPermitted,
@@ -84,7 +85,7 @@ pub enum Refusal {
     WrongKey,
     /// The daemon has not had a key yet, and takes its first from the owner alone.
     Keyless,
-    /// The view is [obsolete](Volume::obsolete).
+    /// The view is [obsolete](ViewInfo::obsolete).
     #[serde(rename = "Spent")]
     Obsolete,
     /// Another daemon or a repair has the volume.
@@ -102,7 +103,8 @@ pub enum Refusal {
     AlreadyOpen,
     NoSuchSession,
     /// The caller's session would end with the caller.
-    FleetingSession,
+    #[serde(rename = "FleetingSession")]
+    TransientSession,
     NotListed,
     /// The list of logins or the access list is full.
     Full,
@@ -116,10 +118,10 @@ pub enum Refusal {
 
 /// What only the daemon knows about its mount.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Status {
+pub struct DaemonStatus {
     pub lower: OsString,
     pub name: Option<String>,
-    /// This and the cipher are unknown to a [keyless](Volume::keyless) daemon.
+    /// This and the cipher are unknown to a [keyless](ViewInfo::keyless) daemon.
     pub format: Option<String>,
     pub cipher: Option<String>,
     pub scope: String,
@@ -148,7 +150,8 @@ pub struct Status {
     pub logins: usize,
     pub key_may_swap: bool,
     /// Whether the daemon checks callers against its access list. If not, `allow_other` alone decides.
-    pub has_gate: bool,
+    #[serde(rename = "has_gate")]
+    pub checks_callers: bool,
     pub access: Vec<AccessInfo>,
     pub idle_seconds: Option<u64>,
     /// Until `--expire` locks it.
@@ -181,7 +184,7 @@ pub struct AccessInfo {
 
 /// What it takes to find a view's key, or to join its daemon.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Volume {
+pub struct ViewInfo {
     pub dir: OsString,
     /// The lower folder's device and inode, as `unique_identity` gives them.
     pub identity: (u64, u64),
@@ -196,8 +199,8 @@ pub struct Volume {
     pub safeguards: Vec<String>,
     pub locked: bool,
     /// What a search of the lower folder for unencrypted files needs.
-    #[serde(default)]
-    pub landmarks: Option<VolumeLayout>,
+    #[serde(default, rename = "landmarks")]
+    pub layout: Option<VolumeLayout>,
     /// Whether all who have shown the key have left, and at most have their grace period.
     #[serde(default, rename = "deserted")]
     pub holders_left: bool,
@@ -207,7 +210,7 @@ pub struct Volume {
     /// Whether it was mounted locked, and has not been shown a key since.
     #[serde(default)]
     pub keyless: bool,
-    /// Whether it is ending or [superseded](Status::superseded), so that a new mount may take its place.
+    /// Whether it is ending or [superseded](DaemonStatus::superseded), so that a new mount may take its place.
     #[serde(default, rename = "spent")]
     pub obsolete: bool,
 }

@@ -6,10 +6,10 @@
 pub mod address;
 pub mod client;
 pub mod errors;
+pub mod handle;
 #[expect(missing_docs, reason = "exported only for the fuzz targets")]
 mod message;
 pub mod packet;
-pub mod reach;
 pub mod server;
 
 use std::io;
@@ -19,7 +19,8 @@ use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 pub use self::message::{
-    AccessInfo, Bearings, Purpose, Refusal, Reply, Request, RequestStats, Status, Volume,
+    AccessInfo, DaemonStatus, Reply, Request, RequestError, RequestStats, UnlockPurpose, ViewInfo,
+    VolumeFacts,
 };
 pub use crate::access::Party;
 

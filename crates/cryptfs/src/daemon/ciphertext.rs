@@ -4,10 +4,10 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use lowerfs::Dir;
-use wrapfs::internal::{Oversight, Site, serve};
+use wrapfs::internal::{MountTarget, ServeOptions, serve};
 use wrapfs::{Mount, MountOptions};
 
-use super::guard;
+use super::watchdog;
 use crate::diagnostic::{IoResultExt, Result};
 use crate::os::{fuse, mounts};
 
@@ -25,7 +25,7 @@ pub fn mount(lower: &Dir, dir: &Path, point: &Path) -> Result<Mount> {
     options.allow_other = fuse::may_allow_others();
     // The fanotify watch ignores this process's own changes, and here those are the ones that count.
     options.shared = true;
-    let serve_options = Oversight { guard: Some(guard::start), ..Oversight::default() };
-    let serve = |lower| serve(Some(AsStored), lower, Site::Folder(point), &options, serve_options);
+    let serve_options = ServeOptions { watchdog: Some(watchdog::start), ..ServeOptions::default() };
+    let serve = |lower| serve(Some(AsStored), lower, MountTarget::Dir(point), &options, serve_options);
     Ok(lower.as_fd().try_clone_to_owned().and_then(serve).or_cannot_mount(point)?.0)
 }

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::claim::Mark;
 use crate::control::packet::Message;
-use crate::control::{Bearings, Purpose};
+use crate::control::{UnlockPurpose, VolumeFacts};
 use crate::mount_options::{OptionList, Scope};
 use crate::os::mounts;
 use crate::output::Console;
+use crate::volume_lock::LockId;
 
 /// The daemon's command line, which shows in process lists.
 #[derive(Clone)]
-pub struct Plan {
+pub struct DaemonArgs {
     /// The resolved path of the lower folder, for messages only.
     pub dir: PathBuf,
     /// The resolved path of the view.
@@ -27,9 +27,9 @@ pub struct Plan {
 
 /// The other settings, which come in one packet with the key. Without a key the view starts locked.
 #[derive(Serialize, Deserialize)]
-pub struct Terms {
+pub struct DaemonConfig {
     pub scope: Scope,
-    pub purpose: Purpose,
+    pub purpose: UnlockPurpose,
     /// The process ID of the command that has the key.
     pub caller: i32,
     pub idle: Option<Duration>,
@@ -41,11 +41,11 @@ pub struct Terms {
     pub header: Option<OsString>,
     pub name: Option<String>,
     /// The ID of the volume lock that stands for the header's file, if there is one.
-    pub header_mark: Option<Mark>,
+    pub header_lock: Option<LockId>,
     /// The logins of the view that this one replaces.
     pub logins: Vec<i32>,
     /// `None` without a key.
-    pub bearings: Option<Bearings>,
+    pub volume_facts: Option<VolumeFacts>,
     /// gocryptfs cannot mount on a write-protected folder, so the mount point of one of its volumes stays writable.
     pub is_gocryptfs: bool,
     /// The device number of a private view, which the command has mounted itself. The packet then brings the view's
@@ -53,11 +53,11 @@ pub struct Terms {
     pub private_device: Option<u64>,
 }
 
-impl Message for Terms {
+impl Message for DaemonConfig {
     const LIMIT: usize = 128 << 10;
 }
 
-impl Plan {
+impl DaemonArgs {
     /// The options with which the view is mounted.
     pub fn settings(&self) -> wrapfs::MountOptions {
         mounts::labelled(self.options.settings(), mounts::VIEW_SUBTYPE, &self.dir)

@@ -4,15 +4,13 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use wrapfs::internal::Controls;
-
 use super::events::{DaemonEvent, EventReceiver};
 use super::grace::GracePeriod;
 use super::key_manager::KeyManager;
 use super::log::DaemonLog;
 use super::view::ServedView;
 use crate::control::server::ControlServer;
-use crate::control::{Refusal, Reply, errors};
+use crate::control::{Reply, RequestError, errors};
 use crate::diagnostic::{Result, reason};
 use crate::os;
 
@@ -72,10 +70,10 @@ impl EventLoop {
     }
 
     /// Locks the view and leaves it mounted without a daemon, so that programs which go on working there save nothing.
-    fn leave_dead_view(mut self, so_far: Result<(), Refusal>) -> Result<()> {
+    fn leave_dead_view(mut self, so_far: Result<(), RequestError>) -> Result<()> {
         let locked = self.keys.lock("as its daemon is ending");
         let stored = match so_far.and(locked).and(self.keys.check_nothing_lost()) {
-            Err(Refusal::NotStored(reason)) => Err(io::Error::other(reason)),
+            Err(RequestError::NotStored(reason)) => Err(io::Error::other(reason)),
             _ => Ok(()),
         };
         self.finish(stored)

@@ -11,7 +11,7 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 
 use super::key_manager::KeyTask;
 use crate::control::server::ControlClient;
-use crate::control::{Refusal, Reply};
+use crate::control::{Reply, RequestError};
 use crate::os::await_any;
 use crate::os::clock::BootTime;
 
@@ -70,7 +70,7 @@ impl EventSender {
         match self.queue.try_send(DaemonEvent::Request(task, client)) {
             Ok(()) => self.wake(),
             Err(TrySendError::Full(DaemonEvent::Request(_, client))) => {
-                client.reply(&Reply::Refused(Refusal::Busy));
+                client.reply(&Reply::Refused(RequestError::Busy));
             }
             Err(_) => {}
         }

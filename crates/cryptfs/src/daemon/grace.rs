@@ -5,14 +5,12 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use wrapfs::internal::Controls;
-
 use super::view::ServedView;
 use crate::access::AccessEntry;
 use crate::control::client::Connection;
-use crate::control::reach::Found;
+use crate::control::handle::DaemonHandle;
 use crate::os::process::{self, Process};
-use crate::os::programs::{self, Place};
+use crate::os::programs::{self, SearchArea};
 
 /// The view has to go unused for this long. A program that is about to save need not have anything open yet.
 const QUIET_TIME: Duration = Duration::from_secs(3);
@@ -58,19 +56,20 @@ impl GracePeriod {
         let gets_in =
             |it: &Process| is_open_to_all || view.access.matching(it).iter().any(|it| is_chosen(it));
         let is_busy = |it: &Process| {
-            Place::Device(view.device).holds_cwd_of(it.pid)
+            SearchArea::Device(view.device).holds_cwd_of(it.pid)
                 || self.ending_cgroup.is_some() && process::cgroup_of(it.pid) == self.ending_cgroup
         };
         let elapsed = self.began.elapsed();
         let running = Vec::from_iter(programs::running().filter(gets_in));
         running.is_empty() && !view.mount.has_writers()
-            || elapsed.min(view.mount.pauses().present) >= QUIET_TIME && !running.iter().any(is_busy)
+            || elapsed.min(view.mount.idle_times().current) >= QUIET_TIME && !running.iter().any(is_busy)
     }
 }
 
 /// The daemon of a volume that is stored in this view needs the view for its own last writes.
 fn stores_unlocked_view(view: &ServedView) -> bool {
-    let others = Connection::to_all(false).filter(|it| it.device() != view.device).filter_map(Found::at);
+    let others =
+        Connection::to_all(false).filter(|it| it.device() != view.device).filter_map(DaemonHandle::at);
     let point = &view.args.view;
     others
         .map(|other| other.volume)

@@ -11,21 +11,21 @@ use std::time::Duration;
 use cryptfs_layers::AnyLayer;
 use cryptfs_volume::Key;
 use lowerfs::GivenPath;
-use wrapfs::internal::Right;
+use wrapfs::internal::AccessLevel;
 
 use super::events::EventSender;
 use super::key_manager::{KeyHolder, KeyManager, KeyStateReader, KeyTask, Login};
 use super::report;
 use super::view::{KeyFacts, ServedView};
 use crate::access::Session;
-use crate::claim::Claim;
 use crate::control::packet::send_with;
 use crate::control::server::ControlClient;
-use crate::control::{Bearings, Party, Purpose, Refusal, Reply, Request};
+use crate::control::{Party, Reply, Request, RequestError, UnlockPurpose, VolumeFacts};
 use crate::mount_options::Scope;
 use crate::os::clock::BootTime;
 use crate::os::own_user;
 use crate::os::process::Process;
+use crate::volume_lock::VolumeLock;
 
 /// A user who has sent this many wrong keys is refused until the window, which begins with the first, is over.
 const MAX_WRONG_KEYS: u32 = 5;
@@ -65,18 +65,18 @@ impl RequestHandler {
         client: &ControlClient,
         request: Request,
         key: &[u8],
-    ) -> Result<KeyTask, Refusal> {
-        let caller = client.process().ok_or(Refusal::NoSuchSession)?;
+    ) -> Result<KeyTask, RequestError> {
+        let caller = client.process().ok_or(RequestError::NoSuchSession)?;
         let is_owner = caller.uid == own_user();
         let holds_key = || self.view.access.matching(&caller).iter().any(|entry| entry.holds_key());
         // The owner and root could kill the daemon, which takes away more than these requests do.
         let may_restrict = || client.is_privileged() || holds_key();
         Ok(match request {
             Request::Unlock(purpose) => {
-                require(is_owner || purpose == Purpose::Caller, Refusal::NotPermitted)?;
+                require(is_owner || purpose == UnlockPurpose::Caller, RequestError::NotPermitted)?;
                 let can_get_in = is_owner || self.view.allows_others();
                 let scope = self.view.config.scope;
-                require(can_get_in || scope == Scope::User, Refusal::NoAllowOther)?;
+                require(can_get_in || scope == Scope::User, RequestError::NoAllowOther)?;
                 let layer = self.check_key(client.uid(), key)?;
                 let holder = match KeyHolder::new(purpose, &caller, scope, &self.view.access)? {
                     KeyHolder::User(_) if !can_get_in => KeyHolder::User(own_user()),
@@ -85,7 +85,7 @@ impl RequestHandler {
                 Box::new(move |keys| keys.unlock(layer, holder))
             }
             Request::FirstUnlock(purpose, volume) => {
-                require(is_owner, Refusal::Keyless)?;
+                require(is_owner, RequestError::Keyless)?;
                 self.accept_first_key(key, volume)?;
                 self.authorize(client, Request::Unlock(purpose), key)?
             }
@@ -99,52 +99,53 @@ impl RequestHandler {
             Request::Sync if may_restrict() => Box::new(KeyManager::sync),
             Request::Revoke(party) if may_restrict() => Box::new(move |keys| keys.revoke(party)),
             Request::Grant { to, read_only, seconds } => {
-                require(!self.state.get().locked, Refusal::Locked)?;
-                require(holds_key(), Refusal::NotHolder)?;
+                require(!self.state.get().locked, RequestError::Locked)?;
+                require(holds_key(), RequestError::NotHolder)?;
                 let grantee = self.grantee(to)?;
-                let level = if read_only { Right::Read } else { Right::Write };
+                let level = if read_only { AccessLevel::Read } else { AccessLevel::Write };
                 let time = seconds.map(|seconds| Duration::from_secs(seconds.into()));
                 Box::new(move |keys| keys.grant(grantee, level, time))
             }
-            _ => return Err(Refusal::NotPermitted),
+            _ => return Err(RequestError::NotPermitted),
         })
     }
 
     /// Looks up the session of a party, and refuses a grant that would change nothing.
-    fn grantee(&self, party: Party) -> Result<Party<Session>, Refusal> {
-        let grantee = party.resolve(|&pid| Session::of(&Process::of(pid)?)).ok_or(Refusal::NoSuchSession)?;
+    fn grantee(&self, party: Party) -> Result<Party<Session>, RequestError> {
+        let grantee =
+            party.resolve(|&pid| Session::of(&Process::of(pid)?)).ok_or(RequestError::NoSuchSession)?;
         let is_owner = grantee.user() == Some(own_user());
-        require(is_owner || self.view.allows_others(), Refusal::NoAllowOther)?;
+        require(is_owner || self.view.allows_others(), RequestError::NoAllowOther)?;
         let is_in_already = is_owner && self.view.config.scope == Scope::User;
-        require(self.view.checks_callers() && !is_in_already, Refusal::AlreadyOpen)?;
+        require(self.view.checks_callers() && !is_in_already, RequestError::AlreadyOpen)?;
         Ok(grantee)
     }
 
     /// Takes the volume lock for the first key of a keyless daemon. If another login was first, it does nothing.
-    fn accept_first_key(&self, key: &[u8], volume: Bearings) -> Result<(), Refusal> {
+    fn accept_first_key(&self, key: &[u8], volume: VolumeFacts) -> Result<(), RequestError> {
         let view = &self.view;
         if view.key.get().is_some() {
             return Ok(());
         }
-        let facts = KeyFacts::of(&Key::from_bytes(key).ok_or(Refusal::WrongKey)?, volume);
-        let lock = Claim::new(&view.lower, facts.lock_id);
-        lock.take(view.args.console, &view.args.dir).map_err(|_| Refusal::VolumeInUse)?;
-        view.advertise(&facts).map_err(|_| Refusal::VolumeInUse)?;
+        let facts = KeyFacts::of(&Key::from_bytes(key).ok_or(RequestError::WrongKey)?, volume);
+        let lock = VolumeLock::new(&view.lower, facts.lock_id);
+        lock.take(view.args.console, &view.args.dir).map_err(|_| RequestError::VolumeInUse)?;
+        view.advertise(&facts).map_err(|_| RequestError::VolumeInUse)?;
         view.key.get_or_init(|| facts);
         Ok(())
     }
 
     /// Returns the layer for `key`, if that is the view's key. Otherwise it counts the attempt against `uid`.
-    fn check_key(&mut self, uid: u32, key: &[u8]) -> Result<AnyLayer, Refusal> {
-        let facts = self.view.key.get().ok_or(Refusal::Keyless)?;
-        require(!self.state.get().is_superseded, Refusal::Obsolete)?;
+    fn check_key(&mut self, uid: u32, key: &[u8]) -> Result<AnyLayer, RequestError> {
+        let facts = self.view.key.get().ok_or(RequestError::Keyless)?;
+        require(!self.state.get().is_superseded, RequestError::Obsolete)?;
         self.wrong_keys.retain(|_, (until, _)| !until.has_passed());
         let failures = self.wrong_keys.get(&uid).map_or(0, |&(_, count)| count);
-        require(failures < MAX_WRONG_KEYS, Refusal::TooManyGuesses)?;
+        require(failures < MAX_WRONG_KEYS, RequestError::TooManyGuesses)?;
         let Some(key) = Key::from_bytes(key).filter(|key| key.identity() == facts.identity) else {
             self.wrong_keys.entry(uid).or_insert((BootTime::now() + WRONG_KEY_WINDOW, 0)).1 += 1;
             tracing::warn!(uid, "a wrong key was shown");
-            return Err(Refusal::WrongKey);
+            return Err(RequestError::WrongKey);
         };
         Ok(facts.layer(&key, &self.view.args, &self.view.intent_log))
     }
@@ -161,6 +162,6 @@ impl RequestHandler {
     }
 }
 
-fn require(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
+fn require(condition: bool, refusal: RequestError) -> Result<(), RequestError> {
     if condition { Ok(()) } else { Err(refusal) }
 }

@@ -18,7 +18,7 @@ use rustix::stdio;
 use serde::{Deserialize, Serialize};
 use wrapfs::internal::without_residue;
 
-use super::config::{Plan, Terms};
+use super::config::{DaemonArgs, DaemonConfig};
 use super::startup::{self, Handover};
 use super::view::KeyFacts;
 use crate::control::packet::{Message, Packet, receive, send, send_with};
@@ -45,7 +45,7 @@ pub struct StartingDaemon {
 
 impl StartingDaemon {
     /// The daemon stays in the namespaces that this process has now.
-    pub fn spawn(args: &Plan, lower: OwnedFd) -> Result<Self> {
+    pub fn spawn(args: &DaemonArgs, lower: OwnedFd) -> Result<Self> {
         let spawn = |(mut command, socket): (Command, _)| {
             Ok(Self { daemon: command.stderr(Stdio::null()).spawn()?, socket })
         };
@@ -53,7 +53,12 @@ impl StartingDaemon {
     }
 
     /// Returns once the view works, and tells whether the folder under it is write-protected.
-    pub fn finish(mut self, config: &Terms, key: Option<&Key>, descriptors: &[OwnedFd]) -> Result<bool> {
+    pub fn finish(
+        mut self,
+        config: &DaemonConfig,
+        key: Option<&Key>,
+        descriptors: &[OwnedFd],
+    ) -> Result<bool> {
         let descriptors = Vec::from_iter(descriptors.iter().map(AsFd::as_fd));
         let outcome = receive::<StartupMessage>(&self.socket)
             .and_then(|_| {
@@ -77,7 +82,7 @@ impl StartingDaemon {
 }
 
 /// Turns this process into the daemon, and returns only if that fails.
-pub fn become_daemon(args: &Plan, lower: OwnedFd, config: &Terms, key: Key) -> Result<()> {
+pub fn become_daemon(args: &DaemonArgs, lower: OwnedFd, config: &DaemonConfig, key: Key) -> Result<()> {
     let replace = |(mut command, socket): (Command, OwnedFd)| {
         send_with(&socket, config, &key.to_bytes(), &[])?;
         drop(key);
@@ -86,20 +91,20 @@ pub fn become_daemon(args: &Plan, lower: OwnedFd, config: &Terms, key: Key) -> R
     command(args, lower).and_then(replace).map_err(Diagnostic::cannot("start the daemon"))
 }
 
-fn command(args: &Plan, lower: OwnedFd) -> io::Result<(Command, OwnedFd)> {
+fn command(args: &DaemonArgs, lower: OwnedFd) -> io::Result<(Command, OwnedFd)> {
     let (ours, theirs) =
         rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     let mut command = os::own_program("daemon");
     command
         .args(args.console.flag())
         .args([&args.dir, &args.view])
-        .args(args.options.0.iter().map(|option| format!("-o{}", option.name())));
+        .args(args.options.given.iter().map(|option| format!("-o{}", option.name())));
     command.current_dir("/").stdin(theirs).stdout(lower);
     Ok((command, ours))
 }
 
 /// The daemon's side.
-pub fn run(args: &Plan) -> Result<()> {
+pub fn run(args: &DaemonArgs) -> Result<()> {
     let (socket, lower) = take_streams(args).map_err(Diagnostic::cannot("detach the daemon"))?;
     // The traces of the key are wiped before any thread starts, since that would inherit this one's registers.
     let received = without_residue(|| receive_key(args, &socket, lower));
@@ -123,7 +128,7 @@ pub fn run(args: &Plan) -> Result<()> {
 }
 
 /// Returns the socket and the lower folder. In the background it closes the caller's other descriptors.
-fn take_streams(args: &Plan) -> io::Result<(OwnedFd, OwnedFd)> {
+fn take_streams(args: &DaemonArgs) -> io::Result<(OwnedFd, OwnedFd)> {
     if !args.foreground {
         os::process::close_inherited_descriptors();
     }
@@ -135,16 +140,16 @@ fn take_streams(args: &Plan) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(handed)
 }
 
-fn receive_key(args: &Plan, socket: &OwnedFd, lower: OwnedFd) -> io::Result<Handover> {
+fn receive_key(args: &DaemonArgs, socket: &OwnedFd, lower: OwnedFd) -> io::Result<Handover> {
     if !args.foreground {
         send(socket, &StartupMessage::Protected)?;
     }
-    let Packet { message: mut config, key, descriptors } = receive::<Terms>(socket)?;
+    let Packet { message: mut config, key, descriptors } = receive::<DaemonConfig>(socket)?;
     let key =
         (!key.is_empty()).then(|| Key::from_bytes(&key).ok_or(io::ErrorKind::InvalidData)).transpose()?;
     let lower = Dir::new(lower, None, Widening::Never);
     let intent_log = LogFile::new(lower.clone())?;
-    let key = key.as_ref().zip(config.bearings.take()).map(|(key, volume)| {
+    let key = key.as_ref().zip(config.volume_facts.take()).map(|(key, volume)| {
         let facts = KeyFacts::of(key, volume);
         let layer = facts.layer(key, args, &intent_log);
         (facts, layer)

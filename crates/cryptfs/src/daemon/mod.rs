@@ -16,7 +16,6 @@ mod config;
 mod event_loop;
 mod events;
 mod grace;
-pub mod guard;
 mod handler;
 mod key_manager;
 pub mod launch;
@@ -25,5 +24,6 @@ mod report;
 mod root_monitor;
 mod startup;
 mod view;
+pub mod watchdog;
 
-pub use self::config::{Plan, Terms};
+pub use self::config::{DaemonArgs, DaemonConfig};

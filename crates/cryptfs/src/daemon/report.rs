@@ -3,21 +3,21 @@
 use std::sync::atomic::Ordering;
 
 use rustix::io::Errno;
-use wrapfs::internal::{Controls, Coverage, LowerState, Reading, Right};
+use wrapfs::internal::{AccessLevel, LowerState, OpStats, WatchCoverage};
 
 use super::key_manager::KeyState;
 use super::view::ServedView;
 use crate::access::{AccessEntry, AccessKind, Session};
-use crate::control::{AccessInfo, RequestStats, Status, Volume};
+use crate::control::{AccessInfo, DaemonStatus, RequestStats, ViewInfo};
 use crate::diagnostic::reason;
 use crate::mount_options::Scope;
 use crate::os::clock::BootTime;
 
 /// This makes no call on the storage.
-pub fn view_info(view: &ServedView, state: &KeyState) -> Volume {
+pub fn view_info(view: &ServedView, state: &KeyState) -> ViewInfo {
     let ServedView { args, config, .. } = view;
     let stays = |entry: &AccessEntry| entry.kind == AccessKind::Key && entry.leaving_since().is_none();
-    Volume {
+    ViewInfo {
         dir: args.dir.clone().into(),
         identity: view.lower_identity,
         header: config.header.clone(),
@@ -30,26 +30,26 @@ pub fn view_info(view: &ServedView, state: &KeyState) -> Volume {
         locked: state.locked,
         holders_left: !view.access.key_holders().iter().any(|entry| stays(entry)),
         logins: state.logins.iter().map(|login| login.pid).collect(),
-        landmarks: view.key.get().map(|key| key.volume.landmarks.clone()),
+        layout: view.key.get().map(|key| key.volume.layout.clone()),
         keyless: view.key.get().is_none(),
         obsolete: state.is_superseded || state.shutdown.is_some(),
     }
 }
 
-pub fn status(view: &ServedView, state: &KeyState) -> Status {
+pub fn status(view: &ServedView, state: &KeyState) -> DaemonStatus {
     let ServedView { args, config, mount, .. } = view;
     // A folder that was only moved still works. A network file system calls a deleted one stale.
     let links = lowerfs::Status::of(&view.lower).map(|status| status.links);
     let (shared, unwatched_folders, why) = match mount.coverage() {
-        Coverage::All => (false, 0, None),
-        Coverage::AllBut { folders, why } => (false, folders, Some(why)),
-        Coverage::Nothing(why) => (true, 0, Some(why)),
+        WatchCoverage::All => (false, 0, None),
+        WatchCoverage::AllBut { folders, why } => (false, folders, Some(why)),
+        WatchCoverage::Nothing(why) => (true, 0, Some(why)),
     };
     let (lower_replaced, lower_moved_to) = match mount.lower_state() {
         LowerState::Replaced { moved_to } => (true, moved_to.map(Into::into)),
         LowerState::Usable | LowerState::Deleted => (false, None),
     };
-    Status {
+    DaemonStatus {
         lower: args.dir.clone().into(),
         name: config.name.clone(),
         format: view.key.get().map(|key| key.format.name().into()),
@@ -68,7 +68,7 @@ pub fn status(view: &ServedView, state: &KeyState) -> Status {
         locked: state.locked,
         logins: state.logins.len(),
         key_may_swap: !cryptfs_volume::keys_are_locked(),
-        has_gate: view.checks_callers(),
+        checks_callers: view.checks_callers(),
         access: view.access.entries().iter().filter_map(|entry| access_info(entry)).collect(),
         idle_seconds: config.idle.map(|idle| idle.as_secs()),
         seconds_left: state.expires.map(seconds_left),
@@ -79,17 +79,17 @@ pub fn status(view: &ServedView, state: &KeyState) -> Status {
 
 /// `None` for an entry that allows nothing at present.
 fn access_info(entry: &AccessEntry) -> Option<AccessInfo> {
-    let level = Some(entry.right()).filter(|&level| level != Right::None)?;
+    let level = Some(entry.level()).filter(|&level| level != AccessLevel::None)?;
     Some(AccessInfo {
         party: entry.party.resolve(|session| Some(session.root().pid()))?,
         uid: entry.party.session().map(Session::uid),
         granted: entry.kind == AccessKind::Grant,
-        read_only: level == Right::Read,
+        read_only: level == AccessLevel::Read,
         seconds_left: entry.until().map(seconds_left),
     })
 }
 
-fn request_stats(Reading { kind, count, total, median, p99, max }: Reading) -> RequestStats {
+fn request_stats(OpStats { kind, count, total, median, p99, max }: OpStats) -> RequestStats {
     let [total_ns, median_ns, p99_ns, max_ns] = [total, median, p99, max].map(|time| time.as_nanos() as u64);
     RequestStats { kind: kind.into(), count, total_ns, median_ns, p99_ns, max_ns }
 }

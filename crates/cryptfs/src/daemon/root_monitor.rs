@@ -102,7 +102,7 @@ impl RootMonitor {
     /// Logs a warning without any name. A volume with plain names is skipped: only the contents tell there, so each of
     /// the view's own files would have to be read.
     fn report_clear_files(&self, names: &[Option<StoredName>], key: &KeyFacts) {
-        let layout = &key.volume.landmarks;
+        let layout = &key.volume.layout;
         let is_clear = |name| layout.is_unencrypted_in_root(&self.view.lower, name);
         if layout.naming != Naming::Plain && names.iter().flatten().any(is_clear) {
             tracing::warn!(

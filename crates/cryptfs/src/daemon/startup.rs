@@ -10,9 +10,9 @@ use cryptfs_volume::intent::LogFile;
 use lowerfs::Dir;
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
-use wrapfs::internal::{self, Oversight, Site};
+use wrapfs::internal::{self, MountTarget, ServeOptions};
 
-use super::config::{Plan, Terms};
+use super::config::{DaemonArgs, DaemonConfig};
 use super::event_loop::EventLoop;
 use super::events::{self, DaemonEvent, EventSender};
 use super::handler::RequestHandler;
@@ -20,19 +20,19 @@ use super::key_manager::{KeyHolder, KeyManager};
 use super::log::DaemonLog;
 use super::root_monitor::RootMonitor;
 use super::view::{KeyFacts, ServedView};
-use super::{ciphertext, guard, report};
+use super::{ciphertext, report, watchdog};
 use crate::access::{AccessList, ListPolicy};
 use crate::control::errors;
 use crate::control::server::ControlServer;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
-use crate::os::bare::BareFolder;
+use crate::os::mount_point::MountPointDir;
 use crate::os::paths::CreatedDirs;
 use crate::os::process::{self, Process};
 use crate::os::{self, mounts, signals};
 
 /// What a daemon has received from `mount`. The key has become a layer.
 pub struct Handover {
-    pub config: Terms,
+    pub config: DaemonConfig,
     /// With a key, this descriptor has that key's volume lock.
     pub lower: Dir,
     pub intent_log: Arc<LogFile>,
@@ -42,7 +42,7 @@ pub struct Handover {
 }
 
 /// Returns once the view works. After a failure nothing of it is left.
-pub fn start(args: &Plan, handover: Handover) -> Result<EventLoop> {
+pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
     let Handover { config, lower, intent_log, key, mut descriptors } = handover;
     // This comes before the first thread starts, so that all threads inherit the signal mask.
     let signals = block_signals().map_err(Diagnostic::cannot("block signals"))?;
@@ -62,14 +62,19 @@ pub fn start(args: &Plan, handover: Handover) -> Result<EventLoop> {
     let points = ciphertext.into_iter().chain([&*args.view]);
     let mut created = points.map(CreatedDirs::create).collect::<Result<Vec<_>, _>>()?;
     let ciphertext = ciphertext.map(|point| ciphertext::mount(&lower, &args.dir, point)).transpose()?;
-    let point = (args.view != args.dir).then(|| BareFolder::open(&args.view));
+    let point = (args.view != args.dir).then(|| MountPointDir::open(&args.view));
     let point = point.transpose().or_cannot("use as a view", &args.view)?;
     let target = match config.private_device {
-        Some(device) => Site::Mounted { connection: descriptors.remove(0), device },
-        None => Site::Folder(&args.view),
+        Some(device) => MountTarget::Mounted { connection: descriptors.remove(0), device },
+        None => MountTarget::Dir(&args.view),
     };
-    let gate = args.options.has_gate(config.scope).then(|| Arc::new(ListPolicy::new(access.clone())) as _);
-    let options = Oversight { gate, minds_pauses: config.idle.is_some(), guard: Some(guard::start) };
+    let gate =
+        args.options.checks_callers(config.scope).then(|| Arc::new(ListPolicy::new(access.clone())) as _);
+    let options = ServeOptions {
+        policy: gate,
+        tracks_idle_time: config.idle.is_some(),
+        watchdog: Some(watchdog::start),
+    };
     let serve = |lower| internal::serve(layer, lower, target, &args.settings(), options);
     let (mount, handle) = lower.as_fd().try_clone_to_owned().and_then(serve).or_cannot_mount(&args.view)?;
     let is_write_protected = match point {
@@ -77,7 +82,7 @@ pub fn start(args: &Plan, handover: Handover) -> Result<EventLoop> {
             point.leave_writable();
             false
         }
-        point => point.is_some_and(BareFolder::write_protect),
+        point => point.is_some_and(MountPointDir::write_protect),
     };
     // This cannot come earlier: until the mount is there, autofs keeps all other process groups off the path.
     if !args.foreground {

@@ -10,17 +10,17 @@ use cryptfs_volume::intent::LogFile;
 use cryptfs_volume::keys::Lineage;
 use cryptfs_volume::{Format, Key};
 use lowerfs::Dir;
-use wrapfs::internal::Served;
+use wrapfs::internal::MountState;
 
-use super::config::{Plan, Terms};
+use super::config::{DaemonArgs, DaemonConfig};
 use crate::access::AccessList;
-use crate::claim::{Claim, Mark};
-use crate::control::Bearings;
+use crate::control::VolumeFacts;
+use crate::volume_lock::{LockId, VolumeLock};
 
 /// The view that this daemon serves.
 pub struct ServedView {
-    pub args: Plan,
-    pub config: Terms,
+    pub args: DaemonArgs,
+    pub config: DaemonConfig,
     /// The volume lock belongs to this open file description.
     pub lower: Dir,
     /// The lower folder's device and inode, as `unique_identity` gives them.
@@ -29,7 +29,7 @@ pub struct ServedView {
     pub device: u64,
     /// The namespaces of a private view.
     pub namespaces: Vec<OwnedFd>,
-    pub mount: Arc<Served<AnyLayer>>,
+    pub mount: Arc<MountState<AnyLayer>>,
     pub intent_log: Arc<LogFile>,
     pub access: Arc<AccessList>,
     /// The first key sets this, and no other key is accepted afterwards.
@@ -51,13 +51,13 @@ impl ServedView {
 
     /// Whether each caller is checked against the access list.
     pub fn checks_callers(&self) -> bool {
-        self.args.options.has_gate(self.config.scope)
+        self.args.options.checks_callers(self.config.scope)
     }
 
     /// Lets those who want the volume lock of `key`, or of the header, find this view.
     pub fn advertise(&self, key: &KeyFacts) -> io::Result<()> {
-        let mut ids = self.config.header_mark.into_iter().chain([key.lock_id]);
-        ids.try_for_each(|id| Claim::new(&self.lower, id).advertise(self.device, &self.args.dir))
+        let mut ids = self.config.header_lock.into_iter().chain([key.lock_id]);
+        ids.try_for_each(|id| VolumeLock::new(&self.lower, id).advertise(self.device, &self.args.dir))
     }
 }
 
@@ -65,18 +65,18 @@ impl ServedView {
 pub struct KeyFacts {
     pub identity: [u8; 32],
     pub fingerprint: [u8; 16],
-    pub lock_id: Mark,
+    pub lock_id: LockId,
     pub format: Format,
     pub cipher: &'static str,
-    pub volume: Bearings,
+    pub volume: VolumeFacts,
 }
 
 impl KeyFacts {
-    pub fn of(key: &Key, volume: Bearings) -> Self {
+    pub fn of(key: &Key, volume: VolumeFacts) -> Self {
         Self {
             identity: key.identity(),
             fingerprint: key.fingerprint(),
-            lock_id: Mark::of_key(key),
+            lock_id: LockId::of_key(key),
             format: key.format(),
             cipher: key.cipher_name(),
             volume,
@@ -84,13 +84,13 @@ impl KeyFacts {
     }
 
     /// Builds the layer for `key`. This leaves traces of the key in the calling thread's stack and registers.
-    pub fn layer(&self, key: &Key, args: &Plan, intent_log: &Arc<LogFile>) -> AnyLayer {
+    pub fn layer(&self, key: &Key, args: &DaemonArgs, intent_log: &Arc<LogFile>) -> AnyLayer {
         match key {
             Key::Native(key) => {
                 let is_marked = self.volume.lineage.is_some_and(Lineage::is_marked);
                 let layer = Native::new(key).strict(args.options.is_strict()).in_marked_volume(is_marked);
                 let crashes = intent_log.intents_of_dead_mounts(key);
-                AnyLayer::Native(layer.logging(intent_log.writer(key)).excusing(crashes).into())
+                AnyLayer::Native(layer.logging(intent_log.writer(key)).with_dead_logs(crashes).into())
             }
             Key::Gocryptfs(key) => AnyLayer::Gocryptfs(Gocryptfs::new(key).into()),
         }

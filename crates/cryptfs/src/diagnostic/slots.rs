@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cryptfs_volume::keys::{MAX_SLOTS, Shortfall, SlotLabel, WrapError};
-use cryptfs_volume::{Cap, IdentityError, IdentityFile, SlotError};
+use cryptfs_volume::{HeaderCap, IdentityError, IdentityFile, SlotError};
 
 use super::{Diagnostic, FAILED, SAVE_AS_UTF8, WRONG_KEY};
 use crate::output::escape;
@@ -56,7 +56,7 @@ pub(super) fn refused(path: &str, cause: &SlotError) -> Diagnostic {
             format!("{} is the last slot that opens {path}", quoted(label)),
             "add another first with `cryptfs key add`, or replace it with `cryptfs key change`",
         ),
-        Full(Cap::Slots) => {
+        Full(HeaderCap::Slots) => {
             Diagnostic::new(format!("{path} would have more than {MAX_SLOTS} slots and shares"), MAKE_ROOM)
         }
         Full(cap) => Diagnostic::new(format!("{path} would exceed the limit on {cap}"), MAKE_ROOM),

@@ -1,6 +1,6 @@
 //! Diagnostics for the errors of `cryptfs-volume`.
 
-use cryptfs_tools::convert::Kind;
+use cryptfs_tools::convert::MoveKind;
 use cryptfs_volume::{Error as VolumeError, HeaderFault, KeyName};
 
 use super::system::path_failure;
@@ -145,7 +145,7 @@ fn missing_header(path: &str, is_named: bool, keys: &[Option<KeyName>]) -> Diagn
     Diagnostic::new(message, hint)
 }
 
-fn unfinished_move(dir: &str, kind: Option<Kind>) -> Diagnostic {
+fn unfinished_move(dir: &str, kind: Option<MoveKind>) -> Diagnostic {
     let (what, hint) = match kind {
         Some(kind) => (
             format!("`{}`", command_for(kind)),
@@ -164,11 +164,11 @@ fn list(keys: &[Option<KeyName>]) -> String {
 }
 
 /// The command that begins this kind of move, and resumes it.
-fn command_for(kind: Kind) -> &'static str {
+fn command_for(kind: MoveKind) -> &'static str {
     match kind {
-        Kind::Encrypt | Kind::Migrate => "cryptfs encrypt",
-        Kind::Decrypt => "cryptfs decrypt",
-        Kind::Rekey => "cryptfs rekey",
-        Kind::Retired => "cryptfs import --retired",
+        MoveKind::Encrypt | MoveKind::Migrate => "cryptfs encrypt",
+        MoveKind::Decrypt => "cryptfs decrypt",
+        MoveKind::Rekey => "cryptfs rekey",
+        MoveKind::Retired => "cryptfs import --retired",
     }
 }

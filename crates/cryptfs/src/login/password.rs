@@ -5,7 +5,7 @@ use cryptfs_volume::{Error as VolumeError, Location, Passphrase};
 use nix::unistd::User;
 
 use super::channel::{PamChannel, Passwords};
-use crate::control::reach;
+use crate::control::handle;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::output::{self, escape};
 use crate::secret::MIN_CHARACTERS;
@@ -68,7 +68,7 @@ fn change_one(
             format!("put that right; then, {CATCH_UP}"),
         )
     };
-    let location = &reach::beneath_view(location).map_err(may_keep)?;
+    let location = &handle::beneath_view(location).map_err(may_keep)?;
     // Without the old password, this still finds out whether the volume has the new one already.
     match change_passphrase(location, old.unwrap_or(new), new) {
         Ok((key, change)) => {

@@ -6,8 +6,8 @@ use super::channel::PamChannel;
 use crate::actions::mount::{MountRequest, keyless};
 use crate::actions::{self, join, lock};
 use crate::context::Context;
-use crate::control::client::Daemon;
-use crate::control::{Purpose, Status};
+use crate::control::client::DaemonState;
+use crate::control::{DaemonStatus, UnlockPurpose};
 use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
 use crate::login_list::{self, ListedSettings, ListedVolume};
 use crate::os::mounts::{self, MountEntry};
@@ -78,7 +78,7 @@ fn unlock_one(
 ) -> Result<()> {
     let (request, view) = (mount_request(entry)?, entry.view()?);
     let context = context.with_input(SecretInput::value(password));
-    let outcome = join::join_or_mount(&context, &request, &view, Purpose::Login(login));
+    let outcome = join::join_or_mount(&context, &request, &view, UnlockPurpose::Login(login));
     channel.pass_on();
     match outcome {
         Err(error) if error.code == WRONG_KEY => Err(Diagnostic::new(
@@ -97,7 +97,7 @@ fn mount_request(entry: &ListedVolume) -> Result<MountRequest> {
 /// Unlocks the listed views that have been locked under a login. The others wait for a session: this
 /// password may yet be refused, and then no logout would lock them again.
 pub fn unlock(user: &User, password: Option<&[u8]>, channel: &PamChannel) -> Result<()> {
-    let is_waiting = |status: Status| status.locked && status.logins > 0;
+    let is_waiting = |status: DaemonStatus| status.locked && status.logins > 0;
     // Most calls end here, without a look at the user's storage.
     let Some(password) = password else { return Ok(()) };
     if !own_views()?.iter().filter_map(status_of).any(is_waiting) {
@@ -146,15 +146,15 @@ fn own_views() -> Result<Vec<MountEntry>> {
     Ok(views)
 }
 
-fn status_of_entry(entry: &ListedVolume) -> Result<Option<Status>> {
+fn status_of_entry(entry: &ListedVolume) -> Result<Option<DaemonStatus>> {
     let location = entry.location()?;
     let is_ours = |view: &MountEntry| view.is_view_of(location.dir()) && view.owner == Some(os::own_user());
     Ok(mounts::view_at(&entry.view()?)?.filter(is_ours).as_ref().and_then(status_of))
 }
 
-fn status_of(view: &MountEntry) -> Option<Status> {
-    match Daemon::of(view) {
-        Daemon::Listening(daemon) => daemon.status().ok(),
-        Daemon::Dead | Daemon::Unreachable => None,
+fn status_of(view: &MountEntry) -> Option<DaemonStatus> {
+    match DaemonState::of(view) {
+        DaemonState::Listening(daemon) => daemon.status().ok(),
+        DaemonState::Dead | DaemonState::Unreachable => None,
     }
 }

@@ -17,9 +17,9 @@ use self::fstab::FstabOptions;
 use crate::actions::mount::{self, MountRequest};
 use crate::checks::machine;
 use crate::context::Context;
-use crate::control::Status;
-use crate::control::client::Daemon;
-use crate::control::reach::Found;
+use crate::control::DaemonStatus;
+use crate::control::client::DaemonState;
+use crate::control::handle::DaemonHandle;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os::{self, mounts, paths};
 use crate::output::{Console, escape};
@@ -74,11 +74,13 @@ impl HelperCall {
 ///
 /// `mount -a` and pam_mount look for their source in the mount table, which never has `cryptfs#DIR`.
 /// So they call again at each run or login.
-fn mounted_as_asked(request: &MountRequest, view: &Path) -> Result<Option<Status>> {
+fn mounted_as_asked(request: &MountRequest, view: &Path) -> Result<Option<DaemonStatus>> {
     let Some(found) = mounts::view_at(view)? else { return Ok(None) };
-    let serving = Found::serving(&request.volume.location()?)?;
-    let (Some(serving), Daemon::Listening(daemon)) = (serving, Daemon::of(&found)) else { return Ok(None) };
-    let has_gate = request.options.has_gate(request.scope);
+    let serving = DaemonHandle::serving(&request.volume.location()?)?;
+    let (Some(serving), DaemonState::Listening(daemon)) = (serving, DaemonState::of(&found)) else {
+        return Ok(None);
+    };
+    let checks_callers = request.options.checks_callers(request.scope);
     let asked = request.options.settings();
     let flags = [
         ("ro", asked.read_only),
@@ -91,7 +93,7 @@ fn mounted_as_asked(request: &MountRequest, view: &Path) -> Result<Option<Status
         && !serving.volume.keyless
         && flags.iter().all(|&(flag, wanted)| found.has(flag) == wanted);
     Ok(daemon.status().ok().filter(|status| {
-        is_same && status.has_gate == has_gate && status.strict == request.options.is_strict()
+        is_same && status.checks_callers == checks_callers && status.strict == request.options.is_strict()
     }))
 }
 

@@ -52,7 +52,7 @@ pub(super) fn build(
                 set(&mut request, FlagValue { mount, arg: arg_of(mount, flag), text })?
             }
             MountFlag::Force => request.force = true,
-            MountFlag::MountOption(option) => request.options.0.push(*option),
+            MountFlag::MountOption(option) => request.options.given.push(*option),
         }
     }
     // This refuses an empty DIR or VIEW.

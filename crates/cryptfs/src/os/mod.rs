@@ -4,11 +4,11 @@
 //! offers only as unsafe, for one thread, or without the process ID 0.
 
 pub mod apparmor;
-pub mod bare;
 pub mod clock;
 mod error;
 pub mod fuse;
 pub mod inotify;
+pub mod mount_point;
 pub mod mounts;
 pub mod namespace;
 pub mod paths;

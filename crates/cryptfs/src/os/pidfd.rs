@@ -59,7 +59,7 @@ impl AsFd for PidFd {
 }
 
 /// A bare pidfd, for a caller that needs to know why there is none.
-pub fn of_process(pid: Pid) -> io::Result<OwnedFd> {
+pub fn open(pid: Pid) -> io::Result<OwnedFd> {
     Ok(pidfd_open(pid, PidfdFlags::empty())?)
 }
 

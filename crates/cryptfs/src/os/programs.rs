@@ -17,9 +17,9 @@ pub const WATCHDOG_NAME: &CStr = c"wrapfs-guard";
 
 /// Where to look for programs.
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum SearchArea<'a> {
     /// At or under this resolved path.
-    Folder(&'a Path),
+    Dir(&'a Path),
     /// On the file system with this device number, through any mount in any namespace.
     Device(u64),
 }
@@ -86,10 +86,10 @@ fn is_open_for_writing(link: &Path) -> bool {
 /// Whether this process has the descriptor `number` open for writing, on a file under the resolved path `dir`.
 pub fn writes_inside(dir: &Path, number: i32) -> bool {
     let link = PathBuf::from(format!("/proc/self/fd/{number}"));
-    is_open_for_writing(&link) && Place::Folder(dir).holds_target_of(&link)
+    is_open_for_writing(&link) && SearchArea::Dir(dir).holds_target_of(&link)
 }
 
-impl Place<'_> {
+impl SearchArea<'_> {
     /// Every other process with its working folder, an open file or a mapping here.
     pub fn programs(self) -> Vec<Program> {
         let others = all_pids().into_iter().filter(|&pid| pid != own_pid());
@@ -123,7 +123,7 @@ impl Place<'_> {
     /// Whether one of the links in `/proc` leads here.
     pub fn holds_target_of(self, link: &Path) -> bool {
         match self {
-            Self::Folder(folder) => fs::read_link(link).is_ok_and(|target| target.starts_with(folder)),
+            Self::Dir(folder) => fs::read_link(link).is_ok_and(|target| target.starts_with(folder)),
             Self::Device(device) => {
                 device_of(link).is_ok_and(|(major, minor)| makedev(major, minor) == device)
             }
@@ -135,7 +135,7 @@ impl Place<'_> {
     fn holds_mapping(self, line: &[u8]) -> Option<bool> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         Some(match self {
-            Self::Folder(folder) => {
+            Self::Dir(folder) => {
                 Path::new(OsStr::from_bytes(fields.nth(5)?.trim_ascii_start())).starts_with(folder)
             }
             Self::Device(device) => {

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::intent::{Entry, Intents, Scope};
+use cryptfs_format::intent::{ChangeScope, IntentEntry, Intents};
 use cryptfs_format::page::{FileId, Origin};
 use cryptfs_format::size::Stored;
 use cryptfs_layers::{IntentLog, Native};
@@ -26,7 +26,7 @@ impl IntentLog for KnownOrigin {
         ORIGIN
     }
 
-    fn announce(&self, _: FileId, _: Stored, _: Scope, _: &dyn Fn() -> bool) {}
+    fn announce(&self, _: FileId, _: Stored, _: ChangeScope, _: &dyn Fn() -> bool) {}
 
     fn keep(&self) {}
 }
@@ -44,9 +44,9 @@ pub fn writing(lower: &Path, shared: bool) -> Driver<Native> {
 pub fn excusing(lower: &Path, shared: bool, shrinks: bool) -> Driver<Native> {
     let (mut intents, (_, stored)) = (Intents::new(ORIGIN, (0, 0)), only_file(lower));
     for id in marked_ids(&stored).filter(|_| shrinks) {
-        intents.add(Entry::Change(id, Stored(stored.len() as u64), Scope::ANY));
+        intents.add(IntentEntry::Change(id, Stored(stored.len() as u64), ChangeScope::ANY));
     }
-    Driver::new(layer().excusing(vec![intents]), lower, shared).unwrap()
+    Driver::new(layer().with_dead_logs(vec![intents]), lower, shared).unwrap()
 }
 
 fn only_file(lower: &Path) -> (PathBuf, Vec<u8>) {
@@ -70,7 +70,9 @@ pub fn mended(lower: &Path, shrinks: bool) -> Driver<Native> {
     let (write_key, (path, stored)) = (write_key(lower), only_file(lower));
     let log = LogFile::new(write_key.location().root().unwrap()).unwrap().writer(&key());
     for id in marked_ids(&stored).chain([FileId::marked(log.origin())]) {
-        log.announce(id, Stored(stored.len() as u64), Scope { shrinks, ..Scope::WRITE }, &|| true);
+        log.announce(id, Stored(stored.len() as u64), ChangeScope { shrinks, ..ChangeScope::WRITE }, &|| {
+            true
+        });
     }
     // The file's ctime must follow the log's.
     fs::write(&path, stored).unwrap();

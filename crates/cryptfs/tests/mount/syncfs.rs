@@ -8,7 +8,7 @@ use lowerfs::device_of;
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use test_support::*;
 use wrapfs::MountOptions;
-use wrapfs::internal::{Oversight, Site, call_roll, serve};
+use wrapfs::internal::{MountTarget, ServeOptions, await_workers, serve};
 
 use crate::Passthrough;
 
@@ -65,11 +65,12 @@ fn where_the_kernel_passes_it_on_the_data_is_on_the_disk_when_it_returns() {
         let guard = ForcedUnmount(&view);
 
         let (major, minor) = device_of(&view).unwrap();
-        let site = Site::Mounted { connection: connection.into(), device: rustix::fs::makedev(major, minor) };
+        let site =
+            MountTarget::Mounted { connection: connection.into(), device: rustix::fs::makedev(major, minor) };
         let lower = File::open(&disk).unwrap().into();
         let (session, _) =
-            serve(Some(Passthrough), lower, site, &MountOptions::default(), Oversight::default()).unwrap();
-        call_roll(&view).unwrap();
+            serve(Some(Passthrough), lower, site, &MountOptions::default(), ServeOptions::default()).unwrap();
+        await_workers(&view).unwrap();
         fs::write(view.join("file"), noise(1, 4096)).unwrap();
         rustix::fs::syncfs(File::open(&view).unwrap()).unwrap();
         let is_stored = is_on_disk(sandbox, &disk.join("file"));

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use cryptfs_format::header::{Attempt, Header, Offer};
+use cryptfs_format::header::{Attempt, Header, OfferedSecret};
 use cryptfs_format::kdf::Factors;
 use toml::{Table, Value};
 
@@ -72,7 +72,7 @@ fn check(input: Input<'_>) -> Outcome {
     }
     let mut attempt = Attempt::new(&header, u64::MAX);
     for factors in [Factors::KeyFile(PUBLISHED.key_file.clone()), PUBLISHED.passphrase.clone().into()] {
-        match attempt.offer(Offer::Factors(&factors)) {
+        match attempt.offer(OfferedSecret::Factors(&factors)) {
             Ok(Some((_, opened))) => {
                 assert_eq!(opened.identity(), key.identity());
                 return "unlocked";

@@ -17,13 +17,13 @@ use crate::tree::{AccessMode, HandleId, NodeId};
 /// Decides what each caller may do. It is asked for most requests, and must not call into the view.
 pub trait AccessPolicy: Send + Sync {
     /// The permit of a thread that acts with these IDs. The thread is 0 if it is in another PID namespace.
-    fn pass_of(&self, thread: u32, uid: u32, gid: u32) -> Arc<dyn Permit>;
+    fn permit_of(&self, thread: u32, uid: u32, gid: u32) -> Arc<dyn Permit>;
 }
 
 /// What a caller may do. An open file keeps the permit of the caller who opened it.
 pub trait Permit: Send + Sync {
     /// The level at this moment. It can change at any time.
-    fn right(&self) -> AccessLevel;
+    fn level(&self) -> AccessLevel;
 }
 
 /// How much a [`Permit`] allows.
@@ -96,12 +96,12 @@ impl Permits {
 
     pub(super) fn check(&self, request: &Request, principal: Principal) -> Result<()> {
         let check_caller =
-            |access| self.of_caller(request).map_or(Ok(()), |permit| permit.right().check(access));
+            |access| self.of_caller(request).map_or(Ok(()), |permit| permit.level().check(access));
         match principal {
             Principal::Reader => check_caller(AccessMode::Read),
             Principal::Writer => check_caller(AccessMode::Write),
             Principal::Opener(handle) if self.has_policy() => {
-                let level = self.of_handles.lock().get(&handle).map(|(_, permit)| permit.right());
+                let level = self.of_handles.lock().get(&handle).map(|(_, permit)| permit.level());
                 level.unwrap_or(AccessLevel::None).check(handle.access())
             }
             Principal::Opener(_) | Principal::Anyone => Ok(()),
@@ -123,12 +123,12 @@ impl Permits {
     pub(super) fn revoked_files(&self) -> Vec<NodeId> {
         let handles = self.of_handles.lock();
         let revoked =
-            handles.iter().filter(|(handle, (_, permit))| permit.right().check(handle.access()).is_err());
+            handles.iter().filter(|(handle, (_, permit))| permit.level().check(handle.access()).is_err());
         revoked.map(|(_, &(file, _))| file).collect()
     }
 
     fn of_caller(&self, request: &Request) -> Option<Arc<dyn Permit>> {
         let mapped = |id: Option<u32>| id.unwrap_or(u32::MAX);
-        Some(self.policy.as_ref()?.pass_of(request.pid(), mapped(request.uid()), mapped(request.gid())))
+        Some(self.policy.as_ref()?.permit_of(request.pid(), mapped(request.uid()), mapped(request.gid())))
     }
 }

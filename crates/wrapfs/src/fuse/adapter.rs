@@ -44,7 +44,7 @@ impl<L: Layer> FuseAdapter<L> {
     /// This drops the layer's state, which could panic. The kernel expects no reply.
     fn forget_node(&self, node: INodeNo, lookups: u64) {
         let _ = self.mount.attempt(id(node), || {
-            self.mount.tree.dirs().evicted(id(node), self.dirs.counted_lookups(id(node), lookups));
+            self.mount.tree.evicted(id(node), self.dirs.counted_lookups(id(node), lookups));
             Ok(())
         });
     }
@@ -76,7 +76,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
 
     fn getattr(&self, header: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
         let principal = Principal::for_getattr(id(node), fh.map(handle));
-        self.request(header, Getattr, node).answer(principal, reply, |req| req.tree.attributes().get(req.node));
+        self.request(header, Getattr, node).answer(principal, reply, |req| req.tree.getattr(req.node));
     }
 
     fn setattr(
@@ -93,7 +93,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn readlink(&self, header: &Request, node: INodeNo, reply: ReplyData) {
-        self.request(header, Readlink, node).answer(Reader, reply, |req| req.tree.attributes().read_link(req.node));
+        self.request(header, Readlink, node).answer(Reader, reply, |req| req.tree.read_link(req.node));
     }
 
     fn mknod(
@@ -101,26 +101,26 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         reply: ReplyEntry,
     ) {
         let device = convert::device(rdev);
-        let make = |mode| self.mount.tree.dirs().make(id(parent), name, NewNode::Special { mode, device });
+        let make = |mode| self.mount.tree.make(id(parent), name, NewNode::Special { mode, device });
         self.request(header, Mknod, parent).answer(Writer, reply, |_| creating_as(owner, mode, umask, make));
     }
 
     fn mkdir(
         &self, header: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner, reply: ReplyEntry,
     ) {
-        let make = |mode| self.mount.tree.dirs().make(id(parent), name, NewNode::Dir { mode });
+        let make = |mode| self.mount.tree.make(id(parent), name, NewNode::Dir { mode });
         self.request(header, Mkdir, parent).answer(Writer, reply, |_| creating_as(owner, mode, umask, make));
     }
 
     fn symlink(&self, header: &Request, parent: INodeNo, name: &OsStr, to: &Path, owner: Owner, reply: ReplyEntry) {
         let target = to.as_os_str().as_bytes();
-        let make = |_| self.mount.tree.dirs().make(id(parent), name, NewNode::Symlink { target });
+        let make = |_| self.mount.tree.make(id(parent), name, NewNode::Symlink { target });
         self.request(header, Symlink, parent).answer(Writer, reply, |_| creating_as(owner, 0, 0, make));
     }
 
     fn link(&self, header: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let new = NewNode::HardLink { to: id(node) };
-        self.request(header, Link, parent).answer(Writer, reply, |req| req.tree.dirs().make(req.node, name, new));
+        self.request(header, Link, parent).answer(Writer, reply, |req| req.tree.make(req.node, name, new));
     }
 
     fn create(
@@ -140,11 +140,11 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn unlink(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.request(header, Unlink, parent).answer(Writer, reply, |req| req.tree.dirs().unlink(req.node, name));
+        self.request(header, Unlink, parent).answer(Writer, reply, |req| req.tree.unlink(req.node, name));
     }
 
     fn rmdir(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.request(header, Rmdir, parent).answer(Writer, reply, |req| req.tree.dirs().rmdir(req.node, name));
+        self.request(header, Rmdir, parent).answer(Writer, reply, |req| req.tree.rmdir(req.node, name));
     }
 
     fn rename(
@@ -152,7 +152,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         flags: RenameFlags, whiteout_owner: Option<Owner>, reply: ReplyEmpty,
     ) {
         let flags = lowerfs::entry::RenameFlags::from_bits_retain(flags.bits());
-        let rename = |_| self.mount.tree.dirs().rename((id(parent), name), (id(new_parent), new_name), flags);
+        let rename = |_| self.mount.tree.rename((id(parent), name), (id(new_parent), new_name), flags);
         self.request(header, Rename, parent).answer(Writer, reply, |_| match whiteout_owner {
             Some(owner) => creating_as(owner, 0, 0, rename),
             None => rename(0),
@@ -179,7 +179,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn flush(&self, header: &Request, node: INodeNo, fh: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        self.request(header, Flush, node).answer_always(reply, |req| req.tree.files().flush(req.node, handle(fh), owner.0));
+        self.request(header, Flush, node).answer_always(reply, |req| req.tree.flush(req.node, handle(fh), owner.0));
     }
 
     fn getlk(
@@ -224,7 +224,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
 
     fn fsync(&self, header: &Request, node: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
         self.request(header, Fsync, node).answer_always(reply, |req| {
-            req.tree.files().sync((req.node, handle(fh)), data_only).and(req.mount.lower_path.check())
+            req.tree.sync((req.node, handle(fh)), data_only).and(req.mount.lower_path.check())
         });
     }
 
@@ -266,7 +266,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn fsyncdir(&self, header: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.request(header, Fsyncdir, node).answer(Anyone, reply, |req| req.tree.dirs().sync(req.node));
+        self.request(header, Fsyncdir, node).answer(Anyone, reply, |req| req.tree.sync_dir(req.node));
     }
 
     fn statfs(&self, header: &Request, node: INodeNo, reply: ReplyStatfs) {
@@ -281,7 +281,7 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
 
     fn getxattr(&self, header: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
         self.request(header, Getxattr, node).answer(Principal::for_getxattr(name.as_bytes()), reply, |req| {
-            Ok((req.tree.attributes().get_xattr(req.node, name.as_bytes())?, room))
+            Ok((req.tree.get_xattr(req.node, name.as_bytes())?, room))
         });
     }
 
@@ -291,6 +291,6 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
 
     fn removexattr(&self, header: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.as_bytes();
-        self.request(header, Removexattr, node).answer(Writer, reply, |req| req.tree.attributes().remove_xattr(req.node, name));
+        self.request(header, Removexattr, node).answer(Writer, reply, |req| req.tree.remove_xattr(req.node, name));
     }
 }

@@ -20,23 +20,16 @@ impl<L: Layer> FuseRequest<'_, L> {
         };
         if changes.is_undone_by_a_write() && self.mount.writeback.may_be_mapped(node) {
             let admit = || self.admit(principal).and_then(|_in_flight| prepare());
-            self.answer_after_writeback(admit, reply, move |tree| tree.attributes().set(node, &changes));
+            self.answer_after_writeback(admit, reply, move |tree| tree.setattr(node, &changes));
         } else {
-            self.answer(principal, reply, |_| {
-                prepare().and_then(|()| self.tree.attributes().set(node, &changes))
-            });
+            self.answer(principal, reply, |_| prepare().and_then(|()| self.tree.setattr(node, &changes)));
         }
     }
 
     pub(super) fn setxattr(&self, name: &[u8], value: &[u8], flags: i32) -> Result<()> {
-        self.tree.attributes().set_xattr(
-            self.node,
-            name,
-            value,
-            XattrFlags::from_bits_retain(flags as u32),
-        )?;
+        self.tree.set_xattr(self.node, name, value, XattrFlags::from_bits_retain(flags as u32))?;
         if name == ACCESS_ACL {
-            let status = self.tree.attributes().get(self.node)?.status;
+            let status = self.tree.getattr(self.node)?.status;
             if status.mode & libc::S_ISGID != 0 && !self.caller_is_in_group(status.gid) {
                 self.narrow_mode(status.mode & !libc::S_ISGID)?;
             }
@@ -46,14 +39,14 @@ impl<L: Layer> FuseRequest<'_, L> {
 
     /// The names that the caller may see, each ended by a NUL.
     pub(super) fn listxattr(&self) -> Result<Vec<u8>> {
-        let names = self.tree.attributes().list_xattrs(self.node)?.into_iter();
+        let names = self.tree.list_xattrs(self.node)?.into_iter();
         let visible = names.filter(|name| self.header.uid() == Some(0) || !name.starts_with(b"trusted."));
         Ok(visible.flat_map(|name| name.into_iter().chain([0])).collect())
     }
 
     /// Clears the set-ID bits that a write by the caller clears. A daemon that is root would keep them when it writes.
     pub(super) fn kill_privileges(&self) -> Result<()> {
-        let status = self.tree.attributes().get(self.node)?.status;
+        let status = self.tree.getattr(self.node)?.status;
         if status.kind.is_dir() {
             return Ok(());
         }
@@ -71,11 +64,7 @@ impl<L: Layer> FuseRequest<'_, L> {
     }
 
     fn narrow_mode(&self, mode: u32) -> Result<()> {
-        match self
-            .tree
-            .attributes()
-            .set(self.node, &AttrChanges { mode: Some(mode), ..AttrChanges::default() })
-        {
+        match self.tree.setattr(self.node, &AttrChanges { mode: Some(mode), ..AttrChanges::default() }) {
             // If the daemon may not change the mode, the lower file system clears the bits when it writes.
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => {}
             result => drop(result?),

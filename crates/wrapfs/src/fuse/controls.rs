@@ -11,22 +11,6 @@ use super::state::MountState;
 use crate::Layer;
 use crate::tree::{Invalidation, LostWrites, NodeId, WatchCoverage};
 
-/// The controls that do not depend on the layer's type.
-#[allow(missing_docs)]
-pub trait Controls: Send + Sync {
-    fn lock(&self);
-    fn flush(&self);
-    fn sync_lower(&self) -> Result<()>;
-    fn losses(&self) -> Option<LostWrites>;
-    fn take_new_losses(&self) -> Option<LostWrites>;
-    fn has_writers(&self) -> bool;
-    fn enforce_passes(&self);
-    fn pauses(&self) -> IdleTimes;
-    fn requests(&self) -> Vec<OpStats>;
-    fn coverage(&self) -> WatchCoverage;
-    fn lower_state(&self) -> LowerState;
-}
-
 impl<L: Layer> MountState<L> {
     /// Undoes [`lock`](Self::lock). `layer` must store everything as the one before it did.
     pub fn unlock(&self, layer: L) {
@@ -35,12 +19,10 @@ impl<L: Layer> MountState<L> {
         self.idle.restart();
         self.barrier.unlock();
     }
-}
 
-impl<L: Layer> Controls for MountState<L> {
     /// Stores what programs have written, drops the kernel's caches, and drops the layer. The view
     /// then answers `ENOKEY`.
-    fn lock(&self) {
+    pub fn lock(&self) {
         let Self { tree, device, writeback, .. } = self;
         let view = self.point.open();
         tree.set_shutting_down(true);
@@ -59,56 +41,56 @@ impl<L: Layer> Controls for MountState<L> {
     }
 
     /// Has the kernel send what programs have written to mappings.
-    fn flush(&self) {
+    pub fn flush(&self) {
         self.writeback.flush_all(self.point.open().as_ref());
     }
 
     /// Syncs the lower file system.
-    fn sync_lower(&self) -> Result<()> {
+    pub fn sync_lower(&self) -> Result<()> {
         if self.is_read_only { Ok(()) } else { self.tree.sync_all() }
     }
 
     /// The writes that have been lost since the mount.
-    fn losses(&self) -> Option<LostWrites> {
+    pub fn losses(&self) -> Option<LostWrites> {
         self.tree.lost_writes()
     }
 
     /// The same, if one has been lost since the last call.
-    fn take_new_losses(&self) -> Option<LostWrites> {
+    pub fn take_new_losses(&self) -> Option<LostWrites> {
         self.tree.take_new_lost_writes()
     }
 
     /// Whether any file is open for writing.
-    fn has_writers(&self) -> bool {
-        self.tree.files().has_writers()
+    pub fn has_writers(&self) -> bool {
+        self.tree.has_writers()
     }
 
     /// Must be called when a permit's level has been lowered, so that its open files can no longer be read from the cache.
-    fn enforce_passes(&self) {
+    pub fn enforce_permits(&self) {
         for file in self.permits.revoked_files() {
             // The kernel then sends a GETATTR with the handle before each `read` that reaches the end.
-            self.tree.attributes().make_volatile(file);
+            self.tree.make_volatile(file);
             self.device.invalidate(Invalidation::Data(file));
         }
     }
 
     /// The idle times since the mount, or since it was last unlocked.
-    fn pauses(&self) -> IdleTimes {
+    pub fn idle_times(&self) -> IdleTimes {
         self.idle.times()
     }
 
     /// The counts and times of the requests since the mount.
-    fn requests(&self) -> Vec<OpStats> {
+    pub fn requests(&self) -> Vec<OpStats> {
         self.metrics.stats()
     }
 
     /// Which lower folders are watched for changes from outside.
-    fn coverage(&self) -> WatchCoverage {
+    pub fn coverage(&self) -> WatchCoverage {
         self.tree.coverage()
     }
 
     /// Whether the view has stopped because its lower folder was deleted or replaced.
-    fn lower_state(&self) -> LowerState {
+    pub fn lower_state(&self) -> LowerState {
         self.lower_path.state()
     }
 }

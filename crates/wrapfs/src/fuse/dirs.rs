@@ -29,23 +29,20 @@ impl<L: Layer> FuseRequest<'_, L> {
     /// A caller without a permit gets here only from inside the view, and is told only what the kernel already has cached.
     /// If that were refused, the kernel would drop the dentry for everyone, with all that is mounted below it.
     pub(super) fn lookup(&self, name: &OsStr) -> Result<EntryOut> {
-        let dirs = self.tree.dirs();
-        if let Some(stale_at) = self.mount.retries.stale_at(self.header.pid()) {
-            dirs.note_retry(self.node, stale_at);
-        }
-        let found = dirs.lookup(self.node, name);
+        let tree = self.tree;
+        let found = tree.lookup(self.node, name);
         if self.mount.permits.check(self.header, Principal::Reader).is_err() {
             let entry = found.ok().flatten().ok_or(Errno::ACCESS)?;
-            if dirs.lookups(entry.id) > 1 {
+            if tree.lookups(entry.id) > 1 {
                 return Ok(EntryOut::new(&entry));
             }
-            dirs.forget(entry.id, 1);
+            tree.forget(entry.id, 1);
             return Err(Errno::ACCESS.into());
         }
         self.mount.idle.note_use();
         Ok(match found? {
             Some(entry) => EntryOut::new(&entry),
-            None => EntryOut::negative(FileType::Unknown, dirs.negative_ttl(self.node)),
+            None => EntryOut::negative(FileType::Unknown, tree.negative_ttl(self.node)),
         })
     }
 }
@@ -72,7 +69,7 @@ impl DirHandles {
         let handle = HandleId(self.last_handle.fetch_add(1, Ordering::Relaxed) + 1);
         self.open.lock().insert(handle, Arc::default());
         let cached = FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE;
-        (handle, if tree.dirs().is_watched(dir) { cached } else { FopenFlags::empty() })
+        (handle, if tree.is_watched(dir) { cached } else { FopenFlags::empty() })
     }
 
     pub(super) fn close(&self, handle: HandleId) {
@@ -101,7 +98,7 @@ impl DirHandles {
             let Some(entry) = listed.attrs.filter(|entry| entry.id.0 == entry.inode) else {
                 let fits = self.add_without_node(listed, reply);
                 if let Some(entry) = listed.attrs.filter(|_| fits) {
-                    request.tree.dirs().forget(entry.id, 1);
+                    request.tree.forget(entry.id, 1);
                 }
                 return fits;
             };
@@ -128,9 +125,9 @@ impl DirHandles {
         mut reply: R,
         add: impl Fn(&ListedEntry<'_>, &mut R) -> bool,
     ) {
-        let (dir, dirs) = (request.node, request.tree.dirs());
+        let (dir, tree) = (request.node, request.tree);
         request.dispatch(RequestCost::Light, || {
-            if offset == 0 && dirs.take_outdated_listing(dir) {
+            if offset == 0 && tree.take_outdated_listing(dir) {
                 // Unlike a file's, a directory's pages are not locked while a request about them is unanswered.
                 request.mount.device.invalidate(Invalidation::Data(dir));
             }
@@ -141,13 +138,13 @@ impl DirHandles {
                     _ => self.open.lock().get(&handle).cloned().ok_or(Errno::BADF)?,
                 };
                 let mut is_at_end = true;
-                let result = dirs.list(dir, &mut stream.lock(), offset, detail, &mut |listed| {
+                let result = tree.list(dir, &mut stream.lock(), offset, detail, &mut |listed| {
                     is_at_end = false;
                     add(listed, &mut reply)
                 });
                 if handle == NO_HANDLE && is_at_end {
                     self.anonymous.lock().retain(|(_, other)| !Arc::ptr_eq(other, &stream));
-                    dirs.listed_without_handle(dir);
+                    tree.listed_without_handle(dir);
                 }
                 result
             });

@@ -25,11 +25,11 @@ thread_local! {
 
 impl<L: Layer> FuseRequest<'_, L> {
     pub(super) fn open(&self, flags: OpenFlags) -> Result<(HandleId, FopenFlags)> {
-        let handle = self.tree.files().new_handle(convert::access(flags));
+        let handle = self.tree.new_handle(convert::access(flags));
         self.mount.lower_path.check_sampled()?;
         let store = |contents: &[u8]| self.mount.device.store(self.node, contents);
         let will_read_cache = handle.access() == AccessMode::Read && flags.0 & libc::O_DIRECT == 0;
-        self.tree.files().open(self.node, handle, will_read_cache.then_some(&store))?;
+        self.tree.open(self.node, handle, will_read_cache.then_some(&store))?;
         let mut reply_flags = self.register(self.node, handle, flags);
         if !self.tree.policy().trusts_kernel_cache {
             self.mount.device.invalidate_attributes(self.node);
@@ -45,18 +45,18 @@ impl<L: Layer> FuseRequest<'_, L> {
         (owner, mode, umask): (Owner, u32, u32),
         flags: OpenFlags,
     ) -> Result<(NodeAttrs, HandleId, FopenFlags)> {
-        let (dirs, handle) = (self.tree.dirs(), self.tree.files().new_handle(convert::access(flags)));
+        let (tree, handle) = (self.tree, self.tree.new_handle(convert::access(flags)));
         let entry = creating_as(owner, mode, umask, |mode| {
-            let Some(name) = name else { return dirs.create_unnamed(self.node, mode, handle) };
+            let Some(name) = name else { return tree.create_unnamed(self.node, mode, handle) };
             let began = Instant::now();
-            match dirs.create(self.node, name, mode, handle) {
+            match tree.create(self.node, name, mode, handle) {
                 // Another program has made the file since the kernel's LOOKUP. On ESTALE the kernel looks again,
                 // and checks the caller's right to open what it finds.
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && flags.0 & libc::O_EXCL == 0 => {
                     Err(Errno::STALE.into())
                 }
                 Ok(entry) if flags.0 & (libc::O_EXCL | libc::O_APPEND) == libc::O_EXCL => {
-                    self.tree.files().created_exclusively(entry.id, began.elapsed());
+                    self.tree.created_exclusively(entry.id, began.elapsed());
                     Ok(entry)
                 }
                 created => created,
@@ -80,7 +80,7 @@ impl<L: Layer> FuseRequest<'_, L> {
         self.mount.permits.closed(handle);
         self.mount.idle.closed();
         self.mount.writeback.closed(self.node, handle);
-        self.tree.files().close(self.node, handle);
+        self.tree.close(self.node, handle);
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl<L: Layer> FuseRequest<'_, L> {
                 buffer.resize(buffer.len().max(len), 0);
                 let len = self.attempt(|| {
                     let _in_flight = self.admit_read(handle)?;
-                    self.tree.files().read((self.node, handle), &mut buffer[..len], offset)
+                    self.tree.read((self.node, handle), &mut buffer[..len], offset)
                 });
                 reply.send(len.map(|len| &buffer[..len]));
             })
@@ -104,7 +104,7 @@ impl<L: Layer> FuseRequest<'_, L> {
         // The kernel does not write back before it asks, and `cp` would take a mapping's dirty pages for a hole.
         self.answer_after_writeback(admit, reply, move |tree| {
             let offset = offset.try_into().map_err(|_| Errno::NXIO)?;
-            Ok(tree.files().find_region(file, region, offset)?.ok_or(Errno::NXIO)?)
+            Ok(tree.find_region(file, region, offset)?.ok_or(Errno::NXIO)?)
         });
     }
 
@@ -123,7 +123,7 @@ impl<L: Layer> FuseRequest<'_, L> {
         (flags, open_flags): (WriteFlags, OpenFlags),
         reply: ReplyWrite,
     ) {
-        let (file, files, writeback) = (self.node, self.tree.files(), &self.mount.writeback);
+        let (file, tree, writeback) = (self.node, self.tree, &self.mount.writeback);
         let is_writeback = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
         let write = || {
             self.mount.lower_path.check_sampled()?;
@@ -131,15 +131,15 @@ impl<L: Layer> FuseRequest<'_, L> {
                 self.kill_privileges()?;
             }
             if !is_writeback && open_flags.0 & libc::O_APPEND != 0 {
-                files.append((file, handle), data, offset)
+                tree.append((file, handle), data, offset)
             } else {
-                files.write((file, handle), data, offset)
+                tree.write((file, handle), data, offset)
             }
         };
         let arrived = is_writeback.then(|| writeback.barrier().arrive(file, data.len()));
         self.dispatch(RequestCost::of_transfer(data.len()), || {
             let written = if is_writeback {
-                self.attempt(|| write().inspect_err(|error| files.record_failed_writeback(file, error)))
+                self.attempt(|| write().inspect_err(|error| tree.record_failed_writeback(file, error)))
             } else {
                 let admitted = || self.admit(Principal::Opener(handle)).and_then(|_in_flight| write());
                 self.attempt(admitted).inspect_err(|_| writeback.discard_refused_bytes(file))
@@ -151,18 +151,18 @@ impl<L: Layer> FuseRequest<'_, L> {
 
     pub(super) fn fallocate(&self, handle: HandleId, offset: u64, len: u64, mode: i32) -> Result<()> {
         self.mount.lower_path.check_sampled()?;
-        let (file, files) = ((self.node, handle), self.tree.files());
+        let (file, tree) = ((self.node, handle), self.tree);
         let range = offset..offset.checked_add(len).ok_or(Errno::FBIG)?;
         let grows = mode & libc::FALLOC_FL_KEEP_SIZE == 0;
         match mode & !libc::FALLOC_FL_KEEP_SIZE {
-            libc::FALLOC_FL_PUNCH_HOLE => files.punch_hole(file, range),
+            libc::FALLOC_FL_PUNCH_HOLE => tree.punch_hole(file, range),
             libc::FALLOC_FL_ZERO_RANGE => {
                 // Reserving first finds a lack of space before anything is lost.
-                files.allocate(file, range.clone(), false)?;
-                files.punch_hole(file, range.clone())?;
-                files.allocate(file, range, grows)
+                tree.allocate(file, range.clone(), false)?;
+                tree.punch_hole(file, range.clone())?;
+                tree.allocate(file, range, grows)
             }
-            0 => files.allocate(file, range, grows),
+            0 => tree.allocate(file, range, grows),
             _ => Err(Errno::NOTSUP.into()),
         }
     }

@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 #[derive(Clone, Copy, Debug)]
 pub struct IdleTimes {
     /// How long it has been idle now, or zero.
-    pub present: Duration,
+    pub current: Duration,
     /// The longest idle time so far. After a suspend, a program can send a request before a timer's thread wakes.
     pub longest: Duration,
 }
@@ -54,9 +54,9 @@ impl IdleTracker {
     }
 
     pub(super) fn times(&self) -> IdleTimes {
-        let present = self.idle_time_at(now());
-        let longest = present.max(self.longest.load(SeqCst));
-        IdleTimes { present: Duration::from_millis(present), longest: Duration::from_millis(longest) }
+        let current = self.idle_time_at(now());
+        let longest = current.max(self.longest.load(SeqCst));
+        IdleTimes { current: Duration::from_millis(current), longest: Duration::from_millis(longest) }
     }
 
     fn idle_time_at(&self, now: u64) -> u64 {

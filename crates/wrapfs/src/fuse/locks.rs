@@ -53,7 +53,7 @@ pub(super) struct LockRequest {
 impl LockRequest {
     /// The lock in the way, as GETLK reports it: its bytes, its kind and its holder.
     pub(super) fn test<L: Layer>(self, tree: &Tree<L>) -> Result<(LockRange, i32, u32)> {
-        let found = tree.files().locks(self.file)?.conflict(self.lock().ok_or(Errno::INVAL)?)?;
+        let found = tree.locks(self.file)?.conflict(self.lock().ok_or(Errno::INVAL)?)?;
         Ok(found.map_or((self.range, LockKind::to_raw(None), 0), |held| {
             (held.range, LockKind::to_raw(Some(held.kind)), held.pid)
         }))
@@ -93,7 +93,7 @@ impl LockRequest {
         may_wait: bool,
         is_interrupted: impl Fn() -> bool,
     ) -> Result<()> {
-        let (locks, Self { file, owner, range, .. }) = (mount.tree.files().locks(self.file)?, self);
+        let (locks, Self { file, owner, range, .. }) = (mount.tree.locks(self.file)?, self);
         // What was written through a mapping must be stored before others may read it.
         if LockKind::from_raw(self.kind) != Some(LockKind::Write)
             && mount.writeback.may_be_mapped(file)

@@ -22,7 +22,6 @@ mod options;
 mod reply;
 mod request;
 mod request_barrier;
-mod retries;
 mod scheduler;
 mod state;
 mod syncer;
@@ -31,7 +30,6 @@ mod writeback;
 mod writeback_barrier;
 
 pub use self::access::{AccessLevel, AccessPolicy, Permit};
-pub use self::controls::Controls;
 pub use self::idle::IdleTimes;
 pub use self::lower_path::{LowerState, STATE_CHANGE};
 pub use self::metrics::OpStats;

@@ -14,7 +14,6 @@ use scopeguard::ScopeGuard;
 
 use super::access::Permits;
 use super::adapter::FuseAdapter;
-use super::controls::Controls;
 use super::device::FuseDevice;
 use super::dirs::DirHandles;
 use super::idle::IdleTracker;
@@ -56,7 +55,7 @@ trait Unmount: Send + Sync {
 /// If either is no folder, `view` lies inside `lower`, or the kernel or `fusermount3` refuses the mount.
 /// `OutOfMemory` or `WouldBlock` if the process's limits leave no room for the threads. After an error nothing is mounted.
 pub fn mount<L: Layer>(layer: L, lower: OwnedFd, view: &Path, options: &MountOptions) -> Result<Mount> {
-    serve(Some(layer), lower, MountTarget::Folder(view), options, ServeOptions::default())
+    serve(Some(layer), lower, MountTarget::Dir(view), options, ServeOptions::default())
         .map(|(mount, _)| mount)
 }
 
@@ -66,7 +65,7 @@ pub fn serve<L: Layer>(
     lower: OwnedFd,
     target: MountTarget<'_>,
     options: &MountOptions,
-    ServeOptions { gate: policy, minds_pauses: tracks_idle_time, guard: watchdog }: ServeOptions,
+    ServeOptions { policy, tracks_idle_time, watchdog }: ServeOptions,
 ) -> Result<(Mount, Arc<MountState<L>>)> {
     target.check(lower.as_fd())?;
     let max_cached_dirs = (descriptors::raise_limit() / 8).clamp(2, 1024) as usize;
@@ -79,7 +78,7 @@ pub fn serve<L: Layer>(
     let (queue, invalidations) = mpsc::channel();
     let tree = Tree::new(layer, lower, tree_options, move |invalidation| drop(queue.send(invalidation)))?;
     if policy.is_some() {
-        tree.attributes().make_volatile(NodeId::ROOT);
+        tree.make_volatile(NodeId::ROOT);
     }
     let CoherencePolicy { trusts_kernel_cache, waits_for_network, .. } = tree.policy();
     let wants_opendir = policy.is_some() || tracks_idle_time || !trusts_kernel_cache;
@@ -106,7 +105,6 @@ pub fn serve<L: Layer>(
         permits: Permits::new(policy),
         idle: IdleTracker::new(),
         syncer: Default::default(),
-        retries: Default::default(),
         metrics: Default::default(),
         residue: Default::default(),
     });

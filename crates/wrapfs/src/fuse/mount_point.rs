@@ -16,7 +16,7 @@ const READAHEAD_KIB: u32 = 4096;
 /// Where a view is to be.
 pub enum MountTarget<'a> {
     /// On this folder.
-    Folder(&'a Path),
+    Dir(&'a Path),
     /// Another process has mounted it, in a mount namespace of its own. It is never detached. That
     /// process must call [`await_workers`](super::threads::await_workers).
     Mounted {
@@ -37,7 +37,7 @@ pub(super) struct MountPoint {
 impl MountTarget<'_> {
     /// A view inside its lower folder would contain itself, and requests would wait for each other.
     pub(super) fn check(&self, lower: BorrowedFd<'_>) -> Result<()> {
-        let Self::Folder(view) = self else { return Ok(()) };
+        let Self::Dir(view) = self else { return Ok(()) };
         let view = view.canonicalize()?;
         if !view.metadata()?.is_dir() {
             return Err(ErrorKind::NotADirectory.into());
@@ -56,7 +56,7 @@ impl MountTarget<'_> {
     /// Mounts the view if need be, and returns its open `/dev/fuse`.
     pub(super) fn connect(self, options: &MountOptions) -> Result<(OwnedFd, MountPoint)> {
         Ok(match self {
-            Self::Folder(view) => {
+            Self::Dir(view) => {
                 let view = view.canonicalize()?;
                 let connection = mount_call::mount_unserved(&view, options)?;
                 let (major, minor) = device_of(&view).inspect_err(|_| _ = mount_call::detach(&view))?;

@@ -46,13 +46,13 @@ impl MountOptions {
 #[derive(Default)]
 pub struct ServeOptions {
     /// Decides what each caller may do.
-    pub gate: Option<Arc<dyn AccessPolicy>>,
+    pub policy: Option<Arc<dyn AccessPolicy>>,
     /// Whether listing a cached folder must count as use, and so end the mount's idle time.
-    pub minds_pauses: bool,
+    pub tracks_idle_time: bool,
     /// Is given the open `/dev/fuse` and the view's device number, before any request is served. It must start a
     /// second process that aborts the connection when this one dies.
     ///
     /// The kernel does that by itself once every thread has gone. But a thread that waits for its own view, or
     /// invalidates the kernel's caches, cannot be killed, and may wait for a request that nobody answers any more.
-    pub guard: Option<fn(BorrowedFd<'_>, u64) -> Result<()>>,
+    pub watchdog: Option<fn(BorrowedFd<'_>, u64) -> Result<()>>,
 }

@@ -50,7 +50,7 @@ impl<L: Layer> FuseRequest<'_, L> {
         self.dispatch(RequestCost::Light, || {
             let result = self.attempt(|| operation(self));
             if result.as_ref().is_err_and(|errno| errno.code() == libc::ESTALE) {
-                self.mount.retries.note_stale(self.header.pid());
+                self.tree.expect_retry();
             }
             reply.send(result);
         });

@@ -12,7 +12,6 @@ use super::lower_path::LowerPath;
 use super::metrics::{Metrics, Opcode};
 use super::mount_point::MountPoint;
 use super::request_barrier::RequestBarrier;
-use super::retries::StaleRetries;
 use super::scheduler::{RequestCost, Scheduler};
 use super::syncer::Syncer;
 use super::writeback::Writeback;
@@ -33,7 +32,6 @@ pub struct MountState<L: Layer> {
     pub(super) lower_path: LowerPath,
     pub(super) writeback: Writeback,
     pub(super) syncer: Syncer,
-    pub(super) retries: StaleRetries,
     pub(super) metrics: Metrics,
     pub(super) residue: ResidueTracker,
 }

@@ -40,20 +40,20 @@ pub(super) fn agree_if_supported(ours: Result<()>, plain: impl FnOnce() -> rusti
 impl<L: Layer> FakeKernel<L> {
     pub(super) fn compare_entry(&mut self, path: &Path, entries_per_reply: usize) {
         let (id, plain) = (self.node(path), plain_metadata(path));
-        self.compare_metadata(&self.tree.attributes().get(id).expect("metadata"), &plain);
+        self.compare_metadata(&self.tree.getattr(id).expect("metadata"), &plain);
         if plain.is_symlink() {
             let target = fs::read_link(path).expect("the plain link reads");
-            let ours = self.tree.attributes().read_link(id).expect("clear_target");
+            let ours = self.tree.read_link(id).expect("clear_target");
             assert!(ours == target.as_os_str().as_bytes(), "clear_target does not undo stored_target");
         } else if plain.is_dir() {
             self.compare_listing(path, entries_per_reply);
             self.compare_attributes(id, path);
         } else if plain.is_file() {
-            self.tree.files().open(id, AccessMode::Read, None).expect("open");
+            self.tree.open(id, AccessMode::Read, None).expect("open");
             let file = File::open(path).expect("the plain file opens");
             self.compare_contents(id, &file, 0, plain.len() as usize + 1);
             self.compare_holes(id, &file);
-            self.tree.files().close(id, AccessMode::Read);
+            self.tree.close(id, AccessMode::Read);
             self.compare_attributes(id, path);
         }
     }
@@ -71,7 +71,7 @@ impl<L: Layer> FakeKernel<L> {
 
     pub(super) fn compare_contents(&self, id: NodeId, plain: &File, offset: u64, len: usize) {
         let mut ours = vec![0xaa; len];
-        let len = self.tree.files().read(id, &mut ours, offset).expect("read");
+        let len = self.tree.read(id, &mut ours, offset).expect("read");
         let size = plain.metadata().expect("the plain file has metadata").len();
         let due = size.saturating_sub(offset).min(ours.len() as u64);
         assert!(
@@ -89,7 +89,7 @@ impl<L: Layer> FakeKernel<L> {
     /// A layer may place holes differently, but must never call data a hole.
     fn compare_holes(&self, id: NodeId, plain: &File) {
         let size = plain.metadata().expect("the plain file has metadata").len();
-        let find = |region, offset| self.tree.files().find_region(id, region, offset).expect("find_region");
+        let find = |region, offset| self.tree.find_region(id, region, offset).expect("find_region");
         let mut at = 0;
         while at < size {
             let data = find(Region::Data, at).unwrap_or(size);
@@ -117,13 +117,13 @@ impl<L: Layer> FakeKernel<L> {
         let id = self.node(path);
         let (mut listing, mut position, mut found) = (DirStream::default(), 0, Vec::new());
         loop {
-            let (dirs, mut reply) = (self.tree.dirs(), Vec::new());
+            let (tree, mut reply) = (&self.tree, Vec::new());
             let mut take = |listed: &ListedEntry<'_>| {
                 let fits = reply.len() < entries_per_reply;
                 reply.extend(fits.then(|| (listed.name.to_owned(), listed.next, listed.attrs)));
                 fits
             };
-            dirs.list(id, &mut listing, position, ListingDetail::Attributes, &mut take).expect("list");
+            tree.list(id, &mut listing, position, ListingDetail::Attributes, &mut take).expect("list");
             let Some(last) = reply.last() else { break };
             position = last.1;
             if found.len() % 2 == 1 {
@@ -148,12 +148,12 @@ impl<L: Layer> FakeKernel<L> {
     fn compare_attributes(&self, id: NodeId, path: &Path) {
         let plain = File::open(path).expect("the plain entry opens");
         let mut expected = xattr::list(&plain).expect("the plain attributes list");
-        let mut names = self.tree.attributes().list_xattrs(id).expect("attribute_names");
+        let mut names = self.tree.list_xattrs(id).expect("attribute_names");
         expected.sort();
         names.sort();
         assert!(names == expected, "clear_attribute_name does not undo stored_attribute_name");
         for name in names {
-            let ours = self.tree.attributes().get_xattr(id, &name).expect("clear_attribute_value");
+            let ours = self.tree.get_xattr(id, &name).expect("clear_attribute_value");
             let plain = xattr::get(&plain, &name, Widening::Always).expect("the plain attribute reads");
             assert!(ours == plain, "clear_attribute_value does not undo stored_attribute_value");
         }

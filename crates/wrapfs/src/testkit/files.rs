@@ -22,7 +22,7 @@ pub(super) struct ModelFile {
 
 impl ModelFile {
     pub(super) fn step<L: Layer>(&self, kernel: &FakeKernel<L>, random: &mut Generator, log: &StepLog) {
-        let (id, file, files) = (self.id, &self.plain, kernel.tree.files());
+        let (id, file, tree) = (self.id, &self.plain, &kernel.tree);
         let metadata = || file.metadata().expect("the plain file has metadata");
         let (size, choice) = (metadata().len(), random.rng.u8(..12));
         let offset = if matches!(choice, 4..6) { size } else { random.offset() };
@@ -34,31 +34,31 @@ impl ModelFile {
             0..6 => {
                 log_step(format!("write {range:?}"));
                 let data = random.bytes(len as usize..len as usize + 1);
-                agree(files.write(id, &data, offset), file.write_all_at(&data, offset));
+                agree(tree.write(id, &data, offset), file.write_all_at(&data, offset));
             }
             6..8 => {
                 log_step(format!("set_size to {offset}"));
-                agree(files.set_size(id, offset), file.set_len(offset));
+                agree(tree.set_size(id, offset), file.set_len(offset));
             }
             8 => {
                 log_step(format!("punch_hole {range:?}"));
                 let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-                agree_if_supported(files.punch_hole(id, range), fallocate(flags));
+                agree_if_supported(tree.punch_hole(id, range), fallocate(flags));
             }
             9 => {
                 log_step(format!("reserve {range:?}, and set_size if that is past the end"));
-                agree_if_supported(files.allocate(id, range, true), fallocate(FallocateFlags::empty()));
+                agree_if_supported(tree.allocate(id, range, true), fallocate(FallocateFlags::empty()));
             }
             10 => {
                 log_step(format!("reserve {range:?}"));
-                agree_if_supported(files.allocate(id, range, false), fallocate(FallocateFlags::KEEP_SIZE));
+                agree_if_supported(tree.allocate(id, range, false), fallocate(FallocateFlags::KEEP_SIZE));
             }
             _ => {
                 log_step("sync".into());
-                agree(files.sync(id, true), file.sync_data());
+                agree(tree.sync(id, true), file.sync_data());
             }
         }
-        kernel.compare_metadata(&kernel.tree.attributes().get(id).expect("metadata"), &metadata());
+        kernel.compare_metadata(&kernel.tree.getattr(id).expect("metadata"), &metadata());
         // From the old end too, since growing must leave zeros there.
         for start in [offset, size] {
             kernel.compare_contents(id, file, start.saturating_sub(5000), len as usize + 10_000);

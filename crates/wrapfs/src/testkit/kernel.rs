@@ -41,7 +41,7 @@ impl<L: Layer> FakeKernel<L> {
 
     pub(super) fn look_up(&mut self, path: &Path) -> Option<NodeAttrs> {
         let (parent, name) = self.parent_and_name(path);
-        let (found, shown) = (self.tree.dirs().lookup(parent, name), self.show(path));
+        let (found, shown) = (self.tree.lookup(parent, name), self.show(path));
         let entry = found.unwrap_or_else(|error| panic!("looking up {shown} failed: {}", explain(&error)));
         match (&entry, path.symlink_metadata()) {
             (Some(_), Err(_)) => panic!("stored_name leads from {shown}, which nobody made, to an entry"),
@@ -66,16 +66,16 @@ impl<L: Layer> FakeKernel<L> {
 
     pub(super) fn forget(&mut self, plain_inode: u64) {
         if let Some((id, lookups)) = self.known.remove(&plain_inode) {
-            self.tree.dirs().forget(id, lookups);
+            self.tree.forget(id, lookups);
         }
     }
 
     pub(super) fn finish(mut self) {
         for (id, lookups) in std::mem::take(&mut self.known).into_values() {
             let before = self.tree.node_count();
-            self.tree.dirs().forget(id, lookups - 1);
+            self.tree.forget(id, lookups - 1);
             assert_eq!(self.tree.node_count(), before, "a node went before its last lookup");
-            self.tree.dirs().forget(id, 1);
+            self.tree.forget(id, 1);
         }
         assert_eq!(self.tree.node_count(), 1, "nodes outlive their lookups");
     }

@@ -18,15 +18,15 @@ pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &
     log.add("make a folder to try names in".into());
     let (queue, invalidations) = mpsc::channel();
     let watcher = expect_ok(Tree::unmounted(first, lower, false, move |it| drop(queue.send(it))));
-    let made = watcher.dirs().make(NodeId::ROOT, FOLDER.as_ref(), NewNode::Dir { mode: 0o700 });
+    let made = watcher.make(NodeId::ROOT, FOLDER.as_ref(), NewNode::Dir { mode: 0o700 });
     let folder = expect_ok(made).id;
     let outsider = expect_ok(Tree::unmounted(second, lower, true, drop));
-    let found = expect_ok(outsider.dirs().lookup(NodeId::ROOT, FOLDER.as_ref()));
+    let found = expect_ok(outsider.lookup(NodeId::ROOT, FOLDER.as_ref()));
     let same_folder = found.expect("stored_name finds it again").id;
 
     let finds = |name| {
-        let found = expect_ok(watcher.dirs().lookup(folder, name));
-        found.inspect(|entry| watcher.dirs().forget(entry.id, 1)).is_some()
+        let found = expect_ok(watcher.lookup(folder, name));
+        found.inspect(|entry| watcher.forget(entry.id, 1)).is_some()
     };
     // Stands in for the watch, which does not report what its own process does. Returns whether the kernel would be
     // told about `name`.
@@ -37,16 +37,16 @@ pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &
         }
         let sent = Vec::from_iter(invalidations.try_iter());
         // Without a watch nothing is cached for long, and a layer's state is not kept.
-        sent.contains(&Invalidation::Dentry(folder, name.into())) || !watcher.dirs().is_watched(folder)
+        sent.contains(&Invalidation::Dentry(folder, name.into())) || !watcher.is_watched(folder)
     };
 
     let (mut stored, mut idle) = (expect_ok(watcher.stored_names(folder)), None);
     for name in names.iter().map(OsString::as_os_str) {
         log.add(format!("create, list and unlink {}", show(name.as_ref())));
         assert!(!finds(name), "stored_name leads to an entry before there is one");
-        let file = expect_ok(outsider.dirs().create(same_folder, name, 0o600, AccessMode::Write)).id;
-        outsider.files().close(file, AccessMode::Write);
-        outsider.dirs().forget(file, 1);
+        let file = expect_ok(outsider.create(same_folder, name, 0o600, AccessMode::Write)).id;
+        outsider.close(file, AccessMode::Write);
+        outsider.forget(file, 1);
         let is_told = tell_watcher(&mut stored, name);
         assert!(finds(name), "stored_name does not lead to the entry that another mount made");
 
@@ -55,7 +55,7 @@ pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &
         assert!(listed == [name], "clear_name lists [{}], and should list that name alone", shown.join(" "));
         assert!(is_told, "changed_outside does not give the name of an entry that another program made");
 
-        expect_ok(outsider.dirs().unlink(same_folder, name));
+        expect_ok(outsider.unlink(same_folder, name));
         let is_told = tell_watcher(&mut stored, name);
         assert!(is_told, "changed_outside does not give the name of an entry that another program removed");
         // The first entry may bring a side file that serves the whole folder.
@@ -63,7 +63,7 @@ pub(super) fn try_each<L: Layer>([first, second]: [L; 2], lower: &Path, names: &
         assert!(!leaks, "a side file outlives its entry: after_remove must remove it");
     }
     log.add("remove that folder, which is empty: is_litter must own up to its side files".into());
-    expect_ok(watcher.dirs().rmdir(NodeId::ROOT, FOLDER.as_ref()));
+    expect_ok(watcher.rmdir(NodeId::ROOT, FOLDER.as_ref()));
 }
 
 #[track_caller]

@@ -69,7 +69,7 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         self.log_step("create", path);
         let (parent, name) = self.kernel.parent_and_name(path);
         let plain = OpenOptions::new().read(true).write(true).create_new(true).mode(0o640).open(path);
-        let ours = self.kernel.tree.dirs().create(parent, name, 0o640, AccessMode::Write);
+        let ours = self.kernel.tree.create(parent, name, 0o640, AccessMode::Write);
         if let Some((entry, file)) = self.log.outcome(agree(ours, plain)) {
             self.kernel.count(path, &entry);
             self.keep_open(entry.id, file, path);
@@ -98,7 +98,7 @@ impl<'a, L: Layer> ModelRun<'a, L> {
                 (NewNode::HardLink { to: self.kernel.node(existing) }, fs::hard_link(existing, path))
             }
         };
-        let ours = self.kernel.tree.dirs().make(parent, name, new);
+        let ours = self.kernel.tree.make(parent, name, new);
         if let Some((entry, ())) = self.log.outcome(agree(ours, plain)) {
             self.kernel.count(path, &entry);
         }
@@ -111,7 +111,7 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         self.log_step(&format!("rename {}{how} to", self.kernel.show(from)), to);
         let (old, new) = (self.kernel.parent_and_name(from), self.kernel.parent_and_name(to));
         let plain = || rustix::fs::renameat_with(CWD, from, CWD, to, flags);
-        self.deleting(to, |tree| agree(tree.dirs().rename(old, new, flags), plain()));
+        self.deleting(to, |tree| agree(tree.rename(old, new, flags), plain()));
     }
 
     fn remove(&mut self, path: &Path) {
@@ -120,9 +120,9 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         let (parent, name) = self.kernel.parent_and_name(path);
         self.deleting(path, |tree| {
             if as_folder {
-                agree(tree.dirs().rmdir(parent, name), fs::remove_dir(path))
+                agree(tree.rmdir(parent, name), fs::remove_dir(path))
             } else {
-                agree(tree.dirs().unlink(parent, name), fs::remove_file(path))
+                agree(tree.unlink(parent, name), fs::remove_file(path))
             }
         });
     }
@@ -150,30 +150,30 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         let (name, value, size) =
             (self.random.attribute_name(), self.random.bytes(0..300), self.random.offset());
         let flags = *self.random.pick(&[XattrFlags::empty(), XattrFlags::CREATE, XattrFlags::REPLACE]);
-        let (attributes, unchanged) = (self.kernel.tree.attributes(), AttrChanges::default());
+        let (tree, unchanged) = (&self.kernel.tree, AttrChanges::default());
         match self.random.rng.u8(..5) {
             0 if !plain.is_symlink() => {
                 self.log_step("change the mode of", path);
                 let mode = 0o700 | self.random.rng.u32(..0o100);
-                let ours = attributes.set(id, &AttrChanges { mode: Some(mode), ..unchanged });
+                let ours = tree.setattr(id, &AttrChanges { mode: Some(mode), ..unchanged });
                 agree(ours, fs::set_permissions(path, Permissions::from_mode(mode)));
             }
             1 if plain.is_file() => {
                 self.log_step(&format!("set_size from {} to {size} of", plain.len()), path);
-                let ours = attributes.set(id, &AttrChanges { size: Some(size), ..unchanged });
+                let ours = tree.setattr(id, &AttrChanges { size: Some(size), ..unchanged });
                 agree(ours, File::options().write(true).open(path).and_then(|file| file.set_len(size)));
                 self.kernel.compare_entry(path, 1);
             }
             2 => {
                 self.log_step(&format!("remove an attribute with a name of {} bytes from", name.len()), path);
-                agree_if_supported(attributes.remove_xattr(id, &name), || {
+                agree_if_supported(tree.remove_xattr(id, &name), || {
                     rustix::fs::lremovexattr(path, &name[..])
                 });
             }
             _ => {
                 self.log_step(&format!("set an attribute with a name of {} bytes on", name.len()), path);
                 let plain = || rustix::fs::lsetxattr(path, &name[..], &value, flags);
-                agree_if_supported(attributes.set_xattr(id, &name, &value, flags), plain);
+                agree_if_supported(tree.set_xattr(id, &name, &value, flags), plain);
             }
         }
     }
@@ -183,7 +183,7 @@ impl<'a, L: Layer> ModelRun<'a, L> {
         if plain.is_file() && self.random.rng.bool() {
             self.log_step("open", path);
             let id = self.kernel.node(path);
-            self.kernel.tree.files().open(id, AccessMode::Write, None).expect("open");
+            self.kernel.tree.open(id, AccessMode::Write, None).expect("open");
             let file = File::options().read(true).write(true).open(path).expect("the plain file opens");
             self.keep_open(id, file, path);
         } else if !plain.is_dir() {
@@ -200,7 +200,7 @@ impl<'a, L: Layer> ModelRun<'a, L> {
 
     fn close_oldest(&mut self) {
         let ModelFile { id, plain, .. } = self.open.remove(0);
-        self.kernel.tree.files().close(id, AccessMode::Write);
+        self.kernel.tree.close(id, AccessMode::Write);
         self.forget_unless_open(plain.metadata().expect("the plain file has metadata").ino());
     }
 

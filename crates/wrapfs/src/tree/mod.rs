@@ -20,7 +20,6 @@
 //!
 //! Only the first two may be held while a layer is called.
 
-mod accessors;
 mod coherence;
 mod dentries;
 mod dir_ref;

@@ -19,7 +19,7 @@ use std::io::Result;
 use std::ops::Range;
 
 use cryptfs_format::holes::Zeros;
-use cryptfs_format::intent::Scope;
+use cryptfs_format::intent::ChangeScope;
 use cryptfs_format::page::{FileId, PAGE_LEN, Page, PageCipher};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex, Stored};
 use parking_lot::Mutex;
@@ -112,7 +112,7 @@ impl Contents<'_> {
     fn announce(&self, id: FileId, size: u64, offset: u64, shrinks: bool) {
         // Only appends get a narrower scope, since each wider one would cost another entry.
         let first = Some(last_page(size)).filter(|last| !shrinks && offset >= last.clear_start());
-        let scope = Scope { first: first.unwrap_or(PageIndex::FIRST), shrinks };
+        let scope = ChangeScope { first: first.unwrap_or(PageIndex::FIRST), shrinks };
         self.policy
             .announce(id, size, scope, &|| self.load(&mut [0; PAGE_LEN], last_page(size), id, size).is_ok());
     }

@@ -4,7 +4,7 @@ use std::io::Result;
 use std::ops::Range;
 
 use cryptfs_format::holes::Neighbours;
-use cryptfs_format::page::{self, FileId, Label, PAGE_LEN, PAYLOAD, Page};
+use cryptfs_format::page::{self, FileId, PAGE_LEN, PAYLOAD, Page, PageLabel};
 use cryptfs_format::random;
 use cryptfs_format::size::PageIndex;
 use wrapfs::Settle;
@@ -28,7 +28,7 @@ impl Contents<'_> {
     }
 
     /// Opens a page in place. A hole has no label, and its payload is zeros already.
-    pub(super) fn open(&self, page: &mut Page, index: PageIndex) -> Result<Option<Label>> {
+    pub(super) fn open(&self, page: &mut Page, index: PageIndex) -> Result<Option<PageLabel>> {
         if page::is_hole(page) {
             return Ok(None);
         }
@@ -40,7 +40,12 @@ impl Contents<'_> {
     }
 
     /// Reads and opens a page of the file `id`, with whatever lies past the file's end.
-    pub(super) fn load_whole(&self, page: &mut Page, index: PageIndex, id: FileId) -> Result<Option<Label>> {
+    pub(super) fn load_whole(
+        &self,
+        page: &mut Page,
+        index: PageIndex,
+        id: FileId,
+    ) -> Result<Option<PageLabel>> {
         let appended = self.state.cache.lock().appended.take_if(|(last, _)| *last == index);
         match appended {
             Some((_, sealed)) => *page = *sealed,
@@ -93,7 +98,7 @@ impl Contents<'_> {
         neighbours: Neighbours,
     ) {
         let salt = if id.is_marked() { neighbours.salt(index) } else { random::public() };
-        self.cipher.seal(page, index, Label { file: id, end_mark }, salt);
+        self.cipher.seal(page, index, PageLabel { file: id, end_mark }, salt);
     }
 
     /// Seals and writes one page of a file of `size` bytes.
@@ -165,7 +170,7 @@ impl Contents<'_> {
     }
 }
 
-pub(super) fn check_owner(label: Option<Label>, index: PageIndex, id: Option<FileId>) -> Result<()> {
+pub(super) fn check_owner(label: Option<PageLabel>, index: PageIndex, id: Option<FileId>) -> Result<()> {
     match label {
         Some(label) if Some(label.file) != id => {
             Err(damage(format!("page {} belongs to another file", index.0)))

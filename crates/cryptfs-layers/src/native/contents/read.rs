@@ -2,7 +2,7 @@
 
 use std::io::Result;
 
-use cryptfs_format::page::{Label, PAYLOAD, PAYLOAD_LEN, Page};
+use cryptfs_format::page::{PAYLOAD, PAYLOAD_LEN, Page, PageLabel};
 use cryptfs_format::size::{MAX_CLEAR_SIZE, PageIndex};
 
 use super::pages::{check_owner, with_scratch};
@@ -43,7 +43,7 @@ impl Contents<'_> {
 
     /// Opens and verifies the pages in place. Returns where the read must end.
     fn open_all(&self, pages: &mut [Page], first: PageIndex, end: u64, size: u64) -> Result<u64> {
-        let mut labels: [Option<Label>; BATCH] = [None; BATCH];
+        let mut labels: [Option<PageLabel>; BATCH] = [None; BATCH];
         let labels = &mut labels[..pages.len()];
         for (n, page) in pages.iter_mut().enumerate() {
             labels[n] = self.open(page, first + n)?;

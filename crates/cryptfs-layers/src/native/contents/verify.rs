@@ -5,7 +5,7 @@
 use std::io::{Error, Result};
 
 use cryptfs_format::holes::{self, Neighbours};
-use cryptfs_format::page::{self, FileId, Label, PAGE_LEN};
+use cryptfs_format::page::{self, FileId, PAGE_LEN, PageLabel};
 use cryptfs_format::size::PageIndex;
 
 use super::{Contents, last_page};
@@ -22,13 +22,13 @@ impl Contents<'_> {
     pub(super) fn verify_page(
         &self,
         id: Option<FileId>,
-        label: Option<Label>,
+        label: Option<PageLabel>,
         index: PageIndex,
         wanted: usize,
         size: u64,
     ) -> Result<()> {
         let page = index.0;
-        let Some(Label { end_mark, .. }) = label else {
+        let Some(PageLabel { end_mark, .. }) = label else {
             let is_lost = self.is_lost(id, index, size)?;
             return if is_lost { Err(incomplete(format!("page {page} is all zeros"))) } else { Ok(()) };
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cryptfs_format::name::{self, FolderId};
 use cryptfs_format::rescue;
-use cryptfs_layers::{Native, NativeNames, Resolved, Resolver};
+use cryptfs_layers::{NameResolver, Native, NativeNames, Resolved};
 use cryptfs_volume::names::{NameKind, is_quarantine};
 use lowerfs::{Dir, Status, StoredName};
 use wrapfs::Layer;

@@ -7,7 +7,7 @@ use cryptfs_volume::{HeaderCopies, RootScan};
 use super::Conversion;
 use crate::checks::{lies_within, output_outside};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::os::programs::Place;
+use crate::os::programs::SearchArea;
 use crate::os::{mounts, paths};
 use crate::output::{escape, file_names, some_of};
 use crate::secret::NamedSecrets;
@@ -66,7 +66,7 @@ impl Conversion<'_> {
     /// A program that works in the folder would go on using files that have been deleted.
     pub(super) fn check_unused(&self) -> Result<()> {
         let dir = self.location.dir();
-        let mut inside = if self.options.force { Vec::new() } else { Place::Folder(dir).programs() };
+        let mut inside = if self.options.force { Vec::new() } else { SearchArea::Dir(dir).programs() };
         inside.retain(|program| {
             program.name != crate::PROGRAM && (program.holds_files || !program.is_caller())
         });
@@ -102,7 +102,7 @@ impl Conversion<'_> {
                 return inside(what, path);
             }
         }
-        if Place::Folder(dir).holds_target_of(Path::new("/proc/self/fd/0")) {
+        if SearchArea::Dir(dir).holds_target_of(Path::new("/proc/self/fd/0")) {
             return inside("the passphrase file", Path::new("/dev/stdin"));
         }
         output_outside(dir)

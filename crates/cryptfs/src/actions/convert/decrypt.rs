@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use cryptfs_tools::convert::{Kind, Phase};
+use cryptfs_tools::convert::{MoveKind, Phase};
 use cryptfs_volume::Location;
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
-use crate::actions::offline::writable;
+use crate::actions::files::writable;
 use crate::checks::sync_tools;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
@@ -16,7 +16,7 @@ use crate::secret::confirm;
 
 /// Turns a volume into clear files. With `yes` it does not ask.
 pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, yes: bool) -> Result<()> {
-    let conversion = Conversion::enter(context, spec, &[Kind::Decrypt], options)?;
+    let conversion = Conversion::enter(context, spec, &[MoveKind::Decrypt], options)?;
     if conversion.has_phase(Phase::Moved) {
         context.trust.forget(&conversion.location);
         return conversion.conclude();
@@ -33,7 +33,7 @@ pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, ye
                 writable::check_unmounted(unlocker.location(), unlocker.volume.format(), spec)?;
                 ask(&conversion.location)?;
             }
-            ConversionKeys { kind: Kind::Decrypt, from: Some(conversion.unlock(&unlocker)?), to: None }
+            ConversionKeys { kind: MoveKind::Decrypt, from: Some(conversion.unlock(&unlocker)?), to: None }
         }
     };
     let location = conversion.location.clone();

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use cryptfs_tools::convert::{self, Kind, Phase};
+use cryptfs_tools::convert::{self, MoveKind, Phase};
 use cryptfs_volume::keys::{CreateOptions, NewHeader};
 use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{
@@ -13,8 +13,8 @@ use cryptfs_volume::{
 };
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
+use crate::actions::files::writable;
 use crate::actions::init::{self, NewVolume};
-use crate::actions::offline::writable;
 use crate::checks::clear_files::how_to_adopt;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
@@ -30,7 +30,7 @@ pub fn encrypt(
     new: &NewVolume,
     new_file: Option<&Path>,
 ) -> Result<()> {
-    let conversion = Conversion::enter(context, spec, &[Kind::Encrypt, Kind::Migrate], options)?;
+    let conversion = Conversion::enter(context, spec, &[MoveKind::Encrypt, MoveKind::Migrate], options)?;
     if conversion.has_phase(Phase::Moved) {
         return conversion.conclude();
     }
@@ -52,16 +52,16 @@ pub fn encrypt(
     let (kind, from, created) = match locked {
         Ok(locked) if locked.format() == Format::Gocryptfs => {
             let (from, created) = prepare_migration(&conversion, new, new_file, &locked)?;
-            (Kind::Migrate, Some(from), created)
+            (MoveKind::Migrate, Some(from), created)
         }
         Ok(_) => return already_a_volume(&conversion),
         Err(VolumeError::NoVolume { keys, .. }) if keys.is_empty() => {
-            (Kind::Encrypt, None, prepare(&conversion, new, new_file)?)
+            (MoveKind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
         Err(VolumeError::HeaderMissing { keys, .. })
             if keys.is_empty() && (options.force || conversion.location.outside_header().is_some()) =>
         {
-            (Kind::Encrypt, None, prepare(&conversion, new, new_file)?)
+            (MoveKind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
         Err(VolumeError::NoVolume { mut keys, .. }) => {
             let found = conversion.location.with_name(keys.remove(0)).header_path();
@@ -76,7 +76,7 @@ pub fn encrypt(
         context.trust.forget(&target);
         created.publish(&target)?;
         context.trust.remember(&target, created.key());
-        if let Some(header) = target.outside_header().filter(|_| kind == Kind::Migrate) {
+        if let Some(header) = target.outside_header().filter(|_| kind == MoveKind::Migrate) {
             let _ = output::print(&format!("\nFrom now on, pass --header {}.\n", escape(header)));
         }
         Ok(())

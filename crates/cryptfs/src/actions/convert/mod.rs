@@ -9,16 +9,16 @@ mod rekey;
 use std::io::ErrorKind;
 
 pub use cryptfs_tools::convert::ConvertOptions;
-use cryptfs_tools::convert::{self, Head, Kind, MoveMarker, MoveRequest, Phase, PlannedMove};
+use cryptfs_tools::convert::{self, MarkerHead, MoveKind, MoveMarker, MoveRequest, Phase, PlannedMove};
 use cryptfs_volume::{Error as VolumeError, Location, ReadKey, RootScan, VolumeKey};
 
 pub use self::decrypt::decrypt;
 pub use self::encrypt::encrypt;
 pub(super) use self::outcome::REMANENCE_NOTE;
 pub use self::rekey::{import_retired, rekey};
-use super::offline::progress::CopyProgress;
-use super::offline::readable;
-use super::offline::writable::{self, ClaimedVolume};
+use super::files::progress::CopyProgress;
+use super::files::readable;
+use super::files::writable::{self, ClaimedVolume};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::open::{self, Unlocker, VolumeSpec};
@@ -37,7 +37,7 @@ struct Conversion<'a> {
 
 /// The keys before and after a move. `None` stands for clear files.
 struct ConversionKeys {
-    kind: Kind,
+    kind: MoveKind,
     from: Option<ReadKey>,
     to: Option<ReadKey>,
 }
@@ -47,7 +47,7 @@ impl<'a> Conversion<'a> {
     fn enter(
         context: &'a Context,
         spec: &'a VolumeSpec,
-        kinds: &[Kind],
+        kinds: &[MoveKind],
         options: ConvertOptions,
     ) -> Result<Self> {
         let location = spec.location()?;
@@ -87,15 +87,15 @@ impl<'a> Conversion<'a> {
         }
     }
 
-    fn unlock_during_move(&self, head: &Head, secrets: &NamedSecrets) -> Result<ReadKey> {
+    fn unlock_during_move(&self, head: &MarkerHead, secrets: &NamedSecrets) -> Result<ReadKey> {
         readable::unlock_during_move(self.context, &self.location, head, secrets, &self.spec.accept_key)
     }
 
     /// Both keys of the unfinished move, from the key that [`unlock_during_move`](Self::unlock_during_move) gave.
-    fn resumed_keys(&self, head: &Head, lead: ReadKey) -> Result<ConversionKeys> {
+    fn resumed_keys(&self, head: &MarkerHead, lead: ReadKey) -> Result<ConversionKeys> {
         let (kind, other) = (head.kind, convert::source_key(&self.location, head, &lead)?);
         Ok(match kind {
-            Kind::Decrypt => ConversionKeys { kind, from: Some(lead), to: None },
+            MoveKind::Decrypt => ConversionKeys { kind, from: Some(lead), to: None },
             _ => ConversionKeys { kind, from: other, to: Some(lead) },
         })
     }

@@ -1,9 +1,9 @@
 //! The warnings and the final error of a conversion.
 
-use cryptfs_tools::convert::{Kind, MoveOutcome, MoveRequest, target_location};
+use cryptfs_tools::convert::{MoveKind, MoveOutcome, MoveRequest, target_location};
 use cryptfs_volume::RootScan;
 
-use crate::actions::offline::report::CopyTotals;
+use crate::actions::files::report::CopyTotals;
 use crate::checks::clear_files::warn_of_clear_files;
 use crate::checks::sync_tools;
 use crate::diagnostic::{DAMAGE, Diagnostic, Result};
@@ -13,13 +13,13 @@ pub const REMANENCE_NOTE: &str = "\nThe clear files are deleted, but their text 
     space, snapshots, backups and an SSD's spare blocks. Only wiping it all removes that.\n";
 
 /// The verb for the progress line, and the one for the summary.
-pub(super) fn verbs(kind: Kind) -> (&'static str, &'static str) {
+pub(super) fn verbs(kind: MoveKind) -> (&'static str, &'static str) {
     match kind {
-        Kind::Encrypt => ("encrypting", "Encrypted"),
-        Kind::Migrate => ("migrating", "Migrated"),
-        Kind::Decrypt => ("decrypting", "Decrypted"),
-        Kind::Rekey => ("rekeying", "Rekeyed"),
-        Kind::Retired => ("importing", "Imported"),
+        MoveKind::Encrypt => ("encrypting", "Encrypted"),
+        MoveKind::Migrate => ("migrating", "Migrated"),
+        MoveKind::Decrypt => ("decrypting", "Decrypted"),
+        MoveKind::Rekey => ("rekeying", "Rekeyed"),
+        MoveKind::Retired => ("importing", "Imported"),
     }
 }
 
@@ -36,7 +36,7 @@ pub(super) fn report(
             "nothing is lost: mend the causes named above, stop what writes there, and run the same command again",
         ));
     }
-    if request.kind == Kind::Encrypt {
+    if request.kind == MoveKind::Encrypt {
         console.done(REMANENCE_NOTE);
     }
     warn_of_what_stays(request, outcome);
@@ -79,24 +79,26 @@ pub(super) fn report(
 }
 
 fn warn_of_what_stays(request: &MoveRequest<'_>, outcome: &MoveOutcome) {
-    if let (Kind::Rekey | Kind::Migrate, Some(key)) = (request.kind, request.target)
+    if let (MoveKind::Rekey | MoveKind::Migrate, Some(key)) = (request.kind, request.target)
         && let Ok(scan) = RootScan::new(&target_location(request.location, request.kind))
     {
         warn_of_clear_files(&scan, &scan.layout(key.key()));
     }
-    let state = if request.kind == Kind::Encrypt { "unencrypted" } else { "under the old key" };
+    let state = if request.kind == MoveKind::Encrypt { "unencrypted" } else { "under the old key" };
     let staying = Vec::from_iter(outcome.staying.iter().map(escape));
-    if !staying.is_empty() && request.kind != Kind::Retired {
+    if !staying.is_empty() && request.kind != MoveKind::Retired {
         let hint = match request.kind {
-            Kind::Encrypt => {
+            MoveKind::Encrypt => {
                 "such names are other programs', or the volume's own: delete what tells of your files"
             }
-            Kind::Rekey => "delete it, or take in files that arrived late with `cryptfs import --retired`",
+            MoveKind::Rekey => {
+                "delete it, or take in files that arrived late with `cryptfs import --retired`"
+            }
             _ => "it is no entry of the volume; `cryptfs cat` reads one stored file with the old header",
         };
         Diagnostic::new(format!("this stays {state}: {}", some_of(&staying, staying.len())), hint).warn();
     }
-    if !matches!(request.kind, Kind::Encrypt | Kind::Rekey) {
+    if !matches!(request.kind, MoveKind::Encrypt | MoveKind::Rekey) {
         return;
     }
     if outcome.linked_outside > 0 {

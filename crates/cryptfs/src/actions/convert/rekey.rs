@@ -1,6 +1,6 @@
 //! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
 
-use cryptfs_tools::convert::{Kind, Phase};
+use cryptfs_tools::convert::{MoveKind, Phase};
 use cryptfs_volume::keys::{Member, Rotation};
 use cryptfs_volume::{Error as VolumeError, Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey};
 
@@ -16,7 +16,7 @@ use crate::trust::{Fingerprint, ObservedKey};
 
 /// Moves every file to a new master key.
 pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
-    let conversion = Conversion::enter(context, spec, &[Kind::Rekey], options)?;
+    let conversion = Conversion::enter(context, spec, &[MoveKind::Rekey], options)?;
     if conversion.has_phase(Phase::Moved) {
         return conversion.conclude();
     }
@@ -92,7 +92,7 @@ fn members_for(conversion: &Conversion<'_>, old: &VolumeKey, new: &VolumeKey) ->
 }
 
 fn fresh_keys(old: ReadKey) -> Result<ConversionKeys> {
-    Ok(ConversionKeys { kind: Kind::Rekey, to: Some(old.successor()?), from: Some(old) })
+    Ok(ConversionKeys { kind: MoveKind::Rekey, to: Some(old.successor()?), from: Some(old) })
 }
 
 fn unlock_native(conversion: &Conversion<'_>) -> Result<ReadKey> {
@@ -111,7 +111,7 @@ fn unlock_native(conversion: &Conversion<'_>) -> Result<ReadKey> {
 
 /// Moves the files that are under retired keys to the present one.
 pub fn import_retired(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
-    let enter = || Conversion::enter(context, spec, &[Kind::Retired], options);
+    let enter = || Conversion::enter(context, spec, &[MoveKind::Retired], options);
     let conversion = enter()?;
     conversion.check_no_mounts()?;
     let location = conversion.location.clone();
@@ -126,7 +126,7 @@ pub fn import_retired(context: &Context, spec: &VolumeSpec, options: ConvertOpti
     };
     for retired in key.retired_keys()? {
         if cryptfs_tools::retired::has_files(&location, retired.key())? {
-            let keys = ConversionKeys { kind: Kind::Retired, from: Some(retired), to: Some(key.clone()) };
+            let keys = ConversionKeys { kind: MoveKind::Retired, from: Some(retired), to: Some(key.clone()) };
             enter()?.run(&keys, |_| Ok(()))?;
             has_moved = true;
         }

@@ -16,7 +16,7 @@ pub use self::new_slot::{NewSecrets, SlotRequest};
 pub use self::recover::{recover, recovery_key};
 pub use self::slots::{add, change, remove};
 use crate::context::Context;
-use crate::control::reach;
+use crate::control::handle;
 use crate::diagnostic::Result;
 use crate::open::{self, Unlocker, VolumeSpec};
 use crate::trust::ObservedKey;
@@ -34,7 +34,7 @@ fn open_native<'a>(context: &'a Context, spec: &'a VolumeSpec) -> Result<Unlocke
 fn locate(spec: &VolumeSpec) -> Result<Location> {
     let location = spec.location()?;
     open::check_no_view(location.dir())?;
-    reach::beneath_view(&location)
+    handle::beneath_view(&location)
 }
 
 /// Reads the header as it is after the prompt. Fails if it is lost, as it can be with a recovery key, or is not `key`'s.

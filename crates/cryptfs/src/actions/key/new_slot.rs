@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
 use cryptfs_volume::keys::{
-    Access, Factors, Holder, HolderKind, KdfBudget, KdfCost, KeyFile, MAX_SLOTS, Member,
+    Factors, HolderKind, KdfBudget, KdfCost, KeyFile, MAX_SLOTS, Member, SlotAccess, SlotHolder,
 };
 use cryptfs_volume::{Location, Passphrase};
 
@@ -56,7 +56,7 @@ pub struct NewSecrets {
 pub(super) struct SlotPlan<'a> {
     input: &'a SecretInput,
     new: &'a SlotRequest,
-    public_keys: Vec<Holder>,
+    public_keys: Vec<SlotHolder>,
     key_files: Vec<KeyFile>,
     /// The file of each passphrase, or `None` for one that comes from the input.
     passphrases: Vec<Option<&'a Path>>,
@@ -77,7 +77,7 @@ impl<'a> SlotPlan<'a> {
         passphrases.extend(is_default.then_some(None));
         let read = |file: &PathBuf| new_key_file(file, unlocker.location(), secrets.allow_short_passphrase);
         let key_files: Vec<_> = secrets.new_key_file.iter().map(read).collect::<Result<_>>()?;
-        check_distinct(&Vec::from_iter(public_keys.iter().map(Holder::public_key)))?;
+        check_distinct(&Vec::from_iter(public_keys.iter().map(SlotHolder::public_key)))?;
         check_distinct(&key_files)?;
         Ok(Self { input: &unlocker.context.input, new, public_keys, key_files, passphrases, is_default })
     }
@@ -139,7 +139,7 @@ impl<'a> SlotPlan<'a> {
     }
 
     /// Asks for the passphrases, and runs the KDF for each secret.
-    pub(super) fn access(&self, location: &Location) -> Result<Access> {
+    pub(super) fn access(&self, location: &Location) -> Result<SlotAccess> {
         let mut holders = self.public_keys.clone();
         if !self.key_files.is_empty() || !self.passphrases.is_empty() {
             let budget = self.budget()?;
@@ -147,8 +147,8 @@ impl<'a> SlotPlan<'a> {
             init::warn_of_cost(budget);
         }
         Ok(match self.new.threshold {
-            Some(threshold) => Access::shared(threshold, holders).expect("the counts have been checked"),
-            None => Access::of(holders.remove(0)),
+            Some(threshold) => SlotAccess::shared(threshold, holders).expect("the counts have been checked"),
+            None => SlotAccess::of(holders.remove(0)),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use cryptfs_volume::keys::{Holder, RecipientError, parse_recipient};
+use cryptfs_volume::keys::{RecipientError, SlotHolder, parse_recipient};
 use cryptfs_volume::text;
 use zeroize::Zeroizing;
 
@@ -17,7 +17,7 @@ const MAX_FILE_LEN: usize = 64 << 10;
 const FORMS: &str = "give an age recipient (age1...), an SSH public key in quotes, or a file that holds one";
 
 /// No message quotes a key, since it could be a private one.
-pub(super) fn read(argument: &OsStr) -> Result<Holder> {
+pub(super) fn read(argument: &OsStr) -> Result<SlotHolder> {
     let (text, path) = (argument.to_string_lossy(), Path::new(argument));
     match parse_recipient(&text) {
         Err(RecipientError::Invalid) if path.symlink_metadata().is_ok() => read_file(path),
@@ -28,7 +28,7 @@ pub(super) fn read(argument: &OsStr) -> Result<Holder> {
     }
 }
 
-fn read_file(path: &Path) -> Result<Holder> {
+fn read_file(path: &Path) -> Result<SlotHolder> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE_LEN));
     let file = File::open(path).or_cannot("read", path)?;
     file.take(MAX_FILE_LEN as u64 + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
@@ -64,9 +64,10 @@ fn refusal(origin: &str, text: &str, fault: RecipientError) -> Diagnostic {
             "an SSH key that age cannot encrypt to".into(),
             "use an Ed25519 key, or an RSA key of at least 2,048 bits; a hardware token needs its age plugin",
         ),
-        RecipientError::TooLong => {
-            (format!("a key of more than {} characters", Holder::MAX_RECIPIENT_LEN), "use another public key")
-        }
+        RecipientError::TooLong => (
+            format!("a key of more than {} characters", SlotHolder::MAX_RECIPIENT_LEN),
+            "use another public key",
+        ),
     };
     Diagnostic::new(format!("{origin} holds {cause}"), hint)
 }

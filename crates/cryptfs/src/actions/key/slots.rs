@@ -3,7 +3,7 @@
 use cryptfs_volume::keys::{
     HolderKind, MAX_SLOTS, Member, SlotChange, SlotLabel, SlotPosition, put_slot, remove_slot,
 };
-use cryptfs_volume::{Cap, Error as VolumeError, ReadKey, SlotError, VolumeHeader};
+use cryptfs_volume::{Error as VolumeError, HeaderCap, ReadKey, SlotError, VolumeHeader};
 
 use super::new_slot::{SlotPlan, SlotRequest};
 use super::{finish, open_native, verified_header, write_key};
@@ -27,7 +27,7 @@ pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new:
         }
         if members.iter().map(|member| member.holders.len().max(1)).sum::<usize>() + plan.weight() > MAX_SLOTS
         {
-            return Err(refused(unlocker, SlotError::Full(Cap::Slots)));
+            return Err(refused(unlocker, SlotError::Full(HeaderCap::Slots)));
         }
     }
     let key = unlocker.unlock()?;

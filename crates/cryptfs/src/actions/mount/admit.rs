@@ -6,11 +6,11 @@ use cryptfs_volume::{Key, ReadKey, RootScan, WriteKey};
 
 use super::options::WriteMode;
 use crate::checks::clear_files::warn_of_strays;
-use crate::claim::{Claim, Mark};
 use crate::context::Context;
-use crate::control::Bearings;
+use crate::control::VolumeFacts;
 use crate::diagnostic::Result;
 use crate::trust::ObservedKey;
+use crate::volume_lock::{LockId, VolumeLock};
 use crate::{checks, crash, open};
 
 /// A volume that is ready to be served.
@@ -18,7 +18,7 @@ pub struct AdmittedVolume {
     /// The lower folder, with the key's claim.
     pub lower: OwnedFd,
     pub key: MountKey,
-    pub bearings: Bearings,
+    pub volume_facts: VolumeFacts,
 }
 
 /// The key that a daemon is started with.
@@ -41,7 +41,7 @@ impl MountKey {
 /// Claims the volume for `key`, warns of stored files that the view will not show, and mends what a crash has left.
 pub(super) fn admit(context: &Context, key: &ReadKey, mode: WriteMode) -> Result<AdmittedVolume> {
     let (lower, location) = open::open_for_claim(key.location())?;
-    Claim::new(&lower, Mark::of_key(key.key())).take(context.console, location.dir())?;
+    VolumeLock::new(&lower, LockId::of_key(key.key())).take(context.console, location.dir())?;
     // The prompt and the claim can both have taken long, so the root is scanned again.
     let scan = RootScan::new(&location)?;
     let mount_key = if mode.read_only {
@@ -62,6 +62,6 @@ pub(super) fn admit(context: &Context, key: &ReadKey, mode: WriteMode) -> Result
     if let (MountKey::Writable(write_key), false) = (&mount_key, mode.strict) {
         crash::mend(context.console, &scan, write_key);
     }
-    let bearings = Bearings { lineage: scan.headers().lineage(), landmarks: layout };
-    Ok(AdmittedVolume { lower, key: mount_key, bearings })
+    let volume_facts = VolumeFacts { lineage: scan.headers().lineage(), layout };
+    Ok(AdmittedVolume { lower, key: mount_key, volume_facts })
 }

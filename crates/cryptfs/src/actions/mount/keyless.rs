@@ -4,19 +4,19 @@ use std::path::Path;
 
 use cryptfs_volume::{Error as VolumeError, Format, Location, LockedVolume, ReadKey};
 
-use super::launch::{launch, terms};
+use super::launch::{base_config, launch};
 use super::options::{WriteMode, check_format, check_options, check_volume, final_options, warn_of_format};
 use super::stale::StaleViews;
 use super::{MountRequest, admit};
-use crate::checks::{self, Insistence};
+use crate::checks::{self, Tolerance};
 use crate::context::Context;
-use crate::control::reach::Found;
-use crate::control::{Purpose, Request};
-use crate::daemon::{Plan, Terms};
+use crate::control::handle::DaemonHandle;
+use crate::control::{Request, UnlockPurpose};
+use crate::daemon::{DaemonArgs, DaemonConfig};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, gocryptfs};
 use crate::mount_options::MountOption;
 use crate::open;
-use crate::os::bare::BareFolder;
+use crate::os::mount_point::MountPointDir;
 use crate::os::paths::{self, CreatedDirs};
 use crate::os::{self, mounts};
 use crate::output::{Console, escape};
@@ -25,14 +25,14 @@ use crate::output::{Console, escape};
 /// login if the view is locked, or if other logins use it.
 pub fn mount_for_login(console: Console, request: &MountRequest, view: &Path, pid: i32) -> Result<()> {
     let location = request.volume.location()?;
-    let is_usable = |it: &Found| {
+    let is_usable = |it: &DaemonHandle| {
         Path::new(&it.volume.dir) == location.dir() && it.owner == os::own_user() && !it.volume.obsolete
     };
-    let daemon = match Found::of_view(view).ok().filter(is_usable) {
+    let daemon = match DaemonHandle::of_view(view).ok().filter(is_usable) {
         Some(daemon) => daemon,
         None => {
             start(console, request, &location, view).inspect_err(|_| protect_if_empty(&location, view))?;
-            Found::of_view(view)?
+            DaemonHandle::of_view(view)?
         }
     };
     // If a person has unlocked the view by hand, the logout of a passing cron job must not lock it.
@@ -54,14 +54,21 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
         Err(_) => None,
     };
     let format = locked.as_ref().map_or(Format::Native, LockedVolume::format);
-    checks::view(location, view, Insistence::Login)?.show(view);
+    checks::view(location, view, Tolerance::Login)?.show(view);
     check_volume(location, format, locked.as_ref().and_then(LockedVolume::naming), &request.options)?;
     let lower = paths::open_folder(location.dir()).or_cannot("open", location.dir())?;
     let options = final_options(&request.options, None, location.dir())?;
-    let args =
-        Plan { dir: location.dir().to_owned(), view: view.to_owned(), options, foreground: false, console };
-    let config =
-        Terms { logins: cleared.logins.clone(), ..terms(request, location, format, Purpose::Caller) };
+    let args = DaemonArgs {
+        dir: location.dir().to_owned(),
+        view: view.to_owned(),
+        options,
+        foreground: false,
+        console,
+    };
+    let config = DaemonConfig {
+        logins: cleared.logins.clone(),
+        ..base_config(request, location, format, UnlockPurpose::Caller)
+    };
     launch(&args, config, lower, None)?;
     cleared.keep();
     Ok(())
@@ -75,12 +82,17 @@ fn protect_if_empty(location: &Location, view: &Path) {
         && checks::separate_view(location.dir(), view).and_then(|()| checks::is_empty(view)).unwrap_or(false);
     if is_free && let Ok(mut made) = CreatedDirs::create(view) {
         made.keep();
-        let _ = BareFolder::open(view).map(BareFolder::write_protect);
+        let _ = MountPointDir::open(view).map(MountPointDir::write_protect);
     }
 }
 
 /// Gives a keyless daemon its first key, after the checks that a mount makes.
-pub fn unlock(context: &Context, daemon: &Found, purpose: Purpose, unlocked: &ReadKey) -> Result<()> {
+pub fn unlock(
+    context: &Context,
+    daemon: &DaemonHandle,
+    purpose: UnlockPurpose,
+    unlocked: &ReadKey,
+) -> Result<()> {
     let (key, dir) = (unlocked.key(), unlocked.location().dir());
     let mode = WriteMode {
         read_only: daemon.volume.has(MountOption::Ro),
@@ -95,11 +107,11 @@ pub fn unlock(context: &Context, daemon: &Found, purpose: Purpose, unlocked: &Re
     check_format(key.format(), dir, mode)?;
     warn_of_format(key, dir, mode);
     // The daemon takes the volume lock for itself, once this process has let go of it.
-    match admit::admit(context, unlocked, mode).map(|admitted| admitted.bearings) {
+    match admit::admit(context, unlocked, mode).map(|admitted| admitted.volume_facts) {
         // Another login has given this daemon the key meanwhile.
         Err(error) if error.cause == Some(Cause::AlreadyMounted(daemon.view.clone())) => {
             daemon.unlock(purpose, key)
         }
-        bearings => daemon.unlock_first(purpose, key, bearings?),
+        volume_facts => daemon.unlock_first(purpose, key, volume_facts?),
     }
 }

@@ -7,21 +7,26 @@ use cryptfs_volume::{Format, Location};
 use super::MountRequest;
 use super::admit::MountKey;
 use crate::actions::unmount;
-use crate::claim::Mark;
-use crate::control::Purpose;
-use crate::control::client::Daemon;
-use crate::control::reach::named_view;
+use crate::control::UnlockPurpose;
+use crate::control::client::DaemonState;
+use crate::control::handle::named_view;
 use crate::daemon::launch::{self, StartingDaemon};
-use crate::daemon::{Plan, Terms};
+use crate::daemon::{DaemonArgs, DaemonConfig};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::process::own_pid;
 use crate::os::{fuse, namespace};
 use crate::output::escape;
+use crate::volume_lock::LockId;
 
 /// The daemon's settings, as far as they follow from the request alone.
-pub(super) fn terms(request: &MountRequest, location: &Location, format: Format, purpose: Purpose) -> Terms {
-    Terms {
+pub(super) fn base_config(
+    request: &MountRequest,
+    location: &Location,
+    format: Format,
+    purpose: UnlockPurpose,
+) -> DaemonConfig {
+    DaemonConfig {
         scope: request.scope,
         purpose,
         caller: own_pid(),
@@ -31,16 +36,21 @@ pub(super) fn terms(request: &MountRequest, location: &Location, format: Format,
         ciphertext: None,
         logins: Vec::new(),
         header: location.outside_header().and_then(|it| std::path::absolute(it).ok()).map(Into::into),
-        bearings: None,
+        volume_facts: None,
         is_gocryptfs: format == Format::Gocryptfs,
         name: location.name().map(|name| name.as_str().into()),
-        header_mark: Mark::of_header(location, format, &request.volume.secrets),
+        header_lock: LockId::of_header(location, format, &request.volume.secrets),
         private_device: None,
     }
 }
 
 /// Starts the daemon, and returns once the view works. Without a `key` the view starts locked.
-pub(super) fn launch(args: &Plan, mut config: Terms, lower: OwnedFd, key: Option<MountKey>) -> Result<()> {
+pub(super) fn launch(
+    args: &DaemonArgs,
+    mut config: DaemonConfig,
+    lower: OwnedFd,
+    key: Option<MountKey>,
+) -> Result<()> {
     let key = key.map(|key| key.for_view(args.settings().read_only));
     match &config.ciphertext {
         Some(point) if !fuse::may_allow_others() => Diagnostic::new(
@@ -48,7 +58,7 @@ pub(super) fn launch(args: &Plan, mut config: Terms, lower: OwnedFd, key: Option
             "add the line user_allow_other to /etc/fuse.conf, then mount again",
         )
         .warn(),
-        None if args.view == args.dir && config.purpose == Purpose::Caller && key.is_some() => {
+        None if args.view == args.dir && config.purpose == UnlockPurpose::Caller && key.is_some() => {
             // This is only a note, since it comes with every covering mount and nothing is wrong yet.
             args.console.note(&format!(
                 "the view hides the ciphertext in {}, so a backup of it would copy clear text; \
@@ -67,7 +77,7 @@ pub(super) fn launch(args: &Plan, mut config: Terms, lower: OwnedFd, key: Option
     };
     let daemon = StartingDaemon::spawn(args, lower)?;
     let mut descriptors = Vec::new();
-    if let Purpose::Run(_) = config.purpose {
+    if let UnlockPurpose::Run(_) = config.purpose {
         namespace::enter_new().map_err(Diagnostic::no_namespace)?;
         // The daemon stays outside the user namespace, where it can still tell other users from each other.
         descriptors
@@ -91,14 +101,14 @@ pub(super) fn launch(args: &Plan, mut config: Terms, lower: OwnedFd, key: Option
         .warn();
     }
     if config.private_device.is_some() {
-        wrapfs::internal::call_roll(&args.dir).or_cannot_mount(&args.dir)?;
+        wrapfs::internal::await_workers(&args.dir).or_cannot_mount(&args.dir)?;
     }
     Ok(())
 }
 
 /// Removes the mounts of a daemon that was killed while it started, or that could not run `fusermount3` to remove them.
-fn clear_remains(args: &Plan) -> Result<()> {
-    let is_ours = |view: &MountEntry| view.is_view_of(&args.dir) && Daemon::is_dead(view);
+fn clear_remains(args: &DaemonArgs) -> Result<()> {
+    let is_ours = |view: &MountEntry| view.is_view_of(&args.dir) && DaemonState::is_dead(view);
     mounts::view_at(&args.view)?.filter(is_ours).as_ref().map(fuse::detach).transpose()?;
     unmount::clear_ciphertext(|mount| mount.source == args.dir)
 }

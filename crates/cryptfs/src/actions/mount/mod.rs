@@ -14,22 +14,22 @@ use cryptfs_volume::{Error as VolumeError, Format, Location, Naming, ReadKey};
 
 use self::admit::AdmittedVolume;
 pub(super) use self::launch::key_may_swap;
-use self::launch::{launch, terms};
+use self::launch::{base_config, launch};
 use self::options::{WriteMode, check_options, check_volume, final_options, warn_of_format};
 pub use self::request::MountRequest;
 use self::stale::{ClearedViews, StaleViews};
 use super::{init, unmount};
 use crate::access::Session;
-use crate::checks::{self, Insistence};
-use crate::claim::{Claim, Mark};
+use crate::checks::{self, Tolerance};
 use crate::context::Context;
-use crate::control::{Purpose, Refusal, errors};
-use crate::daemon::{Plan, Terms};
+use crate::control::{RequestError, UnlockPurpose, errors};
+use crate::daemon::{DaemonArgs, DaemonConfig};
 use crate::diagnostic::Result;
 use crate::mount_options::Scope;
 use crate::open::Unlocker;
 use crate::os::paths;
 use crate::os::process::{Process, own_pid};
+use crate::volume_lock::{LockId, VolumeLock};
 
 /// Mounts a volume on its view, or else where it was last time. Returns once the view works or, in the foreground, once
 /// it has gone.
@@ -38,7 +38,7 @@ pub fn mount(context: &Context, request: &MountRequest) -> Result<()> {
         Some(view) => paths::resolve(view)?,
         None => default_view::choose(context, request)?,
     };
-    start(context, request, &view, Purpose::Caller, &mut None)
+    start(context, request, &view, UnlockPurpose::Caller, &mut None)
 }
 
 /// Starts a daemon on the resolved path `view`. If it fails after the key was derived, `unlocked` keeps that for a
@@ -47,15 +47,15 @@ pub(super) fn start(
     context: &Context,
     request: &MountRequest,
     view: &Path,
-    purpose: Purpose,
+    purpose: UnlockPurpose,
     unlocked: &mut Option<ReadKey>,
 ) -> Result<()> {
-    let is_private = matches!(purpose, Purpose::Run(_));
+    let is_private = matches!(purpose, UnlockPurpose::Run(_));
     let location = request.volume.location()?;
     let dir = location.dir();
     check_options(&request.options, is_private)?;
     let stale = StaleViews::find(&location, view)?;
-    let beneath_stale = stale.reach(&location)?;
+    let beneath_stale = stale.open_location(&location)?;
     let context = &Context { trust: context.trust.keeping_out_of(view), ..context.clone() };
     let unlocker = existing_volume(context, request, &beneath_stale)?;
     let (format, naming) = unlocker
@@ -64,7 +64,7 @@ pub(super) fn start(
     if let Some(header) = location.outside_header() {
         checks::header(header, dir, view)?;
     }
-    let insistence = if request.force { Insistence::Forced } else { Insistence::Plain };
+    let tolerance = if request.force { Tolerance::Forced } else { Tolerance::Strict };
     let ciphertext = request.ciphertext.as_deref().map(paths::resolve).transpose()?;
     // A stale daemon may still show the ciphertext there.
     if let Some(point) = ciphertext.as_ref().filter(|point| !stale.shows_ciphertext_at(point)) {
@@ -72,19 +72,19 @@ pub(super) fn start(
         checks::ciphertext(dir, view, point)?;
     }
     // A private view needs no such check: neither a program in the folder nor a sync tool will see it.
-    let check_view = || (!is_private).then(|| checks::view(&location, view, insistence)).transpose();
+    let check_view = || (!is_private).then(|| checks::view(&location, view, tolerance)).transpose();
     if stale.at(view).is_none() {
         check_view()?;
     }
-    let is_fleeting = || Process::of(own_pid()).and_then(|own| Session::outlasting(&own)).is_none();
-    if request.scope == Scope::Session && purpose == Purpose::Caller && is_fleeting() {
-        return Err(errors::refused(view, Refusal::FleetingSession));
+    let is_transient = || Process::of(own_pid()).and_then(|own| Session::outlasting(&own)).is_none();
+    if request.scope == Scope::Session && purpose == UnlockPurpose::Caller && is_transient() {
+        return Err(errors::refused(view, RequestError::TransientSession));
     }
     if stale.is_empty()
         && let Ok(lower) = paths::open_folder(dir)
-        && let Some(mark) = Mark::of_header(&location, format, &request.volume.secrets)
+        && let Some(id) = LockId::of_header(&location, format, &request.volume.secrets)
     {
-        Claim::new(&lower, mark).check_unserved(dir)?;
+        VolumeLock::new(&lower, id).check_unserved(dir)?;
     }
     check_volume(&location, format, naming, &request.options)?;
 
@@ -100,15 +100,23 @@ pub(super) fn start(
     check_view()?.inspect(|left| left.show(view));
     check_volume(&location, format, Some(read_key.key().naming()), &request.options)?;
     let options = final_options(&request.options, read_key.doubt(), dir)?;
-    let AdmittedVolume { lower, key, bearings } = admit::admit(context, read_key, WriteMode::of(&options))?;
+    let AdmittedVolume { lower, key, volume_facts } =
+        admit::admit(context, read_key, WriteMode::of(&options))?;
     warn_of_format(read_key.key(), dir, WriteMode::of(&options));
     if !is_private {
         context.trust.note_view(&location, view);
     }
     let name = name.map(|name| name.as_str().into());
-    let (bearings, ciphertext, logins) = (Some(bearings), ciphertext.map(Into::into), cleared.logins.clone());
-    let terms = Terms { bearings, name, ciphertext, logins, ..terms(request, &location, format, purpose) };
-    let plan = Plan {
+    let (volume_facts, ciphertext, logins) =
+        (Some(volume_facts), ciphertext.map(Into::into), cleared.logins.clone());
+    let config = DaemonConfig {
+        volume_facts,
+        name,
+        ciphertext,
+        logins,
+        ..base_config(request, &location, format, purpose)
+    };
+    let args = DaemonArgs {
         dir: dir.to_owned(),
         view: view.to_owned(),
         options,
@@ -119,7 +127,7 @@ pub(super) fn start(
     let cleared = (!is_private).then_some(cleared);
     // In the foreground this process becomes the daemon, which must hold only one copy of the key.
     *unlocked = None;
-    launch(&plan, terms, lower, Some(key))?;
+    launch(&args, config, lower, Some(key))?;
     cleared.into_iter().for_each(ClearedViews::keep);
     Ok(())
 }

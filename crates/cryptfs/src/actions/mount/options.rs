@@ -71,7 +71,7 @@ pub(super) fn final_options(asked: &OptionList, doubt: Option<Doubt>, dir: &Path
         None => return Ok(asked.clone()),
     };
     warning.warn();
-    Ok(OptionList([&asked.0[..], &[MountOption::Ro]].concat()))
+    Ok(OptionList { given: [&asked.given[..], &[MountOption::Ro]].concat() })
 }
 
 /// Warns that a writable gocryptfs volume is not safe in a crash.

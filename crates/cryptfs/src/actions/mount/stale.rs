@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::{KeyName, Location};
 
 use crate::actions::unmount;
-use crate::control::client::Daemon;
-use crate::control::reach::{self, Found};
+use crate::control::client::DaemonState;
+use crate::control::handle::{self, DaemonHandle};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::{self, fuse};
 use crate::output::escape;
-use crate::{claim, open};
+use crate::{open, volume_lock};
 
 /// The stale views on a volume's folder and on its new view.
 pub struct StaleViews(Vec<MountEntry>);
@@ -34,17 +34,17 @@ impl StaleViews {
         let mut stale = Vec::new();
         for point in [dir].into_iter().chain((view != dir).then_some(view)) {
             let Some(mount) = mounts::view_at(point)? else { continue };
-            let daemon = Found::of_view(point).ok();
+            let daemon = DaemonHandle::of_view(point).ok();
             let is_this_key = mount.is_view_of(dir)
                 && daemon.as_ref().is_none_or(|it| it.volume.name.as_deref() == name.map(KeyName::as_str));
             let is_stale = match &daemon {
                 Some(it) => is_this_key && is_replaceable(it),
-                None => Daemon::is_dead(&mount),
+                None => DaemonState::is_dead(&mount),
             };
             if is_stale {
                 stale.push(mount);
             } else if is_this_key {
-                return Err(claim::already_mounted(dir, mount.point));
+                return Err(volume_lock::already_mounted(dir, mount.point));
             } else if mount.is_view_of(dir) && point == dir {
                 return Err(open::covered(dir));
             } else if point == view {
@@ -75,14 +75,14 @@ impl StaleViews {
     }
 
     /// `location`, with the lower folder held open if a stale view covers it.
-    pub fn reach(&self, location: &Location) -> Result<Location> {
+    pub fn open_location(&self, location: &Location) -> Result<Location> {
         let Some(cover) = self.at(location.dir()) else { return Ok(location.clone()) };
-        if !Daemon::is_dead(cover) {
-            return reach::beneath_view(location);
+        if !DaemonState::is_dead(cover) {
+            return handle::beneath_view(location);
         }
         // An ordinary user cannot look under a mount. So detach the dead view, open the folder, and cover it again.
         while let Some(dead) = dead_view_at(location.dir())? {
-            Daemon::await_death(&dead, || fuse::detach(&dead))?;
+            DaemonState::await_death(&dead, || fuse::detach(&dead))?;
         }
         let opened = open::open_for_claim(location);
         cover_dead(location.dir())?;
@@ -94,9 +94,9 @@ impl StaleViews {
         let mut cleared =
             ClearedViews { covered: self.at(dir).map(|cover| cover.point.clone()), logins: Vec::new() };
         for MountEntry { point, .. } in &self.0 {
-            cleared.logins.extend(Found::of_view(point).into_iter().flat_map(|it| it.volume.logins));
+            cleared.logins.extend(DaemonHandle::of_view(point).into_iter().flat_map(|it| it.volume.logins));
             if let Some(view) = mounts::view_at(point)?
-                && let Daemon::Listening(daemon) = Daemon::of(&view)
+                && let DaemonState::Listening(daemon) = DaemonState::of(&view)
             {
                 unmount::evict(&view, daemon)?;
             }
@@ -126,12 +126,12 @@ impl Drop for ClearedViews {
 
 /// We must be able to signal the daemon, so it has to be this user's and in our PID namespace. The daemon of a `run`
 /// ends only with its commands.
-fn is_replaceable(Found { volume, owner, pid, .. }: &Found) -> bool {
+fn is_replaceable(DaemonHandle { volume, owner, pid, .. }: &DaemonHandle) -> bool {
     (volume.obsolete || volume.keyless) && *owner == os::own_user() && pid.is_some() && !volume.private
 }
 
 fn dead_view_at(point: &Path) -> Result<Option<MountEntry>> {
-    Ok(mounts::view_at(point)?.filter(Daemon::is_dead))
+    Ok(mounts::view_at(point)?.filter(DaemonState::is_dead))
 }
 
 /// Mounts a view that has no daemon, so that every access to the folder fails.

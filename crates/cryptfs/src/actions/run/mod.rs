@@ -14,16 +14,16 @@ use rustix::thread::move_into_link_name_space;
 use super::join;
 use super::mount::MountRequest;
 use crate::checks::clear_files::{clear_files_warning, cut_short_note, search_mounted};
-use crate::claim;
 use crate::context::Context;
-use crate::control::reach::Found;
-use crate::control::{Purpose, Request, errors};
+use crate::control::handle::DaemonHandle;
+use crate::control::{Request, UnlockPurpose, errors};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::mount_options::{OptionList, Scope};
 use crate::open::VolumeSpec;
 use crate::os::programs::writes_inside;
 use crate::os::{self, mounts, namespace};
 use crate::output::{Console, escape};
+use crate::volume_lock;
 
 /// Runs `command` with a view of the volume, and ends this process as the command ended. Returns only an error.
 /// `unlocker` is the child that calls [`unlock_for_parent`].
@@ -34,7 +34,7 @@ pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: 
     if !unlocking.success() {
         child::exit_like(unlocking);
     }
-    let daemon = Found::serving(&location)?.ok_or_else(|| errors::daemon_gone(location.dir()))?;
+    let daemon = DaemonHandle::serving(&location)?.ok_or_else(|| errors::daemon_gone(location.dir()))?;
     let exit_status = enter(&daemon, location.dir()).and_then(|()| child::supervise(command));
     // Otherwise this process's working folder would keep the view busy.
     let _ = std::env::set_current_dir("/");
@@ -44,7 +44,7 @@ pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: 
 }
 
 /// The command may have handed a path to a program outside the namespace, such as tmux or a running editor.
-fn warn_of_stray_saves(console: Console, daemon: &Found, dir: &Path) {
+fn warn_of_stray_saves(console: Console, daemon: &DaemonHandle, dir: &Path) {
     let Some(strays) = search_mounted(daemon) else { return };
     clear_files_warning(dir, &strays.unencrypted).inspect(Diagnostic::warn);
     if strays.is_cut_short {
@@ -57,7 +57,7 @@ pub fn unlock_for_parent(context: &Context, volume: VolumeSpec, options: OptionL
     let _ = os::set_own_name();
     let view = volume.location()?.dir().to_owned();
     let request = MountRequest { volume, options, scope: Scope::Session, ..MountRequest::default() };
-    join::join_or_mount(context, &request, &view, Purpose::Run(Pid::as_raw(process::getppid())))
+    join::join_or_mount(context, &request, &view, UnlockPurpose::Run(Pid::as_raw(process::getppid())))
 }
 
 /// Refuses a redirection such as `> DIR/FILE`. The caller's shell has opened that file in the lower folder,
@@ -78,7 +78,7 @@ fn check_output(dir: &Path) -> Result<()> {
 }
 
 /// Makes the daemon's view show at the volume's folder, for this process.
-fn enter(daemon: &Found, dir: &Path) -> Result<()> {
+fn enter(daemon: &DaemonHandle, dir: &Path) -> Result<()> {
     let is_at =
         |point| mounts::view_at(point).map(|it| it.is_some_and(|it| it.device == daemon.volume.device));
     let working_folder = std::env::current_dir().ok();
@@ -97,7 +97,7 @@ fn enter(daemon: &Found, dir: &Path) -> Result<()> {
         // The private view may have been mounted on another path to the same folder.
         if !is_at(dir)? {
             if !is_at(&daemon.view)? {
-                return Err(claim::mounted_in_other_namespace(dir, daemon.pid.unwrap_or(0)));
+                return Err(volume_lock::mounted_in_other_namespace(dir, daemon.pid.unwrap_or(0)));
             }
             namespace::enter_new().map_err(Diagnostic::no_namespace)?;
             mount_bind_recursive(&daemon.view, dir).map_err(Into::into).or_cannot_mount(dir)?;

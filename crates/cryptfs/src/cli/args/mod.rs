@@ -4,10 +4,8 @@
 //! Every visible flag is a lasting promise. Comments on flags and commands are the text of `--help`.
 
 mod access;
+mod files;
 mod key;
-#[allow(clippy::useless_conversion)]
-mod offline;
-mod volume;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -16,11 +14,11 @@ use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
 
 use self::access::{GrantArgs, RevokeArgs};
 pub use self::access::{LockArgs, UnlockArgs};
-pub use self::key::KeyCommand;
-pub use self::offline::ImportArgs;
-use self::offline::{
+pub use self::files::ImportArgs;
+use self::files::{
     AdoptArgs, CatArgs, CheckArgs, ConvertArgs, DecryptArgs, EncryptArgs, ExportArgs, LocateArgs, LsArgs,
 };
+pub use self::key::KeyCommand;
 use crate::actions::init::NewVolume;
 use crate::actions::mount::MountRequest;
 use crate::mount_options::OptionList;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use crate::actions::status::ViewStatus;
-use crate::control::{AccessInfo, Party, Status};
+use crate::control::{AccessInfo, DaemonStatus, Party};
 use crate::os::{group_name, user_name};
 
 /// Who has access, in words.
@@ -29,7 +29,7 @@ pub fn json(view: &ViewStatus) -> Option<Vec<Value>> {
 }
 
 fn is_open_to_all(view: &ViewStatus) -> bool {
-    view.entry.has("allow_other") && view.status.as_ref().is_some_and(|it| !it.has_gate && !it.locked)
+    view.entry.has("allow_other") && view.status.as_ref().is_some_and(|it| !it.checks_callers && !it.locked)
 }
 
 /// The date and time in UTC, `seconds` from now.
@@ -46,7 +46,7 @@ fn moment(seconds: u64) -> String {
 }
 
 /// When the view locks by the clock, if it does.
-pub fn timeouts(status: &Status) -> Option<String> {
+pub fn timeouts(status: &DaemonStatus) -> Option<String> {
     let idle = status.idle_seconds.map(|seconds| format!("after {} without use", span(seconds)));
     let expire = status.seconds_left.map(|seconds| format!("at {}", moment(seconds)));
     Some(Vec::from_iter(idle.into_iter().chain(expire)).join(", or ")).filter(|text| !text.is_empty())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::access::{AccessEntry, AccessKind, AccessList, Session};
-use crate::control::{Purpose, Refusal};
+use crate::control::{RequestError, UnlockPurpose};
 use crate::mount_options::Scope;
 use crate::os::pidfd::PidFd;
 use crate::os::process::{Process, own_pid, session_of};
@@ -25,15 +25,20 @@ pub enum KeyHolder {
 
 impl KeyHolder {
     /// Whom `caller` unlocks a view for.
-    pub fn new(purpose: Purpose, caller: &Process, scope: Scope, list: &AccessList) -> Result<Self, Refusal> {
-        let descendants = |root| Session::descendants_of(caller.uid, root).ok_or(Refusal::NoSuchSession);
+    pub fn new(
+        purpose: UnlockPurpose,
+        caller: &Process,
+        scope: Scope,
+        list: &AccessList,
+    ) -> Result<Self, RequestError> {
+        let descendants = |root| Session::descendants_of(caller.uid, root).ok_or(RequestError::NoSuchSession);
         match purpose {
-            Purpose::Run(pid) => return Ok(Self::Run(descendants(pid)?)),
-            Purpose::Login(pid) => {
+            UnlockPurpose::Run(pid) => return Ok(Self::Run(descendants(pid)?)),
+            UnlockPurpose::Login(pid) => {
                 let processes = (scope == Scope::Session).then(|| descendants(pid)).transpose()?;
                 return Ok(Self::Login(Login::of(pid), processes));
             }
-            Purpose::Caller => {}
+            UnlockPurpose::Caller => {}
         }
         if caller.ancestry()[1..].iter().any(|ancestor| ancestor.pid == own_pid()) {
             return Ok(Self::TimedOut);
@@ -43,7 +48,9 @@ impl KeyHolder {
         Ok(match scope {
             _ if !runs.is_empty() => Self::ListedRuns(runs),
             Scope::User => Self::User(caller.uid),
-            Scope::Session => Self::Session(Session::outlasting(caller).ok_or(Refusal::FleetingSession)?),
+            Scope::Session => {
+                Self::Session(Session::outlasting(caller).ok_or(RequestError::TransientSession)?)
+            }
         })
     }
 }

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use super::KeyManager;
 use super::holder::Login;
 use crate::access::{AccessEntry, AccessKind, MAX_ENTRIES};
-use crate::control::Refusal;
+use crate::control::RequestError;
 use crate::daemon::grace::GracePeriod;
 use crate::os::pidfd::PidFd;
 
 impl KeyManager {
     /// Counts a login, unless it is counted already.
-    pub fn add_login(&mut self, login: Login) -> Result<(), Refusal> {
+    pub fn add_login(&mut self, login: Login) -> Result<(), RequestError> {
         let logins = &mut self.state.write().logins;
         if !logins.iter().any(|known| known.pid == login.pid && known.can_log_out()) {
             if logins.len() == MAX_ENTRIES {
-                return Err(Refusal::Full);
+                return Err(RequestError::Full);
             }
             logins.push(login);
             self.has_had_logins = true;
@@ -25,7 +25,7 @@ impl KeyManager {
     }
 
     /// Ends the login that the process `pid` manages. Failing that, it ends one whose own process has gone.
-    pub fn log_out(&mut self, pid: i32) -> Result<(), Refusal> {
+    pub fn log_out(&mut self, pid: i32) -> Result<(), RequestError> {
         if !self.remove_login(|login| login.pid == pid) {
             self.remove_login(|login| !login.can_log_out());
         }
@@ -37,7 +37,7 @@ impl KeyManager {
     }
 
     /// Begins the grace period after which the daemon ends, unless one has begun.
-    pub fn begin_shutdown(&mut self, grace: GracePeriod) -> Result<(), Refusal> {
+    pub fn begin_shutdown(&mut self, grace: GracePeriod) -> Result<(), RequestError> {
         self.state.write().shutdown.get_or_insert(grace);
         self.expire()
     }

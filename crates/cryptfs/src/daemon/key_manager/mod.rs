@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use cryptfs_layers::AnyLayer;
 use parking_lot::RwLock;
-use wrapfs::internal::{Controls, Right, without_residue};
+use wrapfs::internal::{AccessLevel, without_residue};
 
 pub use self::holder::{KeyHolder, Login};
 use super::grace::GracePeriod;
 use super::view::ServedView;
 use crate::access::{AccessEntry, AccessKind, Session};
-use crate::control::{Party, Refusal, errors};
+use crate::control::{Party, RequestError, errors};
 use crate::diagnostic::reason;
 use crate::os::clock::BootTime;
 use crate::os::own_user;
@@ -28,7 +28,7 @@ const RELEASE_CHECKS: usize = 5;
 const RELEASE_DELAY: Duration = Duration::from_millis(20);
 
 /// The work for one authorised request.
-pub type KeyTask = Box<dyn FnOnce(&mut KeyManager) -> Result<(), Refusal> + Send>;
+pub type KeyTask = Box<dyn FnOnce(&mut KeyManager) -> Result<(), RequestError> + Send>;
 
 /// Whether the view is unlocked, until when, and for which logins.
 #[derive(Clone, Default)]
@@ -64,7 +64,7 @@ pub struct KeyManager {
 
 impl KeyManager {
     /// `holder` has shown the key that the view was mounted with. Without one, the view was mounted locked.
-    pub fn new(view: Arc<ServedView>, holder: Option<KeyHolder>) -> Result<Self, Refusal> {
+    pub fn new(view: Arc<ServedView>, holder: Option<KeyHolder>) -> Result<Self, RequestError> {
         let logins = Vec::from_iter(view.config.logins.iter().map(|&pid| Login::of(pid)));
         let state = Arc::new(RwLock::new(KeyState { locked: holder.is_none(), ..KeyState::default() }));
         let mut keys =
@@ -79,19 +79,19 @@ impl KeyManager {
     }
 
     /// Returns once `task` has taken effect, and so has any lock that follows from it.
-    pub fn apply(&mut self, task: KeyTask) -> Result<(), Refusal> {
+    pub fn apply(&mut self, task: KeyTask) -> Result<(), RequestError> {
         task(self).and(self.expire())
     }
 
     /// Lets `holder` in. `layer` is dropped unused if the view is unlocked already.
-    pub fn unlock(&mut self, layer: AnyLayer, holder: KeyHolder) -> Result<(), Refusal> {
+    pub fn unlock(&mut self, layer: AnyLayer, holder: KeyHolder) -> Result<(), RequestError> {
         if self.state.read().is_superseded {
-            return Err(Refusal::Obsolete);
+            return Err(RequestError::Obsolete);
         }
         self.admit(holder)?;
         if self.is_locked() {
             without_residue(|| self.view.mount.unlock(layer));
-            self.view.mount.enforce_passes();
+            self.view.mount.enforce_permits();
             self.state.write().locked = false;
             tracing::info!("unlocked");
         }
@@ -99,9 +99,9 @@ impl KeyManager {
     }
 
     /// Gives `holder` access, and starts the time of `--expire` again.
-    fn admit(&mut self, holder: KeyHolder) -> Result<(), Refusal> {
+    fn admit(&mut self, holder: KeyHolder) -> Result<(), RequestError> {
         let list = self.view.access.clone();
-        let entry = |party, kind| list.find_or_add(party, kind).ok_or(Refusal::Full);
+        let entry = |party, kind| list.find_or_add(party, kind).ok_or(RequestError::Full);
         let owner = || entry(Party::User(own_user()), AccessKind::Key);
         let admitted = match holder {
             KeyHolder::User(uid) => vec![owner()?, entry(Party::User(uid), AccessKind::Key)?],
@@ -116,24 +116,24 @@ impl KeyManager {
         };
         // An entry that has left the list stays void, for the files that were opened under it.
         for entry in list.entries().iter().filter(|it| admitted.iter().any(|other| Arc::ptr_eq(it, other))) {
-            entry.allow(Right::Write, None);
+            entry.allow(AccessLevel::Write, None);
         }
         self.state.write().expires = self.view.config.expire.map(|time| BootTime::now() + time);
         Ok(())
     }
 
     /// Without `force`, it refuses while files are open for writing.
-    pub fn lock_on_request(&mut self, force: bool) -> Result<(), Refusal> {
+    pub fn lock_on_request(&mut self, force: bool) -> Result<(), RequestError> {
         let still_has_writers =
             |_| self.view.mount.has_writers().then(|| thread::sleep(RELEASE_DELAY)).is_some();
         if !force && !self.is_locked() && (0..RELEASE_CHECKS).all(still_has_writers) {
-            return Err(Refusal::Writers);
+            return Err(RequestError::Writers);
         }
         self.lock("on request")
     }
 
     /// Locks for good after a rekey elsewhere. Someone whom that has shut out may have this key.
-    pub fn lock_for_good(&mut self) -> Result<(), Refusal> {
+    pub fn lock_for_good(&mut self) -> Result<(), RequestError> {
         self.state.write().is_superseded = true;
         let locked = self.lock("for good");
         tracing::warn!("the volume has been rekeyed or moved elsewhere; {}", errors::AFTER_A_REKEY);
@@ -141,7 +141,7 @@ impl KeyManager {
     }
 
     /// Drops the key, and syncs the storage. `why` is for the log.
-    pub fn lock(&mut self, why: &str) -> Result<(), Refusal> {
+    pub fn lock(&mut self, why: &str) -> Result<(), RequestError> {
         if self.is_locked() {
             return Ok(());
         }
@@ -159,7 +159,7 @@ impl KeyManager {
     }
 
     /// Stores all that programs have written, also to mappings.
-    pub fn sync(&mut self) -> Result<(), Refusal> {
+    pub fn sync(&mut self) -> Result<(), RequestError> {
         self.view.mount.flush();
         let finished = self.take_finished_change();
         self.sync_lower(|| finished.into_iter().for_each(|change| self.view.intent_log.close_after(change)))
@@ -173,7 +173,7 @@ impl KeyManager {
     }
 
     /// Fails if any write has been lost since the mount.
-    pub fn check_nothing_lost(&self) -> Result<(), Refusal> {
+    pub fn check_nothing_lost(&self) -> Result<(), RequestError> {
         self.view.mount.losses().map_or(Ok(()), |lost| Err(not_stored(lost.into())))
     }
 
@@ -181,20 +181,20 @@ impl KeyManager {
     pub fn grant(
         &mut self,
         party: Party<Session>,
-        level: Right,
+        level: AccessLevel,
         time: Option<Duration>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         if self.is_locked() {
-            return Err(Refusal::Locked);
+            return Err(RequestError::Locked);
         }
-        let entry = self.view.access.find_or_add(party, AccessKind::Grant).ok_or(Refusal::Full)?;
+        let entry = self.view.access.find_or_add(party, AccessKind::Grant).ok_or(RequestError::Full)?;
         entry.allow(level, time.map(|time| BootTime::now() + time));
-        self.view.mount.enforce_passes();
+        self.view.mount.enforce_permits();
         Ok(())
     }
 
     /// Without a `party`, it ends every grant.
-    pub fn revoke(&mut self, party: Option<Party>) -> Result<(), Refusal> {
+    pub fn revoke(&mut self, party: Option<Party>) -> Result<(), RequestError> {
         let is_named = |entry: &AccessEntry| match party {
             None => entry.kind == AccessKind::Grant,
             Some(Party::User(uid)) => {
@@ -205,11 +205,11 @@ impl KeyManager {
                 entry.is_rooted_at(pid) || session_of(pid).is_some_and(|leader| entry.is_rooted_at(leader))
             }
         };
-        if self.remove(is_named) || party.is_none() { Ok(()) } else { Err(Refusal::NotListed) }
+        if self.remove(is_named) || party.is_none() { Ok(()) } else { Err(RequestError::NotListed) }
     }
 
     /// Removes the `cryptfs run` with this process ID, whose command has ended.
-    pub fn end_run(&mut self, pid: i32) -> Result<(), Refusal> {
+    pub fn end_run(&mut self, pid: i32) -> Result<(), RequestError> {
         self.remove(|entry| entry.kind == AccessKind::Run && entry.is_rooted_at(pid));
         self.check_nothing_lost()
     }
@@ -224,7 +224,7 @@ impl KeyManager {
         let any_removed = self.view.access.remove(is_chosen);
         // If no key holder is left, a lock follows, which invalidates all caches anyway.
         if any_removed && !self.view.access.key_holders().is_empty() {
-            self.view.mount.enforce_passes();
+            self.view.mount.enforce_permits();
         }
         any_removed
     }
@@ -234,6 +234,6 @@ impl KeyManager {
     }
 }
 
-fn not_stored(error: io::Error) -> Refusal {
-    Refusal::NotStored(reason(&error))
+fn not_stored(error: io::Error) -> RequestError {
+    RequestError::NotStored(reason(&error))
 }

@@ -5,10 +5,10 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use cryptfs_volume::intent::LastChange;
-use wrapfs::internal::{Controls, without_residue};
+use wrapfs::internal::without_residue;
 
 use super::KeyManager;
-use crate::control::Refusal;
+use crate::control::RequestError;
 use crate::daemon::grace::POLL_INTERVAL;
 use crate::os;
 use crate::os::clock::BootTime;
@@ -18,14 +18,14 @@ const INTENT_LOG_TTL: Duration = Duration::from_secs(5);
 
 impl KeyManager {
     /// Acts on every deadline that has passed, and on every session or login that has ended.
-    pub fn expire(&mut self) -> Result<(), Refusal> {
+    pub fn expire(&mut self) -> Result<(), RequestError> {
         self.remove_departed();
         if self.view.intent_log.last_change().is_some_and(|change| change.age() >= INTENT_LOG_TTL) {
             self.retire_intent_log();
         }
         let holders = self.view.access.key_holders();
         let has_timed_out =
-            self.view.config.idle.is_some_and(|idle| self.view.mount.pauses().longest >= idle)
+            self.view.config.idle.is_some_and(|idle| self.view.mount.idle_times().longest >= idle)
                 || self.state.read().expires.is_some_and(BootTime::has_passed);
         if self.is_locked() {
             Ok(())
@@ -47,7 +47,7 @@ impl KeyManager {
         let idle = view.config.idle.filter(|_| !state.locked);
         let has_grace = state.shutdown.is_some() || entries.iter().any(|it| it.leaving_since().is_some());
         let delays = [
-            idle.map(|idle| idle.saturating_sub(view.mount.pauses().present)),
+            idle.map(|idle| idle.saturating_sub(view.mount.idle_times().current)),
             view.intent_log.last_change().map(|change| INTENT_LOG_TTL.saturating_sub(change.age())),
             has_grace.then_some(POLL_INTERVAL),
         ];

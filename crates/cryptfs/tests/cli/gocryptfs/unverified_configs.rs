@@ -5,7 +5,7 @@ use std::path::Path;
 
 use cryptfs_format::gocryptfs::config::Config;
 use cryptfs_format::gocryptfs::name::{FolderIv, NameCipher};
-use cryptfs_format::marker::{Head, Kind, Phase};
+use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 use test_support::{Shell, as_root};
 
 use super::{CONFIG, MOUNT, assert_read_only, assert_writable, empty, make, master_key, samples};
@@ -111,7 +111,7 @@ fn files_that_a_decrypt_has_moved_do_not_keep_it_from_going_on() {
         let passphrase = fs::read_to_string(shell.sandbox.passphrase_file()).unwrap();
         let config = Config::parse(shell.read("outside.conf").as_bytes()).unwrap();
         let key = config.unlock(passphrase.lines().next().unwrap().as_bytes()).unwrap();
-        let mut head = Head::new(Kind::Decrypt, &key.master, None);
+        let mut head = MarkerHead::new(MoveKind::Decrypt, &key.master, None);
         (head.phase, head.from_gocryptfs) = (Phase::Moving, true);
         fs::write(shell.path("lower/cryptfs.moving"), head.to_bytes()).unwrap();
 

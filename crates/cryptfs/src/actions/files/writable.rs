@@ -6,10 +6,10 @@ use std::path::Path;
 use cryptfs_volume::{Format, Location, ReadKey, RootScan, WriteKey};
 
 use crate::checks::generation::check_latest;
-use crate::claim::{Claim, Mark};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
 use crate::open::{self, Unlocker, VolumeSpec};
 use crate::output::{Console, escape};
+use crate::volume_lock::{LockId, VolumeLock};
 use crate::{checks, crash};
 
 /// Unlocks a volume whose stored files are to be changed. [`ClaimedVolume::take`] comes next.
@@ -25,10 +25,10 @@ pub fn unlock(unlocker: &Unlocker<'_>) -> Result<ReadKey> {
 pub fn check_unmounted(location: &Location, format: Format, spec: &VolumeSpec) -> Result<()> {
     let dir = location.dir();
     checks::no_gocryptfs_writer(dir)?;
-    let mark = Mark::of_header(location, format, &spec.secrets);
+    let id = LockId::of_header(location, format, &spec.secrets);
     let (lower, _) = open::open_for_claim(location)?;
-    mark.map_or(Ok(()), |mark| {
-        Claim::new(&lower, mark).check_unserved(dir).map_err(|error| reword(error, dir))
+    id.map_or(Ok(()), |id| {
+        VolumeLock::new(&lower, id).check_unserved(dir).map_err(|error| reword(error, dir))
     })
 }
 
@@ -51,7 +51,7 @@ impl ClaimedVolume {
         checks::no_gocryptfs_writer(dir)?;
         let (lower, location) = open::open_for_claim(location)?;
         for key in keys {
-            let claim = Claim::new(&lower, Mark::of_key(key.key()));
+            let claim = VolumeLock::new(&lower, LockId::of_key(key.key()));
             claim.take(console, dir).map_err(|error| reword(error, dir))?;
             claim.advertise_repair().or_cannot("lock", dir)?;
         }

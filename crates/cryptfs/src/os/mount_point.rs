@@ -16,13 +16,13 @@ const WRITE: Mode = Mode::WUSR.union(Mode::WGRP).union(Mode::WOTH);
 const SEARCH: Mode = Mode::XUSR.union(Mode::XGRP).union(Mode::XOTH);
 
 /// A mount point whose mode has been widened for its owner. Dropping this restores the mode.
-pub struct BareFolder {
+pub struct MountPointDir {
     folder: OwnedFd,
     /// The mode to restore.
     mode: Option<Mode>,
 }
 
-impl BareFolder {
+impl MountPointDir {
     /// Makes it ready to be mounted on.
     pub fn open(path: &Path) -> io::Result<Self> {
         Self::allowing(path, Mode::WUSR | Mode::XUSR)
@@ -57,7 +57,7 @@ impl BareFolder {
     }
 }
 
-impl Drop for BareFolder {
+impl Drop for MountPointDir {
     fn drop(&mut self) {
         if let Some(mode) = self.mode {
             let _ = fchmod(&self.folder, mode);

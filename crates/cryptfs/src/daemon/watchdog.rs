@@ -34,7 +34,7 @@ pub fn start(connection: BorrowedFd<'_>, device: u64) -> io::Result<()> {
     let mut command = own_program("guard");
     command.arg(device.to_string()).stdin(connection.try_clone_to_owned()?);
     let (mut readiness, stderr) = io::pipe()?;
-    command.stderr(stderr).stdout(pidfd::of_process(process::getpid())?);
+    command.stderr(stderr).stdout(pidfd::open(process::getpid())?);
     let (sender, started) = mpsc::channel();
     // The parent-death signal comes when the thread that started the child exits. This thread exits only with the
     // daemon, and is never the one that is stuck.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::convert::{self, Head, Kind, Phase};
+use cryptfs_tools::convert::{self, MarkerHead, MoveKind, Phase};
 use cryptfs_tools::copy::{CopyError, VolumeEntry, VolumeReader};
 use cryptfs_volume::{
     Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone,
@@ -78,12 +78,12 @@ impl ReadableVolume {
 pub fn unlock_during_move(
     context: &Context,
     location: &Location,
-    head: &Head,
+    head: &MarkerHead,
     secrets: &NamedSecrets,
     accepted: &[Fingerprint],
 ) -> Result<ReadKey> {
     let (reader, method) = (SecretReader::new(&context.input, secrets), secrets.method());
-    if head.from_gocryptfs && head.kind == Kind::Decrypt {
+    if head.from_gocryptfs && head.kind == MoveKind::Decrypt {
         let volume = LockedVolume::open_during_move(&RootScan::new(location)?, method)?;
         return Ok(volume.unlock_for_check(&reader)?.0);
     }

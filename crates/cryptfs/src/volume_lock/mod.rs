@@ -43,13 +43,13 @@ const LAST_SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a volume lock stands for, and so which bytes it takes.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub struct Mark {
+pub struct LockId {
     index: u32,
     /// The key for the proofs. The ID of a header has none.
     secret: Option<[u8; 32]>,
 }
 
-impl Mark {
+impl LockId {
     /// The ID of the lock that decides.
     pub fn of_key(key: &Key) -> Self {
         let [a, b, c, d, ..] = key.fingerprint();
@@ -71,14 +71,14 @@ impl Mark {
 /// The lock with one ID on one open lower folder. It is held until that folder is closed.
 ///
 /// A parameter `dir` is the folder's path, for messages and for finding its views.
-pub struct Claim<'a> {
+pub struct VolumeLock<'a> {
     lower: BorrowedFd<'a>,
-    id: Mark,
+    id: LockId,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> VolumeLock<'a> {
     /// Locks nothing yet. `lower` must be open for reading.
-    pub fn new(lower: &'a impl AsFd, id: Mark) -> Self {
+    pub fn new(lower: &'a impl AsFd, id: LockId) -> Self {
         Self { lower: lower.as_fd(), id }
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use cryptfs_tools::copy::{self, VolumeReader};
 
 use super::progress::CopyProgress;
@@ -19,13 +20,17 @@ const LEFT_OUT_HINT: &str = "all else was copied; mend the causes named above an
     with --replace to overwrite files that differ";
 
 /// What to copy out of a volume, and where to.
+#[derive(Args)]
 pub struct ExportOptions {
+    /// The folder for the clear files, made if missing
     pub to: PathBuf,
-    /// Clear paths in the volume. If there are none, all of it is copied.
+    /// Copy only these files and folders of the volume
     pub paths: Vec<PathBuf>,
-    /// Whether to replace files of the same name that differ.
+    /// Replace files of the same name that differ
+    #[arg(long)]
     pub replace: bool,
-    /// Whether to write even into a folder that a sync tool watches, or that is a volume.
+    /// Write even into a folder that a sync tool watches, or that is a volume
+    #[arg(long)]
     pub force: bool,
 }
 

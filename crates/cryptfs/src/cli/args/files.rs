@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::volume::{NewVolumeArgs, VolumeArgs};
 use crate::actions::convert::ConvertOptions;
+use crate::actions::files::copy::ExportOptions;
+use crate::actions::init::NewVolume;
 use crate::open::VolumeSpec;
 
 #[derive(Args)]
 pub struct CheckArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
+    pub volume: VolumeSpec,
     /// Mend what is found, and keep the damaged originals; the volume must not be mounted
     #[arg(long)]
     pub repair: bool,
@@ -26,7 +27,7 @@ pub struct CheckArgs {
 #[derive(Args)]
 pub struct ImportArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
+    pub volume: VolumeSpec,
     /// A folder whose contents to copy, or a single file
     #[arg(required_unless_present = "retired")]
     pub from: Option<PathBuf>,
@@ -50,7 +51,7 @@ pub struct ImportArgs {
 #[derive(Args)]
 pub struct AdoptArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
+    pub volume: VolumeSpec,
     /// Take all that lies in this folder, on which no view is mounted, and not the unencrypted files of DIR
     pub view: Option<PathBuf>,
     /// Do not ask
@@ -61,23 +62,15 @@ pub struct AdoptArgs {
 #[derive(Args)]
 pub struct ExportArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
-    /// The folder for the clear files, made if missing
-    pub to: PathBuf,
-    /// Copy only these files and folders of the volume
-    pub paths: Vec<PathBuf>,
-    /// Replace files of the same name that differ
-    #[arg(long)]
-    pub replace: bool,
-    /// Write even into a folder that a sync tool watches, or that is a volume
-    #[arg(long)]
-    pub force: bool,
+    pub volume: VolumeSpec,
+    #[command(flatten)]
+    pub options: ExportOptions,
 }
 
 #[derive(Args)]
 pub struct LsArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
+    pub volume: VolumeSpec,
     /// A file or folder of the volume [default: its root]
     pub path: Option<PathBuf>,
     /// Show modes, owners, sizes, times and link targets
@@ -94,7 +87,7 @@ pub struct LsArgs {
 #[derive(Args)]
 pub struct CatArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
+    pub volume: VolumeSpec,
     /// Files of the volume; none if DIR is itself one stored file
     pub paths: Vec<PathBuf>,
 }
@@ -102,7 +95,7 @@ pub struct CatArgs {
 #[derive(Args)]
 pub struct LocateArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
+    pub volume: VolumeSpec,
     /// Clear paths, or stored ones
     #[arg(required = true)]
     pub paths: Vec<PathBuf>,
@@ -115,7 +108,7 @@ pub struct LocateArgs {
 #[derive(Args)]
 pub struct ConvertArgs {
     #[command(flatten)]
-    pub volume: VolumeArgs,
+    pub volume: VolumeSpec,
     /// Go ahead despite what a refusal has named, where its hint offers this
     #[arg(long)]
     pub force: bool,
@@ -126,10 +119,7 @@ pub struct ConvertArgs {
 
 impl ConvertArgs {
     pub fn split(self) -> (VolumeSpec, ConvertOptions) {
-        (
-            self.volume.into(),
-            ConvertOptions { force: self.force, allow_metadata_loss: self.allow_metadata_loss },
-        )
+        (self.volume, ConvertOptions { force: self.force, allow_metadata_loss: self.allow_metadata_loss })
     }
 }
 
@@ -150,5 +140,5 @@ pub struct EncryptArgs {
     #[arg(long, value_name = "FILE")]
     pub new_passphrase_file: Option<PathBuf>,
     #[command(flatten)]
-    pub new: NewVolumeArgs,
+    pub new: NewVolume,
 }

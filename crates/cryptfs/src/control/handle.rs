@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::{Key, KeyName, Location};
 use lowerfs::{Dir, Widening};
 
-use super::client::{Connection, Daemon};
-use super::{Bearings, Purpose, Request, Volume, errors};
+use super::client::{Connection, DaemonState};
+use super::{Request, UnlockPurpose, ViewInfo, VolumeFacts, errors};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::mount_options::MountOption;
 use crate::os::mounts::{self, MountEntry};
@@ -34,8 +34,8 @@ pub fn named_view(path: &Path) -> Result<MountEntry> {
 }
 
 /// A daemon that has answered.
-pub struct Found {
-    pub volume: Volume,
+pub struct DaemonHandle {
+    pub volume: ViewInfo,
     /// The path by which messages name the view.
     pub view: PathBuf,
     pub owner: u32,
@@ -46,7 +46,7 @@ pub struct Found {
     pub namespaces: Vec<OwnedFd>,
 }
 
-impl Volume {
+impl ViewInfo {
     /// The volume's location, by the paths that it was mounted with.
     pub fn location(&self) -> Location {
         let name = self.name.as_deref().and_then(KeyName::new);
@@ -64,7 +64,7 @@ impl Volume {
     }
 }
 
-impl Found {
+impl DaemonHandle {
     /// Asks the daemon at the other end what it serves.
     pub fn at(connection: Connection) -> Option<Self> {
         let (owner, pid) = (connection.uid(), connection.pid());
@@ -83,13 +83,13 @@ impl Found {
         {
             return Err(errors::others_view(&view, owner));
         }
-        match Daemon::of(&entry) {
-            Daemon::Dead => Err(Diagnostic::new(
+        match DaemonState::of(&entry) {
+            DaemonState::Dead => Err(Diagnostic::new(
                 format!("the daemon of {} has ended", escape(view)),
                 errors::REPLACE_DEAD_VIEW,
             )),
-            Daemon::Unreachable => Err(errors::daemon_elsewhere(&view)),
-            Daemon::Listening(connection) => match (connection.pid(), Self::at(connection)) {
+            DaemonState::Unreachable => Err(errors::daemon_elsewhere(&view)),
+            DaemonState::Listening(connection) => match (connection.pid(), Self::at(connection)) {
                 (_, Some(daemon)) => Ok(Self { view, ..daemon }),
                 (pid, None) => Err(errors::daemon_silent(&view, pid)),
             },
@@ -118,7 +118,7 @@ impl Found {
     }
 
     /// The volume as the daemon has it open. `header` stands in for the one that it was mounted with.
-    pub fn reach(&self, header: Option<&Path>) -> Result<Location> {
+    pub fn open_location(&self, header: Option<&Path>) -> Result<Location> {
         let mounted = self.volume.location();
         let location = mounted.with_header(header.or(mounted.outside_header()).map(Into::into));
         match &self.lower {
@@ -140,13 +140,13 @@ impl Found {
     }
 
     /// Shows the daemon the key.
-    pub fn unlock(&self, purpose: Purpose, key: &Key) -> Result<()> {
+    pub fn unlock(&self, purpose: UnlockPurpose, key: &Key) -> Result<()> {
         self.request_with(&Request::Unlock(purpose), &key.to_bytes())
     }
 
     /// Shows a keyless daemon its first key.
-    pub fn unlock_first(&self, purpose: Purpose, key: &Key, bearings: Bearings) -> Result<()> {
-        self.request_with(&Request::FirstUnlock(purpose, bearings), &key.to_bytes())
+    pub fn unlock_first(&self, purpose: UnlockPurpose, key: &Key, volume_facts: VolumeFacts) -> Result<()> {
+        self.request_with(&Request::FirstUnlock(purpose, volume_facts), &key.to_bytes())
     }
 
     fn request_with(&self, request: &Request, key: &[u8]) -> Result<()> {
@@ -163,7 +163,7 @@ impl Found {
 /// `location`, with the lower folder held open if the volume's own view covers it. The daemon hands that over.
 pub fn beneath_view(location: &Location) -> Result<Location> {
     if mounts::is_covered(location.dir())?
-        && let Some(lower) = Found::of_view(location.dir())?.lower
+        && let Some(lower) = DaemonHandle::of_view(location.dir())?.lower
     {
         return Ok(location.with_root(&lower));
     }
