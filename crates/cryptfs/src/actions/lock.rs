@@ -1,4 +1,4 @@
-//! `cryptfs lock`, `cryptfs sync` and a logout: the requests that make a daemon store what it holds.
+//! `cryptfs lock` and `cryptfs sync`: the requests that make a daemon store what it holds.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -19,11 +19,6 @@ const LOCK_ALL_TIMEOUT: Duration = Duration::from_secs(60);
 pub fn lock(view: &Path, force: bool) -> Result<()> {
     let daemon = DaemonHandle::of_view(view)?;
     daemon.request(&Request::Lock { force }).map_err(|error| name_writers(error, daemon.volume.device))
-}
-
-/// Ends the login that the process `pid` manages. The view locks only if that was its last.
-pub fn log_out(view: &Path, pid: i32) -> Result<()> {
-    DaemonHandle::of_view(view)?.request(&Request::Logout(pid))
 }
 
 /// Returns once all that has been written to a view is on disk.

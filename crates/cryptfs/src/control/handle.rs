@@ -9,7 +9,6 @@ use lowerfs::{Dir, Widening};
 use super::client::{Connection, DaemonState};
 use super::{Request, UnlockPurpose, ViewInfo, VolumeFacts, errors};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::mount_options::MountOption;
 use crate::os::mounts::{self, MountEntry};
 use crate::os::{self, paths};
 use crate::output::escape;
@@ -56,11 +55,6 @@ impl ViewInfo {
     /// Whether it is locked, or is about to be unless someone shows the key.
     pub fn needs_key(&self) -> bool {
         self.locked || self.holders_left
-    }
-
-    /// Whether it has one of the options that refuse something.
-    pub fn has(&self, safeguard: MountOption) -> bool {
-        self.safeguards.contains(&safeguard.name())
     }
 }
 

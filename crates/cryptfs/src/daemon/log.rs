@@ -1,9 +1,10 @@
-//! The daemon's log: a `tracing` layer that queues one line for each event, and a thread that writes those out.
+//! The daemon's log: a `tracing` subscriber that queues one line for each event, and a thread that writes those out.
 //!
 //! A slow reader loses lines, and never holds up a request. But the last line about the view's state must be true. So
 //! such a line is never suppressed as a repeat, and it pushes an older line out of a full backlog. Every note counts as
 //! a change of state, and so does a warning or error that is named [`STATE_CHANGE`].
 
+use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
@@ -13,9 +14,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tracing::field::{Field, Visit};
-use tracing::{Event, Level, Metadata, span};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::{Registry, registry};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Metadata, Subscriber, span};
 use wrapfs::internal::STATE_CHANGE;
 
 use crate::PROGRAM;
@@ -29,6 +29,11 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(600);
 const MAX_RECENT_LINES: usize = 4096;
 /// How long the last lines get to be written when the daemon exits.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+
+thread_local! {
+    /// The stored inode that this thread's FUSE request is about.
+    static REQUEST_INODE: Cell<Option<u64>> = const { Cell::new(None) };
+}
 
 struct LogLine {
     level: Level,
@@ -91,7 +96,7 @@ impl DaemonLog {
         std::thread::Builder::new().spawn(move || {
             waiting.write_out(|level, text| write_line(syslog.as_ref(), console, level, text))
         })?;
-        let _ = tracing::subscriber::set_global_default(registry().with(LogLayer(backlog.clone())));
+        let _ = tracing::subscriber::set_global_default(LogSubscriber(backlog.clone()));
         if to_syslog {
             // A panic's message could quote a clear name, so only its source location is logged.
             std::panic::set_hook(Box::new(|panic| {
@@ -128,12 +133,14 @@ fn write_line(syslog: Option<&UnixDatagram>, console: Console, level: Level, tex
 }
 
 /// Turns each event into one line. Within the span of a FUSE request, the line ends with that request's inode.
-struct LogLayer(Arc<LogQueue>);
+///
+/// Every request enters that span, and few log anything. So a span's ID is the inode number itself, and nothing is
+/// stored for it. The registry of `tracing-subscriber` would allocate and lock for each request.
+struct LogSubscriber(Arc<LogQueue>);
 
-/// The stored inode that a request is about. It stays a number, since few requests log anything.
-struct RequestInode(u64);
+struct InodeField(u64);
 
-impl Visit for RequestInode {
+impl Visit for InodeField {
     fn record_u64(&mut self, _: &Field, inode: u64) {
         self.0 = inode;
     }
@@ -141,18 +148,35 @@ impl Visit for RequestInode {
     fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
-impl Layer<Registry> for LogLayer {
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, Registry>) -> bool {
+impl Subscriber for LogSubscriber {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         (metadata.is_event() || metadata.name() == "request") && *metadata.level() <= Level::INFO
     }
 
-    fn on_new_span(&self, fields: &span::Attributes<'_>, id: &span::Id, context: Context<'_, Registry>) {
-        let mut inode = RequestInode(0);
-        fields.record(&mut inode);
-        context.span(id).expect("the registry has just made it").extensions_mut().insert(inode);
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(LevelFilter::INFO)
     }
 
-    fn on_event(&self, event: &Event<'_>, context: Context<'_, Registry>) {
+    fn new_span(&self, fields: &span::Attributes<'_>) -> span::Id {
+        let mut inode = InodeField(0);
+        fields.record(&mut inode);
+        // An ID must not be 0.
+        span::Id::from_u64(inode.0.max(1))
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn enter(&self, request: &span::Id) {
+        REQUEST_INODE.set(Some(request.into_u64()));
+    }
+
+    fn exit(&self, _: &span::Id) {
+        REQUEST_INODE.set(None);
+    }
+
+    fn event(&self, event: &Event<'_>) {
         let (metadata, mut text) = (event.metadata(), String::new());
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {
@@ -160,10 +184,7 @@ impl Layer<Registry> for LogLayer {
                 name => write!(text, " {name}={value:?}"),
             };
         });
-        if let Some(request) =
-            context.event_span(event).filter(|_| metadata.fields().field("inode").is_none())
-            && let Some(RequestInode(inode)) = request.extensions().get()
-        {
+        if let Some(inode) = REQUEST_INODE.get().filter(|_| metadata.fields().field("inode").is_none()) {
             let _ = write!(text, " inode={inode}");
         }
         let level = *metadata.level();
@@ -179,7 +200,7 @@ mod tests {
     /// The lines that wait after `log`, while nobody reads.
     fn backlog_after(log: impl FnOnce()) -> Vec<String> {
         let backlog = Arc::<LogQueue>::default();
-        tracing::subscriber::with_default(registry().with(LogLayer(backlog.clone())), log);
+        tracing::subscriber::with_default(LogSubscriber(backlog.clone()), log);
         backlog.lines.lock().drain(..).map(|line| line.text).collect()
     }
 
@@ -193,6 +214,18 @@ mod tests {
             }
         });
         assert_eq!(lines, ["damaged", "stopped", "works", "stopped", "works"]);
+    }
+
+    #[test]
+    fn only_a_line_within_a_request_gets_its_inode() {
+        let lines = backlog_after(|| {
+            tracing::error_span!("request", inode = 7_u64).in_scope(|| {
+                tracing::error!("damaged");
+                tracing::error!(inode = 8, "lost");
+            });
+            tracing::error!("damaged");
+        });
+        assert_eq!(lines, ["damaged inode=7", "lost inode=8", "damaged"]);
     }
 
     #[test]

@@ -1,37 +1,36 @@
 //! The arguments of the hidden command `cryptfs login`, with which the PAM module calls this program.
+//!
+//! A module that was loaded before an upgrade still passes these, so they must not change.
 
-use clap::{Args, Subcommand};
+use clap::{Args, ValueEnum};
 
-/// A module that was loaded before an upgrade still passes these, so they must not change.
-#[derive(Subcommand)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum LoginStep {
     /// Somebody has typed a password: unlock the views of a user who is logged in
-    Unlock(PamCall),
+    Unlock,
     /// A session opens: mount or join the user's volumes
-    Open(PamCall),
+    Open,
     /// A session that is no login opens: hand over the user's namespace
-    Enter(PamCall),
+    Enter,
     /// A session closes
-    Close(PamCall),
+    Close,
     /// The password has changed
-    Change(PamCall),
+    Change,
     /// Succeed if the user has a list of volumes
-    Listed {
-        #[arg(long)]
-        user: String,
-    },
+    Listed,
 }
 
 /// What the module says about one call.
 #[derive(Args)]
 pub struct PamCall {
+    pub step: LoginStep,
     #[arg(long)]
     pub user: String,
     /// The process that stands for the login
-    #[arg(long)]
+    #[arg(long, default_value_t)]
     pub login: i32,
     /// How long the module waits
-    #[arg(long)]
+    #[arg(long, default_value_t)]
     pub seconds: u32,
     #[arg(long)]
     pub private: bool,

@@ -18,8 +18,8 @@ use nix::unistd::User;
 use rustix::fs::Mode;
 
 use self::account::Account;
-pub use self::args::LoginStep;
-use self::args::PamCall;
+use self::args::LoginStep;
+pub use self::args::PamCall;
 use self::channel::PamChannel;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
@@ -28,25 +28,20 @@ use crate::os;
 use crate::trust::TrustStore;
 
 /// Takes one step of a login.
-pub fn run(step: LoginStep) -> Result<()> {
-    let call = match &step {
-        LoginStep::Listed { user } => return check_listed(user),
-        LoginStep::Unlock(call)
-        | LoginStep::Open(call)
-        | LoginStep::Enter(call)
-        | LoginStep::Close(call)
-        | LoginStep::Change(call) => call,
-    };
+pub fn run(call: PamCall) -> Result<()> {
+    if call.step == LoginStep::Listed {
+        return check_listed(&call.user);
+    }
     if !call.worker {
         return start_worker().map_err(Diagnostic::cannot("start the login's worker"));
     }
     // SIGALRM ends the worker when the module stops waiting: a view must not appear over a folder that the session has
     // begun to use. A late logout does no harm.
-    if !matches!(step, LoginStep::Close(_)) {
+    if call.step != LoginStep::Close {
         nix::unistd::alarm::set(call.seconds.max(1));
     }
     let mut channel = PamChannel::take().map_err(Diagnostic::cannot("reach the PAM module"))?;
-    let outcome = work(&step, call, &mut channel);
+    let outcome = work(&call, &mut channel);
     channel.finish(outcome.err());
     Ok(())
 }
@@ -64,7 +59,7 @@ fn start_worker() -> io::Result<()> {
     os::own_program("login").current_dir("/").args(env::args_os().skip(2)).arg("--worker").spawn().map(drop)
 }
 
-fn work(step: &LoginStep, call: &PamCall, channel: &mut PamChannel) -> Result<()> {
+fn work(call: &PamCall, channel: &mut PamChannel) -> Result<()> {
     // Leave the host's terminal, and the process group that its signals go to.
     rustix::process::setsid().map_err(Diagnostic::cannot("leave the login's session"))?;
     let _ = os::set_own_name();
@@ -72,16 +67,16 @@ fn work(step: &LoginStep, call: &PamCall, channel: &mut PamChannel) -> Result<()
     let Some(account) = Account::find(&call.user)? else { return Ok(()) };
 
     let mut namespace = None;
-    match step {
-        LoginStep::Open(_) | LoginStep::Enter(_) if call.private => {
+    match call.step {
+        LoginStep::Open | LoginStep::Enter if call.private => {
             // A user without a list gets no namespace. In one, root would lose the power to mount for the whole machine.
             if !has_list(&call.user)? {
                 return Ok(());
             }
             namespace = Some(namespace::enter_or_make(account.user().uid.as_raw())?);
         }
-        LoginStep::Open(_) | LoginStep::Enter(_) => {}
-        LoginStep::Close(_) if !call.private => {}
+        LoginStep::Open | LoginStep::Enter => {}
+        LoginStep::Close if !call.private => {}
         _ => namespace::enter_if_made(account.user().uid.as_raw())?,
     }
     channel.greet(namespace).map_err(Diagnostic::cannot("reach the PAM module"))?;
@@ -89,12 +84,12 @@ fn work(step: &LoginStep, call: &PamCall, channel: &mut PamChannel) -> Result<()
     account.assume()?;
     let passwords =
         channel.passwords().map_err(Diagnostic::cannot("get the password from the PAM module"))?;
-    match step {
-        LoginStep::Unlock(_) => session::unlock(account.user(), passwords.current(), channel),
-        LoginStep::Open(_) => session::open(account.user(), call.login, passwords.current(), channel),
-        LoginStep::Close(_) => session::close(call.login, channel),
-        LoginStep::Change(_) => password::change(account.user(), &passwords, channel),
-        LoginStep::Enter(_) | LoginStep::Listed { .. } => Ok(()),
+    match call.step {
+        LoginStep::Unlock => session::unlock(account.user(), passwords.current(), channel),
+        LoginStep::Open => session::open(account.user(), call.login, passwords.current(), channel),
+        LoginStep::Close => session::close(call.login, channel),
+        LoginStep::Change => password::change(account.user(), &passwords, channel),
+        LoginStep::Enter | LoginStep::Listed => Ok(()),
     }
 }
 

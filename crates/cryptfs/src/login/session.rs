@@ -4,10 +4,11 @@ use nix::unistd::User;
 
 use super::channel::PamChannel;
 use crate::actions::mount::{MountRequest, keyless};
-use crate::actions::{self, join, lock};
+use crate::actions::{self, join};
 use crate::context::Context;
 use crate::control::client::DaemonState;
-use crate::control::{DaemonStatus, UnlockPurpose};
+use crate::control::handle::DaemonHandle;
+use crate::control::{DaemonStatus, Request, UnlockPurpose};
 use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
 use crate::login_list::{self, ListedSettings, ListedVolume};
 use crate::os::mounts::{self, MountEntry};
@@ -127,7 +128,8 @@ pub fn close(login: i32, channel: &PamChannel) -> Result<()> {
     // Begin with the newest view, since one that is stored in another must flush while that is still unlocked.
     for view in own_views()?.into_iter().rev() {
         if status_of(&view).is_some_and(|status| status.logins > 0)
-            && let Err(error) = lock::log_out(&view.point, login)
+            && let Err(error) =
+                DaemonHandle::of_view(&view.point).and_then(|it| it.request(&Request::Logout(login)))
         {
             channel.report(error);
         }

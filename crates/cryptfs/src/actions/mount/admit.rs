@@ -1,21 +1,21 @@
-//! The steps between having the key and serving the volume: the claim, the warnings, and crash recovery.
+//! The steps between having the key and serving the volume: the volume lock, the warnings, and crash recovery.
 
 use std::os::fd::OwnedFd;
 
 use cryptfs_volume::{Key, ReadKey, RootScan, WriteKey};
 
-use super::options::WriteMode;
 use crate::checks::clear_files::warn_of_strays;
 use crate::context::Context;
 use crate::control::VolumeFacts;
 use crate::diagnostic::Result;
+use crate::mount_options::OptionList;
 use crate::trust::ObservedKey;
 use crate::volume_lock::{LockId, VolumeLock};
 use crate::{checks, crash, open};
 
 /// A volume that is ready to be served.
 pub struct AdmittedVolume {
-    /// The lower folder, with the key's claim.
+    /// The lower folder, with the key's volume lock.
     pub lower: OwnedFd,
     pub key: MountKey,
     pub volume_facts: VolumeFacts,
@@ -38,13 +38,13 @@ impl MountKey {
     }
 }
 
-/// Claims the volume for `key`, warns of stored files that the view will not show, and mends what a crash has left.
-pub(super) fn admit(context: &Context, key: &ReadKey, mode: WriteMode) -> Result<AdmittedVolume> {
+/// Takes the volume lock of `key`, warns of stored files that the view will not show, and mends what a crash has left.
+pub(super) fn admit(context: &Context, key: &ReadKey, options: &OptionList) -> Result<AdmittedVolume> {
     let (lower, location) = open::open_for_claim(key.location())?;
     VolumeLock::new(&lower, LockId::of_key(key.key())).take(context.console, location.dir())?;
-    // The prompt and the claim can both have taken long, so the root is scanned again.
+    // The prompt and the volume lock can both have taken long, so the root is scanned again.
     let scan = RootScan::new(&location)?;
-    let mount_key = if mode.read_only {
+    let mount_key = if options.settings().read_only {
         key.check_current(&scan)?;
         MountKey::ReadOnly(key.key().clone())
     } else {
@@ -59,7 +59,7 @@ pub(super) fn admit(context: &Context, key: &ReadKey, mode: WriteMode) -> Result
         checks::storage::warn_of_short_names(&scan, native);
     }
     // Strict mode does not trust the intent log, and leaves what a crash has left to `check --repair`.
-    if let (MountKey::Writable(write_key), false) = (&mount_key, mode.strict) {
+    if let (MountKey::Writable(write_key), false) = (&mount_key, options.is_strict()) {
         crash::mend(context.console, &scan, write_key);
     }
     let volume_facts = VolumeFacts { lineage: scan.headers().lineage(), layout };

@@ -5,7 +5,7 @@ use std::path::Path;
 use cryptfs_volume::{Error as VolumeError, Format, Location, LockedVolume, ReadKey};
 
 use super::launch::{base_config, launch};
-use super::options::{WriteMode, check_format, check_options, check_volume, final_options, warn_of_format};
+use super::options::{check_format, check_options, check_volume, final_options, warn_of_format};
 use super::stale::StaleViews;
 use super::{MountRequest, admit};
 use crate::checks::{self, Tolerance};
@@ -14,7 +14,7 @@ use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose};
 use crate::daemon::{DaemonArgs, DaemonConfig};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, gocryptfs};
-use crate::mount_options::MountOption;
+use crate::mount_options::{MountOption, OptionList};
 use crate::open;
 use crate::os::mount_point::MountPointDir;
 use crate::os::paths::{self, CreatedDirs};
@@ -94,20 +94,20 @@ pub fn unlock(
     unlocked: &ReadKey,
 ) -> Result<()> {
     let (key, dir) = (unlocked.key(), unlocked.location().dir());
-    let mode = WriteMode {
-        read_only: daemon.volume.has(MountOption::Ro),
-        strict: daemon.volume.has(MountOption::Strict),
-    };
-    if let Some(doubt) = unlocked.doubt().filter(|_| !mode.read_only).map(gocryptfs::doubt) {
+    // Only these two options decide what is checked and mended.
+    let is_set = |option: &MountOption| daemon.volume.safeguards.contains(&option.name());
+    let given = [MountOption::Ro, MountOption::Strict].into_iter().filter(is_set).collect();
+    let options = &OptionList { given };
+    if let Some(doubt) = unlocked.doubt().filter(|_| !options.settings().read_only).map(gocryptfs::doubt) {
         return Err(Diagnostic::new(
             format!("cannot write to the volume in {}: {doubt}", escape(dir)),
             format!("`cryptfs mount` gives a read-only view; {}", doubt.hint),
         ));
     }
-    check_format(key.format(), dir, mode)?;
-    warn_of_format(key, dir, mode);
+    check_format(key.format(), dir, options)?;
+    warn_of_format(key, dir, options);
     // The daemon takes the volume lock for itself, once this process has let go of it.
-    match admit::admit(context, unlocked, mode).map(|admitted| admitted.volume_facts) {
+    match admit::admit(context, unlocked, options).map(|admitted| admitted.volume_facts) {
         // Another login has given this daemon the key meanwhile.
         Err(error) if error.cause == Some(Cause::AlreadyMounted(daemon.view.clone())) => {
             daemon.unlock(purpose, key)

@@ -15,7 +15,7 @@ use cryptfs_volume::{Error as VolumeError, Format, Location, Naming, ReadKey};
 use self::admit::AdmittedVolume;
 pub(super) use self::launch::key_may_swap;
 use self::launch::{base_config, launch};
-use self::options::{WriteMode, check_options, check_volume, final_options, warn_of_format};
+use self::options::{check_options, check_volume, final_options, warn_of_format};
 pub use self::request::MountRequest;
 use self::stale::{ClearedViews, StaleViews};
 use super::{init, unmount};
@@ -100,9 +100,8 @@ pub(super) fn start(
     check_view()?.inspect(|left| left.show(view));
     check_volume(&location, format, Some(read_key.key().naming()), &request.options)?;
     let options = final_options(&request.options, read_key.doubt(), dir)?;
-    let AdmittedVolume { lower, key, volume_facts } =
-        admit::admit(context, read_key, WriteMode::of(&options))?;
-    warn_of_format(read_key.key(), dir, WriteMode::of(&options));
+    let AdmittedVolume { lower, key, volume_facts } = admit::admit(context, read_key, &options)?;
+    warn_of_format(read_key.key(), dir, &options);
     if !is_private {
         context.trust.note_view(&location, view);
     }

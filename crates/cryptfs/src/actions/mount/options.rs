@@ -11,19 +11,6 @@ use crate::mount_options::{MountOption, OptionList};
 use crate::os;
 use crate::output::escape;
 
-/// The two options that decide what is checked and mended before a volume is served.
-#[derive(Clone, Copy)]
-pub(super) struct WriteMode {
-    pub(super) read_only: bool,
-    pub(super) strict: bool,
-}
-
-impl WriteMode {
-    pub(super) fn of(options: &OptionList) -> Self {
-        Self { read_only: options.settings().read_only, strict: options.is_strict() }
-    }
-}
-
 /// Refuses what this user cannot mount on this machine. A private view needs no `fusermount3`.
 pub(super) fn check_options(options: &OptionList, is_private: bool) -> Result<()> {
     let settings = options.settings();
@@ -41,18 +28,18 @@ pub(super) fn check_volume(
     naming: Option<Naming>,
     options: &OptionList,
 ) -> Result<()> {
-    check_format(format, location.dir(), WriteMode::of(options))?;
-    match naming.filter(|_| !WriteMode::of(options).read_only) {
+    check_format(format, location.dir(), options)?;
+    match naming.filter(|_| !options.settings().read_only) {
         Some(naming) => checks::config_hidden(&location.header_path_in(format), location.dir(), naming),
         None => Ok(()),
     }
 }
 
 /// Refuses what only the gocryptfs format rules out.
-pub(super) fn check_format(format: Format, dir: &Path, mode: WriteMode) -> Result<()> {
+pub(super) fn check_format(format: Format, dir: &Path, options: &OptionList) -> Result<()> {
     match format {
-        Format::Gocryptfs if mode.strict => Err(checks::strict_needs_native(dir)),
-        Format::Gocryptfs if !mode.read_only => checks::no_gocryptfs_writer(dir),
+        Format::Gocryptfs if options.is_strict() => Err(checks::strict_needs_native(dir)),
+        Format::Gocryptfs if !options.settings().read_only => checks::no_gocryptfs_writer(dir),
         _ => Ok(()),
     }
 }
@@ -75,8 +62,8 @@ pub(super) fn final_options(asked: &OptionList, doubt: Option<Doubt>, dir: &Path
 }
 
 /// Warns that a writable gocryptfs volume is not safe in a crash.
-pub(super) fn warn_of_format(key: &Key, dir: &Path, mode: WriteMode) {
-    if key.format() == Format::Gocryptfs && !mode.read_only {
+pub(super) fn warn_of_format(key: &Key, dir: &Path, options: &OptionList) {
+    if key.format() == Format::Gocryptfs && !options.settings().read_only {
         let dir = escape(dir);
         let names = if key.naming() == Naming::Plain { " whose names are not encrypted" } else { "" };
         Diagnostic::new(

@@ -109,8 +109,8 @@ pub enum Command {
     Cat(CatArgs),
     /// Give the stored path of a clear one, or the clear path of a stored one
     Locate(LocateArgs),
-    #[command(hide = true, subcommand)]
-    Login(login::LoginStep),
+    #[command(hide = true)]
+    Login(login::PamCall),
     #[command(hide = true)]
     Daemon {
         dir: PathBuf,
