@@ -5,7 +5,7 @@
 //! writes takes a [`WriteKey`], which a `ReadKey` gives after its checks.
 //!
 //! Errors carry paths and causes, and leave advice to the caller. Secrets are asked for only after
-//! every check that needs none. No call here widens the mode of a lower file.
+//! every check that needs none. Only the sync of a new intent log may widen the mode of a lower file.
 //!
 //! This crate is internal to Cryptfs: its items may change in any release.
 

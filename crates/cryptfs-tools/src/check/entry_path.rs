@@ -33,6 +33,11 @@ impl EntryPath {
         self.0.as_deref().map(|last| (&last.parent, &last.stored, &*last.clear))
     }
 
+    /// The folder that holds it. The root holds itself.
+    pub(crate) fn folder(&self) -> &Self {
+        self.split().map_or(self, |(parent, ..)| parent)
+    }
+
     pub(crate) fn is_root(&self) -> bool {
         self.0.is_none()
     }

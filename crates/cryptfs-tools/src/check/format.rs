@@ -38,23 +38,12 @@ pub(crate) trait FormatChecker: Sync {
     ) -> Result<PageScan>;
 
     /// Finds the faults in the scan of all pages, in the order of their bytes.
-    fn analyse(
-        &self,
-        file: &File,
-        layout: FileLayout<Self::FileId>,
-        scan: PageScan,
-    ) -> Result<(Vec<Fault>, Self::Analysis)>;
-
     fn conclude(
         &self,
         file: &File,
         layout: FileLayout<Self::FileId>,
         scan: PageScan,
-    ) -> Result<ContentsReport<Self::Analysis>> {
-        let (stamp, counts) = (layout.status.stamp(), scan.counts);
-        let (faults, analysis) = self.analyse(file, layout, scan)?;
-        Ok(ContentsReport { stamp, counts, faults, analysis })
-    }
+    ) -> Result<ContentsReport<Self::Analysis>>;
 
     /// Checks a whole file on this thread.
     fn check_contents(&self, file: &File) -> Result<ContentsReport<Self::Analysis>> {

@@ -9,22 +9,22 @@ use std::os::unix::ffi::OsStringExt;
 use cryptfs_format::gocryptfs::attribute::{AttributeCipher, STORED_PREFIX};
 use cryptfs_format::gocryptfs::block::{BLOCK_LEN, BlockCipher, FileId, HEADER_LEN};
 use cryptfs_format::gocryptfs::config::FILE_NAME;
-use cryptfs_format::gocryptfs::name::{LONG, SIDE, originals};
+use cryptfs_format::gocryptfs::name::{FOLDER_IV_FILE, LONG, SIDE, originals};
 use cryptfs_format::gocryptfs::size::BlockIndex;
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use cryptfs_format::size::{PageIndex, Stored};
 use cryptfs_layers::{Gocryptfs, NameResolver, Resolved};
-use cryptfs_volume::gocryptfs::{ConfigFile, NameFault, file_id, folder_iv, is_reserved, seems_stored};
+use cryptfs_volume::gocryptfs::{ConfigFile, file_id, folder_iv, is_reserved, seems_stored};
 use cryptfs_volume::names::NameKind;
 use cryptfs_volume::{EntryClass, Error, Format, GocryptfsError, Location, Naming};
 use lowerfs::errno::is_lost;
 use lowerfs::xattr::{ACCESS_ACL, DEFAULT_ACL};
-use lowerfs::{Dir, File, Identity, Status, StoredName};
+use lowerfs::{Dir, File, Identity, LowerFolder, Status, StoredName, known_name};
 use wrapfs::Layer;
 
 use super::entry_path::UNKNOWN_NAME;
 use super::finding::{Fault, FaultKind, Finding, Remedy};
-use super::format::{FormatChecker, NameReport, name_fault, stored_xattrs};
+use super::format::{ContentsReport, FormatChecker, NameReport, name_fault, stored_xattrs};
 use super::read::regular_status;
 use super::scan::{FileLayout, PageRun, PageScan, PageState};
 use crate::Paths;
@@ -115,10 +115,11 @@ impl FormatChecker for GocryptfsChecker {
     type Analysis = ();
 
     fn check_folder(&self, dir: &Dir) -> Result<(GocryptfsFolder, Option<Fault>)> {
-        let kind = folder_iv(dir, self.settings)?.err().map(|fault| match fault {
-            NameFault::MissingFolderIv => FaultKind::MissingFolderIv,
-            _ => FaultKind::DamagedFolderIv,
-        });
+        let kind = match folder_iv(dir, self.settings)? {
+            Some(_) => None,
+            None if dir.contains(&known_name(FOLDER_IV_FILE))? => Some(FaultKind::DamagedFolderIv),
+            None => Some(FaultKind::MissingFolderIv),
+        };
         Ok((GocryptfsFolder { state: Default::default(), has_iv: kind.is_none() }, kind.map(fault)))
     }
 
@@ -212,7 +213,7 @@ impl FormatChecker for GocryptfsChecker {
         })
     }
 
-    fn analyse(&self, _: &File, layout: FileLayout<FileId>, scan: PageScan) -> Result<(Vec<Fault>, ())> {
+    fn conclude(&self, _: &File, layout: FileLayout<FileId>, scan: PageScan) -> Result<ContentsReport<()>> {
         let (cipher, stored_size) = (self.settings.cipher, layout.stored_size());
         let mut faults = Vec::from_iter(match (layout.id, stored_size.0) {
             (_, 0) => None,
@@ -238,7 +239,7 @@ impl FormatChecker for GocryptfsChecker {
                 PageState::Own(_) | PageState::Foreign | PageState::Zero => {}
             }
         }
-        Ok((faults, ()))
+        Ok(ContentsReport { stamp: layout.status.stamp(), counts: scan.counts, faults, analysis: () })
     }
 }
 

@@ -26,7 +26,7 @@ use cryptfs_volume::{Error, Key, Location, NameMatch, RootScan};
 use lowerfs::{Dir, known_name};
 
 use self::collect::ResultCollector;
-pub(crate) use self::entry_path::EntryPath;
+use self::entry_path::EntryPath;
 pub(crate) use self::entry_report::FaultyEntry;
 pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, Remedy};
 pub(crate) use self::format::FormatChecker;

@@ -5,7 +5,7 @@ use std::io::{Error, ErrorKind, Result};
 use cryptfs_format::page::Page;
 use cryptfs_format::size::{PageIndex, Stored};
 pub(crate) use lowerfs::copy::read_exact;
-use lowerfs::{File, FileType, LowerFile, Region, Status};
+use lowerfs::{File, FileType, LowerFile, Status};
 
 /// The error for an entry that is no longer what it was. A read that ends early gives the same.
 pub(crate) fn changed() -> Error {
@@ -34,9 +34,4 @@ pub(crate) fn read_tail(file: &File, size: Stored) -> Result<Vec<u8>> {
     let start = size.page().stored_start().0;
     let mut tail = vec![0; (size.0 - start) as usize];
     read_exact(file, &mut tail, start).map(|()| tail)
-}
-
-/// The first offset from `offset` on that may not lie in a hole. Where `SEEK_DATA` fails, reading will tell.
-pub(crate) fn data_from(file: &File, offset: u64) -> Option<u64> {
-    file.find_region(Region::Data, offset).unwrap_or(Some(offset))
 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use cryptfs_format::size::{PAGE_LEN, PageIndex, Stored};
 use lowerfs::errno::is_lost;
-use lowerfs::{File, Status};
+use lowerfs::{File, LowerFile, Region, Status};
 
-use super::read::{data_from, read_exact};
+use super::read::read_exact;
 
 /// Pages in one read: few enough to be still in the processor's cache when they are opened.
 const BATCH: usize = 32;
@@ -116,9 +116,12 @@ impl<Id> FileLayout<Id> {
         Stored(self.status.size)
     }
 
-    /// The first page from `index` on that may not be a hole.
+    /// The first page from `index` on that may not be a hole. Where `SEEK_DATA` fails, reading will tell.
     pub(super) fn next_data(&self, file: &File, index: PageIndex) -> Option<PageIndex> {
-        data_from(file, self.start_of(index)).map(|offset| self.page_at(offset).max(index))
+        let start = self.start_of(index);
+        file.find_region(Region::Data, start)
+            .unwrap_or(Some(start))
+            .map(|offset| self.page_at(offset).max(index))
     }
 
     /// `state_of` gets the stored bytes of each page that is read, and may overwrite them.
@@ -176,7 +179,10 @@ impl<Id> FileLayout<Id> {
             end = end.max(data);
             scan.counts.zero_pages += end - index;
         } else {
-            scan.counts.bytes += self.start_of(end) - self.start_of(index);
+            // The total of a gocryptfs volume leaves out what could not be read.
+            if state != PageState::Unreadable || self.header_len == 0 {
+                scan.counts.bytes += self.start_of(end) - self.start_of(index);
+            }
             scan.last_filled = Some(index);
         }
         if let PageState::Own(mark) = state {

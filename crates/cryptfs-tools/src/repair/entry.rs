@@ -17,36 +17,10 @@ use super::quarantine::Quarantine;
 use super::steps::Steps;
 use crate::check::native::{FileAnalysis, NativeChecker, NativeFolder, SideFileFix};
 use crate::check::read::changed;
-use crate::check::{EntryPath, FaultKind, FaultyEntry, Remedy};
+use crate::check::{FaultKind, FaultyEntry, Remedy};
 
 /// Whoever may list a folder must be able to read its side files.
 const SIDE_FILE_MODE: u32 = 0o644;
-
-pub(super) struct OpenFolder {
-    path: EntryPath,
-    dir: Dir,
-    names: NativeFolder,
-}
-
-impl OpenFolder {
-    /// The folder that holds `entry`, which is often the `last` one. The root holds itself.
-    pub(super) fn holding<'a>(
-        entry: &EntryPath,
-        last: &'a mut Option<Self>,
-        root: &Dir,
-        checker: &NativeChecker,
-    ) -> Result<&'a Self> {
-        let path = entry.split().map_or(entry, |(parent, ..)| parent);
-        let folder = match last.take().filter(|last| last.path.is_same(path)) {
-            Some(folder) => folder,
-            None => {
-                let dir = path.open_dir(root)?;
-                Self { path: path.clone(), names: NativeFolder::new(&checker.layer, &dir)?, dir }
-            }
-        };
-        Ok(last.insert(folder))
-    }
-}
 
 /// Mends entries of one folder.
 pub(super) struct Repairer<'a, 'observer> {
@@ -54,21 +28,12 @@ pub(super) struct Repairer<'a, 'observer> {
     pub(super) quarantine: &'a Quarantine,
     pub(super) checker: &'a NativeChecker,
     pub(super) dir: &'a Dir,
-    folder: &'a NativeFolder,
+    pub(super) folder: &'a NativeFolder,
 }
 
-impl<'a, 'observer> Repairer<'a, 'observer> {
-    pub(super) fn new(
-        steps: &'a mut Steps<'observer>,
-        quarantine: &'a Quarantine,
-        checker: &'a NativeChecker,
-        folder: &'a OpenFolder,
-    ) -> Self {
-        Self { steps, quarantine, checker, dir: &folder.dir, folder: &folder.names }
-    }
-
+impl<'a> Repairer<'a, '_> {
     pub(super) fn names(&self) -> NativeNames<'a> {
-        self.folder.names(&self.checker.layer, self.dir)
+        self.checker.layer.names(self.folder, self.dir)
     }
 
     pub(super) fn mend(&mut self, entry: &FaultyEntry<FileAnalysis>) -> RepairResult {

@@ -20,7 +20,7 @@ use cryptfs_volume::{Error, Location, WriteKey};
 use lowerfs::Widening;
 
 pub use self::action::{LOST_TARGET, RepairAction, RepairObserver};
-use self::entry::{OpenFolder, Repairer};
+use self::entry::Repairer;
 use self::quarantine::Quarantine;
 use self::steps::Steps;
 use crate::check::native::FileAnalysis;
@@ -73,14 +73,25 @@ impl RepairPlan {
             }
         }
         // Backwards, so that no folder is renamed before what it holds has been mended.
-        let mut last_folder = None;
-        for entry in entries.iter().rev() {
-            steps.paths = entry.path.paths();
-            let folder =
-                OpenFolder::holding(&entry.path, &mut last_folder, &root, checker).map_err(Into::into);
-            match folder.and_then(|folder| Repairer::new(steps, quarantine, checker, folder).mend(entry)) {
-                Ok(()) => mended += entry.faults.len() as u64,
-                Err(failure) => steps.report(failure),
+        // Neighbours in one folder share its listing.
+        for siblings in entries.chunk_by(|one, next| one.path.folder().is_same(next.path.folder())).rev() {
+            let mut opened = None;
+            for entry in siblings.iter().rev() {
+                steps.paths = entry.path.paths();
+                let mut mend = || {
+                    let (dir, folder) = match &mut opened {
+                        Some(opened) => opened,
+                        none => {
+                            let dir = entry.path.folder().open_dir(&root)?;
+                            none.insert((dir.clone(), checker.scan_folder(&dir)?))
+                        }
+                    };
+                    Repairer { steps, quarantine, checker, dir, folder }.mend(entry)
+                };
+                match mend() {
+                    Ok(()) => mended += entry.faults.len() as u64,
+                    Err(failure) => steps.report(failure),
+                }
             }
         }
         // What this leaves undone costs only room, and the next repair tries again.

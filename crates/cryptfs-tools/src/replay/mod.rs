@@ -28,58 +28,51 @@ pub fn replay(key: &WriteKey, logs: &[DeadLog], on_slow: impl FnOnce()) -> Resul
     let Some(native) = key.key().native().filter(|_| !logs.is_empty()) else { return Ok(0) };
     let (location, checker) = (key.location(), NativeChecker::new(native, false));
     let root = location.resolve(location.dir()).open_dir()?;
-    let walk =
-        Walk::new(root.clone(), NativeFolder::new(&checker.layer, &root)?.into(), ListingOrder::Sorted);
-    let mut replay = Replay { checker, logs, walk, mended: 0 };
-    let (began, mut on_slow, mut outcome) = (Instant::now(), Some(on_slow), Ok(()));
-    while let Some(step) = replay.walk.next() {
+    let mut walk = Walk::new(root.clone(), Rc::new(checker.scan_folder(&root)?), ListingOrder::Sorted);
+    let (began, mut on_slow, mut mended, mut outcome) = (Instant::now(), Some(on_slow), 0, Ok(()));
+    while let Some(step) = walk.next() {
         on_slow.take_if(|_| began.elapsed() > SLOW).into_iter().for_each(|call| call());
-        match replay.visit(step) {
+        match visit(&checker, logs, &mut walk, step) {
+            Ok(is_mended) => mended += u64::from(is_mended),
             // The mount cannot have written to what this user has no access to.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
-            visited => outcome = outcome.and(visited),
+            Err(error) => outcome = outcome.and(Err(error)),
         }
     }
     outcome?;
     // What a killed daemon wrote may still be in the page cache, and needs the log until it is stored.
     syncfs(root.open_for_reading()?.as_fd())?;
     logs.iter().try_for_each(|log| log.remove(key))?;
-    Ok(replay.mended)
+    Ok(mended)
 }
 
-struct Replay<'a> {
-    checker: NativeChecker,
-    logs: &'a [DeadLog],
-    walk: Walk<Rc<NativeFolder>>,
-    mended: u64,
-}
-
-impl Replay<'_> {
-    fn visit(&mut self, step: WalkStep<Rc<NativeFolder>>) -> Result<()> {
-        let (dir, entry) = step.entry?;
-        let status = Status::at(dir.as_fd(), &entry.name)?;
-        let is_candidate = match status.kind {
-            FileType::Directory => true,
-            FileType::RegularFile => status.size > 0 && self.logs.iter().any(|log| may_cover(log, &status)),
-            _ => false,
-        };
-        if !is_candidate {
-            return Ok(());
-        }
-        let (resolved, damaged) = self.checker.examine_name(&dir, &step.state, &entry.name)?;
-        if resolved.shown().is_none() && damaged.is_none() {
-            return Ok(());
-        }
-        // The mount wrote whatever the modes were: git's objects, for one, are read-only from their creation.
-        let dir = dir.with_widening(Widening::Always);
-        if status.kind == FileType::Directory {
-            let inner = dir.open_dir(&entry.name)?;
-            let folder = NativeFolder::new(&self.checker.layer, &inner)?;
-            self.walk.enter(inner, folder.into());
-        } else {
-            let coverage = |id| LogCoverage::of(self.logs, id, &status);
-            self.mended += u64::from(mend::mend_file(&self.checker, &dir, &entry.name, coverage)?);
-        }
-        Ok(())
+/// Enters a folder or mends a file. Gives whether a file was changed.
+fn visit(
+    checker: &NativeChecker,
+    logs: &[DeadLog],
+    walk: &mut Walk<Rc<NativeFolder>>,
+    step: WalkStep<Rc<NativeFolder>>,
+) -> Result<bool> {
+    let (dir, entry) = step.entry?;
+    let status = Status::at(dir.as_fd(), &entry.name)?;
+    let is_candidate = match status.kind {
+        FileType::Directory => true,
+        FileType::RegularFile => status.size > 0 && logs.iter().any(|log| may_cover(log, &status)),
+        _ => false,
+    };
+    if !is_candidate {
+        return Ok(false);
     }
+    let (resolved, damaged) = checker.examine_name(&dir, &step.state, &entry.name)?;
+    if resolved.shown().is_none() && damaged.is_none() {
+        return Ok(false);
+    }
+    // The mount wrote whatever the modes were: git's objects, for one, are read-only from their creation.
+    let dir = dir.with_widening(Widening::Always);
+    if status.kind != FileType::Directory {
+        return mend::mend_file(checker, &dir, &entry.name, |id| LogCoverage::of(logs, id, &status));
+    }
+    let inner = dir.open_dir(&entry.name)?;
+    walk.enter(inner.clone(), checker.scan_folder(&inner)?.into());
+    Ok(false)
 }

@@ -16,8 +16,8 @@ pub use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 
 pub use self::config::ConfigFile;
 pub(crate) use self::config::{REVERSE_CONFIG, is_config};
-pub use self::names::{NameFault, folder_iv, is_reserved, looks_stored, open_name, root_iv};
 pub(crate) use self::names::{RootSample, check_root_iv};
+pub use self::names::{folder_iv, is_reserved, looks_stored, root_iv};
 pub use self::passphrase::{RawPassphrase, RawPassphraseError};
 pub(crate) use self::recover::recover;
 pub(crate) use self::sample::{SampledEntry, sample_tree};

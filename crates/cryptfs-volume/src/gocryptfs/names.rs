@@ -16,21 +16,6 @@ use crate::{Doubt, Error, GocryptfsError, Location};
 /// How many of the root's names a key is tried on.
 const TRIED_NAMES: usize = 64;
 
-/// Why a stored name does not open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NameFault {
-    /// The folder has no `gocryptfs.diriv`.
-    MissingFolderIv,
-    /// That file has the wrong length, or only zeros.
-    DamagedFolderIv,
-    /// The name itself does not decrypt.
-    DamagedName,
-    /// A long name has no `.name` file.
-    MissingSideFile,
-    /// That file does not hold the entry's name.
-    DamagedSideFile,
-}
-
 /// A root folder, and the first names in it.
 #[derive(Clone, Copy)]
 pub(crate) struct RootSample<'a> {
@@ -80,25 +65,23 @@ pub(super) fn has_ivs(settings: Settings) -> bool {
     matches!(settings.names, Names::Encrypted { folder_ivs: true, .. })
 }
 
-/// The IV of a folder's names, or what is wrong with its side file.
-pub fn folder_iv(dir: &Dir, settings: Settings) -> io::Result<Result<FolderIv, NameFault>> {
+/// The IV of a folder's names, unless its side file is missing, has the wrong length, or holds only zeros.
+pub fn folder_iv(dir: &Dir, settings: Settings) -> io::Result<Option<FolderIv>> {
     if !has_ivs(settings) {
-        return Ok(Ok(FolderIv::DETERMINISTIC));
+        return Ok(Some(FolderIv::DETERMINISTIC));
     }
-    Ok(match unless_absent(dir.read_small(&known_name(FOLDER_IV_FILE), FolderIv::LEN))? {
-        None => Err(NameFault::MissingFolderIv),
-        Some(bytes) => bytes.and_then(|bytes| FolderIv::parse(&bytes)).ok_or(NameFault::DamagedFolderIv),
-    })
+    let bytes = unless_absent(dir.read_small(&known_name(FOLDER_IV_FILE), FolderIv::LEN))?;
+    Ok(bytes.flatten().and_then(|bytes| FolderIv::parse(&bytes)))
 }
 
 /// Whether a folder has a sound IV, whatever the volume's settings.
 pub(super) fn holds_iv(dir: &Dir) -> bool {
-    matches!(folder_iv(dir, Settings::default()), Ok(Ok(_)))
+    matches!(folder_iv(dir, Settings::default()), Ok(Some(_)))
 }
 
 /// The random IV of the volume's root, which tells one volume from another. With plain or deterministic names there is none.
 pub fn root_iv(location: &Location) -> Option<[u8; FolderIv::LEN]> {
-    folder_iv(&location.root().ok()?, Settings::default()).ok()?.ok()?.bytes().try_into().ok()
+    folder_iv(&location.root().ok()?, Settings::default()).ok()??.bytes().try_into().ok()
 }
 
 /// Fails if the root needs an IV and has none. A view could then neither list nor make a name.
@@ -106,26 +89,16 @@ pub(crate) fn check_root_iv(location: &Location, settings: Settings) -> Result<(
     let (root, dir) = (location.root()?, location.dir());
     root.open_for_reading().map_err(Error::at(dir))?;
     let iv = folder_iv(&root, settings).map_err(Error::at(&dir.join(FOLDER_IV_FILE)))?;
-    iv.map(drop).map_err(|_| GocryptfsError::RootIv.at(dir))
+    iv.map(drop).ok_or_else(|| GocryptfsError::RootIv.at(dir))
 }
 
-/// The clear name of an entry, or what is wrong with its name.
-pub fn open_name(
-    cipher: &NameCipher,
-    dir: &Dir,
-    iv: FolderIv,
-    stored: &StoredName,
-) -> io::Result<Result<Vec<u8>, NameFault>> {
-    let stored = stored.as_bytes();
+/// The clear name of an entry, if it decrypts.
+fn open_name(cipher: &NameCipher, dir: &Dir, iv: FolderIv, stored: &[u8]) -> Option<Vec<u8>> {
     if Shape::of(stored) != Shape::Long {
-        return Ok(cipher.open(iv, stored).map_err(|_| NameFault::DamagedName));
+        return cipher.open(iv, stored).ok();
     }
-    Ok(match unless_absent(dir.read_small(&known_name(name::side_file(stored)), MAX_FULL_NAME_LEN))? {
-        None => Err(NameFault::MissingSideFile),
-        Some(full) => {
-            full.and_then(|full| cipher.open_long(iv, stored, &full).ok()).ok_or(NameFault::DamagedSideFile)
-        }
-    })
+    let full = dir.read_small(&known_name(name::side_file(stored)), MAX_FULL_NAME_LEN).ok()??;
+    cipher.open_long(iv, stored, &full).ok()
 }
 
 /// The result of trying a key on the root's names. They have no MAC, so only valid padding shows that one has opened.
@@ -140,13 +113,13 @@ pub(super) struct NameTrial {
 impl NameTrial {
     pub(super) fn of(root: RootSample<'_>, key: &Key) -> Self {
         let mut trial = Self::default();
-        let Ok(Ok(iv)) = folder_iv(root.dir, key.settings) else { return trial };
+        let Ok(Some(iv)) = folder_iv(root.dir, key.settings) else { return trial };
         let cipher = NameCipher::new(key);
         let is_entry = |stored: &[u8]| is_encrypted(stored) || Shape::of(stored) == Shape::Long;
         let entries =
             root.names.iter().filter(|it| key.settings.names != Names::Plain && is_entry(it.as_bytes()));
         for stored in entries.take(TRIED_NAMES) {
-            if let Ok(Ok(clear)) = open_name(&cipher, root.dir, iv, stored) {
+            if let Some(clear) = open_name(&cipher, root.dir, iv, stored.as_bytes()) {
                 trial.opened += 1;
                 trial.padding += STEP - clear.len() % STEP;
             } else {

@@ -8,7 +8,7 @@ use cryptfs_format::intent::{ENTRY_LEN, IntentCipher, IntentEntry, Intents, MAX_
 use cryptfs_format::page::Origin;
 use cryptfs_format::random;
 use lowerfs::locks::{self, LockKind};
-use lowerfs::{Dir, File, LowerFile, Status, StoredName, inode, known_name};
+use lowerfs::{Dir, File, LowerFile, Status, StoredName, Widening, inode, known_name};
 use rustix::fs::{Timespec, UTIME_NOW};
 
 use super::{binding, keeping_mtime, lock_offset, machine_root, remove};
@@ -35,7 +35,10 @@ impl OpenLog {
         let name = known_name(format!("{PREFIX}{:016x}", u64::from_le_bytes(random::public())));
         let file = keeping_mtime(root, || root.create_file(&name, 0o600))?;
         let begun = Self::begin(file, name.clone(), is_remote, cipher, origin);
-        begun.and_then(|log| root.sync().map(|()| log)).inspect_err(|_| drop(remove(root, &name)))
+        // A folder is synced through a descriptor for reading, which a root of mode 0300 does not give.
+        begun
+            .and_then(|log| root.with_widening(Widening::Always).sync().map(|()| log))
+            .inspect_err(|_| drop(remove(root, &name)))
     }
 
     fn begin(

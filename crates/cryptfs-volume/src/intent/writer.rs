@@ -100,11 +100,6 @@ impl LogFile {
         }
     }
 
-    /// The lower folder.
-    pub fn root(&self) -> &Dir {
-        &self.root
-    }
-
     /// What the logs of dead mounts in the same folder say.
     pub fn intents_of_dead_mounts(&self, key: &VolumeKey) -> Vec<Intents> {
         let names = self.root.names().into_iter().flatten().map_while(Result::ok);

@@ -19,11 +19,19 @@ use crate::output::{self, Console, escape};
 use crate::volume_lock::{LockId, VolumeLock};
 use crate::{checks, crash};
 
-#[derive(Clone, Copy)]
+#[derive(clap::Args)]
 pub struct CheckOptions {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// Mend what is found, and keep the damaged originals; the volume must not be mounted
+    #[arg(long)]
     pub repair: bool,
-    /// Whether every hole and page of zeros counts as a fault.
+    /// Count every hole and page of zeros as a fault, as `mount -o strict` does
+    #[arg(long)]
     pub strict: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 /// How a check or a repair has ended.
@@ -50,11 +58,10 @@ pub trait CheckReport: CheckObserver + RepairObserver {
 /// secret has been read.
 pub fn check<R: CheckReport>(
     context: &Context,
-    spec: &VolumeSpec,
-    options: CheckOptions,
+    options: &CheckOptions,
     begin_report: impl FnOnce(&Location) -> R,
 ) -> Result<()> {
-    let unlocker = Unlocker::new(context, spec)?;
+    let unlocker = Unlocker::new(context, &options.volume)?;
     let (location, volume) = (unlocker.location(), &unlocker.volume);
     let dir = location.dir();
     let lower = paths::open_folder(dir).or_cannot("open", dir)?;
@@ -65,11 +72,11 @@ pub fn check<R: CheckReport>(
             "run the command without --repair, then restore the stored files that it names from a backup",
         ));
     }
-    if options.strict && volume.format() != Format::Native {
+    if options.strict && !repairable {
         return Err(checks::strict_needs_native(dir));
     }
     if options.repair
-        && let Some(id) = LockId::of_header(location, volume.format(), &spec.secrets)
+        && let Some(id) = LockId::of_header(location, volume.format(), &options.volume.secrets)
     {
         VolumeLock::new(&lower, id).check_unserved(dir).map_err(|error| reword_for_repair(error, dir))?;
     }

@@ -6,7 +6,7 @@ use super::args::{Command, ImportArgs, KeyCommand, LockArgs, UnlockArgs};
 use super::check::CheckPrinter;
 use super::ls::{self, ListPrinter};
 use super::{key_list, manual};
-use crate::actions::check::{self, CheckOptions};
+use crate::actions::check;
 use crate::actions::convert::{self, ConvertOptions};
 use crate::actions::files::copy;
 use crate::actions::files::{list, read};
@@ -44,11 +44,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
             super::status::print(&status::views(view.as_deref())?, requests, json)
         }
         Command::Key(command) => run_key(context, command),
-        Command::Check(args) => {
-            let options = CheckOptions { repair: args.repair, strict: args.strict };
-            check::check(context, &args.volume, options, |location| {
-                CheckPrinter::new(console, args.json, location)
-            })
+        Command::Check(options) => {
+            check::check(context, &options, |location| CheckPrinter::new(console, options.json, location))
         }
         Command::Rekey(args) => {
             let (spec, options) = args.split();

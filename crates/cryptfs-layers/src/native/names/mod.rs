@@ -20,7 +20,7 @@ use super::probe::NativeProbe;
 use super::side_files::{SideFiles, open_name, side_file};
 use crate::conflict_index::ConflictIndex;
 use crate::made_up::MadeUpIndex;
-use crate::resolver::{Resolved, is_fault_of_one_file, read_long_name};
+use crate::resolver::{Resolved, read_long_name};
 
 /// What has been learned about a folder. It holds no clear names.
 #[derive(Default)]
@@ -203,10 +203,7 @@ impl NativeNames<'_> {
         let is_foreign = self.is_root() && !FolderId::claimed_by(stored.as_bytes()).is_some_and(is_known);
         for source in cache.side_files.sources(&side) {
             let rest = if is_foreign {
-                match self.below.read_side_file(&source, MAX_REST_LEN) {
-                    Err(error) if is_fault_of_one_file(&error) => None,
-                    read => read?,
-                }
+                Some(self.small_contents(&source)?)
             } else {
                 read_long_name(self.below, &source, MAX_REST_LEN)?
             };

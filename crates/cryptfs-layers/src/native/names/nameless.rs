@@ -105,7 +105,7 @@ impl NativeNames<'_> {
     }
 
     /// The contents of `stored`, or nothing unless it is a readable file as small as a side file.
-    fn small_contents(&self, stored: &StoredName) -> Result<Vec<u8>> {
+    pub(super) fn small_contents(&self, stored: &StoredName) -> Result<Vec<u8>> {
         match self.below.read_side_file(stored, MAX_REST_LEN) {
             Err(error) if is_fault_of_one_file(&error) => Ok(Vec::new()),
             contents => Ok(contents?.unwrap_or_default()),

@@ -21,44 +21,41 @@ pub(crate) struct SideFileFix {
     pub(crate) found_in: Option<StoredName>,
 }
 
-pub(super) struct Guesser<'a> {
-    pub(super) cipher: &'a NameCipher,
-    pub(super) names: &'a NativeNames<'a>,
-    pub(super) dir: &'a Dir,
+/// Tries this folder's IDs, which is cheap. A `search` also tries each single wrong character of the
+/// name or of its side file's name, and each single wrong bit in the side file.
+pub(super) fn guess(
+    cipher: &NameCipher,
+    names: &NativeNames<'_>,
+    dir: &Dir,
+    stored: &StoredName,
+    search: bool,
+) -> Result<Option<Guess>> {
+    let stored = stored.as_bytes();
+    let open = |guess: &[u8]| {
+        let opened = names.open_guess(&StoredName::new(guess).ok()?).ok()??;
+        Some(Guess { opened, side_file: None })
+    };
+    let by_id = names.folder_ids()?.into_iter().find_map(|id| open(&rescue::with_folder_id(stored, id)?));
+    if by_id.is_some() || !search {
+        return Ok(by_id);
+    }
+    Ok(guess_side_file(cipher, dir, stored).or_else(|| rescue::with_one_character_changed(stored, open)))
 }
 
-impl Guesser<'_> {
-    /// Tries this folder's IDs, which is cheap. A `search` also tries each single wrong character of the
-    /// name or of its side file's name, and each single wrong bit in the side file.
-    pub(super) fn guess(&self, stored: &StoredName, search: bool) -> Result<Option<Guess>> {
-        let stored = stored.as_bytes();
-        let open = |guess: &[u8]| {
-            let opened = self.names.open_guess(&StoredName::new(guess).ok()?).ok()??;
-            Some(Guess { opened, side_file: None })
-        };
-        let by_id =
-            self.names.folder_ids()?.into_iter().find_map(|id| open(&rescue::with_folder_id(stored, id)?));
-        if by_id.is_some() || !search {
-            return Ok(by_id);
-        }
-        Ok(self.guess_side_file(stored).or_else(|| rescue::with_one_character_changed(stored, open)))
-    }
-
-    fn guess_side_file(&self, stored: &[u8]) -> Option<Guess> {
-        let side = StoredName::new(name::side_file(stored)?).ok()?;
-        let read = |name: &StoredName| self.dir.read_side_file(name, MAX_REST_LEN).ok()?;
-        let open = |contents: &[u8], found_in| {
-            let opened = self.cipher.open_long(stored, contents).ok()?;
-            Some(Guess { opened, side_file: Some(SideFileFix { contents: contents.to_vec(), found_in }) })
-        };
-        let open_from = |other: &[u8]| {
-            let other = StoredName::new(other).ok()?;
-            open(&read(&other)?, Some(other))
-        };
-        read(&side)
-            .and_then(|contents| rescue::with_one_bit_changed(&contents, |guess| open(guess, None)))
-            .or_else(|| rescue::with_one_character_changed(side.as_bytes(), open_from))
-            // A flipped bit can give a character that no stored name has.
-            .or_else(|| rescue::with_one_bit_changed(side.as_bytes(), open_from))
-    }
+fn guess_side_file(cipher: &NameCipher, dir: &Dir, stored: &[u8]) -> Option<Guess> {
+    let side = StoredName::new(name::side_file(stored)?).ok()?;
+    let read = |name: &StoredName| dir.read_side_file(name, MAX_REST_LEN).ok()?;
+    let open = |contents: &[u8], found_in| {
+        let opened = cipher.open_long(stored, contents).ok()?;
+        Some(Guess { opened, side_file: Some(SideFileFix { contents: contents.to_vec(), found_in }) })
+    };
+    let open_from = |other: &[u8]| {
+        let other = StoredName::new(other).ok()?;
+        open(&read(&other)?, Some(other))
+    };
+    read(&side)
+        .and_then(|contents| rescue::with_one_bit_changed(&contents, |guess| open(guess, None)))
+        .or_else(|| rescue::with_one_character_changed(side.as_bytes(), open_from))
+        // A flipped bit can give a character that no stored name has.
+        .or_else(|| rescue::with_one_bit_changed(side.as_bytes(), open_from))
 }

@@ -9,7 +9,6 @@ use lowerfs::{Dir, File, StoredName};
 use wrapfs::Layer;
 
 use super::NativeChecker;
-use crate::check::finding::{Fault, FaultKind, Remedy};
 use crate::check::format::stored_xattrs;
 
 /// The only namespace whose xattrs are sealed.
@@ -23,23 +22,10 @@ pub(crate) struct DamagedLink {
     pub(crate) restored: Option<Vec<u8>>,
 }
 
-impl DamagedLink {
-    pub(super) fn fault(&self) -> Fault {
-        let remedy = if self.restored.is_some() { Remedy::Restore } else { Remedy::ReplaceLink };
-        Fault::whole(FaultKind::DamagedLink, remedy)
-    }
-}
-
 pub(crate) struct DamagedXattr {
     pub(crate) stored_name: Vec<u8>,
     pub(crate) stored_value: Vec<u8>,
-    clear_name: Option<OsString>,
-}
-
-impl DamagedXattr {
-    pub(super) fn fault(&self) -> Fault {
-        Fault::whole(FaultKind::DamagedAttribute(self.clear_name.clone()), Remedy::RemoveAttribute)
-    }
+    pub(super) clear_name: Option<OsString>,
 }
 
 impl NativeChecker {

@@ -23,8 +23,8 @@ use lowerfs::{Dir, File, StoredName};
 pub(crate) use self::contents::FileAnalysis;
 pub(crate) use self::guess::SideFileFix;
 pub(crate) use self::names::NativeFolder;
-use super::finding::Fault;
-use super::format::{FormatChecker, NameReport};
+use super::finding::{Fault, FaultKind, Remedy};
+use super::format::{ContentsReport, FormatChecker, NameReport};
 use super::read::{read_page, regular_status};
 use super::scan::{FileLayout, PageScan, PageState};
 
@@ -87,7 +87,7 @@ impl FormatChecker for NativeChecker {
     type Analysis = FileAnalysis;
 
     fn check_folder(&self, dir: &Dir) -> Result<(NativeFolder, Option<Fault>)> {
-        Ok((NativeFolder::new(&self.layer, dir)?, None))
+        Ok((self.scan_folder(dir)?, None))
     }
 
     fn check_name(&self, dir: &Dir, folder: &NativeFolder, stored: &StoredName) -> Result<NameReport> {
@@ -95,11 +95,18 @@ impl FormatChecker for NativeChecker {
     }
 
     fn check_link(&self, dir: &Dir, stored: &StoredName) -> Result<Option<Fault>> {
-        Ok(self.damaged_link(dir, stored)?.map(|link| link.fault()))
+        Ok(self.damaged_link(dir, stored)?.map(|link| {
+            let remedy = if link.restored.is_some() { Remedy::Restore } else { Remedy::ReplaceLink };
+            Fault::whole(FaultKind::DamagedLink, remedy)
+        }))
     }
 
     fn check_xattrs(&self, file: &File, is_root: bool) -> Result<Vec<Fault>> {
-        Ok(self.damaged_xattrs(file, is_root)?.iter().map(|xattr| xattr.fault()).collect())
+        let kinds = self
+            .damaged_xattrs(file, is_root)?
+            .into_iter()
+            .map(|it| FaultKind::DamagedAttribute(it.clear_name));
+        Ok(kinds.map(|kind| Fault::whole(kind, Remedy::RemoveAttribute)).collect())
     }
 
     /// The pages vote on the file's ID, as they do in a mount.
@@ -120,12 +127,14 @@ impl FormatChecker for NativeChecker {
         })
     }
 
-    fn analyse(
+    fn conclude(
         &self,
         file: &File,
         layout: FileLayout<FileId>,
         scan: PageScan,
-    ) -> Result<(Vec<Fault>, FileAnalysis)> {
-        self.analyse_scan(file, layout, scan).map(|analysis| (analysis.faults(), analysis))
+    ) -> Result<ContentsReport<FileAnalysis>> {
+        let (stamp, counts, analysis) =
+            (layout.status.stamp(), scan.counts, self.analyse_scan(file, layout, scan)?);
+        Ok(ContentsReport { stamp, counts, faults: analysis.faults(), analysis })
     }
 }

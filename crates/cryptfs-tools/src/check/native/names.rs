@@ -6,37 +6,25 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
-use cryptfs_format::name::{self, FolderId};
+use cryptfs_format::name::{self, FolderId, MAX_REST_LEN};
 use cryptfs_format::rescue;
 use cryptfs_layers::{NameResolver, Native, NativeNames, Resolved};
 use cryptfs_volume::names::{NameKind, is_quarantine};
-use lowerfs::{Dir, Status, StoredName};
+use lowerfs::{Dir, FileType, Status, StoredName};
 use wrapfs::Layer;
 
 use super::NativeChecker;
-use super::guess::{Guess, Guesser, SideFileFix};
+use super::guess::{Guess, SideFileFix, guess};
 use crate::check::entry_report::age_of;
 use crate::check::finding::{Fault, Remedy};
 use crate::check::format::{NameReport, name_fault};
 
 /// A transfer whose mtime is this old has been given up.
 const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
+const SIDE_FILE_NAME_LEN: usize = 39;
 
 /// The layer's cache for one folder.
-pub(crate) struct NativeFolder(<Native as Layer>::Folder);
-
-impl NativeFolder {
-    /// Fails if the folder cannot be listed, which would otherwise fail each of its names.
-    pub(crate) fn new(layer: &Native, dir: &Dir) -> Result<Self> {
-        let folder = Self(Default::default());
-        folder.names(layer, dir).folder_ids()?;
-        Ok(folder)
-    }
-
-    pub(crate) fn names<'a>(&'a self, layer: &'a Native, dir: &'a Dir) -> NativeNames<'a> {
-        layer.names(&self.0, dir)
-    }
-}
+pub(crate) type NativeFolder = <Native as Layer>::Folder;
 
 pub(crate) struct DamagedName {
     pub(crate) fault: Fault,
@@ -48,6 +36,12 @@ pub(crate) struct DamagedName {
 }
 
 impl NativeChecker {
+    /// Fails if the folder cannot be listed, which would otherwise fail each of its names.
+    pub(crate) fn scan_folder(&self, dir: &Dir) -> Result<NativeFolder> {
+        let folder = NativeFolder::default();
+        self.layer.names(&folder, dir).folder_ids().map(|_| folder)
+    }
+
     pub(super) fn report_name(
         &self,
         dir: &Dir,
@@ -68,7 +62,7 @@ impl NativeChecker {
         let is_root = dir.name().is_none();
         let is_own =
             is_side_file || (is_root && (is_quarantine(stored) || NameKind::of(stored) == NameKind::Header));
-        let is_litter = || self.layer.is_litter(&folder.0, dir, stored).unwrap_or(false);
+        let is_litter = || self.layer.is_litter(folder, dir, stored).unwrap_or(false);
         Ok(NameReport::Hidden {
             passed_over: !is_own,
             in_the_way: !is_root && !is_litter() && !is_in_use(dir, stored),
@@ -83,38 +77,39 @@ impl NativeChecker {
         folder: &NativeFolder,
         stored: &StoredName,
     ) -> Result<(Resolved, Option<DamagedName>)> {
-        let resolved = self.layer.resolve_strictly(&folder.0, dir, stored)?;
-        self.layer.trim_cache(&folder.0);
+        let resolved = self.layer.resolve_strictly(folder, dir, stored)?;
+        self.layer.trim_cache(folder);
+        let names = self.layer.names(folder, dir);
         let is_ours = match resolved {
+            Resolved::Entry(_) | Resolved::ConflictCopy { .. } => return Ok((resolved, None)),
             Resolved::Nameless(_) => true,
-            Resolved::Foreign | Resolved::Reserved
-                if matches!(NameKind::of(stored), NameKind::Stored | NameKind::Clear) =>
-            {
-                self.layer.holds_own_data(dir, stored)?
+            _ if !matches!(NameKind::of(stored), NameKind::Stored | NameKind::Clear) => {
+                return Ok((resolved, None));
             }
-            _ => return Ok((resolved, None)),
+            _ if is_side_file(dir, stored)? => return Ok((Resolved::SideFile, None)),
+            _ => {
+                let claimed = FolderId::claimed_by(stored.as_bytes());
+                names.folder_ids()?.into_iter().any(|id| Some(id) == claimed)
+                    || self.layer.holds_own_data(dir, stored)?
+            }
         };
-        let names = folder.names(&self.layer, dir);
         // Below the root no other key has entries, and a renamed folder's ID cannot be derived.
         let is_worth_a_search = is_ours || (dir.name().is_some() && name::looks_stored(stored.as_bytes()));
-        let guess = Guesser { cipher: &self.names, names: &names, dir }.guess(stored, is_worth_a_search)?;
-        // Trash, snapshots and other programs' temporary files hold stored files too.
-        if guess.is_none() && (!is_ours || resolved == Resolved::Reserved) {
+        let guess = guess(&self.names, &names, dir, stored, is_worth_a_search)?;
+        // Trash, snapshots and other programs' temporary files hold stored files too. No stored name begins as theirs do.
+        if guess.is_none() && (!is_ours || b".~#@$".contains(&stored.as_bytes()[0])) {
             return Ok((resolved, None));
         }
 
         let is_side_file_at_fault = !matches!(guess, Some(Guess { side_file: None, .. }));
         let kind = name_fault(dir, self.layer.side_file(stored).filter(|_| is_side_file_at_fault))?;
         let (remedy, folder_id, clear, side_file) = match guess {
-            Some(Guess { opened, side_file: Some(fix) }) => {
-                let folder_id = opened.folder;
-                (
-                    Remedy::Restore,
-                    folder_id,
-                    names.resolve_as(opened, stored)?.shown().unwrap_or_default(),
-                    Some(fix),
-                )
-            }
+            Some(Guess { opened, side_file: Some(fix) }) => (
+                Remedy::Restore,
+                opened.folder,
+                names.resolve_as(opened, stored)?.shown().unwrap_or_default(),
+                Some(fix),
+            ),
             Some(Guess { opened, .. }) if names.entry_named(OsStr::from_bytes(&opened.name))?.is_none() => {
                 (Remedy::Restore, opened.folder, OsString::from_vec(opened.name), None)
             }
@@ -125,6 +120,16 @@ impl NativeChecker {
         };
         Ok((resolved, Some(DamagedName { fault: Fault::whole(kind, remedy), clear, folder_id, side_file })))
     }
+}
+
+/// Whether it is a side file, a sync tool's copy of one, or one whose own name is damaged. A view hides every file that is as
+/// short, but one with another name is an entry that has been cut.
+fn is_side_file(dir: &Dir, stored: &StoredName) -> Result<bool> {
+    let (status, stored) = (Status::at(dir.as_fd(), stored)?, stored.as_bytes());
+    let is_marked = stored.windows(5).any(|window| window == b".name") && name::looks_stored(stored);
+    let fits = is_marked || (stored.len() == SIDE_FILE_NAME_LEN && status.size > 0 && status.size % 16 == 0);
+    let is_short = status.kind == FileType::RegularFile && status.size <= MAX_REST_LEN as u64;
+    Ok(name::entry_of_side_file(stored).is_some() || (fits && is_short && name::side_file(stored).is_none()))
 }
 
 /// A new name for an entry whose true one is `taken`, or not known if that is empty.

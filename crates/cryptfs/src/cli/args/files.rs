@@ -10,21 +10,6 @@ use crate::actions::init::NewVolume;
 use crate::open::VolumeSpec;
 
 #[derive(Args)]
-pub struct CheckArgs {
-    #[command(flatten)]
-    pub volume: VolumeSpec,
-    /// Mend what is found, and keep the damaged originals; the volume must not be mounted
-    #[arg(long)]
-    pub repair: bool,
-    /// Count every hole and page of zeros as a fault, as `mount -o strict` does
-    #[arg(long)]
-    pub strict: bool,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
 pub struct ImportArgs {
     #[command(flatten)]
     pub volume: VolumeSpec,

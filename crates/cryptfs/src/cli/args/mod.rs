@@ -16,9 +16,10 @@ use self::access::{GrantArgs, RevokeArgs};
 pub use self::access::{LockArgs, UnlockArgs};
 pub use self::files::ImportArgs;
 use self::files::{
-    AdoptArgs, CatArgs, CheckArgs, ConvertArgs, DecryptArgs, EncryptArgs, ExportArgs, LocateArgs, LsArgs,
+    AdoptArgs, CatArgs, ConvertArgs, DecryptArgs, EncryptArgs, ExportArgs, LocateArgs, LsArgs,
 };
 pub use self::key::KeyCommand;
+use crate::actions::check::CheckOptions;
 use crate::actions::init::NewVolume;
 use crate::actions::mount::MountRequest;
 use crate::mount_options::OptionList;
@@ -87,7 +88,7 @@ pub enum Command {
     Key(KeyCommand),
     /// Look for damage in a volume, and repair it if asked
     #[command(after_help = EXIT_CODES)]
-    Check(CheckArgs),
+    Check(CheckOptions),
     /// Move every file to a new master key, and shut out whoever has no slot now
     Rekey(ConvertArgs),
     /// Turn a folder of clear files, or a gocryptfs volume, into a volume where it lies

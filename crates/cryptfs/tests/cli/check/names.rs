@@ -84,6 +84,20 @@ fn a_name_past_guessing_gets_a_new_one_and_its_folder_can_then_be_removed() {
 }
 
 #[test]
+fn an_entry_that_the_view_takes_for_a_side_file_or_a_transfer_is_found() {
+    as_root(|shell| {
+        let fixture =
+            Fixture::new(shell, |view| ["cut", "renamed"].iter().for_each(|name| put(view, name, "text")));
+        fixture.edit("cut", |it| it.truncate(96));
+        misspell(fixture.stored("cut"), &[30]);
+        fs::rename(fixture.stored("renamed"), fixture.lower().join("found.part")).unwrap();
+        let report = fixture.repair("");
+        assert_eq!(["files", "passed_over", "faults"].map(|it| report.total(it)), [2, 0, 3]);
+        assert!(fixture.shown().values().any(|bytes| bytes == b"text"));
+    });
+}
+
+#[test]
 fn a_true_name_that_is_taken_is_left_to_its_holder() {
     as_root(|shell| {
         let fixture = Fixture::at(shell, "lower", "--name-limit 55", |view| put(view, "note.txt", "old"));

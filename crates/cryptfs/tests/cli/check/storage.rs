@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use test_support::{Run, as_root, noise};
+use test_support::{Run, as_both, as_root, chmod, noise};
 
 use super::fixture::{Fixture, PAGE, PAYLOAD, put, tree, without};
 
@@ -89,5 +89,21 @@ fn a_page_that_the_storage_cannot_read_is_the_fault_and_is_not_written_over() {
             assert_eq!(view.join(stored).metadata().unwrap().len(), damaged.len() as u64);
         });
         assert!(fs::read(outer.stored(stored)).unwrap() == failing);
+    });
+}
+
+#[test]
+fn a_root_that_its_owner_cannot_list_gets_an_intent_log() {
+    as_both(|shell| {
+        let fixture = Fixture::new(shell, |_| {});
+        fixture.view(|view| {
+            chmod(view, 0o300);
+            // The log stays while a file is open for writing.
+            let mut file = File::create(view.join("file")).unwrap();
+            file.write_all(b"text").and_then(|()| file.sync_all()).unwrap();
+            chmod(view, 0o700);
+            let mut names = fs::read_dir(fixture.lower()).unwrap().map(|it| it.unwrap().file_name());
+            assert!(names.any(|name| name.to_str().unwrap().starts_with(cryptfs_format::intent::PREFIX)));
+        });
     });
 }

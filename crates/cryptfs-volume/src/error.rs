@@ -1,17 +1,13 @@
 //! What can go wrong with a volume.
 
-mod gocryptfs;
-mod slots;
-
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::header::{HeaderCap, HeaderDamage};
+use cryptfs_format::gocryptfs::config::ConfigError;
+use cryptfs_format::header::{HeaderCap, HeaderDamage, Shortfall, SlotLabel, WrapError};
 use cryptfs_format::kdf::OutOfMemory;
 
-pub use self::gocryptfs::{Doubt, GocryptfsError};
-pub use self::slots::SlotError;
 use crate::KeyName;
 
 /// Why a volume could not be created, unlocked or changed.
@@ -131,6 +127,78 @@ pub enum HeaderFault {
     /// Its checksum fits and its MAC does not, so it was changed on purpose.
     #[error("it does not authenticate")]
     NotAuthentic,
+}
+
+/// What went wrong with a header's slots.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SlotError {
+    /// The key files and identities open no slot.
+    WrongKeys {
+        /// Whether a slot takes a passphrase with its key file.
+        has_pair: bool,
+    },
+    /// No slot takes a passphrase alone, and nothing else was given.
+    NoPassphraseSlot,
+    /// Too few holders of a split slot have come together.
+    TooFew(Shortfall),
+    /// A plugin failed to unwrap the key, with this message.
+    PluginFailed(String),
+    /// The key could not be wrapped for the slot with this label. A new slot has none yet.
+    Wrap(Option<SlotLabel>, WrapError),
+    /// A slot has this label already.
+    LabelTaken(SlotLabel),
+    /// This slot has the same public key already.
+    AlreadyMember(SlotLabel),
+    /// No other slot would be left.
+    LastSlot(SlotLabel),
+    /// Another slot would take the header past this cap.
+    Full(HeaderCap),
+    /// This slot was added, changed or removed while the command ran.
+    SlotChanged(SlotLabel),
+    /// The header is of another master key than the one at hand.
+    OtherKey,
+}
+
+/// Why a gocryptfs volume cannot be opened. Each is about the config, unless it says otherwise.
+#[derive(Debug)]
+pub enum GocryptfsError {
+    /// There is no such file.
+    ConfigMissing,
+    /// It is a folder, a pipe or a device.
+    ConfigNotAFile,
+    /// It is damaged, or asks for what this program cannot do.
+    Config(ConfigError),
+    /// No passphrase opens it.
+    Fido2,
+    /// The passphrase does not open it, which damage can cause too.
+    WrongPassphrase,
+    /// Likewise, and what was given has the form of a master key.
+    MasterKeyForPassphrase,
+    /// The stored files contradict its key or its settings.
+    ForeignConfig,
+    /// It is kept elsewhere, and nothing stored shows that it is this folder's.
+    UnprovenConfig,
+    /// The folder holds the clear files of `gocryptfs -reverse`.
+    Reverse,
+    /// The folder's own IV is missing or damaged.
+    RootIv,
+    /// The master key opens nothing in the folder.
+    WrongMasterKey,
+    /// Nothing was found in the folder to try a master key on.
+    UnprovenMasterKey,
+}
+
+/// Why a key that reads a volume is not safe to write it with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The config is lost or contradicted, and the stored names do not show from which length on they are hashed.
+    NameLimit,
+    /// Most of what the key was tried on did not open.
+    MixedKeys,
+    /// The config is kept elsewhere, and so few names open with its key that it could be chance.
+    FewNames,
+    /// The config says that names are plain, and the stored ones look encrypted.
+    EncryptedNames,
 }
 
 impl Error {
