@@ -7,8 +7,8 @@ mod envelope;
 mod error;
 mod fields;
 mod holder;
-mod member;
 mod slot;
+mod slot_info;
 #[cfg(test)]
 mod slot_tests;
 #[cfg(test)]
@@ -21,7 +21,7 @@ use toml::{Table, Value};
 use crate::kdf::{Cost, Factors, OutOfMemory};
 use crate::key::SubkeyPurpose;
 use crate::{Cipher, FORMAT, MasterKey, NameLimit, NotAuthentic, Passphrase, VolumeKey, encoding, random};
-use envelope::{DERIVED_ONLY, Envelope, Seal};
+use envelope::{DERIVED_ONLY, Envelope, RecipientCipher};
 use fields::Fields;
 use slot::StoredSlot;
 
@@ -30,8 +30,8 @@ pub use change::{MAX_RETIRED, NewSlot};
 pub use envelope::Wrap;
 pub use error::{HeaderCap, HeaderDamage, HeaderError, UnlockError, WrapError};
 pub use holder::{HolderKind, SlotHolder};
-pub use member::Member;
 pub use slot::{SlotAccess, SlotLabel};
+pub use slot_info::SlotInfo;
 
 /// The cap on a header's size in bytes, as it is stored.
 pub const MAX_LEN: usize = 256 << 10;
@@ -164,9 +164,9 @@ impl Header {
     }
 
     /// Its slots, in their order. Without the key they are not authenticated, and recipients stay sealed.
-    pub fn members(&self, key: Option<&VolumeKey>) -> Vec<Member> {
-        let seal = key.map(|key| Seal::new(&key.master, self.volume_id));
-        self.slots.iter().map(|slot| Member::of(slot, seal.as_ref())).collect()
+    pub fn slot_infos(&self, key: Option<&VolumeKey>) -> Vec<SlotInfo> {
+        let seal = key.map(|key| RecipientCipher::new(&key.master, self.volume_id));
+        self.slots.iter().map(|slot| SlotInfo::of(slot, seal.as_ref())).collect()
     }
 
     /// Whether any slot or share is of this kind.

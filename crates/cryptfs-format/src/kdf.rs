@@ -15,7 +15,7 @@ pub enum Factors {
     /// A key file.
     KeyFile(KeyFile),
     /// Both together.
-    Both(Passphrase, KeyFile),
+    PassphraseAndKeyFile(Passphrase, KeyFile),
 }
 
 impl From<Passphrase> for Factors {
@@ -90,7 +90,7 @@ impl Cost {
         let (password, pepper): (&[u8], &[u8]) = match factors {
             Factors::Passphrase(passphrase) => (passphrase.bytes(), &[]),
             Factors::KeyFile(file) => (&[], file.digest()),
-            Factors::Both(passphrase, file) => (passphrase.bytes(), file.digest()),
+            Factors::PassphraseAndKeyFile(passphrase, file) => (passphrase.bytes(), file.digest()),
         };
         let params =
             Params::new(self.memory_kib, self.passes, self.lanes, None).expect("`new` checked the cost");

@@ -85,7 +85,7 @@ impl MasterKey {
     }
 
     /// A value by which the processes of one machine that have this key recognise each other. It opens nothing, and is never stored.
-    pub fn claim_secret(&self) -> [u8; 32] {
+    pub fn volume_lock_secret(&self) -> [u8; 32] {
         let mut secret = [0; _];
         self.expand(&[SubkeyPurpose::Claims.label().as_bytes()], &mut secret);
         secret

@@ -137,7 +137,7 @@ pub fn peek(location: &Location) -> Result<LockedVolume, VolumeError> {
 }
 
 /// Opens the lower folder with a descriptor that can hold a claim. Also gives `location` with that very folder held open.
-pub fn open_for_claim(location: &Location) -> Result<(OwnedFd, Location)> {
+pub fn open_for_locking(location: &Location) -> Result<(OwnedFd, Location)> {
     let root = location.resolve(location.dir()).open_dir();
     root.and_then(|root| Ok((root.open_for_reading()?, location.with_root(&root))))
         .or_cannot("open", location.dir())

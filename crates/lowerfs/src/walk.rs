@@ -8,8 +8,6 @@ use rustix::fs::FileType;
 
 use crate::{Dir, DirEntry, Entries, StoredName};
 
-/// How many of the innermost folders stay open, beside the first.
-const OPEN_FOLDERS: usize = 32;
 /// How many of a folder's names a sorted walk holds at once. A larger folder is listed once for each batch.
 const BATCH: usize = if cfg!(test) { 4 } else { 100_000 };
 
@@ -20,6 +18,13 @@ pub enum ListingOrder {
     Sorted,
     /// As the storage lists them, so that a walk which stops early has read little more than it has seen.
     Unsorted,
+}
+
+impl ListingOrder {
+    /// How many of the innermost folders stay open, beside the first. An unfinished listing takes a second descriptor.
+    fn open_folders(self) -> usize {
+        if self == Self::Sorted { 32 } else { 8 }
+    }
 }
 
 /// Gives the entries of the folders that the caller [enters](Self::enter). `S` is what the caller keeps about a folder.
@@ -80,7 +85,7 @@ impl<S: Clone> Walk<S> {
     }
 
     fn push(&mut self, dir: Dir, state: S, pending: Vec<Result<DirEntry>>, rest: Rest) {
-        if let Some(outer @ 1..) = self.frames.len().checked_sub(OPEN_FOLDERS) {
+        if let Some(outer @ 1..) = self.frames.len().checked_sub(self.order.open_folders()) {
             self.frames[outer].close();
         }
         let name = dir.name().cloned();
@@ -109,7 +114,7 @@ impl<S: Clone> Walk<S> {
 
     /// Comes down from the root, since `..` leads elsewhere once a folder has moved.
     fn reopen(&mut self) -> Result<Dir> {
-        let first_kept = self.frames.len().saturating_sub(OPEN_FOLDERS);
+        let first_kept = self.frames.len().saturating_sub(self.order.open_folders());
         let mut dir = self.frames[0].dir.clone().expect("the root stays open");
         for (depth, frame) in self.frames.iter_mut().enumerate().skip(1) {
             dir = dir.open_dir(frame.name.as_ref().expect("it was opened by name"))?;
@@ -225,7 +230,7 @@ mod tests {
     fn folders_that_were_closed_for_the_depth_lose_no_entry() {
         let root = tempfile::tempdir().unwrap();
         let (mut folder, mut expected) = (PathBuf::new(), Vec::new());
-        for _ in 0..3 * OPEN_FOLDERS {
+        for _ in 0..3 * ListingOrder::Sorted.open_folders() {
             for name in ["a", "b", "x", "y", "z"] {
                 expected.push(folder.join(name));
                 std::fs::write(root.path().join(&folder).join(name), "").unwrap();

@@ -5,7 +5,7 @@ pub use crate::descriptors::is_reserved;
 pub use crate::driver::{Driver, DriverFile};
 pub use crate::fuse::{
     AccessLevel, AccessPolicy, IdleTimes, LowerState, MountState, MountTarget, OpStats, Permit, STATE_CHANGE,
-    ServeOptions, await_workers, mount_directly, mount_unserved, serve,
+    ServeOptions, await_workers, mount_directly, mount_unserved, request_inode, serve,
 };
 pub use crate::layer::read_fully;
 pub use crate::residue::without_residue;

@@ -44,14 +44,14 @@ pub struct Attempt<'a> {
     /// For each slot, by the share's place.
     shares: Vec<BTreeMap<usize, Bytes>>,
     failure: UnlockError,
-    complaint: Option<String>,
+    plugin_error: Option<String>,
 }
 
 impl<'a> Attempt<'a> {
     /// An attempt that skips derivations that need more than `memory` bytes.
     pub fn new(header: &'a Header, memory: u64) -> Self {
         let shares = vec![BTreeMap::new(); header.slots.len()];
-        Self { header, memory, shares, failure: UnlockError::WrongPassphrase, complaint: None }
+        Self { header, memory, shares, failure: UnlockError::WrongPassphrase, plugin_error: None }
     }
 
     /// The first slot that has opened with this and the earlier offers, and its authenticated key.
@@ -72,7 +72,7 @@ impl<'a> Attempt<'a> {
                     None => Some(MasterKey::from_bytes(&secret)),
                     Some(threshold) => {
                         self.shares[index].insert(place, secret);
-                        join(threshold, &self.shares[index])
+                        combine_shares(threshold, &self.shares[index])
                     }
                 };
                 if let Some(master) = master {
@@ -102,10 +102,10 @@ impl<'a> Attempt<'a> {
         match opened {
             Ok(secret) => return Some(secret),
             Err(DecryptError::NoMatchingKeys) => {}
-            Err(error) if is_of_the_file(&error) || envelope.derivation.is_some() => {
+            Err(error) if is_corrupt_age_file(&error) || envelope.derivation.is_some() => {
                 self.failure = UnlockError::NotAuthentic;
             }
-            Err(error) => self.complaint = Some(error.to_string()),
+            Err(error) => self.plugin_error = Some(error.to_string()),
         }
         None
     }
@@ -119,15 +119,16 @@ impl<'a> Attempt<'a> {
                 label: slot.label.clone(),
                 opened: opened.len(),
                 threshold: slot.threshold().filter(|_| !opened.is_empty())?.into(),
-                takes_passphrase: rest
-                    .any(|(_, share)| matches!(share.kind, HolderKind::Passphrase | HolderKind::Both)),
+                takes_passphrase: rest.any(|(_, share)| {
+                    matches!(share.kind, HolderKind::Passphrase | HolderKind::PassphraseAndKeyFile)
+                }),
             })
         })
     }
 
     /// What a plugin said when it failed, if one did.
-    pub fn complaint(&self) -> Option<&str> {
-        self.complaint.as_deref()
+    pub fn plugin_error(&self) -> Option<&str> {
+        self.plugin_error.as_deref()
     }
 
     /// Why the offers gave no key.
@@ -136,13 +137,13 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn is_of_the_file(error: &DecryptError) -> bool {
+fn is_corrupt_age_file(error: &DecryptError) -> bool {
     use DecryptError::{DecryptionFailed, InvalidHeader, InvalidMac};
     matches!(error, DecryptionFailed | InvalidHeader | InvalidMac)
 }
 
 /// Gives `None` for too few shares.
-fn join(threshold: u8, opened: &BTreeMap<usize, Bytes>) -> Option<MasterKey> {
+fn combine_shares(threshold: u8, opened: &BTreeMap<usize, Bytes>) -> Option<MasterKey> {
     let share = |(&place, bytes): (&usize, &Bytes)| {
         let numbered = Zeroizing::new([&[u8::try_from(place + 1).ok()?], bytes.as_slice()].concat());
         Share::try_from(numbered.as_slice()).ok()

@@ -5,8 +5,8 @@ use zeroize::Zeroizing;
 
 use super::envelope::{DERIVED_ONLY, Wrap};
 use super::{
-    Header, HeaderCap, HeaderError, MAX_LEN, RETIRED, Seal, SlotAccess, SlotHolder, SlotIndex, SlotLabel,
-    WrapError,
+    Header, HeaderCap, HeaderError, MAX_LEN, RETIRED, RecipientCipher, SlotAccess, SlotHolder, SlotIndex,
+    SlotLabel, WrapError,
 };
 use crate::kdf::{Factors, OutOfMemory};
 use crate::key::SubkeyPurpose;
@@ -36,7 +36,7 @@ impl NewSlot {
         access: &SlotAccess,
         wrap: Wrap,
     ) -> Result<Self, WrapError> {
-        access.write(&key.master, &Seal::new(&key.master, id), wrap).map(Self)
+        access.write(&key.master, &RecipientCipher::new(&key.master, id), wrap).map(Self)
     }
 }
 
@@ -78,7 +78,11 @@ impl Header {
         new: &VolumeKey,
         wrap: Wrap,
     ) -> Result<NewSlot, WrapError> {
-        self.new_slot(new, &self.slots[index].access(&Seal::new(&key.master, self.volume_id))?, wrap)
+        self.new_slot(
+            new,
+            &self.slots[index].access(&RecipientCipher::new(&key.master, self.volume_id))?,
+            wrap,
+        )
     }
 
     /// This header with these slots and no others. The error is `None` if this version can open none of them.
@@ -134,7 +138,7 @@ impl Header {
         new: &VolumeKey,
         wrap: Wrap,
     ) -> Result<Self, (SlotLabel, WrapError)> {
-        let seal = Seal::new(&old.master, self.volume_id);
+        let seal = RecipientCipher::new(&old.master, self.volume_id);
         let mut slots = Vec::new();
         for slot in &self.slots {
             let wrapped = slot.access(&seal).and_then(|access| self.new_slot(new, &access, wrap));

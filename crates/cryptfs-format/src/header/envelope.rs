@@ -28,12 +28,12 @@ pub type Wrap<'a> = &'a dyn Fn(&str, &[u8]) -> Result<Vec<u8>, WrapError>;
 pub(super) const DERIVED_ONLY: Wrap<'static> = &|_, _| Err(WrapError::BadRecipient);
 
 /// Encrypts a volume's recipients, so that only holders of its key can read them.
-pub(super) struct Seal {
+pub(super) struct RecipientCipher {
     cipher: Siv,
     volume_id: [u8; 16],
 }
 
-impl Seal {
+impl RecipientCipher {
     pub(super) fn new(master: &MasterKey, volume_id: [u8; 16]) -> Self {
         Self { cipher: Siv::new(master, SubkeyPurpose::Recipients), volume_id }
     }
@@ -68,7 +68,7 @@ impl Envelope {
     pub(super) fn write(
         holder: &SlotHolder,
         secret: &[u8],
-        seal: &Seal,
+        seal: &RecipientCipher,
         wrap: Wrap,
     ) -> Result<Table, WrapError> {
         let wrapped_key = match holder.public_key() {
@@ -105,7 +105,7 @@ impl Envelope {
     }
 
     /// Whom it was made for, unless its recipient was not sealed with this key.
-    pub(super) fn holder(&self, seal: &Seal) -> Option<SlotHolder> {
+    pub(super) fn holder(&self, seal: &RecipientCipher) -> Option<SlotHolder> {
         let text = seal.cipher.open_with_nonce(&seal.volume_id, &self.sealed_recipient).ok()?;
         let recipient = Zeroizing::new(String::from_utf8(text).ok()?);
         Some(SlotHolder { kind: self.kind, derivation: self.derivation, recipient })

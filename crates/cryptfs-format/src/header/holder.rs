@@ -15,7 +15,7 @@ pub enum HolderKind {
     /// A key file.
     KeyFile,
     /// A passphrase and a key file together.
-    Both,
+    PassphraseAndKeyFile,
     /// The identity of a recipient that age knows by itself.
     Age,
     /// An SSH private key.
@@ -25,14 +25,16 @@ pub enum HolderKind {
 }
 
 impl HolderKind {
-    const ALL: [Self; 6] = [Self::Passphrase, Self::KeyFile, Self::Both, Self::Age, Self::Ssh, Self::Plugin];
+    /// A slot of a kind that is missing here is read as one of a later version.
+    const ALL: [Self; 6] =
+        [Self::Passphrase, Self::KeyFile, Self::PassphraseAndKeyFile, Self::Age, Self::Ssh, Self::Plugin];
 
     /// The spelling in headers and in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Passphrase => "passphrase",
             Self::KeyFile => "key-file",
-            Self::Both => "passphrase+key-file",
+            Self::PassphraseAndKeyFile => "passphrase+key-file",
             Self::Age => "age",
             Self::Ssh => "ssh",
             Self::Plugin => "plugin",
@@ -41,7 +43,7 @@ impl HolderKind {
 
     /// Whether its identity comes from Argon2id.
     pub(super) fn is_derived(self) -> bool {
-        matches!(self, Self::Passphrase | Self::KeyFile | Self::Both)
+        matches!(self, Self::Passphrase | Self::KeyFile | Self::PassphraseAndKeyFile)
     }
 
     pub(super) fn from_name(name: &str) -> Option<Self> {
@@ -52,7 +54,7 @@ impl HolderKind {
         match factors {
             Factors::Passphrase(_) => Self::Passphrase,
             Factors::KeyFile(_) => Self::KeyFile,
-            Factors::Both(..) => Self::Both,
+            Factors::PassphraseAndKeyFile(..) => Self::PassphraseAndKeyFile,
         }
     }
 }

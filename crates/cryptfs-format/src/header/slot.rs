@@ -6,7 +6,7 @@ use blahaj::Sharks;
 use toml::{Table, Value};
 use zeroize::Zeroizing;
 
-use super::envelope::{Envelope, Seal, Wrap};
+use super::envelope::{Envelope, RecipientCipher, Wrap};
 use super::fields::{self, Fields};
 use super::{HeaderError, HolderKind, SlotHolder, WrapError};
 use crate::MasterKey;
@@ -70,7 +70,12 @@ impl SlotAccess {
     }
 
     /// The values of a slot, but for its label.
-    pub(super) fn write(&self, master: &MasterKey, seal: &Seal, wrap: Wrap) -> Result<Table, WrapError> {
+    pub(super) fn write(
+        &self,
+        master: &MasterKey,
+        seal: &RecipientCipher,
+        wrap: Wrap,
+    ) -> Result<Table, WrapError> {
         let Some(threshold) = self.threshold else {
             return Envelope::write(&self.holders[0], master.bytes(), seal, wrap);
         };
@@ -147,7 +152,7 @@ impl StoredSlot {
     }
 
     /// Whom it was made for.
-    pub(super) fn access(&self, seal: &Seal) -> Result<SlotAccess, WrapError> {
+    pub(super) fn access(&self, seal: &RecipientCipher) -> Result<SlotAccess, WrapError> {
         if matches!(self.body, Body::Unknown) {
             return Err(WrapError::UnknownKind);
         }

@@ -28,7 +28,7 @@ fn open(header: &Header, offers: &[OfferedSecret<'_>]) -> Result<Option<[u8; 32]
 /// Checks that exactly the intended secrets give `key`.
 fn assert_opens_as(header: &Header, key: &MasterKey) {
     let (passphrase, key_file, identity) = secrets();
-    let both = Factors::Both(passphrase.clone(), key_file.clone());
+    let both = Factors::PassphraseAndKeyFile(passphrase.clone(), key_file.clone());
     let (passphrase, key_file) = (passphrase.into(), Factors::KeyFile(key_file));
     assert_eq!(open(header, &[OfferedSecret::Factors(&both)]), Ok(Some(*key.bytes())));
     let offers = [
@@ -63,7 +63,7 @@ fn the_published_header_opens() {
     assert_opens_as(&header, &master());
     assert!(header.to_text().ends_with(vector().text("text")));
     let fingerprints: Vec<_> =
-        header.members(Some(&key)).iter().flat_map(|it| it.fingerprint.unwrap()).collect();
+        header.slot_infos(Some(&key)).iter().flat_map(|it| it.fingerprint.unwrap()).collect();
     assert_eq!(fingerprints, vector().bytes("slot_fingerprints"));
     let [retired] = &header.retired_keys(&key)[..] else { panic!("one key is retired") };
     assert_eq!(recovery_key::parts_of(retired).as_slice(), vector().bytes("retired_keys"));
@@ -75,7 +75,7 @@ fn a_new_key_reaches_every_kind_of_slot_and_keeps_its_fingerprint() {
     let (header, old, new) = (published(), volume_key(), next_key());
     let rotated = header.rotated(&old, &new, &wrap).unwrap();
     assert_opens_as(&rotated, &new.master);
-    assert_eq!(rotated.members(Some(&new)), header.members(Some(&old)));
+    assert_eq!(rotated.slot_infos(Some(&new)), header.slot_infos(Some(&old)));
     assert_eq!(rotated.lineage(), Lineage { generation: 3, ..header.lineage() });
     assert!(rotated.retired_keys(&old).is_empty());
 }

@@ -16,8 +16,8 @@ pub trait IntentLog: Send + Sync {
     /// Precedes every change to a file, and returns once the log on the disk covers it. A log that cannot
     /// be written holds up no change. `size` is the file's stored size.
     ///
-    /// A file gets no entry unless `ends_soundly` says so, or a crash would pass off its damage as its own.
-    fn announce(&self, file: FileId, size: Stored, scope: ChangeScope, ends_soundly: &dyn Fn() -> bool);
+    /// A file gets no entry unless `has_valid_eof` says so, or a crash would pass off its damage as its own.
+    fn log_intent(&self, file: FileId, size: Stored, scope: ChangeScope, has_valid_eof: &dyn Fn() -> bool);
 
     /// Says that a change has failed halfway, so that the log must outlast the mount.
     fn keep(&self);
@@ -90,14 +90,14 @@ impl IntegrityPolicy {
         FileId::marked(self.log.as_ref().map_or_else(Origin::generate, |log| log.origin()))
     }
 
-    pub(super) fn announce(
+    pub(super) fn log_intent(
         &self,
         id: FileId,
         size: u64,
         scope: ChangeScope,
-        ends_soundly: &dyn Fn() -> bool,
+        has_valid_eof: &dyn Fn() -> bool,
     ) {
-        self.log.iter().for_each(|log| log.announce(id, Stored::size_for(size), scope, ends_soundly));
+        self.log.iter().for_each(|log| log.log_intent(id, Stored::size_for(size), scope, has_valid_eof));
     }
 
     /// Runs the part of a change that leaves the file as a crash would if it fails. The file then stays
@@ -110,7 +110,7 @@ impl IntegrityPolicy {
     ) -> Result<()> {
         work().inspect_err(|_| {
             self.half_done.write().extend([Some(id), (size > 0).then_some(id)]);
-            self.announce(id, size, ChangeScope::ANY, &|| true);
+            self.log_intent(id, size, ChangeScope::ANY, &|| true);
             self.log.iter().for_each(|log| log.keep());
         })
     }

@@ -43,7 +43,7 @@ impl<C: FormatChecker> EntryReport<C> {
     }
 
     /// Records an error as a failure to check. An entry that has been removed meanwhile needs no check.
-    pub(super) fn ok<T>(&mut self, result: Result<T>) -> Option<T> {
+    pub(super) fn or_record<T>(&mut self, result: Result<T>) -> Option<T> {
         match result {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             result => result.map_err(|error| self.findings.push(error.into())).ok(),
@@ -51,7 +51,7 @@ impl<C: FormatChecker> EntryReport<C> {
     }
 
     pub(super) fn check_xattrs(&mut self, checker: &C, file: &File) {
-        let faults = self.ok(checker.check_xattrs(file, self.path.is_root()));
+        let faults = self.or_record(checker.check_xattrs(file, self.path.is_root()));
         self.add_faults(faults.unwrap_or_default());
     }
 
@@ -64,7 +64,7 @@ impl<C: FormatChecker> EntryReport<C> {
         mounted: bool,
     ) {
         let confirmed = first.and_then(|first| confirm(checker, file, first, mounted));
-        let Some(ContentsReport { counts, faults, analysis, .. }) = self.ok(confirmed) else { return };
+        let Some(ContentsReport { counts, faults, analysis, .. }) = self.or_record(confirmed) else { return };
         self.counts = counts;
         if counts.allocated_zeros > 0 && faults.is_empty() {
             self.findings.push(Finding::AllocatedZeros(counts.allocated_zeros));

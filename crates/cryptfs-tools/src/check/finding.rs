@@ -22,7 +22,7 @@ pub enum Finding {
     /// It was written under a key that a rekey has retired, so the view hides it.
     RetiredKey,
     /// It is not known to be this key's, so the view hides it, and cannot remove its folder.
-    InTheWay,
+    BlocksRmdir,
     /// It is one side of a conflict, and shows under a name that says so.
     ConflictCopy,
     /// It is a sync tool's copy of the header or its spare, and may have other slots.
@@ -42,7 +42,7 @@ pub enum Level {
     Fault,
     /// The check is incomplete.
     Unchecked,
-    /// Nothing.
+    /// It is only for information, and does not change the result.
     Note,
 }
 
@@ -53,7 +53,7 @@ impl Finding {
         match self {
             Fault(_) => Level::Fault,
             Unchecked(_) | Changing | NothingOpens | Unencrypted | RetiredKey => Level::Unchecked,
-            InTheWay | ConflictCopy | HeaderConflict | HeaderBackup | OtherHeader | AllocatedZeros(_) => {
+            BlocksRmdir | ConflictCopy | HeaderConflict | HeaderBackup | OtherHeader | AllocatedZeros(_) => {
                 Level::Note
             }
         }
@@ -101,7 +101,7 @@ pub enum FaultKind {
     /// The entry is this key's, and its name does not authenticate.
     DamagedName,
     /// A sync tool's copy of the gocryptfs entry with this clear name.
-    ConflictCopy(OsString),
+    HiddenConflictCopy(OsString),
     /// A long name has no side file.
     MissingSideFile,
     /// A long name does not authenticate with its side file.
@@ -150,7 +150,12 @@ pub enum Remedy {
 impl Remedy {
     /// Whether a repair does anything.
     pub(crate) fn mends(self) -> bool {
-        !matches!(self, Self::LeaveUnreadable | Self::LeaveHeader | Self::LeaveFormat)
+        use Remedy::*;
+        match self {
+            Zero | MoveOut | PutBack | Reseal | Resize(_) | Restore | Rename | ReplaceLink
+            | RemoveAttribute => true,
+            LeaveUnreadable | LeaveHeader | LeaveFormat => false,
+        }
     }
 }
 

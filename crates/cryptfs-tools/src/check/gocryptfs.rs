@@ -152,12 +152,12 @@ impl FormatChecker for GocryptfsChecker {
             _ if is_a_tools() || is_leftover(stored) => hidden(true),
             _ if EntryClass::of(dir, stored, Naming::Gocryptfs) == EntryClass::Unencrypted => hidden(true),
             Resolved::ConflictCopy { original, .. } => {
-                entry(UNKNOWN_NAME.into(), Some(FaultKind::ConflictCopy(original)))
+                entry(UNKNOWN_NAME.into(), Some(FaultKind::HiddenConflictCopy(original)))
             }
             // No other key shares the folder, so whatever is left is a damaged entry.
             Resolved::Nameless(_) | Resolved::Reserved | Resolved::Foreign => {
                 let kind = folder.has_iv.then(|| match self.original_of(dir, folder, stored) {
-                    Some(original) => Ok(FaultKind::ConflictCopy(original)),
+                    Some(original) => Ok(FaultKind::HiddenConflictCopy(original)),
                     None => name_fault(dir, self.layer.side_file(stored)),
                 });
                 entry(UNKNOWN_NAME.into(), kind.transpose()?)

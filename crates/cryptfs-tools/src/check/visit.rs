@@ -13,7 +13,8 @@ use cryptfs_volume::{EntryClass, VolumeLayout};
 use lowerfs::{
     Dir, File, FileType, ListingOrder, Status, StoredName, Walk, Widening, known_name, unique_identity,
 };
-use rustix::fs::OFlags;
+use rustix::fs::{Access, OFlags};
+use rustix::io::Errno;
 
 use super::collect::{JobResult, ResultCollector};
 use super::entry_path::{EntryPath, UNKNOWN_NAME};
@@ -24,9 +25,9 @@ use super::pool::OrderedPool;
 use super::read::changed;
 
 /// The pages in one job. Small parts keep the threads close together, so that the disk sees one stream.
-const PART: usize = 2048;
+const PAGES_PER_JOB: usize = 2048;
 /// The stored size up to which a file is one job.
-const SMALL_FILE: u64 = (PART * PAGE_LEN) as u64;
+const SMALL_FILE: u64 = (PAGES_PER_JOB * PAGE_LEN) as u64;
 
 /// What the walk keeps about a folder that it is in.
 type DirState<C> = Rc<(EntryPath, <C as FormatChecker>::Folder)>;
@@ -86,7 +87,7 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
 
     fn fail(&mut self, path: EntryPath, error: io::Error) {
         let mut report = EntryReport::new(path);
-        report.ok::<()>(Err(error));
+        report.or_record::<()>(Err(error));
         self.finish(report);
     }
 
@@ -107,7 +108,8 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
         match self.checker.check_name(&dir, folder, &stored) {
             Ok(NameReport::Entry { clear, fault, has_conflict_name }) => {
                 let mut report = EntryReport::new(parent.child(stored.clone(), clear));
-                let Some(status) = report.ok(Status::at(dir.as_fd(), &stored).map_err(Into::into)) else {
+                let Some(status) = report.or_record(Status::at(dir.as_fd(), &stored).map_err(Into::into))
+                else {
                     self.finish(report);
                     return None;
                 };
@@ -157,7 +159,7 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
         let is_retired = parent.is_root() && self.layout.is_retired(&stored);
         self.collector.totals.passed_over += u64::from(passed_over && !is_retired);
         if in_the_way {
-            self.note(path, Finding::InTheWay);
+            self.note(path, Finding::BlocksRmdir);
         }
     }
 
@@ -168,12 +170,16 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
     fn folder(&mut self, mut report: EntryReport<C>, dir: io::Result<Dir>) -> Option<(Dir, DirState<C>)> {
         let checked = dir.and_then(|dir| {
             let readable = File::new(dir.open_for_reading()?, Widening::Never);
+            // A folder that can be listed and not searched gets one finding, and not one for each entry.
+            if lowerfs::inode::access(&dir, Access::EXEC_OK) == Err(Errno::ACCESS) {
+                return Err(Errno::ACCESS.into());
+            }
             let (folder, fault) = self.settled_folder(&dir, &readable)?;
             report.add_faults(fault);
             report.check_xattrs(self.checker, &readable);
             Ok((dir, Rc::new((report.path.clone(), folder))))
         });
-        let entered = report.ok(checked);
+        let entered = report.or_record(checked);
         self.finish(report);
         entered
     }
@@ -199,14 +205,14 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
             FileType::RegularFile if self.has_been_read(&dir, &stored, status) => self.finish(report),
             FileType::RegularFile if status.size > SMALL_FILE => self.large_file(report, &dir, &stored),
             FileType::RegularFile => self.pool.submit(move || {
-                if let Some(file) = report.ok(dir.open_file(&stored, OFlags::RDONLY)) {
+                if let Some(file) = report.or_record(dir.open_file(&stored, OFlags::RDONLY)) {
                     report.check_xattrs(checker, &file);
                     report.add_contents(checker, &file, checker.check_contents(&file), mounted);
                 }
                 JobResult::Entry(report)
             }),
             FileType::Symlink => self.pool.submit(move || {
-                let fault = report.ok(checker.check_link(&dir, &stored));
+                let fault = report.or_record(checker.check_link(&dir, &stored));
                 report.add_faults(fault.flatten());
                 JobResult::Entry(report)
             }),
@@ -220,12 +226,14 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
         let opened = dir
             .open_file(stored, OFlags::RDONLY)
             .and_then(|file| Ok((checker.layout(&file)?, Arc::new(file))));
-        let Some((layout, file)) = report.ok(opened) else { return self.finish(report) };
+        let Some((layout, file)) = report.or_record(opened) else { return self.finish(report) };
         report.check_xattrs(checker, &file);
         let mut start = PageIndex::FIRST;
         while start < layout.end {
             // A hole of any length joins the part that follows it.
-            let end = layout.next_data(&file, start).map_or(layout.end, |data| layout.end.min(data + PART));
+            let end = layout
+                .next_data(&file, start)
+                .map_or(layout.end, |data| layout.end.min(data + PAGES_PER_JOB));
             let file = file.clone();
             self.pool.submit(move || JobResult::Part(checker.scan(&file, &layout, start..end)));
             self.collect();

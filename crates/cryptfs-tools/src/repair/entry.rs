@@ -31,32 +31,57 @@ pub(super) struct Repairer<'a, 'observer> {
     pub(super) folder: &'a NativeFolder,
 }
 
+/// What [`Repairer::mend`] works on. It must have a step for each fault whose remedy mends, since that fault counts as mended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum EntryPart {
+    Contents,
+    LinkTarget,
+    Xattrs,
+    Name,
+    /// The header, which has its own repair, or something of gocryptfs, which has none.
+    None,
+}
+
+impl EntryPart {
+    fn of(kind: &FaultKind) -> Self {
+        use FaultKind::*;
+        match kind {
+            DamagedPage | ForeignPage | MisplacedPage | UnreadablePage | ZeroPage => Self::Contents,
+            ShortFile | InterruptedWrite | CutShort | Lengthened | UnclearEnding => Self::Contents,
+            DamagedLink => Self::LinkTarget,
+            DamagedAttribute(_) => Self::Xattrs,
+            DamagedName | MissingSideFile | DamagedSideFile => Self::Name,
+            MissingHeader | DamagedHeader => Self::None,
+            HiddenConflictCopy(_) | DamagedFileHeader | MissingFolderIv | DamagedFolderIv => Self::None,
+        }
+    }
+}
+
 impl<'a> Repairer<'a, '_> {
     pub(super) fn names(&self) -> NativeNames<'a> {
         self.checker.layer.names(self.folder, self.dir)
     }
 
     pub(super) fn mend(&mut self, entry: &FaultyEntry<FileAnalysis>) -> RepairResult {
-        use FaultKind::{DamagedAttribute, DamagedLink, DamagedName, DamagedSideFile, MissingSideFile};
         // The root has nothing else that can be damaged.
         let Some((_, stored, clear)) = entry.path.split() else {
             return Ok(self.mend_xattrs(&self.dir.as_file(), true)?);
         };
-        let has = |test: fn(&FaultKind) -> bool| entry.faults.iter().any(test);
+        let has = |part| entry.faults.iter().any(|kind| EntryPart::of(kind) == part);
         let mut mend_inode = || {
-            if has(|kind| *kind == DamagedLink) {
+            if has(EntryPart::LinkTarget) {
                 self.mend_link(stored)?;
             }
             if let Some(analysis) = &entry.analysis {
                 self.mend_contents(stored, clear, analysis)?;
             }
-            if has(|kind| matches!(kind, DamagedAttribute(_))) {
+            if has(EntryPart::Xattrs) {
                 self.mend_xattrs(&self.dir.open_path(stored)?, false)?;
             }
             Ok(())
         };
         let outcome = mend_inode();
-        if has(|kind| matches!(kind, DamagedName | MissingSideFile | DamagedSideFile)) {
+        if has(EntryPart::Name) {
             // A name takes no room, and lets the user read or delete a file that could not be mended.
             let named = self.mend_name(stored);
             return outcome.and(named.map_err(Into::into));

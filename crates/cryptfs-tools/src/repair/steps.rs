@@ -64,7 +64,7 @@ impl<'a> Steps<'a> {
         }
         self.run(|| dir.create_dir(name, 0o700))?;
         let inner = dir.open_dir(name)?;
-        give_to(owner, &inner.as_file(), 0o700);
+        set_owner_and_mode(owner, &inner.as_file(), 0o700);
         self.sync_dir(dir).map(|()| inner)
     }
 
@@ -78,7 +78,7 @@ impl<'a> Steps<'a> {
     ) -> Result<SyncedTempFile> {
         self.remove(dir, name)?;
         let temp = self.run(|| TempFile::create(dir, name.clone()))?;
-        give_to(owner, temp.file(), mode);
+        set_owner_and_mode(owner, temp.file(), mode);
         fill(self, temp.file())?;
         self.run(|| temp.sync())
     }
@@ -120,7 +120,7 @@ impl<'a> Steps<'a> {
 }
 
 /// Errors are ignored: only root can give a file away, and some storage has neither owners nor modes.
-fn give_to(owner: &Status, file: &File, mode: u32) {
+fn set_owner_and_mode(owner: &Status, file: &File, mode: u32) {
     let _ = inode::set_owner(file, Some(owner.uid), Some(owner.gid));
     let _ = inode::set_mode(file, mode);
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, Lineage, Member};
+use cryptfs_format::header::{Header, Lineage, SlotInfo};
 
 use super::{HeaderFile, unusable};
 use crate::{Error, HeaderFault, Location, SlotError, memory};
@@ -40,7 +40,7 @@ pub struct VerifiedHeader {
     /// Its volume and generation.
     pub lineage: Lineage,
     /// Its slots.
-    pub members: Vec<Member>,
+    pub members: Vec<SlotInfo>,
 }
 
 impl HeaderPair {
@@ -91,7 +91,7 @@ impl HeaderPair {
 
     /// Whether both copies were written with `key`, and have different slots.
     pub fn slots_differ(&self, key: &VolumeKey) -> bool {
-        let [header, spare] = self.files().map(|file| Some(file.written_with(key)?.members(Some(key))));
+        let [header, spare] = self.files().map(|file| Some(file.written_with(key)?.slot_infos(Some(key))));
         header.zip(spare).is_some_and(|(header, spare)| header != spare)
     }
 
@@ -123,8 +123,8 @@ impl VolumeHeader {
     }
 
     /// The slots that it claims, without their public keys and fingerprints.
-    pub fn claimed_members(&self) -> Vec<Member> {
-        self.unverified.members(None)
+    pub fn claimed_members(&self) -> Vec<SlotInfo> {
+        self.unverified.slot_infos(None)
     }
 
     /// Fails if it was not written with `key`.
@@ -151,6 +151,6 @@ impl VolumeHeader {
 
 impl VerifiedHeader {
     fn of(header: &Header, key: &VolumeKey) -> Self {
-        Self { lineage: header.lineage(), members: header.members(Some(key)) }
+        Self { lineage: header.lineage(), members: header.slot_infos(Some(key)) }
     }
 }

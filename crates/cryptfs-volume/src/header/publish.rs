@@ -95,6 +95,10 @@ impl<'a> NewEntries<'a> {
         let lock: PathBuf = path.with_added_extension(format!("claim{TEMP_SUFFIX}"));
         let write = || {
             let (dir, name) = self.location.resolve(path).open_parent()?;
+            // A path that ends in a slash names a folder, and that one is absent.
+            if !path.as_os_str().as_encoded_bytes().ends_with(name.as_bytes()) {
+                return Err(rustix::io::Errno::NOENT.into());
+            }
             let temp = TempFile::create(&dir, HeaderFile::temp_name(path))?;
             if let Some((user, group)) = owner {
                 // Storage that refuses has one owner for all, or takes root for another user.

@@ -156,7 +156,7 @@ impl IntentLog for LogWriter {
         self.log.state.lock().origin
     }
 
-    fn announce(&self, file: FileId, size: Stored, scope: ChangeScope, ends_soundly: &dyn Fn() -> bool) {
+    fn log_intent(&self, file: FileId, size: Stored, scope: ChangeScope, ends_soundly: &dyn Fn() -> bool) {
         let state = &mut *self.log.state.lock();
         state.heartbeat();
         let number = state.last_change.map_or(0, |change| change.number + 1);

@@ -10,7 +10,7 @@ mod rotate;
 mod slots;
 
 pub use cryptfs_format::header::{
-    HolderKind, Lineage, MAX_RETIRED, MAX_SLOTS, Member, Shortfall, SlotAccess, SlotHolder, SlotLabel,
+    HolderKind, Lineage, MAX_RETIRED, MAX_SLOTS, Shortfall, SlotAccess, SlotHolder, SlotInfo, SlotLabel,
     WrapError,
 };
 pub use cryptfs_format::kdf::Factors;

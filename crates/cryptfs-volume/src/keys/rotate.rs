@@ -1,7 +1,7 @@
 //! Giving a header a new master key.
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, MAX_RETIRED, Member};
+use cryptfs_format::header::{Header, MAX_RETIRED, SlotInfo};
 
 use super::edit::HeaderEdit;
 use super::recipient;
@@ -12,7 +12,7 @@ use crate::{Error, PluginUi, ReadKey, SlotError, VolumeHeader, WriteKey};
 pub struct Rotation<'a, Ui> {
     /// The slots that the user agrees to give the new key. Any other in the header is refused: whoever is to
     /// be shut out can write one with the old key.
-    pub members: &'a [Member],
+    pub members: &'a [SlotInfo],
     /// For plugins.
     pub ui: Ui,
 }
@@ -21,7 +21,7 @@ pub struct Rotation<'a, Ui> {
 #[derive(Debug)]
 pub struct RotationOutcome {
     /// Its slots.
-    pub members: Vec<Member>,
+    pub members: Vec<SlotInfo>,
     /// Whether the oldest retired key had to make room for the old one.
     pub dropped_oldest: bool,
 }
@@ -42,7 +42,7 @@ impl<Ui: PluginUi> Rotation<'_, Ui> {
         let (edit, new) = (HeaderEdit::begin(old.location())?, new.native()?);
         let (header, dropped_oldest) = self.rotated(&edit.header, old.native()?, new)?;
         edit.replace(&header, new, WriteOrder::HeaderFirst)?;
-        Ok(RotationOutcome { members: header.members(Some(new)), dropped_oldest })
+        Ok(RotationOutcome { members: header.slot_infos(Some(new)), dropped_oldest })
     }
 
     /// The header of `new`, and whether it has lost the oldest retired key.
@@ -56,7 +56,7 @@ impl<Ui: PluginUi> Rotation<'_, Ui> {
             return Ok((done.clone(), false));
         }
         let header = present.written_with(old)?;
-        if let Some(other) = header.members(Some(old)).into_iter().find(|it| !self.members.contains(it)) {
+        if let Some(other) = header.slot_infos(Some(old)).into_iter().find(|it| !self.members.contains(it)) {
             return Err(SlotError::SlotChanged(other.label).at(present.path()));
         }
         let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, &self.ui);

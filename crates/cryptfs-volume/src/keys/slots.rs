@@ -3,7 +3,7 @@
 //! The key and the slot were found before the header's lock was taken, since that can take a prompt. So each
 //! change looks for its slot again, and is made to the header as it is by then.
 
-use cryptfs_format::header::{Header, Member, SlotAccess, SlotIndex, SlotLabel};
+use cryptfs_format::header::{Header, SlotAccess, SlotIndex, SlotInfo, SlotLabel};
 use cryptfs_format::{Passphrase, VolumeKey};
 
 use super::edit::HeaderEdit;
@@ -16,15 +16,16 @@ use crate::{Error, Location, PluginUi, ReadKey, RootScan, SlotError, WriteKey};
 #[derive(Debug, Default)]
 pub struct SlotChange {
     /// The new slot.
-    pub added: Option<Member>,
+    pub added: Option<SlotInfo>,
     /// The slot that is gone.
-    pub removed: Option<Member>,
+    pub removed: Option<SlotInfo>,
 }
 
 impl SlotChange {
     fn between(before: &Header, after: &Header, key: &VolumeKey) -> Self {
-        let (before, after) = (before.members(Some(key)), after.members(Some(key)));
-        let only_in = |one: &[Member], other: &[Member]| one.iter().find(|it| !other.contains(it)).cloned();
+        let (before, after) = (before.slot_infos(Some(key)), after.slot_infos(Some(key)));
+        let only_in =
+            |one: &[SlotInfo], other: &[SlotInfo]| one.iter().find(|it| !other.contains(it)).cloned();
         Self { added: only_in(&after, &before), removed: only_in(&before, &after) }
     }
 }
@@ -35,7 +36,7 @@ pub enum SlotPosition<'a> {
     /// After the others, under this label or one that its kind gives.
     Last(Option<&'a SlotLabel>),
     /// In the place of this one, and under its label.
-    Over(&'a Member),
+    Over(&'a SlotInfo),
 }
 
 /// Gives `access` a slot.
@@ -65,7 +66,7 @@ pub fn put_slot(
             }
         };
         // With two slots for one public key, removing one would only seem to shut its holder out.
-        let is_twin = |member: &&Member| matches!(&member.holders[..], [(_, Some(known))] if access.public_key() == Some(known));
+        let is_twin = |member: &&SlotInfo| matches!(&member.holders[..], [(_, Some(known))] if access.public_key() == Some(known));
         if let Some(twin) = members.iter().find(is_twin) {
             return Err(SlotError::AlreadyMember(twin.label.clone()));
         }
@@ -74,7 +75,7 @@ pub fn put_slot(
 }
 
 /// Takes a slot away, unless it is the last.
-pub fn remove_slot(key: &WriteKey, slot: &Member) -> Result<SlotChange, Error> {
+pub fn remove_slot(key: &WriteKey, slot: &SlotInfo) -> Result<SlotChange, Error> {
     let native = key.native()?;
     change(key, |header, members| {
         header
@@ -107,11 +108,12 @@ pub fn change_passphrase(
 
 fn change(
     key: &WriteKey,
-    make: impl FnOnce(&Header, &[Member]) -> Result<Header, SlotError>,
+    make: impl FnOnce(&Header, &[SlotInfo]) -> Result<Header, SlotError>,
 ) -> Result<SlotChange, Error> {
     let (edit, key) = (HeaderEdit::begin(key.location())?, key.native()?);
     let header = edit.header.written_with(key)?;
-    let changed = make(header, &header.members(Some(key))).map_err(|cause| cause.at(edit.header.path()))?;
+    let changed =
+        make(header, &header.slot_infos(Some(key))).map_err(|cause| cause.at(edit.header.path()))?;
     finish(&edit, &changed, key)
 }
 
@@ -120,7 +122,7 @@ fn finish(edit: &HeaderEdit<'_>, changed: &Header, key: &VolumeKey) -> Result<Sl
     Ok(SlotChange::between(&edit.header.unverified, changed, key))
 }
 
-fn index_of(slot: &Member, members: &[Member]) -> Result<SlotIndex, SlotError> {
+fn index_of(slot: &SlotInfo, members: &[SlotInfo]) -> Result<SlotIndex, SlotError> {
     let index = members.iter().position(|member| member == slot);
     index.map(SlotIndex).ok_or_else(|| SlotError::SlotChanged(slot.label.clone()))
 }

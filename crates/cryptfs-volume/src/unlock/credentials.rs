@@ -36,7 +36,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
 
     /// The outer error means that a secret could not be read. `path` is the header's, for errors.
     pub(crate) fn open(&mut self, header: &Header, path: &Path) -> Result<OpenedSlot, S::Error> {
-        if self.has_no_key_files() && !header.takes(HolderKind::Passphrase) {
+        if self.is_passphrase_only() && !header.takes(HolderKind::Passphrase) {
             return Ok(Err(SlotError::NoPassphraseSlot.at(path)));
         }
         let mut attempt = Attempt::new(header, memory::available());
@@ -46,24 +46,24 @@ impl<'a, S: Secrets> Credentials<'a, S> {
             Err(Stop::Forged) => UnlockError::NotAuthentic,
             Ok(()) => attempt.failure(),
         };
-        Ok(Err(match (failure, attempt.complaint(), nearest(attempt.shortfalls())) {
+        Ok(Err(match (failure, attempt.plugin_error(), nearest(attempt.shortfalls())) {
             (UnlockError::NotAuthentic, ..) => {
                 Error::HeaderDamaged { path: path.into(), fault: HeaderFault::NotAuthentic }
             }
             (UnlockError::OutOfMemory(cause), ..) => cause.into(),
             (_, Some(message), _) => SlotError::PluginFailed(message.into()).at(path),
             (_, _, Some(shortfall)) => SlotError::TooFew(shortfall).at(path),
-            _ if self.has_no_key_files() => Error::WrongPassphrase { path: path.into() },
+            _ if self.is_passphrase_only() => Error::WrongPassphrase { path: path.into() },
             _ => SlotError::WrongKeys { has_pair: self.may_open_pair_slot(header) }.at(path),
         }))
     }
 
-    fn has_no_key_files(&self) -> bool {
+    fn is_passphrase_only(&self) -> bool {
         self.keys.files.is_empty() && self.keys.identities.is_empty()
     }
 
     fn may_open_pair_slot(&self, header: &Header) -> bool {
-        !self.keys.files.is_empty() && header.takes(HolderKind::Both)
+        !self.keys.files.is_empty() && header.takes(HolderKind::PassphraseAndKeyFile)
     }
 
     /// Tries key files, then identities, then as many passphrases as bring a slot nearer to opening.
@@ -78,7 +78,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
         for number in 0..MAX_SLOTS {
             let shortfall = nearest(attempt.shortfalls().filter(|it| it.takes_passphrase));
             let is_due = shortfall.is_some()
-                || (number == 0 && (self.has_no_key_files() || self.may_open_pair_slot(header)));
+                || (number == 0 && (self.is_passphrase_only() || self.may_open_pair_slot(header)));
             if !is_due {
                 break;
             }
@@ -88,12 +88,15 @@ impl<'a, S: Secrets> Credentials<'a, S> {
             };
             let before = opened(attempt);
             for file in &self.keys.files {
-                offer(attempt, OfferedSecret::Factors(&Factors::Both(passphrase.clone(), file.clone())))?;
+                offer(
+                    attempt,
+                    OfferedSecret::Factors(&Factors::PassphraseAndKeyFile(passphrase.clone(), file.clone())),
+                )?;
             }
             let alone = Factors::Passphrase(passphrase);
             offer(
                 attempt,
-                if self.has_no_key_files() {
+                if self.is_passphrase_only() {
                     OfferedSecret::Factors(&alone)
                 } else {
                     OfferedSecret::ShareFactors(&alone)
@@ -113,7 +116,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
         number: usize,
         shortfall: Option<&Shortfall>,
     ) -> Result<Option<Passphrase>, S::Error> {
-        if number == 0 && self.passphrases.is_empty() && self.has_no_key_files() {
+        if number == 0 && self.passphrases.is_empty() && self.is_passphrase_only() {
             self.passphrases.push(self.secrets.passphrase(self.subject)?);
         } else if number == self.passphrases.len() {
             self.passphrases.extend(self.secrets.further_passphrase(self.subject, shortfall)?);

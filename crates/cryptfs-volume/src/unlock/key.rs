@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use cryptfs_format::header::Member;
+use cryptfs_format::header::SlotInfo;
 use cryptfs_format::marker::MarkerHead;
 use cryptfs_format::{NotAuthentic, VolumeKey};
 
@@ -26,7 +26,7 @@ pub struct ReadKey {
     pub(super) key: Key,
     pub(super) origin: KeyOrigin,
     pub(super) doubt: Option<Doubt>,
-    pub(super) slot: Option<Member>,
+    pub(super) slot: Option<SlotInfo>,
 }
 
 /// A [`ReadKey`] that may also write to the folder that it holds open.
@@ -67,7 +67,7 @@ impl ReadKey {
     }
 
     /// The slot that opened, if it was a native volume's slot.
-    pub fn slot(&self) -> Option<&Member> {
+    pub fn slot(&self) -> Option<&SlotInfo> {
         self.slot.as_ref()
     }
 

@@ -42,7 +42,7 @@ pub(crate) fn key_of_slot(
     {
         return Err(foreign_header(scan, header));
     }
-    let slot = header.unverified.members(Some(&key)).swap_remove(slot.0);
+    let slot = header.unverified.slot_infos(Some(&key)).swap_remove(slot.0);
     Ok(ReadKey { slot: Some(slot), ..read_key(scan, key, KeyOrigin::Header) })
 }
 

@@ -4,8 +4,8 @@ use std::fs;
 
 use age::NoCallbacks;
 use cryptfs_volume::keys::{
-    KdfBudget, KdfCost, MAX_RETIRED, Member, NewHeader, Rotation, RotationOutcome, SlotAccess, SlotPosition,
-    put_slot,
+    KdfBudget, KdfCost, MAX_RETIRED, NewHeader, Rotation, RotationOutcome, SlotAccess, SlotInfo,
+    SlotPosition, put_slot,
 };
 use cryptfs_volume::{Error, Passphrase, ReadKey, SlotError};
 
@@ -28,16 +28,16 @@ fn add_second(volume: &TestVolume, key: &ReadKey) {
     put_slot(&volume.writable(key), SlotPosition::Last(None), &SlotAccess::of(holder), &ui).unwrap();
 }
 
-fn members(volume: &TestVolume, key: &ReadKey) -> Vec<Member> {
+fn slot_infos(volume: &TestVolume, key: &ReadKey) -> Vec<SlotInfo> {
     volume.open().unwrap().verify(key.native().unwrap()).map(|header| header.members).unwrap_or_default()
 }
 
-fn rotation(members: &[Member]) -> Rotation<'_, NoCallbacks> {
+fn rotation(members: &[SlotInfo]) -> Rotation<'_, NoCallbacks> {
     Rotation { members, ui: NoCallbacks }
 }
 
 fn rotate(volume: &TestVolume, old: &ReadKey, new: &ReadKey) -> Result<RotationOutcome, Error> {
-    rotation(&members(volume, old)).write(&volume.writable(old), &volume.writable(new))
+    rotation(&slot_infos(volume, old)).write(&volume.writable(old), &volume.writable(new))
 }
 
 fn retired(key: &ReadKey) -> Vec<[u8; 32]> {
@@ -50,7 +50,7 @@ fn every_member_gets_the_new_key_and_the_old_one_is_retired() {
     let old = created(&volume);
     let new = old.successor().unwrap();
     add_second(&volume, &old);
-    let (before, members) = (volume.snapshot(), members(&volume, &old));
+    let (before, members) = (volume.snapshot(), slot_infos(&volume, &old));
     rotation(&members).dry_run(&old, &new).unwrap();
     assert_eq!(volume.snapshot(), before);
 
@@ -89,7 +89,7 @@ fn a_change_that_was_cut_off_opens_and_is_finished_by_the_same_call() {
 fn a_slot_that_came_after_the_users_look_gets_no_new_key() {
     let volume = TestVolume::new();
     let old = created(&volume);
-    let members = members(&volume, &old);
+    let members = slot_infos(&volume, &old);
     add_second(&volume, &old);
     let before = volume.snapshot();
     assert_fits!(

@@ -1,6 +1,6 @@
 //! Prints the result of `cryptfs key list`, as text or as JSON. Every field of the JSON is a lasting promise.
 
-use cryptfs_volume::keys::{HolderKind, Member};
+use cryptfs_volume::keys::{HolderKind, SlotInfo};
 use serde_json::{Value, json};
 
 use crate::actions::key::SlotList;
@@ -34,7 +34,7 @@ pub(super) fn print(console: Console, list: &SlotList, as_json: bool) -> Result<
     output::print(&text).or_else(unless_reader_left)
 }
 
-fn slot(member: &Member) -> Value {
+fn slot(member: &SlotInfo) -> Value {
     let share = |(kind, key): &(HolderKind, Option<String>)| json!({ "kind": kind.name(), "recipient": key });
     let recipient =
         member.holders.first().filter(|_| member.threshold.is_none()).and_then(|it| it.1.as_ref());

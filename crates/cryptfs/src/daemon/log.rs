@@ -1,10 +1,9 @@
-//! The daemon's log: a `tracing` subscriber that queues one line for each event, and a thread that writes those out.
+//! The daemon's log: a `tracing` layer that queues one line for each event, and a thread that writes those out.
 //!
 //! A slow reader loses lines, and never holds up a request. But the last line about the view's state must be true. So
 //! such a line is never suppressed as a repeat, and it pushes an older line out of a full backlog. Every note counts as
 //! a change of state, and so does a warning or error that is named [`STATE_CHANGE`].
 
-use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
@@ -13,10 +12,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use tracing::field::{Field, Visit};
-use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber, span};
-use wrapfs::internal::STATE_CHANGE;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use wrapfs::internal::{STATE_CHANGE, request_inode};
 
 use crate::PROGRAM;
 use crate::output::{Console, escape};
@@ -29,11 +29,6 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(600);
 const MAX_RECENT_LINES: usize = 4096;
 /// How long the last lines get to be written when the daemon exits.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
-
-thread_local! {
-    /// The stored inode that this thread's FUSE request is about.
-    static REQUEST_INODE: Cell<Option<u64>> = const { Cell::new(None) };
-}
 
 struct LogLine {
     level: Level,
@@ -96,7 +91,7 @@ impl DaemonLog {
         std::thread::Builder::new().spawn(move || {
             waiting.write_out(|level, text| write_line(syslog.as_ref(), console, level, text))
         })?;
-        let _ = tracing::subscriber::set_global_default(LogSubscriber(backlog.clone()));
+        let _ = tracing::subscriber::set_global_default(subscriber(&backlog));
         if to_syslog {
             // A panic's message could quote a clear name, so only its source location is logged.
             std::panic::set_hook(Box::new(|panic| {
@@ -132,51 +127,17 @@ fn write_line(syslog: Option<&UnixDatagram>, console: Console, level: Level, tex
     };
 }
 
-/// Turns each event into one line. Within the span of a FUSE request, the line ends with that request's inode.
-///
-/// Every request enters that span, and few log anything. So a span's ID is the inode number itself, and nothing is
-/// stored for it. The registry of `tracing-subscriber` would allocate and lock for each request.
-struct LogSubscriber(Arc<LogQueue>);
-
-struct InodeField(u64);
-
-impl Visit for InodeField {
-    fn record_u64(&mut self, _: &Field, inode: u64) {
-        self.0 = inode;
-    }
-
-    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
+fn subscriber(queue: &Arc<LogQueue>) -> impl Subscriber + use<> {
+    // Spans are off, since the registry would allocate and lock for that of each request.
+    let filter = filter_fn(|metadata| metadata.is_event() && *metadata.level() <= Level::INFO);
+    tracing_subscriber::registry().with(LogLayer(Arc::clone(queue))).with(filter)
 }
 
-impl Subscriber for LogSubscriber {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        (metadata.is_event() || metadata.name() == "request") && *metadata.level() <= Level::INFO
-    }
+/// Turns each event into one line. Within a FUSE request, the line ends with that request's inode.
+struct LogLayer(Arc<LogQueue>);
 
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(LevelFilter::INFO)
-    }
-
-    fn new_span(&self, fields: &span::Attributes<'_>) -> span::Id {
-        let mut inode = InodeField(0);
-        fields.record(&mut inode);
-        // An ID must not be 0.
-        span::Id::from_u64(inode.0.max(1))
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, request: &span::Id) {
-        REQUEST_INODE.set(Some(request.into_u64()));
-    }
-
-    fn exit(&self, _: &span::Id) {
-        REQUEST_INODE.set(None);
-    }
-
-    fn event(&self, event: &Event<'_>) {
+impl<S: Subscriber> Layer<S> for LogLayer {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let (metadata, mut text) = (event.metadata(), String::new());
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {
@@ -184,7 +145,7 @@ impl Subscriber for LogSubscriber {
                 name => write!(text, " {name}={value:?}"),
             };
         });
-        if let Some(inode) = REQUEST_INODE.get().filter(|_| metadata.fields().field("inode").is_none()) {
+        if let Some(inode) = request_inode().filter(|_| metadata.fields().field("inode").is_none()) {
             let _ = write!(text, " inode={inode}");
         }
         let level = *metadata.level();
@@ -200,7 +161,7 @@ mod tests {
     /// The lines that wait after `log`, while nobody reads.
     fn backlog_after(log: impl FnOnce()) -> Vec<String> {
         let backlog = Arc::<LogQueue>::default();
-        tracing::subscriber::with_default(LogSubscriber(backlog.clone()), log);
+        tracing::subscriber::with_default(subscriber(&backlog), log);
         backlog.lines.lock().drain(..).map(|line| line.text).collect()
     }
 
@@ -214,18 +175,6 @@ mod tests {
             }
         });
         assert_eq!(lines, ["damaged", "stopped", "works", "stopped", "works"]);
-    }
-
-    #[test]
-    fn only_a_line_within_a_request_gets_its_inode() {
-        let lines = backlog_after(|| {
-            tracing::error_span!("request", inode = 7_u64).in_scope(|| {
-                tracing::error!("damaged");
-                tracing::error!(inode = 8, "lost");
-            });
-            tracing::error!("damaged");
-        });
-        assert_eq!(lines, ["damaged inode=7", "lost inode=8", "damaged"]);
     }
 
     #[test]

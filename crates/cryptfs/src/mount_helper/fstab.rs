@@ -21,7 +21,7 @@ const PREFIXED: [MountOption; 3] = [MountOption::Shared, MountOption::Suid, Moun
 const FOR_OTHERS: &str = "defaults auto noauto user nouser users nousers owner noowner group nogroup _netdev \
                           comment helper uhelper";
 
-/// Options that ask for what a view does anyway, or allow a saving and promise nothing. A view that
+/// Options that ask for what a view does anyway, or allow an optimisation that is safe to leave out. A view that
 /// is not empty is refused in spite of `nonempty`.
 const WITHOUT_EFFECT: &str = "async default_permissions nomand noiversion symfollow silent loud nonempty \
                               relatime norelatime nostrictatime diratime nodiratime lazytime nolazytime";
@@ -174,4 +174,15 @@ fn split(list: &OsStr) -> Result<Vec<(String, Option<&OsStr>)>> {
         return Err(Diagnostic::usage("a double quote in the options is not closed", "write NAME=\"VALUE\""));
     }
     Ok(options)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_mount_option_is_also_listed_as_without_effect() {
+        let ignored = WITHOUT_EFFECT.split_whitespace().chain(FOR_OTHERS.split_whitespace());
+        assert_eq!(Vec::from_iter(ignored.filter_map(MountOption::parse)), []);
+    }
 }

@@ -1,6 +1,6 @@
 //! Slots as people read them.
 
-use cryptfs_volume::keys::{HolderKind, Member, SlotLabel};
+use cryptfs_volume::keys::{HolderKind, SlotInfo, SlotLabel};
 
 use super::escape;
 
@@ -13,7 +13,7 @@ pub fn quoted(label: &SlotLabel) -> String {
 }
 
 /// An indented line for each slot and, beneath it, for each public key and share.
-pub fn members(members: &[Member]) -> String {
+pub fn members(members: &[SlotInfo]) -> String {
     let labels = Vec::from_iter(members.iter().map(|member| escape(member.label.as_str())));
     let width = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0);
     let mut text = String::new();
@@ -33,7 +33,7 @@ fn holder((kind, public_key): &(HolderKind, Option<String>)) -> String {
     let kind = match kind {
         HolderKind::Passphrase => "passphrase",
         HolderKind::KeyFile => "key file",
-        HolderKind::Both => "passphrase and key file",
+        HolderKind::PassphraseAndKeyFile => "passphrase and key file",
         HolderKind::Age => "age key",
         HolderKind::Ssh => "SSH key",
         HolderKind::Plugin => "age plugin",

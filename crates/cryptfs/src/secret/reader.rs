@@ -62,7 +62,7 @@ impl SecretReader {
             }
             Some(path) => {
                 let file = new_key_file(path, location, allow_short)?;
-                Factors::Both(passphrase()?, file)
+                Factors::PassphraseAndKeyFile(passphrase()?, file)
             }
         })
     }

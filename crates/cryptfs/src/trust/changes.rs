@@ -1,6 +1,6 @@
 //! Records the changes that this user makes to a header, so that they are trusted afterwards.
 
-use cryptfs_volume::keys::{Lineage, Member, SlotChange};
+use cryptfs_volume::keys::{Lineage, SlotChange, SlotInfo};
 use cryptfs_volume::{Location, VolumeKey};
 
 use super::observed::record_name;
@@ -13,7 +13,7 @@ impl TrustStore {
     }
 
     /// Records that this user has added or accepted some slots, and removed or declined others.
-    pub fn note_slots(&self, observed: &ObservedKey<'_>, added: &[Member], removed: &[Member]) {
+    pub fn note_slots(&self, observed: &ObservedKey<'_>, added: &[SlotInfo], removed: &[SlotInfo]) {
         self.update(observed, |records, _, key, header| {
             for known in records.of(key, header) {
                 for slot in removed.iter().filter_map(Fingerprint::of_slot) {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cryptfs_volume::keys::Member;
+use cryptfs_volume::keys::SlotInfo;
 
 use super::Fingerprint;
 use super::records::KeyStatus;
@@ -48,7 +48,7 @@ pub(super) fn confirm_key(subject: &Path, key: Fingerprint, status: KeyStatus, i
 }
 
 /// Asks whether a rekey may give these slots the new key, and refuses otherwise.
-pub(super) fn confirm_slots(subject: &Path, new: &[Member]) -> Result<()> {
+pub(super) fn confirm_slots(subject: &Path, new: &[SlotInfo]) -> Result<()> {
     let what = format!("{} has slots that you did not add, or that you had removed", escape(subject));
     if confirm(&format!("{what}:\n{}Give them the new key?", slots::members(new))) == Some(true) {
         return Ok(());
@@ -62,7 +62,7 @@ pub(super) fn confirm_slots(subject: &Path, new: &[Member]) -> Result<()> {
     Err(Diagnostic::new(format!("{what}: {}", labels.join(", ")), hint))
 }
 
-pub(super) fn warn_of_returned_slot(subject: &Path, member: &Member) {
+pub(super) fn warn_of_returned_slot(subject: &Path, member: &SlotInfo) {
     let label = slots::quoted(&member.label);
     let line = format!("the slot {label} of {}, which you removed or changed, is back", escape(subject));
     let flag = Fingerprint::of_slot(member).map(|it| format!("; to keep it, pass --accept-key {it}"));

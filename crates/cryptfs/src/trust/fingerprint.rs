@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cryptfs_volume::VolumeKey;
-use cryptfs_volume::keys::Member;
+use cryptfs_volume::keys::SlotInfo;
 use serde::{Deserialize, Serialize};
 
 /// 16 public bytes, as 32 hexadecimal digits.
@@ -18,17 +18,17 @@ impl Fingerprint {
     }
 
     /// That of a slot, if it was read with the key.
-    pub fn of_slot(member: &Member) -> Option<Self> {
+    pub fn of_slot(member: &SlotInfo) -> Option<Self> {
         member.fingerprint.map(Self)
     }
 
     /// Whether that of `member` is one of `set`.
-    pub fn is_slot_in(member: &Member, set: &[Self]) -> bool {
+    pub fn is_slot_in(member: &SlotInfo, set: &[Self]) -> bool {
         Self::of_slot(member).is_some_and(|it| set.contains(&it))
     }
 
     /// The flags that accept these slots, for a hint.
-    pub fn accept_flags<'a>(members: impl IntoIterator<Item = &'a Member>) -> String {
+    pub fn accept_flags<'a>(members: impl IntoIterator<Item = &'a SlotInfo>) -> String {
         Vec::from_iter(members.into_iter().filter_map(Self::of_slot).map(|it| format!("--accept-key {it}")))
             .join(" ")
     }

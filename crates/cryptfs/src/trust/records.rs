@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use cryptfs_volume::VerifiedHeader;
-use cryptfs_volume::keys::Member;
+use cryptfs_volume::keys::SlotInfo;
 use serde::{Deserialize, Serialize};
 
 use super::Fingerprint;
@@ -74,7 +74,7 @@ pub(super) enum KeyStatus {
 }
 
 impl VolumeRecord {
-    pub(super) fn trust(&mut self, members: &[Member]) {
+    pub(super) fn trust(&mut self, members: &[SlotInfo]) {
         for slot in members.iter().filter_map(Fingerprint::of_slot) {
             self.removed_slots.remove(&slot);
             self.slots.insert(slot);
@@ -183,10 +183,10 @@ impl Records {
     }
 
     /// The slots that a rekey must ask about. Without a record there is nothing to compare them with.
-    pub(super) fn unseen_slots(&mut self, key: Fingerprint, header: &VerifiedHeader) -> Vec<Member> {
+    pub(super) fn unseen_slots(&mut self, key: Fingerprint, header: &VerifiedHeader) -> Vec<SlotInfo> {
         let Some(known) = self.of(key, header).next() else { return Vec::new() };
         let is_seen =
-            |member: &Member| Fingerprint::of_slot(member).is_some_and(|it| known.slots.contains(&it));
+            |member: &SlotInfo| Fingerprint::of_slot(member).is_some_and(|it| known.slots.contains(&it));
         header.members.iter().filter(|member| !is_seen(member)).cloned().collect()
     }
 

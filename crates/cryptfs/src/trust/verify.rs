@@ -1,6 +1,6 @@
 //! Compares a key that has just been unlocked, and its slots, with the records.
 
-use cryptfs_volume::keys::Member;
+use cryptfs_volume::keys::SlotInfo;
 use cryptfs_volume::{KeyFit, RootScan, UnlockMethod, VerifiedHeader};
 
 use super::distrust;
@@ -82,7 +82,7 @@ impl TrustStore {
         observed: &ObservedKey<'_>,
         header: VerifiedHeader,
         accepted: &[Fingerprint],
-    ) -> Result<Vec<Member>> {
+    ) -> Result<Vec<SlotInfo>> {
         let mut new = self.read(observed.known_as.dir()).unseen_slots(observed.fingerprint(), &header);
         new.retain(|member| !Fingerprint::is_slot_in(member, accepted));
         if !new.is_empty() {
@@ -94,7 +94,7 @@ impl TrustStore {
 
     /// Under the same key a slot lets in nobody who could not get in before, so this only warns.
     fn review_slots(&self, observed: &ObservedKey<'_>, header: &VerifiedHeader, accepted: &[Fingerprint]) {
-        let is_accepted = |member: &Member| Fingerprint::is_slot_in(member, accepted);
+        let is_accepted = |member: &SlotInfo| Fingerprint::is_slot_in(member, accepted);
         let named = Vec::from_iter(header.members.iter().filter(|member| is_accepted(member)).cloned());
         if !named.is_empty() {
             self.note_slots(observed, &named, &[]);

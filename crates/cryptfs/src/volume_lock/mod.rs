@@ -53,7 +53,7 @@ impl LockId {
     /// The ID of the lock that decides.
     pub fn of_key(key: &Key) -> Self {
         let [a, b, c, d, ..] = key.fingerprint();
-        Self { index: u32::from_le_bytes([a, b, c, d]), secret: Some(key.master().claim_secret()) }
+        Self { index: u32::from_le_bytes([a, b, c, d]), secret: Some(key.master().volume_lock_secret()) }
     }
 
     /// Stands for the header's file. It lets most second mounts be refused before a secret is asked for.

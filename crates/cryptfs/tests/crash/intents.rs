@@ -26,7 +26,7 @@ impl IntentLog for KnownOrigin {
         ORIGIN
     }
 
-    fn announce(&self, _: FileId, _: Stored, _: ChangeScope, _: &dyn Fn() -> bool) {}
+    fn log_intent(&self, _: FileId, _: Stored, _: ChangeScope, _: &dyn Fn() -> bool) {}
 
     fn keep(&self) {}
 }
@@ -70,9 +70,12 @@ pub fn mended(lower: &Path, shrinks: bool) -> Driver<Native> {
     let (write_key, (path, stored)) = (write_key(lower), only_file(lower));
     let log = LogFile::new(write_key.location().root().unwrap()).unwrap().writer(&key());
     for id in marked_ids(&stored).chain([FileId::marked(log.origin())]) {
-        log.announce(id, Stored(stored.len() as u64), ChangeScope { shrinks, ..ChangeScope::WRITE }, &|| {
-            true
-        });
+        log.log_intent(
+            id,
+            Stored(stored.len() as u64),
+            ChangeScope { shrinks, ..ChangeScope::WRITE },
+            &|| true,
+        );
     }
     // The file's ctime must follow the log's.
     fs::write(&path, stored).unwrap();

@@ -61,7 +61,7 @@ fn check(input: Input<'_>) -> Outcome {
     let slots = values["slot"].as_array().unwrap();
     assert!(
         header
-            .members(Some(&key))
+            .slot_infos(Some(&key))
             .iter()
             .map(|it| it.holders.len())
             .eq(slots.iter().map(|it| holders_of(it).len()))

@@ -37,5 +37,5 @@ pub use self::mount::{Mount, mount, serve};
 pub use self::mount_call::{mount_directly, mount_unserved};
 pub use self::mount_point::MountTarget;
 pub use self::options::{MountOptions, ServeOptions};
-pub use self::state::MountState;
+pub use self::state::{MountState, request_inode};
 pub use self::threads::await_workers;

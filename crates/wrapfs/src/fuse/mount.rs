@@ -71,7 +71,7 @@ pub fn serve<L: Layer>(
     let max_cached_dirs = (descriptors::raise_limit() / 8).clamp(2, 1024) as usize;
     let tree_options = TreeOptions {
         shared: options.shared,
-        keep_atime: options.noatime || options.read_only,
+        noatime: options.noatime || options.read_only,
         max_cached_dirs,
     };
     let (lower_dir, starts_locked) = (lower.try_clone()?, layer.is_none());

@@ -82,12 +82,15 @@ fn fuse_options(options: &MountOptions) -> &'static str {
 
 /// The mount flags, each with its option for `fusermount3`.
 fn flags(options: &MountOptions) -> impl Iterator<Item = (MountFlags, &'static str)> {
+    // Every field is named, so that a new option cannot miss the kernel unnoticed.
+    let MountOptions { read_only, suid, dev, noexec, noatime, allow_other: _, shared: _, kind: _, source: _ } =
+        *options;
     let all = [
-        (options.read_only, MountFlags::RDONLY, "ro"),
-        (!options.suid, MountFlags::NOSUID, "nosuid"),
-        (!options.dev, MountFlags::NODEV, "nodev"),
-        (options.noexec, MountFlags::NOEXEC, "noexec"),
-        (options.noatime, MountFlags::NOATIME, "noatime"),
+        (read_only, MountFlags::RDONLY, "ro"),
+        (!suid, MountFlags::NOSUID, "nosuid"),
+        (!dev, MountFlags::NODEV, "nodev"),
+        (noexec, MountFlags::NOEXEC, "noexec"),
+        (noatime, MountFlags::NOATIME, "noatime"),
     ];
     all.into_iter().filter_map(|(is_wanted, flag, word)| is_wanted.then_some((flag, word)))
 }

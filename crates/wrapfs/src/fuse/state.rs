@@ -1,5 +1,6 @@
 //! What the threads of one mount share, and the bookkeeping around every request.
 
+use std::cell::Cell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -18,6 +19,13 @@ use super::writeback::Writeback;
 use crate::Layer;
 use crate::residue::ResidueTracker;
 use crate::tree::{NodeId, Tree};
+
+thread_local!(static REQUEST_INODE: Cell<Option<u64>> = const { Cell::new(None) });
+
+/// The stored inode that this thread's request is about, for a log that does not pay for the request's span.
+pub fn request_inode() -> Option<u64> {
+    REQUEST_INODE.get()
+}
 
 /// A mount that is being served. Each of its parts keeps its own invariants and locks.
 pub struct MountState<L: Layer> {
@@ -60,7 +68,9 @@ impl<L: Layer> MountState<L> {
         node: NodeId,
         operation: impl FnOnce() -> io::Result<T>,
     ) -> Result<T, fuser::Errno> {
-        let _span = tracing::error_span!("request", inode = self.tree.inode_number(node)).entered();
+        let inode = self.tree.inode_number(node);
+        let _span = tracing::error_span!("request", inode).entered();
+        let _inode = scopeguard::guard(REQUEST_INODE.replace(Some(inode)), |outer| REQUEST_INODE.set(outer));
         let result =
             catch_unwind(AssertUnwindSafe(operation)).unwrap_or_else(|_| Err(io::Error::other("panic")));
         result.map_err(|error| match error.raw_os_error() {

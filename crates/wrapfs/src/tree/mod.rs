@@ -71,7 +71,7 @@ pub(crate) struct TreeOptions {
     /// Assume that the lower storage changes without notice.
     pub(crate) shared: bool,
     /// Leave atimes as they are.
-    pub(crate) keep_atime: bool,
+    pub(crate) noatime: bool,
     /// How many directories may keep a descriptor. At least two.
     pub(crate) max_cached_dirs: usize,
 }

@@ -28,10 +28,10 @@ pub(crate) struct Resolver<L: Layer> {
 
 impl<L: Layer> Resolver<L> {
     pub(super) fn new(inodes: Arc<Inodes<L>>, lower: OwnedFd, options: TreeOptions) -> Result<Self> {
-        let TreeOptions { max_cached_dirs, keep_atime, .. } = options;
+        let TreeOptions { max_cached_dirs, noatime, .. } = options;
         let (is_rclone, root_fd) = (storage::is_rclone(lower.as_fd())?, Arc::new(lower));
         inodes.root.lock().links.hold_fd(&root_fd);
-        let atime_flag = if keep_atime { OFlags::NOATIME } else { OFlags::empty() };
+        let atime_flag = if noatime { OFlags::NOATIME } else { OFlags::empty() };
         Ok(Self { inodes, root_fd, cached_dirs: Mutex::default(), max_cached_dirs, atime_flag, is_rclone })
     }
 

@@ -109,12 +109,13 @@ impl Contents<'_> {
     }
 
     /// Records a change in the intent log, which every change but emptying the file must do first. The change begins at the clear `offset`.
-    fn announce(&self, id: FileId, size: u64, offset: u64, shrinks: bool) {
+    fn log_intent(&self, id: FileId, size: u64, offset: u64, shrinks: bool) {
         // Only appends get a narrower scope, since each wider one would cost another entry.
         let first = Some(last_page(size)).filter(|last| !shrinks && offset >= last.clear_start());
         let scope = ChangeScope { first: first.unwrap_or(PageIndex::FIRST), shrinks };
-        self.policy
-            .announce(id, size, scope, &|| self.load(&mut [0; PAGE_LEN], last_page(size), id, size).is_ok());
+        self.policy.log_intent(id, size, scope, &|| {
+            self.load(&mut [0; PAGE_LEN], last_page(size), id, size).is_ok()
+        });
     }
 
     fn id_in(&self, cache: &mut FileCache, size: u64) -> Result<Option<FileId>> {

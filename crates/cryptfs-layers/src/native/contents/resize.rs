@@ -37,7 +37,7 @@ impl Contents<'_> {
             return self.below.set_size(self.below.size()?);
         }
         let id = self.id_for_writing(old)?;
-        self.announce(id, old, old.min(new), new < old);
+        self.log_intent(id, old, old.min(new), new < old);
         if new < old {
             return self.shrink(id, old, new);
         }

@@ -47,7 +47,7 @@ impl Contents<'_> {
             pages.push((index, page, neighbours));
         }
         // As after a shrink, zeros at the end of the file may then have been synced.
-        self.announce(id, size, range.start, true);
+        self.log_intent(id, size, range.start, true);
         if self.policy.strict {
             self.settle(whole.clone(), id)?;
             self.fill_hole(whole, id)?;

@@ -13,7 +13,7 @@ use super::resize::Growth;
 use super::{Contents, NO_END, checked_end, last_page};
 use crate::range_lock::RangeMode;
 
-/// Longer writes are split, which bounds the scratch space. The kernel sends none.
+/// Longer writes are split, which bounds the scratch space. The kernel never sends a longer one.
 const MAX_WRITE: usize = 1 << 20;
 
 /// The bytes of a write, and where they go.
@@ -61,7 +61,7 @@ impl Contents<'_> {
             self.seal_edge(op, pages, pages.len() - 1, id, size, &mut resealed)?;
         }
 
-        self.announce(id, size, op.offset, false);
+        self.log_intent(id, size, op.offset, false);
         let first = op.pages.start;
         if op.end <= size {
             self.settle(op.pages.clone(), id)?;

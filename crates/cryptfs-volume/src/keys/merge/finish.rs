@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cryptfs_format::header::Member;
+use cryptfs_format::header::SlotInfo;
 
 use super::{HeaderMerge, HeaderVersions, SlotPresence};
 use crate::header::{
@@ -14,9 +14,9 @@ use crate::{Error, PluginUi, RootScan};
 /// What a merge has done.
 pub struct MergeOutcome {
     /// The header's slots.
-    pub members: Vec<Member>,
+    pub members: Vec<SlotInfo>,
     /// Those of them that not all versions had.
-    pub taken: Vec<Member>,
+    pub taken: Vec<SlotInfo>,
     /// The conflict copies that are gone.
     pub deleted: Vec<PathBuf>,
     /// The new names of those that have a declined slot, or may be a person's backups.
@@ -44,7 +44,7 @@ impl HeaderMerge {
     ///
     /// It takes no [`WriteKey`](crate::WriteKey), since the header may exist only as conflict copies. Instead it fails
     /// unless, under the header's lock, every version is as it was when it was unlocked.
-    pub fn finish(&self, wanted: &[Member], ui: &impl PluginUi) -> Result<MergeOutcome, Error> {
+    pub fn finish(&self, wanted: &[SlotInfo], ui: &impl PluginUi) -> Result<MergeOutcome, Error> {
         let location = &self.versions.location;
         let path = location.header_path();
         let (header, taken) = self.header_with(wanted, ui).map_err(|cause| cause.at(&path))?;
@@ -84,6 +84,6 @@ impl HeaderMerge {
             set_aside.extend(rename_aside(location, path, BEFORE_MERGE)?);
         }
         sync_parent(location, &path)?;
-        Ok(MergeOutcome { members: header.members(Some(&self.key)), taken, deleted, set_aside, left })
+        Ok(MergeOutcome { members: header.slot_infos(Some(&self.key)), taken, deleted, set_aside, left })
     }
 }

@@ -9,7 +9,7 @@ mod versions;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, Member, SlotIndex, SlotLabel};
+use cryptfs_format::header::{Header, SlotIndex, SlotInfo, SlotLabel};
 
 pub use self::finish::MergeOutcome;
 pub use self::versions::HeaderVersions;
@@ -31,7 +31,7 @@ pub struct HeaderMerge {
 /// A slot that one or more versions have.
 pub struct MergeCandidate {
     /// The slot.
-    pub member: Member,
+    pub member: SlotInfo,
     /// Which versions have it.
     pub presence: SlotPresence,
     /// The first of them.
@@ -58,7 +58,7 @@ impl HeaderMerge {
     /// `key` has come from `slot` of the version `base`, or from the recovery key.
     fn new(versions: HeaderVersions, base: usize, slot: Option<SlotIndex>, key: VolumeKey) -> Self {
         let header = versions.all[base].header.as_ref().expect("it has given the key");
-        let opener = slot.map(|slot| header.members(Some(&key)).swap_remove(slot.0));
+        let opener = slot.map(|slot| header.slot_infos(Some(&key)).swap_remove(slot.0));
         let known = [vec![key.clone()], header.retired_keys(&key)].concat();
         let key_of = |version: &HeaderVersion| {
             let other =
@@ -105,8 +105,8 @@ impl HeaderMerge {
         self.versions.all[version].header.as_ref().zip(self.keys[version].as_ref())
     }
 
-    fn members_of(&self, version: usize) -> Vec<Member> {
-        self.opened(version).map(|(header, key)| header.members(Some(key))).unwrap_or_default()
+    fn members_of(&self, version: usize) -> Vec<SlotInfo> {
+        self.opened(version).map(|(header, key)| header.slot_infos(Some(key))).unwrap_or_default()
     }
 
     /// The key that the merged header will have.
@@ -125,7 +125,11 @@ impl HeaderMerge {
     }
 
     /// The merged header, and those of its slots that not all versions had, under their labels in it.
-    fn header_with(&self, wanted: &[Member], ui: &impl PluginUi) -> Result<(Header, Vec<Member>), SlotError> {
+    fn header_with(
+        &self,
+        wanted: &[SlotInfo],
+        ui: &impl PluginUi,
+    ) -> Result<(Header, Vec<SlotInfo>), SlotError> {
         let (base, _) = self.opened(self.base).expect("it has given the key");
         let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, ui);
         let chosen = Vec::from_iter(self.slots.iter().filter(|it| wanted.contains(&it.member)));
@@ -155,7 +159,7 @@ impl HeaderMerge {
         let last = || SlotError::LastSlot(self.slots[0].member.label.clone());
         let header =
             base.with_only(&self.key, &slots).map_err(|cap| cap.map_or_else(last, SlotError::Full))?;
-        let members = header.members(Some(&self.key)).into_iter().zip(disputed);
+        let members = header.slot_infos(Some(&self.key)).into_iter().zip(disputed);
         let taken = members.filter_map(|(member, is_disputed)| is_disputed.then_some(member)).collect();
         Ok((header, taken))
     }

@@ -1,7 +1,7 @@
 //! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
 
 use cryptfs_tools::convert::{MoveKind, Phase};
-use cryptfs_volume::keys::{Member, Rotation};
+use cryptfs_volume::keys::{Rotation, SlotInfo};
 use cryptfs_volume::{Error as VolumeError, Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey};
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
@@ -78,7 +78,7 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
 }
 
 /// The slots that are to get the `new` key.
-fn members_for(conversion: &Conversion<'_>, old: &VolumeKey, new: &VolumeKey) -> Result<Vec<Member>> {
+fn members_for(conversion: &Conversion<'_>, old: &VolumeKey, new: &VolumeKey) -> Result<Vec<SlotInfo>> {
     let Conversion { context, spec, location, .. } = conversion;
     let scan = RootScan::new(location)?;
     if let Some(rotated) = scan.headers().verify(new) {

@@ -26,7 +26,7 @@ pub fn check_unmounted(location: &Location, format: Format, spec: &VolumeSpec) -
     let dir = location.dir();
     checks::no_gocryptfs_writer(dir)?;
     let id = LockId::of_header(location, format, &spec.secrets);
-    let (lower, _) = open::open_for_claim(location)?;
+    let (lower, _) = open::open_for_locking(location)?;
     id.map_or(Ok(()), |id| {
         VolumeLock::new(&lower, id).check_unserved(dir).map_err(|error| reword(error, dir))
     })
@@ -49,7 +49,7 @@ impl ClaimedVolume {
     ) -> Result<Self> {
         let dir = location.dir();
         checks::no_gocryptfs_writer(dir)?;
-        let (lower, location) = open::open_for_claim(location)?;
+        let (lower, location) = open::open_for_locking(location)?;
         for key in keys {
             let claim = VolumeLock::new(&lower, LockId::of_key(key.key()));
             claim.take(console, dir).map_err(|error| reword(error, dir))?;

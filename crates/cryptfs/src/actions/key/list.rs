@@ -1,6 +1,6 @@
 //! `cryptfs key list`.
 
-use cryptfs_volume::keys::{Lineage, Member};
+use cryptfs_volume::keys::{Lineage, SlotInfo};
 use cryptfs_volume::{Location, VerifiedHeader};
 
 use super::{open_native, verified_header};
@@ -13,7 +13,7 @@ use crate::trust::Fingerprint;
 pub struct SlotList {
     pub location: Location,
     pub lineage: Lineage,
-    pub members: Vec<Member>,
+    pub members: Vec<SlotInfo>,
     /// The master key's fingerprint. It is there if the volume was unlocked, and then the list is authenticated.
     pub fingerprint: Option<Fingerprint>,
 }

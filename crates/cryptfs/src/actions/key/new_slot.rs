@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
 use cryptfs_volume::keys::{
-    Factors, HolderKind, KdfBudget, KdfCost, KeyFile, MAX_SLOTS, Member, SlotAccess, SlotHolder,
+    Factors, HolderKind, KdfBudget, KdfCost, KeyFile, MAX_SLOTS, SlotAccess, SlotHolder, SlotInfo,
 };
 use cryptfs_volume::{Location, Passphrase};
 
@@ -83,20 +83,20 @@ impl<'a> SlotPlan<'a> {
     }
 
     /// How much of the cap on slots it takes.
-    pub(super) fn weight(&self) -> usize {
+    pub(super) fn envelope_count(&self) -> usize {
         self.new
             .threshold
             .map_or(1, |_| self.public_keys.len() + self.key_files.len() + self.passphrases.len())
     }
 
     /// A slot must not become weaker because a flag was left out.
-    pub(super) fn check_replaces(&self, old: &Member) -> Result<()> {
+    pub(super) fn check_replaces(&self, old: &SlotInfo) -> Result<()> {
         let is_split = self.new.threshold.is_some();
         let has_one_factor = !is_split && self.key_files.len() + self.passphrases.len() == 1;
         let label = quoted(&old.label);
         let (line, hint) = match old.holders[..] {
             [(HolderKind::Passphrase, _)] => return Ok(()),
-            [(HolderKind::Both, _)] if has_one_factor => (
+            [(HolderKind::PassphraseAndKeyFile, _)] if has_one_factor => (
                 format!("the slot {label} takes a passphrase and a key file"),
                 "name both, also if one stays: --new-key-file with --new-passphrase or --new-passphrase-file",
             ),
@@ -128,7 +128,7 @@ impl<'a> SlotPlan<'a> {
             )
         };
         if let (None, [file], [key_file]) = (self.new.threshold, &self.passphrases[..], &self.key_files[..]) {
-            return Ok(vec![Factors::Both(ask(*file)?, key_file.clone())]);
+            return Ok(vec![Factors::PassphraseAndKeyFile(ask(*file)?, key_file.clone())]);
         }
         let mut factors = Vec::from_iter(self.key_files.iter().cloned().map(Factors::KeyFile));
         for &file in &self.passphrases {

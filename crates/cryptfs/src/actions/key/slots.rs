@@ -1,7 +1,7 @@
 //! `cryptfs key add`, `remove` and `change`.
 
 use cryptfs_volume::keys::{
-    HolderKind, MAX_SLOTS, Member, SlotChange, SlotLabel, SlotPosition, put_slot, remove_slot,
+    HolderKind, MAX_SLOTS, SlotChange, SlotInfo, SlotLabel, SlotPosition, put_slot, remove_slot,
 };
 use cryptfs_volume::{Error as VolumeError, HeaderCap, ReadKey, SlotError, VolumeHeader};
 
@@ -25,7 +25,8 @@ pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new:
         if let Some(taken) = members.iter().find(|member| Some(&member.label) == label) {
             return Err(refused(unlocker, SlotError::LabelTaken(taken.label.clone())));
         }
-        if members.iter().map(|member| member.holders.len().max(1)).sum::<usize>() + plan.weight() > MAX_SLOTS
+        if members.iter().map(|member| member.holders.len().max(1)).sum::<usize>() + plan.envelope_count()
+            > MAX_SLOTS
         {
             return Err(refused(unlocker, SlotError::Full(HeaderCap::Slots)));
         }
@@ -89,7 +90,7 @@ pub fn change(
     let mut text =
         format!("Changed a slot of {}:\n{}{ONLY_REKEY}", title, slots::members(change.added.as_slice()));
     let has_passphrase =
-        |member: &Member| member.holders.iter().any(|(kind, _)| *kind == HolderKind::Passphrase);
+        |member: &SlotInfo| member.holders.iter().any(|(kind, _)| *kind == HolderKind::Passphrase);
     let others =
         Vec::from_iter(members.iter().filter(|member| *member != old && has_passphrase(member)).cloned());
     if has_passphrase(old) && !others.is_empty() {
@@ -122,11 +123,11 @@ pub(super) fn put(
 }
 
 /// The slots as the header lists them, not yet authenticated. `None` with a recovery key, which may be another header's.
-fn claimed(unlocker: &Unlocker<'_>) -> Option<Vec<Member>> {
+fn claimed(unlocker: &Unlocker<'_>) -> Option<Vec<SlotInfo>> {
     unlocker.volume.header().map(VolumeHeader::claimed_members)
 }
 
-fn labelled<'a>(label: &SlotLabel, members: &'a [Member], unlocker: &Unlocker<'_>) -> Result<&'a Member> {
+fn labelled<'a>(label: &SlotLabel, members: &'a [SlotInfo], unlocker: &Unlocker<'_>) -> Result<&'a SlotInfo> {
     members.iter().find(|member| member.label == *label).ok_or_else(|| {
         let subject = escape(unlocker.location().subject());
         let line = format!("{subject} has no slot {}, only: {}", quoted(label), labels(members));
@@ -134,7 +135,7 @@ fn labelled<'a>(label: &SlotLabel, members: &'a [Member], unlocker: &Unlocker<'_
     })
 }
 
-fn labels(members: &[Member]) -> String {
+fn labels(members: &[SlotInfo]) -> String {
     some_of(&Vec::from_iter(members.iter().map(|member| quoted(&member.label))), members.len())
 }
 

@@ -40,7 +40,7 @@ impl MountKey {
 
 /// Takes the volume lock of `key`, warns of stored files that the view will not show, and mends what a crash has left.
 pub(super) fn admit(context: &Context, key: &ReadKey, options: &OptionList) -> Result<AdmittedVolume> {
-    let (lower, location) = open::open_for_claim(key.location())?;
+    let (lower, location) = open::open_for_locking(key.location())?;
     VolumeLock::new(&lower, LockId::of_key(key.key())).take(context.console, location.dir())?;
     // The prompt and the volume lock can both have taken long, so the root is scanned again.
     let scan = RootScan::new(&location)?;

@@ -84,7 +84,7 @@ impl StaleViews {
         while let Some(dead) = dead_view_at(location.dir())? {
             DaemonState::await_death(&dead, || fuse::detach(&dead))?;
         }
-        let opened = open::open_for_claim(location);
+        let opened = open::open_for_locking(location);
         cover_dead(location.dir())?;
         Ok(opened?.1)
     }

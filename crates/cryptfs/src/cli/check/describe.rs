@@ -30,7 +30,7 @@ pub(super) fn describe(finding: &Finding) -> (&'static str, String) {
             "retired-key",
             "it is under a retired key, so no view shows it; `cryptfs import --retired` brings it back",
         ),
-        Finding::InTheWay => (
+        Finding::BlocksRmdir => (
             "in-the-way",
             "this is not known to be this key's, so the view hides it and cannot remove its folder; \
              if no sync tool needs it, move the stored path out of the encrypted folder",
@@ -96,7 +96,7 @@ fn describe_fault(fault: &Fault) -> (&'static str, String) {
             "damaged-name",
             "the name does not open with the key, so the view shows this entry under a made-up one, or not at all",
         ),
-        ConflictCopy(name) => (
+        HiddenConflictCopy(name) => (
             "conflict-copy",
             &format!(
                 "a sync tool's copy of {}, which gocryptfs hides; it may hold other changes",

@@ -74,7 +74,7 @@ fn remedy(fault: &Fault) -> String {
         }
         (
             Remedy::LeaveFormat,
-            FaultKind::ConflictCopy(_) | FaultKind::DamagedName | FaultKind::MissingSideFile | FaultKind::DamagedSideFile,
+            FaultKind::HiddenConflictCopy(_) | FaultKind::DamagedName | FaultKind::MissingSideFile | FaultKind::DamagedSideFile,
         ) => return format!("none; keep it: {HIDDEN}"),
         (Remedy::LeaveFormat, _) => "none in a gocryptfs volume",
         (Remedy::LeaveHeader, _) => {

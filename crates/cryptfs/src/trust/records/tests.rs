@@ -8,7 +8,7 @@ const NEW: Fingerprint = Fingerprint([2; 16]);
 
 /// Each letter is a slot.
 fn header(id: u8, generation: u64, slots: &str) -> VerifiedHeader {
-    let member = |letter: u8| Member {
+    let member = |letter: u8| SlotInfo {
         label: SlotLabel::new(&char::from(letter).to_string()).unwrap(),
         kind: "age".into(),
         threshold: None,

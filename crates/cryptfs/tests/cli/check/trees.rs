@@ -81,13 +81,13 @@ fn what_an_ordinary_user_cannot_read_is_reported_as_not_checked() {
     as_root(|root| {
         root.as_user(|shell| {
             let fixture = Fixture::new(shell, |view| {
-                ["a", "b", "c/inner", "d"].iter().for_each(|it| put(view, it, "x"))
+                ["a", "b", "c/inner", "d", "e/one", "e/two"].iter().for_each(|it| put(view, it, "x"))
             });
-            for (name, mode) in [("a", 0o200), ("b", 0), ("c", 0o300)] {
+            for (name, mode) in [("a", 0o200), ("b", 0), ("c", 0o300), ("e", 0o400)] {
                 chmod(fixture.stored(name), mode);
             }
             shell.run("check lower").fails(1, &["not all of"]);
-            assert_eq!(fixture.check("", 1).findings(), ["a error", "b error", "c error"]);
+            assert_eq!(fixture.check("", 1).findings(), ["a error", "b error", "c error", "e error"]);
             fixture.edit("d", |it| it[50] ^= 1);
             fixture.check("", 26);
             assert_eq!(fixture.check("--repair", 1).total("remaining"), 0);

@@ -179,7 +179,7 @@ fn a_huge_hole_and_a_deep_tree_cost_little_even_with_few_descriptors() {
         }
         shell.ok(&format!("init {NEW} lower"));
         for line in ["import lower clear", "export lower out"] {
-            let mut command = shell.program("prlimit --nofile=128:128");
+            let mut command = shell.program("prlimit --nofile=64:64");
             command.arg(shell.sandbox.binary()).args(line.split(' ')).arg("--passphrase-file");
             Outcome::of(command.arg(shell.sandbox.passphrase_file())).quiet_success();
         }

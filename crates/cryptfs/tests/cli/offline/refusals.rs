@@ -82,6 +82,7 @@ fn encrypt_refuses_what_it_could_not_finish_or_would_lock_away() {
             &["passphrase", "inside"],
         );
         shell.refuses(&format!("{encrypt} --header dir/folder/header"), &["header", "inside"]);
+        shell.run(&format!("{encrypt} --header absent/")).fails(1, &["absent/: No such file"]);
         let saved = fs::File::create(shell.path("dir/recovery.txt")).unwrap();
         Outcome::of(shell.command(encrypt).stdout(saved)).fails(1, &["output"]);
 

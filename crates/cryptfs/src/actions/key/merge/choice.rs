@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use cryptfs_volume::keys::{Member, MergeCandidate, SlotPresence};
+use cryptfs_volume::keys::{MergeCandidate, SlotInfo, SlotPresence};
 
 use super::report;
 use crate::diagnostic::{Diagnostic, Result};
@@ -15,7 +15,7 @@ pub(super) fn choose_slots(
     removed: &[Fingerprint],
     accepted: &[Fingerprint],
     title: &str,
-) -> Result<(Vec<Member>, Vec<Member>)> {
+) -> Result<(Vec<SlotInfo>, Vec<SlotInfo>)> {
     let (mut wanted, mut refused, mut undecided) = (Vec::new(), Vec::new(), Vec::new());
     for slot @ MergeCandidate { member, presence, .. } in slots {
         match presence {

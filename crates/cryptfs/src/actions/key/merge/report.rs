@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cryptfs_volume::HeaderCopies;
-use cryptfs_volume::keys::{Member, MergeCandidate, MergeOutcome, SlotPresence};
+use cryptfs_volume::keys::{MergeCandidate, MergeOutcome, SlotInfo, SlotPresence};
 
 use crate::diagnostic::Diagnostic;
 use crate::open;
@@ -46,7 +46,7 @@ pub(super) fn undecided(open: &[&MergeCandidate], title: &str) -> Diagnostic {
     )
 }
 
-pub(super) fn outcome(merged: &MergeOutcome, refused: &[Member], title: &str) -> String {
+pub(super) fn outcome(merged: &MergeOutcome, refused: &[SlotInfo], title: &str) -> String {
     let mut text =
         format!("Merged the header of {title}. Its slots are:\n{}", slots::members(&merged.members));
     if !refused.is_empty() {
@@ -63,7 +63,7 @@ pub(super) fn outcome(merged: &MergeOutcome, refused: &[Member], title: &str) ->
 }
 
 /// Warns of the copies that authenticate, and that the merge has not deleted.
-pub(super) fn warn_of_copies(slots: &[MergeCandidate], merged: &MergeOutcome, wanted: &[Member]) {
+pub(super) fn warn_of_copies(slots: &[MergeCandidate], merged: &MergeOutcome, wanted: &[SlotInfo]) {
     if !merged.set_aside.is_empty() {
         Diagnostic::new(
             format!(

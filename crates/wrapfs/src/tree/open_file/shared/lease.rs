@@ -18,7 +18,7 @@ use crate::{Layer, LowerFile};
 /// A lease expires after this long without a change.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(100);
 /// It expires after this long in any case, so that other machines can get one.
-const LONGEST: Duration = Duration::from_secs(5);
+const MAX_LEASE_TIME: Duration = Duration::from_secs(5);
 
 /// Dropping it publishes its writes, and then unlocks.
 pub(super) struct WriteLease<L: Layer> {
@@ -75,7 +75,7 @@ impl<L: Layer> WriteLease<L> {
     pub(super) fn has_expired(&self) -> bool {
         self.handle.backing.errors.since(self.error_sample).is_some()
             || self.last_change.elapsed() > IDLE_TIMEOUT
-            || self.began.elapsed() > LONGEST
+            || self.began.elapsed() > MAX_LEASE_TIME
     }
 
     pub(super) fn inspect<T>(&self, call: impl FnOnce(&L::File, &dyn LowerFile) -> Result<T>) -> Result<T> {

@@ -3,14 +3,14 @@
 use sha2::{Digest, Sha256};
 use toml::Value;
 
-use super::envelope::Seal;
+use super::envelope::RecipientCipher;
 use super::slot::StoredSlot;
 use super::{HolderKind, SlotLabel, document, fields};
 use crate::encoding;
 
 /// One slot of a header.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct SlotInfo {
     /// What people call it.
     pub label: SlotLabel,
     /// As the header spells it. That of a later version may hold any character.
@@ -23,8 +23,8 @@ pub struct Member {
     pub fingerprint: Option<[u8; 16]>,
 }
 
-impl Member {
-    pub(super) fn of(slot: &StoredSlot, seal: Option<&Seal>) -> Self {
+impl SlotInfo {
+    pub(super) fn of(slot: &StoredSlot, seal: Option<&RecipientCipher>) -> Self {
         let (mut holders, mut recipients) = (Vec::new(), Vec::new());
         for envelope in slot.envelopes() {
             let holder = seal.and_then(|seal| envelope.holder(seal));
