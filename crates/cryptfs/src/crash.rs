@@ -4,7 +4,7 @@ use cryptfs_tools::replay::replay;
 use cryptfs_volume::intent::DeadLog;
 use cryptfs_volume::{Key, RootScan, WriteKey};
 
-use crate::diagnostic::{Diagnostic, reason};
+use crate::diagnostic::{reason, warn};
 use crate::output::{Console, count, escape};
 
 /// Replays the intent logs of dead mounts.
@@ -31,13 +31,12 @@ pub fn mend(console: Console, scan: &RootScan, key: &WriteKey) {
 /// Warns of the log of a dead mount. A command that only reads cannot replay it, and reports its files as damaged.
 pub fn warn_if_unmended(scan: &RootScan, key: &Key) {
     if key.native().is_some_and(|key| DeadLog::find(scan, key).is_ok_and(|logs| !logs.is_empty())) {
-        Diagnostic::new(
+        warn(
             format!(
                 "the last mount of {} has crashed, and the files that it was writing count as damaged",
                 escape(scan.location().dir())
             ),
             "mount the volume for writing once, which cuts them back to what reached the disk",
-        )
-        .warn();
+        );
     }
 }

@@ -141,7 +141,6 @@ fn unusable(list: &Path, fault: impl AsRef<str>) -> Diagnostic {
 }
 
 impl ListedVolume {
-    /// Where the volume is stored.
     pub fn location(&self) -> Result<Location> {
         let name = self.fields.name.as_deref().map(|name| {
             KeyName::new(name).ok_or_else(|| unusable(&self.source, format!("{name:?} is no name for a key")))

@@ -10,7 +10,7 @@ use cryptfs_volume::{
 };
 
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::os::{mounts, paths};
 use crate::output::{escape, file_names};
 use crate::secret::{NamedSecrets, SecretReader};
@@ -79,7 +79,6 @@ impl<'a> Unlocker<'a> {
         Ok(Self { context, spec, volume })
     }
 
-    /// Where the volume lies.
     pub fn location(&self) -> &Location {
         self.volume.location()
     }
@@ -99,11 +98,10 @@ impl<'a> Unlocker<'a> {
         let Some(native) = key.key().native() else { return Ok(key) };
         if scan.headers().slots_differ(native) {
             let header = escape(self.location().header_path());
-            Diagnostic::new(
+            warn(
                 format!("{header} and its spare have different slots, so one of them is an old copy"),
                 "compare them with `cryptfs key list --header FILE`, and copy the right one over the other",
-            )
-            .warn();
+            );
         }
         // The check will report a lone key that opens nothing, and fail. Such a key mends nothing, and is not recorded.
         if !scan.other_keys()?.is_empty() || scan.name_match(native)? != NameMatch::OpensNone {
@@ -179,22 +177,20 @@ pub fn covered(dir: &Path) -> Diagnostic {
 /// Warns if the spare has had to stand in for the header.
 pub fn warn_of_spare(in_use: Option<&SpareInUse>) {
     if let Some(SpareInUse { header, fault, spare }) = in_use {
-        Diagnostic::new(
+        warn(
             format!("using the spare {}, not the header {}: {fault}", escape(spare), escape(header)),
             "unmount, then run `cryptfs check --repair`, so that there are two again",
-        )
-        .warn();
+        );
     }
 }
 
 /// Warns of these headers of other volumes, if there are any.
 pub fn warn_of_other_headers(paths: &[PathBuf]) {
     if !paths.is_empty() {
-        Diagnostic::new(
+        warn(
             format!("another volume's header is named like a conflict copy: {}", file_names(paths)),
             OTHER_HEADER,
-        )
-        .warn();
+        );
     }
 }
 
@@ -203,11 +199,10 @@ fn warn_of_header_copies(spec: &VolumeSpec, location: &Location, copies: &Header
     let conflicts = copies.conflicts();
     if !conflicts.is_empty() {
         let (header, names) = (escape(location.with_dir(&spec.dir).header_path()), file_names(&conflicts));
-        Diagnostic::new(
+        warn(
             format!("the header {header} has conflict copies, whose slots may differ: {names}"),
             "run `cryptfs key merge`; until then, a slot that only a copy has opens with --header \
              and that copy's path",
-        )
-        .warn();
+        );
     }
 }

@@ -29,19 +29,16 @@ pub fn fingerprint(text: &str) -> Result<Fingerprint, String> {
     Fingerprint::parse(text).ok_or_else(|| "give the 32 hexadecimal digits of a fingerprint".into())
 }
 
-/// The value of `--cipher`.
 pub fn cipher() -> impl TypedValueParser<Value = Cipher> {
     PossibleValuesParser::new(Cipher::ALL.map(Cipher::name))
         .map(|name| Cipher::from_name(&name).expect("the name is a cipher's"))
 }
 
-/// The value of `--name-limit`.
 pub fn name_limit(text: &str) -> Result<NameLimit, String> {
     let limit = text.parse().ok().and_then(NameLimit::new);
     limit.ok_or_else(|| format!("give a number from {} to {}", NameLimit::MIN.get(), NameLimit::MAX.get()))
 }
 
-/// The value of `--kdf-cost`.
 pub fn kdf_cost() -> impl TypedValueParser<Value = KdfCost> {
     PossibleValuesParser::new(["low"]).map(|_| KdfCost::Low)
 }

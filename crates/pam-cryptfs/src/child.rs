@@ -52,7 +52,9 @@ impl LoginChild {
         arguments.push(CString::new(format!("--seconds={seconds}"))?);
         arguments.extend(options.private.then(|| c"--private".into()));
 
-        let (socket, theirs) = socket_pair()?;
+        let (socket, theirs) =
+            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (socket, theirs) = (renumber(socket)?, renumber(theirs)?);
         let null = renumber(File::options().write(true).open("/dev/null")?.into())?;
         let mut actions = PosixSpawnFileActions::init()?;
         actions.add_dup2(theirs.as_raw_fd(), 0)?;
@@ -143,12 +145,6 @@ impl Drop for LoginChild {
             thread::sleep(Duration::from_millis(1));
         }
     }
-}
-
-fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (one, other) =
-        net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    Ok((renumber(one)?, renumber(other)?))
 }
 
 /// Moves a descriptor above the standard three, which the host may have closed and yet write to.

@@ -12,7 +12,7 @@ use cryptfs_volume::{Format, Location, ReadKey, RootScan};
 use crate::checks::clear_files::{how_to_adopt, how_to_import};
 use crate::checks::generation::check_latest;
 use crate::context::Context;
-use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result, warn};
 use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{mounts, paths};
 use crate::output::{self, Console, escape};
@@ -161,14 +161,13 @@ fn check_only<R: CheckReport>(
 fn is_in_use(claim: &VolumeLock<'_>, dir: &Path) -> Result<bool> {
     let held = claim.is_held(dir)? || mounts::gocryptfs_writer_of(dir)?.is_some();
     if held {
-        Diagnostic::new(
+        warn(
             format!(
                 "{} is mounted or being repaired, so a write under way may look like a fault",
                 escape(dir)
             ),
             "for a sure result, unmount it first",
-        )
-        .warn();
+        );
     }
     Ok(held)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::control::handle::DaemonHandle;
 use crate::control::{Party, Request};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Result, warn};
 use crate::os;
 use crate::os::process::Process;
 use crate::output::escape;
@@ -24,22 +24,20 @@ pub fn grant(view: &Path, to: Party, read_only: bool, time: Option<Duration>) ->
     };
     if uid != Some(daemon.owner) && daemon.owner != 0 && !read_only {
         let owner = os::user_name(daemon.owner);
-        Diagnostic::new(
+        warn(
             format!(
                 "files that they create will belong to {owner}: only a daemon of root's can give them away"
             ),
             "for files of their own, have root mount the volume",
-        )
-        .warn();
+        );
     }
     // With an ACL, the mode's group bits are the ACL's mask, and so the most that any named user gets.
     let is_shut = |root: std::fs::Metadata| root.mode() & 0o011 == 0 && uid != Some(root.uid());
     if uid != Some(0) && daemon.view.metadata().is_ok_and(is_shut) {
-        Diagnostic::new(
+        warn(
             format!("the mode of {} still keeps other users out", escape(&daemon.view)),
             "holding the key is not owning the files: open them with chmod or setfacl",
-        )
-        .warn();
+        );
     }
     Ok(())
 }

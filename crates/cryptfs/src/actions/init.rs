@@ -1,13 +1,13 @@
 //! `cryptfs init`, and the steps of making a volume that `mount --init` and `encrypt` share with it.
 
 use clap::Args;
-use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost, NewHeader};
+use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost};
 use cryptfs_volume::storage::{Capabilities, UnsuitableStorage};
 use cryptfs_volume::{Cipher, Location, NameLimit, ReadKey, RecoveryKey};
 
 use crate::checks;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::{self, VolumeSpec};
 use crate::os::mounts;
 use crate::output::{self, Console, volume_title};
@@ -73,27 +73,12 @@ pub(super) fn create(
     Ok(created.read_key(location))
 }
 
-/// Asks for a new volume's secret, and makes its key and header in memory. The caller shows the recovery key,
-/// publishes the header and has the trust store remember it.
-pub(super) fn prepare(
-    context: &Context,
-    location: &Location,
-    new: &NewVolume,
-    options: &CreateOptions,
-    secrets: &NamedSecrets,
-) -> Result<NewHeader> {
-    let ask = || SecretReader::new(&context.input, secrets).new_factors(location, new.allow_short_passphrase);
-    let created = NewHeader::generate(options, ask)?;
-    warn_of_cost(created.budget());
-    Ok(created)
-}
-
 /// Combines what was asked for with what the `probed` storage allows.
 pub(super) fn options(
     console: Console,
     location: &Location,
     new: &NewVolume,
-    probed: std::result::Result<Capabilities, UnsuitableStorage>,
+    probed: Result<Capabilities, UnsuitableStorage>,
 ) -> Result<CreateOptions> {
     let name_limit = checks::storage::name_limit(console, location.dir(), probed, new.name_limit)?;
     Ok(CreateOptions { cipher: new.cipher, name_limit, kdf_cost: new.kdf_cost.unwrap_or_default() })
@@ -102,11 +87,10 @@ pub(super) fn options(
 /// Warns if a new slot has had to do with less memory.
 pub(super) fn warn_of_cost(budget: KdfBudget) {
     if let Some(mib) = budget.reduced_memory_mib() {
-        Diagnostic::new(
+        warn(
             format!("memory is short, so a guess at the passphrase takes only {mib} MiB"),
             "use a long passphrase, or make the volume again with 256 MiB free",
-        )
-        .warn();
+        );
     }
 }
 
@@ -123,16 +107,14 @@ pub(super) fn show_recovery_key(console: Console, lead: &str, key: &RecoveryKey)
     }
     // If standard error is no terminal it may be a journal or cron's mail, which would store the key.
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
-        Diagnostic::new(
+        warn(
             format!("standard output failed; the recovery key is {}", key.as_str()),
             "write it down, and keep it away from the volume",
-        )
-        .warn();
+        );
     } else {
-        Diagnostic::new(
+        warn(
             "standard output failed, so the recovery key was not shown",
             "run `cryptfs key show-recovery DIR`, and write the key down",
-        )
-        .warn();
+        );
     }
 }

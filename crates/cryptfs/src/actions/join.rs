@@ -10,7 +10,7 @@ use super::unlock;
 use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose};
-use crate::diagnostic::{Cause, Diagnostic, Result};
+use crate::diagnostic::{Cause, Diagnostic, Result, warn};
 use crate::output::escape;
 
 /// How long another daemon may take to start listening, or to end.
@@ -61,15 +61,14 @@ fn join(
         }
         daemon.request(&Request::Login(pid))?;
         if view != daemon.view {
-            Diagnostic::new(
+            warn(
                 format!(
                     "the volume is mounted on {}, so nothing can be saved in {}",
                     escape(&daemon.view),
                     escape(view)
                 ),
                 "use that view; or unmount it, and log in again",
-            )
-            .warn();
+            );
         }
         // Ask the daemon again, since the last logout may have locked it before this login was counted.
         let is_open = DaemonHandle::serving(&location)?.is_some_and(|daemon| !daemon.volume.needs_key());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::control::client::{Connection, DaemonState, PendingReply};
 use crate::control::errors;
 use crate::control::handle::named_view;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::programs::{self, SearchArea};
 use crate::os::{self, fuse};
@@ -27,11 +27,10 @@ pub fn unmount(view: &Path) -> Result<()> {
         DaemonState::Dead => clear(&view),
         DaemonState::Unreachable => {
             remove(&view)?;
-            Diagnostic::new(
+            warn(
                 format!("unmounted {}, but found no daemon to confirm the last sync", escape(&view.point)),
                 "run `sync` before removing the storage",
-            )
-            .warn();
+            );
             Ok(())
         }
         DaemonState::Listening(daemon) => {
@@ -46,12 +45,11 @@ pub fn unmount(view: &Path) -> Result<()> {
 /// Takes away a view whose daemon has died.
 pub(super) fn clear(view: &MountEntry) -> Result<()> {
     DaemonState::await_death(view, || fuse::detach(view))?;
-    Diagnostic::new(
+    warn(
         format!("cleared the view {}, whose daemon had ended", escape(&view.point)),
         "if it crashed, what was not synced may be lost, \
          and the next writable mount mends the files that were being written",
-    )
-    .warn();
+    );
     clear_ciphertext(|mount| mount.source == view.source)
 }
 
@@ -107,11 +105,10 @@ fn remove(view: &MountEntry) -> Result<()> {
 fn await_end(view: &MountEntry, watch: PendingReply, pid: Option<i32>) -> Result<()> {
     let is_copy = |other: &MountEntry| other.device == view.device && other.source == view.source;
     if let Some(copy) = mounts::views()?.into_iter().find(is_copy) {
-        Diagnostic::new(
+        warn(
             format!("the same view is still mounted on {}", escape(copy.point)),
             "the daemon keeps the key until that is unmounted too",
-        )
-        .warn();
+        );
         return Ok(());
     }
     // Either the last sync is long, or a mount namespace that was made meanwhile has a copy, and

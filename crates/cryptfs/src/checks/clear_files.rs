@@ -9,7 +9,7 @@ use cryptfs_volume::{Key, Location, QUICK_ENTRIES, QUICK_TIME, RootScan, Strays,
 use indicatif::HumanCount;
 
 use crate::control::handle::DaemonHandle;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, warn};
 use crate::output::{NAMED, command_line, escape, some_paths};
 
 /// How long past its own limit a quick search may wait for storage that does not answer.
@@ -35,7 +35,7 @@ pub fn warn_of_clear_files(scan: &RootScan, layout: &VolumeLayout) {
 pub fn warn_of_strays(scan: &RootScan, key: &Key, layout: &VolumeLayout) {
     warn_of_clear_files(scan, layout);
     if let Some(line) = retired_files(scan, key) {
-        Diagnostic::new(line, how_to_import(scan.location())).warn();
+        warn(line, how_to_import(scan.location()));
     }
 }
 

@@ -9,7 +9,7 @@ use cryptfs_volume::Location;
 use rustix::fs::Access;
 
 use super::{lies_within, sync_tools};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, reason};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, reason, warn};
 use crate::os::programs::{self, Program, SearchArea};
 use crate::os::{self, paths};
 use crate::output::{command_line, escape};
@@ -38,26 +38,23 @@ impl HiddenByView {
     pub fn show(&self, view: &Path) {
         let view = escape(view);
         if self.has_files {
-            Diagnostic::new(
+            warn(
                 format!("the view hides unencrypted files in {view}"),
                 "unmount it, and take them into the volume with `cryptfs adopt DIR VIEW`",
-            )
-            .warn();
+            );
         }
         if !self.programs.is_empty() {
-            Diagnostic::new(
+            warn(
                 format!("still inside {view}, under the view: {}", programs::describe(&self.programs)),
                 "restart them, or what they save does not reach the volume and may be stored unencrypted",
-            )
-            .warn();
+            );
         }
         if self.has_shell {
-            Diagnostic::new(
+            warn(
                 format!("your shell is inside {view}, and stays under the view"),
                 "run `cd \"$PWD\"` there before saving anything, or it does not reach the volume \
                  and may be stored unencrypted",
-            )
-            .warn();
+            );
         }
     }
 }

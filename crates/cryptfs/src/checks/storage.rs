@@ -5,7 +5,7 @@ use std::path::Path;
 use cryptfs_volume::storage::{self, Capabilities, CrashRisk, Feature, UnsuitableStorage};
 use cryptfs_volume::{NameLimit, RootScan, VolumeKey};
 
-use crate::diagnostic::{Diagnostic, Result, reason};
+use crate::diagnostic::{Diagnostic, Result, reason, warn};
 use crate::output::{Console, escape};
 
 /// The name limit for a new volume in `dir`, whose storage gave `probed`. Says what the storage lacks,
@@ -13,7 +13,7 @@ use crate::output::{Console, escape};
 pub fn name_limit(
     console: Console,
     dir: &Path,
-    probed: std::result::Result<Capabilities, UnsuitableStorage>,
+    probed: Result<Capabilities, UnsuitableStorage>,
     asked: Option<NameLimit>,
 ) -> Result<NameLimit> {
     let subject = format!("the storage of {}", escape(dir));
@@ -38,11 +38,10 @@ pub fn name_limit(
         console.note(&format!("{subject} lacks these, and so will a view: {}", lacks.join(", ")));
     }
     if let Some(risk) = storage.crash_risk {
-        Diagnostic::new(
+        warn(
             format!("{subject} {}, so a power cut can destroy data that was synced", describe(risk)),
             "keep a backup, or choose ext4 or XFS with 4 KiB blocks, a journal and default mount options",
-        )
-        .warn();
+        );
     }
     Ok(limit)
 }
@@ -50,7 +49,7 @@ pub fn name_limit(
 /// Warns if the volume has been copied to storage whose names are too short for it.
 pub fn warn_of_short_names(scan: &RootScan, key: &VolumeKey) {
     if let Some(len) = storage::refused_name_len(scan.root(), key) {
-        Diagnostic::new(
+        warn(
             format!(
                 "the storage of {} refuses names of {len} bytes, which this volume uses: files with long names \
                  cannot be made, and may be missing from this copy",
@@ -58,7 +57,7 @@ pub fn warn_of_short_names(scan: &RootScan, key: &VolumeKey) {
             ),
             "make a new volume there with `cryptfs init`, which picks a limit that fits, and `cryptfs import` \
              a view of the original",
-        ).warn();
+        );
     }
 }
 

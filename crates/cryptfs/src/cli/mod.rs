@@ -3,7 +3,6 @@
 mod args;
 mod check;
 mod dispatch;
-mod gocryptfs_flags;
 mod key_list;
 mod ls;
 mod manual;

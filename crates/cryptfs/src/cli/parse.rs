@@ -4,15 +4,26 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser};
 use cryptfs_volume::{RecoveryKey, gocryptfs};
 
-use super::args::{self, CommandLine};
-use super::gocryptfs_flags;
+use super::args::CommandLine;
 use crate::diagnostic::{Diagnostic, Result, USAGE};
 use crate::mount_helper::{HelperArgs, HelperCall};
 use crate::output::escape;
+
+/// The flags that people bring along from gocryptfs, without their hyphens, and what to do instead. `masterkey` comes
+/// first, since it may have left a key in the shell's history.
+const GOCRYPTFS_FLAGS: [(&str, &str); 4] = [
+    (
+        "masterkey",
+        "pass --recovery-key, which asks for the key; if you gave one here, clear it from your shell's history",
+    ),
+    ("passfile", "pass --passphrase-file FILE"),
+    ("config", "pass --header FILE"),
+    ("ro", "pass -o ro to `cryptfs mount`"),
+];
 
 /// The two forms in which this program is called.
 pub(super) enum Invocation {
@@ -26,17 +37,17 @@ pub(super) fn parse() -> Result<Invocation, ExitCode> {
     let report = |error: Diagnostic| error.report();
     // This comes before clap, whose message could quote a mistyped key.
     check_arguments(&arguments).map_err(report)?;
-    let Some(helper) = HelperArgs::recognise(&arguments, args::definition).map_err(report)? else {
+    let Some(helper) = HelperArgs::recognise(&arguments, CommandLine::command).map_err(report)? else {
         return CommandLine::try_parse_from(arguments).map(Invocation::Command).map_err(print_clap_error);
     };
     let options = helper.fstab_options().map_err(report)?;
-    let call = HelperCall::new(&helper, options, args::definition()).map_err(print_clap_error)?;
+    let call = HelperCall::new(&helper, options, CommandLine::command()).map_err(print_clap_error)?;
     if helper.fake { Err(ExitCode::SUCCESS) } else { Ok(Invocation::MountHelper(call)) }
 }
 
 fn check_arguments(arguments: &[OsString]) -> Result<()> {
     let arguments = Vec::from_iter(arguments.iter().map(|argument| argument.to_string_lossy().into_owned()));
-    gocryptfs_flags::check_none(&arguments)?;
+    check_no_gocryptfs_flags(&arguments)?;
     if holds_key(&arguments) {
         return Err(Diagnostic::usage(
             "a recovery key was given as an argument, which every user of the machine can see",
@@ -81,7 +92,7 @@ fn print_clap_error(mut error: clap::Error) -> ExitCode {
 
 /// clap suggests and lists hidden commands like any other.
 fn forget_hidden_commands(error: &mut clap::Error) {
-    let line = args::definition();
+    let line = CommandLine::command();
     for kind in [ContextKind::SuggestedSubcommand, ContextKind::ValidSubcommand] {
         if let Some(ContextValue::Strings(mut names)) = error.remove(kind) {
             names.retain(|name| !line.find_subcommand(name).is_some_and(clap::Command::is_hide_set));
@@ -89,5 +100,19 @@ fn forget_hidden_commands(error: &mut clap::Error) {
                 error.insert(kind, ContextValue::Strings(names));
             }
         }
+    }
+}
+
+/// Refuses the [`GOCRYPTFS_FLAGS`]. gocryptfs takes one hyphen or two, and a value after `=`.
+fn check_no_gocryptfs_flags(arguments: &[String]) -> Result<()> {
+    let names = arguments
+        .iter()
+        .take_while(|it| *it != "--")
+        .filter_map(|argument| argument.strip_prefix("--").or(argument.strip_prefix('-'))?.split('=').next());
+    match GOCRYPTFS_FLAGS.into_iter().find(|(flag, _)| names.clone().any(|name| name == *flag)) {
+        Some((flag, hint)) => {
+            Err(Diagnostic::usage(format!("-{flag} is a flag of gocryptfs, not of Cryptfs"), hint))
+        }
+        None => Ok(()),
     }
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use nix::unistd::{User, geteuid};
 
-use super::args::{self, CommandLine};
+use super::args::CommandLine;
 use crate::login_list;
 use crate::mount_helper::{HelperArgs, HelperCall};
 
@@ -20,8 +20,8 @@ fn the_mount_helper_refuses_values_as_the_command_line_does() {
         "passphrase-file= key-file= identity= accept-key= header= name= scope= idle= expire= ciphertext=";
     for options in empty.split(' ').chain(["scope=usr", "name=a,header=b", "header=b,force,idle=1s,name=a"]) {
         let line = ["mount.cryptfs", "/dir", "/view", "-o", options].map(OsString::from);
-        let helper = HelperArgs::recognise(&line, args::definition).unwrap().unwrap();
-        let error = HelperCall::new(&helper, helper.fstab_options().unwrap(), args::definition()).err();
+        let helper = HelperArgs::recognise(&line, CommandLine::command).unwrap().unwrap();
+        let error = HelperCall::new(&helper, helper.fstab_options().unwrap(), CommandLine::command()).err();
         assert_eq!(error.unwrap().to_string(), mount_error(&format!("--{}", options.replace(',', " --"))));
     }
 }

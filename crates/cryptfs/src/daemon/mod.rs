@@ -11,7 +11,6 @@
 //!
 //! Only the layer holds the key. So locking drops the layer, and a login can start a daemon without one.
 
-mod ciphertext;
 mod config;
 mod event_loop;
 mod events;

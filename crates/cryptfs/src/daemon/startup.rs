@@ -11,6 +11,7 @@ use lowerfs::Dir;
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use wrapfs::internal::{self, MountTarget, ServeOptions};
+use wrapfs::{Mount, MountOptions};
 
 use super::config::{DaemonArgs, DaemonConfig};
 use super::event_loop::EventLoop;
@@ -20,7 +21,7 @@ use super::key_manager::{KeyHolder, KeyManager};
 use super::log::DaemonLog;
 use super::root_monitor::RootMonitor;
 use super::view::{KeyFacts, ServedView};
-use super::{ciphertext, report, watchdog};
+use super::{report, watchdog};
 use crate::access::{AccessList, ListPolicy};
 use crate::control::errors;
 use crate::control::server::ControlServer;
@@ -28,7 +29,7 @@ use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mount_point::MountPointDir;
 use crate::os::paths::CreatedDirs;
 use crate::os::process::{self, Process};
-use crate::os::{self, mounts, signals};
+use crate::os::{self, fuse, mounts};
 
 /// What a daemon has received from `mount`. The key has become a layer.
 pub struct Handover {
@@ -61,7 +62,7 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
     let ciphertext = config.ciphertext.as_deref().map(Path::new);
     let points = ciphertext.into_iter().chain([&*args.view]);
     let mut created = points.map(CreatedDirs::create).collect::<Result<Vec<_>, _>>()?;
-    let ciphertext = ciphertext.map(|point| ciphertext::mount(&lower, &args.dir, point)).transpose()?;
+    let ciphertext = ciphertext.map(|point| mount_ciphertext(&lower, &args.dir, point)).transpose()?;
     let point = (args.view != args.dir).then(|| MountPointDir::open(&args.view));
     let point = point.transpose().or_cannot("use as a view", &args.view)?;
     let target = match config.private_device {
@@ -152,5 +153,26 @@ fn block_signals() -> io::Result<SignalFd> {
     }
     // With SIGXFSZ blocked, a write beyond `ulimit -f` fails with EFBIG and does not kill the daemon.
     (ending | Signal::SIGXFSZ).thread_block()?;
-    signals::signalfd(&ending)
+    os::signalfd(&ending)
+}
+
+/// The layer of `--ciphertext`, which shows the lower folder as it is stored.
+struct AsStored;
+
+impl wrapfs::Layer for AsStored {
+    type Folder = ();
+    type File = ();
+}
+
+/// Shows `lower`, whose path was `dir`, read-only at `point` until the mount is dropped.
+fn mount_ciphertext(lower: &Dir, dir: &Path, point: &Path) -> Result<Mount> {
+    let mut options = mounts::labelled(MountOptions::default(), mounts::CIPHERTEXT_SUBTYPE, dir);
+    options.read_only = true;
+    options.allow_other = fuse::may_allow_others();
+    // The fanotify watch ignores this process's own changes, and here those are the ones that count.
+    options.shared = true;
+    let serve_options = ServeOptions { watchdog: Some(watchdog::start), ..ServeOptions::default() };
+    let serve =
+        |lower| internal::serve(Some(AsStored), lower, MountTarget::Dir(point), &options, serve_options);
+    Ok(lower.as_fd().try_clone_to_owned().and_then(serve).or_cannot_mount(point)?.0)
 }

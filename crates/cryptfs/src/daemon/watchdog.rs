@@ -20,7 +20,7 @@ use rustix::io::Errno;
 use rustix::{process, stdio};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::os::{await_any, fuse, is_ready_within, own_program, pidfd, programs, signals};
+use crate::os::{await_any, fuse, is_ready_within, own_program, pidfd, programs, signalfd};
 
 /// How long the daemon gets to exit by itself, at first and after each attempt to free it.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(50);
@@ -83,7 +83,7 @@ pub fn run(device: u64) -> Result<()> {
 /// when the daemon's last thread has gone.
 fn await_death(daemon: BorrowedFd<'_>) -> io::Result<()> {
     SigSet::all().thread_block()?;
-    let signals = signals::signalfd(&SigSet::all())?;
+    let signals = signalfd(&SigSet::all())?;
     process::set_parent_process_death_signal(Some(process::Signal::USR1))?;
     rustix::thread::set_name(programs::WATCHDOG_NAME)?;
     let parent = process::getppid().map(|parent| parent.as_raw_pid() as u32);

@@ -91,7 +91,6 @@ impl Diagnostic {
         ExitCode::from(self.code)
     }
 
-    /// Prints it as a warning.
     pub fn warn(&self) {
         self.print("warning");
     }
@@ -100,6 +99,11 @@ impl Diagnostic {
         output::tell(label, &self.message);
         output::tell("hint", &self.hint);
     }
+}
+
+/// Prints a warning with its hint.
+pub fn warn(message: impl Into<String>, hint: impl Into<String>) {
+    Diagnostic::new(message, hint).warn();
 }
 
 impl fmt::Display for Diagnostic {

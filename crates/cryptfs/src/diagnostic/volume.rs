@@ -146,14 +146,17 @@ fn missing_header(path: &str, is_named: bool, keys: &[Option<KeyName>]) -> Diagn
 }
 
 fn unfinished_move(dir: &str, kind: Option<MoveKind>) -> Diagnostic {
-    let (what, hint) = match kind {
-        Some(kind) => (
-            format!("`{}`", command_for(kind)),
-            "unless that is still running, run it again: it goes on where it ended; `cryptfs export` reads it meanwhile",
-        ),
-        None => {
-            ("move".into(), "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again")
-        }
+    let what = match kind {
+        Some(MoveKind::Encrypt | MoveKind::Migrate) => "`cryptfs encrypt`",
+        Some(MoveKind::Decrypt) => "`cryptfs decrypt`",
+        Some(MoveKind::Rekey) => "`cryptfs rekey`",
+        Some(MoveKind::Retired) => "`cryptfs import --retired`",
+        None => "move",
+    };
+    let hint = if kind.is_some() {
+        "unless that is still running, run it again: it goes on where it ended; `cryptfs export` reads it meanwhile"
+    } else {
+        "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again"
     };
     Diagnostic::new(format!("{dir} is shut, as it has an unfinished {what}"), hint)
 }
@@ -161,14 +164,4 @@ fn unfinished_move(dir: &str, kind: Option<MoveKind>) -> Diagnostic {
 fn list(keys: &[Option<KeyName>]) -> String {
     let names: Vec<_> = keys.iter().map(|key| key.as_ref().map_or("(no name)", KeyName::as_str)).collect();
     names.join(", ")
-}
-
-/// The command that begins this kind of move, and resumes it.
-fn command_for(kind: MoveKind) -> &'static str {
-    match kind {
-        MoveKind::Encrypt | MoveKind::Migrate => "cryptfs encrypt",
-        MoveKind::Decrypt => "cryptfs decrypt",
-        MoveKind::Rekey => "cryptfs rekey",
-        MoveKind::Retired => "cryptfs import --retired",
-    }
 }

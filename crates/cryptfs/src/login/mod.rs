@@ -6,7 +6,6 @@
 //! `prctl`, the user's other programs could attach to it with ptrace.
 
 mod account;
-mod args;
 mod channel;
 mod namespace;
 mod password;
@@ -14,18 +13,53 @@ mod session;
 
 use std::{env, io, process};
 
+use clap::{Args, ValueEnum};
 use nix::unistd::User;
 use rustix::fs::Mode;
 
 use self::account::Account;
-use self::args::LoginStep;
-pub use self::args::PamCall;
 use self::channel::PamChannel;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::login_list::{self, ListedVolume};
 use crate::os;
 use crate::trust::TrustStore;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum LoginStep {
+    /// Somebody has typed a password: unlock the views of a user who is logged in
+    Unlock,
+    /// A session opens: mount or join the user's volumes
+    Open,
+    /// A session that is no login opens: hand over the user's namespace
+    Enter,
+    /// A session closes
+    Close,
+    /// The password has changed
+    Change,
+    /// Succeed if the user has a list of volumes
+    Listed,
+}
+
+// A module that was loaded before an upgrade still passes these arguments, so they must not change.
+/// What the module says about one call.
+#[derive(Args)]
+pub struct PamCall {
+    step: LoginStep,
+    #[arg(long)]
+    user: String,
+    /// The process that stands for the login
+    #[arg(long, default_value_t)]
+    login: i32,
+    /// How long the module waits
+    #[arg(long, default_value_t)]
+    seconds: u32,
+    #[arg(long)]
+    private: bool,
+    /// Set for the second process
+    #[arg(long)]
+    worker: bool,
+}
 
 /// Takes one step of a login.
 pub fn run(call: PamCall) -> Result<()> {

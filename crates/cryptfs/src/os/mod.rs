@@ -15,7 +15,6 @@ pub mod paths;
 pub mod pidfd;
 pub mod process;
 pub mod programs;
-pub mod signals;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -24,6 +23,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Group, User};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -50,7 +51,6 @@ pub fn own_user() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-/// Whether this process runs as root.
 pub fn is_root() -> bool {
     own_user() == 0
 }
@@ -94,6 +94,11 @@ pub fn await_any<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>) -> r
         Vec::from_iter(descriptors.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
     retry_on_intr(|| poll(&mut polled, None))?;
     Ok(polled.iter().map(|fd| !fd.revents().is_empty()).collect())
+}
+
+/// A non-blocking descriptor that is readable while one of the `blocked` signals is pending.
+pub fn signalfd(blocked: &SigSet) -> io::Result<SignalFd> {
+    Ok(SignalFd::with_flags(blocked, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
 }
 
 /// Copies the next bytes of a pipe and leaves them in it. Fails if there are none yet.

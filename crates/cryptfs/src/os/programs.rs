@@ -64,11 +64,7 @@ impl Program {
 
 /// The first few programs that keep something busy, for a message.
 pub fn describe(programs: &[Program]) -> String {
-    if programs.is_empty() {
-        "a program that this user cannot see".into()
-    } else {
-        some_of(programs, programs.len())
-    }
+    if programs.is_empty() { "a program that this user cannot see".into() } else { some_of(programs) }
 }
 
 /// Every process that `/proc` shows, but for those of Cryptfs and those that have exited.

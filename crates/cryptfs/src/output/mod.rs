@@ -78,10 +78,10 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The first few of `total` items, and how many are left out.
-pub fn some_of(items: &[impl ToString], total: usize) -> String {
+/// The first few items, and how many are left out.
+pub fn some_of(items: &[impl ToString]) -> String {
     let named: Vec<String> = items.iter().take(NAMED).map(ToString::to_string).collect();
-    match total.saturating_sub(named.len()) {
+    match items.len() - named.len() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),
     }
@@ -89,7 +89,7 @@ pub fn some_of(items: &[impl ToString], total: usize) -> String {
 
 /// The first few paths, and how many more there are.
 pub fn some_paths(paths: &[impl AsRef<OsStr>]) -> String {
-    some_of(&Vec::from_iter(paths.iter().map(escape)), paths.len())
+    some_of(&Vec::from_iter(paths.iter().map(escape)))
 }
 
 /// The same without their folders.

@@ -7,7 +7,7 @@ use cryptfs_volume::Location;
 use cryptfs_volume::keys::{KeyFile, KeyFileError};
 
 use super::MIN_CHARACTERS;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::paths;
 use crate::output::escape;
@@ -43,11 +43,10 @@ pub fn new_key_file(path: &Path, location: &Location, allow_short: bool) -> Resu
     }
     let file = read_key_file(path)?;
     if !path.is_file() {
-        Diagnostic::new(
+        warn(
             format!("the key file {} is a pipe or a device", escape(path)),
             "the slot opens only with the very same bytes: make sure that you can get them again",
-        )
-        .warn();
+        );
     }
     if file.byte_count() < MIN_CHARACTERS as u64 && !allow_short {
         let line = format!("the key file {} has fewer than {MIN_CHARACTERS} bytes", escape(path));

@@ -44,7 +44,6 @@ impl NamedSecrets {
         if self.recovery_key { UnlockMethod::RecoveryKey } else { UnlockMethod::Slots }
     }
 
-    /// Whether any was named.
     pub fn names_any(&self) -> bool {
         self.recovery_key
             || [&self.passphrase_file, &self.key_file, &self.identity].iter().any(|it| !it.is_empty())

@@ -41,11 +41,6 @@ impl SecretReader {
         Self { shown: Some(subject.into()), ..self }
     }
 
-    /// The callbacks through which age's plugins talk to the user.
-    pub fn plugin_ui(&self) -> impl PluginUi + use<> {
-        self.clone()
-    }
-
     /// The secret of a new volume: a passphrase, a key file, or both if both are named.
     pub fn new_factors(&self, location: &Location, allow_short: bool) -> Result<Factors> {
         let NamedSecrets { passphrase_file, key_file, identity, .. } = &self.named;
@@ -165,6 +160,7 @@ impl Secrets for SecretReader {
     }
 }
 
+/// The callbacks through which age's plugins talk to the user.
 impl PluginUi for SecretReader {
     fn display_message(&self, message: &str) {
         output::tell("note", message);

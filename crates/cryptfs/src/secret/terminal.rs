@@ -1,13 +1,14 @@
 //! Asking at the terminal on standard input.
 
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rustix::stdio::stdin;
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, Termios};
 use zeroize::Zeroizing;
 
-use crate::os::signals::await_input;
+use crate::os::{await_any, signalfd};
 
 /// The kernel's limit on a typed line, with its end.
 const LINE_LIMIT: usize = 4096;
@@ -20,7 +21,9 @@ pub fn ask(prompt: &str) -> io::Result<Zeroizing<Vec<u8>>> {
     loop {
         let _hidden = HiddenInput::begin(&signals)?;
         show(prompt);
-        if await_input(stdin(), &signals)? {
+        // The signal is not read from the signalfd, so it stays pending.
+        let has_signal = await_any([signalfd(&signals)?.as_fd(), stdin()])?[0];
+        if !has_signal {
             let mut line = Zeroizing::new(vec![0; LINE_LIMIT]);
             let length = rustix::io::read(stdin(), &mut line[..])?;
             line.truncate(length);

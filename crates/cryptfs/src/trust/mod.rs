@@ -7,7 +7,6 @@
 //! user has done to a header.
 
 mod changes;
-mod distrust;
 mod fingerprint;
 mod observed;
 mod records;

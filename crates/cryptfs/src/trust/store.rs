@@ -13,7 +13,7 @@ use nix::unistd::{User, geteuid};
 use rustix::io::Errno;
 
 use super::records::Records;
-use crate::diagnostic::{Diagnostic, reason};
+use crate::diagnostic::{reason, warn};
 use crate::os::{self, mounts, paths};
 use crate::output::escape;
 
@@ -98,7 +98,7 @@ impl TrustStore {
                 "put that right, set XDG_STATE_HOME, or have root make the folder {SYSTEM_FOLDER}/{} for this user",
                 os::own_user()
             );
-            Diagnostic::new(format!("a forged or old header may go unnoticed: {cause}"), hint).warn();
+            warn(format!("a forged or old header may go unnoticed: {cause}"), hint);
         }
     }
 }

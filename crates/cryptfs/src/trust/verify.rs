@@ -1,12 +1,16 @@
-//! Compares a key that has just been unlocked, and its slots, with the records.
+//! Compares a key that has just been unlocked, and its slots, with the records. It asks, refuses or warns
+//! where they do not trust it.
+
+use std::path::Path;
 
 use cryptfs_volume::keys::SlotInfo;
 use cryptfs_volume::{KeyFit, RootScan, UnlockMethod, VerifiedHeader};
 
-use super::distrust;
 use super::records::{KeyStatus, Records};
 use super::{Fingerprint, ObservedKey, TrustStore};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result, warn};
+use crate::output::{escape, slots};
+use crate::secret::confirm;
 
 impl TrustStore {
     /// Refuses a key that this user has reason to distrust, unless it is `accepted` or confirmed at a prompt. Then
@@ -47,10 +51,10 @@ impl TrustStore {
             KeyStatus::FirstSight => fit == KeyFit::OpensNone,
         };
         if needs_consent && !accepted.contains(&key) {
-            distrust::confirm_key(&observed.known_as.subject(), key, status, self.is_login)?;
+            confirm_key(&observed.known_as.subject(), key, status, self.is_login)?;
         }
         if fit == KeyFit::BesideUnknownKey {
-            distrust::warn_of_other_names(&observed.known_as.subject(), key);
+            warn_of_other_names(&observed.known_as.subject(), key);
         }
         match status {
             KeyStatus::Excused => return Ok(None),
@@ -86,7 +90,7 @@ impl TrustStore {
         let mut new = self.read(observed.known_as.dir()).unseen_slots(observed.fingerprint(), &header);
         new.retain(|member| !Fingerprint::is_slot_in(member, accepted));
         if !new.is_empty() {
-            distrust::confirm_slots(&observed.known_as.subject(), &new)?;
+            confirm_slots(&observed.known_as.subject(), &new)?;
             self.note_slots(observed, &new, &[]);
         }
         Ok(header.members)
@@ -107,8 +111,75 @@ impl TrustStore {
         let present = observed.read_again();
         for member in &present.as_ref().unwrap_or(header).members {
             if Fingerprint::is_slot_in(member, &removed) && !is_accepted(member) {
-                distrust::warn_of_returned_slot(&observed.known_as.subject(), member);
+                warn_of_returned_slot(&observed.known_as.subject(), member);
             }
         }
     }
+}
+
+/// Refuses a key that is not known, and says how to accept it. Only a new key can be confirmed at a prompt, since only
+/// that happens in ordinary use. At first sight, call it only for a key that opens no stored name.
+fn confirm_key(subject: &Path, key: Fingerprint, status: KeyStatus, is_login: bool) -> Result<()> {
+    let subject = escape(subject);
+    let (line, first) = match status {
+        KeyStatus::Known | KeyStatus::Excused => return Ok(()),
+        KeyStatus::Older(known) => (
+            format!(
+                "the key of {subject} is of an older generation than {known}, which you have seen before"
+            ),
+            "someone who was shut out may have put an old header back: restore the present one; for a backup",
+        ),
+        KeyStatus::NewKey => (
+            format!("{subject} has a new master key, with the fingerprint {key}"),
+            "either a member has run `cryptfs rekey`, or the header is forged: ask them for the fingerprint; \
+             if it is the same",
+        ),
+        KeyStatus::OtherVolume => (
+            format!("{subject} holds another volume than it did, whose key has the fingerprint {key}"),
+            "the header may be forged: restore the true one; if you know that the volume was replaced",
+        ),
+        KeyStatus::FirstSight => (
+            format!(
+                "the key in the header of {subject} is new to you, and opens none of the names stored there"
+            ),
+            "the header may be forged or another volume's: restore the true one; if this key has no files yet",
+        ),
+    };
+    let question =
+        format!("{line}.\nIs that the fingerprint that the member who ran `cryptfs rekey` has given you?");
+    if status == KeyStatus::NewKey && confirm(&question) == Some(true) {
+        return Ok(());
+    }
+    let way = if is_login { "run `cryptfs key list` on it with" } else { "pass" };
+    Err(Diagnostic::new(line, format!("{first}, {way} --accept-key {key}")))
+}
+
+/// Asks whether a rekey may give these slots the new key, and refuses otherwise.
+fn confirm_slots(subject: &Path, new: &[SlotInfo]) -> Result<()> {
+    let what = format!("{} has slots that you did not add, or that you had removed", escape(subject));
+    if confirm(&format!("{what}:\n{}Give them the new key?", slots::members(new))) == Some(true) {
+        return Ok(());
+    }
+    let labels = Vec::from_iter(new.iter().map(|member| slots::quoted(&member.label)));
+    let hint = format!(
+        "see `cryptfs key list --verify`, and take them away with `cryptfs key remove`; \
+         to give them the new key, pass {}",
+        Fingerprint::accept_flags(new)
+    );
+    Err(Diagnostic::new(format!("{what}: {}", labels.join(", ")), hint))
+}
+
+fn warn_of_returned_slot(subject: &Path, member: &SlotInfo) {
+    let label = slots::quoted(&member.label);
+    let line = format!("the slot {label} of {}, which you removed or changed, is back", escape(subject));
+    let flag = Fingerprint::of_slot(member).map(|it| format!("; to keep it, pass --accept-key {it}"));
+    let hint = "someone may have put an old header back: remove or change it again, then run `cryptfs rekey`";
+    warn(line, format!("{hint}{}", flag.unwrap_or_default()));
+}
+
+fn warn_of_other_names(subject: &Path, key: Fingerprint) {
+    let line =
+        format!("the key of {} is new to you, and opens only some of the names there", escape(subject));
+    let hint = "it may be from before a `cryptfs rekey`: before you write, check with a member that the fingerprint is";
+    warn(line, format!("{hint} {key}"));
 }

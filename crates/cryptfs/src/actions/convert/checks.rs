@@ -74,7 +74,7 @@ impl Conversion<'_> {
             return Ok(());
         }
         Err(Diagnostic::new(
-            format!("{} is in use by {}", escape(dir), some_of(&inside, inside.len())),
+            format!("{} is in use by {}", escape(dir), some_of(&inside)),
             "close them or move them out of the folder, or pass --force",
         ))
     }

@@ -83,25 +83,22 @@ pub fn encrypt(
     })
 }
 
+/// Asks for the new volume's secret, and makes its key and header in memory.
 fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>) -> Result<NewHeader> {
-    if new_file.is_some() || conversion.spec.secrets.recovery_key {
+    let Conversion { context, spec, location, .. } = conversion;
+    if new_file.is_some() || spec.secrets.recovery_key {
         return Err(Diagnostic::new(
-            format!(
-                "{} is no gocryptfs volume, so it has no old passphrase or key",
-                escape(conversion.location.dir())
-            ),
+            format!("{} is no gocryptfs volume, so it has no old passphrase or key", escape(location.dir())),
             "give the passphrase for the new volume at the prompt, or with --passphrase-file",
         ));
     }
     conversion.check_secrets_outside(None)?;
     conversion.check_unused()?;
-    init::prepare(
-        conversion.context,
-        &conversion.location,
-        new,
-        &create_options(conversion, new)?,
-        &conversion.spec.secrets,
-    )
+    let reader = SecretReader::new(&context.input, &spec.secrets);
+    let ask = || reader.new_factors(location, new.allow_short_passphrase);
+    let created = NewHeader::generate(&create_options(conversion, new)?, ask)?;
+    init::warn_of_cost(created.budget());
+    Ok(created)
 }
 
 fn create_options(conversion: &Conversion<'_>, new: &NewVolume) -> Result<CreateOptions> {

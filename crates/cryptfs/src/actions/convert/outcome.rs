@@ -6,8 +6,8 @@ use cryptfs_volume::RootScan;
 use crate::actions::files::report::CopyTotals;
 use crate::checks::clear_files::warn_of_clear_files;
 use crate::checks::sync_tools;
-use crate::diagnostic::{DAMAGE, Diagnostic, Result};
-use crate::output::{self, Console, escape, some_of};
+use crate::diagnostic::{DAMAGE, Diagnostic, Result, warn};
+use crate::output::{self, Console, escape, some_paths};
 
 pub const REMANENCE_NOTE: &str = "\nThe clear files are deleted, but their text may linger on the device: in free\n\
     space, snapshots, backups and an SSD's spare blocks. Only wiping it all removes that.\n";
@@ -41,14 +41,13 @@ pub(super) fn report(
     }
     warn_of_what_stays(request, outcome);
     if let Some(kept) = outcome.kept.as_ref().filter(|_| totals.unencrypted > 0) {
-        Diagnostic::new(
+        warn(
             format!(
                 "the unencrypted files named above came during the move, and are now in {}",
                 escape(kept)
             ),
             "move them into a view, or delete them",
-        )
-        .warn();
+        );
     }
     match (&outcome.kept, totals.damaged) {
         (kept, faults @ 1..) => {
@@ -65,14 +64,13 @@ pub(super) fn report(
             );
             return Err(Diagnostic::new(line, hint).with_code(DAMAGE));
         }
-        (Some(kept), 0) => Diagnostic::new(
+        (Some(kept), 0) => warn(
             format!("{dir} has something that only the old key opens"),
             format!(
                 "keep {} as long as you need that: it has the old header, or what was set aside",
                 escape(kept)
             ),
-        )
-        .warn(),
+        ),
         (None, 0) => {}
     }
     Ok(())
@@ -85,8 +83,7 @@ fn warn_of_what_stays(request: &MoveRequest<'_>, outcome: &MoveOutcome) {
         warn_of_clear_files(&scan, &scan.layout(key.key()));
     }
     let state = if request.kind == MoveKind::Encrypt { "unencrypted" } else { "under the old key" };
-    let staying = Vec::from_iter(outcome.staying.iter().map(escape));
-    if !staying.is_empty() && request.kind != MoveKind::Retired {
+    if !outcome.staying.is_empty() && request.kind != MoveKind::Retired {
         let hint = match request.kind {
             MoveKind::Encrypt => {
                 "such names are other programs', or the volume's own: delete what tells of your files"
@@ -96,27 +93,25 @@ fn warn_of_what_stays(request: &MoveRequest<'_>, outcome: &MoveOutcome) {
             }
             _ => "it is no entry of the volume; `cryptfs cat` reads one stored file with the old header",
         };
-        Diagnostic::new(format!("this stays {state}: {}", some_of(&staying, staying.len())), hint).warn();
+        warn(format!("this stays {state}: {}", some_paths(&outcome.staying)), hint);
     }
     if !matches!(request.kind, MoveKind::Encrypt | MoveKind::Rekey) {
         return;
     }
     if outcome.linked_outside > 0 {
         let verb = if outcome.linked_outside == 1 { "has" } else { "have" };
-        Diagnostic::new(
+        warn(
             format!(
                 "{} {verb} a further name outside the folder, which stays {state}",
                 output::count(outcome.linked_outside, "file")
             ),
             "delete those hard links, which a backup tool or `cp -l` may have made",
-        )
-        .warn();
+        );
     }
     if let Some((tool, _)) = sync_tools::watching(request.location.dir()) {
-        Diagnostic::new(
+        warn(
             format!("{tool} syncs this folder, so copies that are {state} may remain elsewhere"),
             "delete the old versions and the trash there, and let other machines catch up before they write",
-        )
-        .warn();
+        );
     }
 }

@@ -8,7 +8,7 @@ use super::{Conversion, ConversionKeys, ConvertOptions};
 use crate::actions::init;
 use crate::checks;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::{Unlocker, VolumeSpec};
 use crate::output::{self, escape, slots, volume_title};
 use crate::secret::SecretReader;
@@ -40,8 +40,7 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
     let (old, new) = (from.native()?, to.native()?);
     if conversion.has_phase(Phase::Moving) {
         if HeaderPair::read(&conversion.location).verify(new).is_none() {
-            Diagnostic::new("the new key's header is lost", "run `cryptfs key recover` when this has ended")
-                .warn();
+            warn("the new key's header is lost", "run `cryptfs key recover` when this has ended");
         }
         return conversion.run(&keys, |_| Ok(()));
     }
@@ -49,8 +48,7 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
     checks::output_outside(conversion.location.dir())?;
     let (location, void) = (conversion.location.clone(), conversion.void_key_note());
     let members = members_for(&conversion, old, new)?;
-    let rotation =
-        Rotation { members: &members, ui: SecretReader::new(&context.input, &spec.secrets).plugin_ui() };
+    let rotation = Rotation { members: &members, ui: SecretReader::new(&context.input, &spec.secrets) };
     rotation.dry_run(from, to)?;
     conversion.run(&keys, |request| {
         if is_new {

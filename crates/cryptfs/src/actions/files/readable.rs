@@ -10,7 +10,7 @@ use cryptfs_volume::{
 
 use crate::context::Context;
 use crate::crash;
-use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
+use crate::diagnostic::{Diagnostic, Result, WRONG_KEY, warn};
 use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::paths;
 use crate::output::{self, escape};
@@ -47,7 +47,7 @@ impl ReadableVolume {
         let has_only_old_key = head.phase == Phase::Begun && lead.key().fingerprint() == head.other;
         let other = if has_only_old_key { None } else { convert::source_key(&location, &head, &lead)? };
         let hint = "both halves are read in turn, so a name may come twice";
-        Diagnostic::new(format!("{} has an unfinished move", escape(location.dir())), hint).warn();
+        warn(format!("{} has an unfinished move", escape(location.dir())), hint);
         let keys = Vec::from_iter(other.iter().chain([&lead]).map(|key| key.key().clone()));
         let readers = convert::readers(&location, head.kind, &keys)?;
         Ok(Self { readers, dir: location.dir().into(), key: None })
@@ -140,11 +140,10 @@ fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(VolumeReader, Path
             output::tell("note", "the file is under a retired key, which former members have too");
         }
         if reader.find(Path::new(""))?.paths.clear.is_none() {
-            Diagnostic::new(
+            warn(
                 format!("the name of {} does not decrypt", escape(&file)),
                 "it was renamed or damaged, or is a long one that needs its .name file beside it",
-            )
-            .warn();
+            );
         }
         return Ok((reader, folder));
     }

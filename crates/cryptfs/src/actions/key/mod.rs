@@ -1,6 +1,5 @@
 //! `cryptfs key`: every refusal that needs no secret, then the key, then the new secret, then the change.
 
-mod list;
 mod merge;
 mod new_slot;
 mod recipient;
@@ -10,11 +9,10 @@ mod slots;
 use cryptfs_volume::keys::SlotChange;
 use cryptfs_volume::{Error as VolumeError, Format, Location, ReadKey, RootScan, VerifiedHeader, WriteKey};
 
-pub use self::list::{SlotList, list};
 pub use self::merge::merge;
 pub use self::new_slot::{NewSecrets, SlotRequest};
 pub use self::recover::{recover, recovery_key};
-pub use self::slots::{add, change, remove};
+pub use self::slots::{SlotList, add, change, list, remove};
 use crate::context::Context;
 use crate::control::handle;
 use crate::diagnostic::Result;

@@ -1,21 +1,48 @@
-//! `cryptfs key add`, `remove` and `change`.
+//! `cryptfs key list`, `add`, `remove` and `change`.
 
 use cryptfs_volume::keys::{
-    HolderKind, MAX_SLOTS, SlotChange, SlotInfo, SlotLabel, SlotPosition, put_slot, remove_slot,
+    HolderKind, Lineage, MAX_SLOTS, SlotChange, SlotInfo, SlotLabel, SlotPosition, put_slot, remove_slot,
 };
-use cryptfs_volume::{Error as VolumeError, HeaderCap, ReadKey, SlotError, VolumeHeader};
+use cryptfs_volume::{
+    Error as VolumeError, HeaderCap, Location, ReadKey, SlotError, VerifiedHeader, VolumeHeader,
+};
 
 use super::new_slot::{SlotPlan, SlotRequest};
 use super::{finish, open_native, verified_header, write_key};
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::open::{Unlocker, VolumeSpec};
+use crate::diagnostic::{Diagnostic, Result, warn};
+use crate::open::{self, Unlocker, VolumeSpec};
 use crate::output::slots::{self, quoted};
 use crate::output::{escape, some_of, volume_title};
 use crate::secret::{NamedSecrets, SecretReader};
+use crate::trust::Fingerprint;
 
 const ONLY_REKEY: &str = "The master key is the same, so a copy of the old header still opens the volume as it did.\n\
                           Only `cryptfs rekey` shuts out someone who has kept one.\n";
+
+/// The slots of a volume.
+pub struct SlotList {
+    pub location: Location,
+    pub lineage: Lineage,
+    pub members: Vec<SlotInfo>,
+    /// The master key's fingerprint. It is there if the volume was unlocked, and then the list is authenticated.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+/// Needs no secret, unless it is to `verify` the list or one is named.
+pub fn list(context: &Context, spec: &VolumeSpec, verify: bool) -> Result<SlotList> {
+    let unlocker = open_native(context, spec)?;
+    let wants_key = verify || spec.secrets.names_any() || !spec.accept_key.is_empty();
+    if let Some(header) = unlocker.volume.header().filter(|_| !wants_key) {
+        open::warn_of_spare(header.spare_in_use());
+        let (lineage, members) = (header.lineage(), header.claimed_members());
+        return Ok(SlotList { location: unlocker.location().clone(), lineage, members, fingerprint: None });
+    }
+    let key = unlocker.unlock()?;
+    let VerifiedHeader { lineage, members } = verified_header(&key)?;
+    let fingerprint = Some(Fingerprint::of(key.native()?));
+    Ok(SlotList { location: key.location().clone(), lineage, members, fingerprint })
+}
 
 /// Adds a slot. Without a `label`, it is named for its kind.
 pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new: &SlotRequest) -> Result<()> {
@@ -36,12 +63,8 @@ pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new:
     // A recovery key opens a volume that has no header to add to.
     verified_header(&key)?;
     let change = put(context, &key, SlotPosition::Last(label), &plan)?;
-    finish(
-        context,
-        &key,
-        &change,
-        &format!("Added a slot to {}:\n{}", title, slots::members(change.added.as_slice())),
-    )
+    let text = format!("Added a slot to {title}:\n{}", slots::members(change.added.as_slice()));
+    finish(context, &key, &change, &text)
 }
 
 /// Removes a slot, unless it is the last.
@@ -58,7 +81,7 @@ pub fn remove(context: &Context, spec: &VolumeSpec, label: &SlotLabel) -> Result
     let members = verified_header(&key)?.members;
     let slot = labelled(label, &members, unlocker)?;
     let change = remove_slot(&write_key(&key)?, slot)?;
-    let text = format!("Removed the slot {} from {}.\n{ONLY_REKEY}", quoted(label), title);
+    let text = format!("Removed the slot {} from {title}.\n{ONLY_REKEY}", quoted(label));
     finish(context, &key, &change, &text)
 }
 
@@ -81,14 +104,14 @@ pub fn change(
         (Some(label), ..) => labelled(label, &members, unlocker)?,
         (None, Some(slot), _) | (None, None, [slot]) => slot,
         (None, None, _) => {
-            let line = format!("{} has several slots: {}", title, labels(&members));
+            let line = format!("{title} has several slots: {}", labels(&members));
             return Err(Diagnostic::usage(line, "say which one to change with --label"));
         }
     };
     plan.check_replaces(old)?;
     let change = put(context, &key, SlotPosition::Over(old), &plan)?;
     let mut text =
-        format!("Changed a slot of {}:\n{}{ONLY_REKEY}", title, slots::members(change.added.as_slice()));
+        format!("Changed a slot of {title}:\n{}{ONLY_REKEY}", slots::members(change.added.as_slice()));
     let has_passphrase =
         |member: &SlotInfo| member.holders.iter().any(|(kind, _)| *kind == HolderKind::Passphrase);
     let others =
@@ -101,10 +124,10 @@ pub fn change(
     }
     finish(context, &key, &change, &text)?;
     if members.len() == 1 && !new.recipient.is_empty() {
-        Diagnostic::new(
+        warn(
             "the only slot now takes a private key, which has not been tried",
             "try it now, with `cryptfs key list --identity FILE`; if that fails, you need `cryptfs key recover`",
-        ).warn();
+        );
     }
     Ok(())
 }
@@ -118,7 +141,7 @@ pub(super) fn put(
 ) -> Result<SlotChange> {
     let access = plan.access(key.location())?;
     // The passphrase files hold the secrets of the old slot, so a plugin's question must not read them.
-    let ui = SecretReader::new(&context.input, &NamedSecrets::default()).plugin_ui();
+    let ui = SecretReader::new(&context.input, &NamedSecrets::default());
     Ok(put_slot(&write_key(key)?, position, &access, &ui)?)
 }
 
@@ -136,7 +159,7 @@ fn labelled<'a>(label: &SlotLabel, members: &'a [SlotInfo], unlocker: &Unlocker<
 }
 
 fn labels(members: &[SlotInfo]) -> String {
-    some_of(&Vec::from_iter(members.iter().map(|member| quoted(&member.label))), members.len())
+    some_of(&Vec::from_iter(members.iter().map(|member| quoted(&member.label))))
 }
 
 fn refused(unlocker: &Unlocker<'_>, cause: SlotError) -> Diagnostic {

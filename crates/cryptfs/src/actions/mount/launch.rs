@@ -12,7 +12,7 @@ use crate::control::client::DaemonState;
 use crate::control::handle::named_view;
 use crate::daemon::launch::{self, StartingDaemon};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::process::own_pid;
 use crate::os::{fuse, namespace};
@@ -53,11 +53,10 @@ pub(super) fn launch(
 ) -> Result<()> {
     let key = key.map(|key| key.for_view(args.settings().read_only));
     match &config.ciphertext {
-        Some(point) if !fuse::may_allow_others() => Diagnostic::new(
+        Some(point) if !fuse::may_allow_others() => warn(
             format!("only you can read {}, and root cannot", escape(point)),
             "add the line user_allow_other to /etc/fuse.conf, then mount again",
-        )
-        .warn(),
+        ),
         None if args.view == args.dir && config.purpose == UnlockPurpose::Caller && key.is_some() => {
             // This is only a note, since it comes with every covering mount and nothing is wrong yet.
             args.console.note(&format!(
@@ -92,13 +91,12 @@ pub(super) fn launch(
     })?;
     if !is_write_protected && args.view != args.dir && !config.is_gocryptfs {
         let view = escape(&args.view);
-        Diagnostic::new(
+        warn(
             format!(
                 "the folder {view} cannot be write-protected, so what is saved there after an unmount is not encrypted"
             ),
             "use a VIEW that belongs to you, on storage that keeps modes",
-        )
-        .warn();
+        );
     }
     if config.private_device.is_some() {
         wrapfs::internal::await_workers(&args.dir).or_cannot_mount(&args.dir)?;

@@ -1,14 +1,13 @@
 //! `cryptfs mount`: every check that needs no secret, then the key, then the daemon.
 
 mod admit;
-mod default_view;
 pub mod keyless;
 mod launch;
 mod options;
 mod request;
 mod stale;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cryptfs_volume::{Error as VolumeError, Format, Location, Naming, ReadKey};
 
@@ -25,10 +24,13 @@ use crate::context::Context;
 use crate::control::{RequestError, UnlockPurpose, errors};
 use crate::daemon::{DaemonArgs, DaemonConfig};
 use crate::diagnostic::Result;
+use crate::login_list;
 use crate::mount_options::Scope;
-use crate::open::Unlocker;
-use crate::os::paths;
+use crate::open::{self, Unlocker};
+use crate::os::mounts::{self, MountEntry};
 use crate::os::process::{Process, own_pid};
+use crate::os::{self, paths};
+use crate::output::escape;
 use crate::volume_lock::{LockId, VolumeLock};
 
 /// Mounts a volume on its view, or else where it was last time. Returns once the view works or, in the foreground, once
@@ -36,7 +38,7 @@ use crate::volume_lock::{LockId, VolumeLock};
 pub fn mount(context: &Context, request: &MountRequest) -> Result<()> {
     let view = match &request.view {
         Some(view) => paths::resolve(view)?,
-        None => default_view::choose(context, request)?,
+        None => default_view(context, request)?,
     };
     start(context, request, &view, UnlockPurpose::Caller, &mut None)
 }
@@ -145,4 +147,33 @@ fn existing_volume<'a>(
         }
         unlocker => Ok(unlocker.and_then(|it| it.volume.check_usable().map(|()| Some(it)))?),
     }
+}
+
+/// The separate view that this user last gave the volume, or else its own folder. The path is resolved.
+///
+/// A forgotten argument must not cover a volume that has had a separate view, since a backup of its folder would then
+/// copy clear text.
+fn default_view(context: &Context, request: &MountRequest) -> Result<PathBuf> {
+    let location = &request.volume.location()?;
+    let is_new = request.init && open::peek(location).is_err();
+    // The trust store may not know it: a login records no view, and a home folder that is the view hides the store.
+    let last = || {
+        context
+            .trust
+            .last_view(location)
+            .or_else(|| login_list::separate_view(location))
+            .or_else(|| dead_view(location.dir()))
+    };
+    let Some(view) = (!is_new).then(last).flatten() else { return Ok(location.dir().to_owned()) };
+    context.console.note(&format!("the view is {}, as it was last time", escape(&view)));
+    Ok(paths::resolve(&view)?)
+}
+
+/// The newest separate view of the volume that this user has mounted, and whose daemon has died.
+fn dead_view(dir: &Path) -> Option<PathBuf> {
+    let mut own = mounts::views().ok()?.into_iter().filter(|view| view.owner == Some(os::own_user()));
+    let is_it = |view: &MountEntry| {
+        view.is_view_of(dir) && view.point != *dir && os::fuse::is_disconnected(&view.point)
+    };
+    own.rfind(is_it).map(|view| view.point)
 }

@@ -6,7 +6,7 @@ use cryptfs_volume::{Doubt, Format, Key, Location, Naming};
 use rustix::fs::StatVfsMountFlags;
 
 use crate::checks::{self, machine};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, gocryptfs};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, gocryptfs, warn};
 use crate::mount_options::{MountOption, OptionList};
 use crate::os;
 use crate::output::escape;
@@ -66,9 +66,11 @@ pub(super) fn warn_of_format(key: &Key, dir: &Path, options: &OptionList) {
     if key.format() == Format::Gocryptfs && !options.settings().read_only {
         let dir = escape(dir);
         let names = if key.naming() == Naming::Plain { " whose names are not encrypted" } else { "" };
-        Diagnostic::new(
-            format!("{dir} is a gocryptfs volume{names}: a crash during a write can damage data that was synced"),
+        warn(
+            format!(
+                "{dir} is a gocryptfs volume{names}: a crash during a write can damage data that was synced"
+            ),
             "keep a backup, or migrate it with `cryptfs encrypt`: only the native format has the crash promise",
-        ).warn();
+        );
     }
 }

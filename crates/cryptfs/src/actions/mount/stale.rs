@@ -58,7 +58,6 @@ impl StaleViews {
         Ok(Self(stale))
     }
 
-    /// Whether there is none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -17,7 +17,7 @@ use crate::checks::clear_files::{clear_files_warning, cut_short_note, search_mou
 use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose, errors};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::mount_options::{OptionList, Scope};
 use crate::open::VolumeSpec;
 use crate::os::programs::writes_inside;
@@ -83,11 +83,10 @@ fn enter(daemon: &DaemonHandle, dir: &Path) -> Result<()> {
         |point| mounts::view_at(point).map(|it| it.is_some_and(|it| it.device == daemon.volume.device));
     let working_folder = std::env::current_dir().ok();
     if !daemon.volume.private {
-        Diagnostic::new(
+        warn(
             format!("the volume is mounted already, and shows on {} too", escape(&daemon.view)),
             "unmount that view first, if only the command is to see the clear text",
-        )
-        .warn();
+        );
     }
     if !is_at(dir)? {
         if daemon.volume.private {

@@ -56,7 +56,6 @@ pub struct PartyArgs {
 }
 
 impl PartyArgs {
-    /// The one that was named.
     pub fn party(&self) -> Option<Party> {
         self.user.map(Party::User).or(self.group.map(Party::Group)).or(self.session.map(Party::Session))
     }

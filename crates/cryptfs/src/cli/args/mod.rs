@@ -10,7 +10,7 @@ mod key;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
+use clap::{Arg, Args, Parser, Subcommand};
 
 use self::access::{GrantArgs, RevokeArgs};
 pub use self::access::{LockArgs, UnlockArgs};
@@ -141,11 +141,6 @@ pub struct RunArgs {
     /// The program and its arguments
     #[arg(last = true, required = true)]
     pub command: Vec<OsString>,
-}
-
-/// The whole command line, hidden parts included.
-pub fn definition() -> clap::Command {
-    CommandLine::command()
 }
 
 /// Hides the flags that unlock an existing volume, in a command that only makes one.

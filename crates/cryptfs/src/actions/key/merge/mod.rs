@@ -1,18 +1,18 @@
 //! `cryptfs key merge`.
 
-mod choice;
 mod report;
 
-use cryptfs_volume::keys::HeaderVersions;
+use std::io::{self, IsTerminal};
+
+use cryptfs_volume::keys::{HeaderVersions, MergeCandidate, SlotInfo, SlotPresence};
 use cryptfs_volume::{Error as VolumeError, Format, LockedVolume, RootScan, UnlockMethod};
 
-use self::choice::choose_slots;
 use crate::context::Context;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::open::VolumeSpec;
 use crate::output::volume_title;
-use crate::secret::{NamedSecrets, SecretReader};
-use crate::trust::ObservedKey;
+use crate::secret::{NamedSecrets, SecretReader, confirm_without_default};
+use crate::trust::{Fingerprint, ObservedKey};
 
 /// Makes one header of a sync tool's conflict copies. The header itself may be missing.
 pub fn merge(context: &Context, spec: &VolumeSpec) -> Result<()> {
@@ -48,7 +48,7 @@ pub fn merge(context: &Context, spec: &VolumeSpec) -> Result<()> {
     let (wanted, refused) =
         choose_slots(merge.slots(), &trust.removed_slots(&observed), &spec.accept_key, &title)?;
     // The passphrase files hold the secrets of a slot, so a plugin's question must not read them.
-    let merged = merge.finish(&wanted, &SecretReader::new(input, &NamedSecrets::default()).plugin_ui())?;
+    let merged = merge.finish(&wanted, &SecretReader::new(input, &NamedSecrets::default()))?;
     trust.note_slots(&ObservedKey::read(location, merge.key()).known_as(known_as), &merged.taken, &refused);
     console.done(&report::outcome(&merged, &refused, &title));
     report::warn_of_copies(merge.slots(), &merged, &wanted);
@@ -58,4 +58,38 @@ pub fn merge(context: &Context, spec: &VolumeSpec) -> Result<()> {
     report::tell_of_other_copies(*console, &found, &merged.set_aside);
     report::warn_of_ignored(&ignored);
     Ok(())
+}
+
+/// Chooses the slots of the merged header. A slot that not all versions have stays only if this user says so.
+///
+/// Gives the slots that are wanted, and those of the present key that this user has removed or declines now.
+fn choose_slots(
+    slots: &[MergeCandidate],
+    removed: &[Fingerprint],
+    accepted: &[Fingerprint],
+    title: &str,
+) -> Result<(Vec<SlotInfo>, Vec<SlotInfo>)> {
+    let (mut wanted, mut refused, mut undecided) = (Vec::new(), Vec::new(), Vec::new());
+    for slot @ MergeCandidate { member, presence, .. } in slots {
+        match presence {
+            _ if Fingerprint::is_slot_in(member, accepted) => wanted.push(member.clone()),
+            SlotPresence::Retired => {}
+            _ if Fingerprint::is_slot_in(member, removed) => refused.push(member.clone()),
+            SlotPresence::All => wanted.push(member.clone()),
+            SlotPresence::Some | SlotPresence::SinceRekey => undecided.push(slot),
+        }
+    }
+    if !undecided.is_empty() && !io::stdin().is_terminal() {
+        return Err(report::undecided(&undecided, title));
+    }
+    for slot in undecided {
+        let keeps = confirm_without_default(&report::question(slot)).ok_or_else(|| {
+            Diagnostic::new(
+                format!("there was no answer, so the header of {title} and its copies are unchanged"),
+                "run the command again, and answer y or n for each slot",
+            )
+        })?;
+        if keeps { &mut wanted } else { &mut refused }.push(slot.member.clone());
+    }
+    Ok((wanted, refused))
 }

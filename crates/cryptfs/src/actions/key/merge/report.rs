@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::HeaderCopies;
 use cryptfs_volume::keys::{MergeCandidate, MergeOutcome, SlotInfo, SlotPresence};
 
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, warn};
 use crate::open;
 use crate::output::slots::{self, quoted};
 use crate::output::{Console, escape};
@@ -65,38 +65,35 @@ pub(super) fn outcome(merged: &MergeOutcome, refused: &[SlotInfo], title: &str) 
 /// Warns of the copies that authenticate, and that the merge has not deleted.
 pub(super) fn warn_of_copies(slots: &[MergeCandidate], merged: &MergeOutcome, wanted: &[SlotInfo]) {
     if !merged.set_aside.is_empty() {
-        Diagnostic::new(
+        warn(
             format!(
                 "set aside, for having a slot that was left out or a name that a backup could have: {}",
                 all_file_names(&merged.set_aside)
             ),
             "each still opens with all of its slots: delete it, or move it to where only you can read it",
-        )
-        .warn();
+        );
     }
     if !merged.left.is_empty() {
         let is_left_out =
             |slot: &&MergeCandidate| slot.presence == SlotPresence::Retired && !wanted.contains(&slot.member);
         let (old, names) = (Vec::from_iter(slots.iter().filter(is_left_out)), all_file_names(&merged.left));
-        Diagnostic::new(
+        warn(
             format!("left out these slots from before a rekey: {}; not merged: {names}", labels(&old)),
             format!(
                 "the rekey may have been meant to shut them out; if so, delete the copies; \
                  else merge again with their flags: {}",
                 Fingerprint::accept_flags(old.iter().map(|slot| &slot.member))
             ),
-        )
-        .warn();
+        );
     }
 }
 
 pub(super) fn warn_of_ignored(copies: &[PathBuf]) {
     if !copies.is_empty() {
-        Diagnostic::new(
+        warn(
             format!("not merged, for being unreadable or of another master key: {}", all_file_names(copies)),
             "files may need that key: move such a copy to another folder, and open them with --header",
-        )
-        .warn();
+        );
     }
 }
 
