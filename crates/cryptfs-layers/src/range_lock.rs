@@ -47,9 +47,7 @@ impl<Index: Copy + Ord> RangeLock<Index> {
                 && range.start < earlier.range.end
                 && (mode, earlier.mode) != (RangeMode::Shared, RangeMode::Shared)
         };
-        while queue.requests.iter().any(blocks) {
-            self.released.wait(&mut queue);
-        }
+        self.released.wait_while(&mut queue, |queue| queue.requests.iter().any(blocks));
         RangeGuard { lock: self, ticket }
     }
 

@@ -14,22 +14,22 @@ use crate::widening::{Widening, chmod, lock_mode, with_true_mode};
 impl Status {
     /// That of the inode behind any descriptor.
     pub fn of(fd: impl AsFd) -> Result<Self> {
-        with_true_mode(|| statx_of(fd.as_fd(), false))
+        with_true_mode(|| statx_of(fd.as_fd(), AtFlags::STATX_SYNC_AS_STAT))
     }
 
     /// The same, but not from the kernel's cache where the storage is on a network.
     pub fn fresh(fd: impl AsFd) -> Result<Self> {
-        with_true_mode(|| statx_of(fd.as_fd(), true))
+        with_true_mode(|| statx_of(fd.as_fd(), AtFlags::STATX_FORCE_SYNC))
     }
 
     /// That of an entry, which is not followed if it is a link.
     pub fn at(folder: BorrowedFd<'_>, name: &StoredName) -> Result<Self> {
-        with_true_mode(|| statx_at(folder, name, false))
+        with_true_mode(|| statx_at(folder, name, AtFlags::STATX_SYNC_AS_STAT))
     }
 
     /// As [`fresh`](Self::fresh).
     pub fn fresh_at(folder: BorrowedFd<'_>, name: &StoredName) -> Result<Self> {
-        with_true_mode(|| statx_at(folder, name, true))
+        with_true_mode(|| statx_at(folder, name, AtFlags::STATX_FORCE_SYNC))
     }
 }
 
@@ -136,7 +136,7 @@ mod tests {
             let fd = widened.as_fd();
             // This stands for a call that hangs on storage that checks the mode, for root too.
             let hanging_call = move || {
-                if statx_of(fd, false)?.mode & 0o400 == 0 {
+                if statx_of(fd, AtFlags::STATX_SYNC_AS_STAT)?.mode & 0o400 == 0 {
                     return Err(Errno::ACCESS);
                 }
                 is_widened.send(()).unwrap();

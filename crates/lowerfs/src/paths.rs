@@ -26,11 +26,6 @@ pub fn open_step(folder: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd> {
     fs::openat(folder, name, FOLDER, Mode::empty())
 }
 
-/// Whether the mount table has `device` as a FUSE mount whose source is `lower`.
-pub fn is_view_of(device: u64, lower: &Path) -> bool {
-    crate::storage::mountinfo::of_device(device).is_some_and(|mount| mount.is_view_of(lower))
-}
-
 /// The path of a descriptor in `/proc`, for calls that refuse an `O_PATH` one. Following it leads to the inode, and no further.
 pub(crate) fn proc_path(fd: BorrowedFd<'_>) -> CString {
     CString::new(format!("/proc/self/fd/{}", fd.as_raw_fd())).expect("digits hold no NUL")

@@ -82,13 +82,13 @@ fn nanoseconds(time: Timespec) -> u64 {
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
-/// With `is_fresh`, not from the kernel's cache where the storage is on a network. The mode may be a widened one.
-pub(crate) fn statx_of(fd: BorrowedFd<'_>, is_fresh: bool) -> Result<Status> {
-    ask(|| statx(fd, c"", AtFlags::EMPTY_PATH | freshness(is_fresh), WANTED))
+/// `sync` says whether the kernel's cache may answer where the storage is on a network. The mode may be a widened one.
+pub(crate) fn statx_of(fd: BorrowedFd<'_>, sync: AtFlags) -> Result<Status> {
+    ask(|| statx(fd, c"", AtFlags::EMPTY_PATH | sync, WANTED))
 }
 
-pub(crate) fn statx_at(folder: BorrowedFd<'_>, name: &StoredName, is_fresh: bool) -> Result<Status> {
-    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | freshness(is_fresh);
+pub(crate) fn statx_at(folder: BorrowedFd<'_>, name: &StoredName, sync: AtFlags) -> Result<Status> {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | sync;
     ask(|| statx(folder, name.as_os_str(), flags, WANTED))
 }
 
@@ -102,10 +102,6 @@ fn ask(call: impl Fn() -> Result<Statx>) -> Result<Status> {
         }
     }
     Err(Errno::STALE)
-}
-
-fn freshness(is_fresh: bool) -> AtFlags {
-    if is_fresh { AtFlags::STATX_FORCE_SYNC } else { AtFlags::empty() }
 }
 
 fn convert(raw: Statx) -> Status {

@@ -8,7 +8,7 @@
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use rustix::fs::{self, Mode};
+use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::{Errno, Result};
 
 use crate::errno::retry;
@@ -64,7 +64,7 @@ fn as_owner<T>(fd: BorrowedFd<'_>, needed: Mode, mut call: impl FnMut() -> Resul
         result => return result,
     }
     let _lock = lock_mode(fd)?;
-    let mode = Mode::from_raw_mode(statx_of(fd, false)?.mode);
+    let mode = Mode::from_raw_mode(statx_of(fd, AtFlags::STATX_SYNC_AS_STAT)?.mode);
     if mode.contains(needed) {
         // Either the mode is not the cause, or another process has widened it and will put it back.
         return retry(call);

@@ -1,6 +1,6 @@
 //! Drives a layer without a mount, for tests that need to choose each call.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::Result;
 use std::ops::Range;
 use std::path::Path;
@@ -18,10 +18,6 @@ pub struct Driver<L: Layer>(Tree<L>);
 pub struct DriverFile<'a, L: Layer> {
     tree: &'a Tree<L>,
     id: NodeId,
-}
-
-fn in_root(name: &str) -> (NodeId, &OsStr) {
-    (NodeId::ROOT, name.as_ref())
 }
 
 impl<L: Layer> Driver<L> {
@@ -50,7 +46,7 @@ impl<L: Layer> Driver<L> {
 
     /// Renames, replacing what has the name `to`.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.0.rename(in_root(from), in_root(to), RenameFlags::empty())
+        self.0.rename((NodeId::ROOT, from.as_ref()), (NodeId::ROOT, to.as_ref()), RenameFlags::empty())
     }
 
     /// Deletes a file.

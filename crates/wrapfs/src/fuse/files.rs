@@ -136,7 +136,7 @@ impl<L: Layer> FuseRequest<'_, L> {
                 tree.write((file, handle), data, offset)
             }
         };
-        let arrived = is_writeback.then(|| writeback.barrier().arrive(file, data.len()));
+        let arrived = is_writeback.then(|| writeback.barrier.arrive(file, data.len()));
         self.dispatch(RequestCost::of_transfer(data.len()), || {
             let written = if is_writeback {
                 self.attempt(|| write().inspect_err(|error| tree.record_failed_writeback(file, error)))

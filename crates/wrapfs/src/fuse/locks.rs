@@ -18,8 +18,8 @@ use super::reply::SendResult;
 use super::request::FuseRequest;
 use super::scheduler::RequestCost;
 use super::state::MountState;
-use super::threads::spawn;
 use crate::Layer;
+use crate::sys::thread::spawn;
 use crate::tree::{FileLock, HandleId, Invalidation, LockRange, NodeId, Tree};
 
 /// A server does not report that another machine has unlocked. So a waiting request tries again after the first of these

@@ -117,7 +117,8 @@ impl LowerPath {
 
     fn examine(&self, path: &Path) -> LowerState {
         let found = self.open(path);
-        if found.as_ref().is_some_and(|(_, identity)| self.has(*identity)) {
+        let own = Identity { device: self.device, inode: self.inode.load(Relaxed) };
+        if found.as_ref().is_some_and(|(_, identity)| *identity == own) {
             return LowerState::Usable;
         }
         let folder = self.folder.as_fd();
@@ -128,7 +129,7 @@ impl LowerPath {
         }
         let Some((found, identity)) = found else { return LowerState::Usable };
         let is_harmless = if identity.device != self.device {
-            paths::is_view_of(identity.device, path)
+            storage::mountinfo::of_device(identity.device).is_some_and(|mount| mount.is_view_of(path))
         } else if self.is_renumbered(found.as_fd(), path) {
             self.inode.store(identity.inode, Relaxed);
             true
@@ -137,10 +138,6 @@ impl LowerPath {
             matches!(first_entry(found.as_fd()), Ok(None))
         };
         if is_harmless { LowerState::Usable } else { LowerState::Replaced { moved_to: self.current_path() } }
-    }
-
-    fn has(&self, identity: Identity) -> bool {
-        identity == Identity { device: self.device, inode: self.inode.load(Relaxed) }
     }
 
     fn current_path(&self) -> Option<PathBuf> {

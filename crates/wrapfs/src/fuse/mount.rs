@@ -22,10 +22,11 @@ use super::mount_point::MountTarget;
 use super::options::{MountOptions, ServeOptions};
 use super::scheduler::Scheduler;
 use super::state::MountState;
-use super::threads::{self, spawn};
+use super::threads;
 use super::writeback::Writeback;
 use super::writeback_barrier::WritebackBarrier;
 use crate::residue::without_residue;
+use crate::sys::thread::spawn;
 use crate::tree::{CoherencePolicy, NodeId, Tree, TreeOptions};
 use crate::{Layer, descriptors};
 

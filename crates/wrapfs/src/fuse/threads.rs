@@ -6,7 +6,7 @@
 use std::hint::black_box;
 use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use parking_lot::RwLock;
 use rustix::fs::{Mode, OFlags};
@@ -55,11 +55,4 @@ pub(super) fn affordable_workers(waits_for_network: bool) -> Result<usize> {
 pub fn await_workers(view: &Path) -> Result<()> {
     let root = rustix::fs::open(view, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     Ok((0..REMOTE).try_for_each(|_| lowerfs::Status::fresh(&root).map(drop))?)
-}
-
-pub(super) fn spawn<T: Send + 'static>(
-    name: &str,
-    run: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>> {
-    thread::Builder::new().name(format!("wrapfs-{name}")).spawn(run)
 }

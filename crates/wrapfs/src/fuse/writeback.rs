@@ -15,9 +15,9 @@ use fuser::{OpenAccMode, OpenFlags};
 use lowerfs::storage;
 use parking_lot::Mutex;
 
-use super::threads::spawn;
 use super::writeback_barrier::WritebackBarrier;
 use crate::residue::without_residue;
+use crate::sys::thread::spawn;
 use crate::tree::{HandleId, NodeId};
 
 /// How long a failed WRITE waits for its bytes to leave the page cache.
@@ -29,7 +29,7 @@ type FlushJob = (NodeId, Box<dyn FnOnce() + Send>);
 pub(super) struct Writeback {
     /// The handles that a mapping may be written through.
     mappable: Mutex<HashMap<NodeId, Vec<HandleId>>>,
-    barrier: Arc<WritebackBarrier>,
+    pub(super) barrier: Arc<WritebackBarrier>,
     /// The tree's invalidations have another queue and thread. The kernel holds a file's inode lock during LSEEK, and
     /// invalidating a dentry can wait for a program that wants that lock.
     jobs: Sender<FlushJob>,
@@ -51,10 +51,6 @@ impl Writeback {
             }
         })?;
         Ok(Self { mappable: Mutex::default(), barrier, jobs })
-    }
-
-    pub(super) fn barrier(&self) -> &WritebackBarrier {
-        &self.barrier
     }
 
     pub(super) fn opened(&self, file: NodeId, handle: HandleId, flags: OpenFlags) {

@@ -1,7 +1,8 @@
-//! The IDs and the umask that each thread has for itself.
+//! Starts threads, and sets the IDs and the umask that each has for itself.
 
 use std::cell::Cell;
 use std::io::Result;
+use std::thread::{Builder, JoinHandle};
 
 use fuser::Owner;
 use rustix::fs::Mode;
@@ -12,6 +13,13 @@ use rustix::thread::{capabilities, set_capabilities};
 thread_local! {
     /// This thread's umask, once it has one of its own.
     static UMASK: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    Builder::new().name(format!("wrapfs-{name}")).spawn(run)
 }
 
 /// Calls `create` with the mode to use, so that the new entry gets this owner and umask. The kernel has already checked

@@ -4,7 +4,6 @@
 mod attributes;
 mod create;
 mod files;
-mod identify;
 mod lookup;
 mod owners;
 mod readdir;

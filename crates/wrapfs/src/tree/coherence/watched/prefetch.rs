@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use lowerfs::{DirReader, Status, Widening, entry, page_cache};
@@ -15,6 +14,7 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Result;
 
 use crate::StoredName;
+use crate::sys::thread::spawn;
 
 /// A walk is over after this long without a step.
 const WALK_TIMEOUT: Duration = Duration::from_millis(500);
@@ -62,7 +62,7 @@ impl DirPrefetcher {
     pub(crate) fn start() -> std::io::Result<Self> {
         let queue = Arc::<PrefetchQueue>::default();
         let prefetcher = Self(Arc::clone(&queue));
-        thread::Builder::new().name("wrapfs-prefetch".into()).spawn(move || queue.run())?;
+        spawn("prefetch", move || queue.run())?;
         Ok(prefetcher)
     }
 

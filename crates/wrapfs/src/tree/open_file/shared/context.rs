@@ -12,6 +12,7 @@ use lowerfs::{File, storage};
 use parking_lot::Mutex;
 
 use super::lease_lock::LeaseWaits;
+use crate::sys::thread::spawn;
 
 const TICK: Duration = Duration::from_millis(25);
 /// This much free space is plenty. GlusterFS counts a folder's quota in the free space that it reports.
@@ -34,7 +35,7 @@ impl SharedContext {
     pub(crate) fn start(root: BorrowedFd<'_>) -> Result<Self> {
         let (is_smb, is_gluster) = (storage::is_smb(root)?, storage::is_gluster(root)?);
         let (timer, tasks) = channel();
-        thread::Builder::new().name("wrapfs-timer".into()).spawn(move || run_timer(&tasks))?;
+        spawn("timer", move || run_timer(&tasks))?;
         Ok(Self { waits: Arc::default(), is_smb, is_gluster, has_room: Mutex::default(), timer })
     }
 

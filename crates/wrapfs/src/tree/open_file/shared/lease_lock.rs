@@ -3,7 +3,7 @@
 use std::io::{Error, Result};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use lowerfs::locks::LockKind;
@@ -13,6 +13,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::lock_layout::LEASE;
+use crate::sys::thread::spawn;
 use crate::tree::write_errors::errno_or_io;
 
 /// Servers free the locks of a machine that has died in less than this.
@@ -51,7 +52,7 @@ impl LeaseLock {
     /// Asks for a write lock, and does not wait for the answer.
     pub(super) fn request(file: &File) -> Result<Self> {
         let fd = file.shared_fd();
-        Ok(Self::Requested(Some(spawn(|| Self::try_acquire(fd, LockKind::Write).ok().flatten())?)))
+        Ok(Self::Requested(Some(spawn("lease", || Self::try_acquire(fd, LockKind::Write).ok().flatten())?)))
     }
 
     /// Whether the answer has come, and is no.
@@ -79,7 +80,7 @@ impl LeaseLock {
         let flags = if kind == LockKind::Write { OFlags::RDWR } else { OFlags::RDONLY };
         let own = Arc::new(inode::reopen(file.as_fd(), flags, Widening::Always)?);
         let ((sender, answer), to_wake) = (mpsc::channel(), Arc::clone(waits));
-        spawn(move || {
+        spawn("lease", move || {
             let _ = sender.send(locks::wait_for_lock(own.as_fd(), LEASE, kind).map(|()| Self::Held(own)));
             let _not_about_to_wait = to_wake.is_shutting_down.lock();
             to_wake.wake.notify_all();
@@ -107,8 +108,4 @@ impl Drop for LeaseLock {
             Self::Unsupported => {}
         }
     }
-}
-
-fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    thread::Builder::new().name("wrapfs-lease".into()).spawn(run)
 }
