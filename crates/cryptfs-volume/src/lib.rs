@@ -41,7 +41,7 @@ pub use header::{
 pub use key::{Format, Key, Naming};
 pub use key_name::KeyName;
 pub use location::Location;
-pub use root::{KeyFit, MoveState, NameCounts, NameMatch, RootScan, is_volume};
+pub use root::{KeyFit, MoveState, NameMatch, RootScan, is_volume};
 pub use strays::{EntryClass, QUICK_ENTRIES, QUICK_TIME, Strays, VolumeLayout};
 pub use unlock::{
     IdentityError, IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey,

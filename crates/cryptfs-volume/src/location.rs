@@ -68,10 +68,8 @@ impl Location {
 
     /// The lower folder: the one that is held open, or else the one that the path leads to now.
     pub fn root(&self) -> Result<Dir, Error> {
-        self.root
-            .clone()
-            .map_or_else(|| Dir::open(&self.dir, Widening::Never), Ok)
-            .map_err(Error::at(&self.dir))
+        let open = || Dir::open(&self.dir, Widening::Never).map_err(Error::at(&self.dir));
+        self.root.clone().map_or_else(open, Ok)
     }
 
     /// The way to `path`. If it lies in the lower folder and that is held open, the way starts there.
@@ -102,6 +100,12 @@ impl Location {
         let mut path = self.header_path();
         path.as_mut_os_string().push(".spare");
         path
+    }
+
+    /// The header, and then its spare if the format has one.
+    pub fn header_files(&self, format: Format) -> Vec<PathBuf> {
+        let spare = (format == Format::Native).then(|| self.spare_path());
+        [self.header_path_in(format)].into_iter().chain(spare).collect()
     }
 
     /// The name of the folder in which repairs keep the originals of what they change. Each key has its

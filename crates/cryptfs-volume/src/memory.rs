@@ -48,12 +48,8 @@ fn available_under(root: &Path) -> u64 {
     let swap = figure(&meminfo, "SwapFree:").unwrap_or(0);
     let machine = figure(&meminfo, "MemAvailable:").map(|kib| kib.saturating_add(swap).saturating_mul(1024));
     let groups = read(&root.join("proc/self/cgroup"));
-    HIERARCHIES
-        .iter()
-        .filter_map(|hierarchy| hierarchy.room(root, &groups))
-        .chain(machine)
-        .min()
-        .unwrap_or(u64::MAX)
+    let rooms = HIERARCHIES.iter().filter_map(|hierarchy| hierarchy.room(root, &groups));
+    rooms.chain(machine).min().unwrap_or(u64::MAX)
 }
 
 impl Hierarchy {

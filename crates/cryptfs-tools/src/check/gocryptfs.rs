@@ -189,13 +189,8 @@ impl FormatChecker for GocryptfsChecker {
         let (status, cipher) = (regular_status(file)?, self.settings.cipher);
         let id = file_id(file).or_else(|error| if is_lost(&error) { Ok(None) } else { Err(error) })?;
         let end = PageIndex(id.map_or(0, |_| BlockIndex::after(cipher.clear_size(Stored(status.size))).0));
-        Ok(FileLayout {
-            status,
-            id,
-            header_len: HEADER_LEN as u64,
-            page_len: cipher.stored_block_len() as u64,
-            end,
-        })
+        let page_len = cipher.stored_block_len() as u64;
+        Ok(FileLayout { status, id, header_len: HEADER_LEN as u64, page_len, end })
     }
 
     fn scan(&self, file: &File, layout: &FileLayout<FileId>, pages: Range<PageIndex>) -> Result<PageScan> {

@@ -4,7 +4,7 @@ use std::io::{Error, ErrorKind, Result};
 
 use cryptfs_format::page::Page;
 use cryptfs_format::size::{PageIndex, Stored};
-pub(crate) use lowerfs::copy::read_exact;
+use lowerfs::copy::read_exact;
 use lowerfs::{File, FileType, LowerFile, Status};
 
 /// The error for an entry that is no longer what it was. A read that ends early gives the same.

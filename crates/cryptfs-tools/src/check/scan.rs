@@ -5,10 +5,9 @@ use std::io::Result;
 use std::ops::Range;
 
 use cryptfs_format::size::{PAGE_LEN, PageIndex, Stored};
+use lowerfs::copy::read_exact;
 use lowerfs::errno::is_lost;
 use lowerfs::{File, LowerFile, Region, Status};
-
-use super::read::read_exact;
 
 /// Pages in one read: few enough to be still in the processor's cache when they are opened.
 const BATCH: usize = 32;

@@ -148,10 +148,8 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
                 {
                     let mut names = found.iter().map(|name| known_name(name.as_bytes()));
                     let Some(last) = names.next_back() else { continue };
-                    self.unencrypted(
-                        &names.fold(path.clone(), |above, name| above.child(name, UNKNOWN_NAME)),
-                        last,
-                    );
+                    let above = names.fold(path.clone(), |above, name| above.child(name, UNKNOWN_NAME));
+                    self.unencrypted(&above, last);
                 }
             }
             EntryClass::Stored | EntryClass::Other => {}

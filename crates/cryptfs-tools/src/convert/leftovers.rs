@@ -15,7 +15,7 @@ use lowerfs::errno::unless_absent;
 use lowerfs::{Dir, Durability, LowerFolder, Replace, StoredName, Widening, known_name};
 
 use super::request::MoveRequest;
-use super::trees::MoveTrees;
+use super::trees::{MoveTrees, has_id};
 use crate::copy::CopyError;
 use crate::layered::{EntryName, LayeredTree, SearchDepth};
 
@@ -31,8 +31,9 @@ pub(super) fn staying(request: &MoveRequest<'_>, trees: &MoveTrees) -> Result<Ve
         let is_header = |path: &PathBuf| {
             path.file_name() == Some(stored.as_os_str()) || HeaderFile::is_temp_name(&stored, path)
         };
-        let is_new =
-            trees.target.has_root_id(&stored) || is_temp_copy(&stored) || stored == location.marker_name();
+        let is_new = has_id(&stored, trees.target.root_id.as_slice())
+            || is_temp_copy(&stored)
+            || stored == location.marker_name();
         if !is_new
             && !headers.iter().any(is_header)
             && stays(trees, &stored).map_err(CopyError::at(&location.dir().join(stored.as_os_str())))?
@@ -137,19 +138,13 @@ fn create_old_key_dir(
         copy_side_file(root, &dir, &known_name(FOLDER_IV_FILE))?;
     }
     // There the header has no key name.
-    let copies = header_copies(location, format).into_iter().zip(header_copies(&Location::of(&path), format));
+    let copies = location.header_files(format).into_iter().zip(Location::of(&path).header_files(format));
     for (from, to) in copies.filter(|_| with_header) {
         if let Some(Some(bytes)) = unless_absent(location.resolve(&from).read_small(MAX_SMALL_FILE_LEN))? {
             dir.write_side_file(&name_of(&to), &bytes, Durability::Synced)?;
         }
     }
     Ok((dir, path))
-}
-
-/// The header, and then its spare if the format has one.
-fn header_copies(location: &Location, format: Format) -> Vec<PathBuf> {
-    let spare = (format == Format::Native).then(|| location.spare_path());
-    [location.header_path_in(format)].into_iter().chain(spare).collect()
 }
 
 fn name_of(header: &Path) -> StoredName {
@@ -191,11 +186,11 @@ pub(super) fn remove_old_header(head: &MarkerHead, location: &Location) -> Resul
     let format = if head.from_gocryptfs { Format::Gocryptfs } else { Format::Native };
     let mut old = Vec::new();
     if location.outside_header().is_none() && (head.from_gocryptfs || head.kind == MoveKind::Decrypt) {
-        old.extend(header_copies(&inside, format).iter().rev().map(|path| name_of(path)));
+        old.extend(inside.header_files(format).iter().rev().map(|path| name_of(path)));
     }
     old.extend(head.from_gocryptfs.then(|| known_name(FOLDER_IV_FILE)));
     // A run that was killed may have left temporary headers, which open the volume as well as the real one.
-    let native = header_copies(&inside, Format::Native);
+    let native = inside.header_files(Format::Native);
     for name in root.names().map_err(CopyError::at(dir))? {
         let name = name.map_err(CopyError::at(dir))?;
         if native.iter().any(|path| HeaderFile::is_temp_name(&name, path)) {

@@ -104,7 +104,7 @@ impl<'a> PlannedMove<'a> {
     /// Moves the files. The header must be the target's by now.
     pub fn finish(self) -> Result<MoveOutcome, CopyError> {
         let Self { request, mut marker, mut head, trees, mut inventory, staying, reporter } = self;
-        let (source, target, dir) = (&trees.source, &trees.target.root, request.location.dir());
+        let (source, target, dir) = (&trees.source, &trees.target, request.location.dir());
         if head.phase == Phase::Begun && matches!(request.kind, MoveKind::Encrypt | MoveKind::Migrate) {
             complete_header(&target_location(request.location, request.kind))?;
         }

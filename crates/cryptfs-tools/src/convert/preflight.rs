@@ -39,7 +39,7 @@ pub(super) fn check(
 ) -> Result<Inventory, CopyError> {
     check_root(request, source, marker)?;
     let (dir, lower, encrypts) = (&source.path, &source.root.lower, request.target.is_some());
-    let (from, to) = (&*source.root.layer, &*target.root.layer);
+    let (from, to) = (&*source.root.layer, &*target.layer);
     let device = Status::of(lower).map_err(CopyError::at(dir))?.identity.device;
     let can_own = can_own(request, marker);
     let loses_times = !request.options.allow_metadata_loss && !marker.can_set_times();
@@ -67,10 +67,8 @@ pub(super) fn check(
             refuse_if(from.clear_target_len(status.size) > MAX_LINK_TARGET, RefusalReason::LinkTooLong)?;
         }
         if encrypts && status.kind.is_file() && size >= 1 << 30 {
-            refuse_if(
-                !limits::allows_size(marker.as_fd(), Stored::size_for(size).0),
-                RefusalReason::FileTooLarge,
-            )?;
+            let fits = limits::allows_size(marker.as_fd(), Stored::size_for(size).0);
+            refuse_if(!fits, RefusalReason::FileTooLarge)?;
         }
         match name_probe.as_mut().map_or(Ok(true), |probe| probe.takes(clear)) {
             Ok(takes) => refuse_if(!takes, RefusalReason::NameForbidden)?,

@@ -27,10 +27,8 @@ pub(super) fn store_names(tree: &LayeredTree, reporter: &Reporter<'_>) -> io::Re
         let interim = candidate_names(clear).nth(1).expect("the names never end");
         rename(root, &rename(root, stored, &interim)?, clear)?;
         if let Resolved::Nameless(_) = resolved {
-            reporter.report(
-                [top_paths().join(stored, Some(clear))],
-                EntryError::Damaged(DamagedPart::MadeUpName),
-            );
+            let paths = top_paths().join(stored, Some(clear));
+            reporter.report([paths], EntryError::Damaged(DamagedPart::MadeUpName));
         }
     }
     if found.is_empty() { Ok(false) } else { root.lower.sync().map(|()| true) }

@@ -30,7 +30,7 @@ pub struct ConvertOptions {
 
 impl MoveRequest<'_> {
     pub(super) fn source_key(&self) -> Option<&Key> {
-        self.source.map(WriteKey::key)
+        self.source.map(|key| key.key())
     }
 
     pub(super) fn target_key(&self) -> Option<&VolumeKey> {

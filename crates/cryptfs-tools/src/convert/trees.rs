@@ -3,16 +3,16 @@
 use cryptfs_format::marker::MoveKind;
 use cryptfs_format::name::{self, FolderId};
 use cryptfs_volume::names::{self, NameKind};
-use cryptfs_volume::{Key, KeyName, Location, RootScan, WriteKey, gocryptfs};
+use cryptfs_volume::{Key, KeyName, Location, RootScan, gocryptfs};
 use lowerfs::StoredName;
 
 use super::request::MoveRequest;
 use crate::copy::{CopyError, VolumeReader};
-use crate::layered::{EntryName, LayeredTree, RootSharing};
+use crate::layered::{EntryName, LayeredTree, RootSharing, TargetDir};
 
 pub(super) struct MoveTrees {
     pub(super) source: LayeredTree,
-    pub(super) target: LayeredTree,
+    pub(super) target: TargetDir,
     /// The folder under each earlier key that this move leaves alone.
     pub(super) retired: Vec<LayeredTree>,
 }
@@ -20,7 +20,7 @@ pub(super) struct MoveTrees {
 impl MoveTrees {
     pub(super) fn open(request: &MoveRequest<'_>) -> Result<Self, CopyError> {
         let location = request.location;
-        let target = LayeredTree::open(location, request.target.map(WriteKey::key))?;
+        let target = TargetDir::root(location, request.target)?;
         let mut source = match request.source_key() {
             Some(key) => LayeredTree::of_volume(&RootScan::new(location)?, key)?,
             None => LayeredTree::open(location, None)?,
@@ -34,7 +34,7 @@ impl MoveTrees {
             request.retired.iter().map(|key| LayeredTree::open(location, Some(&Key::Native(key.clone()))));
         let mut retired = retired.collect::<Result<Vec<_>, _>>()?;
         retired.retain(|tree| tree.root_id != source.root_id);
-        let others = Vec::from_iter(retired.iter().chain([&target]).filter_map(|tree| tree.root_id));
+        let others = Vec::from_iter(retired.iter().filter_map(|tree| tree.root_id).chain(target.root_id));
         let source =
             source.excluding(move |name| is_reserved(name) || is_housekeeping(name) || has_id(name, &others));
         Ok(Self { source, target, retired })
@@ -82,7 +82,7 @@ fn is_in_tree(name: &StoredName, tree: &LayeredTree) -> bool {
     }
 }
 
-fn has_id(name: &StoredName, ids: &[FolderId]) -> bool {
+pub(super) fn has_id(name: &StoredName, ids: &[FolderId]) -> bool {
     FolderId::claimed_by(name.as_bytes()).is_some_and(|id| ids.contains(&id))
 }
 

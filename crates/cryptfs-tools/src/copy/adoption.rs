@@ -12,13 +12,12 @@ use cryptfs_volume::{Key, Location, Naming, RootScan, VolumeLayout, WriteKey, go
 use lowerfs::{DirEntry, FileType, ListingOrder, Status, StoredName, Walk, WalkStep, known_name};
 
 use super::error::{CopyError, RefusalReason};
-use super::import_export::open_or_create_dir;
 use super::inventory::{Inventory, MAX_DEPTH};
 use super::mode::CopyMode;
 use super::report::{CopyObserver, Reporter, top_paths};
 use super::selection::Selection;
 use super::steps::copy_tree;
-use crate::layered::LayeredTree;
+use crate::layered::{LayeredTree, TargetDir};
 use crate::paths::Paths;
 
 /// The list of what is to be moved.
@@ -118,8 +117,8 @@ impl Adoption {
     pub fn move_to(&self, to: AdoptionTarget<'_>, observer: &dyn CopyObserver) -> Result<(), CopyError> {
         // A view is opened only once. If it were unmounted meanwhile, its path would lead to the folder under it.
         let target = match to {
-            AdoptionTarget::Volume(key) => LayeredTree::open(key.location(), Some(key.key()))?,
-            AdoptionTarget::View(view) => LayeredTree::of_clear_files(view)?,
+            AdoptionTarget::Volume(key) => TargetDir::root(key.location(), Some(key))?,
+            AdoptionTarget::View(view) => TargetDir::root(&Location::of(view), None)?,
         };
         self.groups.iter().try_for_each(|group| self.move_group(group, &target, observer))
     }
@@ -127,7 +126,7 @@ impl Adoption {
     fn move_group(
         &self,
         group: &StrayGroup,
-        target: &LayeredTree,
+        target: &TargetDir,
         observer: &dyn CopyObserver,
     ) -> Result<(), CopyError> {
         let reporter = &mut Reporter::new(observer);
@@ -141,15 +140,15 @@ impl Adoption {
             let is_elsewhere = entry.status.kind.is_dir() && entry.status.identity.device != device;
             if is_elsewhere { Err(RefusalReason::OtherDevice) } else { Ok(()) }
         })?;
-        let open = |dir, name| open_or_create_dir(&dir, name, 0o700);
-        let moved = match group.clear.iter().try_fold(target.root.clone(), open) {
+        let open = |dir: TargetDir, name| dir.open_or_create_dir(name, 0o700);
+        let moved = match group.clear.iter().try_fold(target.clone(), open) {
             Ok(dir) => copy_tree(&source, &inventory, &dir, CopyMode::Adopt, reporter),
             Err(error) => {
                 reporter.report([top_paths()], error.into());
                 reporter.check_not_full()
             }
         };
-        moved.map_err(CopyError::at(&target.path))?;
+        moved.map_err(CopyError::at(&target.tree_path))?;
         lower.sync().map_err(CopyError::at(path))
     }
 }

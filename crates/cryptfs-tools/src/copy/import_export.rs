@@ -1,12 +1,11 @@
 //! Copies clear files into a volume, and out of one.
 
-use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::WriteKey;
-use lowerfs::{Dir, Durability, GivenPath, Status, is_one_inode, parent_of};
+use cryptfs_volume::{Location, WriteKey};
+use lowerfs::{Dir, GivenPath, Status, is_one_inode, parent_of};
 
 use super::dir_pair::UNFINISHED_MODE;
 use super::error::{CopyError, EntryError, RefusalReason};
@@ -16,7 +15,7 @@ use super::reader::{VolumeReader, components, file_name};
 use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
 use super::steps::copy_tree;
-use crate::layered::{LayeredDir, LayeredTree};
+use crate::layered::{LayeredTree, TargetDir};
 
 /// Copies what the folder `from` holds, or the entry `from` itself if it is no folder, to the clear path `into` of the
 /// volume of `key`. Without `replace`, an entry is skipped if the volume has another by its name.
@@ -34,19 +33,19 @@ pub fn import(
         true => (from, Selection::All),
         false => (parent_of(from), Selection::Only([(file_name(from)?, Selection::All)].into())),
     };
-    let source = LayeredTree::of_clear_files(top)?.read_only();
-    let volume = LayeredTree::open(key.location(), Some(key.key()))?;
+    let source = LayeredTree::open(&Location::of(top), None)?.read_only();
+    let volume = TargetDir::root(key.location(), Some(key))?;
     let reporter = Reporter::new(observer);
     let inventory = take_inventory(&source, &selection, Some(&volume), &reporter)?;
-    let mut target = volume.root.clone();
+    let mut target = volume.clone();
     for (count, name) in (1..).zip(&names) {
         let mode = if is_dir && count == names.len() { UNFINISHED_MODE } else { 0o777 };
-        target = open_or_create_dir(&target, name, mode).map_err(|error| match error.kind() {
+        target = target.open_or_create_dir(name, mode).map_err(|error| match error.kind() {
             ErrorKind::NotADirectory => RefusalReason::NotAFolder.at(PathBuf::from_iter(&names[..count])),
-            _ => CopyError::at(&volume.path.join(into))(error),
+            _ => CopyError::at(&volume.tree_path.join(into))(error),
         })?;
     }
-    copy(&source, &inventory, &LayeredTree { root: target, ..volume }, replace, &reporter)
+    copy(&source, &inventory, &target, replace, &reporter)
 }
 
 /// Copies these clear paths, or everything if there are none, to the same paths under `to`, which is created if it is
@@ -62,29 +61,29 @@ pub fn export(
     let stored = paths.iter().map(|path| reader.find(path).map(|entry| entry.paths.stored));
     let selection = Selection::of(&stored.collect::<Result<Vec<_>, _>>()?, true);
     let (source, reporter) = (&reader.tree, Reporter::new(observer));
-    let existing =
-        GivenPath::new(to).status().is_ok().then(|| LayeredTree::of_clear_files(to)).transpose()?;
+    let open_target = || TargetDir::root(&Location::of(to), None);
+    let existing = GivenPath::new(to).status().is_ok().then(open_target).transpose()?;
     let inventory = take_inventory(source, &selection, existing.as_ref(), &reporter)?;
     if existing.is_none() {
         // `to` gets the mode of the volume's root only if the whole volume is copied.
         let mode = if matches!(selection, Selection::All) { UNFINISHED_MODE } else { 0o700 };
         create_with_parents(to, mode).map_err(CopyError::at(to))?;
     }
-    copy(source, &inventory, &LayeredTree::of_clear_files(to)?, replace, &reporter)
+    copy(source, &inventory, &open_target()?, replace, &reporter)
 }
 
 /// Refuses a source that holds the target, as it can through a bind mount.
 fn take_inventory(
     source: &LayeredTree,
     selection: &Selection,
-    target: Option<&LayeredTree>,
+    target: Option<&TargetDir>,
     reporter: &Reporter<'_>,
 ) -> Result<Inventory, CopyError> {
     let identity =
-        target.map(|it| Status::of(&it.root.lower).map_err(CopyError::at(&it.path))).transpose()?;
+        target.map(|it| Status::of(&it.lower).map_err(CopyError::at(&it.tree_path))).transpose()?;
     Inventory::take(source, selection, reporter, &mut |dir, entry| {
         let is_target = target.zip(identity).is_some_and(|(target, Status { identity, .. })| {
-            let is_other = |it: Dir| is_one_inode(it.as_fd(), target.root.lower.as_fd()) == Some(false);
+            let is_other = |it: Dir| is_one_inode(it.as_fd(), target.lower.as_fd()) == Some(false);
             entry.status.identity == identity
                 && entry.status.kind.is_dir()
                 && !dir.lower.open_dir(&entry.stored).is_ok_and(is_other)
@@ -96,12 +95,12 @@ fn take_inventory(
 fn copy(
     source: &LayeredTree,
     inventory: &Inventory,
-    target: &LayeredTree,
+    target: &TargetDir,
     replace: bool,
     reporter: &Reporter<'_>,
 ) -> Result<(), CopyError> {
     let mode = if replace { CopyMode::Replace } else { CopyMode::Skip };
-    copy_tree(source, inventory, &target.root, mode, reporter).map_err(CopyError::at(&target.path))?;
+    copy_tree(source, inventory, target, mode, reporter).map_err(CopyError::at(&target.tree_path))?;
     inventory.split_links(source).map(|split| reporter.report(split, EntryError::SplitLink))
 }
 
@@ -118,19 +117,4 @@ fn create_with_parents(path: &Path, mode: u32) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Opens the folder with this clear name, after creating it durably if it is missing.
-pub(super) fn open_or_create_dir(parent: &LayeredDir, name: &OsStr, mode: u32) -> io::Result<LayeredDir> {
-    let stored = parent.stored_name(name)?;
-    if parent.lower.status_of(&stored)?.is_none() {
-        parent.before_create(name, &stored, Durability::Synced)?;
-        parent.lower.create_dir(&stored, mode)?;
-    }
-    let dir = parent.open_dir(&stored)?;
-    // An earlier run may have ended between the `mkdir` and the side files.
-    if dir.lower.names()?.next().is_none() {
-        dir.furnish(Durability::Synced)?;
-    }
-    parent.lower.sync().map(|()| dir)
 }

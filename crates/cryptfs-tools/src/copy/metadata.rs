@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::error::{DamagedPart, EntryError, MetadataKind};
 use super::mode::CopyMode;
 use super::report::{Reporter, top_paths};
-use crate::layered::{LayeredDir, LayeredFile, is_damage};
+use crate::layered::{LayeredDir, LayeredFile, TargetDir, is_damage};
 
 /// The system gives one to every new file, and may not let it be changed.
 const SELINUX_LABEL: &[u8] = b"security.selinux";
@@ -109,7 +109,7 @@ impl MetadataCopy<'_> {
 /// Moves the `user.*` xattrs of a folder that is the root of both trees. Each is stored twice until the old one is removed.
 pub(crate) fn move_root_xattrs(
     source_dir: &LayeredDir,
-    target_dir: &LayeredDir,
+    target_dir: &TargetDir,
     mode: CopyMode,
     reporter: &Reporter<'_>,
 ) -> io::Result<()> {

@@ -13,7 +13,6 @@ mod dir_cache;
 mod dir_pair;
 mod error;
 mod file_copy;
-mod hard_links;
 mod import_export;
 mod inventory;
 mod metadata;

@@ -221,11 +221,8 @@ impl VolumeEntry {
             return Err(RefusalReason::NotAFile.at(self.path()));
         };
         let source = dir.open(stored, FileType::RegularFile).and_then(|file| SourceFile::new(file, true));
-        Ok(FileReader {
-            source: source.map_err(CopyError::at(self.path()))?,
-            position: 0,
-            buffer: Vec::new(),
-        })
+        let source = source.map_err(CopyError::at(self.path()))?;
+        Ok(FileReader { source, position: 0, buffer: Vec::new() })
     }
 }
 

@@ -15,13 +15,13 @@ use super::originals;
 use super::report::Reporter;
 use super::resources::thread_count;
 use super::transfer::{CopyJob, Transfer};
-use crate::layered::{LayeredDir, LayeredTree};
+use crate::layered::{LayeredTree, TargetDir};
 
 /// Copies or moves what `inventory` has of `source`.
 pub(crate) fn copy_tree(
     source: &LayeredTree,
     inventory: &Inventory,
-    target: &LayeredDir,
+    target: &TargetDir,
     mode: CopyMode,
     reporter: &Reporter<'_>,
 ) -> io::Result<()> {

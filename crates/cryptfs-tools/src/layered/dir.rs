@@ -89,13 +89,11 @@ impl LayeredDir {
 
     /// Opens an entry that has been seen to be of this kind: a regular file for reading, and others with `O_PATH`.
     pub(crate) fn open(&self, stored: &StoredName, kind: FileType) -> Result<LayeredFile> {
-        Ok(LayeredFile::new(
-            &self.layer,
-            match kind {
-                FileType::RegularFile => self.lower.open_file(stored, OFlags::RDONLY)?,
-                _ => self.lower.open_path(stored)?,
-            },
-        ))
+        let lower = match kind {
+            FileType::RegularFile => self.lower.open_file(stored, OFlags::RDONLY)?,
+            _ => self.lower.open_path(stored)?,
+        };
+        Ok(LayeredFile::new(&self.layer, lower))
     }
 
     /// Creates and opens an entry of the kind of `like`, which only its owner can use. A symbolic link gets `target`.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cryptfs_format::gocryptfs;
 use cryptfs_format::name::{FolderId, NameCipher};
@@ -79,10 +79,6 @@ impl LayeredTree {
             sharing: RootSharing::Alone,
             recovers_in_root: true,
         })
-    }
-
-    pub(crate) fn of_clear_files(path: &Path) -> Result<Self, Error> {
-        Self::open(&Location::of(path), None)
     }
 
     /// The volume of `scan`, which may share its folder with other keys.

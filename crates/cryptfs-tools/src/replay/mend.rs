@@ -82,20 +82,17 @@ struct MendPlanner<'a> {
 impl MendPlanner<'_> {
     fn plan(&self, tail: &[u8]) -> Result<MendPlan> {
         let (end, size) = (self.layout.end, self.layout.stored_size().clear_size().unwrap_or(0));
+        let LogCoverage { is_named, scope, may_lack_pages } = self.coverage;
         let last = end.previous();
         let scan = |first| self.checker.scan(self.file, &self.layout, first..end);
         let scan = match scan(last)? {
-            ending
-                if ending.last_filled.is_none()
-                    && !self.coverage.is_named
-                    && !self.coverage.may_lack_pages =>
-            {
+            ending if ending.last_filled.is_none() && !is_named && !may_lack_pages => {
                 return Ok(MendPlan::default());
             }
-            ending if ending.last_filled.is_some() && !self.coverage.may_lack_pages => ending,
-            _ => scan(self.coverage.scope.first.min(last))?,
+            ending if ending.last_filled.is_some() && !may_lack_pages => ending,
+            _ => scan(scope.first.min(last))?,
         };
-        if !self.coverage.is_named && scan.last_own == Some((last, 0)) && !page::is_tail(tail) {
+        if !is_named && scan.last_own == Some((last, 0)) && !page::is_tail(tail) {
             // An interrupted transfer is far likelier to have left this.
             return Ok(MendPlan::default());
         }
@@ -103,7 +100,7 @@ impl MendPlanner<'_> {
         let ending = scan.last_own.filter(|&(page, _)| scan.last_filled == Some(page));
         let new_size = ending.map_or(size, |(page, mark)| {
             let sealed = page.clear_start() + if mark == 0 { PAYLOAD_LEN as u64 } else { mark.into() };
-            if self.coverage.scope.shrinks && (mark == 0 || sealed > size) { size } else { sealed }
+            if scope.shrinks && (mark == 0 || sealed > size) { size } else { sealed }
         });
         let mut plan = MendPlan::default();
         for index in pages_to_reseal(&scan, new_size) {
@@ -134,12 +131,8 @@ impl MendPlanner<'_> {
             _ => return Ok(None),
         };
         page[PAYLOAD][index.used(size)..].fill(0);
-        self.checker.pages.seal(
-            &mut page,
-            index,
-            PageLabel { file: self.id, end_mark },
-            neighbours.salt(index),
-        );
+        let label = PageLabel { file: self.id, end_mark };
+        self.checker.pages.seal(&mut page, index, label, neighbours.salt(index));
         Ok(Some(page))
     }
 }

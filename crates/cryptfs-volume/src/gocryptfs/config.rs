@@ -106,15 +106,10 @@ impl ConfigFile {
         })
     }
 
-    /// Refuses the config's `key` if it is not the folder's. Gives it back with the reason not to write, if there is one.
-    pub(crate) fn match_to_root(
-        &self,
-        root: RootSample<'_>,
-        key: Key,
-    ) -> Result<(Key, Option<Doubt>), Error> {
-        let doubt = self.judge(root, &key).map_err(|cause| cause.at(&self.path))?;
-        let doubt = doubt.or_else(|| root.doubt_plain_names(key.settings));
-        Ok((key, doubt))
+    /// Refuses the config's `key` if it is not the folder's. Gives the reason not to write, if there is one.
+    pub(crate) fn match_to_root(&self, root: RootSample<'_>, key: &Key) -> Result<Option<Doubt>, Error> {
+        let doubt = self.judge(root, key).map_err(|cause| cause.at(&self.path))?;
+        Ok(doubt.or_else(|| root.doubt_plain_names(key.settings)))
     }
 
     /// The folder's own config is accepted unless many files contradict it, since damage must not lock

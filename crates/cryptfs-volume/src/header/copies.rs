@@ -11,11 +11,15 @@ use cryptfs_format::header::Header;
 use cryptfs_format::name::is_unfinished_transfer;
 use lowerfs::{StoredName, parent_of};
 
-use super::{CopyOrigin, HeaderFile, HeaderPair};
+use super::{HeaderFile, HeaderPair};
 use crate::{Error, HeaderFault, KeyName, Location};
 
 /// How editors and people end the names of their backups.
 const BACKUP_SUFFIXES: [&str; 5] = [".bak", ".backup", ".old", ".orig", "~"];
+/// Added, with a number, to the name of a header from before a rekey that a merge would overwrite. It is still to be merged.
+pub(crate) const BEFORE_REKEY: &str = "before-rekey-";
+/// Added, with a number, to the name of a copy that has been merged and must not be deleted.
+pub(crate) const BEFORE_MERGE: &str = "before-merge-";
 
 /// A header or spare, or a copy of one.
 #[derive(Clone, Debug)]
@@ -145,4 +149,51 @@ fn is_named_as_copy(name: &StoredName, own: &[u8], stem: &[u8]) -> bool {
         };
     let is_appended = name.starts_with(own) && (own != stem || !matches!(added[0], b'-' | b'_'));
     !is_other_key && (is_inserted || is_appended)
+}
+
+/// Who has made a copy, going by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CopyOrigin {
+    /// Nothing but a sync conflict gives such a name.
+    SyncTool,
+    /// Some tools give such a name, and so may a person.
+    Either,
+    /// It is a backup, or has been set aside by a merge.
+    Person,
+}
+
+impl CopyOrigin {
+    /// `tail` is the copy's name less the header's stem. `extension` is the header's, with its dot.
+    fn of(tail: &[u8], extension: &[u8]) -> Self {
+        let (tail, extension) = (String::from_utf8_lossy(tail), String::from_utf8_lossy(extension));
+        let added = tail.strip_prefix(&*extension).unwrap_or(&tail).trim_start_matches(".spare");
+        let added = added.trim_end_matches(".spare");
+        let added = added.strip_suffix(&*extension).unwrap_or(added);
+        let is_numbered =
+            |front, digits| added.strip_prefix(front).is_some_and(|number| is_number(number, digits));
+        let marks = [".sync-conflict-", "conflicted copy", "[Conflict]", "-safeBackup-"];
+        let has_extension = |mark| added.contains(&format!(".{mark}"));
+        if has_extension(BEFORE_MERGE) {
+            Self::Person
+        } else if marks.iter().any(|mark| added.contains(mark))
+            || has_extension(BEFORE_REKEY)
+            || is_numbered(".conflict", 4)
+            || is_numbered("..path", 1)
+        {
+            Self::SyncTool
+        } else if ["confli", "konfli"].iter().any(|word| added.to_lowercase().contains(word))
+            // Google Drive and Box, iCloud, and OneDrive with the name of a host.
+            || added.ends_with(')')
+            || is_numbered(" ", 2)
+            || (added.starts_with('-') && added.contains(char::is_uppercase))
+        {
+            Self::Either
+        } else {
+            Self::Person
+        }
+    }
+}
+
+fn is_number(text: &str, most_digits: usize) -> bool {
+    (1..=most_digits).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
 }

@@ -3,17 +3,15 @@
 mod copies;
 mod file;
 mod lock;
-mod origin;
 mod pair;
 mod publish;
 mod writer;
 
 pub use self::copies::HeaderCopies;
-pub(crate) use self::copies::HeaderVersion;
+pub(crate) use self::copies::{BEFORE_MERGE, BEFORE_REKEY, CopyOrigin, HeaderVersion};
 pub use self::file::HeaderFile;
 pub(crate) use self::file::unusable;
 pub use self::lock::HeaderLock;
-pub(crate) use self::origin::{BEFORE_MERGE, BEFORE_REKEY, CopyOrigin};
 pub use self::pair::{HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader};
 pub use self::publish::complete_header;
 pub(crate) use self::publish::{check_absent, publish, sync_parent};

@@ -83,10 +83,8 @@ impl HeaderPair {
 
     /// From the first copy that was written with `key`.
     pub fn verify(&self, key: &VolumeKey) -> Option<VerifiedHeader> {
-        self.files()
-            .iter()
-            .find_map(|file| file.written_with(key))
-            .map(|header| VerifiedHeader::of(header, key))
+        let header = self.header.written_with(key).or_else(|| self.spare.written_with(key))?;
+        Some(VerifiedHeader::of(header, key))
     }
 
     /// Whether both copies were written with `key`, and have different slots.

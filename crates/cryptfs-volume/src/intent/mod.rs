@@ -58,12 +58,8 @@ impl DeadLog {
         let len = file.read_at(&mut log, 0).ok()?;
         let intents = cipher.open(name.as_bytes(), &binding(&status, is_remote), &log[..len])?;
         let is_locked_on_machine = || {
-            let offset = lock_offset(&name)?;
-            Some(
-                locks::conflict(machine_root().ok()?.as_fd(), offset..=offset, LockKind::Write)
-                    .ok()?
-                    .is_some(),
-            )
+            let (offset, machine) = (lock_offset(&name)?, machine_root().ok()?);
+            Some(locks::conflict(machine.as_fd(), offset..=offset, LockKind::Write).ok()?.is_some())
         };
         let is_live = matches!(locks::try_flock(file.as_fd(), LockKind::Read), Ok(false))
             || (is_remote && is_locked_on_machine()?);

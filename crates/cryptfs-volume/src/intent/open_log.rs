@@ -59,11 +59,8 @@ impl OpenLog {
         let mut log =
             Self { name, binding, file, machine_root: None, intents, entries: 0, checked: Instant::now() };
         if let Some(offset) = lock_offset(&log.name).filter(|_| is_remote) {
-            locks::try_lock(
-                log.machine_root.insert(machine_root()?).as_fd(),
-                offset..=offset,
-                LockKind::Read,
-            )?;
+            let machine = log.machine_root.insert(machine_root()?);
+            locks::try_lock(machine.as_fd(), offset..=offset, LockKind::Read)?;
         }
         log.append(cipher, IntentEntry::Begin(origin, ctime)).map(|()| log)
     }

@@ -186,16 +186,12 @@ impl LogWriter {
         scope: ChangeScope,
         ends_soundly: &dyn Fn() -> bool,
     ) -> Result<()> {
+        let LogFile { root, is_remote, .. } = &*self.log;
         // A deleted log is made anew. On remote storage the check would take a round trip, and links may not be counted.
-        state.open.take_if(|open| !self.log.is_remote && open.has_been_deleted());
+        state.open.take_if(|open| !is_remote && open.has_been_deleted());
         let open = match &mut state.open {
             Some(open) => open,
-            absent => absent.insert(OpenLog::create(
-                &self.log.root,
-                self.log.is_remote,
-                &self.cipher,
-                state.origin,
-            )?),
+            absent => absent.insert(OpenLog::create(root, *is_remote, &self.cipher, state.origin)?),
         };
         let covered = open.intents().scope(file);
         let is_needless = covered.is_some_and(|covered| covered.union(scope) == covered);

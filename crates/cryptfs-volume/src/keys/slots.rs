@@ -21,15 +21,6 @@ pub struct SlotChange {
     pub removed: Option<SlotInfo>,
 }
 
-impl SlotChange {
-    fn between(before: &Header, after: &Header, key: &VolumeKey) -> Self {
-        let (before, after) = (before.slot_infos(Some(key)), after.slot_infos(Some(key)));
-        let only_in =
-            |one: &[SlotInfo], other: &[SlotInfo]| one.iter().find(|it| !other.contains(it)).cloned();
-        Self { added: only_in(&after, &before), removed: only_in(&before, &after) }
-    }
-}
-
 /// Where a new slot goes.
 #[derive(Clone, Copy)]
 pub enum SlotPosition<'a> {
@@ -119,7 +110,9 @@ fn change(
 
 fn finish(edit: &HeaderEdit<'_>, changed: &Header, key: &VolumeKey) -> Result<SlotChange, Error> {
     edit.replace(changed, key, WriteOrder::SpareFirst)?;
-    Ok(SlotChange::between(&edit.header.unverified, changed, key))
+    let (before, after) = (edit.header.unverified.slot_infos(Some(key)), changed.slot_infos(Some(key)));
+    let only_in = |one: &[SlotInfo], other: &[SlotInfo]| one.iter().find(|it| !other.contains(it)).cloned();
+    Ok(SlotChange { added: only_in(&after, &before), removed: only_in(&before, &after) })
 }
 
 fn index_of(slot: &SlotInfo, members: &[SlotInfo]) -> Result<SlotIndex, SlotError> {

@@ -38,12 +38,10 @@ impl RootScan {
                 return Ok(Format::Native);
             }
             if has_header || (!is_default && self.headers_of(None).is_native()) {
-                let has_both = self.holds_config(FILE_NAME);
-                return if has_both {
-                    Err(Error::TwoFormats { dir: dir.into() })
-                } else {
-                    Ok(Format::Native)
-                };
+                if self.holds_config(FILE_NAME) {
+                    return Err(Error::TwoFormats { dir: dir.into() });
+                }
+                return Ok(Format::Native);
             }
         }
         let has_config_entry = matches!(self.root().status_of(&known_name(FILE_NAME)), Ok(Some(_)));

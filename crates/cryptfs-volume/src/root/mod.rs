@@ -11,4 +11,4 @@ mod stored_names;
 pub use self::format::is_volume;
 pub use self::marker::MoveState;
 pub use self::scan::RootScan;
-pub use self::stored_names::{KeyFit, NameCounts, NameMatch};
+pub use self::stored_names::{KeyFit, NameMatch};

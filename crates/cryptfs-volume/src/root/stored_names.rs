@@ -38,17 +38,12 @@ pub enum KeyFit {
 
 /// The stored names in a root, counted by the key that they seem to be of.
 #[derive(Default)]
-pub struct NameCounts {
+struct NameCounts {
     opened: i64,
     others: Vec<(Option<FolderId>, i64)>,
 }
 
 impl NameCounts {
-    /// How many other keys have names there.
-    pub fn other_keys(&self) -> usize {
-        self.others.len()
-    }
-
     fn add_other(&mut self, stored: &StoredName) {
         let id = FolderId::claimed_by(stored.as_bytes());
         match self.others.iter().position(|&(known, _)| are_alike(known, id)) {
@@ -83,7 +78,7 @@ impl RootScan {
     }
 
     /// Counts all stored names. Without a key, they all count as other keys'.
-    pub fn count_names(&self, key: Option<&VolumeKey>) -> Result<NameCounts, Error> {
+    fn count_names(&self, key: Option<&VolumeKey>) -> Result<NameCounts, Error> {
         let cipher = key.map(|key| NameCipher::new(&key.master, key.name_limit));
         let mut counts = NameCounts::default();
         for name in self.all_names()? {
@@ -100,7 +95,7 @@ impl RootScan {
     /// as long as the other headers account for those that are there.
     pub fn key_fit(&self, key: &VolumeKey) -> Result<KeyFit, Error> {
         let (location, counts) = (self.location(), self.count_names(Some(key))?);
-        let has_unknown_key = counts.other_keys() > self.other_keys()?.len();
+        let has_unknown_key = counts.others.len() > self.other_keys()?.len();
         if counts.opened > 0 {
             // An unfinished move has the names of two keys by design.
             let is_unexpected = has_unknown_key && MoveState::check_none(location).is_ok();
@@ -116,9 +111,14 @@ impl RootScan {
         Ok(if should_open_some { KeyFit::OpensNone } else { KeyFit::Fits })
     }
 
+    /// Whether any key but `key` has names here.
+    pub fn has_names_of_others(&self, key: &VolumeKey) -> Result<bool, Error> {
+        Ok(!self.count_names(Some(key))?.others.is_empty())
+    }
+
     /// Whether more keys have names here than there are [other keys](Self::other_keys) with a header.
     pub fn has_names_without_header(&self) -> Result<bool, Error> {
-        Ok(self.count_names(None)?.other_keys() > self.other_keys()?.len())
+        Ok(self.count_names(None)?.others.len() > self.other_keys()?.len())
     }
 
     /// Whether `key` opens more names than nobody accounts for, or the root has no stored name at all.

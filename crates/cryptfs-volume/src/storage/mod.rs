@@ -59,7 +59,42 @@ pub enum UnsuitableStorage {
 impl Capabilities {
     /// Tries things in a scratch folder within `dir`, and removes that.
     pub fn probe(dir: &Dir) -> io::Result<Result<Self, UnsuitableStorage>> {
-        examine(&ScratchDir::within(dir)?)
+        let scratch = &ScratchDir::within(dir)?;
+        let (dir, name) = (&scratch.dir, &known_name("file"));
+        let file = dir.create_file(name, 0o600)?;
+        // Storage that has one mode for all files may happen to have either of these, but not both.
+        let keeps_mode = |mode| {
+            inode::set_mode(&file, mode).is_ok()
+                && Status::of(&file).is_ok_and(|now| now.mode & 0o777 == mode)
+        };
+        let has_modes = keeps_mode(0o700) & keeps_mode(0o600);
+        let set_xattr = xattr::set(&file, b"user.cryptfs", b"1", XattrFlags::empty(), Widening::Never);
+        drop(file);
+
+        // Stored names use both cases, and these signs.
+        if !scratch.keeps_name(&known_name("-Aa_0.a"))? {
+            return Ok(Err(UnsuitableStorage::ChangesNames));
+        }
+        let longest_name = names::longest(scratch)?;
+        if longest_name < NameLimit::MIN.get().into() {
+            return Ok(Err(UnsuitableStorage::ShortNames(longest_name)));
+        }
+        match rewrite(|| dir.open_file(name, OFlags::RDWR)) {
+            Err(error) if is_transient(&error) => return Err(error),
+            Err(error) => return Ok(Err(UnsuitableStorage::NoRewriting(error))),
+            Ok(()) => {}
+        }
+        let is_missing = |tried: io::Result<()>| tried.is_err_and(|error| !is_transient(&error));
+        let linked = dir.open_path(name).and_then(|file| dir.link(&known_name("link"), &file));
+        let lacks = [
+            (Feature::HardLinks, is_missing(linked)),
+            (Feature::Symlinks, is_missing(dir.create_symlink(&known_name("symlink"), name.as_bytes()))),
+            (Feature::Attributes, is_missing(set_xattr.map_err(Into::into))),
+            (Feature::Modes, !has_modes),
+        ];
+        let lacks =
+            lacks.into_iter().filter_map(|(feature, is_missing)| is_missing.then_some(feature)).collect();
+        Ok(Ok(Self { longest_name, lacks, crash_risk: crash_risk(dir.as_fd())? }))
     }
 
     /// The highest limit that leaves room for a sync tool's suffix, or else the lowest of all.
@@ -67,44 +102,6 @@ impl Capabilities {
         let bytes = self.longest_name.saturating_sub(SUFFIX_ROOM).min(NameLimit::MAX.get().into());
         NameLimit::new(bytes as u8).unwrap_or(NameLimit::MIN)
     }
-}
-
-fn examine(scratch: &ScratchDir) -> io::Result<Result<Capabilities, UnsuitableStorage>> {
-    let (dir, name) = (&scratch.dir, &known_name("file"));
-    let file = dir.create_file(name, 0o600)?;
-    // Storage that has one mode for all files may happen to have either of these, but not both.
-    let keeps_mode = |mode| {
-        inode::set_mode(&file, mode).is_ok() && Status::of(&file).is_ok_and(|now| now.mode & 0o777 == mode)
-    };
-    let has_modes = keeps_mode(0o700) & keeps_mode(0o600);
-    let set_xattr = xattr::set(&file, b"user.cryptfs", b"1", XattrFlags::empty(), Widening::Never);
-    drop(file);
-
-    // Stored names use both cases, and these signs.
-    if !scratch.keeps_name(&known_name("-Aa_0.a"))? {
-        return Ok(Err(UnsuitableStorage::ChangesNames));
-    }
-    let longest_name = names::longest(scratch)?;
-    if longest_name < NameLimit::MIN.get().into() {
-        return Ok(Err(UnsuitableStorage::ShortNames(longest_name)));
-    }
-    match rewrite(|| dir.open_file(name, OFlags::RDWR)) {
-        Err(error) if is_transient(&error) => return Err(error),
-        Err(error) => return Ok(Err(UnsuitableStorage::NoRewriting(error))),
-        Ok(()) => {}
-    }
-    let is_missing = |tried: io::Result<()>| tried.is_err_and(|error| !is_transient(&error));
-    let lacks = [
-        (
-            Feature::HardLinks,
-            is_missing(dir.open_path(name).and_then(|file| dir.link(&known_name("link"), &file))),
-        ),
-        (Feature::Symlinks, is_missing(dir.create_symlink(&known_name("symlink"), name.as_bytes()))),
-        (Feature::Attributes, is_missing(set_xattr.map_err(Into::into))),
-        (Feature::Modes, !has_modes),
-    ];
-    let lacks = lacks.into_iter().filter_map(|(feature, is_missing)| is_missing.then_some(feature)).collect();
-    Ok(Ok(Capabilities { longest_name, lacks, crash_risk: crash_risk(dir.as_fd())? }))
 }
 
 /// Does what a view does to a file: sets the size first, writes out of order, and shrinks it later.

@@ -1,7 +1,6 @@
 //! Finds, without a key, what lies in a lower folder and no view shows: unencrypted entries, and files under a retired key.
 
 mod class;
-mod contents;
 mod search;
 
 pub use self::class::EntryClass;

@@ -155,8 +155,7 @@ impl VolumeLayout {
 
 fn header_entries(location: &Location, naming: Naming) -> Vec<OsString> {
     let format = if naming == Naming::Native { Format::Native } else { Format::Gocryptfs };
-    let spare = (format == Format::Native).then(|| location.spare_path());
-    let given = [location.header_path_in(format)].into_iter().chain(spare);
+    let given = location.header_files(format).into_iter();
     // If the header is a symbolic link, both the link and its target count.
     let ways = given.flat_map(|path| [std::path::absolute(&path), path.canonicalize()]).flatten();
     let identity = |path: &Path| location.resolve(path).status().ok().map(|status| status.identity);

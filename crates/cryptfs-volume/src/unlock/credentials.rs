@@ -88,20 +88,14 @@ impl<'a, S: Secrets> Credentials<'a, S> {
             };
             let before = opened(attempt);
             for file in &self.keys.files {
-                offer(
-                    attempt,
-                    OfferedSecret::Factors(&Factors::PassphraseAndKeyFile(passphrase.clone(), file.clone())),
-                )?;
+                let both = Factors::PassphraseAndKeyFile(passphrase.clone(), file.clone());
+                offer(attempt, OfferedSecret::Factors(&both))?;
             }
             let alone = Factors::Passphrase(passphrase);
-            offer(
-                attempt,
-                if self.is_passphrase_only() {
-                    OfferedSecret::Factors(&alone)
-                } else {
-                    OfferedSecret::ShareFactors(&alone)
-                },
-            )?;
+            match self.is_passphrase_only() {
+                true => offer(attempt, OfferedSecret::Factors(&alone))?,
+                false => offer(attempt, OfferedSecret::ShareFactors(&alone))?,
+            }
             // A wrong passphrase is not asked for again.
             if opened(attempt) == before {
                 break;

@@ -135,13 +135,6 @@ impl ReadKey {
     }
 }
 
-impl WriteKey {
-    /// The key itself.
-    pub fn key(&self) -> &Key {
-        &self.0.key
-    }
-}
-
 impl Deref for WriteKey {
     type Target = ReadKey;
 

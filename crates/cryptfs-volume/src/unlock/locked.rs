@@ -135,7 +135,8 @@ impl LockedVolume {
             WantedSecret::RawPassphrase(config) => {
                 let (key, scan) =
                     (config.unlock(&secrets.raw_passphrase(&subject)?)?, RootScan::new(location)?);
-                (of_gocryptfs(config.match_to_root(scan.sample()?, key)?, KeyOrigin::Header), scan)
+                let doubt = config.match_to_root(scan.sample()?, &key)?;
+                (of_gocryptfs((key, doubt), KeyOrigin::Header), scan)
             }
             WantedSecret::MasterKey(config) => {
                 let (master, scan) = (secrets.master_key(&subject)?, RootScan::new(location)?);

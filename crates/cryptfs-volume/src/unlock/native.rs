@@ -120,10 +120,8 @@ pub fn unlock_header_alone<S: Secrets>(
     let path = location.header_path();
     let read_key = |key, origin| ReadKey::new(location.clone(), Key::Native(key), origin);
     if method == UnlockMethod::RecoveryKey {
-        return Ok((
-            read_key(secrets.recovery_key(&path)?.unverified_key().clone(), KeyOrigin::User),
-            Vec::new(),
-        ));
+        let key = secrets.recovery_key(&path)?.unverified_key().clone();
+        return Ok((read_key(key, KeyOrigin::User), Vec::new()));
     }
     let pair = HeaderPair::read(location);
     let Some(header) = pair.active()? else {

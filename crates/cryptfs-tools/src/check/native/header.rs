@@ -79,7 +79,7 @@ fn is_of_another_key(scan: &RootScan, has_foreign_copy: bool, key: &VolumeKey) -
     if location.outside_header().is_some() || location.name().is_some() || !has_foreign_copy {
         return Ok(false);
     }
-    Ok(scan.count_names(Some(key))?.other_keys() > 0)
+    scan.has_names_of_others(key)
 }
 
 /// What is wrong with one copy. Fails if that cannot be told.

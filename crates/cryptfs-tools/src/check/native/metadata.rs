@@ -51,11 +51,8 @@ impl NativeChecker {
                 None => !is_root && rescue::looks_like_attribute(&stored_name[USER.len()..]),
             };
             if is_damaged {
-                damaged.push(DamagedXattr {
-                    stored_name,
-                    stored_value,
-                    clear_name: clear_name.map(OsString::from_vec),
-                });
+                let clear_name = clear_name.map(OsString::from_vec);
+                damaged.push(DamagedXattr { stored_name, stored_value, clear_name });
             }
         }
         Ok(damaged)

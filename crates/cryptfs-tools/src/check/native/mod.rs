@@ -2,7 +2,6 @@
 
 mod contents;
 mod ending;
-mod guess;
 pub(crate) mod header;
 mod metadata;
 mod misplaced;
@@ -21,8 +20,7 @@ use lowerfs::errno::is_lost;
 use lowerfs::{Dir, File, StoredName};
 
 pub(crate) use self::contents::FileAnalysis;
-pub(crate) use self::guess::SideFileFix;
-pub(crate) use self::names::NativeFolder;
+pub(crate) use self::names::{NativeFolder, SideFileFix};
 use super::finding::{Fault, FaultKind, Remedy};
 use super::format::{ContentsReport, FormatChecker, NameReport};
 use super::read::{read_page, regular_status};
@@ -71,13 +69,8 @@ impl NativeChecker {
     /// The layout of a file whose ID is known. A tail is no page.
     pub(crate) fn layout_with_id(file: &File, id: Option<FileId>) -> Result<FileLayout<FileId>> {
         let status = regular_status(file)?;
-        Ok(FileLayout {
-            status,
-            id,
-            header_len: 0,
-            page_len: PAGE_LEN as u64,
-            end: Stored(status.size).page(),
-        })
+        let end = Stored(status.size).page();
+        Ok(FileLayout { status, id, header_len: 0, page_len: PAGE_LEN as u64, end })
     }
 }
 
@@ -102,11 +95,8 @@ impl FormatChecker for NativeChecker {
     }
 
     fn check_xattrs(&self, file: &File, is_root: bool) -> Result<Vec<Fault>> {
-        let kinds = self
-            .damaged_xattrs(file, is_root)?
-            .into_iter()
-            .map(|it| FaultKind::DamagedAttribute(it.clear_name));
-        Ok(kinds.map(|kind| Fault::whole(kind, Remedy::RemoveAttribute)).collect())
+        let fault = |name| Fault::whole(FaultKind::DamagedAttribute(name), Remedy::RemoveAttribute);
+        Ok(self.damaged_xattrs(file, is_root)?.into_iter().map(|xattr| fault(xattr.clear_name)).collect())
     }
 
     /// The pages vote on the file's ID, as they do in a mount.

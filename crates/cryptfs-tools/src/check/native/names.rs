@@ -1,4 +1,5 @@
-//! Finds damaged names. The layer's resolver says what each name is, and no name that opens there is ever a fault.
+//! Finds damaged names, and the true name of an entry whose stored name or side file is slightly wrong. The layer's
+//! resolver says what each name is, and no name that opens there is ever a fault.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{ErrorKind, Result};
@@ -6,15 +7,14 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
-use cryptfs_format::name::{self, FolderId, MAX_REST_LEN};
+use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
 use cryptfs_format::rescue;
 use cryptfs_layers::{NameResolver, Native, NativeNames, Resolved};
 use cryptfs_volume::names::{NameKind, is_quarantine};
-use lowerfs::{Dir, FileType, Status, StoredName};
+use lowerfs::{Dir, FileType, LowerFolder, Status, StoredName};
 use wrapfs::Layer;
 
 use super::NativeChecker;
-use super::guess::{Guess, SideFileFix, guess};
 use crate::check::entry_report::age_of;
 use crate::check::finding::{Fault, Remedy};
 use crate::check::format::{NameReport, name_fault};
@@ -148,4 +148,57 @@ fn is_in_use(dir: &Dir, stored: &StoredName) -> bool {
     matches!(NameKind::of(stored), NameKind::InTransit | NameKind::Housekeeping)
         && !Status::at(dir.as_fd(), stored)
             .is_ok_and(|status| age_of(&status).is_ok_and(|age| age > ABANDONED))
+}
+
+/// A guess that has authenticated.
+struct Guess {
+    opened: OpenedName,
+    /// Set if the stored name itself is right.
+    side_file: Option<SideFileFix>,
+}
+
+/// What a long name's side file should hold.
+pub(crate) struct SideFileFix {
+    pub(crate) contents: Vec<u8>,
+    /// The file that holds it under a damaged name.
+    pub(crate) found_in: Option<StoredName>,
+}
+
+/// Tries this folder's IDs, which is cheap. A `search` also tries each single wrong character of the
+/// name or of its side file's name, and each single wrong bit in the side file.
+fn guess(
+    cipher: &NameCipher,
+    names: &NativeNames<'_>,
+    dir: &Dir,
+    stored: &StoredName,
+    search: bool,
+) -> Result<Option<Guess>> {
+    let stored = stored.as_bytes();
+    let open = |guess: &[u8]| {
+        let opened = names.open_guess(&StoredName::new(guess).ok()?).ok()??;
+        Some(Guess { opened, side_file: None })
+    };
+    let by_id = names.folder_ids()?.into_iter().find_map(|id| open(&rescue::with_folder_id(stored, id)?));
+    if by_id.is_some() || !search {
+        return Ok(by_id);
+    }
+    Ok(guess_side_file(cipher, dir, stored).or_else(|| rescue::with_one_character_changed(stored, open)))
+}
+
+fn guess_side_file(cipher: &NameCipher, dir: &Dir, stored: &[u8]) -> Option<Guess> {
+    let side = StoredName::new(name::side_file(stored)?).ok()?;
+    let read = |name: &StoredName| dir.read_side_file(name, MAX_REST_LEN).ok()?;
+    let open = |contents: &[u8], found_in| {
+        let opened = cipher.open_long(stored, contents).ok()?;
+        Some(Guess { opened, side_file: Some(SideFileFix { contents: contents.to_vec(), found_in }) })
+    };
+    let open_from = |other: &[u8]| {
+        let other = StoredName::new(other).ok()?;
+        open(&read(&other)?, Some(other))
+    };
+    read(&side)
+        .and_then(|contents| rescue::with_one_bit_changed(&contents, |guess| open(guess, None)))
+        .or_else(|| rescue::with_one_character_changed(side.as_bytes(), open_from))
+        // A flipped bit can give a character that no stored name has.
+        .or_else(|| rescue::with_one_bit_changed(side.as_bytes(), open_from))
 }

@@ -169,8 +169,6 @@ impl HeaderMerge {
 fn numbered(label: &SlotLabel, is_free: impl Fn(&SlotLabel) -> bool) -> SlotLabel {
     let text = label.as_str();
     let text = &text[..text.floor_char_boundary(SlotLabel::MAX_LEN - 4)];
-    (2..)
-        .filter_map(|number| SlotLabel::new(&format!("{text}-{number}")))
-        .find(is_free)
-        .expect("there is no end of them")
+    let mut labels = (2..).filter_map(|number| SlotLabel::new(&format!("{text}-{number}")));
+    labels.find(is_free).expect("there is no end of them")
 }
