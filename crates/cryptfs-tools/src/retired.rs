@@ -4,9 +4,10 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use cryptfs_format::name::FolderId;
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::{Key, Location, VolumeKey};
 
-use crate::copy::{CopyError, VolumeReader};
+use crate::copy::{VolumeReader, fatal_at};
 use crate::layered::LayeredTree;
 use crate::paths::Paths;
 
@@ -39,10 +40,10 @@ pub fn for_each_file(
 }
 
 /// Whether the root of the volume has an entry under `key`, even one whose name is lost.
-pub fn has_files(location: &Location, key: &Key) -> Result<bool, CopyError> {
+pub fn has_files(location: &Location, key: &Key) -> Result<bool> {
     let tree = LayeredTree::open(location, Some(key))?;
     let first = tree.root.lower.names().and_then(|mut names| {
         names.find_map(|stored| stored.and_then(|it| tree.root.clear_name(&it)).transpose()).transpose()
     });
-    Ok(first.map_err(CopyError::at(location.dir()))?.is_some())
+    Ok(first.map_err(fatal_at(location.dir()))?.is_some())
 }

@@ -4,14 +4,14 @@
 //! listing and one read of the header. [`LockedVolume`] leads from there to a [`ReadKey`], in either format. Whatever
 //! writes takes a [`WriteKey`], which a `ReadKey` gives after its checks.
 //!
-//! Errors carry paths and causes, and leave advice to the caller. Secrets are asked for only after
+//! An error is a [`diagnostic::Diagnostic`], worded where it is found. Secrets are asked for only after
 //! every check that needs none. Only the sync of a new intent log may widen the mode of a lower file.
 //!
 //! This crate is internal to Cryptfs: its items may change in any release.
 
 #![forbid(unsafe_code)]
 
-mod error;
+pub mod diagnostic;
 pub mod gocryptfs;
 mod header;
 pub mod intent;
@@ -33,17 +33,16 @@ pub use cryptfs_format::{
     Cipher, NameLimit, Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError, VolumeKey,
     keys_are_locked, text,
 };
-pub use error::{Doubt, Error, GocryptfsError, HeaderFault, SlotError};
 pub use header::{
-    HeaderCopies, HeaderFile, HeaderLock, HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader,
-    complete_header,
+    HeaderCopies, HeaderFault, HeaderFile, HeaderLock, HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader,
+    complete_header, volume_exists,
 };
 pub use key::{Format, Key, Naming};
 pub use key_name::KeyName;
 pub use location::Location;
-pub use root::{KeyFit, MoveState, NameMatch, RootScan, is_volume};
+pub use root::{KeyFit, MoveState, NameMatch, RootScan, is_volume, not_native, unfinished_move};
 pub use strays::{EntryClass, QUICK_ENTRIES, QUICK_TIME, Strays, VolumeLayout};
 pub use unlock::{
-    IdentityError, IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey,
-    unlock_header_alone, unlock_with_passphrase, unlock_with_recovery_key,
+    IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey, unlock_header_alone,
+    unlock_with_passphrase, unlock_with_recovery_key,
 };

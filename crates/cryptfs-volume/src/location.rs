@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::gocryptfs;
 use lowerfs::{Dir, GivenPath, StoredName, Widening, known_name};
 
-use crate::{Error, Format, KeyName};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::{Format, KeyName};
 
 /// A volume's folder, its header if that is kept elsewhere, and the name of its key.
 ///
@@ -67,8 +68,8 @@ impl Location {
     }
 
     /// The lower folder: the one that is held open, or else the one that the path leads to now.
-    pub fn root(&self) -> Result<Dir, Error> {
-        let open = || Dir::open(&self.dir, Widening::Never).map_err(Error::at(&self.dir));
+    pub fn root(&self) -> Result<Dir> {
+        let open = || Dir::open(&self.dir, Widening::Never).map_err(Diagnostic::at(&self.dir));
         self.root.clone().map_or_else(open, Ok)
     }
 

@@ -6,6 +6,10 @@
 use std::fs;
 use std::path::Path;
 
+use cryptfs_format::kdf::OutOfMemory;
+
+use crate::diagnostic::Diagnostic;
+
 /// Kept back for the rest of the program and the page tables.
 const RESERVE: u64 = 8 << 20;
 
@@ -78,6 +82,15 @@ fn figure(text: &str, name: &str) -> Option<u64> {
         let mut words = line.split_whitespace();
         (words.next()? == name).then(|| words.next()?.parse().ok())?
     })
+}
+
+impl From<OutOfMemory> for Diagnostic {
+    fn from(OutOfMemory { needed }: OutOfMemory) -> Self {
+        Self::new(
+            format!("deriving the key needs {} MiB of free memory", needed.div_ceil(1 << 20)),
+            "close other programs or raise the memory limit; --recovery-key needs no such memory",
+        )
+    }
 }
 
 #[cfg(test)]

@@ -152,7 +152,7 @@ impl ListedVolume {
 
     /// The resolved path of its view.
     pub fn view(&self) -> Result<PathBuf> {
-        Ok(paths::resolve(&self.path(self.fields.view.as_ref().unwrap_or(&self.fields.dir))?)?)
+        paths::resolve(&self.path(self.fields.view.as_ref().unwrap_or(&self.fields.dir))?)
     }
 
     /// Whether its view would hide the list.

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use cryptfs_volume::{
-    Error as VolumeError, Format, HeaderCopies, KeyName, Location, LockedVolume, NameMatch, ReadKey,
-    RootScan, SpareInUse, UnlockMethod,
+    Format, HeaderCopies, KeyName, Location, LockedVolume, NameMatch, ReadKey, RootScan, SpareInUse,
+    UnlockMethod,
 };
 
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, warn};
 use crate::os::{mounts, paths};
 use crate::output::{escape, file_names};
 use crate::secret::{NamedSecrets, SecretReader};
@@ -65,11 +65,11 @@ impl<'a> Unlocker<'a> {
     pub fn new(context: &'a Context, spec: &'a VolumeSpec) -> Result<Self> {
         let location = spec.location()?;
         check_not_covered(&location)?;
-        Ok(Self::at(context, spec, &location)?)
+        Self::at(context, spec, &location)
     }
 
     /// For a caller that has dealt with views itself.
-    pub fn at(context: &'a Context, spec: &'a VolumeSpec, location: &Location) -> Result<Self, VolumeError> {
+    pub fn at(context: &'a Context, spec: &'a VolumeSpec, location: &Location) -> Result<Self> {
         let scan = RootScan::new(location)?;
         let volume = LockedVolume::open(&scan, spec.secrets.method())?;
         if volume.format() == Format::Native {
@@ -130,7 +130,7 @@ impl<'a> Unlocker<'a> {
 }
 
 /// Reads the header at `location` for a question that needs no key, and warns of nothing.
-pub fn peek(location: &Location) -> Result<LockedVolume, VolumeError> {
+pub fn peek(location: &Location) -> Result<LockedVolume> {
     LockedVolume::open(&RootScan::new(location)?, UnlockMethod::Slots)
 }
 
@@ -153,8 +153,8 @@ pub fn check_not_covered(location: &Location) -> Result<()> {
 /// of `dir` decide that.
 pub fn check_no_view(dir: &Path) -> Result<()> {
     let holds_volume = || match peek(&Location::of(dir)) {
-        Err(VolumeError::NoVolume { keys, .. }) => !keys.is_empty(),
-        Err(VolumeError::Io { .. }) => false,
+        Err(Diagnostic { cause: Some(Cause::NoVolume(keys)), .. }) => !keys.is_empty(),
+        Err(Diagnostic { cause: Some(Cause::Io(..)), .. }) => false,
         _ => true,
     };
     match mounts::view_at(dir)?.filter(|view| !view.is_view_of(dir) && !holds_volume()) {

@@ -14,9 +14,10 @@ use cryptfs_format::gocryptfs::size::BlockIndex;
 use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use cryptfs_format::size::{PageIndex, Stored};
 use cryptfs_layers::{Gocryptfs, NameResolver, Resolved};
+use cryptfs_volume::diagnostic::{Cause, Diagnostic};
 use cryptfs_volume::gocryptfs::{ConfigFile, file_id, folder_iv, is_reserved, seems_stored};
 use cryptfs_volume::names::NameKind;
-use cryptfs_volume::{EntryClass, Error, Format, GocryptfsError, Location, Naming};
+use cryptfs_volume::{EntryClass, Format, Location, Naming};
 use lowerfs::errno::is_lost;
 use lowerfs::xattr::{ACCESS_ACL, DEFAULT_ACL};
 use lowerfs::{Dir, File, Identity, LowerFolder, Status, StoredName, known_name};
@@ -63,8 +64,10 @@ impl GocryptfsChecker {
     pub(super) fn check_config(&self, location: &Location) -> Option<(Paths, Finding)> {
         let finding = match ConfigFile::load(location) {
             Ok(config) if config.settings() == self.settings => return None,
-            Err(Error::Io { source, .. }) if !is_lost(&source) => Finding::Unchecked(source),
-            Err(Error::Gocryptfs { cause: GocryptfsError::ConfigMissing, .. }) => {
+            Err(error) if matches!(&error.cause, Some(Cause::Io(_, source)) if !is_lost(source)) => {
+                Finding::Unchecked(error.into_io_error())
+            }
+            Err(Diagnostic { cause: Some(Cause::ConfigMissing), .. }) => {
                 Finding::Fault(fault(FaultKind::MissingHeader))
             }
             _ => Finding::Fault(fault(FaultKind::DamagedHeader)),

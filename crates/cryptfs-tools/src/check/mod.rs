@@ -21,8 +21,9 @@ mod visit;
 use std::ops::ControlFlow;
 
 use cryptfs_format::VolumeKey;
+use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use cryptfs_volume::names::{MENDING_SUFFIX, tag_of};
-use cryptfs_volume::{Error, Key, Location, NameMatch, RootScan};
+use cryptfs_volume::{Key, Location, NameMatch, RootScan};
 use lowerfs::{Dir, known_name};
 
 use self::collect::ResultCollector;
@@ -50,7 +51,7 @@ pub fn check(
     key: &Key,
     mode: CheckMode,
     observer: &mut dyn CheckObserver,
-) -> Result<CheckTotals, Error> {
+) -> Result<CheckTotals> {
     let checker = match key {
         Key::Native(key) => return Ok(check_native(location, key, mode, observer, &mut drop)?.totals),
         Key::Gocryptfs(key) => GocryptfsChecker::new(key, location),
@@ -79,7 +80,7 @@ pub(crate) fn check_native(
     mode: CheckMode,
     observer: &mut dyn CheckObserver,
     remember: &mut dyn FnMut(FaultyEntry<FileAnalysis>),
-) -> Result<NativeCheck, Error> {
+) -> Result<NativeCheck> {
     let (scan, checker) = (scan_root(location)?, NativeChecker::new(key, mode.strict));
     let mut collector = ResultCollector::new(&checker, mode.mounted, observer, remember);
     let headers = header::check(&scan, key);
@@ -104,8 +105,8 @@ pub(crate) fn check_native(
 }
 
 /// Unlike a folder within it, a root that cannot be listed fails the check.
-fn scan_root(location: &Location) -> Result<RootScan, Error> {
-    location.root()?.entries().map_err(Error::at(location.dir()))?;
+fn scan_root(location: &Location) -> Result<RootScan> {
+    location.root()?.entries().map_err(Diagnostic::at(location.dir()))?;
     RootScan::new(location)
 }
 

@@ -9,6 +9,7 @@ use cryptfs_format::gocryptfs::name::{FOLDER_IV_FILE, Shape};
 use cryptfs_format::marker::{MarkerHead, MoveKind};
 use cryptfs_format::name;
 use cryptfs_layers::NameResolver;
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::names::is_temp_copy;
 use cryptfs_volume::{Format, HeaderFile, Location, Naming};
 use lowerfs::errno::unless_absent;
@@ -16,18 +17,18 @@ use lowerfs::{Dir, Durability, LowerFolder, Replace, StoredName, Widening, known
 
 use super::request::MoveRequest;
 use super::trees::{MoveTrees, has_id};
-use crate::copy::CopyError;
+use crate::copy::fatal_at;
 use crate::layered::{EntryName, LayeredTree, SearchDepth};
 
 /// More than any side file or header.
 const MAX_SMALL_FILE_LEN: usize = 1 << 20;
 
 /// The entries of the root that will not move, although they are clear text or need an old key.
-pub(super) fn staying(request: &MoveRequest<'_>, trees: &MoveTrees) -> Result<Vec<OsString>, CopyError> {
+pub(super) fn staying(request: &MoveRequest<'_>, trees: &MoveTrees) -> Result<Vec<OsString>> {
     let (location, mut staying) = (request.location, Vec::new());
     let headers = [location.header_path(), location.spare_path()];
-    for stored in trees.source.root.lower.names().map_err(CopyError::at(location.dir()))? {
-        let stored = stored.map_err(CopyError::at(location.dir()))?;
+    for stored in trees.source.root.lower.names().map_err(fatal_at(location.dir()))? {
+        let stored = stored.map_err(fatal_at(location.dir()))?;
         let is_header = |path: &PathBuf| {
             path.file_name() == Some(stored.as_os_str()) || HeaderFile::is_temp_name(&stored, path)
         };
@@ -36,7 +37,7 @@ pub(super) fn staying(request: &MoveRequest<'_>, trees: &MoveTrees) -> Result<Ve
             || stored == location.marker_name();
         if !is_new
             && !headers.iter().any(is_header)
-            && stays(trees, &stored).map_err(CopyError::at(&location.dir().join(stored.as_os_str())))?
+            && stays(trees, &stored).map_err(fatal_at(&location.dir().join(stored.as_os_str())))?
         {
             staying.push(stored.as_os_str().to_owned());
         }
@@ -181,7 +182,7 @@ fn remove_side_files(source: &LayeredTree, all_moved: bool) -> io::Result<()> {
 }
 
 /// Removes a header that no file needs any more. One that is kept outside the folder is its owner's to delete.
-pub(super) fn remove_old_header(head: &MarkerHead, location: &Location) -> Result<(), CopyError> {
+pub(super) fn remove_old_header(head: &MarkerHead, location: &Location) -> Result<()> {
     let (root, dir, inside) = (location.root()?, location.dir(), location.with_header(None));
     let format = if head.from_gocryptfs { Format::Gocryptfs } else { Format::Native };
     let mut old = Vec::new();
@@ -191,12 +192,12 @@ pub(super) fn remove_old_header(head: &MarkerHead, location: &Location) -> Resul
     old.extend(head.from_gocryptfs.then(|| known_name(FOLDER_IV_FILE)));
     // A run that was killed may have left temporary headers, which open the volume as well as the real one.
     let native = inside.header_files(Format::Native);
-    for name in root.names().map_err(CopyError::at(dir))? {
-        let name = name.map_err(CopyError::at(dir))?;
+    for name in root.names().map_err(fatal_at(dir))? {
+        let name = name.map_err(fatal_at(dir))?;
         if native.iter().any(|path| HeaderFile::is_temp_name(&name, path)) {
             old.push(name);
         }
     }
-    old.iter().try_for_each(|name| root.remove(name).map_err(CopyError::at(&dir.join(name.as_os_str()))))?;
-    root.sync_if_readable().map_err(CopyError::at(dir))
+    old.iter().try_for_each(|name| root.remove(name).map_err(fatal_at(&dir.join(name.as_os_str()))))?;
+    root.sync_if_readable().map_err(fatal_at(dir))
 }

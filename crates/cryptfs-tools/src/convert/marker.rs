@@ -3,16 +3,17 @@
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cryptfs_format::marker::{FolderRecord, HEAD_LEN, MarkerHead, PathHash, RECORD_LEN};
+use cryptfs_volume::diagnostic::{Diagnostic, Result, UPGRADE, escape};
 use cryptfs_volume::{Location, MoveState, ReadKey, storage};
 use lowerfs::locks::{LockKind, try_flock};
 use lowerfs::{Dir, File, LowerFile, Status, StoredName, Widening, entry, inode, parent_of};
 use rustix::fs::{OFlags, Timespec};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::copy::{CopyError, Inventory, RefusalReason, SavedMetadata};
+use crate::copy::{Inventory, SavedMetadata, fatal_at};
 
 /// How many records are read or written in one call.
 const RECORDS_PER_CALL: usize = 1024;
@@ -32,37 +33,36 @@ pub struct MoveMarker {
 }
 
 /// Checks that the holder of `lead` began the move, and gives the source's key if that is another one.
-pub fn source_key(
-    location: &Location,
-    head: &MarkerHead,
-    lead: &ReadKey,
-) -> Result<Option<ReadKey>, CopyError> {
+pub fn source_key(location: &Location, head: &MarkerHead, lead: &ReadKey) -> Result<Option<ReadKey>> {
     if head.lead != lead.key().fingerprint() {
-        return Err(RefusalReason::OtherHeader.at(location.dir()));
+        return Err(other_header(location.dir()));
     }
-    lead.other_key_in(head).map_err(|_| RefusalReason::MarkerUnusable.at(location.marker_path()))
+    lead.other_key_in(head).map_err(|_| unusable_marker(&location.marker_path()))
 }
 
 impl MoveMarker {
     /// Opens the marker or creates an empty one. Fails if another process has it.
-    pub fn take(location: &Location) -> Result<Self, CopyError> {
+    pub fn take(location: &Location) -> Result<Self> {
         let (root, name, path) = (location.root()?, location.marker_name(), location.marker_path());
-        let before = SavedMetadata::of(&Status::of(&root).map_err(CopyError::at(location.dir()))?);
+        let before = SavedMetadata::of(&Status::of(&root).map_err(fatal_at(location.dir()))?);
         let fd = entry::open(&root, &name, OFlags::RDWR | OFlags::CREATE | OFlags::NOATIME, 0o600);
-        let file = File::new(fd.map_err(CopyError::at(&path))?, Widening::Never);
+        let file = File::new(fd.map_err(fatal_at(&path))?, Widening::Never);
         // On storage that has no `flock`, the move goes ahead without one.
         let is_locked = try_flock(file.as_fd(), LockKind::Write).unwrap_or(true);
-        let status = Status::of(&file).map_err(CopyError::at(&path))?;
+        let status = Status::of(&file).map_err(fatal_at(&path))?;
         if !is_locked || status.links == 0 {
-            return Err(RefusalReason::MoveRuns.at(location.dir()));
+            return Err(Diagnostic::new(
+                format!("another cryptfs is moving the files in {}", escape(location.dir())),
+                "wait for it to end",
+            ));
         }
         if !status.kind.is_file() || status.links > 1 {
-            return Err(RefusalReason::MarkerUnusable.at(path));
+            return Err(unusable_marker(&path));
         }
         let mut bytes = [0; HEAD_LEN];
-        let len = file.read_at(&mut bytes, 0).map_err(CopyError::at(&path))?;
+        let len = file.read_at(&mut bytes, 0).map_err(fatal_at(&path))?;
         let head = match MoveState::parse(&bytes[..len]) {
-            MoveState::Unreadable => return Err(RefusalReason::MarkerUnusable.at(path)),
+            MoveState::Unreadable => return Err(unusable_marker(&path)),
             state => state.head(),
         };
         storage::remove_scratch_dirs(&root);
@@ -91,20 +91,20 @@ impl MoveMarker {
         set.map_err(|errno| errno.kind()) != Err(ErrorKind::PermissionDenied)
     }
 
-    pub(super) fn write(&mut self, head: &MarkerHead) -> Result<(), CopyError> {
+    pub(super) fn write(&mut self, head: &MarkerHead) -> Result<()> {
         let emptied = if self.head.is_none() { self.file.set_size(0) } else { Ok(()) };
         let written = emptied.and_then(|()| self.file.write_at(&head.to_bytes(), 0));
-        written.and_then(|()| self.file.sync(false)).map_err(CopyError::at(&self.path))?;
+        written.and_then(|()| self.file.sync(false)).map_err(fatal_at(&self.path))?;
         self.head = Some(head.clone());
-        self.root.sync_if_readable().map_err(CopyError::at(parent_of(&self.path)))
+        self.root.sync_if_readable().map_err(fatal_at(parent_of(&self.path)))
     }
 
     /// Gives each folder of `inventory` the mode and times that an earlier run has recorded, and records those of the others.
-    pub(super) fn save_dir_metadata(&mut self, inventory: &mut Inventory) -> Result<(), CopyError> {
+    pub(super) fn save_dir_metadata(&mut self, inventory: &mut Inventory) -> Result<()> {
         if let Some(before) = self.root_before.take() {
             inventory.set_metadata(0, SavedMetadata { mode: inventory.dir(0).metadata.mode, ..before });
         }
-        self.merge_records(inventory).map_err(CopyError::at(&self.path))
+        self.merge_records(inventory).map_err(fatal_at(&self.path))
     }
 
     fn merge_records(&self, inventory: &mut Inventory) -> io::Result<()> {
@@ -153,16 +153,16 @@ impl MoveMarker {
     }
 
     /// Ends the move, and restores the root's times.
-    pub(super) fn remove(self) -> Result<(), CopyError> {
+    pub(super) fn remove(self) -> Result<()> {
         let (root, dir, mut saved) = (self.root.clone(), parent_of(&self.path).to_owned(), None);
         // Neither a record that cannot be read, nor a folder of another user, is worth keeping the volume shut for.
         let _ = self
             .for_each_record(|path, metadata| saved = saved.or((path == PathHash::ROOT).then_some(metadata)));
-        root.remove(&self.name).map_err(CopyError::at(&self.path))?;
+        root.remove(&self.name).map_err(fatal_at(&self.path))?;
         // SMB deletes an open file only when it is closed, which changes the folder's mtime once more.
         drop(self);
         let _ = saved.map(|saved| saved.set_times(&root));
-        root.sync_if_readable().map_err(CopyError::at(&dir))
+        root.sync_if_readable().map_err(fatal_at(&dir))
     }
 }
 
@@ -186,4 +186,21 @@ impl Drop for MoveMarker {
             let _ = self.root_before.filter(|_| is_untouched).map(|before| before.set_times(&self.root));
         }
     }
+}
+
+pub(super) fn other_header(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("the unfinished move in {} was begun for another key", escape(path)),
+        "give the --header or --name that it was begun with, or pass --recovery-key and its latest recovery key",
+    )
+}
+
+fn unusable_marker(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!(
+            "{}, which records an unfinished move, is damaged, forged or of a later version",
+            escape(path)
+        ),
+        format!("{UPGRADE} or restore it from a backup; if no move was begun here, delete it"),
+    )
 }

@@ -4,15 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
+use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::{HeaderPair, Location, complete_header};
 
-use super::marker::MoveMarker;
+use super::marker::{MoveMarker, other_header};
 use super::request::{MoveRequest, target_location};
 use super::trees::MoveTrees;
 use super::{leftovers, preflight, recovered};
 use crate::copy::{
-    CopyError, CopyMode, CopyObserver, Inventory, RefusalReason, Reporter, Selection, copy_tree,
-    move_root_xattrs,
+    CopyMode, CopyObserver, Inventory, Reporter, Selection, copy_tree, fatal_at, move_root_xattrs,
 };
 use crate::layered::LayeredTree;
 
@@ -50,7 +50,7 @@ impl<'a> PlannedMove<'a> {
         marker: MoveMarker,
         request: &'a MoveRequest<'a>,
         observer: &'a dyn CopyObserver,
-    ) -> Result<Self, CopyError> {
+    ) -> Result<Self> {
         let (mut trees, reporter, dir) =
             (MoveTrees::open(request)?, Reporter::new(observer), request.location.dir());
         let mut head = request.head();
@@ -62,26 +62,33 @@ impl<'a> PlannedMove<'a> {
         (head.phase, head.keeps_header) =
             resumed.map_or((Phase::Begun, !staying.is_empty()), |found| (found.phase, found.keeps_header));
         let inventory = match resumed {
-            Some(found) if *found != head => return Err(RefusalReason::OtherHeader.at(dir)),
+            Some(found) if *found != head => return Err(other_header(dir)),
             Some(_) => take_inventory(&trees.source, &reporter)?,
             None => preflight::check(request, &trees, &marker, &reporter)?,
         };
         if reporter.has_failed() {
-            return Err(RefusalReason::Unread.at(dir));
+            return Err(Diagnostic::new(
+                format!("not all of {} could be read, so no file was moved", escape(dir)),
+                "mend the causes named above, and run the same command again",
+            ));
         }
         if !request.options.allow_metadata_loss
             && let Some(paths) = inventory.split_links(&trees.source)?.pop()
         {
-            return Err(RefusalReason::SplitLink.at_entry(dir, paths));
+            let path = dir.join(paths.clear.unwrap_or(paths.stored));
+            return Err(Diagnostic::new(
+                format!("{} is a hard link, and this SMB mount does not say of which file", escape(path)),
+                "mount the share again with `serverino`, or pass --allow-metadata-loss to make it a file of its own",
+            ));
         }
         Ok(Self { request, marker, head, trees, inventory, staying, reporter })
     }
 
     /// Writes the marker. From here on the volume opens for nothing but this move.
-    pub fn begin(&mut self) -> Result<(), CopyError> {
+    pub fn begin(&mut self) -> Result<()> {
         let source = &mut self.trees.source;
         if self.request.kind == MoveKind::Decrypt && source.recovers_in_root {
-            if recovered::store_names(source, &self.reporter).map_err(CopyError::at(&source.path))? {
+            if recovered::store_names(source, &self.reporter).map_err(fatal_at(&source.path))? {
                 self.inventory = take_inventory(source, &self.reporter)?;
             }
             source.recovers_in_root = false;
@@ -102,7 +109,7 @@ impl<'a> PlannedMove<'a> {
     }
 
     /// Moves the files. The header must be the target's by now.
-    pub fn finish(self) -> Result<MoveOutcome, CopyError> {
+    pub fn finish(self) -> Result<MoveOutcome> {
         let Self { request, mut marker, mut head, trees, mut inventory, staying, reporter } = self;
         let (source, target, dir) = (&trees.source, &trees.target, request.location.dir());
         if head.phase == Phase::Begun && matches!(request.kind, MoveKind::Encrypt | MoveKind::Migrate) {
@@ -114,7 +121,7 @@ impl<'a> PlannedMove<'a> {
         let mode = CopyMode::Convert { must_keep_all: !request.options.allow_metadata_loss };
         for round in 1..=ROUNDS {
             reporter.begin_round(round == ROUNDS);
-            copy_tree(source, &inventory, target, mode, &reporter).map_err(CopyError::at(dir))?;
+            copy_tree(source, &inventory, target, mode, &reporter).map_err(fatal_at(dir))?;
             // Two inventories at once would double the memory.
             drop(inventory);
             inventory = take_inventory(source, &reporter)?;
@@ -127,11 +134,11 @@ impl<'a> PlannedMove<'a> {
             marker.save_dir_metadata(&mut inventory)?;
         }
         if is_finished {
-            move_root_xattrs(&source.root, target, mode, &reporter).map_err(CopyError::at(dir))?;
+            move_root_xattrs(&source.root, target, mode, &reporter).map_err(fatal_at(dir))?;
         }
         is_finished &= !reporter.has_failed();
         if is_finished {
-            kept = leftovers::set_aside(request, source, head.keeps_header).map_err(CopyError::at(dir))?;
+            kept = leftovers::set_aside(request, source, head.keeps_header).map_err(fatal_at(dir))?;
             head.phase = Phase::Moved;
             marker.write(&head)?;
             conclude(marker, request.location)?;
@@ -140,12 +147,12 @@ impl<'a> PlannedMove<'a> {
     }
 }
 
-fn take_inventory(source: &LayeredTree, reporter: &Reporter<'_>) -> Result<Inventory, CopyError> {
+fn take_inventory(source: &LayeredTree, reporter: &Reporter<'_>) -> Result<Inventory> {
     Inventory::take(source, &Selection::All, reporter, &mut |_, _| Ok(()))
 }
 
 /// The last step of a move in [`Phase::Moved`], which needs no key: it removes the old header, and then the marker.
-pub fn conclude(marker: MoveMarker, location: &Location) -> Result<(), CopyError> {
+pub fn conclude(marker: MoveMarker, location: &Location) -> Result<()> {
     if let Some(head) = marker.head().filter(|head| head.phase == Phase::Moved) {
         leftovers::remove_old_header(head, location)?;
         marker.remove()?;

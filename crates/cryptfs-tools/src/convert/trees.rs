@@ -2,12 +2,13 @@
 
 use cryptfs_format::marker::MoveKind;
 use cryptfs_format::name::{self, FolderId};
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::names::{self, NameKind};
 use cryptfs_volume::{Key, KeyName, Location, RootScan, gocryptfs};
 use lowerfs::StoredName;
 
 use super::request::MoveRequest;
-use crate::copy::{CopyError, VolumeReader};
+use crate::copy::VolumeReader;
 use crate::layered::{EntryName, LayeredTree, RootSharing, TargetDir};
 
 pub(super) struct MoveTrees {
@@ -18,7 +19,7 @@ pub(super) struct MoveTrees {
 }
 
 impl MoveTrees {
-    pub(super) fn open(request: &MoveRequest<'_>) -> Result<Self, CopyError> {
+    pub(super) fn open(request: &MoveRequest<'_>) -> Result<Self> {
         let location = request.location;
         let target = TargetDir::root(location, request.target)?;
         let mut source = match request.source_key() {
@@ -43,7 +44,7 @@ impl MoveTrees {
 
 /// A reader for each side of an unfinished move. The source comes first, since its folders have their true modes, and a
 /// file that is moved meanwhile is then found on the other side. `keys` are those of the sides that have one, in that order.
-pub fn readers(location: &Location, kind: MoveKind, keys: &[Key]) -> Result<Vec<VolumeReader>, CopyError> {
+pub fn readers(location: &Location, kind: MoveKind, keys: &[Key]) -> Result<Vec<VolumeReader>> {
     let has_clear_side = matches!(kind, MoveKind::Encrypt | MoveKind::Decrypt);
     let trees =
         keys.iter().map(|key| LayeredTree::open(location, Some(key))).collect::<Result<Vec<_>, _>>()?;

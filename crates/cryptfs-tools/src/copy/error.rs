@@ -1,87 +1,12 @@
-//! The errors that end a whole copy, and those that concern one entry.
+//! The errors that concern one entry, and the failed system calls that end a whole copy.
 
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use cryptfs_volume::diagnostic::{Diagnostic, escape, reason};
 use lowerfs::errno::is_full;
 use rustix::io::Errno;
-
-use crate::paths::Paths;
-
-/// What ends the whole job.
-#[derive(Debug, thiserror::Error)]
-pub enum CopyError {
-    /// The header is unusable, or a system call has failed.
-    #[error(transparent)]
-    Volume(#[from] cryptfs_volume::Error),
-    /// Nothing was changed, because of the entry or folder at this path.
-    #[error("{0:?}: {1:?}")]
-    Refused(PathBuf, RefusalReason),
-    /// The storage or the quota under this path is full.
-    #[error("{0:?}: {1}")]
-    Full(PathBuf, io::Error),
-}
-
-/// Why a job was not begun. "It" is the entry or folder that the error names.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RefusalReason {
-    /// The volume has no such path.
-    NoSuchPath,
-    /// The path has `..` in it.
-    PathLeadsUp,
-    /// It has to be a folder. No link is followed.
-    NotAFolder,
-    /// It has to be a regular file.
-    NotAFile,
-    /// Folders are nested more than `MAX_DEPTH` deep.
-    TooDeep,
-    /// Some entries could not be listed or examined. Each has been reported.
-    Unread,
-    /// The source holds the target here.
-    HoldsTarget,
-    /// Another file system or subvolume begins here.
-    OtherDevice,
-    /// This user cannot give a copy the same owner and group.
-    OthersEntry,
-    /// The storage gives new files to another user, and so lets this one set no times on them.
-    TimesNotKept,
-    /// It is a hard link, and the storage does not say of which file.
-    SplitLink,
-    /// The link's target would be too long once it is sealed.
-    LinkTooLong,
-    /// The clear name is one that the volume needs for itself.
-    NameReserved,
-    /// The storage would refuse the clear name, or change it.
-    NameForbidden,
-    /// The folder holds what looks like a volume's files, and is not known as one.
-    LooksEncrypted,
-    /// A name is damaged, so its entry would stay under the old key.
-    DamagedName,
-    /// It is an unencrypted entry in a stored folder, which would be set aside with that folder.
-    Unencrypted,
-    /// Originals that a repair has kept would stay under the old key.
-    KeptOriginals,
-    /// Stored and clear names are the same, so both cannot lie in one folder.
-    PlainNames,
-    /// There is too little free space, in bytes.
-    NoRoom {
-        /// For the largest file and all growth.
-        needed: u64,
-        /// For this user.
-        free: u64,
-    },
-    /// There are fewer free inodes than this.
-    NoInodes(u64),
-    /// Sealed, it would be longer than the storage allows.
-    FileTooLarge,
-    /// Another process is moving this volume's files.
-    MoveRuns,
-    /// The record of an unfinished move is damaged, of a later version, or not this key's.
-    MarkerUnusable,
-    /// The header is not the one that the unfinished move needs.
-    OtherHeader,
-}
 
 /// What went wrong with one entry.
 #[derive(Debug)]
@@ -141,26 +66,6 @@ pub enum MetadataKind {
     Times,
 }
 
-impl CopyError {
-    pub(crate) fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
-        move |source| match source.into() {
-            source if is_full(&source) => Self::Full(path.into(), source),
-            source => cryptfs_volume::Error::at(path)(source).into(),
-        }
-    }
-}
-
-impl RefusalReason {
-    pub(crate) fn at(self, path: impl Into<PathBuf>) -> CopyError {
-        CopyError::Refused(path.into(), self)
-    }
-
-    /// The error for an entry beneath `top`, under its clear path if it has one.
-    pub(crate) fn at_entry(self, top: &Path, Paths { clear, stored }: Paths) -> CopyError {
-        self.at(top.join(clear.unwrap_or(stored)))
-    }
-}
-
 impl EntryError {
     /// For a failure to reach an original that has been listed. `ENOENT` means that the source has changed.
     pub(super) fn in_source(error: io::Error) -> Self {
@@ -194,5 +99,16 @@ impl From<io::Error> for EntryError {
 impl From<Errno> for EntryError {
     fn from(errno: Errno) -> Self {
         Self::Failed(errno.into())
+    }
+}
+
+/// For `map_err`: a system call on `path` has failed, which ends the whole job.
+pub(crate) fn fatal_at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Diagnostic {
+    move |source| match source.into() {
+        source if is_full(&source) => Diagnostic::new(
+            format!("cannot write to {}: {}", escape(path), reason(&source)),
+            "nothing is lost: free some space, or go on with a `cp -a` of the folder on larger storage, and run the same command again",
+        ),
+        source => Diagnostic::at(path)(source),
     }
 }

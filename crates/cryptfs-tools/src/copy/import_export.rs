@@ -4,14 +4,15 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::{Location, WriteKey};
 use lowerfs::{Dir, GivenPath, Status, is_one_inode, parent_of};
 
 use super::dir_pair::UNFINISHED_MODE;
-use super::error::{CopyError, EntryError, RefusalReason};
+use super::error::{EntryError, fatal_at};
 use super::inventory::Inventory;
 use super::mode::CopyMode;
-use super::reader::{VolumeReader, components, file_name};
+use super::reader::{VolumeReader, components, file_name, not_a_folder};
 use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
 use super::steps::copy_tree;
@@ -25,10 +26,10 @@ pub fn import(
     into: &Path,
     replace: bool,
     observer: &dyn CopyObserver,
-) -> Result<(), CopyError> {
+) -> Result<()> {
     let (names, given) = (components(into)?, GivenPath::new(from));
     // A symbolic link that leads nowhere is copied as it is.
-    let is_dir = given.status().or_else(|_| given.link_status()).map_err(CopyError::at(from))?.kind.is_dir();
+    let is_dir = given.status().or_else(|_| given.link_status()).map_err(fatal_at(from))?.kind.is_dir();
     let (top, selection) = match is_dir {
         true => (from, Selection::All),
         false => (parent_of(from), Selection::Only([(file_name(from)?, Selection::All)].into())),
@@ -41,8 +42,8 @@ pub fn import(
     for (count, name) in (1..).zip(&names) {
         let mode = if is_dir && count == names.len() { UNFINISHED_MODE } else { 0o777 };
         target = target.open_or_create_dir(name, mode).map_err(|error| match error.kind() {
-            ErrorKind::NotADirectory => RefusalReason::NotAFolder.at(PathBuf::from_iter(&names[..count])),
-            _ => CopyError::at(&volume.tree_path.join(into))(error),
+            ErrorKind::NotADirectory => not_a_folder(&PathBuf::from_iter(&names[..count])),
+            _ => fatal_at(&volume.tree_path.join(into))(error),
         })?;
     }
     copy(&source, &inventory, &target, replace, &reporter)
@@ -56,7 +57,7 @@ pub fn export(
     to: &Path,
     replace: bool,
     observer: &dyn CopyObserver,
-) -> Result<(), CopyError> {
+) -> Result<()> {
     let paths = if paths.is_empty() { &[PathBuf::new()] } else { paths };
     let stored = paths.iter().map(|path| reader.find(path).map(|entry| entry.paths.stored));
     let selection = Selection::of(&stored.collect::<Result<Vec<_>, _>>()?, true);
@@ -67,7 +68,7 @@ pub fn export(
     if existing.is_none() {
         // `to` gets the mode of the volume's root only if the whole volume is copied.
         let mode = if matches!(selection, Selection::All) { UNFINISHED_MODE } else { 0o700 };
-        create_with_parents(to, mode).map_err(CopyError::at(to))?;
+        create_with_parents(to, mode).map_err(fatal_at(to))?;
     }
     copy(source, &inventory, &open_target()?, replace, &reporter)
 }
@@ -78,9 +79,8 @@ fn take_inventory(
     selection: &Selection,
     target: Option<&TargetDir>,
     reporter: &Reporter<'_>,
-) -> Result<Inventory, CopyError> {
-    let identity =
-        target.map(|it| Status::of(&it.lower).map_err(CopyError::at(&it.tree_path))).transpose()?;
+) -> Result<Inventory> {
+    let identity = target.map(|it| Status::of(&it.lower).map_err(fatal_at(&it.tree_path))).transpose()?;
     Inventory::take(source, selection, reporter, &mut |dir, entry| {
         let is_target = target.zip(identity).is_some_and(|(target, Status { identity, .. })| {
             let is_other = |it: Dir| is_one_inode(it.as_fd(), target.lower.as_fd()) == Some(false);
@@ -88,7 +88,7 @@ fn take_inventory(
                 && entry.status.kind.is_dir()
                 && !dir.lower.open_dir(&entry.stored).is_ok_and(is_other)
         });
-        if is_target { Err(RefusalReason::HoldsTarget) } else { Ok(()) }
+        if is_target { Err(holds_target) } else { Ok(()) }
     })
 }
 
@@ -98,9 +98,9 @@ fn copy(
     target: &TargetDir,
     replace: bool,
     reporter: &Reporter<'_>,
-) -> Result<(), CopyError> {
+) -> Result<()> {
     let mode = if replace { CopyMode::Replace } else { CopyMode::Skip };
-    copy_tree(source, inventory, target, mode, reporter).map_err(CopyError::at(&target.tree_path))?;
+    copy_tree(source, inventory, target, mode, reporter).map_err(fatal_at(&target.tree_path))?;
     inventory.split_links(source).map(|split| reporter.report(split, EntryError::SplitLink))
 }
 
@@ -117,4 +117,8 @@ fn create_with_parents(path: &Path, mode: u32) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+fn holds_target(path: &Path) -> Diagnostic {
+    Diagnostic::new(format!("{} would be copied into itself", escape(path)), "choose folders that lie apart")
 }

@@ -9,12 +9,14 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
+use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result, escape};
 use lowerfs::{
     Dir, DirEntry, Identity, ListingOrder, Status, StoredName, Walk, WalkStep, known_name, storage,
 };
 
-use super::error::{CopyError, RefusalReason};
+use super::error::fatal_at;
 use super::metadata::SavedMetadata;
 use super::report::{Reporter, Workload};
 use super::resources::{data_len, raise_descriptor_limit};
@@ -29,8 +31,11 @@ pub const MAX_DEPTH: u16 = 2048;
 pub(super) type DirIndex = u32;
 pub(super) const ROOT: DirIndex = 0;
 
+/// Words why a job is not begun, given the path of the entry that is in its way.
+pub(crate) type EntryRefusal = fn(&Path) -> Diagnostic;
+
 /// Looks at each entry, and may refuse the whole job because of it.
-type EntryCheck<'a> = &'a mut dyn FnMut(&LayeredDir, &SourceEntry) -> Result<(), RefusalReason>;
+type EntryCheck<'a> = &'a mut dyn FnMut(&LayeredDir, &SourceEntry) -> Result<(), EntryRefusal>;
 
 type InventoryWalk<'a> = Walk<(DirIndex, &'a Selection, LayerDirState)>;
 
@@ -96,11 +101,11 @@ impl Inventory {
         selection: &Selection,
         reporter: &Reporter<'_>,
         check: EntryCheck<'_>,
-    ) -> Result<Self, CopyError> {
+    ) -> Result<Self> {
         raise_descriptor_limit();
         let (mut this, mut walk) = (Self::default(), Walk::empty(ListingOrder::Unsorted));
         let root = &tree.root.lower;
-        this.add_dir(ROOT, 0, 0, &Status::of(root).map_err(CopyError::at(&tree.path))?);
+        this.add_dir(ROOT, 0, 0, &Status::of(root).map_err(fatal_at(&tree.path))?);
         this.enter_last(&mut walk, Ok(root.clone()), selection, reporter);
         while let Some(WalkStep { state: (index, selection, state), entry }) = walk.next() {
             let listed = entry.map_err(|error| reporter.report_unread(this.paths(index), error));
@@ -111,10 +116,11 @@ impl Inventory {
                 continue;
             };
             if entry.status.kind.is_dir() && this.dir(index).depth == MAX_DEPTH {
-                return Err(RefusalReason::TooDeep.at(&tree.path));
+                return Err(too_deep(&tree.path));
             }
-            check(&dir, &entry).map_err(|reason| {
-                reason.at_entry(&tree.path, this.paths(index).join(&entry.stored, entry.clear.as_deref()))
+            check(&dir, &entry).map_err(|refusal| {
+                let Paths { clear, stored } = this.paths(index).join(&entry.stored, entry.clear.as_deref());
+                refusal(&tree.path.join(clear.unwrap_or(stored)))
             })?;
             let SourceEntry { stored, clear: Some(clear), status } = &entry else { continue };
             this.add(index, [stored.as_os_str(), clear], status, data_len(&dir.layer, status));
@@ -280,9 +286,9 @@ impl Inventory {
     }
 
     /// The hard links that a copy would split, because the storage gives each name an inode number of its own.
-    pub(crate) fn split_links(&self, tree: &LayeredTree) -> Result<Vec<Paths>, CopyError> {
+    pub(crate) fn split_links(&self, tree: &LayeredTree) -> Result<Vec<Paths>> {
         let root = tree.root.lower.as_fd();
-        if self.links.is_empty() || !storage::numbers_each_name(root).map_err(CopyError::at(&tree.path))? {
+        if self.links.is_empty() || !storage::numbers_each_name(root).map_err(fatal_at(&tree.path))? {
             return Ok(Vec::new());
         }
         let mut first = HashMap::new();
@@ -290,4 +296,19 @@ impl Inventory {
         let paths = |link: &HardLink| self.paths_of(&self.name(link.dir, link.name));
         Ok(self.links.iter().filter(is_split).map(paths).collect())
     }
+}
+
+pub(super) fn too_deep(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} has folders nested more than {MAX_DEPTH} deep", escape(path)),
+        "move the deepest folders further up",
+    )
+    .with_cause(Cause::PathBlocked)
+}
+
+pub(crate) fn other_device(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} is another file system or subvolume", escape(path)),
+        "unmount it, or move it out of the folder",
+    )
 }

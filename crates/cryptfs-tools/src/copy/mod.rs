@@ -28,10 +28,11 @@ mod transfer;
 
 pub use self::adoption::{Adoption, AdoptionTarget};
 pub(crate) use self::dir_pair::candidate_names;
-pub use self::error::{CopyError, DamagedPart, EntryError, MetadataKind, RefusalReason};
+pub(crate) use self::error::fatal_at;
+pub use self::error::{DamagedPart, EntryError, MetadataKind};
 pub use self::import_export::{export, import};
 pub use self::inventory::MAX_DEPTH;
-pub(crate) use self::inventory::{Inventory, SourceEntry};
+pub(crate) use self::inventory::{EntryRefusal, Inventory, SourceEntry, other_device};
 pub(crate) use self::metadata::{SavedMetadata, move_root_xattrs};
 pub(crate) use self::mode::CopyMode;
 pub use self::reader::{EntryWalk, FileReader, VolumeEntry, VolumeReader};

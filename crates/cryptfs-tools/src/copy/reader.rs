@@ -8,13 +8,14 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use cryptfs_format::name::is_made_up_for;
+use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result, escape};
 use cryptfs_volume::{Key, Location, RootScan};
 use lowerfs::{FileType, ListingOrder, LowerFolder, Status, StoredName, Walk, WalkStep, parent_of};
 use wrapfs::Layer;
 
 use super::contents::{PIECE_LEN, SourceFile, link_target};
-use super::error::{CopyError, EntryError, RefusalReason};
-use super::inventory::MAX_DEPTH;
+use super::error::{EntryError, fatal_at};
+use super::inventory::{MAX_DEPTH, too_deep};
 use super::report::top_paths;
 use crate::layered::{EntryName, LayerDirState, LayeredDir, LayeredTree};
 use crate::paths::Paths;
@@ -38,7 +39,7 @@ pub struct VolumeEntry {
 
 impl VolumeReader {
     /// A volume, or any folder of one. Files under its retired keys are left out.
-    pub fn open(scan: &RootScan, key: &Key) -> Result<Self, CopyError> {
+    pub fn open(scan: &RootScan, key: &Key) -> Result<Self> {
         let layout = scan.layout(key);
         Ok(Self::of_tree(LayeredTree::of_volume(scan, key)?.excluding(move |name| layout.is_retired(name))))
     }
@@ -48,7 +49,7 @@ impl VolumeReader {
     }
 
     /// A volume that holds nothing but the stored entry at `path`.
-    pub fn of_file(path: &Path, key: &Key) -> Result<Self, CopyError> {
+    pub fn of_file(path: &Path, key: &Key) -> Result<Self> {
         let lone_file = Some(file_name(path)?);
         let mut tree = LayeredTree::open(&Location::of(parent_of(path)), Some(key))?;
         // Its stored name says more than a made-up one would.
@@ -57,7 +58,7 @@ impl VolumeReader {
     }
 
     /// Whether the lone file's name, first byte or last byte decrypts, which proves the key.
-    pub fn opens_lone_file(&self) -> Result<bool, CopyError> {
+    pub fn opens_lone_file(&self) -> Result<bool> {
         let entry = self.find(Path::new(""))?;
         if entry.paths.clear.is_some() || !entry.status.kind.is_file() {
             return Ok(entry.paths.clear.is_some());
@@ -68,7 +69,7 @@ impl VolumeReader {
     }
 
     /// The entry with this clear path. A lone file is found by its name, or by the empty path.
-    pub fn find(&self, path: &Path) -> Result<VolumeEntry, CopyError> {
+    pub fn find(&self, path: &Path) -> Result<VolumeEntry> {
         let found = match &self.lone_file {
             None => Some(self.descend(path, LayeredDir::stored_name)?).filter(|it| it.paths.clear.is_some()),
             Some(stored) => {
@@ -77,11 +78,11 @@ impl VolumeReader {
                 (clear.as_os_str().is_empty() || entry.paths.clear == Some(clear)).then_some(entry)
             }
         };
-        found.ok_or_else(|| RefusalReason::NoSuchPath.at(path))
+        found.ok_or_else(|| no_such_path(path))
     }
 
     /// The entry with this stored path. It has no clear path if one of the names does not decrypt.
-    pub fn find_stored(&self, path: &Path) -> Result<VolumeEntry, CopyError> {
+    pub fn find_stored(&self, path: &Path) -> Result<VolumeEntry> {
         self.descend(path, |_, name| StoredName::new(name.as_bytes()))
     }
 
@@ -89,8 +90,8 @@ impl VolumeReader {
         &self,
         path: &Path,
         stored_name: impl Fn(&LayeredDir, &OsStr) -> io::Result<StoredName>,
-    ) -> Result<VolumeEntry, CopyError> {
-        let status = Status::of(&self.tree.root.lower).map_err(CopyError::at(&self.tree.path))?;
+    ) -> Result<VolumeEntry> {
+        let status = Status::of(&self.tree.root.lower).map_err(fatal_at(&self.tree.path))?;
         let mut entry = VolumeEntry { paths: top_paths(), status, parent: None };
         for name in components(path)? {
             let dir = self.open_dir(&entry)?;
@@ -98,24 +99,22 @@ impl VolumeReader {
                 let paths = entry.paths.join(&stored, self.tree.clear_name(&dir, &stored)?.as_deref());
                 VolumeEntry::at(dir, stored, paths)
             });
-            entry = child.map_err(CopyError::at(path))?.ok_or_else(|| RefusalReason::NoSuchPath.at(path))?;
+            entry = child.map_err(fatal_at(path))?.ok_or_else(|| no_such_path(path))?;
         }
         Ok(entry)
     }
 
-    fn open_dir(&self, entry: &VolumeEntry) -> Result<LayeredDir, CopyError> {
+    fn open_dir(&self, entry: &VolumeEntry) -> Result<LayeredDir> {
         match &entry.parent {
             None => Ok(self.tree.root.clone()),
-            Some(_) if !entry.status.kind.is_dir() => Err(RefusalReason::NotAFolder.at(entry.path())),
-            Some(_) if entry.paths.stored.iter().count() > MAX_DEPTH.into() => {
-                Err(RefusalReason::TooDeep.at(&self.tree.path))
-            }
-            Some((dir, stored)) => dir.open_dir(stored).map_err(CopyError::at(entry.path())),
+            Some(_) if !entry.status.kind.is_dir() => Err(not_a_folder(entry.path())),
+            Some(_) if entry.paths.stored.iter().count() > MAX_DEPTH.into() => Err(too_deep(&self.tree.path)),
+            Some((dir, stored)) => dir.open_dir(stored).map_err(fatal_at(entry.path())),
         }
     }
 
     /// A walk through the entries of `top`. It gives none if that is no folder.
-    pub fn walk(&self, top: &VolumeEntry) -> Result<EntryWalk<'_>, CopyError> {
+    pub fn walk(&self, top: &VolumeEntry) -> Result<EntryWalk<'_>> {
         let mut walk = EntryWalk { reader: self, walk: Walk::empty(ListingOrder::Unsorted) };
         walk.enter(top).map(|_| walk)
     }
@@ -137,7 +136,7 @@ struct ListedDir {
 
 impl EntryWalk<'_> {
     /// If the entry that came last is a folder, this makes its entries come next. It says how many there are.
-    pub fn enter(&mut self, entry: &VolumeEntry) -> Result<usize, CopyError> {
+    pub fn enter(&mut self, entry: &VolumeEntry) -> Result<usize> {
         if !entry.status.kind.is_dir() {
             return Ok(0);
         }
@@ -150,7 +149,7 @@ impl EntryWalk<'_> {
             }
             Ok(())
         });
-        listed.map_err(CopyError::at(entry.path()))?;
+        listed.map_err(fatal_at(entry.path()))?;
         names.sort_unstable();
         let (count, (clear, stored)) = (names.len(), names.into_iter().collect::<(Vec<_>, _)>());
         let listed = ListedDir {
@@ -216,12 +215,15 @@ impl VolumeEntry {
     }
 
     /// Opens a regular file.
-    pub fn open(&self) -> Result<FileReader, CopyError> {
+    pub fn open(&self) -> Result<FileReader> {
         let Some((dir, stored)) = self.parent.as_ref().filter(|_| self.status.kind.is_file()) else {
-            return Err(RefusalReason::NotAFile.at(self.path()));
+            return Err(Diagnostic::new(
+                format!("{} is not a regular file", escape(self.path())),
+                "name a file in the volume; links are not followed, and `cryptfs ls -l` shows where one leads",
+            ));
         };
         let source = dir.open(stored, FileType::RegularFile).and_then(|file| SourceFile::new(file, true));
-        let source = source.map_err(CopyError::at(self.path()))?;
+        let source = source.map_err(fatal_at(self.path()))?;
         Ok(FileReader { source, position: 0, buffer: Vec::new() })
     }
 }
@@ -247,15 +249,35 @@ impl FileReader {
 }
 
 /// The names in a path within a volume. A leading slash stands for the volume's root.
-pub(super) fn components(path: &Path) -> Result<Vec<&OsStr>, CopyError> {
+pub(super) fn components(path: &Path) -> Result<Vec<&OsStr>> {
     let names = path.components().filter_map(|component| match component {
         Component::Normal(name) => Some(Ok(name)),
-        Component::ParentDir => Some(Err(RefusalReason::PathLeadsUp.at(path))),
+        Component::ParentDir => Some(Err(Diagnostic::new(
+            format!("{} has .. in it", escape(path)),
+            "give a path from the volume's root",
+        )
+        .with_cause(Cause::NoSuchPath))),
         _ => None,
     });
     names.collect()
 }
 
-pub(super) fn file_name(path: &Path) -> Result<StoredName, CopyError> {
-    StoredName::new(path.file_name().unwrap_or_default().as_bytes()).map_err(CopyError::at(path))
+pub(super) fn file_name(path: &Path) -> Result<StoredName> {
+    StoredName::new(path.file_name().unwrap_or_default().as_bytes()).map_err(fatal_at(path))
+}
+
+fn no_such_path(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("the volume has no {}", escape(path)),
+        "give a path from the volume's root; `cryptfs ls` lists what is there",
+    )
+    .with_cause(Cause::NoSuchPath)
+}
+
+pub(super) fn not_a_folder(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} is not a folder", escape(path)),
+        "links are not followed; `cryptfs ls -l` shows where one leads",
+    )
+    .with_cause(Cause::PathBlocked)
 }

@@ -6,7 +6,8 @@ use std::ops::Deref;
 use std::path::PathBuf;
 
 use cryptfs_format::name::FolderId;
-use cryptfs_volume::{Error, Location, WriteKey};
+use cryptfs_volume::diagnostic::Result;
+use cryptfs_volume::{Location, WriteKey};
 use lowerfs::Durability;
 
 use super::dir::LayeredDir;
@@ -24,7 +25,7 @@ pub(crate) struct TargetDir {
 
 impl TargetDir {
     /// Opens the root of a tree. `key` is `None` for clear files.
-    pub(crate) fn root(location: &Location, key: Option<&WriteKey>) -> Result<Self, Error> {
+    pub(crate) fn root(location: &Location, key: Option<&WriteKey>) -> Result<Self> {
         let tree = LayeredTree::open(location, key.map(|key| key.key()))?;
         Ok(Self { tree_path: tree.path, root_id: tree.root_id, dir: tree.root })
     }

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use cryptfs_format::gocryptfs;
 use cryptfs_format::name::{FolderId, NameCipher};
 use cryptfs_layers::{AnyLayer, Gocryptfs, NameResolver, Native, Resolved};
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::names::{NameKind, is_temp_copy};
-use cryptfs_volume::{EntryClass, Error, Format, Key, Location, Naming, RootScan};
+use cryptfs_volume::{EntryClass, Format, Key, Location, Naming, RootScan};
 use lowerfs::{FileType, ListingOrder, StoredName, Walk, WalkStep, Widening};
 
 use super::dir::{LayerDirState, LayeredDir, is_usable};
@@ -61,7 +62,7 @@ pub(crate) enum EntryName {
 
 impl LayeredTree {
     /// `key` is `None` for clear files. A mode that keeps its owner out is widened for the length of a call.
-    pub(crate) fn open(location: &Location, key: Option<&Key>) -> Result<Self, Error> {
+    pub(crate) fn open(location: &Location, key: Option<&Key>) -> Result<Self> {
         let layer = match key {
             None => AnyLayer::Clear,
             Some(Key::Native(key)) => AnyLayer::Native(Native::new(key).salvaging().into()),
@@ -82,7 +83,7 @@ impl LayeredTree {
     }
 
     /// The volume of `scan`, which may share its folder with other keys.
-    pub(crate) fn of_volume(scan: &RootScan, key: &Key) -> Result<Self, Error> {
+    pub(crate) fn of_volume(scan: &RootScan, key: &Key) -> Result<Self> {
         let is_shared = key.format() == Format::Native && !scan.other_keys()?.is_empty();
         let sharing = if is_shared { RootSharing::OtherKeys } else { RootSharing::Alone };
         Ok(Self { sharing, ..Self::open(scan.location(), Some(key))? })

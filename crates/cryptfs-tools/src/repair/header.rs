@@ -5,8 +5,9 @@ use std::path::Path;
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::{Header, MAX_LEN};
+use cryptfs_volume::diagnostic::{Cause, Diagnostic};
 use cryptfs_volume::names::TEMP_SUFFIX;
-use cryptfs_volume::{Error, HeaderLock, Location};
+use cryptfs_volume::{HeaderLock, Location};
 use lowerfs::{LowerFolder, StoredName, Widening};
 
 use super::action::RepairAction;
@@ -25,7 +26,7 @@ pub(super) fn restore(
 ) -> Result<()> {
     // Without the lock, a passphrase that is being changed could come back in the restored copy.
     let lock = HeaderLock::take(location);
-    if matches!(lock, Err(Error::HeaderBusy { .. })) {
+    if matches!(lock, Err(Diagnostic { cause: Some(Cause::HeaderBusy), .. })) {
         return Err(ErrorKind::ResourceBusy.into());
     }
     let is_sound =

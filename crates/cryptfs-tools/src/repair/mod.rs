@@ -16,7 +16,8 @@ mod steps;
 use std::path::PathBuf;
 
 use cryptfs_format::VolumeKey;
-use cryptfs_volume::{Error, Location, WriteKey};
+use cryptfs_volume::diagnostic::Result;
+use cryptfs_volume::{Location, WriteKey};
 use lowerfs::Widening;
 
 pub use self::action::{LOST_TARGET, RepairAction, RepairObserver};
@@ -37,7 +38,7 @@ pub struct RepairPlan {
 
 impl RepairPlan {
     /// Checks the volume and changes nothing. Each fault that `observer` receives has its remedy.
-    pub fn make(key: &WriteKey, strict: bool, observer: &mut dyn CheckObserver) -> Result<Self, Error> {
+    pub fn make(key: &WriteKey, strict: bool, observer: &mut dyn CheckObserver) -> Result<Self> {
         let (location, key, mut entries) = (key.location(), key.native()?, Vec::new());
         let mode = CheckMode { strict, mounted: false };
         let check = check::check_native(location, key, mode, observer, &mut |entry| entries.push(entry))?;

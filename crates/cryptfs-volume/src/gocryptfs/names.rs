@@ -10,8 +10,9 @@ use cryptfs_format::gocryptfs::{Key, Names, Settings};
 use lowerfs::errno::unless_absent;
 use lowerfs::{Dir, StoredName, known_name};
 
+use crate::Location;
+use crate::diagnostic::{Diagnostic, Result, escape};
 use crate::names::NameKind;
-use crate::{Doubt, Error, GocryptfsError, Location};
 
 /// How many of the root's names a key is tried on.
 const TRIED_NAMES: usize = 64;
@@ -54,10 +55,16 @@ impl RootSample<'_> {
 
     /// Doubts a config that claims plain names if the stored ones look encrypted. Its flags are not authenticated, and
     /// without the root's IV no name can be tried. A user's own names can look the same, so reading stays allowed.
-    pub(super) fn doubt_plain_names(self, settings: Settings) -> Option<Doubt> {
+    pub(super) fn doubt_plain_names(self, settings: Settings) -> Option<Diagnostic> {
         let (random, other) =
             (settings.names == Names::Plain).then(|| self.count(|it| name::looks_random(it.as_bytes())))?;
-        (random >= other.max(1)).then_some(Doubt::EncryptedNames)
+        (random >= other.max(1)).then(|| {
+            Diagnostic::new(
+                "its config says that names are not encrypted, but the stored ones look so",
+                "restore gocryptfs.conf and gocryptfs.diriv from a backup; \
+             if those names are your own, move them into a subfolder of the encrypted folder",
+            )
+        })
     }
 }
 
@@ -85,11 +92,16 @@ pub fn root_iv(location: &Location) -> Option<[u8; FolderIv::LEN]> {
 }
 
 /// Fails if the root needs an IV and has none. A view could then neither list nor make a name.
-pub(crate) fn check_root_iv(location: &Location, settings: Settings) -> Result<(), Error> {
+pub(crate) fn check_root_iv(location: &Location, settings: Settings) -> Result<()> {
     let (root, dir) = (location.root()?, location.dir());
-    root.open_for_reading().map_err(Error::at(dir))?;
-    let iv = folder_iv(&root, settings).map_err(Error::at(&dir.join(FOLDER_IV_FILE)))?;
-    iv.map(drop).ok_or_else(|| GocryptfsError::RootIv.at(dir))
+    root.open_for_reading().map_err(Diagnostic::at(dir))?;
+    let iv = folder_iv(&root, settings).map_err(Diagnostic::at(&dir.join(FOLDER_IV_FILE)))?;
+    iv.map(drop).ok_or_else(|| {
+        Diagnostic::new(
+            format!("gocryptfs.diriv in {} is missing or damaged, so no name there can be read", escape(dir)),
+            "check the folder and --header, or restore that file from a backup: a new one would not do",
+        )
+    })
 }
 
 /// The clear name of an entry, if it decrypts.

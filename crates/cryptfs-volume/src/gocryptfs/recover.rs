@@ -1,32 +1,45 @@
 //! Opening a volume with its master key, and working its settings out if the config is lost.
 
 use std::num::NonZeroU8;
+use std::path::Path;
 
 use cryptfs_format::MasterKey;
 use cryptfs_format::gocryptfs::name::{Shape, is_encrypted, lengths};
 use cryptfs_format::gocryptfs::{Base64, Key, Names, Settings};
 use lowerfs::Dir;
 
+use super::config::mixed_keys;
 use super::evidence::{Evidence, Fit, LARGE_SAMPLE, LOWEST_NAME_LIMIT, namings};
 use super::names::{self, RootSample};
 use super::{ConfigFile, SampledEntry, sample_tree};
-use crate::{Doubt, GocryptfsError};
+use crate::diagnostic::{Diagnostic, Result, WRONG_KEY, escape};
 
 /// The key with its settings, and the reason not to write with it, if there is one.
 pub(crate) fn recover(
     root: RootSample<'_>,
     config: Option<&ConfigFile>,
     master: MasterKey,
-) -> Result<(Key, Option<Doubt>), GocryptfsError> {
+    dir: &Path,
+) -> Result<(Key, Option<Diagnostic>)> {
     let evidence = Evidence::gather(root.dir, &master, LARGE_SAMPLE);
     let Some((sealing, opened)) = evidence.best() else {
         return Err(if evidence.tried > 0 {
-            GocryptfsError::WrongMasterKey
+            Diagnostic::new(
+                format!("this master key opens nothing in {}", escape(dir)),
+                "it has no checksum, so compare every digit with your copy; and check the folder",
+            )
+            .with_code(WRONG_KEY)
         } else {
-            GocryptfsError::UnprovenMasterKey
+            Diagnostic::new(
+                format!(
+                    "found no contents, link target or attribute in {} that could prove the master key",
+                    escape(dir)
+                ),
+                "use the passphrase, or run the command as the files' owner; `gocryptfs -masterkey` needs no proof",
+            )
         });
     };
-    let mut doubt = (opened * 2 < evidence.tried).then_some(Doubt::MixedKeys);
+    let mut doubt = (opened * 2 < evidence.tried).then(mixed_keys);
     let mut key = Key { master, settings: config.map_or(sealing, ConfigFile::settings) };
     // A config that was overwritten must not shut out the key to the files.
     if config.is_none()
@@ -38,7 +51,12 @@ pub(crate) fn recover(
         if let Names::Encrypted { long_name_max, .. } = &mut key.settings.names {
             let bounds = LimitBounds::of(root.dir, key.settings.base64, usize::MAX);
             *long_name_max = bounds.limit();
-            doubt = doubt.or((!bounds.are_certain()).then_some(Doubt::NameLimit));
+            doubt = doubt.or((!bounds.are_certain()).then(|| {
+                Diagnostic::new(
+                    "without a config that fits the stored names, its -longnamemax cannot be told",
+                    "to write, restore gocryptfs.conf from a backup, or copy the files into a new volume",
+                )
+            }));
         }
     }
     let doubt = doubt.or_else(|| root.doubt_plain_names(key.settings));

@@ -12,7 +12,8 @@ use cryptfs_format::name::is_unfinished_transfer;
 use lowerfs::{StoredName, parent_of};
 
 use super::{HeaderFile, HeaderPair};
-use crate::{Error, HeaderFault, KeyName, Location};
+use crate::diagnostic::{Diagnostic, Result, escape};
+use crate::{HeaderFault, KeyName, Location};
 
 /// How editors and people end the names of their backups.
 const BACKUP_SUFFIXES: [&str; 5] = [".bak", ".backup", ".old", ".orig", "~"];
@@ -55,7 +56,7 @@ impl HeaderCopies {
     }
 
     /// Lists the header's folder for them.
-    pub(crate) fn beside_header(location: &Location, pair: &HeaderPair) -> Result<Self, Error> {
+    pub(crate) fn beside_header(location: &Location, pair: &HeaderPair) -> Result<Self> {
         let header = location.header_path();
         let (parent, stem) = (parent_of(&header), header.file_stem().unwrap_or_default().as_bytes());
         let may_be_copy =
@@ -67,7 +68,7 @@ impl HeaderCopies {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
                 Ok(Self::default())
             }
-            names => Ok(Self::among(location, pair, &names.map_err(Error::at(parent))?)),
+            names => Ok(Self::among(location, pair, &names.map_err(Diagnostic::at(parent))?)),
         }
     }
 
@@ -116,12 +117,15 @@ impl HeaderCopies {
         copies
     }
 
-    /// For a header of which both copies are missing: fails if conflict copies are left.
-    pub(crate) fn check_not_in_conflict(&self, location: &Location) -> Result<(), Error> {
+    /// For a header of which both copies are missing: fails if conflict copies are left, as after a sync tool has renamed both.
+    pub(crate) fn check_not_in_conflict(&self, location: &Location) -> Result<()> {
         if self.conflicts.is_empty() {
             Ok(())
         } else {
-            Err(Error::HeaderInConflict { path: location.header_path() })
+            Err(Diagnostic::new(
+                format!("only conflict copies of the header {} are left", escape(location.header_path())),
+                "run `cryptfs key merge`, which makes one header of them",
+            ))
         }
     }
 }

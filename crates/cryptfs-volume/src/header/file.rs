@@ -1,14 +1,39 @@
 //! Reads one copy of a header from its file.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, HeaderError, MAX_LEN};
+use cryptfs_format::header::{Header, HeaderDamage, HeaderError, MAX_LEN};
 use lowerfs::StoredName;
 use rustix::io::Errno;
 
+use crate::Location;
+use crate::diagnostic::{Cause, Diagnostic, NOT_A_FILE, Result, UPGRADE, escape};
 use crate::names::{is_temp_name, temp_name};
-use crate::{Error, HeaderFault, Location};
+
+const RESTORE_HEADER: &str =
+    "restore it from a backup, pass --recovery-key, or rebuild it with `cryptfs key recover`";
+
+/// Why one copy of the header is of no use.
+#[derive(Debug, thiserror::Error)]
+pub enum HeaderFault {
+    /// There is no such file.
+    #[error("it is missing")]
+    Missing,
+    /// It is a folder, a pipe or a device.
+    #[error("it is not a regular file")]
+    NotAFile,
+    /// Reading it failed.
+    #[error("it cannot be read: {0}")]
+    Unreadable(io::Error),
+    /// Its contents are not as they were written.
+    #[error(transparent)]
+    Damaged(HeaderDamage),
+    /// Its checksum fits and its MAC does not, so it was changed on purpose.
+    #[error("it does not authenticate")]
+    NotAuthentic,
+}
 
 /// What was found at the path of a header, a spare or a copy.
 #[derive(Debug)]
@@ -32,8 +57,7 @@ impl HeaderFile {
 
     /// The header, or why there is none. After the inner error the other copy may still serve. The outer one is final:
     /// the other copy could only be the same or out of date.
-    pub fn contents(&self) -> Result<Result<&Header, HeaderFault>, Error> {
-        let path = || self.path.clone();
+    pub fn contents(&self) -> Result<Result<&Header, HeaderFault>> {
         match &self.parsed {
             Ok(Some(Ok(header))) => Ok(Ok(header)),
             Ok(None) => Ok(Err(HeaderFault::NotAFile)),
@@ -41,9 +65,28 @@ impl HeaderFile {
             Err(errno) => Ok(Err(HeaderFault::Unreadable((*errno).into()))),
             Ok(Some(Err(error))) => match error.clone() {
                 HeaderError::Damaged(damage) => Ok(Err(HeaderFault::Damaged(damage))),
-                HeaderError::NewerFormat(format) => Err(Error::NewerFormat { path: path(), format }),
-                HeaderError::Unsupported(feature) => Err(Error::Unsupported { path: path(), feature }),
-                HeaderError::OverCap(cap) => Err(Error::OverCap { path: path(), cap }),
+                HeaderError::NewerFormat(format) => Err(Diagnostic::new(
+                    format!(
+                        "the header {} is of format {format}, which is newer than this program",
+                        escape(&self.path)
+                    ),
+                    UPGRADE,
+                )
+                .with_cause(Cause::UnknownFormat)),
+                // The feature's name is the storage's text, and may hold any character.
+                HeaderError::Unsupported(feature) => Err(Diagnostic::new(
+                    format!(
+                        "the header {} uses {feature:?}, which is newer than this program",
+                        escape(&self.path)
+                    ),
+                    UPGRADE,
+                )
+                .with_cause(Cause::UnknownFormat)),
+                HeaderError::OverCap(cap) => Err(Diagnostic::new(
+                    format!("the header {} exceeds the limit on {cap}", escape(&self.path)),
+                    RESTORE_HEADER,
+                )
+                .with_cause(Cause::OverCap)),
             },
         }
     }
@@ -74,9 +117,15 @@ fn temp_prefix(path: &Path) -> Vec<u8> {
 }
 
 /// The error for a copy with this fault. One that cannot be read, most often for lack of permission, need not be damaged.
-pub(crate) fn unusable(path: &Path, fault: HeaderFault) -> Error {
-    match fault {
-        HeaderFault::Unreadable(source) => Error::Io { path: path.into(), source },
-        fault => Error::HeaderDamaged { path: path.into(), fault },
-    }
+pub(crate) fn unusable(path: &Path, fault: HeaderFault) -> Diagnostic {
+    let hint = match fault {
+        HeaderFault::Unreadable(error) => return Diagnostic::at(path)(error),
+        HeaderFault::NotAuthentic => {
+            "restore it from its spare with `cryptfs check --repair` or from a backup, or pass --recovery-key"
+        }
+        HeaderFault::NotAFile => NOT_A_FILE,
+        _ => RESTORE_HEADER,
+    };
+    Diagnostic::new(format!("the header {} is damaged: {fault}", escape(path)), hint)
+        .with_cause(Cause::HeaderDamaged(path.into()))
 }

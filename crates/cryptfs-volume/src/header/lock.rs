@@ -12,7 +12,8 @@ use lowerfs::locks::{LockKind, try_flock};
 use lowerfs::parent_of;
 use rustix::io::Errno;
 
-use crate::{Error, Location};
+use crate::Location;
+use crate::diagnostic::{Cause, Diagnostic, Result, escape};
 
 /// Whoever can read the folder can take its lock, and must not be able to hold up a login for ever. `flock` has no
 /// timeout, so the lock is polled.
@@ -27,17 +28,17 @@ pub struct HeaderLock {
 }
 
 impl HeaderLock {
-    /// Waits for the lock, and fails with [`Error::HeaderBusy`] after 20 seconds.
-    pub fn take(location: &Location) -> Result<Self, Error> {
+    /// Waits for the lock, and fails with [`Cause::HeaderBusy`] after 20 seconds.
+    pub fn take(location: &Location) -> Result<Self> {
         let given = location.header_path();
         let path = follow_links(location, &given).unwrap_or(given);
         let parent = parent_of(&path);
         let dir = location.resolve(parent).open_dir().and_then(|dir| dir.open_for_reading());
-        let (dir, began) = (dir.map_err(Error::at(parent))?, Instant::now());
+        let (dir, began) = (dir.map_err(Diagnostic::at(parent))?, Instant::now());
         // On storage without locks, only the comparison before the rename guards the header.
         while !try_flock(dir.as_fd(), LockKind::Write).unwrap_or(true) {
             if began.elapsed() > LOCK_TIMEOUT {
-                return Err(Error::HeaderBusy { path });
+                return Err(header_busy(&path));
             }
             thread::sleep(Duration::from_millis(10));
         }
@@ -58,4 +59,12 @@ pub(super) fn follow_links(location: &Location, path: &Path) -> io::Result<PathB
         }
     }
     Err(Errno::LOOP.into())
+}
+
+pub(crate) fn header_busy(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("another program is changing the header {}", escape(path)),
+        "wait until that has ended, then try again",
+    )
+    .with_cause(Cause::HeaderBusy)
 }

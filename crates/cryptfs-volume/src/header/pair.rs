@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::{Header, Lineage, SlotInfo};
+use cryptfs_format::kdf::OutOfMemory;
 
 use super::{HeaderFile, unusable};
-use crate::{Error, HeaderFault, Location, SlotError, memory};
+use crate::diagnostic::{Diagnostic, Result, escape};
+use crate::{HeaderFault, Location, memory};
 
 /// Both copies of a header, as they were read at one time.
 #[derive(Debug)]
@@ -56,7 +58,7 @@ impl HeaderPair {
     }
 
     /// The copy that counts, or `None` if both are missing.
-    pub fn active(&self) -> Result<Option<VolumeHeader>, Error> {
+    pub fn active(&self) -> Result<Option<VolumeHeader>> {
         let active = |file: &HeaderFile, header: &Header, spare_in_use| {
             Ok(Some(VolumeHeader { path: file.path().into(), unverified: header.clone(), spare_in_use }))
         };
@@ -126,24 +128,24 @@ impl VolumeHeader {
     }
 
     /// Fails if it was not written with `key`.
-    pub fn verify(&self, key: &VolumeKey) -> Result<VerifiedHeader, Error> {
+    pub fn verify(&self, key: &VolumeKey) -> Result<VerifiedHeader> {
         Ok(VerifiedHeader::of(self.written_with(key)?, key))
     }
 
     /// The keys of earlier generations, the latest first. Fails if it was not written with `key`.
-    pub fn retired_keys(&self, key: &VolumeKey) -> Result<Vec<VolumeKey>, Error> {
+    pub fn retired_keys(&self, key: &VolumeKey) -> Result<Vec<VolumeKey>> {
         Ok(self.written_with(key)?.retired_keys(key))
     }
 
-    pub(crate) fn written_with(&self, key: &VolumeKey) -> Result<&Header, Error> {
+    pub(crate) fn written_with(&self, key: &VolumeKey) -> Result<&Header> {
         let verified = self.unverified.verify(key.master.clone());
-        verified.map(|_| &self.unverified).map_err(|_| SlotError::OtherKey.at(&self.path))
+        verified.map(|_| &self.unverified).map_err(|_| other_key(&self.path))
     }
 
     /// Fails if every slot's KDF would run out of memory, so that nobody need type a passphrase to learn it.
-    pub(crate) fn check_memory(&self) -> Result<(), Error> {
+    pub(crate) fn check_memory(&self) -> Result<()> {
         let needed = self.unverified.least_memory();
-        if memory::has(needed) { Ok(()) } else { Err(Error::OutOfMemory { needed }) }
+        if memory::has(needed) { Ok(()) } else { Err(OutOfMemory { needed }.into()) }
     }
 }
 
@@ -151,4 +153,13 @@ impl VerifiedHeader {
     fn of(header: &Header, key: &VolumeKey) -> Self {
         Self { lineage: header.lineage(), members: header.slot_infos(Some(key)) }
     }
+}
+
+pub(crate) fn other_key(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("the header {} is of another master key", escape(path)),
+        "check --name and --header, and after a rekey use the new recovery key; \
+             if that header is wrong, `cryptfs check --repair` restores it from a sound spare; else move both \
+             away, and run `cryptfs key recover`",
+    )
 }

@@ -8,14 +8,15 @@ use lowerfs::errno::unless_absent;
 use lowerfs::{Dir, LowerFile, StoredName, TempFile, inode, known_name, parent_of};
 
 use super::{HeaderFile, unusable};
+use crate::diagnostic::{Diagnostic, Result, escape};
 use crate::names::TEMP_SUFFIX;
-use crate::{Error, HeaderFault, Location};
+use crate::{HeaderFault, Location};
 
 /// Writes the header and then its spare, whatever else the folder holds. On any failure nothing is changed.
 ///
-/// Of several callers, the one who writes the header has won, and the others get [`Error::VolumeExists`]. With an
+/// Of several callers, the one who writes the header has won, and the others get [`volume_exists`]. With an
 /// outside header the winner's folder stays empty, so only the winner may make it: a loser would remove it again.
-pub(crate) fn publish(location: &Location, header: &Header) -> Result<(), Error> {
+pub(crate) fn publish(location: &Location, header: &Header) -> Result<()> {
     let (mut made, text) = (NewEntries::new(location), header.to_text());
     let is_inside = location.outside_header().is_none();
     if is_inside {
@@ -31,10 +32,10 @@ pub(crate) fn publish(location: &Location, header: &Header) -> Result<(), Error>
 }
 
 /// Finishes the writing of a new header that was interrupted before it had its spare, or was synced.
-pub fn complete_header(location: &Location) -> Result<(), Error> {
+pub fn complete_header(location: &Location) -> Result<()> {
     let (header, spare) = (location.header_path(), location.spare_path());
     if location.resolve(&spare).status().is_err() {
-        let bytes = location.resolve(&header).read_small(MAX_LEN).map_err(Error::at(&header))?;
+        let bytes = location.resolve(&header).read_small(MAX_LEN).map_err(Diagnostic::at(&header))?;
         let mut made = NewEntries::new(location);
         made.write(&spare, &bytes.ok_or_else(|| unusable(&header, HeaderFault::NotAFile))?, None)?;
         made.keep();
@@ -43,15 +44,15 @@ pub fn complete_header(location: &Location) -> Result<(), Error> {
 }
 
 /// Syncs the folder that holds `path`.
-pub(crate) fn sync_parent(location: &Location, path: &Path) -> Result<(), Error> {
+pub(crate) fn sync_parent(location: &Location, path: &Path) -> Result<()> {
     let parent = parent_of(path);
-    location.resolve(parent).open_dir().and_then(|dir| dir.sync_if_readable()).map_err(Error::at(parent))
+    location.resolve(parent).open_dir().and_then(|dir| dir.sync_if_readable()).map_err(Diagnostic::at(parent))
 }
 
 /// Refuses anything at `path`, a dangling link included.
-pub(crate) fn check_absent(location: &Location, path: &Path) -> Result<(), Error> {
-    match unless_absent(location.resolve(path).link_status()).map_err(Error::at(path))? {
-        Some(_) => Err(Error::VolumeExists { found: path.into() }),
+pub(crate) fn check_absent(location: &Location, path: &Path) -> Result<()> {
+    match unless_absent(location.resolve(path).link_status()).map_err(Diagnostic::at(path))? {
+        Some(_) => Err(volume_exists(path)),
         None => Ok(()),
     }
 }
@@ -75,23 +76,23 @@ impl<'a> NewEntries<'a> {
     }
 
     /// Makes the volume's folder and its parents, as far as they are absent.
-    fn make_root(&mut self) -> Result<(), Error> {
+    fn make_root(&mut self) -> Result<()> {
         let location = self.location;
         let is_dir = |path: &Path| path.as_os_str().is_empty() || location.resolve(path).open_dir().is_ok();
         let absent = Vec::from_iter(location.dir().ancestors().take_while(|path| !is_dir(path)));
         for path in absent.into_iter().rev() {
-            let (parent, name) = location.resolve(path).open_parent().map_err(Error::at(path))?;
+            let (parent, name) = location.resolve(path).open_parent().map_err(Diagnostic::at(path))?;
             match parent.create_dir(&name, 0o700) {
                 Ok(()) => self.dirs.push((parent.clone(), name)),
                 Err(_) if is_dir(path) => {}
-                Err(error) => return Err(Error::at(path)(error)),
+                Err(error) => return Err(Diagnostic::at(path)(error)),
             }
-            parent.sync_if_readable().map_err(Error::at(parent_of(path)))?;
+            parent.sync_if_readable().map_err(Diagnostic::at(parent_of(path)))?;
         }
         Ok(())
     }
 
-    fn write(&mut self, path: &Path, contents: &[u8], owner: Option<(u32, u32)>) -> Result<(), Error> {
+    fn write(&mut self, path: &Path, contents: &[u8], owner: Option<(u32, u32)>) -> Result<()> {
         let lock: PathBuf = path.with_added_extension(format!("claim{TEMP_SUFFIX}"));
         let write = || {
             let (dir, name) = self.location.resolve(path).open_parent()?;
@@ -113,9 +114,9 @@ impl<'a> NewEntries<'a> {
             Ok(entry) => self.files.push(entry),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 check_absent(self.location, path)?;
-                return Err(Error::VolumeExists { found: lock });
+                return Err(volume_exists(&lock));
             }
-            Err(error) => return Err(Error::at(path)(error)),
+            Err(error) => return Err(Diagnostic::at(path)(error)),
         }
         Ok(())
     }
@@ -136,6 +137,14 @@ impl Drop for NewEntries<'_> {
             let _ = dir.remove_dir(name);
         }
     }
+}
+
+/// A new volume would land on an existing one. `found` is the header, spare or stored name that shows it.
+pub fn volume_exists(found: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("there is already a volume here: found {}", escape(found)),
+        "open it with `cryptfs mount`, name another folder, or add a key with a new --name",
+    )
 }
 
 #[cfg(test)]

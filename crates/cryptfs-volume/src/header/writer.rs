@@ -12,10 +12,11 @@ use lowerfs::{
     parent_of,
 };
 
-use super::lock::follow_links;
+use super::lock::{follow_links, header_busy};
 use super::{HeaderFile, HeaderLock, unusable};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::names::random_digits;
-use crate::{Error, HeaderFault, Location};
+use crate::{HeaderFault, Location};
 
 /// Which copy is replaced first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +34,7 @@ pub(crate) struct HeaderWriter<'a> {
 }
 
 impl<'a> HeaderWriter<'a> {
-    pub(crate) fn lock(location: &'a Location) -> Result<Self, Error> {
+    pub(crate) fn lock(location: &'a Location) -> Result<Self> {
         let _lock = HeaderLock::take(location)?;
         let mut targets = vec![
             HeaderTarget::read(location, &location.spare_path())?,
@@ -45,13 +46,13 @@ impl<'a> HeaderWriter<'a> {
 
     /// Refuses to replace what could be the only copy of something else. A copy may be of `key`, or of a key that the
     /// new `header` keeps as retired.
-    pub(crate) fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<(), Error> {
+    pub(crate) fn check_replaceable(&self, header: &Header, key: &VolumeKey) -> Result<()> {
         let keys = [vec![key.clone()], header.retired_keys(key)].concat();
         self.targets.iter().try_for_each(|target| target.check_replaceable(&keys))
     }
 
     /// A copy that is missing gets the owner and permissions of `model`.
-    pub(crate) fn replace(&self, header: &Header, model: &Path, order: WriteOrder) -> Result<(), Error> {
+    pub(crate) fn replace(&self, header: &Header, model: &Path, order: WriteOrder) -> Result<()> {
         let mut targets = Vec::from_iter(&self.targets);
         if order == WriteOrder::HeaderFirst {
             targets.reverse();
@@ -66,26 +67,21 @@ impl<'a> HeaderWriter<'a> {
 }
 
 /// Writes `header` to a new file beside `model`, with the owner and permissions of that, and gives its path.
-pub(crate) fn write_aside(
-    location: &Location,
-    header: &Header,
-    model: &Path,
-    mark: &str,
-) -> Result<PathBuf, Error> {
+pub(crate) fn write_aside(location: &Location, header: &Header, model: &Path, mark: &str) -> Result<PathBuf> {
     let path = marked(model, mark);
     let target = HeaderTarget::read(location, &path)?;
     target.replace_with(target.write_temp(header, model)?).map(|()| path)
 }
 
 /// Adds `mark` and a number to the name of the file at `path`. Gives the new path, unless the file has gone.
-pub(crate) fn rename_aside(location: &Location, path: &Path, mark: &str) -> Result<Option<PathBuf>, Error> {
+pub(crate) fn rename_aside(location: &Location, path: &Path, mark: &str) -> Result<Option<PathBuf>> {
     let aside = marked(path, mark);
     let rename = || {
         let (dir, name) = location.resolve(path).open_parent()?;
         let new_name = known_name(aside.file_name().unwrap_or_default().as_encoded_bytes());
         dir.rename(&name, &dir, &new_name, Replace::Yes)
     };
-    Ok(unless_absent(rename()).map_err(Error::at(path))?.map(|()| aside))
+    Ok(unless_absent(rename()).map_err(Diagnostic::at(path))?.map(|()| aside))
 }
 
 fn marked(path: &Path, mark: &str) -> PathBuf {
@@ -102,8 +98,8 @@ struct HeaderTarget<'a> {
 }
 
 impl<'a> HeaderTarget<'a> {
-    fn read(location: &'a Location, given: &Path) -> Result<Self, Error> {
-        let path = follow_links(location, given).map_err(Error::at(given))?;
+    fn read(location: &'a Location, given: &Path) -> Result<Self> {
+        let path = follow_links(location, given).map_err(Diagnostic::at(given))?;
         Ok(Self { location, bytes: contents(location, &path)?, is_linked: path != given, path })
     }
 
@@ -113,7 +109,7 @@ impl<'a> HeaderTarget<'a> {
         self.path.file_name() == other.path.file_name() && dir(self) == dir(other)
     }
 
-    fn check_replaceable(&self, keys: &[VolumeKey]) -> Result<(), Error> {
+    fn check_replaceable(&self, keys: &[VolumeKey]) -> Result<()> {
         let fault = match HeaderFile::read(self.location, self.path.clone()).contents()? {
             Ok(header) if keys.iter().any(|key| header.verify(key.master.clone()).is_ok()) => return Ok(()),
             Ok(_) => HeaderFault::NotAuthentic,
@@ -124,13 +120,13 @@ impl<'a> HeaderTarget<'a> {
         Err(unusable(&self.path, fault))
     }
 
-    fn check_unchanged(&self) -> Result<(), Error> {
+    fn check_unchanged(&self) -> Result<()> {
         let is_unchanged = contents(self.location, &self.path)? == self.bytes;
-        if is_unchanged { Ok(()) } else { Err(Error::HeaderBusy { path: self.path.clone() }) }
+        if is_unchanged { Ok(()) } else { Err(header_busy(&self.path)) }
     }
 
     /// Gives the temporary file, and the name that it is to get.
-    fn write_temp(&self, header: &Header, model: &Path) -> Result<(SyncedTempFile, StoredName), Error> {
+    fn write_temp(&self, header: &Header, model: &Path) -> Result<(SyncedTempFile, StoredName)> {
         let model = if self.bytes.is_some() { &self.path } else { model };
         let write = || {
             let (dir, name) = self.location.resolve(&self.path).open_parent()?;
@@ -146,17 +142,17 @@ impl<'a> HeaderTarget<'a> {
             temp.file().write_at(header.to_text().as_bytes(), 0)?;
             io::Result::Ok((temp.sync()?, name))
         };
-        write().map_err(Error::at(&self.path))
+        write().map_err(Diagnostic::at(&self.path))
     }
 
-    fn replace_with(&self, (temp, name): (SyncedTempFile, StoredName)) -> Result<(), Error> {
-        temp.persist(&name).map_err(Error::at(&self.path))
+    fn replace_with(&self, (temp, name): (SyncedTempFile, StoredName)) -> Result<()> {
+        temp.persist(&name).map_err(Diagnostic::at(&self.path))
     }
 }
 
-fn contents(location: &Location, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+fn contents(location: &Location, path: &Path) -> Result<Option<Vec<u8>>> {
     let read = location.resolve(path).open_parent().and_then(|(dir, name)| dir.read_small(&name, MAX_LEN));
-    Ok(unless_absent(read).map_err(Error::at(path))?.flatten())
+    Ok(unless_absent(read).map_err(Diagnostic::at(path))?.flatten())
 }
 
 /// Copies owner, group, ACL and mode. It sets only what differs, since some storage has one owner and mode for all

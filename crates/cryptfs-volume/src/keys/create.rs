@@ -11,11 +11,12 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 
 use super::{KdfBudget, KdfCost};
+use crate::diagnostic::{Diagnostic, Result, escape};
 use crate::header::{check_absent, publish};
 use crate::names::{NameKind, ROOT_SAMPLE_LEN};
 use crate::storage::{Capabilities, UnsuitableStorage};
 use crate::unlock::KeyOrigin;
-use crate::{Error, Key, KeyName, Location, MoveState, ReadKey, RootScan, gocryptfs};
+use crate::{Key, KeyName, Location, MoveState, ReadKey, RootScan, gocryptfs, volume_exists};
 
 /// The choices that are fixed when a volume is made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,10 +41,7 @@ pub struct NewHeader {
 
 impl NewHeader {
     /// Calls `ask` for the secret of the one slot, unless the machine has too little memory. It writes nothing.
-    pub fn generate<E: From<Error>>(
-        options: &CreateOptions,
-        ask: impl FnOnce() -> Result<Factors, E>,
-    ) -> Result<Self, E> {
+    pub fn generate(options: &CreateOptions, ask: impl FnOnce() -> Result<Factors>) -> Result<Self> {
         let (budget, factors) = (KdfBudget::of(options.kdf_cost)?, ask()?);
         let key = VolumeKey {
             master: MasterKey::generate(),
@@ -76,7 +74,7 @@ impl NewHeader {
 
     /// Writes the header and its spare, whatever else the folder holds. It replaces neither, and on any failure nothing
     /// is changed.
-    pub fn publish(&self, location: &Location) -> Result<(), Error> {
+    pub fn publish(&self, location: &Location) -> Result<()> {
         publish(location, &self.header)
     }
 }
@@ -88,18 +86,18 @@ pub(super) fn one_slot_header(
     label: Option<&SlotLabel>,
     factors: &Factors,
     budget: KdfBudget,
-) -> Result<Header, Error> {
+) -> Result<Header> {
     let label = label.cloned().unwrap_or_else(|| SlotLabel::of(factors));
     Ok(Header::new(key, lineage, &label, factors, budget.cost()?)?)
 }
 
 /// Makes a volume in a folder that is absent or empty, or beside those of other keys. On any failure
 /// nothing is changed.
-pub fn create<E: From<Error>>(
+pub fn create(
     location: &Location,
     options: &CreateOptions,
-    ask: impl FnOnce() -> Result<Factors, E>,
-) -> Result<NewHeader, E> {
+    ask: impl FnOnce() -> Result<Factors>,
+) -> Result<NewHeader> {
     check_location(location)?;
     let new = NewHeader::generate(options, ask)?;
     // A prompt can stand open for hours.
@@ -109,13 +107,17 @@ pub fn create<E: From<Error>>(
 }
 
 /// Refuses a location that [`create`] would, and else tries what its storage can do.
-pub fn probe_new_volume(location: &Location) -> Result<Result<Capabilities, UnsuitableStorage>, Error> {
+pub fn probe_new_volume(location: &Location) -> Result<Result<Capabilities, UnsuitableStorage>> {
     check_location(location)?;
     let nearest = nearest_existing(location)?;
-    location.resolve(nearest).open_dir().and_then(|dir| Capabilities::probe(&dir)).map_err(Error::at(nearest))
+    location
+        .resolve(nearest)
+        .open_dir()
+        .and_then(|dir| Capabilities::probe(&dir))
+        .map_err(Diagnostic::at(nearest))
 }
 
-fn check_location(location: &Location) -> Result<(), Error> {
+fn check_location(location: &Location) -> Result<()> {
     let scan = RootScan::if_present(location)?;
     MoveState::check_none(location)?;
     check_absent(location, &location.header_path())?;
@@ -136,20 +138,20 @@ fn check_location(location: &Location) -> Result<(), Error> {
 ///
 /// A named key joins any others. The key without a name joins only named ones that have no files yet,
 /// since any file could be its own, from a header that was lost.
-fn check_vacant(scan: &RootScan) -> Result<(), Error> {
+fn check_vacant(scan: &RootScan) -> Result<()> {
     let new = scan.location();
     let (mut clear, mut in_transit, mut is_shared) = (None, None, false);
     for (seen, name) in scan.all_names()?.enumerate() {
         let name = name?;
-        let volume_exists = || Error::VolumeExists { found: new.dir().join(name.as_os_str()) };
+        let exists = || volume_exists(&new.dir().join(name.as_os_str()));
         let may_join = || {
             new.name().is_some()
                 || (new.outside_header().is_none() && matches!(KeyName::of_header(&name), Some(Some(_))))
         };
         match NameKind::of(&name) {
             NameKind::Header | NameKind::Stored if may_join() => is_shared = true,
-            NameKind::Header | NameKind::Stored => return Err(volume_exists()),
-            NameKind::Clear if gocryptfs::is_reserved(&name) => return Err(volume_exists()),
+            NameKind::Header | NameKind::Stored => return Err(exists()),
+            NameKind::Clear if gocryptfs::is_reserved(&name) => return Err(exists()),
             NameKind::Clear => clear = clear.or(Some(name)),
             NameKind::InTransit => in_transit = in_transit.or(Some(name)),
             NameKind::Housekeeping => {}
@@ -160,23 +162,26 @@ fn check_vacant(scan: &RootScan) -> Result<(), Error> {
     }
     // Files come and go in a folder that is in use.
     match clear.or(in_transit.filter(|_| !is_shared || new.name().is_none())) {
-        Some(example) => Err(Error::NotEmpty { dir: new.dir().into(), example: example.as_os_str().into() }),
+        Some(example) => Err(Diagnostic::new(
+            format!("{} is not empty: it holds {}", escape(new.dir()), escape(example.as_os_str())),
+            "name an empty or new folder, or have `cryptfs encrypt` turn this one into a volume",
+        )),
         None => Ok(()),
     }
 }
 
 /// The folder or its nearest ancestor. A dangling link counts as existing, since no folder can be made in its place.
-fn nearest_existing(location: &Location) -> Result<&Path, Error> {
+fn nearest_existing(location: &Location) -> Result<&Path> {
     let dir = location.dir();
     if dir.as_os_str().is_empty() {
-        return Err(Error::at(dir)(Errno::NOENT));
+        return Err(Diagnostic::at(dir)(Errno::NOENT));
     }
     Ok(dir.ancestors().find(|path| location.resolve(path).link_status().is_ok()).unwrap_or(Path::new(".")))
 }
 
-fn check_writable(location: &Location, dir: &Path) -> Result<(), Error> {
+fn check_writable(location: &Location, dir: &Path) -> Result<()> {
     let check = || {
         io::Result::Ok(inode::access(location.resolve(dir).open_path()?, Access::WRITE_OK | Access::EXEC_OK)?)
     };
-    check().map_err(Error::at(dir))
+    check().map_err(Diagnostic::at(dir))
 }

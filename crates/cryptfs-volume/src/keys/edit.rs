@@ -3,8 +3,9 @@
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::Header;
 
+use crate::diagnostic::Result;
 use crate::header::{HeaderWriter, WriteOrder};
-use crate::{Error, Format, Location, RootScan, VolumeHeader};
+use crate::{Format, Location, RootScan, VolumeHeader, not_native};
 
 /// Other writers wait while this exists, so its owner must not prompt.
 pub(super) struct HeaderEdit<'a> {
@@ -15,11 +16,11 @@ pub(super) struct HeaderEdit<'a> {
 }
 
 impl<'a> HeaderEdit<'a> {
-    pub(super) fn begin(location: &'a Location) -> Result<Self, Error> {
+    pub(super) fn begin(location: &'a Location) -> Result<Self> {
         // These errors say what is missing better than that of a lock which cannot be taken.
         let before = RootScan::new(location)?;
         if before.format()? != Format::Native {
-            return Err(Error::NotNative { dir: location.dir().into() });
+            return Err(not_native(location.dir()));
         }
         before.header()?;
         drop(before);
@@ -28,7 +29,7 @@ impl<'a> HeaderEdit<'a> {
     }
 
     /// Replaces both copies with `new`, which `key` has written.
-    pub(super) fn replace(&self, new: &Header, key: &VolumeKey, order: WriteOrder) -> Result<(), Error> {
+    pub(super) fn replace(&self, new: &Header, key: &VolumeKey, order: WriteOrder) -> Result<()> {
         self.writer.check_replaceable(new, key)?;
         self.writer.replace(new, self.header.path(), order)
     }

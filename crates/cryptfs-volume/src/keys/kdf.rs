@@ -7,7 +7,8 @@ use cryptfs_format::header::{MAX_SLOTS, SlotHolder};
 use cryptfs_format::kdf::{Cost, Factors, OutOfMemory};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::{Error, memory};
+use crate::diagnostic::Result;
+use crate::memory;
 
 /// How long one guess should take.
 const TARGET_TIME: Duration = Duration::from_secs(1);
@@ -34,7 +35,7 @@ pub struct KdfBudget {
 
 impl KdfBudget {
     /// Fails if the machine has too little memory.
-    pub fn of(cost: KdfCost) -> Result<Self, Error> {
+    pub fn of(cost: KdfCost) -> Result<Self> {
         let memory_kib = match cost {
             KdfCost::Calibrated => Some(memory_kib(memory::has)?),
             KdfCost::Low => None,
@@ -48,13 +49,13 @@ impl KdfBudget {
     }
 
     /// A holder for each of `secrets`, at one cost.
-    pub fn holders(self, secrets: &[Factors]) -> Result<Vec<SlotHolder>, Error> {
+    pub fn holders(self, secrets: &[Factors]) -> Result<Vec<SlotHolder>> {
         let cost = self.cost()?;
         secrets.iter().map(|factors| Ok(SlotHolder::derived(factors, cost)?)).collect()
     }
 
     /// Runs the KDF to calibrate it.
-    pub(super) fn cost(self) -> Result<Cost, Error> {
+    pub(super) fn cost(self) -> Result<Cost> {
         Ok(self.memory_kib.map_or(Ok(Cost::LOW), cost)?)
     }
 }

@@ -22,4 +22,6 @@ pub use self::merge::{HeaderMerge, HeaderVersions, MergeCandidate, MergeOutcome,
 pub use self::rebuild::{header_is_lost, rebuild_header};
 pub use self::recipient::{RecipientError, parse_recipient};
 pub use self::rotate::{Rotation, RotationOutcome};
-pub use self::slots::{SlotChange, SlotPosition, change_passphrase, put_slot, remove_slot};
+pub use self::slots::{
+    SlotChange, SlotPosition, change_passphrase, header_full, label_taken, last_slot, put_slot, remove_slot,
+};

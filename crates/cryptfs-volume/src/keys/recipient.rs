@@ -5,13 +5,15 @@
 
 use std::io::Write;
 use std::iter;
+use std::path::Path;
 
 use age::plugin::{self, RecipientPluginV1};
 use age::ssh::{self, ParseRecipientKeyError};
 use age::{Encryptor, pq, tag, tagpq, x25519};
-use cryptfs_format::header::{HolderKind, SlotHolder, WrapError};
+use cryptfs_format::header::{HolderKind, SlotHolder, SlotLabel, WrapError};
 
 use crate::PluginUi;
+use crate::diagnostic::{CHECK_TOKEN, Diagnostic, INSTALL_PLUGIN, escape, one_line, quoted};
 
 /// The names of age's own recipient types. A mistyped recipient of one must not be taken for a plugin's.
 const NATIVE_NAMES: [&str; 3] = ["pq", "tag", "tagpq"];
@@ -86,4 +88,22 @@ pub(super) fn wrap(recipient: &str, secret: &[u8], ui: &impl PluginUi) -> Result
     });
     // Only a plugin can give a stanza that cannot be written.
     written.map_err(|error| WrapError::PluginFailed(error.to_string()))
+}
+
+/// A slot that is only being added has no `label` yet.
+pub(super) fn cannot_wrap(path: &Path, label: Option<&SlotLabel>, error: &WrapError) -> Diagnostic {
+    let slot = label.map_or("a new slot".into(), |it| format!("the slot {}", quoted(it)));
+    let hint = match error {
+        WrapError::PluginFailed(_) => CHECK_TOKEN,
+        WrapError::PluginMissing(_) => INSTALL_PLUGIN,
+        WrapError::UnknownKind => {
+            "install a newer version of Cryptfs, or run `cryptfs key remove` on that slot"
+        }
+        _ if label.is_none() => "use another public key",
+        _ => "run `cryptfs key remove` on that slot",
+    };
+    Diagnostic::new(
+        format!("cannot wrap the key for {slot} of {}: {}", escape(path), one_line(&error.to_string())),
+        hint,
+    )
 }

@@ -5,8 +5,10 @@ use cryptfs_format::header::{Header, MAX_RETIRED, SlotInfo};
 
 use super::edit::HeaderEdit;
 use super::recipient;
+use super::slots::slot_changed;
+use crate::diagnostic::Result;
 use crate::header::WriteOrder;
-use crate::{Error, PluginUi, ReadKey, SlotError, VolumeHeader, WriteKey};
+use crate::{PluginUi, ReadKey, VolumeHeader, WriteKey};
 
 /// A change of the master key in a header.
 pub struct Rotation<'a, Ui> {
@@ -28,7 +30,7 @@ pub struct RotationOutcome {
 
 impl<Ui: PluginUi> Rotation<'_, Ui> {
     /// Does all that [`write`](Self::write) does but write, and so finds a missing plugin or a copy that cannot be replaced.
-    pub fn dry_run(&self, old: &ReadKey, new: &ReadKey) -> Result<(), Error> {
+    pub fn dry_run(&self, old: &ReadKey, new: &ReadKey) -> Result<()> {
         let (edit, new) = (HeaderEdit::begin(old.location())?, new.native()?);
         edit.writer.check_replaceable(&self.rotated(&edit.header, old.native()?, new)?.0, new)
     }
@@ -38,7 +40,7 @@ impl<Ui: PluginUi> Rotation<'_, Ui> {
     ///
     /// The header is replaced before its spare, so that no reader falls back on a key that is newer than the
     /// header's. After a crash or an error the same call finishes the change, and later it changes nothing.
-    pub fn write(&self, old: &WriteKey, new: &WriteKey) -> Result<RotationOutcome, Error> {
+    pub fn write(&self, old: &WriteKey, new: &WriteKey) -> Result<RotationOutcome> {
         let (edit, new) = (HeaderEdit::begin(old.location())?, new.native()?);
         let (header, dropped_oldest) = self.rotated(&edit.header, old.native()?, new)?;
         edit.replace(&header, new, WriteOrder::HeaderFirst)?;
@@ -46,23 +48,18 @@ impl<Ui: PluginUi> Rotation<'_, Ui> {
     }
 
     /// The header of `new`, and whether it has lost the oldest retired key.
-    fn rotated(
-        &self,
-        present: &VolumeHeader,
-        old: &VolumeKey,
-        new: &VolumeKey,
-    ) -> Result<(Header, bool), Error> {
+    fn rotated(&self, present: &VolumeHeader, old: &VolumeKey, new: &VolumeKey) -> Result<(Header, bool)> {
         if let Ok(done) = present.written_with(new) {
             return Ok((done.clone(), false));
         }
         let header = present.written_with(old)?;
         if let Some(other) = header.slot_infos(Some(old)).into_iter().find(|it| !self.members.contains(it)) {
-            return Err(SlotError::SlotChanged(other.label).at(present.path()));
+            return Err(slot_changed(present.path(), &other.label));
         }
         let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, &self.ui);
         let rotated = header.rotated(old, new, &wrap);
         let rotated =
-            rotated.map_err(|(label, error)| SlotError::Wrap(Some(label), error).at(present.path()))?;
+            rotated.map_err(|(label, error)| recipient::cannot_wrap(present.path(), Some(&label), &error))?;
         Ok((rotated, header.retired_keys(old).len() >= MAX_RETIRED))
     }
 }

@@ -3,14 +3,17 @@
 //! The key and the slot were found before the header's lock was taken, since that can take a prompt. So each
 //! change looks for its slot again, and is made to the header as it is by then.
 
-use cryptfs_format::header::{Header, SlotAccess, SlotIndex, SlotInfo, SlotLabel};
+use std::path::Path;
+
+use cryptfs_format::header::{Header, HeaderCap, MAX_SLOTS, SlotAccess, SlotIndex, SlotInfo, SlotLabel};
 use cryptfs_format::{Passphrase, VolumeKey};
 
 use super::edit::HeaderEdit;
-use super::recipient;
-use crate::header::WriteOrder;
+use super::recipient::{self, cannot_wrap};
+use crate::diagnostic::{Cause, Diagnostic, Result, escape, quoted};
+use crate::header::{WriteOrder, other_key};
 use crate::unlock::{key_of_slot, open_slot};
-use crate::{Error, Location, PluginUi, ReadKey, RootScan, SlotError, WriteKey};
+use crate::{Location, PluginUi, ReadKey, RootScan, WriteKey};
 
 /// The slots that a change has made and taken away.
 #[derive(Debug, Default)]
@@ -36,22 +39,22 @@ pub fn put_slot(
     position: SlotPosition<'_>,
     access: &SlotAccess,
     ui: &impl PluginUi,
-) -> Result<SlotChange, Error> {
+) -> Result<SlotChange> {
     // A plugin may prompt, so the key is wrapped before the lock is taken.
     let (native, before) = (key.native()?, RootScan::new(key.location())?.header()?);
     let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, ui);
     let slot = before.written_with(native)?.new_slot(native, access, &wrap);
-    let slot = slot.map_err(|error| SlotError::Wrap(None, error).at(before.path()))?;
-    change(key, |header, members| {
+    let slot = slot.map_err(|error| cannot_wrap(before.path(), None, &error))?;
+    change(key, |path, header, members| {
         // The slot's recipient is sealed for this volume's ID.
         if header.lineage() != before.lineage() {
-            return Err(SlotError::OtherKey);
+            return Err(other_key(path));
         }
         let is_free = |label: &SlotLabel| members.iter().all(|member| member.label != *label);
         let (index, label) = match position {
-            SlotPosition::Over(old) => (Some(index_of(old, members)?), old.label.clone()),
+            SlotPosition::Over(old) => (Some(index_of(path, old, members)?), old.label.clone()),
             SlotPosition::Last(Some(label)) if is_free(label) => (None, label.clone()),
-            SlotPosition::Last(Some(label)) => return Err(SlotError::LabelTaken(label.clone())),
+            SlotPosition::Last(Some(label)) => return Err(label_taken(path, label)),
             SlotPosition::Last(None) => {
                 (None, labels_for(access).find(is_free).expect("there is no end of them"))
             }
@@ -59,19 +62,22 @@ pub fn put_slot(
         // With two slots for one public key, removing one would only seem to shut its holder out.
         let is_twin = |member: &&SlotInfo| matches!(&member.holders[..], [(_, Some(known))] if access.public_key() == Some(known));
         if let Some(twin) = members.iter().find(is_twin) {
-            return Err(SlotError::AlreadyMember(twin.label.clone()));
+            return Err(Diagnostic::new(
+                format!("this public key has the slot {} of {} already", quoted(&twin.label), escape(path)),
+                "there is nothing to add; `cryptfs key list --verify` shows the public keys",
+            ));
         }
-        header.with_slot(native, index, &label, &slot).map_err(SlotError::Full)
+        header.with_slot(native, index, &label, &slot).map_err(|cap| header_full(path, cap))
     })
 }
 
 /// Takes a slot away, unless it is the last.
-pub fn remove_slot(key: &WriteKey, slot: &SlotInfo) -> Result<SlotChange, Error> {
+pub fn remove_slot(key: &WriteKey, slot: &SlotInfo) -> Result<SlotChange> {
     let native = key.native()?;
-    change(key, |header, members| {
+    change(key, |path, header, members| {
         header
-            .without_slot(native, index_of(slot, members)?)
-            .ok_or_else(|| SlotError::LastSlot(slot.label.clone()))
+            .without_slot(native, index_of(path, slot, members)?)
+            .ok_or_else(|| last_slot(path, &slot.label))
     })
 }
 
@@ -84,10 +90,12 @@ pub fn change_passphrase(
     location: &Location,
     old: &Passphrase,
     new: &Passphrase,
-) -> Result<(ReadKey, SlotChange), Error> {
+) -> Result<(ReadKey, SlotChange)> {
     let edit = HeaderEdit::begin(location)?;
     let (opened, is_done) = match open_slot(&edit.header, old) {
-        Err(Error::WrongPassphrase { .. }) => (open_slot(&edit.header, new)?, true),
+        Err(error) if matches!(error.cause, Some(Cause::WrongPassphrase)) => {
+            (open_slot(&edit.header, new)?, true)
+        }
         opened => (opened?, false),
     };
     let (slot, header) = (opened.0, &edit.header.unverified);
@@ -99,25 +107,24 @@ pub fn change_passphrase(
 
 fn change(
     key: &WriteKey,
-    make: impl FnOnce(&Header, &[SlotInfo]) -> Result<Header, SlotError>,
-) -> Result<SlotChange, Error> {
+    make: impl FnOnce(&Path, &Header, &[SlotInfo]) -> Result<Header>,
+) -> Result<SlotChange> {
     let (edit, key) = (HeaderEdit::begin(key.location())?, key.native()?);
     let header = edit.header.written_with(key)?;
-    let changed =
-        make(header, &header.slot_infos(Some(key))).map_err(|cause| cause.at(edit.header.path()))?;
+    let changed = make(edit.header.path(), header, &header.slot_infos(Some(key)))?;
     finish(&edit, &changed, key)
 }
 
-fn finish(edit: &HeaderEdit<'_>, changed: &Header, key: &VolumeKey) -> Result<SlotChange, Error> {
+fn finish(edit: &HeaderEdit<'_>, changed: &Header, key: &VolumeKey) -> Result<SlotChange> {
     edit.replace(changed, key, WriteOrder::SpareFirst)?;
     let (before, after) = (edit.header.unverified.slot_infos(Some(key)), changed.slot_infos(Some(key)));
     let only_in = |one: &[SlotInfo], other: &[SlotInfo]| one.iter().find(|it| !other.contains(it)).cloned();
     Ok(SlotChange { added: only_in(&after, &before), removed: only_in(&before, &after) })
 }
 
-fn index_of(slot: &SlotInfo, members: &[SlotInfo]) -> Result<SlotIndex, SlotError> {
+fn index_of(path: &Path, slot: &SlotInfo, members: &[SlotInfo]) -> Result<SlotIndex> {
     let index = members.iter().position(|member| member == slot);
-    index.map(SlotIndex).ok_or_else(|| SlotError::SlotChanged(slot.label.clone()))
+    index.map(SlotIndex).ok_or_else(|| slot_changed(path, &slot.label))
 }
 
 fn labels_for(access: &SlotAccess) -> impl Iterator<Item = SlotLabel> {
@@ -125,4 +132,38 @@ fn labels_for(access: &SlotAccess) -> impl Iterator<Item = SlotLabel> {
     (1..).filter_map(move |number| {
         SlotLabel::new(&if number == 1 { kind.into() } else { format!("{kind}-{number}") })
     })
+}
+
+/// The header at `path` has a slot with this label already.
+pub fn label_taken(path: &Path, label: &SlotLabel) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} has a slot {} already", escape(path), quoted(label)),
+        "choose another --label, or replace that slot with `cryptfs key change`",
+    )
+}
+
+/// No other slot would be left in the header at `path`.
+pub fn last_slot(path: &Path, label: &SlotLabel) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} is the last slot that opens {}", quoted(label), escape(path)),
+        "add another first with `cryptfs key add`, or replace it with `cryptfs key change`",
+    )
+}
+
+/// Another slot would take the header at `path` past `cap`.
+pub fn header_full(path: &Path, cap: HeaderCap) -> Diagnostic {
+    let path = escape(path);
+    let message = match cap {
+        HeaderCap::Slots => format!("{path} would have more than {MAX_SLOTS} slots and shares"),
+        _ => format!("{path} would exceed the limit on {cap}"),
+    };
+    Diagnostic::new(message, "make room with `cryptfs key remove`")
+}
+
+/// The slot was added, changed or removed while the command ran.
+pub(super) fn slot_changed(path: &Path, label: &SlotLabel) -> Diagnostic {
+    Diagnostic::new(
+        format!("another program has changed the slot {} of {}", quoted(label), escape(path)),
+        "look at `cryptfs key list`, then run the command again",
+    )
 }

@@ -9,8 +9,9 @@ use cryptfs_format::gocryptfs::config::FILE_NAME;
 use lowerfs::known_name;
 
 use super::RootScan;
+use crate::diagnostic::{Cause, Diagnostic, Result, escape};
 use crate::gocryptfs::{REVERSE_CONFIG, is_config, seems_stored};
-use crate::{EntryClass, Error, Format, GocryptfsError, Location, Naming};
+use crate::{EntryClass, Format, Location, Naming};
 
 /// Whether `dir` is a volume of either format, and not just a folder in which someone keeps a header.
 pub fn is_volume(dir: &Path) -> bool {
@@ -27,7 +28,7 @@ pub fn is_volume(dir: &Path) -> bool {
 impl RootScan {
     /// The format of the volume. A folder that shows no sign of gocryptfs counts as native.
     /// [`header`](Self::header) then says what it lacks.
-    pub fn format(&self) -> Result<Format, Error> {
+    pub fn format(&self) -> Result<Format> {
         let location = self.location();
         let (dir, is_default) =
             (location.dir(), location.outside_header().is_none() && location.name().is_none());
@@ -39,17 +40,26 @@ impl RootScan {
             }
             if has_header || (!is_default && self.headers_of(None).is_native()) {
                 if self.holds_config(FILE_NAME) {
-                    return Err(Error::TwoFormats { dir: dir.into() });
+                    return Err(Diagnostic::new(
+                        format!("{} holds both a Cryptfs header and a gocryptfs config", escape(dir)),
+                        "name the one that you mean with --header, or move the other out of the folder",
+                    ));
                 }
                 return Ok(Format::Native);
             }
         }
         let has_config_entry = matches!(self.root().status_of(&known_name(FILE_NAME)), Ok(Some(_)));
         if !has_config_entry && self.holds_config(REVERSE_CONFIG) {
-            return Err(GocryptfsError::Reverse.at(dir));
+            return Err(Diagnostic::new(
+                format!(
+                    "{} holds the clear files of gocryptfs's reverse mode, and is no encrypted folder",
+                    escape(dir)
+                ),
+                "use `gocryptfs -reverse` here; Cryptfs mounts a copy of what that shows",
+            ));
         }
         match names_config || has_config_entry || seems_stored(self.root()) {
-            true if location.name().is_some() => Err(Error::NotNative { dir: dir.into() }),
+            true if location.name().is_some() => Err(not_native(dir)),
             true => Ok(Format::Gocryptfs),
             false => Ok(Format::Native),
         }
@@ -58,4 +68,14 @@ impl RootScan {
     fn holds_config(&self, name: &str) -> bool {
         is_config(self.location().resolve(&self.location().dir().join(name)))
     }
+}
+
+/// The folder is a gocryptfs volume, and only a native one will do.
+pub fn not_native(dir: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} is a gocryptfs volume", escape(dir)),
+        "that format has one key, and no slots, --name or recovery key: use `gocryptfs -passwd`, \
+                 or migrate it with `cryptfs encrypt`",
+    )
+    .with_cause(Cause::NotNative)
 }

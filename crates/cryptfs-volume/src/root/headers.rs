@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::header::Lineage;
 
 use super::RootScan;
-use crate::{Error, VolumeHeader};
+use super::scan::no_volume;
+use crate::diagnostic::{Cause, Diagnostic, Result, escape};
+use crate::{KeyName, VolumeHeader};
 
 impl RootScan {
     /// The native header, or its spare if the header is missing or damaged.
-    pub fn header(&self) -> Result<VolumeHeader, Error> {
+    pub fn header(&self) -> Result<VolumeHeader> {
         match self.headers().active() {
             Ok(Some(header)) => Ok(header),
             Ok(None) => Err(self.why_no_header()?),
-            Err(error) => Err(match &error {
-                Error::HeaderDamaged { path, .. } | Error::Io { path, .. } => {
+            Err(error) => Err(match &error.cause {
+                Some(Cause::HeaderDamaged(path) | Cause::Io(path, _)) => {
                     self.name_clash(path).unwrap_or(error)
                 }
                 _ => error,
@@ -43,31 +45,79 @@ impl RootScan {
     }
 
     /// Tells a header that is lost from one that never was, which a caller may go on to make.
-    fn why_no_header(&self) -> Result<Error, Error> {
+    fn why_no_header(&self) -> Result<Diagnostic> {
         let location = self.location();
         self.header_copies().unwrap_or_default().check_not_in_conflict(location)?;
-        let (path, name) = (location.header_path(), location.name().cloned());
+        let (path, name) = (location.header_path(), location.name());
         if location.outside_header().is_some() {
-            return Ok(Error::HeaderMissing { path, name, keys: Vec::new() });
+            return Ok(missing_header(&path, name.is_some(), Vec::new()));
         }
-        let (dir, keys) = (location.dir().into(), self.other_keys()?);
+        let (dir, keys) = (location.dir(), self.other_keys()?);
         let is_lost =
             if name.is_some() { self.has_names_without_header()? } else { self.has_stored_names()? };
         Ok(if is_lost {
-            Error::HeaderMissing { path, name, keys }
+            missing_header(&path, name.is_some(), keys)
+        } else if keys.is_empty() {
+            no_volume(dir)
         } else {
-            Error::NoVolume { dir, name, keys }
+            only_other_keys(dir, name, keys)
         })
     }
 
     /// On storage that ignores case, `path` may have led to a file of the user's in a folder that is no volume.
-    fn name_clash(&self, path: &Path) -> Option<Error> {
+    fn name_clash(&self, path: &Path) -> Option<Diagnostic> {
         let wanted = path.file_name().filter(|_| self.location().outside_header().is_none())?;
         let names = self.own_names().ok()?.iter().map(|name| name.as_os_str());
         let [found] = Vec::from_iter(names.filter(|name| name.eq_ignore_ascii_case(wanted)))[..] else {
             return None;
         };
-        (found != wanted && !self.has_stored_names().ok()?)
-            .then(|| Error::NameTaken { path: path.into(), by: found.into() })
+        (found != wanted && !self.has_stored_names().ok()?).then(|| {
+            Diagnostic::new(
+                format!(
+                    "{} is no header, but this storage ignores case and takes it for {}",
+                    escape(found),
+                    escape(path)
+                ),
+                "the folder is no volume; to make it one, rename that file first",
+            )
+        })
     }
+}
+
+fn only_other_keys(dir: &Path, name: Option<&KeyName>, keys: Vec<Option<KeyName>>) -> Diagnostic {
+    Diagnostic::new(
+        match name {
+            Some(name) => {
+                format!("{} has no key named {}, only: {}", escape(dir), name.as_str(), list(&keys))
+            }
+            None => format!("{} has only named keys: {}", escape(dir), list(&keys)),
+        },
+        "choose one with --name, or add a key with `cryptfs init --name`; if the header is lost, \
+                 pass --recovery-key, or run `cryptfs key recover`",
+    )
+    .with_cause(Cause::NoVolume(keys))
+}
+
+/// `keys` are those whose headers the folder does have.
+pub(crate) fn missing_header(path: &Path, is_named: bool, keys: Vec<Option<KeyName>>) -> Diagnostic {
+    let path = escape(path);
+    let message = match keys[..] {
+        [] => format!("the header {path} is missing"),
+        _ => format!("the header {path} is missing; the keys in that folder are: {}", list(&keys)),
+    };
+    let hint = if is_named {
+        "some files there have no header: check --name, restore the header from a backup, pass \
+         --recovery-key, or run `cryptfs key recover`; `cryptfs init --name` adds a new key all the same"
+    } else if keys.is_empty() {
+        "name it with --header, restore it from a backup, pass --recovery-key, or rebuild it with `cryptfs key recover`"
+    } else {
+        "choose one with --name; if there was a key without a name, restore its header, pass --recovery-key, \
+         or run `cryptfs key recover`"
+    };
+    Diagnostic::new(message, hint).with_cause(Cause::HeaderMissing(keys))
+}
+
+fn list(keys: &[Option<KeyName>]) -> String {
+    let names: Vec<_> = keys.iter().map(|key| key.as_ref().map_or("(no name)", KeyName::as_str)).collect();
+    names.join(", ")
 }

@@ -1,14 +1,16 @@
 //! Reads the marker, which keeps a volume shut while a move is unfinished.
 
 use std::io;
+use std::path::Path;
 
-use cryptfs_format::marker::{HEAD_LEN, MarkerHead};
+use cryptfs_format::marker::{HEAD_LEN, MarkerHead, MoveKind};
 use lowerfs::{Dir, StoredName};
 
 use super::RootScan;
 use super::scan::is_out_of_reach;
+use crate::diagnostic::{Diagnostic, Result, escape};
 use crate::names::is_marker;
-use crate::{Error, Key, Location};
+use crate::{Key, Location};
 
 /// What a marker says.
 #[derive(Clone)]
@@ -23,10 +25,10 @@ pub enum MoveState {
 
 impl MoveState {
     /// Reads the marker of the location's key. A folder that is out of reach has none.
-    pub fn read(location: &Location) -> Result<Self, Error> {
+    pub fn read(location: &Location) -> Result<Self> {
         let root = location.resolve(location.dir()).open_dir();
         let state = root.and_then(|root| Self::read_entry(&root, &location.marker_name()));
-        state.or_else(Self::unless_out_of_reach).map_err(Error::at(&location.marker_path()))
+        state.or_else(Self::unless_out_of_reach).map_err(Diagnostic::at(&location.marker_path()))
     }
 
     /// From the first bytes of a marker. A crash before the first sync leaves none, or zeros.
@@ -46,12 +48,10 @@ impl MoveState {
     }
 
     /// Fails if a move is unfinished at `location`.
-    pub fn check_none(location: &Location) -> Result<(), Error> {
+    pub fn check_none(location: &Location) -> Result<()> {
         match Self::read(location)? {
             Self::NotMoving => Ok(()),
-            state => {
-                Err(Error::Moving { dir: location.dir().into(), kind: state.head().map(|head| head.kind) })
-            }
+            state => Err(unfinished_move(location.dir(), state.head().map(|head| head.kind))),
         }
     }
 
@@ -74,16 +74,33 @@ impl MoveState {
 
 impl RootScan {
     /// Fails if `key` has a part in an unfinished move in the folder, under whichever name.
-    pub(crate) fn check_no_move_with(&self, key: &Key) -> Result<(), Error> {
+    pub(crate) fn check_no_move_with(&self, key: &Key) -> Result<()> {
         let dir = self.location().dir();
         for name in self.own_names_in_reach()?.iter().filter(|name| is_marker(name)) {
             let state = MoveState::read_entry(self.root(), name).or_else(MoveState::unless_out_of_reach);
-            if let Some(head) = state.map_err(Error::at(dir))?.head()
+            if let Some(head) = state.map_err(Diagnostic::at(dir))?.head()
                 && [head.lead, head.other].contains(&key.fingerprint())
             {
-                return Err(Error::Moving { dir: dir.into(), kind: Some(head.kind) });
+                return Err(unfinished_move(dir, Some(head.kind)));
             }
         }
         Ok(())
     }
+}
+
+/// Some of the files in `dir` are in one form and some in another. `kind` is `None` if the marker cannot be read.
+pub fn unfinished_move(dir: &Path, kind: Option<MoveKind>) -> Diagnostic {
+    let what = match kind {
+        Some(MoveKind::Encrypt | MoveKind::Migrate) => "`cryptfs encrypt`",
+        Some(MoveKind::Decrypt) => "`cryptfs decrypt`",
+        Some(MoveKind::Rekey) => "`cryptfs rekey`",
+        Some(MoveKind::Retired) => "`cryptfs import --retired`",
+        None => "move",
+    };
+    let hint = if kind.is_some() {
+        "unless that is still running, run it again: it goes on where it ended; `cryptfs export` reads it meanwhile"
+    } else {
+        "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again"
+    };
+    Diagnostic::new(format!("{} is shut, as it has an unfinished {what}", escape(dir)), hint)
 }

@@ -8,7 +8,8 @@ mod marker;
 mod scan;
 mod stored_names;
 
-pub use self::format::is_volume;
-pub use self::marker::MoveState;
+pub use self::format::{is_volume, not_native};
+pub(crate) use self::headers::missing_header;
+pub use self::marker::{MoveState, unfinished_move};
 pub use self::scan::RootScan;
 pub use self::stored_names::{KeyFit, NameMatch};

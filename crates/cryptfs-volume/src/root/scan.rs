@@ -3,15 +3,15 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use cryptfs_format::VolumeKey;
-use cryptfs_format::intent;
+use cryptfs_format::{VolumeKey, intent};
 use lowerfs::{Dir, StoredName};
 
+use crate::diagnostic::{Cause, Diagnostic, Result, escape};
 use crate::gocryptfs::RootSample;
 use crate::names::ROOT_SAMPLE_LEN;
-use crate::{Error, HeaderCopies, HeaderPair, Key, KeyName, Location, VolumeLayout};
+use crate::{HeaderCopies, HeaderPair, Key, KeyName, Location, VolumeLayout};
 
 /// How the names of headers, their copies and markers begin.
 const OWN_PREFIX: &[u8] = b"cryptfs";
@@ -35,15 +35,14 @@ pub struct RootScan {
 }
 
 impl RootScan {
-    /// Opens the folder, and reads nothing yet. Fails with [`Error::NoVolume`] if there is none.
-    pub fn new(location: &Location) -> Result<Self, Error> {
-        let no_volume = || Error::NoVolume { dir: location.dir().into(), name: None, keys: Vec::new() };
-        Self::if_present(location)?.ok_or_else(no_volume)
+    /// Opens the folder, and reads nothing yet. Fails with [`Cause::NoVolume`] if there is none.
+    pub fn new(location: &Location) -> Result<Self> {
+        Self::if_present(location)?.ok_or_else(|| no_volume(location.dir()))
     }
 
-    pub(crate) fn if_present(location: &Location) -> Result<Option<Self>, Error> {
+    pub(crate) fn if_present(location: &Location) -> Result<Option<Self>> {
         let root = match location.root() {
-            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.io_kind() == Some(ErrorKind::NotFound) => return Ok(None),
             root => root?,
         };
         let (given, location) = (location.clone(), location.with_root(&root));
@@ -72,7 +71,7 @@ impl RootScan {
     }
 
     /// The conflict copies and backups beside the native header.
-    pub fn header_copies(&self) -> Result<HeaderCopies, Error> {
+    pub fn header_copies(&self) -> Result<HeaderCopies> {
         match self.location.outside_header() {
             Some(_) => HeaderCopies::beside_header(&self.location, self.headers()),
             None => Ok(HeaderCopies::among(&self.location, self.headers(), self.own_names_in_reach()?)),
@@ -81,8 +80,8 @@ impl RootScan {
 
     /// The keys other than the location's that have a header or spare in the folder, sorted. `None` is the key without
     /// a name.
-    pub fn other_keys(&self) -> Result<Vec<Option<KeyName>>, Error> {
-        let names = self.own_names().map_err(Error::at(self.location.dir()))?;
+    pub fn other_keys(&self) -> Result<Vec<Option<KeyName>>> {
+        let names = self.own_names().map_err(Diagnostic::at(self.location.dir()))?;
         let mut keys = BTreeSet::from_iter(names.iter().filter_map(KeyName::of_header));
         if self.location.outside_header().is_none() {
             keys.remove(&self.location.name().cloned());
@@ -91,7 +90,7 @@ impl RootScan {
     }
 
     /// Which of the [other keys](Self::other_keys) `key` is, as far as this user can read their headers.
-    pub(crate) fn other_name_of(&self, key: &VolumeKey) -> Result<Option<Option<KeyName>>, Error> {
+    pub(crate) fn other_name_of(&self, key: &VolumeKey) -> Result<Option<Option<KeyName>>> {
         Ok(self.other_keys()?.into_iter().find(|name| self.headers_of(name.clone()).verify(key).is_some()))
     }
 
@@ -112,17 +111,17 @@ impl RootScan {
     }
 
     /// The unencrypted entries among the first 10,000 of the root, or 1,000 with plain names, sorted.
-    pub fn unencrypted_entries(&self, layout: &VolumeLayout) -> Result<Vec<PathBuf>, Error> {
+    pub fn unencrypted_entries(&self, layout: &VolumeLayout) -> Result<Vec<PathBuf>> {
         Ok(layout.unencrypted_among(self.root(), self.first_names()?))
     }
 
-    pub(crate) fn sample(&self) -> Result<RootSample<'_>, Error> {
+    pub(crate) fn sample(&self) -> Result<RootSample<'_>> {
         Ok(RootSample { dir: self.root(), names: self.first_names()? })
     }
 
     /// The first [`ROOT_SAMPLE_LEN`] names.
-    pub(crate) fn first_names(&self) -> Result<&[StoredName], Error> {
-        self.list_first().map_err(Error::at(self.location.dir()))
+    pub(crate) fn first_names(&self) -> Result<&[StoredName]> {
+        self.list_first().map_err(Diagnostic::at(self.location.dir()))
     }
 
     /// All names that could be those of headers, their copies, markers or intent logs.
@@ -133,16 +132,16 @@ impl RootScan {
     }
 
     /// The same, but none in a folder that has gone or that this user may only search.
-    pub(super) fn own_names_in_reach(&self) -> Result<&[StoredName], Error> {
+    pub(super) fn own_names_in_reach(&self) -> Result<&[StoredName]> {
         match self.own_names() {
             Err(error) if is_out_of_reach(&error) => Ok(&[]),
-            names => names.map_err(Error::at(self.location.dir())),
+            names => names.map_err(Diagnostic::at(self.location.dir())),
         }
     }
 
-    pub(crate) fn all_names(&self) -> Result<impl Iterator<Item = Result<StoredName, Error>>, Error> {
+    pub(crate) fn all_names(&self) -> Result<impl Iterator<Item = Result<StoredName>>> {
         let dir = self.location.dir();
-        Ok(self.list_all().map_err(Error::at(dir))?.map(move |name| name.map_err(Error::at(dir))))
+        Ok(self.list_all().map_err(Diagnostic::at(dir))?.map(move |name| name.map_err(Diagnostic::at(dir))))
     }
 
     fn list_first(&self) -> io::Result<&[StoredName]> {
@@ -178,4 +177,12 @@ fn is_own(name: &StoredName) -> bool {
 pub(super) fn is_out_of_reach(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
     matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied)
+}
+
+pub(super) fn no_volume(dir: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("there is no volume in {}", escape(dir)),
+        "check the path, or create one with `cryptfs init`; a header kept elsewhere needs --header",
+    )
+    .with_cause(Cause::NoVolume(Vec::new()))
 }

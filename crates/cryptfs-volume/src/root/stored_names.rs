@@ -8,7 +8,7 @@ use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher};
 use lowerfs::{StoredName, known_name};
 
 use super::{MoveState, RootScan};
-use crate::Error;
+use crate::diagnostic::Result;
 use crate::names::{NameKind, is_stored_entry};
 
 /// Bounds the work on a root full of unrelated names. Any further ones count as one more key's.
@@ -62,7 +62,7 @@ fn are_alike(a: Option<FolderId>, b: Option<FolderId>) -> bool {
 
 impl RootScan {
     /// Tries `key` on the names. It reads on until one opens, since any number of another key's names may come first.
-    pub fn name_match(&self, key: &VolumeKey) -> Result<NameMatch, Error> {
+    pub fn name_match(&self, key: &VolumeKey) -> Result<NameMatch> {
         let cipher = NameCipher::new(&key.master, key.name_limit);
         let mut found = NameMatch::NoStoredNames;
         for name in self.all_names()? {
@@ -78,7 +78,7 @@ impl RootScan {
     }
 
     /// Counts all stored names. Without a key, they all count as other keys'.
-    fn count_names(&self, key: Option<&VolumeKey>) -> Result<NameCounts, Error> {
+    fn count_names(&self, key: Option<&VolumeKey>) -> Result<NameCounts> {
         let cipher = key.map(|key| NameCipher::new(&key.master, key.name_limit));
         let mut counts = NameCounts::default();
         for name in self.all_names()? {
@@ -93,7 +93,7 @@ impl RootScan {
 
     /// Compares a key that is new to the user with all names. A further key may have no files yet,
     /// as long as the other headers account for those that are there.
-    pub fn key_fit(&self, key: &VolumeKey) -> Result<KeyFit, Error> {
+    pub fn key_fit(&self, key: &VolumeKey) -> Result<KeyFit> {
         let (location, counts) = (self.location(), self.count_names(Some(key))?);
         let has_unknown_key = counts.others.len() > self.other_keys()?.len();
         if counts.opened > 0 {
@@ -112,24 +112,24 @@ impl RootScan {
     }
 
     /// Whether any key but `key` has names here.
-    pub fn has_names_of_others(&self, key: &VolumeKey) -> Result<bool, Error> {
+    pub fn has_names_of_others(&self, key: &VolumeKey) -> Result<bool> {
         Ok(!self.count_names(Some(key))?.others.is_empty())
     }
 
     /// Whether more keys have names here than there are [other keys](Self::other_keys) with a header.
-    pub fn has_names_without_header(&self) -> Result<bool, Error> {
+    pub fn has_names_without_header(&self) -> Result<bool> {
         Ok(self.count_names(None)?.others.len() > self.other_keys()?.len())
     }
 
     /// Whether `key` opens more names than nobody accounts for, or the root has no stored name at all.
-    pub fn names_favour(&self, key: &VolumeKey) -> Result<bool, Error> {
+    pub fn names_favour(&self, key: &VolumeKey) -> Result<bool> {
         let score = self.name_score(key)?;
         Ok(score > 0 || (score == 0 && !self.has_stored_names()?))
     }
 
     /// The names that `key` opens, less those that neither it nor another key with a header accounts for. The key of
     /// another header in the folder has the lowest score of all.
-    pub(crate) fn name_score(&self, key: &VolumeKey) -> Result<i64, Error> {
+    pub(crate) fn name_score(&self, key: &VolumeKey) -> Result<i64> {
         if self.location().outside_header().is_none() && self.other_name_of(key)?.is_some() {
             return Ok(i64::MIN);
         }
@@ -141,7 +141,7 @@ impl RootScan {
     }
 
     /// Whether any name is shaped like an entry or side file of some key.
-    pub(super) fn has_stored_names(&self) -> Result<bool, Error> {
+    pub(super) fn has_stored_names(&self) -> Result<bool> {
         let is_stored = |name: &StoredName| NameKind::of(name) == NameKind::Stored;
         Ok(self.all_names()?.find(|name| name.as_ref().map_or(true, is_stored)).transpose()?.is_some())
     }

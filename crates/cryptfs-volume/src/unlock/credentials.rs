@@ -9,10 +9,12 @@ use cryptfs_format::kdf::Factors;
 use cryptfs_format::{NotAuthentic, Passphrase, VolumeKey};
 
 use super::{KeyFiles, Secrets};
-use crate::{Error, HeaderFault, SlotError, memory};
+use crate::diagnostic::{CHECK_TOKEN, Cause, Diagnostic, Result, WRONG_KEY, escape, one_line, quoted};
+use crate::header::unusable;
+use crate::{HeaderFault, memory};
 
 /// The slot that the secrets have opened, with its key.
-type OpenedSlot = Result<(SlotIndex, VolumeKey), Error>;
+type OpenedSlot = Result<(SlotIndex, VolumeKey)>;
 
 /// Tries secrets on headers. It keeps the passphrases that it has asked for, so that the spare can be tried without asking again.
 pub(crate) struct Credentials<'a, S> {
@@ -23,21 +25,25 @@ pub(crate) struct Credentials<'a, S> {
 }
 
 /// Why the trying ended early.
-enum Stop<E> {
+enum Stop {
     Opened(SlotIndex, VolumeKey),
     Forged,
-    NotGiven(E),
+    NotGiven(Diagnostic),
 }
 
 impl<'a, S: Secrets> Credentials<'a, S> {
-    pub(crate) fn new(secrets: &'a S, subject: &'a Path) -> Result<Self, S::Error> {
+    pub(crate) fn new(secrets: &'a S, subject: &'a Path) -> Result<Self> {
         Ok(Self { secrets, subject, keys: secrets.key_files()?, passphrases: Vec::new() })
     }
 
     /// The outer error means that a secret could not be read. `path` is the header's, for errors.
-    pub(crate) fn open(&mut self, header: &Header, path: &Path) -> Result<OpenedSlot, S::Error> {
+    pub(crate) fn open(&mut self, header: &Header, path: &Path) -> Result<OpenedSlot> {
         if self.is_passphrase_only() && !header.takes(HolderKind::Passphrase) {
-            return Ok(Err(SlotError::NoPassphraseSlot.at(path)));
+            return Ok(Err(Diagnostic::new(
+                format!("no slot of {} opens with a passphrase alone", escape(path)),
+                "pass --key-file, --identity or --recovery-key; `cryptfs key list` shows the slots",
+            )
+            .with_code(WRONG_KEY)));
         }
         let mut attempt = Attempt::new(header, memory::available());
         let failure = match self.offer_all(header, &mut attempt) {
@@ -47,14 +53,24 @@ impl<'a, S: Secrets> Credentials<'a, S> {
             Ok(()) => attempt.failure(),
         };
         Ok(Err(match (failure, attempt.plugin_error(), nearest(attempt.shortfalls())) {
-            (UnlockError::NotAuthentic, ..) => {
-                Error::HeaderDamaged { path: path.into(), fault: HeaderFault::NotAuthentic }
-            }
+            (UnlockError::NotAuthentic, ..) => unusable(path, HeaderFault::NotAuthentic),
             (UnlockError::OutOfMemory(cause), ..) => cause.into(),
-            (_, Some(message), _) => SlotError::PluginFailed(message.into()).at(path),
-            (_, _, Some(shortfall)) => SlotError::TooFew(shortfall).at(path),
-            _ if self.is_passphrase_only() => Error::WrongPassphrase { path: path.into() },
-            _ => SlotError::WrongKeys { has_pair: self.may_open_pair_slot(header) }.at(path),
+            (_, Some(message), _) => Diagnostic::new(
+                format!("a plugin failed to unlock {}: {}", escape(path), one_line(message)),
+                CHECK_TOKEN,
+            ),
+            (_, _, Some(shortfall)) => too_few(path, &shortfall),
+            _ if self.is_passphrase_only() => wrong_passphrase(path),
+            _ if self.may_open_pair_slot(header) => Diagnostic::new(
+                format!("wrong key file or passphrase for {}", escape(path)),
+                "`cryptfs key list` shows the slots; some take a passphrase with the key file",
+            )
+            .with_code(WRONG_KEY),
+            _ => Diagnostic::new(
+                format!("wrong key file or identity for {}", escape(path)),
+                "`cryptfs key list` shows the slots; a key file must be the same to the last byte",
+            )
+            .with_code(WRONG_KEY),
         }))
     }
 
@@ -67,7 +83,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
     }
 
     /// Tries key files, then identities, then as many passphrases as bring a slot nearer to opening.
-    fn offer_all(&mut self, header: &Header, attempt: &mut Attempt<'_>) -> Result<(), Stop<S::Error>> {
+    fn offer_all(&mut self, header: &Header, attempt: &mut Attempt<'_>) -> Result<(), Stop> {
         for file in &self.keys.files {
             offer(attempt, OfferedSecret::Factors(&Factors::KeyFile(file.clone())))?;
         }
@@ -105,11 +121,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
     }
 
     /// The passphrase with this number, which is asked for only once.
-    fn passphrase(
-        &mut self,
-        number: usize,
-        shortfall: Option<&Shortfall>,
-    ) -> Result<Option<Passphrase>, S::Error> {
+    fn passphrase(&mut self, number: usize, shortfall: Option<&Shortfall>) -> Result<Option<Passphrase>> {
         if number == 0 && self.passphrases.is_empty() && self.is_passphrase_only() {
             self.passphrases.push(self.secrets.passphrase(self.subject)?);
         } else if number == self.passphrases.len() {
@@ -119,7 +131,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
     }
 }
 
-fn offer<E>(attempt: &mut Attempt<'_>, offer: OfferedSecret<'_>) -> Result<(), Stop<E>> {
+fn offer(attempt: &mut Attempt<'_>, offer: OfferedSecret<'_>) -> Result<(), Stop> {
     match attempt.offer(offer) {
         Ok(None) => Ok(()),
         Ok(Some((slot, key))) => Err(Stop::Opened(slot, key)),
@@ -130,4 +142,26 @@ fn offer<E>(attempt: &mut Attempt<'_>, offer: OfferedSecret<'_>) -> Result<(), S
 /// The split slot that lacks the fewest shares.
 fn nearest(shortfalls: impl Iterator<Item = Shortfall>) -> Option<Shortfall> {
     shortfalls.min_by_key(|it| it.threshold.saturating_sub(it.opened))
+}
+
+pub(super) fn wrong_passphrase(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("wrong passphrase for {}", escape(path)),
+        "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key, \
+                 or run `cryptfs key recover`",
+    )
+    .with_code(WRONG_KEY)
+    .with_cause(Cause::WrongPassphrase)
+}
+
+fn too_few(path: &Path, Shortfall { label, opened, threshold, .. }: &Shortfall) -> Diagnostic {
+    Diagnostic::new(
+        format!(
+            "the slot {} of {} takes {threshold} members together, and got {opened}",
+            quoted(label),
+            escape(path)
+        ),
+        "give --identity, --key-file or --passphrase-file once for each member",
+    )
+    .with_code(WRONG_KEY)
 }

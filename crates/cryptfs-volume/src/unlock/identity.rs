@@ -4,6 +4,7 @@
 
 use std::io::Read;
 use std::iter;
+use std::path::Path;
 
 use age::armor::ArmoredReader;
 use age::plugin::ResolveError;
@@ -13,28 +14,10 @@ use cryptfs_format::text;
 use zeroize::Zeroizing;
 
 use crate::PluginUi;
+use crate::diagnostic::{Diagnostic, INSTALL_PLUGIN, Result, SAVE_AS_UTF8, WRONG_KEY, escape};
 
 /// The private keys in one file.
 pub struct IdentityFile(pub(super) Vec<Box<dyn age::Identity>>);
-
-/// Why a file gives no identity.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum IdentityError {
-    /// It holds something else.
-    NotAnIdentity,
-    /// It holds no identity as it is, and has the NULs of UTF-16.
-    UnmarkedUtf16,
-    /// It is longer than [`IdentityFile::MAX_LEN`], or has more than [`IdentityFile::MAX_KEYS`] keys.
-    TooLarge,
-    /// It is an SSH key of a type or under a cipher that age does not take.
-    UnsupportedSsh,
-    /// It is under a passphrase, and none was given.
-    NoPassphrase,
-    /// It is under another passphrase.
-    WrongPassphrase,
-    /// The program of this name is not installed.
-    PluginMissing(String),
-}
 
 impl IdentityFile {
     /// The most bytes in an identity file.
@@ -42,62 +25,96 @@ impl IdentityFile {
     /// The most keys in one.
     pub const MAX_KEYS: usize = 64;
 
-    /// Reads a file's bytes. `passphrase` is called if they are under one.
+    /// Parses the bytes of the file at `path`. `passphrase` is called if they are under one.
     pub fn parse(
+        path: &Path,
         bytes: &[u8],
         passphrase: impl FnOnce() -> Option<SecretString>,
         ui: &impl PluginUi,
-    ) -> Result<Self, IdentityError> {
+    ) -> Result<Self> {
         if bytes.len() > Self::MAX_LEN {
-            return Err(IdentityError::TooLarge);
+            return Err(too_large(path));
         }
-        let passphrase = || passphrase().ok_or(IdentityError::NoPassphrase);
+        let passphrase = || passphrase().ok_or_else(|| needs_passphrase(path));
         let text = text::decode(bytes).text;
         // An age file is either binary or armored text.
         let as_age_file = |bytes| Decryptor::new_buffered(ArmoredReader::new(bytes)).ok();
         if let Some(file) =
             [bytes, text.as_bytes()].into_iter().find_map(as_age_file).filter(Decryptor::is_scrypt)
         {
-            return Self::of_age(&decrypt(file, passphrase()?)?, ui);
+            return Self::of_age(path, &decrypt(path, file, passphrase()?)?, ui);
         }
         let key = match ssh::Identity::from_buffer(text.as_bytes(), None) {
             Ok(ssh::Identity::Unencrypted(key)) => key,
             Ok(ssh::Identity::Encrypted(key)) => {
-                key.decrypt(passphrase()?).map_err(|_| IdentityError::WrongPassphrase)?
+                key.decrypt(passphrase()?).map_err(|_| wrong_passphrase(path))?
             }
-            Ok(ssh::Identity::Unsupported(_)) => return Err(IdentityError::UnsupportedSsh),
-            Err(_) => return Self::of_age(bytes, ui),
+            Ok(ssh::Identity::Unsupported(_)) => {
+                return Err(unusable(
+                    path,
+                    "age does not take this type of SSH key, or its cipher",
+                    "use an Ed25519 or RSA key; `ssh-keygen -p` rewrites an old one in today's format",
+                ));
+            }
+            Err(_) => return Self::of_age(path, bytes, ui),
         };
         Ok(Self(vec![Box::new(ssh::Identity::from(key))]))
     }
 
-    fn of_age(bytes: &[u8], ui: &impl PluginUi) -> Result<Self, IdentityError> {
+    fn of_age(path: &Path, bytes: &[u8], ui: &impl PluginUi) -> Result<Self> {
         let file = age::IdentityFile::from_buffer(text::decode(bytes).text.as_bytes()).map_err(|_| {
             if text::looks_like_unmarked_utf16(bytes) {
-                IdentityError::UnmarkedUtf16
+                unusable(path, "it looks like UTF-16 without a byte order mark", SAVE_AS_UTF8)
             } else {
-                IdentityError::NotAnIdentity
+                not_an_identity(path)
             }
         })?;
         match file.with_callbacks(ui.clone()).into_identities() {
-            Ok(keys) if keys.len() > Self::MAX_KEYS => Err(IdentityError::TooLarge),
+            Ok(keys) if keys.len() > Self::MAX_KEYS => Err(too_large(path)),
             Ok(keys) if !keys.is_empty() => Ok(Self(keys.into_iter().map(|key| key as _).collect())),
             Err(DecryptError::PluginResolve(ResolveError::MissingPlugin { binary_name })) => {
-                Err(IdentityError::PluginMissing(binary_name))
+                Err(unusable(path, &format!("{} is missing", escape(binary_name)), INSTALL_PLUGIN))
             }
-            _ => Err(IdentityError::NotAnIdentity),
+            _ => Err(not_an_identity(path)),
         }
     }
 }
 
-fn decrypt(
-    file: Decryptor<impl Read>,
-    passphrase: SecretString,
-) -> Result<Zeroizing<Vec<u8>>, IdentityError> {
+fn decrypt(path: &Path, file: Decryptor<impl Read>, passphrase: SecretString) -> Result<Zeroizing<Vec<u8>>> {
     let identity = scrypt::Identity::new(passphrase);
-    let mut reader = file.decrypt(iter::once(&identity as _)).map_err(|_| IdentityError::WrongPassphrase)?;
+    let mut reader = file.decrypt(iter::once(&identity as _)).map_err(|_| wrong_passphrase(path))?;
     // Growing would leave a copy behind.
     let mut clear = Zeroizing::new(Vec::with_capacity(IdentityFile::MAX_LEN));
-    reader.read_to_end(&mut clear).map_err(|_| IdentityError::NotAnIdentity)?;
+    reader.read_to_end(&mut clear).map_err(|_| not_an_identity(path))?;
     Ok(clear)
+}
+
+fn unusable(path: &Path, why: &str, hint: &str) -> Diagnostic {
+    Diagnostic::new(format!("cannot use the identity {}: {why}", escape(path)), hint)
+}
+
+fn not_an_identity(path: &Path) -> Diagnostic {
+    unusable(
+        path,
+        "it holds no age identity or SSH private key",
+        "name the private key, not the public one; a key file takes --key-file",
+    )
+}
+
+fn too_large(path: &Path) -> Diagnostic {
+    unusable(
+        path,
+        &format!("it has more than {} KiB or {} keys", IdentityFile::MAX_LEN >> 10, IdentityFile::MAX_KEYS),
+        "check that this is the right file",
+    )
+}
+
+fn needs_passphrase(path: &Path) -> Diagnostic {
+    let hint = "type that at the prompt, or give it as the first line of a pipe or of --passphrase-file";
+    unusable(path, "it is under a passphrase", hint)
+}
+
+fn wrong_passphrase(path: &Path) -> Diagnostic {
+    unusable(path, "wrong passphrase", "give the passphrase of that file, not the volume's")
+        .with_code(WRONG_KEY)
 }

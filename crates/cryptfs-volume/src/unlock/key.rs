@@ -1,12 +1,14 @@
 //! The key of an unlocked volume, as two types: one that may read, and one that has been checked for writing.
 
 use std::ops::Deref;
+use std::path::Path;
 
 use cryptfs_format::header::SlotInfo;
 use cryptfs_format::marker::MarkerHead;
 use cryptfs_format::{NotAuthentic, VolumeKey};
 
-use crate::{Doubt, Error, Key, Location, RootScan};
+use crate::diagnostic::{Diagnostic, Result, escape};
+use crate::{Key, Location, RootScan, not_native};
 
 /// Where a key has come from, which says what must still hold when it is used after a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +27,7 @@ pub struct ReadKey {
     pub(super) location: Location,
     pub(super) key: Key,
     pub(super) origin: KeyOrigin,
-    pub(super) doubt: Option<Doubt>,
+    pub(super) doubt: Option<Diagnostic>,
     pub(super) slot: Option<SlotInfo>,
 }
 
@@ -56,14 +58,14 @@ impl ReadKey {
         &self.key
     }
 
-    /// The key itself, or [`Error::NotNative`].
-    pub fn native(&self) -> Result<&VolumeKey, Error> {
-        self.key.native().ok_or_else(|| Error::NotNative { dir: self.location.dir().into() })
+    /// The key itself, or [`not_native`].
+    pub fn native(&self) -> Result<&VolumeKey> {
+        self.key.native().ok_or_else(|| not_native(self.location.dir()))
     }
 
-    /// Why nothing may be written with it, if that is so.
-    pub fn doubt(&self) -> Option<Doubt> {
-        self.doubt
+    /// Why nothing may be written with it, if that is so. The caller puts the message into a sentence of its own.
+    pub fn doubt(&self) -> Option<&Diagnostic> {
+        self.doubt.as_ref()
     }
 
     /// The slot that opened, if it was a native volume's slot.
@@ -72,12 +74,12 @@ impl ReadKey {
     }
 
     /// A new master key with the same settings, for a rekey.
-    pub fn successor(&self) -> Result<Self, Error> {
+    pub fn successor(&self) -> Result<Self> {
         Ok(self.derived(Key::Native(self.native()?.successor())))
     }
 
     /// The keys that a rekey has retired, the latest first. Fails if the header is not this key's.
-    pub fn retired_keys(&self) -> Result<Vec<Self>, Error> {
+    pub fn retired_keys(&self) -> Result<Vec<Self>> {
         let retired = RootScan::new(&self.location)?.header()?.retired_keys(self.native()?)?;
         Ok(retired.into_iter().map(|key| self.derived(Key::Native(key))).collect())
     }
@@ -90,12 +92,21 @@ impl ReadKey {
     }
 
     /// Fails if the key comes with a doubt. [`for_writing`](Self::for_writing) would too, but only after a wait.
-    pub fn check_no_doubt(&self) -> Result<(), Error> {
-        self.doubt.map_or(Ok(()), |doubt| Err(Error::ReadOnlyKey { dir: self.location.dir().into(), doubt }))
+    pub fn check_no_doubt(&self) -> Result<()> {
+        if self.doubt.is_none() {
+            return Ok(());
+        }
+        Err(Diagnostic::new(
+            format!(
+                "the stored files in {} do not all bear out its key or its config",
+                escape(self.location.dir())
+            ),
+            "`cryptfs check` shows what does not fit, and `cryptfs export` copies out what does",
+        ))
     }
 
     /// Fails if a move has begun with this key since it was unlocked, or has replaced it.
-    pub fn check_current(&self, scan: &RootScan) -> Result<(), Error> {
+    pub fn check_current(&self, scan: &RootScan) -> Result<()> {
         scan.check_no_move_with(&self.key)?;
         let location = scan.location();
         let is_current = self.origin != KeyOrigin::Header
@@ -103,11 +114,11 @@ impl ReadKey {
                 Key::Native(key) => scan.headers().verify(key).is_some(),
                 key => location.resolve(&location.header_path_in(key.format())).status().is_ok(),
             };
-        if is_current { Ok(()) } else { Err(Error::KeyChanged { dir: location.dir().into() }) }
+        if is_current { Ok(()) } else { Err(key_changed(location.dir())) }
     }
 
     /// The key for writing to the folder of `scan`, if it has no doubt and [is current](Self::check_current).
-    pub fn for_writing(&self, scan: &RootScan) -> Result<WriteKey, Error> {
+    pub fn for_writing(&self, scan: &RootScan) -> Result<WriteKey> {
         self.check_no_doubt()?;
         self.check_current(scan)?;
         Ok(self.checked(scan))
@@ -117,12 +128,16 @@ impl ReadKey {
     /// may be that of either side then. Fails unless the folder has a marker.
     ///
     /// A doubt does not count. The key had none when the move began, and the files that have moved since can raise one.
-    pub fn for_unfinished_move(&self, scan: &RootScan) -> Result<WriteKey, Error> {
+    pub fn for_unfinished_move(&self, scan: &RootScan) -> Result<WriteKey> {
         // The marker is not opened: SMB refuses reads through a second descriptor while the file is locked.
         let location = scan.location();
-        match scan.root().status_of(&location.marker_name()).map_err(Error::at(&location.marker_path()))? {
+        match scan
+            .root()
+            .status_of(&location.marker_name())
+            .map_err(Diagnostic::at(&location.marker_path()))?
+        {
             Some(_) => Ok(self.checked(scan)),
-            None => Err(Error::KeyChanged { dir: location.dir().into() }),
+            None => Err(key_changed(location.dir())),
         }
     }
 
@@ -141,4 +156,11 @@ impl Deref for WriteKey {
     fn deref(&self) -> &ReadKey {
         &self.0
     }
+}
+
+fn key_changed(dir: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("the volume in {} has changed its key meanwhile", escape(dir)),
+        "run the command again",
+    )
 }

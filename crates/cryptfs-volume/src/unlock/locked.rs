@@ -2,8 +2,9 @@
 
 use super::native::{self, unlock_with_recovery_key};
 use super::{Credentials, KeyOrigin, ReadKey, Secrets, UnlockMethod};
+use crate::diagnostic::{Cause, Diagnostic, Result};
 use crate::gocryptfs::{self, ConfigFile};
-use crate::{Error, Format, Key, Location, MoveState, Naming, RootScan, VolumeHeader};
+use crate::{Format, Key, Location, MoveState, Naming, RootScan, VolumeHeader};
 
 /// A volume that has passed every check that needs no secret. It holds the folder open only if its location does.
 #[derive(Debug)]
@@ -23,13 +24,13 @@ enum WantedSecret {
 
 impl LockedVolume {
     /// Finds out the volume's format, and takes its header from the scan.
-    pub fn open(scan: &RootScan, method: UnlockMethod) -> Result<Self, Error> {
+    pub fn open(scan: &RootScan, method: UnlockMethod) -> Result<Self> {
         MoveState::check_none(scan.location())?;
         Self::open_during_move(scan, method)
     }
 
     /// The same despite an unfinished move, for the command that finishes it.
-    pub fn open_during_move(scan: &RootScan, method: UnlockMethod) -> Result<Self, Error> {
+    pub fn open_during_move(scan: &RootScan, method: UnlockMethod) -> Result<Self> {
         let secret = match (scan.format()?, method) {
             (Format::Native, UnlockMethod::Slots) => {
                 let header = scan.header()?;
@@ -38,10 +39,10 @@ impl LockedVolume {
             }
             (Format::Native, UnlockMethod::RecoveryKey) => match scan.header() {
                 // The key may be a further key's, or that of files which were put down to one.
-                Err(Error::NoVolume { keys, .. }) if !keys.is_empty() => WantedSecret::RecoveryKey,
-                Err(
-                    error @ (Error::NoVolume { .. } | Error::NewerFormat { .. } | Error::Unsupported { .. }),
-                ) => {
+                Err(Diagnostic { cause: Some(Cause::NoVolume(keys)), .. }) if !keys.is_empty() => {
+                    WantedSecret::RecoveryKey
+                }
+                Err(error) if matches!(error.cause, Some(Cause::NoVolume(_) | Cause::UnknownFormat)) => {
                     return Err(error);
                 }
                 _ => WantedSecret::RecoveryKey,
@@ -88,7 +89,7 @@ impl LockedVolume {
 
     /// Fails if the volume is so damaged that it can only be checked. [`unlock`](Self::unlock) would
     /// find that too, but only after asking for the secret.
-    pub fn check_usable(&self) -> Result<(), Error> {
+    pub fn check_usable(&self) -> Result<()> {
         match &self.secret {
             WantedSecret::RawPassphrase(config) => {
                 gocryptfs::check_root_iv(&self.location, config.settings())
@@ -99,7 +100,7 @@ impl LockedVolume {
 
     /// Asks for the secret, and makes sure that the key is this folder's. Also gives the scan that it has made for
     /// that, after the prompt.
-    pub fn unlock<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan), S::Error> {
+    pub fn unlock<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan)> {
         let (key, scan) = self.ask(secrets)?;
         if let Key::Gocryptfs(key) = key.key() {
             gocryptfs::check_root_iv(scan.location(), key.settings)?;
@@ -108,14 +109,14 @@ impl LockedVolume {
     }
 
     /// Like [`unlock`](Self::unlock), but puts up with the damage that a check is to report.
-    pub fn unlock_for_check<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan), S::Error> {
+    pub fn unlock_for_check<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan)> {
         let (Some(header), subject) = (self.header(), self.location.subject()) else {
             return self.ask(secrets);
         };
         native::unlock_either_copy(&self.location, header, &mut Credentials::new(secrets, &subject)?)
     }
 
-    fn ask<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan), S::Error> {
+    fn ask<S: Secrets>(&self, secrets: &S) -> Result<(ReadKey, RootScan)> {
         let (location, subject) = (&self.location, self.location.subject());
         let of_gocryptfs = |(key, doubt), origin| ReadKey {
             doubt,
@@ -140,8 +141,8 @@ impl LockedVolume {
             }
             WantedSecret::MasterKey(config) => {
                 let (master, scan) = (secrets.master_key(&subject)?, RootScan::new(location)?);
-                let key = gocryptfs::recover(scan.sample()?, config.as_ref(), master);
-                (of_gocryptfs(key.map_err(|cause| cause.at(location.dir()))?, KeyOrigin::User), scan)
+                let key = gocryptfs::recover(scan.sample()?, config.as_ref(), master, location.dir())?;
+                (of_gocryptfs(key, KeyOrigin::User), scan)
             }
         })
     }

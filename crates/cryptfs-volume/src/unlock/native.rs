@@ -1,31 +1,32 @@
 //! Gets a native volume's key from a slot or a recovery key, and makes sure that it is the folder's.
 
 use std::iter;
+use std::path::Path;
 
 use cryptfs_format::header::{Header, SlotIndex, UnlockError};
 use cryptfs_format::{Passphrase, RecoveryKey, VolumeKey};
 
+use super::credentials::wrong_passphrase;
 use super::{Credentials, KeyOrigin, ReadKey, Secrets, UnlockMethod};
+use crate::diagnostic::{Cause, Diagnostic, Result, WRONG_KEY, escape};
+use crate::header::unusable;
+use crate::root::missing_header;
 use crate::{
-    Error, Format, HeaderCopies, HeaderFault, HeaderPair, Key, Location, NameMatch, RootScan, VolumeHeader,
-    memory,
+    Format, HeaderCopies, HeaderFault, HeaderPair, Key, Location, NameMatch, RootScan, VolumeHeader, memory,
 };
 
 /// The key that `passphrase` alone gives.
-pub fn unlock_with_passphrase(scan: &RootScan, passphrase: &Passphrase) -> Result<ReadKey, Error> {
+pub fn unlock_with_passphrase(scan: &RootScan, passphrase: &Passphrase) -> Result<ReadKey> {
     let header = scan.header()?;
     key_of_slot(scan, &header, open_slot(&header, passphrase)?)
 }
 
 /// The slot that `passphrase` alone opens, and its key, which has yet to be compared with the folder.
-pub(crate) fn open_slot(
-    header: &VolumeHeader,
-    passphrase: &Passphrase,
-) -> Result<(SlotIndex, VolumeKey), Error> {
-    let path = header.path().into();
+pub(crate) fn open_slot(header: &VolumeHeader, passphrase: &Passphrase) -> Result<(SlotIndex, VolumeKey)> {
+    let path = header.path();
     header.unverified.open_slot(passphrase, memory::available()).map_err(|error| match error {
-        UnlockError::WrongPassphrase => Error::WrongPassphrase { path },
-        UnlockError::NotAuthentic => Error::HeaderDamaged { path, fault: HeaderFault::NotAuthentic },
+        UnlockError::WrongPassphrase => wrong_passphrase(path),
+        UnlockError::NotAuthentic => unusable(path, HeaderFault::NotAuthentic),
         UnlockError::OutOfMemory(cause) => cause.into(),
     })
 }
@@ -35,7 +36,7 @@ pub(crate) fn key_of_slot(
     scan: &RootScan,
     header: &VolumeHeader,
     (slot, key): (SlotIndex, VolumeKey),
-) -> Result<ReadKey, Error> {
+) -> Result<ReadKey> {
     // Another volume's header may have been copied over this one's. New files would get its key.
     if is_foreign(scan, header, &key)?
         || (spare_of_other_key(scan, header, &key).is_some() && scan.name_score(&key)? < 0)
@@ -52,7 +53,7 @@ pub(super) fn unlock_either_copy<S: Secrets>(
     location: &Location,
     header: &VolumeHeader,
     credentials: &mut Credentials<'_, S>,
-) -> Result<(ReadKey, RootScan), S::Error> {
+) -> Result<(ReadKey, RootScan)> {
     let opened = credentials.open(&header.unverified, header.path())?;
     let scan = RootScan::new(location)?;
     let mut key = opened.and_then(|(_, key)| {
@@ -78,17 +79,17 @@ pub(super) fn unlock_either_copy<S: Secrets>(
 
 /// The key in `recovery_key`, once the header's MAC or a stored name has shown that it is this
 /// volume's. With neither a sound header nor a stored name, the error is that of [`RootScan::header`].
-pub fn unlock_with_recovery_key(scan: &RootScan, recovery_key: &RecoveryKey) -> Result<ReadKey, Error> {
+pub fn unlock_with_recovery_key(scan: &RootScan, recovery_key: &RecoveryKey) -> Result<ReadKey> {
     let (location, claimed) = (scan.given_location(), recovery_key.unverified_key());
-    let wrong_key = |fits| Error::WrongRecoveryKey { dir: location.dir().into(), fits };
+    let wrong_key = || wrong_recovery_key(location.dir());
     let unproven = match scan.header() {
         Ok(header) => match header.unverified.verify(claimed.master.clone()) {
-            Ok(key) if is_foreign(scan, &header, &key)? => return Err(wrong_key(None)),
+            Ok(key) if is_foreign(scan, &header, &key)? => return Err(wrong_key()),
             Ok(key) => return Ok(read_key(scan, key, KeyOrigin::User)),
             // A header that was forged or overwritten must not shut out the key to the files.
-            Err(_) => wrong_key(None),
+            Err(_) => wrong_key(),
         },
-        Err(error @ (Error::NewerFormat { .. } | Error::Unsupported { .. })) => return Err(error),
+        Err(error) if matches!(error.cause, Some(Cause::UnknownFormat)) => return Err(error),
         Err(error) => error,
     };
     if location.outside_header().is_none()
@@ -98,12 +99,16 @@ pub fn unlock_with_recovery_key(scan: &RootScan, recovery_key: &RecoveryKey) -> 
         // With no name given, the key itself says which of the folder's volumes is meant.
         return match location.name() {
             None => Ok(ReadKey::new(location.with_name(name), Key::Native(claimed.clone()), KeyOrigin::User)),
-            Some(_) => Err(wrong_key(Some(location.with_name(name).header_path()))),
+            Some(_) => Err(Diagnostic::new(
+                format!("this is the recovery key of {}", escape(location.with_name(name).header_path())),
+                "leave --name out, or give the recovery key of the key that it names",
+            )
+            .with_code(WRONG_KEY)),
         };
     }
     match scan.name_match(claimed)? {
         NameMatch::OpensSome => Ok(read_key(scan, claimed.clone(), KeyOrigin::User)),
-        NameMatch::OpensNone => Err(wrong_key(None)),
+        NameMatch::OpensNone => Err(wrong_key()),
         NameMatch::NoStoredNames => Err(unproven),
     }
 }
@@ -116,7 +121,7 @@ pub fn unlock_header_alone<S: Secrets>(
     location: &Location,
     method: UnlockMethod,
     secrets: &S,
-) -> Result<(ReadKey, Vec<VolumeKey>), S::Error> {
+) -> Result<(ReadKey, Vec<VolumeKey>)> {
     let path = location.header_path();
     let read_key = |key, origin| ReadKey::new(location.clone(), Key::Native(key), origin);
     if method == UnlockMethod::RecoveryKey {
@@ -126,7 +131,7 @@ pub fn unlock_header_alone<S: Secrets>(
     let pair = HeaderPair::read(location);
     let Some(header) = pair.active()? else {
         HeaderCopies::beside_header(location, &pair).unwrap_or_default().check_not_in_conflict(location)?;
-        return Err(Error::HeaderMissing { path, name: None, keys: Vec::new() }.into());
+        return Err(missing_header(&path, false, Vec::new()));
     };
     header.check_memory()?;
     let (_, key) = Credentials::new(secrets, &path)?.open(&header.unverified, header.path())??;
@@ -140,7 +145,7 @@ fn read_key(scan: &RootScan, key: VolumeKey, origin: KeyOrigin) -> ReadKey {
 
 /// Whether an outside header is not the folder's. Only the stored names, or a header of the same key in the folder,
 /// tie the two together.
-fn is_foreign(scan: &RootScan, header: &VolumeHeader, key: &VolumeKey) -> Result<bool, Error> {
+fn is_foreign(scan: &RootScan, header: &VolumeHeader, key: &VolumeKey) -> Result<bool> {
     if scan.location().outside_header().is_none() {
         return Ok(false);
     }
@@ -157,8 +162,17 @@ fn is_foreign(scan: &RootScan, header: &VolumeHeader, key: &VolumeKey) -> Result
     Ok(scan.other_name_of(key)?.is_none())
 }
 
-fn foreign_header(scan: &RootScan, header: &VolumeHeader) -> Error {
-    Error::ForeignHeader { path: header.path().into(), dir: scan.location().dir().into() }
+/// An outside header's key opens none of the folder's stored names. Or the spare has another key than
+/// the header, and most stored names do not open with the header's.
+fn foreign_header(scan: &RootScan, header: &VolumeHeader) -> Diagnostic {
+    Diagnostic::new(
+        format!(
+            "the header {} does not belong to the files in {}",
+            escape(header.path()),
+            escape(scan.location().dir())
+        ),
+        "check the folder and --header; `cryptfs check --repair` restores it from a sound spare",
+    )
 }
 
 /// The spare, if it is well formed and none of the [recent keys](recent_keys) has written it.
@@ -170,4 +184,12 @@ fn spare_of_other_key<'a>(scan: &'a RootScan, header: &VolumeHeader, key: &Volum
 /// `key` and the one before it, which the spare and the files still have if a rekey was interrupted.
 fn recent_keys(header: &VolumeHeader, key: &VolumeKey) -> impl Iterator<Item = VolumeKey> {
     iter::once(key.clone()).chain(header.unverified.retired_keys(key).into_iter().take(1))
+}
+
+pub(crate) fn wrong_recovery_key(dir: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("this is not the recovery key of {}", escape(dir)),
+        "each volume has a recovery key of its own: check the folder and the key",
+    )
+    .with_code(WRONG_KEY)
 }

@@ -6,7 +6,7 @@ use cryptfs_format::header::Shortfall;
 use cryptfs_format::{KeyFile, MasterKey, Passphrase, RecoveryKey};
 
 use super::IdentityFile;
-use crate::Error;
+use crate::diagnostic::Result;
 use crate::gocryptfs::RawPassphrase;
 
 /// Which secret is asked for.
@@ -29,13 +29,10 @@ pub struct KeyFiles {
 
 /// Asks for a volume's secrets. `subject` is what a prompt should name: the folder, or the header of a further key.
 pub trait Secrets {
-    /// Also carries this crate's errors to the caller.
-    type Error: From<Error>;
-
     /// A native volume's passphrase.
-    fn passphrase(&self, subject: &Path) -> Result<Passphrase, Self::Error>;
+    fn passphrase(&self, subject: &Path) -> Result<Passphrase>;
     /// The key files and identities to try on a native volume, before any passphrase.
-    fn key_files(&self) -> Result<KeyFiles, Self::Error> {
+    fn key_files(&self) -> Result<KeyFiles> {
         Ok(KeyFiles::default())
     }
     /// A passphrase to go with a key file or, with `shortfall`, for one more share. There may be none.
@@ -43,13 +40,13 @@ pub trait Secrets {
         &self,
         _subject: &Path,
         _shortfall: Option<&Shortfall>,
-    ) -> Result<Option<Passphrase>, Self::Error> {
+    ) -> Result<Option<Passphrase>> {
         Ok(None)
     }
     /// A native volume's recovery key.
-    fn recovery_key(&self, subject: &Path) -> Result<RecoveryKey, Self::Error>;
+    fn recovery_key(&self, subject: &Path) -> Result<RecoveryKey>;
     /// A gocryptfs volume's passphrase.
-    fn raw_passphrase(&self, subject: &Path) -> Result<RawPassphrase, Self::Error>;
+    fn raw_passphrase(&self, subject: &Path) -> Result<RawPassphrase>;
     /// A gocryptfs volume's master key.
-    fn master_key(&self, subject: &Path) -> Result<MasterKey, Self::Error>;
+    fn master_key(&self, subject: &Path) -> Result<MasterKey>;
 }

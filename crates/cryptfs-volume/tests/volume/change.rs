@@ -6,11 +6,12 @@ use std::path::Path;
 use std::sync::Barrier;
 use std::thread;
 
+use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result};
 use cryptfs_volume::keys::change_passphrase;
-use cryptfs_volume::{Error, HeaderFault, Location, Passphrase};
+use cryptfs_volume::{Location, Passphrase};
 use rustix::fs::XattrFlags;
 
-use crate::{TestVolume, assert_fits, edit, passphrase};
+use crate::{TestVolume, assert_says, edit, passphrase};
 
 fn new() -> Passphrase {
     Passphrase::new("the next passphrase").unwrap()
@@ -22,14 +23,14 @@ fn created() -> TestVolume {
     volume
 }
 
-fn change(volume: &TestVolume) -> Result<(), Error> {
+fn change(volume: &TestVolume) -> Result<()> {
     change_passphrase(&volume.location, &passphrase(), &new()).map(drop)
 }
 
 fn assert_changed(volume: &TestVolume) {
     let TestVolume { location, .. } = volume;
     assert_eq!(fs::read(location.header_path()).unwrap(), fs::read(location.spare_path()).unwrap());
-    assert_fits!(volume.fingerprint(), Err(Error::WrongPassphrase { .. }));
+    assert_says(volume.fingerprint().unwrap_err(), "wrong passphrase for *");
     volume.unlock(&new()).unwrap();
     assert!(!volume.snapshot().keys().any(|path| path.extension() == Some("tmp".as_ref())));
 }
@@ -40,7 +41,7 @@ fn only_the_new_passphrase_gives_the_same_key_afterwards() {
         let key = volume.create().unwrap().key().clone();
         let before = volume.snapshot();
         let wrong = change_passphrase(&volume.location, &new(), &Passphrase::new("third").unwrap());
-        assert_fits!(wrong, Err(Error::WrongPassphrase { .. }));
+        assert_says(wrong.unwrap_err(), "wrong passphrase for *");
         assert_eq!(volume.snapshot(), before);
 
         change(&volume).unwrap();
@@ -85,16 +86,16 @@ fn what_may_be_the_only_copy_of_something_else_is_not_replaced() {
         result
     };
     fs::copy(other.location.header_path(), &spare).unwrap();
-    assert_fits!(refusal(), Err(Error::HeaderDamaged { fault: HeaderFault::NotAuthentic, .. }));
+    assert_says(refusal().unwrap_err(), "the header * is damaged: it does not authenticate");
     fs::remove_file(&spare).unwrap();
     symlink(&notes, &spare).unwrap();
-    assert_fits!(refusal(), Err(Error::HeaderDamaged { fault: HeaderFault::Missing, .. }));
+    assert_says(refusal().unwrap_err(), "the header * is damaged: it is missing");
     fs::write(&notes, "notes").unwrap();
-    assert_fits!(refusal(), Err(Error::HeaderDamaged { fault: HeaderFault::Damaged(_), .. }));
+    assert_says(refusal().unwrap_err(), "the header * is damaged: it does not parse");
 
     volume.remove_headers();
     volume.put("gocryptfs.conf");
-    assert_fits!(refusal(), Err(Error::NotNative { .. }));
+    assert_says(refusal().unwrap_err(), "* is a gocryptfs volume");
 }
 
 #[test]
@@ -145,7 +146,7 @@ fn an_open_folder_is_used_whatever_its_path_leads_to_and_errors_have_that_path()
     fs::rename(dir, &away).unwrap();
     change_passphrase(&held, &passphrase(), &new()).unwrap();
     let wrong = change_passphrase(&held, &passphrase(), &passphrase());
-    assert_fits!(wrong, Err(Error::WrongPassphrase { path }) if path == dir.join("cryptfs.toml"));
+    assert_says(wrong.unwrap_err(), &format!("wrong passphrase for {}", dir.join("cryptfs.toml").display()));
     fs::rename(&away, dir).unwrap();
     assert_changed(&volume);
 }
@@ -158,7 +159,7 @@ fn of_many_changes_at_once_one_wins_and_the_others_are_told() {
         start.wait();
         match change_passphrase(&volume.location, &passphrase(), &new) {
             Ok(_) => Some(new),
-            Err(Error::WrongPassphrase { .. }) => None,
+            Err(Diagnostic { cause: Some(Cause::WrongPassphrase), .. }) => None,
             Err(other) => panic!("{other}"),
         }
     };

@@ -3,15 +3,16 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::Barrier;
 use std::thread;
 
+use cryptfs_volume::diagnostic::Diagnostic;
 use cryptfs_volume::keys::{CreateOptions, create};
-use cryptfs_volume::{Cipher, Error, Location, NameLimit};
+use cryptfs_volume::{Cipher, Location, NameLimit};
 
-use crate::{QUICK, TestVolume, assert_fits, other_key, passphrase};
+use crate::{QUICK, TestVolume, assert_says, other_key, passphrase};
 
 /// The error that comes before any prompt and leaves everything as it was.
-fn refusal(volume: &TestVolume) -> Error {
+fn refusal(volume: &TestVolume) -> Diagnostic {
     let before = volume.snapshot();
-    let error = create::<Error>(&volume.location, &QUICK, || panic!("asked for a passphrase")).unwrap_err();
+    let error = create(&volume.location, &QUICK, || panic!("asked for a passphrase")).unwrap_err();
     assert_eq!(volume.snapshot(), before);
     error
 }
@@ -39,7 +40,7 @@ fn the_options_come_back_with_the_key() {
     for cipher in Cipher::ALL {
         let volume = TestVolume::new();
         let options = CreateOptions { cipher: Some(cipher), name_limit: NameLimit::MIN, ..QUICK };
-        create::<Error>(&volume.location, &options, || Ok(passphrase().into())).unwrap();
+        create(&volume.location, &options, || Ok(passphrase().into())).unwrap();
         let key = volume.unlock(&passphrase()).unwrap().native().unwrap().clone();
         assert_eq!((key.cipher, key.name_limit), (cipher, NameLimit::MIN));
     }
@@ -48,8 +49,7 @@ fn the_options_come_back_with_the_key() {
 #[test]
 fn a_calibrated_volume_opens() {
     let volume = TestVolume::new();
-    let created =
-        create::<Error>(&volume.location, &CreateOptions::default(), || Ok(passphrase().into())).unwrap();
+    let created = create(&volume.location, &CreateOptions::default(), || Ok(passphrase().into())).unwrap();
     assert_eq!(volume.fingerprint().unwrap(), created.key().master.fingerprint());
     assert!(!fs::read_to_string(volume.location.header_path()).unwrap().contains("memory_kib = 1024\n"));
 }
@@ -62,14 +62,17 @@ fn an_outside_header_leaves_the_folder_empty() {
     assert!(volume.snapshot().keys().eq(&expected));
 
     volume.location = Location::new(volume.root.path().join("second"), Some(expected[0].clone()), None);
-    assert_fits!(refusal(&volume), Error::VolumeExists { found } if found == expected[0]);
+    assert_says(
+        refusal(&volume),
+        &format!("there is already a volume here: found {}", expected[0].display()),
+    );
 }
 
 #[test]
 fn an_outside_header_that_is_spelt_as_a_folder_is_refused() {
     let mut volume = TestVolume::new();
     volume.location = volume.location.with_header(Some(volume.root.path().join("keys/")));
-    assert_fits!(refusal(&volume), Error::Io { .. });
+    assert_says(refusal(&volume), "cannot use *: *");
 }
 
 #[test]
@@ -79,13 +82,13 @@ fn any_remnant_of_a_volume_is_refused() {
         for volume in [TestVolume::new(), TestVolume::with_outside_header()] {
             volume.put(name);
             volume.put("clear.txt");
-            assert_fits!(refusal(&volume), Error::VolumeExists { found } if found.ends_with(name));
+            assert_says(refusal(&volume), &format!("there is already a volume here: found */{name}"));
         }
     }
     for name in ["short".into(), "long".repeat(50)] {
         let volume = TestVolume::new();
         volume.store(&key, &name);
-        assert_fits!(refusal(&volume), Error::VolumeExists { .. });
+        assert_says(refusal(&volume), "there is already a volume here: found *");
     }
 }
 
@@ -94,7 +97,7 @@ fn only_housekeeping_may_be_there_already() {
     for name in ["notes.txt", ".hidden", ".syncthing.x.tmp", ".cryptfs.toml.Ab12Cd"] {
         let volume = TestVolume::new();
         volume.put(name);
-        assert_fits!(refusal(&volume), Error::NotEmpty { example, .. } if example == name);
+        assert_says(refusal(&volume), &format!("* is not empty: it holds {name}"));
     }
     let volume = TestVolume::new();
     for name in ["lost+found", ".DS_Store", ".stfolder", ".sync_0a1b.db", "cryptfs.toml.0123abcd.tmp"] {
@@ -108,23 +111,23 @@ fn only_housekeeping_may_be_there_already() {
 fn impossible_places_are_refused_before_the_prompt() {
     let mut volume = TestVolume::new();
     fs::write(volume.location.dir(), "").unwrap();
-    assert_fits!(refusal(&volume), Error::Io { path, .. } if path == volume.location.dir());
+    assert_says(refusal(&volume), &format!("cannot use {}: *", volume.location.dir().display()));
     volume.location = Location::of(volume.location.dir().join("below a file"));
-    assert_fits!(refusal(&volume), Error::Io { .. });
+    assert_says(refusal(&volume), "cannot use *: *");
 
     let volume = TestVolume::new();
     symlink("nowhere", volume.location.dir()).unwrap();
-    assert_fits!(refusal(&volume), Error::Io { .. });
+    assert_says(refusal(&volume), "cannot use *: *");
 
     let mut volume = TestVolume::new();
     volume.location = volume.location.with_header(Some(volume.root.path().join("absent/key")));
-    assert_fits!(refusal(&volume), Error::Io { path, .. } if path.ends_with("absent"));
+    assert_says(refusal(&volume), "cannot use */absent: *");
 }
 
 #[test]
 fn a_cancelled_prompt_changes_nothing() {
     let volume = TestVolume::new();
-    let result = create::<Box<dyn std::error::Error>>(&volume.location, &QUICK, || Err("cancelled".into()));
+    let result = create(&volume.location, &QUICK, || Err(Diagnostic::new("cancelled", "")));
     assert_eq!(result.unwrap_err().to_string(), "cancelled");
     assert!(volume.snapshot().is_empty());
 }
@@ -134,7 +137,10 @@ fn a_failed_write_changes_nothing() {
     // The name leaves room for the header's draft but not for the spare's.
     let mut volume = TestVolume::new();
     volume.location = volume.location.with_header(Some(volume.root.path().join("k".repeat(240))));
-    assert_fits!(volume.create(), Err(Error::Io { path, .. }) if path == volume.location.spare_path());
+    assert_says(
+        volume.create().unwrap_err(),
+        &format!("cannot use {}: *", volume.location.spare_path().display()),
+    );
     assert!(volume.snapshot().is_empty());
 }
 
@@ -145,7 +151,7 @@ fn what_arrives_during_the_prompt_is_noticed() {
         volume.put("notes.txt");
         Ok(passphrase().into())
     });
-    assert_fits!(result, Err(Error::NotEmpty { .. }));
+    assert_says(result.unwrap_err(), "* is not empty: it holds *");
 }
 
 #[test]
@@ -165,7 +171,7 @@ fn of_many_at_once_exactly_one_wins() {
         for result in results {
             match result {
                 Ok(created) => winners.push(created.key().master.fingerprint()),
-                Err(error) => assert_fits!(error, Error::VolumeExists { .. }),
+                Err(error) => assert_says(error, "there is already a volume here: found *"),
             }
         }
         assert_eq!(winners, [volume.fingerprint().unwrap()]);

@@ -13,9 +13,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::name::{self, NameCipher};
+use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use cryptfs_volume::keys::{CreateOptions, KdfCost, NewHeader};
 use cryptfs_volume::{
-    Error, Location, NameLimit, Passphrase, ReadKey, RootScan, VolumeHeader, VolumeKey, WriteKey,
+    Location, NameLimit, Passphrase, ReadKey, RootScan, VolumeHeader, VolumeKey, WriteKey,
     unlock_with_passphrase,
 };
 use tempfile::TempDir;
@@ -30,6 +31,17 @@ macro_rules! assert_fits {
     };
 }
 use assert_fits;
+
+/// Fails the test unless the message fits `pattern`, in which `*` stands for any text.
+#[track_caller]
+fn assert_says(error: Diagnostic, pattern: &str) {
+    fn fits(text: &str, pattern: &str) -> bool {
+        let Some((start, rest)) = pattern.split_once('*') else { return text == pattern };
+        text.strip_prefix(start)
+            .is_some_and(|text| text.char_indices().any(|(at, _)| fits(&text[at..], rest)) || fits("", rest))
+    }
+    assert!(fits(&error.message, pattern), "expected {pattern:?}, got {error:?}");
+}
 
 const QUICK: CreateOptions =
     CreateOptions { cipher: None, name_limit: NameLimit::MAX, kdf_cost: KdfCost::Low };
@@ -56,7 +68,7 @@ impl TestVolume {
         volume
     }
 
-    fn create(&self) -> Result<NewHeader, Error> {
+    fn create(&self) -> Result<NewHeader> {
         cryptfs_volume::keys::create(&self.location, &QUICK, || Ok(passphrase().into()))
     }
 
@@ -64,11 +76,11 @@ impl TestVolume {
         RootScan::new(&self.location).unwrap()
     }
 
-    fn open(&self) -> Result<VolumeHeader, Error> {
+    fn open(&self) -> Result<VolumeHeader> {
         RootScan::new(&self.location)?.header()
     }
 
-    fn unlock(&self, passphrase: &Passphrase) -> Result<ReadKey, Error> {
+    fn unlock(&self, passphrase: &Passphrase) -> Result<ReadKey> {
         unlock_with_passphrase(&self.scan(), passphrase)
     }
 
@@ -76,7 +88,7 @@ impl TestVolume {
         key.for_writing(&self.scan()).unwrap()
     }
 
-    fn fingerprint(&self) -> Result<[u8; 16], Error> {
+    fn fingerprint(&self) -> Result<[u8; 16]> {
         Ok(self.unlock(&passphrase())?.key().fingerprint())
     }
 

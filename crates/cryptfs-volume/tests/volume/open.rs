@@ -1,9 +1,9 @@
 use std::fs::{self, File};
 
-use cryptfs_volume::{Error, HeaderDamage, HeaderFault, Passphrase};
+use cryptfs_volume::{HeaderDamage, HeaderFault, Passphrase};
 use rustix::fs::{CWD, Mode};
 
-use crate::{TestVolume, assert_fits, edit, other_key};
+use crate::{TestVolume, assert_fits, assert_says, edit, other_key};
 
 #[test]
 fn a_wrong_passphrase_is_refused() {
@@ -12,22 +12,25 @@ fn a_wrong_passphrase_is_refused() {
     let header = volume.open().unwrap();
     assert!(header.spare_in_use().is_none());
     let wrong = volume.unlock(&Passphrase::new("another").unwrap());
-    assert_fits!(wrong, Err(Error::WrongPassphrase { path }) if path == volume.location.header_path());
+    assert_says(
+        wrong.unwrap_err(),
+        &format!("wrong passphrase for {}", volume.location.header_path().display()),
+    );
 }
 
 #[test]
 fn no_volume_is_told_from_a_lost_header() {
     let volume = TestVolume::new();
-    assert_fits!(volume.open(), Err(Error::NoVolume { .. }));
+    assert_says(volume.open().unwrap_err(), "there is no volume in *");
     volume.put("notes.txt");
-    assert_fits!(volume.open(), Err(Error::NoVolume { .. }));
+    assert_says(volume.open().unwrap_err(), "there is no volume in *");
     volume.store(&other_key(), "file");
-    assert_fits!(volume.open(), Err(Error::HeaderMissing { .. }));
+    assert_says(volume.open().unwrap_err(), "the header * is missing");
 
     let volume = TestVolume::with_outside_header();
     volume.create().unwrap();
     volume.remove_headers();
-    assert_fits!(volume.open(), Err(Error::HeaderMissing { path, .. }) if path.ends_with("key"));
+    assert_says(volume.open().unwrap_err(), "the header */key is missing");
 }
 
 #[test]
@@ -64,11 +67,11 @@ fn with_both_copies_damaged_the_error_names_one_that_exists() {
     let (header, spare) = (volume.location.header_path(), volume.location.spare_path());
     fs::write(&header, "").unwrap();
     fs::write(&spare, "junk").unwrap();
-    assert_fits!(volume.open(), Err(Error::HeaderDamaged { path, .. }) if path == header);
+    assert_says(volume.open().unwrap_err(), &format!("the header {} is damaged: *", header.display()));
     fs::remove_file(&header).unwrap();
-    assert_fits!(volume.open(), Err(Error::HeaderDamaged { path, .. }) if path == spare);
+    assert_says(volume.open().unwrap_err(), &format!("the header {} is damaged: *", spare.display()));
     std::os::unix::fs::symlink(&header, &header).unwrap();
-    assert_fits!(volume.open(), Err(Error::Io { path, .. }) if path == header);
+    assert_says(volume.open().unwrap_err(), &format!("cannot use {}: *", header.display()));
 }
 
 #[test]
@@ -76,7 +79,7 @@ fn a_newer_header_is_refused_though_its_spare_would_open() {
     let volume = TestVolume::new();
     volume.create().unwrap();
     edit(&volume.location.header_path(), "format = 1", "format = 2\nnovelty = 1");
-    assert_fits!(volume.open(), Err(Error::NewerFormat { format: 2, .. }));
+    assert_says(volume.open().unwrap_err(), "the header * is of format 2, which is newer than this program");
 }
 
 #[test]
@@ -98,7 +101,7 @@ fn an_outside_header_must_fit_the_stored_names() {
     assert_eq!(volume.fingerprint().unwrap(), key.master.fingerprint());
 
     volume.store(&other_key(), "theirs");
-    assert_fits!(volume.fingerprint(), Err(Error::ForeignHeader { .. }));
+    assert_says(volume.fingerprint().unwrap_err(), "the header * does not belong to the files in *");
     volume.store(&key, "ours");
     assert_eq!(volume.fingerprint().unwrap(), key.master.fingerprint());
 }

@@ -1,11 +1,12 @@
 use std::fs;
 
-use cryptfs_volume::{Error, RecoveryKey, unlock_with_recovery_key};
+use cryptfs_volume::diagnostic::Result;
+use cryptfs_volume::{RecoveryKey, unlock_with_recovery_key};
 use rustix::fs::{CWD, Mode};
 
-use crate::{TestVolume, assert_fits, edit, other_key};
+use crate::{TestVolume, assert_fits, assert_says, edit, other_key};
 
-fn recover(volume: &TestVolume, key: &RecoveryKey) -> Result<(), Error> {
+fn recover(volume: &TestVolume, key: &RecoveryKey) -> Result<()> {
     let recovered = unlock_with_recovery_key(&volume.scan(), key)?;
     assert_eq!(RecoveryKey::new(recovered.native()?).to_text(), key.to_text());
     Ok(())
@@ -16,7 +17,10 @@ fn a_sound_header_vouches_for_its_own_key_only() {
     let volume = TestVolume::new();
     let created = volume.create().unwrap();
     assert_fits!(recover(&volume, &created.recovery_key()), Ok(()));
-    assert_fits!(recover(&volume, &RecoveryKey::new(&other_key())), Err(Error::WrongRecoveryKey { .. }));
+    assert_says(
+        recover(&volume, &RecoveryKey::new(&other_key())).unwrap_err(),
+        "this is not the recovery key of *",
+    );
 }
 
 #[test]
@@ -29,7 +33,10 @@ fn without_a_header_one_stored_name_vouches() {
         volume.remove_headers();
         let before = volume.snapshot();
         assert_fits!(recover(&volume, &created.recovery_key()), Ok(()));
-        assert_fits!(recover(&volume, &RecoveryKey::new(&other_key())), Err(Error::WrongRecoveryKey { .. }));
+        assert_says(
+            recover(&volume, &RecoveryKey::new(&other_key())).unwrap_err(),
+            "this is not the recovery key of *",
+        );
         assert_eq!(volume.snapshot(), before);
     }
 }
@@ -48,7 +55,10 @@ fn a_damaged_or_replaced_header_does_not_shut_it_out_but_a_newer_one_does() {
     fs::copy(other.location.header_path(), &header).unwrap();
     assert_fits!(recover(&volume, &created.recovery_key()), Ok(()));
     edit(&header, "format = 1", "format = 2\nnovelty = 1");
-    assert_fits!(recover(&volume, &created.recovery_key()), Err(Error::NewerFormat { .. }));
+    assert_says(
+        recover(&volume, &created.recovery_key()).unwrap_err(),
+        "the header * is of format *, which is newer than this program",
+    );
 }
 
 #[test]
@@ -56,9 +66,9 @@ fn with_nothing_to_vouch_for_it_it_is_not_used() {
     let volume = TestVolume::new();
     let created = volume.create().unwrap();
     volume.remove_headers();
-    assert_fits!(recover(&volume, &created.recovery_key()), Err(Error::NoVolume { .. }));
+    assert_says(recover(&volume, &created.recovery_key()).unwrap_err(), "there is no volume in *");
     volume.put("cryptfs.toml");
-    assert_fits!(recover(&volume, &created.recovery_key()), Err(Error::HeaderDamaged { .. }));
+    assert_says(recover(&volume, &created.recovery_key()).unwrap_err(), "the header * is damaged: *");
 }
 
 #[test]
@@ -66,7 +76,7 @@ fn it_does_not_carry_an_outside_header_into_another_volume() {
     let volume = TestVolume::with_outside_header();
     let created = volume.create().unwrap();
     volume.store(&other_key(), "theirs");
-    assert_fits!(recover(&volume, &created.recovery_key()), Err(Error::WrongRecoveryKey { .. }));
+    assert_says(recover(&volume, &created.recovery_key()).unwrap_err(), "this is not the recovery key of *");
 }
 
 #[test]
@@ -78,5 +88,5 @@ fn a_pipe_in_place_of_a_side_file_does_not_block() {
     volume.remove_headers();
     fs::remove_file(&side).unwrap();
     rustix::fs::mkfifoat(CWD, &side, Mode::RUSR | Mode::WUSR).unwrap();
-    assert_fits!(recover(&volume, &created.recovery_key()), Err(Error::WrongRecoveryKey { .. }));
+    assert_says(recover(&volume, &created.recovery_key()).unwrap_err(), "this is not the recovery key of *");
 }

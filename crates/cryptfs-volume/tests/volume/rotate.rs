@@ -3,13 +3,14 @@
 use std::fs;
 
 use age::NoCallbacks;
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::keys::{
     KdfBudget, KdfCost, MAX_RETIRED, NewHeader, Rotation, RotationOutcome, SlotAccess, SlotInfo,
     SlotPosition, put_slot,
 };
-use cryptfs_volume::{Error, Passphrase, ReadKey, SlotError};
+use cryptfs_volume::{Passphrase, ReadKey};
 
-use crate::{QUICK, TestVolume, assert_fits, passphrase};
+use crate::{QUICK, TestVolume, assert_says, passphrase};
 
 fn second() -> Passphrase {
     Passphrase::new("a second member's").unwrap()
@@ -17,7 +18,7 @@ fn second() -> Passphrase {
 
 /// Like the old key of a rekey that is resumed, this one does not need the header to be its own.
 fn created(volume: &TestVolume) -> ReadKey {
-    let new = NewHeader::generate(&QUICK, || Ok::<_, Error>(passphrase().into())).unwrap();
+    let new = NewHeader::generate(&QUICK, || Ok(passphrase().into())).unwrap();
     new.publish(&volume.location).unwrap();
     new.read_key(&volume.location)
 }
@@ -36,7 +37,7 @@ fn rotation(members: &[SlotInfo]) -> Rotation<'_, NoCallbacks> {
     Rotation { members, ui: NoCallbacks }
 }
 
-fn rotate(volume: &TestVolume, old: &ReadKey, new: &ReadKey) -> Result<RotationOutcome, Error> {
+fn rotate(volume: &TestVolume, old: &ReadKey, new: &ReadKey) -> Result<RotationOutcome> {
     rotation(&slot_infos(volume, old)).write(&volume.writable(old), &volume.writable(new))
 }
 
@@ -59,9 +60,9 @@ fn every_member_gets_the_new_key_and_the_old_one_is_retired() {
         assert_eq!(volume.unlock(&secret).unwrap().key().identity(), new.key().identity());
     }
     assert_eq!(retired(&new), [old.key().identity()]);
-    assert_fits!(
-        rotate(&volume, &old, &old.successor().unwrap()),
-        Err(Error::Slots { cause: SlotError::OtherKey, .. })
+    assert_says(
+        rotate(&volume, &old, &old.successor().unwrap()).unwrap_err(),
+        "the header * is of another master key",
     );
 }
 
@@ -92,9 +93,11 @@ fn a_slot_that_came_after_the_users_look_gets_no_new_key() {
     let members = slot_infos(&volume, &old);
     add_second(&volume, &old);
     let before = volume.snapshot();
-    assert_fits!(
-        rotation(&members).write(&volume.writable(&old), &volume.writable(&old.successor().unwrap())),
-        Err(Error::Slots { cause: SlotError::SlotChanged(label), .. }) if label.as_str() == "passphrase-2"
+    assert_says(
+        rotation(&members)
+            .write(&volume.writable(&old), &volume.writable(&old.successor().unwrap()))
+            .unwrap_err(),
+        "another program has changed the slot \"passphrase-2\" of *",
     );
     assert_eq!(volume.snapshot(), before);
 }

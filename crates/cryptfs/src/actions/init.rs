@@ -5,14 +5,13 @@ use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost};
 use cryptfs_volume::storage::{Capabilities, UnsuitableStorage};
 use cryptfs_volume::{Cipher, Location, NameLimit, ReadKey, RecoveryKey};
 
-use crate::checks;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::{self, VolumeSpec};
 use crate::os::mounts;
 use crate::output::{self, Console, volume_title};
 use crate::secret::{NamedSecrets, SecretReader};
-use crate::values;
+use crate::{checks, values};
 
 /// What the user has asked of a new volume. `None` leaves the choice to the machine and its storage.
 #[derive(Clone, Copy, Default, Args)]
@@ -46,7 +45,7 @@ pub fn init(context: &Context, spec: &VolumeSpec, new: &NewVolume) -> Result<()>
     if mounts::is_covered(location.dir())? {
         return Err(match location.name() {
             Some(_) => open::covered(location.dir()),
-            None => cryptfs_volume::Error::VolumeExists { found: location.dir().into() }.into(),
+            None => cryptfs_volume::volume_exists(location.dir()),
         });
     }
     create(context, &location, new, &spec.secrets).map(drop)

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::control::client::{Connection, DaemonState};
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, errors};
-use crate::diagnostic::{Cause, Diagnostic, Result};
+use crate::diagnostic::{Cause, Diagnostic, Print, Result};
 use crate::os::programs::{self, SearchArea};
 use crate::os::{self, mounts};
 use crate::output::{self, Console, escape};
@@ -99,7 +99,7 @@ fn homes_in_use(console: Console) -> Vec<u64> {
 
 /// If the daemon has refused because files are open for writing, adds the programs that have them open.
 fn name_writers(error: Diagnostic, device: u64) -> Diagnostic {
-    if error.cause != Some(Cause::OpenForWriting) {
+    if !matches!(error.cause, Some(Cause::OpenForWriting)) {
         return error;
     }
     let mut writers = SearchArea::Device(device).programs();

@@ -10,7 +10,7 @@ use super::unlock;
 use crate::control::client::Connection;
 use crate::control::handle::DaemonHandle;
 use crate::control::{UnlockPurpose, errors};
-use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
+use crate::diagnostic::{Diagnostic, Result, WRONG_KEY, cannot_run};
 use crate::os::{self, is_ready_within};
 use crate::secret::{NamedSecrets, SecretInput};
 
@@ -38,7 +38,7 @@ fn attempt(daemon: &DaemonHandle, command: &OsStr) -> Result<()> {
     shell.arg("-c").arg(command).env("CRYPTFS_VIEW", &daemon.view).env("CRYPTFS_DIR", &daemon.volume.dir);
     let spawned = shell.stdin(Stdio::null()).stdout(writer).spawn();
     drop(shell);
-    let mut child = spawned.map_err(|error| Diagnostic::cannot_run(Path::new("/bin/sh"), &error))?;
+    let mut child = spawned.map_err(|error| cannot_run(Path::new("/bin/sh"), error))?;
     is_ready_within(&output, None);
     let has_printed_nothing = rustix::io::ioctl_fionread(&output) == Ok(0);
     // The pipe stays open until the command has ended, so that a further line does not kill it with SIGPIPE.

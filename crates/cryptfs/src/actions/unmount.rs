@@ -70,7 +70,7 @@ pub(super) fn evict(view: &MountEntry, daemon: Connection) -> Result<()> {
 /// Takes away the chosen mounts of `--ciphertext`, if their daemons have died.
 pub(super) fn clear_ciphertext(is_chosen: impl Fn(&MountEntry) -> bool) -> Result<()> {
     let is_dead = |it: &&MountEntry| is_chosen(it) && fuse::is_disconnected(&it.point);
-    Ok(mounts::ciphertext_mounts()?.iter().filter(is_dead).try_for_each(fuse::detach)?)
+    mounts::ciphertext_mounts()?.iter().filter(is_dead).try_for_each(fuse::detach)
 }
 
 /// Unmounts, or says what keeps the view busy.

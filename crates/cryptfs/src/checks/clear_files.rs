@@ -9,7 +9,7 @@ use cryptfs_volume::{Key, Location, QUICK_ENTRIES, QUICK_TIME, RootScan, Strays,
 use indicatif::HumanCount;
 
 use crate::control::handle::DaemonHandle;
-use crate::diagnostic::{Diagnostic, warn};
+use crate::diagnostic::{Diagnostic, Print, warn};
 use crate::output::{NAMED, command_line, escape, some_paths};
 
 /// How long past its own limit a quick search may wait for storage that does not answer.

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use self::args::{Command, CommandLine};
 use self::parse::Invocation;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Print, Result};
 use crate::os::{self, apparmor};
 use crate::output::Console;
 

@@ -9,7 +9,7 @@ use clap::{CommandFactory, Parser};
 use cryptfs_volume::{RecoveryKey, gocryptfs};
 
 use super::args::CommandLine;
-use crate::diagnostic::{Diagnostic, Result, USAGE};
+use crate::diagnostic::{Diagnostic, Print, Result, USAGE};
 use crate::mount_helper::{HelperArgs, HelperCall};
 use crate::output::escape;
 

@@ -19,7 +19,7 @@ use rustix::stdio;
 use zeroize::Zeroizing;
 
 use crate::control::packet::send_raw;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Print};
 use crate::output::escape;
 
 /// The most that PAM promises to show of a line.

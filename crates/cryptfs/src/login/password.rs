@@ -1,12 +1,12 @@
 //! Giving the listed volumes the user's new password.
 
 use cryptfs_volume::keys::change_passphrase;
-use cryptfs_volume::{Error as VolumeError, Location, Passphrase};
+use cryptfs_volume::{Location, Passphrase};
 use nix::unistd::User;
 
 use super::channel::{PamChannel, Passwords};
 use crate::control::handle;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Cause, Diagnostic, Result};
 use crate::output::{self, escape};
 use crate::secret::MIN_CHARACTERS;
 use crate::trust::{ObservedKey, TrustStore};
@@ -75,13 +75,15 @@ fn change_one(
             trust.note(&ObservedKey::read(location, key.native()?), &change);
             Ok(())
         }
-        Err(VolumeError::WrongPassphrase { .. }) if old.is_none() => {
+        Err(Diagnostic { cause: Some(Cause::WrongPassphrase), .. }) if old.is_none() => {
             Err(keeps("the old password was not asked for", CATCH_UP))
         }
-        Err(VolumeError::WrongPassphrase { .. }) => Err(keeps("the old password does not open it", CATCH_UP)),
-        Err(VolumeError::NotNative { .. }) => {
+        Err(Diagnostic { cause: Some(Cause::WrongPassphrase), .. }) => {
+            Err(keeps("the old password does not open it", CATCH_UP))
+        }
+        Err(Diagnostic { cause: Some(Cause::NotNative), .. }) => {
             Err(keeps("it is a gocryptfs volume", "give it the new password with `gocryptfs -passwd`"))
         }
-        Err(other) => Err(may_keep(other.into())),
+        Err(other) => Err(may_keep(other)),
     }
 }

@@ -8,21 +8,26 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, thread};
 
+use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::mount::{self, UnmountFlags};
 
-use super::error::{OsError, OsResult};
-use super::is_root;
 use super::mounts::MountEntry;
+use super::{apparmor, is_root};
 
 /// The setuid program through which ordinary users mount and unmount.
-pub fn helper() -> OsResult<PathBuf> {
+pub fn helper() -> Result<PathBuf> {
     let search = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
     env::split_paths(&search)
         .map(|folder| folder.join("fusermount3"))
         .find(|path| path.is_absolute() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
-        .ok_or(OsError::NoFusermount)
+        .ok_or_else(|| {
+            Diagnostic::new(
+                "FUSE is not available: fusermount3 is not installed",
+                "install the package fuse3",
+            )
+        })
 }
 
 /// Whether this user may mount with `allow_other`.
@@ -48,16 +53,16 @@ pub fn is_disconnected(point: &Path) -> bool {
 }
 
 /// Unmounts `point`. Returns false if it is in use.
-pub fn unmount(point: &Path) -> OsResult<bool> {
+pub fn unmount(point: &Path) -> Result<bool> {
     match remove(point, false) {
-        Err(OsError::Unmount { source, .. }) if source.kind() == io::ErrorKind::ResourceBusy => Ok(false),
+        Err(error) if error.io_kind() == Some(io::ErrorKind::ResourceBusy) => Ok(false),
         other => other.map(|()| true),
     }
 }
 
 /// Detaches a dead view, even from under programs that are still inside it. Its connection is
 /// aborted too, since a killed daemon can be stuck in the kernel and keep that open.
-pub fn detach(view: &MountEntry) -> OsResult<()> {
+pub fn detach(view: &MountEntry) -> Result<()> {
     // `MNT_FORCE` aborts the connection, and needs root.
     if mount::unmount(&view.point, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE)
         .is_ok()
@@ -75,14 +80,14 @@ pub fn open_abort_file(device: u64) -> io::Result<File> {
     File::options().write(true).open(format!("/sys/fs/fuse/connections/{}/abort", rustix::fs::minor(device)))
 }
 
-fn remove(point: &Path, lazily: bool) -> OsResult<()> {
+fn remove(point: &Path, lazily: bool) -> Result<()> {
     let removed = if is_root() {
         let detach = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
         mount::unmount(point, UnmountFlags::NOFOLLOW | detach).map_err(Into::into)
     } else {
         run_fusermount(&helper()?, if lazily { "-uz" } else { "-u" }, point)
     };
-    removed.map_err(|source| OsError::Unmount { point: point.to_owned(), source })
+    removed.map_err(|error| mount_failure("unmount", point, error))
 }
 
 fn run_fusermount(helper: &Path, flags: &str, point: &Path) -> io::Result<()> {
@@ -95,4 +100,17 @@ fn run_fusermount(helper: &Path, flags: &str, point: &Path) -> io::Result<()> {
         complaint if complaint.to_lowercase().ends_with("resource busy") => Err(Errno::BUSY.into()),
         complaint => Err(io::Error::other(complaint)),
     }
+}
+
+/// A failure to mount or unmount, which has hints of its own.
+pub fn mount_failure(action: &str, point: &Path, error: io::Error) -> Diagnostic {
+    let hint = if apparmor::may_have_refused_fusermount(&error) {
+        "AppArmor limits where fusermount3 may mount: use a folder below your home folder, /mnt or /media, \
+         or have root allow this one in /etc/apparmor.d/local/fusermount3"
+    } else if error.kind() == io::ErrorKind::PermissionDenied {
+        "check the owner and permissions; in a container, the right to mount too"
+    } else {
+        return Diagnostic::io(action, point, error);
+    };
+    Diagnostic { hint: hint.into(), ..Diagnostic::io(action, point, error) }
 }

@@ -5,7 +5,6 @@
 
 pub mod apparmor;
 pub mod clock;
-mod error;
 pub mod fuse;
 pub mod inotify;
 pub mod mount_point;
@@ -29,8 +28,6 @@ use nix::unistd::{Group, User};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior};
-
-pub use self::error::OsError;
 
 /// Keeps this process's memory out of core dumps and from debuggers of the same user, and raises its limit on `mlock`.
 pub fn protect_memory() -> io::Result<()> {

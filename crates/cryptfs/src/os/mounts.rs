@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use cryptfs_volume::diagnostic::{Diagnostic, Result};
 pub use lowerfs::storage::mountinfo::MountEntry;
 use lowerfs::storage::mountinfo::{self, OWN_TABLE};
 use wrapfs::MountOptions;
 
-use super::error::{OsError, OsResult};
 use super::{paths, process};
 
 /// The FUSE subtype of a view. The kernel shows its type as `fuse.cryptfs`.
@@ -29,18 +29,18 @@ fn is_view(mount: &MountEntry) -> bool {
 }
 
 /// Every mount that this process can see.
-pub fn all() -> OsResult<Vec<MountEntry>> {
+pub fn all() -> Result<Vec<MountEntry>> {
     let table = Path::new(OWN_TABLE);
-    mountinfo::read(table).map_err(OsError::at("read", table))
+    mountinfo::read(table).map_err(|error| Diagnostic::io("read", table, error))
 }
 
 /// Every Cryptfs view that this process can see.
-pub fn views() -> OsResult<Vec<MountEntry>> {
+pub fn views() -> Result<Vec<MountEntry>> {
     Ok(all()?.into_iter().filter(is_view).collect())
 }
 
 /// Every mount of `--ciphertext` that this process can see.
-pub fn ciphertext_mounts() -> OsResult<Vec<MountEntry>> {
+pub fn ciphertext_mounts() -> Result<Vec<MountEntry>> {
     Ok(all()?.into_iter().filter(|mount| mount.fuse_subtype() == Some(CIPHERTEXT_SUBTYPE)).collect())
 }
 
@@ -53,18 +53,18 @@ pub fn process_seeing(is_wanted: impl Fn(&MountEntry) -> bool) -> Option<i32> {
 }
 
 /// The view at the resolved path `point`, unless another kind of mount lies on top of it.
-pub fn view_at(point: &Path) -> OsResult<Option<MountEntry>> {
+pub fn view_at(point: &Path) -> Result<Option<MountEntry>> {
     Ok(mountinfo::topmost(&all()?, point).filter(|mount| is_view(mount)).cloned())
 }
 
 /// Whether the folder with the resolved path `dir` lies beneath a view of itself.
-pub fn is_covered(dir: &Path) -> OsResult<bool> {
+pub fn is_covered(dir: &Path) -> Result<bool> {
     Ok(view_at(dir)?.is_some_and(|view| view.is_view_of(dir)))
 }
 
 /// The mount point through which the gocryptfs program can write to the folder with the resolved path `dir`. Unless it
 /// was given another name, gocryptfs sets the source to the path as it was typed, made absolute, with `_` for each comma.
-pub fn gocryptfs_writer_of(dir: &Path) -> OsResult<Option<PathBuf>> {
+pub fn gocryptfs_writer_of(dir: &Path) -> Result<Option<PathBuf>> {
     let spelt = dir.as_os_str().as_bytes().iter().map(|&byte| if byte == b',' { b'_' } else { byte });
     let spelt = PathBuf::from(OsString::from_vec(spelt.collect()));
     let names_it = |source: &Path| source == spelt || (source.is_absolute() && paths::is_same(source, dir));
@@ -78,7 +78,7 @@ pub fn gocryptfs_writer_of(dir: &Path) -> OsResult<Option<PathBuf>> {
 }
 
 /// Whether the gocryptfs program has mounted what shows at the resolved path `point`.
-pub fn is_gocryptfs_view(point: &Path) -> OsResult<bool> {
+pub fn is_gocryptfs_view(point: &Path) -> Result<bool> {
     let table = all()?;
     let subtype = mountinfo::topmost(&table, point).and_then(MountEntry::fuse_subtype);
     Ok(subtype.is_some_and(|subtype| subtype.starts_with(GOCRYPTFS_SUBTYPE)))

@@ -7,10 +7,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
+use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use lowerfs::{Dir, GivenPath, Status, Widening};
 use rustix::io::Errno;
-
-use super::error::{OsError, OsResult};
 
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: u32 = 40;
@@ -19,11 +18,11 @@ const MAX_LINKS: u32 = 40;
 ///
 /// Unlike `canonicalize`, this works where the path does not exist yet, and where it ends in a view
 /// that is dead or another user's: `readlink` on a mount point asks nothing of its daemon.
-pub fn resolve(path: &Path) -> OsResult<PathBuf> {
+pub fn resolve(path: &Path) -> Result<PathBuf> {
     let mut resolved = PathBuf::new();
     std::path::absolute(path)
         .and_then(|absolute| follow(&mut resolved, &absolute, &mut 0))
-        .map_err(OsError::at("resolve", path))?;
+        .map_err(|error| Diagnostic::io("resolve", path, error))?;
     Ok(resolved)
 }
 
@@ -89,11 +88,14 @@ pub struct CreatedDirs(Vec<PathBuf>);
 
 impl CreatedDirs {
     /// Makes `path` and any missing parents, open to their owner only.
-    pub fn create(path: &Path) -> OsResult<Self> {
+    pub fn create(path: &Path) -> Result<Self> {
         let missing: Vec<&Path> = path.ancestors().take_while(|folder| is_absent(folder)).collect();
         let mut made = Self(Vec::new());
         for folder in missing.into_iter().rev() {
-            DirBuilder::new().mode(0o700).create(folder).map_err(OsError::at("make the folder", folder))?;
+            DirBuilder::new()
+                .mode(0o700)
+                .create(folder)
+                .map_err(|error| Diagnostic::io("make the folder", folder, error))?;
             made.0.push(folder.to_owned());
         }
         Ok(made)

@@ -6,12 +6,11 @@ pub mod json;
 pub mod slots;
 
 use std::ffi::OsStr;
-use std::fmt::Write as _;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use cryptfs_volume::Location;
+pub use cryptfs_volume::diagnostic::escape;
 use indicatif::ProgressDrawTarget;
 
 /// How many items of a list a message names.
@@ -47,30 +46,6 @@ impl Console {
     pub fn flag(self) -> Option<&'static str> {
         self.quiet.then_some("--quiet")
     }
-}
-
-/// `text` on one line, with what a terminal would obey, and bytes that are not UTF-8, spelt out.
-/// Escaping twice changes nothing.
-pub fn escape(text: impl AsRef<OsStr>) -> String {
-    let mut shown = String::new();
-    for chunk in text.as_ref().as_bytes().utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if character.is_control() || steers_layout(character) {
-                shown.extend(character.escape_default());
-            } else {
-                shown.push(character);
-            }
-        }
-        for byte in chunk.invalid() {
-            let _ = write!(shown, "\\x{byte:02x}");
-        }
-    }
-    shown
-}
-
-/// Direction marks, embeddings and line separators, which can make one name look like another.
-fn steers_layout(character: char) -> bool {
-    matches!(u32::from(character), 0x61c | 0x200e | 0x200f | 0x2028..=0x202e | 0x2066..=0x2069)
 }
 
 /// A number with its noun, which takes an s in the plural.
@@ -121,17 +96,4 @@ pub fn print(text: &str) -> io::Result<()> {
 pub fn tell(label: &str, line: &str) {
     // There is nowhere left to report a failure.
     let _ = io::stderr().write_all(format!("cryptfs: {label}: {}\n", escape(line)).as_bytes());
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn escaping_spares_ordinary_names_and_is_idempotent() {
-        assert_eq!(escape("Cafe\u{301} 日本 a\\b"), "Cafe\u{301} 日本 a\\b");
-        let shown = escape(OsStr::from_bytes(b"a\n\x1b[2J\xff\xc2\x9b\xe2\x80\xae"));
-        assert_eq!(shown, r"a\n\u{1b}[2J\xff\u{9b}\u{202e}");
-        assert_eq!(escape(&shown), shown);
-    }
 }

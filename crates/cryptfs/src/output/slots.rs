@@ -1,16 +1,12 @@
 //! Slots as people read them.
 
-use cryptfs_volume::keys::{HolderKind, SlotInfo, SlotLabel};
+pub use cryptfs_volume::diagnostic::quoted;
+use cryptfs_volume::keys::{HolderKind, SlotInfo};
 
 use super::escape;
 
 /// A longer public key is shown without its middle. Only RSA and post-quantum keys are longer.
 const LONGEST_SHOWN: usize = 100;
-
-/// A label within a sentence.
-pub fn quoted(label: &SlotLabel) -> String {
-    format!("\"{}\"", escape(label.as_str()))
-}
 
 /// An indented line for each slot and, beneath it, for each public key and share.
 pub fn members(members: &[SlotInfo]) -> String {

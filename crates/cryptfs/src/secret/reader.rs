@@ -17,7 +17,7 @@ use super::key_file::{new_key_file, read_key_file};
 use super::source::prompt;
 use super::stream::SecretKind;
 use super::{NamedSecrets, SecretInput, SecretSource, terminal};
-use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, unusable_identity};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
 use crate::output::{self, escape};
 
 /// Each passphrase that is asked for comes from the next `--passphrase-file`, or the next line of input.
@@ -103,8 +103,7 @@ impl SecretReader {
         let mut failure = None;
         let passphrase =
             || self.line(&prompt("Passphrase", path)).map_err(|error| failure = Some(error)).ok()?;
-        IdentityFile::parse(&bytes, passphrase, self)
-            .map_err(|fault| failure.unwrap_or_else(|| unusable_identity(path, &fault)))
+        IdentityFile::parse(path, &bytes, passphrase, self).map_err(|error| failure.unwrap_or(error))
     }
 
     /// Without this, a gocryptfs volume would ask for a passphrase as if no key file or identity had been named.
@@ -118,8 +117,6 @@ impl SecretReader {
 }
 
 impl Secrets for SecretReader {
-    type Error = Diagnostic;
-
     fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
         self.next_source().passphrase(&prompt("Passphrase", self.subject(dir)))
     }
@@ -141,7 +138,7 @@ impl Secrets for SecretReader {
             format!("Passphrase of another member ({} of {} so far)", it.opened, it.threshold)
         });
         match self.optional_source().map(|source| source.passphrase(&prompt(&what, self.subject(dir)))) {
-            Some(Err(error)) if error.cause == Some(Cause::EmptyPassphrase) => Ok(None),
+            Some(Err(error)) if matches!(error.cause, Some(Cause::EmptyPassphrase)) => Ok(None),
             answer => answer.transpose(),
         }
     }

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::gocryptfs::{self, MasterKey};
 use cryptfs_volume::keys::change_passphrase;
 use cryptfs_volume::{
-    Error, Format, Location, LockedVolume, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, UnlockMethod,
+    Format, Location, LockedVolume, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, UnlockMethod,
 };
 use test_support::{PASSPHRASE, Shell, as_both};
 
@@ -13,21 +14,19 @@ use test_support::{PASSPHRASE, Shell, as_both};
 struct FixedSecrets;
 
 impl Secrets for FixedSecrets {
-    type Error = Error;
-
-    fn passphrase(&self, _: &Path) -> Result<Passphrase, Error> {
+    fn passphrase(&self, _: &Path) -> Result<Passphrase> {
         Ok(Passphrase::new(PASSPHRASE).unwrap())
     }
 
-    fn raw_passphrase(&self, _: &Path) -> Result<gocryptfs::RawPassphrase, Error> {
+    fn raw_passphrase(&self, _: &Path) -> Result<gocryptfs::RawPassphrase> {
         Ok(gocryptfs::RawPassphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap())
     }
 
-    fn recovery_key(&self, _: &Path) -> Result<RecoveryKey, Error> {
+    fn recovery_key(&self, _: &Path) -> Result<RecoveryKey> {
         unreachable!("a passphrase was offered")
     }
 
-    fn master_key(&self, _: &Path) -> Result<MasterKey, Error> {
+    fn master_key(&self, _: &Path) -> Result<MasterKey> {
         unreachable!("a passphrase was offered")
     }
 }
@@ -55,7 +54,8 @@ fn a_covered_volume_of_either_format_unlocks_and_a_native_one_takes_a_new_passph
         for (lower, format) in [("native", Format::Native), ("theirs", Format::Gocryptfs)] {
             while_covered(shell, lower, |location| {
                 let key = unlock(location);
-                assert_eq!((key.key().format(), key.doubt()), (format, None));
+                assert_eq!(key.key().format(), format);
+                assert!(key.doubt().is_none(), "{:?}", key.doubt());
             });
         }
         let [old, new] = [PASSPHRASE, "the next one"].map(|text| Passphrase::new(text).unwrap());

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::keys::{self, CreateOptions, KdfCost};
-use cryptfs_volume::{Error, Location, Passphrase, RootScan, unlock_with_passphrase};
+use cryptfs_volume::{Location, Passphrase, RootScan, unlock_with_passphrase};
 use test_support::PASSPHRASE;
 
 use crate::replay::{self, Crash, CrashCheck, without};
@@ -20,7 +21,7 @@ pub fn location(folder: &Path) -> Location {
     Location::of(folder.join("new/volume"))
 }
 
-pub fn create(location: &Location) -> Result<(), Error> {
+pub fn create(location: &Location) -> Result<()> {
     let options = CreateOptions { kdf_cost: KdfCost::Low, ..CreateOptions::default() };
     keys::create(location, &options, || Ok(passphrase().into())).map(drop)
 }
@@ -64,7 +65,7 @@ fn a_new_volume_is_whole_or_absent_and_each_of_its_syncs_is_needed() {
 
 const UNFINISHED: &str = "the change is done, and a copy opens with the old passphrase";
 
-fn change(location: &Location) -> Result<(), Error> {
+fn change(location: &Location) -> Result<()> {
     keys::change_passphrase(location, &passphrase(), &Passphrase::new("the next one").unwrap()).map(drop)
 }
 

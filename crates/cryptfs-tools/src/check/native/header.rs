@@ -4,7 +4,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
-use cryptfs_volume::{Error, HeaderFault, HeaderFile, Location, RootScan};
+use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result};
+use cryptfs_volume::{HeaderFault, HeaderFile, Location, RootScan};
 use lowerfs::errno::is_lost;
 
 use crate::Paths;
@@ -74,7 +75,7 @@ fn paths_of(location: &Location, path: &Path) -> Paths {
 
 /// Whether a recovery key that came without a name seems to be a further key's: `cryptfs.toml` is well formed,
 /// and other keys have files here. That header must then not be reported as damaged.
-fn is_of_another_key(scan: &RootScan, has_foreign_copy: bool, key: &VolumeKey) -> Result<bool, Error> {
+fn is_of_another_key(scan: &RootScan, has_foreign_copy: bool, key: &VolumeKey) -> Result<bool> {
     let location = scan.location();
     if location.outside_header().is_some() || location.name().is_some() || !has_foreign_copy {
         return Ok(false);
@@ -88,7 +89,7 @@ fn fault_of(file: &HeaderFile, key: &VolumeKey) -> io::Result<Option<HeaderFault
         Ok(Ok(header)) => Ok(header.verify(key.master.clone()).err().map(|_| HeaderFault::NotAuthentic)),
         Ok(Err(HeaderFault::Unreadable(error))) if !is_lost(&error) => Err(error),
         Ok(Err(fault)) => Ok(Some(fault)),
-        Err(Error::OverCap { .. }) => Ok(Some(HeaderFault::NotAuthentic)),
+        Err(Diagnostic { cause: Some(Cause::OverCap), .. }) => Ok(Some(HeaderFault::NotAuthentic)),
         // A later version wrote it, and this one must not replace it.
         Err(_) => Err(ErrorKind::Unsupported.into()),
     }

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use cryptfs_format::header::SlotInfo;
 
 use super::{HeaderMerge, HeaderVersions, SlotPresence};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::header::{
-    BEFORE_MERGE, BEFORE_REKEY, CopyOrigin, HeaderVersion, HeaderWriter, WriteOrder, rename_aside,
-    sync_parent, write_aside,
+    BEFORE_MERGE, BEFORE_REKEY, CopyOrigin, HeaderVersion, HeaderWriter, WriteOrder, header_busy,
+    rename_aside, sync_parent, write_aside,
 };
-use crate::{Error, PluginUi, RootScan};
+use crate::{PluginUi, RootScan};
 
 /// What a merge has done.
 pub struct MergeOutcome {
@@ -44,13 +45,13 @@ impl HeaderMerge {
     ///
     /// It takes no [`WriteKey`](crate::WriteKey), since the header may exist only as conflict copies. Instead it fails
     /// unless, under the header's lock, every version is as it was when it was unlocked.
-    pub fn finish(&self, wanted: &[SlotInfo], ui: &impl PluginUi) -> Result<MergeOutcome, Error> {
+    pub fn finish(&self, wanted: &[SlotInfo], ui: &impl PluginUi) -> Result<MergeOutcome> {
         let location = &self.versions.location;
         let path = location.header_path();
-        let (header, taken) = self.header_with(wanted, ui).map_err(|cause| cause.at(&path))?;
+        let (header, taken) = self.header_with(&path, wanted, ui)?;
         let writer = HeaderWriter::lock(location)?;
         if HeaderVersions::as_found(&RootScan::new(location)?)?.texts() != self.versions.texts() {
-            return Err(Error::HeaderBusy { path });
+            return Err(header_busy(&path));
         }
         writer.check_replaceable(&header, &self.key)?;
 
@@ -77,7 +78,7 @@ impl HeaderMerge {
         writer.replace(&header, self.source(), WriteOrder::SpareFirst)?;
         for path in &deleted {
             let entry = location.resolve(path).open_parent();
-            entry.and_then(|(dir, name)| dir.remove(&name)).map_err(Error::at(path))?;
+            entry.and_then(|(dir, name)| dir.remove(&name)).map_err(Diagnostic::at(path))?;
         }
         let mut set_aside = Vec::new();
         for path in to_set_aside {

@@ -13,9 +13,10 @@ use cryptfs_format::header::{Header, SlotIndex, SlotInfo, SlotLabel};
 
 pub use self::finish::MergeOutcome;
 pub use self::versions::HeaderVersions;
-use super::recipient;
+use super::{header_full, last_slot, recipient};
+use crate::PluginUi;
+use crate::diagnostic::Result;
 use crate::header::HeaderVersion;
-use crate::{PluginUi, SlotError};
 
 /// The versions of a header, once one of them has been unlocked.
 pub struct HeaderMerge {
@@ -127,9 +128,10 @@ impl HeaderMerge {
     /// The merged header, and those of its slots that not all versions had, under their labels in it.
     fn header_with(
         &self,
+        path: &Path,
         wanted: &[SlotInfo],
         ui: &impl PluginUi,
-    ) -> Result<(Header, Vec<SlotInfo>), SlotError> {
+    ) -> Result<(Header, Vec<SlotInfo>)> {
         let (base, _) = self.opened(self.base).expect("it has given the key");
         let wrap = |recipient: &str, secret: &[u8]| recipient::wrap(recipient, secret, ui);
         let chosen = Vec::from_iter(self.slots.iter().filter(|it| wanted.contains(&it.member)));
@@ -147,7 +149,7 @@ impl HeaderMerge {
                 SlotPresence::Retired => header.slot_for(key, *index, &self.key, &wrap),
                 _ => Ok(header.slot(*index)),
             };
-            let slot = slot.map_err(|error| SlotError::Wrap(Some(member.label.clone()), error))?;
+            let slot = slot.map_err(|error| recipient::cannot_wrap(path, Some(&member.label), &error))?;
             let is_used = |label: &SlotLabel| slots.iter().any(|(used, _)| used == label);
             let is_free =
                 |label: &SlotLabel| !is_used(label) && chosen.iter().all(|it| it.member.label != *label);
@@ -156,9 +158,10 @@ impl HeaderMerge {
             disputed.push(*presence != SlotPresence::All);
             slots.push((label, slot));
         }
-        let last = || SlotError::LastSlot(self.slots[0].member.label.clone());
-        let header =
-            base.with_only(&self.key, &slots).map_err(|cap| cap.map_or_else(last, SlotError::Full))?;
+        let last = || last_slot(path, &self.slots[0].member.label);
+        let header = base
+            .with_only(&self.key, &slots)
+            .map_err(|cap| cap.map_or_else(last, |cap| header_full(path, cap)))?;
         let members = header.slot_infos(Some(&self.key)).into_iter().zip(disputed);
         let taken = members.filter_map(|(member, is_disputed)| is_disputed.then_some(member)).collect();
         Ok((header, taken))

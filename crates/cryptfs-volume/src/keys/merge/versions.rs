@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use cryptfs_format::header::Header;
 
 use super::HeaderMerge;
-use crate::header::{CopyOrigin, HeaderVersion, unusable};
-use crate::unlock::Credentials;
-use crate::{Error, HeaderFile, Location, MoveState, RootScan, Secrets, UnlockMethod};
+use crate::diagnostic::Result;
+use crate::header::{CopyOrigin, HeaderVersion, header_busy, unusable};
+use crate::unlock::{Credentials, wrong_recovery_key};
+use crate::{HeaderFile, Location, MoveState, RootScan, Secrets, UnlockMethod};
 
 /// The header and its spare as far as they are sound, and then their conflict copies.
 pub struct HeaderVersions {
@@ -19,7 +20,7 @@ pub struct HeaderVersions {
 
 impl HeaderVersions {
     /// `None` if there is a sound header, and no other version.
-    pub fn read(scan: &RootScan) -> Result<Option<Self>, Error> {
+    pub fn read(scan: &RootScan) -> Result<Option<Self>> {
         MoveState::check_none(scan.location())?;
         let versions = Self::as_found(scan)?;
         let has_no_copies = versions.all.len() == versions.own;
@@ -30,7 +31,7 @@ impl HeaderVersions {
         Ok(Some(versions).filter(|_| !has_no_copies || texts.iter().any(|it| it.1 != texts[0].1)))
     }
 
-    pub(super) fn as_found(scan: &RootScan) -> Result<Self, Error> {
+    pub(super) fn as_found(scan: &RootScan) -> Result<Self> {
         let mut all = Vec::new();
         for file in scan.headers().files() {
             all.extend(file.contents()?.ok().map(|_| HeaderVersion::of(file, CopyOrigin::Person)));
@@ -60,14 +61,14 @@ impl HeaderVersions {
     }
 
     /// Asks for the secret of a slot in any of them, or for the recovery key.
-    pub fn unlock<S: Secrets>(self, secrets: &S, method: UnlockMethod) -> Result<HeaderMerge, S::Error> {
+    pub fn unlock<S: Secrets>(self, secrets: &S, method: UnlockMethod) -> Result<HeaderMerge> {
         let subject = self.location.subject();
         let (mut failure, mut opened, mut tried) = (None, None, Vec::new());
         if method == UnlockMethod::RecoveryKey {
             let master = secrets.recovery_key(&subject)?.unverified_key().master.clone();
             opened =
                 self.latest().find_map(|(index, it)| Some((index, None, it.verify(master.clone()).ok()?)));
-            failure = Some(Error::WrongRecoveryKey { dir: self.location.dir().into(), fits: None });
+            failure = Some(wrong_recovery_key(self.location.dir()));
         } else {
             let mut credentials = Credentials::new(secrets, &subject)?;
             for (index, header) in self.latest() {
@@ -84,13 +85,13 @@ impl HeaderVersions {
         }
         match (opened, failure) {
             (Some((base, slot, key)), _) => Ok(HeaderMerge::new(self, base, slot, key)),
-            (None, Some(error)) => Err(error.into()),
+            (None, Some(error)) => Err(error),
             // None of them could be read. Reading the first again gives the reason.
             (None, None) => {
                 let path = self.all[0].path.clone();
                 Err(match HeaderFile::read(&self.location, path.clone()).contents()? {
-                    Err(fault) => unusable(&path, fault).into(),
-                    Ok(_) => Error::HeaderBusy { path }.into(),
+                    Err(fault) => unusable(&path, fault),
+                    Ok(_) => header_busy(&path),
                 })
             }
         }

@@ -8,8 +8,8 @@ use cryptfs_tools::convert::{self, MoveKind, Phase};
 use cryptfs_volume::keys::{CreateOptions, NewHeader};
 use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{
-    Error as VolumeError, Format, LockedVolume, Naming, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets,
-    VolumeLayout, gocryptfs,
+    Format, LockedVolume, Naming, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, VolumeLayout,
+    gocryptfs, volume_exists,
 };
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
@@ -17,7 +17,7 @@ use crate::actions::files::writable;
 use crate::actions::init::{self, NewVolume};
 use crate::checks::clear_files::how_to_adopt;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
 use crate::open::{Unlocker, VolumeSpec};
 use crate::output::{self, escape, some_paths, volume_title};
 use crate::secret::{NamedSecrets, SecretReader, SecretSource};
@@ -55,19 +55,19 @@ pub fn encrypt(
             (MoveKind::Migrate, Some(from), created)
         }
         Ok(_) => return already_a_volume(&conversion),
-        Err(VolumeError::NoVolume { keys, .. }) if keys.is_empty() => {
+        Err(Diagnostic { cause: Some(Cause::NoVolume(keys)), .. }) if keys.is_empty() => {
             (MoveKind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
-        Err(VolumeError::HeaderMissing { keys, .. })
+        Err(Diagnostic { cause: Some(Cause::HeaderMissing(keys)), .. })
             if keys.is_empty() && (options.force || conversion.location.outside_header().is_some()) =>
         {
             (MoveKind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
-        Err(VolumeError::NoVolume { mut keys, .. }) => {
+        Err(Diagnostic { cause: Some(Cause::NoVolume(mut keys)), .. }) => {
             let found = conversion.location.with_name(keys.remove(0)).header_path();
-            return Err(VolumeError::VolumeExists { found }.into());
+            return Err(volume_exists(&found));
         }
-        Err(error) => return Err(error.into()),
+        Err(error) => return Err(error),
     };
     let (target, void) = (convert::target_location(&conversion.location, kind), conversion.void_key_note());
     conversion.run(&ConversionKeys { kind, from, to: Some(created.read_key(&target)) }, |_| {
@@ -103,7 +103,7 @@ fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>
 
 fn create_options(conversion: &Conversion<'_>, new: &NewVolume) -> Result<CreateOptions> {
     let location = &conversion.location;
-    let probed = conversion.marker.probing(Capabilities::probe).map_err(VolumeError::at(location.dir()))?;
+    let probed = conversion.marker.probing(Capabilities::probe).map_err(Diagnostic::at(location.dir()))?;
     init::options(conversion.context.console, location, new, probed)
 }
 
@@ -168,8 +168,6 @@ struct PassphraseCapture {
 }
 
 impl Secrets for PassphraseCapture {
-    type Error = Diagnostic;
-
     fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
         self.reader.passphrase(dir)
     }

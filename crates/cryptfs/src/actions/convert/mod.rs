@@ -10,7 +10,7 @@ use std::io::ErrorKind;
 
 pub use cryptfs_tools::convert::ConvertOptions;
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, MoveMarker, MoveRequest, Phase, PlannedMove};
-use cryptfs_volume::{Error as VolumeError, Location, ReadKey, RootScan, VolumeKey};
+use cryptfs_volume::{Location, ReadKey, RootScan, VolumeKey, unfinished_move};
 
 pub use self::decrypt::decrypt;
 pub use self::encrypt::encrypt;
@@ -56,7 +56,7 @@ impl<'a> Conversion<'a> {
         paths::open_folder(dir).or_cannot("open", dir)?;
         let marker = MoveMarker::take(&location)?;
         if let Some(head) = marker.head().filter(|head| !kinds.contains(&head.kind)) {
-            return Err(VolumeError::Moving { dir: dir.into(), kind: Some(head.kind) }.into());
+            return Err(unfinished_move(dir, Some(head.kind)));
         }
         Ok(Self { context, spec, location, marker, options })
     }
@@ -67,7 +67,7 @@ impl<'a> Conversion<'a> {
 
     /// Ends a move that was interrupted after its last file.
     fn conclude(self) -> Result<()> {
-        Ok(convert::conclude(self.marker, &self.location)?)
+        convert::conclude(self.marker, &self.location)
     }
 
     /// What to say before a new recovery key, if an interrupted run has shown another.
@@ -127,9 +127,7 @@ impl<'a> Conversion<'a> {
         let (doing, done) = outcome::verbs(keys.kind);
         let progress = CopyProgress::new(context.console, doing, source.as_ref().map(|_| location.dir()));
         let mut planned = PlannedMove::plan(marker, &request, &progress)?;
-        if let Err(error) =
-            planned.begin().map_err(Diagnostic::from).and_then(|()| progress.suspend(|| set_header(&request)))
-        {
+        if let Err(error) = planned.begin().and_then(|()| progress.suspend(|| set_header(&request))) {
             planned.abandon();
             return Err(error);
         }
@@ -143,8 +141,8 @@ impl<'a> Conversion<'a> {
 fn retired_keys<'a>(scan: &RootScan, mut keys: impl Iterator<Item = &'a ReadKey>) -> Result<Vec<VolumeKey>> {
     let header = match scan.header() {
         Ok(header) => header,
-        Err(VolumeError::Io { path, source }) if source.kind() != ErrorKind::PermissionDenied => {
-            return Err(VolumeError::Io { path, source }.into());
+        Err(error) if error.io_kind().is_some_and(|kind| kind != ErrorKind::PermissionDenied) => {
+            return Err(error);
         }
         // The move needs no header: it has yet to be made, is of gocryptfs, or is lost.
         Err(_) => return Ok(Vec::new()),

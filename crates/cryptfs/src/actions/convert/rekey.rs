@@ -2,7 +2,7 @@
 
 use cryptfs_tools::convert::{MoveKind, Phase};
 use cryptfs_volume::keys::{Rotation, SlotInfo};
-use cryptfs_volume::{Error as VolumeError, Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey};
+use cryptfs_volume::{Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey, not_native};
 
 use super::{Conversion, ConversionKeys, ConvertOptions};
 use crate::actions::init;
@@ -35,7 +35,7 @@ pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> R
         },
     };
     let (Some(from), Some(to)) = (&keys.from, &keys.to) else {
-        return Err(VolumeError::NotNative { dir: conversion.location.dir().into() }.into());
+        return Err(not_native(conversion.location.dir()));
     };
     let (old, new) = (from.native()?, to.native()?);
     if conversion.has_phase(Phase::Moving) {

@@ -5,13 +5,13 @@ use std::io;
 use std::path::Path;
 
 use cryptfs_tools::Paths;
-use cryptfs_tools::copy::{CopyError, DamagedPart, EntryError, EntryWalk, VolumeEntry};
+use cryptfs_tools::copy::{DamagedPart, EntryError, EntryWalk, VolumeEntry};
 
 use super::readable::ReadableVolume;
 use super::report::{self, CopyTotals};
 use crate::checks::clear_files::warn_of_strays;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result, unless_reader_left};
+use crate::diagnostic::{Result, unless_reader_left};
 use crate::open::VolumeSpec;
 
 /// Shows the entries of a listing.
@@ -68,15 +68,8 @@ fn print(
         }
         print_entry(&entry, warn)?;
         if recursive && let Err(error) = walk.enter(&entry) {
-            warn(&entry.paths, as_io_error(error).into());
+            warn(&entry.paths, error.into_io_error().into());
         }
     }
     Ok(())
-}
-
-fn as_io_error(error: CopyError) -> io::Error {
-    match error {
-        CopyError::Volume(cryptfs_volume::Error::Io { source, .. }) => source,
-        other => io::Error::other(Diagnostic::from(other).message),
-    }
 }

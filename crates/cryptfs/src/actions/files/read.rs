@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::copy::{CopyError, EntryError, FileReader, RefusalReason, VolumeEntry, VolumeReader};
+use cryptfs_tools::copy::{EntryError, FileReader, VolumeEntry, VolumeReader};
 
 use super::readable::ReadableVolume;
 use super::report::{self, CopyTotals};
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result, unless_reader_left};
+use crate::diagnostic::{Cause, Diagnostic, Result, unless_reader_left};
 use crate::open::VolumeSpec;
 use crate::os::paths;
 use crate::output::escape;
@@ -75,7 +75,7 @@ pub fn locate(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result
     let mut located = Vec::new();
     for path in paths {
         let (entry, was_clear) = match readable.find(path) {
-            Err(CopyError::Refused(_, RefusalReason::NoSuchPath | RefusalReason::PathLeadsUp)) => {
+            Err(Diagnostic { cause: Some(Cause::NoSuchPath), .. }) => {
                 let mut all = readable
                     .readers
                     .iter()

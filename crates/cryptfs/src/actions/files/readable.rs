@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, Phase};
-use cryptfs_tools::copy::{CopyError, VolumeEntry, VolumeReader};
+use cryptfs_tools::copy::{VolumeEntry, VolumeReader};
 use cryptfs_volume::{
     Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone,
 };
 
 use crate::context::Context;
 use crate::crash;
-use crate::diagnostic::{Diagnostic, Result, WRONG_KEY, warn};
+use crate::diagnostic::{Cause, Diagnostic, Result, WRONG_KEY, warn};
 use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::paths;
 use crate::output::{self, escape};
@@ -60,12 +60,14 @@ impl ReadableVolume {
     }
 
     /// The entry with a clear path, from each reader that has one. There is at least one.
-    pub fn find(&self, path: &Path) -> Result<Vec<(&VolumeReader, VolumeEntry)>, CopyError> {
+    pub fn find(&self, path: &Path) -> Result<Vec<(&VolumeReader, VolumeEntry)>> {
         let (mut all, mut failure) = (Vec::new(), None);
         for reader in &self.readers {
             match reader.find(path) {
                 Ok(entry) => all.push((reader, entry)),
-                Err(error @ CopyError::Refused(..)) => failure = Some(error),
+                Err(error) if matches!(error.cause, Some(Cause::NoSuchPath | Cause::PathBlocked)) => {
+                    failure = Some(error)
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -7,7 +7,7 @@ mod recover;
 mod slots;
 
 use cryptfs_volume::keys::SlotChange;
-use cryptfs_volume::{Error as VolumeError, Format, Location, ReadKey, RootScan, VerifiedHeader, WriteKey};
+use cryptfs_volume::{Format, Location, ReadKey, RootScan, VerifiedHeader, WriteKey, not_native};
 
 pub use self::merge::merge;
 pub use self::new_slot::{NewSecrets, SlotRequest};
@@ -24,7 +24,7 @@ fn open_native<'a>(context: &'a Context, spec: &'a VolumeSpec) -> Result<Unlocke
     let unlocker = Unlocker::at(context, spec, &locate(spec)?)?;
     match unlocker.volume.format() {
         Format::Native => Ok(unlocker),
-        Format::Gocryptfs => Err(VolumeError::NotNative { dir: unlocker.location().dir().into() }.into()),
+        Format::Gocryptfs => Err(not_native(unlocker.location().dir())),
     }
 }
 
@@ -37,7 +37,7 @@ fn locate(spec: &VolumeSpec) -> Result<Location> {
 
 /// Reads the header as it is after the prompt. Fails if it is lost, as it can be with a recovery key, or is not `key`'s.
 fn verified_header(key: &ReadKey) -> Result<VerifiedHeader> {
-    Ok(RootScan::new(key.location())?.header()?.verify(key.native()?)?)
+    RootScan::new(key.location())?.header()?.verify(key.native()?)
 }
 
 /// The key for changing the slots, once nothing more will be asked.
@@ -45,7 +45,7 @@ fn write_key(key: &ReadKey) -> Result<WriteKey> {
     let scan = RootScan::new(key.location())?;
     // This error names the header, and so says more than that of `for_writing`.
     scan.header()?.verify(key.native()?)?;
-    Ok(key.for_writing(&scan)?)
+    key.for_writing(&scan)
 }
 
 /// Records a change in the trust store, and confirms it with `text`.

@@ -115,7 +115,7 @@ impl<'a> SlotPlan<'a> {
 
     /// Fails if the machine has too little memory to derive a key.
     pub(super) fn budget(&self) -> Result<KdfBudget> {
-        Ok(KdfBudget::of(self.new.secrets.kdf_cost.unwrap_or_default())?)
+        KdfBudget::of(self.new.secrets.kdf_cost.unwrap_or_default())
     }
 
     /// Asks for the passphrases, and gives one secret for each holder that is not a public key.
@@ -155,7 +155,7 @@ impl<'a> SlotPlan<'a> {
 
 fn new_passphrase(source: SecretSource<'_>, location: &Location, allow_short: bool) -> Result<Passphrase> {
     match source.new_passphrase(&location.subject(), allow_short) {
-        Err(error) if error.cause == Some(Cause::EmptyPassphrase) && source.is_pipe() => {
+        Err(error) if matches!(error.cause, Some(Cause::EmptyPassphrase)) && source.is_pipe() => {
             let hint = "give it on the line after the present secret, or with --new-passphrase-file";
             Err(Diagnostic::new("standard input has no new passphrase", hint))
         }

@@ -1,11 +1,10 @@
 //! `cryptfs key list`, `add`, `remove` and `change`.
 
 use cryptfs_volume::keys::{
-    HolderKind, Lineage, MAX_SLOTS, SlotChange, SlotInfo, SlotLabel, SlotPosition, put_slot, remove_slot,
+    HolderKind, Lineage, MAX_SLOTS, SlotChange, SlotInfo, SlotLabel, SlotPosition, header_full, label_taken,
+    last_slot, put_slot, remove_slot,
 };
-use cryptfs_volume::{
-    Error as VolumeError, HeaderCap, Location, ReadKey, SlotError, VerifiedHeader, VolumeHeader,
-};
+use cryptfs_volume::{HeaderCap, Location, ReadKey, VerifiedHeader, VolumeHeader};
 
 use super::new_slot::{SlotPlan, SlotRequest};
 use super::{finish, open_native, verified_header, write_key};
@@ -50,12 +49,12 @@ pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new:
     let plan = SlotPlan::of(new, unlocker)?;
     if let Some(members) = claimed(unlocker) {
         if let Some(taken) = members.iter().find(|member| Some(&member.label) == label) {
-            return Err(refused(unlocker, SlotError::LabelTaken(taken.label.clone())));
+            return Err(label_taken(&unlocker.location().header_path(), &taken.label));
         }
         if members.iter().map(|member| member.holders.len().max(1)).sum::<usize>() + plan.envelope_count()
             > MAX_SLOTS
         {
-            return Err(refused(unlocker, SlotError::Full(HeaderCap::Slots)));
+            return Err(header_full(&unlocker.location().header_path(), HeaderCap::Slots));
         }
     }
     let key = unlocker.unlock()?;
@@ -73,7 +72,7 @@ pub fn remove(context: &Context, spec: &VolumeSpec, label: &SlotLabel) -> Result
     if let Some(members) = claimed(unlocker) {
         labelled(label, &members, unlocker)?;
         if members.len() == 1 {
-            return Err(refused(unlocker, SlotError::LastSlot(label.clone())));
+            return Err(last_slot(&unlocker.location().header_path(), label));
         }
     }
     let key = unlocker.unlock()?;
@@ -142,7 +141,7 @@ pub(super) fn put(
     let access = plan.access(key.location())?;
     // The passphrase files hold the secrets of the old slot, so a plugin's question must not read them.
     let ui = SecretReader::new(&context.input, &NamedSecrets::default());
-    Ok(put_slot(&write_key(key)?, position, &access, &ui)?)
+    put_slot(&write_key(key)?, position, &access, &ui)
 }
 
 /// The slots as the header lists them, not yet authenticated. `None` with a recovery key, which may be another header's.
@@ -160,8 +159,4 @@ fn labelled<'a>(label: &SlotLabel, members: &'a [SlotInfo], unlocker: &Unlocker<
 
 fn labels(members: &[SlotInfo]) -> String {
     some_of(&Vec::from_iter(members.iter().map(|member| quoted(&member.label))))
-}
-
-fn refused(unlocker: &Unlocker<'_>, cause: SlotError) -> Diagnostic {
-    VolumeError::Slots { path: unlocker.location().header_path(), cause }.into()
 }

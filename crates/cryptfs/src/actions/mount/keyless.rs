@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cryptfs_volume::{Error as VolumeError, Format, Location, LockedVolume, ReadKey};
+use cryptfs_volume::{Format, Location, LockedVolume, ReadKey};
 
 use super::launch::{base_config, launch};
 use super::options::{check_format, check_options, check_volume, final_options, warn_of_format};
@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, gocryptfs};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
 use crate::mount_options::{MountOption, OptionList};
 use crate::open;
 use crate::os::mount_point::MountPointDir;
@@ -49,7 +49,7 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
     let cleared = stale.clear(location.dir())?;
     let locked = match open::peek(location) {
         Ok(locked) => Some(locked),
-        Err(error @ VolumeError::NoVolume { .. }) => return Err(error.into()),
+        Err(error) if matches!(error.cause, Some(Cause::NoVolume(_))) => return Err(error),
         // Mount the view all the same: a volume whose header cannot be read must not receive clear files either.
         Err(_) => None,
     };
@@ -98,7 +98,7 @@ pub fn unlock(
     let is_set = |option: &MountOption| daemon.volume.safeguards.contains(&option.name());
     let given = [MountOption::Ro, MountOption::Strict].into_iter().filter(is_set).collect();
     let options = &OptionList { given };
-    if let Some(doubt) = unlocked.doubt().filter(|_| !options.settings().read_only).map(gocryptfs::doubt) {
+    if let Some(doubt) = unlocked.doubt().filter(|_| !options.settings().read_only) {
         return Err(Diagnostic::new(
             format!("cannot write to the volume in {}: {doubt}", escape(dir)),
             format!("`cryptfs mount` gives a read-only view; {}", doubt.hint),
@@ -109,7 +109,7 @@ pub fn unlock(
     // The daemon takes the volume lock for itself, once this process has let go of it.
     match admit::admit(context, unlocked, options).map(|admitted| admitted.volume_facts) {
         // Another login has given this daemon the key meanwhile.
-        Err(error) if error.cause == Some(Cause::AlreadyMounted(daemon.view.clone())) => {
+        Err(error) if matches!(&error.cause, Some(Cause::AlreadyMounted(view)) if *view == daemon.view) => {
             daemon.unlock(purpose, key)
         }
         volume_facts => daemon.unlock_first(purpose, key, volume_facts?),

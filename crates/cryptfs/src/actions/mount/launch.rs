@@ -12,7 +12,7 @@ use crate::control::client::DaemonState;
 use crate::control::handle::named_view;
 use crate::daemon::launch::{self, StartingDaemon};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
+use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, no_namespace, warn};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::process::own_pid;
 use crate::os::{fuse, namespace};
@@ -77,11 +77,11 @@ pub(super) fn launch(
     let daemon = StartingDaemon::spawn(args, lower)?;
     let mut descriptors = Vec::new();
     if let UnlockPurpose::Run(_) = config.purpose {
-        namespace::enter_new().map_err(Diagnostic::no_namespace)?;
+        namespace::enter_new().map_err(no_namespace)?;
         // The daemon stays outside the user namespace, where it can still tell other users from each other.
         descriptors
             .push(wrapfs::internal::mount_directly(&args.dir, &args.settings()).or_cannot_mount(&args.dir)?);
-        descriptors.extend(namespace::own().map_err(Diagnostic::no_namespace)?);
+        descriptors.extend(namespace::own().map_err(no_namespace)?);
         config.private_device = Some(named_view(&args.dir)?.device);
     }
     let is_write_protected = daemon.finish(&config, key.as_ref(), &descriptors).inspect_err(|_| {

@@ -9,7 +9,7 @@ mod stale;
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_volume::{Error as VolumeError, Format, Location, Naming, ReadKey};
+use cryptfs_volume::{Format, Location, Naming, ReadKey};
 
 use self::admit::AdmittedVolume;
 pub(super) use self::launch::key_may_swap;
@@ -23,7 +23,7 @@ use crate::checks::{self, Tolerance};
 use crate::context::Context;
 use crate::control::{RequestError, UnlockPurpose, errors};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Cause, Diagnostic, Result};
 use crate::login_list;
 use crate::mount_options::Scope;
 use crate::open::{self, Unlocker};
@@ -141,11 +141,13 @@ fn existing_volume<'a>(
 ) -> Result<Option<Unlocker<'a>>> {
     match Unlocker::at(context, &request.volume, location) {
         // No file is at risk here, since creating refuses a folder that is not empty.
-        Err(VolumeError::NoVolume { .. }) if request.init => Ok(None),
-        Err(VolumeError::HeaderMissing { .. }) if request.init && location.outside_header().is_some() => {
+        Err(Diagnostic { cause: Some(Cause::NoVolume(_)), .. }) if request.init => Ok(None),
+        Err(Diagnostic { cause: Some(Cause::HeaderMissing(_)), .. })
+            if request.init && location.outside_header().is_some() =>
+        {
             Ok(None)
         }
-        unlocker => Ok(unlocker.and_then(|it| it.volume.check_usable().map(|()| Some(it)))?),
+        unlocker => unlocker.and_then(|it| it.volume.check_usable().map(|()| Some(it))),
     }
 }
 
@@ -166,7 +168,7 @@ fn default_view(context: &Context, request: &MountRequest) -> Result<PathBuf> {
     };
     let Some(view) = (!is_new).then(last).flatten() else { return Ok(location.dir().to_owned()) };
     context.console.note(&format!("the view is {}, as it was last time", escape(&view)));
-    Ok(paths::resolve(&view)?)
+    paths::resolve(&view)
 }
 
 /// The newest separate view of the volume that this user has mounted, and whose daemon has died.

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use cryptfs_volume::{Doubt, Format, Key, Location, Naming};
+use cryptfs_volume::{Format, Key, Location, Naming};
 use rustix::fs::StatVfsMountFlags;
 
 use crate::checks::{self, machine};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, gocryptfs, warn};
+use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, warn};
 use crate::mount_options::{MountOption, OptionList};
 use crate::os;
 use crate::output::escape;
@@ -45,16 +45,20 @@ pub(super) fn check_format(format: Format, dir: &Path, options: &OptionList) -> 
 }
 
 /// Makes the view read-only where writing is impossible or unsafe, and warns of that.
-pub(super) fn final_options(asked: &OptionList, doubt: Option<Doubt>, dir: &Path) -> Result<OptionList> {
+pub(super) fn final_options(
+    asked: &OptionList,
+    doubt: Option<&Diagnostic>,
+    dir: &Path,
+) -> Result<OptionList> {
     let storage = rustix::fs::statvfs(dir).map_err(Into::into).or_cannot("examine", dir)?;
     let dir = escape(dir);
-    let warning = match doubt.map(gocryptfs::doubt) {
+    let warning = match doubt {
         _ if asked.settings().read_only => return Ok(asked.clone()),
         _ if storage.f_flag.contains(StatVfsMountFlags::RDONLY) => Diagnostic::new(
             format!("{dir} is on read-only storage, so the view is read-only"),
             "pass -o ro to say that this is meant",
         ),
-        Some(doubt) => Diagnostic::new(format!("the view of {dir} is read-only: {doubt}"), doubt.hint),
+        Some(doubt) => Diagnostic::new(format!("the view of {dir} is read-only: {doubt}"), &doubt.hint),
         None => return Ok(asked.clone()),
     };
     warning.warn();

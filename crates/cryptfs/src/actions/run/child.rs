@@ -12,7 +12,7 @@ use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, cannot_run};
 use crate::os;
 use crate::os::process::{ignores_signal, own_pid, session_of};
 
@@ -30,7 +30,7 @@ pub fn supervise(line: &[OsString]) -> Result<ExitStatus> {
         SignalsInfo::<WithRawSiginfo>::new(caught).map_err(Diagnostic::cannot("catch signals"))?;
     let (program, arguments) = line.split_first().expect("the command line demands a program");
     let spawned = Command::new(program).args(arguments).spawn();
-    let child = Pid::from_child(&spawned.map_err(|error| Diagnostic::cannot_run(program.as_ref(), &error))?);
+    let child = Pid::from_child(&spawned.map_err(|error| cannot_run(program.as_ref(), error))?);
     let is_leader = session_of(own_pid()) == Some(own_pid());
     loop {
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {

@@ -17,7 +17,7 @@ use crate::checks::clear_files::{clear_files_warning, cut_short_note, search_mou
 use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose, errors};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
+use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, no_namespace, warn};
 use crate::mount_options::{OptionList, Scope};
 use crate::open::VolumeSpec;
 use crate::os::programs::writes_inside;
@@ -91,14 +91,14 @@ fn enter(daemon: &DaemonHandle, dir: &Path) -> Result<()> {
     if !is_at(dir)? {
         if daemon.volume.private {
             let setns = |namespace: &OwnedFd| Ok(move_into_link_name_space(namespace.as_fd(), None)?);
-            daemon.namespaces.iter().try_for_each(setns).map_err(Diagnostic::no_namespace)?;
+            daemon.namespaces.iter().try_for_each(setns).map_err(no_namespace)?;
         }
         // The private view may have been mounted on another path to the same folder.
         if !is_at(dir)? {
             if !is_at(&daemon.view)? {
                 return Err(volume_lock::mounted_in_other_namespace(dir, daemon.pid.unwrap_or(0)));
             }
-            namespace::enter_new().map_err(Diagnostic::no_namespace)?;
+            namespace::enter_new().map_err(no_namespace)?;
             mount_bind_recursive(&daemon.view, dir).map_err(Into::into).or_cannot_mount(dir)?;
         }
     }

@@ -5,7 +5,7 @@ mod report;
 use std::io::{self, IsTerminal};
 
 use cryptfs_volume::keys::{HeaderVersions, MergeCandidate, SlotInfo, SlotPresence};
-use cryptfs_volume::{Error as VolumeError, Format, LockedVolume, RootScan, UnlockMethod};
+use cryptfs_volume::{Format, LockedVolume, RootScan, UnlockMethod, not_native};
 
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
@@ -23,7 +23,7 @@ pub fn merge(context: &Context, spec: &VolumeSpec) -> Result<()> {
     let header_copies = || RootScan::new(location).and_then(|scan| scan.header_copies()).unwrap_or_default();
     let scan = RootScan::new(location)?;
     if LockedVolume::open(&scan, UnlockMethod::Slots).is_ok_and(|it| it.format() != Format::Native) {
-        return Err(VolumeError::NotNative { dir: known_as.dir().into() }.into());
+        return Err(not_native(known_as.dir()));
     }
     let Some(versions) = HeaderVersions::read(&scan)? else {
         console.done(&format!("The header of {title} has no conflict copies.\n"));

@@ -1,24 +1,22 @@
 //! Errors and warnings as people see them: a line that says what is wrong and where, and a hint at the next step.
 //!
-//! The code that finds a fault builds its [`Diagnostic`]. Lower layers return typed errors instead, and the modules
-//! here word those, one module for each source.
+//! The code that finds a fault builds its [`Diagnostic`], in this crate and in those above it.
 
-pub mod gocryptfs;
-mod slots;
 mod system;
-mod tools;
-mod volume;
+mod text;
 
-use std::fmt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::sync::Arc;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::slots::unusable_identity;
-pub use self::system::{IoResultExt, reason, unless_reader_left};
-use crate::output;
+pub use self::system::reason;
+pub(crate) use self::text::one_line;
+pub use self::text::{escape, quoted};
+use crate::KeyName;
 
+/// The result of whatever can fail with a [`Diagnostic`].
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// The exit code for any other failure.
@@ -35,15 +33,21 @@ pub const SAVE_AS_UTF8: &str =
     "save it as UTF-8, as `iconv -f UTF-16LE -t UTF-8` does for a file from Windows";
 /// The hint for something that a later version has written.
 pub const UPGRADE: &str = "install a newer version of Cryptfs";
+/// The hint for a plugin that is missing.
+pub(crate) const INSTALL_PLUGIN: &str = "install it in a folder on PATH";
+/// The hint for a plugin that has failed.
+pub(crate) const CHECK_TOKEN: &str = "check the token and its plugin, then try again";
 /// The hint for a header or config that is not a regular file.
-const NOT_A_FILE: &str =
+pub(crate) const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
 
 /// An error or a warning.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
 pub struct Diagnostic {
+    /// What is wrong, and where.
     pub message: String,
+    /// The next step.
     pub hint: String,
     /// The exit code, if this ends the command.
     pub code: u8,
@@ -53,12 +57,39 @@ pub struct Diagnostic {
 }
 
 /// A fault that some caller recovers from, or words in its own way.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Cause {
+    /// The system refused an operation on this path.
+    Io(PathBuf, Arc<io::Error>),
+    /// The folder is absent, or has neither this key's header nor stored names that suggest a lost one.
+    /// It has these other keys, where `None` is the one without a name.
+    NoVolume(Vec<Option<KeyName>>),
+    /// There is neither header nor spare, though stored names or the caller say there should be.
+    /// The folder has these other keys, which are not looked for if the header is an outside one.
+    HeaderMissing(Vec<Option<KeyName>>),
+    /// This copy of the header is damaged.
+    HeaderDamaged(PathBuf),
+    /// Another program keeps the header locked, or has changed it during an edit.
+    HeaderBusy,
+    /// The header is sound, but asks for more work than the format allows.
+    OverCap,
+    /// The header or config has a version or a feature that this program does not know.
+    UnknownFormat,
+    /// A gocryptfs volume has no config.
+    ConfigMissing,
+    /// The folder is a gocryptfs volume, and only a native one will do.
+    NotNative,
+    /// The passphrase opens no slot of a native header.
+    WrongPassphrase,
+    /// The path names nothing in the volume.
+    NoSuchPath,
+    /// The path leads through something that is no folder, or lies too deep.
+    PathBlocked,
     /// The input had no passphrase left.
     EmptyPassphrase,
     /// The volume is mounted on this view.
     AlreadyMounted(PathBuf),
+    /// The volume is mounted where this process cannot see it.
     MountedInOtherNamespace,
     /// The daemon ended before it answered.
     DaemonGone,
@@ -77,33 +108,15 @@ impl Diagnostic {
         Self::new(message, hint).with_code(USAGE)
     }
 
+    /// Sets the exit code.
     pub fn with_code(self, code: u8) -> Self {
         Self { code, ..self }
     }
 
+    /// Lets a caller tell this fault from others.
     pub fn with_cause(self, cause: Cause) -> Self {
         Self { cause: Some(cause), ..self }
     }
-
-    /// Prints it as an error, and returns the exit code.
-    pub fn report(&self) -> ExitCode {
-        self.print("error");
-        ExitCode::from(self.code)
-    }
-
-    pub fn warn(&self) {
-        self.print("warning");
-    }
-
-    fn print(&self, label: &str) {
-        output::tell(label, &self.message);
-        output::tell("hint", &self.hint);
-    }
-}
-
-/// Prints a warning with its hint.
-pub fn warn(message: impl Into<String>, hint: impl Into<String>) {
-    Diagnostic::new(message, hint).warn();
 }
 
 impl fmt::Display for Diagnostic {
@@ -111,3 +124,5 @@ impl fmt::Display for Diagnostic {
         f.write_str(&self.message)
     }
 }
+
+impl std::error::Error for Diagnostic {}
