@@ -81,7 +81,17 @@ fn in_names_links_and_attributes() {
         ("? damaged-name", |fixture| {
             fs::rename(fixture.stored("note"), fixture.lower().join("A".repeat(21))).unwrap()
         }),
-        ("folder/? damaged-name", |fixture| put(fixture.stored("folder"), "A".repeat(22), "")),
+        ("folder/? damaged-name", |fixture| {
+            // Only the padding tells a name that does not decrypt, so one in 256 passes for sound.
+            let planted = |letter: &str| fixture.stored("folder").join(letter.repeat(21) + "A");
+            for letter in ["A", "B", "C", "D"] {
+                fs::write(planted(letter), "").unwrap();
+                if fixture.view(|view| fs::read_dir(view.join("folder")).unwrap().count()) == 1 {
+                    break;
+                }
+                fs::remove_file(planted(letter)).unwrap();
+            }
+        }),
         ("? missing-side-file", |fixture| fs::remove_file(side_file(fixture)).unwrap()),
         ("? damaged-side-file", |fixture| fs::write(side_file(fixture), "A".repeat(278)).unwrap()),
         ("? missing-side-file", |fixture| drop(misspell(fixture.stored(long_name()), &[30]))),
