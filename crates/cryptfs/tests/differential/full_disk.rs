@@ -87,7 +87,10 @@ fn compare(sandbox: &Sandbox, disk: &Disk, storage: &Path, mut view: View, jobs:
         let in_view = run_with_each_room(sandbox, disk, job, "view", &view);
         let has_told = view.try_unmount().is_err();
         view.mount();
-        faults.extend(in_plain.faults(job, false).into_iter().chain(in_view.faults(job, has_told)));
+        // On FUSE storage the plain folder cannot refuse a store into a mapping either, and has no way to tell of it.
+        let is_plain_excused = storage != disk.root && job.name == "mmap-exit";
+        faults.extend(in_plain.faults(job, is_plain_excused));
+        faults.extend(in_view.faults(job, has_told));
         for (_, case, _) in in_plain.runs.iter().chain(&in_view.runs) {
             fs::remove_dir_all(&case.folder).unwrap();
         }
