@@ -44,5 +44,5 @@ pub use root::{KeyFit, MoveState, NameMatch, RootScan, is_volume, not_native, un
 pub use strays::{EntryClass, QUICK_ENTRIES, QUICK_TIME, Strays, VolumeLayout};
 pub use unlock::{
     IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey, unlock_header_alone,
-    unlock_with_passphrase, unlock_with_recovery_key,
+    unlock_with_recovery_key,
 };

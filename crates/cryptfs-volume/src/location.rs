@@ -69,7 +69,7 @@ impl Location {
 
     /// The lower folder: the one that is held open, or else the one that the path leads to now.
     pub fn root(&self) -> Result<Dir> {
-        let open = || Dir::open(&self.dir, Widening::Never).map_err(Diagnostic::at(&self.dir));
+        let open = || GivenPath::new(&self.dir).open_dir().map_err(Diagnostic::at(&self.dir));
         self.root.clone().map_or_else(open, Ok)
     }
 

@@ -1,6 +1,7 @@
 //! Unlocks the volume that a command names, and refuses a key that this user has reason to distrust.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -40,8 +41,15 @@ pub struct VolumeSpec {
 }
 
 impl VolumeSpec {
-    /// The volume, by its resolved path.
+    /// The volume, by its resolved path. Refuses a header that is spelt as a folder, which could never be written.
     pub fn location(&self) -> Result<Location> {
+        let names_file = |path: &Path| {
+            path.file_name().is_some_and(|name| path.as_os_str().as_bytes().ends_with(name.as_bytes()))
+        };
+        if let Some(header) = self.header.as_deref().filter(|path| !names_file(path)) {
+            let line = format!("cannot use {} as the header: it names a folder", escape(header));
+            return Err(Diagnostic::new(line, "give --header the path of a file"));
+        }
         Ok(Location::new(paths::resolve(&self.dir)?, self.header.clone(), self.name.clone()))
     }
 }

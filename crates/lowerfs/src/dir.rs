@@ -2,13 +2,12 @@
 
 use std::io::{ErrorKind, Result};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{self, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use crate::errno::{retry, unless_absent};
+use crate::errno::unless_absent;
 use crate::inode_lock::InodeLocks;
 use crate::{
     DirReader, Durability, File, LowerFile, Status, StoredName, Widening, cached_identity, entry, inode,
@@ -46,12 +45,6 @@ pub enum Replace {
 }
 
 impl Dir {
-    /// Opens the top of a tree. `path` may lead through links.
-    pub fn open(path: &Path, widening: Widening) -> Result<Self> {
-        let fd = retry(|| fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()))?;
-        Ok(Self::new(fd, None, widening))
-    }
-
     /// Takes over any descriptor of a folder. The top of a tree has no `name`.
     pub fn new(fd: impl Into<Arc<OwnedFd>>, name: Option<StoredName>, widening: Widening) -> Self {
         Self { fd: fd.into(), name, widening, durability: None }

@@ -36,6 +36,11 @@ impl<'a> GivenPath<'a> {
         Ok(Dir::new(self.open(OFlags::PATH | OFlags::DIRECTORY)?, None, Widening::Never))
     }
 
+    /// Opens the folder that it leads to with a descriptor that is not `O_PATH`, as locks need.
+    pub fn open_dir_for_reading(self) -> Result<OwnedFd> {
+        Ok(self.open(OFlags::RDONLY | OFlags::DIRECTORY)?)
+    }
+
     /// Opens the folder that holds its last component, and gives that component.
     pub fn open_parent(self) -> Result<(Dir, StoredName)> {
         let name = StoredName::new(self.path.file_name().ok_or(Errno::ISDIR)?.as_bytes())?;
@@ -77,6 +82,13 @@ impl<'a> GivenPath<'a> {
         open_with(flags | OFlags::CLOEXEC, |flags| {
             retry(|| fs::openat(base, self.path, flags, Mode::empty()))
         })
+    }
+}
+
+impl Dir {
+    /// Opens the top of a tree. `path` may lead through links.
+    pub fn open(path: &Path, widening: Widening) -> Result<Self> {
+        Ok(GivenPath::new(path).open_dir()?.with_widening(widening))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::storage::{has_one_journal, is_remote};
 use crate::{Durability, File, LowerFile, Settle, Status, StoredName, Widening, entry};
 
 /// Whoever may list the folder must be able to read them, whatever their creator's umask.
-const MODE: u32 = 0o644;
+pub const MODE: u32 = 0o644;
 
 /// As [`LowerFolder::read_side_file`](crate::LowerFolder::read_side_file).
 pub fn read(

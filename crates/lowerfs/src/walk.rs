@@ -5,6 +5,7 @@ use std::io::Result;
 use std::path::PathBuf;
 
 use rustix::fs::FileType;
+use rustix::process::{Resource, getrlimit};
 
 use crate::{Dir, DirEntry, Entries, StoredName};
 
@@ -21,15 +22,19 @@ pub enum ListingOrder {
 }
 
 impl ListingOrder {
-    /// How many of the innermost folders stay open, beside the first. An unfinished listing takes a second descriptor.
-    fn open_folders(self) -> usize {
-        if self == Self::Sorted { 32 } else { 8 }
+    /// How many of the innermost folders stay open, beside the first, under this `RLIMIT_NOFILE`.
+    ///
+    /// An unfinished listing takes a second descriptor, and its rest must be read into memory when its folder is closed.
+    /// So an unsorted walk may take a sixteenth of the limit.
+    fn open_folders(self, limit: Option<u64>) -> usize {
+        if self == Self::Sorted { 32 } else { (limit.unwrap_or(u64::MAX) / 32).clamp(8, 1024) as usize }
     }
 }
 
 /// Gives the entries of the folders that the caller [enters](Self::enter). `S` is what the caller keeps about a folder.
 pub struct Walk<S> {
     order: ListingOrder,
+    open_folders: usize,
     frames: Vec<Frame<S>>,
 }
 
@@ -70,7 +75,11 @@ impl<S: Clone> Walk<S> {
 
     /// A walk whose root is the first folder that it enters.
     pub fn empty(order: ListingOrder) -> Self {
-        Self { order, frames: Vec::new() }
+        Self {
+            order,
+            open_folders: order.open_folders(getrlimit(Resource::Nofile).current),
+            frames: Vec::new(),
+        }
     }
 
     /// Makes the entries of `dir` come next. It must have been opened from the entry that came last.
@@ -85,7 +94,7 @@ impl<S: Clone> Walk<S> {
     }
 
     fn push(&mut self, dir: Dir, state: S, pending: Vec<Result<DirEntry>>, rest: Rest) {
-        if let Some(outer @ 1..) = self.frames.len().checked_sub(self.order.open_folders()) {
+        if let Some(outer @ 1..) = self.frames.len().checked_sub(self.open_folders) {
             self.frames[outer].close();
         }
         let name = dir.name().cloned();
@@ -114,7 +123,7 @@ impl<S: Clone> Walk<S> {
 
     /// Comes down from the root, since `..` leads elsewhere once a folder has moved.
     fn reopen(&mut self) -> Result<Dir> {
-        let first_kept = self.frames.len().saturating_sub(self.order.open_folders());
+        let first_kept = self.frames.len().saturating_sub(self.open_folders);
         let mut dir = self.frames[0].dir.clone().expect("the root stays open");
         for (depth, frame) in self.frames.iter_mut().enumerate().skip(1) {
             dir = dir.open_dir(frame.name.as_ref().expect("it was opened by name"))?;
@@ -194,9 +203,12 @@ mod tests {
     use super::*;
     use crate::Widening;
 
+    const OPEN_FOLDERS: usize = 8;
+
     fn paths_in(root: &Path, order: ListingOrder) -> Vec<PathBuf> {
         let (mut walk, mut paths) =
             (Walk::new(Dir::open(root, Widening::Never).unwrap(), (), order), Vec::new());
+        walk.open_folders = OPEN_FOLDERS;
         while let Some(step) = walk.next() {
             let (dir, entry) = step.entry.unwrap();
             paths.push(walk.path_to(&entry.name));
@@ -227,10 +239,16 @@ mod tests {
     }
 
     #[test]
+    fn an_unsorted_walk_keeps_more_folders_open_under_a_higher_limit() {
+        let open = [Some(64), Some(1024), None].map(|limit| ListingOrder::Unsorted.open_folders(limit));
+        assert_eq!(open, [8, 32, 1024]);
+    }
+
+    #[test]
     fn folders_that_were_closed_for_the_depth_lose_no_entry() {
         let root = tempfile::tempdir().unwrap();
         let (mut folder, mut expected) = (PathBuf::new(), Vec::new());
-        for _ in 0..3 * ListingOrder::Sorted.open_folders() {
+        for _ in 0..12 * OPEN_FOLDERS {
             for name in ["a", "b", "x", "y", "z"] {
                 expected.push(folder.join(name));
                 std::fs::write(root.path().join(&folder).join(name), "").unwrap();

@@ -40,6 +40,8 @@ mod shell;
 mod skip;
 mod soak;
 mod suites;
+#[cfg(feature = "unlock")]
+mod unlock;
 mod user;
 mod volume;
 mod wait;
@@ -70,6 +72,8 @@ pub use shell::{KillOnDrop, MOUNT_NEW, Shell, as_both, as_root, as_root_within};
 pub use skip::{report_skip, require_tool, skip};
 pub use soak::short_or_full;
 pub use suites::suite;
+#[cfg(feature = "unlock")]
+pub use unlock::unlock_with_passphrase;
 pub use user::User;
 pub use volume::{View, Volume};
 pub use wait::{eventually, eventually_eq};

@@ -11,10 +11,10 @@ use std::sync::Arc;
 use cryptfs_format::size::{PAGE_LEN, PageIndex};
 use cryptfs_volume::{EntryClass, VolumeLayout};
 use lowerfs::{
-    Dir, File, FileType, ListingOrder, Status, StoredName, Walk, Widening, known_name, unique_identity,
+    Dir, File, FileType, GivenPath, ListingOrder, Status, StoredName, Walk, Widening, known_name,
+    unique_identity,
 };
-use rustix::fs::{Access, OFlags};
-use rustix::io::Errno;
+use rustix::fs::OFlags;
 
 use super::collect::{JobResult, ResultCollector};
 use super::entry_path::{EntryPath, UNKNOWN_NAME};
@@ -167,11 +167,10 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
 
     fn folder(&mut self, mut report: EntryReport<C>, dir: io::Result<Dir>) -> Option<(Dir, DirState<C>)> {
         let checked = dir.and_then(|dir| {
-            let readable = File::new(dir.open_for_reading()?, Widening::Never);
-            // A folder that can be listed and not searched gets one finding, and not one for each entry.
-            if lowerfs::inode::access(&dir, Access::EXEC_OK) == Err(Errno::ACCESS) {
-                return Err(Errno::ACCESS.into());
-            }
+            // Opening `.` takes search permission. So a folder that can only be listed gets one finding,
+            // and not one for each entry.
+            let readable = GivenPath::from_dir(&dir, ".".as_ref()).open_dir_for_reading()?;
+            let readable = File::new(readable, Widening::Never);
             let (folder, fault) = self.settled_folder(&dir, &readable)?;
             report.add_faults(fault);
             report.check_xattrs(self.checker, &readable);

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use cryptfs_format::name::{FolderId, MAX_REST_LEN};
 use cryptfs_layers::{NameResolver, NativeNames};
 use lowerfs::errno::{is_full, unless_absent};
-use lowerfs::{Dir, File, FileType, Replace, Status, StoredName, inode, xattr};
+use lowerfs::{Dir, File, FileType, Replace, Status, StoredName, inode, side_file, xattr};
 use rustix::fs::OFlags;
 use wrapfs::Layer;
 
@@ -18,9 +18,6 @@ use super::steps::Steps;
 use crate::check::native::{FileAnalysis, NativeChecker, NativeFolder, SideFileFix};
 use crate::check::read::changed;
 use crate::check::{FaultKind, FaultyEntry, Remedy};
-
-/// Whoever may list a folder must be able to read its side files.
-const SIDE_FILE_MODE: u32 = 0o644;
 
 /// Mends entries of one folder.
 pub(super) struct Repairer<'a, 'observer> {
@@ -188,7 +185,7 @@ impl<'a> Repairer<'a, '_> {
         // The entry that it is for may have the plain temporary name.
         let (name, owner) = (self.steps.temp_name("-name"), Status::of(dir)?);
         let fill = |steps: &mut Steps<'_>, file: &File| steps.write(file, &fix.contents, 0);
-        let temp = self.steps.temp_file(dir, &name, (&owner, SIDE_FILE_MODE), fill)?;
+        let temp = self.steps.temp_file(dir, &name, (&owner, side_file::MODE), fill)?;
         self.steps.run(|| temp.persist(side))
     }
 }

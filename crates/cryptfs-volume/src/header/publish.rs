@@ -51,9 +51,14 @@ pub(crate) fn sync_parent(location: &Location, path: &Path) -> Result<()> {
 
 /// Refuses anything at `path`, a dangling link included.
 pub(crate) fn check_absent(location: &Location, path: &Path) -> Result<()> {
+    let is_header = || !matches!(HeaderFile::read(location, path.into()).contents(), Ok(Err(_)));
     match unless_absent(location.resolve(path).link_status()).map_err(Diagnostic::at(path))? {
-        Some(_) => Err(volume_exists(path)),
         None => Ok(()),
+        Some(_) if location.outside_header().is_none() || is_header() => Err(volume_exists(path)),
+        Some(_) => Err(Diagnostic::new(
+            format!("{} exists already", escape(path)),
+            "give --header the path of a new file",
+        )),
     }
 }
 
@@ -96,10 +101,6 @@ impl<'a> NewEntries<'a> {
         let lock: PathBuf = path.with_added_extension(format!("claim{TEMP_SUFFIX}"));
         let write = || {
             let (dir, name) = self.location.resolve(path).open_parent()?;
-            // A path that ends in a slash names a folder, and that one is absent.
-            if !path.as_os_str().as_encoded_bytes().ends_with(name.as_bytes()) {
-                return Err(rustix::io::Errno::NOENT.into());
-            }
             let temp = TempFile::create(&dir, HeaderFile::temp_name(path))?;
             if let Some((user, group)) = owner {
                 // Storage that refuses has one owner for all, or takes root for another user.

@@ -16,7 +16,7 @@ use cryptfs_format::VolumeKey;
 use cryptfs_format::intent::{ENTRY_LEN, IntentCipher, Intents, MAX_ENTRIES, PREFIX};
 use lowerfs::locks::{self, LockKind};
 use lowerfs::storage::is_remote;
-use lowerfs::{Dir, FileType, LowerFile, Status, StoredName, Widening, inode};
+use lowerfs::{Dir, FileType, GivenPath, LowerFile, Status, StoredName, inode};
 use rustix::fs::OFlags;
 
 pub use self::writer::{HEARTBEAT, LastChange, LogFile};
@@ -88,7 +88,7 @@ fn lock_offset(name: &StoredName) -> Option<u64> {
 }
 
 fn machine_root() -> Result<OwnedFd> {
-    Dir::open(Path::new("/"), Widening::Never)?.open_for_reading()
+    GivenPath::new(Path::new("/")).open_dir_for_reading()
 }
 
 fn remove(root: &Dir, name: &StoredName) -> Result<()> {

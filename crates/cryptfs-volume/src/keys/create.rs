@@ -130,8 +130,7 @@ fn check_location(location: &Location) -> Result<()> {
         check_vacant(&scan)?;
     }
     check_writable(location, nearest_existing(location)?)?;
-    // This goes by the spare, whose folder is the header's path itself if that ends in a slash.
-    location.outside_header().map_or(Ok(()), |_| check_writable(location, parent_of(&location.spare_path())))
+    location.outside_header().map_or(Ok(()), |header| check_writable(location, parent_of(header)))
 }
 
 /// Refuses a folder that holds clear files, or a volume that the new key cannot join.

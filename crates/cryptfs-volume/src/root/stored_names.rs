@@ -4,8 +4,9 @@
 //! there, but not which header goes with which files.
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher};
-use lowerfs::{StoredName, known_name};
+use cryptfs_format::name::FolderId;
+use cryptfs_layers::Native;
+use lowerfs::StoredName;
 
 use super::{MoveState, RootScan};
 use crate::diagnostic::Result;
@@ -63,11 +64,11 @@ fn are_alike(a: Option<FolderId>, b: Option<FolderId>) -> bool {
 impl RootScan {
     /// Tries `key` on the names. It reads on until one opens, since any number of another key's names may come first.
     pub fn name_match(&self, key: &VolumeKey) -> Result<NameMatch> {
-        let cipher = NameCipher::new(&key.master, key.name_limit);
+        let opens = self.name_test(key);
         let mut found = NameMatch::NoStoredNames;
         for name in self.all_names()? {
             let name = name?;
-            if self.opens(&cipher, &name) {
+            if opens(&name) {
                 return Ok(NameMatch::OpensSome);
             }
             if is_stored_entry(&name) {
@@ -79,12 +80,12 @@ impl RootScan {
 
     /// Counts all stored names. Without a key, they all count as other keys'.
     fn count_names(&self, key: Option<&VolumeKey>) -> Result<NameCounts> {
-        let cipher = key.map(|key| NameCipher::new(&key.master, key.name_limit));
+        let opens = key.map(|key| self.name_test(key));
         let mut counts = NameCounts::default();
         for name in self.all_names()? {
             match name? {
                 name if !is_stored_entry(&name) => {}
-                name if cipher.as_ref().is_some_and(|cipher| self.opens(cipher, &name)) => counts.opened += 1,
+                name if opens.as_ref().is_some_and(|opens| opens(&name)) => counts.opened += 1,
                 name => counts.add_other(&name),
             }
         }
@@ -146,9 +147,9 @@ impl RootScan {
         Ok(self.all_names()?.find(|name| name.as_ref().map_or(true, is_stored)).transpose()?.is_some())
     }
 
-    fn opens(&self, cipher: &NameCipher, stored: &StoredName) -> bool {
-        let stored = stored.as_bytes();
-        let rest = || self.root().read_small(&known_name(name::side_file(stored)?), MAX_REST_LEN).ok()?;
-        cipher.open(stored).is_ok() || rest().is_some_and(|rest| cipher.open_long(stored, &rest).is_ok())
+    /// Asks the layer of `key` whether a name opens. Resolving it would also read the files of other keys.
+    fn name_test(&self, key: &VolumeKey) -> impl Fn(&StoredName) -> bool {
+        let (layer, folder) = (Native::new(key), Default::default());
+        move |stored| matches!(layer.names(&folder, self.root()).open_guess(stored), Ok(Some(_)))
     }
 }

@@ -15,12 +15,6 @@ use crate::{
     Format, HeaderCopies, HeaderFault, HeaderPair, Key, Location, NameMatch, RootScan, VolumeHeader, memory,
 };
 
-/// The key that `passphrase` alone gives.
-pub fn unlock_with_passphrase(scan: &RootScan, passphrase: &Passphrase) -> Result<ReadKey> {
-    let header = scan.header()?;
-    key_of_slot(scan, &header, open_slot(&header, passphrase)?)
-}
-
 /// The slot that `passphrase` alone opens, and its key, which has yet to be compared with the folder.
 pub(crate) fn open_slot(header: &VolumeHeader, passphrase: &Passphrase) -> Result<(SlotIndex, VolumeKey)> {
     let path = header.path();

@@ -1,7 +1,6 @@
-use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::Barrier;
-use std::thread;
+use std::{fs, thread};
 
 use cryptfs_volume::diagnostic::Diagnostic;
 use cryptfs_volume::keys::{CreateOptions, create};
@@ -69,10 +68,10 @@ fn an_outside_header_leaves_the_folder_empty() {
 }
 
 #[test]
-fn an_outside_header_that_is_spelt_as_a_folder_is_refused() {
-    let mut volume = TestVolume::new();
-    volume.location = volume.location.with_header(Some(volume.root.path().join("keys/")));
-    assert_says(refusal(&volume), "cannot use *: *");
+fn a_file_in_the_place_of_an_outside_header_is_not_called_a_volume() {
+    let volume = TestVolume::with_outside_header();
+    fs::write(volume.location.header_path(), "a letter").unwrap();
+    assert_says(refusal(&volume), "*/key exists already");
 }
 
 #[test]

@@ -12,14 +12,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use assert_fits;
 use cryptfs_format::name::{self, NameCipher};
 use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use cryptfs_volume::keys::{CreateOptions, KdfCost, NewHeader};
-use cryptfs_volume::{
-    Location, NameLimit, Passphrase, ReadKey, RootScan, VolumeHeader, VolumeKey, WriteKey,
-    unlock_with_passphrase,
-};
+use cryptfs_volume::{Location, NameLimit, Passphrase, ReadKey, RootScan, VolumeHeader, VolumeKey, WriteKey};
 use tempfile::TempDir;
+use test_support::unlock_with_passphrase;
 
 /// Fails the test, showing the value, unless it fits the pattern.
 macro_rules! assert_fits {
@@ -30,7 +29,6 @@ macro_rules! assert_fits {
         }
     };
 }
-use assert_fits;
 
 /// Fails the test unless the message fits `pattern`, in which `*` stands for any text.
 #[track_caller]

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use cryptfs_volume::diagnostic::{Diagnostic, Result};
-use lowerfs::{Dir, GivenPath, Status, Widening};
+use lowerfs::{GivenPath, Status};
 use rustix::io::Errno;
 
 /// The kernel's own limit on links in one path.
@@ -49,7 +49,7 @@ fn follow(resolved: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()
 
 /// Opens a folder for reading.
 pub fn open_folder(path: &Path) -> io::Result<OwnedFd> {
-    Dir::open(path, Widening::Never)?.open_for_reading()
+    GivenPath::new(path).open_dir_for_reading()
 }
 
 /// Opens a file for reading. If it is a pipe, this does not wait for a writer.

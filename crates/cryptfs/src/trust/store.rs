@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use lowerfs::{Dir, LowerFile, TempFile, Widening, known_name};
+use lowerfs::{GivenPath, LowerFile, TempFile, known_name};
 use nix::unistd::{User, geteuid};
 use rustix::io::Errno;
 
@@ -138,7 +138,7 @@ fn load(path: &Path) -> io::Result<Records> {
 /// Records that cannot be read are not replaced: they may be a later version's, or can be mended.
 fn rewrite(folder: &Path, change: impl Fn(&mut Records)) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let dir = Dir::open(folder, Widening::Never)?;
+    let dir = GivenPath::new(folder).open_dir()?;
     let lock = File::from(dir.open_for_reading()?);
     // On storage without locks, the worst is that one of two changes is lost.
     let _ = lock.lock();

@@ -1,40 +1,12 @@
 //! Reaching a volume beneath the view that covers it, through a descriptor from before the mount.
 
-use std::path::Path;
-
-use cryptfs_volume::diagnostic::Result;
-use cryptfs_volume::gocryptfs::{self, MasterKey};
 use cryptfs_volume::keys::change_passphrase;
-use cryptfs_volume::{
-    Format, Location, LockedVolume, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, UnlockMethod,
-};
-use test_support::{PASSPHRASE, Shell, as_both};
-
-/// The tests' passphrase, for the library.
-struct FixedSecrets;
-
-impl Secrets for FixedSecrets {
-    fn passphrase(&self, _: &Path) -> Result<Passphrase> {
-        Ok(Passphrase::new(PASSPHRASE).unwrap())
-    }
-
-    fn raw_passphrase(&self, _: &Path) -> Result<gocryptfs::RawPassphrase> {
-        Ok(gocryptfs::RawPassphrase::from_file_bytes(PASSPHRASE.as_bytes()).unwrap())
-    }
-
-    fn recovery_key(&self, _: &Path) -> Result<RecoveryKey> {
-        unreachable!("a passphrase was offered")
-    }
-
-    fn master_key(&self, _: &Path) -> Result<MasterKey> {
-        unreachable!("a passphrase was offered")
-    }
-}
+use cryptfs_volume::{Format, Location, Passphrase, ReadKey, RootScan};
+use test_support::{PASSPHRASE, Shell, as_both, unlock_with_passphrase};
 
 /// The key of a volume of either format that has the tests' passphrase.
 pub fn unlock(location: &Location) -> ReadKey {
-    let volume = LockedVolume::open(&RootScan::new(location).unwrap(), UnlockMethod::Slots).unwrap();
-    volume.unlock(&FixedSecrets).unwrap().0
+    unlock_with_passphrase(&RootScan::new(location).unwrap(), &Passphrase::new(PASSPHRASE).unwrap()).unwrap()
 }
 
 fn while_covered(shell: &Shell, lower: &str, work: impl FnOnce(&Location)) {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use test_support::{MOUNT_NEW, Outcome, as_both, as_root};
+use test_support::{MOUNT_NEW, Outcome, as_both, as_root, names_in};
 
 #[test]
 fn the_recovery_key_is_shown_once_with_its_purpose() {
@@ -47,6 +47,32 @@ fn an_occupied_folder_is_refused() {
         shell.ok("mount lower");
         shell.refuses("init lower", &["already a volume"]);
         shell.refuses("mount --init lower", &["already mounted"]);
+    });
+}
+
+#[test]
+fn a_header_that_is_spelt_as_a_folder_is_refused_before_a_recovery_key_is_shown() {
+    as_both(|shell| {
+        shell.write("papers/letter", "clear");
+        for command in ["init lower", "mount --init lower view", "encrypt papers"] {
+            for header in ["absent/", "absent/."] {
+                let outcome = shell.run(&format!("{command} --kdf-cost low --header {header}"));
+                assert_eq!(outcome.stdout, "");
+                outcome.fails(1, &[header, "names a folder"]);
+            }
+        }
+        assert!(!shell.path("lower").exists() && !shell.path("absent").exists());
+        assert_eq!(names_in(&shell.path("papers")), ["letter"]);
+    });
+}
+
+#[test]
+fn check_does_not_take_the_empty_marker_of_an_interrupted_prompt_for_another_programs() {
+    as_both(|shell| {
+        shell.ok("init lower --kdf-cost low");
+        let report = shell.ok("check lower");
+        shell.write("lower/cryptfs.moving", "");
+        assert_eq!(shell.ok("check lower"), report);
     });
 }
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::keys::{self, CreateOptions, KdfCost};
-use cryptfs_volume::{Location, Passphrase, RootScan, unlock_with_passphrase};
-use test_support::PASSPHRASE;
+use cryptfs_volume::{Location, Passphrase, RootScan};
+use test_support::{PASSPHRASE, unlock_with_passphrase};
 
 use crate::replay::{self, Crash, CrashCheck, without};
 use crate::trace::{Call, record, step_done};

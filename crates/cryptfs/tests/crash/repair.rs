@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use cryptfs_layers::Native;
-use cryptfs_volume::{RootScan, unlock_with_passphrase};
-use test_support::{PASSPHRASE, descendants};
+use cryptfs_volume::RootScan;
+use test_support::{PASSPHRASE, descendants, unlock_with_passphrase};
 use wrapfs::internal::Driver;
 
 use crate::header::{create, location, passphrase};

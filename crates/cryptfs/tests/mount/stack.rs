@@ -6,8 +6,8 @@ use std::path::Path;
 
 use cryptfs_format::{Cipher, MasterKey, NameLimit, Passphrase, VolumeKey, gocryptfs};
 use cryptfs_layers::{Gocryptfs, Native};
-use cryptfs_volume::{Location, RootScan, unlock_with_passphrase};
-use test_support::*;
+use cryptfs_volume::{Location, RootScan};
+use test_support::{unlock_with_passphrase, *};
 use wrapfs::internal::Driver;
 use wrapfs::testkit::ModelTest;
 use wrapfs::{Layer, Mount, Stack};

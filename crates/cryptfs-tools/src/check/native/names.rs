@@ -10,7 +10,7 @@ use std::time::Duration;
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
 use cryptfs_format::rescue;
 use cryptfs_layers::{NameResolver, Native, NativeNames, Resolved};
-use cryptfs_volume::names::{NameKind, is_quarantine};
+use cryptfs_volume::names::{NameKind, is_marker, is_quarantine};
 use lowerfs::{Dir, FileType, LowerFolder, Status, StoredName};
 use wrapfs::Layer;
 
@@ -60,8 +60,10 @@ impl NativeChecker {
             return Ok(NameReport::Entry { clear, fault, has_conflict_name });
         }
         let is_root = dir.name().is_none();
-        let is_own =
-            is_side_file || (is_root && (is_quarantine(stored) || NameKind::of(stored) == NameKind::Header));
+        // A move that was interrupted at its prompt leaves an empty marker.
+        let is_own_in_root =
+            || is_quarantine(stored) || is_marker(stored) || NameKind::of(stored) == NameKind::Header;
+        let is_own = is_side_file || (is_root && is_own_in_root());
         let is_litter = || self.layer.is_litter(folder, dir, stored).unwrap_or(false);
         Ok(NameReport::Hidden {
             passed_over: !is_own,

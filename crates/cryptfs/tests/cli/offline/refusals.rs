@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use test_support::{Outcome, Run, Shell, as_root};
+use test_support::{Outcome, Shell, as_root};
 
 use super::copying::imported;
 use super::sample::*;
@@ -82,7 +82,7 @@ fn encrypt_refuses_what_it_could_not_finish_or_would_lock_away() {
             &["passphrase", "inside"],
         );
         shell.refuses(&format!("{encrypt} --header dir/folder/header"), &["header", "inside"]);
-        shell.run(&format!("{encrypt} --header absent/")).fails(1, &["absent/: No such file"]);
+        shell.refuses(&format!("{encrypt} --header absent/"), &["absent/", "names a folder"]);
         let saved = fs::File::create(shell.path("dir/recovery.txt")).unwrap();
         Outcome::of(shell.command(encrypt).stdout(saved)).fails(1, &["output"]);
 
