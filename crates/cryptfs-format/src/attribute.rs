@@ -17,8 +17,8 @@ impl AttributeCipher {
     /// The cipher for a volume's attributes.
     pub fn new(master: &MasterKey) -> Self {
         Self {
-            names: Siv::new(master, SubkeyPurpose::AttributeNames),
-            values: Siv::new(master, SubkeyPurpose::AttributeValues),
+            names: Siv::new(master, SubkeyPurpose::ATTRIBUTE_NAMES),
+            values: Siv::new(master, SubkeyPurpose::ATTRIBUTE_VALUES),
         }
     }
 

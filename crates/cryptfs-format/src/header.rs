@@ -8,7 +8,6 @@ mod error;
 mod fields;
 mod holder;
 mod slot;
-mod slot_info;
 #[cfg(test)]
 mod slot_tests;
 #[cfg(test)]
@@ -21,6 +20,7 @@ use toml::{Table, Value};
 use crate::kdf::{Cost, Factors, OutOfMemory};
 use crate::key::SubkeyPurpose;
 use crate::{Cipher, FORMAT, MasterKey, NameLimit, NotAuthentic, Passphrase, VolumeKey, encoding, random};
+
 use envelope::{DERIVED_ONLY, Envelope, RecipientCipher};
 use fields::Fields;
 use slot::StoredSlot;
@@ -30,8 +30,7 @@ pub use change::{MAX_RETIRED, NewSlot};
 pub use envelope::Wrap;
 pub use error::{HeaderCap, HeaderDamage, HeaderError, UnlockError, WrapError};
 pub use holder::{HolderKind, SlotHolder};
-pub use slot::{SlotAccess, SlotLabel};
-pub use slot_info::SlotInfo;
+pub use slot::{SlotAccess, SlotInfo, SlotLabel};
 
 /// The cap on a header's size in bytes, as it is stored.
 pub const MAX_LEN: usize = 256 << 10;
@@ -99,7 +98,7 @@ impl Header {
             ("format", FORMAT.into()),
             ("volume_id", encoding::encode(&volume_id).into()),
             ("generation", i64::try_from(generation.max(1)).unwrap_or(i64::MAX).into()),
-            ("cipher", key.cipher.name().into()),
+            ("cipher", key.cipher.to_string().into()),
             ("name_limit", key.name_limit.get().into()),
             ("slot", vec![slot.labelled(label)].into()),
         ]);
@@ -119,13 +118,13 @@ impl Header {
         if checksum != Some(checksum_of(&values)) {
             return Err(HeaderError::Damaged(HeaderDamage::Checksum));
         }
-        let mac = Fields::of(&values).bytes(MAC)?;
+        let mac = Fields(&values).bytes(MAC)?;
         values.remove(MAC);
         Self::from_values(values, mac)
     }
 
     fn from_values(values: Table, mac: [u8; 32]) -> Result<Self, HeaderError> {
-        let fields = Fields::of(&values);
+        let fields = Fields(&values);
         fields.allow_only(&["format", "volume_id", "generation", "cipher", "name_limit", "slot", RETIRED])?;
         fields.integer("format", |format: u8| (format == FORMAT).then_some(()))?;
         let volume_id = fields.bytes("volume_id")?;
@@ -136,14 +135,14 @@ impl Header {
         }
         let name_limit = fields.integer("name_limit", NameLimit::new)?;
         let cipher = fields.text("cipher")?;
-        let cipher = Cipher::from_name(cipher).ok_or_else(|| HeaderError::Unsupported(cipher.into()))?;
+        let cipher = cipher.parse().map_err(|_| HeaderError::Unsupported(cipher.into()))?;
 
         let tables = fields.tables("slot")?;
         if tables.len() > MAX_SLOTS {
             return Err(HeaderError::OverCap(HeaderCap::Slots));
         }
         let slots: Vec<_> = tables.into_iter().map(StoredSlot::read).collect::<Result<_, _>>()?;
-        if slots.iter().map(|slot| slot.envelopes().len().max(1)).sum::<usize>() > MAX_SLOTS {
+        if slots.iter().map(|slot| slot.envelopes.len().max(1)).sum::<usize>() > MAX_SLOTS {
             return Err(HeaderError::OverCap(HeaderCap::Slots));
         }
         let header = Self { values, mac, cipher, name_limit, volume_id, generation, slots, retired };
@@ -155,7 +154,7 @@ impl Header {
     }
 
     fn envelopes(&self) -> impl Iterator<Item = &Envelope> {
-        self.slots.iter().flat_map(StoredSlot::envelopes)
+        self.slots.iter().flat_map(|slot| &slot.envelopes)
     }
 
     /// Its volume and generation.
@@ -190,12 +189,8 @@ impl Header {
             .unwrap_or(0)
     }
 
-    /// Tries `passphrase` on every slot that needs at most `memory` bytes.
-    pub fn unlock(&self, passphrase: &Passphrase, memory: u64) -> Result<VolumeKey, UnlockError> {
-        self.open_slot(passphrase, memory).map(|(_, key)| key)
-    }
-
-    /// Like [`unlock`](Self::unlock), and also tells the first slot that opened. A split slot does not count.
+    /// Tries `passphrase` on every slot that needs at most `memory` bytes, and gives the first that opens. A split slot
+    /// does not count.
     pub fn open_slot(
         &self,
         passphrase: &Passphrase,
@@ -203,8 +198,8 @@ impl Header {
     ) -> Result<(SlotIndex, VolumeKey), UnlockError> {
         let mut attempt = Attempt::new(self, memory);
         match attempt.offer(OfferedSecret::Factors(&passphrase.clone().into())) {
-            Ok(Some((index, key))) if self.slots[index.0].threshold().is_none() => Ok((index, key)),
-            Ok(_) => Err(attempt.failure()),
+            Ok(Some((index, key))) if self.slots[index.0].threshold.is_none() => Ok((index, key)),
+            Ok(_) => Err(attempt.failure),
             Err(NotAuthentic) => Err(UnlockError::NotAuthentic),
         }
     }
@@ -217,7 +212,7 @@ impl Header {
 }
 
 fn mac_of(values: &Table, master: &MasterKey) -> Hmac<Sha256> {
-    Hmac::<Sha256>::new_from_slice(master.subkey::<32>(SubkeyPurpose::HeaderMac).as_slice())
+    Hmac::<Sha256>::new_from_slice(master.subkey::<32>(SubkeyPurpose::HEADER_MAC).as_slice())
         .expect("HMAC takes any key")
         .chain_update(document::canonical(values))
 }

@@ -94,7 +94,7 @@ pub struct IntentCipher(Siv);
 impl IntentCipher {
     /// The cipher for a volume's logs.
     pub fn new(master: &MasterKey) -> Self {
-        Self(Siv::new(master, SubkeyPurpose::Intents))
+        Self(Siv::new(master, SubkeyPurpose::INTENTS))
     }
 
     /// Gives [`ENTRY_LEN`] bytes.

@@ -8,20 +8,15 @@ use crate::{KeyFile, Passphrase};
 pub(crate) const SALT_LEN: usize = 16;
 
 /// The secrets that an identity is derived from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::From)]
 pub enum Factors {
     /// A passphrase.
+    #[from]
     Passphrase(Passphrase),
     /// A key file.
     KeyFile(KeyFile),
     /// Both together.
     PassphraseAndKeyFile(Passphrase, KeyFile),
-}
-
-impl From<Passphrase> for Factors {
-    fn from(passphrase: Passphrase) -> Self {
-        Self::Passphrase(passphrase)
-    }
 }
 
 /// What one derivation costs. It is always within the caps.
@@ -38,6 +33,15 @@ pub struct Cost {
 pub struct OutOfMemory {
     /// In bytes.
     pub needed: u64,
+}
+
+/// Whether the limits on the address space allow an allocation of this many bytes.
+pub fn can_allocate(bytes: u64) -> bool {
+    let mut probe = Vec::<u8>::new();
+    let granted = usize::try_from(bytes).is_ok_and(|bytes| probe.try_reserve_exact(bytes).is_ok());
+    // An allocation that is never used may be optimised away.
+    drop(std::hint::black_box(probe));
+    granted
 }
 
 impl Cost {

@@ -1,6 +1,5 @@
 //! The master key and the subkeys derived from it.
 
-use std::fmt;
 use std::sync::Arc;
 
 use hkdf::Hkdf;
@@ -9,51 +8,32 @@ use sha2::Sha256;
 use crate::random;
 use crate::secret::Secret;
 
-/// What a subkey is for. No subkey serves two purposes.
+/// What a subkey is for, as its label for HKDF. No subkey serves two purposes.
 #[derive(Clone, Copy)]
-pub(crate) enum SubkeyPurpose {
-    PagesAegis,
-    PagesXChaCha,
-    Names,
-    FolderIds,
-    Links,
-    Moves,
-    Intents,
-    AttributeNames,
-    AttributeValues,
-    HeaderMac,
-    Recipients,
-    RetiredKeys,
-    Fingerprint,
-    Identity,
-    Claims,
-}
+pub(crate) struct SubkeyPurpose(&'static str);
 
 impl SubkeyPurpose {
-    fn label(self) -> &'static str {
-        match self {
-            Self::PagesAegis => "cryptfs 1 pages aegis-256",
-            Self::PagesXChaCha => "cryptfs 1 pages xchacha20-poly1305",
-            Self::Names => "cryptfs 1 names",
-            Self::FolderIds => "cryptfs 1 folder ids",
-            Self::Links => "cryptfs 1 links",
-            Self::Moves => "cryptfs 1 moves",
-            Self::Intents => "cryptfs 1 intents",
-            Self::AttributeNames => "cryptfs 1 attribute names",
-            Self::AttributeValues => "cryptfs 1 attribute values",
-            Self::HeaderMac => "cryptfs 1 header mac",
-            Self::Recipients => "cryptfs 1 recipients",
-            Self::RetiredKeys => "cryptfs 1 retired keys",
-            Self::Fingerprint => "cryptfs 1 fingerprint",
-            Self::Identity => "cryptfs 1 identity ",
-            Self::Claims => "cryptfs 1 claims",
-        }
-    }
+    pub(crate) const PAGES_AEGIS: Self = Self("cryptfs 1 pages aegis-256");
+    pub(crate) const PAGES_XCHACHA: Self = Self("cryptfs 1 pages xchacha20-poly1305");
+    pub(crate) const NAMES: Self = Self("cryptfs 1 names");
+    pub(crate) const FOLDER_IDS: Self = Self("cryptfs 1 folder ids");
+    pub(crate) const LINKS: Self = Self("cryptfs 1 links");
+    pub(crate) const MOVES: Self = Self("cryptfs 1 moves");
+    pub(crate) const INTENTS: Self = Self("cryptfs 1 intents");
+    pub(crate) const ATTRIBUTE_NAMES: Self = Self("cryptfs 1 attribute names");
+    pub(crate) const ATTRIBUTE_VALUES: Self = Self("cryptfs 1 attribute values");
+    pub(crate) const HEADER_MAC: Self = Self("cryptfs 1 header mac");
+    pub(crate) const RECIPIENTS: Self = Self("cryptfs 1 recipients");
+    pub(crate) const RETIRED_KEYS: Self = Self("cryptfs 1 retired keys");
+    const FINGERPRINT: Self = Self("cryptfs 1 fingerprint");
+    const IDENTITY: Self = Self("cryptfs 1 identity ");
+    const CLAIMS: Self = Self("cryptfs 1 claims");
 }
 
 /// The random secret that everything in a volume is sealed under. Its clones share one copy in locked
 /// memory, which is wiped when the last is dropped.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("MasterKey(..)")]
 pub struct MasterKey(Arc<Subkey<32>>);
 
 impl MasterKey {
@@ -69,26 +49,17 @@ impl MasterKey {
 
     /// A public value that tells this key from others and reveals nothing of it.
     pub fn fingerprint(&self) -> [u8; 16] {
-        let mut fingerprint = [0; _];
-        self.expand(&[SubkeyPurpose::Fingerprint.label().as_bytes()], &mut fingerprint);
-        fingerprint
+        self.derive(SubkeyPurpose::FINGERPRINT, &[])
     }
 
     /// Likewise for this key together with the `settings` of a volume in some `format`.
     pub(crate) fn identity(&self, format: &str, settings: &[u8]) -> [u8; 32] {
-        let mut identity = [0; _];
-        self.expand(
-            &[SubkeyPurpose::Identity.label().as_bytes(), format.as_bytes(), b"\0", settings],
-            &mut identity,
-        );
-        identity
+        self.derive(SubkeyPurpose::IDENTITY, &[format.as_bytes(), b"\0", settings].concat())
     }
 
     /// A value by which the processes of one machine that have this key recognise each other. It opens nothing, and is never stored.
     pub fn volume_lock_secret(&self) -> [u8; 32] {
-        let mut secret = [0; _];
-        self.expand(&[SubkeyPurpose::Claims.label().as_bytes()], &mut secret);
-        secret
+        self.derive(SubkeyPurpose::CLAIMS, &[])
     }
 
     pub(crate) fn bytes(&self) -> &[u8; 32] {
@@ -96,11 +67,18 @@ impl MasterKey {
     }
 
     pub(crate) fn subkey<const N: usize>(&self, purpose: SubkeyPurpose) -> Subkey<N> {
-        self.labelled(purpose.label())
+        self.labelled(purpose.0)
     }
 
     pub(crate) fn labelled<const N: usize>(&self, label: &str) -> Subkey<N> {
         Subkey::filled(|subkey| self.expand(&[label.as_bytes()], subkey))
+    }
+
+    /// A value that opens nothing, and so needs no locked memory.
+    fn derive<const N: usize>(&self, purpose: SubkeyPurpose, context: &[u8]) -> [u8; N] {
+        let mut value = [0; N];
+        self.expand(&[purpose.0.as_bytes(), context], &mut value);
+        value
     }
 
     fn expand(&self, label: &[&[u8]], output: &mut [u8]) {
@@ -111,9 +89,3 @@ impl MasterKey {
 }
 
 pub(crate) type Subkey<const N: usize> = Secret<[u8; N]>;
-
-impl fmt::Debug for MasterKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("MasterKey(..)")
-    }
-}

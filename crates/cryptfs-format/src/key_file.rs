@@ -1,16 +1,18 @@
 //! Key files, which are binary and used whole.
 
-use std::fmt;
 use std::io::{self, ErrorKind, Read};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::secret::Secret;
 
-/// The digest of a key file. Wiped when dropped.
+/// The digest of a key file. Its clones share one copy, which is wiped when the last is dropped.
+#[derive(Clone, derive_more::Debug)]
+#[debug("KeyFile(..)")]
 pub struct KeyFile {
-    digest: Secret<[u8; 32]>,
+    digest: Arc<Secret<[u8; 32]>>,
     len: u64,
 }
 
@@ -40,7 +42,7 @@ impl KeyFile {
                 Ok(0) if len == 0 => return Err(KeyFileError::Empty),
                 Ok(0) => {
                     let digest = Secret::filled(|digest: &mut [u8; 32]| hash.finalize_into(digest.into()));
-                    return Ok(Self { digest, len });
+                    return Ok(Self { digest: digest.into(), len });
                 }
                 Ok(read) => {
                     hash.update(&piece[..read]);
@@ -63,20 +65,8 @@ impl KeyFile {
     }
 }
 
-impl Clone for KeyFile {
-    fn clone(&self) -> Self {
-        Self { digest: Secret::filled(|digest| digest.copy_from_slice(self.digest())), len: self.len }
-    }
-}
-
 impl PartialEq for KeyFile {
     fn eq(&self, other: &Self) -> bool {
         self.digest() == other.digest()
-    }
-}
-
-impl fmt::Debug for KeyFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("KeyFile(..)")
     }
 }

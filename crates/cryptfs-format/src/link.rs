@@ -10,7 +10,7 @@ pub struct LinkCipher(Siv);
 impl LinkCipher {
     /// The cipher for a volume's links.
     pub fn new(master: &MasterKey) -> Self {
-        Self(Siv::new(master, SubkeyPurpose::Links))
+        Self(Siv::new(master, SubkeyPurpose::LINKS))
     }
 
     /// The stored target. `nonce` must be random.

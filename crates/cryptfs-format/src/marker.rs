@@ -16,7 +16,7 @@ const MAGIC: &[u8; 14] = b"cryptfs move 1";
 const CHECKED_LEN: usize = HEAD_LEN - 8;
 
 /// From where to where.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub enum MoveKind {
     /// From clear files to a new key.
     Encrypt = 1,
@@ -31,7 +31,7 @@ pub enum MoveKind {
 }
 
 /// How far a move has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub enum Phase {
     /// The new header may be written. No file has moved.
     Begun = 1,
@@ -63,7 +63,7 @@ impl MarkerHead {
     /// `other` is the source's key if both sides have one, and that key as at most 54 bytes.
     pub fn new(kind: MoveKind, lead: &MasterKey, other: Option<(&MasterKey, &[u8])>) -> Self {
         let (other, bytes) = other.map_or(([0; 16], &[][..]), |(key, bytes)| (key.fingerprint(), bytes));
-        let sealed = Siv::new(lead, SubkeyPurpose::Moves).seal(&[&[kind as u8], &other], bytes);
+        let sealed = Siv::new(lead, SubkeyPurpose::MOVES).seal(&[&[kind as u8], &other], bytes);
         Self {
             kind,
             phase: Phase::Begun,
@@ -77,7 +77,7 @@ impl MarkerHead {
 
     /// Proves that the holder of `lead` began the move, and gives the bytes of the other key.
     pub fn open(&self, lead: &MasterKey) -> Result<Zeroizing<Vec<u8>>, NotAuthentic> {
-        Siv::new(lead, SubkeyPurpose::Moves)
+        Siv::new(lead, SubkeyPurpose::MOVES)
             .open(&[&[self.kind as u8], &self.other], &self.sealed)
             .map(Zeroizing::new)
     }
@@ -98,13 +98,9 @@ impl MarkerHead {
         let (&lead, rest) = rest.split_first_chunk()?;
         let (&other, rest) = rest.split_first_chunk()?;
         let (&[flags, len], rest) = rest.split_first_chunk()?;
-        let kinds =
-            [MoveKind::Encrypt, MoveKind::Migrate, MoveKind::Decrypt, MoveKind::Rekey, MoveKind::Retired];
         let head = Self {
-            kind: kinds.into_iter().find(|&known| known as u8 == kind)?,
-            phase: [Phase::Begun, Phase::Moving, Phase::Moved]
-                .into_iter()
-                .find(|&known| known as u8 == phase)?,
+            kind: MoveKind::from_repr(kind.into())?,
+            phase: Phase::from_repr(phase.into())?,
             keeps_header: flags & 1 != 0,
             from_gocryptfs: flags & 2 != 0,
             lead,

@@ -70,8 +70,8 @@ impl NameCipher {
     /// The cipher for a volume's names.
     pub fn new(master: &MasterKey, limit: NameLimit) -> Self {
         Self {
-            siv: Siv::new(master, SubkeyPurpose::Names),
-            folder_ids: master.subkey(SubkeyPurpose::FolderIds),
+            siv: Siv::new(master, SubkeyPurpose::NAMES),
+            folder_ids: master.subkey(SubkeyPurpose::FOLDER_IDS),
             limit: limit.get().into(),
         }
     }

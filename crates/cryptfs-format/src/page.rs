@@ -97,8 +97,8 @@ impl PageCipher {
     /// The cipher for a volume's pages.
     pub fn new(master: &MasterKey, cipher: Cipher) -> Self {
         let purpose = match cipher {
-            Cipher::Aegis256 => SubkeyPurpose::PagesAegis,
-            Cipher::XChaCha20Poly1305 => SubkeyPurpose::PagesXChaCha,
+            Cipher::Aegis256 => SubkeyPurpose::PAGES_AEGIS,
+            Cipher::XChaCha20Poly1305 => SubkeyPurpose::PAGES_XCHACHA,
         };
         Self { cipher, key: master.subkey(purpose) }
     }

@@ -1,14 +1,13 @@
 //! Passphrases, in one spelling however they were typed or saved.
 
-use std::fmt;
-
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
 use crate::text;
 
 /// One line of text in NFC. Wiped when dropped.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq)]
+#[debug("Passphrase(..)")]
 pub struct Passphrase(Zeroizing<String>);
 
 /// Why some input is no passphrase.
@@ -79,11 +78,5 @@ impl Passphrase {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         self.0.as_bytes()
-    }
-}
-
-impl fmt::Debug for Passphrase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Passphrase(..)")
     }
 }

@@ -102,10 +102,10 @@ impl RecoveryKey {
     }
 }
 
-/// Cipher, name limit and master key, as they are stored.
+/// Cipher, name limit and master key, as they are stored. Ciphers count from 1 here.
 pub(crate) fn parts_of(key: &VolumeKey) -> Zeroizing<[u8; PARTS_LEN]> {
     let mut parts = Zeroizing::new([0; PARTS_LEN]);
-    parts[..2].copy_from_slice(&[number_of(key.cipher), key.name_limit.get()]);
+    parts[..2].copy_from_slice(&[key.cipher as u8 + 1, key.name_limit.get()]);
     parts[2..].copy_from_slice(key.master.bytes());
     parts
 }
@@ -114,14 +114,7 @@ pub(crate) fn from_parts(parts: &[u8]) -> Option<VolumeKey> {
     let (&[cipher, limit], master) = parts.split_first_chunk()?;
     Some(VolumeKey {
         master: MasterKey::from_bytes(master.try_into().ok()?),
-        cipher: Cipher::ALL.into_iter().find(|&known| number_of(known) == cipher)?,
+        cipher: Cipher::ALL.into_iter().find(|&known| known as u8 + 1 == cipher)?,
         name_limit: NameLimit::new(limit)?,
     })
-}
-
-fn number_of(cipher: Cipher) -> u8 {
-    match cipher {
-        Cipher::Aegis256 => 1,
-        Cipher::XChaCha20Poly1305 => 2,
-    }
 }

@@ -47,30 +47,21 @@ impl VolumeKey {
 }
 
 /// The cipher for file contents. A move's marker stores these numbers; a recovery key has others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// The strings are its spelling in headers and on the command line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
 pub enum Cipher {
     /// For processors with AES instructions.
+    #[strum(serialize = "aegis-256")]
     Aegis256 = 0,
     /// For processors without them.
+    #[strum(serialize = "xchacha20-poly1305")]
     XChaCha20Poly1305 = 1,
 }
 
 impl Cipher {
     /// Every cipher of format 1.
     pub const ALL: [Self; 2] = [Self::Aegis256, Self::XChaCha20Poly1305];
-
-    /// The spelling in headers and on the command line.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Aegis256 => "aegis-256",
-            Self::XChaCha20Poly1305 => "xchacha20-poly1305",
-        }
-    }
-
-    /// The cipher with this [`name`](Self::name).
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|cipher| cipher.name() == name)
-    }
 
     /// The faster cipher on the processor that runs this program.
     pub fn for_this_processor() -> Self {

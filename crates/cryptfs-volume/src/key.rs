@@ -5,23 +5,15 @@ use cryptfs_format::{MasterKey, VolumeKey};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-/// How a volume is stored. A move's marker has these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a volume is stored. A move's marker has these numbers, and `cryptfs status` these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::FromRepr)]
 pub enum Format {
     /// Cryptfs's own.
+    #[strum(serialize = "cryptfs")]
     Native = 0,
     /// Format 2 of gocryptfs.
+    #[strum(serialize = "gocryptfs")]
     Gocryptfs = 1,
-}
-
-impl Format {
-    /// The spelling in `cryptfs status`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Native => "cryptfs",
-            Self::Gocryptfs => "gocryptfs",
-        }
-    }
 }
 
 /// What a volume's stored names look like.
@@ -62,8 +54,8 @@ impl Key {
     /// The cipher for file contents.
     pub fn cipher_name(&self) -> &'static str {
         match self {
-            Self::Native(key) => key.cipher.name(),
-            Self::Gocryptfs(key) => key.settings.cipher.name(),
+            Self::Native(key) => key.cipher.into(),
+            Self::Gocryptfs(key) => key.settings.cipher.into(),
         }
     }
 
@@ -117,7 +109,7 @@ impl Key {
     /// The key that [`to_bytes`](Self::to_bytes) gave these bytes for.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (&tag, rest) = bytes.split_first()?;
-        match [Format::Native, Format::Gocryptfs].into_iter().find(|&format| format as u8 == tag)? {
+        match Format::from_repr(tag.into())? {
             Format::Native => VolumeKey::from_bytes(rest).map(Self::Native),
             Format::Gocryptfs => gocryptfs::Key::from_bytes(rest).map(Self::Gocryptfs),
         }

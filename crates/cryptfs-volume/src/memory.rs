@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::Path;
 
-use cryptfs_format::kdf::OutOfMemory;
+use cryptfs_format::kdf::{OutOfMemory, can_allocate};
 
 use crate::diagnostic::Diagnostic;
 
@@ -40,11 +40,7 @@ pub fn available() -> u64 {
 
 /// Whether `bytes` are available and also within the limits on the address space.
 pub fn has(bytes: u64) -> bool {
-    let mut probe = Vec::<u8>::new();
-    let granted = usize::try_from(bytes).is_ok_and(|bytes| probe.try_reserve_exact(bytes).is_ok());
-    // An allocation that is never used may be optimised away.
-    drop(std::hint::black_box(probe));
-    granted && bytes <= available()
+    can_allocate(bytes) && bytes <= available()
 }
 
 fn available_under(root: &Path) -> u64 {

@@ -11,10 +11,3 @@ pub struct Context {
     pub input: SecretInput,
     pub trust: TrustStore,
 }
-
-impl Context {
-    /// The same, with secrets from `input`.
-    pub fn with_input(&self, input: SecretInput) -> Self {
-        Self { input, ..self.clone() }
-    }
-}

@@ -110,23 +110,14 @@ impl OptionList {
 }
 
 /// Who may use a view without a grant.
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Scope {
     /// Every process of the user who mounts it
     #[default]
     User,
     /// That user's processes in this session, and their descendants; it locks when the session ends
     Session,
-}
-
-impl Scope {
-    /// The spelling on the command line.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Session => "session",
-        }
-    }
 }
 
 /// clap's parser for an enum, except that `fsname=` may have any value.

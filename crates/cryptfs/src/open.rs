@@ -96,7 +96,7 @@ impl<'a> Unlocker<'a> {
         self.volume.check_usable()?;
         let (key, scan) = self.volume.unlock(&self.reader())?;
         self.check_trusted(&key, scan)?;
-        warn_of_spare(self.volume.header().and_then(|header| header.spare_in_use()));
+        warn_of_spare(self.volume.header().and_then(|header| header.spare_in_use.as_ref()));
         Ok(key)
     }
 
@@ -203,7 +203,7 @@ pub fn warn_of_other_headers(paths: &[PathBuf]) {
 }
 
 fn warn_of_header_copies(spec: &VolumeSpec, location: &Location, copies: &HeaderCopies) {
-    warn_of_other_headers(copies.foreign());
+    warn_of_other_headers(&copies.foreign);
     let conflicts = copies.conflicts();
     if !conflicts.is_empty() {
         let (header, names) = (escape(location.with_dir(&spec.dir).header_path()), file_names(&conflicts));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use cryptfs_volume::keys::KdfCost;
+use cryptfs_volume::keys::{KdfCost, SlotLabel};
 use cryptfs_volume::{Cipher, KeyName, NameLimit};
 
 use crate::trust::Fingerprint;
@@ -29,9 +29,14 @@ pub fn fingerprint(text: &str) -> Result<Fingerprint, String> {
     Fingerprint::parse(text).ok_or_else(|| "give the 32 hexadecimal digits of a fingerprint".into())
 }
 
+/// The value of `--label`.
+pub fn label(text: &str) -> Result<SlotLabel, String> {
+    SlotLabel::new(text)
+        .ok_or_else(|| format!("give 1 to {} bytes without control characters", SlotLabel::MAX_LEN))
+}
+
 pub fn cipher() -> impl TypedValueParser<Value = Cipher> {
-    PossibleValuesParser::new(Cipher::ALL.map(Cipher::name))
-        .map(|name| Cipher::from_name(&name).expect("the name is a cipher's"))
+    PossibleValuesParser::new(Cipher::ALL.map(<&str>::from)).try_map(|name| name.parse::<Cipher>())
 }
 
 pub fn name_limit(text: &str) -> Result<NameLimit, String> {

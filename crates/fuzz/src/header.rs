@@ -159,12 +159,12 @@ fn work_within_caps(values: &Table) -> i64 {
 
 fn unlock(header: &Header, values: &Table) -> Outcome {
     if let Some(less) = header.least_memory().checked_sub(1) {
-        assert!(header.unlock(&PUBLISHED.passphrase, less).is_err(), "the limit on memory is ignored");
+        assert!(header.open_slot(&PUBLISHED.passphrase, less).is_err(), "the limit on memory is ignored");
     }
-    match header.unlock(&PUBLISHED.passphrase, u64::MAX) {
+    match header.open_slot(&PUBLISHED.passphrase, u64::MAX).map(|(_, key)| key) {
         Ok(key) => {
             assert_eq!(key.master.fingerprint(), master().fingerprint());
-            assert_eq!(values["cipher"], key.cipher.name().into());
+            assert_eq!(values["cipher"], key.cipher.to_string().into());
             assert_eq!(values["name_limit"], key.name_limit.get().into());
             "unlocked"
         }

@@ -1,6 +1,6 @@
 //! Paths that a user has given. Unlike all else in this crate, they are resolved through symbolic links.
 
-use std::io::Result;
+use std::io::{self, Result};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,7 +9,7 @@ use rustix::fs::{self, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::dir::read_prefix;
-use crate::errno::retry;
+use crate::errno::{retry, unless_absent};
 use crate::inode::open_with;
 use crate::{Dir, File, Status, StoredName, Widening};
 
@@ -72,6 +72,27 @@ impl<'a> GivenPath<'a> {
         Ok(Some(File::new(fd, Widening::Never)))
     }
 
+    /// Makes the folder with this mode, and those above it for their owner alone, durably and as far as they are absent.
+    /// An error comes with the folder that it concerns.
+    pub fn create_dirs(self, mode: u32) -> std::result::Result<CreatedDirs, (&'a Path, io::Error)> {
+        let is_absent =
+            |it: &Self| it.path.file_name().is_some() && matches!(unless_absent(it.link_status()), Ok(None));
+        let absent =
+            Vec::from_iter(self.path.ancestors().map(|path| Self { path, ..self }).take_while(is_absent));
+        let mut created = CreatedDirs::default();
+        for dir in absent.into_iter().rev() {
+            let (parent, name) = dir.open_parent().map_err(|error| (dir.path, error))?;
+            match parent.create_dir(&name, if dir.path == self.path { mode } else { 0o700 }) {
+                Ok(()) => created.0.push((parent.clone(), name)),
+                // Another process has made it meanwhile.
+                Err(_) if dir.open_dir().is_ok() => {}
+                Err(error) => return Err((dir.path, error)),
+            }
+            parent.sync_if_readable().map_err(|error| (parent_of(dir.path), error))?;
+        }
+        Ok(created)
+    }
+
     /// As [`Dir::read_small`].
     pub fn read_small(self, limit: usize) -> Result<Option<Vec<u8>>> {
         self.open_regular()?.map(|file| read_prefix(&file, limit + 1)).transpose()
@@ -82,6 +103,26 @@ impl<'a> GivenPath<'a> {
         open_with(flags | OFlags::CLOEXEC, |flags| {
             retry(|| fs::openat(base, self.path, flags, Mode::empty()))
         })
+    }
+}
+
+/// Folders that were made for a step that can still fail. Dropping this removes them again.
+#[derive(Default)]
+pub struct CreatedDirs(Vec<(Dir, StoredName)>);
+
+impl CreatedDirs {
+    /// Lets the folders stay.
+    pub fn keep(&mut self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for CreatedDirs {
+    fn drop(&mut self) {
+        for (parent, name) in self.0.iter().rev() {
+            // This fails if someone has put something into the folder, which then stays.
+            let _ = parent.remove_dir(name);
+        }
     }
 }
 

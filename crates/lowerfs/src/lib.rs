@@ -46,7 +46,7 @@ pub mod xattr;
 pub use dir::{Dir, DirEntry, Entries, Replace};
 pub use errno::retry;
 pub use file::File;
-pub use given_path::{GivenPath, parent_of};
+pub use given_path::{CreatedDirs, GivenPath, parent_of};
 pub use identity::{device_of, is_one_inode, unique_identity};
 pub use lower_folder::open_entry;
 pub use name::{MAX_NAME_LEN, StoredName, is_valid_name, known_name};

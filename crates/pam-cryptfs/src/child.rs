@@ -27,13 +27,6 @@ const ENVIRONMENT: [&CStr; 1] = [c"PATH=/usr/local/bin:/usr/bin:/bin"];
 /// PAM's limit on a message, less the closing NUL, and the letter that says what it is.
 const PACKET_LIMIT: usize = 512;
 
-/// What the child has to say once it has the passwords.
-pub enum ChildMessage {
-    Log(String),
-    Tell(String),
-    Done,
-}
-
 pub struct LoginChild {
     pid: Pid,
     socket: OwnedFd,
@@ -97,14 +90,15 @@ impl LoginChild {
         Ok(())
     }
 
-    /// Waits for the next message.
-    pub fn receive(&self) -> io::Result<ChildMessage> {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        match &self.packet(&mut RecvAncillaryBuffer::default())?[..] {
-            [b'L', line @ ..] => Ok(ChildMessage::Log(text(line))),
-            [b'T', line @ ..] => Ok(ChildMessage::Tell(text(line))),
-            b"D" => Ok(ChildMessage::Done),
-            _ => Err(io::ErrorKind::InvalidData.into()),
+    /// Passes on each line for the system's log and each for the person, until the child is done.
+    pub fn relay(&self, log: impl Fn(&str), mut tell: impl FnMut(&str)) -> io::Result<()> {
+        loop {
+            match &self.packet(&mut RecvAncillaryBuffer::default())?[..] {
+                [b'L', line @ ..] => log(&String::from_utf8_lossy(line)),
+                [b'T', line @ ..] => tell(&String::from_utf8_lossy(line)),
+                b"D" => return Ok(()),
+                _ => return Err(io::ErrorKind::InvalidData.into()),
+            }
         }
     }
 

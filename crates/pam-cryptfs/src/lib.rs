@@ -15,7 +15,7 @@ use std::{io, process};
 
 use zeroize::Zeroizing;
 
-use self::child::{ChildMessage, LoginChild};
+use self::child::LoginChild;
 use self::options::ModuleOptions;
 use self::pam::{Pam, PamItem};
 
@@ -108,13 +108,7 @@ impl ModuleCall<'_> {
         let outcome = LoginChild::start(&self.options, step, &user, login).and_then(|child| {
             namespace = child.greeting()?.filter(|_| self.options.private);
             child.send(passwords)?;
-            loop {
-                match child.receive()? {
-                    ChildMessage::Log(line) => self.pam.log(&line),
-                    ChildMessage::Tell(line) => told.push(line),
-                    ChildMessage::Done => return Ok(()),
-                }
-            }
+            child.relay(|line| self.pam.log(line), |line| told.push(line.to_owned()))
         });
         if let Err(error) = &outcome {
             let line = format!("{} failed: {error}", self.options.program().display());

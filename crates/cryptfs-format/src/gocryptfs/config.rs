@@ -74,7 +74,7 @@ impl Config {
         let sealed_key = field(&root, "EncryptedKey", |key| {
             binary(key).filter(|key| key.len() == nonce_len + KEY_LEN + TAG_LEN)
         })?;
-        Ok(Self { settings, fido2: flags.fido2(), scrypt, sealed_key })
+        Ok(Self { settings, fido2: flags.has(flags::FIDO2), scrypt, sealed_key })
     }
 
     /// What the flags say.

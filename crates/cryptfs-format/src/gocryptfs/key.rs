@@ -33,13 +33,16 @@ pub struct Settings {
 }
 
 /// The cipher for file contents. A move's marker stores these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Cipher {
     /// AES-256-GCM with nonces of 16 bytes, the default.
+    #[strum(serialize = "aes-256-gcm")]
     AesGcm = 0,
     /// `-xchacha`.
+    #[strum(serialize = "xchacha20-poly1305")]
     XChaCha20Poly1305 = 1,
     /// `-aessiv`, and copies of a reverse mount.
+    #[strum(serialize = "aes-256-siv")]
     AesSiv = 2,
 }
 
@@ -76,15 +79,6 @@ impl Default for Settings {
 impl Cipher {
     /// Every cipher of the format.
     pub const ALL: [Self; 3] = [Self::AesGcm, Self::XChaCha20Poly1305, Self::AesSiv];
-
-    /// A name for people.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::AesGcm => "aes-256-gcm",
-            Self::XChaCha20Poly1305 => "xchacha20-poly1305",
-            Self::AesSiv => "aes-256-siv",
-        }
-    }
 }
 
 impl Base64 {

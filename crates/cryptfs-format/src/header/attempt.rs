@@ -43,8 +43,10 @@ pub struct Attempt<'a> {
     memory: u64,
     /// For each slot, by the share's place.
     shares: Vec<BTreeMap<usize, Bytes>>,
-    failure: UnlockError,
-    plugin_error: Option<String>,
+    /// Why the offers gave no key.
+    pub failure: UnlockError,
+    /// What a plugin said when it failed, if one did.
+    pub plugin_error: Option<String>,
 }
 
 impl<'a> Attempt<'a> {
@@ -60,15 +62,15 @@ impl<'a> Attempt<'a> {
         offer: OfferedSecret<'_>,
     ) -> Result<Option<(SlotIndex, VolumeKey)>, NotAuthentic> {
         for (index, slot) in self.header.slots.iter().enumerate() {
-            if slot.threshold().is_none() && matches!(offer, OfferedSecret::ShareFactors(_)) {
+            if slot.threshold.is_none() && matches!(offer, OfferedSecret::ShareFactors(_)) {
                 continue;
             }
-            for (place, envelope) in slot.envelopes().iter().enumerate() {
+            for (place, envelope) in slot.envelopes.iter().enumerate() {
                 if self.shares[index].contains_key(&place) {
                     continue;
                 }
                 let Some(secret) = self.open(envelope, offer) else { continue };
-                let master = match slot.threshold() {
+                let master = match slot.threshold {
                     None => Some(MasterKey::from_bytes(&secret)),
                     Some(threshold) => {
                         self.shares[index].insert(place, secret);
@@ -113,27 +115,16 @@ impl<'a> Attempt<'a> {
     /// The slots that have begun to open.
     pub fn shortfalls(&self) -> impl Iterator<Item = Shortfall> {
         self.header.slots.iter().zip(&self.shares).filter_map(|(slot, opened)| {
-            let mut rest =
-                slot.envelopes().iter().enumerate().filter(|(place, _)| !opened.contains_key(place));
+            let mut rest = slot.envelopes.iter().enumerate().filter(|(place, _)| !opened.contains_key(place));
             Some(Shortfall {
                 label: slot.label.clone(),
                 opened: opened.len(),
-                threshold: slot.threshold().filter(|_| !opened.is_empty())?.into(),
+                threshold: slot.threshold.filter(|_| !opened.is_empty())?.into(),
                 takes_passphrase: rest.any(|(_, share)| {
                     matches!(share.kind, HolderKind::Passphrase | HolderKind::PassphraseAndKeyFile)
                 }),
             })
         })
-    }
-
-    /// What a plugin said when it failed, if one did.
-    pub fn plugin_error(&self) -> Option<&str> {
-        self.plugin_error.as_deref()
-    }
-
-    /// Why the offers gave no key.
-    pub fn failure(&self) -> UnlockError {
-        self.failure
     }
 }
 

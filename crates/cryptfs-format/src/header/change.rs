@@ -54,15 +54,10 @@ impl Header {
         label: &SlotLabel,
         slot: &NewSlot,
     ) -> Result<Self, HeaderCap> {
-        let header = self.with_slots(key, |slots| match place {
+        within_caps(self.with_slots(key, |slots| match place {
             Some(SlotIndex(index)) => slots[index] = slot.labelled(label),
             None => slots.push(slot.labelled(label)),
-        });
-        match header {
-            Ok(header) if header.to_text().len() <= MAX_LEN - RESERVE => Ok(header),
-            Err(HeaderError::OverCap(cap)) => Err(cap),
-            _ => Err(HeaderCap::Size),
-        }
+        }))
     }
 
     /// One of its slots, for another header of the same volume and key.
@@ -78,11 +73,8 @@ impl Header {
         new: &VolumeKey,
         wrap: Wrap,
     ) -> Result<NewSlot, WrapError> {
-        self.new_slot(
-            new,
-            &self.slots[index].access(&RecipientCipher::new(&key.master, self.volume_id))?,
-            wrap,
-        )
+        let access = self.slots[index].access(&RecipientCipher::new(&key.master, self.volume_id))?;
+        self.new_slot(new, &access, wrap)
     }
 
     /// This header with these slots and no others. The error is `None` if this version can open none of them.
@@ -91,14 +83,11 @@ impl Header {
         key: &VolumeKey,
         new: &[(SlotLabel, NewSlot)],
     ) -> Result<Self, Option<HeaderCap>> {
-        match self
-            .with_slots(key, |slots| *slots = new.iter().map(|(label, slot)| slot.labelled(label)).collect())
-        {
+        let labelled = new.iter().map(|(label, slot)| slot.labelled(label));
+        match self.with_slots(key, |slots| *slots = labelled.collect()) {
             _ if new.is_empty() => Err(None),
             Ok(header) if header.envelopes().next().is_none() => Err(None),
-            Ok(header) if header.to_text().len() <= MAX_LEN - RESERVE => Ok(header),
-            Err(HeaderError::OverCap(cap)) => Err(Some(cap)),
-            _ => Err(Some(HeaderCap::Size)),
+            header => Ok(within_caps(header)?),
         }
     }
 
@@ -117,7 +106,7 @@ impl Header {
         passphrase: &Passphrase,
     ) -> Result<Self, OutOfMemory> {
         let old = &self.slots[index];
-        let cost = old.envelopes()[0].derivation.expect("a passphrase has opened it").cost;
+        let cost = old.envelopes[0].derivation.expect("a passphrase has opened it").cost;
         let access = SlotAccess::of(SlotHolder::derived(&Factors::Passphrase(passphrase.clone()), cost)?);
         let slot = self.new_slot(key, &access, DERIVED_ONLY).expect("X25519 can wrap any key");
         let header = self.with_slots(key, |slots| slots[index] = slot.labelled(&old.label));
@@ -138,24 +127,23 @@ impl Header {
         new: &VolumeKey,
         wrap: Wrap,
     ) -> Result<Self, (SlotLabel, WrapError)> {
-        let seal = RecipientCipher::new(&old.master, self.volume_id);
         let mut slots = Vec::new();
-        for slot in &self.slots {
-            let wrapped = slot.access(&seal).and_then(|access| self.new_slot(new, &access, wrap));
+        for (index, slot) in self.slots.iter().enumerate() {
+            let wrapped = self.slot_for(old, SlotIndex(index), new, wrap);
             slots.push(wrapped.map_err(|error| (slot.label.clone(), error))?.labelled(&slot.label));
         }
         let mut retired = Zeroizing::new(Vec::with_capacity(MAX_RETIRED * PARTS_LEN));
         for key in [old].into_iter().chain(&self.retired_keys(old)).take(MAX_RETIRED) {
             retired.extend_from_slice(recovery_key::parts_of(key).as_slice());
         }
-        let cipher = Siv::new(&new.master, SubkeyPurpose::RetiredKeys);
+        let cipher = Siv::new(&new.master, SubkeyPurpose::RETIRED_KEYS);
         let retired = cipher.seal_with_nonce(&self.volume_id, random::public(), &retired);
 
         let mut values = self.values.clone();
         values["slot"] = slots.into();
         // A member could set the highest generation number. That must not block the rekey that shuts them out.
         values["generation"] = i64::try_from(self.generation + 1).unwrap_or(i64::MAX).into();
-        values["cipher"] = new.cipher.name().into();
+        values["cipher"] = new.cipher.to_string().into();
         values["name_limit"] = new.name_limit.get().into();
         values.insert(RETIRED.into(), encoding::encode(&retired).into());
         Self::sealed(values, &new.master).map_err(|_| (self.slots[0].label.clone(), WrapError::TooLarge))
@@ -163,9 +151,18 @@ impl Header {
 
     /// The keys of earlier generations, the latest first.
     pub fn retired_keys(&self, key: &VolumeKey) -> Vec<VolumeKey> {
-        let cipher = Siv::new(&key.master, SubkeyPurpose::RetiredKeys);
+        let cipher = Siv::new(&key.master, SubkeyPurpose::RETIRED_KEYS);
         let clear =
             Zeroizing::new(cipher.open_with_nonce(&self.volume_id, &self.retired).unwrap_or_default());
         clear.chunks(PARTS_LEN).filter_map(recovery_key::from_parts).collect()
+    }
+}
+
+/// A changed header, unless it is past a cap or leaves too little room for a rekey.
+fn within_caps(changed: Result<Header, HeaderError>) -> Result<Header, HeaderCap> {
+    match changed {
+        Ok(header) if header.to_text().len() <= MAX_LEN - RESERVE => Ok(header),
+        Err(HeaderError::OverCap(cap)) => Err(cap),
+        _ => Err(HeaderCap::Size),
     }
 }

@@ -35,7 +35,7 @@ pub(super) struct RecipientCipher {
 
 impl RecipientCipher {
     pub(super) fn new(master: &MasterKey, volume_id: [u8; 16]) -> Self {
-        Self { cipher: Siv::new(master, SubkeyPurpose::Recipients), volume_id }
+        Self { cipher: Siv::new(master, SubkeyPurpose::RECIPIENTS), volume_id }
     }
 }
 
@@ -88,7 +88,7 @@ impl Envelope {
         let recipient =
             seal.cipher.seal_with_nonce(&seal.volume_id, random::public(), holder.recipient.as_bytes());
         let mut values = fields::table([
-            ("kind", holder.kind.name().into()),
+            ("kind", holder.kind.to_string().into()),
             ("recipient", encoding::encode(&recipient).into()),
             ("wrapped_key", encoding::encode(&wrapped_key).into()),
         ]);

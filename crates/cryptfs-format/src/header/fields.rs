@@ -6,13 +6,9 @@ use super::{HeaderDamage, HeaderError};
 use crate::encoding;
 
 #[derive(Clone, Copy)]
-pub(super) struct Fields<'a>(&'a Table);
+pub(super) struct Fields<'a>(pub(super) &'a Table);
 
 impl<'a> Fields<'a> {
-    pub(super) fn of(table: &'a Table) -> Self {
-        Self(table)
-    }
-
     /// An unknown field may change what the others mean, so it cannot be passed over.
     pub(super) fn allow_only(self, known: &[&str]) -> Result<(), HeaderError> {
         match self.0.keys().find(|name| !known.contains(&name.as_str())) {

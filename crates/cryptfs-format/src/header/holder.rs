@@ -7,14 +7,16 @@ use zeroize::Zeroizing;
 use crate::kdf::{Cost, Factors, OutOfMemory, SALT_LEN};
 use crate::random;
 
-/// What opens a slot, or one share of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What opens a slot, or one share of it. Headers and JSON spell it in kebab case, so a variant must keep its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum HolderKind {
     /// A passphrase.
     Passphrase,
     /// A key file.
     KeyFile,
     /// A passphrase and a key file together.
+    #[strum(serialize = "passphrase+key-file")]
     PassphraseAndKeyFile,
     /// The identity of a recipient that age knows by itself.
     Age,
@@ -25,29 +27,9 @@ pub enum HolderKind {
 }
 
 impl HolderKind {
-    /// A slot of a kind that is missing here is read as one of a later version.
-    const ALL: [Self; 6] =
-        [Self::Passphrase, Self::KeyFile, Self::PassphraseAndKeyFile, Self::Age, Self::Ssh, Self::Plugin];
-
-    /// The spelling in headers and in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Passphrase => "passphrase",
-            Self::KeyFile => "key-file",
-            Self::PassphraseAndKeyFile => "passphrase+key-file",
-            Self::Age => "age",
-            Self::Ssh => "ssh",
-            Self::Plugin => "plugin",
-        }
-    }
-
     /// Whether its identity comes from Argon2id.
     pub(super) fn is_derived(self) -> bool {
         matches!(self, Self::Passphrase | Self::KeyFile | Self::PassphraseAndKeyFile)
-    }
-
-    pub(super) fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 
     pub(super) fn of(factors: &Factors) -> Self {

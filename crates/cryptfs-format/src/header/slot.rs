@@ -1,16 +1,15 @@
-//! Slots: the master key for one holder, or split among several.
-
-use std::slice;
+//! Slots: the master key for one holder or split among several, and how a slot is described in listings.
 
 use blahaj::Sharks;
+use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 use zeroize::Zeroizing;
 
 use super::envelope::{Envelope, RecipientCipher, Wrap};
 use super::fields::{self, Fields};
-use super::{HeaderError, HolderKind, SlotHolder, WrapError};
-use crate::MasterKey;
+use super::{HeaderError, HolderKind, SlotHolder, WrapError, document};
 use crate::kdf::Factors;
+use crate::{MasterKey, encoding};
 
 const THRESHOLD: &str = "threshold";
 
@@ -30,7 +29,7 @@ impl SlotLabel {
 
     /// The label of a first slot, which is the name of its kind.
     pub fn of(factors: &Factors) -> Self {
-        Self(HolderKind::of(factors).name().into())
+        Self(HolderKind::of(factors).to_string())
     }
 
     /// Its text.
@@ -61,7 +60,7 @@ impl SlotAccess {
 
     /// The slot's kind, as headers spell it.
     pub fn kind(&self) -> &'static str {
-        if self.threshold.is_some() { THRESHOLD } else { self.holders[0].kind.name() }
+        if self.threshold.is_some() { THRESHOLD } else { self.holders[0].kind.into() }
     }
 
     /// The public key that opens it alone, if there is one.
@@ -101,62 +100,84 @@ fn is_threshold_of(threshold: u8, shares: usize) -> bool {
 pub(super) struct StoredSlot {
     pub(super) label: SlotLabel,
     pub(super) kind: String,
-    body: Body,
-}
-
-#[derive(Clone, Debug)]
-enum Body {
-    One(Envelope),
-    Shared(u8, Vec<Envelope>),
-    /// A later version's, which leaves the others usable.
-    Unknown,
+    /// `None` unless it is split into shares.
+    pub(super) threshold: Option<u8>,
+    /// Empty for a later version's slot, which leaves the others usable.
+    pub(super) envelopes: Vec<Envelope>,
 }
 
 impl StoredSlot {
     pub(super) fn read(fields: Fields<'_>) -> Result<Self, HeaderError> {
         let label = SlotLabel::new(fields.text("label")?).ok_or(fields::invalid("label"))?;
         let kind = fields.text("kind")?;
-        let body = match HolderKind::from_name(kind) {
-            Some(kind) => Body::One(Envelope::read(fields, kind, &["label"])?),
-            None if kind == THRESHOLD => Self::read_shares(fields)?,
-            None => Body::Unknown,
+        let (threshold, envelopes) = match kind.parse() {
+            Ok(kind) => (None, vec![Envelope::read(fields, kind, &["label"])?]),
+            Err(_) if kind == THRESHOLD => Self::read_shares(fields)?,
+            Err(_) => (None, Vec::new()),
         };
-        Ok(Self { label, kind: kind.into(), body })
+        Ok(Self { label, kind: kind.into(), threshold, envelopes })
     }
 
-    fn read_shares(fields: Fields<'_>) -> Result<Body, HeaderError> {
+    fn read_shares(fields: Fields<'_>) -> Result<(Option<u8>, Vec<Envelope>), HeaderError> {
         fields.allow_only(&["label", "kind", THRESHOLD, "share"])?;
         let mut shares = Vec::new();
         for share in fields.tables("share")? {
-            let Some(kind) = HolderKind::from_name(share.text("kind")?) else { return Ok(Body::Unknown) };
+            let Ok(kind) = share.text("kind")?.parse() else { return Ok((None, Vec::new())) };
             shares.push(Envelope::read(share, kind, &[])?);
         }
         let threshold =
             fields.integer(THRESHOLD, |it: u8| is_threshold_of(it, shares.len()).then_some(it))?;
-        Ok(Body::Shared(threshold, shares))
-    }
-
-    pub(super) fn envelopes(&self) -> &[Envelope] {
-        match &self.body {
-            Body::One(envelope) => slice::from_ref(envelope),
-            Body::Shared(_, shares) => shares,
-            Body::Unknown => &[],
-        }
-    }
-
-    pub(super) fn threshold(&self) -> Option<u8> {
-        match self.body {
-            Body::Shared(threshold, _) => Some(threshold),
-            _ => None,
-        }
+        Ok((Some(threshold), shares))
     }
 
     /// Whom it was made for.
     pub(super) fn access(&self, seal: &RecipientCipher) -> Result<SlotAccess, WrapError> {
-        if matches!(self.body, Body::Unknown) {
+        if self.envelopes.is_empty() {
             return Err(WrapError::UnknownKind);
         }
-        let holders = self.envelopes().iter().map(|envelope| envelope.holder(seal)).collect::<Option<_>>();
-        Ok(SlotAccess { threshold: self.threshold(), holders: holders.ok_or(WrapError::BadRecipient)? })
+        let holders = self.envelopes.iter().map(|envelope| envelope.holder(seal)).collect::<Option<_>>();
+        Ok(SlotAccess { threshold: self.threshold, holders: holders.ok_or(WrapError::BadRecipient)? })
+    }
+}
+
+/// One slot of a header.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlotInfo {
+    /// What people call it.
+    pub label: SlotLabel,
+    /// As the header spells it. That of a later version may hold any character.
+    pub kind: String,
+    /// How many of the holders it takes, if it is split among them.
+    pub threshold: Option<u8>,
+    /// What opens it or its shares, each with its public key if it has one and the master key was at hand.
+    pub holders: Vec<(HolderKind, Option<String>)>,
+    /// A hash of the label and of who can open the slot, which a rekey does not change. It needs the master key.
+    pub fingerprint: Option<[u8; 16]>,
+}
+
+impl SlotInfo {
+    pub(super) fn of(slot: &StoredSlot, seal: Option<&RecipientCipher>) -> Self {
+        let (mut holders, mut recipients) = (Vec::new(), Vec::new());
+        for envelope in &slot.envelopes {
+            let holder = seal.and_then(|seal| envelope.holder(seal));
+            holders.push((envelope.kind, holder.as_ref().and_then(|it| it.public_key()).map(Into::into)));
+            recipients.push(Value::from(match holder {
+                Some(holder) => holder.recipient.as_str().into(),
+                None => encoding::encode(&envelope.sealed_recipient),
+            }));
+        }
+        let digest = Sha256::digest(document::canonical(&fields::table([
+            ("label", slot.label.as_str().into()),
+            ("kind", slot.kind.as_str().into()),
+            ("threshold", slot.threshold.unwrap_or(1).into()),
+            ("recipients", recipients.into()),
+        ])));
+        Self {
+            label: slot.label.clone(),
+            kind: slot.kind.clone(),
+            threshold: slot.threshold,
+            holders,
+            fingerprint: seal.and(digest.first_chunk().copied()),
+        }
     }
 }

@@ -37,14 +37,14 @@ fn slots(values: &mut Table) -> &mut Vec<Value> {
 }
 
 fn unlock(header: &Header) -> Result<[u8; 32], UnlockError> {
-    header.unlock(&passphrase(), u64::MAX).map(|key| *key.master.bytes())
+    header.open_slot(&passphrase(), u64::MAX).map(|(_, key)| *key.master.bytes())
 }
 
 fn recipient(header: &Header) -> Vec<u8> {
-    let fields = Fields::of(&header.values);
+    let fields = Fields(&header.values);
     let sealed: Vec<u8> = fields.tables("slot").unwrap()[0].bytes("recipient").unwrap();
     let volume_id: [u8; 16] = fields.bytes("volume_id").unwrap();
-    Siv::new(&master(), SubkeyPurpose::Recipients).open_with_nonce(&volume_id, &sealed).unwrap()
+    Siv::new(&master(), SubkeyPurpose::RECIPIENTS).open_with_nonce(&volume_id, &sealed).unwrap()
 }
 
 #[test]
@@ -54,7 +54,8 @@ fn the_published_header_opens() {
         assert_eq!(document::canonical(&header.values), vector.bytes("mac_input"));
         assert!(header.to_text().ends_with(vector.text("text")));
         assert_eq!(recipient(&header), vector.text("recipient").as_bytes());
-        let key = header.unlock(&Passphrase::new(vector.text("passphrase")).unwrap(), u64::MAX).unwrap();
+        let (_, key) =
+            header.open_slot(&Passphrase::new(vector.text("passphrase")).unwrap(), u64::MAX).unwrap();
         assert_eq!(
             (key.master.bytes(), key.cipher, key.name_limit),
             (master().bytes(), Cipher::Aegis256, NameLimit::MAX)
@@ -67,7 +68,7 @@ fn only_the_right_secret_gives_the_key() {
     let header = parse(&header().to_text()).unwrap();
     assert_eq!(unlock(&header), Ok(*master().bytes()));
     let wrong = Passphrase::new("open sesame ").unwrap();
-    assert_eq!(header.unlock(&wrong, u64::MAX).err(), Some(UnlockError::WrongPassphrase));
+    assert_eq!(header.open_slot(&wrong, u64::MAX).err(), Some(UnlockError::WrongPassphrase));
     assert!(header.verify(master()).is_ok());
     assert_eq!(header.verify(other_master()).err(), Some(NotAuthentic));
 }
@@ -239,9 +240,9 @@ fn a_slot_that_needs_too_much_memory_is_not_a_wrong_passphrase() {
         slots(values).insert(0, large);
     });
     assert_eq!(header.least_memory(), 1 << 20);
-    assert!(header.unlock(&passphrase(), 1 << 20).is_ok());
+    assert!(header.open_slot(&passphrase(), 1 << 20).is_ok());
     let other = Passphrase::new("other").unwrap();
-    assert_eq!(header.unlock(&other, 1 << 20).err(), Some(OutOfMemory { needed: 4 << 20 }.into()));
+    assert_eq!(header.open_slot(&other, 1 << 20).err(), Some(OutOfMemory { needed: 4 << 20 }.into()));
 }
 
 proptest! {
@@ -273,7 +274,7 @@ fn a_new_passphrase_changes_its_own_slot_and_nothing_else() {
     let mut after = parse(&before.with_passphrase(&key, slot, &new).unwrap().to_text()).unwrap();
     assert_eq!(unlock(&after), Ok(*master().bytes()));
     assert_eq!(after.open_slot(&new, u64::MAX).unwrap().0, slot);
-    assert_eq!(after.unlock(&other, u64::MAX).err(), Some(UnlockError::WrongPassphrase));
+    assert_eq!(after.open_slot(&other, u64::MAX).err(), Some(UnlockError::WrongPassphrase));
     for field in ["salt", "recipient", "wrapped_key"] {
         let old = &before.values["slot"][2][field];
         assert_ne!(&std::mem::replace(&mut slots(&mut after.values)[2][field], old.clone()), old);

@@ -101,7 +101,7 @@ fn a_name_has_one_form() {
 
 #[test]
 fn names_that_no_folder_can_hold_are_refused_even_if_authentic() {
-    let siv = Siv::new(&master(), SubkeyPurpose::Names);
+    let siv = Siv::new(&master(), SubkeyPurpose::NAMES);
     let open = |name: &[u8], padded_len| {
         let mut padded = name.to_vec();
         padded.resize(padded_len, 0);

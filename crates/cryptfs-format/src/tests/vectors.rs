@@ -43,7 +43,7 @@ impl Vector {
     }
 
     fn cipher(&self) -> Cipher {
-        Cipher::from_name(self.text("cipher")).unwrap()
+        self.text("cipher").parse().unwrap()
     }
 
     fn name_limit(&self) -> NameLimit {
@@ -53,21 +53,20 @@ impl Vector {
 
 #[test]
 fn subkeys() {
-    use SubkeyPurpose::*;
     assert_eq!(Vector(file()).bytes("master"), master().bytes());
     let short = |purpose| master().subkey::<32>(purpose).to_vec();
     let long = |purpose| master().subkey::<64>(purpose).to_vec();
     let ours = [
-        short(PagesAegis),
-        short(PagesXChaCha),
-        long(Names),
-        short(FolderIds),
-        long(Links),
-        long(AttributeNames),
-        long(AttributeValues),
-        short(HeaderMac),
-        long(Recipients),
-        long(RetiredKeys),
+        short(SubkeyPurpose::PAGES_AEGIS),
+        short(SubkeyPurpose::PAGES_XCHACHA),
+        long(SubkeyPurpose::NAMES),
+        short(SubkeyPurpose::FOLDER_IDS),
+        long(SubkeyPurpose::LINKS),
+        long(SubkeyPurpose::ATTRIBUTE_NAMES),
+        long(SubkeyPurpose::ATTRIBUTE_VALUES),
+        short(SubkeyPurpose::HEADER_MAC),
+        long(SubkeyPurpose::RECIPIENTS),
+        long(SubkeyPurpose::RETIRED_KEYS),
         master().fingerprint().to_vec(),
     ];
     assert_eq!(vectors("subkey").iter().map(|vector| vector.bytes("key")).collect::<Vec<_>>(), ours);

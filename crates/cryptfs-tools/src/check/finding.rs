@@ -1,17 +1,23 @@
 //! What a check reports, in terms that no stored format owns.
+//!
+//! Reports show the names of these variants and of the fields of [`CheckTotals`]. Each name is a lasting promise.
 
 use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 
+use strum::IntoStaticStr;
+
 use crate::Paths;
 
 /// One thing to report about an entry.
-#[derive(Debug)]
+#[derive(Debug, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Finding {
     /// It is not as it was written.
     Fault(Fault),
     /// It could not be checked, for this reason.
+    #[strum(serialize = "error")]
     Unchecked(io::Error),
     /// It changed while it was read, so its faults may not be real.
     Changing,
@@ -22,6 +28,7 @@ pub enum Finding {
     /// It was written under a key that a rekey has retired, so the view hides it.
     RetiredKey,
     /// It is not known to be this key's, so the view hides it, and cannot remove its folder.
+    #[strum(serialize = "in-the-way")]
     BlocksRmdir,
     /// It is one side of a conflict, and shows under a name that says so.
     ConflictCopy,
@@ -36,7 +43,8 @@ pub enum Finding {
 }
 
 /// What a finding means for the result of the check.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Level {
     /// The volume is damaged.
     Fault,
@@ -72,7 +80,8 @@ pub struct Fault {
 }
 
 /// What is wrong.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum FaultKind {
     /// Pages that do not authenticate.
     DamagedPage,
@@ -101,6 +110,7 @@ pub enum FaultKind {
     /// The entry is this key's, and its name does not authenticate.
     DamagedName,
     /// A sync tool's copy of the gocryptfs entry with this clear name.
+    #[strum(serialize = "conflict-copy")]
     HiddenConflictCopy(OsString),
     /// A long name has no side file.
     MissingSideFile,
@@ -119,7 +129,8 @@ pub enum FaultKind {
 }
 
 /// What a repair would do about a fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Remedy {
     /// Replace the pages with sealed zeros.
     Zero,
@@ -149,7 +160,7 @@ pub enum Remedy {
 
 impl Remedy {
     /// Whether a repair does anything.
-    pub(crate) fn mends(self) -> bool {
+    pub fn mends(self) -> bool {
         use Remedy::*;
         match self {
             Zero | MoveOut | PutBack | Reseal | Resize(_) | Restore | Rename | ReplaceLink
@@ -173,7 +184,7 @@ impl From<io::Error> for Finding {
 }
 
 /// What has been checked so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct CheckTotals {
     /// Entries other than folders. Each hard link counts.
     pub files: u64,

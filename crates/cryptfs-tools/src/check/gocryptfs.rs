@@ -26,8 +26,7 @@ use wrapfs::Layer;
 use super::entry_path::UNKNOWN_NAME;
 use super::finding::{Fault, FaultKind, Finding, Remedy};
 use super::format::{ContentsReport, FormatChecker, NameReport, name_fault, stored_xattrs};
-use super::read::regular_status;
-use super::scan::{FileLayout, PageRun, PageScan, PageState};
+use super::scan::{FileLayout, PageRun, PageScan, PageState, regular_status};
 use crate::Paths;
 
 pub(super) struct GocryptfsChecker {

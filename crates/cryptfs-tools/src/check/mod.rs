@@ -1,12 +1,11 @@
 //! Checks a volume without a mount. Nothing here writes.
 //!
-//! `visit` walks the tree and turns entries into jobs, `pool` spreads them over the cores, and `collect` reports their
-//! results in order. What is sound is for a format's `FormatChecker` alone to say: `native` or `gocryptfs`.
+//! `visit` walks the tree and turns entries into jobs, `pool` spreads them over the cores, and `entry_report` reports
+//! their results in order. What is sound is for a format's `FormatChecker` alone to say: `native` or `gocryptfs`.
 //!
 //! A new kind of fault is a variant of [`FaultKind`], a `Fault` where a checker finds it, and one arm in the command
 //! line's `check/describe.rs`.
 
-mod collect;
 mod entry_path;
 mod entry_report;
 mod finding;
@@ -14,7 +13,6 @@ mod format;
 mod gocryptfs;
 pub(crate) mod native;
 mod pool;
-pub(crate) mod read;
 pub(crate) mod scan;
 mod visit;
 
@@ -26,9 +24,9 @@ use cryptfs_volume::names::{MENDING_SUFFIX, tag_of};
 use cryptfs_volume::{Key, Location, NameMatch, RootScan};
 use lowerfs::{Dir, known_name};
 
-use self::collect::ResultCollector;
 use self::entry_path::EntryPath;
 pub(crate) use self::entry_report::FaultyEntry;
+use self::entry_report::ResultCollector;
 pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, Remedy};
 pub(crate) use self::format::FormatChecker;
 use self::gocryptfs::GocryptfsChecker;

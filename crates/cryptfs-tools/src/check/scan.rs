@@ -1,13 +1,15 @@
-//! Reads a range of a file's pages, and sums up their states. The blocks of gocryptfs count as pages here.
+//! Reads a file's pages for the check, the repair and the replay, and sums up the states of a range of them. The blocks of
+//! gocryptfs count as pages here.
 
 use std::cell::RefCell;
-use std::io::Result;
+use std::io::{Error, ErrorKind, Result};
 use std::ops::Range;
 
+use cryptfs_format::page::Page;
 use cryptfs_format::size::{PAGE_LEN, PageIndex, Stored};
 use lowerfs::copy::read_exact;
 use lowerfs::errno::is_lost;
-use lowerfs::{File, LowerFile, Region, Status};
+use lowerfs::{File, FileType, LowerFile, Region, Status};
 
 /// Pages in one read: few enough to be still in the processor's cache when they are opened.
 const BATCH: usize = 32;
@@ -199,4 +201,33 @@ impl<Id> FileLayout<Id> {
     fn page_at(&self, offset: u64) -> PageIndex {
         PageIndex(offset.saturating_sub(self.header_len) / self.page_len)
     }
+}
+
+/// The error for an entry that is no longer what it was. A read that ends early gives the same.
+pub(crate) fn changed() -> Error {
+    ErrorKind::UnexpectedEof.into()
+}
+
+/// The status of a file that was a regular one before it was opened.
+pub(crate) fn regular_status(file: &File) -> Result<Status> {
+    Some(Status::of(file)?).filter(|status| status.kind == FileType::RegularFile).ok_or_else(changed)
+}
+
+pub(crate) fn read_page(file: &File, index: PageIndex) -> Result<Page> {
+    let mut page = [0; _];
+    read_exact(file, &mut page, index.stored_start().0).map(|()| page)
+}
+
+/// The bytes from a page's start on, with zeros past the file's end.
+pub(crate) fn read_padded<const N: usize>(file: &File, index: PageIndex) -> Result<[u8; N]> {
+    let (mut bytes, start) = ([0; N], index.stored_start().0);
+    let len = file.size()?.saturating_sub(start).min(N as u64);
+    read_exact(file, &mut bytes[..len as usize], start).map(|()| bytes)
+}
+
+/// The bytes after the last whole page, in a file of this size.
+pub(crate) fn read_tail(file: &File, size: Stored) -> Result<Vec<u8>> {
+    let start = size.page().stored_start().0;
+    let mut tail = vec![0; (size.0 - start) as usize];
+    read_exact(file, &mut tail, start).map(|()| tail)
 }

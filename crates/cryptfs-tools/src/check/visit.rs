@@ -16,13 +16,12 @@ use lowerfs::{
 };
 use rustix::fs::OFlags;
 
-use super::collect::{JobResult, ResultCollector};
 use super::entry_path::{EntryPath, UNKNOWN_NAME};
-use super::entry_report::{EntryReport, wait_for_writer};
+use super::entry_report::{EntryReport, JobResult, ResultCollector, wait_for_writer};
 use super::finding::{Fault, Finding};
 use super::format::{FormatChecker, NameReport};
 use super::pool::OrderedPool;
-use super::read::changed;
+use super::scan::changed;
 
 /// The pages in one job. Small parts keep the threads close together, so that the disk sees one stream.
 const PAGES_PER_JOB: usize = 2048;

@@ -12,11 +12,9 @@ mod planned_move;
 mod preflight;
 mod recovered;
 mod request;
-mod trees;
 
 pub use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 
 pub use self::marker::{MoveMarker, source_key};
 pub use self::planned_move::{MoveOutcome, PlannedMove, conclude};
-pub use self::request::{ConvertOptions, MoveRequest, target_location};
-pub use self::trees::readers;
+pub use self::request::{MoveRequest, readers, target_location};

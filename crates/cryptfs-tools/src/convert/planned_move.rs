@@ -8,8 +8,7 @@ use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::{HeaderPair, Location, complete_header};
 
 use super::marker::{MoveMarker, other_header};
-use super::request::{MoveRequest, target_location};
-use super::trees::MoveTrees;
+use super::request::{MoveRequest, MoveTrees, target_location};
 use super::{leftovers, preflight, recovered};
 use crate::copy::{
     CopyMode, CopyObserver, Inventory, Reporter, Selection, copy_tree, fatal_at, move_root_xattrs,
@@ -72,7 +71,7 @@ impl<'a> PlannedMove<'a> {
                 "mend the causes named above, and run the same command again",
             ));
         }
-        if !request.options.allow_metadata_loss
+        if !request.allow_metadata_loss
             && let Some(paths) = inventory.split_links(&trees.source)?.pop()
         {
             let path = dir.join(paths.clear.unwrap_or(paths.stored));
@@ -118,7 +117,7 @@ impl<'a> PlannedMove<'a> {
         head.phase = Phase::Moving;
         marker.write(&head)?;
         let (linked_outside, mut is_finished, mut kept) = (inventory.count_linked_outside(), false, None);
-        let mode = CopyMode::Convert { must_keep_all: !request.options.allow_metadata_loss };
+        let mode = CopyMode::Convert { must_keep_all: !request.allow_metadata_loss };
         for round in 1..=ROUNDS {
             reporter.begin_round(round == ROUNDS);
             copy_tree(source, &inventory, target, mode, &reporter).map_err(fatal_at(dir))?;

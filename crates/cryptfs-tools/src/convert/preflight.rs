@@ -19,8 +19,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 use wrapfs::Layer;
 
 use super::marker::MoveMarker;
-use super::request::MoveRequest;
-use super::trees::{MoveTrees, is_reserved};
+use super::request::{MoveRequest, MoveTrees, is_reserved};
 use crate::copy::{
     EntryRefusal, Inventory, Reporter, Selection, SourceEntry, fatal_at, other_device, space_needed,
     space_taken,
@@ -46,7 +45,7 @@ pub(super) fn check(
     let (from, to) = (&*source.root.layer, &*target.layer);
     let device = Status::of(lower).map_err(fatal_at(dir))?.identity.device;
     let can_own = can_own(request, marker);
-    let loses_times = !request.options.allow_metadata_loss && !marker.can_set_times();
+    let loses_times = !request.allow_metadata_loss && !marker.can_set_times();
     let cipher = request.target_key().map(|key| NameCipher::new(&key.master, key.name_limit));
     let name_probe = (!encrypts).then(|| marker.probing(NameProbe::within)).transpose();
     let (mut name_probe, mut probe_error) = (name_probe.map_err(fatal_at(dir))?, None);
@@ -57,7 +56,7 @@ pub(super) fn check(
             return match source.is_unencrypted(parent, stored) {
                 // Once there is a marker, nothing can be adopted until the move has ended.
                 true => refuse_if(marker.head().is_none(), unencrypted),
-                false => refuse_if(request.kind == MoveKind::Rekey && !request.options.force, damaged_name),
+                false => refuse_if(request.kind == MoveKind::Rekey && !request.force, damaged_name),
             };
         };
         let (is_dir, size) = (status.kind.is_dir(), from.clear_size(status.size).min(MAX_CLEAR_SIZE));
@@ -88,7 +87,7 @@ pub(super) fn check(
     });
     marker.probing(|_| drop(name_probe));
     let inventory = probe_error.map_or(inventory, |error| Err(fatal_at(dir)(error)))?;
-    if limits::free_inodes(lower.as_fd()).is_some_and(|free| free < inodes) && !request.options.force {
+    if limits::free_inodes(lower.as_fd()).is_some_and(|free| free < inodes) && !request.force {
         return Err(Diagnostic::new(
             format!("the storage of {} has fewer than the {inodes} free inodes that it needs", escape(dir)),
             "every folder exists twice until the end: delete other files, or copy the folder to larger storage",
@@ -96,7 +95,7 @@ pub(super) fn check(
     }
     let needed = growth.saturating_add(largest).saturating_add(SPARE_BYTES);
     match storage::free_bytes(lower.as_fd()).map_err(fatal_at(dir))? {
-        Some(free) if free < needed && !request.options.force => Err(Diagnostic::new(
+        Some(free) if free < needed && !request.force => Err(Diagnostic::new(
             format!("{} has {} free, and needs {}", escape(dir), HumanBytes(free), HumanBytes(needed)),
             "that is its largest file, and what all files grow by: free some space, or pass --force to try anyway",
         )),
@@ -120,7 +119,7 @@ fn check_root(request: &MoveRequest<'_>, source: &LayeredTree, marker: &MoveMark
     let quarantine = dir.join(request.location.quarantine_name());
     let kept = || request.location.resolve(&quarantine).open_dir()?.names();
     if request.kind == MoveKind::Rekey
-        && !request.options.force
+        && !request.force
         && kept().is_ok_and(|mut names| names.next().is_some())
     {
         return Err(Diagnostic::new(
@@ -146,7 +145,7 @@ fn check_root(request: &MoveRequest<'_>, source: &LayeredTree, marker: &MoveMark
         }
         // Among clear files, nothing would tell that it is encrypted.
         if request.kind == MoveKind::Decrypt
-            && !request.options.force
+            && !request.force
             && is_stray(&stored).map_err(fatal_at(&path))?
         {
             return Err(damaged_name(&path));
@@ -164,7 +163,7 @@ fn check_clear_root_name(
     let name = &known_name(clear.as_bytes());
     match request.kind {
         MoveKind::Encrypt => {
-            refuse_if(!request.options.force && NameKind::of(name) == NameKind::Stored, looks_encrypted)
+            refuse_if(!request.force && NameKind::of(name) == NameKind::Stored, looks_encrypted)
         }
         MoveKind::Decrypt => {
             let is_taken = is_reserved(name)
@@ -182,7 +181,7 @@ fn can_own(request: &MoveRequest<'_>, marker: &MoveMarker) -> impl Fn(u32, u32) 
     let (user, of_new_files) = (geteuid(), Status::of(marker).map(|status| (status.uid, status.gid)));
     let mut groups = getgroups().unwrap_or_default();
     groups.push(getegid());
-    let can_own_all = user.is_root() || request.options.allow_metadata_loss;
+    let can_own_all = user.is_root() || request.allow_metadata_loss;
     move |uid, gid| {
         can_own_all
             || of_new_files == Ok((uid, gid))

@@ -6,8 +6,9 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::name::is_made_up_for;
-use lowerfs::{Dir, FileType, LowerFile, Status, limits, storage, xattr};
+use lowerfs::{Dir, Status, limits, storage, xattr};
 
+use super::contents::SourceFile;
 use super::dir_pair::DirPair;
 use super::error::{DamagedPart, EntryError};
 use super::inventory::{DirIndex, ROOT, SourceEntry, SourceName, inode_fields};
@@ -176,31 +177,14 @@ fn is_name_of(transfer: &Transfer<'_>, name: &SourceName, job: &CopyJob) -> Resu
     let first = transfer.open(job, &job.names[0])?;
     // Storage that goes by paths gives the kernel an inode for each name, so only the contents can tell.
     Ok(transfer.pairs.get(name.dir)?.source.is_name_of(&name.stored, &first)?
-        || are_alike(&transfer.open(job, name)?, &first, job.status.kind)?)
+        || are_alike(transfer.open(job, name)?, first)?)
 }
 
-/// Whether a copy of one would have all that the other holds.
-fn are_alike(one: &LayeredFile, other: &LayeredFile, kind: FileType) -> io::Result<bool> {
+/// Whether a copy of one would have all that the other holds. They are compared as they are stored, damaged or not.
+fn are_alike(one: LayeredFile, other: LayeredFile) -> Result<bool, EntryError> {
     let xattrs = |file: &LayeredFile| -> io::Result<Vec<_>> {
         xattr::names(file)?.iter().map(|name| file.xattr(name)).collect()
     };
-    Ok(xattrs(one)? == xattrs(other)?
-        && match kind {
-            FileType::RegularFile => have_same_bytes(&one.lower, &other.lower)?,
-            FileType::Symlink => one.link_target()? == other.link_target()?,
-            _ => true,
-        })
-}
-
-fn have_same_bytes(one: &dyn LowerFile, other: &dyn LowerFile) -> io::Result<bool> {
-    const CHUNK_LEN: usize = 64 << 10;
-    let (mut ours, mut theirs, mut offset) = (vec![0; CHUNK_LEN], vec![0; CHUNK_LEN], 0);
-    loop {
-        let (len, other_len) = (one.read_at(&mut ours, offset)?, other.read_at(&mut theirs, offset)?);
-        let is_same = ours[..len] == theirs[..other_len];
-        if !is_same || len < CHUNK_LEN {
-            return Ok(is_same);
-        }
-        offset += CHUNK_LEN as u64;
-    }
+    Ok(xattrs(&one)? == xattrs(&other)?
+        && SourceFile::new(one.without_layer(), false)?.matches(&other.without_layer())?)
 }

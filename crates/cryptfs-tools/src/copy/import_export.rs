@@ -1,6 +1,6 @@
 //! Copies clear files into a volume, and out of one.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -68,7 +68,7 @@ pub fn export(
     if existing.is_none() {
         // `to` gets the mode of the volume's root only if the whole volume is copied.
         let mode = if matches!(selection, Selection::All) { UNFINISHED_MODE } else { 0o700 };
-        create_with_parents(to, mode).map_err(fatal_at(to))?;
+        GivenPath::new(to).create_dirs(mode).map_err(|(_, error)| fatal_at(to)(error))?.keep();
     }
     copy(source, &inventory, &open_target()?, replace, &reporter)
 }
@@ -102,21 +102,6 @@ fn copy(
     let mode = if replace { CopyMode::Replace } else { CopyMode::Skip };
     copy_tree(source, inventory, target, mode, reporter).map_err(fatal_at(&target.tree_path))?;
     inventory.split_links(source).map(|split| reporter.report(split, EntryError::SplitLink))
-}
-
-/// Creates a folder durably. Missing folders above it are open to their owner alone.
-fn create_with_parents(path: &Path, mode: u32) -> io::Result<()> {
-    let missing =
-        path.ancestors().take_while(|it| it.file_name().is_some() && GivenPath::new(it).status().is_err());
-    for dir in Vec::from_iter(missing).into_iter().rev() {
-        let (parent, name) = GivenPath::new(dir).open_parent()?;
-        match parent.create_dir(&name, if dir == path { mode } else { 0o700 }) {
-            // Another process may have made it meanwhile.
-            Err(error) if error.kind() == ErrorKind::AlreadyExists && dir != path => {}
-            created => created.and_then(|()| parent.sync_if_readable())?,
-        }
-    }
-    Ok(())
 }
 
 fn holds_target(path: &Path) -> Diagnostic {

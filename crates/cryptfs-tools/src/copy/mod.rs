@@ -23,7 +23,6 @@ mod report;
 mod resources;
 mod selection;
 mod steps;
-mod target_name;
 mod transfer;
 
 pub use self::adoption::{Adoption, AdoptionTarget};

@@ -13,9 +13,8 @@ use rustix::io::Errno;
 use super::contents::SourceFile;
 use super::dir_pair::candidate_names;
 use super::error::EntryError;
-use super::file_copy::FileCopy;
+use super::file_copy::{FileCopy, NameOccupant};
 use super::inventory::{DirIndex, SourceName};
-use super::target_name::NameOccupant;
 use super::transfer::{CopyJob, Transfer};
 use crate::layered::LayeredDir;
 

@@ -63,7 +63,7 @@ impl VolumeReader {
         if entry.paths.clear.is_some() || !entry.status.kind.is_file() {
             return Ok(entry.paths.clear.is_some());
         }
-        let source = entry.open()?.source;
+        let FileReader(source) = entry.open()?;
         let opens_at = |offset| matches!(source.file.read(&mut [0], offset), Ok(1));
         Ok(opens_at(0) || opens_at(entry.status.size.saturating_sub(1)))
     }
@@ -223,28 +223,26 @@ impl VolumeEntry {
             ));
         };
         let source = dir.open(stored, FileType::RegularFile).and_then(|file| SourceFile::new(file, true));
-        let source = source.map_err(fatal_at(self.path()))?;
-        Ok(FileReader { source, position: 0, buffer: Vec::new() })
+        source.map(FileReader).map_err(fatal_at(self.path()))
     }
 }
 
-/// Reads a regular file from its start to its end.
-pub struct FileReader {
-    source: SourceFile,
-    position: u64,
-    buffer: Vec<u8>,
-}
+/// An open regular file.
+pub struct FileReader(SourceFile);
 
 impl FileReader {
-    /// The next bytes, with zeros for what is damaged. At the end it gives none, or fails if the file was damaged.
-    pub fn next_bytes(&mut self) -> Result<&[u8], EntryError> {
-        self.buffer.resize((self.source.size - self.position).min(PIECE_LEN) as usize, 0);
-        if self.buffer.is_empty() {
-            return self.source.damage()?.map_or(Ok(&[]), |part| Err(EntryError::Damaged(part)));
+    /// Writes all its bytes, with zeros for what is damaged. The outer error is that of `out`.
+    pub fn write_to(&self, out: &mut impl io::Write) -> io::Result<Result<(), EntryError>> {
+        let (Self(source), mut buffer) = (self, Vec::new());
+        for offset in (0..source.size).step_by(PIECE_LEN as usize) {
+            buffer.resize((source.size - offset).min(PIECE_LEN) as usize, 0);
+            match source.read(&mut buffer, offset) {
+                Ok(()) => out.write_all(&buffer)?,
+                failed => return Ok(failed),
+            }
         }
-        self.source.read(&mut self.buffer, self.position)?;
-        self.position += self.buffer.len() as u64;
-        Ok(&self.buffer)
+        let damage = source.damage().map_err(EntryError::Failed);
+        Ok(damage.and_then(|part| part.map_or(Ok(()), |part| Err(EntryError::Damaged(part)))))
     }
 }
 

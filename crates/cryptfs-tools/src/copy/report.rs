@@ -25,7 +25,7 @@ pub trait CopyObserver: Sync {
 }
 
 /// An amount of work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign)]
 pub struct Workload {
     /// Entries of any kind.
     pub entries: u64,

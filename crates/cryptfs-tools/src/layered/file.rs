@@ -29,6 +29,11 @@ impl LayeredFile {
         Self { layer: Arc::clone(layer), lower: lower.without_settling(), state: Default::default() }
     }
 
+    /// The same inode as it is stored.
+    pub(crate) fn without_layer(self) -> Self {
+        Self::new(&AnyLayer::Clear.into(), self.lower)
+    }
+
     pub(crate) fn is_encrypted(&self) -> bool {
         !matches!(*self.layer, AnyLayer::Clear)
     }

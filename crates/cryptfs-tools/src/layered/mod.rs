@@ -5,10 +5,8 @@
 
 mod dir;
 mod file;
-mod target;
 mod tree;
 
 pub(crate) use self::dir::{LayerDirState, LayeredDir};
 pub(crate) use self::file::{LayeredFile, is_damage};
-pub(crate) use self::target::TargetDir;
-pub(crate) use self::tree::{EntryName, LayeredTree, RootSharing, SearchDepth};
+pub(crate) use self::tree::{EntryName, LayeredTree, RootSharing, SearchDepth, TargetDir};

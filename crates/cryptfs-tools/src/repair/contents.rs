@@ -15,12 +15,11 @@ use lowerfs::{File, LowerFile, Status, StoredName, Widening, inode};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::action::{RepairAction, RepairResult};
 use super::entry::Repairer;
+use super::steps::{RepairAction, RepairResult};
 use crate::check::FormatChecker;
 use crate::check::native::{FileAnalysis, NativeChecker};
-use crate::check::read::{changed, read_page, regular_status};
-use crate::check::scan::{PageRun, PageState, each};
+use crate::check::scan::{PageRun, PageState, changed, each, read_page, regular_status};
 
 /// The kernel removes this xattr from a file that is written to, and the set-ID bits too.
 const CAPABILITY: &[u8] = b"security.capability";

@@ -12,11 +12,10 @@ use lowerfs::{Dir, File, FileType, Replace, Status, StoredName, inode, side_file
 use rustix::fs::OFlags;
 use wrapfs::Layer;
 
-use super::action::{LOST_TARGET, RepairAction, RepairResult};
 use super::quarantine::Quarantine;
-use super::steps::Steps;
+use super::steps::{LOST_TARGET, RepairAction, RepairResult, Steps};
 use crate::check::native::{FileAnalysis, NativeChecker, NativeFolder, SideFileFix};
-use crate::check::read::changed;
+use crate::check::scan::changed;
 use crate::check::{FaultKind, FaultyEntry, Remedy};
 
 /// Mends entries of one folder.

@@ -10,11 +10,10 @@ use cryptfs_format::{random, rescue};
 use lowerfs::{File, FileType, Status, StoredName};
 use rustix::fs::OFlags;
 
-use super::action::RepairAction;
 use super::entry::Repairer;
+use super::steps::RepairAction;
 use crate::check::native::NativeChecker;
-use crate::check::read::{changed, read_page};
-use crate::check::scan::{PageScan, PageState, each};
+use crate::check::scan::{PageScan, PageState, changed, each, read_page};
 
 /// The pages may come from a file that fewer people could read.
 const MODE: u32 = 0o600;

@@ -10,11 +10,10 @@ use cryptfs_volume::names::TEMP_SUFFIX;
 use cryptfs_volume::{HeaderLock, Location};
 use lowerfs::{LowerFolder, StoredName, Widening};
 
-use super::action::RepairAction;
 use super::quarantine::Quarantine;
-use super::steps::Steps;
+use super::steps::{RepairAction, Steps};
 use crate::check::native::header::BadHeader;
-use crate::check::read::changed;
+use crate::check::scan::changed;
 
 /// The sound copy is only read. The other is touched once its replacement is on the disk.
 pub(super) fn restore(

@@ -4,7 +4,6 @@
 //! finished by the next, which finds the faults that are left and the originals that were kept. The
 //! caller sees to it that nothing mounts or repairs the volume meanwhile.
 
-mod action;
 mod contents;
 mod entry;
 mod foreign_pages;
@@ -20,10 +19,10 @@ use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::{Location, WriteKey};
 use lowerfs::Widening;
 
-pub use self::action::{LOST_TARGET, RepairAction, RepairObserver};
 use self::entry::Repairer;
 use self::quarantine::Quarantine;
 use self::steps::Steps;
+pub use self::steps::{LOST_TARGET, RepairAction, RepairObserver};
 use crate::check::native::FileAnalysis;
 use crate::check::{self, CheckMode, CheckObserver, CheckTotals, FaultyEntry, NativeCheck};
 

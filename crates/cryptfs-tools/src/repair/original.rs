@@ -7,12 +7,11 @@ use cryptfs_format::page::{self, PAGE_LEN};
 use cryptfs_format::size::PageIndex;
 use lowerfs::{File, Status, StoredName, copy, inode, storage};
 
-use super::action::{RepairAction, RepairResult};
 use super::entry::Repairer;
+use super::steps::{RepairAction, RepairResult};
 use crate::check::FormatChecker;
 use crate::check::native::FileAnalysis;
-use crate::check::read::read_padded;
-use crate::check::scan::PageState;
+use crate::check::scan::{PageState, read_padded};
 
 /// Room for folders, side files and the file system's own records.
 const SPARE_PAGES: u64 = 16;

@@ -18,8 +18,7 @@ use lowerfs::errno::unless_absent;
 use lowerfs::{Dir, File, LowerFolder, Replace, Status, StoredName, known_name};
 use rustix::fs::OFlags;
 
-use super::action::RepairAction;
-use super::steps::Steps;
+use super::steps::{RepairAction, Steps};
 
 pub(super) struct Quarantine {
     parent: Dir,

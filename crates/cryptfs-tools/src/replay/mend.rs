@@ -18,11 +18,10 @@ use lowerfs::{Dir, File, LowerFile, Status, StoredName, inode};
 use rustix::fs::{OFlags, Timespec};
 use wrapfs::internal::LEASE_BYTE;
 
-use super::coverage::LogCoverage;
+use super::LogCoverage;
 use crate::check::FormatChecker;
 use crate::check::native::NativeChecker;
-use crate::check::read::read_tail;
-use crate::check::scan::{FileLayout, PageScan, PageState};
+use crate::check::scan::{FileLayout, PageScan, PageState, read_tail};
 
 /// Where locks do not cross machines, a file's size and mtime must stand for this long to show that nobody is writing it.
 const QUIET_TIME: Duration = Duration::from_millis(250);

@@ -2,16 +2,14 @@
 //!
 //! The code that finds a fault builds its [`Diagnostic`], in this crate and in those above it.
 
-mod system;
 mod text;
 
-use std::path::PathBuf;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::system::reason;
 pub(crate) use self::text::one_line;
 pub use self::text::{escape, quoted};
 use crate::KeyName;
@@ -42,7 +40,8 @@ pub(crate) const NOT_A_FILE: &str =
     "if it is a pipe, save it to a file first; else restore it from a backup, or pass --recovery-key";
 
 /// An error or a warning.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
 #[must_use]
 pub struct Diagnostic {
     /// What is wrong, and where.
@@ -117,12 +116,58 @@ impl Diagnostic {
     pub fn with_cause(self, cause: Cause) -> Self {
         Self { cause: Some(cause), ..self }
     }
-}
 
-impl fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+    /// Gives "cannot ACTION PATH: reason".
+    pub fn io(action: &str, path: &Path, error: io::Error) -> Self {
+        Self::new(format!("cannot {action} {}: {}", escape(path), reason(&error)), hint_for(&error))
+            .with_cause(Cause::Io(path.into(), error.into()))
+    }
+
+    /// For `map_err`. Gives "cannot use PATH: reason".
+    pub fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
+        move |error| Self::io("use", path, error.into())
+    }
+
+    /// For `map_err`, where no path is involved. Gives "cannot ACTION: reason".
+    pub fn cannot<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |error| {
+            let error = error.into();
+            Self::new(format!("cannot {action}: {}", reason(&error)), hint_for(&error))
+        }
+    }
+
+    /// The kind of the system's error, if an operation on a path has failed.
+    pub fn io_kind(&self) -> Option<ErrorKind> {
+        let Some(Cause::Io(_, error)) = &self.cause else { return None };
+        Some(error.kind())
+    }
+
+    /// The system's error if an operation on a path has failed, and else one with the message.
+    pub fn into_io_error(self) -> io::Error {
+        match self.cause {
+            Some(Cause::Io(_, error)) => Arc::try_unwrap(error).unwrap_or_else(io::Error::other),
+            _ => io::Error::other(self.message),
+        }
     }
 }
 
-impl std::error::Error for Diagnostic {}
+fn hint_for(error: &io::Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory => "check the path",
+        ErrorKind::PermissionDenied => "check the owner and permissions",
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space, then try again",
+        ErrorKind::ReadOnlyFilesystem => "name a place that can be written to",
+        ErrorKind::OutOfMemory => "close other programs, or raise the limit on memory (`ulimit -v`)",
+        ErrorKind::WouldBlock => {
+            "try again; if it stays, end other programs, or raise the limit on processes (`ulimit -u`, TasksMax)"
+        }
+        ErrorKind::NotConnected => "a mount on this path has lost its daemon: unmount that first",
+        _ => "remove the cause, then try again",
+    }
+}
+
+/// The text of `strerror`, without the errno's number.
+pub fn reason(error: &io::Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once(" (os error ").map_or(text.trim_end(), |(words, _)| words).to_owned()
+}

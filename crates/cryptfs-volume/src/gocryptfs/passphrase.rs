@@ -1,13 +1,13 @@
 //! Passphrases as gocryptfs takes them: bytes, in no encoding.
 
-use std::fmt;
-
 use cryptfs_format::gocryptfs::{MasterKeyError, parse_master_key};
 use zeroize::Zeroizing;
 
 const BACKSPACE: u8 = 8;
 
 /// The passphrase of a gocryptfs volume. It is wiped when dropped.
+#[derive(derive_more::Debug)]
+#[debug("RawPassphrase(..)")]
 pub struct RawPassphrase(Zeroizing<Vec<u8>>);
 
 /// Why some input is no passphrase.
@@ -71,10 +71,4 @@ impl RawPassphrase {
 
 fn first_line(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == b'\n').next().unwrap_or_default()
-}
-
-impl fmt::Debug for RawPassphrase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("RawPassphrase(..)")
-    }
 }

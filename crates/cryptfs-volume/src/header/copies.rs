@@ -35,24 +35,16 @@ pub(crate) struct HeaderVersion {
 #[derive(Debug, Default)]
 pub struct HeaderCopies {
     pub(crate) conflicts: Vec<HeaderVersion>,
-    backups: Vec<PathBuf>,
-    foreign: Vec<PathBuf>,
+    /// The volume's other headers: backups, and what a merge has set aside.
+    pub backups: Vec<PathBuf>,
+    /// Other volumes' headers that are named like conflict copies, as after two `init`s.
+    pub foreign: Vec<PathBuf>,
 }
 
 impl HeaderCopies {
     /// The conflict copies of the header and its spare.
     pub fn conflicts(&self) -> Vec<PathBuf> {
         self.conflicts.iter().map(|copy| copy.path.clone()).collect()
-    }
-
-    /// The volume's other headers: backups, and what a merge has set aside.
-    pub fn backups(&self) -> &[PathBuf] {
-        &self.backups
-    }
-
-    /// Other volumes' headers that are named like conflict copies, as after two `init`s.
-    pub fn foreign(&self) -> &[PathBuf] {
-        &self.foreign
     }
 
     /// Lists the header's folder for them.
@@ -120,13 +112,12 @@ impl HeaderCopies {
     /// For a header of which both copies are missing: fails if conflict copies are left, as after a sync tool has renamed both.
     pub(crate) fn check_not_in_conflict(&self, location: &Location) -> Result<()> {
         if self.conflicts.is_empty() {
-            Ok(())
-        } else {
-            Err(Diagnostic::new(
-                format!("only conflict copies of the header {} are left", escape(location.header_path())),
-                "run `cryptfs key merge`, which makes one header of them",
-            ))
+            return Ok(());
         }
+        Err(Diagnostic::new(
+            format!("only conflict copies of the header {} are left", escape(location.header_path())),
+            "run `cryptfs key merge`, which makes one header of them",
+        ))
     }
 }
 

@@ -58,35 +58,24 @@ impl HeaderFile {
     /// The header, or why there is none. After the inner error the other copy may still serve. The outer one is final:
     /// the other copy could only be the same or out of date.
     pub fn contents(&self) -> Result<Result<&Header, HeaderFault>> {
+        let newer = |what: String| {
+            let line = format!("the header {} {what}, which is newer than this program", escape(&self.path));
+            Diagnostic::new(line, UPGRADE).with_cause(Cause::UnknownFormat)
+        };
         match &self.parsed {
             Ok(Some(Ok(header))) => Ok(Ok(header)),
             Ok(None) => Ok(Err(HeaderFault::NotAFile)),
             Err(Errno::NOENT) => Ok(Err(HeaderFault::Missing)),
             Err(errno) => Ok(Err(HeaderFault::Unreadable((*errno).into()))),
-            Ok(Some(Err(error))) => match error.clone() {
-                HeaderError::Damaged(damage) => Ok(Err(HeaderFault::Damaged(damage))),
-                HeaderError::NewerFormat(format) => Err(Diagnostic::new(
-                    format!(
-                        "the header {} is of format {format}, which is newer than this program",
-                        escape(&self.path)
-                    ),
-                    UPGRADE,
-                )
-                .with_cause(Cause::UnknownFormat)),
+            Ok(Some(Err(error))) => match error {
+                HeaderError::Damaged(damage) => Ok(Err(HeaderFault::Damaged(*damage))),
+                HeaderError::NewerFormat(format) => Err(newer(format!("is of format {format}"))),
                 // The feature's name is the storage's text, and may hold any character.
-                HeaderError::Unsupported(feature) => Err(Diagnostic::new(
-                    format!(
-                        "the header {} uses {feature:?}, which is newer than this program",
-                        escape(&self.path)
-                    ),
-                    UPGRADE,
-                )
-                .with_cause(Cause::UnknownFormat)),
-                HeaderError::OverCap(cap) => Err(Diagnostic::new(
-                    format!("the header {} exceeds the limit on {cap}", escape(&self.path)),
-                    RESTORE_HEADER,
-                )
-                .with_cause(Cause::OverCap)),
+                HeaderError::Unsupported(feature) => Err(newer(format!("uses {feature:?}"))),
+                HeaderError::OverCap(cap) => {
+                    let line = format!("the header {} exceeds the limit on {cap}", escape(&self.path));
+                    Err(Diagnostic::new(line, RESTORE_HEADER).with_cause(Cause::OverCap))
+                }
             },
         }
     }

@@ -2,7 +2,6 @@
 
 mod copies;
 mod file;
-mod lock;
 mod pair;
 mod publish;
 mod writer;
@@ -11,10 +10,9 @@ pub use self::copies::HeaderCopies;
 pub(crate) use self::copies::{BEFORE_MERGE, BEFORE_REKEY, CopyOrigin, HeaderVersion};
 pub(crate) use self::file::unusable;
 pub use self::file::{HeaderFault, HeaderFile};
-pub use self::lock::HeaderLock;
-pub(crate) use self::lock::header_busy;
 pub(crate) use self::pair::other_key;
 pub use self::pair::{HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader};
 pub(crate) use self::publish::{check_absent, publish, sync_parent};
 pub use self::publish::{complete_header, volume_exists};
-pub(crate) use self::writer::{HeaderWriter, WriteOrder, rename_aside, write_aside};
+pub use self::writer::HeaderLock;
+pub(crate) use self::writer::{HeaderWriter, WriteOrder, header_busy, rename_aside, write_aside};

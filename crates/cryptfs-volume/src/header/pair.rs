@@ -22,7 +22,8 @@ pub struct HeaderPair {
 pub struct VolumeHeader {
     path: PathBuf,
     pub(crate) unverified: Header,
-    spare_in_use: Option<SpareInUse>,
+    /// Why the spare was read instead of the header, if it was.
+    pub spare_in_use: Option<SpareInUse>,
 }
 
 /// Says that the spare stands in for the header.
@@ -110,11 +111,6 @@ impl VolumeHeader {
     /// The file that it was read from.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// Why the spare was read instead of the header, if it was.
-    pub fn spare_in_use(&self) -> Option<&SpareInUse> {
-        self.spare_in_use.as_ref()
     }
 
     /// The volume and generation that it claims.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::header::{Header, MAX_LEN};
 use lowerfs::errno::unless_absent;
-use lowerfs::{Dir, LowerFile, StoredName, TempFile, inode, known_name, parent_of};
+use lowerfs::{CreatedDirs, Dir, LowerFile, StoredName, TempFile, inode, known_name, parent_of};
 
 use super::{HeaderFile, unusable};
 use crate::diagnostic::{Diagnostic, Result, escape};
@@ -26,7 +26,9 @@ pub(crate) fn publish(location: &Location, header: &Header) -> Result<()> {
     let owner = (is_inside && location.name().is_none()).then(|| owner_to_give_to(location)).flatten();
     made.write(&location.header_path(), text.as_bytes(), owner)?;
     made.write(&location.spare_path(), text.as_bytes(), owner)?;
-    made.make_root()?;
+    if !is_inside {
+        made.make_root()?;
+    }
     made.keep();
     Ok(())
 }
@@ -72,28 +74,18 @@ fn owner_to_give_to(location: &Location) -> Option<(u32, u32)> {
 struct NewEntries<'a> {
     location: &'a Location,
     files: Vec<(Dir, StoredName)>,
-    dirs: Vec<(Dir, StoredName)>,
+    dirs: CreatedDirs,
 }
 
 impl<'a> NewEntries<'a> {
     fn new(location: &'a Location) -> Self {
-        Self { location, files: Vec::new(), dirs: Vec::new() }
+        Self { location, files: Vec::new(), dirs: CreatedDirs::default() }
     }
 
     /// Makes the volume's folder and its parents, as far as they are absent.
     fn make_root(&mut self) -> Result<()> {
-        let location = self.location;
-        let is_dir = |path: &Path| path.as_os_str().is_empty() || location.resolve(path).open_dir().is_ok();
-        let absent = Vec::from_iter(location.dir().ancestors().take_while(|path| !is_dir(path)));
-        for path in absent.into_iter().rev() {
-            let (parent, name) = location.resolve(path).open_parent().map_err(Diagnostic::at(path))?;
-            match parent.create_dir(&name, 0o700) {
-                Ok(()) => self.dirs.push((parent.clone(), name)),
-                Err(_) if is_dir(path) => {}
-                Err(error) => return Err(Diagnostic::at(path)(error)),
-            }
-            parent.sync_if_readable().map_err(Diagnostic::at(parent_of(path)))?;
-        }
+        let created = self.location.resolve(self.location.dir()).create_dirs(0o700);
+        self.dirs = created.map_err(|(path, error)| Diagnostic::at(path)(error))?;
         Ok(())
     }
 
@@ -124,18 +116,15 @@ impl<'a> NewEntries<'a> {
 
     fn keep(mut self) {
         self.files.clear();
-        self.dirs.clear();
+        self.dirs.keep();
     }
 }
 
 impl Drop for NewEntries<'_> {
-    /// The error that led here is the one to report. A folder that another process has filled stays.
+    /// The error that led here is the one to report.
     fn drop(&mut self) {
         for (dir, name) in self.files.iter().rev() {
             let _ = dir.remove(name);
-        }
-        for (dir, name) in self.dirs.iter().rev() {
-            let _ = dir.remove_dir(name);
         }
     }
 }

@@ -20,6 +20,7 @@ use lowerfs::{Dir, FileType, GivenPath, LowerFile, Status, StoredName, inode};
 use rustix::fs::OFlags;
 
 pub use self::writer::{HEARTBEAT, LastChange, LogFile};
+use crate::diagnostic::Diagnostic;
 use crate::{RootScan, WriteKey};
 
 /// The log of a mount that has died.
@@ -35,7 +36,8 @@ impl DeadLog {
     /// The logs that dead mounts of `key` have left in a root. One that cannot be read is left out, so its files count as
     /// damaged.
     pub fn find(scan: &RootScan, key: &VolumeKey) -> Result<Vec<Self>> {
-        Ok(Self::among(scan.root(), scan.own_names()?.iter().cloned(), key))
+        let names = scan.own_names().map_err(Diagnostic::into_io_error)?;
+        Ok(Self::among(scan.root(), names.iter().cloned(), key))
     }
 
     /// Removes the log, once the files that it names have been mended.

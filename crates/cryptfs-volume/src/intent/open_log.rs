@@ -23,7 +23,7 @@ pub(super) struct OpenLog {
     file: File,
     /// So does a record lock on this, where the storage is remote.
     machine_root: Option<OwnedFd>,
-    intents: Intents,
+    pub(super) intents: Intents,
     entries: usize,
     /// When it was last seen to have a link.
     checked: Instant,
@@ -63,10 +63,6 @@ impl OpenLog {
             locks::try_lock(machine.as_fd(), offset..=offset, LockKind::Read)?;
         }
         log.append(cipher, IntentEntry::Begin(origin, ctime)).map(|()| log)
-    }
-
-    pub(super) fn intents(&self) -> &Intents {
-        &self.intents
     }
 
     /// Whether it has room only for [`IntentEntry::Overflow`].

@@ -193,9 +193,9 @@ impl LogWriter {
             Some(open) => open,
             absent => absent.insert(OpenLog::create(root, *is_remote, &self.cipher, state.origin)?),
         };
-        let covered = open.intents().scope(file);
+        let covered = open.intents.scope(file);
         let is_needless = covered.is_some_and(|covered| covered.union(scope) == covered);
-        if is_needless || open.intents().has_overflowed || (covered.is_none() && !ends_soundly()) {
+        if is_needless || open.intents.has_overflowed || (covered.is_none() && !ends_soundly()) {
             return Ok(());
         }
         state.entries_since_heartbeat += 1;

@@ -1,7 +1,7 @@
-//! Making a new volume.
+//! Writing a header with one slot: for a new volume, or for one that has lost both copies.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cryptfs_format::header::{Header, Lineage, SlotLabel};
 use cryptfs_format::kdf::Factors;
@@ -11,12 +11,15 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 
 use super::{KdfBudget, KdfCost};
-use crate::diagnostic::{Diagnostic, Result, escape};
-use crate::header::{check_absent, publish};
+use crate::diagnostic::{Cause, Diagnostic, Result, escape};
+use crate::header::{check_absent, header_busy, other_key, publish, rename_aside, unusable};
 use crate::names::{NameKind, ROOT_SAMPLE_LEN};
-use crate::storage::{Capabilities, UnsuitableStorage};
+use crate::storage::Capabilities;
 use crate::unlock::KeyOrigin;
-use crate::{Key, KeyName, Location, MoveState, ReadKey, RootScan, gocryptfs, volume_exists};
+use crate::{
+    HeaderFault, HeaderLock, HeaderPair, Key, KeyName, Location, MoveState, ReadKey, RootScan, WriteKey,
+    gocryptfs, volume_exists,
+};
 
 /// The choices that are fixed when a volume is made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,7 +37,8 @@ pub struct CreateOptions {
 pub struct NewHeader {
     key: VolumeKey,
     header: Header,
-    budget: KdfBudget,
+    /// What a guess at the slot's secret costs.
+    pub budget: KdfBudget,
     /// Says whether the header has been written, and so must still be the key's when that is used.
     origin: KeyOrigin,
 }
@@ -67,11 +71,6 @@ impl NewHeader {
         RecoveryKey::new(&self.key)
     }
 
-    /// What a guess at the slot's secret costs.
-    pub fn budget(&self) -> KdfBudget {
-        self.budget
-    }
-
     /// Writes the header and its spare, whatever else the folder holds. It replaces neither, and on any failure nothing
     /// is changed.
     pub fn publish(&self, location: &Location) -> Result<()> {
@@ -80,7 +79,7 @@ impl NewHeader {
 }
 
 /// Without a label, the slot is named by its kind.
-pub(super) fn one_slot_header(
+fn one_slot_header(
     key: &VolumeKey,
     lineage: Lineage,
     label: Option<&SlotLabel>,
@@ -107,14 +106,12 @@ pub fn create(
 }
 
 /// Refuses a location that [`create`] would, and else tries what its storage can do.
-pub fn probe_new_volume(location: &Location) -> Result<Result<Capabilities, UnsuitableStorage>> {
+pub fn probe_new_volume(location: &Location) -> Result<Capabilities> {
     check_location(location)?;
     let nearest = nearest_existing(location)?;
-    location
-        .resolve(nearest)
-        .open_dir()
-        .and_then(|dir| Capabilities::probe(&dir))
-        .map_err(Diagnostic::at(nearest))
+    let probed =
+        location.resolve(nearest).open_dir().and_then(|dir| Capabilities::probe(&dir, location.dir()));
+    probed.map_err(Diagnostic::at(nearest))?
 }
 
 fn check_location(location: &Location) -> Result<()> {
@@ -183,4 +180,52 @@ fn check_writable(location: &Location, dir: &Path) -> Result<()> {
         io::Result::Ok(inode::access(location.resolve(dir).open_path()?, Access::WRITE_OK | Access::EXEC_OK)?)
     };
     check().map_err(Diagnostic::at(dir))
+}
+
+/// False if either copy is `key`'s. Fails if one could be the only header of something else.
+pub fn header_is_lost(location: &Location, key: &VolumeKey) -> Result<bool> {
+    let pair = HeaderPair::read(location);
+    Ok(pair.verify(key).is_none() && damaged_copies(location, &pair).map(|_| true)?)
+}
+
+/// Writes a header with one slot in the place of copies that are missing or damaged. The damaged ones get other names,
+/// which it gives. Without a label, the slot is named by its kind.
+pub fn rebuild_header(
+    key: &WriteKey,
+    lineage: Lineage,
+    label: Option<&SlotLabel>,
+    factors: &Factors,
+    budget: KdfBudget,
+) -> Result<Vec<PathBuf>> {
+    let (location, key) = (key.location(), key.native()?);
+    let header = one_slot_header(key, lineage, label, factors, budget)?;
+    let (_lock, pair) = (HeaderLock::take(location)?, HeaderPair::read(location));
+    if pair.verify(key).is_some() {
+        return Err(header_busy(&location.header_path()));
+    }
+    let mut kept = Vec::new();
+    for path in damaged_copies(location, &pair)? {
+        kept.extend(rename_aside(location, path, "damaged-")?);
+    }
+    publish(location, &header)?;
+    Ok(kept)
+}
+
+/// The copies that are there, and of use to no key.
+fn damaged_copies<'a>(location: &Location, pair: &'a HeaderPair) -> Result<Vec<&'a Path>> {
+    let mut damaged = Vec::new();
+    for file in pair.files() {
+        let path = file.path();
+        match file.contents() {
+            Ok(Ok(_)) => return Err(other_key(path)),
+            // A dangling link may lead to a disk that is not plugged in.
+            Ok(Err(HeaderFault::Missing)) if location.resolve(path).link_status().is_err() => {}
+            Ok(Err(HeaderFault::Damaged(_))) | Err(Diagnostic { cause: Some(Cause::OverCap), .. }) => {
+                damaged.push(path)
+            }
+            Ok(Err(fault)) => return Err(unusable(path, fault)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(damaged)
 }

@@ -1,10 +1,8 @@
 //! Making a native volume, and changing its slots or its master key.
 
 mod create;
-mod edit;
 mod kdf;
 mod merge;
-mod rebuild;
 mod recipient;
 mod rotate;
 mod slots;
@@ -16,10 +14,9 @@ pub use cryptfs_format::header::{
 pub use cryptfs_format::kdf::Factors;
 pub use cryptfs_format::{KeyFile, KeyFileError};
 
-pub use self::create::{CreateOptions, NewHeader, create, probe_new_volume};
+pub use self::create::{CreateOptions, NewHeader, create, header_is_lost, probe_new_volume, rebuild_header};
 pub use self::kdf::{KdfBudget, KdfCost};
 pub use self::merge::{HeaderMerge, HeaderVersions, MergeCandidate, MergeOutcome, SlotPresence};
-pub use self::rebuild::{header_is_lost, rebuild_header};
 pub use self::recipient::{RecipientError, parse_recipient};
 pub use self::rotate::{Rotation, RotationOutcome};
 pub use self::slots::{

@@ -3,9 +3,8 @@
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::{Header, MAX_RETIRED, SlotInfo};
 
-use super::edit::HeaderEdit;
 use super::recipient;
-use super::slots::slot_changed;
+use super::slots::{HeaderEdit, slot_changed};
 use crate::diagnostic::Result;
 use crate::header::WriteOrder;
 use crate::{PluginUi, ReadKey, VolumeHeader, WriteKey};

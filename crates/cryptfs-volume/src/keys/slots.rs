@@ -8,12 +8,11 @@ use std::path::Path;
 use cryptfs_format::header::{Header, HeaderCap, MAX_SLOTS, SlotAccess, SlotIndex, SlotInfo, SlotLabel};
 use cryptfs_format::{Passphrase, VolumeKey};
 
-use super::edit::HeaderEdit;
 use super::recipient::{self, cannot_wrap};
 use crate::diagnostic::{Cause, Diagnostic, Result, escape, quoted};
-use crate::header::{WriteOrder, other_key};
+use crate::header::{HeaderWriter, WriteOrder, other_key};
 use crate::unlock::{key_of_slot, open_slot};
-use crate::{Location, PluginUi, ReadKey, RootScan, WriteKey};
+use crate::{Format, Location, PluginUi, ReadKey, RootScan, VolumeHeader, WriteKey, not_native};
 
 /// The slots that a change has made and taken away.
 #[derive(Debug, Default)]
@@ -31,6 +30,35 @@ pub enum SlotPosition<'a> {
     Last(Option<&'a SlotLabel>),
     /// In the place of this one, and under its label.
     Over(&'a SlotInfo),
+}
+
+/// The header, read under its lock so that it can be replaced. Other writers wait while this exists,
+/// so its owner must not prompt.
+pub(super) struct HeaderEdit<'a> {
+    /// Made after the lock was taken.
+    scan: RootScan,
+    pub(super) header: VolumeHeader,
+    pub(super) writer: HeaderWriter<'a>,
+}
+
+impl<'a> HeaderEdit<'a> {
+    pub(super) fn begin(location: &'a Location) -> Result<Self> {
+        // These errors say what is missing better than that of a lock which cannot be taken.
+        let before = RootScan::new(location)?;
+        if before.format()? != Format::Native {
+            return Err(not_native(location.dir()));
+        }
+        before.header()?;
+        drop(before);
+        let (writer, scan) = (HeaderWriter::lock(location)?, RootScan::new(location)?);
+        Ok(Self { header: scan.header()?, scan, writer })
+    }
+
+    /// Replaces both copies with `new`, which `key` has written.
+    pub(super) fn replace(&self, new: &Header, key: &VolumeKey, order: WriteOrder) -> Result<()> {
+        self.writer.check_replaceable(new, key)?;
+        self.writer.replace(new, self.header.path(), order)
+    }
 }
 
 /// Gives `access` a slot.

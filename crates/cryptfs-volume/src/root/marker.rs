@@ -68,7 +68,7 @@ impl MoveState {
 
     /// The caller's next step fails on such a folder too, with a better message.
     fn unless_out_of_reach(error: io::Error) -> io::Result<Self> {
-        if is_out_of_reach(&error) { Ok(Self::NotMoving) } else { Err(error) }
+        if is_out_of_reach(error.kind()) { Ok(Self::NotMoving) } else { Err(error) }
     }
 }
 

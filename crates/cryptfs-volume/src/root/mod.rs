@@ -2,14 +2,13 @@
 //!
 //! `scan` does the reading. The other modules draw conclusions from it.
 
-mod format;
 mod headers;
 mod marker;
 mod scan;
 mod stored_names;
 
-pub use self::format::{is_volume, not_native};
 pub(crate) use self::headers::missing_header;
+pub use self::headers::{is_volume, not_native};
 pub use self::marker::{MoveState, unfinished_move};
 pub use self::scan::RootScan;
 pub use self::stored_names::{KeyFit, NameMatch};

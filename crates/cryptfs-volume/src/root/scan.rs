@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::{VolumeKey, intent};
@@ -81,8 +81,7 @@ impl RootScan {
     /// The keys other than the location's that have a header or spare in the folder, sorted. `None` is the key without
     /// a name.
     pub fn other_keys(&self) -> Result<Vec<Option<KeyName>>> {
-        let names = self.own_names().map_err(Diagnostic::at(self.location.dir()))?;
-        let mut keys = BTreeSet::from_iter(names.iter().filter_map(KeyName::of_header));
+        let mut keys = BTreeSet::from_iter(self.own_names()?.iter().filter_map(KeyName::of_header));
         if self.location.outside_header().is_none() {
             keys.remove(&self.location.name().cloned());
         }
@@ -121,50 +120,43 @@ impl RootScan {
 
     /// The first [`ROOT_SAMPLE_LEN`] names.
     pub(crate) fn first_names(&self) -> Result<&[StoredName]> {
-        self.list_first().map_err(Diagnostic::at(self.location.dir()))
+        cached(&self.first_names, || self.list()?.take(ROOT_SAMPLE_LEN).collect())
     }
 
     /// All names that could be those of headers, their copies, markers or intent logs.
-    pub(crate) fn own_names(&self) -> io::Result<&[StoredName]> {
+    pub(crate) fn own_names(&self) -> Result<&[StoredName]> {
         cached(&self.own_names, || {
-            self.list_all()?.filter(|name| name.as_ref().map_or(true, is_own)).collect()
+            self.all_names()?.filter(|name| name.as_ref().map_or(true, is_own)).collect()
         })
     }
 
     /// The same, but none in a folder that has gone or that this user may only search.
     pub(super) fn own_names_in_reach(&self) -> Result<&[StoredName]> {
         match self.own_names() {
-            Err(error) if is_out_of_reach(&error) => Ok(&[]),
-            names => names.map_err(Diagnostic::at(self.location.dir())),
+            Err(error) if error.io_kind().is_some_and(is_out_of_reach) => Ok(&[]),
+            names => names,
         }
     }
 
-    pub(crate) fn all_names(&self) -> Result<impl Iterator<Item = Result<StoredName>>> {
+    fn list(&self) -> Result<impl Iterator<Item = Result<StoredName>>> {
         let dir = self.location.dir();
-        Ok(self.list_all().map_err(Diagnostic::at(dir))?.map(move |name| name.map_err(Diagnostic::at(dir))))
-    }
-
-    fn list_first(&self) -> io::Result<&[StoredName]> {
-        cached(&self.first_names, || self.root.names()?.take(ROOT_SAMPLE_LEN).collect())
+        Ok(self.root.names().map_err(Diagnostic::at(dir))?.map(move |name| name.map_err(Diagnostic::at(dir))))
     }
 
     /// A root that is larger than the sample is listed again for this.
-    fn list_all(&self) -> io::Result<impl Iterator<Item = io::Result<StoredName>>> {
-        let (kept, again) = match self.list_first()? {
+    pub(crate) fn all_names(&self) -> Result<impl Iterator<Item = Result<StoredName>>> {
+        let (kept, again) = match self.first_names()? {
             whole if whole.len() < ROOT_SAMPLE_LEN => (whole, None),
-            _ => (&[][..], Some(self.root.names()?)),
+            _ => (&[][..], Some(self.list()?)),
         };
         Ok(kept.iter().cloned().map(Ok).chain(again.into_iter().flatten()))
     }
 }
 
-fn cached(
-    names: &OnceCell<Vec<StoredName>>,
-    list: impl FnOnce() -> io::Result<Vec<StoredName>>,
-) -> io::Result<&[StoredName]> {
-    Ok(match names.get() {
+fn cached<T>(cell: &OnceCell<Vec<T>>, list: impl FnOnce() -> Result<Vec<T>>) -> Result<&[T]> {
+    Ok(match cell.get() {
         Some(names) => names,
-        None => list().map(|listed| names.get_or_init(|| listed))?,
+        None => list().map(|listed| cell.get_or_init(|| listed))?,
     })
 }
 
@@ -174,9 +166,9 @@ fn is_own(name: &StoredName) -> bool {
         || name.as_bytes().starts_with(intent::PREFIX.as_bytes())
 }
 
-pub(super) fn is_out_of_reach(error: &io::Error) -> bool {
-    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
-    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied)
+pub(super) fn is_out_of_reach(kind: ErrorKind) -> bool {
+    use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    matches!(kind, NotFound | NotADirectory | InvalidFilename | PermissionDenied)
 }
 
 pub(super) fn no_volume(dir: &Path) -> Diagnostic {

@@ -1,10 +1,10 @@
 //! Finds out what the storage under a folder can do. It tries, since what storage reports is often wrong.
 
-mod names;
 mod scratch;
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use cryptfs_format::name::{MAX_NAME_LEN, NameCipher};
 use cryptfs_format::{NameLimit, VolumeKey};
@@ -14,9 +14,9 @@ use lowerfs::xattr::{self, XattrFlags};
 use lowerfs::{Dir, File, LowerFile, Status, Widening, inode, known_name};
 use rustix::fs::OFlags;
 
-pub use self::names::NameProbe;
-pub use self::scratch::remove_scratch_dirs;
+pub use self::scratch::{NameProbe, remove_scratch_dirs};
 use self::scratch::{ScratchDir, is_transient};
+use crate::diagnostic::{Diagnostic, escape, reason};
 
 /// Room for what a sync tool adds to the name of a conflict copy. Syncthing adds 38 bytes.
 const SUFFIX_ROOM: usize = 45;
@@ -26,39 +26,19 @@ const SUFFIX_ROOM: usize = 45;
 pub struct Capabilities {
     /// In bytes, and at most 255.
     pub longest_name: usize,
-    /// What a view will lack too.
-    pub lacks: Vec<Feature>,
+    /// The features that a view will lack too, in words.
+    pub lacks: Vec<&'static str>,
     /// Why synced data may not survive a power cut here. This alone cannot be tried, so the kernel is asked.
     pub crash_risk: Option<CrashRisk>,
 }
 
-/// What a volume can do without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Feature {
-    /// `link`.
-    HardLinks,
-    /// `symlink`.
-    Symlinks,
-    /// Xattrs in the `user` namespace.
-    Attributes,
-    /// Permission bits that stay as they are set.
-    Modes,
-}
-
-/// Why storage cannot hold a volume.
-#[derive(Debug)]
-pub enum UnsuitableStorage {
-    /// It lists a name otherwise than it was given, as in one case only.
-    ChangesNames,
-    /// It takes names of this many bytes, which is under [`NameLimit::MIN`].
-    ShortNames(usize),
-    /// It cannot change a file in place.
-    NoRewriting(io::Error),
-}
-
 impl Capabilities {
-    /// Tries things in a scratch folder within `dir`, and removes that.
-    pub fn probe(dir: &Dir) -> io::Result<Result<Self, UnsuitableStorage>> {
+    /// Tries things in a scratch folder within `dir`, and removes that. The inner error says why the storage cannot hold
+    /// the volume at `path`.
+    pub fn probe(dir: &Dir, path: &Path) -> io::Result<Result<Self, Diagnostic>> {
+        let unfit = |why: &str, hint| {
+            Ok(Err(Diagnostic::new(format!("the storage of {} {why}", escape(path)), hint)))
+        };
         let scratch = &ScratchDir::within(dir)?;
         let (dir, name) = (&scratch.dir, &known_name("file"));
         let file = dir.create_file(name, 0o600)?;
@@ -73,24 +53,28 @@ impl Capabilities {
 
         // Stored names use both cases, and these signs.
         if !scratch.keeps_name(&known_name("-Aa_0.a"))? {
-            return Ok(Err(UnsuitableStorage::ChangesNames));
+            return unfit(
+                "does not keep names as they are given, and encrypted names need both cases",
+                "mount it so that it keeps the case of names (ignoring case does no harm), or choose other storage",
+            );
         }
-        let longest_name = names::longest(scratch)?;
-        if longest_name < NameLimit::MIN.get().into() {
-            return Ok(Err(UnsuitableStorage::ShortNames(longest_name)));
+        let (longest_name, needed) = (scratch.longest_name()?, NameLimit::MIN.get());
+        if longest_name < needed.into() {
+            let why = format!("takes names of only {longest_name} bytes, and a volume needs {needed}");
+            return unfit(&why, "mount it with long names, or choose other storage");
         }
-        match rewrite(|| dir.open_file(name, OFlags::RDWR)) {
-            Err(error) if is_transient(&error) => return Err(error),
-            Err(error) => return Ok(Err(UnsuitableStorage::NoRewriting(error))),
-            Ok(()) => {}
+        if let Err(error) = rewrite(|| dir.open_file(name, OFlags::RDWR)) {
+            let why = format!("cannot change a file in place: {}", reason(&error));
+            let hint = "mount it with a write cache (for rclone, --vfs-cache-mode writes), or sync a local volume to it";
+            return if is_transient(&error) { Err(error) } else { unfit(&why, hint) };
         }
         let is_missing = |tried: io::Result<()>| tried.is_err_and(|error| !is_transient(&error));
         let linked = dir.open_path(name).and_then(|file| dir.link(&known_name("link"), &file));
         let lacks = [
-            (Feature::HardLinks, is_missing(linked)),
-            (Feature::Symlinks, is_missing(dir.create_symlink(&known_name("symlink"), name.as_bytes()))),
-            (Feature::Attributes, is_missing(set_xattr.map_err(Into::into))),
-            (Feature::Modes, !has_modes),
+            ("hard links", is_missing(linked)),
+            ("symbolic links", is_missing(dir.create_symlink(&known_name("symlink"), name.as_bytes()))),
+            ("extended attributes", is_missing(set_xattr.map_err(Into::into))),
+            ("file modes", !has_modes),
         ];
         let lacks =
             lacks.into_iter().filter_map(|(feature, is_missing)| is_missing.then_some(feature)).collect();

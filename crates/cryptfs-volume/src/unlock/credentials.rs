@@ -1,4 +1,4 @@
-//! The order in which secrets are tried, and when a passphrase is asked for.
+//! The callbacks through which unlocking gets its secrets, and the order in which it asks for them and tries them.
 
 use std::path::Path;
 
@@ -6,12 +6,55 @@ use cryptfs_format::header::{
     Attempt, Header, HolderKind, MAX_SLOTS, OfferedSecret, Shortfall, SlotIndex, UnlockError,
 };
 use cryptfs_format::kdf::Factors;
-use cryptfs_format::{NotAuthentic, Passphrase, VolumeKey};
+use cryptfs_format::{KeyFile, MasterKey, NotAuthentic, Passphrase, RecoveryKey, VolumeKey};
 
-use super::{KeyFiles, Secrets};
+use super::IdentityFile;
 use crate::diagnostic::{CHECK_TOKEN, Cause, Diagnostic, Result, WRONG_KEY, escape, one_line, quoted};
+use crate::gocryptfs::RawPassphrase;
 use crate::header::unusable;
 use crate::{HeaderFault, memory};
+
+/// Which secret is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnlockMethod {
+    /// One that opens the header or config: a passphrase, a key file or an identity.
+    Slots,
+    /// The recovery key, or the master key of a gocryptfs volume. The header may be lost then.
+    RecoveryKey,
+}
+
+/// The secrets that are named beforehand. With any of them, no slot of a passphrase alone is tried.
+#[derive(Default)]
+pub struct KeyFiles {
+    /// Key files.
+    pub files: Vec<KeyFile>,
+    /// Identity files.
+    pub identities: Vec<IdentityFile>,
+}
+
+/// Asks for a volume's secrets. `subject` is what a prompt should name: the folder, or the header of a further key.
+pub trait Secrets {
+    /// A native volume's passphrase.
+    fn passphrase(&self, subject: &Path) -> Result<Passphrase>;
+    /// The key files and identities to try on a native volume, before any passphrase.
+    fn key_files(&self) -> Result<KeyFiles> {
+        Ok(KeyFiles::default())
+    }
+    /// A passphrase to go with a key file or, with `shortfall`, for one more share. There may be none.
+    fn further_passphrase(
+        &self,
+        _subject: &Path,
+        _shortfall: Option<&Shortfall>,
+    ) -> Result<Option<Passphrase>> {
+        Ok(None)
+    }
+    /// A native volume's recovery key.
+    fn recovery_key(&self, subject: &Path) -> Result<RecoveryKey>;
+    /// A gocryptfs volume's passphrase.
+    fn raw_passphrase(&self, subject: &Path) -> Result<RawPassphrase>;
+    /// A gocryptfs volume's master key.
+    fn master_key(&self, subject: &Path) -> Result<MasterKey>;
+}
 
 /// The slot that the secrets have opened, with its key.
 type OpenedSlot = Result<(SlotIndex, VolumeKey)>;
@@ -50,9 +93,9 @@ impl<'a, S: Secrets> Credentials<'a, S> {
             Err(Stop::Opened(slot, key)) => return Ok(Ok((slot, key))),
             Err(Stop::NotGiven(error)) => return Err(error),
             Err(Stop::Forged) => UnlockError::NotAuthentic,
-            Ok(()) => attempt.failure(),
+            Ok(()) => attempt.failure,
         };
-        Ok(Err(match (failure, attempt.plugin_error(), nearest(attempt.shortfalls())) {
+        Ok(Err(match (failure, &attempt.plugin_error, nearest(attempt.shortfalls())) {
             (UnlockError::NotAuthentic, ..) => unusable(path, HeaderFault::NotAuthentic),
             (UnlockError::OutOfMemory(cause), ..) => cause.into(),
             (_, Some(message), _) => Diagnostic::new(

@@ -1,6 +1,5 @@
 //! The key of an unlocked volume, as two types: one that may read, and one that has been checked for writing.
 
-use std::ops::Deref;
 use std::path::Path;
 
 use cryptfs_format::header::SlotInfo;
@@ -35,7 +34,7 @@ pub struct ReadKey {
 ///
 /// Only [`ReadKey::for_writing`] and [`ReadKey::for_unfinished_move`] give one. Their checks are of one moment, so call
 /// them after the last prompt, and after taking whichever lock keeps other writers out.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref)]
 pub struct WriteKey(ReadKey);
 
 impl ReadKey {
@@ -131,14 +130,9 @@ impl ReadKey {
     pub fn for_unfinished_move(&self, scan: &RootScan) -> Result<WriteKey> {
         // The marker is not opened: SMB refuses reads through a second descriptor while the file is locked.
         let location = scan.location();
-        match scan
-            .root()
-            .status_of(&location.marker_name())
-            .map_err(Diagnostic::at(&location.marker_path()))?
-        {
-            Some(_) => Ok(self.checked(scan)),
-            None => Err(key_changed(location.dir())),
-        }
+        let marker = scan.root().status_of(&location.marker_name());
+        let marker = marker.map_err(Diagnostic::at(&location.marker_path()))?;
+        marker.map(|_| self.checked(scan)).ok_or_else(|| key_changed(location.dir()))
     }
 
     fn checked(&self, scan: &RootScan) -> WriteKey {
@@ -147,14 +141,6 @@ impl ReadKey {
 
     fn derived(&self, key: Key) -> Self {
         Self::new(self.location.clone(), key, KeyOrigin::Derived)
-    }
-}
-
-impl Deref for WriteKey {
-    type Target = ReadKey;
-
-    fn deref(&self) -> &ReadKey {
-        &self.0
     }
 }
 

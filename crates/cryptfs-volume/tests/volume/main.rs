@@ -12,7 +12,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use assert_fits;
 use cryptfs_format::name::{self, NameCipher};
 use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use cryptfs_volume::keys::{CreateOptions, KdfCost, NewHeader};
@@ -29,6 +28,7 @@ macro_rules! assert_fits {
         }
     };
 }
+use assert_fits;
 
 /// Fails the test unless the message fits `pattern`, in which `*` stands for any text.
 #[track_caller]

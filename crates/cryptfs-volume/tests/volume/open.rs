@@ -10,7 +10,7 @@ fn a_wrong_passphrase_is_refused() {
     let volume = TestVolume::new();
     volume.create().unwrap();
     let header = volume.open().unwrap();
-    assert!(header.spare_in_use().is_none());
+    assert!(header.spare_in_use.is_none());
     let wrong = volume.unlock(&Passphrase::new("another").unwrap());
     assert_says(
         wrong.unwrap_err(),
@@ -46,17 +46,17 @@ fn the_spare_stands_in_and_nothing_is_written() {
         edit(&header, "passes = 1", "passes = 2");
         let before = volume.snapshot();
         let active = open();
-        let used = active.spare_in_use().unwrap();
+        let used = active.spare_in_use.unwrap();
         assert_eq!((&used.header, &used.spare), (&header, &volume.location.spare_path()));
         assert_fits!(&used.fault, HeaderFault::Damaged(HeaderDamage::Checksum));
         assert_eq!(volume.snapshot(), before);
 
         File::create(&header).unwrap().set_len(1 << 36).unwrap();
-        assert_fits!(&open().spare_in_use().unwrap().fault, HeaderFault::Damaged(HeaderDamage::TooLarge));
+        assert_fits!(&open().spare_in_use.unwrap().fault, HeaderFault::Damaged(HeaderDamage::TooLarge));
         fs::remove_file(&header).unwrap();
-        assert_fits!(&open().spare_in_use().unwrap().fault, HeaderFault::Missing);
+        assert_fits!(&open().spare_in_use.unwrap().fault, HeaderFault::Missing);
         rustix::fs::mkfifoat(CWD, &header, Mode::RUSR | Mode::WUSR).unwrap();
-        assert_fits!(&open().spare_in_use().unwrap().fault, HeaderFault::NotAFile);
+        assert_fits!(&open().spare_in_use.unwrap().fault, HeaderFault::NotAFile);
     }
 }
 
@@ -88,7 +88,7 @@ fn a_flipped_bit_in_the_format_number_is_damage_and_the_spare_stands_in() {
     volume.create().unwrap();
     edit(&volume.location.header_path(), "format = 1", "format = 3");
     let header = volume.open().unwrap();
-    assert_fits!(&header.spare_in_use().unwrap().fault, HeaderFault::Damaged(HeaderDamage::Checksum));
+    assert_fits!(&header.spare_in_use.unwrap().fault, HeaderFault::Damaged(HeaderDamage::Checksum));
 }
 
 #[test]

@@ -8,8 +8,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use wrapfs::internal::AccessLevel;
 
-use super::party::Party;
-use super::session::Session;
+use super::session::{Party, Session};
 use crate::os::clock::BootTime;
 use crate::os::process::Process;
 
@@ -75,12 +74,12 @@ impl AccessEntry {
     /// Whether it has expired, or its session has ended.
     pub fn has_ended(&self) -> bool {
         self.until().is_some_and(BootTime::has_passed)
-            || self.party.session().is_some_and(|session| !session.root().is_alive())
+            || self.party.session().is_some_and(|session| !session.root.is_alive())
     }
 
     /// Whether it is for the session whose root is the process `pid`.
     pub fn is_rooted_at(&self, pid: i32) -> bool {
-        self.party.session().is_some_and(|session| session.root().pid() == pid)
+        self.party.session().is_some_and(|session| session.root.pid() == pid)
     }
 }
 

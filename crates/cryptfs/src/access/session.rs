@@ -1,25 +1,55 @@
-//! Decides which processes belong to a session: those of one user in it, and their descendants.
+//! The users, groups and sessions that can be let into a view, and which processes belong to a session: those of one user
+//! in it, and their descendants.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::party::Party;
 use crate::os::pidfd::PidFd;
 use crate::os::process::{Process, name_of};
 
 /// How many members are remembered. Beyond that, a process loses its access when its parent or the root exits.
 const MAX_KNOWN_MEMBERS: usize = 256;
 
+/// Someone who can be let in. In a control message a session is the ID of one of its processes. In the access list it
+/// is a `Session`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Party<S = i32> {
+    /// By the real user ID.
+    User(u32),
+    /// By the real or a supplementary group ID.
+    Group(u32),
+    /// The processes of one user in one session, with their descendants.
+    Session(S),
+}
+
+impl<S> Party<S> {
+    /// The same party, with its session in another form. `None` if `convert` fails.
+    pub fn resolve<T>(&self, convert: impl FnOnce(&S) -> Option<T>) -> Option<Party<T>> {
+        match self {
+            Self::User(uid) => Some(Party::User(*uid)),
+            Self::Group(gid) => Some(Party::Group(*gid)),
+            Self::Session(session) => convert(session).map(Party::Session),
+        }
+    }
+
+    /// The session, if it is one.
+    pub fn session(&self) -> Option<&S> {
+        if let Self::Session(session) = self { Some(session) } else { None }
+    }
+}
+
 /// A tree of processes. Once its root has exited, only the known members and their descendants belong to it.
 pub struct Session {
-    uid: u32,
+    /// The user whose processes these are.
+    pub uid: u32,
     /// The session ID. `None` stands for all that descends from the root, in any session.
     id: Option<i32>,
-    /// The session's leader or, where that cannot be seen, the oldest ancestor in the session.
-    root: Arc<PidFd>,
+    /// The session's leader or, where that cannot be seen, the oldest ancestor in the session. The session ends with it.
+    pub root: Arc<PidFd>,
     /// The processes that were found to belong. They can be reparented, and the session ID can be reused once the root
     /// has exited.
     known_members: Mutex<HashMap<i32, PidFd>>,
@@ -46,16 +76,6 @@ impl Session {
     /// The processes of `uid` that descend from `root`.
     pub fn descendants_of(uid: u32, root: i32) -> Option<Self> {
         Some(Self { uid, id: None, root: PidFd::of_process(root)?.into(), known_members: Mutex::default() })
-    }
-
-    /// The user whose processes these are.
-    pub fn uid(&self) -> u32 {
-        self.uid
-    }
-
-    /// The process with which the session ends.
-    pub fn root(&self) -> &Arc<PidFd> {
-        &self.root
     }
 
     /// Whether `process` belongs. Its `ancestry` is read only if its user and session ID do not settle that.
@@ -112,6 +132,6 @@ impl PartialEq for Session {
 impl Party<Session> {
     /// The user, also of a session.
     pub fn user(&self) -> Option<u32> {
-        if let Self::User(uid) = self { Some(*uid) } else { self.session().map(Session::uid) }
+        if let Self::User(uid) = self { Some(*uid) } else { self.session().map(|session| session.uid) }
     }
 }

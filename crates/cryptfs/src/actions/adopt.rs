@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use cryptfs_tools::Paths;
 use cryptfs_tools::copy::{Adoption, AdoptionTarget};
 use cryptfs_volume::{Location, Naming, VolumeLayout};
@@ -25,12 +26,23 @@ use crate::secret::{NamedSecrets, confirm};
 const LEFT_OUT_HINT: &str =
     "what is named above is still unencrypted: mend the causes, and run the same command again";
 
+#[derive(Args)]
+pub struct AdoptArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// Take all that lies in this folder, on which no view is mounted, and not the unencrypted files of DIR
+    pub view: Option<PathBuf>,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+}
+
 /// Takes the unencrypted files of DIR, or all in the unmounted folder `view`, into the volume. With `yes` it
 /// does not ask.
-pub fn adopt(context: &Context, spec: &VolumeSpec, view: Option<&Path>, yes: bool) -> Result<()> {
+pub fn adopt(context: &Context, &AdoptArgs { volume: ref spec, ref view, yes }: &AdoptArgs) -> Result<()> {
     let location = spec.location()?;
     open::check_no_view(location.dir())?;
-    let bare = view.map(paths::resolve).transpose()?.filter(|view| *view != location.dir());
+    let bare = view.as_deref().map(paths::resolve).transpose()?.filter(|view| *view != location.dir());
     let _entered = bare.as_deref().map(|view| enter_bare(&location, view)).transpose()?;
     let location = &handle::beneath_view(&location)?;
     Adopter { context, spec, yes, location, bare: bare.as_deref() }.run()

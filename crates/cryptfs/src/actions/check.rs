@@ -1,6 +1,6 @@
 //! `cryptfs check`. It makes every refusal that needs no secret, then unlocks the volume, then checks or repairs it.
 
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -9,15 +9,17 @@ use cryptfs_tools::repair::{RepairObserver, RepairPlan};
 use cryptfs_volume::intent::DeadLog;
 use cryptfs_volume::{Format, Location, ReadKey, RootScan};
 
+use super::files::writable::{self, ClaimedVolume};
 use crate::checks::clear_files::{how_to_adopt, how_to_import};
-use crate::checks::generation::check_latest;
+use crate::checks::{self, check_latest};
 use crate::context::Context;
+use crate::crash;
 use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result, warn};
 use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{mounts, paths};
 use crate::output::{self, Console, escape};
+use crate::secret::confirm;
 use crate::volume_lock::{LockId, VolumeLock};
-use crate::{checks, crash};
 
 #[derive(clap::Args)]
 pub struct CheckOptions {
@@ -47,20 +49,18 @@ pub struct CheckSummary {
 
 /// Shows findings and repairs as they come.
 pub trait CheckReport: CheckObserver + RepairObserver {
+    /// Called once the secret has been read.
+    fn begin(&mut self, location: &Location);
+
     /// Called when all has been read, and before any repair.
     fn end_of_findings(&mut self, totals: &CheckTotals);
     /// Fails if anything so far has not been shown. No repair begins after that.
     fn check_printed(&mut self) -> Result<()>;
-    fn finish(self, summary: CheckSummary) -> Result<CheckSummary>;
+    fn finish(&mut self, summary: CheckSummary) -> Result<CheckSummary>;
 }
 
-/// Checks a volume, and fails unless all of it was checked and no fault is left. `begin_report` is called once the
-/// secret has been read.
-pub fn check<R: CheckReport>(
-    context: &Context,
-    options: &CheckOptions,
-    begin_report: impl FnOnce(&Location) -> R,
-) -> Result<()> {
+/// Checks a volume, and fails unless all of it was checked and no fault is left.
+pub fn check(context: &Context, options: &CheckOptions, report: &mut impl CheckReport) -> Result<()> {
     let unlocker = Unlocker::new(context, &options.volume)?;
     let (location, volume) = (unlocker.location(), &unlocker.volume);
     let dir = location.dir();
@@ -75,17 +75,16 @@ pub fn check<R: CheckReport>(
     if options.strict && !repairable {
         return Err(checks::strict_needs_native(dir));
     }
-    if options.repair
-        && let Some(id) = LockId::of_header(location, volume.format(), &options.volume.secrets)
-    {
-        VolumeLock::new(&lower, id).check_unserved(dir).map_err(|error| reword_for_repair(error, dir))?;
+    if options.repair {
+        writable::check_unmounted(location, volume.format(), &options.volume)
+            .map_err(reword_for_repair(dir))?;
     }
 
     let key = unlocker.unlock_for_check()?;
     let location = key.location();
     let summary = match options.repair {
-        true => repair(context.console, &lower, &key, options.strict, begin_report)?,
-        false => check_only(&lower, &key, options.strict, begin_report)?,
+        true => repair(context.console, &key, options.strict, report)?,
+        false => check_only(&lower, &key, options.strict, report)?,
     };
     if summary.remaining > 0 {
         // A rekey that has half arrived looks like damage, and needs other advice.
@@ -119,12 +118,13 @@ pub fn check<R: CheckReport>(
     }
 }
 
-fn reword_for_repair(error: Diagnostic, dir: &Path) -> Diagnostic {
-    let Some(Cause::AlreadyMounted(view)) = &error.cause else { return error };
-    Diagnostic::new(
-        format!("cannot repair the volume in {}: it is mounted on {}", escape(dir), escape(view)),
-        "run `cryptfs unmount` on the view first",
-    )
+fn reword_for_repair(dir: &Path) -> impl FnOnce(Diagnostic) -> Diagnostic {
+    move |error| {
+        let Some(Cause::AlreadyMounted(view)) = &error.cause else { return error };
+        let message =
+            format!("cannot repair the volume in {}: it is mounted on {}", escape(dir), escape(view));
+        Diagnostic { message, ..error }
+    }
 }
 
 fn strays_found(location: &Location, totals: &CheckTotals) -> Diagnostic {
@@ -139,19 +139,19 @@ fn strays_found(location: &Location, totals: &CheckTotals) -> Diagnostic {
 }
 
 /// A check without a repair, which may run while the volume is mounted.
-fn check_only<R: CheckReport>(
+fn check_only(
     lower: &OwnedFd,
     key: &ReadKey,
     strict: bool,
-    begin_report: impl FnOnce(&Location) -> R,
+    report: &mut impl CheckReport,
 ) -> Result<CheckSummary> {
     let (location, dir, key) = (key.location(), key.location().dir(), key.key());
     let claim = VolumeLock::new(lower, LockId::of_key(key));
     let in_use_before = is_in_use(&claim, dir)?;
     crash::warn_if_unmended(&RootScan::new(location)?, key);
-    let mut report = begin_report(location);
+    report.begin(location);
     let mode = CheckMode { strict, mounted: in_use_before };
-    let totals = check::check(location, key, mode, &mut report)?;
+    let totals = check::check(location, key, mode, report)?;
     report.end_of_findings(&totals);
     let mounted = in_use_before || is_in_use(&claim, dir)?;
     report.finish(CheckSummary { totals, mounted, repaired: false, remaining: totals.faults })
@@ -172,45 +172,36 @@ fn is_in_use(claim: &VolumeLock<'_>, dir: &Path) -> Result<bool> {
     Ok(held)
 }
 
-fn repair<R: CheckReport>(
+fn repair(
     console: Console,
-    lower: &OwnedFd,
     key: &ReadKey,
     strict: bool,
-    begin_report: impl FnOnce(&Location) -> R,
+    report: &mut impl CheckReport,
 ) -> Result<CheckSummary> {
-    let (dir, claim) = (key.location().dir(), VolumeLock::new(lower, LockId::of_key(key.key())));
-    // The claim is held until the lower folder is closed.
-    claim.take(console, dir).map_err(|error| reword_for_repair(error, dir))?;
-    claim.advertise_repair().or_cannot("lock", dir)?;
-    let scan = RootScan::new(key.location())?;
-    let key = &key.for_writing(&scan)?;
+    let claimed = ClaimedVolume::take(console, key.location(), [key]);
+    let claimed = claimed.map_err(reword_for_repair(key.location().dir()))?;
+    let scan = &claimed.scan;
+    let key = &key.for_writing(scan)?;
     // After a rekey, a repair with the old key would put the old header in the place of the new one.
-    check_latest(&scan)?;
+    check_latest(scan)?;
     // Recover from a crash first. A repair would keep the size of the unfinished files, and seal zeros for
     // what they lack.
-    crash::mend(console, &scan, key);
+    crash::mend(console, scan, key);
 
-    let mut report = begin_report(key.location());
-    let plan = RepairPlan::make(key, strict, &mut report)?;
+    report.begin(key.location());
+    let plan = RepairPlan::make(key, strict, report)?;
     let totals = plan.totals();
     report.end_of_findings(&totals);
     report.check_printed()?;
-    let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed(plan.mendable())?;
-    let remaining = if repaired { plan.carry_out(&mut report) } else { totals.faults };
+    let is_confirmed =
+        || confirm(&format!("Repair {}?", output::count(plan.mendable(), "fault"))) == Some(true);
+    let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed();
+    let remaining = if repaired { plan.carry_out(report) } else { totals.faults };
     let summary = report.finish(CheckSummary { totals, mounted: false, repaired, remaining })?;
     if remaining + totals.unchecked == totals.unencrypted + totals.retired {
         // If an intent log cannot be removed, that costs the next mount only a search.
-        let logs = DeadLog::find(&scan, key.native()?);
+        let logs = DeadLog::find(scan, key.native()?);
         let _ = logs.and_then(|logs| logs.iter().try_for_each(|log| log.remove(key)));
     }
     Ok(summary)
-}
-
-fn is_confirmed(faults: u64) -> Result<bool> {
-    let mut answer = Vec::new();
-    write!(io::stderr(), "Repair {}? [y/N] ", output::count(faults, "fault"))
-        .and_then(|()| io::stdin().lock().read_until(b'\n', &mut answer))
-        .map_err(Diagnostic::cannot("ask at the terminal"))?;
-    Ok(matches!(&*answer.trim_ascii().to_ascii_lowercase(), b"y" | b"yes"))
 }

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost};
-use cryptfs_volume::storage::{Capabilities, UnsuitableStorage};
+use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{Cipher, Location, NameLimit, ReadKey, RecoveryKey};
 
 use crate::context::Context;
@@ -66,7 +66,7 @@ pub(super) fn create(
         &format!("Created a volume in {}. Its recovery key is:", volume_title(location)),
         &created.recovery_key(),
     );
-    warn_of_cost(created.budget());
+    warn_of_cost(created.budget);
     context.trust.remember(location, created.key());
     context.trust.forget_view(location);
     Ok(created.read_key(location))
@@ -77,7 +77,7 @@ pub(super) fn options(
     console: Console,
     location: &Location,
     new: &NewVolume,
-    probed: Result<Capabilities, UnsuitableStorage>,
+    probed: Capabilities,
 ) -> Result<CreateOptions> {
     let name_limit = checks::storage::name_limit(console, location.dir(), probed, new.name_limit)?;
     Ok(CreateOptions { cipher: new.cipher, name_limit, kdf_cost: new.kdf_cost.unwrap_or_default() })

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use clap::Args;
+
 use crate::control::client::{Connection, DaemonState};
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, errors};
@@ -15,8 +17,25 @@ use crate::output::{self, Console, escape};
 /// How long `--all` waits, so that one daemon cannot keep the machine from sleeping.
 const LOCK_ALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Takes the key out of a view. Returns once it has gone and the lower file system is synced.
-pub fn lock(view: &Path, force: bool) -> Result<()> {
+#[derive(Args)]
+pub struct LockArgs {
+    /// The folder that shows the clear text
+    #[arg(required_unless_present = "all")]
+    pub view: Option<PathBuf>,
+    /// Lock all of this user's views; as root, everyone's
+    #[arg(long, conflicts_with = "view")]
+    pub all: bool,
+    /// With --all, leave out the home folders of users whose programs are running
+    #[arg(long, requires = "all", conflicts_with = "view")]
+    pub spare_homes: bool,
+    /// Lock even while files are open for writing
+    #[arg(long)]
+    pub force: bool,
+}
+
+/// Takes the key out of one view or all. Returns once it has gone and the lower file system is synced.
+pub fn lock(console: Console, &LockArgs { ref view, force, spare_homes, .. }: &LockArgs) -> Result<()> {
+    let Some(view) = view else { return lock_all(console, force, spare_homes) };
     let daemon = DaemonHandle::of_view(view)?;
     daemon.request(&Request::Lock { force }).map_err(|error| name_writers(error, daemon.volume.device))
 }
@@ -27,15 +46,14 @@ pub fn sync(view: &Path) -> Result<()> {
 }
 
 /// Locks all of this user's views, or as root everyone's. It asks every daemon before it waits for any.
-pub fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()> {
+fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()> {
     let request = &Request::Lock { force };
     let spared = if spares_homes { homes_in_use(console) } else { Vec::new() };
     let mut views = mounts::views()?;
     views.retain(|view| !spared.contains(&view.device));
-    let ask = |daemon: Connection| (daemon.device(), daemon.uid(), daemon.pid(), daemon.submit(request, &[]));
-    let mut asked = Vec::from_iter(
-        Connection::to_all(os::is_root()).filter(|it| !spared.contains(&it.device())).map(ask),
-    );
+    let ask = |daemon: Connection| (daemon.device, daemon.uid, daemon.pid(), daemon.submit(request, &[]));
+    let mut asked =
+        Vec::from_iter(Connection::to_all(os::is_root()).filter(|it| !spared.contains(&it.device)).map(ask));
     let deadline = Instant::now() + LOCK_ALL_TIMEOUT;
     let mut failures = 0;
     for view in views.iter().filter(|view| view.owner.is_some_and(os::may_act_as)) {

@@ -13,7 +13,6 @@ pub mod join;
 pub mod key;
 pub mod lock;
 pub mod mount;
-pub mod on_timeout;
 pub mod run;
 pub mod status;
 pub mod unlock;

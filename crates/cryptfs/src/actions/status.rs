@@ -6,7 +6,7 @@ use cryptfs_volume::{Location, Strays};
 
 use super::mount::key_may_swap;
 use crate::checks::clear_files::{clear_files_warning, how_to_import, retired_message, search_mounted};
-use crate::checks::generation::header_replaced;
+use crate::checks::header_replaced;
 use crate::control::client::{Connection, DaemonState};
 use crate::control::handle::{DaemonHandle, named_view};
 use crate::control::{DaemonStatus, errors};
@@ -24,7 +24,9 @@ pub fn views(view: Option<&Path>) -> Result<Vec<ViewStatus>> {
     Ok(entries.into_iter().map(ViewStatus::query).collect())
 }
 
-#[derive(Clone, Copy)]
+/// `status` prints these names.
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum ViewState {
     Mounted,
     Locked,

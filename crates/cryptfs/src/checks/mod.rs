@@ -1,7 +1,6 @@
 //! Reasons to refuse a mount, a new volume or a write, and the warnings that go with them. No check changes anything.
 
 pub mod clear_files;
-pub mod generation;
 pub mod machine;
 mod mount_point;
 pub mod storage;
@@ -9,8 +8,8 @@ pub mod sync_tools;
 
 use std::path::Path;
 
-use cryptfs_volume::Naming;
 use cryptfs_volume::gocryptfs::CONFIG_NAME;
+use cryptfs_volume::{Naming, RootScan};
 
 pub use self::mount_point::{Tolerance, ciphertext, header, is_empty, separate_view, view};
 use crate::diagnostic::{Diagnostic, Result};
@@ -69,4 +68,29 @@ pub fn output_outside(dir: &Path) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// The warning for a mounted volume in `dir` whose header has got another volume's ID.
+pub fn header_replaced(dir: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!(
+            "the header of {} is another volume's now, so what this view stores may not open again",
+            escape(dir)
+        ),
+        "unless `cryptfs key recover` did that, copy your files out of the view now, \
+         or restore the header before you unmount",
+    )
+}
+
+/// Refuses to write under a key that a rekey has replaced, and that a former member may have.
+pub fn check_latest(scan: &RootScan) -> Result<()> {
+    let Some(later) = scan.headers().lineage().and_then(|own| scan.later_header(own)) else { return Ok(()) };
+    Err(Diagnostic::new(
+        format!(
+            "the volume in {} has been rekeyed, as {} shows, and this is the key from before",
+            escape(scan.location().dir()),
+            escape(later.file_name().unwrap_or_default())
+        ),
+        "let the sync finish, and run `cryptfs key merge` if that is a conflict copy; until then, `export` and `mount -o ro` work",
+    ))
 }

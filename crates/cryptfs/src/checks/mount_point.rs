@@ -9,8 +9,8 @@ use cryptfs_volume::Location;
 use rustix::fs::Access;
 
 use super::{lies_within, sync_tools};
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, reason, warn};
-use crate::os::programs::{self, Program, SearchArea};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, reason};
+use crate::os::programs::{self, SearchArea};
 use crate::os::{self, paths};
 use crate::output::{command_line, escape};
 
@@ -25,42 +25,9 @@ pub enum Tolerance {
     Login,
 }
 
-/// The files and programs that a mount has accepted, and that stay in the folder under its view.
-#[must_use]
-pub struct HiddenByView {
-    has_files: bool,
-    programs: Vec<Program>,
-    has_shell: bool,
-}
-
-impl HiddenByView {
-    /// Warns of each.
-    pub fn show(&self, view: &Path) {
-        let view = escape(view);
-        if self.has_files {
-            warn(
-                format!("the view hides unencrypted files in {view}"),
-                "unmount it, and take them into the volume with `cryptfs adopt DIR VIEW`",
-            );
-        }
-        if !self.programs.is_empty() {
-            warn(
-                format!("still inside {view}, under the view: {}", programs::describe(&self.programs)),
-                "restart them, or what they save does not reach the volume and may be stored unencrypted",
-            );
-        }
-        if self.has_shell {
-            warn(
-                format!("your shell is inside {view}, and stays under the view"),
-                "run `cd \"$PWD\"` there before saving anything, or it does not reach the volume \
-                 and may be stored unencrypted",
-            );
-        }
-    }
-}
-
 /// Checks that the folder `view` can show the volume at `location`. Both are resolved, and may be absent.
-pub fn view(location: &Location, view: &Path, tolerance: Tolerance) -> Result<HiddenByView> {
+/// Gives a warning for the files and the programs that it has accepted, and that stay under the view.
+pub fn view(location: &Location, view: &Path, tolerance: Tolerance) -> Result<Vec<Diagnostic>> {
     let (dir, mut has_files) = (location.dir(), false);
     if view != dir {
         separate_view(dir, view)?;
@@ -80,16 +47,16 @@ pub fn view(location: &Location, view: &Path, tolerance: Tolerance) -> Result<Hi
     if view == dir || !view.metadata().is_ok_and(|it| it.uid() == os::own_user()) {
         check_writable(view)?;
     }
-    if tolerance != Tolerance::Forced
-        && let Some((tool, top)) = sync_tools::watching(view)
-    {
-        return Err(Diagnostic::new(
-            format!("{tool} syncs {}, and would upload the clear text in {}", escape(top), escape(view)),
-            "keep the encrypted folder there and name a VIEW outside it, as in `cryptfs mount DIR ~/Clear`; \
-             pass --force only if the tool ignores the view",
-        ));
-    }
-    Ok(HiddenByView { has_files, ..check_unused(view, tolerance)? })
+    sync_tools::check_unsynced(view, tolerance == Tolerance::Forced).map_err(|error| {
+let hint = "keep the encrypted folder there and name a VIEW outside it, as in `cryptfs mount DIR ~/Clear`; \
+                    pass --force only if the tool ignores the view";
+Diagnostic::new(error.message, hint)
+})?;
+    let hidden = Diagnostic::new(
+        format!("the view hides unencrypted files in {}", escape(view)),
+        "unmount it, and take them into the volume with `cryptfs adopt DIR VIEW`",
+    );
+    Ok(has_files.then_some(hidden).into_iter().chain(check_unused(view, tolerance)?).collect())
 }
 
 /// Checks that `point` can show the ciphertext of `dir`, beside `view`. All are resolved.
@@ -158,7 +125,7 @@ pub fn is_empty(view: &Path) -> Result<bool> {
 
 /// Finds the programs whose working folder or open files are in `dir`. They stay under a mount there, and what they
 /// save is not encrypted.
-fn check_unused(dir: &Path, tolerance: Tolerance) -> Result<HiddenByView> {
+fn check_unused(dir: &Path, tolerance: Tolerance) -> Result<Vec<Diagnostic>> {
     let mut inside = SearchArea::Dir(dir).programs();
     // Our daemons hold the lower folder, for another key or a last sync, and write no clear text.
     inside.retain(|program| program.name != crate::PROGRAM);
@@ -166,19 +133,32 @@ fn check_unused(dir: &Path, tolerance: Tolerance) -> Result<HiddenByView> {
         inside.into_iter().partition(|program| !program.holds_files && program.is_caller());
     let has_shell =
         !callers.is_empty() || std::env::current_dir().is_ok_and(|current| current.starts_with(dir));
-    match tolerance {
-        Tolerance::Strict if !others.is_empty() => Err(Diagnostic::new(
-            format!("cannot mount on {}: it is in use by {}", escape(dir), programs::describe(&others)),
-            "what they save there would not be encrypted: close them, name another VIEW, or pass --force",
-        )),
-        // A person would go on working in that shell. A script's author can be expected to `cd` again.
-        Tolerance::Strict if has_shell && io::stdin().is_terminal() => Err(Diagnostic::new(
-            format!(
-                "cannot mount on {}: your shell is inside it, and would stay under the view",
-                escape(dir)
-            ),
-            "what it saves there would not be encrypted: leave the folder with `cd ..`, then mount",
-        )),
-        _ => Ok(HiddenByView { has_files: false, programs: others, has_shell }),
+    let (dir, programs, mut warnings) = (escape(dir), programs::describe(&others), Vec::new());
+    if !others.is_empty() {
+        if tolerance == Tolerance::Strict {
+            return Err(Diagnostic::new(
+                format!("cannot mount on {dir}: it is in use by {programs}"),
+                "what they save there would not be encrypted: close them, name another VIEW, or pass --force",
+            ));
+        }
+        warnings.push(Diagnostic::new(
+            format!("still inside {dir}, under the view: {programs}"),
+            "restart them, or what they save does not reach the volume and may be stored unencrypted",
+        ));
     }
+    if has_shell {
+        // A person would go on working in that shell. A script's author can be expected to `cd` again.
+        if tolerance == Tolerance::Strict && io::stdin().is_terminal() {
+            return Err(Diagnostic::new(
+                format!("cannot mount on {dir}: your shell is inside it, and would stay under the view"),
+                "what it saves there would not be encrypted: leave the folder with `cd ..`, then mount",
+            ));
+        }
+        warnings.push(Diagnostic::new(
+            format!("your shell is inside {dir}, and stays under the view"),
+            "run `cd \"$PWD\"` there before saving anything, or it does not reach the volume \
+             and may be stored unencrypted",
+        ));
+    }
+    Ok(warnings)
 }

@@ -2,25 +2,21 @@
 
 use std::path::Path;
 
-use cryptfs_volume::storage::{self, Capabilities, CrashRisk, Feature, UnsuitableStorage};
+use cryptfs_volume::storage::{self, Capabilities, CrashRisk};
 use cryptfs_volume::{NameLimit, RootScan, VolumeKey};
 
-use crate::diagnostic::{Diagnostic, Result, reason, warn};
+use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::output::{Console, escape};
 
-/// The name limit for a new volume in `dir`, whose storage gave `probed`. Says what the storage lacks,
+/// The name limit for a new volume in `dir`, on this `storage`. Says what the storage lacks,
 /// and warns if synced data may not survive a power cut on it.
 pub fn name_limit(
     console: Console,
     dir: &Path,
-    probed: Result<Capabilities, UnsuitableStorage>,
+    storage: Capabilities,
     asked: Option<NameLimit>,
 ) -> Result<NameLimit> {
     let subject = format!("the storage of {}", escape(dir));
-    let storage = probed.map_err(|unfit| {
-        let (line, hint) = refusal(&unfit);
-        Diagnostic::new(format!("{subject} {line}"), hint)
-    })?;
     let (longest, limit) = (storage.longest_name, asked.unwrap_or(storage.name_limit()));
     let short_names = format!("{subject} takes names of only {longest} bytes");
     if usize::from(limit.get()) > longest {
@@ -34,8 +30,7 @@ pub fn name_limit(
         console.note(&line);
     }
     if !storage.lacks.is_empty() {
-        let lacks = Vec::from_iter(storage.lacks.iter().map(|&feature| name_of(feature)));
-        console.note(&format!("{subject} lacks these, and so will a view: {}", lacks.join(", ")));
+        console.note(&format!("{subject} lacks these, and so will a view: {}", storage.lacks.join(", ")));
     }
     if let Some(risk) = storage.crash_risk {
         warn(
@@ -61,37 +56,11 @@ pub fn warn_of_short_names(scan: &RootScan, key: &VolumeKey) {
     }
 }
 
-fn refusal(unfit: &UnsuitableStorage) -> (String, &'static str) {
-    match unfit {
-        UnsuitableStorage::ChangesNames => (
-            "does not keep names as they are given, and encrypted names need both cases".into(),
-            "mount it so that it keeps the case of names (ignoring case does no harm), or choose other storage",
-        ),
-        UnsuitableStorage::ShortNames(longest) => (
-            format!("takes names of only {longest} bytes, and a volume needs {}", NameLimit::MIN.get()),
-            "mount it with long names, or choose other storage",
-        ),
-        UnsuitableStorage::NoRewriting(error) => (
-            format!("cannot change a file in place: {}", reason(error)),
-            "mount it with a write cache (for rclone, --vfs-cache-mode writes), or sync a local volume to it",
-        ),
-    }
-}
-
 fn describe(risk: CrashRisk) -> String {
     match risk {
         CrashRisk::SmallBlocks(bytes) => format!("has blocks of only {bytes} bytes"),
         CrashRisk::NoJournal => "writes no journal".into(),
         CrashRisk::NoFlushes => "is mounted with nobarrier".into(),
         CrashRisk::InMemory => "is in memory".into(),
-    }
-}
-
-fn name_of(feature: Feature) -> &'static str {
-    match feature {
-        Feature::HardLinks => "hard links",
-        Feature::Symlinks => "symbolic links",
-        Feature::Attributes => "extended attributes",
-        Feature::Modes => "file modes",
     }
 }

@@ -2,15 +2,13 @@
 
 use zeroize::Zeroizing;
 
-use super::args::{Command, ImportArgs, KeyCommand, LockArgs, UnlockArgs};
+use super::args::{Command, KeyCommand};
 use super::check::CheckPrinter;
-use super::ls::{self, ListPrinter};
-use super::{key_list, manual};
-use crate::actions::check;
-use crate::actions::convert::{self, ConvertOptions};
-use crate::actions::files::copy;
-use crate::actions::files::{list, read};
-use crate::actions::{adopt, grant, init, key, lock, mount, on_timeout, run, status, unlock, unmount};
+use super::{key_list, ls, manual};
+use crate::actions::convert::{self, ConvertArgs};
+use crate::actions::files::copy::{self, ImportArgs};
+use crate::actions::files::read;
+use crate::actions::{adopt, check, grant, init, key, lock, mount, run, status, unlock, unmount};
 use crate::context::Context;
 use crate::daemon::{self, DaemonArgs};
 use crate::diagnostic::{Diagnostic, Result};
@@ -22,16 +20,10 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
         Command::Init { volume, new } => init::init(context, &volume, &new),
         Command::Mount(request) => mount::mount(context, &request),
         Command::Unmount { view } => unmount::unmount(&view),
-        Command::Lock(LockArgs { view: Some(view), force, .. }) => lock::lock(&view, force),
-        Command::Lock(args) => lock::lock_all(console, args.force, args.spare_homes),
-        Command::Unlock(UnlockArgs { view, secrets, header, accept_key }) => {
-            unlock::unlock(context, &view, secrets, header, accept_key)
-        }
-        Command::Grant(args) => {
-            let party = args.whom.party().expect("the command line demands one");
-            grant::grant(&args.view, party, args.read_only, args.time)
-        }
-        Command::Revoke(args) => grant::revoke(&args.view, args.whom.party()),
+        Command::Lock(args) => lock::lock(console, &args),
+        Command::Unlock(args) => unlock::unlock(context, args),
+        Command::Grant(args) => grant::grant(args),
+        Command::Revoke(args) => grant::revoke(args),
         Command::Sync { view } => lock::sync(&view),
         Command::Run(args) => {
             // The child gets the same arguments as this process.
@@ -45,42 +37,26 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Key(command) => run_key(context, command),
         Command::Check(options) => {
-            check::check(context, &options, |location| CheckPrinter::new(console, options.json, location))
+            check::check(context, &options, &mut CheckPrinter::new(console, options.json))
         }
-        Command::Rekey(args) => {
-            let (spec, options) = args.split();
-            convert::rekey(context, &spec, options)
-        }
-        Command::Encrypt(args) => {
-            let (spec, options) = args.common.split();
-            convert::encrypt(context, &spec, options, &args.new, args.new_passphrase_file.as_deref())
-        }
-        Command::Decrypt(args) => {
-            let (spec, options) = args.common.split();
-            convert::decrypt(context, &spec, options, args.yes)
-        }
+        Command::Rekey(args) => convert::rekey(context, &args),
+        Command::Encrypt(args) => convert::encrypt(context, &args),
+        Command::Decrypt(args) => convert::decrypt(context, &args),
         Command::Import(ImportArgs { volume, from: Some(from), into, replace, .. }) => {
             copy::import(context, &volume, &from, &into.unwrap_or_default(), replace)
         }
         Command::Import(ImportArgs { volume, force, allow_metadata_loss, .. }) => {
-            convert::import_retired(context, &volume, ConvertOptions { force, allow_metadata_loss })
+            convert::import_retired(context, &ConvertArgs { volume, force, allow_metadata_loss })
         }
-        Command::Adopt(args) => adopt::adopt(context, &args.volume, args.view.as_deref(), args.yes),
-        Command::Export(args) => copy::export(context, &args.volume, &args.options),
-        Command::Ls(args) => {
-            let mut printer = ListPrinter::new(args.long, args.json);
-            list::list(context, &args.volume, &args.path.unwrap_or_default(), args.recursive, &mut printer)
-        }
-        Command::Cat(args) => read::cat(context, &args.volume, &args.paths),
-        Command::Locate(args) => {
-            ls::print_located(&read::locate(context, &args.volume, &args.paths)?, args.json)
-        }
+        Command::Adopt(args) => adopt::adopt(context, &args),
+        Command::Export(args) => copy::export(context, &args),
+        Command::Ls(args) => ls::list(context, &args),
+        Command::Cat { volume, paths } => read::cat(context, &volume, &paths),
+        Command::Locate { volume, paths, json } => ls::locate(context, &volume, &paths, json),
         Command::Login(step) => login::run(step),
-        Command::Daemon { dir, view, options, foreground } => {
-            daemon::launch::run(&DaemonArgs { dir, view, options, foreground, console })
-        }
+        Command::Daemon(args) => daemon::launch::run(&DaemonArgs { console, ..args }),
         Command::Guard { device } => daemon::watchdog::run(device),
-        Command::Prompt { device, command } => on_timeout::unlock_by_command(device, &command),
+        Command::Prompt { device, command } => unlock::unlock_by_command(device, &command),
         Command::UnlockForRun(args) => run::unlock_for_parent(context, args.volume, args.options),
         Command::Generate { folder } => manual::generate(&folder),
     }
@@ -91,9 +67,9 @@ fn run_key(context: &Context, command: KeyCommand) -> Result<()> {
         KeyCommand::List { volume, verify, json } => {
             key_list::print(context.console, &key::list(context, &volume, verify)?, json)
         }
-        KeyCommand::Add(args) => key::add(context, &args.volume, args.label.as_ref(), &args.new),
+        KeyCommand::Add(args) => key::add(context, &args),
         KeyCommand::Remove { volume, label } => key::remove(context, &volume, &label),
-        KeyCommand::Change(args) => key::change(context, &args.volume, args.label.as_ref(), &args.new),
+        KeyCommand::Change(args) => key::change(context, &args),
         KeyCommand::Merge(volume) => key::merge(context, &volume),
         KeyCommand::ShowRecovery(volume) => {
             let key = key::recovery_key(context, &volume)?.to_text();

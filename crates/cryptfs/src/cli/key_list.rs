@@ -35,7 +35,8 @@ pub(super) fn print(console: Console, list: &SlotList, as_json: bool) -> Result<
 }
 
 fn slot(member: &SlotInfo) -> Value {
-    let share = |(kind, key): &(HolderKind, Option<String>)| json!({ "kind": kind.name(), "recipient": key });
+    let share =
+        |(kind, key): &(HolderKind, Option<String>)| json!({ "kind": kind.to_string(), "recipient": key });
     let recipient =
         member.holders.first().filter(|_| member.threshold.is_none()).and_then(|it| it.1.as_ref());
     json!({

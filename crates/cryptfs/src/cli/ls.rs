@@ -2,47 +2,108 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Stdout, Write};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use cryptfs_tools::copy::VolumeEntry;
+use clap::Args;
+use cryptfs_tools::Paths;
+use cryptfs_tools::copy::{DamagedPart, EntryError, EntryWalk, VolumeEntry};
 use lowerfs::{FileType, Status};
 use serde_json::json;
 
-use crate::actions::files::list::ListReport;
-use crate::actions::files::read::Located;
+use crate::actions::files::progress::{CopyTotals, warn_of};
+use crate::actions::files::read;
+use crate::actions::files::readable::ReadableVolume;
+use crate::checks::clear_files::warn_of_strays;
+use crate::context::Context;
 use crate::diagnostic::{Result, unless_reader_left};
+use crate::open::VolumeSpec;
 use crate::output::json::{ascii_json, ascii_json_line, set_name};
 use crate::output::{self, escape};
 
 const JSON_START: &str = "{\n  \"entries\": [";
 
+#[derive(Args)]
+pub struct LsArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// A file or folder of the volume [default: its root]
+    pub path: Option<PathBuf>,
+    /// Show modes, owners, sizes, times and link targets
+    #[arg(short, long)]
+    pub long: bool,
+    /// List the folders within too
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+    /// Print JSON
+    #[arg(long, conflicts_with = "long")]
+    pub json: bool,
+}
+
+/// Lists the folder at a clear path, or shows the one entry there. Entries are printed as they come, so a large volume
+/// costs no memory.
+pub(super) fn list(context: &Context, args: &LsArgs) -> Result<()> {
+    let readable = ReadableVolume::open(context, &args.volume)?;
+    if let Some((scan, key)) = readable.rescan() {
+        warn_of_strays(&scan, key, &scan.layout(key));
+    }
+    // During a move, each side can have an entry at the path that was named.
+    let tops = readable.find(&args.path.clone().unwrap_or_default())?;
+    let walks =
+        tops.into_iter().map(|(reader, top)| Ok((reader.walk(&top)?, top))).collect::<Result<Vec<_>>>()?;
+    let (dir, out) = (&readable.dir, BufWriter::new(io::stdout()));
+    let mut printer = ListPrinter { args, dir, out, is_first: true, totals: CopyTotals::default() };
+    let printed = walks.into_iter().try_for_each(|(walk, top)| printer.walk(&top, walk));
+    printed.and_then(|()| printer.end()).or_else(unless_reader_left)?;
+    printer.totals.result(dir, "mend the causes named above, and try again")
+}
+
 /// Prints a listing, with one line for each entry.
-pub(super) struct ListPrinter {
+struct ListPrinter<'a> {
+    args: &'a LsArgs,
+    /// Where stored paths start.
+    dir: &'a Path,
     out: BufWriter<Stdout>,
-    long: bool,
-    json: bool,
     is_first: bool,
+    totals: CopyTotals,
 }
 
-impl ListPrinter {
-    pub(super) fn new(long: bool, json: bool) -> Self {
-        Self { out: BufWriter::new(io::stdout()), long, json, is_first: true }
+impl ListPrinter<'_> {
+    /// `top` is the entry that was named.
+    fn walk(&mut self, top: &VolumeEntry, mut walk: EntryWalk<'_>) -> io::Result<()> {
+        if !top.status.kind.is_dir() {
+            return self.entry(top, top);
+        }
+        while let Some(listed) = walk.next() {
+            let Ok(entry) = listed.map_err(|(paths, error)| self.warn(&paths, error)) else { continue };
+            if entry.has_made_up_name() {
+                self.warn(&entry.paths, EntryError::Damaged(DamagedPart::MadeUpName));
+            }
+            self.entry(top, &entry)?;
+            if self.args.recursive
+                && let Err(error) = walk.enter(&entry)
+            {
+                self.warn(&entry.paths, error.into_io_error().into());
+            }
+        }
+        Ok(())
     }
-}
 
-impl ListReport for ListPrinter {
-    fn wants_targets(&self) -> bool {
-        self.json || self.long
+    fn warn(&mut self, paths: &Paths, error: EntryError) {
+        warn_of(Some(self.dir), paths, &error);
+        self.totals.count(&error);
     }
 
-    fn entry(&mut self, top: &VolumeEntry, entry: &VolumeEntry, target: Option<OsString>) -> io::Result<()> {
-        if self.json {
+    fn entry(&mut self, top: &VolumeEntry, entry: &VolumeEntry) -> io::Result<()> {
+        let target = if self.args.json || self.args.long { entry.link_target() } else { Ok(None) };
+        let target = target.map_err(|error| self.warn(&entry.paths, error)).unwrap_or_default();
+        if self.args.json {
             let lead = if std::mem::take(&mut self.is_first) { JSON_START } else { "," };
             return write!(self.out, "{lead}\n    {}", ascii_json_line(&item(entry, target)));
         }
         let inner = entry.path().strip_prefix(top.path()).ok().filter(|it| !it.as_os_str().is_empty());
         let name = escape(inner.unwrap_or(entry.path()));
-        if !self.long {
+        if !self.args.long {
             return writeln!(self.out, "{name}");
         }
         let Status { kind, mode, uid, gid, size, modified, .. } = entry.status;
@@ -52,27 +113,28 @@ impl ListReport for ListPrinter {
     }
 
     fn end(&mut self) -> io::Result<()> {
-        if self.json {
+        if self.args.json {
             write!(self.out, "{}\n  ]\n}}\n", if self.is_first { JSON_START } else { "" })?;
         }
         self.out.flush()
     }
 }
 
-/// As text, prints for each entry the path that was not given.
-pub(super) fn print_located(entries: &[Located], as_json: bool) -> Result<()> {
-    let item = |entry: &Located| {
+/// Finds both paths of each entry. As text, prints the one that was not given.
+pub(super) fn locate(context: &Context, spec: &VolumeSpec, paths: &[PathBuf], as_json: bool) -> Result<()> {
+    let (readable, mut lines, mut items) = (ReadableVolume::open(context, spec)?, String::new(), Vec::new());
+    for path in paths {
+        let (entry, was_clear) = read::locate(&readable, path)?;
+        let stored =
+            if entry.paths.stored.as_os_str().is_empty() { Path::new(".") } else { &entry.paths.stored };
         let mut item = json!({});
-        set_name(&mut item, "path", &entry.clear);
-        set_name(&mut item, "stored", &entry.stored);
-        item
-    };
-    let text = if as_json {
-        ascii_json(&json!({ "entries": Vec::from_iter(entries.iter().map(item)) }))
-    } else {
-        entries.iter().map(|it| escape(if it.was_clear { &it.stored } else { &it.clear }) + "\n").collect()
-    };
-    output::print(&text).or_else(unless_reader_left)
+        set_name(&mut item, "path", entry.path());
+        set_name(&mut item, "stored", stored);
+        items.push(item);
+        lines += &(escape(if was_clear { stored } else { entry.path() }) + "\n");
+    }
+    output::print(&if as_json { ascii_json(&json!({ "entries": items })) } else { lines })
+        .or_else(unless_reader_left)
 }
 
 fn item(entry: &VolumeEntry, target: Option<OsString>) -> serde_json::Value {

@@ -70,8 +70,10 @@ pub struct Connection {
     socket: OwnedFd,
     /// 0 outside our PID namespace.
     pid: i32,
-    uid: u32,
-    device: u64,
+    /// The daemon's user.
+    pub uid: u32,
+    /// The device number of its view.
+    pub device: u64,
 }
 
 impl Connection {
@@ -97,16 +99,6 @@ impl Connection {
         rustix::net::connect(&socket, address).ok()?;
         let peer = peer(&socket).ok()?;
         Some(Self { socket, pid: peer.pid(), uid: peer.uid(), device: address::device(address)? })
-    }
-
-    /// The device number of its view.
-    pub fn device(&self) -> u64 {
-        self.device
-    }
-
-    /// The daemon's user.
-    pub fn uid(&self) -> u32 {
-        self.uid
     }
 
     /// The socket of a killed daemon takes connections until its last thread has left the kernel.

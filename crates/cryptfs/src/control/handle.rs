@@ -61,7 +61,7 @@ impl ViewInfo {
 impl DaemonHandle {
     /// Asks the daemon at the other end what it serves.
     pub fn at(connection: Connection) -> Option<Self> {
-        let (owner, pid) = (connection.uid(), connection.pid());
+        let (owner, pid) = (connection.uid, connection.pid());
         let (volume, descriptors) = connection.describe().ok()?;
         let mut descriptors = descriptors.into_iter();
         let view = volume.view.clone().into();

@@ -14,14 +14,17 @@ use crate::output::Console;
 use crate::volume_lock::LockId;
 
 /// The daemon's command line, which shows in process lists.
-#[derive(Clone)]
+#[derive(Clone, clap::Args)]
 pub struct DaemonArgs {
     /// The resolved path of the lower folder, for messages only.
     pub dir: PathBuf,
     /// The resolved path of the view.
     pub view: PathBuf,
+    #[command(flatten)]
     pub options: OptionList,
+    #[arg(long)]
     pub foreground: bool,
+    #[arg(skip)]
     pub console: Console,
 }
 

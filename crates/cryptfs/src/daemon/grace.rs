@@ -68,8 +68,7 @@ impl GracePeriod {
 
 /// The daemon of a volume that is stored in this view needs the view for its own last writes.
 fn stores_unlocked_view(view: &ServedView) -> bool {
-    let others =
-        Connection::to_all(false).filter(|it| it.device() != view.device).filter_map(DaemonHandle::at);
+    let others = Connection::to_all(false).filter(|it| it.device != view.device).filter_map(DaemonHandle::at);
     let point = &view.args.view;
     others
         .map(|other| other.volume)

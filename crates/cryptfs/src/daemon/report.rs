@@ -7,7 +7,7 @@ use wrapfs::internal::{AccessLevel, LowerState, OpStats, WatchCoverage};
 
 use super::key_manager::KeyState;
 use super::view::ServedView;
-use crate::access::{AccessEntry, AccessKind, Session};
+use crate::access::{AccessEntry, AccessKind};
 use crate::control::{AccessInfo, DaemonStatus, RequestStats, ViewInfo};
 use crate::diagnostic::reason;
 use crate::mount_options::Scope;
@@ -52,9 +52,9 @@ pub fn status(view: &ServedView, state: &KeyState) -> DaemonStatus {
     DaemonStatus {
         lower: args.dir.clone().into(),
         name: config.name.clone(),
-        format: view.key.get().map(|key| key.format.name().into()),
+        format: view.key.get().map(|key| key.format.to_string()),
         cipher: view.key.get().map(|key| key.cipher.into()),
-        scope: config.scope.name().into(),
+        scope: config.scope.to_string(),
         shared,
         why_unwatched: why.map(|why| why.to_string()),
         unwatched_folders,
@@ -81,8 +81,8 @@ pub fn status(view: &ServedView, state: &KeyState) -> DaemonStatus {
 fn access_info(entry: &AccessEntry) -> Option<AccessInfo> {
     let level = Some(entry.level()).filter(|&level| level != AccessLevel::None)?;
     Some(AccessInfo {
-        party: entry.party.resolve(|session| Some(session.root().pid()))?,
-        uid: entry.party.session().map(Session::uid),
+        party: entry.party.resolve(|session| Some(session.root.pid()))?,
+        uid: entry.party.session().map(|session| session.uid),
         granted: entry.kind == AccessKind::Grant,
         read_only: level == AccessLevel::Read,
         seconds_left: entry.until().map(seconds_left),

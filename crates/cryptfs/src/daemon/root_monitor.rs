@@ -14,7 +14,7 @@ use cryptfs_volume::{Format, Location, MoveState, Naming, RootScan};
 use lowerfs::{Dir, Stamp, Status, StoredName, parent_of};
 
 use super::view::{KeyFacts, ServedView};
-use crate::checks::generation::header_replaced;
+use crate::checks::header_replaced;
 use crate::os::inotify::Inotify;
 
 /// How often the header is examined where inotify does not report all its changes.

@@ -7,7 +7,7 @@ use std::{io, thread};
 
 use cryptfs_layers::AnyLayer;
 use cryptfs_volume::intent::LogFile;
-use lowerfs::Dir;
+use lowerfs::{CreatedDirs, Dir};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use wrapfs::internal::{self, MountTarget, ServeOptions};
@@ -27,9 +27,8 @@ use crate::control::errors;
 use crate::control::server::ControlServer;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mount_point::MountPointDir;
-use crate::os::paths::CreatedDirs;
 use crate::os::process::{self, Process};
-use crate::os::{self, fuse, mounts};
+use crate::os::{self, fuse, mounts, paths};
 
 /// What a daemon has received from `mount`. The key has become a layer.
 pub struct Handover {
@@ -61,7 +60,7 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
 
     let ciphertext = config.ciphertext.as_deref().map(Path::new);
     let points = ciphertext.into_iter().chain([&*args.view]);
-    let mut created = points.map(CreatedDirs::create).collect::<Result<Vec<_>, _>>()?;
+    let mut created = points.map(paths::create_dirs).collect::<Result<Vec<_>, _>>()?;
     let ciphertext = ciphertext.map(|point| mount_ciphertext(&lower, &args.dir, point)).transpose()?;
     let point = (args.view != args.dir).then(|| MountPointDir::open(&args.view));
     let point = point.transpose().or_cannot("use as a view", &args.view)?;

@@ -12,7 +12,9 @@ use crate::os;
 const ROOT: Uid = Uid::from_raw(0);
 
 /// An account that this process is able to act as.
-pub struct Account(User);
+pub struct Account {
+    pub user: User,
+}
 
 impl Account {
     /// `None` if there is no such user, or the program that called PAM is not root's and runs as another user.
@@ -21,11 +23,7 @@ impl Account {
         // fails without root.
         let _ = unistd::setresuid(ROOT, ROOT, ROOT);
         let user = User::from_name(name).map_err(Diagnostic::cannot("look up the user"))?;
-        Ok(user.filter(|user| os::is_root() || user.uid == unistd::getuid()).map(Self))
-    }
-
-    pub fn user(&self) -> &User {
-        &self.0
+        Ok(user.filter(|user| os::is_root() || user.uid == unistd::getuid()).map(|user| Self { user }))
     }
 
     /// Takes on the user's IDs and groups, with no way back.
@@ -34,10 +32,10 @@ impl Account {
     }
 
     fn set_ids(&self) -> io::Result<()> {
-        let uid = self.0.uid;
+        let uid = self.user.uid;
         let gid: Gid = if os::is_root() {
-            unistd::initgroups(&CString::new(self.0.name.as_str())?, self.0.gid)?;
-            self.0.gid
+            unistd::initgroups(&CString::new(self.user.name.as_str())?, self.user.gid)?;
+            self.user.gid
         } else {
             // A screen locker may be setgid, to read the shadow file.
             unistd::getgid()

@@ -38,18 +38,10 @@ pub struct PamChannel {
 pub struct Passwords(Zeroizing<Vec<u8>>);
 
 impl Passwords {
-    /// The password that was typed, or has been set.
-    pub fn current(&self) -> Option<&[u8]> {
-        self.part(0)
-    }
-
-    /// The one that it replaces.
-    pub fn old(&self) -> Option<&[u8]> {
-        self.part(1)
-    }
-
-    fn part(&self, index: usize) -> Option<&[u8]> {
-        self.0.split(|&byte| byte == 0).nth(index).filter(|part| !part.is_empty())
+    /// The password that was typed or has been set, and the one that it replaces.
+    pub fn split(&self) -> [Option<&[u8]>; 2] {
+        let mut parts = self.0.split(|&byte| byte == 0);
+        [(); 2].map(|()| parts.next().filter(|part| !part.is_empty()))
     }
 }
 

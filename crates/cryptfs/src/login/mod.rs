@@ -107,22 +107,23 @@ fn work(call: &PamCall, channel: &mut PamChannel) -> Result<()> {
             if !has_list(&call.user)? {
                 return Ok(());
             }
-            namespace = Some(namespace::enter_or_make(account.user().uid.as_raw())?);
+            namespace = Some(namespace::enter_or_make(account.user.uid.as_raw())?);
         }
         LoginStep::Open | LoginStep::Enter => {}
         LoginStep::Close if !call.private => {}
-        _ => namespace::enter_if_made(account.user().uid.as_raw())?,
+        _ => namespace::enter_if_made(account.user.uid.as_raw())?,
     }
     channel.greet(namespace).map_err(Diagnostic::cannot("reach the PAM module"))?;
 
     account.assume()?;
     let passwords =
         channel.passwords().map_err(Diagnostic::cannot("get the password from the PAM module"))?;
+    let [password, old] = passwords.split();
     match call.step {
-        LoginStep::Unlock => session::unlock(account.user(), passwords.current(), channel),
-        LoginStep::Open => session::open(account.user(), call.login, passwords.current(), channel),
+        LoginStep::Unlock => session::unlock(&account.user, password, channel),
+        LoginStep::Open => session::open(&account.user, call.login, password, channel),
         LoginStep::Close => session::close(call.login, channel),
-        LoginStep::Change => password::change(account.user(), &passwords, channel),
+        LoginStep::Change => password::change(&account.user, [old, password], channel),
         LoginStep::Enter | LoginStep::Listed => Ok(()),
     }
 }
@@ -139,7 +140,7 @@ fn check_listed(user: &str) -> Result<()> {
         return Err(Diagnostic::new("no such user", "check the name"));
     };
     account.assume()?;
-    login_list::find(account.user())
+    login_list::find(&account.user)
         .map(drop)
         .ok_or_else(|| Diagnostic::new("no list of volumes", "write one"))
 }

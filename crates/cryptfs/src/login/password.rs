@@ -4,7 +4,7 @@ use cryptfs_volume::keys::change_passphrase;
 use cryptfs_volume::{Location, Passphrase};
 use nix::unistd::User;
 
-use super::channel::{PamChannel, Passwords};
+use super::channel::PamChannel;
 use crate::control::handle;
 use crate::diagnostic::{Cause, Diagnostic, Result};
 use crate::output::{self, escape};
@@ -15,12 +15,12 @@ use crate::trust::{ObservedKey, TrustStore};
 pub const CATCH_UP: &str =
     "to have logins open it, run `cryptfs key change` on it, with the login password as the new passphrase";
 
-/// Changes the passphrase of each listed volume, or says that it stays.
-pub fn change(user: &User, passwords: &Passwords, channel: &PamChannel) -> Result<()> {
+/// Changes the passphrase of each listed volume, or says that it stays. The old password comes first.
+pub fn change(user: &User, passwords: [Option<&[u8]>; 2], channel: &PamChannel) -> Result<()> {
     let (context, entries) = super::read_list(user).inspect_err(|_| {
         output::tell("warning", "your volumes keep their old passphrase, because their list cannot be read");
     })?;
-    let (old, new) = (passwords.old().and_then(passphrase), passwords.current().and_then(passphrase));
+    let [old, new] = passwords.map(|password| Passphrase::new(str::from_utf8(password?).ok()?).ok());
     let mut any_follows = false;
     for entry in entries {
         match entry
@@ -39,10 +39,6 @@ pub fn change(user: &User, passwords: &Passwords, channel: &PamChannel) -> Resul
         output::tell("warning", &line);
     }
     Ok(())
-}
-
-fn passphrase(password: &[u8]) -> Option<Passphrase> {
-    Passphrase::new(str::from_utf8(password).ok()?).ok()
 }
 
 fn change_one(
@@ -75,11 +71,9 @@ fn change_one(
             trust.note(&ObservedKey::read(location, key.native()?), &change);
             Ok(())
         }
-        Err(Diagnostic { cause: Some(Cause::WrongPassphrase), .. }) if old.is_none() => {
-            Err(keeps("the old password was not asked for", CATCH_UP))
-        }
         Err(Diagnostic { cause: Some(Cause::WrongPassphrase), .. }) => {
-            Err(keeps("the old password does not open it", CATCH_UP))
+            let why = if old.is_some() { "does not open it" } else { "was not asked for" };
+            Err(keeps(&format!("the old password {why}"), CATCH_UP))
         }
         Err(Diagnostic { cause: Some(Cause::NotNative), .. }) => {
             Err(keeps("it is a gocryptfs volume", "give it the new password with `gocryptfs -passwd`"))

@@ -4,6 +4,7 @@ use nix::unistd::User;
 
 use super::channel::PamChannel;
 use crate::actions::mount::{MountRequest, keyless};
+use crate::actions::unlock::UnlockArgs;
 use crate::actions::{self, join};
 use crate::context::Context;
 use crate::control::client::DaemonState;
@@ -14,7 +15,7 @@ use crate::login_list::{self, ListedSettings, ListedVolume};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::{self, paths};
 use crate::output::{self, Console, escape};
-use crate::secret::{NamedSecrets, SecretInput};
+use crate::secret::SecretInput;
 
 /// Gives each listed volume a view, and unlocks it if there is a password.
 pub fn open(user: &User, login: i32, password: Option<&[u8]>, channel: &PamChannel) -> Result<()> {
@@ -78,7 +79,7 @@ fn unlock_one(
     channel: &PamChannel,
 ) -> Result<()> {
     let (request, view) = (mount_request(entry)?, entry.view()?);
-    let context = context.with_input(SecretInput::value(password));
+    let context = Context { input: SecretInput::value(password), ..context.clone() };
     let outcome = join::join_or_mount(&context, &request, &view, UnlockPurpose::Login(login));
     channel.pass_on();
     match outcome {
@@ -110,9 +111,11 @@ pub fn unlock(user: &User, password: Option<&[u8]>, channel: &PamChannel) -> Res
             if !status_of_entry(&entry)?.is_some_and(is_waiting) {
                 return Ok(());
             }
-            let context = context.with_input(SecretInput::value(password));
-            let outcome =
-                actions::unlock::unlock(&context, &entry.view()?, NamedSecrets::default(), None, Vec::new());
+            let context = Context { input: SecretInput::value(password), ..context.clone() };
+            let outcome = actions::unlock::unlock(
+                &context,
+                UnlockArgs { view: entry.view()?, ..UnlockArgs::default() },
+            );
             channel.pass_on();
             outcome
         };

@@ -1,14 +1,14 @@
 //! Resolves and compares paths, and creates mount points.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use cryptfs_volume::diagnostic::{Diagnostic, Result};
-use lowerfs::{GivenPath, Status};
+use lowerfs::{CreatedDirs, GivenPath, Status};
 use rustix::io::Errno;
 
 /// The kernel's own limit on links in one path.
@@ -83,35 +83,9 @@ pub fn is_absent(path: &Path) -> bool {
     fs::symlink_metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-/// Folders that were made for a step that can still fail. Dropping this removes them again.
-pub struct CreatedDirs(Vec<PathBuf>);
-
-impl CreatedDirs {
-    /// Makes `path` and any missing parents, open to their owner only.
-    pub fn create(path: &Path) -> Result<Self> {
-        let missing: Vec<&Path> = path.ancestors().take_while(|folder| is_absent(folder)).collect();
-        let mut made = Self(Vec::new());
-        for folder in missing.into_iter().rev() {
-            DirBuilder::new()
-                .mode(0o700)
-                .create(folder)
-                .map_err(|error| Diagnostic::io("make the folder", folder, error))?;
-            made.0.push(folder.to_owned());
-        }
-        Ok(made)
-    }
-
-    /// Lets the folders stay.
-    pub fn keep(&mut self) {
-        self.0.clear();
-    }
-}
-
-impl Drop for CreatedDirs {
-    fn drop(&mut self) {
-        for folder in self.0.iter().rev() {
-            // This fails if someone has put something into the folder, which then stays.
-            let _ = fs::remove_dir(folder);
-        }
-    }
+/// Makes the mount point `path` and any missing parents, open to their owner only.
+pub fn create_dirs(path: &Path) -> Result<CreatedDirs> {
+    GivenPath::new(path)
+        .create_dirs(0o700)
+        .map_err(|(folder, error)| Diagnostic::io("make the folder", folder, error))
 }

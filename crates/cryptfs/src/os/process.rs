@@ -16,7 +16,7 @@ use crate::output::escape;
 const MAX_DEPTH: usize = 256;
 
 /// A process, with the credentials of one of its threads.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Process {
     /// 0 outside our PID namespace.
     pub pid: i32,
@@ -48,14 +48,9 @@ impl Process {
 
     /// The sender of a request. Where `/proc` hides it, the IDs that the kernel sent along are used.
     pub fn of_caller(tid: i32, uid: u32, gid: u32) -> Self {
-        Self::of(tid).unwrap_or_else(|| Self {
-            pid: tid,
-            parent: 0,
-            session: session_of(tid),
-            uid,
-            groups: vec![gid],
-            is_exiting: false,
-        })
+        let hidden =
+            || Self { pid: tid, session: session_of(tid), uid, groups: vec![gid], ..Self::default() };
+        Self::of(tid).unwrap_or_else(hidden)
     }
 
     /// `None` if there is none that we can see.

@@ -1,10 +1,10 @@
 //! Finds the programs that use a folder or a view, as `fuser` does. Without root, only the caller's own are seen.
 
 use std::ffi::{CStr, OsStr};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
 use lowerfs::device_of;
 use rustix::fs::makedev;
@@ -25,7 +25,8 @@ pub enum SearchArea<'a> {
 }
 
 /// A process that was found there.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{name} (pid {pid})")]
 pub struct Program {
     pid: i32,
     /// The process's name, escaped.
@@ -34,12 +35,6 @@ pub struct Program {
     pub holds_files: bool,
     /// Whether it has a file open for writing there, or a shared mapping that it can write to.
     pub writes: bool,
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (pid {})", self.name, self.pid)
-    }
 }
 
 impl Program {

@@ -1,7 +1,6 @@
 //! Getting secrets from files, a pipe, the person at the terminal, a password agent or the caller.
 
 mod agent;
-mod input;
 mod key_file;
 mod reader;
 mod source;
@@ -13,9 +12,9 @@ use std::path::PathBuf;
 use clap::Args;
 use cryptfs_volume::UnlockMethod;
 
-pub use self::input::{SecretInput, SecretSource};
 pub use self::key_file::new_key_file;
 pub use self::reader::SecretReader;
+pub use self::source::{SecretInput, SecretSource};
 pub use self::terminal::{confirm, confirm_without_default};
 
 /// The fewest characters in a new passphrase, unless a flag allows fewer.

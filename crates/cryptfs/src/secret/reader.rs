@@ -1,7 +1,7 @@
 //! Reads the secrets that the user has named, as `cryptfs-volume` and age's plugins call for them.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,6 +11,7 @@ use cryptfs_volume::{
     IdentityFile, KeyFiles, Location, Passphrase, PassphraseError, PluginUi, RecoveryKey, SecretString,
     Secrets, gocryptfs, text,
 };
+use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
 use super::key_file::{new_key_file, read_key_file};
@@ -28,17 +29,29 @@ pub struct SecretReader {
     /// The path that prompts name, if it is not the volume's own subject.
     shown: Option<PathBuf>,
     files_read: Arc<AtomicUsize>,
+    kept: Option<Arc<Mutex<Option<Passphrase>>>>,
 }
 
 impl SecretReader {
     /// Reads nothing yet.
     pub fn new(input: &SecretInput, named: &NamedSecrets) -> Self {
-        Self { input: input.clone(), named: named.clone(), shown: None, files_read: Arc::default() }
+        Self {
+            input: input.clone(),
+            named: named.clone(),
+            shown: None,
+            files_read: Arc::default(),
+            kept: None,
+        }
     }
 
     /// Makes prompts name `subject`.
     pub fn about(self, subject: &Path) -> Self {
         Self { shown: Some(subject.into()), ..self }
+    }
+
+    /// Leaves the passphrase of a gocryptfs volume in `kept`, if a native volume can have it too.
+    pub fn keeping(self, kept: &Arc<Mutex<Option<Passphrase>>>) -> Self {
+        Self { kept: Some(kept.clone()), ..self }
     }
 
     /// The secret of a new volume: a passphrase, a key file, or both if both are named.
@@ -105,15 +118,6 @@ impl SecretReader {
             || self.line(&prompt("Passphrase", path)).map_err(|error| failure = Some(error)).ok()?;
         IdentityFile::parse(path, &bytes, passphrase, self).map_err(|error| failure.unwrap_or(error))
     }
-
-    /// Without this, a gocryptfs volume would ask for a passphrase as if no key file or identity had been named.
-    fn check_none_named(&self, dir: &Path) -> Result<()> {
-        if self.named.key_file.is_empty() && self.named.identity.is_empty() {
-            return Ok(());
-        }
-        let line = format!("{} is a gocryptfs volume, which takes no key file or identity", escape(dir));
-        Err(Diagnostic::new(line, "give its passphrase, as with --passphrase-file"))
-    }
 }
 
 impl Secrets for SecretReader {
@@ -148,8 +152,15 @@ impl Secrets for SecretReader {
     }
 
     fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::RawPassphrase> {
-        self.check_none_named(self.subject(dir))?;
-        self.next_source().raw_passphrase(self.subject(dir))
+        let dir = self.subject(dir);
+        // Without this, it would ask for a passphrase as if no key file or identity had been named.
+        if !self.named.key_file.is_empty() || !self.named.identity.is_empty() {
+            let line = format!("{} is a gocryptfs volume, which takes no key file or identity", escape(dir));
+            return Err(Diagnostic::new(line, "give its passphrase, as with --passphrase-file"));
+        }
+        let raw = self.next_source().raw_passphrase(dir)?;
+        self.kept.iter().for_each(|kept| *kept.lock() = raw.to_native().ok());
+        Ok(raw)
     }
 
     fn master_key(&self, dir: &Path) -> Result<gocryptfs::MasterKey> {
@@ -169,7 +180,7 @@ impl PluginUi for SecretReader {
     }
 
     fn request_public_string(&self, prompt: &str) -> Option<String> {
-        io::stdin().is_terminal().then(|| terminal::ask_openly(&format!("{} ", escape(prompt))).ok())?
+        terminal::ask_openly(&format!("{} ", escape(prompt)))
     }
 
     fn request_passphrase(&self, prompt: &str) -> Option<SecretString> {

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs, text};
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{FileType, SeekFrom};
 use rustix::io::retry_on_intr;
 use rustix::net::RecvFlags;
@@ -18,7 +18,7 @@ use crate::os;
 
 /// How long an open pipe may be silent after a line that holds no key. The rest may be on its
 /// way, or the writer may be waiting to be told that it is wrong.
-const SILENCE_TIMEOUT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A key is searched for again after each line. Past this many bytes the reads grow, so that there are few searches.
 const BYTEWISE_LIMIT: usize = 8192;
@@ -80,7 +80,9 @@ impl StreamReader {
         let mut bytes = Zeroizing::new(vec![0; Passphrase::MAX_INPUT_LEN]);
         let (mut length, mut has_passed_a_line) = (0, false);
         let mut may_skip_lf = std::mem::take(&mut self.is_after_cr);
-        while length < bytes.len() && (!has_passed_a_line || has_more_soon(source)?) {
+        while length < bytes.len()
+            && (!has_passed_a_line || os::is_ready_within(source, Some(SILENCE_TIMEOUT)))
+        {
             let end = if is_key && length >= BYTEWISE_LIMIT { bytes.len() } else { length + 1 };
             match retry_on_intr(|| rustix::io::read(source, &mut bytes[length..end]))? {
                 0 => break,
@@ -169,11 +171,6 @@ impl SecretKind {
             _ => RecoveryKey::find(bytes).is_ok(),
         }
     }
-}
-
-fn has_more_soon(source: BorrowedFd<'_>) -> io::Result<bool> {
-    let mut polled = [PollFd::new(&source, PollFlags::IN)];
-    Ok(retry_on_intr(|| rustix::event::poll(&mut polled, Some(&SILENCE_TIMEOUT)))? > 0)
 }
 
 /// The [`Peek`] for pipes, sockets and regular files.

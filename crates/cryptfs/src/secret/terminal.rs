@@ -32,12 +32,7 @@ pub fn ask(prompt: &str) -> io::Result<Zeroizing<Vec<u8>>> {
     }
 }
 
-/// The same with echo. It reads unbuffered, since a secret may have been typed ahead.
-pub fn ask_openly(prompt: &str) -> io::Result<String> {
-    Ok(line_after(prompt)?.unwrap_or_default())
-}
-
-/// Shows `prompt` and reads one line. Gives `None` at the end of input.
+/// The same with echo. It reads unbuffered, since a secret may have been typed ahead. Gives `None` at the end of input.
 fn line_after(prompt: &str) -> io::Result<Option<String>> {
     show(prompt);
     let mut line = vec![0; LINE_LIMIT];
@@ -45,9 +40,14 @@ fn line_after(prompt: &str) -> io::Result<Option<String>> {
     Ok((length > 0).then(|| String::from_utf8_lossy(&line[..length]).trim().into()))
 }
 
+/// The answer to `prompt`, if there is a person to ask. It is empty at the end of input.
+pub fn ask_openly(prompt: &str) -> Option<String> {
+    Some(io::stdin().is_terminal().then(|| line_after(prompt))?.ok()?.unwrap_or_default())
+}
+
 /// The answer to a question of yes or no, if there is a person to ask.
 pub fn confirm(question: &str) -> Option<bool> {
-    let answer = io::stdin().is_terminal().then(|| ask_openly(&format!("{question} [y/N] ")).ok())??;
+    let answer = ask_openly(&format!("{question} [y/N] "))?;
     Some(matches!(&*answer.to_lowercase(), "y" | "yes"))
 }
 

@@ -1,14 +1,15 @@
 //! Fingerprints of keys and slots, and volume IDs, in the hexadecimal form that messages and the records use.
 
-use std::fmt;
-
 use cryptfs_volume::VolumeKey;
 use cryptfs_volume::keys::SlotInfo;
 use serde::{Deserialize, Serialize};
 
 /// 16 public bytes, as 32 hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display, Serialize, Deserialize,
+)]
 #[serde(into = "String", try_from = "String")]
+#[display("{:032x}", u128::from_be_bytes(*_0))]
 pub struct Fingerprint(pub [u8; 16]);
 
 impl Fingerprint {
@@ -37,12 +38,6 @@ impl Fingerprint {
     pub fn parse(text: &str) -> Option<Self> {
         let is_hex = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         u128::from_str_radix(text, 16).ok().filter(|_| is_hex).map(|number| Self(number.to_be_bytes()))
-    }
-}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
     }
 }
 

@@ -9,7 +9,6 @@
 //! status lock, starts at an offset that the key's fingerprint gives. Its length says what the holder is doing.
 
 mod locks;
-mod owner;
 mod proof;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -29,7 +29,7 @@ pub fn create(location: &Location) -> Result<()> {
 /// Whether the first passphrase opens this very copy of the header. Fails if the copy is damaged.
 fn opens(location: &Location, copy: &Path) -> Result<bool, &'static str> {
     let scan = RootScan::new(&location.with_header(Some(copy.into()))).map_err(|_| DAMAGED)?;
-    scan.header().ok().filter(|header| header.spare_in_use().is_none()).ok_or(DAMAGED)?;
+    scan.header().ok().filter(|header| header.spare_in_use.is_none()).ok_or(DAMAGED)?;
     Ok(unlock_with_passphrase(&scan, &passphrase()).is_ok())
 }
 

@@ -13,7 +13,7 @@ use crate::machine::{Machine, PASSWORD, VAULT, run};
 fn rotate(machine: &Machine, dir: &str) -> String {
     let path = machine.home(dir).join("cryptfs.toml");
     let header = Header::parse(&fs::read(&path).unwrap()).unwrap();
-    let old = header.unlock(&Passphrase::new(PASSWORD).unwrap(), u64::MAX).unwrap();
+    let (_, old) = header.open_slot(&Passphrase::new(PASSWORD).unwrap(), u64::MAX).unwrap();
     let new = VolumeKey { master: MasterKey::generate(), ..old.clone() };
     fs::write(path, header.rotated(&old, &new, &|_, _| unreachable!()).unwrap().to_text()).unwrap();
     format!("--accept-key {:032x}", u128::from_be_bytes(new.master.fingerprint()))

@@ -8,7 +8,7 @@ use crate::gocryptfs::{Base64, Cipher, Names, Settings};
 const AES_SIV: &str = "AESSIV";
 const DIR_IV: &str = "DirIV";
 const EME_NAMES: &str = "EMENames";
-const FIDO2: &str = "FIDO2";
+pub(super) const FIDO2: &str = "FIDO2";
 const GCM_IV_128: &str = "GCMIV128";
 const HKDF: &str = "HKDF";
 const LONG_NAME_MAX: &str = "LongNameMax";
@@ -30,10 +30,6 @@ impl<'a> Flags<'a> {
             Some(&unknown) => Err(ConfigError::UnknownFlag(unknown.to_owned())),
             None => Ok(Self(flags)),
         }
-    }
-
-    pub(super) fn fido2(&self) -> bool {
-        self.has(FIDO2)
     }
 
     pub(super) fn settings(&self, long_name_max: Option<NonZeroU8>) -> Result<Settings, ConfigError> {
@@ -71,7 +67,7 @@ impl<'a> Flags<'a> {
         Ok(Names::Encrypted { folder_ivs: self.has(DIR_IV), long_name_max })
     }
 
-    fn has(&self, flag: &str) -> bool {
+    pub(super) fn has(&self, flag: &str) -> bool {
         self.0.contains(&flag)
     }
 

@@ -4,7 +4,7 @@ use zeroize::Zeroizing;
 
 use super::{ConfigError, MAX_SCRYPT_WORK};
 use crate::MasterKey;
-use crate::kdf::OutOfMemory;
+use crate::kdf::{OutOfMemory, can_allocate};
 
 /// The salt and a cost that is within the cap.
 #[derive(Clone, Debug)]
@@ -35,10 +35,7 @@ impl Scrypt {
     pub(super) fn derive(&self, passphrase: &[u8]) -> Result<MasterKey, OutOfMemory> {
         // The library aborts if it cannot allocate, so ask first.
         let needed = self.memory();
-        let mut trial = Vec::<u8>::new();
-        let granted = usize::try_from(needed).is_ok_and(|needed| trial.try_reserve_exact(needed).is_ok());
-        drop(std::hint::black_box(trial));
-        if !granted {
+        if !can_allocate(needed) {
             return Err(OutOfMemory { needed });
         }
         let mut secret = Zeroizing::new([0; 32]);

@@ -59,9 +59,9 @@ pub(crate) fn check(scan: &RootScan, key: &VolumeKey) -> Vec<BadHeader> {
 pub(crate) fn for_each_copy(scan: &RootScan, mut report: impl FnMut(&Paths, &Finding)) {
     let copies = scan.header_copies().unwrap_or_default();
     for (paths, finding) in [
-        (&copies.conflicts()[..], Finding::HeaderConflict),
-        (copies.backups(), Finding::HeaderBackup),
-        (copies.foreign(), Finding::OtherHeader),
+        (copies.conflicts(), Finding::HeaderConflict),
+        (copies.backups, Finding::HeaderBackup),
+        (copies.foreign, Finding::OtherHeader),
     ] {
         paths.iter().for_each(|path| report(&paths_of(scan.location(), path), &finding));
     }

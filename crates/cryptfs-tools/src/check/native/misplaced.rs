@@ -11,8 +11,7 @@ use cryptfs_format::size::PageIndex;
 use lowerfs::File;
 
 use super::NativeChecker;
-use crate::check::read::read_padded;
-use crate::check::scan::{PageScan, PageState};
+use crate::check::scan::{PageScan, PageState, read_padded};
 
 /// How far to either side a page's place is sought. Beyond that, only damaged places are tried.
 const MAX_DISTANCE: i64 = 2048;

@@ -1,30 +1,35 @@
 //! Checks what is stored in format 1. The repair and the replay go by the same analysis.
 
 mod contents;
-mod ending;
 pub(crate) mod header;
-mod metadata;
 mod misplaced;
 mod names;
 
+use std::ffi::OsString;
 use std::io::Result;
 use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
 
-use cryptfs_format::VolumeKey;
 use cryptfs_format::name::NameCipher;
 use cryptfs_format::page::{self, FileId, PAGE_LEN, Page, PageCipher};
 use cryptfs_format::size::{PageIndex, Stored};
-use cryptfs_format::vote;
+use cryptfs_format::{VolumeKey, rescue, vote};
 use cryptfs_layers::Native;
 use lowerfs::errno::is_lost;
 use lowerfs::{Dir, File, StoredName};
+use wrapfs::Layer;
 
 pub(crate) use self::contents::FileAnalysis;
 pub(crate) use self::names::{NativeFolder, SideFileFix};
 use super::finding::{Fault, FaultKind, Remedy};
 use super::format::{ContentsReport, FormatChecker, NameReport};
-use super::read::{read_page, regular_status};
-use super::scan::{FileLayout, PageScan, PageState};
+use super::scan::{FileLayout, PageScan, PageState, read_page, regular_status};
+use crate::check::format::stored_xattrs;
+
+/// The only namespace whose xattrs are sealed.
+const USER: &[u8] = b"user.";
+/// The cost of guessing grows with the square of the length. This is about 160 clear bytes.
+const MAX_GUESSED_TARGET: usize = 256;
 
 pub(crate) struct NativeChecker {
     pub(crate) layer: Native,
@@ -34,7 +39,48 @@ pub(crate) struct NativeChecker {
     pub(crate) strict: bool,
 }
 
+pub(crate) struct DamagedLink {
+    pub(crate) stored_target: Vec<u8>,
+    /// The stored target as it was written, if that could be found.
+    pub(crate) restored: Option<Vec<u8>>,
+}
+
+pub(crate) struct DamagedXattr {
+    pub(crate) stored_name: Vec<u8>,
+    pub(crate) stored_value: Vec<u8>,
+    clear_name: Option<OsString>,
+}
+
 impl NativeChecker {
+    pub(crate) fn damaged_link(&self, dir: &Dir, name: &StoredName) -> Result<Option<DamagedLink>> {
+        let stored_target = dir.read_link(name)?;
+        let if_authentic = |target: &[u8]| self.layer.clear_target(target).ok().map(|_| target.to_vec());
+        if if_authentic(&stored_target).is_some() {
+            return Ok(None);
+        }
+        let guess = || rescue::with_one_character_changed(&stored_target, if_authentic);
+        let restored = (stored_target.len() <= MAX_GUESSED_TARGET).then(guess).flatten();
+        Ok(Some(DamagedLink { stored_target, restored }))
+    }
+
+    /// Other keys can have xattrs on the root, and those look like ours with a damaged name.
+    pub(crate) fn damaged_xattrs(&self, file: &File, is_root: bool) -> Result<Vec<DamagedXattr>> {
+        let mut damaged = Vec::new();
+        for xattr in stored_xattrs(file, USER)? {
+            let (stored_name, stored_value) = xattr?;
+            let clear_name = self.layer.clear_attribute_name(&stored_name, &|| Ok(stored_value.clone()))?;
+            let is_damaged = match &clear_name {
+                Some(name) => self.layer.clear_attribute_value(name, &stored_value).is_err(),
+                None => !is_root && rescue::looks_like_attribute(&stored_name[USER.len()..]),
+            };
+            if is_damaged {
+                let clear_name = clear_name.map(OsString::from_vec);
+                damaged.push(DamagedXattr { stored_name, stored_value, clear_name });
+            }
+        }
+        Ok(damaged)
+    }
+
     pub(crate) fn new(key: &VolumeKey, strict: bool) -> Self {
         Self {
             layer: Native::new(key),

@@ -48,8 +48,7 @@ impl Conversion<'_> {
         if self.location.outside_header().is_some() {
             return Ok(());
         }
-        let copies = self.check_merged()?;
-        let backups = copies.backups();
+        let backups = &self.check_merged()?.backups;
         if backups.is_empty() {
             return Ok(());
         }
@@ -66,7 +65,7 @@ impl Conversion<'_> {
     /// A program that works in the folder would go on using files that have been deleted.
     pub(super) fn check_unused(&self) -> Result<()> {
         let dir = self.location.dir();
-        let mut inside = if self.options.force { Vec::new() } else { SearchArea::Dir(dir).programs() };
+        let mut inside = if self.args.force { Vec::new() } else { SearchArea::Dir(dir).programs() };
         inside.retain(|program| {
             program.name != crate::PROGRAM && (program.holds_files || !program.is_caller())
         });

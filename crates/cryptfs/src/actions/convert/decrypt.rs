@@ -2,27 +2,37 @@
 
 use std::io::{self, IsTerminal};
 
+use clap::Args;
 use cryptfs_tools::convert::{MoveKind, Phase};
 use cryptfs_volume::Location;
 
-use super::{Conversion, ConversionKeys, ConvertOptions};
+use super::{Conversion, ConversionKeys, ConvertArgs};
 use crate::actions::files::writable;
 use crate::checks::sync_tools;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::open::{Unlocker, VolumeSpec};
+use crate::open::Unlocker;
 use crate::output::{command_line, escape};
 use crate::secret::confirm;
 
+#[derive(Args)]
+pub struct DecryptArgs {
+    #[command(flatten)]
+    pub common: ConvertArgs,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+}
+
 /// Turns a volume into clear files. With `yes` it does not ask.
-pub fn decrypt(context: &Context, spec: &VolumeSpec, options: ConvertOptions, yes: bool) -> Result<()> {
-    let conversion = Conversion::enter(context, spec, &[MoveKind::Decrypt], options)?;
+pub fn decrypt(context: &Context, DecryptArgs { common, yes }: &DecryptArgs) -> Result<()> {
+    let (conversion, spec) = (Conversion::enter(context, common, &[MoveKind::Decrypt])?, &common.volume);
     if conversion.has_phase(Phase::Moved) {
         context.trust.forget(&conversion.location);
         return conversion.conclude();
     }
     conversion.check_no_mounts()?;
-    sync_tools::check_unsynced(conversion.location.dir(), options.force)?;
+    sync_tools::check_unsynced(conversion.location.dir(), common.force)?;
     let keys = match conversion.marker.head() {
         Some(head) => conversion.resumed_keys(head, conversion.unlock_during_move(head, &spec.secrets)?)?,
         None => {

@@ -1,36 +1,43 @@
 //! `cryptfs encrypt`, of clear files or of a gocryptfs volume.
 
-use std::cell::Cell;
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use clap::Args;
 use cryptfs_tools::convert::{self, MoveKind, Phase};
 use cryptfs_volume::keys::{CreateOptions, NewHeader};
 use cryptfs_volume::storage::Capabilities;
-use cryptfs_volume::{
-    Format, LockedVolume, Naming, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, VolumeLayout,
-    gocryptfs, volume_exists,
-};
+use cryptfs_volume::{Format, LockedVolume, Naming, ReadKey, RootScan, VolumeLayout, volume_exists};
 
-use super::{Conversion, ConversionKeys, ConvertOptions};
+use super::{Conversion, ConversionKeys, ConvertArgs};
 use crate::actions::files::writable;
 use crate::actions::init::{self, NewVolume};
 use crate::checks::clear_files::how_to_adopt;
 use crate::context::Context;
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
-use crate::open::{Unlocker, VolumeSpec};
+use crate::open::Unlocker;
 use crate::output::{self, escape, some_paths, volume_title};
 use crate::secret::{NamedSecrets, SecretReader, SecretSource};
 
-/// Turns a folder into a native volume. A gocryptfs volume keeps its passphrase, unless `new_file` holds another.
+#[derive(Args)]
+pub struct EncryptArgs {
+    #[command(flatten)]
+    pub common: ConvertArgs,
+    /// For a gocryptfs volume, read the new passphrase from FILE [default: keep the old one]
+    #[arg(long, value_name = "FILE")]
+    pub new_passphrase_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub new: NewVolume,
+}
+
+/// Turns a folder into a native volume. A gocryptfs volume keeps its passphrase, unless a new one is given.
 pub fn encrypt(
     context: &Context,
-    spec: &VolumeSpec,
-    options: ConvertOptions,
-    new: &NewVolume,
-    new_file: Option<&Path>,
+    EncryptArgs { common, new_passphrase_file, new }: &EncryptArgs,
 ) -> Result<()> {
-    let conversion = Conversion::enter(context, spec, &[MoveKind::Encrypt, MoveKind::Migrate], options)?;
+    let (spec, new_file) = (&common.volume, new_passphrase_file.as_deref());
+    let conversion = Conversion::enter(context, common, &[MoveKind::Encrypt, MoveKind::Migrate])?;
     if conversion.has_phase(Phase::Moved) {
         return conversion.conclude();
     }
@@ -59,7 +66,7 @@ pub fn encrypt(
             (MoveKind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
         Err(Diagnostic { cause: Some(Cause::HeaderMissing(keys)), .. })
-            if keys.is_empty() && (options.force || conversion.location.outside_header().is_some()) =>
+            if keys.is_empty() && (common.force || conversion.location.outside_header().is_some()) =>
         {
             (MoveKind::Encrypt, None, prepare(&conversion, new, new_file)?)
         }
@@ -97,14 +104,14 @@ fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>
     let reader = SecretReader::new(&context.input, &spec.secrets);
     let ask = || reader.new_factors(location, new.allow_short_passphrase);
     let created = NewHeader::generate(&create_options(conversion, new)?, ask)?;
-    init::warn_of_cost(created.budget());
+    init::warn_of_cost(created.budget);
     Ok(created)
 }
 
 fn create_options(conversion: &Conversion<'_>, new: &NewVolume) -> Result<CreateOptions> {
     let location = &conversion.location;
-    let probed = conversion.marker.probing(Capabilities::probe).map_err(Diagnostic::at(location.dir()))?;
-    init::options(conversion.context.console, location, new, probed)
+    let probed = conversion.marker.probing(|root| Capabilities::probe(root, location.dir()));
+    init::options(conversion.context.console, location, new, probed.map_err(Diagnostic::at(location.dir()))??)
 }
 
 /// The old key, and a new one under the same passphrase unless another is given.
@@ -119,13 +126,10 @@ fn prepare_migration(
     conversion.check_secrets_outside(new_file)?;
     locked.check_usable()?;
     let options = create_options(conversion, new)?;
-    let capture = PassphraseCapture {
-        reader: SecretReader::new(input, &conversion.spec.secrets),
-        passphrase: Cell::new(None),
-    };
-    let key = locked.unlock(&capture)?.0;
+    let kept = Arc::default();
+    let key = locked.unlock(&SecretReader::new(input, &conversion.spec.secrets).keeping(&kept))?.0;
     key.check_no_doubt()?;
-    let ask = || match (new_file, capture.passphrase.take()) {
+    let ask = || match (new_file, kept.lock().take()) {
         (None, Some(same)) => Ok(same.into()),
         (None, None) if !io::stdin().is_terminal() => Err(Diagnostic::new(
             "the new volume needs a passphrase, and the old secret cannot serve as one",
@@ -137,7 +141,7 @@ fn prepare_migration(
         }
     };
     let created = NewHeader::generate(&options, ask)?;
-    init::warn_of_cost(created.budget());
+    init::warn_of_cost(created.budget);
     Ok((key, created))
 }
 
@@ -159,28 +163,4 @@ fn already_a_volume(conversion: &Conversion<'_>) -> Result<()> {
     Unlocker::new(conversion.context, conversion.spec)?.unlock()?;
     conversion.context.console.done(&format!("{} is encrypted already.\n", escape(dir)));
     Ok(())
-}
-
-/// Asks as usual, and keeps a gocryptfs passphrase if a native volume can have it.
-struct PassphraseCapture {
-    reader: SecretReader,
-    passphrase: Cell<Option<Passphrase>>,
-}
-
-impl Secrets for PassphraseCapture {
-    fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
-        self.reader.passphrase(dir)
-    }
-
-    fn recovery_key(&self, dir: &Path) -> Result<RecoveryKey> {
-        self.reader.recovery_key(dir)
-    }
-
-    fn raw_passphrase(&self, dir: &Path) -> Result<gocryptfs::RawPassphrase> {
-        self.reader.raw_passphrase(dir).inspect(|raw| self.passphrase.set(raw.to_native().ok()))
-    }
-
-    fn master_key(&self, dir: &Path) -> Result<gocryptfs::MasterKey> {
-        self.reader.master_key(dir)
-    }
 }

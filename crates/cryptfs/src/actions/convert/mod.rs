@@ -8,12 +8,12 @@ mod rekey;
 
 use std::io::ErrorKind;
 
-pub use cryptfs_tools::convert::ConvertOptions;
+use clap::Args;
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, MoveMarker, MoveRequest, Phase, PlannedMove};
 use cryptfs_volume::{Location, ReadKey, RootScan, VolumeKey, unfinished_move};
 
-pub use self::decrypt::decrypt;
-pub use self::encrypt::encrypt;
+pub use self::decrypt::{DecryptArgs, decrypt};
+pub use self::encrypt::{EncryptArgs, encrypt};
 pub(super) use self::outcome::REMANENCE_NOTE;
 pub use self::rekey::{import_retired, rekey};
 use super::files::progress::CopyProgress;
@@ -26,13 +26,26 @@ use crate::os::paths;
 use crate::output::escape;
 use crate::secret::NamedSecrets;
 
+/// What `encrypt`, `decrypt` and `rekey` have in common.
+#[derive(Args)]
+pub struct ConvertArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// Go ahead despite what a refusal has named, where its hint offers this
+    #[arg(long)]
+    pub force: bool,
+    /// Move a file even if its owner or attributes cannot be kept
+    #[arg(long)]
+    pub allow_metadata_loss: bool,
+}
+
 /// A folder that is being converted. It holds the marker, which keeps other conversions out.
 struct Conversion<'a> {
     context: &'a Context,
     spec: &'a VolumeSpec,
     location: Location,
     marker: MoveMarker,
-    options: ConvertOptions,
+    args: &'a ConvertArgs,
 }
 
 /// The keys before and after a move. `None` stands for clear files.
@@ -44,13 +57,8 @@ struct ConversionKeys {
 
 impl<'a> Conversion<'a> {
     /// Takes the marker. Refuses a folder whose unfinished move is not one of `kinds`.
-    fn enter(
-        context: &'a Context,
-        spec: &'a VolumeSpec,
-        kinds: &[MoveKind],
-        options: ConvertOptions,
-    ) -> Result<Self> {
-        let location = spec.location()?;
+    fn enter(context: &'a Context, args: &'a ConvertArgs, kinds: &[MoveKind]) -> Result<Self> {
+        let location = args.volume.location()?;
         let dir = location.dir();
         open::check_not_covered(&location)?;
         paths::open_folder(dir).or_cannot("open", dir)?;
@@ -58,7 +66,7 @@ impl<'a> Conversion<'a> {
         if let Some(head) = marker.head().filter(|head| !kinds.contains(&head.kind)) {
             return Err(unfinished_move(dir, Some(head.kind)));
         }
-        Ok(Self { context, spec, location, marker, options })
+        Ok(Self { context, spec: &args.volume, location, marker, args })
     }
 
     fn has_phase(&self, phase: Phase) -> bool {
@@ -107,12 +115,12 @@ impl<'a> Conversion<'a> {
         keys: &ConversionKeys,
         set_header: impl FnOnce(&MoveRequest<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Self { context, location, marker, options, .. } = self;
+        let Self { context, location, marker, args, .. } = self;
         let claimed = ClaimedVolume::take(context.console, &location, keys.from.iter().chain(&keys.to))?;
         let write_key = |key: &Option<ReadKey>| match (key, marker.head()) {
             (None, _) => Ok(None),
             (Some(key), None) => claimed.write_key(key).map(Some),
-            (Some(key), Some(_)) => claimed.write_key_for_move(key).map(Some),
+            (Some(key), Some(_)) => Ok(Some(claimed.mend(key.for_unfinished_move(&claimed.scan)?))),
         };
         let (source, target) = (write_key(&keys.from)?, write_key(&keys.to)?);
         let retired = retired_keys(&claimed.scan, keys.to.iter().chain(&keys.from))?;
@@ -122,7 +130,8 @@ impl<'a> Conversion<'a> {
             source: source.as_ref(),
             target: target.as_ref(),
             retired: &retired,
-            options,
+            force: args.force,
+            allow_metadata_loss: args.allow_metadata_loss,
         };
         let (doing, done) = outcome::verbs(keys.kind);
         let progress = CopyProgress::new(context.console, doing, source.as_ref().map(|_| location.dir()));

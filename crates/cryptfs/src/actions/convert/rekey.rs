@@ -4,19 +4,19 @@ use cryptfs_tools::convert::{MoveKind, Phase};
 use cryptfs_volume::keys::{Rotation, SlotInfo};
 use cryptfs_volume::{Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey, not_native};
 
-use super::{Conversion, ConversionKeys, ConvertOptions};
+use super::{Conversion, ConversionKeys, ConvertArgs};
 use crate::actions::init;
 use crate::checks;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
-use crate::open::{Unlocker, VolumeSpec};
+use crate::open::Unlocker;
 use crate::output::{self, escape, slots, volume_title};
 use crate::secret::SecretReader;
 use crate::trust::{Fingerprint, ObservedKey};
 
 /// Moves every file to a new master key.
-pub fn rekey(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
-    let conversion = Conversion::enter(context, spec, &[MoveKind::Rekey], options)?;
+pub fn rekey(context: &Context, args: &ConvertArgs) -> Result<()> {
+    let (conversion, spec) = (Conversion::enter(context, args, &[MoveKind::Rekey])?, &args.volume);
     if conversion.has_phase(Phase::Moved) {
         return conversion.conclude();
     }
@@ -108,9 +108,9 @@ fn unlock_native(conversion: &Conversion<'_>) -> Result<ReadKey> {
 }
 
 /// Moves the files that are under retired keys to the present one.
-pub fn import_retired(context: &Context, spec: &VolumeSpec, options: ConvertOptions) -> Result<()> {
-    let enter = || Conversion::enter(context, spec, &[MoveKind::Retired], options);
-    let conversion = enter()?;
+pub fn import_retired(context: &Context, args: &ConvertArgs) -> Result<()> {
+    let enter = || Conversion::enter(context, args, &[MoveKind::Retired]);
+    let (conversion, spec) = (enter()?, &args.volume);
     conversion.check_no_mounts()?;
     let location = conversion.location.clone();
     let mut has_moved = conversion.marker.head().is_some();

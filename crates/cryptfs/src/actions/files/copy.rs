@@ -19,9 +19,35 @@ use crate::output::escape;
 const LEFT_OUT_HINT: &str = "all else was copied; mend the causes named above and run the same command again, \
     with --replace to overwrite files that differ";
 
+#[derive(Args)]
+pub struct ImportArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// A folder whose contents to copy, or a single file
+    #[arg(required_unless_present = "retired")]
+    pub from: Option<PathBuf>,
+    /// Copy into this folder of the volume, made if missing [default: its root]
+    #[arg(long, value_name = "PATH")]
+    pub into: Option<PathBuf>,
+    /// Replace files of the same name that differ
+    #[arg(long)]
+    pub replace: bool,
+    /// Take in the files in DIR that arrived under an earlier key, after a rekey
+    #[arg(long, conflicts_with_all = ["from", "into", "replace"])]
+    pub retired: bool,
+    /// With --retired: go ahead despite what a refusal has named, where its hint offers this
+    #[arg(long, requires = "retired", conflicts_with = "from")]
+    pub force: bool,
+    /// With --retired: move a file even if its owner or attributes cannot be kept
+    #[arg(long, requires = "retired", conflicts_with = "from")]
+    pub allow_metadata_loss: bool,
+}
+
 /// What to copy out of a volume, and where to.
 #[derive(Args)]
-pub struct ExportOptions {
+pub struct ExportArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
     /// The folder for the clear files, made if missing
     pub to: PathBuf,
     /// Copy only these files and folders of the volume
@@ -52,8 +78,8 @@ pub fn import(context: &Context, spec: &VolumeSpec, given: &Path, into: &Path, r
 }
 
 /// Copies clear files out of a volume.
-pub fn export(context: &Context, spec: &VolumeSpec, options: &ExportOptions) -> Result<()> {
-    let (dir, to) = (paths::resolve(&spec.dir)?, paths::resolve(&options.to)?);
+pub fn export(context: &Context, options: &ExportArgs) -> Result<()> {
+    let (dir, to) = (paths::resolve(&options.volume.dir)?, paths::resolve(&options.to)?);
     if lies_within(&to, &dir) {
         return Err(Diagnostic::new(
             format!("{} lies inside the encrypted folder {}", escape(&to), escape(&dir)),
@@ -70,7 +96,7 @@ pub fn export(context: &Context, spec: &VolumeSpec, options: &ExportOptions) -> 
     if !options.force {
         check_in_no_volume(&to)?;
     }
-    let readable = ReadableVolume::open(context, spec)?;
+    let readable = ReadableVolume::open(context, &options.volume)?;
     let found =
         options.paths.iter().map(|path| Ok((path, readable.find(path)?))).collect::<Result<Vec<_>>>()?;
     let progress = CopyProgress::new(context.console, "exporting", Some(&readable.dir));

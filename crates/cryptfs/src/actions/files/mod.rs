@@ -1,9 +1,7 @@
-//! `cryptfs import`, `export`, `ls`, `cat` and `locate`, which need no mount.
+//! `cryptfs import`, `export`,  `cat` and `locate`, which need no mount.
 
 pub mod copy;
-pub mod list;
-pub(super) mod progress;
+pub mod progress;
 pub mod read;
-pub(super) mod readable;
-pub(super) mod report;
+pub mod readable;
 pub(super) mod writable;

@@ -1,9 +1,9 @@
-//! Shows how far a copy has come, on a terminal only, counts its entries, and prints their errors as they arise.
+//! What work without a mount tells: a progress line on a terminal, warnings about single entries, a summary, and the final
+//! error.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use cryptfs_tools::Paths;
@@ -11,8 +11,8 @@ use cryptfs_tools::copy::{CopyObserver, EntryError, Workload};
 use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 
-use super::report::{self, CopyTotals};
-use crate::output::{self, Console};
+use crate::diagnostic::{DAMAGE, Diagnostic, Result};
+use crate::output::{self, Console, escape};
 
 const TICK: Duration = Duration::from_millis(200);
 /// For the estimate of the time left: copying an entry takes about as long as copying this many bytes.
@@ -23,39 +23,32 @@ const MAX_LOSSES_SHOWN: u64 = 20;
 pub struct CopyProgress {
     console: Console,
     bar: ProgressBar,
-    counts: Arc<ProgressCounts>,
-    totals: Mutex<CopyTotals>,
-    losses: AtomicU64,
+    /// The bar locks this to draw itself, so it is never held across a call on the bar.
+    counts: Arc<Mutex<ProgressCounts>>,
     /// Where the stored paths start, unless the source is clear.
     stored_in: Option<PathBuf>,
 }
 
 #[derive(Default)]
 struct ProgressCounts {
-    entries: AtomicU64,
-    bytes: AtomicU64,
-    total_entries: AtomicU64,
+    total_entries: u64,
+    /// In this round of a move.
+    done: Workload,
+    totals: CopyTotals,
 }
 
 impl CopyProgress {
     /// Draws nothing until the counting begins.
     pub fn new(console: Console, doing: &'static str, stored_in: Option<&Path>) -> Self {
-        let counts = Arc::<ProgressCounts>::default();
+        let counts = Arc::<Mutex<ProgressCounts>>::default();
         let shown = Arc::clone(&counts);
         let style = ProgressStyle::with_template("{prefix}: {state}").expect("the template is valid");
         let style = style.with_key("state", move |state: &ProgressState, line: &mut dyn Write| {
-            let _ = line.write_str(&shown.line(state));
+            let _ = line.write_str(&shown.lock().line(state));
         });
         let bar = ProgressBar::with_draw_target(None, console.progress_target()).with_style(style);
         bar.set_prefix(doing);
-        Self {
-            console,
-            bar,
-            counts,
-            totals: Mutex::default(),
-            losses: AtomicU64::new(0),
-            stored_in: stored_in.map(Into::into),
-        }
+        Self { console, bar, counts, stored_in: stored_in.map(Into::into) }
     }
 
     /// Takes the line off the screen while `print` runs.
@@ -65,9 +58,9 @@ impl CopyProgress {
 
     /// Takes the line away, and prints a summary in its place that begins with the verb `done`.
     pub fn end(&self, done: &str) -> CopyTotals {
-        let totals = *self.totals.lock();
+        let totals = self.counts.lock().totals;
         self.bar.finish_and_clear();
-        if let more @ 1.. = self.losses.load(Relaxed).saturating_sub(MAX_LOSSES_SHOWN) {
+        if let more @ 1.. = totals.losses.saturating_sub(MAX_LOSSES_SHOWN) {
             output::tell("warning", &format!("and {more} more losses of metadata"));
         }
         if !self.bar.is_hidden() {
@@ -85,11 +78,11 @@ impl Drop for CopyProgress {
 
 impl ProgressCounts {
     fn line(&self, state: &ProgressState) -> String {
-        let total = HumanCount(self.total_entries.load(Relaxed));
+        let total = HumanCount(self.total_entries);
         if state.len().is_none() {
             return format!("entries counted: {total}");
         }
-        let (entries, bytes) = (HumanCount(self.entries.load(Relaxed)), self.bytes.load(Relaxed));
+        let (entries, bytes) = (HumanCount(self.done.entries), self.done.bytes);
         let rate = HumanBytes((bytes as f64 / state.elapsed().as_secs_f64().max(0.001)) as u64);
         let percent = (state.fraction() * 100.0) as u8;
         // Work is counted a batch at a time, so only the mean is steady.
@@ -107,7 +100,7 @@ fn weight(amount: Workload) -> u64 {
 impl CopyObserver for CopyProgress {
     fn counting(&self, entries: u64) {
         if self.bar.length().is_none()
-            && self.counts.total_entries.swap(entries, Relaxed) == 0
+            && std::mem::replace(&mut self.counts.lock().total_entries, entries) == 0
             && !self.bar.is_hidden()
         {
             self.bar.enable_steady_tick(TICK);
@@ -115,30 +108,112 @@ impl CopyObserver for CopyProgress {
     }
 
     fn begin(&self, total: Workload) {
-        self.counts.total_entries.store(total.entries, Relaxed);
-        self.counts.entries.store(0, Relaxed);
-        self.counts.bytes.store(0, Relaxed);
+        self.counts.lock().total_entries = total.entries;
+        self.counts.lock().done = Workload::default();
         self.bar.reset();
         self.bar.set_length(weight(total));
     }
 
     fn advance(&self, done: Workload) {
-        self.counts.entries.fetch_add(done.entries, Relaxed);
-        self.counts.bytes.fetch_add(done.bytes, Relaxed);
+        self.counts.lock().done += done;
         self.bar.inc(weight(done));
     }
 
     fn copied(&self, new: Workload, present: u64) {
-        let mut totals = self.totals.lock();
-        totals.copied.entries += new.entries;
-        totals.copied.bytes += new.bytes;
+        let totals = &mut self.counts.lock().totals;
+        totals.copied += new;
         totals.present += present;
     }
 
     fn entry_error(&self, paths: &Paths, error: &EntryError) {
-        self.totals.lock().count(error);
-        if !matches!(error, EntryError::Lost(..)) || self.losses.fetch_add(1, Relaxed) < MAX_LOSSES_SHOWN {
-            self.suspend(|| report::warn_of(self.stored_in.as_deref(), paths, error));
+        let losses = self.counts.lock().totals.count(error).losses;
+        if !matches!(error, EntryError::Lost(..)) || losses <= MAX_LOSSES_SHOWN {
+            self.suspend(|| warn_of(self.stored_in.as_deref(), paths, error));
         }
     }
+}
+
+/// What a command has copied, and what it has met on the way.
+#[derive(Clone, Copy, Default)]
+pub struct CopyTotals {
+    /// The entries that were created, without the folders.
+    pub copied: Workload,
+    /// Entries that were there already, with the same contents.
+    pub present: u64,
+    /// Errors that are damage.
+    pub damaged: u64,
+    /// Entries that were left out for any other reason.
+    pub failed: u64,
+    /// Hard links that became files of their own.
+    pub split: u64,
+    /// Entries that were left out because they are unencrypted.
+    pub unencrypted: u64,
+    /// Metadata that copies have not got.
+    pub losses: u64,
+}
+
+impl CopyTotals {
+    /// Counts one entry's error.
+    pub fn count(&mut self, error: &EntryError) -> &Self {
+        match error {
+            EntryError::Damaged(_) => self.damaged += 1,
+            EntryError::Lost(..) => self.losses += 1,
+            EntryError::SplitLink => self.split += 1,
+            EntryError::Unencrypted => self.unencrypted += 1,
+            _ => self.failed += u64::from(error.is_failure()),
+        }
+        self
+    }
+
+    /// Such as "Imported 3 files, 2 MiB."
+    pub fn summary(&self, done: &str) -> String {
+        let present =
+            if self.present > 0 { format!(" {} were there already.", self.present) } else { String::new() };
+        format!(
+            "{done} {}, {}.{present}",
+            output::count(self.copied.entries, "file"),
+            HumanBytes(self.copied.bytes)
+        )
+    }
+
+    /// The command's error, if any entry had one. Damage counts first. `hint` is for other failures.
+    pub fn result(&self, dir: &Path, hint: &str) -> Result<()> {
+        match *self {
+            Self { damaged: damaged @ 1.., .. } => Err(Diagnostic::new(
+                format!("found {} in {}", output::count(damaged, "fault"), escape(dir)),
+                "all else was read; restore what is named above from a backup, and see `cryptfs check`",
+            )
+            .with_code(DAMAGE)),
+            Self { failed: 1, .. } => Err(Diagnostic::new("1 entry was left out", hint)),
+            Self { failed: failed @ 2.., .. } => {
+                Err(Diagnostic::new(format!("{failed} entries were left out"), hint))
+            }
+            Self { unencrypted: files @ 1.., .. } => Err(Diagnostic::new(
+                format!("left out {} in {}", output::count(files, "unencrypted file"), escape(dir)),
+                "`cryptfs adopt` takes such files into the volume",
+            )),
+            Self { split: split @ 1.., .. } => Err(Diagnostic::new(
+                format!("all was copied, but {} could not be kept", output::count(split, "hard link")),
+                "this SMB mount does not say which names are one file: to keep them, mount it again with `serverino`, and copy into an empty folder",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Prints one entry's error as a warning. Its stored path, from `stored_in`, is given where people may need it.
+pub fn warn_of(stored_in: Option<&Path>, paths: &Paths, error: &EntryError) {
+    let stored = stored_in.map(|dir| escape(dir.join(&paths.stored)));
+    let entry = match (&paths.clear, stored) {
+        (Some(clear), Some(stored)) if matches!(error, EntryError::Damaged(_) | EntryError::Failed(_)) => {
+            format!("{} (stored as {stored})", shown(clear))
+        }
+        (Some(clear), _) => shown(clear),
+        (None, stored) => stored.unwrap_or_else(|| escape(&paths.stored)),
+    };
+    output::tell("warning", &format!("{entry}: {error}"));
+}
+
+fn shown(path: &Path) -> String {
+    if path.as_os_str().is_empty() { ".".into() } else { escape(path) }
 }

@@ -1,13 +1,13 @@
 //! `cryptfs cat` and `cryptfs locate`.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::copy::{EntryError, FileReader, VolumeEntry, VolumeReader};
+use cryptfs_tools::copy::{VolumeEntry, VolumeReader};
 
+use super::progress::{CopyTotals, warn_of};
 use super::readable::ReadableVolume;
-use super::report::{self, CopyTotals};
 use crate::context::Context;
 use crate::diagnostic::{Cause, Diagnostic, Result, unless_reader_left};
 use crate::open::VolumeSpec;
@@ -26,10 +26,10 @@ pub fn cat(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result<()
     let mut stdout = File::from(stdout);
     for path in if paths.is_empty() { &whole[..] } else { paths } {
         let (_, entry) = readable.find(path)?.remove(0);
-        match print_file(entry.open()?, &mut stdout) {
+        match entry.open()?.write_to(&mut stdout) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => {
-                report::warn_of(Some(dir), &entry.paths, &error);
+                warn_of(Some(dir), &entry.paths, &error);
                 totals.count(&error);
             }
             Err(error) => return unless_reader_left(error),
@@ -50,56 +50,20 @@ fn sync_if_regular(file: &File) -> io::Result<()> {
     }
 }
 
-fn print_file(mut file: FileReader, stdout: &mut File) -> io::Result<Result<(), EntryError>> {
-    loop {
-        match file.next_bytes() {
-            Ok([]) => return Ok(Ok(())),
-            Ok(bytes) => stdout.write_all(bytes)?,
-            Err(error) => return Ok(Err(error)),
-        }
+/// The entry with this clear path, or else with this stored one. Also says whether it was the clear one.
+pub fn locate(readable: &ReadableVolume, path: &Path) -> Result<(VolumeEntry, bool)> {
+    match readable.find(path) {
+        Err(Diagnostic { cause: Some(Cause::NoSuchPath), .. }) => {}
+        found => return Ok((found?.remove(0).1, true)),
     }
-}
-
-/// Both paths of one entry.
-pub struct Located {
-    pub clear: PathBuf,
-    pub stored: PathBuf,
-    /// Whether the clear path is the one that was given.
-    pub was_clear: bool,
-}
-
-/// Finds the stored path for each clear one, and the clear path for each stored one.
-pub fn locate(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result<Vec<Located>> {
-    let readable = ReadableVolume::open(context, spec)?;
-    let dir = &readable.dir;
-    let mut located = Vec::new();
-    for path in paths {
-        let (entry, was_clear) = match readable.find(path) {
-            Err(Diagnostic { cause: Some(Cause::NoSuchPath), .. }) => {
-                let mut all = readable
-                    .readers
-                    .iter()
-                    .map(|reader| find_stored(reader, dir, path))
-                    .collect::<Result<Vec<_>>>()?;
-                all.sort_by_key(|entry| entry.paths.clear.is_none());
-                (all.remove(0), false)
-            }
-            entry => (entry?.remove(0).1, true),
-        };
-        if entry.paths.clear.is_none() {
-            return Err(Diagnostic::new(
-                format!("{} has no clear path, as a name in it does not decrypt", escape(path)),
-                "it is damaged, another key's, or no part of the volume; `cryptfs check` tells which",
-            ));
-        }
-        let stored = Some(entry.paths.stored.as_path()).filter(|it| !it.as_os_str().is_empty());
-        located.push(Located {
-            clear: entry.path().into(),
-            stored: stored.unwrap_or(Path::new(".")).into(),
-            was_clear,
-        });
-    }
-    Ok(located)
+    let all = readable.readers.iter().map(|reader| find_stored(reader, &readable.dir, path));
+    let entry = all.collect::<Result<Vec<_>>>()?.into_iter().find(|entry| entry.paths.clear.is_some());
+    entry.map(|entry| (entry, false)).ok_or_else(|| {
+        Diagnostic::new(
+            format!("{} has no clear path, as a name in it does not decrypt", escape(path)),
+            "it is damaged, another key's, or no part of the volume; `cryptfs check` tells which",
+        )
+    })
 }
 
 /// `path` is relative to `dir`, or leads through it, as in a sync tool's message. Its last component is not followed.

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use cryptfs_volume::{Format, Location, ReadKey, RootScan, WriteKey};
 
-use crate::checks::generation::check_latest;
+use crate::checks::{self, check_latest};
+use crate::crash;
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
 use crate::open::{self, Unlocker, VolumeSpec};
 use crate::output::{Console, escape};
 use crate::volume_lock::{LockId, VolumeLock};
-use crate::{checks, crash};
 
 /// Unlocks a volume whose stored files are to be changed. [`ClaimedVolume::take`] comes next.
 pub fn unlock(unlocker: &Unlocker<'_>) -> Result<ReadKey> {
@@ -63,12 +63,8 @@ impl ClaimedVolume {
         Ok(self.mend(key.for_writing(&self.scan)?))
     }
 
-    /// The same for a key of the unfinished move that this command goes on with.
-    pub fn write_key_for_move(&self, key: &ReadKey) -> Result<WriteKey> {
-        Ok(self.mend(key.for_unfinished_move(&self.scan)?))
-    }
-
-    fn mend(&self, key: WriteKey) -> WriteKey {
+    /// Mends what a crashed mount has left under a key that has been checked.
+    pub fn mend(&self, key: WriteKey) -> WriteKey {
         crash::mend(self.console, &self.scan, &key);
         key
     }
@@ -77,8 +73,6 @@ impl ClaimedVolume {
 /// The usual hint, to use the view instead, does not help here.
 fn reword(error: Diagnostic, dir: &Path) -> Diagnostic {
     let Some(Cause::AlreadyMounted(view)) = &error.cause else { return error };
-    Diagnostic::new(
-        format!("the volume in {} is mounted on {}", escape(dir), escape(view)),
-        "run `cryptfs unmount` on the view first",
-    )
+    let message = format!("the volume in {} is mounted on {}", escape(dir), escape(view));
+    Diagnostic { message, hint: "run `cryptfs unmount` on the view first".into(), ..error }
 }

@@ -10,9 +10,9 @@ use cryptfs_volume::keys::SlotChange;
 use cryptfs_volume::{Format, Location, ReadKey, RootScan, VerifiedHeader, WriteKey, not_native};
 
 pub use self::merge::merge;
-pub use self::new_slot::{NewSecrets, SlotRequest};
+pub use self::new_slot::NewSecrets;
 pub use self::recover::{recover, recovery_key};
-pub use self::slots::{SlotList, add, change, list, remove};
+pub use self::slots::{PutSlotArgs, SlotList, add, change, list, remove};
 use crate::context::Context;
 use crate::control::handle;
 use crate::diagnostic::Result;

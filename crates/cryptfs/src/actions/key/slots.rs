@@ -1,5 +1,6 @@
 //! `cryptfs key list`, `add`, `remove` and `change`.
 
+use clap::Args;
 use cryptfs_volume::keys::{
     HolderKind, Lineage, MAX_SLOTS, SlotChange, SlotInfo, SlotLabel, SlotPosition, header_full, label_taken,
     last_slot, put_slot, remove_slot,
@@ -15,9 +16,21 @@ use crate::output::slots::{self, quoted};
 use crate::output::{escape, some_of, volume_title};
 use crate::secret::{NamedSecrets, SecretReader};
 use crate::trust::Fingerprint;
+use crate::values;
 
 const ONLY_REKEY: &str = "The master key is the same, so a copy of the old header still opens the volume as it did.\n\
                           Only `cryptfs rekey` shuts out someone who has kept one.\n";
+
+#[derive(Args)]
+pub struct PutSlotArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// The slot's label [default: for add, its kind; for change, the slot that opens]
+    #[arg(long, value_parser = values::label)]
+    pub label: Option<SlotLabel>,
+    #[command(flatten)]
+    pub new: SlotRequest,
+}
 
 /// The slots of a volume.
 pub struct SlotList {
@@ -33,7 +46,7 @@ pub fn list(context: &Context, spec: &VolumeSpec, verify: bool) -> Result<SlotLi
     let unlocker = open_native(context, spec)?;
     let wants_key = verify || spec.secrets.names_any() || !spec.accept_key.is_empty();
     if let Some(header) = unlocker.volume.header().filter(|_| !wants_key) {
-        open::warn_of_spare(header.spare_in_use());
+        open::warn_of_spare(header.spare_in_use.as_ref());
         let (lineage, members) = (header.lineage(), header.claimed_members());
         return Ok(SlotList { location: unlocker.location().clone(), lineage, members, fingerprint: None });
     }
@@ -44,8 +57,8 @@ pub fn list(context: &Context, spec: &VolumeSpec, verify: bool) -> Result<SlotLi
 }
 
 /// Adds a slot. Without a `label`, it is named for its kind.
-pub fn add(context: &Context, spec: &VolumeSpec, label: Option<&SlotLabel>, new: &SlotRequest) -> Result<()> {
-    let unlocker = &open_native(context, spec)?;
+pub fn add(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArgs) -> Result<()> {
+    let (unlocker, label) = (&open_native(context, volume)?, label.as_ref());
     let plan = SlotPlan::of(new, unlocker)?;
     if let Some(members) = claimed(unlocker) {
         if let Some(taken) = members.iter().find(|member| Some(&member.label) == label) {
@@ -85,13 +98,8 @@ pub fn remove(context: &Context, spec: &VolumeSpec, label: &SlotLabel) -> Result
 }
 
 /// Replaces the slot with this `label`, or else the one that opens.
-pub fn change(
-    context: &Context,
-    spec: &VolumeSpec,
-    label: Option<&SlotLabel>,
-    new: &SlotRequest,
-) -> Result<()> {
-    let unlocker = &open_native(context, spec)?;
+pub fn change(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArgs) -> Result<()> {
+    let (unlocker, label) = (&open_native(context, volume)?, label.as_ref());
     let plan = SlotPlan::of(new, unlocker)?;
     if let (Some(label), Some(members)) = (label, claimed(unlocker)) {
         plan.check_replaces(labelled(label, &members, unlocker)?)?;

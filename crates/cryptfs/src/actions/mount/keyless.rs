@@ -4,21 +4,20 @@ use std::path::Path;
 
 use cryptfs_volume::{Format, Location, LockedVolume, ReadKey};
 
-use super::launch::{base_config, launch};
+use super::MountRequest;
+use super::launch::{admit, base_config, launch};
 use super::options::{check_format, check_options, check_volume, final_options, warn_of_format};
 use super::stale::StaleViews;
-use super::{MountRequest, admit};
 use crate::checks::{self, Tolerance};
 use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Print, Result};
 use crate::mount_options::{MountOption, OptionList};
 use crate::open;
 use crate::os::mount_point::MountPointDir;
-use crate::os::paths::{self, CreatedDirs};
-use crate::os::{self, mounts};
+use crate::os::{self, mounts, paths};
 use crate::output::{Console, escape};
 
 /// Makes sure that the login `pid` finds a view at the resolved path `view`, and reads no secret. The daemon counts the
@@ -54,7 +53,7 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
         Err(_) => None,
     };
     let format = locked.as_ref().map_or(Format::Native, LockedVolume::format);
-    checks::view(location, view, Tolerance::Login)?.show(view);
+    checks::view(location, view, Tolerance::Login)?.iter().for_each(Diagnostic::warn);
     check_volume(location, format, locked.as_ref().and_then(LockedVolume::naming), &request.options)?;
     let lower = paths::open_folder(location.dir()).or_cannot("open", location.dir())?;
     let options = final_options(&request.options, None, location.dir())?;
@@ -80,7 +79,7 @@ fn protect_if_empty(location: &Location, view: &Path) {
         && mounts::all().is_ok_and(|all| all.iter().all(|mount| mount.point != view))
         && !open::peek(location).is_ok_and(|it| it.format() == Format::Gocryptfs)
         && checks::separate_view(location.dir(), view).and_then(|()| checks::is_empty(view)).unwrap_or(false);
-    if is_free && let Ok(mut made) = CreatedDirs::create(view) {
+    if is_free && let Ok(mut made) = paths::create_dirs(view) {
         made.keep();
         let _ = MountPointDir::open(view).map(MountPointDir::write_protect);
     }
@@ -107,7 +106,7 @@ pub fn unlock(
     check_format(key.format(), dir, options)?;
     warn_of_format(key, dir, options);
     // The daemon takes the volume lock for itself, once this process has let go of it.
-    match admit::admit(context, unlocked, options).map(|admitted| admitted.volume_facts) {
+    match admit(context, unlocked, options).map(|admitted| admitted.volume_facts) {
         // Another login has given this daemon the key meanwhile.
         Err(error) if matches!(&error.cause, Some(Cause::AlreadyMounted(view)) if *view == daemon.view) => {
             daemon.unlock(purpose, key)

@@ -1,6 +1,5 @@
 //! `cryptfs mount`: every check that needs no secret, then the key, then the daemon.
 
-mod admit;
 pub mod keyless;
 mod launch;
 mod options;
@@ -11,9 +10,8 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_volume::{Format, Location, Naming, ReadKey};
 
-use self::admit::AdmittedVolume;
 pub(super) use self::launch::key_may_swap;
-use self::launch::{base_config, launch};
+use self::launch::{AdmittedVolume, admit, base_config, launch};
 use self::options::{check_options, check_volume, final_options, warn_of_format};
 pub use self::request::MountRequest;
 use self::stale::{ClearedViews, StaleViews};
@@ -23,7 +21,7 @@ use crate::checks::{self, Tolerance};
 use crate::context::Context;
 use crate::control::{RequestError, UnlockPurpose, errors};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Cause, Diagnostic, Result};
+use crate::diagnostic::{Cause, Diagnostic, Print, Result};
 use crate::login_list;
 use crate::mount_options::Scope;
 use crate::open::{self, Unlocker};
@@ -99,10 +97,10 @@ pub(super) fn start(
     read_key.reach_through(&location);
     let (format, name) = (read_key.key().format(), read_key.location().name());
     // Check again, since a prompt can stand open for hours.
-    check_view()?.inspect(|left| left.show(view));
+    check_view()?.iter().flatten().for_each(Diagnostic::warn);
     check_volume(&location, format, Some(read_key.key().naming()), &request.options)?;
     let options = final_options(&request.options, read_key.doubt(), dir)?;
-    let AdmittedVolume { lower, key, volume_facts } = admit::admit(context, read_key, &options)?;
+    let AdmittedVolume { lower, key, volume_facts } = admit(context, read_key, &options)?;
     warn_of_format(read_key.key(), dir, &options);
     if !is_private {
         context.trust.note_view(&location, view);

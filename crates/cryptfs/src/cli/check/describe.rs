@@ -1,4 +1,4 @@
-//! The name and the message of each kind of finding, for the text and the JSON. Each name is a lasting promise.
+//! The message for each kind of finding, for the text and the JSON.
 
 use std::io::ErrorKind;
 
@@ -10,121 +10,88 @@ use crate::output::{count, escape};
 
 /// The kind's name, and the message.
 pub(super) fn describe(finding: &Finding) -> (&'static str, String) {
-    let (kind, message): (_, &str) = match finding {
+    let message: &str = match finding {
         Finding::Fault(fault) => return describe_fault(fault),
         Finding::Unchecked(error) if error.kind() == ErrorKind::Unsupported => {
-            ("error", "it needs a newer version of Cryptfs")
+            "it needs a newer version of Cryptfs"
         }
-        Finding::Unchecked(error) => ("error", &reason(error)),
-        Finding::Changing => ("changing", "it changed while it was read"),
-        Finding::NothingOpens => (
-            "nothing-opens",
+        Finding::Unchecked(error) => &reason(error),
+        Finding::Changing => "it changed while it was read",
+        Finding::NothingOpens => {
             "the key opens none of the stored names, so the header may be another volume's; \
-             restore it from a backup, or pass --recovery-key",
-        ),
-        Finding::Unencrypted => (
-            "unencrypted",
-            "it lies on the storage in clear, and no view shows it; `cryptfs adopt` takes it in",
-        ),
-        Finding::RetiredKey => (
-            "retired-key",
-            "it is under a retired key, so no view shows it; `cryptfs import --retired` brings it back",
-        ),
-        Finding::BlocksRmdir => (
-            "in-the-way",
+             restore it from a backup, or pass --recovery-key"
+        }
+        Finding::Unencrypted => {
+            "it lies on the storage in clear, and no view shows it; `cryptfs adopt` takes it in"
+        }
+        Finding::RetiredKey => {
+            "it is under a retired key, so no view shows it; `cryptfs import --retired` brings it back"
+        }
+        Finding::BlocksRmdir => {
             "this is not known to be this key's, so the view hides it and cannot remove its folder; \
-             if no sync tool needs it, move the stored path out of the encrypted folder",
-        ),
-        Finding::ConflictCopy => (
-            "conflict-copy",
-            "a conflict copy: compare it with the other version in the view, then rename or delete it",
-        ),
-        Finding::HeaderConflict => (
-            "header-conflict",
-            "a conflict copy of the header, which may have other slots: run `cryptfs key merge`",
-        ),
-        Finding::HeaderBackup => (
-            "header-backup",
-            "a copy of the header, which still opens with the slots that it has, removed ones too",
-        ),
-        Finding::OtherHeader => ("other-header", &format!("another volume's header; {}", open::OTHER_HEADER)),
-        Finding::AllocatedZeros(pages) => (
-            "allocated-zeros",
-            &format!(
-                "{} stored as data, not as a hole: a copy that filled holes, or zeroed data",
-                count(*pages, "zero page")
-            ),
+             if no sync tool needs it, move the stored path out of the encrypted folder"
+        }
+        Finding::ConflictCopy => {
+            "a conflict copy: compare it with the other version in the view, then rename or delete it"
+        }
+        Finding::HeaderConflict => {
+            "a conflict copy of the header, which may have other slots: run `cryptfs key merge`"
+        }
+        Finding::HeaderBackup => {
+            "a copy of the header, which still opens with the slots that it has, removed ones too"
+        }
+        Finding::OtherHeader => &format!("another volume's header; {}", open::OTHER_HEADER),
+        Finding::AllocatedZeros(pages) => &format!(
+            "{} stored as data, not as a hole: a copy that filled holes, or zeroed data",
+            count(*pages, "zero page")
         ),
     };
-    (kind, message.into())
+    (finding.into(), message.into())
 }
 
 fn describe_fault(fault: &Fault) -> (&'static str, String) {
     use FaultKind::*;
     let is_gocryptfs = fault.remedy == Remedy::LeaveFormat;
-    let (kind, message): (_, &str) = match &fault.kind {
-        UnclearEnding if is_gocryptfs => {
-            ("unclear-ending", "only the file's header is left; if it had contents, they are lost")
+    let message: &str = match &fault.kind {
+        UnclearEnding if is_gocryptfs => "only the file's header is left; if it had contents, they are lost",
+        MissingHeader if is_gocryptfs => "the config is missing",
+        DamagedHeader if is_gocryptfs => "the config is damaged, or does not fit the stored files",
+        DamagedPage => "the stored data does not authenticate",
+        ForeignPage => {
+            "the stored data is authentic, but of another file than the rest (on a tie, the earlier part stays)"
         }
-        MissingHeader if is_gocryptfs => ("missing-header", "the config is missing"),
-        DamagedHeader if is_gocryptfs => {
-            ("damaged-header", "the config is damaged, or does not fit the stored files")
-        }
-        DamagedPage => ("damaged-page", "the stored data does not authenticate"),
-        ForeignPage => (
-            "foreign-page",
-            "the stored data is authentic, but of another file than the rest (on a tie, the earlier part stays)",
-        ),
-        MisplacedPage => ("misplaced-page", "the stored data belongs elsewhere in this file"),
-        UnreadablePage => ("unreadable-page", "the storage cannot read the data"),
-        ZeroPage => ("zero-page", "zeros where there must be sealed data"),
-        ShortFile => ("short-file", "the stored file was cut to less than one page"),
-        InterruptedWrite => ("interrupted-write", "a write was interrupted; nothing that was synced is lost"),
-        CutShort => ("cut-short", "the stored file was cut short, and the rest of it is not here"),
-        Lengthened => ("lengthened", "something was added to the stored file after its end"),
-        UnclearEnding => (
-            "unclear-ending",
+        MisplacedPage => "the stored data belongs elsewhere in this file",
+        UnreadablePage => "the storage cannot read the data",
+        ZeroPage => "zeros where there must be sealed data",
+        ShortFile => "the stored file was cut to less than one page",
+        InterruptedWrite => "a write was interrupted; nothing that was synced is lost",
+        CutShort => "the stored file was cut short, and the rest of it is not here",
+        Lengthened => "something was added to the stored file after its end",
+        UnclearEnding => {
             "the file does not end as it was sealed; whether a write was interrupted (then nothing that was \
-             synced is lost) or the stored file was changed cannot be told",
-        ),
-        DamagedLink => ("damaged-link", "the link's target does not authenticate"),
-        DamagedAttribute(Some(name)) => {
-            ("damaged-attribute", &format!("the attribute {} does not authenticate", escape(name)))
+             synced is lost) or the stored file was changed cannot be told"
         }
-        DamagedAttribute(None) => ("damaged-attribute", "an attribute's name does not authenticate"),
-        DamagedName => (
-            "damaged-name",
-            "the name does not open with the key, so the view shows this entry under a made-up one, or not at all",
+        DamagedLink => "the link's target does not authenticate",
+        DamagedAttribute(Some(name)) => &format!("the attribute {} does not authenticate", escape(name)),
+        DamagedAttribute(None) => "an attribute's name does not authenticate",
+        DamagedName => {
+            "the name does not open with the key, so the view shows this entry under a made-up one, or not at all"
+        }
+        HiddenConflictCopy(name) => &format!(
+            "a sync tool's copy of {}, which gocryptfs hides; it may hold other changes",
+            escape(name)
         ),
-        HiddenConflictCopy(name) => (
-            "conflict-copy",
-            &format!(
-                "a sync tool's copy of {}, which gocryptfs hides; it may hold other changes",
-                escape(name)
-            ),
-        ),
-        MissingSideFile => (
-            "missing-side-file",
-            "the long name's .name file is missing, so the view has no true name for this entry",
-        ),
-        DamagedSideFile => (
-            "damaged-side-file",
-            "the long name or its .name file is damaged, so the view has no true name for this entry",
-        ),
-        DamagedFileHeader => (
-            "damaged-file-header",
-            "the stored file does not begin with a sound header, so none of it can be read",
-        ),
-        MissingFolderIv => (
-            "missing-folder-iv",
-            "the folder's gocryptfs.diriv is missing, so the names in it cannot be read",
-        ),
-        DamagedFolderIv => (
-            "damaged-folder-iv",
-            "the folder's gocryptfs.diriv is damaged, so the names in it cannot be read",
-        ),
-        MissingHeader => ("missing-header", "this copy of the header is missing"),
-        DamagedHeader => ("damaged-header", "this copy of the header is damaged, or not this key's"),
+        MissingSideFile => {
+            "the long name's .name file is missing, so the view has no true name for this entry"
+        }
+        DamagedSideFile => {
+            "the long name or its .name file is damaged, so the view has no true name for this entry"
+        }
+        DamagedFileHeader => "the stored file does not begin with a sound header, so none of it can be read",
+        MissingFolderIv => "the folder's gocryptfs.diriv is missing, so the names in it cannot be read",
+        DamagedFolderIv => "the folder's gocryptfs.diriv is damaged, so the names in it cannot be read",
+        MissingHeader => "this copy of the header is missing",
+        DamagedHeader => "this copy of the header is damaged, or not this key's",
     };
-    (kind, message.into())
+    ((&fault.kind).into(), message.into())
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cryptfs_tools::Paths;
-use cryptfs_tools::check::{FaultKind, Finding, Level, Remedy};
+use cryptfs_tools::check::{FaultKind, Finding, Remedy};
 use cryptfs_tools::repair::RepairAction;
 use serde_json::{Value, json};
 
@@ -14,11 +14,7 @@ use crate::output::json::set_name;
 
 pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
     let (kind, message) = describe(finding);
-    let level = match finding.level() {
-        Level::Fault => "fault",
-        Level::Unchecked => "unchecked",
-        Level::Note => "note",
-    };
+    let level: &str = finding.level().into();
     let mut item = json!({ "level": level, "kind": kind, "message": message });
     if let Finding::Fault(fault) = finding {
         item["repair"] = remedy(fault.remedy).into();
@@ -61,21 +57,10 @@ pub(super) fn action(paths: &Paths, action: &RepairAction) -> Value {
 }
 
 pub(super) fn summary(CheckSummary { totals, mounted, remaining, .. }: &CheckSummary) -> Value {
-    json!({
-        "files": totals.files,
-        "folders": totals.folders,
-        "bytes": totals.bytes,
-        "zero_pages": totals.zero_pages,
-        "passed_over": totals.passed_over,
-        "kept": totals.kept,
-        "mending": totals.mending,
-        "faults": totals.faults,
-        "remaining": remaining,
-        "unchecked": totals.unchecked,
-        "unencrypted": totals.unencrypted,
-        "retired": totals.retired,
-        "mounted": mounted,
-    })
+    let mut summary = json!(totals);
+    summary["remaining"] = (*remaining).into();
+    summary["mounted"] = (*mounted).into();
+    summary
 }
 
 fn with_paths(mut item: Value, paths: &Paths) -> Value {
@@ -93,17 +78,5 @@ fn set_bytes(item: &mut Value, bytes: &Range<u64>) {
 }
 
 fn remedy(remedy: Remedy) -> Option<&'static str> {
-    use Remedy::*;
-    Some(match remedy {
-        Zero => "zero",
-        MoveOut => "move-out",
-        PutBack => "put-back",
-        Reseal => "reseal",
-        Resize(_) => "resize",
-        Restore => "restore",
-        Rename => "rename",
-        ReplaceLink => "replace-link",
-        RemoveAttribute => "remove-attribute",
-        LeaveUnreadable | LeaveHeader | LeaveFormat => return None,
-    })
+    remedy.mends().then(|| remedy.into())
 }

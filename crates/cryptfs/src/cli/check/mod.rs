@@ -31,19 +31,16 @@ pub(super) struct CheckPrinter {
 }
 
 impl CheckPrinter {
-    pub(super) fn new(console: Console, json: bool, location: &Location) -> Self {
-        let mut printer = Self {
+    /// Shows nothing until the check [begins](CheckReport::begin).
+    pub(super) fn new(console: Console, json: bool) -> Self {
+        Self {
             console,
             json,
-            quarantine: location.quarantine_name(),
-            spinner: spinner(console, "checking"),
+            quarantine: String::new(),
+            spinner: ProgressBar::hidden(),
             last: None,
             failure: None,
-        };
-        if printer.json {
-            printer.print("{\n  \"findings\": [");
         }
-        printer
     }
 
     fn item(
@@ -71,6 +68,13 @@ impl CheckPrinter {
 }
 
 impl CheckReport for CheckPrinter {
+    fn begin(&mut self, location: &Location) {
+        (self.quarantine, self.spinner) = (location.quarantine_name(), spinner(self.console, "checking"));
+        if self.json {
+            self.print("{\n  \"findings\": [");
+        }
+    }
+
     fn end_of_findings(&mut self, totals: &CheckTotals) {
         self.spinner.finish_and_clear();
         let gap = if self.last.take().is_some() { "\n" } else { "" };
@@ -88,7 +92,7 @@ impl CheckReport for CheckPrinter {
         self.failure.take().map_or(Ok(()), |error| Err(Diagnostic::cannot("write to standard output")(error)))
     }
 
-    fn finish(mut self, summary: CheckSummary) -> Result<CheckSummary> {
+    fn finish(&mut self, summary: CheckSummary) -> Result<CheckSummary> {
         self.spinner.finish_and_clear();
         let gap = if self.last.is_some() { "\n" } else { "" };
         self.print(&if self.json {

@@ -51,7 +51,7 @@ impl KeyManager {
     /// The processes at whose exit [`expire`](Self::expire) has to be called.
     pub fn watched_processes(&self) -> Vec<Arc<PidFd>> {
         let staying = self.view.access.entries().into_iter().filter(|entry| entry.leaving_since().is_none());
-        let roots = staying.filter_map(|entry| Some(entry.party.session()?.root().clone()));
+        let roots = staying.filter_map(|entry| Some(entry.party.session()?.root.clone()));
         roots.chain(self.state.read().logins.iter().filter_map(|login| login.leader.clone())).collect()
     }
 

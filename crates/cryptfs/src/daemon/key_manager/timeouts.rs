@@ -70,7 +70,7 @@ impl KeyManager {
         let _ = thread::Builder::new().name("intent-log".into()).spawn(retire);
     }
 
-    /// Starts `actions::on_timeout` in a child process, unless one still runs from an earlier timeout. The child runs
+    /// Starts `unlock_by_command` in a child process, unless one still runs from an earlier timeout. The child runs
     /// the user's command and derives the key, so the daemon sees no passphrase.
     fn start_timeout_command(&mut self) {
         let is_free = self.timeout_command.as_ref().is_none_or(JoinHandle::is_finished);

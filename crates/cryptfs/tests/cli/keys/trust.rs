@@ -15,7 +15,7 @@ const VERIFY: &str = "key list lower --verify";
 /// Gives the header the next generation, as anyone with the key can, and returns the flag that accepts it.
 fn rotate(shell: &Shell) -> String {
     let header = Header::parse(shell.read(COPIES[0]).as_bytes()).unwrap();
-    let old = header.unlock(&Passphrase::new(PASSPHRASE).unwrap(), u64::MAX).unwrap();
+    let (_, old) = header.open_slot(&Passphrase::new(PASSPHRASE).unwrap(), u64::MAX).unwrap();
     let new = VolumeKey { master: MasterKey::generate(), ..old.clone() };
     put_header(shell, &header.rotated(&old, &new, &|_, _| unreachable!()).unwrap().to_text());
     format!("--accept-key {:032x}", u128::from_be_bytes(new.master.fingerprint()))

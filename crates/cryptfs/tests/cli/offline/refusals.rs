@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use test_support::{Outcome, Shell, as_root};
+use test_support::{Outcome, Run, Shell, as_root};
 
 use super::copying::imported;
 use super::sample::*;

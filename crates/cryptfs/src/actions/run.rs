@@ -1,15 +1,17 @@
 //! `cryptfs run`. A child process unlocks the volume, so that this one, which stays, never has a secret.
 
-mod child;
-
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
+use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use rustix::mount::mount_bind_recursive;
-use rustix::process::{self, Pid};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::thread::move_into_link_name_space;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::join;
 use super::mount::MountRequest;
@@ -17,9 +19,10 @@ use crate::checks::clear_files::{clear_files_warning, cut_short_note, search_mou
 use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose, errors};
-use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, no_namespace, warn};
+use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, cannot_run, no_namespace, warn};
 use crate::mount_options::{OptionList, Scope};
 use crate::open::VolumeSpec;
+use crate::os::process::{ignores_signal, own_pid, session_of};
 use crate::os::programs::writes_inside;
 use crate::os::{self, mounts, namespace};
 use crate::output::{Console, escape};
@@ -32,15 +35,15 @@ pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: 
     check_output(location.dir())?;
     let unlocking = unlocker.status().map_err(Diagnostic::cannot("start a process"))?;
     if !unlocking.success() {
-        child::exit_like(unlocking);
+        exit_like(unlocking);
     }
     let daemon = DaemonHandle::serving(&location)?.ok_or_else(|| errors::daemon_gone(location.dir()))?;
-    let exit_status = enter(&daemon, location.dir()).and_then(|()| child::supervise(command));
+    let exit_status = enter(&daemon, location.dir()).and_then(|()| supervise(command));
     // Otherwise this process's working folder would keep the view busy.
     let _ = std::env::set_current_dir("/");
     daemon.request(&Request::Leave)?;
     warn_of_stray_saves(console, &daemon, location.dir());
-    child::exit_like(exit_status?)
+    exit_like(exit_status?)
 }
 
 /// The command may have handed a path to a program outside the namespace, such as tmux or a running editor.
@@ -111,4 +114,53 @@ fn enter(daemon: &DaemonHandle, dir: &Path) -> Result<()> {
         Some(folder) => std::env::set_current_dir(&folder).or_cannot("enter", &folder),
         None => Ok(()),
     }
+}
+
+const FORWARDED_SIGNALS: [i32; 9] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT];
+
+/// Runs a command as if nothing stood between it and its caller, and forwards signals until it has ended.
+///
+/// This is the one place that catches signals, with `signal-hook`, and does not read them from a signalfd. That would
+/// take blocking them, and the command would inherit the signal mask.
+fn supervise(line: &[OsString]) -> Result<ExitStatus> {
+    os::apparmor::leave_profile().map_err(Diagnostic::cannot("leave the AppArmor profile"))?;
+    // As a subreaper this process adopts orphans, which stay its descendants, and so keep their access.
+    process::set_child_subreaper(Some(process::getpid()))
+        .map_err(Diagnostic::cannot("adopt the command's orphans"))?;
+    let caught = FORWARDED_SIGNALS.into_iter().filter(|&signal| !ignores_signal(signal)).chain([SIGCHLD]);
+    let mut signals =
+        SignalsInfo::<WithRawSiginfo>::new(caught).map_err(Diagnostic::cannot("catch signals"))?;
+    let (program, arguments) = line.split_first().expect("the command line demands a program");
+    let spawned = Command::new(program).args(arguments).spawn();
+    let child = Pid::from_child(&spawned.map_err(|error| cannot_run(program.as_ref(), error))?);
+    let is_leader = session_of(own_pid()) == Some(own_pid());
+    loop {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            if pid == child {
+                return Ok(ExitStatus::from_raw(status.as_raw()));
+            }
+        }
+        for info in signals.wait() {
+            // A terminal signals the whole process group, the command included. Only SIGHUP goes to the
+            // session leader alone.
+            let missed_the_command =
+                info.si_code != libc::SI_KERNEL || (info.si_signo == SIGHUP && is_leader);
+            if let Some(signal) =
+                Signal::from_named_raw(info.si_signo).filter(|&it| it != Signal::CHILD && missed_the_command)
+            {
+                let _ = process::kill_process(child, signal);
+            }
+        }
+    }
+}
+
+/// Ends this process with the same code, or by the same signal.
+fn exit_like(status: ExitStatus) -> ! {
+    if let Some(signal) = status.signal() {
+        // This process's core dump would overwrite the command's.
+        let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    std::process::exit(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
 }

@@ -1,30 +1,28 @@
-//! The commands and flags as clap defines them. The flags that an action takes as one struct are defined on that struct:
-//! `VolumeSpec`, `NamedSecrets`, `NewVolume`, `MountRequest`, `OptionList` and `SlotRequest`.
+//! The commands as clap defines them. The flags that an action takes as one struct are defined on that struct.
 //!
 //! Every visible flag is a lasting promise. Comments on flags and commands are the text of `--help`.
-
-mod access;
-mod files;
-mod key;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Arg, Args, Parser, Subcommand};
+use cryptfs_volume::keys::SlotLabel;
 
-use self::access::{GrantArgs, RevokeArgs};
-pub use self::access::{LockArgs, UnlockArgs};
-pub use self::files::ImportArgs;
-use self::files::{
-    AdoptArgs, CatArgs, ConvertArgs, DecryptArgs, EncryptArgs, ExportArgs, LocateArgs, LsArgs,
-};
-pub use self::key::KeyCommand;
+use super::ls::LsArgs;
+use crate::actions::adopt::AdoptArgs;
 use crate::actions::check::CheckOptions;
+use crate::actions::convert::{ConvertArgs, DecryptArgs, EncryptArgs};
+use crate::actions::files::copy::{ExportArgs, ImportArgs};
+use crate::actions::grant::{GrantArgs, RevokeArgs};
 use crate::actions::init::NewVolume;
+use crate::actions::key::{NewSecrets, PutSlotArgs};
+use crate::actions::lock::LockArgs;
 use crate::actions::mount::MountRequest;
+use crate::actions::unlock::UnlockArgs;
+use crate::daemon::DaemonArgs;
 use crate::mount_options::OptionList;
 use crate::open::VolumeSpec;
-use crate::{PROGRAM, login};
+use crate::{PROGRAM, login, values};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
 const LONE_FILE: &str = "DIR may also be one stored file, as from a backup, with --header or --recovery-key.";
@@ -107,20 +105,27 @@ pub enum Command {
     Ls(LsArgs),
     /// Print files of a volume, without a mount
     #[command(after_help = LONE_FILE)]
-    Cat(CatArgs),
+    Cat {
+        #[command(flatten)]
+        volume: VolumeSpec,
+        /// Files of the volume; none if DIR is itself one stored file
+        paths: Vec<PathBuf>,
+    },
     /// Give the stored path of a clear one, or the clear path of a stored one
-    Locate(LocateArgs),
+    Locate {
+        #[command(flatten)]
+        volume: VolumeSpec,
+        /// Clear paths, or stored ones
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     #[command(hide = true)]
     Login(login::PamCall),
     #[command(hide = true)]
-    Daemon {
-        dir: PathBuf,
-        view: PathBuf,
-        #[command(flatten)]
-        options: OptionList,
-        #[arg(long)]
-        foreground: bool,
-    },
+    Daemon(DaemonArgs),
     #[command(hide = true)]
     Guard { device: u64 },
     #[command(hide = true)]
@@ -130,6 +135,56 @@ pub enum Command {
     /// Writes the man pages and completions into a folder, for packages.
     #[command(hide = true)]
     Generate { folder: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum KeyCommand {
+    /// Show the slots
+    List {
+        #[command(flatten)]
+        volume: VolumeSpec,
+        /// Unlock the volume, to authenticate the list and show public keys and fingerprints
+        #[arg(long)]
+        verify: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a slot: a passphrase, a key file, a public key, or several members together
+    Add(PutSlotArgs),
+    /// Take a slot away
+    Remove {
+        #[command(flatten)]
+        volume: VolumeSpec,
+        /// The slot's label
+        #[arg(long, value_parser = values::label)]
+        label: SlotLabel,
+    },
+    /// Give a slot a new passphrase or key
+    Change(PutSlotArgs),
+    /// Make one header of a sync tool's conflict copies
+    Merge(VolumeSpec),
+    /// Print the recovery key, which opens the volume without passphrase or header
+    ShowRecovery(VolumeSpec),
+    /// Get back in with the recovery key, and rebuild the header if it is lost
+    #[command(mut_args = hide_others_than_recovery_key)]
+    Recover {
+        #[command(flatten)]
+        volume: VolumeSpec,
+        /// The new slot's label [default: its kind]
+        #[arg(long, value_parser = values::label)]
+        label: Option<SlotLabel>,
+        #[command(flatten)]
+        new: NewSecrets,
+    },
+}
+
+fn hide_others_than_recovery_key(flag: clap::Arg) -> clap::Arg {
+    match flag.get_id().as_str() {
+        "key_file" | "identity" | "recovery_key" => flag.hide(true),
+        "passphrase_file" => flag.help("Read the recovery key from FILE [default: a pipe, else a prompt]"),
+        _ => flag,
+    }
 }
 
 #[derive(Args)]
