@@ -5,7 +5,6 @@ mod change;
 mod document;
 mod envelope;
 mod error;
-mod fields;
 mod holder;
 mod slot;
 #[cfg(test)]
@@ -21,8 +20,8 @@ use crate::kdf::{Cost, Factors, OutOfMemory};
 use crate::key::SubkeyPurpose;
 use crate::{Cipher, FORMAT, MasterKey, NameLimit, NotAuthentic, Passphrase, VolumeKey, encoding, random};
 
+use document::Fields;
 use envelope::{DERIVED_ONLY, Envelope, RecipientCipher};
-use fields::Fields;
 use slot::StoredSlot;
 
 pub use attempt::{Attempt, OfferedSecret, Shortfall};
@@ -94,7 +93,7 @@ impl Header {
     ) -> Result<Self, OutOfMemory> {
         let access = SlotAccess::of(SlotHolder::derived(factors, cost)?);
         let slot = NewSlot::new(key, volume_id, &access, DERIVED_ONLY).expect("X25519 can wrap any key");
-        let values = fields::table([
+        let values = document::table([
             ("format", FORMAT.into()),
             ("volume_id", encoding::encode(&volume_id).into()),
             ("generation", i64::try_from(generation.max(1)).unwrap_or(i64::MAX).into()),
@@ -131,7 +130,7 @@ impl Header {
         let generation = fields.integer("generation", |number: u64| (number > 0).then_some(number))?;
         let retired = if values.contains_key(RETIRED) { fields.bytes(RETIRED)? } else { Vec::new() };
         if retired.len() > change::MAX_RETIRED_LEN {
-            return Err(fields::invalid(RETIRED));
+            return Err(document::invalid(RETIRED));
         }
         let name_limit = fields.integer("name_limit", NameLimit::new)?;
         let cipher = fields.text("cipher")?;

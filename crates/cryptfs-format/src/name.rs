@@ -1,7 +1,6 @@
 //! Names of files and folders.
 
-mod conflict;
-mod made_up;
+mod shown;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
@@ -11,8 +10,9 @@ use crate::key::{Subkey, SubkeyPurpose};
 use crate::siv::{NAME_STEP, Siv, TAG_LEN};
 use crate::{MasterKey, NameLimit, NotAuthentic};
 
-pub use conflict::{ConflictHash, conflict_name, looks_like_conflict};
-pub use made_up::{is_made_up_for, looks_made_up, made_up_names};
+pub use shown::{
+    ConflictHash, conflict_name, is_made_up_for, looks_like_conflict, looks_made_up, made_up_names,
+};
 
 /// The longest clear name.
 pub const MAX_NAME_LEN: usize = 255;

@@ -11,32 +11,25 @@ pub use cryptfs_volume::diagnostic::{
 use crate::os::{self, apparmor, fuse};
 use crate::output;
 
-/// Prints a diagnostic to standard error.
-pub trait Print {
-    /// Prints it as an error, and returns the exit code.
-    fn report(&self) -> ExitCode;
-    fn warn(&self);
+/// Prints an error to standard error, and returns its exit code.
+pub fn print_error(error: Diagnostic) -> ExitCode {
+    print("error", &error);
+    ExitCode::from(error.code)
 }
 
-impl Print for Diagnostic {
-    fn report(&self) -> ExitCode {
-        print("error", self);
-        ExitCode::from(self.code)
-    }
+/// Prints a warning to standard error.
+pub fn print_warning(warning: &Diagnostic) {
+    print("warning", warning);
+}
 
-    fn warn(&self) {
-        print("warning", self);
-    }
+/// The same for a warning that is made on the spot.
+pub fn warn(message: impl Into<String>, hint: impl Into<String>) {
+    print_warning(&Diagnostic::new(message, hint));
 }
 
 fn print(label: &str, diagnostic: &Diagnostic) {
     output::tell(label, &diagnostic.message);
     output::tell("hint", &diagnostic.hint);
-}
-
-/// Prints a warning with its hint.
-pub fn warn(message: impl Into<String>, hint: impl Into<String>) {
-    Diagnostic::new(message, hint).warn();
 }
 
 /// Adds to an I/O error what was being done, and to which path.

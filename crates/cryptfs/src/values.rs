@@ -26,7 +26,8 @@ pub fn key_name(text: &str) -> Result<KeyName, String> {
 
 /// The value of `--accept-key`.
 pub fn fingerprint(text: &str) -> Result<Fingerprint, String> {
-    Fingerprint::parse(text).ok_or_else(|| "give the 32 hexadecimal digits of a fingerprint".into())
+    Fingerprint::try_from(text.to_owned())
+        .map_err(|_| "give the 32 hexadecimal digits of a fingerprint".into())
 }
 
 /// The value of `--label`.

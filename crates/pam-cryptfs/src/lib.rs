@@ -5,14 +5,17 @@
 //! It starts no thread and changes no signal's handling.
 
 mod child;
-mod namespace;
 mod options;
 #[allow(unsafe_code)]
 mod pam;
 
 use std::ffi::CStr;
-use std::{io, process};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::{env, fs, io, process};
 
+use nix::sched::{CloneFlags, unshare};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use zeroize::Zeroizing;
 
 use self::child::LoginChild;
@@ -120,7 +123,7 @@ impl ModuleCall<'_> {
             });
         }
         let storage_answers = !outcome.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
-        if let Some(Err(error)) = namespace.map(|it| namespace::enter(it, storage_answers)) {
+        if let Some(Err(error)) = namespace.map(|it| enter_namespace(it, storage_answers)) {
             let line = format!("cannot enter the user's mount namespace: {error}");
             self.pam.log(&line);
             told.push(format!("cryptfs: error: {line}"));
@@ -128,4 +131,23 @@ impl ModuleCall<'_> {
         // This comes last, because a host may wait for the person to read each line.
         told.iter().filter(|_| tell).for_each(|line| self.pam.tell(line));
     }
+}
+
+/// Moves the calling thread, and so the programs that it will start, into a `namespace` that `cryptfs login` handed over
+/// while it was root. `setns` sets the working folder to `/`. This goes back to the old one, unless that might hang.
+/// No other process can do this for the host.
+fn enter_namespace(namespace: OwnedFd, storage_answers: bool) -> io::Result<()> {
+    let identity = || fs::metadata(".").ok().map(|folder| (folder.dev(), folder.ino()));
+    let before = storage_answers.then(|| env::current_dir().ok().map(|path| (path, identity()))).flatten();
+    // A thread that shares its working folder with others cannot change its namespace.
+    unshare(CloneFlags::CLONE_FS)?;
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
+    // The path is followed as root, and a user may have turned it towards a folder that is closed to them.
+    if let Some((path, was)) = before
+        && env::set_current_dir(path).is_ok()
+        && (was.is_none() || identity() != was)
+    {
+        env::set_current_dir("/")?;
+    }
+    Ok(())
 }

@@ -4,7 +4,10 @@ use std::path::Path;
 
 use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::gocryptfs::{MasterKey, RawPassphrase};
-use cryptfs_volume::{LockedVolume, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, UnlockMethod};
+use cryptfs_volume::keys::Shortfall;
+use cryptfs_volume::{
+    KeyFiles, LockedVolume, Passphrase, ReadKey, RecoveryKey, RootScan, Secrets, UnlockMethod,
+};
 
 use crate::PASSPHRASE;
 
@@ -18,6 +21,14 @@ struct OnePassphrase<'a>(&'a Passphrase);
 impl Secrets for OnePassphrase<'_> {
     fn passphrase(&self, _: &Path) -> Result<Passphrase> {
         Ok(self.0.clone())
+    }
+
+    fn key_files(&self) -> Result<KeyFiles> {
+        Ok(KeyFiles::default())
+    }
+
+    fn further_passphrase(&self, _: &Path, _: Option<&Shortfall>) -> Result<Option<Passphrase>> {
+        Ok(None)
     }
 
     fn raw_passphrase(&self, _: &Path) -> Result<RawPassphrase> {

@@ -3,9 +3,7 @@
 //! Nothing authenticates the settings. Whoever can write the file can change them, and so can turn
 //! the encryption of new names off.
 
-mod error;
 mod flags;
-mod scrypt;
 
 use std::num::NonZeroU8;
 
@@ -15,13 +13,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use self::scrypt::Scrypt;
 use super::block::{AssociatedData, BlockCipher};
 use super::size::TAG_LEN;
 use super::{FORMAT, Key, Settings};
+use crate::kdf::{OutOfMemory, can_allocate};
 use crate::{MasterKey, NotAuthentic};
-
-pub use error::{ConfigError, UnlockError};
 
 /// The file's name in a volume's root.
 pub const FILE_NAME: &str = "gocryptfs.conf";
@@ -131,4 +127,86 @@ fn field<'a, T>(
 
 fn binary(value: &Value) -> Option<Vec<u8>> {
     STANDARD.decode(value.as_str()?).ok()
+}
+
+/// scrypt makes each guess at a passphrase expensive. This is its salt, and a cost that is within the cap.
+#[derive(Clone, Debug)]
+struct Scrypt {
+    salt: Vec<u8>,
+    params: scrypt::Params,
+}
+
+impl Scrypt {
+    fn new(salt: Vec<u8>, n: u64, r: u64, p: u64) -> Result<Self, ConfigError> {
+        let invalid = || ConfigError::Field("ScryptObject");
+        if n < 2 || !n.is_power_of_two() || r == 0 || p == 0 {
+            return Err(invalid());
+        }
+        let work = [n, r, p].into_iter().try_fold(128, u64::checked_mul);
+        if work.is_none_or(|work| work > MAX_SCRYPT_WORK) {
+            return Err(ConfigError::OverCap);
+        }
+        // The cap keeps r times p within 2^30.
+        let params = scrypt::Params::new(n.ilog2() as u8, r as u32, p as u32).map_err(|_| invalid())?;
+        Ok(Self { salt, params })
+    }
+
+    fn memory(&self) -> u64 {
+        128 * u64::from(self.params.r()) * (self.params.n() + u64::from(self.params.p()) + 1)
+    }
+
+    fn derive(&self, passphrase: &[u8]) -> Result<MasterKey, OutOfMemory> {
+        // The library aborts if it cannot allocate, so ask first.
+        let needed = self.memory();
+        if !can_allocate(needed) {
+            return Err(OutOfMemory { needed });
+        }
+        let mut secret = Zeroizing::new([0; 32]);
+        scrypt::scrypt(passphrase, &self.salt, &self.params, secret.as_mut_slice())
+            .expect("scrypt can give 32 bytes");
+        Ok(MasterKey::from_bytes(&secret))
+    }
+}
+
+/// Why some bytes are no usable `gocryptfs.conf`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    /// It is longer than [`MAX_LEN`].
+    #[error("it is too large")]
+    TooLarge,
+    /// It is not a JSON object.
+    #[error("it does not parse")]
+    Syntax,
+    /// This field is missing or has no valid value.
+    #[error("its field `{0}` is missing or invalid")]
+    Field(&'static str),
+    /// It belongs to this other format.
+    #[error("it is of gocryptfs format {0}")]
+    Version(u64),
+    /// It has this feature flag. The text is the file's, so escape it before showing it.
+    #[error("it has the feature flag {0:?}, which is unknown to this version")]
+    UnknownFlag(String),
+    /// It lacks a flag that its other settings need. Volumes from before gocryptfs 0.7 do.
+    #[error("it lacks the feature flag {0}")]
+    MissingFlag(&'static str),
+    /// It has two flags that exclude each other.
+    #[error("its feature flags {0} and {1} contradict each other")]
+    ContradictoryFlags(&'static str, &'static str),
+    /// It asks for more than [`MAX_SCRYPT_WORK`].
+    #[error("it exceeds the cap on the cost of scrypt")]
+    OverCap,
+}
+
+/// Why a passphrase gave no key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum UnlockError {
+    /// The passphrase is wrong, or the salt or the sealed key is damaged. Nothing tells these apart.
+    #[error("the passphrase does not open the master key")]
+    WrongPassphrase,
+    /// A FIDO2 token guards the key, so of what Cryptfs takes only the master key opens the volume.
+    #[error("the master key is guarded by a FIDO2 token")]
+    NeedsFido2,
+    /// The passphrase could not be tried.
+    #[error(transparent)]
+    OutOfMemory(#[from] OutOfMemory),
 }

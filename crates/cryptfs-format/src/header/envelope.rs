@@ -7,7 +7,7 @@ use age::{DecryptError, Decryptor};
 use toml::Table;
 use zeroize::Zeroizing;
 
-use super::fields::{self, Fields};
+use super::document::{self, Fields};
 use super::holder::{Derivation, HolderKind, SlotHolder};
 use super::{HeaderCap, HeaderError, WrapError};
 use crate::kdf::Cost;
@@ -55,7 +55,7 @@ impl Envelope {
         let sealed_recipient = fields.bytes("recipient")?;
         let wrapped_key: Vec<u8> = fields.bytes("wrapped_key")?;
         if wrapped_key.len() > max_len(kind) {
-            return Err(fields::invalid("wrapped_key"));
+            return Err(document::invalid("wrapped_key"));
         }
         let derivation = match kind.is_derived() {
             true => Some(Derivation { cost: read_cost(fields)?, salt: fields.bytes("salt")? }),
@@ -87,14 +87,14 @@ impl Envelope {
         }
         let recipient =
             seal.cipher.seal_with_nonce(&seal.volume_id, random::public(), holder.recipient.as_bytes());
-        let mut values = fields::table([
+        let mut values = document::table([
             ("kind", holder.kind.to_string().into()),
             ("recipient", encoding::encode(&recipient).into()),
             ("wrapped_key", encoding::encode(&wrapped_key).into()),
         ]);
         if let Some(Derivation { cost, salt }) = holder.derivation {
             let [memory_kib, passes, lanes] = cost.parameters();
-            values.extend(fields::table([
+            values.extend(document::table([
                 ("memory_kib", memory_kib.into()),
                 ("passes", passes.into()),
                 ("lanes", lanes.into()),
@@ -144,5 +144,5 @@ fn read_cost(fields: Fields<'_>) -> Result<Cost, HeaderError> {
     if u64::from(memory_kib) * u64::from(passes) > Cost::MAX_WORK_KIB {
         return Err(HeaderError::OverCap(HeaderCap::Work));
     }
-    Cost::new(memory_kib, passes, lanes).ok_or(fields::invalid("memory_kib"))
+    Cost::new(memory_kib, passes, lanes).ok_or(document::invalid("memory_kib"))
 }

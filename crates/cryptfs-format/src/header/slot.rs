@@ -5,9 +5,9 @@ use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 use zeroize::Zeroizing;
 
+use super::document::{self, Fields};
 use super::envelope::{Envelope, RecipientCipher, Wrap};
-use super::fields::{self, Fields};
-use super::{HeaderError, HolderKind, SlotHolder, WrapError, document};
+use super::{HeaderError, HolderKind, SlotHolder, WrapError};
 use crate::kdf::Factors;
 use crate::{MasterKey, encoding};
 
@@ -84,7 +84,7 @@ impl SlotAccess {
             let share = Zeroizing::new(Vec::from(&share));
             shares.push(Value::from(Envelope::write(holder, &share[1..], seal, wrap)?));
         }
-        Ok(fields::table([
+        Ok(document::table([
             ("kind", THRESHOLD.into()),
             (THRESHOLD, threshold.into()),
             ("share", shares.into()),
@@ -108,7 +108,7 @@ pub(super) struct StoredSlot {
 
 impl StoredSlot {
     pub(super) fn read(fields: Fields<'_>) -> Result<Self, HeaderError> {
-        let label = SlotLabel::new(fields.text("label")?).ok_or(fields::invalid("label"))?;
+        let label = SlotLabel::new(fields.text("label")?).ok_or(document::invalid("label"))?;
         let kind = fields.text("kind")?;
         let (threshold, envelopes) = match kind.parse() {
             Ok(kind) => (None, vec![Envelope::read(fields, kind, &["label"])?]),
@@ -166,7 +166,7 @@ impl SlotInfo {
                 None => encoding::encode(&envelope.sealed_recipient),
             }));
         }
-        let digest = Sha256::digest(document::canonical(&fields::table([
+        let digest = Sha256::digest(document::canonical(&document::table([
             ("label", slot.label.as_str().into()),
             ("kind", slot.kind.as_str().into()),
             ("threshold", slot.threshold.unwrap_or(1).into()),

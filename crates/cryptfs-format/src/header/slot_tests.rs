@@ -106,7 +106,7 @@ fn a_split_slot_has_its_limits() {
     for threshold in [0, 1, 4, 258] {
         assert_eq!(
             forged(|slot| slot["threshold"] = threshold.into()).err(),
-            Some(fields::invalid("threshold"))
+            Some(document::invalid("threshold"))
         );
     }
     let with_shares =
@@ -114,7 +114,7 @@ fn a_split_slot_has_its_limits() {
     assert_eq!([with_shares(31), with_shares(32)], [None, Some(HeaderError::OverCap(HeaderCap::Slots))]);
     let with_file =
         |len| forged(|slot| slot["share"][0]["wrapped_key"] = encoding::encode(&vec![0; len]).into()).err();
-    assert_eq!([with_file(8192), with_file(8193)], [None, Some(fields::invalid("wrapped_key"))]);
+    assert_eq!([with_file(8192), with_file(8193)], [None, Some(document::invalid("wrapped_key"))]);
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_mended_checksum_does_not_pass_the_mac() {
         |values| slots(values)[0]["label"] = "other".into(),
         |values| slots(values)[0]["recipient"] = "AAAA".into(),
         |values| slots(values)[0]["wrapped_key"] = "AAAA".into(),
-        |values| slots(values).push(fields::table([("label", "x".into()), ("kind", "y".into())]).into()),
+        |values| slots(values).push(document::table([("label", "x".into()), ("kind", "y".into())]).into()),
     ];
     for change in changes {
         assert_eq!(unlock(&forged(change).unwrap()), Err(UnlockError::NotAuthentic));
@@ -173,7 +173,7 @@ fn invalid_fields_are_named() {
     for (name, value) in top {
         let mut values = header().values;
         values[name] = value;
-        assert_eq!(Header::from_values(values, [0; 32]).err(), Some(fields::invalid(name)));
+        assert_eq!(Header::from_values(values, [0; 32]).err(), Some(document::invalid(name)));
     }
     let in_slot: [(_, Value); 8] = [
         ("label", "".into()),
@@ -186,7 +186,7 @@ fn invalid_fields_are_named() {
         ("wrapped_key", encoding::encode(&[0; 2049]).into()),
     ];
     for (name, value) in in_slot {
-        assert_eq!(forged(|values| slots(values)[0][name] = value).err(), Some(fields::invalid(name)));
+        assert_eq!(forged(|values| slots(values)[0][name] = value).err(), Some(document::invalid(name)));
     }
 }
 
@@ -255,7 +255,7 @@ proptest! {
 
     #[test]
     fn any_strings_survive_rendering(name in "(?s).{0,8}", value in "(?s).{0,20}") {
-        let table = fields::table([(name.as_str(), value.into())]);
+        let table = document::table([(name.as_str(), value.into())]);
         prop_assert_eq!(document::parse(document::render(&table).as_bytes()), Ok(table));
     }
 }
@@ -267,7 +267,8 @@ fn a_new_passphrase_changes_its_own_slot_and_nothing_else() {
         let cost = Cost::new(64, 3, 2).unwrap();
         let access = SlotAccess::of(SlotHolder::derived(&other.clone().into(), cost).unwrap());
         let slot = NewSlot::new(&volume_key(), [0; 16], &access, DERIVED_ONLY).unwrap();
-        slots(values).insert(0, fields::table([("label", "token".into()), ("kind", "later".into())]).into());
+        slots(values)
+            .insert(0, document::table([("label", "token".into()), ("kind", "later".into())]).into());
         slots(values).push(slot.labelled(&SlotLabel::new("second").unwrap()));
     });
     let (slot, key) = before.open_slot(&other, u64::MAX).unwrap();

@@ -12,12 +12,12 @@ use cryptfs_volume::names::{NameKind, is_temp_copy};
 use cryptfs_volume::{Key, Location, Naming, RootScan, VolumeLayout, WriteKey, gocryptfs};
 use lowerfs::{DirEntry, FileType, ListingOrder, Status, StoredName, Walk, WalkStep, known_name};
 
+use super::copy_tree;
 use super::error::fatal_at;
 use super::inventory::{Inventory, MAX_DEPTH, other_device, too_deep};
 use super::mode::CopyMode;
 use super::report::{CopyObserver, Reporter, top_paths};
 use super::selection::Selection;
-use super::steps::copy_tree;
 use crate::layered::{LayeredTree, TargetDir};
 use crate::paths::Paths;
 

@@ -8,6 +8,7 @@ use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::{Location, WriteKey};
 use lowerfs::{Dir, GivenPath, Status, is_one_inode, parent_of};
 
+use super::copy_tree;
 use super::dir_pair::UNFINISHED_MODE;
 use super::error::{EntryError, fatal_at};
 use super::inventory::Inventory;
@@ -15,7 +16,6 @@ use super::mode::CopyMode;
 use super::reader::{VolumeReader, components, file_name, not_a_folder};
 use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
-use super::steps::copy_tree;
 use crate::layered::{LayeredTree, TargetDir};
 
 /// Copies what the folder `from` holds, or the entry `from` itself if it is no folder, to the clear path `into` of the

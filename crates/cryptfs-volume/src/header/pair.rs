@@ -155,7 +155,7 @@ pub(crate) fn other_key(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("the header {} is of another master key", escape(path)),
         "check --name and --header, and after a rekey use the new recovery key; \
-             if that header is wrong, `cryptfs check --repair` restores it from a sound spare; else move both \
-             away, and run `cryptfs key recover`",
+         if that header is wrong, `cryptfs check --repair` restores it from a sound spare; else move both \
+         away, and run `cryptfs key recover`",
     )
 }

@@ -17,10 +17,10 @@ use crate::{Format, Location, PluginUi, ReadKey, RootScan, VolumeHeader, WriteKe
 /// The slots that a change has made and taken away.
 #[derive(Debug, Default)]
 pub struct SlotChange {
-    /// The new slot.
-    pub added: Option<SlotInfo>,
-    /// The slot that is gone.
-    pub removed: Option<SlotInfo>,
+    /// The new slots.
+    pub added: Vec<SlotInfo>,
+    /// The slots that are gone.
+    pub removed: Vec<SlotInfo>,
 }
 
 /// Where a new slot goes.
@@ -146,8 +146,10 @@ fn change(
 fn finish(edit: &HeaderEdit<'_>, changed: &Header, key: &VolumeKey) -> Result<SlotChange> {
     edit.replace(changed, key, WriteOrder::SpareFirst)?;
     let (before, after) = (edit.header.unverified.slot_infos(Some(key)), changed.slot_infos(Some(key)));
-    let only_in = |one: &[SlotInfo], other: &[SlotInfo]| one.iter().find(|it| !other.contains(it)).cloned();
-    Ok(SlotChange { added: only_in(&after, &before), removed: only_in(&before, &after) })
+    let (mut added, mut removed) = (after.clone(), before.clone());
+    added.retain(|slot| !before.contains(slot));
+    removed.retain(|slot| !after.contains(slot));
+    Ok(SlotChange { added, removed })
 }
 
 fn index_of(path: &Path, slot: &SlotInfo, members: &[SlotInfo]) -> Result<SlotIndex> {

@@ -150,7 +150,7 @@ pub fn not_native(dir: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("{} is a gocryptfs volume", escape(dir)),
         "that format has one key, and no slots, --name or recovery key: use `gocryptfs -passwd`, \
-                 or migrate it with `cryptfs encrypt`",
+         or migrate it with `cryptfs encrypt`",
     )
     .with_cause(Cause::NotNative)
 }
@@ -164,7 +164,7 @@ fn only_other_keys(dir: &Path, name: Option<&KeyName>, keys: Vec<Option<KeyName>
             None => format!("{} has only named keys: {}", escape(dir), list(&keys)),
         },
         "choose one with --name, or add a key with `cryptfs init --name`; if the header is lost, \
-                 pass --recovery-key, or run `cryptfs key recover`",
+         pass --recovery-key, or run `cryptfs key recover`",
     )
     .with_cause(Cause::NoVolume(keys))
 }

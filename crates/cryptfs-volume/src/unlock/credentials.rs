@@ -37,17 +37,10 @@ pub trait Secrets {
     /// A native volume's passphrase.
     fn passphrase(&self, subject: &Path) -> Result<Passphrase>;
     /// The key files and identities to try on a native volume, before any passphrase.
-    fn key_files(&self) -> Result<KeyFiles> {
-        Ok(KeyFiles::default())
-    }
+    fn key_files(&self) -> Result<KeyFiles>;
     /// A passphrase to go with a key file or, with `shortfall`, for one more share. There may be none.
-    fn further_passphrase(
-        &self,
-        _subject: &Path,
-        _shortfall: Option<&Shortfall>,
-    ) -> Result<Option<Passphrase>> {
-        Ok(None)
-    }
+    fn further_passphrase(&self, subject: &Path, shortfall: Option<&Shortfall>)
+    -> Result<Option<Passphrase>>;
     /// A native volume's recovery key.
     fn recovery_key(&self, subject: &Path) -> Result<RecoveryKey>;
     /// A gocryptfs volume's passphrase.
@@ -191,7 +184,7 @@ pub(super) fn wrong_passphrase(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("wrong passphrase for {}", escape(path)),
         "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key, \
-                 or run `cryptfs key recover`",
+         or run `cryptfs key recover`",
     )
     .with_code(WRONG_KEY)
     .with_cause(Cause::WrongPassphrase)

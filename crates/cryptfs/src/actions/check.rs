@@ -1,6 +1,6 @@
 //! `cryptfs check`. It makes every refusal that needs no secret, then unlocks the volume, then checks or repairs it.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufRead, IsTerminal, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -18,7 +18,6 @@ use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result, warn};
 use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{mounts, paths};
 use crate::output::{self, Console, escape};
-use crate::secret::confirm;
 use crate::volume_lock::{LockId, VolumeLock};
 
 #[derive(clap::Args)]
@@ -193,9 +192,7 @@ fn repair(
     let totals = plan.totals();
     report.end_of_findings(&totals);
     report.check_printed()?;
-    let is_confirmed =
-        || confirm(&format!("Repair {}?", output::count(plan.mendable(), "fault"))) == Some(true);
-    let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed();
+    let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed(plan.mendable())?;
     let remaining = if repaired { plan.carry_out(report) } else { totals.faults };
     let summary = report.finish(CheckSummary { totals, mounted: false, repaired, remaining })?;
     if remaining + totals.unchecked == totals.unencrypted + totals.retired {
@@ -204,4 +201,12 @@ fn repair(
         let _ = logs.and_then(|logs| logs.iter().try_for_each(|log| log.remove(key)));
     }
     Ok(summary)
+}
+
+fn is_confirmed(faults: u64) -> Result<bool> {
+    let mut answer = Vec::new();
+    write!(io::stderr(), "Repair {}? [y/N] ", output::count(faults, "fault"))
+        .and_then(|()| io::stdin().lock().read_until(b'\n', &mut answer))
+        .map_err(Diagnostic::cannot("ask at the terminal"))?;
+    Ok(matches!(&*answer.trim_ascii().to_ascii_lowercase(), b"y" | b"yes"))
 }

@@ -9,7 +9,7 @@ use clap::Args;
 use crate::control::client::{Connection, DaemonState};
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, errors};
-use crate::diagnostic::{Cause, Diagnostic, Print, Result};
+use crate::diagnostic::{Cause, Diagnostic, Result, print_error};
 use crate::os::programs::{self, SearchArea};
 use crate::os::{self, mounts};
 use crate::output::{self, Console, escape};
@@ -64,7 +64,7 @@ fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()> {
             // This daemon was still starting, or was slow to accept the first connection.
             DaemonState::Listening(daemon) => asked.push(ask(daemon)),
             DaemonState::Unreachable => {
-                errors::daemon_elsewhere(&view.point).report();
+                print_error(errors::daemon_elsewhere(&view.point));
                 failures += 1;
             }
             DaemonState::Dead => {}
@@ -81,7 +81,7 @@ fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()> {
             // The daemon has ended, so its key has gone too.
             Err(_) => continue,
         };
-        error.report();
+        print_error(error);
         failures += 1;
     }
     if failures == 0 {

@@ -19,7 +19,7 @@ use crate::checks::clear_files::{clear_files_warning, cut_short_note, search_mou
 use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose, errors};
-use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, cannot_run, no_namespace, warn};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, cannot_run, no_namespace, print_warning, warn};
 use crate::mount_options::{OptionList, Scope};
 use crate::open::VolumeSpec;
 use crate::os::process::{ignores_signal, own_pid, session_of};
@@ -49,7 +49,7 @@ pub fn run(console: Console, spec: &VolumeSpec, command: &[OsString], unlocker: 
 /// The command may have handed a path to a program outside the namespace, such as tmux or a running editor.
 fn warn_of_stray_saves(console: Console, daemon: &DaemonHandle, dir: &Path) {
     let Some(strays) = search_mounted(daemon) else { return };
-    clear_files_warning(dir, &strays.unencrypted).inspect(Diagnostic::warn);
+    clear_files_warning(dir, &strays.unencrypted).inspect(print_warning);
     if strays.is_cut_short {
         console.note(&cut_short_note());
     }

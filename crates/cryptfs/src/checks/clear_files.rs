@@ -9,7 +9,7 @@ use cryptfs_volume::{Key, Location, QUICK_ENTRIES, QUICK_TIME, RootScan, Strays,
 use indicatif::HumanCount;
 
 use crate::control::handle::DaemonHandle;
-use crate::diagnostic::{Diagnostic, Print, warn};
+use crate::diagnostic::{Diagnostic, print_warning, warn};
 use crate::output::{NAMED, command_line, escape, some_paths};
 
 /// How long past its own limit a quick search may wait for storage that does not answer.
@@ -28,7 +28,7 @@ pub fn clear_files_warning(dir: &Path, paths: &[PathBuf]) -> Option<Diagnostic> 
 /// Warns of unencrypted entries in the root. A folder that cannot be listed gives no warning.
 pub fn warn_of_clear_files(scan: &RootScan, layout: &VolumeLayout) {
     let paths = scan.unencrypted_entries(layout).unwrap_or_default();
-    clear_files_warning(scan.location().dir(), &paths).inspect(Diagnostic::warn);
+    clear_files_warning(scan.location().dir(), &paths).inspect(print_warning);
 }
 
 /// Warns of both kinds. It lists only the root and the folders of retired keys, so that a login does not wait.

@@ -14,6 +14,9 @@ use crate::os::programs::{self, SearchArea};
 use crate::os::{self, paths};
 use crate::output::{command_line, escape};
 
+const SYNCED_HINT: &str = "keep the encrypted folder there and name a VIEW outside it, as in `cryptfs mount DIR ~/Clear`; \
+    pass --force only if the tool ignores the view";
+
 /// Which hazards at its mount point a mount accepts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tolerance {
@@ -47,11 +50,8 @@ pub fn view(location: &Location, view: &Path, tolerance: Tolerance) -> Result<Ve
     if view == dir || !view.metadata().is_ok_and(|it| it.uid() == os::own_user()) {
         check_writable(view)?;
     }
-    sync_tools::check_unsynced(view, tolerance == Tolerance::Forced).map_err(|error| {
-let hint = "keep the encrypted folder there and name a VIEW outside it, as in `cryptfs mount DIR ~/Clear`; \
-                    pass --force only if the tool ignores the view";
-Diagnostic::new(error.message, hint)
-})?;
+    sync_tools::check_unsynced(view, tolerance == Tolerance::Forced)
+        .map_err(|error| Diagnostic::new(error.message, SYNCED_HINT))?;
     let hidden = Diagnostic::new(
         format!("the view hides unencrypted files in {}", escape(view)),
         "unmount it, and take them into the volume with `cryptfs adopt DIR VIEW`",

@@ -179,7 +179,7 @@ pub enum KeyCommand {
     },
 }
 
-fn hide_others_than_recovery_key(flag: clap::Arg) -> clap::Arg {
+fn hide_others_than_recovery_key(flag: Arg) -> Arg {
     match flag.get_id().as_str() {
         "key_file" | "identity" | "recovery_key" => flag.hide(true),
         "passphrase_file" => flag.help("Read the recovery key from FILE [default: a pipe, else a prompt]"),

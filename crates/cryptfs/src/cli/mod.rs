@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use self::args::{Command, CommandLine};
 use self::parse::Invocation;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Print, Result};
+use crate::diagnostic::{Diagnostic, Result, print_error};
 use crate::os::{self, apparmor};
 use crate::output::Console;
 
@@ -24,7 +24,7 @@ use crate::output::Console;
 pub fn main() -> ExitCode {
     match parse::parse().map(run) {
         Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(error)) => error.report(),
+        Ok(Err(error)) => print_error(error),
         Err(code) => code,
     }
 }

@@ -9,7 +9,7 @@ use clap::{CommandFactory, Parser};
 use cryptfs_volume::{RecoveryKey, gocryptfs};
 
 use super::args::CommandLine;
-use crate::diagnostic::{Diagnostic, Print, Result, USAGE};
+use crate::diagnostic::{Diagnostic, Result, USAGE, print_error};
 use crate::mount_helper::{HelperArgs, HelperCall};
 use crate::output::escape;
 
@@ -34,13 +34,12 @@ pub(super) enum Invocation {
 /// What to run, or the exit code if nothing is left to do.
 pub(super) fn parse() -> Result<Invocation, ExitCode> {
     let arguments = Vec::from_iter(std::env::args_os());
-    let report = |error: Diagnostic| error.report();
     // This comes before clap, whose message could quote a mistyped key.
-    check_arguments(&arguments).map_err(report)?;
-    let Some(helper) = HelperArgs::recognise(&arguments, CommandLine::command).map_err(report)? else {
+    check_arguments(&arguments).map_err(print_error)?;
+    let Some(helper) = HelperArgs::recognise(&arguments, CommandLine::command).map_err(print_error)? else {
         return CommandLine::try_parse_from(arguments).map(Invocation::Command).map_err(print_clap_error);
     };
-    let options = helper.fstab_options().map_err(report)?;
+    let options = helper.fstab_options().map_err(print_error)?;
     let call = HelperCall::new(&helper, options, CommandLine::command()).map_err(print_clap_error)?;
     if helper.fake { Err(ExitCode::SUCCESS) } else { Ok(Invocation::MountHelper(call)) }
 }

@@ -19,7 +19,7 @@ use rustix::stdio;
 use zeroize::Zeroizing;
 
 use crate::control::packet::send_raw;
-use crate::diagnostic::{Diagnostic, Print};
+use crate::diagnostic::{Diagnostic, print_error};
 use crate::output::escape;
 
 /// The most that PAM promises to show of a line.
@@ -78,7 +78,7 @@ impl PamChannel {
     /// Tells the person of an error, and logs it.
     pub fn report(&self, error: Diagnostic) {
         self.send(b'L', &error.message);
-        error.report();
+        print_error(error);
         self.pass_on();
     }
 

@@ -5,25 +5,27 @@
 //! password and reads the user's files. It calls the actions in its own process: between an `exec` and the next
 //! `prctl`, the user's other programs could attach to it with ptrace.
 
-mod account;
 mod channel;
 mod namespace;
 mod password;
 mod session;
 
+use std::ffi::CString;
 use std::{env, io, process};
 
 use clap::{Args, ValueEnum};
-use nix::unistd::User;
+use nix::unistd::{self, Gid, Uid, User};
 use rustix::fs::Mode;
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use self::account::Account;
 use self::channel::PamChannel;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::login_list::{self, ListedVolume};
 use crate::os;
 use crate::trust::TrustStore;
+
+const ROOT: Uid = Uid::from_raw(0);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum LoginStep {
@@ -98,7 +100,7 @@ fn work(call: &PamCall, channel: &mut PamChannel) -> Result<()> {
     rustix::process::setsid().map_err(Diagnostic::cannot("leave the login's session"))?;
     let _ = os::set_own_name();
     rustix::process::umask(Mode::from_raw_mode(0o077));
-    let Some(account) = Account::find(&call.user)? else { return Ok(()) };
+    let Some(user) = find_account(&call.user)? else { return Ok(()) };
 
     let mut namespace = None;
     match call.step {
@@ -107,23 +109,23 @@ fn work(call: &PamCall, channel: &mut PamChannel) -> Result<()> {
             if !has_list(&call.user)? {
                 return Ok(());
             }
-            namespace = Some(namespace::enter_or_make(account.user.uid.as_raw())?);
+            namespace = Some(namespace::enter_or_make(user.uid.as_raw())?);
         }
         LoginStep::Open | LoginStep::Enter => {}
         LoginStep::Close if !call.private => {}
-        _ => namespace::enter_if_made(account.user.uid.as_raw())?,
+        _ => namespace::enter_if_made(user.uid.as_raw())?,
     }
     channel.greet(namespace).map_err(Diagnostic::cannot("reach the PAM module"))?;
 
-    account.assume()?;
+    become_user(&user)?;
     let passwords =
         channel.passwords().map_err(Diagnostic::cannot("get the password from the PAM module"))?;
     let [password, old] = passwords.split();
     match call.step {
-        LoginStep::Unlock => session::unlock(&account.user, password, channel),
-        LoginStep::Open => session::open(&account.user, call.login, password, channel),
+        LoginStep::Unlock => session::unlock(&user, password, channel),
+        LoginStep::Open => session::open(&user, call.login, password, channel),
         LoginStep::Close => session::close(call.login, channel),
-        LoginStep::Change => password::change(&account.user, [old, password], channel),
+        LoginStep::Change => password::change(&user, [old, password], channel),
         LoginStep::Enter | LoginStep::Listed => Ok(()),
     }
 }
@@ -135,12 +137,44 @@ fn has_list(user: &str) -> Result<bool> {
     Ok(command.status().map_err(Diagnostic::cannot("look for the list of volumes"))?.success())
 }
 
-fn check_listed(user: &str) -> Result<()> {
-    let Some(account) = Account::find(user)? else {
+fn check_listed(name: &str) -> Result<()> {
+    let Some(user) = find_account(name)? else {
         return Err(Diagnostic::new("no such user", "check the name"));
     };
-    account.assume()?;
-    login_list::find(&account.user)
-        .map(drop)
-        .ok_or_else(|| Diagnostic::new("no list of volumes", "write one"))
+    become_user(&user)?;
+    login_list::find(&user).map(drop).ok_or_else(|| Diagnostic::new("no list of volumes", "write one"))
+}
+
+/// `None` if there is no such user, or the program that called PAM is not root's and runs as another user.
+fn find_account(name: &str) -> Result<Option<User>> {
+    // Whoever ran a setuid program such as `su` could signal a process that kept their real UID. This
+    // fails without root.
+    let _ = unistd::setresuid(ROOT, ROOT, ROOT);
+    let user = User::from_name(name).map_err(Diagnostic::cannot("look up the user"))?;
+    Ok(user.filter(|user| os::is_root() || user.uid == unistd::getuid()))
+}
+
+/// Takes on the user's IDs and groups, with no way back.
+fn become_user(user: &User) -> Result<()> {
+    set_ids(user).map_err(Diagnostic::cannot("become the user"))
+}
+
+fn set_ids(user: &User) -> io::Result<()> {
+    let uid = user.uid;
+    let gid: Gid = if os::is_root() {
+        unistd::initgroups(&CString::new(user.name.as_str())?, user.gid)?;
+        user.gid
+    } else {
+        // A screen locker may be setgid, to read the shadow file.
+        unistd::getgid()
+    };
+    unistd::setresgid(gid, gid, gid)?;
+    unistd::setresuid(uid, uid, uid)?;
+    // Securebits that the calling program has set can keep capabilities across `setresuid`.
+    if uid != ROOT {
+        let none = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    }
+    // The change of IDs has reset the dumpable flag to the machine's `fs.suid_dumpable`.
+    os::protect_memory()
 }

@@ -68,7 +68,7 @@ fn change_one(
     // Without the old password, this still finds out whether the volume has the new one already.
     match change_passphrase(location, old.unwrap_or(new), new) {
         Ok((key, change)) => {
-            trust.note(&ObservedKey::read(location, key.native()?), &change);
+            trust.note_slots(&ObservedKey::read(location, key.native()?), &change.added, &change.removed);
             Ok(())
         }
         Err(Diagnostic { cause: Some(Cause::WrongPassphrase), .. }) => {

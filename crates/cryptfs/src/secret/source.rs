@@ -1,10 +1,12 @@
 //! Where a secret comes from: a file that is named for it, or else the input of the command. Reads one secret of each
 //! kind, and says what is wrong with it if it does not parse.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use cryptfs_volume::{Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError}
 use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
-use super::stream::{SecretKind, Streams};
+use super::stream::{SecretKind, StreamReader, peek};
 use super::{MIN_CHARACTERS, agent, terminal};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, SAVE_AS_UTF8, UPGRADE, WRONG_KEY};
 use crate::output::escape;
@@ -26,7 +28,9 @@ const CHECK_FILE: &str = "check that this is the right file";
 #[derive(Clone, Default)]
 pub struct SecretInput {
     fallback: Arc<Fallback>,
-    streams: Arc<Streams>,
+    /// The readers of the files and pipes that have been read from, by device and inode number. One stream can bring
+    /// several secrets, and under several names, such as `/dev/stdin`.
+    streams: Arc<Mutex<BTreeMap<(u64, u64), StreamReader>>>,
 }
 
 #[derive(Default)]
@@ -69,6 +73,12 @@ impl SecretInput {
     fn with(fallback: Fallback) -> Self {
         Self { fallback: fallback.into(), streams: Arc::default() }
     }
+
+    /// Reads the next secret of `source`.
+    fn read_stream(&self, kind: SecretKind, source: BorrowedFd<'_>) -> io::Result<Zeroizing<Vec<u8>>> {
+        let status = File::from(source.try_clone_to_owned()?).metadata()?;
+        self.streams.lock().entry((status.dev(), status.ino())).or_default().read(kind, source, peek)
+    }
 }
 
 /// Where one secret comes from.
@@ -100,11 +110,11 @@ impl<'a> SecretSource<'a> {
         let Self { input, medium } = self;
         match medium {
             Medium::File(path) => File::open(path)
-                .and_then(|file| input.streams.read(kind, file.as_fd()))
+                .and_then(|file| input.read_stream(kind, file.as_fd()))
                 .or_cannot("read", path),
             Medium::Pipe => match &*input.fallback {
-                Fallback::Stdin | Fallback::StdinOrAgent => input.streams.read(kind, io::stdin().as_fd()),
-                Fallback::Pipe(pipe) => input.streams.read(kind, pipe.as_fd()),
+                Fallback::Stdin | Fallback::StdinOrAgent => input.read_stream(kind, io::stdin().as_fd()),
+                Fallback::Pipe(pipe) => input.read_stream(kind, pipe.as_fd()),
                 Fallback::Value(secret) => Ok(std::mem::take(&mut *secret.lock())),
             }
             .map_err(Diagnostic::cannot("read standard input")),

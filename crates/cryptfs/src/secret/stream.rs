@@ -1,14 +1,10 @@
 //! Reading secrets from a file or pipe, whose writer may send them in pieces and never close it.
 
-use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use cryptfs_volume::{Passphrase, RecoveryKey, gocryptfs, text};
-use parking_lot::Mutex;
 use rustix::fs::{FileType, SeekFrom};
 use rustix::io::retry_on_intr;
 use rustix::net::RecvFlags;
@@ -38,23 +34,6 @@ pub enum SecretKind {
 
 /// Copies the next bytes of a source without taking them or waiting for them, and says how many there were.
 pub type Peek = fn(BorrowedFd<'_>, &mut [u8]) -> io::Result<usize>;
-
-/// The readers of the files and pipes that one command has read from, by device and inode number. One stream can
-/// bring several secrets, and under several names, such as `/dev/stdin`.
-#[derive(Default)]
-pub(super) struct Streams(Mutex<BTreeMap<(u64, u64), StreamReader>>);
-
-impl Streams {
-    /// Reads the next secret of `source`.
-    pub(super) fn read(&self, kind: SecretKind, source: BorrowedFd<'_>) -> io::Result<Zeroizing<Vec<u8>>> {
-        let status = File::from(source.try_clone_to_owned()?).metadata()?;
-        let inode = (status.dev(), status.ino());
-        let mut reader = self.0.lock().remove(&inode).unwrap_or_default();
-        let secret = reader.read(kind, source, peek);
-        self.0.lock().insert(inode, reader);
-        secret
-    }
-}
 
 /// Reads the secrets of one stream in turn, and keeps the state that carries over from one line to the next.
 #[derive(Default)]

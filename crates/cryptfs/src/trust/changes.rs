@@ -4,7 +4,7 @@
 use std::cell::LazyCell;
 use std::path::Path;
 
-use cryptfs_volume::keys::{Lineage, SlotChange, SlotInfo};
+use cryptfs_volume::keys::{Lineage, SlotInfo};
 use cryptfs_volume::{HeaderPair, Location, VerifiedHeader, VolumeKey};
 
 use super::records::Records;
@@ -86,11 +86,6 @@ impl TrustStore {
                 change(records, &observed.record_name(), observed.fingerprint(), &header);
             }
         });
-    }
-
-    /// Records a change that this user has made to the slots.
-    pub fn note(&self, observed: &ObservedKey<'_>, change: &SlotChange) {
-        self.note_slots(observed, change.added.as_slice(), change.removed.as_slice());
     }
 
     /// Records that this user has added or accepted some slots, and removed or declined others.

@@ -33,12 +33,6 @@ impl Fingerprint {
         Vec::from_iter(members.into_iter().filter_map(Self::of_slot).map(|it| format!("--accept-key {it}")))
             .join(" ")
     }
-
-    /// Reads 32 hexadecimal digits, in either case.
-    pub fn parse(text: &str) -> Option<Self> {
-        let is_hex = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        u128::from_str_radix(text, 16).ok().filter(|_| is_hex).map(|number| Self(number.to_be_bytes()))
-    }
 }
 
 impl From<Fingerprint> for String {
@@ -50,7 +44,10 @@ impl From<Fingerprint> for String {
 impl TryFrom<String> for Fingerprint {
     type Error = &'static str;
 
+    /// Reads 32 hexadecimal digits, in either case.
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        Self::parse(&text).ok_or("not a fingerprint")
+        let is_hex = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let number = u128::from_str_radix(&text, 16).ok().filter(|_| is_hex).ok_or("not a fingerprint")?;
+        Ok(Self(number.to_be_bytes()))
     }
 }

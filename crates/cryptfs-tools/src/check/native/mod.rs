@@ -52,6 +52,15 @@ pub(crate) struct DamagedXattr {
 }
 
 impl NativeChecker {
+    pub(crate) fn new(key: &VolumeKey, strict: bool) -> Self {
+        Self {
+            layer: Native::new(key),
+            pages: PageCipher::new(&key.master, key.cipher),
+            names: NameCipher::new(&key.master, key.name_limit),
+            strict,
+        }
+    }
+
     pub(crate) fn damaged_link(&self, dir: &Dir, name: &StoredName) -> Result<Option<DamagedLink>> {
         let stored_target = dir.read_link(name)?;
         let if_authentic = |target: &[u8]| self.layer.clear_target(target).ok().map(|_| target.to_vec());
@@ -79,15 +88,6 @@ impl NativeChecker {
             }
         }
         Ok(damaged)
-    }
-
-    pub(crate) fn new(key: &VolumeKey, strict: bool) -> Self {
-        Self {
-            layer: Native::new(key),
-            pages: PageCipher::new(&key.master, key.cipher),
-            names: NameCipher::new(&key.master, key.name_limit),
-            strict,
-        }
     }
 
     /// Reads and opens one page of the file `id`.

@@ -89,7 +89,7 @@ impl Conversion<'_> {
             );
             Err(Diagnostic::new(line, "keep it outside that folder"))
         };
-        let NamedSecrets { passphrase_file, key_file, identity, .. } = &self.spec.secrets;
+        let NamedSecrets { passphrase_file, key_file, identity, .. } = &self.args.volume.secrets;
         let files = passphrase_file
             .iter()
             .map(PathBuf::as_path)

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
-use cryptfs_tools::convert::{MoveKind, Phase};
+use cryptfs_tools::convert::{self, MoveKind, Phase};
 use cryptfs_volume::Location;
 
 use super::{Conversion, ConversionKeys, ConvertArgs};
@@ -29,7 +29,7 @@ pub fn decrypt(context: &Context, DecryptArgs { common, yes }: &DecryptArgs) -> 
     let (conversion, spec) = (Conversion::enter(context, common, &[MoveKind::Decrypt])?, &common.volume);
     if conversion.has_phase(Phase::Moved) {
         context.trust.forget(&conversion.location);
-        return conversion.conclude();
+        return convert::conclude(conversion.marker, &conversion.location);
     }
     conversion.check_no_mounts()?;
     sync_tools::check_unsynced(conversion.location.dir(), common.force)?;

@@ -39,7 +39,7 @@ pub fn encrypt(
     let (spec, new_file) = (&common.volume, new_passphrase_file.as_deref());
     let conversion = Conversion::enter(context, common, &[MoveKind::Encrypt, MoveKind::Migrate])?;
     if conversion.has_phase(Phase::Moved) {
-        return conversion.conclude();
+        return convert::conclude(conversion.marker, &conversion.location);
     }
     conversion.check_no_mounts()?;
     if let Some(head) = conversion.marker.head() {
@@ -92,7 +92,7 @@ pub fn encrypt(
 
 /// Asks for the new volume's secret, and makes its key and header in memory.
 fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>) -> Result<NewHeader> {
-    let Conversion { context, spec, location, .. } = conversion;
+    let Conversion { context, args: ConvertArgs { volume: spec, .. }, location, .. } = conversion;
     if new_file.is_some() || spec.secrets.recovery_key {
         return Err(Diagnostic::new(
             format!("{} is no gocryptfs volume, so it has no old passphrase or key", escape(location.dir())),
@@ -122,12 +122,12 @@ fn prepare_migration(
     locked: &LockedVolume,
 ) -> Result<(ReadKey, NewHeader)> {
     let (location, input) = (&conversion.location, &conversion.context.input);
-    writable::check_unmounted(location, Format::Gocryptfs, conversion.spec)?;
+    writable::check_unmounted(location, Format::Gocryptfs, &conversion.args.volume)?;
     conversion.check_secrets_outside(new_file)?;
     locked.check_usable()?;
     let options = create_options(conversion, new)?;
     let kept = Arc::default();
-    let key = locked.unlock(&SecretReader::new(input, &conversion.spec.secrets).keeping(&kept))?.0;
+    let key = locked.unlock(&SecretReader::new(input, &conversion.args.volume.secrets).keeping(&kept))?.0;
     key.check_no_doubt()?;
     let ask = || match (new_file, kept.lock().take()) {
         (None, Some(same)) => Ok(same.into()),
@@ -160,7 +160,7 @@ fn already_a_volume(conversion: &Conversion<'_>) -> Result<()> {
             how_to_adopt(&conversion.location),
         ));
     }
-    Unlocker::new(conversion.context, conversion.spec)?.unlock()?;
+    Unlocker::new(conversion.context, &conversion.args.volume)?.unlock()?;
     conversion.context.console.done(&format!("{} is encrypted already.\n", escape(dir)));
     Ok(())
 }

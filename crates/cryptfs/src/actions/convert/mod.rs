@@ -42,7 +42,6 @@ pub struct ConvertArgs {
 /// A folder that is being converted. It holds the marker, which keeps other conversions out.
 struct Conversion<'a> {
     context: &'a Context,
-    spec: &'a VolumeSpec,
     location: Location,
     marker: MoveMarker,
     args: &'a ConvertArgs,
@@ -66,16 +65,11 @@ impl<'a> Conversion<'a> {
         if let Some(head) = marker.head().filter(|head| !kinds.contains(&head.kind)) {
             return Err(unfinished_move(dir, Some(head.kind)));
         }
-        Ok(Self { context, spec: &args.volume, location, marker, args })
+        Ok(Self { context, location, marker, args })
     }
 
     fn has_phase(&self, phase: Phase) -> bool {
         self.marker.head().is_some_and(|head| head.phase == phase)
-    }
-
-    /// Ends a move that was interrupted after its last file.
-    fn conclude(self) -> Result<()> {
-        convert::conclude(self.marker, &self.location)
     }
 
     /// What to say before a new recovery key, if an interrupted run has shown another.
@@ -96,7 +90,13 @@ impl<'a> Conversion<'a> {
     }
 
     fn unlock_during_move(&self, head: &MarkerHead, secrets: &NamedSecrets) -> Result<ReadKey> {
-        readable::unlock_during_move(self.context, &self.location, head, secrets, &self.spec.accept_key)
+        readable::unlock_during_move(
+            self.context,
+            &self.location,
+            head,
+            secrets,
+            &self.args.volume.accept_key,
+        )
     }
 
     /// Both keys of the unfinished move, from the key that [`unlock_during_move`](Self::unlock_during_move) gave.

@@ -1,6 +1,6 @@
 //! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
 
-use cryptfs_tools::convert::{MoveKind, Phase};
+use cryptfs_tools::convert::{self, MoveKind, Phase};
 use cryptfs_volume::keys::{Rotation, SlotInfo};
 use cryptfs_volume::{Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey, not_native};
 
@@ -18,7 +18,7 @@ use crate::trust::{Fingerprint, ObservedKey};
 pub fn rekey(context: &Context, args: &ConvertArgs) -> Result<()> {
     let (conversion, spec) = (Conversion::enter(context, args, &[MoveKind::Rekey])?, &args.volume);
     if conversion.has_phase(Phase::Moved) {
-        return conversion.conclude();
+        return convert::conclude(conversion.marker, &conversion.location);
     }
     conversion.check_no_mounts()?;
     let (keys, is_new) = match conversion.marker.head() {
@@ -77,7 +77,7 @@ pub fn rekey(context: &Context, args: &ConvertArgs) -> Result<()> {
 
 /// The slots that are to get the `new` key.
 fn members_for(conversion: &Conversion<'_>, old: &VolumeKey, new: &VolumeKey) -> Result<Vec<SlotInfo>> {
-    let Conversion { context, spec, location, .. } = conversion;
+    let Conversion { context, args, location, .. } = conversion;
     let scan = RootScan::new(location)?;
     if let Some(rotated) = scan.headers().verify(new) {
         return Ok(rotated.members);
@@ -86,7 +86,7 @@ fn members_for(conversion: &Conversion<'_>, old: &VolumeKey, new: &VolumeKey) ->
         return Err(Diagnostic::new("the volume's header is lost", "run `cryptfs key recover` first"));
     }
     let observed = ObservedKey::new(location, scan.headers(), old);
-    context.trust.members_for_rekey(&observed, scan.header()?.verify(old)?, &spec.accept_key)
+    context.trust.members_for_rekey(&observed, scan.header()?.verify(old)?, &args.volume.accept_key)
 }
 
 fn fresh_keys(old: ReadKey) -> Result<ConversionKeys> {
@@ -94,7 +94,7 @@ fn fresh_keys(old: ReadKey) -> Result<ConversionKeys> {
 }
 
 fn unlock_native(conversion: &Conversion<'_>) -> Result<ReadKey> {
-    let unlocker = Unlocker::new(conversion.context, conversion.spec)?;
+    let unlocker = Unlocker::new(conversion.context, &conversion.args.volume)?;
     if unlocker.volume.format() != Format::Native {
         return Err(Diagnostic::new(
             format!(

@@ -1,4 +1,4 @@
-//! `cryptfs import`, `export`,  `cat` and `locate`, which need no mount.
+//! `cryptfs import`, `export`, `cat` and `locate`, which need no mount.
 
 pub mod copy;
 pub mod progress;

@@ -3,21 +3,81 @@
 mod merge;
 mod new_slot;
 mod recipient;
-mod recover;
 mod slots;
 
-use cryptfs_volume::keys::SlotChange;
-use cryptfs_volume::{Format, Location, ReadKey, RootScan, VerifiedHeader, WriteKey, not_native};
+use cryptfs_volume::keys::{Lineage, SlotChange, SlotLabel, SlotPosition, header_is_lost, rebuild_header};
+use cryptfs_volume::{
+    Format, Location, ReadKey, RecoveryKey, RootScan, VerifiedHeader, WriteKey, not_native,
+};
 
 pub use self::merge::merge;
 pub use self::new_slot::NewSecrets;
-pub use self::recover::{recover, recovery_key};
+use self::new_slot::{SlotPlan, SlotRequest};
 pub use self::slots::{PutSlotArgs, SlotList, add, change, list, remove};
+use crate::actions::init;
+use crate::checks;
 use crate::context::Context;
 use crate::control::handle;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::open::{self, Unlocker, VolumeSpec};
+use crate::output::slots::members;
+use crate::output::{escape, volume_title};
 use crate::trust::ObservedKey;
+
+/// Unlocks with the recovery key and adds a slot. It rebuilds the header if that is lost.
+///
+/// It writes nothing until the header's MAC or a stored name has shown that the key is this volume's.
+pub fn recover(
+    context: &Context,
+    mut spec: VolumeSpec,
+    label: Option<&SlotLabel>,
+    secrets: NewSecrets,
+) -> Result<()> {
+    spec.secrets.recovery_key = true;
+    let unlocker = &open_native(context, &spec)?;
+    if !spec.secrets.key_file.is_empty() || !spec.secrets.identity.is_empty() {
+        let hint = "a key file for the new slot takes --new-key-file";
+        return Err(Diagnostic::usage("`key recover` unlocks with the recovery key only", hint));
+    }
+    let new = SlotRequest { recipient: Vec::new(), threshold: None, secrets };
+    let plan = SlotPlan::of(&new, unlocker)?;
+    let budget = plan.budget()?;
+    let key = unlocker.unlock()?;
+    let (location, native, title) = (key.location(), key.native()?, volume_title(key.location()));
+    if !header_is_lost(location, native)? {
+        let change = slots::put(context, &key, SlotPosition::Last(label), &plan)?;
+        let text = format!(
+            "The header of {title} is not lost. It keeps its slots, and has a new one:\n{}\
+             `cryptfs key remove` takes away a slot whose secret is lost.\n",
+            members(&change.added)
+        );
+        return finish(context, &key, &change, &text);
+    }
+
+    let factors = plan.factors(location)?.remove(0);
+    let lineage = context.trust.lineage_of(location, native).unwrap_or_else(Lineage::generate);
+    let kept =
+        rebuild_header(&key.for_writing(&RootScan::new(location)?)?, lineage, label, &factors, budget)?;
+    init::warn_of_cost(budget);
+    context.trust.remember(location, native);
+    let mut text = format!(
+        "Rebuilt the header of {title}, with one slot. The recovery key stays the same.\n\
+         Any other slots went with the old header: `cryptfs key add` makes them again.\n"
+    );
+    for name in kept.iter().filter_map(|path| path.file_name()) {
+        text += &format!("A damaged copy is kept beside it as {}.\n", escape(name));
+    }
+    context.console.done(&text);
+    Ok(())
+}
+
+/// The recovery key, for printing. Whoever can unlock has the master key, so this gives nobody more than they have.
+pub fn recovery_key(context: &Context, spec: &VolumeSpec) -> Result<RecoveryKey> {
+    let key = open_native(context, spec)?.unlock()?;
+    // This comes after the prompt, so that a `tee` in the pipeline has had time to open its file.
+    checks::output_outside(key.location().dir())?;
+    Ok(RecoveryKey::new(key.native()?))
+}
 
 /// Reads the header of a native volume, which may be mounted and may lie beneath its own view.
 fn open_native<'a>(context: &'a Context, spec: &'a VolumeSpec) -> Result<Unlocker<'a>> {
@@ -50,7 +110,8 @@ fn write_key(key: &ReadKey) -> Result<WriteKey> {
 
 /// Records a change in the trust store, and confirms it with `text`.
 fn finish(context: &Context, key: &ReadKey, change: &SlotChange, text: &str) -> Result<()> {
-    context.trust.note(&ObservedKey::read(key.location(), key.native()?), change);
+    let observed = ObservedKey::read(key.location(), key.native()?);
+    context.trust.note_slots(&observed, &change.added, &change.removed);
     context.console.done(text);
     Ok(())
 }

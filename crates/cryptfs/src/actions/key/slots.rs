@@ -75,7 +75,7 @@ pub fn add(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArgs) 
     // A recovery key opens a volume that has no header to add to.
     verified_header(&key)?;
     let change = put(context, &key, SlotPosition::Last(label), &plan)?;
-    let text = format!("Added a slot to {title}:\n{}", slots::members(change.added.as_slice()));
+    let text = format!("Added a slot to {title}:\n{}", slots::members(&change.added));
     finish(context, &key, &change, &text)
 }
 
@@ -117,8 +117,7 @@ pub fn change(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArg
     };
     plan.check_replaces(old)?;
     let change = put(context, &key, SlotPosition::Over(old), &plan)?;
-    let mut text =
-        format!("Changed a slot of {title}:\n{}{ONLY_REKEY}", slots::members(change.added.as_slice()));
+    let mut text = format!("Changed a slot of {title}:\n{}{ONLY_REKEY}", slots::members(&change.added));
     let has_passphrase =
         |member: &SlotInfo| member.holders.iter().any(|(kind, _)| *kind == HolderKind::Passphrase);
     let others =

@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, UnlockPurpose};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Print, Result};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, print_warning};
 use crate::mount_options::{MountOption, OptionList};
 use crate::open;
 use crate::os::mount_point::MountPointDir;
@@ -53,7 +53,7 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
         Err(_) => None,
     };
     let format = locked.as_ref().map_or(Format::Native, LockedVolume::format);
-    checks::view(location, view, Tolerance::Login)?.iter().for_each(Diagnostic::warn);
+    checks::view(location, view, Tolerance::Login)?.iter().for_each(print_warning);
     check_volume(location, format, locked.as_ref().and_then(LockedVolume::naming), &request.options)?;
     let lower = paths::open_folder(location.dir()).or_cannot("open", location.dir())?;
     let options = final_options(&request.options, None, location.dir())?;
@@ -106,7 +106,7 @@ pub fn unlock(
     check_format(key.format(), dir, options)?;
     warn_of_format(key, dir, options);
     // The daemon takes the volume lock for itself, once this process has let go of it.
-    match admit(context, unlocked, options).map(|admitted| admitted.volume_facts) {
+    match admit(context, unlocked, options).map(|(_, _, volume_facts)| volume_facts) {
         // Another login has given this daemon the key meanwhile.
         Err(error) if matches!(&error.cause, Some(Cause::AlreadyMounted(view)) if *view == daemon.view) => {
             daemon.unlock(purpose, key)

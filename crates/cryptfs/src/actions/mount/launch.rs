@@ -14,7 +14,7 @@ use crate::control::handle::named_view;
 use crate::control::{UnlockPurpose, VolumeFacts};
 use crate::daemon::launch::{self, StartingDaemon};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, no_namespace, warn};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, no_namespace, print_warning, warn};
 use crate::mount_options::OptionList;
 use crate::os::mounts::{self, MountEntry};
 use crate::os::process::own_pid;
@@ -23,14 +23,6 @@ use crate::output::escape;
 use crate::trust::ObservedKey;
 use crate::volume_lock::{LockId, VolumeLock};
 use crate::{checks, crash, open};
-
-/// A volume that is ready to be served.
-pub struct AdmittedVolume {
-    /// The lower folder, with the key's volume lock.
-    pub lower: OwnedFd,
-    pub key: MountKey,
-    pub volume_facts: VolumeFacts,
-}
 
 /// The key that a daemon is started with.
 pub enum MountKey {
@@ -50,7 +42,12 @@ impl MountKey {
 }
 
 /// Takes the volume lock of `key`, warns of stored files that the view will not show, and mends what a crash has left.
-pub(super) fn admit(context: &Context, key: &ReadKey, options: &OptionList) -> Result<AdmittedVolume> {
+/// The descriptor is the lower folder, and holds that lock.
+pub(super) fn admit(
+    context: &Context,
+    key: &ReadKey,
+    options: &OptionList,
+) -> Result<(OwnedFd, MountKey, VolumeFacts)> {
     let (lower, location) = open::open_for_locking(key.location())?;
     VolumeLock::new(&lower, LockId::of_key(key.key())).take(context.console, location.dir())?;
     // The prompt and the volume lock can both have taken long, so the root is scanned again.
@@ -73,8 +70,7 @@ pub(super) fn admit(context: &Context, key: &ReadKey, options: &OptionList) -> R
     if let (MountKey::Writable(write_key), false) = (&mount_key, options.is_strict()) {
         crash::mend(context.console, &scan, write_key);
     }
-    let volume_facts = VolumeFacts { lineage: scan.headers().lineage(), layout };
-    Ok(AdmittedVolume { lower, key: mount_key, volume_facts })
+    Ok((lower, mount_key, VolumeFacts { lineage: scan.headers().lineage(), layout }))
 }
 
 /// The daemon's settings, as far as they follow from the request alone.
@@ -126,7 +122,7 @@ pub(super) fn launch(
         _ => {}
     }
     if !cryptfs_volume::keys_are_locked() {
-        key_may_swap().warn();
+        print_warning(&key_may_swap());
     }
     let key = match key {
         Some(key) if args.foreground => return launch::become_daemon(args, lower, &config, key),

@@ -3,33 +3,77 @@
 pub mod keyless;
 mod launch;
 mod options;
-mod request;
 mod stale;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use clap::{ArgGroup, Args};
 use cryptfs_volume::{Format, Location, Naming, ReadKey};
 
 pub(super) use self::launch::key_may_swap;
-use self::launch::{AdmittedVolume, admit, base_config, launch};
+use self::launch::{admit, base_config, launch};
 use self::options::{check_options, check_volume, final_options, warn_of_format};
-pub use self::request::MountRequest;
 use self::stale::{ClearedViews, StaleViews};
 use super::{init, unmount};
 use crate::access::Session;
+use crate::actions::init::NewVolume;
 use crate::checks::{self, Tolerance};
 use crate::context::Context;
 use crate::control::{RequestError, UnlockPurpose, errors};
 use crate::daemon::{DaemonArgs, DaemonConfig};
-use crate::diagnostic::{Cause, Diagnostic, Print, Result};
-use crate::login_list;
-use crate::mount_options::Scope;
-use crate::open::{self, Unlocker};
+use crate::diagnostic::{Cause, Diagnostic, Result, print_warning};
+use crate::mount_options::{OptionList, Scope};
+use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::process::{Process, own_pid};
 use crate::os::{self, paths};
 use crate::output::escape;
 use crate::volume_lock::{LockId, VolumeLock};
+use crate::{login_list, values};
+
+const TIMEOUTS: &str = "Locking by the clock";
+
+/// Which volume to mount, and how. The defaults are those of `cryptfs mount`.
+#[derive(Default, Args)]
+#[command(group = ArgGroup::new("creation").multiple(true).requires("init")
+    .args(["cipher", "name_limit", "kdf_cost", "allow_short_passphrase"]))]
+#[command(group = ArgGroup::new("timeout").multiple(true).args(["idle", "expire"]))]
+pub struct MountRequest {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// The empty folder that will show the clear text, made if missing [default: the last one, else DIR itself]
+    pub view: Option<PathBuf>,
+    /// Create the volume first, if DIR is absent or empty
+    #[arg(long, conflicts_with = "recovery_key")]
+    pub init: bool,
+    /// Who may use the view
+    #[arg(long, default_value = "user")]
+    pub scope: Scope,
+    #[command(flatten)]
+    pub options: OptionList,
+    /// Show the encrypted files read-only at PATH too, for backups
+    #[arg(long, value_name = "PATH")]
+    pub ciphertext: Option<PathBuf>,
+    /// Stay in the foreground and log to standard error
+    #[arg(long)]
+    pub foreground: bool,
+    /// Mount even inside a synced folder, or over a folder that programs work in
+    #[arg(long)]
+    pub force: bool,
+    /// Lock after this long without use and without an open file, such as 15m
+    #[arg(long, help_heading = TIMEOUTS, value_name = "TIME", value_parser = values::duration)]
+    pub idle: Option<Duration>,
+    /// Lock this long after the key was last shown, such as 8h
+    #[arg(long, help_heading = TIMEOUTS, value_name = "TIME", value_parser = values::duration)]
+    pub expire: Option<Duration>,
+    /// Run this shell command after a timeout, and unlock with the passphrase that it prints
+    #[arg(long, help_heading = TIMEOUTS, value_name = "COMMAND", requires = "timeout")]
+    pub on_timeout: Option<OsString>,
+    #[command(flatten)]
+    pub new: NewVolume,
+}
 
 /// Mounts a volume on its view, or else where it was last time. Returns once the view works or, in the foreground, once
 /// it has gone.
@@ -97,10 +141,10 @@ pub(super) fn start(
     read_key.reach_through(&location);
     let (format, name) = (read_key.key().format(), read_key.location().name());
     // Check again, since a prompt can stand open for hours.
-    check_view()?.iter().flatten().for_each(Diagnostic::warn);
+    check_view()?.iter().flatten().for_each(print_warning);
     check_volume(&location, format, Some(read_key.key().naming()), &request.options)?;
     let options = final_options(&request.options, read_key.doubt(), dir)?;
-    let AdmittedVolume { lower, key, volume_facts } = admit(context, read_key, &options)?;
+    let (lower, key, volume_facts) = admit(context, read_key, &options)?;
     warn_of_format(read_key.key(), dir, &options);
     if !is_private {
         context.trust.note_view(&location, view);

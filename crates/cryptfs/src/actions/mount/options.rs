@@ -5,20 +5,19 @@ use std::path::Path;
 use cryptfs_volume::{Format, Key, Location, Naming};
 use rustix::fs::StatVfsMountFlags;
 
-use crate::checks::{self, machine};
-use crate::diagnostic::{Diagnostic, IoResultExt, Print, Result, warn};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, print_warning, warn};
 use crate::mount_options::{MountOption, OptionList};
-use crate::os;
 use crate::output::escape;
+use crate::{checks, os};
 
 /// Refuses what this user cannot mount on this machine. A private view needs no `fusermount3`.
 pub(super) fn check_options(options: &OptionList, is_private: bool) -> Result<()> {
     let settings = options.settings();
     // `fusermount3` would drop these and mount all the same.
     if !os::is_root() && (settings.suid || settings.dev) {
-        return Err(machine::needs_root(if settings.suid { "suid" } else { "dev" }));
+        return Err(checks::needs_root(if settings.suid { "suid" } else { "dev" }));
     }
-    if is_private { machine::check_device() } else { machine::check_available(settings.allow_other) }
+    if is_private { checks::check_device() } else { checks::check_available(settings.allow_other) }
 }
 
 /// Refuses a way of mounting that the volume's format or its names rule out.
@@ -61,7 +60,7 @@ pub(super) fn final_options(
         Some(doubt) => Diagnostic::new(format!("the view of {dir} is read-only: {doubt}"), &doubt.hint),
         None => return Ok(asked.clone()),
     };
-    warning.warn();
+    print_warning(&warning);
     Ok(OptionList { given: [&asked.given[..], &[MountOption::Ro]].concat() })
 }
 

@@ -1,4 +1,4 @@
-//! How a name is shown when its entry cannot have the clear name itself.
+//! How a name is shown when its entry cannot have the clear name itself, or has lost it.
 
 use sha2::{Digest, Sha256};
 
@@ -10,6 +10,11 @@ const ROOM: usize = MAX_NAME_LEN - MARK.len() - DIGITS;
 const MAX_CHAR_LEN: usize = 4;
 /// Leaves room for one character in front of the mark.
 const MAX_EXTENSION_LEN: usize = ROOM - MAX_CHAR_LEN;
+
+const MADE_UP_PREFIX: &str = "rescued-";
+/// With 8, two of 100,000 entries in a folder would more likely than not get one name.
+const MADE_UP_DIGITS: usize = 16;
+const ATTEMPTS: u8 = 4;
 
 /// What a conflict name says of its entry's stored name. Several entries can have the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,4 +66,25 @@ fn shorten(stem: &[u8], room: usize) -> &[u8] {
     }
     let starts_character = |&at: &usize| stem[at] & 0xc0 != 0x80;
     &stem[..(room + 1 - MAX_CHAR_LEN..=room).rev().find(starts_character).unwrap_or(room)]
+}
+
+/// The names for the entry `stored`, which is provably this key's, and whose clear name is lost.
+/// It gets the first that no other entry has as its clear name.
+pub fn made_up_names(stored: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    (0..ATTEMPTS).map(move |attempt| {
+        let digest = Sha256::new().chain_update(stored).chain_update([attempt]).finalize();
+        let hash = u64::from_be_bytes(*digest.first_chunk().expect("the digest has 32 bytes"));
+        format!("{MADE_UP_PREFIX}{hash:0MADE_UP_DIGITS$x}").into_bytes()
+    })
+}
+
+/// True for everything that [`made_up_names`] can give.
+pub fn looks_made_up(name: &[u8]) -> bool {
+    name.strip_prefix(MADE_UP_PREFIX.as_bytes())
+        .is_some_and(|hash| hash.len() == MADE_UP_DIGITS && hash.iter().all(u8::is_ascii_hexdigit))
+}
+
+/// Whether `name` was made up for the entry `stored`, and so is not a clear name that merely looks like it.
+pub fn is_made_up_for(name: &[u8], stored: &[u8]) -> bool {
+    looks_made_up(name) && made_up_names(stored).any(|made_up| made_up == name)
 }
