@@ -1,4 +1,4 @@
-"""Measures, then prints the tables and draws the plots."""
+"""Measures, then prints the tables and draws the plot."""
 
 import os
 import signal
@@ -11,19 +11,21 @@ from bench.runner import Runner
 
 
 def report(options: Options) -> None:
-    # Late, so that --list works without matplotlib.
-    from bench import plots
-
     path = options.results / f"{options.suite}.json"
     results = data.load(path)
     if not results["rows"]:
         raise Failure(f"there is no data in {path}")
     text = tables.render(options.suite, results)
     print(text, end="")
-    data.write(path.with_suffix(".md"), text)
-    for name, picture in plots.draw(options.suite, results).items():
-        data.write(options.results / f"{name}.svg", picture)
-    print(f"The data, tables and plots are in {options.results}", file=sys.stderr)
+    if not options.publish:
+        data.write(path.with_suffix(".md"), text)
+    if options.suite == "everyday":
+        # The import is late, so that everything else works without matplotlib.
+        from bench import plot
+
+        if figure := plot.figure(results):
+            data.write(path.with_suffix(".svg"), plot.svg(figure))
+    print(f"The results are in {options.results}", file=sys.stderr)
 
 
 def main() -> int:
@@ -41,6 +43,7 @@ def main() -> int:
         raise Failure("measuring needs namespaces of its own: run scripts/bench")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    os.environ["LC_ALL"] = "C"
     runner = Runner(options)
     runner.run()
     report(options)

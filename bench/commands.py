@@ -1,4 +1,4 @@
-"""Runs programs, never through a shell and always with a time limit."""
+"""Runs programs from lists of words, always with a time limit."""
 
 import os
 import select
@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
+
+from bench.users import User
 
 Command = Sequence[str | int | Path]
 
@@ -32,12 +34,18 @@ def expect(what: str, found: int, wanted: int) -> None:
 class Process:
     """A program in a process group of its own, which Ctrl-C does not reach. Its output stays in memory."""
 
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, user: User | None = None) -> None:
         self.words = [str(word) for word in command]
         self.name = Path(self.words[3 if self.words[:2] == ["env", "-C"] else 0]).name
         self.out, self.errors = os.memfd_create("out"), os.memfd_create("errors")
         self.child = subprocess.Popen(
-            self.words, stdin=subprocess.DEVNULL, stdout=self.out, stderr=self.errors, process_group=0
+            user.prefix + self.words if user else self.words,
+            cwd=user.home if user else None,
+            env=user.environment if user else None,
+            stdin=subprocess.DEVNULL,
+            stdout=self.out,
+            stderr=self.errors,
+            process_group=0,
         )
         self.ending = os.pidfd_open(self.child.pid)
 
@@ -74,12 +82,12 @@ class Finished(NamedTuple):
     errors: str
 
 
-def together(commands: Sequence[Command], limit: float = LIMIT_SECONDS) -> Finished:
+def together(commands: Sequence[Command], user: User | None = None, limit: float = LIMIT_SECONDS) -> Finished:
     with ExitStack() as stack:
         start = time.perf_counter()
         processes = []
         for command in commands:
-            processes.append(Process(command))
+            processes.append(Process(command, user))
             stack.callback(processes[-1].close)
         for process in processes:
             process.finish(start + limit - time.perf_counter())
@@ -87,8 +95,9 @@ def together(commands: Sequence[Command], limit: float = LIMIT_SECONDS) -> Finis
         return Finished(seconds, [text(p.out) for p in processes], "".join(text(p.errors) for p in processes))
 
 
-def run(*command: str | int | Path, limit: float = LIMIT_SECONDS) -> str:
-    return together([command], limit).outputs[0]
+def run(*command: str | int | Path, user: User | None = None, limit: float = LIMIT_SECONDS) -> str:
+    """Returns the output. With no `user`, the program runs as root."""
+    return together([command], user, limit).outputs[0]
 
 
 def inside(folder: Path, *command: str | int | Path) -> Command:

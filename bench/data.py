@@ -8,17 +8,10 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 
-class Requests(TypedDict):
-    counts: dict[str, int]
-    total_ns: int
-
-
 class Sample(TypedDict):
     value: float
     daemon_cpu_s: NotRequired[float]
     workload_cpu_s: NotRequired[float]
-    requests: NotRequired[Requests]
-    round_trip_s: NotRequired[float]
 
 
 class Cell(TypedDict):
@@ -36,6 +29,7 @@ class Row(TypedDict):
     unit: str
     items: int
     parameters: dict[str, int]
+    in_means: bool
     run: str
     systems: dict[str, Cell]
 
@@ -43,6 +37,8 @@ class Row(TypedDict):
 class Run(TypedDict):
     date: str
     quick: bool
+    busy: bool
+    rounds: int
     image: str
     kernel: str
     cpu: str

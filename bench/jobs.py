@@ -22,6 +22,7 @@ class Line:
     items: int = 1
     parameters: dict[str, int] = field(default_factory=dict)
     needs_daemon: bool = False
+    in_means: bool = True
 
 
 @dataclass(frozen=True)

@@ -4,32 +4,41 @@ import hashlib
 import os
 import re
 import resource
-import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bench.commands import Failure, run
+from bench.commands import Command, Failure, run
 from bench.daemon import field
 from bench.data import Run
 from bench.options import PROJECT, Options
-from bench.systems import System
 
-PACKAGES = ("coreutils", "e2fsprogs", "fio", "gcc", "grep", "make", "postmark", "rsync", "securefs", "tar")
+PACKAGES = (
+    "coreutils",
+    "e2fsprogs",
+    "fio",
+    "gcc",
+    "git",
+    "grep",
+    "make",
+    "postmark",
+    "rsync",
+    "sqlite3",
+    "tar",
+)
 
 
 def memory(name: str) -> int:
     return field(Path("/proc/meminfo"), name) * 1024
 
 
-def versions(options: Options, systems: Sequence[System]) -> dict[str, str]:
+def versions(options: Options, commands: Mapping[str, Command]) -> dict[str, str]:
+    """`commands` has, for each system, the command that prints its version."""
     found = {}
-    for system in systems:
-        if system.version:
-            found[system.name] = run(*system.version, limit=60).splitlines()[0]
-        if system.serve and (binary := shutil.which(str(system.serve[0]))):
-            found[f"{system.name} sha256"] = hashlib.sha256(Path(binary).read_bytes()).hexdigest()[:16]
+    for system, command in commands.items():
+        found[system] = run(*command, limit=60).splitlines()[0]
+        found[f"{system} sha256"] = hashlib.sha256(Path(str(command[0])).read_bytes()).hexdigest()[:16]
     with suppress(Failure, OSError):
         found["checkout"] = run("git", "-C", PROJECT, "rev-parse", "--short", "HEAD", limit=60).strip()
     for package in PACKAGES:
@@ -40,11 +49,13 @@ def versions(options: Options, systems: Sequence[System]) -> dict[str, str]:
     return found
 
 
-def describe(options: Options, systems: Sequence[System], image: str) -> Run:
+def describe(options: Options, commands: Mapping[str, Command], image: str) -> Run:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return Run(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         quick=options.quick,
+        busy=options.busy,
+        rounds=options.rounds,
         image=image,
         # The rest of the release is free text, which may name the machine.
         kernel=re.split(r"[^\d.]", os.uname().release)[0],
@@ -52,5 +63,5 @@ def describe(options: Options, systems: Sequence[System], image: str) -> Run:
         cores=len(os.sched_getaffinity(0)),
         memory_gib=round(memory("MemTotal") / (1 << 30)),
         open_files=resource.getrlimit(resource.RLIMIT_NOFILE)[1],
-        versions=versions(options, systems),
+        versions=versions(options, commands),
     )

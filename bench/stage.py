@@ -1,6 +1,7 @@
 """One system on an ext4 image of its own.
 
-Only child processes touch the view, so a daemon that hangs cannot hang the benchmark.
+Only child processes touch the view, so a daemon that hangs cannot hang the benchmark. Root prepares the
+image, and the system's user does the rest.
 """
 
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from bench.commands import Failure, run
 from bench.daemon import Daemon
+from bench.scratch import Scratch
 from bench.systems import System
 
 IMAGE_BYTES = 32 << 30
@@ -22,15 +24,13 @@ def mounts() -> int:
 
 
 class Stage:
-    def __init__(self, system: System, scratch: Path, image: Path) -> None:
-        self.system, self.image = system, image
-        self.disk = scratch / "disk"
-        self.lower = self.disk / "lower"
-        self.view = scratch / "view" if system.serve else self.lower
+    def __init__(self, system: System, scratch: Scratch) -> None:
+        self.system, self.scratch, self.user, self.image = system, scratch, system.user, scratch.image
+        self.disk = scratch.folder / "disk"
+        self.lower = self.view = self.disk / "lower"
         self.daemon: Daemon | None = None
         self.mount_seconds = 0.0
         self.disk.mkdir(exist_ok=True)
-        (scratch / "view").mkdir(exist_ok=True)
 
     def format(self) -> None:
         self.discard()
@@ -40,9 +40,13 @@ class Stage:
         eager = "lazy_itable_init=0,lazy_journal_init=0"
         run("mkfs.ext4", "-q", "-b", 4096, "-N", INODES, "-E", eager, self.image, limit=MOUNT_SECONDS)
         self.mount_disk()
-        self.lower.mkdir()
+        self.user.make_folder(self.lower)
+        if self.system.serve:
+            # What is left of an earlier daemon may still be clearing up its own mount point.
+            self.view = self.scratch.new_folder("view")
+            self.user.make_folder(self.view)
         if self.system.init:
-            run(*self.system.init, self.lower, limit=MOUNT_SECONDS)
+            run(*self.system.init, self.lower, user=self.user, limit=MOUNT_SECONDS)
         run("sync", "-f", self.lower, limit=MOUNT_SECONDS)
         self.mount_view()
 
@@ -64,16 +68,16 @@ class Stage:
         if not self.system.serve:
             return
         before, start = mounts(), time.perf_counter()
-        self.daemon = Daemon([*self.system.serve, self.lower, self.view])
+        self.daemon = Daemon([*self.system.serve, self.lower, self.view], self.user)
         while mounts() == before:
             if self.daemon.ends_within(0.001) or time.perf_counter() > start + MOUNT_SECONDS:
                 raise self.daemon.failure("did not mount")
-        run("stat", "--file-system", self.view, limit=MOUNT_SECONDS)
+        run("stat", "--file-system", self.view, user=self.user, limit=MOUNT_SECONDS)
         self.mount_seconds = time.perf_counter() - start
 
     def unmount_view(self) -> None:
         if self.daemon:
-            run("umount", "--internal-only", self.view, limit=MOUNT_SECONDS)
+            run("fusermount3", "-u", self.view, user=self.user, limit=MOUNT_SECONDS)
             self.daemon.finish(MOUNT_SECONDS)
             self.daemon.close()
             self.daemon = None

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from bench.data import Data, Row
 
-PEERS = ("gocryptfs", "securefs")
-
 
 class Spread(NamedTuple):
     median: float
@@ -44,10 +42,23 @@ def speed(row: Row, system: str, against: str = "ext4") -> Spread | None:
     return own.inverse().times(other.median) if own and other else None
 
 
-def lead(row: Row) -> tuple[str, float] | None:
-    """The fastest peer, and its time over that of Cryptfs."""
-    leads = [(peer, ratio.median) for peer in PEERS if (ratio := speed(row, "cryptfs", peer))]
-    return min(leads, key=lambda pair: pair[1], default=None)
+def fastest(row: Row, systems: Iterable[str]) -> str | None:
+    times = {system: own.median for system in systems if (own := spread(row, system))}
+    return min(times, key=times.__getitem__, default=None)
+
+
+def speed_up(row: Row, rivals: Iterable[str]) -> float | None:
+    """The time of the fastest of `rivals` over that of Cryptfs."""
+    rival = fastest(row, rivals)
+    ratio = speed(row, "cryptfs", rival) if rival else None
+    return ratio.median if ratio else None
+
+
+def cpu_ratio(row: Row, rivals: Iterable[str]) -> float | None:
+    """The CPU time of Cryptfs over the least that any of `rivals` takes."""
+    own = cpu_seconds(row, "cryptfs")
+    least = min((seconds for rival in rivals if (seconds := cpu_seconds(row, rival))), default=None)
+    return own / least if own and least else None
 
 
 def pairs(data: Data) -> dict[str, tuple[Row, Row]]:

@@ -1,16 +1,38 @@
 """The data as Markdown."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from bench import stats
 from bench.data import Data, Row
 from bench.jobs import size_name
-from bench.options import SYSTEMS
-from bench.split import split
+from bench.options import PEERS, SYSTEMS
 
-LABELS = {"null": "Null layer", "cryptfs": "Cryptfs"}
+LABELS = {
+    "cryptfs": "Cryptfs",
+    "cryptfs-root": "Cryptfs, as root",
+    "baseline": "Baseline",
+    "gocryptfs-cached": "gocryptfs, cached",
+}
 NOTHING = "-"
+
+
+class Rival(NamedTuple):
+    """What Cryptfs is compared with: in each row, the best of `systems`."""
+
+    name: str
+    systems: tuple[str, ...]
+    speed_heading: str
+    cpu_heading: str | None = None
+
+
+RIVALS = (
+    Rival("the best peer", PEERS, "Speed-up over the best peer", "CPU time over the lowest peer's"),
+    Rival("ext4", ("ext4",), "Share of ext4's speed"),
+    Rival("the baseline", ("baseline",), "Speed-up over the baseline", "CPU time over the baseline's"),
+    Rival("Cryptfs as root", ("cryptfs-root",), "Share of root's speed"),
+)
 
 
 def label(system: str) -> str:
@@ -43,8 +65,13 @@ def quantity(value: float | None, unit: str = "s") -> str:
     return f"{number(value / factor)} {name}"
 
 
-def ratio(value: stats.Spread | None) -> str:
-    return f"{value.median:.2f}" if value else NOTHING
+def ratio(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.2f}"
+
+
+def seconds(row: Row, system: str) -> str:
+    value = stats.spread(row, system)
+    return f"{value.median:.{3 if value.median < 0.1 else 2}f}" if value else figure(row, system)
 
 
 def figure(row: Row, system: str, items: int = 1) -> str:
@@ -69,47 +96,44 @@ def bullets(title: str, lines: Sequence[str]) -> list[str]:
     return [f"## {title}", "\n".join(f"- {line}" for line in lines)] if lines else []
 
 
-def wall_time(rows: Sequence[Row]) -> list[str]:
+def wall_time(rows: Sequence[Row], caption: str, cell: Callable[[Row, str], str]) -> list[str]:
     systems = systems_in(rows)
-    lines = []
-    for row in rows:
-        lead = stats.lead(row)
-        versus = [ratio(stats.speed(row, "cryptfs")), f"{lead[1]:.2f}" if lead else NOTHING]
-        lines.append([row["title"], *(figure(row, system) for system in systems), *versus])
-    caption = "Medians, ± half the range. The last two columns are that system's time over ours."
-    return table(
-        "Wall time", caption, ["Work", *map(label, systems), "Against ext4", "Against the best peer"], lines
-    )
+    columns = {label(system): [cell(row, system) for row in rows] for system in systems}
+    rivals = [rival for rival in RIVALS if "cryptfs" in systems and set(rival.systems) & set(systems)]
+    for rival in rivals:
+        columns[rival.speed_heading] = [ratio(stats.speed_up(row, rival.systems)) for row in rows]
+    for rival in rivals:
+        if rival.cpu_heading:
+            columns[rival.cpu_heading] = [ratio(stats.cpu_ratio(row, rival.systems)) for row in rows]
+    titles = [row["title"] + ("" if row["in_means"] else " †") for row in rows]
+    if not all(row["in_means"] for row in rows):
+        caption += " The geometric means leave out rows with †."
+    return table("Wall time", caption, ["Work", *columns], list(zip(titles, *columns.values(), strict=True)))
 
 
 def means(rows: dict[str, Row]) -> list[str]:
-    """Leaves out the sweep and the further counts of processes, which would outvote the rest."""
-    kinds = [
-        row
-        for name, row in rows.items()
-        if not name.startswith("sweep.") and row["parameters"].get("processes", 1) == 1
-    ]
-    ratios = {
-        "ext4's speed": [speed.median for row in kinds if (speed := stats.speed(row, "cryptfs"))],
-        "the null layer's speed": [
-            speed.median for row in kinds if (speed := stats.speed(row, "cryptfs", "null"))
-        ],
-        "the best peer's speed": [lead[1] for row in kinds if (lead := stats.lead(row))],
-    }
-    lines = [
-        f"Cryptfs runs at {statistics.geometric_mean(values):.2f} times {name}, over {len(values)} rows."
-        for name, values in ratios.items()
-        if values
-    ]
+    lines = []
+    for rival in RIVALS:
+        ratios = {
+            name: value
+            for name, row in rows.items()
+            if row["in_means"] and (value := stats.speed_up(row, rival.systems))
+        }
+        if ratios:
+            worst = min(ratios, key=ratios.__getitem__)
+            lines.append(
+                f"Cryptfs runs at {statistics.geometric_mean(ratios.values()):.2f} times the speed of "
+                f"{rival.name}, over {len(ratios)} rows. The lowest is {ratios[worst]:.2f}, at `{worst}`."
+            )
     return bullets("Geometric means", lines)
 
 
 def losses(rows: Sequence[Row]) -> list[str]:
-    timed = [row for row in rows if row["unit"] == "s" and stats.lead(row)]
+    timed = [row for row in rows if row["unit"] == "s" and stats.speed_up(row, PEERS)]
     lines = [
-        f"{row['title']}: {1 / speed.median:.2f} times the time of {peer}."
+        f"{row['title']}: {1 / speed.median:.2f} times the time of {label(peer)}."
         for row in timed
-        for peer in stats.PEERS
+        for peer in PEERS
         if (speed := stats.speed(row, "cryptfs", peer)) and speed.median < 1
     ]
     return bullets("Where Cryptfs is slower than a peer", lines or ["In no row."]) if timed else []
@@ -123,40 +147,6 @@ def cpu_time(rows: Sequence[Row]) -> list[str]:
     return table("CPU time", "The daemon and the workload together.", ["Work", *map(label, systems)], lines)
 
 
-def costs(rows: Sequence[Row]) -> list[str]:
-    lines = [
-        [
-            row["title"],
-            f"{parts.requests:,.0f}",
-            *map(quantity, (parts.round_trip, parts.serving, parts.floor, parts.total)),
-            *(
-                f"{part / parts.total:.0%}"
-                for part in (parts.lower, parts.fuse, parts.template, parts.cipher)
-            ),
-        ]
-        for row in rows
-        if (parts := split(row))
-    ]
-    head = [
-        "Work",
-        "Requests",
-        "Round trip",
-        "Serving",
-        "Floor",
-        "Cryptfs",
-        "ext4",
-        "FUSE",
-        "Template",
-        "Cipher",
-    ]
-    caption = (
-        "The floor is ext4's time plus a round trip for each request.\n"
-        "Serving is the daemon's own count of its time, added up over its threads.\n"
-        "A negative share means that the system with more to do was the faster one."
-    )
-    return table("Where the time goes", caption, head, lines)
-
-
 def growth(data: Data) -> list[str]:
     pairs = stats.pairs(data)
     systems = systems_in(data["rows"].values())
@@ -165,7 +155,8 @@ def growth(data: Data) -> list[str]:
         line = [small["title"], f"{size_of(small)} and {size_of(large)}" if size_of(small) else "as above"]
         for system in systems:
             line += [figure(row, system, row["items"]) for row in (small, large)]
-            line.append(ratio(stats.growth(small, large, system)))
+            factor = stats.growth(small, large, system)
+            line.append(ratio(factor.median if factor else None))
         if small["items"] > 1 and "files" in small["parameters"]:
             line[0] += ", for each file"
         lines.append(line)
@@ -197,13 +188,17 @@ def failures(rows: dict[str, Row]) -> list[str]:
 
 
 def runs(data: Data) -> list[str]:
-    lines = [
-        f"{run['date']}: {sum(row['run'] == name for row in data['rows'].values())} rows "
-        f"on {run['cores']} cores of {run['cpu']}, Linux {run['kernel']}, "
-        f"with the images {'on' if run['image'] == 'disk' else 'in'} "
-        f"{run['image']}.{' Scaled down with `--quick`.' if run['quick'] else ''}"
-        for name, run in data["runs"].items()
-    ]
+    lines = []
+    for name, run in data["runs"].items():
+        programs = dict.fromkeys(run["versions"][s].split(";")[0] for s in SYSTEMS if s in run["versions"])
+        lines.append(
+            f"{run['date']}: {sum(row['run'] == name for row in data['rows'].values())} rows "
+            f"on {run['cores']} cores of {run['cpu']}, Linux {run['kernel']}, "
+            f"with the images {'on' if run['image'] == 'disk' else 'in'} {run['image']}. "
+            f"Rounds: {run['rounds']}. Programs: {', '.join(programs) or 'none'}."
+            + " Scaled down with `--quick`." * run["quick"]
+            + " Every core was busy with other work." * run["busy"]
+        )
     return bullets("Runs", lines)
 
 
@@ -216,6 +211,9 @@ def render(suite: str, data: Data) -> str:
             if all(cell.get("min", 1) > 0 for cell in row["systems"].values()) and ".span" not in name
         ]
         parts = [*growth(data), *losses(compared)]
+    elif suite == "everyday":
+        parts = [*wall_time(rows, "Seconds, as medians of the rounds.", seconds), *means(data["rows"])]
     else:
-        parts = [*wall_time(rows), *means(data["rows"]), *losses(rows), *cpu_time(rows), *costs(rows)]
+        times = wall_time(rows, "Medians, ± half the range.", figure)
+        parts = [*times, *means(data["rows"]), *losses(rows), *cpu_time(rows)]
     return "\n\n".join([f"# The {suite} suite", *runs(data), *parts, *failures(data["rows"])]) + "\n"

@@ -2,18 +2,15 @@
 
 import json
 import resource
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import requests
-from bench.commands import Command, Failure, Finished, expect, run, together
-from bench.data import Requests, Sample
+from bench.commands import Command, Finished, expect, run, together
+from bench.data import Sample
 from bench.options import Options
 from bench.stage import Stage
-
-ROUND_TRIPS = 10_000
 
 
 def children_cpu_seconds() -> float:
@@ -29,7 +26,7 @@ class Clock:
     seconds: float = 0
 
     def together(self, commands: list[Command]) -> Finished:
-        finished = together(commands)
+        finished = together(commands, self.turn.user)
         self.seconds += finished.seconds
         return finished
 
@@ -47,15 +44,32 @@ class Clock:
 
 
 class Turn:
-    def __init__(self, options: Options, stage: Stage, record: Callable[[str, Sample], None]) -> None:
-        self.options, self.stage, self.record = options, stage, record
-        self.view = stage.view
-        self.inputs = options.scratch / "inputs"
-        self.round_trip: float | None = None
+    def __init__(
+        self, options: Options, stage: Stage, wanted: Collection[str], record: Callable[[str, Sample], None]
+    ) -> None:
+        self.options, self.stage, self.wanted, self.record = options, stage, wanted, record
+        self.user, self.inputs = stage.user, stage.scratch.inputs
+        self.work_program = self.tool("work")
+
+    @property
+    def view(self) -> Path:
+        return self.stage.view
+
+    def tool(self, name: str) -> Path:
+        """A program or folder that scripts/bench has prepared."""
+        return self.stage.scratch.within_reach(self.options.tools / name)
+
+    def wants(self, *rows: str) -> bool:
+        """A job may skip work that only other rows need."""
+        return any(row in self.wanted for row in rows)
+
+    def run(self, *command: str | int | Path) -> str:
+        """Runs a program as the system's user. A view lets nobody else in, not even root."""
+        return run(*command, user=self.user)
 
     def work(self, command: str, path: Path, *numbers: int, count: int | None = None) -> dict[str, int]:
         """Runs a command of bench/work, which must deal with `count` items."""
-        figures: dict[str, int] = json.loads(run(self.options.tools / "work", command, path, *numbers))
+        figures: dict[str, int] = json.loads(self.run(self.work_program, command, path, *numbers))
         if count is not None:
             expect(f"the count of {command}", figures["count"], count)
         return figures
@@ -68,18 +82,15 @@ class Turn:
         """Records the clock's time, unless the body raises."""
         if cold:
             self.stage.remount()
+        # What earlier steps have left to write out is not this row's work.
+        run("sync", "-f", self.stage.lower)
         daemon, clock = self.stage.daemon, Clock(self)
-        served = self.requests()
         daemon_cpu, workload_cpu = daemon.cpu_seconds() if daemon else 0, children_cpu_seconds()
         yield clock
         sample = Sample(value=round(clock.seconds, 9))
         sample["workload_cpu_s"] = round(children_cpu_seconds() - workload_cpu, 6)
         if daemon:
             sample["daemon_cpu_s"] = round(daemon.cpu_seconds() - daemon_cpu, 6)
-        if served and (now := self.requests()):
-            sample["requests"] = requests.difference(served, now)
-        if self.round_trip:
-            sample["round_trip_s"] = self.round_trip
         self.record(row, sample)
 
     def delete(self, row: str, path: Path, *, cold: bool = False) -> None:
@@ -87,22 +98,3 @@ class Turn:
             clock.run("rm", "-r", "--", path)
             clock.sync()
             self.work("exists", path, count=0)
-
-    def requests(self) -> Requests | None:
-        if self.stage.system.name != "cryptfs":
-            return None
-        status: Command = [self.options.program("cryptfs"), "status"]
-        if "--requests" not in run(*status, "--help", limit=60):
-            return None
-        return requests.parse(run(*status, "--requests", "--json", self.view, limit=60))
-
-    def measure_round_trip(self) -> None:
-        """Times a request that the daemon answers at once, less the same call on the lower file system."""
-        if daemon := self.stage.daemon:
-            before = daemon.writes()
-            through = self.work("statfs", self.view, ROUND_TRIPS, count=ROUND_TRIPS)["ns"]
-            replies = daemon.writes() - before
-            if not ROUND_TRIPS <= replies <= ROUND_TRIPS * 1.01:
-                raise Failure(f"{ROUND_TRIPS} calls of statfs got {replies} replies")
-            direct = self.work("statfs", self.stage.lower, ROUND_TRIPS, count=ROUND_TRIPS)["ns"]
-            self.round_trip = round((through - direct) / ROUND_TRIPS / 1e9, 9)

@@ -4,12 +4,14 @@ import sys
 
 from bench.jobs import GIB, Job, Line, matches
 from bench.options import Options
-from bench.suites import andrew, files, load, many, real, sizes
+from bench.suites import andrew, everyday, files, load, many, real, sizes
 
 
 def jobs(options: Options) -> list[Job]:
     quick = options.quick
     match options.suite:
+        case "everyday":
+            return everyday.jobs(quick)
         case "classic":
             return [
                 *files.basic(),
@@ -26,7 +28,9 @@ def jobs(options: Options) -> list[Job]:
 
 def room(options: Options) -> int:
     """The most that one image holds."""
-    return (2 if options.quick else {"classic": 3, "real": 4, "scale": 12}[options.suite]) * GIB
+    return (
+        2 if options.quick else {"everyday": 2, "classic": 3, "real": 4, "scale": 12}[options.suite]
+    ) * GIB
 
 
 def wanted(options: Options, line: Line) -> bool:

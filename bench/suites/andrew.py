@@ -4,8 +4,9 @@ import os
 from functools import cache
 from pathlib import Path
 
-from bench.commands import expect, run
+from bench.commands import expect
 from bench.jobs import Job, Line
+from bench.suites.sources import write_files
 from bench.turn import Turn
 
 HEADERS, NOTES, FUNCTIONS = 10, 5, 20
@@ -42,9 +43,7 @@ def sources(modules: int) -> dict[str, str]:
 @cache
 def generate(root: Path, modules: int) -> dict[str, str]:
     files = sources(modules)
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
+    write_files(root, files)
     return files
 
 
@@ -65,9 +64,11 @@ def job(quick: bool) -> Job:
         with turn.measure("andrew.read") as clock:
             counts = clock.run("grep", "-rch", "", tree).split()
             expect("lines read", sum(map(int, counts)), sum(text.count("\n") for text in files.values()))
+        if not turn.wants("andrew.compile"):
+            return
         with turn.measure("andrew.compile") as clock:
             clock.run("make", "-s", "-C", tree, f"-j{len(os.sched_getaffinity(0))}")
-            expect("the program's result", int(run("env", tree / "program")), modules * HEADERS * FUNCTIONS)
+            expect("the program's result", int(turn.run(tree / "program")), modules * HEADERS * FUNCTIONS)
 
     titles = {
         "mkdir": f"make {4 * modules + 1} folders",

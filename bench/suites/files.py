@@ -9,9 +9,11 @@ def write_and_read(name: str, files: int, size: int, record: int, *, listing: bo
     if record < size:
         what += f" in {size_name(record)} records"
     parameters = {"files": files, "size": size, "record": record}
+    # The sweep has so many rows that it would outvote the rest.
+    in_means = not name.startswith("sweep.")
     lines = [
-        Line(f"{name}.write", f"Write {what}", items=files, parameters=parameters),
-        Line(f"{name}.read", f"Read {what}, cold", items=files, parameters=parameters),
+        Line(f"{name}.write", f"Write {what}", "s", files, parameters, in_means=in_means),
+        Line(f"{name}.read", f"Read {what}, cold", "s", files, parameters, in_means=in_means),
     ]
     if listing:
         lines.append(Line(f"{name}.list", f"List {files:,} entries, cold", items=files))

@@ -6,6 +6,7 @@ from pathlib import Path
 from bench.commands import Failure, run
 from bench.daemon import Daemon
 from bench.jobs import PROCESSES, Job, Line, processes_name, shares
+from bench.options import PEERS
 from bench.suites.growth import (
     REPEATS,
     at_two_sizes,
@@ -67,14 +68,11 @@ def tree(turn: Turn, files: int, suffix: str) -> None:
     if daemon:
         held = added(daemon)
         # The peers let their entries expire, so requests prove nothing about them.
-        if (
-            turn.stage.system.name in ("cryptfs", "null")
-            and share_asked_for(turn, daemon, root, files) > 0.05
-        ):
+        if turn.stage.system.name not in PEERS and share_asked_for(turn, daemon, root, files) > 0.05:
             raise Failure("the kernel has not kept the nodes of the walk")
         turn.note(f"tree.held{suffix}", held)
         # A remount in place drops the unused entries of this file system alone.
-        run("mount", "--internal-only", "-o", "remount", turn.view)
+        run("mount", "--internal-only", "--no-canonicalize", "-o", "remount", turn.view)
         left = added(daemon)
         if share_asked_for(turn, daemon, root, files) < 1:
             raise Failure("the kernel has not forgotten the nodes of the walk")
@@ -101,7 +99,7 @@ def folder_lines(files: int) -> list[Line]:
 
 def folder(turn: Turn, files: int, suffix: str) -> None:
     root = turn.view / "folder"
-    run("mkdir", turn.view / "quiet")
+    turn.run("mkdir", turn.view / "quiet")
     with turn.measure(f"folder.create{suffix}") as clock:
         clock.work("create", root, files, 0, FILE_BYTES, FILE_BYTES, count=files)
         clock.sync()
@@ -131,7 +129,7 @@ def processes(count: int, files: int) -> Job:
 
     def work(turn: Turn) -> None:
         roots = {turn.view / f"process-{number}": own for number, own in enumerate(shares(files, count))}
-        program = turn.options.tools / "work"
+        program = turn.work_program
         with turn.measure(name) as clock:
             for step in ("create", "read"):
                 clock.together(

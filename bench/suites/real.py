@@ -1,4 +1,4 @@
-"""Everyday work with real tools: a Linux source tree, a Cargo build and a copy of photos."""
+"""Large jobs with real tools: a Linux source tree, a Cargo build and a copy of photos."""
 
 import io
 import itertools
@@ -44,7 +44,7 @@ def linux(quick: bool) -> Job:
     def work(turn: Turn) -> None:
         archive = plain_tar(turn.options.tools / "linux", turn.inputs / "linux.tar", 3000 if quick else None)
         tree = turn.view / "linux"
-        run("mkdir", tree)
+        turn.run("mkdir", tree)
         with turn.measure("linux.unpack") as clock:
             clock.run("tar", "--no-same-owner", "-xf", archive.path, "-C", tree)
             clock.sync()
@@ -68,18 +68,15 @@ def cargo(quick: bool) -> Job:
     crate = "parking_lot" if quick else "wrapfs"
 
     def work(turn: Turn) -> None:
-        tools, tree = turn.options.tools, turn.view / "project"
-        run("cp", "-r", "--", tools / "sources", tree)
+        toolchain, vendor, tree = turn.tool("toolchain"), turn.tool("vendor"), turn.view / "project"
+        turn.run("cp", "-r", "--", turn.tool("sources"), tree)
         # An empty environment keeps the caller's settings out, such as a target folder or a compiler cache.
-        path = f"PATH={tools / 'toolchain/bin'}:/usr/bin:/bin"
-        build = inside(tree, "env", "-i", path, f"CARGO_HOME={turn.inputs / 'cargo'}", "cargo", "build")
+        path = f"PATH={toolchain / 'bin'}:/usr/bin:/bin"
+        build = inside(tree, "env", "-i", path, f"CARGO_HOME={turn.user.home / 'cargo'}", "cargo", "build")
         vendored = ["--config", 'source.crates-io.replace-with="vendor"']
-        vendored += [
-            "--config",
-            f"source.vendor.directory={json.dumps(str(tools / 'vendor'), ensure_ascii=False)}",
-        ]
+        vendored += ["--config", f"source.vendor.directory={json.dumps(str(vendor), ensure_ascii=False)}"]
         # Otherwise the first system would pay for reading the compiler and the dependencies from the disk.
-        warm_up(tools)
+        warm_up(turn.options.tools)
         with turn.measure("cargo.build", cold=True) as clock:
             clock.run(*build, "--offline", "--locked", "--target-dir=target", "-p", crate, *vendored)
             turn.work("exists", tree / f"target/debug/lib{crate}.rlib", count=1)

@@ -1,6 +1,6 @@
 """Scale in the size of one file."""
 
-from bench.commands import Failure, run
+from bench.commands import Failure
 from bench.jobs import GIB, MIB, Job, Line, size_name
 from bench.suites.growth import REPEATS, at_two_sizes, latency_lines, note_latency, note_peak, reset_peak
 from bench.turn import Turn
@@ -64,7 +64,7 @@ def sparse_file(turn: Turn, size: int, suffix: str) -> None:
 
 def latency(size: int) -> Job:
     def work(turn: Turn) -> None:
-        run("mkdir", turn.view / "quiet")
+        turn.run("mkdir", turn.view / "quiet")
         note_latency(turn, "latency.alone", "", "beside-nothing", 1000, count=0)
         note_latency(turn, "latency.fsync", "", "beside-fsync", size, count=size)
 

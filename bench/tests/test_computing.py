@@ -1,26 +1,39 @@
-"""Statistics, the merging of data files, the split of the cost, and the checks of the work."""
+"""Statistics, the merging of data files, the command line, and the checks of the work."""
 
-import json
+import io
+import tarfile
 import tempfile
 import unittest
+from contextlib import redirect_stderr
 from pathlib import Path
 
-from bench import data, requests, stats, tables
+from bench import data, stats, suites, tables
 from bench.commands import Failure
-from bench.data import Data, Requests, Row, Run, Sample
+from bench.data import Data, Row, Run, Sample
 from bench.jobs import matches, shares
-from bench.split import Split, split
+from bench.options import PEERS, parse
 from bench.suites.load import check_postmark
+from bench.suites.sources import source_archive
 
 
 def row(run: str = "first", items: int = 1, **systems: list[float]) -> Row:
     cells = {name: data.cell([Sample(value=v) for v in values], []) for name, values in systems.items()}
-    return Row(title="Work", unit="s", items=items, parameters={}, run=run, systems=cells)
+    return Row(title="Work", unit="s", items=items, parameters={}, in_means=True, run=run, systems=cells)
 
 
 def file(**rows: Row) -> Data:
     run = Run(
-        date="", quick=False, image="", kernel="", cpu="", cores=1, memory_gib=1, open_files=1, versions={}
+        date="",
+        quick=False,
+        busy=False,
+        rounds=1,
+        image="",
+        kernel="",
+        cpu="",
+        cores=1,
+        memory_gib=1,
+        open_files=1,
+        versions={},
     )
     return Data(runs={each["run"]: run for each in rows.values()}, rows=rows)
 
@@ -35,7 +48,7 @@ class Statistics(unittest.TestCase):
     def test_a_peer_that_has_failed_once_has_no_time(self) -> None:
         work = row(cryptfs=[2], securefs=[6])
         work["systems"]["gocryptfs"] = data.cell([Sample(value=1)], ["it broke"])
-        self.assertEqual(stats.lead(work), ("securefs", 3))
+        self.assertEqual(stats.speed_up(work, PEERS), 3)
         self.assertEqual(tables.figure(work, "gocryptfs"), "failed")
 
     def test_a_loss_to_a_peer_is_named(self) -> None:
@@ -78,39 +91,59 @@ class Merging(unittest.TestCase):
             self.assertEqual(data.load(path), self.old)
 
 
-class Costs(unittest.TestCase):
-    def parts(self, null: float, cryptfs: float) -> Split:
-        work = row(ext4=[1], null=[null], cryptfs=[cryptfs])
-        work["systems"]["null"]["samples"][0]["round_trip_s"] = 0.25
-        served = Requests(counts={"lookup": 5, "read": 3, "forget": 100}, total_ns=500_000_000)
-        work["systems"]["cryptfs"]["samples"][0]["requests"] = served
-        parts = split(work)
-        assert parts
-        self.assertEqual((parts.total, parts.floor, parts.serving), (cryptfs, 3, 0.5))
-        return parts
+class Everyday(unittest.TestCase):
+    def test_the_means_count_14_of_the_15_rows(self) -> None:
+        lines = [line for job in suites.jobs(parse([])) for line in job.lines]
+        self.assertEqual(len(lines), 15)
+        self.assertEqual([line.name for line in lines if not line.in_means], ["tree.list-xattr"])
 
-    def test_the_template_is_what_round_trips_leave(self) -> None:
-        self.assertEqual(self.parts(null=6, cryptfs=10)[:4], (1, 2, 3, 4))
+    def test_the_means_take_the_best_peer_of_each_counted_row(self) -> None:
+        a = row(ext4=[1], cryptfs=[2], gocryptfs=[4], securefs=[9])
+        b = row(ext4=[1], cryptfs=[8], gocryptfs=[99], securefs=[64])
+        left_out = row(ext4=[1], cryptfs=[100], gocryptfs=[1])
+        left_out["in_means"] = False
+        text = tables.render("everyday", file(a=a, b=b, c=left_out))
+        self.assertIn("4.00 times the speed of the best peer, over 2 rows. The lowest is 2.00, at `a`.", text)
+        self.assertIn("0.25 times the speed of ext4, over 2 rows.", text)
+        self.assertIn("| Work † | 1.00 | 100.00 | 1.00 | - | 0.01 | 0.01 | - |", text)
 
-    def test_fuse_is_at_most_the_excess_of_the_null_layer(self) -> None:
-        self.assertEqual(self.parts(null=2, cryptfs=4)[:4], (1, 1, 0, 2))
+    def test_the_baseline_and_root_are_no_peers(self) -> None:
+        work = row(cryptfs=[2], baseline=[3], securefs=[8])
+        work["systems"]["cryptfs-root"] = data.cell([Sample(value=1)], [])
+        text = tables.render("everyday", file(a=work))
+        for mean, rival in (("4.00", "the best peer"), ("1.50", "the baseline"), ("0.50", "Cryptfs as root")):
+            self.assertIn(f"{mean} times the speed of {rival},", text)
 
-    def test_gains_keep_their_sign(self) -> None:
-        self.assertEqual(self.parts(null=0.5, cryptfs=0.25)[:4], (1, 0, -0.5, -0.25))
+    def test_cpu_time_is_compared_with_the_lowest_of_the_peers(self) -> None:
+        work = row()
+        for system, wall, daemon in (("cryptfs", 1, 1), ("gocryptfs", 2, 7), ("securefs", 3, 3)):
+            work["systems"][system] = data.cell(
+                [Sample(value=wall, daemon_cpu_s=daemon, workload_cpu_s=1)], []
+            )
+        self.assertEqual(stats.cpu_ratio(work, PEERS), 0.5)
 
-    def test_there_is_no_split_without_counters(self) -> None:
-        self.assertIsNone(split(row(ext4=[1], null=[2], cryptfs=[3])))
-        self.assertIsNone(requests.parse('{"mounts": [{"pid": 1}]}'))
+    def test_the_archive_holds_what_was_asked_for(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            size = source_archive(Path(folder, "tree.tar"), 100, 9)
+            with tarfile.open(Path(folder, "tree.tar")) as archive:
+                members = {member.name: member for member in archive}.values()
+        self.assertEqual(sum(member.isfile() for member in members), 100)
+        self.assertEqual(sum(member.isdir() for member in members), 9)
+        self.assertEqual(sum(member.size for member in members), size)
 
-    def test_a_row_gets_the_difference_of_the_counters(self) -> None:
-        def counters(**counts: int) -> Requests:
-            kinds = [{"kind": kind, "count": n, "total_ns": 10 * n} for kind, n in counts.items()]
-            parsed = requests.parse(json.dumps({"mounts": [{"requests": kinds}]}))
-            assert parsed
-            return parsed
 
-        difference = requests.difference(counters(lookup=2, open=1), counters(lookup=5, open=1, read=4))
-        self.assertEqual(difference, {"counts": {"lookup": 3, "read": 4}, "total_ns": 70})
+class CommandLine(unittest.TestCase):
+    def test_a_baseline_is_one_more_system(self) -> None:
+        self.assertEqual(parse(["--systems=cryptfs", "--baseline=/bin/sh"]).systems, ["cryptfs", "baseline"])
+
+    def test_quick_and_busy_results_are_kept_apart(self) -> None:
+        self.assertEqual(parse(["--out=out"]).results, Path("out"))
+        self.assertEqual(parse(["--out=out", "--quick", "--busy"]).results, Path("out/quick/busy"))
+
+    def test_what_makes_no_sense_is_refused(self) -> None:
+        for line in ("--publish --quick", "--publish --busy", "--publish --suite=real", "--systems=baseline"):
+            with self.subTest(line), redirect_stderr(io.StringIO()), self.assertRaises(SystemExit):
+                parse(line.split())
 
 
 class Work(unittest.TestCase):

@@ -1,9 +1,10 @@
 //! Single system calls, timed without the `open` before them.
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_char, c_int};
 use std::fs::File;
-use std::io::{Error, Result};
+use std::io::{Error, ErrorKind, Result};
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -18,8 +19,7 @@ const ENXIO: i32 = 6;
 unsafe extern "C" {
     safe fn syncfs(fd: c_int) -> c_int;
     safe fn lseek64(fd: c_int, offset: i64, whence: c_int) -> i64;
-    /// The array is larger than `struct statfs64` on every architecture.
-    safe fn fstatfs64(fd: c_int, space: &mut [u64; 32]) -> c_int;
+    fn llistxattr(path: *const c_char, names: *mut u8, size: usize) -> isize;
 }
 
 fn checked(result: impl Into<i64>) -> Result<u64> {
@@ -31,10 +31,15 @@ pub fn sync_file_system(path: &Path) -> Result<Figures> {
     timed(|| checked(syncfs(folder.as_raw_fd())))
 }
 
-/// The kernel never caches the answer, so each call is a request to the daemon.
-pub fn ask_for_space(path: &Path, times: u64) -> Result<Figures> {
-    let folder = File::open(path)?;
-    timed(|| (0..times).map(|_| checked(fstatfs64(folder.as_raw_fd(), &mut [0; 32])).map(|_| 1)).sum())
+/// Asks for the names of a file's xattrs, and discards them. Like `ls`, it accepts that there is no support.
+pub fn list_xattrs(path: &Path) -> Result<()> {
+    let (path, mut names) = (CString::new(path.as_os_str().as_bytes())?, [0; 1024]);
+    // SAFETY: The path ends in a NUL byte, and the size is that of the buffer.
+    let length = unsafe { llistxattr(path.as_ptr(), names.as_mut_ptr(), names.len()) };
+    match checked(length as i64) {
+        Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Counts the file's bytes.

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{Read, Result, Write};
 use std::path::{Path, PathBuf};
 
+use crate::calls::list_xattrs;
 use crate::{Figures, ensure, timed};
 
 const FOLDERS_PER_FOLDER: u64 = 100;
@@ -83,6 +84,24 @@ pub fn noise(length: u64) -> Vec<u8> {
 /// Counts the names in one folder.
 pub fn list(folder: &Path) -> Result<u64> {
     fs::read_dir(folder)?.map(|entry| entry.map(|_| 1)).sum()
+}
+
+/// Makes the calls of `ls -lR` in coreutils 9.4 and later, and counts the regular files.
+///
+/// Each name gets a `statx` and an `llistxattr`, both by its path. Subfolders follow once their parent is done.
+pub fn list_long(folder: &Path) -> Result<u64> {
+    let (mut files, mut subfolders) = (0, Vec::new());
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let status = fs::symlink_metadata(&path)?;
+        list_xattrs(&path)?;
+        files += u64::from(status.is_file());
+        if status.is_dir() {
+            subfolders.push(path);
+        }
+    }
+    subfolders.sort_unstable();
+    subfolders.iter().try_fold(files, |files, subfolder| Ok(files + list_long(subfolder)?))
 }
 
 /// Calls `stat` on everything below `folder`, and counts the regular files.
