@@ -23,7 +23,7 @@ PACKAGES = (
     "grep",
     "make",
     "postmark",
-    "rsync",
+    "rsync", "securefs",
     "sqlite3",
     "tar",
 )

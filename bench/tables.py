@@ -190,12 +190,11 @@ def failures(rows: dict[str, Row]) -> list[str]:
 def runs(data: Data) -> list[str]:
     lines = []
     for name, run in data["runs"].items():
-        programs = dict.fromkeys(run["versions"][s].split(";")[0] for s in SYSTEMS if s in run["versions"])
         lines.append(
             f"{run['date']}: {sum(row['run'] == name for row in data['rows'].values())} rows "
             f"on {run['cores']} cores of {run['cpu']}, Linux {run['kernel']}, "
             f"with the images {'on' if run['image'] == 'disk' else 'in'} {run['image']}. "
-            f"Rounds: {run['rounds']}. Programs: {', '.join(programs) or 'none'}."
+            f"Rounds: {run['rounds']}."
             + " Scaled down with `--quick`." * run["quick"]
             + " Every core was busy with other work." * run["busy"]
         )
