@@ -23,7 +23,8 @@ PACKAGES = (
     "grep",
     "make",
     "postmark",
-    "rsync", "securefs",
+    "rsync",
+    "securefs",
     "sqlite3",
     "tar",
 )
