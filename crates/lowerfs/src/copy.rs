@@ -2,10 +2,6 @@
 
 use std::io::{ErrorKind, Result};
 use std::ops::Range;
-use std::os::fd::AsFd;
-
-use rustix::fs::Mode;
-use rustix::io::pread;
 
 use crate::{File, LowerFile, Region};
 
@@ -19,15 +15,8 @@ const BLOCK: usize = 4096;
 /// Unlike the reads of a [`File`], this gives the page cache no advice. Those turn readahead off after short reads and
 /// drop the pages behind long ones, which would hurt threads that each read their own part of one file.
 pub fn read_exact(file: &File, buffer: &mut [u8], offset: u64) -> Result<()> {
-    let mut done = 0;
-    while done < buffer.len() {
-        let read = || pread(file, &mut buffer[done..], offset + done as u64);
-        match file.widening().read(file.as_fd(), Mode::RUSR, read)? {
-            0 => return Err(ErrorKind::UnexpectedEof.into()),
-            len => done += len,
-        }
-    }
-    Ok(())
+    let len = file.read_without_advice(buffer, offset)?;
+    if len == buffer.len() { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
 }
 
 /// The ranges below `size` that may hold data, in pieces that cross no multiple of `piece_len`.

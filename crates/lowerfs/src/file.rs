@@ -68,6 +68,19 @@ impl File {
         if len == buffer.len() { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
     }
 
+    /// Fills `buffer` as far as the file goes, and tells the page cache nothing.
+    pub(crate) fn read_without_advice(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        let mut done = 0;
+        while done < buffer.len() {
+            let read = || pread(self, &mut buffer[done..], offset + done as u64);
+            match self.widening.read(self.as_fd(), Mode::RUSR, read)? {
+                0 => break,
+                len => done += len,
+            }
+        }
+        Ok(done)
+    }
+
     /// One `pread`, which may be short and has no effect on readahead.
     pub fn read_once(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         Ok(retry(|| pread(self, &mut *buffer, offset))?)
@@ -115,16 +128,8 @@ impl LowerFile for File {
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         self.readahead.before_read(self.as_fd(), buffer.len());
-        let mut done = read_direct(self.as_fd(), buffer, offset, self.widening);
-        while done < buffer.len() {
-            match self
-                .widening
-                .read(self.as_fd(), Mode::RUSR, || pread(self, &mut buffer[done..], offset + done as u64))?
-            {
-                0 => break,
-                len => done += len,
-            }
-        }
+        let direct = read_direct(self.as_fd(), buffer, offset, self.widening);
+        let done = direct + self.read_without_advice(&mut buffer[direct..], offset + direct as u64)?;
         drop_behind(self.as_fd(), offset, done);
         Ok(done)
     }
