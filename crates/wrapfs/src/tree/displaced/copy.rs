@@ -46,7 +46,7 @@ pub(super) fn write<L: Layer>(
     };
     let replace =
         |earlier: &ConflictCopy| entry::rename((dir, &stored), (dir, &earlier.stored), RenameFlags::empty());
-    let earlier = node.lock().conflict_copy.take();
+    let earlier = node.lock().replace_conflict_copy(None);
     if let Some(earlier) = earlier.filter(|earlier| is_as_left(earlier) && replace(earlier).is_ok()) {
         dir.after_remove(&std::mem::replace(&mut stored, earlier.stored));
     } else {
@@ -57,7 +57,7 @@ pub(super) fn write<L: Layer>(
     dir.invalidate_dentries(dir.clear_name(&stored)?.into_iter().chain([name]));
     sb.inodes.invalidate(Invalidation::Data(dir.node.id));
     let latest = ConflictCopy { dir: dir.node.id, stored, status: Status::of(&copy)? };
-    node.lock().conflict_copy = Some(Box::new(latest));
+    node.lock().replace_conflict_copy(Some(latest));
     Ok(inode::sync_dir(dir, Widening::Always)?)
 }
 

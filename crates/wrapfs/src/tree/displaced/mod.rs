@@ -44,7 +44,7 @@ impl<L: Layer> DisplacedFiles<L> {
         loop {
             let state = node.lock();
             let (links, version) = (Vec::from_iter(state.links.iter()), state.links.version());
-            let is_set_aside = state.set_aside.is_some();
+            let is_set_aside = state.is_set_aside();
             drop(state);
             // A rename from outside adds a link, perhaps under a name that the layer hides.
             let shows_it = |link: &ParentLink<L>| {
@@ -74,9 +74,9 @@ impl<L: Layer> DisplacedFiles<L> {
     pub(super) fn save(&self, node: &Node<L>, open: &OpenFile<L>, link: ParentLink<L>) -> Result<()> {
         open.exclusively(|| {
             // The file counts as modified until the copy is done, so that another thread's `fsync` waits for it.
-            if node.lock().is_modified {
+            if node.lock().is_modified() {
                 self.copy_to_nearest_dir(node, open, link)?;
-                node.lock().is_modified = false;
+                node.lock().note_saved();
             }
             Ok(())
         })
@@ -131,7 +131,7 @@ impl<L: Layer> DisplacedFiles<L> {
 /// The node's open file, if it would need a copy if it were displaced.
 pub(super) fn modified_file<L: Layer>(node: &Node<L>) -> Option<Arc<OpenFile<L>>> {
     let state = node.lock();
-    state.open_file().filter(|_| state.is_modified).cloned()
+    state.open_file().filter(|_| state.is_modified()).cloned()
 }
 
 fn is_gone(error: &Error) -> bool {

@@ -161,7 +161,7 @@ impl<L: Layer> Inodes<L> {
         if handle.is_writer() && !state.has_writers() {
             self.written.lock().remove(&node.id);
         }
-        if closed.is_some() && state.set_aside.is_some() {
+        if closed.is_some() && state.is_set_aside() {
             self.mark_stale(node, &mut state);
         }
         drop(state);

@@ -68,7 +68,7 @@ impl<L: Layer> Node<L> {
     }
 
     pub(super) fn is_set_aside(&self) -> bool {
-        self.lock().set_aside.is_some()
+        self.lock().is_set_aside()
     }
 
     /// The directory where the inode was last seen.

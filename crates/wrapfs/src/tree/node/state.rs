@@ -19,12 +19,12 @@ pub(crate) struct NodeState<L: Layer> {
     handles: u32,
     writers: u32,
     /// Whether the file has been changed since it was opened for writing, or since its last conflict copy.
-    pub(crate) is_modified: bool,
-    pub(crate) conflict_copy: Option<Box<ConflictCopy>>,
+    is_modified: bool,
+    conflict_copy: Option<Box<ConflictCopy>>,
     /// Set once the writers' version has been rebuilt in a file without a name. Nobody else may open that.
-    pub(crate) set_aside: Option<Gaps>,
+    set_aside: Option<Gaps>,
     /// The attributes of a volatile node get a TTL of zero.
-    pub(crate) is_volatile: bool,
+    is_volatile: bool,
     is_stale: bool,
 }
 
@@ -107,9 +107,47 @@ impl<L: Layer> NodeState<L> {
         !std::mem::replace(&mut self.is_stale, true)
     }
 
-    /// Notes that a change through the view is about to begin.
+    /// Notes that a change through the view begins or has ended.
     pub(crate) fn note_change(&mut self) {
         self.is_modified |= self.has_writers();
+    }
+
+    pub(crate) fn is_modified(&self) -> bool {
+        self.is_modified
+    }
+
+    /// Notes that a conflict copy holds all changes so far.
+    pub(crate) fn note_saved(&mut self) {
+        self.is_modified = false;
+    }
+
+    pub(crate) fn has_conflict_copy(&self) -> bool {
+        self.conflict_copy.is_some()
+    }
+
+    pub(crate) fn replace_conflict_copy(
+        &mut self,
+        latest: Option<ConflictCopy>,
+    ) -> Option<Box<ConflictCopy>> {
+        std::mem::replace(&mut self.conflict_copy, latest.map(Box::new))
+    }
+
+    pub(crate) fn is_set_aside(&self) -> bool {
+        self.set_aside.is_some()
+    }
+
+    /// Notes that the writers' descriptor now leads to their rebuilt version, which has this stamp.
+    pub(crate) fn set_aside(&mut self, gaps: Gaps, stamp: Stamp) {
+        self.set_aside = Some(gaps);
+        self.freshness.accept(stamp);
+    }
+
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.is_volatile
+    }
+
+    pub(crate) fn make_volatile(&mut self) {
+        self.is_volatile = true;
     }
 
     /// Whether the version that was set aside lacks bytes, which would read as zeros.

@@ -101,7 +101,7 @@ impl<L: Layer> Tree<L> {
     /// Gives the node's attributes a TTL of zero: a file's until its last close, and a directory's for good.
     pub(crate) fn make_volatile(&self, id: NodeId) {
         if let Ok(node) = self.sb.inodes.live(id) {
-            node.lock().is_volatile = true;
+            node.lock().make_volatile();
         }
     }
 
@@ -128,7 +128,7 @@ impl<L: Layer> Tree<L> {
             status.blocks = status.blocks.max(1);
         }
         let entry_ttl = self.coherence.ttl(node, &state);
-        let attr_ttl = if state.is_volatile { Duration::ZERO } else { entry_ttl };
+        let attr_ttl = if state.is_volatile() { Duration::ZERO } else { entry_ttl };
         Ok(NodeAttrs { id: node.id, inode: self.sb.inodes.number_of(node), status, entry_ttl, attr_ttl })
     }
 }

@@ -166,7 +166,7 @@ impl<L: Layer> Tree<L> {
         let _own_change = self.coherence.begin_change(&node, &open.fd())?;
         let result = open.change(&self.sb.layer, file.handle, change, call);
         // A conflict copy that was made while this change waited for the file does not have it.
-        node.lock().is_modified = true;
+        node.lock().note_change();
         // The kernel takes a change that failed as not done, but it may be half done.
         if result.as_ref().is_err_and(|error| errno_or_io(error) != Errno::NOTSUP) {
             self.sb.inodes.invalidate_data(&node);

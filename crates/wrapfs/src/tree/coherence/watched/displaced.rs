@@ -52,7 +52,7 @@ impl<L: Layer> Watched<L> {
                 return None;
             }
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + EVENT_TIMEOUT);
-            if node.lock().conflict_copy.is_some() || !is_linked || Instant::now() >= deadline {
+            if node.lock().has_conflict_copy() || !is_linked || Instant::now() >= deadline {
                 return Some(link);
             }
             self.progress.wait_past(count, deadline);
@@ -108,8 +108,7 @@ impl<L: Layer> Watched<L> {
         let stamp = Status::of(&aside)?.stamp();
         let mut state = node.lock();
         inode::redirect(backing.as_fd(), aside.as_fd())?;
-        state.set_aside = Some(shadow.gaps());
-        state.freshness.accept(stamp);
+        state.set_aside(shadow.gaps(), stamp);
         self.sb.inodes.table().detach(node);
         drop(state);
         if shadow.gaps() == Gaps::Written {
@@ -119,7 +118,7 @@ impl<L: Layer> Watched<L> {
     }
 
     fn record_overwritten(&self, node: &Node<L>) {
-        let has_lost_writes = node.lock().is_modified;
+        let has_lost_writes = node.lock().is_modified();
         if has_lost_writes {
             self.sb.errors_of(node).record(Errno::STALE);
         }

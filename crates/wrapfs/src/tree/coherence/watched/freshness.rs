@@ -113,7 +113,7 @@ impl<L: Layer> Watched<L> {
         self.check_stamp_after_events(node, status, 1)?;
         let mut state = node.lock();
         state.freshness.start_hash = hash_start(&state);
-        if state.set_aside.is_some() { Err(Errno::STALE) } else { Ok(()) }
+        if state.is_set_aside() { Err(Errno::STALE) } else { Ok(()) }
     }
 
     /// Lets an open file live on with an mtime that was set from outside, as sync tools do to a file that they find equal.

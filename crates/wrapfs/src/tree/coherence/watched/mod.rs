@@ -74,7 +74,7 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         }
         self.check_unchanged(node, &status).ok()?;
         let mut state = node.lock();
-        state.set_aside.is_none().then(|| state.freshness.count_lookup(&status))?;
+        (!state.is_set_aside()).then(|| state.freshness.count_lookup(&status))?;
         Some(status)
     }
 
