@@ -164,3 +164,16 @@ fn conflict_copies_are_found_by_one_search_and_follow_changes_from_outside() {
     assert_ne!(folder.stored(&gone.0).as_bytes(), gone.1);
     assert_eq!(folder.stored(&late.0).as_bytes(), late.1);
 }
+
+#[test]
+fn new_names_that_look_like_conflict_copies_do_not_each_search_the_folder() {
+    let folder = Folder::named("one");
+    let original = folder.create("original");
+    (0..3000).for_each(|number| drop(folder.create(&conflict("name", number.to_string().as_bytes()))));
+    assert!(*folder.below.listings.lock() <= 4);
+
+    let copy = StoredName::new([original.as_bytes(), b" (1)"].concat()).unwrap();
+    folder.below.entries.lock().insert(copy.as_bytes().to_vec(), Vec::new());
+    folder.layer.changed_outside(&folder.state, &folder.below, &copy).unwrap();
+    assert_eq!(folder.stored(&conflict("original", copy.as_bytes())), copy);
+}

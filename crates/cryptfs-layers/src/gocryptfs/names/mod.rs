@@ -98,6 +98,7 @@ impl GocryptfsNames<'_> {
             Shape::SideFileOf(entry) => &StoredName::new(entry)?,
             Shape::Long | Shape::Other => stored,
         };
+        self.state.recovered.lock().note_arrival(stored);
         let mut names = self.under_either_iv(entry)?;
         if names.is_empty() || Shape::of(entry.as_bytes()) == Shape::Long {
             names.extend(self.invalidate_recovered(entry)?);

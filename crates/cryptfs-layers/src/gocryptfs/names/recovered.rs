@@ -28,6 +28,10 @@ pub(super) struct Recovered {
 }
 
 impl Recovered {
+    pub(super) fn note_arrival(&mut self, stored: &StoredName) {
+        self.conflicts.note_arrival(stored);
+    }
+
     pub(super) fn forget(&mut self, stored: &StoredName) {
         self.originals.remove(stored);
         self.conflicts.forget(stored);

@@ -17,6 +17,7 @@ impl NativeNames<'_> {
         }
         let cache = &mut *self.state.0.lock();
         cache.side_files.observe(stored)?;
+        cache.conflicts.note_arrival(stored);
         let mut names = Vec::new();
         for entry in cache.side_files.entries_needing(stored)? {
             names.extend(self.names_depending_on(cache, &entry)?);
@@ -52,6 +53,7 @@ impl NativeNames<'_> {
             return Ok(());
         }
         self.state.0.lock().add_id(id);
+        self.state.0.lock().conflicts.note_arrival(stored);
         let Some(side) = side_file(stored)? else { return Ok(()) };
         let sealed = self.cipher.seal(id, name);
         // Where they differ, a conflict copy is being replaced, which has its side file.
