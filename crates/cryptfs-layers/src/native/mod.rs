@@ -54,7 +54,7 @@ impl Native {
             names: NameCipher::new(&key.master, key.name_limit),
             links: LinkCipher::new(&key.master),
             attributes: AttributeCipher::new(&key.master),
-            synced: SyncedPages::new(),
+            synced: SyncedPages::default(),
             other_keys: OtherKeys::default(),
             policy: IntegrityPolicy::default(),
         }

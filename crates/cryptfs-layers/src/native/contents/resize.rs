@@ -135,10 +135,10 @@ impl Contents<'_> {
         let last = last_page(size);
         let tail_start = (last + 1).stored_start().0;
         let (mut page, tail) = ([0; PAGE_LEN], self.tail(size)?);
-        let dirty_tail = tail.iter().any(|&byte| byte != 0);
+        let dirty_tail = !is_zeros(&tail);
         // A page that does not open has nothing to bring back, and may be about to be replaced.
-        let dirty_page = self.load_whole(&mut page, last, id).is_ok()
-            && page[PAYLOAD][last.used(size)..].iter().any(|&byte| byte != 0);
+        let dirty_page =
+            self.load_whole(&mut page, last, id).is_ok() && !is_zeros(&page[PAYLOAD][last.used(size)..]);
         if dirty_tail {
             self.below.write_at(&[0; PAGE_LEN][..tail.len()], tail_start)?;
         }
@@ -160,4 +160,9 @@ impl Contents<'_> {
         cache.appended = None;
         cache.zeros = None;
     }
+}
+
+/// `bytes` are no more than a page. This is a `memcmp`, where a search would go byte by byte.
+fn is_zeros(bytes: &[u8]) -> bool {
+    bytes == &[0; PAGE_LEN][..bytes.len()]
 }
