@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Result;
 
+use crate::StoredName;
+
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// The path by which the kernel knows the folder, or knew it until its dentry was dropped.
@@ -29,4 +31,9 @@ pub fn open_step(folder: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd> {
 /// The path of a descriptor in `/proc`, for calls that refuse an `O_PATH` one. Following it leads to the inode, and no further.
 pub(crate) fn proc_path(fd: BorrowedFd<'_>) -> CString {
     CString::new(format!("/proc/self/fd/{}", fd.as_raw_fd())).expect("digits hold no NUL")
+}
+
+/// The same for an entry of that folder, for calls that have no form with a descriptor and a name.
+pub(crate) fn proc_entry_path(folder: BorrowedFd<'_>, name: &StoredName) -> Vec<u8> {
+    [proc_path(folder).as_bytes(), b"/", name.as_bytes()].concat()
 }

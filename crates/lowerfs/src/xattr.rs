@@ -10,7 +10,7 @@ use rustix::path::Arg;
 
 use crate::StoredName;
 use crate::errno::{NO_ATTRIBUTE, check, retry};
-use crate::paths::proc_path;
+use crate::paths::{proc_entry_path, proc_path};
 use crate::widening::{Widening, lock_mode};
 
 /// The xattr that holds an inode's own POSIX ACL.
@@ -42,23 +42,33 @@ pub fn find(fd: impl AsFd, name: &[u8], widening: Widening) -> Result<Option<Vec
     }
 }
 
-/// Reads an xattr of an entry without opening it. Needs Linux 6.13.
+/// Reads an xattr of an entry without opening it.
 pub fn get_at(folder: BorrowedFd<'_>, entry: &StoredName, name: &[u8]) -> Result<Vec<u8>> {
-    entry.as_bytes().into_with_c_str(|entry| {
-        name.into_with_c_str(|name| read_whole(|value| retry(|| getxattrat(folder, entry, name, value))))
+    let direct = |value: &mut [u8]| {
+        entry
+            .as_bytes()
+            .into_with_c_str(|entry| name.into_with_c_str(|name| getxattrat(folder, entry, name, value)))
+    };
+    read_whole(|value| {
+        retry(|| match direct(value) {
+            Err(Errno::NOSYS) => fs::lgetxattr(proc_entry_path(folder, entry), name, &mut *value),
+            result => result,
+        })
     })
+}
+
+/// As [`list`], for an entry that is not opened.
+pub fn list_at(folder: BorrowedFd<'_>, entry: &StoredName) -> Result<Vec<Vec<u8>>> {
+    read_names(|names| fs::llistxattr(proc_entry_path(folder, entry), names))
 }
 
 /// As `listxattr`, in the storage's order.
 pub fn list(fd: impl AsFd) -> Result<Vec<Vec<u8>>> {
     let fd = fd.as_fd();
-    let list = read_whole(|names| {
-        retry(|| match fs::flistxattr(fd, &mut *names) {
-            Err(Errno::BADF) => fs::listxattr(proc_path(fd), &mut *names),
-            result => result,
-        })
-    })?;
-    Ok(list.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(<[u8]>::to_vec).collect())
+    read_names(|names| match fs::flistxattr(fd, &mut *names) {
+        Err(Errno::BADF) => fs::listxattr(proc_path(fd), &mut *names),
+        result => result,
+    })
 }
 
 /// The same, but empty on storage that has no xattrs.
@@ -85,6 +95,11 @@ pub fn set(fd: impl AsFd, name: &[u8], value: &[u8], flags: XattrFlags, widening
 /// As `removexattr`.
 pub fn remove(fd: impl AsFd, name: &[u8], widening: Widening) -> Result<()> {
     widening.write(fd.as_fd(), Mode::WUSR, || fs::removexattr(proc_path(fd.as_fd()), name))
+}
+
+fn read_names(list: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<Vec<u8>>> {
+    let names = read_whole(|names| retry(|| list(names)))?;
+    Ok(names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(<[u8]>::to_vec).collect())
 }
 
 /// The kernel clears a buffer of the size that it is offered, so a small one is tried first.

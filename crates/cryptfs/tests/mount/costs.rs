@@ -67,3 +67,35 @@ fn a_small_file_takes_one_write_and_no_read() {
         assert!(reading(&["open"]) >= 49 && reading(&["read"]) < 25);
     });
 }
+
+/// Before Linux 7.2 the kernel asks for a folder's attributes again after each new or removed entry.
+#[test]
+fn a_users_small_files_take_no_more_requests_than_the_kernel_must_send() {
+    const FILES: u64 = 100;
+    run(|sandbox| {
+        fs::create_dir(sandbox.join("tree")).unwrap();
+        (0..FILES).for_each(|number| fs::write(sandbox.join(format!("tree/{number}")), [1; 400]).unwrap());
+        sandbox.command("tar").args(["cf", "tree.tar", "tree"]).succeeds();
+        User::nobody().run(|| {
+            let mut view = sandbox.volume("lower").mount("");
+            // A quarter more allows for the folder, the program's start and the machine taking some of the cache back.
+            let assert_takes = |view: &View, each: u64, work: &dyn Fn()| {
+                let total = || counts(sandbox, view).into_iter().filter(|it| it.0 != "forget").map(|it| it.1);
+                let before = total().sum::<u64>();
+                work();
+                let taken = total().sum::<u64>() - before;
+                assert!((FILES..each * FILES + FILES / 4).contains(&taken), "{taken} for {each} each");
+            };
+            let tree = view.join("tree");
+            let unpack = || sandbox.command("tar").args(["xf", "tree.tar", "-C"]).arg(&*view).succeeds();
+            assert_takes(&view, 8, &|| drop(unpack()));
+            view.remount();
+            // This is how `ls -l` looks for ACLs from coreutils 9.4 on.
+            let list = |path: std::path::PathBuf| stat(&path).is_file() && attribute_names(path).is_empty();
+            assert_takes(&view, 1, &|| {
+                assert!(fs::read_dir(&tree).unwrap().all(|it| list(it.unwrap().path())))
+            });
+            assert_takes(&view, 2, &|| fs::remove_dir_all(&tree).unwrap());
+        });
+    });
+}

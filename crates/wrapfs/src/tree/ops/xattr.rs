@@ -52,14 +52,17 @@ impl<L: Layer> Tree<L> {
     }
 
     pub(crate) fn list_xattrs(&self, id: NodeId) -> Result<Vec<Vec<u8>>> {
-        let fd = self.sb.resolver.fd(&self.sb.inodes.live(id)?)?;
+        let node = self.sb.inodes.live(id)?;
+        // A recent `ls -l` asks about every file, so this does not open one.
+        let by_name =
+            |dir: BorrowedFd<'_>, entry: &_| Ok((xattr::list_at(dir, entry), Status::at(dir, entry)?));
         let mut names = Vec::new();
-        for stored in xattr::list(fd.as_fd())?.iter() {
+        for stored in self.sb.resolver.resolve(&node, |fd| Ok(xattr::list(fd)), by_name)??.iter() {
             if passes_through(stored) {
                 names.push(stored.to_vec());
                 continue;
             }
-            let value = || Ok(xattr::get(fd.as_fd(), stored, Widening::Always)?);
+            let value = || Ok(self.read_stored_xattr(&node, stored)?);
             match self.sb.layer.call(|layer| layer.clear_attribute_name(stored, &value)) {
                 // A NUL would split the name in the kernel's list, and an empty one would fail it.
                 Ok(name) => names.extend(name.filter(|name| !name.is_empty() && !name.contains(&0))),
