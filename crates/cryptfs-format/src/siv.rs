@@ -1,7 +1,8 @@
 //! AES-256-SIV, which seals everything but pages.
 
+use aes::Aes256Enc;
 use aes_siv::KeyInit;
-use aes_siv::siv::Aes256Siv;
+use aes_siv::siv::CmacSiv;
 
 use crate::key::{Subkey, SubkeyPurpose};
 use crate::{MasterKey, NotAuthentic};
@@ -18,8 +19,9 @@ impl Siv {
         Self(master.subkey(purpose))
     }
 
-    fn cipher(&self) -> Aes256Siv {
-        Aes256Siv::new((&*self.0).into())
+    /// SIV runs AES only forwards, so the key schedule for decrypting is left out.
+    fn cipher(&self) -> CmacSiv<Aes256Enc> {
+        CmacSiv::new((&*self.0).into())
     }
 
     /// Returns tag ‖ ciphertext.
