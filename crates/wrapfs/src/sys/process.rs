@@ -9,9 +9,10 @@ pub fn keep_heaps_small() {
         libc::mallopt(libc::M_MXFAST, 0);
         // Each further arena would reserve 64 MiB of address space.
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        // Tables get mappings of their own. No request allocates this much.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
+        // Large tables get mappings of their own. A file's shadow takes up to 1 MiB, and with less than these each
+        // file that is written would fault all of that in again.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1536 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
 }
 
