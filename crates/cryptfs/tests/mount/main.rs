@@ -16,6 +16,7 @@ mod names;
 mod options;
 mod outside;
 mod outside_in_place;
+mod pinning;
 mod rename;
 mod secrecy;
 mod source_tree;

@@ -66,12 +66,12 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        self.mount.dispatch(Opcode::Forget, RequestCost::Light, || self.forget_node(node, lookups));
+        self.mount.dispatch(Opcode::Forget, RequestCost::Light, 0, || self.forget_node(node, lookups));
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[fuser::Forget]) {
         let forget = || nodes.iter().for_each(|node| self.forget_node(node.ino(), node.nlookup()));
-        self.mount.dispatch(Opcode::Forget, RequestCost::Light, forget);
+        self.mount.dispatch(Opcode::Forget, RequestCost::Light, 0, forget);
     }
 
     fn getattr(&self, header: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {

@@ -5,6 +5,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use fuser::{INodeNo, Notifier};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -66,12 +67,17 @@ impl FuseDevice {
 
     /// Whether a read would return at once, with a request or with the connection's end.
     pub(super) fn has_request(&self) -> bool {
-        self.poll(PollFlags::IN) != Ok(0)
+        self.await_request(Duration::ZERO)
+    }
+
+    /// The same, as soon as that is so or once `timeout` has passed.
+    pub(super) fn await_request(&self, timeout: Duration) -> bool {
+        self.poll(PollFlags::IN, timeout) != Ok(0)
     }
 
     /// Whether the kernel has ended the connection.
     pub(super) fn has_ended(&self) -> bool {
-        self.poll(PollFlags::empty()) == Ok(1)
+        self.poll(PollFlags::empty(), Duration::ZERO) == Ok(1)
     }
 
     /// Has the kernel queue a request that does nothing, by retrieving no bytes of `file`. Returns false if the kernel
@@ -84,7 +90,8 @@ impl FuseDevice {
         rustix::io::write(&self.fd, &message).is_ok()
     }
 
-    fn poll(&self, events: PollFlags) -> rustix::io::Result<usize> {
-        poll(&mut [PollFd::new(&self.fd, events)], Some(&Timespec::default()))
+    fn poll(&self, events: PollFlags, timeout: Duration) -> rustix::io::Result<usize> {
+        let timeout = Timespec::try_from(timeout).ok();
+        lowerfs::retry(|| poll(&mut [PollFd::new(&self.fd, events)], timeout.as_ref()))
     }
 }

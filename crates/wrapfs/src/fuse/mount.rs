@@ -81,9 +81,11 @@ pub fn serve<L: Layer>(
     if policy.is_some() {
         tree.make_volatile(NodeId::ROOT);
     }
-    let CoherencePolicy { trusts_kernel_cache, waits_for_network, .. } = tree.policy();
+    let CoherencePolicy { trusts_kernel_cache, waits_for_network, passes_locks_down, .. } = tree.policy();
     let wants_opendir = policy.is_some() || tracks_idle_time || !trusts_kernel_cache;
     let workers = threads::affordable_workers(waits_for_network)?;
+    // Each lock that is passed down starts a thread.
+    let may_pin = !passes_locks_down;
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
 
     let (connection, point) = target.connect(options)?;
@@ -93,7 +95,7 @@ pub fn serve<L: Layer>(
         }
     });
     let device = Arc::new(FuseDevice::new(connection.try_clone()?));
-    let scheduler = Arc::new(Scheduler::new(Arc::clone(&device), workers, cores, waits_for_network));
+    let scheduler = Arc::new(Scheduler::new(Arc::clone(&device), workers, cores, may_pin, waits_for_network));
     let state = Arc::new(MountState {
         tree,
         lower_path: LowerPath::new(lower_dir, point.device)?,

@@ -90,7 +90,7 @@ impl<L: Layer> FuseRequest<'_, L> {
     }
 
     pub(super) fn dispatch(&self, cost: RequestCost, handle: impl FnOnce()) {
-        self.mount.dispatch(self.opcode, cost, handle);
+        self.mount.dispatch(self.opcode, cost, self.header.pid(), handle);
     }
 
     pub(super) fn attempt<T>(&self, operation: impl FnOnce() -> Result<T>) -> std::result::Result<T, Errno> {

@@ -47,8 +47,8 @@ pub struct MountState<L: Layer> {
 impl<L: Layer> MountState<L> {
     /// `handle` must reply or pass the request to another thread, and must not panic. This returns when the calling
     /// thread should read the next request.
-    pub(super) fn dispatch(&self, opcode: Opcode, cost: RequestCost, handle: impl FnOnce()) {
-        self.scheduler.begin(opcode, cost);
+    pub(super) fn dispatch(&self, opcode: Opcode, cost: RequestCost, caller: u32, handle: impl FnOnce()) {
+        self.scheduler.begin(opcode, cost, caller);
         let start = Instant::now();
         self.residue.run(handle);
         let took = start.elapsed();

@@ -3,4 +3,5 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod process;
+pub(crate) mod sched;
 pub(crate) mod thread;

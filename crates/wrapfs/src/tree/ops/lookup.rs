@@ -182,7 +182,7 @@ fn identify<L: Layer>(
 /// How many descriptors may wait.
 const BACKLOG: usize = 48;
 /// Closing in batches saves a wake-up for each.
-const BATCH_TIME: Duration = Duration::from_millis(1);
+const BATCH_TIME: Duration = Duration::from_millis(2);
 
 /// Closes deleted files on a thread of its own. The last close is what frees a file, which costs the lower file system more
 /// than the unlink did, and no program is waiting for it.
@@ -194,8 +194,12 @@ impl Reaper {
         sys::thread::spawn("reaper", move || {
             while let Ok(first) = waiting.recv() {
                 drop(first);
-                thread::sleep(BATCH_TIME);
-                waiting.try_iter().for_each(drop);
+                // While descriptors keep coming, only its timer wakes this thread. A wake-up from the thread that serves
+                // requests would bring it to that thread's core, and push the caller off.
+                while {
+                    thread::sleep(BATCH_TIME);
+                    waiting.try_iter().count() > 0
+                } {}
             }
         })?;
         Ok(Self(sender))
