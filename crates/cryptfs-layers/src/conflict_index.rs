@@ -8,7 +8,7 @@ use std::io::Result;
 use cryptfs_format::name::{self, ConflictHash};
 use wrapfs::{LowerFolder, StoredName};
 
-/// So many entries may come after a search, or as many as it found, before its hashes are dropped.
+/// The hashes from a search are dropped once their number has doubled, but not before it has grown by this much.
 const FEWEST_ARRIVALS: usize = 1024;
 
 #[derive(Default)]

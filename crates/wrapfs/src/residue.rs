@@ -1,10 +1,8 @@
 //! Wipes the *residue* of keys: ciphers leave copies of them on the stack and in vector registers, where no `Drop` reaches.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::RwLock;
 
 use crate::sys;
 
@@ -33,49 +31,20 @@ fn wipe() {
     sys::process::clear_vector_registers();
 }
 
-/// Lets the threads that serve one mount put off wiping, which would cost more than most requests do.
+/// Wipes after each request, since nothing can make a thread do that while it sleeps in a read of the device.
 #[derive(Default)]
-pub(crate) struct ResidueTracker {
-    /// How many threads have [`NEEDS_WIPE`] set.
-    unwiped: AtomicUsize,
-    is_awaited: AtomicBool,
-    waiting: Mutex<()>,
-    wiped: Condvar,
-}
-
-thread_local! {
-    static NEEDS_WIPE: Cell<bool> = const { Cell::new(false) };
-}
+pub(crate) struct ResidueTracker(RwLock<()>);
 
 impl ResidueTracker {
-    /// Runs `work`, and leaves its residue for [`wipe_thread`](Self::wipe_thread).
-    pub(crate) fn run(&self, work: impl FnOnce()) {
-        if !NEEDS_WIPE.replace(true) {
-            self.unwiped.fetch_add(1, SeqCst);
-        }
-        in_own_frame(work);
-    }
-
-    pub(crate) fn wipe_thread(&self) {
-        if NEEDS_WIPE.replace(false) {
-            wipe();
-            if self.unwiped.fetch_sub(1, SeqCst) == 1 && self.is_awaited.load(SeqCst) {
-                let _waiting = self.waiting.lock();
-                self.wiped.notify_all();
-            }
-        }
-    }
-
-    pub(crate) fn wipe_thread_if_awaited(&self) {
-        if self.is_awaited.load(SeqCst) {
-            self.wipe_thread();
-        }
+    /// As [`without_residue`].
+    pub(crate) fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        // This does not wait behind `await_wiped`, since a request under way may need a later one to be answered.
+        let _has_residue = self.0.read_recursive();
+        without_residue(work)
     }
 
     /// Returns once every thread has wiped what it had when this was called.
     pub(crate) fn await_wiped(&self) {
-        self.is_awaited.store(true, SeqCst);
-        self.wiped.wait_while_for(&mut self.waiting.lock(), |()| self.unwiped.load(SeqCst) > 0, WIPE_TIMEOUT);
-        self.is_awaited.store(false, SeqCst);
+        drop(self.0.try_write_for(WIPE_TIMEOUT));
     }
 }

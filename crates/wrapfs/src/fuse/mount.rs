@@ -81,11 +81,11 @@ pub fn serve<L: Layer>(
     if policy.is_some() {
         tree.make_volatile(NodeId::ROOT);
     }
-    let CoherencePolicy { trusts_kernel_cache, waits_for_network, passes_locks_down, .. } = tree.policy();
+    let CoherencePolicy { trusts_kernel_cache, waits_for_network, .. } = tree.policy();
     let wants_opendir = policy.is_some() || tracks_idle_time || !trusts_kernel_cache;
     let workers = threads::affordable_workers(waits_for_network)?;
-    // Each lock that is passed down starts a thread.
-    let may_pin = !passes_locks_down;
+    // In shared mode requests start threads, which would inherit the idle priority of a pinned one.
+    let may_pin = trusts_kernel_cache;
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
 
     let (connection, point) = target.connect(options)?;

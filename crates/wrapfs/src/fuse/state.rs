@@ -49,16 +49,16 @@ impl<L: Layer> MountState<L> {
     /// thread should read the next request.
     pub(super) fn dispatch(&self, opcode: Opcode, cost: RequestCost, caller: u32, handle: impl FnOnce()) {
         self.scheduler.begin(opcode, cost, caller);
-        let start = Instant::now();
-        self.residue.run(handle);
-        let took = start.elapsed();
+        let took = self.residue.run(|| {
+            let start = Instant::now();
+            handle();
+            start.elapsed()
+        });
         self.metrics.record(opcode, took.as_nanos() as u64);
         if opcode.is_change() {
             self.syncer.note_change();
         }
-        // Nothing can make a thread wipe its stack while it sleeps.
-        self.scheduler.finish(opcode, took, || self.residue.wipe_thread());
-        self.residue.wipe_thread_if_awaited();
+        self.scheduler.finish(opcode, took);
     }
 
     /// Runs an operation on `node`, and turns its failure or panic into an errno. This is the one

@@ -15,7 +15,7 @@ impl RequestCost {
         if len >= 128 << 10 { Self::Heavy } else { Self::Blocking }
     }
 
-    /// From which [backlog](super::SchedulerState::backlog) on another thread is worth waking. One program alone causes short
+    /// From which [backlog](super::state::SchedulerState::backlog) on another thread is worth waking. One program alone causes short
     /// queues, as it does not wait for every answer.
     pub(super) fn tolerated_backlog(self) -> u32 {
         match self {

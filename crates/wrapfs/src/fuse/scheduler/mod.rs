@@ -13,16 +13,15 @@
 mod cost;
 mod pinning;
 mod set_aside;
+mod state;
 
 use std::cell::OnceCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 pub(super) use self::cost::RequestCost;
-use self::pinning::Pinning;
+use self::state::{SchedulerState, State, sleep, wake_one};
 use super::device::FuseDevice;
 use super::metrics::{OPCODE_NAMES, Opcode};
 use crate::sys::sched::PinnableThread;
@@ -49,35 +48,9 @@ pub(super) struct Scheduler {
     /// For each opcode, whether its latest request was slow.
     was_slow: [AtomicBool; OPCODE_NAMES.len()],
     set_aside: OnceLock<PinnableThread>,
+    /// This is not parking_lot's, which hands a mutex to a waiting thread whether or not that gets to run.
     state: Mutex<SchedulerState>,
-    wake_pinned: Condvar,
-}
-
-struct SchedulerState {
-    /// Threads that have never had a request.
-    unstarted: usize,
-    /// The other threads that are reading from the device, or are about to.
-    listeners: usize,
-    requests_begun: u64,
-    /// The thread that made the latest request. Those that the kernel makes by itself have none.
-    caller: u32,
-    /// What `requests_begun` was when the caller last changed.
-    caller_since: u64,
-    /// How many requests in a row had another waiting behind them.
-    backlog: u32,
-    /// When the listener began to wait, if it has given up polling.
-    asleep_since: Option<Instant>,
-    /// Whether the last pause between requests was short enough to poll through.
-    is_dense: bool,
-    /// As the kernel said at the latest review. On a busy machine, polling and pinning only do harm.
-    has_enough_cores: bool,
-    pinning: Pinning,
-    is_pinned_thread_waiting: bool,
-    /// What wakes each parked thread. The last to park is woken first, since its buffers are still cached.
-    parked: Vec<Arc<Condvar>>,
-    wants_listener: bool,
-    has_standby: bool,
-    is_closed: bool,
+    wake_set_aside: Condvar,
 }
 
 /// Once the mount is gone, fuser ends the listener without a callback. Its exit releases the parked threads.
@@ -88,7 +61,6 @@ struct Worker {
 
 thread_local! {
     static WORKER: OnceCell<Worker> = const { OnceCell::new() };
-    static WAKE: Arc<Condvar> = Arc::default();
 }
 
 impl Drop for Worker {
@@ -97,29 +69,7 @@ impl Drop for Worker {
     }
 }
 
-type State<'a> = MutexGuard<'a, SchedulerState>;
-
-impl SchedulerState {
-    fn wake_one(&mut self) {
-        self.parked.pop().inspect(|thread| _ = thread.notify_one());
-    }
-}
-
-/// Returns false if this thread was woken, and true if `timeout` has passed.
-fn sleep(state: &mut State<'_>, timeout: Option<Duration>) -> bool {
-    WAKE.with(|wake| {
-        state.parked.push(Arc::clone(wake));
-        match timeout {
-            Some(timeout) => drop(wake.wait_for(state, timeout)),
-            None => wake.wait(state),
-        }
-        let own = state.parked.iter().rposition(|other| Arc::ptr_eq(other, wake));
-        own.map(|at| state.parked.remove(at)).is_some()
-    })
-}
-
 impl Scheduler {
-    /// A thread that a request starts would inherit the idle priority, so `may_pin` must be false where requests do that.
     pub(super) fn new(
         device: Arc<FuseDevice>,
         threads: usize,
@@ -134,147 +84,131 @@ impl Scheduler {
             all_are_slow,
             was_slow: [const { AtomicBool::new(false) }; _],
             set_aside: OnceLock::new(),
-            state: Mutex::new(SchedulerState {
-                unstarted: threads,
-                listeners: 0,
-                asleep_since: None,
-                is_dense: false,
-                has_enough_cores: true,
-                requests_begun: 0,
-                caller: 0,
-                caller_since: 0,
-                backlog: 0,
-                pinning: Pinning::new(Instant::now()),
-                is_pinned_thread_waiting: false,
-                parked: Vec::new(),
-                wants_listener: false,
-                has_standby: false,
-                is_closed: false,
-            }),
-            wake_pinned: Condvar::new(),
+            state: Mutex::new(SchedulerState { unstarted: threads, ..SchedulerState::default() }),
+            wake_set_aside: Condvar::new(),
         }
     }
 
     pub(super) fn requests_begun(&self) -> u64 {
-        self.state.lock().requests_begun
+        self.lock().requests_begun
     }
 
     /// Releases the parked threads for good.
     pub(super) fn close(&self) {
-        let mut state = self.state.lock();
-        state.is_closed = true;
-        state.parked.iter().for_each(|thread| _ = thread.notify_one());
-        self.wake_pinned.notify_all();
+        self.lock().close();
+        self.wake_set_aside.notify_one();
     }
 
-    /// Notes that this thread has read a request, and wakes another one if that should listen meanwhile.
+    /// Notes that this thread has read a request, and wakes another one if that should listen meanwhile. `caller` is zero
+    /// for a request that the kernel makes by itself.
     pub(super) fn begin(self: &Arc<Self>, opcode: Opcode, cost: RequestCost, caller: u32) {
-        let cost = if self.was_slow[opcode as usize].load(Relaxed) { RequestCost::Heavy } else { cost };
-        let mut state = self.state.lock();
-        WORKER.with(|worker| {
-            *if worker.get().is_some() { &mut state.listeners } else { &mut state.unstarted } -= 1;
-            let set_aside = || PinnableThread::current().is_ok_and(|it| self.set_aside.set(it).is_ok());
-            worker.get_or_init(|| Worker {
-                scheduler: Arc::clone(self),
-                is_set_aside: self.may_pin && set_aside(),
-            });
-        });
+        let is_first = self.enrol_thread();
+        let mut state = self.lock();
+        *if is_first { &mut state.unstarted } else { &mut state.listeners } -= 1;
         state.requests_begun += 1;
         if let Some(since) = state.asleep_since.take() {
             state.is_dense = since.elapsed() < POLL_TIME;
         }
-        let is_new_caller = caller != 0 && std::mem::replace(&mut state.caller, caller) != caller;
+        let is_new_caller = caller != 0 && caller != state.caller;
         if is_new_caller {
-            state.caller_since = state.requests_begun;
+            (state.caller, state.caller_since) = (caller, state.requests_begun);
         }
+        let mut cost = if self.was_slow[opcode as usize].load(Relaxed) { RequestCost::Heavy } else { cost };
         // A lone caller sleeps until it has its answer, unless the kernel is reading ahead for it.
-        let is_alone = caller != 0 && state.requests_begun - state.caller_since >= ALONE_AFTER;
-        let cost =
-            if is_alone && !matches!(opcode, Opcode::Read) { cost.min(RequestCost::Blocking) } else { cost };
+        if caller != 0
+            && state.requests_begun - state.caller_since >= ALONE_AFTER
+            && !matches!(opcode, Opcode::Read)
+        {
+            cost = cost.min(RequestCost::Blocking);
+        }
         // One thread that waits for its light requests causes no queue, so the device need not be asked.
         if is_new_caller || cost != RequestCost::Light || state.backlog > 0 {
-            let has_request = MutexGuard::unlocked(&mut state, || self.device.has_request());
+            drop(state);
+            let has_request = self.device.has_request();
+            state = self.lock();
             state.backlog = if has_request { state.backlog.saturating_add(1) } else { 0 };
         }
         let needs_second_thread = self.all_are_slow || state.backlog >= cost.tolerated_backlog();
         state.pinning.count(needs_second_thread);
         state.wants_listener = needs_second_thread && state.listeners == 0;
         if state.wants_listener || !state.has_standby {
-            state.wake_one();
+            wake_one(state);
         }
     }
 
     /// Notes that this thread has answered its request, and returns when it should read the next.
-    /// `before_sleep` runs whenever the thread is about to sleep for an unknown time, here or in that read.
-    pub(super) fn finish(&self, opcode: Opcode, took: Duration, before_sleep: impl Fn()) {
+    pub(super) fn finish(&self, opcode: Opcode, took: Duration) {
         self.was_slow[opcode as usize].store(took > SLOW_REQUEST, Relaxed);
-        let is_set_aside = WORKER.with(|worker| worker.get().is_some_and(|it| it.is_set_aside));
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         while state.unstarted > 0 && !state.is_closed {
-            before_sleep();
-            sleep(&mut state, Some(STARTUP_TICK));
+            state = sleep(state, STARTUP_TICK).0;
             state.is_closed |= self.device.has_ended();
         }
-        self.review(&mut state);
-        let hands_over = state.listeners == 0 && state.pinning.is_on && !state.wants_listener;
-        let must_park = !is_set_aside && (hands_over || state.listeners > 0);
-        if is_set_aside {
-            self.await_request_while_pinned(&mut state, &before_sleep);
-        } else if must_park {
-            if hands_over {
-                self.wake_pinned.notify_one();
-            }
-            before_sleep();
-            self.park(&mut state);
+        state = self.review(state);
+        // A thread that was parked does not poll: the busy one has a core already, and polling would take another.
+        let mut poll_time = None;
+        if WORKER.with(|worker| worker.get().is_some_and(|it| it.is_set_aside)) {
+            state = self.await_request_while_pinned(state);
+        } else if state.listeners > 0 {
+            state = self.park(state);
+        } else if state.pinning.is_on && !state.wants_listener {
+            self.wake_set_aside.notify_one();
+            state = self.park(state);
+        } else {
+            let is_of_use = self.may_poll && state.is_dense && !state.is_machine_busy;
+            poll_time = Some(if is_of_use { POLL_TIME } else { Duration::ZERO });
         }
         state.listeners += 1;
         state.wants_listener = false;
-        // A thread that was parked does not poll: the busy one has a core already, and polling would take another.
-        if !is_set_aside && !must_park {
-            let poll_time = if state.is_dense && state.has_enough_cores && self.may_poll {
-                POLL_TIME
-            } else {
-                Duration::ZERO
-            };
-            drop(state);
-            if !self.poll_for_request(poll_time) {
-                before_sleep();
-            }
-        }
+        drop(state);
+        poll_time.inspect(|&time| self.poll_for_request(time));
     }
 
-    /// Returns whether a request has arrived. It does not yield, since a busy neighbour would keep the core for milliseconds.
-    fn poll_for_request(&self, poll_time: Duration) -> bool {
+    fn lock(&self) -> State<'_> {
+        self.state.lock().expect(state::NO_PANIC)
+    }
+
+    /// Returns whether this is the thread's first request. The first thread to have one is set aside.
+    fn enrol_thread(self: &Arc<Self>) -> bool {
+        let worker = || {
+            let is_set_aside = self.may_pin && self.set_aside.set(PinnableThread::current()).is_ok();
+            Worker { scheduler: Arc::clone(self), is_set_aside }
+        };
+        WORKER.with(|it| it.get().is_none() && it.set(worker()).is_ok())
+    }
+
+    /// This does not yield, since a busy neighbour would keep the core for milliseconds.
+    fn poll_for_request(&self, poll_time: Duration) {
         let start = Instant::now();
-        while !self.device.has_request() {
-            if start.elapsed() >= poll_time {
-                self.state.lock().asleep_since = Some(start);
-                return false;
+        while start.elapsed() < poll_time {
+            if self.device.has_request() {
+                return;
             }
         }
-        true
+        self.lock().asleep_since = Some(start);
     }
 
     /// Returns once this thread is needed as the listener.
-    fn park(&self, state: &mut State<'_>) {
+    fn park<'a>(&self, mut state: State<'a>) -> State<'a> {
         while !(state.is_closed || state.listeners == 0 && state.wants_listener) {
             let is_idle = state.listeners > 0 && state.asleep_since.is_some();
             if state.has_standby || is_idle {
-                sleep(state, None);
+                state = sleep(state, Duration::MAX).0;
                 continue;
             }
-            let begun = state.requests_begun;
-            state.has_standby = true;
-            let timed_out = sleep(state, Some(STANDBY_TICK));
+            let (begun, timed_out);
+            (begun, state.has_standby) = (state.requests_begun, true);
+            (state, timed_out) = sleep(state, STANDBY_TICK);
             state.has_standby = false;
             if timed_out && state.requests_begun == begun {
-                self.stop_pinning_after_silence(state);
+                self.stop_pinning_after_silence(&mut state);
                 if state.listeners == 0 {
-                    return;
+                    break;
                 }
-                sleep(state, None);
+                state = sleep(state, Duration::MAX).0;
             }
         }
+        state
     }
 }
 

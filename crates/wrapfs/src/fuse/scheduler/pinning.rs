@@ -10,7 +10,7 @@
 
 use std::time::{Duration, Instant};
 
-/// The requests of this long are judged together.
+/// Requests are counted in windows of this length, and each window is either pinned or not.
 const WINDOW: Duration = Duration::from_millis(2);
 /// Requests are dense if this many come in a second.
 const DENSE_RATE: f32 = 4000.0;
@@ -21,9 +21,10 @@ const MAX_SCORE: i8 = 7;
 /// A stall counts as this many lost comparisons.
 const STALL_PENALTY: i8 = 2;
 
+#[derive(Default)]
 pub(super) struct Pinning {
     pub(super) is_on: bool,
-    window_start: Instant,
+    window_start: Option<Instant>,
     requests: u32,
     parallel_requests: u32,
     /// Whether the last window was pinned, and its requests in a second, if it suited pinning.
@@ -35,31 +36,17 @@ pub(super) struct Pinning {
 }
 
 impl Pinning {
-    pub(super) fn new(now: Instant) -> Self {
-        let (is_on, requests, parallel_requests, last_window, score, windows_since_trial) =
-            Default::default();
-        Self {
-            is_on,
-            window_start: now,
-            requests,
-            parallel_requests,
-            last_window,
-            score,
-            windows_since_trial,
-        }
-    }
-
     pub(super) fn count(&mut self, needs_second_thread: bool) {
         self.requests += 1;
         self.parallel_requests += u32::from(needs_second_thread);
     }
 
-    /// At the end of a window, returns whether the next should be pinned.
+    /// Returns whether the next window should be pinned, or `None` if the present one has not ended.
     pub(super) fn review(&mut self, now: Instant) -> Option<bool> {
-        let length = Some(now - self.window_start).filter(|&length| length >= WINDOW)?;
+        let length = Some(now - *self.window_start.get_or_insert(now)).filter(|&length| length >= WINDOW)?;
         let rate = self.requests as f32 / length.as_secs_f32();
         let suits = rate >= DENSE_RATE && self.parallel_requests * PARALLEL_SHARE <= self.requests;
-        (self.window_start, self.requests, self.parallel_requests) = (now, 0, 0);
+        (self.window_start, self.requests, self.parallel_requests) = (Some(now), 0, 0);
         let earlier = std::mem::replace(&mut self.last_window, suits.then_some((self.is_on, rate)));
         if !suits {
             return Some(false);
@@ -101,15 +88,16 @@ mod tests {
             if count == 0 {
                 pinning.note_stall();
             }
-            assert_eq!(pinning.review(pinning.window_start + WINDOW / 2), None);
-            pinning.is_on = pinning.review(pinning.window_start + WINDOW).unwrap();
+            let start = *pinning.window_start.get_or_insert_with(Instant::now);
+            assert_eq!(pinning.review(start + WINDOW / 2), None);
+            pinning.is_on = pinning.review(start + WINDOW).unwrap();
         }
         pinned / 20
     }
 
     #[test]
     fn the_faster_way_wins_through_noise_and_again_when_the_machine_changes() {
-        let (mut pinning, mut rng) = (Pinning::new(Instant::now()), fastrand::Rng::with_seed(1));
+        let (mut pinning, mut rng) = (Pinning::default(), fastrand::Rng::with_seed(1));
         let mut share = |pinned, unpinned| {
             pinned_share(&mut pinning, 100, |is_on| if is_on { pinned } else { unpinned } + rng.u32(..60))
         };
@@ -121,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_starves_is_soon_tried_only_rarely() {
-        let mut pinning = Pinning::new(Instant::now());
+        let mut pinning = Pinning::default();
         assert!(pinned_share(&mut pinning, 100, |is_on| if is_on { 200 } else { 100 }) >= 95);
         assert!(pinned_share(&mut pinning, 100, |is_on| if is_on { 0 } else { 100 }) <= 1);
     }
@@ -129,7 +117,7 @@ mod tests {
     #[test]
     fn sparse_requests_and_parallel_callers_are_never_pinned() {
         let faster_if_pinned = |count| move |is_on| count + u32::from(is_on);
-        assert_eq!(pinned_share(&mut Pinning::new(Instant::now()), 100, faster_if_pinned(5)), 0);
-        assert_eq!(pinned_share(&mut Pinning::new(Instant::now()), 4, faster_if_pinned(100)), 0);
+        assert_eq!(pinned_share(&mut Pinning::default(), 100, faster_if_pinned(5)), 0);
+        assert_eq!(pinned_share(&mut Pinning::default(), 4, faster_if_pinned(100)), 0);
     }
 }

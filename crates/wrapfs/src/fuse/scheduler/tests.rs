@@ -31,7 +31,7 @@ fn serving(may_pin: bool, all_are_slow: bool, work: impl FnOnce(&Scheduler, Thre
                 both.wait();
             }
             answer.send(thread::current().id()).unwrap();
-            scheduler.finish(Opcode::Lookup, Duration::ZERO, || ());
+            scheduler.finish(Opcode::Lookup, Duration::ZERO);
             most_reading.fetch_max(reading.fetch_add(1, SeqCst) + 1, SeqCst);
         }
     };
@@ -68,11 +68,22 @@ fn the_thread_that_is_set_aside_serves_only_while_pinning_is_on_and_loses_that_i
             assert!(!ask(&[QUICK; 30]).contains(&set_aside));
             // These requests have no caller, so each review ends the pinning again.
             while {
-                scheduler.state.lock().pinning.is_on = true;
+                scheduler.lock().pinning.is_on = true;
                 ask(&[QUICK]);
                 !ask(&[STUCK; 2]).contains(&set_aside)
             } {}
-            assert!(!scheduler.state.lock().pinning.is_on);
+            assert!(!scheduler.lock().pinning.is_on);
         }
     });
+}
+
+#[test]
+fn every_thread_ends_whatever_the_standby_was_doing() {
+    for round in 0..25 {
+        serving(true, false, |_, _, ask| {
+            ask(&[STUCK; 2]);
+            ask(&[QUICK; 3]);
+            thread::sleep(STANDBY_TICK * (round % 5) / 2);
+        });
+    }
 }
