@@ -67,12 +67,15 @@ fn a_header_that_is_spelt_as_a_folder_is_refused_before_a_recovery_key_is_shown(
 }
 
 #[test]
-fn check_does_not_take_the_empty_marker_of_an_interrupted_prompt_for_another_programs() {
+fn check_does_not_take_an_empty_marker_or_an_intent_log_for_another_programs() {
     as_both(|shell| {
         shell.ok("init lower --kdf-cost low");
         let report = shell.ok("check lower");
         shell.write("lower/cryptfs.moving", "");
+        shell.write("lower/._cryptfs-intent-0123456789abcdef", "");
         assert_eq!(shell.ok("check lower"), report);
+        shell.write("lower/cryptfs.notes.moving", "text");
+        assert!(shell.ok("check lower").contains("Passed over 1 name"));
     });
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
-use cryptfs_format::rescue;
+use cryptfs_format::{intent, rescue};
 use cryptfs_layers::{NameResolver, Native, NativeNames, Resolved};
 use cryptfs_volume::names::{NameKind, is_marker, is_quarantine};
 use lowerfs::{Dir, FileType, LowerFolder, Status, StoredName};
@@ -61,8 +61,13 @@ impl NativeChecker {
         }
         let is_root = dir.name().is_none();
         // A move that was interrupted at its prompt leaves an empty marker.
-        let is_own_in_root =
-            || is_quarantine(stored) || is_marker(stored) || NameKind::of(stored) == NameKind::Header;
+        let is_empty = || dir.status_of(stored).is_ok_and(|status| status.is_some_and(|it| it.size == 0));
+        let is_own_in_root = || {
+            is_quarantine(stored)
+                || (is_marker(stored) && is_empty())
+                || stored.as_bytes().starts_with(intent::PREFIX.as_bytes())
+                || NameKind::of(stored) == NameKind::Header
+        };
         let is_own = is_side_file || (is_root && is_own_in_root());
         let is_litter = || self.layer.is_litter(folder, dir, stored).unwrap_or(false);
         Ok(NameReport::Hidden {
