@@ -32,6 +32,9 @@ use crate::{LowerFile, LowerFolder, Region, StoredName};
 /// exception is the conflict copy of a file that was replaced from outside while it was being
 /// written, which is created at any time, under a name of its own.
 ///
+/// One of those threads may have `SCHED_IDLE` and be pinned to a core, and a thread that it starts inherits both. So
+/// start any threads of your own when you build the layer.
+///
 /// # Errors
 ///
 /// An error made from an `errno` reaches the program as it is, except that `ENOSYS` becomes

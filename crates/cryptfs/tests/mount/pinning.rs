@@ -34,6 +34,10 @@ fn send_dense_requests(view: &View, count: usize) {
 #[test]
 fn a_users_dense_requests_get_one_pinned_thread_and_go_on_when_every_core_is_taken() {
     run(|sandbox| {
+        let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+        if (6..12).any(|minor| release.starts_with(&format!("6.{minor}."))) {
+            skip("no thread is pinned on this kernel");
+        }
         pretend_runnable_threads(sandbox, 1);
         User::nobody().run(|| {
             let mut view = sandbox.volume("lower").mount("");
@@ -46,7 +50,13 @@ fn a_users_dense_requests_get_one_pinned_thread_and_go_on_when_every_core_is_tak
             let (is_done, cores) = (AtomicBool::new(false), sched_getaffinity(None).unwrap());
             let write = |number: u64| fs::write(view.join(number.to_string()), noise(number, 5000));
             let written = thread::scope(|scope| {
-                (0..cores.count()).for_each(|_| drop(scope.spawn(|| while !is_done.load(Relaxed) {})));
+                (0..cores.count()).for_each(|_| {
+                    drop(scope.spawn(|| {
+                        while !is_done.load(Relaxed) {
+                            std::hint::spin_loop()
+                        }
+                    }))
+                });
                 let written = (0..200).try_for_each(write);
                 is_done.store(true, Relaxed);
                 written
