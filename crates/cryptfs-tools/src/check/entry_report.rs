@@ -1,16 +1,14 @@
-//! The findings about one entry: a job gathers them, and the collector takes the results in order, and reports and counts them.
+//! The findings about one entry, as a job gathers them.
 
 use std::io::{ErrorKind, Result};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use lowerfs::{File, Status};
 
 use super::entry_path::EntryPath;
-use super::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level};
+use super::finding::{Fault, FaultKind, Finding};
 use super::format::{ContentsReport, FormatChecker};
-use super::scan::{FileLayout, PageCounts, PageScan, changed};
-use crate::Paths;
+use super::scan::{PageCounts, changed};
 
 /// On a mounted volume, a file whose mtime is this recent may be in the middle of a write.
 const RECENT: Duration = Duration::from_secs(2);
@@ -20,7 +18,7 @@ const WRITE_TIME: Duration = Duration::from_millis(200);
 pub(super) struct EntryReport<C: FormatChecker> {
     pub(super) path: EntryPath,
     pub(super) findings: Vec<Finding>,
-    counts: PageCounts,
+    pub(super) counts: PageCounts,
     /// Only if the contents have a fault that can be mended.
     analysis: Option<Box<C::Analysis>>,
 }
@@ -74,7 +72,7 @@ impl<C: FormatChecker> EntryReport<C> {
         self.add_faults(faults);
     }
 
-    fn into_faulty(self) -> Option<FaultyEntry<C::Analysis>> {
+    pub(super) fn into_faulty(self) -> Option<FaultyEntry<C::Analysis>> {
         let faults = Vec::from_iter(self.findings.into_iter().filter_map(|finding| match finding {
             Finding::Fault(fault) if fault.remedy.mends() => Some(fault.kind),
             _ => None,
@@ -114,80 +112,4 @@ fn confirm<C: FormatChecker>(
     let second = checker.check_contents(file)?;
     let is_confirmed = is_unchanged()? && second.faults == first.faults;
     if second.faults.is_empty() || is_confirmed { Ok(second) } else { Err(changed()) }
-}
-
-pub(super) enum JobResult<C: FormatChecker> {
-    Entry(EntryReport<C>),
-    /// The next pages of a large file.
-    Part(Result<PageScan>),
-    /// The large file whose parts came last.
-    LargeFile(EntryReport<C>, Arc<File>, Box<FileLayout<C::FileId>>),
-}
-
-pub(super) struct ResultCollector<'a, C: FormatChecker> {
-    pub(super) checker: &'a C,
-    pub(super) mounted: bool,
-    pub(super) totals: CheckTotals,
-    observer: &'a mut dyn CheckObserver,
-    remember: &'a mut dyn FnMut(FaultyEntry<C::Analysis>),
-    /// The parts of the large file that is being read.
-    parts: Result<PageScan>,
-}
-
-impl<'a, C: FormatChecker> ResultCollector<'a, C> {
-    pub(super) fn new(
-        checker: &'a C,
-        mounted: bool,
-        observer: &'a mut dyn CheckObserver,
-        remember: &'a mut dyn FnMut(FaultyEntry<C::Analysis>),
-    ) -> Self {
-        Self {
-            checker,
-            mounted,
-            totals: CheckTotals::default(),
-            observer,
-            remember,
-            parts: Ok(PageScan::default()),
-        }
-    }
-
-    pub(super) fn report(&mut self, paths: &Paths, finding: &Finding) {
-        self.totals.faults += u64::from(finding.level() == Level::Fault);
-        self.totals.unchecked += u64::from(finding.level() == Level::Unchecked);
-        self.totals.unencrypted += u64::from(matches!(finding, Finding::Unencrypted));
-        self.totals.retired += u64::from(matches!(finding, Finding::RetiredKey));
-        self.observer.found(paths, finding);
-    }
-
-    pub(super) fn take(&mut self, result: JobResult<C>) {
-        match result {
-            JobResult::Entry(entry) => {
-                self.totals.bytes += entry.counts.bytes;
-                self.finish(entry);
-            }
-            JobResult::Part(Ok(part)) => {
-                self.totals.bytes += part.counts.bytes;
-                if let Ok(parts) = &mut self.parts {
-                    parts.append(part);
-                }
-            }
-            JobResult::Part(failed) => self.parts = failed,
-            JobResult::LargeFile(mut entry, file, layout) => {
-                let scan = std::mem::replace(&mut self.parts, Ok(PageScan::default()));
-                let contents = scan.and_then(|scan| self.checker.conclude(&file, *layout, scan));
-                entry.add_contents(self.checker, &file, contents, self.mounted);
-                self.finish(entry);
-            }
-        }
-        self.observer.progress(&self.totals);
-    }
-
-    fn finish(&mut self, entry: EntryReport<C>) {
-        self.totals.zero_pages += entry.counts.zero_pages;
-        if !entry.findings.is_empty() {
-            let paths = entry.path.paths();
-            entry.findings.iter().for_each(|finding| self.report(&paths, finding));
-            entry.into_faulty().map(&mut self.remember);
-        }
-    }
 }

@@ -6,6 +6,7 @@
 //! A new kind of fault is a variant of [`FaultKind`], a `Fault` where a checker finds it, and one arm in the command
 //! line's `check/describe.rs`.
 
+mod collect;
 mod entry_path;
 mod entry_report;
 mod finding;
@@ -24,9 +25,9 @@ use cryptfs_volume::names::{MENDING_SUFFIX, tag_of};
 use cryptfs_volume::{Key, Location, NameMatch, RootScan};
 use lowerfs::{Dir, known_name};
 
+use self::collect::ResultCollector;
 use self::entry_path::EntryPath;
 pub(crate) use self::entry_report::FaultyEntry;
-use self::entry_report::ResultCollector;
 pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, Remedy};
 pub(crate) use self::format::FormatChecker;
 use self::gocryptfs::GocryptfsChecker;

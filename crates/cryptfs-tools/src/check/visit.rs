@@ -16,8 +16,9 @@ use lowerfs::{
 };
 use rustix::fs::OFlags;
 
+use super::collect::{JobResult, ResultCollector};
 use super::entry_path::{EntryPath, UNKNOWN_NAME};
-use super::entry_report::{EntryReport, JobResult, ResultCollector, wait_for_writer};
+use super::entry_report::{EntryReport, wait_for_writer};
 use super::finding::{Fault, Finding};
 use super::format::{FormatChecker, NameReport};
 use super::pool::OrderedPool;

@@ -15,7 +15,8 @@ use cryptfs_volume::{Format, HeaderFile, Location, Naming};
 use lowerfs::errno::unless_absent;
 use lowerfs::{Dir, Durability, LowerFolder, Replace, StoredName, Widening, known_name};
 
-use super::request::{MoveRequest, MoveTrees, has_id};
+use super::request::MoveRequest;
+use super::trees::{MoveTrees, has_id};
 use crate::copy::fatal_at;
 use crate::layered::{EntryName, LayeredTree, SearchDepth};
 

@@ -12,9 +12,11 @@ mod planned_move;
 mod preflight;
 mod recovered;
 mod request;
+mod trees;
 
 pub use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 
 pub use self::marker::{MoveMarker, source_key};
 pub use self::planned_move::{MoveOutcome, PlannedMove, conclude};
-pub use self::request::{MoveRequest, readers, target_location};
+pub use self::request::{MoveRequest, target_location};
+pub use self::trees::readers;

@@ -8,7 +8,8 @@ use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::{HeaderPair, Location, complete_header};
 
 use super::marker::{MoveMarker, other_header};
-use super::request::{MoveRequest, MoveTrees, target_location};
+use super::request::{MoveRequest, target_location};
+use super::trees::MoveTrees;
 use super::{leftovers, preflight, recovered};
 use crate::copy::{
     CopyMode, CopyObserver, Inventory, Reporter, Selection, copy_tree, fatal_at, move_root_xattrs,

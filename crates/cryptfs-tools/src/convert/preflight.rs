@@ -19,7 +19,8 @@ use rustix::process::{getegid, geteuid, getgroups};
 use wrapfs::Layer;
 
 use super::marker::MoveMarker;
-use super::request::{MoveRequest, MoveTrees, is_reserved};
+use super::request::MoveRequest;
+use super::trees::{MoveTrees, is_reserved};
 use crate::copy::{
     EntryRefusal, Inventory, Reporter, Selection, SourceEntry, fatal_at, other_device, space_needed,
     space_taken,

@@ -2,20 +2,20 @@
 
 pub mod clear_files;
 mod mount_point;
+mod privileges;
 pub mod storage;
 pub mod sync_tools;
 
-use std::fs::File;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use cryptfs_volume::gocryptfs::CONFIG_NAME;
 use cryptfs_volume::{Naming, RootScan};
 
 pub use self::mount_point::{Tolerance, ciphertext, header, is_empty, separate_view, view};
-use crate::diagnostic::{Diagnostic, Result, reason};
+pub use self::privileges::{check_available, check_device, needs_root};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::os::programs::{self, SearchArea};
-use crate::os::{self, fuse, mounts, paths, pidfd};
+use crate::os::{mounts, paths};
 use crate::output::escape;
 
 /// Refuses a config that a writable view would show. With plain names a view shows
@@ -94,45 +94,4 @@ pub fn check_latest(scan: &RootScan) -> Result<()> {
         ),
         "let the sync finish, and run `cryptfs key merge` if that is a conflict copy; until then, `export` and `mount -o ro` work",
     ))
-}
-
-/// Checks that this user can mount, and with `allow_other` if that is wanted.
-pub fn check_available(allow_other: bool) -> Result<()> {
-    check_device()?;
-    if os::is_root() {
-        return Ok(());
-    }
-    fuse::helper()?;
-    if allow_other && !fuse::may_allow_others() {
-        return Err(Diagnostic::new(
-            "this machine does not let ordinary users mount with allow_other",
-            "add the line user_allow_other to /etc/fuse.conf, or mount as root",
-        ));
-    }
-    Ok(())
-}
-
-/// Checks all that mounting needs in a namespace of this user's own.
-pub fn check_device() -> Result<()> {
-    // Without a pidfd a daemon has no guard, and cannot tell a process from the next with its ID.
-    pidfd::open(rustix::process::getpid()).map_err(|error| {
-        Diagnostic::new(
-            format!("mounting needs the system call pidfd_open, which failed: {}", reason(&error)),
-            "use Linux 5.3 or later, and let a container make that call; `cryptfs export` works without it",
-        )
-    })?;
-    File::options().read(true).write(true).open("/dev/fuse").map(drop).map_err(|error| {
-        let hint = match error.kind() {
-            ErrorKind::PermissionDenied => {
-                "ask the administrator for access to /dev/fuse (its usual mode is 0666)"
-            }
-            _ => "run `modprobe fuse` as root; give a container `--device /dev/fuse`",
-        };
-        Diagnostic::new(format!("FUSE is not available: cannot open /dev/fuse: {}", reason(&error)), hint)
-    })
-}
-
-/// An ordinary user has given a mount option that is root's.
-pub fn needs_root(option: &str) -> Diagnostic {
-    Diagnostic::new(format!("only root can mount with {option}"), "leave the option out, or mount as root")
 }

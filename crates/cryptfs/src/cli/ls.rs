@@ -11,9 +11,9 @@ use cryptfs_tools::copy::{DamagedPart, EntryError, EntryWalk, VolumeEntry};
 use lowerfs::{FileType, Status};
 use serde_json::json;
 
-use crate::actions::files::progress::{CopyTotals, warn_of};
 use crate::actions::files::read;
 use crate::actions::files::readable::ReadableVolume;
+use crate::actions::files::totals::{CopyTotals, warn_of};
 use crate::checks::clear_files::warn_of_strays;
 use crate::context::Context;
 use crate::diagnostic::{Result, unless_reader_left};

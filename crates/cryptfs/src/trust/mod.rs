@@ -8,11 +8,12 @@
 
 mod changes;
 mod fingerprint;
+mod observed;
 mod records;
 mod store;
 mod verify;
 mod views;
 
-pub use self::changes::ObservedKey;
 pub use self::fingerprint::Fingerprint;
+pub use self::observed::ObservedKey;
 pub use self::store::TrustStore;

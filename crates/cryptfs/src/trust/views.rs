@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_volume::{HeaderPair, Location, gocryptfs};
 
-use super::changes::record_name;
+use super::observed::record_name;
 use super::records::LastView;
 use super::{Fingerprint, TrustStore};
 use crate::os::mounts;

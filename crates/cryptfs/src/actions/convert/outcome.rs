@@ -3,7 +3,7 @@
 use cryptfs_tools::convert::{MoveKind, MoveOutcome, MoveRequest, target_location};
 use cryptfs_volume::RootScan;
 
-use crate::actions::files::progress::CopyTotals;
+use crate::actions::files::totals::CopyTotals;
 use crate::checks::clear_files::warn_of_clear_files;
 use crate::checks::sync_tools;
 use crate::diagnostic::{DAMAGE, Diagnostic, Result, warn};

@@ -4,4 +4,5 @@ pub mod copy;
 pub mod progress;
 pub mod read;
 pub mod readable;
+pub mod totals;
 pub(super) mod writable;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_tools::copy::{VolumeEntry, VolumeReader};
 
-use super::progress::{CopyTotals, warn_of};
 use super::readable::ReadableVolume;
+use super::totals::{CopyTotals, warn_of};
 use crate::context::Context;
 use crate::diagnostic::{Cause, Diagnostic, Result, unless_reader_left};
 use crate::open::VolumeSpec;
