@@ -1,6 +1,6 @@
 //! Where and at what priority the kernel's scheduler runs a thread.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use procfs_core::process::Stat;
 use procfs_core::{FromRead, KernelVersion, LoadAverage};
@@ -102,8 +102,9 @@ pub(crate) fn core_of(thread: u32) -> Option<usize> {
 /// Whether the machine has more threads that are ready to run than it has cores.
 pub(crate) fn is_machine_busy() -> bool {
     // SAFETY: the call takes an integer only.
-    let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-    LoadAverage::from_file("/proc/loadavg").is_ok_and(|load| load.cur as libc::c_long > cores)
+    static CORES: LazyLock<libc::c_long> =
+        LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) });
+    LoadAverage::from_file("/proc/loadavg").is_ok_and(|load| load.cur as libc::c_long > *CORES)
 }
 
 #[cfg(test)]
