@@ -9,11 +9,15 @@ use rustix::thread::sched_getaffinity;
 use test_support::*;
 
 fn pretend_runnable_threads(sandbox: &Sandbox, count: u32) {
-    if thread::available_parallelism().unwrap().get() < 2 {
-        skip("this machine has one core");
-    }
     fs::write(sandbox.join("loadavg"), format!("0.00 0.00 0.00 {count}/{count} 1\n")).unwrap();
     sandbox.command("mount").args(["--bind", "loadavg", "/proc/loadavg"]).succeeds();
+}
+
+/// There must be a second core, and a kernel that does not keep an idle thread waiting for seconds.
+fn machine_allows_pinning() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    thread::available_parallelism().unwrap().get() > 1
+        && !(6..12).any(|minor| release.starts_with(&format!("6.{minor}.")))
 }
 
 /// The daemon's threads that have `SCHED_IDLE`.
@@ -34,14 +38,14 @@ fn send_dense_requests(view: &View, count: usize) {
 #[test]
 fn a_users_dense_requests_get_one_pinned_thread_and_go_on_when_every_core_is_taken() {
     run(|sandbox| {
-        let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-        if (6..12).any(|minor| release.starts_with(&format!("6.{minor}."))) {
-            skip("no thread is pinned on this kernel");
-        }
         pretend_runnable_threads(sandbox, 1);
         User::nobody().run(|| {
             let mut view = sandbox.volume("lower").mount("");
             let daemon = view.daemon();
+            if !machine_allows_pinning() {
+                send_dense_requests(&view, 20_000);
+                return assert_eq!(idle_threads(daemon), []);
+            }
             eventually("a thread has idle priority", || {
                 send_dense_requests(&view, 2000);
                 !idle_threads(daemon).is_empty()

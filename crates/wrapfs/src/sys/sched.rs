@@ -123,14 +123,14 @@ mod tests {
             thread.unpin();
             assert_eq!(sched_getaffinity(None).unwrap(), cores);
 
-            let is_lowered = thread.lower_priority();
+            let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+            let would_starve = (6..12).any(|minor| release.starts_with(&format!("6.{minor}.")));
+            assert_eq!(thread.lower_priority(), !would_starve);
             let libc::sched_attr { sched_policy, sched_runtime, .. } = thread.attributes();
-            assert_eq!(is_lowered, sched_policy == libc::SCHED_IDLE as u32);
-            if is_lowered {
-                assert_eq!(thread.io_class(), IOPRIO_CLASS_BE);
-            }
+            assert_eq!(sched_policy != libc::SCHED_IDLE as u32, would_starve);
+            assert!(would_starve || thread.io_class() == IOPRIO_CLASS_BE);
             // Only kernels that can set the slice report one.
-            assert!(sched_runtime == 0 || (is_lowered && sched_runtime == SHORTEST_SLICE));
+            assert!([0, SHORTEST_SLICE].contains(&sched_runtime));
         });
         pinned.join().unwrap();
     }
