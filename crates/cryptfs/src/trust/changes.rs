@@ -75,15 +75,15 @@ impl TrustStore {
     /// from now on.
     pub fn remember(&self, location: &Location, key: &VolumeKey) {
         self.update(&ObservedKey::read(location, key), |records, name, key, header| {
-            records.forget(name);
+            records.forget_location(name);
             records.learn(name, key, header);
             records.of(key, header).for_each(|known| known.trust(&header.members));
         });
     }
 
     /// Lets any volume be at `location`. What is known of the volume itself stays, for its copies.
-    pub fn forget(&self, location: &Location) {
-        self.edit(location.dir(), |records| records.forget(&record_name(location)));
+    pub fn forget_location(&self, location: &Location) {
+        self.edit(location.dir(), |records| records.forget_location(&record_name(location)));
     }
 
     /// The volume ID and generation that this user knows `key` by.

@@ -8,6 +8,7 @@
 
 mod changes;
 mod fingerprint;
+mod forget;
 mod observed;
 mod records;
 mod store;

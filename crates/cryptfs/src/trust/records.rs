@@ -54,6 +54,9 @@ struct LocationRecord {
     volumes: Set,
     /// An older key that was accepted here on purpose, such as a backup's.
     excused_key: Option<Fingerprint>,
+    /// The user has forgotten a volume here, and records that others need could still speak against it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_forgotten: bool,
 }
 
 /// What the records say of a key.
@@ -65,6 +68,8 @@ pub(super) enum KeyStatus {
     Excused,
     /// Neither the volume nor the location has a record.
     FirstSight,
+    /// The user has forgotten what was at this location, and the records of a copy elsewhere would refuse or warn.
+    Forgotten,
     /// The volume has been seen in this later generation.
     Older(u64),
     /// The volume is known, and has another key than before.
@@ -89,6 +94,25 @@ impl VolumeRecord {
 impl Records {
     pub(super) fn status(&self, name: &str, key: Fingerprint, header: Option<&VerifiedHeader>) -> KeyStatus {
         let location = self.places.get(name);
+        if !location.is_some_and(|location| location.is_forgotten) {
+            return self.status_at(location, key, header);
+        }
+        let has_removed_slot = |known: &VolumeRecord| {
+            known.has(key) && header.is_some_and(|it| !known.removed_slots.is_disjoint(&slots_of(it)))
+        };
+        match self.status_at(None, key, header) {
+            KeyStatus::Known if !self.volumes.values().any(has_removed_slot) => KeyStatus::Known,
+            KeyStatus::FirstSight => KeyStatus::FirstSight,
+            _ => KeyStatus::Forgotten,
+        }
+    }
+
+    fn status_at(
+        &self,
+        location: Option<&LocationRecord>,
+        key: Fingerprint,
+        header: Option<&VerifiedHeader>,
+    ) -> KeyStatus {
         let is_here = |id| location.is_none_or(|location| location.volumes.contains(id));
         if location.is_some_and(|location| location.excused_key == Some(key)) {
             return KeyStatus::Excused;
@@ -130,7 +154,7 @@ impl Records {
             known.clone_from(&learnt);
         }
         self.volumes.insert(id, learnt);
-        let location = self.places.entry(name.into()).or_default();
+        let location = self.seen_at(name);
         location.volumes.insert(id);
         location.excused_key = None;
     }
@@ -150,13 +174,13 @@ impl Records {
     /// Allows the volumes that are known with this key at this location too. Gives whether there are any.
     pub(super) fn allow_at(&mut self, name: &str, key: Fingerprint) -> bool {
         let ids: Set = self.volumes.iter().filter(|(_, known)| known.has(key)).map(|(id, _)| *id).collect();
-        self.places.entry(name.into()).or_default().volumes.extend(&ids);
+        self.seen_at(name).volumes.extend(&ids);
         !ids.is_empty()
     }
 
     /// Records that the user has accepted an old key at this location.
     pub(super) fn excuse(&mut self, name: &str, key: Fingerprint, header: Option<&VerifiedHeader>) {
-        let location = self.places.entry(name.into()).or_default();
+        let location = self.seen_at(name);
         location.volumes.extend(header.map(|it| Fingerprint(it.lineage.volume_id)));
         location.excused_key = Some(key);
     }
@@ -165,8 +189,40 @@ impl Records {
         self.places.contains_key(name)
     }
 
-    pub(super) fn forget(&mut self, name: &str) {
+    /// The record of a location at which a key has just been accepted.
+    fn seen_at(&mut self, name: &str) -> &mut LocationRecord {
+        let location = self.places.entry(name.into()).or_default();
+        location.is_forgotten = false;
+        location
+    }
+
+    pub(super) fn forget_location(&mut self, name: &str) {
         self.places.remove(name);
+    }
+
+    /// Makes the next key at this location a first sight. `present` is the ID of the volume that lies there, if any does.
+    ///
+    /// A volume's own record stays while another location has a copy of it, so that the copy stays protected.
+    pub(super) fn forget(&mut self, name: &str, present: Option<Fingerprint>) {
+        let here = self.places.remove(name).unwrap_or_default().volumes;
+        let mut ids = match present {
+            Some(id) if here.contains(&id) => Set::from([id]),
+            _ => here.iter().copied().chain(present).collect(),
+        };
+        // A header that was rebuilt has the same key under a further ID.
+        let keys = Set::from_iter(ids.iter().filter_map(|id| Some(self.volumes.get(id)?.key)));
+        ids.extend(self.volumes.iter().filter(|(_, known)| keys.contains(&known.key)).map(|(id, _)| *id));
+        let has_copy = self.places.values().any(|location| !location.volumes.is_disjoint(&ids));
+        if !has_copy {
+            self.volumes.retain(|id, _| !ids.contains(id));
+        }
+        self.views.remove(name);
+        // These take turns with it at this location.
+        let volumes = &here - &ids;
+        if has_copy || !volumes.is_empty() {
+            self.places
+                .insert(name.into(), LocationRecord { volumes, is_forgotten: true, ..Default::default() });
+        }
     }
 
     /// The records with this key, else that of the header's volume. A member can give the header any ID, so

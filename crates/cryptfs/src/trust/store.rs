@@ -17,7 +17,7 @@ use crate::diagnostic::{reason, warn};
 use crate::os::{self, mounts, paths};
 use crate::output::escape;
 
-const FILE: &str = "volumes.json";
+pub(super) const FILE: &str = "volumes.json";
 /// Where root can give a user a state folder outside a home that is itself a view.
 const SYSTEM_FOLDER: &str = "/var/lib/cryptfs";
 
@@ -69,7 +69,7 @@ impl TrustStore {
     }
 
     /// `None` if there is no place for the records.
-    fn folder_for(&self, dir: &Path) -> Option<PathBuf> {
+    pub(super) fn folder_for(&self, dir: &Path) -> Option<PathBuf> {
         let Some(folder) = folder().and_then(|folder| paths::resolve(&folder).ok()) else {
             self.warn("this user has no home folder");
             return None;
@@ -124,7 +124,7 @@ fn folder() -> Option<PathBuf> {
     Some(home.join(".local/state/cryptfs"))
 }
 
-fn load(path: &Path) -> io::Result<Records> {
+pub(super) fn load(path: &Path) -> io::Result<Records> {
     match fs::read(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(Records::default())
@@ -136,7 +136,7 @@ fn load(path: &Path) -> io::Result<Records> {
 }
 
 /// Records that cannot be read are not replaced: they may be a later version's, or can be mended.
-fn rewrite(folder: &Path, change: impl Fn(&mut Records)) -> io::Result<()> {
+pub(super) fn rewrite(folder: &Path, change: impl Fn(&mut Records)) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let dir = GivenPath::new(folder).open_dir()?;
     let lock = File::from(dir.open_for_reading()?);

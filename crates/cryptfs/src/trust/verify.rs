@@ -40,7 +40,8 @@ impl TrustStore {
     ) -> Result<Option<&'a VerifiedHeader>> {
         let (name, key, header) = (observed.record_name(), observed.fingerprint(), observed.header.as_ref());
         let status = self.read(observed.known_as.dir()).status(&name, key, header);
-        let fit = if status == KeyStatus::FirstSight { scan.key_fit(observed.key)? } else { KeyFit::Fits };
+        let is_new = matches!(status, KeyStatus::FirstSight | KeyStatus::Forgotten);
+        let fit = if is_new { scan.key_fit(observed.key)? } else { KeyFit::Fits };
         // The folder must not stay open during a prompt.
         drop(scan);
         let needs_consent = match status {
@@ -48,7 +49,7 @@ impl TrustStore {
             _ if method == UnlockMethod::RecoveryKey => false,
             KeyStatus::Known | KeyStatus::Excused => false,
             KeyStatus::NewKey | KeyStatus::OtherVolume => true,
-            KeyStatus::FirstSight => fit == KeyFit::OpensNone,
+            KeyStatus::FirstSight | KeyStatus::Forgotten => fit == KeyFit::OpensNone,
         };
         if needs_consent && !accepted.contains(&key) {
             confirm_key(&observed.known_as.subject(), key, status, self.is_login)?;
@@ -60,6 +61,10 @@ impl TrustStore {
             KeyStatus::Excused => return Ok(None),
             KeyStatus::Older(_) => {
                 self.edit(observed.known_as.dir(), |records| records.excuse(&name, key, header))
+            }
+            KeyStatus::Forgotten => {
+                self.edit(observed.known_as.dir(), |records| records.excuse(&name, key, header));
+                return Ok(None);
             }
             KeyStatus::Known => self.update(observed, Records::note_known_key),
             _ => self.update(observed, |records, name, key, header| {
@@ -138,7 +143,7 @@ fn confirm_key(subject: &Path, key: Fingerprint, status: KeyStatus, is_login: bo
             format!("{subject} holds another volume than it did, whose key has the fingerprint {key}"),
             "the header may be forged: restore the true one; if you know that the volume was replaced",
         ),
-        KeyStatus::FirstSight => (
+        KeyStatus::FirstSight | KeyStatus::Forgotten => (
             format!(
                 "the key in the header of {subject} is new to you, and opens none of the names stored there"
             ),

@@ -17,11 +17,9 @@ impl TrustStore {
         let is_separate = |last: &LastView| last.view != last.dir;
         let last = views.remove(&record_name(location)).or_else(|| {
             let id = Some(id_of(location)?);
-            let has_left = |last: &LastView| {
-                let earlier = location.with_dir(&last.dir);
-                id_of(&earlier) != id && !mounts::is_covered(earlier.dir()).unwrap_or(true)
-            };
-            views.into_values().find(|last| last.volume == id && is_separate(last) && has_left(last))
+            views
+                .into_values()
+                .find(|last| last.volume == id && is_separate(last) && has_left(location, last))
         });
         last.filter(is_separate).map(|last| last.view.into())
     }
@@ -38,8 +36,14 @@ impl TrustStore {
     }
 }
 
+/// Whether the volume of `last` is no longer in the folder that it was mounted from.
+pub(super) fn has_left(location: &Location, last: &LastView) -> bool {
+    let earlier = location.with_dir(&last.dir);
+    id_of(&earlier) != last.volume && !mounts::is_covered(earlier.dir()).unwrap_or(true)
+}
+
 /// The ID in a native header, or the IV of a gocryptfs volume's top folder.
-fn id_of(location: &Location) -> Option<Fingerprint> {
+pub(super) fn id_of(location: &Location) -> Option<Fingerprint> {
     let native = HeaderPair::read(location).lineage().map(|it| it.volume_id);
     native.or_else(|| gocryptfs::root_iv(location)).map(Fingerprint)
 }

@@ -28,7 +28,7 @@ pub struct DecryptArgs {
 pub fn decrypt(context: &Context, DecryptArgs { common, yes }: &DecryptArgs) -> Result<()> {
     let (conversion, spec) = (Conversion::enter(context, common, &[MoveKind::Decrypt])?, &common.volume);
     if conversion.has_phase(Phase::Moved) {
-        context.trust.forget(&conversion.location);
+        context.trust.forget_location(&conversion.location);
         return convert::conclude(conversion.marker, &conversion.location);
     }
     conversion.check_no_mounts()?;
@@ -49,7 +49,7 @@ pub fn decrypt(context: &Context, DecryptArgs { common, yes }: &DecryptArgs) -> 
     let location = conversion.location.clone();
     let result = conversion.run(&keys, |_| Ok(()));
     if location.resolve(&location.header_path()).status().is_err() {
-        context.trust.forget(&location);
+        context.trust.forget_location(&location);
     }
     result
 }

@@ -80,7 +80,7 @@ pub fn encrypt(
     conversion.run(&ConversionKeys { kind, from, to: Some(created.read_key(&target)) }, |_| {
         let lead = format!("{void}{} becomes a volume. Its recovery key is:", volume_title(&target));
         init::show_recovery_key(context.console, &lead, &created.recovery_key());
-        context.trust.forget(&target);
+        context.trust.forget_location(&target);
         created.publish(&target)?;
         context.trust.remember(&target, created.key());
         if let Some(header) = target.outside_header().filter(|_| kind == MoveKind::Migrate) {

@@ -72,6 +72,37 @@ fn both_keys_serve_during_a_rekey_and_the_old_one_under_no_header_after_it() {
 fn a_place_that_is_forgotten_takes_any_volume() {
     let (mut records, other) = (knowing("a"), header(2, 1, "a"));
     assert_eq!(records.status(PLACE, NEW, Some(&other)), KeyStatus::OtherVolume);
-    records.forget(PLACE);
+    records.forget_location(PLACE);
     assert_eq!(records.status(PLACE, NEW, Some(&other)), KeyStatus::FirstSight);
+}
+
+#[test]
+fn a_forgotten_volume_is_a_first_sight_whatever_its_key() {
+    let mut records = knowing("a");
+    records.learn(PLACE, NEW, &header(1, 2, "a"));
+    records.forget(PLACE, None);
+    assert_eq!(records.status(PLACE, OLD, Some(&header(1, 1, "a"))), KeyStatus::FirstSight);
+}
+
+#[test]
+fn forgetting_a_copy_leaves_the_original_protected() {
+    let (mut records, old, new) = (knowing("a"), header(1, 1, "a"), header(1, 2, "a"));
+    records.learn(PLACE, NEW, &new);
+    records.note_known_key("/copy", NEW, &new);
+    records.forget("/copy", None);
+    assert_eq!(records.status("/copy", OLD, Some(&old)), KeyStatus::Forgotten);
+    assert_eq!(records.status(PLACE, OLD, Some(&old)), KeyStatus::Older(2));
+    // Only the first key that is seen there is taken on trust.
+    records.note_known_key("/copy", NEW, &new);
+    assert_eq!(records.status("/copy", OLD, Some(&old)), KeyStatus::Older(2));
+}
+
+#[test]
+fn forgetting_one_of_two_volumes_that_take_turns_keeps_the_other() {
+    let (mut records, other) = (knowing("a"), header(2, 5, "a"));
+    records.learn(PLACE, NEW, &other);
+    records.forget(PLACE, Some(Fingerprint([1; 16])));
+    assert_eq!(records.status(PLACE, OLD, Some(&header(1, 1, "a"))), KeyStatus::FirstSight);
+    records.learn(PLACE, OLD, &header(1, 1, "a"));
+    assert_eq!(records.status(PLACE, NEW, Some(&other)), KeyStatus::Known);
 }
