@@ -156,21 +156,22 @@ ensure_kernel() {
 }
 
 ensure_test_packages() {
-    local for_pam_mount=() for_guests=()
+    local for_keyring=() for_pam_mount=() for_guests=()
     if command -v apt-get >/dev/null; then
+        for_keyring=('libgck-1-0:/usr/lib/*/libgck-1.so.0' 'libgcr-base-3-1:/usr/lib/*/libgcr-base-3.so.1')
         for_pam_mount=('libcryptsetup12:/usr/lib/*/libcryptsetup.so.12' 'libhx32:/usr/lib/*/libHX.so.32'
             'libxml2:/usr/lib/*/libxml2.so.*')
     fi
     if has_stock_kernels; then
         for_guests=("${guest_packages[@]}")
     fi
-    ensure_packages acl:setfacl binutils:strip bsdutils:script btrfs-progs:mkfs.btrfs dpkg-dev:dpkg-shlibdeps \
-        e2fsprogs:mkfs.ext4 \
+    ensure_packages acl:setfacl binutils:strip bsdutils:script btrfs-progs:mkfs.btrfs dbus-bin:dbus-send \
+        dbus-daemon:dbus-daemon dpkg-dev:dpkg-shlibdeps e2fsprogs:mkfs.ext4 libsecret-tools:secret-tool \
         exfat-fuse:mount.exfat-fuse exfatprogs:mkfs.exfat git:git gocryptfs:gocryptfs jq:jq \
         libacl1-dev:/usr/include/sys/acl.h libpam0g-dev:/usr/include/security/pam_modules.h make:make mount:mount \
         openssh-client:ssh-keygen pamtester:pamtester python3:python3 rclone:rclone rsync:rsync sqlite3:sqlite3 strace:strace \
         syncthing:syncthing systemd:systemd-analyze util-linux:unshare util-linux-extra:fincore \
-        "${network_packages[@]}" "${for_pam_mount[@]}" "${for_guests[@]}"
+        "${network_packages[@]}" "${for_keyring[@]}" "${for_pam_mount[@]}" "${for_guests[@]}"
     ensure_venv_support
 }
 
@@ -195,6 +196,8 @@ build_tests() {
     # Installing pam_mount would add it to the machine's logins, so only its libraries are installed.
     if command -v apt-get >/dev/null; then
         unpack_packages "$(target_folder)/suites/pam_mount" libpam-mount libpam-mount-bin
+        # This one brings a desktop's session services along.
+        unpack_packages "$(target_folder)/suites/gnome-keyring" gnome-keyring
         # These would index the machine every night.
         unpack_packages "$(target_folder)/suites/locate" plocate liburing2 locate
     fi

@@ -86,8 +86,12 @@ pub enum Cause {
     PathBlocked,
     /// The input had no passphrase left.
     EmptyPassphrase,
+    /// What was read can be no passphrase, as it has a control character or is too long.
+    UnusablePassphrase,
     /// The volume is mounted on this view.
     AlreadyMounted(PathBuf),
+    /// The volume has no view.
+    NotMounted,
     /// The volume is mounted where this process cannot see it.
     MountedInOtherNamespace,
     /// The daemon ended before it answered.

@@ -14,7 +14,6 @@ mod crash;
 mod daemon;
 mod diagnostic;
 mod login;
-mod login_list;
 mod mount_helper;
 mod mount_options;
 mod open;
@@ -23,6 +22,7 @@ mod output;
 mod secret;
 mod trust;
 mod values;
+mod volume_list;
 mod volume_lock;
 
 pub use cli::main;

@@ -25,7 +25,7 @@ pub const OTHER_HEADER: &str = "keep it, since that volume's files need it: move
 /// Which volume an action is for, and where its secret comes from. `dir` is as the user typed it.
 #[derive(Default, Args)]
 pub struct VolumeSpec {
-    /// The folder that holds the encrypted files
+    /// The folder that holds the encrypted files, or the volume's name
     pub dir: PathBuf,
     #[command(flatten)]
     pub secrets: NamedSecrets,
@@ -94,7 +94,7 @@ impl<'a> Unlocker<'a> {
     /// Asks for the secret, and refuses a key that this user has reason to distrust.
     pub fn unlock(&self) -> Result<ReadKey> {
         self.volume.check_usable()?;
-        let (key, scan) = self.volume.unlock(&self.reader())?;
+        let (key, scan) = self.reader().try_each(|reader| self.volume.unlock(reader))?;
         self.check_trusted(&key, scan)?;
         warn_of_spare(self.volume.header().and_then(|header| header.spare_in_use.as_ref()));
         Ok(key)
@@ -102,7 +102,7 @@ impl<'a> Unlocker<'a> {
 
     /// Like [`unlock`](Self::unlock), but puts up with the damage that a check is to report.
     pub fn unlock_for_check(&self) -> Result<ReadKey> {
-        let (key, scan) = self.volume.unlock_for_check(&self.reader())?;
+        let (key, scan) = self.reader().try_each(|reader| self.volume.unlock_for_check(reader))?;
         let Some(native) = key.key().native() else { return Ok(key) };
         if scan.headers().slots_differ(native) {
             let header = escape(self.location().header_path());
@@ -157,15 +157,18 @@ pub fn check_not_covered(location: &Location) -> Result<()> {
     check_no_view(location.dir())
 }
 
-/// Refuses a view, unless another volume is stored in it. An outside header could be any folder's, so only the contents
-/// of `dir` decide that.
-pub fn check_no_view(dir: &Path) -> Result<()> {
-    let holds_volume = || match peek(&Location::of(dir)) {
+/// Whether a volume is stored in the view `dir`. An outside header could be any folder's, so only the contents decide.
+pub fn holds_volume(dir: &Path) -> bool {
+    match peek(&Location::of(dir)) {
         Err(Diagnostic { cause: Some(Cause::NoVolume(keys)), .. }) => !keys.is_empty(),
         Err(Diagnostic { cause: Some(Cause::Io(..)), .. }) => false,
         _ => true,
-    };
-    match mounts::view_at(dir)?.filter(|view| !view.is_view_of(dir) && !holds_volume()) {
+    }
+}
+
+/// Refuses a view, unless another volume is stored in it.
+pub fn check_no_view(dir: &Path) -> Result<()> {
+    match mounts::view_at(dir)?.filter(|view| !view.is_view_of(dir) && !holds_volume(dir)) {
         Some(view) => Err(Diagnostic::new(
             format!("{} is a view, and its encrypted folder is {}", escape(view.point), escape(view.source)),
             "name the encrypted folder",

@@ -157,11 +157,11 @@ enable_module() {
     pam-auth-update --disable cryptfs-home --enable cryptfs
 }
 
-# Describes the new volume ~/Vault for the user unit cryptfs@vault, with the options $1.
+# Lists the new volume ~/Vault for the user unit cryptfs@vault, with the passphrase file $1.
 describe_unit() {
     new_volume Vault
-    mkdir -p .config/cryptfs
-    printf '%s\n' "DIR=$HOME/Vault" "VIEW=$HOME/Clear" "OPTIONS=$1" >.config/cryptfs/vault.env
+    cryptfs open Vault Clear --as vault --passphrase-file "$1"
+    cryptfs close vault
 }
 
 # Gives an account an SSH key that logs in as each further account.

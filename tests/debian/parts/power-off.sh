@@ -69,7 +69,7 @@ check_login_and_user_unit() {
     as ann.first list_volume
     log_in ann
     log_in bob
-    as bob describe_unit "passphrase-file=$passphrase_file"
+    as bob describe_unit "$passphrase_file"
     as bob systemctl --user start cryptfs@vault
     as ann keep_busy
     as bob keep_busy

@@ -11,12 +11,14 @@ is_inactive() {
 
 # The agent asks on its terminal, and `script` gives it one.
 type_to_the_agent() {
-    local asked=/run/agent-asked
+    local asked=/run/agent-asked question
     eventually compgen -G '/run/systemd/ask-password/ask.*'
+    question=$(compgen -G '/run/systemd/ask-password/ask.*')
     : >"$asked"
     # shellcheck disable=SC2094
     { eventually grep Passphrase "$asked" && echo "$1"; } |
         script --quiet --flush --command 'systemd-tty-ask-password-agent --query' "$asked"
+    eventually test ! -e "$question"
 }
 
 has_status() {
@@ -34,7 +36,7 @@ check_asking_for_the_passphrase() {
     setfacl --modify user:ann:rwx /run/systemd/ask-password
     trap 'setfacl --remove-all /run/systemd/ask-password' EXIT
     as ann systemctl --user start --no-block cryptfs@vault
-    type_to_the_agent 'not the passphrase'
+    for _ in 1 2 3; do type_to_the_agent 'not the passphrase'; done
     eventually has_status 12
     as ann systemctl --user start --no-block cryptfs@vault
     type_to_the_agent "$password"
@@ -45,7 +47,7 @@ check_asking_for_the_passphrase() {
 check_starting_and_stopping() {
     accounts ann
     log_in ann
-    as ann describe_unit "passphrase-file=$passphrase_file"
+    as ann describe_unit "$passphrase_file"
     as ann systemctl --user enable --now cryptfs@vault
     equal "$(unit_property MainPID)" "$(status_of /home/ann/Clear pid)"
     as ann write_letter Clear

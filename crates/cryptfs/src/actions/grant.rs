@@ -37,8 +37,8 @@ impl PartyArgs {
 #[derive(Args)]
 #[command(group = ArgGroup::new("whom").required(true))]
 pub struct GrantArgs {
-    /// The folder that shows the clear text
-    view: PathBuf,
+    /// The folder that shows the clear text, or the volume's name or folder
+    pub view: PathBuf,
     #[command(flatten)]
     whom: PartyArgs,
     /// Refuse them every change
@@ -52,8 +52,8 @@ pub struct GrantArgs {
 #[derive(Args)]
 #[command(group = ArgGroup::new("whom").required(true))]
 pub struct RevokeArgs {
-    /// The folder that shows the clear text
-    view: PathBuf,
+    /// The folder that shows the clear text, or the volume's name or folder
+    pub view: PathBuf,
     #[command(flatten)]
     whom: PartyArgs,
     /// Every grant

@@ -19,7 +19,7 @@ const LOCK_ALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct LockArgs {
-    /// The folder that shows the clear text
+    /// The folder that shows the clear text, or the volume's name or folder
     #[arg(required_unless_present = "all")]
     pub view: Option<PathBuf>,
     /// Lock all of this user's views; as root, everyone's

@@ -11,6 +11,7 @@ pub mod grant;
 pub mod init;
 pub mod join;
 pub mod key;
+pub mod known;
 pub mod lock;
 pub mod mount;
 pub mod run;

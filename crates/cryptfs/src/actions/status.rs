@@ -47,7 +47,8 @@ pub struct ViewStatus {
 }
 
 impl ViewStatus {
-    fn query(entry: MountEntry) -> Self {
+    /// Asks the daemon, and does not search the lower folder.
+    pub fn brief(entry: MountEntry) -> Self {
         let may_ask = entry.owner.is_some_and(os::may_act_as);
         let (state, pid, status) = match DaemonState::of(&entry) {
             DaemonState::Dead => (ViewState::Dead, None, None),
@@ -60,6 +61,11 @@ impl ViewStatus {
                 (pid, Err(_)) => (ViewState::Unreachable, pid, None),
             },
         };
+        Self { entry, state, pid, status, strays: None }
+    }
+
+    fn query(entry: MountEntry) -> Self {
+        let Self { entry, state, pid, status, .. } = Self::brief(entry);
         let daemon = status
             .as_ref()
             .and_then(|_| DaemonHandle::at(Connection::to_device(entry.device, entry.owner?)?));

@@ -26,7 +26,7 @@ const ATTEMPTS: usize = 3;
 
 #[derive(Default, Args)]
 pub struct UnlockArgs {
-    /// The folder that shows the clear text
+    /// The folder that shows the clear text, or the volume's name or folder
     pub view: PathBuf,
     #[command(flatten)]
     pub secrets: NamedSecrets,
@@ -82,7 +82,7 @@ pub(super) fn show_key(
 /// forged or old header gains nothing here.
 fn key_of(input: &SecretInput, location: &Location, secrets: &NamedSecrets) -> Result<ReadKey> {
     let volume = LockedVolume::open(&RootScan::new(location)?, secrets.method())?;
-    Ok(volume.unlock(&SecretReader::new(input, secrets).about(location.dir()))?.0)
+    Ok(SecretReader::new(input, secrets).about(location.dir()).try_each(|reader| volume.unlock(reader))?.0)
 }
 
 /// Unlocks the view with this device number by the passphrase that `command` prints.

@@ -8,15 +8,17 @@ use crate::control::errors;
 use crate::control::handle::named_view;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::os::mounts::{self, MountEntry};
-use crate::os::programs::{self, SearchArea};
+use crate::os::pidfd::PidFd;
+use crate::os::programs::{self, Program, SearchArea};
 use crate::os::{self, fuse};
 use crate::output::escape;
 
 /// How long a daemon gets to finish by itself before it is asked to.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
-/// Unmounts `view`, and returns when its daemon has synced and gone.
-pub fn unmount(view: &Path) -> Result<()> {
+/// Unmounts `view`, and returns when its daemon has synced and gone. With `force`, neither programs nor a daemon that
+/// does not answer stand in the way.
+pub fn unmount(view: &Path, force: bool) -> Result<()> {
     let view = named_view(view)?;
     if let Some(owner) = view.owner.filter(|&owner| !os::may_act_as(owner)) {
         return Err(errors::others_view(&view.point, owner));
@@ -26,7 +28,11 @@ pub fn unmount(view: &Path) -> Result<()> {
     match DaemonState::of(&view) {
         DaemonState::Dead => clear(&view),
         DaemonState::Unreachable => {
-            remove(&view)?;
+            match remove(&view)? {
+                None => {}
+                Some(_) if force => fuse::detach(&view)?,
+                Some(programs) => return Err(in_use(&view, &programs)),
+            }
             warn(
                 format!("unmounted {}, but found no daemon to confirm the last sync", escape(&view.point)),
                 "run `sync` before removing the storage",
@@ -35,11 +41,37 @@ pub fn unmount(view: &Path) -> Result<()> {
         }
         DaemonState::Listening(daemon) => {
             let pid = daemon.pid();
-            let watch = daemon.watch().map_err(|_| errors::daemon_silent(&view.point, pid))?;
-            remove(&view)?;
-            await_end(&view, watch, pid)
+            let process = pid.and_then(PidFd::of_process);
+            let watch = match (daemon.watch(), process) {
+                (Ok(watch), _) => watch,
+                (Err(_), Some(process)) if force => return kill(&view, &process),
+                (Err(_), _) => return Err(errors::daemon_silent(&view.point, pid)),
+            };
+            match remove(&view)? {
+                None => await_end(&view, watch, pid),
+                Some(programs) if force => {
+                    let stored = interrupt(&view, watch);
+                    warn(
+                        format!("{} was in use by {}", escape(&view.point), programs::describe(&programs)),
+                        "mount it again before they save: a save in that folder now fails, or is not encrypted",
+                    );
+                    stored
+                }
+                Some(programs) => Err(in_use(&view, &programs)),
+            }
         }
     }
+}
+
+/// Ends a daemon that does not answer, and takes its view away. Nothing confirms that all was stored, so this fails.
+fn kill(view: &MountEntry, daemon: &PidFd) -> Result<()> {
+    daemon.kill();
+    DaemonState::await_death(view, || fuse::detach(view))?;
+    clear_ciphertext(|mount| mount.source == view.source)?;
+    Err(Diagnostic::new(
+        format!("unmounted {}, but had to kill its daemon, which did not answer", escape(&view.point)),
+        "what was not synced may be lost: check the storage, and then the files that were being written",
+    ))
 }
 
 /// Takes away a view whose daemon has died.
@@ -56,7 +88,10 @@ pub(super) fn clear(view: &MountEntry) -> Result<()> {
 /// Takes a view away from under its programs, and waits for its daemon to store what they wrote.
 pub(super) fn evict(view: &MountEntry, daemon: Connection) -> Result<()> {
     // A daemon that does not answer has ended by itself.
-    let Ok(watch) = daemon.watch() else { return Ok(()) };
+    daemon.watch().map_or(Ok(()), |watch| interrupt(view, watch))
+}
+
+fn interrupt(view: &MountEntry, watch: PendingReply) -> Result<()> {
     watch.interrupt();
     watch.last_sync().map_err(|reason| errors::last_sync_failed(&view.source, &reason))?;
     match mounts::view_at(&view.point)?
@@ -73,12 +108,12 @@ pub(super) fn clear_ciphertext(is_chosen: impl Fn(&MountEntry) -> bool) -> Resul
     mounts::ciphertext_mounts()?.iter().filter(is_dead).try_for_each(fuse::detach)
 }
 
-/// Unmounts, or says what keeps the view busy.
-fn remove(view: &MountEntry) -> Result<()> {
+/// Unmounts, or gives the programs that keep the view busy, as far as this user can see them.
+fn remove(view: &MountEntry) -> Result<Option<Vec<Program>>> {
     // A program that only passes through, as a file manager does, holds the view for an instant.
     for _ in 0..4 {
         if fuse::unmount(&view.point)? {
-            return Ok(());
+            return Ok(None);
         }
         std::thread::sleep(Duration::from_millis(25));
     }
@@ -89,16 +124,16 @@ fn remove(view: &MountEntry) -> Result<()> {
             "unmount that first",
         ));
     }
-    let programs = SearchArea::Device(view.device).programs();
+    Ok(Some(SearchArea::Device(view.device).programs()))
+}
+
+fn in_use(view: &MountEntry, programs: &[Program]) -> Diagnostic {
     let hint = if programs.is_empty() {
-        "run the command as root to have the program named"
+        "run the command as root to have the program named, or pass --force"
     } else {
-        "close them or move them out of the view (a shell: `cd /`), then try again"
+        "close them or move them out of the view (a shell: `cd /`), then try again; or pass --force"
     };
-    Err(Diagnostic::new(
-        format!("{} is in use by {}", escape(&view.point), programs::describe(&programs)),
-        hint,
-    ))
+    Diagnostic::new(format!("{} is in use by {}", escape(&view.point), programs::describe(programs)), hint)
 }
 
 /// Waits for the daemon to end. The kernel closes its FUSE connection only when the last copy of the mount has gone.

@@ -16,20 +16,24 @@ use crate::actions::files::copy::{ExportArgs, ImportArgs};
 use crate::actions::grant::{GrantArgs, RevokeArgs};
 use crate::actions::init::NewVolume;
 use crate::actions::key::{NewSecrets, PutSlotArgs};
+use crate::actions::known::{CloseArgs, ForgetArgs, OpenArgs};
 use crate::actions::lock::LockArgs;
 use crate::actions::mount::MountRequest;
 use crate::actions::unlock::UnlockArgs;
 use crate::daemon::DaemonArgs;
 use crate::mount_options::OptionList;
 use crate::open::VolumeSpec;
+use crate::secret::keyring::KeyringCall;
 use crate::{PROGRAM, login, values};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 usage, 12 wrong key, 26 damage found.";
+const FIRST_STEPS: &str = "To begin: `cryptfs open --init DIR VIEW` creates a volume in DIR, and shows its clear text in VIEW.\n\
+                           `cryptfs help COMMAND` has the flags of a command.";
 const LONE_FILE: &str = "DIR may also be one stored file, as from a backup, with --header or --recovery-key.";
 
 /// Encrypts a folder where it lies, and shows the clear text to those who hold the key
 #[derive(Parser)]
-#[command(name = PROGRAM, version, after_help = EXIT_CODES)]
+#[command(name = PROGRAM, version, after_help = format!("{FIRST_STEPS}\n\n{EXIT_CODES}"))]
 pub struct CommandLine {
     #[command(subcommand)]
     pub command: Command,
@@ -40,6 +44,18 @@ pub struct CommandLine {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Mount or unlock a volume, and remember it by name
+    Open(OpenArgs),
+    /// Unmount a volume, or all of them
+    Close(CloseArgs),
+    /// Show the known volumes, and which are open
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Drop a volume's name, saved passphrase and trust records; its files stay
+    Forget(ForgetArgs),
     /// Create a volume
     #[command(mut_args = hide_unlock_flags)]
     Init {
@@ -48,12 +64,15 @@ pub enum Command {
         #[command(flatten)]
         new: NewVolume,
     },
-    /// Show a volume's clear text in a folder
+    /// Show a volume's clear text in a folder, and give it no name
     Mount(MountRequest),
     /// Take a view away, once everything in it is on disk
     Unmount {
-        /// The folder that shows the clear text
+        /// The folder that shows the clear text, or the volume's name or folder
         view: PathBuf,
+        /// Unmount even while programs use it; what they have written is stored, and their next call fails
+        #[arg(long)]
+        force: bool,
     },
     /// Take the key out of a view, which stays mounted
     Lock(LockArgs),
@@ -67,7 +86,7 @@ pub enum Command {
     Run(RunArgs),
     /// Put all that has been written to a view on disk
     Sync {
-        /// The folder that shows the clear text
+        /// The folder that shows the clear text, or the volume's name or folder
         view: PathBuf,
     },
     /// List the mounted views, and who has access
@@ -132,6 +151,11 @@ pub enum Command {
     Prompt { device: u64, command: OsString },
     #[command(hide = true)]
     UnlockForRun(RunArgs),
+    #[command(hide = true)]
+    Keyring(KeyringCall),
+    /// Prints the names of the known volumes, for the shells' completions.
+    #[command(hide = true)]
+    Names,
     /// Writes the man pages and completions into a folder, for packages.
     #[command(hide = true)]
     Generate { folder: PathBuf },
@@ -182,6 +206,7 @@ pub enum KeyCommand {
 fn hide_others_than_recovery_key(flag: Arg) -> Arg {
     match flag.get_id().as_str() {
         "key_file" | "identity" | "recovery_key" => flag.hide(true),
+        "passphrase_command" => flag.help("Read the recovery key from what this shell command prints"),
         "passphrase_file" => flag.help("Read the recovery key from FILE [default: a pipe, else a prompt]"),
         _ => flag,
     }
@@ -201,5 +226,8 @@ pub struct RunArgs {
 /// Hides the flags that unlock an existing volume, in a command that only makes one.
 fn hide_unlock_flags(flag: Arg) -> Arg {
     let unlocks = ["identity", "recovery_key", "accept_key"].contains(&flag.get_id().as_str());
-    if unlocks { flag.hide(true) } else { flag }
+    match flag.get_id().as_str() {
+        "dir" => flag.help("The folder that will hold the encrypted files"),
+        _ => flag.hide(unlocks),
+    }
 }

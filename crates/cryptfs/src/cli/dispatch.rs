@@ -4,22 +4,28 @@ use zeroize::Zeroizing;
 
 use super::args::{Command, KeyCommand};
 use super::check::CheckPrinter;
-use super::{key_list, ls, manual};
+use super::{key_list, list, ls, manual, target};
 use crate::actions::convert::{self, ConvertArgs};
 use crate::actions::files::copy::{self, ImportArgs};
 use crate::actions::files::read;
-use crate::actions::{adopt, check, grant, init, key, lock, mount, run, status, unlock, unmount};
+use crate::actions::{adopt, check, grant, init, key, known, lock, mount, run, status, unlock, unmount};
 use crate::context::Context;
 use crate::daemon::{self, DaemonArgs};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::secret::keyring;
 use crate::{login, os, output};
 
-pub(super) fn run(context: &Context, command: Command) -> Result<()> {
+pub(super) fn run(context: &Context, mut command: Command) -> Result<()> {
     let console = context.console;
+    let _entry = target::resolve(console, &mut command)?;
     match command {
+        Command::Open(args) => known::open(context, args),
+        Command::Close(args) => known::close(console, &args),
+        Command::List { json } => list::print(&known::list()?, json),
+        Command::Forget(args) => known::forget(context, &args),
         Command::Init { volume, new } => init::init(context, &volume, &new),
         Command::Mount(request) => mount::mount(context, &request),
-        Command::Unmount { view } => unmount::unmount(&view),
+        Command::Unmount { view, force } => unmount::unmount(&view, force),
         Command::Lock(args) => lock::lock(console, &args),
         Command::Unlock(args) => unlock::unlock(context, args),
         Command::Grant(args) => grant::grant(args),
@@ -58,6 +64,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
         Command::Guard { device } => daemon::watchdog::run(device),
         Command::Prompt { device, command } => unlock::unlock_by_command(device, &command),
         Command::UnlockForRun(args) => run::unlock_for_parent(context, args.volume, args.options),
+        Command::Keyring(call) => keyring::serve(&call),
+        Command::Names => list::print_names(),
         Command::Generate { folder } => manual::generate(&folder),
     }
 }

@@ -2,12 +2,16 @@
 
 mod args;
 mod check;
+mod completions;
 mod dispatch;
+mod help;
 mod key_list;
+mod list;
 mod ls;
 mod manual;
 mod parse;
 mod status;
+mod target;
 #[cfg(test)]
 mod tests;
 

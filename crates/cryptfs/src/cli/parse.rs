@@ -5,22 +5,24 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use cryptfs_volume::{RecoveryKey, gocryptfs};
 
 use super::args::CommandLine;
+use super::help;
 use crate::diagnostic::{Diagnostic, Result, USAGE, print_error};
 use crate::mount_helper::{HelperArgs, HelperCall};
 use crate::output::escape;
 
 /// The flags that people bring along from gocryptfs, without their hyphens, and what to do instead. `masterkey` comes
 /// first, since it may have left a key in the shell's history.
-const GOCRYPTFS_FLAGS: [(&str, &str); 4] = [
+const GOCRYPTFS_FLAGS: [(&str, &str); 5] = [
     (
         "masterkey",
         "pass --recovery-key, which asks for the key; if you gave one here, clear it from your shell's history",
     ),
     ("passfile", "pass --passphrase-file FILE"),
+    ("extpass", "pass --passphrase-command COMMAND"),
     ("config", "pass --header FILE"),
     ("ro", "pass -o ro to `cryptfs mount`"),
 ];
@@ -37,7 +39,10 @@ pub(super) fn parse() -> Result<Invocation, ExitCode> {
     // This comes before clap, whose message could quote a mistyped key.
     check_arguments(&arguments).map_err(print_error)?;
     let Some(helper) = HelperArgs::recognise(&arguments, CommandLine::command).map_err(print_error)? else {
-        return CommandLine::try_parse_from(arguments).map(Invocation::Command).map_err(print_clap_error);
+        let parsed = help::definition()
+            .try_get_matches_from(arguments)
+            .and_then(|it| CommandLine::from_arg_matches(&it));
+        return parsed.map(Invocation::Command).map_err(print_clap_error);
     };
     let options = helper.fstab_options().map_err(print_error)?;
     let call = HelperCall::new(&helper, options, CommandLine::command()).map_err(print_clap_error)?;

@@ -27,27 +27,30 @@ pub(super) fn print(views: &[ViewStatus], with_requests: bool, as_json: bool) ->
 
 fn text(view: &ViewStatus, with_requests: bool) -> String {
     let status = view.status.as_ref();
-    let rows = [
+    let volume = [
         ("lower", Some(escape(view.lower()))),
         ("name", status.and_then(|status| status.name.clone())),
+        ("locks", status.and_then(timeouts)),
+    ];
+    let details = [
         ("user", view.entry.owner.map(os::user_name)),
-        ("state", Some(view.state.to_string())),
-        ("pid", view.pid.map(|pid| pid.to_string())),
-        ("format", status.and_then(|status| status.format.clone())),
-        ("cipher", status.and_then(|status| status.cipher.clone())),
         ("scope", status.map(|status| status.scope.clone())),
         ("options", Some(view.options().join(","))),
         ("shared", status.map(|status| if status.shared { "yes" } else { "no" }.into())),
         ("because", view.why_shared().map(Into::into)),
         ("stored", status.and_then(|status| Some(escape(status.ciphertext.as_ref()?)))),
-        ("locks", status.and_then(timeouts)),
+        ("format", status.and_then(|status| status.format.clone())),
+        ("cipher", status.and_then(|status| status.cipher.clone())),
+        ("pid", view.pid.map(|pid| pid.to_string())),
         ("note", view.is_search_cut_short().then(cut_short_note)),
     ];
     let access = access_lines(view).map(|line| ("access", Some(line)));
     let warnings =
         view.warnings().into_iter().flat_map(|it| [("warning", Some(it.message)), ("hint", Some(it.hint))]);
     let mut text = escape(&view.entry.point) + "\n";
-    for (label, value) in rows.into_iter().chain(access).chain(warnings) {
+    // People look first for whether it works and what is wrong, and then for who can read it.
+    let state = [("state", Some(view.state.to_string()))];
+    for (label, value) in state.into_iter().chain(warnings).chain(volume).chain(access).chain(details) {
         if let Some(value) = value {
             let _ = writeln!(text, "  {:9}{}", format!("{label}:"), escape(value));
         }

@@ -19,17 +19,13 @@ pub fn named_view(path: &Path) -> Result<MountEntry> {
     if let Some(view) = mounts::view_at(&point)? {
         return Ok(view);
     }
-    Err(match mounts::views()?.into_iter().find(|view| view.is_view_of(&point) && view.point != point) {
-        Some(view) => Diagnostic::new(
-            format!("{} is an encrypted folder, and its view is {}", escape(point), escape(view.point)),
-            "name the view",
-        ),
-        None if mounts::is_gocryptfs_view(&point)? => Diagnostic::new(
+    if mounts::is_gocryptfs_view(&point)? {
+        return Err(Diagnostic::new(
             format!("{} is not a Cryptfs view: gocryptfs has mounted it", escape(point)),
             "to unmount it, run `fusermount3 -u` on it",
-        ),
-        None => errors::not_a_view(&point),
-    })
+        ));
+    }
+    Err(errors::not_a_view(&point))
 }
 
 /// A daemon that has answered.

@@ -21,9 +21,9 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use self::channel::PamChannel;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::login_list::{self, ListedVolume};
 use crate::os;
 use crate::trust::TrustStore;
+use crate::volume_list::{ListedVolume, login};
 
 const ROOT: Uid = Uid::from_raw(0);
 
@@ -84,7 +84,7 @@ pub fn run(call: PamCall) -> Result<()> {
 
 /// The user's volumes, and the context in which a login works on them.
 fn read_list(user: &User) -> Result<(Context, Vec<ListedVolume>)> {
-    let entries = login_list::read(user)?;
+    let entries = login::find(user).as_ref().map_or(Ok(Vec::new()), login::volumes_in)?;
     let trust = TrustStore::for_login(entries.iter().filter_map(|entry| entry.view().ok()).collect());
     Ok((Context { trust, ..Context::default() }, entries))
 }
@@ -142,7 +142,9 @@ fn check_listed(name: &str) -> Result<()> {
         return Err(Diagnostic::new("no such user", "check the name"));
     };
     become_user(&user)?;
-    login_list::find(&user).map(drop).ok_or_else(|| Diagnostic::new("no list of volumes", "write one"))
+    // The administrator's list counts even if it is empty, since the home folder may be a volume.
+    let is_listed = login::administrators_list(&user).exists() || login::is_in_use(&login::users_list(&user));
+    is_listed.then_some(()).ok_or_else(|| Diagnostic::new("no list of volumes", "write one"))
 }
 
 /// `None` if there is no such user, or the program that called PAM is not root's and runs as another user.

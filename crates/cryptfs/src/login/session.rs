@@ -11,17 +11,17 @@ use crate::control::client::DaemonState;
 use crate::control::handle::DaemonHandle;
 use crate::control::{DaemonStatus, Request, UnlockPurpose};
 use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
-use crate::login_list::{self, ListedSettings, ListedVolume};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::{self, paths};
 use crate::output::{self, Console, escape};
 use crate::secret::SecretInput;
+use crate::volume_list::{self, ListedSettings, ListedVolume};
 
 /// Gives each listed volume a view, and unlocks it if there is a password.
 pub fn open(user: &User, login: i32, password: Option<&[u8]>, channel: &PamChannel) -> Result<()> {
     let opened = open_listed(user, login, password, channel);
     // A mistake in the list must not leave the login to save clear files among a home folder's encrypted ones.
-    if let Some(home) = login_list::unlisted_home(user) {
+    if let Some(home) = volume_list::login::unlisted_home(user) {
         mount_locked(user, &home, login, channel)?;
     }
     opened
@@ -46,11 +46,19 @@ fn open_listed(user: &User, login: i32, password: Option<&[u8]>, channel: &PamCh
             channel.report(error);
         }
     }
-    let (own, administrators) = (login_list::user_path(user), login_list::system_path(user));
-    if administrators.exists() && own.exists() && !paths::is_same(&own, &administrators) {
+    let (own, administrators) =
+        (volume_list::login::users_list(user), volume_list::login::administrators_list(user));
+    if administrators.exists()
+        && volume_list::login::is_in_use(&own)
+        && !paths::is_same(&own.path, &administrators.path)
+    {
         output::tell(
             "warning",
-            &format!("{} is ignored, since there is {}", escape(own), escape(administrators)),
+            &format!(
+                "{} is ignored at login, since there is {}",
+                escape(own.path),
+                escape(administrators.path)
+            ),
         );
     }
     Ok(())
@@ -60,11 +68,14 @@ fn mount_locked(user: &User, entry: &ListedVolume, login: i32, channel: &PamChan
     if entry.hides_list()? {
         return Err(Diagnostic::new(
             format!("the view {} would hide the list that names it", escape(entry.view()?)),
-            format!("have root move the list to {}", escape(login_list::system_path(user))),
+            format!(
+                "have root move the list to {}",
+                escape(volume_list::login::administrators_list(user).path)
+            ),
         ));
     }
     let (request, view) = (mount_request(entry)?, entry.view()?);
-    let _lock = entry.lock_list();
+    let _lock = volume_list::login::lock(&entry.list);
     let outcome = keyless::mount_for_login(Console::default(), &request, &view, login);
     channel.pass_on();
     outcome
@@ -92,7 +103,8 @@ fn unlock_one(
 }
 
 fn mount_request(entry: &ListedVolume) -> Result<MountRequest> {
-    let (volume, ListedSettings { options, idle, expire }) = (entry.location()?.into(), entry.settings()?);
+    let (volume, ListedSettings { options, idle, expire, .. }) =
+        (entry.location()?.into(), entry.settings()?);
     Ok(MountRequest { volume, options, idle, expire, ..MountRequest::default() })
 }
 

@@ -140,7 +140,7 @@ fn hint_for_gocryptfs_option(name: &str) -> Option<&'static str> {
             "every user of the machine can see options: remove it, and run `cryptfs mount --recovery-key`"
         }
         "passfile" => "write passphrase-file=FILE",
-        "extpass" => "write passphrase-file=FILE, or leave it out to be asked",
+        "extpass" => "write passphrase-command=COMMAND",
         "config" => "write header=FILE",
         "sharedstorage" => "write cryptfs.shared",
         _ => return None,

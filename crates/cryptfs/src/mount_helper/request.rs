@@ -5,7 +5,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use clap::builder::{EnumValueParser, PathBufValueParser, TypedValueParser};
+use clap::builder::{EnumValueParser, OsStringValueParser, PathBufValueParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command, Error as ClapError};
 
@@ -17,8 +17,11 @@ use crate::values;
 type ValuedFlag = (&'static str, fn(&mut MountRequest, FlagValue<'_>) -> Result<(), ClapError>);
 
 /// The flags that are spelt `NAME=VALUE`.
-pub(super) const FLAGS: [ValuedFlag; 10] = [
+pub(super) const FLAGS: [ValuedFlag; 11] = [
     ("passphrase-file", |to, value| value.path().map(|it| to.volume.secrets.passphrase_file.push(it))),
+    ("passphrase-command", |to, value| {
+        value.parse(OsStringValueParser::new()).map(|it| to.volume.secrets.passphrase_command = Some(it))
+    }),
     ("key-file", |to, value| value.path().map(|it| to.volume.secrets.key_file.push(it))),
     ("identity", |to, value| value.path().map(|it| to.volume.secrets.identity.push(it))),
     ("accept-key", |to, value| value.parse(values::fingerprint).map(|it| to.volume.accept_key.push(it))),

@@ -5,29 +5,21 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use cryptfs_volume::diagnostic::{Diagnostic, Result};
-use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::mount::{self, UnmountFlags};
 
 use super::mounts::MountEntry;
-use super::{apparmor, is_root};
+use super::{apparmor, is_root, paths};
 
 /// The setuid program through which ordinary users mount and unmount.
 pub fn helper() -> Result<PathBuf> {
-    let search = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    env::split_paths(&search)
-        .map(|folder| folder.join("fusermount3"))
-        .find(|path| path.is_absolute() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
-        .ok_or_else(|| {
-            Diagnostic::new(
-                "FUSE is not available: fusermount3 is not installed",
-                "install the package fuse3",
-            )
-        })
+    paths::find_program("fusermount3").ok_or_else(|| {
+        Diagnostic::new("FUSE is not available: fusermount3 is not installed", "install the package fuse3")
+    })
 }
 
 /// Whether this user may mount with `allow_other`.

@@ -14,6 +14,7 @@ pub mod paths;
 pub mod pidfd;
 pub mod process;
 pub mod programs;
+pub mod user_dirs;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -26,6 +27,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Group, User};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
 use rustix::io::retry_on_intr;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior};
 
@@ -77,6 +79,14 @@ pub fn own_program(subcommand: &str) -> Command {
 /// Sets the name in process lists. A process that [`own_program`] has started would show as "exe".
 pub fn set_own_name() -> io::Result<()> {
     Ok(rustix::thread::set_name(c"cryptfs")?)
+}
+
+/// Whether standard input is `/dev/null`, as systemd and a desktop's launchers leave it.
+pub fn has_null_stdin() -> bool {
+    let (Ok(input), Ok(null)) = (rustix::fs::fstat(io::stdin()), rustix::fs::stat("/dev/null")) else {
+        return false;
+    };
+    FileType::from_raw_mode(input.st_mode) == FileType::CharacterDevice && input.st_rdev == null.st_rdev
 }
 
 /// Whether a descriptor becomes readable within `time`. `None` waits for ever.

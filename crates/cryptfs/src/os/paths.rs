@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use lowerfs::{CreatedDirs, GivenPath, Status};
+use rustix::fs::Access;
 use rustix::io::Errno;
 
 /// The kernel's own limit on links in one path.
@@ -76,6 +77,14 @@ pub fn identity(path: &Path) -> Option<(u64, u64)> {
 /// The name of the entry of `dir` that `path` is, or leads through.
 pub fn entry_towards<'a>(path: &'a Path, dir: &Path) -> Option<&'a OsStr> {
     path.ancestors().find(|it| it.parent().is_some_and(|parent| is_same(parent, dir)))?.file_name()
+}
+
+/// The executable file `name` in one of the absolute folders on `PATH`.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let search = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    std::env::split_paths(&search)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_absolute() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
 }
 
 /// Whether nothing at all has this path.

@@ -46,6 +46,11 @@ impl PidFd {
         !is_ready_within(self, Some(Duration::ZERO))
     }
 
+    /// Sends SIGKILL, unless the process has exited.
+    pub fn kill(&self) {
+        let _ = rustix::process::pidfd_send_signal(self, rustix::process::Signal::KILL);
+    }
+
     /// Sends SIGINT, unless the process has exited.
     pub fn interrupt(&self) {
         let _ = pidfd_send_signal(self, Signal::INT);

@@ -1,12 +1,9 @@
 //! Asking through systemd's password agents, for a mount that has no terminal.
 
-use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::fs::FileType;
 use zeroize::Zeroizing;
 
 use super::stream::{SecretKind, StreamReader, peek};
@@ -16,15 +13,9 @@ use crate::output::{self, escape};
 
 pub const PROGRAM: &str = "systemd-ask-password";
 
-/// Whether standard input is `/dev/null`, as systemd leaves it, and systemd runs this machine. An
-/// empty pipe is someone's attempt to give a passphrase, and without systemd nobody would answer.
-pub fn should_ask() -> bool {
-    let (Ok(input), Ok(null)) = (rustix::fs::fstat(io::stdin()), fs::metadata("/dev/null")) else {
-        return false;
-    };
-    FileType::from_raw_mode(input.st_mode) == FileType::CharacterDevice
-        && input.st_rdev == null.rdev()
-        && Path::new("/run/systemd/system").is_dir()
+/// Whether systemd runs this machine. Without it nobody would answer.
+pub fn is_available() -> bool {
+    Path::new("/run/systemd/system").is_dir()
 }
 
 /// Puts `prompt` to the agents, and returns the line that one of them answers.
@@ -51,9 +42,9 @@ pub fn ask(kind: SecretKind, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
 
 fn no_answer(cause: &str) -> Diagnostic {
     let hint = if !os::is_root() && cause.ends_with("Permission denied") {
-        "before systemd 257 only root can ask: mount from a terminal, or give the option passphrase-file=FILE"
+        "before systemd 257 only root can ask: mount from a terminal, or name a passphrase file or command"
     } else {
-        "mount again and answer within 90 seconds, or give the option passphrase-file=FILE"
+        "mount again and answer within 90 seconds, or name a passphrase file or command"
     };
     Diagnostic::new(format!("got no passphrase from {PROGRAM}: {}", escape(cause)), hint)
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cryptfs_volume::keys::{Factors, MAX_SLOTS, Shortfall};
 use cryptfs_volume::{
@@ -14,22 +14,35 @@ use cryptfs_volume::{
 use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
+use super::input::Medium;
 use super::key_file::{new_key_file, read_key_file};
-use super::source::prompt;
+use super::source::{Transcript, prompt};
 use super::stream::SecretKind;
-use super::{NamedSecrets, SecretInput, SecretSource, terminal};
+use super::{KeyringUse, NamedSecrets, SecretInput, SecretSource, terminal};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
+use crate::os;
 use crate::output::{self, escape};
 
-/// Each passphrase that is asked for comes from the next `--passphrase-file`, or the next line of input.
+/// The first passphrase that is asked for comes from the keyring or `--passphrase-command`, if either has one. Each other
+/// comes from the next `--passphrase-file`, or the next line of input.
 #[derive(Clone)]
 pub struct SecretReader {
     input: SecretInput,
     named: NamedSecrets,
     /// The path that prompts name, if it is not the volume's own subject.
     shown: Option<PathBuf>,
-    files_read: Arc<AtomicUsize>,
+    /// The keyring's passphrase.
+    given: Option<Zeroizing<Vec<u8>>>,
+    progress: Arc<Progress>,
     kept: Option<Arc<Mutex<Option<Passphrase>>>>,
+}
+
+/// How far one try has got. age's plugins get clones of the reader, which share this.
+#[derive(Default)]
+struct Progress {
+    sources_used: AtomicUsize,
+    has_failed: AtomicBool,
+    transcript: Mutex<Transcript>,
 }
 
 impl SecretReader {
@@ -39,7 +52,8 @@ impl SecretReader {
             input: input.clone(),
             named: named.clone(),
             shown: None,
-            files_read: Arc::default(),
+            given: None,
+            progress: Arc::default(),
             kept: None,
         }
     }
@@ -54,6 +68,46 @@ impl SecretReader {
         Self { kept: Some(kept.clone()), ..self }
     }
 
+    /// A reader for another try, which begins with the first of the secrets `named`.
+    pub(super) fn restart(&self, named: &NamedSecrets) -> Self {
+        Self { named: named.clone(), progress: Arc::default(), ..self.clone() }
+    }
+
+    pub(super) fn giving_first(self, passphrase: Zeroizing<Vec<u8>>) -> Self {
+        Self { given: Some(passphrase), ..self }
+    }
+
+    pub(super) fn named(&self) -> &NamedSecrets {
+        &self.named
+    }
+
+    /// Whether a person has given the last secret that was read.
+    pub(super) fn was_typed(&self) -> bool {
+        self.progress.transcript.lock().was_typed
+    }
+
+    /// Whether a secret could not be read.
+    pub(super) fn has_failed(&self) -> bool {
+        self.progress.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// Whether there is a person or a pipe to get a passphrase from.
+    pub(super) fn has_input(&self) -> bool {
+        self.input.medium().is_person() || !os::has_null_stdin()
+    }
+
+    /// Puts the first passphrase that was read into the keyring, if the user has asked for that.
+    pub(super) fn save_passphrase(&self) -> Result<()> {
+        match (&self.named.keyring, self.progress.transcript.lock().first.take()) {
+            (Some(KeyringUse::Save(item)), Some(passphrase)) => item.save(&passphrase),
+            (Some(KeyringUse::Save(_)), None) => Err(Diagnostic::usage(
+                "the volume opens without a passphrase, so there is none for the keyring",
+                "leave out --remember: the path of a key file or identity is remembered in any case",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// The secret of a new volume: a passphrase, a key file, or both if both are named.
     pub fn new_factors(&self, location: &Location, allow_short: bool) -> Result<Factors> {
         let NamedSecrets { passphrase_file, key_file, identity, .. } = &self.named;
@@ -61,28 +115,42 @@ impl SecretReader {
             let line = "a new volume takes one passphrase, one key file, or one of each";
             return Err(Diagnostic::usage(line, "give it further keys afterwards, with `cryptfs key add`"));
         }
-        let source = SecretSource::new(&self.input, passphrase_file.first().map(AsRef::as_ref));
+        let source = self.next_source();
         let passphrase = || source.new_passphrase(&location.subject(), allow_short);
-        Ok(match key_file.first() {
+        let factors = match key_file.first() {
             None => Factors::Passphrase(passphrase()?),
-            Some(path) if passphrase_file.is_empty() => {
+            Some(path) if !self.names_passphrase() => {
                 Factors::KeyFile(new_key_file(path, location, allow_short)?)
             }
             Some(path) => {
                 let file = new_key_file(path, location, allow_short)?;
                 Factors::PassphraseAndKeyFile(passphrase()?, file)
             }
-        })
+        };
+        self.save_passphrase().map(|()| factors)
+    }
+
+    fn names_passphrase(&self) -> bool {
+        !self.named.passphrase_file.is_empty() || self.named.passphrase_command.is_some()
     }
 
     fn next_source(&self) -> SecretSource<'_> {
-        let number = self.files_read.fetch_add(1, Ordering::Relaxed);
-        SecretSource::new(&self.input, self.named.passphrase_file.get(number).map(AsRef::as_ref))
+        let number = self.progress.sources_used.fetch_add(1, Ordering::Relaxed);
+        let command = || self.named.passphrase_command.as_deref().map(Medium::Command);
+        let first = self.given.as_ref().map(|it| Medium::Keyring(it)).or_else(command);
+        let mut named = first.into_iter().chain(self.named.passphrase_file.iter().map(|it| Medium::File(it)));
+        let is_wanted = number == 0 && matches!(self.named.keyring, Some(KeyringUse::Save(_)));
+        SecretSource::of(&self.input, named.nth(number).unwrap_or_else(|| self.input.medium()))
+            .noted_in(&self.progress.transcript, is_wanted)
+    }
+
+    fn noting_failure<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|_| self.progress.has_failed.store(true, Ordering::Relaxed))
     }
 
     /// For a passphrase that may be left out. If passphrase files were named, a pipe is not read after the last of them.
     fn optional_source(&self) -> Option<SecretSource<'_>> {
-        Some(self.next_source()).filter(|source| self.named.passphrase_file.is_empty() || !source.is_pipe())
+        Some(self.next_source()).filter(|source| !self.names_passphrase() || !source.is_pipe())
     }
 
     fn subject<'a>(&'a self, dir: &'a Path) -> &'a Path {
@@ -122,7 +190,7 @@ impl SecretReader {
 
 impl Secrets for SecretReader {
     fn passphrase(&self, dir: &Path) -> Result<Passphrase> {
-        self.next_source().passphrase(&prompt("Passphrase", self.subject(dir)))
+        self.noting_failure(self.next_source().passphrase(&prompt("Passphrase", self.subject(dir))))
     }
 
     fn key_files(&self) -> Result<KeyFiles> {
@@ -132,8 +200,8 @@ impl Secrets for SecretReader {
             return Err(Diagnostic::usage(line, "name only those that open this volume"));
         }
         Ok(KeyFiles {
-            files: files.iter().map(|path| read_key_file(path)).collect::<Result<_>>()?,
-            identities: identities.iter().map(|path| self.identity(path)).collect::<Result<_>>()?,
+            files: self.noting_failure(files.iter().map(|path| read_key_file(path)).collect())?,
+            identities: self.noting_failure(identities.iter().map(|path| self.identity(path)).collect())?,
         })
     }
 
@@ -158,7 +226,7 @@ impl Secrets for SecretReader {
             let line = format!("{} is a gocryptfs volume, which takes no key file or identity", escape(dir));
             return Err(Diagnostic::new(line, "give its passphrase, as with --passphrase-file"));
         }
-        let raw = self.next_source().raw_passphrase(dir)?;
+        let raw = self.noting_failure(self.next_source().raw_passphrase(dir))?;
         self.kept.iter().for_each(|kept| *kept.lock() = raw.to_native().ok());
         Ok(raw)
     }

@@ -1,84 +1,31 @@
-//! Where a secret comes from: a file that is named for it, or else the input of the command. Reads one secret of each
-//! kind, and says what is wrong with it if it does not parse.
+//! Reads one secret of each kind from one source, and says what is wrong with it if it does not parse.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use cryptfs_volume::gocryptfs::{self, MasterKeyError};
 use cryptfs_volume::{Passphrase, PassphraseError, RecoveryKey, RecoveryKeyError};
 use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
-use super::stream::{SecretKind, StreamReader, peek};
-use super::{MIN_CHARACTERS, agent, terminal};
-use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, SAVE_AS_UTF8, UPGRADE, WRONG_KEY};
+use super::MIN_CHARACTERS;
+use super::input::{Medium, SecretInput};
+use super::stream::SecretKind;
+use super::tries::with_tries;
+use crate::diagnostic::{Cause, Diagnostic, Result, SAVE_AS_UTF8, UPGRADE, WRONG_KEY};
 use crate::output::escape;
 
 const GIVE_PASSPHRASE: &str =
     "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file";
 const CHECK_FILE: &str = "check that this is the right file";
 
-/// The input of one command. Clones share it, so that each line is read once. The default is standard input.
-#[derive(Clone, Default)]
-pub struct SecretInput {
-    fallback: Arc<Fallback>,
-    /// The readers of the files and pipes that have been read from, by device and inode number. One stream can bring
-    /// several secrets, and under several names, such as `/dev/stdin`.
-    streams: Arc<Mutex<BTreeMap<(u64, u64), StreamReader>>>,
-}
-
+/// What has become of the secrets of one try.
 #[derive(Default)]
-enum Fallback {
-    #[default]
-    Stdin,
-    StdinOrAgent,
-    Pipe(OwnedFd),
-    /// The first read empties it.
-    Value(Mutex<Zeroizing<Vec<u8>>>),
-}
-
-/// The way by which one secret arrives.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Medium<'a> {
-    File(&'a Path),
-    /// Standard input if that is no terminal, or what the caller has put in its place.
-    Pipe,
-    Terminal,
-    Agent,
-}
-
-impl SecretInput {
-    /// Standard input, or systemd's password agents if there is none. Only the mount helper asks those, since a
-    /// script that forgot the passphrase should fail at once.
-    pub fn stdin_or_agent() -> Self {
-        Self::with(Fallback::StdinOrAgent)
-    }
-
-    /// The lines that another program writes to `pipe`.
-    pub fn pipe(pipe: OwnedFd) -> Self {
-        Self::with(Fallback::Pipe(pipe))
-    }
-
-    /// One secret that the caller has already. Any further one is empty.
-    pub fn value(secret: &[u8]) -> Self {
-        Self::with(Fallback::Value(Mutex::new(Zeroizing::new(secret.into()))))
-    }
-
-    fn with(fallback: Fallback) -> Self {
-        Self { fallback: fallback.into(), streams: Arc::default() }
-    }
-
-    /// Reads the next secret of `source`.
-    fn read_stream(&self, kind: SecretKind, source: BorrowedFd<'_>) -> io::Result<Zeroizing<Vec<u8>>> {
-        let status = File::from(source.try_clone_to_owned()?).metadata()?;
-        self.streams.lock().entry((status.dev(), status.ino())).or_default().read(kind, source, peek)
-    }
+pub(super) struct Transcript {
+    /// Whether a person has given the last answer. Ending the input or closing a dialog is no answer.
+    pub was_typed: bool,
+    /// The first secret, if it is wanted.
+    pub first: Option<Zeroizing<Vec<u8>>>,
 }
 
 /// Where one secret comes from.
@@ -86,45 +33,51 @@ impl SecretInput {
 pub struct SecretSource<'a> {
     input: &'a SecretInput,
     medium: Medium<'a>,
+    /// Where the outcome is noted, and whether the secret itself is.
+    transcript: Option<(&'a Mutex<Transcript>, bool)>,
 }
 
 impl<'a> SecretSource<'a> {
     /// `file` if there is one, else `input`.
     pub fn new(input: &'a SecretInput, file: Option<&'a Path>) -> Self {
-        let medium = match (file, &*input.fallback) {
-            (Some(file), _) => Medium::File(file),
-            (None, Fallback::Stdin | Fallback::StdinOrAgent) if io::stdin().is_terminal() => Medium::Terminal,
-            (None, Fallback::StdinOrAgent) if agent::should_ask() => Medium::Agent,
-            (None, _) => Medium::Pipe,
-        };
-        Self { input, medium }
+        Self::of(input, file.map_or_else(|| input.medium(), Medium::File))
     }
 
-    /// Whether it is neither a named file nor a person.
+    pub(super) fn of(input: &'a SecretInput, medium: Medium<'a>) -> Self {
+        Self { input, medium, transcript: None }
+    }
+
+    pub(super) fn noted_in(self, transcript: &'a Mutex<Transcript>, keeps_secret: bool) -> Self {
+        Self { transcript: Some((transcript, keeps_secret)), ..self }
+    }
+
+    /// Whether it is neither a named file or program nor a person.
     pub fn is_pipe(self) -> bool {
-        self.medium == Medium::Pipe
+        matches!(self.medium, Medium::Pipe)
     }
 
-    /// The bytes of the next secret. Only a terminal and an agent show the `prompt`.
+    /// The bytes of the next secret. Only a person is shown the `prompt`.
     pub(super) fn read(self, kind: SecretKind, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
-        let Self { input, medium } = self;
-        match medium {
-            Medium::File(path) => File::open(path)
-                .and_then(|file| input.read_stream(kind, file.as_fd()))
-                .or_cannot("read", path),
-            Medium::Pipe => match &*input.fallback {
-                Fallback::Stdin | Fallback::StdinOrAgent => input.read_stream(kind, io::stdin().as_fd()),
-                Fallback::Pipe(pipe) => input.read_stream(kind, pipe.as_fd()),
-                Fallback::Value(secret) => Ok(std::mem::take(&mut *secret.lock())),
+        let bytes = self.input.read(self.medium, kind, prompt);
+        if let Some((transcript, keeps_secret)) = self.transcript {
+            let mut transcript = transcript.lock();
+            transcript.was_typed = self.medium.is_person() && bytes.as_ref().is_ok_and(|it| !it.is_empty());
+            if keeps_secret {
+                transcript.first = bytes.as_ref().ok().cloned();
             }
-            .map_err(Diagnostic::cannot("read standard input")),
-            Medium::Terminal => terminal::ask(prompt).map_err(Diagnostic::cannot("ask at the terminal")),
-            Medium::Agent => agent::ask(kind, prompt),
         }
+        bytes
     }
 
     /// A passphrase for a new volume in `dir`. A person types it twice.
     pub fn new_passphrase(self, dir: &Path, allow_short: bool) -> Result<Passphrase> {
+        let own = Mutex::default();
+        let (transcript, keeps_secret) = self.transcript.unwrap_or((&own, false));
+        let source = SecretSource::of(self.input, self.medium).noted_in(transcript, keeps_secret);
+        with_tries(|| source.try_new_passphrase(dir, allow_short), |_| transcript.lock().was_typed)
+    }
+
+    fn try_new_passphrase(self, dir: &Path, allow_short: bool) -> Result<Passphrase> {
         let passphrase = self.passphrase(&prompt("New passphrase", dir))?;
         if passphrase.char_count() < MIN_CHARACTERS && !allow_short {
             return Err(Diagnostic::new(
@@ -133,7 +86,7 @@ impl<'a> SecretSource<'a> {
                  or pass --allow-short-passphrase",
             ));
         }
-        if self.medium == Medium::Terminal {
+        if self.medium.is_person() {
             let again = Passphrase::from_file_bytes(&self.read(SecretKind::Passphrase, "Type it again: ")?);
             if again.as_ref() != Ok(&passphrase) {
                 return Err(Diagnostic::new(
@@ -171,9 +124,7 @@ impl<'a> SecretSource<'a> {
         let bytes = self.read(SecretKind::RawPassphrase, &prompt("Passphrase", dir))?;
         match self.medium {
             Medium::Terminal => gocryptfs::RawPassphrase::from_typed_line(&bytes),
-            Medium::File(_) | Medium::Pipe | Medium::Agent => {
-                gocryptfs::RawPassphrase::from_file_bytes(&bytes)
-            }
+            _ => gocryptfs::RawPassphrase::from_file_bytes(&bytes),
         }
         .map_err(|fault| match fault {
             gocryptfs::RawPassphraseError::Empty => self.unusable(fault, GIVE_PASSPHRASE),
@@ -184,7 +135,7 @@ impl<'a> SecretSource<'a> {
     pub(super) fn master_key(self, dir: &Path) -> Result<gocryptfs::MasterKey> {
         let mut bytes = self.read(SecretKind::MasterKey, &prompt("Master key", dir))?;
         // gocryptfs prints the key on two lines. If both are pasted and we read only one, the shell gets the other.
-        if self.medium == Medium::Terminal && bytes.trim_ascii_end().ends_with(b"-") {
+        if matches!(self.medium, Medium::Terminal) && bytes.trim_ascii_end().ends_with(b"-") {
             let rest = self.read(SecretKind::MasterKey, "Its second line: ")?;
             bytes = Zeroizing::new([&bytes[..], &rest[..]].concat());
         }
@@ -211,13 +162,8 @@ impl<'a> SecretSource<'a> {
     }
 
     fn unusable(self, fault: impl Display, hint: &str) -> Diagnostic {
-        let origin = match self.medium {
-            Medium::File(file) => file.display().to_string(),
-            Medium::Pipe => "standard input".into(),
-            Medium::Terminal => "the terminal".into(),
-            Medium::Agent => agent::PROGRAM.into(),
-        };
-        Diagnostic::new(format!("{fault} (read from {origin})"), hint)
+        Diagnostic::new(format!("{fault} (read from {})", self.medium.origin()), hint)
+            .with_cause(Cause::UnusablePassphrase)
     }
 }
 

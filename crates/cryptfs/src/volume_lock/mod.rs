@@ -22,6 +22,7 @@ use lowerfs::{GivenPath, Status};
 
 use self::locks::ByteRange;
 use self::proof::{ProofArea, ProofStage};
+use crate::control::handle::DaemonHandle;
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
 use crate::os;
 use crate::os::mounts::{self, MountEntry};
@@ -206,9 +207,16 @@ impl<'a> VolumeLock<'a> {
 
 /// The volume in `dir` has a daemon, which serves `view`.
 pub fn already_mounted(dir: &Path, view: PathBuf) -> Diagnostic {
+    let (state, hint) = match DaemonHandle::of_view(&view).is_ok_and(|daemon| daemon.volume.locked) {
+        true => (
+            ", and is locked",
+            "run `cryptfs unlock` on that view; `cryptfs open` mounts or unlocks, as needed",
+        ),
+        false => ("", "use that view, or run `cryptfs unmount` on it first"),
+    };
     Diagnostic::new(
-        format!("the volume in {} is already mounted on {}", escape(dir), escape(&view)),
-        "use that view, or run `cryptfs unmount` on it first",
+        format!("the volume in {} is already mounted on {}{state}", escape(dir), escape(&view)),
+        hint,
     )
     .with_cause(Cause::AlreadyMounted(view))
 }

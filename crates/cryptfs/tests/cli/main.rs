@@ -15,6 +15,7 @@ mod headers;
 mod init;
 mod keys;
 mod keys_in_memory;
+mod known;
 mod last_view;
 mod lost_names;
 mod mount;

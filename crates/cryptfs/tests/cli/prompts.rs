@@ -74,12 +74,33 @@ fn a_new_passphrase_is_asked_for_twice_and_a_known_one_once() {
 
         PtyCommand::start(shell, MOUNT_NEW).answer("Passphrase for", PASSPHRASE).finish().quiet_success();
         shell.ok("unmount view");
-        PtyCommand::start(shell, "mount lower view")
-            .answer("Passphrase for", "guess")
-            .finish()
-            .fails(12, &["wrong"]);
         let recovery = PtyCommand::start(shell, "mount lower view --recovery-key");
         recovery.answer("Recovery key for", created.recovery_key()).finish().quiet_success();
+    });
+}
+
+#[test]
+fn a_prompt_gives_three_tries() {
+    as_root(|shell| {
+        let created = shell.run(MOUNT_NEW);
+        shell.sandbox.gocryptfs_volume(shell.path("old"), "");
+        shell.ok("lock view");
+        let typing = |line, answers: &[&str]| {
+            let session = PtyCommand::start(shell, line);
+            let said = answers.iter().fold(session, |session, text| session.answer(" for /", text)).finish();
+            (
+                said.code.unwrap(),
+                said.stderr.matches("; try again\n").count() + said.stderr.matches("once more").count(),
+            )
+        };
+        assert_eq!(typing("unlock view", &["guess", "", PASSPHRASE]), (0, 2));
+        shell.ok("unmount view");
+        assert_eq!(typing("ls lower --recovery-key", &["guess", created.recovery_key()]), (0, 1));
+        for line in ["check lower", "ls old", "rekey lower", "encrypt --kdf-cost low old"] {
+            assert_eq!(typing(line, &["guess", PASSPHRASE]), (0, 1), "{line}");
+        }
+        assert_eq!(typing("mount lower view", &["a", "b", "c"]), (12, 2));
+        assert_eq!(typing("mount lower view", &["a", "\x04"]), (1, 1), "the end of input ends the command");
     });
 }
 
@@ -87,9 +108,16 @@ fn a_new_passphrase_is_asked_for_twice_and_a_known_one_once() {
 fn a_new_passphrase_that_differs_or_is_short_creates_nothing() {
     as_root(|shell| {
         let first = |text| PtyCommand::start(shell, MOUNT_NEW).answer("New passphrase", text);
-        shell.unchanged_by(|| first(PASSPHRASE).answer("again", "another").finish()).fails(1, &["differ"]);
-        shell.unchanged_by(|| first("short").finish()).fails(1, &["16"]);
+        let slips = || first(PASSPHRASE).answer("again", "another").answer("New passphrase", "short");
+        let said = shell.unchanged_by(|| slips().answer("New passphrase", "short").finish());
+        assert!(
+            said.code == Some(1) && said.stderr.contains("differ") && said.stderr.contains("16"),
+            "{said:#?}"
+        );
         shell.unchanged_by(|| first("\x04").finish()).fails(1, &["empty"]);
+        slips().answer("New passphrase", PASSPHRASE).answer("again", PASSPHRASE).finish();
+        shell.ok("unmount view");
+        shell.ok("ls lower");
     });
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self};
 use std::os::unix::fs::{chown, symlink};
 
 use rustix::fs::{CWD, FileType, Mode};
-use test_support::{chmod, eventually_eq};
+use test_support::{Run, chmod, eventually_eq};
 
 use crate::machine::{PASSWORD, TEAM, VAULT, run};
 
@@ -32,6 +32,25 @@ fn every_key_of_an_entry_reaches_the_mount() {
         machine.assert_open("Work");
         let options = machine.status("Work")["options"].to_string();
         assert!(options.contains("noexec") && options.contains("noatime"), "{options}");
+    });
+}
+
+#[test]
+fn a_login_opens_only_what_open_was_told_to() {
+    run(|machine| {
+        let open = |line: &str| {
+            machine.user.run(|| {
+                let mut command = machine.sandbox.cryptfs();
+                command.args(line.split(' ')).current_dir(machine.home("")).env("HOME", machine.home(""));
+                command.stdin(fs::File::open(machine.sandbox.passphrase_file()).unwrap()).succeeds();
+            })
+        };
+        open("open --init --kdf-cost low Vault Clear --login");
+        open("open --init --kdf-cost low Other ByHand");
+        open("close --all");
+        machine.log_in(PASSWORD).is_quiet();
+        machine.assert_open("Clear");
+        assert!(machine.status("ByHand").is_null());
     });
 }
 
@@ -72,13 +91,13 @@ fn a_bad_list_is_named_and_the_login_goes_on() {
         for (text, words) in [
             ("\n[[volume".into(), "line 2"),
             ("[[volume]]\nview = '/v'".into(), "missing field `dir`"),
-            (format!("{VAULT}scope = 'session'"), "line 4: unknown field `scope`"),
+            (format!("{VAULT}speed = 'high'"), "line 4: unknown field `speed`"),
             (format!("{VAULT}options = 'fast'"), "'fast'"),
             (format!("{VAULT}idle = 'soon'"), "'soon'"),
             (format!("{VAULT}name = '../x'"), "no name for a key"),
             ("[[volume]]\ndir = 'Vault'".into(), "neither / nor ~/"),
             (VAULT.repeat(9), "more than 8 volumes"),
-            (format!("{VAULT}{}", "#".repeat(65536)), "longer than 65536 bytes"),
+            (format!("{VAULT}{}", "#".repeat(1 << 20)), "longer than 1048576 bytes"),
         ] {
             machine.list(&text);
             machine.log_in(PASSWORD).tells(&["login.toml", words, "hint"]);

@@ -26,21 +26,26 @@ pub fn start(command: &mut Command) -> Child {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-/// Acts as a password agent for `asker`, and gives the question and how `asker` ended. `None` cancels.
+/// Acts as a password agent until `asker` ends, and gives the last question and the outcome. `None` cancels.
 pub fn answer(mut asker: Child, passphrase: Option<&str>) -> (String, Outcome) {
     let folders = [PathBuf::from(QUESTIONS), PathBuf::from(RUNTIME).join("systemd/ask-password")];
-    let mut question = None;
-    eventually("a question is asked", || {
-        let mut entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
-        question = entries.find(|entry| entry.file_name().as_encoded_bytes().starts_with(b"ask."));
-        question.is_some() || asker.try_wait().unwrap().is_some()
+    let (mut answered, mut message) = (Vec::new(), None);
+    eventually("the asker ends", || {
+        for question in folders.iter().flat_map(fs::read_dir).flatten().flatten() {
+            let name = question.file_name();
+            if name.as_encoded_bytes().starts_with(b"ask.") && !answered.contains(&name) {
+                let text = fs::read_to_string(question.path()).unwrap();
+                let field = |key| text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+                let reply = passphrase.map_or("-".into(), |passphrase| format!("+{passphrase}"));
+                UnixDatagram::unbound().unwrap().send_to(reply.as_bytes(), field("Socket=")).unwrap();
+                message = Some(field("Message=").to_owned());
+                answered.push(name);
+            }
+        }
+        asker.try_wait().unwrap().is_some()
     });
-    let Some(question) = question else { panic!("nothing was asked: {:?}", asker.wait_with_output()) };
-    let text = fs::read_to_string(question.path()).unwrap();
-    let field = |key| text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
-    let reply = passphrase.map_or("-".into(), |passphrase| format!("+{passphrase}"));
-    UnixDatagram::unbound().unwrap().send_to(reply.as_bytes(), field("Socket=")).unwrap();
-    (field("Message=").into(), asker.wait_with_output().unwrap().into())
+    let outcome = asker.wait_with_output().unwrap().into();
+    (message.unwrap_or_else(|| panic!("nothing was asked: {outcome:?}")), outcome)
 }
 
 #[test]
@@ -50,9 +55,7 @@ fn a_line_without_a_passphrase_asks_the_agents() {
         prepare(root);
         set_fstab(&line(root, "noauto"));
         let mount = |passphrase| answer(start(&mut root.program("mount view")), passphrase);
-        for (passphrase, code, words) in
-            [(Some("wrong"), 12, "wrong passphrase"), (None, 1, "got no passphrase")]
-        {
+        for (passphrase, code, words) in [(Some("wrong"), 12, "once more"), (None, 1, "got no passphrase")] {
             let (_, said) = root.unchanged_by(|| mount(passphrase));
             assert!(said.code == Some(code) && said.stderr.contains(words), "{said:#?}");
         }

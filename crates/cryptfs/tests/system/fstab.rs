@@ -24,6 +24,21 @@ fn mount_t_reads_the_passphrase_and_umount_ends_the_daemon() {
 }
 
 #[test]
+fn a_line_can_name_a_passphrase_command() {
+    with_each_helper(|root| {
+        prepare(root);
+        let file = root.sandbox.passphrase_file();
+        set_fstab(&line(
+            root,
+            &format!(r#"noauto,passphrase-command="cut\040-c1-2,3-\040'{}'""#, file.display()),
+        ));
+        run(root, "mount view").quiet_success();
+        root.write("view/note", "text");
+        umount(root);
+    });
+}
+
+#[test]
 fn the_usual_options_are_taken() {
     with_each_helper(|root| {
         prepare(root);

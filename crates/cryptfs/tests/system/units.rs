@@ -1,7 +1,6 @@
 //! The units in `dist/systemd`. A service manager would need the machine's control groups, so the
 //! tests run the units' own commands as one would.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::chown;
@@ -22,16 +21,17 @@ fn settings<'a>(unit: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
 
 /// The command that `key` gives in `unit`, for the instance `vault`.
 fn command(shell: &Shell, unit: &str, key: &str) -> Command {
-    let config = shell.path(".config");
-    let files = settings(unit, "EnvironmentFile")
-        .map(|path| fs::read_to_string(path.replace("%i", "vault").replace("%E", &config.to_string_lossy())));
-    let files = String::from_iter(files.map(Result::unwrap));
-    let variables: HashMap<_, _> =
-        settings(unit, "Environment").chain(files.lines()).filter_map(|line| line.split_once('=')).collect();
-    let mut words = settings(unit, key).next().unwrap().trim_start_matches('-').split(' ').map(|word| {
-        word.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).map_or(word, |name| variables[name])
-    });
-    let mut command = shell.program(words.next().unwrap());
+    let mut words = settings(unit, key)
+        .next()
+        .unwrap()
+        .trim_start_matches('-')
+        .split(' ')
+        .map(|word| word.replace("%i", "vault"));
+    let mut command = shell.program(&words.next().unwrap());
+    let config = shell.sandbox.home().join(".config");
+    for folder in settings(unit, "WorkingDirectory") {
+        command.current_dir(folder.trim_start_matches('-').replace("%E", &config.to_string_lossy()));
+    }
     command.args(words).env("XDG_RUNTIME_DIR", RUNTIME);
     command
 }
@@ -43,8 +43,8 @@ fn prepare_user(root: &Shell) {
     chown(RUNTIME, Some(User::nobody().uid), None).unwrap();
     root.as_user(|shell| {
         prepare(shell);
-        let [dir, view] = ["lower", "view"].map(|name| shell.path(name).display().to_string());
-        shell.write(".config/cryptfs/vault.env", format!("DIR={dir}\nVIEW={view}\n"));
+        shell.ok("open lower view --as vault");
+        shell.ok("close vault");
     });
 }
 

@@ -31,7 +31,7 @@ use crate::os::process::{Process, own_pid};
 use crate::os::{self, paths};
 use crate::output::escape;
 use crate::volume_lock::{LockId, VolumeLock};
-use crate::{login_list, values};
+use crate::{values, volume_list};
 
 const TIMEOUTS: &str = "Locking by the clock";
 
@@ -78,11 +78,12 @@ pub struct MountRequest {
 /// Mounts a volume on its view, or else where it was last time. Returns once the view works or, in the foreground, once
 /// it has gone.
 pub fn mount(context: &Context, request: &MountRequest) -> Result<()> {
-    let view = match &request.view {
-        Some(view) => paths::resolve(view)?,
-        None => default_view(context, request)?,
-    };
-    start(context, request, &view, UnlockPurpose::Caller, &mut None)
+    start(context, request, &view_for(context, request)?, UnlockPurpose::Caller, &mut None)
+}
+
+/// The resolved path on which `request` would be mounted.
+pub(super) fn view_for(context: &Context, request: &MountRequest) -> Result<PathBuf> {
+    request.view.as_deref().map_or_else(|| default_view(context, request), paths::resolve)
 }
 
 /// Starts a daemon on the resolved path `view`. If it fails after the key was derived, `unlocked` keeps that for a
@@ -205,7 +206,7 @@ fn default_view(context: &Context, request: &MountRequest) -> Result<PathBuf> {
         context
             .trust
             .last_view(location)
-            .or_else(|| login_list::separate_view(location))
+            .or_else(|| volume_list::separate_view(location))
             .or_else(|| dead_view(location.dir()))
     };
     let Some(view) = (!is_new).then(last).flatten() else { return Ok(location.dir().to_owned()) };

@@ -10,7 +10,7 @@ scenes! {
 fn getting_started(scene: &mut Scene) {
     scene.fill("MYa9QJeoi-Kq5x4rOUgONtb-OcDUGiUO6ayCJdefNcQI291HO9W_Wmk", "…");
     scene.write_letter("ann", "~/Documents");
-    scene.through("cryptfs unmount");
+    scene.through("cryptfs close");
     assert_eq!(scene.sh("ann", "ls -A ~/Clear"), "");
     assert!(scene.sh("ann", "cryptfs cat ~/Vault todo.txt --recovery-key").ends_with("\nBuy milk"));
 
@@ -26,7 +26,7 @@ fn readme(scene: &mut Scene) {
     scene.write_letter("ann", "~/Documents");
     scene.sh("ann", "ssh-keygen -q -t ed25519 -N '' -f bob");
 
-    assert!(scene.through("cryptfs status").contains("state:   mounted"));
+    assert!(scene.through("cryptfs list").contains("Vault  open"));
     scene.through("cryptfs lock");
     scene.fails("ann", "cat ~/Clear/papers/letter.txt", "Required key not available");
     // The prompt that comes next is the inner shell's.

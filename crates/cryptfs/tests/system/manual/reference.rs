@@ -7,6 +7,7 @@ use test_support::{Run, gocryptfs_program};
 use super::scene::{LETTER, Scene, scenes};
 
 scenes! {
+    volumes: "docs/volumes.md",
     sessions: "docs/access.md#who-has-the-key",
     on_timeout: "docs/access.md#by-the-clock",
     grants: "docs/access.md#grants",
@@ -92,11 +93,17 @@ fn status(scene: &mut Scene) {
     scene.fill("68.9 ms", "");
 }
 
+fn volumes(scene: &mut Scene) {
+    scene.sh("ann", "cryptfs init ~/Dropbox/Vault");
+    scene.rest();
+    assert!(scene.sh("ann", "cryptfs status work").contains("after 30m without use"));
+}
+
 fn units(scene: &mut Scene) {
     scene.with_volume();
     scene.rest();
     // As the unit's ExecStart.
-    scene.sh("ann", r#"(. ~/.config/cryptfs/vault.env && cryptfs "$DIR" "$VIEW" -o "$OPTIONS")"#);
+    scene.sh("ann", "(cd ~/.config/cryptfs && cryptfs open --ask-systemd vault)");
     scene.assert_letter("ann", "~/Clear");
 }
 

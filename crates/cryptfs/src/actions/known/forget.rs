@@ -1,0 +1,80 @@
+//! `cryptfs forget`: drops what this user's machine remembers of a volume. The volume itself stays as it is.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::word;
+use crate::context::Context;
+use crate::diagnostic::{Diagnostic, Result, warn};
+use crate::open::VolumeSpec;
+use crate::output::escape;
+use crate::volume_list::{self, KnownVolumes, ListedVolume, VolumeFields};
+
+#[derive(Args)]
+pub struct ForgetArgs {
+    /// The volume's name, its folder or its view
+    pub name: PathBuf,
+    /// Only take its passphrase out of the keyring
+    #[arg(long)]
+    pub passphrase: bool,
+}
+
+/// Drops a volume's entry, its passphrase in the keyring and its trust records.
+pub fn forget(context: &Context, args: &ForgetArgs) -> Result<()> {
+    let known = KnownVolumes::read()?;
+    // An entry with a mistake must be removable too, so a name is not resolved any further.
+    let named = word::is_only_a_name(&args.name)
+        .then(|| known.named(&args.name)?.ok_or_else(|| known.unknown(&args.name)));
+    let mut spec = VolumeSpec { dir: args.name.clone(), ..VolumeSpec::default() };
+    let entry = match named.transpose()? {
+        Some(entry) => Some(entry.clone()),
+        None => word::find_volume(context.console, &mut spec)?,
+    };
+    let text = match entry {
+        Some(entry) if args.passphrase => forget_passphrase(&entry)?,
+        Some(entry) => forget_entry(context, &entry)?,
+        None if args.passphrase => return Err(known.unknown(&args.name)),
+        // `mount` leaves trust records and no entry.
+        None => {
+            let location = spec.location()?;
+            context.trust.forget(&location)?;
+            format!("{} is not in the list. No trust records of it are left.\n", escape(location.dir()))
+        }
+    };
+    context.console.done(&text);
+    Ok(())
+}
+
+fn forget_passphrase(entry: &ListedVolume) -> Result<String> {
+    let name = escape(entry.name());
+    let Some(item) = entry.keyring_item()? else {
+        return Ok(format!("The passphrase of {name} is not in the keyring.\n"));
+    };
+    item.delete()?;
+    entry
+        .list
+        .replace(Some(&entry.fields), Some(&VolumeFields { remember: None, ..entry.fields.clone() }))?;
+    Ok(format!("Took the passphrase of {name} out of the keyring.\n"))
+}
+
+fn forget_entry(context: &Context, entry: &ListedVolume) -> Result<String> {
+    let name = escape(entry.name());
+    if entry.list.path != volume_list::own_list()?.path {
+        let line = format!("{name} is in the administrator's list, {}", escape(&entry.list.path));
+        return Err(Diagnostic::new(line, "have root take it out of that file"));
+    }
+    if let Ok(location) = entry.location() {
+        // The keyring may be gone for good, so it must not keep the entry from being dropped.
+        if let Some(Err(error)) = entry.keyring_item()?.map(|item| item.delete()) {
+            let hint =
+                format!("on the desktop, delete the item \"Cryptfs volume {}\"", escape(location.subject()));
+            warn(format!("the passphrase stays in the keyring: {error}"), hint);
+        }
+        context.trust.forget(&location)?;
+    }
+    entry.list.replace(Some(&entry.fields), None)?;
+    let view = word::mounted_view(entry).ok().flatten();
+    let rest = view.map_or(String::new(), |view| format!(" It is still mounted on {}.", escape(view.point)));
+    Ok(format!("Forgot {name}. Its files stay in {}.{rest}\n", escape(&entry.fields.dir)))
+}

@@ -1,0 +1,12 @@
+//! Volumes by name: `cryptfs open`, `close`, `list` and `forget`, and what a word means to the other commands.
+
+mod entry;
+mod forget;
+mod open;
+mod state;
+pub mod word;
+
+pub use self::entry::complete;
+pub use self::forget::{ForgetArgs, forget};
+pub use self::open::{OpenArgs, open};
+pub use self::state::{CloseArgs, KnownVolume, close, list};

@@ -1,0 +1,88 @@
+//! What follows a secret that does not open the volume: another try for a person, and a person for a remembered secret.
+
+use super::{KeyringUse, NamedSecrets, SecretReader};
+use crate::diagnostic::{Cause, Diagnostic, Result, WRONG_KEY, warn};
+use crate::output;
+
+/// How often a person is asked for one secret.
+const TRIES: usize = 3;
+
+/// Repeats `attempt` while it fails in a way that `is_slip`, and says what was wrong. The last error is returned.
+pub(super) fn with_tries<T>(
+    attempt: impl Fn() -> Result<T>,
+    is_slip: impl Fn(&Diagnostic) -> bool,
+) -> Result<T> {
+    for tries_left in (1..TRIES).rev() {
+        match attempt() {
+            Err(error) if is_slip(&error) => {
+                let times = if tries_left == 1 { "once more" } else { "again" };
+                output::tell("note", &format!("{}; try {times}", error.message));
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}
+
+fn is_wrong_secret(error: &Diagnostic) -> bool {
+    error.code == WRONG_KEY || matches!(error.cause, Some(Cause::UnusablePassphrase | Cause::EmptyPassphrase))
+}
+
+impl SecretReader {
+    /// Calls `unlock` with a reader of these secrets, and again if other secrets may open the volume.
+    pub fn try_each<T>(&self, unlock: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        let named = self.named();
+        if let Some(KeyringUse::Read(item)) = &named.keyring {
+            let replace =
+                "run `cryptfs open` on the volume with --remember, which saves the passphrase again";
+            match item.read().map(|found| found.map(|it| self.restart(named).giving_first(it))) {
+                Ok(Some(reader)) => match unlock(&reader) {
+                    Err(error) if is_wrong_secret(&error) => {
+                        warn("the passphrase in the keyring does not open the volume", replace)
+                    }
+                    // A remembered file is at fault, and the next try will name it.
+                    Err(_) if reader.has_failed() => {}
+                    outcome => return outcome,
+                },
+                Ok(None) => warn("the keyring does not have the passphrase", replace),
+                Err(error) => warn(error.message, "give the passphrase this time"),
+            }
+        }
+        let (outcome, reader) = self.try_as_typed(named, &unlock);
+        match outcome {
+            Err(error) if named.is_remembered && named.names_any() && reader.has_bad_source(&error) => {
+                let hint = "give the passphrase this time; to remember another way, \
+                            run `cryptfs open DIR VIEW` with its flags";
+                if !self.has_input() {
+                    return Err(error);
+                }
+                warn(&error.message, hint);
+                self.try_as_typed(&NamedSecrets::default(), &unlock).0
+            }
+            Ok(key) => reader.save_passphrase().map(|()| key),
+            failure => failure,
+        }
+    }
+
+    /// Also gives the reader of the last try.
+    fn try_as_typed<T>(
+        &self,
+        named: &NamedSecrets,
+        unlock: impl Fn(&Self) -> Result<T>,
+    ) -> (Result<T>, Self) {
+        let last = std::cell::RefCell::new(self.restart(named));
+        let outcome = with_tries(
+            || {
+                last.replace(self.restart(named));
+                unlock(&last.borrow())
+            },
+            |error| last.borrow().was_typed() && is_wrong_secret(error),
+        );
+        (outcome, last.into_inner())
+    }
+
+    /// Whether `error` is the fault of a file or command, and not of a person or the volume.
+    fn has_bad_source(&self, error: &Diagnostic) -> bool {
+        !self.was_typed() && (error.code == WRONG_KEY || self.has_failed())
+    }
+}
