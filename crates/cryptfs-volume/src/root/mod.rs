@@ -4,6 +4,7 @@
 
 mod headers;
 mod marker;
+mod other_vaults;
 mod scan;
 mod stored_names;
 
