@@ -135,6 +135,7 @@ fn check_location(location: &Location) -> Result<()> {
 /// A named key joins any others. The key without a name joins only named ones that have no files yet,
 /// since any file could be its own, from a header that was lost.
 fn check_vacant(scan: &RootScan) -> Result<()> {
+    scan.check_no_other_vault()?;
     let new = scan.location();
     let (mut clear, mut in_transit, mut is_shared) = (None, None, false);
     for (seen, name) in scan.all_names()?.enumerate() {

@@ -99,6 +99,9 @@ fn prepare(conversion: &Conversion<'_>, new: &NewVolume, new_file: Option<&Path>
             "give the passphrase for the new volume at the prompt, or with --passphrase-file",
         ));
     }
+    if !conversion.args.force {
+        RootScan::new(location)?.check_no_other_vault()?;
+    }
     conversion.check_secrets_outside(None)?;
     conversion.check_unused()?;
     let reader = SecretReader::new(&context.input, &spec.secrets);
