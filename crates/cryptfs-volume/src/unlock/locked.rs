@@ -34,7 +34,10 @@ impl LockedVolume {
         let secret = match (scan.format()?, method) {
             (Format::Native, UnlockMethod::Slots) => {
                 let header = scan.header()?;
-                header.check_memory()?;
+                // A check can turn to a spare that differs, whatever the header would cost.
+                if scan.headers().spare_unlike(&header.unverified).is_none() {
+                    header.check_memory()?;
+                }
                 WantedSecret::Slots(header.into())
             }
             (Format::Native, UnlockMethod::RecoveryKey) => match scan.header() {

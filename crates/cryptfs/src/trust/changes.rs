@@ -86,6 +86,11 @@ impl TrustStore {
         self.edit(location.dir(), |records| records.forget(&record_name(location)));
     }
 
+    /// Whether this user has seen the volume of `lineage` at `location`.
+    pub fn has_seen_at(&self, location: &Location, lineage: Lineage) -> bool {
+        self.read(location.dir()).has_volume_at(&record_name(location), Fingerprint(lineage.volume_id))
+    }
+
     /// The volume ID and generation that this user knows `key` by.
     pub fn lineage_of(&self, location: &Location, key: &VolumeKey) -> Option<Lineage> {
         let (Fingerprint(volume_id), generation) =

@@ -111,6 +111,11 @@ impl Records {
         }
     }
 
+    /// Whether the volume with this ID may be at the location.
+    pub(super) fn has_volume_at(&self, name: &str, id: Fingerprint) -> bool {
+        self.places.get(name).is_some_and(|location| location.volumes.contains(&id))
+    }
+
     /// Records `key` as the volume's present one. All its slots are trusted only at first sight: another
     /// member's rekey may have carried over one that was slipped in or put back.
     pub(super) fn learn(&mut self, name: &str, key: Fingerprint, header: &VerifiedHeader) {
