@@ -141,7 +141,7 @@ pub(crate) fn is_temp_name(name: &StoredName, prefix: &[u8]) -> bool {
 }
 
 /// Eight hexadecimal digits that make a name unique.
-pub(crate) fn random_digits() -> String {
+pub fn random_digits() -> String {
     format!("{:08x}", u32::from_le_bytes(random::public()))
 }
 

@@ -55,7 +55,8 @@ impl Quarantine {
         let top = self.open_or_create(steps)?;
         let item = item_name(steps, &top, name.as_bytes(), |item| Ok(item.names()?.next().is_none()))?;
         let item_dir = steps.open_or_create_dir(&top, &item, &Status::of(&top)?)?;
-        steps.rename(dir, name, &item_dir, name, Replace::No)?;
+        // An empty item would count as a kept original.
+        steps.rename(dir, name, &item_dir, name, Replace::No).inspect_err(|_| drop(top.remove_dir(&item)))?;
         self.report(steps, &item, name);
         Ok(())
     }

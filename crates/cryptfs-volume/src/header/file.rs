@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, HeaderDamage, HeaderError, MAX_LEN};
+use cryptfs_format::header::{Header, HeaderCap, HeaderDamage, HeaderError, Lineage, MAX_LEN};
+use cryptfs_format::{VolumeKey, text};
 use lowerfs::StoredName;
 use rustix::io::Errno;
 
@@ -33,6 +33,12 @@ pub enum HeaderFault {
     /// Its checksum fits and its MAC does not, so it was changed on purpose.
     #[error("it does not authenticate")]
     NotAuthentic,
+    /// It claims a later format, and lacks the volume ID that every format has.
+    #[error("it claims a newer format, but is no header")]
+    FalselyNewer,
+    /// It asks for more than any writer may.
+    #[error("it exceeds the limit on {0}")]
+    OverCap(HeaderCap),
 }
 
 /// What was found at the path of a header, a spare or a copy.
@@ -41,13 +47,21 @@ pub struct HeaderFile {
     path: PathBuf,
     /// `Ok(None)` if it is not a regular file.
     parsed: Result<Option<Result<Header, HeaderError>>, Errno>,
+    has_volume_id: bool,
 }
 
 impl HeaderFile {
     pub(crate) fn read(location: &Location, path: PathBuf) -> Self {
         let bytes = location.resolve(&path).read_small(MAX_LEN);
+        Self::of(path, bytes)
+    }
+
+    /// What the result of reading `path` amounts to. `None` stands for something other than a regular file.
+    pub fn of(path: PathBuf, bytes: io::Result<Option<Vec<u8>>>) -> Self {
         let bytes = bytes.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
-        Self { parsed: bytes.map(|bytes| bytes.map(|bytes| Header::parse(&bytes))), path }
+        let has_volume_id =
+            matches!(&bytes, Ok(Some(bytes)) if text::decode(bytes).text.contains("volume_id"));
+        Self { parsed: bytes.map(|bytes| bytes.map(|bytes| Header::parse(&bytes))), has_volume_id, path }
     }
 
     /// Where it lies.
@@ -55,12 +69,15 @@ impl HeaderFile {
         &self.path
     }
 
-    /// The header, or why there is none. After the inner error the other copy may still serve. The outer one is final:
-    /// the other copy could only be the same or out of date.
+    /// The header, or why there is none. After the inner error the other copy may still serve. The outer one is for a
+    /// file that this version must refuse, and is final unless [`as_copy`](Self::as_copy) says otherwise.
     pub fn contents(&self) -> Result<Result<&Header, HeaderFault>> {
         let newer = |what: String| {
             let line = format!("the header {} {what}, which is newer than this program", escape(&self.path));
-            Diagnostic::new(line, UPGRADE).with_cause(Cause::UnknownFormat)
+            let or_repair =
+                "; if it is no header at all, `cryptfs check --repair` restores it from a sound spare";
+            let hint = [UPGRADE, if self.has_volume_id { "" } else { or_repair }].concat();
+            Diagnostic::new(line, hint).with_cause(Cause::UnknownFormat)
         };
         match &self.parsed {
             Ok(Some(Ok(header))) => Ok(Ok(header)),
@@ -77,6 +94,31 @@ impl HeaderFile {
                     Err(Diagnostic::new(line, RESTORE_HEADER).with_cause(Cause::OverCap))
                 }
             },
+        }
+    }
+
+    /// As [`contents`](Self::contents), for a caller that has the other copy to turn to. The outer error is then left
+    /// only for what a later version may have written, beside which the other copy would be out of date.
+    pub fn as_copy(&self) -> Result<Result<&Header, HeaderFault>> {
+        match &self.parsed {
+            Ok(Some(Err(HeaderError::OverCap(cap)))) => Ok(Err(HeaderFault::OverCap(*cap))),
+            Ok(Some(Err(HeaderError::NewerFormat(_) | HeaderError::Unsupported(_))))
+                if !self.has_volume_id =>
+            {
+                Ok(Err(HeaderFault::FalselyNewer))
+            }
+            _ => self.contents(),
+        }
+    }
+
+    /// Whether it may have been written after the header of `own`, by a rekey or by a later version.
+    pub fn may_succeed(&self, own: Lineage) -> bool {
+        match self.as_copy() {
+            Ok(Ok(header)) => {
+                header.lineage().volume_id == own.volume_id && header.lineage().generation > own.generation
+            }
+            Ok(Err(_)) => false,
+            Err(_) => true,
         }
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use cryptfs_format::VolumeKey;
 use cryptfs_format::header::{Header, Lineage, SlotInfo};
 use cryptfs_format::kdf::OutOfMemory;
+use rustix::io::Errno;
 
 use super::{HeaderFile, unusable};
 use crate::diagnostic::{Diagnostic, Result, escape};
@@ -53,6 +54,11 @@ impl HeaderPair {
         Self { header: read(location.header_path()), spare: read(location.spare_path()) }
     }
 
+    /// The same as if the header were missing, so that the spare counts.
+    pub(crate) fn without_header(self) -> Self {
+        Self { header: HeaderFile::of(self.header.path().into(), Err(Errno::NOENT.into())), ..self }
+    }
+
     /// The header, then the spare.
     pub fn files(&self) -> [&HeaderFile; 2] {
         [&self.header, &self.spare]
@@ -63,7 +69,8 @@ impl HeaderPair {
         let active = |file: &HeaderFile, header: &Header, spare_in_use| {
             Ok(Some(VolumeHeader { path: file.path().into(), unverified: header.clone(), spare_in_use }))
         };
-        let fault = match self.header.contents()? {
+        let has_spare = self.spare.header().is_some();
+        let fault = match if has_spare { self.header.as_copy() } else { self.header.contents() }? {
             Ok(header) => return active(&self.header, header, None),
             Err(fault) => fault,
         };

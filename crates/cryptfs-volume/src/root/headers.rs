@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cryptfs_format::VolumeKey;
 use cryptfs_format::gocryptfs::config::FILE_NAME;
 use cryptfs_format::header::Lineage;
 use lowerfs::known_name;
@@ -63,7 +64,7 @@ impl RootScan {
     pub fn header(&self) -> Result<VolumeHeader> {
         match self.headers().active() {
             Ok(Some(header)) => Ok(header),
-            Ok(None) => Err(self.why_no_header()?),
+            Ok(None) => Err(self.or_other_vault(self.why_no_header()?)),
             Err(error) => Err(match &error.cause {
                 Some(Cause::HeaderDamaged(path) | Cause::Io(path, _)) => {
                     self.name_clash(path).unwrap_or(error)
@@ -76,20 +77,31 @@ impl RootScan {
     /// The header, spare or conflict copy that a rekey has written since the key of `own`. Nothing authenticates it, so
     /// it may only be a reason to stop writing.
     pub fn later_header(&self, own: Lineage) -> Option<PathBuf> {
-        // A header that was rebuilt has a new ID, and counts from 1 again.
-        let is_later = |found: Lineage| {
-            found.generation > if found.volume_id == own.volume_id { own.generation } else { 1 }
-        };
         let [header, spare] = self.headers().files();
-        if self.headers().lineage().is_some_and(is_later) {
+        if self.headers().lineage().is_some_and(|found| is_later(found, own)) {
             return Some(header.path().into());
         }
-        if spare.header().is_some_and(|it| is_later(it.lineage())) {
+        if spare.header().is_some_and(|it| is_later(it.lineage(), own)) {
             return Some(spare.path().into());
         }
+        self.later_conflict_copy(own)
+    }
+
+    /// As [`later_header`](Self::later_header), for a repair under `key`. Either copy may be another volume's then, whose
+    /// generation says nothing of this one's.
+    pub fn later_header_than(&self, key: &VolumeKey) -> Option<PathBuf> {
+        let Some(own) = self.headers().verify(key).map(|header| header.lineage) else {
+            return self.later_header(self.headers().lineage()?);
+        };
+        let mut files = self.headers().files().into_iter();
+        let later = files.find(|file| file.header().is_some() && file.may_succeed(own));
+        later.map(|file| file.path().into()).or_else(|| self.later_conflict_copy(own))
+    }
+
+    fn later_conflict_copy(&self, own: Lineage) -> Option<PathBuf> {
         let mut conflicts = self.header_copies().ok()?.conflicts.into_iter();
         conflicts
-            .find(|copy| copy.header.as_ref().is_some_and(|it| is_later(it.lineage())))
+            .find(|copy| copy.header.as_ref().is_some_and(|it| is_later(it.lineage(), own)))
             .map(|copy| copy.path)
     }
 
@@ -113,6 +125,15 @@ impl RootScan {
         })
     }
 
+    /// Rewords the lack of a header if the folder is another program's vault. Callers go by the same cause.
+    fn or_other_vault(&self, error: Diagnostic) -> Diagnostic {
+        let has_no_keys = self.other_keys().is_ok_and(|keys| keys.is_empty());
+        match self.check_no_other_vault() {
+            Err(vault) if has_no_keys && error.cause.is_some() => Diagnostic { cause: error.cause, ..vault },
+            _ => error,
+        }
+    }
+
     /// On storage that ignores case, `path` may have led to a file of the user's in a folder that is no volume.
     fn name_clash(&self, path: &Path) -> Option<Diagnostic> {
         let wanted = path.file_name().filter(|_| self.location().outside_header().is_none())?;
@@ -131,6 +152,11 @@ impl RootScan {
             )
         })
     }
+}
+
+/// A header that was rebuilt has a new ID, and counts from 1 again.
+fn is_later(found: Lineage, own: Lineage) -> bool {
+    found.generation > if found.volume_id == own.volume_id { own.generation } else { 1 }
 }
 
 /// Whether `dir` is a volume of either format, and not just a folder in which someone keeps a header.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use cryptfs_format::header::{Header, Lineage};
 use cryptfs_format::{VolumeKey, intent};
 use lowerfs::{Dir, StoredName};
 
@@ -68,6 +69,19 @@ impl RootScan {
     /// The native header and its spare, whatever state they are in.
     pub fn headers(&self) -> &HeaderPair {
         self.headers.get_or_init(|| HeaderPair::read(&self.location))
+    }
+
+    /// Where the header and its spare are of two volumes, the stored names decide between them. If there are none, and
+    /// only the spare's volume `is_known`, this gives a scan in which the spare counts.
+    pub fn preferring_known_spare(mut self, is_known: impl Fn(Lineage) -> bool) -> Option<Self> {
+        let [header, spare] = self.headers().files().map(|file| file.header().map(Header::lineage));
+        let (header, spare) =
+            header.zip(spare).filter(|(header, spare)| header.volume_id != spare.volume_id)?;
+        if self.has_stored_names().ok()? || is_known(header) || !is_known(spare) {
+            return None;
+        }
+        let headers = self.headers.take()?.without_header().into();
+        Some(Self { headers, ..self })
     }
 
     /// The conflict copies and backups beside the native header.

@@ -7,11 +7,11 @@ use std::path::Path;
 use cryptfs_tools::check::{self, CheckMode, CheckObserver, CheckTotals};
 use cryptfs_tools::repair::{RepairObserver, RepairPlan};
 use cryptfs_volume::intent::DeadLog;
-use cryptfs_volume::{Format, Location, ReadKey, RootScan};
+use cryptfs_volume::{Format, Location, LockedVolume, ReadKey, RootScan};
 
 use super::files::writable::{self, ClaimedVolume};
 use crate::checks::clear_files::{how_to_adopt, how_to_import};
-use crate::checks::{self, check_latest};
+use crate::checks::{self, check_latest_key};
 use crate::context::Context;
 use crate::crash;
 use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result, warn};
@@ -60,7 +60,7 @@ pub trait CheckReport: CheckObserver + RepairObserver {
 
 /// Checks a volume, and fails unless all of it was checked and no fault is left.
 pub fn check(context: &Context, options: &CheckOptions, report: &mut impl CheckReport) -> Result<()> {
-    let unlocker = Unlocker::new(context, &options.volume)?;
+    let unlocker = unlocker(context, &options.volume)?;
     let (location, volume) = (unlocker.location(), &unlocker.volume);
     let dir = location.dir();
     let lower = paths::open_folder(dir).or_cannot("open", dir)?;
@@ -87,7 +87,7 @@ pub fn check(context: &Context, options: &CheckOptions, report: &mut impl CheckR
     };
     if summary.remaining > 0 {
         // A rekey that has half arrived looks like damage, and needs other advice.
-        check_latest(&RootScan::new(location)?).map_err(|error| error.with_code(DAMAGE))?;
+        check_latest_key(&RootScan::new(location)?, key.key()).map_err(|error| error.with_code(DAMAGE))?;
     }
     let (dir, faults) = (escape(dir), output::count(summary.remaining, "fault"));
     match summary {
@@ -115,6 +115,18 @@ pub fn check(context: &Context, options: &CheckOptions, report: &mut impl CheckR
         )),
         _ => Ok(()),
     }
+}
+
+/// Turns to the spare if another volume's header has replaced that of an empty volume, which only the trust records
+/// show. A user who accepts a key means the header's.
+fn unlocker<'a>(context: &'a Context, spec: &'a VolumeSpec) -> Result<Unlocker<'a>> {
+    let mut unlocker = Unlocker::new(context, spec)?;
+    let location = unlocker.location();
+    let is_known = |lineage| spec.accept_key.is_empty() && context.trust.has_seen_at(location, lineage);
+    if let Some(scan) = RootScan::new(location)?.preferring_known_spare(is_known) {
+        unlocker.volume = LockedVolume::open(&scan, spec.secrets.method())?;
+    }
+    Ok(unlocker)
 }
 
 fn reword_for_repair(dir: &Path) -> impl FnOnce(Diagnostic) -> Diagnostic {
@@ -182,7 +194,7 @@ fn repair(
     let scan = &claimed.scan;
     let key = &key.for_writing(scan)?;
     // After a rekey, a repair with the old key would put the old header in the place of the new one.
-    check_latest(scan)?;
+    check_latest_key(scan, key.key())?;
     // Recover from a crash first. A repair would keep the size of the unfinished files, and seal zeros for
     // what they lack.
     crash::mend(console, scan, key);

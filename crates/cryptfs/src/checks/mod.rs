@@ -6,10 +6,10 @@ mod privileges;
 pub mod storage;
 pub mod sync_tools;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cryptfs_volume::gocryptfs::CONFIG_NAME;
-use cryptfs_volume::{Naming, RootScan};
+use cryptfs_volume::{Key, Naming, RootScan};
 
 pub use self::mount_point::{Tolerance, ciphertext, header, is_empty, separate_view, view};
 pub use self::privileges::{check_available, check_device, needs_root};
@@ -85,7 +85,16 @@ pub fn header_replaced(dir: &Path) -> Diagnostic {
 
 /// Refuses to write under a key that a rekey has replaced, and that a former member may have.
 pub fn check_latest(scan: &RootScan) -> Result<()> {
-    let Some(later) = scan.headers().lineage().and_then(|own| scan.later_header(own)) else { return Ok(()) };
+    refuse_later(scan, scan.headers().lineage().and_then(|own| scan.later_header(own)))
+}
+
+/// The same for a check or a repair under `key`, which may find another volume's header in the place of either copy.
+pub fn check_latest_key(scan: &RootScan, key: &Key) -> Result<()> {
+    refuse_later(scan, key.native().and_then(|key| scan.later_header_than(key)))
+}
+
+fn refuse_later(scan: &RootScan, later: Option<PathBuf>) -> Result<()> {
+    let Some(later) = later else { return Ok(()) };
     Err(Diagnostic::new(
         format!(
             "the volume in {} has been rekeyed, as {} shows, and this is the key from before",

@@ -4,9 +4,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::VolumeKey;
-use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result};
+use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::{HeaderFault, HeaderFile, Location, RootScan};
 use lowerfs::errno::is_lost;
+use rustix::io::Errno;
 
 use crate::Paths;
 use crate::check::finding::{Fault, FaultKind, Finding, Remedy};
@@ -85,12 +86,18 @@ fn is_of_another_key(scan: &RootScan, has_foreign_copy: bool, key: &VolumeKey) -
 
 /// What is wrong with one copy. Fails if that cannot be told.
 fn fault_of(file: &HeaderFile, key: &VolumeKey) -> io::Result<Option<HeaderFault>> {
-    match file.contents() {
+    match file.as_copy() {
         Ok(Ok(header)) => Ok(header.verify(key.master.clone()).err().map(|_| HeaderFault::NotAuthentic)),
-        Ok(Err(HeaderFault::Unreadable(error))) if !is_lost(&error) => Err(error),
+        Ok(Err(HeaderFault::Unreadable(error))) if !is_lasting(&error) => Err(error),
         Ok(Err(fault)) => Ok(Some(fault)),
-        Err(Diagnostic { cause: Some(Cause::OverCap), .. }) => Ok(Some(HeaderFault::NotAuthentic)),
         // A later version wrote it, and this one must not replace it.
         Err(_) => Err(ErrorKind::Unsupported.into()),
     }
+}
+
+/// Whether the error comes from what lies there, such as its mode or a link that leads nowhere. A network that is down
+/// or a lack of descriptors says nothing of the file.
+fn is_lasting(error: &io::Error) -> bool {
+    let errnos = [Errno::ACCESS, Errno::PERM, Errno::LOOP, Errno::NOTDIR, Errno::NAMETOOLONG];
+    is_lost(error) || Errno::from_io_error(error).is_some_and(|errno| errnos.contains(&errno))
 }

@@ -1,8 +1,11 @@
 //! The header and its spare.
 
-use std::fs;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
 
-use test_support::{MOUNT_NEW, as_both, as_root};
+use rustix::fs::{CWD, Mode};
+use test_support::{MOUNT_NEW, Run, as_both, as_root};
 
 use super::fixture::{Fixture, KEPT, Report, kept_in, put};
 
@@ -51,14 +54,106 @@ fn a_well_formed_header_of_another_key_gives_way_to_the_spare() {
 }
 
 #[test]
-fn a_newer_spare_is_not_replaced() {
+fn whatever_lies_in_the_place_of_a_copy_is_kept_and_replaced() {
+    as_root(|shell| {
+        shell.as_user(|shell| {
+            let fixture = Fixture::new(shell, |view| put(view, "note", "text"));
+            // Of two volumes that have both been rekeyed, each looks like the other's successor.
+            shell.ok("init twin --kdf-cost low");
+            ["lower", "twin"].iter().for_each(|volume| drop(shell.ok(&format!("rekey {volume}"))));
+            let (sound, twin) = (shell.read("lower/cryptfs.toml"), shell.read("twin/cryptfs.toml"));
+            shell.write("bystander", "untouched");
+            let closed = |path: &Path| fs::set_permissions(path, Permissions::from_mode(0o000)).unwrap();
+            let makers: [&dyn Fn(&Path); 11] = [
+                &|path| put(path, "inner", "text"),
+                &|path| fs::create_dir(path).map(|()| closed(path)).unwrap(),
+                &|path| symlink("nowhere", path).unwrap(),
+                &|path| symlink(path, path).unwrap(),
+                &|path| symlink("../bystander", path).unwrap(),
+                &|path| rustix::fs::mkfifoat(CWD, path, Mode::RUSR).unwrap(),
+                &|path| fs::write(path, &sound).map(|()| closed(path)).unwrap(),
+                &|path| fs::write(path, "").unwrap(),
+                &|path| File::create(path).unwrap().set_len(1 << 40).unwrap(),
+                &|path| fs::write(path, &twin).unwrap(),
+                &|path| fs::write(path, "format = 2\n").unwrap(),
+            ];
+            for (number, make) in makers.iter().enumerate() {
+                for copy in COPIES {
+                    let path = fixture.lower().join(copy);
+                    fs::remove_file(&path).unwrap();
+                    make(&path);
+                    let inode = path.symlink_metadata().unwrap().ino();
+                    let report = fixture.check("--repair", 0);
+                    let kept = fixture.lower().join(report.0["repairs"][0]["to"].as_str().unwrap());
+                    assert_eq!(kept.symlink_metadata().unwrap().ino(), inode, "{number} {copy}");
+                    assert_eq!(fs::read_to_string(&path).unwrap(), sound, "{number} {copy}");
+                }
+            }
+            assert_eq!(fixture.check("", 0).findings(), [""; 0]);
+            assert_eq!((&*shell.read("bystander"), &*shell.ok("cat lower note")), ("untouched", "text"));
+        })
+    });
+}
+
+#[test]
+fn in_an_empty_volume_the_copy_that_this_user_knows_wins() {
     as_root(|shell| {
         let fixture = Fixture::new(shell, |_| {});
-        shell.write("lower/cryptfs.toml.spare", "format = 2\n");
-        assert_eq!(
-            shell.unchanged_by(|| fixture.check("--repair", 1)).findings(),
-            ["cryptfs.toml.spare error"]
-        );
+        shell.ok("init twin --kdf-cost low");
+        let sound = shell.read("lower/cryptfs.toml");
+        for copy in COPIES {
+            shell.write(format!("lower/{copy}"), shell.read("twin/cryptfs.toml"));
+            assert_eq!(fixture.repair("").findings(), [format!("{copy} damaged-header restore")]);
+            assert_eq!(shell.read(&format!("lower/{copy}")), sound);
+        }
+    });
+}
+
+#[test]
+fn a_newer_copy_is_not_replaced_even_if_its_mode_hides_it() {
+    as_root(|shell| {
+        shell.as_user(|shell| {
+            let fixture = Fixture::new(shell, |_| {});
+            let sound = shell.read("lower/cryptfs.toml");
+            let newer = sound.replace("format = 1", "format = 2\nnovelty = 1");
+            for copy in COPIES {
+                let path = fixture.lower().join(copy);
+                fs::write(&path, &newer).unwrap();
+                let refused = shell.unchanged_by(|| shell.run("check lower --repair"));
+                assert!(
+                    refused.code == Some(1) && format!("{refused:?}").contains("newer version"),
+                    "{refused:?}"
+                );
+
+                fs::set_permissions(&path, Permissions::from_mode(0o200)).unwrap();
+                assert_eq!(fixture.check("--repair", 26).repairs(), [format!("{copy} failed")]);
+                fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+                assert_eq!(fs::read_to_string(&path).unwrap(), newer);
+                fs::write(&path, &sound).unwrap();
+            }
+        })
+    });
+}
+
+#[test]
+fn the_header_of_a_rekey_that_is_still_arriving_is_not_replaced() {
+    as_root(|shell| {
+        let created = shell.run(MOUNT_NEW);
+        shell.write("view/note", "text");
+        shell.ok("unmount view");
+        assert!(shell.program("cp -a lower elsewhere").status().unwrap().success());
+        let old = shell.read("lower/cryptfs.toml");
+        let mut rekey = shell.command("rekey elsewhere");
+        rekey.env("XDG_STATE_HOME", shell.path("their-state")).succeeds();
+        for copy in COPIES {
+            let (path, new) = (format!("lower/{copy}"), shell.read("elsewhere/cryptfs.toml"));
+            shell.write(&path, &new);
+            shell
+                .run_with("check lower --repair --recovery-key", created.recovery_key())
+                .fails(1, &["rekeyed"]);
+            assert_eq!(shell.read(&path), new);
+            shell.write(&path, &old);
+        }
     });
 }
 
