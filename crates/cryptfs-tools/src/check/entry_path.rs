@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
 use std::iter::successors;
+use std::ops::Add;
 use std::sync::Arc;
 
 use lowerfs::{Dir, StoredName};
@@ -19,13 +20,46 @@ struct Component {
     parent: EntryPath,
     stored: StoredName,
     clear: OsString,
+    stored_len: PathLen,
+}
+
+/// The length of a path.
+#[derive(Clone, Copy, Default)]
+pub(super) struct PathLen {
+    pub(super) bytes: usize,
+    pub(super) characters: usize,
+}
+
+impl PathLen {
+    pub(super) fn of(name: &[u8]) -> Self {
+        Self { bytes: name.len(), characters: String::from_utf8_lossy(name).chars().count() }
+    }
+
+    /// The length once a slash and `name` have been added.
+    pub(super) fn with(self, name: &StoredName) -> Self {
+        self + Self::of(b"/") + Self::of(name.as_bytes())
+    }
+}
+
+impl Add for PathLen {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { bytes: self.bytes + other.bytes, characters: self.characters + other.characters }
+    }
 }
 
 impl EntryPath {
     pub(crate) const ROOT: Self = Self(None);
 
     pub(super) fn child(&self, stored: StoredName, clear: impl Into<OsString>) -> Self {
-        Self(Some(Arc::new(Component { parent: self.clone(), stored, clear: clear.into() })))
+        let stored_len = self.stored_len().with(&stored);
+        Self(Some(Arc::new(Component { parent: self.clone(), stored, clear: clear.into(), stored_len })))
+    }
+
+    /// The length of the stored path, with a slash before each name.
+    pub(super) fn stored_len(&self) -> PathLen {
+        self.0.as_ref().map(|last| last.stored_len).unwrap_or_default()
     }
 
     /// The entry's folder, its stored name and its clear name. The root has none.

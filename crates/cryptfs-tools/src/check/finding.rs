@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 
+use cryptfs_volume::names::NameKind;
 use strum::IntoStaticStr;
 
 use crate::Paths;
@@ -27,9 +28,11 @@ pub enum Finding {
     Unencrypted,
     /// It was written under a key that a rekey has retired, so the view hides it.
     RetiredKey,
-    /// It is not known to be this key's, so the view hides it, and cannot remove its folder.
+    /// The view hides it, and cannot remove its folder. This is what its name says of it.
     #[strum(serialize = "in-the-way")]
-    BlocksRmdir,
+    BlocksRmdir(NameKind),
+    /// It has the longest of the stored paths that are too long for some tool.
+    LongPath(LongPaths),
     /// It is one side of a conflict, and shows under a name that says so.
     ConflictCopy,
     /// It is a sync tool's copy of the header or its spare, and may have other slots.
@@ -40,6 +43,21 @@ pub enum Finding {
     OtherHeader,
     /// This many of its zero pages take up room. That is no fault, but data that was overwritten with zeros looks the same.
     AllocatedZeros(u64),
+}
+
+/// The stored paths that are too long for one tool.
+#[derive(Clone, Copy, Debug)]
+pub struct LongPaths {
+    /// The tool.
+    pub tool: &'static str,
+    /// The longest path that it takes.
+    pub limit: usize,
+    /// What the lengths count, in the plural.
+    pub unit: &'static str,
+    /// How many paths are longer.
+    pub count: u64,
+    /// The length of the longest, which begins with the name of the lower folder.
+    pub longest: usize,
 }
 
 /// What a finding means for the result of the check.
@@ -61,9 +79,8 @@ impl Finding {
         match self {
             Fault(_) => Level::Fault,
             Unchecked(_) | Changing | NothingOpens | Unencrypted | RetiredKey => Level::Unchecked,
-            BlocksRmdir | ConflictCopy | HeaderConflict | HeaderBackup | OtherHeader | AllocatedZeros(_) => {
-                Level::Note
-            }
+            BlocksRmdir(_) | LongPath(_) | ConflictCopy | AllocatedZeros(_) => Level::Note,
+            HeaderConflict | HeaderBackup | OtherHeader => Level::Note,
         }
     }
 }

@@ -65,8 +65,8 @@ pub(crate) enum NameReport {
     Hidden {
         /// It is not one of the format's own files either.
         passed_over: bool,
-        /// It keeps its folder from being removed.
-        in_the_way: bool,
+        /// The layer lets a view delete it with its folder.
+        is_litter: bool,
     },
 }
 

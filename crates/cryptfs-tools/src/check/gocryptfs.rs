@@ -130,9 +130,10 @@ impl FormatChecker for GocryptfsChecker {
             Ok(NameReport::Entry { clear, fault: kind.map(fault), has_conflict_name: false })
         };
         let hidden = |passed_over| {
-            let in_the_way =
-                passed_over && dir.name().is_some() && !self.layer.is_litter(&folder.state, dir, stored)?;
-            Ok(NameReport::Hidden { passed_over, in_the_way })
+            Ok(NameReport::Hidden {
+                passed_over,
+                is_litter: self.layer.is_litter(&folder.state, dir, stored)?,
+            })
         };
         if self.is_config(dir, stored) {
             return hidden(false);

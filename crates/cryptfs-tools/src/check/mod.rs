@@ -12,6 +12,8 @@ mod entry_report;
 mod finding;
 mod format;
 mod gocryptfs;
+mod in_the_way;
+mod long_paths;
 pub(crate) mod native;
 mod pool;
 pub(crate) mod scan;
@@ -28,7 +30,7 @@ use lowerfs::{Dir, known_name};
 use self::collect::ResultCollector;
 use self::entry_path::EntryPath;
 pub(crate) use self::entry_report::FaultyEntry;
-pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, Remedy};
+pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, LongPaths, Remedy};
 pub(crate) use self::format::FormatChecker;
 use self::gocryptfs::GocryptfsChecker;
 use self::native::header::{self, BadHeader};
@@ -60,7 +62,7 @@ pub fn check(
     if let Some((paths, finding)) = checker.check_config(location) {
         collector.report(&paths, &finding);
     }
-    visit::tree(scan.root(), &scan.layout(key), &mut collector);
+    visit::tree(&scan, &scan.layout(key), &mut collector);
     Ok(collector.totals)
 }
 
@@ -87,7 +89,7 @@ pub(crate) fn check_native(
     header::for_each_copy(&scan, |paths, finding| collector.report(paths, finding));
     count_quarantined(&scan, key, &mut collector.totals);
     let any_key = Key::Native(key.clone());
-    visit::tree(scan.root(), &scan.layout(&any_key), &mut collector);
+    visit::tree(&scan, &scan.layout(&any_key), &mut collector);
     retired::for_each_file(location, &scan.retired_keys(&any_key), |paths| {
         collector.report(&paths, &Finding::RetiredKey);
         ControlFlow::Continue(())

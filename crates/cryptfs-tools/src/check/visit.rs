@@ -9,7 +9,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use cryptfs_format::size::{PAGE_LEN, PageIndex};
-use cryptfs_volume::{EntryClass, VolumeLayout};
+use cryptfs_volume::names::NameKind;
+use cryptfs_volume::{EntryClass, RootScan, VolumeLayout};
 use lowerfs::{
     Dir, File, FileType, GivenPath, ListingOrder, Status, StoredName, Walk, Widening, known_name,
     unique_identity,
@@ -21,6 +22,8 @@ use super::entry_path::{EntryPath, UNKNOWN_NAME};
 use super::entry_report::{EntryReport, wait_for_writer};
 use super::finding::{Fault, Finding};
 use super::format::{FormatChecker, NameReport};
+use super::in_the_way::VisitedDir;
+use super::long_paths::LongPathCounter;
 use super::pool::OrderedPool;
 use super::scan::changed;
 
@@ -30,7 +33,7 @@ const PAGES_PER_JOB: usize = 2048;
 const SMALL_FILE: u64 = (PAGES_PER_JOB * PAGE_LEN) as u64;
 
 /// What the walk keeps about a folder that it is in.
-type DirState<C> = Rc<(EntryPath, <C as FormatChecker>::Folder)>;
+type DirState<C> = Rc<VisitedDir<C>>;
 
 struct Visitor<'a, 'scope, 'checker, C: FormatChecker> {
     checker: &'scope C,
@@ -39,22 +42,33 @@ struct Visitor<'a, 'scope, 'checker, C: FormatChecker> {
     collector: &'a mut ResultCollector<'checker, C>,
     /// Files that have been read, by device and inode, with how many of their hard links are still to come.
     links: HashMap<(u64, u64), u32>,
+    long_paths: LongPathCounter,
 }
 
 pub(super) fn tree<C: FormatChecker>(
-    root: &Dir,
+    scan: &RootScan,
     layout: &VolumeLayout,
     collector: &mut ResultCollector<'_, C>,
 ) {
-    let checker = collector.checker;
+    let (checker, root, long_paths) =
+        (collector.checker, scan.root(), LongPathCounter::new(scan.location().dir()));
     std::thread::scope(|scope| {
-        let mut visitor =
-            Visitor { checker, layout, pool: OrderedPool::new(scope), collector, links: HashMap::new() };
+        let mut visitor = Visitor {
+            checker,
+            layout,
+            pool: OrderedPool::new(scope),
+            collector,
+            links: HashMap::new(),
+            long_paths,
+        };
         if let Some((root, state)) = visitor.folder(EntryReport::new(EntryPath::ROOT), Ok(root.clone())) {
             visitor.walk(Walk::new(root, state, ListingOrder::Sorted));
         }
         while let Some(result) = visitor.pool.wait_for_next() {
             visitor.collector.take(result);
+        }
+        for (path, found) in visitor.long_paths.notes() {
+            visitor.collector.report(&path.paths(), &Finding::LongPath(found));
         }
     });
 }
@@ -62,14 +76,13 @@ pub(super) fn tree<C: FormatChecker>(
 impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
     fn walk(&mut self, mut walk: Walk<DirState<C>>) {
         while let Some(step) = walk.next() {
-            let (path, folder) = &*step.state;
             match step.entry {
                 Ok((dir, entry)) => {
-                    if let Some((inner, state)) = self.entry(path, folder, dir, entry.name) {
+                    if let Some((inner, state)) = self.entry(&step.state, dir, entry.name) {
                         walk.enter(inner, state);
                     }
                 }
-                Err(error) => self.fail(path.clone(), error),
+                Err(error) => self.fail(step.state.path.clone(), error),
             }
             self.collect();
         }
@@ -98,14 +111,9 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
     }
 
     /// Gives the folder to enter, if the entry is one.
-    fn entry(
-        &mut self,
-        parent: &EntryPath,
-        folder: &C::Folder,
-        dir: Dir,
-        stored: StoredName,
-    ) -> Option<(Dir, DirState<C>)> {
-        match self.checker.check_name(&dir, folder, &stored) {
+    fn entry(&mut self, folder: &VisitedDir<C>, dir: Dir, stored: StoredName) -> Option<(Dir, DirState<C>)> {
+        let parent = &folder.path;
+        match self.checker.check_name(&dir, &folder.state, &stored) {
             Ok(NameReport::Entry { clear, fault, has_conflict_name }) => {
                 let mut report = EntryReport::new(parent.child(stored.clone(), clear));
                 let Some(status) = report.or_record(Status::at(dir.as_fd(), &stored).map_err(Into::into))
@@ -113,6 +121,7 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
                     self.finish(report);
                     return None;
                 };
+                self.long_paths.add(parent, &stored, &report.path);
                 report.findings.extend(has_conflict_name.then_some(Finding::ConflictCopy));
                 report.add_faults(fault);
                 if status.kind == FileType::Directory {
@@ -122,8 +131,11 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
                 self.collector.totals.files += 1;
                 self.file(report, dir, stored, &status);
             }
-            Ok(NameReport::Hidden { passed_over, in_the_way }) => {
-                self.hidden(parent, &dir, stored, passed_over, in_the_way)
+            Ok(NameReport::Hidden { passed_over, is_litter }) => {
+                if !passed_over {
+                    self.long_paths.add(parent, &stored, parent);
+                }
+                self.hidden(folder, &dir, stored, passed_over, is_litter)
             }
             Err(error) => self.fail(parent.child(stored, UNKNOWN_NAME), error),
         }
@@ -132,12 +144,13 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
 
     fn hidden(
         &mut self,
-        parent: &EntryPath,
+        folder: &VisitedDir<C>,
         dir: &Dir,
         stored: StoredName,
         passed_over: bool,
-        in_the_way: bool,
+        is_litter: bool,
     ) {
+        let parent = &folder.path;
         let path = parent.child(stored.clone(), UNKNOWN_NAME);
         match self.layout.class_of(dir, &stored, parent.is_root()) {
             EntryClass::Unencrypted => return self.unencrypted(parent, stored),
@@ -156,8 +169,8 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
         }
         let is_retired = parent.is_root() && self.layout.is_retired(&stored);
         self.collector.totals.passed_over += u64::from(passed_over && !is_retired);
-        if in_the_way {
-            self.note(path, Finding::BlocksRmdir);
+        if folder.is_blocked_by(self.checker, dir, &stored, is_litter) {
+            self.note(path, Finding::BlocksRmdir(NameKind::of(&stored)));
         }
     }
 
@@ -174,7 +187,7 @@ impl<C: FormatChecker> Visitor<'_, '_, '_, C> {
             let (folder, fault) = self.settled_folder(&dir, &readable)?;
             report.add_faults(fault);
             report.check_xattrs(self.checker, &readable);
-            Ok((dir, Rc::new((report.path.clone(), folder))))
+            Ok((dir, Rc::new(VisitedDir::new(report.path.clone(), folder))))
         });
         let entered = report.or_record(checked);
         self.finish(report);

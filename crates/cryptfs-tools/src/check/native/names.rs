@@ -5,7 +5,6 @@ use std::ffi::{OsStr, OsString};
 use std::io::{ErrorKind, Result};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::time::Duration;
 
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
 use cryptfs_format::{intent, rescue};
@@ -15,12 +14,9 @@ use lowerfs::{Dir, FileType, LowerFolder, Status, StoredName};
 use wrapfs::Layer;
 
 use super::NativeChecker;
-use crate::check::entry_report::age_of;
 use crate::check::finding::{Fault, Remedy};
 use crate::check::format::{NameReport, name_fault};
 
-/// A transfer whose mtime is this old has been given up.
-const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
 const SIDE_FILE_NAME_LEN: usize = 39;
 
 /// The layer's cache for one folder.
@@ -69,11 +65,8 @@ impl NativeChecker {
                 || NameKind::of(stored) == NameKind::Header
         };
         let is_own = is_side_file || (is_root && is_own_in_root());
-        let is_litter = || self.layer.is_litter(folder, dir, stored).unwrap_or(false);
-        Ok(NameReport::Hidden {
-            passed_over: !is_own,
-            in_the_way: !is_root && !is_litter() && !is_in_use(dir, stored),
-        })
+        let is_litter = self.layer.is_litter(folder, dir, stored).unwrap_or(false);
+        Ok(NameReport::Hidden { passed_over: !is_own, is_litter })
     }
 
     /// What the view makes of a name, and what is wrong with it if the entry is this key's all the same. This tries harder
@@ -148,13 +141,6 @@ fn vacant_name(names: &NativeNames<'_>, taken: &[u8], stored: &StoredName) -> Re
         }
     }
     Err(ErrorKind::AlreadyExists.into())
-}
-
-/// Whether it is a sync tool's own entry, which that tool can be expected to move or remove.
-fn is_in_use(dir: &Dir, stored: &StoredName) -> bool {
-    matches!(NameKind::of(stored), NameKind::InTransit | NameKind::Housekeeping)
-        && !Status::at(dir.as_fd(), stored)
-            .is_ok_and(|status| age_of(&status).is_ok_and(|age| age > ABANDONED))
 }
 
 /// A guess that has authenticated.

@@ -2,7 +2,8 @@
 
 use std::io::ErrorKind;
 
-use cryptfs_tools::check::{Fault, FaultKind, Finding, Remedy};
+use cryptfs_tools::check::{Fault, FaultKind, Finding, LongPaths, Remedy};
+use cryptfs_volume::names::NameKind;
 
 use crate::diagnostic::reason;
 use crate::open;
@@ -13,7 +14,8 @@ pub(super) fn describe(finding: &Finding) -> (&'static str, String) {
     let message: &str = match finding {
         Finding::Fault(fault) => return describe_fault(fault),
         Finding::Unchecked(error) if error.kind() == ErrorKind::Unsupported => {
-            "it needs a newer version of Cryptfs"
+            "it needs a newer version of Cryptfs; if no such version has used this volume, \
+             move it out of the folder and repair again"
         }
         Finding::Unchecked(error) => &reason(error),
         Finding::Changing => "it changed while it was read",
@@ -27,10 +29,28 @@ pub(super) fn describe(finding: &Finding) -> (&'static str, String) {
         Finding::RetiredKey => {
             "it is under a retired key, so no view shows it; `cryptfs import --retired` brings it back"
         }
-        Finding::BlocksRmdir => {
-            "this is not known to be this key's, so the view hides it and cannot remove its folder; \
-             if no sync tool needs it, move the stored path out of the encrypted folder"
+        Finding::BlocksRmdir(kind) => {
+            let (what, when) = match kind {
+                NameKind::InTransit => (
+                    "an unfinished transfer, or a deleted file that is still open",
+                    "if it outlasts the program,",
+                ),
+                NameKind::Housekeeping => ("another program's own entry", "if that does not need it,"),
+                NameKind::Header => ("a header, which some volume may need", "keep it, but"),
+                NameKind::Stored | NameKind::Clear => {
+                    ("not known to be this key's, and may be someone's only copy", "keep it, but")
+                }
+            };
+            &format!(
+                "this is {what}; the view hides it, so its folder can look empty and cannot be removed; \
+                 {when} move the stored path out of the encrypted folder"
+            )
         }
+        Finding::LongPath(LongPaths { tool, limit, unit, count: paths, longest }) => &format!(
+            "{tool} takes paths of {limit} {unit}, and this volume has {}, of which this is the longest with \
+             {longest}; if you use {tool} on it, move deep folders up or shorten their names",
+            count(*paths, "longer stored path")
+        ),
         Finding::ConflictCopy => {
             "a conflict copy: compare it with the other version in the view, then rename or delete it"
         }

@@ -28,6 +28,11 @@ pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
             set_name(&mut item, "attribute", name);
         }
     }
+    if let Finding::LongPath(found) = finding {
+        item["limit"] = found.limit.into();
+        item["count"] = found.count.into();
+        item["longest"] = found.longest.into();
+    }
     with_paths(item, paths)
 }
 

@@ -119,6 +119,10 @@ fn spinner(console: Console, doing: &'static str) -> ProgressBar {
 
 impl CheckObserver for CheckPrinter {
     fn found(&mut self, paths: &Paths, finding: &Finding) {
+        // A nightly check of a deep tree would otherwise never be silent.
+        if self.console.quiet && !self.json && matches!(finding, Finding::LongPath(_)) {
+            return;
+        }
         self.item(paths, || json::finding(paths, finding), || text::finding(finding));
     }
 

@@ -6,6 +6,7 @@ pub mod fixture;
 mod headers;
 mod interrupted;
 mod names;
+mod notes;
 mod random;
 mod storage;
 mod trees;

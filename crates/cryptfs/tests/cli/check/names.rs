@@ -151,11 +151,13 @@ fn other_keys_litter_and_sync_tools_files_are_no_fault_and_are_left_alone() {
 #[test]
 fn a_hidden_entry_that_keeps_a_folder_from_being_removed_is_named() {
     as_root(|shell| {
-        let fixture = Fixture::new(shell, |view| put(view, "folder/file", "text"));
+        let fixture = Fixture::new(shell, |view| {
+            ["folder/file", "folder/other"].iter().for_each(|it| put(view, it, "text"))
+        });
         let partial = fixture.stored("folder/file").with_extension("partial");
         fs::rename(fixture.stored("folder/file"), &partial).unwrap();
         put(fixture.stored("folder"), ".DS_Store", "litter");
-        // It counts as a transfer under way until it has been unchanged for a day.
+        // In a folder that is not empty, it counts as a transfer under way until it has been unchanged for a day.
         assert_eq!(fixture.check("", 0).findings(), [""; 0]);
         fs::File::open(&partial).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
         let report = shell.unchanged_by(|| fixture.check("--repair", 0));

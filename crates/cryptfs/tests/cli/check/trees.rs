@@ -34,10 +34,10 @@ fn a_tree_deeper_than_any_path_is_checked_and_repaired_with_few_descriptors() {
 
         setrlimit(Resource::Nofile, Rlimit { current: Some(400), maximum: Some(400) }).unwrap();
         let report = fixture.repair("");
-        assert_eq!(
-            report.findings(),
-            [format!("{}f unclear-ending 1+4047 resize", "d/".repeat(DEPTH as usize))]
-        );
+        let (notes, faults): (Vec<_>, Vec<_>) =
+            report.findings().into_iter().partition(|it| it.ends_with("long-path"));
+        assert_eq!(faults, [format!("{}f unclear-ending 1+4047 resize", "d/".repeat(DEPTH as usize))]);
+        assert_eq!(notes.len(), 2);
         assert_eq!((report.total("folders"), report.total("files")), (DEPTH, 3 * DEPTH + 1));
     });
 }
