@@ -214,17 +214,28 @@ fn lock_both<'a, L: Layer>(
 
 /// Gives all entries, or fails if one is not litter.
 fn list_litter<L: Layer>(dir: &DirRef<'_, L>) -> Result<Vec<StoredName>> {
-    let mut litter = Vec::new();
+    let (mut litter, mut hidden) = (Vec::new(), 0);
     dir.for_each(&mut |name| {
         // Whatever the layer says, nothing that programs can see is deleted.
-        if !dir.call_layer(|layer, state| layer.is_litter(state, dir, name))?
-            || matches!(dir.clear_name(name), Ok(Some(_)))
-        {
+        if matches!(dir.clear_name(name), Ok(Some(_))) {
             return Err(Errno::NOTEMPTY.into());
         }
-        litter.push(name.clone());
+        match dir.call_layer(|layer, state| layer.is_litter(state, dir, name))? {
+            true => litter.push(name.clone()),
+            false => hidden += 1,
+        }
         Ok(())
     })?;
+    if hidden > 0 {
+        // Their names stay out of the log, since they may be clear ones.
+        let inode = Status::of(dir.as_fd())?.identity.inode;
+        tracing::warn!(
+            inode,
+            hidden,
+            "a folder that looks empty was not removed, as its lower folder holds hidden entries"
+        );
+        return Err(Errno::NOTEMPTY.into());
+    }
     Ok(litter)
 }
 
