@@ -5,6 +5,7 @@
 //! its real name is whole, and a second run continues where the first has ended. A move also verifies each batch, and
 //! removes its originals. The order of these steps is what keeps a kill or a power cut from losing a file.
 
+mod absent;
 mod adoption;
 mod batch;
 mod batcher;
@@ -28,6 +29,7 @@ use std::panic::resume_unwind;
 use std::sync::mpsc::sync_channel;
 use std::{io, thread};
 
+pub use self::absent::{AbsentEntry, no_clear_path};
 pub use self::adoption::{Adoption, AdoptionTarget};
 use self::batch::Batch;
 use self::batcher::for_each_batch;
