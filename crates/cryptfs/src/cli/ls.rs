@@ -11,12 +11,12 @@ use cryptfs_tools::copy::{DamagedPart, EntryError, EntryWalk, VolumeEntry};
 use lowerfs::{FileType, Status};
 use serde_json::json;
 
-use crate::actions::files::read;
+use crate::actions::files::locate::{self, Located};
 use crate::actions::files::readable::ReadableVolume;
 use crate::actions::files::totals::{CopyTotals, warn_of};
 use crate::checks::clear_files::warn_of_strays;
 use crate::context::Context;
-use crate::diagnostic::{Result, unless_reader_left};
+use crate::diagnostic::{Result, print_error, unless_reader_left};
 use crate::open::VolumeSpec;
 use crate::output::json::{ascii_json, ascii_json_line, set_name};
 use crate::output::{self, escape};
@@ -120,21 +120,26 @@ impl ListPrinter<'_> {
     }
 }
 
-/// Finds both paths of each entry. As text, prints the one that was not given.
+/// Finds both paths of each entry. As text, prints the one that was not given. It does so for an entry that is not there
+/// too, and then fails.
 pub(super) fn locate(context: &Context, spec: &VolumeSpec, paths: &[PathBuf], as_json: bool) -> Result<()> {
     let (readable, mut lines, mut items) = (ReadableVolume::open(context, spec)?, String::new(), Vec::new());
+    let mut absences = Vec::new();
     for path in paths {
-        let (entry, was_clear) = read::locate(&readable, path)?;
-        let stored =
-            if entry.paths.stored.as_os_str().is_empty() { Path::new(".") } else { &entry.paths.stored };
-        let mut item = json!({});
-        set_name(&mut item, "path", entry.path());
-        set_name(&mut item, "stored", stored);
+        let Located { clear, stored, side_files, was_clear, absence } = locate::locate(&readable, path)?;
+        let side_files = Vec::from_iter(side_files.iter().map(|path| path.to_string_lossy()));
+        let mut item = json!({ "exists": absence.is_none(), "side_files": side_files });
+        set_name(&mut item, "path", &clear);
+        set_name(&mut item, "stored", &stored);
         items.push(item);
-        lines += &(escape(if was_clear { stored } else { entry.path() }) + "\n");
+        lines += &(escape(if was_clear { stored } else { clear }) + "\n");
+        absences.extend(absence);
     }
     output::print(&if as_json { ascii_json(&json!({ "entries": items })) } else { lines })
-        .or_else(unless_reader_left)
+        .or_else(unless_reader_left)?;
+    let last = absences.pop();
+    absences.into_iter().for_each(|absence| _ = print_error(absence));
+    last.map_or(Ok(()), Err)
 }
 
 fn item(entry: &VolumeEntry, target: Option<OsString>) -> serde_json::Value {

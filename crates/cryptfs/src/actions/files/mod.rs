@@ -1,6 +1,7 @@
 //! `cryptfs import`, `export`, `cat` and `locate`, which need no mount.
 
 pub mod copy;
+pub mod locate;
 pub mod progress;
 pub mod read;
 pub mod readable;

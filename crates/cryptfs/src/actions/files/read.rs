@@ -1,18 +1,14 @@
-//! `cryptfs cat` and `cryptfs locate`.
+//! `cryptfs cat`.
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
-
-use cryptfs_tools::copy::{VolumeEntry, VolumeReader};
+use std::path::PathBuf;
 
 use super::readable::ReadableVolume;
 use super::totals::{CopyTotals, warn_of};
 use crate::context::Context;
-use crate::diagnostic::{Cause, Diagnostic, Result, unless_reader_left};
+use crate::diagnostic::{Diagnostic, Result, unless_reader_left};
 use crate::open::VolumeSpec;
-use crate::os::paths;
-use crate::output::escape;
 
 /// Writes files to standard output, with zeros for what is damaged.
 pub fn cat(context: &Context, spec: &VolumeSpec, paths: &[PathBuf]) -> Result<()> {
@@ -47,33 +43,5 @@ fn sync_if_regular(file: &File) -> io::Result<()> {
     match file.sync_all() {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
         synced => synced,
-    }
-}
-
-/// The entry with this clear path, or else with this stored one. Also says whether it was the clear one.
-pub fn locate(readable: &ReadableVolume, path: &Path) -> Result<(VolumeEntry, bool)> {
-    match readable.find(path) {
-        Err(Diagnostic { cause: Some(Cause::NoSuchPath), .. }) => {}
-        found => return Ok((found?.remove(0).1, true)),
-    }
-    let all = readable.readers.iter().map(|reader| find_stored(reader, &readable.dir, path));
-    let entry = all.collect::<Result<Vec<_>>>()?.into_iter().find(|entry| entry.paths.clear.is_some());
-    entry.map(|entry| (entry, false)).ok_or_else(|| {
-        Diagnostic::new(
-            format!("{} has no clear path, as a name in it does not decrypt", escape(path)),
-            "it is damaged, another key's, or no part of the volume; `cryptfs check` tells which",
-        )
-    })
-}
-
-/// `path` is relative to `dir`, or leads through it, as in a sync tool's message. Its last component is not followed.
-fn find_stored(reader: &VolumeReader, dir: &Path, path: &Path) -> Result<VolumeEntry> {
-    let whole = path.parent().zip(path.file_name()).and_then(|(parent, name)| {
-        let parent = paths::resolve(&Path::new(".").join(parent)).ok()?;
-        Some(parent.strip_prefix(dir).ok()?.join(name))
-    });
-    match whole.map(|inner| reader.find_stored(&inner)) {
-        Some(Ok(entry)) => Ok(entry),
-        _ => Ok(reader.find_stored(path)?),
     }
 }

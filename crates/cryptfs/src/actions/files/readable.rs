@@ -59,6 +59,11 @@ impl ReadableVolume {
         Some((RootScan::new(key.location()).ok()?, key.key()))
     }
 
+    /// The reader of the whole volume. There is none for one stored file, or while a move is unfinished.
+    pub fn sole_reader(&self) -> Option<&VolumeReader> {
+        self.key.as_ref().and(self.readers.first())
+    }
+
     /// The entry with a clear path, from each reader that has one. There is at least one.
     pub fn find(&self, path: &Path) -> Result<Vec<(&VolumeReader, VolumeEntry)>> {
         let (mut all, mut failure) = (Vec::new(), None);
