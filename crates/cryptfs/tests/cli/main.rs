@@ -20,6 +20,7 @@ mod lost_names;
 mod mount;
 mod mount_point;
 mod offline;
+mod other_vaults;
 mod package;
 mod passphrases;
 mod prompts;

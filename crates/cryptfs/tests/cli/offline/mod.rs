@@ -4,6 +4,7 @@ mod adoption;
 mod copying;
 mod failures;
 mod interrupted;
+mod locating;
 mod migration;
 mod moves;
 mod reading;
