@@ -211,9 +211,13 @@ fn the_tools_own_files_cause_no_warning_and_are_never_deleted() {
         machine.assert_quiet();
         expected.keys().for_each(|path| fs::remove_file(machine.view.join(path)).unwrap());
         assert_fails(fs::remove_dir(machine.view.join("folder")), rustix::io::Errno::NOTEMPTY);
+        let hidden = fs::read_dir(machine.stored("folder")).unwrap().count();
         machine.unmount();
         let log = machine.log();
-        assert!(log.len() == 1 && log[0].contains("looks empty") && log[0].contains("hidden=11"), "{log:?}");
+        assert!(
+            log.len() == 1 && log[0].contains("looks empty") && log[0].ends_with(&format!("hidden={hidden}")),
+            "{log:?}"
+        );
         machine.cryptfs("check --repair lower").succeeds();
         own.iter().for_each(|(path, contents)| assert_holds(path, contents));
     });
