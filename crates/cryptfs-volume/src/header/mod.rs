@@ -15,4 +15,6 @@ pub use self::pair::{HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader};
 pub(crate) use self::publish::{check_absent, publish, sync_parent};
 pub use self::publish::{complete_header, volume_exists};
 pub use self::writer::HeaderLock;
-pub(crate) use self::writer::{HeaderWriter, WriteOrder, header_busy, rename_aside, write_aside};
+pub(crate) use self::writer::{
+    HeaderWriter, WriteOrder, header_busy, rename_aside, replace_config, write_aside,
+};

@@ -39,7 +39,10 @@ pub struct HeaderLock {
 impl HeaderLock {
     /// Waits for the lock, and fails with [`Cause::HeaderBusy`] after 20 seconds.
     pub fn take(location: &Location) -> Result<Self> {
-        let given = location.header_path();
+        Self::of_file(location, location.header_path())
+    }
+
+    fn of_file(location: &Location, given: PathBuf) -> Result<Self> {
         let path = follow_links(location, &given).unwrap_or(given);
         let parent = parent_of(&path);
         let dir = location.resolve(parent).open_dir_for_reading().map_err(Diagnostic::at(parent))?;
@@ -118,8 +121,10 @@ impl<'a> HeaderWriter<'a> {
             targets.reverse();
         }
         // Both are written before either is renamed, so that a full disk changes nothing.
-        let temps: Vec<_> =
-            targets.iter().map(|it| it.write_temp(header, model)).collect::<Result<_, _>>()?;
+        let temps: Vec<_> = targets
+            .iter()
+            .map(|it| it.write_temp(header.to_text().as_bytes(), model))
+            .collect::<Result<_, _>>()?;
         // The lock does not reach other machines, nor a sync tool.
         targets.iter().try_for_each(|target| target.check_unchanged())?;
         targets.iter().zip(temps).try_for_each(|(target, temp)| target.replace_with(temp))
@@ -130,7 +135,28 @@ impl<'a> HeaderWriter<'a> {
 pub(crate) fn write_aside(location: &Location, header: &Header, model: &Path, mark: &str) -> Result<PathBuf> {
     let path = marked(model, mark);
     let target = HeaderTarget::read(location, &path)?;
-    target.replace_with(target.write_temp(header, model)?).map(|()| path)
+    target.replace_with(target.write_temp(header.to_text().as_bytes(), model)?).map(|()| path)
+}
+
+/// Replaces the gocryptfs config at `path` with `new`, unless it no longer holds `old`. With a `mark`, it first writes `old`
+/// to a new file beside it, and gives the path of that.
+pub(crate) fn replace_config(
+    location: &Location,
+    path: &Path,
+    old: &[u8],
+    new: &[u8],
+    mark: Option<&str>,
+) -> Result<Option<PathBuf>> {
+    let _lock = HeaderLock::of_file(location, path.into())?;
+    let target = HeaderTarget { bytes: Some(old.into()), ..HeaderTarget::read(location, path)? };
+    let temp = target.write_temp(new, path)?;
+    target.check_unchanged()?;
+    let kept = mark.map(|mark| marked(&target.path, mark));
+    if let Some(kept) = &kept {
+        let copy = HeaderTarget::read(location, kept)?;
+        copy.replace_with(copy.write_temp(old, &target.path)?)?;
+    }
+    target.replace_with(temp).map(|()| kept)
 }
 
 /// Adds `mark` and a number to the name of the file at `path`. Gives the new path, unless the file has gone.
@@ -186,7 +212,7 @@ impl<'a> HeaderTarget<'a> {
     }
 
     /// Gives the temporary file, and the name that it is to get.
-    fn write_temp(&self, header: &Header, model: &Path) -> Result<(SyncedTempFile, StoredName)> {
+    fn write_temp(&self, bytes: &[u8], model: &Path) -> Result<(SyncedTempFile, StoredName)> {
         let model = if self.bytes.is_some() { &self.path } else { model };
         let write = || {
             let (dir, name) = self.location.resolve(&self.path).open_parent()?;
@@ -199,7 +225,7 @@ impl<'a> HeaderTarget<'a> {
             }
             let temp = TempFile::create(&dir, HeaderFile::temp_name(&self.path))?;
             copy_permissions(&self.location.resolve(model).open_path()?, temp.file())?;
-            temp.file().write_at(header.to_text().as_bytes(), 0)?;
+            temp.file().write_at(bytes, 0)?;
             io::Result::Ok((temp.sync()?, name))
         };
         write().map_err(Diagnostic::at(&self.path))

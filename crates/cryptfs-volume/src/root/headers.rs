@@ -149,7 +149,7 @@ pub fn is_volume(dir: &Path) -> bool {
 pub fn not_native(dir: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("{} is a gocryptfs volume", escape(dir)),
-        "that format has one key, and no slots, --name or recovery key: use `gocryptfs -passwd`, \
+        "that format has one key, and no slots, --name or recovery key: use `cryptfs passwd`, \
          or migrate it with `cryptfs encrypt`",
     )
     .with_cause(Cause::NotNative)
