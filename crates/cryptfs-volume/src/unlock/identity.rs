@@ -9,10 +9,12 @@ use std::path::Path;
 use age::armor::ArmoredReader;
 use age::plugin::ResolveError;
 use age::secrecy::SecretString;
-use age::{DecryptError, Decryptor, scrypt, ssh};
+use age::{DecryptError, Decryptor, scrypt};
 use cryptfs_format::text;
 use zeroize::Zeroizing;
 
+use super::pem::PrivateKeyBlock;
+use super::ssh::{self, SshKeyError};
 use crate::PluginUi;
 use crate::diagnostic::{Diagnostic, INSTALL_PLUGIN, Result, SAVE_AS_UTF8, WRONG_KEY, escape};
 
@@ -35,30 +37,22 @@ impl IdentityFile {
         if bytes.len() > Self::MAX_LEN {
             return Err(too_large(path));
         }
-        let passphrase = || passphrase().ok_or_else(|| needs_passphrase(path));
         let text = text::decode(bytes).text;
         // An age file is either binary or armored text.
         let as_age_file = |bytes| Decryptor::new_buffered(ArmoredReader::new(bytes)).ok();
         if let Some(file) =
             [bytes, text.as_bytes()].into_iter().find_map(as_age_file).filter(Decryptor::is_scrypt)
         {
-            return Self::of_age(path, &decrypt(path, file, passphrase()?)?, ui);
+            let passphrase = passphrase().ok_or_else(|| needs_passphrase(path))?;
+            return Self::of_age(path, &decrypt(path, file, passphrase)?, ui);
         }
-        let key = match ssh::Identity::from_buffer(text.as_bytes(), None) {
-            Ok(ssh::Identity::Unencrypted(key)) => key,
-            Ok(ssh::Identity::Encrypted(key)) => {
-                key.decrypt(passphrase()?).map_err(|_| wrong_passphrase(path))?
-            }
-            Ok(ssh::Identity::Unsupported(_)) => {
-                return Err(unusable(
-                    path,
-                    "age does not take this type of SSH key, or its cipher",
-                    "use an Ed25519 or RSA key; `ssh-keygen -p` rewrites an old one in today's format",
-                ));
-            }
-            Err(_) => return Self::of_age(path, bytes, ui),
-        };
-        Ok(Self(vec![Box::new(ssh::Identity::from(key))]))
+        if text.starts_with("PuTTY-User-Key-File-") {
+            let hint = "convert it with `puttygen FILE -O private-openssh -o NEW`";
+            return Err(unusable(path, "it is in PuTTY's format", hint));
+        }
+        let Some(block) = PrivateKeyBlock::find(&text) else { return Self::of_age(path, bytes, ui) };
+        let identity = ssh::identity(&block, passphrase).map_err(|fault| unusable_ssh_key(path, fault))?;
+        Ok(Self(vec![Box::new(identity)]))
     }
 
     fn of_age(path: &Path, bytes: &[u8], ui: &impl PluginUi) -> Result<Self> {
@@ -91,6 +85,27 @@ fn decrypt(path: &Path, file: Decryptor<impl Read>, passphrase: SecretString) ->
 
 fn unusable(path: &Path, why: &str, hint: &str) -> Diagnostic {
     Diagnostic::new(format!("cannot use the identity {}: {why}", escape(path)), hint)
+}
+
+fn unusable_ssh_key(path: &Path, fault: SshKeyError) -> Diagnostic {
+    let (why, hint) = match fault {
+        SshKeyError::NoPassphrase => return needs_passphrase(path),
+        SshKeyError::WrongPassphrase => return wrong_passphrase(path),
+        SshKeyError::OtherType => (
+            "no slot can be for this type of SSH key, only for an Ed25519 or RSA key in a file",
+            "name another key; to get a slot, make one with `ssh-keygen -t ed25519`, \
+             and have a member run `cryptfs key add` with its public key",
+        ),
+        SshKeyError::OtherCipher => (
+            "it is encrypted in a way that this program does not support",
+            "`ssh-keygen -p -f FILE` rewrites it in OpenSSH's format, and the key stays the same",
+        ),
+        SshKeyError::Damaged => (
+            "its private key is damaged, or in a form that this program does not know",
+            "if `ssh-keygen -p -f FILE` can rewrite it, try again; else restore it from a backup",
+        ),
+    };
+    unusable(path, why, hint)
 }
 
 fn not_an_identity(path: &Path) -> Diagnostic {

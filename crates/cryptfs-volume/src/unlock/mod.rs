@@ -5,6 +5,8 @@ mod identity;
 mod key;
 mod locked;
 mod native;
+mod pem;
+mod ssh;
 
 pub(crate) use self::credentials::Credentials;
 pub use self::credentials::{KeyFiles, Secrets, UnlockMethod};
