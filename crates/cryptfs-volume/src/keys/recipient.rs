@@ -10,8 +10,11 @@ use std::path::Path;
 use age::plugin::{self, RecipientPluginV1};
 use age::ssh::{self, ParseRecipientKeyError};
 use age::{Encryptor, pq, tag, tagpq, x25519};
+use age_core::primitives::bech32_decode;
 use cryptfs_format::header::{HolderKind, SlotHolder, SlotLabel, WrapError};
+use curve25519_dalek::MontgomeryPoint;
 
+use super::tagged::TaggedRecipient;
 use crate::PluginUi;
 use crate::diagnostic::{CHECK_TOKEN, Diagnostic, INSTALL_PLUGIN, escape, one_line, quoted};
 
@@ -25,6 +28,8 @@ pub enum RecipientError {
     Invalid,
     /// It is an SSH key, but neither Ed25519 nor RSA of a size that age takes.
     UnsupportedSsh,
+    /// It is a point of small order, which has no private key, and would let anyone open the slot.
+    SmallOrder,
     /// It is longer than [`SlotHolder::MAX_RECIPIENT_LEN`].
     TooLong,
 }
@@ -44,16 +49,27 @@ pub fn parse_recipient(text: &str) -> Result<SlotHolder, RecipientError> {
 fn parse(text: &str) -> Result<(HolderKind, String, Recipient), RecipientError> {
     fn native(
         kind: HolderKind,
-        key: impl age::Recipient + ToString + 'static,
+        text: String,
+        key: impl age::Recipient + 'static,
     ) -> (HolderKind, String, Recipient) {
-        (kind, key.to_string(), Recipient::Native(Box::new(key)))
+        (kind, text, Recipient::Native(Box::new(key)))
     }
-    let age = (text.parse().map(|key: x25519::Recipient| native(HolderKind::Age, key)).ok())
-        .or_else(|| text.parse().map(|key: pq::Recipient| native(HolderKind::Age, key)).ok())
-        .or_else(|| text.parse().map(|key: tag::Recipient| native(HolderKind::Age, key)).ok())
-        .or_else(|| text.parse().map(|key: tagpq::Recipient| native(HolderKind::Age, key)).ok());
-    if let Some(age) = age {
-        return Ok(age);
+    let bytes =
+        || bech32_decode(text, |_| (), |_| Ok(()), |_, bytes| Ok(Vec::from_iter(bytes))).unwrap_or_default();
+    if let Ok(key) = text.parse::<x25519::Recipient>() {
+        check_order(MontgomeryPoint(bytes().try_into().map_err(|_| RecipientError::Invalid)?))?;
+        return Ok(native(HolderKind::Age, key.to_string(), key));
+    }
+    if let Ok(key) = text.parse::<pq::Recipient>() {
+        return Ok(native(HolderKind::Age, key.to_string(), key));
+    }
+    if let Ok(key) = text.parse::<tag::Recipient>() {
+        let (text, both) = (key.to_string(), TaggedRecipient::classic(key, &bytes()));
+        return Ok(native(HolderKind::Age, text, both.ok_or(RecipientError::Invalid)?));
+    }
+    if let Ok(key) = text.parse::<tagpq::Recipient>() {
+        let (text, both) = (key.to_string(), TaggedRecipient::hybrid(key, &bytes()));
+        return Ok(native(HolderKind::Age, text, both.ok_or(RecipientError::Invalid)?));
     }
     if let Some(key) =
         text.parse::<plugin::Recipient>().ok().filter(|key| !NATIVE_NAMES.contains(&key.plugin()))
@@ -61,12 +77,22 @@ fn parse(text: &str) -> Result<(HolderKind, String, Recipient), RecipientError> 
         return Ok((HolderKind::Plugin, key.to_string(), Recipient::Plugin(key)));
     }
     match text.parse::<ssh::Recipient>() {
-        Ok(key) => Ok(native(HolderKind::Ssh, key)),
+        Ok(key) => {
+            if let ssh::Recipient::SshEd25519(_, point) = &key {
+                check_order(point.to_montgomery())?;
+            }
+            Ok(native(HolderKind::Ssh, key.to_string(), key))
+        }
         Err(ParseRecipientKeyError::Invalid(_) | ParseRecipientKeyError::Ignore) => {
             Err(RecipientError::Invalid)
         }
         Err(_) => Err(RecipientError::UnsupportedSsh),
     }
+}
+
+/// Clamping makes any scalar a multiple of the cofactor, so a point of small order gives zero with all of them.
+fn check_order(point: MontgomeryPoint) -> Result<(), RecipientError> {
+    if point.mul_clamped([1; 32]).to_bytes() == [0; 32] { Err(RecipientError::SmallOrder) } else { Ok(()) }
 }
 
 /// The age file of `secret`. This may run a plugin, so `recipient` must come from the user, or from
