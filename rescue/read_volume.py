@@ -5,7 +5,8 @@ Copies the clear files of the Cryptfs volume DIR, or of any stored folder in one
 runs on Linux, and was written from docs/format.md alone.
 
 The first line of standard input, in UTF-8, or a prompt gives the recovery key or a passphrase. A recovery key
-must open a name in DIR. A passphrase needs HEADER, which is DIR/cryptfs.toml unless given.
+may go on over further lines, and must open a name in DIR. A passphrase needs HEADER, which is
+DIR/cryptfs.toml unless given.
 
 Damage is named on standard error, zeros stand for bad pages, and the exit code is 1. A name of another key
 cannot be told from a damaged one, and counts the same. Hidden files and a sync tool's drafts are passed over.
@@ -58,6 +59,26 @@ def enc(item: object) -> bytes:
     if isinstance(item, int):
         return b"i" + item.to_bytes(8, "little", signed=True)
     return b"s" + len(text := str(item).encode()).to_bytes(8, "little") + text
+
+
+def input_lines() -> Iterator[str]:
+    if sys.stdin.isatty():
+        yield getpass.getpass("Secret: ")
+        yield from iter(lambda: getpass.getpass("The rest of it, if there is more: "), "")
+    else:
+        for line in sys.stdin.buffer:
+            yield from re.split("[\r\n]", line.decode(errors="surrogateescape").removeprefix("\ufeff"))
+
+
+def read_secret() -> str:
+    """Reads on while the lines could be the start of a recovery key. Any other secret is the first line."""
+    lines = input_lines()
+    first = joined = next(lines, "")
+    while len(key := re.sub(r"[\s-]", "", joined).lower()) < 70 and "cryptfs1".startswith(key[:8]):
+        if (line := next(lines, None)) is None:
+            return joined if len(key) > 62 else first
+        joined += line
+    return joined if key.startswith("cryptfs1") else first
 
 
 class Volume:
@@ -188,8 +209,7 @@ if __name__ == "__main__":
     if os.path.lexists(sys.argv[2]) or to.is_relative_to(root):
         sys.exit("TO must not exist yet, nor lie in DIR")
     try:
-        line = getpass.getpass("Secret: ") if sys.stdin.isatty() else sys.stdin.buffer.readline().decode()
-        volume = Volume(re.split("[\r\n]", line)[0].removeprefix("\ufeff"), root, header)
+        volume = Volume(read_secret(), root, header)
     except Exception as error:
         sys.exit(f"cannot unlock: {error}")
     sys.exit(1 if sum(sys.stderr.write(f"{problem}\n") for problem in volume.copy(root, to)) else 0)

@@ -33,7 +33,7 @@ pub mod vote;
 pub use key::MasterKey;
 pub use key_file::{KeyFile, KeyFileError};
 pub use passphrase::{Passphrase, PassphraseError};
-pub use recovery_key::{RecoveryKey, RecoveryKeyError};
+pub use recovery_key::{RecoveryKey, RecoveryKeyError, Typo};
 pub use secret::keys_are_locked;
 pub use volume_key::{Cipher, NameLimit, VolumeKey};
 

@@ -1,17 +1,26 @@
 //! The recovery key: all that is needed to read a volume, in a form that can be written down.
 
+mod compact;
+mod typo;
+
 use bech32::primitives::decode::CheckedHrpstring;
-use bech32::{Bech32m, Hrp};
+use bech32::{Bech32m, Fe32, Hrp};
 use zeroize::Zeroizing;
 
+use self::compact::CompactText;
+pub use self::typo::Typo;
 use crate::{Cipher, FORMAT, MasterKey, NameLimit, VolumeKey, text};
 
 const PREFIX: Hrp = Hrp::parse_unchecked("cryptfs");
+/// The prefix and its separator.
+const HEAD: &str = "cryptfs1";
 /// Format, cipher, name limit and master key. They fill 56 characters with no bit to spare.
 const PAYLOAD_LEN: usize = 1 + PARTS_LEN;
 pub(crate) const PARTS_LEN: usize = 2 + 32;
 /// Bech32m is sure to catch four wrong characters only in a text of up to 90.
 const TEXT_LEN: usize = 70;
+/// This gives a group to the head, seven to the payload, and a short one to the checksum.
+const GROUP_LEN: usize = 8;
 
 /// A volume's key as people keep it. It has not yet been verified against a volume.
 #[derive(Clone, Debug)]
@@ -42,16 +51,17 @@ impl RecoveryKey {
 
     /// Reads a key in any case, with white space and hyphens anywhere, from [saved text](text).
     pub fn parse(input: impl AsRef<[u8]>) -> Result<Self, RecoveryKeyError> {
-        Self::from_text(&text::decode(input.as_ref()).text)
+        Self::from_compact(&CompactText::of(&text::decode(input.as_ref()).text).text)
     }
 
-    /// Like [`parse`](Self::parse), but the key may also have a line to itself among other text.
+    /// Like [`parse`](Self::parse), but the key may also have one or more lines to itself among other text.
     pub fn find(input: &[u8]) -> Result<Self, RecoveryKeyError> {
-        let text = text::decode(input).text;
+        let compact = CompactText::of(&text::decode(input).text);
         let mut first_fault = RecoveryKeyError::NotARecoveryKey;
-        for part in [text.as_str()].into_iter().chain(text.lines()) {
-            match Self::from_text(part) {
+        for part in compact.candidates() {
+            match Self::from_compact(part) {
                 Ok(key) => return Ok(key),
+                Err(fault @ RecoveryKeyError::NewerFormat(_)) => first_fault = fault,
                 Err(fault) if first_fault == RecoveryKeyError::NotARecoveryKey => first_fault = fault,
                 Err(_) => {}
             }
@@ -63,14 +73,34 @@ impl RecoveryKey {
         })
     }
 
-    fn from_text(text: &str) -> Result<Self, RecoveryKeyError> {
-        let mut compact = Zeroizing::new(String::with_capacity(text.len()));
-        compact.extend(text.chars().filter(|&character| !character.is_whitespace() && character != '-'));
-        compact.make_ascii_lowercase();
-        if !compact.strip_prefix(PREFIX.as_str()).is_some_and(|rest| rest.starts_with('1')) {
+    /// What is wrong with the key in `input`, which [`find`](Self::find) has refused. `None` if nothing there looks like one.
+    pub fn typo_in(input: &[u8]) -> Option<Typo> {
+        let compact = CompactText::of(&text::decode(input).text);
+        let nearest = compact.candidates().min_by_key(|part| part.chars().count().abs_diff(TEXT_LEN));
+        let has_wrong_head = |line: &&str| line.len() <= TEXT_LEN + GROUP_LEN && typo::has_sound_data(line);
+        nearest.or_else(|| compact.lines().chain([compact.text.as_str()]).find(has_wrong_head)).map(Typo::of)
+    }
+
+    /// Whether one of `words`, or several in a row, are a key or nearly one. A mistyped key gives the right one away.
+    pub fn is_among(words: &[&str]) -> bool {
+        let compact = CompactText::of(&words.join("\n"));
+        let is_nearly_key = |part: &str| {
+            // The format's number makes the first character after the head a Q.
+            let data = &part[HEAD.len()..];
+            data.starts_with('q')
+                && part.len().abs_diff(TEXT_LEN) <= GROUP_LEN
+                && data.chars().all(|it| it.is_ascii_alphanumeric())
+                && data.chars().filter(|&it| Fe32::from_char(it).is_err()).count() <= 4
+        };
+        compact.candidates().any(is_nearly_key)
+            || compact.lines().any(|word| word.len() <= TEXT_LEN + GROUP_LEN && typo::has_sound_data(word))
+    }
+
+    fn from_compact(compact: &str) -> Result<Self, RecoveryKeyError> {
+        if !compact.starts_with(HEAD) {
             return Err(RecoveryKeyError::NotARecoveryKey);
         }
-        let checked = CheckedHrpstring::new::<Bech32m>(&compact)
+        let checked = CheckedHrpstring::new::<Bech32m>(compact)
             .ok()
             .filter(|checked| checked.hrp() == PREFIX)
             .ok_or(RecoveryKeyError::Mistyped)?;
@@ -94,6 +124,16 @@ impl RecoveryKey {
         bech32::encode_upper_to_fmt::<Bech32m, String>(&mut text, PREFIX, payload.as_slice())
             .expect("the key is within Bech32's length");
         text
+    }
+
+    /// The same in nine groups with hyphens between them, for a person to copy.
+    pub fn to_groups(&self) -> Zeroizing<String> {
+        let mut grouped = Zeroizing::new(String::with_capacity(TEXT_LEN + TEXT_LEN / GROUP_LEN));
+        for (place, character) in self.to_text().chars().enumerate() {
+            grouped.extend((place > 0 && place % GROUP_LEN == 0).then_some('-'));
+            grouped.push(character);
+        }
+        grouped
     }
 
     /// The key that it holds, which must be checked against a volume before anything is written.

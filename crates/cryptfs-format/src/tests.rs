@@ -7,6 +7,7 @@ mod pages;
 mod passphrases;
 mod recovery_keys;
 mod sizes;
+mod typos;
 pub(crate) mod vectors;
 
 use proptest::test_runner::{Config, RngSeed};

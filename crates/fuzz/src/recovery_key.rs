@@ -1,7 +1,7 @@
 //! Recovery keys: any payload under a fitting checksum, mistyped, and saved among other text.
 
 use bech32::{Bech32, Bech32m, Hrp};
-use cryptfs_format::{RecoveryKey, RecoveryKeyError};
+use cryptfs_format::{RecoveryKey, RecoveryKeyError, Typo};
 
 use crate::input::{Edit, Input, field};
 use crate::text::{SecretKind, piped, readable_encodings};
@@ -49,6 +49,7 @@ fn check(mut input: Input<'_>) -> Outcome {
     let typed = input.edited(text.as_bytes());
     if expected.is_ok() {
         check_saved(&text, input);
+        check_typo(&text, &typed);
     }
 
     match spelt(RecoveryKey::parse(&typed)) {
@@ -66,13 +67,26 @@ fn check(mut input: Input<'_>) -> Outcome {
     }
 }
 
+/// One or two wrong characters are blamed on their own groups, and on no other.
+fn check_typo(key: &str, typed: &[u8]) {
+    let typo = RecoveryKey::typo_in(typed);
+    let places =
+        (0..key.len()).filter(|&at| typed.get(at).map(u8::to_ascii_uppercase) != Some(key.as_bytes()[at]));
+    if let Some(Typo::Wrong(groups)) = typo
+        && typed.len() == key.len()
+        && places.clone().count() <= 2
+    {
+        assert_eq!(groups, places.map(|at| at / 8 + 1).collect());
+    }
+}
+
 /// The key is found however it was saved.
 fn check_saved(key: &str, mut input: Input<'_>) {
     let (is_wrapped, form) = (input.choose(&[false, true]), input.byte());
     // Without the digit of `CRYPTFS1`, a note holds no second key.
     let note = String::from_utf8_lossy(input.rest()).replace('1', "");
     let saved = if is_wrapped {
-        format!("{}\n{}\n", &key[..35], key[35..].to_lowercase())
+        format!("#{note}\n{}\n{}\n{note}", &key[..35], key[35..].to_lowercase())
     } else {
         format!("#{note}\r\n\n    {key}\r\n{note}")
     };

@@ -1,9 +1,12 @@
 //! `cryptfs init`, and the steps of making a volume that `mount --init` and `encrypt` share with it.
 
+use std::io::{self, IsTerminal};
+
 use clap::Args;
 use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost};
 use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{Cipher, Location, NameLimit, ReadKey, RecoveryKey};
+use zeroize::Zeroizing;
 
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
@@ -93,21 +96,29 @@ pub(super) fn warn_of_cost(budget: KdfBudget) {
     }
 }
 
+/// The key for standard output: in groups for a person, and else as one word. A script that picks out letters and
+/// digits would save only the first group.
+pub fn recovery_key_text(console: Console, key: &RecoveryKey) -> Zeroizing<String> {
+    if io::stdout().is_terminal() && !console.quiet { key.to_groups() } else { key.to_text() }
+}
+
 /// Prints the sentence `lead`, the key, and what to do with it. With `--quiet`, the key alone.
 pub(super) fn show_recovery_key(console: Console, lead: &str, key: &RecoveryKey) {
     const USE: &str = "\n\nIt opens the volume if the passphrase or the header is lost:\n\
                        `cryptfs mount --recovery-key`, or `cryptfs key recover`. Anyone who has it can\n\
                        read every file. Write it down now, and keep it away from the volume.\n";
-    let key = key.to_text();
-    let parts: &[&str] = if console.quiet { &[&key, "\n"] } else { &[lead, "\n\n    ", &key, USE] };
-    let text = zeroize::Zeroizing::new(parts.concat());
+    let shown = recovery_key_text(console, key);
+    // In groups, the key fills a line of 80 columns with this margin.
+    let margin = if shown.contains('-') { "\n\n  " } else { "\n\n    " };
+    let parts: &[&str] = if console.quiet { &[&shown, "\n"] } else { &[lead, margin, &shown, USE] };
+    let text = Zeroizing::new(parts.concat());
     if output::print(&text).is_ok() {
         return;
     }
     // If standard error is no terminal it may be a journal or cron's mail, which would store the key.
-    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+    if io::stderr().is_terminal() {
         warn(
-            format!("standard output failed; the recovery key is {}", key.as_str()),
+            format!("standard output failed; the recovery key is {}", key.to_groups().as_str()),
             "write it down, and keep it away from the volume",
         );
     } else {
