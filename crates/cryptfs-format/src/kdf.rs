@@ -19,6 +19,16 @@ pub enum Factors {
     PassphraseAndKeyFile(Passphrase, KeyFile),
 }
 
+impl Factors {
+    /// The passphrase among them.
+    pub fn passphrase(&self) -> Option<&Passphrase> {
+        match self {
+            Self::Passphrase(passphrase) | Self::PassphraseAndKeyFile(passphrase, _) => Some(passphrase),
+            Self::KeyFile(_) => None,
+        }
+    }
+}
+
 /// What one derivation costs. It is always within the caps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cost {

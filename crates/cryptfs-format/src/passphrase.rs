@@ -76,7 +76,8 @@ impl Passphrase {
         self.0.chars().count()
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// Its UTF-8.
+    pub fn bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }
 }

@@ -4,6 +4,7 @@
 //! the encryption of new names off.
 
 mod flags;
+mod reseal;
 
 use std::num::NonZeroU8;
 
@@ -38,6 +39,7 @@ pub struct Config {
     fido2: bool,
     scrypt: Scrypt,
     sealed_key: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
 impl Config {
@@ -46,6 +48,10 @@ impl Config {
         if bytes.len() > MAX_LEN {
             return Err(ConfigError::TooLarge);
         }
+        Self::parse_any_length(bytes)
+    }
+
+    fn parse_any_length(bytes: &[u8]) -> Result<Self, ConfigError> {
         let root = serde_json::from_slice(bytes).ok().filter(Value::is_object).ok_or(ConfigError::Syntax)?;
         // The version and the flags come first: what is unknown there may change any other field.
         let version = field(&root, "Version", Value::as_u64)?;
@@ -70,7 +76,12 @@ impl Config {
         let sealed_key = field(&root, "EncryptedKey", |key| {
             binary(key).filter(|key| key.len() == nonce_len + KEY_LEN + TAG_LEN)
         })?;
-        Ok(Self { settings, fido2: flags.has(flags::FIDO2), scrypt, sealed_key })
+        Ok(Self { settings, fido2: flags.has(flags::FIDO2), scrypt, sealed_key, bytes: bytes.into() })
+    }
+
+    /// The file that it was parsed from.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// What the flags say.

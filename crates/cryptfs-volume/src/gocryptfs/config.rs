@@ -27,8 +27,8 @@ const UNPROVEN: &str = "check the folder and --header; if both are right, store 
 /// A config that parses.
 #[derive(Debug)]
 pub struct ConfigFile {
-    path: PathBuf,
-    parsed: Config,
+    pub(crate) path: PathBuf,
+    pub(crate) parsed: Config,
     relation: Relation,
 }
 

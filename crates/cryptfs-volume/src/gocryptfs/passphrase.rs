@@ -64,7 +64,19 @@ impl RawPassphrase {
         }
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    /// The number of characters, for judging its strength. A byte that is not UTF-8 counts as one.
+    pub fn char_count(&self) -> usize {
+        self.0.utf8_chunks().map(|chunk| chunk.valid().chars().count() + chunk.invalid().len()).sum()
+    }
+
+    /// Whether it is UTF-8 without a byte order mark or a control character other than tab, and so can be typed.
+    pub fn is_plain_text(&self) -> bool {
+        let is_unseen = |it: char| it == '\u{feff}' || (it.is_control() && it != '\t');
+        str::from_utf8(&self.0).is_ok_and(|text| !text.contains(is_unseen))
+    }
+
+    /// Its bytes.
+    pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 }

@@ -28,6 +28,8 @@ pub struct SlotChange {
 pub enum SlotPosition<'a> {
     /// After the others, under this label or one that its kind gives.
     Last(Option<&'a SlotLabel>),
+    /// After the others, under this label or, if that is taken, the same with a number added.
+    LastLike(&'a SlotLabel),
     /// In the place of this one, and under its label.
     Over(&'a SlotInfo),
 }
@@ -83,9 +85,8 @@ pub fn put_slot(
             SlotPosition::Over(old) => (Some(index_of(path, old, members)?), old.label.clone()),
             SlotPosition::Last(Some(label)) if is_free(label) => (None, label.clone()),
             SlotPosition::Last(Some(label)) => return Err(label_taken(path, label)),
-            SlotPosition::Last(None) => {
-                (None, labels_for(access).find(is_free).expect("there is no end of them"))
-            }
+            SlotPosition::Last(None) => (None, free_label(access.kind(), is_free)),
+            SlotPosition::LastLike(label) => (None, free_label(label.as_str(), is_free)),
         };
         // With two slots for one public key, removing one would only seem to shut its holder out.
         let is_twin = |member: &&SlotInfo| matches!(&member.holders[..], [(_, Some(known))] if access.public_key() == Some(known));
@@ -157,11 +158,15 @@ fn index_of(path: &Path, slot: &SlotInfo, members: &[SlotInfo]) -> Result<SlotIn
     index.map(SlotIndex).ok_or_else(|| slot_changed(path, &slot.label))
 }
 
-fn labels_for(access: &SlotAccess) -> impl Iterator<Item = SlotLabel> {
-    let kind = access.kind();
-    (1..).filter_map(move |number| {
-        SlotLabel::new(&if number == 1 { kind.into() } else { format!("{kind}-{number}") })
-    })
+/// The first of `stem`, `stem-2`, `stem-3` and so on that is free. A long stem is cut to make room for the number.
+fn free_label(stem: &str, is_free: impl Fn(&SlotLabel) -> bool) -> SlotLabel {
+    let label = |number| {
+        let suffix = if number == 1 { String::new() } else { format!("-{number}") };
+        SlotLabel::new(
+            &[&stem[..stem.floor_char_boundary(SlotLabel::MAX_LEN - suffix.len())], &suffix].concat(),
+        )
+    };
+    (1..).filter_map(label).find(is_free).expect("there is no end of them")
 }
 
 /// The header at `path` has a slot with this label already.

@@ -67,6 +67,10 @@ impl ReadKey {
         self.doubt.as_ref()
     }
 
+    pub(crate) fn origin(&self) -> KeyOrigin {
+        self.origin
+    }
+
     /// The slot that opened, if it was a native volume's slot.
     pub fn slot(&self) -> Option<&SlotInfo> {
         self.slot.as_ref()

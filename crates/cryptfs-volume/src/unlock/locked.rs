@@ -87,6 +87,14 @@ impl LockedVolume {
         }
     }
 
+    /// The gocryptfs config, if there is one that parses.
+    pub(crate) fn config(&self) -> Option<&ConfigFile> {
+        match &self.secret {
+            WantedSecret::RawPassphrase(config) | WantedSecret::MasterKey(Some(config)) => Some(config),
+            _ => None,
+        }
+    }
+
     /// Fails if the volume is so damaged that it can only be checked. [`unlock`](Self::unlock) would
     /// find that too, but only after asking for the secret.
     pub fn check_usable(&self) -> Result<()> {

@@ -61,6 +61,11 @@ fn check(input: Input<'_>) -> Outcome {
     assert!(128 * work <= MAX_SCRYPT_WORK && config.memory() <= 2 * MAX_SCRYPT_WORK);
     if work <= 256 {
         assert!(config.unlock(b"a guess").is_err());
+        let changed = config.with_passphrase(&master(), b"new").unwrap();
+        let mut after: Value = serde_json::from_slice(&changed).unwrap();
+        after["EncryptedKey"] = json["EncryptedKey"].clone();
+        after["ScryptObject"]["Salt"] = json["ScryptObject"]["Salt"].clone();
+        assert_eq!(after, json, "a new passphrase changes another field");
     }
     "parsed"
 }

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::vectors::Volume;
+use crate::MasterKey;
 use crate::gocryptfs::Settings;
 use crate::gocryptfs::config::ConfigError::*;
 use crate::gocryptfs::config::{Config, ConfigError, MAX_LEN, UnlockError};
@@ -42,6 +43,17 @@ fn fido2_is_known_but_takes_no_passphrase() {
     let config = with_flags("HKDF GCMIV128 EMENames FIDO2").unwrap();
     assert!(config.needs_fido2());
     assert_eq!(config.unlock(b"any").unwrap_err(), UnlockError::NeedsFido2);
+}
+
+#[test]
+fn a_new_passphrase_replaces_the_values_that_count_however_they_are_spelt() {
+    let original = str::from_utf8(Volume::with_defaults().text("config")).unwrap().to_owned();
+    let front = r#"{"EncryptedKey": "earlier", "Other": {"Salt": 1e2},"#;
+    let text = original.replacen('{', front, 1).replace("\"ScryptObject", "\"\\u0053cryptObject");
+    let master = MasterKey::from_bytes(&[7; 32]);
+    let changed = Config::parse(text.as_bytes()).unwrap().with_passphrase(&master, b"new").unwrap();
+    assert!(changed.starts_with(front.as_bytes()));
+    assert_eq!(Config::parse(&changed).unwrap().unlock(b"new").unwrap().master.bytes(), master.bytes());
 }
 
 #[test]

@@ -1,7 +1,8 @@
-//! `cryptfs key`: every refusal that needs no secret, then the key, then the new secret, then the change.
+//! `cryptfs key` and `passwd`: every refusal that needs no secret, then the key, then the new secret, then the change.
 
 mod merge;
 mod new_slot;
+mod passwd;
 mod recipient;
 mod slots;
 
@@ -13,7 +14,8 @@ use cryptfs_volume::{
 pub use self::merge::merge;
 pub use self::new_slot::NewSecrets;
 use self::new_slot::{SlotPlan, SlotRequest};
-pub use self::slots::{PutSlotArgs, SlotList, add, change, list, remove};
+pub use self::passwd::{PasswdArgs, passwd};
+pub use self::slots::{PutSlotArgs, RemoveSlotArgs, SlotList, add, change, list, remove};
 use crate::actions::init;
 use crate::checks;
 use crate::context::Context;

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
+use cryptfs_volume::Location;
 use cryptfs_volume::keys::{
-    Factors, HolderKind, KdfBudget, KdfCost, KeyFile, MAX_SLOTS, SlotAccess, SlotHolder, SlotInfo,
+    Factors, HolderKind, KdfBudget, KdfCost, KeyFile, MAX_SLOTS, SlotAccess, SlotHolder, SlotInfo, SlotLabel,
 };
-use cryptfs_volume::{Location, Passphrase};
 
 use super::recipient;
 use crate::actions::init;
@@ -57,6 +57,8 @@ pub(super) struct SlotPlan<'a> {
     input: &'a SecretInput,
     new: &'a SlotRequest,
     public_keys: Vec<SlotHolder>,
+    /// The comment of the public key that opens the slot alone.
+    pub(super) comment: Option<SlotLabel>,
     key_files: Vec<KeyFile>,
     /// The file of each passphrase, or `None` for one that comes from the input.
     passphrases: Vec<Option<&'a Path>>,
@@ -67,8 +69,9 @@ pub(super) struct SlotPlan<'a> {
 impl<'a> SlotPlan<'a> {
     /// Reads the public keys and key files.
     pub(super) fn of(new: &'a SlotRequest, unlocker: &Unlocker<'a>) -> Result<Self> {
-        let public_keys: Vec<_> =
-            new.recipient.iter().map(|key| recipient::read(key)).collect::<Result<_>>()?;
+        let named: Vec<_> = new.recipient.iter().map(|key| recipient::read(key)).collect::<Result<_>>()?;
+        let comment = named.first().filter(|_| new.threshold.is_none()).and_then(|key| key.comment.clone());
+        let public_keys = Vec::from_iter(named.into_iter().map(|key| key.holder));
         let secrets = &new.secrets;
         let mut passphrases = Vec::from_iter(secrets.new_passphrase_file.iter().map(|file| Some(&**file)));
         passphrases.extend((0..secrets.new_passphrase).map(|_| None));
@@ -79,7 +82,15 @@ impl<'a> SlotPlan<'a> {
         let key_files: Vec<_> = secrets.new_key_file.iter().map(read).collect::<Result<_>>()?;
         check_distinct(&Vec::from_iter(public_keys.iter().map(SlotHolder::public_key)))?;
         check_distinct(&key_files)?;
-        Ok(Self { input: &unlocker.context.input, new, public_keys, key_files, passphrases, is_default })
+        Ok(Self {
+            input: &unlocker.context.input,
+            new,
+            public_keys,
+            comment,
+            key_files,
+            passphrases,
+            is_default,
+        })
     }
 
     /// How much of the cap on slots it takes.
@@ -121,11 +132,9 @@ impl<'a> SlotPlan<'a> {
     /// Asks for the passphrases, and gives one secret for each holder that is not a public key.
     pub(super) fn factors(&self, location: &Location) -> Result<Vec<Factors>> {
         let ask = |file| {
-            new_passphrase(
-                SecretSource::new(self.input, file),
-                location,
-                self.new.secrets.allow_short_passphrase,
-            )
+            let source = SecretSource::new(self.input, file);
+            let answer = source.new_passphrase(&location.subject(), self.new.secrets.allow_short_passphrase);
+            answer.map_err(|error| missing_from_pipe(source, error))
         };
         if let (None, [file], [key_file]) = (self.new.threshold, &self.passphrases[..], &self.key_files[..]) {
             return Ok(vec![Factors::PassphraseAndKeyFile(ask(*file)?, key_file.clone())]);
@@ -138,29 +147,30 @@ impl<'a> SlotPlan<'a> {
         Ok(factors)
     }
 
-    /// Asks for the passphrases, and runs the KDF for each secret.
-    pub(super) fn access(&self, location: &Location) -> Result<SlotAccess> {
-        let mut holders = self.public_keys.clone();
+    /// Asks for the passphrases, and runs the KDF for each secret. Also gives those secrets.
+    pub(super) fn access(&self, location: &Location) -> Result<(SlotAccess, Vec<Factors>)> {
+        let (mut holders, mut factors) = (self.public_keys.clone(), Vec::new());
         if !self.key_files.is_empty() || !self.passphrases.is_empty() {
             let budget = self.budget()?;
-            holders.extend(budget.holders(&self.factors(location)?)?);
+            factors = self.factors(location)?;
+            holders.extend(budget.holders(&factors)?);
             init::warn_of_cost(budget);
         }
-        Ok(match self.new.threshold {
+        let access = match self.new.threshold {
             Some(threshold) => SlotAccess::shared(threshold, holders).expect("the counts have been checked"),
             None => SlotAccess::of(holders.remove(0)),
-        })
+        };
+        Ok((access, factors))
     }
 }
 
-fn new_passphrase(source: SecretSource<'_>, location: &Location, allow_short: bool) -> Result<Passphrase> {
-    match source.new_passphrase(&location.subject(), allow_short) {
-        Err(error) if matches!(error.cause, Some(Cause::EmptyPassphrase)) && source.is_pipe() => {
-            let hint = "give it on the line after the present secret, or with --new-passphrase-file";
-            Err(Diagnostic::new("standard input has no new passphrase", hint))
-        }
-        answer => answer,
+/// Says where a new passphrase goes, if `error` is that the pipe had none.
+pub(super) fn missing_from_pipe(source: SecretSource<'_>, error: Diagnostic) -> Diagnostic {
+    if !matches!(error.cause, Some(Cause::EmptyPassphrase)) || !source.is_pipe() {
+        return error;
     }
+    let hint = "give it on the line after the present secret, or with --new-passphrase-file";
+    Diagnostic::new("standard input has no new passphrase", hint)
 }
 
 fn check_counts(

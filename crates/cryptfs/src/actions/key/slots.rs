@@ -2,8 +2,8 @@
 
 use clap::Args;
 use cryptfs_volume::keys::{
-    HolderKind, Lineage, MAX_SLOTS, SlotChange, SlotInfo, SlotLabel, SlotPosition, header_full, label_taken,
-    last_slot, put_slot, remove_slot,
+    HolderKind, Lineage, MAX_SLOTS, SlotAccess, SlotChange, SlotInfo, SlotLabel, SlotPosition, header_full,
+    label_taken, last_slot, put_slot, remove_slot,
 };
 use cryptfs_volume::{HeaderCap, Location, ReadKey, VerifiedHeader, VolumeHeader};
 
@@ -13,8 +13,8 @@ use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::{self, Unlocker, VolumeSpec};
 use crate::output::slots::{self, quoted};
-use crate::output::{escape, some_of, volume_title};
-use crate::secret::{NamedSecrets, SecretReader};
+use crate::output::{command_line, escape, some_of, volume_title};
+use crate::secret::{NamedSecrets, SecretReader, confirm};
 use crate::trust::Fingerprint;
 use crate::values;
 
@@ -25,11 +25,23 @@ const ONLY_REKEY: &str = "The master key is the same, so a copy of the old heade
 pub struct PutSlotArgs {
     #[command(flatten)]
     pub volume: VolumeSpec,
-    /// The slot's label [default: for add, its kind; for change, the slot that opens]
+    /// The slot's label [default: for add, the public key's comment, else its kind; for change, the slot that opens]
     #[arg(long, value_parser = values::label)]
     pub label: Option<SlotLabel>,
     #[command(flatten)]
     pub new: SlotRequest,
+}
+
+#[derive(Args)]
+pub struct RemoveSlotArgs {
+    #[command(flatten)]
+    pub volume: VolumeSpec,
+    /// The slot's label
+    #[arg(long, value_parser = values::label)]
+    pub label: SlotLabel,
+    /// Do not ask at the terminal before removing the slot that has unlocked the volume
+    #[arg(long)]
+    pub yes: bool,
 }
 
 /// The slots of a volume.
@@ -56,7 +68,7 @@ pub fn list(context: &Context, spec: &VolumeSpec, verify: bool) -> Result<SlotLi
     Ok(SlotList { location: key.location().clone(), lineage, members, fingerprint })
 }
 
-/// Adds a slot. Without a `label`, it is named for its kind.
+/// Adds a slot. Without a `label`, it is named for its public key's comment, or else for its kind.
 pub fn add(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArgs) -> Result<()> {
     let (unlocker, label) = (&open_native(context, volume)?, label.as_ref());
     let plan = SlotPlan::of(new, unlocker)?;
@@ -74,13 +86,21 @@ pub fn add(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArgs) 
     let title = volume_title(key.location());
     // A recovery key opens a volume that has no header to add to.
     verified_header(&key)?;
-    let change = put(context, &key, SlotPosition::Last(label), &plan)?;
-    let text = format!("Added a slot to {title}:\n{}", slots::members(&change.added));
+    let position = match (label, &plan.comment) {
+        (None, Some(comment)) => SlotPosition::LastLike(comment),
+        _ => SlotPosition::Last(label),
+    };
+    let change = put(context, &key, position, &plan)?;
+    let mut text = format!("Added a slot to {title}:\n{}", slots::members(&change.added));
+    if new.threshold.is_none() && !new.recipient.is_empty() {
+        let command = command_line("key list", key.location());
+        text += &format!("Its holder can try it with `{command} --identity FILE`.\n");
+    }
     finish(context, &key, &change, &text)
 }
 
 /// Removes a slot, unless it is the last.
-pub fn remove(context: &Context, spec: &VolumeSpec, label: &SlotLabel) -> Result<()> {
+pub fn remove(context: &Context, RemoveSlotArgs { volume: spec, label, yes }: &RemoveSlotArgs) -> Result<()> {
     let unlocker = &open_native(context, spec)?;
     if let Some(members) = claimed(unlocker) {
         labelled(label, &members, unlocker)?;
@@ -92,9 +112,32 @@ pub fn remove(context: &Context, spec: &VolumeSpec, label: &SlotLabel) -> Result
     let title = volume_title(key.location());
     let members = verified_header(&key)?.members;
     let slot = labelled(label, &members, unlocker)?;
+    if key.slot() == Some(slot) && !yes {
+        confirm_own_removal(slot, &members)?;
+    }
     let change = remove_slot(&write_key(&key)?, slot)?;
-    let text = format!("Removed the slot {} from {title}.\n{ONLY_REKEY}", quoted(label));
+    let text = format!(
+        "Removed the slot {} from {title}.\n{ONLY_REKEY}\
+         Next time, `{} --remove LABEL` does both in one command.\n",
+        quoted(label),
+        command_line("rekey", key.location())
+    );
     finish(context, &key, &change, &text)
+}
+
+/// Only a person is asked. A script that replaces its own secret adds a slot and then removes the old one, and goes on.
+fn confirm_own_removal(slot: &SlotInfo, members: &[SlotInfo]) -> Result<()> {
+    let others = Vec::from_iter(members.iter().filter(|member| *member != slot).cloned());
+    let label = quoted(&slot.label);
+    let question = format!(
+        "You came in by the slot {label}. Without it, only the recovery key and these open the volume:\n{}Remove it?",
+        slots::members(&others)
+    );
+    if confirm(&question) == Some(false) {
+        let hint = "unlock with a slot that is to stay, which shows that it works, or pass --yes";
+        return Err(Diagnostic::new(format!("the slot {label} was not removed"), hint));
+    }
+    Ok(())
 }
 
 /// Replaces the slot with this `label`, or else the one that opens.
@@ -145,18 +188,31 @@ pub(super) fn put(
     position: SlotPosition<'_>,
     plan: &SlotPlan<'_>,
 ) -> Result<SlotChange> {
-    let access = plan.access(key.location())?;
+    put_access(context, key, position, &plan.access(key.location())?.0)
+}
+
+/// Writes a slot whose secrets are known.
+pub(super) fn put_access(
+    context: &Context,
+    key: &ReadKey,
+    position: SlotPosition<'_>,
+    access: &SlotAccess,
+) -> Result<SlotChange> {
     // The passphrase files hold the secrets of the old slot, so a plugin's question must not read them.
     let ui = SecretReader::new(&context.input, &NamedSecrets::default());
-    put_slot(&write_key(key)?, position, &access, &ui)
+    put_slot(&write_key(key)?, position, access, &ui)
 }
 
 /// The slots as the header lists them, not yet authenticated. `None` with a recovery key, which may be another header's.
-fn claimed(unlocker: &Unlocker<'_>) -> Option<Vec<SlotInfo>> {
+pub(super) fn claimed(unlocker: &Unlocker<'_>) -> Option<Vec<SlotInfo>> {
     unlocker.volume.header().map(VolumeHeader::claimed_members)
 }
 
-fn labelled<'a>(label: &SlotLabel, members: &'a [SlotInfo], unlocker: &Unlocker<'_>) -> Result<&'a SlotInfo> {
+pub(super) fn labelled<'a>(
+    label: &SlotLabel,
+    members: &'a [SlotInfo],
+    unlocker: &Unlocker<'_>,
+) -> Result<&'a SlotInfo> {
     members.iter().find(|member| member.label == *label).ok_or_else(|| {
         let subject = escape(unlocker.location().subject());
         let line = format!("{subject} has no slot {}, only: {}", quoted(label), labels(members));
@@ -164,6 +220,6 @@ fn labelled<'a>(label: &SlotLabel, members: &'a [SlotInfo], unlocker: &Unlocker<
     })
 }
 
-fn labels(members: &[SlotInfo]) -> String {
-    some_of(&Vec::from_iter(members.iter().map(|member| quoted(&member.label))))
+pub(super) fn labels<'a>(members: impl IntoIterator<Item = &'a SlotInfo>) -> String {
+    some_of(&Vec::from_iter(members.into_iter().map(|member| quoted(&member.label))))
 }
