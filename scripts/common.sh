@@ -168,8 +168,8 @@ ensure_test_packages() {
         e2fsprogs:mkfs.ext4 \
         exfat-fuse:mount.exfat-fuse exfatprogs:mkfs.exfat git:git gocryptfs:gocryptfs jq:jq \
         libacl1-dev:/usr/include/sys/acl.h libpam0g-dev:/usr/include/security/pam_modules.h make:make mount:mount \
-        openssh-client:ssh-keygen pamtester:pamtester python3:python3 rclone:rclone rsync:rsync sqlite3:sqlite3 strace:strace \
-        syncthing:syncthing systemd:systemd-analyze util-linux:unshare util-linux-extra:fincore \
+        openssh-client:ssh-keygen openssl:openssl pamtester:pamtester python3:python3 rclone:rclone rsync:rsync \
+        sqlite3:sqlite3 strace:strace syncthing:syncthing systemd:systemd-analyze util-linux:unshare util-linux-extra:fincore \
         "${network_packages[@]}" "${for_pam_mount[@]}" "${for_guests[@]}"
     ensure_venv_support
 }

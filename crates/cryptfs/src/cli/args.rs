@@ -15,7 +15,7 @@ use crate::actions::convert::{ConvertArgs, DecryptArgs, EncryptArgs};
 use crate::actions::files::copy::{ExportArgs, ImportArgs};
 use crate::actions::grant::{GrantArgs, RevokeArgs};
 use crate::actions::init::NewVolume;
-use crate::actions::key::{NewSecrets, PutSlotArgs};
+use crate::actions::key::{NewSecrets, PasswdArgs, PutSlotArgs, RemoveSlotArgs};
 use crate::actions::lock::LockArgs;
 use crate::actions::mount::MountRequest;
 use crate::actions::unlock::UnlockArgs;
@@ -81,6 +81,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Change a volume's passphrase, or set a forgotten one anew with --recovery-key
+    Passwd(PasswdArgs),
     /// List, add, remove and change the ways to unlock a volume
     #[command(subcommand)]
     Key(KeyCommand),
@@ -153,13 +155,7 @@ pub enum KeyCommand {
     /// Add a slot: a passphrase, a key file, a public key, or several members together
     Add(PutSlotArgs),
     /// Take a slot away
-    Remove {
-        #[command(flatten)]
-        volume: VolumeSpec,
-        /// The slot's label
-        #[arg(long, value_parser = values::label)]
-        label: SlotLabel,
-    },
+    Remove(RemoveSlotArgs),
     /// Give a slot a new passphrase or key
     Change(PutSlotArgs),
     /// Make one header of a sync tool's conflict copies

@@ -35,6 +35,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<()> {
         Command::Status { view, requests, json } => {
             super::status::print(&status::views(view.as_deref())?, requests, json)
         }
+        Command::Passwd(args) => key::passwd(context, &args).map(drop),
         Command::Key(command) => run_key(context, command),
         Command::Check(options) => {
             check::check(context, &options, &mut CheckPrinter::new(console, options.json))
@@ -68,11 +69,11 @@ fn run_key(context: &Context, command: KeyCommand) -> Result<()> {
             key_list::print(context.console, &key::list(context, &volume, verify)?, json)
         }
         KeyCommand::Add(args) => key::add(context, &args),
-        KeyCommand::Remove { volume, label } => key::remove(context, &volume, &label),
+        KeyCommand::Remove(args) => key::remove(context, &args),
         KeyCommand::Change(args) => key::change(context, &args),
         KeyCommand::Merge(volume) => key::merge(context, &volume),
         KeyCommand::ShowRecovery(volume) => {
-            let key = key::recovery_key(context, &volume)?.to_text();
+            let key = init::recovery_key_text(context.console, &key::recovery_key(context, &volume)?);
             let line = Zeroizing::new([key.as_str(), "\n"].concat());
             output::print(&line).map_err(Diagnostic::cannot("write to standard output"))
         }

@@ -66,14 +66,15 @@ fn holds_key(arguments: &[String]) -> bool {
         .is_some_and(|word| word == "run" || word == "unlock-for-run");
     let arguments = arguments.split(|word| is_run && word == "--").next().unwrap_or_default();
     let is_expected = arguments.iter().any(|argument| argument.starts_with("--recovery-key"));
-    arguments.iter().filter_map(|argument| argument.rsplit('=').next()).any(|text| {
-        // Many folders are named by a hash, which differs from a master key only in having no hyphens.
-        let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-        RecoveryKey::parse(text).is_ok()
-            || (is_hex
+    let values = Vec::from_iter(arguments.iter().filter_map(|argument| argument.rsplit('=').next()));
+    RecoveryKey::is_among(&values)
+        || values.iter().any(|text| {
+            // Many folders are named by a hash, which differs from a master key only in having no hyphens.
+            let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+            is_hex
                 && (is_expected || text.contains('-'))
-                && gocryptfs::parse_master_key(text.as_bytes()).is_ok())
-    })
+                && gocryptfs::parse_master_key(text.as_bytes()).is_ok()
+        })
 }
 
 /// clap returns the help and the version as errors too.

@@ -22,6 +22,7 @@ use crate::output::escape;
 
 const GIVE_PASSPHRASE: &str =
     "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file";
+const AGAIN: &str = "Type it again: ";
 const CHECK_FILE: &str = "check that this is the right file";
 
 /// The input of one command. Clones share it, so that each line is read once. The default is standard input.
@@ -126,21 +127,26 @@ impl<'a> SecretSource<'a> {
     /// A passphrase for a new volume in `dir`. A person types it twice.
     pub fn new_passphrase(self, dir: &Path, allow_short: bool) -> Result<Passphrase> {
         let passphrase = self.passphrase(&prompt("New passphrase", dir))?;
-        if passphrase.char_count() < MIN_CHARACTERS && !allow_short {
-            return Err(Diagnostic::new(
-                format!("the passphrase has fewer than {MIN_CHARACTERS} characters"),
-                "whoever gets the folder can guess without limit: use five or more random words, \
-                 or pass --allow-short-passphrase",
-            ));
-        }
+        check_length(passphrase.char_count(), allow_short)?;
         if self.medium == Medium::Terminal {
-            let again = Passphrase::from_file_bytes(&self.read(SecretKind::Passphrase, "Type it again: ")?);
+            let again = Passphrase::from_file_bytes(&self.read(SecretKind::Passphrase, AGAIN)?);
             if again.as_ref() != Ok(&passphrase) {
-                return Err(Diagnostic::new(
-                    "the two passphrases differ",
-                    "run the command again, and type the same passphrase twice",
-                ));
+                return Err(passphrases_differ());
             }
+        }
+        Ok(passphrase)
+    }
+
+    /// The same for a gocryptfs volume.
+    pub fn new_raw_passphrase(self, dir: &Path, allow_short: bool) -> Result<gocryptfs::RawPassphrase> {
+        let passphrase = self.read_raw_passphrase(&prompt("New passphrase", dir))?;
+        check_length(passphrase.char_count(), allow_short)?;
+        // A typed line can be longer, but no file or pipe could give it again.
+        if passphrase.bytes().len() > gocryptfs::RawPassphrase::MAX_LEN {
+            return Err(self.unusable(gocryptfs::RawPassphraseError::TooLong, "choose a shorter one"));
+        }
+        if self.medium == Medium::Terminal && self.read_raw_passphrase(AGAIN)?.bytes() != passphrase.bytes() {
+            return Err(passphrases_differ());
         }
         Ok(passphrase)
     }
@@ -152,23 +158,40 @@ impl<'a> SecretSource<'a> {
 
     /// The key may stand on a line among others, as in the saved output of `init`.
     pub(super) fn recovery_key(self, dir: &Path) -> Result<RecoveryKey> {
-        const COMPARE: &str = "compare it with your copy: it has 70 characters and begins with CRYPTFS1";
-        RecoveryKey::find(&self.read(SecretKind::RecoveryKey, &prompt("Recovery key", dir))?).map_err(
-            |fault| {
-                let message = fault.to_string();
-                match fault {
-                    RecoveryKeyError::UnmarkedUtf16 => Diagnostic::new(message, SAVE_AS_UTF8),
-                    RecoveryKeyError::NewerFormat(_) => Diagnostic::new(message, UPGRADE),
-                    RecoveryKeyError::Mistyped | RecoveryKeyError::NotARecoveryKey => {
-                        Diagnostic::new(message, COMPARE).with_code(WRONG_KEY)
-                    }
+        const COMPARE: &str =
+            "compare it with your copy: it has 70 characters, in groups of 8, and the first is CRYPTFS1";
+        let mut bytes = self.read(SecretKind::RecoveryKey, &prompt("Recovery key", dir))?;
+        loop {
+            let (fault, typo) = match RecoveryKey::find(&bytes) {
+                Ok(key) => return Ok(key),
+                Err(fault @ RecoveryKeyError::UnmarkedUtf16) => {
+                    return Err(Diagnostic::new(fault.to_string(), SAVE_AS_UTF8));
                 }
-            },
-        )
+                Err(fault @ RecoveryKeyError::NewerFormat(_)) => {
+                    return Err(Diagnostic::new(fault.to_string(), UPGRADE));
+                }
+                Err(fault) => (fault, RecoveryKey::typo_in(&bytes)),
+            };
+            // If several lines are pasted and we read only one, the shell gets the others.
+            if self.medium == Medium::Terminal && typo.as_ref().is_some_and(|typo| typo.may_be_unfinished()) {
+                let rest = self.read(SecretKind::RecoveryKey, "The rest of it, if there is more: ")?;
+                if !rest.trim_ascii().is_empty() {
+                    bytes = Zeroizing::new([&bytes[..], &rest[..]].concat());
+                    continue;
+                }
+            }
+            let message =
+                typo.map_or(fault.to_string(), |typo| format!("{}: {typo}", RecoveryKeyError::Mistyped));
+            return Err(Diagnostic::new(message, COMPARE).with_code(WRONG_KEY));
+        }
     }
 
     pub(super) fn raw_passphrase(self, dir: &Path) -> Result<gocryptfs::RawPassphrase> {
-        let bytes = self.read(SecretKind::RawPassphrase, &prompt("Passphrase", dir))?;
+        self.read_raw_passphrase(&prompt("Passphrase", dir))
+    }
+
+    fn read_raw_passphrase(self, prompt: &str) -> Result<gocryptfs::RawPassphrase> {
+        let bytes = self.read(SecretKind::RawPassphrase, prompt)?;
         match self.medium {
             Medium::Terminal => gocryptfs::RawPassphrase::from_typed_line(&bytes),
             Medium::File(_) | Medium::Pipe | Medium::Agent => {
@@ -176,7 +199,7 @@ impl<'a> SecretSource<'a> {
             }
         }
         .map_err(|fault| match fault {
-            gocryptfs::RawPassphraseError::Empty => self.unusable(fault, GIVE_PASSPHRASE),
+            gocryptfs::RawPassphraseError::Empty => self.unusable_passphrase(PassphraseError::Empty),
             _ => self.unusable(fault, CHECK_FILE),
         })
     }
@@ -219,6 +242,21 @@ impl<'a> SecretSource<'a> {
         };
         Diagnostic::new(format!("{fault} (read from {origin})"), hint)
     }
+}
+
+fn check_length(characters: usize, allow_short: bool) -> Result<()> {
+    if characters < MIN_CHARACTERS && !allow_short {
+        return Err(Diagnostic::new(
+            format!("the passphrase has fewer than {MIN_CHARACTERS} characters"),
+            "whoever gets the folder can guess without limit: use five or more random words, \
+             or pass --allow-short-passphrase",
+        ));
+    }
+    Ok(())
+}
+
+fn passphrases_differ() -> Diagnostic {
+    Diagnostic::new("the two passphrases differ", "run the command again, and type the same passphrase twice")
 }
 
 pub(super) fn prompt(secret: &str, dir: &Path) -> String {

@@ -43,7 +43,12 @@ pub(super) fn assert_kept(shell: &Shell, found: &str, expected: &str) {
 #[test]
 fn it_decrypts_the_frozen_volumes() {
     with_each_volume(|shell| {
-        for secret in ["accents", "recovery"] {
+        // The key in groups, as it might be copied from paper.
+        let key = shell.read("keys/recovery").to_lowercase();
+        let groups = Vec::from_iter(key.as_bytes().chunks(8).map(|group| group.to_vec()));
+        let lines = Vec::from_iter(groups.chunks(3).map(|line| line.join(&b'-')));
+        shell.write("keys/grouped", lines.join(&b" \r\n"[..]));
+        for secret in ["accents", "recovery", "grouped"] {
             let outcome = read(shell, secret, secret);
             // It cannot tell the four names of the further key, and the late one, from damaged ones.
             assert_eq!(
