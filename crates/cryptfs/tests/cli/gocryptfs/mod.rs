@@ -9,6 +9,7 @@ mod master_key;
 mod mount;
 mod own_header;
 mod passphrases;
+mod passwd;
 mod recognition;
 mod unverified_configs;
 

@@ -29,6 +29,29 @@ fn a_slot_is_added_and_removed_but_never_the_last() {
 }
 
 #[test]
+fn a_person_is_asked_before_the_slot_that_they_came_in_by_goes() {
+    as_root(|shell| {
+        volume(shell);
+        let remove = |flags: &str, passphrase| {
+            PtyCommand::start(shell, &format!("key remove lower --label second {flags}"))
+                .answer("Passphrase for", passphrase)
+        };
+        add_second(shell);
+        for answer in ["", "n", "\x04"] {
+            let declined = || remove("", SECOND).answer("passphrase\r\nRemove it?", answer).finish();
+            shell.unchanged_by(declined).fails(1, &["not removed", "--yes"]);
+        }
+        let said = remove("", SECOND).answer("Remove it?", "y").finish().quiet_success();
+        assert!(said.contains("lower --remove LABEL"), "{said}");
+        for (flags, passphrase) in [("--yes", SECOND), ("", PASSPHRASE)] {
+            add_second(shell);
+            remove(flags, passphrase).finish().quiet_success();
+            assert_eq!(labels(shell), ["passphrase"]);
+        }
+    });
+}
+
+#[test]
 fn a_change_takes_the_slot_that_opened_or_the_one_that_is_named() {
     as_root(|shell| {
         let recovery_key = volume(shell);

@@ -120,13 +120,13 @@ fn an_identity_file_can_be_under_a_passphrase() {
 fn ssh_keys_open_with_or_without_a_passphrase() {
     as_root(|shell| {
         volume(shell);
-        ssh_key(shell, "plain", "-t ed25519", "");
-        ssh_key(shell, "rsa", "-t rsa -b 2048", "");
-        ssh_key(shell, "locked", "-t ed25519 -a 1", SECOND);
+        ssh_key(shell, "plain", "-t ed25519 -C ann@laptop", "");
+        ssh_key(shell, "rsa", "-t rsa -b 2048 -C ann@laptop", "");
+        ssh_key(shell, "locked", "-t ed25519 -a 1 -C bob", SECOND);
         Outcome::of(shell.command(ADD).arg("--recipient").arg(shell.read("plain.pub"))).quiet_success();
         shell.ok(&format!("{ADD} --recipient rsa.pub"));
         shell.ok(&format!("{ADD} --recipient locked.pub"));
-        assert_eq!(labels(shell), ["passphrase", "ssh", "ssh-2", "ssh-3"]);
+        assert_eq!(labels(shell), ["passphrase", "ann@laptop", "ann@laptop-2", "bob"]);
 
         opens(shell, "--identity plain", "");
         opens(shell, "--identity rsa", "");
@@ -134,6 +134,28 @@ fn ssh_keys_open_with_or_without_a_passphrase() {
         try_mount(shell, "--identity locked", PASSPHRASE).fails(12, &["locked", "wrong passphrase"]);
         let session = PtyCommand::start(shell, "check lower --identity locked");
         session.answer("Passphrase for locked", SECOND).finish().quiet_success();
+    });
+}
+
+#[test]
+fn a_comment_labels_its_key_as_far_as_it_can() {
+    as_root(|shell| {
+        volume(shell);
+        let long = "é".repeat(100);
+        for (number, comment) in ["", "Ann\t \x1bLee", &long, &long].into_iter().enumerate() {
+            ssh_key(shell, &format!("ssh{number}"), "-t ed25519 -C x", "");
+            shell.write(
+                "key.pub",
+                shell.read(&format!("ssh{number}.pub")).replace(" x\n", &format!(" {comment}\r\n")),
+            );
+            shell.ok(&format!("{ADD} --recipient key.pub"));
+        }
+        for (comment, flags) in [("Bob", ""), ("created: today", ""), ("Cy", "--label mine")] {
+            shell.write("key.pub", format!("# {comment}\n{}\n", age_key(shell, "age")));
+            shell.ok(&format!("{ADD} --recipient key.pub {flags}"));
+        }
+        let numbered = format!("{}-2", &long[..126]);
+        assert_eq!(labels(shell)[1..], ["ssh", "Ann Lee", &long[..128], &numbered, "Bob", "age", "mine"]);
     });
 }
 

@@ -2,8 +2,11 @@
 
 mod commands;
 mod kinds;
+mod passwd;
 pub mod plugin;
 mod recover;
+mod recovery_text;
+mod ssh_formats;
 mod threshold;
 mod trust;
 
