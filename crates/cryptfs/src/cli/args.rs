@@ -15,7 +15,7 @@ use crate::actions::convert::{ConvertArgs, DecryptArgs, EncryptArgs};
 use crate::actions::files::copy::{ExportArgs, ImportArgs};
 use crate::actions::grant::{GrantArgs, RevokeArgs};
 use crate::actions::init::NewVolume;
-use crate::actions::key::{NewSecrets, PutSlotArgs};
+use crate::actions::key::{NewSecrets, PasswdArgs, PutSlotArgs, RemoveSlotArgs};
 use crate::actions::known::{CloseArgs, ForgetArgs, OpenArgs};
 use crate::actions::lock::LockArgs;
 use crate::actions::mount::MountRequest;
@@ -100,6 +100,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Change a volume's passphrase, or set a forgotten one anew with --recovery-key
+    Passwd(PasswdArgs),
     /// List, add, remove and change the ways to unlock a volume
     #[command(subcommand)]
     Key(KeyCommand),
@@ -130,7 +132,7 @@ pub enum Command {
         /// Files of the volume; none if DIR is itself one stored file
         paths: Vec<PathBuf>,
     },
-    /// Give the stored path of a clear one, or the clear path of a stored one
+    /// Give the stored path of a clear one or the reverse, also for a deleted file
     Locate {
         #[command(flatten)]
         volume: VolumeSpec,
@@ -177,13 +179,7 @@ pub enum KeyCommand {
     /// Add a slot: a passphrase, a key file, a public key, or several members together
     Add(PutSlotArgs),
     /// Take a slot away
-    Remove {
-        #[command(flatten)]
-        volume: VolumeSpec,
-        /// The slot's label
-        #[arg(long, value_parser = values::label)]
-        label: SlotLabel,
-    },
+    Remove(RemoveSlotArgs),
     /// Give a slot a new passphrase or key
     Change(PutSlotArgs),
     /// Make one header of a sync tool's conflict copies

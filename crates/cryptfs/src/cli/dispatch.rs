@@ -17,7 +17,7 @@ use crate::{login, os, output};
 
 pub(super) fn run(context: &Context, mut command: Command) -> Result<()> {
     let console = context.console;
-    let _entry = target::resolve(console, &mut command)?;
+    let entry = target::resolve(console, &mut command)?;
     match command {
         Command::Open(args) => known::open(context, args),
         Command::Close(args) => known::close(console, &args),
@@ -40,6 +40,14 @@ pub(super) fn run(context: &Context, mut command: Command) -> Result<()> {
         }
         Command::Status { view, requests, json } => {
             super::status::print(&status::views(view.as_deref())?, requests, json)
+        }
+        Command::Passwd(args) => {
+            let new = key::passwd(context, &args)?;
+            // A slot that is named by its label may be another member's.
+            entry
+                .iter()
+                .filter(|_| args.label.is_none())
+                .try_for_each(|entry| known::update_keyring(entry, &new))
         }
         Command::Key(command) => run_key(context, command),
         Command::Check(options) => {
@@ -76,11 +84,11 @@ fn run_key(context: &Context, command: KeyCommand) -> Result<()> {
             key_list::print(context.console, &key::list(context, &volume, verify)?, json)
         }
         KeyCommand::Add(args) => key::add(context, &args),
-        KeyCommand::Remove { volume, label } => key::remove(context, &volume, &label),
+        KeyCommand::Remove(args) => key::remove(context, &args),
         KeyCommand::Change(args) => key::change(context, &args),
         KeyCommand::Merge(volume) => key::merge(context, &volume),
         KeyCommand::ShowRecovery(volume) => {
-            let key = key::recovery_key(context, &volume)?.to_text();
+            let key = init::recovery_key_text(context.console, &key::recovery_key(context, &volume)?);
             let line = Zeroizing::new([key.as_str(), "\n"].concat());
             output::print(&line).map_err(Diagnostic::cannot("write to standard output"))
         }

@@ -11,7 +11,7 @@ use super::args::CommandLine;
 pub(super) const GROUPS: [(&str, &[&str]); 7] = [
     ("Every day", &["open", "close", "list", "lock", "unlock", "status"]),
     ("Setting up", &["init", "encrypt", "decrypt", "forget"]),
-    ("Passphrases and keys", &["key", "rekey"]),
+    ("Passphrases and keys", &["passwd", "key", "rekey"]),
     ("Files without a mount", &["ls", "cat", "import", "export", "locate"]),
     ("Repairs", &["check", "adopt"]),
     ("Sharing a view", &["grant", "revoke", "run"]),

@@ -68,6 +68,7 @@ pub(super) fn resolve(console: Console, command: &mut Command) -> Result<Option<
         Command::UnlockForRun(args) => {
             return replace_volume(Console { quiet: true }, &mut args.volume, UnlessPiped);
         }
+        Command::Passwd(args) => (&mut args.volume, UnlessPiped),
         Command::Check(args) => (&mut args.volume, Always),
         Command::Rekey(args) => (&mut args.volume, Always),
         Command::Encrypt(args) => (&mut args.common.volume, UnlessPiped),
@@ -79,9 +80,8 @@ pub(super) fn resolve(console: Console, command: &mut Command) -> Result<Option<
         Command::Key(command) => match command {
             KeyCommand::List { volume, verify, .. } => (volume, if *verify { Always } else { Never }),
             KeyCommand::Add(args) | KeyCommand::Change(args) => (&mut args.volume, UnlessPiped),
-            KeyCommand::Remove { volume, .. }
-            | KeyCommand::Merge(volume)
-            | KeyCommand::ShowRecovery(volume) => (volume, Always),
+            KeyCommand::Remove(args) => (&mut args.volume, Always),
+            KeyCommand::Merge(volume) | KeyCommand::ShowRecovery(volume) => (volume, Always),
             KeyCommand::Recover { volume, .. } => (volume, Never),
         },
         // These find their volumes themselves, or have none.

@@ -13,7 +13,7 @@ use crate::trust::{ObservedKey, TrustStore};
 
 /// The hint for a volume whose passphrase is no longer the login password.
 pub const CATCH_UP: &str =
-    "to have logins open it, run `cryptfs key change` on it, with the login password as the new passphrase";
+    "to have logins open it, run `cryptfs passwd` on it, with the login password as the new passphrase";
 
 /// Changes the passphrase of each listed volume, or says that it stays. The old password comes first.
 pub fn change(user: &User, passwords: [Option<&[u8]>; 2], channel: &PamChannel) -> Result<()> {
@@ -76,7 +76,7 @@ fn change_one(
             Err(keeps(&format!("the old password {why}"), CATCH_UP))
         }
         Err(Diagnostic { cause: Some(Cause::NotNative), .. }) => {
-            Err(keeps("it is a gocryptfs volume", "give it the new password with `gocryptfs -passwd`"))
+            Err(keeps("it is a gocryptfs volume", CATCH_UP))
         }
         Err(other) => Err(may_keep(other)),
     }

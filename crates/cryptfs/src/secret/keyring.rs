@@ -97,7 +97,12 @@ pub fn serve(call: &KeyringCall) -> ! {
         Ok(()) => std::process::exit(0),
         Err(error) => match error.downcast_ref() {
             Some(Error::Unavailable) => "none is running".into(),
-            Some(Error::Zbus(cause)) if cause.to_string().contains("Error.ServiceUnknown") => {
+            // Either there is no bus, or nobody on it offers the service.
+            Some(Error::Zbus(cause))
+                if ["failed to connect", "Error.ServiceUnknown"]
+                    .iter()
+                    .any(|it| cause.to_string().contains(it)) =>
+            {
                 "none is running".into()
             }
             Some(Error::NoResult) => "no keyring is set as the default".into(),

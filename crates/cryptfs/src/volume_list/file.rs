@@ -42,11 +42,14 @@ impl ListFile {
         match self.path.symlink_metadata() {
             Ok(_) => true,
             // A system account's home is often closed to it, or is no folder.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                self.path.starts_with("/etc/cryptfs")
-            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => self.is_administrators(),
             Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
         }
+    }
+
+    /// Whether root keeps it for the user. Commands never change such a list.
+    pub fn is_administrators(&self) -> bool {
+        self.path.starts_with("/etc/cryptfs")
     }
 
     /// Its volumes, in order.

@@ -37,15 +37,15 @@ pub fn own_list() -> Result<ListFile> {
 }
 
 impl KnownVolumes {
-    /// The user's own list, and then the one that the administrator keeps for them.
+    /// The user's own list, and then the one that their logins read, if that is another.
     pub fn read() -> Result<Self> {
         let own = own_list().ok();
         let user = User::from_uid(geteuid()).ok().flatten();
         let is_other =
             |list: &ListFile| own.as_ref().is_none_or(|own| !paths::is_same(&own.path, &list.path));
-        let administrators = user.as_ref().map(login::administrators_list).filter(is_other);
+        let for_logins = user.as_ref().and_then(login::find).filter(is_other);
         let mut entries: Vec<ListedVolume> = Vec::new();
-        for list in own.iter().chain(&administrators).filter(|list| list.exists()) {
+        for list in own.iter().chain(&for_logins).filter(|list| list.exists()) {
             let mut more = list.read()?;
             more.retain(|entry| entries.iter().all(|own| !own.fields.is_same_volume(&entry.fields)));
             entries.extend(more);

@@ -136,7 +136,12 @@ fn a_wrong_passphrase_leaves_a_dead_view_in_place() {
             };
             let prompt = PtyCommand::start(shell, &mount).waiting_at("Passphrase");
             assert_dead();
-            prompt.answer("", "wrong").finish().fails(12, &["wrong passphrase"]);
+            prompt
+                .answer("", "a")
+                .answer("Passphrase", "b")
+                .answer("Passphrase", "c")
+                .finish()
+                .fails(12, &["wrong passphrase"]);
             assert_dead();
 
             shell.run(&mount).warns(&["cleared the view"]);

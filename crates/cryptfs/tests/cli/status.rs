@@ -28,9 +28,9 @@ fn it_describes_each_view() {
         assert_eq!(shell.status("view"), expected);
         let (view, lower) = (view.display(), lower.display());
         let expected = format!(
-            "{view}\n  lower:   {lower}\n  user:    root\n  state:   mounted\n  pid:     {pid}\n  \
-             format:  cryptfs\n  cipher:  aegis-256\n  scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n  \
-             because: the mount's options ask for it\n  access:  user root has the key\n"
+            "{view}\n  state:   mounted\n  lower:   {lower}\n  access:  user root has the key\n  user:    root\n  \
+             scope:   user\n  options: rw,nosuid,nodev,strict\n  shared:  yes\n  because: the mount's options ask for it\n  \
+             format:  cryptfs\n  cipher:  aegis-256\n  pid:     {pid}\n"
         );
         assert_eq!(shell.ok("status"), expected);
 

@@ -178,14 +178,3 @@ fn a_failed_last_sync_is_reported() {
         assert!(!shell.is_mounted("view"));
     });
 }
-
-#[test]
-fn naming_the_encrypted_folder_tells_its_view() {
-    as_root(|shell| {
-        shell.ok(MOUNT_NEW);
-        for line in ["unmount lower", "status lower"] {
-            shell.run(line).fails(1, &["is an encrypted folder", shell.path("view").to_str().unwrap()]);
-        }
-        assert!(shell.is_mounted("view"));
-    });
-}

@@ -77,14 +77,14 @@ fn after_a_reset_by_root_the_advice_brings_the_volume_back_in_step() {
         root_sets(machine, NEW).tells(&[
             "Vault keeps its old passphrase",
             "not asked for",
-            "`cryptfs key change`",
+            "`cryptfs passwd`",
         ]);
-        machine.log_in(NEW).tells(&["the login password does not open", "`cryptfs key change`"]);
+        machine.log_in(NEW).tells(&["the login password does not open", "`cryptfs passwd`"]);
         machine.assert_locked("Clear");
         machine.log_out();
         passwd(machine, NEW, THIRD).tells(&["keeps its old passphrase: the old password does not open it"]);
 
-        machine.cryptfs("key change --kdf-cost low", &machine.home("Vault"), &[PASSWORD, THIRD]).passes();
+        machine.cryptfs("passwd --kdf-cost low", &machine.home("Vault"), &[PASSWORD, THIRD]).passes();
         passwd(machine, THIRD, NEW).is_quiet();
         root_sets(machine, NEW).is_quiet();
         machine.log_in(NEW).is_quiet();
@@ -103,7 +103,7 @@ fn volumes_that_cannot_follow_are_named_and_the_others_do() {
         machine.with_vault(&format!("[[volume]]\ndir = '~/Old'\n[[volume]]\ndir = '~/Gone'\n{VAULT}"));
         passwd(machine, PASSWORD, "too short").tells(&[
             "Old keeps its old passphrase",
-            "gocryptfs -passwd",
+            "`cryptfs passwd`",
             "Gone may keep its old passphrase",
             "fewer than 16 characters",
         ]);

@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
+use crate::actions::key::NewPassphrase;
 use crate::actions::mount::MountRequest;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result};
+use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::mount_options::{MountOption, Scope};
 use crate::os::paths;
 use crate::output::escape;
@@ -26,6 +27,18 @@ pub fn complete(request: &mut MountRequest, entry: &ListedVolume) -> Result<()> 
     // What was forced for one folder says nothing of another.
     request.force |= entry.fields.force == Some(true)
         && request.view.as_deref().map(paths::resolve).transpose()? == Some(entry.view()?);
+    Ok(())
+}
+
+/// Saves a passphrase that has just been set, if the keyring has this volume's, and not that of an identity.
+pub fn update_keyring(entry: &ListedVolume, new: &NewPassphrase) -> Result<()> {
+    let is_its_own = entry.fields.identity.is_none() && entry.is_at(&new.location);
+    if let Some(Err(error)) = entry.keyring_item()?.filter(|_| is_its_own).map(|item| item.save(&new.bytes)) {
+        warn(
+            format!("the keyring keeps the old passphrase: {error}"),
+            "on the desktop, run `cryptfs open` on the volume with --remember",
+        );
+    }
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::VolumeSpec;
 use crate::output::escape;
-use crate::volume_list::{self, KnownVolumes, ListedVolume, VolumeFields};
+use crate::volume_list::{KnownVolumes, ListedVolume, VolumeFields};
 
 #[derive(Args)]
 pub struct ForgetArgs {
@@ -60,7 +60,7 @@ fn forget_passphrase(entry: &ListedVolume) -> Result<String> {
 
 fn forget_entry(context: &Context, entry: &ListedVolume) -> Result<String> {
     let name = escape(entry.name());
-    if entry.list.path != volume_list::own_list()?.path {
+    if entry.list.is_administrators() {
         let line = format!("{name} is in the administrator's list, {}", escape(&entry.list.path));
         return Err(Diagnostic::new(line, "have root take it out of that file"));
     }

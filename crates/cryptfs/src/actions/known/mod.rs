@@ -6,7 +6,7 @@ mod open;
 mod state;
 pub mod word;
 
-pub use self::entry::complete;
+pub use self::entry::{complete, update_keyring};
 pub use self::forget::{ForgetArgs, forget};
 pub use self::open::{OpenArgs, open};
 pub use self::state::{CloseArgs, KnownVolume, close, list};

@@ -173,9 +173,8 @@ fn plan_entry(args: &OpenArgs, old: Option<&ListedVolume>, keeps_flags: bool) ->
         fields.login = Some(true);
     }
     // The administrator's list stays as it is. The user's own entry comes before it, and logins do not read that.
-    let own = volume_list::own_list()?;
-    if new.list.path != own.path && old.is_some_and(|old| old.fields != new.fields) {
-        (new.list, new.fields.login) = (own, Some(false));
+    if new.list.is_administrators() && old.is_some_and(|old| old.fields != new.fields) {
+        (new.list, new.fields.login) = (volume_list::own_list()?, Some(false));
     }
     Ok(new)
 }

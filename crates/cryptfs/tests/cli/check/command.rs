@@ -62,7 +62,7 @@ fn views_and_mounted_volumes_get_clear_answers() {
         shell.write("view/note", "text");
         shell.run("check lower").warns(&["is mounted", "write under way"]);
         shell.refuses("check lower --repair", &["cannot repair", "mounted on", "cryptfs unmount"]);
-        shell.refuses("check view", &["is a view", "lower"]);
+        shell.run("check -q view").warns(&["lower is mounted"]);
         // Without the header, it is the daemon's lock for this key that refuses the repair.
         fs::remove_file(shell.path("lower/cryptfs.toml")).unwrap();
         shell.unchanged_by(|| shell.run("check lower --repair")).fails(1, &["cannot repair"]);

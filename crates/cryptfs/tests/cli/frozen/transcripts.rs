@@ -38,8 +38,10 @@ fn assert_recorded(name: &str, found: &str) {
 fn help_of(words: &[&str]) -> String {
     let line = [words, &["--help"]].concat();
     let help = Command::new(env!("CARGO_BIN_EXE_cryptfs")).args(&line).env_clear().succeeds();
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let listed = listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    // Commands stand under headings of their own, before any arguments and options.
+    let listed = help.lines().take_while(|line| !["Arguments:", "Options:"].contains(line));
+    let listed = listed.filter_map(|line| line.strip_prefix("  ")?.split_whitespace().next());
+    let listed = listed.filter(|name| *name != "help");
     let below = String::from_iter(listed.map(|name| help_of(&[words, &[name]].concat())));
     format!("$ cryptfs {}\n{}\n{below}", line.join(" "), trimmed(&help))
 }
@@ -161,6 +163,9 @@ fn the_json_is_as_recorded() {
         shell.ok("lock view");
         record(shell, transcript, "status --json");
         shell.ok("unmount view");
+        shell.run("open volume view --as work").warns(&["retired key"]);
+        record(shell, transcript, "list --json");
+        shell.ok("close work");
         flip(&stored(shell, "volume", "sizes/9000"), 5000);
         record(shell, transcript, "check volume --repair --json");
         assert_recorded("json.txt", transcript);

@@ -20,7 +20,7 @@ const ACCOUNTS: [(&str, u32); 5] =
 
 /// Adds what makes a new passphrase cheap to try, so that the pages need not.
 const CRYPTFS: &str = r#"case " $* " in
-" init "* | " encrypt "* | " mount"*" --init "* | " key add "* | " key change "* | " key recover "*)
+" init "* | " encrypt "* | " mount"*" --init "* | " open"*" --init "* | " passwd "* | " key add "* | " key change "* | " key recover "*)
     set -- "$@" --kdf-cost low ;;
 esac
 exec "$PROGRAM" "$@""#;

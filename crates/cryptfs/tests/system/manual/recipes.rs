@@ -57,7 +57,7 @@ fn lost_passphrase(scene: &mut Scene) {
     scene.sh("ann", "cryptfs mount ~/Vault ~/Vault");
     scene.person.passphrase = "the first one is forgotten";
     scene.fails("ann", "cryptfs unlock ~/Vault", "wrong passphrase");
-    scene.through("key change");
+    scene.through("cryptfs passwd");
     scene.sh("ann", "cryptfs unmount ~/Vault");
     assert!(scene.sh("ann", read).ends_with(LETTER));
 

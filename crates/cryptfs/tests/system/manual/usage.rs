@@ -32,7 +32,7 @@ impl Help {
                 && word.chars().all(|it| it.is_lowercase() || "-|".contains(it))
         };
         let mut commands = vec![String::new()];
-        while self.of(&commands[0]).is_some_and(|help| help.contains("\nCommands:"))
+        while self.of(&commands[0]).is_some_and(|help| help.contains(" <COMMAND>\n\n"))
             && let Some(names) = words.next_if(is_name)
         {
             commands = names.split('|').map(|name| format!("{} {name}", commands[0])).collect();
