@@ -75,10 +75,18 @@ impl TrustStore {
     /// from now on.
     pub fn remember(&self, location: &Location, key: &VolumeKey) {
         self.update(&ObservedKey::read(location, key), |records, name, key, header| {
-            records.forget_location(name);
-            records.learn(name, key, header);
+            // A header that is rebuilt for such a key must not make it the present one of the other copies.
+            if !records.is_left_with(name, key) {
+                records.forget_location(name);
+                records.learn(name, key, header);
+            }
             records.of(key, header).for_each(|known| known.trust(&header.members));
         });
+    }
+
+    /// Records that a key which is trusted already has been seen at a location, so that no older one is taken there.
+    pub fn note_key(&self, observed: &ObservedKey<'_>) {
+        self.update(observed, Records::note_known_key);
     }
 
     /// Lets any volume be at `location`. What is known of the volume itself stays, for its copies.

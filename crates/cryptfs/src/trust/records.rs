@@ -54,9 +54,19 @@ struct LocationRecord {
     volumes: Set,
     /// An older key that was accepted here on purpose, such as a backup's.
     excused_key: Option<Fingerprint>,
+    /// By volume ID, the key that was the present one here when a copy of the volume elsewhere got another.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    own_keys: BTreeMap<Fingerprint, OwnKey>,
     /// The user has forgotten a volume here, and records that others need could still speak against it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_forgotten: bool,
+}
+
+/// The key of one copy of a volume.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct OwnKey {
+    key: Fingerprint,
+    generation: u64,
 }
 
 /// What the records say of a key.
@@ -66,6 +76,8 @@ pub(super) enum KeyStatus {
     Known,
     /// It is an old key that the user has accepted at this location.
     Excused,
+    /// It is the latest key that was seen at this location. A copy elsewhere has since come to this generation.
+    LeftBehind(u64),
     /// Neither the volume nor the location has a record.
     FirstSight,
     /// The user has forgotten what was at this location, and the records of a copy elsewhere would refuse or warn.
@@ -117,15 +129,32 @@ impl Records {
         if location.is_some_and(|location| location.excused_key == Some(key)) {
             return KeyStatus::Excused;
         }
-        // The header's lineage does not count here: a revoked member can write any ID and generation under the old key.
-        if let Some(known) = self.volumes.values().find(|known| known.former_keys.contains(&key)) {
-            return KeyStatus::Older(known.generation);
-        }
-        if self.volumes.iter().any(|(id, known)| known.has(key) && is_here(id)) {
+        let own_key = |id: &Fingerprint| location?.own_keys.get(id);
+        let is_own = |id: &Fingerprint| own_key(id).is_some_and(|own| own.key == key);
+        // The undo of a rekey expects a former key.
+        if self.volumes.iter().any(|(id, known)| known.expected_keys.contains(&key) && is_here(id)) {
             return KeyStatus::Known;
+        }
+        if let Some((_, known)) = self.volumes.iter().find(|(id, known)| is_own(id) && known.key != key) {
+            return KeyStatus::LeftBehind(known.generation);
+        }
+        // The header's lineage does not count here: a revoked member can write any ID and generation under the old key.
+        if let Some((id, known)) = self.volumes.iter().find(|(_, known)| known.former_keys.contains(&key)) {
+            return KeyStatus::Older(own_key(id).map_or(0, |own| own.generation).max(known.generation));
+        }
+        if let Some((id, known)) = self.volumes.iter().find(|(id, known)| known.key == key && is_here(id)) {
+            // The copy that was rekeyed last need not be the one that is furthest ahead.
+            return match own_key(id).filter(|own| own.key != key) {
+                Some(own) if own.generation > known.generation => KeyStatus::Older(own.generation),
+                Some(own) if own.generation == known.generation => KeyStatus::NewKey,
+                _ => KeyStatus::Known,
+            };
         }
         let lineage = header.map(|it| (Fingerprint(it.lineage.volume_id), it.lineage.generation));
         match lineage.as_ref().and_then(|(id, generation)| Some((id, *generation, self.volumes.get(id)?))) {
+            Some((id, generation, _)) if own_key(id).is_some_and(|own| generation >= own.generation) => {
+                KeyStatus::NewKey
+            }
             Some((_, generation, known)) if generation < known.generation => {
                 KeyStatus::Older(known.generation)
             }
@@ -150,13 +179,19 @@ impl Records {
         former_keys.remove(&key);
         let (generation, expected_keys) = (header.lineage.generation, Set::new());
         let learnt = VolumeRecord { generation, key, expected_keys, former_keys, slots, removed_slots };
-        for known in self.volumes.values_mut().filter(|known| is_same_volume(known)) {
+        for (id, known) in self.volumes.iter_mut().filter(|(_, known)| is_same_volume(known)) {
+            // Other locations may hold copies that the rekey has not touched.
+            let own = OwnKey { key: known.key, generation: known.generation };
+            for location in self.places.values_mut().filter(|it| own.key != key && it.volumes.contains(id)) {
+                if location.excused_key.is_none_or(|excused| !known.former_keys.contains(&excused)) {
+                    location.own_keys.entry(*id).or_insert(own);
+                }
+            }
             known.clone_from(&learnt);
         }
         self.volumes.insert(id, learnt);
-        let location = self.seen_at(name);
-        location.volumes.insert(id);
-        location.excused_key = None;
+        self.allow_at(name, key);
+        self.seen_at(name).excused_key = None;
     }
 
     /// Records a known key at this location. Slots that have gone are forgotten, and new ones are not trusted.
@@ -174,7 +209,9 @@ impl Records {
     /// Allows the volumes that are known with this key at this location too. Gives whether there are any.
     pub(super) fn allow_at(&mut self, name: &str, key: Fingerprint) -> bool {
         let ids: Set = self.volumes.iter().filter(|(_, known)| known.has(key)).map(|(id, _)| *id).collect();
-        self.seen_at(name).volumes.extend(&ids);
+        let location = self.seen_at(name);
+        location.own_keys.retain(|id, _| !ids.contains(id));
+        location.volumes.extend(&ids);
         !ids.is_empty()
     }
 
@@ -183,6 +220,11 @@ impl Records {
         let location = self.seen_at(name);
         location.volumes.extend(header.map(|it| Fingerprint(it.lineage.volume_id)));
         location.excused_key = Some(key);
+    }
+
+    /// Whether `key` is the one that a copy at this location was [left](KeyStatus::LeftBehind) with.
+    pub(super) fn is_left_with(&self, name: &str, key: Fingerprint) -> bool {
+        matches!(self.status(name, key, None), KeyStatus::LeftBehind(_))
     }
 
     pub(super) fn has_location(&self, name: &str) -> bool {
@@ -204,7 +246,7 @@ impl Records {
     ///
     /// A volume's own record stays while another location has a copy of it, so that the copy stays protected.
     pub(super) fn forget(&mut self, name: &str, present: Option<Fingerprint>) {
-        let here = self.places.remove(name).unwrap_or_default().volumes;
+        let LocationRecord { volumes: here, mut own_keys, .. } = self.places.remove(name).unwrap_or_default();
         let mut ids = match present {
             Some(id) if here.contains(&id) => Set::from([id]),
             _ => here.iter().copied().chain(present).collect(),
@@ -219,9 +261,12 @@ impl Records {
         self.views.remove(name);
         // These take turns with it at this location.
         let volumes = &here - &ids;
+        own_keys.retain(|id, _| volumes.contains(id));
         if has_copy || !volumes.is_empty() {
-            self.places
-                .insert(name.into(), LocationRecord { volumes, is_forgotten: true, ..Default::default() });
+            self.places.insert(
+                name.into(),
+                LocationRecord { volumes, own_keys, excused_key: None, is_forgotten: true },
+            );
         }
     }
 

@@ -4,9 +4,9 @@
 use std::path::Path;
 
 use cryptfs_volume::keys::SlotInfo;
-use cryptfs_volume::{KeyFit, RootScan, UnlockMethod, VerifiedHeader};
+use cryptfs_volume::{KeyFit, MoveState, RootScan, UnlockMethod, VerifiedHeader};
 
-use super::records::{KeyStatus, Records};
+use super::records::KeyStatus;
 use super::{Fingerprint, ObservedKey, TrustStore};
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::output::{escape, slots};
@@ -40,21 +40,30 @@ impl TrustStore {
     ) -> Result<Option<&'a VerifiedHeader>> {
         let (name, key, header) = (observed.record_name(), observed.fingerprint(), observed.header.as_ref());
         let status = self.read(observed.known_as.dir()).status(&name, key, header);
+        let is_trusted = matches!(status, KeyStatus::Known | KeyStatus::Excused);
+        let fit = if is_trusted { KeyFit::Fits } else { scan.key_fit(observed.key)? };
+        // Until a move has ended, all names may be those of its other side.
+        let is_moving = !is_trusted && MoveState::check_none(scan.location()).is_err();
+        let status = match status {
+            // Files under another key show that this is no untouched copy, and that its header was put back.
+            KeyStatus::LeftBehind(known) if fit != KeyFit::Fits => KeyStatus::Older(known),
+            status => status,
+        };
         let is_new = matches!(status, KeyStatus::FirstSight | KeyStatus::Forgotten);
-        let fit = if is_new { scan.key_fit(observed.key)? } else { KeyFit::Fits };
         // The folder must not stay open during a prompt.
         drop(scan);
         let needs_consent = match status {
             KeyStatus::Older(_) => true,
             _ if method == UnlockMethod::RecoveryKey => false,
-            KeyStatus::Known | KeyStatus::Excused => false,
+            KeyStatus::Known | KeyStatus::Excused | KeyStatus::LeftBehind(_) => false,
             KeyStatus::NewKey | KeyStatus::OtherVolume => true,
             KeyStatus::FirstSight | KeyStatus::Forgotten => fit == KeyFit::OpensNone,
         };
         if needs_consent && !accepted.contains(&key) {
-            confirm_key(&observed.known_as.subject(), key, status, self.is_login)?;
+            let fit = if is_moving { KeyFit::Fits } else { fit };
+            confirm_key(&observed.known_as.subject(), key, status, fit, self.is_login)?;
         }
-        if fit == KeyFit::BesideUnknownKey {
+        if is_new && fit == KeyFit::BesideUnknownKey {
             warn_of_other_names(&observed.known_as.subject(), key);
         }
         match status {
@@ -66,7 +75,8 @@ impl TrustStore {
                 self.edit(observed.known_as.dir(), |records| records.excuse(&name, key, header));
                 return Ok(None);
             }
-            KeyStatus::Known => self.update(observed, Records::note_known_key),
+            KeyStatus::Known => self.note_key(observed),
+            KeyStatus::LeftBehind(_) => {}
             _ => self.update(observed, |records, name, key, header| {
                 if !records.allow_at(name, key) {
                     records.learn(name, key, header);
@@ -124,24 +134,45 @@ impl TrustStore {
 
 /// Refuses a key that is not known, and says how to accept it. Only a new key can be confirmed at a prompt, since only
 /// that happens in ordinary use. At first sight, call it only for a key that opens no stored name.
-fn confirm_key(subject: &Path, key: Fingerprint, status: KeyStatus, is_login: bool) -> Result<()> {
+fn confirm_key(
+    subject: &Path,
+    key: Fingerprint,
+    status: KeyStatus,
+    fit: KeyFit,
+    is_login: bool,
+) -> Result<()> {
     let subject = escape(subject);
+    let opens_none = fit == KeyFit::OpensNone;
     let (line, first) = match status {
-        KeyStatus::Known | KeyStatus::Excused => return Ok(()),
+        KeyStatus::Known | KeyStatus::Excused | KeyStatus::LeftBehind(_) => return Ok(()),
         KeyStatus::Older(known) => (
             format!(
                 "the key of {subject} is of an older generation than {known}, which you have seen before"
             ),
-            "someone who was shut out may have put an old header back: restore the present one; for a backup",
+            if opens_none {
+                "it opens none of the files there, so an old header has been put back: restore the present one"
+            } else {
+                "someone who was shut out may have put an old state back: restore the present files and header together; \
+                 for a backup, a copy from before the rekey, or a rekey that was undone"
+            },
         ),
         KeyStatus::NewKey => (
             format!("{subject} has a new master key, with the fingerprint {key}"),
-            "either a member has run `cryptfs rekey`, or the header is forged: ask them for the fingerprint; \
-             if it is the same",
+            if opens_none {
+                "it opens none of the files there: let the sync finish, or restore the true header; if a member who ran \
+                 `cryptfs rekey` gives you this fingerprint, and the files stay as they are"
+            } else {
+                "either a member has run `cryptfs rekey`, or the header is forged: ask them for the fingerprint; \
+                 if it is the same"
+            },
         ),
         KeyStatus::OtherVolume => (
             format!("{subject} holds another volume than it did, whose key has the fingerprint {key}"),
-            "the header may be forged: restore the true one; if you know that the volume was replaced",
+            if opens_none {
+                "it opens none of the files there, and may be forged: restore the true header; if this key has no files yet"
+            } else {
+                "the header may be forged: restore the true one; if you know that the volume was replaced"
+            },
         ),
         KeyStatus::FirstSight | KeyStatus::Forgotten => (
             format!(
@@ -152,10 +183,16 @@ fn confirm_key(subject: &Path, key: Fingerprint, status: KeyStatus, is_login: bo
     };
     let question =
         format!("{line}.\nIs that the fingerprint that the member who ran `cryptfs rekey` has given you?");
-    if status == KeyStatus::NewKey && confirm(&question) == Some(true) {
+    if status == KeyStatus::NewKey && !opens_none && confirm(&question) == Some(true) {
         return Ok(());
     }
-    let way = if is_login { "run `cryptfs key list` on it with" } else { "pass" };
+    // Accepting a key that opens none of the files would give an empty view.
+    let way = match status {
+        KeyStatus::Older(_) if opens_none => return Err(Diagnostic::new(line, first)),
+        KeyStatus::NewKey if opens_none => "run `cryptfs import --retired` on it with",
+        _ if is_login => "run `cryptfs key list` on it with",
+        _ => "pass",
+    };
     Err(Diagnostic::new(line, format!("{first}, {way} --accept-key {key}")))
 }
 

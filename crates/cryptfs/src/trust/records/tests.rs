@@ -106,3 +106,19 @@ fn forgetting_one_of_two_volumes_that_take_turns_keeps_the_other() {
     records.learn(PLACE, OLD, &header(1, 1, "a"));
     assert_eq!(records.status(PLACE, NEW, Some(&other)), KeyStatus::Known);
 }
+
+#[test]
+fn each_copy_keeps_its_key_until_a_later_one_is_seen_there() {
+    let (mut records, old, new) = (knowing("a"), header(1, 1, "a"), header(1, 2, "a"));
+    records.note_known_key("/copy", OLD, &old);
+    records.learn("/copy", NEW, &new);
+    assert_eq!(records.status(PLACE, OLD, Some(&old)), KeyStatus::LeftBehind(2));
+    assert_eq!(records.status("/copy", OLD, Some(&old)), KeyStatus::Older(2));
+    records.note_known_key(PLACE, NEW, &new);
+    assert_eq!(records.status(PLACE, OLD, Some(&old)), KeyStatus::Older(2));
+
+    // An undo in one copy does not let the old key back into the other.
+    records.learn("/copy", OLD, &old);
+    assert_eq!(records.status("/copy", OLD, Some(&old)), KeyStatus::Known);
+    assert_eq!(records.status(PLACE, OLD, Some(&old)), KeyStatus::Older(2));
+}

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use cryptfs_format::header::Header;
 use cryptfs_format::{MasterKey, Passphrase, VolumeKey};
-use test_support::{Outcome, PASSPHRASE, Shell, as_root, chmod};
+use test_support::{Outcome, PASSPHRASE, Run, Shell, as_root, chmod};
 
 use super::{ADD, COPIES, SECOND, add_second, age_key, list, put_header, try_mount, volume};
 use crate::prompts::PtyCommand;
@@ -184,5 +184,44 @@ fn the_records_are_private_and_hold_no_secret() {
         assert!(records.contains(list(shell, "--verify")["fingerprint"].as_str().unwrap()));
         assert!([&*recovery_key, &recipient, "colleague", PASSPHRASE].iter().all(|it| !records.contains(it)));
         assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
+    });
+}
+
+#[test]
+fn a_rekey_of_a_copy_leaves_the_original_open_and_no_hint_empties_a_view() {
+    as_root(|shell| {
+        shell.write("lower/note", "kept");
+        shell.ok("encrypt lower --kdf-cost low");
+        let copy = |from: &str, to: &str| shell.program(&format!("cp -aT {from} {to}")).succeeds();
+        let replace = |dir: &str| {
+            fs::remove_dir_all(shell.path(dir)).unwrap();
+            copy("backup", dir);
+        };
+        for to in ["trial", "backup"] {
+            copy("lower", to);
+        }
+        shell.ok("rekey trial");
+        shell.ok("rekey trial");
+        shell.ok("mount lower view");
+        assert_eq!(shell.read("view/note"), "kept");
+        shell.ok("unmount view");
+
+        // At a path that has no record, the old key needs consent, and then shows its files.
+        let refused = shell.run("cat backup note");
+        refused.fails(1, &["older generation", "files and header together"]);
+        assert_eq!(shell.ok(&format!("cat backup note {}", offered(&refused))), "kept");
+
+        shell.ok("rekey lower");
+        assert_eq!([shell.ok("cat lower note"), shell.ok("cat trial note")], ["kept"; 2]);
+        for dir in ["trial", "lower"] {
+            for name in ["cryptfs.toml", "cryptfs.toml.spare"] {
+                copy("backup/cryptfs.toml", &format!("{dir}/{name}"));
+            }
+            let refused = shell.run(&format!("ls {dir}"));
+            refused.fails(1, &["older generation", "restore the present one"]);
+            assert!(!refused.stderr.contains("--accept-key"));
+            replace(dir);
+            shell.run(&format!("ls {dir}")).fails(1, &["older generation"]);
+        }
     });
 }
