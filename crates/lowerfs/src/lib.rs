@@ -25,6 +25,7 @@ mod file;
 mod given_path;
 mod identity;
 pub mod inode;
+pub mod inode_flags;
 mod inode_lock;
 pub mod limits;
 pub mod locks;

@@ -127,13 +127,36 @@ impl Header {
         new: &VolumeKey,
         wrap: Wrap,
     ) -> Result<Self, (SlotLabel, WrapError)> {
+        let retired = [vec![old.clone()], self.retired_keys(old)].concat();
+        self.rewrapped(old, new, self.generation + 1, &retired, wrap)
+    }
+
+    /// The generation before: the latest retired key, `old`, in every slot in the place of `new`.
+    pub fn unrotated(
+        &self,
+        old: &VolumeKey,
+        new: &VolumeKey,
+        wrap: Wrap,
+    ) -> Result<Self, (SlotLabel, WrapError)> {
+        let (generation, retired) = (self.generation.saturating_sub(1).max(1), self.retired_keys(new));
+        self.rewrapped(new, old, generation, retired.get(1..).unwrap_or_default(), wrap)
+    }
+
+    fn rewrapped(
+        &self,
+        old: &VolumeKey,
+        new: &VolumeKey,
+        generation: u64,
+        retired_keys: &[VolumeKey],
+        wrap: Wrap,
+    ) -> Result<Self, (SlotLabel, WrapError)> {
         let mut slots = Vec::new();
         for (index, slot) in self.slots.iter().enumerate() {
             let wrapped = self.slot_for(old, SlotIndex(index), new, wrap);
             slots.push(wrapped.map_err(|error| (slot.label.clone(), error))?.labelled(&slot.label));
         }
         let mut retired = Zeroizing::new(Vec::with_capacity(MAX_RETIRED * PARTS_LEN));
-        for key in [old].into_iter().chain(&self.retired_keys(old)).take(MAX_RETIRED) {
+        for key in retired_keys.iter().take(MAX_RETIRED) {
             retired.extend_from_slice(recovery_key::parts_of(key).as_slice());
         }
         let cipher = Siv::new(&new.master, SubkeyPurpose::RETIRED_KEYS);
@@ -142,10 +165,13 @@ impl Header {
         let mut values = self.values.clone();
         values["slot"] = slots.into();
         // A member could set the highest generation number. That must not block the rekey that shuts them out.
-        values["generation"] = i64::try_from(self.generation + 1).unwrap_or(i64::MAX).into();
+        values["generation"] = i64::try_from(generation).unwrap_or(i64::MAX).into();
         values["cipher"] = new.cipher.to_string().into();
         values["name_limit"] = new.name_limit.get().into();
-        values.insert(RETIRED.into(), encoding::encode(&retired).into());
+        match retired_keys {
+            [] => values.remove(RETIRED),
+            _ => values.insert(RETIRED.into(), encoding::encode(&retired).into()),
+        };
         Self::sealed(values, &new.master).map_err(|_| (self.slots[0].label.clone(), WrapError::TooLarge))
     }
 

@@ -128,9 +128,10 @@ pub fn unlock_header_alone<S: Secrets>(
         return Err(missing_header(&path, false, Vec::new()));
     };
     header.check_memory()?;
-    let (_, key) = Credentials::new(secrets, &path)?.open(&header.unverified, header.path())??;
+    let (slot, key) = Credentials::new(secrets, &path)?.open(&header.unverified, header.path())??;
     let retired = header.retired_keys(&key)?;
-    Ok((read_key(key, KeyOrigin::Header), retired))
+    let slot = Some(header.unverified.slot_infos(Some(&key)).swap_remove(slot.0));
+    Ok((ReadKey { slot, ..read_key(key, KeyOrigin::Header) }, retired))
 }
 
 fn read_key(scan: &RootScan, key: VolumeKey, origin: KeyOrigin) -> ReadKey {
