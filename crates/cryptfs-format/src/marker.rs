@@ -14,6 +14,9 @@ pub const RECORD_LEN: usize = 64;
 
 const MAGIC: &[u8; 14] = b"cryptfs move 1";
 const CHECKED_LEN: usize = HEAD_LEN - 8;
+const OLD_HEADER: &[u8] = b"/header/";
+/// How many bytes of a note one record holds. They are two whole hashes, so a crash cannot tear one.
+const NOTE_PART_LEN: usize = 32;
 
 /// From where to where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -82,6 +85,16 @@ impl MarkerHead {
             .map(Zeroizing::new)
     }
 
+    /// Seals the text of the header that a rekey to `lead` replaces. Whoever is being shut out could forge that header.
+    pub fn seal_old_header(lead: &MasterKey, text: &[u8]) -> Vec<u8> {
+        Siv::new(lead, SubkeyPurpose::MOVES).seal(&[OLD_HEADER], text)
+    }
+
+    /// The reverse of [`seal_old_header`](Self::seal_old_header).
+    pub fn open_old_header(lead: &MasterKey, sealed: &[u8]) -> Result<Vec<u8>, NotAuthentic> {
+        Siv::new(lead, SubkeyPurpose::MOVES).open(&[OLD_HEADER], sealed)
+    }
+
     /// As it is stored.
     pub fn to_bytes(&self) -> [u8; HEAD_LEN] {
         let flags = u8::from(self.keeps_header) | u8::from(self.from_gocryptfs) << 1;
@@ -112,12 +125,56 @@ impl MarkerHead {
 }
 
 /// Stands for a folder's stored path. The root's is all zeros but for a first byte of 1.
+///
+/// Notes are named by such hashes too, of a name with a slash, which no folder has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PathHash([u8; 16]);
 
 impl PathHash {
     /// The hash of the root.
     pub const ROOT: Self = Self([1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+
+    /// That of the note with the header which a rekey to `lead` has replaced.
+    pub fn of_old_header(lead: &MasterKey) -> Self {
+        Self::ROOT.child(&[OLD_HEADER, &lead.fingerprint()].concat())
+    }
+
+    /// That of the note which lists the root's entries and xattrs that `decrypt --undo` cannot judge by their names.
+    pub fn of_exceptions() -> Self {
+        Self::ROOT.child(b"/exceptions")
+    }
+
+    /// What stands for an entry in that note.
+    pub fn of_entry_exception(name: &[u8]) -> Self {
+        Self::ROOT.child(name)
+    }
+
+    /// What stands for an xattr in that note.
+    pub fn of_xattr_exception(name: &[u8]) -> Self {
+        Self::ROOT.child(&[b"/xattr/", name].concat())
+    }
+
+    /// As it is stored.
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+
+    /// The records that hold `note` under this name.
+    pub fn note_records(self, note: &[u8]) -> Vec<u8> {
+        let record = |part: &[u8]| padded::<RECORD_LEN>(&[&self.0, &[part.len() as u8], part]);
+        note.chunks(NOTE_PART_LEN).flat_map(record).collect()
+    }
+
+    /// The part of the note of this name that `record` holds, if it holds one.
+    pub fn note_part(self, record: &[u8; RECORD_LEN]) -> Option<&[u8]> {
+        let (&len, rest) = record.strip_prefix(&self.0)?.split_first()?;
+        rest.get(..len.into())
+    }
 
     /// That of the folder with this stored name in this one.
     pub fn child(self, stored: &[u8]) -> Self {

@@ -79,18 +79,21 @@ fn has_contents(root: &Dir, name: &StoredName) -> io::Result<bool> {
     Ok(false)
 }
 
+/// The encrypted side that files have left.
+pub(super) struct OldSide<'a> {
+    pub(super) location: &'a Location,
+    pub(super) format: Format,
+    /// Whether its key will be in no header once the move has ended.
+    pub(super) loses_header: bool,
+    /// Whether something stays in the root that needs that key.
+    pub(super) keeps_header: bool,
+}
+
 /// Moves what could not be read into a new folder in the quarantine, which is a volume with the old header. Gives that
 /// folder, if there was anything to keep.
-pub(super) fn set_aside(
-    request: &MoveRequest<'_>,
-    source: &LayeredTree,
-    keeps_header: bool,
-) -> io::Result<Option<PathBuf>> {
-    let Some(key) = request.source_key() else { return Ok(None) };
-    let (location, root) = (request.location, &source.root.lower);
-    let loses_header =
-        location.outside_header().is_none() && matches!(request.kind, MoveKind::Migrate | MoveKind::Decrypt);
-    let create = || create_old_key_dir(location, root, key.format(), loses_header);
+pub(super) fn set_aside(side: &OldSide<'_>, source: &LayeredTree) -> io::Result<Option<PathBuf>> {
+    let (&OldSide { location, format, loses_header, keeps_header }, root) = (side, &source.root.lower);
+    let create = || create_old_key_dir(location, root, format, loses_header);
     let mut kept = (keeps_header && loses_header).then(create).transpose()?;
     for stored in root.names()? {
         let stored = stored?;
@@ -183,15 +186,29 @@ fn remove_side_files(source: &LayeredTree, all_moved: bool) -> io::Result<()> {
 
 /// Removes a header that no file needs any more. One that is kept outside the folder is its owner's to delete.
 pub(super) fn remove_old_header(head: &MarkerHead, location: &Location) -> Result<()> {
-    let (root, dir, inside) = (location.root()?, location.dir(), location.with_header(None));
+    let inside = location.with_header(None);
     let format = if head.from_gocryptfs { Format::Gocryptfs } else { Format::Native };
     let mut old = Vec::new();
     if location.outside_header().is_none() && (head.from_gocryptfs || head.kind == MoveKind::Decrypt) {
         old.extend(inside.header_files(format).iter().rev().map(|path| name_of(path)));
     }
     old.extend(head.from_gocryptfs.then(|| known_name(FOLDER_IV_FILE)));
+    remove_headers(location, old)
+}
+
+/// Removes the header that an undone `encrypt` has made, unless it is kept outside the folder.
+pub(super) fn remove_new_header(head: &MarkerHead, location: &Location) -> Result<()> {
+    let is_new =
+        matches!(head.kind, MoveKind::Encrypt | MoveKind::Migrate) && location.outside_header().is_none();
+    let new = if is_new { location.header_files(Format::Native) } else { Vec::new() };
+    remove_headers(location, new.iter().rev().map(|path| name_of(path)).collect())
+}
+
+/// Removes these entries of the root in their order, and then any temporary headers.
+fn remove_headers(location: &Location, mut old: Vec<StoredName>) -> Result<()> {
+    let (root, dir) = (location.root()?, location.dir());
     // A run that was killed may have left temporary headers, which open the volume as well as the real one.
-    let native = inside.header_files(Format::Native);
+    let native = location.with_header(None).header_files(Format::Native);
     for name in root.names().map_err(fatal_at(dir))? {
         let name = name.map_err(fatal_at(dir))?;
         if native.iter().any(|path| HeaderFile::is_temp_name(&name, path)) {

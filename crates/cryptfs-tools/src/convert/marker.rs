@@ -1,13 +1,16 @@
 //! The file that keeps a volume shut during a move, lets only one process work on it, and saves its folders' metadata.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::marker::{FolderRecord, HEAD_LEN, MarkerHead, PathHash, RECORD_LEN};
 use cryptfs_volume::diagnostic::{Diagnostic, Result, UPGRADE, escape};
-use cryptfs_volume::{Location, MoveState, ReadKey, storage};
+use cryptfs_volume::names::is_temp_copy;
+use cryptfs_volume::{Location, MoveState, ReadKey, VolumeKey, storage};
+use lowerfs::inode_flags::is_undeletable;
 use lowerfs::locks::{LockKind, try_flock};
 use lowerfs::{Dir, File, LowerFile, Status, StoredName, Widening, entry, inode, parent_of};
 use rustix::fs::{OFlags, Timespec};
@@ -45,6 +48,11 @@ impl MoveMarker {
     pub fn take(location: &Location) -> Result<Self> {
         let (root, name, path) = (location.root()?, location.marker_name(), location.marker_path());
         let before = SavedMetadata::of(&Status::of(&root).map_err(fatal_at(location.dir()))?);
+        // An append-only folder would take a marker, and never let it go.
+        if is_undeletable(&root) == Ok(true) {
+            return Err(undeletable(location.dir()));
+        }
+        let was_left = matches!(root.status_of(&name), Ok(Some(_)));
         let fd = entry::open(&root, &name, OFlags::RDWR | OFlags::CREATE | OFlags::NOATIME, 0o600);
         let file = File::new(fd.map_err(fatal_at(&path))?, Widening::Never);
         // On storage that has no `flock`, the move goes ahead without one.
@@ -53,7 +61,7 @@ impl MoveMarker {
         if !is_locked || status.links == 0 {
             return Err(Diagnostic::new(
                 format!("another cryptfs is moving the files in {}", escape(location.dir())),
-                "wait for it to end",
+                "wait for it to end; or stop it, and run it again to finish it, or with --undo to go back",
             ));
         }
         if !status.kind.is_file() || status.links > 1 {
@@ -66,6 +74,11 @@ impl MoveMarker {
             state => state.head(),
         };
         storage::remove_scratch_dirs(&root);
+        if was_left && head.is_none() {
+            // A preflight that was killed may have left the empty file of a rehearsal. One that stays does no harm.
+            let names = root.names().into_iter().flatten().map_while(Result::ok);
+            names.filter(is_temp_copy).for_each(|name| _ = root.remove(&name));
+        }
         let (root_before, root_mtime) = (head.is_none().then_some(before), mtime(&root).into());
         Ok(Self { root, name, path, file, head, root_before, root_mtime })
     }
@@ -114,8 +127,10 @@ impl MoveMarker {
             dirs.push((dirs[name.dir as usize].0.child(name.stored.as_bytes()), index, false));
         }
         dirs.sort_unstable();
-        let mut end = self.for_each_record(|path, metadata| {
-            if let Ok(position) = dirs.binary_search_by_key(&path, |&(path, ..)| path) {
+        let mut end = self.for_each_dir(|path, metadata| {
+            if let Ok(position) = dirs.binary_search_by_key(&path, |&(path, ..)| path)
+                && !metadata.is_outdated_by(inventory.dir(dirs[position].1).metadata.mode)
+            {
                 inventory.set_metadata(dirs[position].1, metadata);
                 dirs[position].2 = true;
             }
@@ -133,17 +148,29 @@ impl MoveMarker {
         self.file.sync(false)
     }
 
+    /// What is recorded of the folders of either side.
+    pub(super) fn dir_metadata(&self) -> io::Result<BTreeMap<PathHash, SavedMetadata>> {
+        let mut all = BTreeMap::new();
+        self.for_each_dir(|path, metadata| _ = all.insert(path, metadata)).map(|_| all)
+    }
+
+    /// Notes come too, under hashes that no folder has.
+    fn for_each_dir(&self, mut visit: impl FnMut(PathHash, SavedMetadata)) -> io::Result<u64> {
+        self.for_each_record(|record| {
+            let FolderRecord { path, mode, times } = FolderRecord::parse(record);
+            let [accessed, modified] =
+                times.map(|(tv_sec, nanos)| Timespec { tv_sec, tv_nsec: nanos.into() });
+            visit(path, SavedMetadata { mode, accessed, modified });
+        })
+    }
+
     /// Gives the offset after the last whole record.
-    fn for_each_record(&self, mut visit: impl FnMut(PathHash, SavedMetadata)) -> io::Result<u64> {
+    fn for_each_record(&self, mut visit: impl FnMut(&[u8; RECORD_LEN])) -> io::Result<u64> {
         let (mut buffer, mut end) = (vec![0; RECORDS_PER_CALL * RECORD_LEN], HEAD_LEN as u64);
         loop {
             let len = self.file.read_at(&mut buffer, end)?;
-            for FolderRecord { path, mode, times } in
-                buffer[..len].as_chunks().0.iter().map(FolderRecord::parse)
-            {
-                let [accessed, modified] =
-                    times.map(|(tv_sec, nanos)| Timespec { tv_sec, tv_nsec: nanos.into() });
-                visit(path, SavedMetadata { mode, accessed, modified });
+            for record in buffer[..len].as_chunks().0 {
+                visit(record);
                 end += RECORD_LEN as u64;
             }
             if len < buffer.len() {
@@ -152,12 +179,39 @@ impl MoveMarker {
         }
     }
 
+    /// Durably adds bytes to what an undo will find under `name`.
+    pub(super) fn add_note(&self, name: PathHash, note: &[u8]) -> Result<()> {
+        if note.is_empty() {
+            return Ok(());
+        }
+        let written =
+            self.for_each_record(|_| ()).and_then(|end| self.file.write_at(&name.note_records(note), end));
+        written.and_then(|()| self.file.sync(false)).map_err(fatal_at(&self.path))
+    }
+
+    pub(super) fn note(&self, name: PathHash) -> Result<Vec<u8>> {
+        let mut note = Vec::new();
+        let read = self.for_each_record(|record| note.extend(name.note_part(record).unwrap_or_default()));
+        read.map(|_| note).map_err(fatal_at(&self.path))
+    }
+
+    /// The text of the header that the rekey to `new` has replaced, if the marker has it whole.
+    pub fn old_header(&self, new: &VolumeKey) -> Result<Option<Vec<u8>>> {
+        let sealed = self.note(PathHash::of_old_header(&new.master))?;
+        Ok(MarkerHead::open_old_header(&new.master, &sealed).ok())
+    }
+
+    pub(super) fn save_old_header(&self, new: &VolumeKey, text: &str) -> Result<()> {
+        let sealed = MarkerHead::seal_old_header(&new.master, text.as_bytes());
+        self.add_note(PathHash::of_old_header(&new.master), &sealed)
+    }
+
     /// Ends the move, and restores the root's times.
     pub(super) fn remove(self) -> Result<()> {
         let (root, dir, mut saved) = (self.root.clone(), parent_of(&self.path).to_owned(), None);
         // Neither a record that cannot be read, nor a folder of another user, is worth keeping the volume shut for.
         let _ = self
-            .for_each_record(|path, metadata| saved = saved.or((path == PathHash::ROOT).then_some(metadata)));
+            .for_each_dir(|path, metadata| saved = saved.or((path == PathHash::ROOT).then_some(metadata)));
         root.remove(&self.name).map_err(fatal_at(&self.path))?;
         // SMB deletes an open file only when it is closed, which changes the folder's mtime once more.
         drop(self);
@@ -192,6 +246,13 @@ pub(super) fn other_header(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("the unfinished move in {} was begun for another key", escape(path)),
         "give the --header or --name that it was begun with, or pass --recovery-key and its latest recovery key",
+    )
+}
+
+pub(super) fn undeletable(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} is immutable or append-only, so the move could not change it", escape(path)),
+        "have root run `chattr -i -a` on it; in a volume, `cryptfs locate` gives its stored path",
     )
 }
 

@@ -4,15 +4,18 @@
 //! moved: an original that is still there has not. The [`MoveMarker`] holds only what the folder does not show.
 //!
 //! The steps are [`MoveMarker::take`], [`PlannedMove::plan`], [`PlannedMove::begin`], writing the new header, and
-//! [`PlannedMove::finish`].
+//! [`PlannedMove::finish`]. Those of the way back are [`move_back`], putting the old header back, and [`conclude_undo`].
 
 mod leftovers;
 mod marker;
+mod permissions;
 mod planned_move;
 mod preflight;
 mod recovered;
 mod request;
 mod trees;
+mod undo;
+mod written;
 
 pub use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 
@@ -20,3 +23,4 @@ pub use self::marker::{MoveMarker, source_key};
 pub use self::planned_move::{MoveOutcome, PlannedMove, conclude};
 pub use self::request::{MoveRequest, target_location};
 pub use self::trees::readers;
+pub use self::undo::{conclude_undo, is_past_undoing, move_back};

@@ -7,9 +7,11 @@ use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::{HeaderPair, Location, complete_header};
 
+use super::leftovers::OldSide;
 use super::marker::{MoveMarker, other_header};
 use super::request::{MoveRequest, target_location};
 use super::trees::MoveTrees;
+use super::written::WrittenNames;
 use super::{leftovers, preflight, recovered};
 use crate::copy::{
     CopyMode, CopyObserver, Inventory, Reporter, Selection, copy_tree, fatal_at, move_root_xattrs,
@@ -94,7 +96,25 @@ impl<'a> PlannedMove<'a> {
             source.recovers_in_root = false;
         }
         self.marker.write(&self.head)?;
-        self.marker.save_dir_metadata(&mut self.inventory)
+        self.marker.save_dir_metadata(&mut self.inventory)?;
+        if self.head.phase == Phase::Begun { self.save_way_back() } else { Ok(()) }
+    }
+
+    /// Notes in the marker what an undo could not learn from the folder.
+    fn save_way_back(&self) -> Result<()> {
+        let (request, source) = (self.request, &self.trees.source);
+        match (request.kind, request.source_key(), request.target_key()) {
+            (MoveKind::Decrypt, ..) => {
+                WrittenNames::foresee(source).map_err(fatal_at(&source.path))?.save(&self.marker)
+            }
+            (MoveKind::Rekey, Some(old), Some(new)) if self.marker.old_header(new)?.is_none() => {
+                let pair = HeaderPair::read(request.location);
+                let header = pair.files().into_iter().find_map(|file| file.contents().ok()?.ok());
+                let header = header.filter(|header| header.verify(old.master().clone()).is_ok());
+                header.map_or(Ok(()), |header| self.marker.save_old_header(new, &header.to_text()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Removes the marker after writing the new header has failed, unless a copy of that header is there.
@@ -110,35 +130,29 @@ impl<'a> PlannedMove<'a> {
 
     /// Moves the files. The header must be the target's by now.
     pub fn finish(self) -> Result<MoveOutcome> {
-        let Self { request, mut marker, mut head, trees, mut inventory, staying, reporter } = self;
+        let Self { request, mut marker, mut head, trees, inventory, staying, reporter } = self;
         let (source, target, dir) = (&trees.source, &trees.target, request.location.dir());
         if head.phase == Phase::Begun && matches!(request.kind, MoveKind::Encrypt | MoveKind::Migrate) {
             complete_header(&target_location(request.location, request.kind))?;
         }
         head.phase = Phase::Moving;
         marker.write(&head)?;
-        let (linked_outside, mut is_finished, mut kept) = (inventory.count_linked_outside(), false, None);
+        let (linked_outside, mut kept) = (inventory.count_linked_outside(), None);
         let mode = CopyMode::Convert { must_keep_all: !request.allow_metadata_loss };
-        for round in 1..=ROUNDS {
-            reporter.begin_round(round == ROUNDS);
-            copy_tree(source, &inventory, target, mode, &reporter).map_err(fatal_at(dir))?;
-            // Two inventories at once would double the memory.
-            drop(inventory);
-            inventory = take_inventory(source, &reporter)?;
-            // An encrypted folder stays if it holds what cannot be read.
-            let dirs = if request.source.is_some() { u64::from(inventory.dir_count()) - 1 } else { 0 };
-            is_finished = inventory.workload.entries == dirs;
-            if is_finished || reporter.has_failed() {
-                break;
-            }
-            marker.save_dir_metadata(&mut inventory)?;
-        }
+        let mut is_finished = move_entries(&trees, inventory, mode, &mut marker, &reporter)?;
         if is_finished {
-            move_root_xattrs(&source.root, target, mode, &reporter).map_err(fatal_at(dir))?;
+            move_root_xattrs(&source.root, target, mode, &reporter, |_| true).map_err(fatal_at(dir))?;
         }
         is_finished &= !reporter.has_failed();
         if is_finished {
-            kept = leftovers::set_aside(request, source, head.keeps_header).map_err(fatal_at(dir))?;
+            if let Some(key) = request.source_key() {
+                let location = request.location;
+                let loses_header = location.outside_header().is_none()
+                    && matches!(request.kind, MoveKind::Migrate | MoveKind::Decrypt);
+                let side =
+                    OldSide { location, format: key.format(), loses_header, keeps_header: head.keeps_header };
+                kept = leftovers::set_aside(&side, source).map_err(fatal_at(dir))?;
+            }
             head.phase = Phase::Moved;
             marker.write(&head)?;
             conclude(marker, request.location)?;
@@ -147,7 +161,32 @@ impl<'a> PlannedMove<'a> {
     }
 }
 
-fn take_inventory(source: &LayeredTree, reporter: &Reporter<'_>) -> Result<Inventory> {
+/// Moves the entries of the source, and tries again with those that change meanwhile. Says whether all have moved.
+pub(super) fn move_entries(
+    MoveTrees { source, target, .. }: &MoveTrees,
+    mut inventory: Inventory,
+    mode: CopyMode,
+    marker: &mut MoveMarker,
+    reporter: &Reporter<'_>,
+) -> Result<bool> {
+    for round in 1..=ROUNDS {
+        reporter.begin_round(round == ROUNDS);
+        copy_tree(source, &inventory, target, mode, reporter).map_err(fatal_at(&source.path))?;
+        // Two inventories at once would double the memory.
+        drop(inventory);
+        inventory = take_inventory(source, reporter)?;
+        // An encrypted folder stays if it holds what cannot be read.
+        let dirs = if source.naming.is_some() { u64::from(inventory.dir_count()) - 1 } else { 0 };
+        let is_finished = inventory.workload.entries == dirs;
+        if is_finished || reporter.has_failed() {
+            return Ok(is_finished);
+        }
+        marker.save_dir_metadata(&mut inventory)?;
+    }
+    Ok(false)
+}
+
+pub(super) fn take_inventory(source: &LayeredTree, reporter: &Reporter<'_>) -> Result<Inventory> {
     Inventory::take(source, &Selection::All, reporter, &mut |_, _| Ok(()))
 }
 

@@ -15,15 +15,16 @@ use cryptfs_volume::storage::NameProbe;
 use cryptfs_volume::{KeyName, Naming, gocryptfs};
 use indicatif::HumanBytes;
 use lowerfs::{Status, StoredName, known_name, limits, storage};
-use rustix::process::{getegid, geteuid, getgroups};
+use rustix::process::{Resource, getrlimit};
 use wrapfs::Layer;
 
 use super::marker::MoveMarker;
+use super::permissions::Permissions;
 use super::request::MoveRequest;
 use super::trees::{MoveTrees, is_reserved};
 use crate::copy::{
-    EntryRefusal, Inventory, Reporter, Selection, SourceEntry, fatal_at, other_device, space_needed,
-    space_taken,
+    EntryRefusal, Inventory, Reporter, Selection, SourceEntry, fatal_at, other_device, refuse_if,
+    space_needed, space_taken,
 };
 use crate::layered::{EntryName, LayeredTree, SearchDepth};
 
@@ -37,7 +38,7 @@ const SIDE_FILE_BYTES: u64 = 4096;
 /// Gives the source's inventory, unless the move is refused.
 pub(super) fn check(
     request: &MoveRequest<'_>,
-    MoveTrees { source, target, .. }: &MoveTrees,
+    trees @ MoveTrees { source, target, .. }: &MoveTrees,
     marker: &MoveMarker,
     reporter: &Reporter<'_>,
 ) -> Result<Inventory> {
@@ -45,8 +46,9 @@ pub(super) fn check(
     let (dir, lower, encrypts) = (&source.path, &source.root.lower, request.target.is_some());
     let (from, to) = (&*source.root.layer, &*target.layer);
     let device = Status::of(lower).map_err(fatal_at(dir))?.identity.device;
-    let can_own = can_own(request, marker);
-    let loses_times = !request.allow_metadata_loss && !marker.can_set_times();
+    let mut permissions = Permissions::new(request, trees, marker)?;
+    permissions.check_root()?;
+    let size_limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
     let cipher = request.target_key().map(|key| NameCipher::new(&key.master, key.name_limit));
     let name_probe = (!encrypts).then(|| marker.probing(NameProbe::within)).transpose();
     let (mut name_probe, mut probe_error) = (name_probe.map_err(fatal_at(dir))?, None);
@@ -62,14 +64,14 @@ pub(super) fn check(
         };
         let (is_dir, size) = (status.kind.is_dir(), from.clear_size(status.size).min(MAX_CLEAR_SIZE));
         refuse_if(is_dir && status.identity.device != device, other_device)?;
-        refuse_if(!can_own(status.uid, status.gid), others_entry)?;
-        refuse_if(loses_times, times_not_kept)?;
+        permissions.check(parent, entry)?;
+        let copy_size = if encrypts { Stored::size_for(size).0 } else { size };
+        refuse_if(status.kind.is_file() && copy_size > size_limit, past_size_limit)?;
         if encrypts && status.kind.is_symlink() {
             refuse_if(from.clear_target_len(status.size) > MAX_LINK_TARGET, link_too_long)?;
         }
         if encrypts && status.kind.is_file() && size >= 1 << 30 {
-            let fits = limits::allows_size(marker.as_fd(), Stored::size_for(size).0);
-            refuse_if(!fits, file_too_large)?;
+            refuse_if(!limits::allows_size(marker.as_fd(), copy_size), file_too_large)?;
         }
         match name_probe.as_mut().map_or(Ok(true), |probe| probe.takes(clear)) {
             Ok(takes) => refuse_if(!takes, name_forbidden)?,
@@ -102,10 +104,6 @@ pub(super) fn check(
         )),
         _ => Ok(inventory),
     }
-}
-
-fn refuse_if(is_refused: bool, refusal: EntryRefusal) -> Result<(), EntryRefusal> {
-    if is_refused { Err(refusal) } else { Ok(()) }
 }
 
 /// Checks the volume as a whole, and the entries of the root that the inventory skips.
@@ -177,19 +175,6 @@ fn check_clear_root_name(
     }
 }
 
-/// Tests whether a copy that this user makes can have an owner and a group.
-fn can_own(request: &MoveRequest<'_>, marker: &MoveMarker) -> impl Fn(u32, u32) -> bool + use<> {
-    let (user, of_new_files) = (geteuid(), Status::of(marker).map(|status| (status.uid, status.gid)));
-    let mut groups = getgroups().unwrap_or_default();
-    groups.push(getegid());
-    let can_own_all = user.is_root() || request.allow_metadata_loss;
-    move |uid, gid| {
-        can_own_all
-            || of_new_files == Ok((uid, gid))
-            || (uid == user.as_raw() && groups.iter().any(|group| group.as_raw() == gid))
-    }
-}
-
 /// An unencrypted entry in a stored folder would be set aside with that folder.
 fn unencrypted(path: &Path) -> Diagnostic {
     Diagnostic::new(
@@ -205,24 +190,6 @@ fn damaged_name(path: &Path) -> Diagnostic {
     )
 }
 
-fn others_entry(path: &Path) -> Diagnostic {
-    Diagnostic::new(
-        format!("this user cannot keep the owner and group of {}", escape(path)),
-        "run this as root, or pass --allow-metadata-loss to make such files yours",
-    )
-}
-
-/// The storage gives new files to another user, and so lets this one set no times on them.
-fn times_not_kept(path: &Path) -> Diagnostic {
-    Diagnostic::new(
-        format!(
-            "this storage does not let this user set file times, so those of {} cannot be kept",
-            escape(path)
-        ),
-        "mount the storage so that its files are yours (for SMB, with uid=), or pass --allow-metadata-loss",
-    )
-}
-
 fn link_too_long(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("the target of the link {} is over 3,039 bytes, and too long to encrypt", escape(path)),
@@ -234,6 +201,13 @@ fn file_too_large(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("{} would be too large for this file system once it is encrypted", escape(path)),
         "split it, or move it out of the folder",
+    )
+}
+
+fn past_size_limit(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("the copy of {} would be larger than this process may write", escape(path)),
+        "raise the limit with `ulimit -f`",
     )
 }
 

@@ -8,6 +8,7 @@ use cryptfs_volume::{Key, KeyName, Location, RootScan, gocryptfs};
 use lowerfs::StoredName;
 
 use super::request::MoveRequest;
+use super::written::WrittenNames;
 use crate::copy::VolumeReader;
 use crate::layered::{EntryName, LayeredTree, RootSharing, TargetDir};
 
@@ -39,6 +40,26 @@ impl MoveTrees {
         let source =
             source.excluding(move |name| is_reserved(name) || is_housekeeping(name) || has_id(name, &others));
         Ok(Self { source, target, retired })
+    }
+
+    /// The trees for the way back: the source is what the move of `request` has written, and nothing else in the root.
+    pub(super) fn reversed(request: &MoveRequest<'_>, written: &WrittenNames) -> Result<Self> {
+        let beside_clear_files = |key| -> Result<LayeredTree> {
+            let tree = LayeredTree::open(request.location, key)?;
+            Ok(LayeredTree { sharing: RootSharing::ClearFiles, recovers_in_root: false, ..tree })
+        };
+        let source = beside_clear_files(request.target.map(|key| key.key()))?;
+        let source = match source.root_id {
+            Some(id) => source.excluding(move |name| !has_id(name, &[id])),
+            None => {
+                let (volume, written) =
+                    (beside_clear_files(request.source_key())?.read_only(), written.clone());
+                source.excluding(move |name| {
+                    is_reserved(name) || !written.has_entry(name) || is_in_tree(name, &volume)
+                })
+            }
+        };
+        Ok(Self { source, target: TargetDir::root(request.location, request.source)?, retired: Vec::new() })
     }
 }
 

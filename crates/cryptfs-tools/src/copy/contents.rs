@@ -53,6 +53,15 @@ impl SourceFile {
         Ok(stamp(Status::of(&self.file)?) == stamp(self.status))
     }
 
+    /// Takes its present ctime for unchanged, after this process has widened its mode and put that back.
+    pub(super) fn accept_own_change(&mut self) -> io::Result<()> {
+        let (now, before) = (Status::of(&self.file)?, &self.status);
+        if (now.mode, now.uid, now.gid, now.links) == (before.mode, before.uid, before.gid, before.links) {
+            self.status.changed = now.changed;
+        }
+        Ok(())
+    }
+
     /// Whether it is a single piece that has too many blocks to have a hole, so that none need be looked for.
     pub(super) fn is_dense(&self) -> bool {
         self.size <= PIECE_LEN && self.status.blocks / 8 >= self.status.size / 4096

@@ -15,16 +15,9 @@ use rustix::process::geteuid;
 
 use super::error::EntryError;
 use super::inventory::SourceName;
-use super::metadata::{MetadataCopy, SavedMetadata};
+use super::metadata::{MetadataCopy, SET_UID, STICKY, SavedMetadata, UNFINISHED_MODE, has_unfinished_bit};
 use super::mode::CopyMode;
 use crate::layered::LayeredDir;
-
-/// The mode of a folder that has yet to get its own. The sticky bit tells a second run to finish it.
-pub(super) const UNFINISHED_MODE: u32 = STICKY | 0o700;
-const STICKY: u32 = 0o1000;
-/// Takes the place of the sticky bit where the storage gives new entries to another user, since the kernel would
-/// then refuse to rename them. It means nothing on a folder, but `mkdir` cannot set it.
-const SET_UID: u32 = 0o4000;
 
 /// The name itself, and then the names to try if it is taken. They are the same in every run.
 pub(crate) fn candidate_names(name: &OsStr) -> impl Iterator<Item = OsString> {
@@ -85,7 +78,12 @@ impl DirPair {
             self.target.lower.create_dir(&stored, UNFINISHED_MODE)?;
         }
         let child = self.child(source, &stored, !exists)?;
-        if !exists || (remove_temp_copies(&child.target)? && child.is_unfinished) {
+        // A move that was killed as it removed an empty folder may have left that without its side files.
+        let is_stripped = || {
+            matches!(self.mode, CopyMode::Undo { .. } | CopyMode::Convert { .. })
+                && child.target.stored_name(&clear).is_err()
+        };
+        if !exists || (remove_temp_copies(&child.target)? && (child.is_unfinished || is_stripped())) {
             child.target.furnish(child.side_file_durability())?;
         }
         if exists && self.mode.is_move() {
@@ -159,9 +157,14 @@ impl DirPair {
     /// Gives the target folder its metadata if it is due any, and gives the warnings.
     pub(super) fn apply_metadata(
         &self,
-        SavedMetadata { mode, accessed, modified }: SavedMetadata,
+        saved @ SavedMetadata { mode, accessed, modified }: SavedMetadata,
         is_root: bool,
     ) -> Result<Vec<EntryError>, EntryError> {
+        if self.is_source_a_draft()? {
+            // Only a folder's owner may set its times.
+            let _ = saved.set_times(&self.target.lower);
+            return Ok(Vec::new());
+        }
         // A run that was killed after setting an ACL has left the final permissions, and the bit.
         let is_half_done = || Status::of(&self.target.lower).map(|now| has_unfinished_bit(now.mode, mode));
         if !self.is_unfinished && (is_root || !(self.mode.updates_existing() || is_half_done()?)) {
@@ -173,11 +176,21 @@ impl DirPair {
         self.sync_target()?;
         Ok(warnings)
     }
-}
 
-/// Whether `mode` has the permissions of `wanted`, and a sticky or set-user-ID bit that `wanted` lacks.
-fn has_unfinished_bit(mode: u32, wanted: u32) -> bool {
-    mode & 0o777 == wanted & 0o777 && mode & !wanted & (STICKY | SET_UID) != 0
+    /// Whether the source is the unfinished copy of the target, made before the move changed its direction.
+    fn is_source_a_draft(&self) -> io::Result<bool> {
+        let is_undo = matches!(self.mode, CopyMode::Undo { .. });
+        if self.is_new || !(is_undo || matches!(self.mode, CopyMode::Convert { .. })) {
+            return Ok(false);
+        }
+        let status = Status::of(&self.source.lower)?;
+        // If both look unfinished, that is the folder's true mode. A draft then shows by having nothing to pass on.
+        Ok(has_unfinished_bit(status.mode, 0o700)
+            && (!self.is_unfinished
+                || (is_undo
+                    && status.uid == geteuid().as_raw()
+                    && xattr::names(&self.source.lower)?.is_empty())))
+    }
 }
 
 /// Removes the temporary entries of earlier runs, and says whether only litter is left.

@@ -101,9 +101,14 @@ impl FileCopy {
         let (status, is_new) = (self.source.status, self.temp.is_some());
         let is_due = is_new || mode.updates_existing();
         if is_due {
+            // Reading an xattr takes the owner's read permission, even through an open file.
+            let may_widen = status.mode & 0o400 == 0 && self.source.is_unchanged()?;
             let metadata =
                 MetadataCopy { source: &self.source.file, status, copy: &self.copy, mode, is_root: false };
             self.warnings.extend(metadata.apply(pair.has_default_acl || !is_new)?);
+            if may_widen {
+                self.source.accept_own_change()?;
+            }
         }
         if pair.needs_fsync && status.kind.is_file() {
             self.copy.lower.sync(false)?;

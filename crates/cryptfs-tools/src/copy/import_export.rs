@@ -9,9 +9,9 @@ use cryptfs_volume::{Location, WriteKey};
 use lowerfs::{Dir, GivenPath, Status, is_one_inode, parent_of};
 
 use super::copy_tree;
-use super::dir_pair::UNFINISHED_MODE;
 use super::error::{EntryError, fatal_at};
 use super::inventory::Inventory;
+use super::metadata::UNFINISHED_MODE;
 use super::mode::CopyMode;
 use super::reader::{VolumeReader, components, file_name, not_a_folder};
 use super::report::{CopyObserver, Reporter};

@@ -34,6 +34,10 @@ pub(super) const ROOT: DirIndex = 0;
 /// Words why a job is not begun, given the path of the entry that is in its way.
 pub(crate) type EntryRefusal = fn(&Path) -> Diagnostic;
 
+pub(crate) fn refuse_if(is_refused: bool, refusal: EntryRefusal) -> Result<(), EntryRefusal> {
+    if is_refused { Err(refusal) } else { Ok(()) }
+}
+
 /// Looks at each entry, and may refuse the whole job because of it.
 type EntryCheck<'a> = &'a mut dyn FnMut(&LayeredDir, &SourceEntry) -> Result<(), EntryRefusal>;
 

@@ -19,6 +19,17 @@ const SELINUX_LABEL: &[u8] = b"security.selinux";
 /// NFSv4 shows one for every file.
 const NFS4_ACL: &[u8] = b"system.nfs4_acl";
 const SET_IDS: u32 = 0o6000;
+/// The mode of a folder that has yet to get its own. The sticky bit tells a second run to finish it.
+pub(super) const UNFINISHED_MODE: u32 = STICKY | 0o700;
+pub(super) const STICKY: u32 = 0o1000;
+/// Takes the place of the sticky bit where the storage gives new entries to another user, since the kernel would
+/// then refuse to rename them. It means nothing on a folder, but `mkdir` cannot set it.
+pub(super) const SET_UID: u32 = 0o4000;
+
+/// Whether `mode` has the permissions of `wanted`, and a sticky or set-user-ID bit that `wanted` lacks.
+pub(super) fn has_unfinished_bit(mode: u32, wanted: u32) -> bool {
+    mode & 0o777 == wanted & 0o777 && mode & !wanted & (STICKY | SET_UID) != 0
+}
 
 /// The metadata of a folder that a move changes by working in it, and that must therefore be saved first.
 #[derive(Clone, Copy)]
@@ -31,6 +42,11 @@ pub(crate) struct SavedMetadata {
 impl SavedMetadata {
     pub(crate) fn of(status: &Status) -> Self {
         Self { mode: status.mode, accessed: status.accessed, modified: status.modified }
+    }
+
+    /// Whether it was saved of an unfinished folder that has since got its own metadata, and now has `mode`.
+    pub(crate) fn is_outdated_by(&self, mode: u32) -> bool {
+        has_unfinished_bit(self.mode, 0o700) && mode != self.mode
     }
 
     pub(crate) fn set_times(&self, inode: impl AsFd) -> io::Result<()> {
@@ -88,7 +104,12 @@ impl MetadataCopy<'_> {
         let Self { source: file, copy, mode, is_root, .. } = *self;
         let is_harmless =
             |name: &[u8]| name.starts_with(b"user.") || [ACCESS_ACL, DEFAULT_ACL].contains(&name);
+        // In a rehearsal, a file stands in for a folder.
+        let is_stand_in = || Status::of(file).is_ok_and(|it| it.kind != self.status.kind);
         for stored in xattr::names(file)?.iter().filter(|name| mode != CopyMode::Adopt || is_harmless(name)) {
+            if [DEFAULT_ACL, NFS4_ACL].contains(&stored.as_slice()) && is_stand_in() {
+                continue;
+            }
             let damaged = EntryError::Damaged(DamagedPart::Xattr);
             errors.extend(match file.xattr(stored) {
                 Ok(Some((name, value))) => {
@@ -106,17 +127,22 @@ impl MetadataCopy<'_> {
     }
 }
 
-/// Moves the `user.*` xattrs of a folder that is the root of both trees. Each is stored twice until the old one is removed.
+/// Moves those `user.*` xattrs of a folder that pass `is_moved`. The folder is the root of both trees, so each is stored
+/// twice until the old one is removed.
 pub(crate) fn move_root_xattrs(
     source_dir: &LayeredDir,
     target_dir: &TargetDir,
     mode: CopyMode,
     reporter: &Reporter<'_>,
+    is_moved: impl Fn(&[u8]) -> bool,
 ) -> io::Result<()> {
     let (source, target) = (&source_dir.as_file(), &target_dir.as_file());
     let report = |error| reporter.report([top_paths()], error);
     for stored in xattr::names(source)? {
-        if !stored.starts_with(b"user.") || (!source.is_encrypted() && target.xattr(&stored)?.is_some()) {
+        if !stored.starts_with(b"user.")
+            || !is_moved(&stored)
+            || (!source.is_encrypted() && target.xattr(&stored)?.is_some())
+        {
             continue;
         }
         match source.xattr(&stored).map(|found| found.map(|(name, value)| target.set_xattr(&name, &value))) {
@@ -140,9 +166,7 @@ pub(crate) fn move_root_xattrs(
 fn tolerate(mode: CopyMode, error: EntryError, copy: &LayeredFile) -> Result<Option<EntryError>, EntryError> {
     match error {
         EntryError::Lost(_, error) if is_fault_of_storage(&error, copy) => Err(error.into()),
-        EntryError::Lost(kind, error) if matches!(mode, CopyMode::Convert { must_keep_all: true }) => {
-            Err(EntryError::WouldLose(kind, error))
-        }
+        EntryError::Lost(kind, error) if mode.must_keep_all() => Err(EntryError::WouldLose(kind, error)),
         // An ordinary user's copies are that user's, as with `cp -a`.
         EntryError::Lost(MetadataKind::Owner, _) if !rustix::process::geteuid().is_root() => Ok(None),
         error => Ok(Some(error)),

@@ -96,6 +96,11 @@ impl LayeredDir {
         Ok(LayeredFile::new(&self.layer, lower))
     }
 
+    /// Opens an entry of any kind with `O_PATH`, which takes no permission on it.
+    pub(crate) fn open_path(&self, stored: &StoredName) -> Result<LayeredFile> {
+        Ok(LayeredFile::new(&self.layer, self.lower.open_path(stored)?))
+    }
+
     /// Creates and opens an entry of the kind of `like`, which only its owner can use. A symbolic link gets `target`.
     pub(crate) fn create(&self, stored: &StoredName, like: &Status, target: &[u8]) -> Result<LayeredFile> {
         match like.kind {

@@ -90,17 +90,31 @@ impl RootScan {
 
 /// Some of the files in `dir` are in one form and some in another. `kind` is `None` if the marker cannot be read.
 pub fn unfinished_move(dir: &Path, kind: Option<MoveKind>) -> Diagnostic {
-    let what = match kind {
-        Some(MoveKind::Encrypt | MoveKind::Migrate) => "`cryptfs encrypt`",
-        Some(MoveKind::Decrypt) => "`cryptfs decrypt`",
-        Some(MoveKind::Rekey) => "`cryptfs rekey`",
-        Some(MoveKind::Retired) => "`cryptfs import --retired`",
-        None => "move",
+    let hint = match kind {
+        Some(kind) => {
+            format!("unless that is still running, {}; `cryptfs export` reads it meanwhile", ways_out(kind))
+        }
+        None => {
+            "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again to finish it, \
+                 or with --undo to go back"
+                .into()
+        }
     };
-    let hint = if kind.is_some() {
-        "unless that is still running, run it again: it goes on where it ended; `cryptfs export` reads it meanwhile"
-    } else {
-        "have whoever began `cryptfs encrypt`, `decrypt` or `rekey` there run it again"
-    };
+    let what = kind.map_or("move", command_of);
     Diagnostic::new(format!("{} is shut, as it has an unfinished {what}", escape(dir)), hint)
+}
+
+/// The part of a hint that says how to end an unfinished move.
+pub fn ways_out(kind: MoveKind) -> String {
+    let back = if kind == MoveKind::Retired { "" } else { ", or with --undo to go back" };
+    format!("run {} again to finish the move{back}", command_of(kind))
+}
+
+fn command_of(kind: MoveKind) -> &'static str {
+    match kind {
+        MoveKind::Encrypt | MoveKind::Migrate => "`cryptfs encrypt`",
+        MoveKind::Decrypt => "`cryptfs decrypt`",
+        MoveKind::Rekey => "`cryptfs rekey`",
+        MoveKind::Retired => "`cryptfs import --retired`",
+    }
 }

@@ -6,7 +6,7 @@ use clap::Args;
 use cryptfs_tools::convert::{self, MoveKind, Phase};
 use cryptfs_volume::Location;
 
-use super::{Conversion, ConversionKeys, ConvertArgs};
+use super::{Conversion, ConversionKeys, ConvertArgs, with_ways_out};
 use crate::actions::files::writable;
 use crate::checks::sync_tools;
 use crate::context::Context;
@@ -22,11 +22,21 @@ pub struct DecryptArgs {
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
+    /// Take back an unfinished decrypt, and leave the volume as it was
+    #[arg(long)]
+    pub undo: bool,
 }
 
 /// Turns a volume into clear files. With `yes` it does not ask.
-pub fn decrypt(context: &Context, DecryptArgs { common, yes }: &DecryptArgs) -> Result<()> {
+pub fn decrypt(context: &Context, args: &DecryptArgs) -> Result<()> {
+    with_ways_out(&args.common, run(context, args))
+}
+
+fn run(context: &Context, DecryptArgs { common, yes, undo }: &DecryptArgs) -> Result<()> {
     let (conversion, spec) = (Conversion::enter(context, common, &[MoveKind::Decrypt])?, &common.volume);
+    if *undo {
+        return conversion.undo(MoveKind::Decrypt, &spec.secrets);
+    }
     if conversion.has_phase(Phase::Moved) {
         context.trust.forget_location(&conversion.location);
         return convert::conclude(conversion.marker, &conversion.location);

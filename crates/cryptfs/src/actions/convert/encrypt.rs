@@ -10,7 +10,7 @@ use cryptfs_volume::keys::{CreateOptions, NewHeader};
 use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{Format, LockedVolume, Naming, ReadKey, RootScan, VolumeLayout, volume_exists};
 
-use super::{Conversion, ConversionKeys, ConvertArgs};
+use super::{Conversion, ConversionKeys, ConvertArgs, with_ways_out};
 use crate::actions::files::writable;
 use crate::actions::init::{self, NewVolume};
 use crate::checks::clear_files::how_to_adopt;
@@ -29,15 +29,28 @@ pub struct EncryptArgs {
     pub new_passphrase_file: Option<PathBuf>,
     #[command(flatten)]
     pub new: NewVolume,
+    /// Take back an unfinished encrypt, and leave the folder as it was
+    #[arg(long)]
+    pub undo: bool,
 }
 
 /// Turns a folder into a native volume. A gocryptfs volume keeps its passphrase, unless a new one is given.
-pub fn encrypt(
+pub fn encrypt(context: &Context, args: &EncryptArgs) -> Result<()> {
+    with_ways_out(&args.common, run(context, args))
+}
+
+fn run(
     context: &Context,
-    EncryptArgs { common, new_passphrase_file, new }: &EncryptArgs,
+    EncryptArgs { common, new_passphrase_file, new, undo }: &EncryptArgs,
 ) -> Result<()> {
     let (spec, new_file) = (&common.volume, new_passphrase_file.as_deref());
     let conversion = Conversion::enter(context, common, &[MoveKind::Encrypt, MoveKind::Migrate])?;
+    let given = new_file
+        .map(|file| NamedSecrets { passphrase_file: vec![file.to_owned()], ..NamedSecrets::default() });
+    let new_secrets = given.as_ref().unwrap_or(&spec.secrets);
+    if *undo {
+        return conversion.undo(MoveKind::Encrypt, new_secrets);
+    }
     if conversion.has_phase(Phase::Moved) {
         return convert::conclude(conversion.marker, &conversion.location);
     }
@@ -46,11 +59,7 @@ pub fn encrypt(
         let target = convert::target_location(&conversion.location, head.kind);
         if head.phase == Phase::Moving || target.resolve(&target.header_path()).status().is_ok() {
             conversion.check_unused()?;
-            let given = new_file.map(|file| NamedSecrets {
-                passphrase_file: vec![file.to_owned()],
-                ..NamedSecrets::default()
-            });
-            let key = conversion.unlock_during_move(head, given.as_ref().unwrap_or(&spec.secrets))?;
+            let key = conversion.unlock_during_move(head, new_secrets)?;
             let keys = conversion.resumed_keys(head, key)?;
             return conversion.run(&keys, |_| Ok(()));
         }

@@ -5,17 +5,19 @@ mod decrypt;
 mod encrypt;
 mod outcome;
 mod rekey;
+mod removal;
+mod undo;
 
 use std::io::ErrorKind;
 
 use clap::Args;
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, MoveMarker, MoveRequest, Phase, PlannedMove};
-use cryptfs_volume::{Location, ReadKey, RootScan, VolumeKey, unfinished_move};
+use cryptfs_volume::{Location, MoveState, ReadKey, RootScan, VolumeKey, unfinished_move, ways_out};
 
 pub use self::decrypt::{DecryptArgs, decrypt};
 pub use self::encrypt::{EncryptArgs, encrypt};
 pub(super) use self::outcome::REMANENCE_NOTE;
-pub use self::rekey::{import_retired, rekey};
+pub use self::rekey::{RekeyArgs, import_retired, rekey};
 use super::files::progress::CopyProgress;
 use super::files::readable;
 use super::files::writable::{self, ClaimedVolume};
@@ -115,6 +117,25 @@ impl<'a> Conversion<'a> {
         keys: &ConversionKeys,
         set_header: impl FnOnce(&MoveRequest<'_>) -> Result<()>,
     ) -> Result<()> {
+        let (console, (doing, done)) = (self.context.console, outcome::verbs(keys.kind));
+        self.claimed(keys, doing, |marker, request, progress| {
+            let mut planned = PlannedMove::plan(marker, request, progress)?;
+            if let Err(error) = planned.begin().and_then(|()| progress.suspend(|| set_header(request))) {
+                planned.abandon();
+                return Err(error);
+            }
+            let outcome = planned.finish()?;
+            outcome::report(console, request, &outcome, &progress.end(done))
+        })
+    }
+
+    /// Runs `work` while mounts and other commands are kept off both keys. `doing` is the verb of its progress line.
+    fn claimed(
+        self,
+        keys: &ConversionKeys,
+        doing: &'static str,
+        work: impl FnOnce(MoveMarker, &MoveRequest<'_>, &CopyProgress) -> Result<()>,
+    ) -> Result<()> {
         let Self { context, location, marker, args, .. } = self;
         let claimed = ClaimedVolume::take(context.console, &location, keys.from.iter().chain(&keys.to))?;
         let write_key = |key: &Option<ReadKey>| match (key, marker.head()) {
@@ -133,16 +154,25 @@ impl<'a> Conversion<'a> {
             force: args.force,
             allow_metadata_loss: args.allow_metadata_loss,
         };
-        let (doing, done) = outcome::verbs(keys.kind);
         let progress = CopyProgress::new(context.console, doing, source.as_ref().map(|_| location.dir()));
-        let mut planned = PlannedMove::plan(marker, &request, &progress)?;
-        if let Err(error) = planned.begin().and_then(|()| progress.suspend(|| set_header(&request))) {
-            planned.abandon();
-            return Err(error);
-        }
-        let outcome = planned.finish()?;
-        outcome::report(context.console, &request, &outcome, &progress.end(done))
+        work(marker, &request, &progress)
     }
+}
+
+/// Whatever has gone wrong, an error that leaves a move unfinished says how to end it.
+fn with_ways_out(args: &ConvertArgs, result: Result<()>) -> Result<()> {
+    result.map_err(|error| {
+        let head = args
+            .volume
+            .location()
+            .and_then(|location| MoveState::read(&location))
+            .ok()
+            .and_then(MoveState::head);
+        match head.filter(|head| head.kind != MoveKind::Retired && !error.hint.contains("--undo")) {
+            Some(head) => Diagnostic { hint: format!("{}; {}", error.hint, ways_out(head.kind)), ..error },
+            None => error,
+        }
+    })
 }
 
 /// The retired keys in the header, if one of `keys` opens it. Without them, files under a retired key would

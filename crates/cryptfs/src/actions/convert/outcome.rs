@@ -1,7 +1,7 @@
 //! The warnings and the final error of a conversion.
 
 use cryptfs_tools::convert::{MoveKind, MoveOutcome, MoveRequest, target_location};
-use cryptfs_volume::RootScan;
+use cryptfs_volume::{RootScan, ways_out};
 
 use crate::actions::files::totals::CopyTotals;
 use crate::checks::clear_files::warn_of_clear_files;
@@ -23,23 +23,50 @@ pub(super) fn verbs(kind: MoveKind) -> (&'static str, &'static str) {
     }
 }
 
+/// The command that begins such a move.
+pub(super) fn command_of(kind: MoveKind) -> &'static str {
+    match kind {
+        MoveKind::Encrypt | MoveKind::Migrate => "encrypt",
+        MoveKind::Decrypt => "decrypt",
+        MoveKind::Rekey => "rekey",
+        MoveKind::Retired => "import --retired",
+    }
+}
+
+pub(super) fn check_finished(request: &MoveRequest<'_>, outcome: &MoveOutcome) -> Result<()> {
+    if outcome.is_finished {
+        return Ok(());
+    }
+    Err(Diagnostic::new(
+        format!("not all files in {} could be moved, so it stays shut", escape(request.location.dir())),
+        format!(
+            "nothing is lost: mend the causes named above, stop what writes there, and {}",
+            ways_out(request.kind)
+        ),
+    ))
+}
+
 pub(super) fn report(
     console: Console,
     request: &MoveRequest<'_>,
     outcome: &MoveOutcome,
     totals: &CopyTotals,
 ) -> Result<()> {
-    let dir = escape(request.location.dir());
-    if !outcome.is_finished {
-        return Err(Diagnostic::new(
-            format!("not all files in {dir} could be moved, so it stays shut"),
-            "nothing is lost: mend the causes named above, stop what writes there, and run the same command again",
-        ));
-    }
+    check_finished(request, outcome)?;
     if request.kind == MoveKind::Encrypt {
         console.done(REMANENCE_NOTE);
     }
     warn_of_what_stays(request, outcome);
+    report_kept(request, outcome, totals)
+}
+
+/// Tells of what was set aside, and fails if anything was damaged.
+pub(super) fn report_kept(
+    request: &MoveRequest<'_>,
+    outcome: &MoveOutcome,
+    totals: &CopyTotals,
+) -> Result<()> {
+    let dir = escape(request.location.dir());
     if let Some(kept) = outcome.kept.as_ref().filter(|_| totals.unencrypted > 0) {
         warn(
             format!(

@@ -1,10 +1,11 @@
 //! `cryptfs rekey`, and `cryptfs import --retired` for what arrives after it.
 
+use clap::Args;
 use cryptfs_tools::convert::{self, MoveKind, Phase};
-use cryptfs_volume::keys::{Rotation, SlotInfo};
+use cryptfs_volume::keys::{Rotation, SlotInfo, SlotLabel};
 use cryptfs_volume::{Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey, not_native};
 
-use super::{Conversion, ConversionKeys, ConvertArgs};
+use super::{Conversion, ConversionKeys, ConvertArgs, removal, with_ways_out};
 use crate::actions::init;
 use crate::checks;
 use crate::context::Context;
@@ -13,10 +14,43 @@ use crate::open::Unlocker;
 use crate::output::{self, escape, slots, volume_title};
 use crate::secret::SecretReader;
 use crate::trust::{Fingerprint, ObservedKey};
+use crate::values;
 
-/// Moves every file to a new master key.
-pub fn rekey(context: &Context, args: &ConvertArgs) -> Result<()> {
-    let (conversion, spec) = (Conversion::enter(context, args, &[MoveKind::Rekey])?, &args.volume);
+#[derive(Args)]
+pub struct RekeyArgs {
+    #[command(flatten)]
+    pub common: ConvertArgs,
+    /// Remove the slot LABEL, and so shut its holder out (repeatable)
+    #[arg(long, value_name = "LABEL", value_parser = values::label)]
+    pub remove: Vec<SlotLabel>,
+    /// Do not ask before removing the slot that opens the volume
+    #[arg(long)]
+    pub yes: bool,
+    /// Take back an unfinished rekey, and leave the volume with its old key and slots
+    #[arg(long)]
+    pub undo: bool,
+}
+
+/// Moves every file to a new master key, which the slots to `remove` never get.
+pub fn rekey(context: &Context, args: &RekeyArgs) -> Result<()> {
+    with_ways_out(&args.common, run(context, args))
+}
+
+fn run(context: &Context, args: &RekeyArgs) -> Result<()> {
+    let (conversion, spec) =
+        (Conversion::enter(context, &args.common, &[MoveKind::Rekey])?, &args.common.volume);
+    if args.undo {
+        return conversion.undo(MoveKind::Rekey, &spec.secrets);
+    }
+    let headers = HeaderPair::read(&conversion.location);
+    // Labels are checked before the prompt, and again once the key has verified them.
+    if let Ok(Some(header)) = headers.active() {
+        match conversion.marker.head().map(|head| head.phase) {
+            None => drop(removal::select(&args.remove, &header.claimed_members(), &conversion.location)?),
+            Some(Phase::Begun) => {}
+            Some(_) => removal::check_gone(&args.remove, &header.claimed_members(), &conversion.location)?,
+        }
+    }
     if conversion.has_phase(Phase::Moved) {
         return convert::conclude(conversion.marker, &conversion.location);
     }
@@ -47,9 +81,14 @@ pub fn rekey(context: &Context, args: &ConvertArgs) -> Result<()> {
     // This comes after the prompt, so that a `tee` in the pipeline has had time to open its file.
     checks::output_outside(conversion.location.dir())?;
     let (location, void) = (conversion.location.clone(), conversion.void_key_note());
-    let members = members_for(&conversion, old, new)?;
-    let rotation = Rotation { members: &members, ui: SecretReader::new(&context.input, &spec.secrets) };
+    let (members, removed) = members_for(&conversion, args, from, new)?;
+    let rotation = Rotation {
+        members: &members,
+        removed: &removed,
+        ui: SecretReader::new(&context.input, &spec.secrets),
+    };
     rotation.dry_run(from, to)?;
+    let known_as = context.trust.known_location(&location, &spec.dir);
     conversion.run(&keys, |request| {
         if is_new {
             let lead = format!(
@@ -62,6 +101,10 @@ pub fn rekey(context: &Context, args: &ConvertArgs) -> Result<()> {
         let (source, target) = request.source.zip(request.target).expect("a rekey has two keys");
         let rotated = rotation.write(source, target)?;
         context.trust.remember(&location, new);
+        context.trust.note_key(&ObservedKey::read(&location, new).known_as(known_as));
+        if !removed.is_empty() {
+            context.console.done(&format!("\nThese slots are removed:\n{}", slots::members(&removed)));
+        }
         let members = slots::members(&rotated.members);
         context.console.done(&format!(
             "\nThese slots open it:\n{members}\nThe new key's fingerprint is {}.\n\
@@ -75,18 +118,30 @@ pub fn rekey(context: &Context, args: &ConvertArgs) -> Result<()> {
     })
 }
 
-/// The slots that are to get the `new` key.
-fn members_for(conversion: &Conversion<'_>, old: &VolumeKey, new: &VolumeKey) -> Result<Vec<SlotInfo>> {
-    let Conversion { context, args, location, .. } = conversion;
+/// The slots that are to get the `new` key, and those that are to be removed.
+fn members_for(
+    conversion: &Conversion<'_>,
+    args: &RekeyArgs,
+    from: &ReadKey,
+    new: &VolumeKey,
+) -> Result<(Vec<SlotInfo>, Vec<SlotInfo>)> {
+    let (Conversion { context, location, .. }, old) = (conversion, from.native()?);
     let scan = RootScan::new(location)?;
     if let Some(rotated) = scan.headers().verify(new) {
-        return Ok(rotated.members);
+        removal::check_gone(&args.remove, &rotated.members, location)?;
+        return Ok((rotated.members, Vec::new()));
     }
     if scan.headers().verify(old).is_none() {
         return Err(Diagnostic::new("the volume's header is lost", "run `cryptfs key recover` first"));
     }
+    let mut header = scan.header()?.verify(old)?;
+    let removed = removal::select(&args.remove, &header.members, location)?;
+    if let Some(own) = from.slot().filter(|own| !args.yes && args.remove.contains(&own.label)) {
+        removal::confirm_own(&own.label, location)?;
+    }
+    header.members.retain(|member| !removed.contains(member));
     let observed = ObservedKey::new(location, scan.headers(), old);
-    context.trust.members_for_rekey(&observed, scan.header()?.verify(old)?, &args.volume.accept_key)
+    Ok((context.trust.members_for_rekey(&observed, header, &args.common.volume.accept_key)?, removed))
 }
 
 fn fresh_keys(old: ReadKey) -> Result<ConversionKeys> {

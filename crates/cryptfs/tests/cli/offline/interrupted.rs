@@ -26,7 +26,7 @@ const NEED_ROOM: [&str; 10] = [
 ];
 
 /// The calls of `line` that can change `disk/dir`, each with its number among those of its name.
-fn steps(shell: &Shell, line: &str) -> Vec<(String, usize)> {
+pub fn steps(shell: &Shell, line: &str) -> Vec<(String, usize)> {
     traced(shell, &format!("-y -o trace -e trace={CHANGES}"), line).succeeds();
     let (mut counts, mut probing_steps) = (BTreeMap::new(), 0);
     let trace = shell.read("trace");

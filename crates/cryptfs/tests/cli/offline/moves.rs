@@ -188,14 +188,13 @@ fn a_copy_that_reads_back_wrong_costs_no_original() {
 }
 
 #[test]
-fn an_attribute_that_does_not_fit_stops_its_file_until_its_loss_is_allowed() {
+fn an_attribute_that_does_not_fit_stops_the_move_until_its_loss_is_allowed() {
     as_root(|shell| {
         let file = shell.sandbox.ext4("disk", 32).join("dir/file");
         shell.write(&file, "text");
         rustix::fs::setxattr(&file, "user.large", &[1; 4020], rustix::fs::XattrFlags::empty()).unwrap();
-        let outcome = shell.run(&format!("encrypt ../disk/dir {NEW}"));
-        assert!(outcome.code == Some(1) && outcome.stderr.contains("--allow-metadata-loss"), "{outcome:#?}");
-        assert!(file.exists());
+        shell.run(&format!("encrypt ../disk/dir {NEW}")).fails(1, &["dir/file", "--allow-metadata-loss"]);
+        assert_eq!(everything_in(file.parent().unwrap())[1..], [file]);
         let outcome = shell.run(&format!("encrypt ../disk/dir {NEW} --allow-metadata-loss"));
         assert!(
             outcome.code == Some(0) && outcome.stderr.contains("attributes could not be kept"),
