@@ -18,7 +18,7 @@ pub use self::create::{CreateOptions, NewHeader, create, header_is_lost, probe_n
 pub use self::kdf::{KdfBudget, KdfCost};
 pub use self::merge::{HeaderMerge, HeaderVersions, MergeCandidate, MergeOutcome, SlotPresence};
 pub use self::recipient::{RecipientError, parse_recipient};
-pub use self::rotate::{Rotation, RotationOutcome};
+pub use self::rotate::{Rotation, RotationOutcome, RotationUndo};
 pub use self::slots::{
     SlotChange, SlotPosition, change_passphrase, header_full, label_taken, last_slot, put_slot, remove_slot,
 };

@@ -34,7 +34,7 @@ fn slot_infos(volume: &TestVolume, key: &ReadKey) -> Vec<SlotInfo> {
 }
 
 fn rotation(members: &[SlotInfo]) -> Rotation<'_, NoCallbacks> {
-    Rotation { members, ui: NoCallbacks }
+    Rotation { members, removed: &[], ui: NoCallbacks }
 }
 
 fn rotate(volume: &TestVolume, old: &ReadKey, new: &ReadKey) -> Result<RotationOutcome> {

@@ -11,7 +11,7 @@ use cryptfs_volume::keys::SlotLabel;
 use super::ls::LsArgs;
 use crate::actions::adopt::AdoptArgs;
 use crate::actions::check::CheckOptions;
-use crate::actions::convert::{ConvertArgs, DecryptArgs, EncryptArgs};
+use crate::actions::convert::{DecryptArgs, EncryptArgs, RekeyArgs};
 use crate::actions::files::copy::{ExportArgs, ImportArgs};
 use crate::actions::grant::{GrantArgs, RevokeArgs};
 use crate::actions::init::NewVolume;
@@ -88,7 +88,7 @@ pub enum Command {
     #[command(after_help = EXIT_CODES)]
     Check(CheckOptions),
     /// Move every file to a new master key, and shut out whoever has no slot now
-    Rekey(ConvertArgs),
+    Rekey(RekeyArgs),
     /// Turn a folder of clear files, or a gocryptfs volume, into a volume where it lies
     Encrypt(EncryptArgs),
     /// Remove a volume's encryption for good, and leave clear files where it lay

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, Phase};
 use cryptfs_tools::copy::{VolumeEntry, VolumeReader};
 use cryptfs_volume::{
-    Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone,
+    Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone, ways_out,
 };
 
 use crate::context::Context;
@@ -46,7 +46,7 @@ impl ReadableVolume {
         // Until the new header is sure to be there, no file has moved.
         let has_only_old_key = head.phase == Phase::Begun && lead.key().fingerprint() == head.other;
         let other = if has_only_old_key { None } else { convert::source_key(&location, &head, &lead)? };
-        let hint = "both halves are read in turn, so a name may come twice";
+        let hint = format!("both halves are read in turn, so a name may come twice; {}", ways_out(head.kind));
         warn(format!("{} has an unfinished move", escape(location.dir())), hint);
         let keys = Vec::from_iter(other.iter().chain([&lead]).map(|key| key.key().clone()));
         let readers = convert::readers(&location, head.kind, &keys)?;

@@ -36,3 +36,26 @@ fn each_is_finished_by_its_command() {
         }
     });
 }
+
+#[test]
+fn each_is_undone_by_its_command() {
+    as_root(|shell| {
+        unpack(shell, MOVES);
+        let expected = without_root(snapshot(shell.path("clear")));
+        for (command, dir) in [
+            ("encrypt", "encrypt-phase-2"),
+            ("encrypt", "migrate-phase-2"),
+            ("decrypt", "decrypt-phase-2"),
+            ("rekey", "rekey-phase-2"),
+        ] {
+            println!("{dir}");
+            shell.program("find -mindepth 1 -delete").current_dir(shell.sandbox.home()).output().unwrap();
+            shell.ok(&format!("{command} {dir} --undo"));
+            let result = if dir == "encrypt-phase-2" { dir.into() } else { format!("{dir}.clear") };
+            if result != dir {
+                shell.ok(&format!("export {dir} {result}"));
+            }
+            assert_same(&without_root(snapshot(shell.path(result))), &expected);
+        }
+    });
+}
