@@ -33,17 +33,27 @@ impl Status {
     }
 }
 
-/// Calls `open` with `flags`, of which `O_NOATIME` is set afterwards, and only if the kernel allows it.
+/// Calls `open` with `flags`, but with `O_NOATIME` only if the kernel allows that.
 ///
-/// Only a file's owner may ask for `O_NOATIME`, and `open` checks that after it has created the file. On
-/// storage that gives new files to another user, it would fail and leave the file behind.
-pub(crate) fn open_with(flags: OFlags, open: impl FnOnce(OFlags) -> Result<OwnedFd>) -> Result<OwnedFd> {
-    let file = open(flags - OFlags::NOATIME)?;
-    if flags.contains(OFlags::NOATIME) {
-        // Reading another user's file then moves its atime, as it does for any program.
-        let _ = fs::fcntl_setfl(&file, flags);
+/// Only a file's owner may ask for `O_NOATIME`. Reading another user's file moves its atime, as it does for any program.
+pub(crate) fn open_with(flags: OFlags, open: impl Fn(OFlags) -> Result<OwnedFd>) -> Result<OwnedFd> {
+    if !flags.contains(OFlags::NOATIME) {
+        return open(flags);
     }
-    Ok(file)
+    // `open` checks the owner after it has created the file. On storage that gives new files to another user, it
+    // would fail and leave the file behind.
+    if flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE) {
+        return open(flags - OFlags::NOATIME).inspect(|file| _ = fs::fcntl_setfl(file, flags));
+    }
+    match open(flags) {
+        Err(Errno::PERM) => open(flags - OFlags::NOATIME),
+        result => result,
+    }
+}
+
+/// Sets or clears `O_NOATIME` on an open regular file, and clears its other status flags.
+pub fn set_noatime(file: impl AsFd, is_set: bool) -> Result<()> {
+    fs::fcntl_setfl(file, if is_set { OFlags::NOATIME } else { OFlags::empty() })
 }
 
 /// Opens the inode behind `fd` again.

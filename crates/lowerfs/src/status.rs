@@ -43,6 +43,11 @@ impl Stamp {
         self == status.stamp() || (status.links == 0 && self.has_size_of(status.stamp()))
     }
 
+    /// The stored size.
+    pub fn size(self) -> u64 {
+        self.size
+    }
+
     /// Whether the two differ at most in the mtime.
     pub fn has_size_of(self, other: Self) -> bool {
         self.size == other.size
@@ -74,6 +79,15 @@ impl Status {
     /// What shows whether the contents have changed since.
     pub fn stamp(&self) -> Stamp {
         Stamp { size: self.size, modified: nanoseconds(self.modified) }
+    }
+
+    /// When the inode was made, if the storage keeps that. It is right for the years from 1678 to 2262.
+    pub fn birth_time(&self) -> Option<Timespec> {
+        let birth = Some(self.birth as i64).filter(|&birth| birth != 0)?;
+        Some(Timespec {
+            tv_sec: birth.div_euclid(1_000_000_000),
+            tv_nsec: birth.rem_euclid(1_000_000_000) as _,
+        })
     }
 }
 

@@ -90,11 +90,17 @@ fn a_users_small_files_take_no_more_requests_than_the_kernel_must_send() {
             let unpack = || sandbox.command("tar").args(["xf", "tree.tar", "-C"]).arg(&*view).succeeds();
             assert_takes(&view, 8, &|| drop(unpack()));
             view.remount();
-            // This is how `ls -l` looks for ACLs from coreutils 9.4 on.
-            let list = |path: std::path::PathBuf| stat(&path).is_file() && attribute_names(path).is_empty();
+            // This is how `ls -l` looks for ACLs from coreutils 9.4 on. It does not ask for birth times.
+            let list = |path: std::path::PathBuf| {
+                rustix::fs::lstat(&path).is_ok() && attribute_names(path).is_empty()
+            };
             assert_takes(&view, 1, &|| {
                 assert!(fs::read_dir(&tree).unwrap().all(|it| list(it.unwrap().path())))
             });
+            // No reply to a lookup or a listing has room for a birth time, so the kernel asks once for each.
+            let ask_twice =
+                || (0..2 * FILES).for_each(|number| _ = stat(tree.join((number % FILES).to_string())));
+            assert!(cost(sandbox, &view, ask_twice)(&["lookup", "getattr"]) < FILES + FILES / 4);
             assert_takes(&view, 2, &|| fs::remove_dir_all(&tree).unwrap());
         });
     });

@@ -24,6 +24,7 @@ mod sparse;
 mod stack;
 mod suites;
 mod syncfs;
+mod times;
 mod traps;
 
 /// A layer that stores everything as it is.

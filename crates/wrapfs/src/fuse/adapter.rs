@@ -1,6 +1,6 @@
 //! Routes each FUSE request to the tree.
 //!
-//! `statx` and `copy_file_range` are left to fuser's `ENOSYS`, after which the kernel stops asking.
+//! `copy_file_range` is left to fuser's `ENOSYS`, after which the kernel stops asking.
 
 use std::ffi::OsStr;
 use std::io;
@@ -75,6 +75,12 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn getattr(&self, header: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
+        let principal = Principal::for_getattr(id(node), fh.map(handle));
+        self.request(header, Getattr, node).answer(principal, reply, |req| req.tree.getattr(req.node));
+    }
+
+    /// The kernel sends this in place of a GETATTR when a program asks for the birth time, which it then caches too.
+    fn statx(&self, header: &Request, node: INodeNo, fh: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
         let principal = Principal::for_getattr(id(node), fh.map(handle));
         self.request(header, Getattr, node).answer(principal, reply, |req| req.tree.getattr(req.node));
     }
@@ -165,10 +171,10 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn read(
-        &self, header: &Request, node: INodeNo, fh: FileHandle, offset: u64, size: u32, _: OpenFlags,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, offset: u64, size: u32, flags: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        self.request(header, Read, node).read(handle(fh), offset, size as usize, reply);
+        self.request(header, Read, node).read(handle(fh), offset, size as usize, flags, reply);
     }
 
     fn write(
@@ -216,10 +222,10 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn release(
-        &self, header: &Request, node: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        &self, header: &Request, node: INodeNo, fh: FileHandle, flags: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        self.request(header, Release, node).answer_always(reply, |req| req.release(handle(fh)));
+        self.request(header, Release, node).answer_always(reply, |req| req.release(handle(fh), flags));
     }
 
     fn fsync(&self, header: &Request, node: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fuser::{FileAttr, FileHandle, INodeNo, OpenAccMode, OpenFlags, TimeOrNow};
+use fuser::{FileAttr, FileHandle, INodeNo, OpenAccMode, OpenFlags, StatxAttr, TimeOrNow};
 use rustix::fs::{FileType, Timespec, UTIME_NOW, major, makedev, minor};
 
-use crate::tree::{AccessMode, HandleId, NodeAttrs, NodeId};
+use crate::tree::{AccessMode, Atime, HandleId, NodeAttrs, NodeId};
 
 pub(super) fn id(node: INodeNo) -> NodeId {
     NodeId(node.0)
@@ -78,6 +78,10 @@ pub(super) fn attributes(entry: &NodeAttrs) -> FileAttr {
     }
 }
 
+pub(super) fn statx(entry: &NodeAttrs) -> StatxAttr {
+    StatxAttr { btime: entry.status.birth_time().map(system_time), ..attributes(entry).into() }
+}
+
 /// Decodes the kernel's 32-bit device number.
 pub(super) fn device(rdev: u32) -> u64 {
     makedev((rdev >> 8) & 0xfff, (rdev & 0xff) | ((rdev >> 12) & 0xf_ff00))
@@ -109,6 +113,11 @@ pub(super) fn timespec(time: TimeOrNow) -> Timespec {
         Err(before) => -(before.duration().as_nanos() as i128),
     };
     Timespec { tv_sec: nanoseconds.div_euclid(BILLION) as i64, tv_nsec: nanoseconds.rem_euclid(BILLION) as _ }
+}
+
+/// READ, WRITE and RELEASE carry the flags that the open file has at that moment, so they follow `F_SETFL`.
+pub(super) fn atime(flags: OpenFlags) -> Atime {
+    if flags.0 & libc::O_NOATIME == 0 { Atime::Update } else { Atime::Keep }
 }
 
 pub(super) fn access(flags: OpenFlags) -> AccessMode {

@@ -16,7 +16,7 @@ use super::request_barrier::InFlight;
 use super::scheduler::RequestCost;
 use super::writeback::can_map;
 use crate::sys::thread::creating_as;
-use crate::tree::{AccessMode, HandleId, NodeAttrs, NodeId};
+use crate::tree::{AccessMode, Atime, HandleId, NodeAttrs, NodeId};
 use crate::{Layer, Region};
 
 thread_local! {
@@ -69,6 +69,7 @@ impl<L: Layer> FuseRequest<'_, L> {
     fn register(&self, file: NodeId, handle: HandleId, flags: OpenFlags) -> FopenFlags {
         self.mount.permits.opened(self.header, file, handle);
         self.mount.idle.opened();
+        self.tree.keep_atime_if_asked(file, handle, convert::atime(flags));
         self.mount.writeback.opened(file, handle, flags);
         // Where writes go straight through, only a mapping leaves anything for `close` to store or to report.
         let needs_flush = self.tree.policy().buffers_writes || can_map(flags);
@@ -76,7 +77,10 @@ impl<L: Layer> FuseRequest<'_, L> {
             | if needs_flush { FopenFlags::empty() } else { FopenFlags::FOPEN_NOFLUSH }
     }
 
-    pub(super) fn release(&self, handle: HandleId) -> Result<()> {
+    pub(super) fn release(&self, handle: HandleId, flags: OpenFlags) -> Result<()> {
+        if !handle.is_writer() && convert::atime(flags) == Atime::Update {
+            self.tree.settle_atime(self.node);
+        }
         self.mount.permits.closed(handle);
         self.mount.idle.closed();
         self.mount.writeback.closed(self.node, handle);
@@ -84,12 +88,13 @@ impl<L: Layer> FuseRequest<'_, L> {
         Ok(())
     }
 
-    pub(super) fn read(&self, handle: HandleId, offset: u64, len: usize, reply: ReplyData) {
+    pub(super) fn read(&self, handle: HandleId, offset: u64, len: usize, flags: OpenFlags, reply: ReplyData) {
         self.dispatch(RequestCost::of_transfer(len), || {
             READ_BUFFER.with_borrow_mut(|buffer| {
                 buffer.resize(buffer.len().max(len), 0);
                 let len = self.attempt(|| {
                     let _in_flight = self.admit_read(handle)?;
+                    self.tree.set_atime(self.node, handle, convert::atime(flags));
                     self.tree.read((self.node, handle), &mut buffer[..len], offset)
                 });
                 reply.send(len.map(|len| &buffer[..len]));
@@ -130,6 +135,7 @@ impl<L: Layer> FuseRequest<'_, L> {
             if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) {
                 self.kill_privileges()?;
             }
+            tree.keep_atime_if_asked(file, handle, convert::atime(open_flags));
             if !is_writeback && open_flags.0 & libc::O_APPEND != 0 {
                 tree.append((file, handle), data, offset)
             } else {

@@ -2,8 +2,8 @@
 
 use fuser::{
     Errno, FileHandle, FopenFlags, Generation, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite,
-    ReplyXattr,
+    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyStatx,
+    ReplyWrite, ReplyXattr,
 };
 use lowerfs::MAX_NAME_LEN;
 use rustix::fs::StatVfs;
@@ -43,6 +43,7 @@ replies! {
     ReplyLock: |reply, (range, kind, pid): (LockRange, i32, u32)| reply.locked(*range.records().start(), *range.records().end(), kind, pid);
     ReplyOpen: |reply, (handle, flags): (HandleId, FopenFlags)| reply.opened(FileHandle(handle.0), flags);
     ReplyAttr: |reply, entry: NodeAttrs| reply.attr(&entry.attr_ttl, &convert::attributes(&entry));
+    ReplyStatx: |reply, entry: NodeAttrs| reply.statx(&entry.attr_ttl, &convert::statx(&entry));
     ReplyEntry: |reply, entry: NodeAttrs| reply.send(Ok(EntryOut::new(&entry)));
     ReplyEntry: |reply, out: EntryOut| {
         reply.entry_with_ttls(&out.attr_ttl, &out.entry_ttl, &out.attr, GENERATION)

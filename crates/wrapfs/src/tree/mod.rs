@@ -8,7 +8,7 @@
 //! | [`coherence`] | Keeps caches true while others change the lower storage, in one of two modes. |
 //! | [`displaced`], [`dentries`], [`dir_ref`] | Conflict copies, the names that the kernel has cached, and a layer's calls on names. |
 //! | [`superblock`] | Holds the owners of what the whole tree shares: [`inodes`], [`resolver`], [`write_errors`] and [`layer_slot`]. |
-//! | [`node`], [`open_file`] | The state of one inode, and a layer's calls on its contents. |
+//! | [`node`], [`open_file`], [`atime`] | The state of one inode, a layer's calls on its contents, and which of those move its access time. |
 //!
 //! Locks are taken in this order:
 //!
@@ -20,6 +20,7 @@
 //!
 //! Only the first two may be held while a layer is called.
 
+mod atime;
 mod coherence;
 mod dentries;
 mod dir_ref;
@@ -44,6 +45,7 @@ use lowerfs::{Status, storage};
 use rustix::fs::{FileType, StatVfs};
 use rustix::io::Errno;
 
+pub(crate) use self::atime::Atime;
 use self::coherence::Coherence;
 pub(crate) use self::coherence::CoherencePolicy;
 pub use self::coherence::WatchCoverage;

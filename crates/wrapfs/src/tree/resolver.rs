@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
+use super::atime::AtimePolicy;
 use super::inodes::Inodes;
-use super::{AccessMode, Node, TreeOptions};
+use super::{AccessMode, Atime, Node, TreeOptions};
 use crate::descriptors::is_reserved;
 use crate::{Layer, StoredName};
 
@@ -21,8 +22,7 @@ pub(crate) struct Resolver<L: Layer> {
     /// The directories that hold a descriptor, oldest first. A leaf lock.
     cached_dirs: Mutex<VecDeque<Weak<Node<L>>>>,
     max_cached_dirs: usize,
-    /// Every opening on behalf of a program must have this flag.
-    pub(super) atime_flag: OFlags,
+    pub(super) atime: AtimePolicy,
     is_rclone: bool,
 }
 
@@ -31,8 +31,8 @@ impl<L: Layer> Resolver<L> {
         let TreeOptions { max_cached_dirs, noatime, .. } = options;
         let (is_rclone, root_fd) = (storage::is_rclone(lower.as_fd())?, Arc::new(lower));
         inodes.root.lock().links.hold_fd(&root_fd);
-        let atime_flag = if noatime { OFlags::NOATIME } else { OFlags::empty() };
-        Ok(Self { inodes, root_fd, cached_dirs: Mutex::default(), max_cached_dirs, atime_flag, is_rclone })
+        let atime = AtimePolicy::of(root_fd.as_fd(), noatime)?;
+        Ok(Self { inodes, root_fd, cached_dirs: Mutex::default(), max_cached_dirs, atime, is_rclone })
     }
 
     /// A descriptor for the node's inode, which may be an `O_PATH` one.
@@ -53,11 +53,12 @@ impl<L: Layer> Resolver<L> {
     pub(super) fn open_file(
         &self,
         node: &Arc<Node<L>>,
-        access: AccessMode,
+        (access, atime): (AccessMode, Atime),
         checks_name: bool,
         examine: impl Fn(BorrowedFd<'_>) -> Result<Status>,
     ) -> Result<(OwnedFd, Status)> {
-        let flags = self.atime_flag | if access == AccessMode::Write { OFlags::RDWR } else { OFlags::RDONLY };
+        let flags =
+            atime.open_flag() | if access == AccessMode::Write { OFlags::RDWR } else { OFlags::RDONLY };
         let examined = |file: OwnedFd| examine(file.as_fd()).map(|status| (file, status));
         let reopen = |fd: Arc<OwnedFd>| {
             examined(self.retry_on_emfile(|| inode::reopen(&fd, flags, Widening::Always))?)

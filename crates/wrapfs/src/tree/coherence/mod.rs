@@ -74,7 +74,8 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
     /// Lets the layer prepare a directory that has just been made.
     fn furnish(&self, dir: &DirRef<'_, L>) -> Result<()>;
 
-    /// Begins a program's listing at `position`.
+    /// Begins a program's listing at `position`. It leaves the atime alone: fuser does not pass on the flags of a READDIR,
+    /// and an OPENDIR to learn of `O_NOATIME` would cost each listing two more requests.
     fn read_dir(&self, dir: &DirRef<'_, L>, position: u64) -> Result<DirReader>;
 
     fn prefetcher(&self) -> Option<&DirPrefetcher> {

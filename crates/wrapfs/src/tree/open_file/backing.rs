@@ -4,8 +4,10 @@ use std::io::Result;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use lowerfs::File;
+use lowerfs::{File, inode};
+use parking_lot::Mutex;
 
+use crate::tree::Atime;
 use crate::tree::write_errors::{FileErrors, errno_or_io};
 use crate::{LowerFile, Region, Settle};
 
@@ -15,9 +17,31 @@ pub(crate) struct BackingFile {
     /// For calls that do not wait for the disk.
     pub(crate) file: File,
     pub(crate) errors: FileErrors,
+    /// What the descriptor was last asked to do. A leaf lock.
+    atime: Mutex<Atime>,
 }
 
 impl BackingFile {
+    /// `atime` is what the file was opened with.
+    pub(crate) fn new(file: File, errors: FileErrors, atime: Atime) -> Self {
+        Self { file, errors, atime: Mutex::new(atime) }
+    }
+
+    /// Holds for the reads from now on. It makes a system call only if that is a change.
+    pub(crate) fn set_atime(&self, wanted: Atime) {
+        let mut atime = self.atime.lock();
+        if std::mem::replace(&mut *atime, wanted) != wanted {
+            // The storage refuses a daemon that does not own the file. The read must work all the same.
+            let _ = inode::set_noatime(self, wanted == Atime::Keep);
+        }
+    }
+
+    /// Has the storage count a read.
+    pub(crate) fn touch_atime(&self) {
+        self.set_atime(Atime::Update);
+        let _ = self.file.read_once(&mut [0], 0);
+    }
+
     fn recorded(&self, result: Result<()>) -> Result<()> {
         result.inspect_err(|error| self.errors.record(errno_or_io(error)))
     }

@@ -1,6 +1,7 @@
 //! An open file, and the calls into the layer on its contents.
 
 mod backing;
+mod known_size;
 mod shadow;
 mod shared;
 
@@ -8,18 +9,20 @@ use std::io::Result;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
 pub(super) use self::backing::BackingFile;
+pub(super) use self::known_size::KnownSize;
 pub(super) use self::shadow::{Gaps, Shadow};
 #[cfg(feature = "internal")]
 pub use self::shared::LEASE_BYTE;
 pub(crate) use self::shared::{FileLock, LockRange};
 pub(super) use self::shared::{SharedContext, SharedFile};
 use super::layer_slot::{LayerSlot, catch_layer_panic};
-use super::{AccessMode, HandleId};
+use super::{AccessMode, Atime, HandleId};
 use crate::layer::read_fully;
 use crate::{Layer, LowerFile};
 
@@ -40,6 +43,8 @@ pub(crate) struct WatchedFile<L: Layer> {
     pub(crate) layer_state: Arc<RwLock<L::File>>,
     /// There is one while the file has writers. It changes with the file, under `layer_state`. A leaf lock.
     pub(crate) shadow: Mutex<Option<Shadow>>,
+    /// Whether the kernel was handed the contents, and the access time has yet to show that.
+    pub(crate) owes_atime: AtomicBool,
 }
 
 /// What a call does to a file's contents.
@@ -71,6 +76,14 @@ impl<L: Layer> OpenFile<L> {
 
     pub(super) fn fd(&self) -> Arc<OwnedFd> {
         self.backing().file.shared_fd()
+    }
+
+    /// Holds for what is read for `handle` from now on, and for whoever shares its descriptor.
+    pub(super) fn set_atime(&self, handle: HandleId, atime: Atime) {
+        match self {
+            Self::Watched(file) => file.backing.set_atime(atime),
+            Self::Shared(file, _) => file.set_atime(handle, atime),
+        }
     }
 
     pub(super) fn read(

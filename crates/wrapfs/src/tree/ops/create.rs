@@ -72,7 +72,7 @@ impl<L: Layer> Tree<L> {
     ) -> Result<NodeAttrs> {
         let (dir, stored) = DirRef::locate(&self.sb, parent, name)?;
         let resolver = &self.sb.resolver;
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | resolver.atime_flag;
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
         let fd = dir.creating(name, &stored, || {
             let fd = resolver.retry_on_emfile(|| entry::open(&dir, &stored, flags, mode))?;
             Ok(resolver.unreserved(fd).inspect_err(|_| _ = entry::unlink(&dir, &stored))?)
@@ -89,7 +89,7 @@ impl<L: Layer> Tree<L> {
     pub(crate) fn create_unnamed(&self, parent: NodeId, mode: u32, handle: HandleId) -> Result<NodeAttrs> {
         let (inodes, resolver) = (&self.sb.inodes, &self.sb.resolver);
         let dir = resolver.fd(&inodes.live(parent)?)?;
-        let flags = OFlags::RDWR | OFlags::CLOEXEC | resolver.atime_flag;
+        let flags = OFlags::RDWR | OFlags::CLOEXEC;
         let fd =
             resolver.unreserved(resolver.retry_on_emfile(|| entry::create_unnamed(&dir, flags, mode))?)?;
         let status = Status::of(&fd)?;

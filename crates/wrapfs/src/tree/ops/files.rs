@@ -3,6 +3,7 @@
 use std::io::{Error, Result};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -10,7 +11,7 @@ use rustix::io::Errno;
 use crate::tree::coherence::Prefill;
 use crate::tree::open_file::{ContentChange, SharedFile};
 use crate::tree::write_errors::errno_or_io;
-use crate::tree::{AccessMode, FileRef, HandleId, Invalidation, NodeId, Tree};
+use crate::tree::{AccessMode, Atime, FileRef, HandleId, Invalidation, NodeId, Tree};
 use crate::{Layer, LowerFile, Region};
 
 impl<L: Layer> Tree<L> {
@@ -54,6 +55,30 @@ impl<L: Layer> Tree<L> {
         }
         self.coherence.closing(&node, handle);
         self.sb.inodes.remove_handle(&node, handle);
+    }
+
+    /// Must precede a program's read.
+    pub(crate) fn set_atime(&self, id: NodeId, handle: HandleId, wanted: Atime) {
+        if let Some(open) = self.sb.inodes.get(id).and_then(|node| node.open_file()) {
+            open.set_atime(handle, self.sb.resolver.atime.apply(wanted));
+        }
+    }
+
+    /// Must follow an opening and precede a write, since a layer may read in order to change a file.
+    pub(crate) fn keep_atime_if_asked(&self, id: NodeId, handle: HandleId, wanted: Atime) {
+        if self.sb.resolver.atime.apply(wanted) == Atime::Keep {
+            self.set_atime(id, handle, Atime::Keep);
+        }
+    }
+
+    /// Must precede the closing of a handle without `O_NOATIME`, whose program may have read a prefill.
+    pub(crate) fn settle_atime(&self, id: NodeId) {
+        let open = self.sb.inodes.get(id).and_then(|node| node.open_file());
+        if let Some(file) = open.as_deref().and_then(|open| open.as_watched())
+            && file.owes_atime.swap(false, Relaxed)
+        {
+            file.backing.touch_atime();
+        }
     }
 
     pub(crate) fn has_writers(&self) -> bool {
@@ -132,6 +157,7 @@ impl<L: Layer> Tree<L> {
     pub(crate) fn truncate(&self, id: NodeId, size: u64) -> Result<()> {
         let handle = AccessMode::Write.into();
         self.open(id, handle, None)?;
+        self.set_atime(id, handle, Atime::Keep);
         let result = self.set_size((id, handle), size);
         self.close(id, handle);
         result

@@ -11,13 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lowerfs::{DirReader, File, Status, remote, storage};
+use rustix::fs::OFlags;
 
 use self::closed::ClosedFiles;
 use super::coverage::{UnwatchedReason, WatchCoverage};
 use super::{Coherence, CoherencePolicy, OwnChange, Prefill, SHORT_TTL};
 use crate::tree::displaced::{DisplacedFiles, VisibleDirs, modified_file};
 use crate::tree::open_file::{BackingFile, SharedContext, SharedFile};
-use crate::tree::{AccessMode, DirRef, HandleId, Node, NodeId, NodeState, OpenFile, Superblock};
+use crate::tree::{AccessMode, Atime, DirRef, HandleId, Node, NodeId, NodeState, OpenFile, Superblock};
 use crate::{Layer, StoredName};
 
 pub(super) struct Shared<L: Layer> {
@@ -47,7 +48,7 @@ impl<L: Layer> Shared<L> {
             Status::fresh(fd)
         };
         // The kernel has followed a name, which another machine may have given to another file.
-        Ok(resolver.open_file(node, access, true, examine)?)
+        Ok(resolver.open_file(node, (access, Atime::Update), true, examine)?)
     }
 
     /// Must follow each opening of a lower file, also of one that turns out to be the wrong one.
@@ -60,7 +61,7 @@ impl<L: Layer> Shared<L> {
     fn attach(&self, node: &Node<L>, handle: HandleId, fd: OwnedFd, access: AccessMode, size: u64) {
         let is_remote = self.is_remote && node.identity.device == self.sb.inodes.root.identity.device;
         let backing =
-            Arc::new(BackingFile { file: File::shared(fd, is_remote), errors: self.sb.errors_of(node) });
+            Arc::new(BackingFile::new(File::shared(fd, is_remote), self.sb.errors_of(node), Atime::Update));
         self.sb.inodes.add_handle(node, handle, |open| {
             let file = open.and_then(|open| open.as_shared().cloned());
             let file = file.unwrap_or_else(|| Arc::new(SharedFile::new(Arc::clone(&self.context))));
@@ -117,7 +118,7 @@ impl<L: Layer> Coherence<L> for Shared<L> {
 
     fn read_dir(&self, dir: &DirRef<'_, L>, position: u64) -> Result<DirReader> {
         let resolver = &self.sb.resolver;
-        let mut reader = resolver.retry_on_emfile(|| DirReader::whole(dir.as_fd(), resolver.atime_flag))?;
+        let mut reader = resolver.retry_on_emfile(|| DirReader::whole(dir.as_fd(), OFlags::NOATIME))?;
         dir.assume_entries(reader.buffered().flat_map(|raw| StoredName::new(&*raw.name)).collect());
         reader.resume_at(position);
         Ok(reader)

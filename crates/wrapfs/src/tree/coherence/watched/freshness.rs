@@ -18,7 +18,7 @@ use rustix::io::{Errno, Result};
 
 use super::Watched;
 use crate::Layer;
-use crate::tree::{Node, NodeState};
+use crate::tree::{Atime, Node, NodeState};
 
 /// How long a request that has noticed a change waits for the event that explains it. Some changes have none.
 pub(super) const EVENT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -192,6 +192,7 @@ fn is_in_watched_dir<L: Layer>(state: &NodeState<L>) -> bool {
 fn hash_start<L: Layer>(state: &NodeState<L>) -> Option<NonZeroU32> {
     let open = state.open_file().filter(|_| !is_in_watched_dir(state))?;
     let mut bytes = [0; 4096];
+    open.backing().set_atime(Atime::Keep);
     let len = open.backing().file.read_once(&mut bytes, 0).ok()?;
     NonZeroU32::new((FixedState::default().hash_one(&bytes[..len]) as u32).max(1))
 }

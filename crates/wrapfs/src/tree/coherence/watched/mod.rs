@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use lowerfs::{DirReader, Status, Widening};
+use rustix::fs::OFlags;
 
 pub(super) use self::freshness::OwnChange;
 use self::freshness::WatchProgress;
@@ -23,7 +24,7 @@ use super::coverage::WatchCoverage;
 use super::{Coherence, CoherencePolicy, Prefill, SHORT_TTL};
 use crate::Layer;
 use crate::tree::displaced::{DisplacedFiles, VisibleDirs};
-use crate::tree::{AccessMode, DirRef, HandleId, Node, NodeId, NodeState, Superblock, dentries};
+use crate::tree::{AccessMode, Atime, DirRef, HandleId, Node, NodeId, NodeState, Superblock, dentries};
 
 /// The TTL of whatever is in a watched directory.
 const LONG_TTL: Duration = Duration::from_secs(4 * 60 * 60);
@@ -99,9 +100,8 @@ impl<L: Layer> Coherence<L> for Watched<L> {
 
     fn read_dir(&self, dir: &DirRef<'_, L>, position: u64) -> Result<DirReader> {
         let resolver = &self.sb.resolver;
-        Ok(resolver.retry_on_emfile(|| {
-            DirReader::open(dir.as_fd(), position, resolver.atime_flag, Widening::Always)
-        })?)
+        Ok(resolver
+            .retry_on_emfile(|| DirReader::open(dir.as_fd(), position, OFlags::NOATIME, Widening::Always))?)
     }
 
     fn prefetcher(&self) -> Option<&DirPrefetcher> {
@@ -113,22 +113,24 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         let status = if self.attach(node, handle, None) {
             resolver.status(node)
         } else {
-            let (fd, status) = resolver.open_file(node, handle.access(), false, |fd| Status::of(fd))?;
-            self.attach(node, handle, Some((resolver.unreserved(fd)?, handle.access())));
+            let how = (handle.access(), self.atime_at_open(node, handle));
+            let (fd, status) = resolver.open_file(node, how, false, |fd| Status::of(fd))?;
+            self.attach(node, handle, Some((resolver.unreserved(fd)?, how)));
             Ok(status)
         };
         // The watch misses writes through a mapping, and through hard links in other directories.
-        let checked = status.and_then(|status| self.check_stamp_at_open(node, &status).map(|()| status.size));
-        let size = checked.inspect_err(|_| self.sb.inodes.remove_handle(node, handle))?;
-        node.first_open.call_once_force(|_| prefill.into_iter().for_each(|it| self.prefill(node, size, it)));
+        let checked = status.and_then(|status| self.check_stamp_at_open(node, &status).map(|()| status));
+        let status = checked.inspect_err(|_| self.sb.inodes.remove_handle(node, handle))?;
+        node.first_open
+            .call_once_force(|_| prefill.into_iter().for_each(|it| self.prefill(node, &status, it)));
         if handle.is_writer() {
-            self.begin_shadow(node, size);
+            self.begin_shadow(node, status.size);
         }
         Ok(())
     }
 
     fn open_created(&self, node: &Arc<Node<L>>, handle: HandleId, fd: OwnedFd) {
-        self.attach(node, handle, Some((fd, AccessMode::Write)));
+        self.attach(node, handle, Some((fd, (AccessMode::Write, Atime::Update))));
         node.first_open.call_once_force(|_| ());
         self.begin_shadow(node, 0);
     }

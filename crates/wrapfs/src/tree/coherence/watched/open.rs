@@ -4,14 +4,16 @@ use std::cell::Cell;
 use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lowerfs::{File, Widening};
+use lowerfs::{File, Status, Widening};
 
 use super::Watched;
 use crate::Layer;
+use crate::layer::read_fully;
 use crate::tree::coherence::Prefill;
-use crate::tree::open_file::{BackingFile, Shadow, WatchedFile};
-use crate::tree::{AccessMode, HandleId, Node, OpenFile};
+use crate::tree::open_file::{BackingFile, KnownSize, Shadow, WatchedFile};
+use crate::tree::{AccessMode, Atime, HandleId, Node, OpenFile};
 
 /// No larger file is prefilled. The kernel would read this far ahead anyway.
 const MAX_PREFILL: u64 = 128 << 10;
@@ -21,17 +23,26 @@ thread_local! {
 }
 
 impl<L: Layer> Watched<L> {
+    /// What the first read of a new descriptor will most likely need, so that its flag need not be changed. Only a
+    /// program's own reads may move the access time, and not those for a prefill or a shadow.
+    pub(super) fn atime_at_open(&self, node: &Node<L>, handle: HandleId) -> Atime {
+        let stored_size = node.lock().freshness.stamp().size();
+        let is_small = || self.clear_size(stored_size).is_ok_and(|size| size <= MAX_PREFILL);
+        let reads_by_itself = handle.is_writer() || (!node.first_open.state().done() && is_small());
+        self.sb.resolver.atime.apply(if reads_by_itself { Atime::Keep } else { Atime::Update })
+    }
+
     /// Adds a handle that uses the node's lower descriptor, or the `offered` one if the node has none that allows enough.
     /// Returns false if it would need one, and none is offered.
     pub(super) fn attach(
         &self,
         node: &Node<L>,
         handle: HandleId,
-        offered: Option<(OwnedFd, AccessMode)>,
+        offered: Option<(OwnedFd, (AccessMode, Atime))>,
     ) -> bool {
         // One that is not needed is closed here, outside the node's lock.
-        let mut offered = offered.map(|(fd, access)| {
-            (BackingFile { file: File::new(fd, Widening::Always), errors: self.sb.errors_of(node) }, access)
+        let mut offered = offered.map(|(fd, (access, atime))| {
+            (BackingFile::new(File::new(fd, Widening::Always), self.sb.errors_of(node), atime), access)
         });
         self.sb.inodes.add_handle(node, handle, |open| match open.and_then(|open| open.as_watched()) {
             Some(earlier) if handle.access() <= earlier.access => open.cloned(),
@@ -39,7 +50,13 @@ impl<L: Layer> Watched<L> {
                 let (backing, access) = offered.take()?;
                 // Calls may still be under way on an earlier one that was only for reading, so the two share a lock.
                 let layer_state = earlier.map(|file| Arc::clone(&file.layer_state)).unwrap_or_default();
-                let file = WatchedFile { backing, access, layer_state, shadow: None.into() };
+                let file = WatchedFile {
+                    backing,
+                    access,
+                    layer_state,
+                    shadow: None.into(),
+                    owes_atime: false.into(),
+                };
                 Some(Arc::new(OpenFile::Watched(file)))
             }
         })
@@ -50,15 +67,24 @@ impl<L: Layer> Watched<L> {
     /// The kernel takes such contents without question, over dirty pages and past the size that it
     /// knows. So this may happen only at a node's first opening, when it has no pages, and every other
     /// opening must wait for it. Nothing changes a file without opening it.
-    pub(super) fn prefill(&self, node: &Node<L>, stored_size: u64, prefill: Prefill<'_>) {
+    ///
+    /// The program may yet set `O_NOATIME` with `fcntl`, as restic does. So the access time moves only when it closes the file.
+    pub(super) fn prefill(&self, node: &Node<L>, status: &Status, prefill: Prefill<'_>) {
         self.prefetcher.note_first_read();
-        let Ok(size @ 1..=MAX_PREFILL) = self.clear_size(stored_size) else { return };
+        let Ok(size @ 1..=MAX_PREFILL) = self.clear_size(status.size) else { return };
+        let Ok(open) = node.readable_file() else { return };
         let mut buffer = PREFILL_BUFFER.take();
         buffer.resize(buffer.len().max(size as usize), 0);
         let contents = &mut buffer[..size as usize];
+        open.backing().set_atime(Atime::Keep);
+        let read = open.inspect(&self.sb.layer, None, |layer, state, file| {
+            read_fully(layer, state, &KnownSize { file, size: status.size }, contents, 0)
+        });
         // After a failure the kernel sends READs as usual, and gets the pages that can be had.
-        if self.read_start(node, contents).is_ok_and(|len| len == contents.len()) {
+        if read.is_ok_and(|len| len == contents.len()) {
             prefill(contents);
+            let is_due = self.sb.resolver.atime.is_due(status);
+            open.as_watched().iter().for_each(|file| file.owes_atime.store(is_due, Relaxed));
         }
         PREFILL_BUFFER.set(buffer);
     }
@@ -82,6 +108,10 @@ impl<L: Layer> Watched<L> {
     }
 
     fn read_start(&self, node: &Node<L>, buffer: &mut [u8]) -> Result<usize> {
-        node.readable_file()?.read(&self.sb.layer, None, buffer, 0)
+        let open = node.readable_file()?;
+        if !buffer.is_empty() {
+            open.backing().set_atime(Atime::Keep);
+        }
+        open.read(&self.sb.layer, None, buffer, 0)
     }
 }

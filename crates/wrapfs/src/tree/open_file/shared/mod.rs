@@ -32,7 +32,7 @@ pub use self::lock_layout::LEASE_BYTE;
 pub(crate) use self::lock_table::{FileLock, LockRange};
 use self::locks::FileLocks;
 use super::backing::BackingFile;
-use crate::tree::{AccessMode, HandleId};
+use crate::tree::{AccessMode, Atime, HandleId};
 use crate::{Layer, LowerFile};
 
 /// The longest that a file [counts as untouched](SharedFile::note_created_exclusively).
@@ -145,6 +145,10 @@ impl<L: Layer> SharedFile<L> {
                 call(&L::File::default(), &*handle.backing)
             }
         }
+    }
+
+    pub(super) fn set_atime(&self, id: HandleId, atime: Atime) {
+        self.handle(Some(id)).iter().for_each(|handle| handle.backing.set_atime(atime));
     }
 
     /// Repeats a read that has failed. It may have met half of another machine's change, or a cache that was half out of

@@ -183,7 +183,11 @@ mod tests {
         let errors = Arc::<WriteErrors>::default();
         let [plain, stored] = [1, 2].map(|inode| {
             let file = File::shared(tempfile::tempfile().unwrap().into(), true);
-            Arc::new(BackingFile { file, errors: errors.of_file((Identity { device: 0, inode }, 0), inode) })
+            Arc::new(BackingFile::new(
+                file,
+                errors.of_file((Identity { device: 0, inode }, 0), inode),
+                crate::tree::Atime::Update,
+            ))
         });
         let mut buffer = WriteBuffer::new(Arc::clone(&stored), HandleId(1), 0);
         let mut random = fastrand::Rng::with_seed(1);
