@@ -25,6 +25,7 @@ mod daemon;
 mod files;
 mod gocryptfs;
 mod guest;
+mod handles;
 mod isolate;
 mod launch;
 mod lower;
@@ -58,6 +59,7 @@ pub use files::{
 };
 pub use gocryptfs::{GocryptfsView, GocryptfsVolume, gocryptfs_program};
 pub use guest::{Guest, Sysctl, in_guest, scaled};
+pub use handles::{FileHandle, evict_unused};
 pub use isolate::{sandbox, sandbox_within};
 pub use launch::{LONG, built, run, run_within, with_view};
 pub use lower::{PAGE, added_by, intent_logs, stored_by};

@@ -8,6 +8,7 @@ mod contents;
 mod costs;
 mod faults;
 mod folders;
+mod handles;
 mod links;
 mod locks;
 mod metadata;

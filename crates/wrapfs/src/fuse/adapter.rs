@@ -62,7 +62,11 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn lookup(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.request(header, Lookup, parent).answer(Anyone, reply, |req| req.lookup(name));
+        let req = self.request(header, Lookup, parent);
+        if name == "." || name == ".." {
+            return req.lookup_for_handle(name, reply);
+        }
+        req.answer(Anyone, reply, |req| req.lookup(name));
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fuser::{FileAttr, FileHandle, INodeNo, OpenAccMode, OpenFlags, StatxAttr, TimeOrNow};
+use fuser::{FileAttr, FileHandle, Generation, INodeNo, OpenAccMode, OpenFlags, StatxAttr, TimeOrNow};
 use rustix::fs::{FileType, Timespec, UTIME_NOW, major, makedev, minor};
 
 use crate::tree::{AccessMode, Atime, HandleId, NodeAttrs, NodeId};
@@ -18,6 +18,7 @@ pub(super) fn handle(handle: FileHandle) -> HandleId {
 /// As `fuse_entry_out`. With node 0 it makes a negative dentry.
 pub(super) struct EntryOut {
     pub(super) attr: FileAttr,
+    pub(super) generation: Generation,
     pub(super) attr_ttl: Duration,
     pub(super) entry_ttl: Duration,
 }
@@ -29,6 +30,7 @@ impl EntryOut {
         let attr_ttl = if entry.id.0 == entry.inode { entry.attr_ttl } else { Duration::ZERO };
         Self {
             attr: FileAttr { ino: INodeNo(entry.id.0), ..attributes(entry) },
+            generation: Generation(entry.generation.into()),
             attr_ttl,
             entry_ttl: entry.entry_ttl,
         }
@@ -52,7 +54,7 @@ impl EntryOut {
             blksize: 0,
             flags: 0,
         };
-        Self { attr, attr_ttl: Duration::ZERO, entry_ttl }
+        Self { attr, generation: Generation(0), attr_ttl: Duration::ZERO, entry_ttl }
     }
 }
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fuser::{FopenFlags, INodeNo, ReplyDirectory, ReplyDirectoryPlus};
+use fuser::{FopenFlags, INodeNo, ReplyDirectory, ReplyDirectoryPlus, ReplyEntry};
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::access::Principal;
 use super::convert::{self, EntryOut};
-use super::reply::{GENERATION, SendResult};
+use super::reply::SendResult;
 use super::request::FuseRequest;
 use super::scheduler::RequestCost;
 use crate::Layer;
@@ -26,6 +26,17 @@ const NO_HANDLE: HandleId = HandleId(0);
 type SharedStream = Arc<Mutex<DirStream>>;
 
 impl<L: Layer> FuseRequest<'_, L> {
+    /// The kernel looks `.` and `..` up only to open a file handle. That may take a search, which must not hold up a lock.
+    pub(super) fn lookup_for_handle(&self, name: &OsStr, reply: ReplyEntry) {
+        let find = if name == "." { Tree::lookup_by_id } else { Tree::lookup_parent };
+        self.dispatch(RequestCost::Heavy, || {
+            reply.send(self.attempt(|| {
+                let _in_flight = self.admit(Principal::Reader)?;
+                find(self.tree, self.node, &|| self.mount.barrier.enter().map(drop))
+            }));
+        });
+    }
+
     /// A caller without a permit gets here only from inside the view, and is told only what the kernel already has cached.
     /// If that were refused, the kernel would drop the dentry for everyone, with all that is mounted below it.
     pub(super) fn lookup(&self, name: &OsStr) -> Result<EntryOut> {
@@ -179,6 +190,6 @@ impl DirHandles {
 
 /// Returns whether the entry fitted.
 fn add(listed: &ListedEntry<'_>, entry: &EntryOut, reply: &mut ReplyDirectoryPlus) -> bool {
-    let EntryOut { attr, attr_ttl, entry_ttl } = entry;
-    !reply.add_with_ttls(attr.ino, listed.next, listed.name, attr_ttl, entry_ttl, attr, GENERATION)
+    let EntryOut { attr, generation, attr_ttl, entry_ttl } = entry;
+    !reply.add_with_ttls(attr.ino, listed.next, listed.name, attr_ttl, entry_ttl, attr, *generation)
 }

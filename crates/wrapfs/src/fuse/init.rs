@@ -24,6 +24,7 @@ pub(super) fn negotiate(
     let mut wanted = InitFlags::FUSE_PARALLEL_DIROPS
         | InitFlags::FUSE_HANDLE_KILLPRIV_V2
         | InitFlags::FUSE_ASYNC_DIO
+        | InitFlags::FUSE_EXPORT_SUPPORT
         | HAS_SYNCFS;
     wanted |= if policy.trusts_kernel_cache {
         // With READDIRPLUS_AUTO, a listing has attributes past its first reply only if the program looks at them.

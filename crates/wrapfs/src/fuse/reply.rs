@@ -1,18 +1,15 @@
 //! Sends each kind of result through its kind of fuser reply.
 
 use fuser::{
-    Errno, FileHandle, FopenFlags, Generation, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyStatx,
-    ReplyWrite, ReplyXattr,
+    Errno, FileHandle, FopenFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyDirectoryPlus,
+    ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyStatx, ReplyWrite,
+    ReplyXattr,
 };
 use lowerfs::MAX_NAME_LEN;
 use rustix::fs::StatVfs;
 
 use super::convert::{self, EntryOut};
 use crate::tree::{HandleId, LockRange, NodeAttrs};
-
-/// An ID is never given out again while the kernel holds it, so one generation will do.
-pub(super) const GENERATION: Generation = Generation(0);
 
 pub(super) trait SendResult<T> {
     fn send(self, result: Result<T, Errno>);
@@ -46,11 +43,11 @@ replies! {
     ReplyStatx: |reply, entry: NodeAttrs| reply.statx(&entry.attr_ttl, &convert::statx(&entry));
     ReplyEntry: |reply, entry: NodeAttrs| reply.send(Ok(EntryOut::new(&entry)));
     ReplyEntry: |reply, out: EntryOut| {
-        reply.entry_with_ttls(&out.attr_ttl, &out.entry_ttl, &out.attr, GENERATION)
+        reply.entry_with_ttls(&out.attr_ttl, &out.entry_ttl, &out.attr, out.generation)
     };
     ReplyCreate: |reply, (entry, handle, flags): (NodeAttrs, HandleId, FopenFlags)| {
-        let EntryOut { attr, attr_ttl, entry_ttl } = EntryOut::new(&entry);
-        reply.created_with_ttls(&attr_ttl, &entry_ttl, &attr, GENERATION, FileHandle(handle.0), flags)
+        let EntryOut { attr, generation, attr_ttl, entry_ttl } = EntryOut::new(&entry);
+        reply.created_with_ttls(&attr_ttl, &entry_ttl, &attr, generation, FileHandle(handle.0), flags)
     };
     ReplyXattr: |reply, (value, room): (Vec<u8>, u32)| match room as usize {
         0 => reply.size(value.len() as u32),

@@ -12,7 +12,7 @@
 //!
 //! Locks are taken in this order:
 //!
-//! 1. a [`DirStream`], a node's first opening, or its lock for opening on SMB
+//! 1. a [`DirStream`], a node's first opening, its lock for opening on SMB, or the search for a file handle's inode
 //! 2. an open file's layer state, or its write lease
 //! 3. a directory's [`DirCache`](node::DirCache)
 //! 4. a node's state, and of two nodes the one with the lower ID first
@@ -31,6 +31,7 @@ mod layer_slot;
 mod node;
 mod open_file;
 mod ops;
+mod recent;
 mod resolver;
 mod superblock;
 #[cfg(any(feature = "testkit", feature = "internal"))]
@@ -60,7 +61,7 @@ use self::node::{Node, NodeState, ParentLink};
 use self::open_file::OpenFile;
 pub(crate) use self::open_file::{FileLock, LockRange};
 pub(crate) use self::ops::{AttrChanges, DirStream, ListedEntry, ListingDetail, NewNode, NodeAttrs};
-use self::ops::{OwnerMap, Reaper};
+use self::ops::{Exports, OwnerMap, Reaper};
 use self::resolver::Resolver;
 use self::superblock::Superblock;
 pub use self::write_errors::LostWrites;
@@ -84,6 +85,7 @@ pub(crate) struct Tree<L: Layer> {
     coherence: Box<dyn Coherence<L>>,
     owners: OwnerMap,
     reaper: Reaper,
+    exports: Exports,
 }
 
 impl<L: Layer> Tree<L> {
@@ -99,13 +101,14 @@ impl<L: Layer> Tree<L> {
             return Err(Errno::NOTDIR.into());
         }
         let numbers = InodeNumbers::of(lower.as_fd(), options.shared)?;
-        let inodes = Arc::new(Inodes::new(&root, numbers, Box::new(invalidate)));
+        let inodes =
+            Arc::new(Inodes::new(&root, numbers, storage::is_remote(lower.as_fd())?, Box::new(invalidate)));
         let resolver = Resolver::new(Arc::clone(&inodes), lower, options)?;
         let sb =
             Arc::new(Superblock { layer: LayerSlot::new(layer), inodes, resolver, errors: Arc::default() });
         let coherence = coherence::start(&sb, options.shared)?;
         let owners = OwnerMap::new(&sb.resolver.root_fd, &root)?;
-        Ok(Self { sb, coherence, owners, reaper: Reaper::start()? })
+        Ok(Self { sb, coherence, owners, reaper: Reaper::start()?, exports: Exports::new() })
     }
 
     pub(crate) fn policy(&self) -> CoherencePolicy {

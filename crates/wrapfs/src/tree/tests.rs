@@ -74,6 +74,28 @@ fn a_file_changed_from_outside_gets_a_new_node_with_the_same_inode_number() {
     assert_eq!(fixture.look_up("file").id, nodes[0].id);
 }
 
+/// Here far fewer places are remembered than there are files.
+#[test]
+fn every_forgotten_node_is_found_by_its_id_and_leaves_nothing_behind() {
+    let names = Vec::from_iter((0..60).map(|n| format!("{}/{}/{n}", n % 3, n % 4)));
+    let fixture = Fixture::with_files(&Vec::from_iter(names.iter().map(String::as_str)));
+    let tree = &fixture.tree;
+    let mut files = Vec::from_iter(names.iter().map(|name| fixture.look_up(name)));
+    fs::write(fixture.path(&names[0]), "a change, which gives it an alias").unwrap();
+    files[0] = fixture.look_up(&names[0]);
+    assert_ne!(files[0].id.0, files[0].inode);
+    tree.node_ids().into_iter().for_each(|id| tree.forget(id, u64::MAX));
+
+    for file in files {
+        let found = tree.lookup_by_id(file.id, &|| Ok(())).unwrap();
+        assert_eq!((found.id, found.generation, tree.node_count()), (file.id, file.generation, 4));
+        tree.forget(file.id, 1);
+        assert_eq!(tree.node_count(), 1);
+    }
+    let ended = tree.lookup_by_id(NodeId(1 << 40), &|| Err(Errno::NOKEY.into())).unwrap_err();
+    assert_eq!(Errno::from_io_error(&ended), Some(Errno::NOKEY));
+}
+
 #[test]
 fn an_inode_has_one_live_node_in_whatever_order_the_stale_ones_are_forgotten() {
     let fixture = Fixture::with_files(&["file"]);

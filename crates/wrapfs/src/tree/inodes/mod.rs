@@ -1,5 +1,6 @@
 //! The nodes that the kernel holds, their handles, and the way to tell it that it must drop something about them.
 
+mod generations;
 mod name_index;
 mod table;
 
@@ -12,8 +13,9 @@ use lowerfs::{Identity, Status};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::{Errno, Result};
 
-pub(super) use self::table::inode_number;
+use self::generations::Generations;
 use self::table::{FIRST_ALIAS, FIRST_SYNTHETIC, InodeTable};
+pub(super) use self::table::{inode_number, number_in};
 use super::ids::InodeNumbers;
 use super::{HandleId, Node, NodeId, NodeState, OpenFile};
 use crate::Layer;
@@ -44,10 +46,13 @@ impl<L: Layer> Inodes<L> {
     pub(super) fn new(
         root: &Status,
         numbers: InodeNumbers,
+        is_remote: bool,
         invalidator: Box<dyn Fn(Invalidation) + Send + Sync>,
     ) -> Self {
-        let root = Arc::new(Node::new(NodeId::ROOT, root, InodeNumbers::Unique));
-        let table = Mutex::new(InodeTable::new(Arc::clone(&root), numbers));
+        let generations = Generations::new(!is_remote && numbers != InodeNumbers::Counted && root.birth != 0);
+        // The kernel gives the root generation 0 by itself.
+        let root = Arc::new(Node::new(NodeId::ROOT, 0, root, InodeNumbers::Unique));
+        let table = Mutex::new(InodeTable::new(Arc::clone(&root), numbers, generations));
         Self { root, table, written: Mutex::default(), last_stale_reply: Mutex::default(), invalidator }
     }
 

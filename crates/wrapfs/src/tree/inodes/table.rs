@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use lowerfs::{Identity, Status};
 
+use super::generations::Generations;
 use super::name_index::{NameIndex, NameKey};
 use crate::Layer;
 use crate::tree::ids::InodeNumbers;
@@ -14,6 +15,8 @@ use crate::tree::{Node, NodeId};
 pub(super) const FIRST_ALIAS: u64 = 1 << 63;
 /// Where the IDs begin that programs see as inode numbers, because the storage's own would mislead them.
 pub(super) const FIRST_SYNTHETIC: u64 = 3 << 62;
+/// An alias has this many bits of its inode's number, if that fits, below a count that starts at one.
+const NUMBER_BITS: u32 = 48;
 
 /// One node for each lower inode, so hard links share one cache in the kernel.
 ///
@@ -31,6 +34,10 @@ pub(crate) struct InodeTable<L: Layer> {
     names: NameIndex,
     /// The most nodes that there have been since the table last shrank.
     most_nodes: usize,
+    generations: Generations,
+    /// The IDs that file handles are being opened by. An inode that needs a new node gets its own among them.
+    wanted: Vec<NodeId>,
+    /// For the inodes whose numbers do not fit into an alias.
     next_alias: u64,
     next_synthetic: u64,
     root: Identity,
@@ -46,9 +53,22 @@ pub(crate) fn inode_number(identity: Identity, root_device: u64) -> u64 {
     identity.inode ^ ((identity.device % PRIME + 1) << 48)
 }
 
+/// The [`inode_number`] of whichever inode has had this ID, if the ID tells.
+pub(crate) fn number_in(NodeId(id): NodeId) -> Option<u64> {
+    match id {
+        ..FIRST_ALIAS => Some(id),
+        FIRST_ALIAS..FIRST_SYNTHETIC => {
+            ((id - FIRST_ALIAS) >> NUMBER_BITS > 0).then_some(id % (1 << NUMBER_BITS))
+        }
+        FIRST_SYNTHETIC.. => None,
+    }
+}
+
 impl<L: Layer> InodeTable<L> {
-    pub(super) fn new(root: Arc<Node<L>>, numbers: InodeNumbers) -> Self {
+    pub(super) fn new(root: Arc<Node<L>>, numbers: InodeNumbers, generations: Generations) -> Self {
         Self {
+            generations,
+            wanted: Vec::new(),
             aliases: HashMap::from_iter([(root.identity, Some(root.id))]),
             most_nodes: 0,
             next_alias: FIRST_ALIAS,
@@ -78,6 +98,27 @@ impl<L: Layer> InodeTable<L> {
 
     pub(crate) fn goes_by_name(&self) -> bool {
         matches!(self.numbers, InodeNumbers::Repeating | InodeNumbers::Unstable)
+    }
+
+    /// Whether an inode that the kernel has forgotten gets its generation again.
+    pub(crate) fn repeats_generations(&self) -> bool {
+        self.generations.are_repeatable()
+    }
+
+    /// Must precede the first node of an inode that was created through the view.
+    pub(crate) fn note_created(&mut self, status: &Status) {
+        self.generations.note_created(status);
+    }
+
+    /// Until [`Self::stop_wanting`], a new node of the inode that has had `id` gets that again.
+    pub(crate) fn want(&mut self, id: NodeId) {
+        self.wanted.push(id);
+    }
+
+    pub(crate) fn stop_wanting(&mut self, id: NodeId) {
+        if let Some(at) = self.wanted.iter().position(|&other| other == id) {
+            self.wanted.swap_remove(at);
+        }
     }
 
     /// The inode's current node, if its number is enough to tell.
@@ -150,8 +191,14 @@ impl<L: Layer> InodeTable<L> {
             return self.add(status, false);
         }
         let found = self.find(status.identity);
-        let node =
-            found.unwrap_or_else(|| Arc::new(Node::new(self.new_id(status.identity), status, self.numbers)));
+        let node = found.unwrap_or_else(|| {
+            Arc::new(Node::new(
+                self.new_id(status.identity),
+                self.generations.next(status),
+                status,
+                self.numbers,
+            ))
+        });
         self.nodes.entry(node.id).or_insert_with(|| (Arc::clone(&node), 0)).1 += 1;
         node
     }
@@ -202,12 +249,10 @@ impl<L: Layer> InodeTable<L> {
         // `readdir` takes inode number 0 for a deleted entry.
         let id = if needs_own_number || natural.0 == 0 {
             next_free(&self.nodes, &mut self.next_synthetic)
-        } else if self.nodes.contains_key(&natural) {
-            next_free(&self.nodes, &mut self.next_alias)
         } else {
-            natural
+            self.free_id(natural)
         };
-        let node = Arc::new(Node::new(id, status, self.numbers));
+        let node = Arc::new(Node::new(id, self.generations.next(status), status, self.numbers));
         self.nodes.insert(id, (Arc::clone(&node), 1));
         self.names.add_node(id, status.identity);
         node
@@ -234,13 +279,24 @@ impl<L: Layer> InodeTable<L> {
 
     fn new_id(&mut self, identity: Identity) -> NodeId {
         let natural = self.natural_id(identity);
-        if natural.0 != 0 && !self.nodes.contains_key(&natural) {
+        let id = self.free_id(natural);
+        if id == natural {
             self.aliases.remove(&identity);
-            return natural;
+        } else {
+            self.aliases.insert(identity, Some(id));
         }
-        let alias = next_free(&self.nodes, &mut self.next_alias);
-        self.aliases.insert(identity, Some(alias));
-        alias
+        id
+    }
+
+    /// An ID for the inode with this natural one.
+    fn free_id(&mut self, natural: NodeId) -> NodeId {
+        let wanted = self.wanted.iter().copied().filter(|&id| number_in(id) == Some(natural.0));
+        let counts = 1..(FIRST_SYNTHETIC - FIRST_ALIAS) >> NUMBER_BITS;
+        let aliases = counts.take_while(|_| natural.0 >> NUMBER_BITS == 0);
+        let aliases = aliases.map(|count| NodeId(FIRST_ALIAS | count << NUMBER_BITS | natural.0));
+        let free =
+            wanted.chain([natural]).chain(aliases).find(|id| id.0 != 0 && !self.nodes.contains_key(id));
+        free.unwrap_or_else(|| next_free(&self.nodes, &mut self.next_alias))
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) struct Node<L: Layer> {
     pub(super) identity: Identity,
     pub(super) kind: FileType,
     pub(super) birth: u64,
+    /// Tells the node from others that have had its ID.
+    pub(super) generation: u32,
     numbers: InodeNumbers,
     dir: Option<Box<DirState<L>>>,
     /// Every opening must end by passing this, so that it waits for the first. First in the lock order.
@@ -35,12 +37,13 @@ pub(crate) struct Node<L: Layer> {
 }
 
 impl<L: Layer> Node<L> {
-    pub(super) fn new(id: NodeId, status: &Status, numbers: InodeNumbers) -> Self {
+    pub(super) fn new(id: NodeId, generation: u32, status: &Status, numbers: InodeNumbers) -> Self {
         Self {
             id,
             identity: status.identity,
             kind: status.kind,
             birth: status.birth,
+            generation,
             numbers,
             dir: status.kind.is_dir().then(|| Box::new(DirState::new())),
             first_open: Once::new(),

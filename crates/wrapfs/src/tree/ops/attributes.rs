@@ -14,6 +14,7 @@ use crate::tree::{HandleId, Node, NodeId, Tree};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NodeAttrs {
     pub(crate) id: NodeId,
+    pub(crate) generation: u32,
     pub(crate) inode: u64,
     /// It has the clear size, and the [owner that is shown](super::owners).
     pub(crate) status: Status,
@@ -129,6 +130,13 @@ impl<L: Layer> Tree<L> {
         }
         let entry_ttl = self.coherence.ttl(node, &state);
         let attr_ttl = if state.is_volatile() { Duration::ZERO } else { entry_ttl };
-        Ok(NodeAttrs { id: node.id, inode: self.sb.inodes.number_of(node), status, entry_ttl, attr_ttl })
+        Ok(NodeAttrs {
+            id: node.id,
+            generation: node.generation,
+            inode: self.sb.inodes.number_of(node),
+            status,
+            entry_ttl,
+            attr_ttl,
+        })
     }
 }

@@ -50,7 +50,13 @@ impl<L: Layer> Tree<L> {
         dir.node.forget_cached_status();
         self.sb.inodes.table().unlinked((parent, &stored));
         let is_dir = matches!(new, NewNode::Dir { .. });
-        let acquire = || self.acquire(&dir, &stored, Status::at(dir.as_fd(), &stored)?);
+        let acquire = || {
+            let status = Status::at(dir.as_fd(), &stored)?;
+            if !matches!(new, NewNode::HardLink { .. }) {
+                self.sb.inodes.table().note_created(&status);
+            }
+            self.acquire(&dir, &stored, status)
+        };
         let (node, status) = acquire().inspect_err(|_| {
             // A directory that the layer never furnished may be of no use.
             let _ = is_dir.then(|| self.remove_entry(&dir, &stored, FileType::Directory));
@@ -80,7 +86,10 @@ impl<L: Layer> Tree<L> {
         let status = Status::of(&fd)?;
         self.owners.note_created(&status);
         dir.note_created(&status);
-        self.sb.inodes.table().unlinked((parent, &stored));
+        let mut table = self.sb.inodes.table();
+        table.unlinked((parent, &stored));
+        table.note_created(&status);
+        drop(table);
         let node = self.acquire(&dir, &stored, status)?.0;
         self.open_created(&node, fd, status, handle.into()).inspect_err(|_| self.undo(&dir, &stored, &node))
     }
@@ -98,6 +107,7 @@ impl<L: Layer> Tree<L> {
         if let Some(earlier) = earlier {
             inodes.mark_stale(&earlier, &mut earlier.lock());
         }
+        inodes.table().note_created(&status);
         let node = inodes.table().acquire(&status);
         self.open_created(&node, fd, status, handle).inspect_err(|_| self.forget(node.id, 1))
     }

@@ -83,6 +83,7 @@ impl<L: Layer> Tree<L> {
             if node.is(&status) {
                 node.lock().links.add(&dir.node, name);
                 if let Some(status) = self.coherence.confirm_lookup(&node, status) {
+                    self.keep_pinned(&node);
                     return Ok((node, status));
                 }
             }
@@ -103,6 +104,21 @@ impl<L: Layer> Tree<L> {
 
     /// Returns the node and its lookups that are left. Once none is, `id` may already be another node's.
     fn release(&self, id: NodeId, lookups: u64) -> Option<(Arc<Node<L>>, u64)> {
+        let released = self.release_alone(id, lookups);
+        if let Some((node, 0)) = &released {
+            // This is a loop, since a tree can be deeper than the stack.
+            let mut pins = self.note_forgotten(node);
+            while let Some(dir) = pins.pop() {
+                if let Some((dir, 0)) = self.release_alone(dir, 1) {
+                    pins.extend(self.note_forgotten(&dir));
+                }
+            }
+        }
+        released
+    }
+
+    /// The same, but it leaves the directories that the node has [pinned](super::export).
+    fn release_alone(&self, id: NodeId, lookups: u64) -> Option<(Arc<Node<L>>, u64)> {
         let mut table = self.sb.inodes.table();
         let (node, left) = table.release(id, lookups)?;
         let has_shrunk = table.shrink_if_sparse();

@@ -1,8 +1,9 @@
 //! The operations of a [`Tree`](super::Tree), by what they work on. They keep no state of their own, except for the map
-//! of owners and the thread that closes deleted files.
+//! of owners, the thread that closes deleted files, and what finds the inodes of file handles.
 
 mod attributes;
 mod create;
+mod export;
 mod files;
 mod lookup;
 mod owners;
@@ -12,6 +13,7 @@ mod xattr;
 
 pub(crate) use self::attributes::{AttrChanges, NodeAttrs};
 pub(crate) use self::create::NewNode;
+pub(super) use self::export::Exports;
 pub(super) use self::lookup::Reaper;
 pub(super) use self::owners::OwnerMap;
 pub(crate) use self::readdir::{DirStream, ListedEntry, ListingDetail};

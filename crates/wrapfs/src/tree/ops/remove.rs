@@ -150,6 +150,7 @@ impl<L: Layer> Tree<L> {
                 self.note_unlinked(replaced, &mut state, new_dir, new, held);
             }
         }
+        moved.iter().chain(&replaced).for_each(|entry| self.keep_pinned(&entry.node));
         if moved.as_ref().is_none_or(|moved| moved.node.kind.is_dir()) {
             self.sb.resolver.dir_renamed();
         }
