@@ -29,20 +29,45 @@ impl WatchId {
     }
 }
 
+/// What has happened to an entry, in any order. If it neither came, went nor was written, only its times, mode, owner or
+/// xattrs changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct EntryChange {
+    pub came: bool,
+    pub went: bool,
+    pub was_written: bool,
+    pub is_dir: bool,
+}
+
+impl EntryChange {
+    /// This and then `later`.
+    pub fn followed_by(self, later: Self) -> Self {
+        Self {
+            came: self.came || later.came,
+            went: self.went || later.went,
+            was_written: self.was_written || later.was_written,
+            is_dir: later.is_dir,
+        }
+    }
+}
+
 /// What another process has done in a watched folder.
 #[derive(Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum FanotifyEvent {
-    /// Something happened to an entry. With neither flag, only its times, mode, owner or xattrs changed.
-    Entry { dir: WatchId, name: StoredName, came_or_went: bool, was_written: bool },
+    /// Something happened to an entry.
+    Entry { dir: WatchId, name: StoredName, change: EntryChange },
     /// Something happened to a watched folder itself.
     Dir { dir: WatchId, was_deleted: bool },
     /// The queue overflowed, and events were lost.
     Overflow,
 }
 
-const ENTRY_EVENTS: u64 = libc::FAN_CREATE | libc::FAN_DELETE | libc::FAN_MOVE;
-const EVENTS: u64 = ENTRY_EVENTS
+const CAME: u64 = libc::FAN_CREATE | libc::FAN_MOVED_TO;
+const WENT: u64 = libc::FAN_DELETE | libc::FAN_MOVED_FROM;
+const EVENTS: u64 = CAME
+    | WENT
     | libc::FAN_MODIFY
     | libc::FAN_ATTRIB
     | libc::FAN_DELETE_SELF
@@ -108,8 +133,12 @@ fn parse(record: &[u8]) -> Option<FanotifyEvent> {
         Ok(name) => FanotifyEvent::Entry {
             dir,
             name,
-            came_or_went: mask & ENTRY_EVENTS != 0,
-            was_written: mask & libc::FAN_MODIFY != 0,
+            change: EntryChange {
+                came: mask & CAME != 0,
+                went: mask & WENT != 0,
+                was_written: mask & libc::FAN_MODIFY != 0,
+                is_dir: mask & libc::FAN_ONDIR != 0,
+            },
         },
         // The folder itself is called ".".
         Err(_) => FanotifyEvent::Dir { dir, was_deleted: mask & libc::FAN_DELETE_SELF != 0 },

@@ -27,6 +27,7 @@ mod suites;
 mod syncfs;
 mod times;
 mod traps;
+mod watchers;
 
 /// A layer that stores everything as it is.
 struct Passthrough;

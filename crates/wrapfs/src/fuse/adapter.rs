@@ -17,6 +17,7 @@ use super::dirs::DirHandles;
 use super::init;
 use super::locks::{LockRequest, LockWaiters};
 use super::metrics::Opcode::{self, *};
+use super::relay::RELAY_HANDLE;
 use super::request::FuseRequest;
 use super::scheduler::RequestCost;
 use super::state::MountState;
@@ -66,6 +67,9 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         if name == "." || name == ".." {
             return req.lookup_for_handle(name, reply);
         }
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_lookup(name));
+        }
         req.answer(Anyone, reply, |req| req.lookup(name));
     }
 
@@ -79,8 +83,12 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn getattr(&self, header: &Request, node: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
+        let req = self.request(header, Getattr, node);
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_getattr());
+        }
         let principal = Principal::for_getattr(id(node), fh.map(handle));
-        self.request(header, Getattr, node).answer(principal, reply, |req| req.tree.getattr(req.node));
+        req.answer(principal, reply, |req| req.tree.getattr(req.node));
     }
 
     /// The kernel sends this in place of a GETATTR when a program asks for the birth time, which it then caches too.
@@ -99,7 +107,11 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         // `open(O_RDONLY | O_TRUNC)` truncates with a handle that is for reading.
         let handle = fh.map(handle).filter(|handle| handle.access() == AccessMode::Write);
         let changes = AttrChanges { uid, gid, size, mode, accessed, modified, handle };
-        self.request(header, Setattr, node).setattr(changes, kills_privileges, reply);
+        let req = self.request(header, Setattr, node);
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_setattr());
+        }
+        req.setattr(changes, kills_privileges, reply);
     }
 
     fn readlink(&self, header: &Request, node: INodeNo, reply: ReplyData) {
@@ -119,7 +131,11 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         &self, header: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner, reply: ReplyEntry,
     ) {
         let make = |mode| self.mount.tree.make(id(parent), name, NewNode::Dir { mode });
-        self.request(header, Mkdir, parent).answer(Writer, reply, |_| creating_as(owner, mode, umask, make));
+        let req = self.request(header, Mkdir, parent);
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_mkdir(name));
+        }
+        req.answer(Writer, reply, |_| creating_as(owner, mode, umask, make));
     }
 
     fn symlink(&self, header: &Request, parent: INodeNo, name: &OsStr, to: &Path, owner: Owner, reply: ReplyEntry) {
@@ -138,7 +154,11 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         owner: Owner, reply: ReplyCreate,
     ) {
         let (new, flags) = ((owner, mode, umask), OpenFlags(flags));
-        self.request(header, Create, parent).answer(Writer, reply, |req| req.create(Some(name), new, flags));
+        let req = self.request(header, Create, parent);
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_create(name));
+        }
+        req.answer(Writer, reply, |req| req.create(Some(name), new, flags));
     }
 
     fn tmpfile(
@@ -150,11 +170,19 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn unlink(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.request(header, Unlink, parent).answer(Writer, reply, |req| req.tree.unlink(req.node, name));
+        let req = self.request(header, Unlink, parent);
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_remove());
+        }
+        req.answer(Writer, reply, |req| req.tree.unlink(req.node, name));
     }
 
     fn rmdir(&self, header: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.request(header, Rmdir, parent).answer(Writer, reply, |req| req.tree.rmdir(req.node, name));
+        let req = self.request(header, Rmdir, parent);
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_remove());
+        }
+        req.answer(Writer, reply, |req| req.tree.rmdir(req.node, name));
     }
 
     fn rename(
@@ -171,7 +199,11 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
 
     fn open(&self, header: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let principal = if convert::access(flags) == AccessMode::Write { Writer } else { Reader };
-        self.request(header, Open, node).answer(principal, reply, |req| req.open(flags));
+        let req = self.request(header, Open, node);
+        if req.is_relayed() {
+            return req.relay(reply, |req| req.relayed_open());
+        }
+        req.answer(principal, reply, |req| req.open(flags));
     }
 
     fn read(
@@ -229,6 +261,9 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
         &self, header: &Request, node: INodeNo, fh: FileHandle, flags: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
+        if handle(fh) == RELAY_HANDLE {
+            return self.request(header, Release, node).answer_always(reply, |_| Ok(()));
+        }
         self.request(header, Release, node).answer_always(reply, |req| req.release(handle(fh), flags));
     }
 
@@ -280,7 +315,9 @@ impl<L: Layer> Filesystem for FuseAdapter<L> {
     }
 
     fn statfs(&self, header: &Request, node: INodeNo, reply: ReplyStatfs) {
-        self.request(header, Statfs, node).answer_always(reply, |req| req.tree.space());
+        self.request(header, Statfs, node).answer_always(reply, |req| {
+            Ok(req.mount.relay.answer_claim(header.pid(), req.tree.space()?))
+        });
     }
 
     fn setxattr(

@@ -19,6 +19,7 @@ mod mount;
 mod mount_call;
 mod mount_point;
 mod options;
+mod relay;
 mod reply;
 mod request;
 mod request_barrier;

@@ -22,9 +22,9 @@ use super::mount_point::MountTarget;
 use super::options::{MountOptions, ServeOptions};
 use super::scheduler::Scheduler;
 use super::state::MountState;
-use super::threads;
 use super::writeback::Writeback;
 use super::writeback_barrier::WritebackBarrier;
+use super::{relay, threads};
 use crate::residue::without_residue;
 use crate::sys::thread::spawn;
 use crate::tree::{CoherencePolicy, NodeId, Tree, TreeOptions};
@@ -108,6 +108,7 @@ pub fn serve<L: Layer>(
         permits: Permits::new(policy),
         idle: IdleTracker::new(),
         syncer: Default::default(),
+        relay: Default::default(),
         metrics: Default::default(),
         residue: Default::default(),
     });
@@ -125,7 +126,10 @@ pub fn serve<L: Layer>(
     spawn("notify", move || {
         invalidations.into_iter().for_each(|invalidation| device.invalidate(invalidation))
     })?;
-    let stop_threads = start_watch_and_syncer(&state)?;
+    // The relay's thread waits for its own view, so without a watchdog it could keep a killed process from ending.
+    let relays =
+        watchdog.is_some() && trusts_kernel_cache && !options.read_only && state.point.path.is_some();
+    let stop_threads = start_watch_and_syncer(&state, relays)?;
     let (ready, readiness) = mpsc::channel();
     let failed = ready.clone();
     let session = spawn("session", move || {
@@ -156,8 +160,8 @@ pub fn serve<L: Layer>(
     Ok((mount, state))
 }
 
-/// Dropping the result ends both threads, and releases the workers that are parked.
-fn start_watch_and_syncer<L: Layer>(state: &Arc<MountState<L>>) -> Result<impl Send + use<L>> {
+/// Dropping the result ends those threads and the relay, and releases the workers that are parked.
+fn start_watch_and_syncer<L: Layer>(state: &Arc<MountState<L>>, relays: bool) -> Result<impl Send + use<L>> {
     let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
     let stop_threads = scopeguard::guard((Arc::clone(state), Arc::clone(&stop)), |(state, stop)| {
         state.scheduler.close();
@@ -165,8 +169,10 @@ fn start_watch_and_syncer<L: Layer>(state: &Arc<MountState<L>>) -> Result<impl S
         let _ = rustix::io::write(&stop, &1_u64.to_ne_bytes());
     });
     let (watched, synced) = (Arc::clone(state), Arc::clone(state));
+    let relay = relays.then(|| relay::start(state)).transpose()?;
     spawn("watch", move || {
-        if let Err(error) = watched.tree.follow_changes(stop.as_fd()) {
+        let report = |change| _ = relay.as_ref().map(|relay| relay.try_send(change));
+        if let Err(error) = watched.tree.follow_changes(stop.as_fd(), &report) {
             tracing::error!(%error, "changes from outside are no longer followed; mount again");
         }
     })?;

@@ -84,7 +84,7 @@ impl MountPoint {
     }
 
     /// The path, unless something else has been mounted there since.
-    fn current_path(&self) -> Option<&Path> {
+    pub(super) fn current_path(&self) -> Option<&Path> {
         self.path.as_deref().filter(|path| device_of(path) == Ok((major(self.device), minor(self.device))))
     }
 }

@@ -82,6 +82,11 @@ impl<L: Layer> FuseRequest<'_, L> {
     /// Fails unless the mount takes requests and `principal` has the permit.
     pub(super) fn admit(&self, principal: Principal) -> Result<InFlight<'_>> {
         let in_flight = self.mount.barrier.enter()?;
+        if self.is_relayed() {
+            // It is no program's use of the view, and must never change anything.
+            let only_looks = matches!(principal, Principal::Anyone | Principal::Reader);
+            return if only_looks { Ok(in_flight) } else { Err(rustix::io::Errno::PERM.into()) };
+        }
         self.mount.permits.check(self.header, principal)?;
         if principal != Principal::Anyone {
             self.mount.idle.note_use();

@@ -12,6 +12,7 @@ use super::idle::IdleTracker;
 use super::lower_path::LowerPath;
 use super::metrics::{Metrics, Opcode};
 use super::mount_point::MountPoint;
+use super::relay::Relay;
 use super::request_barrier::RequestBarrier;
 use super::scheduler::{RequestCost, Scheduler};
 use super::syncer::Syncer;
@@ -40,6 +41,7 @@ pub struct MountState<L: Layer> {
     pub(super) lower_path: LowerPath,
     pub(super) writeback: Writeback,
     pub(super) syncer: Syncer,
+    pub(super) relay: Relay,
     pub(super) metrics: Metrics,
     pub(super) residue: ResidueTracker,
 }

@@ -39,7 +39,7 @@ mod unmounted;
 mod write_errors;
 
 use std::io::Result;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use lowerfs::{Status, storage};
@@ -48,8 +48,8 @@ use rustix::io::Errno;
 
 pub(crate) use self::atime::Atime;
 use self::coherence::Coherence;
-pub(crate) use self::coherence::CoherencePolicy;
 pub use self::coherence::WatchCoverage;
+pub(crate) use self::coherence::{CoherencePolicy, OutsideChange};
 pub(crate) use self::dentries::Dentry;
 use self::dir_ref::DirRef;
 pub(crate) use self::ids::{AccessMode, HandleId, NodeId};
@@ -60,7 +60,9 @@ use self::layer_slot::LayerSlot;
 use self::node::{Node, NodeState, ParentLink};
 use self::open_file::OpenFile;
 pub(crate) use self::open_file::{FileLock, LockRange};
-pub(crate) use self::ops::{AttrChanges, DirStream, ListedEntry, ListingDetail, NewNode, NodeAttrs};
+pub(crate) use self::ops::{
+    AttrChanges, DirStream, FormerNode, ListedEntry, ListingDetail, NewNode, NodeAttrs,
+};
 use self::ops::{Exports, OwnerMap, Reaper};
 use self::resolver::Resolver;
 use self::superblock::Superblock;
@@ -117,11 +119,6 @@ impl<L: Layer> Tree<L> {
 
     pub(crate) fn coverage(&self) -> WatchCoverage {
         self.coherence.coverage()
-    }
-
-    /// As [`Coherence::follow_changes`].
-    pub(crate) fn follow_changes(&self, stop: BorrowedFd<'_>) -> Result<()> {
-        self.coherence.follow_changes(stop)
     }
 
     /// The number that `find -inum` knows the node by.

@@ -12,24 +12,42 @@ mod coverage;
 mod shared;
 mod watched;
 
+use std::ffi::OsString;
 use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lowerfs::fanotify::EntryChange;
 use lowerfs::{DirReader, Status, storage};
 
 pub use self::coverage::{UnwatchedReason, WatchCoverage};
 use self::shared::Shared;
 use self::watched::{DirPrefetcher, Marks, OwnChange, Watched};
 use super::{DirRef, HandleId, Node, NodeId, NodeState, Superblock};
-use crate::Layer;
+use crate::{Layer, StoredName};
 
 /// The TTL of whatever can change without notice.
 const SHORT_TTL: Duration = Duration::from_secs(1);
 
 /// Puts a file's contents in the kernel's page cache.
 pub(crate) type Prefill<'a> = &'a dyn Fn(&[u8]);
+
+/// What another program has done to an entry of a watched directory.
+pub(crate) struct OutsideChange {
+    pub(crate) dir: NodeId,
+    /// A clear name that it concerns. The stored entry may be a side file.
+    pub(crate) name: OsString,
+    pub(crate) stored: StoredName,
+    pub(crate) what: EntryChange,
+}
+
+/// What the watch calls for each event.
+pub(crate) struct ChangeObserver<'a> {
+    /// Comes first, with the event's directory.
+    pub(super) reconnect: &'a dyn Fn(NodeId),
+    pub(super) report: &'a dyn Fn(OutsideChange),
+}
 
 /// What a mode needs of the kernel and of the threads that serve it.
 #[derive(Clone, Copy)]
@@ -119,7 +137,7 @@ pub(crate) trait Coherence<L: Layer>: Send + Sync {
     }
 
     /// Handles the reports of changes from outside, if there can be any, until `stop` becomes readable.
-    fn follow_changes(&self, stop: BorrowedFd<'_>) -> Result<()> {
+    fn follow_changes(&self, stop: BorrowedFd<'_>, observer: &ChangeObserver<'_>) -> Result<()> {
         Ok(())
     }
 

@@ -60,6 +60,12 @@ impl<L: Layer> Links<L> {
         self.list.iter().any(|(parent, _)| parent.as_ptr() == Arc::as_ptr(dir))
     }
 
+    /// The links in the directories that `is_wanted` picks by their addresses.
+    pub(crate) fn in_dirs(&self, is_wanted: impl Fn(*const Node<L>) -> bool) -> Vec<ParentLink<L>> {
+        let links = self.list.iter().filter(|(parent, _)| is_wanted(parent.as_ptr()));
+        links.map(|(parent, name)| ParentLink { parent: parent.upgrade(), name: name.clone() }).collect()
+    }
+
     pub(crate) fn version(&self) -> u32 {
         self.version
     }

@@ -1,6 +1,7 @@
 //! Turns fanotify's events into invalidations.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Watched;
 use crate::residue::without_residue;
+use crate::tree::coherence::{ChangeObserver, OutsideChange};
 use crate::tree::{DirRef, Invalidation, NodeId, dentries};
 use crate::{Layer, LowerFolder, StoredName};
 
@@ -20,7 +22,11 @@ use crate::{Layer, LowerFolder, StoredName};
 const BATCH_TIME: Duration = Duration::from_millis(20);
 
 impl<L: Layer> Watched<L> {
-    pub(super) fn handle_events_until(&self, stop: BorrowedFd<'_>) -> Result<()> {
+    pub(super) fn handle_events_until(
+        &self,
+        stop: BorrowedFd<'_>,
+        observer: &ChangeObserver<'_>,
+    ) -> Result<()> {
         let group = self.marks.group.as_fd();
         loop {
             let mut fds = [PollFd::new(&stop, PollFlags::IN), PollFd::new(&group, PollFlags::IN)];
@@ -30,7 +36,7 @@ impl<L: Layer> Watched<L> {
             }
             while let Some(events) = fanotify::read(group)? {
                 if !events.is_empty() {
-                    without_residue(|| self.handle_batch(&events));
+                    without_residue(|| self.handle_batch(&events, observer));
                 }
             }
             std::thread::sleep(BATCH_TIME);
@@ -62,10 +68,10 @@ impl<L: Layer> Watched<L> {
         }
     }
 
-    fn handle_batch(&self, events: &[FanotifyEvent]) {
+    fn handle_batch(&self, events: &[FanotifyEvent], observer: &ChangeObserver<'_>) {
         // The directories where the layer could not say which names an event concerns.
         let mut unclear = HashSet::new();
-        events.iter().for_each(|event| self.contained(|| self.handle_event(event, &mut unclear)));
+        events.iter().for_each(|event| self.contained(|| self.handle_event(event, &mut unclear, observer)));
         unclear.into_iter().for_each(|dir| self.contained(|| self.revalidate_dir(dir)));
     }
 
@@ -82,7 +88,12 @@ impl<L: Layer> Watched<L> {
         self.progress.advance();
     }
 
-    fn handle_event(&self, event: &FanotifyEvent, unclear: &mut HashSet<WatchId>) -> Result<()> {
+    fn handle_event(
+        &self,
+        event: &FanotifyEvent,
+        unclear: &mut HashSet<WatchId>,
+        observer: &ChangeObserver<'_>,
+    ) -> Result<()> {
         let inodes = &self.sb.inodes;
         match *event {
             FanotifyEvent::Overflow => self.revalidate_everything(),
@@ -93,8 +104,10 @@ impl<L: Layer> Watched<L> {
                 }
                 inodes.invalidate(Invalidation::Attributes(node.id));
             }
-            FanotifyEvent::Entry { dir: watch_id, ref name, came_or_went, was_written } => {
+            FanotifyEvent::Entry { dir: watch_id, ref name, change } => {
                 let Some(node) = self.marks.dir(watch_id) else { return Ok(()) };
+                let (came_or_went, was_written) = (change.came || change.went, change.was_written);
+                (observer.reconnect)(node.id);
                 if came_or_went {
                     self.displaced.note_moves();
                 }
@@ -103,10 +116,19 @@ impl<L: Layer> Watched<L> {
                     if !came_or_went && !was_written {
                         self.entry_touched(&dir, name);
                     }
-                    if let Err(error) = self.entry_changed(&dir, name, was_written)
-                        && unclear.insert(watch_id)
-                    {
-                        tracing::error!(inode, "could not tell what changed in a folder: {error}");
+                    match self.entry_changed(&dir, name, was_written) {
+                        Ok(names) => names.into_iter().for_each(|clear| {
+                            (observer.report)(OutsideChange {
+                                dir: id,
+                                name: clear,
+                                stored: name.clone(),
+                                what: change,
+                            })
+                        }),
+                        Err(error) if unclear.insert(watch_id) => {
+                            tracing::error!(inode, "could not tell what changed in a folder: {error}")
+                        }
+                        Err(_) => {}
                     }
                 });
                 // Writing a side file can make an entry appear.
@@ -128,7 +150,13 @@ impl<L: Layer> Watched<L> {
         }
     }
 
-    fn entry_changed(&self, dir: &DirRef<'_, L>, stored: &StoredName, was_written: bool) -> Result<()> {
+    /// Returns the clear names that the change concerns.
+    fn entry_changed(
+        &self,
+        dir: &DirRef<'_, L>,
+        stored: &StoredName,
+        was_written: bool,
+    ) -> Result<Vec<OsString>> {
         let names = dir.changed_outside(stored);
         if let Ok(Some(status)) = dir.status_of(stored)
             && let Some(node) = self.sb.inodes.find(&status).filter(|node| node.id != NodeId::ROOT)
@@ -149,8 +177,7 @@ impl<L: Layer> Watched<L> {
             }
             self.sb.inodes.invalidate(Invalidation::Attributes(node.id));
         }
-        dir.invalidate_dentries(names?);
-        Ok(())
+        names.inspect(|names| dir.invalidate_dentries(names.iter().cloned()))
     }
 
     /// Invalidates the dentries of the entries that exist. One that has gone can no longer be named, but its node then

@@ -21,7 +21,7 @@ use self::freshness::WatchProgress;
 pub(super) use self::marks::Marks;
 pub(super) use self::prefetch::DirPrefetcher;
 use super::coverage::WatchCoverage;
-use super::{Coherence, CoherencePolicy, Prefill, SHORT_TTL};
+use super::{ChangeObserver, Coherence, CoherencePolicy, Prefill, SHORT_TTL};
 use crate::Layer;
 use crate::tree::displaced::{DisplacedFiles, VisibleDirs};
 use crate::tree::{AccessMode, Atime, DirRef, HandleId, Node, NodeId, NodeState, Superblock, dentries};
@@ -168,8 +168,8 @@ impl<L: Layer> Coherence<L> for Watched<L> {
         first_error.map_or(Ok(()), Err)
     }
 
-    fn follow_changes(&self, stop: BorrowedFd<'_>) -> Result<()> {
-        self.handle_events_until(stop)
+    fn follow_changes(&self, stop: BorrowedFd<'_>, observer: &ChangeObserver<'_>) -> Result<()> {
+        self.handle_events_until(stop, observer)
     }
 
     fn layer_restored(&self, was_missed: bool) {
