@@ -8,6 +8,7 @@ mod contents;
 mod costs;
 mod faults;
 mod folders;
+mod handles;
 mod links;
 mod locks;
 mod metadata;
@@ -24,7 +25,9 @@ mod sparse;
 mod stack;
 mod suites;
 mod syncfs;
+mod times;
 mod traps;
+mod watchers;
 
 /// A layer that stores everything as it is.
 struct Passthrough;

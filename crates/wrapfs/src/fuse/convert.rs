@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fuser::{FileAttr, FileHandle, INodeNo, OpenAccMode, OpenFlags, TimeOrNow};
+use fuser::{FileAttr, FileHandle, Generation, INodeNo, OpenAccMode, OpenFlags, StatxAttr, TimeOrNow};
 use rustix::fs::{FileType, Timespec, UTIME_NOW, major, makedev, minor};
 
-use crate::tree::{AccessMode, HandleId, NodeAttrs, NodeId};
+use crate::tree::{AccessMode, Atime, HandleId, NodeAttrs, NodeId};
 
 pub(super) fn id(node: INodeNo) -> NodeId {
     NodeId(node.0)
@@ -18,6 +18,7 @@ pub(super) fn handle(handle: FileHandle) -> HandleId {
 /// As `fuse_entry_out`. With node 0 it makes a negative dentry.
 pub(super) struct EntryOut {
     pub(super) attr: FileAttr,
+    pub(super) generation: Generation,
     pub(super) attr_ttl: Duration,
     pub(super) entry_ttl: Duration,
 }
@@ -29,6 +30,7 @@ impl EntryOut {
         let attr_ttl = if entry.id.0 == entry.inode { entry.attr_ttl } else { Duration::ZERO };
         Self {
             attr: FileAttr { ino: INodeNo(entry.id.0), ..attributes(entry) },
+            generation: Generation(entry.generation.into()),
             attr_ttl,
             entry_ttl: entry.entry_ttl,
         }
@@ -52,7 +54,7 @@ impl EntryOut {
             blksize: 0,
             flags: 0,
         };
-        Self { attr, attr_ttl: Duration::ZERO, entry_ttl }
+        Self { attr, generation: Generation(0), attr_ttl: Duration::ZERO, entry_ttl }
     }
 }
 
@@ -76,6 +78,10 @@ pub(super) fn attributes(entry: &NodeAttrs) -> FileAttr {
         blksize: 4096,
         flags: 0,
     }
+}
+
+pub(super) fn statx(entry: &NodeAttrs) -> StatxAttr {
+    StatxAttr { btime: entry.status.birth_time().map(system_time), ..attributes(entry).into() }
 }
 
 /// Decodes the kernel's 32-bit device number.
@@ -109,6 +115,11 @@ pub(super) fn timespec(time: TimeOrNow) -> Timespec {
         Err(before) => -(before.duration().as_nanos() as i128),
     };
     Timespec { tv_sec: nanoseconds.div_euclid(BILLION) as i64, tv_nsec: nanoseconds.rem_euclid(BILLION) as _ }
+}
+
+/// READ, WRITE and RELEASE carry the flags that the open file has at that moment, so they follow `F_SETFL`.
+pub(super) fn atime(flags: OpenFlags) -> Atime {
+    if flags.0 & libc::O_NOATIME == 0 { Atime::Update } else { Atime::Keep }
 }
 
 pub(super) fn access(flags: OpenFlags) -> AccessMode {

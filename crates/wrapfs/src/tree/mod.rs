@@ -8,11 +8,11 @@
 //! | [`coherence`] | Keeps caches true while others change the lower storage, in one of two modes. |
 //! | [`displaced`], [`dentries`], [`dir_ref`] | Conflict copies, the names that the kernel has cached, and a layer's calls on names. |
 //! | [`superblock`] | Holds the owners of what the whole tree shares: [`inodes`], [`resolver`], [`write_errors`] and [`layer_slot`]. |
-//! | [`node`], [`open_file`] | The state of one inode, and a layer's calls on its contents. |
+//! | [`node`], [`open_file`], [`atime`] | The state of one inode, a layer's calls on its contents, and which of those move its access time. |
 //!
 //! Locks are taken in this order:
 //!
-//! 1. a [`DirStream`], a node's first opening, or its lock for opening on SMB
+//! 1. a [`DirStream`], a node's first opening, its lock for opening on SMB, or the search for a file handle's inode
 //! 2. an open file's layer state, or its write lease
 //! 3. a directory's [`DirCache`](node::DirCache)
 //! 4. a node's state, and of two nodes the one with the lower ID first
@@ -20,6 +20,7 @@
 //!
 //! Only the first two may be held while a layer is called.
 
+mod atime;
 mod coherence;
 mod dentries;
 mod dir_ref;
@@ -30,6 +31,7 @@ mod layer_slot;
 mod node;
 mod open_file;
 mod ops;
+mod recent;
 mod resolver;
 mod superblock;
 #[cfg(any(feature = "testkit", feature = "internal"))]
@@ -37,16 +39,17 @@ mod unmounted;
 mod write_errors;
 
 use std::io::Result;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use lowerfs::{Status, storage};
 use rustix::fs::{FileType, StatVfs};
 use rustix::io::Errno;
 
+pub(crate) use self::atime::Atime;
 use self::coherence::Coherence;
-pub(crate) use self::coherence::CoherencePolicy;
 pub use self::coherence::WatchCoverage;
+pub(crate) use self::coherence::{CoherencePolicy, OutsideChange};
 pub(crate) use self::dentries::Dentry;
 use self::dir_ref::DirRef;
 pub(crate) use self::ids::{AccessMode, HandleId, NodeId};
@@ -57,8 +60,10 @@ use self::layer_slot::LayerSlot;
 use self::node::{Node, NodeState, ParentLink};
 use self::open_file::OpenFile;
 pub(crate) use self::open_file::{FileLock, LockRange};
-pub(crate) use self::ops::{AttrChanges, DirStream, ListedEntry, ListingDetail, NewNode, NodeAttrs};
-use self::ops::{OwnerMap, Reaper};
+pub(crate) use self::ops::{
+    AttrChanges, DirStream, FormerNode, ListedEntry, ListingDetail, NewNode, NodeAttrs,
+};
+use self::ops::{Exports, OwnerMap, Reaper};
 use self::resolver::Resolver;
 use self::superblock::Superblock;
 pub use self::write_errors::LostWrites;
@@ -82,6 +87,7 @@ pub(crate) struct Tree<L: Layer> {
     coherence: Box<dyn Coherence<L>>,
     owners: OwnerMap,
     reaper: Reaper,
+    exports: Exports,
 }
 
 impl<L: Layer> Tree<L> {
@@ -97,13 +103,14 @@ impl<L: Layer> Tree<L> {
             return Err(Errno::NOTDIR.into());
         }
         let numbers = InodeNumbers::of(lower.as_fd(), options.shared)?;
-        let inodes = Arc::new(Inodes::new(&root, numbers, Box::new(invalidate)));
+        let inodes =
+            Arc::new(Inodes::new(&root, numbers, storage::is_remote(lower.as_fd())?, Box::new(invalidate)));
         let resolver = Resolver::new(Arc::clone(&inodes), lower, options)?;
         let sb =
             Arc::new(Superblock { layer: LayerSlot::new(layer), inodes, resolver, errors: Arc::default() });
         let coherence = coherence::start(&sb, options.shared)?;
         let owners = OwnerMap::new(&sb.resolver.root_fd, &root)?;
-        Ok(Self { sb, coherence, owners, reaper: Reaper::start()? })
+        Ok(Self { sb, coherence, owners, reaper: Reaper::start()?, exports: Exports::new() })
     }
 
     pub(crate) fn policy(&self) -> CoherencePolicy {
@@ -112,11 +119,6 @@ impl<L: Layer> Tree<L> {
 
     pub(crate) fn coverage(&self) -> WatchCoverage {
         self.coherence.coverage()
-    }
-
-    /// As [`Coherence::follow_changes`].
-    pub(crate) fn follow_changes(&self, stop: BorrowedFd<'_>) -> Result<()> {
-        self.coherence.follow_changes(stop)
     }
 
     /// The number that `find -inum` knows the node by.
