@@ -55,7 +55,14 @@ pub(super) fn run(context: &Context, mut command: Command) -> Result<()> {
         }
         Command::Rekey(args) => convert::rekey(context, &args),
         Command::Encrypt(args) => convert::encrypt(context, &args),
-        Command::Decrypt(args) => convert::decrypt(context, &args),
+        Command::Decrypt(args) => convert::decrypt(context, &args).map(|()| {
+            if let Some(entry) = entry.filter(|_| !args.undo) {
+                console.note(&format!(
+                    "{} is still in your list of volumes; `cryptfs forget` drops it",
+                    entry.name()
+                ));
+            }
+        }),
         Command::Import(ImportArgs { volume, from: Some(from), into, replace, .. }) => {
             copy::import(context, &volume, &from, &into.unwrap_or_default(), replace)
         }

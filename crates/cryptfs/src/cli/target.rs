@@ -70,7 +70,7 @@ pub(super) fn resolve(console: Console, command: &mut Command) -> Result<Option<
         }
         Command::Passwd(args) => (&mut args.volume, UnlessPiped),
         Command::Check(args) => (&mut args.volume, Always),
-        Command::Rekey(args) => (&mut args.volume, Always),
+        Command::Rekey(args) => (&mut args.common.volume, Always),
         Command::Encrypt(args) => (&mut args.common.volume, UnlessPiped),
         Command::Decrypt(args) => (&mut args.common.volume, Always),
         Command::Import(args) => (&mut args.volume, Always),

@@ -4,7 +4,7 @@
 
 use std::env;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{User, geteuid};
 
@@ -15,7 +15,7 @@ fn absolute_path_in(variable: &str) -> Option<PathBuf> {
 }
 
 /// Whether `path` exists and belongs to this user.
-pub fn is_own(path: &PathBuf) -> bool {
+pub fn is_own(path: &Path) -> bool {
     path.metadata().is_ok_and(|it| it.uid() == own_user())
 }
 

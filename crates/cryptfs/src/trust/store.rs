@@ -1,20 +1,18 @@
 //! The file that holds a user's records. A failure to read or write it gives a warning, and stops no command.
 
-use std::env;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use lowerfs::{GivenPath, LowerFile, TempFile, known_name};
-use nix::unistd::{User, geteuid};
 use rustix::io::Errno;
 
 use super::records::Records;
 use crate::diagnostic::{reason, warn};
-use crate::os::{self, mounts, paths};
+use crate::os::{self, mounts, paths, user_dirs};
 use crate::output::escape;
 
 pub(super) const FILE: &str = "volumes.json";
@@ -103,25 +101,12 @@ impl TrustStore {
     }
 }
 
-/// The user's state folder. `sudo` and `setuid=` can leave another user's environment behind, and a login has none.
+/// The user's state folder.
 fn folder() -> Option<PathBuf> {
-    let user = os::own_user();
-    let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let is_own = |path: &PathBuf| path.metadata().is_ok_and(|it| it.uid() == user);
-    let is_anothers = |path: &PathBuf| {
-        path.ancestors().find_map(|it| it.metadata().ok()).is_some_and(|it| ![0, user].contains(&it.uid()))
-    };
-    if let Some(state) = variable("XDG_STATE_HOME").filter(|state| !is_anothers(state)) {
-        return Some(state.join("cryptfs"));
-    }
-    if let Some(given) = Some(Path::new(SYSTEM_FOLDER).join(user.to_string())).filter(is_own) {
-        return Some(given);
-    }
-    // `mount.fuse3` sets it to `/root`, whoever the user is.
-    let home = variable("HOME").filter(|home| home != "/root" && (is_own(home) || paths::is_absent(home)));
-    let home =
-        home.or_else(|| Some(User::from_uid(geteuid()).ok()??.dir)).filter(|home| home.is_absolute())?;
-    Some(home.join(".local/state/cryptfs"))
+    let given =
+        || Some(Path::new(SYSTEM_FOLDER).join(os::own_user().to_string())).filter(|it| user_dirs::is_own(it));
+    let own = user_dirs::xdg("XDG_STATE_HOME").map(|state| state.join("cryptfs"));
+    own.or_else(given).or_else(|| Some(user_dirs::home()?.join(".local/state/cryptfs")))
 }
 
 pub(super) fn load(path: &Path) -> io::Result<Records> {

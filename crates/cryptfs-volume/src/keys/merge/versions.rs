@@ -11,6 +11,7 @@ use crate::unlock::{Credentials, wrong_recovery_key};
 use crate::{HeaderFile, Location, MoveState, RootScan, Secrets, UnlockMethod};
 
 /// The header and its spare as far as they are sound, and then their conflict copies.
+#[derive(Clone)]
 pub struct HeaderVersions {
     pub(super) location: Location,
     pub(super) all: Vec<HeaderVersion>,

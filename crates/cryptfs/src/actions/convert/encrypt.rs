@@ -139,7 +139,8 @@ fn prepare_migration(
     locked.check_usable()?;
     let options = create_options(conversion, new)?;
     let kept = Arc::default();
-    let key = locked.unlock(&SecretReader::new(input, &conversion.args.volume.secrets).keeping(&kept))?.0;
+    let reader = SecretReader::new(input, &conversion.args.volume.secrets).keeping(&kept);
+    let key = reader.try_each(|reader| locked.unlock(reader))?.0;
     key.check_no_doubt()?;
     let ask = || match (new_file, kept.lock().take()) {
         (None, Some(same)) => Ok(same.into()),

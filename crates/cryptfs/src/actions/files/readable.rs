@@ -92,10 +92,10 @@ pub fn unlock_during_move(
     let (reader, method) = (SecretReader::new(&context.input, secrets), secrets.method());
     if head.from_gocryptfs && head.kind == MoveKind::Decrypt {
         let volume = LockedVolume::open_during_move(&RootScan::new(location)?, method)?;
-        return Ok(volume.unlock_for_check(&reader)?.0);
+        return Ok(reader.try_each(|reader| volume.unlock_for_check(reader))?.0);
     }
     let location = convert::target_location(location, head.kind);
-    let (key, _) = unlock_header_alone(&location, method, &reader)?;
+    let (key, _) = reader.try_each(|reader| unlock_header_alone(&location, method, reader))?;
     let fingerprint = key.key().fingerprint();
     let is_ours = fingerprint == head.lead || (fingerprint == head.other && head.phase == Phase::Begun);
     if secrets.recovery_key && !is_ours {
@@ -134,7 +134,8 @@ fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(VolumeReader, Path
                 location.filter(|_| !spec.secrets.recovery_key).map_or(file.clone(), |it| it.header_path());
             let reader = SecretReader::new(&context.input, &spec.secrets);
             let location = Location::new(&folder, Some(header), None);
-            let (key, retired) = unlock_header_alone(&location, spec.secrets.method(), &reader)?;
+            let (key, retired) =
+                reader.try_each(|reader| unlock_header_alone(&location, spec.secrets.method(), reader))?;
             [key.key().clone()].into_iter().chain(retired.into_iter().map(Key::Native)).collect()
         }
     };

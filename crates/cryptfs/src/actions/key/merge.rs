@@ -31,8 +31,8 @@ pub fn merge(context: &Context, spec: &VolumeSpec) -> Result<()> {
         return Ok(());
     };
     drop(scan);
-    let merge =
-        versions.unlock(&SecretReader::new(input, &spec.secrets).about(&known_as.subject()), method)?;
+    let reader = SecretReader::new(input, &spec.secrets).about(&known_as.subject());
+    let merge = reader.try_each(|reader| versions.clone().unlock(reader, method))?;
     let source = location.with_header(Some(merge.source().into())).with_name(None);
     let scan = RootScan::new(&source)?;
     let observed = ObservedKey::new(&source, scan.headers(), merge.key()).known_as(known_as.clone());
