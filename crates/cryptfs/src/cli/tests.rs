@@ -44,7 +44,7 @@ fn a_login_list_refuses_values_as_the_command_line_does() {
         ("name = 'a'\nheader = '/b'", "--name=a --header=/b"),
     ] {
         std::fs::write(&list, format!("[[volume]]\ndir = '/dir'\n{fields}")).unwrap();
-        let message = file.read().unwrap()[0].settings().err().unwrap().message;
+        let message = login::volumes_in(&file).unwrap()[0].settings().err().unwrap().message;
         let error = mount_error(flags);
         let expected = error.lines().next().unwrap().trim_start_matches("error: ");
         assert_eq!(message, format!("cannot use {}: {expected}", list.display()));

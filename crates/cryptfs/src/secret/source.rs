@@ -11,14 +11,33 @@ use zeroize::Zeroizing;
 use super::MIN_CHARACTERS;
 use super::input::{Medium, SecretInput};
 use super::stream::SecretKind;
-use super::tries::with_tries;
 use crate::diagnostic::{Cause, Diagnostic, Result, SAVE_AS_UTF8, UPGRADE, WRONG_KEY};
-use crate::output::escape;
+use crate::output::{self, escape};
 
 const GIVE_PASSPHRASE: &str =
     "type it at the prompt, or give it as the first line of a pipe or of --passphrase-file";
 const AGAIN: &str = "Type it again: ";
 const CHECK_FILE: &str = "check that this is the right file";
+
+/// How often a person is asked for one secret.
+const TRIES: usize = 3;
+
+/// Repeats `attempt` while it fails in a way that `is_slip`, and says what was wrong. The last error is returned.
+pub(super) fn with_tries<T>(
+    attempt: impl Fn() -> Result<T>,
+    is_slip: impl Fn(&Diagnostic) -> bool,
+) -> Result<T> {
+    for tries_left in (1..TRIES).rev() {
+        match attempt() {
+            Err(error) if is_slip(&error) => {
+                let times = if tries_left == 1 { "once more" } else { "again" };
+                output::tell("note", &format!("{}; try {times}", error.message));
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}
 
 /// What has become of the secrets of one try.
 #[derive(Default)]

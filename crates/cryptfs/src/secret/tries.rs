@@ -1,28 +1,8 @@
 //! What follows a secret that does not open the volume: another try for a person, and a person for a remembered secret.
 
+use super::source::with_tries;
 use super::{KeyringUse, NamedSecrets, SecretReader};
 use crate::diagnostic::{Cause, Diagnostic, Result, WRONG_KEY, warn};
-use crate::output;
-
-/// How often a person is asked for one secret.
-const TRIES: usize = 3;
-
-/// Repeats `attempt` while it fails in a way that `is_slip`, and says what was wrong. The last error is returned.
-pub(super) fn with_tries<T>(
-    attempt: impl Fn() -> Result<T>,
-    is_slip: impl Fn(&Diagnostic) -> bool,
-) -> Result<T> {
-    for tries_left in (1..TRIES).rev() {
-        match attempt() {
-            Err(error) if is_slip(&error) => {
-                let times = if tries_left == 1 { "once more" } else { "again" };
-                output::tell("note", &format!("{}; try {times}", error.message));
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt()
-}
 
 fn is_wrong_secret(error: &Diagnostic) -> bool {
     error.code == WRONG_KEY || matches!(error.cause, Some(Cause::UnusablePassphrase | Cause::EmptyPassphrase))

@@ -32,6 +32,11 @@ pub struct ListedSettings {
 }
 
 impl ListedVolume {
+    /// The volumes of `list`, in order.
+    pub fn all_in(list: &ListFile) -> Result<Vec<Self>> {
+        Ok(list.read()?.into_iter().map(|fields| Self { list: list.clone(), fields }).collect())
+    }
+
     pub fn name(&self) -> String {
         self.fields.alias.clone().unwrap_or_else(|| self.fields.default_name())
     }

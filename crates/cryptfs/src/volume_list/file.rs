@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use cryptfs_volume::text;
 use lowerfs::{GivenPath, LowerFile, StoredName, TempFile, known_name};
 use serde::Deserialize;
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
+use toml_edit::{DocumentMut, Item, Table};
 
-use super::{ListedVolume, VolumeFields};
+use super::VolumeFields;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::{self, paths};
 use crate::output::escape;
@@ -53,7 +53,7 @@ impl ListFile {
     }
 
     /// Its volumes, in order.
-    pub fn read(&self) -> Result<Vec<ListedVolume>> {
+    pub fn read(&self) -> Result<Vec<VolumeFields>> {
         self.parse(&self.load()?)
     }
 
@@ -69,12 +69,10 @@ impl ListFile {
         let text = if self.exists() { self.load()? } else { String::new() };
         let entries = self.parse(&text)?;
         // Another command may have added the same volume meanwhile.
-        let place =
-            entries.iter().position(|it| old.or(new).is_some_and(|own| it.fields.is_same_volume(own)));
+        let place = entries.iter().position(|it| old.or(new).is_some_and(|own| it.is_same_volume(own)));
         let mut document: DocumentMut = text.parse().map_err(|error| self.unusable(format!("{error}")))?;
         let item = document.remove("volume");
-        let mut tables =
-            item.and_then(|it| it.into_array_of_tables().ok()).unwrap_or_else(ArrayOfTables::new);
+        let mut tables = item.and_then(|it| it.into_array_of_tables().ok()).unwrap_or_default();
         match (place, new) {
             (Some(place), Some(new)) => update(tables.get_mut(place).expect("it was parsed"), new),
             (Some(place), None) => {
@@ -114,7 +112,7 @@ impl ListFile {
         write(&path, &text).or_cannot("write", &self.path)
     }
 
-    fn parse(&self, text: &str) -> Result<Vec<ListedVolume>> {
+    fn parse(&self, text: &str) -> Result<Vec<VolumeFields>> {
         if text.len() > MAX_BYTES {
             return Err(self.unusable(format!("it is longer than {MAX_BYTES} bytes")));
         }
@@ -125,7 +123,7 @@ impl ListFile {
         if contents.volume.len() > MAX_VOLUMES {
             return Err(self.unusable(format!("it has more than {MAX_VOLUMES} volumes")));
         }
-        Ok(contents.volume.into_iter().map(|fields| ListedVolume { list: self.clone(), fields }).collect())
+        Ok(contents.volume)
     }
 
     /// A list can name a command, so it must be safe from other users.

@@ -31,7 +31,8 @@ pub fn find(user: &User) -> Option<ListFile> {
 
 /// The volumes of `list` that a login mounts, in order.
 pub fn volumes_in(list: &ListFile) -> Result<Vec<ListedVolume>> {
-    let entries = Vec::from_iter(list.read()?.into_iter().filter(ListedVolume::opens_at_login));
+    let entries =
+        Vec::from_iter(ListedVolume::all_in(list)?.into_iter().filter(ListedVolume::opens_at_login));
     if entries.len() > MAX_VOLUMES {
         return Err(list.unusable(format!("it has more than {MAX_VOLUMES} volumes without login = false")));
     }

@@ -46,7 +46,7 @@ impl KnownVolumes {
         let for_logins = user.as_ref().and_then(login::find).filter(is_other);
         let mut entries: Vec<ListedVolume> = Vec::new();
         for list in own.iter().chain(&for_logins).filter(|list| list.exists()) {
-            let mut more = list.read()?;
+            let mut more = ListedVolume::all_in(list)?;
             more.retain(|entry| entries.iter().all(|own| !own.fields.is_same_volume(&entry.fields)));
             entries.extend(more);
         }

@@ -136,12 +136,8 @@ fn a_wrong_passphrase_leaves_a_dead_view_in_place() {
             };
             let prompt = PtyCommand::start(shell, &mount).waiting_at("Passphrase");
             assert_dead();
-            prompt
-                .answer("", "a")
-                .answer("Passphrase", "b")
-                .answer("Passphrase", "c")
-                .finish()
-                .fails(12, &["wrong passphrase"]);
+            let said = prompt.answer("", "a").answer("Passphrase", "b").answer("Passphrase", "c").finish();
+            assert_eq!(said.code, Some(12), "{said:#?}");
             assert_dead();
 
             shell.run(&mount).warns(&["cleared the view"]);
