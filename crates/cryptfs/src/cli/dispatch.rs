@@ -17,7 +17,7 @@ use crate::{login, os, output};
 
 pub(super) fn run(context: &Context, mut command: Command) -> Result<()> {
     let console = context.console;
-    let entry = target::resolve(console, &mut command)?;
+    let entry = target::apply(console, &mut command)?;
     match command {
         Command::Open(args) => known::open(context, args),
         Command::Close(args) => known::close(console, &args),

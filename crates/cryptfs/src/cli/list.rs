@@ -4,14 +4,14 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::actions::known::KnownVolume;
+use crate::actions::known::VolumeRow;
 use crate::diagnostic::{Result, unless_reader_left};
 use crate::os::user_dirs;
 use crate::output::json::{ascii_json, set_name};
 use crate::output::{self, escape};
 use crate::volume_list::{KnownVolumes, ListedVolume};
 
-pub(super) fn print(volumes: &[KnownVolume], as_json: bool) -> Result<()> {
+pub(super) fn print(volumes: &[VolumeRow], as_json: bool) -> Result<()> {
     let text = if as_json {
         ascii_json(&json!({ "volumes": Vec::from_iter(volumes.iter().map(json)) }))
     } else if volumes.is_empty() {
@@ -29,13 +29,13 @@ pub(super) fn print_names() -> Result<()> {
         .or_else(unless_reader_left)
 }
 
-fn table(volumes: &[KnownVolume]) -> String {
+fn table(volumes: &[VolumeRow]) -> String {
     let home = user_dirs::home().filter(|home| home != Path::new("/"));
     let short = |path: &Path| match home.as_ref().and_then(|home| path.strip_prefix(home).ok()) {
         Some(rest) => escape(Path::new("~").join(rest)),
         None => escape(path),
     };
-    let row = |it: &KnownVolume| {
+    let row = |it: &VolumeRow| {
         let name = it.entry.as_ref().map_or("-".into(), |entry| escape(entry.name()));
         [name, it.state.to_string(), short(&it.view), short(&it.dir)]
     };
@@ -48,7 +48,7 @@ fn table(volumes: &[KnownVolume]) -> String {
         .collect()
 }
 
-fn json(volume: &KnownVolume) -> Value {
+fn json(volume: &VolumeRow) -> Value {
     let entry = volume.entry.as_ref();
     let mut item = json!({
         "name": entry.map(ListedVolume::name),

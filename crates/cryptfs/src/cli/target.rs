@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use super::args::{Command, KeyCommand};
-use crate::actions::known::{self, word};
+use crate::actions::known::{self, resolve};
 use crate::diagnostic::Result;
 use crate::open::VolumeSpec;
 use crate::os::{self, mounts, paths};
@@ -22,7 +22,7 @@ enum Remembered {
 }
 
 /// Changes `command`, and gives the entry of the volume that it works on.
-pub(super) fn resolve(console: Console, command: &mut Command) -> Result<Option<ListedVolume>> {
+pub(super) fn apply(console: Console, command: &mut Command) -> Result<Option<ListedVolume>> {
     use Remembered::*;
     let (spec, remembered) = match command {
         Command::Unmount { view, .. } | Command::Sync { view } | Command::Status { view: Some(view), .. } => {
@@ -37,7 +37,7 @@ pub(super) fn resolve(console: Console, command: &mut Command) -> Result<Option<
             replace_view(console, &mut args.view)?;
             let (view, known) = (paths::resolve(&args.view)?, KnownVolumes::read().unwrap_or_default());
             let is_it = |it: &&ListedVolume| {
-                word::mounted_view(it).is_ok_and(|it| it.is_some_and(|it| it.point == view))
+                resolve::mounted_view(it).is_ok_and(|it| it.is_some_and(|it| it.point == view))
             };
             if let Some(entry) = known.0.iter().find(is_it).filter(|_| !args.secrets.names_any()) {
                 args.secrets = entry.secrets()?;
@@ -46,10 +46,10 @@ pub(super) fn resolve(console: Console, command: &mut Command) -> Result<Option<
         }
         // The folder is to be made or filled, so it is a path whatever else it could mean.
         Command::Mount(request) if request.init => return Ok(None),
-        Command::Encrypt(args) if !word::is_only_a_name(&args.common.volume.dir) => return Ok(None),
+        Command::Encrypt(args) if !resolve::is_only_a_name(&args.common.volume.dir) => return Ok(None),
         Command::Mount(request) => {
-            word::unswap(console, request);
-            let is_name = word::is_only_a_name(&request.volume.dir);
+            resolve::unswap(console, request);
+            let is_name = resolve::is_only_a_name(&request.volume.dir);
             let entry = replace_volume(console, &mut request.volume, Always)?;
             entry.iter().filter(|_| is_name).try_for_each(|entry| known::complete(request, entry))?;
             return Ok(entry);
@@ -103,7 +103,7 @@ pub(super) fn resolve(console: Console, command: &mut Command) -> Result<Option<
 }
 
 fn replace_view(console: Console, view: &mut PathBuf) -> Result<Option<ListedVolume>> {
-    *view = word::find_view(console, view)?;
+    *view = resolve::find_view(console, view)?;
     Ok(None)
 }
 
@@ -112,7 +112,7 @@ fn replace_volume(
     spec: &mut VolumeSpec,
     remembered: Remembered,
 ) -> Result<Option<ListedVolume>> {
-    let entry = word::find_volume(console, spec)?;
+    let entry = resolve::find_volume(console, spec)?;
     let applies = match remembered {
         Remembered::Always => true,
         Remembered::UnlessPiped => io::stdin().is_terminal() || os::has_null_stdin(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::word;
+use super::resolve;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::VolumeSpec;
@@ -24,12 +24,12 @@ pub struct ForgetArgs {
 pub fn forget(context: &Context, args: &ForgetArgs) -> Result<()> {
     let known = KnownVolumes::read()?;
     // An entry with a mistake must be removable too, so a name is not resolved any further.
-    let named = word::is_only_a_name(&args.name)
+    let named = resolve::is_only_a_name(&args.name)
         .then(|| known.named(&args.name)?.ok_or_else(|| known.unknown(&args.name)));
     let mut spec = VolumeSpec { dir: args.name.clone(), ..VolumeSpec::default() };
     let entry = match named.transpose()? {
         Some(entry) => Some(entry.clone()),
-        None => word::find_volume(context.console, &mut spec)?,
+        None => resolve::find_volume(context.console, &mut spec)?,
     };
     let text = match entry {
         Some(entry) if args.passphrase => forget_passphrase(&entry)?,
@@ -74,7 +74,7 @@ fn forget_entry(context: &Context, entry: &ListedVolume) -> Result<String> {
         context.trust.forget(&location)?;
     }
     entry.list.replace(Some(&entry.fields), None)?;
-    let view = word::mounted_view(entry).ok().flatten();
+    let view = resolve::mounted_view(entry).ok().flatten();
     let rest = view.map_or(String::new(), |view| format!(" It is still mounted on {}.", escape(view.point)));
     Ok(format!("Forgot {name}. Its files stay in {}.{rest}\n", escape(&entry.fields.dir)))
 }

@@ -3,10 +3,10 @@
 mod entry;
 mod forget;
 mod open;
+pub mod resolve;
 mod state;
-pub mod word;
 
 pub use self::entry::{complete, update_keyring};
 pub use self::forget::{ForgetArgs, forget};
 pub use self::open::{OpenArgs, open};
-pub use self::state::{CloseArgs, KnownVolume, close, list};
+pub use self::state::{CloseArgs, VolumeRow, close, list};

@@ -6,7 +6,7 @@ use clap::{Arg, Args};
 use cryptfs_volume::Location;
 use nix::unistd::{User, geteuid};
 
-use super::{entry, word};
+use super::{entry, resolve};
 use crate::actions::mount::{self, MountRequest};
 use crate::actions::status::ViewStatus;
 use crate::actions::{unlock, unmount};
@@ -62,13 +62,13 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
         ));
     }
     let known = KnownVolumes::read()?;
-    word::unswap(console, request);
+    resolve::unswap(console, request);
     let is_unknown_word =
-        word::is_only_a_name(&request.volume.dir) && known.named(&request.volume.dir)?.is_none();
+        resolve::is_only_a_name(&request.volume.dir) && known.named(&request.volume.dir)?.is_none();
     let old = match (is_unknown_word, request.init) {
         (true, false) => return Err(known.unknown(&request.volume.dir)),
         (true, true) => None,
-        (false, _) => word::find_volume(console, &mut request.volume)?,
+        (false, _) => resolve::find_volume(console, &mut request.volume)?,
     };
     let keeps_flags = old.is_none() || request.view.is_some();
     let has_flags = has_flags(request);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::word;
+use super::resolve;
 use crate::actions::status::{ViewState, ViewStatus};
 use crate::actions::unmount;
 use crate::diagnostic::{Cause, Diagnostic, Result, print_error, print_warning};
@@ -31,7 +31,7 @@ pub enum VolumeState {
 }
 
 /// One row of `list`.
-pub struct KnownVolume {
+pub struct VolumeRow {
     /// `None` for a view that was mounted without being remembered.
     pub entry: Option<ListedVolume>,
     pub state: VolumeState,
@@ -40,18 +40,18 @@ pub struct KnownVolume {
 }
 
 /// The listed volumes in order, and then this user's other views.
-pub fn list() -> Result<Vec<KnownVolume>> {
+pub fn list() -> Result<Vec<VolumeRow>> {
     let mut rows = Vec::from_iter(KnownVolumes::read()?.0.into_iter().map(|entry| {
         describe(&entry).unwrap_or_else(|error| {
             print_warning(&error);
             let (dir, view) = (entry.fields.dir.clone(), entry.fields.view.clone());
             let (view, dir) = (view.unwrap_or(dir.clone()).into(), dir.into());
-            KnownVolume { entry: Some(entry), state: VolumeState::Invalid, dir, view }
+            VolumeRow { entry: Some(entry), state: VolumeState::Invalid, dir, view }
         })
     }));
     for view in own_views()? {
         if !rows.iter().any(|row| row.view == view.point && view.is_view_of(&row.dir)) {
-            rows.push(KnownVolume {
+            rows.push(VolumeRow {
                 entry: None,
                 dir: view.source.clone(),
                 view: view.point.clone(),
@@ -62,18 +62,18 @@ pub fn list() -> Result<Vec<KnownVolume>> {
     Ok(rows)
 }
 
-fn describe(entry: &ListedVolume) -> Result<KnownVolume> {
+fn describe(entry: &ListedVolume) -> Result<VolumeRow> {
     entry.settings()?;
     entry.secrets()?;
     let location = entry.location()?;
-    let (view, state) = match word::mounted_view(entry)? {
+    let (view, state) = match resolve::mounted_view(entry)? {
         Some(view) => (view.point.clone(), state_of(view)),
         None => match open::peek(&location).err().and_then(|error| error.cause) {
             Some(Cause::NoVolume(_) | Cause::HeaderMissing(_)) => (entry.view()?, VolumeState::Missing),
             _ => (entry.view()?, VolumeState::Closed),
         },
     };
-    Ok(KnownVolume { entry: Some(entry.clone()), state, dir: location.dir().into(), view })
+    Ok(VolumeRow { entry: Some(entry.clone()), state, dir: location.dir().into(), view })
 }
 
 fn state_of(view: MountEntry) -> VolumeState {
@@ -111,7 +111,7 @@ pub fn close(console: Console, &CloseArgs { ref name, force, .. }: &CloseArgs) -
         unmount::unmount(&view, force).map(|()| console.done(&format!("Closed {}.\n", escape(view))))
     };
     if let Some(name) = name {
-        return match word::find_view(console, name) {
+        return match resolve::find_view(console, name) {
             Err(error) if matches!(error.cause, Some(Cause::NotMounted)) => {
                 console.note(&error.message);
                 Ok(())
