@@ -183,8 +183,8 @@ fn nearest(shortfalls: impl Iterator<Item = Shortfall>) -> Option<Shortfall> {
 pub(super) fn wrong_passphrase(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("wrong passphrase for {}", escape(path)),
-        "try again (spaces count, also at the line's end); if it is lost, pass --recovery-key, \
-         or run `cryptfs key recover`",
+        "try again (spaces count, also at the line's end); if it is lost, \
+         `cryptfs passwd --recovery-key` sets a new one",
     )
     .with_code(WRONG_KEY)
     .with_cause(Cause::WrongPassphrase)

@@ -47,7 +47,8 @@ pub(super) fn run(context: &Context, mut command: Command) -> Result<()> {
             entry
                 .iter()
                 .filter(|_| args.label.is_none())
-                .try_for_each(|entry| known::update_keyring(entry, &new))
+                .for_each(|entry| known::update_keyring(entry, &new));
+            Ok(())
         }
         Command::Key(command) => run_key(context, command),
         Command::Check(options) => {

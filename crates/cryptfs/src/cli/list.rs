@@ -53,7 +53,7 @@ fn json(volume: &VolumeRow) -> Value {
     let mut item = json!({
         "name": entry.map(ListedVolume::name),
         "state": volume.state.to_string(),
-        "keyring": entry.is_some_and(|it| it.fields.remember == Some(true)),
+        "keyring": entry.is_some_and(|it| it.fields.keyring.is_some()),
         "login": entry.is_some_and(ListedVolume::opens_at_login),
     });
     set_name(&mut item, "view", &volume.view);

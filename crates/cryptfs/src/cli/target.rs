@@ -15,9 +15,11 @@ use crate::volume_list::{KnownVolumes, ListedVolume};
 #[derive(Clone, Copy)]
 enum Remembered {
     Always,
-    /// The command reads on after the passphrase. A script that pipes the passphrase in would have it taken for the new
-    /// one, or passed to a program.
+    /// The command reads on after the passphrase, or is used to try one. A passphrase in a pipe would be taken for the
+    /// new one, be passed to a program, or seem right.
     UnlessPiped,
+    /// The command leaves clear text on the storage. With no terminal it asks no question, and the passphrase is the consent.
+    OnTerminal,
     Never,
 }
 
@@ -69,16 +71,16 @@ pub(super) fn apply(console: Console, command: &mut Command) -> Result<Option<Li
             return replace_volume(Console { quiet: true }, &mut args.volume, UnlessPiped);
         }
         Command::Passwd(args) => (&mut args.volume, UnlessPiped),
-        Command::Check(args) => (&mut args.volume, Always),
+        Command::Check(args) => (&mut args.volume, UnlessPiped),
         Command::Rekey(args) => (&mut args.common.volume, Always),
-        Command::Encrypt(args) => (&mut args.common.volume, UnlessPiped),
-        Command::Decrypt(args) => (&mut args.common.volume, Always),
+        Command::Encrypt(args) => (&mut args.common.volume, if args.undo { OnTerminal } else { UnlessPiped }),
+        Command::Decrypt(args) => (&mut args.common.volume, if args.yes { Always } else { OnTerminal }),
         Command::Import(args) => (&mut args.volume, Always),
         Command::Export(args) => (&mut args.volume, Always),
         Command::Ls(args) => (&mut args.volume, Always),
         Command::Cat { volume, .. } | Command::Locate { volume, .. } => (volume, Always),
         Command::Key(command) => match command {
-            KeyCommand::List { volume, verify, .. } => (volume, if *verify { Always } else { Never }),
+            KeyCommand::List { volume, verify, .. } => (volume, if *verify { UnlessPiped } else { Never }),
             KeyCommand::Add(args) | KeyCommand::Change(args) => (&mut args.volume, UnlessPiped),
             KeyCommand::Remove(args) => (&mut args.volume, Always),
             KeyCommand::Merge(volume) | KeyCommand::ShowRecovery(volume) => (volume, Always),
@@ -115,7 +117,8 @@ fn replace_volume(
     let entry = resolve::find_volume(console, spec)?;
     let applies = match remembered {
         Remembered::Always => true,
-        Remembered::UnlessPiped => io::stdin().is_terminal() || os::has_null_stdin(),
+        Remembered::UnlessPiped => io::stdin().is_terminal() || os::has_null_stdin() || os::has_ended_stdin(),
+        Remembered::OnTerminal => io::stdin().is_terminal(),
         Remembered::Never => false,
     };
     if let Some(entry) = entry.as_ref().filter(|_| applies && !spec.secrets.names_any()) {

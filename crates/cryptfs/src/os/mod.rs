@@ -89,6 +89,12 @@ pub fn has_null_stdin() -> bool {
     FileType::from_raw_mode(input.st_mode) == FileType::CharacterDevice && input.st_rdev == null.st_rdev
 }
 
+/// Whether standard input is an empty pipe without a writer, as cron leaves it.
+pub fn has_ended_stdin() -> bool {
+    let mut input = [PollFd::from_borrowed_fd(rustix::stdio::stdin(), PollFlags::IN)];
+    poll(&mut input, Some(&Timespec::default())) == Ok(1) && input[0].revents() == PollFlags::HUP
+}
+
 /// Whether a descriptor becomes readable within `time`. `None` waits for ever.
 pub fn is_ready_within(descriptor: impl AsFd, time: Option<Duration>) -> bool {
     let time = time.and_then(|time| Timespec::try_from(time).ok());

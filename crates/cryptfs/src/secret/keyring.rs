@@ -10,21 +10,24 @@ use std::os::fd::AsFd;
 use std::process::Stdio;
 
 use clap::{Args, ValueEnum};
-use cryptfs_volume::{Location, Passphrase};
+use cryptfs_volume::Passphrase;
+use rustix::rand::{GetRandomFlags, getrandom};
 use secret_service::blocking::SecretService;
 use secret_service::{EncryptionType, Error};
 use zeroize::Zeroizing;
 
 use crate::PROGRAM;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::os;
 use crate::output::escape;
 
 /// The place of one volume's passphrase in the keyring.
-#[derive(Clone)]
+#[derive(Clone, Args)]
 pub struct KeyringItem {
     /// The attribute by which the item is found.
-    volume: String,
+    id: String,
+    /// What the keyring shows to people.
+    label: String,
 }
 
 #[derive(Clone, Copy, ValueEnum, strum::Display)]
@@ -40,12 +43,21 @@ enum Operation {
 #[derive(Args)]
 pub struct KeyringCall {
     operation: Operation,
-    volume: String,
+    #[command(flatten)]
+    item: KeyringItem,
 }
 
 impl KeyringItem {
-    pub fn of(location: &Location) -> Self {
-        Self { volume: escape(location.subject()) }
+    /// The item with this ID, for the volume `name`.
+    pub fn new(id: &str, name: &str) -> Self {
+        Self { id: escape(id), label: format!("Cryptfs volume {}", escape(name)) }
+    }
+
+    /// An ID that no item has yet.
+    pub fn new_id() -> Result<String> {
+        let mut bytes = [0; 8];
+        getrandom(&mut bytes, GetRandomFlags::empty()).map_err(Diagnostic::cannot("get random bytes"))?;
+        Ok(format!("{:016x}", u64::from_le_bytes(bytes)))
     }
 
     /// Fails if there is no keyring that the passphrase could be saved in.
@@ -69,10 +81,18 @@ impl KeyringItem {
         self.call(Operation::Delete, &[]).map(drop)
     }
 
+    /// For a command that must go on, since the keyring may be gone for good.
+    pub fn delete_or_warn(&self) {
+        if let Err(error) = self.delete() {
+            let hint = format!("on the desktop, delete the item \"{}\"", self.label);
+            warn(format!("the passphrase stays in the keyring: {error}"), hint);
+        }
+    }
+
     fn call(&self, operation: Operation, input: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
         let exchange = || -> io::Result<_> {
             let mut command = os::own_program("keyring");
-            command.args([&operation.to_string(), &self.volume]);
+            command.args([&operation.to_string(), "--", &self.id, &self.label]);
             let mut child =
                 command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
             child.stdin.take().expect("it is piped").write_all(input)?;
@@ -114,11 +134,11 @@ pub fn serve(call: &KeyringCall) -> ! {
     std::process::exit(1)
 }
 
-fn answer(KeyringCall { operation, volume }: &KeyringCall) -> Result<(), Box<dyn std::error::Error>> {
+fn answer(KeyringCall { operation, item: KeyringItem { id, label } }: &KeyringCall) -> Result<(), Box<dyn std::error::Error>> {
     // This comes first, so that the parent's write cannot fail and hide the reason.
     let input = read_secret(File::from(io::stdin().as_fd().try_clone_to_owned()?))?;
     let service = SecretService::connect(EncryptionType::Dh)?;
-    let attributes = HashMap::from([("application", PROGRAM), ("volume", volume.as_str())]);
+    let attributes = HashMap::from([("application", PROGRAM), ("id", id.as_str())]);
     let unlocked_items = || -> Result<Vec<_>, Error> {
         let found = service.search_items(attributes.clone())?;
         found.locked.iter().try_for_each(|item| item.unlock())?;
@@ -134,10 +154,9 @@ fn answer(KeyringCall { operation, volume }: &KeyringCall) -> Result<(), Box<dyn
         }
         Operation::Save => match &unlocked_items()?[..] {
             [] => {
-                let (keyring, label) =
-                    (service.get_default_collection()?, format!("Cryptfs volume {volume}"));
+                let keyring = service.get_default_collection()?;
                 keyring.unlock()?;
-                keyring.create_item(&label, attributes.clone(), &input, true, "text/plain")?;
+                keyring.create_item(label, attributes.clone(), &input, true, "text/plain")?;
             }
             // The user may have moved the item to another keyring than the default one.
             items => items.iter().try_for_each(|item| item.set_secret(&input, "text/plain"))?,

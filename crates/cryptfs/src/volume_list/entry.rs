@@ -8,9 +8,10 @@ use cryptfs_volume::{KeyName, Location};
 
 use super::fields::Paths;
 use super::{ListFile, VolumeFields};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Cause, Result};
+use crate::open;
 use crate::mount_options::{MountOption, OptionList, Scope};
-use crate::os::paths;
+use crate::os::{mounts, paths};
 use crate::secret::keyring::KeyringItem;
 use crate::secret::{KeyringUse, NamedSecrets};
 use crate::values;
@@ -82,8 +83,15 @@ impl ListedVolume {
     }
 
     /// Where its passphrase is kept, if the user has asked for that.
-    pub fn keyring_item(&self) -> Result<Option<KeyringItem>> {
-        (self.fields.remember == Some(true)).then(|| Ok(KeyringItem::of(&self.location()?))).transpose()
+    pub fn keyring_item(&self) -> Option<KeyringItem> {
+        self.fields.keyring.as_ref().map(|id| KeyringItem::new(id, &self.name()))
+    }
+
+    /// Whether its folder holds no volume now, as when its disk is not plugged in.
+    pub fn is_missing(&self) -> bool {
+        let uncovered = self.location().ok().filter(|it| mounts::is_covered(it.dir()).is_ok_and(|it| !it));
+        let cause = uncovered.and_then(|it| open::peek(&it).err()?.cause);
+        matches!(cause, Some(Cause::NoVolume(_) | Cause::HeaderMissing(_)))
     }
 
     /// The ways to unlock it that were remembered.
@@ -97,7 +105,7 @@ impl ListedVolume {
             key_file: all(&self.fields.key_file)?,
             identity: all(&self.fields.identity)?,
             recovery_key: false,
-            keyring: self.keyring_item()?.map(KeyringUse::Read),
+            keyring: self.keyring_item().map(KeyringUse::Read),
             is_remembered: true,
         })
     }

@@ -1,4 +1,4 @@
-//! One `[[volume]]` table as it is written. Each key stands for the flag of `cryptfs open` that has its name.
+//! One `[[volume]]` table as it is written. Nearly each key stands for the flag of `cryptfs open` that has its name.
 
 use std::path::Path;
 
@@ -26,8 +26,8 @@ pub struct VolumeFields {
     pub passphrase_command: Option<String>,
     pub key_file: Option<Paths>,
     pub identity: Option<Paths>,
-    /// Whether the passphrase is in the keyring.
-    pub remember: Option<bool>,
+    /// The ID of the keyring's item that has the passphrase. It lets the user edit the name and the paths.
+    pub keyring: Option<String>,
     /// Whether a login mounts it, which is the default.
     pub login: Option<bool>,
 }

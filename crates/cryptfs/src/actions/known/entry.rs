@@ -7,6 +7,7 @@ use crate::actions::key::NewPassphrase;
 use crate::actions::mount::MountRequest;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
 use crate::mount_options::{MountOption, Scope};
+use crate::open::VolumeSpec;
 use crate::os::paths;
 use crate::output::escape;
 use crate::secret::NamedSecrets;
@@ -31,24 +32,29 @@ pub fn complete(request: &mut MountRequest, entry: &ListedVolume) -> Result<()> 
 }
 
 /// Saves a passphrase that has just been set, if the keyring has this volume's, and not that of an identity.
-pub fn update_keyring(entry: &ListedVolume, new: &NewPassphrase) -> Result<()> {
+pub fn update_keyring(entry: &ListedVolume, new: &NewPassphrase) {
     let is_its_own = entry.fields.identity.is_none() && entry.is_at(&new.location);
-    if let Some(Err(error)) = entry.keyring_item()?.filter(|_| is_its_own).map(|item| item.save(&new.bytes)) {
+    if let Some(Err(error)) = entry.keyring_item().filter(|_| is_its_own).map(|item| item.save(&new.bytes)) {
         warn(
             format!("the keyring keeps the old passphrase: {error}"),
             "on the desktop, run `cryptfs open` on the volume with --remember",
         );
     }
-    Ok(())
 }
 
 impl ListedVolume {
-    /// Takes the volume, the view and the settings of a [completed](complete) `request`.
+    /// Takes the volume that `spec` names.
+    pub(super) fn take_location(&mut self, spec: &VolumeSpec) -> Result<()> {
+        (self.fields.dir, self.fields.header) = (self.spell(&spec.dir)?, spec.header.as_deref().map(|it| self.spell(it)).transpose()?);
+        self.fields.name = spec.name.as_ref().map(|name| name.as_str().into());
+        Ok(())
+    }
+
+    /// Takes the view and the settings of a [completed](complete) `request`.
     pub(super) fn take_settings(&mut self, request: &MountRequest) -> Result<()> {
-        let MountRequest { volume, view, options, idle, expire, .. } = request;
+        let MountRequest { view, options, idle, expire, .. } = request;
         let path = |path: &Option<PathBuf>| path.as_deref().map(|it| self.spell(it)).transpose();
-        let (view, header, ciphertext) = (path(view)?, path(&volume.header)?, path(&request.ciphertext)?);
-        let dir = self.spell(&volume.dir)?;
+        let (view, ciphertext) = (path(view)?, path(&request.ciphertext)?);
         // Of equal options only the last one counts.
         let is_kept = |&(at, option): &(usize, &MountOption)| {
             *option != MountOption::Fsname && !options.given[at + 1..].contains(option)
@@ -56,11 +62,7 @@ impl ListedVolume {
         let options =
             Vec::from_iter(options.given.iter().enumerate().filter(is_kept).map(|(_, it)| it.name()));
         let fields = &mut self.fields;
-        (fields.view, fields.ciphertext) = (view.filter(|view| *view != dir), ciphertext);
-        if fields.dir.is_empty() {
-            (fields.dir, fields.header) = (dir, header);
-            fields.name = volume.name.as_ref().map(|name| name.as_str().into());
-        }
+        (fields.view, fields.ciphertext) = (view.filter(|view| *view != fields.dir), ciphertext);
         fields.options = Some(options.join(",")).filter(|list| !list.is_empty());
         fields.scope = (request.scope != Scope::default()).then(|| request.scope.to_string());
         [fields.idle, fields.expire] =
@@ -92,7 +94,7 @@ impl ListedVolume {
         let fields = &mut self.fields;
         (fields.passphrase_file, fields.key_file, fields.identity) = (passphrase_file, key_file, identity);
         fields.passphrase_command = passphrase_command.as_deref().map(text).transpose()?;
-        fields.remember = None;
+        fields.keyring = None;
         Ok(())
     }
 

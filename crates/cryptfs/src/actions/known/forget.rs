@@ -6,9 +6,11 @@ use clap::Args;
 
 use super::resolve;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result, warn};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::open::VolumeSpec;
 use crate::output::escape;
+use crate::secret::confirm;
+use crate::secret::keyring::KeyringItem;
 use crate::volume_list::{KnownVolumes, ListedVolume, VolumeFields};
 
 #[derive(Args)]
@@ -18,6 +20,9 @@ pub struct ForgetArgs {
     /// Only take its passphrase out of the keyring
     #[arg(long)]
     pub passphrase: bool,
+    /// Do not ask before deleting the passphrase from the keyring
+    #[arg(long)]
+    pub yes: bool,
 }
 
 /// Drops a volume's entry, its passphrase in the keyring and its trust records.
@@ -31,6 +36,10 @@ pub fn forget(context: &Context, args: &ForgetArgs) -> Result<()> {
         Some(entry) => Some(entry.clone()),
         None => resolve::find_volume(context.console, &mut spec)?,
     };
+    let question = "This deletes the passphrase from the keyring. Do you know it, or have the recovery key?";
+    if entry.as_ref().is_some_and(|it| it.fields.keyring.is_some()) && !args.yes && confirm(question) == Some(false) {
+        return Err(Diagnostic::new("nothing was forgotten", "`cryptfs passwd` can set a passphrase that you know"));
+    }
     let text = match entry {
         Some(entry) if args.passphrase => forget_passphrase(&entry)?,
         Some(entry) => forget_entry(context, &entry)?,
@@ -48,13 +57,13 @@ pub fn forget(context: &Context, args: &ForgetArgs) -> Result<()> {
 
 fn forget_passphrase(entry: &ListedVolume) -> Result<String> {
     let name = escape(entry.name());
-    let Some(item) = entry.keyring_item()? else {
+    let Some(item) = entry.keyring_item() else {
         return Ok(format!("The passphrase of {name} is not in the keyring.\n"));
     };
     item.delete()?;
     entry
         .list
-        .replace(Some(&entry.fields), Some(&VolumeFields { remember: None, ..entry.fields.clone() }))?;
+        .replace(Some(&entry.fields), Some(&VolumeFields { keyring: None, ..entry.fields.clone() }))?;
     Ok(format!("Took the passphrase of {name} out of the keyring.\n"))
 }
 
@@ -64,15 +73,8 @@ fn forget_entry(context: &Context, entry: &ListedVolume) -> Result<String> {
         let line = format!("{name} is in the administrator's list, {}", escape(&entry.list.path));
         return Err(Diagnostic::new(line, "have root take it out of that file"));
     }
-    if let Ok(location) = entry.location() {
-        // The keyring may be gone for good, so it must not keep the entry from being dropped.
-        if let Some(Err(error)) = entry.keyring_item()?.map(|item| item.delete()) {
-            let hint =
-                format!("on the desktop, delete the item \"Cryptfs volume {}\"", escape(location.subject()));
-            warn(format!("the passphrase stays in the keyring: {error}"), hint);
-        }
-        context.trust.forget(&location)?;
-    }
+    entry.location().ok().map(|location| context.trust.forget(&location)).transpose()?;
+    entry.keyring_item().inspect(KeyringItem::delete_or_warn);
     entry.list.replace(Some(&entry.fields), None)?;
     let view = resolve::mounted_view(entry).ok().flatten();
     let rest = view.map_or(String::new(), |view| format!(" It is still mounted on {}.", escape(view.point)));

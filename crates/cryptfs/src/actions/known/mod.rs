@@ -5,6 +5,7 @@ mod forget;
 mod open;
 pub mod resolve;
 mod state;
+mod usable;
 
 pub use self::entry::{complete, update_keyring};
 pub use self::forget::{ForgetArgs, forget};

@@ -1,21 +1,15 @@
-//! `cryptfs open`: does whatever a volume needs to be usable, and remembers how.
-
-use std::path::Path;
+//! `cryptfs open`: works out the volume's entry in the list, opens the volume, and then stores the entry.
 
 use clap::{Arg, Args};
-use cryptfs_volume::Location;
 use nix::unistd::{User, geteuid};
 
+use super::usable::{Demands, make_usable};
 use super::{entry, resolve};
 use crate::actions::mount::{self, MountRequest};
-use crate::actions::status::ViewStatus;
-use crate::actions::{unlock, unmount};
 use crate::context::Context;
-use crate::control::UnlockPurpose;
-use crate::control::handle::DaemonHandle;
 use crate::diagnostic::{Cause, Diagnostic, Result};
 use crate::mount_options::Scope;
-use crate::os::{self, mounts, paths};
+use crate::os::{mounts, paths};
 use crate::output::escape;
 use crate::secret::keyring::KeyringItem;
 use crate::secret::{KeyringUse, SecretInput};
@@ -56,39 +50,18 @@ fn reword(flag: Arg) -> Arg {
 pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
     let (console, request) = (context.console, &mut args.request);
     if request.foreground {
-        return Err(Diagnostic::usage(
-            "`open` returns once the view works",
-            "for --foreground, use `cryptfs mount`",
-        ));
+        return Err(Diagnostic::usage("`open` returns once the view works", "for --foreground, use `cryptfs mount`"));
     }
     let known = KnownVolumes::read()?;
-    resolve::unswap(console, request);
-    let is_unknown_word =
-        resolve::is_only_a_name(&request.volume.dir) && known.named(&request.volume.dir)?.is_none();
-    let old = match (is_unknown_word, request.init) {
-        (true, false) => return Err(known.unknown(&request.volume.dir)),
-        (true, true) => None,
-        (false, _) => resolve::find_volume(console, &mut request.volume)?,
-    };
-    let keeps_flags = old.is_none() || request.view.is_some();
-    let has_flags = has_flags(request);
+    let old = find_entry(context, &known, request)?;
+    let (keeps_flags, has_flags) = (old.is_none() || request.view.is_some(), has_flags(request));
     match &old {
         Some(old) => {
             entry::complete(request, old)?;
             // The folder of a known volume is empty when its disk is away, and must not get a new volume then.
             request.init = false;
         }
-        None => {
-            // That there is no volume matters more than that its name would be taken.
-            if let (Err(error), false) = (crate::open::peek(&request.volume.location()?), request.init)
-                && matches!(error.cause, Some(Cause::NoVolume(_)))
-                && mounts::view_at(request.volume.location()?.dir())?.is_none()
-                && !request.volume.secrets.recovery_key
-            {
-                return Err(error);
-            }
-            request.view = Some(mount::view_for(context, request)?);
-        }
+        None => request.view = Some(mount::view_for(context, request)?),
     }
     let new = plan_entry(&args, old.as_ref(), keeps_flags)?;
     let is_changed = old.as_ref().is_none_or(|old| old.fields != new.fields);
@@ -96,41 +69,66 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
         check_entry(&known, &new, old.as_ref())?;
     }
 
-    let item = KeyringItem::of(&new.location()?);
+    let (old_item, new_item) = (old.as_ref().and_then(ListedVolume::keyring_item), new.keyring_item());
     let secrets = &mut args.request.volume.secrets;
+    // A way to unlock that has not been tried must not take the place of one that works.
+    let demands = Demands { this_view: keeps_flags, proven_secret: args.remember || (is_changed && secrets.names_any()) };
     if let Some(old) = old.as_ref().filter(|_| !secrets.names_any()) {
         *secrets = old.secrets()?;
     }
-    if args.remember {
+    if let Some(item) = new_item.as_ref().filter(|_| args.remember) {
         item.probe()?;
         (secrets.keyring, secrets.is_remembered) = (Some(KeyringUse::Save(item.clone())), false);
     }
     let input = if args.ask_systemd { SecretInput::stdin_or_agent() } else { context.input.clone() };
-    let was_saved = old.as_ref().is_some_and(|old| old.fields.remember == Some(true));
-    let outcome =
-        make_usable(&Context { input, ..context.clone() }, &args.request, &new, keeps_flags, args.remember);
-    // A volume that has just been created may have no other copy of its passphrase.
-    if outcome.is_err() && args.remember && !was_saved && !args.request.init {
-        let _ = item.delete();
+    let outcome = make_usable(&Context { input, ..context.clone() }, &args.request, demands).and_then(|outcome| {
+        if is_changed {
+            new.list.replace(old.as_ref().map(|old| &old.fields), Some(&new.fields)).map_err(|error| {
+                Diagnostic { message: format!("the volume is open, but is not remembered: {error}"), ..error }
+            })?;
+        }
+        Ok(outcome)
+    });
+    // The keyring keeps no passphrase that the list does not lead to.
+    match (&old_item, &new_item, &outcome) {
+        (None, Some(unused), Err(_)) => drop(unused.delete()),
+        (Some(unused), None, Ok(_)) => unused.delete_or_warn(),
+        _ => {}
     }
-    let outcome = outcome?;
 
     let name = escape(new.name());
-    let mut text = format!("{name} {outcome}.\n");
+    console.done(&format!("{name} {}.\n", outcome?));
     if is_changed {
-        new.list.replace(old.as_ref().map(|old| &old.fields), Some(&new.fields)).map_err(|error| {
-            Diagnostic { message: format!("the volume is open, but is not remembered: {error}"), ..error }
-        })?;
-        text += &format!("From now on, `cryptfs open {}` opens it.\n", shell_word(&name));
+        console.done(&format!("From now on, `cryptfs open {}` opens it.\n", shell_word(&name)));
     }
-    if was_saved && new.fields.remember != Some(true) {
-        item.delete()?;
-    }
-    console.done(&text);
     if has_flags && !keeps_flags && !args.remember {
         console.note("the flags hold for this time only; give VIEW too, and they are remembered");
     }
     Ok(())
+}
+
+/// Makes `request` name the volume that is meant, and gives its entry if it has one.
+fn find_entry(context: &Context, known: &KnownVolumes, request: &mut MountRequest) -> Result<Option<ListedVolume>> {
+    resolve::unswap(context.console, request);
+    let spec = &mut request.volume;
+    if resolve::is_only_a_name(&spec.dir) && known.named(&spec.dir)?.is_none() {
+        return if request.init { Ok(None) } else { Err(known.unknown(&spec.dir)) };
+    }
+    if let Some(entry) = resolve::find_volume(context.console, spec)? {
+        return Ok(Some(entry));
+    }
+    let location = spec.location()?;
+    match crate::open::peek(&location) {
+        // That there is no volume matters more than that its name would be taken.
+        Err(error) if matches!(error.cause, Some(Cause::NoVolume(_))) => {
+            let may_work = request.init || spec.secrets.recovery_key || mounts::view_at(location.dir())?.is_some();
+            if may_work { Ok(None) } else { Err(error) }
+        }
+        // The trust store knows a volume that has moved by its ID, and gives the view that it had.
+        _ => Ok(context.trust.last_view(&location).and_then(|view| known.shown_on(&view)).cloned().filter(|entry| {
+            entry.is_missing() && entry.location().is_ok_and(|it| it.name() == location.name())
+        })),
+    }
 }
 
 fn has_flags(request: &MountRequest) -> bool {
@@ -157,6 +155,11 @@ fn plan_entry(args: &OpenArgs, old: Option<&ListedVolume>, keeps_flags: bool) ->
             fields: VolumeFields { login: Some(false), ..VolumeFields::default() },
         },
     };
+    if old.is_none_or(|old| args.request.volume.location().is_ok_and(|it| !old.is_at(&it))) {
+        new.take_location(&args.request.volume)?;
+        // A volume that has moved keeps its name.
+        new.fields.alias = old.map(ListedVolume::name).filter(|name| *name != new.fields.default_name());
+    }
     if keeps_flags {
         new.take_settings(&args.request)?;
     }
@@ -167,7 +170,8 @@ fn plan_entry(args: &OpenArgs, old: Option<&ListedVolume>, keeps_flags: bool) ->
     let fields = &mut new.fields;
     fields.alias = args.alias.clone().or(fields.alias.take());
     if args.remember {
-        (fields.remember, fields.passphrase_file, fields.passphrase_command) = (Some(true), None, None);
+        let id = old.and_then(|old| old.fields.keyring.clone()).map_or_else(KeyringItem::new_id, Ok)?;
+        (fields.keyring, fields.passphrase_file, fields.passphrase_command) = (Some(id), None, None);
     }
     if args.login && fields.login == Some(false) {
         fields.login = Some(true);
@@ -184,14 +188,11 @@ fn check_entry(known: &KnownVolumes, new: &ListedVolume, old: Option<&ListedVolu
     let (name, location, list) = (new.name(), new.location()?, &new.list.path);
     check_name(&name)
         .map_err(|_| Diagnostic::new(format!("{} cannot be a name", escape(&name)), "pass --as NAME"))?;
-    if let Some(other) = known.0.iter().find(|it| it.name() == name && !it.is_at(&location)) {
+    if let Some(other) = known.0.iter().find(|it| it.name() == name && old.is_none_or(|old| old.fields != it.fields)) {
         let name = escape(&name);
         return Err(Diagnostic::new(
             format!("the name {name} is taken by the volume in {}", escape(&other.fields.dir)),
-            format!(
-                "pass --as NAME; if that volume has moved here, run `cryptfs forget {}` first",
-                shell_word(&name)
-            ),
+            format!("pass --as NAME; if that volume has moved here, change its dir in {}", escape(&other.list.path)),
         ));
     }
     if new.hides_list()? || (paths::resolve(list)?.starts_with(location.dir())) {
@@ -217,64 +218,6 @@ fn check_entry(known: &KnownVolumes, new: &ListedVolume, old: Option<&ListedVolu
             let line = format!("a login opens {} volumes at most", login::MAX_VOLUMES);
             return Err(Diagnostic::new(line, "leave out --login, and pass --remember"));
         }
-    }
-    Ok(())
-}
-
-/// Mounts, unlocks, replaces a view that no longer works, or does nothing. Gives the end of a sentence that says which.
-fn make_usable(
-    context: &Context,
-    request: &MountRequest,
-    entry: &ListedVolume,
-    wants_view: bool,
-    wants_passphrase: bool,
-) -> Result<String> {
-    let (location, view) = (request.volume.location()?, entry.view()?);
-    close_if_stopped(&location, &view)?;
-    let is_usable = |it: &DaemonHandle| !it.volume.private && (!wants_view || it.view == view);
-    let Some(daemon) = DaemonHandle::serving(&location)?.filter(is_usable) else {
-        mount::mount(context, request)?;
-        return Ok(format!("is open at {}", escape(view)));
-    };
-    let view = escape(&daemon.view);
-    let mut lacking =
-        request.options.safeguards().into_iter().filter(|it| !daemon.volume.safeguards.contains(it));
-    let is_too_wide =
-        request.scope == Scope::Session && !daemon.volume.session_scope && daemon.volume.logins.is_empty();
-    if let Some(option) = lacking.next().or(is_too_wide.then(|| "--scope session".into())) {
-        return Err(Diagnostic::new(
-            format!("the volume is mounted on {view} already, without {option}"),
-            "run `cryptfs close` on it first",
-        ));
-    }
-    let is_shut_out = || daemon.volume.session_scope && daemon.view.read_dir().is_err();
-    if !daemon.volume.needs_key() && !wants_passphrase && !is_shut_out() {
-        if request.idle.or(request.expire).is_some() && !has_timeout(&daemon.view) {
-            context
-                .console
-                .note("it was mounted without a timeout, and gets that once it is closed and opened again");
-        }
-        return Ok(format!("is open already, at {view}"));
-    }
-    unlock::show_key(context, &daemon, &request.volume, UnlockPurpose::Caller, &mut None)?;
-    Ok(format!("is open at {view}"))
-}
-
-fn has_timeout(view: &Path) -> bool {
-    let status = mounts::view_at(view).ok().flatten().and_then(|it| ViewStatus::brief(it).status);
-    status.is_some_and(|it| it.idle_seconds.or(it.seconds_left).is_some())
-}
-
-/// Unmounts a view that has stopped because its folder was replaced, as by a disk that was plugged in again.
-fn close_if_stopped(location: &Location, view: &Path) -> Result<()> {
-    let is_own = |it: &mounts::MountEntry| it.is_view_of(location.dir()) && it.owner == Some(os::own_user());
-    let status = mounts::view_at(view)?.filter(is_own).and_then(|it| ViewStatus::brief(it).status);
-    // While the folder is away, the view can still go on once it is back.
-    if status.is_some_and(|it| it.lower_replaced || it.lower_deleted) && crate::open::peek(location).is_ok() {
-        // `unmount` leaves the working folder, against which the flags' paths are read.
-        let folder = std::env::current_dir();
-        unmount::unmount(view, false)?;
-        let _ = folder.and_then(std::env::set_current_dir);
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ pub fn find_volume(console: Console, spec: &mut VolumeSpec) -> Result<Option<Lis
             None if !known.0.is_empty() => return Err(known.unknown(&word)),
             entry => entry.map(listed_location).transpose()?,
         }
-    } else if let Some(location) = behind_view(&known, &path)? {
+    } else if let Some(location) = behind_view(&known, &path)?.filter(|it| is_same_header(spec, it)) {
         // Someone who has typed the name has not made a mistake, even if the view has that name too.
         if known.at(&location).is_none_or(|entry| Path::new(&entry.name()) != word) {
             console.note(&format!("{} is a view of the volume in {}", escape(&path), escape(location.dir())));
@@ -51,6 +51,11 @@ pub fn find_volume(console: Console, spec: &mut VolumeSpec) -> Result<Option<Lis
         }
     }
     Ok(known.at(&spec.location()?).cloned())
+}
+
+/// Whether `spec` names no other outside header than that of `location`. Another may be for a volume within the view.
+fn is_same_header(spec: &VolumeSpec, location: &Location) -> bool {
+    spec.header.as_deref().is_none_or(|given| location.outside_header().is_some_and(|own| paths::is_same(own, given)))
 }
 
 /// The entry's location with its folder as it is listed, since the trust store notices a link that has changed.
@@ -144,6 +149,11 @@ pub fn find_view(console: Console, word: &Path) -> Result<PathBuf> {
     };
     if let Some(entry) = known.named(word).ok().flatten().filter(is_elsewhere) {
         note_hidden_name(console, &path, entry)?;
+        // `close` must not succeed on a closed copy while the volume that was meant stays open.
+        if mounts::view_at(&path)?.is_none() && views_of(&path)?.is_empty() {
+            let hint = format!("for the volume of that name, give its view, {}", escape(entry.view()?));
+            return Err(Diagnostic::new(format!("{} is not a Cryptfs view", escape(&path)), hint));
+        }
     }
     if mounts::view_at(&path)?.is_some() {
         return Ok(word.into());

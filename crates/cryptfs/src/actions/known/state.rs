@@ -8,7 +8,6 @@ use super::resolve;
 use crate::actions::status::{ViewState, ViewStatus};
 use crate::actions::unmount;
 use crate::diagnostic::{Cause, Diagnostic, Result, print_error, print_warning};
-use crate::open;
 use crate::os::mounts::{self, MountEntry};
 use crate::os::{self, paths};
 use crate::output::{self, Console, escape};
@@ -68,10 +67,7 @@ fn describe(entry: &ListedVolume) -> Result<VolumeRow> {
     let location = entry.location()?;
     let (view, state) = match resolve::mounted_view(entry)? {
         Some(view) => (view.point.clone(), state_of(view)),
-        None => match open::peek(&location).err().and_then(|error| error.cause) {
-            Some(Cause::NoVolume(_) | Cause::HeaderMissing(_)) => (entry.view()?, VolumeState::Missing),
-            _ => (entry.view()?, VolumeState::Closed),
-        },
+        None => (entry.view()?, if entry.is_missing() { VolumeState::Missing } else { VolumeState::Closed }),
     };
     Ok(VolumeRow { entry: Some(entry.clone()), state, dir: location.dir().into(), view })
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use test_support::{KillOnDrop, PASSPHRASE, Run, eventually, require_tool, suite};
 
 use super::*;
+use crate::prompts::PtyCommand;
 
 const NEW_PASSPHRASE: &str = "another long passphrase";
 
@@ -103,6 +104,13 @@ fn a_remembered_passphrase_opens_the_volume_after_a_fresh_login() {
             desktop.unattended(line).quiet_success();
         }
         assert_eq!(desktop.unattended("cat work note").quiet_success(), "text");
+        fs::rename(shell.path("sync/work"), shell.path("moved")).unwrap();
+        fs::write(list_path(shell), list_text(shell).replace("sync/work\"", "moved\"\nas = 'work'")).unwrap();
+        desktop.unattended("ls work").quiet_success();
+
+        let asked = PtyCommand::of(desktop.with_bus(shell.command("forget work")));
+        asked.answer("Do you know it", "n").finish().fails(1, &["nothing was forgotten"]);
+        assert_eq!(desktop.saved(), PASSPHRASE);
         desktop.unattended("forget work").quiet_success();
         assert_eq!(desktop.saved(), "");
     });

@@ -63,6 +63,20 @@ fn a_volume_that_is_away_is_not_made_anew_and_opens_when_it_is_back() {
 }
 
 #[test]
+fn a_volume_that_has_moved_keeps_its_entry_and_a_copy_does_not_take_it() {
+    as_user(|shell| {
+        shell.ok(&format!("{OPEN_NEW} --idle 1h"));
+        shell.ok("close work");
+        shell.program("cp -a sync backup").succeeds();
+        shell.refuses("open backup/work view", &["name work is taken"]);
+        fs::rename(shell.path("sync/work"), shell.path("moved")).unwrap();
+        shell.ok("open moved");
+        assert_eq!((states(shell), &shell.status("view")["idle_seconds"]), ("work:open".into(), &3600.into()));
+        assert_eq!(listed(shell)[0]["lower"].as_str(), shell.path("moved").to_str());
+    });
+}
+
+#[test]
 fn flags_are_remembered_only_with_a_view_and_only_after_success() {
     as_user(|shell| {
         shell.ok("init --kdf-cost low sync/work");

@@ -44,6 +44,13 @@ fn a_remembered_command_opens_the_volume_and_gives_way_to_a_prompt_if_it_fails()
         for line in ["lock work", "unlock work", "close work", "check work", "open work", "close work"] {
             unattended(shell, line).quiet_success();
         }
+        shell.run_with("check work", "wrong").fails(12, &["wrong passphrase"]);
+        shell.unchanged_by(|| unattended(shell, "decrypt -q view")).fails(1, &["passphrase is empty"]);
+        unattended(shell, "open work").quiet_success();
+        let before = list_text(shell);
+        with_command(shell, "open work view", "echo wrong").fails(12, &["wrong passphrase"]);
+        assert_eq!(list_text(shell), before);
+        shell.ok("close work");
         // The first line of a pipe stays the old passphrase, and never becomes the new one.
         shell.run_with("key change work", format!("{PASSPHRASE}\nanother long passphrase\n")).quiet_success();
         unattended(shell, "open work").fails(12, &["wrong passphrase"]);

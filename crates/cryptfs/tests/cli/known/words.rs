@@ -46,6 +46,9 @@ fn a_path_that_exists_wins_over_a_name() {
         shell.ok("init --kdf-cost low work");
         let said = shell.run("ls work");
         assert!(said.stdout.is_empty() && said.stderr.contains("taken as the path"), "{said:#?}");
+        shell.ok("open sync/work");
+        shell.run("close -q work").fails(1, &["not a Cryptfs view", "/view"]);
+        shell.ok("close view");
         assert_eq!(shell.command("ls work").current_dir(shell.path("work")).succeeds(), "note\n");
     });
 }
@@ -71,6 +74,8 @@ fn the_volume_stands_for_its_view_and_the_reverse() {
         assert_eq!(shell.status("lower"), shell.status("view"));
         assert_eq!(shell.ok("key list -q view"), shell.ok("key list -q lower"));
         assert_eq!(shell.ok("cat -q view note"), "text");
+        shell.ok("init --kdf-cost low other --header other.toml");
+        shell.refuses("ls view --header other.toml", &["is a view"]);
         shell.ok("unmount lower");
         shell.refuses("unmount lower", &["is not mounted"]);
         assert!(shell.run("mount view lower").stderr.contains("view is taken as the view"));
