@@ -112,7 +112,7 @@ fn an_undo_that_is_cut_off_is_finished_by_the_same_command() {
         let mut entries = fs::read_dir(folder.join("dir")).unwrap().map(|entry| entry.unwrap().path());
         let open = File::options().append(true).open(entries.find(is_top).unwrap()).unwrap();
         assert!(!succeeds(&format!("{line} --force"), folder, &[]));
-        drop(open);
+        drop((open, entries));
         rustix::fs::syncfs(File::open(folder).unwrap()).unwrap();
         step_done(folder);
         assert!(succeeds(&undo(line), folder, &[]));
