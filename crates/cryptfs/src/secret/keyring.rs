@@ -134,7 +134,9 @@ pub fn serve(call: &KeyringCall) -> ! {
     std::process::exit(1)
 }
 
-fn answer(KeyringCall { operation, item: KeyringItem { id, label } }: &KeyringCall) -> Result<(), Box<dyn std::error::Error>> {
+fn answer(
+    KeyringCall { operation, item: KeyringItem { id, label } }: &KeyringCall,
+) -> Result<(), Box<dyn std::error::Error>> {
     // This comes first, so that the parent's write cannot fail and hide the reason.
     let input = read_secret(File::from(io::stdin().as_fd().try_clone_to_owned()?))?;
     let service = SecretService::connect(EncryptionType::Dh)?;

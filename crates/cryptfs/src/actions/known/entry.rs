@@ -45,7 +45,8 @@ pub fn update_keyring(entry: &ListedVolume, new: &NewPassphrase) {
 impl ListedVolume {
     /// Takes the volume that `spec` names.
     pub(super) fn take_location(&mut self, spec: &VolumeSpec) -> Result<()> {
-        (self.fields.dir, self.fields.header) = (self.spell(&spec.dir)?, spec.header.as_deref().map(|it| self.spell(it)).transpose()?);
+        (self.fields.dir, self.fields.header) =
+            (self.spell(&spec.dir)?, spec.header.as_deref().map(|it| self.spell(it)).transpose()?);
         self.fields.name = spec.name.as_ref().map(|name| name.as_str().into());
         Ok(())
     }

@@ -37,8 +37,14 @@ pub fn forget(context: &Context, args: &ForgetArgs) -> Result<()> {
         None => resolve::find_volume(context.console, &mut spec)?,
     };
     let question = "This deletes the passphrase from the keyring. Do you know it, or have the recovery key?";
-    if entry.as_ref().is_some_and(|it| it.fields.keyring.is_some()) && !args.yes && confirm(question) == Some(false) {
-        return Err(Diagnostic::new("nothing was forgotten", "`cryptfs passwd` can set a passphrase that you know"));
+    if entry.as_ref().is_some_and(|it| it.fields.keyring.is_some())
+        && !args.yes
+        && confirm(question) == Some(false)
+    {
+        return Err(Diagnostic::new(
+            "nothing was forgotten",
+            "`cryptfs passwd` can set a passphrase that you know",
+        ));
     }
     let text = match entry {
         Some(entry) if args.passphrase => forget_passphrase(&entry)?,
@@ -61,9 +67,7 @@ fn forget_passphrase(entry: &ListedVolume) -> Result<String> {
         return Ok(format!("The passphrase of {name} is not in the keyring.\n"));
     };
     item.delete()?;
-    entry
-        .list
-        .replace(Some(&entry.fields), Some(&VolumeFields { keyring: None, ..entry.fields.clone() }))?;
+    entry.list.replace(Some(&entry.fields), Some(&VolumeFields { keyring: None, ..entry.fields.clone() }))?;
     Ok(format!("Took the passphrase of {name} out of the keyring.\n"))
 }
 

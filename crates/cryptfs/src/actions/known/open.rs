@@ -50,7 +50,10 @@ fn reword(flag: Arg) -> Arg {
 pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
     let (console, request) = (context.console, &mut args.request);
     if request.foreground {
-        return Err(Diagnostic::usage("`open` returns once the view works", "for --foreground, use `cryptfs mount`"));
+        return Err(Diagnostic::usage(
+            "`open` returns once the view works",
+            "for --foreground, use `cryptfs mount`",
+        ));
     }
     let known = KnownVolumes::read()?;
     let old = find_entry(context, &known, request)?;
@@ -72,7 +75,10 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
     let (old_item, new_item) = (old.as_ref().and_then(ListedVolume::keyring_item), new.keyring_item());
     let secrets = &mut args.request.volume.secrets;
     // A way to unlock that has not been tried must not take the place of one that works.
-    let demands = Demands { this_view: keeps_flags, proven_secret: args.remember || (is_changed && secrets.names_any()) };
+    let demands = Demands {
+        this_view: keeps_flags,
+        proven_secret: args.remember || (is_changed && secrets.names_any()),
+    };
     if let Some(old) = old.as_ref().filter(|_| !secrets.names_any()) {
         *secrets = old.secrets()?;
     }
@@ -81,14 +87,18 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
         (secrets.keyring, secrets.is_remembered) = (Some(KeyringUse::Save(item.clone())), false);
     }
     let input = if args.ask_systemd { SecretInput::stdin_or_agent() } else { context.input.clone() };
-    let outcome = make_usable(&Context { input, ..context.clone() }, &args.request, demands).and_then(|outcome| {
-        if is_changed {
-            new.list.replace(old.as_ref().map(|old| &old.fields), Some(&new.fields)).map_err(|error| {
-                Diagnostic { message: format!("the volume is open, but is not remembered: {error}"), ..error }
-            })?;
-        }
-        Ok(outcome)
-    });
+    let outcome =
+        make_usable(&Context { input, ..context.clone() }, &args.request, demands).and_then(|outcome| {
+            if is_changed {
+                new.list.replace(old.as_ref().map(|old| &old.fields), Some(&new.fields)).map_err(
+                    |error| Diagnostic {
+                        message: format!("the volume is open, but is not remembered: {error}"),
+                        ..error
+                    },
+                )?;
+            }
+            Ok(outcome)
+        });
     // The keyring keeps no passphrase that the list does not lead to.
     match (&old_item, &new_item, &outcome) {
         (None, Some(unused), Err(_)) => drop(unused.delete()),
@@ -108,7 +118,11 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
 }
 
 /// Makes `request` name the volume that is meant, and gives its entry if it has one.
-fn find_entry(context: &Context, known: &KnownVolumes, request: &mut MountRequest) -> Result<Option<ListedVolume>> {
+fn find_entry(
+    context: &Context,
+    known: &KnownVolumes,
+    request: &mut MountRequest,
+) -> Result<Option<ListedVolume>> {
     resolve::unswap(context.console, request);
     let spec = &mut request.volume;
     if resolve::is_only_a_name(&spec.dir) && known.named(&spec.dir)?.is_none() {
@@ -121,13 +135,14 @@ fn find_entry(context: &Context, known: &KnownVolumes, request: &mut MountReques
     match crate::open::peek(&location) {
         // That there is no volume matters more than that its name would be taken.
         Err(error) if matches!(error.cause, Some(Cause::NoVolume(_))) => {
-            let may_work = request.init || spec.secrets.recovery_key || mounts::view_at(location.dir())?.is_some();
+            let may_work =
+                request.init || spec.secrets.recovery_key || mounts::view_at(location.dir())?.is_some();
             if may_work { Ok(None) } else { Err(error) }
         }
         // The trust store knows a volume that has moved by its ID, and gives the view that it had.
-        _ => Ok(context.trust.last_view(&location).and_then(|view| known.shown_on(&view)).cloned().filter(|entry| {
-            entry.is_missing() && entry.location().is_ok_and(|it| it.name() == location.name())
-        })),
+        _ => Ok(context.trust.last_view(&location).and_then(|view| known.shown_on(&view)).cloned().filter(
+            |entry| entry.is_missing() && entry.location().is_ok_and(|it| it.name() == location.name()),
+        )),
     }
 }
 
@@ -188,11 +203,16 @@ fn check_entry(known: &KnownVolumes, new: &ListedVolume, old: Option<&ListedVolu
     let (name, location, list) = (new.name(), new.location()?, &new.list.path);
     check_name(&name)
         .map_err(|_| Diagnostic::new(format!("{} cannot be a name", escape(&name)), "pass --as NAME"))?;
-    if let Some(other) = known.0.iter().find(|it| it.name() == name && old.is_none_or(|old| old.fields != it.fields)) {
+    if let Some(other) =
+        known.0.iter().find(|it| it.name() == name && old.is_none_or(|old| old.fields != it.fields))
+    {
         let name = escape(&name);
         return Err(Diagnostic::new(
             format!("the name {name} is taken by the volume in {}", escape(&other.fields.dir)),
-            format!("pass --as NAME; if that volume has moved here, change its dir in {}", escape(&other.list.path)),
+            format!(
+                "pass --as NAME; if that volume has moved here, change its dir in {}",
+                escape(&other.list.path)
+            ),
         ));
     }
     if new.hides_list()? || (paths::resolve(list)?.starts_with(location.dir())) {

@@ -55,7 +55,9 @@ pub fn find_volume(console: Console, spec: &mut VolumeSpec) -> Result<Option<Lis
 
 /// Whether `spec` names no other outside header than that of `location`. Another may be for a volume within the view.
 fn is_same_header(spec: &VolumeSpec, location: &Location) -> bool {
-    spec.header.as_deref().is_none_or(|given| location.outside_header().is_some_and(|own| paths::is_same(own, given)))
+    spec.header
+        .as_deref()
+        .is_none_or(|given| location.outside_header().is_some_and(|own| paths::is_same(own, given)))
 }
 
 /// The entry's location with its folder as it is listed, since the trust store notices a link that has changed.

@@ -25,11 +25,7 @@ pub(super) struct Demands {
 }
 
 /// Mounts, unlocks, replaces a view that no longer works, or does nothing. Gives the end of a sentence that says which.
-pub(super) fn make_usable(
-    context: &Context,
-    request: &MountRequest,
-    demands: Demands,
-) -> Result<String> {
+pub(super) fn make_usable(context: &Context, request: &MountRequest, demands: Demands) -> Result<String> {
     let (location, view) = (request.volume.location()?, mount::view_for(context, request)?);
     close_if_stopped(&location, &view)?;
     let is_usable = |it: &DaemonHandle| !it.volume.private && (!demands.this_view || it.view == view);

@@ -71,7 +71,10 @@ fn a_volume_that_has_moved_keeps_its_entry_and_a_copy_does_not_take_it() {
         shell.refuses("open backup/work view", &["name work is taken"]);
         fs::rename(shell.path("sync/work"), shell.path("moved")).unwrap();
         shell.ok("open moved");
-        assert_eq!((states(shell), &shell.status("view")["idle_seconds"]), ("work:open".into(), &3600.into()));
+        assert_eq!(
+            (states(shell), &shell.status("view")["idle_seconds"]),
+            ("work:open".into(), &3600.into())
+        );
         assert_eq!(listed(shell)[0]["lower"].as_str(), shell.path("moved").to_str());
     });
 }
