@@ -72,11 +72,10 @@ fn entries_that_come_and_go_are_reported(sandbox: &Sandbox) {
     watcher.hears("made", &[Event::DELETE | Event::ISDIR]);
     inner.hears("", &[Event::DELETE_SELF]);
     assert_eq!(list(&twins.near), ["folder"]);
-    assert!(
-        watcher.heard.iter().all(|it| ["new", &long, "link", "made"].contains(&&*it.0)),
-        "{:?}",
-        watcher.heard
-    );
+    // A long name whose side file goes first has a made-up one for a moment.
+    let is_expected =
+        |name: &str| ["new", &long, "link", "made"].contains(&name) || name.starts_with("rescued-");
+    assert!(watcher.heard.iter().all(|it| is_expected(&it.0)), "{:?}", watcher.heard);
 }
 
 fn a_changed_file_is_reported_to_its_own_watcher_too_and_stays_as_it_was_stored(sandbox: &Sandbox) {

@@ -54,7 +54,15 @@ fn next_batch(changes: &Receiver<OutsideChange>, at_least: Duration) -> Option<V
         (Instant::now(), Vec::<OutsideChange>::new(), HashMap::<_, usize>::new());
     while let Some(change) = next {
         match places.entry((change.dir, change.name.clone())) {
-            Entry::Occupied(at) => batch[*at.get()].what = batch[*at.get()].what.followed_by(change.what),
+            Entry::Occupied(at) => {
+                let earlier = &mut batch[*at.get()];
+                earlier.what = earlier.what.followed_by(change.what);
+                for stored in change.stored {
+                    if !earlier.stored.contains(&stored) {
+                        earlier.stored.push(stored);
+                    }
+                }
+            }
             Entry::Vacant(place) => {
                 place.insert(batch.len());
                 batch.push(change);

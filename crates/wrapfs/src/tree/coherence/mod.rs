@@ -36,9 +36,9 @@ pub(crate) type Prefill<'a> = &'a dyn Fn(&[u8]);
 /// What another program has done to an entry of a watched directory.
 pub(crate) struct OutsideChange {
     pub(crate) dir: NodeId,
-    /// A clear name that it concerns. The stored entry may be a side file.
     pub(crate) name: OsString,
-    pub(crate) stored: StoredName,
+    /// The stored entries and side files whose events concern that name.
+    pub(crate) stored: Vec<StoredName>,
     pub(crate) what: EntryChange,
 }
 

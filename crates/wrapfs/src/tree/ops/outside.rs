@@ -55,7 +55,10 @@ impl<L: Layer> Tree<L> {
     /// The former nodes of each change, with a lookup counted for each. This takes time for every node that there is.
     pub(crate) fn former_nodes(&self, changes: &[OutsideChange]) -> Vec<Vec<FormerNode>> {
         let inodes = &self.sb.inodes;
-        let by_name = HashMap::from_iter(changes.iter().zip(0..).map(|(it, at)| ((it.dir, &it.stored), at)));
+        let mut by_name = HashMap::default();
+        for (at, change) in changes.iter().enumerate() {
+            by_name.extend(change.stored.iter().map(|stored| ((change.dir, stored), at)));
+        }
         let dirs =
             HashSet::from_iter(changes.iter().filter_map(|it| Some(Arc::as_ptr(&inodes.get(it.dir)?))));
         let mut former = vec![Vec::new(); changes.len()];

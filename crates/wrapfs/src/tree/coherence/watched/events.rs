@@ -121,7 +121,7 @@ impl<L: Layer> Watched<L> {
                             (observer.report)(OutsideChange {
                                 dir: id,
                                 name: clear,
-                                stored: name.clone(),
+                                stored: vec![name.clone()],
                                 what: change,
                             })
                         }),
