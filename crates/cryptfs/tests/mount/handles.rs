@@ -5,7 +5,7 @@ use std::io::read_to_string;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, inotify};
 use rustix::io::Errno;
 use test_support::*;
 
@@ -63,6 +63,19 @@ fn a_file_that_the_kernel_holds_without_its_folder_is_opened_again() {
         evict_unused(view);
         handle.open(&root, OFlags::RDWR).unwrap().write_all_at(b"FROM", 0).unwrap();
         assert_holds(view.join("to/file"), "FROM/file");
+    });
+}
+
+/// The kernel keeps a watched inode, and so never asks for it by its handle.
+#[test]
+fn a_watched_file_is_opened_after_its_folder_is_forgotten() {
+    with_view(|view| {
+        let (handle, watcher) =
+            (file(view, "a/b/file"), inotify::init(inotify::CreateFlags::CLOEXEC).unwrap());
+        inotify::add_watch(&watcher, view.join("a/b/file"), inotify::WatchFlags::MODIFY).unwrap();
+        for _ in 0..3 {
+            assert_eq!(read_afresh(view, &handle).as_deref(), Ok("a/b/file"));
+        }
     });
 }
 

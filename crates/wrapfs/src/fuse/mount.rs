@@ -101,6 +101,7 @@ pub fn serve<L: Layer>(
         lower_path: LowerPath::new(lower_dir, point.device)?,
         point,
         is_read_only: options.read_only,
+        may_be_exported: options.allow_other || rustix::process::geteuid().is_root(),
         writeback: Writeback::start(WritebackBarrier::new(Arc::clone(&device), Arc::clone(&scheduler)))?,
         device: Arc::clone(&device),
         scheduler,

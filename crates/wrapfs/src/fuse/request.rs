@@ -30,15 +30,25 @@ impl<L: Layer> FuseRequest<'_, L> {
         &self,
         principal: Principal,
         reply: impl SendResult<T>,
-        operation: impl FnOnce(&Self) -> Result<T>,
+        operation: impl Fn(&Self) -> Result<T>,
     ) {
         self.answer_always(reply, |_| {
             let _in_flight = self.admit(principal)?;
             if principal == Principal::Writer {
                 self.mount.lower_path.check_sampled()?;
             }
-            operation(self)
+            match operation(self) {
+                Err(error) if error.raw_os_error() == Some(libc::ESTALE) && self.reconnect() => {
+                    operation(self)
+                }
+                result => result,
+            }
         });
+    }
+
+    /// A request that came by a file handle has no path that the kernel could follow again after `ESTALE`.
+    fn reconnect(&self) -> bool {
+        self.mount.may_be_exported && self.tree.reconnect(self.node, &|| self.mount.barrier.enter().map(drop))
     }
 
     /// The same without admission, for requests that clean up or store what programs have already written.

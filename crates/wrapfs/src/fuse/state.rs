@@ -33,6 +33,8 @@ pub struct MountState<L: Layer> {
     pub(super) tree: Tree<L>,
     pub(super) point: MountPoint,
     pub(super) is_read_only: bool,
+    /// Whether the kernel lets root in, who alone can open file handles.
+    pub(super) may_be_exported: bool,
     pub(super) device: Arc<FuseDevice>,
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) barrier: RequestBarrier,

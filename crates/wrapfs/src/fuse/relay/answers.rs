@@ -109,7 +109,7 @@ impl<L: Layer> FuseRequest<'_, L> {
     pub(in crate::fuse) fn relay<T>(
         mut self,
         reply: impl SendResult<T>,
-        answer: impl FnOnce(&Self) -> Result<T>,
+        answer: impl Fn(&Self) -> Result<T>,
     ) {
         self.opcode = Opcode::Lookup;
         self.answer(Principal::Anyone, reply, answer);

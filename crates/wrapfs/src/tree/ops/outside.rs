@@ -26,7 +26,13 @@ pub(crate) struct FormerNode {
 impl<L: Layer> Tree<L> {
     /// Handles the reports of changes from outside, if there can be any, until `stop` becomes readable.
     pub(crate) fn follow_changes(&self, stop: BorrowedFd<'_>, report: &dyn Fn(OutsideChange)) -> Result<()> {
-        self.coherence.follow_changes(stop, &ChangeObserver { reconnect: &|dir| self.reconnect(dir), report })
+        self.coherence.follow_changes(
+            stop,
+            &ChangeObserver {
+                reconnect: &|dir| _ = self.reconnect(dir, &|| self.sb.layer.get().map(drop)),
+                report,
+            },
+        )
     }
 
     /// The clear names that lead from the root to a directory.
@@ -100,15 +106,5 @@ impl<L: Layer> Tree<L> {
 
     fn has_name(&self, node: &Node<L>, dir: Arc<Node<L>>, name: &StoredName) -> Result<bool> {
         Ok(DirRef::open(&self.sb, dir)?.status_of(name)?.is_some_and(|status| node.is(&status)))
-    }
-
-    /// An inotify watch keeps a directory in the kernel, but not those above it. Without them it has no path.
-    fn reconnect(&self, dir: NodeId) {
-        let above = std::iter::successors(self.sb.inodes.live(dir).ok(), |dir| dir.parent());
-        let top = above.take(self.sb.inodes.count()).last();
-        let is_cut_off = top.is_some_and(|top| !top.lock().links.is_empty() && top.parent().is_none());
-        if is_cut_off && self.lookup_by_id(dir, &|| self.sb.layer.get().map(drop)).is_ok() {
-            self.forget(dir, 1);
-        }
     }
 }

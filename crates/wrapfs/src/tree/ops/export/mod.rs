@@ -90,6 +90,15 @@ impl<L: Layer> Tree<L> {
         if self.sb.inodes.table().acquire_again(&parent) { Ok(attrs) } else { Err(Errno::STALE.into()) }
     }
 
+    /// The kernel can keep an inode without the directories above it, as for an inotify watch. If that has left the node
+    /// without a path, this finds and pins them, and returns true.
+    pub(crate) fn reconnect(&self, id: NodeId, may_go_on: &dyn Fn() -> Result<()>) -> bool {
+        let above = std::iter::successors(self.sb.inodes.live(id).ok(), |node| node.parent());
+        let top = above.take(self.sb.inodes.count()).last();
+        let is_cut_off = top.is_some_and(|top| !top.lock().links.is_empty() && top.parent().is_none());
+        is_cut_off && self.lookup_by_id(id, may_go_on).map(|_| self.forget(id, 1)).is_ok()
+    }
+
     /// Must follow a change to a node's links, with its lock released.
     pub(super) fn keep_pinned(&self, node: &Arc<Node<L>>) {
         if self.exports.is_in_use.load(SeqCst) {
