@@ -13,6 +13,8 @@ const LONG_AGO: i64 = 1_000_000_000;
 /// One file that the daemon hands over when it is opened, and one that the kernel must read.
 const SIZES: [usize; 2] = [9000, MIB];
 
+type Use<'a> = &'a dyn Fn(&Path);
+
 fn age(path: &Path) {
     let accessed = FileTimes::new().set_accessed(UNIX_EPOCH + Duration::from_secs(LONG_AGO as u64));
     File::open(path).unwrap().set_times(accessed).unwrap();
@@ -33,7 +35,7 @@ fn read_all(mut file: &File) {
 
 fn o_noatime_leaves_the_access_time_alone(sandbox: &Sandbox) {
     let quietly = |path: &Path, flags| open(path, flags | OFlags::NOATIME).unwrap();
-    let ways: [(&str, &dyn Fn(&Path)); 6] = [
+    let ways: [(&str, Use); 6] = [
         ("read", &|path| read_all(&quietly(path, OFlags::RDONLY))),
         ("fcntl", &|path| {
             let file = File::open(path).unwrap();
