@@ -20,6 +20,7 @@ mod mount_call;
 mod mount_point;
 mod options;
 mod relay;
+mod relay_state;
 mod reply;
 mod request;
 mod request_barrier;

@@ -104,6 +104,11 @@ impl<L: Layer> FuseRequest<'_, L> {
         Ok(in_flight)
     }
 
+    /// Whether it comes from the [relay](super::relay)'s thread.
+    pub(super) fn is_relayed(&self) -> bool {
+        self.mount.relay.is_caller(self.header.pid())
+    }
+
     pub(super) fn dispatch(&self, cost: RequestCost, handle: impl FnOnce()) {
         self.mount.dispatch(self.opcode, cost, self.header.pid(), handle);
     }

@@ -12,7 +12,7 @@ use super::idle::IdleTracker;
 use super::lower_path::LowerPath;
 use super::metrics::{Metrics, Opcode};
 use super::mount_point::MountPoint;
-use super::relay::Relay;
+use super::relay_state::RelayState;
 use super::request_barrier::RequestBarrier;
 use super::scheduler::{RequestCost, Scheduler};
 use super::syncer::Syncer;
@@ -43,7 +43,7 @@ pub struct MountState<L: Layer> {
     pub(super) lower_path: LowerPath,
     pub(super) writeback: Writeback,
     pub(super) syncer: Syncer,
-    pub(super) relay: Relay,
+    pub(super) relay: RelayState,
     pub(super) metrics: Metrics,
     pub(super) residue: ResidueTracker,
 }

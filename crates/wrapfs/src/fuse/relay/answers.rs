@@ -4,17 +4,13 @@
 //! kernel. That keeps the kernel from applying the call to an inode in use. Its dentry and attributes expire at once, so no
 //! other program gets to it. A change that is not answered here is refused at [admission](FuseRequest::admit).
 
-use std::ffi::{OsStr, OsString};
-use std::hash::{BuildHasher, RandomState};
+use std::ffi::OsStr;
 use std::io::Result;
-use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use fuser::FopenFlags;
 use lowerfs::Status;
-use parking_lot::Mutex;
-use rustix::fs::{FileType, StatVfs};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
@@ -22,89 +18,15 @@ use crate::Layer;
 use crate::fuse::access::Principal;
 use crate::fuse::convert::EntryOut;
 use crate::fuse::metrics::Opcode;
+use crate::fuse::relay_state::{Action, Step};
 use crate::fuse::reply::SendResult;
 use crate::fuse::request::FuseRequest;
-use crate::tree::{FormerNode, HandleId, NodeAttrs, NodeId};
+use crate::tree::{HandleId, NodeAttrs};
 
 /// The handle of every stand-in that is open.
 pub(in crate::fuse) const RELAY_HANDLE: HandleId = HandleId(u64::MAX);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
-    Create,
-    Remove,
-    Write,
-    SetMtime,
-    SetTimes,
-}
-
-/// One call of the relay's thread.
-#[derive(Clone)]
-pub(super) struct Step {
-    pub(super) dir: NodeId,
-    pub(super) name: OsString,
-    /// Whether the name existed when the call was chosen.
-    pub(super) exists: bool,
-    pub(super) action: Action,
-    pub(super) kind: FileType,
-    /// The node that is to get the events. Otherwise times are set on the true one, and the rest on a new stand-in.
-    pub(super) node: Option<FormerNode>,
-}
-
-#[derive(Default)]
-pub(in crate::fuse) struct Relay {
-    /// The ID of the thread while it is in the view, or zero.
-    thread: AtomicU32,
-    /// The same while it is finding out whether its requests carry that ID.
-    claimant: AtomicU32,
-    secret: RandomState,
-    /// The call under way, and its stand-in once the kernel has been shown that. A leaf lock.
-    step: Mutex<Option<(Step, Option<NodeAttrs>)>>,
-    /// The IDs of new stand-ins count down from the top, where no node's is.
-    stand_ins: AtomicU64,
-}
-
-impl Relay {
-    /// Returns whether requests for `root` reach this daemon with the calling thread's ID. They do not if another file
-    /// system is there, or if the view was mounted from another PID namespace. Calls would then take effect.
-    pub(super) fn claim(&self, root: BorrowedFd<'_>) -> bool {
-        let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
-        self.claimant.store(thread, SeqCst);
-        let is_known = rustix::fs::fstatvfs(root).is_ok_and(|space| space.f_files == self.proof());
-        self.claimant.store(0, SeqCst);
-        self.thread.store(if is_known { thread } else { 0 }, SeqCst);
-        is_known
-    }
-
-    pub(super) fn release(&self) {
-        self.thread.store(0, SeqCst);
-    }
-
-    pub(super) fn during<T>(&self, step: Step, call: impl FnOnce() -> T) -> T {
-        *self.step.lock() = Some((step, None));
-        let _done = scopeguard::guard((), |()| *self.step.lock() = None);
-        call()
-    }
-
-    /// Must see each answer to STATFS.
-    pub(in crate::fuse) fn answer_claim(&self, caller: u32, mut space: StatVfs) -> StatVfs {
-        if caller != 0 && caller == self.claimant.load(SeqCst) {
-            space.f_files = self.proof();
-        }
-        space
-    }
-
-    fn proof(&self) -> u64 {
-        self.secret.hash_one(())
-    }
-}
-
 impl<L: Layer> FuseRequest<'_, L> {
-    pub(in crate::fuse) fn is_relayed(&self) -> bool {
-        let thread = self.mount.relay.thread.load(SeqCst);
-        thread != 0 && thread == self.header.pid()
-    }
-
     /// Replies to a relayed request. It counts as a lookup, since it leaves nothing to sync.
     pub(in crate::fuse) fn relay<T>(
         mut self,
@@ -127,7 +49,7 @@ impl<L: Layer> FuseRequest<'_, L> {
     }
 
     pub(in crate::fuse) fn relayed_getattr(&self) -> Result<NodeAttrs> {
-        match self.stand_in().filter(|stand_in| stand_in.id == self.node) {
+        match self.mount.relay.stand_in().filter(|stand_in| stand_in.id == self.node) {
             Some(stand_in) => Ok(stand_in),
             None => self.tree.getattr(self.node),
         }
@@ -155,25 +77,21 @@ impl<L: Layer> FuseRequest<'_, L> {
     }
 
     pub(in crate::fuse) fn relayed_open(&self) -> Result<(HandleId, FopenFlags)> {
-        self.stand_in().filter(|stand_in| stand_in.id == self.node).ok_or(Errno::PERM)?;
+        self.mount.relay.stand_in().filter(|stand_in| stand_in.id == self.node).ok_or(Errno::PERM)?;
         Ok((RELAY_HANDLE, FopenFlags::FOPEN_NOFLUSH))
     }
 
     pub(in crate::fuse) fn relayed_remove(&self) -> Result<()> {
-        Ok(self.stand_in().map(drop).ok_or(Errno::PERM)?)
+        Ok(self.mount.relay.stand_in().map(drop).ok_or(Errno::PERM)?)
     }
 
     /// The call under way, if it is about this name, and no program has made or removed that since.
     fn step_for(&self, name: &OsStr) -> Result<Option<Step>> {
-        let step = self.mount.relay.step.lock().as_ref().map(|(step, _)| step.clone());
+        let step = self.mount.relay.step();
         let Some(step) = step.filter(|step| step.dir == self.node && step.name == name) else {
             return Ok(None);
         };
         Ok((self.tree.peek(self.node, name)?.is_some() == step.exists).then_some(step))
-    }
-
-    fn stand_in(&self) -> Option<NodeAttrs> {
-        self.mount.relay.step.lock().as_ref()?.1
     }
 
     /// It belongs to the daemon, so that the kernel allows every call on it.
@@ -181,12 +99,12 @@ impl<L: Layer> FuseRequest<'_, L> {
         let relay = &self.mount.relay;
         let (uid, gid, dir) = (geteuid().as_raw(), getegid().as_raw(), self.tree.getattr(step.dir)?.status);
         let status = Status { kind, mode: 0o600, links: 1, uid, gid, size: 0, blocks: 0, ..dir };
-        let new = || (NodeId(u64::MAX - relay.stand_ins.fetch_add(1, SeqCst)), 0);
+        let new = || (relay.new_stand_in_id(), 0);
         let (id, generation) = step.node.map_or_else(new, |node| (node.id, node.generation));
         let (entry_ttl, attr_ttl) = (Duration::ZERO, Duration::ZERO);
         let stand_in = NodeAttrs { id, generation, inode: id.0, status, entry_ttl, attr_ttl };
         self.tree.lookup_again(id);
-        relay.step.lock().iter_mut().for_each(|(_, shown)| *shown = Some(stand_in));
+        relay.set_stand_in(stand_in);
         Ok(stand_in)
     }
 }

@@ -9,8 +9,8 @@ use lowerfs::inode;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, UTIME_NOW};
 use rustix::io::Errno;
 
-use super::answers::{Action, Step};
 use crate::Layer;
+use crate::fuse::relay_state::{Action, Step};
 use crate::fuse::state::MountState;
 use crate::tree::{FormerNode, Invalidation, NodeId, OutsideChange};
 

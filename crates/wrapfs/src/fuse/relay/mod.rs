@@ -14,7 +14,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-pub(super) use self::answers::{RELAY_HANDLE, Relay};
+pub(super) use self::answers::RELAY_HANDLE;
 use self::calls::Caller;
 use super::state::MountState;
 use crate::Layer;
