@@ -139,6 +139,11 @@ impl PathHash {
         Self::ROOT.child(&[OLD_HEADER, &lead.fingerprint()].concat())
     }
 
+    /// That of the note with the labels of the slots that a rekey is to remove.
+    pub fn of_removals() -> Self {
+        Self::ROOT.child(b"/removals")
+    }
+
     /// That of the note which lists the root's entries and xattrs that `decrypt --undo` cannot judge by their names.
     pub fn of_exceptions() -> Self {
         Self::ROOT.child(b"/exceptions")

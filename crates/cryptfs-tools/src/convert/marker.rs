@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_format::marker::{FolderRecord, HEAD_LEN, MarkerHead, PathHash, RECORD_LEN};
 use cryptfs_volume::diagnostic::{Diagnostic, Result, UPGRADE, escape};
+use cryptfs_volume::keys::SlotLabel;
 use cryptfs_volume::names::is_temp_copy;
 use cryptfs_volume::{Location, MoveState, ReadKey, VolumeKey, storage};
 use lowerfs::inode_flags::is_undeletable;
@@ -29,6 +30,8 @@ pub struct MoveMarker {
     path: PathBuf,
     file: File,
     head: Option<MarkerHead>,
+    /// Records that go to the disk in one write with the first head.
+    first_records: Vec<u8>,
     /// The root's times from before the marker was created, if it had no head.
     root_before: Option<SavedMetadata>,
     /// The root's mtime after this process last changed it. If it has another, its old times are not restored.
@@ -80,7 +83,7 @@ impl MoveMarker {
             names.filter(is_temp_copy).for_each(|name| _ = root.remove(&name));
         }
         let (root_before, root_mtime) = (head.is_none().then_some(before), mtime(&root).into());
-        Ok(Self { root, name, path, file, head, root_before, root_mtime })
+        Ok(Self { root, name, path, file, head, first_records: Vec::new(), root_before, root_mtime })
     }
 
     /// The unfinished move, if there is one.
@@ -105,8 +108,9 @@ impl MoveMarker {
     }
 
     pub(super) fn write(&mut self, head: &MarkerHead) -> Result<()> {
+        let bytes = [&head.to_bytes()[..], &std::mem::take(&mut self.first_records)].concat();
         let emptied = if self.head.is_none() { self.file.set_size(0) } else { Ok(()) };
-        let written = emptied.and_then(|()| self.file.write_at(&head.to_bytes(), 0));
+        let written = emptied.and_then(|()| self.file.write_at(&bytes, 0));
         written.and_then(|()| self.file.sync(false)).map_err(fatal_at(&self.path))?;
         self.head = Some(head.clone());
         self.root.sync_if_readable().map_err(fatal_at(parent_of(&self.path)))
@@ -193,6 +197,24 @@ impl MoveMarker {
         let mut note = Vec::new();
         let read = self.for_each_record(|record| note.extend(name.note_part(record).unwrap_or_default()));
         read.map(|_| note).map_err(fatal_at(&self.path))
+    }
+
+    /// Notes the slots that a rekey is to remove, so that a run without the flags still removes them.
+    pub fn note_removals(&mut self, labels: &[SlotLabel]) -> Result<()> {
+        let noted = self.removals()?;
+        let new = labels.iter().filter(|label| !noted.contains(label));
+        let note = String::from_iter(new.flat_map(|label| [label.as_str(), "\n"]));
+        if self.head.is_some() {
+            return self.add_note(PathHash::of_removals(), note.as_bytes());
+        }
+        self.first_records = PathHash::of_removals().note_records(note.as_bytes());
+        Ok(())
+    }
+
+    /// The labels that an interrupted rekey has [noted](Self::note_removals).
+    pub fn removals(&self) -> Result<Vec<SlotLabel>> {
+        let note = if self.head.is_some() { self.note(PathHash::of_removals())? } else { Vec::new() };
+        Ok(String::from_utf8_lossy(&note).lines().filter_map(SlotLabel::new).collect())
     }
 
     /// The text of the header that the rekey to `new` has replaced, if the marker has it whole.

@@ -1,7 +1,7 @@
 //! Giving a header a new master key, and taking that back.
 
 use cryptfs_format::VolumeKey;
-use cryptfs_format::header::{Header, MAX_RETIRED, SlotIndex, SlotInfo};
+use cryptfs_format::header::{Header, MAX_RETIRED, SlotIndex, SlotInfo, SlotLabel};
 
 use super::recipient;
 use super::slots::{HeaderEdit, last_slot, slot_changed};
@@ -93,6 +93,16 @@ impl RotationUndo {
         header
             .map(Self)
             .map_err(|(label, error)| recipient::cannot_wrap(edit.header.path(), Some(&label), &error))
+    }
+
+    /// The labels of the slots that this header has and that of `new` lacks. If that is lost, they are all of its slots.
+    pub fn returning(&self, old: &ReadKey, new: &ReadKey) -> Result<Vec<SlotLabel>> {
+        let headers = HeaderPair::read(old.location());
+        // An undo that has put the old header back already brings nobody further.
+        let present = headers.verify(new.native()?).or(headers.verify(old.native()?));
+        let is_present = |slot: &SlotInfo| present.iter().flat_map(|it| &it.members).any(|it| it == slot);
+        let slots = self.0.slot_infos(Some(old.native()?));
+        Ok(slots.into_iter().filter(|slot| !is_present(slot)).map(|slot| slot.label).collect())
     }
 
     /// The spare is replaced first, so a crash leaves what a crash of [`Rotation::write`] can, and either call may follow.

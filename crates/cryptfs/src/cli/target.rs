@@ -73,7 +73,9 @@ pub(super) fn apply(console: Console, command: &mut Command) -> Result<Option<Li
         Command::Passwd(args) => (&mut args.volume, UnlessPiped),
         Command::Check(args) => (&mut args.volume, UnlessPiped),
         Command::Rekey(args) => (&mut args.common.volume, Always),
-        Command::Encrypt(args) => (&mut args.common.volume, if args.undo { OnTerminal } else { UnlessPiped }),
+        Command::Encrypt(args) => {
+            (&mut args.common.volume, if args.undo && !args.yes { OnTerminal } else { UnlessPiped })
+        }
         Command::Decrypt(args) => (&mut args.common.volume, if args.yes { Always } else { OnTerminal }),
         Command::Import(args) => (&mut args.volume, Always),
         Command::Export(args) => (&mut args.volume, Always),

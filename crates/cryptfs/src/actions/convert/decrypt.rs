@@ -35,7 +35,7 @@ pub fn decrypt(context: &Context, args: &DecryptArgs) -> Result<()> {
 fn run(context: &Context, DecryptArgs { common, yes, undo }: &DecryptArgs) -> Result<()> {
     let (conversion, spec) = (Conversion::enter(context, common, &[MoveKind::Decrypt])?, &common.volume);
     if *undo {
-        return conversion.undo(MoveKind::Decrypt, &spec.secrets);
+        return conversion.undo(MoveKind::Decrypt, &spec.secrets, *yes);
     }
     if conversion.has_phase(Phase::Moved) {
         context.trust.forget_location(&conversion.location);

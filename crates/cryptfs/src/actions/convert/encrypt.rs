@@ -32,6 +32,9 @@ pub struct EncryptArgs {
     /// Take back an unfinished encrypt, and leave the folder as it was
     #[arg(long)]
     pub undo: bool,
+    /// With --undo, do not ask
+    #[arg(long, requires = "undo")]
+    pub yes: bool,
 }
 
 /// Turns a folder into a native volume. A gocryptfs volume keeps its passphrase, unless a new one is given.
@@ -41,7 +44,7 @@ pub fn encrypt(context: &Context, args: &EncryptArgs) -> Result<()> {
 
 fn run(
     context: &Context,
-    EncryptArgs { common, new_passphrase_file, new, undo }: &EncryptArgs,
+    EncryptArgs { common, new_passphrase_file, new, undo, yes }: &EncryptArgs,
 ) -> Result<()> {
     let (spec, new_file) = (&common.volume, new_passphrase_file.as_deref());
     let conversion = Conversion::enter(context, common, &[MoveKind::Encrypt, MoveKind::Migrate])?;
@@ -49,7 +52,7 @@ fn run(
         .map(|file| NamedSecrets { passphrase_file: vec![file.to_owned()], ..NamedSecrets::default() });
     let new_secrets = given.as_ref().unwrap_or(&spec.secrets);
     if *undo {
-        return conversion.undo(MoveKind::Encrypt, new_secrets);
+        return conversion.undo(MoveKind::Encrypt, new_secrets, *yes);
     }
     if conversion.has_phase(Phase::Moved) {
         return convert::conclude(conversion.marker, &conversion.location);

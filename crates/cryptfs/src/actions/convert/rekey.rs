@@ -23,7 +23,7 @@ pub struct RekeyArgs {
     /// Remove the slot LABEL, and so shut its holder out (repeatable)
     #[arg(long, value_name = "LABEL", value_parser = values::label)]
     pub remove: Vec<SlotLabel>,
-    /// Do not ask before removing the slot that opens the volume
+    /// Do not ask before removing the slot that opens the volume, or before --undo lets a member back in
     #[arg(long)]
     pub yes: bool,
     /// Take back an unfinished rekey, and leave the volume with its old key and slots
@@ -37,10 +37,10 @@ pub fn rekey(context: &Context, args: &RekeyArgs) -> Result<()> {
 }
 
 fn run(context: &Context, args: &RekeyArgs) -> Result<()> {
-    let (conversion, spec) =
+    let (mut conversion, spec) =
         (Conversion::enter(context, &args.common, &[MoveKind::Rekey])?, &args.common.volume);
     if args.undo {
-        return conversion.undo(MoveKind::Rekey, &spec.secrets);
+        return conversion.undo(MoveKind::Rekey, &spec.secrets, args.yes);
     }
     let headers = HeaderPair::read(&conversion.location);
     // Labels are checked before the prompt, and again once the key has verified them.
@@ -88,6 +88,7 @@ fn run(context: &Context, args: &RekeyArgs) -> Result<()> {
         ui: SecretReader::new(&context.input, &spec.secrets),
     };
     rotation.dry_run(from, to)?;
+    conversion.marker.note_removals(&Vec::from_iter(removed.iter().map(|slot| slot.label.clone())))?;
     let known_as = context.trust.known_location(&location, &spec.dir);
     conversion.run(&keys, |request| {
         if is_new {
@@ -135,8 +136,12 @@ fn members_for(
         return Err(Diagnostic::new("the volume's header is lost", "run `cryptfs key recover` first"));
     }
     let mut header = scan.header()?.verify(old)?;
-    let removed = removal::select(&args.remove, &header.members, location)?;
-    if let Some(own) = from.slot().filter(|own| !args.yes && args.remove.contains(&own.label)) {
+    // A run that was interrupted before it replaced the header may have had other flags.
+    let mut labels = conversion.marker.removals()?;
+    labels.retain(|label| header.members.iter().any(|member| member.label == *label));
+    labels.extend(args.remove.iter().cloned());
+    let removed = removal::select(&labels, &header.members, location)?;
+    if let Some(own) = from.slot().filter(|own| !args.yes && labels.contains(&own.label)) {
         removal::confirm_own(&own.label, location)?;
     }
     header.members.retain(|member| !removed.contains(member));

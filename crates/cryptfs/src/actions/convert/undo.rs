@@ -1,19 +1,24 @@
 //! `--undo` of `encrypt`, `decrypt` and `rekey`.
 
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, Phase};
-use cryptfs_volume::keys::RotationUndo;
+use cryptfs_volume::keys::{RotationUndo, SlotLabel};
 use cryptfs_volume::{Format, HeaderPair, Location, ReadKey};
 
 use super::{Conversion, outcome};
+use crate::checks::sync_tools;
 use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
 use crate::open;
-use crate::output::{command_line, escape};
-use crate::secret::{NamedSecrets, SecretReader};
+use crate::output::slots::quoted;
+use crate::output::{command_line, escape, some_of};
+use crate::secret::{NamedSecrets, SecretReader, confirm};
 use crate::trust::ObservedKey;
 
 impl Conversion<'_> {
     /// Takes back the unfinished move that the command for `kind` has begun. `secrets` open the present header.
-    pub(super) fn undo(self, kind: MoveKind, secrets: &NamedSecrets) -> Result<()> {
+    ///
+    /// A backup, a sync tool or a former member can put back the marker of a move that has ended. So unless `yes` is
+    /// given, this asks before it writes clear text or lets a member back in.
+    pub(super) fn undo(self, kind: MoveKind, secrets: &NamedSecrets, yes: bool) -> Result<()> {
         let (context, location) = (self.context, self.location.clone());
         let Some(head) = self.marker.head().cloned() else {
             check_not_finished(kind, &location)?;
@@ -35,7 +40,7 @@ impl Conversion<'_> {
                 old if head.phase == Phase::Begun && old.key().fingerprint() == head.other => {
                     self.conclude_with_old_key(&old)?
                 }
-                lead => self.move_back(&head, lead)?,
+                lead => self.move_back(&head, lead, yes)?,
             }
         }
         let verb = outcome::command_of(kind);
@@ -64,18 +69,36 @@ impl Conversion<'_> {
         convert::conclude_undo(self.marker, location)
     }
 
-    fn move_back(self, head: &MarkerHead, lead: ReadKey) -> Result<()> {
+    fn move_back(self, head: &MarkerHead, lead: ReadKey, yes: bool) -> Result<()> {
         let (context, keys) = (self.context, self.resumed_keys(head, lead)?);
         let rotation = match (head.kind, &keys.from, &keys.to) {
             (MoveKind::Rekey, Some(old), Some(new)) => {
                 let saved = self.marker.old_header(new.native()?)?;
                 let ui = SecretReader::new(&context.input, &self.args.volume.secrets);
-                Some(RotationUndo::prepare(old, new, saved.as_deref(), &ui)?)
+                let rotation = RotationUndo::prepare(old, new, saved.as_deref(), &ui)?;
+                if !yes {
+                    confirm_return(&rotation.returning(old, new)?, &self.location)?;
+                }
+                Some(rotation)
             }
             _ => None,
         };
-        if head.kind == MoveKind::Decrypt {
-            self.check_unused()?;
+        match head.kind {
+            MoveKind::Decrypt => self.check_unused()?,
+            MoveKind::Encrypt => {
+                sync_tools::check_unsynced(self.location.dir(), self.args.force)?;
+                let question = format!(
+                    "This stores every file in {} as clear text. Go on?",
+                    escape(self.location.dir())
+                );
+                if !yes && confirm(&question) == Some(false) {
+                    return Err(Diagnostic::new(
+                        "nothing was undone",
+                        "run `cryptfs encrypt` to finish the move",
+                    ));
+                }
+            }
+            _ => {}
         }
         self.claimed(&keys, "undoing", |mut marker, request, progress| {
             let location = request.location;
@@ -93,6 +116,19 @@ impl Conversion<'_> {
             outcome::report_kept(request, &outcome, &totals)
         })
     }
+}
+
+/// Asks before the `returning` slots, which the rekey has removed, open every file again. Refuses without a terminal.
+fn confirm_return(returning: &[SlotLabel], location: &Location) -> Result<()> {
+    let labels = some_of(&Vec::from_iter(returning.iter().map(quoted)));
+    let what = format!(
+        "an undo lets {labels} back into {}, with every file that it has now",
+        escape(location.dir())
+    );
+    if returning.is_empty() || confirm(&format!("Note that {what}. Go on?")) == Some(true) {
+        return Ok(());
+    }
+    Err(Diagnostic::new(what, "pass --yes if that is meant"))
 }
 
 /// Without a marker, an undo succeeds only if the folder shows that no such move was finished. So it can be repeated

@@ -60,12 +60,54 @@ fn the_same_command_finishes_it_and_an_undo_brings_the_slot_back() {
         team(shell);
         let line = "rekey lower --remove bob --passphrase-file bob --yes";
         let killed = kill_at(shell, "syncfs", 3, line);
-        shell.run_with("rekey lower --undo --recovery-key", killed.recovery_key()).quiet_success();
+        shell.run_with("rekey lower --undo --recovery-key --yes", killed.recovery_key()).quiet_success();
         assert_eq!(shell.ok("cat lower twin --passphrase-file bob"), SECRET);
 
         kill_at(shell, "syncfs", 3, "rekey lower --remove bob");
         shell.refuses("rekey lower --remove ann", &["\"ann\"", "already", "--undo"]);
         shell.ok("rekey lower --remove bob");
         assert!(opens_for(shell, "ann") && !opens_for(shell, "bob"));
+    });
+}
+
+#[test]
+fn a_plain_rekey_finishes_a_removal_that_was_killed_before_its_header() {
+    as_root(|shell| {
+        team(shell);
+        kill_at(shell, "fsync", 1, "rekey lower --remove bob");
+        assert!(
+            shell.read("lower/cryptfs.toml").contains("bob") && shell.path("lower/cryptfs.moving").exists()
+        );
+        assert!(shell.ok("rekey lower").contains("These slots are removed"));
+        assert!(opens_for(shell, "ann") && !opens_for(shell, "bob"));
+    });
+}
+
+#[test]
+fn a_marker_that_comes_back_lets_nobody_in_unasked() {
+    as_root(|shell| {
+        team(shell);
+        kill_at(shell, "syncfs", 3, "rekey lower --remove bob");
+        let marker = std::fs::read(shell.path("lower/cryptfs.moving")).unwrap();
+        shell.ok("rekey lower");
+        shell.write("lower/cryptfs.moving", marker);
+        shell.unchanged_by(|| shell.run("rekey lower --undo")).fails(1, &["lets \"bob\" back", "--yes"]);
+        shell.ok("rekey lower");
+        assert!(opens_for(shell, "ann") && !opens_for(shell, "bob"));
+    });
+}
+
+#[test]
+fn an_undone_encrypt_asks_and_writes_no_clear_text_into_a_synced_folder() {
+    as_root(|shell| {
+        shell.write("sync/dir/note", SECRET);
+        kill_at(shell, "syncfs", 2, "encrypt sync/dir --kdf-cost low");
+        let typed = PtyCommand::start(shell, "encrypt sync/dir --undo")
+            .answer("Passphrase", test_support::PASSPHRASE);
+        typed.answer("as clear text", "n").finish().fails(1, &["nothing was undone"]);
+        shell.write("sync/.stfolder/id", "");
+        shell.unchanged_by(|| shell.run("encrypt sync/dir --undo")).fails(1, &["Syncthing"]);
+        shell.ok("encrypt sync/dir --undo --force");
+        assert_eq!(shell.read("sync/dir/note"), SECRET);
     });
 }
