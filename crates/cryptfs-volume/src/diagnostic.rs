@@ -80,6 +80,8 @@ pub enum Cause {
     NotNative,
     /// The passphrase opens no slot of a native header.
     WrongPassphrase,
+    /// The key files and identities have been read, and open no slot.
+    WrongKeyFile,
     /// The path names nothing in the volume.
     NoSuchPath,
     /// The path leads through something that is no folder, or lies too deep.

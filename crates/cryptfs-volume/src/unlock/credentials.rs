@@ -106,6 +106,7 @@ impl<'a, S: Secrets> Credentials<'a, S> {
                 format!("wrong key file or identity for {}", escape(path)),
                 "`cryptfs key list` shows the slots; a key file must be the same to the last byte",
             )
+            .with_cause(Cause::WrongKeyFile)
             .with_code(WRONG_KEY),
         }))
     }

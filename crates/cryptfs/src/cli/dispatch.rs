@@ -13,11 +13,18 @@ use crate::context::Context;
 use crate::daemon::{self, DaemonArgs};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::secret::keyring;
+use crate::volume_list::ListedVolume;
 use crate::{login, os, output};
 
 pub(super) fn run(context: &Context, mut command: Command) -> Result<()> {
+    let entry = target::apply(context.console, &mut command)?;
+    run_on(context, command, entry.as_ref())
+        .map_err(|error| known::resolve::explain_missing(entry.as_ref(), error))
+}
+
+/// `entry` is that of the volume which the command works on.
+fn run_on(context: &Context, command: Command, entry: Option<&ListedVolume>) -> Result<()> {
     let console = context.console;
-    let entry = target::apply(console, &mut command)?;
     match command {
         Command::Open(args) => known::open(context, args),
         Command::Close(args) => known::close(console, &args),

@@ -13,6 +13,7 @@ use crate::diagnostic::{Result, unless_reader_left};
 use crate::os::{self, group_name, user_name};
 use crate::output::json::{ascii_json, set_name};
 use crate::output::{self, escape};
+use crate::volume_list::{KnownVolumes, ListedVolume};
 
 pub(super) fn print(views: &[ViewStatus], with_requests: bool, as_json: bool) -> Result<()> {
     let text = if as_json {
@@ -47,7 +48,13 @@ fn text(view: &ViewStatus, with_requests: bool) -> String {
     let access = access_lines(view).map(|line| ("access", Some(line)));
     let warnings =
         view.warnings().into_iter().flat_map(|it| [("warning", Some(it.message)), ("hint", Some(it.hint))]);
-    let mut text = escape(&view.entry.point) + "\n";
+    let known = KnownVolumes::read().unwrap_or_default();
+    let is_it = |it: &&ListedVolume| {
+        it.view().is_ok_and(|it| it == view.entry.point)
+            && it.location().is_ok_and(|it| it.dir() == view.lower())
+    };
+    let name = known.0.iter().find(is_it).map(|entry| format!(" ({})", escape(entry.name())));
+    let mut text = format!("{}{}\n", escape(&view.entry.point), name.unwrap_or_default());
     // People look first for whether it works and what is wrong, and then for who can read it.
     let state = [("state", Some(view.state.to_string()))];
     for (label, value) in state.into_iter().chain(warnings).chain(volume).chain(access).chain(details) {

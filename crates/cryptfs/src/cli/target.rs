@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::args::{Command, KeyCommand};
 use crate::actions::known::{self, resolve};
+use crate::control::handle::DaemonHandle;
 use crate::diagnostic::Result;
 use crate::open::VolumeSpec;
 use crate::os::{self, mounts, paths};
@@ -80,7 +81,18 @@ pub(super) fn apply(console: Console, command: &mut Command) -> Result<Option<Li
         Command::Import(args) => (&mut args.volume, Always),
         Command::Export(args) => (&mut args.volume, Always),
         Command::Ls(args) => (&mut args.volume, Always),
-        Command::Cat { volume, .. } | Command::Locate { volume, .. } => (volume, Always),
+        Command::Cat { volume, paths: inside } | Command::Locate { volume, paths: inside, .. } => {
+            let entry = replace_volume(console, volume, Always)?;
+            // People paste the path that a file has in the view.
+            let view = entry.as_ref().and_then(ListedVolume::separate_view);
+            let view = view.or_else(|| Some(DaemonHandle::serving(&volume.location().ok()?).ok()??.view));
+            for path in inside {
+                if let Some(rest) = view.as_ref().and_then(|view| path.strip_prefix(view).ok()) {
+                    *path = rest.into();
+                }
+            }
+            return Ok(entry);
+        }
         Command::Key(command) => match command {
             KeyCommand::List { volume, verify, .. } => (volume, if *verify { UnlessPiped } else { Never }),
             KeyCommand::Add(args) | KeyCommand::Change(args) => (&mut args.volume, UnlessPiped),

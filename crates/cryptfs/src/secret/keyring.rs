@@ -105,7 +105,7 @@ impl KeyringItem {
         }
         Err(Diagnostic::new(
             format!("cannot use the keyring: {}", escape(String::from_utf8_lossy(&ending.stderr).trim())),
-            "it takes a desktop session with a Secret Service, such as GNOME Keyring; \
+            "unlock the keyring of your desktop, which must offer the Secret Service, as GNOME Keyring does; \
              elsewhere, --passphrase-command can ask a password manager",
         ))
     }

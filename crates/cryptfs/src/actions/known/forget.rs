@@ -49,7 +49,10 @@ pub fn forget(context: &Context, args: &ForgetArgs) -> Result<()> {
     let text = match entry {
         Some(entry) if args.passphrase => forget_passphrase(&entry)?,
         Some(entry) => forget_entry(context, &entry)?,
-        None if args.passphrase => return Err(known.unknown(&args.name)),
+        None if args.passphrase || known.named(&args.name)?.is_some() => {
+            let line = format!("the folder {} is not in the list of volumes", escape(spec.location()?.dir()));
+            return Err(Diagnostic::new(line, "`cryptfs list` shows the volumes, and their folders"));
+        }
         // `mount` leaves trust records and no entry.
         None => {
             let location = spec.location()?;

@@ -1,5 +1,7 @@
 //! `cryptfs open`: works out the volume's entry in the list, opens the volume, and then stores the entry.
 
+use std::path::Path;
+
 use clap::{Arg, Args};
 use nix::unistd::{User, geteuid};
 
@@ -56,6 +58,7 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
         ));
     }
     let known = KnownVolumes::read()?;
+    check_view_is_no_volume(&known, request)?;
     let old = find_entry(context, &known, request)?;
     let (keeps_flags, has_flags) = (old.is_none() || request.view.is_some(), has_flags(request));
     match &old {
@@ -63,6 +66,9 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
             entry::complete(request, old)?;
             // The folder of a known volume is empty when its disk is away, and must not get a new volume then.
             request.init = false;
+            if mounts::is_gocryptfs_view(&old.view()?)? {
+                resolve::open_elsewhere(old).map_or(Ok(()), Err)?;
+            }
         }
         None => request.view = Some(mount::view_for(context, request)?),
     }
@@ -107,7 +113,13 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
     }
 
     let name = escape(new.name());
-    console.done(&format!("{name} {}.\n", outcome?));
+    let outcome = outcome.map_err(|error| resolve::explain_missing(old.as_ref(), error))?;
+    console.done(&format!("{name} {outcome}.\n"));
+    if let Some(was) =
+        old.as_ref().and_then(|old| old.view().ok()).filter(|was| new.view().is_ok_and(|it| it != *was))
+    {
+        console.note(&format!("its view used to be {}", escape(was)));
+    }
     if is_changed {
         console.done(&format!("From now on, `cryptfs open {}` opens it.\n", shell_word(&name)));
     }
@@ -115,6 +127,18 @@ pub fn open(context: &Context, mut args: OpenArgs) -> Result<()> {
         console.note("the flags hold for this time only; give VIEW too, and they are remembered");
     }
     Ok(())
+}
+
+/// Refuses `cryptfs open ONE OTHER`, which is meant to open two volumes.
+fn check_view_is_no_volume(known: &KnownVolumes, request: &MountRequest) -> Result<()> {
+    let named = |word: &Path| known.named(word).ok().flatten();
+    match (named(&request.volume.dir), request.view.as_deref().and_then(named)) {
+        (Some(one), Some(other)) if one.fields != other.fields => Err(Diagnostic::usage(
+            format!("{} is the name of another volume, and cannot be the view", escape(other.name())),
+            "open one volume at a time; for a folder of that name, put ./ before it",
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Makes `request` name the volume that is meant, and gives its entry if it has one.

@@ -17,7 +17,7 @@ use crate::volume_list::{KnownVolumes, ListedVolume};
 
 /// Whether `word` can be a name, and no path has it.
 pub fn is_only_a_name(word: &Path) -> bool {
-    word.file_name() == Some(word.as_os_str()) && paths::is_absent(word)
+    word.file_name().is_some_and(|name| Path::new(name) == word) && paths::is_absent(word)
 }
 
 /// A mistake in the list must not keep anyone from a volume that they give by its path.
@@ -213,7 +213,37 @@ pub fn mounted_view(entry: &ListedVolume) -> Result<Option<MountEntry>> {
     }))
 }
 
+/// The error for a volume that has no view here, and yet shows its clear text to someone.
+pub fn open_elsewhere(entry: &ListedVolume) -> Option<Diagnostic> {
+    let (name, location, view) = (escape(entry.name()), entry.location().ok()?, entry.view().ok()?);
+    let own_view = mounts::is_gocryptfs_view(&view).ok()?.then_some(view);
+    if let Some(view) = own_view.or(mounts::gocryptfs_writer_of(location.dir()).ok()?) {
+        let line = format!("gocryptfs has mounted {}, for the volume {name}", escape(view));
+        return Some(Diagnostic::new(line, "to unmount it, run `fusermount3 -u` on that"));
+    }
+    DaemonHandle::serving(&location).ok()??;
+    let line = format!("the volume {name} is open in another mount namespace, such as that of `cryptfs run`");
+    Some(Diagnostic::new(line, "end that command; `cryptfs lock --all` takes its key back at once"))
+}
+
+/// A known volume that is not in its folder has been unplugged or moved, and must not be created there.
+pub fn explain_missing(entry: Option<&ListedVolume>, error: Diagnostic) -> Diagnostic {
+    match (entry, &error.cause) {
+        (Some(entry), Some(Cause::NoVolume(keys))) if keys.is_empty() => {
+            let hint = format!(
+                "plug in or mount its disk; if it has moved, open it by its new path; if it is gone, run `cryptfs forget {}`",
+                escape(entry.name())
+            );
+            Diagnostic { hint, ..error }
+        }
+        _ => error,
+    }
+}
+
 fn not_open(entry: &ListedVolume) -> Diagnostic {
+    if let Some(error) = open_elsewhere(entry) {
+        return error;
+    }
     let name = escape(entry.name());
     Diagnostic::new(format!("the volume {name} is not open"), format!("`cryptfs open {name}` opens it"))
         .with_cause(Cause::NotMounted)

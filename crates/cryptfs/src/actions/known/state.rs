@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use cryptfs_volume::MoveState;
 
 use super::resolve;
 use crate::actions::status::{ViewState, ViewStatus};
@@ -25,6 +26,10 @@ pub enum VolumeState {
     /// Its view is still mounted but no longer works.
     Dead,
     Unreachable,
+    /// gocryptfs has mounted it, or its view is in another mount namespace.
+    Elsewhere,
+    /// An `encrypt`, `decrypt` or `rekey` is unfinished.
+    Moving,
     /// Its entry has a mistake.
     Invalid,
 }
@@ -67,7 +72,12 @@ fn describe(entry: &ListedVolume) -> Result<VolumeRow> {
     let location = entry.location()?;
     let (view, state) = match resolve::mounted_view(entry)? {
         Some(view) => (view.point.clone(), state_of(view)),
-        None => (entry.view()?, if entry.is_missing() { VolumeState::Missing } else { VolumeState::Closed }),
+        None if resolve::open_elsewhere(entry).is_some() => (entry.view()?, VolumeState::Elsewhere),
+        None if MoveState::read(&location).is_ok_and(|it| it.head().is_some()) => {
+            (entry.view()?, VolumeState::Moving)
+        }
+        None if entry.is_missing() => (entry.view()?, VolumeState::Missing),
+        None => (entry.view()?, VolumeState::Closed),
     };
     Ok(VolumeRow { entry: Some(entry.clone()), state, dir: location.dir().into(), view })
 }

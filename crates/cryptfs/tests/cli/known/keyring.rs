@@ -154,14 +154,15 @@ fn it_holds_the_passphrase_of_an_ssh_key_or_a_gocryptfs_volume() {
         let desktop = Desktop::log_in(shell);
         shell.ok("init --kdf-cost low sync/work");
         shell.program("ssh-keygen -q -t ed25519 -a 1 -f ann -N secret").succeeds();
-        shell.ok("key add sync/work --recipient ann.pub");
+        shell.ok("key add sync/work --recipient ann.pub --label ann");
         desktop.run_with("open sync/work view --identity ann --remember", "secret").quiet_success();
         shell.sandbox.gocryptfs_volume(shell.path("sync/old"), "");
         desktop.run_with("open sync/old second -o ro --remember", PASSPHRASE).quiet_success();
         shell.ok("close --all");
-        for line in ["open work", "open old"] {
+        for line in ["open work", "open old", "close work", "rekey work --remove ann --yes"] {
             desktop.unattended(line).quiet_success();
         }
+        desktop.run_with("open work", PASSPHRASE).warns(&["wrong key file or identity", "another way"]);
     });
 }
 

@@ -57,7 +57,9 @@ fn a_volume_that_is_away_is_not_made_anew_and_opens_when_it_is_back() {
         shell.ok("close work");
         fs::remove_dir_all(shell.path("sync/work")).unwrap();
         assert_eq!(states(shell), "work:missing");
-        shell.refuses("open work", &["no volume"]);
+        for line in ["open work", "ls work"] {
+            shell.refuses(line, &["no volume", "plug in"]);
+        }
         shell.refuses(OPEN_NEW, &["no volume"]);
     });
 }
@@ -80,6 +82,29 @@ fn a_volume_that_has_moved_keeps_its_entry_and_a_copy_does_not_take_it() {
 }
 
 #[test]
+fn a_volume_that_shows_elsewhere_or_is_moving_does_not_pass_for_closed() {
+    as_root(|shell| {
+        shell.sandbox.gocryptfs_volume(shell.path("sync/work"), "");
+        shell.ok("open sync/work view -o ro");
+        shell.ok("close work");
+        let mut gocryptfs = shell.program("gocryptfs -q -nosyslog sync/work view");
+        gocryptfs
+            .stdin(File::open(shell.sandbox.passphrase_file()).unwrap())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        assert!(gocryptfs.status().unwrap().success());
+        shell.write("view/note", "text");
+        assert_eq!(states(shell), "work:elsewhere");
+        for line in ["close work", "open work"] {
+            shell.run(line).fails(1, &["gocryptfs has mounted", "fusermount3 -u"]);
+        }
+        shell.plain_unmount("view");
+        crate::offline::undo::kill_at(shell, "syncfs", 2, "encrypt work --kdf-cost low");
+        assert_eq!(states(shell), "work:moving");
+    });
+}
+
+#[test]
 fn flags_are_remembered_only_with_a_view_and_only_after_success() {
     as_user(|shell| {
         shell.ok("init --kdf-cost low sync/work");
@@ -95,7 +120,7 @@ fn flags_are_remembered_only_with_a_view_and_only_after_success() {
         assert_eq!(list_text(shell), before);
         shell.ok("close work");
 
-        shell.ok("open work other --expire 8h --as job");
+        assert!(shell.run("open work other --expire 8h --as job").stderr.contains("its view used to be"));
         shell.ok("close job");
         shell.ok("open job");
         let status = shell.status("other");
@@ -113,6 +138,7 @@ fn a_name_is_given_once_and_each_key_of_a_folder_has_its_own() {
         shell.ok("open --init --kdf-cost low sync/work second --name ann");
         shell.ok("open --init --kdf-cost low usb/work third --header key.toml --as usb-stick");
         shell.write("second/note", "ann's");
+        shell.unchanged_by(|| shell.run("open work usb-stick")).fails(2, &["one volume at a time"]);
         shell.refuses("lock sync/work", &["several views"]);
         shell.ok("close work");
         assert_eq!(states(shell), "work:closed work-ann:open usb-stick:open");

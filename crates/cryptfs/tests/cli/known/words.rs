@@ -29,9 +29,14 @@ fn every_command_takes_the_name() {
         ] {
             shell.command(line).succeeds();
         }
-        assert_eq!(shell.ok("cat work again/note"), "text");
+        assert_eq!(shell.ok("cat work/ again/note"), "text");
+        assert_eq!(
+            shell.ok(&format!("locate work {}", shell.path("view/note").display())),
+            shell.ok("locate work note")
+        );
         assert_eq!(shell.ok(&format!("run work -- cat {}", shell.path("sync/work/note").display())), "text");
         shell.ok("mount work");
+        assert!(shell.ok("status").contains("/view (work)\n  state:"));
         assert_eq!(shell.status("view")["idle_seconds"], 3600);
         shell.refuses("ls wrok", &["named wrok", "which are work"]);
     });
@@ -48,6 +53,7 @@ fn a_path_that_exists_wins_over_a_name() {
         assert!(said.stdout.is_empty() && said.stderr.contains("taken as the path"), "{said:#?}");
         shell.ok("open sync/work");
         shell.run("close -q work").fails(1, &["not a Cryptfs view", "/view"]);
+        shell.run("forget -q work").fails(1, &["not in the list"]);
         shell.ok("close view");
         assert_eq!(shell.command("ls work").current_dir(shell.path("work")).succeeds(), "note\n");
     });

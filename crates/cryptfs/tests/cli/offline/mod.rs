@@ -14,5 +14,5 @@ mod rekey;
 mod removal;
 pub mod sample;
 mod strays;
-mod undo;
+pub mod undo;
 mod unfinished;
