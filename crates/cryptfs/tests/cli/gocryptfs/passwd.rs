@@ -102,8 +102,9 @@ fn a_refusal_or_a_race_changes_nothing() {
             shell.unchanged_by(|| shell.run_with("passwd lower", input)).fails(code, &[words]);
         }
         let asked = || PtyCommand::start(shell, "passwd lower").answer("Passphrase for", PASSPHRASE);
-        let differing = || asked().answer("New passphrase", NEW).answer("again", "another").finish();
-        shell.unchanged_by(differing).fails(1, &["differ"]);
+        let differing = || asked().answer("New passphrase", NEW).answer("again", "another");
+        let said = shell.unchanged_by(|| differing().answer("New passphrase", "\x04").finish());
+        assert!(said.code == Some(1) && said.stderr.contains("differ; try again"), "{said:#?}");
 
         let late = asked().answer("New passphrase", NEW).waiting_at("again");
         // gocryptfs counts the mark and the CR, so the same file must go on opening the volume in both programs.

@@ -49,7 +49,8 @@ fn it_may_come_on_several_lines_also_at_the_prompt() {
             PtyCommand::start(shell, "ls lower --recovery-key").answer("Recovery key", &groups[..5].join(" "))
         };
         first().answer("The rest", &groups[5..].join(" ")).finish().quiet_success();
-        first().answer("The rest", "").finish().fails(12, &["40 characters"]);
+        let said = first().answer("The rest", "").answer("Recovery key", &key).finish();
+        assert!(said.code == Some(0) && said.stderr.contains("40 characters"), "{said:#?}");
     });
 }
 
