@@ -40,7 +40,9 @@ pub use header::{
 pub use key::{Format, Key, Naming};
 pub use key_name::KeyName;
 pub use location::Location;
-pub use root::{KeyFit, MoveState, NameMatch, RootScan, is_volume, not_native, unfinished_move, ways_out};
+pub use root::{
+    KeyFit, MoveState, NameMatch, RootScan, command_of, is_volume, not_native, unfinished_move, ways_out,
+};
 pub use strays::{EntryClass, QUICK_ENTRIES, QUICK_TIME, Strays, VolumeLayout};
 pub use unlock::{
     IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey, unlock_header_alone,

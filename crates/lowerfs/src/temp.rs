@@ -63,6 +63,15 @@ impl TempFile {
         Ok(Self { file: dir.create_file(&name, 0o600)?, entry: TempEntry::new(dir, name) })
     }
 
+    /// Replaces the file `name` with one that holds `bytes`, in one step. No other process may use `temp_name`.
+    pub fn replace(dir: &Dir, name: &StoredName, temp_name: StoredName, bytes: &[u8]) -> Result<()> {
+        // A killed process may have left it.
+        dir.remove(&temp_name)?;
+        let temp = Self::create(dir, temp_name)?;
+        temp.file.write_at(bytes, 0)?;
+        temp.sync()?.persist(name)
+    }
+
     /// The file, for the caller to fill.
     pub fn file(&self) -> &File {
         &self.file

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::process::{getegid, geteuid, getgroups};
 
 use super::marker::{MoveMarker, undeletable};
-use super::request::MoveRequest;
+use super::request::{MoveRequest, deletes_header};
 use super::trees::MoveTrees;
 use crate::copy::{EntryRefusal, Rehearsal, SourceEntry, Unattainable, fatal_at, refuse_if};
 use crate::layered::{LayeredDir, LayeredFile, LayeredTree};
@@ -74,8 +74,7 @@ impl<'a> Permissions<'a> {
 
     fn check_header(&self) -> Result<()> {
         let MoveRequest { kind, location, .. } = *self.request;
-        let is_deleted =
-            matches!(kind, MoveKind::Migrate | MoveKind::Decrypt) && location.outside_header().is_none();
+        let is_deleted = deletes_header(location, kind);
         let Some(key) = self.request.source_key().filter(|_| is_deleted || kind == MoveKind::Rekey) else {
             return Ok(());
         };

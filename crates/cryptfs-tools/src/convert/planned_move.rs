@@ -9,7 +9,7 @@ use cryptfs_volume::{HeaderPair, Location, complete_header};
 
 use super::leftovers::OldSide;
 use super::marker::{MoveMarker, other_header};
-use super::request::{MoveRequest, target_location};
+use super::request::{MoveRequest, deletes_header, target_location};
 use super::trees::MoveTrees;
 use super::written::WrittenNames;
 use super::{leftovers, preflight, recovered};
@@ -147,8 +147,7 @@ impl<'a> PlannedMove<'a> {
         if is_finished {
             if let Some(key) = request.source_key() {
                 let location = request.location;
-                let loses_header = location.outside_header().is_none()
-                    && matches!(request.kind, MoveKind::Migrate | MoveKind::Decrypt);
+                let loses_header = deletes_header(location, request.kind);
                 let side =
                     OldSide { location, format: key.format(), loses_header, keeps_header: head.keeps_header };
                 kept = leftovers::set_aside(&side, source).map_err(fatal_at(dir))?;

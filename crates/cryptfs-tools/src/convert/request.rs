@@ -45,6 +45,11 @@ impl MoveRequest<'_> {
     }
 }
 
+/// Whether such a move ends by deleting the source's header. One that is kept outside the folder stays.
+pub(super) fn deletes_header(location: &Location, kind: MoveKind) -> bool {
+    matches!(kind, MoveKind::Migrate | MoveKind::Decrypt) && location.outside_header().is_none()
+}
+
 /// Where the target's header lies. If the config of gocryptfs was kept outside, the new header goes beside it.
 pub fn target_location(location: &Location, kind: MoveKind) -> Location {
     match location.outside_header() {

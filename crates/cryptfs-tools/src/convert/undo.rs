@@ -15,7 +15,7 @@ use lowerfs::{Dir, ListingOrder, Walk, WalkStep, inode};
 use super::leftovers::{self, OldSide};
 use super::marker::{MoveMarker, other_header};
 use super::planned_move::{MoveOutcome, move_entries, take_inventory};
-use super::request::{MoveRequest, target_location};
+use super::request::{MoveRequest, deletes_header, target_location};
 use super::trees::MoveTrees;
 use super::written::WrittenNames;
 use crate::copy::{CopyMode, CopyObserver, Reporter, fatal_at, move_root_xattrs};
@@ -23,10 +23,12 @@ use crate::copy::{CopyMode, CopyObserver, Reporter, fatal_at, move_root_xattrs};
 /// Whether the last step of the move has deleted what the source's files would need.
 pub fn is_past_undoing(head: &MarkerHead, location: &Location) -> bool {
     let format = if head.from_gocryptfs { Format::Gocryptfs } else { Format::Native };
-    let deleted_first = match (head.kind, location.outside_header()) {
-        (MoveKind::Migrate | MoveKind::Decrypt, None) => location.header_path_in(format),
-        _ if head.from_gocryptfs => location.dir().join(FOLDER_IV_FILE),
-        _ => return false,
+    let deleted_first = if deletes_header(location, head.kind) {
+        location.header_path_in(format)
+    } else if head.from_gocryptfs {
+        location.dir().join(FOLDER_IV_FILE)
+    } else {
+        return false;
     };
     head.phase == Phase::Moved && location.resolve(&deleted_first).status().is_err()
 }

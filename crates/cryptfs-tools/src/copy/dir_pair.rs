@@ -79,10 +79,7 @@ impl DirPair {
         }
         let child = self.child(source, &stored, !exists)?;
         // A move that was killed as it removed an empty folder may have left that without its side files.
-        let is_stripped = || {
-            matches!(self.mode, CopyMode::Undo { .. } | CopyMode::Convert { .. })
-                && child.target.stored_name(&clear).is_err()
-        };
+        let is_stripped = || self.mode.is_conversion() && child.target.stored_name(&clear).is_err();
         if !exists || (remove_temp_copies(&child.target)? && (child.is_unfinished || is_stripped())) {
             child.target.furnish(child.side_file_durability())?;
         }
@@ -180,7 +177,7 @@ impl DirPair {
     /// Whether the source is the unfinished copy of the target, made before the move changed its direction.
     fn is_source_a_draft(&self) -> io::Result<bool> {
         let is_undo = matches!(self.mode, CopyMode::Undo { .. });
-        if self.is_new || !(is_undo || matches!(self.mode, CopyMode::Convert { .. })) {
+        if self.is_new || !self.mode.is_conversion() {
             return Ok(false);
         }
         let status = Status::of(&self.source.lower)?;

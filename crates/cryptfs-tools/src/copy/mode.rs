@@ -21,6 +21,11 @@ impl CopyMode {
         matches!(self, Self::Convert { .. } | Self::Undo { .. } | Self::Adopt)
     }
 
+    /// Whether it moves a whole volume, in either direction.
+    pub(super) fn is_conversion(self) -> bool {
+        matches!(self, Self::Convert { .. } | Self::Undo { .. })
+    }
+
     pub(super) fn must_keep_all(self) -> bool {
         matches!(self, Self::Convert { must_keep_all: true } | Self::Undo { must_keep_all: true })
     }

@@ -120,11 +120,10 @@ impl<'a> HeaderWriter<'a> {
         if order == WriteOrder::HeaderFirst {
             targets.reverse();
         }
+        let text = header.to_text();
         // Both are written before either is renamed, so that a full disk changes nothing.
-        let temps: Vec<_> = targets
-            .iter()
-            .map(|it| it.write_temp(header.to_text().as_bytes(), model))
-            .collect::<Result<_, _>>()?;
+        let temps: Vec<_> =
+            targets.iter().map(|it| it.write_temp(text.as_bytes(), model)).collect::<Result<_, _>>()?;
         // The lock does not reach other machines, nor a sync tool.
         targets.iter().try_for_each(|target| target.check_unchanged())?;
         targets.iter().zip(temps).try_for_each(|(target, temp)| target.replace_with(temp))

@@ -100,21 +100,22 @@ pub fn unfinished_move(dir: &Path, kind: Option<MoveKind>) -> Diagnostic {
                 .into()
         }
     };
-    let what = kind.map_or("move", command_of);
+    let what = kind.map_or("move".into(), |kind| format!("`cryptfs {}`", command_of(kind)));
     Diagnostic::new(format!("{} is shut, as it has an unfinished {what}", escape(dir)), hint)
 }
 
 /// The part of a hint that says how to end an unfinished move.
 pub fn ways_out(kind: MoveKind) -> String {
     let back = if kind == MoveKind::Retired { "" } else { ", or with --undo to go back" };
-    format!("run {} again to finish the move{back}", command_of(kind))
+    format!("run `cryptfs {}` again to finish the move{back}", command_of(kind))
 }
 
-fn command_of(kind: MoveKind) -> &'static str {
+/// The command that begins such a move.
+pub fn command_of(kind: MoveKind) -> &'static str {
     match kind {
-        MoveKind::Encrypt | MoveKind::Migrate => "`cryptfs encrypt`",
-        MoveKind::Decrypt => "`cryptfs decrypt`",
-        MoveKind::Rekey => "`cryptfs rekey`",
-        MoveKind::Retired => "`cryptfs import --retired`",
+        MoveKind::Encrypt | MoveKind::Migrate => "encrypt",
+        MoveKind::Decrypt => "decrypt",
+        MoveKind::Rekey => "rekey",
+        MoveKind::Retired => "import --retired",
     }
 }

@@ -10,6 +10,6 @@ mod stored_names;
 
 pub(crate) use self::headers::missing_header;
 pub use self::headers::{is_volume, not_native};
-pub use self::marker::{MoveState, unfinished_move, ways_out};
+pub use self::marker::{MoveState, command_of, unfinished_move, ways_out};
 pub use self::scan::RootScan;
 pub use self::stored_names::{KeyFit, NameMatch};

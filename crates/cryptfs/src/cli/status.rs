@@ -21,12 +21,13 @@ pub(super) fn print(views: &[ViewStatus], with_requests: bool, as_json: bool) ->
     } else if views.is_empty() {
         "No Cryptfs view is mounted.\n".into()
     } else {
-        Vec::from_iter(views.iter().map(|view| text(view, with_requests))).join("\n")
+        let known = KnownVolumes::read().unwrap_or_default();
+        Vec::from_iter(views.iter().map(|view| text(view, &known, with_requests))).join("\n")
     };
     output::print(&text).or_else(unless_reader_left)
 }
 
-fn text(view: &ViewStatus, with_requests: bool) -> String {
+fn text(view: &ViewStatus, known: &KnownVolumes, with_requests: bool) -> String {
     let status = view.status.as_ref();
     let volume = [
         ("lower", Some(escape(view.lower()))),
@@ -48,7 +49,6 @@ fn text(view: &ViewStatus, with_requests: bool) -> String {
     let access = access_lines(view).map(|line| ("access", Some(line)));
     let warnings =
         view.warnings().into_iter().flat_map(|it| [("warning", Some(it.message)), ("hint", Some(it.hint))]);
-    let known = KnownVolumes::read().unwrap_or_default();
     let is_it = |it: &&ListedVolume| {
         it.view().is_ok_and(|it| it == view.entry.point)
             && it.location().is_ok_and(|it| it.dir() == view.lower())

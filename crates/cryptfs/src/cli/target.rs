@@ -83,6 +83,9 @@ pub(super) fn apply(console: Console, command: &mut Command) -> Result<Option<Li
         Command::Ls(args) => (&mut args.volume, Always),
         Command::Cat { volume, paths: inside } | Command::Locate { volume, paths: inside, .. } => {
             let entry = replace_volume(console, volume, Always)?;
+            if inside.iter().all(|path| path.is_relative()) {
+                return Ok(entry);
+            }
             // People paste the path that a file has in the view.
             let view = entry.as_ref().and_then(ListedVolume::separate_view);
             let view = view.or_else(|| Some(DaemonHandle::serving(&volume.location().ok()?).ok()??.view));
@@ -128,7 +131,7 @@ fn replace_volume(
     spec: &mut VolumeSpec,
     remembered: Remembered,
 ) -> Result<Option<ListedVolume>> {
-    let entry = resolve::find_volume(console, spec)?;
+    let entry = resolve::find_volume(console, &resolve::known_for(&spec.dir)?, spec)?;
     let applies = match remembered {
         Remembered::Always => true,
         Remembered::UnlessPiped => io::stdin().is_terminal() || os::has_null_stdin() || os::has_ended_stdin(),

@@ -160,6 +160,13 @@ pub struct DaemonStatus {
     pub requests: Vec<RequestStats>,
 }
 
+impl DaemonStatus {
+    /// Whether the folder that it serves has been deleted or replaced.
+    pub fn has_lost_lower(&self) -> bool {
+        self.lower_replaced || self.lower_deleted
+    }
+}
+
 /// The requests of one kind since the mount. `status --json` prints this as it is.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RequestStats {

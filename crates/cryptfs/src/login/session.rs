@@ -12,7 +12,7 @@ use crate::control::handle::DaemonHandle;
 use crate::control::{DaemonStatus, Request, UnlockPurpose};
 use crate::diagnostic::{Diagnostic, Result, WRONG_KEY};
 use crate::os::mounts::{self, MountEntry};
-use crate::os::{self, paths};
+use crate::os::paths;
 use crate::output::{self, Console, escape};
 use crate::secret::SecretInput;
 use crate::volume_list::{self, ListedSettings, ListedVolume};
@@ -154,18 +154,12 @@ pub fn close(login: i32, channel: &PamChannel) -> Result<()> {
 
 /// This user's views, with one mount of each, since a bind mount must not count a logout twice.
 fn own_views() -> Result<Vec<MountEntry>> {
-    let mut views: Vec<MountEntry> = Vec::new();
-    for view in mounts::views()? {
-        if view.owner == Some(os::own_user()) && views.iter().all(|seen| seen.device != view.device) {
-            views.push(view);
-        }
-    }
-    Ok(views)
+    mounts::own_views().map(mounts::without_bind_mounts)
 }
 
 fn status_of_entry(entry: &ListedVolume) -> Result<Option<DaemonStatus>> {
     let location = entry.location()?;
-    let is_ours = |view: &MountEntry| view.is_view_of(location.dir()) && view.owner == Some(os::own_user());
+    let is_ours = |view: &MountEntry| view.is_view_of(location.dir()) && mounts::is_own(view);
     Ok(mounts::view_at(&entry.view()?)?.filter(is_ours).as_ref().and_then(status_of))
 }
 

@@ -1,5 +1,6 @@
 //! Finds views in the kernel's mount table. That never calls into a file system, so it works on dead views.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ pub use lowerfs::storage::mountinfo::MountEntry;
 use lowerfs::storage::mountinfo::{self, OWN_TABLE};
 use wrapfs::MountOptions;
 
-use super::{paths, process};
+use super::{own_user, paths, process};
 
 /// The FUSE subtype of a view. The kernel shows its type as `fuse.cryptfs`.
 pub const VIEW_SUBTYPE: &str = "cryptfs";
@@ -37,6 +38,22 @@ pub fn all() -> Result<Vec<MountEntry>> {
 /// Every Cryptfs view that this process can see.
 pub fn views() -> Result<Vec<MountEntry>> {
     Ok(all()?.into_iter().filter(is_view).collect())
+}
+
+/// Whether this user has made the mount.
+pub fn is_own(view: &MountEntry) -> bool {
+    view.owner == Some(own_user())
+}
+
+/// The views that this user has mounted.
+pub fn own_views() -> Result<Vec<MountEntry>> {
+    Ok(views()?.into_iter().filter(is_own).collect())
+}
+
+/// The first mount of each view.
+pub fn without_bind_mounts(views: impl IntoIterator<Item = MountEntry>) -> Vec<MountEntry> {
+    let mut seen = HashSet::new();
+    views.into_iter().filter(|view| seen.insert(view.device)).collect()
 }
 
 /// Every mount of `--ciphertext` that this process can see.

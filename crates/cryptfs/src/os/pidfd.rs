@@ -48,7 +48,7 @@ impl PidFd {
 
     /// Sends SIGKILL, unless the process has exited.
     pub fn kill(&self) {
-        let _ = rustix::process::pidfd_send_signal(self, rustix::process::Signal::KILL);
+        let _ = pidfd_send_signal(self, Signal::KILL);
     }
 
     /// Sends SIGINT, unless the process has exited.

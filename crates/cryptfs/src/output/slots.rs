@@ -1,9 +1,11 @@
-//! Slots as people read them.
+//! Slots as people read and name them.
 
+use cryptfs_volume::Location;
 pub use cryptfs_volume::diagnostic::quoted;
-use cryptfs_volume::keys::{HolderKind, SlotInfo};
+use cryptfs_volume::diagnostic::{Diagnostic, Result};
+use cryptfs_volume::keys::{HolderKind, SlotInfo, SlotLabel};
 
-use super::escape;
+use super::{escape, some_of};
 
 /// A longer public key is shown without its middle. Only RSA and post-quantum keys are longer.
 const LONGEST_SHOWN: usize = 100;
@@ -23,6 +25,20 @@ pub fn members(members: &[SlotInfo]) -> String {
         text.extend(shares.iter().map(|share| format!("  {:width$}    {}\n", "", holder(share))));
     }
     text
+}
+
+/// The labels of these slots, for a message.
+pub fn labels<'a>(members: impl IntoIterator<Item = &'a SlotInfo>) -> String {
+    some_of(&Vec::from_iter(members.into_iter().map(|member| quoted(&member.label))))
+}
+
+/// The slot with this `label`. The error lists the labels that there are.
+pub fn labelled<'a>(label: &SlotLabel, members: &'a [SlotInfo], location: &Location) -> Result<&'a SlotInfo> {
+    members.iter().find(|member| member.label == *label).ok_or_else(|| {
+        let subject = escape(location.subject());
+        let line = format!("{subject} has no slot {}, only: {}", quoted(label), labels(members));
+        Diagnostic::new(line, "`cryptfs key list` shows the slots")
+    })
 }
 
 fn holder((kind, public_key): &(HolderKind, Option<String>)) -> String {

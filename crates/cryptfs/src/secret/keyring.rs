@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::process::Stdio;
 
@@ -16,6 +16,7 @@ use secret_service::blocking::SecretService;
 use secret_service::{EncryptionType, Error};
 use zeroize::Zeroizing;
 
+use super::stream::read_secret;
 use crate::PROGRAM;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::os;
@@ -96,7 +97,7 @@ impl KeyringItem {
             let mut child =
                 command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
             child.stdin.take().expect("it is piped").write_all(input)?;
-            let answer = read_secret(child.stdout.take().expect("it is piped"))?;
+            let answer = read_secret(child.stdout.take().expect("it is piped"), Passphrase::MAX_INPUT_LEN)?;
             Ok((answer, child.wait_with_output()?))
         };
         let (answer, ending) = exchange().map_err(Diagnostic::cannot("ask the keyring"))?;
@@ -138,7 +139,8 @@ fn answer(
     KeyringCall { operation, item: KeyringItem { id, label } }: &KeyringCall,
 ) -> Result<(), Box<dyn std::error::Error>> {
     // This comes first, so that the parent's write cannot fail and hide the reason.
-    let input = read_secret(File::from(io::stdin().as_fd().try_clone_to_owned()?))?;
+    let input =
+        read_secret(File::from(io::stdin().as_fd().try_clone_to_owned()?), Passphrase::MAX_INPUT_LEN)?;
     let service = SecretService::connect(EncryptionType::Dh)?;
     let attributes = HashMap::from([("application", PROGRAM), ("id", id.as_str())]);
     let unlocked_items = || -> Result<Vec<_>, Error> {
@@ -166,11 +168,4 @@ fn answer(
         Operation::Delete => unlocked_items()?.iter().try_for_each(|item| item.delete())?,
     }
     Ok(())
-}
-
-fn read_secret(source: impl Read) -> io::Result<Zeroizing<Vec<u8>>> {
-    // The buffer must not grow, since reallocation would leave a copy behind.
-    let mut bytes = Zeroizing::new(Vec::with_capacity(2 * Passphrase::MAX_INPUT_LEN));
-    source.take(Passphrase::MAX_INPUT_LEN as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -1,7 +1,6 @@
 //! Reads the secrets that the user has named, as `cryptfs-volume` and age's plugins call for them.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -17,7 +16,7 @@ use zeroize::Zeroizing;
 use super::input::Medium;
 use super::key_file::{new_key_file, read_key_file};
 use super::source::{Transcript, prompt};
-use super::stream::SecretKind;
+use super::stream::{SecretKind, read_secret};
 use super::{KeyringUse, NamedSecrets, SecretInput, SecretSource, terminal};
 use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result};
 use crate::os;
@@ -177,10 +176,8 @@ impl SecretReader {
             let hint = "--identity takes the path of a file; clear this from your shell's history";
             return Err(Diagnostic::usage(line, hint));
         }
-        // The buffer must not grow, since reallocation would leave a copy of the key behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * IdentityFile::MAX_LEN));
         let file = File::open(path).or_cannot("read", path)?;
-        file.take(IdentityFile::MAX_LEN as u64 + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
+        let bytes = read_secret(file, IdentityFile::MAX_LEN + 1).or_cannot("read", path)?;
         let mut failure = None;
         let passphrase =
             || self.line(&prompt("Passphrase", path)).map_err(|error| failure = Some(error)).ok()?;

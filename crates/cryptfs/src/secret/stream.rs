@@ -1,6 +1,6 @@
 //! Reading secrets from a file or pipe, whose writer may send them in pieces and never close it.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -159,4 +159,12 @@ pub(super) fn peek(source: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usiz
         FileType::Socket => rustix::net::recv(source, buffer, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0,
         _ => rustix::io::pread(source, buffer, rustix::fs::seek(source, SeekFrom::Current(0))?)?,
     })
+}
+
+/// Reads to the end of `source`, or `limit` bytes, into a buffer that is wiped.
+pub fn read_secret(source: impl Read, limit: usize) -> io::Result<Zeroizing<Vec<u8>>> {
+    // The buffer must not grow, since reallocation would leave a copy behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(2 * limit));
+    source.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

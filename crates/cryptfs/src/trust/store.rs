@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use lowerfs::{GivenPath, LowerFile, TempFile, known_name};
+use lowerfs::{GivenPath, TempFile, known_name};
 use rustix::io::Errno;
 
 use super::records::Records;
@@ -129,10 +129,6 @@ pub(super) fn rewrite(folder: &Path, change: impl Fn(&mut Records)) -> io::Resul
     let _ = lock.lock();
     let mut records = load(&folder.join(FILE))?;
     change(&mut records);
-    let temp_name = known_name(format!("{FILE}.tmp"));
-    // A killed command may have left it.
-    dir.remove(&temp_name)?;
-    let temp = TempFile::create(&dir, temp_name)?;
-    temp.file().write_at(&serde_json::to_vec_pretty(&records)?, 0)?;
-    temp.sync()?.persist(&known_name(FILE))
+    let bytes = serde_json::to_vec_pretty(&records)?;
+    TempFile::replace(&dir, &known_name(FILE), known_name(format!("{FILE}.tmp")), &bytes)
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use cryptfs_volume::text;
-use lowerfs::{GivenPath, LowerFile, StoredName, TempFile, known_name};
+use lowerfs::{GivenPath, StoredName, TempFile, known_name};
 use serde::Deserialize;
 use toml_edit::{DocumentMut, Item, Table};
 
@@ -113,9 +113,7 @@ impl ListFile {
     }
 
     fn parse(&self, text: &str) -> Result<Vec<VolumeFields>> {
-        if text.len() > MAX_BYTES {
-            return Err(self.unusable(format!("it is longer than {MAX_BYTES} bytes")));
-        }
+        self.check_length(text.len())?;
         let contents: Contents = toml_edit::de::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             self.unusable(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
@@ -142,16 +140,19 @@ impl ListFile {
         }
         let mut bytes = Vec::new();
         file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
+        self.check_length(bytes.len())?;
         let decoded = text::decode(&bytes);
-        match bytes.len() {
-            length if length > MAX_BYTES => {
-                Err(self.unusable(format!("it is longer than {MAX_BYTES} bytes")))
-            }
-            _ if decoded.had_errors || text::looks_like_unmarked_utf16(&bytes) => {
-                Err(self.unusable("it is not UTF-8"))
-            }
-            _ => Ok(decoded.text.to_string()),
+        if decoded.had_errors || text::looks_like_unmarked_utf16(&bytes) {
+            return Err(self.unusable("it is not UTF-8"));
         }
+        Ok(decoded.text.to_string())
+    }
+
+    fn check_length(&self, length: usize) -> Result<()> {
+        if length > MAX_BYTES {
+            return Err(self.unusable(format!("it is longer than {MAX_BYTES} bytes")));
+        }
+        Ok(())
     }
 
     pub(super) fn unusable(&self, fault: impl AsRef<str>) -> Diagnostic {
@@ -185,10 +186,6 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(ErrorKind::IsADirectory.into());
     };
-    let (dir, temp_name) = (GivenPath::new(folder).open_dir()?, known_name(".cryptfs-list.tmp"));
-    // A killed command may have left it.
-    dir.remove(&temp_name)?;
-    let temp = TempFile::create(&dir, temp_name)?;
-    temp.file().write_at(text.as_bytes(), 0)?;
-    temp.sync()?.persist(&StoredName::new(name.as_encoded_bytes())?)
+    let (dir, name) = (GivenPath::new(folder).open_dir()?, StoredName::new(name.as_encoded_bytes())?);
+    TempFile::replace(&dir, &name, known_name(".cryptfs-list.tmp"), text.as_bytes())
 }

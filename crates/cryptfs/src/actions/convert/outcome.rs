@@ -23,16 +23,6 @@ pub(super) fn verbs(kind: MoveKind) -> (&'static str, &'static str) {
     }
 }
 
-/// The command that begins such a move.
-pub(super) fn command_of(kind: MoveKind) -> &'static str {
-    match kind {
-        MoveKind::Encrypt | MoveKind::Migrate => "encrypt",
-        MoveKind::Decrypt => "decrypt",
-        MoveKind::Rekey => "rekey",
-        MoveKind::Retired => "import --retired",
-    }
-}
-
 pub(super) fn check_finished(request: &MoveRequest<'_>, outcome: &MoveOutcome) -> Result<()> {
     if outcome.is_finished {
         return Ok(());

@@ -6,8 +6,8 @@ use cryptfs_volume::Location;
 use cryptfs_volume::keys::{SlotInfo, SlotLabel, last_slot};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::output::slots::quoted;
-use crate::output::{escape, some_of};
+use crate::output::escape;
+use crate::output::slots::{labelled, quoted};
 use crate::secret::confirm;
 
 /// The slots with these labels. Refuses a label that none has, and the removal of all.
@@ -16,10 +16,8 @@ pub(super) fn select(
     members: &[SlotInfo],
     location: &Location,
 ) -> Result<Vec<SlotInfo>> {
-    if let Some(label) = labels.iter().find(|&label| members.iter().all(|member| member.label != *label)) {
-        let all = some_of(&Vec::from_iter(members.iter().map(|member| quoted(&member.label))));
-        let line = format!("{} has no slot {}, only: {all}", escape(location.subject()), quoted(label));
-        return Err(Diagnostic::new(line, "`cryptfs key list` shows the slots"));
+    for label in labels {
+        labelled(label, members, location)?;
     }
     let removed = Vec::from_iter(members.iter().filter(|member| labels.contains(&member.label)).cloned());
     match removed.last() {

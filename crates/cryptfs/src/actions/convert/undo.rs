@@ -2,7 +2,7 @@
 
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, Phase};
 use cryptfs_volume::keys::{RotationUndo, SlotLabel};
-use cryptfs_volume::{Format, HeaderPair, Location, ReadKey};
+use cryptfs_volume::{Format, HeaderPair, Location, ReadKey, command_of};
 
 use super::{Conversion, outcome};
 use crate::checks::sync_tools;
@@ -43,7 +43,7 @@ impl Conversion<'_> {
                 lead => self.move_back(&head, lead, yes)?,
             }
         }
-        let verb = outcome::command_of(kind);
+        let verb = command_of(kind);
         context.console.done(&format!("Undid `cryptfs {verb}` in {}.\n", escape(location.dir())));
         if kind != MoveKind::Decrypt {
             context.console.done("The recovery key that it showed is void.\n");
@@ -148,7 +148,7 @@ fn check_not_finished(kind: MoveKind, location: &Location) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    let verb = outcome::command_of(kind);
+    let verb = command_of(kind);
     Err(Diagnostic::new(
         format!("{} has no unfinished `cryptfs {verb}` to undo", escape(location.dir())),
         hint,
@@ -156,7 +156,7 @@ fn check_not_finished(kind: MoveKind, location: &Location) -> Result<()> {
 }
 
 fn too_late(kind: MoveKind, location: &Location) -> Diagnostic {
-    let finish = command_line(outcome::command_of(kind), location);
+    let finish = command_line(command_of(kind), location);
     let afterwards =
         if kind == MoveKind::Decrypt { "; `cryptfs encrypt` then makes a new volume" } else { "" };
     Diagnostic::new(

@@ -8,12 +8,12 @@ use cryptfs_volume::{Format, Location, ReadKey, RootScan};
 use zeroize::Zeroizing;
 
 use super::new_slot::{NewSecrets, SlotPlan, SlotRequest, missing_from_pipe};
-use super::slots::{claimed, labelled, labels, put_access};
+use super::slots::{claimed, put_access};
 use super::{finish, locate, verified_header};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::{Unlocker, VolumeSpec};
-use crate::output::slots::quoted;
+use crate::output::slots::{labelled, labels, quoted};
 use crate::output::{command_line, escape, volume_title};
 use crate::secret::SecretSource;
 use crate::values;
@@ -57,12 +57,12 @@ pub fn passwd(context: &Context, args: &PasswdArgs) -> Result<NewPassphrase> {
 
 fn change_slot(unlocker: &Unlocker<'_>, args: &PasswdArgs) -> Result<NewPassphrase> {
     if let (Some(label), Some(members)) = (&args.label, claimed(unlocker)) {
-        check_has_passphrase(labelled(label, &members, unlocker)?, unlocker.location())?;
+        check_has_passphrase(labelled(label, &members, unlocker.location())?, unlocker.location())?;
     }
     let key = unlocker.unlock()?;
     let members = verified_header(&key)?.members;
     let old = match &args.label {
-        Some(label) => labelled(label, &members, unlocker)?,
+        Some(label) => labelled(label, &members, unlocker.location())?,
         None => default_slot(&key, &members)?,
     };
     check_has_passphrase(old, key.location())?;

@@ -2,15 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use cryptfs_volume::keys::{RecipientError, SlotHolder, SlotLabel, parse_recipient};
 use cryptfs_volume::text;
-use zeroize::Zeroizing;
 
 use crate::diagnostic::{Diagnostic, IoResultExt, Result, SAVE_AS_UTF8};
 use crate::output::escape;
+use crate::secret::stream::read_secret;
 
 /// The longest file that is read. It leaves room for comments beside the key.
 const MAX_FILE_LEN: usize = 64 << 10;
@@ -36,9 +35,8 @@ pub(super) fn read(argument: &OsStr) -> Result<PublicKey> {
 }
 
 fn read_file(path: &Path) -> Result<PublicKey> {
-    let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE_LEN));
     let file = File::open(path).or_cannot("read", path)?;
-    file.take(MAX_FILE_LEN as u64 + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
+    let bytes = read_secret(file, MAX_FILE_LEN + 1).or_cannot("read", path)?;
     let text = text::decode(if bytes.len() <= MAX_FILE_LEN { &bytes } else { &[] }).text;
     let parsed = parse(&text);
     if parsed.is_err() && text::looks_like_unmarked_utf16(&bytes) {

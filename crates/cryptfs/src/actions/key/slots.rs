@@ -12,8 +12,8 @@ use super::{finish, open_native, verified_header, write_key};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::{self, Unlocker, VolumeSpec};
-use crate::output::slots::{self, quoted};
-use crate::output::{command_line, escape, some_of, volume_title};
+use crate::output::slots::{self, labelled, labels, quoted};
+use crate::output::{command_line, volume_title};
 use crate::secret::{NamedSecrets, SecretReader, confirm};
 use crate::trust::Fingerprint;
 use crate::values;
@@ -103,7 +103,7 @@ pub fn add(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArgs) 
 pub fn remove(context: &Context, RemoveSlotArgs { volume: spec, label, yes }: &RemoveSlotArgs) -> Result<()> {
     let unlocker = &open_native(context, spec)?;
     if let Some(members) = claimed(unlocker) {
-        labelled(label, &members, unlocker)?;
+        labelled(label, &members, unlocker.location())?;
         if members.len() == 1 {
             return Err(last_slot(&unlocker.location().header_path(), label));
         }
@@ -111,7 +111,7 @@ pub fn remove(context: &Context, RemoveSlotArgs { volume: spec, label, yes }: &R
     let key = unlocker.unlock()?;
     let title = volume_title(key.location());
     let members = verified_header(&key)?.members;
-    let slot = labelled(label, &members, unlocker)?;
+    let slot = labelled(label, &members, unlocker.location())?;
     if key.slot() == Some(slot) && !yes {
         confirm_own_removal(slot, &members)?;
     }
@@ -145,13 +145,13 @@ pub fn change(context: &Context, PutSlotArgs { volume, label, new }: &PutSlotArg
     let (unlocker, label) = (&open_native(context, volume)?, label.as_ref());
     let plan = SlotPlan::of(new, unlocker)?;
     if let (Some(label), Some(members)) = (label, claimed(unlocker)) {
-        plan.check_replaces(labelled(label, &members, unlocker)?)?;
+        plan.check_replaces(labelled(label, &members, unlocker.location())?)?;
     }
     let key = unlocker.unlock()?;
     let title = volume_title(key.location());
     let members = verified_header(&key)?.members;
     let old = match (label, key.slot(), &members[..]) {
-        (Some(label), ..) => labelled(label, &members, unlocker)?,
+        (Some(label), ..) => labelled(label, &members, unlocker.location())?,
         (None, Some(slot), _) | (None, None, [slot]) => slot,
         (None, None, _) => {
             let line = format!("{title} has several slots: {}", labels(&members));
@@ -206,20 +206,4 @@ pub(super) fn put_access(
 /// The slots as the header lists them, not yet authenticated. `None` with a recovery key, which may be another header's.
 pub(super) fn claimed(unlocker: &Unlocker<'_>) -> Option<Vec<SlotInfo>> {
     unlocker.volume.header().map(VolumeHeader::claimed_members)
-}
-
-pub(super) fn labelled<'a>(
-    label: &SlotLabel,
-    members: &'a [SlotInfo],
-    unlocker: &Unlocker<'_>,
-) -> Result<&'a SlotInfo> {
-    members.iter().find(|member| member.label == *label).ok_or_else(|| {
-        let subject = escape(unlocker.location().subject());
-        let line = format!("{subject} has no slot {}, only: {}", quoted(label), labels(members));
-        Diagnostic::new(line, "`cryptfs key list` shows the slots")
-    })
-}
-
-pub(super) fn labels<'a>(members: impl IntoIterator<Item = &'a SlotInfo>) -> String {
-    some_of(&Vec::from_iter(members.into_iter().map(|member| quoted(&member.label))))
 }

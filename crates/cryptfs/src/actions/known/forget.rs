@@ -34,7 +34,7 @@ pub fn forget(context: &Context, args: &ForgetArgs) -> Result<()> {
     let mut spec = VolumeSpec { dir: args.name.clone(), ..VolumeSpec::default() };
     let entry = match named.transpose()? {
         Some(entry) => Some(entry.clone()),
-        None => resolve::find_volume(context.console, &mut spec)?,
+        None => resolve::find_volume(context.console, &known, &mut spec)?,
     };
     let question = "This deletes the passphrase from the keyring. Do you know it, or have the recovery key?";
     if entry.as_ref().is_some_and(|it| it.fields.keyring.is_some())

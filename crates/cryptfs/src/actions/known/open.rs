@@ -152,7 +152,7 @@ fn find_entry(
     if resolve::is_only_a_name(&spec.dir) && known.named(&spec.dir)?.is_none() {
         return if request.init { Ok(None) } else { Err(known.unknown(&spec.dir)) };
     }
-    if let Some(entry) = resolve::find_volume(context.console, spec)? {
+    if let Some(entry) = resolve::find_volume(context.console, known, spec)? {
         return Ok(Some(entry));
     }
     let location = spec.location()?;

@@ -20,29 +20,33 @@ pub fn is_only_a_name(word: &Path) -> bool {
     word.file_name().is_some_and(|name| Path::new(name) == word) && paths::is_absent(word)
 }
 
-/// A mistake in the list must not keep anyone from a volume that they give by its path.
-fn known_for(word: &Path) -> Result<KnownVolumes> {
+/// The list in which to look `word` up. A mistake in it must not keep anyone from a volume that they give by its path.
+pub fn known_for(word: &Path) -> Result<KnownVolumes> {
     KnownVolumes::read()
         .or_else(|error| if is_only_a_name(word) { Err(error) } else { Ok(KnownVolumes::default()) })
 }
 
 /// Makes `spec` name the volume that is meant, and gives its entry in the list.
-pub fn find_volume(console: Console, spec: &mut VolumeSpec) -> Result<Option<ListedVolume>> {
-    let (known, word) = (known_for(&spec.dir)?, spec.dir.clone());
+pub fn find_volume(
+    console: Console,
+    known: &KnownVolumes,
+    spec: &mut VolumeSpec,
+) -> Result<Option<ListedVolume>> {
+    let word = spec.dir.clone();
     let path = paths::resolve(&word)?;
     let meant = if is_only_a_name(&word) {
         match known.named(&word)? {
             None if !known.0.is_empty() => return Err(known.unknown(&word)),
             entry => entry.map(listed_location).transpose()?,
         }
-    } else if let Some(location) = behind_view(&known, &path)?.filter(|it| is_same_header(spec, it)) {
+    } else if let Some(location) = behind_view(known, &path)?.filter(|it| is_same_header(spec, it)) {
         // Someone who has typed the name has not made a mistake, even if the view has that name too.
         if known.at(&location).is_none_or(|entry| Path::new(&entry.name()) != word) {
             console.note(&format!("{} is a view of the volume in {}", escape(&path), escape(location.dir())));
         }
         Some(location)
     } else {
-        in_own_folder(console, &known, &word, &path)?
+        in_own_folder(console, known, &word, &path)?
     };
     if let Some(location) = meant {
         spec.dir = location.dir().into();
@@ -161,8 +165,8 @@ pub fn find_view(console: Console, word: &Path) -> Result<PathBuf> {
         return Ok(word.into());
     }
     let mut views = views_of(&path)?;
-    if views.iter().any(|view| view.owner == Some(os::own_user())) {
-        views.retain(|view| view.owner == Some(os::own_user()));
+    if views.iter().any(mounts::is_own) {
+        views.retain(mounts::is_own);
     }
     match &views[..] {
         [] => match known.at(&Location::of(&path)).or_else(|| known.shown_on(&path)) {
@@ -188,13 +192,7 @@ pub fn find_view(console: Console, word: &Path) -> Result<PathBuf> {
 
 /// The views of the resolved folder `dir`, without the bind mounts of each.
 fn views_of(dir: &Path) -> Result<Vec<MountEntry>> {
-    let mut views: Vec<MountEntry> = Vec::new();
-    for view in mounts::views()? {
-        if view.is_view_of(dir) && views.iter().all(|seen| seen.device != view.device) {
-            views.push(view);
-        }
-    }
-    Ok(views)
+    Ok(mounts::without_bind_mounts(mounts::views()?.into_iter().filter(|view| view.is_view_of(dir))))
 }
 
 /// The mount that shows a listed volume: on its own view, or else wherever this user has mounted it.

@@ -10,7 +10,7 @@ use crate::actions::status::{ViewState, ViewStatus};
 use crate::actions::unmount;
 use crate::diagnostic::{Cause, Diagnostic, Result, print_error, print_warning};
 use crate::os::mounts::{self, MountEntry};
-use crate::os::{self, paths};
+use crate::os::paths;
 use crate::output::{self, Console, escape};
 use crate::volume_list::{KnownVolumes, ListedVolume};
 
@@ -53,7 +53,7 @@ pub fn list() -> Result<Vec<VolumeRow>> {
             VolumeRow { entry: Some(entry), state: VolumeState::Invalid, dir, view }
         })
     }));
-    for view in own_views()? {
+    for view in mounts::own_views()? {
         if !rows.iter().any(|row| row.view == view.point && view.is_view_of(&row.dir)) {
             rows.push(VolumeRow {
                 entry: None,
@@ -85,16 +85,12 @@ fn describe(entry: &ListedVolume) -> Result<VolumeRow> {
 fn state_of(view: MountEntry) -> VolumeState {
     let ViewStatus { state, status, .. } = ViewStatus::brief(view);
     match state {
-        _ if status.is_some_and(|it| it.lower_replaced || it.lower_deleted) => VolumeState::Dead,
+        _ if status.is_some_and(|it| it.has_lost_lower()) => VolumeState::Dead,
         ViewState::Mounted => VolumeState::Open,
         ViewState::Locked => VolumeState::Locked,
         ViewState::Dead => VolumeState::Dead,
         ViewState::Unreachable => VolumeState::Unreachable,
     }
-}
-
-fn own_views() -> Result<Vec<MountEntry>> {
-    Ok(mounts::views()?.into_iter().filter(|view| view.owner == Some(os::own_user())).collect())
 }
 
 #[derive(Args)]
@@ -126,8 +122,12 @@ pub fn close(console: Console, &CloseArgs { ref name, force, .. }: &CloseArgs) -
         };
     }
     // Begin with the newest view, since it may be stored or mounted in an older one.
-    let failures =
-        own_views()?.iter().rev().filter_map(|view| close_one(&view.point).err()).map(print_error).count();
+    let failures = mounts::own_views()?
+        .iter()
+        .rev()
+        .filter_map(|view| close_one(&view.point).err())
+        .map(print_error)
+        .count();
     if failures == 0 {
         return Ok(());
     }

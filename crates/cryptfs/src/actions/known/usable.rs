@@ -12,7 +12,7 @@ use crate::control::UnlockPurpose;
 use crate::control::handle::DaemonHandle;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::mount_options::Scope;
-use crate::os::{self, mounts};
+use crate::os::mounts;
 use crate::output::escape;
 
 /// What has to hold beyond the volume being open somewhere.
@@ -64,10 +64,10 @@ fn has_timeout(view: &Path) -> bool {
 
 /// Unmounts a view that has stopped because its folder was replaced, as by a disk that was plugged in again.
 fn close_if_stopped(location: &Location, view: &Path) -> Result<()> {
-    let is_own = |it: &mounts::MountEntry| it.is_view_of(location.dir()) && it.owner == Some(os::own_user());
+    let is_own = |it: &mounts::MountEntry| it.is_view_of(location.dir()) && mounts::is_own(it);
     let status = mounts::view_at(view)?.filter(is_own).and_then(|it| ViewStatus::brief(it).status);
     // While the folder is away, the view can still go on once it is back.
-    if status.is_some_and(|it| it.lower_replaced || it.lower_deleted) && crate::open::peek(location).is_ok() {
+    if status.is_some_and(|it| it.has_lost_lower()) && crate::open::peek(location).is_ok() {
         // `unmount` leaves the working folder, against which the flags' paths are read.
         let folder = std::env::current_dir();
         unmount::unmount(view, false)?;

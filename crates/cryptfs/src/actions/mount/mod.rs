@@ -216,9 +216,8 @@ fn default_view(context: &Context, request: &MountRequest) -> Result<PathBuf> {
 
 /// The newest separate view of the volume that this user has mounted, and whose daemon has died.
 fn dead_view(dir: &Path) -> Option<PathBuf> {
-    let mut own = mounts::views().ok()?.into_iter().filter(|view| view.owner == Some(os::own_user()));
     let is_it = |view: &MountEntry| {
         view.is_view_of(dir) && view.point != *dir && os::fuse::is_disconnected(&view.point)
     };
-    own.rfind(is_it).map(|view| view.point)
+    mounts::own_views().ok()?.into_iter().rfind(is_it).map(|view| view.point)
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use test_support::{Run, Shell, as_root_within, short_or_full};
 
-use super::migration::written_by_gocryptfs;
 use super::moves::traced;
 use super::sample::*;
+use super::start;
 
 const CHANGES: &str = "openat,?mkdir,mkdirat,symlinkat,linkat,?rename,?renameat,renameat2,?unlink,unlinkat,\
     write,pwrite64,ftruncate,fchownat,fchmod,?chmod,fchmodat,utimensat,setxattr,removexattr,fsync,syncfs";
@@ -102,37 +102,24 @@ fn exported(shell: &Shell) -> Snapshot {
     snapshot(shell.path("disk/out"))
 }
 
-fn copy_clear(shell: &Shell) {
-    shell.program("cp -a clear start").succeeds();
-}
-
-fn encrypted(shell: &Shell) {
-    copy_clear(shell);
-    shell.ok(&format!("encrypt start {NEW}"));
-}
-
 #[test]
 fn encrypt() {
-    at_every_step(&format!("encrypt disk/dir {NEW}"), copy_clear, exported);
+    at_every_step(&format!("encrypt disk/dir {NEW}"), start::clear, exported);
 }
 
 #[test]
 fn decrypt() {
-    at_every_step("decrypt disk/dir", encrypted, |shell| snapshot(shell.path("disk/dir")));
+    at_every_step("decrypt disk/dir", start::native, |shell| snapshot(shell.path("disk/dir")));
 }
 
 #[test]
 fn rekey() {
-    at_every_step("rekey disk/dir", encrypted, exported);
+    at_every_step("rekey disk/dir", start::native, exported);
 }
 
 #[test]
 fn migration() {
-    at_every_step(
-        &format!("encrypt disk/dir {NEW}"),
-        |shell| drop(written_by_gocryptfs(shell, "start", "")),
-        exported,
-    );
+    at_every_step(&format!("encrypt disk/dir {NEW}"), start::gocryptfs, exported);
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod refusals;
 mod rekey;
 mod removal;
 pub mod sample;
+mod start;
 mod strays;
 pub mod undo;
 mod unfinished;

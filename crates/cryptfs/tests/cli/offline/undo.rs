@@ -8,9 +8,9 @@ use rustix::fs::{XattrFlags, setxattr};
 use test_support::{Outcome, Run, Shell, as_both, as_root, as_root_within, flip, noise, short_or_full};
 
 use super::interrupted::steps;
-use super::migration::written_by_gocryptfs;
 use super::moves::{paused, traced};
 use super::sample::*;
+use super::start;
 
 const ENCRYPT: &str = "encrypt disk/dir --kdf-cost low";
 
@@ -103,42 +103,29 @@ fn from_every_step(line: &str, prepare: fn(&Shell)) {
     });
 }
 
-fn clear(shell: &Shell) {
-    shell.program("cp -a clear start").succeeds();
-}
-
-fn native(shell: &Shell) {
-    clear(shell);
-    shell.ok(&format!("encrypt start {NEW}"));
-}
-
-fn gocryptfs(shell: &Shell) {
-    written_by_gocryptfs(shell, "start", "");
-}
-
 #[test]
 fn encrypt() {
-    from_every_step(ENCRYPT, clear);
+    from_every_step(ENCRYPT, start::clear);
 }
 
 #[test]
 fn decrypt() {
-    from_every_step("decrypt disk/dir", native);
+    from_every_step("decrypt disk/dir", start::native);
 }
 
 #[test]
 fn rekey() {
-    from_every_step("rekey disk/dir", native);
+    from_every_step("rekey disk/dir", start::native);
 }
 
 #[test]
 fn migration() {
-    from_every_step(ENCRYPT, gocryptfs);
+    from_every_step(ENCRYPT, start::gocryptfs);
 }
 
 #[test]
 fn decrypt_of_gocryptfs() {
-    from_every_step("decrypt disk/dir", gocryptfs);
+    from_every_step("decrypt disk/dir", start::gocryptfs);
 }
 
 #[test]

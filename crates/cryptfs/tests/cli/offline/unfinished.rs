@@ -5,9 +5,9 @@ use std::os::unix::process::ExitStatusExt;
 
 use test_support::{Outcome, Run, Shell, as_root};
 
-use super::migration::written_by_gocryptfs;
 use super::moves::traced;
 use super::sample::*;
+use super::start;
 use crate::check::fixture::tree;
 
 /// Kills `line` at every third rename, and reads what is then in `dir`, a copy of `start`.
@@ -50,35 +50,22 @@ fn all_is_read_midway(line: &str, prepare: fn(&Shell)) {
     });
 }
 
-fn clear(shell: &Shell) {
-    shell.program("cp -a clear start").succeeds();
-}
-
-fn native(shell: &Shell) {
-    clear(shell);
-    shell.ok(&format!("encrypt start {NEW}"));
-}
-
-fn gocryptfs(shell: &Shell) {
-    written_by_gocryptfs(shell, "start", "");
-}
-
 #[test]
 fn an_unfinished_encrypt_is_read_whole() {
-    all_is_read_midway("encrypt dir --kdf-cost low", clear);
+    all_is_read_midway("encrypt dir --kdf-cost low", start::clear);
 }
 
 #[test]
 fn an_unfinished_decrypt_is_read_whole() {
-    all_is_read_midway("decrypt dir", native);
+    all_is_read_midway("decrypt dir", start::native);
 }
 
 #[test]
 fn an_unfinished_decrypt_of_gocryptfs_is_read_whole() {
-    all_is_read_midway("decrypt dir", gocryptfs);
+    all_is_read_midway("decrypt dir", start::gocryptfs);
 }
 
 #[test]
 fn an_unfinished_migration_is_read_whole() {
-    all_is_read_midway("encrypt dir --kdf-cost low", gocryptfs);
+    all_is_read_midway("encrypt dir --kdf-cost low", start::gocryptfs);
 }
