@@ -100,6 +100,8 @@ pub enum Cause {
     DaemonGone,
     /// The daemon refused to lock while files are open for writing.
     OpenForWriting,
+    /// The daemon refused to unmount a container that programs use.
+    InUse,
 }
 
 impl Diagnostic {

@@ -11,6 +11,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod container;
 pub mod diagnostic;
 pub mod gocryptfs;
 mod header;

@@ -125,6 +125,11 @@ impl Location {
         self.dir.join(self.marker_name().as_os_str())
     }
 
+    /// The name of the file in the root that says that the volume is a container.
+    pub fn container_name(&self) -> StoredName {
+        known_name(self.own_entry("container"))
+    }
+
     /// What a prompt names: the folder, or the header of a further key.
     pub fn subject(&self) -> PathBuf {
         if self.name.is_some() { self.header_path() } else { self.dir.clone() }

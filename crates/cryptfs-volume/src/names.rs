@@ -77,6 +77,7 @@ impl NameKind {
         if name::is_litter(name)
             || is_quarantine(stored)
             || is_marker(stored)
+            || is_container_marker(stored)
             || is_any(&HOUSEKEEPING)
             || (is_header(name) && name.ends_with(TEMP_SUFFIX.as_bytes()))
         {
@@ -114,6 +115,11 @@ pub fn is_quarantine(name: &StoredName) -> bool {
 /// Whether `name` is that of some key's marker of an unfinished move.
 pub fn is_marker(name: &StoredName) -> bool {
     ["cryptfs.moving", "cryptfs.*.moving"].iter().any(|pattern| fits(name.as_bytes(), pattern))
+}
+
+/// Whether `name` is that of the marker of some key's container.
+pub fn is_container_marker(name: &StoredName) -> bool {
+    ["cryptfs.container", "cryptfs.*.container"].iter().any(|pattern| fits(name.as_bytes(), pattern))
 }
 
 /// A new name for an entry that is being copied.

@@ -8,6 +8,7 @@ mod access;
 mod actions;
 mod checks;
 mod cli;
+mod container;
 mod context;
 mod control;
 mod crash;

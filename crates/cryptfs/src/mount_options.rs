@@ -24,6 +24,8 @@ pub enum MountOption {
     Shared,
     /// Refuse every zero page and wrong ending, also after a crash
     Strict,
+    /// Show a container's image file and its conflict copies, and not the files in it
+    Image,
     /// Honour set-user-ID and set-group-ID bits (root only)
     Suid,
     /// Ignore those bits (the default)
@@ -71,6 +73,11 @@ impl OptionList {
         self.given.contains(&MountOption::Strict)
     }
 
+    /// Whether a container is to be mounted as an ordinary volume.
+    pub fn shows_image(&self) -> bool {
+        self.given.contains(&MountOption::Image)
+    }
+
     /// Whether the daemon checks each caller's access. That costs a request for each path lookup, so it is
     /// not the default.
     pub fn checks_callers(&self, scope: Scope) -> bool {
@@ -96,7 +103,7 @@ impl OptionList {
                 MountOption::Ro | MountOption::Rw => settings.read_only = option == MountOption::Ro,
                 MountOption::AllowOther | MountOption::AllowGranted => settings.allow_other = true,
                 MountOption::Shared => settings.shared = true,
-                MountOption::Strict | MountOption::Fsname => {}
+                MountOption::Strict | MountOption::Image | MountOption::Fsname => {}
                 MountOption::Suid | MountOption::Nosuid => settings.suid = option == MountOption::Suid,
                 MountOption::Dev | MountOption::Nodev => settings.dev = option == MountOption::Dev,
                 MountOption::Exec | MountOption::Noexec => settings.noexec = option == MountOption::Noexec,

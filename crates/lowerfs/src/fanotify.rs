@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
 
@@ -74,6 +74,9 @@ const EVENTS: u64 = CAME
     | libc::FAN_ONDIR
     | libc::FAN_EVENT_ON_CHILD;
 
+/// A queue holds 16,384 events, and a batch at least 128.
+const FULL_QUEUE_BATCHES: usize = 128;
+
 /// Makes a group that reports names. Needs Linux 5.9 for root, and 5.13 for other users.
 pub fn new_group() -> Result<OwnedFd> {
     let flags = libc::FAN_CLASS_NOTIF | libc::FAN_REPORT_DFID_NAME | libc::FAN_CLOEXEC | libc::FAN_NONBLOCK;
@@ -85,18 +88,30 @@ pub fn new_group() -> Result<OwnedFd> {
 
 /// Begins to watch a folder and its entries.
 pub fn add(group: BorrowedFd<'_>, dir: BorrowedFd<'_>) -> Result<()> {
-    mark(group, libc::FAN_MARK_ADD, dir)
+    mark(group, libc::FAN_MARK_ADD, EVENTS, dir)
 }
 
 /// Ends the watch on a folder.
 pub fn remove(group: BorrowedFd<'_>, dir: BorrowedFd<'_>) -> Result<()> {
-    mark(group, libc::FAN_MARK_REMOVE, dir)
+    mark(group, libc::FAN_MARK_REMOVE, EVENTS, dir)
 }
 
-fn mark(group: BorrowedFd<'_>, flags: u32, dir: BorrowedFd<'_>) -> Result<()> {
+/// A group that hears of every use of the file system that `dir` is on, and does not keep it busy. Needs root.
+pub fn watch_uses(dir: BorrowedFd<'_>) -> Result<OwnedFd> {
+    let (group, uses) = (new_group()?, libc::FAN_OPEN | libc::FAN_ACCESS | libc::FAN_CLOSE | EVENTS);
+    mark(group.as_fd(), libc::FAN_MARK_ADD | libc::FAN_MARK_FILESYSTEM, uses, dir).map(|()| group)
+}
+
+/// Empties the queue, and tells whether other processes had caused any event. A queue that never runs dry counts too.
+pub fn drain(group: BorrowedFd<'_>) -> bool {
+    let batches = std::iter::from_fn(|| read(group).ok().flatten()).take(FULL_QUEUE_BATCHES);
+    batches.map(|events| events.len()).sum::<usize>() > 0
+}
+
+fn mark(group: BorrowedFd<'_>, flags: u32, events: u64, dir: BorrowedFd<'_>) -> Result<()> {
     let path = proc_path(dir);
     // SAFETY: the path ends in a NUL and outlives the call.
-    check(unsafe { libc::fanotify_mark(group.as_raw_fd(), flags, EVENTS, libc::AT_FDCWD, path.as_ptr()) })
+    check(unsafe { libc::fanotify_mark(group.as_raw_fd(), flags, events, libc::AT_FDCWD, path.as_ptr()) })
         .map(drop)
 }
 

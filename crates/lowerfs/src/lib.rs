@@ -12,10 +12,12 @@
 //! | copy a file with its holes | [`copy`] |
 //! | read or change an inode through any descriptor | [`Status`], [`inode`], [`xattr`], [`locks`] |
 //! | make one call on a descriptor that the caller caches, as a mount does | [`entry`], [`side_file`], [`DirReader`] |
+//! | put a container's image on a loop device | [`block`] |
 //! | learn what kind of storage it is | [`storage`] |
 //!
 //! This crate is internal: its items may change in any release, except those that `wrapfs` exports.
 
+pub mod block;
 pub mod copy;
 mod dir;
 pub mod entry;

@@ -44,6 +44,7 @@ impl LoginChild {
         arguments.push(CString::new(format!("--login={login}"))?);
         arguments.push(CString::new(format!("--seconds={seconds}"))?);
         arguments.extend(options.private.then(|| c"--private".into()));
+        arguments.extend(options.containers.then(|| c"--containers".into()));
 
         let (socket, theirs) =
             net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;

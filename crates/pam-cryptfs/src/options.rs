@@ -13,6 +13,8 @@ const MAX_SECONDS: u32 = 3600;
 pub struct ModuleOptions<'a> {
     /// Whether the user's views go into a mount namespace of their own.
     pub private: bool,
+    /// Whether users may have their containers mounted.
+    pub containers: bool,
     /// How long one step may take.
     pub seconds: u32,
     program: Option<&'a Path>,
@@ -21,18 +23,20 @@ pub struct ModuleOptions<'a> {
 impl<'a> ModuleOptions<'a> {
     /// Refuses an unknown word, since a misspelt `private` would show the views to the whole machine.
     pub fn parse(words: &[&'a CStr]) -> Result<Self, String> {
-        let mut options = Self { private: false, seconds: DEFAULT_SECONDS, program: None };
+        let mut options = Self { private: false, containers: false, seconds: DEFAULT_SECONDS, program: None };
         for word in words {
             let bytes = word.to_bytes();
             if bytes == b"private" {
                 options.private = true;
+            } else if bytes == b"containers" {
+                options.containers = true;
             } else if let Some(path) = bytes.strip_prefix(b"program=").filter(|path| path.starts_with(b"/")) {
                 options.program = Some(Path::new(OsStr::from_bytes(path)));
             } else if let Some(seconds) = bytes.strip_prefix(b"timeout=").and_then(seconds) {
                 options.seconds = seconds;
             } else {
                 return Err(format!(
-                    "doing nothing, because of the option {word:?}: the options are private, \
+                    "doing nothing, because of the option {word:?}: the options are private, containers, \
                      program=/FULL/PATH and timeout=SECONDS (1 to {MAX_SECONDS})"
                 ));
             }

@@ -112,6 +112,7 @@ pub(super) fn has_id(name: &StoredName, ids: &[FolderId]) -> bool {
 pub(super) fn is_reserved(name: &StoredName) -> bool {
     KeyName::of_header(name).is_some()
         || names::is_marker(name)
+        || names::is_container_marker(name)
         || names::is_quarantine(name)
         || names::is_temp_copy(name)
 }

@@ -9,6 +9,7 @@ use cryptfs_format::header::{Header, Lineage};
 use cryptfs_format::{VolumeKey, intent};
 use lowerfs::{Dir, StoredName};
 
+use crate::container::{ContainerNames, is_container};
 use crate::diagnostic::{Cause, Diagnostic, Result, escape};
 use crate::gocryptfs::RootSample;
 use crate::names::ROOT_SAMPLE_LEN;
@@ -120,7 +121,8 @@ impl RootScan {
 
     /// What a search for strays must know of the volume that `key` opens.
     pub fn layout(&self, key: &Key) -> VolumeLayout {
-        VolumeLayout::new(&self.location, key.naming(), &self.retired_keys(key))
+        let container = key.native().filter(|_| is_container(&self.location)).map(ContainerNames::of);
+        VolumeLayout { container, ..VolumeLayout::new(&self.location, key.naming(), &self.retired_keys(key)) }
     }
 
     /// The unencrypted entries among the first 10,000 of the root, or 1,000 with plain names, sorted.

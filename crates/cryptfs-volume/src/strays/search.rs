@@ -11,6 +11,7 @@ use lowerfs::{Dir, DirEntry, FileType, ListingOrder, StoredName, Walk};
 use serde::{Deserialize, Serialize};
 
 use super::EntryClass;
+use crate::container::ContainerNames;
 use crate::names::{ROOT_SAMPLE_LEN, is_stored_entry};
 use crate::{Format, Location, Naming};
 
@@ -32,6 +33,9 @@ pub struct VolumeLayout {
     pub header_entries: Vec<OsString>,
     /// The folder IDs that the names of its retired keys begin with in the root.
     pub retired_roots: Vec<[u8; 9]>,
+    /// For a container, the entries that belong in its root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<ContainerNames>,
 }
 
 /// What a search has found.
@@ -54,6 +58,7 @@ impl VolumeLayout {
             naming,
             header_entries: header_entries(location, naming),
             retired_roots: retired_roots.collect(),
+            container: None,
         }
     }
 

@@ -1,13 +1,15 @@
 //! `cryptfs init`, and the steps of making a volume that `mount --init` and `encrypt` share with it.
 
+use std::fs;
 use std::io::{self, IsTerminal};
 
 use clap::Args;
 use cryptfs_volume::keys::{self, CreateOptions, KdfBudget, KdfCost};
 use cryptfs_volume::storage::Capabilities;
-use cryptfs_volume::{Cipher, Location, NameLimit, ReadKey, RecoveryKey};
+use cryptfs_volume::{Cipher, Format, Location, NameLimit, ReadKey, RecoveryKey, RootScan, container};
 use zeroize::Zeroizing;
 
+use super::image::{self, NewContainer};
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::{self, VolumeSpec};
@@ -35,7 +37,7 @@ pub struct NewVolume {
 }
 
 /// Creates a volume.
-pub fn init(context: &Context, spec: &VolumeSpec, new: &NewVolume) -> Result<()> {
+pub fn init(context: &Context, spec: &VolumeSpec, new: &NewVolume, container: NewContainer) -> Result<()> {
     if spec.secrets.recovery_key {
         let hint = "to give an existing volume a new header, run `cryptfs key recover`";
         return Err(Diagnostic::usage("a new volume gets a new recovery key", hint));
@@ -51,7 +53,7 @@ pub fn init(context: &Context, spec: &VolumeSpec, new: &NewVolume) -> Result<()>
             None => cryptfs_volume::volume_exists(location.dir()),
         });
     }
-    create(context, &location, new, &spec.secrets).map(drop)
+    create(context, &location, new, container, &spec.secrets).map(drop)
 }
 
 /// Creates the volume, and shows its recovery key before anything else can fail.
@@ -59,14 +61,26 @@ pub(super) fn create(
     context: &Context,
     location: &Location,
     new: &NewVolume,
+    NewContainer { container }: NewContainer,
     secrets: &NamedSecrets,
 ) -> Result<ReadKey> {
     let ask = || SecretReader::new(&context.input, secrets).new_factors(location, new.allow_short_passphrase);
     let options = options(context.console, location, new, keys::probe_new_volume(location)?)?;
+    container.map(|_| image::check_can_create()).transpose()?;
     let created = keys::create(location, &options, ask)?;
+    // The folder may once have held a container, whose marker is all that is left.
+    container::unmark(location)?;
+    if let Some(size) = container {
+        let key = created.read_key(location).for_writing(&RootScan::new(location)?)?;
+        // The volume has no file, and nobody has seen its key.
+        let undo =
+            |_: &_| location.header_files(Format::Native).iter().for_each(|it| _ = fs::remove_file(it));
+        image::create(&key, size).inspect_err(undo)?;
+    }
+    let kind = if container.is_some() { "container" } else { "volume" };
     show_recovery_key(
         context.console,
-        &format!("Created a volume in {}. Its recovery key is:", volume_title(location)),
+        &format!("Created a {kind} in {}. Its recovery key is:", volume_title(location)),
         &created.recovery_key(),
     );
     warn_of_cost(created.budget);

@@ -120,7 +120,7 @@ fn name_writers(error: Diagnostic, device: u64) -> Diagnostic {
     if !matches!(error.cause, Some(Cause::OpenForWriting)) {
         return error;
     }
-    let mut writers = SearchArea::Device(device).programs();
+    let mut writers = SearchArea::Device(mounts::device_of_files(device)).programs();
     writers.retain(|program| program.writes);
     Diagnostic { message: format!("{error}, by {}", programs::describe(&writers)), ..error }
 }

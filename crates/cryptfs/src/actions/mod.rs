@@ -8,6 +8,7 @@ pub mod check;
 pub mod convert;
 pub mod files;
 pub mod grant;
+pub mod image;
 pub mod init;
 pub mod join;
 pub mod key;

@@ -7,6 +7,7 @@ use cryptfs_volume::{Location, Strays};
 use super::mount::key_may_swap;
 use crate::checks::clear_files::{clear_files_warning, how_to_import, retired_message, search_mounted};
 use crate::checks::header_replaced;
+use crate::container::refusals;
 use crate::control::client::{Connection, DaemonState};
 use crate::control::handle::{DaemonHandle, named_view};
 use crate::control::{DaemonStatus, errors};
@@ -44,6 +45,10 @@ pub struct ViewStatus {
     pub status: Option<DaemonStatus>,
     /// What a search of the lower folder has found, with the volume for the hints.
     strays: Option<(Strays, Location)>,
+    /// Whether it is a container's view, if the daemon has said.
+    pub is_container: bool,
+    /// What is wrong with that container.
+    container_warnings: Vec<Diagnostic>,
 }
 
 impl ViewStatus {
@@ -61,7 +66,7 @@ impl ViewStatus {
                 (pid, Err(_)) => (ViewState::Unreachable, pid, None),
             },
         };
-        Self { entry, state, pid, status, strays: None }
+        Self { entry, state, pid, status, strays: None, is_container: false, container_warnings: Vec::new() }
     }
 
     fn query(entry: MountEntry) -> Self {
@@ -69,8 +74,16 @@ impl ViewStatus {
         let daemon = status
             .as_ref()
             .and_then(|_| DaemonHandle::at(Connection::to_device(entry.device, entry.owner?)?));
-        let strays = daemon.and_then(|daemon| Some((search_mounted(&daemon)?, daemon.volume.location())));
-        Self { entry, state, pid, status, strays }
+        let strays =
+            daemon.as_ref().and_then(|daemon| Some((search_mounted(daemon)?, daemon.volume.location())));
+        let container = daemon.filter(|daemon| daemon.volume.container);
+        // Storage that has not answered the search would not answer this either.
+        let container_warnings = container
+            .iter()
+            .filter(|_| strays.is_some())
+            .flat_map(|it| container_warnings(it, &entry))
+            .collect();
+        Self { entry, state, pid, status, strays, is_container: container.is_some(), container_warnings }
     }
 
     /// The path of the lower folder. The daemon has its exact bytes, and the mount table may not.
@@ -147,8 +160,22 @@ impl ViewStatus {
                 Diagnostic::new(retired_message(lower, &files), how_to_import(location))
             }),
         ];
-        all.into_iter().flatten().collect()
+        all.into_iter().flatten().chain(self.container_warnings.clone()).collect()
     }
+}
+
+fn container_warnings(daemon: &DaemonHandle, view: &MountEntry) -> impl Iterator<Item = Diagnostic> + use<> {
+    let failed = mounts::inner_of(view).filter(|inner| mounts::has_ext4_errors(&inner.source)).map(|_| {
+        Diagnostic::new(
+            "the container's file system has met an error, and takes no more changes",
+            "if the storage is full, free some room there; then close the container, and open it again",
+        )
+    });
+    let beside = || {
+        let location = daemon.open_location(None).ok()?;
+        refusals::beside_image(location.dir(), &location.root().ok()?, daemon.volume.layout.as_ref()?)
+    };
+    failed.into_iter().chain(beside())
 }
 
 /// The warning for a lower folder that has been deleted, or replaced by another.

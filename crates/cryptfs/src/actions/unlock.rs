@@ -10,11 +10,12 @@ use cryptfs_volume::{Location, LockedVolume, ReadKey, RootScan};
 use nix::sys::signal::SigSet;
 
 use super::mount::keyless;
+use crate::container::refusals;
 use crate::context::Context;
 use crate::control::client::Connection;
 use crate::control::handle::DaemonHandle;
 use crate::control::{RequestError, UnlockPurpose, ViewInfo, errors};
-use crate::diagnostic::{Diagnostic, Result, WRONG_KEY, cannot_run};
+use crate::diagnostic::{Diagnostic, Result, WRONG_KEY, cannot_run, print_warning};
 use crate::open::{Unlocker, VolumeSpec};
 use crate::os::{self, is_ready_within};
 use crate::secret::{NamedSecrets, SecretInput, SecretReader};
@@ -74,6 +75,9 @@ pub(super) fn show_key(
         key.reach_through(&location);
         keyless::unlock(context, daemon, purpose, key)
     } else {
+        if let Some(layout) = daemon.volume.layout.as_ref().filter(|_| daemon.volume.container) {
+            refusals::beside_image(location.dir(), &location.root()?, layout).inspect(print_warning);
+        }
         daemon.unlock(purpose, key.key())
     }
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::control::client::{Connection, DaemonState, PendingReply};
-use crate::control::errors;
-use crate::control::handle::named_view;
-use crate::diagnostic::{Diagnostic, IoResultExt, Result, warn};
+use crate::control::handle::{DaemonHandle, named_view};
+use crate::control::{Request, errors};
+use crate::diagnostic::{Cause, Diagnostic, IoResultExt, Result, warn};
 use crate::os::mounts::{self, MountEntry};
 use crate::os::pidfd::PidFd;
 use crate::os::programs::{self, Program, SearchArea};
@@ -112,7 +112,7 @@ pub(super) fn clear_ciphertext(is_chosen: impl Fn(&MountEntry) -> bool) -> Resul
 fn remove(view: &MountEntry) -> Result<Option<Vec<Program>>> {
     // A program that only passes through, as a file manager does, holds the view for an instant.
     for _ in 0..4 {
-        if fuse::unmount(&view.point)? {
+        if try_remove(view)? {
             return Ok(None);
         }
         std::thread::sleep(Duration::from_millis(25));
@@ -124,7 +124,32 @@ fn remove(view: &MountEntry) -> Result<Option<Vec<Program>>> {
             "unmount that first",
         ));
     }
-    Ok(Some(SearchArea::Device(view.device).programs()))
+    Ok(Some(SearchArea::Device(mounts::device_of_files(view.device)).programs()))
+}
+
+/// Returns false if the view is in use. A container's daemon takes both of its mounts away itself.
+fn try_remove(view: &MountEntry) -> Result<bool> {
+    let Some(inner) = mounts::inner_of(view) else { return fuse::unmount(&view.point) };
+    let Ok(daemon) = DaemonHandle::of_view(&view.point) else {
+        return Ok(fuse::unmount(&view.point)? && fuse::unmount(&view.point)?);
+    };
+    // The kernel would not count those that use it through another mount.
+    if !SearchArea::Device(inner.device).programs().is_empty() {
+        return Ok(false);
+    }
+    match daemon.request(&Request::Unmount) {
+        Err(Diagnostic { cause: Some(Cause::InUse), .. }) => Ok(false),
+        unmounted => unmounted.map(|()| true),
+    }
+}
+
+/// If the daemon has refused because its container is in use, adds the programs that use it.
+pub(super) fn name_users(error: Diagnostic, daemon: &DaemonHandle) -> Diagnostic {
+    if !matches!(error.cause, Some(Cause::InUse)) {
+        return error;
+    }
+    let programs = SearchArea::Device(mounts::device_of_files(daemon.volume.device)).programs();
+    Diagnostic { message: format!("{error} by {}", programs::describe(&programs)), ..error }
 }
 
 fn in_use(view: &MountEntry, programs: &[Program]) -> Diagnostic {

@@ -14,6 +14,7 @@ use crate::actions::check::CheckOptions;
 use crate::actions::convert::{DecryptArgs, EncryptArgs, RekeyArgs};
 use crate::actions::files::copy::{ExportArgs, ImportArgs};
 use crate::actions::grant::{GrantArgs, RevokeArgs};
+use crate::actions::image::{GrowArgs, NewContainer};
 use crate::actions::init::NewVolume;
 use crate::actions::key::{NewSecrets, PasswdArgs, PutSlotArgs, RemoveSlotArgs};
 use crate::actions::known::{CloseArgs, ForgetArgs, OpenArgs};
@@ -63,7 +64,11 @@ pub enum Command {
         volume: VolumeSpec,
         #[command(flatten)]
         new: NewVolume,
+        #[command(flatten)]
+        container: NewContainer,
     },
+    /// Make a container larger
+    Grow(GrowArgs),
     /// Show a volume's clear text in a folder, and give it no name
     Mount(MountRequest),
     /// Take a view away, once everything in it is on disk
@@ -149,6 +154,8 @@ pub enum Command {
     Daemon(DaemonArgs),
     #[command(hide = true)]
     Guard { device: u64 },
+    #[command(hide = true)]
+    Mounter { user: Option<String> },
     #[command(hide = true)]
     Prompt { device: u64, command: OsString },
     #[command(hide = true)]

@@ -8,7 +8,10 @@ use super::{key_list, list, ls, manual, target};
 use crate::actions::convert::{self, ConvertArgs};
 use crate::actions::files::copy::{self, ImportArgs};
 use crate::actions::files::read;
-use crate::actions::{adopt, check, grant, init, key, known, lock, mount, run, status, unlock, unmount};
+use crate::actions::{
+    adopt, check, grant, image, init, key, known, lock, mount, run, status, unlock, unmount,
+};
+use crate::container::mounter;
 use crate::context::Context;
 use crate::daemon::{self, DaemonArgs};
 use crate::diagnostic::{Diagnostic, Result};
@@ -30,7 +33,8 @@ fn run_on(context: &Context, command: Command, entry: Option<&ListedVolume>) -> 
         Command::Close(args) => known::close(console, &args),
         Command::List { json } => list::print(&known::list()?, json),
         Command::Forget(args) => known::forget(context, &args),
-        Command::Init { volume, new } => init::init(context, &volume, &new),
+        Command::Init { volume, new, container } => init::init(context, &volume, &new, container),
+        Command::Grow(args) => image::grow(context, &args),
         Command::Mount(request) => mount::mount(context, &request),
         Command::Unmount { view, force } => unmount::unmount(&view, force),
         Command::Lock(args) => lock::lock(console, &args),
@@ -85,6 +89,7 @@ fn run_on(context: &Context, command: Command, entry: Option<&ListedVolume>) -> 
         Command::Login(step) => login::run(step),
         Command::Daemon(args) => daemon::launch::run(&DaemonArgs { console, ..args }),
         Command::Guard { device } => daemon::watchdog::run(device),
+        Command::Mounter { user } => mounter::run(user.as_deref()),
         Command::Prompt { device, command } => unlock::unlock_by_command(device, &command),
         Command::UnlockForRun(args) => run::unlock_for_parent(context, args.volume, args.options),
         Command::Keyring(call) => keyring::serve(&call),

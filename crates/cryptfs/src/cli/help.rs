@@ -10,7 +10,7 @@ use super::args::CommandLine;
 /// Every visible command is in one of these. The daily ones come first.
 pub(super) const GROUPS: [(&str, &[&str]); 7] = [
     ("Every day", &["open", "close", "list", "lock", "unlock", "status"]),
-    ("Setting up", &["init", "encrypt", "decrypt", "forget"]),
+    ("Setting up", &["init", "grow", "encrypt", "decrypt", "forget"]),
     ("Passphrases and keys", &["passwd", "key", "rekey"]),
     ("Files without a mount", &["ls", "cat", "import", "export", "locate"]),
     ("Repairs", &["check", "adopt"]),

@@ -79,6 +79,7 @@ pub(super) fn apply(console: Console, command: &mut Command) -> Result<Option<Li
         }
         Command::Decrypt(args) => (&mut args.common.volume, if args.yes { Always } else { OnTerminal }),
         Command::Import(args) => (&mut args.volume, Always),
+        Command::Grow(args) => (&mut args.volume, Always),
         Command::Export(args) => (&mut args.volume, Always),
         Command::Ls(args) => (&mut args.volume, Always),
         Command::Cat { volume, paths: inside } | Command::Locate { volume, paths: inside, .. } => {
@@ -113,6 +114,7 @@ pub(super) fn apply(console: Console, command: &mut Command) -> Result<Option<Li
         | Command::Login(_)
         | Command::Daemon(_)
         | Command::Guard { .. }
+        | Command::Mounter { .. }
         | Command::Prompt { .. }
         | Command::Keyring(_)
         | Command::Names

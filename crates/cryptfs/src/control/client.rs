@@ -9,7 +9,7 @@ use rustix::net::{SocketAddrUnix, SocketFlags};
 
 use super::packet::{Packet, receive, send, send_with};
 use super::{DaemonStatus, Reply, Request, RequestError, ViewInfo, address, new_socket, peer};
-use crate::os::mounts::MountEntry;
+use crate::os::mounts::{self, MountEntry};
 use crate::os::pidfd::PidFd;
 use crate::os::process::Process;
 use crate::os::{self, fuse, is_ready_within};
@@ -42,8 +42,9 @@ impl DaemonState {
             connection = Connection::to(view);
         }
         match connection {
-            Some(connection) if connection.is_exiting() => Self::Dead,
-            Some(connection) => Self::Listening(connection),
+            Some(connection) if !connection.is_exiting() => Self::Listening(connection),
+            _ if !mounts::await_uncovered(view) => Self::Unreachable,
+            Some(_) => Self::Dead,
             None if fuse::is_disconnected(&view.point) => Self::Dead,
             None => Self::Unreachable,
         }

@@ -94,6 +94,18 @@ pub fn refused(view: &Path, refusal: RequestError) -> Diagnostic {
             format!("not all that was written to {view} could be stored: {reason}"),
             AFTER_A_LOSS,
         ),
+        InUse => Diagnostic::new(
+            format!("{view} is in use"),
+            "close them or move them out of the view (a shell: `cd /`), then try again",
+        )
+        .with_cause(Cause::InUse),
+        Failed { message, hint } => Diagnostic::new(message, hint),
+    }
+}
+
+impl From<Diagnostic> for RequestError {
+    fn from(Diagnostic { message, hint, .. }: Diagnostic) -> Self {
+        Self::Failed { message, hint }
     }
 }
 

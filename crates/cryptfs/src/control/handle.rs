@@ -89,6 +89,15 @@ impl DaemonHandle {
     /// This user's daemon for the volume, wherever its view is. One that has had the key comes first, and one that is
     /// obsolete does not count.
     pub fn serving(location: &Location) -> Result<Option<Self>> {
+        Self::find(location, false)
+    }
+
+    /// The same, but root also finds the daemons of other users.
+    pub fn serving_anyone(location: &Location) -> Result<Option<Self>> {
+        Self::find(location, os::is_root())
+    }
+
+    fn find(location: &Location, of_others: bool) -> Result<Option<Self>> {
         let cover = mounts::view_at(location.dir())?.filter(|view| view.is_view_of(location.dir()));
         // On a view, `stat` would wait for the daemon.
         let lower = if cover.is_some() { None } else { paths::identity(location.dir()) };
@@ -103,7 +112,7 @@ impl DaemonHandle {
                 }
         };
         let all =
-            Connection::to_all(false).filter_map(Self::at).filter(|it| is_it(it) && !it.volume.obsolete);
+            Connection::to_all(of_others).filter_map(Self::at).filter(|it| is_it(it) && !it.volume.obsolete);
         Ok(all.min_by_key(|it| it.volume.keyless))
     }
 

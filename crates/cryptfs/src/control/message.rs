@@ -43,6 +43,10 @@ pub enum Request {
     },
     /// Without a party, every grant.
     Revoke(Option<Party>),
+    /// Unmounts a container's inner file system, after which the daemon ends.
+    Unmount,
+    /// Gives a container this size.
+    Grow(u64),
 }
 
 /// What a command has found out with a volume's key, for the daemon to keep. None of it is secret.
@@ -114,6 +118,13 @@ pub enum RequestError {
     NotUnderstood,
     /// It was done, but what had been written could not all be stored.
     NotStored(String),
+    /// Programs keep a container's inner file system busy.
+    InUse,
+    /// The daemon has worded this one.
+    Failed {
+        message: String,
+        hint: String,
+    },
 }
 
 /// What only the daemon knows about its mount.
@@ -220,6 +231,9 @@ pub struct ViewInfo {
     /// Whether it is ending or [superseded](DaemonStatus::superseded), so that a new mount may take its place.
     #[serde(default, rename = "spent")]
     pub obsolete: bool,
+    /// Whether it is a container's, and shows the inner file system while it is unlocked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub container: bool,
 }
 
 impl Message for Request {

@@ -54,6 +54,10 @@ pub struct DaemonConfig {
     /// The device number of a private view, which the command has mounted itself. The packet then brings the view's
     /// open `/dev/fuse`, followed by its namespaces.
     pub private_device: Option<u64>,
+    /// Whether to mount a container's inner file system. The packet then brings a connection to the mounter.
+    pub is_container: bool,
+    /// Whether to do that even if another machine has claimed it.
+    pub force: bool,
 }
 
 impl Message for DaemonConfig {

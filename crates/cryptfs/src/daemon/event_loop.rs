@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use super::container::{Container, ContainerEvent};
 use super::events::{DaemonEvent, EventReceiver};
 use super::grace::GracePeriod;
 use super::key_manager::KeyManager;
@@ -33,7 +34,8 @@ impl EventLoop {
     pub fn run(mut self) -> Result<()> {
         loop {
             let (deadline, pidfds) = (self.keys.next_deadline(), self.keys.watched_processes());
-            let (outcome, client) = match self.events.wait(deadline, pidfds.iter().map(AsFd::as_fd)) {
+            let watched = pidfds.iter().map(AsFd::as_fd).chain(self.view.container.as_ref().map(AsFd::as_fd));
+            let (outcome, client) = match self.events.wait(deadline, watched) {
                 Some(DaemonEvent::Unmounted(synced)) => return self.finish(synced),
                 // The commands of `run` may have got the same signal, and save on it. The daemon ends with them.
                 Some(DaemonEvent::Interrupt | DaemonEvent::Terminate { .. }) if self.view.is_private() => {
@@ -54,8 +56,21 @@ impl EventLoop {
                 client.into_iter().for_each(|client| self.server.add_watcher(client));
                 return self.leave_dead_view(outcome);
             }
+            let event = self.view.container.as_ref().and_then(Container::take_event);
+            if matches!(event, Some(ContainerEvent::Unmounted)) {
+                client.into_iter().for_each(|client| self.server.add_watcher(client));
+                return self.unmount_after(outcome);
+            }
             if let Some(client) = client {
                 client.reply(&outcome.map_or_else(Reply::Refused, |()| Reply::Accepted));
+            }
+            match event {
+                Some(ContainerEvent::MounterGone) => return self.leave_dead_view(Ok(())),
+                // Each sync would copy the whole image from now on.
+                Some(ContainerEvent::Displaced) => {
+                    _ = self.keys.lock("as its image was replaced on the storage")
+                }
+                Some(ContainerEvent::Unmounted) | None => {}
             }
             if self.keys.is_shutdown_due() {
                 return self.end_under_programs();
@@ -72,16 +87,19 @@ impl EventLoop {
     /// Locks the view and leaves it mounted without a daemon, so that programs which go on working there save nothing.
     fn leave_dead_view(mut self, so_far: Result<(), RequestError>) -> Result<()> {
         let locked = self.keys.lock("as its daemon is ending");
-        let stored = match so_far.and(locked).and(self.keys.check_nothing_lost()) {
-            Err(RequestError::NotStored(reason)) => Err(io::Error::other(reason)),
-            _ => Ok(()),
-        };
+        let stored = loss_in(so_far.and(locked).and(self.keys.check_nothing_lost()));
         self.finish(stored)
     }
 
     /// Flushes and detaches the view.
     pub fn unmount(self) -> Result<()> {
-        let stopped = self.mount.stop();
+        let detached = self.view.container.as_ref().map_or(Ok(()), |container| container.detach(true));
+        self.unmount_after(detached)
+    }
+
+    /// The same once a container's inner file system has gone, with this outcome.
+    fn unmount_after(self, detached: Result<(), RequestError>) -> Result<()> {
+        let stopped = self.mount.stop().and(loss_in(detached));
         self.finish(stopped)
     }
 
@@ -108,5 +126,12 @@ impl EventLoop {
             tracing::error!("{error}");
         }
         Err(error)
+    }
+}
+
+fn loss_in(outcome: Result<(), RequestError>) -> io::Result<()> {
+    match outcome {
+        Err(RequestError::NotStored(reason)) => Err(io::Error::other(reason)),
+        _ => Ok(()),
     }
 }

@@ -56,13 +56,13 @@ impl GracePeriod {
         let gets_in =
             |it: &Process| is_open_to_all || view.access.matching(it).iter().any(|it| is_chosen(it));
         let is_busy = |it: &Process| {
-            SearchArea::Device(view.device).holds_cwd_of(it.pid)
+            SearchArea::Device(view.device_of_files()).holds_cwd_of(it.pid)
                 || self.ending_cgroup.is_some() && process::cgroup_of(it.pid) == self.ending_cgroup
         };
         let elapsed = self.began.elapsed();
         let running = Vec::from_iter(programs::running().filter(gets_in));
-        running.is_empty() && !view.mount.has_writers()
-            || elapsed.min(view.mount.idle_times().current) >= QUIET_TIME && !running.iter().any(is_busy)
+        running.is_empty() && !view.has_writers()
+            || elapsed.min(view.unused_for()) >= QUIET_TIME && !running.iter().any(is_busy)
     }
 }
 

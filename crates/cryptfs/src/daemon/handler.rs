@@ -18,6 +18,7 @@ use super::key_manager::{KeyHolder, KeyManager, KeyStateReader, KeyTask, Login};
 use super::report;
 use super::view::{KeyFacts, ServedView};
 use crate::access::Session;
+use crate::container::refusals;
 use crate::control::packet::send_with;
 use crate::control::server::ControlClient;
 use crate::control::{Party, Reply, Request, RequestError, UnlockPurpose, VolumeFacts};
@@ -72,6 +73,14 @@ impl RequestHandler {
         // The owner and root could kill the daemon, which takes away more than these requests do.
         let may_restrict = || client.is_privileged() || holds_key();
         Ok(match request {
+            Request::Grant { .. } if self.view.container.is_some() => {
+                return Err(self.unfit("`cryptfs grant`"));
+            }
+            Request::Unlock(UnlockPurpose::Run(_)) if self.view.container.is_some() => {
+                return Err(self.unfit("`cryptfs run`"));
+            }
+            Request::Unmount if client.is_privileged() => Box::new(KeyManager::unmount_container),
+            Request::Grow(size) if client.is_privileged() => Box::new(move |keys| keys.grow(size)),
             Request::Unlock(purpose) => {
                 require(is_owner || purpose == UnlockPurpose::Caller, RequestError::NotPermitted)?;
                 let can_get_in = is_owner || self.view.allows_others();
@@ -108,6 +117,11 @@ impl RequestHandler {
             }
             _ => return Err(RequestError::NotPermitted),
         })
+    }
+
+    /// The refusal of `what` for a container.
+    fn unfit(&self, what: &str) -> RequestError {
+        refusals::unfit(&self.view.args.dir, what, refusals::NEEDS_ORDINARY_VOLUME).into()
     }
 
     /// Looks up the session of a party, and refuses a grant that would change nothing.

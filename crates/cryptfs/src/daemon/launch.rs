@@ -13,7 +13,6 @@ use std::process::{Child, Command, Stdio};
 use cryptfs_volume::Key;
 use cryptfs_volume::intent::LogFile;
 use lowerfs::{Dir, Widening};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 use wrapfs::internal::without_residue;
@@ -21,7 +20,7 @@ use wrapfs::internal::without_residue;
 use super::config::{DaemonArgs, DaemonConfig};
 use super::startup::{self, Handover};
 use super::view::KeyFacts;
-use crate::control::packet::{Message, Packet, receive, send, send_with};
+use crate::control::packet::{Message, Packet, receive, send, send_with, socket_pair};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os;
 
@@ -82,9 +81,16 @@ impl StartingDaemon {
 }
 
 /// Turns this process into the daemon, and returns only if that fails.
-pub fn become_daemon(args: &DaemonArgs, lower: OwnedFd, config: &DaemonConfig, key: Key) -> Result<()> {
+pub fn become_daemon(
+    args: &DaemonArgs,
+    lower: OwnedFd,
+    config: &DaemonConfig,
+    key: Key,
+    descriptors: &[OwnedFd],
+) -> Result<()> {
+    let descriptors = Vec::from_iter(descriptors.iter().map(AsFd::as_fd));
     let replace = |(mut command, socket): (Command, OwnedFd)| {
-        send_with(&socket, config, &key.to_bytes(), &[])?;
+        send_with(&socket, config, &key.to_bytes(), &descriptors)?;
         drop(key);
         Err(command.arg("--foreground").exec())
     };
@@ -92,8 +98,7 @@ pub fn become_daemon(args: &DaemonArgs, lower: OwnedFd, config: &DaemonConfig, k
 }
 
 fn command(args: &DaemonArgs, lower: OwnedFd) -> io::Result<(Command, OwnedFd)> {
-    let (ours, theirs) =
-        rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let (ours, theirs) = socket_pair()?;
     let mut command = os::own_program("daemon");
     command
         .args(args.console.flag())

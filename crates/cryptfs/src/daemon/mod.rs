@@ -12,6 +12,7 @@
 //! Only the layer holds the key. So locking drops the layer, and a login can start a daemon without one.
 
 mod config;
+mod container;
 mod event_loop;
 mod events;
 mod grace;

@@ -2,9 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
+use lowerfs::storage::mountinfo;
 use rustix::io::Errno;
 use wrapfs::internal::{AccessLevel, LowerState, OpStats, WatchCoverage};
 
+use super::container::Container;
 use super::key_manager::KeyState;
 use super::view::ServedView;
 use crate::access::{AccessEntry, AccessKind};
@@ -17,6 +19,9 @@ use crate::os::clock::BootTime;
 pub fn view_info(view: &ServedView, state: &KeyState) -> ViewInfo {
     let ServedView { args, config, .. } = view;
     let stays = |entry: &AccessEntry| entry.kind == AccessKind::Key && entry.leaving_since().is_none();
+    // A `mount` can follow a container's `umount` before the mounter has told of that.
+    let inner = view.container.as_ref().and_then(Container::device);
+    let is_unmounted = inner.is_some_and(|device| mountinfo::of_device(device).is_none());
     ViewInfo {
         dir: args.dir.clone().into(),
         identity: view.lower_identity,
@@ -32,7 +37,8 @@ pub fn view_info(view: &ServedView, state: &KeyState) -> ViewInfo {
         logins: state.logins.iter().map(|login| login.pid).collect(),
         layout: view.key.get().map(|key| key.volume.layout.clone()),
         keyless: view.key.get().is_none(),
-        obsolete: state.is_superseded || state.shutdown.is_some(),
+        obsolete: state.is_superseded || state.shutdown.is_some() || is_unmounted,
+        container: view.container.is_some(),
     }
 }
 

@@ -14,6 +14,7 @@ use wrapfs::internal::{self, MountTarget, ServeOptions};
 use wrapfs::{Mount, MountOptions};
 
 use super::config::{DaemonArgs, DaemonConfig};
+use super::container::Container;
 use super::event_loop::EventLoop;
 use super::events::{self, DaemonEvent, EventSender};
 use super::handler::RequestHandler;
@@ -37,7 +38,7 @@ pub struct Handover {
     pub lower: Dir,
     pub intent_log: Arc<LogFile>,
     pub key: Option<(KeyFacts, AnyLayer)>,
-    /// For a private view: its open `/dev/fuse`, then its namespaces.
+    /// For a private view: its open `/dev/fuse`, then its namespaces. For a container: the connection to the mounter.
     pub descriptors: Vec<OwnedFd>,
 }
 
@@ -68,10 +69,11 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
         Some(device) => MountTarget::Mounted { connection: descriptors.remove(0), device },
         None => MountTarget::Dir(&args.view),
     };
-    let gate =
-        args.options.checks_callers(config.scope).then(|| Arc::new(ListPolicy::new(access.clone())) as _);
+    let container = config.is_container.then(|| Container::new(descriptors.remove(0), config.force));
+    let container = container.transpose().map_err(Diagnostic::cannot("start the mounter"))?;
+    let gate = args.options.checks_callers(config.scope).then(|| ListPolicy::new(access.clone()));
     let options = ServeOptions {
-        policy: gate,
+        policy: container.as_ref().map(Container::policy).or(gate).map(|policy| Arc::new(policy) as _),
         tracks_idle_time: config.idle.is_some(),
         watchdog: Some(watchdog::start),
     };
@@ -106,11 +108,12 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
         mount: handle,
         intent_log,
         access,
+        container,
         key: facts.map(Into::into).unwrap_or_default(),
         is_header_replaced: false.into(),
     });
-    let keys = KeyManager::new(view.clone(), holder).map_err(refused)?;
     view.key.get().map(|key| view.advertise(key)).transpose().or_cannot("lock", &args.dir)?;
+    let keys = KeyManager::new(view.clone(), holder).map_err(refused)?;
     let mount = Arc::new(mount);
     let daemon = EventLoop { view, mount, ciphertext, keys, server, events, is_write_protected, _log: log };
     start_threads(&daemon, sender).map_err(Diagnostic::cannot("start the daemon"))?;

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use cryptfs_layers::{AnyLayer, Gocryptfs, Native};
 use cryptfs_volume::intent::LogFile;
@@ -13,6 +14,7 @@ use lowerfs::Dir;
 use wrapfs::internal::MountState;
 
 use super::config::{DaemonArgs, DaemonConfig};
+use super::container::Container;
 use crate::access::AccessList;
 use crate::control::VolumeFacts;
 use crate::volume_lock::{LockId, VolumeLock};
@@ -32,6 +34,7 @@ pub struct ServedView {
     pub mount: Arc<MountState<AnyLayer>>,
     pub intent_log: Arc<LogFile>,
     pub access: Arc<AccessList>,
+    pub container: Option<Container>,
     /// The first key sets this, and no other key is accepted afterwards.
     pub key: OnceLock<KeyFacts>,
     /// Whether the header now has another volume's ID. The root monitor sets this.
@@ -52,6 +55,26 @@ impl ServedView {
     /// Whether each caller is checked against the access list.
     pub fn checks_callers(&self) -> bool {
         self.args.options.checks_callers(self.config.scope)
+    }
+
+    /// Whether any program has a file open for writing.
+    pub fn has_writers(&self) -> bool {
+        let in_container = |container: &Container| container.programs().iter().any(|it| it.writes);
+        self.container.as_ref().map_or_else(|| self.mount.has_writers(), in_container)
+    }
+
+    /// For how long no program has used the view. Of a container it is only known whether files are open.
+    pub fn unused_for(&self) -> Duration {
+        match &self.container {
+            Some(container) if container.programs().iter().any(|it| it.holds_files) => Duration::ZERO,
+            Some(_) => Duration::MAX,
+            None => self.mount.idle_times().current,
+        }
+    }
+
+    /// The device number that programs see on the view's files.
+    pub fn device_of_files(&self) -> u64 {
+        self.container.as_ref().and_then(Container::device).unwrap_or(self.device)
     }
 
     /// Lets those who want the volume lock of `key`, or of the header, find this view.

@@ -19,6 +19,7 @@ use rustix::fs::Mode;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use self::channel::PamChannel;
+use crate::container::mounter;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os;
@@ -58,6 +59,9 @@ pub struct PamCall {
     seconds: u32,
     #[arg(long)]
     private: bool,
+    /// Whether the user's containers may be mounted
+    #[arg(long)]
+    containers: bool,
     /// Set for the second process
     #[arg(long)]
     worker: bool,
@@ -117,6 +121,9 @@ fn work(call: &PamCall, channel: &mut PamChannel) -> Result<()> {
     }
     channel.greet(namespace).map_err(Diagnostic::cannot("reach the PAM module"))?;
 
+    if call.containers && call.step == LoginStep::Open && os::is_root() {
+        mounter::start_for(&user)?;
+    }
     become_user(&user)?;
     let passwords =
         channel.passwords().map_err(Diagnostic::cannot("get the password from the PAM module"))?;

@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Command, Parser};
+use cryptfs_volume::container::is_container;
 use nix::unistd::{self, User};
 
 use self::fstab::FstabOptions;
 use crate::actions::mount::{self, MountRequest};
 use crate::checks;
+use crate::container::mounter;
 use crate::context::Context;
 use crate::control::DaemonStatus;
 use crate::control::client::DaemonState;
@@ -139,7 +141,8 @@ impl HelperCall {
 
     /// Becomes the user that `setuid=` names, if it names one.
     pub fn switch_user(&self) -> Result<()> {
-        self.options.user.as_deref().map_or(Ok(()), become_user)
+        let mounts_container = || self.request.volume.location().is_ok_and(|it| is_container(&it));
+        self.options.user.as_deref().map_or(Ok(()), |name| become_user(name, mounts_container()))
     }
 
     /// Mounts the volume, unless it is mounted as asked already, or is missing and may be.
@@ -189,7 +192,7 @@ fn mounted_as_asked(request: &MountRequest, view: &Path) -> Result<Option<Daemon
 }
 
 /// What `mount.fuse3` does for `setuid=`, so that a line means the same once a link bypasses it.
-fn become_user(name: &OsStr) -> Result<()> {
+fn become_user(name: &OsStr, mounts_container: bool) -> Result<()> {
     let user = name.to_str().and_then(|name| User::from_name(name).ok().flatten()).ok_or_else(|| {
         let line = format!("there is no user named \"{}\"", escape(name));
         Diagnostic::new(line, "give setuid= a login name")
@@ -199,6 +202,9 @@ fn become_user(name: &OsStr) -> Result<()> {
     }
     if !os::is_root() {
         return Err(checks::needs_root("setuid="));
+    }
+    if mounts_container {
+        mounter::start_for(&user)?;
     }
     let name = std::ffi::CString::new(user.name).expect("it came from a C string");
     unistd::initgroups(&name, user.gid)

@@ -12,7 +12,7 @@ use cryptfs_volume::diagnostic::{Diagnostic, Result};
 use rustix::io::Errno;
 use rustix::mount::{self, UnmountFlags};
 
-use super::mounts::MountEntry;
+use super::mounts::{self, MountEntry};
 use super::{apparmor, is_root, paths};
 
 /// The setuid program through which ordinary users mount and unmount.
@@ -55,6 +55,9 @@ pub fn unmount(point: &Path) -> Result<bool> {
 /// Detaches a dead view, even from under programs that are still inside it. Its connection is
 /// aborted too, since a killed daemon can be stuck in the kernel and keep that open.
 pub fn detach(view: &MountEntry) -> Result<()> {
+    if !mounts::await_uncovered(view) {
+        remove(&view.point, true)?;
+    }
     // `MNT_FORCE` aborts the connection, and needs root.
     if mount::unmount(&view.point, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE)
         .is_ok()
@@ -72,7 +75,8 @@ pub fn open_abort_file(device: u64) -> io::Result<File> {
     File::options().write(true).open(format!("/sys/fs/fuse/connections/{}/abort", rustix::fs::minor(device)))
 }
 
-fn remove(point: &Path, lazily: bool) -> Result<()> {
+/// Unmounts `point`. If that is done `lazily`, programs that are inside stay there.
+pub fn remove(point: &Path, lazily: bool) -> Result<()> {
     let removed = if is_root() {
         let detach = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
         mount::unmount(point, UnmountFlags::NOFOLLOW | detach).map_err(Into::into)

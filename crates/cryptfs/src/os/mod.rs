@@ -26,10 +26,14 @@ use std::time::Duration;
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Group, User};
+use procfs_core::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
 use rustix::io::retry_on_intr;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior};
+
+/// The flag of a task that `PR_SET_IO_FLUSHER` sets.
+const PF_MEMALLOC_NOIO: u32 = 0x80000;
 
 /// Keeps this process's memory out of core dumps and from debuggers of the same user, and raises its limit on `mlock`.
 pub fn protect_memory() -> io::Result<()> {
@@ -38,6 +42,17 @@ pub fn protect_memory() -> io::Result<()> {
     let _ = rustix::process::setrlimit(Resource::Memlock, Rlimit { current: lockable.maximum, ..lockable });
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// Keeps this thread, and all that it starts, from waiting for the writeback of any file when memory is short. A
+/// container's daemon would wait for itself. It takes `CAP_SYS_RESOURCE`.
+pub fn become_io_flusher() -> io::Result<()> {
+    // Asking needs the same right as setting, but the flag may have been inherited.
+    let flags = procfs_core::FromRead::from_file("/proc/thread-self/stat").map(|stat: Stat| stat.flags);
+    if flags.is_ok_and(|flags| flags & PF_MEMALLOC_NOIO != 0) {
+        return Ok(());
+    }
+    Ok(rustix::process::configure_io_flusher_behavior(true)?)
 }
 
 /// Whether this process runs as `user` or as root.

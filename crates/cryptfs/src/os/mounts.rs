@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use cryptfs_volume::diagnostic::{Diagnostic, Result};
 pub use lowerfs::storage::mountinfo::MountEntry;
@@ -69,9 +71,46 @@ pub fn process_seeing(is_wanted: impl Fn(&MountEntry) -> bool) -> Option<i32> {
     })
 }
 
-/// The view at the resolved path `point`, unless another kind of mount lies on top of it.
+/// The view at the resolved path `point`, unless another kind of mount lies on top of it. For a container this is the
+/// outer view.
 pub fn view_at(point: &Path) -> Result<Option<MountEntry>> {
-    Ok(mountinfo::topmost(&all()?, point).filter(|mount| is_view(mount)).cloned())
+    let table = all()?;
+    let top = mountinfo::topmost(&table, point).map(|top| mountinfo::outer_view(&table, top).unwrap_or(top));
+    Ok(top.filter(|mount| is_view(mount)).cloned())
+}
+
+/// The inner file system on `view`, if that is the view of an unlocked container.
+pub fn inner_of(view: &MountEntry) -> Option<MountEntry> {
+    inner_of_device(view.device)
+}
+
+/// The same for the view with this device number.
+pub fn inner_of_device(device: u64) -> Option<MountEntry> {
+    let table = all().ok()?;
+    table
+        .iter()
+        .find(|it| mountinfo::outer_view(&table, it).is_some_and(|view| view.device == device))
+        .cloned()
+}
+
+/// The device number that programs see on the files of the view with this one.
+pub fn device_of_files(device: u64) -> u64 {
+    inner_of_device(device).map_or(device, |inner| inner.device)
+}
+
+/// Waits for the mounter of a dead daemon to take the inner file system off `view`. Returns whether none is there.
+pub fn await_uncovered(view: &MountEntry) -> bool {
+    (0..200).any(|_| inner_of(view).map(|_| thread::sleep(Duration::from_millis(25))).is_none())
+}
+
+/// The file under `/sys` for a setting or counter of the ext4 on the device `node`.
+pub fn ext4_setting(node: &Path, name: &str) -> PathBuf {
+    Path::new("/sys/fs/ext4").join(node.file_name().unwrap_or_default()).join(name)
+}
+
+/// Whether the ext4 on the device `node` has met an error since `e2fsck` last went over it.
+pub fn has_ext4_errors(node: &Path) -> bool {
+    std::fs::read_to_string(ext4_setting(node, "errors_count")).is_ok_and(|count| count.trim() != "0")
 }
 
 /// Whether the folder with the resolved path `dir` lies beneath a view of itself.

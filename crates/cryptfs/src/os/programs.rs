@@ -14,6 +14,8 @@ use crate::output::some_of;
 
 /// The `comm` of a daemon's watchdog. It lacks "cryptfs", so that killing daemons by name spares their watchdogs.
 pub const WATCHDOG_NAME: &CStr = c"wrapfs-guard";
+/// The same for the mounter of containers.
+pub const MOUNTER_NAME: &CStr = c"wrapfs-mounter";
 
 /// Where to look for programs.
 #[derive(Clone, Copy)]
@@ -64,7 +66,10 @@ pub fn describe(programs: &[Program]) -> String {
 
 /// Every process that `/proc` shows, but for those of Cryptfs and those that have exited.
 pub fn running() -> impl Iterator<Item = Process> {
-    let is_ours = |name: &str| name == crate::PROGRAM || name.as_bytes() == WATCHDOG_NAME.to_bytes();
+    let is_ours = |name: &str| {
+        name == crate::PROGRAM
+            || [WATCHDOG_NAME, MOUNTER_NAME].iter().any(|it| name.as_bytes() == it.to_bytes())
+    };
     let others = all_pids().into_iter().filter(move |&pid| name_of(pid).is_some_and(|name| !is_ours(&name)));
     others.filter_map(Process::of).filter(|process| !process.is_exiting)
 }

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 /// The table of this process's mount namespace.
 pub const OWN_TABLE: &str = "/proc/self/mountinfo";
 
+const LOOP_MAJOR: u32 = 7;
+
 /// One line of the table.
 #[derive(Clone, Debug)]
 pub struct MountEntry {
@@ -80,6 +82,16 @@ pub fn of_device(device: u64) -> Option<MountEntry> {
 pub fn topmost<'a>(table: &'a [MountEntry], point: &Path) -> Option<&'a MountEntry> {
     let stack = || table.iter().filter(|mount| mount.point == point);
     stack().rfind(|mount| !stack().any(|above| above.parent == mount.id))
+}
+
+/// The view that `mount` lies on top of, if it is a container's inner file system.
+pub fn outer_view<'a>(table: &'a [MountEntry], mount: &MountEntry) -> Option<&'a MountEntry> {
+    let is_beneath =
+        |it: &&MountEntry| it.id == mount.parent && it.point == mount.point && it.owner.is_some();
+    table
+        .iter()
+        .find(is_beneath)
+        .filter(|_| mount.fs_type == "ext4" && rustix::fs::major(mount.device) == LOOP_MAJOR)
 }
 
 fn parse(table: &[u8]) -> Vec<MountEntry> {

@@ -9,7 +9,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
 use cryptfs_format::{intent, rescue};
 use cryptfs_layers::{NameResolver, Native, NativeNames, Resolved};
-use cryptfs_volume::names::{NameKind, is_marker, is_quarantine};
+use cryptfs_volume::names::{NameKind, is_container_marker, is_marker, is_quarantine};
 use lowerfs::{Dir, FileType, LowerFolder, Status, StoredName};
 use wrapfs::Layer;
 
@@ -60,6 +60,7 @@ impl NativeChecker {
         let is_empty = || dir.status_of(stored).is_ok_and(|status| status.is_some_and(|it| it.size == 0));
         let is_own_in_root = || {
             is_quarantine(stored)
+                || is_container_marker(stored)
                 || (is_marker(stored) && is_empty())
                 || stored.as_bytes().starts_with(intent::PREFIX.as_bytes())
                 || NameKind::of(stored) == NameKind::Header

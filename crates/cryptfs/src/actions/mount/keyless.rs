@@ -6,7 +6,9 @@ use cryptfs_volume::{Format, Location, LockedVolume, ReadKey};
 
 use super::MountRequest;
 use super::launch::{admit, base_config, launch};
-use super::options::{check_format, check_options, check_volume, final_options, warn_of_format};
+use super::options::{
+    check_container, check_format, check_options, check_volume, final_options, warn_of_format,
+};
 use super::stale::StaleViews;
 use crate::checks::{self, Tolerance};
 use crate::context::Context;
@@ -55,6 +57,7 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
     let format = locked.as_ref().map_or(Format::Native, LockedVolume::format);
     checks::view(location, view, Tolerance::Login)?.iter().for_each(print_warning);
     check_volume(location, format, locked.as_ref().and_then(LockedVolume::naming), &request.options)?;
+    check_container(location, request, false)?;
     let lower = paths::open_folder(location.dir()).or_cannot("open", location.dir())?;
     let options = final_options(&request.options, None, location.dir())?;
     let args = DaemonArgs {

@@ -3,11 +3,13 @@
 
 use std::os::fd::OwnedFd;
 
+use cryptfs_volume::container::is_container;
 use cryptfs_volume::{Format, Key, Location, ReadKey, RootScan, WriteKey};
 
 use super::MountRequest;
 use crate::actions::unmount;
 use crate::checks::clear_files::warn_of_strays;
+use crate::container::{mounter, refusals};
 use crate::context::Context;
 use crate::control::client::DaemonState;
 use crate::control::handle::named_view;
@@ -18,7 +20,7 @@ use crate::diagnostic::{Diagnostic, IoResultExt, Result, no_namespace, print_war
 use crate::mount_options::OptionList;
 use crate::os::mounts::{self, MountEntry};
 use crate::os::process::own_pid;
-use crate::os::{fuse, namespace};
+use crate::os::{self, fuse, namespace};
 use crate::output::escape;
 use crate::trust::ObservedKey;
 use crate::volume_lock::{LockId, VolumeLock};
@@ -62,6 +64,9 @@ pub(super) fn admit(
     };
     let layout = scan.layout(key.key());
     warn_of_strays(&scan, key.key(), &layout);
+    if !options.shows_image() {
+        refusals::beside_image(location.dir(), scan.root(), &layout).inspect(print_warning);
+    }
     if let Some(native) = key.key().native() {
         context.trust.adopt_expected_key(&ObservedKey::new(&location, scan.headers(), native));
         checks::storage::warn_of_short_names(&scan, native);
@@ -95,6 +100,8 @@ pub(super) fn base_config(
         name: location.name().map(|name| name.as_str().into()),
         header_lock: LockId::of_header(location, format, &request.volume.secrets),
         private_device: None,
+        is_container: is_container(location) && !request.options.shows_image(),
+        force: request.force,
     }
 }
 
@@ -124,12 +131,18 @@ pub(super) fn launch(
     if !cryptfs_volume::keys_are_locked() {
         print_warning(&key_may_swap());
     }
+    let mut descriptors = Vec::from_iter(config.is_container.then(mounter::connect).transpose()?);
+    if config.is_container && !args.settings().read_only {
+        // Root lacks the right to this in some sandboxes. Cryptfs then does as well as any FUSE daemon under a loop device.
+        let _ = os::become_io_flusher();
+    }
     let key = match key {
-        Some(key) if args.foreground => return launch::become_daemon(args, lower, &config, key),
+        Some(key) if args.foreground => {
+            return launch::become_daemon(args, lower, &config, key, &descriptors);
+        }
         key => key,
     };
     let daemon = StartingDaemon::spawn(args, lower)?;
-    let mut descriptors = Vec::new();
     if let UnlockPurpose::Run(_) = config.purpose {
         namespace::enter_new().map_err(no_namespace)?;
         // The daemon stays outside the user namespace, where it can still tell other users from each other.

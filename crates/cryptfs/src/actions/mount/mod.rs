@@ -14,10 +14,11 @@ use cryptfs_volume::{Format, Location, Naming, ReadKey};
 
 pub(super) use self::launch::key_may_swap;
 use self::launch::{admit, base_config, launch};
-use self::options::{check_options, check_volume, final_options, warn_of_format};
+use self::options::{check_container, check_options, check_volume, final_options, warn_of_format};
 use self::stale::{ClearedViews, StaleViews};
 use super::{init, unmount};
 use crate::access::Session;
+use crate::actions::image::NewContainer;
 use crate::actions::init::NewVolume;
 use crate::checks::{self, Tolerance};
 use crate::context::Context;
@@ -38,7 +39,7 @@ const TIMEOUTS: &str = "Locking by the clock";
 /// Which volume to mount, and how. The defaults are those of `cryptfs mount`.
 #[derive(Default, Args)]
 #[command(group = ArgGroup::new("creation").multiple(true).requires("init")
-    .args(["cipher", "name_limit", "kdf_cost", "allow_short_passphrase"]))]
+    .args(["cipher", "name_limit", "kdf_cost", "allow_short_passphrase", "container"]))]
 #[command(group = ArgGroup::new("timeout").multiple(true).args(["idle", "expire"]))]
 pub struct MountRequest {
     #[command(flatten)]
@@ -73,6 +74,8 @@ pub struct MountRequest {
     pub on_timeout: Option<OsString>,
     #[command(flatten)]
     pub new: NewVolume,
+    #[command(flatten)]
+    pub container: NewContainer,
 }
 
 /// Mounts a volume on its view, or else where it was last time. Returns once the view works or, in the foreground, once
@@ -132,11 +135,18 @@ pub(super) fn start(
         VolumeLock::new(&lower, id).check_unserved(dir)?;
     }
     check_volume(&location, format, naming, &request.options)?;
+    check_container(&beneath_stale, request, is_private)?;
 
     let read_key = match (&mut *unlocked, unlocker) {
         (Some(key), _) => key,
         (none, Some(unlocker)) => none.insert(unlocker.unlock()?),
-        (none, None) => none.insert(init::create(context, &location, &request.new, &request.volume.secrets)?),
+        (none, None) => none.insert(init::create(
+            context,
+            &location,
+            &request.new,
+            request.container,
+            &request.volume.secrets,
+        )?),
     };
     let cleared = stale.clear(dir)?;
     read_key.reach_through(&location);

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use cryptfs_volume::container::is_container;
 use cryptfs_volume::{Format, Key, Location, Naming};
 use rustix::fs::StatVfsMountFlags;
 
+use super::MountRequest;
+use crate::container::{mounter, refusals};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result, print_warning, warn};
 use crate::mount_options::{MountOption, OptionList};
 use crate::output::escape;
@@ -31,6 +34,22 @@ pub(super) fn check_volume(
     match naming.filter(|_| !options.settings().read_only) {
         Some(naming) => checks::config_hidden(&location.header_path_in(format), location.dir(), naming),
         None => Ok(()),
+    }
+}
+
+/// Refuses a container that cannot be mounted as `request` asks, or not by this user.
+pub(super) fn check_container(location: &Location, request: &MountRequest, is_private: bool) -> Result<()> {
+    let (dir, options) = (location.dir(), &request.options);
+    match (is_container(location) || request.container.container.is_some(), options.shows_image()) {
+        (true, false) => {
+            refusals::check_options(dir, options, request.scope, is_private)?;
+            mounter::check_available(dir)
+        }
+        (false, true) => Err(Diagnostic::new(
+            format!("the volume in {} is not a container, and has no image", escape(dir)),
+            "leave out -o image",
+        )),
+        _ => Ok(()),
     }
 }
 

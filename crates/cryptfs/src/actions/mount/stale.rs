@@ -43,6 +43,8 @@ impl StaleViews {
             };
             if is_stale {
                 stale.push(mount);
+            } else if mounts::view_at(point)?.is_none() {
+                // Its daemon has just taken it away, as a container's does after `umount`.
             } else if is_this_key {
                 return Err(volume_lock::already_mounted(dir, mount.point));
             } else if mount.is_view_of(dir) && point == dir {

@@ -1,5 +1,6 @@
 //! Locks and unlocks a view, and changes its access list. Only the main thread does that, so nothing here races.
 
+mod container;
 mod holder;
 mod logouts;
 mod timeouts;
@@ -14,6 +15,7 @@ use parking_lot::RwLock;
 use wrapfs::internal::{AccessLevel, without_residue};
 
 pub use self::holder::{KeyHolder, Login};
+use super::container::Container;
 use super::grace::GracePeriod;
 use super::view::ServedView;
 use crate::access::{AccessEntry, AccessKind, Session};
@@ -60,6 +62,8 @@ pub struct KeyManager {
     timed_out: Vec<Arc<AccessEntry>>,
     /// The thread that waits for the command of `--on-timeout`.
     timeout_command: Option<JoinHandle<()>>,
+    /// When a container was last found to be in use, and when it was last asked.
+    last_use: (BootTime, BootTime),
 }
 
 impl KeyManager {
@@ -67,10 +71,14 @@ impl KeyManager {
     pub fn new(view: Arc<ServedView>, holder: Option<KeyHolder>) -> Result<Self, RequestError> {
         let logins = Vec::from_iter(view.config.logins.iter().map(|&pid| Login::of(pid)));
         let state = Arc::new(RwLock::new(KeyState { locked: holder.is_none(), ..KeyState::default() }));
+        let (timed_out, last_use) = (Vec::new(), (BootTime::now(), BootTime::now()));
         let mut keys =
-            Self { view, state, has_had_logins: false, timed_out: Vec::new(), timeout_command: None };
+            Self { view, state, has_had_logins: false, timed_out, timeout_command: None, last_use };
         holder.into_iter().try_for_each(|holder| keys.admit(holder))?;
         logins.into_iter().try_for_each(|login| keys.add_login(login))?;
+        if !keys.is_locked() {
+            keys.attach(None)?;
+        }
         Ok(keys)
     }
 
@@ -93,6 +101,7 @@ impl KeyManager {
             without_residue(|| self.view.mount.unlock(layer));
             self.view.mount.enforce_permits();
             self.state.write().locked = false;
+            self.attach(None)?;
             tracing::info!("unlocked");
         }
         Ok(())
@@ -124,8 +133,7 @@ impl KeyManager {
 
     /// Without `force`, it refuses while files are open for writing.
     pub fn lock_on_request(&mut self, force: bool) -> Result<(), RequestError> {
-        let still_has_writers =
-            |_| self.view.mount.has_writers().then(|| thread::sleep(RELEASE_DELAY)).is_some();
+        let still_has_writers = |_| self.view.has_writers().then(|| thread::sleep(RELEASE_DELAY)).is_some();
         if !force && !self.is_locked() && (0..RELEASE_CHECKS).all(still_has_writers) {
             return Err(RequestError::Writers);
         }
@@ -145,6 +153,7 @@ impl KeyManager {
         if self.is_locked() {
             return Ok(());
         }
+        let detached = self.view.container.as_ref().map_or(Ok(()), |container| container.detach(true));
         without_residue(|| self.view.mount.lock());
         self.view.access.key_holders().iter().for_each(|entry| entry.deny());
         let mut state = self.state.write();
@@ -156,10 +165,12 @@ impl KeyManager {
                 tracing::error!("not all that was written could be stored: {}", reason(error))
             })
             .map_err(not_stored)
+            .and(detached)
     }
 
     /// Stores all that programs have written, also to mappings.
     pub fn sync(&mut self) -> Result<(), RequestError> {
+        self.view.container.iter().try_for_each(Container::sync)?;
         self.view.mount.flush();
         let finished = self.take_finished_change();
         self.sync_lower(|| finished.into_iter().for_each(|change| self.view.intent_log.close_after(change)))

@@ -24,9 +24,8 @@ impl KeyManager {
             self.retire_intent_log();
         }
         let holders = self.view.access.key_holders();
-        let has_timed_out =
-            self.view.config.idle.is_some_and(|idle| self.view.mount.idle_times().longest >= idle)
-                || self.state.read().expires.is_some_and(BootTime::has_passed);
+        let has_timed_out = self.view.config.idle.is_some_and(|idle| self.is_idle_for(idle))
+            || self.state.read().expires.is_some_and(BootTime::has_passed);
         if self.is_locked() {
             Ok(())
         } else if holders.is_empty() {
@@ -47,7 +46,7 @@ impl KeyManager {
         let idle = view.config.idle.filter(|_| !state.locked);
         let has_grace = state.shutdown.is_some() || entries.iter().any(|it| it.leaving_since().is_some());
         let delays = [
-            idle.map(|idle| idle.saturating_sub(view.mount.idle_times().current)),
+            idle.map(|idle| self.next_idle_check(idle)),
             view.intent_log.last_change().map(|change| INTENT_LOG_TTL.saturating_sub(change.age())),
             has_grace.then_some(POLL_INTERVAL),
         ];

@@ -1,0 +1,86 @@
+//! What makes a native volume a container: a marker in the root, and an image among its files.
+//!
+//! The marker needs no key, so a command can refuse before it asks for one. It is not authenticated. Without it the
+//! volume is an ordinary one that shows its image, and with a forged one a mount finds no image, so neither loses a byte.
+
+use std::io::{self, ErrorKind};
+
+use cryptfs_format::VolumeKey;
+use cryptfs_format::name::{FolderId, NameCipher};
+use lowerfs::{Dir, StoredName, TempFile};
+use serde::{Deserialize, Serialize};
+
+use crate::Location;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::names::{is_stored_entry, temp_copy_name};
+
+/// The clear name of the image, in the root.
+pub const IMAGE_NAME: &str = "container.ext4";
+/// The clear name of the folder beside it, for what Cryptfs keeps about the image.
+pub const STATE_DIR: &str = ".cryptfs";
+
+/// For whoever comes across the marker. No program reads this.
+const MARKER_TEXT: &str = "This volume is a container: it holds one ext4 image, which `cryptfs mount` shows as a folder.\n\
+                           Keep this file with the others.\n";
+
+/// Whether the volume has the marker. One whose folder cannot be searched has not.
+pub fn is_container(location: &Location) -> bool {
+    let path = location.dir().join(location.container_name().as_os_str());
+    location.resolve(&path).link_status().is_ok()
+}
+
+/// Durably writes the marker.
+pub fn mark(location: &Location) -> Result<()> {
+    TempFile::replace(&location.root()?, &location.container_name(), temp_copy_name(), MARKER_TEXT.as_bytes())
+        .map_err(Diagnostic::at(location.dir()))
+}
+
+/// Removes the marker, if there is one.
+pub fn unmark(location: &Location) -> Result<()> {
+    match location.root()?.remove(&location.container_name()) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(Diagnostic::at(location.dir())(error)),
+        _ => Ok(()),
+    }
+}
+
+/// The stored names of a container's own entries. They are no secret, so a daemon can hand them out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContainerNames {
+    image: Vec<u8>,
+    state: Vec<u8>,
+}
+
+/// How many of a key's entries lie beside the image, where the container's view cannot show them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BesideImage {
+    /// Conflict copies of the image.
+    pub copies: u64,
+    /// Any other files and folders.
+    pub others: u64,
+}
+
+impl ContainerNames {
+    /// The names under `key`.
+    pub fn of(key: &VolumeKey) -> Self {
+        let cipher = NameCipher::new(&key.master, key.name_limit);
+        let stored = |name: &str| cipher.seal(cipher.root_id(), name.as_bytes()).entry.into();
+        Self { image: stored(IMAGE_NAME), state: stored(STATE_DIR) }
+    }
+
+    /// Searches the root.
+    pub fn beside_image(&self, root: &Dir) -> io::Result<BesideImage> {
+        let mut found = BesideImage::default();
+        for name in root.names()? {
+            match name? {
+                name if !self.is_of_same_key(&name) || name.as_bytes() == self.image => {}
+                name if name.as_bytes().starts_with(&self.image) => found.copies += 1,
+                name => found.others += u64::from(name.as_bytes() != self.state),
+            }
+        }
+        Ok(found)
+    }
+
+    fn is_of_same_key(&self, name: &StoredName) -> bool {
+        is_stored_entry(name) && FolderId::claimed_by(name.as_bytes()) == FolderId::claimed_by(&self.image)
+    }
+}

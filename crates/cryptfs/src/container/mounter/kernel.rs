@@ -1,0 +1,119 @@
+//! Mounts an image with root's rights: a loop device, and the kernel's ext4 on top of the outer view.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use lowerfs::{block, fanotify};
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags};
+
+use super::messages::AttachOrder;
+use crate::container::e2fs::BLOCK_SIZE;
+use crate::container::folder::ContainerFolder;
+use crate::os::mounts;
+
+/// The inner file system. Nothing here keeps it busy, so a plain `umount` ends it, and returns once all is stored.
+pub(super) struct InnerMount {
+    pub device: u64,
+    pub node: PathBuf,
+    /// Tells this use of the loop device from a later one.
+    sequence: u64,
+    is_read_only: bool,
+    /// The fanotify group that hears of every use, if that is asked for.
+    uses: Option<OwnedFd>,
+}
+
+impl InnerMount {
+    /// `image` must be open for direct I/O. Otherwise the outer view would cache every block once more.
+    pub fn attach(folder: &ContainerFolder, image: &File, order: &AttachOrder) -> io::Result<Self> {
+        let (node, loop_device) = block::attach_loop(image.as_fd(), BLOCK_SIZE as u32)?;
+        let (device, sequence) = (loop_device.metadata()?.rdev(), block::disk_sequence(loop_device.as_fd())?);
+        let mut inner = Self { device, node, sequence, is_read_only: order.read_only, uses: None };
+        let mut flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+        flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, order.read_only);
+        flags.set(MountAttrFlags::MOUNT_ATTR_NOEXEC, order.noexec);
+        flags.set(MountAttrFlags::MOUNT_ATTR_NOATIME, order.noatime);
+        let (mount, root) = inner.mount_nowhere(flags)?;
+        if !order.read_only {
+            hand_over(&root, folder.owner()?, order.allow_other)?;
+        }
+        inner.uses = order.watches_use.then(|| fanotify::watch_uses(root.as_fd())).transpose()?;
+        // This goes by descriptors, so no change of a path can put it anywhere but on the outer view.
+        let by_descriptors =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        mount::move_mount(mount, "", folder, "", by_descriptors)?;
+        Ok(inner)
+    }
+
+    /// Opens the root, wherever the file system is mounted and even if that is nowhere. `None` if it has gone.
+    pub fn open_root(&self) -> Option<OwnedFd> {
+        // The device cannot pass to another file while it is open. A mounted one refuses `O_EXCL`.
+        let device = File::open(&self.node).ok()?;
+        let exclusive = File::options().read(true).custom_flags(libc::O_EXCL).open(&self.node);
+        let is_mounted = exclusive.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy);
+        if !is_mounted || block::disk_sequence(device.as_fd()).ok()? != self.sequence {
+            return None;
+        }
+        Some(self.mount_nowhere(MountAttrFlags::empty()).ok()?.1)
+    }
+
+    /// Takes the file system off the outer view. Returns false if programs keep it there, which `force` overrules.
+    pub fn unmount(&self, folder: &ContainerFolder, force: bool) -> io::Result<bool> {
+        let (table, point) = (mounts::all().map_err(io::Error::other)?, fs::read_link(folder.path())?);
+        if !table.iter().any(|mount| mount.device == self.device && mount.point == point) {
+            return Ok(true);
+        }
+        // For `umount`, the path of the outer root leads on to what is mounted on top.
+        match mount::unmount(folder.path(), if force { UnmountFlags::DETACH } else { UnmountFlags::empty() })
+        {
+            Err(Errno::BUSY) => Ok(false),
+            result => Ok(result.map(|()| true)?),
+        }
+    }
+
+    /// If programs or other mounts still hold the file system, stores what they have written and fails all their
+    /// later calls. Otherwise they would go on reading from the cache, and writing to it.
+    pub fn cut_off(&self) -> io::Result<()> {
+        self.open_root().map_or(Ok(()), |root| block::shut_down(root.as_fd()))
+    }
+
+    /// Whether a program has opened, read or written anything since the last call.
+    pub fn was_used(&self) -> bool {
+        self.uses.as_ref().is_some_and(|group| fanotify::drain(group.as_fd()))
+    }
+
+    /// A mount that is in no namespace, and its open root. A file system that is mounted already is shared.
+    fn mount_nowhere(&self, flags: MountAttrFlags) -> io::Result<(OwnedFd, OwnedFd)> {
+        let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        mount::fsconfig_set_string(&context, "source", &self.node)?;
+        // A discard becomes a hole in the image. The inode tables are holes from the start, and need no zeroing.
+        let options: &[&str] = if self.is_read_only { &["ro"] } else { &["discard", "noinit_itable"] };
+        options.iter().try_for_each(|option| mount::fsconfig_set_flag(&context, *option))?;
+        mount::fsconfig_create(&context)?;
+        let mount = mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
+        let root = rustix::fs::openat(&mount, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok((mount, root))
+    }
+}
+
+/// Makes the root its owner's, who may have another ID on this machine than on the last.
+fn hand_over(root: &OwnedFd, (uid, gid): (u32, u32), allows_others: bool) -> io::Result<()> {
+    let (status, owner) = (rustix::fs::fstat(root)?, (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid))));
+    if uid != 0 && status.st_uid != uid {
+        rustix::fs::fchown(root, owner.0, owner.1)?;
+    }
+    // Only this mode keeps other users out, and `rsync -a` or `tar` may have widened it.
+    let (mode, others) = (Mode::from_raw_mode(status.st_mode), Mode::RWXG | Mode::RWXO);
+    if !allows_others && mode.intersects(others) {
+        rustix::fs::fchmod(root, mode - others)?;
+    }
+    // `e2fsck` makes this folder as root's, and the owner's `tar` and `find` would fail on it.
+    if rustix::fs::unlinkat(root, "lost+found", AtFlags::REMOVEDIR) == Err(Errno::NOTEMPTY) && uid != 0 {
+        rustix::fs::chownat(root, "lost+found", owner.0, owner.1, AtFlags::SYMLINK_NOFOLLOW)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! The mounter: a second process that puts a container's inner file system on the view, and takes it away again.
+//!
+//! It has no key. It is apart from the daemon so that the daemon needs no privilege, and so that someone is left to take
+//! the inner file system away when the daemon is killed. A command starts one mounter, and gives each of its daemons a
+//! connection, which a thread of the mounter serves as a [`session`].
+
+mod kernel;
+mod messages;
+mod privileges;
+mod room;
+mod session;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::OnceLock;
+use std::thread;
+
+use nix::sys::signal::SigSet;
+use nix::unistd::User;
+use rustix::stdio;
+
+pub use self::messages::{Answer, AttachOrder, Order};
+use super::e2fs;
+use crate::control::packet::{receive, send_with, socket_pair};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os::{self, programs};
+use crate::output::escape;
+
+/// The socket to the mounter that this process has started.
+static MOUNTER: OnceLock<OwnedFd> = OnceLock::new();
+
+/// Starts the mounter for `user`, in a process that is root and is about to become that user.
+pub fn start_for(user: &User) -> Result<()> {
+    // Only root can set this, and the daemons will inherit it.
+    let _ = os::become_io_flusher();
+    start(Some(user)).map(drop).map_err(Diagnostic::cannot("start the mounter"))
+}
+
+/// Refuses a container that this process cannot mount.
+pub fn check_available(dir: &Path) -> Result<()> {
+    if !os::is_root() && MOUNTER.get().is_none() {
+        return Err(Diagnostic::new(
+            format!("{} is a container, and mounting one needs root", escape(dir)),
+            "run the command with sudo; or mount it with -o image, and read the image with debugfs or fuse2fs",
+        ));
+    }
+    e2fs::check_installed()
+}
+
+/// A new connection to the mounter, for one daemon.
+pub fn connect() -> Result<OwnedFd> {
+    let connect = || {
+        let (ours, theirs) = socket_pair()?;
+        let mounter = MOUNTER.get().map_or_else(|| start(None), Ok)?;
+        send_with(mounter, &Order::Connect, &[], &[theirs.as_fd()]).map(|()| ours)
+    };
+    connect().map_err(Diagnostic::cannot("start the mounter"))
+}
+
+fn start(user: Option<&User>) -> io::Result<&'static OwnedFd> {
+    let (ours, theirs) = socket_pair()?;
+    let mut command = os::own_program("mounter");
+    command.args(user.iter().flat_map(|user| ["--", &user.name]));
+    command.current_dir("/").stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    Ok(MOUNTER.get_or_init(|| ours))
+}
+
+/// The mounter's side. Returns once its command and all its daemons have gone.
+pub fn run(user: Option<&str>) -> Result<()> {
+    let prepare = || {
+        os::process::close_inherited_descriptors();
+        // At a shutdown it gets the same signal as the daemon, which still needs it then.
+        SigSet::all().thread_block()?;
+        rustix::process::setsid()?;
+        rustix::thread::set_name(programs::MOUNTER_NAME)?;
+        user.map_or(Ok(()), privileges::keep_only_what_mounts)
+    };
+    prepare().map_err(Diagnostic::cannot("start the mounter"))?;
+    thread::scope(|scope| {
+        while let Ok(packet) = receive::<Order>(stdio::stdin()) {
+            packet.descriptors.into_iter().for_each(|socket| _ = scope.spawn(|| session::serve(socket)));
+        }
+    });
+    Ok(())
+}

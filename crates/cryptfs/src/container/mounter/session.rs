@@ -1,0 +1,186 @@
+//! The mounter's work for one daemon.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::kernel::InnerMount;
+use super::messages::{Answer, AttachOrder, Order};
+use super::room;
+use crate::container::e2fs;
+use crate::container::folder::ContainerFolder;
+use crate::control::packet::{receive, send};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::os::process::own_pid;
+use crate::os::{self, mounts};
+use crate::output::escape;
+
+/// How often the storage's free room and the image's name are looked at. Nothing reports a change of the former.
+const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// How long the loop device may outlast its file system, as when udev is reading it.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// An image whose file system is mounted.
+struct Attachment {
+    folder: ContainerFolder,
+    inner: InnerMount,
+    /// The image's inode number in the outer view.
+    inode: u64,
+    /// An inotify instance that becomes readable when the loop device lets go of the image.
+    released: OwnedFd,
+    is_writable: bool,
+    is_limited: bool,
+}
+
+/// Returns when the daemon has gone, and has left nothing mounted.
+pub(super) fn serve(socket: OwnedFd) {
+    let mut attachment: Option<Attachment> = None;
+    let mut answer = Some(Answer::Hello(own_pid()));
+    while answer.take().is_none_or(|answer| send(&socket, &answer).is_ok()) {
+        if let Some(attached) = &mut attachment {
+            let mut polled = [&socket, &attached.released].map(|fd| PollFd::new(fd, PollFlags::IN));
+            let _ = poll(&mut polled, attached.is_writable.then_some(&TICK));
+            match polled.map(|fd| !fd.revents().is_empty()) {
+                [true, _] => {}
+                [_, true] => {
+                    attached.folder.release();
+                    (attachment, answer) = (None, Some(Answer::Unmounted));
+                    continue;
+                }
+                _ => {
+                    answer = attached.tick();
+                    continue;
+                }
+            }
+        }
+        let Ok(packet) = receive::<Order>(&socket) else { break };
+        answer = Some(carry_out(packet.message, &mut attachment).unwrap_or_else(Answer::Failed));
+    }
+    attachment.inspect(|attached| _ = attached.detach(true));
+}
+
+fn carry_out(order: Order, attachment: &mut Option<Attachment>) -> Result<Answer> {
+    Ok(match (order, &*attachment) {
+        (Order::Attach(order), None) => {
+            Answer::Attached(attachment.insert(Attachment::new(&order)?).inner.device)
+        }
+        (Order::Detach { force }, Some(attached)) => match attached.detach(force) {
+            Ok(false) => Answer::InUse,
+            detached => {
+                *attachment = None;
+                detached.map(|_| Answer::Done)?
+            }
+        },
+        (Order::Sync, Some(attached)) => attached.sync(false).map(|()| Answer::Done)?,
+        (Order::WasUsed, Some(attached)) if attached.inner.was_used() => Answer::InUse,
+        _ => Answer::Done,
+    })
+}
+
+impl Attachment {
+    fn new(order: &AttachOrder) -> Result<Self> {
+        let folder = ContainerFolder::open(order.view.as_ref(), order.dir.as_ref())?;
+        // This process may have rights that its user lacks. It lends them for that user's own views alone.
+        let device = rustix::fs::fstat(&folder).map_err(Diagnostic::at(&folder.dir))?.st_dev;
+        if !mounts::own_views()?.iter().any(|view| view.device == device) {
+            return Err(crate::control::errors::not_a_view(order.view.as_ref()));
+        }
+        let is_writable = !order.read_only;
+        let image = folder.open_image(is_writable, libc::O_DIRECT)?;
+        if is_writable {
+            let _ = room::adjust_ballast(&folder);
+            folder.claim(order.force)?;
+        } else if !order.force {
+            folder.check_not_open_elsewhere()?;
+        }
+        let (inner, inode, released) = mount(&folder, &image, order).inspect_err(|_| folder.release())?;
+        let mut attached = Self { folder, inner, inode, released, is_writable, is_limited: false };
+        if is_writable {
+            attached.tick();
+        }
+        Ok(attached)
+    }
+
+    /// Gives what the daemon must be told.
+    fn tick(&mut self) -> Option<Answer> {
+        let is_displaced = match fs::metadata(self.folder.image_path()) {
+            Ok(image) => image.ino() != self.inode,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        };
+        // Storage that fails now will fail the writes too, and those report it.
+        let _ = room::adjust_ballast(&self.folder);
+        self.is_limited = room::limit(&self.folder, &self.inner, self.is_limited).unwrap_or(true);
+        is_displaced.then_some(Answer::Displaced)
+    }
+
+    /// Fails if anything has been lost. With `trims`, it also gives back the room of deleted files.
+    fn sync(&self, trims: bool) -> Result<()> {
+        let Some(root) = self.inner.open_root().filter(|_| self.is_writable) else { return Ok(()) };
+        let synced = rustix::fs::syncfs(&root).map_err(Diagnostic::cannot("write to the image"));
+        if trims {
+            let _ = room::give_back(&self.folder, &root);
+        }
+        if mounts::has_ext4_errors(&self.inner.node) {
+            return Err(Diagnostic::new(
+                "the container's file system has met an error",
+                "run `cryptfs check`",
+            ));
+        }
+        synced
+    }
+
+    /// Returns false if programs keep it mounted. After an error it has gone too.
+    fn detach(&self, force: bool) -> Result<bool> {
+        let synced = self.sync(true);
+        if !self.inner.unmount(&self.folder, force).map_err(Diagnostic::cannot("unmount the container"))? {
+            return Ok(false);
+        }
+        let cut =
+            self.inner.cut_off().map_err(Diagnostic::cannot("stop the programs that use the container"));
+        os::is_ready_within(&self.released, Some(RELEASE_TIMEOUT));
+        self.folder.release();
+        synced.and(cut).map(|()| true)
+    }
+}
+
+/// Gives the mount, the image's inode number, and the inotify instance.
+fn mount(folder: &ContainerFolder, image: &File, order: &AttachOrder) -> Result<(InnerMount, u64, OwnedFd)> {
+    if !order.read_only {
+        e2fs::recover(image)?;
+    }
+    order.grow_to.map(|size| folder.grow(size)).transpose()?;
+    let attach = || {
+        let released = inotify::init(CreateFlags::CLOEXEC)?;
+        let closed = if order.read_only { WatchFlags::CLOSE_NOWRITE } else { WatchFlags::CLOSE_WRITE };
+        inotify::add_watch(released.as_fd(), folder.image_path(), closed)?;
+        let inode = image.metadata()?.ino();
+        Ok((InnerMount::attach(folder, image, order)?, inode, released))
+    };
+    attach().map_err(|error| cannot_mount(&folder.dir, order.read_only, error))
+}
+
+fn cannot_mount(dir: &Path, is_read_only: bool, error: io::Error) -> Diagnostic {
+    match error.kind() {
+        io::ErrorKind::ReadOnlyFilesystem if is_read_only => Diagnostic::new(
+            format!(
+                "the container in {} was not closed properly, and cannot be recovered read-only",
+                escape(dir)
+            ),
+            "mount it, or a copy of it, for writing once",
+        ),
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Diagnostic {
+            hint: "it needs a loop device, which this system may lack or forbid; -o image needs none".into(),
+            ..Diagnostic::io("mount the container in", dir, error)
+        },
+        _ => Diagnostic {
+            hint: "`cryptfs check` shows whether it is damaged, and `dmesg` has the kernel's reason".into(),
+            ..Diagnostic::io("mount the container in", dir, error)
+        },
+    }
+}
