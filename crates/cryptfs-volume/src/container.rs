@@ -3,11 +3,13 @@
 //! The marker needs no key, so a command can refuse before it asks for one. It is not authenticated. Without it the
 //! volume is an ordinary one that shows its image, and with a forged one a mount finds no image, so neither loses a byte.
 
-use std::io::{self, ErrorKind};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::name::{FolderId, NameCipher};
-use lowerfs::{Dir, StoredName, TempFile};
+use lowerfs::{Dir, StoredName, TempFile, known_name};
 use serde::{Deserialize, Serialize};
 
 use crate::Location;
@@ -37,10 +39,10 @@ pub fn mark(location: &Location) -> Result<()> {
 
 /// Removes the marker, if there is one.
 pub fn unmark(location: &Location) -> Result<()> {
-    match location.root()?.remove(&location.container_name()) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(Diagnostic::at(location.dir())(error)),
-        _ => Ok(()),
+    if !is_container(location) {
+        return Ok(());
     }
+    location.root()?.remove(&location.container_name()).map_err(Diagnostic::at(location.dir()))
 }
 
 /// The stored names of a container's own entries. They are no secret, so a daemon can hand them out.
@@ -67,13 +69,23 @@ impl ContainerNames {
         Self { image: stored(IMAGE_NAME), state: stored(STATE_DIR) }
     }
 
+    /// The image's stored name.
+    pub fn image(&self) -> &OsStr {
+        OsStr::from_bytes(&self.image)
+    }
+
     /// Searches the root.
     pub fn beside_image(&self, root: &Dir) -> io::Result<BesideImage> {
         let mut found = BesideImage::default();
+        let size = |name: &StoredName| Some(root.status_of(name).ok()??.size);
+        let image_size = size(&known_name(self.image.clone()));
+        // A sync tool adds to the stored name. The daemon's own copy has another one, and only its size tells.
+        let is_copy =
+            |name: &StoredName| name.as_bytes().starts_with(&self.image) || size(name) == image_size;
         for name in root.names()? {
             match name? {
                 name if !self.is_of_same_key(&name) || name.as_bytes() == self.image => {}
-                name if name.as_bytes().starts_with(&self.image) => found.copies += 1,
+                name if is_copy(&name) => found.copies += 1,
                 name => found.others += u64::from(name.as_bytes() != self.state),
             }
         }

@@ -5,6 +5,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use cryptfs_volume::names::NameKind;
 use strum::IntoStaticStr;
@@ -43,6 +44,17 @@ pub enum Finding {
     OtherHeader,
     /// This many of its zero pages take up room. That is no fault, but data that was overwritten with zeros looks the same.
     AllocatedZeros(u64),
+    /// It is a container's image, and its damaged bytes belong to these files in it.
+    InnerFiles(InnerFiles),
+}
+
+/// The files in a container that damage to its image has hit.
+#[derive(Debug)]
+pub struct InnerFiles {
+    /// Their paths in the view.
+    pub paths: Vec<PathBuf>,
+    /// False if there may be more.
+    pub is_complete: bool,
 }
 
 /// The stored paths that are too long for one tool.
@@ -80,7 +92,7 @@ impl Finding {
             Fault(_) => Level::Fault,
             Unchecked(_) | Changing | NothingOpens | Unencrypted | RetiredKey => Level::Unchecked,
             BlocksRmdir(_) | LongPath(_) | ConflictCopy | AllocatedZeros(_) => Level::Note,
-            HeaderConflict | HeaderBackup | OtherHeader => Level::Note,
+            HeaderConflict | HeaderBackup | OtherHeader | InnerFiles(_) => Level::Note,
         }
     }
 }
@@ -143,6 +155,8 @@ pub enum FaultKind {
     MissingHeader,
     /// The header or its spare cannot be parsed, or is not this key's.
     DamagedHeader,
+    /// The file system in a container's image is inconsistent. These are the lines of `e2fsck`, escaped.
+    InnerFileSystem(Vec<String>),
 }
 
 /// What a repair would do about a fault.
@@ -167,6 +181,8 @@ pub enum Remedy {
     ReplaceLink,
     /// Remove the attribute.
     RemoveAttribute,
+    /// Have `e2fsck` mend the file system in a container's image.
+    E2fsck,
     /// Nothing: the file has pages that cannot be read, which may be authentic and cannot be kept.
     LeaveUnreadable,
     /// Nothing: there is no sound copy of the header to restore it from.
@@ -181,7 +197,7 @@ impl Remedy {
         use Remedy::*;
         match self {
             Zero | MoveOut | PutBack | Reseal | Resize(_) | Restore | Rename | ReplaceLink
-            | RemoveAttribute => true,
+            | RemoveAttribute | E2fsck => true,
             LeaveUnreadable | LeaveHeader | LeaveFormat => false,
         }
     }

@@ -30,7 +30,9 @@ use lowerfs::{Dir, known_name};
 use self::collect::ResultCollector;
 use self::entry_path::EntryPath;
 pub(crate) use self::entry_report::FaultyEntry;
-pub use self::finding::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, LongPaths, Remedy};
+pub use self::finding::{
+    CheckObserver, CheckTotals, Fault, FaultKind, Finding, InnerFiles, Level, LongPaths, Remedy,
+};
 pub(crate) use self::format::FormatChecker;
 use self::gocryptfs::GocryptfsChecker;
 use self::native::header::{self, BadHeader};

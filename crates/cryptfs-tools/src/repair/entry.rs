@@ -48,7 +48,11 @@ impl EntryPart {
             DamagedAttribute(_) => Self::Xattrs,
             DamagedName | MissingSideFile | DamagedSideFile => Self::Name,
             MissingHeader | DamagedHeader => Self::None,
-            HiddenConflictCopy(_) | DamagedFileHeader | MissingFolderIv | DamagedFolderIv => Self::None,
+            HiddenConflictCopy(_)
+            | DamagedFileHeader
+            | MissingFolderIv
+            | DamagedFolderIv
+            | InnerFileSystem(_) => Self::None,
         }
     }
 }

@@ -41,6 +41,8 @@ pub enum RepairAction {
     LinkReplaced,
     /// A damaged attribute is gone.
     AttributeRemoved,
+    /// `e2fsck` has mended the file system in a container's image.
+    E2fsck,
     /// There is too little room, so the file's contents are as they were.
     NoRoom {
         /// The free bytes that it takes.

@@ -13,6 +13,7 @@ use super::files::copy;
 use super::files::progress::CopyProgress;
 use super::files::writable::{self, ClaimedVolume};
 use crate::checks::lies_within;
+use crate::container::refusals;
 use crate::context::Context;
 use crate::control::errors;
 use crate::control::handle::{self, DaemonHandle};
@@ -71,6 +72,9 @@ impl Adopter<'_> {
         if adoption.is_empty() {
             self.context.console.done(&format!("{} holds no unencrypted files.\n", escape(self.source())));
             return Ok(());
+        }
+        if !mounted.as_ref().is_some_and(|it| it.volume.container) {
+            refusals::check_takes_files(self.location, "`cryptfs adopt` without a mount")?;
         }
         self.check_movable(&adoption)?;
         let view = mounted.as_ref().map(|found| self.usable_view(found)).transpose()?;

@@ -8,7 +8,7 @@ use lowerfs::Dir;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::mount_options::{MountOption, OptionList, Scope};
-use crate::output::{count, escape};
+use crate::output::{Console, count, escape};
 
 /// The hint wherever Cryptfs would have to see each caller, as the kernel does not let it in a container.
 pub const NEEDS_ORDINARY_VOLUME: &str =
@@ -27,12 +27,12 @@ pub fn check_options(dir: &Path, options: &OptionList, scope: Scope, is_private:
             "-o shared",
             "only one machine can use a container at a time; use an ordinary volume",
         ),
-        (options.is_strict(), "-o strict", "strict mode refuses holes, and a container's free space is one"),
         (settings.suid, "-o suid", leave_out),
         (settings.dev, "-o dev", leave_out),
     ];
     match all.into_iter().find(|&(is_asked, ..)| is_asked) {
         Some((_, what, hint)) => Err(unfit(dir, what, hint)),
+        None if options.is_strict() => Err(not_strict(dir)),
         None => Ok(()),
     }
 }
@@ -43,6 +43,10 @@ pub fn check_takes_files(location: &Location, command: &str) -> Result<()> {
         return Err(unfit(location.dir(), command, "mount it, and copy the files into its view"));
     }
     Ok(())
+}
+
+pub fn not_strict(dir: &Path) -> Diagnostic {
+    unfit(dir, "strict mode", "leave that option out: it refuses holes, and a container's free space is one")
 }
 
 pub fn unfit(dir: &Path, what: &str, hint: &str) -> Diagnostic {
@@ -64,4 +68,13 @@ pub fn beside_image(dir: &Path, root: &Dir, layout: &VolumeLayout) -> Option<Dia
         format!("the container in {} has {what}, which its view cannot show", escape(dir)),
         format!("close it, mount it with -o image, and {next} (see containers.md in the manual)"),
     ))
+}
+
+/// Tells whoever reads a container without a mount why they get one file.
+pub fn note_image(console: Console, location: &Location) {
+    if is_container(location) {
+        console.note(&format!(
+            "a container keeps its files inside {IMAGE_NAME}, an ext4 image that debugfs and fuse2fs can read"
+        ));
+    }
 }

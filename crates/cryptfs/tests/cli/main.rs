@@ -2,6 +2,7 @@
 
 mod access;
 mod check;
+mod container;
 mod control;
 mod conventions;
 mod cover;

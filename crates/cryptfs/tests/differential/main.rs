@@ -4,6 +4,7 @@
 //! plain folder does. Programs and daemons run as an ordinary user, and every check comes after a new mount.
 
 mod case;
+mod container;
 mod disk;
 mod full_disk;
 mod jobs;

@@ -2,6 +2,7 @@
 //!
 //! `selection.txt` names the tests of other programs that the guests run too.
 
+mod container;
 mod fat;
 mod first_use;
 mod unwatched;

@@ -4,11 +4,12 @@ use std::io::{self, IsTerminal};
 
 use clap::Args;
 use cryptfs_tools::convert::{self, MoveKind, Phase};
-use cryptfs_volume::Location;
+use cryptfs_volume::{Location, container};
 
 use super::{Conversion, ConversionKeys, ConvertArgs, with_ways_out};
 use crate::actions::files::writable;
 use crate::checks::sync_tools;
+use crate::container::refusals;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::open::Unlocker;
@@ -38,7 +39,7 @@ fn run(context: &Context, DecryptArgs { common, yes, undo }: &DecryptArgs) -> Re
         return conversion.undo(MoveKind::Decrypt, &spec.secrets, *yes);
     }
     if conversion.has_phase(Phase::Moved) {
-        context.trust.forget_location(&conversion.location);
+        forget(context, &conversion.location)?;
         return convert::conclude(conversion.marker, &conversion.location);
     }
     conversion.check_no_mounts()?;
@@ -59,9 +60,16 @@ fn run(context: &Context, DecryptArgs { common, yes, undo }: &DecryptArgs) -> Re
     let location = conversion.location.clone();
     let result = conversion.run(&keys, |_| Ok(()));
     if location.resolve(&location.header_path()).status().is_err() {
-        context.trust.forget_location(&location);
+        forget(context, &location)?;
     }
     result
+}
+
+/// Drops what is left of a volume whose files are all clear.
+fn forget(context: &Context, location: &Location) -> Result<()> {
+    context.trust.forget_location(location);
+    refusals::note_image(context.console, location);
+    container::unmark(location)
 }
 
 /// To a newcomer, the command's name and its prompt for the passphrase look like unlocking.

@@ -10,6 +10,7 @@ use super::readable::ReadableVolume;
 use super::writable::{self, ClaimedVolume};
 use crate::checks::clear_files::{how_to_import, retired_files, warn_of_clear_files, warn_of_strays};
 use crate::checks::{lies_within, sync_tools};
+use crate::container::refusals;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::open::{Unlocker, VolumeSpec};
@@ -63,6 +64,7 @@ pub struct ExportArgs {
 /// Copies the clear file `given`, or that folder's contents, into the folder `into` of a volume.
 pub fn import(context: &Context, spec: &VolumeSpec, given: &Path, into: &Path, replace: bool) -> Result<()> {
     let location = spec.location()?;
+    refusals::check_takes_files(&location, "`cryptfs import`")?;
     let dir = location.dir();
     let from = if given.is_dir() { paths::resolve(given)? } else { given.to_owned() };
     std::fs::symlink_metadata(&from).or_cannot("read", given)?;

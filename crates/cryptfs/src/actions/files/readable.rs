@@ -8,6 +8,7 @@ use cryptfs_volume::{
     Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone, ways_out,
 };
 
+use crate::container::refusals;
 use crate::context::Context;
 use crate::crash;
 use crate::diagnostic::{Cause, Diagnostic, Result, WRONG_KEY, warn};
@@ -38,6 +39,7 @@ impl ReadableVolume {
         let Some(head) = MoveState::read(&location)?.head() else {
             let key = Unlocker::new(context, spec)?.unlock()?;
             let scan = RootScan::new(key.location())?;
+            refusals::note_image(context.console, key.location());
             crash::warn_if_unmended(&scan, key.key());
             let readers = vec![VolumeReader::open(&scan, key.key())?];
             return Ok(Self { readers, dir: location.dir().into(), key: Some(key) });

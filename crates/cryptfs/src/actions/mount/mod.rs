@@ -109,6 +109,7 @@ pub(super) fn start(
     let (format, naming) = unlocker
         .as_ref()
         .map_or((Format::Native, Some(Naming::Native)), |it| (it.volume.format(), it.volume.naming()));
+    check_container(&beneath_stale, request, is_private)?;
     if let Some(header) = location.outside_header() {
         checks::header(header, dir, view)?;
     }
@@ -135,7 +136,6 @@ pub(super) fn start(
         VolumeLock::new(&lower, id).check_unserved(dir)?;
     }
     check_volume(&location, format, naming, &request.options)?;
-    check_container(&beneath_stale, request, is_private)?;
 
     let read_key = match (&mut *unlocked, unlocker) {
         (Some(key), _) => key,

@@ -2,9 +2,10 @@
 
 use std::io::ErrorKind;
 
-use cryptfs_tools::check::{Fault, FaultKind, Finding, LongPaths, Remedy};
+use cryptfs_tools::check::{Fault, FaultKind, Finding, InnerFiles, LongPaths, Remedy};
 use cryptfs_volume::names::NameKind;
 
+use crate::container::e2fs;
 use crate::diagnostic::reason;
 use crate::open;
 use crate::output::{count, escape};
@@ -61,6 +62,15 @@ pub(super) fn describe(finding: &Finding) -> (&'static str, String) {
             "a copy of the header, which still opens with the slots that it has, removed ones too"
         }
         Finding::OtherHeader => &format!("another volume's header; {}", open::OTHER_HEADER),
+        Finding::InnerFiles(InnerFiles { paths, is_complete }) => &match (&paths[..], is_complete) {
+            ([], true) => "the damaged bytes are in none of the container's files or folders".into(),
+            ([], false) => "which of the container's files the damaged bytes are in cannot be told".into(),
+            _ => format!(
+                "the damaged bytes are in these of the container's files and folders{}; restore them from a backup: {}",
+                if *is_complete { "" } else { ", and perhaps in more" },
+                Vec::from_iter(paths.iter().map(escape)).join(", ")
+            ),
+        },
         Finding::AllocatedZeros(pages) => &format!(
             "{} stored as data, not as a hole: a copy that filled holes, or zeroed data",
             count(*pages, "zero page")
@@ -112,6 +122,9 @@ fn describe_fault(fault: &Fault) -> (&'static str, String) {
         DamagedFolderIv => "the folder's gocryptfs.diriv is damaged, so the names in it cannot be read",
         MissingHeader => "this copy of the header is missing",
         DamagedHeader => "this copy of the header is damaged, or not this key's",
+        InnerFileSystem(lines) => {
+            &format!("e2fsck finds the file system in it damaged: {}", e2fs::summary(lines))
+        }
     };
     ((&fault.kind).into(), message.into())
 }

@@ -33,6 +33,15 @@ pub(super) fn finding(paths: &Paths, finding: &Finding) -> Value {
         item["count"] = found.count.into();
         item["longest"] = found.longest.into();
     }
+    if let Finding::InnerFiles(found) = finding {
+        let named = |path| {
+            let mut file = json!({});
+            set_name(&mut file, "path", path);
+            file
+        };
+        item["files"] = found.paths.iter().map(named).collect();
+        item["complete"] = found.is_complete.into();
+    }
     with_paths(item, paths)
 }
 
@@ -53,6 +62,7 @@ pub(super) fn action(paths: &Paths, action: &RepairAction) -> Value {
         RepairAction::Resealed => remedy(Remedy::Reseal),
         RepairAction::Resized(size) => remedy(Remedy::Resize(size)),
         RepairAction::Restored => remedy(Remedy::Restore),
+        RepairAction::E2fsck => remedy(Remedy::E2fsck),
         RepairAction::Renamed => remedy(Remedy::Rename),
         RepairAction::LinkReplaced => remedy(Remedy::ReplaceLink),
         RepairAction::AttributeRemoved => remedy(Remedy::RemoveAttribute),

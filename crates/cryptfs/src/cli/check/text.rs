@@ -63,6 +63,7 @@ fn remedy(fault: &Fault) -> String {
         (Remedy::Rename, _) => "give it the new name shown above",
         (Remedy::ReplaceLink, _) => return format!("point the link at {LOST_TARGET}"),
         (Remedy::RemoveAttribute, _) => "remove the attribute",
+        (Remedy::E2fsck, _) => "let e2fsck mend it, which puts files that have lost their names into lost+found",
         (Remedy::LeaveUnreadable, _) => {
             "none, as unreadable data may be sound; copy the folder to sound storage (ddrescue), and repair that"
         }
@@ -97,6 +98,7 @@ pub(super) fn action(action: &RepairAction) -> String {
         RepairAction::Renamed => "given this new name".into(),
         RepairAction::LinkReplaced => format!("the link now points at {LOST_TARGET}"),
         RepairAction::AttributeRemoved => "removed a damaged attribute".into(),
+        RepairAction::E2fsck => "e2fsck has mended the file system in it".into(),
         RepairAction::NoRoom { needed } => {
             format!("left as it is: keeping the original and repairing it needs {} free", HumanBytes(*needed))
         }

@@ -22,7 +22,6 @@ pub(super) struct InnerMount {
     pub node: PathBuf,
     /// Tells this use of the loop device from a later one.
     sequence: u64,
-    is_read_only: bool,
     /// The fanotify group that hears of every use, if that is asked for.
     uses: Option<OwnedFd>,
 }
@@ -32,12 +31,12 @@ impl InnerMount {
     pub fn attach(folder: &ContainerFolder, image: &File, order: &AttachOrder) -> io::Result<Self> {
         let (node, loop_device) = block::attach_loop(image.as_fd(), BLOCK_SIZE as u32)?;
         let (device, sequence) = (loop_device.metadata()?.rdev(), block::disk_sequence(loop_device.as_fd())?);
-        let mut inner = Self { device, node, sequence, is_read_only: order.read_only, uses: None };
+        let mut inner = Self { device, node, sequence, uses: None };
         let mut flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, order.read_only);
         flags.set(MountAttrFlags::MOUNT_ATTR_NOEXEC, order.noexec);
         flags.set(MountAttrFlags::MOUNT_ATTR_NOATIME, order.noatime);
-        let (mount, root) = inner.mount_nowhere(flags)?;
+        let (mount, root) = inner.mount_nowhere(order.read_only, flags)?;
         if !order.read_only {
             hand_over(&root, folder.owner()?, order.allow_other)?;
         }
@@ -51,14 +50,25 @@ impl InnerMount {
 
     /// Opens the root, wherever the file system is mounted and even if that is nowhere. `None` if it has gone.
     pub fn open_root(&self) -> Option<OwnedFd> {
-        // The device cannot pass to another file while it is open. A mounted one refuses `O_EXCL`.
+        let _device = self.open_if_mounted()?;
+        // A second mount must agree with the first on this, and an error can have made that one read-only.
+        let mount = |is_read_only| self.mount_nowhere(is_read_only, MountAttrFlags::empty()).ok();
+        Some(mount(false).or_else(|| mount(true))?.1)
+    }
+
+    /// Whether the file system still exists, in any namespace or none.
+    pub fn is_alive(&self) -> bool {
+        self.open_if_mounted().is_some()
+    }
+
+    /// The loop device cannot pass to another file while it is open. One that is mounted refuses `O_EXCL`.
+    fn open_if_mounted(&self) -> Option<File> {
         let device = File::open(&self.node).ok()?;
-        let exclusive = File::options().read(true).custom_flags(libc::O_EXCL).open(&self.node);
-        let is_mounted = exclusive.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy);
-        if !is_mounted || block::disk_sequence(device.as_fd()).ok()? != self.sequence {
-            return None;
-        }
-        Some(self.mount_nowhere(MountAttrFlags::empty()).ok()?.1)
+        let is_busy = || {
+            let exclusive = File::options().read(true).custom_flags(libc::O_EXCL).open(&self.node);
+            exclusive.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+        };
+        (block::disk_sequence(device.as_fd()).ok()? == self.sequence && is_busy()).then_some(device)
     }
 
     /// Takes the file system off the outer view. Returns false if programs keep it there, which `force` overrules.
@@ -87,11 +97,11 @@ impl InnerMount {
     }
 
     /// A mount that is in no namespace, and its open root. A file system that is mounted already is shared.
-    fn mount_nowhere(&self, flags: MountAttrFlags) -> io::Result<(OwnedFd, OwnedFd)> {
+    fn mount_nowhere(&self, is_read_only: bool, flags: MountAttrFlags) -> io::Result<(OwnedFd, OwnedFd)> {
         let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
         mount::fsconfig_set_string(&context, "source", &self.node)?;
         // A discard becomes a hole in the image. The inode tables are holes from the start, and need no zeroing.
-        let options: &[&str] = if self.is_read_only { &["ro"] } else { &["discard", "noinit_itable"] };
+        let options: &[&str] = if is_read_only { &["ro"] } else { &["discard", "noinit_itable"] };
         options.iter().try_for_each(|option| mount::fsconfig_set_flag(&context, *option))?;
         mount::fsconfig_create(&context)?;
         let mount = mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;

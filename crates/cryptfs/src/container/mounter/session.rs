@@ -48,6 +48,7 @@ pub(super) fn serve(socket: OwnedFd) {
             let _ = poll(&mut polled, attached.is_writable.then_some(&TICK));
             match polled.map(|fd| !fd.revents().is_empty()) {
                 [true, _] => {}
+                [_, true] if attached.is_false_alarm() => continue,
                 [_, true] => {
                     attached.folder.release();
                     (attachment, answer) = (None, Some(Answer::Unmounted));
@@ -105,6 +106,12 @@ impl Attachment {
             attached.tick();
         }
         Ok(attached)
+    }
+
+    /// Takes the event of `released`. It may be from a loop device that programs had kept since an earlier lock.
+    fn is_false_alarm(&self) -> bool {
+        let _ = rustix::io::read(&self.released, &mut [0; 4096]);
+        self.inner.is_alive()
     }
 
     /// Gives what the daemon must be told.

@@ -1,17 +1,22 @@
 //! `cryptfs check`. It makes every refusal that needs no secret, then unlocks the volume, then checks or repairs it.
 
+mod container;
+
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use cryptfs_tools::check::{self, CheckMode, CheckObserver, CheckTotals};
 use cryptfs_tools::repair::{RepairObserver, RepairPlan};
+use cryptfs_volume::container::is_container;
 use cryptfs_volume::intent::DeadLog;
 use cryptfs_volume::{Format, Location, LockedVolume, ReadKey, RootScan};
 
+use self::container::ImageCheck;
 use super::files::writable::{self, ClaimedVolume};
 use crate::checks::clear_files::{how_to_adopt, how_to_import};
 use crate::checks::{self, check_latest_key};
+use crate::container::refusals;
 use crate::context::Context;
 use crate::crash;
 use crate::diagnostic::{Cause, DAMAGE, Diagnostic, IoResultExt, Result, warn};
@@ -73,6 +78,9 @@ pub fn check(context: &Context, options: &CheckOptions, report: &mut impl CheckR
     }
     if options.strict && !repairable {
         return Err(checks::strict_needs_native(dir));
+    }
+    if options.strict && is_container(location) {
+        return Err(refusals::not_strict(dir));
     }
     if options.repair {
         writable::check_unmounted(location, volume.format(), &options.volume)
@@ -156,13 +164,15 @@ fn check_only(
     strict: bool,
     report: &mut impl CheckReport,
 ) -> Result<CheckSummary> {
-    let (location, dir, key) = (key.location(), key.location().dir(), key.key());
-    let claim = VolumeLock::new(lower, LockId::of_key(key));
+    let (location, dir) = (key.location(), key.location().dir());
+    let claim = VolumeLock::new(lower, LockId::of_key(key.key()));
     let in_use_before = is_in_use(&claim, dir)?;
-    crash::warn_if_unmended(&RootScan::new(location)?, key);
+    crash::warn_if_unmended(&RootScan::new(location)?, key.key());
     report.begin(location);
     let mode = CheckMode { strict, mounted: in_use_before };
-    let totals = check::check(location, key, mode, report)?;
+    let mut image = ImageCheck::new(key, report);
+    let mut totals = check::check(location, key.key(), mode, &mut image)?;
+    image.look_inside(key, in_use_before, &mut totals);
     report.end_of_findings(&totals);
     let mounted = in_use_before || is_in_use(&claim, dir)?;
     report.finish(CheckSummary { totals, mounted, repaired: false, remaining: totals.faults })
@@ -199,13 +209,21 @@ fn repair(
     // what they lack.
     crash::mend(console, scan, key);
 
-    report.begin(key.location());
-    let plan = RepairPlan::make(key, strict, report)?;
-    let totals = plan.totals();
-    report.end_of_findings(&totals);
-    report.check_printed()?;
-    let repaired = plan.mendable() == 0 || !io::stdin().is_terminal() || is_confirmed(plan.mendable())?;
-    let remaining = if repaired { plan.carry_out(report) } else { totals.faults };
+    let mut image = ImageCheck::new(key, report);
+    image.prepare_repair(key)?;
+
+    image.report().begin(key.location());
+    let plan = RepairPlan::make(key, strict, &mut image)?;
+    let mut totals = plan.totals();
+    image.look_inside(key, false, &mut totals);
+    image.report().end_of_findings(&totals);
+    image.report().check_printed()?;
+    let mendable = plan.mendable() + u64::from(image.has_fault);
+    let repaired = mendable == 0 || !io::stdin().is_terminal() || is_confirmed(mendable)?;
+    let remaining = match repaired {
+        true => (plan.carry_out(image.report()) + u64::from(!image.repair(key))).min(totals.faults),
+        false => totals.faults,
+    };
     let summary = report.finish(CheckSummary { totals, mounted: false, repaired, remaining })?;
     if remaining + totals.unchecked == totals.unencrypted + totals.retired {
         // If an intent log cannot be removed, that costs the next mount only a search.
