@@ -9,6 +9,7 @@ from pathlib import Path
 PROGRAMS = {
     "cryptfs": "cryptfs",
     "cryptfs-root": "cryptfs",
+    "cryptfs-container": "cryptfs",
     "baseline": "baseline",
     "gocryptfs": "gocryptfs",
     "gocryptfs-cached": "gocryptfs",

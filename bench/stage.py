@@ -69,7 +69,7 @@ class Stage:
             return
         before, start = mounts(), time.perf_counter()
         self.daemon = Daemon([*self.system.serve, self.lower, self.view], self.user)
-        while mounts() == before:
+        while mounts() < before + self.system.mounts:
             if self.daemon.ends_within(0.001) or time.perf_counter() > start + MOUNT_SECONDS:
                 raise self.daemon.failure("did not mount")
         run("stat", "--file-system", self.view, user=self.user, limit=MOUNT_SECONDS)

@@ -18,10 +18,11 @@ class System:
     init: Command = ()
     serve: Command = ()
     version: Command = ()
+    mounts: int = 1
 
 
 def system(name: str, options: Options, scratch: Scratch) -> System:
-    user = scratch.root if name == "cryptfs-root" else scratch.user
+    user = scratch.root if name in ("cryptfs-root", "cryptfs-container") else scratch.user
     if name not in PROGRAMS:
         return System(name, user)
     program, secret = scratch.within_reach(options.program(PROGRAMS[name])), user.home / "secret"
@@ -38,7 +39,10 @@ def system(name: str, options: Options, scratch: Scratch) -> System:
         case _:
             key = ["--passphrase-file", secret]
             init = [program, "init", "--kdf-cost", "low", *key]
-            return System(name, user, init, [program, "mount", "--foreground", *key], [program, "--version"])
+            serve: Command = [program, "mount", "--foreground", *key]
+            if name == "cryptfs-container":
+                return System(name, user, [*init, "--container", "24G"], serve, [program, "--version"], 2)
+            return System(name, user, init, serve, [program, "--version"])
 
 
 def cheap_securefs_key(program: Path) -> Command:

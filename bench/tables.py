@@ -12,6 +12,7 @@ from bench.options import PEERS, SYSTEMS
 LABELS = {
     "cryptfs": "Cryptfs",
     "cryptfs-root": "Cryptfs, as root",
+    "cryptfs-container": "Container",
     "baseline": "Baseline",
     "gocryptfs-cached": "gocryptfs, cached",
 }

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::VolumeKey;
 use cryptfs_format::name::{FolderId, NameCipher};
-use lowerfs::{Dir, StoredName, TempFile, known_name};
+use lowerfs::{Dir, LowerFile, Status, StoredName, TempFile, inode, known_name};
 use serde::{Deserialize, Serialize};
 
 use crate::Location;
@@ -33,8 +33,15 @@ pub fn is_container(location: &Location) -> bool {
 
 /// Durably writes the marker.
 pub fn mark(location: &Location) -> Result<()> {
-    TempFile::replace(&location.root()?, &location.container_name(), temp_copy_name(), MARKER_TEXT.as_bytes())
-        .map_err(Diagnostic::at(location.dir()))
+    let root = location.root()?;
+    let write = || {
+        let (temp, folder) = (TempFile::create(&root, temp_copy_name())?, Status::of(&root)?);
+        temp.file().write_at(MARKER_TEXT.as_bytes(), 0)?;
+        // This works for root alone, whose file would stop the backup of the folder's owner.
+        let _ = inode::set_owner(temp.file(), Some(folder.uid), Some(folder.gid));
+        temp.sync()?.persist(&location.container_name())
+    };
+    write().map_err(Diagnostic::at(location.dir()))
 }
 
 /// Removes the marker, if there is one.

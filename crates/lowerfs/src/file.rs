@@ -10,7 +10,7 @@ use rustix::io::{Errno, pread, pwrite};
 use rustix::process::{Resource, getrlimit};
 
 use crate::errno::retry;
-use crate::page_cache::{self, Readahead, drop_behind, read_direct};
+use crate::page_cache::{self, Readahead, drop_behind, read_direct, write_direct};
 use crate::{LowerFile, Region, Settle, Widening, storage};
 
 /// An open file. Reads and writes need a regular one, but an `O_PATH` descriptor serves for the rest.
@@ -22,6 +22,7 @@ pub struct File {
     is_shared: bool,
     settles: bool,
     is_remote: bool,
+    is_image: bool,
     /// This process's `ulimit -f`, as it was at the first write.
     size_limit: OnceLock<Option<u64>>,
 }
@@ -37,6 +38,7 @@ impl File {
             is_shared: false,
             settles: true,
             is_remote: false,
+            is_image: false,
             size_limit: OnceLock::new(),
         }
     }
@@ -55,6 +57,12 @@ impl File {
     /// The same file, but it does not wait for writeback before a page is changed. That suits one with no synced bytes.
     pub fn without_settling(self) -> Self {
         Self { settles: false, ..self }
+    }
+
+    /// The same file, as a disk image if `is_image`. Its large writes then bypass the cache, and a sync leaves its times
+    /// for later, which saves a commit of the lower journal.
+    pub fn as_image(self, is_image: bool) -> Self {
+        Self { is_image, ..self }
     }
 
     /// Which calls on it may widen its mode.
@@ -136,7 +144,8 @@ impl LowerFile for File {
 
     fn write_at(&self, data: &[u8], offset: u64) -> Result<()> {
         self.check_size_limit(offset.saturating_add(data.len() as u64))?;
-        let mut done = 0;
+        let mut done =
+            if self.is_image { write_direct(self.as_fd(), data, offset, self.widening) } else { 0 };
         while done < data.len() {
             match self.change(|| pwrite(self, &data[done..], offset + done as u64))? {
                 0 => return Err(Errno::IO.into()),
@@ -194,6 +203,6 @@ impl LowerFile for File {
     }
 
     fn sync(&self, data_only: bool) -> Result<()> {
-        Ok(retry(|| if data_only { fs::fdatasync(self) } else { fs::fsync(self) })?)
+        Ok(retry(|| if data_only || self.is_image { fs::fdatasync(self) } else { fs::fsync(self) })?)
     }
 }

@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl};
-use rustix::io::{Errno, Result, pread};
+use rustix::io::{Errno, Result, pread, pwrite};
 
 use crate::errno::check;
 use crate::inode::reopen;
@@ -95,6 +95,19 @@ pub(crate) fn read_direct(file: BorrowedFd<'_>, buffer: &mut [u8], offset: u64, 
     fcntl_getfl(file)
         .and_then(|flags| reopen(file, OFlags::RDONLY | OFlags::DIRECT | (flags & OFlags::NOATIME), widening))
         .and_then(|direct| pread(direct, buffer, offset))
+        .unwrap_or(0)
+}
+
+/// Writes straight to the disk, if the write is long and aligned. Returns how much of `data` it wrote.
+///
+/// The file is opened anew each time, since its descriptor can be [redirected](crate::inode::redirect).
+pub(crate) fn write_direct(file: BorrowedFd<'_>, data: &[u8], offset: u64, widening: Widening) -> usize {
+    let is_aligned = (data.as_ptr().addr() | data.len() | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
+    if data.len() < STREAM_TRANSFER || !is_aligned {
+        return 0;
+    }
+    reopen(file, OFlags::WRONLY | OFlags::DIRECT, widening)
+        .and_then(|direct| pwrite(direct, data, offset))
         .unwrap_or(0)
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive};
 
 use crate::{Sandbox, chmod};
@@ -50,6 +51,13 @@ pub fn replace_dev(sandbox: &Sandbox) -> UnixDatagram {
     symlink("pts/ptmx", dev.join("ptmx")).unwrap();
     let socket = UnixDatagram::bind(dev.join("log")).unwrap();
     chmod(dev.join("log"), 0o666);
+    // The kernel adds a node to the real `/dev` for each new loop device, so these are made beforehand.
+    let loops = (0..256).map(|number| (format!("loop{number}"), FileType::BlockDevice, makedev(7, number)));
+    for (name, kind, number) in
+        loops.chain([("loop-control".into(), FileType::CharacterDevice, makedev(10, 237))])
+    {
+        mknodat(CWD, dev.join(name), kind, Mode::RUSR | Mode::WUSR, number).unwrap();
+    }
     mount_bind_recursive(dev, "/dev").unwrap();
     socket
 }

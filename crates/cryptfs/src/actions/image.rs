@@ -57,6 +57,7 @@ pub(super) fn create(key: &WriteKey, size: u64) -> Result<()> {
         let create = || {
             let image = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
             let image = image.or_cannot("make the image in", dir)?;
+            folder.give_to_owner(&path);
             image.set_len(size).map_err(|error| too_large(folder, size, error))?;
             e2fs::create(&image, size, folder.owner().or_cannot("examine", dir)?)
         };
@@ -127,7 +128,8 @@ fn with_view<T>(
     }
     let mut options = wrapfs::MountOptions::default();
     (options.read_only, options.noatime) = (log.is_none(), true);
-    let serve_options = ServeOptions { watchdog: Some(watchdog::start), ..ServeOptions::default() };
+    let serve_options =
+        ServeOptions { holds_images: true, watchdog: Some(watchdog::start), ..ServeOptions::default() };
 
     let point = paths::resolve(&std::env::temp_dir())?.join(format!("cryptfs-{}", random_digits()));
     let created = paths::create_dirs(&point)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -37,6 +37,9 @@ const MENDED: i32 = 3;
 const QUOTED_LINES: usize = 5;
 /// The owners of at most this many damaged blocks are looked up. Their numbers must fit into one argument.
 const MAX_LOOKED_UP: usize = 8192;
+const SUPERBLOCK_START: u64 = 1024;
+/// The last word of `s_jnl_blocks`.
+const JOURNAL_SIZE_OFFSET: u64 = 0x14c;
 const MAGIC: u16 = 0xef53;
 const MAGIC_OFFSET: u64 = 56;
 const ROOT_INODE: u64 = 2;
@@ -44,9 +47,11 @@ const ROOT_INODE: u64 = 2;
 /// The programs get the open image as their standard input, and open it again by this path. No other path leads to it.
 const IMAGE_PATH: &str = "/proc/self/fd/0";
 
-/// The journal's size in a new image of `size` bytes. It stays as it is when the image grows.
-pub fn journal_size(size: u64) -> u64 {
-    ((size / 256) >> 20).clamp(4, 128) << 20
+/// The size of the journal, as the superblock's copy of its inode has it.
+pub fn journal_size(image: &File) -> io::Result<u64> {
+    let mut size = [0; 4];
+    image.read_exact_at(&mut size, SUPERBLOCK_START + JOURNAL_SIZE_OFFSET)?;
+    Ok(u32::from_le_bytes(size).into())
 }
 
 /// Fails unless e2fsprogs is installed.
@@ -59,12 +64,16 @@ pub fn create(image: &File, size: u64, (uid, gid): (u32, u32)) -> Result<()> {
     // The journal's superblock is the one thing that is rewritten in place and that no replay can restore. So it must lie
     // within one stored page, which a power cut leaves old or new.
     let journal_start = (size / BLOCK_SIZE / 8).min(AFTER_FIRST_TABLES).next_multiple_of(ALIGNED_BLOCKS);
+    // The journal takes its room on the storage at once.
+    let storage = rustix::fs::fstatvfs(image).map_err(Diagnostic::cannot("examine the storage"))?;
+    let journal_mib =
+        ((size / 256).min(storage.f_bavail.saturating_mul(storage.f_frsize) / 8) >> 20).clamp(4, 128);
     let mut mke2fs = program("mke2fs");
     mke2fs.args(["-q", "-F", "-t", "ext4", "-O", FEATURES, "-m", "0", "-i", "8192", "-e", "remount-ro"]);
     mke2fs.args([format!("-b{BLOCK_SIZE}"), format!("-I{INODE_SIZE}"), format!("-Eroot_owner={uid}:{gid}")]);
     let group = GROUP_SIZES.into_iter().find(|blocks| blocks * BLOCK_SIZE * 2 <= size);
     mke2fs.arg(format!("-g{}", group.expect("the smallest container has two small groups")));
-    mke2fs.arg(format!("-Jsize={},location={journal_start}", journal_size(size) >> 20));
+    mke2fs.arg(format!("-Jsize={},location={journal_start}", journal_mib));
     Report::of(mke2fs.arg(IMAGE_PATH), image)?.unless_above(0, "make")
 }
 
@@ -105,8 +114,10 @@ fn backup_superblock(image: &File) -> Vec<String> {
         let mut magic = [0; 2];
         image.read_exact_at(&mut magic, offset + MAGIC_OFFSET).is_ok() && u16::from_le_bytes(magic) == MAGIC
     };
-    let backup =
-        GROUP_SIZES.into_iter().rev().find(|block| !is_superblock(1024) && is_superblock(block * BLOCK_SIZE));
+    let backup = GROUP_SIZES
+        .into_iter()
+        .rev()
+        .find(|block| !is_superblock(SUPERBLOCK_START) && is_superblock(block * BLOCK_SIZE));
     backup.into_iter().flat_map(|block| [format!("-b{block}"), format!("-B{BLOCK_SIZE}")]).collect()
 }
 

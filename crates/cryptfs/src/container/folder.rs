@@ -77,12 +77,15 @@ impl ContainerFolder {
         let (folder, path) = (self.path().join(STATE_DIR), self.state_path(name));
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path)?;
-        // What root leaves here must not stop the owner's backup or rekey. Some storage keeps no owners.
-        let image = fs::metadata(self.image_path())?;
-        for path in [folder, path].iter().filter(|_| os::is_root()) {
-            let _ = lchown(path, Some(image.uid()), Some(image.gid()));
-        }
+        [folder, path].iter().for_each(|path| self.give_to_owner(path));
         Ok(file)
+    }
+
+    /// What root makes here must not stop the backup or the rekey of the folder's owner. Some storage keeps no owners.
+    pub fn give_to_owner(&self, path: &Path) {
+        if let Some(root) = fs::metadata(self.path()).ok().filter(|_| os::is_root()) {
+            let _ = lchown(path, Some(root.uid()), Some(root.gid()));
+        }
     }
 
     pub fn state_path(&self, name: &str) -> PathBuf {

@@ -75,6 +75,7 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
     let options = ServeOptions {
         policy: container.as_ref().map(Container::policy).or(gate).map(|policy| Arc::new(policy) as _),
         tracks_idle_time: config.idle.is_some(),
+        holds_images: config.is_container,
         watchdog: Some(watchdog::start),
     };
     let serve = |lower| internal::serve(layer, lower, target, &args.settings(), options);

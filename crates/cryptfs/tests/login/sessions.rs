@@ -31,6 +31,26 @@ fn the_first_login_unlocks_and_the_last_logout_locks() {
 }
 
 #[test]
+fn a_container_opens_at_login_only_if_root_allows_that() {
+    run(|machine| {
+        let container = ["--container", "32M"];
+        machine.user.run(|| machine.sandbox.volume_with(machine.home("Vault"), &container));
+        machine.list(VAULT);
+        machine.log_in(PASSWORD).tells(&["is a container", "needs root"]);
+        machine.log_out();
+
+        machine.configure("containers");
+        for _ in 0..2 {
+            machine.log_in(PASSWORD).is_quiet();
+            machine.assert_open("Clear");
+            assert_eq!(machine.status("Clear")["container"], true);
+            machine.log_out();
+            machine.assert_locked("Clear");
+        }
+    });
+}
+
+#[test]
 fn real_logins_end_in_any_order_and_also_without_a_logout() {
     run(|machine| {
         machine.with_vault(VAULT);

@@ -66,7 +66,7 @@ pub fn serve<L: Layer>(
     lower: OwnedFd,
     target: MountTarget<'_>,
     options: &MountOptions,
-    ServeOptions { policy, tracks_idle_time, watchdog }: ServeOptions,
+    ServeOptions { policy, tracks_idle_time, holds_images, watchdog }: ServeOptions,
 ) -> Result<(Mount, Arc<MountState<L>>)> {
     target.check(lower.as_fd())?;
     let max_cached_dirs = (descriptors::raise_limit() / 8).clamp(2, 1024) as usize;
@@ -74,6 +74,7 @@ pub fn serve<L: Layer>(
         shared: options.shared,
         noatime: options.noatime || options.read_only,
         max_cached_dirs,
+        holds_images,
     };
     let (lower_dir, starts_locked) = (lower.try_clone()?, layer.is_none());
     let (queue, invalidations) = mpsc::channel();
@@ -128,8 +129,11 @@ pub fn serve<L: Layer>(
         invalidations.into_iter().for_each(|invalidation| device.invalidate(invalidation))
     })?;
     // The relay's thread waits for its own view, so without a watchdog it could keep a killed process from ending.
-    let relays =
-        watchdog.is_some() && trusts_kernel_cache && !options.read_only && state.point.path.is_some();
+    let relays = watchdog.is_some()
+        && !holds_images
+        && trusts_kernel_cache
+        && !options.read_only
+        && state.point.path.is_some();
     let stop_threads = start_watch_and_syncer(&state, relays)?;
     let (ready, readiness) = mpsc::channel();
     let failed = ready.clone();

@@ -49,6 +49,8 @@ pub struct ServeOptions {
     pub policy: Option<Arc<dyn AccessPolicy>>,
     /// Whether listing a cached folder must count as use, and so end the mount's idle time.
     pub tracks_idle_time: bool,
+    /// Whether the files are disk images, which a file system above caches and journals.
+    pub holds_images: bool,
     /// Is given the open `/dev/fuse` and the view's device number, before any request is served. It must start a
     /// second process that aborts the connection when this one dies.
     ///

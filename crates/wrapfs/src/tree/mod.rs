@@ -79,6 +79,8 @@ pub(crate) struct TreeOptions {
     pub(crate) noatime: bool,
     /// How many directories may keep a descriptor. At least two.
     pub(crate) max_cached_dirs: usize,
+    /// The files are disk images.
+    pub(crate) holds_images: bool,
 }
 
 /// Its operations are in [`ops`]. Each field keeps its invariants behind its own methods.
@@ -106,8 +108,13 @@ impl<L: Layer> Tree<L> {
         let inodes =
             Arc::new(Inodes::new(&root, numbers, storage::is_remote(lower.as_fd())?, Box::new(invalidate)));
         let resolver = Resolver::new(Arc::clone(&inodes), lower, options)?;
-        let sb =
-            Arc::new(Superblock { layer: LayerSlot::new(layer), inodes, resolver, errors: Arc::default() });
+        let sb = Arc::new(Superblock {
+            layer: LayerSlot::new(layer),
+            inodes,
+            resolver,
+            errors: Arc::default(),
+            holds_images: options.holds_images,
+        });
         let coherence = coherence::start(&sb, options.shared)?;
         let owners = OwnerMap::new(&sb.resolver.root_fd, &root)?;
         Ok(Self { sb, coherence, owners, reaper: Reaper::start()?, exports: Exports::new() })

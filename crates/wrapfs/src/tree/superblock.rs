@@ -19,6 +19,7 @@ pub(crate) struct Superblock<L: Layer> {
     pub(super) inodes: Arc<Inodes<L>>,
     pub(super) resolver: Resolver<L>,
     pub(super) errors: Arc<WriteErrors>,
+    pub(super) holds_images: bool,
 }
 
 impl<L: Layer> Superblock<L> {

@@ -34,7 +34,7 @@ impl Fixture {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, name).unwrap();
         }
-        let settings = TreeOptions { shared: false, noatime: false, max_cached_dirs: 2 };
+        let settings = TreeOptions { shared: false, noatime: false, max_cached_dirs: 2, holds_images: false };
         let tree = Tree::new(Some(Unchanged), File::open(&lower).unwrap().into(), settings, drop).unwrap();
         assert!(tree.is_watched(NodeId::ROOT), "these tests need a temporary folder that fanotify can watch");
         Self { tree, lower }

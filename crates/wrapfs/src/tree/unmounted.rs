@@ -17,7 +17,7 @@ impl<L: Layer> Tree<L> {
         invalidate: impl Fn(Invalidation) + Send + Sync + 'static,
     ) -> Result<Self> {
         // With so few cached descriptors, directories must be found again by name all the time.
-        let options = TreeOptions { shared, noatime: false, max_cached_dirs: 2 };
+        let options = TreeOptions { shared, noatime: false, max_cached_dirs: 2, holds_images: false };
         Self::new(Some(layer), Dir::open(lower, Widening::Never)?.open_for_reading()?, options, invalidate)
     }
 

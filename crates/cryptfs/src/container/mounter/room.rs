@@ -4,7 +4,7 @@
 //! would be lost after it had succeeded. So the blocks that the storage has no room for are withheld from ext4, and
 //! programs get `ENOSPC` from `write`.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io::Result;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +13,7 @@ use lowerfs::block;
 use rustix::fs::{FallocateFlags, StatVfs, fallocate, fstatvfs};
 
 use super::kernel::InnerMount;
-use crate::container::e2fs::{BLOCK_SIZE, INODE_SIZE, journal_size};
+use crate::container::e2fs::{BLOCK_SIZE, INODE_SIZE};
 use crate::container::folder::ContainerFolder;
 use crate::os::mounts;
 
@@ -38,7 +38,12 @@ pub(super) fn adjust_ballast(folder: &ContainerFolder) -> Result<()> {
 }
 
 /// Lets the inner file system use only as many blocks as the storage can take. Returns whether that limits it.
-pub(super) fn limit(folder: &ContainerFolder, inner: &InnerMount, was_limited: bool) -> Result<bool> {
+pub(super) fn limit(
+    folder: &ContainerFolder,
+    inner: &InnerMount,
+    journal: u64,
+    was_limited: bool,
+) -> Result<bool> {
     // The image is asked first. A block that is stored between the two calls then counts twice, which is safe.
     let (image, free) = (fs::metadata(folder.image_path())?, available(&fstatvfs(folder)?));
     if !was_limited && free > stored(image.len()) + MARGIN {
@@ -46,7 +51,7 @@ pub(super) fn limit(folder: &ContainerFolder, inner: &InnerMount, was_limited: b
     }
     let Some(root) = inner.open_root() else { return Ok(false) };
     let space = fstatvfs(root)?;
-    let pending = needed(&space, &image).saturating_sub(image.blocks() * 512);
+    let pending = needed(&space, journal).saturating_sub(image.blocks() * 512);
     let room = free.saturating_sub(pending + MARGIN) / stored(BLOCK_SIZE);
     let (own, withheld) = (OWN_RESERVE.min(space.f_blocks / 50), space.f_bfree.saturating_sub(room));
     fs::write(mounts::ext4_setting(&inner.node, "reserved_clusters"), own.max(withheld).to_string())?;
@@ -54,9 +59,9 @@ pub(super) fn limit(folder: &ContainerFolder, inner: &InnerMount, was_limited: b
 }
 
 /// Gives back the room of deleted files. ext4 does that by itself in the background, but drops that work at an unmount.
-pub(super) fn give_back(folder: &ContainerFolder, root: impl AsFd) -> Result<()> {
+pub(super) fn give_back(folder: &ContainerFolder, root: impl AsFd, journal: u64) -> Result<()> {
     let image = fs::metadata(folder.image_path())?;
-    if image.blocks() * 512 > needed(&fstatvfs(&root)?, &image) + (1 << 20) {
+    if image.blocks() * 512 > needed(&fstatvfs(&root)?, journal) + (1 << 20) {
         block::trim(root.as_fd())
     } else {
         Ok(())
@@ -68,9 +73,9 @@ fn available(space: &StatVfs) -> u64 {
 }
 
 /// What the journal, the files and their inodes take on the storage, with those that are still in the cache.
-fn needed(space: &StatVfs, image: &Metadata) -> u64 {
+fn needed(space: &StatVfs, journal: u64) -> u64 {
     let files = (space.f_blocks - space.f_bfree) * BLOCK_SIZE + (space.f_files - space.f_ffree) * INODE_SIZE;
-    stored(files + journal_size(image.len()))
+    stored(files + journal)
 }
 
 /// What this many bytes take on the storage, at most.

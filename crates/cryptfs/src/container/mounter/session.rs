@@ -34,6 +34,7 @@ struct Attachment {
     inode: u64,
     /// An inotify instance that becomes readable when the loop device lets go of the image.
     released: OwnedFd,
+    journal_size: u64,
     is_writable: bool,
     is_limited: bool,
 }
@@ -101,7 +102,9 @@ impl Attachment {
             folder.check_not_open_elsewhere()?;
         }
         let (inner, inode, released) = mount(&folder, &image, order).inspect_err(|_| folder.release())?;
-        let mut attached = Self { folder, inner, inode, released, is_writable, is_limited: false };
+        let journal_size = e2fs::journal_size(&image).unwrap_or(0);
+        let mut attached =
+            Self { journal_size, folder, inner, inode, released, is_writable, is_limited: false };
         if is_writable {
             attached.tick();
         }
@@ -122,7 +125,8 @@ impl Attachment {
         };
         // Storage that fails now will fail the writes too, and those report it.
         let _ = room::adjust_ballast(&self.folder);
-        self.is_limited = room::limit(&self.folder, &self.inner, self.is_limited).unwrap_or(true);
+        self.is_limited =
+            room::limit(&self.folder, &self.inner, self.journal_size, self.is_limited).unwrap_or(true);
         is_displaced.then_some(Answer::Displaced)
     }
 
@@ -131,7 +135,7 @@ impl Attachment {
         let Some(root) = self.inner.open_root().filter(|_| self.is_writable) else { return Ok(()) };
         let synced = rustix::fs::syncfs(&root).map_err(Diagnostic::cannot("write to the image"));
         if trims {
-            let _ = room::give_back(&self.folder, &root);
+            let _ = room::give_back(&self.folder, &root, self.journal_size);
         }
         if mounts::has_ext4_errors(&self.inner.node) {
             return Err(Diagnostic::new(

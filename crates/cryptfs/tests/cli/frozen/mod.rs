@@ -1,6 +1,7 @@
 //! What a release has promised for good: that its volumes open, and its command line stays.
 //! `tests/frozen/README.md` says what the archives hold.
 
+mod container;
 mod marked;
 mod moves;
 mod reader;
@@ -16,10 +17,12 @@ use test_support::{Run, Shell, as_root};
 
 const AEGIS: &str = "1-aegis-256";
 const XCHACHA: &str = "1-xchacha20-poly1305";
+const CONTAINER: &str = "1-container";
 const MARKED: &str = "1-marked";
 const MOVES: &str = "1-moves";
 
-const DIGESTS: [(&str, &str); 4] = [
+const DIGESTS: [(&str, &str); 5] = [
+    (CONTAINER, "dc324e0058290e707930a5d87364e9e6f0085873f1722db60ee5fde457983717"),
     (AEGIS, "0deede7886190115b4af6566fcb27dd251a9f35cf23270a5bf9e961c5ac942eb"),
     (XCHACHA, "7aa9eab1d8b01c79f611ab38bfcf8c4cff781cc207fabd56c74dd4c856ae4811"),
     (MARKED, "b03eb2e5c5d60cd7c26b4f10ee58d7f6a4fdaf79bad6712e9a6e9fa5129d63c3"),

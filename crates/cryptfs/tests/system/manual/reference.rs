@@ -12,6 +12,7 @@ scenes! {
     on_timeout: "docs/access.md#by-the-clock",
     grants: "docs/access.md#grants",
     check: "docs/check.md",
+    containers: "docs/containers.md",
     status: "docs/commands.md",
     units: "docs/fstab-and-systemd.md",
     gocryptfs: "docs/gocryptfs.md",
@@ -19,6 +20,15 @@ scenes! {
     several_keys: "docs/several-keys.md",
     conflicts: "docs/sync.md",
     without_a_mount: "docs/without-a-mount.md",
+}
+
+fn containers(scene: &mut Scene) {
+    scene.through("cryptfs mount /home");
+    scene.write_letter("ann", "~/Work");
+    scene.through("cryptfs unmount /home");
+    scene.assert_sealed("ann", "~/Box");
+    scene.rest();
+    scene.assert_letter("ann", "~/Restored");
 }
 
 const CONFLICT: &str = ".sync-conflict-20260102-030405-ABCDEFG";

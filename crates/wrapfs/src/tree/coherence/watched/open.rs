@@ -42,7 +42,8 @@ impl<L: Layer> Watched<L> {
     ) -> bool {
         // One that is not needed is closed here, outside the node's lock.
         let mut offered = offered.map(|(fd, (access, atime))| {
-            (BackingFile::new(File::new(fd, Widening::Always), self.sb.errors_of(node), atime), access)
+            let file = File::new(fd, Widening::Always).as_image(self.sb.holds_images);
+            (BackingFile::new(file, self.sb.errors_of(node), atime), access)
         });
         self.sb.inodes.add_handle(node, handle, |open| match open.and_then(|open| open.as_watched()) {
             Some(earlier) if handle.access() <= earlier.access => open.cloned(),
