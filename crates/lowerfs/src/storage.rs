@@ -73,6 +73,12 @@ pub fn is_gluster(fd: BorrowedFd<'_>) -> Result<bool> {
     is_fuse_of_subtype(fd, "glusterfs")
 }
 
+/// Whether it is known to show modes and owners that come from its mount options. FUSE on a block device is ntfs-3g or
+/// exfat-fuse.
+pub fn may_make_up_modes(fd: BorrowedFd<'_>) -> Result<bool> {
+    Ok(is_fat(fd)? || is_smb(fd)? || is_rclone(fd)? || (is_fuse(fd)? && fs::major(device(fd)?) != 0))
+}
+
 /// Only the mount table tells one FUSE file system from another.
 fn is_fuse_of_subtype(fd: BorrowedFd<'_>, wanted: &str) -> Result<bool> {
     Ok(is_fuse(fd)? && mountinfo::of_device(device(fd)?).is_some_and(|it| it.fuse_subtype() == Some(wanted)))

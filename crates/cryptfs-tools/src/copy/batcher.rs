@@ -12,6 +12,7 @@ use super::contents::SourceFile;
 use super::dir_pair::DirPair;
 use super::error::{DamagedPart, EntryError};
 use super::inventory::{DirIndex, ROOT, SourceEntry, SourceName, inode_fields};
+use super::plan::{DirWork, MirrorPlan};
 use super::report::Workload;
 use super::resources::{raise_descriptor_limit, space_needed};
 use super::transfer::{CopyJob, Transfer};
@@ -27,13 +28,18 @@ pub(super) fn for_each_batch(
     transfer: &Transfer<'_>,
     sink: &dyn Fn(Vec<CopyJob>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let Transfer { source, inventory, pairs, mode, reporter } = transfer;
-    reporter.observer.begin(inventory.workload);
+    let Transfer { source, inventory, pairs, mode, reporter, plan } = transfer;
+    reporter.observer.begin(plan.map_or(inventory.workload, |plan| plan.workload));
+    if plan.is_some_and(MirrorPlan::is_idle) {
+        return Ok(());
+    }
     let mut batcher = Batcher { transfer, sink, next: NextBatch::default() };
     for index in ROOT..inventory.dir_count() {
-        if pairs.has_counterpart(inventory.dir(index).parent) {
-            batcher.add_dir(index)?;
-            reporter.check_not_full()?;
+        match transfer.work(index) {
+            _ if !pairs.has_counterpart(inventory.dir(index).parent) => {}
+            DirWork::Skip => {}
+            DirWork::Nothing => pairs.assume(index),
+            DirWork::Copy => batcher.add_dir(index).and_then(|()| reporter.check_not_full())?,
         }
     }
     // On such storage each name of a file is a job of its own, and SMB renames none while the batch has another open.
@@ -103,6 +109,19 @@ impl Batcher<'_> {
 
     fn add(&mut self, job: CopyJob) -> io::Result<()> {
         let (pairs, next) = (&self.transfer.pairs, &self.next);
+        if let Some(plan) = self.transfer.plan {
+            // An error is left for the copy to meet and report.
+            let is_current = |name: &SourceName| {
+                pairs
+                    .get(name.dir)
+                    .is_ok_and(|pair| plan.is_current(&pair, &name.clear, &job.status).unwrap_or(false))
+            };
+            if job.names.iter().all(is_current) {
+                return Ok(());
+            }
+            // A hard link may be replaced in a folder that is up to date otherwise, which then needs its mtime back.
+            job.names.iter().for_each(|name| plan.dirs.lock()[name.dir as usize] = DirWork::Copy);
+        }
         let DirPair { source, target, .. } = &*pairs.root;
         let bytes = space_needed(&source.layer, &target.layer, &job.status);
         let is_full = next.jobs.len() >= next.max_files || next.dirs.len() >= pairs.dirs_per_batch();

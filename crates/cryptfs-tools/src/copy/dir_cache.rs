@@ -72,7 +72,12 @@ impl<'a> DirPairCache<'a> {
         Ok((self.insert(index, pair), (clear != name.clear).then_some(clear)))
     }
 
-    /// Whether [`create`](Self::create) has succeeded for the folder.
+    /// Notes that a folder has its counterpart already, and opens neither.
+    pub(super) fn assume(&self, index: DirIndex) {
+        self.slots.lock().is_new[index as usize] = Some(false);
+    }
+
+    /// Whether [`create`](Self::create) has succeeded for the folder, or was not needed.
     pub(super) fn has_counterpart(&self, index: DirIndex) -> bool {
         index == ROOT || self.slots.lock().is_new[index as usize].is_some()
     }

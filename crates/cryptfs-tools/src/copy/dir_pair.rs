@@ -78,8 +78,9 @@ impl DirPair {
             self.target.lower.create_dir(&stored, UNFINISHED_MODE)?;
         }
         let child = self.child(source, &stored, !exists)?;
-        // A move that was killed as it removed an empty folder may have left that without its side files.
-        let is_stripped = || self.mode.is_conversion() && child.target.stored_name(&clear).is_err();
+        // A run that was killed as it removed an empty folder may have left that without its side files.
+        let removes_dirs = self.mode.is_conversion() || self.mode == CopyMode::Mirror;
+        let is_stripped = || removes_dirs && child.target.stored_name(&clear).is_err();
         if !exists || (remove_temp_copies(&child.target)? && (child.is_unfinished || is_stripped())) {
             child.target.furnish(child.side_file_durability())?;
         }
@@ -108,6 +109,8 @@ impl DirPair {
             match self.target.lower.status_of(&stored)?.map(|found| found.kind.is_dir()) {
                 None => return Ok((clear, stored, false)),
                 Some(false) if self.mode.is_move() => {}
+                // A mirror would delete an entry with a conflict name.
+                Some(_) if self.mode == CopyMode::Mirror && self.differs_in_case(&stored)? => break,
                 Some(_) if self.differs_in_case(&stored)? => {}
                 Some(true) => return Ok((clear, stored, true)),
                 Some(false) => break,
@@ -164,7 +167,8 @@ impl DirPair {
         }
         // A run that was killed after setting an ACL has left the final permissions, and the bit.
         let is_half_done = || Status::of(&self.target.lower).map(|now| has_unfinished_bit(now.mode, mode));
-        if !self.is_unfinished && (is_root || !(self.mode.updates_existing() || is_half_done()?)) {
+        let keeps_its_own = is_root && (self.mode != CopyMode::Mirror || self.target.is_root());
+        if !self.is_unfinished && (keeps_its_own || !(self.mode.updates_existing() || is_half_done()?)) {
             return Ok(Vec::new());
         }
         let (source, copy) = (&self.source.as_file(), &self.target.as_file());

@@ -26,6 +26,11 @@ pub enum EntryError {
     /// It changed meanwhile, and was not copied.
     #[display("left out, as it changed meanwhile")]
     Changed,
+    /// It is an empty folder that looks like a mount point without its disk, so its mirror stays as it is.
+    #[display(
+        "it is empty, as if a disk were not mounted on it, so its mirror is kept; mount the disk, or pass --force if it is meant to be empty"
+    )]
+    Unplugged,
     /// It is a clear entry among the stored ones, and no part of the volume.
     #[display("it is unencrypted and no part of the volume, so it is left out")]
     Unencrypted,

@@ -1,11 +1,12 @@
 //! The steps of copying one inode that is not a folder, from the choice of its names in the target to giving them.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 
 use cryptfs_volume::names::temp_copy_name;
-use lowerfs::{FileType, LowerFile, Replace, Status, StoredName, TempEntry};
+use lowerfs::{FileType, Identity, LowerFile, Replace, Status, StoredName, TempEntry};
 
 use super::contents::{PIECE_LEN, SourceFile, link_target, with_buffers};
 use super::dir_cache::DirPairCache;
@@ -14,6 +15,8 @@ use super::error::{DamagedPart, EntryError};
 use super::inventory::SourceName;
 use super::metadata::{MetadataCopy, SavedMetadata};
 use super::mode::CopyMode;
+use super::plan::MirrorPlan;
+use super::quick_check::outdate;
 use super::report::Workload;
 use super::resources::data_len;
 use super::transfer::{CopyJob, Transfer};
@@ -37,7 +40,7 @@ impl FileCopy {
     /// Opens the original, chooses the names in the target, and creates an empty temporary entry unless the copy is
     /// there already.
     pub(super) fn begin(transfer: &Transfer<'_>, job: &CopyJob) -> Result<Self, EntryError> {
-        let Transfer { inventory, pairs, mode, reporter, .. } = transfer;
+        let Transfer { inventory, pairs, mode, reporter, plan, .. } = transfer;
         let file = transfer.open(job, &job.names[0])?;
         let salvages = file.is_encrypted();
         let source = SourceFile::new(file, salvages)?;
@@ -50,9 +53,19 @@ impl FileCopy {
             return Err(EntryError::Device);
         }
         let link = if kind.is_symlink() { link_target(&source.file, salvages)? } else { Vec::new() };
-        let mut found = None;
+        let (mut found, mut own_names) = (None, HashMap::new());
+        if let Some(plan) = plan {
+            plan.check.wait_out_tick(&source.status);
+            for name in job.names.iter().filter(|_| job.names.len() > 1) {
+                let target = &pairs.get(name.dir)?.target;
+                if let Some(there) = target.lower.status_of(&target.stored_name(&name.clear)?)? {
+                    *own_names.entry(there.identity).or_default() += 1;
+                }
+            }
+        }
+        let original = Original { source: &source, name_count: job.names.len(), own_names, plan: *plan };
         let choose = |name: &SourceName| {
-            TargetName::choose(&*pairs.get(name.dir)?, &name.clear, (&source, job.names.len()), &mut found)
+            TargetName::choose(&*pairs.get(name.dir)?, &name.clear, &original, &mut found)
         };
         let targets = job.names.iter().map(choose).collect::<Result<_, _>>()?;
         if let Some(copy) = found {
@@ -99,6 +112,10 @@ impl FileCopy {
         self.warnings.extend(self.source.damage()?.map(EntryError::Damaged));
         let (pair, mode) = (transfer.pairs.get(job.names[0].dir)?, transfer.mode);
         let (status, is_new) = (self.source.status, self.temp.is_some());
+        // A file that has only grown, as a log does, still begins with what was copied.
+        if mode == CopyMode::Mirror && !self.source.is_unchanged()? && !self.source.matches(&self.copy)? {
+            return Err(EntryError::Changed);
+        }
         let is_due = is_new || mode.updates_existing();
         if is_due {
             // Reading an xattr takes the owner's read permission, even through an open file.
@@ -176,6 +193,23 @@ impl FileCopy {
         Ok(())
     }
 
+    /// Sees to it that a mirror looks again at an original which changed before its copy got its name. The copy has the
+    /// later ctime then, so it would pass for current unless the size or the mtime has changed too.
+    pub(super) fn outdate_if_overtaken(&self, transfer: &Transfer<'_>) -> Result<(), EntryError> {
+        let Some(plan) = transfer.plan else { return Ok(()) };
+        let is_overtaken = || -> io::Result<bool> {
+            Ok(!self.source.is_unchanged()?
+                && plan.check.looks_alike(&Status::of(&self.source.file)?, &Status::of(&self.copy)?))
+        };
+        let error = match is_overtaken() {
+            Ok(false) => return Ok(()),
+            Ok(true) => EntryError::Changed,
+            Err(error) => error.into(),
+        };
+        outdate(&self.copy, &self.source.status);
+        Err(error)
+    }
+
     /// Counts the finished copy, and reports its warnings.
     pub(super) fn report(self, transfer: &Transfer<'_>, job: &CopyJob) {
         let present = self.targets.iter().filter(|it| it.occupant == NameOccupant::Same).count() as u64;
@@ -206,27 +240,39 @@ pub(super) enum NameOccupant {
     Same,
 }
 
+/// What tells whether an entry of the target is a copy already.
+struct Original<'a> {
+    source: &'a SourceFile,
+    name_count: usize,
+    /// For a mirror: how many of several names lead to each inode of the target.
+    own_names: HashMap<Identity, usize>,
+    plan: Option<&'a MirrorPlan>,
+}
+
 impl TargetName {
-    /// The name for one of the `name_count` names of `source`. `found` gets the first copy that is there already.
+    /// The name for one of the original's names. `found` gets the first copy that is there already.
     fn choose(
         pair: &DirPair,
         name: &OsStr,
-        (source, name_count): (&SourceFile, usize),
+        Original { source, name_count, own_names, plan }: &Original<'_>,
         found: &mut Option<LayeredFile>,
     ) -> Result<Self, EntryError> {
-        let replaces = pair.mode == CopyMode::Replace;
+        let replaces = matches!(pair.mode, CopyMode::Replace | CopyMode::Mirror);
         let mut is_copy = |stored: &StoredName, there: &Status| -> Result<bool, EntryError> {
             // An inode with further names would get the new metadata under those too, even outside the target.
-            if there.kind != source.status.kind || (replaces && there.links as usize > name_count) {
+            let name_count = own_names.get(&there.identity).unwrap_or(name_count);
+            if there.kind != source.status.kind || (replaces && there.links as usize > *name_count) {
                 return Ok(false);
             }
-            if let Some(found) = found.as_ref()
-                && pair.target.is_name_of(stored, found)?
-            {
-                return Ok(true);
+            match found.as_ref() {
+                Some(found) if pair.target.is_name_of(stored, found)? => return Ok(true),
+                // A mirror makes one file of those that have become one.
+                Some(_) if plan.is_some() => return Ok(false),
+                _ => {}
             }
             let file = pair.target.open(stored, there.kind)?;
-            let is_same = source.matches(&file)?;
+            let is_same =
+                plan.is_some_and(|plan| plan.has_contents(&source.status, there)) || source.matches(&file)?;
             *found = found.take().or(is_same.then_some(file));
             Ok(is_same)
         };
@@ -235,6 +281,8 @@ impl TargetName {
             let occupant =
                 match if pair.is_new { None } else { pair.target.lower.fresh_status_of(&stored)? } {
                     None => NameOccupant::Nothing,
+                    // A mirror would delete an entry with a conflict name.
+                    Some(_) if plan.is_some() && pair.differs_in_case(&stored)? => break,
                     Some(_) if pair.differs_in_case(&stored)? => continue,
                     Some(there) if is_copy(&stored, &there)? => NameOccupant::Same,
                     Some(_) if pair.mode.is_move() => continue,

@@ -16,7 +16,7 @@ use super::mode::CopyMode;
 use super::reader::{VolumeReader, components, file_name, not_a_folder};
 use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
-use crate::layered::{LayeredTree, TargetDir};
+use crate::layered::{LayeredDir, LayeredTree, TargetDir};
 
 /// Copies what the folder `from` holds, or the entry `from` itself if it is no folder, to the clear path `into` of the
 /// volume of `key`. Without `replace`, an entry is skipped if the volume has another by its name.
@@ -27,7 +27,8 @@ pub fn import(
     replace: bool,
     observer: &dyn CopyObserver,
 ) -> Result<()> {
-    let (names, given) = (components(into)?, GivenPath::new(from));
+    components(into)?;
+    let given = GivenPath::new(from);
     // A symbolic link that leads nowhere is copied as it is.
     let is_dir = given.status().or_else(|_| given.link_status()).map_err(fatal_at(from))?.kind.is_dir();
     let (top, selection) = match is_dir {
@@ -37,16 +38,21 @@ pub fn import(
     let source = LayeredTree::open(&Location::of(top), None)?.read_only();
     let volume = TargetDir::root(key.location(), Some(key))?;
     let reporter = Reporter::new(observer);
-    let inventory = take_inventory(&source, &selection, Some(&volume), &reporter)?;
-    let mut target = volume.clone();
+    let inventory = take_inventory(&source, &selection, Some((&volume, &volume.tree_path)), &reporter)?;
+    copy(&source, &inventory, &open_or_create_path(&volume, into, is_dir)?, replace, &reporter)
+}
+
+/// The folder with the clear path `into`. If it is new and `is_copy`, it is left to get its original's metadata.
+pub(super) fn open_or_create_path(volume: &TargetDir, into: &Path, is_copy: bool) -> Result<TargetDir> {
+    let (names, mut target) = (components(into)?, volume.clone());
     for (count, name) in (1..).zip(&names) {
-        let mode = if is_dir && count == names.len() { UNFINISHED_MODE } else { 0o777 };
+        let mode = if is_copy && count == names.len() { UNFINISHED_MODE } else { 0o777 };
         target = target.open_or_create_dir(name, mode).map_err(|error| match error.kind() {
             ErrorKind::NotADirectory => not_a_folder(&PathBuf::from_iter(&names[..count])),
             _ => fatal_at(&volume.tree_path.join(into))(error),
         })?;
     }
-    copy(&source, &inventory, &target, replace, &reporter)
+    Ok(target)
 }
 
 /// Copies these clear paths, or everything if there are none, to the same paths under `to`, which is created if it is
@@ -64,7 +70,7 @@ pub fn export(
     let (source, reporter) = (&reader.tree, Reporter::new(observer));
     let open_target = || TargetDir::root(&Location::of(to), None);
     let existing = GivenPath::new(to).status().is_ok().then(open_target).transpose()?;
-    let inventory = take_inventory(source, &selection, existing.as_ref(), &reporter)?;
+    let inventory = take_inventory(source, &selection, existing.as_deref().map(|dir| (dir, to)), &reporter)?;
     if existing.is_none() {
         // `to` gets the mode of the volume's root only if the whole volume is copied.
         let mode = if matches!(selection, Selection::All) { UNFINISHED_MODE } else { 0o700 };
@@ -74,15 +80,15 @@ pub fn export(
 }
 
 /// Refuses a source that holds the target, as it can through a bind mount.
-fn take_inventory(
+pub(super) fn take_inventory(
     source: &LayeredTree,
     selection: &Selection,
-    target: Option<&TargetDir>,
+    target: Option<(&LayeredDir, &Path)>,
     reporter: &Reporter<'_>,
 ) -> Result<Inventory> {
-    let identity = target.map(|it| Status::of(&it.lower).map_err(fatal_at(&it.tree_path))).transpose()?;
+    let identity = target.map(|(dir, path)| Status::of(&dir.lower).map_err(fatal_at(path))).transpose()?;
     Inventory::take(source, selection, reporter, &mut |dir, entry| {
-        let is_target = target.zip(identity).is_some_and(|(target, Status { identity, .. })| {
+        let is_target = target.zip(identity).is_some_and(|((target, _), Status { identity, .. })| {
             let is_other = |it: Dir| is_one_inode(it.as_fd(), target.lower.as_fd()) == Some(false);
             entry.status.identity == identity
                 && entry.status.kind.is_dir()

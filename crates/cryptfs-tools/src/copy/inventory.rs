@@ -17,6 +17,7 @@ use lowerfs::{
 };
 
 use super::error::fatal_at;
+use super::exclusions::Exclusions;
 use super::metadata::SavedMetadata;
 use super::report::{Reporter, Workload};
 use super::resources::{data_len, raise_descriptor_limit};
@@ -55,6 +56,7 @@ pub(crate) struct Inventory {
     names: Vec<u8>,
     /// The entries to copy, for each folder that is not copied whole.
     selected: HashMap<DirIndex, Vec<StoredName>>,
+    exclusions: Exclusions,
 }
 
 pub(crate) struct InventoryDir {
@@ -108,6 +110,9 @@ impl Inventory {
     ) -> Result<Self> {
         raise_descriptor_limit();
         let (mut this, mut walk) = (Self::default(), Walk::empty(ListingOrder::Unsorted));
+        if let Selection::Except(exclusions) = selection {
+            this.exclusions = exclusions.clone();
+        }
         let root = &tree.root.lower;
         this.add_dir(ROOT, 0, 0, &Status::of(root).map_err(fatal_at(&tree.path))?);
         this.enter_last(&mut walk, Ok(root.clone()), selection, reporter);
@@ -197,7 +202,7 @@ impl Inventory {
         })
     }
 
-    /// Finds an entry's clear name and status. Gives `None` if it is gone, no part of the tree, or done with.
+    /// Finds an entry's clear name and status. Gives `None` if it is gone, no part of the tree, excluded, or done with.
     pub(super) fn examine(
         &self,
         tree: &LayeredTree,
@@ -215,7 +220,16 @@ impl Inventory {
             EntryName::Undecryptable => None,
             EntryName::Foreign => return Ok(None),
         };
-        let status = status_of(&dir.lower, &stored).map_err(|error| (paths(clear.as_deref()), error))?;
+        let status = status_of(&dir.lower, &stored);
+        // What cannot be examined is most likely a mount point, and excluding that must help.
+        let is_dir = !matches!(&status, Ok(Some(status)) if !status.kind.is_dir());
+        if clear
+            .as_ref()
+            .is_some_and(|name| self.exclusions.matches(|| self.paths(index).clear, name, is_dir))
+        {
+            return Ok(None);
+        }
+        let status = status.map_err(|error| (paths(clear.as_deref()), error))?;
         let status = status.filter(|_| !reporter.is_kept(|| paths(None)));
         Ok(status.map(|status| SourceEntry { stored, clear, status }))
     }

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::error::{DamagedPart, EntryError, MetadataKind};
 use super::mode::CopyMode;
+use super::quick_check::{SET_IDS, outdate};
 use super::report::{Reporter, top_paths};
 use crate::layered::{LayeredDir, LayeredFile, TargetDir, is_damage};
 
@@ -18,7 +19,6 @@ use crate::layered::{LayeredDir, LayeredFile, TargetDir, is_damage};
 const SELINUX_LABEL: &[u8] = b"security.selinux";
 /// NFSv4 shows one for every file.
 const NFS4_ACL: &[u8] = b"system.nfs4_acl";
-const SET_IDS: u32 = 0o6000;
 /// The mode of a folder that has yet to get its own. The sticky bit tells a second run to finish it.
 pub(super) const UNFINISHED_MODE: u32 = STICKY | 0o700;
 pub(super) const STICKY: u32 = 0o1000;
@@ -68,6 +68,31 @@ pub(super) struct MetadataCopy<'a> {
 impl MetadataCopy<'_> {
     /// Sets all that it can, and gives warnings for the rest. It fails if all must be kept, or the storage is at fault.
     pub(super) fn apply(&self, copy_may_have_acl: bool) -> Result<Vec<EntryError>, EntryError> {
+        if self.mode != CopyMode::Mirror || !copy_may_have_acl {
+            return self.set_all(copy_may_have_acl);
+        }
+        // The copy may have its name already, and the next run must not take it for finished after a kill or an error.
+        outdate(self.copy, &self.status);
+        self.remove_surplus_xattrs()?;
+        self.set_all(true).inspect_err(|_| outdate(self.copy, &self.status))
+    }
+
+    /// Those that the layer hides or cannot read are not the mirror's to remove.
+    fn remove_surplus_xattrs(&self) -> io::Result<()> {
+        let wanted = xattr::names(self.source)?;
+        for stored in xattr::names(self.copy)?.iter().filter(|stored| !xattr::passes_through(stored)) {
+            match self.copy.xattr(stored) {
+                Ok(Some((name, _))) if !wanted.contains(&name) && name != SELINUX_LABEL => {
+                    remove_xattr(self.copy, stored)?
+                }
+                Err(error) if error.kind() != ErrorKind::InvalidData => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn set_all(&self, copy_may_have_acl: bool) -> Result<Vec<EntryError>, EntryError> {
         let (Status { uid, gid, kind, mut mode, .. }, copy) = (self.status, self.copy);
         let mut errors = Vec::new();
         if self.mode == CopyMode::Adopt {

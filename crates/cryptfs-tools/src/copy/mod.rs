@@ -13,12 +13,16 @@ mod contents;
 mod dir_cache;
 mod dir_pair;
 mod error;
+mod exclusions;
 mod file_copy;
 mod import_export;
 mod inventory;
 mod metadata;
+mod mirror;
 mod mode;
 mod originals;
+mod plan;
+mod quick_check;
 mod reader;
 mod rehearsal;
 mod report;
@@ -38,11 +42,13 @@ use self::dir_cache::DirPairCache;
 pub(crate) use self::dir_pair::candidate_names;
 pub(crate) use self::error::fatal_at;
 pub use self::error::{DamagedPart, EntryError, MetadataKind};
+pub use self::exclusions::Exclusions;
 pub use self::import_export::{export, import};
 pub use self::inventory::MAX_DEPTH;
 use self::inventory::ROOT;
 pub(crate) use self::inventory::{EntryRefusal, Inventory, SourceEntry, other_device, refuse_if};
 pub(crate) use self::metadata::{SavedMetadata, move_root_xattrs};
+pub use self::mirror::{Change, ChangeListener, Deletions, Mirror, MirrorAction};
 pub(crate) use self::mode::CopyMode;
 pub use self::reader::{EntryWalk, FileReader, VolumeEntry, VolumeReader};
 pub(crate) use self::rehearsal::{Rehearsal, Unattainable};
@@ -63,7 +69,7 @@ pub(crate) fn copy_tree(
     reporter: &Reporter<'_>,
 ) -> io::Result<()> {
     let pairs = DirPairCache::new(inventory, &source.root, target, mode)?;
-    let transfer = &Transfer { source, inventory, pairs, mode, reporter };
+    let transfer = &Transfer { source, inventory, pairs, mode, reporter, plan: None };
     if mode.is_move() {
         // Batches do not overlap, since each may need the space that the one before has freed.
         for_each_batch(transfer, &|jobs| move_batch(transfer, jobs))?;
@@ -95,7 +101,7 @@ fn copy_batches(transfer: &Transfer<'_>) -> io::Result<()> {
     let commit = |mut batch: Batch<'_>| {
         transfer.pairs.syncfs()?;
         batch.give_names()?;
-        batch.finish(|_, _, _| Ok(()))
+        batch.finish(|transfer, _, copy| copy.outdate_if_overtaken(transfer))
     };
     if thread_count() == 1 {
         return for_each_batch(transfer, &|jobs| commit(write(jobs)));

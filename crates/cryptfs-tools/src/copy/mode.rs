@@ -7,6 +7,8 @@ pub(crate) enum CopyMode {
     Skip,
     /// A copy that replaces the target's entry.
     Replace,
+    /// The same, but it passes over what is up to date, and leaves a copy no xattr or link that its original lacks.
+    Mirror,
     /// The move of a whole volume. With `must_keep_all`, an entry stays rather than lose some of its metadata.
     Convert { must_keep_all: bool },
     /// The way back of such a move. What the target has already is an original, and keeps its own metadata.
@@ -32,6 +34,6 @@ impl CopyMode {
 
     /// Whether an entry that the target has already gets the metadata of its original.
     pub(super) fn updates_existing(self) -> bool {
-        matches!(self, Self::Replace | Self::Convert { .. })
+        matches!(self, Self::Replace | Self::Mirror | Self::Convert { .. })
     }
 }

@@ -122,26 +122,9 @@ pub(super) fn remove_dirs(transfer: &Transfer<'_>, mut dirs: Vec<DirIndex>) -> i
 fn remove_dir(transfer: &Transfer<'_>, index: DirIndex) -> Result<(), EntryError> {
     let own = transfer.inventory.dir_name(index);
     let (pair, parent) = (transfer.pairs.get(index)?, transfer.pairs.get(own.dir)?);
-    let (dir, mut has_litter) = (&pair.source, false);
-    for name in dir.lower.names()? {
-        if !dir.is_litter(&name?)? {
-            return Ok(());
-        }
-        has_litter = true;
-    }
-    if has_litter {
-        if pair.needs_fsync {
-            dir.lower.sync()?;
-        }
-        for name in dir.lower.names()? {
-            let name = name?;
-            if dir.is_litter(&name)? {
-                dir.lower.remove(&name)?;
-            }
-        }
-    }
-    match parent.source.lower.remove_dir(&own.stored) {
-        Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
-        removed => removed.map_err(EntryError::in_source),
-    }
+    parent
+        .source
+        .remove_dir(&own.stored, &pair.source, pair.needs_fsync)
+        .map(drop)
+        .map_err(EntryError::in_source)
 }

@@ -6,9 +6,12 @@ use std::path::PathBuf;
 
 use lowerfs::{StoredName, known_name};
 
+use super::exclusions::Exclusions;
+
 /// The entries of one folder.
 pub(crate) enum Selection {
     All,
+    Except(Exclusions),
     Only(BTreeMap<StoredName, Selection>),
 }
 

@@ -8,6 +8,7 @@ use super::dir_cache::DirPairCache;
 use super::error::EntryError;
 use super::inventory::{DirIndex, Inventory, ROOT, SourceName};
 use super::mode::CopyMode;
+use super::plan::{DirWork, MirrorPlan};
 use super::report::Reporter;
 use crate::layered::{LayeredFile, LayeredTree};
 
@@ -18,6 +19,8 @@ pub(super) struct Transfer<'a> {
     pub(super) pairs: DirPairCache<'a>,
     pub(super) mode: CopyMode,
     pub(super) reporter: &'a Reporter<'a>,
+    /// Only a mirror has one.
+    pub(super) plan: Option<&'a MirrorPlan>,
 }
 
 /// An inode that is not a folder, with all its names.
@@ -30,6 +33,10 @@ impl Transfer<'_> {
     /// Opens the original of `job` by one of its names.
     pub(super) fn open(&self, job: &CopyJob, name: &SourceName) -> Result<LayeredFile, EntryError> {
         self.pairs.get(name.dir)?.source.open(&name.stored, job.status.kind).map_err(EntryError::in_source)
+    }
+
+    pub(super) fn work(&self, index: DirIndex) -> DirWork {
+        self.plan.map_or(DirWork::Copy, |plan| plan.work(index))
     }
 
     pub(super) fn report(&self, name: &SourceName, error: EntryError) {
@@ -45,14 +52,21 @@ impl Transfer<'_> {
     pub(super) fn finish_dirs(&self, first: DirIndex) -> io::Result<Vec<DirIndex>> {
         let finish = |&index: &DirIndex| {
             let (report, saved) = (|error| self.report_dir(index, error), self.inventory.dir(index).metadata);
-            let apply = || self.pairs.get(index)?.apply_metadata(saved, index == ROOT);
+            let apply = || {
+                let pair = self.pairs.get(index)?;
+                if let Some(plan) = self.plan {
+                    plan.check.wait_out_tick(&Status::of(&pair.source.lower)?);
+                }
+                pair.apply_metadata(saved, index == ROOT)
+            };
             let Ok(warnings) = apply().map_err(report) else { return false };
             let is_damaged = warnings.iter().any(EntryError::is_damage);
             warnings.into_iter().for_each(report);
             !is_damaged
         };
         // Children come first, since a parent's mode may deny access to them.
-        let dirs = (first..self.inventory.dir_count()).rev();
+        let dirs =
+            (first..self.inventory.dir_count()).rev().filter(|&index| self.work(index) == DirWork::Copy);
         let finished = dirs.filter(|&index| self.pairs.has_counterpart(index)).filter(finish).collect();
         self.pairs.syncfs()?;
         self.reporter.check_not_full().map(|()| finished)

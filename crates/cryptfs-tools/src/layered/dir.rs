@@ -1,7 +1,7 @@
 //! An open folder under a layer, which maps between the clear and the stored names in it.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -76,6 +76,38 @@ impl LayeredDir {
         durability: Durability,
     ) -> Result<()> {
         self.layer.before_create(&self.state, &self.lower.with_durability(durability), clear, stored)
+    }
+
+    /// Removes the side file of an entry that has gone.
+    pub(crate) fn after_remove(&self, stored: &StoredName) -> Result<()> {
+        self.layer.after_remove(&self.state, &self.lower, stored).map(drop)
+    }
+
+    /// Removes the subfolder `dir` with its litter, unless it holds anything else, and says whether it has. Side files may
+    /// go only once the entries that needed them are durably gone, which `needs_sync` sees to.
+    pub(crate) fn remove_dir(&self, stored: &StoredName, dir: &Self, needs_sync: bool) -> Result<bool> {
+        let mut has_litter = false;
+        for name in dir.lower.names()? {
+            if !dir.is_litter(&name?)? {
+                return Ok(false);
+            }
+            has_litter = true;
+        }
+        if has_litter {
+            if needs_sync {
+                dir.lower.sync()?;
+            }
+            for name in dir.lower.names()? {
+                let name = name?;
+                if dir.is_litter(&name)? {
+                    dir.lower.remove(&name)?;
+                }
+            }
+        }
+        match self.lower.remove_dir(stored) {
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(false),
+            removed => removed.map(|()| true),
+        }
     }
 
     /// Writes the side files that a new folder needs.

@@ -32,15 +32,34 @@ pub struct ImportArgs {
     /// Replace files of the same name that differ
     #[arg(long)]
     pub replace: bool,
+    #[command(flatten)]
+    pub mirroring: MirrorArgs,
     /// Take in the files in DIR that arrived under an earlier key, after a rekey
-    #[arg(long, conflicts_with_all = ["from", "into", "replace"])]
+    #[arg(long, conflicts_with_all = ["from", "into", "replace", "mirror"], group = "guarded")]
     pub retired: bool,
-    /// With --retired: go ahead despite what a refusal has named, where its hint offers this
-    #[arg(long, requires = "retired", conflicts_with = "from")]
+    /// With --mirror or --retired: go ahead despite what a refusal has named, where its hint offers this
+    #[arg(long, requires = "guarded")]
     pub force: bool,
     /// With --retired: move a file even if its owner or attributes cannot be kept
     #[arg(long, requires = "retired", conflicts_with = "from")]
     pub allow_metadata_loss: bool,
+}
+
+/// The flags of `import --mirror`.
+#[derive(Args)]
+pub struct MirrorArgs {
+    /// Make the volume, or the folder of --into, equal to FROM: replace what differs, and delete what FROM lacks
+    #[arg(long, group = "guarded")]
+    pub mirror: bool,
+    /// With --mirror: neither copy nor delete what matches, in the syntax of .gitignore; can be repeated
+    #[arg(long, value_name = "PATTERN", requires = "mirror", conflicts_with = "retired")]
+    pub exclude: Vec<String>,
+    /// With --mirror: read such patterns from a file, one on each line; can be repeated
+    #[arg(long, value_name = "FILE", requires = "mirror", conflicts_with = "retired")]
+    pub exclude_from: Vec<PathBuf>,
+    /// With --mirror: list what would be added, changed and deleted, and write nothing
+    #[arg(long, requires = "mirror", conflicts_with = "retired")]
+    pub dry_run: bool,
 }
 
 /// What to copy out of a volume, and where to.

@@ -2,6 +2,7 @@
 
 pub mod copy;
 pub mod locate;
+pub mod mirror;
 pub mod progress;
 pub mod read;
 pub mod readable;

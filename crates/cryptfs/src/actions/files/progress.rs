@@ -57,13 +57,18 @@ impl CopyProgress {
 
     /// Takes the line away, and prints a summary in its place that begins with the verb `done`.
     pub fn end(&self, done: &str) -> CopyTotals {
+        self.end_with(|totals| totals.summary(done))
+    }
+
+    /// The same with a summary of the caller's.
+    pub fn end_with(&self, summary: impl FnOnce(&CopyTotals) -> String) -> CopyTotals {
         let totals = self.counts.lock().totals;
         self.bar.finish_and_clear();
         if let more @ 1.. = totals.losses.saturating_sub(MAX_LOSSES_SHOWN) {
             output::tell("warning", &format!("and {more} more losses of metadata"));
         }
         if !self.bar.is_hidden() {
-            self.console.done(&format!("{}\n", totals.summary(done)));
+            self.console.done(&format!("{}\n", summary(&totals)));
         }
         totals
     }

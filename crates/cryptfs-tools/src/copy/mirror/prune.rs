@@ -1,0 +1,66 @@
+//! Deletes from a mirror what its source no longer has.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use lowerfs::{Status, storage};
+
+use super::comparison::{Comparison, Finding, SourceDir, StoredDir, StoredEntry};
+use super::rounds::RoundObserver;
+use super::survey::Surplus;
+use crate::copy::dir_pair::remove_temp_copies;
+use crate::copy::error::EntryError;
+use crate::copy::transfer::Transfer;
+use crate::layered::LayeredDir;
+
+/// Compares each folder again, since the copy may have taken long. It stops at the first read error, and gives the
+/// number of entries that it has deleted.
+pub(super) fn prune(
+    transfer: &Transfer<'_>,
+    comparison: &Comparison<'_>,
+    surplus: &[Surplus],
+    rounds: &RoundObserver<'_>,
+) -> u64 {
+    let mut deleted = 0;
+    let mut prune_dir = |&Surplus { index, ref paths, device }: &Surplus| -> Result<(), EntryError> {
+        let pair = transfer.pairs.get(index)?;
+        let target = StoredDir { dir: pair.target.clone(), paths: paths.clone() };
+        let needs_sync = !storage::has_one_journal(target.dir.lower.as_fd())?;
+        let source = SourceDir::open(&pair.source, transfer.inventory.dir(index).entries)?;
+        if Status::fresh(&pair.source.lower)?.identity.device != device {
+            return Err(EntryError::Changed);
+        }
+        // On some storage, a listing skips entries when others are deleted during it.
+        let mut before = None;
+        while before.replace(deleted) != Some(deleted) {
+            comparison.for_each(&source, &target, |finding| {
+                let (Finding::Extra(entry) | Finding::InTheWay(entry)) = finding else { return };
+                comparison.for_each_within(&target, entry, |parent, entry, own| {
+                    let is_gone = !rounds.has_read_error() && delete(&parent.dir, entry, own, needs_sync)?;
+                    deleted += u64::from(is_gone);
+                    Ok(is_gone)
+                });
+            })?;
+        }
+        Ok(pair.sync_target()?)
+    };
+    for folder in surplus.iter().take_while(|_| !rounds.has_read_error()) {
+        prune_dir(folder).unwrap_or_else(|error| transfer.report_dir(folder.index, error));
+    }
+    deleted
+}
+
+/// `own` is the entry itself, if it is a folder.
+fn delete(
+    parent: &LayeredDir,
+    entry: &StoredEntry,
+    own: Option<&LayeredDir>,
+    needs_sync: bool,
+) -> io::Result<bool> {
+    match own {
+        None => parent.lower.remove(&entry.stored)?,
+        Some(dir) if remove_temp_copies(dir)? && parent.remove_dir(&entry.stored, dir, needs_sync)? => {}
+        Some(_) => return Ok(false),
+    }
+    parent.after_remove(&entry.stored).map(|()| true)
+}
