@@ -7,6 +7,7 @@ use super::check::CheckPrinter;
 use super::{key_list, list, ls, manual, target};
 use crate::actions::convert::{self, ConvertArgs};
 use crate::actions::files::copy::{self, ImportArgs};
+use crate::actions::files::mirror;
 use crate::actions::files::read;
 use crate::actions::{adopt, check, grant, init, key, known, lock, mount, run, status, unlock, unmount};
 use crate::context::Context;
@@ -71,6 +72,11 @@ fn run_on(context: &Context, command: Command, entry: Option<&ListedVolume>) -> 
                 ));
             }
         }),
+        Command::Import(ImportArgs { volume, from: Some(from), into, mirroring, force, .. })
+            if mirroring.mirror =>
+        {
+            mirror::mirror(context, &volume, &from, &into.unwrap_or_default(), &mirroring, force)
+        }
         Command::Import(ImportArgs { volume, from: Some(from), into, replace, .. }) => {
             copy::import(context, &volume, &from, &into.unwrap_or_default(), replace)
         }
