@@ -6,6 +6,7 @@ mod failures;
 mod interrupted;
 mod locating;
 mod migration;
+mod mirror;
 mod moves;
 mod permissions;
 mod reading;

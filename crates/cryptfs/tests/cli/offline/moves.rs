@@ -24,7 +24,7 @@ pub fn paused(shell: &Shell, nth: usize, line: &str) -> (Child, impl FnOnce() + 
     paused_after(shell, "syncfs", nth, line)
 }
 
-fn paused_after(shell: &Shell, call: &str, nth: usize, line: &str) -> (Child, impl FnOnce() + use<>) {
+pub fn paused_after(shell: &Shell, call: &str, nth: usize, line: &str) -> (Child, impl FnOnce() + use<>) {
     let options = format!("-o trace -e trace={call} -e inject={call}:signal=STOP:when={nth}");
     let mut command = traced(shell, &options, line);
     let child =
