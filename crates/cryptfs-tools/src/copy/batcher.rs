@@ -78,7 +78,9 @@ impl Batcher<'_> {
             Ok((names, pair))
         });
         let Ok((names, pair)) = opened.map_err(report) else { return Ok(()) };
-        reporter.observer.advance(Workload { entries: (index != ROOT).into(), bytes: 0 });
+        reporter
+            .observer
+            .advance(Workload { entries: (index != ROOT && transfer.plan.is_none()).into(), bytes: 0 });
         let mut subdirs = 0;
         for stored in names.map_while(|stored| stored.map_err(|error| report(error.into())).ok()) {
             let found = inventory.examine(source, index, &pair.source, stored, Dir::status_of, reporter);

@@ -12,8 +12,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result, escape};
+use cryptfs_volume::names::is_temp_copy;
 use lowerfs::{
-    Dir, DirEntry, Identity, ListingOrder, Status, StoredName, Walk, WalkStep, known_name, storage,
+    Dir, DirEntry, FileType, Identity, ListingOrder, Status, StoredName, Walk, WalkStep, known_name, storage,
 };
 
 use super::error::fatal_at;
@@ -118,7 +119,18 @@ impl Inventory {
         this.enter_last(&mut walk, Ok(root.clone()), selection, reporter);
         while let Some(WalkStep { state: (index, selection, state), entry }) = walk.next() {
             let listed = entry.map_err(|error| reporter.report_unread(this.paths(index), error));
-            let Ok((lower, DirEntry { name, .. })) = listed else { continue };
+            let Ok((lower, DirEntry { name, kind })) = listed else { continue };
+            if matches!(selection, Selection::Except(_))
+                && !matches!(kind, FileType::Directory | FileType::Unknown)
+            {
+                if !is_temp_copy(&name)
+                    && !this.exclusions.matches(|| this.paths(index).clear, name.as_os_str(), false)
+                {
+                    this.count(index);
+                    reporter.observer.counting(this.workload.entries);
+                }
+                continue;
+            }
             let dir = tree.root.with(lower, state);
             let found = this.examine(tree, index, &dir, name, Dir::fresh_status_of, reporter);
             let Ok(Some(entry)) = found.map_err(|(paths, error)| reporter.report_unread(paths, error)) else {
@@ -138,10 +150,21 @@ impl Inventory {
                 this.enter_last(&mut walk, dir.lower.open_dir(stored), selection.within(stored), reporter);
             }
         }
-        this.links.sort_unstable_by_key(|link| (link.identity, link.name));
-        let mut links_by_name = Vec::from_iter(0..this.links.len());
-        links_by_name.sort_unstable_by_key(|&position| this.link_key(position));
-        Ok(Self { links_by_name, ..this })
+        Ok(this.with_sorted_links())
+    }
+
+    /// The same with the hard links that `found` has been [given](Self::add_link), in place of its own.
+    pub(super) fn with_links(mut self, mut found: Self) -> Self {
+        found.links.iter_mut().for_each(|link| link.name += self.names.len());
+        self.names.extend(found.names);
+        Self { links: found.links, ..self }.with_sorted_links()
+    }
+
+    fn with_sorted_links(mut self) -> Self {
+        self.links.sort_unstable_by_key(|link| (link.identity, link.name));
+        let mut links_by_name = Vec::from_iter(0..self.links.len());
+        links_by_name.sort_unstable_by_key(|&position| self.link_key(position));
+        Self { links_by_name, ..self }
     }
 
     /// Continues the walk in the folder that was added last.
@@ -167,22 +190,34 @@ impl Inventory {
     }
 
     fn add(&mut self, parent: DirIndex, names: [&OsStr; 2], status: &Status, data_len: u64) {
-        let (is_dir, name) = (status.kind.is_dir(), self.names.len());
-        let dir = &mut self.dirs[parent as usize];
-        dir.entries = dir.entries.saturating_add(1);
-        dir.subdirs += u32::from(is_dir);
-        self.workload.entries += 1;
+        self.count(parent);
         self.workload.bytes += data_len / u64::from(status.links.max(1));
-        if is_dir {
+        if status.kind.is_dir() {
+            self.dirs[parent as usize].subdirs += 1;
+            let name = self.add_names(names);
             self.add_dir(parent, self.dir(parent).depth + 1, name, status);
         } else if status.links > 1 {
-            let fields = BuildHasherDefault::<DefaultHasher>::new().hash_one(inode_fields(status));
-            let &Status { identity, links: count, .. } = status;
-            self.links.push(HardLink { identity, dir: parent, count, fields, name });
-        } else {
-            return;
+            self.add_link(parent, names, status);
         }
+    }
+
+    fn count(&mut self, parent: DirIndex) {
+        let dir = &mut self.dirs[parent as usize];
+        dir.entries = dir.entries.saturating_add(1);
+        self.workload.entries += 1;
+    }
+
+    /// `names` are the stored and the clear one.
+    pub(super) fn add_link(&mut self, dir: DirIndex, names: [&OsStr; 2], status: &Status) {
+        let fields = BuildHasherDefault::<DefaultHasher>::new().hash_one(inode_fields(status));
+        let name = self.add_names(names);
+        self.links.push(HardLink { identity: status.identity, dir, count: status.links, fields, name });
+    }
+
+    fn add_names(&mut self, names: [&OsStr; 2]) -> usize {
+        let offset = self.names.len();
         self.names.extend(names.iter().flat_map(|name| name.as_bytes().iter().chain(&[0])));
+        offset
     }
 
     fn add_dir(&mut self, parent: DirIndex, depth: u16, name: usize, status: &Status) {

@@ -29,7 +29,7 @@ pub(super) struct MirrorPlan {
     pub(super) dirs: Mutex<Vec<DirWork>>,
     /// Outdated copies with several names. Replacing one name moves the ctime, and the others would then pass the check.
     pub(super) outdated_links: HashSet<Identity>,
-    /// Without the entries that are up to date.
+    /// Without folders, and without the files that are up to date.
     pub(super) workload: Workload,
 }
 

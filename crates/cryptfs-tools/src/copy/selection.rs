@@ -11,6 +11,8 @@ use super::exclusions::Exclusions;
 /// The entries of one folder.
 pub(crate) enum Selection {
     All,
+    /// For a mirror's clear source. Its survey examines each file, so the inventory only counts those, and finds neither
+    /// their size nor their hard links.
     Except(Exclusions),
     Only(BTreeMap<StoredName, Selection>),
 }

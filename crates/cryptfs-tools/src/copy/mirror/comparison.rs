@@ -53,10 +53,15 @@ pub(super) struct SourceDir<'a> {
 }
 
 impl<'a> SourceDir<'a> {
-    /// `entries` is about how many it has.
-    pub(super) fn open(dir: &'a LayeredDir, entries: u32) -> io::Result<Self> {
-        let names = dir.lower.names()?;
-        Ok(Self { dir, listed: (entries <= MAX_LISTED).then(|| names.collect()).transpose()? })
+    /// Lists it, unless it has too many `entries`.
+    pub(super) fn listed(dir: &'a LayeredDir, entries: u32) -> io::Result<Self> {
+        let listed = (entries <= MAX_LISTED).then(|| dir.lower.names()?.collect());
+        Ok(Self { dir, listed: listed.transpose()? })
+    }
+
+    /// For a folder in which nothing has been renamed since it was mirrored.
+    pub(super) fn unlisted(dir: &'a LayeredDir) -> Self {
+        Self { dir, listed: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -68,7 +73,7 @@ impl<'a> SourceDir<'a> {
         if self.listed.as_ref().is_some_and(|listed| !listed.contains(&name)) {
             return Ok(None);
         }
-        self.dir.lower.status_of(&name)
+        self.dir.lower.fresh_status_of(&name)
     }
 }
 

@@ -20,7 +20,7 @@ use self::comparison::{Comparison, StoredDir};
 use self::prune::prune;
 use self::rounds::RoundObserver;
 pub use self::survey::{Change, ChangeListener};
-use self::survey::{Survey, Tally, existing_dir};
+use self::survey::{Survey, Surveyed, Tally, existing_dir};
 use super::copy_batches;
 use super::dir_cache::DirPairCache;
 use super::error::{EntryError, fatal_at};
@@ -85,12 +85,19 @@ impl Mirror<'_> {
         for round in 1..=ROUNDS {
             rounds.begin_round(round == ROUNDS);
             let reporter = &Reporter::new(rounds);
-            let inventory =
-                &take_inventory(source, &selection, Some((&volume.root, &volume.path)), reporter)?;
+            let inventory = take_inventory(source, &selection, Some((&volume.root, &volume.path)), reporter)?;
             let comparison = &Comparison { volume, exclusions: &self.exclusions, reporter };
             let check = QuickCheck::new(&volume.root).map_err(fatal_at(&volume.path))?;
-            let survey = Survey { source, inventory, comparison, check, listener, is_forced: self.is_forced };
-            let (plan, tally, surplus) = survey.run(self.existing_target(widening)?);
+            let survey = Survey {
+                source,
+                inventory: &inventory,
+                comparison,
+                check,
+                listener,
+                is_forced: self.is_forced,
+            };
+            let Surveyed { plan, tally, surplus, links } = survey.run(self.existing_target(widening)?);
+            let inventory = &inventory.with_links(links);
             self.refuse_mistakes(inventory, &tally)?;
             let withheld =
                 |done| if rounds.has_read_error() { tally.entries_to_delete.saturating_sub(done) } else { 0 };
@@ -98,7 +105,7 @@ impl Mirror<'_> {
                 return Ok(Deletions { done: 0, withheld: withheld(0) });
             };
             if round == 1 {
-                observer.copied(Workload::default(), tally.current.entries);
+                observer.copied(Workload::default(), tally.current);
             }
             let target = open_or_create_path(&TargetDir::root(key.location(), Some(key))?, self.into, true)?;
             let (mode, fatal) = (CopyMode::Mirror, || fatal_at(&volume.path));
@@ -109,7 +116,7 @@ impl Mirror<'_> {
                 Err(error) if is_full(&error) && round < ROUNDS => Some(error),
                 copied => copied.map(|()| None).map_err(fatal())?,
             };
-            let done = prune(transfer, comparison, &surplus, rounds);
+            let done = prune(transfer, comparison, &surplus, tally.entries_to_delete, rounds);
             deletions = Deletions { done: deletions.done + done, withheld: withheld(done) };
             match no_room {
                 Some(error) if done == 0 => return Err(fatal()(error)),

@@ -10,15 +10,17 @@ use super::rounds::RoundObserver;
 use super::survey::Surplus;
 use crate::copy::dir_pair::remove_temp_copies;
 use crate::copy::error::EntryError;
+use crate::copy::plan::DirWork;
 use crate::copy::transfer::Transfer;
 use crate::layered::LayeredDir;
 
-/// Compares each folder again, since the copy may have taken long. It stops at the first read error, and gives the
-/// number of entries that it has deleted.
+/// Compares each folder again, since the copy may have taken long. It stops at the first read error, or at the `limit`
+/// that the survey has counted and the guards have seen. It gives the number of entries that it has deleted.
 pub(super) fn prune(
     transfer: &Transfer<'_>,
     comparison: &Comparison<'_>,
     surplus: &[Surplus],
+    limit: u64,
     rounds: &RoundObserver<'_>,
 ) -> u64 {
     let mut deleted = 0;
@@ -26,26 +28,34 @@ pub(super) fn prune(
         let pair = transfer.pairs.get(index)?;
         let target = StoredDir { dir: pair.target.clone(), paths: paths.clone() };
         let needs_sync = !storage::has_one_journal(target.dir.lower.as_fd())?;
-        let source = SourceDir::open(&pair.source, transfer.inventory.dir(index).entries)?;
+        let source = SourceDir::listed(&pair.source, transfer.inventory.dir(index).entries)?;
         if Status::fresh(&pair.source.lower)?.identity.device != device {
             return Err(EntryError::Changed);
         }
         // On some storage, a listing skips entries when others are deleted during it.
-        let mut before = None;
+        let (mut before, mut is_over_limit) = (None, false);
         while before.replace(deleted) != Some(deleted) {
             comparison.for_each(&source, &target, |finding| {
                 let (Finding::Extra(entry) | Finding::InTheWay(entry)) = finding else { return };
                 comparison.for_each_within(&target, entry, |parent, entry, own| {
-                    let is_gone = !rounds.has_read_error() && delete(&parent.dir, entry, own, needs_sync)?;
+                    is_over_limit |= deleted == limit;
+                    let is_gone = !is_over_limit
+                        && !rounds.has_read_error()
+                        && delete(&parent.dir, entry, own, needs_sync)?;
                     deleted += u64::from(is_gone);
                     Ok(is_gone)
                 });
             })?;
         }
-        Ok(pair.sync_target()?)
+        pair.sync_target()?;
+        if is_over_limit { Err(EntryError::Changed) } else { Ok(()) }
     };
     for folder in surplus.iter().take_while(|_| !rounds.has_read_error()) {
         prune_dir(folder).unwrap_or_else(|error| transfer.report_dir(folder.index, error));
+    }
+    if let Some(plan) = transfer.plan.filter(|_| rounds.has_read_error()) {
+        // These folders are not finished, and their old metadata tells the next run so.
+        surplus.iter().for_each(|folder| plan.dirs.lock()[folder.index as usize] = DirWork::Nothing);
     }
     deleted
 }

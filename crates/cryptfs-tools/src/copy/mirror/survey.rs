@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::path::Path;
 
-use lowerfs::{Dir, Identity, Status};
+use lowerfs::{Dir, Identity, Status, storage};
 use parking_lot::Mutex;
 
 use super::comparison::{Comparison, Finding, SourceDir, StoredDir};
@@ -31,11 +32,13 @@ pub enum Change {
 /// Is told of each change, with the entry's clear path from the top and whether it is a folder.
 pub type ChangeListener<'a> = &'a (dyn Fn(Change, &Path, bool) + Sync);
 
-/// What the target holds. Folders count only in `entries_to_delete`.
+/// Counts of files, which are all entries but folders. Only `entries_to_delete` has those too.
 #[derive(Clone, Copy, Default, derive_more::AddAssign)]
 pub(super) struct Tally {
-    /// Those that need nothing.
-    pub(super) current: Workload,
+    /// Of the source's files, those that are to be copied.
+    due: Workload,
+    /// Of the target's files, those that need nothing.
+    pub(super) current: u64,
     /// Those whose path the source has too.
     pub(super) shared: u64,
     /// Those of them that also agree in size and mtime.
@@ -58,6 +61,16 @@ struct Findings {
     tally: Tally,
     surplus: Vec<Surplus>,
     outdated_links: HashSet<Identity>,
+    links: Inventory,
+}
+
+/// What a survey gives.
+pub(super) struct Surveyed {
+    pub(super) plan: MirrorPlan,
+    pub(super) tally: Tally,
+    pub(super) surplus: Vec<Surplus>,
+    /// For [`Inventory::with_links`].
+    pub(super) links: Inventory,
 }
 
 pub(super) struct Survey<'a> {
@@ -75,7 +88,7 @@ type Folders = (LayeredDir, Option<StoredDir>);
 
 impl Survey<'_> {
     /// `target` is the counterpart of the source's top.
-    pub(super) fn run(self, target: Option<StoredDir>) -> (MirrorPlan, Tally, Vec<Surplus>) {
+    pub(super) fn run(self, target: Option<StoredDir>) -> Surveyed {
         let count = self.inventory.dir_count();
         let (dirs, findings) = (Mutex::new(vec![DirWork::Skip; count as usize]), Mutex::default());
         // The inventory is in the order of a walk, so this holds the folders above the next one.
@@ -95,13 +108,9 @@ impl Survey<'_> {
                 Err(error) => self.report(index, error),
             }
         });
-        let Findings { tally, surplus, outdated_links } = findings.into_inner();
-        let Workload { entries, bytes } = self.inventory.workload;
-        let workload = Workload {
-            entries: entries.saturating_sub(tally.current.entries),
-            bytes: bytes.saturating_sub(tally.current.bytes),
-        };
-        (MirrorPlan { check: self.check, dirs, outdated_links, workload }, tally, surplus)
+        let Findings { tally, surplus, outdated_links, links } = findings.into_inner();
+        let plan = MirrorPlan { check: self.check, dirs, outdated_links, workload: tally.due };
+        Surveyed { plan, tally, surplus, links }
     }
 
     fn report(&self, index: DirIndex, error: EntryError) {
@@ -121,42 +130,65 @@ impl Survey<'_> {
         all: &Mutex<Findings>,
     ) -> Result<DirWork, EntryError> {
         let (entries, original) = (self.inventory.dir(index).entries, Status::of(&source.lower)?);
+        let mut tally = Tally::default();
+        // Each of the source's files comes here once.
+        let note = |name: &OsStr, original: &Status, is_due: bool, due: &mut Workload| {
+            if original.links > 1 {
+                all.lock().links.add_link(index, [name; 2], original);
+            }
+            if is_due {
+                *due += Workload {
+                    entries: 1,
+                    bytes: data_len(&source.layer, original) / u64::from(original.links.max(1)),
+                };
+            }
+        };
         let Some(target) = target else {
-            // A folder that cannot be listed is not made.
-            drop(source.lower.names()?);
-            self.list_additions(index, source, None)?;
+            self.for_each_addition(index, source, None, |name, status| {
+                note(name, status, true, &mut tally.due)
+            })?;
+            all.lock().tally += tally;
             return Ok(DirWork::Copy);
         };
-        let names = SourceDir::open(source, entries)?;
+        // The volume's root keeps its own metadata.
+        let is_root = target.dir.is_root();
+        let mut is_due = !is_root && !self.check.is_current(&original, &Status::of(&target.dir.lower)?);
+        // A rename may leave the times of a folder as they are on FAT and FUSE.
+        let fd = source.lower.as_fd();
+        let names = match is_due || is_root || entries == 0 || storage::is_remote(fd)? || storage::is_fat(fd)?
+        {
+            true => SourceDir::listed(source, entries)?,
+            false => SourceDir::unlisted(source),
+        };
         if names.is_empty() && index != ROOT && !self.is_forced && !self.was_emptied(&original, target)? {
             return Err(EntryError::Unplugged);
         }
-        // The volume's root keeps its own metadata.
-        let mut is_due =
-            !target.dir.is_root() && !self.check.is_current(&original, &Status::of(&target.dir.lower)?);
         if is_due {
             self.tell(Change::Change, || target.paths.clone(), &original);
         }
-        let (mut tally, mut pairs) = (Tally::default(), 0);
+        let mut pairs = 0;
         self.comparison.for_each(&names, target, |finding| {
             let is_in_the_way = matches!(finding, Finding::InTheWay(_));
             match finding {
                 Finding::Draft => is_due = true,
                 Finding::Pair(_, original) if original.kind.is_dir() => pairs += 1,
                 Finding::Pair(entry, original) => {
-                    (pairs, tally.shared) = (pairs + 1, tally.shared + 1);
-                    if self.check.is_current(&original, &entry.status) {
-                        let bytes = data_len(&source.layer, &original) / u64::from(original.links.max(1));
-                        tally +=
-                            Tally { current: Workload { entries: 1, bytes }, alike: 1, ..Tally::default() };
-                        return;
+                    let is_current = self.check.is_current(&original, &entry.status);
+                    let is_alike = is_current || self.check.looks_alike(&original, &entry.status);
+                    tally += Tally {
+                        shared: 1,
+                        alike: is_alike.into(),
+                        current: is_current.into(),
+                        ..Tally::default()
+                    };
+                    note(&entry.clear, &original, !is_current, &mut tally.due);
+                    (pairs, is_due) = (pairs + 1, is_due || !is_current);
+                    if !is_current {
+                        if entry.status.links > 1 && !self.check.has_contents(&original, &entry.status) {
+                            all.lock().outdated_links.insert(entry.status.identity);
+                        }
+                        self.tell(Change::Change, || target.paths_of(&entry), &original);
                     }
-                    is_due = true;
-                    tally.alike += u64::from(self.check.looks_alike(&original, &entry.status));
-                    if entry.status.links > 1 && !self.check.has_contents(&original, &entry.status) {
-                        all.lock().outdated_links.insert(entry.status.identity);
-                    }
-                    self.tell(Change::Change, || target.paths_of(&entry), &original);
                 }
                 Finding::Extra(entry) | Finding::InTheWay(entry) => {
                     tally.shared += u64::from(is_in_the_way);
@@ -170,7 +202,9 @@ impl Survey<'_> {
             }
         })?;
         if pairs != entries {
-            self.list_additions(index, source, Some(target))?;
+            self.for_each_addition(index, source, Some(target), |name, status| {
+                note(name, status, true, &mut tally.due)
+            })?;
         }
         let all = &mut *all.lock();
         all.tally += tally;
@@ -181,11 +215,8 @@ impl Survey<'_> {
                 device: original.identity.device,
             });
         }
-        Ok(if is_due || pairs != entries || tally.entries_to_delete > 0 {
-            DirWork::Copy
-        } else {
-            DirWork::Nothing
-        })
+        is_due |= pairs != entries || tally.entries_to_delete > 0;
+        Ok(if is_due { DirWork::Copy } else { DirWork::Nothing })
     }
 
     /// Whether the empty folder `original` can have held what `target` holds. It must have been there when an entry was
@@ -203,23 +234,27 @@ impl Survey<'_> {
         Ok(is_empty)
     }
 
-    fn list_additions(
+    /// Tells of the entries that `target` lacks, and gives `visit` those that are no folders.
+    fn for_each_addition(
         &self,
         index: DirIndex,
         source: &LayeredDir,
         target: Option<&StoredDir>,
+        mut visit: impl FnMut(&OsStr, &Status),
     ) -> io::Result<()> {
-        if self.listener.is_none() {
-            return Ok(());
-        }
-        let (paths, reporter) = (self.inventory.paths(index), self.comparison.reporter);
+        let reporter = self.comparison.reporter;
         for stored in source.lower.names()? {
-            // The inventory has reported what cannot be examined.
-            let found = self.inventory.examine(self.source, index, source, stored?, Dir::status_of, reporter);
+            let found =
+                self.inventory.examine(self.source, index, source, stored?, Dir::fresh_status_of, reporter);
+            let found = found.map_err(|(paths, error)| reporter.report([paths], error.into()));
             let Ok(Some(SourceEntry { stored, clear: Some(clear), status })) = found else { continue };
-            let there = target.map_or(Ok(None), |target| lookup(&target.dir, &clear))?;
+            // The copy reports a name that the volume does not take.
+            let there = target.and_then(|target| lookup(&target.dir, &clear).ok()?);
             if there.is_none_or(|(_, there)| there.kind.is_dir() != status.kind.is_dir()) {
-                self.tell(Change::Add, || paths.join(&stored, Some(&clear)), &status);
+                self.tell(Change::Add, || self.inventory.paths(index).join(&stored, Some(&clear)), &status);
+                if !status.kind.is_dir() {
+                    visit(&clear, &status);
+                }
             }
         }
         Ok(())
