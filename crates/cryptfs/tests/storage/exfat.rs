@@ -45,6 +45,38 @@ fn a_volume_lives_on_exfat_from_init_to_decrypt() {
     });
 }
 
+/// Its times are coarse, and it has no ctime. As a source it also finds a name in any case.
+#[test]
+fn a_mirror_on_exfat_or_of_it_follows_changes_and_then_rests() {
+    run(|sandbox| {
+        let storage = exfat(sandbox);
+        let pairs =
+            [(storage.join("lower"), sandbox.join("clear")), (sandbox.join("lower"), storage.join("clear"))];
+        let mirror = |lower: &Path, clear: &Path, flags| cryptfs(sandbox, flags, lower).arg(clear).succeeds();
+        for (lower, clear) in &pairs {
+            cryptfs(sandbox, "init", lower).succeeds();
+            fs::create_dir_all(clear.join("folder")).unwrap();
+            ["same", "folder/edited", "folder/note"]
+                .iter()
+                .for_each(|name| fs::write(clear.join(name), "old").unwrap());
+        }
+        for (lower, clear) in &pairs {
+            mirror(lower, clear, "import --mirror");
+            fs::write(clear.join("folder/edited"), "new").unwrap();
+            fs::rename(clear.join("folder/note"), clear.join("folder/NOTE")).unwrap();
+        }
+        for (lower, clear) in &pairs {
+            mirror(lower, clear, "import --mirror");
+            assert_eq!(mirror(lower, clear, "import --mirror --dry-run"), "");
+            assert_eq!(cryptfs(sandbox, "cat", lower).arg("folder/edited").succeeds(), "new");
+            assert_eq!(
+                cryptfs(sandbox, "ls -R", lower).succeeds(),
+                "folder\nfolder/NOTE\nfolder/edited\nsame\n"
+            );
+        }
+    });
+}
+
 /// exfat-fuse gives every file to root, who has mounted it, and lets everyone write.
 #[test]
 fn a_user_can_run_every_command_where_new_files_belong_to_root() {

@@ -7,6 +7,7 @@ use super::scene::{LETTER, Scene, scenes};
 scenes! {
     synced_folder: "docs/recipes.md#a-synced-folder",
     backup_and_restore: "docs/recipes.md#backup-and-restore",
+    mirror: "docs/recipes.md#an-encrypted-backup-of-a-clear-folder",
     lost_passphrase: "docs/recipes.md#a-lost-passphrase",
     from_gocryptfs: "docs/recipes.md#coming-from-gocryptfs",
 }
@@ -49,6 +50,17 @@ fn backup_and_restore(scene: &mut Scene) {
     scene.sh("ann", "cryptfs unmount ~/Clear && rm -rf ~/Vault ~/Clear ~/.local");
     scene.rest();
     scene.assert_letter("ann", "~/Clear");
+}
+
+fn mirror(scene: &mut Scene) {
+    scene.write_letter("ann", "~/Documents");
+    scene.sh("ann", "touch ~/Documents/draft.tmp");
+    assert!(scene.through("--dry-run").contains("add    papers/letter.txt"));
+    scene.through("--mirror");
+    scene.assert_sealed("ann", "/media/backup/Mirror");
+    scene.rest();
+    scene.assert_letter("ann", "~/Restored");
+    scene.sh("ann", "test ! -e ~/Restored/draft.tmp");
 }
 
 fn lost_passphrase(scene: &mut Scene) {
