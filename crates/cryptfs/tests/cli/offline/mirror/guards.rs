@@ -111,14 +111,12 @@ fn only_this_keys_entries_with_their_true_names_are_deleted() {
 
 #[test]
 fn plain_names_keep_the_config_and_what_sync_tools_own() {
-    as_root(|root| {
-        root.as_user(|shell| {
-            shell.sandbox.gocryptfs_volume(shell.path("disk/dir"), "-plaintextnames");
-            sh(shell, "mkdir clear; touch clear/same clear/old; cd disk/dir; mkdir .stfolder; cp gocryptfs.conf gocryptfs.conf.bak");
-            shell.ok(MIRROR);
-            sh(shell, "rm clear/old");
-            shell.ok(MIRROR);
-            assert_eq!(listed(shell), [".stfolder", "gocryptfs.conf.bak", "same"]);
-        });
+    with_gocryptfs_volume("-plaintextnames", |shell| {
+        sh(shell, "mkdir clear; touch clear/same clear/old");
+        sh(shell, "cd disk/dir; mkdir .stfolder; cp gocryptfs.conf gocryptfs.conf.bak");
+        shell.ok(MIRROR);
+        sh(shell, "rm clear/old");
+        shell.ok(MIRROR);
+        assert_eq!(listed(shell), [".stfolder", "gocryptfs.conf.bak", "same"]);
     });
 }

@@ -2,8 +2,6 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use test_support::short_or_full;
-
 use super::*;
 
 const CHANGES: &str = "mkdirat,symlinkat,linkat,?renameat,renameat2,unlinkat,pwrite64,fchownat,fchmod,?chmod,fchmodat,utimensat,syncfs";
@@ -56,12 +54,7 @@ fn a_kill_loses_nothing_and_the_next_run_finishes() {
 
 #[test]
 fn the_same_holds_for_gocryptfs() {
-    with_volume(|shell| {
-        sh(shell, "rm -r disk/dir");
-        shell.sandbox.gocryptfs_volume(shell.path("disk/other"), "");
-        sh(shell, "mv disk/other disk/dir");
-        survives_kills(shell, 2);
-    });
+    with_gocryptfs_volume("", |shell| survives_kills(shell, 2));
 }
 
 #[test]

@@ -10,9 +10,10 @@ use std::fs;
 use std::mem::MaybeUninit;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use test_support::{Outcome, Run, Shell, as_root};
+use test_support::{Outcome, Run, Shell, as_root, as_root_within, short_or_full};
 
 use super::moves::traced;
 use super::sample::*;
@@ -21,13 +22,22 @@ const MIRROR: &str = "import disk/dir clear --mirror";
 
 /// Runs `test` with an empty volume on a small tmpfs, where a `syncfs` waits for no other test.
 fn with_volume(test: impl FnOnce(&Shell) + Send) {
-    as_root(|root| {
+    as_root_within(Duration::from_secs(short_or_full(120, 1200)), |root| {
         let folder = root.as_user(|shell| shell.path(""));
         mount_tmpfs(root, &folder.join("disk"), "size=32m");
         root.as_user(|shell| {
             shell.ok(&format!("init disk/dir {NEW}"));
             test(shell);
         });
+    });
+}
+
+/// The same with a volume that gocryptfs has made with these options.
+fn with_gocryptfs_volume(options: &str, test: impl FnOnce(&Shell) + Send) {
+    with_volume(|shell| {
+        shell.sandbox.gocryptfs_volume(shell.path("disk/other"), options);
+        sh(shell, "rm -r disk/dir; mv disk/other disk/dir");
+        test(shell);
     });
 }
 

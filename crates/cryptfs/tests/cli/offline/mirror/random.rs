@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use fastrand::Rng;
 use rustix::fs::{XattrFlags, lremovexattr, lsetxattr};
-use test_support::{chmod, short_or_full};
+use test_support::chmod;
 
 use super::*;
 
@@ -66,10 +66,5 @@ fn a_native_volume_follows() {
 
 #[test]
 fn a_gocryptfs_volume_follows() {
-    as_root(|root| {
-        root.as_user(|shell| {
-            shell.sandbox.gocryptfs_volume(shell.path("disk/dir"), "");
-            follows_random_changes(shell, 2);
-        });
-    });
+    with_gocryptfs_volume("", |shell| follows_random_changes(shell, 2));
 }
