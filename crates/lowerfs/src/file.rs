@@ -136,7 +136,10 @@ impl LowerFile for File {
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         self.readahead.before_read(self.as_fd(), buffer.len());
-        let direct = read_direct(self.as_fd(), buffer, offset, self.widening);
+        if self.is_image {
+            self.readahead.read_around(self.as_fd(), offset, buffer.len());
+        }
+        let direct = read_direct(self.as_fd(), buffer, offset, self.is_image, self.widening);
         let done = direct + self.read_without_advice(&mut buffer[direct..], offset + direct as u64)?;
         drop_behind(self.as_fd(), offset, done);
         Ok(done)

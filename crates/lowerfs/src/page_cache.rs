@@ -7,7 +7,7 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl};
 use rustix::io::{Errno, Result, pread, pwrite};
@@ -25,6 +25,9 @@ const DIRECT_TRANSFER: usize = 512 << 10;
 const DIRECT_ALIGNMENT: usize = 4096;
 /// This many short reads in a row are taken for random access.
 const RANDOM_AFTER: u32 = 8;
+/// An image is [read around](Readahead::read_around) in pieces of this size, when reads lie at most so many apart.
+const CLUSTER: u64 = 256 << 10;
+const NEAR: u64 = 4;
 
 /// Counts of the kernel's pages.
 pub(crate) struct PageCounts {
@@ -66,6 +69,8 @@ pub(crate) fn cachestat(file: BorrowedFd<'_>, range: Range<u64>) -> Result<PageC
 #[derive(Default)]
 pub(crate) struct Readahead {
     short_reads: AtomicU32,
+    /// The number of the [`CLUSTER`] of an image that was read last.
+    cluster: AtomicU64,
 }
 
 impl Readahead {
@@ -81,15 +86,33 @@ impl Readahead {
             let _ = fadvise(file, 0, None, advice);
         }
     }
+
+    /// The files of a folder lie side by side in an image, and are read in any order. So a short read near the one
+    /// before brings in all that is around it. Random reads of a large file do not.
+    pub(crate) fn read_around(&self, file: BorrowedFd<'_>, offset: u64, len: usize) {
+        let cluster = offset / CLUSTER;
+        if len < STREAM_TRANSFER
+            && (1..=NEAR).contains(&self.cluster.swap(cluster, Ordering::Relaxed).abs_diff(cluster))
+        {
+            let _ = fadvise(file, cluster * CLUSTER, NonZeroU64::new(CLUSTER), Advice::WillNeed);
+        }
+    }
 }
 
 /// Reads straight from the disk, if the read is long, aligned and not cached. Returns how much of
 /// `buffer` it filled.
-pub(crate) fn read_direct(file: BorrowedFd<'_>, buffer: &mut [u8], offset: u64, widening: Widening) -> usize {
-    let len = buffer.len();
+pub(crate) fn read_direct(
+    file: BorrowedFd<'_>,
+    buffer: &mut [u8],
+    offset: u64,
+    is_image: bool,
+    widening: Widening,
+) -> usize {
+    // The file system in an image does its own readahead, so no read of that is left to the lower one.
+    let (len, shortest) = (buffer.len(), if is_image { STREAM_TRANSFER } else { DIRECT_TRANSFER });
     let is_aligned = (buffer.as_ptr().addr() | len | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
     let is_uncached = || cachestat(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
-    if len < DIRECT_TRANSFER || !is_aligned || !is_uncached() {
+    if len < shortest || !is_aligned || !is_uncached() {
         return 0;
     }
     fcntl_getfl(file)

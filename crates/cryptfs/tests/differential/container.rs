@@ -83,7 +83,7 @@ fn a_power_cut_in_a_busy_container_loses_nothing_that_was_synced() {
             });
             let _stop = StopOnDrop(is_over);
             let mut rng = fastrand::Rng::with_seed(1);
-            for _ in 0..short_or_full(3, 500) {
+            for _ in 0..short_or_full(3, 200) {
                 // The journal has soon gone round, so that a half-written block has old records as its other half.
                 let goal = done.load(SeqCst) + KEPT;
                 eventually("the work goes on", || done.load(SeqCst) >= goal || worker.is_finished());

@@ -6,6 +6,7 @@ use super::scene::{LETTER, Scene, scenes};
 
 scenes! {
     synced_folder: "docs/recipes.md#a-synced-folder",
+    work_folder: "docs/recipes.md#a-fast-work-folder",
     backup_and_restore: "docs/recipes.md#backup-and-restore",
     mirror: "docs/recipes.md#an-encrypted-backup-of-a-clear-folder",
     lost_passphrase: "docs/recipes.md#a-lost-passphrase",
@@ -34,6 +35,18 @@ fn synced_folder(scene: &mut Scene) {
 
     scene.sh("laptop", "cryptfs unmount ~/Clear");
     scene.fails("laptop", "cryptfs mount ~/Sync/Vault ~/Sync/Vault", "Syncthing");
+}
+
+fn work_folder(scene: &mut Scene) {
+    require_tool("rsync");
+    // rsync reads the holes too.
+    scene.fill("20G", "64M");
+    scene.through("cryptfs mount");
+    scene.write_letter("ann", "~/Work");
+    scene.rest();
+    scene.assert_sealed("ann", "/media/backup");
+    scene.sh("root", "cryptfs mount /media/backup/Box /home/ann/Restored");
+    scene.assert_letter("ann", "~/Restored");
 }
 
 fn backup_and_restore(scene: &mut Scene) {
