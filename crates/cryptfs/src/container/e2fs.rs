@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -21,6 +22,9 @@ const FEATURES: &str = "none,has_journal,extent,64bit,flex_bg,meta_bg,metadata_c
 const ALIGNED_BLOCKS: u64 = 253;
 /// The first sixteen inode tables end before this block.
 const AFTER_FIRST_TABLES: u64 = 20_000;
+
+/// This much room of deleted files is not worth a full check.
+const TRIM_SLACK: u64 = 16 << 20;
 
 /// The programs get the open image as their standard input, and open it again by this path. No other path leads to it.
 const IMAGE_PATH: &str = "/proc/self/fd/0";
@@ -60,6 +64,32 @@ pub fn grow(image: &File, size: u64) -> Result<()> {
     Report::of(program("e2fsck").args(["-p", "-f", IMAGE_PATH]), image)?.unless_above(MENDED, "grow")?;
     image.set_len(size).and_then(|()| image.sync_all()).map_err(Diagnostic::cannot("enlarge the image"))?;
     Report::of(program("resize2fs").arg(IMAGE_PATH), image)?.unless_above(0, "grow").map(drop)
+}
+
+/// Sets or clears these default mount options, which the superblock holds.
+pub fn set_mount_options<const N: usize>(image: &File, options: [(&str, bool); N]) -> Result<()> {
+    let list = options.map(|(name, is_set)| format!("{}{name}", if is_set { "" } else { "^" })).join(",");
+    Report::of(program("tune2fs").args(["-o", &list, IMAGE_PATH]), image)?.unless_above(0, "use").map(drop)
+}
+
+/// Makes holes of the free blocks of an image that is not mounted. That takes as long as a full check, so it is left
+/// until they take much room.
+pub fn trim(image: &File) -> Result<()> {
+    let check =
+        |flags| Report::of(program("e2fsck").args([flags, IMAGE_PATH]), image)?.unless_above(MENDED, "use");
+    // The last line ends in "USED/ALL files, USED/ALL blocks".
+    let summary = check("-p")?.lines.pop().unwrap_or_default();
+    let numbers = Vec::from_iter(summary.split([' ', '/']).filter_map(|word| word.parse::<u64>().ok()));
+    let [files, inodes, blocks, _] = numbers[..] else { return Ok(()) };
+    // The unused parts of the inode tables count as used blocks, and are holes.
+    let used = (blocks * BLOCK_SIZE).saturating_sub(inodes.saturating_sub(files) * INODE_SIZE);
+    if image.metadata().is_ok_and(|it| it.blocks() * 512 > used + used / 16 + TRIM_SLACK) {
+        // A run that mends anything discards nothing, and the first one has to make `lost+found`.
+        if check("-pfEdiscard")?.code != 0 {
+            check("-pfEdiscard")?;
+        }
+    }
+    Ok(())
 }
 
 /// The exit codes of `e2fsck` up to this one mean that the file system is sound now.

@@ -58,6 +58,8 @@ pub struct DaemonConfig {
     pub is_container: bool,
     /// Whether to do that even if another machine has claimed it.
     pub force: bool,
+    /// Whether udisks is to mount it, so that the view becomes a link.
+    pub uses_udisks: bool,
 }
 
 impl Message for DaemonConfig {

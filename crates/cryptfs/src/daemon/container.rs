@@ -81,8 +81,18 @@ impl Container {
         let wrapfs::MountOptions { read_only, noexec, noatime, allow_other, .. } = args.settings();
         let (dir, view) = (args.dir.clone().into(), args.view.clone().into());
         let (watches_use, force) = (config.idle.is_some(), self.force.swap(false, SeqCst));
-        let order =
-            AttachOrder { dir, view, read_only, noexec, noatime, allow_other, watches_use, force, grow_to };
+        let order = AttachOrder {
+            dir,
+            view,
+            read_only,
+            noexec,
+            noatime,
+            allow_other,
+            watches_use,
+            force,
+            grow_to,
+            uses_udisks: config.uses_udisks,
+        };
         match self.call(&Order::Attach(order)) {
             Ok(Answer::Attached(device)) => Ok(self.device.store(device, SeqCst)),
             other => {
@@ -102,7 +112,7 @@ impl Container {
             return Err(RequestError::InUse);
         }
         self.shut_gate();
-        answer.map(drop).map_err(not_stored)
+        answer.and(self.call(&Order::Revoked)).map(drop).map_err(not_stored)
     }
 
     /// Has the inner file system store all that is in its cache.

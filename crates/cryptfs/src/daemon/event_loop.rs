@@ -115,6 +115,7 @@ impl EventLoop {
             self.view.intent_log.close();
         }
         self.ciphertext = None;
+        os::view_link::remove(&self.view.args.view);
         let (args, reason) = (&self.view.args, synced.err().as_ref().map(reason));
         self.server.finish(reason.clone());
         let Some(reason) = reason else {

@@ -29,7 +29,7 @@ use crate::control::server::ControlServer;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mount_point::MountPointDir;
 use crate::os::process::{self, Process};
-use crate::os::{self, fuse, mounts, paths};
+use crate::os::{self, fuse, mounts, paths, view_link};
 
 /// What a daemon has received from `mount`. The key has become a layer.
 pub struct Handover {
@@ -63,11 +63,15 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
     let points = ciphertext.into_iter().chain([&*args.view]);
     let mut created = points.map(paths::create_dirs).collect::<Result<Vec<_>, _>>()?;
     let ciphertext = ciphertext.map(|point| mount_ciphertext(&lower, &args.dir, point)).transpose()?;
-    let point = (args.view != args.dir).then(|| MountPointDir::open(&args.view));
+    if config.uses_udisks {
+        view_link::create(&args.view).or_cannot("put a link in place of", &args.view)?;
+    }
+    let folder = view_link::mount_point(&args.view);
+    let point = (args.view != args.dir).then(|| MountPointDir::open(&folder));
     let point = point.transpose().or_cannot("use as a view", &args.view)?;
     let target = match config.private_device {
         Some(device) => MountTarget::Mounted { connection: descriptors.remove(0), device },
-        None => MountTarget::Dir(&args.view),
+        None => MountTarget::Dir(&folder),
     };
     let container = config.is_container.then(|| Container::new(descriptors.remove(0), config.force));
     let container = container.transpose().map_err(Diagnostic::cannot("start the mounter"))?;
@@ -77,7 +81,10 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
         tracks_idle_time: config.idle.is_some(),
         watchdog: Some(watchdog::start),
     };
-    let serve = |lower| internal::serve(layer, lower, target, &args.settings(), options);
+    let mut settings = args.settings();
+    // udisks sets the loop device up as root, who must be let in to learn the image's size. The gate still stands.
+    settings.allow_other |= config.uses_udisks && fuse::may_allow_others();
+    let serve = |lower| internal::serve(layer, lower, target, &settings, options);
     let (mount, handle) = lower.as_fd().try_clone_to_owned().and_then(serve).or_cannot_mount(&args.view)?;
     let is_write_protected = match point {
         Some(point) if config.is_gocryptfs => {

@@ -13,7 +13,8 @@ use rustix::io::Errno;
 use rustix::mount::{self, UnmountFlags};
 
 use super::mounts::{self, MountEntry};
-use super::{apparmor, is_root, paths};
+use super::udisks::Udisks;
+use super::{apparmor, is_root, paths, view_link};
 
 /// The setuid program through which ordinary users mount and unmount.
 pub fn helper() -> Result<PathBuf> {
@@ -38,7 +39,7 @@ pub fn may_allow_others() -> bool {
 /// `stat` may still be answered from the kernel's cache, while `statfs` always goes to the daemon.
 /// On another user's view the kernel answers by itself, so that view never looks dead.
 pub fn is_disconnected(point: &Path) -> bool {
-    let (point, (send, answer)) = (point.to_owned(), mpsc::channel());
+    let (point, (send, answer)) = (view_link::mount_point(point), mpsc::channel());
     // A daemon that is suspended would hold the caller for ever.
     let _ = thread::Builder::new().spawn(move || send.send(rustix::fs::statfs(&point).err()));
     matches!(answer.recv_timeout(Duration::from_secs(2)), Ok(Some(Errno::NOTCONN | Errno::CONNABORTED)))
@@ -56,12 +57,17 @@ pub fn unmount(point: &Path) -> Result<bool> {
 /// aborted too, since a killed daemon can be stuck in the kernel and keep that open.
 pub fn detach(view: &MountEntry) -> Result<()> {
     if !mounts::await_uncovered(view) {
-        remove(&view.point, true)?;
+        match mounts::inner_of(view).filter(|inner| inner.point != view.point) {
+            Some(inner) => Udisks::connect()
+                .and_then(|udisks| udisks.unmount(&inner.source, true))
+                .map_err(|error| Diagnostic::io("unmount", &inner.point, error))?,
+            None => remove(&view.point, true)?,
+        }
     }
     // `MNT_FORCE` aborts the connection, and needs root.
-    if mount::unmount(&view.point, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE)
-        .is_ok()
-    {
+    let point = view_link::mount_point(&view.point);
+    if mount::unmount(point, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH | UnmountFlags::FORCE).is_ok() {
+        view_link::remove(&view.point);
         return Ok(());
     }
     // Nearly always the connection has ended already.
@@ -77,13 +83,14 @@ pub fn open_abort_file(device: u64) -> io::Result<File> {
 
 /// Unmounts `point`. If that is done `lazily`, programs that are inside stay there.
 pub fn remove(point: &Path, lazily: bool) -> Result<()> {
+    let folder = &view_link::mount_point(point);
     let removed = if is_root() {
         let detach = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
-        mount::unmount(point, UnmountFlags::NOFOLLOW | detach).map_err(Into::into)
+        mount::unmount(folder, UnmountFlags::NOFOLLOW | detach).map_err(Into::into)
     } else {
-        run_fusermount(&helper()?, if lazily { "-uz" } else { "-u" }, point)
+        run_fusermount(&helper()?, if lazily { "-uz" } else { "-u" }, folder)
     };
-    removed.map_err(|error| mount_failure("unmount", point, error))
+    removed.map(|()| view_link::remove(point)).map_err(|error| mount_failure("unmount", point, error))
 }
 
 fn run_fusermount(helper: &Path, flags: &str, point: &Path) -> io::Result<()> {

@@ -14,7 +14,9 @@ pub mod paths;
 pub mod pidfd;
 pub mod process;
 pub mod programs;
+pub mod udisks;
 pub mod user_dirs;
+pub mod view_link;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -26,6 +28,7 @@ use std::time::Duration;
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Group, User};
+use procfs_core::KernelVersion;
 use procfs_core::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
@@ -53,6 +56,12 @@ pub fn become_io_flusher() -> io::Result<()> {
         return Ok(());
     }
     Ok(rustix::process::configure_io_flusher_behavior(true)?)
+}
+
+/// The first two numbers of the running kernel's version.
+pub fn kernel_version() -> (u8, u8) {
+    let release = KernelVersion::from_str(&rustix::system::uname().release().to_string_lossy());
+    release.map_or((0, 0), |it| (it.major, it.minor))
 }
 
 /// Whether this process runs as `user` or as root.

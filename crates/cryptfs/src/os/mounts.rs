@@ -12,7 +12,7 @@ pub use lowerfs::storage::mountinfo::MountEntry;
 use lowerfs::storage::mountinfo::{self, OWN_TABLE};
 use wrapfs::MountOptions;
 
-use super::{own_user, paths, process};
+use super::{own_user, paths, process, view_link};
 
 /// The FUSE subtype of a view. The kernel shows its type as `fuse.cryptfs`.
 pub const VIEW_SUBTYPE: &str = "cryptfs";
@@ -31,10 +31,16 @@ fn is_view(mount: &MountEntry) -> bool {
     mount.fuse_subtype() == Some(VIEW_SUBTYPE) && mount.owner.is_some()
 }
 
-/// Every mount that this process can see.
+/// Every mount that this process can see. A [view that is a link](view_link) has the link as its point.
 pub fn all() -> Result<Vec<MountEntry>> {
     let table = Path::new(OWN_TABLE);
-    mountinfo::read(table).map_err(|error| Diagnostic::io("read", table, error))
+    let mut all = mountinfo::read(table).map_err(|error| Diagnostic::io("read", table, error))?;
+    for view in all.iter_mut().filter(|mount| is_view(mount)) {
+        if let Some(link) = view.owner.and_then(|owner| view_link::of_mount_point(&view.point, owner)) {
+            view.point = link;
+        }
+    }
+    Ok(all)
 }
 
 /// Every Cryptfs view that this process can see.
@@ -75,8 +81,22 @@ pub fn process_seeing(is_wanted: impl Fn(&MountEntry) -> bool) -> Option<i32> {
 /// outer view.
 pub fn view_at(point: &Path) -> Result<Option<MountEntry>> {
     let table = all()?;
-    let top = mountinfo::topmost(&table, point).map(|top| mountinfo::outer_view(&table, top).unwrap_or(top));
+    let top = mountinfo::topmost(&table, point).map(|top| outer_view(&table, top).unwrap_or(top));
     Ok(top.filter(|mount| is_view(mount)).cloned())
+}
+
+/// The view of the container whose inner file system `mount` is. If udisks has mounted it, only the loop device tells.
+fn outer_view<'a>(table: &'a [MountEntry], mount: &MountEntry) -> Option<&'a MountEntry> {
+    mountinfo::outer_view(table, mount).or_else(|| {
+        let node = Some(&mount.source).filter(|it| it.as_os_str().as_bytes().starts_with(b"/dev/loop"))?;
+        let image =
+            PathBuf::from(OsString::from_vec(std::fs::read(block_setting(node, "loop/backing_file")).ok()?));
+        let is_it = |view: &&MountEntry| {
+            Some(&view.point)
+                == view.owner.and_then(|owner| view_link::of_mount_point(image.parent()?, owner)).as_ref()
+        };
+        table.iter().filter(|it| is_view(it)).rfind(is_it)
+    })
 }
 
 /// The inner file system on `view`, if that is the view of an unlocked container.
@@ -87,10 +107,7 @@ pub fn inner_of(view: &MountEntry) -> Option<MountEntry> {
 /// The same for the view with this device number.
 pub fn inner_of_device(device: u64) -> Option<MountEntry> {
     let table = all().ok()?;
-    table
-        .iter()
-        .find(|it| mountinfo::outer_view(&table, it).is_some_and(|view| view.device == device))
-        .cloned()
+    table.iter().find(|it| outer_view(&table, it).is_some_and(|view| view.device == device)).cloned()
 }
 
 /// The device number that programs see on the files of the view with this one.
@@ -106,6 +123,11 @@ pub fn await_uncovered(view: &MountEntry) -> bool {
 /// The file under `/sys` for a setting or counter of the ext4 on the device `node`.
 pub fn ext4_setting(node: &Path, name: &str) -> PathBuf {
     Path::new("/sys/fs/ext4").join(node.file_name().unwrap_or_default()).join(name)
+}
+
+/// The same for the block device itself.
+pub fn block_setting(node: &Path, name: &str) -> PathBuf {
+    Path::new("/sys/class/block").join(node.file_name().unwrap_or_default()).join(name)
 }
 
 /// Whether the ext4 on the device `node` has met an error since `e2fsck` last went over it.

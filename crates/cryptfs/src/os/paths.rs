@@ -12,35 +12,42 @@ use lowerfs::{CreatedDirs, GivenPath, Status};
 use rustix::fs::Access;
 use rustix::io::Errno;
 
+use super::view_link;
+
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: u32 = 40;
 
 /// The absolute path without links, `.` or `..`.
 ///
 /// Unlike `canonicalize`, this works where the path does not exist yet, and where it ends in a view
-/// that is dead or another user's: `readlink` on a mount point asks nothing of its daemon.
+/// that is dead or another user's: `readlink` on a mount point asks nothing of its daemon. If the path ends in a
+/// [view that is a link](view_link), that link stays.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     let mut resolved = PathBuf::new();
     std::path::absolute(path)
-        .and_then(|absolute| follow(&mut resolved, &absolute, &mut 0))
+        .and_then(|absolute| follow(&mut resolved, &absolute, true, &mut 0))
         .map_err(|error| Diagnostic::io("resolve", path, error))?;
     Ok(resolved)
 }
 
-fn follow(resolved: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()> {
-    for component in path.components() {
+fn follow(resolved: &mut PathBuf, path: &Path, is_end: bool, links: &mut u32) -> io::Result<()> {
+    let mut components = path.components().peekable();
+    while let Some(component) = components.next() {
+        let is_end = is_end && components.peek().is_none();
         match component {
             Component::CurDir => {}
             Component::ParentDir => drop(resolved.pop()),
             _ => {
                 resolved.push(component);
-                if let Ok(target) = fs::read_link(&resolved) {
+                if let Ok(target) = fs::read_link(&resolved)
+                    && !(is_end && view_link::is_link(resolved))
+                {
                     *links += 1;
                     if *links > MAX_LINKS {
                         return Err(Errno::LOOP.into());
                     }
                     resolved.pop();
-                    follow(resolved, &target, links)?;
+                    follow(resolved, &target, is_end, links)?;
                 }
             }
         }

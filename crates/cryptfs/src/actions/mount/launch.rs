@@ -20,7 +20,7 @@ use crate::diagnostic::{Diagnostic, IoResultExt, Result, no_namespace, print_war
 use crate::mount_options::OptionList;
 use crate::os::mounts::{self, MountEntry};
 use crate::os::process::own_pid;
-use crate::os::{self, fuse, namespace};
+use crate::os::{self, fuse, namespace, view_link};
 use crate::output::escape;
 use crate::trust::ObservedKey;
 use crate::volume_lock::{LockId, VolumeLock};
@@ -102,6 +102,7 @@ pub(super) fn base_config(
         private_device: None,
         is_container: is_container(location) && !request.options.shows_image(),
         force: request.force,
+        uses_udisks: false,
     }
 }
 
@@ -131,6 +132,7 @@ pub(super) fn launch(
     if !cryptfs_volume::keys_are_locked() {
         print_warning(&key_may_swap());
     }
+    config.uses_udisks = config.is_container && mounter::needs_udisks();
     let mut descriptors = Vec::from_iter(config.is_container.then(mounter::connect).transpose()?);
     if config.is_container && !args.settings().read_only {
         // Root lacks the right to this in some sandboxes. Cryptfs then does as well as any FUSE daemon under a loop device.
@@ -175,6 +177,7 @@ pub(super) fn launch(
 fn clear_remains(args: &DaemonArgs) -> Result<()> {
     let is_ours = |view: &MountEntry| view.is_view_of(&args.dir) && DaemonState::is_dead(view);
     mounts::view_at(&args.view)?.filter(is_ours).as_ref().map(fuse::detach).transpose()?;
+    view_link::remove(&args.view);
     unmount::clear_ciphertext(|mount| mount.source == args.dir)
 }
 

@@ -135,7 +135,7 @@ pub(super) fn start(
         VolumeLock::new(&lower, id).check_unserved(dir)?;
     }
     check_volume(&location, format, naming, &request.options)?;
-    check_container(&beneath_stale, request, is_private)?;
+    check_container(&beneath_stale, view, request, is_private)?;
 
     let read_key = match (&mut *unlocked, unlocker) {
         (Some(key), _) => key,

@@ -38,12 +38,17 @@ pub(super) fn check_volume(
 }
 
 /// Refuses a container that cannot be mounted as `request` asks, or not by this user.
-pub(super) fn check_container(location: &Location, request: &MountRequest, is_private: bool) -> Result<()> {
+pub(super) fn check_container(
+    location: &Location,
+    view: &Path,
+    request: &MountRequest,
+    is_private: bool,
+) -> Result<()> {
     let (dir, options) = (location.dir(), &request.options);
     match (is_container(location) || request.container.container.is_some(), options.shows_image()) {
         (true, false) => {
             refusals::check_options(dir, options, request.scope, is_private)?;
-            mounter::check_available(dir)
+            mounter::check_available(dir, view, options.settings().allow_other)
         }
         (false, true) => Err(Diagnostic::new(
             format!("the volume in {} is not a container, and has no image", escape(dir)),

@@ -11,7 +11,7 @@ use crate::control::client::DaemonState;
 use crate::control::handle::{self, DaemonHandle};
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::mounts::{self, MountEntry};
-use crate::os::{self, fuse};
+use crate::os::{self, fuse, view_link};
 use crate::output::escape;
 use crate::{open, volume_lock};
 
@@ -33,6 +33,8 @@ impl StaleViews {
         let (dir, name) = (location.dir(), location.name());
         let mut stale = Vec::new();
         for point in [dir].into_iter().chain((view != dir).then_some(view)) {
+            // A crash of the machine leaves such a link.
+            view_link::remove(point);
             let Some(mount) = mounts::view_at(point)? else { continue };
             let daemon = DaemonHandle::of_view(point).ok();
             let is_this_key = mount.is_view_of(dir)

@@ -21,7 +21,7 @@ pub(super) struct InnerMount {
     pub device: u64,
     pub node: PathBuf,
     /// Tells this use of the loop device from a later one.
-    sequence: u64,
+    pub sequence: u64,
     is_read_only: bool,
     /// The fanotify group that hears of every use, if that is asked for.
     uses: Option<OwnedFd>,
@@ -91,7 +91,9 @@ impl InnerMount {
         let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
         mount::fsconfig_set_string(&context, "source", &self.node)?;
         // A discard becomes a hole in the image. The inode tables are holes from the start, and need no zeroing.
-        let options: &[&str] = if self.is_read_only { &["ro"] } else { &["discard", "noinit_itable"] };
+        // A mount through udisks may have made `nodelalloc` the default.
+        let options: &[&str] =
+            if self.is_read_only { &["ro"] } else { &["discard", "noinit_itable", "delalloc"] };
         options.iter().try_for_each(|option| mount::fsconfig_set_flag(&context, *option))?;
         mount::fsconfig_create(&context)?;
         let mount = mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
@@ -101,7 +103,7 @@ impl InnerMount {
 }
 
 /// Makes the root its owner's, who may have another ID on this machine than on the last.
-fn hand_over(root: &OwnedFd, (uid, gid): (u32, u32), allows_others: bool) -> io::Result<()> {
+pub(super) fn hand_over(root: &OwnedFd, (uid, gid): (u32, u32), allows_others: bool) -> io::Result<()> {
     let (status, owner) = (rustix::fs::fstat(root)?, (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid))));
     if uid != 0 && status.st_uid != uid {
         rustix::fs::fchown(root, owner.0, owner.1)?;

@@ -18,6 +18,8 @@ pub enum Order {
     Detach {
         force: bool,
     },
+    /// Follows a `Detach`, once the daemon refuses all that comes from the loop device.
+    Revoked,
     Sync,
     /// Answered by [`Answer::InUse`] if the inner file system has been used since the last time.
     WasUsed,
@@ -37,6 +39,7 @@ pub struct AttachOrder {
     pub force: bool,
     /// The size to give the image first.
     pub grow_to: Option<u64>,
+    pub uses_udisks: bool,
 }
 
 #[derive(Serialize, Deserialize)]

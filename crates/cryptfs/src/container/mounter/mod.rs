@@ -4,17 +4,20 @@
 //! the inner file system away when the daemon is killed. A command starts one mounter, and gives each of its daemons a
 //! connection, which a thread of the mounter serves as a [`session`].
 
+mod backend;
 mod kernel;
 mod messages;
 mod privileges;
 mod room;
 mod session;
+mod udisks;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
 use nix::sys::signal::SigSet;
@@ -26,25 +29,29 @@ use super::e2fs;
 use crate::control::packet::{receive, send_with, socket_pair};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os::{self, programs};
-use crate::output::escape;
 
 /// The socket to the mounter that this process has started.
 static MOUNTER: OnceLock<OwnedFd> = OnceLock::new();
+/// Whether this process was root when it did that.
+static IS_PRIVILEGED: AtomicBool = AtomicBool::new(false);
 
 /// Starts the mounter for `user`, in a process that is root and is about to become that user.
 pub fn start_for(user: &User) -> Result<()> {
     // Only root can set this, and the daemons will inherit it.
     let _ = os::become_io_flusher();
+    IS_PRIVILEGED.store(true, SeqCst);
     start(Some(user)).map(drop).map_err(Diagnostic::cannot("start the mounter"))
 }
 
-/// Refuses a container that this process cannot mount.
-pub fn check_available(dir: &Path) -> Result<()> {
-    if !os::is_root() && MOUNTER.get().is_none() {
-        return Err(Diagnostic::new(
-            format!("{} is a container, and mounting one needs root", escape(dir)),
-            "run the command with sudo; or mount it with -o image, and read the image with debugfs or fuse2fs",
-        ));
+/// Whether this process's mounter has no right to mount.
+pub fn needs_udisks() -> bool {
+    !os::is_root() && !IS_PRIVILEGED.load(SeqCst)
+}
+
+/// Refuses a container that this process cannot mount on `view`.
+pub fn check_available(dir: &Path, view: &Path, allows_others: bool) -> Result<()> {
+    if needs_udisks() {
+        udisks::check_available(dir, view, allows_others)?;
     }
     e2fs::check_installed()
 }

@@ -9,13 +9,16 @@ use std::io::Result;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
+use indicatif::HumanBytes;
 use lowerfs::block;
 use rustix::fs::{FallocateFlags, StatVfs, fallocate, fstatvfs};
 
 use super::kernel::InnerMount;
 use crate::container::e2fs::{BLOCK_SIZE, INODE_SIZE, journal_size};
 use crate::container::folder::ContainerFolder;
+use crate::diagnostic::{self, Diagnostic};
 use crate::os::mounts;
+use crate::output::escape;
 
 /// This much of the storage is left free, for the metadata of what is written before the next look.
 const MARGIN: u64 = 8 << 20;
@@ -51,6 +54,25 @@ pub(super) fn limit(folder: &ContainerFolder, inner: &InnerMount, was_limited: b
     let (own, withheld) = (OWN_RESERVE.min(space.f_blocks / 50), space.f_bfree.saturating_sub(room));
     fs::write(mounts::ext4_setting(&inner.node, "reserved_clusters"), own.max(withheld).to_string())?;
     Ok(withheld > own)
+}
+
+/// Refuses an image that could outgrow its storage once it has `size` bytes, for a mounter that cannot [`limit`] it.
+pub(super) fn check_fits(folder: &ContainerFolder, size: Option<u64>) -> diagnostic::Result<()> {
+    let image = fs::metadata(folder.image_path()).map_err(Diagnostic::at(&folder.dir))?;
+    let free = available(&fstatvfs(folder).map_err(Diagnostic::at(&folder.dir))?);
+    let needed = stored(size.unwrap_or(image.len())).saturating_sub(image.blocks() * 512) + MARGIN;
+    if free >= needed {
+        return Ok(());
+    }
+    Err(Diagnostic::new(
+        format!(
+            "the container in {} could need {} more, and its storage has {} free",
+            escape(&folder.dir),
+            HumanBytes(needed),
+            HumanBytes(free)
+        ),
+        "only root can keep it from outgrowing the storage: free some room there, use sudo, or mount it with -o ro",
+    ))
 }
 
 /// Gives back the room of deleted files. ext4 does that by itself in the background, but drops that work at an unmount.

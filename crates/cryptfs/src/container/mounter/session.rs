@@ -10,15 +10,17 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
+use super::backend::Backend;
 use super::kernel::InnerMount;
 use super::messages::{Answer, AttachOrder, Order};
 use super::room;
+use super::udisks::{self, Stranded, UdisksMount};
 use crate::container::e2fs;
 use crate::container::folder::ContainerFolder;
 use crate::control::packet::{receive, send};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::os::process::own_pid;
-use crate::os::{self, mounts};
+use crate::os::{self, mounts, view_link};
 use crate::output::escape;
 
 /// How often the storage's free room and the image's name are looked at. Nothing reports a change of the former.
@@ -29,7 +31,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 /// An image whose file system is mounted.
 struct Attachment {
     folder: ContainerFolder,
-    inner: InnerMount,
+    inner: Backend,
     /// The image's inode number in the outer view.
     inode: u64,
     /// An inotify instance that becomes readable when the loop device lets go of the image.
@@ -40,7 +42,7 @@ struct Attachment {
 
 /// Returns when the daemon has gone, and has left nothing mounted.
 pub(super) fn serve(socket: OwnedFd) {
-    let mut attachment: Option<Attachment> = None;
+    let (mut attachment, mut stranded): (Option<Attachment>, _) = (None, None);
     let mut answer = Some(Answer::Hello(own_pid()));
     while answer.take().is_none_or(|answer| send(&socket, &answer).is_ok()) {
         if let Some(attached) = &mut attachment {
@@ -60,23 +62,36 @@ pub(super) fn serve(socket: OwnedFd) {
             }
         }
         let Ok(packet) = receive::<Order>(&socket) else { break };
-        answer = Some(carry_out(packet.message, &mut attachment).unwrap_or_else(Answer::Failed));
+        answer =
+            Some(carry_out(packet.message, &mut attachment, &mut stranded).unwrap_or_else(Answer::Failed));
     }
-    attachment.inspect(|attached| _ = attached.detach(true));
+    if let Some(attached) = attachment {
+        // udisks takes a while, in which programs would go on writing to the cache.
+        if let Backend::Udisks(inner) = &attached.inner {
+            inner.open_root().map(udisks::fail_journal);
+        }
+        let _ = attached.detach(true, &mut stranded);
+    }
+    let _ = stranded.map(Stranded::stop);
 }
 
-fn carry_out(order: Order, attachment: &mut Option<Attachment>) -> Result<Answer> {
+fn carry_out(
+    order: Order,
+    attachment: &mut Option<Attachment>,
+    stranded: &mut Option<Stranded>,
+) -> Result<Answer> {
     Ok(match (order, &*attachment) {
         (Order::Attach(order), None) => {
-            Answer::Attached(attachment.insert(Attachment::new(&order)?).inner.device)
+            Answer::Attached(attachment.insert(Attachment::new(&order)?).inner.device().0)
         }
-        (Order::Detach { force }, Some(attached)) => match attached.detach(force) {
+        (Order::Detach { force }, Some(attached)) => match attached.detach(force, stranded) {
             Ok(false) => Answer::InUse,
             detached => {
                 *attachment = None;
                 detached.map(|_| Answer::Done)?
             }
         },
+        (Order::Revoked, _) => stranded.take().map_or(Ok(()), Stranded::stop).map(|()| Answer::Done)?,
         (Order::Sync, Some(attached)) => attached.sync(false).map(|()| Answer::Done)?,
         (Order::WasUsed, Some(attached)) if attached.inner.was_used() => Answer::InUse,
         _ => Answer::Done,
@@ -85,7 +100,7 @@ fn carry_out(order: Order, attachment: &mut Option<Attachment>) -> Result<Answer
 
 impl Attachment {
     fn new(order: &AttachOrder) -> Result<Self> {
-        let folder = ContainerFolder::open(order.view.as_ref(), order.dir.as_ref())?;
+        let folder = ContainerFolder::open(&view_link::mount_point(order.view.as_ref()), order.dir.as_ref())?;
         // This process may have rights that its user lacks. It lends them for that user's own views alone.
         let device = rustix::fs::fstat(&folder).map_err(Diagnostic::at(&folder.dir))?.st_dev;
         if !mounts::own_views()?.iter().any(|view| view.device == device) {
@@ -115,7 +130,9 @@ impl Attachment {
         };
         // Storage that fails now will fail the writes too, and those report it.
         let _ = room::adjust_ballast(&self.folder);
-        self.is_limited = room::limit(&self.folder, &self.inner, self.is_limited).unwrap_or(true);
+        if let Backend::Kernel(inner) = &self.inner {
+            self.is_limited = room::limit(&self.folder, inner, self.is_limited).unwrap_or(true);
+        }
         is_displaced.then_some(Answer::Displaced)
     }
 
@@ -126,7 +143,7 @@ impl Attachment {
         if trims {
             let _ = room::give_back(&self.folder, &root);
         }
-        if mounts::has_ext4_errors(&self.inner.node) {
+        if mounts::has_ext4_errors(self.inner.device().1) {
             return Err(Diagnostic::new(
                 "the container's file system has met an error",
                 "run `cryptfs check`",
@@ -136,33 +153,55 @@ impl Attachment {
     }
 
     /// Returns false if programs keep it mounted. After an error it has gone too.
-    fn detach(&self, force: bool) -> Result<bool> {
+    fn detach(&self, force: bool, stranded: &mut Option<Stranded>) -> Result<bool> {
         let synced = self.sync(true);
-        if !self.inner.unmount(&self.folder, force).map_err(Diagnostic::cannot("unmount the container"))? {
+        let unmounted =
+            self.inner.unmount(&self.folder, force).map_err(Diagnostic::cannot("unmount the container"));
+        if matches!(unmounted, Ok(false)) {
             return Ok(false);
         }
         let cut =
             self.inner.cut_off().map_err(Diagnostic::cannot("stop the programs that use the container"));
-        os::is_ready_within(&self.released, Some(RELEASE_TIMEOUT));
+        let cut = cut.map(|left| *stranded = left);
+        let is_released = stranded.is_none() && os::is_ready_within(&self.released, Some(RELEASE_TIMEOUT));
+        // A lock does not wait for this.
+        if is_released
+            && !self.inner.is_attached()
+            && !force
+            && self.is_writable
+            && matches!(self.inner, Backend::Udisks(_))
+        {
+            let _ = self.folder.open_image(true, 0).and_then(|image| e2fs::trim(&image));
+        }
         self.folder.release();
-        synced.and(cut).map(|()| true)
+        synced.and(cut).and(unmounted)
     }
 }
 
 /// Gives the mount, the image's inode number, and the inotify instance.
-fn mount(folder: &ContainerFolder, image: &File, order: &AttachOrder) -> Result<(InnerMount, u64, OwnedFd)> {
+fn mount(folder: &ContainerFolder, image: &File, order: &AttachOrder) -> Result<(Backend, u64, OwnedFd)> {
     if !order.read_only {
         e2fs::recover(image)?;
     }
+    if order.uses_udisks && !order.read_only {
+        let _ = e2fs::trim(image);
+        room::check_fits(folder, order.grow_to)?;
+        UdisksMount::prepare(image, order.view.as_ref())?;
+    }
     order.grow_to.map(|size| folder.grow(size)).transpose()?;
-    let attach = || {
+    let watch = || {
         let released = inotify::init(CreateFlags::CLOEXEC)?;
         let closed = if order.read_only { WatchFlags::CLOSE_NOWRITE } else { WatchFlags::CLOSE_WRITE };
         inotify::add_watch(released.as_fd(), folder.image_path(), closed)?;
-        let inode = image.metadata()?.ino();
-        Ok((InnerMount::attach(folder, image, order)?, inode, released))
+        Ok((image.metadata()?.ino(), released))
     };
-    attach().map_err(|error| cannot_mount(&folder.dir, order.read_only, error))
+    let failed = |error| cannot_mount(&folder.dir, order.read_only, error);
+    let (inode, released) = watch().map_err(failed)?;
+    let inner = match order.uses_udisks {
+        true => Backend::Udisks(UdisksMount::attach(folder, image, order)?),
+        false => Backend::Kernel(InnerMount::attach(folder, image, order).map_err(failed)?),
+    };
+    Ok((inner, inode, released))
 }
 
 fn cannot_mount(dir: &Path, is_read_only: bool, error: io::Error) -> Diagnostic {
