@@ -73,6 +73,17 @@ log_in_by_key() {
     ssh -fNM -S "/run/login-$1" -o BatchMode=yes "${1%%.*}@localhost"
 }
 
+# Logs in at the machine itself: logind sees an active session on the seat, as for a desktop. An sshd of the user's own
+# runs within that session, so that `as` and `log_out` work for it too.
+log_in_at_the_seat() {
+    local name=${1%%.*} session server
+    give_ssh_key "$name"
+    give_ssh_key root "$name"
+    session="systemd-run --quiet --pipe --collect --uid $name -p PAMName=login -p TTYPath=/dev/tty1 -E XDG_SEAT=seat0 -E XDG_VTNR=1"
+    server="/usr/sbin/sshd -i -f /dev/null -h /home/$name/.ssh/id_ed25519 -o SetEnv=XDG_RUNTIME_DIR=/run/user/$(id -u "$name")"
+    ssh -fNM -S "/run/login-$1" -o BatchMode=yes -o "ProxyCommand=$session $server" "$name@localhost"
+}
+
 log_out() {
     ssh -q -S "/run/login-$1" -O exit localhost
 }
@@ -146,9 +157,9 @@ follow() {
     typing bash -euxc "$commands"
 }
 
-# Has logins unlock the volume ~/Vault on ~/Clear, and makes that volume.
+# Has logins unlock the volume ~/Vault on ~/Clear, and makes that volume with these further flags.
 list_volume() {
-    new_volume Vault
+    new_volume Vault "$@"
     mkdir -p .config/cryptfs
     printf '%s\n' '[[volume]]' 'dir = "~/Vault"' 'view = "~/Clear"' >.config/cryptfs/login.toml
 }
@@ -213,6 +224,33 @@ has_stored_unsynced() {
     typing cryptfs check "$1"
 }
 
+# Suspends the machine to RAM, and has its real-time clock wake it.
+suspend_and_wake() {
+    local hook=/usr/lib/systemd/system-sleep/checks before
+    before=$(</sys/power/suspend_stats/success)
+    rm -f /run/awake
+    # systemd runs this after the units, directly before and after the sleep.
+    install -D /dev/stdin "$hook" <<'HOOK'
+#!/bin/sh
+if [ "$1" = pre ]; then
+    cryptfs status --json >/run/at-sleep
+    rtcwake --mode no --seconds 15
+else
+    touch /run/awake
+fi
+HOOK
+    systemctl suspend
+    eventually test -e /run/awake
+    rm "$hook"
+    equal "$(</sys/power/suspend_stats/success)" $((before + 1))
+    eventually unit_is suspend.target inactive
+}
+
+# Prints the state that the first view was in during that sleep.
+state_at_sleep() {
+    jq -r '.mounts[0].state' /run/at-sleep
+}
+
 # Exports the new folder $1 to this machine, with the further options $2.
 export_nfs() {
     mkdir -p /etc/exports.d
@@ -258,7 +296,7 @@ tidy() {
     for socket in /run/login-*; do
         [[ ! -e $socket ]] || log_out "${socket#*-}" || rm -f "$socket"
     done
-    pkill -KILL --full ^python3.*/hold_unsynced.py || true
+    pkill -KILL --full '^python3 /job/guest/' || true
     for name in $names; do
         systemctl stop "user-$(id -u "$name").slice"
         pkill -KILL --uid "$name" || true
@@ -268,6 +306,7 @@ tidy() {
         systemctl stop 'srv-*.automount'
         systemctl daemon-reload
     fi
+    findmnt --types ext4 --noheadings --list --output source,target | sed -n 's|^/dev/loop[0-9]* *||p' | xargs -r umount -cl || true
     for kinds in fuse.cryptfs fuse.sshfs,nfs,nfs4,cifs,vfat,exfat; do
         findmnt --types "$kinds" --noheadings --list --output target | tac | xargs -r umount -cl || true
         eventually has_no_process --exact cryptfs --runstates R,S,D

@@ -1,31 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # The machine suspends to RAM, and its real-time clock wakes it.
 
-suspend_and_wake() {
-    local hook=/usr/lib/systemd/system-sleep/checks before
-    before=$(</sys/power/suspend_stats/success)
-    rm -f /run/awake
-    # systemd runs this after the units, directly before and after the sleep.
-    install -D /dev/stdin "$hook" <<'HOOK'
-#!/bin/sh
-if [ "$1" = pre ]; then
-    cryptfs status --json >/run/at-sleep
-    rtcwake --mode no --seconds 15
-else
-    touch /run/awake
-fi
-HOOK
-    systemctl suspend
-    eventually test -e /run/awake
-    rm "$hook"
-    equal "$(</sys/power/suspend_stats/success)" $((before + 1))
-    eventually unit_is suspend.target inactive
-}
-
-state_at_sleep() {
-    jq -r '.mounts[0].state' /run/at-sleep
-}
-
 check_the_unit_locks_before_sleep() {
     accounts ann
     make_admin ann
