@@ -150,7 +150,7 @@ take_it_from_writers() {
     fails 'open for writing' as ann "$@" cryptfs lock Clear
     fails 'in use by' as ann "$@" cryptfs unmount Clear
     as ann "$@" cryptfs lock --force Clear
-    fails 'Required key not available' as ann touch Clear/late
+    fails 'Required key not available' as ann "$@" touch Clear/late
     as ann typing "$@" cryptfs unlock Clear
     # The old loop device goes only now, and must not take the new one along.
     pkill -USR1 --full '^python3 .*write_on'
@@ -369,7 +369,7 @@ suspend_in_each_way() {
     suspend_and_wake
     equal "$(state_at_sleep)" locked
     equal "$(systemctl --failed --plain --no-legend)" ''
-    fails 'Required key not available' as ann cat Clear/papers/letter.txt
+    fails 'Required key not available' as ann "$@" cat Clear/papers/letter.txt
     as ann typing "$@" cryptfs unlock Clear
     cmp "$view/open" <(unsynced_data)
 }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use super::kernel::InnerMount;
-use super::udisks::{Stranded, UdisksMount, sequence_of};
+use super::udisks::{Stranded, UdisksMount};
 use crate::container::folder::ContainerFolder;
 
 /// Each method is described at those of its two variants.
@@ -21,10 +21,11 @@ impl Backend {
         (*device, node)
     }
 
-    /// Whether the loop device still has the image.
-    pub fn is_attached(&self) -> bool {
-        let (Self::Kernel(InnerMount { sequence, .. }) | Self::Udisks(UdisksMount { sequence, .. })) = self;
-        sequence_of(self.device().1) == Some(*sequence)
+    pub fn is_alive(&self) -> bool {
+        match self {
+            Self::Kernel(inner) => inner.is_alive(),
+            Self::Udisks(inner) => inner.is_alive(),
+        }
     }
 
     pub fn open_root(&self) -> Option<OwnedFd> {

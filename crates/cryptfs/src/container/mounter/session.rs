@@ -50,6 +50,7 @@ pub(super) fn serve(socket: OwnedFd) {
             let _ = poll(&mut polled, attached.is_writable.then_some(&TICK));
             match polled.map(|fd| !fd.revents().is_empty()) {
                 [true, _] => {}
+                [_, true] if attached.is_false_alarm() => continue,
                 [_, true] => {
                     attached.folder.release();
                     (attachment, answer) = (None, Some(Answer::Unmounted));
@@ -122,6 +123,12 @@ impl Attachment {
         Ok(attached)
     }
 
+    /// Takes the event of `released`. It may be from a loop device that programs had kept since an earlier lock.
+    fn is_false_alarm(&self) -> bool {
+        let _ = rustix::io::read(&self.released, &mut [0; 4096]);
+        self.inner.is_alive()
+    }
+
     /// Gives what the daemon must be told.
     fn tick(&mut self) -> Option<Answer> {
         let is_displaced = match fs::metadata(self.folder.image_path()) {
@@ -166,7 +173,7 @@ impl Attachment {
         let is_released = stranded.is_none() && os::is_ready_within(&self.released, Some(RELEASE_TIMEOUT));
         // A lock does not wait for this.
         if is_released
-            && !self.inner.is_attached()
+            && !self.inner.is_alive()
             && !force
             && self.is_writable
             && matches!(self.inner, Backend::Udisks(_))
@@ -184,7 +191,7 @@ fn mount(folder: &ContainerFolder, image: &File, order: &AttachOrder) -> Result<
         e2fs::recover(image)?;
     }
     if order.uses_udisks && !order.read_only {
-        let _ = e2fs::trim(image);
+        e2fs::trim(image)?;
         room::check_fits(folder, order.grow_to)?;
         UdisksMount::prepare(image, order.view.as_ref())?;
     }

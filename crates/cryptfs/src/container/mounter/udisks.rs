@@ -72,7 +72,7 @@ pub(super) struct UdisksMount {
     pub device: u64,
     pub node: PathBuf,
     /// Tells this use of the loop device from a later one.
-    pub sequence: u64,
+    sequence: u64,
     view: PathBuf,
     /// What the device had read and written at the last [`was_used`](Self::was_used).
     traffic: Cell<[u64; 2]>,
@@ -158,8 +158,13 @@ impl UdisksMount {
         view_link::point_at(&self.view, Some(&mount.point)).map_err(Diagnostic::at(&self.view))
     }
 
+    /// Whether the loop device still has the image.
+    pub fn is_alive(&self) -> bool {
+        sequence_of(&self.node) == Some(self.sequence)
+    }
+
     fn mount(&self) -> Option<mounts::MountEntry> {
-        mountinfo::of_device(self.device).filter(|_| sequence_of(&self.node) == Some(self.sequence))
+        mountinfo::of_device(self.device).filter(|_| self.is_alive())
     }
 
     /// Opens the root. `None` if it is no longer mounted.
@@ -235,7 +240,7 @@ fn traffic(node: &Path) -> [u64; 2] {
 }
 
 /// A number that changes whenever a loop device is given another file, or none.
-pub(super) fn sequence_of(node: &Path) -> Option<u64> {
+fn sequence_of(node: &Path) -> Option<u64> {
     block_file(node, "diskseq").trim().parse().ok()
 }
 
