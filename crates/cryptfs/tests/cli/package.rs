@@ -210,6 +210,8 @@ fn it_keeps_a_views_names_from_updatedb() {
         dpkg("--purge cryptfs plocate locate").succeeds();
         root.ok(MOUNT_NEW);
         root.write("view/secret-plan", "");
+        root.ok("mount --init --kdf-cost low --container 64M container [böx]");
+        root.write("[böx]/secret-plan", "");
         root.write("public-plan", "");
 
         dpkg("--install").arg(&package).succeeds();
