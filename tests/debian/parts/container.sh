@@ -37,6 +37,7 @@ with_sudo() {
     make_admin ann
     log_in ann
     as ann new_container Vault "${1:-}"
+    as ann mkdir Clear
     as ann typing sudo cryptfs mount Vault Clear
     as ann write_letter Clear
 }

@@ -104,7 +104,6 @@ fn to_io(error: zbus::Error) -> Error {
         "ServiceUnknown" => ErrorKind::NotFound,
         "AlreadyMounted" => ErrorKind::AlreadyExists,
         _ if name.starts_with("NotAuthorized") => ErrorKind::PermissionDenied,
-        "DeviceBusy" => ErrorKind::ResourceBusy,
         _ => ErrorKind::Other,
     };
     Error::new(kind, text.trim())

@@ -178,20 +178,21 @@ impl UdisksMount {
         let unmount = |lazily| Udisks::connect()?.unmount(&self.node, lazily);
         // This keeps new programs out while udisks is at work.
         let _ = force.then(|| view_link::point_at(&self.view, None));
-        match self.mount().map_or(Ok(()), |_| unmount(false)) {
-            Err(error) if !force && error.kind() == ErrorKind::ResourceBusy => return Ok(false),
-            Ok(()) => _ = view_link::point_at(&self.view, None),
-            Err(error) => {
-                let _ = view_link::point_at(&self.view, None);
-                let root = self.open_root().ok_or(error)?;
-                let (_filler, unmounted) = (fill(&root), unmount(true));
-                let synced = syncfs(&root);
-                let (node, written) = (self.node.clone(), traffic(&self.node)[1]);
-                self.stranded.set(Some(Stranded { root, node, _filler, written }));
-                unmounted.and(synced.map_err(Into::into))?;
-            }
+        let unmounted = self
+            .mount()
+            .map_or(Ok(()), |_| unmount(false))
+            .or_else(|error| self.mount().map_or(Ok(()), |_| Err(error)));
+        if unmounted.is_err() && !force {
+            return Ok(false);
         }
-        Ok(true)
+        let _ = view_link::point_at(&self.view, None);
+        // A bind mount can hold it too.
+        let Some(root) = self.open_root() else { return unmounted.map(|()| true) };
+        let (_filler, unmounted) = (fill(&root), unmounted.or_else(|_| unmount(true)));
+        let synced = syncfs(&root);
+        let (node, written) = (self.node.clone(), traffic(&self.node)[1]);
+        self.stranded.set(Some(Stranded { root, node, _filler, written }));
+        unmounted.and(synced.map_err(Into::into)).map(|()| true)
     }
 
     /// Gives the file system, if [`unmount`](Self::unmount) has left it to its programs.
