@@ -109,6 +109,10 @@ status_of() {
     cryptfs status --json "$1" | jq -r ".mounts[0].$2"
 }
 
+has_no_jobs() {
+    equal "$(systemctl list-jobs --no-legend)" ''
+}
+
 is_locked() {
     equal "$(status_of "$1" state)" locked
 }
@@ -224,10 +228,9 @@ has_stored_unsynced() {
     typing cryptfs check "$1"
 }
 
-# Suspends the machine to RAM, and has its real-time clock wake it.
-suspend_and_wake() {
-    local hook=/usr/lib/systemd/system-sleep/checks before
-    before=$(</sys/power/suspend_stats/success)
+# Asks for a suspend to RAM, from which the real-time clock wakes the machine. The kernel may refuse it.
+try_to_suspend() {
+    local hook=/usr/lib/systemd/system-sleep/checks
     rm -f /run/awake
     # systemd runs this after the units, directly before and after the sleep.
     install -D /dev/stdin "$hook" <<'HOOK'
@@ -242,8 +245,14 @@ HOOK
     systemctl suspend
     eventually test -e /run/awake
     rm "$hook"
+    eventually has_no_jobs
+}
+
+suspend_and_wake() {
+    local before
+    before=$(</sys/power/suspend_stats/success)
+    try_to_suspend
     equal "$(</sys/power/suspend_stats/success)" $((before + 1))
-    eventually unit_is suspend.target inactive
 }
 
 # Prints the state that the first view was in during that sleep.

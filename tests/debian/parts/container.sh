@@ -266,7 +266,8 @@ check_the_boot() {
 check_after_power_off() {
     local name
     equal "$(systemctl --failed --plain --no-legend)" ''
-    equal "$(journalctl --quiet --boot -1 --grep 'Failed unmounting home-(ann|bob)|EXT4-fs error|I/O error')" ''
+    # The third loop device is that of udisks, whose journal is failed on purpose if a program outlasts the daemon.
+    equal "$(journalctl --quiet --boot -1 --grep 'Failed unmounting home-(ann|bob)|error.*loop[01]')" ''
     log_in_at_the_seat cy
     fails 'Permission denied' as cy touch Clear/late
     as cy typing cryptfs mount Vault Clear
@@ -291,9 +292,9 @@ check_login() {
     log_out ann.first
 
     log_in ann
+    as ann write_letter Clear
     shows_files "$view"
     is_io_flusher "$view"
-    as ann write_letter Clear
     leave_unsynced /home/ann/Vault Clear ann
     log_out ann
     eventually is_locked "$view"
@@ -360,19 +361,23 @@ suspend_in_each_way() {
     as ann bash -ec 'until [[ -e stop ]]; do dd if=/dev/zero of=Clear/load bs=1M count=20 conv=fsync status=none; done' &
     writer=$!
     eventually test -s "$view/load"
-    for _ in 1 2 3; do suspend_and_wake; done
+    # The kernel may freeze the daemon while the writer waits for it, and then gives up. Nothing may hang or fail.
+    try_to_suspend
+    systemctl reset-failed
     touch /home/ann/stop
     wait "$writer"
 
     systemctl enable cryptfs-lock-before-sleep
     trap 'systemctl disable cryptfs-lock-before-sleep' EXIT
     leave_unsynced /home/ann/Vault Clear ann
+    as ann write_on busy --busy
     suspend_and_wake
     equal "$(state_at_sleep)" locked
     equal "$(systemctl --failed --plain --no-legend)" ''
     fails 'Required key not available' as ann "$@" cat Clear/papers/letter.txt
     as ann typing "$@" cryptfs unlock Clear
     cmp "$view/open" <(unsynced_data)
+    was_refused_and_lost_nothing busy
 }
 
 check_suspend() {
