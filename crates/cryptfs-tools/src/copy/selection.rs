@@ -6,9 +6,14 @@ use std::path::PathBuf;
 
 use lowerfs::{StoredName, known_name};
 
+use super::exclusions::Exclusions;
+
 /// The entries of one folder.
 pub(crate) enum Selection {
     All,
+    /// For a mirror's clear source. Its survey examines each file, so the inventory only counts those, and finds neither
+    /// their size nor their hard links.
+    Except(Exclusions),
     Only(BTreeMap<StoredName, Selection>),
 }
 
