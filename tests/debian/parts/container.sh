@@ -187,6 +187,7 @@ check_udisks_without_its_mounter() {
     as ann cryptfs sync Clear
     pkill -KILL --exact wrapfs-mounter
     eventually has_no_process --exact cryptfs --runstates R,S,D
+    fails 'not connected' as ann touch Clear/late
     as ann typing cryptfs mount Vault Clear
     as ann has_letter Clear
     as ann cryptfs unmount Clear

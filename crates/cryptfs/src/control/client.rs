@@ -12,7 +12,7 @@ use super::{DaemonStatus, Reply, Request, RequestError, ViewInfo, address, new_s
 use crate::os::mounts::{self, MountEntry};
 use crate::os::pidfd::PidFd;
 use crate::os::process::Process;
-use crate::os::{self, fuse, is_ready_within};
+use crate::os::{self, fuse, is_ready_within, view_link};
 
 /// How long a daemon may take to accept a connection.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -43,7 +43,8 @@ impl DaemonState {
         }
         match connection {
             Some(connection) if !connection.is_exiting() => Self::Listening(connection),
-            _ if !mounts::await_uncovered(view) => Self::Unreachable,
+            // What udisks has mounted lies elsewhere, and any user can clear it.
+            _ if !view_link::is_link(&view.point) && !mounts::await_uncovered(view) => Self::Unreachable,
             Some(_) => Self::Dead,
             None if fuse::is_disconnected(&view.point) => Self::Dead,
             None => Self::Unreachable,

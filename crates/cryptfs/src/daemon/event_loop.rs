@@ -65,7 +65,10 @@ impl EventLoop {
                 client.reply(&outcome.map_or_else(Reply::Refused, |()| Reply::Accepted));
             }
             match event {
-                Some(ContainerEvent::MounterGone) => return self.leave_dead_view(Ok(())),
+                Some(ContainerEvent::MounterGone) => {
+                    let _ = os::view_link::point_at(&self.view.args.view, None);
+                    return self.leave_dead_view(Ok(()));
+                }
                 // Each sync would copy the whole image from now on.
                 Some(ContainerEvent::Displaced) => {
                     _ = self.keys.lock("as its image was replaced on the storage")

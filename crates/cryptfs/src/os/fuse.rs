@@ -60,6 +60,8 @@ pub fn detach(view: &MountEntry) -> Result<()> {
         match mounts::inner_of(view).filter(|inner| inner.point != view.point) {
             Some(inner) => Udisks::connect()
                 .and_then(|udisks| udisks.unmount(&inner.source, true))
+                // A mounter that was only slow may have done it meanwhile.
+                .or_else(|error| mounts::inner_of(view).map_or(Ok(()), |_| Err(error)))
                 .map_err(|error| Diagnostic::io("unmount", &inner.point, error))?,
             None => remove(&view.point, true)?,
         }
