@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -43,6 +43,8 @@ const JOURNAL_SIZE_OFFSET: u64 = 0x14c;
 const MAGIC: u16 = 0xef53;
 const MAGIC_OFFSET: u64 = 56;
 const ROOT_INODE: u64 = 2;
+/// This much room of deleted files is not worth a full check.
+const TRIM_SLACK: u64 = 16 << 20;
 
 /// The programs get the open image as their standard input, and open it again by this path. No other path leads to it.
 const IMAGE_PATH: &str = "/proc/self/fd/0";
@@ -90,6 +92,30 @@ pub fn grow(image: &File, size: u64) -> Result<()> {
     Report::of(program("e2fsck").args(["-p", "-f", IMAGE_PATH]), image)?.unless_above(MENDED, "grow")?;
     image.set_len(size).and_then(|()| image.sync_all()).map_err(Diagnostic::cannot("enlarge the image"))?;
     Report::of(program("resize2fs").arg(IMAGE_PATH), image)?.unless_above(0, "grow")
+}
+
+/// Sets or clears these default mount options, which the superblock holds.
+pub fn set_mount_options<const N: usize>(image: &File, options: [(&str, bool); N]) -> Result<()> {
+    let list = options.map(|(name, is_set)| format!("{}{name}", if is_set { "" } else { "^" })).join(",");
+    Report::of(program("tune2fs").args(["-o", &list, IMAGE_PATH]), image)?.unless_above(0, "use")
+}
+
+/// Makes holes of the free blocks of an image that is not mounted. That takes as long as a full check, so it is left
+/// until they take much room.
+pub fn trim(image: &File) -> Result<()> {
+    let check = |flags| Report::of(program("e2fsck").args([flags, IMAGE_PATH]), image);
+    // The last line ends in "USED/ALL files, USED/ALL blocks".
+    let summary = check("-p")?.lines().pop().unwrap_or_default();
+    let numbers = Vec::from_iter(summary.split([' ', '/']).filter_map(|word| word.parse::<u64>().ok()));
+    let [files, inodes, blocks, _] = numbers[..] else { return Ok(()) };
+    // The unused parts of the inode tables count as used blocks, and are holes.
+    let used = (blocks * BLOCK_SIZE).saturating_sub(inodes.saturating_sub(files) * INODE_SIZE);
+    let is_worth_it = image.metadata().is_ok_and(|it| it.blocks() * 512 > used + used / 16 + TRIM_SLACK);
+    // A run that mends anything discards nothing, and the first one has to make `lost+found`.
+    if is_worth_it && check("-pfEdiscard")?.code != 0 {
+        return check("-pfEdiscard")?.unless_above(MENDED, "use");
+    }
+    Ok(())
 }
 
 /// What `e2fsck` has to say, if the file system is damaged. It changes nothing.

@@ -65,7 +65,10 @@ impl EventLoop {
                 client.reply(&outcome.map_or_else(Reply::Refused, |()| Reply::Accepted));
             }
             match event {
-                Some(ContainerEvent::MounterGone) => return self.leave_dead_view(Ok(())),
+                Some(ContainerEvent::MounterGone) => {
+                    let _ = os::view_link::point_at(&self.view.args.view, None);
+                    return self.leave_dead_view(Ok(()));
+                }
                 // Each sync would copy the whole image from now on.
                 Some(ContainerEvent::Displaced) => {
                     _ = self.keys.lock("as its image was replaced on the storage")
@@ -115,6 +118,7 @@ impl EventLoop {
             self.view.intent_log.close();
         }
         self.ciphertext = None;
+        os::view_link::remove(&self.view.args.view);
         let (args, reason) = (&self.view.args, synced.err().as_ref().map(reason));
         self.server.finish(reason.clone());
         let Some(reason) = reason else {
