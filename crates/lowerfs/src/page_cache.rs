@@ -27,7 +27,7 @@ const DIRECT_ALIGNMENT: usize = 4096;
 const RANDOM_AFTER: u32 = 8;
 /// An image is [read around](Readahead::read_around) in pieces of this size, when reads lie at most so many apart.
 const CLUSTER: u64 = 256 << 10;
-const NEAR: u64 = 4;
+const NEAR: u64 = 16;
 
 /// Counts of the kernel's pages.
 pub(crate) struct PageCounts {

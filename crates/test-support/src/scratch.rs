@@ -74,6 +74,8 @@ impl Sandbox {
             .envs(std::env::vars_os().filter(|(name, _)| name == "RUST_BACKTRACE"))
             .env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin")
             .env("LC_ALL", "C")
+            // A test never asks the machine's own udisks to mount a container.
+            .env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}", self.fixture("no-bus").display()))
             .env("HOME", self.home())
             .env("XDG_RUNTIME_DIR", self.private_folder("run"));
         command

@@ -1,13 +1,14 @@
 //! Mounts the view and starts the daemon's threads.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::lchown;
 use std::path::Path;
 use std::sync::Arc;
 use std::{io, thread};
 
 use cryptfs_layers::AnyLayer;
 use cryptfs_volume::intent::LogFile;
-use lowerfs::{CreatedDirs, Dir};
+use lowerfs::{CreatedDirs, Dir, Status};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use wrapfs::internal::{self, MountTarget, ServeOptions};
@@ -61,7 +62,14 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
 
     let ciphertext = config.ciphertext.as_deref().map(Path::new);
     let points = ciphertext.into_iter().chain([&*args.view]);
+    let is_view_new = paths::is_absent(&args.view);
     let mut created = points.map(paths::create_dirs).collect::<Result<Vec<_>, _>>()?;
+    if let Some(owner) =
+        Status::of(&lower).ok().filter(|_| is_view_new && config.is_container && os::is_root())
+    {
+        // Root often mounts a container for its owner, who may later want the folder for a mount of their own.
+        let _ = lchown(&args.view, Some(owner.uid), Some(owner.gid));
+    }
     let ciphertext = ciphertext.map(|point| mount_ciphertext(&lower, &args.dir, point)).transpose()?;
     if config.uses_udisks {
         view_link::create(&args.view).or_cannot("put a link in place of", &args.view)?;

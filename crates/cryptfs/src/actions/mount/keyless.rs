@@ -57,7 +57,7 @@ fn start(console: Console, request: &MountRequest, location: &Location, view: &P
     let format = locked.as_ref().map_or(Format::Native, LockedVolume::format);
     checks::view(location, view, Tolerance::Login)?.iter().for_each(print_warning);
     check_volume(location, format, locked.as_ref().and_then(LockedVolume::naming), &request.options)?;
-    check_container(location, view, request, false)?;
+    check_container(location, view, request, false, false)?;
     let lower = paths::open_folder(location.dir()).or_cannot("open", location.dir())?;
     let options = final_options(&request.options, None, location.dir())?;
     let args = DaemonArgs {

@@ -109,7 +109,7 @@ pub(super) fn start(
     let (format, naming) = unlocker
         .as_ref()
         .map_or((Format::Native, Some(Naming::Native)), |it| (it.volume.format(), it.volume.naming()));
-    check_container(&beneath_stale, view, request, is_private)?;
+    check_container(&beneath_stale, view, request, unlocker.is_none(), is_private)?;
     if let Some(header) = location.outside_header() {
         checks::header(header, dir, view)?;
     }

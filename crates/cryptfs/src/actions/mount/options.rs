@@ -42,10 +42,12 @@ pub(super) fn check_container(
     location: &Location,
     view: &Path,
     request: &MountRequest,
+    is_new: bool,
     is_private: bool,
 ) -> Result<()> {
     let (dir, options) = (location.dir(), &request.options);
-    match (is_container(location) || request.container.container.is_some(), options.shows_image()) {
+    let is_container = if is_new { request.container.container.is_some() } else { is_container(location) };
+    match (is_container, options.shows_image()) {
         (true, false) => {
             refusals::check_options(dir, options, request.scope, is_private)?;
             mounter::check_available(dir, view, options.settings().allow_other)

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lowerfs::{block, fanotify};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
@@ -24,6 +24,7 @@ pub(super) struct InnerMount {
     sequence: u64,
     /// The fanotify group that hears of every use, if that is asked for.
     uses: Option<OwnedFd>,
+    _request_size: RequestSize,
 }
 
 impl InnerMount {
@@ -31,7 +32,8 @@ impl InnerMount {
     pub fn attach(folder: &ContainerFolder, image: &File, order: &AttachOrder) -> io::Result<Self> {
         let (node, loop_device) = block::attach_loop(image.as_fd(), BLOCK_SIZE as u32)?;
         let (device, sequence) = (loop_device.metadata()?.rdev(), block::disk_sequence(loop_device.as_fd())?);
-        let mut inner = Self { device, node, sequence, uses: None };
+        let _request_size = RequestSize::set(&node);
+        let mut inner = Self { _request_size, device, node, sequence, uses: None };
         let mut flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, order.read_only);
         flags.set(MountAttrFlags::MOUNT_ATTR_NOEXEC, order.noexec);
@@ -108,6 +110,25 @@ impl InnerMount {
         let mount = mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
         let root = rustix::fs::openat(&mount, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         Ok((mount, root))
+    }
+}
+
+/// Keeps a loop device's requests to the 1 MiB that FUSE takes at once. A longer one would go as two, with a stored page in
+/// common. The setting outlasts this use of the device, so it is put back.
+struct RequestSize(PathBuf, Vec<u8>);
+
+impl RequestSize {
+    fn set(node: &Path) -> Self {
+        let setting = mounts::block_setting(node, "queue/max_sectors_kb");
+        let before = fs::read(&setting).unwrap_or_default();
+        let _ = fs::write(&setting, "1024");
+        Self(setting, before)
+    }
+}
+
+impl Drop for RequestSize {
+    fn drop(&mut self) {
+        let _ = fs::write(&self.0, &self.1);
     }
 }
 

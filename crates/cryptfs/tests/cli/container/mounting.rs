@@ -44,6 +44,8 @@ fn a_user_makes_one_that_root_mounts_for_them_and_the_storage_sees_no_tree() {
         root.as_user(|user| {
             user.refuses("mount lower view", &["is a container", "needs root", "-o image"]);
             user.ok("check lower");
+            user.ok("mount lower view -o image");
+            user.ok("unmount view");
             assert_eq!(debugfs(user, "cat folder-7/letter"), "Dear Ann");
         });
         root.command("mount").args([&lower, &view]).succeeds();
