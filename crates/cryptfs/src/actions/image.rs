@@ -1,8 +1,6 @@
 //! Reaches a container's image without root, through a view that only this process has: to make, grow or check it.
 
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
 use clap::Args;
@@ -15,8 +13,8 @@ use indicatif::HumanBytes;
 use wrapfs::internal::{self, MountTarget, ServeOptions};
 
 use super::files::writable::{self, ClaimedVolume};
-use crate::container::e2fs;
 use crate::container::folder::ContainerFolder;
+use crate::container::{claim, e2fs};
 use crate::context::Context;
 use crate::control::Request;
 use crate::control::handle::{self, DaemonHandle};
@@ -26,6 +24,9 @@ use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::{fuse, paths};
 use crate::output::escape;
 use crate::{checks, values};
+
+/// A new container takes this much of its storage, and a 65,536th of its size.
+const MIN_ROOM: u64 = 5 << 20;
 
 /// The flag that makes a new volume a container.
 #[derive(Clone, Copy, Default, Args)]
@@ -53,15 +54,15 @@ pub(super) fn check_can_create() -> Result<()> {
 /// Turns a new, empty volume into a container of `size` bytes. The marker comes last.
 pub(super) fn create(key: &WriteKey, size: u64) -> Result<()> {
     write(key, |folder| {
-        let (path, dir) = (folder.image_path(), &folder.dir);
+        let dir = &folder.dir;
         let create = || {
-            let image = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
-            let image = image.or_cannot("make the image in", dir)?;
-            folder.give_to_owner(&path);
+            folder.make_room(MIN_ROOM + (size >> 16))?;
+            let image = folder.create_image().or_cannot("make the image in", dir)?;
             image.set_len(size).map_err(|error| too_large(folder, size, error))?;
-            e2fs::create(&image, size, folder.owner().or_cannot("examine", dir)?)
+            let (free, owner) = (folder.free_room(), folder.owner());
+            e2fs::create(&image, size, free.or_cannot("examine", dir)?, owner.or_cannot("examine", dir)?)
         };
-        create().inspect_err(|_| _ = fs::remove_file(&path))
+        create().inspect_err(|_| _ = folder.remove_image())
     })?;
     container::mark(key.location())
 }
@@ -83,7 +84,7 @@ pub fn grow(context: &Context, &GrowArgs { ref volume, size }: &GrowArgs) -> Res
         let key = writable::unlock(&Unlocker::new(context, volume)?)?;
         let claimed = ClaimedVolume::take(context.console, key.location(), [&key])?;
         write(&claimed.write_key(&key)?, |folder| {
-            folder.check_not_open_elsewhere().and_then(|()| folder.grow(size))
+            claim::check_unclaimed(folder).and_then(|()| e2fs::grow(folder, size))
         })?;
     }
     context.console.done(&format!("The container in {dir} has {} now.\n", HumanBytes(size)));

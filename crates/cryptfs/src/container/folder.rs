@@ -1,56 +1,51 @@
 //! A container's own files, as its outer view shows them: the image, and the state folder beside it.
+//!
+//! Whoever has the key decides what lies there, and this code may run with more rights than they have. So it follows no
+//! link, and opens nothing but regular files and the state folder.
 
-use std::fs::{self, File};
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, lchown};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use cryptfs_volume::container::{IMAGE_NAME, STATE_DIR};
 use indicatif::HumanBytes;
+use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 
-use super::e2fs;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::os::{self, paths};
 use crate::output::escape;
 
-/// Begins the name of the empty file that says which machine has the image mounted. `MACHINE-ID.HOSTNAME` follows.
-const CLAIM_PREFIX: &str = "open.";
+/// An empty file in the state folder, with room allocated to it. It is deleted when other programs have filled the
+/// storage, so that the journal can still be written and replayed, and files can be deleted.
+const BALLAST: &str = "ballast";
 
 /// The root of an outer view. It is held open, and so stays within reach when it is covered or detached.
 pub struct ContainerFolder {
-    root: OwnedFd,
+    root: File,
     /// The path of the lower folder, for messages.
     pub dir: PathBuf,
 }
 
-/// The machines whose claims are in the state folder.
-pub struct Claims {
-    pub is_open_here: bool,
-    /// The host names of the others.
-    pub others: Vec<String>,
+/// A path that leads to an open file from this process.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 impl ContainerFolder {
     /// Opens the outer view that shows at `view`.
     pub fn open(view: &Path, dir: &Path) -> Result<Self> {
-        Ok(Self { root: paths::open_folder(view).or_cannot("open", view)?, dir: dir.into() })
-    }
-
-    /// A path that leads to the root from this process.
-    pub fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.root.as_raw_fd()).into()
-    }
-
-    pub fn image_path(&self) -> PathBuf {
-        self.path().join(IMAGE_NAME)
+        Ok(Self { root: paths::open_folder(view).or_cannot("open", view)?.into(), dir: dir.into() })
     }
 
     /// Opens the image, with these further flags.
-    pub fn open_image(&self, is_writable: bool, flags: i32) -> Result<File> {
-        let opened =
-            File::options().read(true).write(is_writable).custom_flags(flags).open(self.image_path());
-        opened.map_err(|error| match error.kind() {
+    pub fn open_image(&self, is_writable: bool, flags: OFlags) -> Result<File> {
+        let access = if is_writable { OFlags::RDWR } else { OFlags::RDONLY };
+        self.open_file(IMAGE_NAME, access | flags).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Diagnostic::new(
                 format!("the container in {} has no image", escape(&self.dir)),
                 format!(
@@ -62,95 +57,122 @@ impl ContainerFolder {
         })
     }
 
+    /// The status of whatever has the image's name now.
+    pub fn image_status(&self) -> io::Result<Metadata> {
+        let entry = self.open_entry(IMAGE_NAME, OFlags::PATH)?;
+        // This gets past the kernel's cache of attributes.
+        lowerfs::Status::fresh(&entry)?;
+        entry.metadata()
+    }
+
+    /// Makes an empty image.
+    pub fn create_image(&self) -> io::Result<File> {
+        let image = self.open_entry(IMAGE_NAME, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?;
+        self.give_to_owner(&image);
+        Ok(image)
+    }
+
+    pub fn remove_image(&self) -> io::Result<()> {
+        Ok(fs::unlinkat(self, IMAGE_NAME, AtFlags::empty())?)
+    }
+
     /// The user and group whose volume this is. A folder that `sudo` has made is meant for whoever typed that.
     pub fn owner(&self) -> io::Result<(u32, u32)> {
         if !os::is_root() {
             return Ok((os::own_user(), rustix::process::getegid().as_raw()));
         }
-        let (root, id) = (fs::metadata(self.path())?, |name| std::env::var(name).ok()?.parse().ok());
+        let (root, id) = (self.root.metadata()?, |name| std::env::var(name).ok()?.parse().ok());
         let sudoer = id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| root.uid() == 0);
         Ok(sudoer.unwrap_or((root.uid(), root.gid())))
     }
 
-    /// Opens a file of the state folder for writing, and makes either if it is missing.
+    /// Makes a file in the state folder, and that folder if it is missing.
     pub fn create_state(&self, name: &str) -> io::Result<File> {
-        let (folder, path) = (self.path().join(STATE_DIR), self.state_path(name));
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path)?;
-        [folder, path].iter().for_each(|path| self.give_to_owner(path));
+        if fs::mkdirat(self, STATE_DIR, Mode::RWXU).is_ok() {
+            self.give_to_owner(&self.state_folder()?);
+        }
+        let file =
+            self.open_entry(&format!("{STATE_DIR}/{name}"), OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?;
+        self.give_to_owner(&file);
         Ok(file)
     }
 
-    /// What root makes here must not stop the backup or the rekey of the folder's owner. Some storage keeps no owners.
-    pub fn give_to_owner(&self, path: &Path) {
-        if let Some(root) = fs::metadata(self.path()).ok().filter(|_| os::is_root()) {
-            let _ = lchown(path, Some(root.uid()), Some(root.gid()));
+    pub fn remove_state(&self, name: &str) -> io::Result<()> {
+        Ok(fs::unlinkat(self.state_folder()?, name, AtFlags::empty())?)
+    }
+
+    /// The names in the state folder.
+    pub fn state_names(&self) -> io::Result<Vec<String>> {
+        match self.state_folder() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            folder => {
+                let entries = fs::Dir::new(OwnedFd::from(folder?))?;
+                entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+            }
         }
     }
 
-    pub fn state_path(&self, name: &str) -> PathBuf {
-        self.path().join(STATE_DIR).join(name)
+    /// The bytes that are free on the storage.
+    pub fn free_room(&self) -> io::Result<u64> {
+        Ok(fs::fstatvfs(self).map(|space| space.f_bavail.saturating_mul(space.f_frsize))?)
     }
 
-    /// Which machines have the image mounted, or did not get to unmount it.
-    pub fn claims(&self) -> Claims {
-        let (own, names) = (own_claim(), self.claim_names());
-        let host = |name: &String| escape(name.splitn(3, '.').last().unwrap_or_default());
-        Claims {
-            is_open_here: names.contains(&own),
-            others: names.iter().filter(|name| **name != own).map(host).collect(),
+    /// Takes `size` bytes of the storage as ballast, unless that has been done.
+    pub fn take_ballast(&self, size: u64) -> io::Result<()> {
+        // A copy of the volume has the file, and nothing allocated to it.
+        let ballast = self.open_entry(&format!("{STATE_DIR}/{BALLAST}"), OFlags::PATH);
+        if ballast.and_then(|it| it.metadata()).is_ok_and(|it| it.blocks() > 0) {
+            return Ok(());
         }
+        self.drop_ballast();
+        Ok(fs::fallocate(self.create_state(BALLAST)?, FallocateFlags::KEEP_SIZE, 0, size)?)
     }
 
-    /// Refuses an image that another machine has mounted. Two kernels that both cache it would ruin it.
-    pub fn check_not_open_elsewhere(&self) -> Result<()> {
-        let Some(host) = self.claims().others.pop() else { return Ok(()) };
+    /// Returns whether there was any.
+    pub fn drop_ballast(&self) -> bool {
+        self.remove_state(BALLAST).is_ok()
+    }
+
+    /// Fails unless the storage has `needed` bytes free, if need be by dropping the ballast. The programs of e2fsprogs go
+    /// on after a write has failed, and leave the image damaged.
+    pub fn make_room(&self, needed: u64) -> Result<()> {
+        let has_room = || self.free_room().is_ok_and(|free| free >= needed);
+        // The storage frees a deleted file's blocks in the background.
+        let gets_room =
+            || (0..50).any(|_| (!has_room()).then(|| thread::sleep(Duration::from_millis(20))).is_none());
+        if has_room() || self.drop_ballast() && gets_room() {
+            return Ok(());
+        }
         Err(Diagnostic::new(
-            format!(
-                "the container in {} is open on the machine {host}, and only one machine can use it at a time",
-                escape(&self.dir)
-            ),
-            "close it there, and let any sync finish; if that machine has crashed, or this is a copy, mount it with --force",
+            format!("the storage of {} is full, and the container needs room to work in", escape(&self.dir)),
+            format!("free {} there, then run the command again; nothing is lost", HumanBytes(needed)),
         ))
     }
 
-    /// Records that this machine has the image. With `force`, it drops the claims of others.
-    ///
-    /// The claim is made before the others are looked for, so of two machines that race, one at least gives way.
-    pub fn claim(&self, force: bool) -> Result<()> {
-        for name in self.claim_names().iter().filter(|_| force) {
-            fs::remove_file(self.state_path(name)).or_cannot("write to", &self.dir)?;
-        }
-        match self.create_state(&own_claim()) {
-            // A container on full storage must still open, so that files can be deleted.
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {}
-            created => drop(created.or_cannot("write to", &self.dir)?),
-        }
-        self.check_not_open_elsewhere().inspect_err(|_| self.release())
+    fn state_folder(&self) -> io::Result<File> {
+        self.open_entry(STATE_DIR, OFlags::DIRECTORY)
     }
 
-    /// Drops this machine's claim.
-    pub fn release(&self) {
-        let _ = fs::remove_file(self.state_path(&own_claim()));
-    }
-
-    /// Enlarges the image, which must not be mounted. If it has that size already, this finishes an interrupted run.
-    pub fn grow(&self, size: u64) -> Result<()> {
-        let image = self.open_image(true, 0)?;
-        let now = image.metadata().or_cannot("examine the image in", &self.dir)?.len();
-        if size < now {
-            return Err(Diagnostic::new(
-                format!("the container in {} has {}, and cannot shrink", escape(&self.dir), HumanBytes(now)),
-                "give the new size in all, not what is to be added; only its files take room on the storage",
-            ));
+    /// It looks before it opens, since opening a pipe would wait.
+    fn open_file(&self, path: &str, flags: OFlags) -> io::Result<File> {
+        let entry = self.open_entry(path, OFlags::PATH)?;
+        if !entry.metadata()?.is_file() {
+            return Err(Errno::INVAL.into());
         }
-        e2fs::grow(&image, size)
+        Ok(fs::open(path_of(&entry), flags | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
-    fn claim_names(&self) -> Vec<String> {
-        let entries = fs::read_dir(self.path().join(STATE_DIR)).into_iter().flatten().flatten();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        names.filter(|name| name.starts_with(CLAIM_PREFIX)).collect()
+    fn open_entry(&self, path: &str, flags: OFlags) -> io::Result<File> {
+        let mode = if flags.contains(OFlags::CREATE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
+        let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+        Ok(fs::openat2(self, path, flags | OFlags::CLOEXEC, mode, within)?.into())
+    }
+
+    /// What root makes here must not stop the backup or the rekey of the folder's owner. Some storage keeps no owners.
+    fn give_to_owner(&self, file: &File) {
+        if let Some(root) = self.root.metadata().ok().filter(|_| os::is_root()) {
+            let _ = std::os::unix::fs::fchown(file, Some(root.uid()), Some(root.gid()));
+        }
     }
 }
 
@@ -158,11 +180,4 @@ impl AsFd for ContainerFolder {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.root.as_fd()
     }
-}
-
-/// Machines that were cloned share their ID, and others their name.
-fn own_claim() -> String {
-    let id = fs::read_to_string("/etc/machine-id").unwrap_or_default();
-    let host = rustix::system::uname().nodename().to_string_lossy().replace('/', "_");
-    format!("{CLAIM_PREFIX}{}.{host}", id.trim())
 }

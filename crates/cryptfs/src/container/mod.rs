@@ -4,6 +4,7 @@
 //! [`mounter`] in. That process sets up a loop device on the image, and mounts the *inner file system* on top of VIEW.
 //! So the locked or dead outer view shows whenever the inner one has gone, and never the bare folder.
 
+pub mod claim;
 pub mod e2fs;
 pub mod folder;
 pub mod mounter;

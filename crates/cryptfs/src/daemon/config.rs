@@ -57,7 +57,7 @@ pub struct DaemonConfig {
     /// Whether to mount a container's inner file system. The packet then brings a connection to the mounter.
     pub is_container: bool,
     /// Whether to do that even if another machine has claimed it.
-    pub force: bool,
+    pub takes_over: bool,
     /// Whether udisks is to mount it, so that the view becomes a link.
     pub uses_udisks: bool,
 }

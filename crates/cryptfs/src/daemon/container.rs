@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use wrapfs::internal::AccessLevel;
 
 use super::config::{DaemonArgs, DaemonConfig};
@@ -27,7 +28,9 @@ pub struct Container {
     /// The device number of the inner file system, or zero.
     device: AtomicU64,
     /// Whether the next attachment may drop another machine's claim.
-    force: AtomicBool,
+    takes_over: AtomicBool,
+    /// Why writes have been lost since the mount, if any have.
+    loss: Mutex<Option<String>>,
     was_unmounted: AtomicBool,
     was_displaced: AtomicBool,
     has_lost_mounter: AtomicBool,
@@ -44,13 +47,23 @@ pub enum ContainerEvent {
 
 impl Container {
     /// Takes over a new connection to the mounter.
-    pub fn new(mounter: OwnedFd, force: bool) -> io::Result<Self> {
+    pub fn new(mounter: OwnedFd, takes_over: bool) -> io::Result<Self> {
         let Answer::Hello(mounter_pid) = receive(&mounter)?.message else {
             return Err(io::ErrorKind::InvalidData.into());
         };
         let (gate, device, was_unmounted, was_displaced, has_lost_mounter) = Default::default();
-        let force = force.into();
-        Ok(Self { mounter, mounter_pid, gate, device, force, was_unmounted, was_displaced, has_lost_mounter })
+        let (takes_over, loss) = (takes_over.into(), Mutex::default());
+        Ok(Self {
+            mounter,
+            mounter_pid,
+            gate,
+            device,
+            takes_over,
+            loss,
+            was_unmounted,
+            was_displaced,
+            has_lost_mounter,
+        })
     }
 
     /// The access policy of the outer view.
@@ -80,7 +93,7 @@ impl Container {
         entry.expect("the list is empty").allow(AccessLevel::Write, None);
         let wrapfs::MountOptions { read_only, noexec, noatime, allow_other, .. } = args.settings();
         let (dir, view) = (args.dir.clone().into(), args.view.clone().into());
-        let (watches_use, force) = (config.idle.is_some(), self.force.swap(false, SeqCst));
+        let (watches_use, takes_over) = (config.idle.is_some(), self.takes_over.swap(false, SeqCst));
         let order = AttachOrder {
             dir,
             view,
@@ -89,7 +102,7 @@ impl Container {
             noatime,
             allow_other,
             watches_use,
-            force,
+            takes_over,
             grow_to,
             uses_udisks: config.uses_udisks,
         };
@@ -112,12 +125,12 @@ impl Container {
             return Err(RequestError::InUse);
         }
         self.shut_gate();
-        answer.and(self.call(&Order::Revoked)).map(drop).map_err(not_stored)
+        answer.and(self.call(&Order::Revoked)).map(drop).map_err(|error| self.record_loss(error))
     }
 
     /// Has the inner file system store all that is in its cache.
     pub fn sync(&self) -> Result<(), RequestError> {
-        self.call(&Order::Sync).map(drop).map_err(not_stored)
+        self.call(&Order::Sync).map(drop).map_err(|error| self.record_loss(error))
     }
 
     /// Whether a program has a file open, or has used one since the last call.
@@ -145,6 +158,17 @@ impl Container {
         let detached = self.detach(false);
         self.was_unmounted.fetch_or(self.device().is_none(), SeqCst);
         detached
+    }
+
+    /// Why writes have been lost since the mount. A lock by the clock has nobody to tell of that.
+    pub fn loss(&self) -> Option<String> {
+        self.loss.lock().clone()
+    }
+
+    fn record_loss(&self, error: Diagnostic) -> RequestError {
+        tracing::error!("not all that was written could be stored: {error}");
+        self.loss.lock().get_or_insert(error.message.clone());
+        RequestError::NotStored(error.message)
     }
 
     fn shut_gate(&self) {
@@ -189,8 +213,4 @@ fn mounter_gone() -> Diagnostic {
         "the process that mounts the container has ended",
         "unmount the view as root, and mount it again",
     )
-}
-
-fn not_stored(error: Diagnostic) -> RequestError {
-    RequestError::NotStored(error.message)
 }

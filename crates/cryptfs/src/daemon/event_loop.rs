@@ -59,13 +59,15 @@ impl EventLoop {
             let event = self.view.container.as_ref().and_then(Container::take_event);
             if matches!(event, Some(ContainerEvent::Unmounted)) {
                 client.into_iter().for_each(|client| self.server.add_watcher(client));
-                return self.unmount_after(outcome);
+                return self.unmount();
             }
             if let Some(client) = client {
                 client.reply(&outcome.map_or_else(Reply::Refused, |()| Reply::Accepted));
             }
             match event {
                 Some(ContainerEvent::MounterGone) => {
+                    // Nobody is left to unmount the inner file system, but its cache can still be stored.
+                    let _ = os::paths::open_folder(&self.view.args.view).map(rustix::fs::syncfs);
                     let _ = os::view_link::point_at(&self.view.args.view, None);
                     return self.leave_dead_view(Ok(()));
                 }
@@ -90,24 +92,25 @@ impl EventLoop {
     /// Locks the view and leaves it mounted without a daemon, so that programs which go on working there save nothing.
     fn leave_dead_view(mut self, so_far: Result<(), RequestError>) -> Result<()> {
         let locked = self.keys.lock("as its daemon is ending");
-        let stored = loss_in(so_far.and(locked).and(self.keys.check_nothing_lost()));
+        let stored = match so_far.and(locked).and(self.keys.check_nothing_lost()) {
+            Err(RequestError::NotStored(reason)) => Err(io::Error::other(reason)),
+            _ => Ok(()),
+        };
         self.finish(stored)
     }
 
     /// Flushes and detaches the view.
     pub fn unmount(self) -> Result<()> {
-        let detached = self.view.container.as_ref().map_or(Ok(()), |container| container.detach(true));
-        self.unmount_after(detached)
-    }
-
-    /// The same once a container's inner file system has gone, with this outcome.
-    fn unmount_after(self, detached: Result<(), RequestError>) -> Result<()> {
-        let stopped = self.mount.stop().and(loss_in(detached));
+        // A container keeps its own record of a loss.
+        let _ = self.view.container.as_ref().map(|container| container.detach(true));
+        let stopped = self.mount.stop();
         self.finish(stopped)
     }
 
     /// Removes the intent log, and reports the result of the last sync.
     fn finish(mut self, synced: io::Result<()>) -> Result<()> {
+        let earlier_loss = self.view.container.as_ref().and_then(Container::loss);
+        let synced = synced.and(earlier_loss.map_or(Ok(()), |reason| Err(io::Error::other(reason))));
         // `syncfs` reports a write error once, and the thread that waits for the unmount may have got it.
         let synced = synced.and(self.events.drain().try_for_each(|event| match event {
             DaemonEvent::Unmounted(synced) => synced,
@@ -130,12 +133,5 @@ impl EventLoop {
             tracing::error!("{error}");
         }
         Err(error)
-    }
-}
-
-fn loss_in(outcome: Result<(), RequestError>) -> io::Result<()> {
-    match outcome {
-        Err(RequestError::NotStored(reason)) => Err(io::Error::other(reason)),
-        _ => Ok(()),
     }
 }

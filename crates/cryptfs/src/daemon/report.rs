@@ -11,7 +11,6 @@ use super::key_manager::KeyState;
 use super::view::ServedView;
 use crate::access::{AccessEntry, AccessKind};
 use crate::control::{AccessInfo, DaemonStatus, RequestStats, ViewInfo};
-use crate::diagnostic::reason;
 use crate::mount_options::Scope;
 use crate::os::clock::BootTime;
 
@@ -70,7 +69,7 @@ pub fn status(view: &ServedView, state: &KeyState) -> DaemonStatus {
         lower_moved_to,
         superseded: state.is_superseded,
         header_replaced: view.is_header_replaced.load(Ordering::SeqCst),
-        lost: mount.losses().map(|lost| reason(&lost.into())),
+        lost: view.loss(),
         locked: state.locked,
         logins: state.logins.len(),
         key_may_swap: !cryptfs_volume::keys_are_locked(),

@@ -81,7 +81,7 @@ pub fn start(args: &DaemonArgs, handover: Handover) -> Result<EventLoop> {
         Some(device) => MountTarget::Mounted { connection: descriptors.remove(0), device },
         None => MountTarget::Dir(&folder),
     };
-    let container = config.is_container.then(|| Container::new(descriptors.remove(0), config.force));
+    let container = config.is_container.then(|| Container::new(descriptors.remove(0), config.takes_over));
     let container = container.transpose().map_err(Diagnostic::cannot("start the mounter"))?;
     let gate = args.options.checks_callers(config.scope).then(|| ListPolicy::new(access.clone()));
     let options = ServeOptions {

@@ -17,6 +17,7 @@ use super::config::{DaemonArgs, DaemonConfig};
 use super::container::Container;
 use crate::access::AccessList;
 use crate::control::VolumeFacts;
+use crate::diagnostic::reason;
 use crate::volume_lock::{LockId, VolumeLock};
 
 /// The view that this daemon serves.
@@ -55,6 +56,12 @@ impl ServedView {
     /// Whether each caller is checked against the access list.
     pub fn checks_callers(&self) -> bool {
         self.args.options.checks_callers(self.config.scope)
+    }
+
+    /// Why writes have been lost since the mount, if any have.
+    pub fn loss(&self) -> Option<String> {
+        let own = self.mount.losses().map(|lost| reason(&lost.into()));
+        own.or_else(|| self.container.as_ref()?.loss())
     }
 
     /// Whether any program has a file open for writing.

@@ -98,7 +98,7 @@ fn a_power_cut_in_a_busy_container_loses_nothing_that_was_synced() {
                     let outcome = Outcome::of(shell.command(line).arg(cut.root.join("lower")).args(rest));
                     assert_eq!(outcome.code, Some(0), "{outcome:#?}");
                 };
-                run("mount", &["after"]);
+                run("mount", &["after", "--take-over"]);
                 check(&shell.path("after"), done);
                 run("unmount", &[]);
                 run("check", &[]);

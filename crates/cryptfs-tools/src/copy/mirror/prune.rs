@@ -36,7 +36,11 @@ pub(super) fn prune(
         let (mut before, mut is_over_limit) = (None, false);
         while before.replace(deleted) != Some(deleted) {
             comparison.for_each(&source, &target, |finding| {
-                let (Finding::Extra(entry) | Finding::InTheWay(entry)) = finding else { return };
+                let entry = match finding {
+                    Finding::InTheWay(entry) => entry,
+                    Finding::Extra(entry) if !rounds.has_missed_change() => entry,
+                    _ => return,
+                };
                 comparison.for_each_within(&target, entry, |parent, entry, own| {
                     is_over_limit |= deleted == limit;
                     let is_gone = !is_over_limit
@@ -53,7 +57,7 @@ pub(super) fn prune(
     for folder in surplus.iter().take_while(|_| !rounds.has_read_error()) {
         prune_dir(folder).unwrap_or_else(|error| transfer.report_dir(folder.index, error));
     }
-    if let Some(plan) = transfer.plan.filter(|_| rounds.has_read_error()) {
+    if let Some(plan) = transfer.plan.filter(|_| rounds.has_read_error() || rounds.has_missed_change()) {
         // These folders are not finished, and their old metadata tells the next run so.
         surplus.iter().for_each(|folder| plan.dirs.lock()[folder.index as usize] = DirWork::Nothing);
     }

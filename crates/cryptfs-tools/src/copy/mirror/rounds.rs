@@ -21,6 +21,7 @@ struct RoundState {
     is_copying: bool,
     needs_another: bool,
     has_read_error: bool,
+    has_missed_change: bool,
     /// Several steps and rounds can meet the same fault.
     reported: HashSet<(PathBuf, String)>,
 }
@@ -33,11 +34,17 @@ impl<'a> RoundObserver<'a> {
     pub(super) fn begin_round(&self, is_last: bool) {
         let state = &mut *self.state.lock();
         (state.is_last, state.is_copying, state.needs_another) = (is_last, false, false);
+        state.has_missed_change = false;
     }
 
     /// Whether this round has left out an entry that changed meanwhile, or whose name was still taken.
     pub(super) fn needs_another(&self) -> bool {
         self.state.lock().needs_another
+    }
+
+    /// Whether an entry has changed under this round, and was left out. It may be the new name of what seems gone.
+    pub(super) fn has_missed_change(&self) -> bool {
+        self.state.lock().has_missed_change
     }
 
     /// After any such error nothing may be deleted: what seems gone may have moved to where it cannot be read.
@@ -66,6 +73,7 @@ impl CopyObserver for RoundObserver<'_> {
 
     fn entry_error(&self, paths: &Paths, error: &EntryError) {
         let mut state = self.state.lock();
+        state.has_missed_change |= matches!(error, EntryError::Changed);
         match error {
             EntryError::Changed | EntryError::Exists if !state.is_last => return state.needs_another = true,
             // Storage that has no links or devices refuses them in every run, and the mirror would never delete.

@@ -1,5 +1,6 @@
 //! The part of `check` that looks inside a container's image, once its stored pages have been checked.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -10,10 +11,12 @@ use cryptfs_tools::check::{CheckObserver, CheckTotals, Fault, FaultKind, Finding
 use cryptfs_tools::repair::RepairAction;
 use cryptfs_volume::container::{ContainerNames, IMAGE_NAME, STATE_DIR, is_container};
 use cryptfs_volume::{ReadKey, WriteKey};
+use rustix::fs::OFlags;
 
 use super::CheckReport;
 use crate::actions::image;
-use crate::container::e2fs;
+use crate::container::claim;
+use crate::container::e2fs::{self, Superblock};
 use crate::container::folder::ContainerFolder;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 
@@ -62,11 +65,10 @@ impl<'a, R: CheckReport> ImageCheck<'a, R> {
             return Ok(());
         }
         image::write(key, |folder| {
-            folder.check_not_open_elsewhere()?;
-            if folder.claims().is_open_here {
-                // If this fails, the check says why.
-                let _ = folder.open_image(true, 0).and_then(|image| e2fs::recover(&image));
-                folder.release();
+            claim::check_unclaimed(folder)?;
+            // If this fails, the check says why.
+            if let Some(image) = folder.open_image(true, OFlags::empty()).ok().filter(needs_recovery) {
+                let _ = e2fs::recover(folder, &image);
             }
             Ok(())
         })
@@ -87,22 +89,24 @@ impl<'a, R: CheckReport> ImageCheck<'a, R> {
     }
 
     fn findings(&self, folder: &ContainerFolder, is_mounted: bool) -> Result<Vec<Finding>> {
-        let (image, claims) = (folder.open_image(false, 0)?, folder.claims());
+        let image = folder.open_image(false, OFlags::empty())?;
+        let lost = Vec::from_iter(self.damaged.iter().cloned().chain(e2fs::missing_bytes(&image)));
         let mut findings = Vec::new();
-        if !self.damaged.is_empty() {
-            findings.push(Finding::InnerFiles(e2fs::files_at(&image, &self.damaged)?));
+        if !lost.is_empty() {
+            findings.push(Finding::InnerFiles(e2fs::files_at(&image, &lost)?));
         }
-        // Until its journal is replayed, a sound file system looks damaged.
-        let why_not = match (is_mounted, claims.others.first(), claims.is_open_here) {
-            (true, ..) => Some("is in use; unmount it, and check again".into()),
-            (_, Some(host), _) => {
-                Some(format!("is open on the machine {host}; close it there, and check again"))
+        let why_not = match (needs_recovery(&image), is_mounted, claim::check_unclaimed(folder)) {
+            (false, ..) => None,
+            (_, true, _) => {
+                Some("the file system in it is in use; lock or unmount it, and check again".into())
             }
-            (.., true) => Some("was not closed properly; mount and unmount it once, or pass --repair".into()),
-            _ => None,
+            (.., Err(open)) => Some(open.message),
+            _ => {
+                Some("the file system in it was not closed properly; mount it once, or pass --repair".into())
+            }
         };
         findings.extend(match why_not {
-            Some(why) => Some(Finding::Unchecked(io::Error::other(format!("the file system in it {why}")))),
+            Some(why) => Some(Finding::Unchecked(io::Error::other::<String>(why))),
             None => e2fs::faults(&image)?.map(|lines| {
                 Finding::Fault(Fault {
                     kind: FaultKind::InnerFileSystem(lines),
@@ -121,18 +125,22 @@ impl<'a, R: CheckReport> ImageCheck<'a, R> {
         };
         let report = &mut *self.report;
         let repaired = image::write(key, |folder| {
-            let image = folder.open_image(true, 0)?;
+            let image = folder.open_image(true, OFlags::empty())?;
             if e2fs::faults(&image)?.is_none() {
                 return Ok(());
             }
             // The blocks that it replaces hold clear names, so they are kept inside the volume.
-            let name = format!("{}.e2undo", humantime::format_rfc3339_seconds(SystemTime::now()));
+            let name = format!("{}.e2undo", humantime::format_rfc3339_millis(SystemTime::now()));
             let undo = folder.create_state(&name).or_cannot("write to", &folder.dir)?;
             report.acted(paths, &RepairAction::Kept(Path::new(STATE_DIR).join(&name)));
-            e2fs::repair(&image, undo)?;
+            e2fs::repair(folder, &image, undo)?;
             report.acted(paths, &RepairAction::E2fsck);
             Ok(())
         });
         repaired.map_err(|error| report.acted(paths, &RepairAction::Failed(io::Error::other(error)))).is_ok()
     }
+}
+
+fn needs_recovery(image: &File) -> bool {
+    Superblock::of(image).is_some_and(|superblock| superblock.needs_recovery())
 }

@@ -9,6 +9,7 @@ use cryptfs_volume::RootScan;
 use super::copy::{MirrorArgs, check_apart};
 use super::progress::CopyProgress;
 use super::writable::{self, ClaimedVolume};
+use crate::container::refusals;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result, unless_reader_left, warn};
 use crate::open::{Unlocker, VolumeSpec};
@@ -28,6 +29,7 @@ pub fn mirror(
     is_forced: bool,
 ) -> Result<()> {
     let (location, from) = (spec.location()?, &paths::resolve(given)?);
+    refusals::check_takes_files(&location, "`cryptfs import`")?;
     if !from.metadata().or_cannot("read", given)?.is_dir() {
         let hint = "mirror the folder that holds it, or copy it with --replace in place of --mirror";
         return Err(Diagnostic::new(format!("{} is not a folder", escape(given)), hint));

@@ -101,7 +101,7 @@ pub(super) fn base_config(
         header_lock: LockId::of_header(location, format, &request.volume.secrets),
         private_device: None,
         is_container: is_container(location) && !request.options.shows_image(),
-        force: request.force,
+        takes_over: request.take_over,
         uses_udisks: false,
     }
 }

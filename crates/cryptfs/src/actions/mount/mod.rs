@@ -63,6 +63,9 @@ pub struct MountRequest {
     /// Mount even inside a synced folder, or over a folder that programs work in
     #[arg(long)]
     pub force: bool,
+    /// Mount a container that another machine has left open, after a crash there or from a backup
+    #[arg(long)]
+    pub take_over: bool,
     /// Lock after this long without use and without an open file, such as 15m
     #[arg(long, help_heading = TIMEOUTS, value_name = "TIME", value_parser = values::duration)]
     pub idle: Option<Duration>,

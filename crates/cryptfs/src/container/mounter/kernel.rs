@@ -13,7 +13,7 @@ use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFl
 
 use super::messages::AttachOrder;
 use crate::container::e2fs::BLOCK_SIZE;
-use crate::container::folder::ContainerFolder;
+use crate::container::folder::{ContainerFolder, path_of};
 use crate::os::mounts;
 
 /// The inner file system. Nothing here keeps it busy, so a plain `umount` ends it, and returns once all is stored.
@@ -75,13 +75,15 @@ impl InnerMount {
 
     /// Takes the file system off the outer view. Returns false if programs keep it there, which `force` overrules.
     pub fn unmount(&self, folder: &ContainerFolder, force: bool) -> io::Result<bool> {
-        let (table, point) = (mounts::all().map_err(io::Error::other)?, fs::read_link(folder.path())?);
+        let (table, point) = (mounts::all().map_err(io::Error::other)?, fs::read_link(path_of(folder))?);
         if !table.iter().any(|mount| mount.device == self.device && mount.point == point) {
             return Ok(true);
         }
         // For `umount`, the path of the outer root leads on to what is mounted on top.
-        match mount::unmount(folder.path(), if force { UnmountFlags::DETACH } else { UnmountFlags::empty() })
-        {
+        match mount::unmount(
+            path_of(folder),
+            if force { UnmountFlags::DETACH } else { UnmountFlags::empty() },
+        ) {
             Err(Errno::BUSY) => Ok(false),
             result => Ok(result.map(|()| true)?),
         }

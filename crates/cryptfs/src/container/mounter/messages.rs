@@ -36,7 +36,7 @@ pub struct AttachOrder {
     /// Whether [`Order::WasUsed`] will come.
     pub watches_use: bool,
     /// Whether to drop another machine's claim.
-    pub force: bool,
+    pub takes_over: bool,
     /// The size to give the image first.
     pub grow_to: Option<u64>,
     pub uses_udisks: bool,
@@ -53,7 +53,7 @@ pub enum Answer {
     Failed(Diagnostic),
     /// Comes unasked, when someone else has unmounted the inner file system.
     Unmounted,
-    /// Comes unasked, when another program has replaced or deleted the image on the storage.
+    /// Comes unasked, when another program has replaced, deleted or rewritten the image on the storage.
     Displaced,
 }
 

@@ -10,8 +10,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use indicatif::HumanBytes;
-use lowerfs::block;
-use rustix::fs::{FallocateFlags, StatVfs, fallocate, fstatvfs};
+use rustix::fs::{StatVfs, fstatvfs};
 
 use super::kernel::InnerMount;
 use crate::container::e2fs::{BLOCK_SIZE, INODE_SIZE};
@@ -22,22 +21,24 @@ use crate::output::escape;
 
 /// This much of the storage is left free, for the metadata of what is written before the next look.
 const MARGIN: u64 = 8 << 20;
-/// An empty file in the state folder, with [`MARGIN`] bytes allocated to it. It is deleted when other programs have
-/// filled the storage, so that the journal can still be written and files can be deleted.
-const BALLAST: &str = "ballast";
 /// ext4 keeps a fiftieth of its blocks for its own needs, and at most this many.
 const OWN_RESERVE: u64 = 4096;
 
 /// Frees the ballast if the storage is full, and takes it again once there is plenty of room.
-pub(super) fn adjust_ballast(folder: &ContainerFolder) -> Result<()> {
-    let (free, path) = (available(&fstatvfs(folder)?), folder.state_path(BALLAST));
-    let is_held = fs::metadata(&path).is_ok_and(|it| it.blocks() > 0);
-    if is_held && free < MARGIN / 2 {
-        fs::remove_file(path)?;
-    } else if !is_held && free > 4 * MARGIN {
-        fallocate(folder.create_state(BALLAST)?, FallocateFlags::KEEP_SIZE, 0, MARGIN)?;
+pub(super) fn adjust_ballast(folder: &ContainerFolder, journal: u64) -> Result<()> {
+    // It must cover a replay of the whole journal.
+    let (free, size) = (folder.free_room()?, MARGIN.max(journal + MARGIN / 8));
+    if free < MARGIN / 2 {
+        folder.drop_ballast();
+    } else if free > 2 * (size + MARGIN) {
+        folder.take_ballast(size)?;
     }
     Ok(())
+}
+
+/// Whether the storage has next to no room left.
+pub(super) fn is_short(folder: &ContainerFolder, journal: u64) -> bool {
+    folder.free_room().is_ok_and(|free| free < 2 * MARGIN + journal)
 }
 
 /// Lets the inner file system use only as many blocks as the storage can take. Returns whether that limits it.
@@ -48,7 +49,7 @@ pub(super) fn limit(
     was_limited: bool,
 ) -> Result<bool> {
     // The image is asked first. A block that is stored between the two calls then counts twice, which is safe.
-    let (image, free) = (fs::metadata(folder.image_path())?, available(&fstatvfs(folder)?));
+    let (image, free) = (folder.image_status()?, folder.free_room()?);
     if !was_limited && free > stored(image.len()) + MARGIN {
         return Ok(false);
     }
@@ -63,8 +64,8 @@ pub(super) fn limit(
 
 /// Refuses an image that could outgrow its storage once it has `size` bytes, for a mounter that cannot [`limit`] it.
 pub(super) fn check_fits(folder: &ContainerFolder, size: Option<u64>) -> diagnostic::Result<()> {
-    let image = fs::metadata(folder.image_path()).map_err(Diagnostic::at(&folder.dir))?;
-    let free = available(&fstatvfs(folder).map_err(Diagnostic::at(&folder.dir))?);
+    let image = folder.image_status().map_err(Diagnostic::at(&folder.dir))?;
+    let free = folder.free_room().map_err(Diagnostic::at(&folder.dir))?;
     let needed = stored(size.unwrap_or(image.len())).saturating_sub(image.blocks() * 512) + MARGIN;
     if free >= needed {
         return Ok(());
@@ -80,18 +81,9 @@ pub(super) fn check_fits(folder: &ContainerFolder, size: Option<u64>) -> diagnos
     ))
 }
 
-/// Gives back the room of deleted files. ext4 does that by itself in the background, but drops that work at an unmount.
-pub(super) fn give_back(folder: &ContainerFolder, root: impl AsFd, journal: u64) -> Result<()> {
-    let image = fs::metadata(folder.image_path())?;
-    if image.blocks() * 512 > needed(&fstatvfs(&root)?, journal) + (1 << 20) {
-        block::trim(root.as_fd())
-    } else {
-        Ok(())
-    }
-}
-
-fn available(space: &StatVfs) -> u64 {
-    space.f_bavail.saturating_mul(space.f_frsize)
+/// What the image takes on the storage beyond its files: their bitmaps, and the blocks of deleted ones.
+pub(super) fn slack(folder: &ContainerFolder, root: impl AsFd, journal: u64) -> Result<u64> {
+    Ok((folder.image_status()?.blocks() * 512).saturating_sub(needed(&fstatvfs(root)?, journal)))
 }
 
 /// What the journal, the files and their inodes take on the storage, with those that are still in the cache.

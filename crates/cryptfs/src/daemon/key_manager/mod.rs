@@ -185,7 +185,7 @@ impl KeyManager {
 
     /// Fails if any write has been lost since the mount.
     pub fn check_nothing_lost(&self) -> Result<(), RequestError> {
-        self.view.mount.losses().map_or(Ok(()), |lost| Err(not_stored(lost.into())))
+        self.view.loss().map_or(Ok(()), |reason| Err(RequestError::NotStored(reason)))
     }
 
     /// Replaces any earlier grant to `party`.

@@ -1,10 +1,11 @@
 //! `cryptfs check` on the file system inside the image.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use rustix::io::Errno;
 use serde_json::{Value, json};
-use test_support::{Shell, as_root, assert_fails, assert_holds, flip, names_in, noise};
+use test_support::{Shell, as_root, assert_fails, assert_holds, flip, names_in, noise, open_rw};
 
 use super::{MOUNT_NEW, debugfs, stored_image};
 
@@ -84,11 +85,33 @@ fn a_lost_superblock_stops_the_mount_and_the_repair_brings_every_file_back() {
 }
 
 #[test]
+fn a_superblock_with_a_wrong_checksum_and_an_image_that_was_cut_short_are_repaired() {
+    as_root(|shell| {
+        fill(shell);
+        let damages: [fn(&fs::File) -> std::io::Result<()>; 2] =
+            [|image| image.write_all_at(b"x", 1024 + 0x78), |image| image.set_len(40 << 20)];
+        for damage in damages {
+            shell.ok("mount lower image -o image");
+            damage(&open_rw(shell.path("image/container.ext4"))).unwrap();
+            shell.ok("unmount image");
+            assert!(check(shell, "", 26).0.contains(&"inner-file-system".into()));
+            check(shell, "--repair", 0);
+            shell.ok("mount lower view");
+            assert_holds(shell.path("view").join(NAME), noise(1, 40_000));
+            shell.ok("unmount view");
+        }
+    });
+}
+
+#[test]
 fn one_that_is_open_or_has_crashed_is_not_called_sound_or_damaged() {
     as_root(|shell| {
         fill(shell);
         shell.ok("mount lower view");
         assert!(check(shell, "", 1).1.to_string().contains("is in use"));
+        shell.ok("lock view");
+        check(shell, "", 0);
+        shell.ok("unlock view");
         shell.daemon("view").kill();
         assert_eq!(shell.run("unmount view").code, Some(0));
         assert!(check(shell, "", 1).1.to_string().contains("not closed properly"));

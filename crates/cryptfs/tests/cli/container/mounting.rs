@@ -1,11 +1,12 @@
 //! The life of a container's view, and the commands on its keys.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rustix::io::Errno;
 use test_support::{
-    Run, User, as_root, assert_empty, assert_fails, chmod, eventually, mode, names_in, stat, write_synced,
+    Run, User, as_root, assert_empty, assert_fails, chmod, eventually, mode, names_in, open_rw, stat,
+    write_synced,
 };
 
 use super::{MOUNT_NEW, debugfs, has_loop_device};
@@ -122,6 +123,59 @@ fn with_setuid_the_view_is_the_users_to_lock_unlock_grow_and_unmount() {
             user.ok("unmount view");
             assert_fails(fs::write(view.join("note"), "clear"), Errno::ACCESS);
         });
+    });
+}
+
+#[test]
+fn root_follows_no_link_that_the_owner_has_put_beside_the_image() {
+    as_root(|root| {
+        root.write("closed/file", "root's");
+        root.ok("init --kdf-cost low --container 32M lower");
+        root.ok("mount lower view");
+        root.ok("unmount view");
+        for (name, target) in
+            [(".cryptfs/ballast", "closed/new"), (".cryptfs", "closed"), ("container.ext4", "closed/file")]
+        {
+            root.ok("mount lower image -o image");
+            let link = root.path("image").join(name);
+            root.program("rm -r").arg(&link).succeeds();
+            std::os::unix::fs::symlink(root.path(target), &link).unwrap();
+            root.ok("unmount image");
+            if name == ".cryptfs/ballast" {
+                root.ok("mount lower view");
+                root.ok("unmount view");
+            } else {
+                for line in ["mount lower view", "grow lower 64M"] {
+                    root.run(line).fails(1, &["symbolic links"]);
+                }
+            }
+            assert_eq!(
+                (names_in(&root.path("closed")), root.read("closed/file")),
+                (vec!["file".into()], "root's".into())
+            );
+            if name == ".cryptfs" {
+                root.ok("mount lower image -o image");
+                fs::remove_file(link).unwrap();
+                root.ok("unmount image");
+            }
+        }
+    });
+}
+
+/// A descriptor can span two stored pages. The kernel checks them all before it replays the journal.
+#[test]
+fn a_group_descriptor_that_a_power_cut_has_left_half_old_is_mended_from_the_journal() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        write_synced(shell.path("view/letter"), "Dear Ann");
+        shell.daemon("view").kill();
+        assert_eq!(shell.run("unmount view").code, Some(0));
+        shell.ok("mount lower image -o image");
+        // These are the flags, the checksums and the count of unused inodes of the first group.
+        open_rw(shell.path("image/container.ext4")).write_all_at(&[1; 16], 4096 + 16).unwrap();
+        shell.ok("unmount image");
+        shell.ok("mount lower view");
+        assert_eq!(shell.read("view/letter"), "Dear Ann");
     });
 }
 

@@ -19,6 +19,7 @@ fn what_needs_an_ordinary_volume_is_refused_by_name() {
             ("run lower -- true", "cryptfs run"),
             ("check lower --strict", "strict"),
             ("import lower clear", "cryptfs import"),
+            ("import lower clear --mirror --force", "cryptfs import"),
             ("adopt lower clear --yes", "cryptfs adopt"),
         ] {
             shell.run_with(line, "").fails(1, &["is a container", what]);

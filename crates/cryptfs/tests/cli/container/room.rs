@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use rustix::io::Errno;
@@ -14,6 +15,15 @@ const MIB: usize = 1 << 20;
 fn size_in_mib(shell: &Shell) -> u64 {
     let space = statvfs(shell.path("view")).unwrap();
     (space.f_blocks * space.f_frsize) >> 20
+}
+
+/// Takes all the room that is left, for a new file.
+fn fill(path: &Path) {
+    let filler = File::create(path).unwrap();
+    filler.sync_all().unwrap();
+    for step in [MIB as u64, 4096] {
+        while fallocate(&filler, FallocateFlags::empty(), filler.metadata().unwrap().len(), step).is_ok() {}
+    }
 }
 
 #[test]
@@ -88,12 +98,7 @@ fn on_storage_that_others_have_filled_it_mounts_and_files_can_be_deleted() {
         (0..100).for_each(|number| shell.write(format!("view/old/{number}/file"), "text"));
         shell.write("view/letter", "Dear Ann");
         shell.ok("unmount view");
-        let filler = File::create(disk.join("filler")).unwrap();
-        for step in [MIB as u64, 4096] {
-            while fallocate(&filler, FallocateFlags::empty(), filler.metadata().unwrap().len(), step).is_ok()
-            {
-            }
-        }
+        fill(&disk.join("filler"));
 
         shell.ok("mount disk/lower view");
         assert_eq!(errno(fs::write(shell.path("view/new"), noise(1, MIB))), Some(Errno::NOSPC));
@@ -101,5 +106,26 @@ fn on_storage_that_others_have_filled_it_mounts_and_files_can_be_deleted() {
         assert_eq!(shell.read("view/letter"), "Dear Ann");
         shell.ok("unmount view");
         shell.ok("check disk/lower");
+    });
+}
+
+#[test]
+fn a_write_whose_room_another_program_takes_is_reported_and_nothing_works_on_the_image_without_room() {
+    as_root(|shell| {
+        let disk = shell.sandbox.ext4("root/disk", 64);
+        shell.ok("mount --init --kdf-cost low --container 1G disk/lower view --expire 3s");
+        write_synced(shell.path("view/letter"), "Dear Ann");
+        // This is more than the ballast, and stays in the cache until the lock.
+        shell.write("view/large", noise(1, 16 * MIB));
+        fill(&disk.join("filler"));
+        eventually("it has locked", || shell.status("view")["state"] == "locked");
+        assert!(shell.status("view")["warnings"].to_string().contains("has run full"));
+        shell.run("unmount view").fails(1, &["has run full"]);
+
+        fill(&disk.join("more"));
+        shell.run("grow disk/lower 2G").fails(1, &["is full", "nothing is lost"]);
+        fs::remove_file(disk.join("filler")).unwrap();
+        assert_eq!(shell.run("mount disk/lower view").code, Some(0));
+        assert_eq!(shell.read("view/letter"), "Dear Ann");
     });
 }

@@ -24,16 +24,32 @@ fn a_second_machine_is_refused_by_name_while_the_first_has_it_open() {
         for line in
             ["mount synced other", "mount synced other -o ro", "grow synced 1G", "check synced --repair"]
         {
-            shell.run(line).fails(1, &["open on the machine laptop", "--force"]);
+            shell.run(line).fails(1, &["open on the machine laptop", "--take-over"]);
         }
         assert!(!shell.is_mounted("other"));
-        shell.ok("mount synced other --force");
+        shell.run("mount synced other --force").fails(1, &["open on the machine laptop"]);
+        shell.ok("mount synced other --take-over");
         assert_eq!(shell.read("other/letter"), "Dear Ann");
         shell.ok("unmount other");
         shell.ok("mount synced other");
 
         shell.ok("unmount view");
         shell.ok("mount lower view");
+    });
+}
+
+#[test]
+fn a_second_path_on_the_same_machine_is_refused_and_a_reader_locks_when_the_image_changes() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        // Hard links show the same image in another folder, as a second file system over the storage does.
+        shell.program("cp -al lower linked").succeeds();
+        shell.run("mount linked other").fails(1, &["open on this machine already"]);
+        shell.ok("unmount view");
+
+        shell.ok("mount linked other -o ro");
+        shell.ok("mount lower view");
+        eventually("the reader has locked", || shell.status("other")["state"] == "locked");
     });
 }
 

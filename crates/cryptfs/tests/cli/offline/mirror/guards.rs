@@ -1,6 +1,8 @@
 //! What a mirror refuses to delete.
 
 use super::*;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[track_caller]
 fn refuses(shell: &Shell, line: &str, words: &[&str]) {
@@ -118,5 +120,29 @@ fn plain_names_keep_the_config_and_what_sync_tools_own() {
         sh(shell, "rm clear/old");
         shell.ok(MIRROR);
         assert_eq!(listed(shell), [".stfolder", "gocryptfs.conf.bak", "same"]);
+    });
+}
+
+#[test]
+fn a_renamed_file_that_never_holds_still_keeps_its_old_copy() {
+    with_volume(|shell| {
+        shell.write("clear/letter", "Dear Ann");
+        shell.write("clear/old.db", vec![1; 1 << 20]);
+        shell.ok(MIRROR);
+        std::fs::rename(shell.path("clear/old.db"), shell.path("clear/new.db")).unwrap();
+        let (file, is_over) = (test_support::open_rw(shell.path("clear/new.db")), AtomicBool::new(false));
+        let outcome = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_over.load(Ordering::SeqCst) {
+                    file.write_all_at(b"changing", 0).unwrap();
+                }
+            });
+            let outcome = shell.run(MIRROR);
+            is_over.store(true, Ordering::SeqCst);
+            outcome
+        });
+        // On a busy machine the writer can pause for as long as a copy takes.
+        let kept = if outcome.code == Some(0) { "new.db" } else { "old.db" };
+        assert!(shell.ok("ls disk/dir").contains(kept), "{outcome:#?}");
     });
 }
