@@ -59,10 +59,7 @@ impl ContainerFolder {
 
     /// The status of whatever has the image's name now.
     pub fn image_status(&self) -> io::Result<Metadata> {
-        let entry = self.open_entry(IMAGE_NAME, OFlags::PATH)?;
-        // This gets past the kernel's cache of attributes.
-        lowerfs::Status::fresh(&entry)?;
-        entry.metadata()
+        self.open_entry(IMAGE_NAME, OFlags::PATH)?.metadata()
     }
 
     /// Makes an empty image.

@@ -107,7 +107,10 @@ impl Container {
             uses_udisks: config.uses_udisks,
         };
         match self.call(&Order::Attach(order)) {
-            Ok(Answer::Attached(device)) => Ok(self.device.store(device, SeqCst)),
+            Ok(Answer::Attached(device)) => {
+                self.device.store(device, SeqCst);
+                Ok(())
+            }
             other => {
                 self.shut_gate();
                 Err(other.err().unwrap_or_else(mounter_gone))

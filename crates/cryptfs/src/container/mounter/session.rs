@@ -80,8 +80,10 @@ pub(super) fn serve(socket: OwnedFd) {
         // The next mount may begin as soon as the view is uncovered.
         attached.claim = None;
         // udisks takes a while, in which programs would go on writing to the cache.
-        if let Backend::Udisks(inner) = &attached.inner {
-            inner.open_root().map(udisks::fail_journal);
+        if let Backend::Udisks(inner) = &attached.inner
+            && let Some(root) = inner.open_root()
+        {
+            udisks::fail_journal(root);
         }
         let _ = attached.detach(true, &mut stranded);
     }

@@ -47,8 +47,8 @@ fn a_second_path_on_the_same_machine_is_refused_and_a_reader_locks_when_the_imag
         shell.run("mount linked other").fails(1, &["open on this machine already"]);
         shell.ok("unmount view");
 
-        shell.ok("mount linked other -o ro");
-        shell.ok("mount lower view");
+        shell.ok("mount lower other -o ro");
+        shell.program("touch").arg(stored_image(shell, "lower")).succeeds();
         eventually("the reader has locked", || shell.status("other")["state"] == "locked");
     });
 }
