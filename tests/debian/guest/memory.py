@@ -8,7 +8,6 @@ Usage: memory.py lock MIB        Locks all available memory but MIB, prints "rea
 
 import mmap
 import os
-import re
 import signal
 import sys
 from pathlib import Path
@@ -17,18 +16,18 @@ MIB = 1 << 20
 MAP_LOCKED = 0x2000
 
 
-def block(number):
+def block(number: int) -> bytes:
     return number.to_bytes(4) * (MIB // 4)
 
 
-def fill(mapping):
+def fill(mapping: mmap.mmap) -> None:
     for number in range(len(mapping) // MIB):
         mapping[number * MIB : (number + 1) * MIB] = block(number)
 
 
 job, size = sys.argv[1], int(sys.argv[-1]) * MIB
 if job == "lock":
-    available = int(re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+    available = int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10
     held = mmap.mmap(-1, available - size, mmap.MAP_PRIVATE | MAP_LOCKED)
     print("ready", flush=True)
     signal.pause()
@@ -37,7 +36,7 @@ elif job == "churn":
     while True:
         fill(held)
 else:
-    with open(sys.argv[2], "w+b") as file:
+    with Path(sys.argv[2]).open("w+b") as file:
         file.truncate(size)
         with mmap.mmap(file.fileno(), size) as mapped:
             fill(mapped)

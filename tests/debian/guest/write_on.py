@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Keeps FILE open, and appends a block each time it gets SIGUSR1, or all the time with --busy, until a write fails.
+"""Keeps FILE open, and appends a block at each SIGUSR1, or all the time with --busy, until a write fails.
 
 Usage: write_on.py FILE [--busy]
 
