@@ -24,4 +24,4 @@ try:
             signal.sigwait({signal.SIGUSR1})
         accepted += os.write(descriptor, b"x" * 4096)
 except OSError as error:
-    print(errno.errorcode[error.errno], accepted, flush=True)
+    print(errno.errorcode[error.errno or errno.EIO], accepted, flush=True)

@@ -306,9 +306,13 @@ check_login() {
     cmp "$view/open" <(unsynced_data)
 
     as ann save_at_signal Clear/saved 1
-    loginctl terminate-user ann
-    has_left_nothing
+    # The first login's writer has kept its loop device.
+    pkill -KILL --full '^python3 .*hold_unsynced'
+    loginctl terminate-session "$(as ann printenv XDG_SESSION_ID)"
+    eventually is_locked "$view"
+    eventually has_no_loop_device
     log_in ann.next
+    as ann.next has_letter Clear
     cmp "$view/saved" <(unsynced_data)
 }
 
