@@ -308,7 +308,7 @@ check_login() {
     as ann save_at_signal Clear/saved 1
     # The first login's writer has kept its loop device.
     pkill -KILL --full '^python3 .*hold_unsynced'
-    loginctl terminate-session "$(as ann printenv XDG_SESSION_ID)"
+    loginctl terminate-user ann
     eventually is_locked "$view"
     eventually has_no_loop_device
     log_in ann.next
