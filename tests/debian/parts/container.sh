@@ -182,6 +182,18 @@ check_udisks_under_writers() {
     take_it_from_writers
 }
 
+check_udisks_with_a_writer_in_another_namespace() {
+    with_udisks
+    as ann unshare --map-current-user --mount setsid --fork sh -c '/job/guest/write_on.py Clear/apart >apart.said 2>&1 </dev/null' >/dev/null 2>&1
+    eventually grep -x ready /home/ann/apart.said
+    as ann cryptfs lock --force Clear
+    pkill -USR1 --full '^python3 .*write_on'
+    as ann typing cryptfs unlock Clear
+    was_refused_and_lost_nothing apart
+    as ann cryptfs unmount Clear
+    has_left_nothing
+}
+
 check_udisks_without_its_mounter() {
     with_udisks
     as ann cryptfs sync Clear

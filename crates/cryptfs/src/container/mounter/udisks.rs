@@ -173,6 +173,19 @@ impl UdisksMount {
         fstat(&root).is_ok_and(|it| it.st_dev == self.device).then_some(root)
     }
 
+    /// The same through a copy of the mount in the namespace of one of this user's programs.
+    fn open_root_elsewhere(&self) -> Option<OwnedFd> {
+        let open_in = |pid| {
+            let table = mountinfo::read(format!("/proc/{pid}/mountinfo").as_ref()).ok()?;
+            let point = &table.iter().find(|mount| mount.device == self.device)?.point;
+            let root = paths::open_folder(
+                &Path::new(&format!("/proc/{pid}/root")).join(point.strip_prefix("/").ok()?),
+            );
+            root.ok().filter(|root| fstat(root).is_ok_and(|it| it.st_dev == self.device) && self.is_alive())
+        };
+        os::process::all_pids().into_iter().find_map(open_in)
+    }
+
     /// Returns false if programs keep it mounted, which `force` overrules.
     pub fn unmount(&self, force: bool) -> io::Result<bool> {
         let unmount = |lazily| Udisks::connect()?.unmount(&self.node, lazily);
@@ -186,8 +199,10 @@ impl UdisksMount {
             return Ok(false);
         }
         let _ = view_link::point_at(&self.view, None);
-        // A bind mount can hold it too.
-        let Some(root) = self.open_root() else { return unmounted.map(|()| true) };
+        // A bind mount or another mount namespace can hold it too.
+        let Some(root) = self.open_root().or_else(|| self.open_root_elsewhere()) else {
+            return unmounted.map(|()| true);
+        };
         let (_filler, unmounted) = (fill(&root), unmounted.or_else(|_| unmount(true)));
         let synced = syncfs(&root);
         let (node, written) = (self.node.clone(), traffic(&self.node)[1]);
