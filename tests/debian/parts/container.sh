@@ -182,10 +182,15 @@ check_udisks_under_writers() {
     take_it_from_writers
 }
 
+# Like `write_on apart`, in a mount namespace that no unmount reaches.
+write_on_apart() {
+    setsid --fork unshare --map-current-user --mount /job/guest/write_on.py Clear/apart &>apart.said </dev/null
+    eventually grep -x ready apart.said
+}
+
 check_udisks_with_a_writer_in_another_namespace() {
     with_udisks
-    as ann unshare --map-current-user --mount setsid --fork sh -c '/job/guest/write_on.py Clear/apart >apart.said 2>&1 </dev/null' >/dev/null 2>&1
-    eventually grep -x ready /home/ann/apart.said
+    as ann write_on_apart
     as ann cryptfs lock --force Clear
     pkill -USR1 --full '^python3 .*write_on'
     as ann typing cryptfs unlock Clear

@@ -22,7 +22,7 @@ fn it_describes_each_view() {
             "view": view, "lower": lower, "user": "root", "uid": 0, "state": "mounted", "pid": pid,
             "cipher": "aegis-256", "scope": "user", "options": ["rw", "nosuid", "nodev", "strict"], "shared": true,
             "shared_because": "the mount's options ask for it",
-            "format": "cryptfs", "warnings": [], "name": null, "ciphertext": null, "idle_seconds": null, "expires": null,
+            "format": "cryptfs", "container": false, "warnings": [], "name": null, "ciphertext": null, "idle_seconds": null, "expires": null,
             "access": [{ "kind": "user", "id": 0, "name": "root", "granted": false, "read_only": false, "until": null }],
         });
         assert_eq!(shell.status("view"), expected);
@@ -71,7 +71,7 @@ fn root_sees_all_of_a_users_view_and_a_stranger_only_what_is_public() {
         assert_eq!(root.status("../user/view"), own);
 
         let mut public = own;
-        for private in ["format", "cipher", "scope", "shared", "access"] {
+        for private in ["format", "cipher", "container", "scope", "shared", "access"] {
             public[private] = Value::Null;
         }
         public["warnings"] = json!([]);
