@@ -14,6 +14,7 @@ use super::messages::AttachOrder;
 use crate::container::folder::ContainerFolder;
 use crate::container::{e2fs, refusals};
 use crate::diagnostic::{Diagnostic, Result, reason};
+use crate::os::programs::SearchArea;
 use crate::os::udisks::Udisks;
 use crate::os::{self, fuse, mounts, paths, view_link};
 use crate::output::escape;
@@ -173,22 +174,13 @@ impl UdisksMount {
         fstat(&root).is_ok_and(|it| it.st_dev == self.device).then_some(root)
     }
 
-    /// The same through a copy of the mount in the namespace of one of this user's programs.
-    fn open_root_elsewhere(&self) -> Option<OwnedFd> {
-        let open_in = |pid| {
-            let table = mountinfo::read(format!("/proc/{pid}/mountinfo").as_ref()).ok()?;
-            let point = &table.iter().find(|mount| mount.device == self.device)?.point;
-            let root = paths::open_folder(
-                &Path::new(&format!("/proc/{pid}/root")).join(point.strip_prefix("/").ok()?),
-            );
-            root.ok().filter(|root| fstat(root).is_ok_and(|it| it.st_dev == self.device) && self.is_alive())
-        };
-        os::process::all_pids().into_iter().find_map(open_in)
-    }
-
     /// Returns false if programs keep it mounted, which `force` overrules.
     pub fn unmount(&self, force: bool) -> io::Result<bool> {
         let unmount = |lazily| Udisks::connect()?.unmount(&self.node, lazily);
+        // Programs in another mount namespace do not keep this mount busy, and no path leads to their file system once it
+        // has gone. So the root is opened first, which does keep it busy.
+        let is_used = !SearchArea::Device(self.device).programs().is_empty();
+        let held = is_used.then(|| self.open_root()).flatten();
         // This keeps new programs out while udisks is at work.
         let _ = force.then(|| view_link::point_at(&self.view, None));
         let unmounted = self
@@ -199,8 +191,8 @@ impl UdisksMount {
             return Ok(false);
         }
         let _ = view_link::point_at(&self.view, None);
-        // A bind mount or another mount namespace can hold it too.
-        let Some(root) = self.open_root().or_else(|| self.open_root_elsewhere()) else {
+        // A bind mount can hold it too.
+        let Some(root) = held.or_else(|| self.open_root()) else {
             return unmounted.map(|()| true);
         };
         let (_filler, unmounted) = (fill(&root), unmounted.or_else(|_| unmount(true)));
