@@ -8,7 +8,7 @@ use sha2::Sha256;
 use crate::encoding::{self, encoded_len};
 use crate::key::{Subkey, SubkeyPurpose};
 use crate::siv::{NAME_STEP, Siv, TAG_LEN};
-use crate::{MasterKey, NameLimit, NotAuthentic};
+use crate::{MasterKey, NameLimit, NotAuthentic, gocryptfs};
 
 pub use shown::{
     ConflictHash, conflict_name, is_made_up_for, looks_like_conflict, looks_made_up, made_up_names,
@@ -170,9 +170,18 @@ pub fn has_unaltered_length(stored: &[u8]) -> bool {
 pub fn is_litter(stored: &[u8]) -> bool {
     // Windows spells its files in either case.
     stored == b".DS_Store"
-        || stored.starts_with(b"._")
+        || (stored.starts_with(b"._") && !is_hidden_transfer(stored))
         || stored.eq_ignore_ascii_case(b"desktop.ini")
         || stored.eq_ignore_ascii_case(b"Thumbs.db")
+}
+
+/// rsync receives an entry as `.NAME.SUFFIX`. One encrypted name in 64 begins with `_`, and only its length tells that from
+/// the `._NAME` of macOS.
+fn is_hidden_transfer(stored: &[u8]) -> bool {
+    let mut parts = stored.split(|&byte| byte == b'.');
+    let (Some(b""), Some(name), Some(_)) = (parts.next(), parts.next(), parts.next()) else { return false };
+    let has_native_length = short_lengths().chain([STEM_LEN]).any(|len| len == name.len());
+    (has_native_length && encoding::decode(name).is_some()) || gocryptfs::name::is_encrypted(name)
 }
 
 /// Whether `stored` belongs to Cryptfs's housekeeping or to another program, whatever it holds. Trash, snapshots
