@@ -5,8 +5,9 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
+use cryptfs_format::size::Stored;
 use rustix::fs::{Mode, OFlags};
-use test_support::{Run, User, eventually_eq, is_mounted, names_in, require_tool, run};
+use test_support::{Run, User, descendants, eventually_eq, is_mounted, names_in, require_tool, run};
 
 use crate::cryptfs;
 use crate::workload::files_in;
@@ -17,7 +18,13 @@ fn what_lies_below_a_renamed_folder_is_found_and_saved_under_the_new_name() {
         User::nobody().run(|| {
             let (remote, point) = (sandbox.folder("remote"), sandbox.folder("rclone"));
             let mut rclone = sandbox.command(require_tool("rclone"));
-            rclone.args(["mount", "--config=", "--vfs-cache-mode=writes", "--vfs-write-back=0"]);
+            rclone.args([
+                "mount",
+                "--config=",
+                "--vfs-cache-mode=writes",
+                "--vfs-write-back=0",
+                "--ignore-checksum",
+            ]);
             let mut rclone = rclone.arg(&remote).arg(&point).spawn().unwrap();
             eventually_eq(|| is_mounted(&point), true);
 
@@ -27,6 +34,11 @@ fn what_lies_below_a_renamed_folder_is_found_and_saved_under_the_new_name() {
             for name in ["top", "sub/first", &format!("sub/{long}")] {
                 fs::write(view.join("old").join(name), "one").unwrap();
             }
+            // rclone uploads a file after its close has returned, and fails if the folder is renamed meanwhile.
+            let is_uploaded = |path: &PathBuf| {
+                fs::metadata(path).is_ok_and(|it| it.is_file() && Stored(it.len()) == Stored::size_for(3))
+            };
+            eventually_eq(|| descendants(&remote).into_iter().filter(is_uploaded).count(), 3);
             let deep = File::open(view.join("old/sub/deep")).unwrap();
             fs::rename(view.join("old"), view.join("new")).unwrap();
 
