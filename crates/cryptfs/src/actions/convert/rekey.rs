@@ -2,12 +2,15 @@
 
 use clap::Args;
 use cryptfs_tools::convert::{self, MoveKind, Phase};
+use cryptfs_volume::container;
 use cryptfs_volume::keys::{Rotation, SlotInfo, SlotLabel};
 use cryptfs_volume::{Format, HeaderPair, ReadKey, RecoveryKey, RootScan, VolumeKey, not_native};
 
 use super::{Conversion, ConversionKeys, ConvertArgs, removal, with_ways_out};
+use crate::actions::image;
 use crate::actions::init;
 use crate::checks;
+use crate::container::claim;
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, warn};
 use crate::open::Unlocker;
@@ -77,6 +80,9 @@ fn run(context: &Context, args: &RekeyArgs) -> Result<()> {
             warn("the new key's header is lost", "run `cryptfs key recover` when this has ended");
         }
         return conversion.run(&keys, |_| Ok(()));
+    }
+    if is_new && container::is_container(&conversion.location) {
+        image::read(from, claim::check_unclaimed)?;
     }
     // This comes after the prompt, so that a `tee` in the pipeline has had time to open its file.
     checks::output_outside(conversion.location.dir())?;

@@ -21,9 +21,13 @@ fn a_second_machine_is_refused_by_name_while_the_first_has_it_open() {
         shell.write("view/letter", "Dear Ann");
         shell.ok("sync view");
         shell.program("cp -a lower synced").succeeds();
-        for line in
-            ["mount synced other", "mount synced other -o ro", "grow synced 1G", "check synced --repair"]
-        {
+        for line in [
+            "mount synced other",
+            "mount synced other -o ro",
+            "grow synced 1G",
+            "check synced --repair",
+            "rekey synced",
+        ] {
             shell.run(line).fails(1, &["open on the machine laptop", "--take-over"]);
         }
         assert!(!shell.is_mounted("other"));
