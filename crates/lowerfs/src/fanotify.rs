@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
+use rustix::path::Arg;
 
 use crate::StoredName;
 use crate::errno::{check, retry};
@@ -109,10 +110,11 @@ pub fn drain(group: BorrowedFd<'_>) -> bool {
 }
 
 fn mark(group: BorrowedFd<'_>, flags: u32, events: u64, dir: BorrowedFd<'_>) -> Result<()> {
-    let path = proc_path(dir);
-    // SAFETY: the path ends in a NUL and outlives the call.
-    check(unsafe { libc::fanotify_mark(group.as_raw_fd(), flags, events, libc::AT_FDCWD, path.as_ptr()) })
-        .map(drop)
+    proc_path(dir).into_with_c_str(|path| {
+        // SAFETY: the path ends in a NUL and outlives the call.
+        check(unsafe { libc::fanotify_mark(group.as_raw_fd(), flags, events, libc::AT_FDCWD, path.as_ptr()) })
+            .map(drop)
+    })
 }
 
 /// A batch of what other processes did, or `None` if the queue is empty.

@@ -1,7 +1,7 @@
 //! Converts between paths and descriptors, without waiting for a server or a daemon.
 
-use std::ffi::{CString, OsStr};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -28,12 +28,13 @@ pub fn open_step(folder: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd> {
     fs::openat(folder, name, FOLDER, Mode::empty())
 }
 
-/// The path of a descriptor in `/proc`, for calls that refuse an `O_PATH` one. Following it leads to the inode, and no further.
-pub(crate) fn proc_path(fd: BorrowedFd<'_>) -> CString {
-    CString::new(format!("/proc/self/fd/{}", fd.as_raw_fd())).expect("digits hold no NUL")
+/// The path of a descriptor in `/proc`, for calls that take only a path or refuse an `O_PATH` descriptor. Following it leads
+/// to the inode, and no further.
+pub fn proc_path(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 /// The same for an entry of that folder, for calls that have no form with a descriptor and a name.
 pub(crate) fn proc_entry_path(folder: BorrowedFd<'_>, name: &StoredName) -> Vec<u8> {
-    [proc_path(folder).as_bytes(), b"/", name.as_bytes()].concat()
+    [proc_path(folder).as_os_str().as_bytes(), b"/", name.as_bytes()].concat()
 }

@@ -4,11 +4,11 @@
 //! carry along. Other machines cannot tell whether that mount lives. Its own machine can: the mount also has a lock on
 //! the byte TOKEN of `/`. The volume lock would not do, since one folder can be reached through two file systems.
 
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use cryptfs_volume::names::random_digits;
+use lowerfs::errno::is_full;
 use lowerfs::locks::{self, LockKind};
 
 use super::folder::ContainerFolder;
@@ -34,7 +34,7 @@ impl Claim {
         locks::try_lock(lock.as_fd(), token..=token, LockKind::Read).or_cannot("lock", Path::new("/"))?;
         match folder.create_state(&name) {
             // A container on full storage must still open, so that files can be deleted.
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {}
+            Err(error) if is_full(&error) => {}
             created => drop(created.or_cannot("write to", &folder.dir)?),
         }
         let claim = Self { name, _lock: lock };

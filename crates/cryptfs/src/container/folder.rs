@@ -5,7 +5,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use cryptfs_volume::container::{IMAGE_NAME, STATE_DIR};
 use indicatif::HumanBytes;
+use lowerfs::paths::proc_path;
 use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -29,11 +30,6 @@ pub struct ContainerFolder {
     root: File,
     /// The path of the lower folder, for messages.
     pub dir: PathBuf,
-}
-
-/// A path that leads to an open file from this process.
-pub fn path_of(file: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 impl ContainerFolder {
@@ -156,7 +152,7 @@ impl ContainerFolder {
         if !entry.metadata()?.is_file() {
             return Err(Errno::INVAL.into());
         }
-        Ok(fs::open(path_of(&entry), flags | OFlags::CLOEXEC, Mode::empty())?.into())
+        Ok(fs::open(proc_path(&entry), flags | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
     fn open_entry(&self, path: &str, flags: OFlags) -> io::Result<File> {

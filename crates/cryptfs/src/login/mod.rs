@@ -10,11 +10,10 @@ mod namespace;
 mod password;
 mod session;
 
-use std::ffi::CString;
 use std::{env, io, process};
 
 use clap::{Args, ValueEnum};
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{self, Uid, User};
 use rustix::fs::Mode;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
@@ -170,15 +169,14 @@ fn become_user(user: &User) -> Result<()> {
 
 fn set_ids(user: &User) -> io::Result<()> {
     let uid = user.uid;
-    let gid: Gid = if os::is_root() {
-        unistd::initgroups(&CString::new(user.name.as_str())?, user.gid)?;
-        user.gid
+    if os::is_root() {
+        os::switch_to(user)?;
     } else {
         // A screen locker may be setgid, to read the shadow file.
-        unistd::getgid()
-    };
-    unistd::setresgid(gid, gid, gid)?;
-    unistd::setresuid(uid, uid, uid)?;
+        let gid = unistd::getgid();
+        unistd::setresgid(gid, gid, gid)?;
+        unistd::setresuid(uid, uid, uid)?;
+    }
     // Securebits that the calling program has set can keep capabilities across `setresuid`.
     if uid != ROOT {
         let none = CapabilitySet::empty();

@@ -5,10 +5,11 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use lowerfs::paths::proc_path;
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 use rustix::thread::{self, CpuSet, LinkNameSpaceType, sched_getaffinity, sched_setaffinity};
@@ -140,6 +141,6 @@ fn make_and_pin(pin: &Path) -> io::Result<File> {
     os::namespace::enter_new()?;
     let namespace = File::open(OWN_MOUNT_NAMESPACE)?;
     enter_under_same_root(outer)?;
-    mount_bind(format!("/proc/self/fd/{}", namespace.as_raw_fd()), pin)?;
+    mount_bind(proc_path(&namespace), pin)?;
     Ok(namespace)
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use clap::error::ErrorKind;
 use clap::{Command, Parser};
 use cryptfs_volume::container::is_container;
-use nix::unistd::{self, User};
+use nix::unistd::User;
 
 use self::fstab::FstabOptions;
 use crate::actions::mount::{self, MountRequest};
@@ -206,9 +206,5 @@ fn become_user(name: &OsStr, mounts_container: bool) -> Result<()> {
     if mounts_container {
         mounter::start_for(&user)?;
     }
-    let name = std::ffi::CString::new(user.name).expect("it came from a C string");
-    unistd::initgroups(&name, user.gid)
-        .and_then(|()| unistd::setgid(user.gid))
-        .and_then(|()| unistd::setuid(user.uid))
-        .map_err(Diagnostic::cannot("become the user that setuid= names"))
+    os::switch_to(&user).map_err(Diagnostic::cannot("become the user that setuid= names"))
 }

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use lowerfs::paths::proc_path;
 use lowerfs::{Dir, StoredName};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
@@ -19,10 +20,9 @@ impl Inotify {
         let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         for dir in dirs {
             // inotify takes only paths. This one leads to the open folder, even beneath a view.
-            let path = format!("/proc/self/fd/{}", dir.as_fd().as_raw_fd());
             inotify::add_watch(
                 &queue,
-                path,
+                proc_path(dir),
                 WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE,
             )?;
         }

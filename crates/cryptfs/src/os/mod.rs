@@ -18,6 +18,7 @@ pub mod udisks;
 pub mod user_dirs;
 pub mod view_link;
 
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
@@ -27,16 +28,12 @@ use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Group, User};
+use nix::unistd::{self, Group, User};
 use procfs_core::KernelVersion;
-use procfs_core::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
 use rustix::io::retry_on_intr;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior};
-
-/// The flag of a task that `PR_SET_IO_FLUSHER` sets.
-const PF_MEMALLOC_NOIO: u32 = 0x80000;
 
 /// Keeps this process's memory out of core dumps and from debuggers of the same user, and raises its limit on `mlock`.
 pub fn protect_memory() -> io::Result<()> {
@@ -48,14 +45,16 @@ pub fn protect_memory() -> io::Result<()> {
 }
 
 /// Keeps this thread, and all that it starts, from waiting for the writeback of any file when memory is short. A
-/// container's daemon would wait for itself. It takes `CAP_SYS_RESOURCE`.
-pub fn become_io_flusher() -> io::Result<()> {
-    // Asking needs the same right as setting, but the flag may have been inherited.
-    let flags = procfs_core::FromRead::from_file("/proc/thread-self/stat").map(|stat: Stat| stat.flags);
-    if flags.is_ok_and(|flags| flags & PF_MEMALLOC_NOIO != 0) {
-        return Ok(());
-    }
-    Ok(rustix::process::configure_io_flusher_behavior(true)?)
+/// container's daemon would wait for itself. Without `CAP_SYS_RESOURCE` the flag stays as it was inherited.
+pub fn try_become_io_flusher() {
+    let _ = rustix::process::configure_io_flusher_behavior(true);
+}
+
+/// Takes on the IDs and the groups of `user`, with no way back. Needs root.
+pub fn switch_to(user: &User) -> io::Result<()> {
+    unistd::initgroups(&CString::new(user.name.as_str())?, user.gid)?;
+    unistd::setresgid(user.gid, user.gid, user.gid)?;
+    Ok(unistd::setresuid(user.uid, user.uid, user.uid)?)
 }
 
 /// The first two numbers of the running kernel's version.

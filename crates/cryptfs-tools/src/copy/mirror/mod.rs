@@ -99,8 +99,9 @@ impl Mirror<'_> {
             let Surveyed { plan, tally, surplus, links } = survey.run(self.existing_target(widening)?);
             let inventory = &inventory.with_links(links);
             self.refuse_mistakes(inventory, &tally)?;
-            let is_held_up = || rounds.has_read_error() || rounds.has_missed_change();
-            let withheld = |done| if is_held_up() { tally.entries_to_delete.saturating_sub(done) } else { 0 };
+            let withheld = |done| {
+                if rounds.withholds_deletions() { tally.entries_to_delete.saturating_sub(done) } else { 0 }
+            };
             let MirrorAction::Write(key) = action else {
                 return Ok(Deletions { done: 0, withheld: withheld(0) });
             };

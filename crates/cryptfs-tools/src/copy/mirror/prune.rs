@@ -57,7 +57,7 @@ pub(super) fn prune(
     for folder in surplus.iter().take_while(|_| !rounds.has_read_error()) {
         prune_dir(folder).unwrap_or_else(|error| transfer.report_dir(folder.index, error));
     }
-    if let Some(plan) = transfer.plan.filter(|_| rounds.has_read_error() || rounds.has_missed_change()) {
+    if let Some(plan) = transfer.plan.filter(|_| rounds.withholds_deletions()) {
         // These folders are not finished, and their old metadata tells the next run so.
         surplus.iter().for_each(|folder| plan.dirs.lock()[folder.index as usize] = DirWork::Nothing);
     }

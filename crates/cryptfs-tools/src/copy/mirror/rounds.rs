@@ -47,6 +47,11 @@ impl<'a> RoundObserver<'a> {
         self.state.lock().has_missed_change
     }
 
+    /// Whether some deletions must wait for another run, since a read has failed or a change was missed.
+    pub(super) fn withholds_deletions(&self) -> bool {
+        self.has_read_error() || self.has_missed_change()
+    }
+
     /// After any such error nothing may be deleted: what seems gone may have moved to where it cannot be read.
     pub(super) fn has_read_error(&self) -> bool {
         self.state.lock().has_read_error

@@ -136,7 +136,7 @@ pub(super) fn launch(
     let mut descriptors = Vec::from_iter(config.is_container.then(mounter::connect).transpose()?);
     if config.is_container && !args.settings().read_only {
         // Root lacks the right to this in some sandboxes. Cryptfs then does as well as any FUSE daemon under a loop device.
-        let _ = os::become_io_flusher();
+        os::try_become_io_flusher();
     }
     let key = match key {
         Some(key) if args.foreground => {

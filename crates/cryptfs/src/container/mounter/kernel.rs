@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use lowerfs::paths::proc_path;
 use lowerfs::{block, fanotify};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
@@ -13,7 +14,7 @@ use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFl
 
 use super::messages::AttachOrder;
 use crate::container::e2fs::BLOCK_SIZE;
-use crate::container::folder::{ContainerFolder, path_of};
+use crate::container::folder::ContainerFolder;
 use crate::os::mounts;
 
 /// The inner file system. Nothing here keeps it busy, so a plain `umount` ends it, and returns once all is stored.
@@ -75,13 +76,13 @@ impl InnerMount {
 
     /// Takes the file system off the outer view. Returns false if programs keep it there, which `force` overrules.
     pub fn unmount(&self, folder: &ContainerFolder, force: bool) -> io::Result<bool> {
-        let (table, point) = (mounts::all().map_err(io::Error::other)?, fs::read_link(path_of(folder))?);
+        let (table, point) = (mounts::all().map_err(io::Error::other)?, fs::read_link(proc_path(folder))?);
         if !table.iter().any(|mount| mount.device == self.device && mount.point == point) {
             return Ok(true);
         }
         // For `umount`, the path of the outer root leads on to what is mounted on top.
         match mount::unmount(
-            path_of(folder),
+            proc_path(folder),
             if force { UnmountFlags::DETACH } else { UnmountFlags::empty() },
         ) {
             Err(Errno::BUSY) => Ok(false),

@@ -38,7 +38,7 @@ static IS_PRIVILEGED: AtomicBool = AtomicBool::new(false);
 /// Starts the mounter for `user`, in a process that is root and is about to become that user.
 pub fn start_for(user: &User) -> Result<()> {
     // Only root can set this, and the daemons will inherit it.
-    let _ = os::become_io_flusher();
+    os::try_become_io_flusher();
     IS_PRIVILEGED.store(true, SeqCst);
     start(Some(user)).map(drop).map_err(Diagnostic::cannot("start the mounter"))
 }

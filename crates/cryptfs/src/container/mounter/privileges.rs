@@ -1,9 +1,8 @@
 //! Turns a mounter that root has started into a process of the user whose containers it mounts.
 
-use std::ffi::CString;
 use std::io::{Error, Result};
 
-use nix::unistd::{self, User};
+use nix::unistd::User;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_keep_capabilities};
 
 use crate::os;
@@ -13,9 +12,7 @@ use crate::os;
 pub(super) fn keep_only_what_mounts(name: &str) -> Result<()> {
     let user = User::from_name(name)?.ok_or_else(|| Error::other("there is no such user"))?;
     set_keep_capabilities(true)?;
-    unistd::initgroups(&CString::new(name)?, user.gid)?;
-    unistd::setresgid(user.gid, user.gid, user.gid)?;
-    unistd::setresuid(user.uid, user.uid, user.uid)?;
+    os::switch_to(&user)?;
     let kept =
         CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN | CapabilitySet::FOWNER;
     set_capabilities(

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lowerfs::block;
+use lowerfs::paths::proc_path;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
@@ -19,7 +20,7 @@ use super::room;
 use super::udisks::{self, Stranded, UdisksMount};
 use crate::container::claim::{self, Claim};
 use crate::container::e2fs::{self, Superblock};
-use crate::container::folder::{ContainerFolder, path_of};
+use crate::container::folder::ContainerFolder;
 use crate::control::packet::{receive, send};
 use crate::diagnostic::{Diagnostic, Result, reason};
 use crate::os::process::own_pid;
@@ -248,7 +249,7 @@ fn mount(
     let watch = || {
         let released = inotify::init(CreateFlags::CLOEXEC)?;
         let closed = if order.read_only { WatchFlags::CLOSE_NOWRITE } else { WatchFlags::CLOSE_WRITE };
-        inotify::add_watch(released.as_fd(), path_of(image), closed)?;
+        inotify::add_watch(released.as_fd(), proc_path(image), closed)?;
         Ok((image.metadata()?, released))
     };
     let failed = |error| cannot_mount(&folder.dir, order.read_only, error);
