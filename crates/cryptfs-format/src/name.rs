@@ -8,7 +8,7 @@ use sha2::Sha256;
 use crate::encoding::{self, encoded_len};
 use crate::key::{Subkey, SubkeyPurpose};
 use crate::siv::{NAME_STEP, Siv, TAG_LEN};
-use crate::{MasterKey, NameLimit, NotAuthentic, gocryptfs};
+use crate::{MasterKey, NameLimit, NotAuthentic};
 
 pub use shown::{
     ConflictHash, conflict_name, is_made_up_for, looks_like_conflict, looks_made_up, made_up_names,
@@ -170,18 +170,21 @@ pub fn has_unaltered_length(stored: &[u8]) -> bool {
 pub fn is_litter(stored: &[u8]) -> bool {
     // Windows spells its files in either case.
     stored == b".DS_Store"
-        || (stored.starts_with(b"._") && !is_hidden_transfer(stored))
+        || (stored.starts_with(b"._") && !name_in_hidden_transfer(stored).is_some_and(is_encrypted))
         || stored.eq_ignore_ascii_case(b"desktop.ini")
         || stored.eq_ignore_ascii_case(b"Thumbs.db")
 }
 
-/// rsync receives an entry as `.NAME.SUFFIX`. One encrypted name in 64 begins with `_`, and only its length tells that from
-/// the `._NAME` of macOS.
-fn is_hidden_transfer(stored: &[u8]) -> bool {
-    let mut parts = stored.split(|&byte| byte == b'.');
-    let (Some(b""), Some(name), Some(_)) = (parts.next(), parts.next(), parts.next()) else { return false };
-    let has_native_length = short_lengths().chain([STEM_LEN]).any(|len| len == name.len());
-    (has_native_length && encoding::decode(name).is_some()) || gocryptfs::name::is_encrypted(name)
+/// If `stored` is shaped like `.NAME.SUFFIX`, as rsync calls a file that it is receiving, that name up to its first dot.
+/// One encrypted name in 64 begins with `_`, and only its length tells such a file from the `._NAME` of macOS.
+pub(crate) fn name_in_hidden_transfer(stored: &[u8]) -> Option<&[u8]> {
+    let rest = stored.strip_prefix(b".")?;
+    Some(&rest[..rest.iter().position(|&byte| byte == b'.')?])
+}
+
+/// Whether `name` could be a stored name that stands alone, or a long name's stem.
+fn is_encrypted(name: &[u8]) -> bool {
+    short_lengths().chain([STEM_LEN]).any(|len| len == name.len()) && encoding::decode(name).is_some()
 }
 
 /// Whether `stored` belongs to Cryptfs's housekeeping or to another program, whatever it holds. Trash, snapshots

@@ -14,6 +14,7 @@ pub use self::copies::{fronts, is_auxiliary, is_base64, is_encrypted, originals}
 use super::{Base64, Key, Names};
 use crate::encoding::encoded_len;
 use crate::name::MAX_NAME_LEN;
+use crate::name::{is_litter, name_in_hidden_transfer};
 use crate::secret::Secret;
 use crate::{NotAuthentic, random};
 
@@ -117,7 +118,7 @@ pub fn goes_with_its_folder(stored: &[u8]) -> bool {
         stored.strip_prefix(FOLDER_IV_FILE.as_bytes()).and_then(|rest| rest.strip_prefix(b".rmdir."));
     matches!(Shape::of(stored), Shape::FolderIv | Shape::SideFileOf(_))
         || parked_iv.is_some_and(|number| number.iter().all(u8::is_ascii_digit))
-        || crate::name::is_litter(stored)
+        || (is_litter(stored) && !name_in_hidden_transfer(stored).is_some_and(is_encrypted))
 }
 
 /// Whether `stored` begins as an encrypted name does. A view tries the key on no other name, so

@@ -178,13 +178,15 @@ fn ordinary_names_are_neither_stored_nor_litter() {
 #[test]
 fn rsyncs_temporary_file_is_no_litter_when_the_stored_name_begins_with_an_underscore() {
     let native = [1, 40, 128, 255].map(|len| cipher().seal(FolderId([0xfc; 9]), &vec![b'n'; len]).entry);
-    for entry in native.iter().map(String::as_str).chain(["_Ab3dEf6hIj9lMn2pQr5tA"]) {
+    let check = |entry: &str, goes_with_its_folder: fn(&[u8]) -> bool| {
         assert!(entry.starts_with('_'), "{entry}");
         for arriving in [format!(".{entry}.Ab12Cd"), format!(".{entry}.~1a2b3c4d")] {
-            assert!(!name::is_litter(arriving.as_bytes()), "{arriving}");
+            assert!(!goes_with_its_folder(arriving.as_bytes()), "{arriving}");
         }
         for apples in [format!("._{entry}"), format!("._{entry}.sync-conflict-20260102")] {
-            assert!(name::is_litter(apples.as_bytes()), "{apples}");
+            assert!(goes_with_its_folder(apples.as_bytes()), "{apples}");
         }
-    }
+    };
+    native.iter().for_each(|entry| check(entry, name::goes_with_its_folder));
+    check("_Ab3dEf6hIj9lMn2pQr5tA", crate::gocryptfs::name::goes_with_its_folder);
 }
