@@ -7,14 +7,13 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use cryptfs_format::VolumeKey;
 use cryptfs_format::name::{FolderId, NameCipher};
 use lowerfs::{Dir, LowerFile, Status, StoredName, TempFile, inode, known_name};
 use serde::{Deserialize, Serialize};
 
-use crate::Location;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::names::{is_stored_entry, temp_copy_name};
+use crate::{Key, Location};
 
 /// The clear name of the image, in the root.
 pub const IMAGE_NAME: &str = "container.ext4";
@@ -69,11 +68,12 @@ pub struct BesideImage {
 }
 
 impl ContainerNames {
-    /// The names under `key`.
-    pub fn of(key: &VolumeKey) -> Self {
+    /// The names under `key`, if the volume is a container.
+    pub fn of(location: &Location, key: &Key) -> Option<Self> {
+        let key = key.native().filter(|_| is_container(location))?;
         let cipher = NameCipher::new(&key.master, key.name_limit);
         let stored = |name: &str| cipher.seal(cipher.root_id(), name.as_bytes()).entry.into();
-        Self { image: stored(IMAGE_NAME), state: stored(STATE_DIR) }
+        Some(Self { image: stored(IMAGE_NAME), state: stored(STATE_DIR) })
     }
 
     /// The image's stored name.

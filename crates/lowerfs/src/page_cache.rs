@@ -110,9 +110,8 @@ pub(crate) fn read_direct(
 ) -> usize {
     // The file system in an image does its own readahead, so no read of that is left to the lower one.
     let (len, shortest) = (buffer.len(), if is_image { STREAM_TRANSFER } else { DIRECT_TRANSFER });
-    let is_aligned = (buffer.as_ptr().addr() | len | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
     let is_uncached = || cachestat(file, offset..offset + len as u64).is_ok_and(|pages| pages.cached == 0);
-    if len < shortest || !is_aligned || !is_uncached() {
+    if len < shortest || !is_aligned(buffer, offset) || !is_uncached() {
         return 0;
     }
     fcntl_getfl(file)
@@ -125,13 +124,17 @@ pub(crate) fn read_direct(
 ///
 /// The file is opened anew each time, since its descriptor can be [redirected](crate::inode::redirect).
 pub(crate) fn write_direct(file: BorrowedFd<'_>, data: &[u8], offset: u64, widening: Widening) -> usize {
-    let is_aligned = (data.as_ptr().addr() | data.len() | offset as usize).is_multiple_of(DIRECT_ALIGNMENT);
-    if data.len() < STREAM_TRANSFER || !is_aligned {
+    if data.len() < STREAM_TRANSFER || !is_aligned(data, offset) {
         return 0;
     }
     reopen(file, OFlags::WRONLY | OFlags::DIRECT, widening)
         .and_then(|direct| pwrite(direct, data, offset))
         .unwrap_or(0)
+}
+
+/// Whether `O_DIRECT` takes this buffer at this offset.
+fn is_aligned(buffer: &[u8], offset: u64) -> bool {
+    (buffer.as_ptr().addr() | buffer.len() | offset as usize).is_multiple_of(DIRECT_ALIGNMENT)
 }
 
 /// The kernel caches the clear text, so a stream's stored form need not stay cached too.

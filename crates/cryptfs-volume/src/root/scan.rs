@@ -9,7 +9,7 @@ use cryptfs_format::header::{Header, Lineage};
 use cryptfs_format::{VolumeKey, intent};
 use lowerfs::{Dir, StoredName};
 
-use crate::container::{ContainerNames, is_container};
+use crate::container::ContainerNames;
 use crate::diagnostic::{Cause, Diagnostic, Result, escape};
 use crate::gocryptfs::RootSample;
 use crate::names::ROOT_SAMPLE_LEN;
@@ -121,7 +121,7 @@ impl RootScan {
 
     /// What a search for strays must know of the volume that `key` opens.
     pub fn layout(&self, key: &Key) -> VolumeLayout {
-        let container = key.native().filter(|_| is_container(&self.location)).map(ContainerNames::of);
+        let container = ContainerNames::of(&self.location, key);
         VolumeLayout { container, ..VolumeLayout::new(&self.location, key.naming(), &self.retired_keys(key)) }
     }
 

@@ -16,8 +16,8 @@ use super::files::writable::{self, ClaimedVolume};
 use crate::container::folder::ContainerFolder;
 use crate::container::{claim, e2fs};
 use crate::context::Context;
-use crate::control::Request;
 use crate::control::handle::{self, DaemonHandle};
+use crate::control::{Request, errors};
 use crate::daemon::watchdog;
 use crate::diagnostic::{Diagnostic, IoResultExt, Result};
 use crate::open::{self, Unlocker, VolumeSpec};
@@ -79,7 +79,9 @@ pub fn grow(context: &Context, &GrowArgs { ref volume, size }: &GrowArgs) -> Res
         ));
     }
     if let Some(daemon) = DaemonHandle::serving_anyone(&location)?.filter(|it| it.volume.container) {
-        daemon.request(&Request::Grow(size)).map_err(|error| super::unmount::name_users(error, &daemon))?;
+        daemon
+            .request(&Request::Grow(size))
+            .map_err(|error| errors::name_programs(error, daemon.volume.device))?;
     } else {
         let key = writable::unlock(&Unlocker::new(context, volume)?)?;
         let claimed = ClaimedVolume::take(context.console, key.location(), [&key])?;

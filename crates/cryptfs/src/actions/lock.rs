@@ -9,9 +9,8 @@ use clap::Args;
 use crate::control::client::{Connection, DaemonState};
 use crate::control::handle::DaemonHandle;
 use crate::control::{Request, errors};
-use crate::diagnostic::{Cause, Diagnostic, Result, print_error};
-use crate::os::programs::{self, SearchArea};
-use crate::os::{self, mounts};
+use crate::diagnostic::{Diagnostic, Result, print_error};
+use crate::os::{self, mounts, programs};
 use crate::output::{self, Console, escape};
 
 /// How long `--all` waits, so that one daemon cannot keep the machine from sleeping.
@@ -37,7 +36,9 @@ pub struct LockArgs {
 pub fn lock(console: Console, &LockArgs { ref view, force, spare_homes, .. }: &LockArgs) -> Result<()> {
     let Some(view) = view else { return lock_all(console, force, spare_homes) };
     let daemon = DaemonHandle::of_view(view)?;
-    daemon.request(&Request::Lock { force }).map_err(|error| name_writers(error, daemon.volume.device))
+    daemon
+        .request(&Request::Lock { force })
+        .map_err(|error| errors::name_programs(error, daemon.volume.device))
 }
 
 /// Returns once all that has been written to a view is on disk.
@@ -76,7 +77,7 @@ fn lock_all(console: Console, force: bool, spares_homes: bool) -> Result<()> {
         let view = seen.map_or_else(unseen, |view| view.point.clone());
         let error = match pending.and_then(|it| it.outcome(Some(deadline - Instant::now().min(deadline)))) {
             Ok(Ok(())) => continue,
-            Ok(Err(refusal)) => name_writers(errors::refused(&view, refusal), device),
+            Ok(Err(refusal)) => errors::name_programs(errors::refused(&view, refusal), device),
             Err(error) if error.kind() == std::io::ErrorKind::TimedOut => errors::daemon_silent(&view, pid),
             // The daemon has ended, so its key has gone too.
             Err(_) => continue,
@@ -113,14 +114,4 @@ fn homes_in_use(console: Console) -> Vec<u64> {
         }
     }
     devices
-}
-
-/// If the daemon has refused because files are open for writing, adds the programs that have them open.
-fn name_writers(error: Diagnostic, device: u64) -> Diagnostic {
-    if !matches!(error.cause, Some(Cause::OpenForWriting)) {
-        return error;
-    }
-    let mut writers = SearchArea::Device(mounts::device_of_files(device)).programs();
-    writers.retain(|program| program.writes);
-    Diagnostic { message: format!("{error}, by {}", programs::describe(&writers)), ..error }
 }

@@ -143,15 +143,6 @@ fn try_remove(view: &MountEntry) -> Result<bool> {
     }
 }
 
-/// If the daemon has refused because its container is in use, adds the programs that use it.
-pub(super) fn name_users(error: Diagnostic, daemon: &DaemonHandle) -> Diagnostic {
-    if !matches!(error.cause, Some(Cause::InUse)) {
-        return error;
-    }
-    let programs = SearchArea::Device(mounts::device_of_files(daemon.volume.device)).programs();
-    Diagnostic { message: format!("{error} by {}", programs::describe(&programs)), ..error }
-}
-
 fn in_use(view: &MountEntry, programs: &[Program]) -> Diagnostic {
     let hint = if programs.is_empty() {
         "run the command as root to have the program named, or pass --force"

@@ -6,6 +6,8 @@ use super::RequestError;
 use crate::access::MAX_ENTRIES;
 use crate::diagnostic::{Cause, Diagnostic, WRONG_KEY};
 use crate::os;
+use crate::os::mounts;
+use crate::os::programs::{self, SearchArea};
 use crate::output::escape;
 
 /// The hint when writes were lost, or may have been.
@@ -101,6 +103,18 @@ pub fn refused(view: &Path, refusal: RequestError) -> Diagnostic {
         .with_cause(Cause::InUse),
         Failed { message, hint } => Diagnostic::new(message, hint),
     }
+}
+
+/// If programs are why the daemon of the view with this device number has refused, adds their names.
+pub fn name_programs(error: Diagnostic, device: u64) -> Diagnostic {
+    let (only_writers, by) = match error.cause {
+        Some(Cause::OpenForWriting) => (true, ", by"),
+        Some(Cause::InUse) => (false, " by"),
+        _ => return error,
+    };
+    let mut found = SearchArea::Device(mounts::device_of_files(device)).programs();
+    found.retain(|program| program.writes || !only_writers);
+    Diagnostic { message: format!("{error}{by} {}", programs::describe(&found)), ..error }
 }
 
 impl From<Diagnostic> for RequestError {

@@ -81,6 +81,11 @@ impl Container {
         self.device().map_or_else(Vec::new, |device| SearchArea::Device(device).programs())
     }
 
+    /// Whether any of them has a file open or mapped.
+    pub fn has_open_files(&self) -> bool {
+        self.programs().iter().any(|it| it.holds_files)
+    }
+
     /// Mounts the inner file system. The outer view must be unlocked.
     pub fn attach(
         &self,
@@ -138,8 +143,7 @@ impl Container {
 
     /// Whether a program has a file open, or has used one since the last call.
     pub fn was_used(&self) -> bool {
-        matches!(self.call(&Order::WasUsed), Ok(Answer::InUse))
-            || self.programs().iter().any(|it| it.holds_files)
+        matches!(self.call(&Order::WasUsed), Ok(Answer::InUse)) || self.has_open_files()
     }
 
     /// Must be called when [the socket](Self::as_fd) is readable, and after each order.

@@ -73,7 +73,7 @@ impl ServedView {
     /// For how long no program has used the view. Of a container it is only known whether files are open.
     pub fn unused_for(&self) -> Duration {
         match &self.container {
-            Some(container) if container.programs().iter().any(|it| it.holds_files) => Duration::ZERO,
+            Some(container) if container.has_open_files() => Duration::ZERO,
             Some(_) => Duration::MAX,
             None => self.mount.idle_times().current,
         }

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use cryptfs_tools::Paths;
 use cryptfs_tools::check::{CheckObserver, CheckTotals, Fault, FaultKind, Finding, Level, Remedy};
 use cryptfs_tools::repair::RepairAction;
-use cryptfs_volume::container::{ContainerNames, IMAGE_NAME, STATE_DIR, is_container};
+use cryptfs_volume::container::{ContainerNames, IMAGE_NAME, STATE_DIR};
 use cryptfs_volume::{ReadKey, WriteKey};
 use rustix::fs::OFlags;
 
@@ -50,7 +50,7 @@ impl<R: CheckReport> CheckObserver for ImageCheck<'_, R> {
 
 impl<'a, R: CheckReport> ImageCheck<'a, R> {
     pub(super) fn new(key: &ReadKey, report: &'a mut R) -> Self {
-        let names = key.key().native().filter(|_| is_container(key.location())).map(ContainerNames::of);
+        let names = ContainerNames::of(key.location(), key.key());
         let paths = names.map(|names| Paths { clear: Some(IMAGE_NAME.into()), stored: names.image().into() });
         Self { report, paths, damaged: Vec::new(), has_fault: false }
     }

@@ -6,10 +6,10 @@ mod superblock;
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
 use indicatif::HumanBytes;
+use lowerfs::paths::proc_path;
 use rustix::fs::OFlags;
 use rustix::io::{FdFlags, fcntl_setfd};
 
@@ -69,7 +69,10 @@ pub fn create(image: &File, size: u64, free_room: u64, (uid, gid): (u32, u32)) -
 /// The kernel's own replay is not enough. It first checks the group descriptors, and before Linux 6.11 it takes a commit
 /// block that is half old for damage. Either can span two stored pages.
 pub fn recover(folder: &ContainerFolder, image: &File) -> Result<()> {
-    make_room(folder, image, 0, Superblock::is_clean)?;
+    let superblock = Superblock::of(image);
+    if !superblock.as_ref().is_some_and(Superblock::is_clean) {
+        make_room(folder, superblock, 0)?;
+    }
     Report::of(program("e2fsck").args(["-p", IMAGE_PATH]), image)?.unless_above(MENDED, "use")
 }
 
@@ -84,25 +87,15 @@ pub fn grow(folder: &ContainerFolder, size: u64) -> Result<()> {
         ));
     }
     // Each new group of 128 MiB gets two bitmaps at most, and each of those can span two stored pages.
-    make_room(folder, image, (size - now) >> 13, |_| false)?;
+    make_room(folder, Superblock::of(image), (size - now) >> 13)?;
     Report::of(program("e2fsck").args(["-p", "-f", IMAGE_PATH]), image)?.unless_above(MENDED, "grow")?;
     image.set_len(size).and_then(|()| image.sync_all()).map_err(Diagnostic::cannot("enlarge the image"))?;
     Report::of(program("resize2fs").arg(IMAGE_PATH), image)?.unless_above(0, "grow")
 }
 
-/// Fails unless the storage can take the whole journal and `more` bytes, or the image `needs_none`.
-fn make_room(
-    folder: &ContainerFolder,
-    image: &File,
-    more: u64,
-    needs_none: fn(&Superblock) -> bool,
-) -> Result<()> {
-    match Superblock::of(image) {
-        Some(superblock) if needs_none(&superblock) => Ok(()),
-        superblock => {
-            folder.make_room(superblock.map_or(MIN_JOURNAL, |it| it.journal_size().min(MAX_JOURNAL)) + more)
-        }
-    }
+/// Fails unless the storage can take the whole journal and `more` bytes.
+fn make_room(folder: &ContainerFolder, superblock: Option<Superblock>, more: u64) -> Result<()> {
+    folder.make_room(superblock.map_or(MIN_JOURNAL, |it| it.journal_size().min(MAX_JOURNAL)) + more)
 }
 
 /// Sets or clears these default mount options, which the superblock holds.
@@ -143,7 +136,7 @@ pub fn faults(image: &File) -> Result<Option<Vec<String>>> {
 
 /// Mends all that is wrong, and first writes each block that it replaces to `undo`, as `e2undo` reads that.
 pub fn repair(folder: &ContainerFolder, image: &File, undo: File) -> Result<()> {
-    make_room(folder, image, 0, |_| false)?;
+    make_room(folder, Superblock::of(image), 0)?;
     let restored = missing_bytes(image).map(|bytes| image.set_len(bytes.end)).transpose();
     restored.map_err(Diagnostic::cannot("enlarge the image"))?;
     // The program inherits the descriptor, since no other path leads to that file either.
@@ -155,6 +148,6 @@ pub fn repair(folder: &ContainerFolder, image: &File, undo: File) -> Result<()> 
             GROUP_SIZES.into_iter().rev().find(|&block| Superblock::in_block(image, block).is_some());
         e2fsck.args(backup.iter().flat_map(|block| [format!("-b{block}"), format!("-B{BLOCK_SIZE}")]));
     }
-    e2fsck.args(["-y", "-f", "-z", &format!("/proc/self/fd/{}", undo.as_raw_fd()), IMAGE_PATH]);
+    e2fsck.args(["-y", "-f", "-z"]).arg(proc_path(&undo)).arg(IMAGE_PATH);
     Report::of(&mut e2fsck, image)?.unless_above(MENDED, "repair")
 }

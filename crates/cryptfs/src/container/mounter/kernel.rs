@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 
 use lowerfs::paths::proc_path;
 use lowerfs::{block, fanotify};
-use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags};
 
 use super::messages::AttachOrder;
+use super::owner::hand_over;
 use crate::container::e2fs::BLOCK_SIZE;
 use crate::container::folder::ContainerFolder;
 use crate::os::mounts;
@@ -133,22 +134,4 @@ impl Drop for RequestSize {
     fn drop(&mut self) {
         let _ = fs::write(&self.0, &self.1);
     }
-}
-
-/// Makes the root its owner's, who may have another ID on this machine than on the last.
-pub(super) fn hand_over(root: &OwnedFd, (uid, gid): (u32, u32), allows_others: bool) -> io::Result<()> {
-    let (status, owner) = (rustix::fs::fstat(root)?, (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid))));
-    if uid != 0 && status.st_uid != uid {
-        rustix::fs::fchown(root, owner.0, owner.1)?;
-    }
-    // Only this mode keeps other users out, and `rsync -a` or `tar` may have widened it.
-    let (mode, others) = (Mode::from_raw_mode(status.st_mode), Mode::RWXG | Mode::RWXO);
-    if !allows_others && mode.intersects(others) {
-        rustix::fs::fchmod(root, mode - others)?;
-    }
-    // `e2fsck` makes this folder as root's, and the owner's `tar` and `find` would fail on it.
-    if rustix::fs::unlinkat(root, "lost+found", AtFlags::REMOVEDIR) == Err(Errno::NOTEMPTY) && uid != 0 {
-        rustix::fs::chownat(root, "lost+found", owner.0, owner.1, AtFlags::SYMLINK_NOFOLLOW)?;
-    }
-    Ok(())
 }

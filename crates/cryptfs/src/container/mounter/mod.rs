@@ -7,6 +7,7 @@
 mod backend;
 mod kernel;
 mod messages;
+mod owner;
 mod privileges;
 mod room;
 mod session;

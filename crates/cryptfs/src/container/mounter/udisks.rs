@@ -11,6 +11,7 @@ use lowerfs::storage::mountinfo;
 use rustix::fs::{FallocateFlags, Mode, OFlags, fallocate, fstat, fstatvfs, openat, syncfs};
 
 use super::messages::AttachOrder;
+use super::owner::hand_over;
 use crate::container::folder::ContainerFolder;
 use crate::container::{e2fs, refusals};
 use crate::diagnostic::{Diagnostic, Result, reason};
@@ -150,8 +151,8 @@ impl UdisksMount {
             "turn off the desktop's automounting; or mount it with sudo, which gives it to the owner of its folder",
         ))?;
         if !is_read_only {
-            let hand_over = folder.owner().and_then(|owner| super::kernel::hand_over(&root, owner, false));
-            hand_over.map_err(|error| Diagnostic {
+            let handed = folder.owner().and_then(|owner| hand_over(&root, owner, false));
+            handed.map_err(|error| Diagnostic {
                 hint: "mount it with sudo once, which gives it to the owner of its folder".into(),
                 ..Diagnostic::io("take over the container in", &folder.dir, error)
             })?;

@@ -25,14 +25,20 @@ const NEED_ROOM: [&str; 10] = [
     "syncfs",
 ];
 
+/// Each call in the output of strace: its line, its name, and its number among those of that name.
+pub fn numbered_calls(trace: &str) -> impl Iterator<Item = (&str, &str, usize)> {
+    let mut counts = BTreeMap::new();
+    trace.lines().filter_map(move |call| {
+        let name = call.split_once('(')?.0;
+        Some((call, name, *counts.entry(name).and_modify(|count| *count += 1).or_insert(1)))
+    })
+}
+
 /// The calls of `line` that can change `disk/dir`, each with its number among those of its name.
 pub fn steps(shell: &Shell, line: &str) -> Vec<(String, usize)> {
     traced(shell, &format!("-y -o trace -e trace={CHANGES}"), line).succeeds();
-    let (mut counts, mut probing_steps) = (BTreeMap::new(), 0);
-    let trace = shell.read("trace");
-    let steps = trace.lines().filter_map(|call| {
-        let name = call.split_once('(')?.0;
-        let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+    let (trace, mut probing_steps) = (shell.read("trace"), 0);
+    let steps = numbered_calls(&trace).filter_map(|(call, name, count)| {
         let is_ours = call.contains("disk/") || call.contains("/proc/self/fd/");
         // Once the folder that probes the storage holds a file, a kill at any later step in it leaves the same state.
         let is_probing = call.contains(".try-") && !call.contains("mkdir") && !call.contains("AT_REMOVEDIR");

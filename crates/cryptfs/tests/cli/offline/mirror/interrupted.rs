@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use super::super::interrupted::numbered_calls;
 use super::*;
 
 const CHANGES: &str = "mkdirat,symlinkat,linkat,?renameat,renameat2,unlinkat,pwrite64,fchownat,fchmod,?chmod,fchmodat,utimensat,syncfs";
@@ -9,11 +10,7 @@ const CHANGES: &str = "mkdirat,symlinkat,linkat,?renameat,renameat2,unlinkat,pwr
 /// The mirror's calls of these kinds, each with its number among those of its kind.
 fn steps(shell: &Shell, calls: &str) -> Vec<(String, usize)> {
     traced(shell, &format!("-o trace -e trace={calls}"), MIRROR).succeeds();
-    let (trace, mut counts) = (shell.read("trace"), BTreeMap::new());
-    let names = trace.lines().filter_map(|line| Some(line.split_once('(')?.0));
-    names
-        .map(|name| (name.into(), *counts.entry(name).and_modify(|count| *count += 1).or_insert(1)))
-        .collect()
+    numbered_calls(&shell.read("trace")).map(|(_, name, count)| (name.into(), count)).collect()
 }
 
 /// Mirrors a tree, and changes it in every way. The function that it gives puts the volume back to its first state.
