@@ -130,6 +130,27 @@ fn a_failed_sync_is_reported_once_to_each_descriptor_that_was_open() {
     });
 }
 
+/// Without the status that a write has left, the next write finds a new mtime, and compares the file with its shadow.
+#[test]
+fn a_failed_status_and_then_a_failed_read_do_not_divert_a_writer_to_a_conflict_copy() {
+    run(|sandbox| {
+        let view = sandbox.volume("lower").mount("");
+        for nth in (1..=8).map(|nth| nth.to_string()) {
+            let path = view.join("file");
+            write_synced(&path, "old");
+            let writer = open_rw(&path);
+            for (calls, when) in [("statx", nth.as_str()), ("pread64", "1+")] {
+                let injection = Injection::start(sandbox, view.daemon(), calls, "EIO", when);
+                let _ = writer.write_all_at(b"longer", 0);
+                injection.stop(sandbox);
+            }
+            writer.write_all_at(b"latest", 0).and_then(|()| writer.sync_all()).unwrap();
+            assert_eq!(names_in(&view), ["file"]);
+            assert_holds(path, "latest");
+        }
+    });
+}
+
 /// The kernel reports a failed writeback to the first call that waits for the disk, and to no other.
 #[test]
 fn lost_data_that_another_request_met_first_still_fails_fsync() {

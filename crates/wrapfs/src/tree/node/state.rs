@@ -41,6 +41,7 @@ impl<L: Layer> NodeState<L> {
             links: Links::new(),
             freshness: Freshness {
                 stamp,
+                has_missed_own_change: false,
                 start_hash: None,
                 changes_under_way: 0,
                 changes_ended: 0,
@@ -160,6 +161,8 @@ impl<L: Layer> NodeState<L> {
 pub(crate) struct Freshness {
     /// The size and mtime when the kernel's cache was last known to match the file.
     stamp: Stamp,
+    /// Whether a change through the view has ended since then, and the stamp that it left could not be had.
+    has_missed_own_change: bool,
     /// A hash of the first stored bytes at that time. It is kept only where no watch tells a `touch` from a write.
     pub(crate) start_hash: Option<NonZeroU32>,
     /// How many changes through the view are under way. They make `stamp` wrong for now.
@@ -181,8 +184,13 @@ impl Freshness {
 
     /// Takes `stamp` for the kernel's, although no lookup has given it. Returns the stamp before it.
     pub(crate) fn accept(&mut self, stamp: Stamp) -> Stamp {
-        self.fresh_lookups = 0;
+        (self.fresh_lookups, self.has_missed_own_change) = (0, false);
         std::mem::replace(&mut self.stamp, stamp)
+    }
+
+    /// If so, a status that differs from the stamp is no sign of a change from outside.
+    pub(crate) fn has_missed_own_change(&self) -> bool {
+        self.has_missed_own_change
     }
 
     pub(crate) fn is_changing(&self) -> bool {
@@ -198,10 +206,11 @@ impl Freshness {
         self.changes_under_way += 1;
     }
 
-    /// Without the `stamp` that the change left, the node is taken for changed from outside later, which is safe.
+    /// Without the `stamp` that the change left, the node is later suspected of a change from outside.
     pub(crate) fn end_change(&mut self, stamp: Option<Stamp>) {
         self.changes_under_way -= 1;
         self.changes_ended = self.changes_ended.wrapping_add(1);
+        self.has_missed_own_change = stamp.is_none();
         if let Some(stamp) = stamp.filter(|&stamp| stamp != self.stamp) {
             self.accept(stamp);
         }

@@ -6,7 +6,7 @@
 //! lead to from then on. That makes it a [displaced](crate::tree::displaced) file.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
@@ -92,7 +92,11 @@ impl<L: Layer> Watched<L> {
         let Some(shadow) = file.shadow.lock().take() else { return Ok(node.is_set_aside()) };
         let (layer, backing) = (&*self.sb.layer.get()?, &file.backing);
         let status = Status::of(backing)?;
-        if agrees(layer, &layer_state, backing, &shadow) {
+        // A call that fails proves no rewrite, so then it depends on whether the view's own change explains the stamp.
+        let is_unchanged = agrees(layer, &layer_state, backing, &shadow).unwrap_or_else(|error| {
+            error.kind() != ErrorKind::InvalidData && node.lock().freshness.has_missed_own_change()
+        });
+        if is_unchanged {
             let mut state = node.lock();
             state.freshness.accept(status.stamp());
             *file.shadow.lock() = Some(shadow).filter(|_| state.has_writers());
@@ -135,10 +139,16 @@ impl<L: Layer> Watched<L> {
 }
 
 /// Whether the stored file holds all that is in `shadow`, and has its size.
-fn agrees<L: Layer>(layer: &L, state: &L::File, below: &dyn LowerFile, shadow: &Shadow) -> bool {
-    let holds = |(offset, bytes): (u64, &[u8])| {
+fn agrees<L: Layer>(layer: &L, state: &L::File, below: &dyn LowerFile, shadow: &Shadow) -> Result<bool> {
+    if layer.clear_size(below.size()?) != shadow.size() {
+        return Ok(false);
+    }
+    for (offset, bytes) in shadow.extents() {
         let mut found = vec![0; bytes.len()];
-        read_fully(layer, state, below, &mut found, offset).is_ok_and(|len| found[..len] == *bytes)
-    };
-    below.size().is_ok_and(|size| layer.clear_size(size) == shadow.size()) && shadow.extents().all(holds)
+        let len = read_fully(layer, state, below, &mut found, offset)?;
+        if found[..len] != *bytes {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
