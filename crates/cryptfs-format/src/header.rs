@@ -188,6 +188,11 @@ impl Header {
             .unwrap_or(0)
     }
 
+    /// Argon2's memory in KiB times its passes, for the costliest slot or share.
+    pub fn most_work_kib(&self) -> u64 {
+        self.envelopes().filter_map(|envelope| Some(envelope.derivation?.cost.work_kib())).max().unwrap_or(0)
+    }
+
     /// Tries `passphrase` on every slot that needs at most `memory` bytes, and gives the first that opens. A split slot
     /// does not count.
     pub fn open_slot(

@@ -3,8 +3,33 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use region::LockGuard;
 use zeroize::Zeroize;
+
+use self::pages::{LockGuard, lock, page_size};
+
+#[cfg(not(target_family = "wasm"))]
+mod pages {
+    pub(super) use region::LockGuard;
+    pub(super) use region::page::size as page_size;
+
+    pub(super) fn lock<T>(start: *const T, len: usize) -> Option<LockGuard> {
+        region::lock(start, len).ok()
+    }
+}
+
+/// WebAssembly cannot lock memory.
+#[cfg(target_family = "wasm")]
+mod pages {
+    pub(super) enum LockGuard {}
+
+    pub(super) fn page_size() -> usize {
+        1
+    }
+
+    pub(super) fn lock<T>(_: *const T, _: usize) -> Option<LockGuard> {
+        None
+    }
+}
 
 static NOT_LOCKED: AtomicUsize = AtomicUsize::new(0);
 
@@ -25,18 +50,14 @@ pub(crate) struct Secret<T> {
 
 impl<T> Secret<T> {
     pub(crate) fn new(value: T) -> Self {
-        let (page, size) = (region::page::size(), size_of::<Option<T>>());
+        let (page, size) = (page_size(), size_of::<Option<T>>());
         let mut slots =
             Vec::<Option<T>>::with_capacity((page + (2 * size).next_multiple_of(page)).div_ceil(size));
         let start = slots.as_ptr().addr();
         let empty = (start.next_multiple_of(page) - start).div_ceil(size);
         slots.resize_with(empty, || None);
         // Locking takes longer than a whole run of the smaller fuzz targets.
-        let lock = if cfg!(cryptfs_fuzz) {
-            None
-        } else {
-            region::lock(slots.as_ptr().wrapping_add(empty), size).ok()
-        };
+        let lock = if cfg!(cryptfs_fuzz) { None } else { lock(slots.as_ptr().wrapping_add(empty), size) };
         NOT_LOCKED.fetch_add(lock.is_none().into(), Ordering::Relaxed);
         slots.push(Some(value));
         Self { lock, slots }

@@ -24,3 +24,8 @@ impl Paths {
         }
     }
 }
+
+/// The paths of the top of a tree, which are both empty.
+pub(crate) fn top_paths() -> Paths {
+    Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() }
+}

@@ -7,9 +7,9 @@ use cryptfs_format::name::FolderId;
 use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::{Key, Location, VolumeKey};
 
-use crate::copy::{VolumeReader, fatal_at};
 use crate::layered::LayeredTree;
 use crate::paths::Paths;
+use crate::read::{VolumeReader, fatal_at};
 
 /// Gives `visit` each file, and each folder in which none is found.
 pub fn for_each_file(

@@ -5,10 +5,10 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 
 use cryptfs_format::name::{FolderId, NameCipher};
-use lowerfs::{Dir, LowerFile, Status, StoredName, TempFile, inode, known_name};
+use lowerfs::ffi::OsStrExt;
+use lowerfs::{Dir, StoredName, known_name};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Diagnostic, Result};
@@ -31,7 +31,10 @@ pub fn is_container(location: &Location) -> bool {
 }
 
 /// Durably writes the marker.
+#[cfg(target_os = "linux")]
 pub fn mark(location: &Location) -> Result<()> {
+    use lowerfs::{LowerFile, Status, TempFile, inode};
+
     let root = location.root()?;
     let write = || {
         let (temp, folder) = (TempFile::create(&root, temp_copy_name())?, Status::of(&root)?);
@@ -44,6 +47,7 @@ pub fn mark(location: &Location) -> Result<()> {
 }
 
 /// Removes the marker, if there is one.
+#[cfg(target_os = "linux")]
 pub fn unmark(location: &Location) -> Result<()> {
     if !is_container(location) {
         return Ok(());

@@ -5,11 +5,11 @@
 use std::ffi::OsStr;
 use std::fmt::Write as _;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cryptfs_format::header::SlotLabel;
+use lowerfs::ffi::OsStrExt;
 use serde::{Deserialize, Serialize};
 
 use crate::KeyName;

@@ -7,22 +7,31 @@
 //! An error is a [`diagnostic::Diagnostic`], worded where it is found. Secrets are asked for only after
 //! every check that needs none. Only the sync of a new intent log may widen the mode of a lower file.
 //!
+//! Whatever only reads also builds for WASI, for the browser reader.
+//!
 //! This crate is internal to Cryptfs: its items may change in any release.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    target_os = "wasi",
+    expect(dead_code, unused_imports, reason = "the modules that write are left out")
+)]
 
 pub mod container;
 pub mod diagnostic;
 pub mod gocryptfs;
 mod header;
+#[cfg(target_os = "linux")]
 pub mod intent;
 mod key;
 mod key_name;
+#[cfg(target_os = "linux")]
 pub mod keys;
 mod location;
 mod memory;
 pub mod names;
 mod root;
+#[cfg(target_os = "linux")]
 pub mod storage;
 mod strays;
 mod unlock;
@@ -35,9 +44,10 @@ pub use cryptfs_format::{
     keys_are_locked, text,
 };
 pub use header::{
-    HeaderCopies, HeaderFault, HeaderFile, HeaderLock, HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader,
-    complete_header, volume_exists,
+    HeaderCopies, HeaderFault, HeaderFile, HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader,
 };
+#[cfg(target_os = "linux")]
+pub use header::{HeaderLock, complete_header, volume_exists};
 pub use key::{Format, Key, Naming};
 pub use key_name::KeyName;
 pub use location::Location;

@@ -10,8 +10,8 @@ use rustix::io::Errno;
 use crate::errno::unless_absent;
 use crate::inode_lock::InodeLocks;
 use crate::{
-    DirReader, Durability, File, LowerFile, Status, StoredName, Widening, cached_identity, entry, inode,
-    side_file,
+    DirEntry, DirReader, Durability, File, LowerFile, Status, StoredName, Widening, cached_identity, entry,
+    inode, side_file,
 };
 
 /// An open folder. Its descriptor is `O_PATH`, so opening it takes no permission on it, and clones share that descriptor.
@@ -24,15 +24,6 @@ pub struct Dir {
     widening: Widening,
     /// If this is set, side files are written with it, whatever a layer asks for.
     pub(crate) durability: Option<Durability>,
-}
-
-/// An entry of a listing.
-#[derive(Clone, Debug)]
-pub struct DirEntry {
-    /// Its name.
-    pub name: StoredName,
-    /// Its `d_type`, which some storage leaves unknown.
-    pub kind: FileType,
 }
 
 /// Whether a rename may take a name from another entry.

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use crate::dir::read_prefix;
 use crate::errno::{retry, unless_absent};
 use crate::inode::open_with;
-use crate::{Dir, File, Status, StoredName, Widening};
+use crate::{Dir, File, Status, StoredName, Widening, parent_of};
 
 /// A path, and the folder that it starts from. Nothing that is opened through it widens a mode.
 #[derive(Clone, Copy)]
@@ -131,9 +131,4 @@ impl Dir {
     pub fn open(path: &Path, widening: Widening) -> Result<Self> {
         Ok(GivenPath::new(path).open_dir()?.with_widening(widening))
     }
-}
-
-/// The folder that holds `path`. For a bare name that is `.`.
-pub fn parent_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -9,7 +9,8 @@ use crate::StoredName;
 use crate::errno::{check, retry};
 use crate::paths::proc_path;
 use crate::status::{Status, statx_at, statx_of};
-use crate::widening::{Widening, chmod, lock_mode, with_true_mode};
+use crate::widening::Widening;
+use crate::widening::retry::{chmod, lock_mode, with_true_mode};
 
 impl Status {
     /// That of the inode behind any descriptor.

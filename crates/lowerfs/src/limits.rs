@@ -17,3 +17,8 @@ pub fn free_inodes(fd: BorrowedFd<'_>) -> Option<u64> {
 pub fn allows_size(file: BorrowedFd<'_>, size: u64) -> bool {
     seek(file, SeekFrom::Start(size)) != Err(Errno::INVAL)
 }
+
+/// How many descriptors this process may have open, unless there is no limit.
+pub(crate) fn descriptor_limit() -> Option<u64> {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current
+}

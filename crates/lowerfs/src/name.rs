@@ -2,7 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{Error, ErrorKind, Result};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use rustix::fs::FileType;
+
+use crate::ffi::{OsStrExt, OsStringExt};
 
 /// The kernel's `NAME_MAX`.
 pub const MAX_NAME_LEN: usize = 255;
@@ -39,6 +43,15 @@ impl StoredName {
     }
 }
 
+/// An entry of a listing.
+#[derive(Clone, Debug)]
+pub struct DirEntry {
+    /// Its name.
+    pub name: StoredName,
+    /// Its `d_type`, which some storage leaves unknown.
+    pub kind: FileType,
+}
+
 /// Whether `name` is a single component of a path, and so cannot lead out of its folder.
 pub fn is_valid_name(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0)
@@ -50,4 +63,9 @@ pub fn is_valid_name(name: &[u8]) -> bool {
 /// If it is not [valid](is_valid_name).
 pub fn known_name(name: impl Into<Vec<u8>>) -> StoredName {
     StoredName::new(name).expect("the program makes only valid names")
+}
+
+/// The folder that holds `path`. For a bare name that is `.`.
+pub fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

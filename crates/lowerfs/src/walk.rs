@@ -5,9 +5,8 @@ use std::io::Result;
 use std::path::PathBuf;
 
 use rustix::fs::FileType;
-use rustix::process::{Resource, getrlimit};
 
-use crate::{Dir, DirEntry, Entries, StoredName};
+use crate::{Dir, DirEntry, Entries, StoredName, descriptor_limit};
 
 /// How many of a folder's names a sorted walk holds at once. A larger folder is listed once for each batch.
 const BATCH: usize = if cfg!(test) { 4 } else { 100_000 };
@@ -75,11 +74,7 @@ impl<S: Clone> Walk<S> {
 
     /// A walk whose root is the first folder that it enters.
     pub fn empty(order: ListingOrder) -> Self {
-        Self {
-            order,
-            open_folders: order.open_folders(getrlimit(Resource::Nofile).current),
-            frames: Vec::new(),
-        }
+        Self { order, open_folders: order.open_folders(descriptor_limit()), frames: Vec::new() }
     }
 
     /// Makes the entries of `dir` come next. It must have been opened from the entry that came last.

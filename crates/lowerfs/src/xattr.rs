@@ -11,7 +11,8 @@ use rustix::path::Arg;
 use crate::StoredName;
 use crate::errno::{NO_ATTRIBUTE, check, retry};
 use crate::paths::{proc_entry_path, proc_path};
-use crate::widening::{Widening, lock_mode};
+use crate::widening::Widening;
+use crate::widening::retry::lock_mode;
 
 /// The xattr that holds an inode's own POSIX ACL.
 pub const ACCESS_ACL: &[u8] = b"system.posix_acl_access";

@@ -7,7 +7,6 @@ pub use crate::fuse::{
     AccessLevel, AccessPolicy, IdleTimes, LowerState, MountState, MountTarget, OpStats, Permit, STATE_CHANGE,
     ServeOptions, await_workers, mount_directly, mount_unserved, request_inode, serve,
 };
-pub use crate::layer::read_fully;
 pub use crate::residue::without_residue;
 pub use crate::sys::process::keep_heaps_small;
 pub use crate::tree::{LEASE_BYTE, LostWrites, UnwatchedReason, WatchCoverage};

@@ -3,7 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{Error, Result};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
+
+use lowerfs::ffi::OsStrExt;
 
 use crate::{LowerFile, LowerFolder, Region, StoredName};
 

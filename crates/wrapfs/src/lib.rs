@@ -29,29 +29,39 @@
 //! | put one layer over another | [`Stack`] |
 //! | test a layer without a mount | `testkit::ModelTest`, with the feature `testkit` |
 
-mod descriptors;
-#[cfg(feature = "internal")]
-mod driver;
-#[cfg_attr(
-    not(feature = "internal"),
-    expect(dead_code, unused_imports, reason = "only a daemon uses it all")
-)]
-mod fuse;
+mod layer;
+
+pub use layer::Layer;
 #[cfg(feature = "internal")]
 #[doc(hidden)]
-pub mod internal;
-mod layer;
-mod residue;
-mod run;
-mod stack;
-mod sys;
-#[cfg(feature = "testkit")]
-pub mod testkit;
-mod tree;
-
-pub use fuse::{Mount, MountOptions, mount};
-pub use layer::Layer;
+pub use layer::read_fully;
 #[doc(inline)]
 pub use lowerfs::{Durability, LowerEntry, LowerFile, LowerFolder, Region, Settle, StoredName};
-pub use run::run;
-pub use stack::Stack;
+
+// The traits also build for WASI, where Cryptfs's browser reader calls its layers without a mount.
+cfg_if::cfg_if! {
+    if #[cfg(not(target_os = "wasi"))] {
+        mod descriptors;
+        #[cfg(feature = "internal")]
+        mod driver;
+        #[cfg_attr(
+            not(feature = "internal"),
+            expect(dead_code, unused_imports, reason = "only a daemon uses it all")
+        )]
+        mod fuse;
+        #[cfg(feature = "internal")]
+        #[doc(hidden)]
+        pub mod internal;
+        mod residue;
+        mod run;
+        mod stack;
+        mod sys;
+        #[cfg(feature = "testkit")]
+        pub mod testkit;
+        mod tree;
+
+        pub use fuse::{Mount, MountOptions, mount};
+        pub use run::run;
+        pub use stack::Stack;
+    }
+}

@@ -8,7 +8,6 @@ mod probe;
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
 use std::ops::Range;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use cryptfs_format::gocryptfs::attribute::{AttributeCipher, STORED_PREFIX};
 use cryptfs_format::gocryptfs::block::BlockCipher;
@@ -16,6 +15,7 @@ use cryptfs_format::gocryptfs::link::LinkCipher;
 use cryptfs_format::gocryptfs::name::NameCipher;
 use cryptfs_format::gocryptfs::{self as format, Key};
 use cryptfs_format::size::Stored;
+use lowerfs::ffi::{OsStrExt, OsStringExt};
 use rustix::io::Errno;
 use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 

@@ -10,7 +10,6 @@ mod side_files;
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
 use std::ops::Range;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use cryptfs_format::attribute::{self, AttributeCipher};
 use cryptfs_format::intent::Intents;
@@ -19,6 +18,7 @@ use cryptfs_format::name::{self, NameCipher};
 use cryptfs_format::page::PageCipher;
 use cryptfs_format::size::Stored;
 use cryptfs_format::{VolumeKey, random};
+use lowerfs::ffi::{OsStrExt, OsStringExt};
 use wrapfs::{Layer, LowerFile, LowerFolder, Region, StoredName};
 
 use self::contents::{Contents, FileState, SyncedPages};

@@ -16,9 +16,10 @@ use lowerfs::errno::unless_absent;
 use lowerfs::{Dir, Durability, LowerFolder, Replace, StoredName, Widening, known_name};
 
 use super::request::MoveRequest;
-use super::trees::{MoveTrees, has_id};
-use crate::copy::fatal_at;
+use super::trees::MoveTrees;
 use crate::layered::{EntryName, LayeredTree, SearchDepth};
+use crate::read::fatal_at;
+use crate::read::unfinished::has_id;
 
 /// More than any side file or header.
 const MAX_SMALL_FILE_LEN: usize = 1 << 20;

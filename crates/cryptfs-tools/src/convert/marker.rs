@@ -7,17 +7,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::marker::{FolderRecord, HEAD_LEN, MarkerHead, PathHash, RECORD_LEN};
-use cryptfs_volume::diagnostic::{Diagnostic, Result, UPGRADE, escape};
+use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::keys::SlotLabel;
 use cryptfs_volume::names::is_temp_copy;
-use cryptfs_volume::{Location, MoveState, ReadKey, VolumeKey, storage};
+use cryptfs_volume::{Location, MoveState, VolumeKey, storage};
 use lowerfs::inode_flags::is_undeletable;
 use lowerfs::locks::{LockKind, try_flock};
 use lowerfs::{Dir, File, LowerFile, Status, StoredName, Widening, entry, inode, parent_of};
 use rustix::fs::{OFlags, Timespec};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::copy::{Inventory, SavedMetadata, fatal_at};
+use crate::copy::{Inventory, SavedMetadata};
+use crate::read::fatal_at;
+use crate::read::unfinished::unusable_marker;
 
 /// How many records are read or written in one call.
 const RECORDS_PER_CALL: usize = 1024;
@@ -36,14 +38,6 @@ pub struct MoveMarker {
     root_before: Option<SavedMetadata>,
     /// The root's mtime after this process last changed it. If it has another, its old times are not restored.
     root_mtime: Cell<Option<Timespec>>,
-}
-
-/// Checks that the holder of `lead` began the move, and gives the source's key if that is another one.
-pub fn source_key(location: &Location, head: &MarkerHead, lead: &ReadKey) -> Result<Option<ReadKey>> {
-    if head.lead != lead.key().fingerprint() {
-        return Err(other_header(location.dir()));
-    }
-    lead.other_key_in(head).map_err(|_| unusable_marker(&location.marker_path()))
 }
 
 impl MoveMarker {
@@ -264,26 +258,9 @@ impl Drop for MoveMarker {
     }
 }
 
-pub(super) fn other_header(path: &Path) -> Diagnostic {
-    Diagnostic::new(
-        format!("the unfinished move in {} was begun for another key", escape(path)),
-        "give the --header or --name that it was begun with, or pass --recovery-key and its latest recovery key",
-    )
-}
-
 pub(super) fn undeletable(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("{} is immutable or append-only, so the move could not change it", escape(path)),
         "have root run `chattr -i -a` on it; in a volume, `cryptfs locate` gives its stored path",
-    )
-}
-
-fn unusable_marker(path: &Path) -> Diagnostic {
-    Diagnostic::new(
-        format!(
-            "{}, which records an unfinished move, is damaged, forged or of a later version",
-            escape(path)
-        ),
-        format!("{UPGRADE} or restore it from a backup; if no move was begun here, delete it"),
     )
 }

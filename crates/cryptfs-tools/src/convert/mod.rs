@@ -19,8 +19,7 @@ mod written;
 
 pub use cryptfs_format::marker::{MarkerHead, MoveKind, Phase};
 
-pub use self::marker::{MoveMarker, source_key};
+pub use self::marker::MoveMarker;
 pub use self::planned_move::{MoveOutcome, PlannedMove, conclude};
-pub use self::request::{MoveRequest, target_location};
-pub use self::trees::readers;
+pub use self::request::MoveRequest;
 pub use self::undo::{conclude_undo, is_past_undoing, move_back};

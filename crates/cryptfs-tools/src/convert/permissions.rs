@@ -16,8 +16,9 @@ use rustix::process::{getegid, geteuid, getgroups};
 use super::marker::{MoveMarker, undeletable};
 use super::request::{MoveRequest, deletes_header};
 use super::trees::MoveTrees;
-use crate::copy::{EntryRefusal, Rehearsal, SourceEntry, Unattainable, fatal_at, refuse_if};
+use crate::copy::{EntryRefusal, Rehearsal, SourceEntry, Unattainable, refuse_if};
 use crate::layered::{LayeredDir, LayeredFile, LayeredTree};
+use crate::read::fatal_at;
 
 /// What this user may do on the storage. It refuses only what is sure to be denied: the move reports other errors.
 pub(super) struct Permissions<'a> {

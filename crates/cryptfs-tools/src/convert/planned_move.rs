@@ -8,15 +8,15 @@ use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::{HeaderPair, Location, complete_header};
 
 use super::leftovers::OldSide;
-use super::marker::{MoveMarker, other_header};
-use super::request::{MoveRequest, deletes_header, target_location};
+use super::marker::MoveMarker;
+use super::request::{MoveRequest, deletes_header};
 use super::trees::MoveTrees;
 use super::written::WrittenNames;
 use super::{leftovers, preflight, recovered};
-use crate::copy::{
-    CopyMode, CopyObserver, Inventory, Reporter, Selection, copy_tree, fatal_at, move_root_xattrs,
-};
+use crate::copy::{CopyMode, CopyObserver, Inventory, Reporter, Selection, copy_tree, move_root_xattrs};
 use crate::layered::LayeredTree;
+use crate::read::fatal_at;
+use crate::read::unfinished::{other_header, target_location};
 
 /// How often an entry that changes during the move is tried.
 const ROUNDS: u32 = 3;

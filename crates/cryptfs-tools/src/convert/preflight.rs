@@ -21,12 +21,14 @@ use wrapfs::Layer;
 use super::marker::MoveMarker;
 use super::permissions::Permissions;
 use super::request::MoveRequest;
-use super::trees::{MoveTrees, is_reserved};
+use super::trees::MoveTrees;
 use crate::copy::{
-    EntryRefusal, Inventory, Reporter, Selection, SourceEntry, fatal_at, other_device, refuse_if,
-    space_needed, space_taken,
+    EntryRefusal, Inventory, Reporter, Selection, SourceEntry, other_device, refuse_if, space_needed,
+    space_taken,
 };
 use crate::layered::{EntryName, LayeredTree, SearchDepth};
+use crate::read::fatal_at;
+use crate::read::unfinished::is_reserved;
 
 /// The longest link target that is at most 4,095 bytes long once it is encrypted.
 const MAX_LINK_TARGET: u64 = 3039;

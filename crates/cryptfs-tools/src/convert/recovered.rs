@@ -7,8 +7,10 @@ use std::io;
 use cryptfs_layers::Resolved;
 use lowerfs::{Durability, Replace, StoredName};
 
-use crate::copy::{DamagedPart, EntryError, Reporter, candidate_names, top_paths};
+use crate::copy::{Reporter, candidate_names};
 use crate::layered::{EntryName, LayeredDir, LayeredTree};
+use crate::paths::top_paths;
+use crate::read::{DamagedPart, EntryError};
 
 /// Each keeps the clear name that it shows under. Says whether there were any.
 pub(super) fn store_names(tree: &LayeredTree, reporter: &Reporter<'_>) -> io::Result<bool> {

@@ -49,13 +49,3 @@ impl MoveRequest<'_> {
 pub(super) fn deletes_header(location: &Location, kind: MoveKind) -> bool {
     matches!(kind, MoveKind::Migrate | MoveKind::Decrypt) && location.outside_header().is_none()
 }
-
-/// Where the target's header lies. If the config of gocryptfs was kept outside, the new header goes beside it.
-pub fn target_location(location: &Location, kind: MoveKind) -> Location {
-    match location.outside_header() {
-        Some(config) if kind == MoveKind::Migrate => {
-            location.with_header(Some(config.with_added_extension("toml")))
-        }
-        _ => location.clone(),
-    }
-}

@@ -1,16 +1,13 @@
 //! Tells a move's two trees apart while they share the volume's folder.
 
 use cryptfs_format::marker::MoveKind;
-use cryptfs_format::name::{self, FolderId};
 use cryptfs_volume::diagnostic::Result;
-use cryptfs_volume::names::{self, NameKind};
-use cryptfs_volume::{Key, KeyName, Location, RootScan, gocryptfs};
-use lowerfs::StoredName;
+use cryptfs_volume::{Key, RootScan};
 
 use super::request::MoveRequest;
 use super::written::WrittenNames;
-use crate::copy::VolumeReader;
-use crate::layered::{EntryName, LayeredTree, RootSharing, TargetDir};
+use crate::layered::{LayeredTree, RootSharing, TargetDir};
+use crate::read::unfinished::{has_id, is_housekeeping, is_in_tree, is_reserved};
 
 pub(super) struct MoveTrees {
     pub(super) source: LayeredTree,
@@ -61,63 +58,4 @@ impl MoveTrees {
         };
         Ok(Self { source, target: TargetDir::root(request.location, request.source)?, retired: Vec::new() })
     }
-}
-
-/// A reader for each side of an unfinished move. The source comes first, since its folders have their true modes, and a
-/// file that is moved meanwhile is then found on the other side. `keys` are those of the sides that have one, in that order.
-pub fn readers(location: &Location, kind: MoveKind, keys: &[Key]) -> Result<Vec<VolumeReader>> {
-    let has_clear_side = matches!(kind, MoveKind::Encrypt | MoveKind::Decrypt);
-    let trees =
-        keys.iter().map(|key| LayeredTree::open(location, Some(key))).collect::<Result<Vec<_>, _>>()?;
-    let ids = Vec::from_iter(trees.iter().filter_map(|tree| tree.root_id));
-    let encrypted_side = |mut tree: LayeredTree| {
-        let others = Vec::from_iter(ids.iter().copied().filter(|&id| Some(id) != tree.root_id));
-        tree.recovers_in_root = !has_clear_side;
-        tree.sharing = if has_clear_side { RootSharing::ClearFiles } else { RootSharing::OtherKeys };
-        tree.excluding(move |name| is_reserved(name) || has_id(name, &others))
-    };
-    let mut trees = Vec::from_iter(trees.into_iter().map(encrypted_side));
-    if let (true, [key]) = (has_clear_side, keys) {
-        let other = encrypted_side(LayeredTree::open(location, Some(key))?).read_only();
-        let clear = LayeredTree::open(location, None)?.excluding(move |name| {
-            // What `decrypt` has written can have a sync tool's name, while `encrypt` leaves such entries where they are.
-            let stays = if kind == MoveKind::Encrypt {
-                is_housekeeping(name)
-            } else {
-                name.as_bytes() == b"lost+found"
-            };
-            is_reserved(name) || stays || is_in_tree(name, &other)
-        });
-        trees.insert(usize::from(kind == MoveKind::Decrypt), clear);
-    }
-    Ok(trees.into_iter().map(VolumeReader::of_tree).collect())
-}
-
-/// Whether an entry of the root belongs to the encrypted `tree`, and not to the clear files beside it.
-fn is_in_tree(name: &StoredName, tree: &LayeredTree) -> bool {
-    match tree.root_id {
-        Some(_) => tree.has_root_id(name),
-        // Clear names can have the shape of those of gocryptfs. If the layer fails, the other reader reports that.
-        None => {
-            gocryptfs::is_reserved(name) || matches!(tree.classify(&tree.root, name), Ok(EntryName::Clear(_)))
-        }
-    }
-}
-
-pub(super) fn has_id(name: &StoredName, ids: &[FolderId]) -> bool {
-    FolderId::claimed_by(name.as_bytes()).is_some_and(|id| ids.contains(&id))
-}
-
-/// Whether a volume needs this name in its root for itself.
-pub(super) fn is_reserved(name: &StoredName) -> bool {
-    KeyName::of_header(name).is_some()
-        || names::is_marker(name)
-        || names::is_container_marker(name)
-        || names::is_quarantine(name)
-        || names::is_temp_copy(name)
-}
-
-/// Whether it belongs to the folder itself, however the files are stored. A desktop's litter is moved with the files.
-fn is_housekeeping(name: &StoredName) -> bool {
-    NameKind::of(name) == NameKind::Housekeeping && !name::is_litter(name.as_bytes())
 }

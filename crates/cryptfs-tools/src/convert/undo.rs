@@ -13,12 +13,14 @@ use cryptfs_volume::{Format, Location, complete_header};
 use lowerfs::{Dir, ListingOrder, Walk, WalkStep, inode};
 
 use super::leftovers::{self, OldSide};
-use super::marker::{MoveMarker, other_header};
+use super::marker::MoveMarker;
 use super::planned_move::{MoveOutcome, move_entries, take_inventory};
-use super::request::{MoveRequest, deletes_header, target_location};
+use super::request::{MoveRequest, deletes_header};
 use super::trees::MoveTrees;
 use super::written::WrittenNames;
-use crate::copy::{CopyMode, CopyObserver, Reporter, fatal_at, move_root_xattrs};
+use crate::copy::{CopyMode, CopyObserver, Reporter, move_root_xattrs};
+use crate::read::fatal_at;
+use crate::read::unfinished::{other_header, target_location};
 
 /// Whether the last step of the move has deleted what the source's files would need.
 pub fn is_past_undoing(head: &MarkerHead, location: &Location) -> bool {

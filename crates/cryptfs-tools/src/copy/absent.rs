@@ -13,9 +13,8 @@ use lowerfs::{Durability, LowerEntry, LowerFolder, MAX_NAME_LEN, StoredName};
 use rustix::io::Errno;
 use wrapfs::Layer;
 
-use super::error::fatal_at;
-use super::reader::{VolumeReader, components};
 use crate::layered::{LayerDirState, LayeredDir};
+use crate::read::{VolumeReader, components, fatal_at};
 
 /// Where an entry would be.
 #[derive(Default)]

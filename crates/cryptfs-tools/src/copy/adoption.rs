@@ -13,13 +13,14 @@ use cryptfs_volume::{Key, Location, Naming, RootScan, VolumeLayout, WriteKey, go
 use lowerfs::{DirEntry, FileType, ListingOrder, Status, StoredName, Walk, WalkStep, known_name};
 
 use super::copy_tree;
-use super::error::fatal_at;
-use super::inventory::{Inventory, MAX_DEPTH, other_device, too_deep};
+use super::inventory::{Inventory, other_device};
 use super::mode::CopyMode;
-use super::report::{CopyObserver, Reporter, top_paths};
+use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
 use crate::layered::{LayeredTree, TargetDir};
 use crate::paths::Paths;
+use crate::paths::top_paths;
+use crate::read::{MAX_DEPTH, fatal_at, too_deep};
 
 /// The list of what is to be moved.
 pub struct Adoption {

@@ -5,12 +5,12 @@ use std::io;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::error::{DamagedPart, EntryError};
 use super::file_copy::FileCopy;
 use super::inventory::DirIndex;
 use super::report::Workload;
 use super::resources::{in_parallel, thread_count};
 use super::transfer::{CopyJob, Transfer};
+use crate::read::{DamagedPart, EntryError};
 
 /// A thread takes this many jobs in a row. They mostly share a folder, so threads then rarely wait for its inode lock.
 const JOBS_PER_CHUNK: usize = 32;

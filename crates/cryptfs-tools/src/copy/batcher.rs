@@ -8,15 +8,14 @@ use std::os::unix::ffi::OsStrExt;
 use cryptfs_format::name::is_made_up_for;
 use lowerfs::{Dir, Status, limits, storage, xattr};
 
-use super::contents::SourceFile;
 use super::dir_pair::DirPair;
-use super::error::{DamagedPart, EntryError};
 use super::inventory::{DirIndex, ROOT, SourceEntry, SourceName, inode_fields};
 use super::plan::{DirWork, MirrorPlan};
 use super::report::Workload;
 use super::resources::{raise_descriptor_limit, space_needed};
 use super::transfer::{CopyJob, Transfer};
 use crate::layered::LayeredFile;
+use crate::read::{DamagedPart, EntryError, SourceFile};
 
 /// A batch takes more space than this only if it is a single file.
 const MAX_BATCH_BYTES: u64 = 256 << 20;

@@ -10,11 +10,11 @@ use lowerfs::{Status, storage};
 use parking_lot::Mutex;
 
 use super::dir_pair::{DirPair, remove_temp_copies};
-use super::error::EntryError;
 use super::inventory::{DirIndex, Inventory, ROOT};
 use super::mode::CopyMode;
 use super::resources::{grow_descriptor_table, raise_descriptor_limit};
 use crate::layered::LayeredDir;
+use crate::read::EntryError;
 
 pub(super) struct DirPairCache<'a> {
     inventory: &'a Inventory,

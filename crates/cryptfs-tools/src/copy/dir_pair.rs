@@ -13,11 +13,11 @@ use lowerfs::{Durability, Status, StoredName, inode, storage};
 use parking_lot::Mutex;
 use rustix::process::geteuid;
 
-use super::error::EntryError;
 use super::inventory::SourceName;
 use super::metadata::{MetadataCopy, SET_UID, STICKY, SavedMetadata, UNFINISHED_MODE, has_unfinished_bit};
 use super::mode::CopyMode;
 use crate::layered::LayeredDir;
+use crate::read::EntryError;
 
 /// The name itself, and then the names to try if it is taken. They are the same in every run.
 pub(crate) fn candidate_names(name: &OsStr) -> impl Iterator<Item = OsString> {

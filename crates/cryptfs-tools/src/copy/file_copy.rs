@@ -8,10 +8,9 @@ use std::ops::Range;
 use cryptfs_volume::names::temp_copy_name;
 use lowerfs::{FileType, Identity, LowerFile, Replace, Status, StoredName, TempEntry};
 
-use super::contents::{PIECE_LEN, SourceFile, link_target, with_buffers};
+use super::contents::with_buffers;
 use super::dir_cache::DirPairCache;
 use super::dir_pair::{DirPair, candidate_names};
-use super::error::{DamagedPart, EntryError};
 use super::inventory::SourceName;
 use super::metadata::{MetadataCopy, SavedMetadata};
 use super::mode::CopyMode;
@@ -21,6 +20,7 @@ use super::report::Workload;
 use super::resources::data_len;
 use super::transfer::{CopyJob, Transfer};
 use crate::layered::LayeredFile;
+use crate::read::{DamagedPart, EntryError, PIECE_LEN, SourceFile, link_target};
 
 /// A job that is under way. Dropping it removes a copy that has not got its name yet.
 pub(super) struct FileCopy {

@@ -9,14 +9,13 @@ use cryptfs_volume::{Location, WriteKey};
 use lowerfs::{Dir, GivenPath, Status, is_one_inode, parent_of};
 
 use super::copy_tree;
-use super::error::{EntryError, fatal_at};
 use super::inventory::Inventory;
 use super::metadata::UNFINISHED_MODE;
 use super::mode::CopyMode;
-use super::reader::{VolumeReader, components, file_name, not_a_folder};
 use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
 use crate::layered::{LayeredDir, LayeredTree, TargetDir};
+use crate::read::{EntryError, VolumeReader, components, fatal_at, file_name, not_a_folder};
 
 /// Copies what the folder `from` holds, or the entry `from` itself if it is no folder, to the clear path `into` of the
 /// volume of `key`. Without `replace`, an entry is skipped if the volume has another by its name.

@@ -11,13 +11,12 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result, escape};
+use cryptfs_volume::diagnostic::{Diagnostic, Result, escape};
 use cryptfs_volume::names::is_temp_copy;
 use lowerfs::{
     Dir, DirEntry, FileType, Identity, ListingOrder, Status, StoredName, Walk, WalkStep, known_name, storage,
 };
 
-use super::error::fatal_at;
 use super::exclusions::Exclusions;
 use super::metadata::SavedMetadata;
 use super::report::{Reporter, Workload};
@@ -25,9 +24,7 @@ use super::resources::{data_len, raise_descriptor_limit};
 use super::selection::Selection;
 use crate::layered::{EntryName, LayerDirState, LayeredDir, LayeredTree};
 use crate::paths::Paths;
-
-/// The deepest nesting of folders. No path within `PATH_MAX` is deeper.
-pub const MAX_DEPTH: u16 = 2048;
+use crate::read::{MAX_DEPTH, fatal_at, too_deep};
 
 /// A folder's position in the inventory. A parent's is lower than its children's.
 pub(super) type DirIndex = u32;
@@ -349,14 +346,6 @@ impl Inventory {
         let paths = |link: &HardLink| self.paths_of(&self.name(link.dir, link.name));
         Ok(self.links.iter().filter(is_split).map(paths).collect())
     }
-}
-
-pub(super) fn too_deep(path: &Path) -> Diagnostic {
-    Diagnostic::new(
-        format!("{} has folders nested more than {MAX_DEPTH} deep", escape(path)),
-        "move the deepest folders further up",
-    )
-    .with_cause(Cause::PathBlocked)
 }
 
 pub(crate) fn other_device(path: &Path) -> Diagnostic {

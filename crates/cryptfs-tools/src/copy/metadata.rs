@@ -9,11 +9,12 @@ use lowerfs::{FileType, Status, Widening, inode, storage};
 use rustix::fs::Timespec;
 use rustix::io::Errno;
 
-use super::error::{DamagedPart, EntryError, MetadataKind};
 use super::mode::CopyMode;
 use super::quick_check::{SET_IDS, outdate};
-use super::report::{Reporter, top_paths};
+use super::report::Reporter;
 use crate::layered::{LayeredDir, LayeredFile, TargetDir, is_damage};
+use crate::paths::top_paths;
+use crate::read::{DamagedPart, EntryError, MetadataKind};
 
 /// The system gives one to every new file, and may not let it be changed.
 const SELINUX_LABEL: &[u8] = b"security.selinux";

@@ -1,4 +1,4 @@
-//! Reads a volume without a mount, and copies or moves a tree from one layer to another.
+//! Copies or moves a tree from one layer to another.
 //!
 //! A copy takes an inventory of the source's folders and hard links, and then goes through the other entries in
 //! batches. Each entry is written under a temporary name, synced with its batch, and only then renamed. So whatever has
@@ -12,7 +12,6 @@ mod batcher;
 mod contents;
 mod dir_cache;
 mod dir_pair;
-mod error;
 mod exclusions;
 mod file_copy;
 mod import_export;
@@ -23,7 +22,6 @@ mod mode;
 mod originals;
 mod plan;
 mod quick_check;
-mod reader;
 mod rehearsal;
 mod report;
 mod resources;
@@ -40,25 +38,22 @@ use self::batch::Batch;
 use self::batcher::for_each_batch;
 use self::dir_cache::DirPairCache;
 pub(crate) use self::dir_pair::candidate_names;
-pub(crate) use self::error::fatal_at;
-pub use self::error::{DamagedPart, EntryError, MetadataKind};
 pub use self::exclusions::Exclusions;
 pub use self::import_export::{export, import};
-pub use self::inventory::MAX_DEPTH;
 use self::inventory::ROOT;
 pub(crate) use self::inventory::{EntryRefusal, Inventory, SourceEntry, other_device, refuse_if};
 pub(crate) use self::metadata::{SavedMetadata, move_root_xattrs};
 pub use self::mirror::{Change, ChangeListener, Deletions, Mirror, MirrorAction};
 pub(crate) use self::mode::CopyMode;
-pub use self::reader::{EntryWalk, FileReader, VolumeEntry, VolumeReader};
 pub(crate) use self::rehearsal::{Rehearsal, Unattainable};
+pub(crate) use self::report::Reporter;
 pub use self::report::{CopyObserver, Workload};
-pub(crate) use self::report::{Reporter, top_paths};
 use self::resources::thread_count;
 pub(crate) use self::resources::{space_needed, space_taken};
 pub(crate) use self::selection::Selection;
 use self::transfer::{CopyJob, Transfer};
 use crate::layered::{LayeredTree, TargetDir};
+use crate::read::EntryError;
 
 /// Copies or moves what `inventory` has of `source`.
 pub(crate) fn copy_tree(

@@ -10,13 +10,12 @@ use lowerfs::errno::unless_absent;
 use lowerfs::{Durability, Replace, Status, StoredName, locks, storage};
 use rustix::io::Errno;
 
-use super::contents::SourceFile;
 use super::dir_pair::candidate_names;
-use super::error::EntryError;
 use super::file_copy::{FileCopy, NameOccupant};
 use super::inventory::{DirIndex, SourceName};
 use super::transfer::{CopyJob, Transfer};
 use crate::layered::LayeredDir;
+use crate::read::{EntryError, SourceFile};
 
 /// Those of `dirs` and their ancestors that no longer have the path that the inventory found them under.
 pub(super) fn renamed_dirs(transfer: &Transfer<'_>, dirs: BTreeSet<DirIndex>) -> HashSet<DirIndex> {

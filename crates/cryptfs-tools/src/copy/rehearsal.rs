@@ -7,10 +7,10 @@ use std::io::ErrorKind;
 use cryptfs_volume::names::temp_copy_name;
 use lowerfs::{FileType, Status, TempEntry, xattr};
 
-use super::error::{EntryError, MetadataKind};
 use super::metadata::MetadataCopy;
 use super::mode::CopyMode;
 use crate::layered::{LayeredDir, LayeredFile};
+use crate::read::{EntryError, MetadataKind};
 
 /// What a copy could not be given.
 pub(crate) enum Unattainable {

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use lowerfs::errno::is_full;
 use parking_lot::Mutex;
 
-use super::error::EntryError;
-use crate::paths::Paths;
+use crate::paths::{Paths, top_paths};
+use crate::read::EntryError;
 
 /// Is told of a copy as it goes, from several threads.
 pub trait CopyObserver: Sync {
@@ -31,11 +31,6 @@ pub struct Workload {
     pub entries: u64,
     /// Clear bytes outside holes.
     pub bytes: u64,
-}
-
-/// The paths of the top of a tree, which are both empty.
-pub(crate) fn top_paths() -> Paths {
-    Paths { clear: Some(PathBuf::new()), stored: PathBuf::new() }
 }
 
 /// Reports each error once, also if the inventory and the copy, or several rounds of a move, meet the same entry.

@@ -5,12 +5,12 @@ use std::io;
 use lowerfs::Status;
 
 use super::dir_cache::DirPairCache;
-use super::error::EntryError;
 use super::inventory::{DirIndex, Inventory, ROOT, SourceName};
 use super::mode::CopyMode;
 use super::plan::{DirWork, MirrorPlan};
 use super::report::Reporter;
 use crate::layered::{LayeredFile, LayeredTree};
+use crate::read::EntryError;
 
 /// It has no state of its own. `pairs` and `reporter` each guard theirs.
 pub(super) struct Transfer<'a> {

@@ -1,6 +1,6 @@
 //! The two sides of a copy: a root folder, the layer that it is stored in, and which of the root's entries belong to it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
@@ -9,8 +9,8 @@ use cryptfs_format::name::{FolderId, NameCipher};
 use cryptfs_layers::{AnyLayer, Gocryptfs, NameResolver, Native, Resolved};
 use cryptfs_volume::diagnostic::Result;
 use cryptfs_volume::names::{NameKind, is_temp_copy};
-use cryptfs_volume::{EntryClass, Format, Key, Location, Naming, RootScan, WriteKey};
-use lowerfs::{Durability, FileType, ListingOrder, StoredName, Walk, WalkStep, Widening};
+use cryptfs_volume::{EntryClass, Format, Key, Location, Naming, RootScan};
+use lowerfs::{FileType, ListingOrder, StoredName, Walk, WalkStep, Widening};
 
 use super::dir::{LayerDirState, LayeredDir, is_usable};
 
@@ -188,40 +188,5 @@ impl LayeredTree {
             }
         }
         Ok(false)
-    }
-}
-
-/// A folder that a copy may write to. It lies among clear files or in the volume of a [`WriteKey`], since there is
-/// no other way to open one.
-#[derive(Clone, derive_more::Deref)]
-pub(crate) struct TargetDir {
-    /// The path of its tree, for messages.
-    pub(crate) tree_path: PathBuf,
-    /// As [`LayeredTree::root_id`].
-    pub(crate) root_id: Option<FolderId>,
-    #[deref]
-    dir: LayeredDir,
-}
-
-impl TargetDir {
-    /// Opens the root of a tree. `key` is `None` for clear files.
-    pub(crate) fn root(location: &Location, key: Option<&WriteKey>) -> Result<Self> {
-        let tree = LayeredTree::open(location, key.map(|key| key.key()))?;
-        Ok(Self { tree_path: tree.path, root_id: tree.root_id, dir: tree.root })
-    }
-
-    /// Opens the folder with this clear name, after creating it durably if it is missing.
-    pub(crate) fn open_or_create_dir(&self, name: &OsStr, mode: u32) -> io::Result<Self> {
-        let stored = self.stored_name(name)?;
-        if self.lower.status_of(&stored)?.is_none() {
-            self.before_create(name, &stored, Durability::Synced)?;
-            self.lower.create_dir(&stored, mode)?;
-        }
-        let dir = self.open_dir(&stored)?;
-        // An earlier run may have ended between the `mkdir` and the side files.
-        if dir.lower.names()?.next().is_none() {
-            dir.furnish(Durability::Synced)?;
-        }
-        self.lower.sync().map(|()| Self { dir, ..self.clone() })
     }
 }

@@ -80,7 +80,7 @@ impl ConfigFile {
         if config.parsed.needs_fido2() {
             return Err(needs_fido2(&config.path));
         }
-        let needed = config.parsed.memory();
+        let needed = config.memory();
         if memory::has(needed) { Ok(config) } else { Err(OutOfMemory { needed }.into()) }
     }
 
@@ -95,6 +95,11 @@ impl ConfigFile {
     /// What its flags say.
     pub fn settings(&self) -> Settings {
         self.parsed.settings()
+    }
+
+    /// The bytes of memory that scrypt fills to try a passphrase.
+    pub fn memory(&self) -> u64 {
+        self.parsed.memory()
     }
 
     pub(crate) fn unlock(&self, passphrase: &RawPassphrase) -> Result<Key> {

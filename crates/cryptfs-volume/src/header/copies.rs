@@ -4,11 +4,11 @@
 //! from a backup.
 
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cryptfs_format::header::Header;
 use cryptfs_format::name::is_unfinished_transfer;
+use lowerfs::ffi::OsStrExt;
 use lowerfs::{StoredName, parent_of};
 
 use super::{HeaderFile, HeaderPair};

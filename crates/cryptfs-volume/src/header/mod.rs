@@ -3,7 +3,9 @@
 mod copies;
 mod file;
 mod pair;
+#[cfg(target_os = "linux")]
 mod publish;
+#[cfg(target_os = "linux")]
 mod writer;
 
 pub use self::copies::HeaderCopies;
@@ -12,9 +14,10 @@ pub(crate) use self::file::unusable;
 pub use self::file::{HeaderFault, HeaderFile};
 pub(crate) use self::pair::other_key;
 pub use self::pair::{HeaderPair, SpareInUse, VerifiedHeader, VolumeHeader};
-pub(crate) use self::publish::{check_absent, publish, sync_parent};
-pub use self::publish::{complete_header, volume_exists};
-pub use self::writer::HeaderLock;
-pub(crate) use self::writer::{
-    HeaderWriter, WriteOrder, header_busy, rename_aside, replace_config, write_aside,
+#[cfg(target_os = "linux")]
+pub use self::{publish::complete_header, publish::volume_exists, writer::HeaderLock};
+#[cfg(target_os = "linux")]
+pub(crate) use self::{
+    publish::{check_absent, publish, sync_parent},
+    writer::{HeaderWriter, WriteOrder, header_busy, rename_aside, replace_config, write_aside},
 };

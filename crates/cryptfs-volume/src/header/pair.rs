@@ -130,6 +130,11 @@ impl VolumeHeader {
         self.unverified.slot_infos(None)
     }
 
+    /// All that it claims.
+    pub fn unverified(&self) -> &Header {
+        &self.unverified
+    }
+
     /// Fails if it was not written with `key`.
     pub fn verify(&self, key: &VolumeKey) -> Result<VerifiedHeader> {
         Ok(VerifiedHeader::of(self.written_with(key)?, key))

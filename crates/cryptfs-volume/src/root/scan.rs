@@ -93,10 +93,14 @@ impl RootScan {
         }
     }
 
-    /// The keys other than the location's that have a header or spare in the folder, sorted. `None` is the key without
-    /// a name.
+    /// The keys that have a header or spare in the folder. `None` is the key without a name.
+    pub fn keys(&self) -> Result<BTreeSet<Option<KeyName>>> {
+        Ok(self.own_names()?.iter().filter_map(KeyName::of_header).collect())
+    }
+
+    /// Those [keys](Self::keys) that are not the location's, sorted.
     pub fn other_keys(&self) -> Result<Vec<Option<KeyName>>> {
-        let mut keys = BTreeSet::from_iter(self.own_names()?.iter().filter_map(KeyName::of_header));
+        let mut keys = self.keys()?;
         if self.location.outside_header().is_none() {
             keys.remove(&self.location.name().cloned());
         }

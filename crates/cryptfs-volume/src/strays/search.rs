@@ -24,7 +24,8 @@ pub const QUICK_ENTRIES: usize = 100_000;
 pub const QUICK_TIME: Duration = Duration::from_secs(2);
 
 /// What a search must know of a volume. None of it is secret, so a daemon can hand it out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
+#[cfg_attr(target_os = "linux", derive(Serialize, Deserialize))]
 pub struct VolumeLayout {
     /// What its stored names look like.
     pub naming: Naming,
@@ -34,7 +35,7 @@ pub struct VolumeLayout {
     /// The folder IDs that the names of its retired keys begin with in the root.
     pub retired_roots: Vec<[u8; 9]>,
     /// For a container, the entries that belong in its root.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(target_os = "linux", serde(default, skip_serializing_if = "Option::is_none"))]
     pub container: Option<ContainerNames>,
 }
 

@@ -7,7 +7,6 @@ use std::iter;
 use std::path::Path;
 
 use age::armor::ArmoredReader;
-use age::plugin::ResolveError;
 use age::secrecy::SecretString;
 use age::{DecryptError, Decryptor, scrypt};
 use cryptfs_format::text;
@@ -66,7 +65,8 @@ impl IdentityFile {
         match file.with_callbacks(ui.clone()).into_identities() {
             Ok(keys) if keys.len() > Self::MAX_KEYS => Err(too_large(path)),
             Ok(keys) if !keys.is_empty() => Ok(Self(keys.into_iter().map(|key| key as _).collect())),
-            Err(DecryptError::PluginResolve(ResolveError::MissingPlugin { binary_name })) => {
+            #[cfg(target_os = "linux")]
+            Err(DecryptError::PluginResolve(age::plugin::ResolveError::MissingPlugin { binary_name })) => {
                 Err(unusable(path, &format!("{} is missing", escape(binary_name)), INSTALL_PLUGIN))
             }
             _ => Err(not_an_identity(path)),

@@ -91,7 +91,7 @@ impl LockedVolume {
     }
 
     /// The gocryptfs config, if there is one that parses.
-    pub(crate) fn config(&self) -> Option<&ConfigFile> {
+    pub fn config(&self) -> Option<&ConfigFile> {
         match &self.secret {
             WantedSecret::RawPassphrase(config) | WantedSecret::MasterKey(Some(config)) => Some(config),
             _ => None,

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use cryptfs_tools::Paths;
-use cryptfs_tools::copy::{DamagedPart, EntryError, EntryWalk, VolumeEntry};
+use cryptfs_tools::read::{DamagedPart, EntryError, EntryWalk, VolumeEntry};
 use lowerfs::{FileType, Status};
 use serde_json::json;
 

@@ -5,12 +5,12 @@ mod recovered;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::Result;
-use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 
 use cryptfs_format::gocryptfs::block::BlockCipher;
 use cryptfs_format::gocryptfs::link::LinkCipher;
 use cryptfs_format::gocryptfs::name::{self, FOLDER_IV_FILE, FolderIv, MAX_FULL_NAME_LEN, NameCipher, Shape};
+use lowerfs::ffi::OsStringExt;
 use parking_lot::Mutex;
 use wrapfs::{Durability, LowerFolder, StoredName};
 

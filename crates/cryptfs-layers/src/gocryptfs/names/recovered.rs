@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::Result;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use cryptfs_format::gocryptfs::name::{self as gocryptfs_name, FolderIv};
 use cryptfs_format::name::{conflict_name, looks_like_conflict, looks_made_up};
+use lowerfs::ffi::{OsStrExt, OsStringExt};
 use wrapfs::StoredName;
 
 use super::GocryptfsNames;

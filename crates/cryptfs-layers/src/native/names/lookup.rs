@@ -1,10 +1,10 @@
 //! From a clear name to the stored one.
 
 use std::io::Result;
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use cryptfs_format::name::{self, FolderId};
+use lowerfs::ffi::OsStrExt;
 use wrapfs::StoredName;
 
 use super::{FolderCache, NativeNames};

@@ -8,10 +8,10 @@ mod nameless;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::Result;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Instant;
 
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
+use lowerfs::ffi::{OsStrExt, OsStringExt};
 use parking_lot::{Mutex, MutexGuard};
 use wrapfs::{LowerFolder, StoredName};
 

@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 use std::io::Result;
-use std::os::unix::ffi::OsStringExt;
 
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN};
 use cryptfs_format::rescue;
+use lowerfs::ffi::OsStringExt;
 use wrapfs::StoredName;
 
 use super::{FolderCache, NativeNames};

@@ -10,11 +10,11 @@ use cryptfs_format::name::is_made_up_for;
 use cryptfs_volume::names::{NameKind, is_temp_copy};
 use lowerfs::{ListingOrder, Status, StoredName, Walk, WalkStep};
 
-use crate::copy::error::{DamagedPart, EntryError};
 use crate::copy::exclusions::Exclusions;
 use crate::copy::report::Reporter;
 use crate::layered::{EntryName, LayeredDir, LayeredTree};
 use crate::paths::Paths;
+use crate::read::{DamagedPart, EntryError};
 
 /// The names of a source folder are held in memory up to this many, which is more than one on FAT can have.
 const MAX_LISTED: u32 = 1 << 16;

@@ -23,18 +23,17 @@ pub use self::survey::{Change, ChangeListener};
 use self::survey::{Survey, Surveyed, Tally, existing_dir};
 use super::copy_batches;
 use super::dir_cache::DirPairCache;
-use super::error::{EntryError, fatal_at};
 use super::exclusions::Exclusions;
 use super::import_export::{open_or_create_path, take_inventory};
 use super::inventory::{Inventory, ROOT};
 use super::mode::CopyMode;
 use super::quick_check::QuickCheck;
-use super::reader::{VolumeReader, components, not_a_folder};
 use super::report::{CopyObserver, Reporter, Workload};
 use super::selection::Selection;
 use super::transfer::Transfer;
 use crate::layered::{LayeredTree, TargetDir};
 use crate::paths::Paths;
+use crate::read::{EntryError, VolumeReader, components, fatal_at, not_a_folder};
 
 const ROUNDS: u32 = 3;
 /// Deleting more than half of the target's files is refused if they are more than this.

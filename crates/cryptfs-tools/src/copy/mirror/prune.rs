@@ -9,10 +9,10 @@ use super::comparison::{Comparison, Finding, SourceDir, StoredDir, StoredEntry};
 use super::rounds::RoundObserver;
 use super::survey::Surplus;
 use crate::copy::dir_pair::remove_temp_copies;
-use crate::copy::error::EntryError;
 use crate::copy::plan::DirWork;
 use crate::copy::transfer::Transfer;
 use crate::layered::LayeredDir;
+use crate::read::EntryError;
 
 /// Compares each folder again, since the copy may have taken long. It stops at the first read error, or at the `limit`
 /// that the survey has counted and the guards have seen. It gives the number of entries that it has deleted.

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use crate::copy::error::EntryError;
 use crate::copy::report::{CopyObserver, Workload};
 use crate::paths::Paths;
+use crate::read::EntryError;
 
 pub(super) struct RoundObserver<'a> {
     inner: &'a dyn CopyObserver,

@@ -10,7 +10,6 @@ use lowerfs::{Dir, Identity, Status, storage};
 use parking_lot::Mutex;
 
 use super::comparison::{Comparison, Finding, SourceDir, StoredDir};
-use crate::copy::error::EntryError;
 use crate::copy::inventory::{DirIndex, Inventory, ROOT, SourceEntry};
 use crate::copy::plan::{DirWork, MirrorPlan};
 use crate::copy::quick_check::{QuickCheck, stored_at};
@@ -18,6 +17,7 @@ use crate::copy::report::Workload;
 use crate::copy::resources::{data_len, in_parallel, thread_count};
 use crate::layered::{LayeredDir, LayeredTree};
 use crate::paths::Paths;
+use crate::read::EntryError;
 
 /// What a mirror does to an entry of the volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use cryptfs_tools::convert::{self, MoveKind, Phase};
+use cryptfs_tools::read::unfinished;
 use cryptfs_volume::keys::{CreateOptions, NewHeader};
 use cryptfs_volume::storage::Capabilities;
 use cryptfs_volume::{Format, LockedVolume, Naming, ReadKey, RootScan, VolumeLayout, volume_exists};
@@ -59,7 +60,7 @@ fn run(
     }
     conversion.check_no_mounts()?;
     if let Some(head) = conversion.marker.head() {
-        let target = convert::target_location(&conversion.location, head.kind);
+        let target = unfinished::target_location(&conversion.location, head.kind);
         if head.phase == Phase::Moving || target.resolve(&target.header_path()).status().is_ok() {
             conversion.check_unused()?;
             let key = conversion.unlock_during_move(head, new_secrets)?;
@@ -88,7 +89,8 @@ fn run(
         }
         Err(error) => return Err(error),
     };
-    let (target, void) = (convert::target_location(&conversion.location, kind), conversion.void_key_note());
+    let (target, void) =
+        (unfinished::target_location(&conversion.location, kind), conversion.void_key_note());
     conversion.run(&ConversionKeys { kind, from, to: Some(created.read_key(&target)) }, |_| {
         let lead = format!("{void}{} becomes a volume. Its recovery key is:", volume_title(&target));
         init::show_recovery_key(context.console, &lead, &created.recovery_key());

@@ -11,7 +11,8 @@ mod undo;
 use std::io::ErrorKind;
 
 use clap::Args;
-use cryptfs_tools::convert::{self, MarkerHead, MoveKind, MoveMarker, MoveRequest, Phase, PlannedMove};
+use cryptfs_tools::convert::{MarkerHead, MoveKind, MoveMarker, MoveRequest, Phase, PlannedMove};
+use cryptfs_tools::read::unfinished;
 use cryptfs_volume::{Location, MoveState, ReadKey, RootScan, VolumeKey, unfinished_move, ways_out};
 
 pub use self::decrypt::{DecryptArgs, decrypt};
@@ -103,7 +104,7 @@ impl<'a> Conversion<'a> {
 
     /// Both keys of the unfinished move, from the key that [`unlock_during_move`](Self::unlock_during_move) gave.
     fn resumed_keys(&self, head: &MarkerHead, lead: ReadKey) -> Result<ConversionKeys> {
-        let (kind, other) = (head.kind, convert::source_key(&self.location, head, &lead)?);
+        let (kind, other) = (head.kind, unfinished::source_key(&self.location, head, &lead)?);
         Ok(match kind {
             MoveKind::Decrypt => ConversionKeys { kind, from: Some(lead), to: None },
             _ => ConversionKeys { kind, from: other, to: Some(lead) },

@@ -1,6 +1,7 @@
 //! The warnings and the final error of a conversion.
 
-use cryptfs_tools::convert::{MoveKind, MoveOutcome, MoveRequest, target_location};
+use cryptfs_tools::convert::{MoveKind, MoveOutcome, MoveRequest};
+use cryptfs_tools::read::unfinished::target_location;
 use cryptfs_volume::{RootScan, ways_out};
 
 use crate::actions::files::totals::CopyTotals;

@@ -1,6 +1,7 @@
 //! `--undo` of `encrypt`, `decrypt` and `rekey`.
 
 use cryptfs_tools::convert::{self, MarkerHead, MoveKind, Phase};
+use cryptfs_tools::read::unfinished;
 use cryptfs_volume::keys::{RotationUndo, SlotLabel};
 use cryptfs_volume::{Format, HeaderPair, Location, ReadKey, command_of};
 
@@ -29,7 +30,7 @@ impl Conversion<'_> {
             return Err(too_late(head.kind, &location));
         }
         self.check_no_mounts()?;
-        let target = convert::target_location(&location, head.kind);
+        let target = unfinished::target_location(&location, head.kind);
         let has_no_header = || HeaderPair::read(&target).active().is_ok_and(|header| header.is_none());
         let needs_no_key = head.phase == Phase::Begun
             && (kind == MoveKind::Decrypt || (kind == MoveKind::Encrypt && has_no_header()));
@@ -110,7 +111,7 @@ impl Conversion<'_> {
                 rotation.write(old, new)?;
                 context.trust.adopt_expected_key(&ObservedKey::read(location, old.native()?));
             } else if head.kind != MoveKind::Decrypt {
-                context.trust.forget_location(&convert::target_location(location, head.kind));
+                context.trust.forget_location(&unfinished::target_location(location, head.kind));
             }
             convert::conclude_undo(marker, location)?;
             outcome::report_kept(request, &outcome, &totals)

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use cryptfs_tools::copy::{self, VolumeReader};
+use cryptfs_tools::copy::{self};
+use cryptfs_tools::read::VolumeReader;
 
 use super::progress::CopyProgress;
 use super::readable::ReadableVolume;

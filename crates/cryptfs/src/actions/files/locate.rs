@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::copy::{AbsentEntry, VolumeEntry, VolumeReader, no_clear_path};
+use cryptfs_tools::copy::{AbsentEntry, no_clear_path};
+use cryptfs_tools::read::{VolumeEntry, VolumeReader};
 
 use super::readable::ReadableVolume;
 use crate::diagnostic::{Cause, Diagnostic, Result};

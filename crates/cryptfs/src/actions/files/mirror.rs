@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use cryptfs_tools::copy::{Change, Deletions, Exclusions, Mirror, MirrorAction, VolumeReader};
+use cryptfs_tools::copy::{Change, Deletions, Exclusions, Mirror, MirrorAction};
+use cryptfs_tools::read::VolumeReader;
 use cryptfs_volume::RootScan;
 
 use super::copy::{MirrorArgs, check_apart};

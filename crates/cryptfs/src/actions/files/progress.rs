@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cryptfs_tools::Paths;
-use cryptfs_tools::copy::{CopyObserver, EntryError, Workload};
+use cryptfs_tools::copy::{CopyObserver, Workload};
+use cryptfs_tools::read::EntryError;
 use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 

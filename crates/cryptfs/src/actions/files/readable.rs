@@ -2,16 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use cryptfs_tools::convert::{self, MarkerHead, MoveKind, Phase};
-use cryptfs_tools::copy::{VolumeEntry, VolumeReader};
-use cryptfs_volume::{
-    Format, Key, Location, LockedVolume, MoveState, ReadKey, RootScan, unlock_header_alone, ways_out,
-};
+use cryptfs_tools::convert::MarkerHead;
+use cryptfs_tools::read::{VolumeEntry, VolumeReader, unfinished};
+use cryptfs_volume::{Format, Key, Location, MoveState, ReadKey, RootScan, unlock_header_alone, ways_out};
 
 use crate::container::refusals;
 use crate::context::Context;
 use crate::crash;
-use crate::diagnostic::{Cause, Diagnostic, Result, WRONG_KEY, warn};
+use crate::diagnostic::{Cause, Diagnostic, Result, warn};
 use crate::open::{self, Unlocker, VolumeSpec};
 use crate::os::paths;
 use crate::output::{self, escape};
@@ -45,13 +43,9 @@ impl ReadableVolume {
             return Ok(Self { readers, dir: location.dir().into(), key: Some(key) });
         };
         let lead = unlock_during_move(context, &location, &head, &spec.secrets, &spec.accept_key)?;
-        // Until the new header is sure to be there, no file has moved.
-        let has_only_old_key = head.phase == Phase::Begun && lead.key().fingerprint() == head.other;
-        let other = if has_only_old_key { None } else { convert::source_key(&location, &head, &lead)? };
+        let readers = unfinished::readers(&location, &head, &lead)?;
         let hint = format!("both halves are read in turn, so a name may come twice; {}", ways_out(head.kind));
         warn(format!("{} has an unfinished move", escape(location.dir())), hint);
-        let keys = Vec::from_iter(other.iter().chain([&lead]).map(|key| key.key().clone()));
-        let readers = convert::readers(&location, head.kind, &keys)?;
         Ok(Self { readers, dir: location.dir().into(), key: None })
     }
 
@@ -82,8 +76,7 @@ impl ReadableVolume {
     }
 }
 
-/// The key in the header of a volume with an unfinished move. It is checked against the marker, since all
-/// stored names may be those of the other side.
+/// The key in the header of a volume with an unfinished move, if this user trusts it.
 pub fn unlock_during_move(
     context: &Context,
     location: &Location,
@@ -92,21 +85,10 @@ pub fn unlock_during_move(
     accepted: &[Fingerprint],
 ) -> Result<ReadKey> {
     let (reader, method) = (SecretReader::new(&context.input, secrets), secrets.method());
-    if head.from_gocryptfs && head.kind == MoveKind::Decrypt {
-        let volume = LockedVolume::open_during_move(&RootScan::new(location)?, method)?;
-        return Ok(reader.try_each(|reader| volume.unlock_for_check(reader))?.0);
-    }
-    let location = convert::target_location(location, head.kind);
-    let (key, _) = reader.try_each(|reader| unlock_header_alone(&location, method, reader))?;
-    let fingerprint = key.key().fingerprint();
-    let is_ours = fingerprint == head.lead || (fingerprint == head.other && head.phase == Phase::Begun);
-    if secrets.recovery_key && !is_ours {
-        let line =
-            format!("this is not the recovery key for the unfinished move in {}", escape(location.dir()));
-        return Err(Diagnostic::new(line, "give the one that was shown last").with_code(WRONG_KEY));
-    }
-    let scan = RootScan::new(&location)?;
-    let observed = ObservedKey::new(&location, scan.headers(), key.native()?);
+    let key = reader.try_each(|reader| unfinished::unlock_lead(location, head, method, reader))?;
+    let Some(native) = key.key().native() else { return Ok(key) };
+    let scan = RootScan::new(key.location())?;
+    let observed = ObservedKey::new(key.location(), scan.headers(), native);
     context.trust.verify(&observed, scan, accepted, method)?;
     Ok(key)
 }
@@ -141,23 +123,15 @@ fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(VolumeReader, Path
             [key.key().clone()].into_iter().chain(retired.into_iter().map(Key::Native)).collect()
         }
     };
-    for (age, key) in keys.iter().enumerate() {
-        let reader = VolumeReader::of_file(&file, key)?;
-        if !reader.opens_lone_file()? {
-            continue;
-        }
-        if age > 0 {
-            output::tell("note", "the file is under a retired key, which former members have too");
-        }
-        if reader.find(Path::new(""))?.paths.clear.is_none() {
-            warn(
-                format!("the name of {} does not decrypt", escape(&file)),
-                "it was renamed or damaged, or is a long one that needs its .name file beside it",
-            );
-        }
-        return Ok((reader, folder));
+    let (reader, age) = VolumeReader::of_file(&file, &keys)?;
+    if age > 0 {
+        output::tell("note", "the file is under a retired key, which former members have too");
     }
-    let line = format!("this key opens neither the name nor the contents of {}", escape(&file));
-    Err(Diagnostic::new(line, "give the header or recovery key of the volume that it is from")
-        .with_code(WRONG_KEY))
+    if reader.find(Path::new(""))?.paths.clear.is_none() {
+        warn(
+            format!("the name of {} does not decrypt", escape(&file)),
+            "it was renamed or damaged, or is a long one that needs its .name file beside it",
+        );
+    }
+    Ok((reader, folder))
 }

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use cryptfs_tools::Paths;
-use cryptfs_tools::copy::{EntryError, Workload};
+use cryptfs_tools::copy::Workload;
+use cryptfs_tools::read::EntryError;
 use indicatif::HumanBytes;
 
 use crate::diagnostic::{DAMAGE, Diagnostic, Result};

@@ -97,12 +97,12 @@ pub enum MetadataKind {
 
 impl EntryError {
     /// For a failure to reach an original that has been listed. `ENOENT` means that the source has changed.
-    pub(super) fn in_source(error: io::Error) -> Self {
+    pub(crate) fn in_source(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::NotFound { Self::Changed } else { error.into() }
     }
 
     /// For an entry whose name does not decrypt.
-    pub(super) fn of_name(is_unencrypted: bool) -> Self {
+    pub(crate) fn of_name(is_unencrypted: bool) -> Self {
         if is_unencrypted { Self::Unencrypted } else { Self::Damaged(DamagedPart::Name) }
     }
 
@@ -114,7 +114,7 @@ impl EntryError {
         )
     }
 
-    pub(super) fn is_damage(&self) -> bool {
+    pub(crate) fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged(_))
     }
 }

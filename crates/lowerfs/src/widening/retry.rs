@@ -1,9 +1,4 @@
-//! Lets a process past the modes of its own files, where it is not root or the storage ignores that.
-//!
-//! The kernel has already judged each request by the modes in the view. But a layer may have to
-//! read a file in order to write it, or list a folder in order to search it. The owner may change
-//! a mode, so the missing bits are added for the length of one call. No other thread of this process
-//! sees the widened mode, and no mode that it sets meanwhile is lost.
+//! Repeats a call that a mode has refused, with the mode widened.
 
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -11,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::{Errno, Result};
 
+use super::Widening;
 use crate::errno::retry;
 use crate::inode_lock::{InodeGuard, InodeLocks};
 use crate::paths::proc_path;
@@ -21,20 +17,6 @@ static MODE_LOCKS: InodeLocks = InodeLocks::new();
 /// How many widenings have begun and ended. With these, a `statx` needs no lock unless it overlaps one.
 static BEGUN: AtomicU64 = AtomicU64::new(0);
 static ENDED: AtomicU64 = AtomicU64::new(0);
-
-/// Which calls may widen a mode that keeps its owner out. The others fail with `EACCES`.
-///
-/// A widened mode moves the ctime, can be seen by a sync tool, and stays if the process is killed. So a command
-/// that only reads must not cause one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Widening {
-    /// None.
-    Never,
-    /// Those that change something anyway.
-    ToWrite,
-    /// All.
-    Always,
-}
 
 impl Widening {
     /// Runs `call`, which must be one plain system call that reads and needs the bits `needed` on `fd`.

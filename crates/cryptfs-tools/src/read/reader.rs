@@ -1,28 +1,28 @@
-//! Finds, lists and reads a volume's entries. Nothing here writes, and no link is followed.
+//! Finds and reads a volume's entries. Nothing here writes, and no link is followed.
 
-use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
 
 use cryptfs_format::name::is_made_up_for;
-use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result, escape};
+use cryptfs_volume::diagnostic::{Cause, Diagnostic, Result, WRONG_KEY, escape};
 use cryptfs_volume::{Key, Location, RootScan};
-use lowerfs::{FileType, ListingOrder, LowerFolder, Status, StoredName, Walk, WalkStep, parent_of};
+use lowerfs::ffi::{OsStrExt, OsStringExt};
+use lowerfs::{FileType, Status, StoredName, parent_of};
 use wrapfs::Layer;
 
-use super::contents::{PIECE_LEN, SourceFile, link_target};
 use super::error::{EntryError, fatal_at};
-use super::inventory::{MAX_DEPTH, too_deep};
-use super::report::top_paths;
-use crate::layered::{EntryName, LayerDirState, LayeredDir, LayeredTree};
-use crate::paths::Paths;
+use super::source::{PIECE_LEN, SourceFile, link_target};
+use crate::layered::{LayeredDir, LayeredTree};
+use crate::paths::{Paths, top_paths};
+
+/// The deepest nesting of folders. No path within `PATH_MAX` is deeper.
+pub const MAX_DEPTH: u16 = 2048;
 
 /// A volume, or one stored file of one, under its key.
 pub struct VolumeReader {
-    pub(super) tree: LayeredTree,
+    pub(crate) tree: LayeredTree,
     /// If this is set, the volume consists of that one entry of the root.
     lone_file: Option<StoredName>,
 }
@@ -48,8 +48,21 @@ impl VolumeReader {
         Self { tree: tree.read_only(), lone_file: None }
     }
 
-    /// A volume that holds nothing but the stored entry at `path`.
-    pub fn of_file(path: &Path, key: &Key) -> Result<Self> {
+    /// A volume that holds nothing but the stored entry at `path`, under the first of `keys` that opens it. Also gives
+    /// that key's place.
+    pub fn of_file(path: &Path, keys: &[Key]) -> Result<(Self, usize)> {
+        for (place, key) in keys.iter().enumerate() {
+            let reader = Self::of_file_under(path, key)?;
+            if reader.opens_lone_file()? {
+                return Ok((reader, place));
+            }
+        }
+        let line = format!("this key opens neither the name nor the contents of {}", escape(path));
+        Err(Diagnostic::new(line, "give the header or recovery key of the volume that it is from")
+            .with_code(WRONG_KEY))
+    }
+
+    fn of_file_under(path: &Path, key: &Key) -> Result<Self> {
         let lone_file = Some(file_name(path)?);
         let mut tree = LayeredTree::open(&Location::of(parent_of(path)), Some(key))?;
         // Its stored name says more than a made-up one would.
@@ -58,7 +71,7 @@ impl VolumeReader {
     }
 
     /// Whether the lone file's name, first byte or last byte decrypts, which proves the key.
-    pub fn opens_lone_file(&self) -> Result<bool> {
+    fn opens_lone_file(&self) -> Result<bool> {
         let entry = self.find(Path::new(""))?;
         if entry.paths.clear.is_some() || !entry.status.kind.is_file() {
             return Ok(entry.paths.clear.is_some());
@@ -104,7 +117,7 @@ impl VolumeReader {
         Ok(entry)
     }
 
-    fn open_dir(&self, entry: &VolumeEntry) -> Result<LayeredDir> {
+    pub(super) fn open_dir(&self, entry: &VolumeEntry) -> Result<LayeredDir> {
         match &entry.parent {
             None => Ok(self.tree.root.clone()),
             Some(_) if !entry.status.kind.is_dir() => Err(not_a_folder(entry.path())),
@@ -112,78 +125,10 @@ impl VolumeReader {
             Some((dir, stored)) => dir.open_dir(stored).map_err(fatal_at(entry.path())),
         }
     }
-
-    /// A walk through the entries of `top`. It gives none if that is no folder.
-    pub fn walk(&self, top: &VolumeEntry) -> Result<EntryWalk<'_>> {
-        let mut walk = EntryWalk { reader: self, walk: Walk::empty(ListingOrder::Unsorted) };
-        walk.enter(top).map(|_| walk)
-    }
-}
-
-/// Gives the entries of the folders that the caller enters, sorted by their clear names. It holds only the names of
-/// those folders in memory.
-pub struct EntryWalk<'a> {
-    reader: &'a VolumeReader,
-    walk: Walk<Rc<ListedDir>>,
-}
-
-struct ListedDir {
-    state: LayerDirState,
-    paths: Paths,
-    /// One for each stored name that the walk has yet to give.
-    clear_names: RefCell<std::vec::IntoIter<Option<Box<OsStr>>>>,
-}
-
-impl EntryWalk<'_> {
-    /// If the entry that came last is a folder, this makes its entries come next. It says how many there are.
-    pub fn enter(&mut self, entry: &VolumeEntry) -> Result<usize> {
-        if !entry.status.kind.is_dir() {
-            return Ok(0);
-        }
-        let (dir, mut names) = (self.reader.open_dir(entry)?, Vec::new());
-        let listed = dir.lower.for_each(&mut |stored| {
-            match self.reader.tree.classify(&dir, stored)? {
-                EntryName::Clear(clear) => names.push((Some(clear.into_boxed_os_str()), stored.clone())),
-                EntryName::Undecryptable => names.push((None, stored.clone())),
-                EntryName::Foreign => {}
-            }
-            Ok(())
-        });
-        listed.map_err(fatal_at(entry.path()))?;
-        names.sort_unstable();
-        let (count, (clear, stored)) = (names.len(), names.into_iter().collect::<(Vec<_>, _)>());
-        let listed = ListedDir {
-            state: dir.state.clone(),
-            paths: entry.paths.clone(),
-            clear_names: clear.into_iter().into(),
-        };
-        self.walk.enter_only(dir.lower.clone(), listed.into(), stored);
-        Ok(count)
-    }
-}
-
-impl Iterator for EntryWalk<'_> {
-    type Item = Result<VolumeEntry, (Paths, EntryError)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let tree = &self.reader.tree;
-        self.walk.find_map(|WalkStep { state: listed, entry }| {
-            let (dir, stored) = match entry {
-                Ok((lower, entry)) => (tree.root.with(lower, listed.state.clone()), entry.name),
-                Err(error) => return Some(Err((listed.paths.clone(), error.into()))),
-            };
-            let clear = listed.clear_names.borrow_mut().next().flatten();
-            let paths = || listed.paths.join(&stored, clear.as_deref());
-            if clear.is_none() {
-                return Some(Err((paths(), EntryError::of_name(tree.is_unencrypted(&dir, &stored)))));
-            }
-            VolumeEntry::at(dir, stored.clone(), paths()).map_err(|error| (paths(), error.into())).transpose()
-        })
-    }
 }
 
 impl VolumeEntry {
-    fn at(dir: LayeredDir, stored: StoredName, paths: Paths) -> io::Result<Option<Self>> {
+    pub(super) fn at(dir: LayeredDir, stored: StoredName, paths: Paths) -> io::Result<Option<Self>> {
         let Some(mut status) = dir.lower.status_of(&stored)? else { return Ok(None) };
         match status.kind {
             FileType::RegularFile => status.size = dir.layer.clear_size(status.size),
@@ -231,11 +176,26 @@ impl VolumeEntry {
 pub struct FileReader(SourceFile);
 
 impl FileReader {
+    /// Its clear size.
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+
     /// Writes all its bytes, with zeros for what is damaged. The outer error is that of `out`.
     pub fn write_to(&self, out: &mut impl io::Write) -> io::Result<Result<(), EntryError>> {
-        let (Self(source), mut buffer) = (self, Vec::new());
-        for offset in (0..source.size).step_by(PIECE_LEN as usize) {
-            buffer.resize((source.size - offset).min(PIECE_LEN) as usize, 0);
+        self.write_range_to(0..self.size(), out)
+    }
+
+    /// The same for the bytes that it has in `range`. The inner error is for a damaged ending, and for any damage that
+    /// this or an earlier call has met.
+    pub fn write_range_to(
+        &self,
+        range: Range<u64>,
+        out: &mut impl io::Write,
+    ) -> io::Result<Result<(), EntryError>> {
+        let (Self(source), end, mut buffer) = (self, range.end.min(self.size()), Vec::new());
+        for offset in (range.start..end).step_by(PIECE_LEN as usize) {
+            buffer.resize((end - offset).min(PIECE_LEN) as usize, 0);
             match source.read(&mut buffer, offset) {
                 Ok(()) => out.write_all(&buffer)?,
                 failed => return Ok(failed),
@@ -247,7 +207,7 @@ impl FileReader {
 }
 
 /// The names in a path within a volume. A leading slash stands for the volume's root.
-pub(super) fn components(path: &Path) -> Result<Vec<&OsStr>> {
+pub(crate) fn components(path: &Path) -> Result<Vec<&OsStr>> {
     let names = path.components().filter_map(|component| match component {
         Component::Normal(name) => Some(Ok(name)),
         Component::ParentDir => Some(Err(Diagnostic::new(
@@ -260,7 +220,7 @@ pub(super) fn components(path: &Path) -> Result<Vec<&OsStr>> {
     names.collect()
 }
 
-pub(super) fn file_name(path: &Path) -> Result<StoredName> {
+pub(crate) fn file_name(path: &Path) -> Result<StoredName> {
     StoredName::new(path.file_name().unwrap_or_default().as_bytes()).map_err(fatal_at(path))
 }
 
@@ -272,10 +232,18 @@ fn no_such_path(path: &Path) -> Diagnostic {
     .with_cause(Cause::NoSuchPath)
 }
 
-pub(super) fn not_a_folder(path: &Path) -> Diagnostic {
+pub(crate) fn not_a_folder(path: &Path) -> Diagnostic {
     Diagnostic::new(
         format!("{} is not a folder", escape(path)),
         "links are not followed; `cryptfs ls -l` shows where one leads",
+    )
+    .with_cause(Cause::PathBlocked)
+}
+
+pub(crate) fn too_deep(path: &Path) -> Diagnostic {
+    Diagnostic::new(
+        format!("{} has folders nested more than {MAX_DEPTH} deep", escape(path)),
+        "move the deepest folders further up",
     )
     .with_cause(Cause::PathBlocked)
 }
