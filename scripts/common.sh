@@ -109,6 +109,23 @@ release_binary() {
         echo "$(target_folder)/release/cryptfs"
 }
 
+# What building the browser reader needs. `cargo install` and the quickstart need none of it.
+ensure_reader_tools() {
+    ensure_packages jq:jq nodejs:node npm:npm
+    [[ -d $(rustc --print target-libdir --target wasm32-wasip1) ]] || rustup target add wasm32-wasip1 >&2
+    cmp -s -- "$project"/reader/{,node_modules/}package-lock.json && return
+    npm --prefix "$project/reader" ci --ignore-scripts --no-audit --no-fund </dev/null >&2
+    # Only a whole installation gets this.
+    cp -- "$project"/reader/{,node_modules/}package-lock.json
+}
+
+# Runs the program $1 in reader/ with the further arguments. Debian's Node.js does not read TypeScript.
+run_typescript() (
+    cd -- "$project/reader" || exit
+    node_modules/.bin/esbuild "$1" --bundle --platform=node --format=esm --packages=external --log-level=warning \
+        --outfile="node_modules/.cache/$1.mjs" && node "node_modules/.cache/$1.mjs" "${@:2}"
+)
+
 # Builds the test program $1, and prints its path. Further arguments go to `cargo test`. Needs jq.
 test_program() {
     in_project cargo test --locked --test "$@" --no-run --message-format json-render-diagnostics |
@@ -123,6 +140,9 @@ release_tests() {
 # The servers and clients that tests start on loopback. None of these packages starts a service.
 network_packages=(glusterfs-client:glusterfs glusterfs-common:glusterfsd iproute2:ip
     'openssh-sftp-server:/usr/lib*/*ssh/sftp-server' sshfs:sshfs)
+
+# shellcheck disable=SC2034
+reader_test_packages=(chromium:chromium gocryptfs:gocryptfs openssh-client:ssh-keygen python3:python3 unzip:unzip)
 
 # Debian 12's kernels, which tests boot in a guest.
 # shellcheck disable=SC2034

@@ -1,7 +1,7 @@
 //! Errors and notes as the page shows them, to someone who has no command line at hand.
 
 use cryptfs_tools::read::{DamagedPart, EntryError};
-use cryptfs_volume::diagnostic::{Cause, Diagnostic, WRONG_KEY};
+use cryptfs_volume::diagnostic::{Cause, Diagnostic, WRONG_KEY, escape};
 use serde::Serialize;
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
@@ -44,9 +44,10 @@ fn upper_first(text: &str) -> String {
 }
 
 impl From<Diagnostic> for Problem {
-    /// Replaces a hint that names a command or a flag of Cryptfs.
+    /// Keeps a hint only as far as it names no command or flag of Cryptfs.
     fn from(Diagnostic { message, hint, code, cause }: Diagnostic) -> Self {
-        let is_for_terminal = hint.contains("--") || hint.contains("`cryptfs");
+        let clauses = hint.split("; ").take_while(|it| !it.contains("--") && !it.contains("`cryptfs"));
+        let kept = Vec::from_iter(clauses).join("; ");
         let hint = match cause {
             Some(Cause::WrongPassphrase) => {
                 "Try again; capitals and spaces count. If it is lost, use the recovery key."
@@ -64,8 +65,10 @@ impl From<Diagnostic> for Problem {
             Some(Cause::ConfigMissing) => {
                 "Add a copy of gocryptfs.conf as the header, or use the master key."
             }
-            Some(Cause::Io(..)) => CHOOSE_AGAIN,
-            _ if !is_for_terminal => &upper_first(&hint),
+            Some(Cause::Io(path, _)) => {
+                return Self::new(&format!("The browser cannot read {}", escape(path)), CHOOSE_AGAIN);
+            }
+            _ if !kept.is_empty() => &upper_first(&kept),
             _ if code == WRONG_KEY => "Check that you have given all that opens this volume, and try again.",
             _ => {
                 "Check that the folder and the files that you have added belong together, or use the recovery key."

@@ -66,7 +66,12 @@ impl Source {
             lone_files(&scan)?;
         } else if head.is_none() {
             // What even the recovery key cannot open is not worth a form.
-            LockedVolume::open(&scan, UnlockMethod::RecoveryKey)?;
+            LockedVolume::open(&scan, UnlockMethod::RecoveryKey).map_err(|error| {
+                match scan.check_no_other_vault() {
+                    Err(vault) => Problem::new(&vault.message, "Open it with that program"),
+                    Ok(()) => error.into(),
+                }
+            })?;
         }
         let names = scan.keys()?.into_iter().map(|key| key.map(|it| it.as_str().into()));
         let mut found = Inspection {

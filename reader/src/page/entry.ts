@@ -1,0 +1,124 @@
+// The files and folders of an unlocked volume.
+
+import type { Bytes, Entries, ListedEntry, Problem, Stat } from "../protocol.ts";
+import type { Session } from "./session.ts";
+
+/** Four times 256 pages of a Cryptfs volume, which is also a whole number of gocryptfs's blocks. */
+const PIECE_LENGTH = 4 * 256 * 4048;
+
+const collator = new Intl.Collator(undefined, { numeric: true });
+
+export interface Piece {
+  chunks: Bytes[];
+  /** The first damage that is known of the file by now. A damaged ending is known from the first piece on. */
+  damage: Problem | null;
+}
+
+export class Entry {
+  readonly name: string;
+  /** The name with its control characters and direction marks spelt out. */
+  readonly shown: string;
+  readonly kind: ListedEntry["kind"];
+  /** What is wrong with its name. */
+  readonly problem: Problem | undefined;
+  /** A folder has two IDs if an unfinished move has left a part of it on each side. */
+  private readonly ids: [number, ...number[]];
+  private listed: Entry[] | undefined;
+  private status: Stat | undefined;
+
+  private constructor(
+    private readonly session: Session,
+    readonly parent: Entry | undefined,
+    id: number,
+    listed: ListedEntry,
+  ) {
+    this.ids = [id];
+    this.name = listed.name;
+    this.shown = listed.shown ?? listed.name;
+    this.kind = listed.kind;
+    this.problem = listed.problem;
+  }
+
+  static root(session: Session, tops: Entries): Entry {
+    const root = new Entry(session, undefined, tops.first, { name: session.choice.dir, kind: "folder" });
+    if (session.choice.hasLoneFiles) root.listed = root.merge([tops]);
+    else root.ids.push(...tops.entries.slice(1).map((_, index) => tops.first + 1 + index));
+    return root;
+  }
+
+  /** The folders from the root down to it, and then itself. */
+  get trail(): Entry[] {
+    const trail: Entry[] = [];
+    for (let entry: Entry | undefined = this; entry; entry = entry.parent) trail.push(entry);
+    return trail.reverse();
+  }
+
+  /** Its path from the root, as it is shown. */
+  get path(): string {
+    const names = this.trail.map((entry) => entry.shown);
+    return this.parent ? names.slice(1).join("/") : this.shown;
+  }
+
+  /** Folders come first, and what cannot be opened comes last. */
+  async children(): Promise<Entry[]> {
+    if (!this.listed) {
+      const parts = await Promise.all(this.ids.map((id) => this.session.call("list", { id })));
+      this.listed ??= this.merge(parts.map((part) => part.value));
+    }
+    return this.listed;
+  }
+
+  /** Everything beneath it, with each folder before its entries. A folder that cannot be listed goes to `onError`. */
+  async *descendants(signal: AbortSignal, onError: (folder: Entry, error: unknown) => void): AsyncGenerator<Entry[]> {
+    const folders: Entry[] = [this];
+    for (const folder of folders) {
+      signal.throwIfAborted();
+      try {
+        const children = await folder.children();
+        for (const child of children) if (child.kind === "folder") folders.push(child);
+        yield children;
+      } catch (error) {
+        this.session.signal.throwIfAborted();
+        onError(folder, error);
+      }
+    }
+  }
+
+  async stat(): Promise<Stat> {
+    this.status ??= (await this.session.call("stat", { id: this.ids[0] })).value;
+    return this.status;
+  }
+
+  /** Its contents up to `limit`, in at least one piece. The worker decrypts each while the one before is being used. */
+  async *pieces(signal: AbortSignal, limit = Number.POSITIVE_INFINITY): AsyncGenerator<Piece, void> {
+    const end = Math.min((await this.stat()).size, limit);
+    const read = (offset: number): Promise<Piece> => {
+      const call = this.session.call("read", { id: this.ids[0], offset, length: Math.min(PIECE_LENGTH, end - offset) });
+      const piece = call.then(({ value, chunks }) => ({ chunks, damage: value }));
+      // Nobody waits for this piece if the caller stops at the one before.
+      piece.catch(() => {});
+      return piece;
+    };
+    let next: Promise<Piece> | undefined = read(0);
+    for (let offset = PIECE_LENGTH; next; offset += PIECE_LENGTH) {
+      const current: Promise<Piece> = next;
+      next = offset < end ? read(offset) : undefined;
+      const piece = await current;
+      signal.throwIfAborted();
+      yield piece;
+    }
+  }
+
+  private merge(parts: Entries[]): Entry[] {
+    const kinds: Record<Entry["kind"], Entry[]> = { folder: [], file: [], unreadable: [] };
+    for (const { first, entries } of parts) {
+      const earlier = new Map(kinds.folder.map((folder) => [folder.name, folder]));
+      for (const [index, listed] of entries.entries()) {
+        const twin = listed.kind === "folder" ? earlier.get(listed.name) : undefined;
+        if (twin) twin.ids.push(first + index);
+        else kinds[listed.kind].push(new Entry(this.session, this, first + index, listed));
+      }
+    }
+    return Object.values(kinds).flatMap((entries) => entries.sort((a, b) => collator.compare(a.name, b.name)));
+  }
+}

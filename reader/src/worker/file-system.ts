@@ -1,0 +1,203 @@
+// The chosen files as a WASI file system. It implements no call that writes.
+
+import { Fd, Inode, wasi } from "@bjorn3/browser_wasi_shim";
+
+/** Each read of a `File` costs a round trip to the browser's main process, so small reads are widened to this. */
+const LEAST_READ = 64 << 10;
+/** A read that goes on where the last one has ended is widened to this. */
+const READAHEAD = 8 << 20;
+
+/** The page has not handed this file over yet. */
+export class NotLoaded {
+  constructor(readonly number: number) {}
+}
+
+type Opened = { ret: number; fd_obj: Fd | null };
+type Status = { ret: number; filestat: wasi.Filestat | null };
+type Data = { ret: number; data: Uint8Array };
+
+/** The library writes the three times at 38, 46 and 52, where WASI has them at 40, 48 and 56. */
+class Filestat extends wasi.Filestat {
+  override write_bytes(view: DataView, pointer: number): void {
+    super.write_bytes(view, pointer);
+    const fields = [this.size, this.atim, this.mtim, this.ctim];
+    for (const [index, value] of fields.entries()) view.setBigUint64(pointer + 32 + 8 * index, value, true);
+  }
+}
+
+class FileNode extends Inode {
+  loaded: File | undefined;
+
+  constructor(readonly number: number) {
+    super();
+  }
+
+  get file(): File {
+    if (!this.loaded) throw new NotLoaded(this.number);
+    return this.loaded;
+  }
+
+  path_open(): Opened {
+    try {
+      // Chromium gives the size 0 for a file that has gone. Only a read tells it from an empty one.
+      if (this.file.size === 0) new FileReaderSync().readAsArrayBuffer(this.file);
+    } catch (error) {
+      return { ret: errnoOf(error), fd_obj: null };
+    }
+    return { ret: wasi.ERRNO_SUCCESS, fd_obj: new OpenFile(this) };
+  }
+
+  stat(): wasi.Filestat {
+    const stat = new Filestat(this.ino, wasi.FILETYPE_REGULAR_FILE, BigInt(this.file.size));
+    stat.mtim = BigInt(Math.max(0, Math.floor(this.file.lastModified))) * 1_000_000n;
+    return stat;
+  }
+}
+
+/** A browser's refusal must not be `EIO`, which counts as damage and is read as zeros. */
+function errnoOf(error: unknown): number {
+  if (error instanceof DOMException) return wasi.ERRNO_ACCES;
+  throw error;
+}
+
+class OpenFile extends Fd {
+  private position = 0n;
+  private lastEnd = -1;
+  /** The last large read and the last small one. A reader turns to a file's last page between its pieces. */
+  private readonly cached = new Map<boolean, { start: number; bytes: Uint8Array }>();
+
+  constructor(private readonly node: FileNode) {
+    super();
+  }
+
+  override fd_filestat_get(): Status {
+    return { ret: wasi.ERRNO_SUCCESS, filestat: this.node.stat() };
+  }
+
+  override fd_read(size: number): Data {
+    const read = this.fd_pread(size, this.position);
+    this.position += BigInt(read.data.length);
+    return read;
+  }
+
+  override fd_pread(size: number, offset: bigint): Data {
+    const start = Number(offset);
+    try {
+      return { ret: wasi.ERRNO_SUCCESS, data: this.read(start, Math.min(start + size, this.node.file.size)) };
+    } catch (error) {
+      return { ret: errnoOf(error), data: new Uint8Array() };
+    }
+  }
+
+  private read(start: number, end: number): Uint8Array {
+    if (start >= end) return new Uint8Array();
+    const isLarge = end - start > LEAST_READ;
+    const length = isLarge && start <= this.lastEnd ? READAHEAD : LEAST_READ;
+    if (isLarge) this.lastEnd = end;
+    let window = [...this.cached.values()].find((it) => it.start <= start && end <= it.start + it.bytes.length);
+    if (!window) {
+      const from = start - (start % LEAST_READ);
+      const slice = this.node.file.slice(from, Math.max(end, from + length));
+      window = { start: from, bytes: new Uint8Array(new FileReaderSync().readAsArrayBuffer(slice)) };
+      this.cached.set(isLarge, window);
+    }
+    return window.bytes.subarray(start - window.start, end - window.start);
+  }
+}
+
+class FolderNode extends Inode {
+  readonly children = new Map<string, FileNode | FolderNode>();
+  /** Kept because a folder is listed several times over, and encoding its names is slow. */
+  private listed: wasi.Dirent[] | undefined;
+
+  get dirents(): wasi.Dirent[] {
+    this.listed ??= Array.from(this.children, ([name, node], index) => {
+      const kind = node instanceof FolderNode ? wasi.FILETYPE_DIRECTORY : wasi.FILETYPE_REGULAR_FILE;
+      return new wasi.Dirent(BigInt(index + 1), node.ino, name, kind);
+    });
+    return this.listed;
+  }
+
+  add<T extends FileNode | FolderNode>(name: string, node: T): T {
+    this.children.set(name, node);
+    this.listed = undefined;
+    return node;
+  }
+
+  /** The node at `path`, or an errno. */
+  find(path: string): Inode | number {
+    let node: FileNode | FolderNode | undefined = this;
+    for (const name of path.split("/")) {
+      if (!(node instanceof FolderNode)) return wasi.ERRNO_NOTDIR;
+      node = name === "" || name === "." ? node : node.children.get(name);
+      if (!node) return wasi.ERRNO_NOENT;
+    }
+    return node;
+  }
+
+  path_open(): Opened {
+    return { ret: wasi.ERRNO_SUCCESS, fd_obj: new OpenFolder(this) };
+  }
+
+  stat(): wasi.Filestat {
+    return new Filestat(this.ino, wasi.FILETYPE_DIRECTORY, 0n);
+  }
+}
+
+class OpenFolder extends Fd {
+  constructor(protected readonly node: FolderNode) {
+    super();
+  }
+
+  override fd_fdstat_get(): { ret: number; fdstat: wasi.Fdstat } {
+    return { ret: wasi.ERRNO_SUCCESS, fdstat: new wasi.Fdstat(wasi.FILETYPE_DIRECTORY, 0) };
+  }
+
+  override fd_filestat_get(): Status {
+    return { ret: wasi.ERRNO_SUCCESS, filestat: this.node.stat() };
+  }
+
+  override fd_readdir_single(cookie: bigint): { ret: number; dirent: wasi.Dirent | null } {
+    return { ret: wasi.ERRNO_SUCCESS, dirent: this.node.dirents[Number(cookie)] ?? null };
+  }
+
+  override path_filestat_get(_flags: number, path: string): Status {
+    const found = this.node.find(path);
+    if (typeof found === "number") return { ret: found, filestat: null };
+    return { ret: wasi.ERRNO_SUCCESS, filestat: found.stat() };
+  }
+
+  override path_open(_flags: number, path: string): Opened {
+    const found = this.node.find(path);
+    return typeof found === "number" ? { ret: found, fd_obj: null } : found.path_open(0, 0n, 0);
+  }
+}
+
+/** The root, which the module finds open when it starts. */
+export class FileSystem extends OpenFolder {
+  private readonly files: FileNode[] = [];
+
+  constructor() {
+    super(new FolderNode());
+  }
+
+  override fd_prestat_get(): { ret: number; prestat: wasi.Prestat } {
+    return { ret: wasi.ERRNO_SUCCESS, prestat: wasi.Prestat.dir("/") };
+  }
+
+  /** Makes a file under the next number, and the folders above it. */
+  add(path: string): void {
+    const names = path.split("/");
+    let folder = this.node;
+    for (const name of names.slice(0, -1)) {
+      const child = folder.children.get(name);
+      folder = child instanceof FolderNode ? child : folder.add(name, new FolderNode());
+    }
+    this.files.push(folder.add(names.at(-1) ?? "", new FileNode(this.files.length)));
+  }
+
+  load(number: number, file: File): void {
+    const node = this.files[number];
+    if (node) node.loaded = file;
+  }
+}

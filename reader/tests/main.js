@@ -1,0 +1,9 @@
+// The reader's tests, in one process and one browser. `scripts/test-reader` runs this.
+
+import "./frozen.js";
+import "./gocryptfs.js";
+import "./opening.js";
+import "./damage.js";
+import "./saving.js";
+import "./browsing.js";
+import "./safety.js";
