@@ -103,21 +103,25 @@ async function timeSaving(cipher: string, asZip: boolean): Promise<void> {
     }, 1000);
     let saved = "";
     const time = await seconds(async () => {
-      await (asZip ? reader.page.click(part("save-folder")) : reader.click("large", "save"));
+      await (asZip ? reader.page.click(part("save-folder")) : reader.click("large.bin", "save"));
       const outcome = await reader.outcome(600_000);
       if (!outcome.endsWith("Saved")) throw new Error(outcome);
       if (isFirefox) saved = await reader.takeDownload(scratch);
     }).finally(() => clearInterval(sampling));
     if (!isFirefox) {
-      await reader.page.evaluate(async (name) => {
-        const file = await (await (await navigator.storage.getDirectory()).getFileHandle(name)).getFile();
-        Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: name }).click();
-      }, asZip ? "volume.zip" : "large");
+      await reader.page.evaluate(
+        async (name) => {
+          const file = await (await (await navigator.storage.getDirectory()).getFileHandle(name)).getFile();
+          Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: name }).click();
+        },
+        asZip ? "volume.zip" : "large.bin",
+      );
       saved = await reader.takeDownload(scratch);
     }
     if (asZip) execFileSync("python3", ["-m", "zipfile", "-e", at(saved), scratch]);
-    if ((await digestOf(at("large"))) !== (await digestOf(at("clear/large")))) throw new Error("the saved file differs");
-    for (const name of ["large", saved]) rmSync(at(name), { force: true });
+    if ((await digestOf(at("large.bin"))) !== (await digestOf(at("clear/large.bin"))))
+      throw new Error("the saved file differs");
+    for (const name of ["large.bin", saved]) rmSync(at(name), { force: true });
     return [
       asZip ? `${cipher}, as a zip` : cipher,
       `${(LARGE / 1e6 / time).toFixed(0)} MB/s`,
@@ -132,6 +136,6 @@ for (const folders of [1, 1000]) await timeListing(folders);
 
 console.log("\n| Saving 2 GiB | Speed | Time, against `cryptfs export` | Memory added |\n|---|--:|--:|--:|");
 emptyClear();
-for (let done = 0; done < LARGE; done += 2 ** 24) appendFileSync(at("clear/large"), randomBytes(2 ** 24));
+for (let done = 0; done < LARGE; done += 2 ** 24) appendFileSync(at("clear/large.bin"), randomBytes(2 ** 24));
 for (const cipher of ["aegis-256", "xchacha20-poly1305", "gocryptfs"]) await timeSaving(cipher, false);
 await timeSaving("aegis-256", true);

@@ -46,7 +46,10 @@ export class ReaderBrowser {
       protocolTimeout: 900_000,
       defaultViewport: { width: 1100, height: 700 },
       ...(isFirefox
-        ? { browser: "firefox", extraPrefsFirefox: { "browser.download.folderList": 2, "browser.download.dir": downloads } }
+        ? {
+            browser: "firefox",
+            extraPrefsFirefox: { "browser.download.folderList": 2, "browser.download.dir": downloads },
+          }
         : {
             args: [...sandbox, "--disable-component-update", "--disable-quic"],
             downloadBehavior: { policy: "allow", downloadPath: downloads },
@@ -97,7 +100,9 @@ export class Reader {
   ) {}
 
   async texts(selector: string): Promise<string[]> {
-    return this.page.$$eval(selector, (found) => found.map((it) => (it as HTMLElement).innerText.replace(/\s*\n\s*/g, " ")));
+    return this.page.$$eval(selector, (found) =>
+      found.map((it) => (it as HTMLElement).innerText.replace(/\s*\n\s*/g, " ")),
+    );
   }
 
   /** All that the page warns of or refuses at the moment. */
@@ -163,9 +168,13 @@ export class Reader {
   }
 
   async search(query: string): Promise<string> {
-    await this.page.$eval(part("search"), (input, value) => {
-      Object.assign(input, { value }).dispatchEvent(new Event("input"));
-    }, query);
+    await this.page.$eval(
+      part("search"),
+      (input, value) => {
+        Object.assign(input, { value }).dispatchEvent(new Event("input"));
+      },
+      query,
+    );
     return this.settle();
   }
 

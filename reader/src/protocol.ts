@@ -63,8 +63,11 @@ export interface Calls {
 
 export type Bytes = Uint8Array<ArrayBuffer>;
 
-export interface Answer<T = unknown> {
-  result: { Ok: T } | { Err: Problem };
+export type Result<T> = { Ok: T } | { Err: Problem };
+
+export interface Answer {
+  /** A `Result`. A long listing reaches the page faster as text than as objects. */
+  json: string;
   /** The clear bytes of a read. */
   chunks: Bytes[];
 }

@@ -49,7 +49,8 @@ scenario("text, pictures, PDF, sound and video have previews", async (scratch) =
     await page.waitForSelector("dialog", { hidden: true });
   };
   const shown = () => page.$eval("pre", (pre) => pre.textContent);
-  const says = (text) => page.waitForFunction((it) => document.querySelector(".placeholder")?.textContent.includes(it), {}, text);
+  const says = (text) =>
+    page.waitForFunction((it) => document.querySelector(".placeholder")?.textContent.includes(it), {}, text);
   for (const name of Object.keys(texts)) await look(name, async () => assert.equal(await shown(), "naïve\nlines"));
   await look("long", async () => (await says("the first 1 MiB")) && assert.equal(await shown(), "é".repeat(1 << 19)));
   await look("binary", () => says("has no preview"));
@@ -71,7 +72,8 @@ scenario("the keyboard alone unlocks, browses, saves and locks", async (scratch)
     for (const key of keys) await page.keyboard.press(key);
     await reader.settle();
   };
-  const focused = () => page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.innerText.trim());
+  const focused = () =>
+    page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.innerText.trim());
   assert.equal(await focused(), "Choose the folder");
   await reader.choose("folder", scratch.at("volume"));
   await page.keyboard.type(`${PASSPHRASE}\n`);
@@ -106,7 +108,9 @@ scenario("no screen is wider than a small phone", async (scratch) => {
     () => reader.click(name),
   ]) {
     await step();
-    const widest = await reader.page.$$eval("main *", (all) => Math.max(...all.map((it) => it.getBoundingClientRect().right)));
+    const widest = await reader.page.$$eval("main *", (all) =>
+      Math.max(...all.map((it) => it.getBoundingClientRect().right)),
+    );
     assert.ok(widest <= 320, `${widest} after ${step}`);
   }
 });

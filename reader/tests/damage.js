@@ -9,7 +9,10 @@ import { digest, flip, pattern, scenario } from "./support.js";
 const LONG = "long ".repeat(40);
 /** The last of these takes two pieces, so its damage shows only when a save is under way. */
 const FILES = Object.fromEntries([
-  ...["sound.txt", "flipped.txt", "cut.txt", "cut inside.txt", "zeroed.txt"].map((name) => [name, pattern(20_000, name)]),
+  ...["sound.txt", "flipped.txt", "cut.txt", "cut inside.txt", "zeroed.txt"].map((name) => [
+    name,
+    pattern(20_000, name),
+  ]),
   ["stub.txt", "short"],
   ["flipped.damaged.txt", "a name that the zip would like to use"],
   [LONG, "its side file goes"],

@@ -20,7 +20,11 @@ for (const name of [...CIPHERS, "1-marked", "1-container"]) {
     // The exit code 1 is for the file under a retired key.
     const expected = scratch.exported("volume", [], { input, codes: [0, 1] });
     // One of them takes the way of a browser whose WebAssembly cannot wait for a file.
-    const reader = await scratch.unlocked("volume", { passphrases: [input] }, { withoutSuspending: name === CIPHERS[1] });
+    const reader = await scratch.unlocked(
+      "volume",
+      { passphrases: [input] },
+      { withoutSuspending: name === CIPHERS[1] },
+    );
     const notices = { "1-marked": /^$/, "1-container": /is a container/ }[name] ?? /earlier key/;
     assert.match(await reader.notices(), notices);
     const { outcome, files } = await scratch.zip(reader);

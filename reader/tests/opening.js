@@ -109,7 +109,7 @@ scenario("a folder or a file can be dropped", async (scratch, context) => {
   scratch.makeVolume(FILES);
   for (const [paths, expected] of [
     [[scratch.at("volume")], /^Unlock volume$/],
-    [[scratch.stored("notes.txt")], /^Unlock single files$/],
+    [[scratch.stored("notes.txt"), scratch.at("volume/cryptfs.toml")], /^Unlock single files$/],
     [[scratch.stored("notes.txt"), scratch.stored("inner")], /^Cryptfs Reader$/],
   ]) {
     const reader = await scratch.open();

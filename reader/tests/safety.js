@@ -26,7 +26,8 @@ async function requestsDuring(work) {
 async function connect(address) {
   const settled = (target) =>
     new Promise((resolve) => ["load", "open", "error"].map((it) => target.addEventListener(it, resolve)));
-  const load = (tag) => document.body.appendChild(Object.assign(document.createElement(tag), { src: `${address}/${tag}` }));
+  const load = (tag) =>
+    document.body.appendChild(Object.assign(document.createElement(tag), { src: `${address}/${tag}` }));
   await Promise.allSettled([
     fetch(`${address}/fetch`, { mode: "no-cors" }),
     (async () => settled(new WebSocket(`${address.replace("http", "ws")}/socket`)))(),
@@ -54,7 +55,13 @@ scenario("markup in a name or a file stays text", async (scratch) => {
   const name = `<img src=x onerror="${script}">`;
   const page = `<b>bold</b><script>${script}</script>`;
   const svg = `<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7" onload="${script}"><script>${script}</script></svg>`;
-  scratch.makeVolume({ [`${name}/${name}`]: page, "a.html": page, "a.svg": svg, "page.pdf": page, "gpj\u202e.exe\n": "" });
+  scratch.makeVolume({
+    [`${name}/${name}`]: page,
+    "a.html": page,
+    "a.svg": svg,
+    "page.pdf": page,
+    "gpj\u202e.exe\n": "",
+  });
   const reader = await scratch.unlocked();
   assert.deepEqual(await reader.names(), [name, "a.html", "a.svg", "gpj\\u{202e}.exe\\n", "page.pdf"]);
   const close = () => reader.page.click(`dialog ${part("close")}`);
@@ -101,7 +108,12 @@ scenario("locking ends the worker, and leaves nothing in the page, the browser o
   const left = await page.evaluate(async () => ({
     text: /secret (folder|name|text)/.test(document.querySelector("main").innerHTML + location + history.state),
     typed: [...document.querySelectorAll(".field input, textarea")].map((input) => input.value).join(""),
-    stored: [localStorage.length, sessionStorage.length, (await indexedDB.databases()).length, (await caches.keys()).length],
+    stored: [
+      localStorage.length,
+      sessionStorage.length,
+      (await indexedDB.databases()).length,
+      (await caches.keys()).length,
+    ],
     files: await Array.fromAsync((await navigator.storage.getDirectory()).keys()),
     cookie: document.cookie,
   }));

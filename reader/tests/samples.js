@@ -1,11 +1,17 @@
 // Small files of the kinds that have previews.
 
 /** Three red pixels by two. */
-export const PNG = Buffer.from("iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAIAAAASFvFNAAAAEElEQVR4nGP4z8AAQQxwFgBB0gX7h/C5SAAAAABJRU5ErkJggg==", "base64");
+export const PNG = Buffer.from(
+  "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAIAAAASFvFNAAAAEElEQVR4nGP4z8AAQQxwFgBB0gX7h/C5SAAAAABJRU5ErkJggg==",
+  "base64",
+);
 
 /** Half a second of silence, as 8-bit samples at 8 kHz. */
 export const WAV = Buffer.concat([
-  Buffer.from("RIFF\xc4\x0f\0\0WAVEfmt \x10\0\0\0\x01\0\x01\0\x40\x1f\0\0\x40\x1f\0\0\x01\0\x08\0data\xa0\x0f\0\0", "latin1"),
+  Buffer.from(
+    "RIFF\xc4\x0f\0\0WAVEfmt \x10\0\0\0\x01\0\x01\0\x40\x1f\0\0\x40\x1f\0\0\x01\0\x08\0data\xa0\x0f\0\0",
+    "latin1",
+  ),
   Buffer.alloc(4000, 128),
 ]);
 
@@ -24,7 +30,10 @@ export async function recordVideo(page) {
     const drawing = setInterval(() => canvas.getContext("2d").fillRect(0, 0, 64, 48), 20);
     canvas.getContext("2d");
     const [recorder, parts] = [new MediaRecorder(canvas.captureStream(), { mimeType: "video/webm" }), []];
-    recorder.addEventListener("dataavailable", ({ data }) => data.size > 0 && parts.push(data) === 3 && recorder.stop());
+    recorder.addEventListener(
+      "dataavailable",
+      ({ data }) => data.size > 0 && parts.push(data) === 3 && recorder.stop(),
+    );
     recorder.start(50);
     await new Promise((resolve) => recorder.addEventListener("stop", resolve));
     clearInterval(drawing);

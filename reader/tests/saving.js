@@ -22,7 +22,9 @@ async function takeSaved(scratch, reader) {
     const root = await navigator.storage.getDirectory();
     const handles = await Array.fromAsync(root.values());
     for (const handle of handles) {
-      const href = URL.createObjectURL(new Blob([await (await handle.getFile()).arrayBuffer()], { type: "application/octet-stream" }));
+      const href = URL.createObjectURL(
+        new Blob([await (await handle.getFile()).arrayBuffer()], { type: "application/octet-stream" }),
+      );
       Object.assign(document.createElement("a"), { href, download: handle.name }).click();
       await root.removeEntry(handle.name);
     }
@@ -32,32 +34,38 @@ async function takeSaved(scratch, reader) {
   return names;
 }
 
-scenario("a large file is written in pieces, and nothing stays of one that fails or is stopped", async (scratch, context) => {
-  if (browser.isFirefox) return context.skip("Firefox has no showSaveFilePicker");
-  scratch.makeVolume({});
-  for (const name of ["large", "damaged"]) addSparse(scratch, name, 68_000_000);
-  addSparse(scratch, "huge", 2 ** 36);
-  flip(scratch.stored("damaged"), 68_800_000);
-  const reader = await scratch.unlocked("volume", SECRETS, { streams: true });
+scenario(
+  "a large file is written in pieces, and nothing stays of one that fails or is stopped",
+  async (scratch, context) => {
+    if (browser.isFirefox) return context.skip("Firefox has no showSaveFilePicker");
+    scratch.makeVolume({});
+    for (const name of ["large", "damaged"]) addSparse(scratch, name, 68_000_000);
+    addSparse(scratch, "huge", 2 ** 36);
+    flip(scratch.stored("damaged"), 68_800_000);
+    const reader = await scratch.unlocked("volume", SECRETS, { streams: true });
 
-  await reader.click("large", "save");
-  assert.equal(await reader.outcome(), "large Saved");
-  assert.deepEqual(await takeSaved(scratch, reader), ["large"]);
-  assert.equal(digest(scratch.read("large")), digest(scratch.read("more/large")));
+    await reader.click("large", "save");
+    assert.equal(await reader.outcome(), "large Saved");
+    assert.deepEqual(await takeSaved(scratch, reader), ["large"]);
+    assert.equal(digest(scratch.read("large")), digest(scratch.read("more/large")));
 
-  await reader.click("damaged", "save");
-  assert.match(await reader.outcome(), /Not saved/);
-  assert.deepEqual(await takeSaved(scratch, reader), []);
+    await reader.click("damaged", "save");
+    assert.match(await reader.outcome(), /Not saved/);
+    assert.deepEqual(await takeSaved(scratch, reader), []);
 
-  for (const stop of [`.transfer:last-child ${part("close")}`, part("lock")]) {
-    await reader.click("huge", "save");
-    await reader.page.waitForSelector(".transfer progress[value]");
-    await reader.page.click(stop);
-    await reader.page.waitForFunction(async () => (await (await navigator.storage.getDirectory()).keys().next()).done, {
-      polling: 50,
-    });
-  }
-});
+    for (const stop of [`.transfer:last-child ${part("close")}`, part("lock")]) {
+      await reader.click("huge", "save");
+      await reader.page.waitForSelector(".transfer progress[value]");
+      await reader.page.click(stop);
+      await reader.page.waitForFunction(
+        async () => (await (await navigator.storage.getDirectory()).keys().next()).done,
+        {
+          polling: 50,
+        },
+      );
+    }
+  },
+);
 
 scenario("a zip on the disk starts over when damage shows late", async (scratch, context) => {
   if (browser.isFirefox) return context.skip("Firefox has no showSaveFilePicker");

@@ -5,6 +5,8 @@ import type { Session } from "./session.ts";
 
 /** Four times 256 pages of a Cryptfs volume, which is also a whole number of gocryptfs's blocks. */
 const PIECE_LENGTH = 4 * 256 * 4048;
+/** How many pieces the worker may decrypt while the page waits for the disk. */
+const PIECES_AHEAD = 4;
 
 const collator = new Intl.Collator(undefined, { numeric: true });
 
@@ -89,7 +91,7 @@ export class Entry {
     return this.status;
   }
 
-  /** Its contents up to `limit`, in at least one piece. The worker decrypts each while the one before is being used. */
+  /** Its contents up to `limit`, in at least one piece.  */
   async *pieces(signal: AbortSignal, limit = Number.POSITIVE_INFINITY): AsyncGenerator<Piece, void> {
     const end = Math.min((await this.stat()).size, limit);
     const read = (offset: number): Promise<Piece> => {
@@ -99,11 +101,10 @@ export class Entry {
       piece.catch(() => {});
       return piece;
     };
-    let next: Promise<Piece> | undefined = read(0);
-    for (let offset = PIECE_LENGTH; next; offset += PIECE_LENGTH) {
-      const current: Promise<Piece> = next;
-      next = offset < end ? read(offset) : undefined;
-      const piece = await current;
+    const ahead: Promise<Piece>[] = [read(0)];
+    for (let offset = PIECE_LENGTH; ahead.length > 0; ) {
+      for (; ahead.length <= PIECES_AHEAD && offset < end; offset += PIECE_LENGTH) ahead.push(read(offset));
+      const piece = await (ahead.shift() as Promise<Piece>);
       signal.throwIfAborted();
       yield piece;
     }

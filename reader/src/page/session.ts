@@ -1,6 +1,6 @@
 // The page's end of one worker. The key exists only in that worker, and goes with it.
 
-import type { Answer, Bytes, Calls, FromWorker, ToWorker } from "../protocol.ts";
+import type { Answer, Bytes, Calls, FromWorker, Result, ToWorker } from "../protocol.ts";
 import type { Choice } from "./choice.ts";
 import { Failure } from "./failure.ts";
 import { claim } from "./names.ts";
@@ -58,9 +58,10 @@ export class Session {
   ): Promise<{ value: Calls[Name][1]; chunks: Bytes[] }> {
     this.signal.throwIfAborted();
     this.send({ kind: "request", json: JSON.stringify({ call, ...values }) });
-    const { result, chunks } = await new Promise<Answer>((resolve, reject) => this.waiting.push({ resolve, reject }));
+    const { json, chunks } = await new Promise<Answer>((resolve, reject) => this.waiting.push({ resolve, reject }));
+    const result: Result<Calls[Name][1]> = JSON.parse(json);
     if ("Err" in result) throw new Failure(result.Err);
-    return { value: result.Ok as Calls[Name][1], chunks };
+    return { value: result.Ok, chunks };
   }
 
   /** Ends the worker. Every call then fails with `reason`, or as cancelled. */

@@ -5,7 +5,7 @@ import { Fd, Inode, wasi } from "@bjorn3/browser_wasi_shim";
 /** Each read of a `File` costs a round trip to the browser's main process, so small reads are widened to this. */
 const LEAST_READ = 64 << 10;
 /** A read that goes on where the last one has ended is widened to this. */
-const READAHEAD = 8 << 20;
+const READAHEAD = 32 << 20;
 
 /** The page has not handed this file over yet. */
 export class NotLoaded {

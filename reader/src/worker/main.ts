@@ -20,10 +20,10 @@ function load(number: number): Promise<void> {
   });
 }
 
-async function answer(serve: Serve, json: string): Promise<Serve> {
-  const { result, chunks } = await serve(json);
+async function answer(serve: Serve, request: string): Promise<Serve> {
+  const { json, chunks } = await serve(request);
   send(
-    { kind: "answer", result, chunks },
+    { kind: "answer", json, chunks },
     chunks.map((chunk) => chunk.buffer),
   );
   return serve;

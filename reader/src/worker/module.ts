@@ -48,6 +48,6 @@ export async function startModule(
       // A panic has left its message there.
       throw new Error(takeText().trim() || String(error));
     }
-    return { result: JSON.parse(takeText()), chunks: stdout.splice(0) };
+    return { json: takeText(), chunks: stdout.splice(0) };
   };
 }
