@@ -6,6 +6,7 @@ import { Fd, Inode, wasi } from "@bjorn3/browser_wasi_shim";
 const LEAST_READ = 64 << 10;
 /** A read that goes on where the last one has ended is widened to this. */
 const READAHEAD = 32 << 20;
+const DIRENT_LENGTH = 24;
 
 /** The page has not handed this file over yet. */
 export class NotLoaded {
@@ -107,14 +108,26 @@ class OpenFile extends Fd {
 
 class FolderNode extends Inode {
   readonly children = new Map<string, FileNode | FolderNode>();
-  /** Kept because a folder is listed several times over, and encoding its names is slow. */
-  private listed: wasi.Dirent[] | undefined;
+  private listed: Uint8Array | undefined;
 
-  get dirents(): wasi.Dirent[] {
-    this.listed ??= Array.from(this.children, ([name, node], index) => {
-      const kind = node instanceof FolderNode ? wasi.FILETYPE_DIRECTORY : wasi.FILETYPE_REGULAR_FILE;
-      return new wasi.Dirent(BigInt(index + 1), node.ino, name, kind);
-    });
+  /** Its entries as `fd_readdir` gives them. Each one's cookie is the offset of the next. */
+  get dirents(): Uint8Array {
+    if (this.listed) return this.listed;
+    // UTF-8 takes at most three bytes for each unit of a string.
+    const room = [...this.children.keys()].reduce((sum, name) => sum + DIRENT_LENGTH + 3 * name.length, 0);
+    const [bytes, encoder] = [new Uint8Array(room), new TextEncoder()];
+    const view = new DataView(bytes.buffer);
+    let at = 0;
+    for (const [name, node] of this.children) {
+      const { written } = encoder.encodeInto(name, bytes.subarray(at + DIRENT_LENGTH));
+      const next = at + DIRENT_LENGTH + written;
+      view.setBigUint64(at, BigInt(next), true);
+      view.setBigUint64(at + 8, node.ino, true);
+      view.setUint32(at + 16, written, true);
+      view.setUint8(at + 20, node instanceof FolderNode ? wasi.FILETYPE_DIRECTORY : wasi.FILETYPE_REGULAR_FILE);
+      at = next;
+    }
+    this.listed = bytes.slice(0, at);
     return this.listed;
   }
 
@@ -144,8 +157,8 @@ class FolderNode extends Inode {
   }
 }
 
-class OpenFolder extends Fd {
-  constructor(protected readonly node: FolderNode) {
+export class OpenFolder extends Fd {
+  constructor(readonly node: FolderNode) {
     super();
   }
 
@@ -155,10 +168,6 @@ class OpenFolder extends Fd {
 
   override fd_filestat_get(): Status {
     return { ret: wasi.ERRNO_SUCCESS, filestat: this.node.stat() };
-  }
-
-  override fd_readdir_single(cookie: bigint): { ret: number; dirent: wasi.Dirent | null } {
-    return { ret: wasi.ERRNO_SUCCESS, dirent: this.node.dirents[Number(cookie)] ?? null };
   }
 
   override path_filestat_get(_flags: number, path: string): Status {

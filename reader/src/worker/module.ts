@@ -1,8 +1,8 @@
 // Runs the WebAssembly module, which holds the key.
 
-import { ConsoleStdout, File as MemoryFile, OpenFile, WASI } from "@bjorn3/browser_wasi_shim";
+import { ConsoleStdout, File as MemoryFile, OpenFile, WASI, wasi } from "@bjorn3/browser_wasi_shim";
 import type { Answer, Bytes } from "../protocol.ts";
-import { type FileSystem, NotLoaded } from "./file-system.ts";
+import { type FileSystem, NotLoaded, OpenFolder } from "./file-system.ts";
 
 export type Serve = (request: string) => Promise<Answer>;
 
@@ -18,6 +18,15 @@ export async function startModule(
   const host = new WASI([], [], [input(""), output(stdout), output(stderr), files], { debug: false });
 
   const imports: WebAssembly.ModuleImports = { ...host.wasiImport };
+  // The library's own makes several buffers for each entry, which costs a quarter of a large folder's listing.
+  imports.fd_readdir = (fd: number, pointer: number, length: number, cookie: bigint, usedPointer: number): number => {
+    const [folder, { buffer }] = [host.fds[fd], host.inst.exports.memory];
+    if (!(folder instanceof OpenFolder)) return wasi.ERRNO_BADF;
+    const bytes = folder.node.dirents.subarray(Number(cookie), Number(cookie) + length);
+    new Uint8Array(buffer).set(bytes, pointer);
+    new DataView(buffer).setUint32(usedPointer, bytes.length, true);
+    return wasi.ERRNO_SUCCESS;
+  };
   const { Suspending } = WebAssembly;
   for (const name of ["path_open", "path_filestat_get"]) {
     const call = host.wasiImport[name];
