@@ -10,6 +10,8 @@ import { describe, saveFolder } from "./zip.ts";
 
 /** How long the card of a save stays if nothing was wrong. */
 const LINGER_MILLISECONDS = 6000;
+/** Drawing the progress more often than this slows a save down. */
+const UPDATE_MILLISECONDS = 250;
 /** How many of a folder's problems a card lists. The zip has them all. */
 const MAX_LISTED = 50;
 
@@ -64,7 +66,10 @@ export class Transfers {
       cancelling.abort();
       card.remove();
     });
+    let lastUpdate = Number.NEGATIVE_INFINITY;
     const onProgress = (done: number, total?: number): void => {
+      if (performance.now() - lastUpdate < UPDATE_MILLISECONDS) return;
+      lastUpdate = performance.now();
       if (total) bar.value = done / total;
       status.textContent =
         total === undefined ? `Counting: ${formatSize(done)}` : `${formatSize(done)} of ${formatSize(total)}`;
