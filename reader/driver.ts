@@ -4,7 +4,7 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, readdirSync, readFileSync, renameSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { type Browser, type ElementHandle, launch, type Page } from "puppeteer-core";
@@ -78,8 +78,12 @@ export class ReaderBrowser {
       streams,
       withoutSuspending,
     );
-    const reader = new Reader(page, this.downloads);
-    page.on("pageerror", (error) => reader.faults.push(String(error)));
+    const reader = new Reader(page, this.isFirefox, this.downloads);
+    page.on("pageerror", (error) => {
+      // Firefox reports what the policy has refused, and what its PDF viewer throws, as if the page had thrown it.
+      if (!/Content-Security-Policy|establish a connection|uncaught exception: Object/.test(String(error)))
+        reader.faults.push(String(error));
+    });
     await page.goto(streams ? this.address : pathToFileURL(this.html).href);
     return reader;
   }
@@ -96,6 +100,7 @@ export class Reader {
 
   constructor(
     readonly page: Page,
+    private readonly isFirefox: boolean,
     private readonly downloads: string,
   ) {}
 
@@ -118,8 +123,31 @@ export class Reader {
   /** Waits for the unlock form or a refusal. */
   async choose(name: "folder" | "files", ...paths: string[]): Promise<void> {
     await this.page.$$eval(".notice", (old) => old.map((it) => it.remove()));
-    await this.pick(name, ...paths);
+    await (this.isFirefox && name === "folder" ? this.pickFilesOf(paths.join()) : this.pick(name, ...paths));
     await this.page.waitForSelector(".unlock, .notice.error");
+  }
+
+  /** Firefox's remote protocol takes no folder. So this picks the files in it, and gives them the paths that they have. */
+  private async pickFilesOf(folder: string): Promise<void> {
+    const listed = execFileSync("find", [folder, "-type", "f", "-printf", "%P\\0"], { maxBuffer: 1 << 28 });
+    const paths = listed.toString().split("\0").slice(0, -1);
+    const input = await this.page.evaluateHandle(() =>
+      document.body.appendChild(Object.assign(document.createElement("input"), { type: "file", multiple: true })),
+    );
+    await input.uploadFile(...paths.map((path) => join(folder, path)));
+    await input.evaluate(
+      (picked, selector, relativePaths) => {
+        const files = Array.from(picked.files ?? [], (file, index) =>
+          Object.defineProperty(file, "webkitRelativePath", { value: relativePaths[index] }),
+        );
+        picked.remove();
+        Object.defineProperty(document.querySelector(selector), "files", { value: files })?.dispatchEvent(
+          new Event("change"),
+        );
+      },
+      part("folder-input"),
+      paths.map((path) => join(basename(folder), path)),
+    );
   }
 
   async addHeader(path: string): Promise<void> {

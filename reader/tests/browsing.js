@@ -72,26 +72,27 @@ scenario("the keyboard alone unlocks, browses, saves and locks", async (scratch)
     for (const key of keys) await page.keyboard.press(key);
     await reader.settle();
   };
-  const focused = () =>
-    page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.innerText.trim());
-  assert.equal(await focused(), "Choose the folder");
+  const focusOn = (text) => page.waitForFunction((it) => document.activeElement.innerText.trim() === it, {}, text);
+  await focusOn("Choose the folder");
   await reader.choose("folder", scratch.at("volume"));
   await page.keyboard.type(`${PASSPHRASE}\n`);
   await page.waitForSelector("tbody tr");
   await press("ArrowDown", "Enter");
+  await focusOn("one");
   await press("End", "Enter");
   await page.waitForSelector("pre");
   await press("Escape");
-  assert.equal(await focused(), "two");
+  await focusOn("two");
   await press("Tab", "Enter");
   assert.equal(scratch.read(await reader.takeDownload(scratch.dir)).toString(), "second");
   await press("Backspace");
-  assert.equal(await focused(), "b");
+  await focusOn("b");
   await page.evaluate(() => new Promise((resolve) => [addEventListener("popstate", resolve), history.back()]));
   assert.deepEqual(await reader.names(), ["one", "two"]);
   await press("/", "f");
   assert.deepEqual(await reader.names(), ["first"]);
-  await press("Tab", "Enter");
+  await press("Escape");
+  await press("/", "Tab", "Enter");
   await page.waitForSelector(".unlock");
 });
 

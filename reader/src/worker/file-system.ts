@@ -6,6 +6,8 @@ import { Fd, Inode, wasi } from "@bjorn3/browser_wasi_shim";
 const LEAST_READ = 64 << 10;
 /** A read that goes on where the last one has ended is widened to this. */
 const READAHEAD = 32 << 20;
+/** A browser's refusal must not be `EIO`, which counts as damage and is read as zeros. */
+const UNREADABLE = wasi.ERRNO_ACCES;
 const DIRENT_LENGTH = 24;
 
 /** The page has not handed this file over yet. */
@@ -26,6 +28,15 @@ class Filestat extends wasi.Filestat {
   }
 }
 
+/** Gives nothing if the file has gone or changed. Each browser throws another kind of exception for that. */
+function readWhole(blob: Blob): Uint8Array | undefined {
+  try {
+    return new Uint8Array(new FileReaderSync().readAsArrayBuffer(blob));
+  } catch {
+    return undefined;
+  }
+}
+
 class FileNode extends Inode {
   loaded: File | undefined;
 
@@ -39,12 +50,8 @@ class FileNode extends Inode {
   }
 
   path_open(): Opened {
-    try {
-      // Chromium gives the size 0 for a file that has gone. Only a read tells it from an empty one.
-      if (this.file.size === 0) new FileReaderSync().readAsArrayBuffer(this.file);
-    } catch (error) {
-      return { ret: errnoOf(error), fd_obj: null };
-    }
+    // Chromium gives the size 0 for a file that has gone. Only a read tells it from an empty one.
+    if (this.file.size === 0 && !readWhole(this.file)) return { ret: UNREADABLE, fd_obj: null };
     return { ret: wasi.ERRNO_SUCCESS, fd_obj: new OpenFile(this) };
   }
 
@@ -53,12 +60,6 @@ class FileNode extends Inode {
     stat.mtim = BigInt(Math.max(0, Math.floor(this.file.lastModified))) * 1_000_000n;
     return stat;
   }
-}
-
-/** A browser's refusal must not be `EIO`, which counts as damage and is read as zeros. */
-function errnoOf(error: unknown): number {
-  if (error instanceof DOMException) return wasi.ERRNO_ACCES;
-  throw error;
 }
 
 class OpenFile extends Fd {
@@ -83,14 +84,11 @@ class OpenFile extends Fd {
 
   override fd_pread(size: number, offset: bigint): Data {
     const start = Number(offset);
-    try {
-      return { ret: wasi.ERRNO_SUCCESS, data: this.read(start, Math.min(start + size, this.node.file.size)) };
-    } catch (error) {
-      return { ret: errnoOf(error), data: new Uint8Array() };
-    }
+    const data = this.read(start, Math.min(start + size, this.node.file.size));
+    return data ? { ret: wasi.ERRNO_SUCCESS, data } : { ret: UNREADABLE, data: new Uint8Array() };
   }
 
-  private read(start: number, end: number): Uint8Array {
+  private read(start: number, end: number): Uint8Array | undefined {
     if (start >= end) return new Uint8Array();
     const isLarge = end - start > LEAST_READ;
     const length = isLarge && start <= this.lastEnd ? READAHEAD : LEAST_READ;
@@ -98,8 +96,9 @@ class OpenFile extends Fd {
     let window = [...this.cached.values()].find((it) => it.start <= start && end <= it.start + it.bytes.length);
     if (!window) {
       const from = start - (start % LEAST_READ);
-      const slice = this.node.file.slice(from, Math.max(end, from + length));
-      window = { start: from, bytes: new Uint8Array(new FileReaderSync().readAsArrayBuffer(slice)) };
+      const bytes = readWhole(this.node.file.slice(from, Math.max(end, from + length)));
+      if (!bytes) return undefined;
+      window = { start: from, bytes };
       this.cached.set(isLarge, window);
     }
     return window.bytes.subarray(start - window.start, end - window.start);

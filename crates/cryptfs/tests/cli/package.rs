@@ -18,8 +18,10 @@ fn package(root: &Shell) -> PathBuf {
         return built.into();
     }
     let module = env::current_exe().unwrap().with_file_name("libpam_cryptfs.so");
+    // Only scripts/package builds the real page, which takes minutes.
+    root.write("page.html", "<title>Cryptfs Reader</title>");
     let mut assemble = root.sandbox.command(ASSEMBLE);
-    assemble.args([root.path(""), root.sandbox.binary(), module, "/dev/null".into()]);
+    assemble.args([root.path(""), root.sandbox.binary(), module, root.path("page.html"), "/dev/null".into()]);
     assemble.env("DPKG_DEB_COMPRESSOR_TYPE", "none").succeeds().trim_end().into()
 }
 
@@ -155,6 +157,8 @@ fn it_installs_works_and_purges_cleanly() {
         assert!(link.exists());
         mounts_through_the_helper(root);
         has_pages_and_completions(root);
+        let reader = fs::read_to_string("/usr/share/cryptfs/cryptfs-reader.html").unwrap();
+        assert!(reader.contains("<title>Cryptfs Reader</title>"));
         unlocks_at_login_once_chosen(root);
 
         system(root, "cryptfs mount lower view").succeeds();

@@ -12,6 +12,7 @@ const EXEMPT_PAGES: &[(&str, &str)] = &[
         "docs/install.md",
         "It builds and installs packages. The package's tests and scripts/release-check run it.",
     ),
+    ("docs/browser.md", "It builds the page, or needs the package. scripts/release-check does both."),
     ("docs/login.md", IN_THE_GUEST),
     ("docs/debian-guest.md", "It boots a guest."),
     ("docs/benchmark.md", "These are benchmarks."),
