@@ -46,6 +46,13 @@ export interface Entries {
   entries: ListedEntry[];
 }
 
+export interface Unlocked {
+  tops: Entries;
+  notes: Problem[];
+  /** What the root holds and no listing shows. */
+  omissions: Problem[];
+}
+
 export interface Stat {
   size: number;
   modified: number;
@@ -54,7 +61,7 @@ export interface Stat {
 /** The arguments of each call, and its result. */
 export interface Calls {
   inspect: [{ source: Source }, Inspection];
-  unlock: [{ source: Source; secrets: Secrets }, { tops: Entries; notes: Problem[] }];
+  unlock: [{ source: Source; secrets: Secrets }, Unlocked];
   list: [{ id: number }, Entries];
   stat: [{ id: number }, Stat];
   /** The result is the first damage that is known of the file. */

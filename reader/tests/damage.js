@@ -69,7 +69,7 @@ scenario("a zip has all that export gives, marks what is damaged, and lists it",
   const { "cryptfs-problems.txt": report, ...rest } = files;
   assert.deepEqual(rest, Object.fromEntries(Object.entries(exported).map(([name, it]) => [marked(name), it])));
   assert.ok(report);
-  assert.match(outcome, /Saved, but not whole Something is wrong with 8 items/);
+  assert.match(outcome, /Saved, but not whole There are 8 problems/);
   assert.match(outcome, /inner\/clear.txt \(left out\): It is not encrypted/);
   assert.match(outcome, /rescued-\w+ \(saved\): Its name is damaged/);
 });
@@ -87,4 +87,22 @@ scenario("a file that goes or changes after the folder was chosen is not saved a
   assert.deepEqual(whole, ["a/kept", "cryptfs-problems.txt"]);
   assert.match(outcome, /a\/gone \(left out\): The browser cannot read/);
   assert.match(outcome, /c\/listed \(left out\): The browser cannot read/);
+});
+
+scenario("a file that was absent when it was listed is not saved as an empty one", async (scratch) => {
+  scratch.makeVolume({ "inner/file": pattern(50_000) });
+  const reader = await scratch.unlocked();
+  fs.renameSync(scratch.at("volume"), scratch.at("unplugged"));
+  await reader.click("inner");
+  await reader.page.waitForSelector(`${part("size")}:not(:empty)`);
+  fs.renameSync(scratch.at("unplugged"), scratch.at("volume"));
+  await reader.click("file", "save");
+  if (/Not saved The browser cannot read/.test(await reader.outcome())) return;
+  assert.deepEqual(scratch.read(await reader.takeDownload(scratch.dir)), pattern(50_000));
+});
+
+scenario("two names that are saved alike stay in their folder", async (scratch) => {
+  scratch.makeVolume({ "p.q/a\\b": "one", "p.q/a%5Cb": "other" });
+  const { files } = await scratch.zip(await scratch.unlocked());
+  assert.deepEqual(Object.keys(files), ["p.q/a%5Cb", "p.q/a%5Cb (2)"]);
 });

@@ -6,6 +6,7 @@ import { part } from "../driver.ts";
 import { scenario } from "./support.js";
 
 const CIPHERS = ["1-aegis-256", "1-xchacha20-poly1305"];
+const REPORT = "cryptfs-problems.txt";
 
 scenario("each frozen archive has a test here", () => {
   const archives = readdirSync("../crates/cryptfs/tests/frozen").filter((name) => name.endsWith(".tar.gz"));
@@ -17,18 +18,20 @@ for (const name of [...CIPHERS, "1-marked", "1-container"]) {
   scenario(`${name} is saved byte for byte`, async (scratch) => {
     scratch.unpack(name);
     const input = scratch.line("keys/passphrase");
-    // The exit code 1 is for the file under a retired key.
-    const expected = scratch.exported("volume", [], { input, codes: [0, 1] });
+    const hasRetiredFile = CIPHERS.includes(name);
+    const expected = scratch.exported("volume", [], { input, codes: [hasRetiredFile ? 1 : 0] });
     // One of them takes the way of a browser whose WebAssembly cannot wait for a file.
     const reader = await scratch.unlocked(
       "volume",
       { passphrases: [input] },
       { withoutSuspending: name === CIPHERS[1] },
     );
-    const notices = { "1-marked": /^$/, "1-container": /is a container/ }[name] ?? /earlier key/;
+    const notices = { "1-marked": /A machine is writing/, "1-container": /is a container/ }[name] ?? /earlier key/;
     assert.match(await reader.notices(), notices);
     const { outcome, files } = await scratch.zip(reader);
-    assert.equal(outcome, "volume.zip Saved");
+    assert.match(outcome, hasRetiredFile ? /not whole There is 1 problem.*earlier key/ : /^volume.zip Saved$/);
+    assert.equal(REPORT in files, hasRetiredFile);
+    delete files[REPORT];
     assert.notDeepEqual(files, {});
     assert.deepEqual(files, expected);
   });
@@ -60,15 +63,18 @@ scenario("every kind of slot but a plugin's opens, and so does the recovery key"
 scenario("a further key shows its own files, with the endings that a crash has left", async (scratch) => {
   scratch.unpack(CIPHERS[0]);
   const input = scratch.line("keys/passphrase");
-  const expected = scratch.exported("volume", ["--name", "crashed"], { input, codes: [0, 26] });
+  const { "bytes-in-tail": sound, ...damaged } = scratch.exported("volume", ["--name", "crashed"], {
+    input,
+    codes: [26],
+  });
   const reader = await scratch.open();
   await reader.choose("folder", scratch.at("volume"));
   await reader.page.select(part("key-name"), "crashed");
   await reader.page.waitForSelector(`${part("identity")}[hidden]`);
   await reader.unlock({ passphrases: [input] });
-  const { "cryptfs-problems.txt": _, ...files } = (await scratch.zip(reader)).files;
-  const unmarked = Object.entries(files).map(([name, digest]) => [name.replace(".damaged", ""), digest]);
-  assert.deepEqual(Object.fromEntries(unmarked), expected);
+  const { [REPORT]: _, ...files } = (await scratch.zip(reader)).files;
+  const marked = Object.entries(damaged).map(([name, digest]) => [`${name}.damaged`, digest]);
+  assert.deepEqual(files, { "bytes-in-tail": sound, ...Object.fromEntries(marked) });
 });
 
 scenario("an unfinished move shows the files of both sides", async (scratch) => {
@@ -78,7 +84,10 @@ scenario("an unfinished move shows the files of both sides", async (scratch) => 
     const reader = await scratch.unlocked(dir, { passphrases: [input] });
     assert.match(await reader.notices(), /was interrupted/);
     // A file that is on both sides comes twice, the second time with a number.
-    const files = Object.entries((await scratch.zip(reader)).files).map(([name, it]) => [name.replace(" (2)", ""), it]);
+    const files = Object.entries((await scratch.zip(reader)).files).map(([name, it]) => [
+      name.replace(/ \(2\)(?=[^/]*$)/, ""),
+      it,
+    ]);
     assert.deepEqual(Object.fromEntries(files), scratch.exported(dir, [], { input, codes: [0, 1] }), dir);
   }
 });

@@ -102,6 +102,7 @@ scenario("single stored files open with the header or the recovery key", async (
   await renamed.unlock({ recoveryKey: recoveryKey(scratch) });
   assert.match(await renamed.notices(), /opens neither the name nor the contents of .*notes.txt/);
   assert.deepEqual(await scratch.save(renamed, "download.bin"), FILES["inner/photo"]);
+  assert.match((await scratch.zip(renamed)).outcome, /not whole .*opens neither the name nor the contents/);
 });
 
 scenario("a folder or a file can be dropped", async (scratch, context) => {

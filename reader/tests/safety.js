@@ -74,9 +74,11 @@ scenario("markup in a name or a file stays text", async (scratch) => {
   assert.deepEqual(await reader.texts("pre"), [page]);
   await close();
   await reader.click(name);
-  assert.equal((await scratch.save(reader, name)).toString(), page);
+  await reader.click(name, "save");
+  assert.equal(await reader.outcome(), `${name} Saved`);
+  assert.equal(scratch.read(await reader.takeDownload(scratch.dir)).toString(), page);
   await reader.click(name);
-  assert.deepEqual(await reader.texts("h2, nav [aria-current], .transfer bdi"), [name, name, name]);
+  assert.deepEqual(await reader.texts("h2, nav [aria-current]"), [name, name]);
   assert.equal(await reader.page.$("main img, main b, main script"), null);
   assert.equal(await reader.page.title(), "Cryptfs Reader");
 });

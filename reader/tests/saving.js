@@ -74,7 +74,7 @@ scenario("a zip on the disk starts over when damage shows late", async (scratch,
   const { late, ...sound } = scratch.exported("volume", [], { codes: [26] });
   const reader = await scratch.unlocked("volume", SECRETS, { streams: true });
   await reader.page.click(part("save-folder"));
-  assert.match(await reader.outcome(), /wrong with 1 item/);
+  assert.match(await reader.outcome(), /is 1 problem/);
   assert.deepEqual(await takeSaved(scratch, reader), ["volume.zip"]);
   const { "cryptfs-problems.txt": _, ...files } = scratch.unzipped("volume.zip");
   assert.deepEqual(files, { ...sound, "late.damaged": late });
@@ -105,7 +105,7 @@ scenario("a subfolder's zip keeps dates, and a pipe among the files holds nothin
   await reader.click("inner", "save");
   assert.match(await reader.outcome(), /^inner.zip Saved/);
   const names = Object.keys(scratch.unzipped(await reader.takeDownload(scratch.dir)));
-  assert.deepEqual(names.filter((name) => !/pipe|problems/.test(name)).sort(), [" spaced ", "ancient", "dated"]);
+  assert.deepEqual(names.sort(), [" spaced ", "ancient", "dated", ...(browser.isFirefox ? [] : ["pipe"])]);
   execFileSync("unzip", ["-q", "inner.zip", "dated"], { cwd: scratch.dir });
   assert.equal(fs.statSync(scratch.at("dated")).mtimeMs, 1e12);
 });

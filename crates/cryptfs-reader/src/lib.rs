@@ -7,6 +7,7 @@
 mod problem;
 mod secrets;
 mod source;
+mod unlock;
 mod volume;
 
 use std::cell::RefCell;
@@ -43,7 +44,7 @@ pub extern "C" fn serve() {
     let request = serde_json::from_reader(io::stdin().lock()).expect("the page sends a valid request");
     VOLUME.with_borrow_mut(|volume| match request {
         Request::Inspect { source } => answer(source.inspect()),
-        Request::Unlock { source, secrets } => answer(source.unlock(&secrets, volume)),
+        Request::Unlock { source, secrets } => answer(unlock::unlock(&source, &secrets, volume)),
         Request::List { id } => answer(volume.list(id)),
         Request::Stat { id } => answer(volume.stat(id)),
         Request::Read { id, offset, length } => {

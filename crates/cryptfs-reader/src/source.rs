@@ -1,4 +1,4 @@
-//! What the user has chosen: what can be said of it without a key, and the way from there to an open volume.
+//! What the user has chosen, and what can be said of it without a key.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -6,21 +6,17 @@ use std::time::Instant;
 use cryptfs_format::header::HolderKind;
 use cryptfs_format::kdf::Cost;
 use cryptfs_format::marker::{MarkerHead, MoveKind};
-use cryptfs_tools::read::{VolumeReader, unfinished};
 use cryptfs_volume::container::{IMAGE_NAME, is_container};
-use cryptfs_volume::diagnostic::{Diagnostic, escape};
+use cryptfs_volume::diagnostic::{Cause, Diagnostic, escape};
 use cryptfs_volume::gocryptfs::{self, ConfigFile};
 use cryptfs_volume::names::NameKind;
 use cryptfs_volume::{
-    Format, Key, KeyName, Location, LockedVolume, MoveState, RootScan, UnlockMethod, VolumeHeader,
-    command_of, unlock_header_alone,
+    Format, KeyName, Location, LockedVolume, MoveState, RootScan, UnlockMethod, VolumeHeader, command_of,
 };
 use lowerfs::StoredName;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::{Problem, Result};
-use crate::secrets::GivenSecrets;
-use crate::volume::{Entries, OpenVolume};
 
 /// Each lone file gets a reader of its own, which lists all the others.
 const MAX_LONE_FILES: usize = 1000;
@@ -30,7 +26,7 @@ const MAX_LONE_FILES: usize = 1000;
 pub(crate) struct Source {
     dir: PathBuf,
     /// Whether the page has put single files into `dir`.
-    has_lone_files: bool,
+    pub(crate) has_lone_files: bool,
     header: Option<PathBuf>,
     key_name: Option<String>,
 }
@@ -48,13 +44,6 @@ pub(crate) struct Inspection {
     seconds: f64,
     /// Why only the recovery key or another header can open it.
     obstacle: Option<Problem>,
-    notes: Vec<Problem>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Unlocked {
-    /// A folder for each side of an unfinished move, or the one root, or the lone files.
-    tops: Entries,
     notes: Vec<Problem>,
 }
 
@@ -95,7 +84,7 @@ impl Source {
     }
 
     fn obstacle(&self, error: Diagnostic) -> Problem {
-        use cryptfs_volume::diagnostic::Cause::{ConfigMissing, HeaderMissing, NoVolume};
+        use Cause::{ConfigMissing, HeaderMissing, NoVolume};
         match error.cause {
             Some(NoVolume(_) | HeaderMissing(_) | ConfigMissing) if self.has_lone_files => Problem::new(
                 "A stored file opens only with its volume's header or recovery key",
@@ -105,38 +94,7 @@ impl Source {
         }
     }
 
-    /// Replaces `volume` if the secrets are right.
-    pub(crate) fn unlock(&self, secrets: &GivenSecrets, volume: &mut OpenVolume) -> Result<Unlocked> {
-        let (opened, notes) = self.open(secrets).map_err(|mut problem| {
-            problem.wanted_passphrase = secrets.wanted.take();
-            problem
-        })?;
-        *volume = opened;
-        Ok(Unlocked { tops: volume.tops(), notes })
-    }
-
-    fn open(&self, secrets: &GivenSecrets) -> Result<(OpenVolume, Vec<Problem>)> {
-        let (scan, method) = (self.scan()?, secrets.method());
-        let location = scan.location();
-        if self.has_lone_files {
-            return open_lone_files(&scan, secrets);
-        }
-        let head = MoveState::read(location)?.head();
-        let mut notes = notes_without_key(&scan, head.as_ref());
-        if let Some(head) = head {
-            let lead = unfinished::unlock_lead(location, &head, method, secrets)?;
-            return Ok((OpenVolume::new(unfinished::readers(location, &head, &lead)?), notes));
-        }
-        let (key, scan) = LockedVolume::open(&scan, method)?.unlock(secrets)?;
-        if let Some(doubt) = key.doubt() {
-            let message = format!("Some files may not open: {}", doubt.message);
-            notes.push(Problem::new(&message, "Check that the key and the header are this volume's"));
-        }
-        notes.extend(retired_files(&scan, key.key())?);
-        Ok((OpenVolume::new(vec![VolumeReader::open(&scan, key.key())?]), notes))
-    }
-
-    fn scan(&self) -> Result<RootScan> {
+    pub(crate) fn scan(&self) -> Result<RootScan> {
         let name = self.key_name.as_deref().and_then(KeyName::new).filter(|_| self.header.is_none());
         Ok(RootScan::new(&Location::new(&self.dir, self.header.clone(), name))?)
     }
@@ -169,7 +127,7 @@ fn seconds_for(work_kib: u64) -> f64 {
     began.elapsed().as_secs_f64() * work_kib as f64 / f64::from(SAMPLE_KIB)
 }
 
-fn notes_without_key(scan: &RootScan, head: Option<&MarkerHead>) -> Vec<Problem> {
+pub(crate) fn notes_without_key(scan: &RootScan, head: Option<&MarkerHead>) -> Vec<Problem> {
     let container = is_container(scan.location()).then(|| {
         Problem::new(
             &format!("This volume is a container. Its files lie inside one disk image, {IMAGE_NAME}, which this page cannot look into"),
@@ -185,19 +143,8 @@ fn notes_without_key(scan: &RootScan, head: Option<&MarkerHead>) -> Vec<Problem>
     container.into_iter().chain(unfinished).collect()
 }
 
-fn retired_files(scan: &RootScan, key: &Key) -> Result<Option<Problem>> {
-    let layout = scan.layout(key);
-    let mut names = scan.root().names().map_err(Diagnostic::at(scan.location().dir()))?.flatten();
-    Ok((!layout.retired_roots.is_empty() && names.any(|name| layout.is_retired(&name))).then(|| {
-        Problem::new(
-            "Another machine has written files with this volume's earlier key, and they are not listed",
-            "Open them as single files with the header, or run `cryptfs import --retired` on Linux",
-        )
-    }))
-}
-
 /// The paths of the chosen files, less the headers and side files that came with them.
-fn lone_files(scan: &RootScan) -> Result<Vec<PathBuf>> {
+pub(crate) fn lone_files(scan: &RootScan) -> Result<Vec<PathBuf>> {
     let is_auxiliary = |name: &StoredName| {
         let is_long_name = name.as_bytes().starts_with(cryptfs_format::gocryptfs::name::LONG.as_bytes());
         matches!(NameKind::of(name), NameKind::Header | NameKind::Housekeeping)
@@ -219,22 +166,4 @@ fn lone_files(scan: &RootScan) -> Result<Vec<PathBuf>> {
             "Choose their folder instead",
         )),
     }
-}
-
-/// Fails only if the key opens none of them.
-fn open_lone_files(scan: &RootScan, secrets: &GivenSecrets) -> Result<(OpenVolume, Vec<Problem>)> {
-    let keys = if scan.format()? == Format::Gocryptfs {
-        vec![LockedVolume::open(scan, secrets.method())?.unlock_for_check(secrets)?.0.key().clone()]
-    } else {
-        let (key, retired) = unlock_header_alone(scan.location(), secrets.method(), secrets)?;
-        [key.key().clone()].into_iter().chain(retired.into_iter().map(Key::Native)).collect()
-    };
-    let (mut readers, mut notes) = (Vec::new(), Vec::new());
-    for path in lone_files(scan)? {
-        match VolumeReader::of_file(&path, &keys) {
-            Ok((reader, _)) => readers.push(reader),
-            Err(error) => notes.push(Problem::from(error)),
-        }
-    }
-    if readers.is_empty() { Err(notes.swap_remove(0)) } else { Ok((OpenVolume::new(readers), notes)) }
 }

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::problem::{Problem, Result};
 
+/// The page reads in pieces, and can save several files at once. One that is closed loses what has been read ahead.
+const MAX_OPEN_FILES: usize = 4;
+
 /// An entry's place in the order in which entries were first given to the page. The readers' tops come first.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct EntryId(usize);
@@ -21,8 +24,8 @@ pub(crate) struct OpenVolume {
     readers: Vec<VolumeReader>,
     /// In the order of their IDs.
     folders: Vec<ListedFolder>,
-    /// The file that was read last, since the page reads in pieces.
-    open_file: Option<(EntryId, FileReader)>,
+    /// The files that were read last, the latest first.
+    open_files: Vec<(EntryId, FileReader)>,
 }
 
 struct ListedFolder {
@@ -133,12 +136,13 @@ impl OpenVolume {
         range: Range<u64>,
         out: &mut impl Write,
     ) -> Result<Option<Problem>> {
-        let file = match self.open_file.take() {
-            Some((open, file)) if open == id => file,
-            _ => self.entry(id)?.1.open()?,
+        let file = match self.open_files.iter().position(|(open, _)| *open == id) {
+            Some(place) => self.open_files.remove(place).1,
+            None => self.entry(id)?.1.open()?,
         };
-        let (_, file) = self.open_file.insert((id, file));
-        match file.write_range_to(range, out).expect("the page takes the bytes") {
+        self.open_files.truncate(MAX_OPEN_FILES - 1);
+        self.open_files.insert(0, (id, file));
+        match self.open_files[0].1.write_range_to(range, out).expect("the page takes the bytes") {
             Ok(()) => Ok(None),
             Err(damage @ EntryError::Damaged(_)) => Ok(Some(damage.into())),
             Err(failure) => Err(failure.into()),

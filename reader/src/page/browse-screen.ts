@@ -82,7 +82,7 @@ export class BrowseScreen {
     this.loading = new AbortController();
     const { signal } = this.loading;
     const query = folded(this.query.value.trim());
-    const notes = this.folder === this.root && !query ? this.notes : [];
+    const notes = this.folder === this.root && !query ? [...this.root.omissions, ...this.notes] : [];
     part(this.screen, "notes").replaceChildren(...notes.map((note) => notice("warning", note)));
     part(this.screen, "save-folder").hidden = Boolean(query);
     this.showTrail(query ? this.root : this.folder);

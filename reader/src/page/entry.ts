@@ -1,6 +1,6 @@
 // The files and folders of an unlocked volume.
 
-import type { Bytes, Entries, ListedEntry, Problem, Stat } from "../protocol.ts";
+import type { Bytes, Entries, ListedEntry, Problem, Stat, Unlocked } from "../protocol.ts";
 import type { Session } from "./session.ts";
 
 /** Four times 256 pages of a Cryptfs volume, which is also a whole number of gocryptfs's blocks. */
@@ -23,9 +23,11 @@ export class Entry {
   readonly kind: ListedEntry["kind"];
   /** What is wrong with its name. */
   readonly problem: Problem | undefined;
+  /** What it holds and no listing shows. */
+  omissions: Problem[] = [];
   /** A folder has two IDs if an unfinished move has left a part of it on each side. */
   private readonly ids: [number, ...number[]];
-  private listed: Entry[] | undefined;
+  private listed: Promise<Entry[]> | undefined;
   private status: Stat | undefined;
 
   private constructor(
@@ -41,9 +43,10 @@ export class Entry {
     this.problem = listed.problem;
   }
 
-  static root(session: Session, tops: Entries): Entry {
+  static root(session: Session, { tops, omissions }: Unlocked): Entry {
     const root = new Entry(session, undefined, tops.first, { name: session.choice.dir, kind: "folder" });
-    if (session.choice.hasLoneFiles) root.listed = root.merge([tops]);
+    root.omissions = omissions;
+    if (session.choice.hasLoneFiles) root.listed = Promise.resolve(root.merge([tops]));
     else root.ids.push(...tops.entries.slice(1).map((_, index) => tops.first + 1 + index));
     return root;
   }
@@ -62,11 +65,9 @@ export class Entry {
   }
 
   /** Folders come first, and what cannot be opened comes last. */
-  async children(): Promise<Entry[]> {
-    if (!this.listed) {
-      const parts = await Promise.all(this.ids.map((id) => this.session.call("list", { id })));
-      this.listed ??= this.merge(parts.map((part) => part.value));
-    }
+  children(): Promise<Entry[]> {
+    const list = async (id: number): Promise<Entries> => (await this.session.call("list", { id })).value;
+    this.listed ??= Promise.all(this.ids.map(list)).then((parts) => this.merge(parts));
     return this.listed;
   }
 

@@ -33,7 +33,7 @@ async function showLocked(choice: Choice): Promise<void> {
       part<HTMLProgressElement>(screen, "progress").value = done / choice.files.length;
     });
     await showUnlock(session, {
-      onUnlocked: ({ tops, notes }) => new BrowseScreen(Entry.root(session, tops), notes, signal, lock),
+      onUnlocked: (unlocked) => new BrowseScreen(Entry.root(session, unlocked), unlocked.notes, signal, lock),
       onCancel: lock,
       onLeave: () => start(),
     });

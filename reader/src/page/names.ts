@@ -1,9 +1,9 @@
 // File names for what the page saves.
 
-/** `name` with `mark` in front of its extension. */
+/** A name or path with `mark` in front of its extension. */
 export function marked(name: string, mark: string): string {
   const dot = name.lastIndexOf(".");
-  return dot > 0 ? name.slice(0, dot) + mark + name.slice(dot) : name + mark;
+  return dot > name.lastIndexOf("/") + 1 ? name.slice(0, dot) + mark + name.slice(dot) : name + mark;
 }
 
 /** The name under which a damaged file is saved, so that it never passes for the whole one. */

@@ -7,6 +7,8 @@ import { claim } from "./names.ts";
 
 /** How many files are handed over between two updates of the page. */
 const BATCH = 500;
+/** A new error would have a stack, and that would keep the old screen and all its names in memory. */
+const CANCELLED = new DOMException("The volume has been locked.", "AbortError");
 
 export class Session {
   private readonly worker: Worker;
@@ -65,7 +67,7 @@ export class Session {
   }
 
   /** Ends the worker. Every call then fails with `reason`, or as cancelled. */
-  end(reason?: Failure): void {
+  end(reason: Error = CANCELLED): void {
     this.worker.terminate();
     this.ending.abort(reason);
     for (const { reject } of this.waiting.splice(0)) reject(this.signal.reason);

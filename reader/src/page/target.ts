@@ -11,7 +11,7 @@ const SMALL_FILE = 64 << 20;
 /** How long a download's address lasts. The browser has taken the bytes over long before. */
 const DOWNLOAD_MILLISECONDS = 60_000;
 
-/** Nothing appears under the file's name until `commit`. */
+/** Until `commit`, the file is absent or empty. */
 export interface Target {
   /** Fails if so many bytes of contents cannot be saved. */
   checkSize(size: number): void;
@@ -25,9 +25,12 @@ export interface Target {
 /** `size` is unknown for a folder. `locked` aborts when the volume is locked. */
 export async function openTarget(name: string, size: number | undefined, locked: AbortSignal): Promise<Target> {
   if (typeof showSaveFilePicker === "function" && (size === undefined || size > SMALL_FILE)) {
+    const wasJustClicked = navigator.userActivation.isActive;
     const handle = await showSaveFilePicker({ suggestedName: name, startIn: "downloads" }).catch((error: unknown) => {
-      // A policy can turn the dialog off. A download still works then.
       if (isCancellation(error)) throw error;
+      // A policy can turn the dialog off, and a download still works then. But the dialog also needs a recent click.
+      if (wasJustClicked) return;
+      throw new Failure({ message: "The page was too busy to ask where to save.", hint: "Click Save again." });
     });
     if (handle) return onDisk(handle);
   }
@@ -66,9 +69,14 @@ function inMemory(name: string, locked: AbortSignal): Target {
     async commit() {
       const href = URL.createObjectURL(new Blob(chunks.splice(0), { type: "application/octet-stream" }));
       Object.assign(document.createElement("a"), { href, download: name }).click();
-      const revoke = (): void => URL.revokeObjectURL(href);
-      setTimeout(revoke, DOWNLOAD_MILLISECONDS);
-      locked.addEventListener("abort", revoke);
+      revokeLater(href, locked);
     },
   };
+}
+
+/** This is a function of its own so that the timer keeps no name in memory. */
+function revokeLater(href: string, locked: AbortSignal): void {
+  const revoke = (): void => URL.revokeObjectURL(href);
+  setTimeout(revoke, DOWNLOAD_MILLISECONDS);
+  locked.addEventListener("abort", revoke);
 }

@@ -6,7 +6,7 @@ import { isCancellation, problemOf } from "./failure.ts";
 import { formatCount, formatSize } from "./format.ts";
 import { damagedName } from "./names.ts";
 import { type Job, saveFile } from "./save.ts";
-import { describe, saveFolder } from "./zip.ts";
+import { saveFolder } from "./zip.ts";
 
 /** How long the card of a save stays if nothing was wrong. */
 const LINGER_MILLISECONDS = 6000;
@@ -44,12 +44,12 @@ export class Transfers {
   }
 
   private async zip(folder: Entry, job: Job, card: HTMLElement): Promise<string> {
-    const findings = [...(await saveFolder(folder, job))];
+    const findings = await saveFolder(folder, job);
     if (findings.length === 0) return "Saved";
     const list = document.createElement("ul");
-    list.append(...findings.slice(0, MAX_LISTED).map(([entry, finding]) => withText("li", describe(entry, finding))));
+    list.append(...findings.slice(0, MAX_LISTED).map((line) => withText("li", line)));
     const problem = {
-      message: `Something is wrong with ${formatCount(findings.length, "item")}.`,
+      message: `There ${findings.length === 1 ? "is" : "are"} ${formatCount(findings.length, "problem")}.`,
       hint: "A damaged file has “.damaged” in its name, and zeros for what is lost. The zip holds this list too.",
     };
     part(card, "notes").append(notice("warning", problem), list);

@@ -1,12 +1,12 @@
 // The form that takes a volume's secrets.
 
-import type { Calls, Inspection, Secrets, Source } from "../protocol.ts";
+import type { Inspection, Secrets, Source, Unlocked } from "../protocol.ts";
 import { instantiate, notice, onClick, onPick, part, showScreen } from "./dom.ts";
 import { isCancellation, problemOf } from "./failure.ts";
 import type { Session } from "./session.ts";
 
 export interface UnlockEvents {
-  onUnlocked(unlocked: Calls["unlock"][1]): void;
+  onUnlocked(unlocked: Unlocked): void;
   /** The user has stopped a key derivation, which only ending the worker can do. */
   onCancel(): void;
   onLeave(): void;

@@ -10,14 +10,13 @@ import { openTarget, type Target } from "./target.ts";
 
 const REPORT_NAME = "cryptfs-problems.txt";
 
-export interface Finding {
+interface Finding {
   problem: Problem;
   outcome: "left out" | "saved as damaged" | "saved";
 }
 
-export type Findings = Map<Entry, Finding>;
-
-export async function saveFolder(folder: Entry, job: Job): Promise<Findings> {
+/** Returns a line for each thing that was wrong. */
+export async function saveFolder(folder: Entry, job: Job): Promise<string[]> {
   const target = await openTarget(`${folder.name}.zip`, undefined, job.locked);
   const archive = new Archive(folder, target, job);
   await saveTo(target, async () => {
@@ -25,15 +24,11 @@ export async function saveFolder(folder: Entry, job: Job): Promise<Findings> {
     while (!(await archive.write())) await target.restart();
     return true;
   });
-  return archive.findings;
-}
-
-export function describe(entry: Entry, { problem, outcome }: Finding): string {
-  return `${entry.path} (${outcome}): ${problem.message}`;
+  return archive.report;
 }
 
 class Archive {
-  readonly findings: Findings = new Map();
+  private readonly findings = new Map<Entry, Finding>();
   private readonly entries: Entry[] = [];
   private total = 0;
   private done = 0;
@@ -44,6 +39,11 @@ class Archive {
     private readonly target: Target,
     private readonly job: Job,
   ) {}
+
+  get report(): string[] {
+    const lines = Array.from(this.findings, ([entry, it]) => `${entry.path} (${it.outcome}): ${it.problem.message}`);
+    return [...this.top.omissions.map((omission) => omission.message), ...lines];
+  }
 
   /** Finds the entries and adds up their sizes. */
   async survey(): Promise<void> {
@@ -95,10 +95,8 @@ class Archive {
     for (const entry of damaged) {
       await this.addFile(zip, entry, () => claim(folders.get(entry.parent) + damagedName(zipName(entry)), taken));
     }
-    if (this.findings.size > 0) {
-      const lines = Array.from(this.findings, ([entry, finding]) => `${describe(entry, finding)}\n`);
-      await zip.add(claim(REPORT_NAME, taken), new Blob(lines).stream());
-    }
+    const lines = this.report.map((line) => `${line}\n`);
+    if (lines.length > 0) await zip.add(claim(REPORT_NAME, taken), new Blob(lines).stream());
     await zip.close();
     return !this.isSpoilt;
   }

@@ -39,6 +39,7 @@ function readWhole(blob: Blob): Uint8Array | undefined {
 
 class FileNode extends Inode {
   loaded: File | undefined;
+  private isSizeTrue: boolean | undefined;
 
   constructor(readonly number: number) {
     super();
@@ -49,9 +50,13 @@ class FileNode extends Inode {
     return this.loaded;
   }
 
+  /** Chromium keeps the size 0 for a file that was absent when it first looked. Only a read tells that from an empty one. */
+  get isUsable(): boolean {
+    this.isSizeTrue ??= this.file.size > 0 || readWhole(this.file)?.length === 0;
+    return this.isSizeTrue;
+  }
+
   path_open(): Opened {
-    // Chromium gives the size 0 for a file that has gone. Only a read tells it from an empty one.
-    if (this.file.size === 0 && !readWhole(this.file)) return { ret: UNREADABLE, fd_obj: null };
     return { ret: wasi.ERRNO_SUCCESS, fd_obj: new OpenFile(this) };
   }
 
@@ -144,7 +149,7 @@ class FolderNode extends Inode {
       node = name === "" || name === "." ? node : node.children.get(name);
       if (!node) return wasi.ERRNO_NOENT;
     }
-    return node;
+    return node instanceof FileNode && !node.isUsable ? UNREADABLE : node;
   }
 
   path_open(): Opened {

@@ -176,14 +176,9 @@ impl VolumeEntry {
 pub struct FileReader(SourceFile);
 
 impl FileReader {
-    /// Its clear size.
-    pub fn size(&self) -> u64 {
-        self.0.size
-    }
-
     /// Writes all its bytes, with zeros for what is damaged. The outer error is that of `out`.
     pub fn write_to(&self, out: &mut impl io::Write) -> io::Result<Result<(), EntryError>> {
-        self.write_range_to(0..self.size(), out)
+        self.write_range_to(0..u64::MAX, out)
     }
 
     /// The same for the bytes that it has in `range`. The inner error is for a damaged ending, and for any damage that
@@ -193,7 +188,7 @@ impl FileReader {
         range: Range<u64>,
         out: &mut impl io::Write,
     ) -> io::Result<Result<(), EntryError>> {
-        let (Self(source), end, mut buffer) = (self, range.end.min(self.size()), Vec::new());
+        let (Self(source), end, mut buffer) = (self, range.end.min(self.0.size), Vec::new());
         for offset in (range.start..end).step_by(PIECE_LEN as usize) {
             buffer.resize((end - offset).min(PIECE_LEN) as usize, 0);
             match source.read(&mut buffer, offset) {

@@ -107,6 +107,11 @@ impl RootScan {
         Ok(keys.into_iter().collect())
     }
 
+    /// Whether some key's mount has an intent log here, be that mount alive or dead.
+    pub fn has_intent_log(&self) -> Result<bool> {
+        Ok(self.own_names()?.iter().any(is_intent_log))
+    }
+
     /// Which of the [other keys](Self::other_keys) `key` is, as far as this user can read their headers.
     pub(crate) fn other_name_of(&self, key: &VolumeKey) -> Result<Option<Option<KeyName>>> {
         Ok(self.other_keys()?.into_iter().find(|name| self.headers_of(name.clone()).verify(key).is_some()))
@@ -183,7 +188,11 @@ fn cached<T>(cell: &OnceCell<Vec<T>>, list: impl FnOnce() -> Result<Vec<T>>) -> 
 /// Case is ignored, since on some storage a name in another case takes the header's place.
 fn is_own(name: &StoredName) -> bool {
     name.as_bytes().get(..OWN_PREFIX.len()).is_some_and(|front| front.eq_ignore_ascii_case(OWN_PREFIX))
-        || name.as_bytes().starts_with(intent::PREFIX.as_bytes())
+        || is_intent_log(name)
+}
+
+fn is_intent_log(name: &StoredName) -> bool {
+    name.as_bytes().starts_with(intent::PREFIX.as_bytes())
 }
 
 pub(super) fn is_out_of_reach(kind: ErrorKind) -> bool {

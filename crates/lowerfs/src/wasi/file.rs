@@ -46,7 +46,7 @@ impl Status {
             identity: raw.st_ino,
             kind: FileType::from_raw_mode(raw.st_mode),
             size: raw.st_size as u64,
-            modified: Timespec { tv_sec: raw.st_mtim.tv_sec, tv_nsec: raw.st_mtim.tv_nsec.into() },
+            modified: Timespec { tv_sec: raw.st_mtim.tv_sec, tv_nsec: raw.st_mtim.tv_nsec },
         }
     }
 }

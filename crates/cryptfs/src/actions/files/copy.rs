@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use cryptfs_tools::copy::{self};
+use cryptfs_tools::copy;
 use cryptfs_tools::read::VolumeReader;
 
 use super::progress::CopyProgress;
