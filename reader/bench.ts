@@ -14,7 +14,7 @@ const at = (name: string): string => join(scratch, name);
 
 function cryptfs(...words: string[]): void {
   const env = { ...process.env, XDG_STATE_HOME: at("state"), XDG_CONFIG_HOME: at("config") };
-  execFileSync(program, ["--quiet", ...words], { input: PASSPHRASE, env, stdio: ["pipe", "ignore", "inherit"] });
+  execFileSync(program, ["--quiet", ...words], { input: PASSPHRASE, env, stdio: ["pipe", "ignore", "pipe"] });
 }
 
 async function seconds(work: () => unknown): Promise<number> {

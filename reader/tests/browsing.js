@@ -96,6 +96,23 @@ scenario("the keyboard alone unlocks, browses, saves and locks", async (scratch)
   await page.waitForSelector(".unlock");
 });
 
+scenario("a double click acts once, and the Back button closes only a preview", async (scratch) => {
+  scratch.makeVolume({ "outer/inner/deep": "", "outer/text": "text" });
+  const reader = await scratch.unlocked();
+  const { page } = reader;
+  await page.click(`tr ${part("open")}`, { count: 2, delay: 100 });
+  await reader.settle();
+  await reader.click("text");
+  await page.evaluate(() => history.back());
+  await page.waitForSelector("dialog", { hidden: true });
+  assert.deepEqual(await reader.names(), ["inner", "text"]);
+  await reader.click("text");
+  await page.keyboard.press("Escape");
+  await page.waitForSelector("dialog", { hidden: true });
+  await page.evaluate(() => history.back());
+  await page.waitForFunction(() => document.querySelector("tbody").textContent.includes("outer"));
+});
+
 scenario("no screen is wider than a small phone", async (scratch) => {
   const name = "w".repeat(200);
   scratch.makeVolume({ [`${name}/${name}`]: name.repeat(9) });

@@ -14,11 +14,12 @@ const recoveryKey = (scratch) => scratch.cryptfs(["key", "show-recovery", "volum
 scenario("what is no volume, or a newer one, gets a plain message", async (scratch) => {
   scratch.makeVolume(FILES);
   scratch.write({ "vault.cryptomator": "", "d/AB/x": "" }, "other");
-  scratch.write({ "cryptfs.toml": scratch.read("volume/cryptfs.toml") }, "newer");
+  scratch.write({ "Vault/cryptfs.toml": scratch.read("volume/cryptfs.toml"), "notes.txt": "clear" }, "around");
   scratch.write({ "cryptfs.toml": 'format = 2\nvolume_id = "x"\n' }, "newer");
   const reader = await scratch.open();
   for (const [input, path, expected] of [
     ["folder", "clear", /^There is no volume in clear\. Choose the encrypted folder itself/],
+    ["folder", "around", /^The volume is around\/Vault, and not the folder around it/],
     ["folder", "other", /is a vault of Cryptomator.* Open it with that program\.$/],
     ["folder", "newer", /is of format 2, which is newer than this program\. Get a newer cryptfs-reader/],
     ["files", "volume/cryptfs.toml", /Choose the whole folder/],
@@ -37,6 +38,7 @@ scenario("a wrong secret is named as such, and the right one opens afterwards", 
   for (const [secrets, expected] of [
     [{}, /needs its passphrase/],
     [{ passphrases: [`${PASSPHRASE} `] }, /^Wrong passphrase .* use the recovery key\.$/],
+    [{ passphrases: [right] }, /^That is a recovery key/],
     [{ recoveryKey: PASSPHRASE }, /^This is not a recovery key/],
     [{ recoveryKey: right.slice(0, 20) + (right[20] === "Q" ? "P" : "Q") + right.slice(21) }, /mistyped.*group 3/],
     [{ recoveryKey: foreign }, /^This is not the recovery key of volume/],
@@ -56,7 +58,10 @@ scenario("an SSH key under a passphrase is asked for that, also as Windows saves
   const reader = await scratch.open();
   await reader.choose("folder", scratch.at("volume"));
   await reader.unlock({ identities: [scratch.at("id.pub")] });
-  assert.match(await reader.notices(), /holds no age identity or SSH private key\. .*private key, not the public one/);
+  assert.match(
+    await reader.notices(),
+    /holds no age identity or SSH private key\. .*private key, not the public one; a key file has a button/,
+  );
   await reader.page.click(part("remove"));
   await reader.unlock({ identities: [scratch.at("windows")] });
   assert.deepEqual(await reader.texts(part("label")), ["Passphrase of windows"]);
@@ -83,6 +88,17 @@ scenario("the spare, a header from elsewhere or the recovery key stands in for t
   const inner = scratch.cryptfs(["locate", "volume", "inner", "--header", "backup.toml"]).trim();
   const subfolder = await scratch.unlocked(`volume/${basename(inner)}`, { recoveryKey: key });
   assert.deepEqual(await subfolder.names(), ["photo"]);
+});
+
+scenario("a conflict copy of the header and an unencrypted file are pointed out", async (scratch) => {
+  scratch.makeVolume(FILES);
+  const copy = "cryptfs.sync-conflict-20260101-120000-ABCDEFG.toml";
+  scratch.write({ [copy]: scratch.read("volume/cryptfs.toml"), "stray.txt": "saved beside the view" }, "volume");
+  const reader = await scratch.open();
+  await reader.choose("folder", scratch.at("volume"));
+  assert.match(await reader.notices(), /another version of the header, volume\/cryptfs.sync-conflict.*add that file/);
+  await reader.unlock({ passphrases: [PASSPHRASE] });
+  assert.match(await reader.notices(), /not encrypted, such as stray.txt/);
 });
 
 scenario("single stored files open with the header or the recovery key", async (scratch) => {

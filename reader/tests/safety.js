@@ -98,6 +98,9 @@ scenario("locking ends the worker, and leaves nothing in the page, the browser o
     };
   });
   await reader.choose("folder", scratch.at("volume"));
+  // A password field would give the passphrase to the browser's password manager.
+  const field = await page.$eval(part("input"), (input) => [input.type, getComputedStyle(input).webkitTextSecurity]);
+  assert.deepEqual(field, ["text", "disc"]);
   await reader.unlock({ passphrases: [PASSPHRASE] });
   const [worker] = page.workers();
   await reader.click("secret folder");

@@ -53,7 +53,7 @@ impl From<Diagnostic> for Problem {
                 "Try again; capitals and spaces count. If it is lost, use the recovery key."
             }
             Some(Cause::WrongKeyFile) => {
-                "Choose the file that was made for this volume. It must be the same to the last byte."
+                "A key file must be the same to the last byte. An age or SSH key must be added as an identity."
             }
             Some(Cause::NoVolume(keys)) if keys.is_empty() => {
                 "Choose the encrypted folder itself. It holds cryptfs.toml or gocryptfs.conf, and files with scrambled names."
@@ -71,7 +71,7 @@ impl From<Diagnostic> for Problem {
             _ if !kept.is_empty() => &upper_first(&kept),
             _ if code == WRONG_KEY => "Check that you have given all that opens this volume, and try again.",
             _ => {
-                "Check that the folder and the files that you have added belong together, or use the recovery key."
+                "Check that you have chosen the right folder. Then add another copy of the header, or use the recovery key."
             }
         };
         Self::new(&capitalised(&message), hint)
@@ -93,7 +93,7 @@ impl From<EntryError> for Problem {
             ),
             EntryError::Damaged(_) => Self::new(
                 "Its name is damaged or belongs to another key, so it cannot be opened",
-                "Restore it from a backup, or run `cryptfs check` on Linux",
+                "If a sync is unfinished, wait for it: with gocryptfs, names need their folder's gocryptfs.diriv. Otherwise restore it from a backup",
             ),
             EntryError::Unencrypted => Self::new(
                 "It is not encrypted, and is no part of the volume",

@@ -36,6 +36,13 @@ impl GivenSecrets {
         if self.recovery_key.is_some() { UnlockMethod::RecoveryKey } else { UnlockMethod::Slots }
     }
 
+    /// Whether a recovery key, or the master key of gocryptfs, has been typed in place of a passphrase.
+    pub(crate) fn has_misplaced_key(&self) -> bool {
+        let is_key =
+            |text: &String| RecoveryKey::is_among(&[text]) || parse_master_key(text.as_bytes()).is_ok();
+        self.passphrases.iter().any(is_key)
+    }
+
     fn next_passphrase(&self, label: &str) -> Option<&str> {
         let given = self.passphrases.get(self.used.replace(self.used.get() + 1));
         if given.is_none() {
@@ -66,7 +73,10 @@ impl GivenSecrets {
         IdentityFile::parse(path, &bytes, passphrase, &age::NoCallbacks).map_err(|error| {
             match *self.wanted.borrow() {
                 Some(_) => Diagnostic { hint: "type that passphrase, and try again".into(), ..error },
-                None => error,
+                None => Diagnostic {
+                    hint: error.hint.replace("takes --key-file", "has a button of its own"),
+                    ..error
+                },
             }
         })
     }

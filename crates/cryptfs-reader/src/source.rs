@@ -12,6 +12,7 @@ use cryptfs_volume::gocryptfs::{self, ConfigFile};
 use cryptfs_volume::names::NameKind;
 use cryptfs_volume::{
     Format, KeyName, Location, LockedVolume, MoveState, RootScan, UnlockMethod, VolumeHeader, command_of,
+    is_volume,
 };
 use lowerfs::StoredName;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ use crate::problem::{Problem, Result};
 
 /// Each lone file gets a reader of its own, which lists all the others.
 const MAX_LONE_FILES: usize = 1000;
+/// How many subfolders are looked at for a volume, if the chosen folder is none.
+const MAX_SUBFOLDERS: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,12 +58,7 @@ impl Source {
             lone_files(&scan)?;
         } else if head.is_none() {
             // What even the recovery key cannot open is not worth a form.
-            LockedVolume::open(&scan, UnlockMethod::RecoveryKey).map_err(|error| {
-                match scan.check_no_other_vault() {
-                    Err(vault) => Problem::new(&vault.message, "Open it with that program"),
-                    Ok(()) => error.into(),
-                }
-            })?;
+            LockedVolume::open(&scan, UnlockMethod::RecoveryKey).map_err(|error| refusal(&scan, error))?;
         }
         let names = scan.keys()?.into_iter().map(|key| key.map(|it| it.as_str().into()));
         let mut found = Inspection {
@@ -79,6 +77,11 @@ impl Source {
             }),
             false => scan.header().map(|header| found.learn_from(&header)),
         };
+        if let Some(copy) = scan.header_copies().unwrap_or_default().conflicts().first() {
+            let message = format!("A sync conflict has left another version of the header, {}", escape(copy));
+            let hint = "If your passphrase or key does not open the volume, add that file as the header";
+            found.notes.extend(self.header.is_none().then(|| Problem::new(&message, hint)));
+        }
         found.obstacle = learnt.err().map(|error| self.obstacle(error));
         Ok(found)
     }
@@ -112,6 +115,24 @@ impl Inspection {
                 format!("The spare header is used in place of {}: {}", escape(&spare.header), spare.fault);
             self.notes.push(Problem::new(&message, "On Linux, `cryptfs check --repair` restores it"));
         }
+    }
+}
+
+/// Says what the folder is instead, if that can be told.
+fn refusal(scan: &RootScan, error: Diagnostic) -> Problem {
+    if let Err(vault) = scan.check_no_other_vault() {
+        return Problem::new(&vault.message, "Open it with that program");
+    }
+    let dir = scan.location().dir();
+    let entries = scan.root().entries().into_iter().flatten().flatten();
+    let mut folders =
+        entries.filter(|it| it.kind.is_dir()).take(MAX_SUBFOLDERS).map(|it| dir.join(it.name.as_os_str()));
+    match folders.find(|folder| matches!(error.cause, Some(Cause::NoVolume(_))) && is_volume(folder)) {
+        Some(volume) => Problem::new(
+            &format!("The volume is {}, and not the folder around it", escape(volume)),
+            "Choose that folder",
+        ),
+        None => error.into(),
     }
 }
 

@@ -2,7 +2,9 @@
 
 use cryptfs_tools::read::{VolumeReader, unfinished};
 use cryptfs_volume::diagnostic::{Diagnostic, escape};
-use cryptfs_volume::{Format, Key, LockedVolume, MoveState, RootScan, unlock_header_alone};
+use cryptfs_volume::{
+    Format, Key, LockedVolume, MoveState, Naming, RootScan, VolumeLayout, unlock_header_alone,
+};
 use serde::Serialize;
 
 use crate::problem::{Problem, Result};
@@ -30,6 +32,10 @@ struct Opened {
 pub(crate) fn unlock(source: &Source, secrets: &GivenSecrets, volume: &mut OpenVolume) -> Result<Unlocked> {
     let open = if source.has_lone_files { open_lone_files } else { open_folder };
     let Opened { readers, notes, omissions } = open(&source.scan()?, secrets).map_err(|mut problem| {
+        if secrets.has_misplaced_key() {
+            let hint = "Click the link below Unlock that names this key, and give it there";
+            return Problem::new("That is a recovery key or master key, and no passphrase", hint);
+        }
         problem.wanted_passphrase = secrets.wanted.take();
         problem
     })?;
@@ -60,12 +66,20 @@ fn open_folder(scan: &RootScan, secrets: &GivenSecrets) -> Result<Opened> {
             "A file that it had not finished shows as damaged, and you can save what there is of it",
         ));
     }
-    let omissions = Vec::from_iter(retired_files(&scan, key.key())?);
+    let layout = scan.layout(key.key());
+    // Where names are plain, only a read of each file would tell, which takes a browser too long.
+    if layout.naming != Naming::Plain
+        && let clear @ [_, ..] = &scan.unencrypted_entries(&layout)?[..]
+    {
+        let message = format!("Some files in the folder are not encrypted, such as {}", escape(&clear[0]));
+        notes
+            .push(Problem::new(&message, "They are no part of the volume. Open them from the folder itself"));
+    }
+    let omissions = Vec::from_iter(retired_files(&scan, &layout)?);
     Ok(Opened { readers: vec![VolumeReader::open(&scan, key.key())?], notes, omissions })
 }
 
-fn retired_files(scan: &RootScan, key: &Key) -> Result<Option<Problem>> {
-    let layout = scan.layout(key);
+fn retired_files(scan: &RootScan, layout: &VolumeLayout) -> Result<Option<Problem>> {
     let mut names = scan.root().names().map_err(Diagnostic::at(scan.location().dir()))?.flatten();
     Ok((!layout.retired_roots.is_empty() && names.any(|name| layout.is_retired(&name))).then(|| {
         Problem::new(

@@ -22,6 +22,8 @@ export class BrowseScreen {
   /** The browser's history holds only places in this list, and so no name. */
   private readonly visited: Entry[];
   private folder: Entry;
+  /** Whether the history's last step is a preview's, so that the Back button closes that and no more. */
+  private hasPreviewStep = false;
   /** Aborts the listing or search that is under way. */
   private loading = new AbortController();
 
@@ -42,25 +44,35 @@ export class BrowseScreen {
     onClick(screen, "save-folder", () => this.transfers.save(this.folder));
     this.query.addEventListener("input", () => void this.load(false));
     history.replaceState(0, "");
-    addEventListener("popstate", ({ state }) => this.enter(this.visited[state] ?? root), { signal: locked });
+    addEventListener("popstate", ({ state }) => this.onHistory(this.visited[state] ?? root), { signal: locked });
     addEventListener("keydown", (event) => this.onKey(event), { signal: locked });
     void this.load(true);
   }
 
   private open(entry: Entry): void {
     if (entry.kind !== "folder") {
+      if (!this.hasPreviewStep) history.pushState(history.state, "");
+      this.hasPreviewStep = true;
       void preview(entry, this.screen, this.locked, () => this.transfers.save(entry));
       return;
     }
-    history.pushState(this.visited.push(entry) - 1, "");
+    history[this.hasPreviewStep ? "replaceState" : "pushState"](this.visited.push(entry) - 1, "");
+    this.hasPreviewStep = false;
     this.enter(entry);
+  }
+
+  private onHistory(folder: Entry): void {
+    const dialog = this.screen.querySelector("dialog");
+    if (!this.hasPreviewStep) this.enter(folder);
+    else if (dialog) dialog.close();
+    else history.back();
+    this.hasPreviewStep = false;
   }
 
   private enter(folder: Entry): void {
     const left = this.folder;
     this.folder = folder;
     this.query.value = "";
-    this.screen.querySelector("dialog")?.close();
     scrollTo(0, 0);
     void this.load(true, left);
   }

@@ -20,8 +20,8 @@ export function folderChoice(files: File[]): Choice {
   const dir = paths[0]?.split("/")[0];
   if (!dir) {
     throw new Failure({
-      message: "The browser has found no files in that folder.",
-      hint: "If they are kept online only, download them first. Then choose the folder again.",
+      message: "The browser has given this page no files.",
+      hint: "Choose the folder again, and answer “Upload” if the browser asks. If the files are kept online only, download them first.",
     });
   }
   return { dir, hasLoneFiles: false, files, paths };

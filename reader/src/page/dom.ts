@@ -15,8 +15,9 @@ export function part<T extends Element = HTMLElement>(parent: ParentNode, name: 
   return found;
 }
 
+/** A double click acts once. Its second half would land on whatever the first has brought up. */
 export function onClick(parent: ParentNode, name: string, act: () => void): void {
-  part(parent, name).addEventListener("click", act);
+  part(parent, name).addEventListener("click", (event) => event.detail < 2 && act());
 }
 
 /** Replaces the screen, and with it every name and secret that the last one held. */

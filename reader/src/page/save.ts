@@ -2,6 +2,7 @@
 
 import type { Problem } from "../protocol.ts";
 import type { Entry } from "./entry.ts";
+import { formatSize } from "./format.ts";
 import { damagedName } from "./names.ts";
 import { openTarget, type Target } from "./target.ts";
 
@@ -11,8 +12,8 @@ export interface Job {
   signal: AbortSignal;
   /** Aborts when the user locks the volume. */
   locked: AbortSignal;
-  /** `total` is undefined while the bytes are still being counted. */
-  onProgress(done: number, total?: number): void;
+  /** `share` is how much of the work is done, from 0 to 1. It is undefined while that is still being counted. */
+  onProgress(status: string, share?: number): void;
 }
 
 /** Runs `write`, and keeps the file if that returns true. */
@@ -45,7 +46,7 @@ export async function saveFile(file: Entry, salvages: boolean, job: Job): Promis
         done += chunk.length;
         await target.write(chunk);
       }
-      job.onProgress(done, size);
+      job.onProgress(`${formatSize(done)} of ${formatSize(size)}`, done / (size || 1));
     }
     return true;
   });

@@ -3,7 +3,7 @@
 import { instantiate, notice, onClick, part, withText } from "./dom.ts";
 import type { Entry } from "./entry.ts";
 import { isCancellation, problemOf } from "./failure.ts";
-import { formatCount, formatSize } from "./format.ts";
+import { formatCount } from "./format.ts";
 import { damagedName } from "./names.ts";
 import { type Job, saveFile } from "./save.ts";
 import { saveFolder } from "./zip.ts";
@@ -67,12 +67,11 @@ export class Transfers {
       card.remove();
     });
     let lastUpdate = Number.NEGATIVE_INFINITY;
-    const onProgress = (done: number, total?: number): void => {
+    const onProgress = (text: string, share?: number): void => {
       if (performance.now() - lastUpdate < UPDATE_MILLISECONDS) return;
       lastUpdate = performance.now();
-      if (total) bar.value = done / total;
-      status.textContent =
-        total === undefined ? `Counting: ${formatSize(done)}` : `${formatSize(done)} of ${formatSize(total)}`;
+      if (share !== undefined) bar.value = share;
+      status.textContent = text;
     };
     this.running++;
     try {

@@ -5,6 +5,12 @@ import { instantiate, notice, onClick, onPick, part, showScreen } from "./dom.ts
 import { isCancellation, problemOf } from "./failure.ts";
 import type { Session } from "./session.ts";
 
+/**
+ * Firefox's password manager holds on to whatever a password field had, and shows it to anyone even after a lock. So a
+ * passphrase goes into a masked text field. But a keyboard on a screen could learn the words of such a field.
+ */
+const USES_PASSWORD_FIELDS = matchMedia("(pointer: coarse)").matches || !CSS.supports("-webkit-text-security: disc");
+
 export interface UnlockEvents {
   onUnlocked(unlocked: Unlocked): void;
   /** The user has stopped a key derivation, which only ending the worker can do. */
@@ -47,7 +53,12 @@ class UnlockForm {
     onPick(form, "identity", (files) => this.addSecretFiles("identities", "Identity", files));
     onPick(form, "header", ([file]) => file && this.changeSource({ header: session.add(file) }));
     onClick(form, "other-way", () => this.render(!this.usesRecoveryKey));
-    onClick(form, "reveal", () => this.reveal());
+    part(form, "reveal").addEventListener("change", () => this.reveal());
+    part(form, "recovery-key").addEventListener("keydown", (event) => {
+      if (event.key !== "Enter") return;
+      event.preventDefault();
+      form.requestSubmit();
+    });
     onClick(form, "cancel", events.onCancel);
     onClick(form, "leave", events.onLeave);
     form.addEventListener("submit", (event) => {
@@ -128,7 +139,10 @@ class UnlockForm {
 
   private reveal(): void {
     const { checked } = part<HTMLInputElement>(this.form, "reveal");
-    for (const input of this.passphraseInputs) input.type = checked ? "text" : "password";
+    for (const input of this.passphraseInputs) {
+      input.classList.toggle("masked", !checked);
+      if (USES_PASSWORD_FIELDS) input.type = checked ? "text" : "password";
+    }
   }
 
   private secrets(): Secrets {
@@ -155,7 +169,8 @@ class UnlockForm {
       const input = wanted ? this.addPassphraseField(wanted) : this.passphraseInputs.at(-1);
       if (this.usesRecoveryKey) part(this.form, "recovery-key").focus();
       else input?.focus();
-      input?.select();
+      // Nobody can correct what they cannot see. Selecting it would hand it to the clipboard of X11.
+      if (input?.classList.contains("masked")) input.value = "";
     } finally {
       stopProgress();
     }

@@ -4,11 +4,14 @@ import { ZipWriter } from "@zip.js/zip.js/lib/zip-core-writer.js";
 import type { Bytes, Problem } from "../protocol.ts";
 import type { Entry } from "./entry.ts";
 import { Failure, problemOf } from "./failure.ts";
+import { formatCount, formatSize } from "./format.ts";
 import { claim, damagedName } from "./names.ts";
 import { type Job, saveTo } from "./save.ts";
 import { openTarget, type Target } from "./target.ts";
 
 const REPORT_NAME = "cryptfs-problems.txt";
+/** Each file takes about as long as so many more bytes. */
+const FILE_COST = 400_000;
 
 interface Finding {
   problem: Problem;
@@ -30,8 +33,8 @@ export async function saveFolder(folder: Entry, job: Job): Promise<string[]> {
 class Archive {
   private readonly findings = new Map<Entry, Finding>();
   private readonly entries: Entry[] = [];
-  private total = 0;
-  private done = 0;
+  private readonly total = { files: 0, bytes: 0 };
+  private done = { files: 0, bytes: 0 };
   private isSpoilt = false;
 
   constructor(
@@ -56,9 +59,10 @@ class Archive {
         if (entry.kind !== "file") continue;
         const status = await entry.stat().catch((error: unknown) => leaveOut(entry, error));
         this.job.signal.throwIfAborted();
-        this.total += status?.size ?? 0;
-        this.target.checkSize(this.total);
-        this.job.onProgress(this.total);
+        this.total.files++;
+        this.total.bytes += status?.size ?? 0;
+        this.target.checkSize(this.total.bytes);
+        this.job.onProgress(`Counting: ${formatCount(this.total.files, "file")}`);
       }
     }
   }
@@ -68,7 +72,7 @@ class Archive {
    * on to find all such files, and returns false. The next pass then knows their names.
    */
   async write(): Promise<boolean> {
-    [this.done, this.isSpoilt] = [0, false];
+    [this.done, this.isSpoilt] = [{ files: 0, bytes: 0 }, false];
     const sink = new WritableStream<Bytes>({
       write: (chunk) => (this.isSpoilt ? undefined : this.target.write(chunk)),
     });
@@ -120,10 +124,10 @@ class Archive {
     const readable = new ReadableStream<Bytes>({
       pull: async (controller) => {
         for (const chunk of piece.chunks ?? []) {
-          this.done += chunk.length;
+          this.done.bytes += chunk.length;
           controller.enqueue(chunk);
         }
-        this.job.onProgress(this.done, this.total);
+        this.showProgress();
         piece = await next();
         this.isSpoilt ||= piece.isNews;
         if (piece.isNews || !piece.chunks) controller.close();
@@ -133,7 +137,14 @@ class Archive {
     // The library needs the size only to choose between 32-bit and 64-bit fields.
     const source = Object.assign({ readable }, { size });
     await zip.add(claimPath(), source, { lastModDate: new Date(modified) });
+    this.done.files++;
     return true;
+  }
+
+  private showProgress(): void {
+    const { done, total } = this;
+    const status = `${done.files} of ${formatCount(total.files, "file")}, ${formatSize(done.bytes)} of ${formatSize(total.bytes)}`;
+    this.job.onProgress(status, (done.bytes + done.files * FILE_COST) / (total.bytes + total.files * FILE_COST));
   }
 
   private leaveOut(entry: Entry, error: unknown): void {
