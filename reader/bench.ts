@@ -62,6 +62,18 @@ async function withReader(work: (reader: Reader, browser: ReaderBrowser) => Prom
   }
 }
 
+/** From the click on Unlock until rows are drawn, by the page's clock, since driving a browser takes time of its own. */
+function secondsToFirstRow({ page }: Reader): Promise<number> {
+  return page.evaluate(async () => {
+    const began = await new Promise<number>((resolve) =>
+      addEventListener("submit", (it) => resolve(it.timeStamp), true),
+    );
+    while (!document.querySelector("tbody tr")) await new Promise(requestAnimationFrame);
+    await new Promise(requestAnimationFrame);
+    return (performance.now() - began) / 1000;
+  });
+}
+
 async function timeListing(folders: number): Promise<void> {
   emptyClear();
   for (let number = 0; number < FILES; number++) {
@@ -73,7 +85,7 @@ async function timeListing(folders: number): Promise<void> {
   const command = await seconds(() => cryptfs("ls", at("volume")));
   await withReader(async (reader) => {
     const choosing = await seconds(() => reader.choose("folder", at("volume")));
-    const listing = await seconds(() => reader.unlock({ passphrases: [PASSPHRASE] }));
+    const [listing] = await Promise.all([secondsToFirstRow(reader), reader.unlock({ passphrases: [PASSPHRASE] })]);
     if ((await reader.names()).length === 0) throw new Error(await reader.notices());
     const search = await seconds(() => reader.search("IMG_99999"));
     if ((await reader.names()).length !== 1) throw new Error("the search has not found its file");
