@@ -192,7 +192,7 @@ export class Reader {
     if (!row) throw new Error(`no row has the name ${JSON.stringify(name)}`);
     await (await row.$(part(button)))?.click();
     await this.settle();
-    await this.page.waitForSelector("dialog progress", { hidden: true });
+    await this.page.waitForSelector("dialog[open] progress", { hidden: true });
   }
 
   async search(query: string): Promise<string> {

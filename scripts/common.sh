@@ -122,8 +122,10 @@ ensure_reader_tools() {
 # Runs the program $1 in reader/ with the further arguments. Debian's Node.js does not read TypeScript.
 run_typescript() (
     cd -- "$project/reader" || exit
+    bundle=node_modules/.cache/$BASHPID.mjs
+    trap 'rm -f -- "$bundle"' EXIT
     node_modules/.bin/esbuild "$1" --bundle --platform=node --format=esm --packages=external --log-level=warning \
-        --outfile="node_modules/.cache/$1.mjs" && node "node_modules/.cache/$1.mjs" "${@:2}"
+        --outfile="$bundle" && node "$bundle" "${@:2}"
 )
 
 # Builds the test program $1, and prints its path. Further arguments go to `cargo test`. Needs jq.

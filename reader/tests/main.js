@@ -1,4 +1,4 @@
-// The reader's tests, in one process and one browser. `scripts/test-reader` runs this.
+// The reader's tests. `scripts/test-reader` runs this.
 
 import "./frozen.js";
 import "./gocryptfs.js";

@@ -9,7 +9,9 @@ import { dirname, join, resolve } from "node:path";
 import { after, before, test } from "node:test";
 import { part, ReaderBrowser } from "../driver.ts";
 
-const [html, program] = process.argv.slice(2);
+/** Two runs share the tests, since a browser leaves a core idle. `half` is 0 or 1. */
+const [html, program, half] = process.argv.slice(2);
+let count = 0;
 const top = fs.mkdtempSync(join(tmpdir(), "cryptfs-reader-"));
 
 export const PASSPHRASE = "a passphrase for the reader's tests";
@@ -25,6 +27,7 @@ after(async () => {
 
 /** A test that gets a `Scratch`. It fails if the page throws, or leaves a download that the test has not taken. */
 export function scenario(name, body) {
+  if (count++ % 2 !== Number(half)) return;
   test(name, { timeout: 300_000 }, async (context) => {
     const scratch = new Scratch();
     try {

@@ -62,7 +62,7 @@ export class BrowseScreen {
   }
 
   private onHistory(folder: Entry): void {
-    const dialog = this.screen.querySelector("dialog");
+    const dialog = this.screen.querySelector<HTMLDialogElement>("dialog[open]");
     if (!this.hasPreviewStep) this.enter(folder);
     else if (dialog) dialog.close();
     else history.back();
@@ -78,7 +78,7 @@ export class BrowseScreen {
   }
 
   private onKey(event: KeyboardEvent): void {
-    if (this.screen.querySelector("dialog") || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (this.screen.querySelector("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
     const isSearching = event.target === this.query;
     if (isSearching && (event.key === "ArrowDown" || event.key === "Enter")) this.rows.focus();
     else if (event.key === "Escape" && this.query.value) this.enter(this.folder);

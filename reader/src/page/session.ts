@@ -10,6 +10,14 @@ const BATCH = 500;
 /** A new error would have a stack, and that would keep the old screen and all its names in memory. */
 const CANCELLED = new DOMException("The volume has been locked.", "AbortError");
 
+let moduleCode: Promise<Bytes> | undefined;
+
+async function unpackModule(): Promise<Bytes> {
+  const text = atob(PACKED_MODULE);
+  const packed = new Blob([new Uint8Array(text.length).map((_, index) => text.charCodeAt(index))]);
+  return new Uint8Array(await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer());
+}
+
 export class Session {
   private readonly worker: Worker;
   private readonly ending = new AbortController();
@@ -34,9 +42,8 @@ export class Session {
    * worker asks for each when it needs it. Only where WebAssembly cannot wait for that are they all sent now.
    */
   async start(onProgress: (done: number) => void): Promise<void> {
-    const packed = new Blob([Uint8Array.from(atob(PACKED_MODULE), (character) => character.charCodeAt(0))]);
-    const code = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
-    this.send({ kind: "module", code: new Uint8Array(code) });
+    moduleCode ??= unpackModule();
+    this.send({ kind: "module", code: await moduleCode });
     this.send({ kind: "paths", paths: this.choice.paths });
     for (let first = 0; !WebAssembly.Suspending && first < this.files.length; first += BATCH) {
       this.signal.throwIfAborted();

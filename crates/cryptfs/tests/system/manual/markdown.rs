@@ -37,7 +37,10 @@ pub fn pages() -> Vec<Page> {
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
             let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-            if name.starts_with('.') || name == "target" || path.join("CACHEDIR.TAG").exists() {
+            if name.starts_with('.')
+                || ["target", "node_modules"].contains(&&*name)
+                || path.join("CACHEDIR.TAG").exists()
+            {
                 continue;
             } else if entry.file_type().unwrap().is_dir() {
                 folders.push(path);
