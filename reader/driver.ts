@@ -48,7 +48,11 @@ export class ReaderBrowser {
       ...(isFirefox
         ? {
             browser: "firefox",
-            extraPrefsFirefox: { "browser.download.folderList": 2, "browser.download.dir": downloads },
+            extraPrefsFirefox: {
+              "browser.download.alwaysOpenPanel": false,
+              "browser.download.folderList": 2,
+              "browser.download.dir": downloads,
+            },
           }
         : {
             args: [...sandbox, "--disable-component-update", "--disable-quic"],

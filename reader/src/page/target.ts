@@ -8,7 +8,6 @@ import { formatSize } from "./format.ts";
 const MAX_DOWNLOAD = 2 ** 31;
 /** Up to this size a file is downloaded in any browser, since that needs no dialog. */
 const SMALL_FILE = 64 << 20;
-const CHUNKS_IN_A_BLOB = 64;
 /** How long a download's address lasts. The browser has taken the bytes over long before. */
 const DOWNLOAD_MILLISECONDS = 60_000;
 
@@ -54,9 +53,8 @@ async function onDisk(handle: FileSystemFileHandle): Promise<Target> {
 }
 
 function inMemory(name: string, locked: AbortSignal): Target {
-  // A blob copies its bytes, so making one only at the end would take twice the memory.
-  const [blobs, chunks]: [Blob[], Bytes[]] = [[], []];
-  const forget = async (): Promise<void> => void [blobs.splice(0), chunks.splice(0)];
+  const chunks: Bytes[] = [];
+  const forget = async (): Promise<void> => void chunks.splice(0);
   return {
     checkSize(size) {
       if (size <= MAX_DOWNLOAD) return;
@@ -65,15 +63,11 @@ function inMemory(name: string, locked: AbortSignal): Target {
         hint: "Save a folder in parts, or use Chromium on a computer, which writes straight to the disk.",
       });
     },
-    async write(chunk) {
-      if (chunks.push(chunk) === CHUNKS_IN_A_BLOB) blobs.push(new Blob(chunks.splice(0)));
-    },
+    write: async (chunk) => void chunks.push(chunk),
     restart: forget,
     discard: forget,
     async commit() {
-      const href = URL.createObjectURL(
-        new Blob([...blobs.splice(0), ...chunks.splice(0)], { type: "application/octet-stream" }),
-      );
+      const href = URL.createObjectURL(new Blob(chunks.splice(0), { type: "application/octet-stream" }));
       Object.assign(document.createElement("a"), { href, download: name }).click();
       revokeLater(href, locked);
     },
