@@ -17,7 +17,7 @@ export interface Secrets {
 }
 
 export interface PageOptions {
-  /** Saves go through `showSaveFilePicker`. No program can answer its dialog, so it gives a file of the origin's own. */
+  /** Saves go through `showSaveFilePicker`. A headless browser has no dialog, so it gives a file of the origin's own. */
   streams?: boolean;
   /** As a browser without JavaScript Promise Integration. */
   withoutSuspending?: boolean;
