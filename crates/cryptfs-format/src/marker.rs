@@ -78,6 +78,11 @@ impl MarkerHead {
         }
     }
 
+    /// Whether the key that resumes the move is one of gocryptfs, so that no native header takes part.
+    pub fn has_gocryptfs_lead(&self) -> bool {
+        self.from_gocryptfs && self.kind == MoveKind::Decrypt
+    }
+
     /// Proves that the holder of `lead` began the move, and gives the bytes of the other key.
     pub fn open(&self, lead: &MasterKey) -> Result<Zeroizing<Vec<u8>>, NotAuthentic> {
         Siv::new(lead, SubkeyPurpose::MOVES)

@@ -12,7 +12,7 @@ const CHOOSE_AGAIN: &str =
 const OTHER_WAY_IN: &str = "Add a copy of the header from a backup, or use the recovery key.";
 
 /// What is wrong, and the next step, each in whole sentences.
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Problem {
     message: String,

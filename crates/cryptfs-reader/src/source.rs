@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use cryptfs_format::header::HolderKind;
 use cryptfs_format::kdf::Cost;
-use cryptfs_format::marker::{MarkerHead, MoveKind};
+use cryptfs_format::marker::MarkerHead;
 use cryptfs_volume::container::{IMAGE_NAME, is_container};
 use cryptfs_volume::diagnostic::{Cause, Diagnostic, escape};
 use cryptfs_volume::gocryptfs::{self, ConfigFile};
@@ -63,7 +63,7 @@ impl Source {
         let names = scan.keys()?.into_iter().map(|key| key.map(|it| it.as_str().into()));
         let mut found = Inspection {
             is_gocryptfs: match &head {
-                Some(head) => head.from_gocryptfs && head.kind == MoveKind::Decrypt,
+                Some(head) => head.has_gocryptfs_lead(),
                 None => scan.format()? == Format::Gocryptfs,
             },
             key_names: names.collect(),
@@ -77,10 +77,12 @@ impl Source {
             }),
             false => scan.header().map(|header| found.learn_from(&header)),
         };
-        if let Some(copy) = scan.header_copies().unwrap_or_default().conflicts().first() {
+        if self.header.is_none()
+            && let Some(copy) = scan.header_copies().unwrap_or_default().conflicts().first()
+        {
             let message = format!("A sync conflict has left another version of the header, {}", escape(copy));
             let hint = "If your passphrase or key does not open the volume, add that file as the header";
-            found.notes.extend(self.header.is_none().then(|| Problem::new(&message, hint)));
+            found.notes.push(Problem::new(&message, hint));
         }
         found.obstacle = learnt.err().map(|error| self.obstacle(error));
         Ok(found)
@@ -123,11 +125,14 @@ fn refusal(scan: &RootScan, error: Diagnostic) -> Problem {
     if let Err(vault) = scan.check_no_other_vault() {
         return Problem::new(&vault.message, "Open it with that program");
     }
+    if !matches!(error.cause, Some(Cause::NoVolume(_))) {
+        return error.into();
+    }
     let dir = scan.location().dir();
     let entries = scan.root().entries().into_iter().flatten().flatten();
     let mut folders =
         entries.filter(|it| it.kind.is_dir()).take(MAX_SUBFOLDERS).map(|it| dir.join(it.name.as_os_str()));
-    match folders.find(|folder| matches!(error.cause, Some(Cause::NoVolume(_))) && is_volume(folder)) {
+    match folders.find(|folder| is_volume(folder)) {
         Some(volume) => Problem::new(
             &format!("The volume is {}, and not the folder around it", escape(volume)),
             "Choose that folder",

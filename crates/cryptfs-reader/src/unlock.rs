@@ -2,9 +2,7 @@
 
 use cryptfs_tools::read::{VolumeReader, unfinished};
 use cryptfs_volume::diagnostic::{Diagnostic, escape};
-use cryptfs_volume::{
-    Format, Key, LockedVolume, MoveState, Naming, RootScan, VolumeLayout, unlock_header_alone,
-};
+use cryptfs_volume::{Format, LockedVolume, MoveState, Naming, RootScan, VolumeLayout, lone_file_keys};
 use serde::Serialize;
 
 use crate::problem::{Problem, Result};
@@ -80,8 +78,11 @@ fn open_folder(scan: &RootScan, secrets: &GivenSecrets) -> Result<Opened> {
 }
 
 fn retired_files(scan: &RootScan, layout: &VolumeLayout) -> Result<Option<Problem>> {
+    if layout.retired_roots.is_empty() {
+        return Ok(None);
+    }
     let mut names = scan.root().names().map_err(Diagnostic::at(scan.location().dir()))?.flatten();
-    Ok((!layout.retired_roots.is_empty() && names.any(|name| layout.is_retired(&name))).then(|| {
+    Ok(names.any(|name| layout.is_retired(&name)).then(|| {
         Problem::new(
             "Another machine has written files with this volume's earlier key, and they are not listed",
             "Open them as single files with the header, or run `cryptfs import --retired` on Linux",
@@ -94,8 +95,7 @@ fn open_lone_files(scan: &RootScan, secrets: &GivenSecrets) -> Result<Opened> {
     let keys = if scan.format()? == Format::Gocryptfs {
         vec![LockedVolume::open(scan, secrets.method())?.unlock_for_check(secrets)?.0.key().clone()]
     } else {
-        let (key, retired) = unlock_header_alone(scan.location(), secrets.method(), secrets)?;
-        [key.key().clone()].into_iter().chain(retired.into_iter().map(Key::Native)).collect()
+        lone_file_keys(scan.location(), secrets.method(), secrets)?
     };
     let mut opened = Opened::default();
     for path in lone_files(scan)? {

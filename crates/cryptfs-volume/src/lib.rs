@@ -56,6 +56,6 @@ pub use root::{
 };
 pub use strays::{EntryClass, QUICK_ENTRIES, QUICK_TIME, Strays, VolumeLayout};
 pub use unlock::{
-    IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey, unlock_header_alone,
-    unlock_with_recovery_key,
+    IdentityFile, KeyFiles, LockedVolume, ReadKey, Secrets, UnlockMethod, WriteKey, lone_file_keys,
+    unlock_header_alone, unlock_with_recovery_key,
 };

@@ -1,6 +1,6 @@
 //! The names that Cryptfs and other programs give to entries of a lower folder, and what a name alone tells.
 
-use cryptfs_format::{VolumeKey, name, random};
+use cryptfs_format::{VolumeKey, intent, name, random};
 use lowerfs::{StoredName, known_name};
 
 /// Ends the name of a temporary header or a scratch folder.
@@ -120,6 +120,11 @@ pub fn is_marker(name: &StoredName) -> bool {
 /// Whether `name` is that of the marker of some key's container.
 pub fn is_container_marker(name: &StoredName) -> bool {
     ["cryptfs.container", "cryptfs.*.container"].iter().any(|pattern| fits(name.as_bytes(), pattern))
+}
+
+/// Whether `name` is that of some mount's intent log.
+pub fn is_intent_log(name: &StoredName) -> bool {
+    name.as_bytes().starts_with(intent::PREFIX.as_bytes())
 }
 
 /// A new name for an entry that is being copied.

@@ -92,7 +92,7 @@ export class Entry {
     return this.status;
   }
 
-  /** Its contents up to `limit`, in at least one piece.  */
+  /** Its contents up to `limit`, in at least one piece. */
   async *pieces(signal: AbortSignal, limit = Number.POSITIVE_INFINITY): AsyncGenerator<Piece, void> {
     const end = Math.min((await this.stat()).size, limit);
     const read = (offset: number): Promise<Piece> => {

@@ -1,7 +1,7 @@
 // File names for what the page saves.
 
 /** A name or path with `mark` in front of its extension. */
-export function marked(name: string, mark: string): string {
+function marked(name: string, mark: string): string {
   const dot = name.lastIndexOf(".");
   return dot > name.lastIndexOf("/") + 1 ? name.slice(0, dot) + mark + name.slice(dot) : name + mark;
 }

@@ -3,7 +3,7 @@
 import { ZipWriter } from "@zip.js/zip.js/lib/zip-core-writer.js";
 import type { Bytes, Problem } from "../protocol.ts";
 import type { Entry } from "./entry.ts";
-import { Failure, problemOf } from "./failure.ts";
+import { Failure } from "./failure.ts";
 import { formatCount, formatSize } from "./format.ts";
 import { claim, damagedName } from "./names.ts";
 import { type Job, saveTo } from "./save.ts";
@@ -150,7 +150,7 @@ class Archive {
   private leaveOut(entry: Entry, error: unknown): void {
     this.job.signal.throwIfAborted();
     if (!(error instanceof Failure)) throw error;
-    this.findings.set(entry, { problem: problemOf(error), outcome: "left out" });
+    this.findings.set(entry, { problem: error.problem, outcome: "left out" });
   }
 }
 

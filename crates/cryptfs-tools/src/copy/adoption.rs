@@ -18,8 +18,7 @@ use super::mode::CopyMode;
 use super::report::{CopyObserver, Reporter};
 use super::selection::Selection;
 use crate::layered::{LayeredTree, TargetDir};
-use crate::paths::Paths;
-use crate::paths::top_paths;
+use crate::paths::{Paths, top_paths};
 use crate::read::{MAX_DEPTH, fatal_at, too_deep};
 
 /// The list of what is to be moved.

@@ -22,7 +22,7 @@ pub fn unlock_lead(
     method: UnlockMethod,
     secrets: &impl Secrets,
 ) -> Result<ReadKey> {
-    if head.from_gocryptfs && head.kind == MoveKind::Decrypt {
+    if head.has_gocryptfs_lead() {
         let volume = LockedVolume::open_during_move(&RootScan::new(location)?, method)?;
         return Ok(volume.unlock_for_check(secrets)?.0);
     }

@@ -21,6 +21,7 @@ use rustix::fs::OFlags;
 
 pub use self::writer::{HEARTBEAT, LastChange, LogFile};
 use crate::diagnostic::Diagnostic;
+use crate::names::is_intent_log;
 use crate::{RootScan, WriteKey};
 
 /// The log of a mount that has died.
@@ -48,8 +49,7 @@ impl DeadLog {
 
     fn among(root: &Dir, names: impl Iterator<Item = StoredName>, key: &VolumeKey) -> Vec<Self> {
         let cipher = IntentCipher::new(&key.master);
-        let logs = names.filter(|name| name.as_bytes().starts_with(PREFIX.as_bytes()));
-        logs.filter_map(|name| Self::open_if_dead(root, name, &cipher)).collect()
+        names.filter(is_intent_log).filter_map(|name| Self::open_if_dead(root, name, &cipher)).collect()
     }
 
     fn open_if_dead(root: &Dir, name: StoredName, cipher: &IntentCipher) -> Option<Self> {

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use cryptfs_format::VolumeKey;
 use cryptfs_format::header::{Header, Lineage};
-use cryptfs_format::{VolumeKey, intent};
 use lowerfs::{Dir, StoredName};
 
 use crate::container::ContainerNames;
 use crate::diagnostic::{Cause, Diagnostic, Result, escape};
 use crate::gocryptfs::RootSample;
-use crate::names::ROOT_SAMPLE_LEN;
+use crate::names::{ROOT_SAMPLE_LEN, is_intent_log};
 use crate::{HeaderCopies, HeaderPair, Key, KeyName, Location, VolumeLayout};
 
 /// How the names of headers, their copies and markers begin.
@@ -189,10 +189,6 @@ fn cached<T>(cell: &OnceCell<Vec<T>>, list: impl FnOnce() -> Result<Vec<T>>) -> 
 fn is_own(name: &StoredName) -> bool {
     name.as_bytes().get(..OWN_PREFIX.len()).is_some_and(|front| front.eq_ignore_ascii_case(OWN_PREFIX))
         || is_intent_log(name)
-}
-
-fn is_intent_log(name: &StoredName) -> bool {
-    name.as_bytes().starts_with(intent::PREFIX.as_bytes())
 }
 
 pub(super) fn is_out_of_reach(kind: ErrorKind) -> bool {

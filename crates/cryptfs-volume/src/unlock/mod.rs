@@ -15,4 +15,4 @@ pub(crate) use self::key::KeyOrigin;
 pub use self::key::{ReadKey, WriteKey};
 pub use self::locked::LockedVolume;
 pub(crate) use self::native::{key_of_slot, open_slot, wrong_recovery_key};
-pub use self::native::{unlock_header_alone, unlock_with_recovery_key};
+pub use self::native::{lone_file_keys, unlock_header_alone, unlock_with_recovery_key};

@@ -134,6 +134,16 @@ pub fn unlock_header_alone<S: Secrets>(
     Ok((ReadKey { slot, ..read_key(key, KeyOrigin::Header) }, retired))
 }
 
+/// The keys that a lone stored file may be under: that of [`unlock_header_alone`], and then the retired ones.
+pub fn lone_file_keys<S: Secrets>(
+    location: &Location,
+    method: UnlockMethod,
+    secrets: &S,
+) -> Result<Vec<Key>> {
+    let (key, retired) = unlock_header_alone(location, method, secrets)?;
+    Ok([key.key().clone()].into_iter().chain(retired.into_iter().map(Key::Native)).collect())
+}
+
 fn read_key(scan: &RootScan, key: VolumeKey, origin: KeyOrigin) -> ReadKey {
     ReadKey::new(scan.given_location().clone(), Key::Native(key), origin)
 }

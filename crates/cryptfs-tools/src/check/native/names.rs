@@ -7,9 +7,9 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use cryptfs_format::name::{self, FolderId, MAX_REST_LEN, NameCipher, OpenedName};
-use cryptfs_format::{intent, rescue};
+use cryptfs_format::rescue;
 use cryptfs_layers::{NameResolver, Native, NativeNames, Resolved};
-use cryptfs_volume::names::{NameKind, is_container_marker, is_marker, is_quarantine};
+use cryptfs_volume::names::{NameKind, is_container_marker, is_intent_log, is_marker, is_quarantine};
 use lowerfs::{Dir, FileType, LowerFolder, Status, StoredName};
 use wrapfs::Layer;
 
@@ -62,7 +62,7 @@ impl NativeChecker {
             is_quarantine(stored)
                 || is_container_marker(stored)
                 || (is_marker(stored) && is_empty())
-                || stored.as_bytes().starts_with(intent::PREFIX.as_bytes())
+                || is_intent_log(stored)
                 || NameKind::of(stored) == NameKind::Header
         };
         let is_own = is_side_file || (is_root && is_own_in_root());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use cryptfs_tools::convert::MarkerHead;
 use cryptfs_tools::read::{VolumeEntry, VolumeReader, unfinished};
-use cryptfs_volume::{Format, Key, Location, MoveState, ReadKey, RootScan, unlock_header_alone, ways_out};
+use cryptfs_volume::{Format, Key, Location, MoveState, ReadKey, RootScan, lone_file_keys, ways_out};
 
 use crate::container::refusals;
 use crate::context::Context;
@@ -118,9 +118,7 @@ fn lone_file(context: &Context, spec: &VolumeSpec) -> Result<(VolumeReader, Path
                 location.filter(|_| !spec.secrets.recovery_key).map_or(file.clone(), |it| it.header_path());
             let reader = SecretReader::new(&context.input, &spec.secrets);
             let location = Location::new(&folder, Some(header), None);
-            let (key, retired) =
-                reader.try_each(|reader| unlock_header_alone(&location, spec.secrets.method(), reader))?;
-            [key.key().clone()].into_iter().chain(retired.into_iter().map(Key::Native)).collect()
+            reader.try_each(|reader| lone_file_keys(&location, spec.secrets.method(), reader))?
         }
     };
     let (reader, age) = VolumeReader::of_file(&file, &keys)?;
