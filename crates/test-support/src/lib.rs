@@ -26,6 +26,7 @@ mod files;
 mod gocryptfs;
 mod guest;
 mod handles;
+mod injection;
 mod isolate;
 mod launch;
 mod lower;
@@ -60,6 +61,7 @@ pub use files::{
 pub use gocryptfs::{GocryptfsView, GocryptfsVolume, gocryptfs_program};
 pub use guest::{Guest, Sysctl, in_guest, scaled};
 pub use handles::{FileHandle, evict_unused};
+pub use injection::Injection;
 pub use isolate::{sandbox, sandbox_within};
 pub use launch::{LONG, built, run, run_within, with_view};
 pub use lower::{PAGE, added_by, intent_logs, stored_by};

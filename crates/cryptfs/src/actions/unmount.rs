@@ -44,6 +44,7 @@ pub fn unmount(view: &Path, force: bool) -> Result<()> {
             let process = pid.and_then(PidFd::of_process);
             let watch = match (daemon.watch(), process) {
                 (Ok(watch), _) => watch,
+                (Err(_), _) if DaemonState::is_dead(&view) => return clear(&view),
                 (Err(_), Some(process)) if force => return kill(&view, &process),
                 (Err(_), _) => return Err(errors::daemon_silent(&view.point, pid)),
             };

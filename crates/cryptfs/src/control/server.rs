@@ -57,7 +57,14 @@ impl AsFd for ControlClient {
 /// A listening control socket.
 pub struct ControlServer {
     listener: OwnedFd,
-    watchers: Mutex<VecDeque<ControlClient>>,
+    watchers: Mutex<Watchers>,
+}
+
+/// The clients that wait for the daemon's end.
+#[derive(Default)]
+struct Watchers {
+    clients: VecDeque<ControlClient>,
+    are_answered: bool,
 }
 
 impl ControlServer {
@@ -84,13 +91,15 @@ impl ControlServer {
 
     /// Keeps `client` until [`finish`](Self::finish) answers it.
     pub fn add_watcher(&self, client: ControlClient) {
-        push_bounded(&mut self.watchers.lock(), client);
+        push_bounded(&mut self.watchers.lock().clients, client);
     }
 
     /// Tells the watchers how the last sync went.
     pub fn finish(&self, error: Option<String>) {
         let reply = Reply::Finished { error };
-        for watcher in self.watchers.lock().iter() {
+        let mut watchers = self.watchers.lock();
+        watchers.are_answered = true;
+        for watcher in &watchers.clients {
             let _ = send(&watcher.socket, &reply);
         }
     }
@@ -130,8 +139,11 @@ impl ControlServer {
             Request::Watch if client.is_privileged() => {
                 // The mutex is taken first, so that `finish` cannot miss a client that was told it is watching.
                 let mut watchers = self.watchers.lock();
-                send(&client.socket, &Reply::Accepted)?;
-                push_bounded(&mut watchers, client);
+                // A client that comes too late is left to see the connection close when the daemon exits.
+                if !watchers.are_answered {
+                    send(&client.socket, &Reply::Accepted)?;
+                }
+                push_bounded(&mut watchers.clients, client);
             }
             request => handle(client, request, &packet.key),
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
+use lowerfs::storage::mountinfo;
 use parking_lot::Mutex;
 use wrapfs::internal::AccessLevel;
 
@@ -74,6 +75,14 @@ impl Container {
     /// The device number of the inner file system, while it is mounted.
     pub fn device(&self) -> Option<u64> {
         Some(self.device.load(SeqCst)).filter(|&device| device != 0)
+    }
+
+    /// Whether someone has unmounted the inner file system, so that the daemon is about to end. The mount table shows
+    /// that before the mounter tells of it.
+    pub fn is_unmounted(&self) -> bool {
+        // The flag is set before the device is cleared, so it is read after the device.
+        self.device().is_some_and(|device| mountinfo::of_device(device).is_none())
+            || self.was_unmounted.load(SeqCst)
     }
 
     /// The programs that use the inner file system, as far as this user can see them.
@@ -198,8 +207,8 @@ impl Container {
         match packet.map_err(|_| mounter_gone())?.message {
             Answer::Failed(error) => return Err(error),
             Answer::Unmounted => {
-                self.shut_gate();
                 self.was_unmounted.store(true, SeqCst);
+                self.shut_gate();
             }
             Answer::Displaced => self.was_displaced.store(true, SeqCst),
             answer => return Ok(Some(answer)),

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering;
 
-use lowerfs::storage::mountinfo;
 use rustix::io::Errno;
 use wrapfs::internal::{AccessLevel, LowerState, OpStats, WatchCoverage};
 
@@ -18,9 +17,7 @@ use crate::os::clock::BootTime;
 pub fn view_info(view: &ServedView, state: &KeyState) -> ViewInfo {
     let ServedView { args, config, .. } = view;
     let stays = |entry: &AccessEntry| entry.kind == AccessKind::Key && entry.leaving_since().is_none();
-    // A `mount` can follow a container's `umount` before the mounter has told of that.
-    let inner = view.container.as_ref().and_then(Container::device);
-    let is_unmounted = inner.is_some_and(|device| mountinfo::of_device(device).is_none());
+    let is_unmounted = view.container.as_ref().is_some_and(Container::is_unmounted);
     ViewInfo {
         dir: args.dir.clone().into(),
         identity: view.lower_identity,

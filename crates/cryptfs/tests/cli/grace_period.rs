@@ -6,7 +6,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use test_support::{KillOnDrop, MOUNT_NEW, Run, Shell, as_both, as_root, eventually, require_tool};
+use test_support::{
+    Injection, KillOnDrop, MOUNT_NEW, Run, Shell, as_both, as_root, eventually, require_tool,
+};
 
 /// A program that has nothing open, and runs `saving` on SIGTERM before it ends.
 fn editor(shell: &Shell, saving: &str) -> KillOnDrop {
@@ -39,6 +41,22 @@ fn a_save_that_comes_with_the_signal_is_stored_and_a_later_one_is_refused() {
             assert_eq!(shell.run(&format!("mount lower {view}")).code, Some(0));
             assert_eq!(shell.read(&format!("{view}/note")), format!("{view}\n"));
             shell.ok(&format!("unmount {view}"));
+        }
+    });
+}
+
+#[test]
+fn a_command_that_comes_between_the_last_sync_and_the_exit_finds_a_dead_view() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        for (line, stays_mounted) in [("mount lower view", true), ("unmount view", false)] {
+            let daemon = shell.daemon("view");
+            let injection = Injection::delaying(shell.sandbox, daemon, "exit_group");
+            daemon.signal(Signal::TERM);
+            injection.await_call("exit_group(");
+            shell.run(line).warns(&["whose daemon had ended"]);
+            assert_eq!(fs::read_dir(shell.path("view")).is_ok() && shell.is_mounted("view"), stays_mounted);
+            injection.stop();
         }
     });
 }

@@ -5,8 +5,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rustix::io::Errno;
 use test_support::{
-    Run, User, as_root, assert_empty, assert_fails, chmod, eventually, mode, names_in, open_rw, stat,
-    write_synced,
+    Injection, Run, User, as_root, assert_empty, assert_fails, chmod, eventually, mode, names_in, open_rw,
+    stat, write_synced,
 };
 
 use super::{MOUNT_NEW, debugfs, has_loop_device};
@@ -102,6 +102,20 @@ fn a_plain_umount_ends_the_daemon_and_a_mount_can_follow_at_once() {
         shell.plain_unmount("view");
         daemon.wait_for_exit();
         assert!(!shell.is_mounted("view") && !has_loop_device(shell));
+    });
+}
+
+#[test]
+fn a_mount_can_follow_while_the_daemon_is_still_taking_its_outer_view_away() {
+    as_root(|shell| {
+        shell.ok(MOUNT_NEW);
+        shell.write("view/letter", "Dear Ann");
+        let injection = Injection::delaying(shell.sandbox, shell.daemon("view"), "umount2");
+        shell.plain_unmount("view");
+        injection.await_call("umount2");
+        shell.run("mount lower view").quiet_success();
+        assert_eq!(shell.read("view/letter"), "Dear Ann");
+        injection.stop();
     });
 }
 

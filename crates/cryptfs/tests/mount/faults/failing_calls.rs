@@ -4,40 +4,12 @@ use std::fs::{self, File};
 use std::io::{Result, Write};
 use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
-use std::process::Child;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process};
 use test_support::*;
 
 const LOWER_CALLS: &str = "pread64,pwrite64,ftruncate,fallocate,fsync,fdatasync,sync_file_range,lseek,%%stat,\
     openat,getdents64,renameat,renameat2,unlinkat,mkdirat,linkat,symlinkat,readlinkat,utimensat,fchmod,/xattr$";
-
-struct Injection(Child);
-
-impl Injection {
-    /// `when` is in strace's terms, and counts for each call and thread.
-    fn start(sandbox: &Sandbox, daemon: Daemon, calls: &str, errno: &str, when: &str) -> Self {
-        let mut strace = sandbox.command(require_tool("strace"));
-        strace.args(["-qf", "-o", "trace", "-p", &daemon.pid().to_string()]);
-        strace.args([format!("--trace={calls}"), format!("--inject={calls}:error={errno}:when={when}")]);
-        let injection = Self(strace.spawn().unwrap());
-        eventually("strace holds every thread", || {
-            list(daemon.proc("task")).into_iter().all(|task| {
-                let status = fs::read_to_string(daemon.proc("task").join(task).join("status"));
-                status.is_ok_and(|status| !status.contains("TracerPid:\t0"))
-            })
-        });
-        injection
-    }
-
-    /// Gives the number of calls that were made to fail.
-    fn stop(mut self, sandbox: &Sandbox) -> usize {
-        kill_process(Pid::from_child(&self.0), Signal::INT).unwrap();
-        self.0.wait().unwrap();
-        fs::read_to_string(sandbox.join("trace")).unwrap().matches("(INJECTED)").count()
-    }
-}
 
 /// Appends to `log`, and gives the outcome of that and of every other kind of operation.
 fn work(view: &Path, round: usize, log: &mut Vec<u8>) -> Vec<Result<()>> {
@@ -69,11 +41,11 @@ fn work_under(sandbox: &Sandbox, errno: &str, periods: &[usize]) -> usize {
     write_synced(view.join("log"), &log);
     let (mut rounds, mut failures) = (0.., 0);
     for period in periods {
-        let injection = Injection::start(sandbox, daemon, LOWER_CALLS, errno, &format!("2+{period}"));
+        let injection = Injection::failing(sandbox, daemon, LOWER_CALLS, errno, &format!("2+{period}"));
         for round in rounds.by_ref().take(12) {
             failures += work(&view, round, &mut log).iter().filter(|result| result.is_err()).count();
         }
-        assert!(injection.stop(sandbox) > 10);
+        assert!(injection.stop() > 10);
         // The next sync may still report one earlier error.
         let _ = open_rw(view.join("log")).sync_all();
         work(&view, rounds.next().unwrap(), &mut log).into_iter().for_each(Result::unwrap);
@@ -117,10 +89,10 @@ fn a_failed_sync_is_reported_once_to_each_descriptor_that_was_open() {
     run(|sandbox| {
         let mut view = sandbox.volume("lower").mount("");
         let (mut writer, other) = (open_rw(view.join("file")), open_rw(view.join("file")));
-        let injection = Injection::start(sandbox, view.daemon(), "fsync", "EIO", "1+");
+        let injection = Injection::failing(sandbox, view.daemon(), "fsync", "EIO", "1+");
         writer.write_all(b"text").unwrap();
         assert_fails(other.sync_all(), Errno::IO);
-        injection.stop(sandbox);
+        injection.stop();
 
         open_rw(view.join("file")).sync_all().unwrap();
         assert_fails(writer.sync_all(), Errno::IO);
@@ -140,9 +112,9 @@ fn a_failed_status_and_then_a_failed_read_do_not_divert_a_writer_to_a_conflict_c
             write_synced(&path, "old");
             let writer = open_rw(&path);
             for (calls, when) in [("statx", nth.as_str()), ("pread64", "1+")] {
-                let injection = Injection::start(sandbox, view.daemon(), calls, "EIO", when);
+                let injection = Injection::failing(sandbox, view.daemon(), calls, "EIO", when);
                 let _ = writer.write_all_at(b"longer", 0);
-                injection.stop(sandbox);
+                injection.stop();
             }
             writer.write_all_at(b"latest", 0).and_then(|()| writer.sync_all()).unwrap();
             assert_eq!(names_in(&view), ["file"]);
@@ -160,9 +132,9 @@ fn lost_data_that_another_request_met_first_still_fails_fsync() {
             let path = view.join(stays_open.to_string());
             write_synced(&path, "text");
             let writer = stays_open.then(|| open_rw(&path));
-            let injection = Injection::start(sandbox, view.daemon(), "sync_file_range", "EIO", "1+");
+            let injection = Injection::failing(sandbox, view.daemon(), "sync_file_range", "EIO", "1+");
             assert_fails(open_rw(&path).set_len(100), Errno::IO);
-            injection.stop(sandbox);
+            injection.stop();
 
             let writer = writer.unwrap_or_else(|| open_rw(&path));
             assert_fails(writer.sync_all(), Errno::IO);
@@ -186,10 +158,10 @@ fn on_overlayfs_a_synced_page_is_written_out_by_fdatasync() {
         write_synced(view.join("synced"), "text");
         fs::write(view.join("new"), "text").unwrap();
 
-        let injection = Injection::start(sandbox, view.daemon(), "fdatasync", "EIO", "1+");
+        let injection = Injection::failing(sandbox, view.daemon(), "fdatasync", "EIO", "1+");
         open_rw(view.join("new")).set_len(100).unwrap();
         assert_fails(open_rw(view.join("synced")).set_len(100), Errno::IO);
-        injection.stop(sandbox);
+        injection.stop();
         view.unmount_after_a_loss();
     });
 }
@@ -199,12 +171,12 @@ fn on_overlayfs_a_synced_page_is_written_out_by_fdatasync() {
 fn a_status_that_fails_with_ebadfd_is_asked_for_again() {
     run(|sandbox| {
         let view = sandbox.volume("lower").mount("shared");
-        let injection = Injection::start(sandbox, view.daemon(), "statx", "EBADFD", "2+3");
+        let injection = Injection::failing(sandbox, view.daemon(), "statx", "EBADFD", "2+3");
         for round in 0..10 {
             let file = view.join(round.to_string());
             write_synced(&file, "text");
             assert_holds(file, "text");
         }
-        assert!(injection.stop(sandbox) > 10);
+        assert!(injection.stop() > 10);
     });
 }
