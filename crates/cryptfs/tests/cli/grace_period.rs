@@ -55,7 +55,8 @@ fn a_command_that_comes_between_the_last_sync_and_the_exit_finds_a_dead_view() {
             daemon.signal(Signal::TERM);
             injection.await_call("exit_group(");
             shell.run(line).warns(&["whose daemon had ended"]);
-            assert_eq!(fs::read_dir(shell.path("view")).is_ok() && shell.is_mounted("view"), stays_mounted);
+            assert_eq!(shell.is_mounted("view"), stays_mounted);
+            fs::read_dir(shell.path("view")).unwrap();
             injection.stop();
         }
     });
